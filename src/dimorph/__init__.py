@@ -1,0 +1,1 @@
+"""Find a short formula in a table of measurements."""

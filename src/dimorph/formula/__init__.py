@@ -1,0 +1,1 @@
+"""Formulas as values. They know nothing of evolution."""

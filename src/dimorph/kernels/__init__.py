@@ -1,0 +1,1 @@
+"""The compiled loops. No other package imports Numba."""

@@ -1,0 +1,66 @@
+"""All compile policy: Numba's flags and the disk cache."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import sys
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+def _cache_folder() -> Path | None:
+    """A writable folder named by the sources: Numba misses a change in another file's callee."""
+    here = Path(__file__).parent
+    digest = hashlib.sha256(f"{here} {numba.__version__} {sys.version}".encode())
+    for source in [*sorted(here.glob("*.py")), here.parent / "formula" / "operators.py"]:
+        digest.update(source.read_bytes())
+    with suppress(OSError, RuntimeError):  # RuntimeError: the user has no home folder
+        user = os.environ.get("LOCALAPPDATA") or os.environ.get("XDG_CACHE_HOME")
+        base = os.environ.get("NUMBA_CACHE_DIR") or user or Path.home() / ".cache"
+        folder = Path(base, "dimorph", digest.hexdigest()[:16])
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+        return folder
+    return None
+
+
+CACHE = _cache_folder()
+
+# A callee inherits its first caller's flags, so every function states them all. Without Numba's
+# runtime (`_nrt`) a kernel cannot allocate, and in return it counts no references.
+_FLAGS = {"error_model": "numpy", "fastmath": False, "_nrt": False, "no_cfunc_wrapper": True}
+
+
+def kernel(function: Function) -> Function:
+    """Compiles a function that Python calls. It releases the GIL and is cached on disk."""
+    previous = numba.config.CACHE_DIR
+    numba.config.CACHE_DIR = str(CACHE or "")
+    try:
+        return cast(Function, numba.njit(nogil=True, cache=bool(CACHE), **_FLAGS)(function))
+    finally:
+        numba.config.CACHE_DIR = previous
+
+
+def helper(function: Function) -> Function:
+    """Compiles a function that only kernels call. Having no Python entry, it compiles faster."""
+    return cast(Function, numba.extending.register_jitable(**_FLAGS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """A helper that is always merged into its caller."""
+    return cast(Function, numba.extending.register_jitable(forceinline=True, **_FLAGS)(function))
+
+
+def is_compiled(function: Callable[..., Any]) -> bool:
+    """Whether a kernel is in memory or on disk, so that calling it will not start the compiler."""
+    if cast(Any, function).signatures:
+        return True
+    return CACHE is not None and any(CACHE.glob(f"*/*.{function.__name__}-*.nbc"))

@@ -1,0 +1,1 @@
+"""The search: settings, islands, the front and the finish."""

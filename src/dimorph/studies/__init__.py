@@ -1,0 +1,1 @@
+"""The experiments, theory and figures of the two papers."""
