@@ -1,0 +1,49 @@
+"""A tree's values, in plain NumPy. Every export is checked against this."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dimorph.formula.operators import OPERATORS
+from dimorph.formula.tree import CONSTANT, VARIABLE, Node
+
+T = TypeVar("T")
+
+
+def fold(root: Node, combine: Callable[[Node, list[T]], T]) -> T:
+    """Combines each node with its arguments' results, left to right and without recursion."""
+    order, stack = [], [root]
+    while stack:
+        order.append(stack.pop())
+        stack.extend(order[-1].args)
+    results: list[T] = []
+    for node in reversed(order):
+        first = len(results) - len(node.args)
+        results[first:] = [combine(node, results[first:])]
+    return results[0]
+
+
+def evaluate(tree: Node, columns: Any) -> NDArray[np.float64]:
+    """The tree's value on each row, as a new array. It never warns or raises on NaN or overflow.
+
+    `columns[j]` is column j, so `X.T` will do. With no columns, the result has shape ().
+    """
+
+    def value(node: Node, args: list[Any]) -> Any:
+        if node.op == CONSTANT:
+            return np.float64(node.value)
+        if node.op == VARIABLE:
+            # NumPy's strided loops may round differently from its contiguous ones.
+            return np.asarray(columns[node.column], dtype=np.float64, order="C")
+        return OPERATORS[node.op].function(*args)
+
+    with np.errstate(all="ignore"):
+        values = fold(tree, value)
+    if np.ndim(values) == 0:
+        first = next(iter(columns.values() if isinstance(columns, dict) else columns), 0.0)
+        return np.full(np.shape(first), values)
+    return values.copy() if tree.op == VARIABLE else values

@@ -1,0 +1,132 @@
+"""The formula that users hold."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dimorph.errors import InputError
+from dimorph.formula.evaluate import evaluate
+from dimorph.formula.parser import parse
+from dimorph.formula.text import to_text
+from dimorph.formula.tree import CONSTANT, VARIABLE, Node, size, walk
+
+if TYPE_CHECKING:
+    import sympy
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Formula:
+    """An immutable expression in named variables.
+
+    `variables` lists every input column in order, also those that the expression leaves out.
+    """
+
+    tree: Node
+    variables: tuple[str, ...]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "variables", _checked(self.variables))
+
+    @classmethod
+    def parse(cls, text: str, variables: Sequence[str] | None = None) -> Formula:
+        """Reads text such as "0.41*y*(1 - exp(-y/26))". Other names go in `backticks`.
+
+        Unless given, the variables are those of the text, in order of first appearance.
+        """
+        return cls(*parse(text, None if variables is None else _checked(variables)))
+
+    @property
+    def size(self) -> int:
+        """The count of operators, variables and constants."""
+        return size(self.tree)
+
+    @property
+    def constants(self) -> tuple[float, ...]:
+        """The constants, in printed order."""
+        return tuple(node.value for node in walk(self.tree) if node.op == CONSTANT)
+
+    @property
+    def used_variables(self) -> tuple[str, ...]:
+        """Those of `variables` that appear in the expression."""
+        used = {node.column for node in walk(self.tree) if node.op == VARIABLE}
+        return tuple(self.variables[column] for column in sorted(used))
+
+    def __call__(self, X: Any) -> Any:
+        """The value on each row of X, which is NaN or infinite where NumPy's would be.
+
+        An array has one column for each variable. A data frame or a dict is matched by name.
+        """
+        if hasattr(X, "columns") and any(isinstance(name, str) for name in X.columns):
+            return self._by_name(X, list(X.columns), (len(X),))
+        if isinstance(X, Mapping):
+            return self._by_name(X, list(X), np.shape(next(iter(X.values()), 0.0)))[()]
+        if any(isinstance(name, str) for name in getattr(X, "keys", tuple)()) and (
+            len(self.variables) != 1 or self.variables[0] in X
+        ):
+            return self(dict(X))  # one row of a data frame
+        values, count = _numbers(X, "X"), len(self.variables)
+        if count <= 1 and values.ndim <= 1:
+            values = values[..., None]
+        if count and values.shape[-1:] != (count,):
+            raise InputError(
+                f"X has shape {values.shape}, but needs a column for each of {self.variables}"
+            )
+        results = evaluate(self.tree, np.moveaxis(values, -1, 0))
+        return (results if values.shape[-1] else np.full(values.shape[:-1], results))[()]
+
+    def _by_name(self, table: Any, names: list[Any], shape: tuple[int, ...]) -> Any:
+        columns = {}
+        for name in self.used_variables:
+            if names.count(name) != 1:
+                raise InputError(f"X needs one column named {name!r}, and has {names.count(name)}")
+            columns[self.variables.index(name)] = _numbers(table[name], f"column {name!r}")
+        return evaluate(self.tree, columns or [np.empty(shape)])
+
+    def sympy(self) -> sympy.Expr:
+        """The same expression in SymPy, over symbols with no assumptions."""
+        from dimorph.formula.symbolic import to_sympy
+
+        return to_sympy(self.tree, self.variables)
+
+    def __str__(self) -> str:
+        return to_text(self.tree, self.variables)
+
+    def __repr__(self) -> str:
+        return f"Formula({str(self)!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Formula) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Formula.parse, self._key()  # pickling the tree would recurse
+
+    def _key(self) -> tuple[str, tuple[str, ...]]:
+        return str(self), self.variables
+
+
+def _checked(variables: Sequence[str]) -> tuple[str, ...]:
+    if isinstance(variables, str) or not all(isinstance(name, str) for name in variables):
+        raise InputError("variables must be a list of names")
+    names = tuple(map(str, variables))
+    if len(set(names)) < len(names):
+        ordered = sorted(names)
+        twice = next(a for a, b in pairwise(ordered) if a == b)
+        raise InputError(f"two variables are named {twice!r}")
+    return names
+
+
+def _numbers(values: Any, what: str) -> Any:
+    if np.iscomplexobj(values):
+        raise InputError(f"{what} holds complex numbers")
+    try:
+        return np.asarray(values, dtype=np.float64)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} must hold numbers: {error}") from None

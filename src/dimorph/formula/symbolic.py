@@ -1,0 +1,62 @@
+"""Formulas as SymPy expressions."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import sympy
+
+from dimorph.errors import InputError
+from dimorph.formula.evaluate import fold
+from dimorph.formula.tree import CONSTANT, VARIABLE, Node
+
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "+": operator.add,
+    "-": operator.sub,
+    "*": operator.mul,
+    "/": operator.truediv,
+    "neg": operator.neg,
+    "square": lambda a: a**2,
+    "cube": lambda a: a**3,
+    # Evaluated, these would bring in re() and im(), or compare values that may be complex.
+    "abs": lambda a: sympy.Abs(a, evaluate=False),
+    "min": lambda a, b: sympy.Min(a, b, evaluate=False),
+    "max": lambda a, b: sympy.Max(a, b, evaluate=False),
+    "cbrt": lambda a: (
+        sympy.sign(a, evaluate=False) * sympy.Abs(a, evaluate=False) ** sympy.Rational(1, 3)
+    ),
+}
+
+
+def to_sympy(tree: Node, variables: Sequence[str]) -> sympy.Expr:
+    def expression(node: Node, args: list[Any]) -> Any:
+        if node.op == CONSTANT:
+            return _number(node.value)
+        if node.op == VARIABLE:
+            return sympy.Symbol(variables[node.column])
+        if node.op == "pow":
+            return _power(*args)
+        return (_FUNCTIONS.get(node.op) or getattr(sympy, node.op))(*args)
+
+    try:
+        return fold(tree, expression)
+    except RecursionError:
+        raise InputError("the formula is nested too deeply for SymPy") from None
+
+
+def _number(value: float) -> Any:
+    if float(value).is_integer() and abs(value) < 1e15:
+        return sympy.Integer(int(value))
+    # With 15 digits SymPy would print, and lambdify, another double than this one.
+    return sympy.Float(repr(float(value)), 15 if float(f"{value:.15g}") == value else 17)
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    if exponent.is_Float and abs(exponent) < 100:
+        fractions = (sympy.Rational(round(float(exponent) * q), q) for q in (2, 3, 4))
+        exponent = next((r for r in fractions if r.p / r.q == float(exponent)), exponent)
+    if exponent.is_Rational and abs(exponent) > 1000:  # an exact 3**(10**9) would never finish
+        return sympy.Pow(base, exponent, evaluate=False)
+    return base**exponent
