@@ -1,0 +1,212 @@
+"""MacKay's model on packed bit strings: double the population, then keep its better half.
+
+A genome of K blocks of b bits is stored as b planes of ceil(K/64) words. Plane j holds bit j of
+every block, so the XOR of the planes holds every block's parity and popcount gives the fitness.
+Blocks of one bit give the linear fitness. The bits that pad a plane are always zero.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from dimorph.kernels.jit import helper, inlined, kernel
+from dimorph.kernels.rng import below, bits, gap, mix
+
+NO_CROSSOVER, UNIFORM_CROSSOVER, BLOCK_CROSSOVER = range(3)
+
+_STRIDE = np.uint64(0x9E3779B97F4A7C15)  # SplitMix64's step
+
+
+class Scheme(NamedTuple):
+    blocks: int
+    block: int  # bits in a block
+    crossover: int
+    mutation_rate: float
+
+
+class Population(NamedTuple):
+    parents: np.ndarray  # (N, words)
+    children: np.ndarray  # (2N, words)
+    scores: np.ndarray  # (2N,) whole numbers below len(tally), one for each child
+    survivors: np.ndarray  # (N,) the child that each parent was
+    tally: np.ndarray
+    rng: np.ndarray
+
+
+def genome_words(blocks: int, block: int) -> int:
+    return block * ((blocks + 63) // 64)
+
+
+def population_bytes(size: int, blocks: int, block: int) -> int:
+    return 8 * (3 * size * genome_words(blocks, block) + 3 * size + max(blocks + 1, 2 * size))
+
+
+def new_population(size: int, scheme: Scheme, rng: np.ndarray) -> Population:
+    """Parents whose every bit is a coin toss."""
+    words = genome_words(scheme.blocks, scheme.block)
+    population = Population(
+        parents=np.empty((size, words), np.uint64),
+        children=np.empty((2 * size, words), np.uint64),
+        scores=np.zeros(2 * size, np.int64),
+        survivors=np.zeros(size, np.int64),
+        tally=np.zeros(max(scheme.blocks + 1, 2 * size), np.int64),
+        rng=rng,
+    )
+    _randomize(population.parents, scheme, rng)
+    return population
+
+
+def unpack(genomes: np.ndarray, scheme: Scheme) -> np.ndarray:
+    """Booleans of shape (genomes, G), in which each block's bits are neighbours."""
+    octets = genomes.astype("<u8", copy=False).view(np.uint8)
+    octets = octets.reshape(len(genomes), scheme.block, -1)
+    planes = np.unpackbits(octets, axis=2, count=scheme.blocks, bitorder="little")
+    return planes.transpose(0, 2, 1).reshape(len(genomes), -1).view(np.bool_)
+
+
+@inlined
+def _popcount(x: np.uint64) -> np.int64:
+    # LLVM turns this idiom into the processor's own instruction.
+    x = x - ((x >> np.uint64(1)) & np.uint64(0x5555555555555555))
+    x = (x & np.uint64(0x3333333333333333)) + ((x >> np.uint64(2)) & np.uint64(0x3333333333333333))
+    x = (x + (x >> np.uint64(4))) & np.uint64(0x0F0F0F0F0F0F0F0F)
+    return np.int64((x * np.uint64(0x0101010101010101)) >> np.uint64(56))
+
+
+@kernel
+def _randomize(genomes: np.ndarray, scheme: Scheme, rng: np.ndarray) -> None:
+    width = genomes.shape[1] // scheme.block
+    padding = np.uint64(64 * width - scheme.blocks)
+    for i in range(len(genomes)):
+        for w in range(genomes.shape[1]):
+            word = bits(rng)
+            genomes[i, w] = word >> padding if w % width == width - 1 else word
+
+
+@inlined
+def _copy(source: np.ndarray, target: np.ndarray) -> None:
+    for w in range(len(target)):
+        target[w] = source[w]
+
+
+@inlined
+def _cross(
+    mother: np.ndarray, father: np.ndarray, child: np.ndarray, period: int, key: np.uint64
+) -> None:
+    """The mask repeats every `period` words. It is a function of the index, so this vectorizes."""
+    for start in range(0, len(child), period):
+        for w in range(period):
+            at = np.uint64(start + w)
+            mask = mix(key + np.uint64(w) * _STRIDE)
+            child[at] = (mother[at] & mask) | (father[at] & ~mask)
+
+
+@helper
+def _mutate(genomes: np.ndarray, scheme: Scheme, rng: np.ndarray) -> None:
+    width = genomes.shape[1] // scheme.block
+    length = scheme.blocks * scheme.block
+    position = gap(rng, scheme.mutation_rate)
+    for i in range(len(genomes)):
+        while position < length:
+            plane, block = divmod(position, scheme.blocks)
+            genomes[i, plane * width + (block >> 6)] ^= np.uint64(1) << np.uint64(block & 63)
+            position += 1 + gap(rng, scheme.mutation_rate)
+        position -= length
+
+
+@kernel
+def breed(population: Population, scheme: Scheme) -> None:
+    """Two children for each parent, or four for each pair of neighbours, all mutated.
+
+    `select` leaves the parents in random order, so neighbours are random mates. The last of an
+    odd number has its two children with the first.
+    """
+    parents, children = population.parents, population.children
+    size, words = parents.shape
+    period = words // scheme.block if scheme.crossover == BLOCK_CROSSOVER else words
+    for i in range(2 * size):
+        if scheme.crossover == NO_CROSSOVER:
+            _copy(parents[i >> 1], children[i])
+        else:
+            mother = 2 * (i >> 2)
+            father = mother + 1 if mother + 1 < size else 0
+            _cross(parents[mother], parents[father], children[i], period, bits(population.rng))
+    _mutate(children, scheme, population.rng)
+
+
+@kernel
+def count_odd_blocks(genomes: np.ndarray, block: int, scores: np.ndarray) -> None:
+    width = genomes.shape[1] // block
+    for i in range(len(genomes)):
+        genome = genomes[i]
+        count = np.int64(0)
+        if block == 1:  # a loop of its own, which vectorizes
+            for w in range(width):
+                count += _popcount(genome[w])
+        else:
+            for w in range(width):
+                parity = np.uint64(0)
+                for plane in range(block):
+                    parity ^= genome[np.uint64(plane * width + w)]
+                count += _popcount(parity)
+        scores[i] = count
+
+
+@kernel
+def select(population: Population) -> None:
+    """Makes the better half of the children the parents, in random order. Ties fall at random."""
+    scores, survivors, tally = population.scores, population.survivors, population.tally
+    size = len(survivors)
+    cut = 0
+    for score in scores:
+        tally[score] += 1
+        cut = max(cut, score)
+    places = size
+    while tally[cut] < places:
+        places -= tally[cut]
+        cut -= 1
+    tied = tally[cut]
+
+    kept = 0
+    for i in range(len(scores)):
+        tally[scores[i]] = 0
+        survives = scores[i] > cut
+        if scores[i] == cut:
+            survives = below(population.rng, tied) < places
+            places -= survives
+            tied -= 1
+        if survives:
+            slot = below(population.rng, kept + 1)
+            survivors[kept] = survivors[slot]
+            survivors[slot] = i
+            kept += 1
+    for i in range(size):
+        _copy(population.children[survivors[i]], population.parents[i])
+
+
+@kernel
+def diversity(parents: np.ndarray, scheme: Scheme) -> float:
+    """The share of bits in which two neighbours differ, averaged over the pairs."""
+    pairs = len(parents) // 2
+    different = np.int64(0)
+    for pair in range(pairs):
+        first, second = parents[2 * pair], parents[2 * pair + 1]
+        for w in range(len(first)):
+            different += _popcount(first[w] ^ second[w])
+    return float(different / (pairs * scheme.blocks * scheme.block))
+
+
+@kernel
+def evolve(population: Population, scheme: Scheme, history: np.ndarray) -> None:
+    """A generation for each row, which gets the parents' share of odd blocks and diversity."""
+    for generation in range(len(history)):
+        breed(population, scheme)
+        count_odd_blocks(population.children, scheme.block, population.scores)
+        select(population)
+        total = 0
+        for child in population.survivors:
+            total += population.scores[child]
+        history[generation, 0] = total / (len(population.survivors) * scheme.blocks)
+        history[generation, 1] = diversity(population.parents, scheme)
