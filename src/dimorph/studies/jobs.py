@@ -1,0 +1,93 @@
+"""Runs a study's independent jobs on all cores, with a progress bar."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor, as_completed
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import TypeVar
+
+import psutil
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from dimorph.errors import InputError
+
+Result = TypeVar("Result")
+
+_worker = threading.local()
+
+
+def worker_count(n_jobs: int) -> int:
+    """`n_jobs` itself, or for -1 every core that this process may use."""
+    if n_jobs == -1 and hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    if n_jobs == -1:
+        return os.cpu_count() or 1
+    if n_jobs < 1:
+        raise InputError(f"the number of jobs must be at least 1, or -1 for all cores: {n_jobs}")
+    return n_jobs
+
+
+def free_memory() -> int:
+    """In bytes. In a container, no more than its limit."""
+    free = int(psutil.virtual_memory().available)
+    with suppress(OSError, ValueError):  # ValueError: the limit is "max"
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return free
+
+
+def stop_if_cancelled() -> None:
+    """A long job calls this now and then, because Ctrl-C does not reach a thread."""
+    if hasattr(_worker, "cancelled") and _worker.cancelled.is_set():
+        raise CancelledError
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[Executor]:
+    cancelled = threading.Event()
+    with ThreadPoolExecutor(
+        count, initializer=setattr, initargs=(_worker, "cancelled", cancelled)
+    ) as pool:
+        try:
+            yield pool
+        finally:
+            cancelled.set()
+
+
+def run_jobs(
+    jobs: Sequence[Callable[[], Result]],
+    *,
+    n_jobs: int = -1,
+    executor: Executor | None = None,
+    progress: str | None = None,
+    on_result: Callable[[int, Result], None] | None = None,
+) -> list[Result]:
+    """Each job's result, in the jobs' order. The first error cancels the jobs that are left.
+
+    The jobs run on `executor`, or else on `n_jobs` threads. `progress` labels a bar on standard
+    error. `on_result` gets each job's index and result as it ends, in the calling thread.
+    """
+    with ExitStack() as stack:
+        pool = executor or stack.enter_context(_threads(worker_count(n_jobs)))
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+        bar = Progress(
+            *columns, console=Console(stderr=True), redirect_stdout=False, disable=not progress
+        )
+        if progress:
+            stack.enter_context(bar)
+        task = bar.add_task(progress or "", total=len(jobs))
+        futures = {pool.submit(job): index for index, job in enumerate(jobs)}
+        try:
+            for future in as_completed(futures):
+                result = future.result()
+                if on_result:
+                    on_result(futures[future], result)
+                bar.advance(task)
+        finally:
+            for future in futures:
+                future.cancel()
+        return [future.result() for future in futures]
