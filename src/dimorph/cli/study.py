@@ -4,4 +4,7 @@ from __future__ import annotations
 
 import typer
 
+from dimorph.cli.study_recombination import recombination
+
 app = typer.Typer(help="Reproduce the papers that dimorph comes from.")
+app.command()(recombination)

@@ -1,0 +1,139 @@
+"""One setting of the model, and one run of it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dimorph.errors import InputError
+from dimorph.kernels import bitstrings
+from dimorph.kernels.rng import new_state
+from dimorph.studies.jobs import stop_if_cancelled
+
+Fitness = Callable[[np.ndarray], ArrayLike]
+
+_CROSSOVERS = {
+    "none": bitstrings.NO_CROSSOVER,
+    "uniform": bitstrings.UNIFORM_CROSSOVER,
+    "block": bitstrings.BLOCK_CROSSOVER,
+}
+_WORDS_BETWEEN_CHECKS = 50_000_000  # about a tenth of a second
+
+
+def require_count(name: str, value: object, least: int) -> None:
+    if not isinstance(value, Integral) or int(value) < least:
+        raise InputError(f"the {name} must be a whole number of at least {least}, not {value}")
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Fitness is the share of blocks of odd parity, so blocks of 1 give the linear fitness."""
+
+    crossover: str  # "none", "uniform", or "block", which keeps blocks whole
+    block: int
+    genome_length: int
+    mutation_rate: float  # for each bit
+    population: int = 500
+    generations: int = 2500
+    clones: bool = False  # start from copies of one random genome
+
+    def __post_init__(self) -> None:
+        if self.crossover not in _CROSSOVERS:
+            raise InputError(f"the crossover must be none, uniform or block, not {self.crossover}")
+        require_count("block size", self.block, 1)
+        require_count("genome length", self.genome_length, 1)
+        require_count("population", self.population, 2)
+        require_count("number of generations", self.generations, 1)
+        if not (isinstance(self.mutation_rate, Real) and 0 <= self.mutation_rate <= 1):
+            raise InputError(f"the mutation rate must be from 0 to 1, not {self.mutation_rate}")
+        if self.genome_length % self.block:
+            raise InputError(
+                f"a block of {self.block} bits does not divide a genome of {self.genome_length}"
+            )
+
+    @property
+    def reproduction(self) -> str:
+        return "asexual" if self.crossover == "none" else "sexual"
+
+    @property
+    def blocks(self) -> int:
+        return self.genome_length // self.block
+
+    @property
+    def scheme(self) -> bitstrings.Scheme:
+        crossover = _CROSSOVERS[self.crossover]
+        return bitstrings.Scheme(
+            int(self.blocks), int(self.block), crossover, float(self.mutation_rate)
+        )
+
+
+def working_bytes(setting: Setting, fitness: Fitness | None = None) -> int:
+    """The memory that one run needs while it lasts."""
+    size, scheme = int(setting.population), setting.scheme
+    packed = bitstrings.population_bytes(size, scheme.blocks, scheme.block)
+    # A user's function gets a byte for each bit, and unpacking makes one copy on the way.
+    return packed + (4 * size * scheme.blocks * scheme.block if fitness else 0)
+
+
+def simulate(setting: Setting, seed: int, run: int, fitness: Fitness | None = None) -> np.ndarray:
+    """The parents' mean fitness and diversity: a row for the start, and one for each generation."""
+    scheme = setting.scheme
+    population = bitstrings.new_population(setting.population, scheme, new_state(seed, run))
+    if setting.clones:
+        population.parents[1:] = population.parents[0].copy()
+    history = np.empty((setting.generations + 1, 2))
+    history[0, 1] = bitstrings.diversity(population.parents, scheme)
+    if fitness is None:
+        _evolve_on_parity(population, scheme, history)
+    else:
+        _evolve_on(fitness, population, scheme, history)
+    return history
+
+
+def _evolve_on_parity(
+    population: bitstrings.Population, scheme: bitstrings.Scheme, history: np.ndarray
+) -> None:
+    bitstrings.count_odd_blocks(population.parents, scheme.block, population.scores)
+    history[0, 0] = population.scores[: len(population.parents)].mean() / scheme.blocks
+    work = population.children.size * (1 + 500 * scheme.mutation_rate)
+    stride = max(1, int(_WORDS_BETWEEN_CHECKS / work))
+    for start in range(1, len(history), stride):
+        stop_if_cancelled()
+        bitstrings.evolve(population, scheme, history[start : start + stride])
+
+
+def _evolve_on(
+    fitness: Fitness,
+    population: bitstrings.Population,
+    scheme: bitstrings.Scheme,
+    history: np.ndarray,
+) -> None:
+    history[0, 0] = _evaluate(fitness, bitstrings.unpack(population.parents, scheme)).mean()
+    for row in history[1:]:
+        stop_if_cancelled()
+        bitstrings.breed(population, scheme)
+        values = _evaluate(fitness, bitstrings.unpack(population.children, scheme))
+        population.scores[:] = np.unique(values, return_inverse=True)[1]  # ranks, ties kept
+        bitstrings.select(population)
+        row[:] = (
+            values[population.survivors].mean(),
+            bitstrings.diversity(population.parents, scheme),
+        )
+
+
+def _evaluate(fitness: Fitness, genomes: np.ndarray) -> np.ndarray:
+    values = np.asarray(fitness(genomes))
+    if values.shape != (len(genomes),) or values.dtype.kind not in "biuf":
+        raise InputError(
+            f"the fitness function must return one real number for each of its {len(genomes)} "
+            f"rows, but it returned {values.dtype} of shape {values.shape}"
+        )
+    if not np.isfinite(values).all():
+        raise InputError(
+            "the fitness function returned NaN or infinity: give a failed genome a low number"
+        )
+    return values
