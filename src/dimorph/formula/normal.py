@@ -1,0 +1,222 @@
+"""A normal form for trees: a sum of terms, each a coefficient times powers of atoms.
+
+It equals the tree wherever the tree is finite and the variables known to be positive are.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+
+from dimorph.formula.operators import OPERATORS
+from dimorph.formula.tree import CONSTANT, VARIABLE, Node
+
+GROUP = "group"  # a sum in brackets
+MAX_EXPANDED = 24  # terms
+
+
+class Atom(NamedTuple):
+    """A variable, a function of sums, or a sum in brackets. The order is the printed order."""
+
+    rank: int
+    column: int
+    op: str
+    args: tuple[Sum, ...]
+
+
+Factors = tuple[tuple[Atom, float], ...]  # sorted, with no zero exponent
+Sum = tuple[tuple[Factors, float], ...]  # sorted, with no zero coefficient
+
+EXPONENTS = {"square": 2.0, "cube": 3.0, "sqrt": 0.5}
+_ODD = {"sin", "tan", "tanh", "asin", "atan", "cbrt"}
+_UNDONE_BY = {"sin": "asin", "cos": "acos", "tan": "atan"}
+
+
+def number(value: float) -> Sum:
+    return (((), value),) if value else ()
+
+
+def value_of(total: Sum) -> float | None:
+    """The value of a sum that is only a number."""
+    if not total:
+        return 0.0
+    return total[0][1] if len(total) == 1 and not total[0][0] else None
+
+
+def atom(op: str, *args: Sum) -> Sum:
+    return ((((Atom(1 if op == GROUP else 2, 0, op, args), 1.0),), 1.0),)
+
+
+def scaled(total: Sum, factor: float) -> Sum:
+    return tuple((factors, c * factor) for factors, c in total if c * factor)
+
+
+def added(*sums: Sum) -> Sum:
+    terms: dict[Factors, float] = {}
+    for total in sums:
+        for factors, c in total:
+            before = terms.get(factors, 0.0)
+            terms[factors] = before + c if abs(before + c) > 1e-14 * abs(c) else 0.0
+    return tuple(sorted(term for term in terms.items() if term[1]))
+
+
+def _apply(op: str, *values: float) -> float:
+    with np.errstate(all="ignore"):
+        return float(OPERATORS[op].function(*values))
+
+
+class Algebra:
+    """Builds normal forms. With `expand`, products of sums are multiplied out."""
+
+    def __init__(self, positive: Collection[int] = (), expand: bool = False) -> None:
+        self.positive, self.expand = positive, expand
+
+    def normal(self, node: Node) -> Sum:
+        op = node.op
+        if op == CONSTANT:
+            return number(node.value)
+        if op == VARIABLE:
+            return ((((Atom(0, node.column, op, ()), 1.0),), 1.0),)
+        args = [self.normal(arg) for arg in node.args]
+        if op == "+":
+            return added(*args)
+        if op == "-":
+            return added(args[0], scaled(args[1], -1.0))
+        if op == "neg":
+            return scaled(args[0], -1.0)
+        if op == "*":
+            return self.product(*args)
+        if op == "/":
+            return self.product(args[0], self.power(args[1], -1.0))
+        if op in EXPONENTS:
+            return self.power(args[0], EXPONENTS[op])
+        if op == "pow" and (exponent := value_of(args[1])) is not None:
+            return self.power(args[0], exponent)
+        return self._function(op, args)
+
+    def is_positive(self, total: Sum) -> bool:
+        """Whether a sum is certain not to be negative."""
+        return all(
+            c > 0 and all(e % 2 != 1 or self._is_positive(base) for base, e in factors)
+            for factors, c in total
+        )
+
+    def _is_positive(self, base: Atom) -> bool:
+        if base.op == VARIABLE:
+            return base.column in self.positive
+        if base.op in (GROUP, "tanh", "atan", "cbrt"):
+            return self.is_positive(base.args[0])
+        return base.op in ("exp", "abs", "acos")
+
+    def as_term(self, total: Sum, any_sign: bool = True) -> tuple[Factors, float]:
+        """Brackets a sum, less a factor that would only repeat the coefficient outside."""
+        if len(total) == 1:
+            return total[0]
+        sizes = [abs(c) for _, c in total]
+        unit = 1.0 if 1.0 in sizes else sizes[-1] if total[0][0] or len(total) > 2 else sizes[1]
+        if any_sign and all(c < 0 for _, c in total):
+            unit = -unit
+        return atom(GROUP, tuple((factors, c / unit) for factors, c in total))[0][0], unit
+
+    def product(self, a: Sum, b: Sum) -> Sum:
+        if not a or not b:
+            return ()
+        if self.expand and 1 < len(a) * len(b) <= MAX_EXPANDED:
+            return added(*(self.product((u,), (v,)) for u in a for v in b))
+        (first, c), (second, d) = self.as_term(a), self.as_term(b)
+        return self._collected([*first, *second], c * d)
+
+    def _collected(self, factors: list[tuple[Atom, float]], c: float) -> Sum:
+        exponents: dict[Atom, float] = {}
+        in_exp = [scaled(base.args[0], e) for base, e in factors if base.op == "exp"]
+        for base, e in factors:
+            if base.op != "exp":
+                exponents[base] = round(exponents.get(base, 0.0) + e, 15)
+        if in_exp:
+            merged = self._function("exp", [added(*in_exp)])
+            if not merged:
+                return ()
+            exponents.update(merged[0][0])
+            c *= merged[0][1]
+        kept = tuple(sorted(factor for factor in exponents.items() if factor[1]))
+        if len(kept) == 1 and kept[0][0].op == GROUP and kept[0][1] == 1.0:
+            return scaled(kept[0][0].args[0], c)
+        return ((kept, c),) if c else ()
+
+    def power(self, total: Sum, exponent: float) -> Sum:
+        if (value := value_of(total)) is not None:
+            return number(_apply("pow", value, exponent))
+        if exponent == 1.0:
+            return total
+        if self.expand and len(total) > 1 and exponent in (2.0, 3.0, 4.0):
+            return self.product(total, self.power(total, exponent - 1.0))
+        whole = exponent % 1 == 0
+        factors, c = self.as_term(total, whole)
+        if whole:
+            outside, inside = list(factors), []
+        else:  # only what is not negative may leave a root
+            outside = [f for f in factors if f[1] % 1 or self._is_positive(f[0])]
+            inside = [f for f in factors if f not in outside]
+            if c > 0 and len(inside) == 1 and inside[0][1] in (1.0, -1.0):
+                outside, inside = list(factors), []
+        powers = [(base, e * exponent) for base, e in outside]
+        if not whole and (inside or c < 0):
+            rest = self._collected(inside, math.copysign(1.0, c)) if inside else ((factors, -1.0),)
+            powers = [*(powers if inside else []), (Atom(1, 0, GROUP, (rest,)), exponent)]
+            c = abs(c)
+        return self._collected(powers, _apply("pow", c, exponent))
+
+    def _function(self, op: str, args: list[Sum]) -> Sum:
+        values = [value_of(arg) for arg in args]
+        if None not in values:
+            return number(_apply(op, *values))  # type: ignore[arg-type]
+        arg = args[0]
+        if len(args) == 2:
+            return arg if arg == args[1] and op != "pow" else atom(op, *args)
+        if op == "exp":
+            return self._exp(arg)
+        if op == "abs" and self.is_positive(arg):
+            return arg
+        if len(arg) == 1 and arg[0][1] == 1.0 and len(arg[0][0]) == 1:
+            ((base, e),) = arg[0][0]
+            if e == 1.0 and base.op == _UNDONE_BY.get(op, "exp" if op == "log" else None):
+                return base.args[0]
+            if op == "log" and e != 1.0 and self._is_positive(base):
+                return scaled(atom(op, self._collected([(base, 1.0)], 1.0)), e)
+        if op in ("sin", "cos") and not arg[0][0]:
+            return self._shifted(op, arg[1:], arg[0][1])
+        if all(c < 0 for _, c in arg) and (op in _ODD or op in ("cos", "abs")):
+            return scaled(atom(op, scaled(arg, -1.0)), -1.0 if op in _ODD else 1.0)
+        return atom(op, arg)
+
+    def _exp(self, arg: Sum) -> Sum:
+        """Takes the constant and the logarithms out of the exponent."""
+        c, powers, rest = 1.0, [], []
+        for factors, weight in arg:
+            if not factors and abs(weight) < 200:
+                c = math.exp(weight)
+            elif len(factors) == 1 and factors[0][0].op == "log" and factors[0][1] == 1.0:
+                powers.append(self.power(factors[0][0].args[0], weight))
+            else:
+                rest.append((factors, weight))
+        if powers and all(len(p) == 1 and all(b.op != "exp" for b, _ in p[0][0]) for p in powers):
+            result = scaled(atom("exp", tuple(rest)) if rest else number(1.0), c)
+            for factor in powers:
+                result = self.product(result, factor)
+            return result
+        return atom("exp", arg) if powers else scaled(atom("exp", tuple(rest)), c)
+
+    def _shifted(self, op: str, arg: Sum, phase: float) -> Sum:
+        """Takes whole quarter turns out of a phase."""
+        if not abs(phase) < 1e6:
+            return atom(op, added(arg, number(phase)))
+        quarters = round(phase / (math.pi / 2))
+        rest = phase - quarters * (math.pi / 2)
+        if abs(rest) > 0.02:  # a phase of its own stays as the user would write it
+            return atom(op, added(arg, number(math.remainder(phase, 2 * math.pi))))
+        quarters += op == "cos"
+        shifted = atom("cos" if quarters % 2 else "sin", added(arg, number(rest)))
+        return scaled(shifted, -1.0 if quarters % 4 > 1 else 1.0)

@@ -1,0 +1,121 @@
+"""Rewrites a tree as a short one, by way of its normal form."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Collection
+from functools import reduce
+
+from dimorph.formula.normal import GROUP, Algebra, Atom, Factors, Sum
+from dimorph.formula.operators import OPERATORS
+from dimorph.formula.tree import VARIABLE, Node, call, constant, size, variable
+
+MAX_REPEATS = 6  # of a factor, where a power must be written as a product
+
+
+class Inexpressible(Exception):
+    """The formula needs an operator that is not allowed."""
+
+
+class Writer:
+    """Writes normal forms with the given operators. Any sum may use +, - and *."""
+
+    def __init__(self, operators: Collection[str] = OPERATORS, factor: bool = True) -> None:
+        self.operators, self.factor = operators, factor
+
+    def tree(self, total: Sum) -> Node:
+        if not total:
+            return constant(0)
+        plain = self._sum(total)
+        if not self.factor or len(total) < 2:
+            return plain
+        return min([plain, *self._factored(total)], key=size)
+
+    def _sum(self, total: Sum) -> Node:
+        terms = sorted(total, key=lambda term: -sum(e for _, e in term[0]) if term[0] else 1e9)
+        first = next((term for term in terms if term[1] > 0), terms[0])
+        terms.remove(first)
+        result = self._term(*first)
+        for factors, c in terms:
+            result = call("+" if c > 0 else "-", result, self._term(factors, abs(c)))
+        return result
+
+    def _factored(self, total: Sum) -> list[Node]:
+        """The sum with what its terms share taken out: a coefficient, or the commonest factors."""
+        shared = Counter(factor for factors, _ in total for factor in factors)
+        shared.update((None, abs(c)) for _, c in total if abs(c) != 1)  # type: ignore[misc]
+        pivot, count = shared.most_common(1)[0]
+        if count < 2:
+            return []
+        inside = [t for t in total if pivot in t[0] or pivot == (None, abs(t[1]))]
+        common = tuple(f for f in inside[0][0] if all(f in factors for factors, _ in inside))
+        unit = abs(inside[0][1]) if len({abs(c) for _, c in inside}) == 1 else 1.0
+        rest = [(tuple(f for f in factors if f not in common), c / unit) for factors, c in inside]
+        group = (Atom(1, 0, GROUP, (tuple(sorted(rest)),)), 1.0)
+        others = [term for term in total if term not in inside]
+        return [self.tree(tuple(sorted([*others, (tuple(sorted([*common, group])), unit)])))]
+
+    def _term(self, factors: Factors, c: float) -> Node:
+        by_exponent: dict[float, list[tuple[Atom, float]]] = {}
+        for base, e in factors:
+            by_exponent.setdefault(abs(e), []).append((base, e))
+        above: list[Node] = []
+        below: list[Node] = []
+        for e, members in by_exponent.items():
+            up = [self._atom(base) for base, sign in members if sign > 0]
+            down = [self._atom(base) for base, sign in members if sign < 0]
+            if e == 1:
+                above, below = up + above, down + below
+            elif up and (not down or "/" in self.operators):
+                above.append(self._power(self._ratio(up, down), e))
+            elif e % 0.5 and "pow" in self.operators and not up:
+                above.append(self._power(self._ratio(down, []), -e))
+            else:
+                above += [self._power(node, e) for node in up]
+                below.append(self._power(self._ratio(down, []), e))
+        if c == -1 and above:
+            above[0] = call("neg", above[0])
+        elif c != 1 or not above:
+            above.insert(0, constant(c))
+        return self._ratio(above, below)
+
+    def _ratio(self, above: list[Node], below: list[Node]) -> Node:
+        top = reduce(lambda a, b: call("*", a, b), above)
+        if not below:
+            return top
+        bottom = self._ratio(below, [])
+        if "/" in self.operators:
+            return call("/", top, bottom)
+        return call("*", top, self._call("pow", bottom, constant(-1)))
+
+    def _power(self, base: Node, e: float) -> Node:
+        name = {0.5: "sqrt", 2.0: "square", 3.0: "cube"}.get(e)
+        if e == 1:
+            return base
+        if name in self.operators or (name and "pow" in self.operators):
+            return call(name, base)
+        if "pow" in self.operators:
+            return call("pow", base, constant(e))
+        if e % 0.5 or not 1 < e <= MAX_REPEATS:
+            raise Inexpressible
+        if e % 2 == 0 and "square" in self.operators:
+            return call("square", self._power(base, e / 2))
+        return call("*", self._power(base, e - (e % 1 or 1)), self._power(base, e % 1 or 1))
+
+    def _atom(self, base: Atom) -> Node:
+        if base.op == VARIABLE:
+            return variable(base.column)
+        args = [self.tree(arg) for arg in base.args]
+        return args[0] if base.op == GROUP else self._call(base.op, *args)
+
+    def _call(self, op: str, *args: Node) -> Node:
+        if op not in self.operators:
+            raise Inexpressible
+        return call(op, *args)
+
+
+def simplify(
+    tree: Node, operators: Collection[str] = OPERATORS, positive: Collection[int] = ()
+) -> Node:
+    """An equal tree, mostly a smaller one. `positive` lists the variables that are never negative."""
+    return Writer(operators).tree(Algebra(positive).normal(tree))
