@@ -1,0 +1,237 @@
+"""Evaluates the workspace's program on a block of rows, and differentiates it in reverse."""
+
+from __future__ import annotations
+
+from dimorph.kernels import maths
+from dimorph.kernels import symbols as s
+from dimorph.kernels.jit import helper, inlined
+from dimorph.kernels.lanes import (
+    STRIDE,
+    WIDTH,
+    address,
+    copysign,
+    fabs,
+    load,
+    negative,
+    splat,
+    sqrt,
+    store,
+    total,
+    where,
+)
+from dimorph.kernels.workspace import BLOCK, Record
+
+
+@inlined
+def register(work: Record, node: int) -> int:
+    return address(work.registers) + node * (8 * BLOCK)
+
+
+@inlined
+def adjoint(work: Record, node: int) -> int:
+    return address(work.adjoints) + node * (8 * BLOCK)
+
+
+@inlined
+def _apply_arithmetic(op: int, out: int, a: int, b: int, end: int) -> None:
+    i = 0
+    if op == s.MULTIPLY:
+        while i < end:
+            store(out + i, load(a + i) * load(b + i))
+            i += STRIDE
+    elif op == s.ADD:
+        while i < end:
+            store(out + i, load(a + i) + load(b + i))
+            i += STRIDE
+    elif op == s.SUBTRACT:
+        while i < end:
+            store(out + i, load(a + i) - load(b + i))
+            i += STRIDE
+    else:
+        while i < end:
+            store(out + i, load(a + i) / load(b + i))
+            i += STRIDE
+
+
+@helper
+def _apply_function(op: int, out: int, a: int, b: int, end: int) -> None:
+    i = 0
+    while i < end:
+        x = load(a + i)
+        if op == s.SQUARE:
+            y = x * x
+        elif op == s.SQRT:
+            y = sqrt(x)
+        elif op == s.EXP:
+            y = maths.exp(x)
+        elif op == s.LOG:
+            y = maths.log(x)
+        elif op == s.SIN:
+            y = maths.sin(x)
+        elif op == s.COS:
+            y = maths.cos(x)
+        elif op == s.POW:
+            y = maths.power(x, load(b + i))
+        elif op == s.TANH:
+            y = maths.tanh(x)
+        elif op == s.CUBE:
+            y = x * x * x
+        elif op == s.CBRT:
+            y = maths.cbrt(x)
+        elif op == s.TAN:
+            y = maths.sin(x) / maths.cos(x)
+        elif op == s.ASIN:
+            y = maths.asin(x)
+        elif op == s.ACOS:
+            y = maths.acos(x)
+        elif op == s.ATAN:
+            y = maths.atan(x)
+        elif op == s.MIN:
+            y = maths.minimum(x, load(b + i))
+        elif op == s.MAX:
+            y = maths.maximum(x, load(b + i))
+        elif op == s.ABS:
+            y = fabs(x)
+        else:
+            y = negative(x)
+        store(out + i, y)
+        i += STRIDE
+
+
+@inlined
+def apply(op: int, out: int, a: int, b: int, end: int) -> None:
+    """One operator on `end` bytes of the values at `a`, and at `b` if it takes two."""
+    if op <= s.DIVIDE:
+        _apply_arithmetic(op, out, a, b, end)
+    else:
+        _apply_function(op, out, a, b, end)
+
+
+@inlined
+def fill(out: int, value: float, end: int) -> None:
+    i = 0
+    while i < end:
+        store(out + i, splat(value))
+        i += STRIDE
+
+
+@helper
+def evaluate(work: Record, start: int, rows: int) -> None:
+    """Leaves each node's values at `work.location`. Variables are read in place."""
+    end = 8 * rows
+    for node in range(work.nodes - 1, -1, -1):
+        symbol = work.symbol[node]
+        out = register(work, node)
+        if symbol > s.CONSTANT:
+            out = work.inputs + (symbol - s.VARIABLE) * work.input_stride + 8 * start
+        elif symbol == s.CONSTANT:
+            fill(out, work.constant[node], end)
+        else:
+            apply(symbol, out, work.location[work.left[node]], work.location[work.right[node]], end)
+        work.location[node] = out
+
+
+@helper
+def _chain(op: int, second: bool, out: int, up: int, at: tuple[int, int, int], end: int) -> None:
+    """The adjoint of an operator's first or second argument, from the operator's own at `up`."""
+    i = 0
+    while i < end:
+        y, a, b = load(at[0] + i), load(at[1] + i), load(at[2] + i)
+        if op == s.ADD:
+            slope = splat(1.0)
+        elif op == s.SUBTRACT:
+            slope = splat(-1.0 if second else 1.0)
+        elif op == s.MULTIPLY:
+            slope = a if second else b
+        elif op == s.DIVIDE:
+            slope = (negative(y) if second else splat(1.0)) / b
+        elif op == s.SQUARE:
+            slope = a + a
+        elif op == s.SQRT:
+            slope = where(y == 0.0, 0.0, 0.5 / y)
+        elif op == s.EXP:
+            slope = y
+        elif op == s.LOG:
+            slope = 1.0 / a
+        elif op == s.SIN or op == s.COS:  # `out` holds the other of the two
+            slope = load(out + i) * (1.0 if op == s.SIN else -1.0)
+        elif op == s.POW:  # for the exponent, `out` holds log|a|
+            slope = where(a == 0.0, 0.0, y * (load(out + i) if second else b / a))
+        elif op == s.TANH:
+            slope = 1.0 - y * y
+        elif op == s.CUBE:
+            slope = 3.0 * a * a
+        elif op == s.CBRT:
+            slope = where(a == 0.0, 0.0, y / (3.0 * a))
+        elif op == s.TAN:
+            slope = 1.0 + y * y
+        elif op == s.ASIN or op == s.ACOS:
+            slope = (1.0 if op == s.ASIN else -1.0) / sqrt(1.0 - a * a)
+        elif op == s.ATAN:
+            slope = 1.0 / (1.0 + a * a)
+        elif op == s.MIN or op == s.MAX:
+            slope = where(y == a, 1.0 - second, 0.0 + second)
+        elif op == s.ABS:
+            slope = copysign(1.0, a)
+        else:
+            slope = splat(-1.0)
+        store(out + i, slope * load(up + i))
+        i += STRIDE
+
+
+@helper
+def mark_tuned(work: Record, count: int) -> None:
+    """Marks the paths to the first `count` of `work.tuned`: only they need adjoints."""
+    for node in range(work.nodes):
+        work.varies[node] = 0
+    for k in range(count):
+        work.varies[work.tuned[k]] = 1
+    for node in range(work.nodes - 1, -1, -1):
+        if work.symbol[node] < s.CONSTANT:
+            work.varies[node] = work.varies[work.left[node]] | work.varies[work.right[node]]
+
+
+@helper
+def differentiate(work: Record, rows: int) -> None:
+    """Carries the adjoints, which the caller set at the roots, down to the tuned constants."""
+    end = 8 * rows
+    for node in range(work.nodes):
+        op = work.symbol[node]
+        if op >= s.CONSTANT or not work.varies[node]:
+            continue
+        a = work.location[work.left[node]]
+        at = (work.location[node], a, work.location[work.right[node]])
+        for side in range(s.arity(op)):
+            child = work.left[node] + side
+            if not work.varies[child]:
+                continue
+            out = adjoint(work, child)
+            if op == s.SIN or op == s.COS:
+                apply(s.SIN + s.COS - op, out, a, a, end)
+            elif op == s.POW and side:
+                apply(s.ABS, out, a, a, end)
+                apply(s.LOG, out, out, out, end)
+            _chain(op, side == 1, out, adjoint(work, node), at, end)
+
+
+@inlined
+def append_karva(work: Record, symbols: Record, constants: Record, start: int) -> int:
+    """Adds the expressed part of the Karva string at `start` to the program; returns its root."""
+    root = work.nodes
+    node, end = root, root + 1
+    while node < end:
+        symbol = symbols[start + node - root]
+        work.symbol[node] = symbol
+        work.constant[node] = constants[start + node - root]
+        work.left[node] = end
+        end += s.arity(symbol)
+        work.right[node] = end - 1
+        node += 1
+    work.nodes = end
+    return root
+
+
+@inlined
+def magnitude(work: Record, node: int) -> float:
+    """The mean magnitude of a node over the first rows that were evaluated."""
+    return total(fabs(load(work.location[node]))) / WIDTH

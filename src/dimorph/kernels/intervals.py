@@ -1,0 +1,96 @@
+"""Interval arithmetic: whether a program is certain to be finite on a box."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from dimorph.kernels import symbols as s
+from dimorph.kernels.jit import helper
+from dimorph.kernels.workspace import Record
+
+
+@helper
+def _hull(a: float, b: float, c: float, d: float) -> tuple[float, float]:
+    return min(min(a, b), min(c, d)), max(max(a, b), max(c, d))
+
+
+@helper
+def _reaches(low: float, high: float, phase: float, period: float) -> bool:
+    return np.ceil((low - phase) / period) * period + phase <= high
+
+
+@helper
+def _binary(op: int, a: float, b: float, c: float, d: float) -> tuple[float, float]:
+    if op == s.ADD:
+        return a + c, b + d
+    if op == s.SUBTRACT:
+        return a - d, b - c
+    if op == s.MULTIPLY:
+        return _hull(a * c, a * d, b * c, b * d)
+    if op == s.MIN:
+        return min(a, c), min(b, d)
+    if op == s.MAX:
+        return max(a, c), max(b, d)
+    if op == s.DIVIDE:
+        return (math.nan, math.nan) if c <= 0.0 <= d else _hull(a / c, a / d, b / c, b / d)
+    if a < 0.0 and (c != d or c != np.rint(c)):
+        return math.nan, math.nan
+    low, high = _hull(a**c, a**d, b**c, b**d)
+    return _hull(low, high, 0.0**c, 0.0**c) if a < 0.0 < b else (low, high)
+
+
+@helper
+def _unary(op: int, a: float, b: float) -> tuple[float, float]:
+    if op == s.SQUARE or op == s.ABS:
+        low, high = max(max(a, -b), 0.0), max(-a, b)
+        return (low, high) if op == s.ABS else (low * low, high * high)
+    if op == s.SIN or op == s.COS:
+        if op == s.COS:
+            a, b = a + math.pi / 2, b + math.pi / 2
+        u, v = math.sin(a), math.sin(b)
+        low = -1.0 if _reaches(a, b, -math.pi / 2, 2 * math.pi) else min(u, v)
+        return low, 1.0 if _reaches(a, b, math.pi / 2, 2 * math.pi) else max(u, v)
+    if op == s.TAN:
+        pole = _reaches(a, b, math.pi / 2, math.pi)
+        return (math.nan, math.nan) if pole else (math.tan(a), math.tan(b))
+    if op == s.NEG:
+        return -b, -a
+    if op == s.CUBE:
+        return a * a * a, b * b * b
+    if op == s.SQRT:
+        return math.sqrt(a), math.sqrt(b)
+    if op == s.CBRT:
+        return math.copysign(abs(a) ** (1 / 3), a), math.copysign(abs(b) ** (1 / 3), b)
+    if op == s.EXP:
+        return math.exp(a), math.exp(b)
+    if op == s.LOG:
+        return math.log(a), math.log(b)
+    if op == s.TANH:
+        return math.tanh(a), math.tanh(b)
+    if op == s.ASIN:
+        return math.asin(a), math.asin(b)
+    if op == s.ACOS:
+        return math.acos(b), math.acos(a)
+    return math.atan(a), math.atan(b)
+
+
+@helper
+def is_bounded(work: Record, box: np.ndarray) -> bool:
+    """Leaves each node's bounds in `work.low` and `work.high`. `box[i]` bounds variable i."""
+    for node in range(work.nodes - 1, -1, -1):
+        symbol, left, right = work.symbol[node], work.left[node], work.right[node]
+        if symbol > s.CONSTANT:
+            low, high = box[symbol - s.VARIABLE, 0], box[symbol - s.VARIABLE, 1]
+        elif symbol == s.CONSTANT:
+            low = high = work.constant[node]
+        elif symbol >= s.FIRST_UNARY:
+            low, high = _unary(symbol, work.low[left], work.high[left])
+        else:
+            a, b = work.low[left], work.high[left]
+            low, high = _binary(symbol, a, b, work.low[right], work.high[right])
+        if not high - low < math.inf:
+            return False
+        work.low[node], work.high[node] = low, high
+    return True

@@ -1,0 +1,158 @@
+"""NumPy's elementary functions on `Lanes`: a range reduction, then a Taylor series."""
+
+from __future__ import annotations
+
+import math
+
+from dimorph.kernels.jit import inlined
+from dimorph.kernels.lanes import (
+    Lanes,
+    any_lane,
+    bit_add,
+    bit_subtract,
+    bit_xor,
+    bits_to_exponent,
+    bits_to_sign,
+    copysign,
+    exponent_to_bits,
+    fabs,
+    fma,
+    library_cos,
+    library_sin,
+    muladd,
+    negative,
+    polynomial,
+    rint,
+    splat,
+    sqrt,
+    where,
+)
+
+_ROUND = 1.5 * 2.0**52  # adding this rounds to a whole number and leaves it in the lowest bits
+_LN2, _LN2_REST = math.log(2), 2.3190468138462996e-17
+_PI_REST, _PI_LAST = 1.2246467991473532e-16, -2.9947698097183397e-33
+_SMALLEST_NORMAL = 2.0**-1022
+_LARGEST_ANGLE = 1e13  # beyond it three doubles of pi are too few
+
+_EXPM1 = tuple(1 / math.factorial(k) for k in range(1, 14))
+_ATANH = tuple(2 / k for k in range(1, 21, 2))
+_SIN = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(11))
+_ATAN = tuple((-1) ** k / (2 * k + 1) for k in range(20))
+
+
+@inlined
+def _power_of_two(k: Lanes) -> Lanes:
+    return bits_to_exponent(k + (_ROUND + 1023.0))
+
+
+@inlined
+def _split_exp(x: Lanes) -> tuple[Lanes, Lanes]:
+    """k and p with exp(x) = 2^k (1 + p)."""
+    k = rint(x * (1 / _LN2))
+    r = fma(k, -_LN2_REST, fma(k, -_LN2, x))
+    return k, r * polynomial(r, _EXPM1)
+
+
+@inlined
+def exp(x: Lanes) -> Lanes:
+    k, p = _split_exp(where(x < -746.0, -746.0, where(x > 710.0, 710.0, x)))
+    half = rint(k * 0.5)  # two factors reach both the subnormals and infinity
+    return (p + 1.0) * _power_of_two(half) * _power_of_two(k - half)
+
+
+@inlined
+def tanh(x: Lanes) -> Lanes:
+    k, p = _split_exp(where(fabs(x) > 20.0, 20.0, fabs(x)) * 2.0)
+    scale = _power_of_two(k)
+    expm1 = muladd(scale, p, scale - 1.0)
+    return copysign(expm1 / (expm1 + 2.0), x)
+
+
+@inlined
+def log(x: Lanes) -> Lanes:
+    subnormal = x < _SMALLEST_NORMAL
+    normal = where(subnormal, x * 2.0**54, x)
+    # The exponent of sqrt(2) x, which leaves a mantissa between sqrt(1/2) and sqrt(2).
+    biased = exponent_to_bits(bit_add(normal, bit_subtract(1.0, math.sqrt(0.5))))
+    mantissa = bit_add(bit_subtract(normal, bits_to_exponent(biased)), 1.0)
+    exponent = bit_xor(biased, _ROUND) - where(subnormal, _ROUND + 1077.0, _ROUND + 1023.0)
+    s = (mantissa - 1.0) / (mantissa + 1.0)
+    value = muladd(exponent, _LN2, s * polynomial(s * s, _ATANH))
+    return where(x > 0.0, where(x < math.inf, value, x), where(x == 0.0, -math.inf, math.nan))
+
+
+@inlined
+def _sin_after(x: Lanes, turns: Lanes, parity: Lanes) -> Lanes:
+    """sin(x - turns pi), negated where the lowest bit of `parity` is set."""
+    r = fma(turns, -_PI_LAST, fma(turns, -_PI_REST, fma(turns, -math.pi, x)))
+    return bit_xor(r * polynomial(r * r, _SIN), bits_to_sign(parity))
+
+
+@inlined
+def _has_huge_angle(x: Lanes) -> bool:
+    return any_lane(muladd(x, 0.0, fabs(x)) > _LARGEST_ANGLE)  # infinity times 0 is not huge
+
+
+@inlined
+def sin(x: Lanes) -> Lanes:
+    parity = muladd(x, 1 / math.pi, _ROUND)
+    value = _sin_after(x, parity - _ROUND, parity)
+    if _has_huge_angle(x):
+        return where(fabs(x) > _LARGEST_ANGLE, library_sin(x), value)
+    return value
+
+
+@inlined
+def cos(x: Lanes) -> Lanes:
+    parity = muladd(x, 1 / math.pi, 0.5) + _ROUND
+    value = _sin_after(x, parity - _ROUND - 0.5, parity)
+    if _has_huge_angle(x):
+        return where(fabs(x) > _LARGEST_ANGLE, library_cos(x), value)
+    return value
+
+
+@inlined
+def atan(x: Lanes) -> Lanes:
+    a = fabs(x)
+    large, middling = a > math.sqrt(2) + 1, a > math.sqrt(2) - 1
+    z = where(large, -1.0, where(middling, a - 1.0, a)) / where(
+        large, a, where(middling, a + 1.0, 1.0)
+    )
+    base = where(large, math.pi / 2, where(middling, math.pi / 4, 0.0))
+    return copysign(muladd(z, polynomial(z * z, _ATAN), base), x)
+
+
+@inlined
+def asin(x: Lanes) -> Lanes:
+    return atan(x / sqrt((1.0 - x) * (1.0 + x)))
+
+
+@inlined
+def acos(x: Lanes) -> Lanes:
+    return atan(sqrt((1.0 - x) / (1.0 + x))) * 2.0
+
+
+@inlined
+def cbrt(x: Lanes) -> Lanes:
+    a = fabs(x)
+    root = exp(log(a) * (1 / 3))
+    refined = muladd(a / (root * root) - root, 1 / 3, root)  # one step of Newton's method
+    return copysign(where(refined == refined, refined, root), x)
+
+
+@inlined
+def power(a: Lanes, b: Lanes) -> Lanes:
+    size = where(fabs(a) == 1.0, 1.0, exp(b * log(fabs(a))))
+    if_odd = where(rint(b * 0.5) * 2.0 == b, size, copysign(size, a))
+    if_broken = where(a < 0.0, where(a == -math.inf, size, math.nan), size)
+    return where(b == 0.0, splat(1.0), where(rint(b) == b, if_odd, if_broken))
+
+
+@inlined
+def minimum(a: Lanes, b: Lanes) -> Lanes:
+    return where(a == a, where(a < b, a, b), a)
+
+
+@inlined
+def maximum(a: Lanes, b: Lanes) -> Lanes:
+    return negative(minimum(negative(a), negative(b)))

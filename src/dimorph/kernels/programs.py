@@ -1,0 +1,120 @@
+"""Kernels on one whole formula, in Karva order: its values, its bounds, and its constants."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from dimorph.kernels import symbols as s
+from dimorph.kernels.algebra import column, copy, copy_gram, damped_step, gram
+from dimorph.kernels.evaluation import (
+    adjoint,
+    append_karva,
+    apply,
+    differentiate,
+    evaluate,
+    mark_tuned,
+)
+from dimorph.kernels.intervals import is_bounded
+from dimorph.kernels.jit import helper, kernel
+from dimorph.kernels.lanes import address
+from dimorph.kernels.workspace import BLOCK, Record
+
+
+class Rows(NamedTuple):
+    """Rows padded to the vector width. A padding row repeats another and has no weight."""
+
+    inputs: np.ndarray  # a variable in each row
+    target: np.ndarray
+    weights: np.ndarray  # factors on the errors, so the square roots of the loss's weights
+    box: np.ndarray  # each variable's least and greatest value
+
+
+@helper
+def _load(work: Record, symbols: np.ndarray, constants: np.ndarray, inputs: np.ndarray) -> None:
+    work.inputs, work.input_stride, work.rows = address(inputs), inputs.strides[0], inputs.shape[1]
+    work.nodes = 0
+    append_karva(work, symbols, constants, 0)
+
+
+@kernel
+def values(
+    space: np.ndarray,
+    symbols: np.ndarray,
+    constants: np.ndarray,
+    inputs: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Evaluates each row of `symbols` in turn, into the rows of `out` in rotation."""
+    work = space[0]
+    for k in range(len(symbols)):
+        _load(work, symbols[k], constants[k], inputs)
+        for start in range(0, work.rows, BLOCK):
+            rows = min(BLOCK, work.rows - start)
+            evaluate(work, start, rows)
+            copy(address(out[k % len(out)]) + 8 * start, work.location[0], 8 * rows)
+
+
+@helper
+def _normal_equations(work: Record, count: int) -> float:
+    """The Gram matrix of the derivatives and the residual; returns the sum of squared errors."""
+    for start in range(0, work.rows, BLOCK):
+        rows = min(BLOCK, work.rows - start)
+        end, weights, residual = 8 * rows, work.weights + 8 * start, column(work, count)
+        evaluate(work, start, rows)
+        apply(s.SUBTRACT, residual, work.target + 8 * start, work.location[0], end)
+        apply(s.MULTIPLY, residual, residual, weights, end)
+        copy(adjoint(work, 0), weights, end)
+        differentiate(work, rows)
+        for k in range(count):
+            copy(column(work, k), adjoint(work, work.tuned[k]), end)
+        gram(work, count + 1, rows, start > 0)
+    return work.gram[count, count]
+
+
+@kernel
+def fit_constants(
+    space: np.ndarray,
+    symbols: np.ndarray,
+    constants: np.ndarray,
+    free: np.ndarray,
+    data: Rows,
+    iterations: int,
+) -> tuple[float, bool]:
+    """Levenberg-Marquardt on the constants at the positions `free`, in place.
+
+    Returns the sum of squared errors, and whether the formula is then finite on the whole box.
+    The normal equations at the result stay in `best_gram`.
+    """
+    work, count = space[0], len(free)
+    _load(work, symbols, constants, data.inputs)
+    work.target, work.weights = address(data.target), address(data.weights)
+    for k in range(count):
+        work.tuned[k] = free[k]
+    mark_tuned(work, count)
+
+    best, damping = math.inf, 1e-5
+    for iteration in range(iterations + 1):
+        error = _normal_equations(work, count)
+        if error < best:
+            best, damping = error, damping * 0.05
+            copy_gram(address(work.best_gram), address(work.gram), count + 1)
+            for k in range(count):
+                constants[free[k]] = work.constant[free[k]]
+        else:
+            damping = max(damping * 100.0, 1e-6)
+            if iteration == 0 or damping > 1e4 or best < 1e-29:
+                break
+        for k in range(count):
+            work.norms[k] = work.best_gram[k, k]
+        swept = damped_step(work, 0, count + 1, damping)
+        if not best - work.gram[count, count] > 1e-7 * best:
+            break
+        for k in range(count):
+            step = work.gram[k, count] if swept >> k & 1 else 0.0
+            work.constant[free[k]] = constants[free[k]] + step
+    for k in range(count):
+        work.constant[free[k]] = constants[free[k]]
+    return best, is_bounded(work, data.box)

@@ -1,0 +1,75 @@
+"""A thread's scratch memory. It is one record, so a kernel passes it on as one pointer."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dimorph.kernels.lanes import aligned_zeros
+
+MAX_NODES = 640  # of a program: all genes of a chromosome and an edit, or one whole formula
+MAX_ROWS = 1024  # of an island's sample
+MAX_COLUMNS = 64  # of a least-squares problem, with its target
+MAX_GENES = 16
+MAX_SECTIONS = 16
+BLOCK = 128  # rows evaluated at a time, so that the registers stay in the first cache
+CACHE_SLOTS = 2048
+CACHE_DOUBLES = 1 << 18
+
+Record: TypeAlias = Any
+
+WORKSPACE = np.dtype(
+    [
+        # Read as vectors. Each is a whole number of cache lines, which keeps the next aligned.
+        ("registers", "f8", (MAX_NODES, BLOCK)),
+        ("adjoints", "f8", (MAX_NODES, BLOCK)),
+        ("columns", "f8", (MAX_COLUMNS, MAX_ROWS + 8)),  # the odd line spreads them over the cache
+        ("residual", "f8", MAX_ROWS),
+        ("gram", "f8", (MAX_COLUMNS, MAX_COLUMNS)),
+        ("best_gram", "f8", (MAX_COLUMNS, MAX_COLUMNS)),
+        ("cache", "f8", CACHE_DOUBLES),
+        ("cache_keys", "u8", CACHE_SLOTS),
+        # The program: a node's arguments come after it.
+        ("symbol", "i8", MAX_NODES),
+        ("left", "i8", MAX_NODES),
+        ("right", "i8", MAX_NODES),
+        ("constant", "f8", MAX_NODES),
+        ("location", "i8", MAX_NODES),  # the address of a node's values
+        ("varies", "i8", MAX_NODES),  # whether a constant that is being tuned lies below a node
+        ("low", "f8", MAX_NODES),
+        ("high", "f8", MAX_NODES),
+        ("queue", "i8", MAX_NODES),
+        ("nodes", "i8"),
+        # The least-squares problem.
+        ("norms", "f8", MAX_COLUMNS),
+        ("terms", "i8", MAX_GENES),  # the gene behind each column
+        ("roots", "i8", MAX_GENES),
+        ("tuned", "i8", MAX_COLUMNS),  # the node of each constant
+        ("owners", "i8", MAX_COLUMNS),  # and the column of its gene
+        ("best_constants", "f8", MAX_COLUMNS),
+        # The rows in use, by address. Their count is a multiple of the vector width.
+        ("rows", "i8"),
+        ("inputs", "i8"),
+        ("input_stride", "i8"),
+        ("target", "i8"),
+        ("weights", "i8"),
+        ("basis", "i8"),
+        ("basis_count", "i8"),
+        ("section_ends", "i8", MAX_SECTIONS),
+        # What scoring leaves behind.
+        ("errors", "f8", MAX_SECTIONS),
+        ("evaluations", "i8"),
+    ],
+    align=True,
+)
+
+_local = threading.local()
+
+
+def workspace() -> np.ndarray:
+    """This thread's workspace, as an array of one record."""
+    if not hasattr(_local, "workspace"):
+        _local.workspace = aligned_zeros(1, WORKSPACE)
+    return _local.workspace
