@@ -1,0 +1,157 @@
+"""The islands and the front that they feed. Every decision falls between two epochs.
+
+Epochs are numbered, island after island and round after round. What an island does next depends
+only on the epochs up to its own last one, so later ones may already be running.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from dimorph.formula.tree import Node, constant
+from dimorph.kernels.evolution import Population, new_population
+from dimorph.kernels.rng import new_state
+from dimorph.search.fitting import Fit, Fitter
+from dimorph.search.front import Front
+from dimorph.search.island import Island, make_rules, rules_for, settle
+from dimorph.search.knobs import K
+from dimorph.search.polish import round_constants
+from dimorph.search.recipes import Cook
+from dimorph.search.sampling import Recipe, Sampled
+from dimorph.search.settings import Settings
+from dimorph.search.table import CHECKED_ROWS, JUDGED_ROWS, Table
+
+FIRST_EPOCH, LONGEST_EPOCH = 400, 20_000  # evaluations on 64 rows
+COMPACT = 12  # an exact formula of this size ends the search at once
+
+
+class Archipelago:
+    def __init__(
+        self, table: Table, settings: Settings, operators: tuple[str, ...], max_size: int, seed: int
+    ) -> None:
+        self.table, self.settings, self.operators, self.seed = table, settings, operators, seed
+        self.fitter = Fitter(table, min(table.seen, JUDGED_ROWS), operators)
+        self.front = Front(self.fitter, max_size, refits=bool(settings.links))
+        self.front.fits[1] = self.fitter.fit(constant(table.mean))
+        self.front.offer(round_constants(self.front.best, self.fitter))
+        self.cook = Cook(settings, self.front)
+        self.rules = make_rules(settings, operators, len(table.varying), max_size)
+        self.islands: list[Island] = []
+        self.epochs = self.evaluations = self.restarts = 0
+        self.merits: dict[str, float] = {}  # the least description length that each link reached
+        self.polished = 0  # the evaluations when the best formula was last polished
+        self.exact_since: int | None = None
+        self._note_exact()
+
+    @property
+    def solved(self) -> bool:
+        """A longer exact formula gets some time to shrink."""
+        if self.exact_since is None or not len(self.table.varying):
+            return not len(self.table.varying)
+        excess = self.front.best.size - COMPACT
+        return self.evaluations >= self.exact_since + excess * (300 + self.exact_since / 40)
+
+    def adopt(self, trees: list[Node]) -> None:
+        """Starts from these formulas, as far as the operators can write them."""
+        for tree in trees:
+            if simple := self.fitter.simplified(tree):
+                self.front.offer(self.fitter.fit(simple, 12 if self.front.refits else 0))
+        self._note_exact()
+
+    def island(self, epoch: int) -> Island:
+        """The island that runs this epoch, which is at most a round ahead."""
+        index = epoch % self.settings.islands
+        while len(self.islands) <= index:
+            self.islands.append(self._start(len(self.islands)))
+        return self.islands[index]
+
+    def build(self, recipe: Recipe, quota: int) -> Island:
+        rules = rules_for(recipe, self.rules)
+        sampled = Sampled(self.table, recipe, self.settings.sections)
+        return Island(
+            recipe, sampled, rules, new_population(rules[0], new_state(recipe.seed)), quota
+        )
+
+    def _start(self, number: int) -> Island:
+        rng = np.random.default_rng([self.seed, number])
+        recipe, genes = self.cook.recipe(number, self.merits, rng)
+        first = number < self.settings.islands
+        island = self.build(recipe, FIRST_EPOCH if first else self._quota(recipe))
+        if genes:
+            settle(island, genes, 0)
+        return island
+
+    def _quota(self, recipe: Recipe) -> int:
+        """Epochs start short, so that an easy law is found at once."""
+        quota = min(LONGEST_EPOCH, max(FIRST_EPOCH, self.evaluations // K.get("qdiv", 50)))
+        return quota * 192 // (128 + max(64, min(recipe.rows, self.table.seen)))
+
+    def advance(self, population: Population, spent: int) -> None:
+        """Takes in the next epoch's outcome, and readies that island for its next."""
+        before = self.island(self.epochs)
+        island = before.after(population, spent)
+        index = self.epochs % self.settings.islands
+        self.epochs, self.evaluations = self.epochs + 1, self.evaluations + spent
+
+        patience = max(
+            K.get("pat", 1.0) * island.quota,
+            K.get("patage", 0.5) * island.improved,
+            K.get("patmin", 1500),
+        )
+        stalled = self.settings.restarts and island.age - island.improved >= patience
+        best = self.front.best
+        if stalled or not self.settings.restarts:
+            known = before.population.champions["error"]
+            for champion in island.champions():
+                if stalled or champion["error"] < known[champion["size"]]:
+                    self.harvest(island, champion)
+        if not stalled and island.cost < before.cost and island.leader["error"] < math.inf:
+            self.harvest(island, island.leader)
+        if self.front.best is not best:
+            self._note_exact()
+
+        if stalled:
+            self.islands[index] = self._start(self.settings.islands + self.restarts)
+            self.restarts += 1
+        else:
+            self.islands[index] = replace(island, quota=self._quota(island.recipe))
+
+    def harvest(self, island: Island, chromosome: np.void) -> None:
+        """Refits a chromosome's formula on more rows and offers it to the front."""
+        whole = island.formula(chromosome, self.operators)
+        if not self.front.refits:
+            self.front.offer(self.fitter.fit(self.fitter.simplified(whole) or whole, 0))
+            return
+        if not (tree := self.fitter.simplified(whole)):
+            return
+        fit = self.fitter.fit(tree, 3)
+        if (
+            fit.error
+            < K.get("gate", 1.5) * self.front.error_at(fit.size // 2 + 2) + self.table.rounding
+        ):
+            fit = round_constants(self.fitter.fit(fit.tree, 20), self.fitter)
+            if fit.length < self.front.best.length - 1 and self._may_polish(fit):
+                self.front.offer(fit)
+                fit, self.polished = self.front.polish(fit), self.evaluations
+        self.front.offer(fit)
+        kind = island.recipe.kind
+        if fit.length < self.merits.get(kind, math.inf):
+            self.merits[kind] = fit.length
+
+    def _may_polish(self, fit: Fit) -> bool:
+        """Polishing is dear, so it gets a fixed share of the work unless the formula is exact."""
+        if fit.error < 1e-20:
+            return COMPACT < fit.size < 2 * self.front.max_size
+        return self.evaluations - self.polished > K.get("pol", 100) * fit.size**2
+
+    def _note_exact(self) -> None:
+        best = self.front.best
+        if not self.fitter.is_exact(best):
+            self.exact_since = None
+        elif self.exact_since is None:
+            checker = Fitter(self.table, min(self.table.count, CHECKED_ROWS), self.operators)
+            if checker.is_exact(checker.fit(best.tree, 3)):
+                self.exact_since = self.evaluations

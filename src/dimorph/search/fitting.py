@@ -1,0 +1,113 @@
+"""Refits a whole formula's constants, and prices it by description length."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Iterator
+from fractions import Fraction
+from typing import NamedTuple
+
+import numpy as np
+
+from dimorph.formula.simplify import Inexpressible, simplify
+from dimorph.formula.tree import Node
+from dimorph.kernels import symbols as s
+from dimorph.kernels.programs import fit_constants
+from dimorph.kernels.workspace import MAX_COLUMNS, MAX_NODES, workspace
+from dimorph.search.karva import decode, encode
+from dimorph.search.knobs import K
+from dimorph.search.table import Table
+
+NODE_COST = 2.2  # nats, as are all the costs here
+POLE_COST = 0.1  # for each row: a formula with a pole must fit a fifth better
+
+
+def _round_numbers() -> Iterator[tuple[float, float]]:
+    for top in range(1, 13):
+        for bottom in (1, 2, 3, 4):
+            if Fraction(top, bottom).denominator == bottom and (bottom < 3 or top < 6):
+                yield top / bottom, math.log(top * bottom)
+    for factor in (1 / 2, 1, 2, 4):
+        yield factor * math.pi, 3.5
+        yield 1 / (factor * math.pi), 3.5
+
+
+# The constants that count as exact, each with its cost. They are held when a formula is refitted.
+ROUND = {0.0: 0.0} | {sign * value: cost for value, cost in _round_numbers() for sign in (1, -1)}
+
+
+class Fit(NamedTuple):
+    tree: Node
+    size: int
+    error: float  # the mean squared error as a share of the target's variance
+    length: float  # the description length
+    free: np.ndarray  # where the fitted constants stand, in Karva order
+    curvature: np.ndarray  # the normal equations' matrix for those constants
+
+
+class Fitter:
+    """Fits formulas on a table's first rows."""
+
+    def __init__(self, table: Table, count: int, operators: Collection[str]) -> None:
+        self.table, self.count, self.operators = table, count, operators
+        self.rows = table.rows(0, count)
+
+    def fit(self, tree: Node, iterations: int = 12, everything: bool = False) -> Fit:
+        """Fits the constants that are not round, or with `everything` all that can move."""
+        symbols, constants = encode(tree)
+        places = np.flatnonzero(symbols == s.CONSTANT).tolist()
+        values = constants.tolist()
+        held = _whole_exponents(symbols, values) if everything else ()
+        free = [i for i in places if i not in held and (everything or values[i] not in ROUND)]
+        positions = np.array(free, np.int64)
+        if len(symbols) > MAX_NODES or len(free) >= MAX_COLUMNS:
+            return Fit(tree, len(symbols), math.inf, math.inf, positions[:0], np.zeros((0, 0)))
+        space = workspace()
+        error, bounded = fit_constants(space, symbols, constants, positions, self.rows, iterations)
+        if free and iterations:
+            tree = decode(symbols.tolist(), constants.tolist())
+            if any(value in ROUND for value in constants[free].tolist()):
+                return self.fit(self.simplified(tree) or tree, 0)
+        rounds = sum(ROUND[values[i]] for i in places if i not in free and values[i] in ROUND)
+        length = self.misfit(error, len(free)) + NODE_COST * len(symbols) + rounds
+        if not bounded:
+            length += K.get("pole", POLE_COST) * self.count + NODE_COST
+        curvature = space["best_gram"][0, : len(free), : len(free)].copy()
+        return Fit(tree, len(symbols), error, length, positions, curvature)
+
+    def misfit(self, error: float, constants: int) -> float:
+        """The cost of the residuals and the fitted constants, with the noise estimated from them.
+
+        A constant costs the digits that the fit pins down, so it uses up the evidence of one row.
+        """
+        spare = self.count - constants
+        if spare < min(2, self.count - 1) or not error < math.inf:
+            return math.inf
+        noise = max(error, self.table.rounding) * self.count / max(spare, 1)
+        return spare / 2 * math.log(noise) + constants * (math.log(self.count) / 2 + 1.0)
+
+    def simplified(self, tree: Node) -> Node | None:
+        try:
+            return simplify(tree, self.operators, self.table.positive)
+        except Inexpressible:
+            return None
+
+    def is_exact(self, fit: Fit) -> bool:
+        """Exact on so many rows that it cannot be interpolation."""
+        spare = self.count - 2 * len(fit.free) - fit.size / 2
+        return fit.error <= self.table.rounding and (spare > 1 or fit.size == 1)
+
+
+def _whole_exponents(symbols: np.ndarray, values: list[float]) -> set[int]:
+    """Where they stand. They stay whole, since a base may be negative."""
+    ends = np.cumsum((symbols < s.FIRST_UNARY).astype(int) + (symbols < s.CONSTANT))
+    return {i for i in ends[symbols == s.POW].tolist() if values[i] % 1 == 0}
+
+
+def covariance(fit: Fit) -> np.ndarray:
+    """Of the fitted constants, for errors whose squares add up to one."""
+    with np.errstate(all="ignore"):
+        scale = 1 / np.sqrt(np.diag(fit.curvature))
+        scale[~np.isfinite(scale)] = 0
+        unit = np.nan_to_num(fit.curvature * scale[:, None] * scale, posinf=0, neginf=0)
+        return np.linalg.inv(unit + 1e-13 * np.eye(len(unit))) * scale[:, None] * scale

@@ -1,0 +1,45 @@
+"""Trees to and from Karva notation, which lists a tree's nodes level by level."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dimorph.formula import tree
+from dimorph.formula.tree import Node
+from dimorph.kernels import symbols as s
+
+
+def level_order(root: Node) -> list[Node]:
+    nodes = [root]
+    for node in nodes:
+        nodes += node.args
+    return nodes
+
+
+_CODES = {**s.CODES, tree.CONSTANT: s.CONSTANT, tree.VARIABLE: s.VARIABLE}
+
+
+def encode(root: Node) -> tuple[np.ndarray, np.ndarray]:
+    """The symbols, and the constant beside each."""
+    nodes = level_order(root)
+    symbols = np.array([_CODES[node.op] + node.column for node in nodes], np.int16)
+    return symbols, np.array([node.value for node in nodes])
+
+
+def decode(symbols: Sequence[int], constants: Sequence[float]) -> Node:
+    """The tree of a Karva string's expressed part."""
+    ends = [1]
+    while len(ends) <= ends[-1]:
+        ends.append(ends[-1] + s.arity(symbols[len(ends) - 1]))
+    nodes: list[Node] = [tree.constant(0)] * ends[-1]
+    for i in reversed(range(len(nodes))):
+        symbol = symbols[i]
+        if symbol < s.CONSTANT:
+            nodes[i] = Node(s.NAMES[symbol], tuple(nodes[ends[i] : ends[i + 1]]))
+        elif symbol == s.CONSTANT:
+            nodes[i] = tree.constant(constants[i])
+        else:
+            nodes[i] = tree.variable(symbol - s.VARIABLE)
+    return nodes[0]

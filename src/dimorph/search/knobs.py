@@ -1,0 +1,4 @@
+import json
+import os
+
+K = json.loads(os.environ.get("K", "{}"))

@@ -1,0 +1,106 @@
+"""Makes a formula shorter where the data allow: rounds its constants and prunes its branches."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from dimorph.formula.evaluate import evaluate
+from dimorph.formula.normal import Algebra
+from dimorph.formula.simplify import Inexpressible, Writer
+from dimorph.formula.tree import Node, constant, walk
+from dimorph.kernels import symbols as s
+from dimorph.search.fitting import NODE_COST, ROUND, Fit, Fitter, covariance
+from dimorph.search.karva import decode, encode
+
+_VALUES = np.array(list(ROUND))
+# Zero and one take nodes with them.
+_COSTS = np.array([cost - NODE_COST * {0: 3, 1: 2}.get(abs(v), 0) for v, cost in ROUND.items()])
+
+
+def _rounded(fit: Fit, fitter: Fitter, limit: int) -> tuple[Node, int]:
+    """Rounds up to `limit` constants, best first, moving the others to make up for each."""
+    symbols, constants = encode(fit.tree)
+    values, spread = constants[fit.free], covariance(fit)
+    error, floor = fit.error, fitter.table.rounding
+    free, count = np.ones(len(values), bool), len(values)
+    with np.errstate(all="ignore"):
+        while count and len(values) - count < limit:
+            errors = error + (values[:, None] - _VALUES) ** 2 / np.abs(np.diag(spread))[:, None]
+            before = max(error, floor)
+            costs = (fitter.count - count) / 2 * np.log(np.maximum(errors, floor) / before) + _COSTS
+            costs[~free] = np.inf
+            k, choice = np.unravel_index(np.argmin(np.nan_to_num(costs, nan=np.inf)), costs.shape)
+            saving = fitter.misfit(error, count) - fitter.misfit(error, count - 1)
+            if not costs[k, choice] < saving:
+                break
+            pull = spread[k] / spread[k, k]
+            values[free] -= (pull * (values[k] - _VALUES[choice]))[free]
+            spread = spread - np.outer(pull, spread[k])
+            values[k], free[k], error, count = _VALUES[choice], False, errors[k, choice], count - 1
+    constants[fit.free] = values
+    return decode(symbols.tolist(), constants.tolist()), len(values) - count
+
+
+def round_constants(fit: Fit, fitter: Fitter) -> Fit:
+    """The linear prediction may fail for many constants at once; then it tries fewer."""
+    limit = len(fit.free)
+    while limit and fit.error < math.inf:
+        tree, count = _rounded(fit, fitter, limit)
+        if not count:
+            break
+        simple = fitter.simplified(tree)
+        trial = fitter.fit(simple) if simple else None
+        if trial and trial.length < fit.length:
+            fit, limit = trial, len(trial.free)
+        else:
+            limit = count // 2
+    return fit
+
+
+def _prunings(node: Node, probe: np.ndarray) -> Iterator[Node]:
+    """The tree with one branch made a constant, or one operator taken out."""
+    if not node.args:
+        if node.op != "constant":
+            yield constant(probe[node.column].mean())
+        return
+    values = evaluate(node, probe)
+    middle = float(np.sort(values)[len(values) // 2])
+    if math.isfinite(middle):
+        yield constant(middle)
+    for i, arg in enumerate(node.args):
+        if arg.op != "constant":
+            yield arg
+        for pruned in _prunings(arg, probe):
+            yield node._replace(args=(*node.args[:i], pruned, *node.args[i + 1 :]))
+
+
+def is_polynomial(tree: Node) -> bool:
+    plain = {"+", "-", "*", "neg", "square", "cube", "constant", "variable"}
+    return all(
+        node.op in plain or (node.op == "pow" and node.args[1].value in (4, 5, 6, 7, 8))
+        for node in walk(tree)
+    )
+
+
+def expanded(tree: Node, fitter: Fitter, factor: bool = True) -> Node | None:
+    try:
+        normal = Algebra(fitter.table.positive, expand=True).normal(tree)
+        return Writer(fitter.operators, factor).tree(normal)
+    except Inexpressible:
+        return None
+
+
+def neighbours(fit: Fit, fitter: Fitter) -> Iterator[Fit]:
+    """Refitted formulas that are one step simpler, or the same one written another way."""
+    tried = {fit.tree, None}
+    if np.count_nonzero(encode(fit.tree)[0] == s.CONSTANT) > len(fit.free):
+        yield round_constants(fitter.fit(fit.tree, everything=True), fitter)
+    if (tree := expanded(fit.tree, fitter)) and tree not in tried:
+        yield round_constants(fitter.fit(tree), fitter)
+    for pruned in _prunings(fit.tree, fitter.rows.inputs[:, :15]):
+        if (tree := fitter.simplified(pruned)) and tree not in tried:
+            tried.add(tree)
+            yield fitter.fit(tree, 6)

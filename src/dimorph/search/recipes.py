@@ -1,0 +1,147 @@
+"""Chooses what a restarted island tries next: its link, its rows, and its first genes."""
+
+from __future__ import annotations
+
+import math
+from functools import reduce
+
+import numpy as np
+
+from dimorph.formula.normal import GROUP, Algebra
+from dimorph.formula.simplify import Inexpressible, Writer
+from dimorph.formula.tree import CONSTANT, Node, call, constant, size, variable
+from dimorph.kernels.workspace import MAX_ROWS
+from dimorph.search.front import Front
+from dimorph.search.knobs import K
+from dimorph.search.links import HOLE, Link, fixed_links, holes
+from dimorph.search.sampling import Recipe
+from dimorph.search.settings import Settings
+
+_SHARES = {"product": 3.0, "sum": 2.0, "inverse": 0.8, "root": 0.8, "outer": 0.6, "peeled": 3.0}
+
+
+class Cook:
+    def __init__(self, settings: Settings, front: Front) -> None:
+        self.settings, self.front, self.table = settings, front, front.fitter.table
+        self.operators = front.fitter.operators
+        y = self.table.y[: min(self.table.seen, MAX_ROWS)]
+        links = {kind: fixed_links(kind, y, self.operators) for kind in settings.links}
+        self.links = {kind: found for kind, found in links.items() if found} or {"sum": [Link()]}
+        self.algebra = Algebra(self.table.positive)
+        self.writer = Writer(self.operators)
+
+    def plain(self, seed: int) -> Recipe:
+        rows = MAX_ROWS - 16 * (self.settings.sections - 1)  # each section is padded
+        return Recipe("plain", Link(), seed, rows, 0.0, 0, 0.0, 0.0, False)
+
+    def recipe(
+        self, number: int, merits: dict[str, float], rng: np.random.Generator
+    ) -> tuple[Recipe, list[Node]]:
+        """The recipe of a search's nth island, and the genes of an immigrant, if it gets one."""
+        seed = int(rng.integers(2**62))
+        if not self.settings.links:
+            return self.plain(seed), []
+        first = [kind for kind in self.links if kind != "outer"] or list(self.links)
+        early = number < self.settings.islands
+        kind = first[number % len(first)] if early else self._kind(merits, rng)
+        parent = HOLE if early else self._parent(rng)  # the first round must not depend on timing
+        if kind == "peeled":
+            link, branch = self._peel(parent, rng)
+            genes = self._genes(branch, link) if rng.random() < K.get("pseed", 0.5) else []
+        else:
+            link = self.links[kind][rng.integers(len(self.links[kind]))]
+            genes = []
+            if not early and rng.random() < K.get("seed", 0.3):
+                genes = self._genes(self._inside(parent, kind), link)
+
+        # The better the best formula, the fewer rows it takes to see an improvement.
+        error = self.front.best.error
+        rows = 64
+        if not early and error > K.get("noisy", 1e-6):
+            rows = int(rng.choice(K.get("rows", [64, 64, 128, 256])))
+            if genes and rng.random() < K.get("more", 0.5):
+                rows = 512
+        rows = min(rows, self.table.seen)
+        variables = len(self.table.varying)
+        powers = min(variables if variables <= 10 else int(rng.integers(7)), rows // 4)
+        if not early and rng.random() < K.get("nopow", 0.2):
+            powers = 0
+        tunes = self.settings.tuning and self.settings.constants is None
+        tunes = tunes and (number >= len(first) if early else rng.random() < K.get("tunes", 0.65))
+        return Recipe(
+            kind=kind,
+            link=link,
+            seed=seed,
+            rows=rows,
+            relative=1.0 if early else float(rng.choice(K.get("rel", [0.0, 0.5, 1.0]))),
+            powers=powers,
+            parsimony=K.get("pars", 2.0) * math.exp(rng.uniform(0, K.get("parsw", 1.3))) / rows,
+            tuning=K.get("tuning", 0.3) if tunes else 0.0,
+            bounded=not early and rng.random() < K.get("bounded", 0.4),
+        ), genes
+
+    def _kind(self, merits: dict[str, float], rng: np.random.Generator) -> str:
+        """A link's share grows with the rank of the best formula that it has found."""
+        kinds = [*self.links, *(["peeled"] if "peeled" in self.settings.links else [])]
+        ranked = sorted(self.links, key=lambda kind: merits.get(kind, -math.inf))
+        shares = np.array([(_SHARES | K.get("shares", {}))[kind] for kind in kinds])
+        shares[kinds.index(ranked[0])] += K.get("bonus", 2.0)
+        return kinds[rng.choice(len(kinds), p=shares / shares.sum())]
+
+    def _parent(self, rng: np.random.Generator) -> Node:
+        """The best formula, or a smaller one where the front bends."""
+        price = math.exp(rng.uniform(math.log(0.01), math.log(K.get("price", 0.5))))
+        if rng.random() < K.get("pbest", 0.3):
+            return self.front.best.tree
+        fits = sorted(self.front.fits.values(), key=lambda fit: fit.size)
+        return min(
+            fits[1:] or fits, key=lambda f: 2 * f.length / self.front.fitter.count + price * f.size
+        ).tree
+
+    def _peel(self, tree: Node, rng: np.random.Generator) -> tuple[Link, Node]:
+        """A link that keeps part of a good formula, so that the genes need only find the rest."""
+        draw = rng.random()
+        normal = self.algebra.normal(tree)
+        if draw < K.get("mono", 0.4) and len(normal) == 1:
+            # Its whole powers of single variables, times a power of the rest.
+            outer = reduce(
+                lambda a, b: call("*", a, b),
+                [
+                    call("pow", variable(base.column), constant(round(2 * e) / 2))
+                    for base, e in normal[0][0]
+                    if base.op == "variable"
+                    and abs(2 * e - round(2 * e)) < 0.2
+                    and rng.random() < 0.9
+                ],
+                constant(math.copysign(1.0, normal[0][1])),
+            )
+            power = float(rng.choice([1.0, 1.0, -1.0, -1.0, 0.5, -0.5]))
+            if power % 1 == 0 or "sqrt" in self.operators:
+                return Link(call("*", outer, call("pow", HOLE, constant(power)))), constant(1)
+        if draw > K.get("cut", 0.8):  # a new term or factor
+            op = "+" if rng.random() < 0.5 else "*"
+            return Link(call(op, tree, HOLE), op == "+"), constant(1)
+        cuts = list(holes(tree))
+        sizes = np.array([size(branch) for _, branch in cuts], float)
+        sizes[0] = 1e-9
+        outer, branch = cuts[rng.choice(len(cuts), p=sizes / sizes.sum())]
+        return Link(outer, bool(rng.random() < 0.4)), branch
+
+    def _inside(self, tree: Node, kind: str) -> Node:
+        exponent = {"inverse": -1.0, "root": 2.0}.get(kind, 1.0)
+        return call("pow", tree, constant(exponent))
+
+    def _genes(self, tree: Node, link: Link) -> list[Node]:
+        """A formula's terms or, for a product link, its factors."""
+        normal = self.algebra.normal(tree)
+        try:
+            if link.product and normal:
+                factors, _ = self.algebra.as_term(normal)
+                genes = [self.writer.tree(((((base, 1.0),), 1.0),)) for base, _ in factors]
+            else:
+                if len(normal) == 1 and any(b.op == GROUP and e == 1 for b, e in normal[0][0]):
+                    normal = Algebra(self.table.positive, expand=True).normal(tree)
+                genes = [self.writer.tree(((factors, 1.0),)) for factors, _ in normal]
+        except Inexpressible:
+            return []
+        return [gene for gene in genes if gene.op != CONSTANT]

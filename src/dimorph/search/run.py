@@ -1,0 +1,200 @@
+"""Runs a search on a table within a budget, on one thread or several."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import ExitStack, closing
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from dimorph.errors import InputError
+from dimorph.kernels import jit
+from dimorph.kernels.evolution import Population, evolve
+from dimorph.kernels.programs import fit_constants
+from dimorph.search import checkpoint
+from dimorph.search.archipelago import Archipelago
+from dimorph.search.finish import finish
+from dimorph.search.island import run_epoch
+from dimorph.search.result import Milestone, Progress, Result
+from dimorph.search.settings import (
+    DEFAULT_EVALUATIONS,
+    DEFAULT_MAX_SIZE,
+    LARGEST_SIZE,
+    Settings,
+    resolve_operators,
+    resolve_settings,
+    whole_number,
+)
+from dimorph.search.table import CHECKED_ROWS, Table
+
+PROGRESS_INTERVAL = 0.15  # seconds
+_KERNELS: tuple[Any, ...] = (evolve, fit_constants)
+
+
+def is_compiled() -> bool:
+    """False if the next search must compile the kernels first."""
+    return all(map(jit.is_compiled, _KERNELS))
+
+
+def _load_kernels() -> None:
+    """Compiles or loads them before the clock starts."""
+    if not all(kernel.signatures for kernel in _KERNELS):
+        x = np.arange(1.0, 5.0)
+        island = Archipelago(Table(x[:, None], x), Settings(), ("+",), 5, 0).island(0)
+        run_epoch(island.population, island.sampled.sample, island.rules, 0)
+
+
+def _epochs(
+    search: Archipelago, executor: Executor | None, ahead: int
+) -> Iterator[tuple[Population, int]]:
+    """Each epoch's outcome in order. The caller must pass one to `advance` before the next."""
+    running: deque[Future[tuple[Population, int]]] = deque()
+    try:
+        while True:
+            island = search.island(search.epochs + len(running))
+            job = (island.population, island.sampled.sample, island.rules, island.quota)
+            if executor is None:
+                yield run_epoch(*job)
+                continue
+            running.append(executor.submit(run_epoch, *job))
+            if len(running) == min(ahead, search.settings.islands):
+                yield running.popleft().result()
+    finally:
+        for future in running:
+            future.cancel()
+
+
+class _Run:
+    """A search with its clock, its budget and its history."""
+
+    def __init__(self, search: Archipelago, started: float, past: checkpoint.Past) -> None:
+        self.search, self.started, self.past = search, started, past
+        self.history = list(past.history)
+        self.budget = math.inf
+
+    @property
+    def seconds(self) -> float:
+        return self.past.seconds + time.perf_counter() - self.started
+
+    def loss(self, error: float) -> float:
+        return error * self.search.table.spread * self.search.table.spread
+
+    def note_best(self) -> None:
+        best = self.search.front.best
+        if not self.history or self.history[-1][2:] != (self.loss(best.error), best.size):
+            milestone = Milestone(
+                self.search.evaluations, self.seconds, self.loss(best.error), best.size
+            )
+            self.history.append(milestone)
+
+    def result(self, stop: str, deadline: float = math.inf) -> Result:
+        search = self.search
+        members, chosen = finish(search.front, search.exact_since is not None, deadline)
+        granted = self.budget if stop == "evaluations" else search.evaluations
+        past = checkpoint.Past(self.seconds, tuple(self.history), int(granted))
+        state = checkpoint.save(search, past)
+        return Result(
+            members,
+            chosen,
+            search.evaluations,
+            self.seconds,
+            past.history,
+            search.table.unseen,
+            stop,
+            state,
+        )
+
+
+def _reserve(table: Table, time_limit: float) -> float:
+    """The seconds to keep for finishing: the polish, the refit, and one pass over all rows."""
+    return min(0.5 * time_limit, 0.06 + 4e-6 * min(table.count, CHECKED_ROWS) + 3e-7 * table.count)
+
+
+def find_formulas(
+    X: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray | None = None,
+    *,
+    operators: Sequence[str] | None = None,
+    max_size: int | None = None,
+    settings: str | Settings | None = None,
+    seed: int = 0,
+    max_evaluations: int | None = None,
+    time_limit: float | None = None,
+    n_jobs: int = 1,
+    state: dict[str, Any] | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> Result:
+    """Searches finite float64 data. With `state` it resumes, and the budgets are further ones."""
+    settings = resolve_settings(settings)
+    operators = resolve_operators(operators, settings)
+    max_size = whole_number(
+        "max_size", DEFAULT_MAX_SIZE if max_size is None else max_size, 1, LARGEST_SIZE
+    )
+    if time_limit is None:
+        time_limit = math.inf
+        max_evaluations = DEFAULT_EVALUATIONS if max_evaluations is None else max_evaluations
+    elif not isinstance(time_limit, Real) or not 0 < time_limit < math.inf:
+        raise InputError(f"time_limit must be a number of seconds above 0, not {time_limit!r}")
+    if max_evaluations is not None:
+        max_evaluations = whole_number("max_evaluations", max_evaluations, 0)
+    _load_kernels()
+
+    started = time.perf_counter()
+    table = Table(X, y, weights)
+    search = Archipelago(table, settings, operators, max_size, seed)
+    past = checkpoint.Past() if state is None else checkpoint.restore(search, state)
+    run = _Run(search, started, past)
+    if max_evaluations is not None:
+        run.budget = past.granted + max_evaluations
+    search_until = started + time_limit - _reserve(table, time_limit)
+    try:
+        stop = _search(run, search_until, n_jobs, on_progress)
+    except KeyboardInterrupt:
+        return run.result("interrupt", time.perf_counter() + 0.2)
+    return run.result(stop, min(started + time_limit, search_until + 0.06))
+
+
+def _search(
+    run: _Run, until: float, n_jobs: int, on_progress: Callable[[Progress], None] | None
+) -> str:
+    """Runs epochs, and returns why it stopped."""
+    search, first, reported = run.search, run.search.evaluations, -math.inf
+    with ExitStack() as stack:
+        executor = None
+        if n_jobs > 1:
+            executor = ThreadPoolExecutor(n_jobs)
+            stack.callback(executor.shutdown, wait=False)
+        epochs = stack.enter_context(closing(_epochs(search, executor, 4 * n_jobs)))
+        while True:
+            run.note_best()
+            now = time.perf_counter()
+            if search.solved:
+                return "exact"
+            if search.evaluations + search.island(search.epochs).quota > run.budget:
+                return "evaluations"
+            if now >= until:
+                return "time"
+            if on_progress and now - reported >= PROGRESS_INTERVAL:
+                best, reported = search.front.best, now
+                done = max(
+                    (search.evaluations - first) / (run.budget - first),
+                    (now - run.started) / (until - run.started),
+                )
+                on_progress(
+                    Progress(
+                        search.evaluations,
+                        run.seconds,
+                        done,
+                        best.tree,
+                        run.loss(best.error),
+                        lambda: run.result("running"),
+                    )
+                )
+            search.advance(*next(epochs))

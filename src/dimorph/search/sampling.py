@@ -1,0 +1,173 @@
+"""An island's few rows, transformed and weighted for its link, and the way back to a formula."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from dimorph.formula.evaluate import evaluate
+from dimorph.formula.tree import Node, call, constant, variable
+from dimorph.kernels.columns import Sample
+from dimorph.kernels.lanes import aligned_zeros
+from dimorph.search.links import Link
+from dimorph.search.table import Table, padded
+
+
+class Recipe(NamedTuple):
+    """All that sets one island apart from the others, from one restart to the next."""
+
+    kind: str  # one of `Settings.links`, or "plain"
+    link: Link
+    seed: int
+    rows: int
+    relative: float  # 0 weights rows as the loss does; toward 1, by their relative error
+    powers: int  # how many variables may get a free exponent under a product link
+    parsimony: float
+    tuning: float
+    bounded: bool
+
+
+def _sections(count: int, sections: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The row at each padded place, whether it is real, and where each section ends."""
+    parts = np.array_split(np.arange(count), sections)
+    places = np.concatenate([np.resize(part, padded(len(part))) for part in parts])
+    real = np.concatenate([np.arange(padded(len(part))) < len(part) for part in parts])
+    return places, real, np.cumsum([padded(len(part)) for part in parts])
+
+
+def _logarithms(inputs: np.ndarray, box: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The variables that have a logarithm in every row, and those logarithms."""
+    usable = np.flatnonzero(inputs.all(axis=1) & box.all(axis=1))
+    return usable, np.log(np.abs(inputs[usable]))
+
+
+class Sampled:
+    """The kernels' sample for a recipe. Only the variables that vary are in it."""
+
+    def __init__(self, table: Table, recipe: Recipe, sections: int) -> None:
+        rng = np.random.default_rng(recipe.seed)
+        rows = np.sort(rng.choice(table.seen, min(recipe.rows, table.seen), replace=False))
+        if sections > 1:  # the paper's sections are those of its first variable
+            along = 0 if recipe.kind == "plain" else rng.integers(len(table.varying))
+            rows = rows[np.argsort(table.inputs(rows)[table.varying[along]], kind="stable")]
+        places, real, ends = _sections(len(rows), sections)
+        rows = rows[places]
+        self.link, self.columns, self.inputs = recipe.link, table.varying, table.inputs(rows)
+        own, box = aligned_zeros((len(self.columns), len(rows))), table.box[self.columns]
+        own[:] = self.inputs[self.columns]
+
+        target, weights = aligned_zeros((2, len(rows)))
+        weights[:] = np.sqrt(table.weights[rows] / table.weights[rows][real].sum()) * real
+        if recipe.kind == "plain":
+            target[:], basis = table.y[rows] * weights, aligned_zeros((0, len(rows)))
+        else:
+            with np.errstate(all="ignore"):
+                basis = self._transform(table.y[rows], own, box, weights, recipe)
+                target[:] = self.target * weights
+                for _ in range(2):  # the second pass removes the first one's rounding
+                    target -= basis.T @ (basis @ target)
+                # A target that the basis explains in full must not be blown up into noise.
+                norm = max(np.linalg.norm(target), 1e-2 * np.linalg.norm(self.target * weights))
+                target /= norm or 1.0
+                weights /= norm or 1.0
+        self.weights = weights
+        self.sample = Sample(own, target, weights[None], basis, ends.astype(np.int64), box)
+
+    def _transform(
+        self, y: np.ndarray, own: np.ndarray, box: np.ndarray, weights: np.ndarray, recipe: Recipe
+    ) -> np.ndarray:
+        """Sets the target and, in place, the weights that make it stand for y. Gives the basis."""
+        self.wanted, slope = self.link.inverted(self.inputs, y)
+        self.target = self.wanted
+        if self.link.product:
+            slope = slope * np.abs(self.wanted)
+            self.target = np.log(np.abs(np.where(slope > 0, self.wanted, 1.0)))
+        slope = slope / (np.abs(y) + np.quantile(np.abs(y), 0.25) + 1e-300) ** recipe.relative
+        slope = np.nan_to_num(slope, posinf=0.0)
+        # No few rows may outweigh all others: near a root, the slope has no bound.
+        weights *= np.minimum(slope / (np.quantile(slope, 0.9) or 1.0), 8.0)
+        weights /= np.abs(self.target * weights).max() or 1.0
+
+        self.free, self.powers, basis = [np.ones(len(y))], [], [weights / _norm(weights)]
+        if self.link.product and recipe.powers:
+            usable, logs = _logarithms(own, box)
+            rest, left = logs * weights, self.target * weights
+            sizes = np.linalg.norm(rest, axis=1)
+            while len(self.powers) < min(recipe.powers, len(usable)):  # forward selection
+                for _ in range(2):
+                    rest -= np.outer(rest @ basis[-1], basis[-1])
+                norms = np.linalg.norm(rest, axis=1)
+                gains = np.where(norms > 1e-7 * sizes, np.abs(rest @ left) / norms, -1.0)
+                k = int(np.argmax(gains))
+                if gains[k] < 0:
+                    break
+                self.powers.append(int(self.columns[usable[k]]))
+                self.free.append(logs[k])
+                basis.append(rest[k] / norms[k])
+        result = aligned_zeros((len(basis), len(y)))
+        result[:] = basis
+        return result
+
+    def widened(self, gene: Node) -> Node:
+        """A gene in the table's own column numbers."""
+        if gene.op == "variable":
+            return variable(int(self.columns[gene.column]))
+        return gene._replace(args=tuple(map(self.widened, gene.args))) if gene.args else gene
+
+    def formula(self, genes: list[Node], operators: Collection[str]) -> Node:
+        """The whole model around these genes, with the link's weights fitted on this sample."""
+        product = self.link.product
+        with np.errstate(all="ignore"):
+            bases = [*map(variable, self.powers), *genes]
+            opened = [product and base.op == "exp" for base in bases]
+            values = [
+                evaluate(base.args[0] if is_exp else base, self.inputs)
+                for base, is_exp in zip(bases, opened, strict=True)
+            ]
+            columns = [
+                np.log(np.abs(v)) if product and not is_exp else v
+                for v, is_exp in zip(values, opened, strict=True)
+            ]
+            design = np.array([self.free[0], *columns])
+            weights = self._solve(design, self.target)
+            if not product:
+                terms = [call("*", constant(w), b) for w, b in zip(weights[1:], bases, strict=True)]
+                return self.link.around(reduce(_sum, terms, constant(weights[0])))
+
+            # A base that changes sign, like any base where pow is banned, needs a whole exponent.
+            signed = [not e and v.min() < 0 < v.max() for v, e in zip(values, opened, strict=True)]
+            step = 0.0 if "pow" in operators else 0.5 if "sqrt" in operators else 1.0
+            steps = np.array(
+                [0, *(1 if s else step * (not e) for s, e in zip(signed, opened, strict=True))]
+            )
+            if (held := steps > 0).any():
+                weights[held] = np.round(weights[held] / steps[held]) * steps[held]
+                weights[~held] = self._solve(
+                    design[~held], self.target - weights[held] @ design[held]
+                )
+            signs, factors = np.sign(self.wanted), []
+            for base, v, w, is_exp in zip(bases, values, weights[1:], opened, strict=True):
+                if not is_exp and v.max() < 0:
+                    base = call("neg", base)
+                elif not is_exp and w % 2 == 1:
+                    signs = signs * np.sign(v)
+                factors.append(call("pow", base, constant(w)))
+            scale = np.copysign(np.exp(weights[0]), signs @ self.weights)
+        return self.link.around(reduce(lambda a, b: call("*", a, b), factors, constant(scale)))
+
+    def _solve(self, design: np.ndarray, target: np.ndarray) -> np.ndarray:
+        weighted = np.nan_to_num(design * self.weights, posinf=0.0, neginf=0.0)
+        scales = np.maximum(np.abs(weighted).max(axis=1), 1e-300)
+        return np.linalg.lstsq(weighted.T / scales, target * self.weights)[0] / scales
+
+
+def _sum(a: Node, b: Node) -> Node:
+    return call("+", a, b)
+
+
+def _norm(values: np.ndarray) -> float:
+    largest = np.abs(values).max()
+    return float(largest * np.linalg.norm(values / largest)) if largest else 1.0
