@@ -93,6 +93,18 @@ class Formula:
 
         return to_sympy(self.tree, self.variables)
 
+    def export(self, to: str = "text", name: str = "formula") -> str:
+        """The formula as text, latex, python, c, fortran or excel, with every digit.
+
+        Code defines the function `name`, with one double-precision argument for each variable.
+        """
+        from dimorph.formula.export import export
+
+        return export(self.tree, self.variables, to, name)
+
+    def _repr_latex_(self) -> str:
+        return rf"$\displaystyle {self.export('latex')}$"
+
     def __str__(self) -> str:
         return to_text(self.tree, self.variables)
 

@@ -1,0 +1,27 @@
+"""A formula in other languages, one a file."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from dimorph.errors import InputError
+from dimorph.formula.export.c import to_c
+from dimorph.formula.export.excel import to_excel
+from dimorph.formula.export.fortran import to_fortran
+from dimorph.formula.export.latex import to_latex
+from dimorph.formula.export.python import to_python
+from dimorph.formula.text import to_text
+from dimorph.formula.tree import Node
+
+_EXPRESSIONS = {"text": to_text, "latex": to_latex, "excel": to_excel}
+_FUNCTIONS = {"python": to_python, "c": to_c, "fortran": to_fortran}
+LANGUAGES = ("text", "latex", "python", "c", "fortran", "excel")
+
+
+def export(tree: Node, variables: Sequence[str], language: str, name: str) -> str:
+    key = str(language).lower()
+    if key in _EXPRESSIONS:
+        return _EXPRESSIONS[key](tree, variables)
+    if key in _FUNCTIONS:
+        return _FUNCTIONS[key](tree, variables, name)
+    raise InputError(f"cannot export to {language!r}; choose from {', '.join(LANGUAGES)}")

@@ -1,0 +1,79 @@
+"""A C99 function, which is also valid C++."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+
+from dimorph.errors import InputError
+from dimorph.formula.export.code import Names, legend, wrap, write_body
+from dimorph.formula.operators import OPERATORS
+from dimorph.formula.text import EXPONENTS, Piece, function, literal, number
+from dimorph.formula.tree import CONSTANT, Node
+
+_RESERVED = """
+    alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t
+    char32_t class co_await co_return co_yield compl complex concept const const_cast consteval
+    constexpr constinit continue decltype default delete do double dynamic_cast else enum errno
+    explicit export extern fabs false far float for friend goto i386 if inline int linux long main
+    math_errhandling mutable namespace near new noexcept not not_eq nullptr operator or or_eq
+    private protected public register reinterpret_cast requires restrict return short signed sizeof
+    static static_assert static_cast struct switch template this thread_local throw true try typedef
+    typeid typename typeof typeof_unqual union unix unsigned using virtual void volatile wchar_t
+    while xor xor_eq
+    BIG_ENDIAN BYTE_ORDER DOMAIN EOF HUGE I INFINITY LITTLE_ENDIAN MAXFLOAT NAN NULL OVERFLOW PLOSS
+    SING SNAN TLOSS UNDERFLOW
+"""
+_MACROS = re.compile(
+    r"(FP_[A-Z]|HUGE_VAL|MATH_ERR|M_(E|PI|[12]_(PI|SQRTPI)|LN2|LN10|LOG2E|LOG10E|SQRT\d))\w*"
+)
+# An argument may hide one of these, but the function may not be one.
+_LIBRARY = re.compile(
+    r"(a?(sin|cos|tan)h?|atan2|cbrt|ceil|copysign|div|drem|erfc?|exit|exp(2|10|m1)?|fabs|fdim|floor"
+    r"|fma|fmax|fmin|fmod|free|frexp|[lt]?gamma|hypot|index|is(finite|inf|nan)|[jy][01n]|ldexp"
+    r"|log(10|1p|2|b)?|modf|nan|pow|remainder|rint|round|scalb|sqrt|trunc)[fl]?"
+)
+
+
+def to_c(tree: Node, variables: Sequence[str], name: str) -> str:
+    if _LIBRARY.fullmatch(name) or _MACROS.fullmatch(name):
+        raise InputError(f"{name!r} cannot name a function: C's library has that name")
+    helpers = {"min": f"{name}_min", "max": f"{name}_max"}
+    names = Names(name, {*_RESERVED.split(), *OPERATORS, *helpers.values()})
+    arguments = names.arguments([f"v_{v}" if _MACROS.fullmatch(v) else v for v in variables])
+    called = set()
+
+    def spell(node: Node, args: list[Piece]) -> Piece:
+        if node.op == CONSTANT:
+            return literal(_double(node.value))
+        if node.op in EXPONENTS:
+            return function("pow", args[0], Piece(_double(EXPONENTS[node.op])))
+        called.add(node.op)
+        return function({"abs": "fabs", **helpers}.get(node.op, node.op), *args)
+
+    body = write_body(tree, arguments, names, spell)
+    lines = ["#include <math.h>", ""]
+    for op, test in (("min", "<"), ("max", ">")):
+        if op in called:
+            lines += [
+                f"// Unlike f{op}, this passes a NaN on.",
+                f"static double {helpers[op]}(double a, double b)",
+                f"{{\n    return (a {test} b || isnan(a)) ? a : b;\n}}\n",
+            ]
+    parameters = ", ".join(f"double {argument}" for argument in arguments) or "void"
+    statements = [
+        *(f"(void){unused};" for unused in body.unused),
+        *(f"const double {part} = {value};" for part, value in body.steps),
+        f"return {body.result};",
+    ]
+    lines += [*legend(variables, arguments, "//"), *wrap(f"double {name}({parameters})", ""), "{"]
+    lines += [line for statement in statements for line in wrap(statement, "    ")]
+    return "\n".join([*lines, "}", ""])
+
+
+def _double(value: float) -> str:
+    text = number(value)
+    if not math.isfinite(value):
+        return text.replace("inf", "INFINITY").upper()
+    return text if "." in text or "e" in text else text + ".0"

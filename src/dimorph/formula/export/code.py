@@ -1,0 +1,135 @@
+"""What the exports to programming languages share: safe names, comments and short statements."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from dimorph.errors import InputError
+from dimorph.formula.evaluate import evaluate, fold
+from dimorph.formula.text import INFIX, Piece, infix, negate
+from dimorph.formula.tree import CONSTANT, VARIABLE, Node, constant, walk
+
+MAX_NAME = 40  # with any suffix, within Fortran's 63
+_MAX_STATEMENT = 300  # characters; keeps nesting and continuation lines within every limit
+
+
+def greek_name(character: str) -> str | None:
+    """The letter's name in LaTeX's spelling, such as "Delta" for Δ."""
+    name = unicodedata.name(character.replace("µ", "μ").replace("\u2126", "Ω"), "")
+    match = re.fullmatch(r"GREEK (CAPITAL|SMALL) LETTER (\w+)", name)
+    if match is None:
+        return None
+    word = match[2].lower().replace("lamda", "lambda")
+    return word.capitalize() if match[1] == "CAPITAL" else word
+
+
+class Names:
+    """Hands out identifiers that are legal, distinct and not reserved."""
+
+    def __init__(self, function: str, reserved: Collection[str], ignore_case: bool = False) -> None:
+        self.key: Callable[[str], str] = str.lower if ignore_case else str
+        self.taken = set(reserved)
+        if not re.fullmatch(rf"[A-Za-z]\w{{0,{MAX_NAME - 1}}}", function, re.ASCII):
+            raise InputError(
+                f"{function!r} cannot name a function: use a letter, then letters, digits or "
+                f"underscores, {MAX_NAME} at most"
+            )
+        if self.new(function) != function:
+            raise InputError(f"{function!r} cannot name a function: the language reserves it")
+
+    def new(self, wish: str) -> str:
+        name, count = wish, 1
+        while self.key(name) in self.taken:
+            count += 1
+            name = f"{wish}_{count}"
+        self.taken.add(self.key(name))
+        return name
+
+    def arguments(self, columns: Sequence[str]) -> list[str]:
+        """A column whose name is legal keeps it, so no other column can take that name."""
+        wishes = [_identifier(column, j) for j, column in enumerate(columns)]
+        kept = {
+            j: self.new(wish)
+            for j, wish in enumerate(wishes)
+            if wish == columns[j] and self.key(wish) not in self.taken
+        }
+        return [kept.get(j) or self.new(wish) for j, wish in enumerate(wishes)]
+
+
+def _identifier(column: str, position: int) -> str:
+    if re.fullmatch(rf"[A-Za-z]\w{{0,{MAX_NAME - 1}}}", column, re.ASCII):
+        return column
+    letters = [c for c in unicodedata.normalize("NFKD", column) if not unicodedata.combining(c)]
+    spelled = "".join(f" {greek_name(c)} " if greek_name(c) else c for c in letters)
+    name = "_".join(re.findall("[A-Za-z0-9]+", spelled.replace("+", " plus ")))
+    return (name if name[:1].isalpha() else f"x{position}_{name}")[:MAX_NAME].rstrip("_")
+
+
+def legend(columns: Sequence[str], arguments: Sequence[str], marker: str) -> list[str]:
+    """Comments that give the column behind each renamed argument. No name can end a comment."""
+    spaced = partial(re.sub, "(?<=[*/?])(?=[*/?])", " ")  # no /*, */ or trigraph
+    return [
+        f"{marker} {argument} is the column {spaced(repr(column[:60]))}"
+        for column, argument in zip(columns, arguments, strict=True)
+        if column != argument
+    ]
+
+
+def fold_constants(tree: Node) -> Node:
+    """Works out the parts with no variable, as a compiler may refuse 1/0 or sqrt(-1)."""
+
+    def folded(node: Node, args: list[Node]) -> Node:
+        node = node._replace(args=tuple(args))
+        if args and all(arg.op == CONSTANT for arg in args):
+            return constant(float(evaluate(node, ())))
+        return node
+
+    return fold(tree, folded)
+
+
+class Body(NamedTuple):
+    steps: list[tuple[str, str]]  # temporaries and their values
+    result: str
+    used: list[str]
+    unused: list[str]
+
+
+def write_body(
+    tree: Node, arguments: Sequence[str], names: Names, spell: Callable[[Node, list[Piece]], Piece]
+) -> Body:
+    """`spell` writes constants and functions. Arithmetic reads the same in every language."""
+    steps: list[tuple[str, str]] = []
+
+    def piece(node: Node, args: list[Piece]) -> Piece:
+        if node.op == VARIABLE:
+            return Piece(arguments[node.column])
+        for i, arg in enumerate(args):
+            if len(arg.text) > _MAX_STATEMENT:
+                steps.append((names.new(f"part{len(steps) + 1}"), arg.text))
+                args[i] = Piece(steps[-1][0])
+        if node.op in INFIX:
+            return infix(node.op, *args)
+        return negate(args[0]) if node.op == "neg" else spell(node, args)
+
+    result = fold(fold_constants(tree), piece).text
+    columns = {node.column for node in walk(tree) if node.op == VARIABLE}
+    used = [name for j, name in enumerate(arguments) if j in columns]
+    return Body(steps, result, used, [name for j, name in enumerate(arguments) if j not in columns])
+
+
+def wrap(statement: str, indent: str, continuation: str = "", width: int = 96) -> list[str]:
+    """Breaks a statement at spaces, else after `*`, `/` or `(`, which never splits a token."""
+    lines, lead = [], indent
+    while len(lead) + len(statement) > width:
+        room = statement[: width - len(lead)]
+        cuts = [m.end() for m in re.finditer(r",(?= )|\S(?= [-+] )", room)]
+        if not cuts or cuts[-1] < len(room) // 2:
+            cuts += [m.end() for m in re.finditer(r"[*/()](?=[^*/])", room)]
+        cut = max(cuts, default=room.rfind(" "))
+        lines.append(lead + statement[:cut] + continuation)
+        statement, lead = statement[cut:].lstrip(), indent + "    "
+    return [*lines, lead + statement]

@@ -1,0 +1,68 @@
+"""A spreadsheet formula for row 2, with the variables in columns A, B, C and so on."""
+
+from __future__ import annotations
+
+import math
+import sys
+from collections.abc import Sequence
+
+from dimorph.errors import InputError
+from dimorph.formula.evaluate import fold
+from dimorph.formula.export.code import fold_constants
+from dimorph.formula.text import ATOM, EXPONENTS, INFIX, POWER, PRODUCT, SIGN, Piece, infix, number
+from dimorph.formula.tree import CONSTANT, VARIABLE, Node
+
+# Excel's own limits
+MAX_LENGTH = 8192
+MAX_NESTING = 64
+
+
+def cell(column: int) -> str:
+    letters = ""
+    while column >= 0:
+        column, last = divmod(column, 26)
+        letters, column = chr(ord("A") + last) + letters, column - 1
+    return f"{letters}2"
+
+
+def cell_legend(variables: Sequence[str]) -> str:
+    return ", ".join(f"{name} in {cell(column)}" for column, name in enumerate(variables))
+
+
+def to_excel(tree: Node, variables: Sequence[str]) -> str:
+    def checked(node: Node, args: list[tuple[Piece, int]]) -> tuple[Piece, int]:
+        piece = _piece(node, [arg for arg, _ in args])
+        is_call = bool(args) and (piece.binding == ATOM or node.op == "cbrt")
+        nesting = is_call + max((depth for _, depth in args), default=0)
+        if len(piece.text) >= MAX_LENGTH or nesting > MAX_NESTING:
+            raise InputError(
+                f"the formula passes Excel's limits of {MAX_LENGTH:,} characters and "
+                f"{MAX_NESTING} nested functions"
+            )
+        return piece, nesting
+
+    return "=" + fold(fold_constants(tree), checked)[0].text
+
+
+def _piece(node: Node, args: list[Piece]) -> Piece:
+    if node.op == CONSTANT:
+        if not math.isfinite(node.value):
+            return Piece("NA()")
+        value = node.value if abs(node.value) >= sys.float_info.min else 0.0  # no subnormals
+        return Piece(number(value).upper(), SIGN if value < 0 else ATOM)
+    if node.op == VARIABLE:
+        return Piece(cell(node.column))
+    if node.op in INFIX:
+        piece = infix(node.op, *args)
+        return piece._replace(text=piece.text.replace(" ", ""))
+    first = args[0].at_least(ATOM)
+    if node.op == "neg":  # in a spreadsheet, -A2^2 is (-A2)^2
+        return Piece(f"-{first}", SIGN)
+    if node.op in EXPONENTS:
+        return Piece(f"{first}^{EXPONENTS[node.op]}", POWER)
+    if node.op == "pow":
+        return Piece(f"{first}^{args[1].at_least(ATOM)}", POWER)
+    if node.op == "cbrt":
+        return Piece(f"SIGN({args[0].text})*ABS({args[0].text})^(1/3)", PRODUCT)
+    name = "LN" if node.op == "log" else node.op.upper()
+    return Piece(f"{name}({','.join(arg.text for arg in args)})")

@@ -1,0 +1,105 @@
+"""An elemental function in a module, in free-form Fortran 2008."""
+
+from __future__ import annotations
+
+import math
+import struct
+import sys
+from collections.abc import Sequence
+
+from dimorph.errors import InputError
+from dimorph.formula.export.code import Names, legend, wrap, write_body
+from dimorph.formula.operators import OPERATORS
+from dimorph.formula.text import EXPONENTS, Piece, function, literal, number, power
+from dimorph.formula.tree import CONSTANT, Node
+
+MODULE = "dimorph_formula"
+
+# Fortran has no cube root, leaves min and max of a NaN open, and forbids a real power of a
+# negative number even where the exponent is whole.
+_HELPERS = {
+    "cbrt": ("cube_root", "a", ["c = sign(abs(a)**(1d0/3d0), a)"]),
+    "min": ("smaller", "a, b", ["c = merge(a, b, a < b .or. .not. a >= a)"]),
+    "max": ("larger", "a, b", ["c = merge(a, b, a > b .or. .not. a >= a)"]),
+    "pow": (
+        "real_power",
+        "a, b",
+        [
+            "if (a < 0 .and. abs(b - aint(b)) <= 0) then",
+            "  c = (1 - 2*abs(mod(b, 2d0)))*abs(a)**b",
+            "else",
+            "  c = a**b",
+            "end if",
+        ],
+    ),
+}
+# An argument may hide one of these, but a compiler warns if the function does.
+_INTRINSICS = """
+    acosh aint all anint any asinh atan2 atanh ceiling cosh count dim epsilon erf erfc exponent
+    floor fraction gamma huge hypot index int kind len log10 merge mod modulo nint norm2 precision
+    product range rank real scale shape sign sinh size spacing spread sum time tiny
+"""
+
+
+def to_fortran(tree: Node, variables: Sequence[str], name: str) -> str:
+    if name.lower() in _INTRINSICS.split():
+        raise InputError(f"{name!r} cannot name a function: Fortran has an intrinsic of that name")
+    reserved = {MODULE, "transfer", "int64", "iso_fortran_env", *OPERATORS}
+    names = Names(name, reserved | {helper[0] for helper in _HELPERS.values()}, ignore_case=True)
+    arguments = names.arguments(variables)
+    called = set()
+
+    def spell(node: Node, args: list[Piece]) -> Piece:
+        if node.op == CONSTANT:
+            return literal(_double(node.value))
+        if node.op in EXPONENTS:
+            return power(args[0], Piece(str(EXPONENTS[node.op])))
+        if node.op == "pow" and node.args[1].op == CONSTANT:
+            exponent = node.args[1].value
+            if not exponent.is_integer():
+                return power(*args)
+            if abs(exponent) <= 64:
+                return power(args[0], literal(str(int(exponent))))
+        called.add(node.op)
+        return function(_HELPERS[node.op][0] if node.op in _HELPERS else node.op, *args)
+
+    body = write_body(tree, arguments, names, spell)
+    statements = [
+        *_declare("double precision, intent(in)", arguments),
+        *_declare("double precision", [name, *(part for part, _ in body.steps)]),
+        *(f"if (.false.) {name} = {unused}" for unused in body.unused),
+        *(f"{part} = {value}" for part, value in body.steps),
+        f"{name} = {body.result}",
+    ]
+    lines = [f"module {MODULE}"]
+    if any("transfer(" in statement for statement in statements):
+        lines.append("  use, intrinsic :: iso_fortran_env, only: int64")
+    lines += ["  implicit none", "  private", f"  public :: {name}", "contains"]
+    lines += legend(variables, arguments, "  !")
+    if body.unused:
+        lines.append("  ! The lines with .false. keep compilers quiet about unused arguments.")
+    lines += _function(name, f"({', '.join(arguments)})", statements)
+    for op, (helper, dummies, code) in _HELPERS.items():
+        if op in called:
+            declarations = [f"double precision, intent(in) :: {dummies}", "double precision :: c"]
+            lines += ["", *_function(helper, f"({dummies}) result(c)", declarations + code)]
+    return "\n".join([*lines, f"end module {MODULE}", ""])
+
+
+def _declare(kind: str, names: Sequence[str]) -> list[str]:
+    return [f"{kind} :: {', '.join(names[i : i + 50])}" for i in range(0, len(names), 50)]
+
+
+def _function(name: str, signature: str, statements: list[str]) -> list[str]:
+    return [
+        *wrap(f"elemental function {name}{signature}", "  ", " &"),
+        *(line for statement in statements for line in wrap(statement, "    ", " &")),
+        f"  end function {name}",
+    ]
+
+
+def _double(value: float) -> str:
+    if not math.isfinite(value) or 0 < abs(value) < sys.float_info.min:  # these have no literal
+        return f"transfer({struct.unpack('q', struct.pack('d', value))[0]}_int64, 1d0)"
+    text = number(value)
+    return text.replace("e", "d") if "e" in text else text + "d0"

@@ -1,0 +1,54 @@
+"""LaTeX for math mode. It needs no package."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from dimorph.formula.export.code import greek_name
+from dimorph.formula.export.typeset import GREEK, Notation, typeset
+from dimorph.formula.tree import Node
+
+_ESCAPES = {
+    **{character: "\\" + character for character in " #$%&_{}"},
+    **{character: f"{{{character}}}" for character in "+-*<>=,:;!"},  # no operator spacing
+    **{"\\": r"\backslash{}", "^": r"{\wedge}", "~": r"{\sim}", "'": "{}'", "·": r"{\cdot}"},
+    **{"°": r"{}^{\circ}", "²": "{}^{2}", "³": "{}^{3}"},
+}
+
+
+def _character(character: str) -> str:
+    if greek_name(character) in GREEK:
+        return f"{{\\{greek_name(character)}}}"
+    if not character.isprintable():
+        return r"\ "
+    if not character.isascii() and character not in _ESCAPES:
+        return rf"\mbox{{{character}}}"  # math mode has no accents
+    return _ESCAPES.get(character, character)
+
+
+_LATEX = Notation(
+    forms={
+        "number": "#1",
+        "+": "#1 + #2",
+        "-": "#1 - #2",
+        "*": r"#1 \cdot #2",
+        "times": r"#1 \times #2",
+        "/": r"\frac{#1}{#2}",
+        "neg": "-#1",
+        "pow": "{#1}^{#2}",
+        "sub": "#1_{#2}",
+        "plus": "#1^{+}",
+        "sqrt": r"\sqrt{#1}",
+        "cbrt": r"\sqrt[3]{#1}",
+        "abs": r"\left|#1\right|",
+        "()": r"\left(#1\right)",
+        ",": "#1, #2",
+        "call": "\\#1#2",
+    },
+    letter=lambda letter: letter if letter.isascii() else f"\\{greek_name(letter)}",
+    word=lambda text: rf"\mathrm{{{''.join(map(_character, text))}}}",
+)
+
+
+def to_latex(tree: Node, variables: Sequence[str]) -> str:
+    return typeset(tree, variables, _LATEX)

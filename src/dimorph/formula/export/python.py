@@ -1,0 +1,43 @@
+"""A Python function on NumPy, for numbers or arrays."""
+
+from __future__ import annotations
+
+import keyword
+import math
+from collections.abc import Sequence
+
+from dimorph.formula.export.code import Names, legend, write_body
+from dimorph.formula.operators import OPERATORS
+from dimorph.formula.text import EXPONENTS, Piece, function, literal, number, power
+from dimorph.formula.tree import CONSTANT, Node
+
+
+def to_python(tree: Node, variables: Sequence[str], name: str) -> str:
+    names = Names(name, {*keyword.kwlist, "np"})
+    arguments = names.arguments(variables)
+    body = write_body(tree, arguments, names, _spell)
+    result = body.result
+    if arguments and not body.used:
+        result = f"np.full(np.shape({arguments[0]}), {result}, dtype=np.float64)[()]"
+    lines = [
+        *legend(variables, arguments, "#"),
+        # Python's own numbers would raise on 1/0, turn complex on (-1)**0.5, or stay integers.
+        *(f"{used} = np.asarray({used}, dtype=np.float64)" for used in body.used),
+        *(f"{part} = {value}" for part, value in body.steps),
+        f"return {result}",
+    ]
+    head = f"import numpy as np\n\n\ndef {name}({', '.join(arguments)}):\n"
+    return head + "".join(f"    {line}\n" for line in lines)
+
+
+def _spell(node: Node, args: list[Piece]) -> Piece:
+    if node.op == CONSTANT:
+        text = number(node.value)
+        if not math.isfinite(node.value):
+            return literal(text.replace("inf", "np.inf").replace("nan", "np.nan"))
+        return literal("-0.0" if text == "-0" else text)
+    if node.op in EXPONENTS:
+        return power(args[0], Piece(str(EXPONENTS[node.op])))
+    if node.op == "pow":
+        return power(*args)
+    return function(f"np.{OPERATORS[node.op].function.__name__}", *args)
