@@ -1,0 +1,83 @@
+"""Reading and writing whole files, with errors that a user can act on."""
+
+from __future__ import annotations
+
+import os
+import secrets
+import shutil
+import sys
+from contextlib import nullcontext
+from pathlib import Path
+
+from dimorph.errors import InputError
+
+PathLike = str | os.PathLike[str]
+
+
+def display_name(path: PathLike) -> str:
+    return "standard input" if str(path) == "-" else str(path)
+
+
+def read_bytes(path: PathLike, limit: int) -> bytes:
+    """The content of a file, or of standard input for "-"."""
+    too_large = InputError(f"{display_name(path)}: larger than the limit of {limit // 10**6:,} MB")
+    try:
+        if str(path) != "-" and Path(path).is_file():
+            if Path(path).stat().st_size > limit:
+                raise too_large
+            return Path(path).read_bytes()
+        content = bytearray()
+        with nullcontext(sys.stdin.buffer) if str(path) == "-" else Path(path).open("rb") as pipe:
+            while block := pipe.read(1 << 20):
+                content += block
+                if len(content) > limit:
+                    raise too_large
+        return bytes(content)
+    except OSError as error:
+        raise InputError(f"cannot read {display_name(path)}: {error.strerror}") from error
+
+
+def write_atomically(path: PathLike, content: str | bytes) -> None:
+    """Replaces the file in one step, so that a kill or a full disk leaves the old one whole."""
+    content = content.encode() if isinstance(content, str) else content
+    try:
+        if Path(path).exists() and not Path(path).is_file():
+            Path(path).write_bytes(content)  # a pipe or a device must not be replaced
+        else:
+            _replace(Path(path).resolve(), content)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _replace(path: Path, content: bytes) -> None:
+    draft = path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if path.exists():
+                shutil.copymode(path, draft)
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
+    """Refuses, before any work is done, an output that is unwritable or would destroy a file."""
+    taken = [path for path in inputs if path]
+    for path in filter(None, outputs):
+        if path.is_dir():
+            raise InputError(f"cannot write {path}: it is a folder")
+        if path.exists() and not path.is_file():
+            continue
+        for other in taken:
+            exist = path.exists() and other.exists()
+            if path.samefile(other) if exist else path.resolve() == other.resolve():
+                raise InputError(f"cannot write {path}: this command already uses that file")
+        folder = path.resolve().parent
+        if not folder.is_dir():
+            raise InputError(f"cannot write {path}: there is no folder {path.parent}")
+        if not os.access(folder, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
+            raise InputError(f"cannot write {path}: permission denied")
+        taken.append(path)

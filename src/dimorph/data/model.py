@@ -1,0 +1,114 @@
+"""A fitted model as a plain value: what is saved, printed, reported and resumed."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dimorph.errors import InputError
+from dimorph.formula.formula import Formula
+
+
+class Entry(NamedTuple):
+    """A row of the front. It has one formula for each output, and a table has one output."""
+
+    formulas: tuple[Formula, ...]
+    loss: float
+    standard_errors: tuple[float, ...]  # of the constants in printed order; 0 if held exact
+    unseen_loss: float | None
+
+    @property
+    def formula(self) -> Formula:
+        (formula,) = self.formulas
+        return formula
+
+    @property
+    def size(self) -> int:
+        return sum(formula.size for formula in self.formulas)
+
+    @property
+    def constants(self) -> list[tuple[float, float]]:
+        """Each constant with its standard error, which is NaN where there is none."""
+        values = [value for formula in self.formulas for value in formula.constants]
+        errors = self.standard_errors or [np.nan] * len(values)
+        return list(zip(values, errors, strict=True))
+
+
+class Run(NamedTuple):
+    """How the search went. A step of the history is (evaluations, seconds, loss, size)."""
+
+    evaluations: int
+    seconds: float
+    stop: str
+    unseen_rows: int
+    history: tuple[tuple[int, float, float, int], ...]
+
+
+class Training(NamedTuple):
+    """What a model keeps of its data. It keeps no rows."""
+
+    target: str
+    variables: tuple[str, ...]
+    named: bool  # False if the variables' names were made up for an array or a bare table
+    ranges: tuple[tuple[float, float], ...]
+    rows: int
+    variance: float  # of the target, weighted
+    source: dict[str, Any]  # a file's "columns", and those taken as "weights" and "sigma"
+
+
+@dataclass(frozen=True)
+class Model:
+    training: Training
+    front: tuple[Entry, ...]
+    chosen: int
+    options: dict[str, Any]  # the search's arguments, as JSON values
+    run: Run
+    state: dict[str, Any] | None = field(repr=False)
+    kind: str = "table"
+
+    def entry(self, size: int | None = None) -> Entry:
+        """The chosen row of the front, or the one of this size."""
+        if size is None:
+            return self.front[self.chosen]
+        for entry in self.front:
+            if entry.size == size:
+                return entry
+        sizes = ", ".join(str(entry.size) for entry in self.front)
+        raise InputError(f"the front has no formula of size {size}; its sizes are {sizes}")
+
+    def r2(self, entry: Entry) -> float:
+        return r_squared(entry.loss, self.training.variance)
+
+
+class Score(NamedTuple):
+    loss: float
+    r2: float
+
+
+def score(formula: Formula, X: NDArray, y: NDArray, weights: NDArray | None) -> Score:
+    """The weighted mean squared error and R². A value that is not finite makes the loss inf."""
+    with np.errstate(all="ignore"):
+        loss = weighted_mean((formula(X) - y) ** 2, weights)
+    loss = np.inf if np.isnan(loss) else loss
+    return Score(loss, r_squared(loss, variance(y, weights)))
+
+
+def r_squared(loss: float, variance: float) -> float:
+    """As in scikit-learn, a constant target scores 1 if it is matched and 0 if not."""
+    return 1 - loss / variance if variance > 0 else float(loss == 0)
+
+
+def variance(y: NDArray, weights: NDArray | None) -> float:
+    with np.errstate(all="ignore"):
+        # Counting from one of the values makes a constant target's variance exactly zero.
+        y = y - y[0 if weights is None else weights.argmax()]
+        return weighted_mean((y - weighted_mean(y, weights)) ** 2, weights)
+
+
+def weighted_mean(values: NDArray, weights: NDArray | None) -> float:
+    if weights is None:
+        return float(values.mean())
+    return float(np.average(values[weights > 0], weights=weights[weights > 0] / weights.max()))

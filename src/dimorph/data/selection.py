@@ -1,0 +1,219 @@
+"""From a table to the arrays of a fit or a prediction: which columns, and which rows."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dimorph.data.columns import Column, clean_name
+from dimorph.data.grid import places
+from dimorph.data.model import Training
+from dimorph.data.table import Table
+from dimorph.errors import InputError
+
+_REASONS = {"text": "it holds text", "empty": "it is empty", "index": "it numbers the rows"}
+
+
+class Choice(NamedTuple):
+    """Columns as the user gives them, by name or by position from 1."""
+
+    target: str | None = None
+    columns: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    weights: str | None = None
+    sigma: str | None = None
+
+
+class Dataset(NamedTuple):
+    X: NDArray[np.float64]
+    y: NDArray[np.float64]
+    weights: NDArray[np.float64] | None  # 1/σ² for error bars
+    variables: tuple[str, ...]
+    target: str
+    source: dict  # as in Training
+    notes: list[str]
+    dropped_lines: NDArray[np.int64]
+
+
+def _listed(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:12])) + f" and {len(names) - 12} more" * (len(names) > 12)
+
+
+def _match(table: Table, key: str) -> Column | None:
+    name = clean_name(key)
+    for same in (lambda other: other == name, lambda other: other.casefold() == name.casefold()):
+        found = [column for column in table.columns if same(column.name)]
+        if len(found) == 1:
+            return found[0]
+    if re.fullmatch(r"-?[0-9]{1,9}", name) and 0 < abs(int(name)) <= len(table.columns):
+        return table.columns[int(name) - (int(name) > 0)]
+    return None
+
+
+def find_column(table: Table, key: str, option: str) -> Column:
+    if (column := _match(table, key)) is None:
+        raise table.error(
+            f"no column {key!r} for {option}; give one of {_listed(table.names)}, or a position "
+            f"from 1 to {len(table.columns)}"
+        )
+    return column
+
+
+def find_columns(table: Table, keys: Sequence[str], option: str) -> list[Column]:
+    """Each key is a column, a range of positions such as 2-5, or several with commas between."""
+    found = {}
+    for key in keys:
+        for part in [key] if _match(table, key) else filter(str.strip, key.split(",")):
+            parts = [part]
+            if not _match(table, part) and (ends := re.fullmatch(r" *(\d{1,5})-(\d{1,5}) *", part)):
+                parts = [str(j) for j in range(int(ends[1]), int(ends[2]) + 1)] or parts
+            for column in (find_column(table, one, option) for one in parts):
+                found[column.name] = column
+    return list(found.values())
+
+
+def for_fitting(table: Table, choice: Choice) -> Dataset:
+    if choice.weights and choice.sigma:
+        raise InputError("give --weights or --sigma, not both")
+    role = "sigma" if choice.sigma else "weights"
+    key = choice.sigma or choice.weights
+    weight = find_column(table, key, f"--{role}") if key else None
+    inputs = find_columns(table, choice.columns, "--columns")
+    ignored = {column.name for column in find_columns(table, choice.ignore, "--ignore")}
+    taken = ignored | ({weight.name} if weight else set())
+    free = [column for column in table.columns if column.name not in taken]
+    target = _target(table, choice.target, free, inputs)
+    if target.name in taken:
+        raise table.error(f"column {target.name!r} cannot be the target and also have another role")
+
+    notes = []
+    if choice.columns:
+        inputs = [column for column in inputs if column.name not in taken]
+    else:
+        for column in free:
+            if column.kind == "numbers" and column is not target:
+                inputs.append(column)
+            elif column is not target:
+                notes.append(f"Dropped column {column.name!r}: {_REASONS[column.kind]}.")
+    table.numbers(target)
+    if not inputs:
+        raise table.error(f"no column of numbers is left to explain {target.name!r} with")
+    source = {"columns": table.names} | ({role: weight.name} if weight else {})
+    return _dataset(table, inputs, target, weight, source, notes)
+
+
+def _target(table: Table, key: str | None, free: list[Column], inputs: list[Column]) -> Column:
+    if key is None and not free:
+        raise table.error("every column is ignored")
+    target = free[-1] if key is None else find_column(table, key, "--target")
+    if key is None and target.kind != "numbers":
+        raise table.error(
+            f"the last column, {target.name!r}, cannot be the target, as "
+            f"{_REASONS[target.kind]}; name the target with --target"
+        )
+    if any(column is target for column in inputs):
+        raise table.error(f"column {target.name!r} is in --columns, but is the target (--target)")
+    return target
+
+
+def for_testing(table: Table, training: Training) -> Dataset:
+    """Other rows of the columns that a model was fitted on, with their weights if they have any."""
+    *inputs, target = match_columns(table, training, [*training.variables, training.target])
+    key = training.source.get("sigma") or training.source.get("weights")
+    weight = next((column for column in table.columns if column.name == key), None)
+    notes = [f"There is no column {key!r}, so all rows count equally."] * bool(key and not weight)
+    return _dataset(table, inputs, target, weight, training.source if weight else {}, notes)
+
+
+def match_columns(table: Table, training: Training, names: Sequence[str]) -> list[Column]:
+    """The table's columns for these names of a model."""
+    count = len(table.columns)
+    if not table.named:
+        if training.named:
+            raise table.error(
+                f"it has no header, and the model needs {_listed(names)}; add one, or give "
+                "predict their positions with --columns"
+            )
+        layouts = [list(training.variables), training.source.get("columns", [])]
+        for layout in (*layouts, [*training.variables, training.target] * (not layouts[1])):
+            if len(layout) == count and set(names) <= set(layout):
+                return [table.columns[layout.index(name)] for name in names]
+        raise table.error(
+            f"it has no header, and its {count} columns are not laid out as the model's were; "
+            f"give predict the positions of {_listed(training.variables)} with --columns"
+        )
+
+    known = {clean_name(name) for name in (*training.variables, training.target)}
+    known |= set(training.source.get("columns", []))
+    columns = {column.name: column for column in table.columns}
+    recased = [
+        (name, column)
+        for name in known - set(columns)
+        for column in table.columns
+        if column.name not in known and column.name.casefold() == name.casefold()
+    ]
+    # One short name in another case may be another quantity, such as t for T.
+    one_to_one = len({name.casefold() for name, _ in recased}) == len(recased)
+    if one_to_one and (len(recased) > 1 or any(len(name) > 2 for name, _ in recased)):
+        columns |= dict(recased)
+    if absent := [name for name in names if clean_name(name) not in columns]:
+        raise table.error(
+            f"the model needs a column {absent[0]!r}, and it has {_listed(table.names)}; rename "
+            "one, or give predict the model's columns in order with --columns"
+        )
+    return [columns[clean_name(name)] for name in names]
+
+
+def _dataset(
+    table: Table,
+    inputs: list[Column],
+    target: Column,
+    weight: Column | None,
+    source: dict,
+    notes: list[str],
+) -> Dataset:
+    notes = [*table.notes, *notes]
+    keep = np.ones(len(table.lines), dtype=bool)
+
+    def drop(rows: NDArray[np.bool_], reason: str) -> None:
+        if rows.any() and (lines := table.lines[rows & keep]).size:
+            keep[rows] = False
+            count = f"{len(lines):,} row{'s' * (len(lines) > 1)}"
+            if not keep.any():
+                raise table.error(f"no rows are left after dropping {count} with {reason}")
+            notes.append(f"Dropped {count} with {reason}: {places(table.unit, lines)}.")
+
+    for column in (target, *inputs, *([weight] if weight else [])):
+        values = table.numbers(column)
+        drop(np.isnan(values), f"no value for {column.name!r}")
+        drop(np.isinf(values), f"an infinite {column.name!r}")
+    weights = None
+    if weight:
+        with np.errstate(all="ignore"):
+            weights = weight.values**-2.0 if "sigma" in source else weight.values
+        if (wrong := np.flatnonzero(keep & ((weight.values < 0) | np.isinf(weights)))).size:
+            rule = (
+                "an error bar must be above zero"
+                if "sigma" in source
+                else "a weight cannot be negative"
+            )
+            raise table.error(
+                f"{table.unit} {table.lines[wrong[0]]}, column {weight.name!r}: {rule}, "
+                f"but is {weight.values[wrong[0]]:g}"
+            )
+        drop(weights == 0, "a weight of zero")
+    rows = slice(None) if keep.all() else keep
+    return Dataset(
+        X=np.stack([column.values[rows] for column in inputs]).T,
+        y=target.values[rows],
+        weights=None if weights is None else weights[rows],
+        variables=tuple(column.name for column in inputs),
+        target=target.name,
+        source=source,
+        notes=notes,
+        dropped_lines=table.lines[~keep],
+    )
