@@ -1,1 +1,35 @@
 """Find a short formula in a table of measurements."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dimorph.errors import InputError as InputError
+    from dimorph.estimators import SymbolicRegressor as SymbolicRegressor
+    from dimorph.estimators import load as load
+    from dimorph.formula.formula import Formula as Formula
+    from dimorph.search.settings import Settings as Settings
+
+# Each name is imported on first use, so that the command line starts quickly.
+_HOMES = {
+    "Formula": "dimorph.formula.formula",
+    "InputError": "dimorph.errors",
+    "Settings": "dimorph.search.settings",
+    "SymbolicRegressor": "dimorph.estimators",
+    "load": "dimorph.estimators",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("dimorph")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'dimorph' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -2,13 +2,60 @@
 
 from __future__ import annotations
 
+import io
+import sys
+import warnings
+from typing import Annotated
+
 import typer
 
 from dimorph.cli import study
+from dimorph.cli.common import say
+from dimorph.cli.export import export
+from dimorph.cli.fit import fit
+from dimorph.cli.predict import predict
+from dimorph.errors import InputError
 
-app = typer.Typer(add_completion=False, help="Find a short formula in a table of measurements.")
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
+app.command()(fit)
+app.command()(predict)
+app.command()(export)
 app.add_typer(study.app, name="study")
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from dimorph import __version__
+
+        print(f"dimorph {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Find a short formula in a table of measurements."""
+
+
+def run(arguments: list[str]) -> int:
+    """Runs a command and returns its exit status. Bad input is one line and status 2."""
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+            return app(arguments or ["--help"], prog_name="dimorph", standalone_mode=False) or 0
+    except InputError as error:
+        say(f"dimorph: {error}")
+    except typer.TyperException as error:
+        say(f"dimorph: {error.format_message()} See --help.")
+    return 2
+
+
 def main() -> None:
-    app()
+    for stream in (sys.stdout, sys.stderr):
+        # Files and pipes get UTF-8 on every system, so that no column's name is lost.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(encoding=None if stream.isatty() else "utf-8", errors="replace")
+    sys.exit(run(sys.argv[1:]))

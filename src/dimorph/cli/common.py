@@ -1,0 +1,41 @@
+"""Options and output that several commands share."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+
+def _reading(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="Reading the file")
+
+
+TableFile = Annotated[
+    Path,
+    typer.Argument(
+        metavar="FILE", help="A CSV, TSV, spaced, xlsx or Parquet table; - is standard input."
+    ),
+]
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `fit --out`.")]
+Size = Annotated[
+    int | None, typer.Option(metavar="N", help="Use the front's formula of this size instead.")
+]
+Sheet = Annotated[str | None, _reading("NAME", "The workbook's sheet, by name or position.")]
+Separator = Annotated[str | None, _reading("CHAR", "A character, 'tab' or 'space'.")]
+Decimal = Annotated[str | None, _reading("MARK", "The decimal mark: . or ,")]
+Header = Annotated[int | None, _reading("LINE", "The line that names the columns; 0 for none.")]
+Encoding = Annotated[str | None, _reading("NAME", "Needed unless it is Unicode or Windows-1252.")]
+
+
+def one_line(text: str) -> str:
+    """Text that cannot move the cursor or change a terminal's state."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in " ".join(text.splitlines()))
+
+
+def say(*lines: str) -> None:
+    """Writes remarks to standard error, which keeps them apart from results."""
+    for line in lines:
+        print(one_line(line), file=sys.stderr, flush=True)

@@ -1,0 +1,42 @@
+"""`dimorph export`: a saved formula in another language."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dimorph.cli.common import ModelFile, Size, say
+
+_SUFFIXES = {".tex": "latex", ".py": "python", ".c": "c", ".h": "c", ".f90": "fortran"}
+
+
+def export(
+    model_file: ModelFile,
+    to: Annotated[
+        str | None,
+        typer.Option(
+            metavar="LANGUAGE",
+            help="text, latex, python, c, fortran or excel. Default: by --out's suffix, or text.",
+        ),
+    ] = None,
+    size: Size = None,
+    name: Annotated[str, typer.Option("--name", help="The function's name in code.")] = "formula",
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write to this file.")] = None,
+) -> None:
+    """Print the formula as code, LaTeX or a spreadsheet formula, with every digit."""
+    from dimorph.data.files import check_outputs, write_atomically
+    from dimorph.data.model_file import load_model
+    from dimorph.formula.export.excel import cell_legend
+
+    check_outputs([out], [model_file])
+    formula = load_model(model_file).entry(size).formula
+    language = to or _SUFFIXES.get(out.suffix.lower() if out else "", "text")
+    text = formula.export(language, name).rstrip("\n")
+    if out is None:
+        print(text)
+    else:
+        write_atomically(out, text + "\n")
+    if language.lower() == "excel":
+        say(f"The formula expects {cell_legend(formula.variables)}.")

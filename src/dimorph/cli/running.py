@@ -1,0 +1,84 @@
+"""A search as a command runs it: with progress, checkpoints and a clean stop."""
+
+from __future__ import annotations
+
+import signal
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from dimorph.cli.common import one_line, say
+from dimorph.data.model import Model
+from dimorph.data.model_file import save_model
+from dimorph.errors import InputError
+from dimorph.fitting import Options, Problem, fit, thread_count, to_model
+from dimorph.report.terminal import watch
+from dimorph.search.result import Progress, Result
+
+FIRST_CHECKPOINT = 1.0  # seconds
+LONGEST_GAP = 60.0
+
+
+class Checkpoints:
+    """Saves after a second, then after each further fifth of the run, and each minute at least.
+
+    Where saving is slow it waits longer, so that it takes at most a tenth of the time.
+    """
+
+    def __init__(self, save: Callable[[Result], None]) -> None:
+        self.save = save
+        self.start: float | None = None
+        self.due = FIRST_CHECKPOINT
+        self.failed = False
+
+    def __call__(self, progress: Progress) -> None:
+        before = time.monotonic()
+        if self.start is None:
+            self.start = before
+        if before - self.start < self.due:
+            return
+        try:
+            self.save(progress.checkpoint())
+        except InputError as error:  # the disk may have room again by the end
+            if not self.failed:
+                say(f"Warning: {error}. The search goes on, and will try again.")
+            self.failed = True
+        now = time.monotonic()
+        gap = min(max(FIRST_CHECKPOINT, (now - self.start) / 5), LONGEST_GAP)
+        self.due = now - self.start + max(gap, 9 * (now - before))
+
+
+@contextmanager
+def _stop_on_terminate() -> Iterator[None]:
+    """A batch system's SIGTERM acts as Ctrl-C, which keeps the best so far."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def run_search(
+    problem: Problem,
+    options: Options,
+    jobs: int,
+    previous: Model | None,
+    out: Path | None,
+    notes: list[str],
+) -> Model:
+    threads = thread_count(jobs)
+    checkpoints = out and Checkpoints(
+        lambda result: save_model(to_model(result, problem, options), out)
+    )
+    start = f"Resuming after {previous.run.evaluations:,} formulas" if previous else "Searching"
+    start += f" with seed {options.seed} on {threads} thread{'s' * (threads > 1)}."
+    introduction = [*map(one_line, notes), start]
+    with _stop_on_terminate(), watch(problem.variables, introduction) as show:
+
+        def on_progress(progress: Progress) -> None:
+            show(progress)
+            if checkpoints:
+                checkpoints(progress)
+
+        return fit(problem, options, jobs=threads, previous=previous, on_progress=on_progress)

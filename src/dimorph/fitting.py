@@ -1,0 +1,147 @@
+"""From arrays to a model: the one way in which the estimators and the commands call the search."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dimorph.data.model import Entry, Model, Run, Training, variance
+from dimorph.errors import InputError
+from dimorph.formula.formula import Formula
+from dimorph.search.result import Progress, Result
+from dimorph.search.settings import Settings
+
+
+@dataclass(frozen=True)
+class Options:
+    """The arguments of a search. None stands for the default."""
+
+    seed: int
+    operators: Sequence[str] | None = None
+    max_size: int | None = None
+    settings: str | Settings | None = None
+    loss: str = "mse"
+    max_evaluations: int | None = None
+    time_limit: float | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: _plain(value) for name, value in vars(self).items()}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> Options:
+        options = _known(cls, saved)
+        if isinstance(options.get("settings"), dict):
+            try:
+                options["settings"] = Settings(**_known(Settings, options["settings"]))
+            except (TypeError, ValueError) as error:
+                raise InputError(f"the model's settings are damaged: {error}") from None
+        return cls(**options)
+
+
+def _known(cls: Any, saved: dict[str, Any]) -> dict[str, Any]:
+    names = {field.name for field in dataclasses.fields(cls)}
+    return {name: value for name, value in saved.items() if name in names}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Settings):
+        return {name: _plain(item) for name, item in dataclasses.asdict(value).items()}
+    if isinstance(value, Iterable) and not isinstance(value, str | dict):
+        return [_plain(item) for item in value]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def thread_count(jobs: int | None) -> int:
+    """As in scikit-learn: None is one thread, -1 is all cores, and -2 is all but one."""
+    if jobs is None:
+        return 1
+    if not isinstance(jobs, Integral) or jobs == 0:
+        raise InputError(f"the count of jobs must be a whole number other than 0, not {jobs!r}")
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    return int(jobs) if jobs > 0 else max(1, cores + 1 + int(jobs))
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Finite float64 data, with their names."""
+
+    X: NDArray[np.float64]
+    y: NDArray[np.float64]
+    weights: NDArray[np.float64] | None
+    variables: tuple[str, ...]
+    target: str
+    named: bool
+    source: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    def summary(self) -> Training:
+        X = self.X if self.weights is None else self.X[self.weights > 0]
+        return Training(
+            target=self.target,
+            variables=self.variables,
+            named=self.named,
+            ranges=tuple((float(column.min()), float(column.max())) for column in X.T),
+            rows=len(X),
+            variance=variance(self.y, self.weights),
+            source=self.source,
+        )
+
+
+def fit(
+    problem: Problem,
+    options: Options,
+    *,
+    jobs: int | None,
+    previous: Model | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> Model:
+    """Searches for formulas, from the start or from where `previous` stopped."""
+    if options.loss != "mse":
+        raise InputError(f"loss must be 'mse', not {options.loss!r}")
+    if previous is not None and previous.state is None:
+        raise InputError("the model holds no state of a search, so it cannot be resumed")
+    threads = thread_count(jobs)
+    from dimorph.search.run import find_formulas  # imports Numba
+
+    result = find_formulas(
+        problem.X,
+        problem.y,
+        problem.weights,
+        operators=options.operators,
+        max_size=options.max_size,
+        settings=options.settings,
+        seed=options.seed,
+        max_evaluations=options.max_evaluations,
+        time_limit=options.time_limit,
+        n_jobs=threads,
+        state=previous.state if previous else None,
+        on_progress=on_progress,
+    )
+    return to_model(result, problem, options)
+
+
+def to_model(result: Result, problem: Problem, options: Options) -> Model:
+    front = tuple(
+        Entry(
+            formulas=(Formula(member.tree, problem.variables),),
+            loss=float(member.loss),
+            standard_errors=tuple(map(float, member.standard_errors)),
+            unseen_loss=None if member.unseen_loss is None else float(member.unseen_loss),
+        )
+        for member in result.front
+    )
+    run = Run(
+        evaluations=int(result.evaluations),
+        seconds=float(result.seconds),
+        stop=result.stop,
+        unseen_rows=int(result.unseen_rows),
+        history=tuple((int(e), float(t), float(loss), int(s)) for e, t, loss, s in result.history),
+    )
+    return Model(problem.summary(), front, int(result.chosen), options.to_json(), run, result.state)

@@ -1,0 +1,127 @@
+"""What is said about a fit, in the same words and figures wherever it is shown."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from dimorph.data.model import Entry, Model, Score
+from dimorph.data.model_file import json_number
+from dimorph.formula.text import number, quoted
+
+_STOPS = {
+    "exact": "the fit is exact",
+    "evaluations": "the evaluations were spent",
+    "time": "the time was up",
+    "interrupt": "it was interrupted",
+    "running": "this checkpoint was saved",
+}
+
+
+class Findings(NamedTuple):
+    model: Model
+    notes: Sequence[str] = ()  # on what was read
+    test: Sequence[Score] = ()  # of each formula of the front, on other rows
+    test_rows: int = 0
+    chi2_scale: float | None = None  # the sum of 1/σ², which turns a loss into χ²
+
+    def degrees_of_freedom(self, entry: Entry) -> int:
+        return self.model.training.rows - sum(error != 0 for _, error in entry.constants)
+
+    def equation(self, size: int | None = None) -> str:
+        return f"{quoted(self.model.training.target)} = {self.model.entry(size).formula}"
+
+    def figures(self, index: int) -> dict[str, str]:
+        """The figures of one row of the front, under their headings."""
+        entry = self.model.front[index]
+        figures = {"size": str(entry.size), "loss": f"{entry.loss:.4g}"}
+        if self.model.run.unseen_rows:
+            figures["unseen loss"] = "" if entry.unseen_loss is None else f"{entry.unseen_loss:.4g}"
+        figures["R²"] = _r2_text(self.model.r2(entry))
+        if self.chi2_scale is not None:
+            figures["χ²"] = f"{entry.loss * self.chi2_scale:.5g}"
+        if self.test:
+            figures["test R²"] = _r2_text(self.test[index].r2)
+        return figures
+
+    def verdict(self) -> list[str]:
+        """Sentences on the chosen formula and on the search."""
+        model, entry, run = self.model, self.model.entry(), self.model.run
+        lines = [
+            f"Size {entry.size}; R² {_r2_text(model.r2(entry))} and RMS error "
+            f"{_root(entry.loss)} on {_count(model.training.rows, 'row')}."
+        ]
+        if entry.unseen_loss is not None:
+            lines.append(
+                f"RMS error {_root(entry.unseen_loss)} on the {run.unseen_rows:,} of them that "
+                "the search did not see."
+            )
+        if self.chi2_scale is not None:
+            freedom = _count(self.degrees_of_freedom(entry), "degree")
+            lines.append(f"χ² {entry.loss * self.chi2_scale:.5g} for {freedom} of freedom.")
+        if self.test:
+            loss, r2 = self.test[model.chosen]
+            rows = _count(self.test_rows, "test row")
+            lines.append(f"R² {_r2_text(r2)} and RMS error {_root(loss)} on {rows}.")
+        if constants := [f"{number(v)} ± {e:.2g}" for v, e in entry.constants if 0 < e < math.inf]:
+            lines.append(f"Fitted constants, with standard errors: {', '.join(constants)}.")
+        lines.append(
+            f"The search tried {_count(run.evaluations, 'formula')} in {run.seconds:.1f} s with "
+            f"seed {model.options['seed']}, until {_STOPS.get(run.stop, run.stop)}."
+        )
+        return lines
+
+    def to_json(self) -> dict[str, Any]:
+        model = self.model
+        front = [self._entry_json(index) for index in range(len(model.front))]
+        return {
+            **front[model.chosen],
+            "target": model.training.target,
+            "variables": list(model.training.variables),
+            "rows": model.training.rows,
+            "unseen_rows": model.run.unseen_rows,
+            **({"test_rows": self.test_rows} if self.test else {}),
+            "seed": model.options["seed"],
+            "evaluations": model.run.evaluations,
+            "seconds": model.run.seconds,
+            "stop": model.run.stop,
+            "notes": list(self.notes),
+            "front": front,
+        }
+
+    def _entry_json(self, index: int) -> dict[str, Any]:
+        entry = self.model.front[index]
+        figures = {"loss": entry.loss, "r2": self.model.r2(entry), "unseen_loss": entry.unseen_loss}
+        counts = {"size": entry.size}
+        if self.chi2_scale is not None:
+            figures["chi2"] = entry.loss * self.chi2_scale
+            counts["degrees_of_freedom"] = self.degrees_of_freedom(entry)
+        if self.test:
+            figures["test_loss"], figures["test_r2"] = self.test[index]
+        return {
+            "formula": str(entry.formula),
+            **counts,
+            **{name: json_number(value) for name, value in figures.items()},
+            "constants": [
+                {"value": json_number(value), "standard_error": json_number(error)}
+                for value, error in entry.constants
+            ],
+        }
+
+
+def _r2_text(r2: float) -> str:
+    """Enough decimals to tell a close fit from an exact one."""
+    if r2 < -10:
+        return f"{r2:.3g}"
+    if 1 - r2 < 1e-10:
+        return "1"
+    return f"{round(r2, 12) + 0:.{max(4, 1 - math.floor(math.log10(1 - r2)))}f}"
+
+
+def _root(loss: float) -> str:
+    return f"{math.sqrt(max(loss, 0)):.4g}"
+
+
+def _count(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,0 +1,42 @@
+"""The pieces of HTML that the report and a notebook share. All text is escaped here."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from html import escape
+
+from dimorph.data.model import Model
+from dimorph.formula.export.mathml import to_mathml
+from dimorph.report.findings import Findings
+
+
+def equation(model: Model) -> str:
+    formula = model.entry().formula
+    return to_mathml(formula.tree, formula.variables, model.training.target)
+
+
+def paragraph(sentences: Iterable[str]) -> str:
+    return f"<p>{'<br>'.join(map(escape, sentences))}</p>"
+
+
+def front_table(findings: Findings) -> str:
+    model = findings.model
+    head = "".join(f"<th>{escape(heading)}</th>" for heading in findings.figures(0))
+    rows = [f'<thead><tr>{head}<th style="text-align:left">formula</th></tr></thead><tbody>']
+    for index, entry in enumerate(model.front):
+        chosen = index == model.chosen
+        size, *figures = findings.figures(index).values()
+        cells = "".join(f"<td>{escape(text)}</td>" for text in ("▸ " * chosen + size, *figures))
+        formula = f'<td style="text-align:left"><code>{escape(str(entry.formula))}</code></td>'
+        marks = ' class="chosen" style="font-weight:bold"' * chosen
+        rows.append(f"<tr{marks}>{cells}{formula}</tr>")
+    return f"<table>{''.join(rows)}</tbody></table>"
+
+
+def notebook_view(model: Model) -> str:
+    findings = Findings(model)
+    return (
+        f'<div class="tex2jax_ignore mathjax_ignore"><p style="font-size:1.3em">{equation(model)}'
+        f"</p>{paragraph(findings.verdict())}"
+        f"<details><summary>The front</summary>{front_table(findings)}</details></div>"
+    )

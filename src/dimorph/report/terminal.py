@@ -1,0 +1,99 @@
+"""Progress and results in a terminal. Users' text is never read as Rich's markup."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from threading import Timer
+
+from rich import box
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from dimorph.formula.text import to_text
+from dimorph.report.findings import Findings
+from dimorph.search.result import Progress
+
+_LOG_SECONDS = 10.0
+_HINT = "Ctrl-C stops, and keeps the best so far."
+
+
+def _console(stderr: bool) -> Console:
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+@contextmanager
+def watch(
+    variables: Sequence[str], introduction: Sequence[str] = ()
+) -> Iterator[Callable[[Progress], None]]:
+    """Shows a search on standard error: live in a terminal, and as a rare line in a log.
+
+    It is silent until the search has accepted its arguments, so that an error stands alone.
+    """
+    from dimorph.search.run import is_compiled
+
+    console, unsaid, next_line = _console(stderr=True), deque(introduction), _LOG_SECONDS
+    live = Live(console=console, auto_refresh=False, transient=True)
+
+    def introduce() -> None:
+        while unsaid:
+            console.print(unsaid.popleft(), soft_wrap=True)
+
+    def show(progress: Progress) -> None:
+        nonlocal next_line
+        introduce()
+        best = Text(to_text(progress.best, variables), "bold", overflow="fold")
+        if console.is_interactive or console.is_jupyter:
+            line = Table.grid(padding=(0, 1))
+            line.add_row(ProgressBar(1, progress.done, width=20), Text(_status(progress)))
+            live.start()
+            live.update(Group(line, best, Text(_HINT, "dim")), refresh=True)
+        elif progress.seconds >= next_line:
+            next_line = progress.seconds + max(_LOG_SECONDS, progress.seconds / 10)
+            console.print(f"{_status(progress)}: {best}", soft_wrap=True)
+
+    timer = Timer(0.5, introduce)
+    if not is_compiled():
+        unsaid.append("Compiling the search for this machine. It takes about half a minute, once.")
+        timer.start()
+    try:
+        yield show
+        introduce()
+    finally:
+        timer.cancel()
+        live.stop()
+
+
+def _status(progress: Progress) -> str:
+    return f"{progress.seconds:.0f} s, {progress.evaluations:,} formulas, loss {progress.loss:.4g}"
+
+
+def print_findings(findings: Findings, stderr: bool = False) -> None:
+    """The front with the chosen row marked, then the chosen formula on one unbroken line."""
+    console, model = _console(stderr), findings.model
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    table.add_column("", no_wrap=True, min_width=1)
+    for heading in findings.figures(0):
+        table.add_column(heading, justify="right", no_wrap=True)
+    table.add_column("formula", overflow="fold")
+    for index, entry in enumerate(model.front):
+        chosen = index == model.chosen
+        cells = [">" * chosen, *findings.figures(index).values(), str(entry.formula)]
+        table.add_row(*map(Text, cells), style="bold green" if chosen else None)
+    if console.is_terminal or console.is_jupyter:
+        console.print(table)
+    else:  # a file or a pipe has no width, so no formula is folded
+        console.width = 1_000_000
+        with console.capture() as capture:
+            console.print(table)
+        head, _, *rows = map(str.rstrip, capture.get().splitlines())
+        console.out(head, *rows, sep="\n")
+    console.print()
+    console.print(Text(findings.equation(), "bold"), soft_wrap=True)
+    console.print()
+    for line in findings.verdict():
+        console.print(line, soft_wrap=True)
