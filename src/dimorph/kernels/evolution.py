@@ -149,7 +149,9 @@ def score(
         child.active = 0
     ranking.costs[slot] = child.cost
     for section in range(rules.sections):
-        ranking.errors[slot, section] = work.errors[section] if child.cost < math.inf else math.nan
+        error = work.errors[section] if child.cost < math.inf else math.nan
+        slight = error**2 < rules.sign_threshold**2 * child.error
+        ranking.errors[slot, section] = 0.0 if slight else error
     ranking.genders[slot] = gender_of(ranking.errors, slot, rules, island.rng)
     if rules.contest:
         ranking.kin[slot] = _hashes(child, rules)[1]

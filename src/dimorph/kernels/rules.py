@@ -41,6 +41,7 @@ RULES = np.dtype(
         ("tournament", "i8"),
         ("female_tournament", "i8"),
         ("gender", "i8"),
+        ("sign_threshold", "f8"),
         ("sections", "i8"),
         ("genders", "i8"),
         ("separate_tournaments", "?"),

@@ -58,6 +58,7 @@ class Settings:
     tournament_share: float = 0.06
     female_tournament_share: float | None = None
     gender: str = "sign"
+    sign_threshold: float = 0.0  # a mean error below this share of the RMS error has no sign
     sections: int = 2
     separate_tournaments: bool = True
     cross_mating: bool = True
