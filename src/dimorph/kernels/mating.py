@@ -59,6 +59,7 @@ def _leftover(errors: np.ndarray, a: int, b: int) -> float:
 @helper
 def _choose_mates(ranking: Ranking, parents: np.ndarray, rules: Record) -> None:
     """Each chooser looks at the next few unmated winners. The fitter choose first."""
+    across = rules.genders > 1 and rules.cross_mating
     for k in range(0, len(parents) - 1, 2):
         end = min(len(parents), k + 2 * rules.mate_choice)
         fittest = k
@@ -66,13 +67,12 @@ def _choose_mates(ranking: Ranking, parents: np.ndarray, rules: Record) -> None:
             if ranking.costs[parents[other]] < ranking.costs[parents[fittest]]:
                 fittest = other
         parents[k], parents[fittest] = parents[fittest], parents[k]
-        best, least, chooser = k + 1, math.inf, parents[k]
+        best, least, chooser = k + 1, math.nan, parents[k]
         for other in range(k + 1, end):
-            if rules.genders > 1 and rules.cross_mating:
-                if ranking.genders[parents[other]] == ranking.genders[chooser]:
-                    continue
+            if across and ranking.genders[parents[other]] == ranking.genders[chooser]:
+                continue
             leftover = _leftover(ranking.errors, chooser, parents[other])
-            if leftover < least:
+            if not leftover >= least:  # so the first is taken, even if it failed
                 best, least = other, leftover
         parents[k + 1], parents[best] = parents[best], parents[k + 1]
 
@@ -80,8 +80,9 @@ def _choose_mates(ranking: Ranking, parents: np.ndarray, rules: Record) -> None:
 @helper
 def _pair_across(genders: np.ndarray, parents: np.ndarray) -> None:
     """Pairs winners of different genders for as long as there are any."""
+    other = 0
     for k in range(0, len(parents) - 1, 2):
-        other = k + 1
+        other = max(other, k + 1)  # all that the last search passed over are of one gender
         while other < len(parents) and genders[parents[other]] == genders[parents[k]]:
             other += 1
         if other == len(parents):

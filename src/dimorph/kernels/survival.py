@@ -56,10 +56,11 @@ def accept(ranking: Ranking, children: int, rules: Record, rng: np.ndarray) -> N
             continue
         pool, count = ranking.pools[gender], counts[0, gender]
         loser = count - 1 - best_of(count - 1, rules.tournament, rng)
-        loser = break_tie(costs, pool, loser, np.int64(1), count, rng)
         if rules.contest and costs[pool[loser]] < costs[child]:
             continue
-        order[rank], newcomers[placed] = pool[loser], child
+        tied = break_tie(costs, pool, loser, np.int64(1), count, rng)
+        order[rank], newcomers[placed] = pool[tied], child
+        pool[tied] = pool[loser]  # the gap to close is then near the pool's end
         placed += 1
         for k in range(loser, count - 1):
             pool[k] = pool[k + 1]

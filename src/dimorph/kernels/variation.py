@@ -17,7 +17,7 @@ MAX_TRANSPOSON = 3
 
 
 @inlined
-def _swap(a: Record, i: int, b: Record, j: int) -> None:
+def _swap(a: Record, i: int | np.uint64, b: Record, j: int | np.uint64) -> None:
     a.symbols[i], b.symbols[j] = b.symbols[j], a.symbols[i]
     a.constants[i], b.constants[j] = b.constants[j], a.constants[i]
 
@@ -83,18 +83,24 @@ def transpose_ris(child: Record, rules: Record, rng: np.ndarray) -> int:
 
 
 @helper
-def _swap_stretch(a: Record, i: int, b: Record, j: int, count: int) -> None:
-    for k in range(count):
-        _swap(a, i + k, b, j + k)
+def _swap_stretch(a: Record, i: int, b: Record, j: int, count: int, rules: Record) -> None:
+    """A gene's weight goes where its root goes."""
+    for k in range(np.uint64(count)):
+        _swap(a, np.uint64(i) + k, b, np.uint64(j) + k)
+    shift = (j - i) // rules.length
+    for gene in range(-(-i // rules.length), -(-(i + count) // rules.length)):
+        a.weights[gene], b.weights[gene + shift] = b.weights[gene + shift], a.weights[gene]
 
 
 @helper
 def transpose_gene(child: Record, rules: Record, rng: np.ndarray) -> int:
-    """A gene moves to the front of its output's genes."""
-    gene = last = below(rng, rules.genes)
+    """A gene that is not at the front of its output's genes moves there."""
+    if rules.genes <= rules.outputs:
+        return 0
+    gene = last = rules.outputs + below(rng, rules.genes - rules.outputs)
     while gene >= rules.outputs:
         before = gene - rules.outputs
-        _swap_stretch(child, gene * rules.length, child, before * rules.length, rules.length)
+        _swap_stretch(child, gene * rules.length, child, before * rules.length, rules.length, rules)
         gene = before
     return (2 << last) - 1
 
@@ -104,7 +110,7 @@ def exchange(a: Record, b: Record, start: int, end: int, rules: Record) -> int:
     """Recombination: two chromosomes swap the symbols from `start` to before `end`."""
     if start >= end:
         return 0
-    _swap_stretch(a, start, b, start, end - start)
+    _swap_stretch(a, start, b, start, end - start, rules)
     return (2 << ((end - 1) // rules.length)) - (1 << (start // rules.length))
 
 
