@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from dimorph.estimators import SymbolicRegressor as SymbolicRegressor
     from dimorph.estimators import load as load
     from dimorph.formula.formula import Formula as Formula
+    from dimorph.pairing import pair_by_gender as pair_by_gender
     from dimorph.search.settings import Settings as Settings
 
 # Each name is imported on first use, so that the command line starts quickly.
@@ -19,6 +20,7 @@ _HOMES = {
     "Settings": "dimorph.search.settings",
     "SymbolicRegressor": "dimorph.estimators",
     "load": "dimorph.estimators",
+    "pair_by_gender": "dimorph.pairing",
 }
 __all__ = list(_HOMES)
 
