@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import json
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from dimorph.cli.study_folder import make_folder, writing_to
 from dimorph.errors import InputError
 
 _ONE = "One setting, in place of the paper's figures"
@@ -86,9 +84,7 @@ def recombination(
     settings = [setting for group in plan.values() for setting in group]
     workers = affordable_workers(settings, runs, seed, jobs)
     if out:
-        with _writing_to(out):  # fail before the runs, not after them
-            out.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=out).close()
+        make_folder(out)
 
     typer.echo(f"Seed {seed}", err=True)
     outcomes = iter(run_settings(settings, runs, seed, n_jobs=workers, progress=True))
@@ -103,17 +99,7 @@ def recombination(
         from dimorph.studies.recombination.figures import write_figures
         from dimorph.studies.recombination.tables import write_tables
 
-        with _writing_to(out):
+        with writing_to(out):
             write_tables(results, out)
             write_figures(results, out)
         typer.echo(f"Figures and CSV files are in {out}", err=True)
-
-
-@contextmanager
-def _writing_to(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except FileExistsError as error:
-        raise InputError(f"--out needs a folder, and {folder} is a file") from error
-    except OSError as error:
-        raise InputError(f"cannot write {error.filename or folder}: {error.strerror}") from error

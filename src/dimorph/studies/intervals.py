@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import math
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
+
+RESAMPLES = 1000
 
 
 def mean_interval(values: ArrayLike) -> tuple[float, float] | None:
@@ -22,3 +25,29 @@ def median_time(times: ArrayLike) -> float | None:
     """The median of times in which infinity means "never", or None if that is the median."""
     median = float(np.median(np.asarray(times, float)))
     return median if math.isfinite(median) else None
+
+
+def share_interval(successes: int, trials: int) -> tuple[float, float]:
+    """Wilson's 95% interval, which also holds near 0 and 1."""
+    z = float(ndtri(0.975))
+    centre = (successes + z * z / 2) / (trials + z * z)
+    half = z * math.sqrt(successes * (1 - successes / trials) + z * z / 4) / (trials + z * z)
+    return centre - half if successes else 0.0, centre + half if successes < trials else 1.0
+
+
+@lru_cache(maxsize=1)
+def _resamples(count: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(count, size=(RESAMPLES, count), dtype=np.int32)
+
+
+def resampled_means(values: ArrayLike) -> np.ndarray:
+    """The bootstrap, for values far from normal. Samples of one length are resampled in step."""
+    sample = np.asarray(values, float)
+    if len(sample) < 2:
+        return np.full(RESAMPLES, np.nan)
+    return sample[_resamples(len(sample))].mean(axis=1)
+
+
+def middle_95(values: np.ndarray) -> tuple[float, float]:
+    low, high = np.quantile(values, [0.025, 0.975], method="nearest")
+    return float(low), float(high)

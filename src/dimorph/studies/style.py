@@ -38,7 +38,8 @@ def save(figure: Figure, path: Path) -> None:
         for handle, label in zip(*panel.get_legend_handles_labels(), strict=True)
     }
     columns = min(len(entries), int(figure.get_figwidth() / 1.9))
-    figure.legend(
-        entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False
-    )
+    if entries:
+        figure.legend(
+            entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False
+        )
     figure.savefig(path, dpi=100)

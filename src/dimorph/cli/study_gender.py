@@ -1,0 +1,128 @@
+"""`dimorph study gender`."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from dimorph.cli import common
+from dimorph.cli.common import one_line, say
+from dimorph.cli.study_folder import make_folder, writing_to
+from dimorph.errors import InputError
+
+if TYPE_CHECKING:
+    from dimorph.data.table import ReadOptions
+    from dimorph.studies.gender import Problem
+
+
+def _part(metavar: str, text: str) -> Any:
+    panel = "Part of the grid; each option may be repeated"
+    return typer.Option(metavar=metavar, help=text, rich_help_panel=panel)
+
+
+def gender(
+    problem: Annotated[
+        list[str] | None, _part("NAME", "1, 2 or 3; or sine or scattered, which vary 3.")
+    ] = None,
+    population: Annotated[list[int] | None, _part("N", "Default: 20 to 800.")] = None,
+    method: Annotated[
+        list[str] | None, _part("NAME", "gep, ggep, random, or one of those of --extended.")
+    ] = None,
+    table: Annotated[
+        list[Path] | None, _part("FILE", "Measurements, as a problem with no exact answer.")
+    ] = None,
+    generations: Annotated[int, typer.Option(help="The length of a run.")] = 300,
+    runs: Annotated[int, typer.Option(help="Runs for each cell.")] = 100,
+    seed: Annotated[int, typer.Option(help="The same seed gives the same results.")] = 0,
+    extended: Annotated[
+        bool,
+        typer.Option("--extended", help="Also test the outlook, each part of gender, and sine."),
+    ] = False,
+    jobs: Annotated[int, typer.Option(help="Cores to use; -1 is all.")] = -1,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write the figures and CSV files here.")
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")] = False,
+    target: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Of each --table. Default: the last.")
+    ] = None,
+    sheet: common.Sheet = None,
+    separator: common.Separator = None,
+    decimal: common.Decimal = None,
+    header: common.Header = None,
+    encoding: common.Encoding = None,
+) -> None:
+    """Does gender help, and why? Runs the paper's Table II and Figures 4 to 7.
+
+    An interrupted study resumes when the same command is given again.
+    """
+    from dimorph.data.table import ReadOptions
+    from dimorph.kernels import jit
+    from dimorph.kernels.evolution import evolve
+    from dimorph.studies.gender import courses, named_problem, run_cells, summarize, tables
+    from dimorph.studies.gender.cells import check_runs
+    from dimorph.studies.gender.measures import summary_frame
+    from dimorph.studies.gender.plan import plan, resting_place
+    from dimorph.studies.gender.problems import PAPER
+    from dimorph.studies.jobs import worker_count
+
+    if target and not table:
+        raise InputError("--target names a column of --table, but no table is given")
+    usual = [*PAPER, "sine"] if extended else [] if table else PAPER
+    problems = [named_problem(name) for name in _names(problem) or usual]
+    reading = ReadOptions(sheet, separator, decimal, header, encoding)
+    for path in dict.fromkeys(table or ()):
+        taken = {*PAPER, *(known.name for known in problems)}
+        name = path.name if path.name not in taken else str(path.absolute())
+        problems.append(_read(path, one_line(name), target, reading))
+    cells = plan(problems, _names(method), population or (), generations, extended)
+    check_runs(runs, seed)
+    workers = worker_count(jobs)
+    if out:
+        make_folder(out)
+    journal = out / "journal.jsonl" if out else resting_place(cells, runs, seed)
+
+    say(f"Seed {seed}")
+    if not jit.is_compiled(evolve):
+        say("Compiling the engine for this machine. Only the first run does this.")
+    with writing_to(journal or Path()):
+        outcomes = run_cells(cells, runs, seed, n_jobs=workers, progress=True, journal=journal)
+    summary = summary_frame(outcomes)
+    if as_json:
+        typer.echo(json.dumps([summarize(outcome) for outcome in outcomes], indent=2))
+    else:
+        typer.echo(tables.text(outcomes, summary))
+    if out:
+        from dimorph.studies.gender import figures
+
+        with writing_to(out):
+            tables.write_tables(outcomes, summary, out)
+            figures.write_figures(summary, out)
+            if extended and (followed := courses.worth_following(cells)):
+                means = courses.mean_courses(followed, runs, seed, n_jobs=workers, progress=True)
+                tables.write_csv(means, out / "courses.csv")
+                figures.write_courses(means, out / "courses.png")
+        say(f"The results are in {out}")
+    elif journal:
+        journal.unlink(missing_ok=True)
+
+
+def _names(options: list[str] | None) -> list[str]:
+    names = (name.strip().lower() for option in options or () for name in option.split(","))
+    return list(dict.fromkeys(names))
+
+
+def _read(path: Path, name: str, target: str | None, options: ReadOptions) -> Problem:
+    from dimorph.data.selection import Choice, for_fitting
+    from dimorph.data.table import read_table
+    from dimorph.kernels.workspace import MAX_ROWS
+    from dimorph.studies.gender import table_problem
+
+    data = for_fitting(read_table(path, options), Choice(target))
+    say(*data.notes)
+    if len(data.y) > MAX_ROWS:
+        say(f"{name} has {len(data.y):,} rows; all runs use one sample of at most {MAX_ROWS:,}.")
+    return table_problem(name, data.X, data.y)
