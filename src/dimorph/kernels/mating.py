@@ -15,6 +15,8 @@ from dimorph.kernels.workspace import Record
 @helper
 def _most_opposite(counts: np.ndarray, gender: int, rules: Record) -> int:
     """The living gender whose signs differ in the most sections; its own if it is alone."""
+    if counts[0, gender ^ (rules.genders - 1)]:
+        return gender ^ (rules.genders - 1)
     best, most = gender, 0
     for other in range(rules.genders):
         differing, bits = 0, other ^ gender

@@ -14,10 +14,10 @@ from dimorph.kernels.workspace import Record
 @helper
 def _largest_gender(counts: np.ndarray) -> int:
     """The most numerous gender that has someone old to spare, or -1. Its best is not spare."""
-    largest = -1
-    for gender in range(counts.shape[1]):
-        if counts[0, gender] > 1 and (largest < 0 or counts[1, gender] > counts[1, largest]):
-            largest = gender
+    largest, most = -1, 0
+    for gender in range(counts.shape[1]):  # no branch: balanced genders would make it a coin toss
+        count = counts[1, gender] * (counts[0, gender] > 1)
+        largest, most = largest + (gender - largest) * (count > most), max(most, count)
     return largest
 
 
