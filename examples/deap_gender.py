@@ -14,6 +14,7 @@ from functools import partial
 
 import numpy as np
 from deap import gp
+from scipy.stats import quantile_test
 
 from dimorph import pair_by_gender
 from dimorph.studies.gender import Problem, named_problem
@@ -82,9 +83,10 @@ def main() -> None:
         best = np.array([evolve(problem, pairing, options.generations, s) for s in range(runs)])
         successes = int(np.sum(best <= problem.tolerance))
         low, high = share_interval(successes, runs)
+        least, most = quantile_test(best).confidence_interval()
         print(
             f"{pairing.__name__:15} solved {successes} of {runs} ({low:.0%} to {high:.0%}), "
-            f"median error {np.median(best):.3g}",
+            f"median error {np.median(best):.3g} ({least:.3g} to {most:.3g})",
             flush=True,
         )
 

@@ -17,7 +17,7 @@ from dimorph.studies.jobs import run_jobs, stop_if_cancelled
 MEASURES = {
     "diversity": "Distinct fitness values\nin the population (%)",
     "parent_diversity": "Distinct fitness values\namong the parents (count)",
-    "males": "Males (%)",
+    "males": "Males, who undershoot (%)",
     "rarer_sign": "The rarer sign of the error (%)",
 }
 POPULATION, MOST_RUNS, MOST_GENERATIONS = 200, 50, 1000
