@@ -97,9 +97,19 @@ def find_layout(
             "no rows of numbers" + (f" in the first {HEAD_LINES:,} lines" * (len(rows) > 1000))
         )
     table = _Shape(data, aligned)
-    rows = [row for row in rows if row.comment is not None or any(row.cells)]
+    filled = [row for row in rows if row.comment is not None or any(row.cells)]
     if header is None:
-        return _find_header(rows, table, split_comment)
+        layout = _find_header(filled, table, split_comment)
+    else:
+        layout = _given_header(filled, table, split_comment, header)
+    # A name may hold a line break, so the next row need not be on the next line.
+    start = next((row.line for row in rows if row.line >= layout.start), layout.start)
+    return layout._replace(start=start)
+
+
+def _given_header(
+    rows: list[Row], table: _Shape, split_comment: Callable[[str], list[list[str]]], header: int
+) -> Layout:
     if header == 0:
         return Layout(None, 0, next(r.line for r in rows if table.is_data(r.cells)), table.width)
     for row in rows:
@@ -108,7 +118,7 @@ def find_layout(
             names = next(filter(table.fits, ways), ways[0])
             below = [other for other in rows if other.line > header and other.cells]
             start = below[0].line + _are_units(below[0].cells)
-            if aligned and not table.fits(names):
+            if table.aligned and not table.fits(names):
                 raise InputError(f"line {header} has {len(names)} names for {table.width} columns")
             return table.layout(names, header, start)
     raise InputError(f"line {header}, given as --header, is empty")
@@ -145,6 +155,18 @@ class _Shape:
         spread = len(trimmed(cells)) >= min(2, self.width)
         return self.fits(cells) and spread and words > 0 and not self.count(cells, is_number)
 
+    def has_row_names(self, names: list[str]) -> bool:
+        """R and pandas may give no name, not even an empty one, to a first column of labels."""
+        if len(names) != self.width - 1 or len(names) < 2 or not self.data[0][-1]:
+            return False
+        labels = [cells[0] for cells in self.data]
+        counted = labels[0] in ("0", "1") and self.aligned
+        return all(map(is_text, names)) and (
+            labels == [str(i + int(labels[0])) for i in range(len(labels))]
+            if counted
+            else self.numeric == list(range(1, self.width))
+        )
+
     def distinct(self, cells: list[str]) -> int:
         return len({cells[j] for j in self.numeric if j < len(cells)} - {""})
 
@@ -160,13 +182,15 @@ def _find_header(
         first = next(i for i, row in enumerate(rows) if table.is_data(row.cells))
     above = rows[:first]
     plain = [row for row in above if row.comment is None]
+    if plain and table.has_row_names(plain[-1].cells):
+        plain[-1] = plain[-1]._replace(cells=["", *plain[-1].cells])
     if layout := _header_among(plain, table):
         return layout
 
     start = next(row for row in rows if table.is_data(row.cells))
-    if table.count(start.cells, is_text) and start.line < rows[first].line:
+    if table.count(start.cells, is_text):
         raise InputError(
-            f"line {start.line} mixes words and numbers; if it names the columns, pass "
+            f"line {start.line} has words among its numbers; if it names the columns, pass "
             f"--header {start.line}"
         )
     comments = []

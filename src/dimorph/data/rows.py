@@ -43,7 +43,8 @@ def rows_to_keep(grid: Grid, columns: list[Column], notes: list[str]) -> NDArray
 
     for row in np.flatnonzero(keep)[: -_FOOTER_ROWS - 1 : -1].tolist():
         words = [cell for cell in _row(columns, row) if cells.is_text(cell)]
-        if bare[row] and any(row in column.stray for column in numeric):
+        is_prose = words and (len(words) < len(columns) or " " in words[0])
+        if bare[row] and is_prose and any(row in column.stray for column in numeric):
             dropped["remark"].append(row)
         elif (words and _SUMMARY.fullmatch(words[0]) and not _is_label(words[0], columns, row)) or (
             not words and row >= 5 and len(numeric) > 1 and _is_sum(numeric, row)

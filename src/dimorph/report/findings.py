@@ -116,7 +116,7 @@ def _r2_text(r2: float) -> str:
         return f"{r2:.3g}"
     if 1 - r2 < 1e-10:
         return "1"
-    return f"{round(r2, 12) + 0:.{max(4, 1 - math.floor(math.log10(1 - r2)))}f}"
+    return f"{r2:z.{max(4, 1 - math.floor(math.log10(1 - r2)))}f}"
 
 
 def _root(loss: float) -> str:

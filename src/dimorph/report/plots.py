@@ -76,7 +76,7 @@ def draw_front(model: Model, axes: Axes) -> None:
 
 
 def draw_history(model: Model, axes: Axes) -> None:
-    steps = [(max(evaluations, 1), loss) for evaluations, _, loss, _ in model.run.history]
+    steps = [(evaluations, loss) for evaluations, _, loss, _ in model.run.history if evaluations]
     steps.append((max(model.run.evaluations, 1), steps[-1][1] if steps else model.entry().loss))
     losses = _loss_axis(axes, [loss for _, loss in steps])
     axes.step([count for count, _ in steps], losses, ".-", where="post", color=_BLUE, ms=3)

@@ -60,6 +60,9 @@ def to_fortran(tree: Node, variables: Sequence[str], name: str) -> str:
                 return power(*args)
             if abs(exponent) <= 64:
                 return power(args[0], literal(str(int(exponent))))
+        if node.op in ("sin", "cos") and node.args[0].op == "atan":
+            # Without the parentheses, gfortran 12 at -O1 rewrites this and turns a NaN into 1.
+            args = [Piece(f"({args[0].text})")]
         called.add(node.op)
         return function(_HELPERS[node.op][0] if node.op in _HELPERS else node.op, *args)
 

@@ -1,0 +1,215 @@
+"""`fit`, `predict` and `export`, as a user runs them."""
+
+import csv
+import io
+import json
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+
+from dimorph import Formula, SymbolicRegressor, load
+from dimorph.cli.main import run
+
+QUICK = "--max-evaluations 20000 --seed 1 --jobs 1"
+posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
+
+
+@pytest.fixture
+def dimorph(tmp_path, monkeypatch, capsys):
+    """Runs a command in a folder with law.csv, which is exact, and noisy.csv."""
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.uniform(1, 2, (60, 3)), columns=["T", "idle", "[b]t"])
+    table.assign(y=3 * table["T"] / table["[b]t"]).to_csv("law.csv", index=False)
+    noisy = table.assign(error=0.1, y=2.345 * table["T"] + rng.normal(0, 0.1, len(table)))
+    noisy.to_csv("noisy.csv", index=False)
+
+    def command(line, *more, status=0):
+        returned, output = run([*line.split(), *more]), capsys.readouterr()
+        assert returned == status, output.err
+        return output
+
+    return command
+
+
+def test_fit_prints_the_front_and_the_formula(dimorph):
+    out, err = dimorph(f"fit law.csv {QUICK}")
+    (marked,) = [line for line in out.splitlines() if line.startswith(">")]
+    assert marked.endswith(" 3*T/`[b]t`")
+    assert "\ny = 3*T/`[b]t`\n" in out
+    assert "Using 60 rows" in err
+    assert "seed 1" in err
+
+
+def test_json_agrees_with_the_data_and_the_estimator(dimorph):
+    result = json.loads(dimorph(f"fit noisy.csv --ignore error --json {QUICK}").out)
+    table = pd.read_csv("noisy.csv", float_precision="round_trip")
+    X = table[result["variables"]]
+    model = SymbolicRegressor(max_evaluations=20000, random_state=1).fit(X, table["y"])
+    assert (result["target"], result["rows"]) == ("y", 60)
+    assert (result["formula"], result["size"]) == (str(model.formula_), model.formula_.size)
+    assert result["r2"] == pytest.approx(model.score(X, table["y"]))
+    assert 0.003 < result["constants"][0]["standard_error"] < 0.03
+
+
+def test_error_bars_and_a_test_file(dimorph):
+    table = pd.read_csv("noisy.csv")
+    other = table.assign(y=table["y"] + 0.2).iloc[:20, ::-1]
+    other.to_csv("other.csv", index=False)
+    result = json.loads(dimorph(f"fit noisy.csv --sigma error --test other.csv --json {QUICK}").out)
+    assert (result["degrees_of_freedom"], result["test_rows"]) == (59, 20)
+    for row in result["front"]:
+        formula = Formula.parse(row["formula"])
+        assert row["chi2"] == pytest.approx((((formula(table) - table["y"]) / 0.1) ** 2).sum())
+        assert row["test_loss"] == pytest.approx(((formula(other) - other["y"]) ** 2).mean())
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit absent.csv", "cannot read absent.csv"),
+        ("fit .", "cannot read ."),
+        ("fit law.csv --target z", "no column 'z' for --target"),
+        ("fit law.csv --target 0", "a position from 1 to 4"),
+        ("fit law.csv --time-limit soon", "--time-limit"),
+        ("fit law.csv --time-limit -1", "above 0"),
+        ("fit law.csv --operators +,frob", "'frob'"),
+        ("fit law.csv --preset x", "unknown preset"),
+        ("fit law.csv --seed -1", "--seed"),
+        ("fit law.csv --frob", "No such option"),
+        ("fit law.csv --out law.csv", "already uses that file"),
+        ("fit law.csv --out a --report a", "already uses that file"),
+        ("fit law.csv --out absent/model.json", "no folder"),
+        ("fit law.csv --resume", "needs --out"),
+        ("fit noisy.csv --test law.csv", "needs a column 'error'"),
+        ("predict law.csv law.csv", "not a dimorph model"),
+        ("export", "Missing argument"),
+    ],
+)
+def test_bad_input_is_one_line_and_status_2(dimorph, line, message):
+    out, err = dimorph(line, status=2)
+    assert (out, err.count("\n")) == ("", 1)
+    assert message in err
+
+
+def test_predict_matches_by_name_and_counts_rows_out_of_range(dimorph):
+    dimorph(f"fit law.csv --out model.json {QUICK}")
+    Path("new.csv").write_text("id;[b]t;T\n007;1,5;1,5\n008;1,5;5\n009;;1,5\n010;0;1,5\n")
+    out, err = dimorph("predict model.json new.csv")
+    assert out == "id,[b]t,T,y_predicted\n007,1.5,1.5,3.0\n008,1.5,5,10.0\n009,,1.5,\n010,0,1.5,inf\n"
+    assert "outside the training range: 2 of 4" in err
+    assert "missing: 1 (line 4)" in err
+    assert "no finite value: 1 (line 5)" in err
+    constant = pd.read_csv(io.StringIO(dimorph("predict model.json new.csv --size 1").out))
+    assert constant["y_predicted"].tolist() == [float(dimorph("export model.json --size 1").out)] * 4
+
+
+@pytest.mark.parametrize("text", ["t,[b]t\n1,2\n", "1,2,3\n", "T\n1\n"])
+def test_predict_never_guesses_a_column(dimorph, text):
+    dimorph(f"fit law.csv --out model.json {QUICK}")
+    Path("new.csv").write_text(text)
+    assert "--columns" in dimorph("predict model.json new.csv", status=2).err
+
+
+def test_predict_without_a_header(dimorph):
+    table = pd.read_csv("law.csv")
+    table.iloc[:, ::-1].to_csv("bare.csv", index=False, header=False)
+    dimorph(f"fit bare.csv --target 1 --out model.json {QUICK}")
+    for text, options in [("0,2,9,4", ""), ("2,9,4", ""), ("4,2,9", "--columns 2,3,1")]:
+        Path("new.csv").write_text(text)
+        assert dimorph(f"predict model.json new.csv {options}").out.endswith(",6.0\n")
+
+
+def test_text_stays_text_in_a_written_table(dimorph):
+    dimorph(f"fit law.csv --out model.json {QUICK}")
+    Path("new.csv").write_text("=1+1,T,[b]t\n@SUM(A1),-1,1\n=2+2,2,1\n")
+    rows = list(csv.reader(io.StringIO(dimorph("predict model.json new.csv").out)))
+    assert [row[:2] for row in rows] == [["'=1+1", "T"], ["'@SUM(A1)", "-1"], ["'=2+2", "2"]]
+    dimorph("predict model.json new.csv --out new.xlsx")
+    sheet = openpyxl.load_workbook("new.xlsx").active
+    assert [(cell.value, cell.data_type) for cell in sheet["A"][::2]] == [("=1+1", "s"), ("=2+2", "s")]
+    dimorph("predict model.json new.xlsx --out new.parquet")
+    assert pd.read_parquet("new.parquet").iloc[1].tolist() == ["=2+2", 2, 1, 6, 6]
+
+
+def test_export(dimorph):
+    dimorph(f"fit law.csv --out model.json {QUICK}")
+    out, err = dimorph("export model.json --to excel")
+    assert (out, "[b]t in C2" in err) == ("=3*A2/C2\n", True)
+    dimorph("export model.json --name ratio --out ratio.f90")
+    assert Path("ratio.f90").read_text() == load("model.json").formula_.export("fortran", "ratio")
+
+
+def test_resume_keeps_the_options_and_refuses_other_data(dimorph):
+    options = "--target T --sigma error --operators +-*/ --seed 3 --json"
+    whole = json.loads(dimorph(f"fit noisy.csv {options} --max-evaluations 20000").out)
+    dimorph(f"fit noisy.csv {options} --max-evaluations 10000 --out model.json")
+    resumed = dimorph("fit noisy.csv --out model.json --resume --max-evaluations 10000 --json")
+    assert json.loads(resumed.out)["front"] == whole["front"]
+
+    saved = Path("model.json").read_bytes()
+    pd.read_csv("noisy.csv")[1:].to_csv("fewer.csv", index=False)
+    for name in ("fewer.csv", "law.csv"):
+        assert "other data" in dimorph(f"fit {name} --out model.json --resume", status=2).err
+    assert Path("model.json").read_bytes() == saved
+
+
+def start_long_run(before=""):
+    code = (
+        "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        f"from dimorph.cli import main, running\n{before}\nmain.main()"
+    )
+    arguments = "fit noisy.csv --time-limit 100 --jobs 1 --json --out model.json".split()
+    process = subprocess.Popen([sys.executable, "-c", code, *arguments], stdout=subprocess.PIPE)
+    while not Path("model.json").exists():
+        assert process.poll() is None
+        time.sleep(0.01)
+    return process
+
+
+@posix
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_keeps_the_best_so_far(dimorph, stop):
+    with start_long_run("running.FIRST_CHECKPOINT = 0") as process:
+        process.send_signal(stop)
+        result = json.loads(process.communicate()[0])
+    assert (process.returncode, result["stop"]) == (0, "interrupt")
+    assert str(load("model.json").formula_) == result["formula"]
+
+
+def test_a_killed_run_leaves_a_file_that_resumes(dimorph):
+    """The run saves without pause, so that most kills fall inside a write."""
+    endless = (
+        "save = running.save_model; running.FIRST_CHECKPOINT = 0\n"
+        "running.save_model = lambda *args: [save(*args) for _ in range(20)]\n"
+    )
+    rng = random.Random(0)
+    for _ in range(50 if os.environ.get("DIMORPH_THOROUGH") else 1):
+        Path("model.json").unlink(missing_ok=True)
+        with start_long_run(endless) as process:
+            time.sleep(rng.expovariate(10))
+            process.kill()
+        before = load("model.json").n_evaluations_
+        out = dimorph("fit noisy.csv --out model.json --resume --max-evaluations 9000 --json").out
+        assert json.loads(out)["evaluations"] > before
+
+
+def test_a_failed_save_still_prints_the_result(dimorph, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    monkeypatch.setattr("dimorph.cli.running.FIRST_CHECKPOINT", 0)
+    out, err = dimorph(f"fit law.csv --out model.json {QUICK}", status=2)
+    assert "y = 3*T/`[b]t`" in out
+    assert "The search goes on" in err
+    assert err.endswith("cannot write model.json: No space left on device\n")

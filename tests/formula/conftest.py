@@ -1,0 +1,44 @@
+import math
+import os
+import random
+
+import pytest
+
+from dimorph import Formula
+from dimorph.formula.operators import OPERATORS
+from dimorph.formula.tree import call, constant, variable
+
+NAMES = [
+    *"E I N S gamma lambda T t y+ y_plus x x0 x_0 pi nan inf e np sin exp pow abs min max".split(),
+    *"formula FORMULA double int real end if result None M_PI NAN y1 linux part1 _x __x__".split(),
+    *"ρ rho γ µ température 温度 x² 1 2nd a-b dU/dy %C $x$ x_ a b c cube_root smaller".split(),
+    *["wall dist", "Δp [Pa]", "<b>x</b>", "*/ x", "/* y", "=1+1", "a`b", "x\\", "what??/", ""],
+    *["two\nlines", 'q"uo\'te', "a & b", "! c", "#1", "{x}^_~", "long " * 30, "dimorph_formula"],
+]
+CONSTANTS = [0, 1, -1, 2, -2, 3, 0.5, -0.5, 1 / 3, 7, 10, math.pi, 1.5e-6, 1e30, 3e9, -0.0]
+
+
+def random_tree(rng, columns, size):
+    if size == 1:
+        if rng.random() < 0.65:
+            return variable(rng.randrange(columns))
+        return constant(rng.choice(CONSTANTS) if rng.random() < 0.6 else rng.gauss(0, 3))
+    operator = OPERATORS[rng.choice([*OPERATORS, *"+-*/" * 5, "pow", "neg"])]
+    if operator.arity == 1:
+        return call(operator.name, random_tree(rng, columns, size - 1))
+    left = rng.randint(1, max(1, size - 2))
+    sizes = left, max(1, size - 1 - left)
+    return call(operator.name, *(random_tree(rng, columns, part) for part in sizes))
+
+
+@pytest.fixture(scope="session")
+def formulas():
+    """Seeded random formulas in five awkwardly named columns."""
+    rng = random.Random(0)
+    return [
+        Formula(
+            random_tree(rng, 5, rng.choice([1, 3, 5, 8, 8, 12, 12, 20, 30, 100])),
+            tuple(rng.sample(NAMES, 5)),
+        )
+        for _ in range(1000 if os.environ.get("DIMORPH_THOROUGH") else 150)
+    ]

@@ -1,0 +1,231 @@
+"""Each export is compiled or run, and compared with the formula's own values."""
+
+import re
+import shutil
+import subprocess
+from xml.etree import ElementTree
+
+import numpy as np
+import openpyxl
+import pytest
+
+from dimorph import Formula, InputError
+from dimorph.formula.evaluate import evaluate, fold
+from dimorph.formula.export.excel import cell
+from dimorph.formula.export.mathml import to_mathml
+from dimorph.formula.operators import OPERATORS
+from dimorph.formula.tree import walk
+
+X = np.vstack(
+    [
+        np.random.default_rng(0).uniform(0.1, 1, (3, 5)),
+        np.random.default_rng(1).normal(0, 2, (3, 5)),
+        [[-8, 2, -1, 3, 27], [1, 2, 0, -2, -3]],
+    ]
+)
+TRAPS = [
+    "1/2*a + 7/2",
+    "-a**2 + (-a)**2 - (-(2))**2",
+    "(-2)**b + a**(-3) + a**b + pow(a, 2) + a**(-1)*b**100",
+    "2**b**c - (2**b)**c",
+    "a - (b - c) - d/(b*e) - a*(-b) - (-(-a))",
+    "cbrt(a)**2/cbrt(e)",
+    "min(sqrt(a), b) + max(b, log(e))",
+    "max(sqrt(a), b) + min(b, log(e))",
+    "a + sqrt(-1)",
+    "sin(atan(log(a)))",
+    "cos(atan(log(a)))",
+    "atan(a + 1/0) + 1e-320*b + a/1e308",
+    "a/0 + 30000000000*b",
+    "0.30000000000000004*a",
+    " + ".join(f"{k}.0625*sin(a*{k} - b)" for k in range(150)),
+]
+C_FLAGS = "-O2 -Wall -Wextra -Wshadow -Wconversion -pedantic -Werror"
+FORTRAN_FLAGS = "-std=f2008 -O1 -Wall -Wextra -Wconversion -pedantic -Werror"
+
+
+def needs(program):
+    return pytest.mark.skipif(not shutil.which(program), reason=f"{program} is not installed")
+
+
+@pytest.fixture
+def cases(formulas):
+    return [*(Formula.parse(text, list("abcde")) for text in TRAPS), *formulas]
+
+
+def shaken(formula, rng):
+    """The values, with each operation off by a few units in the last place."""
+
+    def value(node, args):
+        if not args:
+            return evaluate(node, X.T)
+        return OPERATORS[node.op].function(*args) * (1 + rng.uniform(-1e-15, 1e-15, len(X)))
+
+    return fold(formula.tree, value)
+
+
+def assert_agree(cases, results, finite_only=False):
+    """To rounding: within 30 times the change that rounding errors make at that row."""
+    rng, compared = np.random.default_rng(0), 0
+    for formula, got in zip(cases, np.reshape(results, (-1, len(X))), strict=True):
+        expected = formula(X)
+        with np.errstate(all="ignore"):
+            others = np.array([shaken(formula, rng) for _ in range(8)])
+            spread = abs(others - expected).max(axis=0)
+            stable = np.where(
+                np.isfinite(expected),
+                spread < 1e-6 * (1 + abs(expected)),
+                np.isclose(others, expected, equal_nan=True).all(axis=0),
+            )
+            if finite_only:
+                stable &= _in_a_spreadsheets_range(formula)
+            close = abs(got - expected) <= 30 * spread + 1e-14 * abs(expected) + 1e-300
+        same = close | (got == expected) | (np.isnan(got) & np.isnan(expected))
+        assert same[stable].all(), f"{formula} gives {got}, not {expected}"
+        compared += stable.sum()
+    assert compared > (0.55 if finite_only else 0.95) * len(cases) * len(X)
+
+
+def _in_a_spreadsheets_range(formula):
+    """A spreadsheet has no infinity or NaN to carry through a formula, nor subnormal numbers."""
+    rows = np.ones(len(X), dtype=bool)
+    for node in walk(formula.tree):
+        values = evaluate(node, X.T)
+        rows &= np.isfinite(values)
+        if node.op == "pow":
+            rows &= (abs(values) > 1e-300) | (evaluate(node.args[0], X.T) == 0)
+        if node.op in ("sin", "cos", "tan"):  # it refuses huge angles
+            rows &= abs(evaluate(node.args[0], X.T)) < 2**27
+    return rows
+
+
+def run(folder, command):
+    done = subprocess.run(command.split(), cwd=folder, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr[:3000]
+    return done.stdout
+
+
+def test_python(cases):
+    results = []
+    for formula in cases:
+        namespace = {}
+        exec(formula.export("python"), namespace)
+        with np.errstate(all="ignore"):
+            results.append(namespace["formula"](*X.T))
+            whole = namespace["formula"](*map(int, X[-1]))  # Python's own integers
+        assert np.isnan(whole) == np.isnan(results[-1][-1])
+    assert_agree(cases, results)
+
+
+@needs("gcc")
+@pytest.mark.parametrize("standard", ["c99", "gnu17"])
+def test_c(cases, tmp_path, standard):
+    rows = ",".join("{" + ",".join(map(float.hex, row)) + "}" for row in X.tolist())
+    source = "".join(formula.export("c", f"f{i}_") for i, formula in enumerate(cases))
+    source += f"""#include <stdio.h>
+    int main(void) {{
+        double (*f[])(double, double, double, double, double) = {{
+            {", ".join(f"f{i}_" for i in range(len(cases)))}}};
+        double x[][5] = {{{rows}}};
+        for (int i = 0; i < {len(cases)}; i++)
+            for (int r = 0; r < {len(X)}; r++)
+                printf("%.17g\\n", f[i](x[r][0], x[r][1], x[r][2], x[r][3], x[r][4]));
+    }}"""
+    (tmp_path / "all.c").write_text(source, encoding="utf-8")
+    run(tmp_path, f"gcc -std={standard} {C_FLAGS} all.c -lm -o all")
+    output = subprocess.check_output(tmp_path / "all", text=True)
+    assert_agree(cases, np.array(output.split(), dtype=float))
+
+
+@needs("gfortran")
+def test_fortran(cases, tmp_path):
+    modules = [
+        re.sub("module dimorph_formula$", f"module m{i}", formula.export("fortran"), flags=re.M)
+        for i, formula in enumerate(cases)
+    ]
+    call = "print '(es26.17e3)', formula(x(1, :), x(2, :), x(3, :), x(4, :), x(5, :))"
+    blocks = "".join(f"block\nuse m{i}\n{call}\nend block\n" for i in range(len(cases)))
+    main = f"program all\ndouble precision :: x(5, {len(X)})\nread *, x\n{blocks}end program\n"
+    (tmp_path / "all.f90").write_text("".join(modules) + main, encoding="utf-8")
+    run(tmp_path, f"gfortran {FORTRAN_FLAGS} all.f90 -o all")
+    data = " ".join(map(repr, X.ravel().tolist())) + "\n"
+    output = subprocess.check_output(tmp_path / "all", input=data, text=True)
+    assert_agree(cases, np.array(output.split(), dtype=float))
+
+
+@needs("soffice")
+def test_spreadsheet(cases, tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(list("abcde"))
+    for line, row in enumerate(X.tolist(), 2):
+        cells = [re.sub(r"\b([A-E])2\b", rf"\g<1>{line}", f.export("excel")) for f in cases]
+        book.active.append(row + cells)
+    book.save(tmp_path / "in.xlsx")
+    profile = f"-env:UserInstallation={(tmp_path / 'profile').as_uri()}"
+    run(tmp_path, f"soffice {profile} --headless --convert-to xlsx --outdir out in.xlsx")
+    sheet = openpyxl.load_workbook(tmp_path / "out" / "in.xlsx", data_only=True).active
+    columns = sheet.iter_cols(min_col=6, min_row=2, values_only=True)
+    results = [[np.nan if isinstance(v, str) else v for v in column] for column in columns]
+    assert_agree(cases, np.array(results, dtype=float), finite_only=True)
+
+
+@needs("pdflatex")
+def test_latex_compiles_with_no_package(cases, tmp_path):
+    # pdflatex has no Chinese font.
+    lines = [f"${f.export('latex')}$\n" for f in cases if "温度" not in f.used_variables]
+    text = "\n".join([r"\documentclass{article}\begin{document}", *lines, r"\end{document}"])
+    (tmp_path / "all.tex").write_text(text, encoding="utf-8")
+    run(tmp_path, "pdflatex -halt-on-error -interaction=batchmode all.tex")
+
+
+@pytest.mark.parametrize(
+    ("text", "latex"),
+    [
+        ("1.5e-6*rho/x0", r"\frac{1.5 \times {10}^{-6} \cdot \rho}{x_{0}}"),
+        ("-(a + b)*(-2)**c", r"-\left(a + b\right) \cdot {\left(-2\right)}^{c}"),
+        ("a - (b - c) + (-2)*a", r"a - \left(b - c\right) + \left(-2 \cdot a\right)"),
+        ("(a/b)**2*`y+`**3", r"{\left(\frac{a}{b}\right)}^{2} \cdot {y^{+}}^{3}"),
+        ("pi*log(`Δp [Pa]`)", r"\pi \cdot \ln\left(\mathrm{{\Delta}p\ [Pa]}\right)"),
+        ("gamma - γ", r"\mathrm{gamma} - \mathrm{{\gamma}}"),
+        ("2*`a-b`", r"2 \cdot \mathrm{[a{-}b]}"),
+    ],
+)
+def test_latex(text, latex):
+    assert Formula.parse(text).export("latex") == latex
+
+
+def test_mathml_holds_names_as_text(formulas):
+    for formula in formulas:
+        markup = to_mathml(formula.tree, formula.variables, "<b>y</b>").replace("<wbr>", "")
+        assert all(node.tag[0] == "m" for node in ElementTree.fromstring(f"<m>{markup}</m>").iter())
+
+
+def test_legal_names_are_kept_and_others_are_explained():
+    formula = Formula.parse("T*t", ["y+", "y_plus", "T", "t", "lambda"])
+    assert "def f(y_plus_2, y_plus, T, t, lambda_2):" in formula.export("python", "f")
+    fortran = formula.export("fortran")
+    assert "module dimorph_formula" in fortran
+    assert "formula(y_plus_2, y_plus, T, t_2, lambda)" in fortran
+    assert "! t_2 is the column 't'" in fortran
+
+
+def test_spreadsheet_columns_go_past_z():
+    assert [cell(j) for j in (0, 25, 26, 701, 702)] == ["A2", "Z2", "AA2", "ZZ2", "AAA2"]
+
+
+@pytest.mark.parametrize(
+    ("text", "arguments", "message"),
+    [
+        ("x", ["rust"], "choose from"),
+        ("x", ["c", "f(); g"], "use a letter"),
+        ("x", ["c", "gamma"], "library"),
+        ("x", ["python", "class"], "reserves"),
+        ("x", ["fortran", "SIN"], "reserves"),
+        ("cbrt(" * 60 + "x" + ")" * 60, ["excel"], "8,192"),
+        ("sin(" * 65 + "x" + ")" * 65, ["excel"], "64 nested"),
+    ],
+    ids=range(7),
+)
+def test_what_cannot_be_exported_is_refused(text, arguments, message):
+    with pytest.raises(InputError, match=message):
+        Formula.parse(text).export(*arguments)
