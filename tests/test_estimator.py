@@ -99,7 +99,7 @@ def test_another_engine_restarts_from_the_front(model, noisy, tmp_path):
 def test_rows_without_weight_are_absent(noisy, tmp_path):
     X, y = noisy
     weights = np.r_[0, np.ones(len(y) - 1)]
-    weighted = regressor().fit(X.mask(X == X.iloc[0], 1e9), y.mask(weights == 0, 1e9), weights)
+    weighted = regressor().fit(X.mask(X.iloc[0] == X, 1e9), y.mask(weights == 0, 1e9), weights)
     plain = regressor().fit(X[1:], y[1:])
     pd.testing.assert_frame_equal(weighted.front_, plain.front_)
     weighted.save(tmp_path / "model.json")

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import random
+import shlex
 import signal
 import subprocess
 import sys
@@ -52,7 +53,7 @@ def test_fit_prints_the_front_and_the_formula(dimorph):
 
 def test_json_agrees_with_the_data_and_the_estimator(dimorph):
     result = json.loads(dimorph(f"fit noisy.csv --ignore error --json {QUICK}").out)
-    table = pd.read_csv("noisy.csv", float_precision="round_trip")
+    table = pd.read_csv("noisy.csv", engine="pyarrow")  # which rounds correctly
     X = table[result["variables"]]
     model = SymbolicRegressor(max_evaluations=20000, random_state=1).fit(X, table["y"])
     assert (result["target"], result["rows"]) == ("y", 60)
@@ -105,12 +106,16 @@ def test_predict_matches_by_name_and_counts_rows_out_of_range(dimorph):
     dimorph(f"fit law.csv --out model.json {QUICK}")
     Path("new.csv").write_text("id;[b]t;T\n007;1,5;1,5\n008;1,5;5\n009;;1,5\n010;0;1,5\n")
     out, err = dimorph("predict model.json new.csv")
-    assert out == "id,[b]t,T,y_predicted\n007,1.5,1.5,3.0\n008,1.5,5,10.0\n009,,1.5,\n010,0,1.5,inf\n"
+    assert (
+        out == "id,[b]t,T,y_predicted\n007,1.5,1.5,3.0\n008,1.5,5,10.0\n009,,1.5,\n010,0,1.5,inf\n"
+    )
     assert "outside the training range: 2 of 4" in err
     assert "missing: 1 (line 4)" in err
     assert "no finite value: 1 (line 5)" in err
     constant = pd.read_csv(io.StringIO(dimorph("predict model.json new.csv --size 1").out))
-    assert constant["y_predicted"].tolist() == [float(dimorph("export model.json --size 1").out)] * 4
+    assert (
+        constant["y_predicted"].tolist() == [float(dimorph("export model.json --size 1").out)] * 4
+    )
 
 
 @pytest.mark.parametrize("text", ["t,[b]t\n1,2\n", "1,2,3\n", "T\n1\n"])
@@ -136,7 +141,10 @@ def test_text_stays_text_in_a_written_table(dimorph):
     assert [row[:2] for row in rows] == [["'=1+1", "T"], ["'@SUM(A1)", "-1"], ["'=2+2", "2"]]
     dimorph("predict model.json new.csv --out new.xlsx")
     sheet = openpyxl.load_workbook("new.xlsx").active
-    assert [(cell.value, cell.data_type) for cell in sheet["A"][::2]] == [("=1+1", "s"), ("=2+2", "s")]
+    assert [(cell.value, cell.data_type) for cell in sheet["A"][::2]] == [
+        ("=1+1", "s"),
+        ("=2+2", "s"),
+    ]
     dimorph("predict model.json new.xlsx --out new.parquet")
     assert pd.read_parquet("new.parquet").iloc[1].tolist() == ["=2+2", 2, 1, 6, 6]
 
@@ -168,7 +176,7 @@ def start_long_run(before=""):
         "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
         f"from dimorph.cli import main, running\n{before}\nmain.main()"
     )
-    arguments = "fit noisy.csv --time-limit 100 --jobs 1 --json --out model.json".split()
+    arguments = shlex.split("fit noisy.csv --time-limit 100 --jobs 1 --json --out model.json")
     process = subprocess.Popen([sys.executable, "-c", code, *arguments], stdout=subprocess.PIPE)
     while not Path("model.json").exists():
         assert process.poll() is None

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 from dimorph import InputError
+from dimorph.data import large_file, text_file
 from dimorph.data import table as table_module
 from dimorph.data.selection import Choice, for_fitting
 from dimorph.data.table import ReadOptions, read_table
@@ -85,7 +86,8 @@ SAME = {
     "labels": "run,Re,T °C,y\n" + "".join(f"#{i},{r}\n" for i, r in enumerate(BODY.split())),
     "dates": "day,Re,T °C,y\n" + "".join(f"1.2.2024,{row}\n" for row in BODY.split()),
     "R's row names": 'Re "T °C" y\n' + "".join(f'"a" {r}\n' for r in SPACED.splitlines()),
-    "Markdown": "|Re|T °C|y|\n|--:|---|---|\n" + "".join(f"|{r}|\n" for r in BODY.split()).replace(",", "|"),
+    "Markdown": "|Re|T °C|y|\n|--:|---|---|\n|" + BODY.replace(",", "|").replace("\n", "|\n|"),
+    "a logger's preamble": "Gain\t12\n" * 30 + "\n" + CLEAN + "1,?,2\n" * 40,
     "workbook": workbook(data=[NAMES, *ROWS]),
     "untidy workbook": workbook(
         notes=[["Version", 3]], data=[["Title"], [], [None, *NAMES], *([None, *r] for r in ROWS)]
@@ -114,12 +116,53 @@ def test_standard_input(monkeypatch):
     assert rows_of(for_fitting(read_table("-"), Choice())) == ROWS
 
 
-@pytest.mark.parametrize("separator", [",", " "])
-def test_every_digit_is_read(read, separator):
+@pytest.mark.parametrize("rows", [1000, 20_000])  # the second is a large file
+def test_every_digit_is_read(read, rows):
     rng = np.random.default_rng(0)
-    values = rng.normal(size=(3000, 2)) * 10.0 ** rng.integers(-9, 9, (3000, 2))
-    data = read("".join(f"{a!r}{separator}{b:.30f}\n" for a, b in values.tolist()))
+    values = rng.normal(size=(rows, 2)) * 10.0 ** rng.integers(-9, 9, (rows, 2))
+    data = read("".join(f"{a!r},{b:.35f}\n" for a, b in values.tolist()))
     np.testing.assert_array_equal(np.column_stack([data.X, data.y]), values)
+
+
+@pytest.mark.parametrize(("separator", "title"), [(",", '12" rig\n'), (";", "Rig"), (" ", "#")])
+@pytest.mark.parametrize(
+    ("late", "is_quick"),
+    [
+        ("b,1.5,2,c", True),
+        ("b,NA,2,c", True),
+        ("b,1.5,inf,c", True),
+        ('"b b",1.5,2,c', True),
+        ("b,1.5,oops,c", False),
+        ("b,1.5,2,c,3", False),
+        ("b,1_000,2,c", False),
+        ("#b,1.5,2,c", False),
+        ('"b,1.5,2,c', False),
+        ('"b\nb",1.5,2,c\nb,?,2,c', False),
+        ("é,1.5,2,c", False),
+        ("b,1.5,2", None),
+    ],
+)
+def test_the_quick_way_through_a_large_file_agrees_with_the_slow_way(
+    read, monkeypatch, separator, title, late, is_quick
+):
+    rows = "".join(f"a,{i}.25,{-i},c\n" for i in range(150))
+    text = f"{title}\nid,x,y,note\n{rows}{late}\n{rows}".replace(",", separator)
+    content = text.replace(".", ",."[separator != ";"]).replace("\n", "\r\n").encode("cp1252")
+
+    def outcome():
+        try:
+            data = read(content, Choice(target="y"))
+        except InputError as error:
+            return str(error)
+        return rows_of(data), data.notes
+
+    slow, bodies, read_body = outcome(), [], large_file.read_body
+    monkeypatch.setattr(text_file, "LARGE_BYTES", 1000)
+    monkeypatch.setattr(
+        large_file, "read_body", lambda *a: bodies.append(read_body(*a)) or bodies[0]
+    )
+    assert outcome() == slow
+    assert is_quick in (None, bodies[0] is not None)
 
 
 def test_the_notes_name_each_dropped_row_and_column(read):

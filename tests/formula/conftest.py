@@ -8,13 +8,13 @@ from dimorph import Formula
 from dimorph.formula.operators import OPERATORS
 from dimorph.formula.tree import call, constant, variable
 
-NAMES = [
-    *"E I N S gamma lambda T t y+ y_plus x x0 x_0 pi nan inf e np sin exp pow abs min max".split(),
-    *"formula FORMULA double int real end if result None M_PI NAN y1 linux part1 _x __x__".split(),
-    *"ρ rho γ µ température 温度 x² 1 2nd a-b dU/dy %C $x$ x_ a b c cube_root smaller".split(),
-    *["wall dist", "Δp [Pa]", "<b>x</b>", "*/ x", "/* y", "=1+1", "a`b", "x\\", "what??/", ""],
-    *["two\nlines", 'q"uo\'te', "a & b", "! c", "#1", "{x}^_~", "long " * 30, "dimorph_formula"],
-]
+WORDS = """
+    E I N S gamma lambda T t y+ y_plus x x0 x_0 pi nan inf e np sin exp pow abs min max formula
+    FORMULA double int real end if result None M_PI NAN y1 linux part1 _x __x__ ρ rho γ µ 温度 x²
+    température 1 2nd a-b dU/dy %C $x$ x_ a b c cube_root smaller dimorph_formula <b>x</b> =1+1 a`b
+    x\\ what??/ q"uo'te #1 {x}^_~
+"""
+NAMES = [*WORDS.split(), "wall dist", "Δp [Pa]", "*/ x", "/* y", "", "a\nb", "a & !b", "long " * 30]
 CONSTANTS = [0, 1, -1, 2, -2, 3, 0.5, -0.5, 1 / 3, 7, 10, math.pi, 1.5e-6, 1e30, 3e9, -0.0]
 
 

@@ -135,7 +135,9 @@ def test_fuzzed_text_is_a_formula_or_a_clear_error(formulas):
         text = rng.choice(texts)
         for _ in range(rng.randint(1, 3)):
             at = rng.randint(0, len(text))
-            text = text[:at] + rng.choice(bits) * rng.choice([1, 1, 2]) + text[at + rng.randrange(3) :]
+            text = (
+                text[:at] + rng.choice(bits) * rng.choice([1, 1, 2]) + text[at + rng.randrange(3) :]
+            )
         try:
             formula = Formula.parse(text)
         except InputError as error:

@@ -128,14 +128,14 @@ def _dataset(table: Table, choice: Choice, previous: Model | None) -> Dataset:
     if previous is None:
         return for_fitting(table, choice)
     saved = previous.training
-    if {saved.target, *saved.variables} <= set(table.names):  # so the options need no repeating
+    weights, sigma = saved.source.get("weights"), saved.source.get("sigma")
+    needed = {saved.target, *saved.variables, weights or sigma} - {None}
+    if needed <= set(table.names):  # so the options need no repeating
         choice = choice._replace(target=choice.target or saved.target)
         if not (choice.columns or choice.ignore):
             choice = choice._replace(columns=saved.variables)
         if not (choice.weights or choice.sigma):
-            choice = choice._replace(
-                weights=saved.source.get("weights"), sigma=saved.source.get("sigma")
-            )
+            choice = choice._replace(weights=weights, sigma=sigma)
     data = for_fitting(table, choice)
     if saved.named and (data.target, data.variables) != (saved.target, saved.variables):
         raise table.error(

@@ -14,7 +14,7 @@ import numpy as np
 import pyarrow as pa
 
 from dimorph.data.cells import Stored, is_number
-from dimorph.data.grid import MAX_CELLS, Cells, Grid, gather, layout_notes
+from dimorph.data.grid import MAX_CELLS, Cells, Grid, gather, layout_notes, stored_cells
 from dimorph.data.layout import HEAD_LINES, MAX_COLUMNS, Row, data_rows, find_layout, trimmed
 from dimorph.errors import InputError
 
@@ -112,8 +112,7 @@ def read_parquet(content: bytes) -> Grid:
         columns = []
         for _, column in frame.items():
             if column.dtype.kind in "iuf":
-                nulls = pa.chunked_array([pa.nulls(len(column), pa.string())])
-                columns.append(Cells(nulls, column.to_numpy(np.float64, na_value=np.nan)))
+                columns.append(stored_cells(column.to_numpy(np.float64, na_value=np.nan)))
             else:
                 text = pa.array(column.map(str, na_action="ignore"), pa.string(), from_pandas=True)
                 columns.append(Cells(pa.chunked_array([text])))

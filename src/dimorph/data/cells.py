@@ -86,7 +86,7 @@ def to_numbers(text: pa.ChunkedArray, decimal: str, plain: bool) -> tuple[NDArra
 
 
 def are_blank(text: pa.ChunkedArray) -> NDArray[np.bool_]:
-    return pc.fill_null(pc.equal(pc.utf8_trim_whitespace(text), ""), True).to_numpy()
+    return pc.fill_null(pc.equal(pc.utf8_trim_whitespace(text), ""), False).to_numpy()
 
 
 def _floats(text: pa.ChunkedArray) -> NDArray[np.float64]:

@@ -65,9 +65,9 @@ def read_columns(grid: Grid, decimal: str | None, notes: list[str]) -> list[Colu
 
 
 def _sample(text: pa.ChunkedArray, rows: NDArray) -> list[str]:
-    if len(rows) == len(text):
-        return [cell or "" for cell in text.to_pylist()]
-    return [text[row].as_py() or "" for row in rows.tolist()]
+    if text.null_count == len(text):
+        return []
+    return [cell or "" for cell in text.take(rows).to_pylist()]
 
 
 def _distinct(names: list[str], notes: list[str]) -> list[str]:

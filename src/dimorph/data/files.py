@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import io
 import os
 import secrets
 import shutil
 import sys
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import IO
 
 from dimorph.errors import InputError
 
@@ -18,21 +21,23 @@ def display_name(path: PathLike) -> str:
     return "standard input" if str(path) == "-" else str(path)
 
 
-def read_bytes(path: PathLike, limit: int) -> bytes:
-    """The content of a file, or of standard input for "-"."""
+@contextmanager
+def open_bytes(path: PathLike, limit: int) -> Iterator[IO[bytes]]:
+    """A file that can seek. Standard input, which is "-", and pipes are first read into memory."""
     too_large = InputError(f"{display_name(path)}: larger than the limit of {limit // 10**6:,} MB")
     try:
-        if str(path) != "-" and Path(path).is_file():
-            if Path(path).stat().st_size > limit:
-                raise too_large
-            return Path(path).read_bytes()
-        content = bytearray()
-        with nullcontext(sys.stdin.buffer) if str(path) == "-" else Path(path).open("rb") as pipe:
-            while block := pipe.read(1 << 20):
-                content += block
-                if len(content) > limit:
+        with nullcontext(sys.stdin.buffer) if str(path) == "-" else Path(path).open("rb") as file:
+            if str(path) != "-" and Path(path).is_file():
+                if Path(path).stat().st_size > limit:
                     raise too_large
-        return bytes(content)
+                yield file
+                return
+            copy = io.BytesIO()
+            while copy.write(file.read(1 << 20)):
+                if copy.tell() > limit:
+                    raise too_large
+            copy.seek(0)
+            yield copy
     except OSError as error:
         raise InputError(f"cannot read {display_name(path)}: {error.strerror}") from error
 

@@ -15,7 +15,17 @@ from dimorph.data.layout import Layout, Row, trimmed
 from dimorph.errors import InputError
 
 MAX_CELLS = 200_000_000
-_BATCH_CELLS = 100_000
+_BATCH_CELLS = 2_000  # rows that die young cost the garbage collector least
+
+
+class ReadOptions(NamedTuple):
+    """What settles an ambiguous file. None means that the file itself must say."""
+
+    sheet: str | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    header: int | None = None  # the line with the names, or 0 for none
+    encoding: str | None = None
 
 
 class Cells(NamedTuple):
@@ -23,6 +33,10 @@ class Cells(NamedTuple):
 
     text: pa.ChunkedArray
     stored: NDArray[np.float64] | None = None
+
+
+def stored_cells(values: NDArray[np.float64]) -> Cells:
+    return Cells(pa.chunked_array([pa.nulls(len(values), pa.string())]), values)
 
 
 class Grid(NamedTuple):

@@ -49,8 +49,8 @@ def trimmed(cells: list[str]) -> list[str]:
     return cells[:end]
 
 
-def data_rows(rows: Iterable[Row], enough: int = 5000) -> list[list[str]]:
-    """Rows that hold a number and have the commonest width, up to `enough` cells."""
+def data_rows(rows: Iterable[Row]) -> list[list[str]]:
+    """Rows that hold a number and have the commonest width, from the first few thousand cells."""
     found, cells = [], 0
     for row in rows:
         if len(row.cells) > MAX_COLUMNS:
@@ -58,7 +58,7 @@ def data_rows(rows: Iterable[Row], enough: int = 5000) -> list[list[str]]:
         if any(map(is_number, row.cells)):
             found.append(row.cells)
             cells += len(row.cells)
-            if cells > enough and len(found) >= 10:
+            if cells > 2000 and len(found) >= 10:
                 break
     widths = Counter(len(cells) for cells in found)
     width = max(widths, key=lambda width: widths[width] * width, default=0)
@@ -69,7 +69,7 @@ def choose_separator(split: Callable[[str], Iterable[Row]]) -> str:
     """The first separator that cuts about as many rows into clean numbers as any other does."""
     scores = {}
     for separator in SEPARATORS:
-        rows = [cells for cells in data_rows(split(separator), 1000)[:10] if len(cells) > 1]
+        rows = [cells for cells in data_rows(split(separator)) if len(cells) > 1]
         joined = sum(any(_is_joined(cell) for cell in cells) for cells in rows)
         scores[separator] = len(rows) - 0.6 * joined
     best = max(scores.values())

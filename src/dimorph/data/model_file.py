@@ -6,7 +6,7 @@ import json
 import math
 from typing import Any
 
-from dimorph.data.files import PathLike, display_name, read_bytes, write_atomically
+from dimorph.data.files import PathLike, display_name, open_bytes, write_atomically
 from dimorph.data.model import Entry, Model, Run, Training
 from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
@@ -31,7 +31,8 @@ def save_model(model: Model, path: PathLike) -> None:
 
 
 def load_model(path: PathLike) -> Model:
-    content = read_bytes(path, MAX_BYTES)
+    with open_bytes(path, MAX_BYTES) as file:
+        content = file.read()
     try:
         return loads(content)
     except InputError as error:

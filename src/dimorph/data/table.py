@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import IO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dimorph.data.binary_files import read_parquet, read_workbook
 from dimorph.data.columns import Column, read_columns
-from dimorph.data.files import PathLike, display_name, read_bytes
-from dimorph.data.grid import Grid
+from dimorph.data.files import PathLike, display_name, open_bytes
+from dimorph.data.grid import Grid, ReadOptions
 from dimorph.data.rows import rows_to_keep
-from dimorph.data.text_file import decode, read_text
+from dimorph.data.text_file import read_text
 from dimorph.errors import InputError
 
 MAX_BYTES = 2_000 * 10**6
@@ -23,16 +23,6 @@ _OTHER_FORMATS = {
     b"\x89HDF": "an HDF5 file; save it as CSV or Parquet",
     b"\x93NUMPY": "a NumPy file; save it as CSV or Parquet",
 }
-
-
-class ReadOptions(NamedTuple):
-    """What settles an ambiguous file. None means that the file itself must say."""
-
-    sheet: str | None = None
-    separator: str | None = None
-    decimal: str | None = None
-    header: int | None = None  # the line with the names, or 0 for none
-    encoding: str | None = None
 
 
 @dataclass(frozen=True)
@@ -72,28 +62,27 @@ def read_table(path: PathLike, options: ReadOptions = ReadOptions()) -> Table:  
     """Reads a text table, a workbook or a Parquet file, known by its content. "-" is stdin."""
     if options.decimal not in (None, ".", ","):
         raise InputError(f"--decimal takes '.' or ',', not {options.decimal!r}")
-    source, content = display_name(path), [read_bytes(path, MAX_BYTES)]
-    try:
-        grid = _read_grid(content.pop(), options)  # the bytes are freed once they are decoded
-        return _table(source, grid, options.decimal)
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from None
+    source = display_name(path)
+    with open_bytes(path, MAX_BYTES) as file:
+        try:
+            return _table(source, _read_grid(file, options), options.decimal)
+        except InputError as error:
+            raise InputError(f"{source}: {error}") from None
 
 
-def _read_grid(content: bytes, options: ReadOptions) -> Grid:
-    if not content:
+def _read_grid(file: IO[bytes], options: ReadOptions) -> Grid:
+    start = file.read(100)
+    file.seek(0)
+    if not start:
         raise InputError("it is empty")
-    if content.startswith(b"PK\x03\x04"):
-        return read_workbook(content, options.sheet, options.header)
-    if content.startswith(b"PAR1") and (content.endswith(b"PAR1") or b"\0" in content[:100]):
-        return read_parquet(content)
-    for start, cause in _OTHER_FORMATS.items():
-        if content.startswith(start):
+    if start.startswith(b"PK\x03\x04"):
+        return read_workbook(file.read(), options.sheet, options.header)
+    if start.startswith(b"PAR1\x15"):  # a header could start with PAR1 too
+        return read_parquet(file.read())
+    for magic, cause in _OTHER_FORMATS.items():
+        if start.startswith(magic):
             raise InputError(f"it is {cause}")
-    text, notes = decode(content, options.encoding)
-    del content
-    grid = read_text(text, options.separator, options.header, options.decimal)
-    return grid._replace(notes=notes + grid.notes)
+    return read_text(file, options)
 
 
 def _table(source: str, grid: Grid, decimal: str | None) -> Table:

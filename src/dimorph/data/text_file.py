@@ -7,14 +7,13 @@ import io
 import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import IO, NamedTuple
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.csv
 from bs4.dammit import UnicodeDammit
+from numpy.typing import NDArray
 
-from dimorph.data.grid import Cells, Grid, gather, layout_notes
+from dimorph.data.grid import Cells, Grid, ReadOptions, gather, layout_notes
 from dimorph.data.layout import (
     HEAD_LINES,
     Layout,
@@ -26,38 +25,91 @@ from dimorph.data.layout import (
 )
 from dimorph.errors import InputError
 
+LARGE_BYTES = 500_000
 _HEAD_CHARACTERS = 4_000_000
+_DIGIT = re.compile("[0-9]")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
 
-def decode(content: bytes, encoding: str | None) -> tuple[str, list[str]]:
-    """The text, and a note if it was not Unicode."""
-    if encoding is not None:
+def read_text(file: IO[bytes], options: ReadOptions) -> Grid:
+    start = file.read(LARGE_BYTES)
+    if len(start) == LARGE_BYTES and (grid := _read_large(file, start, options)):
+        return grid
+    file.seek(0)
+    text, encoding = _decode(file.read(), options.encoding)
+    plan = _plan(text[:_HEAD_CHARACTERS], encoding, options)
+    columns, lines, notes = plan.gather(_lines(text, plan.offset))
+    return Grid(plan.layout.names, columns, lines, "line", plan.notes + notes, plan.separator)
+
+
+def _read_large(file: IO[bytes], start: bytes, options: ReadOptions) -> Grid | None:
+    """None where the start does not settle how to read the rest. The slow way then says why."""
+    from dimorph.data.large_file import read_body
+
+    lines = start.splitlines(keepends=True)[:-1]
+    if b"\0" in start[:1000]:  # as in UTF-16, whose lines are not those of its bytes
+        return None
+    try:
+        text, encoding = _decode(b"".join(lines), options.encoding)
+        plan = _plan(text, encoding, options)
+        head, head_lines, _ = plan.gather(islice(_lines(text, plan.offset), 100))
+    except InputError:
+        return None
+    if len(head_lines) < 20:
+        return None
+    above = lines[: head_lines[0] - 1]
+    columns = read_body(file, above, head, plan.separator, options.decimal, encoding)
+    if columns is None:
+        return None
+    numbers = head_lines[0] + np.arange(len(columns[0].text))
+    return Grid(plan.layout.names, columns, numbers, "line", plan.notes, plan.separator)
+
+
+def _decode(content: bytes, encoding: str | None) -> tuple[str, str]:
+    """The text, with one kind of line end, and its encoding."""
+    if encoding is None:
+        decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "latin-1"])
+        text, encoding = decoded.unicode_markup or "", str(decoded.original_encoding)
+    else:
         try:
-            return content.decode(encoding).removeprefix("\ufeff"), []
+            text = content.decode(encoding).removeprefix("\ufeff")
         except (LookupError, ValueError) as error:
             raise InputError(f"cannot decode it with --encoding {encoding}: {error}") from None
-    decoded = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252", "latin-1"])
-    used = str(decoded.original_encoding)
-    note = f"Read the text as {used}; if names look wrong, pass --encoding."
-    return decoded.unicode_markup or "", [] if used.startswith("utf") else [note]
+    return text.replace("\r\n", "\n").replace("\r", "\n"), encoding
 
 
-def read_text(text: str, separator: str | None, header: int | None, decimal: str | None) -> Grid:
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    head = list(islice(_lines(text[:_HEAD_CHARACTERS]), HEAD_LINES + max(header or 0, 0)))
-    if len(text) > _HEAD_CHARACTERS and not head[-1].endswith("\n"):
-        head.pop()
-    if sum(line.count("\0") for line in head[:50]) > 0.2 * len("".join(head[:50])):
+class _Plan(NamedTuple):
+    """How to read a file, as its first lines show."""
+
+    separator: str
+    comments: bool
+    layout: Layout
+    offset: int  # of the body, in characters
+    notes: list[str]
+
+    def gather(self, body: Iterable[str]) -> tuple[list[Cells], NDArray[np.int64], list[str]]:
+        rows = _rows(body, self.separator, self.comments, self.layout.start, strict=True)
+        return gather(rows, self.layout.width, "line", aligned=self.separator == " ")
+
+
+def _plan(text: str, encoding: str, options: ReadOptions) -> _Plan:
+    separator, decimal, header = options.separator, options.decimal, options.header
+    head = list(islice(_lines(text), HEAD_LINES + max(header or 0, 0)))
+    if len(text) == _HEAD_CHARACTERS and len(head) > 1:
+        head.pop()  # it may be cut short
+    if text.count("\0", 0, 1000) > 0.2 * len(text[:1000]):
         raise InputError("not a text table; if it is UTF-16, pass --encoding utf-16-le")
 
     # Where every row starts with #, as in "#1, #2, ...", those are labels and not comments.
     plain = [line for line in head if not is_comment(line)]
-    comments = any(re.search(r"\d", line) for line in plain[1:] or plain)
+    comments = any(map(_DIGIT.search, plain[1:] or plain))
     given = separator is not None
     if separator is None:
-        separator = choose_separator(lambda tried: _rows(head, tried, comments))
+        # The last lines are the least likely to be titles.
+        last = list(islice(filter(_DIGIT.search, reversed(plain if comments else head)), 40))
+        separator = choose_separator(
+            lambda tried: [Row(0, _split(line, tried)[:50]) for line in last]
+        )
     separator = _SEPARATOR_NAMES.get(separator.lower(), separator)
     if len(separator) != 1 or not separator.isascii() or separator in '"\n\r\0':
         raise InputError(f"--separator takes one character, 'tab' or 'space', not {separator!r}")
@@ -72,16 +124,10 @@ def read_text(text: str, separator: str | None, header: int | None, decimal: str
 
     aligned = separator == " "
     layout = find_layout(rows, header, lambda line: _comment_names(line, separator), aligned)
-    offset = sum(map(len, head[: layout.start - 1]))
     notes = layout_notes(rows, layout, "line")
-    spaced = aligned or any(f'{separator} "' in line for line in head)
-    if not spaced and (columns := _read_even(text, offset, separator, layout)):
-        lines = layout.start + np.arange(len(columns[0].text))
-    else:
-        body = _rows(_lines(text, offset), separator, comments, layout.start, strict=True)
-        columns, lines, more = gather(body, layout.width, "line", aligned)
-        notes += more
-    return Grid(layout.names, columns, lines, "line", notes, separator)
+    if not (options.encoding or encoding.startswith("utf")):
+        notes.insert(0, f"Read the text as {encoding}; if names look wrong, pass --encoding.")
+    return _Plan(separator, comments, layout, sum(map(len, head[: layout.start - 1])), notes)
 
 
 def _lines(text: str, start: int = 0) -> Iterator[str]:
@@ -117,6 +163,10 @@ def _rows(
             raise InputError(f"line {line_number} has an unmatched quote ({error})") from None
 
 
+def _split(line: str, separator: str) -> list[str]:
+    return next(_rows([line], separator, comments=False), Row(0, [])).cells
+
+
 def _is_one_column(rows: list[Row]) -> bool:
     """Whether one name stands over rows such as 1,5."""
     data = data_rows(rows)
@@ -130,29 +180,5 @@ def _comment_names(line: str, separator: str) -> list[list[str]]:
     # The marker belongs to the name in "%C,%Mn", and in a column named "#".
     is_name = separator in ",;" and (separator + line[0] in line or line[1:2] == separator)
     bare = line if is_name else line.lstrip("#% \t")
-    ways = [next(_rows([bare], tried, False), Row(0, [])).cells for tried in (separator, " ", ",")]
+    ways = [_split(bare, tried) for tried in (separator, " ", ",")]
     return [*ways, re.split(r"\s{2,}|\t", bare)]
-
-
-def _read_even(text: str, offset: int, separator: str, layout: Layout) -> list[Cells] | None:
-    """The quick way, for a body in which each line is one row of the full width."""
-    body = pa.py_buffer(text.encode())[len(text[:offset].encode()) :]
-    names = [str(j) for j in range(layout.width)]
-    quoted = text.find('"', offset) >= 0
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(body),
-            pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=1 << 22),
-            pyarrow.csv.ParseOptions(
-                delimiter=separator, newlines_in_values=quoted, ignore_empty_lines=False
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-        )
-    except pa.ArrowInvalid:
-        return None
-    if quoted and table.num_rows != text.count("\n", offset) + (text[-1] != "\n"):
-        return None
-    marked = any(text.find(marker, offset) >= 0 for marker in "#%")
-    if marked and pc.any(pc.match_substring_regex(table.column(0), r"^\s*[#%]")).as_py():
-        return None
-    return [Cells(column) for column in table.columns]
