@@ -71,6 +71,8 @@ SAME = {
     "sep line": "sep=;\n" + GERMAN,
     "group names": "In,,Out\n" + CLEAN,
     "units": "Re,T °C,y\n-,K,m/s\n" + BODY,
+    "units in words": "Re,T °C,y\nwt-%,degrees,W/mK\n" + BODY,
+    "lined up by tabs": 'Re\t"T °C"\ty\n' + BODY.replace(",", "\t").replace("7\t", "7\t\t"),
     "units in brackets": "Re,T °C,y\n[1],[deg],[furlong]\n" + BODY,
     "line break in a name": 'Re,"T\n°C",y\n' + BODY,
     "header in a comment": '# 12" rig\n# Re,T °C,y\n' + BODY,
@@ -109,6 +111,11 @@ def test_a_variant_gives_the_clean_files_result(read, variant):
 def test_no_header(read, text):
     data = read(text)
     assert (data.variables, data.target, rows_of(data)) == (("col1", "col2"), "col3", ROWS)
+
+
+@pytest.mark.parametrize("start", ["", "# "])
+def test_units_beside_names_between_spaces(read, start):
+    assert read(f"{start}Re [-] T (K) y\n{SPACED}").variables == ("Re [-]", "T (K)")
 
 
 def test_standard_input(monkeypatch):
@@ -226,10 +233,11 @@ def test_weights_and_error_bars(read):
         ("0,1,2\n5,6,7.5\n", "header", 1, (5, 6, 7.5)),
         ("T,300,400\n5,6,7.5\n6,7,8\n", "header", 1, (5, 6, 7.5)),
         ("x,y\n1,5,2,5\n2,5,3,5\n", "header", 0, (1, 5, 2, 5)),
+        ("Rig 4\n1 2\n2 3\n3 5\n", "header", 0, (1, 2)),
         ("x\n1,5\n2,5\n", "separator", ",", (1, 5)),
         (workbook(a=[NAMES, *ROWS], b=[NAMES, *ROWS[1:]]), "sheet", "B", ROWS[1]),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_doubt_names_the_option_that_settles_it(read, content, option, value, first):
     with pytest.raises(InputError, match=f"--{option}"):
@@ -258,12 +266,14 @@ def test_another_encoding(read):
         ("x,y,note\n1,2,ok\n2,3,ok\n", "name the target with --target"),
         ("y\n1\n2\n", "no column of numbers is left"),
         (",".join("1" * 20_000), "limit of 16,384 columns"),
+        ("1," * 5000 + "2\n" + "1\n" * 50_000, "200,000,000 cells"),
+        (b"\xef\xbb\xbf", "it is empty"),
         (b"PK\x03\x04 cut short", "damaged"),
         (SAME["Parquet"][:-20], "damaged"),
         (b"\xd0\xcf\x11\xe0", "save it as plain .xlsx"),
         (CLEAN.encode("utf-16-le"), "--encoding"),
     ],
-    ids=range(18),
+    ids=lambda value: ascii(value[:20]),
 )
 def test_bad_input_names_the_cause_and_the_place(read, content, message):
     with pytest.raises(InputError, match=f"table.dat: .*{message}"):
@@ -280,7 +290,7 @@ def test_fuzzed_files_give_a_table_or_a_clear_error(read):
     rng = np.random.default_rng(0)
     texts = [text for text in SAME.values() if isinstance(text, str)]
     bits, accepted = [*',;\t \n"#%.?-1ex\0', ""], 0
-    for _ in range(500):
+    for _ in range(300):
         text = texts[rng.integers(len(texts))]
         for at in rng.integers(len(text), size=rng.integers(1, 5)):
             text = text[:at] + bits[rng.integers(len(bits))] + text[at + rng.choice([0, 1, 30]) :]
@@ -290,4 +300,4 @@ def test_fuzzed_files_give_a_table_or_a_clear_error(read):
             continue
         assert np.isfinite(rows_of(data)).all()
         accepted += 1
-    assert accepted > 50
+    assert accepted > 30

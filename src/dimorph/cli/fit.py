@@ -41,7 +41,7 @@ def fit(
     weights: Annotated[str | None, _columns("COLUMN", "The rows' weights.")] = None,
     sigma: Annotated[str | None, _columns("COLUMN", "The target's error bars; adds χ².")] = None,
     time_limit: Annotated[float | None, _search("SECONDS", "Search for this long.")] = None,
-    max_evaluations: Annotated[int | None, _search("N", "Try this many formulas.")] = None,
+    max_evaluations: Annotated[float | None, _search("N", "Try this many formulas.")] = None,
     seed: Annotated[int | None, _search("N", "Default: a random one, which is printed.")] = None,
     operators: Annotated[str | None, _search("LIST", "Such as '+,-,*,/,sqrt,exp'.")] = None,
     max_size: Annotated[int | None, _search("N", "The most nodes in a formula.")] = None,
@@ -71,6 +71,8 @@ def fit(
     check_outputs([out, report], [file, test])
     if resume and out is None:
         raise InputError("--resume needs --out, the model file to go on from")
+    if max_evaluations is not None and max_evaluations.is_integer():
+        max_evaluations = int(max_evaluations)  # so that 1e6 will do
     previous = load_model(out) if resume and out else None
     options = _options(
         previous,

@@ -50,6 +50,8 @@ def run(arguments: list[str]) -> int:
         say(f"dimorph: {error}")
     except typer.TyperException as error:
         say(f"dimorph: {error.format_message()} See --help.")
+    except OSError as error:  # such as a path that is too long, or no room for standard output
+        say(f"dimorph: {error}")
     return 2
 
 

@@ -68,9 +68,11 @@ def run_search(
     notes: list[str],
 ) -> Model:
     threads = thread_count(jobs)
-    checkpoints = out and Checkpoints(
-        lambda result: save_model(to_model(result, problem, options), out)
-    )
+    checkpoints = None
+    if out and (out.is_file() or not out.exists()):  # a pipe takes only the final model
+        checkpoints = Checkpoints(
+            lambda result: save_model(to_model(result, problem, options), out)
+        )
     start = f"Resuming after {previous.run.evaluations:,} formulas" if previous else "Searching"
     start += f" with seed {options.seed} on {threads} thread{'s' * (threads > 1)}."
     introduction = [*map(one_line, notes), start]

@@ -14,8 +14,8 @@ import numpy as np
 import pyarrow as pa
 
 from dimorph.data.cells import Stored, is_number
-from dimorph.data.grid import MAX_CELLS, Cells, Grid, gather, layout_notes, stored_cells
-from dimorph.data.layout import HEAD_LINES, MAX_COLUMNS, Row, data_rows, find_layout, trimmed
+from dimorph.data.grid import Cells, Grid, check_size, gather, layout_notes, stored_cells
+from dimorph.data.layout import HEAD_LINES, Row, data_rows, find_layout, trimmed
 from dimorph.errors import InputError
 
 MAX_UNPACKED = 1_000 * 10**6
@@ -102,10 +102,7 @@ def read_parquet(content: bytes) -> Grid:
 
     with _as_input_error("a Parquet file"):
         shape = pyarrow.parquet.read_metadata(pa.BufferReader(content))
-        if shape.num_columns > MAX_COLUMNS or shape.num_columns * shape.num_rows > MAX_CELLS:
-            raise InputError(
-                f"the table passes the limit of {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells"
-            )
+        check_size(shape.num_rows, shape.num_columns)
         frame = pd.read_parquet(io.BytesIO(content))
         if any(name is not None for name in frame.index.names):
             frame = frame.reset_index(allow_duplicates=True)

@@ -72,6 +72,8 @@ def check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None
     """Refuses, before any work is done, an output that is unwritable or would destroy a file."""
     taken = [path for path in inputs if path]
     for path in filter(None, outputs):
+        if str(path) == "-":
+            raise InputError("an output needs a file's name, not '-'")
         if path.is_dir():
             raise InputError(f"cannot write {path}: it is a folder")
         if path.exists() and not path.is_file():

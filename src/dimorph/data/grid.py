@@ -11,10 +11,11 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from dimorph.data.cells import Stored, is_number
-from dimorph.data.layout import Layout, Row, trimmed
+from dimorph.data.layout import MAX_COLUMNS, Layout, Row, trimmed
 from dimorph.errors import InputError
 
 MAX_CELLS = 200_000_000
+_NULLS = pa.nulls(2**16, pa.string())  # shared by all columns that have no text
 _BATCH_CELLS = 2_000  # rows that die young cost the garbage collector least
 
 
@@ -35,8 +36,16 @@ class Cells(NamedTuple):
     stored: NDArray[np.float64] | None = None
 
 
+def check_size(rows: int, columns: int) -> None:
+    if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
+        raise InputError(
+            f"the table passes the limit of {MAX_COLUMNS:,} columns or {MAX_CELLS:,} cells"
+        )
+
+
 def stored_cells(values: NDArray[np.float64]) -> Cells:
-    return Cells(pa.chunked_array([pa.nulls(len(values), pa.string())]), values)
+    whole, rest = divmod(len(values), len(_NULLS))
+    return Cells(pa.chunked_array([_NULLS] * whole + [_NULLS[:rest]]), values)
 
 
 class Grid(NamedTuple):
@@ -84,10 +93,10 @@ def gather(
     source, count = iter(rows), 0
     while batch := list(islice(source, max(100, _BATCH_CELLS // width))):
         comments += [row.line for row in batch if row.comment is not None]
-        batch = [row for row in batch if any(row.cells)]
-        count += len(batch) * width
-        if count > MAX_CELLS:
-            raise InputError(f"the table passes the limit of {MAX_CELLS:,} cells")
+        if not (batch := [row for row in batch if any(row.cells)]):
+            continue
+        count += len(batch)
+        check_size(count, width)
         lines.append(np.array([row.line for row in batch], dtype=int))
         even = [
             row.cells if len(row.cells) == width else _resized(row, width, unit, aligned)

@@ -28,6 +28,7 @@ def read_body(
     separator: str,
     decimal: str | None,
     encoding: str,
+    padded: bool,
 ) -> list[Cells] | None:
     """The columns below the lines `above`, or None if they are not as regular as their `head`."""
     samples = [[cell.strip() for cell in column.text[:100].to_pylist()] for column in head]
@@ -47,7 +48,7 @@ def read_body(
         "keep_default_na": False,
         "na_values": dict.fromkeys(numeric, _MISSING),
         "skip_blank_lines": False,
-        "skipinitialspace": True,
+        "skipinitialspace": padded,  # which costs pandas its quickest loop
     }
     if isinstance(getattr(file, "name", None), str) and all(map(_is_one_record, above)):
         source: Any = Path(file.name).absolute()  # given a path, pandas uses several threads

@@ -19,6 +19,7 @@ _JOINED = re.compile(r"[-+.,\deE]*\d[.,]?[\s;|][-+.,\deE\s;|]*|[-+.\deE]*\d[,;]|
 _UNIT = (
     r"[pnµμumcdhkMG]?(m|s|g|K|Pa|N|J|W|V|A|Hz|l|L|mol|bar|rad|eV|Ω)"
     r"|[°º][CF]?|deg ?[CF]?|C|h|hr|min|sec|rpm|ppm|in|ft|lbf?|psi|atm|Nm|Wh|kWh|dB|%|1"
+    r"|(?i:(meter|metre|second|minute|hour|degree|kelvin|celsius|pascal|newton|volt|percent)s?)"
 )
 _UNITS = re.compile(rf"[\[(].*[\])]|(({_UNIT})(\^?-?\d|[²³])?([/*·. ]\(?|\)?$))+")
 
@@ -72,6 +73,8 @@ def choose_separator(split: Callable[[str], Iterable[Row]]) -> str:
         rows = [cells for cells in data_rows(split(separator)) if len(cells) > 1]
         joined = sum(any(_is_joined(cell) for cell in cells) for cells in rows)
         scores[separator] = len(rows) - 0.6 * joined
+    if scores[" "] > scores["\t"] and any("" in trimmed(row.cells) for row in split("\t")):
+        scores["\t"] = 0  # runs of tabs line the columns up, and stand for no empty cells
     best = max(scores.values())
     return next(s for s in SEPARATORS if scores[s] >= 0.6 * best) if best else ","
 
@@ -111,7 +114,9 @@ def _given_header(
     rows: list[Row], table: _Shape, split_comment: Callable[[str], list[list[str]]], header: int
 ) -> Layout:
     if header == 0:
-        return Layout(None, 0, next(r.line for r in rows if table.is_data(r.cells)), table.width)
+        data = [row for row in rows if table.is_data(row.cells)]
+        first = next((row for row in data if not table.count(row.cells, is_text)), data[0])
+        return Layout(None, 0, first.line, table.width)
     for row in rows:
         if row.line == header:
             ways = split_comment(row.comment) if row.comment else [row.cells]
@@ -190,8 +195,8 @@ def _find_header(
     start = next(row for row in rows if table.is_data(row.cells))
     if table.count(start.cells, is_text):
         raise InputError(
-            f"line {start.line} has words among its numbers; if it names the columns, pass "
-            f"--header {start.line}"
+            f"line {start.line} has words among its numbers; pass --header {start.line} if it "
+            "names the columns, or --header 0 if it is a title"
         )
     comments = []
     for row in reversed(above):  # the last comments that have words, as far as they fit
@@ -222,7 +227,12 @@ def _header_among(rows: list[Row], table: _Shape) -> Layout | None:
 
 def _are_units(cells: list[str]) -> bool:
     words = [cell for cell in cells if not is_missing(cell)]
-    return any(map(is_text, words)) and all(len(w) < 30 and _UNITS.fullmatch(w) for w in words)
+    units = sum(len(word) < 30 and bool(_UNITS.fullmatch(word)) for word in words)
+    return (
+        2 * units > len(words)
+        and any(map(is_text, words))
+        and not any(map(is_number, set(words) - {"1"}))
+    )
 
 
 def _refuse_doubt(above: list[Row], start: Row, table: _Shape) -> None:

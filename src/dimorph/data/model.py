@@ -98,14 +98,18 @@ def score(formula: Formula, X: NDArray, y: NDArray, weights: NDArray | None) -> 
 
 def r_squared(loss: float, variance: float) -> float:
     """As in scikit-learn, a constant target scores 1 if it is matched and 0 if not."""
-    return 1 - loss / variance if variance > 0 else float(loss == 0)
+    return 1 - loss / variance if variance else float(loss == 0)
 
 
 def variance(y: NDArray, weights: NDArray | None) -> float:
+    """NaN where the squares leave the range of double precision."""
     with np.errstate(all="ignore"):
         # Counting from one of the values makes a constant target's variance exactly zero.
         y = y - y[0 if weights is None else weights.argmax()]
-        return weighted_mean((y - weighted_mean(y, weights)) ** 2, weights)
+        if weighted_mean(abs(y), weights) == 0:
+            return 0.0
+        result = weighted_mean((y - weighted_mean(y, weights)) ** 2, weights)
+    return result if 0 < result < np.inf else np.nan
 
 
 def weighted_mean(values: NDArray, weights: NDArray | None) -> float:

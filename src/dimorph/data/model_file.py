@@ -171,7 +171,7 @@ def _training(root: _Field) -> Training:
         named=root["named"].of(bool),
         ranges=tuple((item["min"].number(), item["max"].number()) for item in variables),
         rows=root["rows"].count(),
-        variance=root["variance"].number(null=math.inf),
+        variance=root["variance"].number(null=math.nan),
         source=source.value,
     )
 

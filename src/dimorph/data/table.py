@@ -73,7 +73,7 @@ def read_table(path: PathLike, options: ReadOptions = ReadOptions()) -> Table:  
 def _read_grid(file: IO[bytes], options: ReadOptions) -> Grid:
     start = file.read(100)
     file.seek(0)
-    if not start:
+    if len(start) < 100 and not start.strip(b"\xef\xbb\xbf\xff\xfe\0 \r\n"):  # but for a BOM
         raise InputError("it is empty")
     if start.startswith(b"PK\x03\x04"):
         return read_workbook(file.read(), options.sheet, options.header)

@@ -13,7 +13,7 @@ import numpy as np
 from bs4.dammit import UnicodeDammit
 from numpy.typing import NDArray
 
-from dimorph.data.grid import Cells, Grid, ReadOptions, gather, layout_notes
+from dimorph.data.grid import MAX_CELLS, Cells, Grid, ReadOptions, check_size, gather, layout_notes
 from dimorph.data.layout import (
     HEAD_LINES,
     Layout,
@@ -38,6 +38,7 @@ def read_text(file: IO[bytes], options: ReadOptions) -> Grid:
     file.seek(0)
     text, encoding = _decode(file.read(), options.encoding)
     plan = _plan(text[:_HEAD_CHARACTERS], encoding, options)
+    check_size(text.count("\n", plan.offset), plan.layout.width)
     columns, lines, notes = plan.gather(_lines(text, plan.offset))
     return Grid(plan.layout.names, columns, lines, "line", plan.notes + notes, plan.separator)
 
@@ -47,7 +48,7 @@ def _read_large(file: IO[bytes], start: bytes, options: ReadOptions) -> Grid | N
     from dimorph.data.large_file import read_body
 
     lines = start.splitlines(keepends=True)[:-1]
-    if b"\0" in start[:1000]:  # as in UTF-16, whose lines are not those of its bytes
+    if not lines or b"\0" in start[:1000]:  # as in UTF-16, whose lines are not those of its bytes
         return None
     try:
         text, encoding = _decode(b"".join(lines), options.encoding)
@@ -57,11 +58,18 @@ def _read_large(file: IO[bytes], start: bytes, options: ReadOptions) -> Grid | N
         return None
     if len(head_lines) < 20:
         return None
+    # Short rows are padded, so a small file can make a huge table. Count its rows first.
+    if file.seek(0, io.SEEK_END) * plan.layout.width > 4 * MAX_CELLS:
+        file.seek(0)
+        breaks = sum(block.count(b"\n") for block in iter(lambda: file.read(1 << 20), b""))
+        check_size(breaks, plan.layout.width)
     above = lines[: head_lines[0] - 1]
-    columns = read_body(file, above, head, plan.separator, options.decimal, encoding)
+    padded = plan.separator != " " and f"{plan.separator} " in text[plan.offset :]
+    columns = read_body(file, above, head, plan.separator, options.decimal, encoding, padded)
     if columns is None:
         return None
-    numbers = head_lines[0] + np.arange(len(columns[0].text))
+    check_size(len(columns[0].text), len(columns))
+    numbers = np.arange(head_lines[0], head_lines[0] + len(columns[0].text))
     return Grid(plan.layout.names, columns, numbers, "line", plan.notes, plan.separator)
 
 
@@ -123,6 +131,8 @@ def _plan(text: str, encoding: str, options: ReadOptions) -> _Plan:
         separator, rows = ";", list(_rows(head, ";", comments))
 
     aligned = separator == " "
+    if aligned:
+        rows = [row._replace(cells=_with_units(row.cells)) for row in rows]
     layout = find_layout(rows, header, lambda line: _comment_names(line, separator), aligned)
     notes = layout_notes(rows, layout, "line")
     if not (options.encoding or encoding.startswith("utf")):
@@ -167,6 +177,17 @@ def _split(line: str, separator: str) -> list[str]:
     return next(_rows([line], separator, comments=False), Row(0, [])).cells
 
 
+def _with_units(words: list[str]) -> list[str]:
+    """Joins a unit in brackets to the name before it, where a space has parted them."""
+    cells: list[str] = []
+    for word in words:
+        if word[:1] in ("[", "(") and cells and cells[-1][:1].isalpha():
+            cells[-1] += f" {word}"
+        else:
+            cells.append(word)
+    return cells
+
+
 def _is_one_column(rows: list[Row]) -> bool:
     """Whether one name stands over rows such as 1,5."""
     data = data_rows(rows)
@@ -181,4 +202,4 @@ def _comment_names(line: str, separator: str) -> list[list[str]]:
     is_name = separator in ",;" and (separator + line[0] in line or line[1:2] == separator)
     bare = line if is_name else line.lstrip("#% \t")
     ways = [_split(bare, tried) for tried in (separator, " ", ",")]
-    return [*ways, re.split(r"\s{2,}|\t", bare)]
+    return [*ways, _with_units(ways[1]), re.split(r"\s{2,}|\t", bare)]

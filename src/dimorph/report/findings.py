@@ -112,7 +112,7 @@ class Findings(NamedTuple):
 
 def _r2_text(r2: float) -> str:
     """Enough decimals to tell a close fit from an exact one."""
-    if r2 < -10:
+    if not r2 > -10:
         return f"{r2:.3g}"
     if 1 - r2 < 1e-10:
         return "1"
