@@ -20,7 +20,7 @@ import pytest
 from dimorph import Formula, SymbolicRegressor, load
 from dimorph.cli.main import run
 
-QUICK = "--max-evaluations 20000 --seed 1 --jobs 1"
+QUICK = "--max-evaluations 2e4 --seed 1 --jobs 1"
 posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
 
 
@@ -60,6 +60,12 @@ def test_json_agrees_with_the_data_and_the_estimator(dimorph):
     assert (result["formula"], result["size"]) == (str(model.formula_), model.formula_.size)
     assert result["r2"] == pytest.approx(model.score(X, table["y"]))
     assert 0.003 < result["constants"][0]["standard_error"] < 0.03
+
+
+@pytest.mark.parametrize("scale", ["e-200", "e200"])
+def test_r2_is_not_made_up_where_squares_leave_the_range(dimorph, scale):
+    Path("far.csv").write_text("x,y\n" + "".join(f"{i},{i * i % 7}{scale}\n" for i in range(9)))
+    assert "R² nan" in dimorph(f"fit far.csv {QUICK}").out
 
 
 def test_error_bars_and_a_test_file(dimorph):

@@ -14,7 +14,7 @@ from dimorph.formula.evaluate import evaluate, fold
 from dimorph.formula.export.excel import cell
 from dimorph.formula.export.mathml import to_mathml
 from dimorph.formula.operators import OPERATORS
-from dimorph.formula.tree import walk
+from dimorph.formula.tree import call, walk
 
 X = np.vstack(
     [
@@ -143,8 +143,8 @@ def test_fortran(cases, tmp_path):
         re.sub("module dimorph_formula$", f"module m{i}", formula.export("fortran"), flags=re.M)
         for i, formula in enumerate(cases)
     ]
-    call = "print '(es26.17e3)', formula(x(1, :), x(2, :), x(3, :), x(4, :), x(5, :))"
-    blocks = "".join(f"block\nuse m{i}\n{call}\nend block\n" for i in range(len(cases)))
+    line = "print '(es26.17e3)', formula(x(1, :), x(2, :), x(3, :), x(4, :), x(5, :))"
+    blocks = "".join(f"block\nuse m{i}\n{line}\nend block\n" for i in range(len(cases)))
     main = f"program all\ndouble precision :: x(5, {len(X)})\nread *, x\n{blocks}end program\n"
     (tmp_path / "all.f90").write_text("".join(modules) + main, encoding="utf-8")
     run(tmp_path, f"gfortran {FORTRAN_FLAGS} all.f90 -o all")
@@ -187,6 +187,7 @@ def test_latex_compiles_with_no_package(cases, tmp_path):
         ("(a/b)**2*`y+`**3", r"{\left(\frac{a}{b}\right)}^{2} \cdot {y^{+}}^{3}"),
         ("pi*log(`Δp [Pa]`)", r"\pi \cdot \ln\left(\mathrm{{\Delta}p\ [Pa]}\right)"),
         ("gamma - γ", r"\mathrm{gamma} - \mathrm{{\gamma}}"),
+        ("log_Re/Re_tau", r"\frac{\mathrm{log\_Re}}{\mathrm{Re}_{\tau}}"),
         ("2*`a-b`", r"2 \cdot \mathrm{[a{-}b]}"),
     ],
 )
@@ -198,6 +199,13 @@ def test_mathml_holds_names_as_text(formulas):
     for formula in formulas:
         markup = to_mathml(formula.tree, formula.variables, "<b>y</b>").replace("<wbr>", "")
         assert all(node.tag[0] == "m" for node in ElementTree.fromstring(f"<m>{markup}</m>").iter())
+
+
+def test_breaking_mathml_into_lines_changes_no_symbol(formulas):
+    for formula in formulas:
+        broken = to_mathml(formula.tree, formula.variables, "y")
+        whole = to_mathml(call("abs", formula.tree), formula.variables, "y")
+        assert re.sub("<.*?>", "", broken)[2:] == re.sub("<.*?>", "", whole)[3:-1]
 
 
 def test_legal_names_are_kept_and_others_are_explained():

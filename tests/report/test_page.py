@@ -33,7 +33,9 @@ def test_names_stay_text_and_nothing_is_fetched(report):
     assert "module dimorph_formula" in "".join(text)
 
 
-@pytest.mark.parametrize("y", [[2.0], [0.0, 0.0, 0.0], [1e-200, 4e-200, 9e-200]])
+@pytest.mark.parametrize(
+    "y", [[2.0], [0.0, 0.0, 0.0], [1e-200, 4e-200, 9e-200], [1e200, 3e200, 7e199]]
+)
 def test_degenerate_tables_have_a_report(tmp_path, y):
     X = np.arange(1.0, len(y) + 1)[:, None]
     SymbolicRegressor(max_evaluations=2000, random_state=0).fit(X, y).report(tmp_path / "r.html")

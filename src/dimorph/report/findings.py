@@ -64,7 +64,7 @@ class Findings(NamedTuple):
             loss, r2 = self.test[model.chosen]
             rows = _count(self.test_rows, "test row")
             lines.append(f"R² {_r2_text(r2)} and RMS error {_root(loss)} on {rows}.")
-        if constants := [f"{number(v)} ± {e:.2g}" for v, e in entry.constants if 0 < e < math.inf]:
+        if constants := [_with_error(*pair) for pair in entry.constants if 0 < pair[1] < math.inf]:
             lines.append(f"Fitted constants, with standard errors: {', '.join(constants)}.")
         lines.append(
             f"The search tried {_count(run.evaluations, 'formula')} in {run.seconds:.1f} s with "
@@ -117,6 +117,10 @@ def _r2_text(r2: float) -> str:
     if 1 - r2 < 1e-10:
         return "1"
     return f"{r2:z.{max(4, 1 - math.floor(math.log10(1 - r2)))}f}"
+
+
+def _with_error(value: float, error: float) -> str:
+    return f"{number(value)} ± {number(float(f'{error:.2g}'))}"
 
 
 def _root(loss: float) -> str:

@@ -47,7 +47,7 @@ def watch(
         nonlocal next_line
         introduce()
         best = Text(to_text(progress.best, variables), "bold", overflow="fold")
-        if console.is_interactive or console.is_jupyter:
+        if console.is_interactive:
             line = Table.grid(padding=(0, 1))
             line.add_row(ProgressBar(1, progress.done, width=20), Text(_status(progress)))
             live.start()

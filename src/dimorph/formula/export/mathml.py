@@ -33,13 +33,33 @@ _MATHML = Notation(
 
 
 def to_mathml(tree: Node, variables: Sequence[str], target: str) -> str:
-    """An equation with one <math> for each term of a sum, so that a line can break between them."""
-    terms = []
-    while tree.op in ("+", "-"):
-        # Typeset after a zero, a term gets its sign and the parentheses that it needs.
-        term = typeset(call(tree.op, constant(0), tree.args[1]), variables, _MATHML)
-        terms.append("<mspace/>" + term.removeprefix("<mn>0</mn>"))
+    """An equation with one <math> for each term and factor, so that a line can break there."""
+    # Each part is typeset beside a zero, which gives it its operator and its parentheses.
+    zero, blank = constant(0), "<mn>0</mn>"
+
+    def after_zero(op: str, node: Node) -> str:
+        return "<mspace/>" + typeset(call(op, zero, node), variables, _MATHML).removeprefix(blank)
+
+    def parts(op: str | None, term: Node) -> list[str]:
+        def write(node: Node) -> str:
+            return after_zero(op, node) if op else typeset(node, variables, _MATHML)
+
+        first, factors = _chain(term, "*")
+        lead, tail = write(call("*", first, zero)), _MATHML("*", "", blank)
+        if not factors or not lead.endswith(tail):  # a signed term is in parentheses as a whole
+            return [write(term)]
+        return [lead.removesuffix(tail), *(after_zero(*factor) for factor in factors)]
+
+    first, terms = _chain(tree, "+", "-")
+    pieces = [typeset_names([target], _MATHML)[0] + "<mo>=</mo><mspace/>", *parts(None, first)]
+    pieces += [piece for term in terms for piece in parts(*term)]
+    return "<wbr>".join(f'<math displaystyle="true">{piece}</math>' for piece in pieces)
+
+
+def _chain(tree: Node, *ops: str) -> tuple[Node, list[tuple[str, Node]]]:
+    """The first operand of a sum or product, and each further one with its operator."""
+    rest = []
+    while tree.op in ops:
+        rest.append((tree.op, tree.args[1]))
         tree = tree.args[0]
-    left = typeset_names([target], _MATHML)[0] + "<mo>=</mo><mspace/>"
-    parts = [left, typeset(tree, variables, _MATHML), *reversed(terms)]
-    return "<wbr>".join(f'<math displaystyle="true">{part}</math>' for part in parts)
+    return tree, rest[::-1]

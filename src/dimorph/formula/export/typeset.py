@@ -55,7 +55,9 @@ def _symbol(name: str, write: Notation) -> str:
     if match is None:  # brackets keep a name such as a-b from reading as arithmetic
         plain = re.fullmatch(r"[^\W\d][\w ]*(\[[^][]*\]|\([^()]*\))?", name)
         return write.word(name if plain else f"[{name}]")
-    symbol = stem(match[1])
+    if (len(match[1]) > 2 and match[1] not in GREEK) or match[1] in ("ln", "lg"):
+        return write.word(name) if not match[4] else write("plus", write.word(name[:-1]))
+    symbol = stem(match[1])  # a longer stem takes no subscript: log_Re is no logarithm to base Re
     if index := match[2] or match[3]:
         symbol = write("sub", symbol, write("number", index) if index.isdigit() else stem(index))
     return write("plus", symbol) if match[4] else symbol
