@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import os
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -40,8 +41,13 @@ class Options:
         if isinstance(options.get("settings"), dict):
             try:
                 options["settings"] = Settings(**_known(Settings, options["settings"]))
-            except (TypeError, ValueError) as error:
-                raise InputError(f"the model's settings are damaged: {error}") from None
+            except (TypeError, ValueError, OverflowError) as error:
+                # The formulas do not depend on them, so the model must still open.
+                message = (
+                    f"a further search will use the default settings, not the model's: {error}"
+                )
+                warnings.warn(message, stacklevel=3)
+                options["settings"] = None
         return cls(**options)
 
 

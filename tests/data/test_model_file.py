@@ -55,6 +55,13 @@ def test_a_damaged_or_newer_file_is_explained(tmp_path, change, message):
         load(path)
 
 
+def test_settings_that_this_release_refuses_do_not_lock_the_formula_away(tmp_path):
+    path = tmp_path / "model.json"
+    path.write_text(FIRST.read_text().replace('"population": 32', '"population": "many"'))
+    with pytest.warns(UserWarning, match="default settings"):
+        assert load(path).formula_ == load_model(FIRST).entry().formula
+
+
 def _damage(document, rng):
     """Replaces or removes one value, anywhere in the document."""
     while True:
@@ -69,6 +76,7 @@ def _damage(document, rng):
         document[key] = rng.choice(values)
 
 
+@pytest.mark.filterwarnings("ignore:a further search")
 def test_fuzzed_files_give_a_working_model_or_a_clear_error():
     from dimorph.fitting import Options
     from dimorph.report.findings import Findings
