@@ -48,7 +48,7 @@ def fit(
     preset: Annotated[str | None, _search("gep|ggep", "The gender paper's algorithms.")] = None,
     jobs: Annotated[int, _search("N", "Threads; -1 is all cores.")] = -1,
     out: Annotated[
-        Path | None, _results("--out", "Save the model, also meanwhile.", "FILE")
+        Path | None, _results("--out", "Save the model and checkpoints.", "FILE")
     ] = None,
     resume: Annotated[bool, _results("--resume", "Go on from the model in --out.")] = False,
     test: Annotated[Path | None, _results("--test", "Score on this table too.", "FILE")] = None,
