@@ -50,6 +50,8 @@ def main() -> None:
         path = Path(folder, "table.csv")
         for name, (frame, options) in cases.items():
             frame.to_csv(path, index=False, **options)
+            if name == "spaces":
+                options = {"sep": r"\s+"}  # dimorph too takes any run of them
             jobs = partial(pd.read_csv, path, **options), partial(read, path)
             theirs, ours = np.min([[seconds(job) for job in jobs] for _ in range(7)], axis=0)
             print(f"{name:18}{theirs:7.2f}s{ours:8.2f}s{ours / theirs:7.2f}", flush=True)

@@ -104,7 +104,11 @@ def _column(name: str, column: Cells, sample: list[str], rows: NDArray, mark: st
     known = 0 if stored is None else int((~np.isnan(stored[rows])).sum())
     if 3 * (known + sum(map(cells.is_quantity, filled))) < known + len(filled):
         return Column(
-            name, "text", np.full(len(text), np.nan) if stored is None else stored, text, none
+            name,
+            "text",
+            np.broadcast_to(np.nan, len(text)) if stored is None else stored,
+            text,
+            none,
         )
     if stored is not None and text.null_count == len(text):
         values, stray = stored, none

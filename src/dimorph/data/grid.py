@@ -57,9 +57,9 @@ class Grid(NamedTuple):
     separator: str | None = None
 
 
-def places(unit: str, lines: Iterable[int] | NDArray) -> str:
+def places(unit: str, lines: list[int] | NDArray) -> str:
     """Such as "line 7" or "lines 1-3, 7, 9 and 12 more"."""
-    ordered = np.unique(np.fromiter(lines, dtype=int))
+    ordered = np.sort(np.asarray(lines))
     starts = np.flatnonzero(np.diff(ordered, prepend=-1) != 1)[:7]
     runs = np.split(ordered, starts[1:])
     text = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs[:6])

@@ -207,8 +207,11 @@ def _dataset(
             )
         drop(weights == 0, "a weight of zero")
     rows = slice(None) if keep.all() else keep
+    X = np.empty((np.count_nonzero(keep), len(inputs)), order="F")
+    for j, column in enumerate(inputs):
+        X[:, j] = column.values[rows]
     return Dataset(
-        X=np.stack([column.values[rows] for column in inputs]).T,
+        X=X,
         y=target.values[rows],
         weights=None if weights is None else weights[rows],
         variables=tuple(column.name for column in inputs),
