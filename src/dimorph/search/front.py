@@ -35,7 +35,7 @@ class Front:
 
     def polish(self, fit: Fit, deadline: float = math.inf) -> Fit:
         """Takes the best simplifying step for as long as one pays, or the formula is too large."""
-        while self.refits and fit.size > 1:
+        for _ in range(fit.size if self.refits else 0):
             best = None
             for trial in neighbours(fit, self.fitter):
                 self.offer(trial)

@@ -53,7 +53,9 @@ def round_constants(fit: Fit, fitter: Fitter) -> Fit:
             break
         simple = fitter.simplified(tree)
         trial = fitter.fit(simple) if simple else None
-        if trial and trial.length < fit.length:
+        # Simplifying may bring a rounded constant back, so a step must shed one or some nodes.
+        simpler = trial and (len(trial.free), trial.size) < (len(fit.free), fit.size)
+        if trial and simpler and trial.length < fit.length:
             fit, limit = trial, len(trial.free)
         else:
             limit = count // 2
