@@ -107,7 +107,7 @@ def _methods(cells: pd.DataFrame, path: Path) -> None:
             panel.plot(rate, row, "o", color=colour, label=label)
             if name == "ggep":
                 panel.axvline(rate, color="0.6", lw=1, zorder=1)
-        panel.set(title=f"Problem {problem}, population {population}", xlim=(0, 101))
+        panel.set(title=f"Problem {problem}, population {population}", xlim=(0, 103))
         panel.set_xlabel("Success rate (%)")
     axes[0].set_yticks(range(len(names)), [METHODS[name].label for name in names])
     axes[0].invert_yaxis()
@@ -126,7 +126,12 @@ def write_courses(courses: pd.DataFrame, path: Path) -> None:
             label, width = METHODS[name].label, 2.2 if name in MAIN else 1.0
             panel.plot(own.generation, smooth, color=_COLOURS[name], label=label, lw=width)
         panel.set(title=f"Problem {problem}", xlabel="Generation", ylabel=MEASURES[measure])
-        panel.set_ylim(bottom=0)
+        if measure == "parent_diversity":
+            panel.set_yscale("log")
+            panel.set_yticks([1, 2, 5, 10, 20], ["1", "2", "5", "10", "20"])
+            panel.yaxis.set_minor_locator(NullLocator())
+        else:
+            panel.set_ylim(bottom=0)
     save(figure, path)
 
 
