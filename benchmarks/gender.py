@@ -107,30 +107,35 @@ def against_geppy() -> None:
         print(f"{method}: {ours:,.0f} children a second, {ours / theirs:.0f} times as many")
 
 
-def default() -> None:
+def default(seeds: range = range(100), names: str = "123") -> None:
     """A formula counts if it expands to the true polynomial, with no constant off at all."""
     truths = {
         "1": "x0**4 + x0**3 + x0**2 + x0",
         "2": "5*x0**4 + 4*x0**3 + 3*x0**2 + 2*x0 + 1",
         "3": "x0**2 + x0*x1 - 2*x1**2",
     }
-    for name, truth in truths.items():
+    for name in names:
         problem, found, seconds = named_problem(name), 0, []
-        for seed in range(100):
-            started = time.perf_counter()
-            formula = SymbolicRegressor(random_state=seed).fit(problem.X, problem.y).formula_
-            seconds.append(time.perf_counter() - started)
+        for seed in seeds:
+            started = time.process_time()
+            try:
+                formula = SymbolicRegressor(random_state=seed).fit(problem.X, problem.y).formula_
+            except Exception as error:  # a miss, which must not hide the other seeds
+                print(f"  problem {name}, seed {seed}: {error!r}", flush=True)
+                continue
+            seconds.append(time.process_time() - started)
             exact = sympy.nsimplify(formula.sympy(), rational=True)
             exact = exact.subs({s: sympy.Symbol(s.name) for s in exact.free_symbols})
-            if sympy.cancel(sympy.expand(exact - sympy.sympify(truth))) == 0:
+            if sympy.cancel(sympy.expand(exact - sympy.sympify(truths[name]))) == 0:
                 found += 1
             else:
                 print(f"  problem {name}, seed {seed}: {formula}", flush=True)
-        print(f"problem {name}: {found} of 100, median {np.median(seconds):.2f} s", flush=True)
+        median = np.median(seconds)
+        print(f"problem {name}: {found} of {len(seeds)}, median {median:.2f} s", flush=True)
 
 
 def ferreira() -> None:
-    """Her sizes and rates of variation. Selection and fitness stay the gender paper's."""
+    """Her sizes and operators. Selection and fitness stay the gender paper's."""
     shared = {"head": 6, "constants": (), "is_transposition": 0.1, "ris_transposition": 0.1}
     shared |= {"gene_transposition": 0.1, "gene_recombination": 0.1, "mating_share": 1.0}
     for name, population, generations, genes, rates, hers in [

@@ -1,7 +1,7 @@
 """Gender in DEAP's tree GP, and what it changes there. Only the choice of parents differs.
 
 pip install deap
-python examples/deap_gender.py [--runs 100] [--problem 2]
+python examples/deap_gender.py [--runs 50] [--problem 2]
 """
 
 from __future__ import annotations
@@ -75,7 +75,7 @@ def evolve(problem: Problem, pairing: Pairing, generations: int, seed: int) -> f
 def main() -> None:
     parser = argparse.ArgumentParser(description="Gender in DEAP's tree GP.")
     parser.add_argument("--problem", choices=["1", "2", "3"], default="2")
-    parser.add_argument("--runs", type=int, default=100)
+    parser.add_argument("--runs", type=int, default=50)
     parser.add_argument("--generations", type=int, default=50)
     options = parser.parse_args()
     problem, runs = named_problem(options.problem), options.runs
