@@ -1,11 +1,13 @@
 """A normal form for trees: a sum of terms, each a coefficient times powers of atoms.
 
-It equals the tree wherever the tree is finite and the variables known to be positive are.
+It equals the tree wherever all its nodes are finite and the variables known to be positive are.
+Every number in it is finite: a step that would overflow or underflow stays an atom, as written.
 """
 
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -16,6 +18,7 @@ from dimorph.formula.tree import CONSTANT, VARIABLE, Node
 
 GROUP = "group"  # a sum in brackets
 MAX_EXPANDED = 24  # terms
+MAX_COPIED = 400  # atoms in an expanded product: nested squares would double them at each level
 
 
 class Atom(NamedTuple):
@@ -36,7 +39,15 @@ _UNDONE_BY = {"sin": "asin", "cos": "acos", "tan": "atan"}
 
 
 def number(value: float) -> Sum:
+    if not math.isfinite(value):
+        raise OverflowError
     return (((), value),) if value else ()
+
+
+def _in_range(c: float) -> float:
+    if not sys.float_info.min <= abs(c) < math.inf:
+        raise OverflowError
+    return c
 
 
 def value_of(total: Sum) -> float | None:
@@ -51,16 +62,43 @@ def atom(op: str, *args: Sum) -> Sum:
 
 
 def scaled(total: Sum, factor: float) -> Sum:
-    return tuple((factors, c * factor) for factors, c in total if c * factor)
+    return tuple((factors, _in_range(c * factor)) for factors, c in total)
 
 
 def added(*sums: Sum) -> Sum:
     terms: dict[Factors, float] = {}
     for total in sums:
         for factors, c in total:
-            before = terms.get(factors, 0.0)
-            terms[factors] = before + c if abs(before + c) > 1e-14 * abs(c) else 0.0
+            after = terms.get(factors, 0.0) + c
+            terms[factors] = _in_range(after) if abs(after) > 1e-14 * abs(c) else 0.0
     return tuple(sorted(term for term in terms.items() if term[1]))
+
+
+def _added_exponents(a: float, b: float) -> float:
+    """A sum that only rounding keeps from a whole or half number is that number."""
+    near = round(2 * (a + b)) / 2
+    return near if abs(a + b - near) <= 1e-15 * abs(b) else a + b
+
+
+def _atom_count(total: Sum) -> int:
+    count, sums = 0, [total]
+    while sums:
+        for factors, _ in sums.pop():
+            count += len(factors)
+            sums += [arg for base, _ in factors for arg in base.args]
+    return count
+
+
+def _exponential(arg: Sum) -> tuple[Factors, float]:
+    """exp(arg) as a term. A modest constant leaves the exponent."""
+    c = 1.0
+    if arg and not arg[0][0] and abs(arg[0][1]) < 200:
+        c, arg = math.exp(arg[0][1]), arg[1:]
+    return atom("exp", arg)[0][0] if arg else (), c
+
+
+def _sign(value: float) -> float:
+    return math.copysign(1.0, value)
 
 
 def _apply(op: str, *values: float) -> float:
@@ -77,10 +115,18 @@ class Algebra:
     def normal(self, node: Node) -> Sum:
         op = node.op
         if op == CONSTANT:
-            return number(node.value)
+            if math.isfinite(node.value):
+                return number(node.value)
+            return atom("/", () if math.isnan(node.value) else number(_sign(node.value)), ())
         if op == VARIABLE:
             return ((((Atom(0, node.column, op, ()), 1.0),), 1.0),)
-        args = [self.normal(arg) for arg in node.args]
+        args = list(map(self.normal, node.args))
+        try:
+            return self._combined(op, args)
+        except OverflowError:
+            return atom(op, *args)
+
+    def _combined(self, op: str, args: list[Sum]) -> Sum:
         if op == "+":
             return added(*args)
         if op == "-":
@@ -116,7 +162,7 @@ class Algebra:
         if len(total) == 1:
             return total[0]
         sizes = [abs(c) for _, c in total]
-        unit = 1.0 if 1.0 in sizes else sizes[-1] if total[0][0] or len(total) > 2 else sizes[1]
+        unit = 1.0 if 1.0 in sizes or max(sizes) > 1e300 * min(sizes) else sizes[-1]
         if any_sign and all(c < 0 for _, c in total):
             unit = -unit
         return atom(GROUP, tuple((factors, c / unit) for factors, c in total))[0][0], unit
@@ -124,33 +170,37 @@ class Algebra:
     def product(self, a: Sum, b: Sum) -> Sum:
         if not a or not b:
             return ()
-        if self.expand and 1 < len(a) * len(b) <= MAX_EXPANDED:
+        if (
+            self.expand
+            and 1 < len(a) * len(b) <= MAX_EXPANDED
+            and len(b) * _atom_count(a) + len(a) * _atom_count(b) <= MAX_COPIED
+        ):
             return added(*(self.product((u,), (v,)) for u in a for v in b))
         (first, c), (second, d) = self.as_term(a), self.as_term(b)
         return self._collected([*first, *second], c * d)
 
     def _collected(self, factors: list[tuple[Atom, float]], c: float) -> Sum:
         exponents: dict[Atom, float] = {}
-        in_exp = [scaled(base.args[0], e) for base, e in factors if base.op == "exp"]
+        in_exp = []
         for base, e in factors:
-            if base.op != "exp":
-                exponents[base] = round(exponents.get(base, 0.0) + e, 15)
+            if base.op == "exp":
+                in_exp.append(scaled(base.args[0], e))
+            else:
+                exponents[base] = _added_exponents(exponents.get(base, 0.0), e)
         if in_exp:
-            merged = self._function("exp", [added(*in_exp)])
-            if not merged:
-                return ()
-            exponents.update(merged[0][0])
-            c *= merged[0][1]
+            merged, factor = _exponential(added(*in_exp))
+            exponents.update(merged)
+            c = _in_range(c) * factor
         kept = tuple(sorted(factor for factor in exponents.items() if factor[1]))
         if len(kept) == 1 and kept[0][0].op == GROUP and kept[0][1] == 1.0:
             return scaled(kept[0][0].args[0], c)
-        return ((kept, c),) if c else ()
+        return ((kept, _in_range(c)),)
 
     def power(self, total: Sum, exponent: float) -> Sum:
         if (value := value_of(total)) is not None:
             return number(_apply("pow", value, exponent))
-        if exponent == 1.0:
-            return total
+        if exponent in (0.0, 1.0):
+            return total if exponent else number(1.0)
         if self.expand and len(total) > 1 and exponent in (2.0, 3.0, 4.0):
             return self.product(total, self.power(total, exponent - 1.0))
         whole = exponent % 1 == 0
@@ -164,7 +214,7 @@ class Algebra:
                 outside, inside = list(factors), []
         powers = [(base, e * exponent) for base, e in outside]
         if not whole and (inside or c < 0):
-            rest = self._collected(inside, math.copysign(1.0, c)) if inside else ((factors, -1.0),)
+            rest = self._collected(inside, _sign(c)) if inside else ((factors, -1.0),)
             powers = [*(powers if inside else []), (Atom(1, 0, GROUP, (rest,)), exponent)]
             c = abs(c)
         return self._collected(powers, _apply("pow", c, exponent))
@@ -194,20 +244,14 @@ class Algebra:
 
     def _exp(self, arg: Sum) -> Sum:
         """Takes the constant and the logarithms out of the exponent."""
-        c, powers, rest = 1.0, [], []
+        result, rest = number(1.0), []
         for factors, weight in arg:
-            if not factors and abs(weight) < 200:
-                c = math.exp(weight)
-            elif len(factors) == 1 and factors[0][0].op == "log" and factors[0][1] == 1.0:
-                powers.append(self.power(factors[0][0].args[0], weight))
+            if len(factors) == 1 and factors[0][0].op == "log" and factors[0][1] == 1.0:
+                result = self.product(result, self.power(factors[0][0].args[0], weight))
             else:
                 rest.append((factors, weight))
-        if powers and all(len(p) == 1 and all(b.op != "exp" for b, _ in p[0][0]) for p in powers):
-            result = scaled(atom("exp", tuple(rest)) if rest else number(1.0), c)
-            for factor in powers:
-                result = self.product(result, factor)
-            return result
-        return atom("exp", arg) if powers else scaled(atom("exp", tuple(rest)), c)
+        term = (_exponential(tuple(rest)),)
+        return term if len(rest) == len(arg) else self.product(term, result)
 
     def _shifted(self, op: str, arg: Sum, phase: float) -> Sum:
         """Takes whole quarter turns out of a phase."""

@@ -6,11 +6,13 @@ from collections import Counter
 from collections.abc import Collection
 from functools import reduce
 
-from dimorph.formula.normal import GROUP, Algebra, Atom, Factors, Sum
+from dimorph.formula.normal import EXPONENTS, GROUP, Algebra, Atom, Factors, Sum
 from dimorph.formula.operators import OPERATORS
 from dimorph.formula.tree import VARIABLE, Node, call, constant, size, variable
 
 MAX_REPEATS = 6  # of a factor, where a power must be written as a product
+MAX_REPEATED_SIZE = 200  # of that factor: nested ones would multiply without bound
+ALWAYS_ALLOWED = ("+", "-", "*", "neg")
 
 
 class Inexpressible(Exception):
@@ -18,18 +20,39 @@ class Inexpressible(Exception):
 
 
 class Writer:
-    """Writes normal forms with the given operators. Any sum may use +, - and *."""
+    """Writes normal forms with the given operators and those that are always allowed.
+
+    `pow` brings `square` and `cube` with it, since they print as powers.
+    """
 
     def __init__(self, operators: Collection[str] = OPERATORS, factor: bool = True) -> None:
         self.operators, self.factor = operators, factor
+        self._written: dict[int, Node] = {}  # by the atom's identity, since its hash is dear
 
     def tree(self, total: Sum) -> Node:
+        try:
+            self._write_atoms(total)
+            return self._shortest(total)
+        finally:
+            self._written.clear()
+
+    def _write_atoms(self, total: Sum) -> None:
+        """Innermost first and once each, however many ways to factor their sums are tried."""
+        for factors, _ in total:
+            for base, _ in factors:
+                if id(base) not in self._written:
+                    for arg in base.args:
+                        self._write_atoms(arg)
+                    self._written[id(base)] = self._atom(base)
+
+    def _shortest(self, total: Sum) -> Node:
         if not total:
             return constant(0)
         plain = self._sum(total)
         if not self.factor or len(total) < 2:
             return plain
-        return min([plain, *self._factored(total)], key=size)
+        factored = self._factored(total)
+        return factored if factored and size(factored) < size(plain) else plain
 
     def _sum(self, total: Sum) -> Node:
         terms = sorted(total, key=lambda term: -sum(e for _, e in term[0]) if term[0] else 1e9)
@@ -40,20 +63,20 @@ class Writer:
             result = call("+" if c > 0 else "-", result, self._term(factors, abs(c)))
         return result
 
-    def _factored(self, total: Sum) -> list[Node]:
+    def _factored(self, total: Sum) -> Node | None:
         """The sum with what its terms share taken out: a coefficient, or the commonest factors."""
         shared = Counter(factor for factors, _ in total for factor in factors)
         shared.update((None, abs(c)) for _, c in total if abs(c) != 1)  # type: ignore[misc]
         pivot, count = shared.most_common(1)[0]
         if count < 2:
-            return []
+            return None
         inside = [t for t in total if pivot in t[0] or pivot == (None, abs(t[1]))]
         common = tuple(f for f in inside[0][0] if all(f in factors for factors, _ in inside))
         unit = abs(inside[0][1]) if len({abs(c) for _, c in inside}) == 1 else 1.0
         rest = [(tuple(f for f in factors if f not in common), c / unit) for factors, c in inside]
         group = (Atom(1, 0, GROUP, (tuple(sorted(rest)),)), 1.0)
         others = [term for term in total if term not in inside]
-        return [self.tree(tuple(sorted([*others, (tuple(sorted([*common, group])), unit)])))]
+        return self._shortest(tuple(sorted([*others, (tuple(sorted([*common, group])), unit)])))
 
     def _term(self, factors: Factors, c: float) -> Node:
         by_exponent: dict[float, list[tuple[Atom, float]]] = {}
@@ -92,24 +115,30 @@ class Writer:
         name = {0.5: "sqrt", 2.0: "square", 3.0: "cube"}.get(e)
         if e == 1:
             return base
-        if name in self.operators or (name and "pow" in self.operators):
-            return call(name, base)
+        if name in self.operators or (e in (2, 3) and "pow" in self.operators):
+            return call(str(name), base)
         if "pow" in self.operators:
             return call("pow", base, constant(e))
-        if e % 0.5 or not 1 < e <= MAX_REPEATS:
+        if e % 0.5 or (e % 1 and "sqrt" not in self.operators):
+            return self._call("exp", call("*", constant(e), self._call("log", base)))
+        if e > MAX_REPEATS or size(base) > MAX_REPEATED_SIZE:
             raise Inexpressible
         if e % 2 == 0 and "square" in self.operators:
             return call("square", self._power(base, e / 2))
         return call("*", self._power(base, e - (e % 1 or 1)), self._power(base, e % 1 or 1))
 
     def _atom(self, base: Atom) -> Node:
+        if written := self._written.get(id(base)):
+            return written
         if base.op == VARIABLE:
             return variable(base.column)
-        args = [self.tree(arg) for arg in base.args]
+        args = [self._shortest(arg) for arg in base.args]
+        if base.op in EXPONENTS:
+            return self._power(args[0], EXPONENTS[base.op])
         return args[0] if base.op == GROUP else self._call(base.op, *args)
 
     def _call(self, op: str, *args: Node) -> Node:
-        if op not in self.operators:
+        if op not in self.operators and op not in ALWAYS_ALLOWED:
             raise Inexpressible
         return call(op, *args)
 
@@ -117,5 +146,5 @@ class Writer:
 def simplify(
     tree: Node, operators: Collection[str] = OPERATORS, positive: Collection[int] = ()
 ) -> Node:
-    """An equal tree, mostly a smaller one. `positive` lists the variables that are never negative."""
+    """An equal tree, mostly a smaller one. The variables in `positive` are never negative."""
     return Writer(operators).tree(Algebra(positive).normal(tree))
