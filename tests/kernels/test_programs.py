@@ -1,0 +1,234 @@
+"""Whole formulas in the kernels: values, derivatives, least squares and bounds, against NumPy."""
+
+import math
+import random
+
+import numpy as np
+import pytest
+from scipy.optimize import least_squares
+
+from dimorph import Formula
+from dimorph.formula.evaluate import evaluate
+from dimorph.formula.operators import OPERATORS
+from dimorph.formula.tree import call, constant, variable
+from dimorph.kernels import symbols as s
+from dimorph.kernels.lanes import WIDTH, aligned_zeros
+from dimorph.kernels.programs import Rows, fit_constants, values
+from dimorph.kernels.workspace import BLOCK, MAX_COLUMNS, workspace
+from dimorph.search.karva import decode, encode
+
+X, Y = variable(0), variable(1)
+EDGES = [0, 5e-324, 1e-310, 2.0**-1022, 1e-160, 1e-17, 0.5, 1 - 2**-53, 1, 1 + 2**-52, 2, 3, 20]
+EDGES += [math.pi / 2, math.pi, 709.78, 709.79, 745.1, 745.2, 1e13, 2.0**53, 1e22, 1.7e308, np.inf]
+EDGES = np.r_[EDGES, np.negative(EDGES, dtype=float), -0.0, np.nan]
+UNARY, BINARY = ([name for name in OPERATORS if OPERATORS[name].arity == n] for n in (1, 2))
+
+
+def parsed(text):
+    return Formula.parse(text, ("x", "y")).tree
+
+
+def compiled(tree, *columns):
+    count = len(columns[0])
+    inputs = aligned_zeros((len(columns), count + -count % WIDTH))
+    inputs[:, :count] = columns
+    symbols, constants = encode(tree)
+    out = aligned_zeros((1, inputs.shape[1]))
+    values(workspace(), symbols[None], constants[None], inputs, out)
+    return out[0, :count]
+
+
+def fitted(tree, inputs, target, weights=None, iterations=0, box=None, free=None):
+    """The tree with its constants fitted, its squared error, and whether it is bounded."""
+    symbols, constants = encode(tree)
+    free = np.flatnonzero(symbols == s.CONSTANT) if free is None else np.array(free, np.int64)
+    box = np.c_[inputs.min(axis=1), inputs.max(axis=1)] if box is None else np.array(box, float)
+    rows = Rows(inputs, target, np.ones(len(target)) if weights is None else weights, box)
+    error, bounded = fit_constants(workspace(), symbols, constants, free, rows, iterations)
+    return decode(symbols.tolist(), constants.tolist()), error, bounded
+
+
+def constants_of(tree):
+    symbols, constants = encode(tree)
+    return constants[symbols == s.CONSTANT]
+
+
+def with_constants(tree, new):
+    symbols, constants = encode(tree)
+    constants[symbols == s.CONSTANT] = new
+    return decode(symbols.tolist(), constants.tolist())
+
+
+def random_tree(rng, nodes, names):
+    if nodes <= 1:
+        return rng.choice([X, Y, X, Y, constant(rng.choice([2, -1, 3, -2, rng.gauss(0, 2)]))])
+    name = rng.choice(names)
+    left = rng.randint(1, max(1, nodes - 2))
+    sizes = [nodes - 1] if name in UNARY else [left, nodes - 1 - left]
+    return call(name, *(random_tree(rng, size, names) for size in sizes))
+
+
+@pytest.mark.parametrize("name", UNARY)
+def test_a_function_is_numpys_to_the_last_digits(name):
+    rng = np.random.default_rng(0)
+    sizes = np.r_[10 ** rng.uniform(-323, 308, 4000), 10 ** rng.uniform(-3, 14, 4000)]
+    sizes = np.r_[sizes, rng.uniform(0, 1, 4000), rng.uniform(0, 750, 2000)]
+    near = np.r_[np.arange(2000) * math.pi / 2, 1 + np.outer([1, -1], 0.5 ** np.arange(53)).ravel()]
+    x = np.r_[EDGES, sizes, -sizes, near, -near]
+    tree = call(name, X)
+    np.testing.assert_allclose(compiled(tree, x), evaluate(tree, [x]), rtol=2e-15, atol=1e-323)
+
+
+@pytest.mark.parametrize("name", BINARY)
+def test_an_operator_is_numpys_on_every_pair_of_edges(name):
+    scattered = np.random.default_rng(0).normal(0, 10, 40)
+    edges = np.r_[EDGES, scattered, scattered.round()]
+    a, b = (grid.ravel() for grid in np.meshgrid(edges, edges))
+    tree = call(name, X, Y)
+    found, expected = compiled(tree, a, b), evaluate(tree, [a, b])
+    # A power is exp(b log a), so its error grows with the result's exponent.
+    np.testing.assert_allclose(found, expected, 3e-13 * (name == "pow"), 1e-323 * (name == "pow"))
+
+
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_a_huge_angle_does_not_change_its_neighbours(name):
+    x = np.linspace(-9, 9, WIDTH)
+    alone = compiled(call(name, X), x)
+    assert (compiled(call(name, X), np.r_[x[:-1], 1e300])[:-1] == alone[:-1]).all()
+
+
+@pytest.mark.parametrize("rows", [WIDTH, BLOCK, 2 * BLOCK + WIDTH])
+def test_random_trees_of_exact_operators_agree_to_the_bit(rows):
+    rng, columns = random.Random(rows), np.random.default_rng(0).normal(0, 2, (2, rows))
+    names = [*"+-*/+-*/", "min", "max", "neg", "abs", "square", "cube"]
+    for nodes in [1, 2, 3, 7, 31, 120, 400] * 10:
+        tree = random_tree(rng, nodes, names)
+        np.testing.assert_array_equal(compiled(tree, *columns), evaluate(tree, columns))
+
+
+@pytest.mark.parametrize(
+    "tree",
+    [
+        *(call(name, parsed("0.6*x + 0.1")) for name in UNARY),
+        *(call(name, parsed("0.6*x + 0.1"), parsed("0.9*y - 0.05")) for name in BINARY),
+        *map(parsed, ["abs(x - 0.55)", "cbrt(x - 2)", "2.5*sin(1.5*x)**2/(0.3 + exp(-2*x*y))"]),
+    ],
+    ids=lambda tree: str(Formula(tree, ("x", "y"))),
+)
+def test_the_normal_equations_are_those_of_finite_differences(tree):
+    rng = np.random.default_rng(0)
+    inputs, (target, weights) = rng.uniform(0.1, 1, (2, 2, 2 * BLOCK + WIDTH))
+    at = constants_of(tree)
+    slopes = [
+        evaluate(with_constants(tree, at + step), inputs)
+        - evaluate(with_constants(tree, at - step), inputs)
+        for step in 5e-7 * np.eye(len(at))
+    ]
+    columns = np.array([*np.multiply(slopes, 1e6), target - evaluate(tree, inputs)]) * weights
+    same, error, _ = fitted(tree, inputs, target, weights)
+    assert same == tree
+    assert error == pytest.approx(columns[-1] @ columns[-1], rel=1e-12)
+    found = workspace()["best_gram"][0, : len(columns), : len(columns)]
+    np.testing.assert_allclose(found, columns @ columns.T, rtol=1e-6)
+
+
+@pytest.mark.parametrize("terms", [1, 7, 17, MAX_COLUMNS - 1])
+def test_linear_constants_are_those_of_weighted_least_squares(terms):
+    rng = np.random.default_rng(terms)
+    inputs, target, weights = rng.normal(size=(terms, 400)), rng.normal(size=400), rng.random(400)
+    tree = call("*", constant(1), X)
+    for k in range(1, terms):
+        tree = call("+", tree, call("*", constant(1), variable(k)))
+    best, (least,), *_ = np.linalg.lstsq((inputs * weights).T, target * weights)
+    tree, error, _ = fitted(tree, inputs, target, weights, 20)
+    assert error == pytest.approx(least, rel=1e-6)
+    np.testing.assert_allclose(
+        Formula(tree, tuple(map(str, range(terms)))).constants, best, 0, 1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    ("start", "law"),
+    [
+        ("1e-6*x**1.4/(x + 30)", "1.458e-6*x**1.5/(x + 110.4)"),
+        ("2*exp(-0.001*x) + 0.1", "3*exp(-0.004*x) + 0.7"),
+        ("2*x + 5*x", "0.5*x"),  # the constants are redundant
+    ],
+)
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_the_fit_is_as_good_as_minpacks(start, law, noise):
+    inputs, tree = np.linspace(200, 1000, 64)[None], parsed(start)
+    target = evaluate(parsed(law), inputs) * np.random.default_rng(0).normal(1, noise, 64)
+    weights = np.full(64, 1 / np.linalg.norm(target))
+    peer = least_squares(
+        lambda c: (evaluate(with_constants(tree, c), inputs) - target) * weights,
+        constants_of(tree),
+        method="lm",
+        x_scale="jac",
+    )
+    tree, error, _ = fitted(tree, inputs, target, weights, 60)
+    assert error <= 2 * peer.cost * (1 + 1e-5) + 1e-26
+    own = (evaluate(tree, inputs) - target) * weights
+    assert error == pytest.approx(own @ own, rel=1e-9, abs=1e-28)
+
+
+def test_only_the_free_constants_move():
+    inputs = np.linspace(1, 2, 32)[None]
+    tree, _, _ = fitted(parsed("2*x + 7"), inputs, 2 * inputs[0] + 1, None, 20, free=[2])
+    assert Formula(tree, ("x",)).constants == (2, pytest.approx(1))
+
+
+@pytest.mark.parametrize("start", ["x**1.2", "sqrt(0.7*x)", "cbrt(2*x)", "0.7*asin(0.9*x)"])
+def test_a_row_at_zero_does_not_stop_the_fit(start):
+    inputs, tree = np.linspace(0, 1, 32)[None], parsed(start)
+    target = evaluate(with_constants(tree, 1.1 * constants_of(tree)), inputs)
+    assert fitted(tree, inputs, target, None, 40)[1] < 1e-20
+
+
+def test_a_formula_that_is_not_finite_has_no_error_and_keeps_its_constants():
+    inputs, tree = np.linspace(0, 1, 32)[None], parsed("log(x - 0.5)")
+    assert fitted(tree, inputs, inputs[0], None, 20) == (tree, math.inf, False)
+
+
+def bounds(tree, box):
+    ones = np.ones((2, WIDTH))
+    bounded = fitted(tree, ones, ones[0], box=box, free=[])[2]
+    return (workspace()["low"][0, 0], workspace()["high"][0, 0]) if bounded else None
+
+
+def test_the_bounds_hold_every_value_and_are_tight_for_one_operator():
+    rng, certain = random.Random(0), 0
+    for trial in range(3000):
+        box = [sorted(rng.choice([0, 1, rng.gauss(0.5, 1), rng.gauss(0, 4)]) for _ in "ab")]
+        box.append(sorted(rng.gauss(1, 2) for _ in "ab"))
+        name = rng.choice(list(OPERATORS))
+        single = call(name, *(X, Y)[: OPERATORS[name].arity])
+        tree = random_tree(rng, rng.randint(3, 9), [*OPERATORS, "pow"]) if trial % 2 else single
+        if found := bounds(tree, box):
+            certain += 1
+            grid = np.meshgrid(np.linspace(*box[0], 200), np.linspace(*box[1], 5))
+            seen = evaluate(tree, grid)
+            slack = 1e-9 * (1 + np.abs(found).max())
+            assert found[0] - slack <= seen.min() <= seen.max() <= found[1] + slack, (tree, box)
+            if tree is single:
+                assert found == pytest.approx((seen.min(), seen.max()), rel=1e-9, abs=0.05)
+    assert certain > 1800
+
+
+@pytest.mark.parametrize(
+    ("text", "inside", "across"),
+    [
+        ("1/x", (1e-300, 1), (-1, 1)),
+        ("x**-2", (-2, -1), (-1, 1)),
+        ("x**0.5", (0, 1), (-0.1, 1)),
+        ("x**-0.5", (0.1, 1), (0, 1)),
+        ("log(x)", (1e-300, 1), (0, 1)),
+        ("tan(x)", (-1.5, 1.5), (1.5, 1.6)),
+        ("asin(x)", (-1, 1), (0, 1.01)),
+        ("exp(x)", (-1000, 700), (0, 710)),
+        ("1/(1.1 + sin(x))/cos(x)", (-1.5, 1.5), (1, 2)),
+    ],
+)
+def test_a_pole_or_an_overflow_in_the_box_is_seen(text, inside, across):
+    assert bounds(parsed(text), [inside, inside])
+    assert not bounds(parsed(text), [across, across])
