@@ -1,0 +1,123 @@
+"""The search as a whole: threads, the first run, a tiny fit and memory. Needs a quiet machine.
+
+python benchmarks/engine.py threads [--evaluations N] [--repeats N]
+python benchmarks/engine.py first-run
+python benchmarks/engine.py tiny [--repeats N]
+python benchmarks/engine.py memory [--limits SHORT LONG]
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from dimorph.search.run import find_formulas
+
+
+def noisy_table() -> tuple[np.ndarray, np.ndarray]:
+    """With noise no formula is exact, so a search spends its whole budget."""
+    rng = np.random.default_rng(0)
+    X = rng.uniform(1, 3, (1000, 5))
+    a, b, c, d, _ = X.T
+    return X, a**1.3 / (b + 0.7) + np.sin(c * d) + rng.normal(0, 0.05, 1000)
+
+
+def tiny_table() -> tuple[np.ndarray, np.ndarray]:
+    X = np.random.default_rng(0).uniform(1, 2, (50, 2))
+    return X, X[:, 0] / X[:, 1]
+
+
+def fit_command(folder: Path, X: np.ndarray, y: np.ndarray) -> list[str]:
+    path, names = folder / "table.csv", [*(f"x{j}" for j in range(X.shape[1])), "y"]
+    np.savetxt(path, np.c_[X, y], delimiter=",", header=",".join(names), comments="")
+    return [sys.executable, "-m", "dimorph", "fit", str(path), "--seed", "0"]
+
+
+def timed(command: list[str], **environment: str) -> tuple[float, str]:
+    """A process's seconds, and what it wrote to standard error."""
+    start = time.perf_counter()
+    done = subprocess.run(
+        command, env=os.environ | environment, capture_output=True, text=True, check=True
+    )
+    return time.perf_counter() - start, done.stderr
+
+
+def peak_megabytes(command: list[str]) -> float:
+    """The most resident memory of a process and its children, read fifty times a second."""
+    peak = 0
+    with psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None:
+            try:
+                family = [process, *process.children(recursive=True)]
+                peak = max(peak, sum(member.memory_info().rss for member in family))
+            except psutil.NoSuchProcess:
+                break
+            time.sleep(0.02)
+    if process.wait():
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return peak / 1e6
+
+
+def threads(options: argparse.Namespace, folder: Path) -> None:
+    X, y = noisy_table()
+    ratios = []
+    for seed in range(options.repeats):
+        one, two = (
+            find_formulas(X, y, seed=seed, max_evaluations=options.evaluations, n_jobs=n_jobs)
+            for n_jobs in (1, 2)
+        )
+        ratios.append(one.seconds / two.seconds)
+        if (one.front, one.chosen, one.evaluations) != (two.front, two.chosen, two.evaluations):
+            sys.exit(f"Seed {seed} gave other formulas on two threads than on one.")
+        print(f"seed {seed}: {one.seconds:.2f} s on one thread, {two.seconds:.2f} s on two")
+    print(f"Two threads are {np.median(ratios):.2f}× as fast, with the same formulas.")
+
+
+def first_run(options: argparse.Namespace, folder: Path) -> None:
+    command = fit_command(folder, *tiny_table())
+    for name in ("first", "second"):
+        seconds, messages = timed(command, NUMBA_CACHE_DIR=str(folder / "cache"))
+        says = "says" if "compil" in messages.lower() else "does not say"
+        print(f"The {name} run takes {seconds:.1f} s, and {says} that it compiles.")
+
+
+def tiny(options: argparse.Namespace, folder: Path) -> None:
+    imports = [sys.executable, "-c", "import numba, pandas, sklearn"]
+    commands = imports, fit_command(folder, *tiny_table())
+    rounds = [[timed(command)[0] for command in commands] for _ in range(options.repeats + 1)]
+    base, fit = np.median(rounds[1:], axis=0)  # the first round fills the caches
+    print(f"A tiny fit takes {fit:.2f} s and the three imports {base:.2f} s: {fit / base:.2f}×.")
+
+
+def memory(options: argparse.Namespace, folder: Path) -> None:
+    timed(fit_command(folder, *tiny_table()))  # so that the compiler's memory does not count
+    command = fit_command(folder, *noisy_table())
+    for limit in options.limits:
+        peak = peak_megabytes([*command, "--time-limit", str(limit)])
+        print(f"A fit of {limit:g} s on 1,000 rows peaks at {peak:.0f} MB.")
+
+
+def main() -> None:
+    measures = {"threads": threads, "first-run": first_run, "tiny": tiny, "memory": memory}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("measure", choices=measures)
+    parser.add_argument("--evaluations", type=int, default=3_000_000)
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--limits", type=float, nargs="+", default=[10, 100])
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        measures[options.measure](options, Path(folder))
+
+
+if __name__ == "__main__":
+    main()
