@@ -40,4 +40,7 @@ def walk(root: Node) -> Iterator[Node]:
 
 
 def size(root: Node) -> int:
-    return sum(1 for _ in walk(root))
+    nodes = [root]
+    for node in nodes:
+        nodes += node.args
+    return len(nodes)

@@ -118,17 +118,20 @@ def fill(out: int, value: float, end: int) -> None:
 @helper
 def evaluate(work: Record, start: int, rows: int) -> None:
     """Leaves each node's values at `work.location`. Variables are read in place."""
-    end = 8 * rows
-    for node in range(work.nodes - 1, -1, -1):
-        symbol = work.symbol[node]
-        out = register(work, node)
-        if symbol > s.CONSTANT:
-            out = work.inputs + (symbol - s.VARIABLE) * work.input_stride + 8 * start
-        elif symbol == s.CONSTANT:
+    end, steps = 8 * rows, 0
+    for node in range(work.nodes - 1, -1, -1):  # free of branches, which would be unpredictable
+        column = work.symbol[node] - s.VARIABLE
+        in_place = work.inputs + column * work.input_stride + 8 * start
+        work.location[node] = in_place if column >= 0 else register(work, node)
+        work.steps[steps] = node
+        steps += column < 0
+    for step in range(steps):
+        node = work.steps[step]
+        symbol, out = work.symbol[node], work.location[node]
+        if symbol == s.CONSTANT:
             fill(out, work.constant[node], end)
         else:
             apply(symbol, out, work.location[work.left[node]], work.location[work.right[node]], end)
-        work.location[node] = out
 
 
 @helper

@@ -9,7 +9,7 @@ import numpy as np
 
 from dimorph.kernels.columns import Sample, bind
 from dimorph.kernels.edits import edit, share_genes
-from dimorph.kernels.genome import CHROMOSOME, copy_chromosome, express, has_constants, randomize
+from dimorph.kernels.genome import CHROMOSOME, copy_chromosome, express, randomize
 from dimorph.kernels.jit import helper, kernel
 from dimorph.kernels.links import are_bounded, score_fitted
 from dimorph.kernels.mating import select_parents
@@ -114,22 +114,22 @@ def _score_child(
 
     tunable = 0
     for gene in range(rules.genes):
-        tunable |= int(has_constants(child, gene)) << gene
+        tunable |= int(child.numbers[gene] > 0) << gene
     fresh &= offered
     hopeful = child.active & tunable and child.cost < parent_cost + rules.knobs[15]
     lucky = (mix(key) >> np.uint64(40)) < rules.tuning * 2**24
-    if rules.tuning > 0.0 and child.error > 1e-20:
-        if (hopeful and child.active & fresh) or (lucky and fresh & tunable):
-            kept = child.active
-            child.active |= fresh & tunable
-            goal = math.exp(parent_cost - rules.parsimony * child.size + rules.knobs[16])
-            changed = tune(work, child, goal, rules)
-            if not changed:
-                child.active = kept
-            elif not score_fitted(work, child, changed | fresh, rules):
-                return False
-            if rules.bounded and not are_bounded(work, child, changed & child.active, box, rules):
-                return False
+    promising = (hopeful and child.active & fresh) or (lucky and fresh & tunable)
+    if promising and rules.tuning > 0.0 and child.error > 1e-20:
+        kept = child.active
+        child.active |= fresh & tunable
+        goal = child.error * math.exp(parent_cost - child.cost + rules.knobs[16])
+        changed = tune(work, child, goal, rules)
+        if not changed:
+            child.active = kept
+        elif not score_fitted(work, child, changed | fresh, rules):
+            return False
+        if rules.bounded and not are_bounded(work, child, changed & child.active, box, rules):
+            return False
     behaviour = np.int64(math.log(child.error) * 1e7) * 1024 + child.size
     return not _was_seen(seen, np.uint64(behaviour))
 

@@ -23,6 +23,7 @@ CHROMOSOME = np.dtype(
         ("keys", "u8", MAX_GENES),  # a hash of each gene's expressed part
         ("shapes", "u8", MAX_GENES),  # the same without the constants' values
         ("sizes", "i2", MAX_GENES),
+        ("numbers", "i2", MAX_GENES),  # how many constants each gene expresses
         ("weights", "f8", MAX_GENES),
         ("symbols", "i2", MAX_SYMBOLS),
         ("constants", "f8", MAX_SYMBOLS),
@@ -45,6 +46,7 @@ def copy_symbols(to: Record, at: int, source: Record, start: int, count: int) ->
 def _copy_summary(to: Record, gene: int, source: Record, other: int) -> None:
     to.keys[gene], to.shapes[gene] = source.keys[other], source.shapes[other]
     to.sizes[gene], to.weights[gene] = source.sizes[other], source.weights[other]
+    to.numbers[gene] = source.numbers[other]
 
 
 @helper
@@ -65,23 +67,19 @@ def copy_chromosome(to: Record, source: Record, rules: Record) -> None:
 def express(chromosome: Record, gene: int, rules: Record) -> None:
     """Brings a gene's size and hashes up to date with its symbols."""
     start = gene * rules.length
-    at, end = start, start + 1
+    at, end, numbers = start, start + 1, 0
     shape = values = np.uint64(1)
     while at < end:
         symbol = np.int64(chromosome.symbols[at])
         shape = (shape ^ np.uint64(symbol)) * _PRIME
         if symbol == s.CONSTANT:
             values = mix(values ^ float_bits(chromosome.constants[at]))
+            numbers += 1
         end += s.arity(symbol)
         at += 1
-    chromosome.sizes[gene] = end - start
+    chromosome.sizes[gene], chromosome.numbers[gene] = end - start, numbers
     chromosome.shapes[gene] = mix(shape)
     chromosome.keys[gene] = mix(shape) ^ values ^ np.uint64(1)
-
-
-@inlined
-def has_constants(chromosome: Record, gene: int) -> bool:
-    return chromosome.keys[gene] != chromosome.shapes[gene]
 
 
 @helper

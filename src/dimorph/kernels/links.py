@@ -35,19 +35,22 @@ def list_terms(work: Record, chromosome: Record, rules: Record) -> int:
 
 @helper
 def _eliminate(work: Record, chromosome: Record, swept: int, count: int, rules: Record) -> int:
-    """Backward elimination: drops the terms that do not pay for their size, worst first."""
+    """Backward elimination: drops the terms that do not pay for their size, worst first.
+
+    Leaves the size, and the price of that size as the cost.
+    """
     while True:
-        size, error = 1, max(work.gram[count, count], 1e-15)
+        size, price, error = 1, 0.0, max(work.gram[count, count], 1e-15)
         worst, least = -1, math.inf
         for k in range(count):
             if swept >> k & 1:
                 nodes = chromosome.sizes[work.terms[k]] + TERM_SIZE
-                gain = work.gram[k, count] ** 2 / (work.gram[k, k] * error)
-                worth = math.log1p(gain) / nodes
-                size += nodes
+                own = nodes + rules.knobs[17] * chromosome.numbers[work.terms[k]] + rules.knobs[18]
+                worth = math.log1p(work.gram[k, count] ** 2 / (work.gram[k, k] * error)) / own
+                size, price = size + nodes, price + own
                 if worth < least:
                     worst, least = k, worth
-        chromosome.size = size
+        chromosome.size, chromosome.cost = size, rules.parsimony * price
         if worst < 0 or (least > rules.parsimony and size <= rules.max_size):
             return swept
         sweep(work, worst, count + 1)
@@ -83,7 +86,7 @@ def score_fitted(work: Record, chromosome: Record, fresh: int, rules: Record) ->
             add_scaled(residual, column(work, k), -work.gram[k, count], end)
     error = summarize(work, rules)
     chromosome.error = error = max(error, EXACT) if error < math.inf else math.inf
-    chromosome.cost = math.log(error) + rules.parsimony * chromosome.size
+    chromosome.cost += math.log(error)
     for section in range(rules.sections):
         work.errors[section] /= math.sqrt(error)  # mates compare the errors' shape, not their size
     return error < math.inf

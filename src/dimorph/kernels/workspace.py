@@ -14,7 +14,7 @@ MAX_ROWS = 1024  # of an island's sample
 MAX_COLUMNS = 64  # of a least-squares problem, with its target
 MAX_GENES = 16
 MAX_SECTIONS = 16
-BLOCK = 128  # rows evaluated at a time, so that the registers stay in the first cache
+BLOCK = 256  # rows evaluated at a time, so that the registers stay in the first cache
 CACHE_SLOTS = 2048
 CACHE_DOUBLES = 1 << 18
 
@@ -40,6 +40,7 @@ WORKSPACE = np.dtype(
         ("varies", "i8", MAX_NODES),  # whether a constant that is being tuned lies below a node
         ("low", "f8", MAX_NODES),
         ("high", "f8", MAX_NODES),
+        ("steps", "i8", MAX_NODES),  # the nodes that are not variables, in the order of evaluation
         ("queue", "i8", MAX_NODES),
         ("nodes", "i8"),
         # The least-squares problem.

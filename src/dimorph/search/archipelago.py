@@ -11,7 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from dimorph.formula.tree import Node, constant
+from dimorph.formula.tree import Node, constant, size
 from dimorph.kernels.evolution import Population, new_population
 from dimorph.kernels.rng import new_state
 from dimorph.search.fitting import Fit, Fitter
@@ -41,7 +41,7 @@ class Archipelago:
         self.rules = make_rules(settings, operators, len(table.varying), max_size)
         self.islands: list[Island] = []
         self.epochs = self.evaluations = self.restarts = 0
-        self.merits: dict[str, float] = {}  # the least description length that each link reached
+        self.merits: dict[str, float] = {}  # the least error that each link reached
         self.polished = 0  # the evaluations when the best formula was last polished
         self.exact_since: int | None = None
         self._note_exact()
@@ -103,13 +103,8 @@ class Archipelago:
         )
         stalled = self.settings.restarts and island.age - island.improved >= patience
         best = self.front.best
-        if stalled or not self.settings.restarts:
-            known = before.population.champions["error"]
-            for champion in island.champions():
-                if stalled or champion["error"] < known[champion["size"]]:
-                    self.harvest(island, champion)
-        if not stalled and island.cost < before.cost and island.leader["error"] < math.inf:
-            self.harvest(island, island.leader)
+        for chromosome in self._ripe(before, island, stalled):
+            self.harvest(island, chromosome)
         if self.front.best is not best:
             self._note_exact()
 
@@ -119,33 +114,49 @@ class Archipelago:
         else:
             self.islands[index] = replace(island, quota=self._quota(island.recipe))
 
+    def _ripe(self, before: Island, island: Island, stalled: bool) -> list[np.void]:
+        """Whom to take to the front now. Each costs as much as thousands of evaluations."""
+        if not self.settings.restarts:
+            known = before.population.champions["error"]
+            return [c for c in island.champions() if c["error"] < known[c["size"]]]
+        if not island.leader["error"] < math.inf:
+            return []
+        if stalled:
+            others = [c for c in island.champions() if 1 < c["size"] != island.leader["size"]]
+            # The first rounds give the front its small formulas.
+            count = len(others) if self.restarts < 2 else min(len(others), K.get("others", 1))
+            return [island.leader, *(others[(self.restarts + k) % len(others)] for k in range(count))]
+        exact = island.leader["error"] < 1e-18
+        grown = island.age.bit_length() > before.age.bit_length() and island.age > 4 * island.quota
+        wanted = exact or grown or self.epochs <= 2
+        return [island.leader] if wanted and island.cost < before.cost else []
+
     def harvest(self, island: Island, chromosome: np.void) -> None:
         """Refits a chromosome's formula on more rows and offers it to the front."""
         whole = island.formula(chromosome, self.operators)
         if not self.front.refits:
             self.front.offer(self.fitter.fit(self.fitter.simplified(whole) or whole, 0))
             return
-        if not (tree := self.fitter.simplified(whole)):
+        # Rounding sheds nodes, so a formula is held against those of the front that are smaller.
+        rival = self.front.error_at(int(size(whole) * K.get("shed", 0.6)) + 1)
+        error = self.fitter.error(whole, 2)
+        kind = island.recipe.kind
+        self.merits[kind] = min(error, self.merits.get(kind, math.inf))
+        if not error < K.get("gate", 1.1) * rival + 1e-12:
             return
-        fit = self.fitter.fit(tree, 3)
-        if (
-            fit.error
-            < K.get("gate", 1.5) * self.front.error_at(fit.size // 2 + 2) + self.table.rounding
-        ):
-            fit = round_constants(self.fitter.fit(fit.tree, 20), self.fitter)
+        if tree := self.fitter.simplified(whole):
+            fit = round_constants(self.fitter.fit(tree, 20), self.fitter)
             if fit.length < self.front.best.length - 1 and self._may_polish(fit):
                 self.front.offer(fit)
                 fit, self.polished = self.front.polish(fit), self.evaluations
-        self.front.offer(fit)
-        kind = island.recipe.kind
-        if fit.length < self.merits.get(kind, math.inf):
-            self.merits[kind] = fit.length
+            self.front.offer(fit)
 
     def _may_polish(self, fit: Fit) -> bool:
         """Polishing is dear, so it gets a fixed share of the work unless the formula is exact."""
-        if fit.error < 1e-20:
-            return COMPACT < fit.size < 2 * self.front.max_size
-        return self.evaluations - self.polished > K.get("pol", 100) * fit.size**2
+        if fit.error <= self.table.rounding and fit.size <= self.front.max_size + COMPACT:
+            return fit.size > COMPACT
+        dearer = (1 + max(0, fit.size - self.front.max_size) / 3) * fit.size**2
+        return self.evaluations - self.polished > K.get("pol", 200) * dearer
 
     def _note_exact(self) -> None:
         best = self.front.best

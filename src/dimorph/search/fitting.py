@@ -55,25 +55,33 @@ class Fitter:
     def fit(self, tree: Node, iterations: int = 12, everything: bool = False) -> Fit:
         """Fits the constants that are not round, or with `everything` all that can move."""
         symbols, constants = encode(tree)
-        places = np.flatnonzero(symbols == s.CONSTANT).tolist()
+        free = _movable(symbols, constants, everything)
+        error, bounded = self._refit(symbols, constants, free, iterations)
+        if not error < math.inf:
+            return Fit(tree, len(symbols), math.inf, math.inf, free[:0], np.zeros((0, 0)))
         values = constants.tolist()
-        held = _whole_exponents(symbols, values) if everything else ()
-        free = [i for i in places if i not in held and (everything or values[i] not in ROUND)]
-        positions = np.array(free, np.int64)
-        if len(symbols) > MAX_NODES or len(free) >= MAX_COLUMNS:
-            return Fit(tree, len(symbols), math.inf, math.inf, positions[:0], np.zeros((0, 0)))
-        space = workspace()
-        error, bounded = fit_constants(space, symbols, constants, positions, self.rows, iterations)
-        if free and iterations:
-            tree = decode(symbols.tolist(), constants.tolist())
+        if len(free) and iterations:
+            tree = decode(symbols.tolist(), values)
             if any(value in ROUND for value in constants[free].tolist()):
                 return self.fit(self.simplified(tree) or tree, 0)
-        rounds = sum(ROUND[values[i]] for i in places if i not in free and values[i] in ROUND)
-        length = self.misfit(error, len(free)) + NODE_COST * len(symbols) + rounds
+        rounds = sum(ROUND.get(value, 0.0) for value in values)
+        length = self.misfit(error, len(free)) + K.get("node", NODE_COST) * len(symbols) + rounds
         if not bounded:
             length += K.get("pole", POLE_COST) * self.count + NODE_COST
-        curvature = space["best_gram"][0, : len(free), : len(free)].copy()
-        return Fit(tree, len(symbols), error, length, positions, curvature)
+        curvature = workspace()["best_gram"][0, : len(free), : len(free)].copy()
+        return Fit(tree, len(symbols), error, length, free, curvature)
+
+    def error(self, tree: Node, iterations: int) -> float:
+        """What `fit` would give as the error, for less."""
+        symbols, constants = encode(tree)
+        return self._refit(symbols, constants, _movable(symbols, constants, False), iterations)[0]
+
+    def _refit(
+        self, symbols: np.ndarray, constants: np.ndarray, free: np.ndarray, iterations: int
+    ) -> tuple[float, bool]:
+        if len(symbols) > MAX_NODES or len(free) >= MAX_COLUMNS:
+            return math.inf, False
+        return fit_constants(workspace(), symbols, constants, free, self.rows, iterations)
 
     def misfit(self, error: float, constants: int) -> float:
         """The cost of the residuals and the fitted constants, with the noise estimated from them.
@@ -98,10 +106,14 @@ class Fitter:
         return fit.error <= self.table.rounding and (spare > 1 or fit.size == 1)
 
 
-def _whole_exponents(symbols: np.ndarray, values: list[float]) -> set[int]:
-    """Where they stand. They stay whole, since a base may be negative."""
+def _movable(symbols: np.ndarray, constants: np.ndarray, everything: bool) -> np.ndarray:
+    """Where the constants to fit stand. A whole exponent is never one: its base may be negative."""
+    values = constants.tolist()
+    if not everything:
+        return np.array([i for i, value in enumerate(values) if value not in ROUND], np.int64)
     ends = np.cumsum((symbols < s.FIRST_UNARY).astype(int) + (symbols < s.CONSTANT))
-    return {i for i in ends[symbols == s.POW].tolist() if values[i] % 1 == 0}
+    held = [i for i in ends[symbols == s.POW].tolist() if values[i] % 1 == 0]
+    return np.setdiff1d(np.flatnonzero(symbols == s.CONSTANT), held).astype(np.int64)
 
 
 def covariance(fit: Fit) -> np.ndarray:

@@ -50,7 +50,7 @@ KNOBS = {
     13: 0.8,
     14: 0.5,
     15: 0.1,
-    16: 0.0,
+    16: 0.0, 17: 1.0, 18: 0.0,
 }
 
 
@@ -87,7 +87,7 @@ def rules_for(recipe: Recipe, common: np.ndarray) -> np.ndarray:
     if recipe.kind != "plain":
         rules["link"] = r.PRODUCT if recipe.link.product else r.SUM
     rules["parsimony"], rules["tuning"] = recipe.parsimony, recipe.tuning
-    rules["bounded"] = recipe.bounded
+    rules["bounded"], rules["max_size"] = recipe.bounded, recipe.max_size
     return rules
 
 

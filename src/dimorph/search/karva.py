@@ -19,6 +19,7 @@ def level_order(root: Node) -> list[Node]:
 
 
 _CODES = {**s.CODES, tree.CONSTANT: s.CONSTANT, tree.VARIABLE: s.VARIABLE}
+_ZERO = tree.constant(0)
 
 
 def encode(root: Node) -> tuple[np.ndarray, np.ndarray]:
@@ -31,15 +32,17 @@ def encode(root: Node) -> tuple[np.ndarray, np.ndarray]:
 def decode(symbols: Sequence[int], constants: Sequence[float]) -> Node:
     """The tree of a Karva string's expressed part."""
     ends = [1]
-    while len(ends) <= ends[-1]:
-        ends.append(ends[-1] + s.arity(symbols[len(ends) - 1]))
-    nodes: list[Node] = [tree.constant(0)] * ends[-1]
+    for symbol in symbols:
+        ends.append(ends[-1] + (symbol < s.FIRST_UNARY) + (symbol < s.CONSTANT))
+        if len(ends) > ends[-1]:
+            break
+    nodes: list[Node] = [_ZERO] * ends[-1]
     for i in reversed(range(len(nodes))):
         symbol = symbols[i]
         if symbol < s.CONSTANT:
             nodes[i] = Node(s.NAMES[symbol], tuple(nodes[ends[i] : ends[i + 1]]))
         elif symbol == s.CONSTANT:
-            nodes[i] = tree.constant(constants[i])
+            nodes[i] = Node(tree.CONSTANT, (), constants[i])
         else:
-            nodes[i] = tree.variable(symbol - s.VARIABLE)
+            nodes[i] = Node(tree.VARIABLE, (), 0.0, symbol - s.VARIABLE)
     return nodes[0]

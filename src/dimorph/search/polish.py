@@ -28,13 +28,12 @@ def _rounded(fit: Fit, fitter: Fitter, limit: int) -> tuple[Node, int]:
     free, count = np.ones(len(values), bool), len(values)
     with np.errstate(all="ignore"):
         while count and len(values) - count < limit:
-            errors = error + (values[:, None] - _VALUES) ** 2 / np.abs(np.diag(spread))[:, None]
-            before = max(error, floor)
-            costs = (fitter.count - count) / 2 * np.log(np.maximum(errors, floor) / before) + _COSTS
+            errors = error + (values[:, None] - _VALUES) ** 2 / np.abs(spread.diagonal())[:, None]
+            costs = np.log(np.maximum(errors, floor) / max(error, floor))
+            costs = np.fmin(costs * ((fitter.count - count) / 2) + _COSTS, np.inf)
             costs[~free] = np.inf
-            k, choice = np.unravel_index(np.argmin(np.nan_to_num(costs, nan=np.inf)), costs.shape)
-            saving = fitter.misfit(error, count) - fitter.misfit(error, count - 1)
-            if not costs[k, choice] < saving:
+            k, choice = divmod(int(costs.argmin()), len(_VALUES))
+            if not costs[k, choice] < fitter.misfit(error, count) - fitter.misfit(error, count - 1):
                 break
             pull = spread[k] / spread[k, k]
             values[free] -= (pull * (values[k] - _VALUES[choice]))[free]

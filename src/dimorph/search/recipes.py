@@ -32,7 +32,7 @@ class Cook:
 
     def plain(self, seed: int) -> Recipe:
         rows = MAX_ROWS - 16 * (self.settings.sections - 1)  # each section is padded
-        return Recipe("plain", Link(), seed, rows, 0.0, 0, 0.0, 0.0, False)
+        return Recipe("plain", Link(), seed, rows, 0.0, 0, 0.0, 0.0, False, self.front.max_size)
 
     def recipe(
         self, number: int, merits: dict[str, float], rng: np.random.Generator
@@ -68,6 +68,11 @@ class Cook:
             powers = 0
         tunes = self.settings.tuning and self.settings.constants is None
         tunes = tunes and (number >= len(first) if early else rng.random() < K.get("tunes", 0.65))
+        # With room to spare, genes grow into an approximation before they meet the law.
+        most = self.front.max_size + 4
+        least = min(most, K.get("least", 14))
+        max_size = round(least * (most / least) ** rng.random() ** K.get("sizepow", 1.0))
+        max_size = max(max_size, min(most, 1 + sum(size(gene) + 3 for gene in genes)))
         return Recipe(
             kind=kind,
             link=link,
@@ -78,6 +83,7 @@ class Cook:
             parsimony=K.get("pars", 2.0) * math.exp(rng.uniform(0, K.get("parsw", 1.3))) / rows,
             tuning=K.get("tuning", 0.3) if tunes else 0.0,
             bounded=not early and rng.random() < K.get("bounded", 0.4),
+            max_size=max_size,
         ), genes
 
     def _kind(self, merits: dict[str, float], rng: np.random.Generator) -> str:

@@ -13,6 +13,7 @@ from dimorph.formula.tree import Node, call, constant, variable
 from dimorph.kernels.columns import Sample
 from dimorph.kernels.lanes import aligned_zeros
 from dimorph.search.links import Link
+from dimorph.search.settings import LARGEST_SIZE
 from dimorph.search.table import Table, padded
 
 
@@ -28,6 +29,7 @@ class Recipe(NamedTuple):
     parsimony: float
     tuning: float
     bounded: bool
+    max_size: int = LARGEST_SIZE
 
 
 def _sections(count: int, sections: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
