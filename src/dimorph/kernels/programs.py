@@ -15,10 +15,11 @@ from dimorph.kernels.evaluation import (
     apply,
     differentiate,
     evaluate,
+    fill,
     mark_tuned,
 )
 from dimorph.kernels.intervals import is_bounded
-from dimorph.kernels.jit import helper, kernel
+from dimorph.kernels.jit import helper, inlined, kernel
 from dimorph.kernels.lanes import address
 from dimorph.kernels.workspace import BLOCK, Record
 
@@ -57,6 +58,12 @@ def values(
             copy(address(out[k % len(out)]) + 8 * start, work.location[0], 8 * rows)
 
 
+@inlined
+def _unit(constant: float) -> float:
+    """A constant changes in units of itself, so that 1e-200 squares no worse than 1."""
+    return abs(constant) if constant else 1.0
+
+
 @helper
 def _normal_equations(work: Record, count: int) -> float:
     """The Gram matrix of the derivatives and the residual; returns the sum of squared errors."""
@@ -69,7 +76,9 @@ def _normal_equations(work: Record, count: int) -> float:
         copy(adjoint(work, 0), weights, end)
         differentiate(work, rows)
         for k in range(count):
-            copy(column(work, k), adjoint(work, work.tuned[k]), end)
+            node = work.tuned[k]
+            fill(column(work, k), _unit(work.constant[node]), end)
+            apply(s.MULTIPLY, column(work, k), column(work, k), adjoint(work, node), end)
         gram(work, count + 1, rows, start > 0)
     return work.gram[count, count]
 
@@ -86,7 +95,7 @@ def fit_constants(
     """Levenberg-Marquardt on the constants at the positions `free`, in place.
 
     Returns the sum of squared errors, and whether the formula is then finite on the whole box.
-    The normal equations at the result stay in `best_gram`.
+    The normal equations at the result, for relative changes, stay in `best_gram`.
     """
     work, count = space[0], len(free)
     _load(work, symbols, constants, data.inputs)
@@ -114,7 +123,7 @@ def fit_constants(
             break
         for k in range(count):
             step = work.gram[k, count] if swept >> k & 1 else 0.0
-            work.constant[free[k]] = constants[free[k]] + step
+            work.constant[free[k]] = constants[free[k]] + step * _unit(constants[free[k]])
     for k in range(count):
         work.constant[free[k]] = constants[free[k]]
     return best, is_bounded(work, data.box)

@@ -58,6 +58,7 @@ RULES = np.dtype(
         ("link", "i8"),
         ("parsimony", "f8"),
         ("max_size", "i8"),
+        ("terms", "i8"),
         ("tuning", "f8"),
         ("bounded", "?"),
         ("knobs", "f8", 32),

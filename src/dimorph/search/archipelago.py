@@ -99,7 +99,7 @@ class Archipelago:
         patience = max(
             K.get("pat", 1.0) * island.quota,
             K.get("patage", 0.5) * island.improved,
-            K.get("patmin", 1500),
+            K.get("patmin", 3000),
         )
         stalled = self.settings.restarts and island.age - island.improved >= patience
         best = self.front.best
@@ -154,7 +154,8 @@ class Archipelago:
     def _may_polish(self, fit: Fit) -> bool:
         """Polishing is dear, so it gets a fixed share of the work unless the formula is exact."""
         if fit.error <= self.table.rounding and fit.size <= self.front.max_size + COMPACT:
-            return fit.size > COMPACT
+            normal = self.cook.algebra.normal(fit.tree)
+            return len(normal) > 1 or any(base.args for factors, _ in normal for base, _ in factors)
         dearer = (1 + max(0, fit.size - self.front.max_size) / 3) * fit.size**2
         return self.evaluations - self.polished > K.get("pol", 200) * dearer
 

@@ -40,13 +40,14 @@ def _errors(trees: list[Node], table: Table, start: int) -> np.ndarray:
     return np.where(sums < math.inf, sums / table.weights[start:].sum(), math.inf)
 
 
-def _shortened(fit: Fit, fitter: Fitter) -> tuple[Node, tuple[float, ...]]:
+def shortened(fit: Fit, fitter: Fitter) -> tuple[Node, tuple[float, ...]]:
     """Drops the digits that the data do not support. Gives the constants' standard errors too."""
     symbols, constants = encode(fit.tree)
     spare = max(1, fitter.count - len(fit.free))
     errors = np.zeros(len(constants))
     with np.errstate(all="ignore"):
         errors[fit.free] = np.sqrt(np.abs(np.diag(covariance(fit))) * fit.error / spare)
+        errors *= np.abs(constants)
         # Each may add this to the error: together, far less than the noise can tell apart.
         allowance = (fit.error * min(1e-3, 0.1 / spare) + fitter.table.rounding / 100) / 4
         leeway = np.sqrt(allowance / np.diag(fit.curvature))
@@ -54,7 +55,7 @@ def _shortened(fit: Fit, fitter: Fitter) -> tuple[Node, tuple[float, ...]]:
         value = constants[place]
         shorter = (float(f"{value:.{digits}e}") for digits in range(17))
         constants[place] = next(
-            (v for v in shorter if abs(v - value) <= min(slack, abs(value) / 200)), value
+            (v for v in shorter if abs(v - value) <= min(slack, 0.005) * abs(value)), value
         )
     in_order = walk(decode(symbols.tolist(), errors.tolist()))
     standard_errors = tuple(node.value for node in in_order if node.op == CONSTANT)
@@ -93,7 +94,7 @@ def finish(front: Front, exact: bool, deadline: float) -> tuple[tuple[Member, ..
         fits[k] = _as_polynomial(fits[k], fitter, front.max_size)._replace(length=-math.inf)
 
     if front.refits:
-        trees, standard_errors = zip(*(_shortened(fit, fitter) for fit in fits), strict=True)
+        trees, standard_errors = zip(*(shortened(fit, fitter) for fit in fits), strict=True)
     else:
         trees = tuple(fit.tree for fit in fits)
         standard_errors = tuple((0.0,) * sum(n.op == CONSTANT for n in walk(t)) for t in trees)

@@ -42,7 +42,7 @@ class Fit(NamedTuple):
     error: float  # the mean squared error as a share of the target's variance
     length: float  # the description length
     free: np.ndarray  # where the fitted constants stand, in Karva order
-    curvature: np.ndarray  # the normal equations' matrix for those constants
+    curvature: np.ndarray  # the normal equations' matrix for their relative changes
 
 
 class Fitter:
@@ -102,8 +102,8 @@ class Fitter:
 
     def is_exact(self, fit: Fit) -> bool:
         """Exact on so many rows that it cannot be interpolation."""
-        spare = self.count - 2 * len(fit.free) - fit.size / 2
-        return fit.error <= self.table.rounding and (spare > 1 or fit.size == 1)
+        spare = self.count - len(fit.free) - fit.size / 8
+        return fit.error <= self.table.rounding and (spare > 2 or fit.size == 1)
 
 
 def _movable(symbols: np.ndarray, constants: np.ndarray, everything: bool) -> np.ndarray:
@@ -117,7 +117,7 @@ def _movable(symbols: np.ndarray, constants: np.ndarray, everything: bool) -> np
 
 
 def covariance(fit: Fit) -> np.ndarray:
-    """Of the fitted constants, for errors whose squares add up to one."""
+    """Of the fitted constants' relative changes, for errors whose squares add up to one."""
     with np.errstate(all="ignore"):
         scale = 1 / np.sqrt(np.diag(fit.curvature))
         scale[~np.isfinite(scale)] = 0

@@ -41,12 +41,12 @@ KNOBS = {
     2: 0.6,
     3: 0.76,
     4: 0.9,
-    5: 0.15,
-    6: 0.25,
-    7: 0.3,
+    5: 0.18,
+    6: 0.4,
+    7: 0.35,
     10: 0.45,
     11: 0.3,
-    12: 0.4,
+    12: 0.55,
     13: 0.8,
     14: 0.5,
     15: 0.1,
@@ -88,6 +88,7 @@ def rules_for(recipe: Recipe, common: np.ndarray) -> np.ndarray:
         rules["link"] = r.PRODUCT if recipe.link.product else r.SUM
     rules["parsimony"], rules["tuning"] = recipe.parsimony, recipe.tuning
     rules["bounded"], rules["max_size"] = recipe.bounded, recipe.max_size
+    rules["variables"], rules["terms"] = len(recipe.terminals) or common["variables"], recipe.terms
     return rules
 
 
@@ -158,10 +159,7 @@ def settle(island: Island, genes: Sequence[Node], slot: int) -> None:
     length, count = int(rules["length"]), 0
     chromosome["symbols"][:] = s.VARIABLE
     for gene in genes:
-        symbols, constants = encode(gene)
-        variables = symbols >= s.VARIABLE
-        columns = np.searchsorted(island.sampled.columns, symbols[variables] - s.VARIABLE)
-        symbols[variables] = s.VARIABLE + columns
+        symbols, constants = encode(island.sampled.narrowed(gene))
         if count < rules["genes"] and (symbols[rules["head"] :] >= s.CONSTANT).all():
             place = slice(count * length, count * length + len(symbols))
             chromosome["symbols"][place], chromosome["constants"][place] = symbols, constants

@@ -18,25 +18,28 @@ from dimorph.search.karva import decode, encode
 _VALUES = np.array(list(ROUND))
 # Zero and one take nodes with them.
 _COSTS = np.array([cost - NODE_COST * {0: 3, 1: 2}.get(abs(v), 0) for v, cost in ROUND.items()])
+# A constant that is vaguer than this share of itself is near such a number only by chance.
+_VAGUEST = np.array([np.inf if v in (0, 1, -1) else 0.3 if 2 * v % 1 == 0 and abs(v) < 4 else 0.02 if 12 * v % 1 == 0 else 0.002 for v in ROUND])
 
 
 def _rounded(fit: Fit, fitter: Fitter, limit: int) -> tuple[Node, int]:
     """Rounds up to `limit` constants, best first, moving the others to make up for each."""
     symbols, constants = encode(fit.tree)
     values, spread = constants[fit.free], covariance(fit)
-    error, floor = fit.error, fitter.table.rounding
+    units, error, floor = np.abs(values), fit.error, fitter.table.rounding
     free, count = np.ones(len(values), bool), len(values)
     with np.errstate(all="ignore"):
         while count and len(values) - count < limit:
-            errors = error + (values[:, None] - _VALUES) ** 2 / np.abs(spread.diagonal())[:, None]
+            variances = np.abs(spread.diagonal())[:, None]
+            errors = error + ((values[:, None] - _VALUES) / units[:, None]) ** 2 / variances
             costs = np.log(np.maximum(errors, floor) / max(error, floor))
             costs = np.fmin(costs * ((fitter.count - count) / 2) + _COSTS, np.inf)
-            costs[~free] = np.inf
+            costs[~free[:, None] | (variances * (error / fitter.count) > _VAGUEST**2)] = np.inf
             k, choice = divmod(int(costs.argmin()), len(_VALUES))
             if not costs[k, choice] < fitter.misfit(error, count) - fitter.misfit(error, count - 1):
                 break
             pull = spread[k] / spread[k, k]
-            values[free] -= (pull * (values[k] - _VALUES[choice]))[free]
+            values[free] -= (units * pull * ((values[k] - _VALUES[choice]) / units[k]))[free]
             spread = spread - np.outer(pull, spread[k])
             values[k], free[k], error, count = _VALUES[choice], False, errors[k, choice], count - 1
     constants[fit.free] = values
@@ -74,6 +77,8 @@ def _prunings(node: Node, probe: np.ndarray) -> Iterator[Node]:
     for i, arg in enumerate(node.args):
         if arg.op != "constant":
             yield arg
+        if len(node.args) == len(arg.args) == 1:  # two functions may undo each other on the data
+            yield arg.args[0]
         for pruned in _prunings(arg, probe):
             yield node._replace(args=(*node.args[:i], pruned, *node.args[i + 1 :]))
 

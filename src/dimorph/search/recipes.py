@@ -9,8 +9,9 @@ import numpy as np
 
 from dimorph.formula.normal import GROUP, Algebra
 from dimorph.formula.simplify import Inexpressible, Writer
-from dimorph.formula.tree import CONSTANT, Node, call, constant, size, variable
+from dimorph.formula.tree import CONSTANT, VARIABLE, Node, call, constant, size, variable, walk
 from dimorph.kernels.workspace import MAX_ROWS
+from dimorph.search.features import Groups
 from dimorph.search.front import Front
 from dimorph.search.knobs import K
 from dimorph.search.links import HOLE, Link, fixed_links, holes
@@ -29,6 +30,7 @@ class Cook:
         self.links = {kind: found for kind, found in links.items() if found} or {"sum": [Link()]}
         self.algebra = Algebra(self.table.positive)
         self.writer = Writer(self.operators)
+        self.groups = Groups(front.fitter)
 
     def plain(self, seed: int) -> Recipe:
         rows = MAX_ROWS - 16 * (self.settings.sections - 1)  # each section is padded
@@ -67,10 +69,10 @@ class Cook:
         if not early and rng.random() < K.get("nopow", 0.2):
             powers = 0
         tunes = self.settings.tuning and self.settings.constants is None
-        tunes = tunes and (number >= len(first) if early else rng.random() < K.get("tunes", 0.65))
+        tunes = tunes and (number >= len(first) if early else rng.random() < K.get("tunes", 0.45))
         # With room to spare, genes grow into an approximation before they meet the law.
         most = self.front.max_size + 4
-        least = min(most, K.get("least", 14))
+        least = min(most, K.get("least", 20))
         max_size = round(least * (most / least) ** rng.random() ** K.get("sizepow", 1.0))
         max_size = max(max_size, min(most, 1 + sum(size(gene) + 3 for gene in genes)))
         return Recipe(
@@ -80,11 +82,26 @@ class Cook:
             rows=rows,
             relative=1.0 if early else float(rng.choice(K.get("rel", [0.0, 0.5, 1.0]))),
             powers=powers,
-            parsimony=K.get("pars", 2.0) * math.exp(rng.uniform(0, K.get("parsw", 1.3))) / rows,
-            tuning=K.get("tuning", 0.3) if tunes else 0.0,
+            parsimony=K.get("pars", 1.5) * math.exp(rng.uniform(0, K.get("parsw", 1.3))) / rows,
+            tuning=K.get("tuning", 0.5) if tunes else 0.0,
             bounded=not early and rng.random() < K.get("bounded", 0.4),
             max_size=max_size,
+            terminals=() if early else self._terminals(bool(genes), rng),
+            terms=16 if early or genes else int(rng.choice(K.get("terms", [1, 2, 3, 16, 16]))),
         ), genes
+
+    def _terminals(self, keep_all: bool, rng: np.random.Generator) -> tuple[Node, ...]:
+        """A few groups beside the variables, or in place of those that they hold, or of all."""
+        if rng.random() >= K.get("groups", 0.5):
+            return ()
+        fits = sorted(self.front.fits.values(), key=lambda fit: fit.length)[: K.get("gtop", 6)]
+        count = int(rng.choice(K.get("gcount", [1, 1, 2, 3])))
+        groups = self.groups.draw([fit.tree for fit in fits], count, K.get("curved", 0.5), rng)
+        columns, draw = self.table.varying.tolist(), rng.random()
+        if not keep_all and draw < K.get("gdrop", 0.8):
+            held = {node.column for group in groups for node in walk(group) if node.op == VARIABLE}
+            columns = [] if draw < K.get("gdrop", 0.8) * K.get("gonly", 0.25) else [c for c in columns if c not in held]
+        return (*groups, *map(variable, columns))
 
     def _kind(self, merits: dict[str, float], rng: np.random.Generator) -> str:
         """A link's share grows with the rank of the best formula that it has found."""

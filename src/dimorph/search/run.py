@@ -19,7 +19,7 @@ from dimorph.kernels.evolution import Population, evolve
 from dimorph.kernels.programs import fit_constants
 from dimorph.search import checkpoint
 from dimorph.search.archipelago import Archipelago
-from dimorph.search.finish import finish
+from dimorph.search.finish import finish, shortened
 from dimorph.search.island import run_epoch
 from dimorph.search.result import Milestone, Progress, Result
 from dimorph.search.settings import (
@@ -192,7 +192,7 @@ def _search(
                         search.evaluations,
                         run.seconds,
                         done,
-                        best.tree,
+                        shortened(best, search.fitter)[0],
                         run.loss(best.error),
                         lambda: run.result("running"),
                     )

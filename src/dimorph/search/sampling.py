@@ -30,6 +30,8 @@ class Recipe(NamedTuple):
     tuning: float
     bounded: bool
     max_size: int = LARGEST_SIZE
+    terminals: tuple[Node, ...] = ()  # what genes have as variables; by default, all that vary
+    terms: int = 16  # the most genes that the link may use
 
 
 def _sections(count: int, sections: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -38,12 +40,6 @@ def _sections(count: int, sections: int) -> tuple[np.ndarray, np.ndarray, np.nda
     places = np.concatenate([np.resize(part, padded(len(part))) for part in parts])
     real = np.concatenate([np.arange(padded(len(part))) < len(part) for part in parts])
     return places, real, np.cumsum([padded(len(part)) for part in parts])
-
-
-def _logarithms(inputs: np.ndarray, box: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The variables that have a logarithm in every row, and those logarithms."""
-    usable = np.flatnonzero(inputs.all(axis=1) & box.all(axis=1))
-    return usable, np.log(np.abs(inputs[usable]))
 
 
 class Sampled:
@@ -57,9 +53,12 @@ class Sampled:
             rows = rows[np.argsort(table.inputs(rows)[table.varying[along]], kind="stable")]
         places, real, ends = _sections(len(rows), sections)
         rows = rows[places]
-        self.link, self.columns, self.inputs = recipe.link, table.varying, table.inputs(rows)
-        own, box = aligned_zeros((len(self.columns), len(rows))), table.box[self.columns]
-        own[:] = self.inputs[self.columns]
+        self.link, self.inputs = recipe.link, table.inputs(rows)
+        self.terminals = recipe.terminals or tuple(map(variable, table.varying.tolist()))
+        own, box = aligned_zeros((len(self.terminals), len(rows))), np.zeros((len(self.terminals), 2))
+        for k, terminal in enumerate(self.terminals):
+            own[k] = evaluate(terminal, self.inputs)
+            box[k] = (own[k].min(), own[k].max()) if terminal.args else table.box[terminal.column]
 
         target, weights = aligned_zeros((2, len(rows)))
         weights[:] = np.sqrt(table.weights[rows] / table.weights[rows][real].sum()) * real
@@ -67,7 +66,7 @@ class Sampled:
             target[:], basis = table.y[rows] * weights, aligned_zeros((0, len(rows)))
         else:
             with np.errstate(all="ignore"):
-                basis = self._transform(table.y[rows], own, box, weights, recipe)
+                basis = self._transform(table, table.y[rows], weights, recipe)
                 target[:] = self.target * weights
                 for _ in range(2):  # the second pass removes the first one's rounding
                     target -= basis.T @ (basis @ target)
@@ -78,9 +77,7 @@ class Sampled:
         self.weights = weights
         self.sample = Sample(own, target, weights[None], basis, ends.astype(np.int64), box)
 
-    def _transform(
-        self, y: np.ndarray, own: np.ndarray, box: np.ndarray, weights: np.ndarray, recipe: Recipe
-    ) -> np.ndarray:
+    def _transform(self, table: Table, y: np.ndarray, weights: np.ndarray, recipe: Recipe) -> np.ndarray:
         """Sets the target and, in place, the weights that make it stand for y. Gives the basis."""
         self.wanted, slope = self.link.inverted(self.inputs, y)
         self.target = self.wanted
@@ -95,7 +92,8 @@ class Sampled:
 
         self.free, self.powers, basis = [np.ones(len(y))], [], [weights / _norm(weights)]
         if self.link.product and recipe.powers:
-            usable, logs = _logarithms(own, box)
+            usable = table.varying[(self.inputs.all(axis=1) & table.box.all(axis=1))[table.varying]]
+            logs = np.log(np.abs(self.inputs[usable]))
             rest, left = logs * weights, self.target * weights
             sizes = np.linalg.norm(rest, axis=1)
             while len(self.powers) < min(recipe.powers, len(usable)):  # forward selection
@@ -106,7 +104,7 @@ class Sampled:
                 k = int(np.argmax(gains))
                 if gains[k] < 0:
                     break
-                self.powers.append(int(self.columns[usable[k]]))
+                self.powers.append(int(usable[k]))
                 self.free.append(logs[k])
                 basis.append(rest[k] / norms[k])
         result = aligned_zeros((len(basis), len(y)))
@@ -116,8 +114,14 @@ class Sampled:
     def widened(self, gene: Node) -> Node:
         """A gene in the table's own column numbers."""
         if gene.op == "variable":
-            return variable(int(self.columns[gene.column]))
+            return self.terminals[gene.column]
         return gene._replace(args=tuple(map(self.widened, gene.args))) if gene.args else gene
+
+    def narrowed(self, tree: Node) -> Node:
+        """A tree as a gene, in the terminals' numbers. All its variables must be among them."""
+        if tree in self.terminals:
+            return variable(self.terminals.index(tree))
+        return tree._replace(args=tuple(map(self.narrowed, tree.args)))
 
     def formula(self, genes: list[Node], operators: Collection[str]) -> Node:
         """The whole model around these genes, with the link's weights fitted on this sample."""

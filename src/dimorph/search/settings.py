@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, cast
 
 from dimorph.errors import InputError
 from dimorph.formula.operators import OPERATORS
@@ -122,7 +122,7 @@ def _checked(name: str, value: Any, default: Any) -> Any:
     elif isinstance(default, bool):
         valid, wanted = isinstance(value, bool), "True or False"
     else:
-        valid, wanted = isinstance(value, Real) and 0 <= float(value) <= 1, "from 0 to 1"
+        valid, wanted = isinstance(value, Real) and 0 <= cast(float, value) <= 1, "from 0 to 1"
         value = float(value) if valid else value
     if not valid:
         raise InputError(f"settings: {name} must be {wanted}, not {value!r}")
