@@ -81,7 +81,9 @@ def measure(args: argparse.Namespace) -> None:
 def compare(args: argparse.Namespace) -> None:
     from matplotlib.figure import Figure
 
-    ours, theirs = ({r["name"]: r["seconds"] for r in read(p) if r["seconds"]} for p in args.compare)
+    ours, theirs = (
+        {r["name"]: r["seconds"] for r in read(p) if r["seconds"]} for p in args.compare
+    )
     both = ours.keys() & theirs.keys()
     a, b = (median(times[name] for name in both) for times in (ours, theirs))
     print(f"{len(both)} laws: dimorph {1000 * a:.1f} ms, Operon {1000 * b:.0f} ms, {b / a:.1f}x")
@@ -93,7 +95,9 @@ def compare(args: argparse.Namespace) -> None:
             axes.step(seconds, [*range(1, len(times) + 1), len(times)], where="post", label=name)
         for name, count in args.point:
             axes.plot(LIMIT, int(count), "o", label=name)
-        axes.set(xscale="log", xlabel="Seconds on one core", ylabel="Laws recovered", ylim=(0, None))
+        axes.set(
+            xscale="log", xlabel="Seconds on one core", ylabel="Laws recovered", ylim=(0, None)
+        )
         axes.grid(alpha=0.3)
         axes.legend()
         figure.savefig(args.plot, dpi=120)
@@ -104,7 +108,9 @@ if __name__ == "__main__":
     parser.add_argument("yardstick", type=Path, nargs="?", help="the folder of judge.py")
     parser.add_argument("laws", type=Path, nargs="?")
     parser.add_argument("--method", choices=["dimorph", "operon"], default="dimorph")
-    parser.add_argument("--among", type=Path, help="only the laws that this yardstick run recovered")
+    parser.add_argument(
+        "--among", type=Path, help="only the laws that this yardstick run recovered"
+    )
     parser.add_argument("--compare", type=Path, nargs=2)
     parser.add_argument("--plot", type=Path)
     parser.add_argument("--point", nargs=2, action="append", default=[], metavar=("NAME", "COUNT"))

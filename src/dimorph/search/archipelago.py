@@ -125,7 +125,10 @@ class Archipelago:
             others = [c for c in island.champions() if 1 < c["size"] != island.leader["size"]]
             # The first rounds give the front its small formulas.
             count = len(others) if self.restarts < 2 else min(len(others), K.get("others", 1))
-            return [island.leader, *(others[(self.restarts + k) % len(others)] for k in range(count))]
+            return [
+                island.leader,
+                *(others[(self.restarts + k) % len(others)] for k in range(count)),
+            ]
         exact = island.leader["error"] < 1e-18
         grown = island.age.bit_length() > before.age.bit_length() and island.age > 4 * island.quota
         wanted = exact or grown or self.epochs <= 2

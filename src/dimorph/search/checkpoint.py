@@ -83,7 +83,11 @@ def _pack_island(island: Island) -> dict[str, Any]:
     recipe = island.recipe
     raw = b"".join(array.tobytes() for array in _arrays(island))
     return {
-        "recipe": recipe._asdict() | {"link": [_pack_tree(recipe.link.outer), recipe.link.product], "terminals": list(map(_pack_tree, recipe.terminals))},
+        "recipe": recipe._asdict()
+        | {
+            "link": [_pack_tree(recipe.link.outer), recipe.link.product],
+            "terminals": list(map(_pack_tree, recipe.terminals)),
+        },
         "counts": [island.quota, island.age, island.improved],
         "cost": island.cost.hex(),
         "population": base64.b64encode(zlib.compress(raw, 1)).decode(),
@@ -97,7 +101,11 @@ def _unpack_island(search: Archipelago, saved: dict[str, Any]) -> Island:
     terminals = tuple(_unpack_tree(items, columns) for items in saved["recipe"]["terminals"])
     recipe = Recipe(**saved["recipe"] | {"link": link, "terminals": terminals})
     quota, age, improved = map(int, saved["counts"])
-    if not (0 < recipe.rows <= search.cook.plain(0).rows and 0 < quota < 10**6 and 0 < recipe.max_size < 2 * LARGEST_SIZE):
+    if not (
+        0 < recipe.rows <= search.cook.plain(0).rows
+        and 0 < quota < 10**6
+        and 0 < recipe.max_size < 2 * LARGEST_SIZE
+    ):
         raise ValueError
     island = search.build(recipe, quota)
     arrays = list(_arrays(island))

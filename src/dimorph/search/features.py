@@ -70,7 +70,10 @@ def _curved(fitter: Fitter) -> Iterator[Sum]:
         for largest in (1, 2):
             exponents = np.round(direction / np.abs(direction).max() * largest)
             exponents /= np.abs(exponents[exponents != 0]).min()
-            factors = [(Atom(0, c, VARIABLE, ()), e) for c, e in zip(columns, exponents.tolist(), strict=True)]
+            factors = [
+                (Atom(0, c, VARIABLE, ()), e)
+                for c, e in zip(columns, exponents.tolist(), strict=True)
+            ]
             yield ((tuple(factor for factor in factors if factor[1]), 1.0),)
 
 
@@ -90,7 +93,9 @@ class Groups:
                 continue
         return [tree for tree in trees if 1 < size(tree) <= MAX_GROUP]
 
-    def draw(self, trees: list[Node], count: int, curved: float, rng: np.random.Generator) -> list[Node]:
+    def draw(
+        self, trees: list[Node], count: int, curved: float, rng: np.random.Generator
+    ) -> list[Node]:
         """Some groups of these trees; a larger or commoner one is likelier."""
         if self._curved is None:
             self._curved = self._trees(_curved(self.fitter))

@@ -19,7 +19,18 @@ _VALUES = np.array(list(ROUND))
 # Zero and one take nodes with them.
 _COSTS = np.array([cost - NODE_COST * {0: 3, 1: 2}.get(abs(v), 0) for v, cost in ROUND.items()])
 # A constant that is vaguer than this share of itself is near such a number only by chance.
-_VAGUEST = np.array([np.inf if v in (0, 1, -1) else 0.3 if 2 * v % 1 == 0 and abs(v) < 4 else 0.02 if 12 * v % 1 == 0 else 0.002 for v in ROUND])
+_VAGUEST = np.array(
+    [
+        np.inf
+        if v in (0, 1, -1)
+        else 0.3
+        if 2 * v % 1 == 0 and abs(v) < 4
+        else 0.02
+        if 12 * v % 1 == 0
+        else 0.002
+        for v in ROUND
+    ]
+)
 
 
 def _rounded(fit: Fit, fitter: Fitter, limit: int) -> tuple[Node, int]:

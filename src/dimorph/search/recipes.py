@@ -100,7 +100,11 @@ class Cook:
         columns, draw = self.table.varying.tolist(), rng.random()
         if not keep_all and draw < K.get("gdrop", 0.8):
             held = {node.column for group in groups for node in walk(group) if node.op == VARIABLE}
-            columns = [] if draw < K.get("gdrop", 0.8) * K.get("gonly", 0.25) else [c for c in columns if c not in held]
+            columns = (
+                []
+                if draw < K.get("gdrop", 0.8) * K.get("gonly", 0.25)
+                else [c for c in columns if c not in held]
+            )
         return (*groups, *map(variable, columns))
 
     def _kind(self, merits: dict[str, float], rng: np.random.Generator) -> str:

@@ -55,7 +55,10 @@ class Sampled:
         rows = rows[places]
         self.link, self.inputs = recipe.link, table.inputs(rows)
         self.terminals = recipe.terminals or tuple(map(variable, table.varying.tolist()))
-        own, box = aligned_zeros((len(self.terminals), len(rows))), np.zeros((len(self.terminals), 2))
+        own, box = (
+            aligned_zeros((len(self.terminals), len(rows))),
+            np.zeros((len(self.terminals), 2)),
+        )
         for k, terminal in enumerate(self.terminals):
             own[k] = evaluate(terminal, self.inputs)
             box[k] = (own[k].min(), own[k].max()) if terminal.args else table.box[terminal.column]
@@ -77,7 +80,9 @@ class Sampled:
         self.weights = weights
         self.sample = Sample(own, target, weights[None], basis, ends.astype(np.int64), box)
 
-    def _transform(self, table: Table, y: np.ndarray, weights: np.ndarray, recipe: Recipe) -> np.ndarray:
+    def _transform(
+        self, table: Table, y: np.ndarray, weights: np.ndarray, recipe: Recipe
+    ) -> np.ndarray:
         """Sets the target and, in place, the weights that make it stand for y. Gives the basis."""
         self.wanted, slope = self.link.inverted(self.inputs, y)
         self.target = self.wanted
