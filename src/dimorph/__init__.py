@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dimorph.errors import InputError as InputError
-    from dimorph.estimators import SymbolicRegressor as SymbolicRegressor
     from dimorph.estimators import load as load
+    from dimorph.estimators.symbolic import SymbolicRegressor as SymbolicRegressor
     from dimorph.formula.formula import Formula as Formula
     from dimorph.pairing import pair_by_gender as pair_by_gender
     from dimorph.search.settings import Settings as Settings
@@ -18,7 +18,7 @@ _HOMES = {
     "Formula": "dimorph.formula.formula",
     "InputError": "dimorph.errors",
     "Settings": "dimorph.search.settings",
-    "SymbolicRegressor": "dimorph.estimators",
+    "SymbolicRegressor": "dimorph.estimators.symbolic",
     "load": "dimorph.estimators",
     "pair_by_gender": "dimorph.pairing",
 }

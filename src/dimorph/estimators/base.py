@@ -1,0 +1,179 @@
+"""What the estimators share: their parameters, the search, the front and saving."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from numbers import Integral
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import check_array, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from dimorph import fitting
+from dimorph.data.files import PathLike
+from dimorph.data.model import Entry, Model
+from dimorph.data.model_file import save_model
+from dimorph.errors import InputError
+from dimorph.report.findings import Findings
+from dimorph.search.settings import Settings
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class FormulaEstimator(RegressorMixin, BaseEstimator):
+    """The parameters are described in `SymbolicRegressor`."""
+
+    _model: Model
+
+    def __init__(
+        self,
+        *,
+        time_limit: float | None = None,
+        max_evaluations: int | None = None,
+        max_size: int | None = None,
+        operators: Sequence[str] | None = None,
+        loss: str = "mse",
+        settings: str | Settings | None = None,
+        warm_start: bool = False,
+        random_state: int | np.random.RandomState | None = None,
+        n_jobs: int | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.time_limit = time_limit
+        self.max_evaluations = max_evaluations
+        self.max_size = max_size
+        self.operators = operators
+        self.loss = loss
+        self.settings = settings
+        self.warm_start = warm_start
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+
+    @classmethod
+    def _from_model(cls, model: Model) -> Self:
+        options, training = fitting.Options.from_json(model.options), model.training
+        parameters = {name: getattr(options, name) for name in _SEARCH_PARAMETERS}
+        estimator = cls(random_state=options.seed, **parameters)
+        estimator._model = model
+        estimator.n_features_in_ = len(training.variables)
+        if training.named:
+            estimator.feature_names_in_ = np.array(training.variables, dtype=object)
+        return estimator
+
+    def _begin(self) -> Model | None:
+        """The model to go on from, if any."""
+        previous = getattr(self, "_model", None) if self.warm_start else None
+        if previous is None and hasattr(self, "_model"):
+            del self._model  # if this fit fails, no old model meets new columns
+        return previous
+
+    def _problem(self, X: Any, y: Any, sample_weight: Any, target: Any) -> fitting.Problem:
+        """From X and y as validated."""
+        names = getattr(self, "feature_names_in_", None)
+        return fitting.Problem(
+            X=np.asarray(X),
+            y=np.asarray(y, dtype=np.float64),
+            weights=checked_weights(sample_weight, len(y)),
+            variables=tuple(
+                (f"x{j}" for j in range(self.n_features_in_)) if names is None else map(str, names)
+            ),
+            target=target if isinstance(target, str) else "y",
+            named=names is not None,
+        )
+
+    def _search(self, problem: fitting.Problem, previous: Model | None) -> Model:
+        options = fitting.Options(
+            seed=previous.options["seed"] if previous else _seed(self.random_state),
+            **{name: getattr(self, name) for name in _SEARCH_PARAMETERS},
+        )
+        if self.verbose:
+            from dimorph.report import terminal
+        with terminal.watch(problem.variables) if self.verbose else nullcontext() as show:
+            model = fitting.fit(
+                problem, options, jobs=self.n_jobs, previous=previous, on_progress=show
+            )
+        if self.verbose:
+            terminal.print_findings(Findings(model), stderr=True)
+        return model
+
+    def save(self, path: PathLike) -> None:
+        """Writes the model file, which `dimorph.load` and the commands read."""
+        save_model(self._fitted(), path)
+
+    def _front(self, heading: str, formulas: Callable[[Entry], Any]) -> pd.DataFrame:
+        import pandas as pd
+
+        model = self._fitted()
+        frame = pd.DataFrame(
+            [(e.size, e.loss, formulas(e), model.r2(e), e.unseen_loss) for e in model.front],
+            columns=["size", "loss", heading, "r2", "unseen_loss"],
+        )
+        return frame.astype({"unseen_loss": float}).assign(chosen=frame.index == model.chosen)
+
+    @property
+    def constants_(self) -> pd.DataFrame:
+        import pandas as pd
+
+        constants = self._fitted().entry().constants
+        return pd.DataFrame(constants, columns=["value", "standard_error"], dtype=float)
+
+    @property
+    def loss_(self) -> float:
+        return self._fitted().entry().loss
+
+    @property
+    def unseen_loss_(self) -> float | None:
+        return self._fitted().entry().unseen_loss
+
+    @property
+    def n_evaluations_(self) -> int:
+        return self._fitted().run.evaluations
+
+    def _fitted(self) -> Model:
+        check_is_fitted(self)
+        return self._model
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_model")
+
+    def _repr_html_(self) -> str:
+        from dimorph.report.markup import notebook_view
+
+        return notebook_view(self._model) if hasattr(self, "_model") else super()._repr_html_()
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
+        if hasattr(self, "_model"):
+            return {"text/plain": repr(self), "text/html": self._repr_html_()}
+        return super()._repr_mimebundle_(**kwargs)
+
+
+_SEARCH_PARAMETERS = ("operators", "max_size", "settings", "loss", "max_evaluations", "time_limit")
+
+
+def _seed(random_state: Any) -> int:
+    if isinstance(random_state, np.random.Generator):
+        return int(random_state.integers(2**31 - 1))
+    if not isinstance(random_state, Integral):
+        return int(check_random_state(random_state).randint(2**31 - 1))
+    if not 0 <= int(random_state) < 2**63:
+        raise InputError(f"random_state must be from 0 to 2**63 - 1, not {random_state}")
+    return int(random_state)
+
+
+def checked_weights(sample_weight: Any, rows: int) -> NDArray[np.float64] | None:
+    if sample_weight is None:
+        return None
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(rows, sample_weight)
+    weights = check_array(
+        sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+    )
+    if weights.shape != (rows,):
+        raise InputError(f"sample_weight has shape {weights.shape}, but y has {rows} rows")
+    return weights
