@@ -1,7 +1,7 @@
 """The time that each method needs to recover a law, on one core.
 
     python benchmarks/recovery.py YARDSTICK LAWS.csv --method dimorph > dimorph.jsonl
-    python benchmarks/recovery.py YARDSTICK LAWS.csv --method operon --among RUNS.jsonl > operon.jsonl
+    python benchmarks/recovery.py YARDSTICK LAWS.csv --method operon --among RUNS > operon.jsonl
     python benchmarks/recovery.py --compare dimorph.jsonl operon.jsonl --plot recovery.png
 
 dimorph stops by itself. Operon does not, so it gets a count of evaluations that grows by steps, and

@@ -10,7 +10,8 @@ from dimorph.kernels.links import TERM_SIZE
 from dimorph.search.archipelago import Archipelago
 from dimorph.search.island import run_epoch
 from dimorph.search.karva import decode
-from dimorph.search.settings import DEFAULT_OPERATORS, Settings
+from dimorph.search.operators import DEFAULT_OPERATORS
+from dimorph.search.settings import Settings
 from dimorph.search.table import Table
 
 RNG = np.random.default_rng(0)

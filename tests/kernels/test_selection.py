@@ -10,7 +10,7 @@ from dimorph.kernels.mating import select_parents
 from dimorph.kernels.ranking import new_ranking
 from dimorph.kernels.rng import new_state
 from dimorph.kernels.survival import accept, flood
-from dimorph.search.island import make_rules
+from dimorph.search.rules import make_rules
 from dimorph.search.settings import Settings
 
 

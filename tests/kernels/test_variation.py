@@ -10,8 +10,8 @@ from dimorph.kernels import variation
 from dimorph.kernels.genome import CHROMOSOME, express, randomize
 from dimorph.kernels.jit import kernel
 from dimorph.kernels.rng import new_state
-from dimorph.search.island import make_rules
 from dimorph.search.karva import decode
+from dimorph.search.rules import make_rules
 from dimorph.search.settings import Settings
 
 RATES = ("mutation", "inversion", "is_transposition", "ris_transposition", "gene_transposition")

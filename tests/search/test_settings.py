@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from dimorph.errors import InputError
+from dimorph.search.operators import resolve_operators
 from dimorph.search.run import find_formulas
-from dimorph.search.settings import Settings, resolve_operators
+from dimorph.search.settings import Settings
 
 BAD_SETTINGS = {
     "population": [3, 10**6, 48.0, True, "48", None],

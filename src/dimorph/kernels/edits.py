@@ -9,7 +9,7 @@ import numpy as np
 from dimorph.kernels import symbols as s
 from dimorph.kernels.evaluation import append_karva, evaluate, magnitude
 from dimorph.kernels.genome import copy_gene, express, random_constant, random_operator
-from dimorph.kernels.jit import helper, inlined
+from dimorph.kernels.jit import helper, inlined, int64
 from dimorph.kernels.lanes import WIDTH
 from dimorph.kernels.rng import below, uniform
 from dimorph.kernels.workspace import Record
@@ -26,7 +26,7 @@ def _node(work: Record, symbol: int, left: int, right: int) -> int:
 
 @helper
 def _constant(work: Record, value: float) -> int:
-    node = _node(work, np.int64(s.CONSTANT), work.nodes, work.nodes)
+    node = _node(work, int64(s.CONSTANT), work.nodes, work.nodes)
     work.constant[node] = value
     return node
 
@@ -136,7 +136,7 @@ def _allows(rules: Record, op: int) -> bool:
 @helper
 def _scale(work: Record, node: int, rng: np.ndarray) -> float:
     """A number of about the node's magnitude, of either sign."""
-    evaluate(work, np.int64(0), np.int64(WIDTH))
+    evaluate(work, int64(0), int64(WIDTH))
     value = magnitude(work, node) * math.exp(3.0 * uniform(rng) - 2.0)
     return math.copysign(value if 0.0 < value < math.inf else 1.0, uniform(rng) - 0.5)
 
@@ -147,22 +147,22 @@ def _with_constant(work: Record, node: int, rules: Record, rng: np.ndarray) -> i
     scale, draw = _scale(work, node, rng), uniform(rng)
     inner = _clone(work, node)
     if draw < 0.3 and _allows(rules, s.ADD):
-        return _node(work, np.int64(s.ADD), inner, _constant(work, scale))
+        return _node(work, int64(s.ADD), inner, _constant(work, scale))
     if draw < 0.42 and _allows(rules, s.POW):
-        return _node(work, np.int64(s.POW), inner, _constant(work, 0.5 + uniform(rng)))
+        return _node(work, int64(s.POW), inner, _constant(work, 0.5 + uniform(rng)))
     if not _allows(rules, s.MULTIPLY):
         return inner
     if draw < 0.7:
         factor = 1.0 if draw < 0.6 else random_constant(rules, rng)
-        return _node(work, np.int64(s.MULTIPLY), _constant(work, factor), inner)
-    scaled = _node(work, np.int64(s.MULTIPLY), _constant(work, 1.0 / scale), inner)
-    op = _operator(np.int64(1), rules, rng)
+        return _node(work, int64(s.MULTIPLY), _constant(work, factor), inner)
+    scaled = _node(work, int64(s.MULTIPLY), _constant(work, 1.0 / scale), inner)
+    op = _operator(int64(1), rules, rng)
     if op < s.EXP:  # a power of a scaled value is only a scaled power
         op = s.EXP if _allows(rules, s.EXP) else op
     wrapped = _join(work, op, scaled, _leaf(work, rules, rng), rules, rng)
     if draw > 0.9 and _allows(rules, s.ADD):
         one = _constant(work, math.copysign(1.0, uniform(rng) - 0.5))
-        return _node(work, np.int64(s.ADD), wrapped, one)
+        return _node(work, int64(s.ADD), wrapped, one)
     return wrapped
 
 
@@ -194,7 +194,7 @@ def _edit(work: Record, child: Record, mate: Record, rules: Record, rng: np.ndar
         new = _join(work, random_operator(rules, rng), _clone(work, node), other, rules, rng)
     elif draw < rules.knobs[3]:
         other = _material(work, child, mate, rules, rng)
-        op = _operator(np.int64(2), rules, rng)
+        op = _operator(int64(2), rules, rng)
         new = _join(work, op, _clone(work, node), other, rules, rng)
     elif draw < rules.knobs[4] and work.symbol[node] < s.CONSTANT:  # hoist
         new = work.left[node] if uniform(rng) < 0.5 else work.right[node]
@@ -252,7 +252,7 @@ def edit(child: Record, mate: Record, rules: Record, work: Record, rng: np.ndarr
     changed = 0
     while True:
         _edit(work, child, mate, rules, rng)
-        if not _close(work, np.int64(0), child, gene, rules):
+        if not _close(work, int64(0), child, gene, rules):
             return changed
         changed = 1 << gene
         if uniform(rng) >= rules.knobs[7]:

@@ -11,6 +11,7 @@ from dimorph.kernels.columns import Sample, bind
 from dimorph.kernels.edits import edit, share_genes
 from dimorph.kernels.genome import CHROMOSOME, copy_chromosome, express, randomize
 from dimorph.kernels.jit import helper, kernel
+from dimorph.kernels.limits import obeys
 from dimorph.kernels.links import are_bounded, score_fitted
 from dimorph.kernels.mating import select_parents
 from dimorph.kernels.plain import score_plain
@@ -130,6 +131,8 @@ def _score_child(
             return False
         if rules.bounded and not are_bounded(work, child, changed & child.active, box, rules):
             return False
+    if not obeys(work, child, fresh, box, rules):
+        return False
     behaviour = np.int64(math.log(child.error) * 1e7) * 1024 + child.size
     return not _was_seen(seen, np.uint64(behaviour))
 

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from dimorph.kernels import symbols as s
-from dimorph.kernels.jit import helper, inlined
+from dimorph.kernels.jit import helper, inlined, int64
 from dimorph.kernels.lanes import float_bits
 from dimorph.kernels.rng import below, mix, uniform
 from dimorph.kernels.workspace import MAX_GENES, Record
@@ -58,7 +58,7 @@ def copy_gene(to: Record, gene: int, source: Record, other: int, rules: Record) 
 @helper
 def copy_chromosome(to: Record, source: Record, rules: Record) -> None:
     to.cost, to.error, to.size, to.active = source.cost, source.error, source.size, source.active
-    copy_symbols(to, np.int64(0), source, np.int64(0), rules.genes * rules.length)
+    copy_symbols(to, int64(0), source, int64(0), rules.genes * rules.length)
     for gene in range(rules.genes):
         _copy_summary(to, gene, source, gene)
 
@@ -70,7 +70,7 @@ def express(chromosome: Record, gene: int, rules: Record) -> None:
     at, end, numbers = start, start + 1, 0
     shape = values = np.uint64(1)
     while at < end:
-        symbol = np.int64(chromosome.symbols[at])
+        symbol = int64(chromosome.symbols[at])
         shape = (shape ^ np.uint64(symbol)) * _PRIME
         if symbol == s.CONSTANT:
             values = mix(values ^ float_bits(chromosome.constants[at]))

@@ -8,12 +8,17 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# For constant arguments: Numba compiles a function anew for each literal that it is called with.
+int64 = cast(Callable[[Any], int], np.int64)
 
 
 def _cache_folder() -> Path | None:
@@ -57,6 +62,25 @@ def helper(function: Function) -> Function:
 def inlined(function: Function) -> Function:
     """A helper that is always merged into its caller."""
     return cast(Function, numba.extending.register_jitable(forceinline=True, **_FLAGS)(function))
+
+
+def for_each_row(function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
+    """A user's function of two numbers as one of two arrays. Its first call compiles it."""
+
+    @cache
+    def compiled() -> Any:
+        row = numba.njit(getattr(function, "py_func", function), error_model="numpy")
+
+        @numba.njit
+        def loop(a: Any, b: Any) -> Any:
+            out = np.empty(len(a))
+            for i in range(len(a)):
+                out[i] = row(a[i], b[i])
+            return out
+
+        return loop
+
+    return lambda a, b: compiled()(np.ascontiguousarray(a), np.ascontiguousarray(b))
 
 
 def is_compiled(function: Callable[..., Any]) -> bool:

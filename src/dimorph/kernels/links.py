@@ -10,7 +10,7 @@ from dimorph.kernels.algebra import add_scaled, column, copy, gram, sweep, sweep
 from dimorph.kernels.columns import cached_column, compute_column, summarize, takes_logarithm
 from dimorph.kernels.evaluation import append_karva
 from dimorph.kernels.intervals import is_bounded
-from dimorph.kernels.jit import helper
+from dimorph.kernels.jit import helper, int64
 from dimorph.kernels.lanes import address
 from dimorph.kernels.workspace import Record
 
@@ -73,7 +73,7 @@ def score_fitted(work: Record, chromosome: Record, fresh: int, rules: Record) ->
             return False
     copy(column(work, count), work.target, end)
     gram(work, count + 1, work.rows, count < 0)
-    swept = sweep_in(work, np.int64(0), count, count + 1)
+    swept = sweep_in(work, int64(0), count, count + 1)
     swept = _eliminate(work, chromosome, swept, count, rules)
 
     residual = address(work.residual)

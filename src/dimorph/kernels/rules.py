@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from dimorph.kernels.limits import LIMITS
+
 NO_GENDER, BY_SIGN, BY_CHANCE = range(3)
 PLAIN, SUM, PRODUCT = range(3)  # genes added as they are, weighted, or raised to powers
 
@@ -61,6 +63,7 @@ RULES = np.dtype(
         ("terms", "i8"),
         ("tuning", "f8"),
         ("bounded", "?"),
+        ("limits", LIMITS),
         ("knobs", "f8", 32),
     ],
     align=True,

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from dimorph.kernels import symbols as s
 from dimorph.kernels.algebra import column, copy, copy_gram, damped_step, gram, sweep_in
 from dimorph.kernels.columns import (
@@ -24,7 +22,7 @@ from dimorph.kernels.evaluation import (
     mark_tuned,
 )
 from dimorph.kernels.genome import express
-from dimorph.kernels.jit import helper
+from dimorph.kernels.jit import helper, int64
 from dimorph.kernels.lanes import address
 from dimorph.kernels.links import EXACT, list_terms
 from dimorph.kernels.rules import PRODUCT
@@ -90,7 +88,7 @@ def tune(work: Record, chromosome: Record, goal: float, rules: Record) -> int:
         error = math.inf
         if _linearize(work, terms, tuned, rules):
             gram(work, last + 1, work.rows, last < 0)
-            swept = sweep_in(work, np.int64(0), terms, last + 1)
+            swept = sweep_in(work, int64(0), terms, last + 1)
             error = max(work.gram[last, last], EXACT)
             if error < best:
                 linear = swept

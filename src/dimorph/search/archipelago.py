@@ -11,15 +11,21 @@ from dataclasses import replace
 
 import numpy as np
 
+from dimorph.errors import InputError
 from dimorph.formula.tree import Node, constant, size
 from dimorph.kernels.evolution import Population, new_population
 from dimorph.kernels.rng import new_state
+from dimorph.kernels.workspace import MAX_GENES
+from dimorph.search.basis import ZERO, joined
 from dimorph.search.fitting import Fit, Fitter
 from dimorph.search.front import Front
-from dimorph.search.island import Island, make_rules, rules_for, settle
+from dimorph.search.hard_rows import HardRows, find_hard_rows
+from dimorph.search.island import Island, rules_for, settle
 from dimorph.search.knobs import K
+from dimorph.search.limits import NO_LIMITS, Limits
 from dimorph.search.polish import round_constants
 from dimorph.search.recipes import Cook
+from dimorph.search.rules import make_rules
 from dimorph.search.sampling import Recipe, Sampled
 from dimorph.search.settings import Settings
 from dimorph.search.table import CHECKED_ROWS, JUDGED_ROWS, Table
@@ -30,21 +36,64 @@ COMPACT = 12  # an exact formula of this size ends the search at once
 
 class Archipelago:
     def __init__(
-        self, table: Table, settings: Settings, operators: tuple[str, ...], max_size: int, seed: int
+        self,
+        table: Table,
+        settings: Settings,
+        operators: tuple[str, ...],
+        max_size: int,
+        seed: int,
+        limits: Limits = NO_LIMITS,
     ) -> None:
+        if not settings.links and (table.basis or not table.loss.squared):
+            raise InputError("without links, as in the presets, there is only mse and no basis fit")
+        if outputs := len(table.basis):
+            genes = MAX_GENES // outputs * outputs
+            settings = replace(settings, genes=genes, head=min(settings.head, 256 // genes - 1))
         self.table, self.settings, self.operators, self.seed = table, settings, operators, seed
-        self.fitter = Fitter(table, min(table.seen, JUDGED_ROWS), operators)
-        self.front = Front(self.fitter, max_size, refits=bool(settings.links))
-        self.front.fits[1] = self.fitter.fit(constant(table.mean))
-        self.front.offer(round_constants(self.front.best, self.fitter))
+        fitter = Fitter(table, min(table.seen, JUDGED_ROWS), operators)
+        self.front = Front(fitter, max_size, bool(settings.links), limits)
+        self._offer_constants()
         self.cook = Cook(settings, self.front)
-        self.rules = make_rules(settings, operators, len(table.varying), max_size)
+        self.rules = make_rules(settings, operators, len(table.varying), max_size, limits)
+        self.rules["outputs"] = outputs or 1
+        self.focused = 0  # the evaluations when the hard rows were last picked
         self.islands: list[Island] = []
         self.epochs = self.evaluations = self.restarts = 0
         self.merits: dict[str, float] = {}  # the least error that each link reached
         self.polished = 0  # the evaluations when the best formula was last polished
         self.exact_since: int | None = None
         self._note_exact()
+
+    @property
+    def fitter(self) -> Fitter:
+        return self.front.fitter
+
+    def _offer_constants(self) -> None:
+        table, fitter = self.table, self.fitter
+        starts = [constant(table.mean if table.loss.squared else table.loss.centre)]
+        if table.basis:
+            starts = [ZERO, joined([constant(0.1)] * len(table.basis), table.basis)]
+        for start in starts:
+            fit = fitter.fit(start, 20, everything=start != ZERO or not table.basis)
+            self.front.offer(fit)
+            self.front.offer(round_constants(fit, fitter))
+        if not self.front.fits:  # no constant obeys the limits; `finish` leaves this one out
+            self.front.fits[0] = fitter.fit(starts[0], 0)._replace(length=1e300)
+
+    def focus(self, hard: HardRows) -> None:
+        """Judges the front anew, on a sample that holds these rows."""
+        front, fits = self.front, list(self.front.fits.values())
+        front.fitter, front.fits = Fitter(self.table, JUDGED_ROWS, self.operators, hard), {}
+        self._offer_constants()
+        for fit in fits:
+            front.offer(front.fitter.fit(fit.tree, 3 * front.refits))
+
+    def _refocus(self) -> None:
+        """A pass over many rows is dear, so it waits until the evaluations have doubled."""
+        if self.table.seen > JUDGED_ROWS and self.evaluations > 2 * self.focused + 20_000:
+            self.focused = self.evaluations
+            self.focus(find_hard_rows(self.table, self.front.best.tree, 4 * self.evaluations))
+            self._note_exact()
 
     @property
     def solved(self) -> bool:
@@ -58,7 +107,10 @@ class Archipelago:
         """Starts from these formulas, as far as the operators can write them."""
         for tree in trees:
             if simple := self.fitter.simplified(tree):
-                self.front.offer(self.fitter.fit(simple, 12 if self.front.refits else 0))
+                fit = self.fitter.fit(simple, 12 * self.front.refits)
+                self.front.offer(fit)
+                if self.front.refits:
+                    self.front.offer(round_constants(fit, self.fitter))
         self._note_exact()
 
     def island(self, epoch: int) -> Island:
@@ -109,6 +161,7 @@ class Archipelago:
             self._note_exact()
 
         if stalled:
+            self._refocus()
             self.islands[index] = self._start(self.settings.islands + self.restarts)
             self.restarts += 1
         else:

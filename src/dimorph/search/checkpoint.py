@@ -21,13 +21,14 @@ from dimorph.formula.operators import OPERATORS
 from dimorph.formula.tree import CONSTANT, VARIABLE, Node, walk
 from dimorph.kernels import symbols as s
 from dimorph.search.archipelago import Archipelago
+from dimorph.search.hard_rows import HardRows
 from dimorph.search.island import Island
 from dimorph.search.links import Link
 from dimorph.search.result import Milestone
 from dimorph.search.sampling import Recipe
 from dimorph.search.settings import LARGEST_SIZE
 
-_COUNTERS = ("seed", "epochs", "evaluations", "restarts", "polished")
+_COUNTERS = ("seed", "epochs", "evaluations", "restarts", "polished", "focused")
 
 
 class Past(NamedTuple):
@@ -87,6 +88,8 @@ def _pack_island(island: Island) -> dict[str, Any]:
         | {
             "link": [_pack_tree(recipe.link.outer), recipe.link.product],
             "terminals": list(map(_pack_tree, recipe.terminals)),
+            "hard": list(recipe.hard),
+            "reference": recipe.reference and _pack_tree(recipe.reference),
         },
         "counts": [island.quota, island.age, island.improved],
         "cost": island.cost.hex(),
@@ -99,10 +102,14 @@ def _unpack_island(search: Archipelago, saved: dict[str, Any]) -> Island:
     link = Link(_unpack_tree(outer, range(-1, len(search.table.box))), bool(product))
     columns = range(len(search.table.box))
     terminals = tuple(_unpack_tree(items, columns) for items in saved["recipe"]["terminals"])
-    recipe = Recipe(**saved["recipe"] | {"link": link, "terminals": terminals})
+    reference = saved["recipe"]["reference"] and _unpack_tree(saved["recipe"]["reference"], columns)
+    unpacked = {"link": link, "terminals": terminals, "reference": reference}
+    recipe = Recipe(**saved["recipe"] | unpacked | {"hard": tuple(saved["recipe"]["hard"])})
     quota, age, improved = map(int, saved["counts"])
     if not (
         0 < recipe.rows <= search.cook.plain(0).rows
+        and len(recipe.hard) <= recipe.rows
+        and 0 <= recipe.trimmed < 0.5
         and 0 < quota < 10**6
         and 0 < recipe.max_size < 2 * LARGEST_SIZE
     ):
@@ -123,7 +130,7 @@ def _check_population(island: Island) -> None:
     rules, population, ranking = island.rules[0], island.population, island.population.ranking
     genes, length, living = rules["genes"], rules["length"], ranking.order[: rules["population"]]
     valid = np.array_equal(np.sort(ranking.order), np.arange(len(ranking.order)))
-    valid = valid and np.isin(ranking.genders[living], range(rules["genders"])).all()
+    valid = valid and bool(np.isin(ranking.genders[living], range(rules["genders"])).all())
     started = population.generation[0] >= 0
     used = np.r_[
         population.chromosomes[living][started | (population.chromosomes["active"][living] != 0)],
@@ -144,11 +151,12 @@ def _check_population(island: Island) -> None:
 
 def _setup(search: Archipelago) -> dict[str, Any]:
     setup = {"operators": search.operators, "max_size": search.front.max_size}
+    setup |= {"loss": search.table.loss.name, "limits": repr(search.front.limits)}
     return json.loads(json.dumps(asdict(search.settings) | setup))
 
 
 def _checksum(state: dict[str, Any]) -> int:
-    return zlib.crc32(json.dumps(state["search"], sort_keys=True).encode())
+    return zlib.crc32(json.dumps(state | {"checksum": 0}, sort_keys=True).encode())
 
 
 def save(search: Archipelago, past: Past) -> dict[str, Any]:
@@ -165,6 +173,7 @@ def save(search: Archipelago, past: Past) -> dict[str, Any]:
             "setup": _setup(search),
             "counters": [*(getattr(search, name) for name in _COUNTERS), past.granted],
             "exact_since": search.exact_since,
+            "hard": [list(search.fitter.hard.rows), search.fitter.hard.pool],
             "merits": {kind: length.hex() for kind, length in search.merits.items()},
             "islands": [] if search.solved else list(map(_pack_island, search.islands)),
         },
@@ -216,6 +225,8 @@ def _restore(search: Archipelago, state: dict[str, Any]) -> Past:
         setattr(search, name, value)
     search.exact_since = None if saved["exact_since"] is None else int(saved["exact_since"])
     search.merits = {kind: float.fromhex(length) for kind, length in saved["merits"].items()}
+    if rows := saved["hard"][0]:
+        search.focus(HardRows(tuple(map(int, rows)), int(saved["hard"][1])))
     for tree in trees:
         search.front.offer(search.fitter.fit(tree, 0))
     search.islands = [_unpack_island(search, island) for island in saved["islands"]]

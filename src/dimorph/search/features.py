@@ -57,7 +57,7 @@ def _curved(fitter: Fitter) -> Iterator[Sum]:
     columns = [c for c in table.varying.tolist() if table.box[c, 0] > 0]
     y = np.abs(rows.target[: fitter.count])
     i, j = np.triu_indices(len(columns))
-    if not 2 <= len(columns) <= MAX_CURVED or np.count_nonzero(y) < 4 * len(i):
+    if table.basis or not 2 <= len(columns) <= MAX_CURVED or np.count_nonzero(y) < 4 * len(i):
         return
     logs = np.log(rows.inputs[columns, : fitter.count][:, y > 0])
     logs, y = logs - logs.mean(axis=1)[:, None], y[y > 0]

@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
-from dimorph.formula.evaluate import evaluate
+from dimorph.errors import InputError
 from dimorph.formula.tree import CONSTANT, Node, walk
+from dimorph.search.basis import split
 from dimorph.search.fitting import Fit, Fitter, covariance
 from dimorph.search.front import Front
+from dimorph.search.guesses import Guess
+from dimorph.search.hard_rows import NO_HARD_ROWS
 from dimorph.search.karva import decode, encode
 from dimorph.search.polish import expanded, is_polynomial, round_constants
 from dimorph.search.result import Member
-from dimorph.search.table import CHECKED_ROWS, Table
+from dimorph.search.table import CHECKED_ROWS
 
 
 def _falling(fits: list[Fit]) -> list[Fit]:
@@ -25,19 +29,6 @@ def _falling(fits: list[Fit]) -> list[Fit]:
         ):
             kept.append(fit)
     return kept
-
-
-def _errors(trees: list[Node], table: Table, start: int) -> np.ndarray:
-    """Each tree's error from row `start` on, as the user's own evaluation gives it."""
-    sums = np.zeros(len(trees))
-    with np.errstate(all="ignore"):
-        for first in range(start, table.count, 1 << 15):
-            rows = slice(first, first + (1 << 15))
-            inputs = np.ascontiguousarray(table.inputs(rows))
-            for k, tree in enumerate(trees):
-                errors = (evaluate(tree, inputs) - table.y[rows]) / table.spread
-                sums[k] += table.weights[rows] @ errors**2
-    return np.where(sums < math.inf, sums / table.weights[start:].sum(), math.inf)
 
 
 def shortened(fit: Fit, fitter: Fitter) -> tuple[Node, tuple[float, ...]]:
@@ -76,51 +67,86 @@ def _as_polynomial(fit: Fit, fitter: Fitter, max_size: int) -> Fit:
     return fit
 
 
-def finish(front: Front, exact: bool, deadline: float) -> tuple[tuple[Member, ...], int]:
+def _refitted(
+    front: Front, origins: list[Fit], exact: bool
+) -> list[tuple[Fit, Node, tuple[float, ...]]]:
+    """Each formula fitted on more rows, with its tree as printed and its standard errors."""
+    seen, table = front.fitter, front.fitter.table
+    if not front.refits:
+        return [(f, f.tree, (0.0,) * sum(n.op == CONSTANT for n in walk(f.tree))) for f in origins]
+    count = min(table.count, CHECKED_ROWS)
+    hard = seen.hard if seen.hard.pool > count else NO_HARD_ROWS
+    fitter = seen if count == seen.count else Fitter(table, count, seen.operators, hard)
+    fits = [fitter.fit(fit.tree, 20 if count <= 10_000 else 3) for fit in origins]
+    k = min(range(len(fits)), key=lambda k: fits[k].length)
+    if not table.loss.squared and count <= 10_000:  # reweighting closes in slowly
+        fits[k] = fitter.fit(fits[k].tree, 200)
+    if exact:
+        plain = _as_polynomial(fits[k], fitter, front.max_size)
+        fits[k] = (plain if front.admits(plain) else fits[k])._replace(length=-math.inf)
+    results = []
+    for fit, origin in zip(fits, origins, strict=True):
+        tree, errors = shortened(fit, fitter)
+        if not front.admits(fit._replace(tree=tree)):  # its new constants break a limit
+            fit = fitter.fit(origin.tree, 0)
+            tree, errors = fit.tree, shortened(fit, fitter)[1]
+        results.append((fit, tree, errors))
+    return results
+
+
+def finish(
+    front: Front, exact: bool, deadline: float, guesses: Sequence[Guess] = (), searched: bool = True
+) -> tuple[tuple[Member, ...], int]:
     """The members of the front, and which one is chosen. `front` stays as it is."""
-    front, seen = front.copy(), front.fitter
-    table = seen.table
-    if not exact:
+    front, table = front.copy(), front.fitter.table
+    if not exact and searched:
         for fit in sorted(front.fits.values(), key=lambda fit: fit.length)[:2]:
             front.polish(fit, deadline)
-
-    count = min(table.count, CHECKED_ROWS)
-    fitter = seen if count == seen.count else Fitter(table, count, seen.operators)
-    iterations = (20 if count <= 10_000 else 3) if front.refits else 0
-    origins = _falling(list(front.fits.values()))
-    fits = [fitter.fit(fit.tree, iterations) for fit in origins]
-    if exact and front.refits:
-        k = min(range(len(fits)), key=lambda k: fits[k].length)
-        fits[k] = _as_polynomial(fits[k], fitter, front.max_size)._replace(length=-math.inf)
-
-    if front.refits:
-        trees, standard_errors = zip(*(shortened(fit, fitter) for fit in fits), strict=True)
-    else:
-        trees = tuple(fit.tree for fit in fits)
-        standard_errors = tuple((0.0,) * sum(n.op == CONSTANT for n in walk(t)) for t in trees)
-    errors = _errors(list(trees), table, 0)
-    unseen = _errors([fit.tree for fit in origins], table, table.seen) if table.unseen else None
+    origins = _falling([fit for size, fit in front.fits.items() if size])
+    if guesses and not searched:
+        origins = [fit for fit in origins if fit.size == 1]
+    origins += [guess.fitted for guess in guesses if front.admits(guess.fitted)]
+    typed = [guess.typed for guess in guesses if front.admits(guess.typed)]
+    if not origins + typed:
+        raise InputError(
+            "no formula that obeys the limits was found: loosen them, or search longer"
+        )
+    results = _refitted(front, origins, exact) if origins else []
+    results += [(f, f.tree, (0.0,) * sum(n.op == CONSTANT for n in walk(f.tree))) for f in typed]
+    fits, trees, standard_errors = zip(*results, strict=True)
+    errors, losses, squares = table.means(trees)
+    unseen = (
+        table.means([f.tree for f in origins + typed], unseen=True)[1] if table.unseen else None
+    )
 
     finite = [k for k in range(len(fits)) if errors[k] < math.inf]
-    chosen = min(finite, key=lambda k: (fits[k].length, fits[k].size))
+    if not finite:
+        raise InputError("the loss is not finite for any formula that was found")
+    # Never worse than a guess. And however a robust loss prices outliers, it has the last word.
+    worst = min(errors[len(origins) :], default=math.inf)
+    if table.loss.robust:
+        worst = min(worst, max(2 * errors.min(), table.rounding**0.5))
+    choice = [k for k in finite if errors[k] <= worst]
+    if guesses and not searched:  # a curve fit
+        choice = [k for k in choice if fits[k].size > 1] or choice
+    chosen = min(choice, key=lambda k: (fits[k].length, fits[k].size))
     kept: list[int] = []
     for k in sorted(finite, key=lambda k: (fits[k].size, errors[k])):
         # A formula that would hide the chosen one has a pole or too many constants.
         hides = k != chosen and fits[k].size <= fits[chosen].size
         hides = hides and (errors[k] <= errors[chosen] or fits[k].size == fits[chosen].size)
-        rounding = k != chosen and chosen in kept and errors[chosen] <= table.rounding
+        rounding = k != chosen and chosen in kept and fits[chosen].error <= table.rounding
         if not hides and not rounding and (not kept or errors[k] < errors[kept[-1]]):
             kept.append(k)
-
-    def loss(error: float) -> float:
-        return float(error) * table.spread * table.spread
 
     members = tuple(
         Member(
             trees[k],
-            loss(errors[k]),
+            float(losses[k]),
             standard_errors[k],
-            None if unseen is None else loss(unseen[k]),
+            None if unseen is None else float(unseen[k]),
+            float(squares[k]),
+            tuple(split(trees[k], table.basis) or ()) if table.basis else (),
         )
         for k in kept
     )

@@ -12,8 +12,11 @@ import numpy as np
 from dimorph.formula.simplify import Inexpressible, simplify
 from dimorph.formula.tree import Node
 from dimorph.kernels import symbols as s
-from dimorph.kernels.programs import fit_constants
+from dimorph.kernels.lanes import aligned_zeros
+from dimorph.kernels.programs import fit_constants, values
 from dimorph.kernels.workspace import MAX_COLUMNS, MAX_NODES, workspace
+from dimorph.search.basis import joined, split
+from dimorph.search.hard_rows import NO_HARD_ROWS, HardRows
 from dimorph.search.karva import decode, encode
 from dimorph.search.knobs import K
 from dimorph.search.table import Table
@@ -46,11 +49,19 @@ class Fit(NamedTuple):
 
 
 class Fitter:
-    """Fits formulas on a table's first rows."""
+    """Fits formulas on a table's first rows, and on the `hard` ones."""
 
-    def __init__(self, table: Table, count: int, operators: Collection[str]) -> None:
-        self.table, self.count, self.operators = table, count, operators
-        self.rows = table.rows(0, count)
+    def __init__(
+        self, table: Table, count: int, operators: Collection[str], hard: HardRows = NO_HARD_ROWS
+    ) -> None:
+        self.table, self.operators, self.hard = table, operators, hard
+        picks, self.shares = hard.with_first(table, count)
+        self.count, self.rows = len(picks), table.rows(picks, self.shares)
+
+    def predictions(self, symbols: np.ndarray, constants: np.ndarray) -> np.ndarray:
+        out = aligned_zeros((1, len(self.rows.target)))
+        values(workspace(), symbols[None], constants[None], self.rows.inputs, out)
+        return out[0, : self.count]
 
     def fit(self, tree: Node, iterations: int = 12, everything: bool = False) -> Fit:
         """Fits the constants that are not round, or with `everything` all that can move."""
@@ -59,12 +70,12 @@ class Fitter:
         error, bounded = self._refit(symbols, constants, free, iterations)
         if not error < math.inf:
             return Fit(tree, len(symbols), math.inf, math.inf, free[:0], np.zeros((0, 0)))
-        values = constants.tolist()
+        numbers = constants.tolist()
         if len(free) and iterations:
-            tree = decode(symbols.tolist(), values)
+            tree = decode(symbols.tolist(), numbers)
             if any(value in ROUND for value in constants[free].tolist()):
                 return self.fit(self.simplified(tree) or tree, 0)
-        rounds = sum(ROUND.get(value, 0.0) for value in values)
+        rounds = sum(ROUND.get(value, 0.0) for value in numbers)
         length = self.misfit(error, len(free)) + K.get("node", NODE_COST) * len(symbols) + rounds
         if not bounded:
             length += K.get("pole", POLE_COST) * self.count + NODE_COST
@@ -81,7 +92,42 @@ class Fitter:
     ) -> tuple[float, bool]:
         if len(symbols) > MAX_NODES or len(free) >= MAX_COLUMNS:
             return math.inf, False
-        return fit_constants(workspace(), symbols, constants, free, self.rows, iterations)
+        if self.table.loss.squared:
+            return fit_constants(workspace(), symbols, constants, free, self.rows, iterations)
+        with np.errstate(all="ignore"):
+            return self._reweighted(symbols, constants, free, iterations)
+
+    def _reweighted(
+        self, symbols: np.ndarray, constants: np.ndarray, free: np.ndarray, iterations: int
+    ) -> tuple[float, bool]:
+        """Iteratively reweighted least squares."""
+        loss, y, shares = self.table.loss, self.rows.target[: self.count], self.shares
+        rows = self.rows._replace(weights=aligned_zeros(len(self.rows.target)))
+        p = self.predictions(symbols, constants)
+        if not np.isfinite(p).all():
+            return math.inf, False
+        least, floor = loss.mean(y, p, shares), 0.3
+        for _ in range(iterations if len(free) else 0):
+            rows.weights[: self.count], trial = loss.factors(y, p, shares, floor), constants.copy()
+            fit_constants(workspace(), symbols, trial, free, rows, 3)
+            for _ in range(3):
+                predicted = self.predictions(symbols, trial)
+                if (mean := loss.mean(y, predicted, shares)) <= least:
+                    break
+                trial = (trial + constants) / 2
+            gain = 1 - np.float64(mean) / least
+            if mean < least:
+                constants[:], p, least = trial, predicted, mean
+            if not gain > 0.1 / iterations**3 and (floor < 1e-3 or not loss.robust):
+                break
+            floor = max(floor / 20, 1e-6)
+
+        # The curvature is that of a squared error as large as this one.
+        error, factors = loss.error(y, p, shares), loss.factors(y, p, shares, 2.0)
+        factors *= loss.inliers(y, p, shares)
+        norm = np.linalg.norm(factors * np.maximum(np.abs(p - y), 1e-16 * np.abs(y)))
+        rows.weights[: self.count] = np.nan_to_num(factors * (max(error, 1e-32) ** 0.5 / norm))
+        return error, fit_constants(workspace(), symbols, constants, free, rows, 0)[1]
 
     def misfit(self, error: float, constants: int) -> float:
         """The cost of the residuals and the fitted constants, with the noise estimated from them.
@@ -96,7 +142,11 @@ class Fitter:
 
     def simplified(self, tree: Node) -> Node | None:
         try:
-            return simplify(tree, self.operators, self.table.positive)
+            if not self.table.basis:
+                return simplify(tree, self.operators, self.table.positive)
+            parts = split(tree, self.table.basis) or []
+            parts = [simplify(part, self.operators, self.table.positive) for part in parts]
+            return joined(parts, self.table.basis) if parts else None
         except Inexpressible:
             return None
 

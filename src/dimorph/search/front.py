@@ -5,14 +5,19 @@ from __future__ import annotations
 import math
 import time
 
+from dimorph.search.basis import split
 from dimorph.search.fitting import Fit, Fitter
+from dimorph.search.limits import NO_LIMITS, Limits
 from dimorph.search.polish import neighbours, round_constants
 
 
 class Front:
-    def __init__(self, fitter: Fitter, max_size: int, refits: bool) -> None:
+    def __init__(
+        self, fitter: Fitter, max_size: int, refits: bool, limits: Limits = NO_LIMITS
+    ) -> None:
         """Without `refits`, as in the paper, a formula keeps the constants that it evolved."""
         self.fitter, self.max_size, self.refits = fitter, max_size, refits
+        self.limits = limits
         self.fits: dict[int, Fit] = {}
 
     @property
@@ -20,34 +25,41 @@ class Front:
         return min(self.fits.values(), key=lambda fit: (fit.length, fit.size))
 
     def copy(self) -> Front:
-        front = Front(self.fitter, self.max_size, self.refits)
+        front = Front(self.fitter, self.max_size, self.refits, self.limits)
         front.fits = dict(self.fits)
         return front
 
+    def admits(self, fit: Fit) -> bool:
+        basis = self.fitter.table.basis
+        linear = not basis or split(fit.tree, basis) is not None
+        return fit.size <= self.max_size and linear and self.limits.admits(fit.tree)
+
     def offer(self, fit: Fit) -> None:
         held = self.fits.get(fit.size)
-        if fit.size <= self.max_size and fit.length < (held.length if held else math.inf):
+        if fit.length < (held.length if held else math.inf) and self.admits(fit):
             self.fits[fit.size] = fit
+            self.fits.pop(0, None)  # the stand-in for an empty front
 
     def error_at(self, size: int) -> float:
         """The least error of this size or less."""
-        return min((f.error for f in self.fits.values() if f.size <= size), default=math.inf)
+        return min((f.error for n, f in self.fits.items() if 0 < n <= size), default=math.inf)
 
     def polish(self, fit: Fit, deadline: float = math.inf) -> Fit:
-        """Takes the best simplifying step for as long as one pays, or the formula is too large."""
+        """Takes the best simplifying step for as long as one pays, or a limit is broken."""
         for _ in range(fit.size if self.refits else 0):
-            best = None
+            best, admitted = None, self.admits(fit)
             for trial in neighbours(fit, self.fitter):
                 self.offer(trial)
-                if fit.size <= self.max_size or trial.size < fit.size:
-                    best = trial if best is None or trial.length < best.length else best
+                better = best is None or trial.length < best.length
+                if better and (self.admits(trial) if admitted else trial.size < fit.size):
+                    best = trial
                 if time.perf_counter() > deadline:
                     return fit
             if best is None:
                 break
             best = round_constants(best, self.fitter)
             self.offer(best)
-            if fit.size <= self.max_size and not best.length < fit.length - 0.01:
+            if admitted and not best.length < fit.length - 0.01:
                 break
             fit = best
         return fit

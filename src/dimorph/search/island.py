@@ -19,69 +19,8 @@ from dimorph.kernels.workspace import workspace
 from dimorph.search.karva import decode, encode
 from dimorph.search.knobs import K
 from dimorph.search.sampling import Recipe, Sampled
-from dimorph.search.settings import Settings
 
-# How much likelier than the others an operator is drawn, where genes are edited.
-_LIKELIHOOD = {
-    "*": 12,
-    "/": 9,
-    "+": 7,
-    "-": 7,
-    "square": 4,
-    "sqrt": 2,
-    "sin": 2,
-    "cos": 2,
-    "exp": 2,
-}
-_GENDERS = {"none": r.NO_GENDER, "sign": r.BY_SIGN, "random": r.BY_CHANCE}
 _NO_TRACE = np.zeros(0)
-KNOBS = {
-    0: 0.2,
-    1: 0.22,
-    2: 0.6,
-    3: 0.76,
-    4: 0.9,
-    5: 0.18,
-    6: 0.4,
-    7: 0.35,
-    10: 0.45,
-    11: 0.3,
-    12: 0.55,
-    13: 0.8,
-    14: 0.5,
-    15: 0.1,
-    16: 0.0,
-    17: 1.0,
-    18: 0.0,
-}
-
-
-def make_rules(
-    settings: Settings, operators: Sequence[str], variables: int, max_size: int
-) -> np.ndarray:
-    """The kernels' record of the settings, with the plain link."""
-    rules = np.zeros(1, r.RULES)
-    for name in r.RULES.names or ():
-        if isinstance(value := getattr(settings, name, None), int | float):
-            rules[name] = value
-    female = settings.female_tournament_share
-    for name, share in [
-        ("tournament", settings.tournament_share),
-        ("female_tournament", settings.tournament_share if female is None else female),
-    ]:
-        rules[name] = max(1, round(share * settings.population))
-    likelihood = (_LIKELIHOOD | K.get("like", {})) if settings.edit else {}
-    codes = [s.CODES[name] for name in operators for _ in range(likelihood.get(name, 1))]
-    rules["operators"][0, : len(codes)], rules["operator_count"] = codes, len(codes)
-    rules["allowed"] = sum(1 << code for code in set(codes))
-    rules["constant_count"] = -1 if settings.constants is None else len(settings.constants)
-    rules["constants"][0, : len(settings.constants or ())] = settings.constants or ()
-    rules["length"], rules["outputs"] = 2 * settings.head + 1, 1
-    rules["variables"], rules["max_size"] = variables, max_size
-    rules["gender"], rules["tolerance"] = _GENDERS[settings.gender], -math.inf
-    for k, v in KNOBS.items():
-        rules["knobs"][0, k] = K.get(str(k), v)
-    return rules
 
 
 def rules_for(recipe: Recipe, common: np.ndarray) -> np.ndarray:
@@ -104,7 +43,8 @@ def run_epoch(
 ) -> tuple[Population, int]:
     """The population after an epoch, and the evaluations spent. The arguments stay as they are."""
     ranking = Ranking(*map(np.copy, population.ranking))
-    after = Population(*(ranking if isinstance(p, Ranking) else _copy(p) for p in population))
+    copies = {name: _copy(part) for name, part in population._asdict().items() if name != "ranking"}
+    after = Population(ranking=ranking, **copies)
     return after, evolve(workspace(), after, sample, rules, evaluations, _NO_TRACE)
 
 
@@ -132,12 +72,13 @@ class Island:
     def formula(self, chromosome: np.void, operators: Collection[str]) -> Node:
         length = int(self.rules["length"][0])
         symbols, constants = chromosome["symbols"], chromosome["constants"]
-        genes = [
-            decode(symbols[at : at + length].tolist(), constants[at : at + length].tolist())
-            for gene, at in enumerate(range(0, int(self.rules["genes"][0]) * length, length))
-            if chromosome["active"] >> gene & 1
-        ]
+        active = [k for k in range(self.rules["genes"][0]) if chromosome["active"] >> k & 1]
+        places = [slice(k * length, (k + 1) * length) for k in active]
+        genes = [decode(symbols[at].tolist(), constants[at].tolist()) for at in places]
         genes = [self.sampled.widened(gene) for gene in genes]
+        if outputs := len(self.sampled.outputs):
+            owners = (k % outputs for k in active)
+            return self.sampled.basis_formula(list(zip(owners, genes, strict=True)))
         if self.recipe.kind == "plain":
             return reduce(lambda a, b: call("+", a, b), genes)
         return self.sampled.formula(genes, operators)
@@ -155,15 +96,15 @@ class Island:
                 sizes = sizes[np.argmin((logs[sizes] - logs[size]) / (sizes - size)) :]
 
 
-def settle(island: Island, genes: Sequence[Node], slot: int) -> None:
-    """Writes the genes that fit into a slot of a population that has not yet started."""
+def settle(island: Island, genes: Sequence[tuple[int, Node]], slot: int) -> None:
+    """Writes the genes that fit, each with its output, into a population that has not started."""
     rules, chromosome = island.rules[0], island.population.chromosomes[slot]
-    length, count = int(rules["length"]), 0
     chromosome["symbols"][:] = s.VARIABLE
-    for gene in genes:
+    for output, gene in genes:
         symbols, constants = encode(island.sampled.narrowed(gene))
-        if count < rules["genes"] and (symbols[rules["head"] :] >= s.CONSTANT).all():
-            place = slice(count * length, count * length + len(symbols))
+        own = range(output, rules["genes"], rules["outputs"])
+        vacant = [k for k in own if not chromosome["active"] >> k & 1]
+        if vacant and (symbols[rules["head"] :] >= s.CONSTANT).all():
+            place = slice(vacant[0] * rules["length"], vacant[0] * rules["length"] + len(symbols))
             chromosome["symbols"][place], chromosome["constants"][place] = symbols, constants
-            count += 1
-    chromosome["active"] = (1 << count) - 1
+            chromosome["active"] |= 1 << vacant[0]

@@ -17,7 +17,7 @@ from dimorph.search.karva import decode, encode
 
 _VALUES = np.array(list(ROUND))
 # Zero and one take nodes with them.
-_COSTS = np.array([cost - NODE_COST * {0: 3, 1: 2}.get(abs(v), 0) for v, cost in ROUND.items()])
+_COSTS = np.array([cost - NODE_COST * {0.0: 3, 1.0: 2}.get(abs(v), 0) for v, cost in ROUND.items()])
 # A constant that is vaguer than this share of itself is near such a number only by chance.
 _VAGUEST = np.array(
     [
@@ -105,7 +105,8 @@ def is_polynomial(tree: Node) -> bool:
 def expanded(tree: Node, fitter: Fitter, factor: bool = True) -> Node | None:
     try:
         normal = Algebra(fitter.table.positive, expand=True).normal(tree)
-        return Writer(fitter.operators, factor).tree(normal)
+        tree = Writer(fitter.operators, factor).tree(normal)
+        return fitter.simplified(tree) if fitter.table.basis else tree
     except Inexpressible:
         return None
 

@@ -11,6 +11,7 @@ from dimorph.formula.normal import GROUP, Algebra
 from dimorph.formula.simplify import Inexpressible, Writer
 from dimorph.formula.tree import CONSTANT, VARIABLE, Node, call, constant, size, variable, walk
 from dimorph.kernels.workspace import MAX_ROWS
+from dimorph.search.basis import split
 from dimorph.search.features import Groups
 from dimorph.search.front import Front
 from dimorph.search.knobs import K
@@ -28,6 +29,9 @@ class Cook:
         y = self.table.y[: min(self.table.seen, MAX_ROWS)]
         links = {kind: fixed_links(kind, y, self.operators) for kind in settings.links}
         self.links = {kind: found for kind, found in links.items() if found} or {"sum": [Link()]}
+        if self.table.basis:
+            self.links = {"sum": [Link()]}
+        self.peels = "peeled" in settings.links and not self.table.basis
         self.algebra = Algebra(self.table.positive)
         self.writer = Writer(self.operators)
         self.groups = Groups(front.fitter)
@@ -38,7 +42,7 @@ class Cook:
 
     def recipe(
         self, number: int, merits: dict[str, float], rng: np.random.Generator
-    ) -> tuple[Recipe, list[Node]]:
+    ) -> tuple[Recipe, list[tuple[int, Node]]]:
         """The recipe of a search's nth island, and the genes of an immigrant, if it gets one."""
         seed = int(rng.integers(2**62))
         if not self.settings.links:
@@ -74,13 +78,28 @@ class Cook:
         most = self.front.max_size + 4
         least = min(most, K.get("least", 20))
         max_size = round(least * (most / least) ** rng.random() ** K.get("sizepow", 1.0))
-        max_size = max(max_size, min(most, 1 + sum(size(gene) + 3 for gene in genes)))
+        max_size = max(max_size, min(most, 1 + sum(size(gene) + 3 for _, gene in genes)))
+        loss, hard = self.table.loss, self.front.fitter.hard.rows
+        if early or not hard or rng.random() < 0.5:
+            hard = ()
+        else:  # the very worst are the likeliest
+            hard = tuple({hard[int(len(hard) * u**2)] for u in rng.random(rows // 3)})
+        centre = constant(loss.centre)  # the first round must not depend on timing
         return Recipe(
+            reference=None if loss.squared else centre if early else self.front.best.tree,
+            trimmed=float(rng.choice(K.get("trim", [0.0, 0.08, 0.15, 0.25])))
+            if loss.robust
+            else 0.0,
+            hard=tuple(sorted(hard)),
             kind=kind,
             link=link,
             seed=seed,
             rows=rows,
-            relative=1.0 if early else float(rng.choice(K.get("rel", [0.0, 0.5, 1.0]))),
+            relative=0.0
+            if loss.scale_free or self.table.basis
+            else 1.0
+            if early
+            else float(rng.choice(K.get("rel", [0.0, 0.5, 1.0]))),
             powers=powers,
             parsimony=K.get("pars", 1.5) * math.exp(rng.uniform(0, K.get("parsw", 1.3))) / rows,
             tuning=K.get("tuning", 0.5) if tunes else 0.0,
@@ -96,7 +115,10 @@ class Cook:
             return ()
         fits = sorted(self.front.fits.values(), key=lambda fit: fit.length)[: K.get("gtop", 6)]
         count = int(rng.choice(K.get("gcount", [1, 1, 2, 3])))
-        groups = self.groups.draw([fit.tree for fit in fits], count, K.get("curved", 0.5), rng)
+        trees = [fit.tree for fit in fits]
+        if self.table.basis:
+            trees = [part for tree in trees for part in split(tree, self.table.basis) or ()]
+        groups = self.groups.draw(trees, count, K.get("curved", 0.5), rng)
         columns, draw = self.table.varying.tolist(), rng.random()
         if not keep_all and draw < K.get("gdrop", 0.8):
             held = {node.column for group in groups for node in walk(group) if node.op == VARIABLE}
@@ -109,7 +131,7 @@ class Cook:
 
     def _kind(self, merits: dict[str, float], rng: np.random.Generator) -> str:
         """A link's share grows with the rank of the best formula that it has found."""
-        kinds = [*self.links, *(["peeled"] if "peeled" in self.settings.links else [])]
+        kinds = [*self.links, *(["peeled"] if self.peels else [])]
         ranked = sorted(self.links, key=lambda kind: merits.get(kind, -math.inf))
         shares = np.array([(_SHARES | K.get("shares", {}))[kind] for kind in kinds])
         shares[kinds.index(ranked[0])] += K.get("bonus", 2.0)
@@ -156,9 +178,14 @@ class Cook:
 
     def _inside(self, tree: Node, kind: str) -> Node:
         exponent = {"inverse": -1.0, "root": 2.0}.get(kind, 1.0)
-        return call("pow", tree, constant(exponent))
+        return tree if exponent == 1 else call("pow", tree, constant(exponent))
 
-    def _genes(self, tree: Node, link: Link) -> list[Node]:
+    def _genes(self, tree: Node, link: Link) -> list[tuple[int, Node]]:
+        """Each with its output."""
+        parts = split(tree, self.table.basis) if self.table.basis else [tree]
+        return [(k, gene) for k, part in enumerate(parts or ()) for gene in self._terms(part, link)]
+
+    def _terms(self, tree: Node, link: Link) -> list[Node]:
         """A formula's terms or, for a product link, its factors."""
         normal = self.algebra.normal(tree)
         try:

@@ -16,6 +16,8 @@ class Member(NamedTuple):
     loss: float
     standard_errors: tuple[float, ...]  # of each constant in printed order; 0 if it is held exact
     unseen_loss: float | None  # on the rows kept from the search; None for a small table
+    squared_error: float  # the mean one, whatever the loss
+    parts: tuple[Node, ...] = ()  # of a basis fit: the coefficient of each element
 
 
 class Milestone(NamedTuple):

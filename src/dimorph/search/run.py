@@ -5,29 +5,35 @@ from __future__ import annotations
 import math
 import time
 from collections import deque
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from dimorph.errors import InputError
+from dimorph.formula.tree import Node, constant, walk
 from dimorph.kernels import jit
 from dimorph.kernels.evolution import Population, evolve
-from dimorph.kernels.programs import fit_constants
+from dimorph.kernels.programs import fit_constants, values
 from dimorph.search import checkpoint
 from dimorph.search.archipelago import Archipelago
+from dimorph.search.basis import MAX_BASIS
 from dimorph.search.finish import finish, shortened
+from dimorph.search.fitting import Fit, Fitter
+from dimorph.search.guesses import Guess, fit_guess
 from dimorph.search.island import run_epoch
+from dimorph.search.karva import encode
+from dimorph.search.limits import NO_LIMITS, Limits
+from dimorph.search.operators import resolve_operators
 from dimorph.search.result import Milestone, Progress, Result
 from dimorph.search.settings import (
     DEFAULT_EVALUATIONS,
     DEFAULT_MAX_SIZE,
     LARGEST_SIZE,
     Settings,
-    resolve_operators,
     resolve_settings,
     whole_number,
 )
@@ -42,17 +48,19 @@ def is_compiled() -> bool:
     return all(map(jit.is_compiled, _KERNELS))
 
 
-def _load_kernels() -> None:
+def _load_kernels(reweighted: bool) -> None:
     """Compiles or loads them before the clock starts."""
     if not all(kernel.signatures for kernel in _KERNELS):
         x = np.arange(1.0, 5.0)
         island = Archipelago(Table(x[:, None], x), Settings(), ("+",), 5, 0).island(0)
         run_epoch(island.population, island.sampled.sample, island.rules, 0)
+    if reweighted and not cast(Any, values).signatures:
+        Fitter(Table(np.ones((1, 1)), np.ones(1)), 1, ()).predictions(*encode(constant(1)))
 
 
 def _epochs(
     search: Archipelago, executor: Executor | None, ahead: int
-) -> Iterator[tuple[Population, int]]:
+) -> Generator[tuple[Population, int], None, None]:
     """Each epoch's outcome in order. The caller must pass one to `advance` before the next."""
     running: deque[Future[tuple[Population, int]]] = deque()
     try:
@@ -77,25 +85,38 @@ class _Run:
         self.search, self.started, self.past = search, started, past
         self.history = list(past.history)
         self.budget = math.inf
+        self.guesses: list[Guess] = []
+        self.noted: Fit | None = None
 
     @property
     def seconds(self) -> float:
         return self.past.seconds + time.perf_counter() - self.started
 
-    def loss(self, error: float) -> float:
-        return error * self.search.table.spread * self.search.table.spread
+    def loss(self, fit: Fit) -> float:
+        """On the rows that the search judges by."""
+        fitter, table = self.search.fitter, self.search.table
+        if table.loss.squared:
+            return fit.error * table.spread * table.spread
+        p, y = fitter.predictions(*encode(fit.tree)), fitter.rows.target[: fitter.count]
+        with np.errstate(all="ignore"):
+            return float(table.loss.values(y, p, fitter.shares) @ fitter.shares)
 
     def note_best(self) -> None:
         best = self.search.front.best
-        if not self.history or self.history[-1][2:] != (self.loss(best.error), best.size):
-            milestone = Milestone(
-                self.search.evaluations, self.seconds, self.loss(best.error), best.size
-            )
-            self.history.append(milestone)
+        if best is not self.noted:
+            self.noted, point = best, (self.loss(best), best.size)
+            if not self.history or self.history[-1][2:] != point:
+                self.history.append(Milestone(self.search.evaluations, self.seconds, *point))
 
     def result(self, stop: str, deadline: float = math.inf) -> Result:
         search = self.search
-        members, chosen = finish(search.front, search.exact_since is not None, deadline)
+        members, chosen = finish(
+            search.front,
+            search.exact_since is not None,
+            deadline,
+            self.guesses,
+            bool(search.evaluations),
+        )
         granted = self.budget if stop == "evaluations" else search.evaluations
         past = checkpoint.Past(self.seconds, tuple(self.history), int(granted))
         state = checkpoint.save(search, past)
@@ -124,6 +145,10 @@ def find_formulas(
     operators: Sequence[str] | None = None,
     max_size: int | None = None,
     settings: str | Settings | None = None,
+    loss: str | Callable[..., Any] = "mse",
+    guesses: Sequence[Node] = (),
+    limits: Limits = NO_LIMITS,
+    basis: int = 0,
     seed: int = 0,
     max_evaluations: int | None = None,
     time_limit: float | None = None,
@@ -131,9 +156,16 @@ def find_formulas(
     state: dict[str, Any] | None = None,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Result:
-    """Searches finite float64 data. With `state` it resumes, and the budgets are further ones."""
+    """Searches finite float64 data. With `state` it resumes, and the budgets are further ones.
+
+    In a basis fit, the last `basis` columns hold the elements, with a row for each component.
+    """
     settings = resolve_settings(settings)
+    if operators is None and guesses:  # a guess brings its own
+        used = {node.op for guess in guesses for node in walk(guess) if node.args}
+        operators = [*resolve_operators(None, settings), *sorted(used - {"neg"})]
     operators = resolve_operators(operators, settings)
+    basis = whole_number("the count of basis elements", basis, 0, MAX_BASIS)
     max_size = whole_number(
         "max_size", DEFAULT_MAX_SIZE if max_size is None else max_size, 1, LARGEST_SIZE
     )
@@ -144,13 +176,17 @@ def find_formulas(
         raise InputError(f"time_limit must be a number of seconds above 0, not {time_limit!r}")
     if max_evaluations is not None:
         max_evaluations = whole_number("max_evaluations", max_evaluations, 0)
-    _load_kernels()
+    _load_kernels(loss != "mse")
 
     started = time.perf_counter()
-    table = Table(X, y, weights)
-    search = Archipelago(table, settings, operators, max_size, seed)
+    table = Table(X, y, weights, basis, loss)
+    started += table.loss.compile_seconds
+    search = Archipelago(table, settings, operators, max_size, seed, limits)
     past = checkpoint.Past() if state is None else checkpoint.restore(search, state)
     run = _Run(search, started, past)
+    run.guesses = [fit_guess(tree, k + 1, search.fitter) for k, tree in enumerate(guesses)]
+    if guesses and not search.epochs:
+        search.adopt([guess.fitted.tree for guess in run.guesses])
     if max_evaluations is not None:
         run.budget = past.granted + max_evaluations
     search_until = started + time_limit - _reserve(table, time_limit)
@@ -193,7 +229,7 @@ def _search(
                         run.seconds,
                         done,
                         shortened(best, search.fitter)[0],
-                        run.loss(best.error),
+                        run.loss(best),
                         lambda: run.result("running"),
                     )
                 )

@@ -32,6 +32,9 @@ class Recipe(NamedTuple):
     max_size: int = LARGEST_SIZE
     terminals: tuple[Node, ...] = ()  # what genes have as variables; by default, all that vary
     terms: int = 16  # the most genes that the link may use
+    reference: Node | None = None  # the formula whose errors weight the rows, for another loss
+    trimmed: float = 0.0  # the share of rows that are left out, as the reference's outliers
+    hard: tuple[int, ...] = ()  # rows that the sample must hold
 
 
 def _sections(count: int, sections: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -42,13 +45,26 @@ def _sections(count: int, sections: int) -> tuple[np.ndarray, np.ndarray, np.nda
     return places, real, np.cumsum([padded(len(part)) for part in parts])
 
 
+def _draw_rows(table: Table, recipe: Recipe, rng: np.random.Generator) -> np.ndarray:
+    count = min(round(recipe.rows / (1 - recipe.trimmed)) - len(recipe.hard), table.seen)
+    rows = rng.choice(table.seen, count, replace=False)
+    if recipe.reference and recipe.trimmed:
+        p = evaluate(recipe.reference, table.inputs(rows))
+        with np.errstate(all="ignore"):
+            errors = np.abs(p - table.y[rows]) / (np.abs(p) + 1e-300) ** recipe.relative
+        rows = rows[np.argsort(errors, kind="stable")[: count - int(recipe.trimmed * count)]]
+    return np.union1d(rows, recipe.hard).astype(int)
+
+
 class Sampled:
     """The kernels' sample for a recipe. Only the variables that vary are in it."""
 
     def __init__(self, table: Table, recipe: Recipe, sections: int) -> None:
         rng = np.random.default_rng(recipe.seed)
-        rows = np.sort(rng.choice(table.seen, min(recipe.rows, table.seen), replace=False))
-        if sections > 1:  # the paper's sections are those of its first variable
+        rows = _draw_rows(table, recipe, rng)
+        if sections > 1 and len(
+            table.varying
+        ):  # the paper's sections are those of its first variable
             along = 0 if recipe.kind == "plain" else rng.integers(len(table.varying))
             rows = rows[np.argsort(table.inputs(rows)[table.varying[along]], kind="stable")]
         places, real, ends = _sections(len(rows), sections)
@@ -65,6 +81,11 @@ class Sampled:
 
         target, weights = aligned_zeros((2, len(rows)))
         weights[:] = np.sqrt(table.weights[rows] / table.weights[rows][real].sum()) * real
+        self.outputs = table.basis
+        if recipe.reference:
+            p = evaluate(recipe.reference, self.inputs)
+            with np.errstate(all="ignore"):
+                weights[:] = table.loss.factors(table.y[rows], p, weights**2, 2.0)
         if recipe.kind == "plain":
             target[:], basis = table.y[rows] * weights, aligned_zeros((0, len(rows)))
         else:
@@ -78,7 +99,9 @@ class Sampled:
                 target /= norm or 1.0
                 weights /= norm or 1.0
         self.weights = weights
-        self.sample = Sample(own, target, weights[None], basis, ends.astype(np.int64), box)
+        factors = aligned_zeros((len(self.outputs) or 1, len(rows)))
+        factors[:] = weights * (self.inputs[self.outputs] if self.outputs else 1)
+        self.sample = Sample(own, target, factors, basis, ends.astype(np.int64), box)
 
     def _transform(
         self, table: Table, y: np.ndarray, weights: np.ndarray, recipe: Recipe
@@ -95,9 +118,15 @@ class Sampled:
         weights *= np.minimum(slope / (np.quantile(slope, 0.9) or 1.0), 8.0)
         weights /= np.abs(self.target * weights).max() or 1.0
 
-        self.free, self.powers, basis = [np.ones(len(y))], [], [weights / _norm(weights)]
+        self.powers: list[int] = []
+        basis = [weights / _norm(weights)]
+        if self.outputs:
+            columns = self.inputs[self.outputs] * weights
+            _, sizes, directions = np.linalg.svd([c / _norm(c) for c in columns], False)
+            basis = list(directions[sizes >= 1e-10 * sizes[0]])
         if self.link.product and recipe.powers:
-            usable = table.varying[(self.inputs.all(axis=1) & table.box.all(axis=1))[table.varying]]
+            nonzero = np.c_[self.inputs, table.box][table.varying] != 0
+            usable = table.varying[nonzero.all(axis=1)]
             logs = np.log(np.abs(self.inputs[usable]))
             rest, left = logs * weights, self.target * weights
             sizes = np.linalg.norm(rest, axis=1)
@@ -110,7 +139,6 @@ class Sampled:
                 if gains[k] < 0:
                     break
                 self.powers.append(int(usable[k]))
-                self.free.append(logs[k])
                 basis.append(rest[k] / norms[k])
         result = aligned_zeros((len(basis), len(y)))
         result[:] = basis
@@ -128,6 +156,14 @@ class Sampled:
             return variable(self.terminals.index(tree))
         return tree._replace(args=tuple(map(self.narrowed, tree.args)))
 
+    def basis_formula(self, genes: list[tuple[int, Node]]) -> Node:
+        """The whole model of a basis fit, around genes that each come with their output."""
+        elements = list(map(variable, self.outputs))
+        terms = [*elements, *(call("*", gene, elements[output]) for output, gene in genes)]
+        with np.errstate(all="ignore"):
+            weights = self._solve(np.array([evaluate(t, self.inputs) for t in terms]), self.target)
+        return reduce(_sum, map(call, "*" * len(terms), map(constant, weights), terms))
+
     def formula(self, genes: list[Node], operators: Collection[str]) -> Node:
         """The whole model around these genes, with the link's weights fitted on this sample."""
         product = self.link.product
@@ -142,7 +178,7 @@ class Sampled:
                 np.log(np.abs(v)) if product and not is_exp else v
                 for v, is_exp in zip(values, opened, strict=True)
             ]
-            design = np.array([self.free[0], *columns])
+            design = np.array([np.ones(len(self.target)), *columns])
             weights = self._solve(design, self.target)
             if not product:
                 terms = [call("*", constant(w), b) for w, b in zip(weights[1:], bases, strict=True)]

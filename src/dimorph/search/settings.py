@@ -3,18 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Any, cast
 
 from dimorph.errors import InputError
-from dimorph.formula.operators import OPERATORS
 
-DEFAULT_OPERATORS = (
-    *("+", "-", "*", "/", "pow", "square", "sqrt"),
-    *("exp", "log", "sin", "cos", "tanh", "asin", "acos"),
-)
 DEFAULT_MAX_SIZE = 40
 DEFAULT_EVALUATIONS = 3_000_000
 LARGEST_SIZE = 120  # a formula this large can hold as many constants as one fit can take
@@ -30,7 +24,6 @@ _WHOLE = {
     "mate_choice": (1, 100_000),
     "islands": (1, 4096),
 }
-_SPELLINGS = {"^": "pow", "**": "pow", "power": "pow", "×": "*", "÷": "/", "−": "-"}
 
 
 @dataclass(frozen=True)
@@ -144,22 +137,6 @@ def resolve_settings(settings: str | Settings | None) -> Settings:
     if settings is None or isinstance(settings, Settings):
         return settings or _DEFAULT
     return Settings.preset(str(settings).lower())
-
-
-def resolve_operators(operators: Sequence[str] | None, settings: Settings) -> tuple[str, ...]:
-    """The operators by their names in the table, in its order. The paper has arithmetic alone."""
-    if operators is None:
-        operators = DEFAULT_OPERATORS if settings.links else ("+", "-", "*", "/")
-    if isinstance(operators, str):
-        operators = operators.replace(",", " ").split()
-    names = [str(name).strip().lower() for name in operators]
-    names = [_SPELLINGS.get(name, name) for name in names]
-    for name in names:
-        if name not in OPERATORS:
-            raise InputError(f"unknown operator {name!r}: use {' '.join(OPERATORS)}")
-    if not names:
-        raise InputError("operators is empty: name at least one")
-    return tuple(name for name in OPERATORS if name in names)
 
 
 _DEFAULT = Settings()

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import hashlib
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from dimorph.errors import InputError
+from dimorph.formula.evaluate import evaluate
+from dimorph.formula.tree import Node
 from dimorph.kernels.lanes import WIDTH, aligned_zeros
 from dimorph.kernels.programs import Rows
+from dimorph.search.losses import Loss
 
 MAX_VARIABLES = 30_000  # a symbol has 16 bits
 JUDGED_ROWS = 4096  # on which formulas are refitted and compared during the search
@@ -46,7 +51,15 @@ def _checked_weights(weights: np.ndarray | None, rows: int) -> np.ndarray:
 class Table:
     """The distinct rows that have weight, in the order of their hashes, which is as if random."""
 
-    def __init__(self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None) -> None:
+    def __init__(
+        self,
+        X: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray | None = None,
+        basis: int = 0,
+        loss: str | Callable[..., Any] = "mse",
+    ) -> None:
+        """The last `basis` columns are those of a basis fit."""
         if X.shape[1] > MAX_VARIABLES:
             raise InputError(f"the table has {X.shape[1]} columns; the limit is {MAX_VARIABLES}")
         weights = _checked_weights(weights, len(y))
@@ -68,7 +81,8 @@ class Table:
         bounds = [(v.min(), v.max()) for v in (values[self._rows] for values in X.T)]
         self.box = np.array(bounds).reshape(-1, 2)
         self.positive = frozenset(np.flatnonzero(self.box[:, 0] >= 0).tolist())
-        self.varying = np.flatnonzero(self.box[:, 0] < self.box[:, 1])
+        self.basis = range(len(self.box) - basis, len(self.box))
+        self.varying = np.flatnonzero(np.less(*self.box[: self.basis.start].T))
 
         # Errors are measured in units of the target's spread, which keeps their squares in range.
         largest = float(np.abs(self.y).max()) or 1.0
@@ -77,21 +91,46 @@ class Table:
         self.mean = mean * largest if np.ptp(self.y / largest) else float(self.y[0])
         self.spread = largest * max(variance**0.5, 1e-12)
         self.rounding = 1e-26 * max(1.0, (self.mean / self.spread) ** 2)  # an error that is exact
+        self.loss = Loss(loss, self.y, self.weights, self.spread)
 
     def inputs(self, rows: np.ndarray | slice) -> np.ndarray:
         """These rows, with a variable in each row of the result."""
         return self._X[self._rows[rows]].T
 
-    def rows(self, start: int, end: int, total_weight: float | None = None) -> Rows:
+    def rows(self, picks: np.ndarray, shares: np.ndarray) -> Rows:
         """For the kernels, weighted so that the sum of squares is a share of the variance."""
-        count = end - start
-        picks = np.minimum(np.arange(start, start + padded(count)), end - 1)
+        count = len(picks)
+        picks = np.pad(picks, (0, padded(count) - count), "edge")
         inputs = aligned_zeros((len(self.box), len(picks)))
         target, weights = aligned_zeros((2, len(picks)))
         inputs[:], target[:] = self.inputs(picks), self.y[picks]
-        own = self.weights[start:end]
-        weights[:count] = np.sqrt(own / (total_weight or own.sum())) / self.spread
+        weights[:count] = np.sqrt(shares) / self.spread
         return Rows(inputs, target, weights, self.box)
+
+    def means(self, trees: Sequence[Node], unseen: bool = False) -> np.ndarray:
+        """Over all rows or the unseen ones, as the user's own evaluation gives them.
+
+        Three rows: the loss in a form that ranks at any scale, the loss, and the squared error.
+        """
+        sums, start = np.zeros((3, len(trees))), self.seen if unseen else 0
+        with np.errstate(all="ignore"):
+            for first in range(start, self.count, 1 << 15):
+                rows = slice(first, first + (1 << 15))
+                inputs = np.ascontiguousarray(self.inputs(rows))
+                y, weights = self.y[rows], self.weights[rows]
+                for k, tree in enumerate(trees):
+                    p = evaluate(tree, inputs)
+                    sums[2, k] += weights @ ((p - y) / self.spread) ** 2
+                    if not self.loss.squared and np.isfinite(p).all():
+                        sums[0, k] += weights.sum() * self.loss.share(y, p, weights)
+                        sums[1, k] += weights @ self.loss.values(y, p, weights)
+            sums /= self.weights[start:].sum()
+            sums[:, ~np.isfinite(sums[2])] = np.inf
+            if self.loss.squared:
+                sums[:2] = sums[2]
+            sums[1 if self.loss.squared else 2 :] *= self.spread
+            sums[1 if self.loss.squared else 2 :] *= self.spread
+        return np.where(np.isnan(sums), np.inf, sums)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -19,8 +19,8 @@ from dimorph.kernels.columns import Sample
 from dimorph.kernels.evolution import Population, evolve, new_population
 from dimorph.kernels.rng import new_state
 from dimorph.kernels.workspace import MAX_ROWS, workspace
-from dimorph.search.island import make_rules
 from dimorph.search.links import Link
+from dimorph.search.rules import make_rules
 from dimorph.search.sampling import Recipe, Sampled
 from dimorph.search.settings import Settings, whole_number
 from dimorph.search.table import Table
