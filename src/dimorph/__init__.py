@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from dimorph.errors import InputError as InputError
     from dimorph.estimators import load as load
+    from dimorph.estimators.basis import BasisRegressor as BasisRegressor
     from dimorph.estimators.symbolic import SymbolicRegressor as SymbolicRegressor
     from dimorph.formula.formula import Formula as Formula
     from dimorph.pairing import pair_by_gender as pair_by_gender
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 
 # Each name is imported on first use, so that the command line starts quickly.
 _HOMES = {
+    "BasisRegressor": "dimorph.estimators.basis",
     "Formula": "dimorph.formula.formula",
     "InputError": "dimorph.errors",
     "Settings": "dimorph.search.settings",

@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dimorph.data.basis import Basis, Stacked, stack
 from dimorph.data.model import Entry, Model, Run, Training, variance
 from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
+from dimorph.search.limits import Limits
 from dimorph.search.result import Progress, Result
 from dimorph.search.settings import Settings
 
@@ -27,6 +29,7 @@ class Options:
     seed: int
     operators: Sequence[str] | None = None
     max_size: int | None = None
+    max_constants: int | None = None
     settings: str | Settings | None = None
     loss: str = "mse"
     max_evaluations: int | None = None
@@ -86,6 +89,22 @@ class Problem:
     target: str
     named: bool
     source: dict[str, Any] = dataclasses.field(default_factory=dict)
+    basis: Basis | None = None
+
+    @property
+    def elements(self) -> tuple[str, ...]:
+        return self.basis.names if self.basis else ()
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """What the search's formulas are written in."""
+        return self.variables + self.elements
+
+    def rows(self, loss: Any) -> Stacked:
+        """The table that the search sees."""
+        if self.basis is None:
+            return Stacked(self.X, self.y, self.weights)
+        return stack(self.X, self.y, self.weights, self.basis, squared=loss == "mse")
 
     def summary(self) -> Training:
         X = self.X if self.weights is None else self.X[self.weights > 0]
@@ -97,6 +116,7 @@ class Problem:
             rows=len(X),
             variance=variance(self.y, self.weights),
             source=self.source,
+            basis=self.elements,
         )
 
 
@@ -116,27 +136,38 @@ def fit(
     threads = thread_count(jobs)
     from dimorph.search.run import find_formulas  # imports Numba
 
+    rows = problem.rows(options.loss)
+
+    def report(progress: Progress) -> None:
+        if on_progress:
+            on_progress(dataclasses.replace(progress, loss=rows.loss(progress.loss)))
+
     result = find_formulas(
-        problem.X,
-        problem.y,
-        problem.weights,
+        rows.X,
+        rows.y,
+        rows.weights,
+        basis=len(problem.elements),
         operators=options.operators,
         max_size=options.max_size,
+        limits=Limits(options.max_constants),
         settings=options.settings,
         seed=options.seed,
         max_evaluations=options.max_evaluations,
         time_limit=options.time_limit,
         n_jobs=threads,
         state=previous.state if previous else None,
-        on_progress=on_progress,
+        on_progress=report if on_progress else None,
     )
     return to_model(result, problem, options)
 
 
 def to_model(result: Result, problem: Problem, options: Options) -> Model:
+    if problem.basis:
+        result = _on_all_components(result, problem.rows(options.loss))
     front = tuple(
         Entry(
-            formulas=(Formula(member.tree, problem.variables),),
+            formulas=tuple(Formula(t, problem.variables) for t in member.parts or [member.tree]),
+            basis=problem.elements,
             loss=float(member.loss),
             standard_errors=tuple(map(float, member.standard_errors)),
             unseen_loss=None if member.unseen_loss is None else float(member.unseen_loss),
@@ -150,4 +181,20 @@ def to_model(result: Result, problem: Problem, options: Options) -> Model:
         unseen_rows=int(result.unseen_rows),
         history=tuple((int(e), float(t), float(loss), int(s)) for e, t, loss, s in result.history),
     )
-    return Model(problem.summary(), front, int(result.chosen), options.to_json(), run, result.state)
+    kind = problem.basis.kind if problem.basis else "table"
+    chosen = int(result.chosen)
+    return Model(problem.summary(), front, chosen, options.to_json(), run, result.state, kind)
+
+
+def _on_all_components(result: Result, rows: Stacked) -> Result:
+    """No row of a basis fit counts as unseen, since the search saw its point's other rows."""
+    front = tuple(
+        member._replace(
+            loss=rows.loss(member.loss),
+            squared_error=rows.loss(member.squared_error),
+            unseen_loss=None,
+        )
+        for member in result.front
+    )
+    history = tuple(step._replace(loss=rows.loss(step.loss)) for step in result.history)
+    return dataclasses.replace(result, front=front, history=history, unseen_rows=0)

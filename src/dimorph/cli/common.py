@@ -13,13 +13,21 @@ def _reading(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text, rich_help_panel="Reading the file")
 
 
+def search_option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="Search")
+
+
+def results_option(flag: str, text: str, metavar: str | None = None) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Results")
+
+
 TableFile = Annotated[
     Path,
     typer.Argument(
         metavar="FILE", help="A CSV, TSV, spaced, xlsx or Parquet table; - is standard input."
     ),
 ]
-ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `fit --out`.")]
+ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `--out`.")]
 Size = Annotated[
     int | None, typer.Option(metavar="N", help="Use the front's formula of this size instead.")
 ]
@@ -28,6 +36,25 @@ Separator = Annotated[str | None, _reading("CHAR", "A character, 'tab' or 'space
 Decimal = Annotated[str | None, _reading("MARK", "The decimal mark: . or ,")]
 Header = Annotated[int | None, _reading("LINE", "The line that names the columns; 0 for none.")]
 Encoding = Annotated[str | None, _reading("NAME", "Needed unless it is Unicode or Windows-1252.")]
+Mapping = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--map",
+        metavar="QUANTITY=COLUMN",
+        help="For a closure: columns with other names, such as epsilon=diss,uv=Rxy.",
+        rich_help_panel="Reading the file",
+    ),
+]
+TimeLimit = Annotated[float | None, search_option("SECONDS", "Search for this long.")]
+MaxEvaluations = Annotated[float | None, search_option("N", "Try this many formulas.")]
+Seed = Annotated[int | None, search_option("N", "Default: a random one, which is printed.")]
+Operators = Annotated[str | None, search_option("LIST", "Such as '+,-,*,/,sqrt,exp'.")]
+MaxSize = Annotated[int | None, search_option("N", "The most nodes in a formula.")]
+Jobs = Annotated[int, search_option("N", "Threads; -1 is all cores.")]
+Out = Annotated[Path | None, results_option("--out", "Save the model and checkpoints.", "FILE")]
+Resume = Annotated[bool, results_option("--resume", "Go on from the model in --out.")]
+Report = Annotated[Path | None, results_option("--report", "Write an HTML page.", "FILE")]
+AsJson = Annotated[bool, results_option("--json", "Print one JSON object.")]
 
 
 def one_line(text: str) -> str:

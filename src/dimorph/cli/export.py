@@ -26,17 +26,22 @@ def export(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write to this file.")] = None,
 ) -> None:
     """Print the formula as code, LaTeX or a spreadsheet formula, with every digit."""
+    from dimorph.closure import Closure
     from dimorph.data.files import check_outputs, write_atomically
     from dimorph.data.model_file import load_model
     from dimorph.formula.export.excel import cell_legend
 
     check_outputs([out], [model_file])
-    formula = load_model(model_file).entry(size).formula
+    model = load_model(model_file)
+    formula = model.entry(size).formula
     language = to or _SUFFIXES.get(out.suffix.lower() if out else "", "text")
-    text = formula.export(language, name).rstrip("\n")
+    source = Closure.of(model, size) if model.kind == "closure" else formula
+    text = source.export(language, name).rstrip("\n")
     if out is None:
         print(text)
     else:
         write_atomically(out, text + "\n")
+    if model.kind == "basis":
+        say(f"{', '.join(model.training.basis)} stand for one component of each basis element.")
     if language.lower() == "excel":
         say(f"The formula expects {cell_legend(formula.variables)}.")

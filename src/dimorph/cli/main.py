@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 from dimorph.cli import study
+from dimorph.cli.closure import closure
 from dimorph.cli.common import say
 from dimorph.cli.export import export
 from dimorph.cli.fit import fit
@@ -20,6 +21,7 @@ app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
 app.command()(fit)
 app.command()(predict)
 app.command()(export)
+app.command()(closure)
 app.add_typer(study.app, name="study")
 
 

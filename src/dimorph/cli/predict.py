@@ -10,11 +10,12 @@ import typer
 
 from dimorph.cli import common
 from dimorph.cli.common import say
+from dimorph.errors import InputError
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
-    from dimorph.data.model import Training
+    from dimorph.data.model import Model, Training
     from dimorph.data.table import Table
     from dimorph.formula.formula import Formula
 
@@ -27,6 +28,7 @@ def predict(
         list[str] | None,
         typer.Option(metavar="LIST", help="The columns for the model's variables, in its order."),
     ] = None,
+    mapping: common.Mapping = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a .csv, .xlsx or .parquet file.")
     ] = None,
@@ -37,8 +39,6 @@ def predict(
     encoding: common.Encoding = None,
 ) -> None:
     """Print a table with the formula's value added to each row."""
-    import numpy as np
-
     from dimorph.data import writing
     from dimorph.data.files import check_outputs, write_atomically
     from dimorph.data.model_file import load_model
@@ -47,24 +47,77 @@ def predict(
     check_outputs([out], [model_file, file])
     model = load_model(model_file)
     formula = model.entry(size).formula
+    if columns if model.kind == "closure" else mapping:
+        raise InputError("a closure's columns are named with --map, and any other's with --columns")
     table = read_table(file, ReadOptions(sheet, separator, decimal, header, encoding))
-    inputs = _inputs(table, model.training, formula, columns)
-    complete = np.ones(len(table.lines), dtype=bool)
-    for column in inputs.values():
-        complete &= ~np.isnan(column)
-    values = np.where(complete, formula(inputs), np.nan)
-
-    name = f"{model.training.target}_predicted"
-    while name in table.names:
-        name += "_again"
+    if model.kind == "closure":
+        values, remarks = _anisotropy(table, model, size, mapping or [])
+    else:
+        values, remarks = _values(table, model.training, formula, columns)
+    ending = "_predicted"
+    while any(name + ending in table.names for name in values):
+        ending += "_again"
+    added = {name + ending: column for name, column in values.items()}
     suffix = out.suffix.lower() if out else ".csv"
     binary = {".xlsx": writing.to_workbook, ".parquet": writing.to_parquet}.get(suffix)
-    content = binary(table, name, values) if binary else writing.to_csv(table, name, values)
+    content = binary(table, added) if binary else writing.to_csv(table, added)
     if out is None:
         sys.stdout.write(str(content))
     else:
         write_atomically(out, content)
-    say(*table.notes, *_remarks(table, model.training, inputs, complete, values))
+    say(*remarks)
+
+
+def _values(
+    table: Table, training: Training, formula: Formula, keys: list[str] | None
+) -> tuple[dict[str, NDArray], list[str]]:
+    """A basis model reads a row for each component, with a column for each element."""
+    import numpy as np
+
+    try:
+        inputs = _inputs(table, training._replace(variables=formula.variables), formula, keys)
+    except InputError as error:
+        if not training.basis:
+            raise
+        raise InputError(
+            f"{error}. A basis model needs a row for each point and component, with that component "
+            f"of each element in the columns {', '.join(training.basis)}"
+        ) from None
+    complete = np.ones(len(table.lines), dtype=bool)
+    for column in inputs.values():
+        complete &= ~np.isnan(column)
+    values = np.where(complete, formula(inputs), np.nan)
+    remarks = _remarks(table, training, inputs, complete, values)
+    return {training.target: values}, [*table.notes, *remarks]
+
+
+def _anisotropy(
+    table: Table, model: Model, size: int | None, mapping: list[str]
+) -> tuple[dict[str, NDArray], list[str]]:
+    import numpy as np
+
+    from dimorph.closure import Closure
+    from dimorph.closure.flows import STRESSES, Quantities, parse_mapping, recalled_mapping
+    from dimorph.closure.tensors import unrealizable
+
+    closure = Closure.of(model, size)
+    quantities = Quantities(table, recalled_mapping(model.training, table, parse_mapping(mapping)))
+    used = closure.used_variables
+    gradient, (time_scale, rule) = quantities.gradient(), quantities.time_scale()
+    features = quantities.features([name for name in closure.features if name in used])
+    complete = quantities.usable
+    b = closure.predict(gradient, time_scale, features)
+    b[~complete] = np.nan
+    X = closure.inputs(gradient, time_scale, features)[0]
+    inputs = {
+        name: np.where(complete, X[:, closure.variables.index(name)], np.nan) for name in used
+    }
+    return {f"b_{name}": b[:, i, j] for name, (i, j) in STRESSES.items()}, [
+        f"The time scale is {rule}.",
+        *quantities.notes,
+        *_remarks(table, model.training, inputs, complete, b.sum(axis=(1, 2))),
+        f"Rows where b is unrealizable: {unrealizable(b[complete]).sum():,}.",
+    ]
 
 
 def _inputs(

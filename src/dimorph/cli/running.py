@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import re
+import secrets
 import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from dimorph.cli.common import one_line, say
 from dimorph.data.model import Model
-from dimorph.data.model_file import save_model
+from dimorph.data.model_file import load_model, save_model
 from dimorph.errors import InputError
 from dimorph.fitting import Options, Problem, fit, thread_count, to_model
 from dimorph.report.terminal import watch
@@ -59,6 +63,46 @@ def _stop_on_terminate() -> Iterator[None]:
         signal.signal(signal.SIGTERM, before)
 
 
+def previous_model(out: Path | None, resume: bool, kind: str) -> Model | None:
+    if not resume:
+        return None
+    if out is None:
+        raise InputError("--resume needs --out, the model file to go on from")
+    if (model := load_model(out)).kind != kind:
+        raise InputError(f"cannot resume: {out} holds a {model.kind} model, not a {kind} model")
+    return model
+
+
+def search_options(previous: Model | None, **given: Any) -> Options:
+    """A resumed search keeps its seed and whatever is not given anew, but for its budget."""
+    if given["seed"] is not None and not 0 <= given["seed"] < 2**63:
+        raise InputError(f"--seed must be from 0 to 2**63 - 1, not {given['seed']}")
+    if given["max_evaluations"] is not None and given["max_evaluations"].is_integer():
+        given["max_evaluations"] = int(given["max_evaluations"])  # so that 1e6 will do
+    if given["operators"] is not None:  # "+,-,*,sqrt", "+ - * sqrt" and "+-*/" alike
+        given["operators"] = re.findall(r"\w+|\*\*|[^\s,]", given["operators"])
+    if previous is None:
+        options = Options(seed=secrets.randbelow(10**6))
+    else:
+        options = Options.from_json(
+            previous.options | {"max_evaluations": None, "time_limit": None}
+        )
+        given["seed"] = None
+    return replace(options, **{name: value for name, value in given.items() if value is not None})
+
+
+@contextmanager
+def saving(model: Model, out: Path | None) -> Iterator[None]:
+    """Saves, and lets the caller print. If either fails, the other still keeps the result."""
+    try:
+        if out is not None:
+            save_model(model, out)
+    finally:
+        yield
+    if out is not None:
+        say(f"Saved the model in {out}.")
+
+
 def run_search(
     problem: Problem,
     options: Options,
@@ -76,7 +120,7 @@ def run_search(
     start = f"Resuming after {previous.run.evaluations:,} formulas" if previous else "Searching"
     start += f" with seed {options.seed} on {threads} thread{'s' * (threads > 1)}."
     introduction = [*map(one_line, notes), start]
-    with _stop_on_terminate(), watch(problem.variables, introduction) as show:
+    with _stop_on_terminate(), watch(problem.columns, introduction) as show:
 
         def on_progress(progress: Progress) -> None:
             show(progress)

@@ -10,29 +10,34 @@ from numpy.typing import NDArray
 
 from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
+from dimorph.formula.linear import weighted_sum
 
 
 class Entry(NamedTuple):
-    """A row of the front. It has one formula for each output, and a table has one output."""
+    """A row of the front. It has a formula for each element of the basis, or a table's one."""
 
     formulas: tuple[Formula, ...]
     loss: float
     standard_errors: tuple[float, ...]  # of the constants in printed order; 0 if held exact
     unseen_loss: float | None
+    basis: tuple[str, ...] = ()
 
     @property
     def formula(self) -> Formula:
+        """With a basis, the whole sum."""
+        if self.basis:
+            return weighted_sum(dict(zip(self.basis, self.formulas, strict=True)))
         (formula,) = self.formulas
         return formula
 
     @property
     def size(self) -> int:
-        return sum(formula.size for formula in self.formulas)
+        return self.formula.size
 
     @property
     def constants(self) -> list[tuple[float, float]]:
         """Each constant with its standard error, which is NaN where there is none."""
-        values = [value for formula in self.formulas for value in formula.constants]
+        values = self.formula.constants
         errors = self.standard_errors or [np.nan] * len(values)
         return list(zip(values, errors, strict=True))
 
@@ -57,6 +62,7 @@ class Training(NamedTuple):
     rows: int
     variance: float  # of the target, weighted
     source: dict[str, Any]  # a file's "columns", and those taken as "weights" and "sigma"
+    basis: tuple[str, ...] = ()  # the names of a basis fit's elements
 
 
 @dataclass(frozen=True)
@@ -67,7 +73,7 @@ class Model:
     options: dict[str, Any]  # the search's arguments, as JSON values
     run: Run
     state: dict[str, Any] | None = field(repr=False)
-    kind: str = "table"
+    kind: str = "table"  # or "basis", or "closure" if that is Pope's
 
     def entry(self, size: int | None = None) -> Entry:
         """The chosen row of the front, or the one of this size."""
@@ -102,7 +108,9 @@ def r_squared(loss: float, variance: float) -> float:
 
 
 def variance(y: NDArray, weights: NDArray | None) -> float:
-    """NaN where the squares leave the range of double precision."""
+    """NaN where the squares leave double precision. A tensor's is the mean of its components'."""
+    if y.ndim > 1:
+        return float(np.mean([variance(column, weights) for column in y.reshape(len(y), -1).T]))
     with np.errstate(all="ignore"):
         # Counting from one of the values makes a constant target's variance exactly zero.
         y = y - y[0 if weights is None else weights.argmax()]

@@ -55,6 +55,7 @@ def dumps(model: Model) -> str:
             {"name": name, "min": low, "max": high}
             for name, (low, high) in zip(training.variables, training.ranges, strict=True)
         ],
+        **({"basis": list(training.basis)} if training.basis else {}),
         "named": training.named,
         "rows": training.rows,
         "variance": json_number(training.variance),
@@ -143,18 +144,23 @@ class _Field:
 
 def _model(root: _Field) -> Model:
     root["version"].require(root["version"].count() > 0)
-    root["kind"].require(root["kind"].text() == "table")
+    kind = root["kind"].text()
+    root["kind"].require(kind in ("table", "basis", "closure"))
     training = _training(root)
+    if kind != "table":
+        basis = tuple(name.text() for name in root["basis"].items())
+        root["basis"].require(0 < len(basis) == len(set(basis) - set(training.variables)) <= 100)
+        training = training._replace(basis=basis)
     rows = root["front"].items()
     texts = [text.text() for row in rows for text in row["formulas"].items()]
     # Each formula checks the variables' names, so their count is part of its cost.
     if sum(len(text) + len(training.variables) // 20 for text in texts) > MAX_FORMULA_TEXT:
         raise InputError(f"its formulas pass the limit of {MAX_FORMULA_TEXT:,} characters")
-    front = tuple(_entry(row, training.variables) for row in rows)
+    front = tuple(_entry(row, training) for row in rows)
     root["chosen"].require(root["chosen"].count() < len(front))
     state = root["state"].of(dict, type(None))
     options = _options(root["options"])
-    return Model(training, front, root["chosen"].value, options, _run(root["run"]), state)
+    return Model(training, front, root["chosen"].value, options, _run(root["run"]), state, kind)
 
 
 def _training(root: _Field) -> Training:
@@ -176,17 +182,17 @@ def _training(root: _Field) -> Training:
     )
 
 
-def _entry(row: _Field, variables: tuple[str, ...]) -> Entry:
+def _entry(row: _Field, training: Training) -> Entry:
     texts = row["formulas"].items()
-    row["formulas"].require(len(texts) == 1)
+    row["formulas"].require(len(texts) == max(1, len(training.basis)))
     try:
-        formulas = tuple(Formula.parse(text.value, variables) for text in texts)
+        formulas = tuple(Formula.parse(text.value, training.variables) for text in texts)
     except InputError as error:
         raise InputError(f"{row.place}: {error}") from None
     errors = tuple(error.number(null=math.nan) for error in row["standard_errors"].items())
-    row["standard_errors"].require(len(errors) in (0, sum(len(f.constants) for f in formulas)))
     unseen = None if row["unseen_loss"].value is None else row["unseen_loss"].number()
-    entry = Entry(formulas, row["loss"].number(null=math.inf), errors, unseen)
+    entry = Entry(formulas, row["loss"].number(null=math.inf), errors, unseen, training.basis)
+    row["standard_errors"].require(len(errors) in (0, len(entry.formula.constants)))
     row["size"].require(row["size"].count() == entry.size)
     return entry
 

@@ -1,4 +1,4 @@
-"""Writes a table that was read, with one more column."""
+"""Writes a table that was read, with more columns."""
 
 from __future__ import annotations
 
@@ -12,15 +12,19 @@ from numpy.typing import NDArray
 from dimorph.data.columns import Column
 from dimorph.data.table import Table
 
+Added = dict[str, NDArray[np.float64]]
+
 # A spreadsheet that opens a CSV file runs a cell that starts with one of these.
 _FORMULA = r"\s*[=+\-@]|[\t\r]"
 _PLAIN_NUMBER = r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
 
 
-def to_csv(table: Table, name: str, values: NDArray[np.float64]) -> str:
+def to_csv(table: Table, added: Added) -> str:
     """Commas and decimal points. Plain numbers and text keep their spelling."""
-    cells = [*map(_spelled, table.columns), pd.Series(values)]
-    names = [f"'{title}" if re.match(_FORMULA, title) else title for title in (*table.names, name)]
+    cells = [*map(_spelled, table.columns), *map(pd.Series, added.values())]
+    names = [
+        f"'{title}" if re.match(_FORMULA, title) else title for title in (*table.names, *added)
+    ]
     return pd.concat(cells, axis=1).to_csv(header=names, index=False, lineterminator="\n")
 
 
@@ -35,7 +39,7 @@ def _spelled(column: Column) -> pd.Series:
     return text
 
 
-def _frame(table: Table, name: str, values: NDArray[np.float64]) -> pd.DataFrame:
+def _frame(table: Table, added: Added) -> pd.DataFrame:
     def typed(column: Column) -> pd.Series:
         text = column.text.to_pandas().astype(object)
         is_label = text.astype("string").str.fullmatch(r"0[0-9]+|[0-9]{16,}").any()
@@ -43,20 +47,20 @@ def _frame(table: Table, name: str, values: NDArray[np.float64]) -> pd.DataFrame
             return pd.Series(column.values)
         return text.where(text.notna(), pd.Series(column.values).map(repr, na_action="ignore"))
 
-    frame = pd.concat([*map(typed, table.columns), pd.Series(values)], axis=1)
-    return frame.set_axis([*table.names, name], axis=1)
+    frame = pd.concat([*map(typed, table.columns), *map(pd.Series, added.values())], axis=1)
+    return frame.set_axis([*table.names, *added], axis=1)
 
 
-def to_parquet(table: Table, name: str, values: NDArray[np.float64]) -> bytes:
-    return _frame(table, name, values).to_parquet(index=False)
+def to_parquet(table: Table, added: Added) -> bytes:
+    return _frame(table, added).to_parquet(index=False)
 
 
-def to_workbook(table: Table, name: str, values: NDArray[np.float64]) -> bytes:
+def to_workbook(table: Table, added: Added) -> bytes:
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
-    if len(values) >= 2**20:
+    if len(table.lines) >= 2**20:
         raise table.error("it has more rows than a workbook can hold; write CSV or Parquet")
-    frame = _frame(table, name, values).replace(ILLEGAL_CHARACTERS_RE, "", regex=True)
+    frame = _frame(table, added).replace(ILLEGAL_CHARACTERS_RE, "", regex=True)
     content = io.BytesIO()
     with pd.ExcelWriter(content, engine="openpyxl") as writer:
         frame.to_excel(writer, index=False, sheet_name="prediction")

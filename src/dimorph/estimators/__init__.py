@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from dimorph.data.files import PathLike
 from dimorph.data.model_file import load_model
+from dimorph.estimators.basis import BasisRegressor
 from dimorph.estimators.symbolic import SymbolicRegressor
 
 
-def load(path: PathLike) -> SymbolicRegressor:
+def load(path: PathLike) -> SymbolicRegressor | BasisRegressor:
     """Opens a model file as a fitted estimator. It runs no code from the file."""
-    return SymbolicRegressor._from_model(load_model(path))
+    model = load_model(path)
+    return (BasisRegressor if model.training.basis else SymbolicRegressor)._from_model(model)

@@ -94,7 +94,7 @@ class FormulaEstimator(RegressorMixin, BaseEstimator):
         )
         if self.verbose:
             from dimorph.report import terminal
-        with terminal.watch(problem.variables) if self.verbose else nullcontext() as show:
+        with terminal.watch(problem.columns) if self.verbose else nullcontext() as show:
             model = fitting.fit(
                 problem, options, jobs=self.n_jobs, previous=previous, on_progress=show
             )

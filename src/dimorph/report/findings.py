@@ -66,11 +66,14 @@ class Findings(NamedTuple):
             lines.append(f"R² {_r2_text(r2)} and RMS error {_root(loss)} on {rows}.")
         if constants := [_with_error(*pair) for pair in entry.constants if 0 < pair[1] < math.inf]:
             lines.append(f"Fitted constants, with standard errors: {', '.join(constants)}.")
-        lines.append(
+        return [*lines, self.on_the_search()]
+
+    def on_the_search(self) -> str:
+        run = self.model.run
+        return (
             f"The search tried {_count(run.evaluations, 'formula')} in {run.seconds:.1f} s with "
-            f"seed {model.options['seed']}, until {_STOPS.get(run.stop, run.stop)}."
+            f"seed {self.model.options['seed']}, until {_STOPS.get(run.stop, run.stop)}."
         )
-        return lines
 
     def to_json(self) -> dict[str, Any]:
         model = self.model
@@ -103,11 +106,15 @@ class Findings(NamedTuple):
             "formula": str(entry.formula),
             **counts,
             **{name: json_number(value) for name, value in figures.items()},
-            "constants": [
-                {"value": json_number(value), "standard_error": json_number(error)}
-                for value, error in entry.constants
-            ],
+            "constants": constants_json(entry),
         }
+
+
+def constants_json(entry: Entry) -> list[dict[str, float | None]]:
+    return [
+        {"value": json_number(value), "standard_error": json_number(error)}
+        for value, error in entry.constants
+    ]
 
 
 def _r2_text(r2: float) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from html import escape
 
 from dimorph.data.model import Model
@@ -19,13 +19,12 @@ def paragraph(sentences: Iterable[str]) -> str:
     return f"<p>{'<br>'.join(map(escape, sentences))}</p>"
 
 
-def front_table(findings: Findings) -> str:
-    model = findings.model
-    head = "".join(f"<th>{escape(heading)}</th>" for heading in findings.figures(0))
+def front_table(model: Model, figures_of: Callable[[int], dict[str, str]]) -> str:
+    head = "".join(f"<th>{escape(heading)}</th>" for heading in figures_of(0))
     rows = [f'<thead><tr>{head}<th style="text-align:left">formula</th></tr></thead><tbody>']
     for index, entry in enumerate(model.front):
         chosen = index == model.chosen
-        size, *figures = findings.figures(index).values()
+        size, *figures = figures_of(index).values()
         cells = "".join(f"<td>{escape(text)}</td>" for text in ("▸ " * chosen + size, *figures))
         formula = f'<td style="text-align:left"><code>{escape(str(entry.formula))}</code></td>'
         marks = ' class="chosen" style="font-weight:bold"' * chosen
@@ -35,8 +34,9 @@ def front_table(findings: Findings) -> str:
 
 def notebook_view(model: Model) -> str:
     findings = Findings(model)
+    front = front_table(model, findings.figures)
     return (
         f'<div class="tex2jax_ignore mathjax_ignore"><p style="font-size:1.3em">{equation(model)}'
         f"</p>{paragraph(findings.verdict())}"
-        f"<details><summary>The front</summary>{front_table(findings)}</details></div>"
+        f"<details><summary>The front</summary>{front}</details></div>"
     )

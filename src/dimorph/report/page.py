@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from base64 import b64encode
+from collections.abc import Callable, Sequence
 from functools import partial
 from html import escape
 from importlib.resources import files
@@ -26,7 +27,17 @@ def write_report(path: PathLike, findings: Findings, sample: Sample | None) -> N
 
 def render(findings: Findings, sample: Sample | None) -> str:
     model = findings.model
-    title = escape(f"A formula for {model.training.target}")
+    body = f"""<div class="equation">{markup.equation(model)}</div>
+{markup.paragraph(findings.verdict())}
+{_fit(model, sample) if sample else ""}
+{front_section(model, markup.front_table(model, findings.figures))}
+<h2>Exports</h2>
+{"".join(_export(model.entry().formula, language) for language in _EXPORTS)}
+{data_section(model, findings.notes)}"""
+    return document(f"A formula for {model.training.target}", body)
+
+
+def document(title: str, body: str) -> str:
     style = files("dimorph.report").joinpath("page.css").read_text(encoding="utf-8")
     return f"""<!doctype html>
 <html lang="en">
@@ -35,38 +46,40 @@ def render(findings: Findings, sample: Sample | None) -> str:
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="{_POLICY}">
 <link rel="icon" href="data:,">
-<title>{title}</title>
+<title>{escape(title)}</title>
 <style>{style}</style>
 </head>
 <body>
-<h1>{title}</h1>
-<div class="equation">{markup.equation(model)}</div>
-{markup.paragraph(findings.verdict())}
-{_fit(model, sample) if sample else ""}
-<h2>The front</h2>
-<p>The best formula of each size. The loss is the mean squared error.</p>
-<div class="figures">
-{_figure("Loss against size", partial(plots.draw_front, model))}
-{_figure("Progress of the search", partial(plots.draw_history, model))}
-</div>
-<div class="scroll">{markup.front_table(findings)}</div>
-<h2>Exports</h2>
-{"".join(_export(model.entry().formula, language) for language in _EXPORTS)}
-<h2>Data</h2>
-<p>Outside these ranges the formula is an extrapolation.</p>
-<div class="scroll">{_ranges(model)}</div>
-{markup.paragraph(findings.notes)}
+<h1>{escape(title)}</h1>
+{body}
 <footer>Made with dimorph.</footer>
 </body>
 </html>
 """
 
 
+def front_section(model: Model, table: str) -> str:
+    return f"""<h2>The front</h2>
+<p>The best formula of each size. The loss is the mean squared error.</p>
+<div class="figures">
+{figure("Loss against size", partial(plots.draw_front, model))}
+{figure("Progress of the search", partial(plots.draw_history, model))}
+</div>
+<div class="scroll">{table}</div>"""
+
+
+def data_section(model: Model, notes: Sequence[str]) -> str:
+    return f"""<h2>Data</h2>
+<p>Outside these ranges the formula is an extrapolation.</p>
+<div class="scroll">{_ranges(model)}</div>
+{markup.paragraph(notes)}"""
+
+
 def _fit(model: Model, sample: Sample) -> str:
     figures = [
-        _figure("Predicted against measured", partial(plots.draw_parity, model, sample)),
-        _figure("Residuals", partial(plots.draw_residuals, model, sample)),
-        *(_figure(f"Along {name}", draw) for name, draw in plots.curves(model, sample)),
+        figure("Predicted against measured", partial(plots.draw_parity, model, sample)),
+        figure("Residuals", partial(plots.draw_residuals, model, sample)),
+        *(figure(f"Along {name}", draw) for name, draw in plots.curves(model, sample)),
     ]
     remarks = []
     if len(model.entry().formula.used_variables) > 1:
@@ -78,19 +91,23 @@ def _fit(model: Model, sample: Sample) -> str:
     )
 
 
-def _figure(caption: str, draw: plots.Draw) -> str:
+def figure(caption: str, draw: plots.Draw) -> str:
     source = "data:image/svg+xml;base64," + b64encode(plots.to_svg(draw)).decode()
     text = escape(caption)
     return f'<figure><figcaption>{text}</figcaption><img alt="{text}" src="{source}"></figure>'
 
 
 def _export(formula: Formula, language: str) -> str:
+    remarks = [f"With {cell_legend(formula.variables)}."] if language == "Excel" else []
+    return export_section(formula.export, language, remarks)
+
+
+def export_section(export: Callable[[str], str], language: str, remarks: Sequence[str] = ()) -> str:
     try:
-        body = f"<pre>{escape(formula.export(language))}</pre>"
+        body = f"<pre>{escape(export(language))}</pre>"
     except InputError as error:
         body = markup.paragraph([f"Not available: {error}."])
-    if language == "Excel":
-        body += markup.paragraph([f"With {cell_legend(formula.variables)}."])
+    body += markup.paragraph(remarks)
     return f"<details{' open' * (language == 'Text')}><summary>{language}</summary>{body}</details>"
 
 

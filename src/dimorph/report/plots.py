@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from dimorph.data.model import Model
 from dimorph.report.sample import Sample
 
-_BLUE, _ORANGE, _GREY = "#2563a8", "#d9601c", "#8a94a0"
+BLUE, ORANGE, GREY = "#2563a8", "#d9601c", "#8a94a0"
 _PANEL = (3.9, 3.0)  # inches
 
 Draw = Callable[[Axes], None]
@@ -63,44 +63,44 @@ def to_svg(draw: Draw) -> bytes:
 def draw_front(model: Model, axes: Axes) -> None:
     sizes = [entry.size for entry in model.front]
     losses = _loss_axis(axes, [entry.loss for entry in model.front])
-    axes.step(sizes, losses, "o-", where="post", color=_BLUE, ms=3.5, lw=1, label="all rows")
+    axes.step(sizes, losses, "o-", where="post", color=BLUE, ms=3.5, lw=1, label="all rows")
     unseen = np.array([entry.unseen_loss for entry in model.front], dtype=float)
     if np.isfinite(unseen).any():
         shown = np.maximum(unseen, losses.min() / 10)
-        axes.plot(sizes, shown, "x", color=_GREY, ms=4, label="unseen rows")
+        axes.plot(sizes, shown, "x", color=GREY, ms=4, label="unseen rows")
     chosen = sizes[model.chosen], losses[model.chosen]
-    axes.plot(*chosen, "o", mfc="none", mec=_ORANGE, ms=11, mew=2, label="chosen")
+    axes.plot(*chosen, "o", mfc="none", mec=ORANGE, ms=11, mew=2, label="chosen")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, nbins=7))
     axes.legend(frameon=False, fontsize=9)
-    _finish(axes, "size", "loss")
+    finish(axes, "size", "loss")
 
 
 def draw_history(model: Model, axes: Axes) -> None:
     steps = [(evaluations, loss) for evaluations, _, loss, _ in model.run.history if evaluations]
     steps.append((max(model.run.evaluations, 1), steps[-1][1] if steps else model.entry().loss))
     losses = _loss_axis(axes, [loss for _, loss in steps])
-    axes.step([count for count, _ in steps], losses, ".-", where="post", color=_BLUE, ms=3)
+    axes.step([count for count, _ in steps], losses, ".-", where="post", color=BLUE, ms=3)
     if steps[-1][0] > 20 * steps[0][0]:
         axes.set_xscale("log")
-    _finish(axes, "formulas tried", "loss")
+    finish(axes, "formulas tried", "loss")
 
 
 def draw_parity(model: Model, sample: Sample, axes: Axes) -> None:
     predicted, target = model.entry().formula(sample.X), model.training.target
     ends = [sample.y.min(), sample.y.max()]
-    axes.plot(ends, ends, color=_GREY, lw=1)
-    _points(axes, sample.y, predicted, _BLUE)
+    axes.plot(ends, ends, color=GREY, lw=1)
+    _points(axes, sample.y, predicted, BLUE)
     scale = _scale(np.concatenate([sample.y, predicted]))
     axes.set(xscale=scale, yscale=scale)
-    _finish(axes, f"measured {target}", "predicted")
+    finish(axes, f"measured {target}", "predicted")
 
 
 def draw_residuals(model: Model, sample: Sample, axes: Axes) -> None:
     predicted = model.entry().formula(sample.X)
-    axes.axhline(0, color=_GREY, lw=1)
-    _points(axes, predicted, sample.y - predicted, _BLUE)
+    axes.axhline(0, color=GREY, lw=1)
+    _points(axes, predicted, sample.y - predicted, BLUE)
     axes.set_xscale(_scale(predicted))
-    _finish(axes, f"predicted {model.training.target}", "measured − predicted")
+    finish(axes, f"predicted {model.training.target}", "measured − predicted")
 
 
 def draw_curve(model: Model, sample: Sample, column: int, axes: Axes) -> None:
@@ -110,12 +110,12 @@ def draw_curve(model: Model, sample: Sample, column: int, axes: Axes) -> None:
     grid = np.tile(np.median(sample.X, axis=0), (300, 1))
     grid[:, column] = (np.geomspace if scale == "log" else np.linspace)(ends[0], ends[1], len(grid))
     values = model.entry().formula(grid)
-    _points(axes, sample.X[:, column], sample.y, _GREY)
+    _points(axes, sample.X[:, column], sample.y, GREY)
     axes.set(xscale=scale, yscale=_scale(sample.y))
     if not (abs(values - np.median(sample.y)) <= 3 * np.ptp(sample.y)).all():
         axes.set_ylim(axes.get_ylim())  # a pole must not flatten the picture
-    axes.plot(grid[:, column], values, color=_ORANGE, lw=1.8)
-    _finish(axes, model.training.variables[column], model.training.target)
+    axes.plot(grid[:, column], values, color=ORANGE, lw=1.8)
+    finish(axes, model.training.variables[column], model.training.target)
 
 
 def _loss_axis(axes: Axes, losses: list[float]) -> NDArray:
@@ -137,7 +137,7 @@ def _points(axes: Axes, x: NDArray, y: NDArray, color: str) -> None:
     axes.plot(x, y, "o", color=color, ms=4 if few else 2.5, mew=0, alpha=0.8 if few else 0.5)
 
 
-def _finish(axes: Axes, x_label: str, y_label: str) -> None:
+def finish(axes: Axes, x_label: str, y_label: str) -> None:
     for set_label, label in ((axes.set_xlabel, x_label), (axes.set_ylabel, y_label)):
         set_label(label if len(label) <= 40 else label[:39] + "…", parse_math=False, usetex=False)
     if axes.get_xscale() == "linear":

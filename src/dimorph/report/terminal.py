@@ -15,6 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from dimorph.formula.text import to_text
+from dimorph.report.closure_findings import ClosureFindings
 from dimorph.report.findings import Findings
 from dimorph.search.result import Progress
 
@@ -75,25 +76,47 @@ def _status(progress: Progress) -> str:
 def print_findings(findings: Findings, stderr: bool = False) -> None:
     """The front with the chosen row marked, then the chosen formula on one unbroken line."""
     console, model = _console(stderr), findings.model
+    rows = [findings.figures(i) | {"formula": str(e.formula)} for i, e in enumerate(model.front)]
+    _print_table(console, rows, model.chosen)
+    _print_lines(console, [findings.equation(), ""], "bold")
+    _print_lines(console, findings.verdict())
+
+
+def print_closure(findings: ClosureFindings) -> None:
+    """The formulas of a closure's front are too long to list, so it shows their tensors."""
+    console, model = _console(stderr=False), findings.model
+    rows = [
+        findings.front_figures(index) | {"tensors": " ".join(row["coefficients"])}
+        for index, row in enumerate(findings.front)
+    ]
+    _print_table(console, rows, model.chosen)
+    _print_lines(console, [*str(findings.closure).splitlines(), ""], "bold")
+    _print_table(console, findings.file_figures())
+    _print_lines(console, findings.verdict())
+
+
+def _print_lines(console: Console, lines: Sequence[str], style: str = "") -> None:
+    for line in lines:
+        console.print(Text(line, style), soft_wrap=True)
+
+
+def _print_table(console: Console, rows: list[dict[str, str]], chosen: int | None = None) -> None:
+    """Figures, and then one column of text."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     table.add_column("", no_wrap=True, min_width=1)
-    for heading in findings.figures(0):
+    *headings, last = rows[0]
+    for heading in headings:
         table.add_column(heading, justify="right", no_wrap=True)
-    table.add_column("formula", overflow="fold")
-    for index, entry in enumerate(model.front):
-        chosen = index == model.chosen
-        cells = [">" * chosen, *findings.figures(index).values(), str(entry.formula)]
-        table.add_row(*map(Text, cells), style="bold green" if chosen else None)
+    table.add_column(last, overflow="fold")
+    for index, row in enumerate(rows):
+        cells = [">" * (index == chosen), *row.values()]
+        table.add_row(*map(Text, cells), style="bold green" if index == chosen else None)
     if console.is_terminal or console.is_jupyter:
         console.print(table)
     else:  # a file or a pipe has no width, so no formula is folded
         console.width = 1_000_000
         with console.capture() as capture:
             console.print(table)
-        head, _, *rows = map(str.rstrip, capture.get().splitlines())
-        console.out(head, *rows, sep="\n")
+        lines = list(map(str.rstrip, capture.get().splitlines()))
+        console.out(*lines[: -len(rows) - 1], *lines[-len(rows) :], sep="\n")
     console.print()
-    console.print(Text(findings.equation(), "bold"), soft_wrap=True)
-    console.print()
-    for line in findings.verdict():
-        console.print(line, soft_wrap=True)

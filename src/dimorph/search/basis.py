@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import reduce
 
-from dimorph.formula.tree import VARIABLE, Node, call, constant, variable, walk
+from dimorph.formula.linear import ZERO as ZERO
+from dimorph.formula.linear import joined as joined
+from dimorph.formula.tree import VARIABLE, Node, call, constant, walk
 
 MAX_BASIS = 16  # each element needs a gene
-ZERO = constant(0)
 
 
 def split(tree: Node, columns: Sequence[int]) -> list[Node] | None:
@@ -42,9 +42,3 @@ def _replaced(tree: Node, side: int, part: Node) -> Node:
     if part == constant(1) and tree.op == "*":
         return tree.args[1 - side]
     return tree._replace(args=(*tree.args[:side], part, *tree.args[side + 1 :]))
-
-
-def joined(parts: Sequence[Node], columns: Sequence[int]) -> Node:
-    """The tree that `split` takes apart into just these."""
-    terms = [call("*", p, variable(c)) for p, c in zip(parts, columns, strict=True) if p != ZERO]
-    return reduce(lambda a, b: call("+", a, b), terms) if terms else ZERO

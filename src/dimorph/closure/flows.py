@@ -1,0 +1,221 @@
+"""From a table to a flow: its velocity gradients, time scales, Reynolds stresses and features."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dimorph.closure.tensors import C_MU, Array, anisotropy, trace
+from dimorph.data.columns import Column, clean_name
+from dimorph.data.grid import places
+from dimorph.data.model import Training
+from dimorph.data.selection import find_column
+from dimorph.data.table import Table
+from dimorph.errors import InputError
+
+GRADIENT = tuple(f"d{velocity}d{axis}" for velocity in "UVW" for axis in "xyz")
+STRESSES = {"uu": (0, 0), "uv": (0, 1), "uw": (0, 2), "vv": (1, 1), "vw": (1, 2), "ww": (2, 2)}
+SCALES = ("epsilon", "omega", "tau")
+COORDINATES = ("x", "y", "z")
+QUANTITIES = (*GRADIENT, *STRESSES, "k", *SCALES, *COORDINATES)
+
+_ALSO_NAMED = {"epsilon": ("eps", "ε"), "omega": ("omega_rans", "ω")}
+# A file may leave out one of these groups as a whole: a plane flow's, or a simple shear's.
+_ABSENT_TOGETHER = (
+    {"dUdz", "dVdz", "dWdx", "dWdy", "dWdz"},
+    set(GRADIENT) - {"dUdy"},
+    {"uw", "vw"},
+)
+
+
+class Flow(NamedTuple):
+    name: str
+    gradient: Array  # [n, i, j] is ∂Uᵢ/∂xⱼ
+    time_scale: Array
+    features: dict[str, Array]
+    b: Array
+    coordinates: dict[str, Array]  # those of x, y and z that the file has
+    notes: list[str]
+
+
+def parse_mapping(items: Sequence[str]) -> dict[str, str]:
+    """Reads QUANTITY=COLUMN, with commas between several."""
+    known, mapping = {name.casefold(): name for name in QUANTITIES}, {}
+    for item in items:
+        for pair in re.split(r",(?=\s*\w+\s*=)", item):
+            quantity, _, column = (part.strip() for part in pair.partition("="))
+            if quantity.casefold() not in known or not column:
+                raise InputError(
+                    f"--map takes QUANTITY=COLUMN, not {pair!r}; the quantities are "
+                    f"{', '.join(QUANTITIES)}"
+                )
+            mapping[known[quantity.casefold()]] = column
+    if len(scales := [name for name in SCALES if name in mapping]) > 1:
+        raise InputError(
+            f"--map gives both {scales[0]} and {scales[1]}, but one sets the time scale"
+        )
+    return mapping
+
+
+def recalled_mapping(training: Training, table: Table, given: dict[str, str]) -> dict[str, str]:
+    """What is given, and those of the training's names that this table has too.
+
+    A position is not recalled, nor a 0: in another file, either could be silently wrong.
+    """
+    saved = training.source.get("map")
+    overruled = SCALES if set(given) & set(SCALES) else ()
+    return {
+        quantity: column
+        for quantity, column in (saved.items() if isinstance(saved, dict) else ())
+        if column in table.names and quantity not in overruled
+    } | given
+
+
+def _plain(name: str) -> str:
+    """So that dU/dy, dudy, <u'v'> and u_v are known. A minus sign or an "rms" stays."""
+    return re.sub(r"[\s_/'′<>⟨⟩]", "", name.replace("∂", "d")).casefold()
+
+
+class Quantities:
+    """A table's columns by their meaning. Values are NaN in a row that cannot be used."""
+
+    def __init__(self, table: Table, mapping: Mapping[str, str]) -> None:
+        self.table, self.mapping, self.notes = table, mapping, list(table.notes)
+        self.usable = np.ones(len(table.lines), dtype=bool)
+        self.faults: list[str] = []  # such as "2 rows with no value for 'k': lines 3-4"
+
+    def column(self, quantity: str) -> Column | None:
+        if quantity in self.mapping:
+            return find_column(self.table, self.mapping[quantity], f"--map {quantity}")
+        for name in (quantity, *_ALSO_NAMED.get(quantity, ())):
+            found = [c for c in self.table.columns if c.name == name] or [
+                c for c in self.table.columns if _plain(c.name) == _plain(name)
+            ]
+            if len(found) > 1:
+                raise self.table.error(
+                    f"both {found[0].name!r} and {found[1].name!r} could be {quantity}; choose "
+                    f"with --map {quantity}=COLUMN"
+                )
+            if found:
+                return found[0]
+        return None
+
+    def refuse(self, rows: NDArray[np.bool_], reason: str) -> None:
+        if (lines := self.table.lines[rows & self.usable]).size:
+            self.usable &= ~rows
+            count = f"{len(lines):,} row{'s' * (len(lines) > 1)} with {reason}"
+            if not self.usable.any():
+                raise self.table.error(f"no rows are left after dropping {count}")
+            self.faults.append(f"{count}: {places(self.table.unit, lines)}")
+
+    def numbers(self, column: Column) -> Array:
+        values = self.table.numbers(column)
+        self.refuse(~np.isfinite(values), f"no finite value for {column.name!r}")
+        return values
+
+    def components(self, names: Sequence[str]) -> list[Array]:
+        columns = {name: self.column(name) for name in names if self.mapping.get(name) != "0"}
+        absent = [name for name, column in columns.items() if column is None]
+        zero = {*absent, *names} - {name for name, column in columns.items() if column}
+        if absent and zero not in _ABSENT_TOGETHER:
+            raise self.table.error(
+                f"no column for {', '.join(absent)}; name one with --map {absent[0]}=COLUMN, or "
+                f"give --map {absent[0]}=0 if it vanishes"
+            )
+        if absent:
+            self.notes.append(f"There is no column for {', '.join(absent)}, so they count as 0.")
+        return [
+            self.numbers(column) if (column := columns.get(name)) else np.zeros(len(self.usable))
+            for name in names
+        ]
+
+    def gradient(self) -> Array:
+        return np.column_stack(self.components(GRADIENT)).reshape(-1, 3, 3)
+
+    def stress(self) -> Array:
+        stress = np.empty((len(self.usable), 3, 3))
+        for (i, j), values in zip(STRESSES.values(), self.components(list(STRESSES)), strict=True):
+            stress[:, i, j] = stress[:, j, i] = values
+        self.refuse(~(trace(stress) > 0), "uu + vv + ww of zero or less")
+        return stress
+
+    def energy(self, stress: Array | None) -> Array:
+        """k. If a column disagrees with the stresses, they are most often RMS values."""
+        if (column := self.column("k")) is None:
+            if stress is None and not all(map(self.column, ("uu", "vv", "ww"))):
+                raise self.table.error("no column for k; name one with --map k=COLUMN")
+            return np.sum(self.components(("uu", "vv", "ww")), axis=0) / 2
+        k = self.numbers(column)
+        if stress is not None and "k" not in self.mapping:
+            ratio = np.median(2 * k[self.usable] / trace(stress[self.usable]))
+            if abs(ratio - 1) > 0.05:
+                raise self.table.error(
+                    f"column {column.name!r} is about {ratio:.3g} times (uu + vv + ww)/2; give the "
+                    "stresses as mean products such as ⟨u′u′⟩, or pass --map k=COLUMN if this k "
+                    "is meant for the time scale alone"
+                )
+        return k
+
+    def time_scale(self, stress: Array | None = None) -> tuple[Array, str]:
+        """With the rule that gave it."""
+        # A column named tau is more often a shear stress, so it is used only on request.
+        wanted = [name for name in SCALES if name in self.mapping] or ["epsilon", "omega"]
+        name, column = next(((n, c) for n in wanted if (c := self.column(n))), ("", None))
+        if column is None:
+            raise self.table.error(
+                "no column for epsilon or omega; name one with --map epsilon=COLUMN or --map "
+                "omega=COLUMN, or the time scale itself with --map tau=COLUMN"
+            )
+        values = self.numbers(column)
+        if np.median(values[self.usable]) < 0:
+            raise self.table.error(f"column {column.name!r} is negative, but {name} is positive")
+        self.refuse(values <= 0, f"{column.name!r} of zero or less")
+        with np.errstate(all="ignore"):
+            if name == "epsilon":
+                values, rule = self.energy(stress) / values, f"k/{column.name}"
+            elif name == "omega":
+                if stress is not None and self.column("k"):
+                    self.energy(stress)  # for its check of the stresses
+                values, rule = 1 / (C_MU * values), f"1/({C_MU}*{column.name})"
+            else:
+                rule = column.name
+        self.refuse(~(values >= 0) | np.isinf(values), "a negative or infinite time scale")
+        return values, rule
+
+    def features(self, names: Sequence[str]) -> dict[str, Array]:
+        columns = {column.name: column for column in self.table.columns}
+        if absent := [name for name in names if clean_name(name) not in columns]:
+            raise self.table.error(f"no column for the feature {absent[0]!r}")
+        return {name: self.numbers(columns[clean_name(name)]) for name in names}
+
+
+def read_flow(table: Table, mapping: Mapping[str, str], features: Sequence[str] = ()) -> Flow:
+    """The rows that have all that a fit needs."""
+    quantities = Quantities(table, mapping)
+    gradient, stress = quantities.gradient(), quantities.stress()
+    (time_scale, rule), columns = quantities.time_scale(stress), quantities.features(features)
+    with np.errstate(all="ignore"):  # T10 is of the fifth degree, and is squared
+        huge = np.abs(gradient).max(axis=(1, 2)) * time_scale > 1e25
+    quantities.refuse(huge, "a gradient times the time scale above 1e25")
+    rows, name = quantities.usable, Path(table.source).name
+    found = {axis: quantities.column(axis) for axis in COORDINATES}
+    coordinates = {axis: c.values[rows] for axis, c in found.items() if c and not c.doubt}
+    count = f"{rows.sum():,} row{'s' * int(rows.sum() > 1)}"
+    return Flow(
+        name=name,
+        gradient=gradient[rows],
+        time_scale=time_scale[rows],
+        features={feature: values[rows] for feature, values in columns.items()},
+        b=anisotropy(stress[rows]),
+        coordinates={axis: v for axis, v in coordinates.items() if np.isfinite(v).all()},
+        notes=[
+            f"Using {count} of {name}, with the time scale {rule}.",
+            *quantities.notes,
+            *(f"Dropped {fault}." for fault in quantities.faults),
+        ],
+    )

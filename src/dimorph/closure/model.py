@@ -1,0 +1,107 @@
+"""A closure as a value: from the velocity gradient and the time scale to the anisotropy."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dimorph.closure import routines
+from dimorph.closure.tensors import INVARIANTS, TENSORS, Array, pope_basis
+from dimorph.data.basis import combine
+from dimorph.data.files import PathLike
+from dimorph.data.model import Model
+from dimorph.data.model_file import load_model
+from dimorph.errors import InputError
+from dimorph.formula.formula import Formula
+from dimorph.formula.linear import ZERO, weighted_sum
+
+
+@dataclass(frozen=True)
+class Closure:
+    """b is the sum of each of Pope's tensors, such as "T1", times its coefficient.
+
+    The coefficients share their variables. Any but the invariants I1 to I5 is a feature.
+    """
+
+    coefficients: Mapping[str, Formula]
+
+    def __post_init__(self) -> None:
+        if unknown := [name for name in self.coefficients if name not in TENSORS]:
+            raise InputError(f"{unknown[0]!r} is not one of Pope's tensors, T1 to T10")
+        if len({formula.variables for formula in self.coefficients.values()}) != 1:
+            raise InputError("a closure needs coefficients that all have the same variables")
+
+    @classmethod
+    def load(cls, path: PathLike, size: int | None = None) -> Closure:
+        """The chosen closure of a model file, or the front's closure of this size."""
+        return cls.of(load_model(path), size)
+
+    @classmethod
+    def of(cls, model: Model, size: int | None = None) -> Closure:
+        if model.kind != "closure":
+            raise InputError("the model is not a closure; `dimorph closure --out` writes one")
+        return cls(dict(zip(model.training.basis, model.entry(size).formulas, strict=True)))
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        return next(iter(self.coefficients.values())).variables
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return tuple(name for name in self.variables if name not in INVARIANTS)
+
+    @property
+    def terms(self) -> dict[str, Formula]:
+        """The coefficients that are not zero."""
+        return {name: g for name, g in self.coefficients.items() if g.tree != ZERO}
+
+    @property
+    def used_variables(self) -> tuple[str, ...]:
+        used = {name for formula in self.terms.values() for name in formula.used_variables}
+        return tuple(name for name in self.variables if name in used)
+
+    def inputs(
+        self, gradient: ArrayLike, time_scale: ArrayLike, features: Mapping[str, ArrayLike]
+    ) -> tuple[Array, Array]:
+        """The variables' values, and the tensors of `terms`. An idle feature may be absent."""
+        invariants = [name for name in self.variables if name in INVARIANTS]
+        values, tensors = pope_basis(gradient, time_scale, invariants, list(self.terms))
+        if values.ndim != 2:
+            raise InputError(f"the gradient must have shape (n, 3, 3), not {np.shape(gradient)}")
+        X = np.zeros((len(values), len(self.variables)))
+        X[:, [self.variables.index(name) for name in invariants]] = values
+        for name in set(self.features) & set(self.used_variables):
+            if name not in features or np.shape(features[name]) not in ((), (len(X),)):
+                raise InputError(f"the closure needs the feature {name!r} at each point")
+            X[:, self.variables.index(name)] = features[name]
+        return X, tensors
+
+    def predict(
+        self,
+        gradient: ArrayLike,
+        time_scale: ArrayLike,
+        features: Mapping[str, ArrayLike] | None = None,
+    ) -> Array:
+        """b, of shape (n, 3, 3). `gradient[n, i, j]` is ∂Uᵢ/∂xⱼ at point n."""
+        inputs = self.inputs(gradient, time_scale, {} if features is None else features)
+        return combine(list(self.terms.values()), *inputs)
+
+    def export(self, to: str = "text", name: str = "formula") -> str:
+        """One routine in c, fortran or python, or the formulas as text or latex."""
+        language = str(to).lower()
+        if language == "text":
+            return "\n".join([str(self), "", *routines.conventions(self.terms)])
+        if language == "latex":
+            return "b = " + weighted_sum(self.coefficients).export("latex")
+        if language not in routines.WRITERS:
+            raise InputError(
+                f"cannot export a closure to {to!r}; choose from text, latex, python, c, fortran"
+            )
+        return routines.WRITERS[language](self.terms, self.variables, name)
+
+    def __str__(self) -> str:
+        total = " + ".join(f"g{name[1:]}*{name}" for name in self.terms) or "0"
+        return "\n".join([f"b = {total}", *(f"g{n[1:]} = {g}" for n, g in self.terms.items())])

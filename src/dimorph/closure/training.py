@@ -1,0 +1,71 @@
+"""From flows to the arrays of a basis fit."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dimorph.closure.flows import Flow
+from dimorph.closure.redundancy import independent_invariants, independent_tensors
+from dimorph.closure.tensors import INVARIANTS, TENSORS, Array, pope_basis
+from dimorph.data.basis import Basis
+from dimorph.errors import InputError
+
+DEFAULTS: dict[str, Any] = {
+    "operators": ("+", "-", "*", "/", "square", "sqrt", "exp", "log", "tanh"),
+    "max_size": 80,
+    "max_constants": 16,
+}
+
+
+class Arrays(NamedTuple):
+    X: Array
+    b: Array
+    weights: Array
+    variables: tuple[str, ...]
+    basis: Basis
+    notes: list[str]
+
+
+def training_arrays(
+    flows: Sequence[Flow], tensors: Sequence[str] = (), invariants: Sequence[str] = ()
+) -> Arrays:
+    """Each flow has the same weight. By default the basis is all that some flow can tell apart."""
+    features, notes = tuple(flows[0].features), []
+    if taken := [name for name in features if name in INVARIANTS or name in TENSORS]:
+        raise InputError(f"a feature cannot be named {taken[0]!r}, as Pope's basis has that name")
+    gradient = np.concatenate([flow.gradient * flow.time_scale[:, None, None] for flow in flows])
+    if not gradient.any():
+        raise InputError("the velocity gradient is zero in every row, and so is every tensor")
+    # A small flow must not drown among a large one's points, but two flows may differ.
+    parts = [gradient, *(flow.gradient for flow in flows if len(flows) > 1)]
+    dropped: list[str] = []
+    if not tensors:
+        found = set().union(*map(independent_tensors, parts))
+        tensors = [name for name in TENSORS if name in found]
+        dropped += [name for name in TENSORS if name not in found]
+    if not invariants:
+        found = set().union(*map(independent_invariants, parts))
+        invariants = [name for name in INVARIANTS if name in found]
+        dropped += [name for name in INVARIANTS if name not in found]
+    variables = (*invariants, *features)
+    notes.append(
+        f"Fitting the coefficients of {', '.join(tensors)} in {', '.join(variables)}."
+        + f" The flow makes {', '.join(dropped)} redundant." * bool(dropped)
+    )
+    scalars, basis = pope_basis(gradient, 1.0, invariants, tensors)
+    columns = [np.concatenate([flow.features[name] for flow in flows]) for name in features]
+    X = np.column_stack([scalars, *columns])
+    # A solver starts from a uniform field, where every invariant is zero.
+    at_rest = np.array([X.min(axis=0), X.max(axis=0)])
+    at_rest[:, : len(invariants)] = 0
+    return Arrays(
+        X=X,
+        b=np.concatenate([flow.b for flow in flows]),
+        weights=np.concatenate([np.full(len(flow.b), 1 / len(flow.b)) for flow in flows]),
+        variables=variables,
+        basis=Basis(basis, tuple(tensors), at_rest, "closure"),
+        notes=notes,
+    )

@@ -1,0 +1,89 @@
+"""A basis fit as a table: a row for each point and component, and a column for each element."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dimorph.errors import InputError
+from dimorph.formula.formula import Formula
+from dimorph.formula.linear import ZERO
+
+Array = NDArray[np.float64]
+
+
+class Basis(NamedTuple):
+    values: Array  # (points, elements, ...), where y is (points, ...)
+    names: tuple[str, ...]
+    finite_at: Array | None = None  # further rows of X, where the formulas must be finite too
+    kind: str = "basis"  # of the model
+
+
+class Stacked(NamedTuple):
+    X: Array
+    y: Array
+    weights: Array | None
+    scale: float = 1.0
+    offset: float = 0.0
+
+    def loss(self, on_rows: float) -> float:
+        """The mean over all points and components, from the mean over these rows."""
+        return float(self.scale * on_rows + self.offset)
+
+
+def combine(formulas: Sequence[Formula], X: Array, basis: Array) -> Array:
+    """The sum of each formula's value times its element."""
+    total = np.zeros(basis.shape[:1] + basis.shape[2:])
+    with np.errstate(all="ignore"):
+        for formula, element in zip(formulas, np.moveaxis(basis, 1, 0), strict=True):
+            if formula.tree != ZERO:
+                total += formula(X).reshape(-1, *[1] * (total.ndim - 1)) * element
+    return total
+
+
+def _frames(elements: Array) -> Array:
+    """Gram-Schmidt at each point. An element that adds no direction there gets a zero axis."""
+    largest = np.abs(elements).max(axis=2, keepdims=True)
+    axes = elements / np.where(largest > 0, largest, 1)
+    for j in range(axes.shape[1]):
+        axis, before = axes[:, j : j + 1], axes[:, :j]
+        for _ in range(2):  # the second pass removes the first one's rounding
+            axis -= axis @ before.mT @ before
+        norm = np.linalg.norm(axis, axis=2, keepdims=True)
+        axis /= np.where(norm > 1e-9, norm, np.inf)
+    return axes
+
+
+def stack(X: Array, y: Array, weights: Array | None, basis: Basis, squared: bool) -> Stacked:
+    """Under a `squared` loss, the components are taken along the axes that the basis spans.
+
+    That leaves the loss as it is. But repeated and vanishing components then no longer pass for
+    evidence, the rows are fewer, and they are the same in every frame.
+    """
+    weights = np.ones(len(X)) if weights is None else weights
+    if weights.min() < 0 or not weights.any():
+        raise InputError("weights must not be negative, and at least one must be above zero")
+    weights = weights / weights.max()
+    used = weights > 0
+    X, weights, y = X[used], weights[used], y.reshape(len(y), -1)[used]
+    elements = basis.values.reshape(len(used), len(basis.names), -1)[used]
+    total, offset = weights.sum() * y.shape[1], 0.0
+    kept = np.ones(y.shape, dtype=bool)
+    if squared:
+        axes = _frames(elements)
+        along = y[:, None] @ axes.mT
+        with np.errstate(over="ignore"):
+            offset = weights @ ((y - (along @ axes)[:, 0]) ** 2).sum(axis=1) / total
+        y, elements, kept = along[:, 0], elements @ axes.mT, np.abs(axes).max(axis=2) > 0
+        kept[:, 0] |= ~kept.any(axis=1)  # the formulas must be finite at this point too
+    points, components = np.nonzero(kept)
+    rows = np.hstack([X[points], elements[points, :, components]])
+    y, weights = y[kept], weights[points]
+    if basis.finite_at is not None:
+        count = len(basis.finite_at)
+        rows = np.vstack([rows, np.pad(basis.finite_at, [(0, 0), (0, len(basis.names))])])
+        y, weights = np.pad(y, (0, count)), np.pad(weights, (0, count), "minimum")
+    return Stacked(rows, y, weights, weights.sum() / total, offset)

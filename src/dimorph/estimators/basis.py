@@ -1,0 +1,148 @@
+"""The estimator for a vector or a tensor."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.utils import check_array
+from sklearn.utils.validation import validate_data
+
+from dimorph.data.basis import Basis, combine
+from dimorph.data.model import r_squared, variance, weighted_mean
+from dimorph.errors import InputError
+from dimorph.estimators.base import FormulaEstimator, checked_weights
+from dimorph.formula.formula import Formula
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+
+class BasisRegressor(FormulaEstimator):
+    """Finds a scalar formula in the columns of X for each of k given vectors or tensors.
+
+    The model is ``y = sum(formulas_[i](X) * basis[:, i])``. X has shape (n, p), y has shape
+    (n, ...) and the basis (n, k, ...). The parameters are those of `SymbolicRegressor`.
+
+    Attributes
+    ----------
+    formulas_ : tuple of Formula
+        The coefficient of each element. It is 0 for one that is not needed.
+    formula_ : Formula
+        The whole sum, in which T1, T2, ... stand for one component of each element.
+    front_ : DataFrame
+        The best sum of each size: size, loss, formulas, r2 and chosen.
+    constants_ : DataFrame
+        The constants of `formula_` in printed order: value and standard_error.
+    loss_ : float
+        The mean loss over points and components.
+    n_evaluations_ : int
+        The count of candidates tried.
+    """
+
+    # With metadata routing on, a search over parameters passes each fold its part of the basis.
+    __metadata_request__fit = {"basis": True}  # noqa: RUF012
+    __metadata_request__predict = {"basis": True}  # noqa: RUF012
+    __metadata_request__score = {"basis": True}  # noqa: RUF012
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        basis: ArrayLike,
+    ) -> Self:
+        """Searches until the budget is spent, the fit is exact or Ctrl-C is pressed."""
+        previous = self._begin()
+        inputs = validate_data(self, X, dtype=np.float64, reset=not previous)
+        elements = _checked_basis(basis, len(inputs))
+        problem = self._problem(inputs, _checked_target(y, elements), sample_weight, None)
+        names = _names(elements.shape[1], problem.variables)
+        if previous and len(previous.training.basis) == len(names):
+            names = previous.training.basis
+        self._model = self._search(replace(problem, basis=Basis(elements, names)), previous)
+        return self
+
+    def predict(
+        self, X: ArrayLike, basis: ArrayLike, size: int | None = None
+    ) -> NDArray[np.float64]:
+        """The values of the chosen sum, or of the front's sum of this size."""
+        formulas = self.formulas(size)
+        inputs = validate_data(self, X, dtype=np.float64, reset=False)
+        elements = _checked_basis(basis, len(inputs))
+        if elements.shape[1] != len(formulas):
+            raise InputError(
+                f"the basis has {elements.shape[1]} elements, but the model has a formula for "
+                f"each of {', '.join(self._model.training.basis)}"
+            )
+        return combine(formulas, inputs, elements)
+
+    def score(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        basis: ArrayLike,
+    ) -> float:
+        """R² over all components, against the mean vector or tensor."""
+        predicted = self.predict(X, basis)
+        target = _checked_target(y, predicted[:, None])
+        weights = checked_weights(sample_weight, len(target))
+        with np.errstate(all="ignore"):
+            errors = ((predicted - target) ** 2).reshape(len(target), -1).mean(axis=1)
+            return r_squared(weighted_mean(errors, weights), variance(target, weights))
+
+    def formulas(self, size: int | None = None) -> tuple[Formula, ...]:
+        """The chosen coefficients, or those of the front's sum of this size."""
+        return self._fitted().entry(size).formulas
+
+    def plot(self) -> Figure:
+        """Draws the front."""
+        from dimorph.report.plots import overview
+
+        return overview(self._fitted(), None)
+
+    @property
+    def formulas_(self) -> tuple[Formula, ...]:
+        return self.formulas()
+
+    @property
+    def formula_(self) -> Formula:
+        return self._fitted().entry().formula
+
+    @property
+    def front_(self) -> pd.DataFrame:
+        return self._front("formulas", lambda entry: entry.formulas).drop(columns="unseen_loss")
+
+
+def _array(values: Any, name: str) -> NDArray[np.float64]:
+    return check_array(values, dtype=np.float64, ensure_2d=False, allow_nd=True, input_name=name)
+
+
+def _checked_basis(basis: Any, points: int) -> NDArray[np.float64]:
+    elements = _array(basis, "basis")
+    if elements.ndim < 2 or len(elements) != points or not elements.size:
+        raise InputError(
+            f"the basis needs shape ({points}, k, ...) to go with X, not {elements.shape}"
+        )
+    return elements
+
+
+def _checked_target(y: Any, elements: NDArray[np.float64]) -> NDArray[np.float64]:
+    target, shape = _array(y, "y"), elements[:, 0].shape
+    if target.shape != shape:
+        raise InputError(f"y has shape {target.shape}, but each element of the basis has {shape}")
+    return target
+
+
+def _names(count: int, variables: tuple[str, ...]) -> tuple[str, ...]:
+    """T1, T2, ..., unless a variable has such a name."""
+    stem = "T"
+    while set(names := tuple(f"{stem}{j + 1}" for j in range(count))) & set(variables):
+        stem += "T"
+    return names

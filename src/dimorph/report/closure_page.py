@@ -1,0 +1,58 @@
+"""The report on a closure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import partial
+from html import escape
+
+from dimorph.closure.routines import conventions
+from dimorph.data.files import PathLike, write_atomically
+from dimorph.formula.export.mathml import to_mathml
+from dimorph.formula.formula import Formula
+from dimorph.report import closure_plots, markup, page
+from dimorph.report.closure_findings import ClosureFindings, Comparison
+from dimorph.report.plots import Draw
+
+_EXPORTS = ("Text", "LaTeX", "Python", "C", "Fortran")
+
+
+def write_closure_report(path: PathLike, findings: ClosureFindings) -> None:
+    model, closure = findings.model, findings.closure
+    total = Formula.parse(str(closure).splitlines()[0].removeprefix("b = "))
+    equations = {"b": total} | {f"g{name[1:]}": g for name, g in closure.terms.items()}
+    body = f"""<div class="equation">
+{"".join(f"<div>{to_mathml(g.tree, g.variables, name)}</div>" for name, g in equations.items())}
+</div>
+<div class="scroll">{_files(findings.file_figures())}</div>
+{markup.paragraph(findings.verdict())}
+<h2>Conventions</h2>
+<pre>{escape(chr(10).join(conventions(closure.terms)))}</pre>
+{"".join(map(_flow, findings.comparisons))}
+{page.front_section(model, markup.front_table(model, findings.front_figures))}
+<h2>Exports</h2>
+{"".join(page.export_section(closure.export, language) for language in _EXPORTS)}
+{page.data_section(model, findings.notes)}"""
+    write_atomically(path, page.document("A closure for the anisotropy", body))
+
+
+def _files(files: list[dict[str, str]]) -> str:
+    def row(tag: str, texts: Iterable[str]) -> str:
+        *figures, name = (escape(text).replace("\n", "<br>") for text in texts)
+        return "<tr>" + "".join(f"<{tag}>{cell}</{tag}>" for cell in (name, *figures)) + "</tr>"
+
+    rows = [row("th", files[0]), *(row("td", file.values()) for file in files)]
+    return f'<table class="ranges">{"".join(rows)}</table>'
+
+
+def _flow(comparison: Comparison) -> str:
+    figures: list[tuple[str, Draw]] = [
+        ("Barycentric map", partial(closure_plots.draw_map, comparison)),
+        *closure_plots.profiles(comparison),
+    ]
+    return (
+        f"<h2>{escape(comparison.flow.name)} ({comparison.role})</h2>"
+        "<p>A point outside the triangle is unrealizable. In the profiles, dots are the data, "
+        "lines the closure and dotted lines Boussinesq's.</p>"
+        f'<div class="figures">{"".join(page.figure(*figure) for figure in figures)}</div>'
+    )

@@ -1,0 +1,110 @@
+"""The figures of a closure: profiles of the anisotropy, and the barycentric map."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from numpy.typing import NDArray
+
+from dimorph.closure.flows import STRESSES
+from dimorph.closure.tensors import barycentric
+from dimorph.report.closure_findings import Comparison
+from dimorph.report.plots import BLUE, GREY, ORANGE, Draw, finish
+
+_COLOURS = dict(
+    zip(STRESSES, (BLUE, ORANGE, "#b0469a", "#1f8a5b", "#a68a00", "#444b55"), strict=True)
+)
+_CORNERS = np.array([[1, 0], [0, 0], [0.5, 0.75**0.5]])  # one, two and three components
+_STATIONS = 5
+_MAP_POINTS = 600
+_LINE_POINTS = 400
+
+
+def profiles(comparison: Comparison) -> Iterator[tuple[str, Draw]]:
+    """Along y where the file has it, at a few stations of the other coordinates."""
+    flow = comparison.flow
+    varying = {axis: values for axis, values in flow.coordinates.items() if np.ptp(values)}
+    axis = next((axis for axis in "yzx" if axis in varying), "row")
+    along = varying.pop(axis, np.arange(1.0, len(flow.b) + 1))
+    for place, rows in _stations(along, varying):
+        rows = rows[np.argsort(along[rows], kind="stable")][:: -(-len(rows) // _LINE_POINTS)]
+        yield f"Anisotropy{place}", partial(_draw_profile, comparison, rows, along[rows], axis)
+
+
+def _stations(along: NDArray, others: dict[str, NDArray]) -> Iterator[tuple[str, NDArray]]:
+    if not others:
+        yield "", np.arange(len(along))
+        return
+    places = np.column_stack(list(others.values()))
+    distinct = np.unique(places, axis=0)
+    scaled = (places - places.min(axis=0)) / np.ptp(places, axis=0)
+    # Bands along the profile that hold equal counts, so that a fine mesh at a wall is followed.
+    count = int(min(60, len(along) ** (1 / (1 + len(others))) / 1.5)) + 1
+    bands = np.array_split(np.argsort(along, kind="stable"), count)
+    wanted = np.linspace(0, len(distinct), 2 * _STATIONS + 1)[1::2].astype(int)
+    for station in distinct[np.unique(wanted)]:
+        exact = np.flatnonzero((places == station).all(axis=1))
+        label = ", ".join(f"{axis} = {v:.3g}" for axis, v in zip(others, station, strict=True))
+        if len(exact) >= count:
+            yield f" at {label}", exact
+            continue
+        distance = np.linalg.norm(scaled - scaled[exact[0]], axis=1)
+        nearest = np.array([band[distance[band].argmin()] for band in bands])
+        yield f" near {label}", nearest[distance[nearest] <= 1 / count]
+
+
+def _draw_profile(
+    comparison: Comparison, rows: NDArray, along: NDArray, axis: str, axes: Axes
+) -> None:
+    measured = comparison.flow.b
+    largest = np.abs(measured).max(axis=0)
+    shown = {name: ij for name, ij in STRESSES.items() if largest[ij] >= 0.05 * largest.max()}
+    for name, (i, j) in shown.items():
+        axes.plot(along, measured[rows, i, j], "o", color=_COLOURS[name], ms=2.5, mew=0, alpha=0.6)
+    low, high = axes.get_ylim()
+    axes.set_ylim(low - 0.15 * (high - low), high + 0.15 * (high - low))
+    for name, (i, j) in shown.items():
+        axes.plot(along, comparison.closure[rows, i, j], color=_COLOURS[name], lw=1.4, label=name)
+        axes.plot(along, comparison.boussinesq[rows, i, j], ":", color=_COLOURS[name], lw=1)
+    _legend(axes, axes.get_legend_handles_labels()[0])
+    finish(axes, axis, "b")
+
+
+def draw_map(comparison: Comparison, axes: Axes) -> None:
+    """Outside the triangle, a point is unrealizable."""
+    count = len(comparison.flow.b)
+    rows = np.random.default_rng(0).choice(count, min(count, _MAP_POINTS), replace=False)
+    axes.fill(*_CORNERS.T, facecolor="#f4f6f9", edgecolor="#444b55", lw=0.8)
+    sets = {
+        "Boussinesq": (comparison.boussinesq, GREY),
+        "data": (comparison.flow.b, BLUE),
+        "closure": (comparison.closure, ORANGE),
+    }
+    for b, colour in sets.values():
+        axes.plot(*(barycentric(b[rows]) @ _CORNERS).T, "o", color=colour, ms=2.5, mew=0, alpha=0.6)
+    for corner, label, side in zip(_CORNERS, ("1C", "2C", "3C"), (1, -1, 1), strict=True):
+        axes.text(corner[0] + 0.07 * side, corner[1], label, ha="center", va="center", fontsize=9)
+    axes.set(xlim=(-0.15, 1.15), ylim=(-0.15, 0.93), aspect="equal")
+    axes.set_axis_off()
+    _legend(
+        axes, [Line2D([], [], color=c, marker="o", ls="", label=n) for n, (_, c) in sets.items()]
+    )
+
+
+def _legend(axes: Axes, handles: list) -> None:
+    axes.legend(
+        handles=handles,
+        loc="lower center",
+        bbox_to_anchor=(0.5, 1),
+        ncols=len(handles),
+        frameon=False,
+        fontsize=9,
+        handlelength=1,
+        handletextpad=0.4,
+        columnspacing=0.9,
+        borderaxespad=0,
+    )
