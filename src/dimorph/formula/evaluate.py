@@ -8,8 +8,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from dimorph.errors import InputError
 from dimorph.formula.operators import OPERATORS
-from dimorph.formula.tree import CONSTANT, VARIABLE, Node
+from dimorph.formula.tree import CONSTANT, VARIABLE, Defined, Node, substituted
 
 T = TypeVar("T")
 
@@ -27,6 +28,37 @@ def fold(root: Node, combine: Callable[[Node, list[T]], T]) -> T:
     return results[0]
 
 
+def expanded(tree: Node, limit: int) -> Node:
+    """With the user's operators written out. Nesting multiplies the size, hence the limit."""
+
+    def expand(node: Node, args: list[tuple[Node, int]]) -> tuple[Node, int]:
+        trees, sizes = [arg for arg, _ in args], [size for _, size in args]
+        if not isinstance(node.op, Defined):
+            return node._replace(args=tuple(trees)), 1 + sum(sizes)
+        body = node.op.body
+        size: int = fold(body, lambda n, s: sizes[n.column] if n.op == VARIABLE else 1 + sum(s))
+        if size > limit:
+            raise InputError(
+                f"with its operators written out, the formula has over {limit:,} nodes"
+            )
+        return substituted(body, trees), size
+
+    return fold(tree, expand)[0]
+
+
+def operate(op: str, args: list[Any]) -> Any:
+    """One operator on numbers or arrays."""
+    if not isinstance(op, Defined):
+        return OPERATORS[op].function(*args)
+
+    def value(node: Node, inner: list[Any]) -> Any:
+        if inner:
+            return operate(node.op, inner)
+        return args[node.column] if node.op == VARIABLE else np.float64(node.value)
+
+    return fold(op.body, value)
+
+
 def evaluate(tree: Node, columns: Any) -> NDArray[np.float64]:
     """The tree's value on each row, as a new array. It never warns or raises on NaN or overflow.
 
@@ -39,7 +71,7 @@ def evaluate(tree: Node, columns: Any) -> NDArray[np.float64]:
         if node.op == VARIABLE:
             # NumPy's strided loops may round differently from its contiguous ones.
             return np.asarray(columns[node.column], dtype=np.float64, order="C")
-        return OPERATORS[node.op].function(*args)
+        return operate(node.op, args)
 
     with np.errstate(all="ignore"):
         values = fold(tree, value)

@@ -36,7 +36,8 @@ class Formula:
     def parse(cls, text: str, variables: Sequence[str] | None = None) -> Formula:
         """Reads text such as "0.41*y*(1 - exp(-y/26))". Other names go in `backticks`.
 
-        Unless given, the variables are those of the text, in order of first appearance.
+        Unless given, the variables are those of the text, in order of first appearance. Operators
+        of your own follow the expression: "2*f(x) where f(a) = a/(1 + a); g(a, b) = a - b".
         """
         return cls(*parse(text, None if variables is None else _checked(variables)))
 

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dimorph.formula.operators import OPERATORS
+from dimorph.formula.evaluate import operate
 from dimorph.formula.tree import CONSTANT, VARIABLE, Node
 
 GROUP = "group"  # a sum in brackets
@@ -34,7 +34,8 @@ Factors = tuple[tuple[Atom, float], ...]  # sorted, with no zero exponent
 Sum = tuple[tuple[Factors, float], ...]  # sorted, with no zero coefficient
 
 EXPONENTS = {"square": 2.0, "cube": 3.0, "sqrt": 0.5}
-_ODD = {"sin", "tan", "tanh", "asin", "atan", "cbrt"}
+_ODD = {"sin", "tan", "tanh", "asin", "atan", "cbrt", "sinh", "erf", "sign"}
+_EVEN = {"cos", "abs", "cosh"}
 _UNDONE_BY = {"sin": "asin", "cos": "acos", "tan": "atan"}
 
 
@@ -103,7 +104,7 @@ def _sign(value: float) -> float:
 
 def _apply(op: str, *values: float) -> float:
     with np.errstate(all="ignore"):
-        return float(OPERATORS[op].function(*values))
+        return float(operate(op, list(values)))
 
 
 class Algebra:
@@ -153,9 +154,9 @@ class Algebra:
     def _is_positive(self, base: Atom) -> bool:
         if base.op == VARIABLE:
             return base.column in self.positive
-        if base.op in (GROUP, "tanh", "atan", "cbrt"):
+        if base.op in (GROUP, "tanh", "atan", "cbrt", "sinh", "erf", "sign"):
             return self.is_positive(base.args[0])
-        return base.op in ("exp", "abs", "acos")
+        return base.op in ("exp", "abs", "acos", "cosh")
 
     def as_term(self, total: Sum, any_sign: bool = True) -> tuple[Factors, float]:
         """Brackets a sum, less a factor that would only repeat the coefficient outside."""
@@ -225,7 +226,7 @@ class Algebra:
             return number(_apply(op, *values))  # type: ignore[arg-type]
         arg = args[0]
         if len(args) == 2:
-            return arg if arg == args[1] and op != "pow" else atom(op, *args)
+            return arg if arg == args[1] and op in ("min", "max") else atom(op, *args)
         if op == "exp":
             return self._exp(arg)
         if op == "abs" and self.is_positive(arg):
@@ -238,7 +239,7 @@ class Algebra:
                 return scaled(atom(op, self._collected([(base, 1.0)], 1.0)), e)
         if op in ("sin", "cos") and not arg[0][0]:
             return self._shifted(op, arg[1:], arg[0][1])
-        if all(c < 0 for _, c in arg) and (op in _ODD or op in ("cos", "abs")):
+        if all(c < 0 for _, c in arg) and (op in _ODD or op in _EVEN):
             return scaled(atom(op, scaled(arg, -1.0)), -1.0 if op in _ODD else 1.0)
         return atom(op, arg)
 

@@ -1,4 +1,4 @@
-"""The one table of operators. Each means what its NumPy function means, with no protection."""
+"""The built-in operators. Each means what its NumPy function means, with no protection."""
 
 from __future__ import annotations
 
@@ -6,6 +6,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+
+from dimorph.formula.tree import Defined
 
 
 class Operator(NamedTuple):
@@ -16,6 +18,12 @@ class Operator(NamedTuple):
 
 def _cube(a: Any) -> Any:
     return a * a * a
+
+
+def _erf(a: Any) -> Any:
+    from scipy.special import erf  # slow to import, and seldom needed
+
+    return erf(a)
 
 
 OPERATORS: dict[str, Operator] = {
@@ -34,6 +42,7 @@ OPERATORS: dict[str, Operator] = {
         Operator("sqrt", 1, np.sqrt),
         Operator("cbrt", 1, np.cbrt),
         Operator("abs", 1, np.abs),
+        Operator("sign", 1, np.sign),
         Operator("exp", 1, np.exp),
         Operator("log", 1, np.log),
         Operator("sin", 1, np.sin),
@@ -43,5 +52,16 @@ OPERATORS: dict[str, Operator] = {
         Operator("asin", 1, np.arcsin),
         Operator("acos", 1, np.arccos),
         Operator("atan", 1, np.arctan),
+        Operator("sinh", 1, np.sinh),
+        Operator("cosh", 1, np.cosh),
+        Operator("erf", 1, _erf),
     )
 }
+
+
+def arity(op: str) -> int:
+    return len(op.parameters) if isinstance(op, Defined) else OPERATORS[op].arity
+
+
+def name_of(op: str) -> str:
+    return op.name if isinstance(op, Defined) else op

@@ -4,16 +4,37 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from dimorph.errors import InputError
-from dimorph.formula.operators import OPERATORS
-from dimorph.formula.text import BARE_NAME, EXPONENTS, INFIX, NAMED_CONSTANTS, POWER, SIGN
-from dimorph.formula.tree import CONSTANT, Node, call, constant, variable
+from dimorph.formula.evaluate import expanded
+from dimorph.formula.operators import OPERATORS, arity, name_of
+from dimorph.formula.text import (
+    BARE_NAME,
+    EXPONENTS,
+    INFIX,
+    NAMED_CONSTANTS,
+    POWER,
+    SIGN,
+    expression,
+    quoted,
+)
+from dimorph.formula.tree import (
+    CONSTANT,
+    VARIABLE,
+    Defined,
+    Node,
+    call,
+    constant,
+    size,
+    variable,
+    walk,
+)
 
 MAX_LENGTH = 1_000_000
 MAX_DEPTH = 500
+MAX_BODY = 60  # nodes of an operator's definition
 
 _BINDING = {**INFIX, "neg": SIGN, "pow": POWER}
 _SYMBOLS = {"**": "pow", "^": "pow", "−": "-", "×": "*", "·": "*", "÷": "/"}
@@ -49,15 +70,77 @@ class _Pending(NamedTuple):
     opened_at: int | None = None  # for a parenthesis, the count of operands before it
 
 
-def parse(text: str, variables: Sequence[str] | None = None) -> tuple[Node, tuple[str, ...]]:
-    """The tree and its variables: those given, or else those of the text."""
+def parse(
+    text: str, variables: Sequence[str] | None = None, operators: Iterable[str] = ()
+) -> tuple[Node, tuple[str, ...]]:
+    """The tree and its variables: those given, or else those of the text.
+
+    It may call the user's among `operators`, and those that it defines after "where".
+    """
+    (tokens, *clauses), known = _clauses(_checked_tokens(text)), _by_name(operators)
+    own: dict[str, Defined] = {}
+    for clause in clauses:
+        op = _definition(clause, known)
+        if own.setdefault(op.name, op) != op:
+            raise _error(f"{op.name} is defined twice", clause[0].place)
+        known[op.name] = op
+    names = tuple(_names(tokens) if variables is None else variables)
+    return _Parser(names, known).parse(tokens), names
+
+
+def define(text: str, operators: Iterable[str] = ()) -> Defined:
+    """The operator of a text such as "sigmoid(a) = 1/(1 + exp(-a))", which may call `operators`."""
+    try:
+        return _definition(_checked_tokens(text), _by_name(operators))
+    except InputError as error:
+        raise InputError(f"in the operator {text[:80]!r}: {error}") from None
+
+
+def _by_name(operators: Iterable[str]) -> dict[str, Defined]:
+    return {op.name: op for op in operators if isinstance(op, Defined)}
+
+
+def _clauses(tokens: list[_Token]) -> list[list[_Token]]:
+    """The expression, then each definition. Only after a value is "where" no variable."""
+    clauses: list[list[_Token]] = [[]]
+    for token in tokens:
+        last = clauses[-1][-1] if clauses[-1] else _Token("", "", 0)
+        follows_value = last.kind in ("number", "name", "quoted") or last[:2] == ("symbol", ")")
+        if follows_value and token[:2] == (("symbol", ";") if clauses[1:] else ("name", "where")):
+            clauses[-1].append(_Token("end", "", token.place))
+            clauses.append([])
+        else:
+            clauses[-1].append(token)
+    return clauses
+
+
+def _definition(tokens: list[_Token], known: dict[str, Defined]) -> Defined:
+    kind, name, place = tokens[0]
+    head = "".join("a" if t.kind in ("name", "quoted") else t.text[:1] for t in tokens[1:200])
+    if kind != "function" or not (form := re.match(r"a(,a)*\)=", head)):
+        raise _error("a definition must begin like 'name(a) =' or 'name(a, b) ='", place)
+    parameters = tuple(token.text for token in tokens[1 : form.end() : 2])
+    if _SYNONYMS.get(name.lower(), name.lower()) in OPERATORS:
+        raise _error(f"{name} is built in, and cannot be defined anew", place)
+    if len(parameters) > 2:
+        raise _error("an operator takes one or two arguments", place)
+    body = expanded(_Parser(parameters, known).parse(tokens[form.end() + 1 :]), MAX_BODY)
+    if size(body) > MAX_BODY:
+        raise _error(f"a definition may have up to {MAX_BODY} nodes", place)
+    used = {node.column for node in walk(body) if node.op == VARIABLE}
+    if len(used) < len(parameters) or not body.args:
+        raise _error(f"{name} must compute something from each of its arguments", place)
+    op = Defined(f"{name}({', '.join(map(quoted, parameters))}) = {expression(body, parameters)}")
+    op.name, op.parameters, op.body = name, parameters, body
+    return op
+
+
+def _checked_tokens(text: str) -> list[_Token]:
     if not isinstance(text, str):
         raise InputError(f"a formula must be text, not {type(text).__name__}")
     if len(text) > MAX_LENGTH:
         raise InputError(f"the formula is longer than the limit of {MAX_LENGTH:,} characters")
-    tokens = list(_tokens(text))
-    names = tuple(_names(tokens) if variables is None else variables)
-    return _Parser(names).parse(tokens), names
+    return list(_tokens(text))
 
 
 def _tokens(text: str) -> Iterator[_Token]:
@@ -95,7 +178,8 @@ def _shown(token: _Token) -> str:
 
 
 class _Parser:
-    def __init__(self, names: tuple[str, ...]) -> None:
+    def __init__(self, names: tuple[str, ...], defined: dict[str, Defined]) -> None:
+        self.defined = defined
         self.columns = {name: column for column, name in enumerate(names)}
         self.operands: list[_Operand] = []
         self.pending: list[_Pending] = []
@@ -116,8 +200,8 @@ class _Parser:
             self.operands.append(_Operand(node, is_literal=node.op == CONSTANT))
             return False
         if kind == "function":
-            op = _SYNONYMS.get(text.lower(), text.lower())
-            if op not in OPERATORS:
+            op = self.defined.get(text) or _SYNONYMS.get(text.lower(), text.lower())
+            if text not in self.defined and op not in OPERATORS:
                 raise _error(f"there is no function {_shown(token)}", place)
             self.pending.append(_Pending(op, place, len(self.operands)))
         elif text == "(":
@@ -163,9 +247,9 @@ class _Parser:
         if not op:
             self.operands[-1] = self.operands[-1]._replace(is_literal=False)
             return
-        arity = OPERATORS[op].arity
-        if len(self.operands) - arity != opened_at:
-            raise _error(f"{op} takes {arity} argument{'s' * (arity > 1)}", start)
+        count = arity(op)
+        if len(self.operands) - count != opened_at:
+            raise _error(f"{name_of(op)} takes {count} argument{'s' * (count > 1)}", start)
         self.apply(op, start)
 
     def reduce(self, binding: int) -> None:
@@ -183,9 +267,8 @@ class _Parser:
                 self.apply(op, place)
 
     def apply(self, op: str, place: int) -> None:
-        arity = OPERATORS[op].arity
-        args = self.operands[-arity:]
+        args = self.operands[-arity(op) :]
         depth = 1 + max(arg.depth for arg in args)
         if depth > MAX_DEPTH:
             raise _error(f"the nesting is deeper than the limit of {MAX_DEPTH}", place)
-        self.operands[-arity:] = [_Operand(call(op, *(arg.node for arg in args)), depth)]
+        self.operands[-len(args) :] = [_Operand(call(op, *(arg.node for arg in args)), depth)]

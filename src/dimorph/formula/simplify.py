@@ -8,7 +8,7 @@ from functools import reduce
 
 from dimorph.formula.normal import EXPONENTS, GROUP, Algebra, Atom, Factors, Sum
 from dimorph.formula.operators import OPERATORS
-from dimorph.formula.tree import VARIABLE, Node, call, constant, size, variable
+from dimorph.formula.tree import VARIABLE, Defined, Node, call, constant, size, variable
 
 MAX_REPEATS = 6  # of a factor, where a power must be written as a product
 MAX_REPEATED_SIZE = 200  # of that factor: nested ones would multiply without bound
@@ -138,7 +138,7 @@ class Writer:
         return args[0] if base.op == GROUP else self._call(base.op, *args)
 
     def _call(self, op: str, *args: Node) -> Node:
-        if op not in self.operators and op not in ALWAYS_ALLOWED:
+        if op not in self.operators and op not in ALWAYS_ALLOWED and not isinstance(op, Defined):
             raise Inexpressible
         return call(op, *args)
 

@@ -9,8 +9,10 @@ from typing import Any
 import sympy
 
 from dimorph.errors import InputError
-from dimorph.formula.evaluate import fold
+from dimorph.formula.evaluate import expanded, fold
 from dimorph.formula.tree import CONSTANT, VARIABLE, Node
+
+MAX_EXPANDED = 100_000  # nodes
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "+": operator.add,
@@ -22,6 +24,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "cube": lambda a: a**3,
     # Evaluated, these would bring in re() and im(), or compare values that may be complex.
     "abs": lambda a: sympy.Abs(a, evaluate=False),
+    "sign": lambda a: sympy.sign(a, evaluate=False),
     "min": lambda a, b: sympy.Min(a, b, evaluate=False),
     "max": lambda a, b: sympy.Max(a, b, evaluate=False),
     "cbrt": lambda a: (
@@ -41,7 +44,7 @@ def to_sympy(tree: Node, variables: Sequence[str]) -> sympy.Expr:
         return (_FUNCTIONS.get(node.op) or getattr(sympy, node.op))(*args)
 
     try:
-        return fold(tree, expression)
+        return fold(expanded(tree, MAX_EXPANDED), expression)
     except RecursionError:
         raise InputError("the formula is nested too deeply for SymPy") from None
 

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from dimorph.formula.evaluate import fold
-from dimorph.formula.tree import CONSTANT, VARIABLE, Node
+from dimorph.formula.operators import name_of
+from dimorph.formula.tree import CONSTANT, VARIABLE, Node, definitions
 
 SUM, PRODUCT, SIGN, POWER, ATOM = range(5)
 INFIX = {"+": SUM, "-": SUM, "*": PRODUCT, "/": PRODUCT}
@@ -68,6 +69,12 @@ def quoted(name: str) -> str:
 
 
 def to_text(tree: Node, variables: Sequence[str]) -> str:
+    """The expression, and after "where" the definitions of the user's operators in it."""
+    text, defined = expression(tree, variables), definitions(tree)
+    return f"{text} where {'; '.join(defined)}" if defined else text
+
+
+def expression(tree: Node, variables: Sequence[str]) -> str:
     def piece(node: Node, args: list[Piece]) -> Piece:
         if node.op == CONSTANT:
             return literal(number(node.value))
@@ -83,6 +90,6 @@ def to_text(tree: Node, variables: Sequence[str]) -> str:
             return negate(args[0])
         if node.op == "pow" and args[1].text not in ("2", "3"):  # "x**2" is the square
             return power(*args)
-        return function(node.op, *args)
+        return function(name_of(node.op), *args)
 
     return fold(tree, piece).text

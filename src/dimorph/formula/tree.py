@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 CONSTANT = "constant"
@@ -16,6 +16,18 @@ class Node(NamedTuple):
     args: tuple[Node, ...] = ()
     value: float = 0.0
     column: int = 0
+
+
+class Defined(str):
+    """An operator of the user's, as the `op` of a node.
+
+    Its text is the whole definition, so two that share only a name differ, and a tree needs no
+    table to be understood. The body holds built-in operators, and parameter i as variable i.
+    """
+
+    name: str
+    parameters: tuple[str, ...]
+    body: Node
 
 
 def constant(value: float) -> Node:
@@ -44,3 +56,15 @@ def size(root: Node) -> int:
     for node in nodes:
         nodes += node.args
     return len(nodes)
+
+
+def substituted(root: Node, columns: Sequence[Node]) -> Node:
+    """The tree with `columns[j]` in the place of variable j."""
+    if root.op == VARIABLE:
+        return columns[root.column]
+    return root._replace(args=tuple([substituted(arg, columns) for arg in root.args]))
+
+
+def definitions(root: Node) -> list[Defined]:
+    """The user's operators in a tree, once each and in printed order."""
+    return list(dict.fromkeys(node.op for node in walk(root) if isinstance(node.op, Defined)))

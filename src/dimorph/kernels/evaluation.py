@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import math
+
+import numpy as np
+
 from dimorph.kernels import maths
 from dimorph.kernels import symbols as s
 from dimorph.kernels.jit import helper, inlined
@@ -20,6 +24,8 @@ from dimorph.kernels.lanes import (
     where,
 )
 from dimorph.kernels.workspace import BLOCK, Record
+
+_ERF_SLOPE = 2 / math.sqrt(math.pi)
 
 
 @inlined
@@ -72,20 +78,24 @@ def _apply_function(op: int, out: int, a: int, b: int, end: int) -> None:
             y = maths.cos(x)
         elif op == s.POW:
             y = maths.power(x, load(b + i))
-        elif op == s.TANH:
-            y = maths.tanh(x)
+        elif op == s.TANH or op == s.ERF:
+            y = maths.tanh(x if op == s.TANH else maths.atanh_erf(x))
         elif op == s.CUBE:
             y = x * x * x
         elif op == s.CBRT:
             y = maths.cbrt(x)
         elif op == s.TAN:
             y = maths.sin(x) / maths.cos(x)
-        elif op == s.ASIN:
-            y = maths.asin(x)
-        elif op == s.ACOS:
-            y = maths.acos(x)
-        elif op == s.ATAN:
-            y = maths.atan(x)
+        elif s.ASIN <= op <= s.ATAN:  # they share one copy of the series, which compiles faster
+            if op == s.ASIN:
+                x = x / sqrt((1.0 - x) * (1.0 + x))
+            elif op == s.ACOS:
+                x = sqrt((1.0 - x) / (1.0 + x))
+            y = maths.atan(x) * (2.0 if op == s.ACOS else 1.0)
+        elif op == s.SINH or op == s.COSH:
+            y = maths.hyperbolic(x, op == s.SINH)
+        elif op == s.SIGN:
+            y = where(fabs(x) > 0.0, copysign(1.0, x), fabs(x))
         elif op == s.MIN:
             y = maths.minimum(x, load(b + i))
         elif op == s.MAX:
@@ -116,6 +126,22 @@ def fill(out: int, value: float, end: int) -> None:
 
 
 @helper
+def _run(work: Record, program: int, out: int, a: int, b: int, end: int) -> None:
+    """A program of a user's operator. Its last step writes to `out`."""
+    first, last = int(work.definitions[program, 0]), int(work.definitions[program, 1]) - 1
+    work.operands[0], work.operands[1] = a, b
+    for row in range(first, last + 1):
+        op, left = int(work.definitions[row, 0]), work.definitions[row, 1]
+        to = out if row == last else address(work.scratch) + (row - first) * (8 * BLOCK)
+        work.operands[2 + row - first] = to
+        if op == s.CONSTANT:
+            fill(to, left, end)
+        else:
+            right = int(work.definitions[row, 2])
+            apply(op, to, work.operands[int(left)], work.operands[right], end)
+
+
+@helper
 def evaluate(work: Record, start: int, rows: int) -> None:
     """Leaves each node's values at `work.location`. Variables are read in place."""
     end, steps = 8 * rows, 0
@@ -130,8 +156,12 @@ def evaluate(work: Record, start: int, rows: int) -> None:
         symbol, out = work.symbol[node], work.location[node]
         if symbol == s.CONSTANT:
             fill(out, work.constant[node], end)
+            continue
+        a, b = work.location[work.left[node]], work.location[work.right[node]]
+        if s.is_defined(symbol):
+            _run(work, 3 * symbol, out, a, b, end)
         else:
-            apply(symbol, out, work.location[work.left[node]], work.location[work.right[node]], end)
+            apply(symbol, out, a, b, end)
 
 
 @helper
@@ -176,8 +206,11 @@ def _chain(op: int, second: bool, out: int, up: int, at: tuple[int, int, int], e
             slope = where(y == a, 1.0 - second, 0.0 + second)
         elif op == s.ABS:
             slope = copysign(1.0, a)
-        else:
-            slope = splat(-1.0)
+        elif op == s.NEG or op == s.SIGN:
+            slope = splat(-1.0 if op == s.NEG else 0.0)
+        else:  # `out` holds the slope, which may have overflowed where the value did not
+            slope = where(fabs(load(out + i)) < math.inf, load(out + i), 0.0)
+            slope = slope * (_ERF_SLOPE if op == s.ERF else 1.0)
         store(out + i, slope * load(up + i))
         i += STRIDE
 
@@ -210,10 +243,18 @@ def differentiate(work: Record, rows: int) -> None:
                 continue
             out = adjoint(work, child)
             if op == s.SIN or op == s.COS:
-                apply(s.SIN + s.COS - op, out, a, a, end)
+                _apply_function(s.SIN + s.COS - op, out, a, a, end)
+            elif op == s.SINH or op == s.COSH:
+                _apply_function(s.SINH + s.COSH - op, out, a, a, end)
             elif op == s.POW and side:
-                apply(s.ABS, out, a, a, end)
-                apply(s.LOG, out, out, out, end)
+                _apply_function(np.int64(s.ABS), out, a, a, end)
+                _apply_function(np.int64(s.LOG), out, out, out, end)
+            elif op == s.ERF:
+                _apply_function(np.int64(s.SQUARE), out, a, a, end)
+                _apply_function(np.int64(s.NEG), out, out, out, end)
+                _apply_function(np.int64(s.EXP), out, out, out, end)
+            elif s.is_defined(op):
+                _run(work, 3 * op + 1 + side, out, a, at[2], end)
             _chain(op, side == 1, out, adjoint(work, node), at, end)
 
 

@@ -43,8 +43,10 @@ def _binary(op: int, a: float, b: float, c: float, d: float) -> tuple[float, flo
 
 @helper
 def _unary(op: int, a: float, b: float) -> tuple[float, float]:
-    if op == s.SQUARE or op == s.ABS:
+    if op == s.SQUARE or op == s.ABS or op == s.COSH:
         low, high = max(max(a, -b), 0.0), max(-a, b)
+        if op == s.COSH:
+            return math.cosh(low), math.cosh(high)
         return (low, high) if op == s.ABS else (low * low, high * high)
     if op == s.SIN or op == s.COS:
         if op == s.COS:
@@ -73,7 +75,36 @@ def _unary(op: int, a: float, b: float) -> tuple[float, float]:
         return math.asin(a), math.asin(b)
     if op == s.ACOS:
         return math.acos(b), math.acos(a)
+    if op == s.SINH:
+        return math.sinh(a), math.sinh(b)
+    if op == s.ERF:
+        return math.erf(a), math.erf(b)
+    if op == s.SIGN:
+        return (a > 0.0) * 1.0 - (a < 0.0), (b > 0.0) * 1.0 - (b < 0.0)
     return math.atan(a), math.atan(b)
+
+
+@helper
+def enclose(op: int, a: float, b: float, c: float, d: float) -> tuple[float, float]:
+    """The bounds of a built-in operator on [a, b] and, if it takes two arguments, [c, d]."""
+    return _unary(op, a, b) if op >= s.FIRST_UNARY else _binary(op, a, b, c, d)
+
+
+@helper
+def _defined(work: Record, op: int) -> tuple[float, float]:
+    """The bounds of a user's operator, whose arguments are the first two of `work.spans`."""
+    first, spans = int(work.definitions[3 * op, 0]), work.spans
+    low = high = math.nan
+    for row in range(first, int(work.definitions[3 * op, 1])):
+        step = int(work.definitions[row, 0])
+        low = high = work.definitions[row, 1]
+        if step != s.CONSTANT:
+            i, j = int(low), int(work.definitions[row, 2])
+            low, high = enclose(step, spans[i, 0], spans[i, 1], spans[j, 0], spans[j, 1])
+        if not low <= high:  # a step may overflow, as in a sigmoid, but not fail
+            break
+        spans[2 + row - first, 0], spans[2 + row - first, 1] = low, high
+    return low, high
 
 
 @helper
@@ -85,11 +116,13 @@ def is_bounded(work: Record, box: np.ndarray) -> bool:
             low, high = box[symbol - s.VARIABLE, 0], box[symbol - s.VARIABLE, 1]
         elif symbol == s.CONSTANT:
             low = high = work.constant[node]
-        elif symbol >= s.FIRST_UNARY:
-            low, high = _unary(symbol, work.low[left], work.high[left])
+        elif s.is_defined(symbol):
+            work.spans[0, 0], work.spans[0, 1] = work.low[left], work.high[left]
+            work.spans[1, 0], work.spans[1, 1] = work.low[right], work.high[right]
+            low, high = _defined(work, symbol)
         else:
             a, b = work.low[left], work.high[left]
-            low, high = _binary(symbol, a, b, work.low[right], work.high[right])
+            low, high = enclose(symbol, a, b, work.low[right], work.high[right])
         if not high - low < math.inf:
             return False
         work.low[node], work.high[node] = low, high

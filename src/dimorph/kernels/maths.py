@@ -38,6 +38,14 @@ _EXPM1 = tuple(1 / math.factorial(k) for k in range(1, 14))
 _ATANH = tuple(2 / k for k in range(1, 21, 2))
 _SIN = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(11))
 _ATAN = tuple((-1) ** k / (2 * k + 1) for k in range(20))
+# A weighted least-squares fit of atanh(erf(x))/x in x²/(x² + 16), for x up to 6.
+_ERF = (
+    *(1.1283791670955123, 1.6443616528320215, 1.590807824436447, -0.8798899583497428),
+    *(-1.5394650940903818, 7.498970149003521, 9.626459609128666, -34.20492301197857),
+    *(-50.71970948334843, 239.05406220348632, -246.5952883612519, 2297.545514022499),
+    *(-17694.882323338912, 64810.76159957853, -141737.69785565906, 199185.29848875396),
+    *(-178543.7598646921, 93716.82222896139, -22012.41914718446, -29.367666104798957),
+)
 
 
 @inlined
@@ -66,6 +74,24 @@ def tanh(x: Lanes) -> Lanes:
     scale = _power_of_two(k)
     expm1 = muladd(scale, p, scale - 1.0)
     return copysign(expm1 / (expm1 + 2.0), x)
+
+
+@inlined
+def atanh_erf(x: Lanes) -> Lanes:
+    """The number whose tanh is erf(x)."""
+    x = where(fabs(x) > 6.0, copysign(6.0, x), x)
+    return x * polynomial(x * x / muladd(x, x, 16.0), _ERF)
+
+
+@inlined
+def hyperbolic(x: Lanes, odd: bool) -> Lanes:
+    """sinh(x) if `odd`, and else cosh(x)."""
+    k, p = _split_exp(where(fabs(x) > 711.0, 711.0, fabs(x)))
+    half = (p + 1.0) * _power_of_two(k - 3.0) * 4.0  # exp|x|/2 is finite a little beyond exp|x|
+    if not odd:
+        return half + 0.25 / half
+    expm1 = muladd(_power_of_two(k), p, _power_of_two(k) - 1.0)
+    return copysign(where(k > 30.0, half, (expm1 + expm1 / (expm1 + 1.0)) * 0.5), x)
 
 
 @inlined
@@ -120,16 +146,6 @@ def atan(x: Lanes) -> Lanes:
     )
     base = where(large, math.pi / 2, where(middling, math.pi / 4, 0.0))
     return copysign(muladd(z, polynomial(z * z, _ATAN), base), x)
-
-
-@inlined
-def asin(x: Lanes) -> Lanes:
-    return atan(x / sqrt((1.0 - x) * (1.0 + x)))
-
-
-@inlined
-def acos(x: Lanes) -> Lanes:
-    return atan(sqrt((1.0 - x) / (1.0 + x))) * 2.0
 
 
 @inlined

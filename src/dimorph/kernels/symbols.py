@@ -5,10 +5,13 @@ from __future__ import annotations
 from dimorph.formula.operators import OPERATORS
 from dimorph.kernels.jit import inlined
 
-NAMES = sorted(OPERATORS, key=lambda name: -OPERATORS[name].arity)
-CODES = {name: code for code, name in enumerate(NAMES)}
+SLOTS = 8  # for the user's operators of each arity, whose programs are data
+_BINARY, _UNARY = ([name for name, op in OPERATORS.items() if op.arity == n] for n in (2, 1))
 
-FIRST_UNARY = sum(operator.arity == 2 for operator in OPERATORS.values())
+NAMES = [*_BINARY, *[""] * SLOTS, *_UNARY, *[""] * SLOTS]
+CODES = {name: code for code, name in enumerate(NAMES) if name}
+
+FIRST_UNARY = len(_BINARY) + SLOTS
 CONSTANT = len(NAMES)
 VARIABLE = CONSTANT + 1  # column i is VARIABLE + i
 
@@ -17,8 +20,15 @@ POW, MIN, MAX, NEG, ABS = (CODES[name] for name in ("pow", "min", "max", "neg", 
 SQUARE, CUBE, SQRT, CBRT = (CODES[name] for name in ("square", "cube", "sqrt", "cbrt"))
 EXP, LOG, SIN, COS, TAN = (CODES[name] for name in ("exp", "log", "sin", "cos", "tan"))
 TANH, ASIN, ACOS, ATAN = (CODES[name] for name in ("tanh", "asin", "acos", "atan"))
+SINH, COSH, ERF, SIGN = (CODES[name] for name in ("sinh", "cosh", "erf", "sign"))
+_DEFINED = sum(1 << code for code, name in enumerate(NAMES) if not name)
 
 
 @inlined
 def arity(symbol: int) -> int:
     return int(symbol < FIRST_UNARY) + int(symbol < CONSTANT)
+
+
+@inlined
+def is_defined(op: int) -> bool:
+    return _DEFINED >> op & 1 == 1

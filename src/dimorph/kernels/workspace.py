@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dimorph.kernels.lanes import aligned_zeros
+from dimorph.kernels.symbols import CONSTANT
 
 MAX_NODES = 640  # of a program: all genes of a chromosome and an edit, or one whole formula
 MAX_ROWS = 1024  # of an island's sample
@@ -18,6 +19,13 @@ BLOCK = 256  # rows evaluated at a time, so that the registers stay in the first
 CACHE_SLOTS = 2048
 CACHE_DOUBLES = 1 << 18
 
+MAX_STEPS = 254  # of one program of a user's operator
+
+# The programs of the user's operators. Row 3*op + k holds where program k of `op` starts and ends:
+# 0 gives its value, and 1 and 2 its slopes. The later rows are steps. A step is a symbol and two
+# operands, or CONSTANT and a value; operands 0 and 1 are the arguments, and 2 + i is step i.
+DEFINITIONS = (3 * CONSTANT + 512, 3)
+
 Record: TypeAlias = Any
 
 WORKSPACE = np.dtype(
@@ -25,6 +33,7 @@ WORKSPACE = np.dtype(
         # Read as vectors. Each is a whole number of cache lines, which keeps the next aligned.
         ("registers", "f8", (MAX_NODES, BLOCK)),
         ("adjoints", "f8", (MAX_NODES, BLOCK)),
+        ("scratch", "f8", (MAX_STEPS, BLOCK)),
         ("columns", "f8", (MAX_COLUMNS, MAX_ROWS + 8)),  # the odd line spreads them over the cache
         ("residual", "f8", MAX_ROWS),
         ("gram", "f8", (MAX_COLUMNS, MAX_COLUMNS)),
@@ -43,6 +52,10 @@ WORKSPACE = np.dtype(
         ("steps", "i8", MAX_NODES),  # the nodes that are not variables, in the order of evaluation
         ("queue", "i8", MAX_NODES),
         ("nodes", "i8"),
+        # The user's operators.
+        ("definitions", "f8", DEFINITIONS),
+        ("operands", "i8", 2 + MAX_STEPS),  # by address
+        ("spans", "f8", (2 + MAX_STEPS, 2)),  # each operand's bounds
         # The least-squares problem.
         ("norms", "f8", MAX_COLUMNS),
         ("terms", "i8", MAX_GENES),  # the gene behind each column
@@ -69,8 +82,10 @@ WORKSPACE = np.dtype(
 _local = threading.local()
 
 
-def workspace() -> np.ndarray:
-    """This thread's workspace, as an array of one record."""
+def workspace(definitions: np.ndarray | None = None) -> np.ndarray:
+    """This thread's workspace, as an array of one record, ready to run these `definitions`."""
     if not hasattr(_local, "workspace"):
         _local.workspace = aligned_zeros(1, WORKSPACE)
+    if definitions is not None:
+        _local.workspace["definitions"] = definitions
     return _local.workspace

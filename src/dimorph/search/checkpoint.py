@@ -17,7 +17,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dimorph.errors import InputError
-from dimorph.formula.operators import OPERATORS
+from dimorph.formula.operators import OPERATORS, arity
+from dimorph.formula.parser import define
 from dimorph.formula.tree import CONSTANT, VARIABLE, Node, walk
 from dimorph.kernels import symbols as s
 from dimorph.search.archipelago import Archipelago
@@ -63,7 +64,8 @@ def _unpack_tree(items: list[list[Any]], columns: range) -> Node:
         elif op == VARIABLE:
             stack.append(Node(op, column=columns[columns.index(value)]))
         else:
-            stack.append(Node(op, tuple(stack.pop() for _ in range(OPERATORS[op].arity))))
+            op = op if op in OPERATORS else define(op)
+            stack.append(Node(op, tuple(stack.pop() for _ in range(arity(op)))))
     (tree,) = stack
     return tree
 

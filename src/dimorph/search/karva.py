@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from dimorph.formula import tree
 from dimorph.formula.tree import Node
 from dimorph.kernels import symbols as s
+from dimorph.search.alphabet import alphabet
 
 
 def level_order(root: Node) -> list[Node]:
@@ -18,20 +19,21 @@ def level_order(root: Node) -> list[Node]:
     return nodes
 
 
-_CODES = {**s.CODES, tree.CONSTANT: s.CONSTANT, tree.VARIABLE: s.VARIABLE}
 _ZERO = tree.constant(0)
 
 
-def encode(root: Node) -> tuple[np.ndarray, np.ndarray]:
-    """The symbols, and the constant beside each."""
-    nodes = level_order(root)
-    symbols = np.array([_CODES[node.op] + node.column for node in nodes], np.int16)
+def encode(root: Node, operators: Collection[str] = ()) -> tuple[np.ndarray, np.ndarray]:
+    """The symbols, and the constant beside each. The user's operators must be in `operators`."""
+    nodes, codes = level_order(root), alphabet(operators).codes
+    symbols = np.array([codes[node.op] + node.column for node in nodes], np.int16)
     return symbols, np.array([node.value for node in nodes])
 
 
-def decode(symbols: Sequence[int], constants: Sequence[float]) -> Node:
+def decode(
+    symbols: Sequence[int], constants: Sequence[float], operators: Collection[str] = ()
+) -> Node:
     """The tree of a Karva string's expressed part."""
-    ends = [1]
+    ends, names = [1], alphabet(operators).names
     for symbol in symbols:
         ends.append(ends[-1] + (symbol < s.FIRST_UNARY) + (symbol < s.CONSTANT))
         if len(ends) > ends[-1]:
@@ -40,7 +42,7 @@ def decode(symbols: Sequence[int], constants: Sequence[float]) -> Node:
     for i in reversed(range(len(nodes))):
         symbol = symbols[i]
         if symbol < s.CONSTANT:
-            nodes[i] = Node(s.NAMES[symbol], tuple(nodes[ends[i] : ends[i + 1]]))
+            nodes[i] = Node(names[symbol], tuple(nodes[ends[i] : ends[i + 1]]))
         elif symbol == s.CONSTANT:
             nodes[i] = Node(tree.CONSTANT, (), constants[i])
         else:

@@ -39,7 +39,7 @@ _LIBRARY = re.compile(
 def to_c(tree: Node, variables: Sequence[str], name: str) -> str:
     if _LIBRARY.fullmatch(name) or _MACROS.fullmatch(name):
         raise InputError(f"{name!r} cannot name a function: C's library has that name")
-    helpers = {"min": f"{name}_min", "max": f"{name}_max"}
+    helpers = {"min": f"{name}_min", "max": f"{name}_max", "sign": f"{name}_sign"}
     names = Names(name, {*_RESERVED.split(), *OPERATORS, *helpers.values()})
     arguments = names.arguments([f"v_{v}" if _MACROS.fullmatch(v) else v for v in variables])
     called = set()
@@ -61,6 +61,11 @@ def to_c(tree: Node, variables: Sequence[str], name: str) -> str:
                 f"static double {helpers[op]}(double a, double b)",
                 f"{{\n    return (a {test} b || isnan(a)) ? a : b;\n}}\n",
             ]
+    if "sign" in called:
+        lines += [
+            f"static double {helpers['sign']}(double a)",
+            "{\n    return a > 0.0 ? 1.0 : a < 0.0 ? -1.0 : a + 0.0;\n}\n",
+        ]
     parameters = ", ".join(f"double {argument}" for argument in arguments) or "void"
     statements = [
         *(f"(void){unused};" for unused in body.unused),

@@ -11,7 +11,16 @@ from typing import NamedTuple
 from dimorph.errors import InputError
 from dimorph.formula.evaluate import evaluate, fold
 from dimorph.formula.text import INFIX, Piece, infix, negate
-from dimorph.formula.tree import CONSTANT, VARIABLE, Node, constant, walk
+from dimorph.formula.tree import (
+    CONSTANT,
+    VARIABLE,
+    Defined,
+    Node,
+    constant,
+    substituted,
+    variable,
+    walk,
+)
 
 MAX_NAME = 40  # with any suffix, within Fortran's 63
 _MAX_STATEMENT = 300  # characters; keeps nesting and continuation lines within every limit
@@ -103,19 +112,31 @@ def write_body(
 ) -> Body:
     """`spell` writes constants and functions. Arithmetic reads the same in every language."""
     steps: list[tuple[str, str]] = []
+    known = list(arguments)  # and then the temporaries
+
+    def temporary(text: str) -> int:
+        known.append(names.new(f"part{len(steps) + 1}"))
+        steps.append((known[-1], text))
+        return len(known) - 1
+
+    def written_out(node: Node, args: list[Node]) -> Node:
+        """A definition may use an argument many times, so that is computed once."""
+        if not isinstance(node.op, Defined):
+            return node._replace(args=tuple(args))
+        args = [variable(temporary(fold(arg, piece).text)) if arg.args else arg for arg in args]
+        return fold_constants(substituted(node.op.body, args))
 
     def piece(node: Node, args: list[Piece]) -> Piece:
         if node.op == VARIABLE:
-            return Piece(arguments[node.column])
+            return Piece(known[node.column])
         for i, arg in enumerate(args):
             if len(arg.text) > _MAX_STATEMENT:
-                steps.append((names.new(f"part{len(steps) + 1}"), arg.text))
-                args[i] = Piece(steps[-1][0])
+                args[i] = Piece(known[temporary(arg.text)])
         if node.op in INFIX:
             return infix(node.op, *args)
         return negate(args[0]) if node.op == "neg" else spell(node, args)
 
-    result = fold(fold_constants(tree), piece).text
+    result = fold(fold(fold_constants(tree), written_out), piece).text
     columns = {node.column for node in walk(tree) if node.op == VARIABLE}
     used = [name for j, name in enumerate(arguments) if j in columns]
     return Body(steps, result, used, [name for j, name in enumerate(arguments) if j not in columns])

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from dimorph.errors import InputError
-from dimorph.formula.evaluate import fold
+from dimorph.formula.evaluate import expanded, fold
 from dimorph.formula.export.code import fold_constants
 from dimorph.formula.text import ATOM, EXPONENTS, INFIX, POWER, PRODUCT, SIGN, Piece, infix, number
 from dimorph.formula.tree import CONSTANT, VARIABLE, Node
@@ -41,7 +41,7 @@ def to_excel(tree: Node, variables: Sequence[str]) -> str:
             )
         return piece, nesting
 
-    return "=" + fold(fold_constants(tree), checked)[0].text
+    return "=" + fold(fold_constants(expanded(tree, MAX_LENGTH)), checked)[0].text
 
 
 def _piece(node: Node, args: list[Piece]) -> Piece:

@@ -15,10 +15,11 @@ from dimorph.formula.tree import CONSTANT, Node
 
 MODULE = "dimorph_formula"
 
-# Fortran has no cube root, leaves min and max of a NaN open, and forbids a real power of a
-# negative number even where the exponent is whole.
+# Fortran has no cube root and no sign of 0, leaves min and max of a NaN open, and forbids a real
+# power of a negative number even where the exponent is whole.
 _HELPERS = {
     "cbrt": ("cube_root", "a", ["c = sign(abs(a)**(1d0/3d0), a)"]),
+    "sign": ("signum", "a", ["c = merge(sign(1d0, a), abs(a), abs(a) > 0)"]),
     "min": ("smaller", "a, b", ["c = merge(a, b, a < b .or. .not. a >= a)"]),
     "max": ("larger", "a, b", ["c = merge(a, b, a > b .or. .not. a >= a)"]),
     "pow": (

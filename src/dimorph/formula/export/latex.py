@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from dimorph.formula.export.code import greek_name
-from dimorph.formula.export.typeset import GREEK, Notation, typeset
+from dimorph.formula.export.typeset import GREEK, Notation, typeset, typeset_definitions
 from dimorph.formula.tree import Node
 
 _ESCAPES = {
@@ -43,6 +43,7 @@ _LATEX = Notation(
         "abs": r"\left|#1\right|",
         "()": r"\left(#1\right)",
         ",": "#1, #2",
+        "where": r", \quad #1 = #2",
         "call": "\\#1#2",
     },
     letter=lambda letter: letter if letter.isascii() else f"\\{greek_name(letter)}",
@@ -51,4 +52,4 @@ _LATEX = Notation(
 
 
 def to_latex(tree: Node, variables: Sequence[str]) -> str:
-    return typeset(tree, variables, _LATEX)
+    return typeset(tree, variables, _LATEX) + "".join(typeset_definitions(tree, _LATEX))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from html import escape
 
-from dimorph.formula.export.typeset import Notation, typeset, typeset_names
+from dimorph.formula.export.typeset import Notation, typeset, typeset_definitions, typeset_names
 from dimorph.formula.tree import Node, call, constant
 
 _MATHML = Notation(
@@ -25,6 +25,7 @@ _MATHML = Notation(
         "abs": "<mrow><mo>|</mo>#1<mo>|</mo></mrow>",
         "()": "<mrow><mo>(</mo>#1<mo>)</mo></mrow>",
         ",": "#1<mo>,</mo>#2",
+        "where": '<mo>,</mo><mspace width="1em"/>#1<mo>=</mo>#2',
         "call": "<mi>#1</mi>#2",
     },
     letter=lambda letter: f"<mi>{letter}</mi>",
@@ -53,6 +54,7 @@ def to_mathml(tree: Node, variables: Sequence[str], target: str) -> str:
     first, terms = _chain(tree, "+", "-")
     pieces = [typeset_names([target], _MATHML)[0] + "<mo>=</mo><mspace/>", *parts(None, first)]
     pieces += [piece for term in terms for piece in parts(*term)]
+    pieces += typeset_definitions(tree, _MATHML)
     return "<wbr>".join(f'<math displaystyle="true">{piece}</math>' for piece in pieces)
 
 

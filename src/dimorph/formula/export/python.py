@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import keyword
 import math
+import re
 from collections.abc import Sequence
 
 from dimorph.formula.export.code import Names, legend, write_body
@@ -13,7 +14,7 @@ from dimorph.formula.tree import CONSTANT, Node
 
 
 def to_python(tree: Node, variables: Sequence[str], name: str) -> str:
-    names = Names(name, {*keyword.kwlist, "np"})
+    names = Names(name, {*keyword.kwlist, "np", "math", "erf"})
     arguments = names.arguments(variables)
     body = write_body(tree, arguments, names, _spell)
     result = body.result
@@ -26,7 +27,10 @@ def to_python(tree: Node, variables: Sequence[str], name: str) -> str:
         *(f"{part} = {value}" for part, value in body.steps),
         f"return {result}",
     ]
-    head = f"import numpy as np\n\n\ndef {name}({', '.join(arguments)}):\n"
+    head = "import numpy as np\n"
+    if any(re.search(r"\berf\(", line) for line in lines if not line.startswith("#")):
+        head = f"import math\n\n{head}\nerf = np.vectorize(math.erf, otypes=[float])\n"
+    head += f"\n\ndef {name}({', '.join(arguments)}):\n"
     return head + "".join(f"    {line}\n" for line in lines)
 
 
@@ -40,4 +44,6 @@ def _spell(node: Node, args: list[Piece]) -> Piece:
         return power(args[0], Piece(str(EXPONENTS[node.op])))
     if node.op == "pow":
         return power(*args)
+    if node.op == "erf":  # NumPy has none
+        return function("erf", *args)
     return function(f"np.{OPERATORS[node.op].function.__name__}", *args)

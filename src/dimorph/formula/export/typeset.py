@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from dimorph.formula.evaluate import fold
 from dimorph.formula.export.code import greek_name
+from dimorph.formula.operators import name_of
 from dimorph.formula.text import ATOM, EXPONENTS, POWER, PRODUCT, SIGN, SUM, number
-from dimorph.formula.tree import CONSTANT, VARIABLE, Node
+from dimorph.formula.tree import CONSTANT, VARIABLE, Defined, Node, call, definitions, variable
 
 # The letters that have a LaTeX command; the others look like Latin ones.
 GREEK = {str(greek_name(letter)): letter for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"}
@@ -89,9 +90,23 @@ def typeset(tree: Node, variables: Sequence[str], write: Notation) -> str:
         if op in ("/", "sqrt", "cbrt", "abs"):
             return _Box(write(op, *(arg.text for arg in args)), ATOM if op == "abs" else POWER)
         inside = args[0].text if len(args) == 1 else write(",", args[0].text, args[1].text)
+        if isinstance(op, Defined) or op in ("erf", "sign"):  # LaTeX has no command for these
+            return _Box(write.word(name_of(op)) + write("()", inside), POWER)
         return _Box(write("call", _FUNCTIONS.get(op, op), write("()", inside)), POWER)
 
     return fold(tree, box).text
+
+
+def typeset_definitions(tree: Node, write: Notation) -> list[str]:
+    """What follows a formula with operators of the user's: each one's definition."""
+    return [
+        write(
+            "where",
+            typeset(call(op, *map(variable, range(len(op.parameters)))), op.parameters, write),
+            typeset(op.body, op.parameters, write),
+        )
+        for op in definitions(tree)
+    ]
 
 
 def _number(value: float, write: Notation) -> _Box:

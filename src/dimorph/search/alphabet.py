@@ -1,0 +1,66 @@
+"""A set of operators as the kernels see it: a symbol for each, and programs for the user's."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from dimorph.errors import InputError
+from dimorph.formula.derivative import derivative
+from dimorph.formula.tree import CONSTANT, VARIABLE, Defined, Node, call, constant
+from dimorph.kernels import symbols as s
+from dimorph.kernels.workspace import DEFINITIONS, MAX_STEPS
+
+
+class Alphabet(NamedTuple):
+    names: list[str]  # by symbol
+    codes: dict[str, int]
+    definitions: np.ndarray | None  # for `workspace`; None if all operators are built in
+
+
+def alphabet(operators: Collection[str]) -> Alphabet:
+    return _alphabet(tuple(operators))
+
+
+@lru_cache(maxsize=32)
+def _alphabet(operators: tuple[str, ...]) -> Alphabet:
+    names, codes = list(s.NAMES), {**s.CODES, CONSTANT: s.CONSTANT, VARIABLE: s.VARIABLE}
+    defined = sorted(op for op in operators if op not in codes)
+    table, end = np.zeros(DEFINITIONS), 3 * s.CONSTANT
+    for op in defined:
+        assert isinstance(op, Defined)
+        count = len(op.parameters)
+        slots = range(s.FIRST_UNARY) if count == 2 else range(s.FIRST_UNARY, s.CONSTANT)
+        code = next((code for code in slots if not names[code]), None)
+        if code is None:
+            raise InputError(f"up to {s.SLOTS} operators of each count of arguments may be defined")
+        names[code], codes[op] = op, code
+        for k, tree in enumerate([op.body, *(derivative(op.body, j) for j in range(count))]):
+            steps = straight_line(tree, range(2))
+            if len(steps) > MAX_STEPS or end + len(steps) > len(table):
+                raise InputError(f"the definitions, up to that of {op.name}, are too long")
+            table[3 * code + k, :2] = end, end + len(steps)
+            table[end : end + len(steps)], end = steps, end + len(steps)
+    return Alphabet(names, codes, table if defined else None)
+
+
+def straight_line(tree: Node, columns: Sequence[int]) -> np.ndarray:
+    """Steps as in `DEFINITIONS`, whose first operands are `columns`. Equal branches share one."""
+    steps: dict[tuple[int, float, int], int] = {}
+    done: dict[int, int] = {}  # by identity, since a derivative's branches are shared
+
+    def operand(node: Node) -> int:
+        if node.op == VARIABLE:
+            return columns.index(node.column)
+        if id(node) not in done:
+            step = (s.CONSTANT, node.value, 0)
+            if node.args:
+                step = (s.CODES[node.op], operand(node.args[0]), operand(node.args[-1]))
+            done[id(node)] = steps.setdefault(step, len(columns) + len(steps))
+        return done[id(node)]
+
+    operand(call("*", constant(1), tree) if tree.op == VARIABLE else tree)
+    return np.array(list(steps), np.float64)
