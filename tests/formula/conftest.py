@@ -5,7 +5,8 @@ import random
 import pytest
 
 from dimorph import Formula
-from dimorph.formula.operators import OPERATORS
+from dimorph.formula.operators import OPERATORS, arity
+from dimorph.formula.parser import define
 from dimorph.formula.tree import call, constant, variable
 
 WORDS = """
@@ -16,6 +17,7 @@ WORDS = """
 """
 NAMES = [*WORDS.split(), "wall dist", "Δp [Pa]", "*/ x", "/* y", "", "a\nb", "a & !b", "long " * 30]
 CONSTANTS = [0, 1, -1, 2, -2, 3, 0.5, -0.5, 1 / 3, 7, 10, math.pi, 1.5e-6, 1e30, 3e9, -0.0]
+DEFINED = [define("soft(a) = a/(1 + abs(a))"), define("Mix(x, `y+`) = sin(x)*`y+` + min(x, 2)**-1")]
 
 
 def random_tree(rng, columns, size):
@@ -23,12 +25,12 @@ def random_tree(rng, columns, size):
         if rng.random() < 0.65:
             return variable(rng.randrange(columns))
         return constant(rng.choice(CONSTANTS) if rng.random() < 0.6 else rng.gauss(0, 3))
-    operator = OPERATORS[rng.choice([*OPERATORS, *"+-*/" * 5, "pow", "neg"])]
-    if operator.arity == 1:
-        return call(operator.name, random_tree(rng, columns, size - 1))
+    op = rng.choice([*OPERATORS, *DEFINED, *"+-*/" * 5, "pow", "neg"])
+    if arity(op) == 1:
+        return call(op, random_tree(rng, columns, size - 1))
     left = rng.randint(1, max(1, size - 2))
     sizes = left, max(1, size - 1 - left)
-    return call(operator.name, *(random_tree(rng, columns, part) for part in sizes))
+    return call(op, *(random_tree(rng, columns, part) for part in sizes))
 
 
 @pytest.fixture(scope="session")

@@ -10,10 +10,9 @@ import openpyxl
 import pytest
 
 from dimorph import Formula, InputError
-from dimorph.formula.evaluate import evaluate, fold
+from dimorph.formula.evaluate import evaluate, expanded, fold, operate
 from dimorph.formula.export.excel import cell
 from dimorph.formula.export.mathml import to_mathml
-from dimorph.formula.operators import OPERATORS
 from dimorph.formula.tree import call, walk
 
 X = np.vstack(
@@ -36,6 +35,8 @@ TRAPS = [
     "sin(atan(log(a)))",
     "cos(atan(log(a)))",
     "atan(a + 1/0) + 1e-320*b + a/1e308",
+    "sign(a)*sinh(b) + cosh(c)*erf(d) + sign(log(e))",
+    "f(f(a + b)) - g(c, 0) + g(2, d) where f(a) = 1/(1 + exp(-a))**2; g(b, a) = f(b) + atan(1/a)",
     "a/0 + 30000000000*b",
     "0.30000000000000004*a",
     " + ".join(f"{k}.0625*sin(a*{k} - b)" for k in range(150)),
@@ -59,9 +60,9 @@ def shaken(formula, rng):
     def value(node, args):
         if not args:
             return evaluate(node, X.T)
-        return OPERATORS[node.op].function(*args) * (1 + rng.uniform(-1e-15, 1e-15, len(X)))
+        return operate(node.op, args) * (1 + rng.uniform(-1e-15, 1e-15, len(X)))
 
-    return fold(formula.tree, value)
+    return fold(expanded(formula.tree, 10**5), value)
 
 
 def assert_agree(cases, results, finite_only=False):
@@ -89,7 +90,7 @@ def assert_agree(cases, results, finite_only=False):
 def _in_a_spreadsheets_range(formula):
     """A spreadsheet has no infinity or NaN to carry through a formula, nor subnormal numbers."""
     rows = np.ones(len(X), dtype=bool)
-    for node in walk(formula.tree):
+    for node in walk(expanded(formula.tree, 10**5)):
         values = evaluate(node, X.T)
         rows &= np.isfinite(values)
         if node.op == "pow":

@@ -10,22 +10,33 @@ from scipy.optimize import least_squares
 from dimorph import Formula
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operators import OPERATORS
-from dimorph.formula.tree import call, constant, variable
+from dimorph.formula.parser import define
+from dimorph.formula.tree import call, constant, definitions, variable
 from dimorph.kernels import symbols as s
 from dimorph.kernels.lanes import WIDTH, aligned_zeros
 from dimorph.kernels.programs import Rows, fit_constants, values
 from dimorph.kernels.workspace import BLOCK, MAX_COLUMNS, workspace
-from dimorph.search.karva import decode, encode
+from dimorph.search import karva
+from dimorph.search.alphabet import alphabet
 
 X, Y = variable(0), variable(1)
 EDGES = [0, 5e-324, 1e-310, 2.0**-1022, 1e-160, 1e-17, 0.5, 1 - 2**-53, 1, 1 + 2**-52, 2, 3, 20]
 EDGES += [math.pi / 2, math.pi, 709.78, 709.79, 745.1, 745.2, 1e13, 2.0**53, 1e22, 1.7e308, np.inf]
 EDGES = np.r_[EDGES, np.negative(EDGES, dtype=float), -0.0, np.nan]
 UNARY, BINARY = ([name for name in OPERATORS if OPERATORS[name].arity == n] for n in (1, 2))
+DEFINED = [define("sigmoid(a) = 1/(1 + exp(-a))"), define("hill(a, n) = a**n/(2 + a**n) - a")]
 
 
 def parsed(text):
     return Formula.parse(text, ("x", "y")).tree
+
+
+def encode(tree):
+    return karva.encode(tree, definitions(tree))
+
+
+def space(tree):
+    return workspace(alphabet(definitions(tree)).definitions)
 
 
 def compiled(tree, *columns):
@@ -34,7 +45,7 @@ def compiled(tree, *columns):
     inputs[:, :count] = columns
     symbols, constants = encode(tree)
     out = aligned_zeros((1, inputs.shape[1]))
-    values(workspace(), symbols[None], constants[None], inputs, out)
+    values(space(tree), symbols[None], constants[None], inputs, out)
     return out[0, :count]
 
 
@@ -44,8 +55,8 @@ def fitted(tree, inputs, target, weights=None, iterations=0, box=None, free=None
     free = np.flatnonzero(symbols == s.CONSTANT) if free is None else np.array(free, np.int64)
     box = np.c_[inputs.min(axis=1), inputs.max(axis=1)] if box is None else np.array(box, float)
     rows = Rows(inputs, target, np.ones(len(target)) if weights is None else weights, box)
-    error, bounded = fit_constants(workspace(), symbols, constants, free, rows, iterations)
-    return decode(symbols.tolist(), constants.tolist()), error, bounded
+    error, bounded = fit_constants(space(tree), symbols, constants, free, rows, iterations)
+    return karva.decode(symbols.tolist(), constants.tolist(), definitions(tree)), error, bounded
 
 
 def constants_of(tree):
@@ -56,7 +67,7 @@ def constants_of(tree):
 def with_constants(tree, new):
     symbols, constants = encode(tree)
     constants[symbols == s.CONSTANT] = new
-    return decode(symbols.tolist(), constants.tolist())
+    return karva.decode(symbols.tolist(), constants.tolist(), definitions(tree))
 
 
 def random_tree(rng, nodes, names):
@@ -64,7 +75,7 @@ def random_tree(rng, nodes, names):
         return rng.choice([X, Y, X, Y, constant(rng.choice([2, -1, 3, -2, rng.gauss(0, 2)]))])
     name = rng.choice(names)
     left = rng.randint(1, max(1, nodes - 2))
-    sizes = [nodes - 1] if name in UNARY else [left, nodes - 1 - left]
+    sizes = [nodes - 1] if name in [*UNARY, DEFINED[0]] else [left, nodes - 1 - left]
     return call(name, *(random_tree(rng, size, names) for size in sizes))
 
 
@@ -97,6 +108,13 @@ def test_a_huge_angle_does_not_change_its_neighbours(name):
     assert (compiled(call(name, X), np.r_[x[:-1], 1e300])[:-1] == alone[:-1]).all()
 
 
+def test_random_trees_of_defined_operators_agree():
+    rng, columns = random.Random(0), np.random.default_rng(0).uniform(0, 2, (2, BLOCK + WIDTH))
+    for nodes in [2, 3, 7, 15] * 10:
+        tree = random_tree(rng, nodes, [*"+*", *DEFINED])
+        np.testing.assert_allclose(compiled(tree, *columns), evaluate(tree, columns), 1e-9, 1e-12)
+
+
 @pytest.mark.parametrize("rows", [WIDTH, BLOCK, 2 * BLOCK + WIDTH])
 def test_random_trees_of_exact_operators_agree_to_the_bit(rows):
     rng, columns = random.Random(rows), np.random.default_rng(0).normal(0, 2, (2, rows))
@@ -111,6 +129,14 @@ def test_random_trees_of_exact_operators_agree_to_the_bit(rows):
     [
         *(call(name, parsed("0.6*x + 0.1")) for name in UNARY),
         *(call(name, parsed("0.6*x + 0.1"), parsed("0.9*y - 0.05")) for name in BINARY),
+        *(parsed(f"f(0.6*x + 0.1) where f(a) = a*{name}(a)") for name in UNARY),
+        *(
+            parsed(f"f(0.6*x + 0.1, 0.9*y) where f(a, b) = {Formula(call(name, X, Y), ('a', 'b'))}")
+            for name in BINARY
+        ),
+        parsed(
+            "0.3*f(g(f(0.5*x), 0.7)) + f(-900*y) where " + "f(a) = 1/(1 + exp(-a)); g(a, b) = a**b"
+        ),
         *map(parsed, ["abs(x - 0.55)", "cbrt(x - 2)", "2.5*sin(1.5*x)**2/(0.3 + exp(-2*x*y))"]),
     ],
     ids=lambda tree: str(Formula(tree, ("x", "y"))),
@@ -203,7 +229,11 @@ def test_the_bounds_hold_every_value_and_are_tight_for_one_operator():
         box.append(sorted(rng.gauss(1, 2) for _ in "ab"))
         name = rng.choice(list(OPERATORS))
         single = call(name, *(X, Y)[: OPERATORS[name].arity])
-        tree = random_tree(rng, rng.randint(3, 9), [*OPERATORS, "pow"]) if trial % 2 else single
+        tree = (
+            random_tree(rng, rng.randint(3, 9), [*OPERATORS, *DEFINED, "pow"])
+            if trial % 2
+            else single
+        )
         if found := bounds(tree, box):
             certain += 1
             grid = np.meshgrid(np.linspace(*box[0], 200), np.linspace(*box[1], 5))

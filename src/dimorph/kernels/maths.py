@@ -24,7 +24,6 @@ from dimorph.kernels.lanes import (
     polynomial,
     rint,
     splat,
-    sqrt,
     where,
 )
 

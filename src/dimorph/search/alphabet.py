@@ -28,10 +28,9 @@ def alphabet(operators: Collection[str]) -> Alphabet:
 @lru_cache(maxsize=32)
 def _alphabet(operators: tuple[str, ...]) -> Alphabet:
     names, codes = list(s.NAMES), {**s.CODES, CONSTANT: s.CONSTANT, VARIABLE: s.VARIABLE}
-    defined = sorted(op for op in operators if op not in codes)
+    defined = sorted(op for op in operators if isinstance(op, Defined))
     table, end = np.zeros(DEFINITIONS), 3 * s.CONSTANT
     for op in defined:
-        assert isinstance(op, Defined)
         count = len(op.parameters)
         slots = range(s.FIRST_UNARY) if count == 2 else range(s.FIRST_UNARY, s.CONSTANT)
         code = next((code for code in slots if not names[code]), None)
