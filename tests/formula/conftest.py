@@ -17,7 +17,10 @@ WORDS = """
 """
 NAMES = [*WORDS.split(), "wall dist", "Δp [Pa]", "*/ x", "/* y", "", "a\nb", "a & !b", "long " * 30]
 CONSTANTS = [0, 1, -1, 2, -2, 3, 0.5, -0.5, 1 / 3, 7, 10, math.pi, 1.5e-6, 1e30, 3e9, -0.0]
-DEFINED = [define("soft(a) = a/(1 + abs(a))"), define("Mix(x, `y+`) = sin(x)*`y+` + min(x, 2)**-1")]
+DEFINED = [
+    define("soft(a) = a/sqrt(1 + a**2)"),
+    define("Mix(x, `y+`) = sin(x)*`y+` + min(x, 2)**-1"),
+]
 
 
 def random_tree(rng, columns, size):

@@ -206,7 +206,8 @@ def test_breaking_mathml_into_lines_changes_no_symbol(formulas):
     for formula in formulas:
         broken = to_mathml(formula.tree, formula.variables, "y")
         whole = to_mathml(call("abs", formula.tree), formula.variables, "y")
-        assert re.sub("<.*?>", "", broken)[2:] == re.sub("<.*?>", "", whole)[3:-1]
+        inside, _, definitions = re.sub("<.*?>", "", whole)[3:].rpartition("|")
+        assert re.sub("<.*?>", "", broken)[2:] == inside + definitions
 
 
 def test_legal_names_are_kept_and_others_are_explained():

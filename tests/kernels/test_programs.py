@@ -135,7 +135,8 @@ def test_random_trees_of_exact_operators_agree_to_the_bit(rows):
             for name in BINARY
         ),
         parsed(
-            "0.3*f(g(f(0.5*x), 0.7)) + f(-900*y) where " + "f(a) = 1/(1 + exp(-a)); g(a, b) = a**b"
+            "0.3*f(g(f(0.5*x), 0.7)) + f(0.2 - 900*(y - 0.1)**2) where "
+            "f(a) = 1/(1 + exp(-a)); g(a, b) = a**b"
         ),
         *map(parsed, ["abs(x - 0.55)", "cbrt(x - 2)", "2.5*sin(1.5*x)**2/(0.3 + exp(-2*x*y))"]),
     ],
@@ -148,7 +149,7 @@ def test_the_normal_equations_are_those_of_finite_differences(tree):
     slopes = [
         evaluate(with_constants(tree, at + step), inputs)
         - evaluate(with_constants(tree, at - step), inputs)
-        for step in 5e-7 * np.eye(len(at))
+        for step in 5e-7 * np.diag(abs(at))
     ]
     columns = np.array([*np.multiply(slopes, 1e6), target - evaluate(tree, inputs)]) * weights
     same, error, _ = fitted(tree, inputs, target, weights)

@@ -153,7 +153,7 @@ def _check_population(island: Island) -> None:
 
 def _setup(search: Archipelago) -> dict[str, Any]:
     setup = {"operators": search.operators, "max_size": search.front.max_size}
-    setup |= {"loss": search.table.loss.name, "limits": repr(search.front.limits)}
+    setup |= {"loss": search.table.loss.name, "limits": search.front.limits.key()}
     return json.loads(json.dumps(asdict(search.settings) | setup))
 
 

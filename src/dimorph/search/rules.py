@@ -55,6 +55,5 @@ def make_rules(
     rules["length"], rules["outputs"] = 2 * settings.head + 1, 1
     rules["variables"], rules["max_size"] = variables, max_size
     rules["gender"], rules["tolerance"] = _GENDERS[settings.gender], -math.inf
-    limits.write(rules["limits"])
     set_knobs(rules)
     return rules
