@@ -146,7 +146,7 @@ def _add_rows(sampled: Sampled, points: np.ndarray, faint: float) -> None:
     sample, count = sampled.sample, len(sampled.terminals)
     points = np.pad(points, ((0, 0), (0, padded(points.shape[1]) - points.shape[1])), "edge")
     rows = np.array(_rows_at(points, sampled))
-    free = np.array(sampled.free) * sampled.weights
+    free = np.array(_rows_at(sampled.inputs, sampled)[count:]) * sampled.weights
     basis = faint * np.linalg.lstsq(free.T, sample.basis.T)[0].T @ rows[count:]
     target = -(sample.basis @ (sampled.target * sampled.weights)) @ basis
 
