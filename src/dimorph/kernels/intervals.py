@@ -49,11 +49,11 @@ def _unary(op: int, a: float, b: float) -> tuple[float, float]:
             return math.cosh(low), math.cosh(high)
         return (low, high) if op == s.ABS else (low * low, high * high)
     if op == s.SIN or op == s.COS:
-        if op == s.COS:
-            a, b = a + math.pi / 2, b + math.pi / 2
-        u, v = math.sin(a), math.sin(b)
-        low = -1.0 if _reaches(a, b, -math.pi / 2, 2 * math.pi) else min(u, v)
-        return low, 1.0 if _reaches(a, b, math.pi / 2, 2 * math.pi) else max(u, v)
+        u, v, peak = math.cos(a), math.cos(b), 0.0
+        if op == s.SIN:
+            u, v, peak = math.sin(a), math.sin(b), math.pi / 2
+        low = -1.0 if _reaches(a, b, peak - math.pi, 2 * math.pi) else min(u, v)
+        return low, 1.0 if _reaches(a, b, peak, 2 * math.pi) else max(u, v)
     if op == s.TAN:
         pole = _reaches(a, b, math.pi / 2, math.pi)
         return (math.nan, math.nan) if pole else (math.tan(a), math.tan(b))

@@ -13,6 +13,7 @@ from dimorph.kernels.jit import helper, kernel
 
 SLACK = 1e-13  # relative, and far more than any one operation's rounding
 _LARGEST = sys.float_info.max
+_LARGEST_ANGLE = 1e6  # beyond it, rounding could hide a peak or a pole
 
 
 @helper
@@ -67,9 +68,8 @@ def _bounds(steps: np.ndarray, spans: np.ndarray, is_slope: bool) -> tuple[float
             i, j = int(low), int(steps[k, 2])
             a, b, c, d = spans[i, 0], spans[i, 1], spans[j, 0], spans[j, 1]
             low, high = _of_slope(op, a, b, c, d) if is_slope else _of_value(op, a, b, c, d)
-            if op == s.COS:  # it is worked out from a shifted sine
-                shift = SLACK * (1.0 + max(-a, b))
-                low, high = max(low - shift, -1.0), min(high + shift, 1.0)
+            if s.SIN <= op <= s.TAN and max(-a, b) > _LARGEST_ANGLE:
+                low, high = (-1.0, 1.0) if op != s.TAN else (math.nan, math.nan)
             low, high = _lowered(low), -_lowered(-high)
         if not low <= high:
             return math.nan, math.nan

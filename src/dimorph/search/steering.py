@@ -82,7 +82,7 @@ def _write_structure(
 
 def _write_checks(checks: Checks, sampled: Sampled, record: np.void) -> None:
     checks = checks._replace(**_in_link_terms(checks, sampled))
-    usable = np.isfinite([checks.a, checks.b, checks.c]).all(axis=0)
+    usable = np.isfinite(checks.a + checks.b + checks.c)
     for row in _rows_at(checks.points, sampled):
         usable &= np.isfinite(row).all(axis=0)
     if not usable.any():
