@@ -58,5 +58,7 @@ def test_the_presets_differ_in_gender_alone():
 
 def test_operators_are_read_as_users_type_them():
     assert resolve_operators("SIN, ×  ^,+ +", Settings()) == ("+", "*", "pow", "sin")
-    with pytest.raises(InputError, match="sinh"):
-        resolve_operators(["sinh"], Settings())
+    own = resolve_operators("+-, Ratio(a, b) = a/max(b, 1), g(a) = Ratio(a, 2); erf", Settings())
+    assert own == ("+", "-", "erf", "Ratio(a, b) = a/max(b, 1)", "g(a) = a/max(2, 1)")
+    with pytest.raises(InputError, match="gamma"):
+        resolve_operators(["gamma"], Settings())
