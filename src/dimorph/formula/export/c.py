@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from dimorph.errors import InputError
 from dimorph.formula.export.code import Names, legend, wrap, write_body
@@ -36,45 +36,61 @@ _LIBRARY = re.compile(
 )
 
 
-def to_c(tree: Node, variables: Sequence[str], name: str) -> str:
-    if _LIBRARY.fullmatch(name) or _MACROS.fullmatch(name):
-        raise InputError(f"{name!r} cannot name a function: C's library has that name")
-    helpers = {"min": f"{name}_min", "max": f"{name}_max", "sign": f"{name}_sign"}
-    names = Names(name, {*_RESERVED.split(), *OPERATORS, *helpers.values()})
-    arguments = names.arguments([f"v_{v}" if _MACROS.fullmatch(v) else v for v in variables])
-    called = set()
+class CSource:
+    """A file with one public function, and the helpers that its statements turn out to need."""
 
-    def spell(node: Node, args: list[Piece]) -> Piece:
+    def __init__(self, name: str, reserved: Collection[str] = ()) -> None:
+        if _LIBRARY.fullmatch(name) or _MACROS.fullmatch(name):
+            raise InputError(f"{name!r} cannot name a function: C's library has that name")
+        self.helpers = {op: f"{name}_{op}" for op in ("min", "max", "sign")}
+        self.names = Names(
+            name, {*_RESERVED.split(), *OPERATORS, *self.helpers.values(), *reserved}
+        )
+        self.called: set[str] = set()
+
+    def arguments(self, variables: Sequence[str]) -> list[str]:
+        return self.names.arguments([f"v_{v}" if _MACROS.fullmatch(v) else v for v in variables])
+
+    def spell(self, node: Node, args: list[Piece]) -> Piece:
         if node.op == CONSTANT:
             return literal(_double(node.value))
         if node.op in EXPONENTS:
             return function("pow", args[0], Piece(_double(EXPONENTS[node.op])))
-        called.add(node.op)
-        return function({"abs": "fabs", **helpers}.get(node.op, node.op), *args)
+        self.called.add(node.op)
+        return function({"abs": "fabs", **self.helpers}.get(node.op, node.op), *args)
 
-    body = write_body(tree, arguments, names, spell)
-    lines = ["#include <math.h>", ""]
-    for op, test in (("min", "<"), ("max", ">")):
-        if op in called:
+    def file(self, before: list[str], signature: str, statements: list[str]) -> str:
+        lines = ["#include <math.h>", ""]
+        for op, test in (("min", "<"), ("max", ">")):
+            if op in self.called:
+                lines += [
+                    f"// Unlike f{op}, this passes a NaN on.",
+                    f"static double {self.helpers[op]}(double a, double b)",
+                    f"{{\n    return (a {test} b || isnan(a)) ? a : b;\n}}\n",
+                ]
+        if "sign" in self.called:
             lines += [
-                f"// Unlike f{op}, this passes a NaN on.",
-                f"static double {helpers[op]}(double a, double b)",
-                f"{{\n    return (a {test} b || isnan(a)) ? a : b;\n}}\n",
+                f"static double {self.helpers['sign']}(double a)",
+                "{\n    return a > 0.0 ? 1.0 : a < 0.0 ? -1.0 : a + 0.0;\n}\n",
             ]
-    if "sign" in called:
-        lines += [
-            f"static double {helpers['sign']}(double a)",
-            "{\n    return a > 0.0 ? 1.0 : a < 0.0 ? -1.0 : a + 0.0;\n}\n",
-        ]
+        lines += [*before, *wrap(signature, ""), "{"]
+        lines += [line for statement in statements for line in wrap(statement, "    ")]
+        return "\n".join([*lines, "}", ""])
+
+
+def to_c(tree: Node, variables: Sequence[str], name: str) -> str:
+    source = CSource(name)
+    arguments = source.arguments(variables)
+    body = write_body(tree, arguments, source.names, source.spell)
     parameters = ", ".join(f"double {argument}" for argument in arguments) or "void"
     statements = [
         *(f"(void){unused};" for unused in body.unused),
         *(f"const double {part} = {value};" for part, value in body.steps),
         f"return {body.result};",
     ]
-    lines += [*legend(variables, arguments, "//"), *wrap(f"double {name}({parameters})", ""), "{"]
-    lines += [line for statement in statements for line in wrap(statement, "    ")]
-    return "\n".join([*lines, "}", ""])
+    return source.file(
+        legend(variables, arguments, "//"), f"double {name}({parameters})", statements
+    )
 
 
 def _double(value: float) -> str:

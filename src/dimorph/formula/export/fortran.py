@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import struct
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from dimorph.errors import InputError
 from dimorph.formula.export.code import Names, legend, wrap, write_body
@@ -14,6 +14,7 @@ from dimorph.formula.text import EXPONENTS, Piece, function, literal, number, po
 from dimorph.formula.tree import CONSTANT, Node
 
 MODULE = "dimorph_formula"
+_ELEMENTAL = "elemental function"
 
 # Fortran has no cube root and no sign of 0, leaves min and max of a NaN open, and forbids a real
 # power of a negative number even where the exponent is whole.
@@ -42,15 +43,20 @@ _INTRINSICS = """
 """
 
 
-def to_fortran(tree: Node, variables: Sequence[str], name: str) -> str:
-    if name.lower() in _INTRINSICS.split():
-        raise InputError(f"{name!r} cannot name a function: Fortran has an intrinsic of that name")
-    reserved = {MODULE, "transfer", "int64", "iso_fortran_env", *OPERATORS}
-    names = Names(name, reserved | {helper[0] for helper in _HELPERS.values()}, ignore_case=True)
-    arguments = names.arguments(variables)
-    called = set()
+class FortranSource:
+    """A module with one public procedure, and the helpers that its statements turn out to need."""
 
-    def spell(node: Node, args: list[Piece]) -> Piece:
+    def __init__(self, name: str, reserved: Collection[str] = ()) -> None:
+        if name.lower() in _INTRINSICS.split():
+            raise InputError(
+                f"{name!r} cannot name a function: Fortran has an intrinsic of that name"
+            )
+        taken = {MODULE, "transfer", "int64", "iso_fortran_env", *OPERATORS, *reserved}
+        taken |= {helper[0] for helper in _HELPERS.values()}
+        self.name, self.names = name, Names(name, taken, ignore_case=True)
+        self.called: set[str] = set()
+
+    def spell(self, node: Node, args: list[Piece]) -> Piece:
         if node.op == CONSTANT:
             return literal(_double(node.value))
         if node.op in EXPONENTS:
@@ -64,41 +70,52 @@ def to_fortran(tree: Node, variables: Sequence[str], name: str) -> str:
         if node.op in ("sin", "cos") and node.args[0].op == "atan":
             # Without the parentheses, gfortran 12 at -O1 rewrites this and turns a NaN into 1.
             args = [Piece(f"({args[0].text})")]
-        called.add(node.op)
+        self.called.add(node.op)
         return function(_HELPERS[node.op][0] if node.op in _HELPERS else node.op, *args)
 
-    body = write_body(tree, arguments, names, spell)
+    def file(self, comments: list[str], kind: str, signature: str, statements: list[str]) -> str:
+        lines = [f"module {MODULE}"]
+        if any("transfer(" in statement for statement in statements):
+            lines.append("  use, intrinsic :: iso_fortran_env, only: int64")
+        lines += ["  implicit none", "  private", f"  public :: {self.name}", "contains", *comments]
+        if any(statement.startswith("if (.false.)") for statement in statements):
+            lines.append("  ! The lines with .false. keep compilers quiet about unused arguments.")
+        lines += _procedure(kind, self.name, signature, statements)
+        for op, (helper, dummies, code) in _HELPERS.items():
+            if op in self.called:
+                body = [
+                    f"double precision, intent(in) :: {dummies}",
+                    "double precision :: c",
+                    *code,
+                ]
+                lines += ["", *_procedure(_ELEMENTAL, helper, f"({dummies}) result(c)", body)]
+        return "\n".join([*lines, f"end module {MODULE}", ""])
+
+
+def to_fortran(tree: Node, variables: Sequence[str], name: str) -> str:
+    source = FortranSource(name)
+    arguments = source.names.arguments(variables)
+    body = write_body(tree, arguments, source.names, source.spell)
     statements = [
-        *_declare("double precision, intent(in)", arguments),
-        *_declare("double precision", [name, *(part for part, _ in body.steps)]),
+        *declare("double precision, intent(in)", arguments),
+        *declare("double precision", [name, *(part for part, _ in body.steps)]),
         *(f"if (.false.) {name} = {unused}" for unused in body.unused),
         *(f"{part} = {value}" for part, value in body.steps),
         f"{name} = {body.result}",
     ]
-    lines = [f"module {MODULE}"]
-    if any("transfer(" in statement for statement in statements):
-        lines.append("  use, intrinsic :: iso_fortran_env, only: int64")
-    lines += ["  implicit none", "  private", f"  public :: {name}", "contains"]
-    lines += legend(variables, arguments, "  !")
-    if body.unused:
-        lines.append("  ! The lines with .false. keep compilers quiet about unused arguments.")
-    lines += _function(name, f"({', '.join(arguments)})", statements)
-    for op, (helper, dummies, code) in _HELPERS.items():
-        if op in called:
-            declarations = [f"double precision, intent(in) :: {dummies}", "double precision :: c"]
-            lines += ["", *_function(helper, f"({dummies}) result(c)", declarations + code)]
-    return "\n".join([*lines, f"end module {MODULE}", ""])
+    comments = legend(variables, arguments, "  !")
+    return source.file(comments, _ELEMENTAL, f"({', '.join(arguments)})", statements)
 
 
-def _declare(kind: str, names: Sequence[str]) -> list[str]:
+def declare(kind: str, names: Sequence[str]) -> list[str]:
     return [f"{kind} :: {', '.join(names[i : i + 50])}" for i in range(0, len(names), 50)]
 
 
-def _function(name: str, signature: str, statements: list[str]) -> list[str]:
+def _procedure(kind: str, name: str, signature: str, statements: list[str]) -> list[str]:
     return [
-        *wrap(f"elemental function {name}{signature}", "  ", " &"),
+        *wrap(f"{kind} {name}{signature}", "  ", " &"),
         *(line for statement in statements for line in wrap(statement, "    ", " &")),
-        f"  end function {name}",
+        f"  end {kind.split()[-1]} {name}",
     ]
 
 

@@ -12,11 +12,13 @@ from dimorph.formula.operators import OPERATORS
 from dimorph.formula.text import EXPONENTS, Piece, function, literal, number, power
 from dimorph.formula.tree import CONSTANT, Node
 
+RESERVED = frozenset([*keyword.kwlist, "np", "math", "erf"])
+
 
 def to_python(tree: Node, variables: Sequence[str], name: str) -> str:
-    names = Names(name, {*keyword.kwlist, "np", "math", "erf"})
+    names = Names(name, RESERVED)
     arguments = names.arguments(variables)
-    body = write_body(tree, arguments, names, _spell)
+    body = write_body(tree, arguments, names, spell)
     result = body.result
     if arguments and not body.used:
         result = f"np.full(np.shape({arguments[0]}), {result}, dtype=np.float64)[()]"
@@ -27,6 +29,10 @@ def to_python(tree: Node, variables: Sequence[str], name: str) -> str:
         *(f"{part} = {value}" for part, value in body.steps),
         f"return {result}",
     ]
+    return python_file(name, arguments, lines)
+
+
+def python_file(name: str, arguments: Sequence[str], lines: list[str]) -> str:
     head = "import numpy as np\n"
     if any(re.search(r"\berf\(", line) for line in lines if not line.startswith("#")):
         head = f"import math\n\n{head}\nerf = np.vectorize(math.erf, otypes=[float])\n"
@@ -34,7 +40,7 @@ def to_python(tree: Node, variables: Sequence[str], name: str) -> str:
     return head + "".join(f"    {line}\n" for line in lines)
 
 
-def _spell(node: Node, args: list[Piece]) -> Piece:
+def spell(node: Node, args: list[Piece]) -> Piece:
     if node.op == CONSTANT:
         text = number(node.value)
         if not math.isfinite(node.value):
