@@ -10,7 +10,7 @@ import numpy as np
 from dimorph.closure.flows import Flow
 from dimorph.closure.redundancy import independent_invariants, independent_tensors
 from dimorph.closure.tensors import INVARIANTS, TENSORS, Array, pope_basis
-from dimorph.data.basis import Basis
+from dimorph.data.basis import Basis, Domain, stack
 from dimorph.errors import InputError
 
 DEFAULTS: dict[str, Any] = {
@@ -18,6 +18,10 @@ DEFAULTS: dict[str, Any] = {
     "max_size": 80,
     "max_constants": 16,
 }
+# A solver starts from a uniform field and passes through wild ones. So the formulas must be finite
+# for all gradients from zero to this many times the largest in the data.
+REACH = 1000
+_SIGNS = {"I1": (0, 1), "I2": (-1, 0), "I3": (-1, 1), "I4": (-1, 1), "I5": (-1, 0)}
 
 
 class Arrays(NamedTuple):
@@ -58,14 +62,32 @@ def training_arrays(
     scalars, basis = pope_basis(gradient, 1.0, invariants, tensors)
     columns = [np.concatenate([flow.features[name] for flow in flows]) for name in features]
     X = np.column_stack([scalars, *columns])
-    # A solver starts from a uniform field, where every invariant is zero.
-    at_rest = np.array([X.min(axis=0), X.max(axis=0)])
-    at_rest[:, : len(invariants)] = 0
+    b = np.concatenate([flow.b for flow in flows])
+    domain = _domain(gradient, X, b, invariants, tensors)
     return Arrays(
         X=X,
-        b=np.concatenate([flow.b for flow in flows]),
+        b=b,
         weights=np.concatenate([np.full(len(flow.b), 1 / len(flow.b)) for flow in flows]),
         variables=variables,
-        basis=Basis(basis, tuple(tensors), at_rest, "closure"),
+        basis=Basis(basis, tuple(tensors), domain, "closure"),
         notes=notes,
     )
+
+
+def _domain(
+    gradient: Array, X: Array, b: Array, invariants: Sequence[str], tensors: Sequence[str]
+) -> Domain:
+    """Data are sparse where the gradient fades, so probes keep a closure from peaking there."""
+    sizes = np.linalg.norm(gradient, axis=(1, 2))
+    box = np.column_stack([X.min(axis=0), X.max(axis=0)])
+    for j, name in enumerate(invariants):
+        box[j] = np.multiply(_SIGNS[name], (REACH * sizes.max()) ** len(INVARIANTS[name]))
+
+    moving = np.flatnonzero(sizes)
+    weakest = moving[np.argsort(sizes[moving], kind="stable")][: len(moving) // 10 + 1]
+    points = np.tile(weakest[:: -(-len(weakest) // 12)], 50)
+    wanted = np.geomspace(sizes[weakest[0]] / REACH, sizes[weakest[-1]], len(points))
+    scalars, basis = pope_basis(gradient[points], wanted / sizes[points], invariants, tensors)
+    scalars = np.column_stack([scalars, X[points, len(invariants) :]])
+    probes = stack(scalars, b[points], None, Basis(basis, tuple(tensors)), squared=True).X
+    return Domain(box, np.ascontiguousarray(probes.T), np.linalg.norm(b, axis=(1, 2)).max())

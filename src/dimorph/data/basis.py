@@ -9,16 +9,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dimorph.errors import InputError
+from dimorph.formula.evaluate import evaluate
 from dimorph.formula.formula import Formula
 from dimorph.formula.linear import ZERO
+from dimorph.formula.tree import Node
 
 Array = NDArray[np.float64]
+
+
+class Domain(NamedTuple):
+    """Where a model must behave beyond its data, unless it fits them all but exactly."""
+
+    box: Array  # a least and a greatest value for each column of X; it has no pole there
+    probes: Array  # a stacked table's columns, one in each row
+    ceiling: float  # on its absolute value at the probes
+
+    def is_tame(self, tree: Node) -> bool:
+        return bool((np.abs(evaluate(tree, self.probes)) <= self.ceiling).all())
 
 
 class Basis(NamedTuple):
     values: Array  # (points, elements, ...), where y is (points, ...)
     names: tuple[str, ...]
-    finite_at: Array | None = None  # further rows of X, where the formulas must be finite too
+    domain: Domain | None = None
     kind: str = "basis"  # of the model
 
 
@@ -82,8 +95,4 @@ def stack(X: Array, y: Array, weights: Array | None, basis: Basis, squared: bool
     points, components = np.nonzero(kept)
     rows = np.hstack([X[points], elements[points, :, components]])
     y, weights = y[kept], weights[points]
-    if basis.finite_at is not None:
-        count = len(basis.finite_at)
-        rows = np.vstack([rows, np.pad(basis.finite_at, [(0, 0), (0, len(basis.names))])])
-        y, weights = np.pad(y, (0, count)), np.pad(weights, (0, count), "minimum")
     return Stacked(rows, y, weights, weights.sum() / total, offset)

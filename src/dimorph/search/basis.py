@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from dimorph.formula.linear import ZERO as ZERO
 from dimorph.formula.linear import joined as joined
 from dimorph.formula.tree import VARIABLE, Node, call, constant, walk
 
 MAX_BASIS = 16  # each element needs a gene
+FEW = 4
 
 
 def split(tree: Node, columns: Sequence[int]) -> list[Node] | None:
@@ -42,3 +45,14 @@ def _replaced(tree: Node, side: int, part: Node) -> Node:
     if part == constant(1) and tree.op == "*":
         return tree.args[1 - side]
     return tree._replace(args=(*tree.args[:side], part, *tree.args[side + 1 :]))
+
+
+def draw_outputs(basis: range, parent: Node | None, rng: np.random.Generator) -> tuple[int, ...]:
+    """The elements that an island works on. With few, each has room for several genes."""
+    if len(basis) <= FEW or (draw := rng.random()) < 0.2:
+        return tuple(basis)
+    if parent is None or draw < 0.4:  # a basis is usually listed from its simplest element on
+        return tuple(basis[: rng.integers(2, FEW + 2)])
+    used = {node.column for node in walk(parent) if node.op == VARIABLE}
+    used |= set(rng.choice(basis, rng.integers(1, 3)).tolist())
+    return tuple(column for column in basis if column in used)
