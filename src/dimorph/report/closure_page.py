@@ -22,7 +22,7 @@ def write_closure_report(path: PathLike, findings: ClosureFindings) -> None:
     total = Formula.parse(str(closure).splitlines()[0].removeprefix("b = "))
     equations = {"b": total} | {f"g{name[1:]}": g for name, g in closure.terms.items()}
     body = f"""<div class="equation">
-{"".join(f"<div>{to_mathml(g.tree, g.variables, name)}</div>" for name, g in equations.items())}
+{"".join(f"<div class=hanging>{to_mathml(g.tree, g.variables, name)}</div>" for name, g in equations.items())}
 </div>
 <div class="scroll">{_files(findings.file_figures())}</div>
 {markup.paragraph(findings.verdict())}
@@ -52,7 +52,7 @@ def _flow(comparison: Comparison) -> str:
     ]
     return (
         f"<h2>{escape(comparison.flow.name)} ({comparison.role})</h2>"
-        "<p>A point outside the triangle is unrealizable. In the profiles, dots are the data, "
+        "<p>A point outside the triangle is unrealizable. In the profiles, circles are the data, "
         "lines the closure and dotted lines Boussinesq's.</p>"
         f'<div class="figures">{"".join(page.figure(*figure) for figure in figures)}</div>'
     )

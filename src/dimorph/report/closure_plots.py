@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -63,12 +64,13 @@ def _draw_profile(
     measured = comparison.flow.b
     largest = np.abs(measured).max(axis=0)
     shown = {name: ij for name, ij in STRESSES.items() if largest[ij] >= 0.05 * largest.max()}
+    circles: dict[str, Any] = {"marker": "o", "ls": "", "mfc": "none", "ms": 3.5, "mew": 0.7}
     for name, (i, j) in shown.items():
-        axes.plot(along, measured[rows, i, j], "o", color=_COLOURS[name], ms=2.5, mew=0, alpha=0.6)
+        axes.plot(along, measured[rows, i, j], color=_COLOURS[name], markevery=0.025, **circles)
     low, high = axes.get_ylim()
     axes.set_ylim(low - 0.15 * (high - low), high + 0.15 * (high - low))
     for name, (i, j) in shown.items():
-        axes.plot(along, comparison.closure[rows, i, j], color=_COLOURS[name], lw=1.4, label=name)
+        axes.plot(along, comparison.closure[rows, i, j], color=_COLOURS[name], lw=1.3, label=name)
         axes.plot(along, comparison.boussinesq[rows, i, j], ":", color=_COLOURS[name], lw=1)
     _legend(axes, axes.get_legend_handles_labels()[0])
     finish(axes, axis, "b")
