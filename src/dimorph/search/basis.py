@@ -11,7 +11,8 @@ from dimorph.formula.linear import joined as joined
 from dimorph.formula.tree import VARIABLE, Node, call, constant, walk
 
 MAX_BASIS = 16  # each element needs a gene
-FEW = 4
+FEW = 4  # elements
+_POOL = 200_000  # rows, whose order is as if random
 
 
 def split(tree: Node, columns: Sequence[int]) -> list[Node] | None:
@@ -56,3 +57,18 @@ def draw_outputs(basis: range, parent: Node | None, rng: np.random.Generator) ->
     used = {node.column for node in walk(parent) if node.op == VARIABLE}
     used |= set(rng.choice(basis, rng.integers(1, 3)).tolist())
     return tuple(column for column in basis if column in used)
+
+
+def draw_by_weight(
+    weights: np.ndarray, count: int, rng: np.random.Generator
+) -> tuple[np.ndarray, float]:
+    """Priority sampling, so that a small flow of heavy rows gets its share of a sample.
+
+    Gives the rows, and the least weight that one of them must carry to stand for those left out.
+    """
+    pool = weights[:_POOL]
+    if count >= len(pool):
+        return np.arange(len(pool)), 0.0
+    priorities = pool / (1 - rng.random(len(pool)))
+    order = np.argpartition(-priorities, count)
+    return order[:count], float(priorities[order[count]])
