@@ -1,0 +1,163 @@
+"""`dimorph evolve`: evolve formulas with a solver as the judge."""
+
+from __future__ import annotations
+
+import json
+import math
+import signal
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from dimorph.cli.common import one_line, say
+from dimorph.errors import InputError
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
+    from dimorph.solver.journal import Run
+    from dimorph.solver.runner import Runner
+    from dimorph.solver.search import Candidate
+
+
+def _option(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text)
+
+
+def evolve(
+    case_file: Annotated[Path, typer.Argument(metavar="CASE", help="The case, in TOML.")],
+    arguments: Annotated[
+        list[str] | None, typer.Argument(help="Added to the end of the solver's command.")
+    ] = None,
+    runs: Annotated[int | None, _option("N", "Solver runs in all, with those on disk.")] = None,
+    jobs: Annotated[int | None, _option("N", "Runs at once. Default: one for each core.")] = None,
+    seed: Annotated[int | None, _option("N", "Default: a random one, which is printed.")] = None,
+    folder: Annotated[Path | None, _option("PATH", "Where the runs are kept.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Evolve formulas with your own solver as the judge. Run it again to go on."""
+    from dimorph.fitting import thread_count
+    from dimorph.solver.case import read_case
+
+    case = read_case(
+        case_file,
+        arguments or (),
+        runs=runs,
+        jobs=None if jobs is None else thread_count(jobs),
+        seed=seed,
+        folder=folder and str(folder.resolve()),
+    )
+    from dimorph.kernels.breeding import breed
+    from dimorph.kernels.jit import is_compiled
+    from dimorph.solver.journal import Journal
+    from dimorph.solver.runner import Runner, new_search
+
+    new_search(case, 0)  # a mistake in the case must leave no folder behind
+    with closing(Journal(case.folder)) as journal:
+        if not is_compiled(breed):
+            say("Compiling the search for this machine. It takes about half a minute, once.")
+        runner = Runner(case, journal)
+        workers = min(case.jobs or thread_count(-1), runner.batch)
+        done = len(journal.runs)
+        start = f"Resuming after {done:,} runs" if done else "Evolving"
+        say(f"{start} with seed {runner.seed}, {workers} at a time, in {case.folder}.")
+        if not runner.repeatable:
+            say("The search now takes another course. It starts from every result on disk.")
+        stopped = False
+        try:
+            with _threads(workers) as executor:
+                runner.run(executor, _progress(runner))
+        except KeyboardInterrupt:
+            stopped = True
+        runner.finish()
+        _deliver(runner, stopped, as_json)
+
+
+@contextmanager
+def _threads(count: int) -> Iterator[Executor]:
+    """However it is left, no solver outlives it. A closed terminal and SIGTERM act as Ctrl-C."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    from dimorph.solver.job import STOP
+
+    def stop(*_: Any) -> None:
+        STOP.set()
+        raise KeyboardInterrupt
+
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    before = {n: signal.signal(n, stop) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
+    executor = ThreadPoolExecutor(count)
+    try:
+        yield executor
+    finally:
+        STOP.set()
+        executor.shutdown(cancel_futures=True)
+        STOP.clear()
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _progress(runner: Runner) -> Callable[[Run], None]:
+    """A line for a new best, at most every second, and one each minute in any case."""
+    last, shown = -math.inf, runner.leader
+
+    def show(_: Run) -> None:
+        nonlocal last, shown
+        best, count = runner.leader, len(runner.journal.runs)
+        if best and time.monotonic() - last > (60 if best is shown else 1):
+            last, shown = time.monotonic(), best
+            say(f"{count:,} of {runner.case.runs:,} runs, cost {best.cost:.4g}: {_line(best)}")
+
+    return show
+
+
+def _line(entry: Run | Candidate) -> str:
+    return "; ".join(f"{name} = {formula}" for name, formula in entry.formulas.items())
+
+
+def _deliver(runner: Runner, stopped: bool, as_json: bool) -> None:
+    search, runs, best = runner.search, runner.journal.runs.values(), runner.search.best
+    if best is None:
+        _explain_failure(runner, stopped)
+        return
+    if as_json:
+        front = [
+            {"formulas": c.texts, "cost": c.cost, "bias": c.bias, "size": c.size}
+            for c in search.front
+        ]
+        counts = {"runs": search.told, "failed": search.failed, "seed": runner.seed}
+        print(json.dumps(front[-1] | counts | {"front": front}, indent=2))
+    else:
+        print(f"{'size':>6} {'cost':>12}  formula")
+        for candidate in search.front:
+            print(f"{candidate.size:6} {candidate.cost:12.6g}  {one_line(_line(candidate))}")
+        print("", *(one_line(f"{name} = {f}") for name, f in best.formulas.items()), sep="\n")
+        print(f"\nCost {best.cost:.6g}, after {search.told:,} runs with seed {runner.seed}.")
+    if search.failed:
+        cause, count = Counter(run.error for run in runs if run.cost is None).most_common(1)[0]
+        say(f"{search.failed:,} failed; in {count:,}, {cause}. See {runner.log(0).parent}.")
+    say(f"The best is in {runner.best_file}.")
+    if stopped:
+        say("Stopped. The same command goes on from here.")
+    elif runner.exhausted:
+        say("No new formula is left within these operators and max_size.")
+
+
+def _explain_failure(runner: Runner, stopped: bool) -> None:
+    if stopped:
+        say("Stopped before any run succeeded.")
+        raise typer.Exit(130)
+    if runner.first_failure is None:
+        raise InputError(f"{runner.case.path}: no formula is finite on the variables' ranges")
+    run, log = runner.first_failure
+    say(f"Run {run.number} had {_line(run)}." + " It ended with:" * bool(log.strip()))
+    say(*(f"    {line[:300]}" for line in log.strip().splitlines()[-15:]))
+    raise InputError(
+        f"the first {runner.search.failed} runs all failed; in run {run.number}, {run.error}. "
+        f"Its folder is {runner.folder(run.number)}"
+    )

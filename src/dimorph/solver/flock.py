@@ -1,0 +1,108 @@
+"""The living population of a search by ask and tell, with what its runs have shown."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dimorph.formula.tree import Node
+from dimorph.kernels.breeding import FORMS, admit
+from dimorph.kernels.ranking import new_ranking
+from dimorph.solver.landscape import Bowl, Landscape
+
+PARSIMONY = 0.05  # the logarithm of the cost that a node must save
+REFIT = 4  # runs
+PATIENCE = 250  # runs without progress
+FIRST_RUNS = 15  # whose median cost is that of a poor formula
+
+
+class Proposal(NamedTuple):
+    trees: Sequence[Node]
+    size: float  # with its oddity
+    chromosome: np.ndarray  # an array of one
+    behaviour: np.ndarray
+    forms: tuple[int, int]  # hashes without the constants: as simplified, and as bred
+    bounded: bool
+    era: int  # the count of restarts before it
+
+
+class Flock:
+    """A restart begins a new one."""
+
+    def __init__(self, rules: np.ndarray, empty: np.ndarray, width: int, guided: bool) -> None:
+        self.rules, self.guided = rules.copy(), guided
+        self.population = int(rules["population"][0])
+        self.gendered = rules["genders"][0] > 1
+        self.most_sections = max(1, min(6, (self.population // 3).bit_length() - 1))
+        self.rules["sections"] = self.rules["genders"] = 1  # until a run has a bias
+        self.ranking = new_ranking(self.population, 1, 2**self.most_sections, self.most_sections)
+        self.chromosomes = np.repeat(empty, self.population + 1)
+        self.behaviours = np.zeros((self.population + 1, width))
+        self.costs = np.full(self.population + 1, math.inf)
+        self.sizes = np.zeros(self.population + 1)
+        self.fatigue = np.zeros(FORMS)
+        self.records = np.full(FORMS, math.inf)  # the least cost of each form
+        self.landscape = Landscape(width)
+        self.first_costs: list[float] = []
+        self.least = self.milestone = math.inf
+        self.zero = 0.0  # what a perfect formula is taken to cost
+        self.runs = self._fitted = self._improved = 0
+        self._bowl: Bowl | None = None
+
+    @property
+    def stalled(self) -> bool:
+        return self.runs - self._improved > max(PATIENCE, self._improved)
+
+    def bowl(self) -> Bowl | None:
+        if self.guided and self.runs - self._fitted >= REFIT:
+            self._bowl, self._fitted = self.landscape.bowl(self.zero), self.runs
+        return self._bowl
+
+    def learn(
+        self, proposal: Proposal, cost: float, bias: Sequence[float] | None, rng: np.ndarray
+    ) -> None:
+        """A failed run costs infinity."""
+        self.runs += 1
+        self.landscape.add(proposal.behaviour, cost, bias)
+        if cost == math.inf:
+            self._improved += not self.first_costs  # there is nothing yet to restart from
+            return
+        self._note(cost)
+        form, bred = (form % FORMS for form in proposal.forms)
+        if cost - self.zero < 0.9 * (self.records[form] - self.zero):
+            if self.records[form] < math.inf:  # new constants paid, so more may
+                self.fatigue[form] = self.fatigue[bred] = 0.0
+            self.records[form] = cost
+
+        ranking, slot = self.ranking, self.ranking.order[-1]
+        self.chromosomes.view(np.uint8).reshape(len(self.costs), -1)[slot] = (
+            proposal.chromosome.view(np.uint8)  # NumPy copies bytes much faster than records
+        )
+        self.costs[slot], self.behaviours[slot] = cost, proposal.behaviour
+        self.sizes[slot], ranking.kin[slot] = proposal.size, proposal.forms[0]
+        ranking.errors[slot] = 0.0
+        if bias and self.gendered:
+            if len(bias) > self.most_sections:
+                bias = [part.sum() for part in np.array_split(bias, self.most_sections)]
+            self.rules["sections"], self.rules["genders"] = len(bias), 2 ** len(bias)
+            ranking.errors[slot, : len(bias)] = bias
+        price = PARSIMONY * self.guided
+        ranking.costs[:] = np.log(self.costs - self.zero + 1e-300) + price * self.sizes
+        admit(ranking, self.rules, rng)
+        self.costs[ranking.costs == math.inf] = math.inf
+
+    def _note(self, cost: float) -> None:
+        """A cost may be negative or mostly a constant, so `zero` follows the gain so far."""
+        self.least = min(self.least, cost)
+        if len(self.first_costs) < FIRST_RUNS:
+            self.first_costs = sorted([*self.first_costs, cost])
+        gain = self.first_costs[len(self.first_costs) // 2] - self.least
+        to_come = gain * max(0.5 / (1 + (self.runs / 80) ** 2), 0.005)
+        self.zero = self.least - (to_come or abs(self.least))
+        if self.least >= 0:
+            self.zero = max(self.zero, 0.0)
+        if cost - self.zero < 0.8 * (self.milestone - self.zero):
+            self.milestone, self._improved = cost, self.runs

@@ -1,0 +1,49 @@
+"""The points on which formulas are compared. A formula's values there are its behaviour."""
+
+from __future__ import annotations
+
+import hashlib
+
+import numpy as np
+
+from dimorph.kernels.lanes import WIDTH
+from dimorph.kernels.workspace import MAX_ROWS
+
+_DROPPED_BITS = 20  # of 52, so behaviours that agree to about ten digits are the same
+
+
+def make_probes(box: np.ndarray, outputs: int, rng: np.random.Generator) -> np.ndarray:
+    """A Latin hypercube, a variable in each row.
+
+    Where a range spans decades, half its points are even in the logarithm: what a formula does
+    near a wall may decide the cost.
+    """
+    count = min(2 * WIDTH if len(box) == 1 else 4 * WIDTH, MAX_ROWS // outputs // WIDTH * WIDTH)
+
+    def strata(n: int) -> np.ndarray:
+        return (np.arange(n) + rng.uniform(0.2, 0.8, n)) / n
+
+    rows = []
+    for low, high in box:
+        near, far = sorted((low, high), key=abs)
+        points = low + (high - low) * strata(count)
+        if near * np.sign(far) >= 0 and abs(far) > 30 * abs(near):
+            start, few = near or far * 1e-3, count // (2 if near else 4)
+            points = np.r_[
+                low + (high - low) * strata(count - few), start * (far / start) ** strata(few)
+            ]
+        rows.append(rng.permutation(points))
+    return np.array(rows)
+
+
+def smooth_functions(probes: np.ndarray) -> np.ndarray:
+    """A constant, each variable and each one's square, with a root mean square of 1."""
+    unit = probes / np.maximum(np.abs(probes).max(axis=1, keepdims=True), 1e-300)
+    rows = np.vstack([np.ones(probes.shape[1]), unit, unit**2])
+    return rows / np.maximum(np.sqrt((rows**2).mean(axis=1, keepdims=True)), 1e-300)
+
+
+def fingerprint(behaviour: np.ndarray) -> bytes:
+    bits = (behaviour + 0.0).view(np.int64)  # the sum turns -0 into 0
+    rounded = (bits + (1 << (_DROPPED_BITS - 1))) >> _DROPPED_BITS
+    return hashlib.blake2b(rounded.tobytes(), digest_size=8).digest()

@@ -1,0 +1,50 @@
+"""A candidate's formulas as the file that the solver reads or compiles."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+
+from dimorph.formula.export.fortran import MODULE
+from dimorph.formula.formula import Formula
+
+LANGUAGES = ("fortran", "c", "python", "text")
+SUFFIXES = {
+    **dict.fromkeys((".f90", ".f95", ".f03", ".f08"), "fortran"),
+    **dict.fromkeys((".c", ".h", ".cc", ".cpp", ".cxx", ".hpp"), "c"),
+    ".py": "python",
+    ".txt": "text",
+}
+ALL = "formulas"  # the mark that stands for every output
+_MARK = re.compile(rb"\{\{ *(.*?) *\}\}")
+
+
+def definitions(formulas: Mapping[str, Formula], language: str) -> str:
+    """A function for each output, under its name. As text, a line for each."""
+    if language == "text":
+        return "".join(f"{name} = {formula}\n" for name, formula in formulas.items())
+    parts = [formula.export(language, name) for name, formula in formulas.items()]
+    if language == "fortran" and len(parts) > 1:  # one module passes on all the others
+        parts = [
+            re.sub(rf"(?m)^((end )?module {MODULE})$", rf"\1_{k}", part)
+            for k, part in enumerate(parts, 1)
+        ]
+        uses = "".join(f"  use {MODULE}_{k + 1}\n" for k in range(len(parts)))
+        parts.append(f"module {MODULE}\n{uses}  implicit none\nend module {MODULE}\n")
+    return "\n".join(parts)
+
+
+def marks(form: bytes) -> set[str]:
+    """The names that stand in double braces."""
+    return {name.decode(errors="replace") for name in _MARK.findall(form)}
+
+
+def fill(form: bytes | None, formulas: Mapping[str, Formula], language: str) -> bytes:
+    """The template's file with its marks replaced or, with no form, the definitions alone."""
+    whole = definitions(formulas, language).encode()
+    if form is None:
+        return whole
+    values = {ALL.encode(): whole} | {
+        name.encode(): str(f).encode() for name, f in formulas.items()
+    }
+    return _MARK.sub(lambda mark: values.get(mark[1], mark[0]), form)

@@ -1,0 +1,60 @@
+"""Reads the cost and the bias from what a solver wrote."""
+
+from __future__ import annotations
+
+import math
+import re
+
+from dimorph.solver.arguments import MAX_SECTIONS
+
+# Fortran writes 1.0D-05, and drops the letter where an exponent has three digits.
+_NUMBER = re.compile(r"([+-]?(?:\d+(?:\.\d*)?|\.\d+))(?:[ed]([+-]?\d+)|([+-]\d{3}))?", re.I | re.A)
+_NOT_FINITE = re.compile(r"[+-]?(nan(\(\w*\))?|inf(inity)?)", re.I)
+_LINE = re.compile(r"(cost|bias)(?:\s*[=:]|\s(?=\s*[-+.\d\[]))(.*)", re.I)
+
+
+class Unreadable(Exception):
+    """The output holds no finite cost."""
+
+
+def _numbers(text: str) -> list[float] | None:
+    """None unless it is only numbers. A comma between digits may be a decimal mark."""
+    if re.search(r"\d,\d", text) and "." not in text:
+        return None
+    values = []
+    for word in re.findall(r"[^\s,;\[\]]+", text.strip().removeprefix("(").removesuffix(")")):
+        if match := _NUMBER.fullmatch(word):
+            values.append(float(f"{match[1]}e{match[2] or match[3] or 0}"))
+        elif _NOT_FINITE.fullmatch(word):
+            values.append(math.nan)
+        else:
+            return None
+    return values
+
+
+def read_verdict(text: str) -> tuple[float, list[float] | None]:
+    """From the last lines `cost = ...` and `bias = ...`, or from one line of bare numbers."""
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    found = {m[1].lower(): m[2].strip() for line in lines if (m := _LINE.fullmatch(line))}
+    if not found and len(lines) == 1 and (bare := _numbers(lines[0])):
+        cost, bias = bare[:1], bare[1:]
+    elif "cost" not in found:
+        raise Unreadable("has no line `cost = NUMBER`")
+    else:
+        cost, bias = _read(found, "cost", 1), _read(found, "bias", MAX_SECTIONS)
+    if not math.isfinite(cost[0]):
+        raise Unreadable("gives a cost that is not finite")
+    usable = 0 < len(bias) <= MAX_SECTIONS and all(map(math.isfinite, bias))
+    return cost[0], bias if usable else None
+
+
+def _read(found: dict[str, str], key: str, most: int) -> list[float]:
+    if key not in found:
+        return []
+    values = _numbers(found[key])
+    if not values or len(values) > most:
+        wanted = "one number" if most == 1 else f"1 to {most} numbers"
+        raise Unreadable(
+            f"gives the {key} {found[key][:40]!r}: write {wanted}, with decimal points"
+        )
+    return values
