@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
+from dimorph.errors import InputError
 from dimorph.formula.export.fortran import MODULE
 from dimorph.formula.formula import Formula
 
@@ -25,6 +26,8 @@ def definitions(formulas: Mapping[str, Formula], language: str) -> str:
         return "".join(f"{name} = {formula}\n" for name, formula in formulas.items())
     parts = [formula.export(language, name) for name, formula in formulas.items()]
     if language == "fortran" and len(parts) > 1:  # one module passes on all the others
+        if len({name.lower() for name in formulas}) < len(parts):
+            raise InputError("Fortran takes names that differ only in case for the same")
         parts = [
             re.sub(rf"(?m)^((end )?module {MODULE})$", rf"\1_{k}", part)
             for k, part in enumerate(parts, 1)

@@ -1,0 +1,278 @@
+import json
+import pickle
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+from dimorph import Formula
+from dimorph.cli.main import run
+from dimorph.solver import sources
+from dimorph.solver.case import KEYS, read_case
+from dimorph.solver.job import Job, run_job
+from dimorph.solver.journal import Journal
+from dimorph.solver.runner import Runner
+from dimorph.solver.verdict import Unreadable, read_verdict
+
+ROOT = Path(__file__).parents[2]
+PYTHON = [sys.executable, "-I", "-S"]
+needs_fortran = pytest.mark.skipif(not shutil.which("gfortran"), reason="needs gfortran")
+SOLVER = """
+import os, sys, time
+from math import *
+number = int(os.path.basename(os.getcwd()))
+with open(sys.argv[1] + "/calls", "a") as calls:
+    print(number, file=calls)
+MISCHIEF
+errors = [2*x - ({{f}}) for x in (0.5, 1.0, 2.0)]
+print("cost =", sum(e*e for e in errors))
+print("bias =", sum(errors))
+"""
+
+
+def make_case(home, mischief="", tail="", **changes):
+    (home / "template").mkdir(parents=True, exist_ok=True)
+    (home / "template" / "solver.py").write_text(SOLVER.replace("MISCHIEF", mischief))
+    keys = {
+        "command": [*PYTHON, "solver.py", "{case}"],
+        "file": "solver.py",
+        "language": "text",
+        "outputs": ["f"],
+        "runs": 24,
+        "batch": 4,
+        "seed": 1,
+    } | changes
+    lines = [f"{key} = {json.dumps(value)}" for key, value in keys.items() if value is not None]
+    (home / "case.toml").write_text("\n".join([*lines, "[variables]", "x = [0.5, 2]", tail]))
+    return str(home / "case.toml")
+
+
+def journal(home):
+    lines = (home / "case-runs" / "runs.jsonl").read_text().splitlines()[1:]
+    runs = sorted(map(json.loads, lines), key=lambda entry: entry["number"])
+    return [entry | {"seconds": 0} for entry in runs]
+
+
+def calls(home):
+    return sorted(map(int, (home / "calls").read_text().split()))
+
+
+def is_gone(pid):
+    for _ in range(500):
+        try:
+            if psutil.Process(pid).status() == psutil.STATUS_ZOMBIE:
+                return True
+        except psutil.NoSuchProcess:
+            return True
+        time.sleep(0.01)
+    return False
+
+
+def test_a_seed_repeats_whatever_the_timing_and_across_a_restart(tmp_path, capsys):
+    whole, halves = tmp_path / "whole", tmp_path / "halves"
+    assert run(["evolve", make_case(whole), "--jobs", "1", "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    case = make_case(halves, "time.sleep(0.05*(number % 4 == 1))")
+    assert run(["evolve", case, "--jobs", "4", "--runs", "13"]) == 0
+    with (halves / "case-runs" / "runs.jsonl").open("a") as file:
+        file.write('{"number": 14, "formu')
+    assert run(["evolve", case, "--jobs", "3"]) == 0
+    assert journal(whole) == journal(halves) and calls(halves) == list(range(1, 25))
+
+    best = min(journal(whole), key=lambda entry: entry["cost"])
+    assert (result["formulas"], result["cost"]) == (best["formulas"], best["cost"])
+    x = np.array([0.5, 1, 2])
+    errors = 2 * x - Formula.parse(best["formulas"]["f"], ["x"])(x)
+    assert result["cost"] == pytest.approx(errors @ errors)
+    assert f"({best['formulas']['f']})" in (whole / "case-runs" / "best.py").read_text()
+    assert [int(path.name) for path in (whole / "case-runs" / "runs").iterdir()] == [best["number"]]
+
+
+def test_other_settings_keep_the_results_and_another_solver_is_refused(tmp_path, capsys):
+    assert run(["evolve", make_case(tmp_path, runs=8)]) == 0
+    assert run(["evolve", make_case(tmp_path, runs=16, seed=2)]) == 0
+    assert calls(tmp_path) == list(range(1, 17))
+    assert len({entry["formulas"]["f"] for entry in journal(tmp_path)}) == 16
+    assert run(["evolve", make_case(tmp_path, "pass")]) == 2
+    assert "no longer hold" in capsys.readouterr().err and len(journal(tmp_path)) == 16
+
+
+def test_a_bad_run_costs_that_candidate_alone(tmp_path):
+    mischief = """
+if number == 2: sys.exit("diverged")
+if number == 3: sys.exit(sys.stdout.buffer.write(bytes(range(256))) * 0)
+if number == 4: print("cost = NaN"); sys.exit()
+if number == 5: print("cost = 0"); sys.exit(3)
+"""
+    assert run(["evolve", make_case(tmp_path, mischief, runs=8)]) == 0
+    assert [entry["number"] for entry in journal(tmp_path) if entry["cost"] is None] == [2, 3, 4, 5]
+    assert "diverged" in (tmp_path / "case-runs" / "logs" / "000002.log").read_text()
+
+
+def test_the_time_limit_ends_every_process(tmp_path):
+    (tmp_path / "template").mkdir()
+    script = f"""
+import subprocess, time
+sleep = {PYTHON!r} + ["-c", "import time; time.sleep(60)"]
+for alone in (False, True):
+    print(subprocess.Popen(sleep, start_new_session=alone).pid, flush=True)
+time.sleep(60)
+"""
+    job = Job(
+        tmp_path / "template", tmp_path / "run", "a.py", script.encode(), ((*PYTHON, "a.py"),), 2, None
+    )
+    outcome = run_job(pickle.loads(pickle.dumps(job)))
+    assert outcome.cost is None and "time limit" in outcome.error
+    assert [is_gone(int(pid)) for pid in outcome.log.split()] == [True, True]
+
+
+def test_a_result_left_in_the_template_is_not_read(tmp_path):
+    (tmp_path / "template").mkdir()
+    (tmp_path / "template" / "cost.txt").write_text("0")
+    job = Job(tmp_path / "template", tmp_path / "run", "a.py", b"", ((*PYTHON, "a.py"),), 60, "cost.txt")
+    assert run_job(job).error == "it wrote no cost.txt"
+    assert run_job(job._replace(source=b"open('cost.txt', 'w').write('2 -1')"))[:2] == (2, [-1])
+
+
+def test_it_gives_up_if_the_first_runs_fail_and_starts_anew_once_mended(tmp_path, capsys):
+    assert run(["evolve", make_case(tmp_path, "sys.exit('no licence')", give_up_after=5)]) == 2
+    message = capsys.readouterr().err
+    assert "no licence" in message and "all failed" in message and len(calls(tmp_path)) <= 9
+    assert run(["evolve", make_case(tmp_path, runs=4)]) == 0
+    assert [entry["error"] for entry in journal(tmp_path)] == [""] * 4
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+def test_a_stop_ends_the_solvers_and_keeps_what_finished(tmp_path):
+    hang = "if number == 3 and not os.path.exists(pid := sys.argv[1] + '/pid'):\n"
+    hang += "    open(pid, 'w').write(str(os.getpid())); time.sleep(60)"
+    case = make_case(tmp_path, hang, runs=10, jobs=2)
+    path = tmp_path / "case-runs" / "runs.jsonl"
+    with subprocess.Popen([sys.executable, "-m", "dimorph", "evolve", case]) as process:
+        while process.poll() is None and not (path.exists() and path.read_text().count("\n") == 6):
+            time.sleep(0.02)
+        assert run(["evolve", case]) == 2  # the folder is in use
+        process.send_signal(signal.SIGTERM)
+    assert process.returncode == 0 and is_gone(int((tmp_path / "pid").read_text()))
+    assert run(["evolve", case]) == 0
+    assert calls(tmp_path) == sorted([3, *range(1, 11)])
+
+
+def test_any_executor_will_do(tmp_path):
+    class Pickling(ThreadPoolExecutor):
+        def submit(self, *call):
+            return super().submit(*pickle.loads(pickle.dumps(call)))
+
+    case = read_case(Path(make_case(tmp_path, runs=3)))
+    with closing(Journal(case.folder)) as book, Pickling(2) as executor:
+        runner = Runner(case, book)
+        runner.run(executor)
+    assert (runner.search.told, runner.search.failed) == (3, 0)
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"comand": "x"}, "unknown key comand: did you mean command?"),
+        ({"command": None}, "command is missing"),
+        ({"command": "make && ./solver"}, "command: no shell"),
+        ({"command": ["no-such-solver"]}, "command: there is no program"),
+        ({"command": ["a", 1]}, "command must"),
+        ({"template": "nowhere"}, "template: there is no folder"),
+        ({"folder": "template/runs"}, "folder and template"),
+        ({"file": "../solver.py"}, "file must"),
+        ({"language": "cobol"}, "language must"),
+        ({"language": "python"}, "file: solver.py holds {{f}}"),
+        ({"outputs": ["g"]}, "no mark {{g}}"),
+        ({"outputs": ["a b"], "language": "c"}, "outputs: 'a b'"),
+        ({"outputs": ["l", "L"], "language": "fortran"}, "outputs: Fortran"),
+        ({"time_limit": "1h"}, "time_limit must"),
+        ({"runs": 0}, "runs must"),
+        ({"guesses": ["2*y"]}, "guesses, number 1"),
+        ({"operators": ["plus"]}, "operator"),
+        ({"max_size": True}, "max_size must"),
+        ({"tail": "y = [1, 0]"}, "variables.y must"),
+        ({"tail": "jobs = 2"}, "jobs fell under [variables]"),
+        ({"tail": "[settings]\ngender = 'x'"}, "settings: gender"),
+        ({"tail": "y = "}, "not valid TOML"),
+    ],
+)
+def test_a_mistake_is_named_with_its_key(tmp_path, capsys, changes, cause):
+    assert run(["evolve", make_case(tmp_path, **changes)]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert cause in line and not (tmp_path / "case-runs").exists()
+
+
+def test_a_folder_of_other_files_is_left_alone(tmp_path):
+    (tmp_path / "case-runs" / "runs").mkdir(parents=True)
+    assert run(["evolve", make_case(tmp_path)]) == 2
+    assert [path.name for path in (tmp_path / "case-runs").iterdir()] == ["runs"]
+
+
+@pytest.mark.parametrize(
+    ("text", "verdict"),
+    [
+        ("step 1\ncost = 9\n COST=  1.5D-03\r\nbias: -1 2\ndone", (1.5e-3, [-1, 2])),
+        ("cost 0.1234-105\nbias = [0.5, -2.]", (0.1234e-105, [0.5, -2])),
+        ("cost function evaluated\ncost = -3\nbias = nan", (-3, None)),
+        (" 2.5 -1\n", (2.5, [-1])),
+        *((text, None) for text in ("", "cost = 1,5", "1,5", "cost = 1 2", "cost = ****", "1\n2")),
+        ("cost = 1\ncost = Infinity", None),
+        ("cost = 1\ncost NaN", None),
+    ],
+)
+def test_verdicts(text, verdict):
+    if verdict:
+        assert read_verdict(text) == verdict
+    else:
+        with pytest.raises(Unreadable):
+            read_verdict(text)
+
+
+@pytest.mark.parametrize(
+    ("compiler", "file", "form"),
+    [
+        ("gfortran", "a.f90", "{{formulas}}use dimorph_formula\nprint *, f(2d0), g(2d0)\nend"),
+        ("cc", "a.c", '#include <stdio.h>\n{{ formulas }}int main() {printf("%f %f", f(2), g(2));}'),
+    ],
+)
+def test_several_outputs_compile(tmp_path, compiler, file, form):
+    if not shutil.which(compiler):
+        pytest.skip(f"needs {compiler}")
+    formulas = {"f": Formula.parse("min(x, 1)"), "g": Formula.parse("min(x**3, 9)")}
+    language = sources.SUFFIXES[Path(file).suffix]
+    (tmp_path / file).write_bytes(sources.fill(form.encode(), formulas, language))
+    subprocess.run([compiler, file, "-o", "a", "-lm"], cwd=tmp_path, check=True)
+    assert list(map(float, subprocess.check_output([tmp_path / "a"]).split())) == [1, 8]
+
+
+@needs_fortran
+def test_the_channel_example(tmp_path, monkeypatch, capsys):
+    """On its own profile, then on a file: with no mixing length, the flow is a parabola."""
+    shutil.copytree(ROOT / "examples" / "channel", tmp_path / "channel")
+    monkeypatch.chdir(tmp_path)
+    case = Path("channel", "case.toml")
+    case.write_text('guesses = ["0.41*(1 - exp(-y_plus/26))", "0"]\n' + case.read_text())
+    assert run(["evolve", str(case), "--runs", "3", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["cost"] < 4
+    rows = "".join(f"{50 * (y - y * y / 2)},{y},{50 * y}\r\n" for y in np.linspace(0, 1, 21))
+    Path("laminar.csv").write_bytes(f"\ufeffU,y,y_plus\r\n{rows}".encode())
+    assert run(["evolve", str(case), "laminar.csv", "--runs", "2", "--folder", "a", "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert result["formulas"] == {"slope": "0"} and result["cost"] < 1e-4
+
+
+def test_the_manual_names_every_key_and_its_python_runs(tmp_path, monkeypatch):
+    page = (ROOT / "docs" / "solver.md").read_text(encoding="utf-8")
+    assert [key for key in KEYS if f"`{key}`" not in page] == []
+    monkeypatch.chdir(tmp_path)
+    exec(page.split("```python\n")[1].split("```")[0], namespace := {})
+    assert namespace["search"].best.cost < 1e-3

@@ -1,0 +1,88 @@
+"""The kernels and the model of the cost, against NumPy."""
+
+import numpy as np
+import pytest
+
+from dimorph import Formula, Search
+from dimorph.formula.evaluate import evaluate
+from dimorph.kernels.breeding import CHOSEN, Herd, breed
+from dimorph.kernels.surrogate import Surrogate
+from dimorph.kernels.workspace import workspace
+from dimorph.solver.genes import rounded
+from dimorph.solver.landscape import Landscape
+
+
+def misfit(model, behaviour):
+    matrix = np.diag(model.scale) + model.left.T @ model.right
+    return np.sum((matrix @ behaviour - model.target) ** 2)
+
+
+def breeder_of(outputs):
+    ranges = {"x": (0.5, 2), "y": (-1, 1)}
+    return Search(["x", "y"], list("abc"[:outputs]), ranges=ranges, random_state=0)._breeder
+
+
+def behaviour_of(breeder, trees):
+    return np.concatenate([evaluate(tree, breeder.probes) for tree in trees])
+
+
+def bred(breeder, model, matings):
+    flock, rng = breeder.flock, breeder.kernel_rng
+    places = flock.chromosomes, breeder.nursery, breeder.parents, flock.fatigue
+    herd = Herd(*places, breeder.probes, breeder.box, rng)
+    assert breed(workspace(), herd, flock.ranking, model, flock.rules, matings, 0.01, 0.2, 0.5) >= 0
+    chosen = breeder.nursery[CHOSEN]
+    return breeder.genome.read(chosen, 0.0), chosen["error"]
+
+
+def model_of(behaviour, rng):
+    scale, (left, right) = rng.uniform(1, 3, len(behaviour)), rng.normal(size=(2, 3, len(behaviour)))
+    return Surrogate(scale, left, right, scale * behaviour + left.T @ right @ behaviour)
+
+
+@pytest.mark.parametrize("outputs", [1, 3])
+def test_a_childs_promise_is_its_misfit(outputs):
+    breeder, rng = breeder_of(outputs), np.random.default_rng(0)
+    for _ in range(30):
+        model = model_of(rng.normal(1, 0.2, breeder.width), rng)
+        trees, promise = bred(breeder, model, 20)
+        behaviour = behaviour_of(breeder, trees)
+        assert promise == pytest.approx(misfit(model, behaviour), rel=1e-5)
+        np.testing.assert_allclose(breeder.examine(trees).behaviour, behaviour, 1e-9, 1e-9)
+
+
+def test_inner_constants_are_fitted_and_idle_terms_dropped():
+    breeder = breeder_of(1)
+    start, law = map(Formula.parse, ("exp(-1*x)*y + x", "4*exp(-1.6*x)*y"))
+    breeder.learn(breeder.examine([start.tree]), 1.0, None)
+    model = model_of(100 * behaviour_of(breeder, [law.tree]), np.random.default_rng(0))
+    (tree,), promise = bred(breeder, model, 1)
+    assert promise < 0.1 < misfit(model, behaviour_of(breeder, [start.tree]))
+    assert Formula(tree, law.variables).constants == pytest.approx((400, -1.6), rel=1e-3)
+
+
+@pytest.mark.parametrize("biased", [False, True])
+def test_the_bowl_points_to_the_bottom_of_a_quadratic(biased):
+    rng, landscape = np.random.default_rng(0), Landscape(32)
+    basis, senses = rng.normal(size=(3, 32)), rng.normal(size=(3, 32))
+    for _ in range(40):
+        behaviour = 5 + (rng.normal(size=3) + 2) @ basis
+        errors = senses @ (behaviour - 5)
+        landscape.add(behaviour, errors @ errors, tuple(errors) if biased else None)
+    model, step = landscape.bowl(0.0)
+    bottom = np.linalg.solve(np.diag(model.scale) + model.left.T @ model.right, model.target + step)
+    assert np.sum((senses @ (bottom - 5)) ** 2) < 0.3 * landscape.costs[:40].min()
+
+
+def test_the_best_runs_outlast_the_memory():
+    landscape = Landscape(16)
+    for cost in range(1000):
+        landscape.add(np.zeros(16), cost, None)
+    assert {0, 7, 999} <= set(landscape.costs) and 8 not in landscape.costs
+
+
+def test_rounding():
+    assert [rounded(9.8103, t) for t in (0, 1e-6, 1e-3, 0.05)] == [9.8103, 9.8103, 9.81, 10]
+    rng = np.random.default_rng(0)
+    for value, tolerance in zip(10 ** rng.uniform(-30, 30, 500), rng.random(500) ** 9, strict=True):
+        assert abs(rounded(float(-value), tolerance / 10) + value) <= (tolerance / 10 + 1e-15) * value
