@@ -127,7 +127,13 @@ for alone in (False, True):
 time.sleep(60)
 """
     job = Job(
-        tmp_path / "template", tmp_path / "run", "a.py", script.encode(), ((*PYTHON, "a.py"),), 2, None
+        tmp_path / "template",
+        tmp_path / "run",
+        "a.py",
+        script.encode(),
+        ((*PYTHON, "a.py"),),
+        2,
+        None,
     )
     outcome = run_job(pickle.loads(pickle.dumps(job)))
     assert outcome.cost is None and "time limit" in outcome.error
@@ -137,7 +143,9 @@ time.sleep(60)
 def test_a_result_left_in_the_template_is_not_read(tmp_path):
     (tmp_path / "template").mkdir()
     (tmp_path / "template" / "cost.txt").write_text("0")
-    job = Job(tmp_path / "template", tmp_path / "run", "a.py", b"", ((*PYTHON, "a.py"),), 60, "cost.txt")
+    job = Job(
+        tmp_path / "template", tmp_path / "run", "a.py", b"", ((*PYTHON, "a.py"),), 60, "cost.txt"
+    )
     assert run_job(job).error == "it wrote no cost.txt"
     assert run_job(job._replace(source=b"open('cost.txt', 'w').write('2 -1')"))[:2] == (2, [-1])
 
@@ -241,7 +249,11 @@ def test_verdicts(text, verdict):
     ("compiler", "file", "form"),
     [
         ("gfortran", "a.f90", "{{formulas}}use dimorph_formula\nprint *, f(2d0), g(2d0)\nend"),
-        ("cc", "a.c", '#include <stdio.h>\n{{ formulas }}int main() {printf("%f %f", f(2), g(2));}'),
+        (
+            "cc",
+            "a.c",
+            '#include <stdio.h>\n{{ formulas }}int main() {printf("%f %f", f(2), g(2));}',
+        ),
     ],
 )
 def test_several_outputs_compile(tmp_path, compiler, file, form):

@@ -36,7 +36,10 @@ def bred(breeder, model, matings):
 
 
 def model_of(behaviour, rng):
-    scale, (left, right) = rng.uniform(1, 3, len(behaviour)), rng.normal(size=(2, 3, len(behaviour)))
+    scale, (left, right) = (
+        rng.uniform(1, 3, len(behaviour)),
+        rng.normal(size=(2, 3, len(behaviour))),
+    )
     return Surrogate(scale, left, right, scale * behaviour + left.T @ right @ behaviour)
 
 
@@ -85,4 +88,6 @@ def test_rounding():
     assert [rounded(9.8103, t) for t in (0, 1e-6, 1e-3, 0.05)] == [9.8103, 9.8103, 9.81, 10]
     rng = np.random.default_rng(0)
     for value, tolerance in zip(10 ** rng.uniform(-30, 30, 500), rng.random(500) ** 9, strict=True):
-        assert abs(rounded(float(-value), tolerance / 10) + value) <= (tolerance / 10 + 1e-15) * value
+        assert (
+            abs(rounded(float(-value), tolerance / 10) + value) <= (tolerance / 10 + 1e-15) * value
+        )

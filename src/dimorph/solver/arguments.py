@@ -6,7 +6,7 @@ import math
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -32,7 +32,9 @@ def names(key: str, given: Any, most: int) -> tuple[str, ...]:
 
 def span(key: str, given: Any) -> tuple[float, float]:
     pair = list(given) if isinstance(given, Sequence | np.ndarray) else []
-    if len(pair) == 2 and all(isinstance(end, Real) and abs(end) < 1e150 for end in pair):
+    if len(pair) == 2 and all(
+        isinstance(end, Real) and abs(cast(float, end)) < 1e150 for end in pair
+    ):
         low, high = map(float, pair)
         if low < high:
             return low, high

@@ -127,7 +127,7 @@ class Search:
             self._breeder.learn(proposal, cost, bias)
 
     def add(self, formulas: Formulas, cost: float | None, bias: Any = None) -> int:
-        """Reports a run that was not asked for, such as one of an earlier search. Returns its id."""
+        """Reports a run that was not asked for, as from an earlier search. Returns its id."""
         trees = self._parse(formulas, "formulas")
         self._result(cost, bias)
         id = self._adopt(trees).id

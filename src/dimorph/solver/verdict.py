@@ -10,7 +10,9 @@ from dimorph.solver.arguments import MAX_SECTIONS
 # Fortran writes 1.0D-05, and drops the letter where an exponent has three digits.
 _NUMBER = re.compile(r"([+-]?(?:\d+(?:\.\d*)?|\.\d+))(?:[ed]([+-]?\d+)|([+-]\d{3}))?", re.I | re.A)
 _NOT_FINITE = re.compile(r"[+-]?(nan(\(\w*\))?|inf(inity)?)", re.I)
-_LINE = re.compile(r"(cost|bias)(?:\s*[=:]|\s(?=\s*(?:[-+.\d\[*]|nan\b|inf(?:inity)?\b)))(.*)", re.I)
+_LINE = re.compile(
+    r"(cost|bias)(?:\s*[=:]|\s(?=\s*(?:[-+.\d\[*]|nan\b|inf(?:inity)?\b)))(.*)", re.I
+)
 
 
 class Unreadable(Exception):
