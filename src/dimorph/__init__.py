@@ -13,12 +13,14 @@ if TYPE_CHECKING:
     from dimorph.formula.formula import Formula as Formula
     from dimorph.pairing import pair_by_gender as pair_by_gender
     from dimorph.search.settings import Settings as Settings
+    from dimorph.solver.search import Search as Search
 
 # Each name is imported on first use, so that the command line starts quickly.
 _HOMES = {
     "BasisRegressor": "dimorph.estimators.basis",
     "Formula": "dimorph.formula.formula",
     "InputError": "dimorph.errors",
+    "Search": "dimorph.solver.search",
     "Settings": "dimorph.search.settings",
     "SymbolicRegressor": "dimorph.estimators.symbolic",
     "load": "dimorph.estimators",

@@ -12,6 +12,7 @@ import typer
 from dimorph.cli import study
 from dimorph.cli.closure import closure
 from dimorph.cli.common import say
+from dimorph.cli.evolve import evolve
 from dimorph.cli.export import export
 from dimorph.cli.fit import fit
 from dimorph.cli.predict import predict
@@ -22,6 +23,7 @@ app.command()(fit)
 app.command()(predict)
 app.command()(export)
 app.command()(closure)
+app.command()(evolve)
 app.add_typer(study.app, name="study")
 
 

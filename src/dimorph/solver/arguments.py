@@ -11,13 +11,16 @@ from typing import Any, cast
 import numpy as np
 
 from dimorph.errors import InputError
+from dimorph.formula.evaluate import expanded
 from dimorph.formula.formula import Formula
-from dimorph.formula.tree import Node
+from dimorph.formula.parser import parse
+from dimorph.formula.tree import Node, definitions
 from dimorph.search.settings import whole_number
 
 MAX_VARIABLES = 1000
 MAX_OUTPUTS = 16
 MAX_SECTIONS = 256
+MAX_NODES = 100_000  # of a formula with the user's operators written out
 
 
 def names(key: str, given: Any, most: int) -> tuple[str, ...]:
@@ -50,13 +53,17 @@ def ranges(given: Any, variables: Sequence[str]) -> dict[str, tuple[float, float
     return {name: span(f"the range of {name!r}", ends) for name, ends in (given or {}).items()}
 
 
-def trees(given: Any, variables: Sequence[str], outputs: Sequence[str]) -> list[Node]:
+def trees(
+    given: Any, variables: Sequence[str], outputs: Sequence[str], operators: Sequence[str]
+) -> list[Node]:
     """A formula for each output, by name. A single output needs no name."""
     if isinstance(given, str | Formula) and len(outputs) == 1:
         given = {outputs[0]: given}
     if not isinstance(given, Mapping) or set(given) != set(outputs):
         raise InputError(f"it needs a formula for each output, by name: {', '.join(outputs)}")
-    return [Formula.parse(str(given[output]), variables).tree for output in outputs]
+    parsed = [parse(str(given[output]), variables, operators)[0] for output in outputs]
+    # The search has symbols for its own operators alone, so others are written out.
+    return [t if set(definitions(t)) <= set(operators) else expanded(t, MAX_NODES) for t in parsed]
 
 
 def seed(random_state: Any) -> int:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,6 +17,7 @@ from dimorph.kernels.genome import MAX_SYMBOLS
 from dimorph.kernels.rng import new_state
 from dimorph.kernels.surrogate import Surrogate
 from dimorph.kernels.workspace import MAX_GENES, workspace
+from dimorph.search.alphabet import alphabet
 from dimorph.search.rules import make_rules
 from dimorph.search.settings import Settings
 from dimorph.solver.flock import FIRST_RUNS, Flock, Proposal
@@ -37,10 +38,12 @@ class Breeder:
         positive: Sequence[int],
         outputs: int,
         operators: Sequence[str],
+        inherited: Collection[str],
         max_size: int,
         settings: Settings,
         seed: int,
     ) -> None:
+        """A child may keep the `inherited` operators of a guess, but draws only `operators`."""
         self.guided = settings.tuning and settings.constants is None
         self.restarts, self.max_size = settings.restarts, max_size
         terms = min(settings.genes, MAX_TERMS) if self.guided else settings.genes
@@ -50,8 +53,8 @@ class Breeder:
         self.rules = make_rules(settings, operators, len(box), max_size * outputs)
         self.rules["outputs"], self.rules["tuning"] = outputs, self.guided
         self.rules["link"] = r.SUM if self.guided else r.PLAIN
-        self.genome = Genome(self.rules)
-        self.algebra, self.writer = Algebra(positive), Writer(operators)
+        self.genome = Genome(self.rules, operators)
+        self.algebra, self.writer = Algebra(positive), Writer({*operators, *inherited})
         self.rng, self.kernel_rng = np.random.default_rng([seed, 0]), new_state(seed, 1)
         self.box, self.probes = box, make_probes(box, outputs, self.rng)
         self.smooth = smooth_functions(self.probes)
@@ -60,6 +63,9 @@ class Breeder:
         self.seen: set[bytes] = set()
         self.flock, self.era = Flock(self.rules, self.genome.empty, self.width, self.guided), 0
 
+    def _workspace(self) -> np.ndarray:
+        return workspace(alphabet(self.genome.operators).definitions)
+
     def examine(self, trees: Sequence[Node], bred: np.ndarray | None = None) -> Proposal | None:
         """None if the formulas do not fit into a chromosome."""
         chromosome = self.genome.write(trees) if bred is None else bred
@@ -67,7 +73,7 @@ class Breeder:
             return None
         behaviour = np.empty(self.width)
         form, oddity, bounded = behave(
-            workspace(), chromosome, self.probes, self.box, self.rules, behaviour
+            self._workspace(), chromosome, self.probes, self.box, self.rules, behaviour
         )
         total = sum(map(size, trees)) + oddity
         return Proposal(trees, total, chromosome, behaviour, (form, form), bounded, self.era)
@@ -113,7 +119,15 @@ class Breeder:
             self.kernel_rng,
         )
         form = breed(
-            workspace(), herd, flock.ranking, model, flock.rules, matings, price, strangers, 0.35
+            self._workspace(),
+            herd,
+            flock.ranking,
+            model,
+            flock.rules,
+            matings,
+            price,
+            strangers,
+            0.35,
         )
         if form < 0:
             return None

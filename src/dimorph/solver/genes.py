@@ -61,7 +61,8 @@ def _sum(terms: Sequence[tuple[float, Node]]) -> Node:
 
 
 class Genome:
-    def __init__(self, rules: np.ndarray) -> None:
+    def __init__(self, rules: np.ndarray, operators: Sequence[str]) -> None:
+        self.operators = operators
         self.genes, self.head, self.length, self.outputs = (
             int(rules[name][0]) for name in ("genes", "head", "length", "outputs")
         )
@@ -78,7 +79,7 @@ class Genome:
             if active >> gene & 1:
                 place = slice(gene * self.length, gene * self.length + sizes[gene])
                 numbers = [c and rounded(c, tolerance) for c in constants[place].tolist()]
-                tree = decode(symbols[place].tolist(), numbers)
+                tree = decode(symbols[place].tolist(), numbers, self.operators)
                 terms[gene % self.outputs].append((rounded(weights[gene], tolerance), tree))
         return list(map(_sum, terms))
 
@@ -91,7 +92,7 @@ class Genome:
             if len(terms) > room:
                 terms[room - 1 :] = [(1.0, _sum(terms[room - 1 :]))]
             for k, (weight, term) in enumerate(terms):
-                symbols, constants = encode(term)
+                symbols, constants = encode(term, self.operators)
                 if len(symbols) > self.head and symbols[self.head :].min() < s.CONSTANT:
                     return None
                 gene = output + k * self.outputs

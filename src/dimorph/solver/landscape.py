@@ -46,6 +46,7 @@ class Landscape:
         self.behaviours[at], self.costs[at], self.biases[at] = behaviour, cost, bias or np.nan
         self.turn += 1
 
+    @np.errstate(all="ignore")
     def bowl(self, zero: float) -> Bowl | None:
         """None where the runs say too little. `zero` is the cost of a perfect formula."""
         order = np.argsort(self.costs[: self.turn], kind="stable")

@@ -14,7 +14,7 @@ import numpy as np
 from dimorph.data.files import PathLike, open_bytes, write_atomically
 from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
-from dimorph.formula.tree import Node, size
+from dimorph.formula.tree import Node, size, walk
 from dimorph.search.operators import resolve_operators
 from dimorph.search.settings import LARGEST_SIZE, Settings, resolve_settings, whole_number
 from dimorph.solver import arguments
@@ -84,6 +84,7 @@ class Search:
             [self.variables.index(name) for name, (low, _) in self.ranges.items() if low >= 0],
             len(self.outputs),
             self.operators,
+            {node.op for trees in guessed for tree in trees for node in walk(tree) if node.args},
             self.max_size,
             self.settings,
             self.seed,
@@ -234,7 +235,7 @@ class Search:
 
     def _parse(self, formulas: Any, key: str) -> list[Node]:
         try:
-            return arguments.trees(formulas, self.variables, self.outputs)
+            return arguments.trees(formulas, self.variables, self.outputs, self.operators)
         except InputError as error:
             raise InputError(f"{key}: {error}") from None
 

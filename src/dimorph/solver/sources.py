@@ -6,8 +6,11 @@ import re
 from collections.abc import Mapping
 
 from dimorph.errors import InputError
+from dimorph.formula.evaluate import expanded
 from dimorph.formula.export.fortran import MODULE
 from dimorph.formula.formula import Formula
+from dimorph.formula.text import to_text
+from dimorph.solver.arguments import MAX_NODES
 
 LANGUAGES = ("fortran", "c", "python", "text")
 SUFFIXES = {
@@ -20,10 +23,15 @@ ALL = "formulas"  # the mark that stands for every output
 _MARK = re.compile(rb"\{\{ *(.*?) *\}\}")
 
 
+def _expression(formula: Formula) -> str:
+    """A solver does not know the user's operators, so they are written out."""
+    return to_text(expanded(formula.tree, MAX_NODES), formula.variables)
+
+
 def definitions(formulas: Mapping[str, Formula], language: str) -> str:
     """A function for each output, under its name. As text, a line for each."""
     if language == "text":
-        return "".join(f"{name} = {formula}\n" for name, formula in formulas.items())
+        return "".join(f"{name} = {_expression(formula)}\n" for name, formula in formulas.items())
     parts = [formula.export(language, name) for name, formula in formulas.items()]
     if language == "fortran" and len(parts) > 1:  # one module passes on all the others
         if len({name.lower() for name in formulas}) < len(parts):
@@ -48,6 +56,6 @@ def fill(form: bytes | None, formulas: Mapping[str, Formula], language: str) -> 
     if form is None:
         return whole
     values = {ALL.encode(): whole} | {
-        name.encode(): str(f).encode() for name, f in formulas.items()
+        name.encode(): _expression(f).encode() for name, f in formulas.items()
     }
     return _MARK.sub(lambda mark: values.get(mark[1], mark[0]), form)
