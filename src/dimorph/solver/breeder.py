@@ -22,6 +22,7 @@ from dimorph.search.rules import make_rules
 from dimorph.search.settings import Settings
 from dimorph.solver.flock import FIRST_RUNS, Flock, Proposal
 from dimorph.solver.genes import Genome, round_tree
+from dimorph.solver.landscape import Bowl
 from dimorph.solver.probes import fingerprint, make_probes, smooth_functions
 
 MATINGS = 14  # for each candidate
@@ -99,11 +100,9 @@ class Breeder:
 
     def _attempt(self, attempt: int) -> Proposal | None:
         rng, flock, bowl = self.rng, self.flock, self.flock.bowl()
-        strangers = 0.2 * self.guided
+        strangers = 0.35 * self.guided
         if bowl and attempt < 2 and rng.random() > 0.03:
-            # Strides differ, so that a batch is worth more than one run.
-            target = bowl.model.target + math.exp(0.4 * rng.standard_normal()) * bowl.step
-            model, matings = bowl.model._replace(target=target), MATINGS
+            model, matings = self._aim(bowl), MATINGS
         else:
             model, matings = self._wander(bowl is not None, attempt), 1 + self.guided
             first = FIRST_RUNS if self.guided else flock.population
@@ -135,6 +134,16 @@ class Breeder:
         for tried in {form, proposal.forms[0] if proposal else form}:
             flock.fatigue[tried % FORMS] += FATIGUE * self.guided
         return proposal and proposal._replace(forms=(proposal.forms[0], form))
+
+    def _aim(self, bowl: Bowl) -> Surrogate:
+        """Strides differ, so that a batch is worth more than one run."""
+        scale, left, right, target = bowl.model
+        target = target + math.exp(0.4 * self.rng.standard_normal()) * bowl.step
+        if self.rng.random() > 0.12:
+            return Surrogate(scale, left, right, target)
+        # A blurred view lets a small formula in where the best has quirks that no run sees.
+        blur = 0.5 * 0.06 ** self.rng.random()
+        return Surrogate(blur * scale, left, blur * right, blur * target)
 
     def _wander(self, oriented: bool, attempt: int) -> Surrogate:
         """A random target: near a good behaviour if there is one, or else at any scale."""

@@ -14,7 +14,7 @@ from dimorph.kernels.ranking import new_ranking
 from dimorph.solver.landscape import Bowl, Landscape
 
 PARSIMONY = 0.05  # the logarithm of the cost that a node must save
-REFIT = 4  # runs
+REFIT = 3  # runs
 PATIENCE = 250  # runs without progress
 FIRST_RUNS = 15  # whose median cost is that of a poor formula
 
