@@ -6,7 +6,7 @@ import math
 
 from dimorph.kernels import maths
 from dimorph.kernels import symbols as s
-from dimorph.kernels.jit import helper, inlined, int64
+from dimorph.kernels.jit import helper, inlined, separate
 from dimorph.kernels.lanes import (
     STRIDE,
     WIDTH,
@@ -57,7 +57,7 @@ def _apply_arithmetic(op: int, out: int, a: int, b: int, end: int) -> None:
             i += STRIDE
 
 
-@helper
+@separate
 def _apply_function(op: int, out: int, a: int, b: int, end: int) -> None:
     i = 0
     while i < end:
@@ -245,12 +245,12 @@ def differentiate(work: Record, rows: int) -> None:
             elif op == s.SINH or op == s.COSH:
                 _apply_function(s.SINH + s.COSH - op, out, a, a, end)
             elif op == s.POW and side:
-                _apply_function(int64(s.ABS), out, a, a, end)
-                _apply_function(int64(s.LOG), out, out, out, end)
+                _apply_function(s.ABS, out, a, a, end)
+                _apply_function(s.LOG, out, out, out, end)
             elif op == s.ERF:
-                _apply_function(int64(s.SQUARE), out, a, a, end)
-                _apply_function(int64(s.NEG), out, out, out, end)
-                _apply_function(int64(s.EXP), out, out, out, end)
+                _apply_function(s.SQUARE, out, a, a, end)
+                _apply_function(s.NEG, out, out, out, end)
+                _apply_function(s.EXP, out, out, out, end)
             elif s.is_defined(op):
                 _run(work, 3 * op + 1 + side, out, a, at[2], end)
             _chain(op, side == 1, out, adjoint(work, node), at, end)

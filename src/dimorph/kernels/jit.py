@@ -8,12 +8,13 @@ import sys
 import tempfile
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import binding
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -44,14 +45,33 @@ CACHE = _cache_folder()
 _FLAGS = {"error_model": "numpy", "fastmath": False, "_nrt": False, "no_cfunc_wrapper": True}
 
 
-def kernel(function: Function) -> Function:
-    """Compiles a function that Python calls. It releases the GIL and is cached on disk."""
+_separate: list[Any] = []  # their machine code lives as long as they do
+
+
+def _cached(compiler: Callable[..., Any], function: Function, **flags: Any) -> Any:
     previous = numba.config.CACHE_DIR
     numba.config.CACHE_DIR = str(CACHE or "")
     try:
-        return cast(Function, numba.njit(nogil=True, cache=bool(CACHE), **_FLAGS)(function))
+        return compiler(cache=bool(CACHE), **_FLAGS | flags)(function)
     finally:
         numba.config.CACHE_DIR = previous
+
+
+def kernel(function: Function) -> Function:
+    """Compiles a function that Python calls. It releases the GIL and is cached on disk."""
+    return cast(Function, _cached(numba.njit, function, nogil=True))
+
+
+def separate(function: Function) -> Function:
+    """A helper of integers with no result, compiled at once and called by its symbol.
+
+    Numba optimizes any other helper again in each caller, and in each of their callers.
+    """
+    signature = numba.void(*[numba.int64] * function.__code__.co_argcount)
+    _separate.append(_cached(partial(numba.cfunc, signature), function, no_cfunc_wrapper=False))
+    symbol = f"dimorph_{function.__name__}"
+    binding.add_symbol(symbol, _separate[-1].address)
+    return cast(Function, numba.types.ExternalFunction(symbol, signature))
 
 
 def helper(function: Function) -> Function:

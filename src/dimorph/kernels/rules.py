@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from dimorph.kernels.limits import LIMITS
+from dimorph.kernels.workspace import DEFINITIONS
 
 NO_GENDER, BY_SIGN, BY_CHANCE = range(3)
 PLAIN, SUM, PRODUCT = range(3)  # genes added as they are, weighted, or raised to powers
@@ -23,6 +24,7 @@ RULES = np.dtype(
         ("operators", "i8", MAX_CHOICES),  # a likelier operator is listed more often
         ("operator_count", "i8"),
         ("allowed", "i8"),  # a bit for each operator
+        ("definitions", "f8", DEFINITIONS),
         ("constants", "f8", MAX_CONSTANTS),
         ("constant_count", "i8"),  # or -1 for any real number
         # Variation.

@@ -28,6 +28,7 @@ from dimorph.search.recipes import Cook
 from dimorph.search.rules import make_rules
 from dimorph.search.sampling import Recipe, Sampled
 from dimorph.search.settings import Settings
+from dimorph.search.steering import steer
 from dimorph.search.table import CHECKED_ROWS, JUDGED_ROWS, Table
 
 FIRST_EPOCH, LONGEST_EPOCH = 400, 20_000  # evaluations on 64 rows
@@ -50,11 +51,11 @@ class Archipelago:
             genes = MAX_GENES // outputs * outputs
             settings = replace(settings, genes=genes, head=min(settings.head, 256 // genes - 1))
         self.table, self.settings, self.operators, self.seed = table, settings, operators, seed
-        fitter = Fitter(table, min(table.seen, JUDGED_ROWS), operators)
+        fitter = Fitter(table, min(table.seen, JUDGED_ROWS), operators, limits)
         self.front = Front(fitter, max_size, bool(settings.links), limits)
         self._offer_constants()
         self.cook = Cook(settings, self.front)
-        self.rules = make_rules(settings, operators, len(table.varying), max_size, limits)
+        self.rules = make_rules(settings, operators, len(table.varying), max_size)
         self.rules["outputs"] = outputs or 1
         self.focused = 0  # the evaluations when the hard rows were last picked
         self.islands: list[Island] = []
@@ -75,7 +76,7 @@ class Archipelago:
             starts = [ZERO, joined([constant(0.1)] * len(table.basis), table.basis)]
         for start in starts:
             fit = fitter.fit(start, 20, everything=start != ZERO or not table.basis)
-            self.front.offer(fit)
+            self.front.offer(self.front.mended(fit))
             self.front.offer(round_constants(fit, fitter))
         if not self.front.fits:  # no constant obeys the limits; `finish` leaves this one out
             self.front.fits[0] = fitter.fit(starts[0], 0)._replace(length=1e300)
@@ -83,10 +84,11 @@ class Archipelago:
     def focus(self, hard: HardRows) -> None:
         """Judges the front anew, on a sample that holds these rows."""
         front, fits = self.front, list(self.front.fits.values())
-        front.fitter, front.fits = Fitter(self.table, JUDGED_ROWS, self.operators, hard), {}
+        front.fitter, front.fits = front.fitter.on(JUDGED_ROWS, hard), {}
         self._offer_constants()
         for fit in fits:
-            front.offer(front.fitter.fit(fit.tree, 3 * front.refits))
+            refitted = front.fitter.fit(fit.tree, 3 * front.refits)
+            front.offer(refitted if front.admits(refitted) else front.fitter.fit(fit.tree, 0))
 
     def _refocus(self) -> None:
         """A pass over many rows is dear, so it waits until the evaluations have doubled."""
@@ -108,7 +110,7 @@ class Archipelago:
         for tree in trees:
             if simple := self.fitter.simplified(tree):
                 fit = self.fitter.fit(simple, 12 * self.front.refits)
-                self.front.offer(fit)
+                self.front.offer(self.front.mended(fit))
                 if self.front.refits:
                     self.front.offer(round_constants(fit, self.fitter))
         self._note_exact()
@@ -123,6 +125,7 @@ class Archipelago:
     def build(self, recipe: Recipe, quota: int) -> Island:
         rules = rules_for(recipe, self.rules)
         sampled = Sampled(self.table, recipe, self.settings.sections)
+        steer(self.front.limits, self.operators, recipe, sampled, rules)
         return Island(
             recipe, sampled, rules, new_population(rules[0], new_state(recipe.seed)), quota
         )
@@ -133,7 +136,7 @@ class Archipelago:
         first = number < self.settings.islands
         island = self.build(recipe, FIRST_EPOCH if first else self._quota(recipe))
         if genes:
-            settle(island, genes, 0)
+            settle(island, genes, 0, self.operators)
         return island
 
     def _quota(self, recipe: Recipe) -> int:
@@ -202,6 +205,8 @@ class Archipelago:
             return
         if tree := self.fitter.simplified(whole):
             fit = round_constants(self.fitter.fit(tree, 20), self.fitter)
+            if self.front.limits.shapes and fit.error < self.front.error_at(fit.size):
+                fit = self.front.mended(fit)
             if fit.length < self.front.best.length - 1 and self._may_polish(fit):
                 self.front.offer(fit)
                 fit, self.polished = self.front.polish(fit), self.evaluations
@@ -220,6 +225,6 @@ class Archipelago:
         if not self.fitter.is_exact(best):
             self.exact_since = None
         elif self.exact_since is None:
-            checker = Fitter(self.table, min(self.table.count, CHECKED_ROWS), self.operators)
+            checker = self.fitter.on(min(self.table.count, CHECKED_ROWS))
             if checker.is_exact(checker.fit(best.tree, 3)):
                 self.exact_since = self.evaluations

@@ -33,7 +33,7 @@ def _falling(fits: list[Fit]) -> list[Fit]:
 
 def shortened(fit: Fit, fitter: Fitter) -> tuple[Node, tuple[float, ...]]:
     """Drops the digits that the data do not support. Gives the constants' standard errors too."""
-    symbols, constants = encode(fit.tree)
+    symbols, constants = encode(fit.tree, fitter.operators)
     spare = max(1, fitter.count - len(fit.free))
     errors = np.zeros(len(constants))
     with np.errstate(all="ignore"):
@@ -48,9 +48,9 @@ def shortened(fit: Fit, fitter: Fitter) -> tuple[Node, tuple[float, ...]]:
         constants[place] = next(
             (v for v in shorter if abs(v - value) <= min(slack, 0.005) * abs(value)), value
         )
-    in_order = walk(decode(symbols.tolist(), errors.tolist()))
+    in_order = walk(decode(symbols.tolist(), errors.tolist(), fitter.operators))
     standard_errors = tuple(node.value for node in in_order if node.op == CONSTANT)
-    return decode(symbols.tolist(), constants.tolist()), standard_errors
+    return decode(symbols.tolist(), constants.tolist(), fitter.operators), standard_errors
 
 
 def _as_polynomial(fit: Fit, fitter: Fitter, max_size: int) -> Fit:
@@ -76,7 +76,7 @@ def _refitted(
         return [(f, f.tree, (0.0,) * sum(n.op == CONSTANT for n in walk(f.tree))) for f in origins]
     count = min(table.count, CHECKED_ROWS)
     hard = seen.hard if seen.hard.pool > count else NO_HARD_ROWS
-    fitter = seen if count == seen.count else Fitter(table, count, seen.operators, hard)
+    fitter = seen if count == seen.count else seen.on(count, hard)
     fits = [fitter.fit(fit.tree, 20 if count <= 10_000 else 3) for fit in origins]
     k = min(range(len(fits)), key=lambda k: fits[k].length)
     if not table.loss.squared and count <= 10_000:  # reweighting closes in slowly
@@ -88,7 +88,8 @@ def _refitted(
     for fit, origin in zip(fits, origins, strict=True):
         tree, errors = shortened(fit, fitter)
         if not front.admits(fit._replace(tree=tree)):  # its new constants break a limit
-            fit = fitter.fit(origin.tree, 0)
+            fit = front.mended(fit, fitter)
+            fit = fit if front.admits(fit) else fitter.fit(origin.tree, 0)
             tree, errors = fit.tree, shortened(fit, fitter)[1]
         results.append((fit, tree, errors))
     return results

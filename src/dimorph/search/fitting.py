@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Collection, Iterator
 from fractions import Fraction
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -15,10 +16,12 @@ from dimorph.kernels import symbols as s
 from dimorph.kernels.lanes import aligned_zeros
 from dimorph.kernels.programs import fit_constants, values
 from dimorph.kernels.workspace import MAX_COLUMNS, MAX_NODES, workspace
+from dimorph.search.alphabet import alphabet
 from dimorph.search.basis import joined, split
 from dimorph.search.hard_rows import NO_HARD_ROWS, HardRows
 from dimorph.search.karva import decode, encode
 from dimorph.search.knobs import K
+from dimorph.search.limits import NO_LIMITS, Limits
 from dimorph.search.table import Table
 
 NODE_COST = 2.2  # nats, as are all the costs here
@@ -52,31 +55,46 @@ class Fitter:
     """Fits formulas on a table's first rows, and on the `hard` ones."""
 
     def __init__(
-        self, table: Table, count: int, operators: Collection[str], hard: HardRows = NO_HARD_ROWS
+        self, table: Table, count: int, operators: Collection[str], limits: Limits = NO_LIMITS
     ) -> None:
-        self.table, self.operators, self.hard = table, operators, hard
-        picks, self.shares = hard.with_first(table, count)
-        self.count, self.rows = len(picks), table.rows(picks, self.shares)
+        """`limits` only gives the operators' costs."""
+        self.table, self.operators, self.limits = table, operators, limits
+        self._definitions = alphabet(operators).definitions
+        self._pick(count, NO_HARD_ROWS)
+
+    def _pick(self, count: int, hard: HardRows) -> None:
+        picks, self.shares = hard.with_first(self.table, count)
+        self.count, self.rows, self.hard = len(picks), self.table.rows(picks, self.shares), hard
+
+    def on(self, count: int, hard: HardRows = NO_HARD_ROWS) -> Self:
+        """The same on other rows."""
+        fitter = copy.copy(self)
+        fitter._pick(count, hard)
+        return fitter
+
+    def space(self) -> np.ndarray:
+        return workspace(self._definitions)
 
     def predictions(self, symbols: np.ndarray, constants: np.ndarray) -> np.ndarray:
         out = aligned_zeros((1, len(self.rows.target)))
-        values(workspace(), symbols[None], constants[None], self.rows.inputs, out)
+        values(self.space(), symbols[None], constants[None], self.rows.inputs, out)
         return out[0, : self.count]
 
     def fit(self, tree: Node, iterations: int = 12, everything: bool = False) -> Fit:
         """Fits the constants that are not round, or with `everything` all that can move."""
-        symbols, constants = encode(tree)
+        symbols, constants = encode(tree, self.operators)
         free = _movable(symbols, constants, everything)
         error, bounded = self._refit(symbols, constants, free, iterations)
         if not error < math.inf:
             return Fit(tree, len(symbols), math.inf, math.inf, free[:0], np.zeros((0, 0)))
         numbers = constants.tolist()
         if len(free) and iterations:
-            tree = decode(symbols.tolist(), numbers)
+            tree = decode(symbols.tolist(), numbers, self.operators)
             if any(value in ROUND for value in constants[free].tolist()):
                 return self.fit(self.simplified(tree) or tree, 0)
         rounds = sum(ROUND.get(value, 0.0) for value in numbers)
         length = self.misfit(error, len(free)) + K.get("node", NODE_COST) * len(symbols) + rounds
+        length += NODE_COST * self.limits.surcharge(tree)
         if not bounded:
             length += K.get("pole", POLE_COST) * self.count + NODE_COST
         curvature = workspace()["best_gram"][0, : len(free), : len(free)].copy()
@@ -84,7 +102,7 @@ class Fitter:
 
     def error(self, tree: Node, iterations: int) -> float:
         """What `fit` would give as the error, for less."""
-        symbols, constants = encode(tree)
+        symbols, constants = encode(tree, self.operators)
         return self._refit(symbols, constants, _movable(symbols, constants, False), iterations)[0]
 
     def _refit(
@@ -93,7 +111,7 @@ class Fitter:
         if len(symbols) > MAX_NODES or len(free) >= MAX_COLUMNS:
             return math.inf, False
         if self.table.loss.squared:
-            return fit_constants(workspace(), symbols, constants, free, self.rows, iterations)
+            return fit_constants(self.space(), symbols, constants, free, self.rows, iterations)
         with np.errstate(all="ignore"):
             return self._reweighted(symbols, constants, free, iterations)
 
@@ -109,7 +127,7 @@ class Fitter:
         least, floor = loss.mean(y, p, shares), 0.3
         for _ in range(iterations if len(free) else 0):
             rows.weights[: self.count], trial = loss.factors(y, p, shares, floor), constants.copy()
-            fit_constants(workspace(), symbols, trial, free, rows, 3)
+            fit_constants(self.space(), symbols, trial, free, rows, 3)
             for _ in range(3):
                 predicted = self.predictions(symbols, trial)
                 if (mean := loss.mean(y, predicted, shares)) <= least:
@@ -127,7 +145,7 @@ class Fitter:
         factors *= loss.inliers(y, p, shares)
         norm = np.linalg.norm(factors * np.maximum(np.abs(p - y), 1e-16 * np.abs(y)))
         rows.weights[: self.count] = np.nan_to_num(factors * (max(error, 1e-32) ** 0.5 / norm))
-        return error, fit_constants(workspace(), symbols, constants, free, rows, 0)[1]
+        return error, fit_constants(self.space(), symbols, constants, free, rows, 0)[1]
 
     def misfit(self, error: float, constants: int) -> float:
         """The cost of the residuals and the fitted constants, with the noise estimated from them.

@@ -8,6 +8,7 @@ import time
 from dimorph.search.basis import split
 from dimorph.search.fitting import Fit, Fitter
 from dimorph.search.limits import NO_LIMITS, Limits
+from dimorph.search.mending import mended
 from dimorph.search.polish import neighbours, round_constants
 
 
@@ -39,6 +40,15 @@ class Front:
         if fit.length < (held.length if held else math.inf) and self.admits(fit):
             self.fits[fit.size] = fit
             self.fits.pop(0, None)  # the stand-in for an empty front
+
+    def mended(self, fit: Fit, fitter: Fitter | None = None) -> Fit:
+        """If it breaks only a limit on shape, the fit with constants that obey, where some do."""
+        checks = self.limits.checks
+        if checks is None or not (self.refits and len(fit.free)) or fit.size > self.max_size:
+            return fit
+        if self.limits.structural_breach(fit.tree) or self.admits(fit):
+            return fit
+        return mended(fit, fitter or self.fitter, checks, self.admits) or fit
 
     def error_at(self, size: int) -> float:
         """The least error of this size or less."""

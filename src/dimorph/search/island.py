@@ -45,7 +45,9 @@ def run_epoch(
     ranking = Ranking(*map(np.copy, population.ranking))
     copies = {name: _copy(part) for name, part in population._asdict().items() if name != "ranking"}
     after = Population(ranking=ranking, **copies)
-    return after, evolve(workspace(), after, sample, rules, evaluations, _NO_TRACE)
+    return after, evolve(
+        workspace(rules["definitions"]), after, sample, rules, evaluations, _NO_TRACE
+    )
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class Island:
         symbols, constants = chromosome["symbols"], chromosome["constants"]
         active = [k for k in range(self.rules["genes"][0]) if chromosome["active"] >> k & 1]
         places = [slice(k * length, (k + 1) * length) for k in active]
-        genes = [decode(symbols[at].tolist(), constants[at].tolist()) for at in places]
+        genes = [decode(symbols[at].tolist(), constants[at].tolist(), operators) for at in places]
         genes = [self.sampled.widened(gene) for gene in genes]
         if outputs := len(self.sampled.outputs):
             owners = (k % outputs for k in active)
@@ -96,12 +98,14 @@ class Island:
                 sizes = sizes[np.argmin((logs[sizes] - logs[size]) / (sizes - size)) :]
 
 
-def settle(island: Island, genes: Sequence[tuple[int, Node]], slot: int) -> None:
+def settle(
+    island: Island, genes: Sequence[tuple[int, Node]], slot: int, operators: Collection[str] = ()
+) -> None:
     """Writes the genes that fit, each with its output, into a population that has not started."""
     rules, chromosome = island.rules[0], island.population.chromosomes[slot]
     chromosome["symbols"][:] = s.VARIABLE
     for output, gene in genes:
-        symbols, constants = encode(island.sampled.narrowed(gene))
+        symbols, constants = encode(island.sampled.narrowed(gene), operators)
         own = range(output, rules["genes"], rules["outputs"])
         vacant = [k for k in own if not chromosome["active"] >> k & 1]
         if vacant and (symbols[rules["head"] :] >= s.CONSTANT).all():

@@ -35,7 +35,7 @@ _VAGUEST = np.array(
 
 def _rounded(fit: Fit, fitter: Fitter, limit: int) -> tuple[Node, int]:
     """Rounds up to `limit` constants, best first, moving the others to make up for each."""
-    symbols, constants = encode(fit.tree)
+    symbols, constants = encode(fit.tree, fitter.operators)
     values, spread = constants[fit.free], covariance(fit)
     units, error, floor = np.abs(values), fit.error, fitter.table.rounding
     free, count = np.ones(len(values), bool), len(values)
@@ -54,7 +54,7 @@ def _rounded(fit: Fit, fitter: Fitter, limit: int) -> tuple[Node, int]:
             spread = spread - np.outer(pull, spread[k])
             values[k], free[k], error, count = _VALUES[choice], False, errors[k, choice], count - 1
     constants[fit.free] = values
-    return decode(symbols.tolist(), constants.tolist()), len(values) - count
+    return decode(symbols.tolist(), constants.tolist(), fitter.operators), len(values) - count
 
 
 def round_constants(fit: Fit, fitter: Fitter) -> Fit:
@@ -114,7 +114,7 @@ def expanded(tree: Node, fitter: Fitter, factor: bool = True) -> Node | None:
 def neighbours(fit: Fit, fitter: Fitter) -> Iterator[Fit]:
     """Refitted formulas that are one step simpler, or the same one written another way."""
     tried = {fit.tree, None}
-    if np.count_nonzero(encode(fit.tree)[0] == s.CONSTANT) > len(fit.free):
+    if np.count_nonzero(encode(fit.tree, fitter.operators)[0] == s.CONSTANT) > len(fit.free):
         yield round_constants(fitter.fit(fit.tree, everything=True), fitter)
     if (tree := expanded(fit.tree, fitter)) and tree not in tried:
         yield round_constants(fitter.fit(tree), fitter)

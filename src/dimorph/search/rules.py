@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dimorph.formula.tree import Defined
 from dimorph.kernels import rules as r
-from dimorph.kernels import symbols as s
+from dimorph.search.alphabet import alphabet
 from dimorph.search.knobs import set_knobs
-from dimorph.search.limits import NO_LIMITS, Limits
 from dimorph.search.settings import Settings
 
 # How much likelier than the others an operator is drawn, where genes are edited.
@@ -25,6 +25,7 @@ _LIKELIHOOD = {
     "cos": 2,
     "exp": 2,
 }
+_OWN = 3  # an operator of the user's
 _GENDERS = {"none": r.NO_GENDER, "sign": r.BY_SIGN, "random": r.BY_CHANCE}
 
 
@@ -33,7 +34,6 @@ def make_rules(
     operators: Sequence[str],
     variables: int,
     max_size: int,
-    limits: Limits = NO_LIMITS,
 ) -> np.ndarray:
     """The kernels' record of the settings, with the plain link."""
     rules = np.zeros(1, r.RULES)
@@ -47,7 +47,9 @@ def make_rules(
     ]:
         rules[name] = max(1, round(share * settings.population))
     likelihood = _LIKELIHOOD if settings.edit else {}
-    codes = [s.CODES[name] for name in operators for _ in range(likelihood.get(name, 1))]
+    letters = alphabet(operators)
+    repeats = {op: _OWN if isinstance(op, Defined) and settings.edit else 1 for op in operators}
+    codes = [letters.codes[op] for op in operators for _ in range(likelihood.get(op, repeats[op]))]
     rules["operators"][0, : len(codes)], rules["operator_count"] = codes, len(codes)
     rules["allowed"] = sum(1 << code for code in set(codes))
     rules["constant_count"] = -1 if settings.constants is None else len(settings.constants)
@@ -55,5 +57,7 @@ def make_rules(
     rules["length"], rules["outputs"] = 2 * settings.head + 1, 1
     rules["variables"], rules["max_size"] = variables, max_size
     rules["gender"], rules["tolerance"] = _GENDERS[settings.gender], -math.inf
+    if letters.definitions is not None:
+        rules["definitions"] = letters.definitions
     set_knobs(rules)
     return rules

@@ -97,7 +97,10 @@ class _Run:
         fitter, table = self.search.fitter, self.search.table
         if table.loss.squared:
             return fit.error * table.spread * table.spread
-        p, y = fitter.predictions(*encode(fit.tree)), fitter.rows.target[: fitter.count]
+        p, y = (
+            fitter.predictions(*encode(fit.tree, fitter.operators)),
+            fitter.rows.target[: fitter.count],
+        )
         with np.errstate(all="ignore"):
             return float(table.loss.values(y, p, fitter.shares) @ fitter.shares)
 
@@ -185,6 +188,7 @@ def find_formulas(
     past = checkpoint.Past() if state is None else checkpoint.restore(search, state)
     run = _Run(search, started, past)
     run.guesses = [fit_guess(tree, k + 1, search.fitter) for k, tree in enumerate(guesses)]
+    run.guesses = [g._replace(fitted=search.front.mended(g.fitted)) for g in run.guesses]
     if guesses and not search.epochs:
         search.adopt([guess.fitted.tree for guess in run.guesses])
     if max_evaluations is not None:
