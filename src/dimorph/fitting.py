@@ -147,6 +147,7 @@ def fit(
         rows.y,
         rows.weights,
         basis=len(problem.elements),
+        domain=problem.basis.domain if problem.basis else None,
         operators=options.operators,
         max_size=options.max_size,
         limits=Limits(options.max_constants),

@@ -47,16 +47,15 @@ class Archipelago:
     ) -> None:
         if not settings.links and (table.basis or not table.loss.squared):
             raise InputError("without links, as in the presets, there is only mse and no basis fit")
-        if outputs := len(table.basis):
-            genes = MAX_GENES // outputs * outputs
-            settings = replace(settings, genes=genes, head=min(settings.head, 256 // genes - 1))
+        if table.basis:
+            head = min(settings.head, 256 // MAX_GENES - 1)
+            settings = replace(settings, genes=MAX_GENES, head=head)
         self.table, self.settings, self.operators, self.seed = table, settings, operators, seed
         fitter = Fitter(table, min(table.seen, JUDGED_ROWS), operators, limits)
         self.front = Front(fitter, max_size, bool(settings.links), limits)
         self._offer_constants()
         self.cook = Cook(settings, self.front)
         self.rules = make_rules(settings, operators, len(table.varying), max_size)
-        self.rules["outputs"] = outputs or 1
         self.focused = 0  # the evaluations when the hard rows were last picked
         self.islands: list[Island] = []
         self.epochs = self.evaluations = self.restarts = 0

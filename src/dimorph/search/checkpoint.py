@@ -91,6 +91,7 @@ def _pack_island(island: Island) -> dict[str, Any]:
             "link": [_pack_tree(recipe.link.outer), recipe.link.product],
             "terminals": list(map(_pack_tree, recipe.terminals)),
             "hard": list(recipe.hard),
+            "outputs": list(recipe.outputs),
             "reference": recipe.reference and _pack_tree(recipe.reference),
         },
         "counts": [island.quota, island.age, island.improved],
@@ -106,11 +107,13 @@ def _unpack_island(search: Archipelago, saved: dict[str, Any]) -> Island:
     terminals = tuple(_unpack_tree(items, columns) for items in saved["recipe"]["terminals"])
     reference = saved["recipe"]["reference"] and _unpack_tree(saved["recipe"]["reference"], columns)
     unpacked = {"link": link, "terminals": terminals, "reference": reference}
-    recipe = Recipe(**saved["recipe"] | unpacked | {"hard": tuple(saved["recipe"]["hard"])})
+    unpacked |= {name: tuple(saved["recipe"][name]) for name in ("hard", "outputs")}
+    recipe = Recipe(**saved["recipe"] | unpacked)
     quota, age, improved = map(int, saved["counts"])
     if not (
         0 < recipe.rows <= search.cook.plain(0).rows
         and len(recipe.hard) <= recipe.rows
+        and list(recipe.outputs) == [c for c in search.table.basis if c in recipe.outputs]
         and 0 <= recipe.trimmed < 0.5
         and 0 < quota < 10**6
         and 0 < recipe.max_size < 2 * LARGEST_SIZE

@@ -90,7 +90,8 @@ def _refitted(
         if not front.admits(fit._replace(tree=tree)):  # its new constants break a limit
             fit = front.mended(fit, fitter)
             fit = fit if front.admits(fit) else fitter.fit(origin.tree, 0)
-            tree, errors = fit.tree, shortened(fit, fitter)[1]
+            tree, errors = shortened(fit, fitter)
+            tree = tree if front.admits(fit._replace(tree=tree)) else fit.tree
         results.append((fit, tree, errors))
     return results
 

@@ -26,6 +26,7 @@ from dimorph.search.table import Table
 
 NODE_COST = 2.2  # nats, as are all the costs here
 POLE_COST = 0.1  # for each row: a formula with a pole must fit a fifth better
+ALMOST_EXACT = 1e-6  # of the variance
 
 
 def _round_numbers() -> Iterator[tuple[float, float]]:
@@ -84,7 +85,16 @@ class Fitter:
         """Fits the constants that are not round, or with `everything` all that can move."""
         symbols, constants = encode(tree, self.operators)
         free = _movable(symbols, constants, everything)
+        before = constants.copy()
         error, bounded = self._refit(symbols, constants, free, iterations)
+        if self.table.domain and not bounded and error > ALMOST_EXACT:
+            # A constant that kept a divisor from zero has usually changed its sign: hold it.
+            held = before[free] * constants[free] <= 0
+            before[free[held]] = [float(f"{value:.1e}") for value in before[free[held]]]
+            constants, free = before, free[~held]
+            if held.any():
+                error, bounded = self._refit(symbols, constants, free, iterations)
+            error = error if bounded else math.inf
         if not error < math.inf:
             return Fit(tree, len(symbols), math.inf, math.inf, free[:0], np.zeros((0, 0)))
         numbers = constants.tolist()

@@ -6,7 +6,7 @@ import math
 import time
 
 from dimorph.search.basis import split
-from dimorph.search.fitting import Fit, Fitter
+from dimorph.search.fitting import ALMOST_EXACT, Fit, Fitter
 from dimorph.search.limits import NO_LIMITS, Limits
 from dimorph.search.mending import mended
 from dimorph.search.polish import neighbours, round_constants
@@ -33,7 +33,14 @@ class Front:
     def admits(self, fit: Fit) -> bool:
         basis = self.fitter.table.basis
         linear = not basis or split(fit.tree, basis) is not None
-        return fit.size <= self.max_size and linear and self.limits.admits(fit.tree)
+        if fit.size > self.max_size or not linear or not self.limits.admits(fit.tree):
+            return False
+        domain = self.fitter.table.domain
+        return (
+            not domain
+            or fit.error <= ALMOST_EXACT
+            or (fit.error < math.inf and domain.is_tame(fit.tree))
+        )
 
     def offer(self, fit: Fit) -> None:
         held = self.fits.get(fit.size)

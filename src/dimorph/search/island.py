@@ -30,6 +30,7 @@ def rules_for(recipe: Recipe, common: np.ndarray) -> np.ndarray:
     rules["parsimony"], rules["tuning"] = recipe.parsimony, recipe.tuning
     rules["bounded"], rules["max_size"] = recipe.bounded, recipe.max_size
     rules["variables"], rules["terms"] = len(recipe.terminals) or common["variables"], recipe.terms
+    rules["outputs"] = len(recipe.outputs) or 1
     return rules
 
 

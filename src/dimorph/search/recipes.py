@@ -11,8 +11,9 @@ from dimorph.formula.normal import GROUP, Algebra
 from dimorph.formula.simplify import Inexpressible, Writer
 from dimorph.formula.tree import CONSTANT, VARIABLE, Node, call, constant, size, variable, walk
 from dimorph.kernels.workspace import MAX_ROWS
-from dimorph.search.basis import split
+from dimorph.search.basis import draw_outputs, split
 from dimorph.search.features import Groups
+from dimorph.search.fitting import ALMOST_EXACT
 from dimorph.search.front import Front
 from dimorph.search.knobs import K
 from dimorph.search.links import HOLE, Link, fixed_links, holes
@@ -51,14 +52,17 @@ class Cook:
         early = number < self.settings.islands
         kind = first[number % len(first)] if early else self._kind(merits, rng)
         parent = HOLE if early else self._parent(rng)  # the first round must not depend on timing
+        outputs = draw_outputs(self.table.basis, None if early else parent, rng)
+        # Several coefficients need more rows and more room, and are seldom all found in one go.
+        several = bool(outputs) and not early and self.front.best.error > ALMOST_EXACT
         if kind == "peeled":
             link, branch = self._peel(parent, rng)
             genes = self._genes(branch, link) if rng.random() < K.get("pseed", 0.5) else []
         else:
             link = self.links[kind][rng.integers(len(self.links[kind]))]
             genes = []
-            if not early and rng.random() < K.get("seed", 0.3):
-                genes = self._genes(self._inside(parent, kind), link)
+            if not early and rng.random() < (0.6 if several else K.get("seed", 0.3)):
+                genes = self._genes(self._inside(parent, kind), link, outputs)
 
         # The better the best formula, the fewer rows it takes to see an improvement.
         error = self.front.best.error
@@ -67,18 +71,20 @@ class Cook:
             rows = int(rng.choice(K.get("rows", [64, 64, 128, 256])))
             if genes and rng.random() < K.get("more", 0.5):
                 rows = 512
-        rows = min(rows, self.table.seen)
+        rows = min(rows * (4 if several else 1), self.plain(0).rows, self.table.seen)
         variables = len(self.table.varying)
         powers = min(variables if variables <= 10 else int(rng.integers(7)), rows // 4)
         if not early and rng.random() < K.get("nopow", 0.2):
             powers = 0
         tunes = self.settings.tuning and self.settings.constants is None
-        tunes = tunes and (number >= len(first) if early else rng.random() < K.get("tunes", 0.45))
+        tuned_share = 0.9 if several else K.get("tunes", 0.45)
+        tunes = tunes and (number >= len(first) if early else rng.random() < tuned_share)
         # With room to spare, genes grow into an approximation before they meet the law.
         most = self.front.max_size + 4
         least = min(most, K.get("least", 20))
         max_size = round(least * (most / least) ** rng.random() ** K.get("sizepow", 1.0))
         max_size = max(max_size, min(most, 1 + sum(size(gene) + 3 for _, gene in genes)))
+        max_size = min(most, max_size + 16 * several)
         loss, hard = self.table.loss, self.front.fitter.hard.rows
         if early or not hard or rng.random() < 0.5:
             hard = ()
@@ -103,7 +109,9 @@ class Cook:
             powers=powers,
             parsimony=K.get("pars", 1.5) * math.exp(rng.uniform(0, K.get("parsw", 1.3))) / rows,
             tuning=K.get("tuning", 0.5) if tunes else 0.0,
-            bounded=not early and rng.random() < K.get("bounded", 0.4),
+            bounded=not early
+            and rng.random() < (0.9 if self.table.domain else K.get("bounded", 0.4)),
+            outputs=outputs,
             max_size=max_size,
             terminals=() if early else self._terminals(bool(genes), rng),
             terms=16 if early or genes else int(rng.choice(K.get("terms", [1, 2, 3, 16, 16]))),
@@ -180,10 +188,16 @@ class Cook:
         exponent = {"inverse": -1.0, "root": 2.0}.get(kind, 1.0)
         return tree if exponent == 1 else call("pow", tree, constant(exponent))
 
-    def _genes(self, tree: Node, link: Link) -> list[tuple[int, Node]]:
+    def _genes(
+        self, tree: Node, link: Link, outputs: tuple[int, ...] = ()
+    ) -> list[tuple[int, Node]]:
         """Each with its output."""
-        parts = split(tree, self.table.basis) if self.table.basis else [tree]
-        return [(k, gene) for k, part in enumerate(parts or ()) for gene in self._terms(part, link)]
+        parts = [tree]
+        if basis := self.table.basis:
+            parts = [
+                p for c, p in zip(basis, split(tree, basis) or (), strict=False) if c in outputs
+            ]
+        return [(k, gene) for k, part in enumerate(parts) for gene in self._terms(part, link)]
 
     def _terms(self, tree: Node, link: Link) -> list[Node]:
         """A formula's terms or, for a product link, its factors."""

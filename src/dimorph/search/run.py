@@ -13,6 +13,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from dimorph.data.basis import Domain
 from dimorph.errors import InputError
 from dimorph.formula.tree import Node, constant, walk
 from dimorph.kernels import jit
@@ -152,6 +153,7 @@ def find_formulas(
     guesses: Sequence[Node] = (),
     limits: Limits = NO_LIMITS,
     basis: int = 0,
+    domain: Domain | None = None,
     seed: int = 0,
     max_evaluations: int | None = None,
     time_limit: float | None = None,
@@ -182,7 +184,7 @@ def find_formulas(
     _load_kernels(loss != "mse")
 
     started = time.perf_counter()
-    table = Table(X, y, weights, basis, loss)
+    table = Table(X, y, weights, basis, loss, domain)
     started += table.loss.compile_seconds
     search = Archipelago(table, settings, operators, max_size, seed, limits)
     past = checkpoint.Past() if state is None else checkpoint.restore(search, state)

@@ -12,6 +12,7 @@ from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import Node, call, constant, variable
 from dimorph.kernels.columns import Sample
 from dimorph.kernels.lanes import aligned_zeros
+from dimorph.search.basis import draw_by_weight
 from dimorph.search.links import Link
 from dimorph.search.settings import LARGEST_SIZE
 from dimorph.search.table import Table, padded
@@ -35,6 +36,7 @@ class Recipe(NamedTuple):
     reference: Node | None = None  # the formula whose errors weight the rows, for another loss
     trimmed: float = 0.0  # the share of rows that are left out, as the reference's outliers
     hard: tuple[int, ...] = ()  # rows that the sample must hold
+    outputs: tuple[int, ...] = ()  # the columns of the basis that it works on
 
 
 def _sections(count: int, sections: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -45,15 +47,19 @@ def _sections(count: int, sections: int) -> tuple[np.ndarray, np.ndarray, np.nda
     return places, real, np.cumsum([padded(len(part)) for part in parts])
 
 
-def _draw_rows(table: Table, recipe: Recipe, rng: np.random.Generator) -> np.ndarray:
+def _draw_rows(table: Table, recipe: Recipe, rng: np.random.Generator) -> tuple[np.ndarray, float]:
+    """With the least weight that a row of the sample has."""
     count = min(round(recipe.rows / (1 - recipe.trimmed)) - len(recipe.hard), table.seen)
-    rows = rng.choice(table.seen, count, replace=False)
+    if table.basis:
+        rows, least = draw_by_weight(table.weights[: table.seen], count, rng)
+    else:
+        rows, least = rng.choice(table.seen, count, replace=False), 0.0
     if recipe.reference and recipe.trimmed:
         p = evaluate(recipe.reference, table.inputs(rows))
         with np.errstate(all="ignore"):
             errors = np.abs(p - table.y[rows]) / (np.abs(p) + 1e-300) ** recipe.relative
         rows = rows[np.argsort(errors, kind="stable")[: count - int(recipe.trimmed * count)]]
-    return np.union1d(rows, recipe.hard).astype(int)
+    return np.union1d(rows, recipe.hard).astype(int), least
 
 
 class Sampled:
@@ -61,7 +67,7 @@ class Sampled:
 
     def __init__(self, table: Table, recipe: Recipe, sections: int) -> None:
         rng = np.random.default_rng(recipe.seed)
-        rows = _draw_rows(table, recipe, rng)
+        rows, least = _draw_rows(table, recipe, rng)
         if sections > 1 and len(
             table.varying
         ):  # the paper's sections are those of its first variable
@@ -78,10 +84,13 @@ class Sampled:
         for k, terminal in enumerate(self.terminals):
             own[k] = evaluate(terminal, self.inputs)
             box[k] = (own[k].min(), own[k].max()) if terminal.args else table.box[terminal.column]
+            if table.domain and terminal.args:
+                box[k] = min(box[k, 0], 0), max(box[k, 1], 0)
 
         target, weights = aligned_zeros((2, len(rows)))
-        weights[:] = np.sqrt(table.weights[rows] / table.weights[rows][real].sum()) * real
-        self.outputs = table.basis
+        shares = np.maximum(table.weights[rows], least)
+        weights[:] = np.sqrt(shares / shares[real].sum()) * real
+        self.outputs = list(recipe.outputs)
         if recipe.reference:
             p = evaluate(recipe.reference, self.inputs)
             with np.errstate(all="ignore"):

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dimorph.data.basis import Domain
 from dimorph.errors import InputError
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import Node
@@ -58,6 +59,7 @@ class Table:
         weights: np.ndarray | None = None,
         basis: int = 0,
         loss: str | Callable[..., Any] = "mse",
+        domain: Domain | None = None,
     ) -> None:
         """The last `basis` columns are those of a basis fit."""
         if X.shape[1] > MAX_VARIABLES:
@@ -80,9 +82,12 @@ class Table:
 
         bounds = [(v.min(), v.max()) for v in (values[self._rows] for values in X.T)]
         self.box = np.array(bounds).reshape(-1, 2)
-        self.positive = frozenset(np.flatnonzero(self.box[:, 0] >= 0).tolist())
         self.basis = range(len(self.box) - basis, len(self.box))
         self.varying = np.flatnonzero(np.less(*self.box[: self.basis.start].T))
+        self.domain = domain
+        if domain:
+            self.box[: self.basis.start] = domain.box
+        self.positive = frozenset(np.flatnonzero(self.box[:, 0] >= 0).tolist())
 
         # Errors are measured in units of the target's spread, which keeps their squares in range.
         largest = float(np.abs(self.y).max()) or 1.0
