@@ -68,6 +68,8 @@ def closure(
     from dimorph.report.closure_findings import ClosureFindings
 
     check_outputs([out, report], [*files, *(test or ())])
+    if max_constants is not None and max_constants < 1:
+        raise InputError(f"--max-constants must be at least 1, not {max_constants}")
     previous = previous_model(out, resume, "closure")
     options = search_options(
         previous,

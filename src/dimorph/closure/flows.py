@@ -204,7 +204,12 @@ def read_flow(table: Table, mapping: Mapping[str, str], features: Sequence[str] 
     quantities.refuse(huge, "a gradient times the time scale above 1e25")
     rows, name = quantities.usable, Path(table.source).name
     found = {axis: quantities.column(axis) for axis in COORDINATES}
-    coordinates = {axis: c.values[rows] for axis, c in found.items() if c and not c.doubt}
+    coordinates = {}
+    for axis, column in found.items():
+        if column and not column.doubt and np.isfinite(column.values[rows]).all():
+            coordinates[axis] = column.values[rows]
+        elif column:
+            quantities.notes.append(f"Profiles cannot use {column.name!r}: a row has no number.")
     count = f"{rows.sum():,} row{'s' * int(rows.sum() > 1)}"
     return Flow(
         name=name,
@@ -212,7 +217,7 @@ def read_flow(table: Table, mapping: Mapping[str, str], features: Sequence[str] 
         time_scale=time_scale[rows],
         features={feature: values[rows] for feature, values in columns.items()},
         b=anisotropy(stress[rows]),
-        coordinates={axis: v for axis, v in coordinates.items() if np.isfinite(v).all()},
+        coordinates=coordinates,
         notes=[
             f"Using {count} of {name}, with the time scale {rule}.",
             *quantities.notes,
