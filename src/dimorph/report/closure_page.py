@@ -21,8 +21,9 @@ def write_closure_report(path: PathLike, findings: ClosureFindings) -> None:
     model, closure = findings.model, findings.closure
     total = Formula.parse(str(closure).splitlines()[0].removeprefix("b = "))
     equations = {"b": total} | {f"g{name[1:]}": g for name, g in closure.terms.items()}
+    typeset = (to_mathml(g.tree, g.variables, name) for name, g in equations.items())
     body = f"""<div class="equation">
-{"".join(f"<div class=hanging>{to_mathml(g.tree, g.variables, name)}</div>" for name, g in equations.items())}
+{"".join(f'<div class="hanging">{line}</div>' for line in typeset)}
 </div>
 <div class="scroll">{_files(findings.file_figures())}</div>
 {markup.paragraph(findings.verdict())}
