@@ -1,0 +1,1 @@
+"""Physical units: a search over dimensionless groups, written back in the columns."""

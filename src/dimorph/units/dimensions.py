@@ -1,0 +1,61 @@
+"""The unit of a formula, as a power of each column's unit. The target's comes last."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from dimorph.formula.evaluate import evaluate, fold
+from dimorph.formula.operators import name_of
+from dimorph.formula.tree import CONSTANT, VARIABLE, Node, walk
+
+_POWERS = {"neg": 1, "abs": 1, "sign": 0, "square": 2, "cube": 3, "sqrt": 1 / 2, "cbrt": 1 / 3}
+
+
+class Mismatch(Exception):
+    """Its text follows the formula's name."""
+
+
+def is_pure(exponents: np.ndarray, dimensions: np.ndarray) -> bool:
+    return bool(np.abs(dimensions @ exponents).max() < 1e-9)
+
+
+def unit_of(tree: Node, dimensions: np.ndarray) -> np.ndarray:
+    """With every constant a pure number. A sum has the unit of its first term."""
+    pure = np.zeros(dimensions.shape[1])
+
+    def unit(node: Node, args: list[np.ndarray]) -> np.ndarray:
+        op = node.op
+        if op == VARIABLE:
+            return np.eye(1, len(pure), node.column)[0]
+        if op in ("*", "/"):
+            return args[0] + args[1] if op == "*" else args[0] - args[1]
+        if op in _POWERS:
+            return args[0] * _POWERS[op]
+        if op == "pow" and all(inner.op != VARIABLE for inner in walk(node.args[1])):
+            return args[0] * evaluate(node.args[1], ())
+        if op in ("+", "-", "min", "max"):
+            if not is_pure(args[0] - args[1], dimensions):
+                raise Mismatch(f"has unlike units on the two sides of {op}")
+            return args[0]
+        if not all(is_pure(arg, dimensions) for arg in args):
+            raise Mismatch(f"has a unit within {name_of(op)}")
+        return pure
+
+    return fold(tree, unit)
+
+
+def carriers(node: Node, unit: np.ndarray, dimensions: np.ndarray) -> list[np.ndarray | None] | None:
+    """The unit of each constant in printed order, if the leading ones can give the tree `unit`."""
+    if node.op == CONSTANT:
+        return [unit]
+    if node.op in ("+", "-", "neg"):
+        parts = [carriers(arg, unit, dimensions) for arg in node.args]
+        return [found for part in parts for found in part or ()] if all(parts) else None
+    if node.op not in ("*", "/"):
+        return None
+    (left, right), sign = node.args, 1 if node.op == "*" else -1
+    if found := carriers(left, unit - sign * unit_of(right, dimensions), dimensions):
+        return [*found, *(None for inner in walk(right) if inner.op == CONSTANT)]
+    if found := carriers(right, sign * (unit - unit_of(left, dimensions)), dimensions):
+        return [*(None for inner in walk(left) if inner.op == CONSTANT), *found]
+    return None

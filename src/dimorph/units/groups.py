@@ -1,0 +1,164 @@
+"""Chooses the dimensionless groups of Buckingham's theorem, and a scale for the target.
+
+A few repeating columns make each other column, and the target, dimensionless. The law in these
+groups is the law in the columns with the repeating ones set to 1, so it is never longer.
+"""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator
+from fractions import Fraction
+from functools import reduce
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from dimorph.formula.tree import Node, call, constant, variable
+from dimorph.units.dimensions import is_pure
+from dimorph.units.reading import Units
+
+MAX_CHOICES = 300  # of the repeating columns
+SPARE_GROUPS = int(os.environ.get("KSPARE", 2))  # beyond those that are needed
+_POWERS = {0.5: "sqrt", 2.0: "square", 3.0: "cube"}
+
+
+class Groups(NamedTuple):
+    """The target is `scale` times a function of `trees`."""
+
+    trees: tuple[Node, ...]
+    scale: Node
+    carried: bool  # whether a constant must carry a part of the target's unit
+    columns: tuple[Node, ...]  # each in terms of the groups, where the repeating ones are 1
+
+
+class _Choice(NamedTuple):
+    repeating: list[int]
+    groups: dict[int, np.ndarray]  # by each other column, the exponents of its group
+    scale: np.ndarray | None
+
+
+def choose_groups(inputs: np.ndarray, y: np.ndarray, box: np.ndarray, units: Units) -> Groups:
+    """From a sample, with a variable in each row of `inputs`, and all rows' `box`."""
+    with np.errstate(all="ignore"):
+        logs, log_y = np.log(np.abs(inputs)), np.log(np.abs(y))
+    logs, vanishes = np.nan_to_num(logs, neginf=0), (box[:, 0] <= 0) & (box[:, 1] >= 0)
+
+    def price(exponents: np.ndarray) -> float:
+        """A group should be short, finite and real."""
+        faults = (vanishes & (exponents < 0)) | ((box[:, 0] < 0) & (exponents % 1 != 0))
+        length = np.count_nonzero(exponents) + np.abs(np.log2(np.abs(exponents[exponents != 0]))).sum() / 2
+        return float(length + 100 * faults.sum())
+
+    def merit(choice: _Choice) -> float:
+        """The scale should explain much of the target, and vanish nowhere."""
+        total = sum(map(price, choice.groups.values()))
+        if choice.scale is None:
+            return total + 20 * vanishes[choice.repeating].sum()
+        rest = (log_y - choice.scale @ logs)[y != 0]
+        spread = np.ptp(np.quantile(rest, [0.2, 0.8])) if len(rest) else 0.0
+        total += price(choice.scale) / 2 + 20 * vanishes[choice.scale != 0].sum()
+        return total + float(os.environ.get("KSP", 4)) * math.log(spread + 0.05)
+
+    choices = sorted(_choices(units.dimensions), key=merit)
+    best = choices[0]
+    groups = list(best.groups.values())
+    for group in sorted((g for c in choices for g in c.groups.values()), key=price):
+        new = all(((group != 0) != (other != 0)).any() for other in groups)
+        if new and len(groups) < len(best.groups) + SPARE_GROUPS and price(group) < 100:
+            groups.append(group)
+
+    columns = [constant(1)] * len(inputs)
+    for k, (column, group) in enumerate(best.groups.items()):
+        plain = call("/", variable(k), constant(_factor(group, units)))
+        columns[column] = _power(plain, 1 / group[column])
+    trees = tuple(_monomial(group, _factor(group, units)) for group in groups)
+    if best.scale is None:
+        exponents = _fitted_scale(inputs, logs, y, best, box)
+        return Groups(trees, _monomial(exponents, 1.0), True, tuple(columns))
+    scale = _monomial(best.scale, _factor(np.r_[best.scale, -1], units))
+    return Groups(trees, scale, False, tuple(columns))
+
+
+def _choices(dimensions: np.ndarray) -> Iterator[_Choice]:
+    """Every way to pick the repeating columns or, if there are many, some ways."""
+    matrix, count = dimensions[:, :-1], dimensions.shape[1] - 1
+    rank, measured = int(np.linalg.matrix_rank(matrix)), np.flatnonzero(matrix.any(axis=0))
+    picks = list(map(list, combinations(measured.tolist(), rank))) if math.comb(len(measured), rank) <= MAX_CHOICES else []
+    rng = np.random.default_rng(0)
+    for _ in range(0 if picks else max(1, min(MAX_CHOICES, 3000 // count))):
+        picks.append([])
+        for column in rng.permutation(measured).tolist():
+            if np.linalg.matrix_rank(matrix[:, [*picks[-1], column]]) > len(picks[-1]):
+                picks[-1].append(column)
+    for repeating in picks:
+        powers, _, found, _ = np.linalg.lstsq(matrix[:, repeating], dimensions, 1e-9)
+        if found < rank:
+            continue
+        solved = np.zeros((count + 1, count))
+        solved[:, repeating] = np.round(powers.T * 5040, 6) / 5040  # which makes fractions exact
+        groups = {
+            column: _whole(np.eye(1, count, column)[0] - solved[column])
+            for column in range(count)
+            if column not in repeating
+        }
+        formed = is_pure(np.r_[solved[-1], -1], dimensions)
+        yield _Choice(repeating, groups, solved[-1] if formed else None)
+
+
+def _whole(exponents: np.ndarray) -> np.ndarray:
+    fractions = exponents[exponents % 1 != 0].tolist()
+    multiple = math.lcm(*(Fraction(e).limit_denominator(12).denominator for e in fractions))
+    return np.round(exponents * multiple, 10)
+
+
+def _fitted_scale(
+    inputs: np.ndarray, logs: np.ndarray, y: np.ndarray, choice: _Choice, box: np.ndarray
+) -> np.ndarray:
+    """Where the units leave the repeating columns' exponents open, the data decide."""
+    exponents, repeating = np.zeros(len(inputs)), choice.repeating
+    rows = (y != 0) & inputs.all(axis=0)
+    if not rows.any():
+        return exponents
+    y, logs = np.abs(y[rows]), logs[:, rows]
+    degree = min(5, len(y) // (4 * len(choice.groups) + 1))
+    others = [np.ones(len(y))]
+    for group in choice.groups.values():
+        centred = group @ logs - np.mean(group @ logs)
+        others += [(centred / (centred.std() or 1)) ** k for k in range(1, degree + 1)]
+    weights = y / (y + np.median(y))  # noise swamps the smallest values
+    design = np.array([*(logs - logs.mean(axis=1)[:, None])[repeating], *others]) * weights
+    inverse = np.linalg.pinv(design.T, 1e-10)
+    fitted = inverse @ (np.log(y) * weights)
+    errors = np.linalg.norm(inverse, axis=1) * np.std(np.log(y) * weights - fitted @ design)
+    for column, value, error in zip(repeating, fitted, errors, strict=False):
+        rounder = (round(value * bottom) / bottom for bottom in (1, 2, 3, 4))
+        near = next((v for v in rounder if abs(v - value) < 4 * error + 1e-9), value)
+        exponents[column] = round(value) if box[column, 0] < 0 else near
+    return exponents
+
+
+def _factor(exponents: np.ndarray, units: Units) -> float:
+    """What turns a product of the columns' numbers into a pure number, such as 0.001 for mm/m."""
+    factor = float(np.prod(units.factors[: len(exponents)] ** exponents))
+    short = float(f"{factor:.11g}")
+    return short if math.isclose(short, factor, rel_tol=1e-14) else factor
+
+
+def _power(base: Node, exponent: float) -> Node:
+    if exponent in _POWERS:
+        return call(_POWERS[exponent], base)
+    return base if exponent == 1 else call("pow", base, constant(exponent))
+
+
+def _monomial(exponents: np.ndarray, factor: float) -> Node:
+    above, below = (
+        [_power(variable(j), sign * e) for j, e in enumerate(exponents.tolist()) if sign * e > 0]
+        for sign in (1, -1)
+    )
+    if factor != 1 or not above:
+        above.insert(0, constant(factor))
+    top = reduce(lambda a, b: call("*", a, b), above)
+    return reduce(lambda a, b: call("/", a, b), below, top)

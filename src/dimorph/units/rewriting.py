@@ -1,0 +1,65 @@
+"""Writes a formula in columns with units as a short one that is still dimensionally right."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+import numpy as np
+
+from dimorph.formula.factoring import divided, lowest_powers
+from dimorph.formula.normal import GROUP, Algebra, Atom, Sum
+from dimorph.formula.simplify import Inexpressible, Writer
+from dimorph.formula.tree import VARIABLE, Node, size
+from dimorph.units.dimensions import Mismatch, is_pure, unit_of
+
+
+class _Grouping(Algebra):
+    """Keeps a dimensionless group whole under a fitted exponent, which is then one constant.
+
+    With `clear`, it takes the denominators out of each sum: a*(b/a - 1) becomes b - a.
+    """
+
+    def __init__(self, positive: Collection[int], dimensions: np.ndarray, clear: bool) -> None:
+        super().__init__(positive)
+        self.dimensions, self.clear = dimensions, clear
+
+    def power(self, total: Sum, exponent: float) -> Sum:
+        if exponent % 0.5 and len(total) == 1 and total[0][1] > 0 and self._is_group(total):
+            ((factors, c),) = total
+            group = Atom(1, 0, GROUP, (((factors, 1.0),),))
+            return self._collected([(group, exponent)], c**exponent)
+        return super().power(total, exponent)
+
+    def _is_group(self, total: Sum) -> bool:
+        try:
+            unit = unit_of(Writer().tree(total), self.dimensions)
+        except Mismatch:
+            return False
+        return bool(np.abs(self.dimensions * unit).any()) and is_pure(unit, self.dimensions)
+
+    def _combined(self, op: str, args: list[Sum]) -> Sum:
+        if self.clear and op not in ("+", "-", "neg"):
+            args = list(map(self._cleared, args))
+        return super()._combined(op, args)
+
+    def _cleared(self, total: Sum) -> Sum:
+        common = tuple(
+            (base, e)
+            for base, e in lowest_powers(total)
+            if base.op == VARIABLE and e % 0.5 == 0 and self.dimensions[:, base.column].any()
+        )
+        if len(total) < 2 or not common:
+            return total
+        return self.product(((common, 1.0),), divided(total, common))
+
+
+def shortest(
+    tree: Node, operators: Collection[str], positive: Collection[int], dimensions: np.ndarray
+) -> Node | None:
+    trees = []
+    for clear in (True, False):
+        try:
+            trees.append(Writer(operators).tree(_Grouping(positive, dimensions, clear).normal(tree)))
+        except Inexpressible:
+            continue
+    return min(trees, key=size, default=None)

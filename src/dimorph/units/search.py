@@ -1,0 +1,175 @@
+"""The search with units: it runs on the groups, and its front is finished in the columns."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from dimorph.errors import InputError
+from dimorph.formula.evaluate import evaluate
+from dimorph.formula.tree import Node, size
+from dimorph.search.finish import finish
+from dimorph.search.front import Front
+from dimorph.search.guesses import Guess, fit_guess
+from dimorph.search.limits import Limits
+from dimorph.search.polish import round_constants
+from dimorph.search.result import Member, Progress, Result
+from dimorph.search.run import find_formulas
+from dimorph.search.settings import Settings
+from dimorph.search.table import CHECKED_ROWS, JUDGED_ROWS, Table
+from dimorph.units.frame import Frame, FrameFitter
+from dimorph.units.reading import Units
+
+POLISH_SECONDS = 0.1
+
+
+@dataclass(frozen=True)
+class ResultInUnits(Result):
+    constant_units: tuple[tuple[str, ...], ...] = ()  # of each member's constants; mostly empty
+
+
+class _Scaled:
+    """The rows that the search may see, as groups, weighted to stand for the user's loss."""
+
+    def __init__(self, frame: Frame) -> None:
+        table, rows = frame.table, slice(frame.table.seen)
+        y, weights, loss = table.y[rows], table.weights[rows], table.loss
+        with np.errstate(all="ignore"):
+            groups, scale = frame.group_values(table.inputs(rows))
+            usable = np.isfinite([*groups, scale, y / scale]).all(axis=0)
+            if not usable.any():
+                raise InputError("units: in every row, a dimensionless group divides by zero")
+            y, weights, scale = y[usable], weights[usable], scale[usable]
+            self.X, self.y = np.ascontiguousarray(groups.T[usable]), y / scale
+            self.loss = loss.name or ("mae" if loss.robust else "mse")
+            degree = 0 if loss.scale_free else 1 if loss.robust else 2
+            largest, self.least = np.abs(scale).max(), 0.0
+            gains, self.gain = np.abs(scale / largest) ** degree, largest**degree
+            if not loss.name:  # how fast each row's loss grows, as a square or in proportion
+                step = 0.01 * (np.median(np.abs(self.y)) or 1.0)
+                least, *beside = (loss.values(y, y + k * step * scale, weights) for k in (0, 1, -1))
+                gains = np.nan_to_num(np.maximum(sum(beside) / 2 - least, 0), posinf=0)
+                self.least, self.gain = np.average(least, weights=weights), step**-degree
+            self.weights = weights * gains if gains.any() else weights
+            self.gain *= self.weights.sum() / weights.sum()
+
+    def users_loss(self, loss: float) -> float:
+        return float(self.least + self.gain * loss)
+
+
+def _absolute_table(
+    X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, units: Units, loss: Any
+) -> Table:
+    offset = float(units.offsets[-1])
+    if offset and str(loss).lower() in ("relative", "log"):
+        raise InputError(f"the {loss} loss needs a target whose unit has a true zero, as K has")
+
+    def shifted(y: Any, prediction: Any) -> Any:
+        return loss(y - offset, prediction - offset)
+
+    X = X + units.offsets[:-1] if units.offsets[:-1].any() else X
+    return Table(X, y + offset, weights, loss=shifted if offset and callable(loss) else loss)
+
+
+def _guess(printed: Node, number: int, front: Front, frame: Frame) -> Guess:
+    tree, fitter = frame.absolute(printed), front.fitter
+    if breach := front.limits.breach(tree):
+        raise InputError(f"guess {number} {breach}")
+    guess = fit_guess(tree, number, fitter)
+    # An exponent of a column with a unit is not free to move.
+    fitted = fitter.fit(tree, 200) if frame.mismatch(guess.fitted.tree) else guess.fitted
+    return guess._replace(fitted=front.mended(fitted))
+
+
+def find_in_units(
+    X: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray | None,
+    *,
+    units: Units,
+    operators: Sequence[str],
+    max_size: int,
+    settings: Settings,
+    loss: str | Callable[..., Any],
+    guesses: Sequence[Node],
+    limits: Limits,
+    time_limit: float | None,
+    on_progress: Callable[[Progress], None] | None,
+    **others: Any,
+) -> ResultInUnits:
+    """As `find_formulas`, which takes the `others`."""
+    started = time.perf_counter()
+    table = _absolute_table(X, y, weights, units, loss)
+    frame = Frame(table, units, operators)
+    absolute, grouped = frame.limits(limits, max_size)
+    scaled = _Scaled(frame)
+    fitter = FrameFitter(frame, min(table.seen, JUDGED_ROWS), absolute)
+    empty = Front(fitter, max_size, True, absolute)
+    known = [_guess(tree, k + 1, empty, frame) for k, tree in enumerate(guesses)]
+    seeds = [frame.in_groups(guess.fitted.tree) for guess in known]
+    if isinstance(time_limit, Real) and time_limit > 0:
+        spent = time.perf_counter() - started - table.loss.compile_seconds
+        reserve = 1.5 * POLISH_SECONDS + 4e-6 * min(table.count, CHECKED_ROWS) + 3e-7 * table.count
+        time_limit = max(time_limit / 2, time_limit - spent - reserve)
+
+    def in_columns(found: Result) -> ResultInUnits:
+        front = empty.copy()
+        for member in found.front:
+            fit = fitter.fit(frame.in_columns(member.tree), 0)
+            refitted = front.mended(fitter.fit(fit.tree, 20))
+            for trial in (fit, refitted, round_constants(refitted, fitter)):
+                front.offer(trial)
+        exact = bool(front.fits) and fitter.is_exact(front.best)
+        deadline = math.inf if found.stop in ("exact", "evaluations") else time.perf_counter() + POLISH_SECONDS
+        if exact:
+            front.polish(front.best, deadline)
+        searched = others.get("max_evaluations") != 0 or found.evaluations > 0
+        members, chosen = finish(front, exact, deadline, known, searched)
+        notes = [frame.annotated(member.tree, member.standard_errors) for member in members]
+        members = tuple(
+            member._replace(tree=tree, standard_errors=errors)
+            for member, (tree, errors, _) in zip(members, notes, strict=True)
+        )
+        kept = _by_rising_size(members, chosen)
+        history = tuple(step._replace(loss=scaled.users_loss(step.loss)) for step in found.history)
+        return ResultInUnits(
+            **vars(replace(found, front=tuple(members[k] for k in kept), chosen=kept.index(chosen), history=history, unseen_rows=table.unseen)),
+            constant_units=tuple(notes[k][2] for k in kept),
+        )
+
+    def report(progress: Progress) -> None:
+        if on_progress:
+            best, loss = frame.printed(frame.in_columns(progress.best)), scaled.users_loss(progress.loss)
+            on_progress(replace(progress, best=best, loss=loss, checkpoint=lambda: in_columns(progress.checkpoint())))
+
+    found = find_formulas(
+        scaled.X,
+        scaled.y,
+        scaled.weights,
+        operators=operators,
+        max_size=max_size,
+        settings=settings,
+        loss=scaled.loss,
+        guesses=[seed for seed in seeds if np.isfinite(evaluate(seed, scaled.X.T)).all()],
+        limits=grouped,
+        time_limit=time_limit,
+        on_progress=report if on_progress else None,
+        **others,
+    )
+    return in_columns(found)
+
+
+def _by_rising_size(members: Sequence[Member], chosen: int) -> list[int]:
+    """Those that are still a front as printed: offsets add nodes to some more than to others."""
+    sizes, kept = [size(member.tree) for member in members], [chosen]
+    for k in range(chosen - 1, -1, -1):
+        kept = [k] * (sizes[k] < sizes[kept[0]]) + kept
+    for k in range(chosen + 1, len(members)):
+        kept += [k] * (sizes[k] > sizes[kept[-1]])
+    return kept
