@@ -5,8 +5,9 @@ from __future__ import annotations
 import dataclasses
 import os
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -17,9 +18,13 @@ from dimorph.data.basis import Basis, Stacked, stack
 from dimorph.data.model import Entry, Model, Run, Training, variance
 from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
-from dimorph.search.limits import Limits
+from dimorph.knowledge import as_texts, read_knowledge
+from dimorph.search.operators import split_operators
 from dimorph.search.result import Progress, Result
-from dimorph.search.settings import Settings
+from dimorph.search.settings import Settings, resolve_settings
+from dimorph.units.reading import read_units
+
+FUNCTION = "python:"  # with its name, all that is saved of a loss that is a function
 
 
 @dataclass(frozen=True)
@@ -31,12 +36,32 @@ class Options:
     max_size: int | None = None
     max_constants: int | None = None
     settings: str | Settings | None = None
-    loss: str = "mse"
+    loss: str | Callable[..., Any] = "mse"
+    guesses: Any = None
+    constraints: Any = None
+    units: Any = None
     max_evaluations: int | None = None
     time_limit: float | None = None
 
+    def __post_init__(self) -> None:
+        if isinstance(self.loss, str) and not self.loss.startswith(FUNCTION):
+            object.__setattr__(self, "loss", self.loss.lower())
+        if isinstance(self.operators, str):
+            object.__setattr__(self, "operators", split_operators(self.operators))
+        for name in ("guesses", "constraints"):
+            object.__setattr__(self, name, as_texts(getattr(self, name), name) or None)
+        if self.units is False:
+            object.__setattr__(self, "units", None)
+
     def to_json(self) -> dict[str, Any]:
-        return {name: _plain(value) for name, value in vars(self).items()}
+        saved = {name: _plain(value) for name, value in vars(self).items()}
+        if callable(self.loss):
+            saved["loss"] = FUNCTION + getattr(self.loss, "__name__", type(self.loss).__name__)
+        if isinstance(self.units, Mapping):
+            saved["units"] = {str(column): str(unit) for column, unit in self.units.items()}
+        elif isinstance(self.units, list | tuple):
+            saved["units"] = list(map(str, self.units))
+        return saved
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Options:
@@ -129,29 +154,37 @@ def fit(
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Model:
     """Searches for formulas, from the start or from where `previous` stopped."""
-    if options.loss != "mse":
-        raise InputError(f"loss must be 'mse', not {options.loss!r}")
+    if isinstance(options.loss, str) and options.loss.startswith(FUNCTION):
+        raise InputError(
+            f"the model's loss is the Python function {options.loss.removeprefix(FUNCTION)}, of "
+            "which only the name is saved: pass it as loss again"
+        )
     if previous is not None and previous.state is None:
         raise InputError("the model holds no state of a search, so it cannot be resumed")
     threads = thread_count(jobs)
-    from dimorph.search.run import find_formulas  # imports Numba
-
+    settings = resolve_settings(options.settings)
+    known = read_knowledge(
+        problem.summary(),
+        settings,
+        operators=options.operators,
+        max_size=options.max_size,
+        max_constants=options.max_constants,
+        guesses=options.guesses,
+        constraints=options.constraints,
+    )
     rows = problem.rows(options.loss)
 
     def report(progress: Progress) -> None:
         if on_progress:
             on_progress(dataclasses.replace(progress, loss=rows.loss(progress.loss)))
 
-    result = find_formulas(
+    result = _search_for(problem, options)(
         rows.X,
         rows.y,
         rows.weights,
-        basis=len(problem.elements),
-        domain=problem.basis.domain if problem.basis else None,
-        operators=options.operators,
-        max_size=options.max_size,
-        limits=Limits(options.max_constants),
-        settings=options.settings,
+        **known._asdict(),
+        loss=options.loss,
+        settings=settings,
         seed=options.seed,
         max_evaluations=options.max_evaluations,
         time_limit=options.time_limit,
@@ -162,9 +195,28 @@ def fit(
     return to_model(result, problem, options)
 
 
+def _search_for(problem: Problem, options: Options) -> Callable[..., Result]:
+    if options.units is None:
+        from dimorph.search.run import find_formulas  # imports Numba
+
+        domain = problem.basis.domain if problem.basis else None
+        return partial(find_formulas, basis=len(problem.elements), domain=domain)
+    if problem.basis:
+        raise InputError("a basis fit takes no units: make its columns dimensionless first")
+    units = read_units(options.units, problem.variables, problem.target)
+    from dimorph.units.search import find_in_units
+
+    return partial(find_in_units, units=units)
+
+
 def to_model(result: Result, problem: Problem, options: Options) -> Model:
     if problem.basis:
         result = _on_all_components(result, problem.rows(options.loss))
+    training = problem.summary()
+    if options.units is not None:
+        names = read_units(options.units, problem.variables, problem.target).names
+        training = training._replace(units=names)
+    constant_units = getattr(result, "constant_units", [()] * len(result.front))
     front = tuple(
         Entry(
             formulas=tuple(Formula(t, problem.variables) for t in member.parts or [member.tree]),
@@ -172,8 +224,10 @@ def to_model(result: Result, problem: Problem, options: Options) -> Model:
             loss=float(member.loss),
             standard_errors=tuple(map(float, member.standard_errors)),
             unseen_loss=None if member.unseen_loss is None else float(member.unseen_loss),
+            squared_error=float(member.squared_error),
+            units=units if any(units) else (),
         )
-        for member in result.front
+        for member, units in zip(result.front, constant_units, strict=True)
     )
     run = Run(
         evaluations=int(result.evaluations),
@@ -184,7 +238,7 @@ def to_model(result: Result, problem: Problem, options: Options) -> Model:
     )
     kind = problem.basis.kind if problem.basis else "table"
     chosen = int(result.chosen)
-    return Model(problem.summary(), front, chosen, options.to_json(), run, result.state, kind)
+    return Model(training, front, chosen, options.to_json(), run, result.state, kind)
 
 
 def _on_all_components(result: Result, rows: Stacked) -> Result:

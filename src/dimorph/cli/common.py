@@ -48,7 +48,9 @@ Mapping = Annotated[
 TimeLimit = Annotated[float | None, search_option("SECONDS", "Search for this long.")]
 MaxEvaluations = Annotated[float | None, search_option("N", "Try this many formulas.")]
 Seed = Annotated[int | None, search_option("N", "Default: a random one, which is printed.")]
-Operators = Annotated[str | None, search_option("LIST", "Such as '+,-,*,/,sqrt,exp'.")]
+Operators = Annotated[
+    str | None, search_option("LIST", "Such as '+,-,*,/,exp' or 'default, f(a) = a/(1 + a)'.")
+]
 MaxSize = Annotated[int | None, search_option("N", "The most nodes in a formula.")]
 Jobs = Annotated[int, search_option("N", "Threads; -1 is all cores.")]
 Out = Annotated[Path | None, results_option("--out", "Save the model and checkpoints.", "FILE")]

@@ -10,6 +10,7 @@ import typer
 
 from dimorph.cli import common
 from dimorph.cli.common import results_option, say, search_option
+from dimorph.errors import InputError
 
 if TYPE_CHECKING:
     from dimorph.data.model import Model
@@ -20,6 +21,10 @@ if TYPE_CHECKING:
 
 def _columns(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text, rich_help_panel="Columns, by name or position")
+
+
+def _known(flag: str, text: str, metavar: str | None = None) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="What you know")
 
 
 def fit(
@@ -38,6 +43,20 @@ def fit(
         str | None, search_option("gep|ggep", "The gender paper's algorithms.")
     ] = None,
     jobs: common.Jobs = -1,
+    loss: Annotated[
+        str | None, _known("--loss", "mse (the default), mae, huber, relative or log.", "NAME")
+    ] = None,
+    guesses: Annotated[
+        list[str] | None, _known("--guess", "Start from this. May be repeated.", "FORMULA")
+    ] = None,
+    constraints: Annotated[
+        list[str] | None,
+        _known("--constraint", "Such as 'y > 0' or 'rises with x'. May be repeated.", "LIMIT"),
+    ] = None,
+    units: Annotated[bool, _known("--units", "Obey the units in the columns' names.")] = False,
+    unit: Annotated[
+        list[str] | None, _known("--unit", "Give units, as in dp=Pa,v=m/s, and obey them.", "LIST")
+    ] = None,
     out: common.Out = None,
     resume: common.Resume = False,
     test: Annotated[
@@ -66,6 +85,10 @@ def fit(
         operators=operators,
         max_size=max_size,
         settings=preset,
+        loss=loss,
+        guesses=guesses or None,
+        constraints=constraints or None,
+        units=_units(unit) if unit else units or None,
         max_evaluations=max_evaluations,
         time_limit=time_limit,
     )
@@ -85,6 +108,16 @@ def fit(
 
     model = run_search(problem, options, jobs, previous, out, notes)
     _deliver(_findings(model, notes, data, test_data), data, as_json, out, report)
+
+
+def _units(lists: list[str]) -> dict[str, str]:
+    units = {}
+    for item in (item for text in lists for item in text.split(",") if item.strip()):
+        column, equals, unit = item.rpartition("=")
+        if not equals:
+            raise InputError(f"--unit takes COLUMN=UNIT, not {item!r}")
+        units[column.strip()] = unit.strip()
+    return units
 
 
 def _dataset(table: Table, choice: Choice, previous: Model | None) -> Dataset:

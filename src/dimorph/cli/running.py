@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import secrets
 import signal
 import time
@@ -79,8 +78,6 @@ def search_options(previous: Model | None, **given: Any) -> Options:
         raise InputError(f"--seed must be from 0 to 2**63 - 1, not {given['seed']}")
     if given["max_evaluations"] is not None and given["max_evaluations"].is_integer():
         given["max_evaluations"] = int(given["max_evaluations"])  # so that 1e6 will do
-    if given["operators"] is not None:  # "+,-,*,sqrt", "+ - * sqrt" and "+-*/" alike
-        given["operators"] = re.findall(r"\w+|\*\*|[^\s,]", given["operators"])
     if previous is None:
         options = Options(seed=secrets.randbelow(10**6))
     else:

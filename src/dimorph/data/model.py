@@ -21,6 +21,12 @@ class Entry(NamedTuple):
     standard_errors: tuple[float, ...]  # of the constants in printed order; 0 if held exact
     unseen_loss: float | None
     basis: tuple[str, ...] = ()
+    squared_error: float | None = None  # the mean one; None stands for the loss
+    units: tuple[str, ...] = ()  # of the constants in printed order, where one carries a unit
+
+    @property
+    def mse(self) -> float:
+        return self.loss if self.squared_error is None else self.squared_error
 
     @property
     def formula(self) -> Formula:
@@ -63,6 +69,7 @@ class Training(NamedTuple):
     variance: float  # of the target, weighted
     source: dict[str, Any]  # a file's "columns", and those taken as "weights" and "sigma"
     basis: tuple[str, ...] = ()  # the names of a basis fit's elements
+    units: tuple[str, ...] = ()  # if asked for: of each variable, and last of the target
 
 
 @dataclass(frozen=True)
@@ -85,8 +92,12 @@ class Model:
         sizes = ", ".join(str(entry.size) for entry in self.front)
         raise InputError(f"the front has no formula of size {size}; its sizes are {sizes}")
 
+    @property
+    def loss_name(self) -> str:
+        return self.options.get("loss") or "mse"
+
     def r2(self, entry: Entry) -> float:
-        return r_squared(entry.loss, self.training.variance)
+        return r_squared(entry.mse, self.training.variance)
 
 
 class Score(NamedTuple):

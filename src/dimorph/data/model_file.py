@@ -21,6 +21,9 @@ _OPTION_TYPES: dict[str, tuple[type, ...]] = {
     "max_size": (int,),
     "settings": (str, dict),
     "loss": (str,),
+    "guesses": (list,),
+    "constraints": (list,),
+    "units": (bool, list, dict),
     "max_evaluations": (int, float),
     "time_limit": (int, float),
 }
@@ -56,6 +59,7 @@ def dumps(model: Model) -> str:
             for name, (low, high) in zip(training.variables, training.ranges, strict=True)
         ],
         **({"basis": list(training.basis)} if training.basis else {}),
+        **({"units": list(training.units)} if training.units else {}),
         "named": training.named,
         "rows": training.rows,
         "variance": json_number(training.variance),
@@ -65,8 +69,10 @@ def dumps(model: Model) -> str:
                 "size": entry.size,
                 "formulas": [str(formula) for formula in entry.formulas],
                 "loss": json_number(entry.loss),
+                "squared_error": json_number(entry.mse),
                 "unseen_loss": json_number(entry.unseen_loss),
                 "standard_errors": [json_number(error) for error in entry.standard_errors],
+                **({"units": list(entry.units)} if any(entry.units) else {}),
             }
             for entry in model.front
         ],
@@ -127,6 +133,10 @@ class _Field:
     def items(self) -> list[_Field]:
         return [_Field(item, f"{self.place}[{i}]") for i, item in enumerate(self.of(list))]
 
+    def texts(self) -> tuple[str, ...]:
+        """Of a list that may be missing."""
+        return () if self.value is None else tuple(item.text() for item in self.items())
+
     def text(self) -> str:
         self.require(self.of(str).encode(errors="replace").decode() == self.value)
         return self.value
@@ -168,9 +178,8 @@ def _training(root: _Field) -> Training:
     root["variables"].require(bool(variables))
     for key in ("weights", "sigma"):
         source[key].of(str, type(None))
-    if source["columns"].value is not None:
-        for column in source["columns"].items():
-            column.text()
+    source["columns"].texts()
+    root["units"].require(len(root["units"].texts()) in (0, len(variables) + 1))
     return Training(
         target=root["target"].text(),
         variables=tuple(variable["name"].text() for variable in variables),
@@ -179,6 +188,7 @@ def _training(root: _Field) -> Training:
         rows=root["rows"].count(),
         variance=root["variance"].number(null=math.nan),
         source=source.value,
+        units=root["units"].texts(),
     )
 
 
@@ -191,7 +201,10 @@ def _entry(row: _Field, training: Training) -> Entry:
         raise InputError(f"{row.place}: {error}") from None
     errors = tuple(error.number(null=math.nan) for error in row["standard_errors"].items())
     unseen = None if row["unseen_loss"].value is None else row["unseen_loss"].number()
-    entry = Entry(formulas, row["loss"].number(null=math.inf), errors, unseen, training.basis)
+    loss, units = row["loss"].number(null=math.inf), row["units"].texts()
+    squared = row["squared_error"].number(null=math.inf if "squared_error" in row.value else loss)
+    entry = Entry(formulas, loss, errors, unseen, training.basis, squared, units)
+    row["units"].require(len(units) in (0, len(entry.formula.constants)))
     row["standard_errors"].require(len(errors) in (0, len(entry.formula.constants)))
     row["size"].require(row["size"].count() == entry.size)
     return entry
@@ -201,9 +214,10 @@ def _options(options: _Field) -> dict[str, Any]:
     for key, types in _OPTION_TYPES.items():
         options[key].of(*types, type(None))
     options["seed"].count()
-    if options["operators"].value is not None:
-        for operator in options["operators"].items():
-            operator.text()
+    for key in ("operators", "guesses", "constraints"):
+        options[key].texts()
+    if options["loss"].value is not None:
+        options["loss"].text()
     return options.value
 
 

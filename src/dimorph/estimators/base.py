@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from numbers import Integral
 from typing import TYPE_CHECKING, Any, Self
@@ -18,6 +18,7 @@ from dimorph.data.files import PathLike
 from dimorph.data.model import Entry, Model
 from dimorph.data.model_file import save_model
 from dimorph.errors import InputError
+from dimorph.formula.formula import Formula
 from dimorph.report.findings import Findings
 from dimorph.search.settings import Settings
 
@@ -37,7 +38,10 @@ class FormulaEstimator(RegressorMixin, BaseEstimator):
         max_evaluations: int | None = None,
         max_size: int | None = None,
         operators: Sequence[str] | None = None,
-        loss: str = "mse",
+        loss: str | Callable[..., Any] = "mse",
+        guesses: Sequence[str | Formula] | None = None,
+        constraints: Sequence[str] | None = None,
+        units: bool | Mapping[str, str] | Sequence[str] | None = None,
         settings: str | Settings | None = None,
         warm_start: bool = False,
         random_state: int | np.random.RandomState | None = None,
@@ -49,6 +53,9 @@ class FormulaEstimator(RegressorMixin, BaseEstimator):
         self.max_size = max_size
         self.operators = operators
         self.loss = loss
+        self.guesses = guesses
+        self.constraints = constraints
+        self.units = units
         self.settings = settings
         self.warm_start = warm_start
         self.random_state = random_state
@@ -120,8 +127,9 @@ class FormulaEstimator(RegressorMixin, BaseEstimator):
     def constants_(self) -> pd.DataFrame:
         import pandas as pd
 
-        constants = self._fitted().entry().constants
-        return pd.DataFrame(constants, columns=["value", "standard_error"], dtype=float)
+        entry = self._fitted().entry()
+        frame = pd.DataFrame(entry.constants, columns=["value", "standard_error"], dtype=float)
+        return frame.assign(unit=entry.units or "") if self._model.training.units else frame
 
     @property
     def loss_(self) -> float:
@@ -153,7 +161,10 @@ class FormulaEstimator(RegressorMixin, BaseEstimator):
         return super()._repr_mimebundle_(**kwargs)
 
 
-_SEARCH_PARAMETERS = ("operators", "max_size", "settings", "loss", "max_evaluations", "time_limit")
+_SEARCH_PARAMETERS = (
+    *("operators", "max_size", "settings", "max_evaluations", "time_limit"),
+    *("loss", "guesses", "constraints", "units"),
+)
 
 
 def _seed(random_state: Any) -> int:

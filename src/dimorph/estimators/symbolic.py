@@ -31,9 +31,16 @@ class SymbolicRegressor(FormulaEstimator):
     max_size : int, optional
         The most operators, variables and constants that a formula may have.
     operators : list of str, optional
-        The operators to search with, such as ``["+", "*", "/", "exp"]``.
-    loss : "mse"
-        The weighted mean squared error.
+        The operators to search with, such as ``["+", "*", "/", "exp"]``. Define your own as in
+        ``"sigmoid(a) = 1/(1 + exp(-a))"``; ``"default"`` stands for the default set.
+    loss : "mse", "mae", "huber", "relative", "log" or callable
+        What to minimize, as a weighted mean. A function is ``loss(y, prediction)`` for one row.
+    guesses : list of str, optional
+        Formulas to start from. The result is never worse. With ``max_evaluations=0``, a curve fit.
+    constraints : list of str, optional
+        Limits on every formula, such as ``["constants <= 2", "y > 0", "rises with Re"]``.
+    units : True, dict or list, optional
+        Makes the formula dimensionally right. True takes the units from names such as "dp [Pa]".
     settings : "gep", "ggep" or Settings, optional
         A preset, or the algorithm's own knobs.
     warm_start : bool
@@ -52,7 +59,7 @@ class SymbolicRegressor(FormulaEstimator):
     front_ : DataFrame
         The best formula of each size: size, loss, formula, r2, unseen_loss and chosen.
     constants_ : DataFrame
-        The chosen formula's constants in printed order: value and standard_error.
+        The chosen formula's constants in printed order: value, standard_error and any unit.
     loss_, unseen_loss_ : float
         Its loss on the training rows, and on those kept from the search (None if none were).
     n_evaluations_ : int

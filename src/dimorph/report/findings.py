@@ -17,6 +17,13 @@ _STOPS = {
     "interrupt": "it was interrupted",
     "running": "this checkpoint was saved",
 }
+_LOSSES = {
+    "mse": "the mean squared error",
+    "mae": "the mean absolute error",
+    "huber": "the mean Huber loss",
+    "relative": "the mean squared relative error",
+    "log": "the mean squared error of the logarithm",
+}
 
 
 class Findings(NamedTuple):
@@ -24,7 +31,7 @@ class Findings(NamedTuple):
     notes: Sequence[str] = ()  # on what was read
     test: Sequence[Score] = ()  # of each formula of the front, on other rows
     test_rows: int = 0
-    chi2_scale: float | None = None  # the sum of 1/σ², which turns a loss into χ²
+    chi2_scale: float | None = None  # the sum of 1/σ², which turns a mean squared error into χ²
 
     def degrees_of_freedom(self, entry: Entry) -> int:
         return self.model.training.rows - sum(error != 0 for _, error in entry.constants)
@@ -40,7 +47,7 @@ class Findings(NamedTuple):
             figures["unseen loss"] = "" if entry.unseen_loss is None else f"{entry.unseen_loss:.4g}"
         figures["R²"] = _r2_text(self.model.r2(entry))
         if self.chi2_scale is not None:
-            figures["χ²"] = f"{entry.loss * self.chi2_scale:.5g}"
+            figures["χ²"] = f"{entry.mse * self.chi2_scale:.5g}"
         if self.test:
             figures["test R²"] = _r2_text(self.test[index].r2)
         return figures
@@ -50,23 +57,40 @@ class Findings(NamedTuple):
         model, entry, run = self.model, self.model.entry(), self.model.run
         lines = [
             f"Size {entry.size}; R² {_r2_text(model.r2(entry))} and RMS error "
-            f"{_root(entry.loss)} on {_count(model.training.rows, 'row')}."
+            f"{_root(entry.mse)} on {_count(model.training.rows, 'row')}."
         ]
-        if entry.unseen_loss is not None:
+        unseen = f"on the {run.unseen_rows:,} of them that the search did not see."
+        if model.loss_name != "mse":
+            line = f"The loss, {loss_in_words(model)}, is {entry.loss:.4g} on these rows"
+            held_out = entry.unseen_loss is not None
             lines.append(
-                f"RMS error {_root(entry.unseen_loss)} on the {run.unseen_rows:,} of them that "
-                "the search did not see."
+                f"{line}, and {entry.unseen_loss:.4g} {unseen}" if held_out else f"{line}."
             )
+        elif entry.unseen_loss is not None:
+            lines.append(f"RMS error {_root(entry.unseen_loss)} {unseen}")
         if self.chi2_scale is not None:
             freedom = _count(self.degrees_of_freedom(entry), "degree")
-            lines.append(f"χ² {entry.loss * self.chi2_scale:.5g} for {freedom} of freedom.")
+            lines.append(f"χ² {entry.mse * self.chi2_scale:.5g} for {freedom} of freedom.")
         if self.test:
             loss, r2 = self.test[model.chosen]
             rows = _count(self.test_rows, "test row")
             lines.append(f"R² {_r2_text(r2)} and RMS error {_root(loss)} on {rows}.")
         if constants := [_with_error(*pair) for pair in entry.constants if 0 < pair[1] < math.inf]:
             lines.append(f"Fitted constants, with standard errors: {', '.join(constants)}.")
-        return [*lines, self.on_the_search()]
+        return [*lines, *self._on_what_was_known(), self.on_the_search()]
+
+    def _on_what_was_known(self) -> list[str]:
+        training, entry, lines = self.model.training, self.model.entry(), []
+        for (value, _), unit in zip(entry.constants, entry.units, strict=False):
+            if unit:
+                lines.append(f"The constant {number(value)} has the unit {unit}.")
+        if training.units:
+            columns = zip((*training.variables, training.target), training.units, strict=True)
+            said = (f"{name} in {unit}" if unit else f"{name} has none" for name, unit in columns)
+            lines.append(f"Units: {'; '.join(said)}.")
+        if constraints := self.model.options.get("constraints"):
+            lines.append(f"Every formula of the front obeys: {'; '.join(constraints)}.")
+        return lines
 
     def on_the_search(self) -> str:
         run = self.model.run
@@ -85,6 +109,7 @@ class Findings(NamedTuple):
             "rows": model.training.rows,
             "unseen_rows": model.run.unseen_rows,
             **({"test_rows": self.test_rows} if self.test else {}),
+            "loss_name": model.loss_name,
             "seed": model.options["seed"],
             "evaluations": model.run.evaluations,
             "seconds": model.run.seconds,
@@ -96,12 +121,15 @@ class Findings(NamedTuple):
     def _entry_json(self, index: int) -> dict[str, Any]:
         entry = self.model.front[index]
         figures = {"loss": entry.loss, "r2": self.model.r2(entry), "unseen_loss": entry.unseen_loss}
+        figures["squared_error"] = entry.mse
         counts = {"size": entry.size}
         if self.chi2_scale is not None:
-            figures["chi2"] = entry.loss * self.chi2_scale
+            figures["chi2"] = entry.mse * self.chi2_scale
             counts["degrees_of_freedom"] = self.degrees_of_freedom(entry)
         if self.test:
-            figures["test_loss"], figures["test_r2"] = self.test[index]
+            figures["test_squared_error"], figures["test_r2"] = self.test[index]
+            if self.model.loss_name == "mse":
+                figures["test_loss"] = self.test[index].loss
         return {
             "formula": str(entry.formula),
             **counts,
@@ -110,11 +138,17 @@ class Findings(NamedTuple):
         }
 
 
-def constants_json(entry: Entry) -> list[dict[str, float | None]]:
+def constants_json(entry: Entry) -> list[dict[str, Any]]:
+    units = entry.units or [""] * len(entry.constants)
     return [
         {"value": json_number(value), "standard_error": json_number(error)}
-        for value, error in entry.constants
+        | ({"unit": unit} if unit else {})
+        for (value, error), unit in zip(entry.constants, units, strict=True)
     ]
+
+
+def loss_in_words(model: Model) -> str:
+    return _LOSSES.get(model.loss_name, f"the mean of {model.loss_name.rpartition(':')[2]}")
 
 
 def _r2_text(r2: float) -> str:

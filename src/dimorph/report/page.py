@@ -14,7 +14,7 @@ from dimorph.errors import InputError
 from dimorph.formula.export.excel import cell_legend
 from dimorph.formula.formula import Formula
 from dimorph.report import markup, plots
-from dimorph.report.findings import Findings
+from dimorph.report.findings import Findings, loss_in_words
 from dimorph.report.sample import MAX_POINTS, Sample
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -60,7 +60,7 @@ def document(title: str, body: str) -> str:
 
 def front_section(model: Model, table: str) -> str:
     return f"""<h2>The front</h2>
-<p>The best formula of each size. The loss is the mean squared error.</p>
+<p>The best formula of each size. The loss is {escape(loss_in_words(model))}.</p>
 <div class="figures">
 {figure("Loss against size", partial(plots.draw_front, model))}
 {figure("Progress of the search", partial(plots.draw_history, model))}

@@ -66,7 +66,7 @@ def draw_front(model: Model, axes: Axes) -> None:
     axes.step(sizes, losses, "o-", where="post", color=BLUE, ms=3.5, lw=1, label="all rows")
     unseen = np.array([entry.unseen_loss for entry in model.front], dtype=float)
     if np.isfinite(unseen).any():
-        shown = np.maximum(unseen, losses.min() / 10)
+        shown = np.maximum(unseen, losses.min() / 10) if axes.get_yscale() == "log" else unseen
         axes.plot(sizes, shown, "x", color=GREY, ms=4, label="unseen rows")
     chosen = sizes[model.chosen], losses[model.chosen]
     axes.plot(*chosen, "o", mfc="none", mec=ORANGE, ms=11, mew=2, label="chosen")
@@ -122,7 +122,7 @@ def _loss_axis(axes: Axes, losses: list[float]) -> NDArray:
     """A logarithmic axis where losses span a decade. An exact fit is drawn at rounding level."""
     values = np.array(losses)
     top = values[np.isfinite(values)].max(initial=0)
-    if top <= 10 * values.min() or top == 0:
+    if top <= 10 * values.min() or top == 0 or values.min() < 0:
         return values
     axes.set_yscale("log")
     return np.maximum(values, top * 1e-32)

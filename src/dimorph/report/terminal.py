@@ -14,7 +14,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from dimorph.formula.text import to_text
+from dimorph.formula.text import expression
 from dimorph.report.closure_findings import ClosureFindings
 from dimorph.report.findings import Findings
 from dimorph.search.result import Progress
@@ -47,7 +47,7 @@ def watch(
     def show(progress: Progress) -> None:
         nonlocal next_line
         introduce()
-        best = Text(to_text(progress.best, variables), "bold", overflow="fold")
+        best = Text(expression(progress.best, variables), "bold", overflow="fold")
         if console.is_interactive:
             line = Table.grid(padding=(0, 1))
             line.add_row(ProgressBar(1, progress.done, width=20), Text(_status(progress)))
@@ -76,7 +76,10 @@ def _status(progress: Progress) -> str:
 def print_findings(findings: Findings, stderr: bool = False) -> None:
     """The front with the chosen row marked, then the chosen formula on one unbroken line."""
     console, model = _console(stderr), findings.model
-    rows = [findings.figures(i) | {"formula": str(e.formula)} for i, e in enumerate(model.front)]
+    rows = [
+        findings.figures(i) | {"formula": expression(e.formula.tree, e.formula.variables)}
+        for i, e in enumerate(model.front)
+    ]
     _print_table(console, rows, model.chosen)
     _print_lines(console, [findings.equation(), ""], "bold")
     _print_lines(console, findings.verdict())

@@ -95,11 +95,15 @@ def _refuse_contradictions(shapes: Sequence[Shape]) -> None:
             raise InputError(f"no formula, not even a constant, can obey {texts}")
 
 
+def without_unit(name: str) -> str:
+    return re.sub(r"\s*(\[.*\]|\(.*\))$", "", name)
+
+
 def find_column(name: str, columns: Sequence[str]) -> int | None:
     """By its whole name, or else by its name before a unit: `dp` for `dp [Pa]`."""
-    stems = [re.sub(r"\s*(\[.*\]|\(.*\))$", "", column) for column in columns]
     if name in columns:
         return columns.index(name)
+    stems = list(map(without_unit, columns))
     return stems.index(name) if stems.count(name) == 1 else None
 
 

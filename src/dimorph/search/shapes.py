@@ -69,7 +69,7 @@ def _points(box: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Spread evenly or, for every other point, toward small values, and often on a face."""
     low, high = box[:, :1], box[:, 1:]
     shares = np.array([rng.permutation(CHECKS) for _ in box]) / (CHECKS - 1)
-    on_face: np.ndarray = rng.random(shares.shape) < min(0.4, 0.15 * (len(box) - 1))
+    on_face = np.less(rng.random(shares.shape), min(0.4, 0.15 * (len(box) - 1)))
     on_face[:, : min(2 ** len(box), 12)] = True
     shares = np.where(on_face, shares.round(), shares)
     shares[:, :2] = 0, 1

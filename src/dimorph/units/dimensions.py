@@ -44,7 +44,9 @@ def unit_of(tree: Node, dimensions: np.ndarray) -> np.ndarray:
     return fold(tree, unit)
 
 
-def carriers(node: Node, unit: np.ndarray, dimensions: np.ndarray) -> list[np.ndarray | None] | None:
+def carriers(
+    node: Node, unit: np.ndarray, dimensions: np.ndarray
+) -> list[np.ndarray | None] | None:
     """The unit of each constant in printed order, if the leading ones can give the tree `unit`."""
     if node.op == CONSTANT:
         return [unit]

@@ -16,6 +16,7 @@ from dimorph.formula.simplify import Inexpressible, simplify
 from dimorph.formula.tree import CONSTANT, Node, call, constant, size, substituted, variable, walk
 from dimorph.search.fitting import Fitter
 from dimorph.search.limits import Limits
+from dimorph.search.shapes import Checks
 from dimorph.search.table import Table
 from dimorph.units.dimensions import Mismatch, carriers, is_pure, unit_of
 from dimorph.units.groups import choose_groups
@@ -42,7 +43,9 @@ class Frame:
         self.target = np.eye(1, len(units.names), len(table.box))[0]
         self.operators = tuple(operators)
         for more in ("/", "sqrt", "pow"):  # as few as the groups need
-            if more == "/" or not all(map(self.simplified, (self.groups.scale, *self.groups.trees))):
+            if more == "/" or not all(
+                map(self.simplified, (self.groups.scale, *self.groups.trees))
+            ):
                 self.operators = (more, *self.operators)
         self.in_columns = lru_cache(maxsize=256)(self._in_columns)
 
@@ -125,9 +128,11 @@ class Frame:
             )
             absolute = replace(absolute, checks=checks)
             points, scale = self.group_values(checks.points)
-            usable = np.isfinite([*points, scale]).all(axis=(0, 1)) & scale.all(axis=0)
-            checks = checks._replace(points=points, a=checks.a * np.where(usable, scale[0], 0), b=checks.b * np.where(usable, scale[1], 0))
-            grouped = replace(grouped, checks=checks.pick(np.resize(np.flatnonzero(usable), len(usable))) if usable.any() else None)
+            usable = np.flatnonzero(np.isfinite([*points, scale]).all(axis=(0, 1)))
+            with np.errstate(all="ignore"):
+                checks = Checks(points, checks.a * scale[0], checks.b * scale[1], checks.c)
+            picks = np.resize(usable, len(checks.a))
+            grouped = replace(grouped, checks=checks.pick(picks) if len(usable) else None)
         return absolute, grouped
 
 

@@ -49,7 +49,10 @@ def choose_groups(inputs: np.ndarray, y: np.ndarray, box: np.ndarray, units: Uni
     def price(exponents: np.ndarray) -> float:
         """A group should be short, finite and real."""
         faults = (vanishes & (exponents < 0)) | ((box[:, 0] < 0) & (exponents % 1 != 0))
-        length = np.count_nonzero(exponents) + np.abs(np.log2(np.abs(exponents[exponents != 0]))).sum() / 2
+        length = (
+            np.count_nonzero(exponents)
+            + np.abs(np.log2(np.abs(exponents[exponents != 0]))).sum() / 2
+        )
         return float(length + 100 * faults.sum())
 
     def merit(choice: _Choice) -> float:
@@ -86,7 +89,11 @@ def _choices(dimensions: np.ndarray) -> Iterator[_Choice]:
     """Every way to pick the repeating columns or, if there are many, some ways."""
     matrix, count = dimensions[:, :-1], dimensions.shape[1] - 1
     rank, measured = int(np.linalg.matrix_rank(matrix)), np.flatnonzero(matrix.any(axis=0))
-    picks = list(map(list, combinations(measured.tolist(), rank))) if math.comb(len(measured), rank) <= MAX_CHOICES else []
+    picks = (
+        list(map(list, combinations(measured.tolist(), rank)))
+        if math.comb(len(measured), rank) <= MAX_CHOICES
+        else []
+    )
     rng = np.random.default_rng(0)
     for _ in range(0 if picks else max(1, min(MAX_CHOICES, 3000 // count))):
         picks.append([])

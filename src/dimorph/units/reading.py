@@ -34,7 +34,11 @@ class Units(NamedTuple):
                 symbol = _registry().get_symbol({"degree_Celsius": "K"}.get(part, part))
                 powers[symbol] = powers.get(symbol, 0.0) + e * exponent
         above, below = (
-            [s + f"**{sign * e:.6g}" * (abs(sign * e - 1) > 1e-9) for s, e in powers.items() if sign * e > 1e-9]
+            [
+                s + f"**{sign * e:.6g}" * (abs(sign * e - 1) > 1e-9)
+                for s, e in powers.items()
+                if sign * e > 1e-9
+            ]
             for sign in (1, -1)
         )
         divisor = f"/({'*'.join(below)})" if below[1:] else "".join(f"/{s}" for s in below)
@@ -94,7 +98,9 @@ def _unit(given: Any, column: str) -> tuple[str, dict[str, float], float, float]
         raise unknown
     try:
         unit = registry.parse_units(text)
-        zero, one, two = (registry.Quantity(v, unit).to_base_units().magnitude for v in (0.0, 1.0, 2.0))
+        zero, one, two = (
+            registry.Quantity(v, unit).to_base_units().magnitude for v in (0.0, 1.0, 2.0)
+        )
     except Exception:  # Pint passes on whatever its tokenizer and its arithmetic raise
         raise unknown from None
     if not 0 < one - zero < math.inf or not math.isclose(two - one, one - zero, rel_tol=1e-9):

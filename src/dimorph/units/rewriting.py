@@ -59,7 +59,9 @@ def shortest(
     trees = []
     for clear in (True, False):
         try:
-            trees.append(Writer(operators).tree(_Grouping(positive, dimensions, clear).normal(tree)))
+            trees.append(
+                Writer(operators).tree(_Grouping(positive, dimensions, clear).normal(tree))
+            )
         except Inexpressible:
             continue
     return min(trees, key=size, default=None)

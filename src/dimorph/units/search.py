@@ -126,7 +126,11 @@ def find_in_units(
             for trial in (fit, refitted, round_constants(refitted, fitter)):
                 front.offer(trial)
         exact = bool(front.fits) and fitter.is_exact(front.best)
-        deadline = math.inf if found.stop in ("exact", "evaluations") else time.perf_counter() + POLISH_SECONDS
+        deadline = (
+            math.inf
+            if found.stop in ("exact", "evaluations")
+            else time.perf_counter() + POLISH_SECONDS
+        )
         if exact:
             front.polish(front.best, deadline)
         searched = others.get("max_evaluations") != 0 or found.evaluations > 0
@@ -139,14 +143,32 @@ def find_in_units(
         kept = _by_rising_size(members, chosen)
         history = tuple(step._replace(loss=scaled.users_loss(step.loss)) for step in found.history)
         return ResultInUnits(
-            **vars(replace(found, front=tuple(members[k] for k in kept), chosen=kept.index(chosen), history=history, unseen_rows=table.unseen)),
+            **vars(
+                replace(
+                    found,
+                    front=tuple(members[k] for k in kept),
+                    chosen=kept.index(chosen),
+                    history=history,
+                    unseen_rows=table.unseen,
+                )
+            ),
             constant_units=tuple(notes[k][2] for k in kept),
         )
 
     def report(progress: Progress) -> None:
         if on_progress:
-            best, loss = frame.printed(frame.in_columns(progress.best)), scaled.users_loss(progress.loss)
-            on_progress(replace(progress, best=best, loss=loss, checkpoint=lambda: in_columns(progress.checkpoint())))
+            best, loss = (
+                frame.printed(frame.in_columns(progress.best)),
+                scaled.users_loss(progress.loss),
+            )
+            on_progress(
+                replace(
+                    progress,
+                    best=best,
+                    loss=loss,
+                    checkpoint=lambda: in_columns(progress.checkpoint()),
+                )
+            )
 
     found = find_formulas(
         scaled.X,
