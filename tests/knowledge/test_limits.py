@@ -1,0 +1,199 @@
+"""Limits on structure and shape, checked by means other than those that enforce them."""
+
+import os
+import random
+
+import numpy as np
+import pytest
+
+from dimorph import Formula, InputError, SymbolicRegressor
+from dimorph.formula.operators import OPERATORS
+from dimorph.formula.tree import call, constant, variable, walk
+from dimorph.search.constraints import read_limits
+
+RNG = np.random.default_rng(0)
+X = RNG.uniform(0.2, 4, (120, 2))
+A, B = X.T
+NOISE = RNG.normal(0, 0.03, 120)
+LAWS = [np.sin(np.sin(2 * A) + B), np.exp(-A * A / B) * 3 - 1, A / (1 + A) * B, np.cos(A * B) + A]
+COUNT = 300 if os.environ.get("DIMORPH_THOROUGH") else 14
+
+
+def limits(*texts, box=((0, 1), (1, 2)), variables=("x", "z")):
+    return read_limits(texts, variables, "out", np.array(box, float), (), 40)
+
+
+def admits(text, *constraints):
+    return limits(*constraints).admits(Formula.parse(text, ("x", "z")).tree)
+
+
+def grid(low, high):
+    return np.stack(np.meshgrid(np.linspace(low, high, 301), np.linspace(B.min(), B.max(), 31)), -1)
+
+
+def random_limits(rng):
+    """Each constraint, with a plain test of it."""
+    ops, costs = ["sin", "cos", "exp", "log", "tanh", "sqrt", "/"], {}
+
+    def cost(tree):
+        return sum(costs.get(node.op, 1) for node in walk(tree))
+
+    def arguments(f, op):
+        return [arg for node in walk(f.tree) if node.op == op for arg in node.args]
+
+    size, count, room = rng.randint(5, 25), rng.randint(0, 3), rng.randint(1, 4)
+    outer, inner, narrow, dear = (rng.choice(ops) for _ in range(4))
+    low, high = rng.choice([(0.2, 4), (0, 10), (-3, 3), (1, 1000)])
+    least, most, sign = rng.choice([-1, 0, 0.3]), rng.choice([0.8, 1, 5]), rng.choice([1, -1])
+    points, scope = grid(low, high), f" for {low} <= x0 <= {high}"
+
+    def monotone(f):
+        values = f(points)
+        return (sign * np.diff(values) >= -1e-12 * np.abs(values).max()).all()
+
+    tests = {
+        f"size <= {size}": lambda f: cost(f.tree) <= size,
+        f"constants <= {count}": lambda f: len(f.constants) <= count,
+        f"no {inner} in {outer}": lambda f: all(
+            node.op != inner for arg in arguments(f, outer) for node in walk(arg)
+        ),
+        f"size in {narrow} <= {room}": lambda f: all(cost(a) <= room for a in arguments(f, narrow)),
+        f"y > {least}{scope}": lambda f: (f(points) > least).all(),
+        f"y <= {most}{scope}": lambda f: (f(points) <= most).all(),
+        f"{'rises' if sign > 0 else 'falls'} with x0{scope}": monotone,
+    }
+    tests = dict(rng.sample(list(tests.items()), rng.randint(1, 4)))
+    if rng.random() < 0.4:
+        costs[dear] = 4
+        tests[f"{dear} costs 4"] = lambda f: cost(f.tree) <= 40
+    return tests
+
+
+@pytest.mark.parametrize("seed", range(COUNT))
+def test_no_formula_of_any_front_breaks_a_limit(seed):
+    rng = random.Random(seed)
+    tests = random_limits(rng)
+    model = SymbolicRegressor(
+        constraints=list(tests),
+        max_evaluations=25_000,
+        random_state=seed,
+        loss=rng.choice(["mse", "mse", "mae"]),
+        units=rng.choice([None, None, None, ["mm", "m", ""], ["m", "%", "km"]]),
+    )
+    try:
+        model.fit(X, rng.choice(LAWS) + NOISE)
+    except InputError as error:  # a constant obeys all others, but units may rule it out
+        assert "no formula that obeys" in str(error)
+        assert "constants <= 0" in tests or model.units
+        return
+    for formula in model.front_["formula"]:
+        assert [text for text, test in tests.items() if not test(formula)] == [], formula
+
+
+@pytest.mark.parametrize(
+    ("text", "constraint", "expected"),
+    [
+        ("1 - exp(-3*x)", "0 <= out < 1", True),
+        ("1 - exp(-3*x)", "positive", False),
+        ("tanh(x*z)", "y <= 1 for 0 <= x <= 1e3", True),
+        ("x*x - x + 0.2501", "y > 0", True),
+        ("1 - 2*exp(-1e18*(x - 0.123456789)**2)", "y > 0", False),  # no sample would meet the dip
+        ("x + 1e-9/(0.3 - x)", "rises with x", False),  # it does rise, on both sides of a pole
+        ("x*log(x)", "y <= 1", False),  # NaN at 0
+        ("x - 0.1*sign(x - 0.5)", "rises with x", False),
+        ("x + sign(x - 0.5)", "rises with x", True),
+        ("sqrt(x)*z + x**0.8", "increasing in x", True),
+        ("x**3", "rises with x for -1 <= x <= 1", True),
+        ("x**2", "rises with x for -0.001 <= x <= 1", False),
+        ("2*x/(0.3 + x)", "rises with x for 0 <= x <= 1e9", True),
+        ("max(x, 0.5) - abs(x - 2)", "rises with x", True),
+        ("f(900*x) where f(a) = 1/(1 + exp(-a))", "rises with x for -5 <= x <= 5", True),
+        ("sin(x)/z", "falls with z for 0 <= x <= 3 and 1 <= z <= 9", True),
+        ("sin(x)/z", "falls with z for x <= 3.2", False),
+        ("sin(1 + cos(x))", "no sin, cos in sin", False),
+        ("cos(sin(x))", "no sin, cos in sin", True),
+        ("exp(x**2)", "no pow within exp", False),
+        ("(x + z)**1.5", "size in exponent <= 1", True),
+        ("x**(z + 1)", "size in exponent <= 1", False),
+        ("2*x + 1", "constants < 2", False),
+    ],
+)
+def test_what_is_admitted(text, constraint, expected):
+    assert admits(text, constraint) == expected
+
+
+def test_a_proof_is_never_contradicted_by_a_fine_grid():
+    rng, proved = random.Random(0), 0
+
+    def tree(nodes):
+        if nodes <= 1:
+            return rng.choice([variable(0), variable(0), variable(1), constant(rng.gauss(0, 2))])
+        op = OPERATORS[rng.choice([*OPERATORS, *"+-*/" * 3])]
+        left = rng.randint(1, nodes - 1)
+        return call(op.name, *map(tree, [nodes - 1] if op.arity == 1 else [left, nodes - 1 - left]))
+
+    for low, high in [(0, 1), (-2, 3), (0.5, 40)]:
+        points, box = grid(low, high), [(low, high), (B.min(), B.max())]
+        positive, rising = limits("y >= 0", box=box), limits("rises with x", box=box)
+        for _ in range(10 * COUNT + 200):
+            formula = Formula(tree(rng.randint(2, 10)), ("x", "z"))
+            values = formula(points)
+            if positive.admits(formula.tree):
+                assert (values >= 0).all() and np.isfinite(values).all(), formula
+            if rising.admits(formula.tree):
+                assert (np.diff(values) >= -1e-9 * (1 + np.abs(values[:, 1:]))).all(), formula
+                proved += "x" in formula.used_variables
+    assert proved > 100
+
+
+def test_constants_give_way_to_a_shape():
+    """The best line is negative at 0. The best that is not passes through the origin."""
+    y = 2 * A - 0.5 + NOISE
+    constraints = ["y >= 0 for x0 >= 0"]
+    model = SymbolicRegressor(guesses=["3*x0 + 1"], constraints=constraints, max_evaluations=0)
+    assert model.fit(X, y).formula_.constants == pytest.approx((A @ y / (A @ A), 0), abs=2e-3)
+
+
+def test_the_search_finds_a_good_formula_where_the_law_itself_is_banned():
+    y = np.sin(A) + A * B / 4 + NOISE
+    model = SymbolicRegressor(
+        constraints=["rises with x0"], max_evaluations=200_000, random_state=0
+    )
+    assert model.fit(X, y).score(X, y) > 0.8
+
+
+def test_a_cost_turns_the_choice_away_from_an_operator():
+    y = np.sin(A / 4) + NOISE / 30
+    model = SymbolicRegressor(operators="+ - * sin", max_evaluations=60_000, random_state=0)
+    assert "sin" in str(model.fit(X, y).formula_)
+    assert "sin" not in str(model.set_params(constraints=["sin costs 25"]).fit(X, y).formula_)
+
+
+def test_columns_are_named_as_users_would():
+    names = ("wall dist [m]", "size")
+    (shape,) = limits("out falls with wall dist for `size` <= pi/2", variables=names).shapes
+    assert (shape.column, shape.high, shape.box[1].tolist()) == (0, 0, [1, np.pi / 2])
+    assert limits("formula size < 9", variables=names).max_size == 8
+    with pytest.raises(InputError, match="backticks"):
+        limits("size < 9", variables=names)
+
+
+@pytest.mark.parametrize(
+    ("texts", "message"),
+    [
+        (["smooth"], "not understood"),
+        (["rises with w"], "no variable 'w'.*'x', 'z'"),
+        (["no sine in sin"], "no operator 'sine'"),
+        (["y < z"], "'z' is not a finite number"),
+        (["x > 0"], "only says where"),
+        (["y > 0 for x > 5"], "is empty"),
+        (["y > 1", "out <= 1 for x < 0.5"], "not even a constant"),
+        (["size >= 3"], "upper limit"),
+        (["size <= 0"], "whole number"),
+        (["sin costs 0.5"], "whole number"),
+        (["size <= 9 for x > 0"], "only a limit on shape"),
+    ],
+)
+def test_a_mistake_is_explained(texts, message):
+    with pytest.raises(InputError, match=message):
+        limits(*texts)
