@@ -161,6 +161,8 @@ def fit(
         )
     if previous is not None and previous.state is None:
         raise InputError("the model holds no state of a search, so it cannot be resumed")
+    if problem.weights is not None and not (problem.weights > 0).any():
+        raise InputError("the weights are all zero or negative: at least one must be above zero")
     threads = thread_count(jobs)
     settings = resolve_settings(options.settings)
     known = read_knowledge(

@@ -9,7 +9,7 @@ import pytest
 from scipy.optimize import linprog
 
 from dimorph import BasisRegressor, Formula, InputError, SymbolicRegressor, load
-from dimorph.cli.main import main
+from dimorph.cli.main import run
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(0.5, 4, (150, 2))
@@ -119,23 +119,20 @@ def test_a_mistake_is_explained_before_the_search(parameters, message):
 
 
 def test_the_command_takes_them_all_and_resumes_with_them(tmp_path, capsys, monkeypatch):
-    def run(*arguments):
-        monkeypatch.setattr("sys.argv", ["dimorph", "fit", "t.csv", "--json", *arguments])
-        with pytest.raises(SystemExit) as stop:
-            main()
-        assert not stop.value.code
+    def fit(*arguments):
+        assert run(["fit", "t.csv", "--json", *arguments]) == 0
         return json.loads(capsys.readouterr().out)
 
     monkeypatch.chdir(tmp_path)
     y = 2 * A * B / (1 + B) + NOISE / 10
     pd.DataFrame({"L [m]": A, "n": B, "h": y}).to_csv("t.csv", index=False)
-    first = run(
+    first = fit(
         *("--loss", "huber", "--operators", "+,*, sat(a) = a/(1 + a)", "--guess", "L*sat(n)"),
         *("--constraint", "h > 0", "--constraint", "rises with n", "--unit", "h=m"),
         *("--max-evaluations", "5000", "--out", "m.json", "--seed", "0"),
     )
     assert first["formula"] == "2*`L [m]`*sat(n) where sat(a) = a/(1 + a)"
     assert first["r2"] == pytest.approx(1 - first["squared_error"] / y.var())
-    second = run("--out", "m.json", "--resume", "--max-evaluations", "5000")
+    second = fit("--out", "m.json", "--resume", "--max-evaluations", "5000")
     assert (second["loss_name"], second["formula"]) == ("huber", first["formula"])
     assert load("m.json").constraints == ["h > 0", "rises with n"]

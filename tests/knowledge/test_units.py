@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from dimorph import Formula, InputError, SymbolicRegressor, load
+from dimorph.cli.main import run
 from dimorph.report.findings import Findings
 from dimorph.units.reading import read_units
 
@@ -133,6 +134,17 @@ def test_units_are_read_as_tables_write_them(typed, plain):
 def test_a_mistake_is_named(units, message):
     with pytest.raises(InputError, match=message):
         fitted({"a": A}, "b", B, units=units)
+
+
+@pytest.mark.parametrize("head", ["m,v,E\ng,[m/s],(J)", "m [g],v (m/s),E [J]"])
+def test_the_command_reads_units_from_the_header(head, tmp_path, capsys):
+    np.savetxt(
+        tmp_path / "t.csv", np.c_[A, B, A * B**2 / 2e3], "%.17g", ",", header=head, comments=""
+    )
+    assert run(["fit", str(tmp_path / "t.csv"), "--units"]) == 0
+    printed = capsys.readouterr().out
+    assert "= 0.0005*" in printed
+    assert "in gram;" in printed and "in meter/second;" in printed and "in joule." in printed
 
 
 def test_units_apply_only_when_asked_for():

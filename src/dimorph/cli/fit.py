@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -53,7 +54,7 @@ def fit(
         list[str] | None,
         _known("--constraint", "Such as 'y > 0' or 'rises with x'. May be repeated.", "LIMIT"),
     ] = None,
-    units: Annotated[bool, _known("--units", "Obey the units in the columns' names.")] = False,
+    units: Annotated[bool, _known("--units", "Obey the units in the table's header.")] = False,
     unit: Annotated[
         list[str] | None, _known("--unit", "Give units, as in dp=Pa,v=m/s, and obey them.", "LIST")
     ] = None,
@@ -88,7 +89,6 @@ def fit(
         loss=loss,
         guesses=guesses or None,
         constraints=constraints or None,
-        units=_units(unit) if unit else units or None,
         max_evaluations=max_evaluations,
         time_limit=time_limit,
     )
@@ -98,6 +98,8 @@ def fit(
     problem = Problem(
         data.X, data.y, data.weights, data.variables, data.target, table.named, data.source
     )
+    if units or unit:
+        options = replace(options, units=_units(unit or [], table, data) or True)
     notes = _notes(table, data)
     del table
     test_data = None
@@ -110,13 +112,16 @@ def fit(
     _deliver(_findings(model, notes, data, test_data), data, as_json, out, report)
 
 
-def _units(lists: list[str]) -> dict[str, str]:
-    units = {}
+def _units(lists: list[str], table: Table, data: Dataset) -> dict[str, str]:
+    """Those in the table's row of units, and then those given."""
+    used = {*data.variables, data.target}
+    units = {column: unit for column, unit in table.units.items() if column in used}
     for item in (item for text in lists for item in text.split(",") if item.strip()):
         column, equals, unit = item.rpartition("=")
         if not equals:
             raise InputError(f"--unit takes COLUMN=UNIT, not {item!r}")
-        units[column.strip()] = unit.strip()
+        if column.strip() in used or column.strip() not in table.names:
+            units[column.strip()] = unit.strip()
     return units
 
 

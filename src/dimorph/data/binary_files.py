@@ -49,7 +49,8 @@ def read_workbook(content: bytes, sheet: str | None, header: int | None) -> Grid
         body = (row for row in chain(head, rows) if row.line >= layout.start)
         columns, lines, _ = gather(body, layout.width, "row")
     notes = [f"Read the sheet {chosen.title!r}."] if len(book.worksheets) > 1 else []
-    return Grid(layout.names, columns, lines, "row", notes + layout_notes(head, layout, "row"))
+    notes += layout_notes(head, layout, "row")
+    return Grid(layout.names, columns, lines, "row", notes, units=layout.units)
 
 
 def _choose_sheet(sheets: list[Any], wanted: str | None) -> Any:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import NamedTuple
 
@@ -55,6 +55,7 @@ class Grid(NamedTuple):
     unit: str  # "line" or "row"
     notes: list[str]
     separator: str | None = None
+    units: Sequence[str] = ()  # a row of the file, as yet unchecked
 
 
 def places(unit: str, lines: list[int] | NDArray) -> str:

@@ -35,6 +35,7 @@ class Layout(NamedTuple):
     header: int  # its line, or 0
     start: int  # the first line below the header and its units
     width: int
+    units: Sequence[str] = ()  # the row below the header
 
 
 def is_comment(line: str) -> bool:
@@ -122,10 +123,10 @@ def _given_header(
             ways = split_comment(row.comment) if row.comment else [row.cells]
             names = next(filter(table.fits, ways), ways[0])
             below = [other for other in rows if other.line > header and other.cells]
-            start = below[0].line + _are_units(below[0].cells)
+            units = below[0].cells * _are_units(below[0].cells)
             if table.aligned and not table.fits(names):
                 raise InputError(f"line {header} has {len(names)} names for {table.width} columns")
-            return table.layout(names, header, start)
+            return table.layout(names, header, below[0].line + bool(units), units)
     raise InputError(f"line {header}, given as --header, is empty")
 
 
@@ -175,8 +176,10 @@ class _Shape:
     def distinct(self, cells: list[str]) -> int:
         return len({cells[j] for j in self.numeric if j < len(cells)} - {""})
 
-    def layout(self, names: list[str], header: int, start: int) -> Layout:
-        return Layout(names, header, start, max(self.width, len(trimmed(names))))
+    def layout(
+        self, names: list[str], header: int, start: int, units: Sequence[str] = ()
+    ) -> Layout:
+        return Layout(names, header, start, max(self.width, len(trimmed(names))), units)
 
 
 def _find_header(
@@ -219,7 +222,9 @@ def _header_among(rows: list[Row], table: _Shape) -> Layout | None:
             if i and rows[i - 1].line == row.line - 1 and table.is_names(rows[i - 1].cells):
                 gain = table.distinct(rows[i - 1].cells) - table.distinct(row.cells)
                 if gain > 0 or (gain == 0 and _are_units(row.cells)):
-                    return table.layout(rows[i - 1].cells, rows[i - 1].line, row.line + 1)
+                    return table.layout(
+                        rows[i - 1].cells, rows[i - 1].line, row.line + 1, row.cells
+                    )
             rule = [r for r in rows[i + 1 : i + 2] if not re.search(r"[\w?]", "".join(r.cells))]
             return table.layout(row.cells, row.line, (rule or [row])[0].line + 1)
     return None

@@ -69,7 +69,7 @@ def dumps(model: Model) -> str:
                 "size": entry.size,
                 "formulas": [str(formula) for formula in entry.formulas],
                 "loss": json_number(entry.loss),
-                "squared_error": json_number(entry.mse),
+                **({"squared_error": json_number(entry.mse)} if entry.mse != entry.loss else {}),
                 "unseen_loss": json_number(entry.unseen_loss),
                 "standard_errors": [json_number(error) for error in entry.standard_errors],
                 **({"units": list(entry.units)} if any(entry.units) else {}),

@@ -33,6 +33,7 @@ class Table:
     unit: str  # "line" or "row"
     named: bool
     notes: list[str]
+    units: dict[str, str]  # by column, from a row below the header
 
     @property
     def names(self) -> list[str]:
@@ -93,4 +94,5 @@ def _table(source: str, grid: Grid, decimal: str | None) -> Table:
         raise InputError("no rows of numbers")
     if not keep.all():
         columns = [column.filtered(keep) for column in columns]
-    return Table(source, columns, grid.lines[keep], grid.unit, grid.names is not None, notes)
+    units = {c.name: unit for c, unit in zip(columns, grid.units, strict=False) if unit.strip()}
+    return Table(source, columns, grid.lines[keep], grid.unit, grid.names is not None, notes, units)

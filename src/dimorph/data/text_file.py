@@ -40,7 +40,8 @@ def read_text(file: IO[bytes], options: ReadOptions) -> Grid:
     plan = _plan(text[:_HEAD_CHARACTERS], encoding, options)
     check_size(text.count("\n", plan.offset), plan.layout.width)
     columns, lines, notes = plan.gather(_lines(text, plan.offset))
-    return Grid(plan.layout.names, columns, lines, "line", plan.notes + notes, plan.separator)
+    layout, notes = plan.layout, plan.notes + notes
+    return Grid(layout.names, columns, lines, "line", notes, plan.separator, layout.units)
 
 
 def _read_large(file: IO[bytes], start: bytes, options: ReadOptions) -> Grid | None:
@@ -70,7 +71,8 @@ def _read_large(file: IO[bytes], start: bytes, options: ReadOptions) -> Grid | N
         return None
     check_size(len(columns[0].text), len(columns))
     numbers = np.arange(head_lines[0], head_lines[0] + len(columns[0].text))
-    return Grid(plan.layout.names, columns, numbers, "line", plan.notes, plan.separator)
+    layout = plan.layout
+    return Grid(layout.names, columns, numbers, "line", plan.notes, plan.separator, layout.units)
 
 
 def _decode(content: bytes, encoding: str | None) -> tuple[str, str]:

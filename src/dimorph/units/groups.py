@@ -7,7 +7,6 @@ groups is the law in the columns with the repeating ones set to 1, so it is neve
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import reduce
@@ -21,7 +20,8 @@ from dimorph.units.dimensions import is_pure
 from dimorph.units.reading import Units
 
 MAX_CHOICES = 300  # of the repeating columns
-SPARE_GROUPS = int(os.environ.get("KSPARE", 2))  # beyond those that are needed
+SPARE_GROUPS = 2  # beyond those that are needed
+SPREAD_PRICE = 4  # nodes that a scale is worth which leaves the target's logarithm 1/e the spread
 _POWERS = {0.5: "sqrt", 2.0: "square", 3.0: "cube"}
 
 
@@ -63,7 +63,7 @@ def choose_groups(inputs: np.ndarray, y: np.ndarray, box: np.ndarray, units: Uni
         rest = (log_y - choice.scale @ logs)[y != 0]
         spread = np.ptp(np.quantile(rest, [0.2, 0.8])) if len(rest) else 0.0
         total += price(choice.scale) / 2 + 20 * vanishes[choice.scale != 0].sum()
-        return total + float(os.environ.get("KSP", 4)) * math.log(spread + 0.05)
+        return total + SPREAD_PRICE * math.log(spread + 0.05)
 
     choices = sorted(_choices(units.dimensions), key=merit)
     best = choices[0]

@@ -89,7 +89,7 @@ def read_units(given: Any, variables: Sequence[str], target: str) -> Units:
 
 
 def _unit(given: Any, column: str) -> tuple[str, dict[str, float], float, float]:
-    text, registry = str(given).strip(), _registry()
+    text, registry = re.sub(r"^\[(.*)\]$|^\(([^()]*)\)$", r"\1\2", str(given).strip()), _registry()
     if text.lower() in _NONE:
         return "", {}, 1.0, 0.0
     unknown = InputError(f"unknown unit {text[:_MAX_LENGTH]!r} of the column {column!r}")
