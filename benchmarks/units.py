@@ -33,7 +33,10 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=1)
     parser.add_argument("--only", nargs="+", help="the names of some laws")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--cpu-clock", action="store_true", help="for a machine that is busy")
     args = parser.parse_args()
+    if args.cpu_clock:
+        time.perf_counter = time.process_time
     sys.path.insert(0, str(args.yardstick))
     from judge import recovers
     from problems import read_laws
