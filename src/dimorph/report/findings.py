@@ -12,6 +12,7 @@ from dimorph.formula.text import number, quoted
 
 _STOPS = {
     "exact": "the fit is exact",
+    "units": "the units left nothing to search",
     "evaluations": "the evaluations were spent",
     "time": "the time was up",
     "interrupt": "it was interrupted",

@@ -141,6 +141,7 @@ def find_in_units(
             for member, (tree, errors, _) in zip(members, notes, strict=True)
         )
         kept = _by_rising_size(members, chosen)
+        stop = found.stop if exact or np.ptp(scaled.X, axis=0).any() else "units"
         history = tuple(step._replace(loss=scaled.users_loss(step.loss)) for step in found.history)
         return ResultInUnits(
             **vars(
@@ -149,6 +150,7 @@ def find_in_units(
                     front=tuple(members[k] for k in kept),
                     chosen=kept.index(chosen),
                     history=history,
+                    stop=stop,
                     unseen_rows=table.unseen,
                 )
             ),
