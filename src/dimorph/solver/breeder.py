@@ -189,7 +189,7 @@ class Breeder:
     def _tidy(self, tree: Node, tolerance: float) -> Node:
         simple = self.writer.tree(self.algebra.normal(tree))
         tree = round_tree(simple, tolerance)
-        if tree != simple and any(
+        if tree is not simple and any(
             node.op == CONSTANT and abs(node.value) in (0.5, 1, 2, 3) for node in walk(tree)
         ):  # such a factor or exponent has a shorter form
             tree = round_tree(self.writer.tree(self.algebra.normal(tree)), tolerance and 1e-14)

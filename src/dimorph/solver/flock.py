@@ -14,8 +14,8 @@ from dimorph.kernels.ranking import new_ranking
 from dimorph.solver.landscape import Bowl, Landscape
 
 PARSIMONY = 0.05  # the logarithm of the cost that a node must save
-REFIT = 3  # runs
 PATIENCE = 250  # runs without progress
+SHARPEST = 1e18  # a bowl this narrow holds only behaviours that count as the same
 FIRST_RUNS = 15  # whose median cost is that of a poor formula
 
 
@@ -54,10 +54,13 @@ class Flock:
 
     @property
     def stalled(self) -> bool:
-        return self.runs - self._improved > max(PATIENCE, self._improved)
+        sharp = self._bowl and self._bowl.model.target @ self._bowl.model.target > SHARPEST
+        exact = sharp or self.least == self.zero
+        return self.runs - self._improved > (FIRST_RUNS if exact else max(PATIENCE, self._improved))
 
     def bowl(self) -> Bowl | None:
-        if self.guided and self.runs - self._fitted >= REFIT:
+        """It is fitted anew every few runs, and most often early, when it changes most."""
+        if self.guided and self.runs - self._fitted >= min(3 + self.runs // 200, 6):
             self._bowl, self._fitted = self.landscape.bowl(self.zero), self.runs
         return self._bowl
 

@@ -27,11 +27,12 @@ def rounded(value: float, tolerance: float) -> float:
 
 
 def round_tree(node: Node, tolerance: float) -> Node:
-    if node.op == CONSTANT:
-        return constant(rounded(node.value, tolerance))
-    if not node.args:
-        return node
-    return Node(node.op, tuple([round_tree(arg, tolerance) for arg in node.args]))
+    if node.args:
+        args = tuple([round_tree(arg, tolerance) for arg in node.args])
+        return node if args == node.args else Node(node.op, args)
+    if node.op == CONSTANT and (value := rounded(node.value, tolerance)) != node.value:
+        return constant(value)
+    return node
 
 
 def _terms(node: Node, sign: float = 1.0) -> list[tuple[float, Node]]:

@@ -19,6 +19,7 @@ from dimorph.search.operators import resolve_operators
 from dimorph.search.settings import LARGEST_SIZE, Settings, resolve_settings, whole_number
 from dimorph.solver import arguments
 from dimorph.solver.breeder import Breeder
+from dimorph.solver.calls import Calls
 from dimorph.solver.flock import Proposal
 
 DEFAULT_MAX_SIZE = 30
@@ -93,7 +94,7 @@ class Search:
         self._guessed = [self._candidate(0, trees).texts for trees in guessed]
         self._pending: dict[int, tuple[Sequence[Node], Proposal | None]] = {}
         self._by_size: dict[int, Candidate] = {}
-        self._calls: list[tuple[Any, ...]] = []  # all that a saved file needs to repeat them
+        self._calls = Calls(self.variables)
         self.sections = 0
         self.asked = self.told = self.failed = 0
 
@@ -118,7 +119,7 @@ class Search:
             raise InputError(f"candidate {id} {cause}")
         cost, bias = self._result(cost, bias)
         trees, proposal = self._pending.pop(id)
-        self._calls.append(("tell", id, cost if cost < math.inf else None, bias))
+        self._calls.told(id, cost if cost < math.inf else None, bias)
         self.sections = len(bias) if bias else self.sections
         self.told, self.failed = self.told + 1, self.failed + (cost == math.inf)
         rival = self._by_size.get(total := sum(map(size, trees)))
@@ -166,8 +167,8 @@ class Search:
             "settings": asdict(self.settings),
             "random_state": self.seed,
         }
-        saved = {"format": FORMAT, "version": VERSION, "arguments": given, "calls": self._calls}
-        write_atomically(path, json.dumps(saved))
+        saved = {"format": FORMAT, "version": VERSION, "arguments": given}
+        write_atomically(path, json.dumps(saved | {"calls": self._calls.to_json()}))
 
     @classmethod
     def load(cls, path: PathLike) -> Search:
@@ -195,7 +196,7 @@ class Search:
         for call in calls:
             if call[0] != "ask":
                 self._take([call])
-            elif not self.ask() or list(self._calls[-1]) != call:
+            elif not self.ask() or self._calls.to_json()[-1] != call:
                 return None
         return self
 
@@ -216,7 +217,7 @@ class Search:
 
     def _open(self, kind: str, trees: Sequence[Node], proposal: Proposal | None) -> Candidate:
         candidate = self._candidate(self.asked, trees)
-        self._calls.append((kind, *candidate.texts.values()))
+        self._calls.opened(kind, trees)
         self._pending[self.asked] = trees, proposal
         self.asked += 1
         return candidate
