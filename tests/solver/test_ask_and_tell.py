@@ -63,6 +63,15 @@ def test_guesses_come_first_and_their_constants_are_tuned():
     assert np.median(costs) < 1e-6
 
 
+def test_operators_of_ones_own_and_of_a_guess(tmp_path):
+    operators = ["+", "*", "sat(a) = a/(1 + a)"]
+    search = new(operators=operators, guesses=["sat(2*x)", "g(x) where g(a) = exp(-0.5*a)"])
+    drive(search, judge("2*(3*x)/(1 + 3*x) + exp(-0.8*x)"), 300)
+    assert search.best.cost < 1e-4 and "sat(" in search.best.texts["formula"]
+    search.save(tmp_path / "search.json")
+    assert Search.load(tmp_path / "search.json").ask(5) == search.ask(5)
+
+
 def test_each_output_gets_its_formula():
     points = np.random.default_rng(0).uniform(1, 2, (30, 2))
     wanted = {"a": 3 * points[:, 0], "b": -0.5 * points[:, 1]}
