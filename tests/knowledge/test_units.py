@@ -27,6 +27,8 @@ def fitted(columns, target, y, **parameters):
 @pytest.mark.parametrize(
     ("columns", "target", "y", "expected"),
     [
+        ({"a [m2]": -A}, "r [m]", 2 * np.sqrt(A), "2*sqrt(abs(a))"),
+        ({"a [m]": A}, "r [m]", 0 * A, "0"),
         ({"m [kg]": A, "v [m/s]": B}, "E [J]", A * B**2 / 2, "0.5*m*v**2"),
         ({"m [g]": A, "v [km/h]": B}, "E [mJ]", A * B**2 / 25.92, "m*v**2/25.92"),
         ({"a [m]": A, "b [mm]": 1e3 * B}, "c [cm]", 100 * (A + B), "100*a + 0.1*b"),

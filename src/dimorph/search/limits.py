@@ -70,6 +70,14 @@ class Limits:
             total += size
         return total
 
+    def nearest_constant(self, value: float, spread: float) -> float:
+        """A short number near `value` that is within all bounds, if there is one."""
+        low = max((s.low for s in self.shapes if s.column is None), default=-math.inf)
+        high = min((s.high for s in self.shapes if s.column is None), default=math.inf)
+        value, digits = min(max(value, low), high), 3 - math.floor(math.log10(spread))
+        short = (round(value + k * 10.0**-digits, digits) for k in (0, 1, -1))
+        return next((number for number in short if low <= number <= high), value)
+
     def key(self) -> str:
         """Equal for equal limits, in any process."""
         bans = sorted((op, sorted(ops)) for op, ops in self.bans.items())

@@ -42,11 +42,10 @@ class Frame:
         self.groups = choose_groups(table.inputs(rows), table.y[rows], table.box, units)
         self.target = np.eye(1, len(units.names), len(table.box))[0]
         self.operators = tuple(operators)
-        for more in ("/", "sqrt", "pow"):  # as few as the groups need
-            if more == "/" or not all(
-                map(self.simplified, (self.groups.scale, *self.groups.trees))
-            ):
-                self.operators = (more, *self.operators)
+        trees = self.groups.scale, *self.groups.trees
+        self.operators += ("/", *{node.op for tree in trees for node in walk(tree)} & {"abs"})
+        for more in ("sqrt", "pow"):  # as few as the groups need
+            self.operators += (more,) * (not all(map(self.simplified, trees)))
         self.in_columns = lru_cache(maxsize=256)(self._in_columns)
 
     def simplified(self, tree: Node) -> Node | None:
@@ -106,7 +105,11 @@ class Frame:
             unit = unit_of(tree, self.units.dimensions)
         except Mismatch as mismatch:
             return str(mismatch)
-        if self.groups.carried or is_pure(unit - self.target, self.units.dimensions):
+        if (
+            self.groups.carried
+            or tree == constant(0)
+            or is_pure(unit - self.target, self.units.dimensions)
+        ):
             return None
         return f"has the unit {self.units.product(unit)}, not {self.units.product(self.target)}"
 

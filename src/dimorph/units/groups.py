@@ -20,6 +20,7 @@ from dimorph.units.dimensions import is_pure
 from dimorph.units.reading import Units
 
 MAX_CHOICES = 300  # of the repeating columns
+MAX_SEPARATED = 12  # groups; a quadratic in more needs too many rows
 SPARE_GROUPS = 2  # beyond those that are needed
 SPREAD_PRICE = 4  # nodes that a scale is worth which leaves the target's logarithm 1/e the spread
 _POWERS = {0.5: "sqrt", 2.0: "square", 3.0: "cube"}
@@ -75,13 +76,15 @@ def choose_groups(inputs: np.ndarray, y: np.ndarray, box: np.ndarray, units: Uni
 
     columns = [constant(1)] * len(inputs)
     for k, (column, group) in enumerate(best.groups.items()):
-        plain = call("/", variable(k), constant(_factor(group, units)))
-        columns[column] = _power(plain, 1 / group[column])
-    trees = tuple(_monomial(group, _factor(group, units)) for group in groups)
+        pure = call("/", variable(k), constant(_factor(group, units)))
+        columns[column] = _power(pure, 1 / group[column])
+    trees = tuple(_monomial(group, _factor(group, units), box) for group in groups)
     if best.scale is None:
         exponents = _fitted_scale(inputs, logs, y, best, box)
-        return Groups(trees, _monomial(exponents, 1.0), True, tuple(columns))
-    scale = _monomial(best.scale, _factor(np.r_[best.scale, -1], units))
+        return Groups(trees, _monomial(exponents, 1.0, box), True, tuple(columns))
+    plain = [group for group in best.groups.values() if not vanishes[group != 0].any()]
+    exponents = best.scale + _separable(plain, logs, y, best.scale)
+    scale = _monomial(exponents, _factor(np.r_[exponents, -1], units), box)
     return Groups(trees, scale, False, tuple(columns))
 
 
@@ -119,6 +122,25 @@ def _whole(exponents: np.ndarray) -> np.ndarray:
     fractions = exponents[exponents % 1 != 0].tolist()
     multiple = math.lcm(*(Fraction(e).limit_denominator(12).denominator for e in fractions))
     return np.round(exponents * multiple, 10)
+
+
+def _separable(
+    groups: list[np.ndarray], logs: np.ndarray, y: np.ndarray, scale: np.ndarray
+) -> np.ndarray:
+    """The product of those groups that the target has as a mere factor, at a whole power."""
+    i, j = np.triu_indices(len(groups))
+    logs, y = logs[:, y != 0], np.abs(y[y != 0])
+    if not 0 < len(groups) <= MAX_SEPARATED or len(y) < 8 * len(i):
+        return 0 * scale
+    centred = np.array([group @ logs - np.mean(group @ logs) for group in groups])
+    weights = y / (y + np.median(y))  # noise swamps the smallest values
+    design = np.vstack([centred, centred[i] * centred[j], np.ones(len(y))]) * weights
+    fitted = np.linalg.lstsq(design.T, (np.log(y) - scale @ logs) * weights)[0]
+    bends = np.zeros((len(groups),) * 2)
+    bends[i, j] = fitted[len(groups) : -1]
+    powers, drifts = fitted[: len(groups)], ((bends + bends.T) @ centred).std(axis=1)
+    steady = np.abs(powers - powers.round()) + drifts < 0.15
+    return (steady * powers.round()) @ np.array(groups)
 
 
 def _fitted_scale(
@@ -160,9 +182,13 @@ def _power(base: Node, exponent: float) -> Node:
     return base if exponent == 1 else call("pow", base, constant(exponent))
 
 
-def _monomial(exponents: np.ndarray, factor: float) -> Node:
+def _monomial(exponents: np.ndarray, factor: float, box: np.ndarray) -> Node:
+    def base(column: int) -> Node:
+        signed = exponents[column] % 1 and box[column, 0] < 0
+        return call("abs", variable(column)) if signed else variable(column)
+
     above, below = (
-        [_power(variable(j), sign * e) for j, e in enumerate(exponents.tolist()) if sign * e > 0]
+        [_power(base(j), sign * e) for j, e in enumerate(exponents.tolist()) if sign * e > 0]
         for sign in (1, -1)
     )
     if factor != 1 or not above:
