@@ -33,12 +33,13 @@ def test_vectors_tensors_and_scalars(shape):
     np.testing.assert_allclose(model.predict(X, basis=basis), y, atol=1e-14)
 
 
-def test_the_front_has_the_loss_over_all_components():
+@pytest.mark.parametrize("loss", ["mse", "mae"])
+def test_the_front_has_the_loss_over_all_components(loss):
     weights = np.linspace(0, 2, 60)
-    model = quick().fit(X, NOISY, weights, basis=T)
+    model = quick(loss=loss).fit(X, NOISY, weights, basis=T)
     for row in model.front_.itertuples():
         predicted = model.predict(X, T, size=row.size)
-        errors = (predicted - NOISY) ** 2
+        errors = np.abs(predicted - NOISY) ** (2 if loss == "mse" else 1)
         assert row.loss == pytest.approx(np.average(errors.mean(axis=1), weights=weights), 1e-6)
         r2 = r2_score(NOISY, predicted, sample_weight=weights, multioutput="variance_weighted")
         assert row.r2 == pytest.approx(r2, abs=1e-6)
@@ -99,6 +100,15 @@ def test_saving_and_the_commands(tmp_path, capsys):
         path.write_text(json.dumps(document | {"basis": basis}))
         with pytest.raises(InputError, match="damaged"):
             load(path)
+
+
+@pytest.mark.parametrize("guess", ["1*x0*T1 + 3/x1*T3", "T3/x1 + T1*x0*1.5", "1.5*(x0*T1 + T3/x1)"])
+def test_a_guess_in_any_linear_form(guess, tmp_path):
+    model = quick(guesses=[guess], max_evaluations=0).fit(X, NOISY, basis=T)
+    assert model.score(X, NOISY, basis=T) > 0.9
+    assert list(model.constants_["value"]) == list(model.formula_.constants)
+    model.save(tmp_path / "model.json")
+    assert load(tmp_path / "model.json").formulas_ == model.formulas_
 
 
 def test_cross_validation_routes_the_basis():

@@ -12,6 +12,7 @@ import numpy as np
 from dimorph.data.model import Training
 from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
+from dimorph.formula.linear import joined
 from dimorph.formula.operators import name_of
 from dimorph.formula.parser import parse
 from dimorph.formula.simplify import ALWAYS_ALLOWED
@@ -97,7 +98,10 @@ def _read_guess(text: str, number: int, training: Training, operators: Sequence[
         hint = f"; the variables are {known}" * ("no variable" in str(error))
         raise InputError(f"guess {number}: {error}{hint}") from None
     places = [*range(len(columns)), *(find_column(name, columns) or 0 for name in short)]
-    return substituted(tree, list(map(variable, places)))
+    tree = substituted(tree, list(map(variable, places)))
+    elements = range(len(training.variables), len(columns))
+    parts = split(tree, elements) if elements else None
+    return joined(parts, elements) if parts else tree  # a term for each element, as it is printed
 
 
 def _breach(tree: Node, training: Training, operators: Sequence[str]) -> str | None:
