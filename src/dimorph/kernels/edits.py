@@ -155,8 +155,10 @@ def _with_constant(work: Record, node: int, rules: Record, rng: np.ndarray) -> i
     if draw < 0.7:
         factor = 1.0 if draw < 0.6 else random_constant(rules, rng)
         return _node(work, int64(s.MULTIPLY), _constant(work, factor), inner)
-    scaled = _node(work, int64(s.MULTIPLY), _constant(work, 1.0 / scale), inner)
     op = _operator(int64(1), rules, rng)
+    if op == s.SIN or op == s.COS:  # a wave may have many periods
+        scale *= math.exp(-rules.knobs[19] * uniform(rng))
+    scaled = _node(work, int64(s.MULTIPLY), _constant(work, 1.0 / scale), inner)
     if op < s.EXP:  # a power of a scaled value is only a scaled power
         op = s.EXP if _allows(rules, s.EXP) else op
     wrapped = _join(work, op, scaled, _leaf(work, rules, rng), rules, rng)

@@ -61,6 +61,7 @@ RULES = np.dtype(
         # Scoring.
         ("link", "i8"),
         ("parsimony", "f8"),
+        ("floor", "f8"),  # added to every error
         ("max_size", "i8"),
         ("terms", "i8"),
         ("tuning", "f8"),

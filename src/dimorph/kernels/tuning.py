@@ -89,7 +89,7 @@ def tune(work: Record, chromosome: Record, goal: float, rules: Record) -> int:
         if _linearize(work, terms, tuned, rules):
             gram(work, last + 1, work.rows, last < 0)
             swept = sweep_in(work, int64(0), terms, last + 1)
-            error = max(work.gram[last, last], EXACT)
+            error = max(work.gram[last, last], EXACT) + rules.floor
             if error < best:
                 linear = swept
         if error < best:
@@ -105,7 +105,7 @@ def tune(work: Record, chromosome: Record, goal: float, rules: Record) -> int:
             if step == 0 or damping > (300.0 if best < goal else 10.0) or best < 1e-14:
                 break
         swept = damped_step(work, terms, last + 1, damping)
-        promise = work.gram[last, last]
+        promise = work.gram[last, last] + rules.floor
         if not promise < 0.995 * best or (promise > goal and promise > rules.knobs[14] * best):
             break
         for k in range(tuned):

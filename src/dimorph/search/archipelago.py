@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from dimorph.errors import InputError
-from dimorph.formula.tree import Node, constant, size
+from dimorph.formula.tree import Node, constant, size, walk
 from dimorph.kernels.evolution import Population, new_population
 from dimorph.kernels.rng import new_state
 from dimorph.kernels.workspace import MAX_GENES
@@ -33,6 +33,11 @@ from dimorph.search.table import CHECKED_ROWS, JUDGED_ROWS, Table
 
 FIRST_EPOCH, LONGEST_EPOCH = 400, 20_000  # evaluations on 64 rows
 COMPACT = 12  # an exact formula of this size ends the search at once
+
+
+def _has_runaway_power(tree: Node) -> bool:
+    """Such as cos(x/1e6)**1e12, which stands in for an exponential and loses its digits."""
+    return any(n.op == "pow" and abs(n.args[1].value) > K.get("runaway", 200) for n in walk(tree))
 
 
 class Archipelago:
@@ -124,6 +129,7 @@ class Archipelago:
     def build(self, recipe: Recipe, quota: int) -> Island:
         rules = rules_for(recipe, self.rules)
         sampled = Sampled(self.table, recipe, self.settings.sections)
+        rules["floor"] = sampled.floor
         steer(self.front.limits, self.operators, recipe, sampled, rules)
         return Island(
             recipe, sampled, rules, new_population(rules[0], new_state(recipe.seed)), quota
@@ -204,6 +210,8 @@ class Archipelago:
             return
         if tree := self.fitter.simplified(whole):
             fit = round_constants(self.fitter.fit(tree, 20), self.fitter)
+            if _has_runaway_power(fit.tree):
+                return
             if self.front.limits.shapes and fit.error < self.front.error_at(fit.size):
                 fit = self.front.mended(fit)
             if fit.length < self.front.best.length - 1 and self._may_polish(fit):
@@ -214,7 +222,7 @@ class Archipelago:
     def _may_polish(self, fit: Fit) -> bool:
         """Polishing is dear, so it gets a fixed share of the work unless the formula is exact."""
         if fit.error <= self.table.rounding and fit.size <= self.front.max_size + COMPACT:
-            normal = self.cook.algebra.normal(fit.tree)
+            normal = self.cook.peeler.algebra.normal(fit.tree)
             return len(normal) > 1 or any(base.args for factors, _ in normal for base, _ in factors)
         dearer = (1 + max(0, fit.size - self.front.max_size) / 3) * fit.size**2
         return self.evaluations - self.polished > K.get("pol", 200) * dearer

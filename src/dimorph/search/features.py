@@ -15,7 +15,6 @@ from dimorph.formula.simplify import Inexpressible, Writer
 from dimorph.formula.tree import VARIABLE, Node, size
 from dimorph.search.fitting import Fitter
 
-MAX_CURVED = 12  # variables; a quadratic in more needs too many rows
 MAX_GROUP = 14  # nodes
 
 
@@ -51,37 +50,10 @@ def _groups(total: Sum, nested: bool) -> Iterator[Sum]:
         yield tuple((factors, c / unit) for factors, c in plain if abs(c) == unit)
 
 
-def _curved(fitter: Fitter) -> Iterator[Sum]:
-    """The products of powers along which log y bends most, from a quadratic in the logarithms."""
-    table, rows = fitter.table, fitter.rows
-    columns = [c for c in table.varying.tolist() if table.box[c, 0] > 0]
-    y = np.abs(rows.target[: fitter.count])
-    i, j = np.triu_indices(len(columns))
-    if table.basis or not 2 <= len(columns) <= MAX_CURVED or np.count_nonzero(y) < 4 * len(i):
-        return
-    logs = np.log(rows.inputs[columns, : fitter.count][:, y > 0])
-    logs, y = logs - logs.mean(axis=1)[:, None], y[y > 0]
-    weights = y / (y + np.median(y))  # noise swamps the smallest values
-    design = np.vstack([logs[i] * logs[j], logs, np.ones(len(y))]) * weights
-    hessian = np.zeros((len(columns),) * 2)
-    hessian[i, j] = np.linalg.lstsq(design @ design.T, design @ (np.log(y) * weights))[0][: len(i)]
-    bends, directions = np.linalg.eigh(hessian + hessian.T)
-    for direction in directions.T[np.argsort(-np.abs(bends))[:2]]:
-        for largest in (1, 2):
-            exponents = np.round(direction / np.abs(direction).max() * largest)
-            exponents /= np.abs(exponents[exponents != 0]).min()
-            factors = [
-                (Atom(0, c, VARIABLE, ()), e)
-                for c, e in zip(columns, exponents.tolist(), strict=True)
-            ]
-            yield ((tuple(factor for factor in factors if factor[1]), 1.0),)
-
-
 class Groups:
     def __init__(self, fitter: Fitter) -> None:
         self.fitter, self.algebra = fitter, Algebra(fitter.table.positive)
         self.writer = Writer(fitter.operators)
-        self._curved: list[Node] | None = None
         self._found: dict[Node, list[Node]] = {}  # a cache, for the front's trees alone
 
     def _trees(self, groups: Iterator[Sum]) -> list[Node]:
@@ -93,12 +65,8 @@ class Groups:
                 continue
         return [tree for tree in trees if 1 < size(tree) <= MAX_GROUP]
 
-    def draw(
-        self, trees: list[Node], count: int, curved: float, rng: np.random.Generator
-    ) -> list[Node]:
+    def draw(self, trees: list[Node], count: int, rng: np.random.Generator) -> list[Node]:
         """Some groups of these trees; a larger or commoner one is likelier."""
-        if self._curved is None:
-            self._curved = self._trees(_curved(self.fitter))
         self._found = {
             tree: self._found[tree]
             if tree in self._found
@@ -107,9 +75,6 @@ class Groups:
         }
         counts = Counter(group for groups in self._found.values() for group in groups)
         shares = {group: n**0.5 * size(group) for group, n in counts.items()}
-        whole = curved * (sum(shares.values()) or 1.0)
-        for rank, group in enumerate(self._curved):
-            shares[group] = shares.get(group, 0.0) + whole / 2 ** (rank + 1)
         groups = [group for group, share in shares.items() if share]
         if not groups:
             return []

@@ -60,6 +60,7 @@ class Fitter:
     ) -> None:
         """`limits` only gives the operators' costs."""
         self.table, self.operators, self.limits = table, operators, limits
+        self._column_cost = math.log(max(len(table.varying) / 8, 1))  # to name one of many
         self._definitions = alphabet(operators).definitions
         self._pick(count, NO_HARD_ROWS)
 
@@ -103,7 +104,10 @@ class Fitter:
             if any(value in ROUND for value in constants[free].tolist()):
                 return self.fit(self.simplified(tree) or tree, 0)
         rounds = sum(ROUND.get(value, 0.0) for value in numbers)
-        length = self.misfit(error, len(free)) + K.get("node", NODE_COST) * len(symbols) + rounds
+        length = self.misfit(error, len(free)) + rounds
+        # On few rows, more of the formulas that a search tries fit by chance.
+        length += K.get("node", NODE_COST) * len(symbols) * (1 + len(symbols) / self.count / 2)
+        length += self._column_cost * int(np.count_nonzero(symbols > s.CONSTANT))
         length += NODE_COST * self.limits.surcharge(tree)
         if not bounded:
             length += K.get("pole", POLE_COST) * self.count + NODE_COST

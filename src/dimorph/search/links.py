@@ -65,7 +65,7 @@ class Link(NamedTuple):
                 node = node.args[side]
             step = -1e-6 * wanted
             reached = evaluate(self.outer, [*inputs, wanted])
-            slope = np.abs((evaluate(self.outer, [*inputs, wanted + step]) - reached) / step)
+            slope = (evaluate(self.outer, [*inputs, wanted + step]) - reached) / step
             usable = np.isfinite(slope) & (np.abs(reached - y) <= 1e-6 * np.abs(y))
         return np.where(usable, wanted, 1.0), np.where(usable, slope, 0.0)
 

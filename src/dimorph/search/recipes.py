@@ -3,39 +3,47 @@
 from __future__ import annotations
 
 import math
-from functools import reduce
+from functools import cached_property
 
 import numpy as np
 
-from dimorph.formula.normal import GROUP, Algebra
-from dimorph.formula.simplify import Inexpressible, Writer
-from dimorph.formula.tree import CONSTANT, VARIABLE, Node, call, constant, size, variable, walk
+from dimorph.formula.tree import VARIABLE, Node, call, constant, size, variable, walk
 from dimorph.kernels.workspace import MAX_ROWS
 from dimorph.search.basis import draw_outputs, split
 from dimorph.search.features import Groups
-from dimorph.search.fitting import ALMOST_EXACT
+from dimorph.search.fitting import ALMOST_EXACT, Fit
 from dimorph.search.front import Front
 from dimorph.search.knobs import K
-from dimorph.search.links import HOLE, Link, fixed_links, holes
+from dimorph.search.links import Link, fixed_links
+from dimorph.search.peeling import Peeler
 from dimorph.search.sampling import Recipe
+from dimorph.search.screening import WIDE, Screen
 from dimorph.search.settings import Settings
+from dimorph.search.symmetry import Symmetries
+
+Genes = list[tuple[int, Node]]  # each with its output
 
 _SHARES = {"product": 3.0, "sum": 2.0, "inverse": 0.8, "root": 0.8, "outer": 0.6, "peeled": 3.0}
+_FEW_ROWS = 64
 
 
 class Cook:
     def __init__(self, settings: Settings, front: Front) -> None:
         self.settings, self.front, self.table = settings, front, front.fitter.table
-        self.operators = front.fitter.operators
+        self.operators, self._first_fitter = front.fitter.operators, front.fitter
         y = self.table.y[: min(self.table.seen, MAX_ROWS)]
-        links = {kind: fixed_links(kind, y, self.operators) for kind in settings.links}
+        kinds = () if self.table.basis else settings.links
+        links = {kind: fixed_links(kind, y, self.operators) for kind in kinds}
         self.links = {kind: found for kind, found in links.items() if found} or {"sum": [Link()]}
-        if self.table.basis:
-            self.links = {"sum": [Link()]}
-        self.peels = "peeled" in settings.links and not self.table.basis
-        self.algebra = Algebra(self.table.positive)
-        self.writer = Writer(self.operators)
-        self.groups = Groups(front.fitter)
+        self.kinds = [*self.links, *(["peeled"] if "peeled" in kinds else [])]
+        self.peeler, self.groups = Peeler(self.table, self.operators), Groups(front.fitter)
+        self.screen = Screen(self.table) if len(self.table.varying) > K.get("wide", WIDE) else None
+        self._of_best: tuple[Fit, Symmetries] | None = None
+        self.tunes = settings.tuning and settings.constants is None
+
+    @cached_property
+    def symmetries(self) -> Symmetries:
+        return Symmetries(self._first_fitter)
 
     def plain(self, seed: int) -> Recipe:
         rows = MAX_ROWS - 16 * (self.settings.sections - 1)  # each section is padded
@@ -43,107 +51,159 @@ class Cook:
 
     def recipe(
         self, number: int, merits: dict[str, float], rng: np.random.Generator
-    ) -> tuple[Recipe, list[tuple[int, Node]]]:
+    ) -> tuple[Recipe, Genes]:
         """The recipe of a search's nth island, and the genes of an immigrant, if it gets one."""
-        seed = int(rng.integers(2**62))
         if not self.settings.links:
-            return self.plain(seed), []
-        first = [kind for kind in self.links if kind != "outer"] or list(self.links)
-        early = number < self.settings.islands
-        kind = first[number % len(first)] if early else self._kind(merits, rng)
-        parent = HOLE if early else self._parent(rng)  # the first round must not depend on timing
-        outputs = draw_outputs(self.table.basis, None if early else parent, rng)
-        # Several coefficients need more rows and more room, and are seldom all found in one go.
-        several = bool(outputs) and not early and self.front.best.error > ALMOST_EXACT
-        if kind == "peeled":
-            link, branch = self._peel(parent, rng)
-            genes = self._genes(branch, link) if rng.random() < K.get("pseed", 0.5) else []
-        else:
-            link = self.links[kind][rng.integers(len(self.links[kind]))]
-            genes = []
-            if not early and rng.random() < (0.6 if several else K.get("seed", 0.3)):
-                genes = self._genes(self._inside(parent, kind), link, outputs)
+            return self.plain(int(rng.integers(2**62))), []
+        if number < self.settings.islands:
+            return self._first(number, rng), []
+        return self._later(self._kind(merits, rng), rng)
 
-        # The better the best formula, the fewer rows it takes to see an improvement.
-        error = self.front.best.error
-        rows = 64
-        if not early and error > K.get("noisy", 1e-6):
-            rows = int(rng.choice(K.get("rows", [64, 64, 128, 256])))
-            if genes and rng.random() < K.get("more", 0.5):
-                rows = 512
-        rows = min(rows * (4 if several else 1), self.plain(0).rows, self.table.seen)
-        variables = len(self.table.varying)
-        powers = min(variables if variables <= 10 else int(rng.integers(7)), rows // 4)
-        if not early and rng.random() < K.get("nopow", 0.2):
-            powers = 0
-        tunes = self.settings.tuning and self.settings.constants is None
-        tuned_share = 0.9 if several else K.get("tunes", 0.45)
-        tunes = tunes and (number >= len(first) if early else rng.random() < tuned_share)
+    def _basic(self, kind: str, link: Link, rows: int, rng: np.random.Generator) -> Recipe:
+        table, rows = self.table, min(rows, self.plain(0).rows, self.table.seen)
         # With room to spare, genes grow into an approximation before they meet the law.
-        most = self.front.max_size + 4
+        most = self.front.max_size + 10
         least = min(most, K.get("least", 20))
-        max_size = round(least * (most / least) ** rng.random() ** K.get("sizepow", 1.0))
-        max_size = max(max_size, min(most, 1 + sum(size(gene) + 3 for _, gene in genes)))
-        max_size = min(most, max_size + 16 * several)
-        loss, hard = self.table.loss, self.front.fitter.hard.rows
-        if early or not hard or rng.random() < 0.5:
-            hard = ()
-        else:  # the very worst are the likeliest
-            hard = tuple({hard[int(len(hard) * u**2)] for u in rng.random(rows // 3)})
-        centre = constant(loss.centre)  # the first round must not depend on timing
         return Recipe(
-            reference=None if loss.squared else centre if early else self.front.best.tree,
-            trimmed=float(rng.choice(K.get("trim", [0.0, 0.08, 0.15, 0.25])))
-            if loss.robust
-            else 0.0,
-            hard=tuple(sorted(hard)),
             kind=kind,
             link=link,
-            seed=seed,
+            seed=int(rng.integers(2**62)),
             rows=rows,
-            relative=0.0
-            if loss.scale_free or self.table.basis
-            else 1.0
-            if early
-            else float(rng.choice(K.get("rel", [0.0, 0.5, 1.0]))),
-            powers=powers,
+            relative=0.0 if table.loss.scale_free or table.basis else 1.0,
+            powers=min(int(rng.integers(7)) if self.screen else WIDE, rows // 4),
             parsimony=K.get("pars", 1.5) * math.exp(rng.uniform(0, K.get("parsw", 1.3))) / rows,
-            tuning=K.get("tuning", 0.5) if tunes else 0.0,
-            bounded=not early
-            and rng.random() < (0.9 if self.table.domain else K.get("bounded", 0.4)),
+            tuning=K.get("tuning", 0.5) if self.tunes else 0.0,
+            bounded=False,
+            max_size=round(least * (most / least) ** rng.random() ** K.get("sizepow", 1.2)),
+            trimmed=float(rng.choice(K.get("trim", [0.0, 0.08, 0.15, 0.25]))) * table.loss.robust,
+        )
+
+    def _first(self, number: int, rng: np.random.Generator) -> Recipe:
+        """The first round takes nothing from the front, so it does not depend on timing."""
+        kinds = [kind for kind in self.links if kind != "outer"] or list(self.links)
+        kind, centre = kinds[number % len(kinds)], constant(self.table.loss.centre)
+        recipe = self._basic(kind, self._link(kind, rng), _FEW_ROWS, rng)
+        return recipe._replace(
+            tuning=recipe.tuning * (number >= len(kinds)),
+            terminals=tuple(map(variable, self._columns(centre, rng))),
+            reference=None if self.table.loss.squared else centre,
+            outputs=draw_outputs(self.table.basis, None, rng),
+        )
+
+    def _later(self, kind: str, rng: np.random.Generator) -> tuple[Recipe, Genes]:
+        table, best, parent = self.table, self.front.best, self._parent(rng)
+        outputs, rough = draw_outputs(table.basis, parent, rng), best.error > ALMOST_EXACT
+        # Several coefficients need more rows and more room, and are seldom all found in one go.
+        several = bool(outputs) and rough
+        reduction = self._reduction(rng) if rng.random() < K.get("sym", 0.3) else None
+        genes: Genes = []
+        if reduction and (kind == "product" or kind == "outer"):
+            link = self._link(kind, rng)
+        elif reduction:
+            link = self.peeler.around(reduction[1], rng)
+        elif kind == "peeled":
+            link, branch = self.peeler.peel(parent, rng)
+            if rng.random() < K.get("pseed", 0.5):
+                genes = self.peeler.genes(branch, link, outputs)
+        else:
+            link = self._link(kind, rng)
+            if rng.random() < (0.6 if several else K.get("seed", 0.3)):
+                exponent = {"inverse": -1.0, "root": 2.0}.get(kind)
+                inside = call("pow", parent, constant(exponent)) if exponent else parent
+                genes = self.peeler.genes(inside, link, outputs)
+
+        # The better the best formula, the fewer rows it takes to see an improvement.
+        rows = _FEW_ROWS
+        smoothed = (
+            rough
+            and not outputs
+            and best.error < K.get("sbelow", 0.02)
+            and rng.random() < K.get("smooth", 0.25)
+        )
+        if rough and not smoothed:
+            many = genes and rng.random() < K.get("more", 0.5)
+            rows = 512 if many else int(rng.choice(K.get("rows", [64, 64, 128, 256])))
+        recipe = self._basic(kind, link, rows * (4 if several else 1), rng)
+        linearized = smoothed or (
+            rough
+            and best.error < K.get("lbelow", 0.02)
+            and not table.loss.robust
+            and rng.random() < K.get("lin", 0.4)
+        )
+        needed = max(recipe.max_size, 1 + sum(size(gene) + 3 for _, gene in genes))
+        if smoothed:
+            recipe = recipe._replace(
+                parsimony=recipe.parsimony
+                * recipe.rows
+                / self.front.fitter.count
+                * K.get("spars", 2.0)
+            )
+        return recipe._replace(
+            relative=recipe.relative
+            * float(
+                rng.choice(
+                    K.get("lrel", [0.0, 0.0, 0.5]) if linearized else K.get("rel", [0.0, 0.5, 1.0])
+                )
+            ),
+            powers=recipe.powers * (bool(reduction) or rng.random() >= K.get("nopow", 0.2)),
+            tuning=recipe.tuning * (rng.random() < (0.9 if several else K.get("tunes", 0.45))),
+            bounded=rng.random() < (0.9 if table.domain else K.get("bounded", 0.4)),
+            max_size=min(self.front.max_size + 10, needed + 16 * several),
+            terminals=reduction[0] if reduction else self._terminals(parent, bool(genes), rng),
+            terms=16 if genes else int(rng.choice(K.get("terms", [1, 2, 3, 16, 16]))),
+            reference=best.tree if linearized or not table.loss.squared else None,
+            response="smoothed" if smoothed else "linearized" if linearized else "measured",
+            hard=self._hard_rows(recipe.rows, rng),
             outputs=outputs,
-            max_size=max_size,
-            terminals=() if early else self._terminals(bool(genes), rng),
-            terms=16 if early or genes else int(rng.choice(K.get("terms", [1, 2, 3, 16, 16]))),
         ), genes
 
-    def _terminals(self, keep_all: bool, rng: np.random.Generator) -> tuple[Node, ...]:
-        """A few groups beside the variables, or in place of those that they hold, or of all."""
-        if rng.random() >= K.get("groups", 0.5):
+    def _reduction(self, rng: np.random.Generator) -> tuple[tuple[Node, ...], Node] | None:
+        best = self.front.best
+        if best.error > 0.01 or rng.random() >= K.get("surr", 0.4):
+            return self.symmetries.draw(rng)
+        if self._of_best is None or self._of_best[0] is not best:
+            self._of_best = best, Symmetries(self._first_fitter, best.tree)
+        return self._of_best[1].draw(rng)
+
+    def _link(self, kind: str, rng: np.random.Generator) -> Link:
+        return self.links[kind][rng.integers(len(self.links[kind]))]
+
+    def _hard_rows(self, rows: int, rng: np.random.Generator) -> tuple[int, ...]:
+        """The very worst are the likeliest."""
+        hard = self.front.fitter.hard.rows
+        if not hard or rng.random() < 0.5:
             return ()
-        fits = sorted(self.front.fits.values(), key=lambda fit: fit.length)[: K.get("gtop", 6)]
-        count = int(rng.choice(K.get("gcount", [1, 1, 2, 3])))
-        trees = [fit.tree for fit in fits]
-        if self.table.basis:
-            trees = [part for tree in trees for part in split(tree, self.table.basis) or ()]
-        groups = self.groups.draw(trees, count, K.get("curved", 0.5), rng)
-        columns, draw = self.table.varying.tolist(), rng.random()
-        if not keep_all and draw < K.get("gdrop", 0.8):
+        return tuple(sorted({hard[int(len(hard) * u**2)] for u in rng.random(rows // 3)}))
+
+    def _columns(self, parent: Node, rng: np.random.Generator) -> list[int]:
+        return self.screen.draw(parent, rng) if self.screen else self.table.varying.tolist()
+
+    def _terminals(
+        self, parent: Node, keep_all: bool, rng: np.random.Generator
+    ) -> tuple[Node, ...]:
+        """A few groups beside the variables, or in place of those that they hold, or of all."""
+        columns, groups = self._columns(parent, rng), []
+        if rng.random() < K.get("groups", 0.5):
+            fits = sorted(self.front.fits.values(), key=lambda fit: fit.length)[: K.get("gtop", 6)]
+            trees = [fit.tree for fit in fits]
+            if self.table.basis:
+                trees = [part for tree in trees for part in split(tree, self.table.basis) or ()]
+            groups = self.groups.draw(trees, int(rng.choice(K.get("gcount", [1, 1, 2, 3]))), rng)
+        if groups and not keep_all and (draw := rng.random()) < K.get("gdrop", 0.8):
             held = {node.column for group in groups for node in walk(group) if node.op == VARIABLE}
-            columns = (
-                []
-                if draw < K.get("gdrop", 0.8) * K.get("gonly", 0.25)
-                else [c for c in columns if c not in held]
-            )
+            columns = [] if draw < K.get("gonly", 0.2) else [c for c in columns if c not in held]
         return (*groups, *map(variable, columns))
 
     def _kind(self, merits: dict[str, float], rng: np.random.Generator) -> str:
-        """A link's share grows with the rank of the best formula that it has found."""
-        kinds = [*self.links, *(["peeled"] if self.peels else [])]
-        ranked = sorted(self.links, key=lambda kind: merits.get(kind, -math.inf))
-        shares = np.array([(_SHARES | K.get("shares", {}))[kind] for kind in kinds])
-        shares[kinds.index(ranked[0])] += K.get("bonus", 2.0)
-        return kinds[rng.choice(len(kinds), p=shares / shares.sum())]
+        """The link that has found the best formula gets a larger share."""
+        leading = min(self.links, key=lambda kind: merits.get(kind, -math.inf))
+        shares = np.array(
+            [
+                K.get("sh_" + kind, _SHARES[kind]) + K.get("bonus", 2.0) * (kind == leading)
+                for kind in self.kinds
+            ]
+        )
+        return self.kinds[rng.choice(len(shares), p=shares / shares.sum())]
 
     def _parent(self, rng: np.random.Generator) -> Node:
         """The best formula, or a smaller one where the front bends."""
@@ -154,62 +214,3 @@ class Cook:
         return min(
             fits[1:] or fits, key=lambda f: 2 * f.length / self.front.fitter.count + price * f.size
         ).tree
-
-    def _peel(self, tree: Node, rng: np.random.Generator) -> tuple[Link, Node]:
-        """A link that keeps part of a good formula, so that the genes need only find the rest."""
-        draw = rng.random()
-        normal = self.algebra.normal(tree)
-        if draw < K.get("mono", 0.4) and len(normal) == 1:
-            # Its whole powers of single variables, times a power of the rest.
-            outer = reduce(
-                lambda a, b: call("*", a, b),
-                [
-                    call("pow", variable(base.column), constant(round(2 * e) / 2))
-                    for base, e in normal[0][0]
-                    if base.op == "variable"
-                    and abs(2 * e - round(2 * e)) < 0.2
-                    and rng.random() < 0.9
-                ],
-                constant(math.copysign(1.0, normal[0][1])),
-            )
-            power = float(rng.choice([1.0, 1.0, -1.0, -1.0, 0.5, -0.5]))
-            if power % 1 == 0 or "sqrt" in self.operators:
-                return Link(call("*", outer, call("pow", HOLE, constant(power)))), constant(1)
-        if draw > K.get("cut", 0.8):  # a new term or factor
-            op = "+" if rng.random() < 0.5 else "*"
-            return Link(call(op, tree, HOLE), op == "+"), constant(1)
-        cuts = list(holes(tree))
-        sizes = np.array([size(branch) for _, branch in cuts], float)
-        sizes[0] = 1e-9
-        outer, branch = cuts[rng.choice(len(cuts), p=sizes / sizes.sum())]
-        return Link(outer, bool(rng.random() < 0.4)), branch
-
-    def _inside(self, tree: Node, kind: str) -> Node:
-        exponent = {"inverse": -1.0, "root": 2.0}.get(kind, 1.0)
-        return tree if exponent == 1 else call("pow", tree, constant(exponent))
-
-    def _genes(
-        self, tree: Node, link: Link, outputs: tuple[int, ...] = ()
-    ) -> list[tuple[int, Node]]:
-        """Each with its output."""
-        parts = [tree]
-        if basis := self.table.basis:
-            parts = [
-                p for c, p in zip(basis, split(tree, basis) or (), strict=False) if c in outputs
-            ]
-        return [(k, gene) for k, part in enumerate(parts) for gene in self._terms(part, link)]
-
-    def _terms(self, tree: Node, link: Link) -> list[Node]:
-        """A formula's terms or, for a product link, its factors."""
-        normal = self.algebra.normal(tree)
-        try:
-            if link.product and normal:
-                factors, _ = self.algebra.as_term(normal)
-                genes = [self.writer.tree(((((base, 1.0),), 1.0),)) for base, _ in factors]
-            else:
-                if len(normal) == 1 and any(b.op == GROUP and e == 1 for b, e in normal[0][0]):
-                    normal = Algebra(self.table.positive, expand=True).normal(tree)
-                genes = [self.writer.tree(((factors, 1.0),)) for factors, _ in normal]
-        except Inexpressible:
-            return []
-        return [gene for gene in genes if gene.op != CONSTANT]

@@ -13,7 +13,9 @@ from dimorph.formula.tree import Node, call, constant, variable
 from dimorph.kernels.columns import Sample
 from dimorph.kernels.lanes import aligned_zeros
 from dimorph.search.basis import draw_by_weight
+from dimorph.search.knobs import K
 from dimorph.search.links import Link
+from dimorph.search.screening import WIDE
 from dimorph.search.settings import LARGEST_SIZE
 from dimorph.search.table import Table, padded
 
@@ -37,6 +39,10 @@ class Recipe(NamedTuple):
     trimmed: float = 0.0  # the share of rows that are left out, as the reference's outliers
     hard: tuple[int, ...] = ()  # rows that the sample must hold
     outputs: tuple[int, ...] = ()  # the columns of the basis that it works on
+    # The target: as "measured"; "linearized" about the reference, so that noise passes through
+    # the link without bias; or "smoothed", the reference's own values, which carry the evidence
+    # of all rows into a few.
+    response: str = "measured"
 
 
 def _sections(count: int, sections: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -68,9 +74,8 @@ class Sampled:
     def __init__(self, table: Table, recipe: Recipe, sections: int) -> None:
         rng = np.random.default_rng(recipe.seed)
         rows, least = _draw_rows(table, recipe, rng)
-        if sections > 1 and len(
-            table.varying
-        ):  # the paper's sections are those of its first variable
+        if sections > 1 and len(table.varying):
+            # The paper's sections are those of its first variable.
             along = 0 if recipe.kind == "plain" else rng.integers(len(table.varying))
             rows = rows[np.argsort(table.inputs(rows)[table.varying[along]], kind="stable")]
         places, real, ends = _sections(len(rows), sections)
@@ -91,7 +96,8 @@ class Sampled:
         shares = np.maximum(table.weights[rows], least)
         weights[:] = np.sqrt(shares / shares[real].sum()) * real
         self.outputs = list(recipe.outputs)
-        if recipe.reference:
+        self.floor = 0.0  # the noise that a smoothed target leaves out
+        if recipe.reference and not table.loss.squared:
             p = evaluate(recipe.reference, self.inputs)
             with np.errstate(all="ignore"):
                 weights[:] = table.loss.factors(table.y[rows], p, weights**2, 2.0)
@@ -107,6 +113,8 @@ class Sampled:
                 norm = max(np.linalg.norm(target), 1e-2 * np.linalg.norm(self.target * weights))
                 target /= norm or 1.0
                 weights /= norm or 1.0
+                if recipe.response == "smoothed":
+                    self.floor = float(np.sum((self._noise * weights) ** 2))
         self.weights = weights
         factors = aligned_zeros((len(self.outputs) or 1, len(rows)))
         factors[:] = weights * (self.inputs[self.outputs] if self.outputs else 1)
@@ -116,15 +124,24 @@ class Sampled:
         self, table: Table, y: np.ndarray, weights: np.ndarray, recipe: Recipe
     ) -> np.ndarray:
         """Sets the target and, in place, the weights that make it stand for y. Gives the basis."""
+        measured = y
+        if recipe.reference and recipe.response != "measured":
+            y = np.nan_to_num(evaluate(recipe.reference, self.inputs))
         self.wanted, slope = self.link.inverted(self.inputs, y)
         self.target = self.wanted
         if self.link.product:
-            slope = slope * np.abs(self.wanted)
-            self.target = np.log(np.abs(np.where(slope > 0, self.wanted, 1.0)))
-        slope = slope / (np.abs(y) + np.quantile(np.abs(y), 0.25) + 1e-300) ** recipe.relative
+            slope = slope * self.wanted
+            self.target = np.log(np.abs(np.where(slope, self.wanted, 1.0)))
+        self._noise = np.nan_to_num((measured - y) / slope, posinf=0.0, neginf=0.0)
+        if recipe.response == "linearized":
+            self.target = self.target + self._noise
+        slope = (
+            np.abs(slope) / (np.abs(y) + np.quantile(np.abs(y), 0.25) + 1e-300) ** recipe.relative
+        )
         slope = np.nan_to_num(slope, posinf=0.0)
         # No few rows may outweigh all others: near a root, the slope has no bound.
-        weights *= np.minimum(slope / (np.quantile(slope, 0.9) or 1.0), 8.0)
+        cap = 8.0 if recipe.response == "measured" else K.get("cap", 50.0)
+        weights *= np.minimum(slope / (np.quantile(slope, 0.9) or 1.0), cap)
         weights /= np.abs(self.target * weights).max() or 1.0
 
         self.powers: list[int] = []
@@ -134,8 +151,11 @@ class Sampled:
             _, sizes, directions = np.linalg.svd([c / _norm(c) for c in columns], False)
             basis = list(directions[sizes >= 1e-10 * sizes[0]])
         if self.link.product and recipe.powers:
-            nonzero = np.c_[self.inputs, table.box][table.varying] != 0
-            usable = table.varying[nonzero.all(axis=1)]
+            usable = table.varying
+            if len(usable) > WIDE:
+                usable = np.intersect1d(usable, [t.column for t in self.terminals if not t.args])
+                usable = usable.astype(int)
+            usable = usable[np.c_[self.inputs[usable], table.box[usable]].all(axis=1)]
             logs = np.log(np.abs(self.inputs[usable]))
             rest, left = logs * weights, self.target * weights
             sizes = np.linalg.norm(rest, axis=1)
