@@ -107,7 +107,8 @@ class Archipelago:
         if self.exact_since is None or not len(self.table.varying):
             return not len(self.table.varying)
         excess = self.front.best.size - COMPACT
-        return self.evaluations >= self.exact_since + excess * (300 + self.exact_since / 40)
+        least = 10_000 if self.table.basis else 300  # all coefficients must be found again at once
+        return self.evaluations >= self.exact_since + excess * (least + self.exact_since / 40)
 
     def adopt(self, trees: list[Node]) -> None:
         """Starts from these formulas, as far as the operators can write them."""
