@@ -86,8 +86,7 @@ def sweep_in(work: Record, first: int, last: int, count: int) -> int:
 
 @helper
 def damped_step(work: Record, first: int, count: int, damping: float) -> int:
-    """Marquardt's step for the columns from `first` on, from the saved matrix, as `sweep_in`."""
-    copy_gram(address(work.gram), address(work.best_gram), count)
+    """Marquardt's step for the columns from `first` on, as `sweep_in`."""
     for k in range(first, count - 1):
         work.gram[k, k] *= 1.0 + damping
     return sweep_in(work, first, count - 1, count)

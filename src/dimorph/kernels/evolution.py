@@ -16,7 +16,7 @@ from dimorph.kernels.links import are_bounded, score_fitted
 from dimorph.kernels.mating import select_parents
 from dimorph.kernels.plain import score_plain
 from dimorph.kernels.ranking import Ranking, gender_of, new_ranking, sort
-from dimorph.kernels.rng import mix, uniform
+from dimorph.kernels.rng import below, mix, uniform
 from dimorph.kernels.rules import PLAIN
 from dimorph.kernels.survival import accept, flood
 from dimorph.kernels.tuning import tune
@@ -199,6 +199,16 @@ def _populate(island: Population, box: np.ndarray, rules: Record, work: Record) 
 
 
 @helper
+def _champion(island: Population, rival: Record) -> Record:
+    """The best ever seen at some smaller size, so that small formulas keep evolving too."""
+    for _ in range(4):
+        champion = island.champions[below(island.rng, min(rival.size, len(island.champions)))]
+        if champion.error < math.inf:
+            return champion
+    return rival
+
+
+@helper
 def _generation(island: Population, box: np.ndarray, rules: Record, work: Record) -> None:
     ranking, chromosomes, parents = island.ranking, island.chromosomes, island.parents
     select_parents(ranking, parents, rules, island.rng)
@@ -206,6 +216,8 @@ def _generation(island: Population, box: np.ndarray, rules: Record, work: Record
         slots = ranking.order[rules.population + k], ranking.order[rules.population + k + 1]
         children = chromosomes[slots[0]], chromosomes[slots[1]]
         pair = chromosomes[parents[k]], chromosomes[parents[k + 1]]
+        if rules.link != PLAIN and uniform(island.rng) < rules.knobs[20]:
+            pair = _champion(island, pair[0]), pair[1]
         fresh = propose(children, pair, rules, work, island.rng)
         for sibling in range(2):
             score(island, slots[sibling], fresh[sibling], box, rules, work)

@@ -19,9 +19,12 @@ from dimorph.kernels.evaluation import (
     mark_tuned,
 )
 from dimorph.kernels.intervals import is_bounded
-from dimorph.kernels.jit import helper, inlined, kernel
+from dimorph.kernels.jit import helper, inlined, int64, kernel
 from dimorph.kernels.lanes import address
 from dimorph.kernels.workspace import BLOCK, Record
+
+UPHILL = 2  # steps in a row
+PATIENCE = 6  # times the iterations asked for, while the error keeps falling fast
 
 
 class Rows(NamedTuple):
@@ -104,26 +107,36 @@ def fit_constants(
         work.tuned[k] = free[k]
     mark_tuned(work, count)
 
-    best, damping = math.inf, 1e-5
-    for iteration in range(iterations + 1):
+    best, damping, uphill, left = math.inf, 1e-5, 0, iterations
+    for _ in range(PATIENCE * iterations + 1):
         error = _normal_equations(work, count)
         if error < best:
-            best, damping = error, damping * 0.05
+            left += uphill + 1 if error < 0.8 * best < math.inf else 0  # good steps are free
+            best, damping, uphill = error, damping * 0.05, 0
             copy_gram(address(work.best_gram), address(work.gram), count + 1)
             for k in range(count):
                 constants[free[k]] = work.constant[free[k]]
+        elif best == math.inf or best < 1e-29:
+            break
+        elif uphill < UPHILL and error < math.inf and damping < 1e-3:
+            uphill += 1  # a step along a curved valley leaves its floor, and the next returns
         else:
-            damping = max(damping * 100.0, 1e-6)
-            if iteration == 0 or damping > 1e4 or best < 1e-29:
-                break
+            damping, uphill = max(damping * 100.0, 1e-9), 0
+            for k in range(count):
+                work.constant[free[k]] = constants[free[k]]
+        left -= 1
+        if left < 0 or damping > 1e4:
+            break
+        if not uphill:
+            copy_gram(address(work.gram), address(work.best_gram), count + 1)
         for k in range(count):
-            work.norms[k] = work.best_gram[k, k]
-        swept = damped_step(work, 0, count + 1, damping)
-        if not best - work.gram[count, count] > 1e-7 * best:
+            work.norms[k] = work.gram[k, k]
+        swept = damped_step(work, int64(0), count + 1, max(damping, 1e-7) if uphill else damping)
+        if not uphill and not best - work.gram[count, count] > 1e-7 * best:
             break
         for k in range(count):
             step = work.gram[k, count] if swept >> k & 1 else 0.0
-            work.constant[free[k]] = constants[free[k]] + step * _unit(constants[free[k]])
+            work.constant[free[k]] += step * _unit(work.constant[free[k]])
     for k in range(count):
         work.constant[free[k]] = constants[free[k]]
     return best, is_bounded(work, data.box)

@@ -83,7 +83,7 @@ def tune(work: Record, chromosome: Record, goal: float, rules: Record) -> int:
     tuned = _load(work, chromosome, terms, rules)
     last = terms + tuned  # the target's column
     best, damping, improved, linear = math.inf, 1e-4, False, 0
-    for step in range(MAX_STEPS if tuned else 0):
+    for step in range(int(rules.knobs[21]) if tuned else 0):
         work.evaluations += 1
         error = math.inf
         if _linearize(work, terms, tuned, rules):
@@ -104,6 +104,7 @@ def tune(work: Record, chromosome: Record, goal: float, rules: Record) -> int:
             damping = max(damping * 30.0, 0.3)
             if step == 0 or damping > (300.0 if best < goal else 10.0) or best < 1e-14:
                 break
+        copy_gram(address(work.gram), address(work.best_gram), last + 1)
         swept = damped_step(work, terms, last + 1, damping)
         promise = work.gram[last, last] + rules.floor
         if not promise < 0.995 * best or (promise > goal and promise > rules.knobs[14] * best):

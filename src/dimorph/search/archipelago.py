@@ -159,7 +159,7 @@ class Archipelago:
 
         patience = max(
             K.get("pat", 1.0) * island.quota,
-            K.get("patage", 0.5) * island.improved,
+            K.get("patage", 0.3) * island.improved,
             K.get("patmin", 3000),
         )
         stalled = self.settings.restarts and island.age - island.improved >= patience

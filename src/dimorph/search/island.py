@@ -68,7 +68,7 @@ class Island:
 
     def after(self, population: Population, spent: int) -> Island:
         cost, age = float(population.ranking.costs[population.ranking.order[0]]), self.age + spent
-        if cost < self.cost - K.get("gain", 0.02):
+        if cost < self.cost - max(0.02, K.get("gain", 6) * self.recipe.parsimony):
             return replace(self, population=population, age=age, improved=age, cost=cost)
         return replace(self, population=population, age=age)
 

@@ -95,7 +95,7 @@ class Cook:
         outputs, rough = draw_outputs(table.basis, parent, rng), best.error > ALMOST_EXACT
         # Several coefficients need more rows and more room, and are seldom all found in one go.
         several = bool(outputs) and rough
-        reduction = self._reduction(rng) if rng.random() < K.get("sym", 0.3) else None
+        reduction = self._reduction(rng) if rng.random() < K.get("sym", 0.5) else None
         genes: Genes = []
         if reduction and (kind == "product" or kind == "outer"):
             link = self._link(kind, rng)
@@ -121,7 +121,7 @@ class Cook:
             and rng.random() < K.get("smooth", 0.25)
         )
         if rough and not smoothed:
-            many = genes and rng.random() < K.get("more", 0.5)
+            many = genes and rng.random() < K.get("more", 0.25)
             rows = 512 if many else int(rng.choice(K.get("rows", [64, 64, 128, 256])))
         recipe = self._basic(kind, link, rows * (4 if several else 1), rng)
         linearized = smoothed or (
@@ -131,6 +131,8 @@ class Cook:
             and rng.random() < K.get("lin", 0.4)
         )
         needed = max(recipe.max_size, 1 + sum(size(gene) + 3 for _, gene in genes))
+        if not rough and rng.random() < K.get("strict", 0.0):
+            recipe = recipe._replace(parsimony=recipe.parsimony * 8)
         if smoothed:
             recipe = recipe._replace(
                 parsimony=recipe.parsimony

@@ -30,7 +30,7 @@ _WHOLE = {
 class Settings:
     """The defaults are the default search. `docs/settings.md` explains each setting."""
 
-    population: int = 48
+    population: int = 24
     genes: int = 8
     head: int = 18
     constants: tuple[float, ...] | None = None
@@ -48,7 +48,7 @@ class Settings:
     gene_sharing: float = 0.15
 
     mating_share: float = 0.5
-    tournament_share: float = 0.06
+    tournament_share: float = 0.1
     female_tournament_share: float | None = None
     gender: str = "sign"
     sign_threshold: float = 0.0  # a mean error below this share of the RMS error has no sign
