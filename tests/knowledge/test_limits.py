@@ -162,6 +162,13 @@ def test_the_search_finds_a_good_formula_where_the_law_itself_is_banned():
     assert model.fit(X, y).score(X, y) > 0.8
 
 
+@pytest.mark.parametrize("settings", [None, "ggep"])
+@pytest.mark.parametrize(("constraint", "expected"), [("7 <= y <= 7", 7), ("y < 0", -0.001)])
+def test_a_constant_is_always_within_reach(constraint, expected, settings):
+    model = SymbolicRegressor(constraints=[constraint], settings=settings, max_evaluations=0)
+    assert model.fit(X, A).formula_.constants == pytest.approx([expected], abs=1e-3)
+
+
 def test_a_cost_turns_the_choice_away_from_an_operator():
     y = np.sin(A / 4) + NOISE / 30
     model = SymbolicRegressor(operators="+ - * sin", max_evaluations=60_000, random_state=0)

@@ -82,6 +82,9 @@ class Archipelago:
             fit = fitter.fit(start, 20, everything=start != ZERO or not table.basis)
             self.front.offer(self.front.mended(fit))
             self.front.offer(round_constants(fit, fitter))
+        if (limits := self.front.limits).shapes:
+            nearest = limits.nearest_constant(starts[0].value, table.spread)
+            self.front.offer(fitter.fit(constant(nearest), 0))
         if not self.front.fits:  # no constant obeys the limits; `finish` leaves this one out
             self.front.fits[0] = fitter.fit(starts[0], 0)._replace(length=1e300)
 
