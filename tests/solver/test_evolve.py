@@ -103,6 +103,21 @@ def test_other_settings_keep_the_results_and_another_solver_is_refused(tmp_path,
     assert len({entry["formulas"]["f"] for entry in journal(tmp_path)}) == 16
     assert run(["evolve", make_case(tmp_path, "pass")]) == 2
     assert "no longer hold" in capsys.readouterr().err and len(journal(tmp_path)) == 16
+    assert run(["evolve", make_case(tmp_path, "pass", runs=18), "--same-solver"]) == 0
+    assert calls(tmp_path) == list(range(1, 19))
+
+
+def test_a_case_may_move_and_log_but_its_data_may_not_change(tmp_path):
+    def fingerprint(home):
+        case = make_case(home, command=[*PYTHON, "{case}/log.txt"])
+        return read_case(Path(case), [str(tmp_path / "data")]).fingerprint()
+
+    (tmp_path / "data").write_text("1")
+    first = fingerprint(tmp_path / "a")
+    (tmp_path / "a" / "log.txt").write_text("ran")
+    assert fingerprint(tmp_path / "a") == fingerprint(tmp_path / "b") == first
+    (tmp_path / "data").write_text("2")
+    assert fingerprint(tmp_path / "a") != first
 
 
 def test_a_bad_run_costs_that_candidate_alone(tmp_path):

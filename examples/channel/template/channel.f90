@@ -126,6 +126,10 @@ contains
     do
       read (unit, '(a)', iostat=status) line
       if (status /= 0) exit
+      do while (index(line, '"') > 0)
+        i = index(line, '"')
+        line(i:i) = ' '
+      end do
       if (verify(line, ', ') == 0) cycle
       values = -huge(1d0)
       read (line, *, iostat=status) values(:maxval(columns))

@@ -38,6 +38,9 @@ def evolve(
     jobs: Annotated[int | None, _option("N", "Runs at once. Default: one for each core.")] = None,
     seed: Annotated[int | None, _option("N", "Default: a random one, which is printed.")] = None,
     folder: Annotated[Path | None, _option("PATH", "Where the runs are kept.")] = None,
+    same_solver: Annotated[
+        bool, typer.Option("--same-solver", help="Go on although the template or command changed.")
+    ] = False,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Evolve formulas with your own solver as the judge. Run it again to go on."""
@@ -61,7 +64,7 @@ def evolve(
     with closing(Journal(case.folder)) as journal:
         if not is_compiled(breed):
             say("Compiling the search for this machine. It takes about half a minute, once.")
-        runner = Runner(case, journal)
+        runner = Runner(case, journal, same_solver)
         workers = min(case.jobs or thread_count(-1), runner.batch)
         done = len(journal.runs)
         start = f"Resuming after {done:,} runs" if done else "Evolving"

@@ -27,6 +27,7 @@ KEYS = (
     *("runs", "jobs", "batch", "seed", "folder", "keep", "give_up_after"),
     *("guesses", "operators", "max_size", "settings"),
 )
+_CODE = {*sources.SUFFIXES, ".f", ".sh", ".m", ".jl"} - {".txt"}
 _SHELL_WORDS = {"&&", "||", "|", ">", ">>", "<", "2>&1", "&"}
 
 
@@ -39,6 +40,7 @@ class Case:
     form: bytes | None  # the template's own `file`, if it has marks to fill
     language: str
     commands: tuple[tuple[str, ...], ...]
+    inputs: tuple[str, ...]  # the arguments that the command line added
     result: str | None
     time_limit: float
     runs: int
@@ -50,7 +52,7 @@ class Case:
     give_up_after: int
 
     def fingerprint(self) -> str:
-        """Of all that decides what a formula costs. A file in a command counts by its content."""
+        """Of what decides a formula's cost, wherever the case has been moved to."""
         digest = hashlib.sha256(
             repr((self.search["variables"], self.search["outputs"], self.result)).encode()
         )
@@ -59,10 +61,15 @@ class Case:
             for path in (Path(folder, name) for name in sorted(names) if not _is_incidental(name)):
                 digest.update(os.fsencode(path.relative_to(self.template).as_posix()))
                 digest.update(_content(path))
-        for word in (word for command in self.commands for word in command):
-            # Unlike Path's, these tests do not raise on an argument that is too long for a name.
-            is_file = os.path.isabs(word) and os.path.isfile(word)  # noqa: PTH113, PTH117
-            digest.update(_content(Path(word)) if is_file else os.fsencode(word) + b"\0")
+        home = str(self.path.resolve().parent)
+        for command in self.commands:
+            for k, word in enumerate(command):
+                # Any other file that a command names may be one that it writes, such as a log.
+                read = k == 0 or word in self.inputs or PurePath(word).suffix.lower() in _CODE
+                if read and PurePath(word).is_absolute() and Path(word).is_file():
+                    digest.update(_content(Path(word)))
+                else:
+                    digest.update(os.fsencode(word.replace(home, "{case}")) + b"\0")
         return digest.hexdigest()[:16]
 
 
@@ -116,6 +123,8 @@ def _case(path: Path, keys: dict[str, Any], extra: Sequence[str]) -> Case:
     result = _inside(keys, "result") if "result" in keys else None
     if result and PurePath(result) == PurePath(file):
         raise InputError("result and file must be two files")
+    # The solver runs in another folder, so a file that the user names here needs its full path.
+    inputs = tuple(str(Path(word).resolve()) if os.path.lexists(word) else word for word in extra)
     return Case(
         path=path,
         search=search,
@@ -123,7 +132,8 @@ def _case(path: Path, keys: dict[str, Any], extra: Sequence[str]) -> Case:
         file=file,
         form=_form(template / file, language, search["outputs"]),
         language=language,
-        commands=_commands(_needed(keys, "command"), home, extra),
+        commands=_commands(_needed(keys, "command"), home, inputs),
+        inputs=inputs,
         result=result,
         time_limit=float(min(time_limit, 1e18)),
         runs=_count(keys, "runs", 1) or 1000,
@@ -255,6 +265,5 @@ def _commands(given: Any, home: Path, extra: Sequence[str]) -> tuple[tuple[str, 
                 f"command: there is no program {program!r} on the PATH; for one in the template "
                 f"write ./{program.split(' ')[0]}, and give each word its own quotes"
             )
-    # The solver runs in another folder, so a file that the user names here needs its full path.
-    commands[-1] += [str(Path(w).resolve()) if os.path.lexists(w) else w for w in extra]
+    commands[-1] += extra
     return tuple(map(tuple, commands))

@@ -15,15 +15,17 @@ _DROPPED_BITS = 20  # of 52, so behaviours that agree to about ten digits are th
 def make_probes(box: np.ndarray, outputs: int, rng: np.random.Generator) -> np.ndarray:
     """A Latin hypercube, a variable in each row.
 
-    Where a range spans decades, half its points are even in the logarithm: what a formula does
-    near a wall may decide the cost.
+    Where a range spans decades, some of its points are even in the logarithm: what a formula does
+    near a wall may decide the cost. With several variables, some lie just inside each end, where
+    clipped values gather and an even spread would leave the corners empty.
     """
     count = min(2 * WIDTH if len(box) == 1 else 4 * WIDTH, MAX_ROWS // outputs // WIDTH * WIDTH)
 
     def strata(n: int) -> np.ndarray:
         return (np.arange(n) + rng.uniform(0.2, 0.8, n)) / n
 
-    rows = []
+    rows, edge = [], count // 8 if len(box) > 1 else 0
+    count -= 2 * edge
     for low, high in box:
         near, far = sorted((low, high), key=abs)
         points = low + (high - low) * strata(count)
@@ -32,7 +34,8 @@ def make_probes(box: np.ndarray, outputs: int, rng: np.random.Generator) -> np.n
             points = np.r_[
                 low + (high - low) * strata(count - few), start * (far / start) ** strata(few)
             ]
-        rows.append(rng.permutation(points))
+        insets = 0.004 * (high - low) * strata(edge)
+        rows.append(rng.permutation(np.r_[points, low + insets, high - insets]))
     return np.array(rows)
 
 

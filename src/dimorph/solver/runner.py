@@ -28,7 +28,7 @@ DEFAULT_BATCH = 16
 
 
 class Runner:
-    def __init__(self, case: Case, journal: Journal) -> None:
+    def __init__(self, case: Case, journal: Journal, same_solver: bool = False) -> None:
         self.case, self.journal = case, journal
         self.running: dict[Future[Outcome], Candidate] = {}
         self.first_failure: tuple[Run, str] | None = None
@@ -37,10 +37,10 @@ class Runner:
             (run for run in journal.runs.values() if run.cost is not None), key=_rank, default=None
         )
         solver, old = case.fingerprint(), journal.header
-        if old and self.leader and old.solver != solver:
+        if old and self.leader and old.solver != solver and not same_solver:
             raise InputError(
                 f"the runs in {case.folder} had another template, command, variables or outputs, "
-                "so their costs no longer hold; remove that folder, or name another with --folder"
+                "so their costs may no longer hold; name another --folder, or say --same-solver"
             )
         seed = old.seed if old else secrets.randbelow(10**6)
         batch = max(old.batch if old and self.leader else DEFAULT_BATCH, case.jobs or 1)
@@ -123,6 +123,8 @@ class Runner:
         for candidate in self.search.pending:
             if run := self.journal.runs.get(candidate.id + self.offset):
                 self.search.tell(candidate.id, run.cost, self._bias(run))
+        if best := self.search.best:
+            write_atomically(self.best_file, self._job(best).source)
 
     def folder(self, number: int) -> Path:
         return self.case.folder / "runs" / f"{number:06}"
