@@ -128,7 +128,7 @@ def test_the_front_holds_the_best_of_each_size():
 
 @pytest.mark.parametrize("sections", [1, 2, 9])
 def test_the_bias_gives_the_gender(sections):
-    search = new()
+    search = new(settings=Settings(population=48))
     drive(search, lambda c: (1 + c.id % 7, [(-1) ** c.id] * sections), 60)
     ranking = search._breeder.flock.ranking
     living = ranking.costs < math.inf

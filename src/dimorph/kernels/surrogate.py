@@ -160,6 +160,7 @@ def fit(
             damping = max(damping * 30.0, 0.3)
             if step == 0 or damping > 100.0:
                 break
+            copy_gram(address(work.gram), address(work.best_gram), last + 1)
         swept = damped_step(work, terms, last + 1, damping)
         promise = work.gram[last, last]
         if not promise < 0.98 * best - 0.01 or promise > max(goal, 0.2 * best):
