@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import Node
+from dimorph.search.blocks import Forest, map_blocks
 from dimorph.search.table import JUDGED_ROWS, Table
 
 HARD_ROWS = 512
-_BLOCK = 1 << 15
 
 
 class HardRows(NamedTuple):
@@ -31,16 +30,20 @@ class HardRows(NamedTuple):
 NO_HARD_ROWS = HardRows()
 
 
-def find_hard_rows(table: Table, tree: Node, pool: int) -> HardRows:
-    pool = min(table.seen, max(pool, 2 * JUDGED_ROWS))
-    rows, losses = np.zeros(0, int), np.zeros(0)
-    with np.errstate(all="ignore"):
-        for start in range(0, pool, _BLOCK):
-            block = slice(start, min(pool, start + _BLOCK))
-            weights, p = table.weights[block], evaluate(tree, table.inputs(block))
-            own = table.loss.values(table.y[block], np.nan_to_num(p), weights) * weights
-            rows = np.r_[rows, np.arange(block.start, block.stop)]
-            losses = np.r_[losses, np.where(np.isfinite(own + p), own, np.inf)]
-            worst = np.argpartition(-losses, HARD_ROWS)[:HARD_ROWS]
-            rows, losses = rows[worst], losses[worst]
-    return HardRows(tuple(rows[np.lexsort((rows, -losses))].tolist()), pool)
+def find_hard_rows(table: Table, tree: Node, pool: int, unseen: bool = False) -> HardRows:
+    """Among the table's first `pool` rows, which stop short of the unseen ones unless asked."""
+    pool = min(table.count if unseen else table.seen, max(pool, 2 * JUDGED_ROWS))
+    forest = Forest([tree])
+
+    def worst(block: slice) -> tuple[np.ndarray, np.ndarray]:
+        inputs, y, weights = table.block(block, forest.columns)
+        ((_, p),) = forest.values(inputs, len(y))
+        losses = table.loss.values(y, p if np.isfinite(p).all() else np.nan_to_num(p), weights)
+        losses = losses * weights
+        losses[~np.isfinite(losses + p)] = np.inf
+        rows = np.argpartition(losses, -min(HARD_ROWS, len(y)))[-HARD_ROWS:]
+        return block.start + rows, losses[rows]
+
+    blocks = map_blocks(worst, range(pool), table.threads)
+    rows, losses = map(np.concatenate, zip(*blocks, strict=True))
+    return HardRows(tuple(rows[np.lexsort((rows, -losses))[:HARD_ROWS]].tolist()), pool)

@@ -1,15 +1,15 @@
-"""Runs a search on a table within a budget, on one thread or several."""
+"""Runs a search on a table within a budget, on threads or on a cluster."""
 
 from __future__ import annotations
 
+import copy
 import math
 import time
-from collections import deque
-from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
+from functools import partial
 from numbers import Real
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -17,18 +17,20 @@ from dimorph.data.basis import Domain
 from dimorph.errors import InputError
 from dimorph.formula.tree import Node, constant, walk
 from dimorph.kernels import jit
-from dimorph.kernels.evolution import Population, evolve
+from dimorph.kernels.evolution import evolve
 from dimorph.kernels.programs import fit_constants, values
-from dimorph.search import checkpoint
+from dimorph.search import checkpoint, epochs, executors
 from dimorph.search.archipelago import Archipelago
 from dimorph.search.basis import MAX_BASIS
 from dimorph.search.finish import finish, shortened
 from dimorph.search.fitting import Fit, Fitter
 from dimorph.search.guesses import Guess, fit_guess
+from dimorph.search.hard_rows import find_hard_rows
 from dimorph.search.island import run_epoch
 from dimorph.search.karva import encode
 from dimorph.search.limits import NO_LIMITS, Limits
 from dimorph.search.operators import resolve_operators
+from dimorph.search.reserve import Reserve
 from dimorph.search.result import Milestone, Progress, Result
 from dimorph.search.settings import (
     DEFAULT_EVALUATIONS,
@@ -38,7 +40,10 @@ from dimorph.search.settings import (
     resolve_settings,
     whole_number,
 )
-from dimorph.search.table import CHECKED_ROWS, Table
+from dimorph.search.table import CHECKED_ROWS, JUDGED_ROWS, Table
+
+if TYPE_CHECKING:
+    from dimorph.search.cluster import Cluster
 
 PROGRESS_INTERVAL = 0.15  # seconds
 _KERNELS: tuple[Any, ...] = (evolve, fit_constants)
@@ -57,26 +62,6 @@ def _load_kernels(reweighted: bool) -> None:
         run_epoch(island.population, island.sampled.sample, island.rules, 0)
     if reweighted and not cast(Any, values).signatures:
         Fitter(Table(np.ones((1, 1)), np.ones(1)), 1, ()).predictions(*encode(constant(1)))
-
-
-def _epochs(
-    search: Archipelago, executor: Executor | None, ahead: int
-) -> Generator[tuple[Population, int], None, None]:
-    """Each epoch's outcome in order. The caller must pass one to `advance` before the next."""
-    running: deque[Future[tuple[Population, int]]] = deque()
-    try:
-        while True:
-            island = search.island(search.epochs + len(running))
-            job = (island.population, island.sampled.sample, island.rules, island.quota)
-            if executor is None:
-                yield run_epoch(*job)
-                continue
-            running.append(executor.submit(run_epoch, *job))
-            if len(running) == min(ahead, search.settings.islands):
-                yield running.popleft().result()
-    finally:
-        for future in running:
-            future.cancel()
 
 
 class _Run:
@@ -112,10 +97,25 @@ class _Run:
             if not self.history or self.history[-1][2:] != point:
                 self.history.append(Milestone(self.search.evaluations, self.seconds, *point))
 
+    def is_solved(self) -> bool:
+        """Exact means on every row. If it is not, the search goes on with the rows that differ."""
+        search, table = self.search, self.search.table
+        if search.solved and search.exact_since is not None and table.count > CHECKED_ROWS:
+            tree = search.front.best.tree
+            hard = find_hard_rows(table, tree, table.count, unseen=True)
+            checker = search.fitter.on(JUDGED_ROWS, hard)
+            if not checker.is_exact(checker.fit(tree, 3)):
+                search.focus(hard)
+                search.exact_since = None
+        return search.solved
+
     def result(self, stop: str, deadline: float = math.inf) -> Result:
-        search = self.search
+        search, front = self.search, self.search.front.copy()
+        if stop == "running":  # a checkpoint cannot wait for a pass over millions of rows
+            front.fitter = copy.copy(front.fitter)
+            front.fitter.table = search.table.head(CHECKED_ROWS)
         members, chosen = finish(
-            search.front,
+            front,
             search.exact_since is not None,
             deadline,
             self.guesses,
@@ -136,11 +136,6 @@ class _Run:
         )
 
 
-def _reserve(table: Table, time_limit: float) -> float:
-    """The seconds to keep for finishing: the polish, the refit, and one pass over all rows."""
-    return min(0.5 * time_limit, 0.06 + 4e-6 * min(table.count, CHECKED_ROWS) + 3e-7 * table.count)
-
-
 def find_formulas(
     X: np.ndarray,
     y: np.ndarray,
@@ -158,6 +153,7 @@ def find_formulas(
     max_evaluations: int | None = None,
     time_limit: float | None = None,
     n_jobs: int = 1,
+    cluster: Cluster | None = None,
     state: dict[str, Any] | None = None,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Result:
@@ -182,9 +178,11 @@ def find_formulas(
     if max_evaluations is not None:
         max_evaluations = whole_number("max_evaluations", max_evaluations, 0)
     _load_kernels(loss != "mse")
+    if cluster:
+        cluster.prepare(partial(_load_kernels, False))
 
     started = time.perf_counter()
-    table = Table(X, y, weights, basis, loss, domain)
+    table = Table(X, y, weights, basis, loss, domain, n_jobs)
     started += table.loss.compile_seconds
     search = Archipelago(table, settings, operators, max_size, seed, limits)
     past = checkpoint.Past() if state is None else checkpoint.restore(search, state)
@@ -195,48 +193,55 @@ def find_formulas(
         search.adopt([guess.fitted.tree for guess in run.guesses])
     if max_evaluations is not None:
         run.budget = past.granted + max_evaluations
-    search_until = started + time_limit - _reserve(table, time_limit)
+    reserve = Reserve(search, started, time_limit)
     try:
-        stop = _search(run, search_until, n_jobs, on_progress)
+        with ExitStack() as stack:
+            if cluster:
+                outcomes = epochs.on_cluster(search, cluster)
+            elif n_jobs > 1:
+                pool = stack.enter_context(executors.threads(n_jobs))
+                outcomes = epochs.on_threads(search, pool, n_jobs)
+            else:
+                outcomes = epochs.here(search)
+            stop = _search(run, stack.enter_context(closing(outcomes)), reserve, on_progress)
     except KeyboardInterrupt:
         return run.result("interrupt", time.perf_counter() + 0.2)
-    return run.result(stop, min(started + time_limit, search_until + 0.06))
+    return run.result(stop, reserve.polish_until)
 
 
 def _search(
-    run: _Run, until: float, n_jobs: int, on_progress: Callable[[Progress], None] | None
+    run: _Run,
+    outcomes: epochs.Outcomes,
+    reserve: Reserve,
+    on_progress: Callable[[Progress], None] | None,
 ) -> str:
     """Runs epochs, and returns why it stopped."""
     search, first, reported = run.search, run.search.evaluations, -math.inf
-    with ExitStack() as stack:
-        executor = None
-        if n_jobs > 1:
-            executor = ThreadPoolExecutor(n_jobs)
-            stack.callback(executor.shutdown, wait=False)
-        epochs = stack.enter_context(closing(_epochs(search, executor, 4 * n_jobs)))
-        while True:
-            run.note_best()
-            now = time.perf_counter()
-            if search.solved:
-                return "exact"
-            if search.evaluations + search.island(search.epochs).quota > run.budget:
-                return "evaluations"
-            if now >= until:
-                return "time"
-            if on_progress and now - reported >= PROGRESS_INTERVAL:
-                best, reported = search.front.best, now
-                done = max(
-                    (search.evaluations - first) / (run.budget - first),
-                    (now - run.started) / (until - run.started),
+    while True:
+        run.note_best()
+        if run.is_solved():
+            return "exact"
+        if search.evaluations + search.island(search.epochs).quota > run.budget:
+            return "evaluations"
+        until, now = reserve.search_until(), time.perf_counter()
+        if now >= until:
+            return "time"
+        # A report may lead to a checkpoint, which must end in time too.
+        if on_progress and reported + PROGRESS_INTERVAL <= now < until - reserve.refit:
+            best, reported = search.front.best, now
+            done = max(
+                (search.evaluations - first) / (run.budget - first),
+                (now - run.started) / (until - run.started),
+            )
+            on_progress(
+                Progress(
+                    search.evaluations,
+                    run.seconds,
+                    done,
+                    shortened(best, search.fitter)[0],
+                    run.loss(best),
+                    lambda: run.result("running"),
                 )
-                on_progress(
-                    Progress(
-                        search.evaluations,
-                        run.seconds,
-                        done,
-                        shortened(best, search.fitter)[0],
-                        run.loss(best),
-                        lambda: run.result("running"),
-                    )
-                )
-            search.advance(*next(epochs))
+            )
+        if outcome := next(outcomes):
+            search.advance(*outcome)
