@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from numbers import Integral
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +14,11 @@ from numpy.typing import NDArray
 
 from dimorph.data.basis import Basis, Stacked, stack
 from dimorph.data.model import Entry, Model, Run, Training, variance
-from dimorph.errors import InputError
+from dimorph.errors import ClusterError, InputError
 from dimorph.formula.formula import Formula
 from dimorph.knowledge import as_texts, read_knowledge
+from dimorph.search.blocks import column_ranges
+from dimorph.search.executors import connected, thread_count
 from dimorph.search.operators import split_operators
 from dimorph.search.result import Progress, Result
 from dimorph.search.settings import Settings, resolve_settings
@@ -92,17 +92,6 @@ def _plain(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def thread_count(jobs: int | None) -> int:
-    """As in scikit-learn: None is one thread, -1 is all cores, and -2 is all but one."""
-    if jobs is None:
-        return 1
-    if not isinstance(jobs, Integral) or jobs == 0:
-        raise InputError(f"the count of jobs must be a whole number other than 0, not {jobs!r}")
-    affinity = getattr(os, "sched_getaffinity", None)
-    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
-    return int(jobs) if jobs > 0 else max(1, cores + 1 + int(jobs))
-
-
 @dataclass(frozen=True)
 class Problem:
     """Finite float64 data, with their names."""
@@ -132,13 +121,16 @@ class Problem:
         return stack(self.X, self.y, self.weights, self.basis, squared=loss == "mse")
 
     def summary(self) -> Training:
-        X = self.X if self.weights is None else self.X[self.weights > 0]
+        return self._summary
+
+    @cached_property
+    def _summary(self) -> Training:
         return Training(
             target=self.target,
             variables=self.variables,
             named=self.named,
-            ranges=tuple((float(column.min()), float(column.max())) for column in X.T),
-            rows=len(X),
+            ranges=tuple(map(tuple, column_ranges(self.X, self.weights).tolist())),
+            rows=len(self.X) if self.weights is None else int((self.weights > 0).sum()),
             variance=variance(self.y, self.weights),
             source=self.source,
             basis=self.elements,
@@ -150,6 +142,7 @@ def fit(
     options: Options,
     *,
     jobs: int | None,
+    scheduler: Any = None,
     previous: Model | None = None,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Model:
@@ -176,24 +169,35 @@ def fit(
     )
     rows = problem.rows(options.loss)
 
+    latest: Progress | None = None
+
     def report(progress: Progress) -> None:
+        nonlocal latest
+        latest = progress
         if on_progress:
             on_progress(dataclasses.replace(progress, loss=rows.loss(progress.loss)))
 
-    result = _search_for(problem, options)(
-        rows.X,
-        rows.y,
-        rows.weights,
-        **known._asdict(),
-        loss=options.loss,
-        settings=settings,
-        seed=options.seed,
-        max_evaluations=options.max_evaluations,
-        time_limit=options.time_limit,
-        n_jobs=threads,
-        state=previous.state if previous else None,
-        on_progress=report if on_progress else None,
-    )
+    try:
+        with connected(scheduler) as cluster:
+            result = _search_for(problem, options)(
+                rows.X,
+                rows.y,
+                rows.weights,
+                **known._asdict(),
+                loss=options.loss,
+                settings=settings,
+                seed=options.seed,
+                max_evaluations=options.max_evaluations,
+                time_limit=options.time_limit,
+                n_jobs=threads,
+                cluster=cluster,
+                state=previous.state if previous else None,
+                on_progress=report if on_progress or cluster else None,
+            )
+    except ClusterError as error:
+        if latest is not None:  # its checkpoint is of the search as it stands now
+            error.model = to_model(latest.checkpoint(), problem, options)
+        raise
     return to_model(result, problem, options)
 
 

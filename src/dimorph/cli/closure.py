@@ -44,6 +44,7 @@ def closure(
     max_size: common.MaxSize = None,
     max_constants: Annotated[int | None, search_option("N", "Default: 16 in all.")] = None,
     jobs: common.Jobs = -1,
+    scheduler: common.SearchScheduler = None,
     out: common.Out = None,
     resume: common.Resume = False,
     test: Annotated[
@@ -100,7 +101,7 @@ def closure(
     source = {"map": mapped or (previous.training.source.get("map") if previous else {})}
     problem = Problem(data.X, data.b, data.weights, data.variables, "b", True, source, data.basis)
     notes = [note for flow in (*flows, *tests) for note in flow.notes] + data.notes
-    model = run_search(problem, options, jobs, previous, out, notes)
+    model = run_search(problem, options, jobs, scheduler, previous, out, notes)
     _deliver(ClosureFindings(model, flows, tests, notes), as_json, out, report)
 
 

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+if TYPE_CHECKING:
+    from dimorph.search.cluster import Cluster
 
 
 def _reading(metavar: str, text: str) -> Any:
@@ -53,10 +56,22 @@ Operators = Annotated[
 ]
 MaxSize = Annotated[int | None, search_option("N", "The most nodes in a formula.")]
 Jobs = Annotated[int, search_option("N", "Threads; -1 is all cores.")]
+_ON_CLUSTER = "Run on this Dask cluster, such as tcp://host:8786."
+SearchScheduler = Annotated[str | None, search_option("ADDRESS", _ON_CLUSTER)]
+Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help=_ON_CLUSTER)]
 Out = Annotated[Path | None, results_option("--out", "Save the model and checkpoints.", "FILE")]
 Resume = Annotated[bool, results_option("--resume", "Go on from the model in --out.")]
 Report = Annotated[Path | None, results_option("--report", "Write an HTML page.", "FILE")]
 AsJson = Annotated[bool, results_option("--json", "Print one JSON object.")]
+
+
+def cluster_for(context: typer.Context, scheduler: str | None) -> Cluster | None:
+    """With its workers checked. It stays connected until the command ends."""
+    from dimorph.search.executors import connected
+
+    if cluster := context.with_resource(connected(scheduler)):
+        cluster.prepare()
+    return cluster
 
 
 def one_line(text: str) -> str:

@@ -9,13 +9,15 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from dimorph.cli import common
 from dimorph.cli.common import one_line, say
-from dimorph.errors import InputError
+from dimorph.errors import ClusterError, InputError
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -30,12 +32,14 @@ def _option(metavar: str, text: str) -> Any:
 
 
 def evolve(
+    context: typer.Context,
     case_file: Annotated[Path, typer.Argument(metavar="CASE", help="The case, in TOML.")],
     arguments: Annotated[
         list[str] | None, typer.Argument(help="Added to the end of the solver's command.")
     ] = None,
     runs: Annotated[int | None, _option("N", "Solver runs in all, with those on disk.")] = None,
     jobs: Annotated[int | None, _option("N", "Runs at once. Default: one for each core.")] = None,
+    scheduler: common.Scheduler = None,
     seed: Annotated[int | None, _option("N", "Default: a random one, which is printed.")] = None,
     folder: Annotated[Path | None, _option("PATH", "Where the runs are kept.")] = None,
     same_solver: Annotated[
@@ -44,7 +48,7 @@ def evolve(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Evolve formulas with your own solver as the judge. Run it again to go on."""
-    from dimorph.fitting import thread_count
+    from dimorph.search.executors import thread_count
     from dimorph.solver.case import read_case
 
     case = read_case(
@@ -57,15 +61,20 @@ def evolve(
     )
     from dimorph.kernels.breeding import breed
     from dimorph.kernels.jit import is_compiled
+    from dimorph.solver.job import check_shared
     from dimorph.solver.journal import Journal
     from dimorph.solver.runner import Runner, new_search
 
     new_search(case, 0)  # a mistake in the case must leave no folder behind
+    cluster = common.cluster_for(context, scheduler)
     with closing(Journal(case.folder)) as journal:
         if not is_compiled(breed):
             say("Compiling the search for this machine. It takes about half a minute, once.")
         runner = Runner(case, journal, same_solver)
-        workers = min(case.jobs or thread_count(-1), runner.batch)
+        workers = min(case.jobs or (runner.batch if cluster else thread_count(-1)), runner.batch)
+        if cluster:
+            cluster.prepare(partial(check_shared, case.template, case.folder))
+            cluster.limit(workers)
         done = len(journal.runs)
         start = f"Resuming after {done:,} runs" if done else "Evolving"
         say(f"{start} with seed {runner.seed}, {workers} at a time, in {case.folder}.")
@@ -73,16 +82,19 @@ def evolve(
             say("The search now takes another course. It starts from every result on disk.")
         stopped = False
         try:
-            with _threads(workers) as executor:
+            with _executor(workers, cluster) as executor:
                 runner.run(executor, _progress(runner))
         except KeyboardInterrupt:
             stopped = True
+        except ClusterError as error:
+            runner.finish()
+            raise ClusterError(f"{error}. The same command goes on from here") from None
         runner.finish()
         _deliver(runner, stopped, as_json)
 
 
 @contextmanager
-def _threads(count: int) -> Iterator[Executor]:
+def _executor(count: int, cluster: Executor | None) -> Iterator[Executor]:
     """However it is left, no solver outlives it. A closed terminal and SIGTERM act as Ctrl-C."""
     from concurrent.futures import ThreadPoolExecutor
 
@@ -94,7 +106,7 @@ def _threads(count: int) -> Iterator[Executor]:
 
     numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
     before = {n: signal.signal(n, stop) for n in numbers if signal.getsignal(n) != signal.SIG_IGN}
-    executor = ThreadPoolExecutor(count)
+    executor = cluster or ThreadPoolExecutor(count)
     try:
         yield executor
     finally:

@@ -44,6 +44,7 @@ def fit(
         str | None, search_option("gep|ggep", "The gender paper's algorithms.")
     ] = None,
     jobs: common.Jobs = -1,
+    scheduler: common.SearchScheduler = None,
     loss: Annotated[
         str | None, _known("--loss", "mse (the default), mae, huber, relative or log.", "NAME")
     ] = None,
@@ -108,7 +109,7 @@ def fit(
         test_data = for_testing(test_table, problem.summary())
         notes += _notes(test_table, test_data, "for testing")
 
-    model = run_search(problem, options, jobs, previous, out, notes)
+    model = run_search(problem, options, jobs, scheduler, previous, out, notes)
     _deliver(_findings(model, notes, data, test_data), data, as_json, out, report)
 
 

@@ -14,9 +14,10 @@ from typing import Any
 from dimorph.cli.common import one_line, say
 from dimorph.data.model import Model
 from dimorph.data.model_file import load_model, save_model
-from dimorph.errors import InputError
-from dimorph.fitting import Options, Problem, fit, thread_count, to_model
+from dimorph.errors import ClusterError, InputError
+from dimorph.fitting import Options, Problem, fit, to_model
 from dimorph.report.terminal import watch
+from dimorph.search.executors import thread_count
 from dimorph.search.result import Progress, Result
 
 FIRST_CHECKPOINT = 1.0  # seconds
@@ -104,6 +105,7 @@ def run_search(
     problem: Problem,
     options: Options,
     jobs: int,
+    scheduler: str | None,
     previous: Model | None,
     out: Path | None,
     notes: list[str],
@@ -115,8 +117,8 @@ def run_search(
             lambda result: save_model(to_model(result, problem, options), out)
         )
     start = f"Resuming after {previous.run.evaluations:,} formulas" if previous else "Searching"
-    start += f" with seed {options.seed} on {threads} thread{'s' * (threads > 1)}."
-    introduction = [*map(one_line, notes), start]
+    place = f"the cluster at {scheduler}" if scheduler else f"{threads} thread{'s' * (threads > 1)}"
+    introduction = list(map(one_line, [*notes, f"{start} with seed {options.seed} on {place}."]))
     with _stop_on_terminate(), watch(problem.columns, introduction) as show:
 
         def on_progress(progress: Progress) -> None:
@@ -124,4 +126,19 @@ def run_search(
             if checkpoints:
                 checkpoints(progress)
 
-        return fit(problem, options, jobs=threads, previous=previous, on_progress=on_progress)
+        try:
+            return fit(
+                problem,
+                options,
+                jobs=threads,
+                scheduler=scheduler,
+                previous=previous,
+                on_progress=on_progress,
+            )
+        except ClusterError as error:
+            if error.model is None:
+                raise
+            path = out if out and checkpoints else Path(f"dimorph-{secrets.token_hex(4)}.json")
+            save_model(error.model, path)
+            advice = f"The search so far is saved: go on with --out {path} --resume"
+            raise ClusterError(f"{error}. {advice}") from None

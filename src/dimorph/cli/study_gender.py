@@ -24,6 +24,7 @@ def _part(metavar: str, text: str) -> Any:
 
 
 def gender(
+    context: typer.Context,
     problem: Annotated[
         list[str] | None, _part("NAME", "1, 2 or 3; or sine or scattered, which vary 3.")
     ] = None,
@@ -42,6 +43,7 @@ def gender(
         typer.Option("--extended", help="Also test the outlook, each part of gender, and sine."),
     ] = False,
     jobs: Annotated[int, typer.Option(help="Cores to use; -1 is all.")] = -1,
+    scheduler: common.Scheduler = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write the figures and CSV files here.")
     ] = None,
@@ -62,12 +64,12 @@ def gender(
     from dimorph.data.table import ReadOptions
     from dimorph.kernels import jit
     from dimorph.kernels.evolution import evolve
+    from dimorph.search.executors import thread_count
     from dimorph.studies.gender import courses, named_problem, run_cells, summarize, tables
     from dimorph.studies.gender.cells import check_runs
     from dimorph.studies.gender.measures import summary_frame
     from dimorph.studies.gender.plan import plan, resting_place
     from dimorph.studies.gender.problems import PAPER
-    from dimorph.studies.jobs import worker_count
 
     if target and not table:
         raise InputError("--target names a column of --table, but no table is given")
@@ -80,16 +82,19 @@ def gender(
         problems.append(_read(path, one_line(name), target, reading))
     cells = plan(problems, _names(method), population or (), generations, extended)
     check_runs(runs, seed)
-    workers = worker_count(jobs)
+    workers = thread_count(jobs)
+    cluster = common.cluster_for(context, scheduler)
     if out:
         make_folder(out)
     journal = out / "journal.jsonl" if out else resting_place(cells, runs, seed)
 
     say(f"Seed {seed}")
-    if not jit.is_compiled(evolve):
+    if not cluster and not jit.is_compiled(evolve):
         say("Compiling the engine for this machine. Only the first run does this.")
     with writing_to(journal or Path()):
-        outcomes = run_cells(cells, runs, seed, n_jobs=workers, progress=True, journal=journal)
+        outcomes = run_cells(
+            cells, runs, seed, n_jobs=workers, executor=cluster, progress=True, journal=journal
+        )
     summary = summary_frame(outcomes)
     if as_json:
         typer.echo(json.dumps([summarize(outcome) for outcome in outcomes], indent=2))
@@ -102,7 +107,9 @@ def gender(
             tables.write_tables(outcomes, summary, out)
             figures.write_figures(summary, out)
             if extended and (followed := courses.worth_following(cells)):
-                means = courses.mean_courses(followed, runs, seed, n_jobs=workers, progress=True)
+                means = courses.mean_courses(
+                    followed, runs, seed, n_jobs=workers, executor=cluster, progress=True
+                )
                 tables.write_csv(means, out / "courses.csv")
                 figures.write_courses(means, out / "courses.png")
         say(f"The results are in {out}")

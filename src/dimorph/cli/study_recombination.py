@@ -9,6 +9,7 @@ from typing import Annotated
 
 import typer
 
+from dimorph.cli import common
 from dimorph.cli.study_folder import make_folder, writing_to
 from dimorph.errors import InputError
 
@@ -21,6 +22,7 @@ class Crossover(StrEnum):
 
 
 def recombination(
+    context: typer.Context,
     block: Annotated[
         int | None,
         typer.Option(
@@ -54,6 +56,7 @@ def recombination(
         bool, typer.Option("--extended", help="Also test the paper's conjectures and the remedy.")
     ] = False,
     jobs: Annotated[int, typer.Option(help="Cores to use; -1 is all.")] = -1,
+    scheduler: common.Scheduler = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write the figures and CSV files here.")
     ] = None,
@@ -83,11 +86,14 @@ def recombination(
         )
     settings = [setting for group in plan.values() for setting in group]
     workers = affordable_workers(settings, runs, seed, jobs)
+    cluster = common.cluster_for(context, scheduler)
     if out:
         make_folder(out)
 
     typer.echo(f"Seed {seed}", err=True)
-    outcomes = iter(run_settings(settings, runs, seed, n_jobs=workers, progress=True))
+    outcomes = iter(
+        run_settings(settings, runs, seed, n_jobs=workers, executor=cluster, progress=True)
+    )
     results = {name: [next(outcomes) for _ in group] for name, group in plan.items()}
     if as_json:
         typer.echo(json.dumps(experiments.summaries(results), indent=2))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from numbers import Integral
@@ -17,7 +18,7 @@ from dimorph import fitting
 from dimorph.data.files import PathLike
 from dimorph.data.model import Entry, Model
 from dimorph.data.model_file import save_model
-from dimorph.errors import InputError
+from dimorph.errors import ClusterError, InputError
 from dimorph.formula.formula import Formula
 from dimorph.report.findings import Findings
 from dimorph.search.settings import Settings
@@ -46,6 +47,7 @@ class FormulaEstimator(RegressorMixin, BaseEstimator):
         warm_start: bool = False,
         random_state: int | np.random.RandomState | None = None,
         n_jobs: int | None = None,
+        scheduler: Any = None,
         verbose: bool = False,
     ) -> None:
         self.time_limit = time_limit
@@ -60,6 +62,7 @@ class FormulaEstimator(RegressorMixin, BaseEstimator):
         self.warm_start = warm_start
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.scheduler = scheduler
         self.verbose = verbose
 
     @classmethod
@@ -102,9 +105,21 @@ class FormulaEstimator(RegressorMixin, BaseEstimator):
         if self.verbose:
             from dimorph.report import terminal
         with terminal.watch(problem.columns) if self.verbose else nullcontext() as show:
-            model = fitting.fit(
-                problem, options, jobs=self.n_jobs, previous=previous, on_progress=show
-            )
+            try:
+                model = fitting.fit(
+                    problem,
+                    options,
+                    jobs=self.n_jobs,
+                    scheduler=self.scheduler,
+                    previous=previous,
+                    on_progress=show,
+                )
+            except ClusterError as error:
+                if error.model is None:
+                    raise
+                self._model = error.model
+                advice = "The estimator holds the search so far: fit with warm_start=True to go on"
+                raise ClusterError(f"{error}. {advice}") from None
         if self.verbose:
             terminal.print_findings(Findings(model), stderr=True)
         return model
@@ -146,6 +161,19 @@ class FormulaEstimator(RegressorMixin, BaseEstimator):
     def _fitted(self) -> Model:
         check_is_fitted(self)
         return self._model
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A Dask Client cannot be pickled, so its address stands for it."""
+        state = dict(super().__getstate__())
+        if hasattr(self.scheduler, "scheduler"):
+            state["scheduler"] = getattr(self.scheduler.scheduler, "address", None)
+        return state
+
+    def __sklearn_clone__(self) -> Self:
+        """A clone shares a Dask Client."""
+        twin = super(FormulaEstimator, copy.copy(self)).__sklearn_clone__()
+        twin.scheduler = self.scheduler
+        return twin
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_model")

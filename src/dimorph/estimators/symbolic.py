@@ -49,6 +49,8 @@ class SymbolicRegressor(FormulaEstimator):
         The seed.
     n_jobs : int, optional
         Threads: one by default, and -1 for all cores.
+    scheduler : str or distributed.Client, optional
+        A Dask cluster to search on, such as ``"tcp://host:8786"``. It needs ``dimorph[cluster]``.
     verbose : bool
         Whether to show progress and the front on standard error.
 

@@ -32,6 +32,25 @@ def map_blocks(
         return list(pool.map(on_block, firsts))
 
 
+def column_ranges(X: np.ndarray, weights: np.ndarray | None, threads: int = 1) -> np.ndarray:
+    """Each column's least and greatest value, on the rows that have weight."""
+
+    def on_block(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+        inputs = np.add(X[rows].T, 0.0, order="C")  # which turns -0.0 into 0.0
+        if weights is not None and not (kept := weights[rows] > 0).all():
+            inputs = inputs.compress(kept, axis=1)
+        return inputs.min(axis=1, initial=np.inf), inputs.max(axis=1, initial=-np.inf)
+
+    blocks = map_blocks(on_block, range(len(X)), threads, block_length(X))
+    lows, highs = zip(*blocks, strict=True)
+    return np.c_[np.min(lows, axis=0), np.max(highs, axis=0)]
+
+
+def block_length(X: np.ndarray) -> int:
+    """For a pass that takes every column."""
+    return min(BLOCK, max(256, 64 * BLOCK // (X.shape[1] + 1)))
+
+
 class Forest:
     """Trees with the values that `evaluate` gives. A branch that they share is computed once."""
 

@@ -16,7 +16,6 @@ from typing import Any
 
 from distributed import Client, KilledWorker, get_worker
 
-import dimorph
 from dimorph.errors import ClusterError, InputError
 from dimorph.search.executors import abandon_when
 
@@ -27,11 +26,11 @@ _AT_ONCE = 4096  # jobs; a study's others wait here, and not in the scheduler's 
 
 @cache
 def version() -> str:
-    """With a digest of the sources, since two checkouts may carry the same number."""
-    package, digest = Path(dimorph.__file__).parent, hashlib.sha256()
+    """A digest of the sources, since two checkouts may carry the same number."""
+    package, digest = Path(__file__).parents[1], hashlib.sha256()
     for source in sorted(package.rglob("*.py"), key=Path.as_posix):
         digest.update(source.read_text(encoding="utf-8").encode())
-    return f"{dimorph.__version__} ({digest.hexdigest()[:8]})"
+    return digest.hexdigest()[:8]
 
 
 def run_on_worker(wanted: str, job: bytes) -> bytes:
@@ -42,8 +41,8 @@ def run_on_worker(wanted: str, job: bytes) -> bytes:
     try:
         if version() != wanted:
             raise ClusterError(
-                f"the Dask worker at {worker.address} has dimorph {version()}, but this is "
-                f"{wanted}: install the same on both, and restart the worker"
+                f"the Dask worker at {worker.address} has another version of dimorph "
+                f"({version()}, not {wanted}): install the same on both, and restart the worker"
             )
         return pickle.dumps((pickle.loads(job)(), None))
     except Exception as error:
@@ -74,7 +73,7 @@ def _connect(address: Any) -> Client:
 class Cluster(futures.Executor):
     """It closes a Client that it made, and leaves the user's open."""
 
-    def __init__(self, scheduler: str | Client) -> None:
+    def __init__(self, scheduler: Any) -> None:
         self._own = not isinstance(scheduler, Client)
         self._client: Any = _connect(scheduler) if self._own else scheduler
         if self._client.status != "running" or self._client.asynchronous:
@@ -89,7 +88,7 @@ class Cluster(futures.Executor):
         """At most so many jobs are on the cluster at once."""
         self._room = asyncio.Semaphore(jobs)
 
-    def prepare(self, job: Callable[[], Any]) -> None:
+    def prepare(self, job: Callable[[], Any] = bool) -> None:
         """Waits for a first worker. Then checks each one's version, and runs the job there."""
         started, said = time.monotonic(), False
         while not (workers := self._workers()):
@@ -145,7 +144,7 @@ class Cluster(futures.Executor):
             return bytes(reply.result())
         except (ImportError, AttributeError) as error:
             raise ClusterError(
-                f"a Dask worker cannot run dimorph {version()} ({error}): install it there"
+                f"a Dask worker cannot run this version of dimorph ({error}): install it there"
             ) from None
         except (OSError, futures.CancelledError, asyncio.InvalidStateError):
             raise self._lost from None

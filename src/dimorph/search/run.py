@@ -227,7 +227,8 @@ def _search(
         if now >= until:
             return "time"
         # A report may lead to a checkpoint, which must end in time too.
-        if on_progress and reported + PROGRESS_INTERVAL <= now < until - reserve.refit:
+        due = reported + PROGRESS_INTERVAL <= now < until - reserve.refit or reported == -math.inf
+        if on_progress and due:
             best, reported = search.front.best, now
             done = max(
                 (search.evaluations - first) / (run.budget - first),

@@ -14,7 +14,7 @@ from dimorph.errors import InputError
 from dimorph.formula.tree import Node
 from dimorph.kernels.lanes import WIDTH, aligned_zeros
 from dimorph.kernels.programs import Rows
-from dimorph.search.blocks import BLOCK, Forest, map_blocks
+from dimorph.search.blocks import Forest, block_length, column_ranges, map_blocks
 from dimorph.search.losses import Loss
 
 MAX_VARIABLES = 30_000  # a symbol has 16 bits
@@ -33,26 +33,19 @@ def padded(count: int) -> int:
     return -(-count // WIDTH) * WIDTH
 
 
-def _hash_rows(
-    X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, threads: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's hash, and each column's least and greatest value on the rows that have weight."""
+def _row_hashes(X: np.ndarray, y: np.ndarray, threads: int) -> np.ndarray:
     hashes = np.zeros(len(y), np.uint64)
 
-    def on_block(rows: slice) -> tuple[np.ndarray, np.ndarray]:
-        own, inputs = hashes[rows], np.add(X[rows].T, 0.0, order="C")  # which turns -0.0 into 0.0
-        for values in (*inputs, y[rows] + 0.0):
-            own ^= values.view(np.uint64)
+    def on_block(rows: slice) -> None:
+        own = hashes[rows]
+        for values in (*X[rows].T, y[rows]):
+            own ^= (values + 0.0).view(np.uint64)  # adding zero clears the sign of -0.0
             for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
                 own ^= own >> np.uint64(31)
                 own *= np.uint64(multiplier)
-        if weights is not None and not weights[rows].all():
-            inputs = inputs[:, weights[rows] > 0]
-        return inputs.min(axis=1, initial=np.inf), inputs.max(axis=1, initial=-np.inf)
 
-    length = min(BLOCK, max(256, 64 * BLOCK // (X.shape[1] + 1)))
-    lows, highs = zip(*map_blocks(on_block, range(len(y)), threads, length), strict=True)
-    return hashes, np.c_[np.min(lows, axis=0), np.max(highs, axis=0)]
+    map_blocks(on_block, range(len(y)), threads, block_length(X))
+    return hashes
 
 
 def _in_order(hashes: np.ndarray) -> np.ndarray:
@@ -137,7 +130,7 @@ class Table:
             _check_weights(weights, len(y))
         self._X, self._stored_y, self._stored_weights, self.threads = X, y, weights, threads
         self._heaviest = 1.0 if weights is None else weights.max()
-        hashes, self.box = _hash_rows(X, y, weights, threads)
+        hashes, self.box = _row_hashes(X, y, threads), column_ranges(X, weights, threads)
         self._rows, self.weights, self.fingerprint = _distinct_rows(hashes, weights)
         del hashes
         self.y = y[self._rows]

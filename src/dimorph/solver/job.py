@@ -17,6 +17,8 @@ from typing import IO, NamedTuple
 
 import psutil
 
+from dimorph.errors import ClusterError
+from dimorph.search.executors import is_abandoned
 from dimorph.solver.verdict import Unreadable, read_verdict
 
 MAX_OUTPUT = 10**9  # bytes, after which a run is taken to be out of control
@@ -68,6 +70,13 @@ def run_job(job: Job) -> Outcome:
             return Outcome(None, None, time.monotonic() - start, str(failure), log)
 
 
+def check_shared(*folders: Path) -> None:
+    """On a worker of a cluster."""
+    for folder in folders:
+        if not folder.is_dir():
+            raise ClusterError(f"a Dask worker cannot see {folder}: it must be on a shared disk")
+
+
 def _prepare(job: Job) -> None:
     shutil.rmtree(job.folder, ignore_errors=True)
     shutil.copytree(job.template, job.folder, copy_function=_copy, dirs_exist_ok=True)
@@ -101,7 +110,7 @@ def _run(command: tuple[str, ...], job: Job, files: tuple[IO[bytes], ...], deadl
         raise _Failed(f"cannot start {name}: {error.strerror}") from None
     try:
         pause = 0.001
-        while process.poll() is None and not STOP.wait(pause):
+        while process.poll() is None and not STOP.wait(pause) and not is_abandoned():
             pause = min(1.2 * pause, 0.1)
             if time.monotonic() > deadline:
                 raise _Failed(f"{name} passed the time limit of {job.time_limit:g} s")
@@ -110,7 +119,7 @@ def _run(command: tuple[str, ...], job: Job, files: tuple[IO[bytes], ...], deadl
     finally:
         status = process.poll()
         _end(process)
-    if status != 0 and STOP.is_set():
+    if status is None or (status and STOP.is_set()):
         raise Stopped
     if status:
         how = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"

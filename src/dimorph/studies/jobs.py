@@ -1,12 +1,10 @@
-"""Runs a study's independent jobs on all cores, with a progress bar."""
+"""Runs a study's independent jobs on all cores or on a cluster, with a progress bar."""
 
 from __future__ import annotations
 
-import os
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor, as_completed
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, Executor, as_completed
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,22 +12,9 @@ import psutil
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from dimorph.errors import InputError
+from dimorph.search.executors import is_abandoned, thread_count, threads
 
 Result = TypeVar("Result")
-
-_worker = threading.local()
-
-
-def worker_count(n_jobs: int) -> int:
-    """`n_jobs` itself, or for -1 every core that this process may use."""
-    if n_jobs == -1 and hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    if n_jobs == -1:
-        return os.cpu_count() or 1
-    if n_jobs < 1:
-        raise InputError(f"the number of jobs must be at least 1, or -1 for all cores: {n_jobs}")
-    return n_jobs
 
 
 def free_memory() -> int:
@@ -42,20 +27,8 @@ def free_memory() -> int:
 
 def stop_if_cancelled() -> None:
     """A long job calls this now and then, because Ctrl-C does not reach a thread."""
-    if hasattr(_worker, "cancelled") and _worker.cancelled.is_set():
+    if is_abandoned():
         raise CancelledError
-
-
-@contextmanager
-def _threads(count: int) -> Iterator[Executor]:
-    cancelled = threading.Event()
-    with ThreadPoolExecutor(
-        count, initializer=setattr, initargs=(_worker, "cancelled", cancelled)
-    ) as pool:
-        try:
-            yield pool
-        finally:
-            cancelled.set()
 
 
 def run_jobs(
@@ -72,7 +45,7 @@ def run_jobs(
     error. `on_result` gets each job's index and result as it ends, in the calling thread.
     """
     with ExitStack() as stack:
-        pool = executor or stack.enter_context(_threads(worker_count(n_jobs)))
+        pool = executor or stack.enter_context(threads(thread_count(n_jobs)))
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         bar = Progress(
             *columns, console=Console(stderr=True), redirect_stdout=False, disable=not progress

@@ -64,7 +64,7 @@ class _Scaled:
 
 
 def _absolute_table(
-    X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, units: Units, loss: Any
+    X: np.ndarray, y: np.ndarray, weights: np.ndarray | None, units: Units, loss: Any, threads: int
 ) -> Table:
     offset = float(units.offsets[-1])
     if offset and str(loss).lower() in ("relative", "log"):
@@ -74,7 +74,9 @@ def _absolute_table(
         return loss(y - offset, prediction - offset)
 
     X = X + units.offsets[:-1] if units.offsets[:-1].any() else X
-    return Table(X, y + offset, weights, loss=shifted if offset and callable(loss) else loss)
+    return Table(
+        X, y + offset, weights, loss=shifted if offset and callable(loss) else loss, threads=threads
+    )
 
 
 def _guess(printed: Node, number: int, front: Front, frame: Frame) -> Guess:
@@ -105,7 +107,7 @@ def find_in_units(
 ) -> ResultInUnits:
     """As `find_formulas`, which takes the `others`."""
     started = time.perf_counter()
-    table = _absolute_table(X, y, weights, units, loss)
+    table = _absolute_table(X, y, weights, units, loss, others["n_jobs"])
     frame = Frame(table, units, operators)
     absolute, grouped = frame.limits(limits, max_size)
     scaled = _Scaled(frame)

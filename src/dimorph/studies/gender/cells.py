@@ -6,10 +6,11 @@ import hashlib
 import sys
 import time
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -116,7 +117,14 @@ def run_once(cell: Cell, seed: int, run: int) -> list[tuple[float, int, float]]:
     return readings
 
 
+def _load_kernel(cell: Cell) -> None:
+    """So that no run's time holds the compiler's, here or on a worker."""
+    if not cast(Any, evolve).signatures:
+        evolve(workspace(), cell.start(0, 0), cell.sample, cell.rules, 0, np.zeros(1))
+
+
 def _run_batch(cell: Cell, seed: int, runs: range) -> list[list[tuple[float, int, float]]]:
+    _load_kernel(cell)
     return [run_once(cell, seed, run) for run in runs]
 
 
@@ -139,6 +147,7 @@ def run_cells(
     seed: int = 0,
     *,
     n_jobs: int = -1,
+    executor: Executor | None = None,
     progress: bool = False,
     journal: Path | None = None,
 ) -> list[Outcome]:
@@ -156,11 +165,13 @@ def run_cells(
     }
     done = Journal(journal)
     if left := [key for key in jobs if key not in done.entries]:
-        run_once(Cell(cells[0].problem, "gep", LEAST_POPULATION, 1), 0, 0)  # compiles, untimed
+        if executor is None:  # Ctrl-C could not stop the compiler on another thread
+            _load_kernel(cells[0])
         resumed = f" ({len(jobs) - len(left)} batches done before)" * (len(left) < len(jobs))
         run_jobs(
             [jobs[key] for key in left],
             n_jobs=n_jobs,
+            executor=executor,
             progress=f"Evolving{resumed}" if progress else None,
             on_result=lambda index, result: done.add(left[index], result),
         )

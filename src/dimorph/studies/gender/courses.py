@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from functools import partial
 
 import numpy as np
@@ -60,12 +61,20 @@ def worth_following(cells: Sequence[Cell]) -> list[Cell]:
 
 
 def mean_courses(
-    cells: Sequence[Cell], runs: int, seed: int, *, n_jobs: int = -1, progress: bool = False
+    cells: Sequence[Cell],
+    runs: int,
+    seed: int,
+    *,
+    n_jobs: int = -1,
+    executor: Executor | None = None,
+    progress: bool = False,
 ) -> pd.DataFrame:
     """Each measure's mean over the runs that are still unsolved, and how many those are."""
     runs = min(runs, MOST_RUNS)
     jobs = [partial(follow, cell, seed, run) for cell in cells for run in range(runs)]
-    courses = run_jobs(jobs, n_jobs=n_jobs, progress="Following" if progress else None)
+    courses = run_jobs(
+        jobs, n_jobs=n_jobs, executor=executor, progress="Following" if progress else None
+    )
     frames = []
     for k, cell in enumerate(cells):
         rows = np.concatenate(courses[k * runs : (k + 1) * runs])

@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from dimorph.errors import InputError
+from dimorph.search.executors import thread_count
 from dimorph.studies.intervals import mean_interval, median_time
-from dimorph.studies.jobs import free_memory, run_jobs, worker_count
+from dimorph.studies.jobs import free_memory, run_jobs
 from dimorph.studies.recombination.model import (
     Fitness,
     Setting,
@@ -141,7 +142,7 @@ def affordable_workers(
             f"so many runs and generations need {_gigabytes(each + curves)} of memory, "
             f"and {_gigabytes(free)} is free"
         )
-    return min(worker_count(n_jobs), (free - curves) // each)
+    return min(thread_count(n_jobs), (free - curves) // each)
 
 
 def _gigabytes(count: int) -> str:

@@ -1,0 +1,89 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from dimorph import Formula, SymbolicRegressor
+from dimorph.formula.evaluate import evaluate
+from dimorph.search.blocks import Forest
+from dimorph.search.hard_rows import HARD_ROWS, find_hard_rows
+from dimorph.search.run import find_formulas
+from dimorph.search.table import Table, _in_order
+
+ROWS = 150_000
+TEXTS = ["2", "a", "a*b", "exp(a*b) + a*b", "a*b", "log(a - 1.5)", "a**1.5/(b + 2)"]
+TREES = [Formula.parse(text, ["a", "b", "c"]).tree for text in TEXTS]
+
+
+def noisy(rows=ROWS):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(1, 2, (rows, 3))
+    return X, X[:, 0] * X[:, 1] + rng.normal(0, 0.01, rows), rng.integers(0, 3, rows) * 1.0
+
+
+def test_hashes_that_differ_only_in_their_low_bits_are_sorted_too():
+    rng = np.random.default_rng(0)
+    hashes = rng.integers(0, 300, 1000, np.uint64) << np.uint64(50)
+    hashes |= rng.integers(0, 5, 1000, np.uint64)
+    expected, in_place = np.argsort(hashes, kind="stable"), hashes.copy()
+    assert np.array_equal(_in_order(in_place), expected)
+    assert np.array_equal(in_place, hashes[expected])
+
+
+def test_a_forest_gives_each_trees_own_values():
+    columns = noisy(100)[0].T.copy()
+    with np.errstate(all="ignore"):
+        found = {k: v for ks, v in Forest(TREES).values(dict(enumerate(columns)), 100) for k in ks}
+    for k, tree in enumerate(TREES):
+        np.testing.assert_array_equal(found[k], evaluate(tree, columns))
+
+
+@pytest.mark.parametrize("loss", ["mse", "mae", "huber"])
+def test_passes_depend_on_neither_order_nor_threads(loss):
+    X, y, weights = noisy()
+    X[weights == 0] = -1  # where one of the trees is not finite
+    order = np.argsort(y)
+    one = Table(X, y, weights, loss=loss)
+    other = Table(np.asfortranarray(X[order]), y[order], 3 * weights[order], loss=loss, threads=2)
+    assert (one.fingerprint, one.mean, one.spread) == (other.fingerprint, other.mean, other.spread)
+    assert np.array_equal(one.means(TREES), other.means(TREES))
+    assert find_hard_rows(one, TREES[2], ROWS) == find_hard_rows(other, TREES[2], ROWS)
+
+
+@pytest.mark.parametrize("power", [1, 2])
+def test_a_pass_gives_the_plain_weighted_mean(power):
+    X, y, weights = noisy(2 * ROWS)
+    X[weights == 0] = -1
+    kept = weights > 0
+    errors = [np.abs(evaluate(tree, X[kept].T) - y[kept]) ** power for tree in TREES]
+    expected = np.nan_to_num(np.average(errors, axis=1, weights=weights[kept]), nan=np.inf)
+    table = Table(X, y, weights, loss=["mae", "mse"][power - 1])
+    np.testing.assert_allclose(table.means(TREES)[1], expected, 1e-9)
+
+
+def test_the_hard_rows_are_the_worst():
+    table = Table(*noisy()[:2])
+    rows = slice(table.seen)
+    errors = np.abs(evaluate(TREES[2], table.inputs(rows)) - table.y[rows])
+    assert find_hard_rows(table, TREES[2], ROWS).rows == tuple(np.argsort(-errors)[:HARD_ROWS])
+
+
+def test_exact_means_on_every_row():
+    X = noisy(400_000)[0]
+    y = X[:, 0] * X[:, 1]
+    assert find_formulas(X, y, max_evaluations=30_000).stop == "exact"
+    for error in 1.0, 2.0, 3.0:  # each puts the row at another place in the table's order
+        y[7] += error
+        assert find_formulas(X, y, max_evaluations=30_000).stop == "evaluations"
+
+
+def test_a_memory_mapped_table_is_never_copied(tmp_path):
+    X = np.random.default_rng(0).uniform(1, 2, (1_000_000, 12))
+    y, weights = X[:, 0] * X[:, 1], (X[:, 2] > 1.1) * 1.0
+    np.save(tmp_path / "X.npy", X)
+    model = SymbolicRegressor(max_evaluations=20_000, random_state=0).fit(X[:50], y[:50])
+    tracemalloc.start()
+    model.fit(np.load(tmp_path / "X.npy", mmap_mode="r"), y, weights)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert str(model.formula_) == "x0*x1" and peak < 0.7 * X.nbytes
