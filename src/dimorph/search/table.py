@@ -152,7 +152,7 @@ class Table:
         variance = self._average(lambda y: (y / largest - mean) ** 2)
         self.mean = mean * largest if low < high else low
         self.spread = largest * max(variance**0.5, 1e-12)
-        self.rounding = 1e-26 * max(1.0, (self.mean / self.spread) ** 2)  # an error that is exact
+        self.rounding = 1e-24 * max(1.0, (self.mean / self.spread) ** 2)  # an error that is exact
         self.loss = Loss(loss, self.y, self.weights, self.spread)
 
     def _average(self, function: Callable[[np.ndarray], np.ndarray]) -> float:
