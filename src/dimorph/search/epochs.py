@@ -76,10 +76,10 @@ def _run_packed(messages: list[Any]) -> list[Any]:
 
 
 def _run_all(jobs: list[Job]) -> list[Outcome]:
-    return [run_epoch(*job) for job in jobs]
+    return [run_epoch(*one) for one in jobs]
 
 
-def _job(search: Archipelago, epoch: int) -> Job:
+def job(search: Archipelago, epoch: int) -> Job:
     island = search.island(epoch)
     return island.population, island.sampled.sample, island.rules, island.quota
 
@@ -87,7 +87,7 @@ def _job(search: Archipelago, epoch: int) -> Job:
 def here(search: Archipelago) -> Outcomes:
     """Each epoch's outcome in order. The caller must pass one to `advance` before the next."""
     while True:
-        yield run_epoch(*_job(search, search.epochs))
+        yield run_epoch(*job(search, search.epochs))
 
 
 def on_threads(search: Archipelago, executor: Executor, count: int) -> Outcomes:
@@ -119,7 +119,7 @@ def _ahead(
     try:
         while True:
             while sent + batch <= search.epochs + ahead:
-                running.append(submit([_job(search, sent + k) for k in range(batch)]))
+                running.append(submit([job(search, sent + k) for k in range(batch)]))
                 sent += batch
             if not ended and (running[0].done() or wait([running[0]], _PATIENCE).done):
                 ended += running.popleft().result()

@@ -1,0 +1,245 @@
+"""Large tables and clusters. Needs a quiet machine, 3 GB of memory and dimorph[cluster].
+
+python benchmarks/scale.py large [--jobs N]   time and memory on ten million rows
+python benchmarks/scale.py flat               a fixed budget on more and more rows
+python benchmarks/scale.py limit              how closely a short time limit is kept
+python benchmarks/scale.py cluster            two Dask workers against one and two threads
+python benchmarks/scale.py kill               a worker is killed in each run
+python benchmarks/scale.py estimate           message sizes, and the speed on many cores
+"""
+
+from __future__ import annotations
+
+import argparse
+import heapq
+import json
+import pickle
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from engine import noisy_table, peak_megabytes
+
+from dimorph import Settings, SymbolicRegressor, load
+from dimorph.search import epochs
+from dimorph.search.archipelago import Archipelago
+from dimorph.search.executors import connected
+from dimorph.search.island import run_epoch
+from dimorph.search.operators import resolve_operators
+from dimorph.search.result import Progress, Result
+from dimorph.search.run import find_formulas
+from dimorph.search.settings import DEFAULT_MAX_SIZE
+from dimorph.search.table import Table
+
+FIT = """
+import sys, time, numpy as np, dimorph
+folder, mode, jobs, limit = sys.argv[1:]
+X, y = (np.load(f"{folder}/{name}.npy", mmap_mode=mode or None) for name in "Xy")
+model = dimorph.SymbolicRegressor(max_evaluations=0, n_jobs=int(jobs), random_state=0)
+model.fit(X[:9], y[:9]).set_params(max_evaluations=None, time_limit=float(limit))
+start = time.perf_counter()
+model.fit(X, y)
+open(f"{folder}/seconds", "w").write(str(time.perf_counter() - start))
+model.save(f"{folder}/model.json")
+"""
+
+
+def large_table(rows: int) -> tuple[np.ndarray, np.ndarray]:
+    rng = np.random.default_rng(0)
+    X = rng.uniform(1, 3, (rows, 5))
+    a, b, c, d, _ = X.T
+    return X, 2.7 * a * b / (c + d) + np.sin(c) + rng.normal(0, 0.05, rows)
+
+
+def large(options: argparse.Namespace, folder: Path) -> None:
+    X, y = large_table(10**7)
+    data, path = (X.nbytes + y.nbytes) / 1e6, folder / "table.parquet"
+    np.save(folder / "X.npy", X)
+    np.save(folder / "y.npy", y)
+    pd.DataFrame(X).add_prefix("x").assign(y=y).to_parquet(path)
+    del X, y
+    jobs, limit, model = str(options.jobs), str(options.limit), folder / "model.json"
+    script = [sys.executable, "-c", FIT, str(folder)]
+    command = [sys.executable, "-m", "dimorph", "fit", str(path), "--seed", "0", "--jobs", jobs]
+    for name, arguments in {
+        "arrays": [*script, "", jobs, limit],
+        "memory-mapped": [*script, "r", jobs, limit],
+        "command, Parquet": [*command, "--time-limit", limit, "--out", str(model)],
+    }.items():
+        start = time.perf_counter()
+        peak = peak_megabytes(arguments)
+        seconds = time.perf_counter() - start
+        if "-c" in arguments:
+            seconds = float((folder / "seconds").read_text())
+        print(f"{name}: {seconds:.1f} s, {peak:.0f} MB = {peak / data:.2f}× the data", end=": ")
+        print(load(model).formula_, flush=True)
+
+
+def flat(options: argparse.Namespace, folder: Path) -> None:
+    find_formulas(*large_table(100), max_evaluations=0)
+    for rows in (10**5, 10**6, 10**7):
+        X, y = large_table(rows)
+        parts = []
+        for seed in range(options.repeats):
+            reports: list[Progress] = []
+            result = find_formulas(
+                X, y, seed=seed, max_evaluations=options.evaluations, on_progress=reports.append
+            )
+            first, last = reports[0], reports[-1]
+            search = (last.seconds - first.seconds) * result.evaluations / last.evaluations
+            parts.append((first.seconds, search, result.seconds - first.seconds - search))
+        reading, search, finishing = np.median(parts, axis=0)
+        print(f"{rows:,} rows: {reading:.2f} s to read, {search:.2f} to search, ", end="")
+        print(f"{finishing:.2f} to finish", flush=True)
+
+
+def limit(options: argparse.Namespace, folder: Path) -> None:
+    for loss in ("mse", "mae", "huber"):
+        SymbolicRegressor(max_evaluations=0, loss=loss).fit(*large_table(100))
+        for rows in (100, 10**4, 10**5):
+            (X, y), seconds = large_table(rows), []
+            for seed in range(options.repeats):
+                model = SymbolicRegressor(time_limit=1, loss=loss, random_state=seed)
+                start = time.perf_counter()
+                model.set_params(n_jobs=options.jobs).fit(X, y)
+                seconds.append(time.perf_counter() - start)
+            print(f"{loss}, {rows:,} rows: at most {max(seconds):.2f} s of 1 s", flush=True)
+
+
+@contextmanager
+def loopback(folder: Path) -> Iterator[tuple[str, Callable[[], subprocess.Popen[bytes]]]]:
+    """A scheduler's address, and a function that starts a worker and waits for it."""
+    from distributed import Client
+
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    with ExitStack() as stack:
+
+        def start(*arguments: str) -> subprocess.Popen[bytes]:
+            command = [sys.executable, "-m", "dask", *arguments, *local]
+            process = stack.enter_context(subprocess.Popen(command, stderr=subprocess.DEVNULL))
+            stack.callback(process.kill)
+            return process
+
+        def add_worker() -> subprocess.Popen[bytes]:
+            before = set(client.nthreads())
+            process = start("worker", address, "--nthreads", "1", "--no-nanny")
+            while not set(client.nthreads()) - before:
+                time.sleep(0.05)
+            return process
+
+        file = folder / "scheduler.json"
+        start("scheduler", "--port", "0", "--scheduler-file", str(file))
+        while not (file.exists() and file.read_text().strip().endswith("}")):
+            time.sleep(0.05)
+        address = json.loads(file.read_text())["address"]
+        with Client(address, set_as_default=False) as client:
+            yield address, add_worker
+
+
+def search(options: argparse.Namespace, seed: int, address: Any = None, **more: Any) -> Result:
+    with connected(address) as pool:
+        budget = options.evaluations
+        return find_formulas(
+            *noisy_table(), seed=seed, max_evaluations=budget, cluster=pool, **more
+        )
+
+
+def cluster(options: argparse.Namespace, folder: Path) -> None:
+    ratios = []
+    with loopback(folder) as (address, add_worker):
+        add_worker()
+        add_worker()
+        for seed in range(options.repeats):
+            one, two = search(options, seed), search(options, seed, n_jobs=2)
+            dask = search(options, seed, address)
+            if not one.front == two.front == dask.front:
+                sys.exit(f"Seed {seed} gave other formulas on another executor.")
+            ratios.append((one.seconds / two.seconds, two.seconds / dask.seconds))
+            seconds = ", ".join(f"{result.seconds:.2f} s" for result in (one, two, dask))
+            print(f"seed {seed} on one thread, two threads, two workers: {seconds}", flush=True)
+    threads, workers = np.median(ratios, axis=0)
+    print(
+        f"Two threads are {threads:.2f}× as fast as one; two workers reach {workers:.0%} of that."
+    )
+
+
+def kill(options: argparse.Namespace, folder: Path) -> None:
+    expected, same = search(options, 0).front, 0
+    with loopback(folder) as (address, add_worker):
+        workers = [add_worker()]
+        for moment in np.linspace(0.05, 0.6, options.repeats):
+            workers.append(add_worker())
+
+            def strike(progress: Progress, moment: float = moment) -> None:
+                if progress.done > moment and len(workers) == 2:
+                    workers.pop(0).kill()
+
+            front = search(options, 0, address, on_progress=strike).front
+            if len(workers) == 2:
+                sys.exit("The run ended before the worker was killed: give more --evaluations.")
+            same += front == expected
+    print(f"{same} of {options.repeats} runs gave the same front as one thread.")
+
+
+def replayed(times: list[tuple[float, float]], islands: int, cores: int, each: float) -> float:
+    """The seconds that these epochs would take, if one more core takes in their outcomes in order.
+
+    Each has the seconds of its kernel and of its intake. Sending it takes `each` more.
+    """
+    free, taken = [0.0] * cores, [0.0] * islands
+    for k, (kernel, intake) in enumerate(times):
+        ended = max(heapq.heappop(free), taken[k]) + kernel
+        heapq.heappush(free, ended)
+        taken.append(max(ended, taken[-1]) + intake + each)
+    return taken[-1]
+
+
+def estimate(options: argparse.Namespace, folder: Path) -> None:
+    X, y = noisy_table()
+    find_formulas(X, y, max_evaluations=0)
+    for islands in (8, 128):
+        settings = Settings(islands=islands)
+        operators = resolve_operators(None, settings)
+        state = Archipelago(Table(X, y), settings, operators, DEFAULT_MAX_SIZE, 0)
+        times, sizes = [], []
+        while state.evaluations < options.evaluations:
+            job, start = epochs.job(state, state.epochs), time.thread_time()
+            outcome = run_epoch(*job)
+            middle = time.thread_time()
+            state.advance(*outcome)
+            times.append((middle - start, time.thread_time() - middle))
+            sizes.append([len(pickle.dumps(epochs.packed(message))) for message in (job, outcome)])
+        kernel, intake = 1e3 * np.mean(times[len(times) // 2 :], axis=0)
+        out, back = np.mean(sizes, axis=0) / 1e3
+        print(f"{islands} islands: {out:.0f} kB out and {back:.0f} kB back. ", end="")
+        print(f"A late epoch takes {kernel:.1f} ms, and its intake {intake:.1f} ms.")
+        for cores in (2, 8, 100, 1000):
+            gain = np.sum(times) / replayed(times, islands, cores, options.overhead / 1e3)
+            print(f"  {cores} workers: {gain:.1f}× one thread")
+
+
+def main() -> None:
+    measures = {f.__name__: f for f in (large, flat, limit, cluster, kill, estimate)}
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("measure", choices=measures)
+    parser.add_argument("--evaluations", type=int, default=3_000_000)
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--limit", type=float, default=20)
+    parser.add_argument("--overhead", type=float, default=1.0, help="ms to send an epoch")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        measures[options.measure](options, Path(folder))
+
+
+if __name__ == "__main__":
+    main()
