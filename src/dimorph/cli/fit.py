@@ -73,6 +73,8 @@ def fit(
     encoding: common.Encoding = None,
 ) -> None:
     """Find a short formula for one column of a table."""
+    import pyarrow
+
     from dimorph.cli.running import previous_model, run_search, search_options
     from dimorph.data.files import check_outputs
     from dimorph.data.selection import Choice, for_testing
@@ -103,6 +105,7 @@ def fit(
         options = replace(options, units=_units(unit or [], table, data) or True)
     notes = _notes(table, data)
     del table
+    pyarrow.default_memory_pool().release_unused()  # or it would keep the file's columns
     test_data = None
     if test is not None:
         test_table = read_table(test, reading)

@@ -8,7 +8,7 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
@@ -97,14 +97,17 @@ def _head(rows: Iterator[Row], count: int) -> list[Row]:
     return [row._replace(cells=row.cells + [""] * (width - len(row.cells))) for row in head]
 
 
-def read_parquet(content: bytes) -> Grid:
-    import pandas as pd
+def read_parquet(file: IO[bytes]) -> Grid:
     import pyarrow.parquet
 
     with _as_input_error("a Parquet file"):
-        shape = pyarrow.parquet.read_metadata(pa.BufferReader(content))
-        check_size(shape.num_rows, shape.num_columns)
-        frame = pd.read_parquet(io.BytesIO(content))
+        source = pyarrow.parquet.ParquetFile(file, pre_buffer=False)
+        check_size(source.metadata.num_rows, source.metadata.num_columns)
+        # A column at a time, so that the numbers are never held twice.
+        frame = source.read(use_threads=False).to_pandas(
+            split_blocks=True, self_destruct=True, use_threads=False
+        )
+        pa.default_memory_pool().release_unused()
         if any(name is not None for name in frame.index.names):
             frame = frame.reset_index(allow_duplicates=True)
         columns = []

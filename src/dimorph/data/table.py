@@ -79,7 +79,7 @@ def _read_grid(file: IO[bytes], options: ReadOptions) -> Grid:
     if start.startswith(b"PK\x03\x04"):
         return read_workbook(file.read(), options.sheet, options.header)
     if start.startswith(b"PAR1\x15"):  # a header could start with PAR1 too
-        return read_parquet(file.read())
+        return read_parquet(file)
     for magic, cause in _OTHER_FORMATS.items():
         if start.startswith(magic):
             raise InputError(f"it is {cause}")

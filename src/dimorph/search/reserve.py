@@ -38,7 +38,8 @@ class Reserve:
     def _rehearse(self) -> None:
         fitter, table = self.search.fitter, self.search.table
         trees = [fit.tree for fit in falling(list(self.search.front.fits.values()))]
-        checked, rows = min(table.count, CHECKED_ROWS), min(table.count, BLOCK // 4)
+        checked, rows = min(table.count, CHECKED_ROWS), min(table.count, BLOCK)
+        table.block(slice(rows), range(min(len(table.box), 32)))  # a pass meets no cold rows
         start = time.perf_counter()
         for tree in trees:
             fitter.error(tree, 3 if self.search.front.refits else 0)
