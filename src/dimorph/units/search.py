@@ -19,7 +19,7 @@ from dimorph.search.front import Front
 from dimorph.search.guesses import Guess, fit_guess
 from dimorph.search.limits import Limits
 from dimorph.search.polish import round_constants
-from dimorph.search.result import Member, Progress, Result
+from dimorph.search.result import Progress, Result
 from dimorph.search.run import find_formulas
 from dimorph.search.settings import Settings
 from dimorph.search.table import CHECKED_ROWS, JUDGED_ROWS, Table
@@ -121,58 +121,16 @@ def find_in_units(
         time_limit = max(time_limit / 2, time_limit - spent - reserve)
 
     def in_columns(found: Result) -> ResultInUnits:
-        front = empty.copy()
-        for member in found.front:
-            fit = fitter.fit(frame.in_columns(member.tree), 0)
-            refitted = front.mended(fitter.fit(fit.tree, 20))
-            for trial in (fit, refitted, round_constants(refitted, fitter)):
-                front.offer(trial)
-        exact = bool(front.fits) and fitter.is_exact(front.best)
-        deadline = (
-            math.inf
-            if found.stop in ("exact", "evaluations")
-            else time.perf_counter() + POLISH_SECONDS
-        )
-        if exact:
-            front.polish(front.best, deadline)
-        searched = others.get("max_evaluations") != 0 or found.evaluations > 0
-        members, chosen = finish(front, exact, deadline, known, searched)
-        notes = [frame.annotated(member.tree, member.standard_errors) for member in members]
-        members = tuple(
-            member._replace(tree=tree, standard_errors=errors)
-            for member, (tree, errors, _) in zip(members, notes, strict=True)
-        )
-        kept = _by_rising_size(members, chosen)
-        stop = found.stop if exact or np.ptp(scaled.X, axis=0).any() else "units"
         history = tuple(step._replace(loss=scaled.users_loss(step.loss)) for step in found.history)
-        return ResultInUnits(
-            **vars(
-                replace(
-                    found,
-                    front=tuple(members[k] for k in kept),
-                    chosen=kept.index(chosen),
-                    history=history,
-                    stop=stop,
-                    unseen_rows=table.unseen,
-                )
-            ),
-            constant_units=tuple(notes[k][2] for k in kept),
-        )
+        stop = found.stop if np.ptp(scaled.X, axis=0).any() else "units"
+        searched = others.get("max_evaluations") != 0 or found.evaluations > 0
+        return _finished(replace(found, history=history, stop=stop), empty, frame, known, searched)
 
     def report(progress: Progress) -> None:
+        best = frame.printed(frame.in_columns(progress.best))
+        shown = replace(progress, best=best, loss=scaled.users_loss(progress.loss))
         if on_progress:
-            best, loss = (
-                frame.printed(frame.in_columns(progress.best)),
-                scaled.users_loss(progress.loss),
-            )
-            on_progress(
-                replace(
-                    progress,
-                    best=best,
-                    loss=loss,
-                    checkpoint=lambda: in_columns(progress.checkpoint()),
-                )
-            )
+            on_progress(replace(shown, checkpoint=lambda: in_columns(progress.checkpoint())))
 
     found = find_formulas(
         scaled.X,
@@ -191,11 +149,40 @@ def find_in_units(
     return in_columns(found)
 
 
-def _by_rising_size(members: Sequence[Member], chosen: int) -> list[int]:
+def _finished(
+    found: Result, empty: Front, frame: Frame, guesses: Sequence[Guess], searched: bool
+) -> ResultInUnits:
+    """Writes a front over the groups in the columns, and there refits it and chooses anew."""
+    front, fitter = empty.copy(), empty.fitter
+    for member in found.front:
+        fit = fitter.fit(frame.in_columns(member.tree), 0)
+        refitted = front.mended(fitter.fit(fit.tree, 20))
+        for trial in (fit, refitted, round_constants(refitted, fitter)):
+            front.offer(trial)
+    hurried = found.stop in ("time", "interrupt", "running")
+    deadline = time.perf_counter() + (POLISH_SECONDS if hurried else math.inf)
+    if exact := bool(front.fits) and fitter.is_exact(front.best):
+        front.polish(front.best, deadline)
+    members, chosen = finish(front, exact, deadline, guesses, searched)
+
+    notes = [frame.annotated(member.tree, member.standard_errors) for member in members]
+    kept = _by_rising_size([size(tree) for tree, _, _ in notes], chosen)
+    changes: dict[str, Any] = {
+        "front": tuple(
+            members[k]._replace(tree=notes[k][0], standard_errors=notes[k][1]) for k in kept
+        ),
+        "chosen": kept.index(chosen),
+        "unseen_rows": frame.table.unseen,
+        "stop": "exact" if exact and found.stop == "units" else found.stop,
+    }
+    return ResultInUnits(**vars(found) | changes, constant_units=tuple(notes[k][2] for k in kept))
+
+
+def _by_rising_size(sizes: Sequence[int], chosen: int) -> list[int]:
     """Those that are still a front as printed: offsets add nodes to some more than to others."""
-    sizes, kept = [size(member.tree) for member in members], [chosen]
+    kept = [chosen]
     for k in range(chosen - 1, -1, -1):
         kept = [k] * (sizes[k] < sizes[kept[0]]) + kept
-    for k in range(chosen + 1, len(members)):
+    for k in range(chosen + 1, len(sizes)):
         kept += [k] * (sizes[k] > sizes[kept[-1]])
     return kept

@@ -1,0 +1,42 @@
+"""The islands' own check of the limits, against the formulas that their chromosomes stand for."""
+
+import numpy as np
+import pytest
+
+from dimorph import Settings
+from dimorph.formula.evaluate import evaluate
+from dimorph.search.archipelago import Archipelago
+from dimorph.search.constraints import read_limits
+from dimorph.search.island import run_epoch
+from dimorph.search.limits import NO_LIMITS
+from dimorph.search.operators import DEFAULT_OPERATORS
+from dimorph.search.table import Table
+
+X = np.random.default_rng(0).uniform(0.5, 3, (100, 2))
+TABLE = Table(X, 2 + np.sin(X[:, 0] * X[:, 1]) * X[:, 1])
+
+
+def survivors(limits):
+    """The formulas that live on each of the first islands after an epoch."""
+    search = Archipelago(TABLE, Settings(), DEFAULT_OPERATORS, 40, 0, limits)
+    for island in map(search.island, range(4)):
+        population, _ = run_epoch(island.population, island.sampled.sample, island.rules, 4000)
+        living = population.chromosomes[population.ranking.order[:10]]
+        yield from (island.formula(c, DEFAULT_OPERATORS) for c in living if c["error"] < np.inf)
+
+
+@pytest.mark.parametrize(
+    "text", ["rises with a", "y <= 4", "size in sin, cos, tanh, exp, log, sqrt <= 1"]
+)
+def test_islands_keep_to_a_limit_that_they_would_break(text):
+    limits = read_limits([text], "ab", "y", TABLE.box, DEFAULT_OPERATORS, 40)
+
+    def obeys(tree):
+        if not limits.shapes:
+            return limits.admits(tree)
+        corners = limits.checks.pick(np.arange(16))
+        return corners.margins(evaluate(tree, corners.points)).min() > -1e-7
+
+    steered, free = (list(map(obeys, survivors(given))) for given in (limits, NO_LIMITS))
+    assert len(steered) >= 20
+    assert np.mean(steered) >= 0.9 > 0.7 > np.mean(free)
