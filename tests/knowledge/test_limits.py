@@ -99,6 +99,7 @@ def test_no_formula_of_any_front_breaks_a_limit(seed):
         ("x*x - x + 0.2501", "y > 0", True),
         ("1 - 2*exp(-1e18*(x - 0.123456789)**2)", "y > 0", False),  # no sample would meet the dip
         ("x + 1e-9/(0.3 - x)", "rises with x", False),  # it does rise, on both sides of a pole
+        ("acos(cbrt(x))", "y >= 0", False),  # a cube root just under 1 may round to over 1
         ("x*log(x)", "y <= 1", False),  # NaN at 0
         ("x - 0.1*sign(x - 0.5)", "rises with x", False),
         ("x + sign(x - 0.5)", "rises with x", True),

@@ -70,6 +70,8 @@ def _bounds(steps: np.ndarray, spans: np.ndarray, is_slope: bool) -> tuple[float
             low, high = _of_slope(op, a, b, c, d) if is_slope else _of_value(op, a, b, c, d)
             if s.SIN <= op <= s.TAN and max(-a, b) > _LARGEST_ANGLE:
                 low, high = (-1.0, 1.0) if op != s.TAN else (math.nan, math.nan)
+            if op == s.CBRT:  # the C library's may round across 1
+                low, high = low - SLACK * abs(low), high + SLACK * abs(high)
             low, high = _lowered(low), -_lowered(-high)
         if not low <= high:
             return math.nan, math.nan
