@@ -13,7 +13,7 @@ from dimorph.search.operators import DEFAULT_OPERATORS
 from dimorph.search.table import Table
 
 X = np.random.default_rng(0).uniform(0.5, 3, (100, 2))
-TABLE = Table(X, 2 + np.sin(X[:, 0] * X[:, 1]) * X[:, 1])
+TABLE = Table(X, 4 + np.sin(X[:, 0] * X[:, 1]) * X[:, 1])
 
 
 def survivors(limits):
@@ -26,7 +26,7 @@ def survivors(limits):
 
 
 @pytest.mark.parametrize(
-    "text", ["rises with a", "y <= 4", "size in sin, cos, tanh, exp, log, sqrt <= 1"]
+    "text", ["rises with a", "y <= 6", "size in sin, cos, tanh, exp, log, sqrt <= 1"]
 )
 def test_islands_keep_to_a_limit_that_they_would_break(text):
     limits = read_limits([text], "ab", "y", TABLE.box, DEFAULT_OPERATORS, 40)
