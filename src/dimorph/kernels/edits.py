@@ -7,10 +7,11 @@ import math
 import numpy as np
 
 from dimorph.kernels import symbols as s
+from dimorph.kernels.algebra import copy
 from dimorph.kernels.evaluation import append_karva, evaluate, magnitude
 from dimorph.kernels.genome import copy_gene, express, random_constant, random_operator
 from dimorph.kernels.jit import helper, inlined, int64
-from dimorph.kernels.lanes import WIDTH
+from dimorph.kernels.lanes import WIDTH, address
 from dimorph.kernels.rng import below, uniform
 from dimorph.kernels.workspace import Record
 
@@ -78,6 +79,13 @@ def _operator(arity: int, rules: Record, rng: np.ndarray) -> int:
 
 
 @helper
+def _function(rules: Record, rng: np.ndarray) -> int:
+    """A unary operator other than a power: a power of a scaled value is only a scaled power."""
+    op = _operator(int64(1), rules, rng)
+    return s.EXP if op < s.EXP and _allows(rules, s.EXP) else op
+
+
+@helper
 def _twig(work: Record, rules: Record, rng: np.ndarray) -> int:
     """A small random tree."""
     node = _variable(work, rules, rng)
@@ -136,16 +144,40 @@ def _allows(rules: Record, op: int) -> bool:
 @helper
 def _scale(work: Record, node: int, rng: np.ndarray) -> float:
     """A number of about the node's magnitude, of either sign."""
-    evaluate(work, int64(0), int64(WIDTH))
+    evaluate(work, WIDTH * below(rng, work.rows // WIDTH), int64(WIDTH))
     value = magnitude(work, node) * math.exp(3.0 * uniform(rng) - 2.0)
     return math.copysign(value if 0.0 < value < math.inf else 1.0, uniform(rng) - 0.5)
+
+
+@helper
+def _centred(
+    work: Record, node: int, pivot: float, scale: float, rules: Record, rng: np.ndarray
+) -> int:
+    """A kink, a peak or a step where the subtree's value is `pivot`."""
+    draw, at = uniform(rng), _constant(work, pivot)
+    kink = s.MAX if uniform(rng) < 0.5 else s.MIN
+    if draw < 0.5 and _allows(rules, kink):
+        return _node(work, int64(kink), node, at)
+    if not _allows(rules, s.SUBTRACT):
+        return node
+    node = _node(work, int64(s.SUBTRACT), node, at)
+    if draw < 0.6 and _allows(rules, s.SQUARE):
+        node, scale = _node(work, int64(s.SQUARE), node, node), -scale * scale
+    if uniform(rng) < 0.4 or not _allows(rules, s.MULTIPLY):
+        return node
+    scaled = _node(work, int64(s.MULTIPLY), _constant(work, 1.0 / scale), node)
+    return _join(work, _function(rules, rng), scaled, _leaf(work, rules, rng), rules, rng)
 
 
 @helper
 def _with_constant(work: Record, node: int, rules: Record, rng: np.ndarray) -> int:
     """The subtree with a new constant, at the scale of the values that it meets."""
     scale, draw = _scale(work, node, rng), uniform(rng)
+    copy(address(work.residual), work.location[node], 8 * WIDTH)
+    pivot = work.residual[below(rng, WIDTH)]
     inner = _clone(work, node)
+    if uniform(rng) < rules.knobs[22] and abs(pivot) < math.inf:
+        return _centred(work, inner, pivot, scale, rules, rng)
     if draw < 0.3 and _allows(rules, s.ADD):
         return _node(work, int64(s.ADD), inner, _constant(work, scale))
     if draw < 0.42 and _allows(rules, s.POW):
@@ -155,12 +187,10 @@ def _with_constant(work: Record, node: int, rules: Record, rng: np.ndarray) -> i
     if draw < 0.7:
         factor = 1.0 if draw < 0.6 else random_constant(rules, rng)
         return _node(work, int64(s.MULTIPLY), _constant(work, factor), inner)
-    op = _operator(int64(1), rules, rng)
+    op = _function(rules, rng)
     if op == s.SIN or op == s.COS:  # a wave may have many periods
         scale *= math.exp(-rules.knobs[19] * uniform(rng))
     scaled = _node(work, int64(s.MULTIPLY), _constant(work, 1.0 / scale), inner)
-    if op < s.EXP:  # a power of a scaled value is only a scaled power
-        op = s.EXP if _allows(rules, s.EXP) else op
     wrapped = _join(work, op, scaled, _leaf(work, rules, rng), rules, rng)
     if draw > 0.9 and _allows(rules, s.ADD):
         one = _constant(work, math.copysign(1.0, uniform(rng) - 0.5))
