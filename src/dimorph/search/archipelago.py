@@ -210,7 +210,7 @@ class Archipelago:
         error = self.fitter.error(whole, 2)
         kind = island.recipe.kind
         self.merits[kind] = min(error, self.merits.get(kind, math.inf))
-        if not error < K.get("gate", 1.1) * rival + 1e-12:
+        if not error < K.get("gate", 1.05) * rival + 1e-12:
             return
         if tree := self.fitter.simplified(whole):
             fit = round_constants(self.fitter.fit(tree, 20), self.fitter)
@@ -229,7 +229,7 @@ class Archipelago:
             normal = self.cook.peeler.algebra.normal(fit.tree)
             return len(normal) > 1 or any(base.args for factors, _ in normal for base, _ in factors)
         dearer = (1 + max(0, fit.size - self.front.max_size) / 3) * fit.size**2
-        return self.evaluations - self.polished > K.get("pol", 200) * dearer
+        return self.evaluations - self.polished > K.get("pol", 100) * dearer
 
     def _note_exact(self) -> None:
         best = self.front.best

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from dimorph.formula.evaluate import evaluate
-from dimorph.formula.normal import Algebra
+from dimorph.formula.normal import GROUP, Algebra, Sum, added, number
 from dimorph.formula.simplify import Inexpressible, Writer
 from dimorph.formula.tree import Node, constant, walk
 from dimorph.kernels import symbols as s
@@ -111,13 +111,46 @@ def expanded(tree: Node, fitter: Fitter, factor: bool = True) -> Node | None:
         return None
 
 
+def _primitive(total: Sum, algebra: Algebra) -> Sum:
+    """With the powers that a bracket's terms share taken out: x*(x**2 - x**3) as x**3*(1 - x)."""
+    terms = []
+    for factors, c in total:
+        term = number(c)
+        for base, e in factors:
+            inner: Sum = ((((base, 1.0),), 1.0),)
+            if base.op == GROUP and e % 1 == 0:
+                inner = _primitive(base.args[0], algebra)
+            term = algebra.product(term, algebra.power(inner, e))
+        terms.append(term)
+    total = added(*terms)
+    powers, common = [dict(factors) for factors, _ in total], []
+    for base in powers[0] if len(total) > 1 else ():
+        least = min((own.get(base, 0.0) for own in powers), key=abs)
+        if least and all(own[base] * least > 0 for own in powers):
+            common.append((base, least))
+    factor = ((tuple(common), 1.0),)
+    rest = added(*(algebra.product((term,), algebra.power(factor, -1.0)) for term in total))
+    return algebra.product(factor, rest) if common else total
+
+
+def _factored(tree: Node, fitter: Fitter) -> Node | None:
+    algebra = Algebra(fitter.table.positive)
+    try:
+        tree = Writer(fitter.operators).tree(_primitive(algebra.normal(tree), algebra))
+    except (Inexpressible, OverflowError):
+        return None
+    return fitter.simplified(tree)
+
+
 def neighbours(fit: Fit, fitter: Fitter) -> Iterator[Fit]:
     """Refitted formulas that are one step simpler, or the same one written another way."""
     tried = {fit.tree, None}
     if np.count_nonzero(encode(fit.tree, fitter.operators)[0] == s.CONSTANT) > len(fit.free):
         yield round_constants(fitter.fit(fit.tree, everything=True), fitter)
-    if (tree := expanded(fit.tree, fitter)) and tree not in tried:
-        yield round_constants(fitter.fit(tree), fitter)
+    for tree in (expanded(fit.tree, fitter), _factored(fit.tree, fitter)):
+        if tree and tree not in tried:
+            tried.add(tree)
+            yield round_constants(fitter.fit(tree), fitter)
     for pruned in _prunings(fit.tree, fitter.rows.inputs[:, :15]):
         if (tree := fitter.simplified(pruned)) and tree not in tried:
             tried.add(tree)

@@ -17,7 +17,7 @@ from dimorph.search.knobs import K
 from dimorph.search.links import Link, fixed_links
 from dimorph.search.peeling import Peeler
 from dimorph.search.sampling import Recipe
-from dimorph.search.screening import WIDE, Screen
+from dimorph.search.screening import MANY, WIDE, Screen
 from dimorph.search.settings import Settings
 from dimorph.search.symmetry import Symmetries
 
@@ -25,6 +25,7 @@ Genes = list[tuple[int, Node]]  # each with its output
 
 _SHARES = {"product": 3.0, "sum": 2.0, "inverse": 0.8, "root": 0.8, "outer": 0.6, "peeled": 3.0}
 _FEW_ROWS = 64
+_ROOM = 46  # nodes, until the best formula is nearly that large
 
 
 class Cook:
@@ -37,7 +38,7 @@ class Cook:
         self.links = {kind: found for kind, found in links.items() if found} or {"sum": [Link()]}
         self.kinds = [*self.links, *(["peeled"] if "peeled" in kinds else [])]
         self.peeler, self.groups = Peeler(self.table, self.operators), Groups(front.fitter)
-        self.screen = Screen(self.table) if len(self.table.varying) > K.get("wide", WIDE) else None
+        self.screen = Screen(self.table) if len(self.table.varying) > MANY else None
         self._of_best: tuple[Fit, Symmetries] | None = None
         self.tunes = settings.tuning and settings.constants is None
 
@@ -59,10 +60,12 @@ class Cook:
             return self._first(number, rng), []
         return self._later(self._kind(merits, rng), rng)
 
-    def _basic(self, kind: str, link: Link, rows: int, rng: np.random.Generator) -> Recipe:
+    def _basic(
+        self, kind: str, link: Link, rows: int, room: int, rng: np.random.Generator
+    ) -> Recipe:
         table, rows = self.table, min(rows, self.plain(0).rows, self.table.seen)
         # With room to spare, genes grow into an approximation before they meet the law.
-        most = self.front.max_size + 10
+        most = min(self.front.max_size + 10, room)
         least = min(most, K.get("least", 20))
         return Recipe(
             kind=kind,
@@ -70,7 +73,7 @@ class Cook:
             seed=int(rng.integers(2**62)),
             rows=rows,
             relative=0.0 if table.loss.scale_free or table.basis else 1.0,
-            powers=min(int(rng.integers(7)) if self.screen else WIDE, rows // 4),
+            powers=min(int(rng.integers(7)) if len(table.varying) > WIDE else WIDE, rows // 4),
             parsimony=K.get("pars", 1.5) * math.exp(rng.uniform(0, K.get("parsw", 1.3))) / rows,
             tuning=K.get("tuning", 0.5) if self.tunes else 0.0,
             bounded=False,
@@ -82,7 +85,7 @@ class Cook:
         """The first round takes nothing from the front, so it does not depend on timing."""
         kinds = [kind for kind in self.links if kind != "outer"] or list(self.links)
         kind, centre = kinds[number % len(kinds)], constant(self.table.loss.centre)
-        recipe = self._basic(kind, self._link(kind, rng), _FEW_ROWS, rng)
+        recipe = self._basic(kind, self._link(kind, rng), _FEW_ROWS, _ROOM, rng)
         return recipe._replace(
             tuning=recipe.tuning * (number >= len(kinds)),
             terminals=tuple(map(variable, self._columns(centre, rng))),
@@ -107,13 +110,14 @@ class Cook:
                 genes = self.peeler.genes(branch, link, outputs)
         else:
             link = self._link(kind, rng)
-            if rng.random() < (0.6 if several else K.get("seed", 0.3)):
+            if rng.random() < (0.6 if several else K.get("seed", 0.4)):
                 exponent = {"inverse": -1.0, "root": 2.0}.get(kind)
                 inside = call("pow", parent, constant(exponent)) if exponent else parent
                 genes = self.peeler.genes(inside, link, outputs)
 
         # The better the best formula, the fewer rows it takes to see an improvement.
         rows = _FEW_ROWS
+        room = best.size + 6 if self.front.fitter.is_exact(best) else max(_ROOM, best.size + 14)
         smoothed = (
             rough
             and not outputs
@@ -121,16 +125,19 @@ class Cook:
             and rng.random() < K.get("smooth", 0.25)
         )
         if rough and not smoothed:
-            many = genes and rng.random() < K.get("more", 0.25)
+            many = genes and rng.random() < K.get("more", 0.5)
             rows = 512 if many else int(rng.choice(K.get("rows", [64, 64, 128, 256])))
-        recipe = self._basic(kind, link, rows * (4 if several else 1), rng)
+        recipe = self._basic(kind, link, rows * (4 if several else 1), room, rng)
         linearized = smoothed or (
             rough
             and best.error < K.get("lbelow", 0.02)
             and not table.loss.robust
             and rng.random() < K.get("lin", 0.4)
         )
-        needed = max(recipe.max_size, 1 + sum(size(gene) + 3 for _, gene in genes))
+        needed = max(
+            recipe.max_size,
+            1 + K.get("spare", 0) * bool(genes) + sum(size(gene) + 3 for _, gene in genes),
+        )
         if not rough and rng.random() < K.get("strict", 0.0):
             recipe = recipe._replace(parsimony=recipe.parsimony * 8)
         if smoothed:
@@ -178,7 +185,10 @@ class Cook:
         return tuple(sorted({hard[int(len(hard) * u**2)] for u in rng.random(rows // 3)}))
 
     def _columns(self, parent: Node, rng: np.random.Generator) -> list[int]:
-        return self.screen.draw(parent, rng) if self.screen else self.table.varying.tolist()
+        if not self.screen:
+            return self.table.varying.tolist()
+        many = rng.random() < 0.5  # a column may matter only beside another
+        return self.screen.draw(parent, MANY if many else int(rng.integers(4, 9)), rng)
 
     def _terminals(
         self, parent: Node, keep_all: bool, rng: np.random.Generator

@@ -8,7 +8,8 @@ from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import VARIABLE, Node, walk
 from dimorph.search.table import Table
 
-WIDE = 12  # columns
+WIDE = 12  # columns, beyond which only some get a free exponent
+MANY = 64  # columns, beyond which an island sees only some
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
@@ -26,7 +27,7 @@ class Screen:
         self.bends = 2 * self.ranks**2
         self.bends -= self.bends.mean(axis=1)[:, None]
 
-    def draw(self, tree: Node, rng: np.random.Generator) -> list[int]:
+    def draw(self, tree: Node, count: int, rng: np.random.Generator) -> list[int]:
         """The tree's columns, and those that its error follows best in sign or in size."""
         with np.errstate(all="ignore"):
             errors = self.y - evaluate(tree, self.inputs)
@@ -35,5 +36,4 @@ class Screen:
         scores = np.log(scores + 1e-9) + rng.gumbel(0, rng.choice([0.1, 0.3, 1.0]), len(scores))
         held = {node.column for node in walk(tree) if node.op == VARIABLE}
         best = [c for c in self.table.varying[np.argsort(-scores)].tolist() if c not in held]
-        count = int(rng.integers(2, 7)) + 3 * (not held)
         return sorted(held.intersection(self.table.varying.tolist()).union(best[:count]))

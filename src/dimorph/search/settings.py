@@ -9,7 +9,7 @@ from typing import Any, cast
 
 from dimorph.errors import InputError
 
-DEFAULT_MAX_SIZE = 40
+DEFAULT_MAX_SIZE = 50
 DEFAULT_EVALUATIONS = 3_000_000
 LARGEST_SIZE = 120  # a formula this large can hold as many constants as one fit can take
 
