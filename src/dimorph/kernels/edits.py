@@ -15,6 +15,12 @@ from dimorph.kernels.lanes import WIDTH, address
 from dimorph.kernels.rng import below, uniform
 from dimorph.kernels.workspace import Record
 
+# Probabilities, from a random search over many laws.
+NEW_GENE, BESIDE, AGAIN = 0.18, 0.4, 0.35  # else an old gene; else in place; a further edit
+WITH_CONSTANT, CENTRED = 0.2, 0.25
+CHANGE, WRAP, JOIN, HOIST = 0.22, 0.6, 0.76, 0.9  # cumulative; the rest replace the subtree
+GRAFTED, RENAMED = 0.55, 0.3  # new material is a copy; the copy gets other variables
+
 
 @helper
 def _node(work: Record, symbol: int, left: int, right: int) -> int:
@@ -90,7 +96,7 @@ def _twig(work: Record, rules: Record, rng: np.ndarray) -> int:
     """A small random tree."""
     node = _variable(work, rules, rng)
     for _ in range(4):
-        if uniform(rng) > rules.knobs[10]:
+        if uniform(rng) > 0.45:
             break
         node = _join(work, random_operator(rules, rng), node, _leaf(work, rules, rng), rules, rng)
     return node
@@ -121,7 +127,7 @@ def _graft(work: Record, donor: Record, rules: Record, rng: np.ndarray) -> int:
     if not donor.active:
         return _twig(work, rules, rng)
     root = _open(work, donor, _pick(donor.active, rng), rules)
-    if uniform(rng) < rules.knobs[11]:
+    if uniform(rng) < RENAMED:
         for node in range(root, work.nodes):
             if work.symbol[node] > s.CONSTANT and uniform(rng) < 0.7:
                 work.symbol[node] = s.VARIABLE + below(rng, rules.variables)
@@ -131,7 +137,7 @@ def _graft(work: Record, donor: Record, rules: Record, rng: np.ndarray) -> int:
 
 @helper
 def _material(work: Record, child: Record, mate: Record, rules: Record, rng: np.ndarray) -> int:
-    if uniform(rng) >= rules.knobs[12]:
+    if uniform(rng) >= GRAFTED:
         return _twig(work, rules, rng)
     return _graft(work, mate if uniform(rng) < rules.graft else child, rules, rng)
 
@@ -176,7 +182,7 @@ def _with_constant(work: Record, node: int, rules: Record, rng: np.ndarray) -> i
     copy(address(work.residual), work.location[node], 8 * WIDTH)
     pivot = work.residual[below(rng, WIDTH)]
     inner = _clone(work, node)
-    if uniform(rng) < rules.knobs[22] and abs(pivot) < math.inf:
+    if uniform(rng) < CENTRED and abs(pivot) < math.inf:
         return _centred(work, inner, pivot, scale, rules, rng)
     if draw < 0.3 and _allows(rules, s.ADD):
         return _node(work, int64(s.ADD), inner, _constant(work, scale))
@@ -189,7 +195,7 @@ def _with_constant(work: Record, node: int, rules: Record, rng: np.ndarray) -> i
         return _node(work, int64(s.MULTIPLY), _constant(work, factor), inner)
     op = _function(rules, rng)
     if op == s.SIN or op == s.COS:  # a wave may have many periods
-        scale *= math.exp(-rules.knobs[19] * uniform(rng))
+        scale *= math.exp(-2.5 * uniform(rng))
     scaled = _node(work, int64(s.MULTIPLY), _constant(work, 1.0 / scale), inner)
     wrapped = _join(work, op, scaled, _leaf(work, rules, rng), rules, rng)
     if draw > 0.9 and _allows(rules, s.ADD):
@@ -217,18 +223,18 @@ def _edit(work: Record, child: Record, mate: Record, rules: Record, rng: np.ndar
     """One edit of the tree whose root is node 0."""
     node = below(rng, work.nodes)
     draw = uniform(rng)
-    if rules.tuning > 0.0 and uniform(rng) < rules.knobs[0]:
+    if rules.tuning > 0.0 and uniform(rng) < WITH_CONSTANT:
         new = _with_constant(work, node, rules, rng)
-    elif draw < rules.knobs[1]:
+    elif draw < CHANGE:
         new = _change(work, node, rules, rng)
-    elif draw < rules.knobs[2]:
+    elif draw < WRAP:
         other = _leaf(work, rules, rng)
         new = _join(work, random_operator(rules, rng), _clone(work, node), other, rules, rng)
-    elif draw < rules.knobs[3]:
+    elif draw < JOIN:
         other = _material(work, child, mate, rules, rng)
         op = _operator(int64(2), rules, rng)
         new = _join(work, op, _clone(work, node), other, rules, rng)
-    elif draw < rules.knobs[4] and work.symbol[node] < s.CONSTANT:  # hoist
+    elif draw < HOIST and work.symbol[node] < s.CONSTANT:  # hoist
         new = work.left[node] if uniform(rng) < 0.5 else work.right[node]
     else:
         new = _material(work, child, mate, rules, rng)
@@ -267,7 +273,7 @@ def _vacancy(child: Record, output: int, rules: Record, rng: np.ndarray) -> int:
 def edit(child: Record, mate: Record, rules: Record, work: Record, rng: np.ndarray) -> int:
     """Edits a gene, in place or as a copy beside it, or adds a new one. Returns its mask."""
     work.nodes = 0
-    if not child.active or uniform(rng) < rules.knobs[5]:
+    if not child.active or uniform(rng) < NEW_GENE:
         root = _material(work, child, mate, rules, rng)
         gene = _vacancy(child, below(rng, rules.outputs), rules, rng)
         if not _close(work, root, child, gene, rules):
@@ -279,7 +285,7 @@ def edit(child: Record, mate: Record, rules: Record, work: Record, rng: np.ndarr
     else:
         gene = _pick(child.active, rng)
         _open(work, child, gene, rules)
-        if uniform(rng) < rules.knobs[6]:
+        if uniform(rng) < BESIDE:
             gene = _vacancy(child, gene % rules.outputs, rules, rng)
     changed = 0
     while True:
@@ -287,7 +293,7 @@ def edit(child: Record, mate: Record, rules: Record, work: Record, rng: np.ndarr
         if not _close(work, int64(0), child, gene, rules):
             return changed
         changed = 1 << gene
-        if uniform(rng) >= rules.knobs[7]:
+        if uniform(rng) >= AGAIN:
             return changed
         work.nodes = 0
         _open(work, child, gene, rules)

@@ -25,6 +25,8 @@ from dimorph.kernels.workspace import Record
 
 SEEN = 1 << 13
 BALANCING_TRIES = 20  # for each individual of the first population
+NEAR_MISS = 0.1  # a child whose cost is this close to its parent's is worth tuning
+FROM_CHAMPION = 0.6  # the share of matings in which a champion takes a parent's place
 
 
 class Population(NamedTuple):
@@ -117,13 +119,13 @@ def _score_child(
     for gene in range(rules.genes):
         tunable |= int(child.numbers[gene] > 0) << gene
     fresh &= offered
-    hopeful = child.active & tunable and child.cost < parent_cost + rules.knobs[15]
+    hopeful = child.active & tunable and child.cost < parent_cost + NEAR_MISS
     lucky = (mix(key) >> np.uint64(40)) < rules.tuning * 2**24
     promising = (hopeful and child.active & fresh) or (lucky and fresh & tunable)
     if promising and rules.tuning > 0.0 and child.error > 1e-20:
         kept = child.active
         child.active |= fresh & tunable
-        goal = child.error * math.exp(parent_cost - child.cost + rules.knobs[16])
+        goal = child.error * math.exp(parent_cost - child.cost)
         changed = tune(work, child, goal, rules)
         if not changed:
             child.active = kept
@@ -216,7 +218,7 @@ def _generation(island: Population, box: np.ndarray, rules: Record, work: Record
         slots = ranking.order[rules.population + k], ranking.order[rules.population + k + 1]
         children = chromosomes[slots[0]], chromosomes[slots[1]]
         pair = chromosomes[parents[k]], chromosomes[parents[k + 1]]
-        if rules.link != PLAIN and uniform(island.rng) < rules.knobs[20]:
+        if rules.link != PLAIN and uniform(island.rng) < FROM_CHAMPION:
             pair = _champion(island, pair[0]), pair[1]
         fresh = propose(children, pair, rules, work, island.rng)
         for sibling in range(2):

@@ -41,17 +41,17 @@ def _eliminate(work: Record, chromosome: Record, swept: int, count: int, rules: 
     """
     while True:
         size, price, error = 1, 0.0, max(work.gram[count, count], 1e-15) + rules.floor
-        worst, least, room = -1, math.inf, rules.terms
+        worst, least = -1, math.inf
         for k in range(count):
             if swept >> k & 1:
                 nodes = chromosome.sizes[work.terms[k]] + TERM_SIZE
-                own = nodes + rules.knobs[17] * chromosome.numbers[work.terms[k]] + rules.knobs[18]
+                own = nodes + chromosome.numbers[work.terms[k]]  # a constant counts twice
                 worth = math.log1p(work.gram[k, count] ** 2 / (work.gram[k, k] * error)) / own
-                size, price, room = size + nodes, price + own, room - 1
+                size, price = size + nodes, price + own
                 if worth < least:
                     worst, least = k, worth
         chromosome.size, chromosome.cost = size, rules.parsimony * price
-        if worst < 0 or (least > rules.parsimony and size <= rules.max_size and room >= 0):
+        if worst < 0 or (least > rules.parsimony and size <= rules.max_size):
             return swept
         sweep(work, worst, count + 1)
         swept ^= 1 << worst

@@ -63,11 +63,9 @@ RULES = np.dtype(
         ("parsimony", "f8"),
         ("floor", "f8"),  # added to every error
         ("max_size", "i8"),
-        ("terms", "i8"),
         ("tuning", "f8"),
         ("bounded", "?"),
         ("limits", LIMITS),
-        ("knobs", "f8", 32),
     ],
     align=True,
 )

@@ -29,7 +29,7 @@ from dimorph.kernels.rules import PRODUCT
 from dimorph.kernels.workspace import BLOCK, Record
 
 MAX_TUNED = 10
-MAX_STEPS = 12
+MAX_STEPS = 25
 
 
 @helper
@@ -83,7 +83,7 @@ def tune(work: Record, chromosome: Record, goal: float, rules: Record) -> int:
     tuned = _load(work, chromosome, terms, rules)
     last = terms + tuned  # the target's column
     best, damping, improved, linear = math.inf, 1e-4, False, 0
-    for step in range(int(rules.knobs[21]) if tuned else 0):
+    for step in range(MAX_STEPS if tuned else 0):
         work.evaluations += 1
         error = math.inf
         if _linearize(work, terms, tuned, rules):
@@ -93,7 +93,7 @@ def tune(work: Record, chromosome: Record, goal: float, rules: Record) -> int:
             if error < best:
                 linear = swept
         if error < best:
-            stalled = error > 0.995 * best or (error > goal and error > rules.knobs[13] * best)
+            stalled = error > 0.995 * best or (error > goal and error > 0.8 * best)
             best, damping, improved = error, damping * 0.1, step > 0
             copy_gram(address(work.best_gram), address(work.gram), last + 1)
             for k in range(tuned):
@@ -107,7 +107,7 @@ def tune(work: Record, chromosome: Record, goal: float, rules: Record) -> int:
         copy_gram(address(work.gram), address(work.best_gram), last + 1)
         swept = damped_step(work, terms, last + 1, damping)
         promise = work.gram[last, last] + rules.floor
-        if not promise < 0.995 * best or (promise > goal and promise > rules.knobs[14] * best):
+        if not promise < 0.995 * best or (promise > goal and promise > 0.5 * best):
             break
         for k in range(tuned):
             owner, change = work.owners[k], 0.0

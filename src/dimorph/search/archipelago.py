@@ -21,7 +21,6 @@ from dimorph.search.fitting import Fit, Fitter
 from dimorph.search.front import Front
 from dimorph.search.hard_rows import HardRows, find_hard_rows
 from dimorph.search.island import Island, rules_for, settle
-from dimorph.search.knobs import K
 from dimorph.search.limits import NO_LIMITS, Limits
 from dimorph.search.polish import round_constants
 from dimorph.search.recipes import Cook
@@ -32,12 +31,13 @@ from dimorph.search.steering import steer
 from dimorph.search.table import CHECKED_ROWS, JUDGED_ROWS, Table
 
 FIRST_EPOCH, LONGEST_EPOCH = 400, 20_000  # evaluations on 64 rows
+PATIENCE = 3000  # the fewest evaluations without a gain before an island restarts
 COMPACT = 12  # an exact formula of this size ends the search at once
 
 
 def _has_runaway_power(tree: Node) -> bool:
     """Such as cos(x/1e6)**1e12, which stands in for an exponential and loses its digits."""
-    return any(n.op == "pow" and abs(n.args[1].value) > K.get("runaway", 200) for n in walk(tree))
+    return any(n.op == "pow" and abs(n.args[1].value) > 200 for n in walk(tree))
 
 
 class Archipelago:
@@ -150,7 +150,7 @@ class Archipelago:
 
     def _quota(self, recipe: Recipe) -> int:
         """Epochs start short, so that an easy law is found at once."""
-        quota = min(LONGEST_EPOCH, max(FIRST_EPOCH, self.evaluations // K.get("qdiv", 50)))
+        quota = min(LONGEST_EPOCH, max(FIRST_EPOCH, self.evaluations // 50))
         return quota * 192 // (128 + max(64, min(recipe.rows, self.table.seen)))
 
     def advance(self, population: Population, spent: int) -> None:
@@ -160,11 +160,7 @@ class Archipelago:
         index = self.epochs % self.settings.islands
         self.epochs, self.evaluations = self.epochs + 1, self.evaluations + spent
 
-        patience = max(
-            K.get("pat", 1.0) * island.quota,
-            K.get("patage", 0.3) * island.improved,
-            K.get("patmin", 3000),
-        )
+        patience = max(island.quota, 0.3 * island.improved, PATIENCE)
         stalled = self.settings.restarts and island.age - island.improved >= patience
         best = self.front.best
         for chromosome in self._ripe(before, island, stalled):
@@ -189,7 +185,7 @@ class Archipelago:
         if stalled:
             others = [c for c in island.champions() if 1 < c["size"] != island.leader["size"]]
             # The first rounds give the front its small formulas.
-            count = len(others) if self.restarts < 2 else min(len(others), K.get("others", 1))
+            count = len(others) if self.restarts < 2 else min(len(others), 1)
             return [
                 island.leader,
                 *(others[(self.restarts + k) % len(others)] for k in range(count)),
@@ -206,11 +202,11 @@ class Archipelago:
             self.front.offer(self.fitter.fit(self.fitter.simplified(whole) or whole, 0))
             return
         # Rounding sheds nodes, so a formula is held against those of the front that are smaller.
-        rival = self.front.error_at(int(size(whole) * K.get("shed", 0.6)) + 1)
+        rival = self.front.error_at(int(size(whole) * 0.6) + 1)
         error = self.fitter.error(whole, 2)
         kind = island.recipe.kind
         self.merits[kind] = min(error, self.merits.get(kind, math.inf))
-        if not error < K.get("gate", 1.05) * rival + 1e-12:
+        if not error < 1.05 * rival + 1e-12:
             return
         if tree := self.fitter.simplified(whole):
             fit = round_constants(self.fitter.fit(tree, 20), self.fitter)
@@ -229,7 +225,7 @@ class Archipelago:
             normal = self.cook.peeler.algebra.normal(fit.tree)
             return len(normal) > 1 or any(base.args for factors, _ in normal for base, _ in factors)
         dearer = (1 + max(0, fit.size - self.front.max_size) / 3) * fit.size**2
-        return self.evaluations - self.polished > K.get("pol", 100) * dearer
+        return self.evaluations - self.polished > 100 * dearer
 
     def _note_exact(self) -> None:
         best = self.front.best

@@ -20,7 +20,6 @@ from dimorph.search.alphabet import alphabet
 from dimorph.search.basis import joined, split
 from dimorph.search.hard_rows import NO_HARD_ROWS, HardRows
 from dimorph.search.karva import decode, encode
-from dimorph.search.knobs import K
 from dimorph.search.limits import NO_LIMITS, Limits
 from dimorph.search.table import Table
 
@@ -106,11 +105,11 @@ class Fitter:
         rounds = sum(ROUND.get(value, 0.0) for value in numbers)
         length = self.misfit(error, len(free)) + rounds
         # On few rows, more of the formulas that a search tries fit by chance.
-        length += K.get("node", NODE_COST) * len(symbols) * (1 + len(symbols) / self.count / 2)
+        length += NODE_COST * len(symbols) * (1 + len(symbols) / self.count / 2)
         length += self._column_cost * int(np.count_nonzero(symbols > s.CONSTANT))
         length += NODE_COST * self.limits.surcharge(tree)
         if not bounded:
-            length += K.get("pole", POLE_COST) * self.count + NODE_COST
+            length += POLE_COST * self.count + NODE_COST
         curvature = workspace()["best_gram"][0, : len(free), : len(free)].copy()
         return Fit(tree, len(symbols), error, length, free, curvature)
 

@@ -17,7 +17,6 @@ from dimorph.kernels.evolution import Population, evolve
 from dimorph.kernels.ranking import Ranking
 from dimorph.kernels.workspace import workspace
 from dimorph.search.karva import decode, encode
-from dimorph.search.knobs import K
 from dimorph.search.sampling import Recipe, Sampled
 
 _NO_TRACE = np.zeros(0)
@@ -29,7 +28,7 @@ def rules_for(recipe: Recipe, common: np.ndarray) -> np.ndarray:
         rules["link"] = r.PRODUCT if recipe.link.product else r.SUM
     rules["parsimony"], rules["tuning"] = recipe.parsimony, recipe.tuning
     rules["bounded"], rules["max_size"] = recipe.bounded, recipe.max_size
-    rules["variables"], rules["terms"] = len(recipe.terminals) or common["variables"], recipe.terms
+    rules["variables"] = len(recipe.terminals) or common["variables"]
     rules["outputs"] = len(recipe.outputs) or 1
     return rules
 
@@ -68,7 +67,8 @@ class Island:
 
     def after(self, population: Population, spent: int) -> Island:
         cost, age = float(population.ranking.costs[population.ranking.order[0]]), self.age + spent
-        if cost < self.cost - max(0.02, K.get("gain", 6) * self.recipe.parsimony):
+        # A gain that a few more nodes could buy is no sign of life.
+        if cost < self.cost - max(0.02, 6 * self.recipe.parsimony):
             return replace(self, population=population, age=age, improved=age, cost=cost)
         return replace(self, population=population, age=age)
 

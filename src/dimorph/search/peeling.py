@@ -12,7 +12,6 @@ from dimorph.formula.normal import GROUP, Algebra
 from dimorph.formula.simplify import Inexpressible, Writer
 from dimorph.formula.tree import CONSTANT, VARIABLE, Node, call, constant, size, variable
 from dimorph.search.basis import split
-from dimorph.search.knobs import K
 from dimorph.search.links import HOLE, Link, holes
 from dimorph.search.table import Table
 
@@ -31,7 +30,7 @@ class Peeler:
     def peel(self, tree: Node, rng: np.random.Generator) -> tuple[Link, Node]:
         """A link that keeps part of the tree, and the branch that the genes replace."""
         draw, normal = rng.random(), self.algebra.normal(tree)
-        if draw < K.get("mono", 0.4) and len(normal) == 1:
+        if draw < 0.4 and len(normal) == 1:
             powers = [
                 call("pow", variable(base.column), constant(round(2 * e) / 2))
                 for base, e in normal[0][0]
@@ -39,7 +38,7 @@ class Peeler:
             ]
             monomial = reduce(lambda a, b: call("*", a, b), powers, constant(1))
             return self.around(monomial, rng), constant(1)
-        if draw > K.get("cut", 0.8):  # a new term or factor
+        if draw > 0.8:  # a new term or factor
             op = "+" if rng.random() < 0.5 else "*"
             return Link(call(op, tree, HOLE), op == "+"), constant(1)
         cuts = list(holes(tree))

@@ -10,7 +10,6 @@ import numpy as np
 from dimorph.formula.tree import Defined
 from dimorph.kernels import rules as r
 from dimorph.search.alphabet import alphabet
-from dimorph.search.knobs import set_knobs
 from dimorph.search.settings import Settings
 
 # How much likelier than the others an operator is drawn, where genes are edited.
@@ -59,5 +58,4 @@ def make_rules(
     rules["gender"], rules["tolerance"] = _GENDERS[settings.gender], -math.inf
     if letters.definitions is not None:
         rules["definitions"] = letters.definitions
-    set_knobs(rules)
     return rules

@@ -13,7 +13,6 @@ from dimorph.formula.tree import Node, call, constant, variable
 from dimorph.kernels.columns import Sample
 from dimorph.kernels.lanes import aligned_zeros
 from dimorph.search.basis import draw_by_weight
-from dimorph.search.knobs import K
 from dimorph.search.links import Link
 from dimorph.search.screening import WIDE
 from dimorph.search.settings import LARGEST_SIZE
@@ -34,7 +33,6 @@ class Recipe(NamedTuple):
     bounded: bool
     max_size: int = LARGEST_SIZE
     terminals: tuple[Node, ...] = ()  # what genes have as variables; by default, all that vary
-    terms: int = 16  # the most genes that the link may use
     reference: Node | None = None  # the formula whose errors weight the rows, for another loss
     trimmed: float = 0.0  # the share of rows that are left out, as the reference's outliers
     hard: tuple[int, ...] = ()  # rows that the sample must hold
@@ -140,7 +138,7 @@ class Sampled:
         )
         slope = np.nan_to_num(slope, posinf=0.0)
         # No few rows may outweigh all others: near a root, the slope has no bound.
-        cap = 8.0 if recipe.response == "measured" else K.get("cap", 50.0)
+        cap = 8.0 if recipe.response == "measured" else 50.0
         weights *= np.minimum(slope / (np.quantile(slope, 0.9) or 1.0), cap)
         weights /= np.abs(self.target * weights).max() or 1.0
 

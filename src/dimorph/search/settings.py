@@ -65,6 +65,7 @@ class Settings:
 
     links: tuple[str, ...] = LINKS
     tuning: bool = True
+    symmetries: bool = True
     islands: int = 8
     restarts: bool = True
 
@@ -157,6 +158,7 @@ _GGEP = Settings(
     flood_threshold=0.1,
     links=(),
     tuning=False,
+    symmetries=False,
     islands=1,
     restarts=False,
 )
