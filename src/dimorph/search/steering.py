@@ -125,7 +125,7 @@ def _in_link_terms(checks: Checks, sampled: Sampled) -> dict[str, np.ndarray]:
     c = checks.margins(values) - (a + b) * linked(near) + tolerance
 
     edge, reached = link.inverted(first, -(checks.c + tolerance) / checks.a)
-    reachable = (reached > 0) & ((edge * near > 0) | (not link.product))
+    reachable = (reached != 0) & ((edge * near > 0) | (not link.product))
     side = np.sign(checks.a * (values[0] - outer(edge)[0]) * (linked(near) - linked(edge)))
     side[~reachable] = math.nan
     is_bound = checks.b == 0

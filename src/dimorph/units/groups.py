@@ -21,7 +21,6 @@ from dimorph.units.reading import Units
 
 MAX_CHOICES = 300  # of the repeating columns
 MAX_SEPARATED = 12  # groups; a quadratic in more needs too many rows
-SPARE_GROUPS = 2  # beyond those that are needed
 SPREAD_PRICE = 4  # nodes that a scale is worth which leaves the target's logarithm 1/e the spread
 _POWERS = {0.5: "sqrt", 2.0: "square", 3.0: "cube"}
 
@@ -66,14 +65,8 @@ def choose_groups(inputs: np.ndarray, y: np.ndarray, box: np.ndarray, units: Uni
         total += price(choice.scale) / 2 + 20 * vanishes[choice.scale != 0].sum()
         return total + SPREAD_PRICE * math.log(spread + 0.05)
 
-    choices = sorted(_choices(units.dimensions), key=merit)
-    best = choices[0]
+    best = min(_choices(units.dimensions), key=merit)
     groups = list(best.groups.values())
-    for group in sorted((g for c in choices for g in c.groups.values()), key=price):
-        new = all(((group != 0) != (other != 0)).any() for other in groups)
-        if new and len(groups) < len(best.groups) + SPARE_GROUPS and price(group) < 100:
-            groups.append(group)
-
     columns = [constant(1)] * len(inputs)
     for k, (column, group) in enumerate(best.groups.items()):
         pure = call("/", variable(k), constant(_factor(group, units)))
@@ -82,7 +75,7 @@ def choose_groups(inputs: np.ndarray, y: np.ndarray, box: np.ndarray, units: Uni
     if best.scale is None:
         exponents = _fitted_scale(inputs, logs, y, best, box)
         return Groups(trees, _monomial(exponents, 1.0, box), True, tuple(columns))
-    plain = [group for group in best.groups.values() if not vanishes[group != 0].any()]
+    plain = [group for group in groups if not vanishes[group != 0].any()]
     exponents = best.scale + _separable(plain, logs, y, best.scale)
     scale = _monomial(exponents, _factor(np.r_[exponents, -1], units), box)
     return Groups(trees, scale, False, tuple(columns))
