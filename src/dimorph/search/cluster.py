@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import hashlib
+import logging
 import pickle
 import time
 import warnings
@@ -14,10 +15,10 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from distributed import Client, KilledWorker, get_worker
+from distributed import Client, KilledWorker, Reschedule, get_worker
 
 from dimorph.errors import ClusterError, InputError
-from dimorph.search.executors import abandon_when
+from dimorph.search.executors import abandon_when, is_abandoned
 
 CONNECT_SECONDS = 4
 _TRIES = 5  # Dask gives a job up when four workers have died holding it, whatever killed them
@@ -44,9 +45,12 @@ def run_on_worker(wanted: str, job: bytes) -> bytes:
                 f"the Dask worker at {worker.address} has another version of dimorph "
                 f"({version()}, not {wanted}): install the same on both, and restart the worker"
             )
-        return pickle.dumps((pickle.loads(job)(), None))
+        reply = pickle.loads(job)(), None
     except Exception as error:
-        return pickle.dumps((None, error))
+        reply = None, error
+    if is_abandoned():  # a worker that is closing may have cut the job short
+        raise Reschedule
+    return pickle.dumps(reply)
 
 
 class _Parcel(bytes):
@@ -54,6 +58,11 @@ class _Parcel(bytes):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return run_on_worker, (version(), bytes(self))
+
+
+class _OwnClient(Client):
+    def __del__(self) -> None:
+        """Dask's own hangs at exit, with a traceback, if the client never connected."""
 
 
 def _connect(address: Any) -> Client:
@@ -64,7 +73,7 @@ def _connect(address: Any) -> Client:
             f"not {address!r}"
         )
     try:
-        return Client(address.strip(), timeout=CONNECT_SECONDS, set_as_default=False)
+        return _OwnClient(address.strip(), timeout=CONNECT_SECONDS, set_as_default=False)
     except Exception as error:
         cause = " ".join(str(error).split())
         raise ClusterError(f"cannot reach a Dask scheduler at {address}: {cause}") from None
@@ -157,5 +166,9 @@ class Cluster(futures.Executor):
         for future in self._open.copy():
             future.cancel()
         if self._own:
+            # Dask logs a traceback if it is stopped while it looks for a lost scheduler.
+            logger = logging.getLogger("distributed.client")
+            disabled, logger.disabled = logger.disabled, True
             with suppress(OSError):  # which a timeout is, too
                 self._client.close(timeout=CONNECT_SECONDS)
+            logger.disabled = disabled
