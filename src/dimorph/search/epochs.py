@@ -15,7 +15,6 @@ from dimorph.kernels.genome import CHROMOSOME
 from dimorph.kernels.lanes import aligned_zeros
 from dimorph.search.archipelago import Archipelago
 from dimorph.search.island import run_epoch
-from dimorph.search.knobs import K
 
 if TYPE_CHECKING:
     from dimorph.search.cluster import Cluster
@@ -95,14 +94,19 @@ def on_threads(search: Archipelago, executor: Executor, count: int) -> Outcomes:
     return _ahead(search, lambda jobs: executor.submit(_run_all, jobs), tuple, 16 * count, 1)
 
 
-def on_cluster(search: Archipelago, cluster: Cluster) -> Outcomes:
+def _batch(islands: int, threads: int) -> int:
     """A task costs Dask milliseconds, so one holds several epochs where islands are to spare."""
+    return min(4, max(1, islands // (2 * threads)))
+
+
+def on_cluster(search: Archipelago, cluster: Cluster) -> Outcomes:
+    """As `on_threads`. An epoch's message holds its island's sample, and never the table."""
 
     def submit(jobs: list[Job]) -> Future[list[Any]]:
         return cluster.submit(_run_packed, list(map(packed, jobs)))
 
     islands = search.settings.islands
-    batch = K.get("batch", min(4, max(1, islands // (2 * cluster.threads))))
+    batch = _batch(islands, cluster.threads)
     return _ahead(search, submit, _unpacked, islands, batch)
 
 

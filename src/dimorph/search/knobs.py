@@ -1,4 +1,0 @@
-import json
-import os
-
-K = json.loads(os.environ.get("K", "{}"))
