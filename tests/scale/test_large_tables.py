@@ -87,3 +87,12 @@ def test_a_memory_mapped_table_is_never_copied(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert str(model.formula_) == "x0*x1" and peak < 0.7 * X.nbytes
+
+
+def test_exact_means_on_every_row_with_units_too():
+    X = noisy(600)[0][:, :2]
+    law = X[:, 0] + 2 * X[:, 1]
+    spoiled = (law + 9 * (np.arange(600) == row) for row in range(600))
+    y = next(y for y in spoiled if Table(X, y).y[540:].max() > 9)  # in a row kept unseen
+    model = SymbolicRegressor(max_evaluations=20_000, units=["m", "m", "m"], random_state=0)
+    assert [model.fit(X, target)._model.run.stop for target in (law, y)] == ["exact", "nearly"]

@@ -15,6 +15,7 @@ _STOPS = {
     "units": "the units left nothing to search",
     "evaluations": "the evaluations were spent",
     "time": "the time was up",
+    "nearly": "it fitted all but a few rows exactly",
     "interrupt": "it was interrupted",
     "running": "this checkpoint was saved",
 }

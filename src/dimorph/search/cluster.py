@@ -39,6 +39,7 @@ def run_on_worker(wanted: str, job: bytes) -> bytes:
     worker = get_worker()
     task = worker.state.tasks.get(worker.get_current_task())
     abandon_when(lambda: not task or task.state == "cancelled" or "clos" in worker.status.name)
+    reply: tuple[Any, Exception | None]
     try:
         if version() != wanted:
             raise ClusterError(

@@ -24,6 +24,7 @@ from dimorph.search.archipelago import Archipelago
 from dimorph.search.basis import MAX_BASIS
 from dimorph.search.finish import finish, shortened
 from dimorph.search.fitting import Fit, Fitter
+from dimorph.search.front import Front
 from dimorph.search.guesses import Guess, fit_guess
 from dimorph.search.hard_rows import find_hard_rows
 from dimorph.search.island import run_epoch
@@ -62,6 +63,15 @@ def _load_kernels(reweighted: bool) -> None:
         run_epoch(island.population, island.sampled.sample, island.rules, 0)
     if reweighted and not cast(Any, values).signatures:
         Fitter(Table(np.ones((1, 1)), np.ones(1)), 1, ()).predictions(*encode(constant(1)))
+
+
+def front_to_finish(front: Front, stop: str) -> Front:
+    """A checkpoint cannot wait for a pass over millions of rows, so its losses are estimates."""
+    if stop == "running":
+        front = front.copy()
+        front.fitter = copy.copy(front.fitter)
+        front.fitter.table = front.fitter.table.head(CHECKED_ROWS)
+    return front
 
 
 class _Run:
@@ -110,12 +120,9 @@ class _Run:
         return search.solved
 
     def result(self, stop: str, deadline: float = math.inf) -> Result:
-        search, front = self.search, self.search.front.copy()
-        if stop == "running":  # a checkpoint cannot wait for a pass over millions of rows
-            front.fitter = copy.copy(front.fitter)
-            front.fitter.table = search.table.head(CHECKED_ROWS)
+        search = self.search
         members, chosen = finish(
-            front,
+            front_to_finish(search.front, stop),
             search.exact_since is not None,
             deadline,
             self.guesses,

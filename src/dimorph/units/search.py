@@ -20,7 +20,7 @@ from dimorph.search.guesses import Guess, fit_guess
 from dimorph.search.limits import Limits
 from dimorph.search.polish import round_constants
 from dimorph.search.result import Progress, Result
-from dimorph.search.run import find_formulas
+from dimorph.search.run import find_formulas, front_to_finish
 from dimorph.search.settings import Settings
 from dimorph.search.table import CHECKED_ROWS, JUDGED_ROWS, Table
 from dimorph.units.frame import Frame, FrameFitter
@@ -163,7 +163,13 @@ def _finished(
     deadline = time.perf_counter() + (POLISH_SECONDS if hurried else math.inf)
     if exact := bool(front.fits) and fitter.is_exact(front.best):
         front.polish(front.best, deadline)
-    members, chosen = finish(front, exact, deadline, guesses, searched)
+    members, chosen = finish(front_to_finish(front, found.stop), exact, deadline, guesses, searched)
+    error = members[chosen].squared_error ** 0.5 / frame.table.spread
+    stop = found.stop
+    if error > 1e3 * frame.table.rounding**0.5:  # a row that the search was not given may differ
+        stop = "nearly" if stop == "exact" else stop
+    elif exact and stop == "units":
+        stop = "exact"
 
     notes = [frame.annotated(member.tree, member.standard_errors) for member in members]
     kept = _by_rising_size([size(tree) for tree, _, _ in notes], chosen)
@@ -173,7 +179,7 @@ def _finished(
         ),
         "chosen": kept.index(chosen),
         "unseen_rows": frame.table.unseen,
-        "stop": "exact" if exact and found.stop == "units" else found.stop,
+        "stop": stop,
     }
     return ResultInUnits(**vars(found) | changes, constant_units=tuple(notes[k][2] for k in kept))
 
