@@ -22,7 +22,7 @@ FERREIRA = {"mutation": 0.01, "inversion": 0.1, "ris_transposition": 0.1, "one_p
 
 
 def started(link="sum", y=Y, operators=DEFAULT_OPERATORS, settings=None, **recipe):
-    settings = Settings(links=(link,), **settings or {})
+    settings = Settings(links=(link,), population=96, **settings or {})
     search = Archipelago(Table(X, y, WEIGHTS), settings, operators, 30, 0)
     return search.build(search.island(0).recipe._replace(**{"tuning": 0.3} | recipe), 1)
 

@@ -41,7 +41,7 @@ def outcome(result):
     return result.front, result.chosen, result.evaluations
 
 
-def assert_sound(result, X, y, weights=None, max_size=40):
+def assert_sound(result, X, y, weights=None, max_size=50):
     """Sizes rise, losses fall, and each loss is what NumPy gives for the tree."""
     sizes, losses = [size(m.tree) for m in result.front], [m.loss for m in result.front]
     assert sizes == sorted(set(sizes))

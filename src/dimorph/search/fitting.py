@@ -149,7 +149,7 @@ class Fitter:
             gain = 1 - np.float64(mean) / least
             if mean < least:
                 constants[:], p, least = trial, predicted, mean
-            if not gain > 0.1 / iterations**3 and (floor < 1e-3 or not loss.robust):
+            if not gain > 0.1 / iterations**3 and (floor < 1e-3 or loss.degree >= 1.5):
                 break
             floor = max(floor / 20, 1e-6)
 

@@ -77,7 +77,7 @@ class Loss:
         self._rows, self.degree = _BUILT_IN[self.name or "mse"], 2.0
         self._resolved = 0.0  # a smaller error is lost in rounding, if the loss has an offset
         self._spread, self._unit, self.centre = spread, 1.0, 0.0
-        self.compile_seconds = 0.0
+        self.compile_seconds, self.robust = 0.0, False
         if self.squared:
             return
         with np.errstate(all="ignore"):
@@ -88,6 +88,8 @@ class Loss:
             centres = [quantile(y, weights, share) for share in (0.5, 0.02, 0.2, 0.8, 0.98)]
             means = [self.mean(y, np.full(len(y), c), weights) for c in centres]
         self.centre = centres[int(np.argmin(means))]
+        # Where most of the target is one value, such as 0, the other rows are no outliers.
+        self.robust = self.degree < 1.5 and np.average(y == centres[0], weights=weights) < 0.5
         self._unit = min(means) if 0 < min(means) < math.inf else 1.0
 
     def _study(self, function: Callable[..., Any], y: np.ndarray) -> None:
@@ -109,10 +111,6 @@ class Loss:
         growth = growth[np.isfinite(growth) & (growth > 0)]
         self.degree = float(np.clip(np.log2(np.median(growth)), 0.5, 8)) if len(growth) else 2.0
         self._resolved = (step / 10) if least.any() else 1e-7 * self._spread
-
-    @property
-    def robust(self) -> bool:
-        return self.degree < 1.5
 
     def values(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The loss of each row, as the user defines it."""
@@ -160,7 +158,7 @@ class Loss:
     ) -> np.ndarray:
         """Factors on the errors, under which least squares has the loss's gradient at `p`.
 
-        An error counts as at least `floor` times the median one, so that no row takes over.
+        An error counts as at least `floor` times the usual one, so that no row takes over.
         """
         errors = np.nan_to_num(p - y, posinf=0, neginf=0)
         if self.scale_free:
@@ -171,8 +169,12 @@ class Loss:
             )
         else:
             floor = HUBER if self.name == "huber" else floor
-            least = max(floor * quantile(np.abs(errors), weights, 0.5), self._resolved)
-            sizes = np.maximum(np.abs(errors), max(least, 1e-16 * self._spread))
+            sizes = np.abs(errors)
+            usual = (
+                quantile(sizes, weights, 0.5) if self.robust else np.average(sizes, weights=weights)
+            )
+            least = max(floor * usual, self._resolved)
+            sizes = np.maximum(sizes, max(least, 1e-16 * self._spread))
             slopes = sizes
             if not self.name:
                 errors = np.copysign(sizes, errors)

@@ -120,6 +120,8 @@ class Cook:
         needed = max(recipe.max_size, 1 + sum(size(gene) + 3 for _, gene in genes))
         evidence = self.front.fitter.count / 2 if response == "smoothed" else recipe.rows
         relative = rng.choice([0.0, 0.5, 1.0] if response == "measured" else [0.0, 0.0, 0.5])
+        # Reweighting discounts what the best formula misses, so some islands go without.
+        unweighted = table.loss.squared or (not table.loss.scale_free and rng.random() < 0.15)
         return recipe._replace(
             relative=recipe.relative * float(relative),
             parsimony=recipe.parsimony * recipe.rows / max(evidence, recipe.rows),
@@ -127,7 +129,7 @@ class Cook:
             bounded=rng.random() < (0.9 if table.domain else 0.4 if best.error > _CLOSE else 0.15),
             max_size=min(self.front.max_size + _SLACK, needed + 16 * several),
             terminals=terminals,
-            reference=None if response == "measured" and table.loss.squared else best.tree,
+            reference=None if response == "measured" and unweighted else best.tree,
             response=response,
             hard=self._hard_rows(recipe.rows, rng),
             outputs=outputs,

@@ -133,9 +133,8 @@ class Sampled:
         self._noise = np.nan_to_num((measured - y) / slope, posinf=0.0, neginf=0.0)
         if recipe.response == "linearized":
             self.target = self.target + self._noise
-        slope = (
-            np.abs(slope) / (np.abs(y) + np.quantile(np.abs(y), 0.25) + 1e-300) ** recipe.relative
-        )
+        small = np.quantile(np.abs(y[y != 0]), 0.25) if y.any() else 1.0
+        slope = np.abs(slope) / (np.abs(y) + small) ** recipe.relative
         slope = np.nan_to_num(slope, posinf=0.0)
         # No few rows may outweigh all others: near a root, the slope has no bound.
         cap = 8.0 if recipe.response == "measured" else 50.0
