@@ -84,3 +84,12 @@ def test_polishing_takes_shared_powers_out_of_brackets():
     polished = front.polish(front.fitter.fit(tree(clumsy)))
     assert polished.size <= size(tree("a*(1 - 3*b)/(b**2*c)"))
     assert front.fitter.is_exact(polished)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_noise_that_grows_with_the_target_is_not_fitted(seed):
+    rng = np.random.default_rng(seed)
+    x = np.exp(rng.uniform(0, 5, (500, 2)))
+    y = 0.023 * x[:, 0] ** 0.8 * x[:, 1] ** 0.4 * rng.normal(1, 0.03, 500)
+    result = find_formulas(x, y, max_evaluations=150_000)
+    assert size(result.front[result.chosen].tree) <= 9

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dimorph.errors import InputError
+from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import CONSTANT, Node, walk
 from dimorph.search.basis import split
 from dimorph.search.fitting import Fit, Fitter, covariance
@@ -67,13 +68,37 @@ def _as_polynomial(fit: Fit, fitter: Fitter, max_size: int) -> Fit:
     return fit
 
 
+def _noise_inflation(fit: Fit, fitter: Fitter) -> float:
+    """How much larger the noise is in the rows that decide the fit than on average.
+
+    Noise that grows with the target leaves a few rows in charge of the squared error. They are
+    then worth that much less as evidence, as in Takeuchi's criterion.
+    """
+    if not fitter.table.loss.squared or fitter.table.basis or fit.error <= fitter.table.rounding:
+        return 1.0
+    rows, shares = fitter.rows, fitter.shares
+    with np.errstate(all="ignore"):
+        p = evaluate(fit.tree, rows.inputs)[: fitter.count]
+        squares = ((p - rows.target[: fitter.count]) * rows.weights[: fitter.count]) ** 2
+        leverage = shares * ((p - shares @ p) / fitter.table.spread) ** 2
+        inflation = float(leverage @ squares / (leverage.sum() * squares.mean()))
+    return inflation if inflation > 2 else 1.0  # less may be chance
+
+
+def _as_it_is(fit: Fit) -> tuple[Fit, Node, tuple[float, ...]]:
+    return fit, fit.tree, (0.0,) * sum(node.op == CONSTANT for node in walk(fit.tree))
+
+
 def _refitted(
-    front: Front, origins: list[Fit], exact: bool
+    front: Front, origins: list[Fit], typed: list[Fit], exact: bool
 ) -> list[tuple[Fit, Node, tuple[float, ...]]]:
-    """Each formula fitted on more rows, with its tree as printed and its standard errors."""
+    """Each formula fitted on more rows, with its tree as printed and its standard errors.
+
+    The `typed` ones follow, with their constants as they are.
+    """
     seen, table = front.fitter, front.fitter.table
-    if not front.refits:
-        return [(f, f.tree, (0.0,) * sum(n.op == CONSTANT for n in walk(f.tree))) for f in origins]
+    if not front.refits or not origins:
+        return list(map(_as_it_is, origins + typed))
     count = min(table.count, CHECKED_ROWS)
     hard = seen.hard if seen.hard.pool > count else NO_HARD_ROWS
     fitter = seen if count == seen.count else seen.on(count, hard)
@@ -84,6 +109,7 @@ def _refitted(
     if exact:
         plain = _as_polynomial(fits[k], fitter, front.max_size)
         fits[k] = (plain if front.admits(plain) else fits[k])._replace(length=-math.inf)
+    inflation = 1.0 if exact else _noise_inflation(fits[k], fitter)
     results = []
     for fit, origin in zip(fits, origins, strict=True):
         tree, errors = shortened(fit, fitter)
@@ -92,8 +118,17 @@ def _refitted(
             fit = fit if front.admits(fit) else fitter.fit(origin.tree, 0)
             tree, errors = shortened(fit, fitter)
             tree = tree if front.admits(fit._replace(tree=tree)) else fit.tree
-        results.append((fit, tree, errors))
-    return results
+        results.append((fit, tree, tuple(error * inflation**0.5 for error in errors)))
+    results += [_as_it_is(fitter.fit(fit.tree, 0)) for fit in typed]
+    discount = fitter.count * (1 - 1 / inflation) / 2
+    return [
+        (
+            fit._replace(length=fit.length - discount * math.log(min(fit.error + 1e-300, 1e300))),
+            tree,
+            errors,
+        )
+        for fit, tree, errors in results
+    ]
 
 
 def finish(
@@ -113,9 +148,7 @@ def finish(
         raise InputError(
             "no formula that obeys the limits was found: loosen them, or search longer"
         )
-    results = _refitted(front, origins, exact) if origins else []
-    results += [(f, f.tree, (0.0,) * sum(n.op == CONSTANT for n in walk(f.tree))) for f in typed]
-    fits, trees, standard_errors = zip(*results, strict=True)
+    fits, trees, standard_errors = zip(*_refitted(front, origins, typed, exact), strict=True)
     errors, losses, squares = table.means(trees)
     unseen = (
         table.means([f.tree for f in origins + typed], unseen=True)[1] if table.unseen else None
