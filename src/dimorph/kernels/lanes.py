@@ -143,6 +143,23 @@ def _estrin(builder: Any, x: Any, coefficients: Any) -> Any:
     return muladd(builder, terms[0], x, first)
 
 
+def by_exponent(name: str, table: Callable[[], list[float]]) -> Any:
+    """A function that looks each lane's biased exponent up in a table of 2,048 numbers."""
+
+    def emit(builder: Any, x: Any) -> Any:
+        values = builder.module.globals.get(name)
+        if values is None:
+            numbers = ir.Constant(ir.ArrayType(ir.DoubleType(), 2048), table())
+            values = cgutils.global_constant(builder.module, name, numbers)
+        places = builder.and_(builder.lshr(builder.bitcast(x, _WORDS), _words(52)), _words(2047))
+        for lane in map(ir.IntType(32), range(WIDTH)):
+            at = builder.gep(values, [ir.IntType(64)(0), builder.extract_element(places, lane)])
+            x = builder.insert_element(x, builder.load(at), lane)
+        return x
+
+    return _unary(emit)
+
+
 splat = _unary(lambda _, a: a)
 load = _unary(_load)
 total = _unary(_total, types.float64)
@@ -151,8 +168,6 @@ negative = _unary(ir.IRBuilder.fneg)
 sqrt = _unary(_llvm("sqrt"))
 fabs = _unary(_llvm("fabs"))
 rint = _unary(_llvm("rint"))
-library_sin = _unary(_llvm("sin"))
-library_cos = _unary(_llvm("cos"))
 bits_to_exponent = _unary(_on_bits(lambda builder, a: builder.shl(a, _words(52))))
 bits_to_sign = _unary(_on_bits(lambda builder, a: builder.shl(a, _words(63))))
 exponent_to_bits = _unary(_on_bits(lambda builder, a: builder.lshr(a, _words(52))))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from dimorph.kernels.angles import half_turns
 from dimorph.kernels.jit import inlined
 from dimorph.kernels.lanes import (
     Lanes,
@@ -17,8 +18,6 @@ from dimorph.kernels.lanes import (
     exponent_to_bits,
     fabs,
     fma,
-    library_cos,
-    library_sin,
     muladd,
     negative,
     polynomial,
@@ -107,33 +106,28 @@ def log(x: Lanes) -> Lanes:
 
 
 @inlined
-def _sin_after(x: Lanes, turns: Lanes, parity: Lanes) -> Lanes:
-    """sin(x - turns pi), negated where the lowest bit of `parity` is set."""
+def _wave(x: Lanes, shift: float) -> Lanes:
+    """sin(x + shift pi), from the angle's distance to the nearest root."""
+    parity = muladd(x, 1 / math.pi, shift) + _ROUND
+    turns = parity - _ROUND - shift
     r = fma(turns, -_PI_LAST, fma(turns, -_PI_REST, fma(turns, -math.pi, x)))
+    huge = muladd(x, 0.0, fabs(x)) > _LARGEST_ANGLE  # infinity times 0 is not huge
+    if any_lane(huge):
+        whole, rest, last = half_turns(x)
+        odd = whole + rest + shift + _ROUND
+        turns = whole - (odd - _ROUND - shift) + rest + last
+        r, parity = where(huge, turns * math.pi, r), where(huge, odd, parity)
     return bit_xor(r * polynomial(r * r, _SIN), bits_to_sign(parity))
 
 
 @inlined
-def _has_huge_angle(x: Lanes) -> bool:
-    return any_lane(muladd(x, 0.0, fabs(x)) > _LARGEST_ANGLE)  # infinity times 0 is not huge
-
-
-@inlined
 def sin(x: Lanes) -> Lanes:
-    parity = muladd(x, 1 / math.pi, _ROUND)
-    value = _sin_after(x, parity - _ROUND, parity)
-    if _has_huge_angle(x):
-        return where(fabs(x) > _LARGEST_ANGLE, library_sin(x), value)
-    return value
+    return _wave(x, 0.0)
 
 
 @inlined
 def cos(x: Lanes) -> Lanes:
-    parity = muladd(x, 1 / math.pi, 0.5) + _ROUND
-    value = _sin_after(x, parity - _ROUND - 0.5, parity)
-    if _has_huge_angle(x):
-        return where(fabs(x) > _LARGEST_ANGLE, library_cos(x), value)
-    return value
+    return _wave(x, 0.5)
 
 
 @inlined
