@@ -21,7 +21,7 @@ from dimorph.search.operators import DEFAULT_OPERATORS
 from dimorph.search.run import find_formulas
 from dimorph.search.settings import LINKS, Settings
 
-EVALUATIONS = 200_000
+EVALUATIONS = 300_000
 EASY = 25_000  # evaluations
 TABLES = ("airfoil", "concrete", "yacht", "nikuradse")
 VARIANTS = {
@@ -29,7 +29,8 @@ VARIANTS = {
     "no gender": {"gender": "none"},
     "random gender": {"gender": "random"},
     "16 genders": {"sections": 4},
-    "opposing mates": {"gender": "none", "sections": 4, "mate_choice": 4},
+    "opposing mates": {"sections": 4, "mate_choice": 4},
+    "separate tournaments, balanced": {"separate_tournaments": True, "balance_replacement": True},
     "mutation alone": {"graft": 0.0, "gene_sharing": 0.0},
     "crossover within genes": {"gene_sharing": 0.0},
     "crossover between genes": {"graft": 0.0},

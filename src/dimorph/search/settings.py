@@ -53,12 +53,12 @@ class Settings:
     gender: str = "sign"
     sign_threshold: float = 0.0  # a mean error below this share of the RMS error has no sign
     sections: int = 2
-    separate_tournaments: bool = True
+    separate_tournaments: bool = False
     cross_mating: bool = True
     mate_choice: int = 1
 
     balance_first: bool = False
-    balance_replacement: bool = True
+    balance_replacement: bool = False
     contest: bool = True
     flood_threshold: float = 0.0
     flood_share: float = 0.5
@@ -153,7 +153,9 @@ _GGEP = Settings(
     gene_sharing=0.0,
     tournament_share=0.1,
     sections=1,
+    separate_tournaments=True,
     balance_first=True,
+    balance_replacement=True,
     contest=False,
     flood_threshold=0.1,
     links=(),
