@@ -9,7 +9,7 @@ import numpy as np
 
 from dimorph.kernels import symbols as s
 from dimorph.kernels.algebra import add_scaled, dot
-from dimorph.kernels.evaluation import append_karva, apply, evaluate
+from dimorph.kernels.evaluation import append_karva, apply, evaluate_root
 from dimorph.kernels.jit import helper, inlined
 from dimorph.kernels.lanes import STRIDE, address, load, muladd, splat, total
 from dimorph.kernels.rules import PLAIN, PRODUCT
@@ -87,7 +87,7 @@ def compute_column(work: Record, chromosome: Record, gene: int, out: int, rules:
     weights = row_weights(work, gene, rules)
     for start in range(0, work.rows, BLOCK):
         rows = min(BLOCK, work.rows - start)
-        evaluate(work, start, rows)
+        evaluate_root(work, start, rows)
         write_term(work, root, out + 8 * start, weights + 8 * start, 8 * rows, rules)
     return rules.link == PLAIN or project(work, out)
 

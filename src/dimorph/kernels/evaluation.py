@@ -6,7 +6,7 @@ import math
 
 from dimorph.kernels import maths
 from dimorph.kernels import symbols as s
-from dimorph.kernels.jit import helper, inlined, separate
+from dimorph.kernels.jit import helper, inlined, int64, separate
 from dimorph.kernels.lanes import (
     STRIDE,
     WIDTH,
@@ -140,8 +140,8 @@ def _run(work: Record, program: int, out: int, a: int, b: int, end: int) -> None
 
 
 @helper
-def evaluate(work: Record, start: int, rows: int) -> None:
-    """Leaves each node's values at `work.location`. Variables are read in place."""
+def _evaluate(work: Record, start: int, rows: int, reuse: int) -> None:
+    """Arithmetic up to the operator `reuse` overwrites an argument, to stay in the first cache."""
     end, steps = 8 * rows, 0
     for node in range(work.nodes - 1, -1, -1):  # free of branches, which would be unpredictable
         column = work.symbol[node] - s.VARIABLE
@@ -156,10 +156,25 @@ def evaluate(work: Record, start: int, rows: int) -> None:
             fill(out, work.constant[node], end)
             continue
         a, b = work.location[work.left[node]], work.location[work.right[node]]
+        if symbol <= reuse:
+            out = b if work.symbol[work.right[node]] <= s.CONSTANT else out
+            out = work.location[node] = a if work.symbol[work.left[node]] <= s.CONSTANT else out
         if s.is_defined(symbol):
             _run(work, 3 * symbol, out, a, b, end)
         else:
             apply(symbol, out, a, b, end)
+
+
+@inlined
+def evaluate(work: Record, start: int, rows: int) -> None:
+    """Leaves each node's values at `work.location`. Variables are read in place."""
+    _evaluate(work, start, rows, int64(-1))
+
+
+@inlined
+def evaluate_root(work: Record, start: int, rows: int) -> None:
+    """As `evaluate`, for the root alone and, if that is a function, for its argument."""
+    _evaluate(work, start, rows, int64(s.DIVIDE))
 
 
 @helper

@@ -131,16 +131,12 @@ def _load(builder: Any, where: Any) -> Any:
     return builder.load(builder.inttoptr(where, _DOUBLES.as_pointer()), align=8, typ=_DOUBLES)
 
 
-def _estrin(builder: Any, x: Any, coefficients: Any) -> Any:
-    """Estrin's scheme, whose steps overlap. The first term comes last, to round least."""
-    muladd = _llvm("fmuladd")
-    first, *terms = [_spread(builder, c) for c in cgutils.unpack_tuple(builder, coefficients)]
-    power = x
-    while len(terms) > 1:
-        pairs = zip(terms[::2], terms[1::2], strict=False)
-        terms = [muladd(builder, b, power, a) for a, b in pairs] + terms[len(terms) // 2 * 2 :]
-        power = builder.fmul(power, power)
-    return muladd(builder, terms[0], x, first)
+def _horner(builder: Any, x: Any, coefficients: Any) -> Any:
+    """The lanes fill several of the machine's vectors, whose steps overlap."""
+    *terms, value = [_spread(builder, c) for c in cgutils.unpack_tuple(builder, coefficients)]
+    for term in reversed(terms):
+        value = _llvm("fmuladd")(builder, value, x, term)
+    return value
 
 
 def by_exponent(name: str, table: Callable[[], list[float]]) -> Any:
@@ -175,7 +171,7 @@ bit_xor = _binary(_on_bits(ir.IRBuilder.xor))
 bit_add = _binary(_on_bits(ir.IRBuilder.add))
 bit_subtract = _binary(_on_bits(ir.IRBuilder.sub))
 copysign = _binary(_llvm("copysign"))
-polynomial = _binary(_estrin)  # the coefficients are a tuple, lowest power first
+polynomial = _binary(_horner)  # the coefficients are a tuple, lowest power first
 fma = _ternary(_llvm("fma"))  # rounds once on every machine
 muladd = _ternary(_llvm("fmuladd"))  # rounds once where that is free
 where = _ternary(ir.IRBuilder.select)

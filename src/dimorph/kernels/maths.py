@@ -1,8 +1,10 @@
-"""NumPy's elementary functions on `Lanes`: a range reduction, then a Taylor series."""
+"""NumPy's elementary functions on `Lanes`: a range reduction, then a polynomial."""
 
 from __future__ import annotations
 
 import math
+
+from numpy.polynomial import Chebyshev, Polynomial
 
 from dimorph.kernels.angles import half_turns
 from dimorph.kernels.jit import inlined
@@ -32,9 +34,22 @@ _PI_REST, _PI_LAST = 1.2246467991473532e-16, -2.9947698097183397e-33
 _SMALLEST_NORMAL = 2.0**-1022
 _LARGEST_ANGLE = 1e13  # beyond it three doubles of pi are too few
 
-_EXPM1 = tuple(1 / math.factorial(k) for k in range(1, 14))
-_ATANH = tuple(2 / k for k in range(1, 21, 2))
-_SIN = tuple((-1) ** k / math.factorial(2 * k + 1) for k in range(11))
+
+def _economized(series: list[float], low: float, high: float, terms: int) -> tuple[float, ...]:
+    """A power series cut to fewer terms, with the error spread evenly over an interval."""
+    whole = Polynomial(series)
+    for degree in range(len(series) - 1, terms - 1, -1):
+        ripple = Chebyshev.basis(degree, (low, high)).convert(kind=Polynomial)
+        whole = (whole - ripple * (whole.coef[degree] / ripple.coef[degree])).cutdeg(degree - 1)
+    return tuple(whole.coef.tolist())
+
+
+_EXPM1 = _economized([1 / math.factorial(k) for k in range(1, 15)], -0.347, 0.347, 11)
+_ATANH = (2.0, *_economized([2 / k for k in range(3, 23, 2)], 0, 0.0295, 7))
+_SIN = (
+    1.0,
+    *_economized([(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 12)], 0, 2.47, 8),
+)
 _ATAN = tuple((-1) ** k / (2 * k + 1) for k in range(20))
 # A weighted least-squares fit of atanh(erf(x))/x in x²/(x² + 16), for x up to 6.
 _ERF = (
@@ -61,7 +76,12 @@ def _split_exp(x: Lanes) -> tuple[Lanes, Lanes]:
 
 @inlined
 def exp(x: Lanes) -> Lanes:
-    k, p = _split_exp(where(x < -746.0, -746.0, where(x > 710.0, 710.0, x)))
+    extreme = any_lane(fabs(x) > 708.0)
+    if extreme:
+        x = where(x < -746.0, -746.0, where(x > 710.0, 710.0, x))
+    k, p = _split_exp(x)
+    if not extreme:
+        return (p + 1.0) * _power_of_two(k)
     half = rint(k * 0.5)  # two factors reach both the subnormals and infinity
     return (p + 1.0) * _power_of_two(half) * _power_of_two(k - half)
 
@@ -94,15 +114,18 @@ def hyperbolic(x: Lanes, odd: bool) -> Lanes:
 
 @inlined
 def log(x: Lanes) -> Lanes:
-    subnormal = x < _SMALLEST_NORMAL
-    normal = where(subnormal, x * 2.0**54, x)
+    normal, bias, failure = x, splat(_ROUND + 1023.0), splat(math.nan)
+    if any_lane(fabs(x) < _SMALLEST_NORMAL):
+        subnormal = x < _SMALLEST_NORMAL
+        normal, bias = where(subnormal, x * 2.0**54, x), where(subnormal, bias + 54.0, bias)
+        failure = where(x == 0.0, -math.inf, failure)
     # The exponent of sqrt(2) x, which leaves a mantissa between sqrt(1/2) and sqrt(2).
     biased = exponent_to_bits(bit_add(normal, bit_subtract(1.0, math.sqrt(0.5))))
     mantissa = bit_add(bit_subtract(normal, bits_to_exponent(biased)), 1.0)
-    exponent = bit_xor(biased, _ROUND) - where(subnormal, _ROUND + 1077.0, _ROUND + 1023.0)
+    exponent = bit_xor(biased, _ROUND) - bias
     s = (mantissa - 1.0) / (mantissa + 1.0)
     value = muladd(exponent, _LN2, s * polynomial(s * s, _ATANH))
-    return where(x > 0.0, where(x < math.inf, value, x), where(x == 0.0, -math.inf, math.nan))
+    return where(x > 0.0, where(x < math.inf, value, x), failure)
 
 
 @inlined

@@ -15,6 +15,7 @@ from dimorph.kernels.evaluation import (
     apply,
     differentiate,
     evaluate,
+    evaluate_root,
     fill,
     mark_tuned,
 )
@@ -57,7 +58,7 @@ def values(
         _load(work, symbols[k], constants[k], inputs)
         for start in range(0, work.rows, BLOCK):
             rows = min(BLOCK, work.rows - start)
-            evaluate(work, start, rows)
+            evaluate_root(work, start, rows)
             copy(address(out[k % len(out)]) + 8 * start, work.location[0], 8 * rows)
 
 
