@@ -29,7 +29,8 @@ def shifted(y, prediction):
 def test_an_operator_of_ones_own_is_searched_tuned_saved_and_resumed(tmp_path):
     y, operators = 3 / (1 + np.exp(B - 1.7 * A)), ["+", "-", "*", SIGMOID]
     found = model(operators=operators, n_jobs=2).fit(X, y)
-    assert str(found.formula_) == f"3*sigmoid(1.7*x0 - x1) where {SIGMOID}"
+    forms = "3*sigmoid(1.7*x0 - x1)", "3 - 3*sigmoid(x1 - 1.7*x0)"
+    assert str(found.formula_) in [f"{form} where {SIGMOID}" for form in forms]
     assert pickle.loads(pickle.dumps(found)).formula_ == found.formula_
 
     model(operators=operators, max_evaluations=10_000).fit(X, y + NOISE).save(tmp_path / "m.json")

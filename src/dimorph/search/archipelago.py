@@ -6,7 +6,9 @@ only on the epochs up to its own last one, so later ones may already be running.
 
 from __future__ import annotations
 
+import copy
 import math
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -194,6 +196,20 @@ class Archipelago:
         grown = island.age.bit_length() > before.age.bit_length() and island.age > 4 * island.quota
         wanted = exact or grown or self.epochs <= 2
         return [island.leader] if wanted and island.cost < before.cost else []
+
+    def gathered(self, deadline: float = math.inf) -> Front:
+        """A copy of the front, with what the islands have found since they last reported."""
+        last = copy.copy(self)
+        last.front, last.merits, last.polished = self.front.copy(), {}, self.evaluations
+        if self.exact_since is None and self.settings.restarts:
+            started = [island for island in self.islands if island.cost < math.inf]
+            ripe = [(island, island.leader) for island in started]
+            if self.restarts < 2:  # no island has given the front its small formulas yet
+                ripe += [(island, c) for island in started for c in island.champions()]
+            for island, chromosome in ripe:
+                if time.perf_counter() < deadline:
+                    last.harvest(island, chromosome)
+        return last.front
 
     def harvest(self, island: Island, chromosome: np.void) -> None:
         """Refits a chromosome's formula on more rows and offers it to the front."""

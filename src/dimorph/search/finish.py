@@ -74,13 +74,14 @@ def _noise_inflation(fit: Fit, fitter: Fitter) -> float:
     Noise that grows with the target leaves a few rows in charge of the squared error. They are
     then worth that much less as evidence, as in Takeuchi's criterion.
     """
-    if not fitter.table.loss.squared or fitter.table.basis or fit.error <= fitter.table.rounding:
+    table = fitter.table
+    if not table.loss.squared or table.basis or fit.error <= table.rounding or fit.size == 1:
         return 1.0
     rows, shares = fitter.rows, fitter.shares
     with np.errstate(all="ignore"):
         p = evaluate(fit.tree, rows.inputs)[: fitter.count]
         squares = ((p - rows.target[: fitter.count]) * rows.weights[: fitter.count]) ** 2
-        leverage = shares * ((p - shares @ p) / fitter.table.spread) ** 2
+        leverage = shares * ((p - shares @ p) / table.spread) ** 2
         inflation = float(leverage @ squares / (leverage.sum() * squares.mean()))
     return inflation if inflation > 2 else 1.0  # less may be chance
 
