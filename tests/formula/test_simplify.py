@@ -12,7 +12,13 @@ from dimorph import Formula
 from dimorph.formula.evaluate import evaluate, fold
 from dimorph.formula.normal import Algebra
 from dimorph.formula.operators import OPERATORS
-from dimorph.formula.simplify import ALWAYS_ALLOWED, Inexpressible, Writer, simplify
+from dimorph.formula.simplify import (
+    ALWAYS_ALLOWED,
+    Inexpressible,
+    Writer,
+    simplify,
+    without_double_signs,
+)
 from dimorph.formula.tree import call, constant, size, variable, walk
 
 TREES = 6000 if os.environ.get("DIMORPH_THOROUGH") else 400
@@ -168,3 +174,18 @@ def test_nesting_does_not_multiply_the_work(wrap, expand):
     assert_equal(simple, tree)
     with suppress(Inexpressible):
         assert size(rewritten(tree, ["sqrt", "cube", "sin"], expand)) < 20_000
+
+
+def test_a_negative_factor_gives_its_sign_to_the_sum():
+    tree = call("-", constant(17), call("/", call("*", constant(-3), X), Y))
+    tree = call("sin", call("+", tree, constant(-2)))
+    assert str(Formula(without_double_signs(tree), ("x", "y"))) == "sin(17 + 3*x/y - 2)"
+
+
+def test_moving_signs_changes_no_value_and_no_size():
+    rng = random.Random(0)
+    for _ in range(TREES):
+        tree = random_tree(rng, 15, [*"+-*/+-*/", "pow", "sin"], PLAIN)
+        plain = without_double_signs(tree)
+        assert size(plain) == size(tree)
+        np.testing.assert_array_equal(evaluate(plain, COLUMNS), evaluate(tree, COLUMNS))

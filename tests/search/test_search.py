@@ -113,8 +113,9 @@ def test_constants_and_standard_errors_are_those_of_least_squares(weights):
     design = np.c_[A, np.ones(120)] * root[:, None]
     best, (squares,), *_ = np.linalg.lstsq(design, y * root)
     errors = np.sqrt(np.diag(np.linalg.inv(design.T @ design)) * squares / 118)
-    assert np.abs(formula(result).constants - best).max() < 0.3 * errors.min()
-    assert chosen(result).standard_errors == pytest.approx(errors, rel=1e-3)
+    order = np.argsort(formula(result).constants)
+    assert np.abs(np.take(formula(result).constants, order) - best).max() < 0.3 * errors.min()
+    assert np.take(chosen(result).standard_errors, order) == pytest.approx(errors, rel=1e-3)
 
 
 def test_the_error_on_unseen_rows_estimates_the_noise():

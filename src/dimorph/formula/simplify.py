@@ -8,7 +8,7 @@ from functools import reduce
 
 from dimorph.formula.normal import EXPONENTS, GROUP, Algebra, Atom, Factors, Sum
 from dimorph.formula.operators import OPERATORS
-from dimorph.formula.tree import VARIABLE, Defined, Node, call, constant, size, variable
+from dimorph.formula.tree import CONSTANT, VARIABLE, Defined, Node, call, constant, size, variable
 
 MAX_REPEATS = 6  # of a factor, where a power must be written as a product
 MAX_REPEATED_SIZE = 200  # of that factor: nested ones would multiply without bound
@@ -148,3 +148,21 @@ def simplify(
 ) -> Node:
     """An equal tree, mostly a smaller one. The variables in `positive` are never negative."""
     return Writer(operators).tree(Algebra(positive).normal(tree))
+
+
+def _unsigned(term: Node) -> Node | None:
+    """A product's opposite, if one of its factors is a negative number."""
+    if term.op == CONSTANT and term.value < 0:
+        return constant(-term.value)
+    for k, arg in enumerate(term.args if term.op in ("*", "/") else ()):
+        if opposite := _unsigned(arg):
+            return term._replace(args=(*term.args[:k], opposite, *term.args[k + 1 :]))
+    return None
+
+
+def without_double_signs(tree: Node) -> Node:
+    """a - (-2*b) as a + 2*b. Its values, its size and the order of its constants stay."""
+    args = tuple(map(without_double_signs, tree.args))
+    if tree.op in ("+", "-") and (opposite := _unsigned(args[1])):
+        return call("-" if tree.op == "+" else "+", args[0], opposite)
+    return tree._replace(args=args)

@@ -8,7 +8,7 @@ import json
 import math
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
@@ -164,18 +164,22 @@ def _checksum(state: dict[str, Any]) -> int:
     return zlib.crc32(json.dumps(state | {"checksum": 0}, sort_keys=True).encode())
 
 
-def save(search: Archipelago, past: Past) -> dict[str, Any]:
-    """Every engine must read the first five keys. Only this one reads "search"."""
+def save(search: Archipelago, past: Past, finished: Iterable[Node]) -> dict[str, Any]:
+    """Every engine must read the first five keys. Only this one reads "search".
+
+    A restart begins with the `finished` front, which can be ahead of the search's own.
+    """
     state = {
         "engine": engine_version(),
         "data": search.table.fingerprint,
-        "front": [_pack_tree(fit.tree) for _, fit in sorted(search.front.fits.items())],
+        "front": list(map(_pack_tree, finished)),
         "spent": [past.seconds, search.evaluations],
         "history": [
             [*milestone[:2], milestone.loss.hex(), milestone.size] for milestone in past.history
         ],
         "search": {
             "setup": _setup(search),
+            "front": [_pack_tree(fit.tree) for _, fit in sorted(search.front.fits.items())],
             "counters": [*(getattr(search, name) for name in _COUNTERS), past.granted],
             "exact_since": search.exact_since,
             "hard": [list(search.fitter.hard.rows), search.fitter.hard.pool],
@@ -209,7 +213,7 @@ def _restore(search: Archipelago, state: dict[str, Any]) -> Past:
         raise InputError(
             "the saved search ran on other data: resuming needs the same rows and weights"
         )
-    trees = [_unpack_tree(items, range(len(search.table.box))) for items in state["front"]]
+    columns = range(len(search.table.box))
     seconds, search.evaluations = float(state["spent"][0]), int(state["spent"][1])
     history = tuple(
         Milestone(int(count), float(at), float.fromhex(loss), int(size))
@@ -221,7 +225,7 @@ def _restore(search: Archipelago, state: dict[str, Any]) -> Past:
     if not same_engine or state["search"]["setup"] != _setup(search):
         cause = "other settings" if same_engine else "another version of dimorph"
         warnings.warn(f"the saved search used {cause}: restarting from its front", stacklevel=2)
-        search.adopt(trees)
+        search.adopt([_unpack_tree(items, columns) for items in state["front"]])
         return Past(seconds, history, search.evaluations)
 
     saved = state["search"]
@@ -232,7 +236,7 @@ def _restore(search: Archipelago, state: dict[str, Any]) -> Past:
     search.merits = {kind: float.fromhex(length) for kind, length in saved["merits"].items()}
     if rows := saved["hard"][0]:
         search.focus(HardRows(tuple(map(int, rows)), int(saved["hard"][1])))
-    for tree in trees:
-        search.front.offer(search.fitter.fit(tree, 0))
+    for items in saved["front"]:
+        search.front.offer(search.fitter.fit(_unpack_tree(items, columns), 0))
     search.islands = [_unpack_island(search, island) for island in saved["islands"]]
     return Past(seconds, history, granted)

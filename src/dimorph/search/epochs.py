@@ -96,7 +96,7 @@ def on_threads(search: Archipelago, executor: Executor, count: int) -> Outcomes:
 
 def _batch(islands: int, threads: int) -> int:
     """A task costs Dask milliseconds, so one holds several epochs where islands are to spare."""
-    return min(4, max(1, islands // (2 * threads)))
+    return min(4, max(1, islands // threads))
 
 
 def on_cluster(search: Archipelago, cluster: Cluster) -> Outcomes:

@@ -9,8 +9,9 @@ import numpy as np
 
 from dimorph.errors import InputError
 from dimorph.formula.evaluate import evaluate
+from dimorph.formula.simplify import without_double_signs
 from dimorph.formula.tree import CONSTANT, Node, walk
-from dimorph.search.basis import split
+from dimorph.search.basis import joined, split
 from dimorph.search.fitting import Fit, Fitter, covariance
 from dimorph.search.front import Front
 from dimorph.search.guesses import Guess
@@ -21,7 +22,7 @@ from dimorph.search.result import Member
 from dimorph.search.table import CHECKED_ROWS
 
 
-def _falling(fits: list[Fit]) -> list[Fit]:
+def falling(fits: list[Fit]) -> list[Fit]:
     """Those that no smaller formula beats in both error and description length."""
     kept: list[Fit] = []
     for fit in sorted(fits, key=lambda fit: (fit.size, fit.length)):
@@ -51,7 +52,12 @@ def shortened(fit: Fit, fitter: Fitter) -> tuple[Node, tuple[float, ...]]:
         )
     in_order = walk(decode(symbols.tolist(), errors.tolist(), fitter.operators))
     standard_errors = tuple(node.value for node in in_order if node.op == CONSTANT)
-    return decode(symbols.tolist(), constants.tolist(), fitter.operators), standard_errors
+    tree = decode(symbols.tolist(), constants.tolist(), fitter.operators)
+    if fitter.table.basis:  # a coefficient keeps its own sign
+        parts = split(tree, fitter.table.basis) or []
+        plain = joined(list(map(without_double_signs, parts)), fitter.table.basis)
+        return plain if joined(parts, fitter.table.basis) == tree else tree, standard_errors
+    return without_double_signs(tree), standard_errors
 
 
 def _as_polynomial(fit: Fit, fitter: Fitter, max_size: int) -> Fit:
@@ -140,7 +146,7 @@ def finish(
     if not exact and searched:
         for fit in sorted(front.fits.values(), key=lambda fit: fit.length)[:2]:
             front.polish(fit, deadline)
-    origins = _falling([fit for size, fit in front.fits.items() if size])
+    origins = falling([fit for size, fit in front.fits.items() if size])
     if guesses and not searched:
         origins = [fit for fit in origins if fit.size == 1]
     origins += [guess.fitted for guess in guesses if front.admits(guess.fitted)]

@@ -8,7 +8,7 @@ import time
 from dimorph.search.archipelago import Archipelago
 from dimorph.search.blocks import BLOCK
 from dimorph.search.executors import thread_count
-from dimorph.search.finish import _falling as falling
+from dimorph.search.finish import falling
 from dimorph.search.table import CHECKED_ROWS
 
 POLISH_SECONDS = 0.04

@@ -122,7 +122,7 @@ class _Run:
     def result(self, stop: str, deadline: float = math.inf) -> Result:
         search = self.search
         members, chosen = finish(
-            front_to_finish(search.front, stop),
+            front_to_finish(search.gathered(deadline), stop),
             search.exact_since is not None,
             deadline,
             self.guesses,
@@ -130,7 +130,7 @@ class _Run:
         )
         granted = self.budget if stop == "evaluations" else search.evaluations
         past = checkpoint.Past(self.seconds, tuple(self.history), int(granted))
-        state = checkpoint.save(search, past)
+        state = checkpoint.save(search, past, [member.tree for member in members])
         return Result(
             members,
             chosen,
