@@ -73,7 +73,7 @@ def test_a_regime_of_one_row_in_a_thousand_is_not_lost():
 
 
 def test_a_refit_follows_a_curved_valley_to_its_end():
-    start = tree("0.183*a/(exp(0.123*b) + 0.02*b + 0.8) + 0.3*c/(exp(0.2*d) - 0.9)")
+    start = tree("0.183*a/(exp(0.123*b) + 0.02*b + 0.81) + 0.3*c/(exp(0.21*d) - 0.9)")
     law = "0.17*a/(exp(0.11*b) + 0.04*b + 0.7) + 0.21*c/(exp(0.15*d) - 0.93)"
     assert fitter(law).fit(start, 20).error < 1e-24
 
@@ -93,3 +93,18 @@ def test_noise_that_grows_with_the_target_is_not_fitted(seed):
     y = 0.023 * x[:, 0] ** 0.8 * x[:, 1] ** 0.4 * rng.normal(1, 0.03, 500)
     result = find_formulas(x, y, max_evaluations=150_000)
     assert size(result.front[result.chosen].tree) <= 9
+
+
+def test_polishing_divides_a_bracket_by_a_coefficient():
+    own = fitter("a*b/(c + 1.7)")
+    start = own.fit(tree("0.59*a*b/(0.59*c + 1)"))
+    assert Front(own, 50, True).polish(start).size == size(tree("a*b/(c + 1.7)"))
+
+
+def test_constants_that_nearly_cancel_reach_their_least_squares():
+    x = np.random.default_rng(0).random(50_000)
+    y = 500 * np.maximum(0, x - 0.999) + np.random.default_rng(1).normal(0, 0.003, len(x))
+    guess = tree("515*max(a, 0.99901) - 514.49")
+    result = find_formulas(x[:, None], y, guesses=[guess], max_evaluations=0)
+    slope, kink, _ = Formula(result.front[result.chosen].tree, ("a",)).constants
+    assert slope == pytest.approx(np.polyfit(x[x > kink], y[x > kink], 1)[0], abs=0.2)

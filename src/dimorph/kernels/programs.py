@@ -108,7 +108,7 @@ def fit_constants(
         work.tuned[k] = free[k]
     mark_tuned(work, count)
 
-    best, damping, uphill, left = math.inf, 1e-5, 0, iterations
+    best, damping, uphill, left, failed = math.inf, 1e-5, 0, iterations, False
     for _ in range(PATIENCE * iterations + 1):
         error = _normal_equations(work, count)
         if error < best:
@@ -122,18 +122,24 @@ def fit_constants(
         elif uphill < UPHILL and error < math.inf and damping < 1e-3:
             uphill += 1  # a step along a curved valley leaves its floor, and the next returns
         else:
-            damping, uphill = max(damping * 100.0, 1e-9), 0
+            damping, uphill, failed = max(damping * 100.0, 1e-9), 0, True
             for k in range(count):
                 work.constant[free[k]] = constants[free[k]]
         left -= 1
         if left < 0 or damping > 1e4:
             break
-        if not uphill:
-            copy_gram(address(work.gram), address(work.best_gram), count + 1)
-        for k in range(count):
-            work.norms[k] = work.gram[k, k]
-        swept = damped_step(work, int64(0), count + 1, max(damping, 1e-7) if uphill else damping)
-        if not uphill and not best - work.gram[count, count] > 1e-7 * best:
+        while True:
+            if not uphill:
+                copy_gram(address(work.gram), address(work.best_gram), count + 1)
+            for k in range(count):
+                work.norms[k] = work.gram[k, k]
+            held = max(damping, 1e-7) if uphill else damping
+            swept = damped_step(work, int64(0), count + 1, held)
+            settled = not uphill and not best - work.gram[count, count] > 1e-7 * best
+            if not settled or failed or damping < 1e-13:
+                break
+            damping = 1e-14  # more would hide a direction in which constants nearly cancel
+        if settled:
             break
         for k in range(count):
             step = work.gram[k, count] if swept >> k & 1 else 0.0

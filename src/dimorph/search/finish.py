@@ -113,6 +113,8 @@ def _refitted(
     k = min(range(len(fits)), key=lambda k: fits[k].length)
     if not table.loss.squared and count <= 10_000:  # reweighting closes in slowly
         fits[k] = fitter.fit(fits[k].tree, 200)
+    elif table.loss.squared and count > 10_000:
+        fits[k] = fitter.fit(fits[k].tree, 10)
     if exact:
         plain = _as_polynomial(fits[k], fitter, front.max_size)
         fits[k] = (plain if front.admits(plain) else fits[k])._replace(length=-math.inf)

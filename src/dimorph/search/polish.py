@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
 from dimorph.formula.evaluate import evaluate
-from dimorph.formula.normal import GROUP, Algebra, Sum, added, number
+from dimorph.formula.normal import GROUP, Algebra, Sum, added, number, scaled
 from dimorph.formula.simplify import Inexpressible, Writer
-from dimorph.formula.tree import Node, constant, walk
+from dimorph.formula.tree import Node, constant, size, walk
 from dimorph.kernels import symbols as s
 from dimorph.search.fitting import NODE_COST, ROUND, Fit, Fitter, covariance
 from dimorph.search.karva import decode, encode
@@ -142,6 +143,19 @@ def _factored(tree: Node, fitter: Fitter) -> Node | None:
     return fitter.simplified(tree)
 
 
+def _monic(tree: Node, fitter: Fitter) -> Iterator[Node]:
+    """With a bracket divided by one of its coefficients: 2*x/(2*x + 1) as x/(x + 0.5)."""
+    total = Algebra(fitter.table.positive).normal(tree)
+    for i, (factors, c) in enumerate(total):
+        for j, (base, e) in enumerate(factors):
+            for unit in {abs(d) for _, d in base.args[0]} - {1.0} if base.op == GROUP else ():
+                with suppress(Inexpressible, OverflowError):
+                    inner = tuple((own, d / unit) for own, d in base.args[0])
+                    changed = (*factors[:j], (base._replace(args=(inner,)), e), *factors[j + 1 :])
+                    term = scaled(((changed, c),), unit**e)
+                    yield Writer(fitter.operators).tree((*total[:i], *term, *total[i + 1 :]))
+
+
 def neighbours(fit: Fit, fitter: Fitter) -> Iterator[Fit]:
     """Refitted formulas that are one step simpler, or the same one written another way."""
     tried = {fit.tree, None}
@@ -150,6 +164,9 @@ def neighbours(fit: Fit, fitter: Fitter) -> Iterator[Fit]:
     for tree in (expanded(fit.tree, fitter), _factored(fit.tree, fitter)):
         if tree and tree not in tried:
             tried.add(tree)
+            yield round_constants(fitter.fit(tree), fitter)
+    for tree in _monic(fit.tree, fitter) if not fitter.table.basis else ():
+        if size(tree) < fit.size:
             yield round_constants(fitter.fit(tree), fitter)
     for pruned in _prunings(fit.tree, fitter.rows.inputs[:, :15]):
         if (tree := fitter.simplified(pruned)) and tree not in tried:

@@ -45,7 +45,7 @@ class Reserve:
             fitter.error(tree, 3 if self.search.front.refits else 0)
         middle = time.perf_counter()
         table.head(rows).means(trees)
-        self.refit = (middle - start) * checked / fitter.count * (2 if checked <= 10_000 else 1.3)
+        self.refit = (middle - start) * checked / fitter.count * (2 if checked <= 10_000 else 1.6)
         threads = min(table.threads, thread_count(-1)) if table.count > 4 * BLOCK else 1
         self.last_pass = (time.perf_counter() - middle) * (table.count + table.unseen) / rows
         self.last_pass /= threads**0.7
