@@ -17,7 +17,7 @@ import openpyxl
 import pandas as pd
 import pytest
 
-from dimorph import Formula, SymbolicRegressor, load
+from dimorph import Formula, Settings, SymbolicRegressor, load
 from dimorph.cli.main import run
 
 QUICK = "--max-evaluations 2e4 --seed 1 --jobs 1"
@@ -175,6 +175,12 @@ def test_resume_keeps_the_options_and_refuses_other_data(dimorph):
     for name in ("fewer.csv", "law.csv"):
         assert "other data" in dimorph(f"fit {name} --out model.json --resume", status=2).err
     assert Path("model.json").read_bytes() == saved
+
+
+def test_islands_are_a_setting_that_the_model_keeps(dimorph):
+    dimorph("fit noisy.csv --islands 3 --preset gep --max-evaluations 2000 --out model.json")
+    assert load("model.json").settings == Settings.preset("gep", islands=3)
+    assert "islands must be" in dimorph("fit noisy.csv --islands 0", status=2).err
 
 
 def start_long_run(before=""):

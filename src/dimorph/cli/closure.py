@@ -43,6 +43,7 @@ def closure(
     operators: common.Operators = None,
     max_size: common.MaxSize = None,
     max_constants: Annotated[int | None, search_option("N", "Default: 16 in all.")] = None,
+    islands: common.Islands = None,
     jobs: common.Jobs = -1,
     scheduler: common.SearchScheduler = None,
     out: common.Out = None,
@@ -74,6 +75,7 @@ def closure(
     previous = previous_model(out, resume, "closure")
     options = search_options(
         previous,
+        islands,
         seed=seed,
         operators=operators,
         max_size=max_size,

@@ -56,6 +56,9 @@ Operators = Annotated[
 ]
 MaxSize = Annotated[int | None, search_option("N", "The most nodes in a formula.")]
 Jobs = Annotated[int, search_option("N", "Threads; -1 is all cores.")]
+Islands = Annotated[
+    int | None, search_option("N", "Populations, each using one core at most. Default: 8.")
+]
 _ON_CLUSTER = "Run on this Dask cluster, such as tcp://host:8786."
 SearchScheduler = Annotated[str | None, search_option("ADDRESS", _ON_CLUSTER)]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help=_ON_CLUSTER)]

@@ -43,6 +43,7 @@ def fit(
     preset: Annotated[
         str | None, search_option("gep|ggep", "The gender paper's algorithms.")
     ] = None,
+    islands: common.Islands = None,
     jobs: common.Jobs = -1,
     scheduler: common.SearchScheduler = None,
     loss: Annotated[
@@ -85,6 +86,7 @@ def fit(
     previous = previous_model(out, resume, "table")
     options = search_options(
         previous,
+        islands,
         seed=seed,
         operators=operators,
         max_size=max_size,

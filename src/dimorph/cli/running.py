@@ -19,6 +19,7 @@ from dimorph.fitting import Options, Problem, fit, to_model
 from dimorph.report.terminal import watch
 from dimorph.search.executors import thread_count
 from dimorph.search.result import Progress, Result
+from dimorph.search.settings import resolve_settings
 
 FIRST_CHECKPOINT = 1.0  # seconds
 LONGEST_GAP = 60.0
@@ -73,7 +74,7 @@ def previous_model(out: Path | None, resume: bool, kind: str) -> Model | None:
     return model
 
 
-def search_options(previous: Model | None, **given: Any) -> Options:
+def search_options(previous: Model | None, islands: int | None, **given: Any) -> Options:
     """A resumed search keeps its seed and whatever is not given anew, but for its budget."""
     if given["seed"] is not None and not 0 <= given["seed"] < 2**63:
         raise InputError(f"--seed must be from 0 to 2**63 - 1, not {given['seed']}")
@@ -86,7 +87,10 @@ def search_options(previous: Model | None, **given: Any) -> Options:
             previous.options | {"max_evaluations": None, "time_limit": None}
         )
         given["seed"] = None
-    return replace(options, **{name: value for name, value in given.items() if value is not None})
+    options = replace(options, **{name: v for name, v in given.items() if v is not None})
+    if islands is None:
+        return options
+    return replace(options, settings=replace(resolve_settings(options.settings), islands=islands))
 
 
 @contextmanager
