@@ -21,14 +21,14 @@ from dimorph.search.operators import DEFAULT_OPERATORS
 from dimorph.search.run import find_formulas
 from dimorph.search.settings import LINKS, Settings
 
-EVALUATIONS = 300_000
-EASY = 25_000  # evaluations
+EASY = 1 / 12  # of the budget
 TABLES = ("airfoil", "concrete", "yacht", "nikuradse")
 VARIANTS = {
     "default": {},
     "no gender": {"gender": "none"},
     "random gender": {"gender": "random"},
     "16 genders": {"sections": 4},
+    "16 random genders": {"sections": 4, "gender": "random"},
     "opposing mates": {"sections": 4, "mate_choice": 4},
     "separate tournaments, balanced": {"separate_tournaments": True, "balance_replacement": True},
     "mutation alone": {"graft": 0.0, "gene_sharing": 0.0},
@@ -43,7 +43,7 @@ VARIANTS = {
 }
 
 
-def search(X, y, seed, evaluations=EVALUATIONS, operators=None, **settings):
+def search(X, y, seed, evaluations, operators=None, **settings):
     return find_formulas(
         X,
         y,
@@ -62,7 +62,8 @@ def measure(args: argparse.Namespace) -> None:
     laws = {
         law.name: law.sample(1000, np.random.default_rng(0)) for f in files for law in read_laws(f)
     }
-    laws = {name: rows for name, rows in laws.items() if search(*rows, 999, EASY).stop != "exact"}
+    easy = round(EASY * args.evaluations)
+    laws = {name: rows for name, rows in laws.items() if search(*rows, 999, easy).stop != "exact"}
     tables = {
         name: split_table(args.data / f"tables/{name}.csv", np.random.default_rng(0))[:2]
         for name in TABLES
@@ -74,7 +75,7 @@ def measure(args: argparse.Namespace) -> None:
         ]
         for kind, name, own, X, y in jobs:
             for variant in args.variants:
-                result = search(X, y, own, **VARIANTS[variant])
+                result = search(X, y, own, args.evaluations, **VARIANTS[variant])
                 loss = result.front[result.chosen].loss / y.var()
                 found = result.history[-1].evaluations if loss < 1e-22 else None
                 row = {"kind": kind, "name": name, "seed": own, "variant": variant}
@@ -88,18 +89,18 @@ def ratio(values: pd.DataFrame, variant: str) -> str:
     return f"{mean:.2f} ({low:.2f}–{high:.2f})"
 
 
-def summarize(path: Path) -> None:
+def summarize(path: Path, evaluations: int) -> None:
     runs = pd.read_json(path, lines=True)
-    runs["work"] = runs["found"].fillna(2 * EVALUATIONS)
+    runs["work"] = runs["found"].fillna(2 * evaluations)
     laws, tables = (
         runs[runs["kind"] == kind].pivot_table(value, ["name", "seed"], "variant", sort=False)
         for kind, value in (("law", "work"), ("table", "loss"))
     )
-    print(f"{len(laws)} runs on laws and {len(tables)} on tables, for each variant.\n")
-    print("| Variant | Laws found | Evaluations needed | Error on tables |\n|---|---|---|---|")
-    for variant in laws:
-        found = (laws[variant].dropna() <= EVALUATIONS).mean()
-        print(f"| {variant} | {found:.0%} | {ratio(laws, variant)} | {ratio(tables, variant)} |")
+    print("| Variant | Runs on laws, tables | Evaluations needed | Error on tables |")
+    print("|---|---|---|---|")
+    for variant in laws.columns.drop("default"):
+        counts = ", ".join(str(len(t[[variant, "default"]].dropna())) for t in (laws, tables))
+        print(f"| {variant} | {counts} | {ratio(laws, variant)} | {ratio(tables, variant)} |")
 
 
 if __name__ == "__main__":
@@ -108,6 +109,10 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path, nargs="?")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
+    parser.add_argument("--evaluations", type=int, default=300_000, help="of each run")
     parser.add_argument("--summary", type=Path)
     arguments = parser.parse_args()
-    summarize(arguments.summary) if arguments.summary else measure(arguments)
+    if arguments.summary:
+        summarize(arguments.summary, arguments.evaluations)
+    else:
+        measure(arguments)

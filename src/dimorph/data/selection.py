@@ -36,7 +36,6 @@ class Dataset(NamedTuple):
     target: str
     source: dict  # as in Training
     notes: list[str]
-    dropped_lines: NDArray[np.int64]
 
 
 def _listed(names: Sequence[str]) -> str:
@@ -218,5 +217,4 @@ def _dataset(
         target=target.name,
         source=source,
         notes=notes,
-        dropped_lines=table.lines[~keep],
     )
