@@ -1,8 +1,7 @@
-"""The search as a whole: threads, the first run, a tiny fit and memory. Needs a quiet machine.
+"""The search as a whole: threads, the first run and memory. Needs a quiet machine.
 
 python benchmarks/engine.py threads [--evaluations N] [--repeats N]
 python benchmarks/engine.py first-run
-python benchmarks/engine.py tiny [--repeats N]
 python benchmarks/engine.py memory [--limits SHORT LONG]
 """
 
@@ -89,14 +88,6 @@ def first_run(options: argparse.Namespace, folder: Path) -> None:
         print(f"The {name} run takes {seconds:.1f} s, and {says} that it compiles.")
 
 
-def tiny(options: argparse.Namespace, folder: Path) -> None:
-    imports = [sys.executable, "-c", "import numba, pandas, sklearn"]
-    commands = imports, fit_command(folder, *tiny_table())
-    rounds = [[timed(command)[0] for command in commands] for _ in range(options.repeats + 1)]
-    base, fit = np.median(rounds[1:], axis=0)  # the first round fills the caches
-    print(f"A tiny fit takes {fit:.2f} s and the three imports {base:.2f} s: {fit / base:.2f}×.")
-
-
 def memory(options: argparse.Namespace, folder: Path) -> None:
     timed(fit_command(folder, *tiny_table()))  # so that the compiler's memory does not count
     command = fit_command(folder, *noisy_table())
@@ -106,7 +97,7 @@ def memory(options: argparse.Namespace, folder: Path) -> None:
 
 
 def main() -> None:
-    measures = {"threads": threads, "first-run": first_run, "tiny": tiny, "memory": memory}
+    measures = {"threads": threads, "first-run": first_run, "memory": memory}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -82,6 +82,18 @@ def test_sympy_keeps_names_and_exact_numbers():
     assert sympy.lambdify("x", Formula.parse(f"{value}*x").sympy())(1.0) == value
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1 - 2*tanh(x)**2*y + z/cosh(-x)",
+        "tanh(-x)*tanh(x) + exp(sinh(y + tanh(2*x))) + tanh(2)",
+        "sqrt(tanh(x*y + tanh(2)) - x)/tanh(z)",
+    ],
+)
+def test_hyperbolic_functions_come_out_as_sympy_would_build_them(text):
+    assert Formula.parse(text).sympy() == sympy.sympify(text)
+
+
 def test_sympy_has_the_same_values(formulas):
     row = [0.3, 0.7, 1.1, 0.9, 0.2]
     compared = 0

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import operator
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import cmp_to_key
 from typing import Any
 
 import sympy
@@ -13,6 +15,7 @@ from dimorph.formula.evaluate import expanded, fold
 from dimorph.formula.tree import CONSTANT, VARIABLE, Node
 
 MAX_EXPANDED = 100_000  # nodes
+_HYPERBOLIC = ("sinh", "cosh", "tanh")
 
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "+": operator.add,
@@ -34,6 +37,9 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def to_sympy(tree: Node, variables: Sequence[str]) -> sympy.Expr:
+    # SymPy would ask of each hyperbolic function if it is real, which takes seconds when they nest.
+    stand_ins: defaultdict[Any, Any] = defaultdict(sympy.Dummy)
+
     def expression(node: Node, args: list[Any]) -> Any:
         if node.op == CONSTANT:
             return _number(node.value)
@@ -41,12 +47,27 @@ def to_sympy(tree: Node, variables: Sequence[str]) -> sympy.Expr:
             return sympy.Symbol(variables[node.column])
         if node.op == "pow":
             return _power(*args)
-        return (_FUNCTIONS.get(node.op) or getattr(sympy, node.op))(*args)
+        value = (_FUNCTIONS.get(node.op) or getattr(sympy, node.op))(*args)
+        if node.op in _HYPERBOLIC and not value.is_number:
+            return value.xreplace({f: stand_ins[f] for f in value.atoms(getattr(sympy, node.op))})
+        return value
 
     try:
-        return fold(expanded(tree, MAX_EXPANDED), expression)
+        whole = fold(expanded(tree, MAX_EXPANDED), expression)
+        return _restored(whole, {d: f for f, d in stand_ins.items()}) if stand_ins else whole
     except RecursionError:
         raise InputError("the formula is nested too deeply for SymPy") from None
+
+
+def _restored(part: Any, originals: dict[Any, Any]) -> Any:
+    """Without its stand-ins, and with terms and factors in SymPy's own order."""
+    part = originals.get(part, part)
+    args = [_restored(arg, originals) for arg in part.args]
+    if tuple(args) == part.args:
+        return part
+    if part.is_Add or part.is_Mul:
+        args.sort(key=cmp_to_key(sympy.Basic.compare))
+    return part.func(*args, evaluate=False)
 
 
 def _number(value: float) -> Any:
