@@ -108,3 +108,12 @@ def test_constants_that_nearly_cancel_reach_their_least_squares():
     result = find_formulas(x[:, None], y, guesses=[guess], max_evaluations=0)
     slope, kink, _ = Formula(result.front[result.chosen].tree, ("a",)).constants
     assert slope == pytest.approx(np.polyfit(x[x > kink], y[x > kink], 1)[0], abs=0.2)
+
+
+def test_polishing_straightens_a_function_that_is_nearly_linear():
+    rng = np.random.default_rng(0)
+    x = np.r_[rng.random(3000), rng.uniform(0.999, 1, 100)]
+    y = 500 * np.maximum(0, x - 0.999) + rng.normal(0, 0.01, len(x))
+    own = Fitter(Table(x[:, None], y), 2700, (*DEFAULT_OPERATORS, "max"))
+    start = own.fit(tree("4.666 - 3.0546e49*exp(-112.515*max(a, 0.999006))"))
+    assert Front(own, 50, True).polish(start).size == size(tree("500*max(a, 0.999) - 499.5"))

@@ -11,7 +11,7 @@ import numpy as np
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.normal import GROUP, Algebra, Sum, added, number, scaled
 from dimorph.formula.simplify import Inexpressible, Writer
-from dimorph.formula.tree import Node, constant, size, walk
+from dimorph.formula.tree import Node, call, constant, size, variable, walk
 from dimorph.kernels import symbols as s
 from dimorph.search.fitting import NODE_COST, ROUND, Fit, Fitter, covariance
 from dimorph.search.karva import decode, encode
@@ -76,6 +76,17 @@ def round_constants(fit: Fit, fitter: Fitter) -> Fit:
     return fit
 
 
+def _tangent(node: Node, probe: np.ndarray) -> Iterator[Node]:
+    """A function as a straight line in its argument, which a refit would seldom find by itself."""
+    arg, *exponent = node.args
+    at = np.median(evaluate(arg, probe)) * np.array([1, 1 + 1e-6])
+    with np.errstate(all="ignore"):
+        here, beside = evaluate(node._replace(args=(variable(0), *exponent)), [at])
+        slope = (beside - here) / (at[1] - at[0])
+        if np.isfinite(offset := here - slope * at[0]):
+            yield call("+", call("*", constant(slope), arg), constant(offset))
+
+
 def _prunings(node: Node, probe: np.ndarray) -> Iterator[Node]:
     """The tree with one branch made a constant, or one operator taken out."""
     if not node.args:
@@ -86,6 +97,8 @@ def _prunings(node: Node, probe: np.ndarray) -> Iterator[Node]:
     middle = float(np.sort(values)[len(values) // 2])
     if math.isfinite(middle):
         yield constant(middle)
+    if len(node.args) == 1 or (node.op == "pow" and node.args[1].op == "constant"):
+        yield from _tangent(node, probe)
     for i, arg in enumerate(node.args):
         if arg.op != "constant":
             yield arg
@@ -169,6 +182,6 @@ def neighbours(fit: Fit, fitter: Fitter) -> Iterator[Fit]:
         if size(tree) < fit.size:
             yield round_constants(fitter.fit(tree), fitter)
     for pruned in _prunings(fit.tree, fitter.rows.inputs[:, :15]):
-        if (tree := fitter.simplified(pruned)) and tree not in tried:
+        if (tree := fitter.simplified(pruned)) and tree not in tried and size(tree) <= fit.size:
             tried.add(tree)
             yield fitter.fit(tree, 6)
