@@ -10,7 +10,7 @@ import numpy as np
 from dimorph.kernels.columns import Sample, bind
 from dimorph.kernels.edits import edit, share_genes
 from dimorph.kernels.genome import CHROMOSOME, copy_chromosome, express, randomize
-from dimorph.kernels.jit import helper, kernel
+from dimorph.kernels.jit import helper, kernel, spliced
 from dimorph.kernels.limits import obeys
 from dimorph.kernels.links import are_bounded, score_fitted
 from dimorph.kernels.mating import select_parents
@@ -101,7 +101,7 @@ def _hashes(child: Record, rules: Record) -> tuple[np.uint64, np.uint64]:
     return key, shape
 
 
-@helper
+@spliced
 def _score_child(
     child: Record, fresh: int, seen: np.ndarray, box: np.ndarray, rules: Record, work: Record
 ) -> bool:
@@ -165,19 +165,23 @@ def score(
 
 
 @helper
-def _create(island: Population, slot: int, box: np.ndarray, rules: Record, work: Record) -> None:
-    """A random individual. Where genes are edited, it starts small and grows."""
-    child = island.chromosomes[slot]
-    randomize(child, rules, island.rng)
-    fresh = child.active
-    if rules.link != PLAIN and rules.edit > 0.0:
-        child.active = 0
-        fresh = edit(child, child, rules, work, island.rng)
+def _conceive(child: Record, rules: Record, work: Record, rng: np.ndarray) -> int:
+    """A random individual and its genes' mask. Where genes are edited, it starts small."""
+    randomize(child, rules, rng)
     child.cost = math.inf
+    if rules.link == PLAIN or rules.edit == 0.0:
+        return child.active
+    child.active = 0
+    return edit(child, child, rules, work, rng)
+
+
+@spliced
+def _create(island: Population, slot: int, box: np.ndarray, rules: Record, work: Record) -> None:
+    fresh = _conceive(island.chromosomes[slot], rules, work, island.rng)
     score(island, slot, fresh, box, rules, work)
 
 
-@helper
+@spliced
 def _populate(island: Population, box: np.ndarray, rules: Record, work: Record) -> None:
     """Fills the slots that hold no immigrant. If balanced, no gender gets over its share."""
     ranking, tries = island.ranking, BALANCING_TRIES * rules.population
@@ -210,7 +214,7 @@ def _champion(island: Population, rival: Record) -> Record:
     return rival
 
 
-@helper
+@spliced
 def _generation(island: Population, box: np.ndarray, rules: Record, work: Record) -> None:
     ranking, chromosomes, parents = island.ranking, island.chromosomes, island.parents
     select_parents(ranking, parents, rules, island.rng)

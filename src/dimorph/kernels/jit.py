@@ -84,6 +84,11 @@ def inlined(function: Function) -> Function:
     return cast(Function, numba.extending.register_jitable(forceinline=True, **_FLAGS)(function))
 
 
+def spliced(function: Function) -> Function:
+    """A helper that Numba pastes into its caller, so that large callees are optimized once less."""
+    return cast(Function, numba.njit(inline="always", **_FLAGS)(function))
+
+
 def for_each_row(function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
     """A user's function of two numbers as one of two arrays. Its first call compiles it."""
 
