@@ -27,11 +27,11 @@ class Reserve:
         return self.end - self.refit - self.last_pass - saving
 
     def search_until(self) -> float:
-        """The front changes, so it rehearses again whenever half of the time left has passed."""
+        """The front changes, so it rehearses again after a quarter of the time left."""
         if (before := time.perf_counter()) >= self.due:
             self._rehearse()
             now = time.perf_counter()
-            self.due = now + max((self.polish_until - now) / 2, 20 * (now - before), 0.2)
+            self.due = now + max((self.polish_until - now) / 4, 20 * (now - before), 0.2)
         # Under a limit that is too short for the table, the search still gets a quarter of it.
         return max(self.polish_until - POLISH_SECONDS, (3 * self.started + self.end) / 4)
 
