@@ -41,7 +41,7 @@ def _economized(series: list[float], low: float, high: float, terms: int) -> tup
     for degree in range(len(series) - 1, terms - 1, -1):
         ripple = Chebyshev.basis(degree, (low, high)).convert(kind=Polynomial)
         whole = (whole - ripple * (whole.coef[degree] / ripple.coef[degree])).cutdeg(degree - 1)
-    return tuple(whole.coef.tolist())
+    return tuple(map(float, whole.coef))
 
 
 _EXPM1 = _economized([1 / math.factorial(k) for k in range(1, 15)], -0.347, 0.347, 11)
