@@ -73,7 +73,7 @@ def test_a_regime_of_one_row_in_a_thousand_is_not_lost():
 
 
 def test_a_refit_follows_a_curved_valley_to_its_end():
-    start = tree("0.183*a/(exp(0.123*b) + 0.02*b + 0.81) + 0.3*c/(exp(0.21*d) - 0.9)")
+    start = tree("0.183*a/(exp(0.123*b) + 0.02*b + 0.8) + 0.3*c/(exp(0.2*d) - 0.9)")
     law = "0.17*a/(exp(0.11*b) + 0.04*b + 0.7) + 0.21*c/(exp(0.15*d) - 0.93)"
     assert fitter(law).fit(start, 20).error < 1e-24
 

@@ -30,7 +30,7 @@ ALMOST_EXACT = 1e-6  # of the variance
 
 def _round_numbers() -> Iterator[tuple[float, float]]:
     for top in range(1, 13):
-        for bottom in (1, 2, 3, 4, 5):
+        for bottom in (1, 2, 3, 4):
             if Fraction(top, bottom).denominator == bottom and (bottom < 3 or top < 6):
                 yield top / bottom, math.log(top * bottom)
     for factor in (1 / 2, 1, 2, 4):
