@@ -9,7 +9,7 @@ from contextlib import suppress
 import numpy as np
 
 from dimorph.formula.evaluate import evaluate
-from dimorph.formula.normal import GROUP, Algebra, Sum, added, number, scaled
+from dimorph.formula.normal import GROUP, Algebra, Factors, Sum, added, number, scaled
 from dimorph.formula.simplify import Inexpressible, Writer
 from dimorph.formula.tree import Node, call, constant, size, variable, walk
 from dimorph.kernels import symbols as s
@@ -156,17 +156,23 @@ def _factored(tree: Node, fitter: Fitter) -> Node | None:
     return fitter.simplified(tree)
 
 
+def _divided_through(factors: Factors, c: float) -> Iterator[Sum]:
+    """A term with a bracket divided by one of its coefficients: 2*x/(2*x + 1) as x/(x + 0.5)."""
+    for j, (base, e) in enumerate(factors):
+        if base.op != GROUP:
+            continue
+        for unit in {abs(d) for _, d in base.args[0]} - {1.0}:
+            bracket = base._replace(args=(tuple((own, d / unit) for own, d in base.args[0]),))
+            with suppress(OverflowError):
+                yield scaled((((*factors[:j], (bracket, e), *factors[j + 1 :]), c),), unit**e)
+
+
 def _monic(tree: Node, fitter: Fitter) -> Iterator[Node]:
-    """With a bracket divided by one of its coefficients: 2*x/(2*x + 1) as x/(x + 0.5)."""
     total = Algebra(fitter.table.positive).normal(tree)
-    for i, (factors, c) in enumerate(total):
-        for j, (base, e) in enumerate(factors):
-            for unit in {abs(d) for _, d in base.args[0]} - {1.0} if base.op == GROUP else ():
-                with suppress(Inexpressible, OverflowError):
-                    inner = tuple((own, d / unit) for own, d in base.args[0])
-                    changed = (*factors[:j], (base._replace(args=(inner,)), e), *factors[j + 1 :])
-                    term = scaled(((changed, c),), unit**e)
-                    yield Writer(fitter.operators).tree((*total[:i], *term, *total[i + 1 :]))
+    for i, term in enumerate(total):
+        for divided in _divided_through(*term):
+            with suppress(Inexpressible, OverflowError):
+                yield Writer(fitter.operators).tree((*total[:i], *divided, *total[i + 1 :]))
 
 
 def neighbours(fit: Fit, fitter: Fitter) -> Iterator[Fit]:
