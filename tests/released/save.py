@@ -11,8 +11,9 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.integrate import odeint
 
-from dimorph import BasisRegressor, Search, Settings, load
+from dimorph import BasisRegressor, Search, Settings, SymbolicClassifier, load
 
 HERE = Path(__file__).resolve().parent
 FITS = {
@@ -22,6 +23,19 @@ FITS = {
         *("--sigma", "error", "--loss", "mae", "--operators", "+,*,/,sat(a) = a/(1 + a)"),
         *("--guess", "2*sat(`L [m]`)", "--constraint", "constants <= 4", "--max-size", "20"),
         *("--islands", "1"),
+    ],
+}
+ON_ASSAY = ["fit", "assay.csv", "--islands", "1", "--columns"]
+KINDS = {
+    "groups": [*ON_ASSAY, "dose,batch", "--target", "rate"],
+    "curve": [*ON_ASSAY, "dose,batch", "--target", "rate", "--template", "Vm*dose/(K + dose)"],
+    "template": [*ON_ASSAY, "dose", "--target", "decay", "--template", "A*exp(-f(dose))"],
+    "switch": [*ON_ASSAY, "dose", "--target", "step"],
+    "outputs": [*ON_ASSAY, "dose", "--target", "step,decay"],
+    "system": ["dynamics", "enzyme.csv"],
+    "named-system": [
+        *("dynamics", "enzyme.csv"),
+        *("--template", "dS/dt = -V*S/(K + S); dP/dt = n*V*S/(K + S)"),
     ],
 }
 
@@ -63,6 +77,50 @@ def save_models(folder):
     }
 
 
+def save_kinds(folder):
+    """The kinds of model that format 2 brought, each with what `predict` prints for it."""
+    rng = np.random.default_rng(1)
+    dose, batch = rng.uniform(0.1, 4, 45).round(3), np.repeat(["A", "B", "C"], 15)
+    top = np.repeat([2.1, 3.4, 5.2], 15)
+    columns = {
+        "dose": dose,
+        "batch": batch,
+        "rate": top * dose / (0.7 + dose) * rng.normal(1, 0.01, 45),
+        "step": np.where(dose > 1.9, 1.3 * dose + 2.2, 0.4) + rng.normal(0, 0.01, 45),
+        "decay": 2.3 * np.exp(-0.8 * dose) + rng.normal(0, 0.01, 45),
+    }
+    assay = pd.DataFrame(columns).round(3)
+    assay.to_csv(folder / "assay.csv", index=False)
+    time = np.linspace(0, 10, 30)
+    exact = odeint(lambda x, t: np.array([-1, 2]) * 1.7 * x[0] / (2.3 + x[0]), [8, 0], time)
+    states = pd.DataFrame(exact * rng.normal(1, 0.02, exact.shape), columns=["S", "P"])
+    states.assign(time=time).round(4).to_csv(folder / "enzyme.csv", index=False)
+    budget = ["--seed", "1", "--max-evaluations", "60000", "--jobs", "1"]
+    tables = {}
+    for name, words in KINDS.items():
+        dimorph(folder, *words, *budget, "--out", f"{name}.json")
+        tables[name] = words[1]
+
+    labels = np.digitize(dose + rng.normal(0, 0.3, 45), [1.3, 2.6])
+    classifier = SymbolicClassifier(
+        max_evaluations=10_000, settings=Settings(islands=1), random_state=1
+    )
+    classifier.fit(assay[["dose"]], np.array(["low", "mid", "high"])[labels])
+    classifier.save(folder / "classes.json")
+    tables["classes"] = "assay.csv"
+
+    kinds = {}
+    for name, table in tables.items():
+        kinds[name] = {
+            "table": table,
+            "predictions": dimorph(folder, "predict", f"{name}.json", table).decode(),
+        }
+        if table == "assay.csv" and name != "classes":
+            words = ["predict", f"{name}.json", table, "--interval", "0.9"]
+            kinds[name]["intervals"] = dimorph(folder, *words).decode()
+    return kinds
+
+
 def save_search(folder):
     search = Search(
         ["x", "wall dist"],
@@ -72,13 +130,13 @@ def save_search(folder):
         random_state=1,
     )
     points = np.c_[np.linspace(0.5, 2, 6), [0.3, 1, 0, 0.6, 0.1, 0.8]]
-    search.add({"f": "x**2", "g": "`wall dist`"}, 7.5, bias=[1, -1])
-    for _ in range(6):
+    search.add({"f": "x**2", "g": "`wall dist`"}, 7.5, bias=np.linspace(1, -1, 12))
+    for _ in range(8):
         for candidate in reversed(search.ask(5)):
             f, g = (formula(points) for formula in candidate.formulas.values())
             errors = np.array([np.sqrt(points[:, 0]) - f, 2 * points[:, 1] - g])
             cost = None if candidate.id % 7 == 3 else np.mean(errors**2)
-            search.tell(candidate.id, cost, bias=errors.mean(axis=1))
+            search.tell(candidate.id, cost, bias=errors.ravel())
     search.ask(3)
     search.save(folder / "search.json")
     return {
@@ -104,4 +162,5 @@ if __name__ == "__main__":
     if (folder / "expected.json").exists():
         sys.exit(f"{folder.name} is saved already")
     expected = save_models(folder) | {"search": save_search(folder), "runs": save_runs(folder)}
+    expected["kinds"] = save_kinds(folder)
     (folder / "expected.json").write_text(json.dumps(expected, default=np.ndarray.tolist) + "\n")

@@ -15,8 +15,13 @@ from dimorph import Formula, Search, load
 from dimorph.cli.main import run
 
 RELEASES = [path.parent for path in Path(__file__).parent.glob("*/expected.json")]
+FORMAT_2 = [folder for folder in RELEASES if (folder / "assay.csv").exists()]
+KINDS = ["groups", "curve", "template", "switch", "outputs", "classes", "system", "named-system"]
 TABLES = ["plain", "units", "knowledge"]
 MODELS = [*TABLES, "basis", "closure"]
+since_format_2 = pytest.mark.parametrize(
+    "expected", FORMAT_2, ids=lambda folder: folder.name, indirect=True
+)
 pytestmark = pytest.mark.filterwarnings("ignore:the saved search used")
 
 
@@ -124,7 +129,7 @@ def test_a_search_keeps_every_result_and_goes_on(expected):
         assert (search.told, search.failed) == (len(told), sum(call[2] is None for call in told))
         waiting = search.pending
         assert [c.id for c in search.ask(2)] == [waiting[-1].id + 1, waiting[-1].id + 2]
-        search.tell(waiting[0].id, 0.0, bias=[0, 0])
+        search.tell(waiting[0].id, -1.0, bias=np.zeros(len(search.best.bias)))
         assert search.best.texts == waiting[0].texts
 
 
@@ -143,3 +148,48 @@ def test_evolve_repeats_no_run(expected, dimorph, monkeypatch):
     runs = list(map(json.loads, journal.read_text().splitlines()[1:]))
     assert runs[:12] == old
     assert len({entry["formulas"]["f"] for entry in runs}) == 16
+
+
+def same_table(now, then):
+    now, then = pd.read_csv(io.StringIO(now)), pd.read_csv(io.StringIO(then))
+    pd.testing.assert_frame_equal(now[then.columns], then, rtol=1e-6, atol=1e-9)
+
+
+@since_format_2
+@pytest.mark.parametrize("name", KINDS)
+def test_every_kind_predicts_what_it_did_and_survives_saving(name, expected, dimorph):
+    then = expected["kinds"][name]
+    load(f"{name}.json").save("again.json")
+    for path in (f"{name}.json", "again.json"):
+        same_table(dimorph("predict", path, then["table"]), then["predictions"])
+        if "intervals" in then:
+            now = dimorph("predict", path, then["table"], "--interval", "0.9")
+            same_table(now, then["intervals"])
+        assert "double formula" in dimorph("export", path, "--to", "c")
+
+
+@since_format_2
+def test_named_constants_keep_their_names_groups_and_errors(expected):
+    saved = read("curve.json")
+    entry = saved["front"][saved["chosen"]]
+    constants = load("curve.json").constants_
+    assert constants["name"].tolist() == ["K", "Vm", "Vm", "Vm"]
+    assert constants["group"].tolist()[1:] == ["A", "B", "C"]
+    assert constants["standard_error"].tolist() == entry["standard_errors"]
+    assert [*load("template.json").parts_] == ["f"]
+
+    system = read("named-system.json")["system"]
+    model = load("named-system.json")
+    named = model.constants_.set_index("name")[["value", "standard_error"]]
+    assert {name: row.tolist() for name, row in named.iterrows()} == system["constants"]
+    assert model.starts_.tolist() == system["starts"]
+
+
+@since_format_2
+@pytest.mark.parametrize("name", ["groups", "template", "switch"])
+def test_a_search_with_groups_a_template_or_a_switch_resumes(name, expected, dimorph):
+    before = load(f"{name}.json")
+    dimorph("fit", "assay.csv", "--out", f"{name}.json", "--resume", "--max-evaluations", "3000")
+    after = load(f"{name}.json")
+    assert after.n_evaluations_ > before.n_evaluations_
+    assert after.loss_ <= 1.2 * before.loss_
