@@ -19,6 +19,7 @@ from dimorph.formula.tree import (
     Defined,
     Node,
     call,
+    columns_in,
     size,
     substituted,
     variable,
@@ -70,8 +71,8 @@ class Template:
             tree, _ = parse(text, [*columns, *names], [*operators, *unknowns])
             if "e" in names:
                 tree = _with_exponentials(tree, variable(len(columns) + names.index("e")))
-            used = {node.column - len(columns) for node in walk(tree) if node.op == VARIABLE}
-            kept = [name for k, name in enumerate(names) if k in used]
+            used = columns_in(tree)
+            kept = [name for k, name in enumerate(names, len(columns)) if k in used]
             places = [*columns.values(), *(len(variables) + (*kept, n).index(n) for n in names)]
             template = cls(substituted(tree, [*map(variable, places)]), (*variables,), (*kept,))
             template._check(columns)
@@ -87,10 +88,10 @@ class Template:
         ):
             if count > limit:
                 raise InputError(f"it has {count:,} {what}, and the limit is {limit}")
-        used = {node.column for node in walk(self.tree) if node.op == VARIABLE}
+        used = columns_in(self.tree) & set(columns.values())
         for name in self.constants:
             for column, j in columns.items():
-                if _misspells(name, column, j in used):
+                if _misspells(name, column, j in used, bool(used)):
                     raise InputError(
                         f"{name!r} is no column: did you mean {column!r}? If it is a constant to "
                         "fit, give it a name that is less alike"
@@ -115,13 +116,13 @@ class Template:
     def parameters(self, function: str) -> tuple[str, ...]:
         """Names for its arguments: a column's own where it is passed as it is, else u1, u2, ..."""
         args = self.calls[function][0].args
-        own = [self.variables[arg.column] if arg.op == VARIABLE else "" for arg in args]
+        columns = [self.variables[arg.column] if arg.op == VARIABLE else "" for arg in args]
         stem = "u"
         while any(re.fullmatch(rf"{stem}\d*", name) for name in self.variables + self.constants):
             stem += "u"
-        made = [stem] if own == [""] else [f"{stem}{k + 1}" for k in range(len(args))]
+        made = [stem] if columns == [""] else [f"{stem}{k + 1}" for k in range(len(args))]
         return tuple(
-            name if name and own.count(name) == 1 else made[k] for k, name in enumerate(own)
+            name if name and columns.count(name) == 1 else made[k] for k, name in enumerate(columns)
         )
 
     def filled(self, parts: Mapping[str, Node], constants: Sequence[Node] = ()) -> Node:
@@ -213,11 +214,14 @@ def _one_slip(a: str, b: str) -> bool:
     return shared >= max(len(a), len(b)) - 1
 
 
-def _misspells(name: str, column: str, is_used: bool) -> bool:
-    """A constant is often named after a column that stands beside it, as T0, rho_w and tau are."""
+def _misspells(name: str, column: str, is_used: bool, any_is_used: bool) -> bool:
+    """A constant is often named after a column that stands beside it, as T0, rho_w and tau are.
+
+    In short symbols the case matters: a rate r is not the column R.
+    """
     a, b = name.casefold(), column.casefold()
     if a == b:
-        return len(a) > 2 or not is_used
+        return len(a) > 2 or not any_is_used
     if re.fullmatch(r"x[1-9]\d*", name) and re.fullmatch(r"x\d+", column):
         return True
     if is_used and (a.startswith(b) or len(a) < 4):

@@ -1,0 +1,68 @@
+"""Named equations that share their unknown functions and their named constants."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from dimorph.errors import InputError
+from dimorph.formula.template import Template
+from dimorph.formula.tree import Node, call, chained, substituted, variable
+
+EQUATIONS = "equations"  # the `op` of a node that only lists trees
+
+
+@dataclass(frozen=True)
+class System(Template):
+    """A template whose root lists an equation for each of `names`.
+
+    So `filled` gives all the equations as the arguments of one tree, and `matched` takes that.
+    """
+
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, templates: Mapping[str, Template]) -> System:
+        """From templates in the same variables. A name that stands in several is one thing."""
+        each = list(templates.values())
+        variables = each[0].variables
+        constants = tuple(dict.fromkeys(name for one in each for name in one.constants))
+        columns = [variable(j) for j in range(len(variables))]
+        leaves = {name: variable(len(variables) + k) for k, name in enumerate(constants)}
+        equations = [
+            substituted(one.tree, columns + [leaves[name] for name in one.constants])
+            for one in each
+        ]
+        system = cls(call(EQUATIONS, *equations), variables, constants, tuple(templates))
+        for name, calls in system.calls.items():
+            if name in constants or len({len(node.args) for node in calls}) > 1:
+                raise InputError(f"the templates use {name} in different ways")
+        return system
+
+    @property
+    def equations(self) -> tuple[Node, ...]:
+        return self.tree.args
+
+    def stacked(self) -> Template:
+        """One formula for a table that holds the rows of every equation.
+
+        That table has a further column for each equation, which is 1 in its rows and else 0.
+        """
+        count, marks = len(self.variables), len(self.names)
+        places = [*range(count), *range(count + marks, count + marks + len(self.constants))]
+        equations = substituted(self.tree, [variable(j) for j in places]).args
+        terms = [call("*", variable(count + k), tree) for k, tree in enumerate(equations)]
+        return Template(chained("+", terms), self.variables + self.names, self.constants)
+
+
+def sides_of(text: str, lefts: Iterable[str]) -> list[tuple[str, str]]:
+    """The left and right side of each equation in a text such as "y = a*x; z = a*f(x)".
+
+    `lefts` are regular expressions for what may be a left side. What precedes the first is a right
+    side whose left one is empty.
+    """
+    head = rf"(?:^|[;\n])\s*(`?(?:{'|'.join(lefts)})`?)\s*=(?!=)"
+    pieces = [piece.strip("; \n") for piece in re.split(head, text)]
+    pairs = zip(["", *pieces[1::2]], pieces[::2], strict=True)
+    return [(left.replace("`", ""), right) for left, right in pairs if left or right]
