@@ -1,5 +1,7 @@
 """Formulas that are computed from the rows: each part against a slow version, then whole fits."""
 
+from itertools import permutations
+
 import numpy as np
 import pytest
 from sklearn.linear_model import LinearRegression
@@ -14,7 +16,7 @@ from dimorph.inference.dependence import independent_share
 from dimorph.inference.proposals.periodogram import axis, strongest
 from dimorph.inference.proposals.relations import relations
 from dimorph.inference.proposals.schedule import Proposal
-from dimorph.inference.proposals.stepwise import Stepwise
+from dimorph.inference.proposals.stepwise import Stepwise, forward_selection
 from dimorph.inference.proposals.substitution import gathered, substitute
 from dimorph.inference.proposals.table import Table
 from dimorph.inference.proposals.tangent import Tangent, replaced_at, times
@@ -241,3 +243,22 @@ def test_a_column_of_mostly_zeros_and_any_scale_stops_no_proposal(scale):
     y = np.exp(X[:, 0]) + rng.normal(0, 0.01, 90)
     formula, stop = found(X, y, 45_000)
     assert (stop, np.std(formula(X) - y) < 0.02) == ("evaluations", True)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_wide_beam_finds_the_best_subset_of_each_size(seed):
+    rng = np.random.default_rng(seed)
+    columns, y = rng.normal(size=(7, 7)) @ rng.normal(size=(7, 30)), rng.normal(size=30)
+    columns /= np.linalg.norm(columns, axis=1)[:, None]
+    prices, variance = rng.uniform(0, 1, 7), 5.0
+
+    def score(picks):
+        chosen = columns[list(picks)]
+        occam = np.log(variance * np.linalg.qr(chosen.T, "r").diagonal() ** 2 + 1).sum() / 2
+        return np.linalg.lstsq(chosen.T, y)[1][0] + prices[list(picks)].sum() + occam
+
+    beams = forward_selection(columns, y, lambda errors, count: errors, prices, variance, 35)
+    for count, beam in zip(range(1, 4), beams, strict=False):
+        assert beam[0].score == pytest.approx(score(beam[0].picks))
+        assert beam[0].score == pytest.approx(min(map(score, permutations(range(7), count))))
+        assert len({frozenset(subset.picks) for subset in beam}) == len(beam)

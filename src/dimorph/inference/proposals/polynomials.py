@@ -39,7 +39,7 @@ def polynomials(table: Table, parent: Node) -> Iterator[Node]:
     plane = [regression.pruned([*start]) for start in dense[:1]]
     found = [regression.pruned([*start]) for start in dense[1:] if not table.late]
     found += [regression.grown(terms) for terms in ([0], *plane) if not table.late]
-    for terms in dict.fromkeys(map(tuple, [*plane, *sorted(found, key=regression.length)[:1]])):
+    for terms in dict.fromkeys(map(tuple, [*plane, *sorted(found, key=regression.score)[:1]])):
         # A long one of high degree fits anything, and says nothing.
         if (
             len(terms) > SHORT

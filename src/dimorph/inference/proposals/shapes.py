@@ -31,6 +31,10 @@ class Shape(NamedTuple):
         values[~(np.abs(values).max(axis=1) < 1e100)] = 0
         return pairs.T, values
 
+    def drawn(self, x: Node, values: np.ndarray, rng: np.random.Generator) -> Node:
+        """The curve of x, with a random pair of the constants that suit these values of it."""
+        return self.of(x, rng.choice(self.starts(values)[0]))
+
     def of(self, x: Node, pair: np.ndarray) -> Node:
         return substituted(self.tree, [x, *map(constant, pair)])
 
@@ -86,4 +90,6 @@ SHAPES = (
     _shape("(x - a)**2", lambda x: (x[0] + (x[-1] - x[0]) * np.linspace(-1, 2, 19), 0.0)),
     _shape("tanh(a*x)", lambda x: (np.geomspace(0.5, 30, 8) / np.abs(x).max(), 0.0)),
     _shape("sin(a*x + b)", _slow_waves),
+    _shape("exp(a/x)", lambda x: _rates(np.sort(1 / x))),
+    _shape("1/(1 + (x/a)**b)", lambda x: (np.quantile(x, [[0.2], [0.5], [0.8]]), _EXPONENTS[10:])),
 )

@@ -1,88 +1,136 @@
-"""Stepwise regression: a few of many columns, each of which must pay its price."""
+"""Choosing a few of many columns for a linear model: forward selection and backward elimination."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
-from dimorph.inference.proposals.table import EXACT, beyond, regress
+from dimorph.inference.proposals.table import EXACT, beyond, quick_score, regress
 from dimorph.kernels.workspace import MAX_COLUMNS
 
 INDEPENDENT = 1e-9  # the least share of a column's length that the others must leave
+LEAST_PIVOT = 1e-11  # the same for its square, where only inner products are known
+PATIENCE = 4  # steps of forward selection that do not pay
+REPEATS = 3  # about so many of a beam's extensions are the same set in another order
 
 
-def _upper(columns: np.ndarray) -> np.ndarray:
+class Subset(NamedTuple):
+    score: float
+    picks: list[int]  # in the order in which they were taken
+
+
+def forward_selection(
+    columns: np.ndarray,
+    target: np.ndarray,
+    misfit: Callable[[np.ndarray, int], np.ndarray],
+    prices: np.ndarray | float = 0.0,
+    variances: np.ndarray | float = 0.0,
+    width: int = 1,
+) -> Iterator[list[Subset]]:
+    """A beam search: the `width` best subsets of one column, then of two, and so on.
+
+    Width 1 is stepwise regression. `columns` has one in each row, none longer than 1. A subset's
+    score is `misfit(squared error, count of columns)`, plus its columns' prices, plus the Occam
+    factor of normal priors with these `variances` on their weights. Each subset carries the
+    Cholesky factor of its Gram matrix, so a step prices all of its extensions at once.
+    """
+    both = np.vstack([columns, target])
+    subsets: list[list[int]] = [[]]
+    # For each subset, of what it leaves of each column and lastly of the target:
+    squares = np.einsum("ij,ij->i", both, both)[None]
+    products = (both @ target)[None]  # with the target
+    cholesky, paid = np.zeros((1, 0, len(both))), np.zeros(1)
+    for count in range(1, len(columns) + 1):
+        pivots = np.where(squares[:, :-1] > LEAST_PIVOT, squares[:, :-1], np.nan)
+        costs = paid[:, None] + prices + np.log1p(variances * pivots) / 2
+        scores = costs + misfit(squares[:, -1:] - products[:, :-1] ** 2 / pivots, count)
+        if not (steps := _best_steps(scores, subsets, width)):
+            return
+        subsets = [[*subsets[parent], column] for parent, column in steps]
+        parents, new = np.array(steps).T
+        yield [*map(Subset, scores[parents, new].tolist(), subsets)]
+
+        cholesky, paid = cholesky[parents], costs[parents, new]
+        explained = np.einsum("bs,bsm->bm", cholesky[range(len(new)), :, new], cholesky)
+        row = (both[new] @ both.T - explained) / np.sqrt(pivots[parents, new])[:, None]
+        cholesky = np.concatenate([cholesky, row[:, None]], axis=1)
+        squares, products = squares[parents] - row**2, products[parents] - row * row[:, -1:]
+
+
+def _best_steps(scores: np.ndarray, subsets: list[list[int]], width: int) -> list[tuple[int, int]]:
+    """Pairs of a subset and a column, best first, of which no two give the same set."""
+    flat, count = scores.ravel(), min(REPEATS * width, scores.size)
+    best = np.argpartition(flat, count - 1)[:count]
+    steps: dict[frozenset[int], tuple[int, int]] = {}
+    for place in sorted(best[np.isfinite(flat[best])].tolist(), key=lambda k: (flat[k], k)):
+        parent, column = divmod(place, scores.shape[1])
+        steps.setdefault(frozenset([*subsets[parent], column]), (parent, column))
+    return [*steps.values()][:width]
+
+
+def _triangle(columns: np.ndarray) -> np.ndarray:
+    """The R of a QR decomposition, which has all the columns' inner products in a few rows."""
     return np.asarray(np.linalg.qr(columns.T, "r"))
 
 
-def _without(terms: list[int], r: np.ndarray, places: np.ndarray) -> tuple[list[int], np.ndarray]:
-    """The triangle has all the inner products, so the rows are not needed again."""
-    return np.delete(terms, places).tolist(), _upper(np.delete(r.T, places, axis=0))
-
-
 class Stepwise:
+    """Stepwise regression, in which each term must pay its price by the quick score."""
+
     def __init__(self, columns: np.ndarray, target: np.ndarray, prices: np.ndarray) -> None:
         """The columns are weighted, and the target's variance is about 1. Prices are in nats."""
         self.norms = np.linalg.norm(columns, axis=1) + 1e-300
         self.count, self.prices = len(target), prices
         both = np.vstack([columns / self.norms[:, None], target])
-        if len(both) < self.count / 8:  # the same inner products, on fewer rows
-            both = _upper(both).T
+        if len(both) < self.count / 8:  # then the decomposition saves more than it costs
+            both = _triangle(both).T
         self.columns, self.target = both[:-1], both[-1]
 
-    def _triangle(self, terms: list[int]) -> np.ndarray:
-        return _upper(np.vstack([self.columns[terms], self.target]))
-
-    def _misfit(self, errors: np.ndarray | float, count: int) -> np.ndarray:
-        """With the cost of so many weights, which is the digits that the data pin down."""
-        errors, spare = np.maximum(errors, EXACT), max(self.count - count - 1, 0.1)
-        return self.count / 2 * np.log(errors / spare) + count * np.log1p(self.count / errors) / 4
-
     def error(self, terms: list[int]) -> float:
-        return float(self._triangle(terms)[-1, -1] ** 2)
+        return float(_triangle(np.vstack([self.columns[terms], self.target]))[-1, -1] ** 2)
 
-    def length(self, terms: list[int]) -> float:
-        return float(self._misfit(self.error(terms), len(terms)) + self.prices[terms].sum())
+    def score(self, terms: list[int]) -> float:
+        misfit = quick_score(self.error(terms), self.count, len(terms))
+        return float(misfit + self.prices[terms].sum())
 
     def weights(self, terms: list[int]) -> np.ndarray:
         return regress(self.columns[terms], self.target) / self.norms[terms]
 
     def pruned(self, terms: list[int], most: int = MAX_COLUMNS - 1) -> list[int]:
-        """Backward elimination. While many terms are idle, the weakest go together."""
-        r = self._triangle(terms)
-        while len(terms) > 1:
-            if (dependent := np.abs(r.diagonal()[: len(terms)]) < INDEPENDENT).any():
-                terms, r = _without(terms, r, np.flatnonzero(dependent)[-len(terms) + 1 :])
-                continue
-            inverse, error = np.linalg.inv(r[:-1, :-1]), r[-1, -1] ** 2
-            rises = (inverse @ r[:-1, -1]) ** 2 / (inverse**2).sum(axis=1)
-            losses = self._misfit(error + rises, len(terms) - 1) - self._misfit(error, len(terms))
-            losses -= self.prices[terms]
-            if not (idle := max(int((losses < 0).sum()), len(terms) - most)):
-                break
-            terms, r = _without(terms, r, np.argsort(losses, kind="stable")[: 1 + idle // 4])
+        """Backward elimination, down to `most` terms or fewer."""
+        r = _triangle(np.vstack([self.columns[terms], self.target]))
+        while len(terms) > 1 and len(weakest := self._weakest(terms, r, most)):
+            terms = np.delete(terms, weakest).tolist()
+            r = _triangle(np.delete(r.T, weakest, axis=0))
         return terms
+
+    def _weakest(self, terms: list[int], r: np.ndarray, most: int) -> np.ndarray:
+        """The places of the terms to drop next. While many are idle, a quarter go together."""
+        count = len(terms)
+        if (dependent := np.abs(r.diagonal()[:count]) < INDEPENDENT).any():
+            return np.flatnonzero(dependent)[1 - count :]
+        inverse, error = np.linalg.inv(r[:-1, :-1]), r[-1, -1] ** 2
+        rises = (inverse @ r[:-1, -1]) ** 2 / (inverse**2).sum(axis=1)
+        losses = quick_score(error + rises, self.count, count - 1) - self.prices[terms]
+        losses -= quick_score(error, self.count, count)
+        idle = max(np.count_nonzero(losses < 0), count - most)
+        return np.argsort(losses, kind="stable")[: math.ceil(idle / 4)]
 
     def grown(self, terms: list[int]) -> list[int]:
         """Forward selection, which goes on a little after it stops paying, and then pruning."""
         basis = np.linalg.qr(self.columns[terms].T)[0].T
-        squares = np.einsum("ij,ij->i", self.columns, self.columns)  # of what the basis leaves
-        squares -= np.square(self.columns @ basis.T).sum(axis=1)
-        left, terms = beyond(basis, beyond(basis, self.target)), [*terms]
-        best, paid, kept = math.inf, 0.0, len(terms)
-        while len(terms) < min(kept + 4, MAX_COLUMNS, self.count - 2) and left @ left > EXACT:
-            gains = (self.columns @ left) ** 2 / np.maximum(squares, 1e-300)
-            lengths = self._misfit(left @ left - gains, len(terms) + 1) + self.prices + paid
-            lengths[squares < (1e3 * INDEPENDENT) ** 2] = math.inf
-            if lengths[k := int(lengths.argmin())] == math.inf:
-                break
-            terms.append(k)
-            if lengths[k] < best:
-                best, kept = lengths[k], len(terms)
-            unit = beyond(basis, beyond(basis, self.columns[k]))  # twice, for the rounding
-            unit /= np.linalg.norm(unit)
-            basis, paid = np.vstack([basis, unit]), paid + self.prices[k]
-            squares -= np.square(self.columns @ unit)
-            left = beyond(basis, left)
-        return sorted(self.pruned(terms))
+        columns, target = beyond(basis, self.columns), beyond(basis, self.target)
+
+        def misfit(errors: np.ndarray, count: int) -> np.ndarray:
+            return quick_score(errors, self.count, len(terms) + count)
+
+        room = min(MAX_COLUMNS, self.count - 2) - len(terms)
+        last = best = Subset(math.inf, [])
+        if room > 0 and target @ target > EXACT:
+            for (last,) in forward_selection(columns, target, misfit, self.prices):
+                best = min(best, last)
+                if len(last.picks) >= min(len(best.picks) + PATIENCE, room):
+                    break
+        return sorted(self.pruned(terms + last.picks))

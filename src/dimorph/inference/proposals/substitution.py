@@ -15,7 +15,7 @@ from dimorph.inference.proposals.tangent import Place, Tangent, replaced_at, tim
 
 ARGUMENTS = 2  # that are drawn for one step
 ROWS = 96  # on which the curves are ranked
-FITTED = (1, 3, 2)  # for each argument: curves with no constant, with one and with two
+FITTED = (1, 4, 2)  # for each argument: curves with no constant, with one and with two
 
 
 def substitute(tangent: Tangent) -> Iterator[Node]:
@@ -80,7 +80,7 @@ def _lines(place: Place, errors: np.ndarray, values: np.ndarray) -> tuple[np.nda
     curves = values * weights
     means, mean = curves @ weights, wanted @ weights
     curves, wanted = curves - means[:, None] * weights, wanted - mean * weights
-    slopes = curves @ wanted / np.einsum("ij,ij->i", curves, curves)
+    slopes = curves @ wanted / (np.einsum("ij,ij->i", curves, curves) + 1e-300)
     left = wanted - slopes[:, None] * curves
     squares = np.einsum("ij,ij->i", left, left) * unit**2
     return np.where(np.isfinite(squares), squares, np.inf), slopes, mean - slopes * means

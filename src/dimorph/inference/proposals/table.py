@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dimorph.formula.algebra.simplify import Inexpressible, simplify
 from dimorph.formula.tree import Node
+from dimorph.hyperparameters import TUNED
 from dimorph.inference.dataset import padded
 from dimorph.inference.evidence import movable
 from dimorph.inference.likelihood.normal import LeastSquares
@@ -36,6 +37,17 @@ def regress(columns: np.ndarray, target: np.ndarray) -> np.ndarray:
 def beyond(basis: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """What an orthonormal basis leaves of one column, or of several."""
     return np.asarray(columns - (columns @ basis.T) @ basis)
+
+
+def quick_score(error: Any, rows: int, constants: int, evidence: float | None = None) -> Any:
+    """Roughly minus the log of a fit's evidence, in nats, from its share of the variance.
+
+    The first term is the normal likelihood with an unbiased variance, on rows that count as
+    `evidence` ones. The second is for the digits of the constants: half of what BIC would ask of
+    each if it explained all the variance.
+    """
+    error, spare = np.maximum(error, EXACT), max(rows - constants - 1, 0.1)
+    return (evidence or rows) / 2 * np.log(error / spare) + constants * np.log1p(rows / error) / 4
 
 
 class Trial(NamedTuple):
@@ -117,10 +129,8 @@ class Table:
     def length(self, trial: Trial) -> float:
         """A rough stand-in for the archive's description length, in nats."""
         error = EXACT if trial.error <= EXACT else max(trial.error, CLOSE_ENOUGH)
-        digits = math.log1p(self.count / error) / 4 + 1
-        spare = max(self.count - trial.constants - 1, 0.1)
-        misfit = self.evidence / 2 * math.log(error / spare)
-        return misfit + digits * trial.constants + NODE_PRICE * trial.size
+        misfit = quick_score(error, self.count, trial.constants, self.evidence)
+        return float(misfit + TUNED.constant_cost * trial.constants + NODE_PRICE * trial.size)
 
     def simplified(self, tree: Node) -> Node | None:
         try:
