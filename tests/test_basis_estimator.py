@@ -141,3 +141,9 @@ def test_intervals_hold_each_component_and_suggestions_are_points():
     assert 0.84 < ((low < NOISY) & (high > NOISY)).mean() < 0.96
     telling = T * np.where(np.arange(60) == 17, 30, 1)[:, None, None]
     assert model.suggest(X, telling).tolist() == [17]
+
+
+def test_a_limit_on_shape_is_refused():
+    X = np.random.default_rng(0).uniform(1, 2, (20, 2))
+    with pytest.raises(InputError, match="none on shape"):
+        BasisRegressor(constraints=["rises with x0"]).fit(X, X, basis=np.stack([X, X**2], 1))

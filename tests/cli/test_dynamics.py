@@ -70,3 +70,13 @@ def test_bad_input_and_outputs(dimorph):
     assert "no column 'hour'" in dimorph("dynamics one.csv --time hour", status=2).err
     assert "law.csv: no column 'time [s]'" in dimorph("dynamics one.csv law.csv", status=2).err
     assert "already uses" in dimorph("dynamics one.csv --out one.csv", status=2).err
+
+
+@pytest.mark.parametrize("shift", [7.0, 0.07])  # the runs follow on in time, or they alternate
+def test_each_run_is_predicted_from_its_own_start(dimorph, shift):
+    later = decay(2.0).assign(run=2)
+    later["time [s]"] += shift
+    pd.concat([decay().assign(run=1), later]).sort_values("time [s]").to_csv("r.csv", index=False)
+    dimorph(f"dynamics r.csv --group run {QUICK} --out model.json")
+    table = pd.read_csv(io.StringIO(dimorph("predict model.json r.csv").out))
+    assert table.A_predicted.tolist() == pytest.approx(table.A.tolist(), rel=0.03)

@@ -101,7 +101,7 @@ def _series(
 
     from dimorph.dynamics.series import Series, names_for
     from dimorph.io.selection import find_column, find_columns
-    from dimorph.io.time_series import runs_in, time_column, times_in
+    from dimorph.io.time_series import run_columns, runs_in, time_column, times_in
     from dimorph.report.wording import counted, listed
 
     first = tables[0]
@@ -120,6 +120,7 @@ def _series(
     if not states:
         raise first.error(f"no column of numbers is left beside the time, {clock!r}")
     names, runs, origins = names_for(states, known, clock), [], []
+    groups: dict[str, None] = {}
     for table in tables:
         if table.named != first.named or (not table.named and table.names != first.names):
             raise table.error(f"its columns are not laid out as those of {first.source}")
@@ -128,7 +129,10 @@ def _series(
         values = np.column_stack(
             [c.values if c.kind == "empty" else table.numbers(c) for c in found]
         )
-        for rows in runs_in(table, times, find_columns(table, labels, "--group")):
+        find_columns(table, labels, "--group")  # every file must have them
+        naming = run_columns(table, times, labels)
+        groups |= dict.fromkeys(column.name for column in naming)
+        for rows in runs_in(table, times, naming):
             runs.append((times[rows], values[rows]))
             origins.append((f"{table.source}: {table.unit}", table.lines[rows]))
     series = Series.of(names, runs, lambda run, row: f"{origins[run][0]} {origins[run][1][row]}")
@@ -137,4 +141,4 @@ def _series(
     notes = [use, *(f"{t.source}: " * bool(tables[1:]) + note for t in tables for note in t.notes)]
     if gaps := int(np.isnan(series.states).sum()):
         notes.append(f"The states lack {counted(gaps, 'reading')}.")
-    return replace(series, named=first.named), notes
+    return replace(series, named=first.named, groups=(*groups,)), notes

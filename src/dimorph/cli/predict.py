@@ -156,18 +156,20 @@ def _values(
 def _simulated(
     table: Table, system: System, training: Training
 ) -> tuple[dict[str, NDArray], list[str]]:
-    """From the states in a run's first row. A new run begins wherever the time falls."""
+    """Each run from the states in its first row. One also begins wherever the time falls."""
     import numpy as np
 
     from dimorph.io.selection import find_column
-    from dimorph.io.time_series import times_in
+    from dimorph.io.time_series import run_columns, runs_in, times_in
 
     names, d = system.names, len(system.names.states)
     times = times_in(table, find_column(table, names.time, "the time (--target gives a rate)"))
     found = (find_column(table, name, "a state or input") for name in names.variables)
     values = np.column_stack([table.numbers(column) for column in found])
-    timed, paths = np.flatnonzero(np.isfinite(times)), np.full((len(times), d), np.nan)
-    runs = np.split(timed, np.flatnonzero(np.diff(times[timed]) <= 0) + 1) if len(timed) else []
+    paths = np.full((len(times), d), np.nan)
+    labelled = runs_in(table, times, run_columns(table, times, training.groups))
+    falls = (np.flatnonzero(np.diff(times[rows]) <= 0) + 1 for rows in labelled)
+    runs = [run for pair in zip(labelled, falls, strict=True) for run in np.split(*pair)]
     for rows in runs:
         if not np.isfinite(values[rows[0]]).all():
             place = f"{table.unit} {table.lines[rows[0]]}"

@@ -37,6 +37,7 @@ class Series:
     starts: np.ndarray  # whether each row is a run's first
     rows: np.ndarray  # their positions among those that were given
     named: bool = True  # false if the names were made up
+    groups: tuple[str, ...] = ()  # the columns that name the runs
 
     @classmethod
     def of(

@@ -71,7 +71,9 @@ def summary(fits: list[Fit], fitter: Fitter, whole: Series) -> Result:
         rms = root_mean_square(np.nan_to_num(paths[:, j] - state, nan=np.inf)[read])
         doubts = tuple(errors.get(abs(value), 0.0) for value in formula.constants)
         entry = Entry((formula,), rms * rms, doubts, None, root_error=rms)
-        training = Training(space.names.rates[j], *facts, spread(state[read], None), {})
+        training = Training(
+            space.names.rates[j], *facts, spread(state[read], None), {}, groups=whole.groups
+        )
         models.append(Model(training, (entry,), 0, options, Run(0, 0.0, "", 0, ()), None))
     parts = {
         name: Formula(without_double_signs(part), space.template.parameters(name))

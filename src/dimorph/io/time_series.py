@@ -45,14 +45,20 @@ def times_in(table: Table, column: Column) -> NDArray[np.float64]:
     return table.numbers(column)
 
 
+def run_columns(table: Table, times: NDArray, names: Sequence[str]) -> list[Column]:
+    """Those of these names that it has. With none, repeated text names runs if the time falls."""
+    if named := [column for column in table.columns if column.name in names]:
+        return named
+    falls = (np.diff(times[~np.isnan(times)]) <= 0).any()
+    return [c for c in table.columns if falls and c.kind == "text" and not why_no_group(c)]
+
+
 def runs_in(table: Table, times: NDArray, labels: Sequence[Column]) -> list[NDArray[np.intp]]:
-    """The rows of each run. Where time starts again and no column is named, text may name runs."""
+    """The rows of each run that these columns name."""
     if not (timed := np.flatnonzero(~np.isnan(times))).size:
         raise table.error("no row has a time")
     if len(timed) < len(times):
         table.notes.append(f"Dropped {places(table.unit, table.lines[np.isnan(times)])}: no time.")
-    if not labels and (np.diff(times[timed]) <= 0).any():
-        labels = [c for c in table.columns if c.kind == "text" and not why_no_group(c)]
     if not labels:
         return [timed]
     runs: dict[tuple, list[int]] = {}

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import warnings
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from dimorph.errors import InputError
-from dimorph.formula.evaluate import evaluate
 from dimorph.formula.formula import Formula
 from dimorph.model.noise import Noise
+from dimorph.model.simulation import path_of
 
 MAX_COLUMNS = 20  # states and inputs
-MAX_STEPS = 20_000  # of a simulation, from one time to the next
 
 
 class Names(NamedTuple):
@@ -52,47 +49,10 @@ class System(NamedTuple):
 
     def simulate(self, start: np.ndarray, times: np.ndarray, inputs: np.ndarray) -> np.ndarray:
         """From `start` at the first time. Where the path ends in a blow-up, the rest is NaN."""
-        from scipy.integrate import LSODA
-
-        path, clock = np.full((len(times), len(start)), np.nan), times - times[0]
-        path[0], known = start, np.ascontiguousarray(interpolated(times, inputs).T)
-        sizes = [
-            abs(x) or noise.at(0.0) or 1e-6 for x, noise in zip(start, self.noise, strict=True)
-        ]
-        tolerance = 1e-12 * np.array(sizes)
-
-        def rates(t: float, x: np.ndarray) -> np.ndarray:
-            given = [np.interp(t, clock, own) for own in known]
-            for states in (
-                x,
-                np.where(x > -1e6 * tolerance, x.clip(0), x),
-            ):  # a root of a used-up x
-                values = np.array([evaluate(f.tree, [*states, *given]) for f in self.formulas])
-                if np.isfinite(values).all():
-                    return values
-            raise FloatingPointError
-
-        row = 1
-        with suppress(FloatingPointError), warnings.catch_warnings(action="ignore"):
-            for end in _corners(clock, known):
-                solver = LSODA(
-                    rates, clock[row - 1], path[row - 1], end, rtol=1e-10, atol=tolerance
-                )
-                steps = 0
-                while solver.status == "running":
-                    if solver.step() or (steps := steps + 1) > MAX_STEPS:
-                        raise FloatingPointError
-                    if (reached := int(np.searchsorted(clock, solver.t, "right"))) > row:
-                        path[row:reached] = solver.dense_output()(clock[row:reached]).T
-                        row, steps = reached, 0
-        return path
-
-
-def _corners(times: np.ndarray, inputs: np.ndarray) -> Sequence[float]:
-    """Where the solver starts afresh, or it could step over a pulse; and the end."""
-    slopes = np.diff(inputs) / np.diff(times)
-    bends = ~np.isclose(slopes[:, 1:], slopes[:, :-1], atol=0).all(axis=0)
-    return [*times[1:-1][bends], *times[1:][-1:]]
+        sizes = np.abs([start, *self.starts]).max(axis=0)
+        sizes[sizes == 0] = 1.0
+        rates = [formula.tree for formula in self.formulas]
+        return path_of(rates, start, sizes, times, interpolated(times, inputs))
 
 
 def check_times(times: np.ndarray, place: Callable[[int], str]) -> None:
@@ -108,7 +68,7 @@ def check_times(times: np.ndarray, place: Callable[[int], str]) -> None:
 def interpolated(times: np.ndarray, values: np.ndarray) -> np.ndarray:
     """With straight lines through each column's gaps, and level ends."""
     lines = values.copy()
-    for own in lines.T:
-        if (read := ~np.isnan(own)).any():
-            own[~read] = np.interp(times[~read], times[read], own[read])
+    for line in lines.T:
+        if (read := ~np.isnan(line)).any():
+            line[~read] = np.interp(times[~read], times[read], line[read])
     return lines

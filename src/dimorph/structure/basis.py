@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dimorph.constraints.structural import NO_CONSTRAINTS, Constraints
 from dimorph.errors import InputError
 from dimorph.formula.algebra.factoring import without_double_signs
 from dimorph.formula.formula import Formula
@@ -31,13 +32,20 @@ class BasisSum(Structure):
     shrinking = 10_000  # all coefficients must be found again at once
     unseen_rows = 0  # the search saw the other rows of every point
 
-    def __init__(self, problem: Problem, *rest: Any) -> None:
-        super().__init__(problem, *rest)
+    def __init__(
+        self,
+        problem: Problem,
+        options: Any,
+        operators: Any,
+        constraints: Constraints = NO_CONSTRAINTS,
+        threads: int = 1,
+    ) -> None:
+        if constraints.shapes:
+            raise InputError("a basis fit takes limits on structure, but none on shape")
+        super().__init__(problem, options, operators, constraints, threads)
         self.elements = range(len(problem.variables), len(self.box))
         if len(self.elements) > MAX_GENES:
             raise InputError(f"the count of basis elements must be at most {MAX_GENES}")
-        if self.constraints.shapes:
-            raise InputError("a basis fit takes limits on structure, but none on shape")
         if not self.settings.links:
             raise InputError("without links, as in the presets, there is no basis fit")
         head = min(self.settings.head, 256 // MAX_GENES - 1)
