@@ -1,6 +1,11 @@
 import os
+import tempfile
 
 import pytest
+
+# Keeps the tests' outputs out of the user's ledger.
+_STATE = tempfile.TemporaryDirectory()
+os.environ["XDG_STATE_HOME"] = _STATE.name
 
 
 def _no_skip(report):

@@ -195,11 +195,19 @@ def test_predict_reads_its_own_output(dimorph):
         "export model.json --to excel --out old.txt",
     ],
 )
-def test_an_output_replaces_only_its_own_kind(dimorph, line):
+def test_an_output_replaces_only_an_unchanged_one_of_its_kind(dimorph, line):
     dimorph(f"fit law.csv --out model.json {QUICK}")
     old = Path(line.split()[-1])
-    script = b"import numpy as np\n\ndef formula(x):\n    return x\n\nprint(formula(1))\n"
-    others = [b"Call the lab", b"1,2,3", b'{"a": 1}', b"<!doctype html>\n<p>Mine", script]
+    script = b"import numpy as np\n\ndef formula(x):\n    return x\n\n"
+    others = [
+        b"Call the lab",
+        b"1,2,3",
+        b"12345",
+        b"x,y_predicted\n1,2\n",
+        b'{"a": 1}',
+        b"<!doctype html>\n<p>Mine",
+        script,
+    ]
     others += [
         Path("noisy.csv").read_bytes(),
         *[Path("model.json").read_bytes()] * ("json" not in old.name),
@@ -212,6 +220,10 @@ def test_an_output_replaces_only_its_own_kind(dimorph, line):
     assert old.read_bytes() != content
     dimorph(line, *["--size", "1"] * ("fit" not in line))
     dimorph(line)
+    edited = old.read_bytes() + b"\n"
+    old.write_bytes(edited)
+    assert "--force" in dimorph(line, status=2).err
+    assert old.read_bytes() == edited
 
 
 def test_no_output_replaces_an_input(dimorph, monkeypatch):

@@ -119,7 +119,7 @@ def test_a_solver_runs_on_the_workers(shared, tmp_path, capsys):
     assert capsys.readouterr().out == there
 
 
-def test_a_lost_workers_solver_ends_and_its_rerun_has_the_users_environment(
+def test_a_lost_workers_solver_ends_and_only_named_variables_reach_its_rerun(
     own, tmp_path, monkeypatch
 ):
     (tmp_path / "template").mkdir()
@@ -134,11 +134,11 @@ def test_a_lost_workers_solver_ends_and_its_rerun_has_the_users_environment(
     command = json.dumps([sys.executable, "-I", "-S", "solver.py", "{case}"])
     (tmp_path / "case.toml").write_text(
         f'command = {command}\nfile = "solver.py"\nlanguage = "text"\noutputs = ["f"]\n'
-        "runs = 1\n[variables]\nx = [0.5, 2]\n"
+        "environment = ['LICENCE', 'OMP_NUM_THREADS=4']\nruns = 1\n[variables]\nx = [0.5, 2]\n"
     )
     for _ in range(2):
         own.add_worker(env=os.environ | {"OMP_NUM_THREADS": "1", "SLURM_JOB_ID": "node"})
-    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    monkeypatch.setenv("MY_TOKEN", "secret")
     monkeypatch.setenv("LICENCE", "mine")
     monkeypatch.setenv("SLURM_JOB_ID", "login")
     log = tmp_path / "log"
@@ -158,7 +158,7 @@ def test_a_lost_workers_solver_ends_and_its_rerun_has_the_users_environment(
         assert any(solver.status() == psutil.STATUS_ZOMBIE or time.sleep(0.02) for _ in range(500))
     assert folder != other and (tmp_path / "case-runs" / "runs" / "000001" / "solution").exists()
     found = [environment.get(name) for name in ("OMP_NUM_THREADS", "LICENCE", "SLURM_JOB_ID")]
-    assert found == [None, "mine", "node"]
+    assert found == ["4", "mine", "node"] and "MY_TOKEN" not in environment
 
 
 def test_a_job_that_is_left_behind_learns_of_it(shared, tmp_path):

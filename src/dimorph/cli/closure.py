@@ -96,7 +96,7 @@ def closure(
             raise InputError(f"{flag} {'does not go with' if openfoam else 'needs'} --openfoam")
     from dimorph.cli.running import deliver, previous_model, run_search, search_options
     from dimorph.io.grid import ReadOptions
-    from dimorph.io.overwriting import MODEL, REPORT, check_outputs
+    from dimorph.io.overwriting import ANYTHING, MODEL, REPORT, check_outputs
     from dimorph.report.closure_findings import ClosureFindings
     from dimorph.report.terminal import print_closure
     from dimorph.turbulence import training
@@ -104,7 +104,11 @@ def closure(
     from dimorph.turbulence.flows import parse_mapping
     from dimorph.turbulence.tensors import INVARIANTS, TENSORS
 
-    check_outputs([(out, MODEL), (report, REPORT)], [*files, *(test or ()), *(guess or ())], force)
+    check_outputs(
+        [(out, ANYTHING if resume else MODEL), (report, REPORT)],
+        [*files, *(test or ()), *(guess or ())],
+        force,
+    )
     reading = ReadOptions(sheet, separator, decimal, header, encoding)
     chosen_tensors = _named(tensors, TENSORS, "--tensors")
     chosen_invariants = _named(invariants, INVARIANTS, "--invariants")

@@ -116,7 +116,7 @@ def train(
         if folder.is_relative_to(path.resolve()) and folder.parent != path.resolve():
             raise InputError(f"--folder must lie apart from the files of the case {path}")
         staging.needed_files(path)
-    check_folder(folder, "baselines", ["*"], results.force)
+    check_folder(folder, results.force or (folder / "baselines").is_dir())
     library = programs.library(say)
     say(*(note for reference in references for note in reference.notes))
     baselines = [

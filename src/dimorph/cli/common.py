@@ -76,7 +76,7 @@ Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help=_ON_CLUST
 Out = Annotated[Path | None, results_option("--out", "Save the model and checkpoints.", "FILE")]
 Resume = Annotated[bool, results_option("--resume", "Go on from the model in --out.")]
 Report = Annotated[Path | None, results_option("--report", "Write an HTML page.", "FILE")]
-Force = Annotated[bool, results_option("--force", "Replace a file of another kind.")]
+Force = Annotated[bool, results_option("--force", "Replace a file that is not dimorph's own.")]
 ForceFolder = Annotated[
     bool, typer.Option("--force", help="Write among other files, and over them.")
 ]

@@ -45,9 +45,7 @@ def export(
     """Print the formula as code, LaTeX or a spreadsheet formula, with every digit."""
     from dimorph.formula.export.excel import cell_legend
     from dimorph.formula.export.several import Output, export_several
-    from dimorph.formula.operators import OPERATORS
-    from dimorph.io.files import write_atomically
-    from dimorph.io.overwriting import check_outputs, export_like
+    from dimorph.io.overwriting import check_outputs, write_output
     from dimorph.model.outputs import by_name, load_saved
     from dimorph.turbulence.model import Closure
 
@@ -71,13 +69,12 @@ def export(
         (formula,) = formulas.values()
         source = Closure.of(model, size) if model.kind == "closure" else formula
         text = source.export(language, name).rstrip("\n")
-    words = [*columns, *models, *OPERATORS, "ln", "pi"]
-    words += [str(entry.formula) for entry in model.front if model.training.groups]
-    check_outputs([(out, export_like(text, name, words))], [model_file], force)
+    kind = f"an export of {name!r}"
+    check_outputs([(out, kind)], [model_file], force)
     if out is None:
         print(text)
     else:
-        write_atomically(out, text + "\n")
+        write_output(out, text + "\n", kind)
     if model.kind == "basis":
         say(f"{', '.join(model.training.basis)} stand for one component of each basis element.")
     if language.lower() == "excel":

@@ -90,14 +90,14 @@ def fit(
 
     from dimorph.cli.running import deliver, previous_model, search_options
     from dimorph.cli.targets import AllFindings, each_target, run_searches
-    from dimorph.io.overwriting import MODEL, REPORT, check_outputs
+    from dimorph.io.overwriting import ANYTHING, MODEL, REPORT, check_outputs
     from dimorph.io.selection import Choice, for_testing
     from dimorph.io.table import ReadOptions, read_table
     from dimorph.model.outputs import models_in
     from dimorph.report.trust import Origin
     from dimorph.structure.problem import Problem
 
-    check_outputs([(out, MODEL), (report, REPORT)], [file, test], force)
+    check_outputs([(out, ANYTHING if resume else MODEL), (report, REPORT)], [file, test], force)
     previous = previous_model(out, resume, "table")
     options = search_options(
         previous,

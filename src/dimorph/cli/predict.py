@@ -49,8 +49,7 @@ def predict(
     encoding: common.Encoding = None,
 ) -> None:
     """Print a table with the formula's value added to each row, or with a system's simulation."""
-    from dimorph.io.files import write_atomically
-    from dimorph.io.overwriting import PREDICTION, check_outputs
+    from dimorph.io.overwriting import PREDICTION, check_outputs, write_output
     from dimorph.io.table import ReadOptions, read_table
     from dimorph.io.writing import writer_for
     from dimorph.model.outputs import by_name, load_saved
@@ -95,7 +94,7 @@ def predict(
     if out is None:
         sys.stdout.write(str(content))
     else:
-        write_atomically(out, content)
+        write_output(out, content, PREDICTION)
     say(*remarks)
 
 

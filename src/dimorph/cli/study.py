@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from dimorph.errors import InputError
-from dimorph.io.overwriting import check_folder
+from dimorph.cli.common import say
+from dimorph.io.overwriting import check_outputs, make_folder, write_output
 
 Generations = Annotated[int, typer.Option(help="The length of a run.")]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same results.")]
@@ -22,20 +20,16 @@ Out = Annotated[
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
 
 
-@contextmanager
-def writing_to(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except FileExistsError as error:
-        raise InputError(f"--out needs a folder, and {folder} is a file") from error
-    except OSError as error:
-        raise InputError(f"cannot write {error.filename or folder}: {error.strerror}") from error
+KIND = "a result of a study"
 
 
-def make_folder(folder: Path, mark: str, force: bool) -> None:
-    """Fails before the runs, not after them. `mark` is a file that only this study writes."""
-    tables = (f"{name}.csv" for name in ("summary", "runs", "curves", "courses", "table2"))
-    check_folder(folder, mark, [*tables, "*.png"], force)
-    with writing_to(folder):
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+def check_results(folder: Path, names: Iterable[str], force: bool) -> None:
+    """Fails before the runs, not after them."""
+    make_folder(folder)
+    check_outputs([(folder / name, KIND) for name in names], [], force)
+
+
+def write_results(folder: Path, files: Mapping[str, str | bytes]) -> None:
+    for name, content in files.items():
+        write_output(folder / name, content, KIND)
+    say(f"The results are in {folder}")

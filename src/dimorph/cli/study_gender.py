@@ -16,6 +16,11 @@ if TYPE_CHECKING:
     from dimorph.io.table import ReadOptions
     from dimorph.studies.gender import StudyProblem
 
+_FILES = [f"{name}.csv" for name in ("runs", "summary", "table2", "courses")]
+_FILES += [
+    f"{name}.png" for name in ["figure4", "figure5", "figure6", "figure7", "methods", "courses"]
+]
+
 
 def _part(metavar: str, text: str) -> Any:
     panel = "Part of the grid; each option may be repeated"
@@ -83,16 +88,14 @@ def gender(
     workers = thread_count(jobs)
     cluster = common.cluster_for(context, scheduler)
     if out:
-        study.make_folder(out, "journal.jsonl", force)
+        study.check_results(out, _FILES, force)
     journal = out / "journal.jsonl" if out else resting_place(cells, runs, seed)
 
     say(f"Seed {seed}")
     if not cluster and not jit.is_compiled(evolve):
         say("Compiling the engine for this machine. Only the first run does this.")
-    with study.writing_to(journal or Path()):
-        outcomes = run_cells(
-            cells, runs, seed, n_jobs=workers, executor=cluster, progress=True, journal=journal
-        )
+    how: dict[str, Any] = {"n_jobs": workers, "executor": cluster, "progress": True}
+    outcomes = run_cells(cells, runs, seed, journal=journal, **how)
     summary = summary_frame(outcomes)
     if as_json:
         typer.echo(json.dumps([summarize(outcome) for outcome in outcomes], indent=2))
@@ -101,16 +104,12 @@ def gender(
     if out:
         from dimorph.studies.gender import figures
 
-        with study.writing_to(out):
-            tables.write_tables(outcomes, summary, out)
-            figures.write_figures(summary, out)
-            if extended and (followed := diversity.worth_following(cells)):
-                means = diversity.mean_courses(
-                    followed, runs, seed, n_jobs=workers, executor=cluster, progress=True
-                )
-                tables.write_csv(means, out / "courses.csv")
-                figures.write_courses(means, out / "courses.png")
-        say(f"The results are in {out}")
+        followed = diversity.worth_following(cells) if extended else []
+        courses = diversity.mean_courses(followed, runs, seed, **how)
+        study.write_results(
+            out,
+            {**tables.csv_files(outcomes, summary, courses), **figures.images(summary, courses)},
+        )
     elif journal:
         journal.unlink(missing_ok=True)
 

@@ -69,7 +69,8 @@ def recombination(
     workers = affordable_workers(settings, runs, seed, jobs)
     cluster = common.cluster_for(context, scheduler)
     if out:
-        study.make_folder(out, "theory_gaps.csv", force)
+        tables = ["summary.csv", "curves.csv", "theory_gaps.csv"]
+        study.check_results(out, [*tables, *(f"{name}.png" for name in plan)], force)
 
     typer.echo(f"Seed {seed}", err=True)
     outcomes = iter(
@@ -83,10 +84,7 @@ def recombination(
 
         typer.echo(text(results))
     if out:
-        from dimorph.studies.recombination.figures import write_figures
-        from dimorph.studies.recombination.tables import write_tables
+        from dimorph.studies.recombination.figures import images
+        from dimorph.studies.recombination.tables import csv_files
 
-        with study.writing_to(out):
-            write_tables(results, out)
-            write_figures(results, out)
-        typer.echo(f"Figures and CSV files are in {out}", err=True)
+        study.write_results(out, {**csv_files(results), **images(results)})

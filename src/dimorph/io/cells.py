@@ -42,6 +42,11 @@ _QUANTITY = re.compile(
 )
 
 
+def as_text(cell: str) -> str:
+    """For a CSV file. An apostrophe keeps a spreadsheet from running the cell as a formula."""
+    return f"'{cell}" if re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
+
+
 def is_missing(cell: str) -> bool:
     return cell.lower() in MISSING
 

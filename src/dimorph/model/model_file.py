@@ -15,7 +15,8 @@ from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
 from dimorph.formula.grouped import GroupedFormula, Groups
 from dimorph.formula.tree import constants_in
-from dimorph.io.files import PathLike, display_name, open_bytes, write_atomically
+from dimorph.io.files import PathLike, display_name, open_bytes
+from dimorph.io.overwriting import MODEL, write_output
 from dimorph.model import schema
 from dimorph.model.model import Entry, Filling, Model, Rival, Run, Training
 from dimorph.model.system import Names, System
@@ -31,7 +32,7 @@ MAX_FORMULA_TEXT = 1_000_000
 
 
 def save_model(model: Model, path: PathLike) -> None:
-    write_atomically(path, dumps(model))
+    write_output(path, dumps(model), MODEL)
 
 
 def load_model(path: PathLike) -> Model:

@@ -9,7 +9,8 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field, FiniteFloat
 
 from dimorph.errors import InputError
-from dimorph.io.files import PathLike, write_atomically
+from dimorph.io.files import PathLike
+from dimorph.io.overwriting import MODEL, write_output
 from dimorph.model import model_file
 from dimorph.model.model import Model
 from dimorph.model.schema import SavedSystem
@@ -60,7 +61,9 @@ class _SavedOutputs(BaseModel):
 
 
 def save(saved: Model | Outputs, path: PathLike) -> None:
-    write_atomically(path, model_file.dumps(saved) if isinstance(saved, Model) else _dumps(saved))
+    write_output(
+        path, model_file.dumps(saved) if isinstance(saved, Model) else _dumps(saved), MODEL
+    )
 
 
 def _dumps(outputs: Outputs) -> str:

@@ -7,7 +7,8 @@ from html import escape
 
 from dimorph.formula.export.mathml import to_mathml
 from dimorph.formula.formula import Formula
-from dimorph.io.files import PathLike, write_atomically
+from dimorph.io.files import PathLike
+from dimorph.io.overwriting import REPORT, write_output
 from dimorph.report import closure_plots, markup, page
 from dimorph.report.closure_findings import ClosureFindings, Comparison
 from dimorph.report.plots import Draw
@@ -33,7 +34,7 @@ def write_closure_report(path: PathLike, findings: ClosureFindings) -> None:
 <h2>Exports</h2>
 {"".join(page.export_section(closure.export, language) for language in _EXPORTS)}
 {page.data_section(model, findings.notes)}"""
-    write_atomically(path, page.document("A closure for the anisotropy", body))
+    write_output(path, page.document("A closure for the anisotropy", body), REPORT)
 
 
 def _files(files: list[dict[str, str]]) -> str:

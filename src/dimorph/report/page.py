@@ -11,7 +11,8 @@ from importlib.resources import files
 from dimorph.errors import InputError
 from dimorph.formula.export.excel import cell_legend
 from dimorph.formula.formula import Formula
-from dimorph.io.files import PathLike, write_atomically
+from dimorph.io.files import PathLike
+from dimorph.io.overwriting import REPORT, write_output
 from dimorph.model.intervals import likely
 from dimorph.model.model import Model
 from dimorph.report import markup, plots
@@ -28,7 +29,7 @@ def write_report(path: PathLike, fits: Sequence[tuple[Findings, Dots | None]]) -
     titles = [f"A formula for {findings.model.training.target}" for findings, _ in fits]
     headings = ["", *(f"<hr>\n<h1>{escape(title)}</h1>\n" for title in titles[1:])]
     parts = (heading + _body(*fit) for heading, fit in zip(headings, fits, strict=True))
-    write_atomically(path, document(titles[0], "\n".join(parts)))
+    write_output(path, document(titles[0], "\n".join(parts)), REPORT)
 
 
 def _body(findings: Findings, dots: Dots | None) -> str:

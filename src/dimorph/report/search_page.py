@@ -15,7 +15,8 @@ from matplotlib.ticker import MaxNLocator
 from dimorph.blackbox.history import Trial
 from dimorph.blackbox.search import Candidate, Search
 from dimorph.formula.export.mathml import to_mathml
-from dimorph.io.files import PathLike, write_atomically
+from dimorph.io.files import PathLike
+from dimorph.io.overwriting import REPORT, write_output
 from dimorph.report import markup, page
 from dimorph.report.plots import BLUE, GREY, ORANGE, finish
 
@@ -53,7 +54,7 @@ def write_search_report(path: PathLike, search: Search, title: str) -> None:
 <h2>The front</h2>
 <p>Each formula costs less than every smaller one.</p>
 <div class="scroll">{_table(front, chosen)}</div>"""
-    write_atomically(path, page.document(title, body))
+    write_output(path, page.document(title, body), REPORT)
 
 
 def _table(front: Sequence[Candidate], chosen: Candidate) -> str:

@@ -14,7 +14,8 @@ from matplotlib.figure import Figure
 
 from dimorph.formula.export.mathml import to_mathml
 from dimorph.formula.export.several import Output, export_several
-from dimorph.io.files import PathLike, write_atomically
+from dimorph.io.files import PathLike
+from dimorph.io.overwriting import REPORT, write_output
 from dimorph.model.system import Course, System
 from dimorph.report import markup, page, plots
 from dimorph.report.system_findings import SystemFindings
@@ -53,7 +54,7 @@ def write_system_report(path: PathLike, findings: SystemFindings, runs: Sequence
 <p>Away from the paths that were measured, the equations are an extrapolation.</p>
 {markup.table(("variable", "from", "to"), ((n, f"{a:.6g}", f"{b:.6g}") for n, (a, b) in ranges))}
 {markup.paragraph(findings.notes)}"""
-    write_atomically(path, page.document("Differential equations", body))
+    write_output(path, page.document("Differential equations", body), REPORT)
 
 
 def overview(findings: SystemFindings, runs: Sequence[Course]) -> Figure:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pathlib import Path
+import io
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -30,8 +30,8 @@ def draw_runs(panel: Axes, x: np.ndarray, runs: np.ndarray, colour: str, label: 
     panel.plot(x, runs.mean(axis=0), color=colour, label=label, lw=1.8)
 
 
-def save(figure: Figure, path: Path) -> None:
-    """Writes the figure with one legend below it, in which each label stands once."""
+def to_png(figure: Figure) -> bytes:
+    """The figure with one legend below it, in which each label stands once."""
     entries = {
         label: handle
         for panel in figure.axes
@@ -42,4 +42,5 @@ def save(figure: Figure, path: Path) -> None:
         figure.legend(
             entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False
         )
-    figure.savefig(path, dpi=100)
+    figure.savefig(image := io.BytesIO(), format="png", dpi=100)
+    return image.getvalue()

@@ -50,12 +50,14 @@ def _inside(name: str) -> str:
 
 _Text = Annotated[str, Field(pattern=r"^[^\x00]+$")]
 _Name = Annotated[_Text, AfterValidator(_inside)]
+_Variable = Annotated[str, Field(pattern=r"^[^\x00=]+(=[^\x00]*)?$")]
 _Words = Annotated[list[Annotated[str, Field(pattern=r"^[^\x00]*$")]], Field(min_length=1)]
 _Path = Annotated[Path, BeforeValidator(_path), _must_be("text in quotes")]
 _Whole = Annotated[int, BeforeValidator(_whole)]
 _Count = Annotated[_Whole, _must_be("a whole number of at least 1", ge=1)]
 _Batch = Annotated[_Count | None, _must_be(f"a whole number from 1 to {MAX_BATCH}", le=MAX_BATCH)]
 _FILE = _must_be("the name of a file inside the template")
+_VARIABLES = 'a list of variables, such as ["LICENCE_SERVER", "OMP_NUM_THREADS=4"]'
 _COMMAND = 'a list of words in quotes, such as ["./solver", "in.dat"], or a list of such lists'
 
 
@@ -71,6 +73,7 @@ class Keys(BaseModel, strict=True):
     result: Annotated[_Name | None, _FILE] = None
     bias_file: Annotated[_Name | None, _FILE] = None
     time_limit: Annotated[float, _must_be("a positive number of seconds", gt=0)] = 3600
+    environment: Annotated[list[_Variable], _must_be(_VARIABLES)] = []
     runs: _Count = 1000
     jobs: _Batch = None
     batch: _Batch = None
@@ -94,11 +97,12 @@ class Case(Keys):
     path: Path
     inputs: list[str]  # the arguments that the command line added
     search: dict[str, Any] = {}  # the arguments of `Search`, but for the seed
+    exported: dict[str, str] = {}  # the value of each variable in `environment`
     form: bytes | None = None  # the template's own `file`, if it has marks to fill
 
     def job(self, formulas: Mapping[str, Formula], folder: Path) -> Job:
         source = sources.fill(self.form, formulas, self.language)
-        how = self.command, self.time_limit, self.result, dict(os.environ), self.bias_file
+        how = self.command, self.time_limit, self.result, self.exported, self.bias_file
         return Job(self.template, folder, self.file, source, *how)
 
     def fingerprint(self) -> str:
@@ -183,7 +187,16 @@ def _case(path: Path, keys: dict[str, Any], extra: Sequence[str]) -> Case:
     case.form = _form(case.template / case.file, case.language, case.search["outputs"])
     case.command = [_checked(step, home) for step in case.command]
     case.command[-1] += inputs
+    case.exported = dict(map(_variable, case.environment))
     return case
+
+
+def _variable(entry: str) -> tuple[str, str]:
+    """NAME=value, or a bare name, which has the value that it has here."""
+    name, equals, value = entry.partition("=")
+    if not equals and name not in os.environ:
+        raise InputError(f"environment: {name} is not set; set it, or write {name}=VALUE")
+    return name, value if equals else os.environ[name]
 
 
 def _refuse_unknown(keys: dict[str, Any], known: Sequence[str], prefix: str) -> None:

@@ -17,7 +17,7 @@ import numpy as np
 
 from dimorph.blackbox.bias import Bias
 from dimorph.blackbox.external.output import Unreadable, read_bias, read_cost
-from dimorph.blackbox.external.processes import INTERRUPTED, on_this_node, running
+from dimorph.blackbox.external.processes import INTERRUPTED, running
 from dimorph.errors import ClusterError
 from dimorph.parallel.threads import is_abandoned
 
@@ -46,7 +46,7 @@ class Job(NamedTuple):
     commands: Sequence[Sequence[str]]
     time_limit: float
     result: str | None  # the file with the cost, if it is not printed
-    environment: dict[str, str]  # the user's
+    environment: dict[str, str]  # added to the worker's; it crosses the network
     bias_file: str | None = None
     judge: Judge | None = None
     keeps_links: bool = False  # else the copy gets what the template's links point to
@@ -130,8 +130,7 @@ def _run(command: Sequence[str], job: Job, files: tuple[IO[bytes], ...], deadlin
     name = shlex.quote(command[0])
     with ExitStack() as stack:
         try:
-            environment = on_this_node(job.environment)
-            process = stack.enter_context(running(command, job.folder, environment, files))
+            process = stack.enter_context(running(command, job.folder, job.environment, files))
         except OSError as error:
             raise Failed(f"cannot start {name}: {error.strerror}") from None
         pause = 0.001

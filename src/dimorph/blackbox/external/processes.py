@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -18,9 +17,6 @@ import psutil
 INTERRUPTED = 0xC000013A  # the status of a Windows program that Ctrl-C ended
 _NEW_GROUP = 0x200  # on Windows, Ctrl-C does not reach a new process group
 
-# What a batch system sets for each node, and so must not come from the user's machine.
-_OF_THE_NODE = re.compile(r"(SLURMD?|PBS|LSB|SGE|PMIX?)_.*|.*_VISIBLE_DEVICES|HOSTNAME|TMPDIR")
-
 # Its input closes when its parent dies, however that happens.
 _WATCHDOG = """
 import sys
@@ -31,17 +27,15 @@ kill_tree(int(sys.argv[1]))
 """
 
 
-def on_this_node(users: Mapping[str, str]) -> dict[str, str]:
-    """The user's environment. A Dask worker's own would hold the solver to one thread."""
-    kept = {name: value for name, value in users.items() if not _OF_THE_NODE.fullmatch(name)}
-    return kept | {name: v for name, v in os.environ.items() if _OF_THE_NODE.fullmatch(name)}
-
-
 @contextmanager
 def running(
-    command: Sequence[str], folder: Path, environment: dict[str, str], files: Sequence[IO[bytes]]
+    command: Sequence[str], folder: Path, variables: Mapping[str, str], files: Sequence[IO[bytes]]
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """`files` get its output and its errors. At the end, none of its processes is left."""
+    """`files` get its output and its errors. At the end, none of its processes is left.
+
+    It has the environment of this process, and the `variables`.
+    """
+    environment = {**os.environ, **variables}
     local = "/" in command[0] or os.sep in command[0]  # Windows would look in our own folder
     program = str(folder / command[0]) if local else command[0]
     # Windows itself adds only .exe to a name, and so would not find a .bat.

@@ -16,6 +16,7 @@ from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import suppress
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -31,10 +32,11 @@ from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
 from dimorph.io.files import write_atomically
 from dimorph.io.journal import Journal
-from dimorph.io.overwriting import check_folder
+from dimorph.io.overwriting import check_folder, is_replaceable, make_folder, write_output
 
 JOURNAL = "runs.jsonl"
 DEFAULT_BATCH = 16
+_SOURCE = "a source file for a solver"
 
 
 class Runner:
@@ -43,11 +45,8 @@ class Runner:
     def __init__(self, case: Case, force: bool = False) -> None:
         self.case, folder = case, case.folder
         self.search = _new_search(case, 0)  # a mistake in the case must leave no folder behind
-        check_folder(folder, JOURNAL, ["*"], force)
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(f"folder: cannot write in {folder}: {error.strerror}") from None
+        check_folder(folder, force or _holds_runs(folder))
+        make_folder(folder)
         self.header: Header | None = None
         self.runs: dict[int, JournalLine] = {}  # by number
         self.biases: dict[int, Bias | None] = {}  # of those that are not yet told
@@ -163,7 +162,7 @@ class Runner:
                 self._report(candidate)
         for name, found in (("best", self.search.best), ("chosen", self.search.chosen)):
             if found:
-                write_atomically(self.source_file(name), self._job(found).source)
+                self._write_source(name, found)
 
     def folder(self, number: int) -> Path:
         return self.case.folder / "runs" / f"{number:06}"
@@ -173,6 +172,15 @@ class Runner:
 
     def source_file(self, name: str) -> Path:
         return self.case.folder / f"{name}{Path(self.case.file).suffix}"
+
+    def _write_source(self, name: str, candidate: Candidate) -> None:
+        """A file that the user has edited is moved aside, since the runs must go on."""
+        path, source = self.source_file(name), self._job(candidate).source
+        if not is_replaceable(path, _SOURCE) and path.read_bytes() != source:
+            backups = (path.with_stem(f"{name}-kept-{number}") for number in count(1))
+            backup = path.rename(next(backup for backup in backups if not backup.exists()))
+            warnings.warn(f"{path} may have been edited, so it is now {backup.name}", stacklevel=1)
+        write_output(path, source, _SOURCE)
 
     def _job(self, candidate: Candidate) -> Job:
         return self.case.job(candidate.formulas, self.folder(self.numbers[candidate.id]))
@@ -203,12 +211,20 @@ class Runner:
                 self.first_failure = run, log
             spare = run if self.leader else None  # the first failures are there to be looked into
         elif self.leader is None or _rank(run) < _rank(self.leader):
-            write_atomically(self.source_file("best"), self._job(candidate).source)
+            self._write_source("best", candidate)
             spare, self.leader = self.leader, run
         del self.running[future]
         if spare and self.case.keep == "best":
             shutil.rmtree(self.folder(spare.number), ignore_errors=True)
         return run
+
+
+def _holds_runs(folder: Path) -> bool:
+    """Whether it has a journal of runs, or nothing but one that a crash left empty."""
+    with suppress(OSError), (folder / JOURNAL).open("rb") as journal:
+        start = journal.read(100)
+        return b'"dimorph runs"' in start or (not start and len(list(folder.iterdir())) == 1)
+    return False
 
 
 def _new_search(case: Case, seed: int) -> Search:

@@ -73,7 +73,7 @@ def mean_courses(
     runs = min(runs, MOST_RUNS)
     jobs = [partial(follow, cell, seed, run) for cell in cells for run in range(runs)]
     courses = run_jobs(
-        jobs, n_jobs=n_jobs, executor=executor, progress="Following" if progress else None
+        jobs, n_jobs=n_jobs, executor=executor, progress="Following" if progress and jobs else None
     )
     frames = []
     for k, cell in enumerate(cells):
@@ -84,4 +84,4 @@ def mean_courses(
             problem=cell.problem.name, method=cell.method, population=cell.population
         )
         frames.append(named[["problem", "method", "population", *frame.columns]])
-    return pd.concat(frames, ignore_index=True)
+    return pd.concat(frames or [pd.DataFrame()], ignore_index=True)

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
+from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator
 
 from dimorph.studies.gender.diversity import MEASURES
 from dimorph.studies.gender.methods import MAIN, METHODS, PARTS
 from dimorph.studies.gender.problems import PAPER
 from dimorph.studies.gender.tables import final
-from dimorph.studies.style import COLOURS, panels, save
+from dimorph.studies.style import COLOURS, panels, to_png
 
 _COLOURS = dict(zip([*MAIN, *PARTS], [*COLOURS, "0.55", "0.1"], strict=True))
 
@@ -37,7 +37,7 @@ def _draw(panel: Axes, cells: pd.DataFrame, x: str, y: str, scale: float = 1) ->
     panel.set_xlabel(x.capitalize())
 
 
-def _success(grid: pd.DataFrame, x: str, by: str, values: list[int], path: Path) -> None:
+def _success(grid: pd.DataFrame, x: str, by: str, values: list[int]) -> Figure:
     problems = grid.problem.unique()
     figure, axes = panels(len(problems), len(values), share_y=True)
     for panel, (problem, value) in zip(axes, product(problems, values), strict=True):
@@ -46,10 +46,10 @@ def _success(grid: pd.DataFrame, x: str, by: str, values: list[int], path: Path)
         panel.set(title=f"Problem {problem}, {held}", ylim=(-2, 102))
     for panel in axes[:: len(values)]:
         panel.set_ylabel("Success rate (%)")
-    save(figure, path)
+    return figure
 
 
-def _speed(grid: pd.DataFrame, path: Path) -> None:
+def _speed(grid: pd.DataFrame) -> Figure:
     figure, axes = panels(1, grid.problem.nunique())
     figure.set_figwidth(4.4 * len(axes) + 1)
     for panel, (problem, cells) in zip(axes, grid.groupby("problem"), strict=True):
@@ -73,10 +73,10 @@ def _speed(grid: pd.DataFrame, path: Path) -> None:
     bar = figure.colorbar(image, ax=axes, label="Success speed, GGEP ÷ GEP")
     bar.set_ticks([0.25, 0.5, 1, 2, 4], labels=["¼", "½", "1", "2", "4"])
     bar.ax.yaxis.set_minor_locator(NullLocator())
-    save(figure, path)
+    return figure
 
 
-def _fitness(grid: pd.DataFrame, path: Path) -> None:
+def _fitness(grid: pd.DataFrame) -> Figure:
     figure, axes = panels(1, grid.problem.nunique())
     for panel, (problem, cells) in zip(axes, final(grid).groupby("problem"), strict=True):
         _draw(panel, cells, "population", "mean_best_fitness")
@@ -84,10 +84,10 @@ def _fitness(grid: pd.DataFrame, path: Path) -> None:
         if problem != "3" and (cells.mean_best_fitness > 0).any():
             panel.set_yscale("log")
     axes[0].set_ylabel("Mean best fitness")
-    save(figure, path)
+    return figure
 
 
-def _methods(cells: pd.DataFrame, path: Path) -> None:
+def _methods(cells: pd.DataFrame) -> Figure:
     """Every method's success rate, against a line at GGEP's."""
     cells = cells[cells.problem != "1"] if cells.problem.nunique() > 1 else cells
     further = cells[~cells.method.isin(MAIN)]
@@ -111,12 +111,10 @@ def _methods(cells: pd.DataFrame, path: Path) -> None:
         panel.set_xlabel("Success rate (%)")
     axes[0].set_yticks(range(len(names)), [METHODS[name].label for name in names])
     axes[0].invert_yaxis()
-    save(figure, path)
+    return figure
 
 
-def write_courses(courses: pd.DataFrame, path: Path) -> None:
-    if courses.empty:  # every first population held the answer
-        return
+def _courses(courses: pd.DataFrame) -> Figure:
     problems = courses.problem.unique()
     figure, axes = panels(len(problems), len(MEASURES))
     for panel, (problem, measure) in zip(axes, product(problems, MEASURES), strict=True):
@@ -132,19 +130,22 @@ def write_courses(courses: pd.DataFrame, path: Path) -> None:
             panel.yaxis.set_minor_locator(NullLocator())
         else:
             panel.set_ylim(bottom=0)
-    save(figure, path)
+    return figure
 
 
-def write_figures(summary: pd.DataFrame, folder: Path) -> None:
-    """Each figure for which the study has the cells."""
-    exact = summary[summary.problem.isin(PAPER)]
+def images(summary: pd.DataFrame, courses: pd.DataFrame) -> dict[str, bytes]:
+    """Each figure for which the study has the cells, by its file's name."""
+    exact, figures = summary[summary.problem.isin(PAPER)], {}
     if len(grid := exact[exact.method.isin(MAIN)]):
         generations = _present(grid.generations, (50, 100, 200, 300))
-        _success(grid, "population", "generations", generations, folder / "figure4.png")
+        figures["figure4"] = _success(grid, "population", "generations", generations)
         populations = _present(grid.population, (60, 80, 140, 200))
-        _success(grid, "generations", "population", populations, folder / "figure5.png")
+        figures["figure5"] = _success(grid, "generations", "population", populations)
         if {"gep", "ggep"} <= set(grid.method):
-            _speed(grid, folder / "figure6.png")
-        _fitness(grid, folder / "figure7.png")
+            figures["figure6"] = _speed(grid)
+        figures["figure7"] = _fitness(grid)
     if len(grid) < len(exact):
-        _methods(final(exact), folder / "methods.png")
+        figures["methods"] = _methods(final(exact))
+    if len(courses):
+        figures["courses"] = _courses(courses)
+    return {f"{name}.png": to_png(figure) for name, figure in figures.items()}

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
 import pandas as pd
 
+from dimorph.io.cells import as_text
 from dimorph.studies.gender.cells import CellRuns
 from dimorph.studies.gender.measures import error_change, run_frame
 from dimorph.studies.gender.methods import MAIN
@@ -86,14 +86,17 @@ def text(outcomes: Sequence[CellRuns], summary: pd.DataFrame) -> str:
     return "\n\n".join(f"{title}\n{body}" for title, body in _sections(outcomes, summary))
 
 
-def write_csv(table: pd.DataFrame, path: Path) -> None:
-    """A problem may bear a user's file name, which a spreadsheet must not take for a formula."""
-    table = table.assign(problem=table.problem.str.replace(r"^(?=[\s=+@-])", "'", regex=True))
-    table.to_csv(path, index=False)
-
-
-def write_tables(outcomes: Sequence[CellRuns], summary: pd.DataFrame, folder: Path) -> None:
-    write_csv(run_frame(outcomes), folder / "runs.csv")
-    write_csv(summary, folder / "summary.csv")
-    if len(table := table_ii(summary)):
-        write_csv(table.replace("–", " to ", regex=True), folder / "table2.csv")
+def csv_files(
+    outcomes: Sequence[CellRuns], summary: pd.DataFrame, courses: pd.DataFrame
+) -> dict[str, str]:
+    tables = {
+        "runs.csv": run_frame(outcomes),
+        "summary.csv": summary,
+        "table2.csv": table_ii(summary).replace("–", " to ", regex=True),
+        "courses.csv": courses,
+    }
+    return {  # a problem may bear the name of a user's file
+        name: table.assign(problem=table.problem.map(as_text)).to_csv(index=False)
+        for name, table in tables.items()
+        if len(table)
+    }

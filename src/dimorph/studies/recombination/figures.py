@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from itertools import product
-from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -14,7 +13,7 @@ from dimorph.studies.recombination.experiments import BLOCK_SIZES, MUTATION_RATE
 from dimorph.studies.recombination.outcome import PLATEAU_END, Outcome
 from dimorph.studies.recombination.predictions import VERSIONS, predict
 from dimorph.studies.recombination.tables import KINDS, best_information, frame
-from dimorph.studies.style import COLOURS, draw_runs, panels, save
+from dimorph.studies.style import COLOURS, draw_runs, panels, to_png
 
 _KIND_COLOURS = dict(zip(KINDS, COLOURS, strict=False))
 _BLOCK_COLOURS = dict(zip(BLOCK_SIZES, COLOURS, strict=False))
@@ -166,7 +165,9 @@ _FIGURES: dict[str, Callable[[list[Outcome]], Figure]] = {
 }
 
 
-def write_figures(results: Results, folder: Path) -> None:
-    for name, outcomes in results.items():
-        if name in _FIGURES:
-            save(_FIGURES[name](outcomes), folder / f"{name}.png")
+def images(results: Results) -> dict[str, bytes]:
+    return {
+        f"{name}.png": to_png(draw(results[name]))
+        for name, draw in _FIGURES.items()
+        if name in results
+    }

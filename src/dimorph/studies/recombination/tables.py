@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -172,13 +171,13 @@ def _curves(name: str, outcome: Outcome) -> pd.DataFrame:
     )
 
 
-def write_tables(results: Results, folder: Path) -> None:
+def csv_files(results: Results) -> dict[str, str]:
     summary = pd.DataFrame(summaries(results)).drop(columns="final_fitness_interval")
-    summary.to_csv(folder / "summary.csv", index=False)
     drawn = [(name, outcome) for name in WITH_CURVES for outcome in results.get(name, [])]
-    with (folder / "curves.csv").open("w", newline="", encoding="utf-8") as file:
-        for index, (name, outcome) in enumerate(drawn):
-            _curves(name, outcome).to_csv(file, header=index == 0, index=False)
     distinct = list(dict.fromkeys(outcome for _, outcome in drawn))
     gaps = theory_gaps(distinct).rename_axis(["reproduction", "block", "mutation_rate"])
-    gaps.round(6).to_csv(folder / "theory_gaps.csv")
+    return {
+        "summary.csv": summary.to_csv(index=False),
+        "curves.csv": pd.concat([_curves(*each) for each in drawn]).to_csv(index=False),
+        "theory_gaps.csv": gaps.round(6).to_csv(),
+    }

@@ -8,11 +8,11 @@ from pathlib import Path
 
 from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
-from dimorph.io.files import write_atomically
-from dimorph.io.overwriting import check_folder
+from dimorph.io.overwriting import check_folder, check_outputs, make_folder, write_output
 from dimorph.turbulence.model import Closure
 from dimorph.turbulence.tensors import INVARIANTS
 
+KIND = "a file of an OpenFOAM model"
 NAME = "dimorphSST"  # of the model, as the library's sources spell it
 LIBRARY = Path(__file__).with_name("library")
 SOURCES = ("Make/files", "Make/options", "closure.H", "model.H", "model.C", "monitor.H")
@@ -77,11 +77,15 @@ def write_library(closure: Closure, folder: Path, name: str = NAME, force: bool 
     files = {path: (LIBRARY / path).read_text("utf-8").replace(NAME, name) for path in SOURCES}
     files["closure.C"] = routine(closure, name)
     files["README"] = f"{closure}\n\n{instructions(closure, name)}"
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"cannot write the folder {folder}: it is a file")
-    check_folder(folder, "monitor.H", ["*"], force)
-    (folder / "Make").mkdir(parents=True, exist_ok=True)
-    for path, text in files.items():
-        # wmake goes by the times, so a new closure then costs only its own file.
-        if not (folder / path).is_file() or (folder / path).read_bytes() != text.encode():
-            write_atomically(folder / path, text)
+    check_folder(folder, force or (folder / "monitor.H").exists())
+    make_folder(folder)
+    make_folder(folder / "Make")
+    # wmake goes by the times, so a new closure then costs only its own file.
+    changed = {
+        path: text
+        for name, text in files.items()
+        if not (path := folder / name).is_file() or path.read_bytes() != text.encode()
+    }
+    check_outputs([(path, KIND) for path in changed], [], force)
+    for path, text in changed.items():
+        write_output(path, text, KIND)

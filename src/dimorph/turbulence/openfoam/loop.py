@@ -112,7 +112,7 @@ class LoopCase(Case, arbitrary_types_allowed=True):
 
     def job(self, formulas: Mapping[str, Formula], folder: Path) -> Job:
         source = routine(self.closure(formulas)).encode()
-        how = self.command, self.time_limit, None, programs.environment()
+        how = self.command, self.time_limit, None, programs.VARIABLES
         return Job(self.template, folder, self.file, source, *how, None, self.jury, True)
 
     def fingerprint(self) -> str:

@@ -19,10 +19,8 @@ HOW_TO_INSTALL = (
     "export GXX=g++; ln -s include/OpenFOAM-2412/src $CONDA_PREFIX/src"
 )
 
-
-def environment() -> dict[str, str]:
-    """The user's. A run that blows up is left to say so, and not stopped with a trace."""
-    return os.environ | {"FOAM_SIGFPE": "false"}
+# A run that blows up is left to say so, and not stopped with a trace.
+VARIABLES = {"FOAM_SIGFPE": "false"}
 
 
 def c_compiler() -> str:
@@ -44,7 +42,7 @@ def run(command: Sequence[str], folder: Path, subject: str, **variables: str) ->
     program = Path(command[0]).name
     with (
         (log := folder / f"log.{program}").open("wb") as file,
-        running(command, folder, environment() | variables, [file, file]) as process,
+        running(command, folder, VARIABLES | variables, [file, file]) as process,
     ):
         status = process.wait()
     if status:
