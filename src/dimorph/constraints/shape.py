@@ -11,6 +11,8 @@ import numpy as np
 
 CHECKS = 256  # for each shape
 STEP = 1e-3  # between the two points of a slope, as a share of the range
+CORNERS = 12  # the first points
+ON_FACES, MOST_ON_FACES = 0.15, 0.4  # the odds for a coordinate: for each other variable; in all
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +64,8 @@ def _points(box: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Spread evenly or, for every other point, toward small values, and often on a face."""
     low, high = box[:, :1], box[:, 1:]
     shares = np.array([rng.permutation(CHECKS) for _ in box]) / (CHECKS - 1)
-    on_face = np.less(rng.random(shares.shape), min(0.4, 0.15 * (len(box) - 1)))
-    on_face[:, : min(2 ** len(box), 12)] = True
+    on_face = np.less(rng.random(shares.shape), min(MOST_ON_FACES, ON_FACES * (len(box) - 1)))
+    on_face[:, : min(2 ** len(box), CORNERS)] = True
     shares = np.where(on_face, shares.round(), shares)
     shares[:, :2] = 0, 1
     with np.errstate(all="ignore"):

@@ -22,6 +22,15 @@ from dimorph.units.reading import Units
 MAX_CHOICES = 300  # of the repeating columns
 MAX_SEPARATED = 12  # groups; a quadratic in more needs too many rows
 SPREAD_PRICE = 4  # nodes that a scale is worth which leaves the target's logarithm 1/e the spread
+FAULT_PRICE = 100  # for a group that is infinite or not real on some row
+VANISHING_PRICE = 20  # for a scale that is zero on some row
+LEAST_SPREAD = 0.05  # of that logarithm: a scale gains little by leaving less
+MOST_DRAWN = 3000  # choices times columns, where the choices are drawn at random
+ROWS_PER_WEIGHT = 8  # that it takes to tell whether a group is a mere factor
+STEADY = 0.15  # the most that such a factor's exponent may stray from a whole number
+MAX_DEGREE = 5  # of the polynomial that stands for the unknown function of a group
+NEAR = 4  # standard errors, within which an exponent is rounded
+DENOMINATORS = math.factorial(7)  # a multiple of all that exponents have
 _power = Writer().power
 
 
@@ -34,7 +43,7 @@ class PiGroups(NamedTuple):
     columns: tuple[Node, ...]  # each in terms of the groups, where the repeating ones are 1
 
 
-class _PiGroups(NamedTuple):
+class _Choice(NamedTuple):
     repeating: list[int]
     groups: dict[int, np.ndarray]  # by each other column, the exponents of its group
     scale: np.ndarray | None
@@ -49,23 +58,21 @@ def choose_groups(inputs: np.ndarray, y: np.ndarray, box: np.ndarray, units: Uni
     def price(exponents: np.ndarray) -> float:
         """A group should be short, finite and real."""
         faults = (vanishes & (exponents < 0)) | ((box[:, 0] < 0) & (exponents % 1 != 0))
-        length = (
-            np.count_nonzero(exponents)
-            + np.abs(np.log2(np.abs(exponents[exponents != 0]))).sum() / 2
-        )
-        return float(length + 100 * faults.sum())
+        used = np.abs(exponents[exponents != 0])
+        length = len(used) + np.abs(np.log2(used)).sum() / 2
+        return float(length + FAULT_PRICE * faults.sum())
 
-    def merit(choice: _PiGroups) -> float:
+    def cost(choice: _Choice) -> float:
         """The scale should explain much of the target, and vanish nowhere."""
         total = sum(map(price, choice.groups.values()))
         if choice.scale is None:
-            return total + 20 * vanishes[choice.repeating].sum()
+            return total + VANISHING_PRICE * vanishes[choice.repeating].sum()
         rest = (log_y - choice.scale @ logs)[y != 0]
         spread = np.ptp(np.quantile(rest, [0.2, 0.8])) if len(rest) else 0.0
-        total += price(choice.scale) / 2 + 20 * vanishes[choice.scale != 0].sum()
-        return total + SPREAD_PRICE * math.log(spread + 0.05)
+        total += price(choice.scale) / 2 + VANISHING_PRICE * vanishes[choice.scale != 0].sum()
+        return total + SPREAD_PRICE * math.log(spread + LEAST_SPREAD)
 
-    best = min(_choices(units.dimensions), key=merit)
+    best = min(_choices(units.dimensions), key=cost)
     groups = list(best.groups.values())
     columns = [constant(1)] * len(inputs)
     for k, (column, group) in enumerate(best.groups.items()):
@@ -81,34 +88,35 @@ def choose_groups(inputs: np.ndarray, y: np.ndarray, box: np.ndarray, units: Uni
     return PiGroups(trees, scale, False, tuple(columns))
 
 
-def _choices(dimensions: np.ndarray) -> Iterator[_PiGroups]:
+def _choices(dimensions: np.ndarray) -> Iterator[_Choice]:
     """Every way to pick the repeating columns or, if there are many, some ways."""
     matrix, count = dimensions[:, :-1], dimensions.shape[1] - 1
     rank, measured = int(np.linalg.matrix_rank(matrix)), np.flatnonzero(matrix.any(axis=0))
-    picks = (
-        list(map(list, combinations(measured.tolist(), rank)))
-        if math.comb(len(measured), rank) <= MAX_CHOICES
-        else []
-    )
-    rng = np.random.default_rng(0)
-    for _ in range(0 if picks else max(1, min(MAX_CHOICES, 3000 // count))):
-        picks.append([])
-        for column in rng.permutation(measured).tolist():
-            if np.linalg.matrix_rank(matrix[:, [*picks[-1], column]]) > len(picks[-1]):
-                picks[-1].append(column)
+    picks: list[list[int]] = []
+    if math.comb(len(measured), rank) <= MAX_CHOICES:
+        picks = [*map(list, combinations(measured.tolist(), rank))]
+    else:
+        rng = np.random.default_rng(0)
+        for _ in range(max(1, min(MAX_CHOICES, MOST_DRAWN // count))):
+            picks.append([])
+            for column in rng.permutation(measured).tolist():
+                if np.linalg.matrix_rank(matrix[:, [*picks[-1], column]]) > len(picks[-1]):
+                    picks[-1].append(column)
     for repeating in picks:
         powers, _, found, _ = np.linalg.lstsq(matrix[:, repeating], dimensions, 1e-9)
         if found < rank:
             continue
         solved = np.zeros((count + 1, count))
-        solved[:, repeating] = np.round(powers.T * 5040, 6) / 5040  # which makes fractions exact
+        solved[:, repeating] = (
+            np.round(powers.T * DENOMINATORS, 6) / DENOMINATORS
+        )  # which makes fractions exact
         groups = {
             column: _whole(np.eye(1, count, column)[0] - solved[column])
             for column in range(count)
             if column not in repeating
         }
         formed = is_pure(np.r_[solved[-1], -1], dimensions)
-        yield _PiGroups(repeating, groups, solved[-1] if formed else None)
+        yield _Choice(repeating, groups, solved[-1] if formed else None)
 
 
 def _whole(exponents: np.ndarray) -> np.ndarray:
@@ -123,7 +131,7 @@ def _separable(
     """The product of those groups that the target has as a mere factor, at a whole power."""
     i, j = np.triu_indices(len(groups))
     logs, y = logs[:, y != 0], np.abs(y[y != 0])
-    if not 0 < len(groups) <= MAX_SEPARATED or len(y) < 8 * len(i):
+    if not 0 < len(groups) <= MAX_SEPARATED or len(y) < ROWS_PER_WEIGHT * len(i):
         return 0 * scale
     centred = np.array([group @ logs - np.mean(group @ logs) for group in groups])
     weights = y / (y + np.median(y))  # noise swamps the smallest values
@@ -132,12 +140,12 @@ def _separable(
     bends = np.zeros((len(groups),) * 2)
     bends[i, j] = fitted[len(groups) : -1]
     powers, drifts = fitted[: len(groups)], ((bends + bends.T) @ centred).std(axis=1)
-    steady = np.abs(powers - powers.round()) + drifts < 0.15
+    steady = np.abs(powers - powers.round()) + drifts < STEADY
     return (steady * powers.round()) @ np.array(groups)
 
 
 def _fitted_scale(
-    inputs: np.ndarray, logs: np.ndarray, y: np.ndarray, choice: _PiGroups, box: np.ndarray
+    inputs: np.ndarray, logs: np.ndarray, y: np.ndarray, choice: _Choice, box: np.ndarray
 ) -> np.ndarray:
     """Where the units leave the repeating columns' exponents open, the data decide."""
     exponents, repeating = np.zeros(len(inputs)), choice.repeating
@@ -145,7 +153,7 @@ def _fitted_scale(
     if not rows.any():
         return exponents
     y, logs = np.abs(y[rows]), logs[:, rows]
-    degree = min(5, len(y) // (4 * len(choice.groups) + 1))
+    degree = min(MAX_DEGREE, len(y) // (4 * len(choice.groups) + 1))
     others = [np.ones(len(y))]
     for group in choice.groups.values():
         centred = group @ logs - np.mean(group @ logs)
@@ -157,7 +165,7 @@ def _fitted_scale(
     errors = np.linalg.norm(inverse, axis=1) * np.std(np.log(y) * weights - fitted @ design)
     for column, value, error in zip(repeating, fitted, errors, strict=False):
         rounder = (round(value * bottom) / bottom for bottom in (1, 2, 3, 4))
-        near = next((v for v in rounder if abs(v - value) < 4 * error + 1e-9), value)
+        near = next((v for v in rounder if abs(v - value) < NEAR * error + 1e-9), value)
         exponents[column] = round(value) if box[column, 0] < 0 else near
     return exponents
 

@@ -17,6 +17,7 @@ from typing import Any
 Powers = tuple[tuple[str, float], ...]  # symbols and their exponents
 
 _MAX_READINGS = 64
+_MAX_SYMBOLS = 4  # in one word
 _FAMILIAR = """
     m m/s m/s**2 m**3/s kg kg/s kg/m**3 kg*m/s kg*m**2 N N*s Pa Pa*s J J*s J/kg W
     W/m/K W/m**2/K J/kg/K J/mol/K K/W m**2*K/W V V/m ohm*m Wb F/m C/m**2 C/m**3 C/mol N*m**2/C**2
@@ -133,31 +134,31 @@ def _readings(text: str, electric: bool) -> Iterator[Powers]:
 def _group(
     tokens: Iterator[tuple[str, float]], end: str, to_the_end: bool
 ) -> list[tuple[str, float, float]]:
-    """Each word up to `end`, with the exponent on its last symbol and that on all of it."""
+    """Each word up to `end`, with the exponent on its `last` symbol, and the `outer` one."""
     words: list[tuple[str, float, float]] = []
     sign, awaited = 1, True
     for token, exponent in tokens:
         if token in ("", ")"):
             if token != end or awaited:
                 break
-            return [(word, own, outer * exponent) for word, own, outer in words]
+            return [(word, last, outer * exponent) for word, last, outer in words]
         if token in ("/", "*", "·", ".", "-"):
             if awaited and (words or token != "/"):
                 break
             sign, awaited = -1 if token == "/" else sign, token != "."
             continue
         inner = _group(tokens, ")", to_the_end) if token == "(" else [(token, exponent, 1.0)]
-        words += [(word, own, outer * sign) for word, own, outer in inner if word != "1"]
+        words += [(word, last, outer * sign) for word, last, outer in inner if word != "1"]
         sign, awaited = sign if to_the_end else 1, False
     raise ValueError
 
 
-def _meanings(word: str, own: float, outer: float, text: str, electric: bool) -> list[Powers]:
+def _meanings(word: str, last: float, outer: float, text: str, electric: bool) -> list[Powers]:
     if word in _WORDS:
-        return [tuple((symbol, e * own * outer) for symbol, e in m) for m in _WORDS[word]]
+        return [tuple((symbol, e * last * outer) for symbol, e in m) for m in _WORDS[word]]
     meanings = []
-    for symbols in _symbols(word, own, outer, text):
-        exponents = [outer] * (len(symbols) - 1) + [own * outer]
+    for symbols in _symbols(word, last, outer, text):
+        exponents = [outer] * (len(symbols) - 1) + [last * outer]
         options = [_DEGREES[s][electric:] if s in _DEGREES else (s,) for s in symbols]
         meanings += [tuple(zip(names, exponents, strict=True)) for names in product(*options)]
     if not meanings:
@@ -165,20 +166,20 @@ def _meanings(word: str, own: float, outer: float, text: str, electric: bool) ->
     return meanings
 
 
-def _symbols(word: str, own: float, outer: float, text: str) -> list[tuple[str, ...]]:
+def _symbols(word: str, last: float, outer: float, text: str) -> list[tuple[str, ...]]:
     """The ways to take a word: whole, or as symbols that were run together."""
-    name, splits, divides = _name(word), _splits(word), own * outer < 0
+    name, splits, divides = _name(word), _splits(word), last * outer < 0
     if word[0] == "K" and word[1:]:  # KW is a kilowatt, but KW-1 is kelvin per watt
         splits += [s for s in _splits(f"k{word[1:]}") if s[0] != "k"]
     if not name:
         plain = word[2:] and ("", _name(word.lower()), "") in _parses(word.lower())
-        return splits or [(word.lower(),)] * bool(plain)
+        return splits or ([(word.lower(),)] if plain else [])
     if not splits or splits == [(word,)]:
         return [(word,)]
     if _RARE.fullmatch(name):
         return splits
     if word == "ms":
-        return [("millisecond",), *splits] if own < 0 or (divides and "g" in text) else [(word,)]
+        return [("millisecond",), *splits] if last < 0 or (divides and "g" in text) else [(word,)]
     if word == "mK":
         return [("millikelvin",), *splits] if divides else [(word,)]
     if word[-1] == "s" and _name(word[:-1]) == name:  # kgs is a plural, but Pas is not
@@ -190,7 +191,7 @@ def _symbols(word: str, own: float, outer: float, text: str) -> list[tuple[str, 
 def _splits(word: str) -> list[tuple[str, ...]]:
     """Into the fewest symbols, each of another dimension: so mins is not min·s."""
     ways: list[tuple[str, ...]] = [()]
-    for _ in range(4):
+    for _ in range(_MAX_SYMBOLS):
         ways = [(*w, s) for w in ways for s in _SYMBOLS.split() if word.startswith("".join(w) + s)]
         ways = [w for w in ways if len({_unit(((s, 1),)).dimensionality for s in w}) == len(w)]
         if whole := [w for w in ways if "".join(w) == word]:
@@ -204,9 +205,8 @@ def _parses(word: str) -> tuple[tuple[str, str, str], ...]:
 
 
 def _name(word: str) -> str:
-    return next(
-        (prefix + unit for prefix, unit, _ in _parses(word)), word * (word == "dimensionless")
-    )
+    unparsed = word if word == "dimensionless" else ""
+    return next((prefix + unit for prefix, unit, _ in _parses(word)), unparsed)
 
 
 def _unit(powers: Powers) -> Any:
@@ -220,9 +220,10 @@ def _familiar() -> list[Any]:
 
 def written(powers: Powers) -> str:
     """As in "kg/(m*s**2)"."""
-    above, below = (
-        [s + f"**{sign * e:.6g}" * (abs(sign * e - 1) > 1e-9) for s, e in powers if sign * e > 1e-9]
-        for sign in (1, -1)
-    )
+    above, below = list[str](), list[str]()
+    for symbol, e in powers:
+        if round(e, 9):
+            text = symbol if round(abs(e), 9) == 1 else f"{symbol}**{abs(e):.6g}"
+            (above if e > 0 else below).append(text)
     divisor = f"/({'*'.join(below)})" if below[1:] else "".join(f"/{s}" for s in below)
     return ("*".join(above) or "1") + divisor

@@ -43,15 +43,16 @@ def infer_units(template: Template, units: Units, values: Sequence[float]) -> In
     for name, calls in template.calls.items():
         for called in calls:
             for k, arg in enumerate(called.args):
-                unit, own = demands_of(fold(arg, opened), width)
+                unit, inner = demands_of(fold(arg, opened), width)
                 first = arguments.setdefault(name, [])
-                first += [unit] * (k == len(first))
-                demands += [*own, (unit - first[k], f"gives {name} arguments of unlike units")]
-    wishes = [(unit, "") for own in arguments.values() for unit in own]
-    wishes += [(unit, "") for unit in np.eye(width)[: known - 1 : -1]]
+                if k == len(first):
+                    first.append(unit)
+                demands += [*inner, (unit - first[k], f"gives {name} arguments of unlike units")]
+    if_open = [(unit, "") for given in arguments.values() for unit in given]
+    if_open += [(unit, "") for unit in np.eye(width)[: known - 1 : -1]]
 
     solution = np.eye(width)  # by Gaussian elimination: each unit in terms of those still open
-    for demand, fault in demands + wishes:
+    for demand, fault in demands + if_open:
         rest = demand @ solution
         if len(open_ := known + np.flatnonzero(np.abs(rest[known:]) > 1e-9)):
             solution -= np.outer(solution[:, open_[0]], rest / rest[open_[0]])
@@ -59,8 +60,8 @@ def infer_units(template: Template, units: Units, values: Sequence[float]) -> In
             raise Mismatch(fault)
     solution = solution[:, :known]
     functions = {
-        name: np.array([*own, np.eye(width)[known + count + unknowns.index(name)]]) @ solution
-        for name, own in arguments.items()
+        name: np.array([*given, np.eye(width)[known + count + unknowns.index(name)]]) @ solution
+        for name, given in arguments.items()
     }
     return Inferred(solution[known : known + count], functions)
 
