@@ -13,7 +13,7 @@ from sklearn.exceptions import DataConversionWarning
 from dimorph import InputError, SymbolicRegressor, load
 from dimorph.cli.main import run
 from dimorph.constraints.parse import constraints_for_each
-from dimorph.model.outputs import load_saved, save
+from dimorph.model import model_file
 from dimorph.options import Options
 from dimorph.structure.outputs import MOMENT, search_each
 
@@ -71,7 +71,7 @@ def test_the_time_limit_is_shared_and_ctrl_c_ends_all(model, stop, expected):
 
     def search(k, options):
         limits.append(options.time_limit)
-        return replace(own, run=own.run._replace(seconds=1.0, stop=stop))
+        return replace(own, run=replace(own.run, seconds=1.0, stop=stop))
 
     search_each(Options(time_limit=12), ["u"], "abc", (), search)
     assert limits == expected
@@ -142,8 +142,8 @@ def test_a_column_whose_name_holds_a_comma_is_one_target(command):
 def test_a_run_that_was_killed_before_its_last_target_resumes(command):
     fit = ["fit", "t.csv", *QUICK, "--out", "m.json"]
     command(*fit, "--target", "3,4", "--columns", "u,v")
-    whole = load_saved("m.json")
-    save(replace(whole, models=whole.models[:1]), "m.json")
+    whole = model_file.load("m.json")
+    model_file.save(replace(whole, models=whole.models[:1]), "m.json")
     assert "resume it" in command("predict", "m.json", "t.csv", status=2)
     command("export", "m.json", "--target", "lift")
     command(*fit, "--resume")

@@ -17,13 +17,13 @@ Y = X[:, 0] ** 1.3 / X[:, 1] + np.sin(3 * X[:, 2]) + RNG.normal(0, 0.05, 600)
 
 
 def search(evaluations, previous=None, y=Y, **options):
-    previous = previous and loads(dumps(previous))
+    previous = previous and loads(dumps(previous)).models[0]
     return find_formulas(X, y, max_evaluations=evaluations, previous=previous, **options)
 
 
 def outcome(result):
     return (
-        [e._replace(squared_error=e.mse) for e in result.front],
+        result.front,
         result.chosen,
         result.run.evaluations,
         result.run.stop,

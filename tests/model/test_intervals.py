@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy import stats
@@ -87,7 +89,7 @@ def test_suggest_measures_a_line_at_both_ends_and_rivals_where_they_part():
     line = rival("2*x + 1", modes=[[0.02, -0.065], [0.0, 0.03]])  # known best at 3.25
     assert sorted(suggest([line], GRID, 2)) == [0, len(GRID) - 1]
     bump = rival("2*x + 1 + exp(-(4*x - 12)**2)", 0.3)
-    assert GRID[suggest([line._replace(probability=0.7), bump], GRID, 1), 0] == [3.0]
+    assert GRID[suggest([replace(line, probability=0.7), bump], GRID, 1), 0] == [3.0]
     assert sorted(suggest([line], GRID, 99)) == list(range(len(GRID)))
 
 

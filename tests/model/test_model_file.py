@@ -11,7 +11,7 @@ import pytest
 
 from dimorph import InputError, load
 from dimorph.io import files
-from dimorph.model.model_file import dumps, load_model, loads, save_model
+from dimorph.model.model_file import dumps, loads, save
 
 # Written by the first release. Every later one must open it.
 FIRST = Path(__file__).with_name("model-version-1.json")
@@ -22,7 +22,7 @@ def test_the_first_format_opens_whole():
     assert str(estimator.formula_) == "2.5*`wall dist`**2/ρ"
     assert list(estimator.feature_names_in_) == ["wall dist", "ρ"]
     assert (estimator.random_state, estimator.operators) == (7, ["+", "*", "/", "square"])
-    before, after = json.loads(FIRST.read_bytes()), json.loads(dumps(load_model(FIRST)))
+    before, after = json.loads(FIRST.read_bytes()), json.loads(dumps(loads(FIRST.read_bytes())))
     assert after["variance"] == pytest.approx(before.pop("variance"), rel=1e-15)
     for row, kept in zip(before.pop("front"), after["front"], strict=True):
         assert row.items() <= kept.items()
@@ -75,7 +75,7 @@ def test_settings_that_this_release_refuses_do_not_lock_the_formula_away(tmp_pat
     path = tmp_path / "model.json"
     path.write_text(FIRST.read_text().replace('"population": 32', '"population": "many"'))
     with pytest.warns(UserWarning, match="default settings"):
-        assert load(path).formula_ == load_model(FIRST).entry().formula
+        assert load(path).formula_ == load(FIRST).formula_
 
 
 def _damage(document, rng):
@@ -107,13 +107,13 @@ def test_fuzzed_files_give_a_working_model_or_a_clear_error():
             _damage(document := json.loads(text), rng)
             content = json.dumps(document)
         try:
-            model = loads(content)
+            (model,) = loads(content).models
             Options.from_json(model.options)
         except InputError as error:
             assert "\n" not in str(error)
         else:
             assert "\n".join(Findings(model).verdict()).encode()
-            assert loads(dumps(model)).entry().formula == model.entry().formula
+            assert loads(dumps(model)).models[0].entry().formula == model.entry().formula
             accepted += 1
     assert 0 < accepted < count / 2
 
@@ -126,7 +126,7 @@ def test_a_full_disk_leaves_the_last_good_file(tmp_path, monkeypatch):
     path.write_text("the last good one")
     monkeypatch.setattr(files.os, "fsync", full)
     with pytest.raises(InputError, match="No space left"):
-        save_model(load_model(FIRST), path)
+        save(loads(FIRST.read_bytes()), path)
     assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [
         ("model.json", "the last good one")
     ]
@@ -137,6 +137,9 @@ def test_saving_keeps_a_link_and_a_private_mode(tmp_path):
     real, link = tmp_path / "real.json", tmp_path / "link.json"
     real.touch(0o600)
     link.symlink_to(real)
-    save_model(load_model(FIRST), link)
+    save(loads(FIRST.read_bytes()), link)
     assert link.is_symlink()
-    assert (real.stat().st_mode & 0o777, load_model(real).training.rows) == (0o600, 12)
+    assert (real.stat().st_mode & 0o777, loads(real.read_bytes()).models[0].training.rows) == (
+        0o600,
+        12,
+    )

@@ -125,11 +125,12 @@ def closure(
         return
     if max_constants is not None and max_constants < 1:
         raise InputError(f"--max-constants must be at least 1, not {max_constants}")
-    previous = previous_model(out, resume, "closure")
+    resumed = previous_model(out, resume, "closure")
+    previous = resumed.models[0] if resumed else None
     if previous and "solver" in previous.training.source:
         raise InputError(f"{out} was trained in OpenFOAM: repeat that command to go on")
     options = search_options(
-        previous,
+        resumed,
         islands,
         seed=seed,
         operators=operators,

@@ -19,7 +19,7 @@ from dimorph.io.grid import ReadOptions
 from dimorph.io.overwriting import check_folder
 from dimorph.io.table import read_table
 from dimorph.model.model import Model
-from dimorph.model.model_file import save_model
+from dimorph.model.model_file import save
 from dimorph.options import Options
 from dimorph.parallel.threads import thread_count
 from dimorph.settings import resolve_settings, whole_number
@@ -138,7 +138,7 @@ def train(
         findings = _findings(case, runner, model)
         try:
             if results.out:
-                save_model(model, results.out)
+                save(model, results.out)
         finally:
             print(json.dumps(findings, indent=2) if results.as_json else _text(findings, model))
         say_how_it_ended(runner, stopped)

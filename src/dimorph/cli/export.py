@@ -46,10 +46,10 @@ def export(
     from dimorph.formula.export.excel import cell_legend
     from dimorph.formula.export.several import Output, export_several
     from dimorph.io.overwriting import check_outputs, write_output
-    from dimorph.model.outputs import by_name, load_saved
+    from dimorph.model.model_file import load
     from dimorph.turbulence.model import Closure
 
-    models = by_name(load_saved(model_file), target)
+    models = load(model_file).by_name(target)
     model = next(iter(models.values()))
     if to and to.lower() == "openfoam":
         _to_openfoam(Closure.of(model, size), name, out, force)

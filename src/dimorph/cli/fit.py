@@ -93,7 +93,6 @@ def fit(
     from dimorph.io.overwriting import ANYTHING, MODEL, REPORT, check_outputs
     from dimorph.io.selection import Choice, for_testing
     from dimorph.io.table import ReadOptions, read_table
-    from dimorph.model.outputs import models_in
     from dimorph.report.trust import Origin
     from dimorph.structure.problem import Problem
 
@@ -136,7 +135,7 @@ def fit(
             notes[k] += _notes(test_table, test_data, "for testing")
 
     saved = run_searches(problems, options, jobs, scheduler, previous, out, notes)
-    each = map(_findings, models_in(saved), notes, sets, tests)
+    each = map(_findings, saved.models, notes, sets, tests)
     findings = [own._replace(origin=origin) for own, origin in zip(each, origins, strict=True)]
 
     def write(path: Path) -> None:
@@ -145,7 +144,7 @@ def fit(
 
         dots = [
             dots_of(model, data.X, data.y, data.weights, data.labels)
-            for model, data in zip(models_in(saved), sets, strict=True)
+            for model, data in zip(saved.models, sets, strict=True)
         ]
         write_report(path, list(zip(findings, dots, strict=True)))
 

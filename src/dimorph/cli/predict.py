@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
     from dimorph.formula.grouped import Groups
     from dimorph.io.table import Table
     from dimorph.model.model import Model, Training
-    from dimorph.model.system import System
+    from dimorph.model.system import Dynamics
 
 
 def predict(
@@ -52,16 +53,16 @@ def predict(
     from dimorph.io.overwriting import PREDICTION, check_outputs, write_output
     from dimorph.io.table import ReadOptions, read_table
     from dimorph.io.writing import writer_for
-    from dimorph.model.outputs import by_name, load_saved
+    from dimorph.model.model_file import load
 
     check_outputs([(out, PREDICTION)], [model_file, file], force)
     write = writer_for(out)
-    saved = load_saved(model_file)
-    model, *others = models = list(by_name(saved, target).values())
+    saved = load(model_file)
+    model, *others = models = list(saved.by_name(target).values())
     for own in models:
         own.entry(size)
-    classes = getattr(saved, "classes", ()) if target is None else ()
-    system = getattr(saved, "system", None) if target is None else None
+    classes = saved.classes if target is None else ()
+    system = saved.system if target is None else None
     if saved.kind == "dynamics" and (interval, suggest) != (None, None):
         raise InputError("differential equations take neither --interval nor --suggest")
     if system and (columns or size is not None):
@@ -117,7 +118,7 @@ def _values(
     rivals = intervals.likely(model.required_rivals()) if (level, count) != (None, None) else []
     used = {name for own in (formula, *(r.formula for r in rivals)) for name in own.used_variables}
     try:
-        inputs = _inputs(table, training._replace(variables=formula.variables), used, keys)
+        inputs = _inputs(table, replace(training, variables=formula.variables), used, keys)
     except InputError as error:
         if not training.basis:
             raise
@@ -153,7 +154,7 @@ def _values(
 
 
 def _simulated(
-    table: Table, system: System, training: Training
+    table: Table, system: Dynamics, training: Training
 ) -> tuple[dict[str, NDArray], list[str]]:
     """Each run from the states in its first row. One also begins wherever the time falls."""
     import numpy as np

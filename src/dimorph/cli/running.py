@@ -17,7 +17,8 @@ from dimorph.cli.common import one_line, say
 from dimorph.errors import ClusterError, InputError
 from dimorph.evolution.progress import Progress
 from dimorph.model.model import Model
-from dimorph.model.outputs import Outputs, load_saved, save
+from dimorph.model.model_file import load, save
+from dimorph.model.result import Result
 from dimorph.options import Options
 from dimorph.parallel.threads import thread_count
 from dimorph.report.terminal import watch
@@ -67,17 +68,17 @@ def stop_on_terminate() -> Iterator[None]:
         signal.signal(signal.SIGTERM, before)
 
 
-def previous_model(out: Path | None, resume: bool, kind: str) -> Any:
+def previous_model(out: Path | None, resume: bool, kind: str) -> Result | None:
     if not resume:
         return None
     if out is None:
         raise InputError("--resume needs --out, the model file to go on from")
-    if (model := load_saved(out)).kind != kind:
+    if (model := load(out)).kind != kind:
         raise InputError(f"cannot resume: {out} holds a {model.kind} model, not a {kind} model")
     return model
 
 
-def search_options(previous: Model | Outputs | None, islands: int | None, **given: Any) -> Options:
+def search_options(previous: Result | None, islands: int | None, **given: Any) -> Options:
     """A resumed search keeps its seed and whatever is not given anew, but for its budget."""
     if given["seed"] is not None and not 0 <= given["seed"] < 2**63:
         raise InputError(f"--seed must be from 0 to 2**63 - 1, not {given['seed']}")
@@ -128,7 +129,7 @@ def run_search(
     previous: Model | None,
     out: Path | None,
     notes: list[str],
-    whole: Callable[[Model], Model | Outputs] = lambda model: model,
+    whole: Callable[[Model], Result] = Result.of,
 ) -> Model:
     """`whole` gives what to save, if the model is a part of that."""
     threads = thread_count(jobs)

@@ -14,7 +14,8 @@ from dimorph.errors import InputError
 from dimorph.io.selection import Choice, find_columns
 from dimorph.io.table import Table
 from dimorph.model.model import Model
-from dimorph.model.outputs import Outputs, models_in, save
+from dimorph.model.model_file import save
+from dimorph.model.result import Result
 from dimorph.options import Options
 from dimorph.report.findings import Findings
 from dimorph.report.terminal import print_findings
@@ -23,30 +24,35 @@ from dimorph.structure.problem import Problem
 
 
 def each_target(
-    table: Table, choice: Choice, previous: Model | Outputs | None
+    table: Table, choice: Choice, previous: Result | None
 ) -> list[tuple[Choice, Model | None]]:
     """With the model whose columns it must keep to. No target explains another."""
-    given = [choice.target] if choice.target else getattr(previous, "names", ())
+    given = (
+        [choice.target]
+        if choice.target
+        else previous.names
+        if previous and previous.names[1:]
+        else ()
+    )
     targets = tuple(column.name for column in find_columns(table, given, "--target"))
-    if previous and (len(targets) > 1 or isinstance(previous, Outputs)):
-        saved = previous.names if isinstance(previous, Outputs) else (previous.training.target,)
-        if targets != saved:
-            raise table.error(f"cannot resume: the model explains {', '.join(map(repr, saved))}")
+    if previous and (targets[1:] or previous.names[1:]) and targets != previous.names:
+        known = ", ".join(map(repr, previous.names))
+        raise table.error(f"cannot resume: the model explains {known}")
     if len(targets) < 2:
-        assert not isinstance(previous, Outputs)
-        return [(choice._replace(target=targets[0]) if targets else choice, previous)]
+        model = previous.models[0] if previous else None
+        return [(choice._replace(target=targets[0]) if targets else choice, model)]
 
     bars = find_columns(table, [choice.sigma], "--sigma") if choice.sigma else []
     sigmas = [column.name for column in bars]
     if len(sigmas) not in (0, 1, len(targets)):
         raise InputError("--sigma takes one column for all targets, or one for each")
-    models: list[Any] = [*models_in(previous)] or [None]
+    models: list[Any] = [*previous.models] if previous else [None]
     unfinished = models[0] and len(models) < len(targets)
     if unfinished and "sigma" in models[0].training.source and not sigmas:
         raise InputError("give --sigma again: the search ended before it came to every target")
     for name in targets[len(models) :]:
         first = models[0]
-        models.append(first and replace(first, training=first.training._replace(target=name)))
+        models.append(first and replace(first, training=replace(first.training, target=name)))
     pairs = []
     for k, (target, model) in enumerate(zip(targets, models, strict=True)):
         sigma = sigmas[k % len(sigmas)] if sigmas else None
@@ -62,17 +68,20 @@ def run_searches(
     options: Options,
     jobs: int,
     scheduler: str | None,
-    previous: Model | Outputs | None,
+    previous: Result | None,
     out: Path | None,
     notes: Sequence[list[str]],
-) -> Model | Outputs:
+) -> Result:
     """Each checkpoint holds all that is known of every target."""
-    before, names = models_in(previous), tuple(problem.target for problem in problems)
+    before, names = (
+        previous.models if previous else (),
+        tuple(problem.target for problem in problems),
+    )
     models = list(before)
 
-    def with_model(k: int, model: Model) -> Model | Outputs:
+    def with_model(k: int, model: Model) -> Result:
         models[k : k + 1] = [model]
-        return Outputs(names, tuple(models), options.to_json()) if names[1:] else model
+        return Result(names, tuple(models), options.to_json())
 
     def search(k: int, own: Options) -> Model:
         start = before[k] if k < len(before) else None
@@ -85,13 +94,13 @@ def run_searches(
         return model
 
     if not names[1:]:
-        return search(0, options)
+        return Result.of(search(0, options))
     found = search_each(options, problems[0].variables, names, before, search)
-    return Outputs(names, found, options.to_json())
+    return Result(names, found, options.to_json())
 
 
 class AllFindings(NamedTuple):
-    model: Model | Outputs
+    model: Result
     each: Sequence[Findings]
 
     def to_json(self) -> dict[str, Any]:

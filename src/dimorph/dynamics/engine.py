@@ -13,7 +13,7 @@ from dimorph.dynamics.rounding import rounded
 from dimorph.dynamics.search import Search
 from dimorph.dynamics.series import Series
 from dimorph.dynamics.space import Candidate, Space
-from dimorph.dynamics.summary import Result, distinct, formulas_of, summary
+from dimorph.dynamics.summary import Outcome, distinct, formulas_of, summary
 from dimorph.evolution import warm_up
 from dimorph.formula.formula import Formula
 from dimorph.formula.tree import ZERO
@@ -38,7 +38,7 @@ def find_system(
     options: Options,
     jobs: int | None = None,
     on_progress: Callable[[float, Sequence[Formula]], None] = lambda seconds, formulas: None,
-) -> Result:
+) -> Outcome:
     """`on_progress` is first called with no formulas, once the options have been accepted."""
     space, threads = Space(series, options), thread_count(jobs)
     share = min(1.0, FEW_STATES / len(series.names.states))

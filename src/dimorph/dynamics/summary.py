@@ -20,17 +20,17 @@ from dimorph.formula.tree import constants_in
 from dimorph.inference.rivals import LEAST_ODDS, MOST_LISTED
 from dimorph.model.model import Entry, Model, Run, Training, root_mean_square, spread
 from dimorph.model.noise import Kind, Noise
-from dimorph.model.outputs import Outputs
-from dimorph.model.system import Course, System
+from dimorph.model.result import Result
+from dimorph.model.system import Course, Dynamics
 
 FAR = 5.0  # standard deviations, for an outlier
 
 
-class Result(NamedTuple):
-    model: Outputs
+class Outcome(NamedTuple):
+    model: Result
     courses: list[Course]  # on the rows of the last fit
 
-    def after(self, run: Run) -> Result:
+    def after(self, run: Run) -> Outcome:
         models = tuple(replace(model, run=run) for model in self.model.models)
         return self._replace(model=replace(self.model, models=models))
 
@@ -41,7 +41,7 @@ def formulas_of(candidate: Candidate, space: Space) -> tuple[Formula, ...]:
     return tuple(Formula(equation, space.names.variables) for equation in equations)
 
 
-def summary(fits: list[Fit], fitter: Fitter, whole: Series) -> Result:
+def summary(fits: list[Fit], fitter: Fitter, whole: Series) -> Outcome:
     """Of the most probable fit. One that drifts may blow up when it runs free, and then loses."""
     space, series, tried = fitter.space, fitter.series, []
     for k, fit in enumerate(fits[:MOST_LISTED]):
@@ -70,7 +70,7 @@ def summary(fits: list[Fit], fitter: Fitter, whole: Series) -> Result:
         read = np.isfinite(state) & ~far
         rms = root_mean_square(np.nan_to_num(paths[:, j] - state, nan=np.inf)[read])
         doubts = tuple(errors.get(abs(value), 0.0) for value in formula.constants)
-        entry = Entry((formula,), rms * rms, doubts, None, root_error=rms)
+        entry = Entry((formula,), rms * rms, doubts, None, rms=rms)
         training = Training(
             space.names.rates[j], *facts, spread(state[read], None), {}, groups=whole.groups
         )
@@ -84,9 +84,9 @@ def summary(fits: list[Fit], fitter: Fitter, whole: Series) -> Result:
     constants = {name: (value, errors.get(abs(value), math.nan)) for name, value in named}
     listed = [*zip((odds / odds.sum()).tolist(), formulas, strict=True)]
     starts = smoothed[series.starts].tolist()
-    system = System(space.names, listed, parts, constants, noise, drift, starts)
+    system = Dynamics(space.names, listed, parts, constants, noise, drift, starts)
     courses = [Course(series.times[run], series.values[run], paths[run]) for run in series.runs]
-    return Result(Outputs(space.names.rates, (*models,), options, (), system), courses)
+    return Outcome(Result(space.names.rates, (*models,), options, (), system), courses)
 
 
 def distinct(fits: list[Fit], space: Space) -> list[Fit]:

@@ -21,7 +21,7 @@ from dimorph.estimators import inputs
 from dimorph.formula.times import in_seconds
 from dimorph.io.files import PathLike
 from dimorph.model.model import Constant, Entry, Model, Rival
-from dimorph.model.model_file import save_model
+from dimorph.model.model_file import save
 from dimorph.model.noise import Noise
 from dimorph.options import Options, Parameters
 from dimorph.report.findings import Findings
@@ -126,7 +126,7 @@ class FormulaEstimator(Parameters, BaseEstimator):
 
     def save(self, path: PathLike) -> None:
         """Writes the model file, which `dimorph.load` and the commands read."""
-        save_model(self._fitted(), path)
+        save(self._fitted(), path)
 
     def _front(self, heading: str, formulas: Callable[[Entry], Any]) -> pd.DataFrame:
         import pandas as pd

@@ -19,7 +19,7 @@ from dimorph.estimators.symbolic import SymbolicRegressor
 from dimorph.formula.formula import Formula
 from dimorph.formula.grouped import label
 from dimorph.model.classes import likeliest, probabilities
-from dimorph.model.outputs import Outputs
+from dimorph.model.result import Result
 from dimorph.options import LOG_ODDS
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class SymbolicClassifier(ClassifierMixin, Composite):
     max_size: int | None = 25
 
     @classmethod
-    def _from_outputs(cls, outputs: Outputs, part: type[FormulaEstimator]) -> Self:
+    def _from_outputs(cls, outputs: Result, part: type[FormulaEstimator]) -> Self:
         estimator = super()._from_outputs(outputs, part)
         estimator.classes_ = np.array(outputs.classes)
         return estimator
@@ -89,7 +89,7 @@ class SymbolicClassifier(ClassifierMixin, Composite):
         targets = {
             f"log-odds of {n}": (codes == k) * 1.0 for n, k in zip(names, wanted, strict=True)
         }
-        whole = Outputs(names, (), {}, tuple(classes.tolist()))
+        whole = Result(names, (), {}, tuple(classes.tolist()))
         own: dict[str, Any] = {"loss": LOG_ODDS}
         if self.operators is None:
             own["operators"] = OPERATORS

@@ -18,9 +18,10 @@ from dimorph.estimators.base import seed_from
 from dimorph.formula.formula import Formula
 from dimorph.formula.times import in_seconds
 from dimorph.io.files import PathLike
-from dimorph.model import outputs
+from dimorph.model import model_file
 from dimorph.model.noise import Noise
-from dimorph.model.system import Course, System, check_times
+from dimorph.model.result import Result
+from dimorph.model.system import Course, Dynamics, check_times
 from dimorph.options import Options
 from dimorph.report.system_findings import SystemFindings
 
@@ -73,7 +74,7 @@ class DynamicsRegressor(BaseEstimator):
     n_jobs: int | None = None
 
     @classmethod
-    def _from_outputs(cls, saved: outputs.Outputs) -> Self:
+    def _from_outputs(cls, saved: Result) -> Self:
         given = {name: saved.options.get(name) for name in _OPTIONS}
         estimator = cls(random_state=saved.options["seed"], **given)
         estimator._saved, estimator._courses = saved, []
@@ -94,7 +95,7 @@ class DynamicsRegressor(BaseEstimator):
             given["template"] = "; ".join(map(str, template)) or None
         options = Options(seed=seed_from(self.random_state), **given)
         result = find_system(_series(t, states, inputs), options, self.n_jobs)
-        self._saved: outputs.Outputs = result.model
+        self._saved: Result = result.model
         self._courses: list[Course] = result.courses
         return self
 
@@ -121,7 +122,7 @@ class DynamicsRegressor(BaseEstimator):
 
     def save(self, path: PathLike) -> None:
         """Writes the model file, which `dimorph.load` and the commands read."""
-        outputs.save(self._findings.model, path)
+        model_file.save(self._findings.model, path)
 
     def plot(self) -> Figure:
         """Draws the simulated paths over the data, and a phase portrait."""
@@ -141,7 +142,7 @@ class DynamicsRegressor(BaseEstimator):
         return SystemFindings(self._saved)
 
     @property
-    def _system(self) -> System:
+    def _system(self) -> Dynamics:
         return self._findings.system
 
     @property

@@ -17,7 +17,8 @@ from dimorph.estimators.inputs import sort_columns
 from dimorph.formula.formula import Formula
 from dimorph.io.files import PathLike
 from dimorph.model.model import Model
-from dimorph.model.outputs import Outputs, by_name, save
+from dimorph.model.model_file import save
+from dimorph.model.result import Result
 from dimorph.options import Options
 from dimorph.structure.outputs import search_each
 
@@ -28,13 +29,13 @@ class NotOne(InputError, AttributeError):
 
 class Composite(FormulaEstimator):
     _parts: Sequence[Any] = ()
-    _whole: Outputs  # without the models, which the parts hold
+    _whole: Result  # without the models, which the parts hold
 
     @classmethod
-    def _from_outputs(cls, outputs: Outputs, part: type[FormulaEstimator]) -> Self:
+    def _from_outputs(cls, outputs: Result, part: type[FormulaEstimator]) -> Self:
         options = Options.from_json(outputs.options)
         estimator = cls(random_state=options.seed, **options.parameters())
-        estimator._parts = [part._from_model(model) for model in by_name(outputs).values()]
+        estimator._parts = [part._from_model(model) for model in outputs.by_name().values()]
         estimator._whole = replace(outputs, models=())
         estimator._adopt_columns()
         return estimator
@@ -48,7 +49,7 @@ class Composite(FormulaEstimator):
     def _fit_each(
         self,
         part: FormulaEstimator,
-        whole: Outputs,
+        whole: Result,
         X: Any,
         targets: Mapping[str, Any],
         sample_weight: Any,
@@ -84,7 +85,7 @@ class Composite(FormulaEstimator):
             elif hasattr(self, name):
                 delattr(self, name)
 
-    def _outputs(self) -> Outputs:
+    def _outputs(self) -> Result:
         models = [part._model for part in self._parts if hasattr(part, "_model")]
         return replace(self._whole, models=tuple(models))
 

@@ -16,7 +16,7 @@ from dimorph.formula.times import in_seconds
 from dimorph.io.files import PathLike
 from dimorph.model import intervals, suggestion
 from dimorph.model.model import score
-from dimorph.model.outputs import Outputs
+from dimorph.model.result import Result
 from dimorph.report.constants import correlated
 from dimorph.report.dots import Dots, dots_of
 from dimorph.report.findings import Findings
@@ -102,7 +102,7 @@ class SymbolicRegressor(RegressorMixin, Composite):
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Searches until the budget is spent, the fit is exact or Ctrl-C is pressed."""
         if targets := targets_in(y):
-            self._fit_each(type(self)(), Outputs((*targets,), (), {}), X, targets, sample_weight)
+            self._fit_each(type(self)(), Result((*targets,), (), {}), X, targets, sample_weight)
             return self
         previous = self._begin()
         problem = self._problem(X, y, sample_weight, previous)

@@ -1,14 +1,15 @@
-"""A fitted model as a plain value: what is saved, printed, reported and resumed."""
+"""The model of one target. Its fields are what is saved, and pydantic checks them on reading."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
@@ -16,6 +17,20 @@ from dimorph.formula.grouped import GroupedFormula
 from dimorph.formula.linear import weighted_sum
 from dimorph.formula.tree import Node, constants_in
 from dimorph.model.noise import Noise
+from dimorph.model.saved import (
+    Count,
+    Figure,
+    Loss,
+    Probability,
+    SavedFormula,
+    SavedPart,
+    SavedSum,
+    Size,
+)
+from dimorph.validation import Text
+
+MAX_RIVALS = 200
+MAX_ELEMENTS = 100  # of a basis
 
 
 class Constant(NamedTuple):
@@ -26,36 +41,36 @@ class Constant(NamedTuple):
     unit: str
 
 
-class Filling(NamedTuple):
+@dataclass(frozen=True)
+class Filling:
     """What a formula has in the gaps of the user's template."""
 
-    names: tuple[str | None, ...]  # in printed order; None for a written number or a repeat
-    parts: dict[str, Formula]  # each unknown function, in its own arguments
-    correlations: list[list[float]]  # of the named constants that all groups share, in that order
-    confounded: list[list[str]]  # sets of named constants that the data cannot tell apart
+    names: tuple[Text | None, ...]  # in printed order; None for a written number or a repeat
+    parts: dict[Text, SavedPart]  # each unknown function, in its own arguments
+    correlations: list[list[Figure]]  # of the named constants that all groups share, in that order
+    confounded: list[list[Text]]  # sets of named constants that the data cannot tell apart
 
 
-class Entry(NamedTuple):
+@dataclass(frozen=True)
+class Entry:
     """A row of the front. It has a formula for each element of the basis, or a table's one."""
 
-    formulas: tuple[Formula, ...]
-    loss: float
-    standard_errors: tuple[float, ...]  # of the constants in printed order; 0 if held exact
-    unseen_loss: float | None
-    basis: tuple[str, ...] = ()
-    squared_error: float | None = None  # the mean one; None stands for the loss
-    units: tuple[str, ...] = ()  # of the constants in printed order, where one carries a unit
+    formulas: tuple[SavedFormula, ...]
+    loss: Loss
+    standard_errors: tuple[Figure, ...]  # of the constants in printed order; 0 if held exact
+    unseen_loss: float | None = None
+    basis: tuple[Text, ...] = ()
+    squared_error: Loss = math.nan  # the mean one; by default, the loss
+    units: tuple[Text, ...] = ()  # of the constants in printed order, where one carries a unit
     filling: Filling | None = None
-    root_error: float | None = None  # the root of the mean squared error, which cannot overflow
-    fitted: int | None = None  # the count of constants that were fitted and not rounded
+    rms: Loss = math.nan  # its root, which is in range where the square is not
+    fitted: Count | None = None  # the count of constants that were fitted and not rounded
 
-    @property
-    def mse(self) -> float:
-        return self.loss if self.squared_error is None else self.squared_error
-
-    @property
-    def rms(self) -> float:
-        return math.sqrt(max(self.mse, 0)) if self.root_error is None else self.root_error
+    def __post_init__(self) -> None:
+        if math.isnan(self.squared_error):
+            object.__setattr__(self, "squared_error", self.loss)
+        if math.isnan(self.rms):
+            object.__setattr__(self, "rms", math.sqrt(max(self.squared_error, 0)))
 
     @property
     def has_square(self) -> bool:
@@ -101,55 +116,59 @@ class Entry(NamedTuple):
         ]
 
 
-class Rival(NamedTuple):
+@dataclass(frozen=True)
+class Rival:
     """A formula that the data cannot rule out. A basis fit's is the whole sum."""
 
-    formula: Formula
-    probability: float
-    opened: Formula  # the same, with exponents such as that of x**2 as constants
+    formula: SavedSum
+    probability: Probability
+    opened: SavedSum  # the same, with exponents such as that of x**2 as constants
     modes: list[list[float]]  # independent changes of those constants, of one standard deviation
     # (one mode holds a change for every group, since no row belongs to two)
-    freedom: float  # the degrees of freedom of its noise
+    freedom: Annotated[float, Field(gt=0)]  # the degrees of freedom of its noise
     noise: Noise
-    guess: int = 0  # its number, if it is the user's
-    rms: float | None = None  # its error on all rows
+    guess: Count = 0  # its number, if it is the user's
+    rms: Size | None = None  # its error on all rows
 
 
-class Run(NamedTuple):
+@dataclass(frozen=True)
+class Run:
     """How the search went. A step of the history is (evaluations, seconds, loss, size)."""
 
-    evaluations: int
+    evaluations: Count
     seconds: float
-    stop: str
-    unseen_rows: int
-    history: tuple[tuple[int, float, float, int], ...]
+    stop: Text
+    unseen_rows: Count
+    history: tuple[tuple[Count, float, Loss, Count], ...]
 
 
-class Training(NamedTuple):
+@dataclass(frozen=True)
+class Training:
     """What a model keeps of its data. It keeps no rows."""
 
-    target: str
-    variables: tuple[str, ...]
+    target: Text
+    variables: tuple[Text, ...]
     named: bool  # False if the variables' names were made up for an array or a bare table
     ranges: tuple[tuple[float, float], ...]
-    rows: int
-    spread: float  # the target's weighted standard deviation
+    rows: Count
+    spread: Figure  # the target's weighted standard deviation
     source: dict[str, Any]  # a file's "columns", and those taken as "weights" and "sigma"
-    basis: tuple[str, ...] = ()  # the names of a basis fit's elements
-    units: tuple[str, ...] = ()  # if asked for: of each variable, and last of the target
-    groups: tuple[str, ...] = ()  # the columns of labels, which are not among the variables
+    basis: Annotated[tuple[Text, ...], Field(max_length=MAX_ELEMENTS)] = ()  # its elements' names
+    units: tuple[Text, ...] = ()  # if asked for: of each variable, and last of the target
+    groups: tuple[Text, ...] = ()  # the columns of labels, which are not among the variables
 
 
 @dataclass(frozen=True)
 class Model:
     training: Training
     front: tuple[Entry, ...]
-    chosen: int
+    chosen: Count
     options: dict[str, Any]  # the search's arguments, as JSON values
     run: Run
-    state: dict[str, Any] | None = field(repr=False)
-    kind: str = "table"  # or "basis", or "closure" if that is Pope's
-    rivals: tuple[Rival, ...] = ()  # the chosen formula first; none in a file of format 1
+    state: dict[str, Any] | None = field(default=None, repr=False)  # to resume from
+    kind: Text = "table"  # or "basis", or "closure" if that is Pope's
+    # The chosen formula comes first. A file of format 1 has none.
+    rivals: Annotated[tuple[Rival, ...], Field(max_length=MAX_RIVALS)] = ()
 
     def entry(self, size: int | None = None) -> Entry:
         """The chosen row of the front, or the one of this size."""
@@ -193,7 +212,12 @@ class Model:
     def known_labels(self, column: str) -> set[str]:
         formulas = [entry.formula for entry in self.front] + [r.formula for r in self.rivals]
         partitions = {f.groups for f in formulas if isinstance(f, GroupedFormula)}
-        return {own[c.index(column)] for c, labels in partitions if column in c for own in labels}
+        return {
+            labels[groups.columns.index(column)]
+            for groups in partitions
+            if column in groups.columns
+            for labels in groups.labels
+        }
 
     def required_rivals(self) -> tuple[Rival, ...]:
         if not self.rivals:

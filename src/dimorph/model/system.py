@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple
 
 import numpy as np
+from pydantic import Field
 
 from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
+from dimorph.model.model import Model
 from dimorph.model.noise import Noise
+from dimorph.model.saved import Figure, Probability, SavedFormula, SavedPart
 from dimorph.model.simulation import path_of
+from dimorph.validation import Text
 
 MAX_COLUMNS = 20  # states and inputs
 
 
-class Names(NamedTuple):
-    states: tuple[str, ...]
-    rates: tuple[str, ...]  # such as dx/dt
-    inputs: tuple[str, ...]  # known over time, and not explained
-    time: str
+@dataclass(frozen=True)
+class Names:
+    states: Annotated[tuple[Text, ...], Field(max_length=MAX_COLUMNS)]
+    rates: tuple[Text, ...]  # such as dx/dt
+    inputs: tuple[Text, ...]  # known over time, and not explained
+    time: Text
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -34,11 +40,13 @@ class Course(NamedTuple):
     path: np.ndarray
 
 
-class System(NamedTuple):
+@dataclass(frozen=True)
+class Dynamics:
     names: Names
-    rivals: list[tuple[float, tuple[Formula, ...]]]  # with probabilities; the chosen one first
-    parts: dict[str, Formula]  # a template's unknown functions
-    constants: dict[str, tuple[float, float]]  # and its named ones, with standard errors
+    # The chosen system comes first.
+    rivals: Annotated[list[tuple[Probability, tuple[SavedFormula, ...]]], Field(min_length=1)]
+    parts: dict[Text, SavedPart]  # a template's unknown functions
+    constants: dict[Text, tuple[float, Figure]]  # and its named ones, with standard errors
     noise: list[Noise]  # of each state's readings
     drift: list[Noise]  # how far each strays from its equation, in one unit of time
     starts: list[list[float]]  # the fitted first states of each run
@@ -46,6 +54,16 @@ class System(NamedTuple):
     @property
     def formulas(self) -> tuple[Formula, ...]:
         return self.rivals[0][1]
+
+    def describes(self, models: Sequence[Model]) -> bool:
+        """Whether it agrees with the models of its rates, as one from a damaged file may not."""
+        by_state = [self.names.states, self.names.rates, self.noise, self.drift, *self.starts]
+        by_state += [formulas for _, formulas in self.rivals]
+        return (
+            {*map(len, by_state)} == {len(models)}
+            and self.names.variables == models[0].training.variables
+            and self.formulas == tuple(model.entry().formula for model in models)
+        )
 
     def simulate(self, start: np.ndarray, times: np.ndarray, inputs: np.ndarray) -> np.ndarray:
         """From `start` at the first time. Where the path ends in a blow-up, the rest is NaN."""

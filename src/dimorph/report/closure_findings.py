@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dimorph.model.model import Model
-from dimorph.model.model_file import json_number
+from dimorph.model.saved import as_json
 from dimorph.report.constants import constants_json
 from dimorph.report.findings import Findings
 from dimorph.turbulence.flows import Flow
@@ -129,4 +129,4 @@ def _predict(closure: Closure, flow: Flow) -> Array:
 
 
 def _finite(row: dict[str, Any]) -> dict[str, Any]:
-    return {key: json_number(v) if isinstance(v, float) else v for key, v in row.items()}
+    return {key: as_json(v) if isinstance(v, float) else v for key, v in row.items()}

@@ -9,7 +9,7 @@ from typing import Any
 from dimorph.formula.grouped import GroupedFormula
 from dimorph.formula.text import number, quoted
 from dimorph.model.model import Constant, Entry, Model
-from dimorph.model.model_file import json_number
+from dimorph.model.saved import as_json
 from dimorph.options import Options
 from dimorph.report.wording import listed, printable, with_error
 from dimorph.settings import resolve_settings
@@ -97,7 +97,7 @@ def group_figures(entry: Entry) -> list[dict[str, str]]:
 
 def constants_json(entry: Entry) -> list[dict[str, Any]]:
     def described(c: Constant) -> dict[str, Any]:
-        figures = {"value": json_number(c.value), "standard_error": json_number(c.standard_error)}
+        figures = {"value": as_json(c.value), "standard_error": as_json(c.standard_error)}
         texts = {"name": c.name, "group": c.group, "unit": c.unit}
         return figures | {key: text for key, text in texts.items() if text}
 
@@ -108,7 +108,7 @@ def template_json(model: Model) -> dict[str, Any]:
     if not (filling := model.entry().filling):
         return {}
     names = correlated(model.entry())
-    rows = (dict(zip(names, map(json_number, row), strict=True)) for row in filling.correlations)
+    rows = (dict(zip(names, map(as_json, row), strict=True)) for row in filling.correlations)
     return {
         "template": model.options.get("template"),
         "parts": {

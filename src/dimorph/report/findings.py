@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from dimorph.formula.text import quoted
 from dimorph.model.model import Model, Score
-from dimorph.model.model_file import json_number
+from dimorph.model.saved import as_json
 from dimorph.report import trust
 from dimorph.report.constants import constants_json, on_the_constants, template_json
 from dimorph.report.wording import counted, r2_text
@@ -142,7 +142,7 @@ class Findings(NamedTuple):
     def _entry_json(self, index: int) -> dict[str, Any]:
         entry = self.model.front[index]
         figures = {"loss": entry.loss, "r2": self.model.r2(entry), "unseen_loss": entry.unseen_loss}
-        figures |= {"squared_error": entry.mse, "rms": entry.rms}
+        figures |= {"squared_error": entry.squared_error, "rms": entry.rms}
         counts = {"size": entry.size}
         if self.error_bars:
             figures["chi2"] = self.error_bars.chi2(entry)
@@ -156,7 +156,7 @@ class Findings(NamedTuple):
             "formula": str(entry.formula),
             **({"form": str(entry.formula.form)} if self.model.training.groups else {}),
             **counts,
-            **{name: json_number(value) for name, value in figures.items()},
+            **{name: as_json(value) for name, value in figures.items()},
             "constants": constants_json(entry),
         }
 

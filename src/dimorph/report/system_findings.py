@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dimorph.formula.text import quoted
-from dimorph.model.model_file import json_number, system_json
-from dimorph.model.outputs import Outputs
-from dimorph.model.system import System
+from dimorph.model.result import Result
+from dimorph.model.saved import as_json
+from dimorph.model.system import Dynamics
 from dimorph.report.findings import Findings
 from dimorph.report.wording import listed, percent, r2_text, with_error
 
 
 class SystemFindings(NamedTuple):
-    model: Outputs
+    model: Result
     notes: Sequence[str] = ()
 
     @property
-    def system(self) -> System:
+    def system(self) -> Dynamics:
         assert self.model.system
         return self.model.system
 
@@ -108,17 +108,20 @@ class SystemFindings(NamedTuple):
         system, first = self.system, self.model.models[0]
         equations = [
             {"state": state, "formula": str(own.entry().formula), "size": own.entry().size}
-            | {"r2": json_number(own.r2(own.entry())), "rms": json_number(own.entry().rms)}
+            | {"r2": as_json(own.r2(own.entry())), "rms": as_json(own.entry().rms)}
             for state, own in zip(system.names.states, self.model.models, strict=True)
         ]
         constants = [
-            {"value": value, "standard_error": json_number(error), "name": name, "equation": rate}
+            {"value": value, "standard_error": as_json(error), "name": name, "equation": rate}
             for value, error, name, rate in self.constants()
         ]
         return {
             "equations": equations,
             "inputs": system.names.inputs,
-            **system_json(system),
+            "states": system.names.states,
+            "time": system.names.time,
+            **{key: value for key, value in as_json(system).items() if key != "names"},
+            "rivals": [{"probability": p, "formulas": as_json(f)} for p, f in system.rivals],
             "constants": constants,
             "rows": first.training.rows,
             **Findings(first, self.notes).search_json(),

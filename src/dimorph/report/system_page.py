@@ -16,7 +16,7 @@ from dimorph.formula.export.mathml import to_mathml
 from dimorph.formula.export.several import Output, export_several
 from dimorph.io.files import PathLike
 from dimorph.io.overwriting import REPORT, write_output
-from dimorph.model.system import Course, System
+from dimorph.model.system import Course, Dynamics
 from dimorph.report import markup, page, plots
 from dimorph.report.system_findings import SystemFindings
 
@@ -82,7 +82,7 @@ def _panels(findings: SystemFindings, runs: Sequence[Course]) -> list[tuple[str,
     return panels
 
 
-def _drawn(system: System, run: Course) -> tuple[Course, np.ndarray, np.ndarray]:
+def _drawn(system: Dynamics, run: Course) -> tuple[Course, np.ndarray, np.ndarray]:
     """With fewer readings, and the times and states of a smooth path."""
     times, path, d = run.times, run.path, run.path.shape[1]
     if len(times) < FINE:
@@ -102,7 +102,7 @@ def _dots(axes: Axes, x: np.ndarray, y: np.ndarray, run: int) -> None:
     axes.plot(x, y, "o", color=_colour(run), ms=size, alpha=0.6, mew=0, zorder=3)
 
 
-def _draw_state(system: System, runs: list, j: int, axes: Axes) -> None:
+def _draw_state(system: Dynamics, runs: list, j: int, axes: Axes) -> None:
     for k, (run, times, path) in enumerate(runs):
         _dots(axes, run.times, run.values[:, j], k)
         axes.plot(times, path[:, j], color=_colour(k), lw=1.1)
@@ -112,7 +112,7 @@ def _draw_state(system: System, runs: list, j: int, axes: Axes) -> None:
 
 
 def _draw_portrait(
-    system: System, runs: list, box: np.ndarray, pair: tuple[int, int], axes: Axes
+    system: Dynamics, runs: list, box: np.ndarray, pair: tuple[int, int], axes: Axes
 ) -> None:
     names, formulas = [system.names.states[j] for j in pair], [system.formulas[j] for j in pair]
     margins = 0.1 * (np.ptp(box, axis=1) + (box[:, 0] == box[:, 1]))
@@ -128,7 +128,7 @@ def _draw_portrait(
     plots.finish(axes, *names)
 
 
-def _draw_rate(system: System, runs: list, box: np.ndarray, axes: Axes) -> None:
+def _draw_rate(system: Dynamics, runs: list, box: np.ndarray, axes: Axes) -> None:
     """Of a lone state: against itself, and with inputs along each run."""
     (formula,) = system.formulas
     axes.axhline(0, color=plots.GREY, lw=1)

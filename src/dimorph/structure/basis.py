@@ -106,7 +106,7 @@ class BasisSum(Structure):
     def entry(self, finalist: Finalist) -> Entry:
         parts = map(without_double_signs, split(finalist.fit.tree, self.elements) or ())
         formulas = tuple(Formula(part, self.training.variables) for part in parts)
-        return super().entry(finalist)._replace(formulas=formulas, basis=self.training.basis)
+        return replace(super().entry(finalist), formulas=formulas, basis=self.training.basis)
 
 
 class _Coefficients(Part):

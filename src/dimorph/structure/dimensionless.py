@@ -5,6 +5,7 @@ The dataset's columns are absolute: they count from their unit's true zero, as T
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -34,7 +35,7 @@ class Dimensionless(Structure):
     def __init__(self, units: Units, *rest: Any) -> None:
         self.units = units
         super().__init__(*rest)
-        self.training, rows = self.training._replace(units=units.names), slice(SAMPLE_ROWS)
+        self.training, rows = replace(self.training, units=units.names), slice(SAMPLE_ROWS)
         self.groups = choose_groups(self.data.inputs(rows), self.data.y[rows], self.box, units)
         self.target = np.eye(1, len(units.names), len(self.box))[0]
         trees = self.groups.scale, *self.groups.trees
@@ -88,7 +89,7 @@ class Dimensionless(Structure):
         units = [""] * len(entry.standard_errors)
         for own, shown in zip(*np.nonzero(constant_places(tree, entry.formula)), strict=True):
             units[shown] = "" if (unit := found[own]) is None else self.units.product(unit)
-        return entry._replace(units=tuple(units))
+        return replace(entry, units=tuple(units))
 
 
 class _OfGroups(Part):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
@@ -47,7 +48,8 @@ def described(
         if units:
             found = infer_units(template, units, identities.values[:named]).constants
             written[:named] = map(units.product, found)
-    return entry._replace(
+    return replace(
+        entry,
         standard_errors=tuple(errors),
         units=tuple(written[k] if k >= 0 else "" for k in owners) if units else (),
         filling=Filling(names, formulas, correlations, confounded),

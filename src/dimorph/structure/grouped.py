@@ -7,6 +7,7 @@ them, and the fitter then finds which constants of an island's formula differ.
 from __future__ import annotations
 
 import copy
+from dataclasses import replace
 from functools import cached_property
 from itertools import count
 from typing import Any
@@ -157,12 +158,14 @@ class Grouped(Parametric):
         if filling := entry.filling:
             names = [name for name in filling.names if name]
             kept = [k for k, name in enumerate(names) if shared[filling.names.index(name)]]
-            filling = filling._replace(
+            filling = replace(
+                filling,
                 names=tuple(np.array(filling.names, object)[shared]),
                 parts={name: self._grouped(part, tree) for name, part in filling.parts.items()},
                 correlations=[[filling.correlations[i][j] for j in kept] for i in kept],
             )
-        return entry._replace(
+        return replace(
+            entry,
             formulas=(self._grouped(entry.formula, tree),),
             standard_errors=tuple(all_errors),
             units=tuple(all_units) if entry.units else (),
@@ -178,8 +181,8 @@ class Grouped(Parametric):
         modes = np.reshape(rival.modes, (len(rival.modes), len(shown)))[:, shared]
         own = [known.by_group[value] * (1 if value in shown else -1) for value in found]
         formula = self._grouped(rival.formula, tree)
-        return rival._replace(
-            formula=formula, opened=formula, modes=np.hstack([modes, *own]).tolist()
+        return replace(
+            rival, formula=formula, opened=formula, modes=np.hstack([modes, *own]).tolist()
         )
 
 

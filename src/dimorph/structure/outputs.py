@@ -9,7 +9,7 @@ from typing import Any
 from dimorph.constraints.parse import constraints_for_each, find_column
 from dimorph.errors import InputError
 from dimorph.model.model import Model
-from dimorph.model.outputs import MAX_OUTPUTS
+from dimorph.model.result import MAX_OUTPUTS
 from dimorph.options import Options
 
 MOMENT = 0.02  # seconds, for a target that comes after the time limit or after Ctrl-C

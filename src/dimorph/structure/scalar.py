@@ -242,9 +242,7 @@ class Structure(Space):
         unseen = finalist.unseen_loss if self.unseen_rows else None
         loss, squared = self.users_loss(finalist.loss), self.users_loss(finalist.squared_error)
         entry = Entry((formula,), loss, tuple(errors.tolist()), unseen, (), squared)
-        return entry._replace(
-            root_error=self.users_rms(finalist.rms), fitted=finalist.fit.parameters
-        )
+        return replace(entry, rms=self.users_rms(finalist.rms), fitted=finalist.fit.parameters)
 
     def rival(self, finalist: Finalist) -> Rival:
         fit, noise, known = finalist.fit, finalist.noise, finalist.uncertainty

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -71,7 +72,7 @@ class Templated(Parametric):
         self.unasked = sorted({*self.unasked} - {node.op for node in walk(template.tree)})
         self.functions = self._functions()
         if units:
-            self.training = self.training._replace(units=units.names)
+            self.training = replace(self.training, units=units.names)
 
     _offsets = _InArguments._offsets
 

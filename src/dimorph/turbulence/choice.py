@@ -63,4 +63,4 @@ def _as_a_law(model: Model, closure: Closure, flows: Sequence[Flow]) -> Model:
     keeps = all(np.allclose(closure.predict(*f.inputs), bare.predict(*f.inputs)) for f in flows)
     reach = float(f"{closure.reach * REACH / WIDENING:.3g}") if closure.reach and keeps else None
     source = model.training.source | {"reach": reach}
-    return replace(model, training=model.training._replace(source=source))
+    return replace(model, training=replace(model.training, source=source))

@@ -15,7 +15,7 @@ from dimorph.formula.tree import ZERO
 from dimorph.io.files import PathLike
 from dimorph.model.basis_rows import combine
 from dimorph.model.model import Model
-from dimorph.model.model_file import load_model
+from dimorph.model.model_file import load
 from dimorph.turbulence import limiter
 from dimorph.turbulence.export import WRITERS, conventions
 from dimorph.turbulence.tensors import INVARIANTS, TENSORS, Array, pope_basis
@@ -54,7 +54,7 @@ class Closure:
     @classmethod
     def load(cls, path: PathLike, size: int | None = None) -> Closure:
         """The chosen closure of a model file, or the front's closure of this size."""
-        return cls.of(load_model(path), size)
+        return cls.of(load(path).models[0], size)
 
     @classmethod
     def of(cls, model: Model, size: int | None = None) -> Closure:

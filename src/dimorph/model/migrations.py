@@ -1,0 +1,57 @@
+"""Brings the JSON of a model file of an earlier format to the present one."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from dimorph.errors import InputError
+from dimorph.settings import migrated_settings
+
+Json = dict[str, Any]
+
+
+def migrated(document: Json, version: int) -> Json:
+    """It changes the document in place."""
+    try:
+        for step in (_from_format_1, _from_format_2)[version - 1 :]:
+            step(document)
+    except KeyError as error:
+        raise InputError(f"{error.args[0]} is missing") from None
+    except (TypeError, ValueError, AttributeError, OverflowError):
+        raise InputError(f"it is not laid out as format {version} is") from None
+    return document
+
+
+def _from_format_1(model: Json) -> None:
+    """It had mse as the default, a peeled link, and a closure's limit on constants apart."""
+    options = model["options"]
+    options["loss"] = options.get("loss") or "mse"
+    if "settings" in options:
+        options["settings"] = migrated_settings(options["settings"])
+    if (count := options.pop("max_constants", None)) is not None:
+        options["constraints"] = [f"formula constants <= {count}"]
+    variance = model["variance"]
+    model["spread"] = None if variance is None else math.sqrt(variance)
+
+
+def _from_format_2(document: Json) -> None:
+    for model in document.get("models", [document]):
+        for entry in model["front"]:
+            entry["basis"] = model.get("basis", [])
+            entry["formulas"] = [_with_groups(text, entry) for text in entry["formulas"]]
+            for part in (entry.get("filling") or {}).get("parts", {}).values():
+                part["formula"] = _with_groups(part["formula"], entry)
+        for rival in model.get("rivals", []):
+            for key in ("formula", "opened"):
+                rival[key] = _with_groups(rival[key], rival)
+    if system := document.get("system"):
+        variables = [variable["name"] for variable in document["models"][0]["variables"]]
+        inputs = variables[len(system["states"]) :]
+        system["names"] = system | {"rates": document["names"], "inputs": inputs}
+        system["rivals"] = [[rival["probability"], rival["formulas"]] for rival in system["rivals"]]
+
+
+def _with_groups(text: str, row: Json) -> str | Json:
+    """The constants that differ by group stood beside the formula, and are now a part of it."""
+    return {"form": text, **row["by_group"]} if row.get("by_group") else text

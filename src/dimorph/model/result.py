@@ -1,0 +1,50 @@
+"""The result of any search: a model for each target, class or state."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from dimorph.errors import InputError
+from dimorph.model.model import Model
+from dimorph.model.system import Dynamics
+from dimorph.validation import Text
+
+MAX_OUTPUTS = 1000
+
+
+@dataclass(frozen=True)
+class Result:
+    # Of the targets, of the rates, or of the classes whose log-odds the models give.
+    names: Annotated[tuple[Text, ...], Field(min_length=1, max_length=MAX_OUTPUTS)]
+    models: tuple[Model, ...]  # in a checkpoint, only those whose search has begun
+    options: dict[str, Any]  # as given for them all
+    classes: tuple[Text | bool | int | float, ...] = ()  # of two, only the second has a model
+    system: Dynamics | None = None  # if the models are the rates of differential equations
+
+    @classmethod
+    def of(cls, model: Model) -> Result:
+        return cls((model.training.target,), (model,), model.options)
+
+    @property
+    def kind(self) -> str:
+        """One of table, basis, closure, classifier and dynamics."""
+        return "dynamics" if self.system else "classifier" if self.classes else self.models[0].kind
+
+    @property
+    def is_single(self) -> bool:
+        """Whether its one model says all."""
+        return len(self.names) == 1 and not (self.classes or self.system)
+
+    def by_name(self, name: str | None = None) -> dict[str, Model]:
+        """All models, or the one of this target or class."""
+        if name is not None and name not in self.names:
+            known = ", ".join(map(repr, self.names[:12]))
+            raise InputError(f"the model has no formula for {name!r}; it has {known}")
+        models = dict(zip(self.names, self.models, strict=False))
+        wanted = self.names if name is None else (name,)
+        if absent := [target for target in wanted if target not in models]:
+            raise InputError(f"the search ended before it came to {absent[0]!r}: resume it")
+        return {target: models[target] for target in wanted}
