@@ -15,6 +15,6 @@ def fitted():
         X = np.column_stack(list(columns.values()))
         problem = Problem(X, y, None, tuple(columns), named=True, labels=labels or {})
         options = Options(**{"max_evaluations": 20_000} | options)
-        return loads(dumps(fit(problem, options, previous=previous)))
+        return loads(dumps(fit(problem, options, previous=previous))).models[0]
 
     return fitted

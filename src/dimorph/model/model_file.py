@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Annotated, Any, Literal, TypeVar
@@ -207,7 +208,7 @@ def _adapter(record: Any) -> TypeAdapter[Any]:
     return TypeAdapter(list[record], config=ConfigDict(allow_inf_nan=False))
 
 
-def _validated(record: type[T], saved: Any, scope: Scope | None = None) -> T:
+def _validated(record: Callable[..., T], saved: Any, scope: Scope | None = None) -> T:
     try:
         return _adapter(record).validate_python([saved], context=scope)[0]
     except ValidationError as error:
