@@ -95,7 +95,8 @@ def _damage(document, rng):
 @pytest.mark.filterwarnings("ignore:a further search")
 def test_fuzzed_files_give_a_working_model_or_a_clear_error():
     from dimorph.options import Options
-    from dimorph.report.findings import Findings
+    from dimorph.report.assessment import Assessment
+    from dimorph.report.table_findings import verdict
 
     rng, text = random.Random(0), FIRST.read_bytes()
     count, accepted = 100_000 if os.environ.get("DIMORPH_THOROUGH") else 2000, 0
@@ -112,7 +113,7 @@ def test_fuzzed_files_give_a_working_model_or_a_clear_error():
         except InputError as error:
             assert "\n" not in str(error)
         else:
-            assert "\n".join(Findings(model).verdict()).encode()
+            assert "\n".join(verdict(Assessment(model))).encode()
             assert loads(dumps(model)).models[0].entry().formula == model.entry().formula
             accepted += 1
     assert 0 < accepted < count / 2

@@ -7,7 +7,7 @@ import pytest
 from matplotlib.figure import Figure
 
 from dimorph import SymbolicRegressor
-from dimorph.report import plots
+from dimorph.report import drawing
 
 NAMES = ["<script>alert(1)</script>", '"><b>x</b> $\\frac$', "温度"]
 
@@ -64,7 +64,7 @@ def test_in_a_browser_at_phone_and_desktop_width(report):
 def test_each_tick_reads_as_its_own_value(ends):
     axes = Figure().subplots()
     axes.plot(ends, ends)
-    plots.finish(axes, "x", "y")
+    drawing.finish(axes, "x", "y")
     axes.figure.draw_without_rendering()
     for axis in (axes.xaxis, axes.yaxis):
         read = [float(label.get_text().replace("−", "-")) for label in axis.get_ticklabels()]

@@ -97,8 +97,8 @@ def closure(
     from dimorph.cli.running import deliver, previous_model, run_search, search_options
     from dimorph.io.grid import ReadOptions
     from dimorph.io.overwriting import ANYTHING, MODEL, REPORT, check_outputs
-    from dimorph.report.closure_findings import ClosureFindings
-    from dimorph.report.terminal import print_closure
+    from dimorph.model.result import Result
+    from dimorph.report.closure_findings import closure_findings
     from dimorph.turbulence import training
     from dimorph.turbulence.choice import settled
     from dimorph.turbulence.flows import parse_mapping
@@ -162,14 +162,7 @@ def closure(
     problem = replace(problem, source=source | problem.source)
     notes = [note for flow in (*flows, *tests) for note in flow.notes] + [on_basis]
     model = settled(run_search(problem, options, jobs, scheduler, previous, out, notes), flows)
-    findings = ClosureFindings(model, flows, tests, notes)
-
-    def write(path: Path) -> None:
-        from dimorph.report.closure_page import write_closure_report  # Matplotlib loads slowly
-
-        write_closure_report(path, findings)
-
-    deliver(findings, print_closure, as_json, out, report, write)
+    deliver(Result.of(model), [closure_findings(model, flows, tests, notes)], as_json, out, report)
 
 
 def _named(text: str | None, known: Collection[str], option: str) -> list[str]:

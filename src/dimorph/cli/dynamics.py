@@ -62,8 +62,8 @@ def dynamics(
     from dimorph.cli.running import deliver, search_options, stop_on_terminate
     from dimorph.io.overwriting import MODEL, REPORT, check_outputs
     from dimorph.io.table import ReadOptions, read_table
-    from dimorph.report.system_findings import SystemFindings
-    from dimorph.report.terminal import print_system, watch_system
+    from dimorph.report.system_findings import system_findings
+    from dimorph.report.terminal import watch_system
 
     check_outputs([(out, MODEL), (report, REPORT)], files, force)
     given: dict[str, Any] = {"template": "; ".join(templates or ()) or None, "seed": seed}
@@ -78,14 +78,7 @@ def dynamics(
     introduction = [*map(common.one_line, notes), f"Searching with seed {options.seed}."]
     with stop_on_terminate(), watch_system(series.names.rates, introduction, is_compiled()) as show:
         model, courses = find_system(series, options, jobs, show)
-    findings = SystemFindings(model, notes)
-
-    def write(path: Path) -> None:
-        from dimorph.report.system_page import write_system_report  # Matplotlib loads slowly
-
-        write_system_report(path, findings, courses)
-
-    deliver(findings, print_system, as_json, out, report, write)
+    deliver(model, [system_findings(model, courses, notes)], as_json, out, report)
 
 
 def _series(

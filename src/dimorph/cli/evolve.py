@@ -107,9 +107,10 @@ def drive(runner: Runner, cluster: Cluster | None, same_solver: bool = False) ->
 
 
 def write_report(path: Path, runner: Runner, title: str) -> None:
-    from dimorph.report.search_page import write_search_report
+    from dimorph.report import page
+    from dimorph.report.search_findings import search_findings
 
-    write_search_report(path, runner.search, title)
+    page.write(path, [search_findings(runner.search, title)])
     say(f"Wrote the report to {path}.")
 
 

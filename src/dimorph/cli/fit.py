@@ -14,7 +14,6 @@ if TYPE_CHECKING:
     from dimorph.io.selection import Choice, TableData
     from dimorph.io.table import Table
     from dimorph.model.model import Model
-    from dimorph.report.findings import Findings
 
 
 def fit(
@@ -89,10 +88,12 @@ def fit(
     import pyarrow
 
     from dimorph.cli.running import deliver, previous_model, search_options
-    from dimorph.cli.targets import AllFindings, each_target, run_searches
+    from dimorph.cli.targets import each_target, run_searches
     from dimorph.io.overwriting import ANYTHING, MODEL, REPORT, check_outputs
     from dimorph.io.selection import Choice, for_testing
     from dimorph.io.table import ReadOptions, read_table
+    from dimorph.report.assessment import Assessment
+    from dimorph.report.table_findings import table_findings
     from dimorph.report.trust import Origin
     from dimorph.structure.problem import Problem
 
@@ -135,20 +136,11 @@ def fit(
             notes[k] += _notes(test_table, test_data, "for testing")
 
     saved = run_searches(problems, options, jobs, scheduler, previous, out, notes)
-    each = map(_findings, saved.models, notes, sets, tests)
-    findings = [own._replace(origin=origin) for own, origin in zip(each, origins, strict=True)]
-
-    def write(path: Path) -> None:
-        from dimorph.report.dots import dots_of
-        from dimorph.report.page import write_report  # Matplotlib loads slowly
-
-        dots = [
-            dots_of(model, data.X, data.y, data.weights, data.labels)
-            for model, data in zip(saved.models, sets, strict=True)
-        ]
-        write_report(path, list(zip(findings, dots, strict=True)))
-
-    deliver(AllFindings(saved, findings), AllFindings.show, as_json, out, report, write)
+    parts = []
+    for k, model in enumerate(saved.models):
+        found = Assessment.of(model, problems[k])._replace(notes=notes[k], origin=origins[k])
+        parts.append(table_findings(found.tested(rows) if (rows := tests[k]) else found))
+    deliver(saved, parts, as_json, out, report)
 
 
 def _units(lists: list[str], table: Table, sets: list[TableData]) -> dict[str, str]:
@@ -194,41 +186,3 @@ def _notes(table: Table, data: TableData, purpose: str = "") -> list[str]:
     purpose = purpose or f"to explain {data.target} by {', '.join(data.variables[:12])}{more}"
     rows = f"{len(data.y):,} row{'s' * (len(data.y) > 1)}"
     return [f"Using {rows} of {Path(table.source).name} {purpose}.", *data.notes]
-
-
-def _findings(model: Model, notes: list[str], data: TableData, test: TableData | None) -> Findings:
-    import numpy as np
-
-    from dimorph.model.model import score
-    from dimorph.report.findings import Findings
-    from dimorph.report.trust import ErrorBars
-
-    findings, outliers = Findings(model, notes), model.rivals[0].noise.outliers
-    if outliers or "sigma" in data.source:
-        predicted = model.entry().formula.at(data.X, data.labels)
-        weights = np.ones(len(data.y)) if data.weights is None else data.weights
-        bars = (
-            ErrorBars.of(predicted - data.y, weights, outliers) if "sigma" in data.source else None
-        )
-        rest = score(*(np.delete(values, outliers) for values in (predicted, data.y, weights)))
-        findings = findings._replace(error_bars=bars, without_outliers=rest)
-    return findings if test is None else _tested(findings, test)
-
-
-def _tested(findings: Findings, test: TableData) -> Findings:
-    """On the rows in groups that the chosen formula knows. One that knows fewer has no score."""
-    import numpy as np
-
-    from dimorph.model.model import Score, score
-    from dimorph.model.rival_values import known_rows, values_where_known
-
-    model, count = findings.model, len(test.y)
-    kept = known_rows(model.entry().formula, test.labels, count)
-    weights = None if test.weights is None else test.weights[kept]
-    scores = [
-        score(values_where_known(entry.formula, test.X, test.labels)[kept], test.y[kept], weights)
-        if kept.any() and known_rows(entry.formula, test.labels, count)[kept].all()
-        else Score(np.nan, np.nan)
-        for entry in model.front
-    ]
-    return findings._replace(test=scores, test_rows=int(kept.sum()), untested=int((~kept).sum()))

@@ -6,7 +6,7 @@ import json
 import secrets
 import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -19,9 +19,11 @@ from dimorph.evolution.progress import Progress
 from dimorph.model.model import Model
 from dimorph.model.model_file import load, save
 from dimorph.model.result import Result
+from dimorph.model.saved import as_json
 from dimorph.options import Options
 from dimorph.parallel.threads import thread_count
-from dimorph.report.terminal import watch
+from dimorph.report import page, terminal
+from dimorph.report.findings import Findings
 from dimorph.settings import resolve_settings
 from dimorph.structure.problem import Problem
 
@@ -98,26 +100,22 @@ def search_options(previous: Result | None, islands: int | None, **given: Any) -
 
 
 def deliver(
-    findings: Any,
-    show: Callable[[Any], None],
-    as_json: bool,
-    out: Path | None,
-    report: Path | None,
-    write_report: Callable[[Path], None],
+    result: Result, parts: Sequence[Findings], to_json: bool, out: Path | None, report: Path | None
 ) -> None:
     """Saves and prints. If either fails, the other still keeps the result."""
     try:
         if out is not None:
-            save(findings.model, out)
+            save(result, out)
     finally:
-        if as_json:
-            print(json.dumps(findings.to_json(), indent=2), flush=True)
+        if to_json:
+            each = [as_json(findings.to_json()) for findings in parts]
+            print(json.dumps({"outputs": each} if each[1:] else each[0], indent=2), flush=True)
         else:
-            show(findings)
+            terminal.show(*parts)
     if out is not None:
         say(f"Saved the model in {out}.")
     if report is not None:
-        write_report(report)
+        page.write(report, parts)
         say(f"Wrote the report to {report}.")
 
 
@@ -139,7 +137,7 @@ def run_search(
     start = f"Resuming after {previous.run.evaluations:,} formulas" if previous else "Searching"
     place = f"the cluster at {scheduler}" if scheduler else f"{threads} thread{'s' * (threads > 1)}"
     introduction = list(map(one_line, [*notes, f"{start} with seed {options.seed} on {place}."]))
-    with stop_on_terminate(), watch(problem.columns, introduction) as show:
+    with stop_on_terminate(), terminal.watch(problem.columns, introduction) as show:
 
         def on_progress(progress: Progress) -> None:
             show(progress)

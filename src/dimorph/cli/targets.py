@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from dimorph.cli.running import run_search
 from dimorph.errors import InputError
@@ -17,8 +17,6 @@ from dimorph.model.model import Model
 from dimorph.model.model_file import save
 from dimorph.model.result import Result
 from dimorph.options import Options
-from dimorph.report.findings import Findings
-from dimorph.report.terminal import print_findings
 from dimorph.structure.outputs import search_each
 from dimorph.structure.problem import Problem
 
@@ -97,17 +95,3 @@ def run_searches(
         return Result.of(search(0, options))
     found = search_each(options, problems[0].variables, names, before, search)
     return Result(names, found, options.to_json())
-
-
-class AllFindings(NamedTuple):
-    model: Result
-    each: Sequence[Findings]
-
-    def to_json(self) -> dict[str, Any]:
-        each = [findings.to_json() for findings in self.each]
-        return {"outputs": each} if each[1:] else each[0]
-
-    def show(self) -> None:
-        for k, findings in enumerate(self.each):
-            print("\n" * bool(k), end="")
-            print_findings(findings)

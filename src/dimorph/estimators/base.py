@@ -24,7 +24,9 @@ from dimorph.model.model import Constant, Entry, Model, Rival
 from dimorph.model.model_file import save
 from dimorph.model.noise import Noise
 from dimorph.options import Options, Parameters
-from dimorph.report.findings import Findings
+from dimorph.report import page
+from dimorph.report.assessment import Assessment
+from dimorph.report.table_findings import table_findings
 from dimorph.structure.problem import Problem
 
 if TYPE_CHECKING:
@@ -121,7 +123,7 @@ class FormulaEstimator(Parameters, BaseEstimator):
                 advice = "The estimator holds the search so far: fit with warm_start=True to go on"
                 raise ClusterError(f"{error}. {advice}") from None
         if self.verbose:
-            terminal.print_findings(Findings(model), stderr=True)
+            terminal.show(table_findings(Assessment(model)), stderr=True)
         return model
 
     def save(self, path: PathLike) -> None:
@@ -200,9 +202,9 @@ class FormulaEstimator(Parameters, BaseEstimator):
         return hasattr(self, "_model")
 
     def _repr_html_(self) -> str:
-        from dimorph.report.markup import notebook_view
-
-        return notebook_view(self._model) if hasattr(self, "_model") else super()._repr_html_()
+        if not hasattr(self, "_model"):
+            return super()._repr_html_()
+        return page.notebook_view(table_findings(Assessment(self._model)))
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
         if self.__sklearn_is_fitted__():

@@ -123,9 +123,9 @@ class BasisRegressor(RegressorMixin, FormulaEstimator):
 
     def plot(self) -> Figure:
         """Draws the front."""
-        from dimorph.report.plots import overview
+        from dimorph.report import drawing, table_plots
 
-        return overview(self._fitted(), None)
+        return drawing.overview(table_plots.overview(self._fitted(), None))
 
     @property
     def formulas_(self) -> tuple[Formula, ...]:

@@ -23,7 +23,8 @@ from dimorph.model.noise import Noise
 from dimorph.model.result import Result
 from dimorph.model.system import Course, Dynamics, check_times
 from dimorph.options import Options
-from dimorph.report.system_findings import SystemFindings
+from dimorph.report import page
+from dimorph.report.system_findings import constants_of, system_findings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -122,28 +123,28 @@ class DynamicsRegressor(BaseEstimator):
 
     def save(self, path: PathLike) -> None:
         """Writes the model file, which `dimorph.load` and the commands read."""
-        model_file.save(self._findings.model, path)
+        model_file.save(self._result, path)
 
     def plot(self) -> Figure:
         """Draws the simulated paths over the data, and a phase portrait."""
-        from dimorph.report.system_page import overview
+        from dimorph.report.drawing import overview
+        from dimorph.report.system_plots import system_plots
 
-        return overview(self._findings, self._courses)
+        return overview(system_plots(self._result, self._courses))
 
     def report(self, path: PathLike) -> None:
         """Writes the page that `dimorph dynamics --report` writes. A loaded model has no data."""
-        from dimorph.report.system_page import write_system_report
-
-        write_system_report(path, self._findings, self._courses)
+        page.write(path, [system_findings(self._result, self._courses)])
 
     @property
-    def _findings(self) -> SystemFindings:
+    def _result(self) -> Result:
         check_is_fitted(self)
-        return SystemFindings(self._saved)
+        return self._saved
 
     @property
     def _system(self) -> Dynamics:
-        return self._findings.system
+        assert self._result.system
+        return self._result.system
 
     @property
     def formulas_(self) -> list[Formula]:
@@ -158,7 +159,7 @@ class DynamicsRegressor(BaseEstimator):
         import pandas as pd
 
         columns = ["value", "standard_error", "name", "equation"]
-        return pd.DataFrame(self._findings.constants(), columns=columns)
+        return pd.DataFrame(constants_of(self._result), columns=columns)
 
     @property
     def rivals_(self) -> pd.DataFrame:

@@ -17,9 +17,11 @@ from dimorph.io.files import PathLike
 from dimorph.model import intervals, suggestion
 from dimorph.model.model import score
 from dimorph.model.result import Result
+from dimorph.report import page
+from dimorph.report.assessment import Assessment
 from dimorph.report.constants import correlated
 from dimorph.report.dots import Dots, dots_of
-from dimorph.report.findings import Findings
+from dimorph.report.table_findings import table_findings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -156,18 +158,16 @@ class SymbolicRegressor(RegressorMixin, Composite):
 
         A model file holds no rows, so a loaded model needs X and y to draw the fit.
         """
-        from dimorph.report.plots import overview
+        from dimorph.report import drawing, table_plots
 
-        return overview(self._fitted(), self._rows(X, y))
+        return drawing.overview(table_plots.overview(self._fitted(), self._rows(X, y)))
 
     def report(
         self, path: PathLike, X: ArrayLike | None = None, y: ArrayLike | None = None
     ) -> None:
         """Writes the page that `dimorph fit --report` writes, with rows as for `plot`."""
-        from dimorph.report.page import write_report
-
         parts = self._with(y) if self._parts else [(self, y)]
-        write_report(path, [(Findings(p._fitted()), p._rows(X, own)) for p, own in parts])
+        page.write(path, [table_findings(Assessment(p._fitted(), p._rows(X, y))) for p, y in parts])
 
     def _rows(self, X: Any, y: Any) -> Dots | None:
         if X is None and y is None:

@@ -1,132 +1,120 @@
-"""What is said about a closure, in the same words and figures wherever it is shown."""
+"""What is said about a closure."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from dimorph.model.model import Model
-from dimorph.model.saved import as_json
+from dimorph.formula.formula import Formula
+from dimorph.model.model import Entry, Model, root_mean_square
+from dimorph.report.closure_comparison import Comparison
 from dimorph.report.constants import constants_json
-from dimorph.report.findings import Findings
+from dimorph.report.findings import Code, Equations, Exports, Findings, Sections, Sentences, Table
+from dimorph.report.table_findings import data_section, front_section, on_the_search, search_json
+from dimorph.report.wording import brief
+from dimorph.turbulence.export import conventions
 from dimorph.turbulence.flows import Flow
 from dimorph.turbulence.model import Closure
-from dimorph.turbulence.tensors import Array, boussinesq, unrealizable
+from dimorph.turbulence.tensors import boussinesq
 
-CAVEAT = "A closure fitted to frozen data is not yet proven in a solver."
-
-
-def _rms(predicted: Array, flow: Flow) -> float:
-    with np.errstate(all="ignore"):
-        error = float(np.sqrt(np.mean((predicted - flow.b) ** 2)))
-    return math.inf if math.isnan(error) else error
+_LANGUAGES = ("Text", "LaTeX", "Python", "C", "Fortran")
 
 
-class Comparison(NamedTuple):
-    """A flow beside the closure's and Boussinesq's anisotropy."""
-
-    flow: Flow
-    role: str  # "training" or "test"
-    closure: Array
-    boussinesq: Array
-
-    def figures(self) -> dict[str, float]:
-        return {
-            "rms": _rms(self.closure, self.flow),
-            "boussinesq_rms": _rms(self.boussinesq, self.flow),
-            "unrealizable": float(unrealizable(self.closure).mean()),
-            "boussinesq_unrealizable": float(unrealizable(self.boussinesq).mean()),
-        }
-
-
-class ClosureFindings:
-    def __init__(
-        self, model: Model, training: Sequence[Flow], tests: Sequence[Flow], notes: Sequence[str]
-    ) -> None:
-        self.model, self.closure, self.tests, self.notes = model, Closure.of(model), tests, notes
-        self.training = training
-        self.comparisons = [
-            Comparison(
-                flow, role, _predict(self.closure, flow), boussinesq(flow.gradient, flow.time_scale)
-            )
-            for role, flows in (("training", training), ("test", tests))
-            for flow in flows
-        ]
-
-    @cached_property
-    def files(self) -> list[dict[str, Any]]:
-        return [
-            {"file": c.flow.name, "role": c.role, "rows": len(c.flow.b), **c.figures()}
-            for c in self.comparisons
-        ]
-
-    @cached_property
-    def front(self) -> list[dict[str, Any]]:
-        """Each test file counts equally, as each training file does."""
-        rows = []
-        for entry in self.model.front:
-            closure = Closure.of(self.model, entry.size)
-            row = {
-                "coefficients": {name: str(g) for name, g in closure.terms.items()},
-                "formula": str(entry.formula),
-                "size": entry.size,
-                "n_constants": len(entry.constants),
-                "fitted_rms": math.sqrt(entry.loss),
-            }
-            for key, flows in (("rms", self.training), ("test_rms", self.tests)):
-                if errors := [_rms(_predict(closure, flow), flow) for flow in flows]:
-                    row[key] = math.hypot(*errors) / math.sqrt(len(errors))
-            rows.append(row)
-        return rows
-
-    def front_figures(self, index: int) -> dict[str, str]:
-        row = self.front[index]
-        figures = {"size": str(row["size"]), "constants": str(row["n_constants"])}
-        figures["as fitted"] = f"{row['fitted_rms']:.4g}"
-        figures["RMS error"] = f"{row['rms']:.4g}"
-        return figures | ({"on test": f"{row['test_rms']:.4g}"} if self.tests else {})
-
-    def file_figures(self) -> list[dict[str, str]]:
-        return [
-            {
-                "RMS error\nclosure": f"{file['rms']:.4g}",
-                "RMS error\nBoussinesq": f"{file['boussinesq_rms']:.4g}",
-                "unrealizable\nclosure": f"{100 * file['unrealizable']:.3g}%",
-                "unrealizable\nBoussinesq": f"{100 * file['boussinesq_unrealizable']:.3g}%",
-                "file": f"{file['file']} ({file['role']})",
-            }
-            for file in self.files
-        ]
-
-    def verdict(self) -> list[str]:
-        return [
-            "The error is over the nine components of b. Boussinesq's closure is b = -0.09*T1.",
-            Findings(self.model).on_the_search(),
-            CAVEAT,
-        ]
-
-    def to_json(self) -> dict[str, Any]:
-        model, front = self.model, [*map(_finite, self.front)]
-        return {
-            **front[model.chosen],
-            "constants": constants_json(model.entry()),
-            **self.closure.settings,
-            "tensors": list(model.training.basis),
-            "variables": list(model.training.variables),
-            "rows": model.training.rows,
-            "files": [*map(_finite, self.files)],
-            **Findings(model, self.notes).search_json(),
-            "front": front,
-        }
+def closure_findings(
+    model: Model, training: Sequence[Flow], tests: Sequence[Flow], notes: Sequence[str]
+) -> Findings:
+    closure = Closure.of(model)
+    comparisons = [
+        Comparison(flow, role, closure.predict(*flow.inputs), boussinesq(*flow.inputs[:2]))
+        for role, flows in (("training", training), ("test", tests))
+        for flow in flows
+    ]
+    files = [comparison.facts() for comparison in comparisons]
+    front = [_entry_facts(model, entry, training, tests) for entry in model.front]
+    # The formulas of a closure's front are too long for a terminal, so it shows their tensors.
+    tensors = [_figures(row) | {"tensors": " ".join(row["coefficients"])} for row in front]
+    verdict = [
+        "The error is over the nine components of b. Boussinesq's closure is b = -0.09*T1.",
+        on_the_search(model),
+        "A closure fitted to frozen data is not yet proven in a solver.",
+    ]
+    facts = {
+        **front[model.chosen],
+        "constants": constants_json(model.entry()),
+        **closure.settings,
+        "tensors": model.training.basis,
+        "variables": model.training.variables,
+        "rows": model.training.rows,
+        "files": files,
+        **search_json(model, notes),
+        "front": front,
+    }
+    return Findings(
+        title="A closure for the anisotropy",
+        front=Table(tensors, model.chosen),
+        summary=[*in_blocks(closure), Table([*map(_file_figures, files)]), Sentences(verdict)],
+        details=partial(_details, model, comparisons, front, notes),
+        to_json=facts.copy,
+    )
 
 
-def _predict(closure: Closure, flow: Flow) -> Array:
-    return closure.predict(*flow.inputs)
+def in_blocks(closure: Closure) -> tuple[Equations, Sentences]:
+    """Its equations, and its limits in words."""
+    total, *lines = str(closure).splitlines()
+    sides = {"b": Formula.parse(total.removeprefix("b = "))}
+    sides |= {f"g{tensor[1:]}": g for tensor, g in closure.terms.items()}
+    return Equations(sides), Sentences(lines[len(closure.terms) :])
 
 
-def _finite(row: dict[str, Any]) -> dict[str, Any]:
-    return {key: as_json(v) if isinstance(v, float) else v for key, v in row.items()}
+def _entry_facts(
+    model: Model, entry: Entry, training: Sequence[Flow], tests: Sequence[Flow]
+) -> dict[str, Any]:
+    """Each test file counts equally, as each training file does."""
+    closure = Closure.of(model, entry.size)
+    facts = {
+        "coefficients": closure.terms,
+        "formula": entry.formula,
+        "size": entry.size,
+        "n_constants": len(entry.formula.constants),
+        "fitted_rms": math.sqrt(entry.loss),
+    }
+    for key, flows in (("rms", training), ("test_rms", tests)):
+        if errors := [root_mean_square(closure.predict(*f.inputs) - f.b) for f in flows]:
+            facts[key] = root_mean_square(np.array(errors))
+    return facts
+
+
+def _figures(row: dict[str, Any]) -> dict[str, str]:
+    headings = {"fitted_rms": "as fitted", "rms": "RMS error", "test_rms": "on test"}
+    errors = {heading: f"{row[key]:.4g}" for key, heading in headings.items() if key in row}
+    return {"size": str(row["size"]), "constants": str(row["n_constants"])} | errors
+
+
+def _file_figures(file: dict[str, Any]) -> dict[str, str]:
+    return {
+        "RMS error\nclosure": f"{file['rms']:.4g}",
+        "RMS error\nBoussinesq": f"{file['boussinesq_rms']:.4g}",
+        "unrealizable\nclosure": f"{100 * file['unrealizable']:.3g}%",
+        "unrealizable\nBoussinesq": f"{100 * file['boussinesq_unrealizable']:.3g}%",
+        "file": f"{file['file']} ({file['role']})",
+    }
+
+
+def _details(
+    model: Model, comparisons: list[Comparison], front: list[dict[str, Any]], notes: Sequence[str]
+) -> Sections:
+    from dimorph.report.closure_plots import flow_section
+
+    closure = Closure.of(model)
+    rows = [_figures(row) | {"formula": brief(row["formula"])} for row in front]
+    return {
+        "Conventions": [Code("\n".join(conventions(closure.terms, closure.reach)))],
+        **{f"{c.flow.name} ({c.role})": flow_section(c) for c in comparisons},
+        "The front": front_section(model, Table(rows, model.chosen)),
+        "Exports": [Exports(closure.export, _LANGUAGES)],
+        "Data": data_section([model], notes),
+    }

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
-from dimorph.report.closure_findings import Comparison
-from dimorph.report.plots import BLUE, GREY, ORANGE, Draw, finish
+from dimorph.report.closure_comparison import Comparison
+from dimorph.report.drawing import BLUE, GREY, ORANGE, finish, key, legend_above
+from dimorph.report.findings import Block, Draw, Plots, Sentences
 from dimorph.turbulence.flows import STRESSES
 from dimorph.turbulence.tensors import barycentric
 
@@ -23,6 +23,15 @@ _CORNERS = np.array([[1, 0], [0, 0], [0.5, 0.75**0.5]])  # one, two and three co
 _STATIONS = 5
 _MAP_POINTS = 600
 _LINE_POINTS = 400
+
+
+def flow_section(comparison: Comparison) -> list[Block]:
+    remark = (
+        "A point outside the triangle is unrealizable. In the profiles, circles are the data, "
+        "lines the closure and dotted lines Boussinesq's."
+    )
+    barycentric_map = "Barycentric map", partial(draw_map, comparison)
+    return [Sentences([remark]), Plots([barycentric_map, *profiles(comparison)])]
 
 
 def profiles(comparison: Comparison) -> Iterator[tuple[str, Draw]]:
@@ -72,7 +81,7 @@ def _draw_profile(
     for name, (i, j) in shown.items():
         axes.plot(along, comparison.closure[rows, i, j], color=_COLOURS[name], lw=1.3, label=name)
         axes.plot(along, comparison.boussinesq[rows, i, j], ":", color=_COLOURS[name], lw=1)
-    _legend(axes, axes.get_legend_handles_labels()[0])
+    legend_above(axes)
     finish(axes, axis, "b")
 
 
@@ -92,21 +101,4 @@ def draw_map(comparison: Comparison, axes: Axes) -> None:
         axes.text(corner[0] + 0.07 * side, corner[1], label, ha="center", va="center", fontsize=9)
     axes.set(xlim=(-0.15, 1.15), ylim=(-0.15, 0.93), aspect="equal")
     axes.set_axis_off()
-    _legend(
-        axes, [Line2D([], [], color=c, marker="o", ls="", label=n) for n, (_, c) in sets.items()]
-    )
-
-
-def _legend(axes: Axes, handles: list) -> None:
-    axes.legend(
-        handles=handles,
-        loc="lower center",
-        bbox_to_anchor=(0.5, 1),
-        ncols=len(handles),
-        frameon=False,
-        fontsize=9,
-        handlelength=1,
-        handletextpad=0.4,
-        columnspacing=0.9,
-        borderaxespad=0,
-    )
+    legend_above(axes, [key(colour, label) for label, (_, colour) in sets.items()])

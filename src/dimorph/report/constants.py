@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from itertools import combinations
 from typing import Any
 
+from dimorph.formula.formula import Formula
 from dimorph.formula.grouped import GroupedFormula
 from dimorph.formula.text import number, quoted
 from dimorph.model.model import Constant, Entry, Model
-from dimorph.model.saved import as_json
+from dimorph.model.saved import with_arguments
 from dimorph.options import Options
 from dimorph.report.wording import listed, printable, with_error
 from dimorph.settings import resolve_settings
@@ -76,12 +78,9 @@ def _on_the_groups(model: Model) -> list[str]:
     return lines
 
 
-def part_equations(entry: Entry) -> list[str]:
-    """Each of a template's unknown functions, as it was found."""
-    return [
-        f"{name}({', '.join(map(quoted, part.variables))}) = {part.form}"
-        for name, part in (entry.filling.parts if entry.filling else {}).items()
-    ]
+def with_left_sides(parts: Mapping[str, Formula]) -> dict[str, Formula]:
+    """A template's unknown functions, by texts such as f(x, z)."""
+    return {f"{name}({', '.join(map(quoted, f.variables))})": f for name, f in parts.items()}
 
 
 def group_figures(entry: Entry) -> list[dict[str, str]]:
@@ -97,7 +96,7 @@ def group_figures(entry: Entry) -> list[dict[str, str]]:
 
 def constants_json(entry: Entry) -> list[dict[str, Any]]:
     def described(c: Constant) -> dict[str, Any]:
-        figures = {"value": as_json(c.value), "standard_error": as_json(c.standard_error)}
+        figures = {"value": c.value, "standard_error": c.standard_error}
         texts = {"name": c.name, "group": c.group, "unit": c.unit}
         return figures | {key: text for key, text in texts.items() if text}
 
@@ -108,13 +107,10 @@ def template_json(model: Model) -> dict[str, Any]:
     if not (filling := model.entry().filling):
         return {}
     names = correlated(model.entry())
-    rows = (dict(zip(names, map(as_json, row), strict=True)) for row in filling.correlations)
+    rows = (dict(zip(names, row, strict=True)) for row in filling.correlations)
     return {
         "template": model.options.get("template"),
-        "parts": {
-            name: {"formula": str(part.form), "arguments": list(part.variables)}
-            for name, part in filling.parts.items()
-        },
+        "parts": with_arguments({name: part.form for name, part in filling.parts.items()}),
         "correlations": dict(zip(names, rows, strict=True)),
         "confounded": filling.confounded,
     }

@@ -4,125 +4,136 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from dimorph.formula.text import quoted
+from dimorph.formula.export.several import Output, export_several
+from dimorph.model.model import Model
+from dimorph.model.noise import Noise
 from dimorph.model.result import Result
 from dimorph.model.saved import as_json
-from dimorph.model.system import Dynamics
-from dimorph.report.findings import Findings
+from dimorph.model.system import Course, Dynamics
+from dimorph.report.constants import with_left_sides
+from dimorph.report.findings import Equations, Exports, Findings, Sections, Sentences, Table
+from dimorph.report.table_findings import data_section, on_the_search, search_json
 from dimorph.report.wording import listed, percent, r2_text, with_error
 
+_MOST_SYSTEMS = 4  # that a terminal shows
+_DEPARTURE = 0.3  # of a state's spread, by which a path's error must pass the noise to be named
 
-class SystemFindings(NamedTuple):
-    model: Result
-    notes: Sequence[str] = ()
 
-    @property
-    def system(self) -> Dynamics:
-        assert self.model.system
-        return self.model.system
-
-    def equations(self) -> list[str]:
-        """With a template's parts below them."""
-        sides = [*zip(self.model.names, self.system.formulas, strict=True)]
-        sides += [
-            (f"{name}({', '.join(map(quoted, part.variables))})", part)
-            for name, part in self.system.parts.items()
-        ]
-        return [f"{left} = {formula}" for left, formula in sides]
-
-    def constants(self) -> list[tuple[float, float, str, str]]:
-        """Each fitted one once, with its standard error, and its name or else its equation."""
-        found = {abs(own[0]): (*own, name, "") for name, own in self.system.constants.items()}
-        for rate, model in zip(self.model.names, self.model.models, strict=True):
-            for value, error in model.entry().constants:
-                if error:
-                    found.setdefault(abs(value), (value, error, "", rate))
-        return [*found.values()]
-
-    def state_figures(self) -> list[dict[str, str]]:
-        system = self.system
-        return [
-            {
-                "state": state,
-                "R²": r2_text(own.r2(own.entry())),
-                "RMS error": f"{own.entry().rms:.3g}",
-            }
-            | {"noise of a reading": str(noise)}
-            for state, own, noise in zip(
-                system.names.states, self.model.models, system.noise, strict=True
-            )
-        ]
-
-    def rival_figures(self) -> list[dict[str, str]]:
-
-        rows = []
-        for p, formulas in self.system.rivals:
-            sides = zip(self.model.names, formulas, strict=True)
-            text = "; ".join(f"{left} = {own}" for left, own in sides)
-            size = str(sum(formula.size for formula in formulas))
-            rows.append({"probability": percent(p), "size": size, "equations": text})
-        return rows
-
-    def verdict(self) -> list[str]:
-        system, models = self.system, self.model.models
-        lines = ["R² and the error are those of each run's path, simulated from its fitted start."]
-        drifts = {
-            state: own
-            for state, own in zip(system.names.states, system.drift, strict=True)
-            if own.absolute or own.relative
+def system_findings(
+    result: Result, runs: Sequence[Course] = (), notes: Sequence[str] = ()
+) -> Findings:
+    system = result.system
+    assert system
+    sides = dict(zip(result.names, system.formulas, strict=True)) | with_left_sides(system.parts)
+    states = [
+        {
+            "state": state,
+            "R²": r2_text(model.r2(model.entry())),
+            "RMS error": f"{model.entry().rms:.3g}",
+            "noise of a reading": str(noise),
         }
-        if drifts:
-            said = listed([f"{state} by {own}" for state, own in drifts.items()])
-            lines.append(
-                f"The states also stray from the equations at random, in one unit of time: {said}. "
-                "Either they are disturbed, or the equations miss something."
-            )
-        elif any(map(self._departs, range(len(models)))):
-            lines.append(
-                "The equations predict each reading from those before it, but a whole path "
-                "departs from them: it is sensitive to its start, as in chaos."
-            )
-        constants = self.constants()
-        if texts := [f"{name} = " * bool(name) + with_error(v, e) for v, e, name, _ in constants]:
-            lines.append(f"Constants, with standard errors: {', '.join(texts)}.")
-        if lost := [name or f"{v:g}" for v, e, name, _ in constants if math.isnan(e)]:
-            lines.append(f"The data do not determine {listed(lost)}.")
-        if system.rivals[1:]:
-            lines.append(
-                f"Among the systems that were found, this one has a probability of "
-                f"{percent(system.rivals[0][0])}. A run from another start tells rivals apart best."
-            )
-        return [*lines, Findings(models[0]).on_the_search()]
-
-    def _departs(self, j: int) -> bool:
-        training, error = self.model.models[j].training, self.model.models[j].entry().rms
-        return error > 0.3 * training.spread + self.system.noise[j].at(
-            np.abs(training.ranges[j]).max()
+        for state, model, noise in zip(
+            system.names.states, result.models, system.noise, strict=True
         )
+    ]
+    return Findings(
+        title="Differential equations",
+        front=_rivals_table(system) if system.rivals[1:] else None,
+        summary=[Equations(sides), Table(states), Sentences(_verdict(result, system))],
+        details=partial(_details, result, system, runs, notes),
+        to_json=partial(_to_json, result, system, notes),
+    )
 
-    def to_json(self) -> dict[str, Any]:
-        system, first = self.system, self.model.models[0]
-        equations = [
-            {"state": state, "formula": str(own.entry().formula), "size": own.entry().size}
-            | {"r2": as_json(own.r2(own.entry())), "rms": as_json(own.entry().rms)}
-            for state, own in zip(system.names.states, self.model.models, strict=True)
-        ]
-        constants = [
-            {"value": value, "standard_error": as_json(error), "name": name, "equation": rate}
-            for value, error, name, rate in self.constants()
-        ]
-        return {
-            "equations": equations,
-            "inputs": system.names.inputs,
-            "states": system.names.states,
-            "time": system.names.time,
-            **{key: value for key, value in as_json(system).items() if key != "names"},
-            "rivals": [{"probability": p, "formulas": as_json(f)} for p, f in system.rivals],
-            "constants": constants,
-            "rows": first.training.rows,
-            **Findings(first, self.notes).search_json(),
+
+def constants_of(result: Result) -> list[tuple[float, float, str, str]]:
+    """Each fitted one once, with its standard error, and its name or else its equation."""
+    assert result.system
+    named = result.system.constants.items()
+    found = {abs(value): (value, error, name, "") for name, (value, error) in named}
+    for rate, model in result.by_name().items():
+        for value, error in model.entry().constants:
+            if error:
+                found.setdefault(abs(value), (value, error, "", rate))
+    return [*found.values()]
+
+
+def _rivals_table(system: Dynamics) -> Table:
+    rows = [
+        {
+            "probability": percent(probability),
+            "size": str(sum(formula.size for formula in formulas)),
+            "equations": "; ".join(map("{} = {}".format, system.names.rates, formulas)),
         }
+        for probability, formulas in system.rivals
+    ]
+    return Table(rows, chosen=0, limit=_MOST_SYSTEMS)
+
+
+def _verdict(result: Result, system: Dynamics) -> list[str]:
+    lines = ["R² and the error are those of each run's path, simulated from its fitted start."]
+    drifts = zip(system.names.states, system.drift, strict=True)
+    ranges = result.models[0].training.ranges
+    if said := [f"{state} by {drift}" for state, drift in drifts if drift.at(1.0)]:
+        lines.append(
+            f"The states also stray from the equations at random, in one unit of time: "
+            f"{listed(said)}. Either they are disturbed, or the equations miss something."
+        )
+    elif any(map(_departs, result.models, system.noise, ranges)):
+        lines.append(
+            "The equations predict each reading from those before it, but a whole path "
+            "departs from them: it is sensitive to its start, as in chaos."
+        )
+    constants = constants_of(result)
+    texts = [(name and f"{name} = ") + with_error(v, error) for v, error, name, _ in constants]
+    if texts:
+        lines.append(f"Constants, with standard errors: {', '.join(texts)}.")
+    if lost := [name or f"{value:g}" for value, error, name, _ in constants if math.isnan(error)]:
+        lines.append(f"The data do not determine {listed(lost)}.")
+    if system.rivals[1:]:
+        lines.append(
+            f"Among the systems that were found, this one has a probability of "
+            f"{percent(system.rivals[0][0])}. A run from another start tells rivals apart best."
+        )
+    return [*lines, on_the_search(result.models[0])]
+
+
+def _departs(model: Model, noise: Noise, ends: tuple[float, float]) -> bool:
+    return model.entry().rms > _DEPARTURE * model.training.spread + noise.at(np.abs(ends).max())
+
+
+def _details(
+    result: Result, system: Dynamics, runs: Sequence[Course], notes: Sequence[str]
+) -> Sections:
+    from dimorph.report.system_plots import paths_section
+
+    sections: Sections = {"The paths": paths_section(result, runs)}
+    if system.rivals[1:]:
+        sections["Rivals"] = [_rivals_table(system)]
+    sides = zip(result.names, system.formulas, strict=True)
+    outputs = {rate: Output(formula.export, formula.arguments) for rate, formula in sides}
+    sections["Exports"] = [Exports(partial(export_several, outputs, name="formula"))]
+    return sections | {"Data": data_section(result.models, notes)}
+
+
+def _to_json(result: Result, system: Dynamics, notes: Sequence[str]) -> dict[str, Any]:
+    equations = [
+        {"state": state, "formula": entry.formula, "size": entry.size}
+        | {"r2": model.r2(entry), "rms": entry.rms}
+        for state, model in zip(system.names.states, result.models, strict=True)
+        for entry in [model.entry()]
+    ]
+    facts, keys = as_json(system), ("value", "standard_error", "name", "equation")
+    return {
+        "equations": equations,
+        **facts.pop("names"),
+        **facts,
+        "rivals": [{"probability": p, "formulas": formulas} for p, formulas in system.rivals],
+        "constants": [dict(zip(keys, row, strict=True)) for row in constants_of(result)],
+        "rows": result.models[0].training.rows,
+        **search_json(result.models[0], notes),
+    }

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from dimorph.io.grid import places
 from dimorph.model.model import Entry, Model, Score, r_squared
+from dimorph.report.findings import Table
 from dimorph.report.wording import brief, counted, percent, r2_text
 
 CLOSE = 0.1  # odds against the chosen formula, above which a rival is as good for all we know
@@ -69,17 +70,18 @@ def on_the_rivals(model: Model) -> list[str]:
     return lines
 
 
-def rival_figures(model: Model) -> list[dict[str, str]]:
+def rivals_table(model: Model) -> Table:
     spread = model.training.spread
-    return [
+    rows = [
         {
             "size": str(rival.formula.size),
             "probability": percent(rival.probability),
             "R²": "" if rival.rms is None else r2_text(r_squared(rival.rms, spread)),
-            "formula": brief(rival.formula) + "  (your guess)" * bool(rival.guess),
+            "formula": brief(rival.formula) + ("  (your guess)" if rival.guess else ""),
         }
         for rival in model.rivals
     ]
+    return Table(rows, chosen=0)
 
 
 def trust_json(model: Model, origin: Origin | None) -> dict[str, Any]:

@@ -1,0 +1,65 @@
+"""What the rows say about a model, which itself keeps none."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dimorph.model.model import Model, Score, score
+from dimorph.model.rival_values import known_rows, values_where_known
+from dimorph.report.dots import Dots, dots_of
+from dimorph.report.trust import ErrorBars, Origin
+
+
+class Readings(Protocol):
+    """Rows of a table, such as those of a problem."""
+
+    @property
+    def X(self) -> NDArray: ...
+    @property
+    def y(self) -> NDArray: ...
+    @property
+    def weights(self) -> NDArray | None: ...
+    @property
+    def labels(self) -> Mapping[str, Any]: ...
+
+
+class Assessment(NamedTuple):
+    model: Model
+    dots: Dots | None = None
+    error_bars: ErrorBars | None = None
+    without_outliers: Score | None = None
+    notes: Sequence[str] = ()  # on what was read
+    origin: Origin | None = None
+    test: Sequence[Score] = ()  # of each formula of the front, on other rows
+    test_rows: int = 0
+    untested: int = 0  # test rows in groups that the chosen formula has no constants for
+
+    @classmethod
+    def of(cls, model: Model, rows: Readings) -> Assessment:
+        """On the rows that it was fitted to."""
+        dots = dots_of(model, rows.X, rows.y, rows.weights, rows.labels)
+        outliers, has_bars = model.rivals[0].noise.outliers, "sigma" in model.training.source
+        if not (outliers or has_bars):
+            return cls(model, dots)
+        predicted = model.entry().formula.at(rows.X, rows.labels)
+        weights = np.ones(len(rows.y)) if rows.weights is None else rows.weights
+        bars = ErrorBars.of(predicted - rows.y, weights, outliers) if has_bars else None
+        kept = np.delete(np.arange(len(rows.y)), outliers)
+        return cls(model, dots, bars, score(predicted[kept], rows.y[kept], weights[kept]))
+
+    def tested(self, rows: Readings) -> Assessment:
+        """In the groups that the chosen formula knows. A formula that knows fewer has no score."""
+        count, scores = len(rows.y), []
+        kept = known_rows(self.model.entry().formula, rows.labels, count)
+        weights = None if rows.weights is None else rows.weights[kept]
+        for entry in self.model.front:
+            if kept.any() and known_rows(entry.formula, rows.labels, count)[kept].all():
+                predicted = values_where_known(entry.formula, rows.X, rows.labels)
+                scores.append(score(predicted[kept], rows.y[kept], weights))
+            else:
+                scores.append(Score(np.nan, np.nan))
+        return self._replace(test=scores, test_rows=int(kept.sum()), untested=int((~kept).sum()))
