@@ -12,9 +12,9 @@ from dimorph import Formula
 from dimorph.formula.algebra.factoring import without_double_signs
 from dimorph.formula.algebra.normal_form import Algebra
 from dimorph.formula.algebra.simplify import ALWAYS_ALLOWED, Inexpressible, Writer, simplify
-from dimorph.formula.evaluate import evaluate, fold
+from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operators import COMPARISONS, OPERATORS
-from dimorph.formula.tree import call, constant, size, variable, walk
+from dimorph.formula.tree import call, constant, fold, size, variable, walk
 
 TREES = 6000 if os.environ.get("DIMORPH_THOROUGH") else 400
 PLAIN = [0, 1, 1, -1, 2, -2, 3, 4, 0.5, -0.5, 1.5, 1 / 3, 0.37, -2.6, math.pi, math.pi / 2]

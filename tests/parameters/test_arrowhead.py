@@ -5,10 +5,11 @@ import pytest
 from scipy.optimize import least_squares
 from scipy.stats import multivariate_normal
 
-from dimorph.formula.tree import constant
+from dimorph.formula.tree import free
+from dimorph.inference.fitting.population import PRICE, marginalized
+from dimorph.inference.uncertainty import uncertainty
 from dimorph.options import Options
-from dimorph.parameters.hierarchy import PRICE, Linearization, marginalized
-from dimorph.parameters.uncertainty import uncertainty
+from dimorph.parameters.hierarchy import Linearization
 from dimorph.structure.choice import structure_for
 from dimorph.structure.problem import Problem
 
@@ -32,8 +33,10 @@ def case(request):
     options = Options(template="a*exp(-b*x) + b*x**c", loss="mse")
     space = structure_for(data, options, ("+", "*"))()
     fitter = space.fitter(len(x))
-    tree = space.template.filled({}, [*map(constant, (1.7, 0.9, 1.1))])
-    problem = fitter.tied(tree, column=1)
+    tree = space.template.filled(
+        {}, [free(1.7, name="a"), free(0.9, name="b"), free(1.1, name="c")]
+    )
+    problem = fitter.problem(tree, partition=1)
     problem.choose(own)
     places = np.where(own, np.arange(12).reshape(4, 3), np.arange(3))
     places = np.unique(places, return_inverse=True)[1].reshape(4, 3)
@@ -48,20 +51,20 @@ def test_it_reaches_the_optimum_of_a_dense_solver(case):
     assert problem.linear == 0b001
     assert problem.solve(100) * scale == pytest.approx(2 * dense.cost, rel=1e-8)
     np.testing.assert_allclose(problem.table, dense.x[places], rtol=1e-5)
-    on_rows = fitter.data.values(fitter.tree(problem))
+    on_rows = fitter.data.values(problem.tree())
     np.testing.assert_allclose(problem.values()[: fitter.count], on_rows, rtol=1e-12)
 
 
 def test_standard_errors_are_those_of_the_dense_covariance(case):
     fitter, problem, dense, places, _ = case
     problem.solve(100)
-    known = uncertainty(fitter.fit(fitter.tree(problem), 0), fitter)
+    known = uncertainty(fitter.fit(problem.tree(), 0), fitter)
     variance = 2 * dense.cost / (fitter.count - len(dense.x))
     wanted = np.sqrt(np.linalg.inv(dense.jac.T @ dense.jac).diagonal() * variance)[places]
     found = np.hypot.reduce(list(known.by_group.values()), axis=1).T
-    np.testing.assert_allclose(found, wanted[:, problem.own], rtol=1e-3)
+    np.testing.assert_allclose(found, wanted[:, problem.differs], rtol=1e-3)
     shared = np.array(known.standard_errors)[[0, 1, 3]]
-    np.testing.assert_allclose(shared[~problem.own], wanted[0, ~problem.own], rtol=1e-3)
+    np.testing.assert_allclose(shared[~problem.differs], wanted[0, ~problem.differs], rtol=1e-3)
 
 
 def test_a_linear_model_keeps_every_promise(case):

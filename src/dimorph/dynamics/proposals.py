@@ -12,9 +12,9 @@ from dimorph.dynamics.space import TERM, sum_of
 from dimorph.dynamics.terms import SLIGHT, bent, nudged, products, shaped
 from dimorph.dynamics.weak_form import WeakForm
 from dimorph.formula.evaluate import evaluate
+from dimorph.formula.parameter import ROUND
 from dimorph.formula.tree import Node, call, constants_in
 from dimorph.hyperparameters import TUNED
-from dimorph.inference.prior.grammar import ROUND
 
 BEAM, MOST_TERMS = 60, 7
 MOST_LEADS, MOST_INNER, MOST_BESIDE = 150, 2, 30

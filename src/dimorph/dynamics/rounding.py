@@ -9,10 +9,10 @@ import numpy as np
 
 from dimorph.dynamics.fitting import Fit
 from dimorph.dynamics.space import ROUND_FACTOR, TIE, Candidate, Space
+from dimorph.formula.parameter import ROUND
 from dimorph.formula.tree import walk
 from dimorph.hyperparameters import TUNED
-from dimorph.inference.evidence import inverse
-from dimorph.inference.prior.grammar import ROUND
+from dimorph.inference.fitting.errors import inverse
 
 LEAST_GAIN = 1.5  # nats, for which a constant is rounded
 SHORT = 0.02  # the prior odds that a constant has so few digits, over √(2π)

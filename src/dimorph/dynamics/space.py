@@ -22,6 +22,7 @@ from dimorph.formula.algebra.normal_form import Algebra
 from dimorph.formula.algebra.simplify import Inexpressible, Writer
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operator_sets import resolve_operators
+from dimorph.formula.parameter import ROUND
 from dimorph.formula.template import Template, Unknown
 from dimorph.formula.text import quoted
 from dimorph.formula.tree import (
@@ -38,12 +39,12 @@ from dimorph.formula.tree import (
     size,
     substituted,
     variable,
+    with_leaves,
 )
 from dimorph.inference.prior.forms import coincidences, prior
-from dimorph.inference.prior.grammar import ROUND, factors
+from dimorph.inference.prior.grammar import unsigned_factors as factors
 from dimorph.model.system import Names
 from dimorph.options import Options
-from dimorph.parameters.by_group import with_leaves
 from dimorph.settings import DEFAULT_MAX_SIZE
 
 # The prior, in nats.

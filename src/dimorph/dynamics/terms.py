@@ -12,6 +12,7 @@ import numpy as np
 
 from dimorph.dynamics.space import DEGREES
 from dimorph.formula.algebra.simplify import Inexpressible, Writer, simplify
+from dimorph.formula.parameter import ROUND
 from dimorph.formula.parser import parse
 from dimorph.formula.tree import (
     ONE,
@@ -26,7 +27,7 @@ from dimorph.formula.tree import (
     substituted,
     variable,
 )
-from dimorph.inference.prior.grammar import ROUND, factors
+from dimorph.inference.prior.grammar import unsigned_factors as factors
 
 # What may multiply a product of variables. u and v are variables, c is near a value of u, w is a
 # part of its range, and p is a power. The search for formulas brings all else.

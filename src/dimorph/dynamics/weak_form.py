@@ -13,8 +13,8 @@ import numpy as np
 from scipy.interpolate import CubicSpline
 
 from dimorph.dynamics.fitting import Fit, Fitter, Pass, whitened
-from dimorph.formula.evaluate import evaluate, fold
-from dimorph.formula.tree import Node, variable
+from dimorph.formula.evaluate import evaluate
+from dimorph.formula.tree import Node, fold, variable
 
 WINDOWS = 100
 

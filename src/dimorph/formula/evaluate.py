@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,21 +10,7 @@ from numpy.typing import NDArray
 from dimorph.errors import InputError
 from dimorph.formula.operators import OPERATORS
 from dimorph.formula.tree import CONSTANT, VARIABLE, Defined, Node, substituted
-
-T = TypeVar("T")
-
-
-def fold(root: Node, combine: Callable[[Node, list[T]], T]) -> T:
-    """Combines each node with its arguments' results, left to right and without recursion."""
-    order, stack = [], [root]
-    while stack:
-        order.append(stack.pop())
-        stack.extend(order[-1].args)
-    results: list[T] = []
-    for node in reversed(order):
-        first = len(results) - len(node.args)
-        results[first:] = [combine(node, results[first:])]
-    return results[0]
+from dimorph.formula.tree import fold as fold
 
 
 def expanded(tree: Node, limit: int) -> Node:

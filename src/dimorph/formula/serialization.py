@@ -6,12 +6,22 @@ from functools import lru_cache
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import PlainSerializer, PlainValidator, ValidationInfo
+from pydantic import PlainSerializer, PlainValidator, TypeAdapter, ValidationInfo
 
-from dimorph.formula.evaluate import fold
+from dimorph.formula.parameter import Parameter
 from dimorph.formula.parser import parse
 from dimorph.formula.text import to_text
-from dimorph.formula.tree import CONSTANT, ByGroup, Node, columns_in, substituted, variable, walk
+from dimorph.formula.tree import (
+    Node,
+    columns_in,
+    constant,
+    leaves,
+    substituted,
+    variable,
+    with_each_leaf,
+)
+
+_PARAMETER = TypeAdapter(Parameter)
 
 
 @lru_cache(8)
@@ -20,26 +30,26 @@ def _names(columns: int) -> list[str]:
 
 
 def _write(tree: Node) -> Any:
-    """Constants that differ by group follow the text: each one's column and values."""
+    """Each identity that the text would not give back follows it, with its constant's place."""
     text = to_text(tree, _names(1 << max({0, *columns_in(tree)}).bit_length()))
-    found = {node.value for node in walk(tree) if isinstance(node.value, ByGroup)}
-    tables = [[float(value), value.column, value.values.tolist()] for value in sorted(found)]
-    return [text, tables] if tables else text
+    identities = [
+        [place, written(leaf.parameter)]
+        for place, leaf in enumerate(leaves(tree))
+        if leaf.parameter != constant(leaf.value).parameter
+    ]
+    return [text, identities] if identities else text
 
 
 def _read(saved: Any, info: ValidationInfo) -> Node:
     """The context gives the count of columns."""
-    columns, tables = (info.context or {})["columns"], {}
-    text, listed = saved if isinstance(saved, list) else (saved, ())
-    for typical, column, values in listed:
-        tables[typical] = ByGroup.of(np.array(values, float), int(column), typical)
-
-    def restored(node: Node, args: list[Node]) -> Node:
-        value = tables.get(node.value, node.value) if node.op == CONSTANT else node.value
-        return Node(node.op, tuple(args), value, node.column)
-
+    columns = (info.context or {})["columns"]
+    text, identities = saved if isinstance(saved, list) else (saved, ())
     tree = substituted(parse(text, _names(columns))[0], [*map(variable, [*range(columns), -1])])
-    return fold(tree, restored) if tables else tree
+    constants, restored = leaves(tree), {}
+    for place, fields in identities:
+        parameter = fields and _PARAMETER.validate_python(fields)
+        restored[place] = constants[place]._replace(parameter=parameter)
+    return with_each_leaf(tree, restored)
 
 
 def written(value: Any) -> Any:

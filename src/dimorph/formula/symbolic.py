@@ -12,9 +12,9 @@ import sympy
 from sympy.functions.elementary.piecewise import ExprCondPair
 
 from dimorph.errors import InputError
-from dimorph.formula.evaluate import evaluate, expanded, fold
+from dimorph.formula.evaluate import evaluate, expanded
 from dimorph.formula.operators import COMPARISONS
-from dimorph.formula.tree import CONSTANT, VARIABLE, Node, columns_in
+from dimorph.formula.tree import CONSTANT, VARIABLE, Node, columns_in, fold
 
 MAX_EXPANDED = 100_000  # nodes
 _HYPERBOLIC = ("sinh", "cosh", "tanh")

@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from functools import cached_property
+from itertools import count
 
 from dimorph.errors import InputError
-from dimorph.formula.evaluate import fold
 from dimorph.formula.operators import OPERATORS, name_of
 from dimorph.formula.parser import parse, undefined
 from dimorph.formula.text import NAMED_CONSTANTS
@@ -20,10 +20,12 @@ from dimorph.formula.tree import (
     Node,
     call,
     columns_in,
+    fold,
     size,
     substituted,
     variable,
     walk,
+    with_leaves,
 )
 
 MAX_SIZE = 300  # nodes
@@ -67,7 +69,7 @@ class Template:
         operators = list(operators)
         try:
             names, arities = undefined(text, columns, operators)
-            unknowns = [_unknown(name, count, columns, names) for name, count in arities.items()]
+            unknowns = [_unknown(name, n, columns, names) for name, n in arities.items()]
             tree, _ = parse(text, [*columns, *names], [*operators, *unknowns])
             if "e" in names:
                 tree = _with_exponentials(tree, variable(len(columns) + names.index("e")))
@@ -81,13 +83,13 @@ class Template:
         return template
 
     def _check(self, columns: Mapping[str, int]) -> None:
-        for what, count, limit in (
+        for what, amount, limit in (
             ("nodes", size(self.tree), MAX_SIZE),
             ("named constants", len(self.constants), MAX_CONSTANTS),
             ("unknown functions", len(self.calls), MAX_FUNCTIONS),
         ):
-            if count > limit:
-                raise InputError(f"it has {count:,} {what}, and the limit is {limit}")
+            if amount > limit:
+                raise InputError(f"it has {amount:,} {what}, and the limit is {limit}")
         used = columns_in(self.tree) & set(columns.values())
         for name in self.constants:
             for column, j in columns.items():
@@ -126,7 +128,19 @@ class Template:
         )
 
     def filled(self, parts: Mapping[str, Node], constants: Sequence[Node] = ()) -> Node:
-        """A part's variable i is its argument i. Without `constants`, they stay variables."""
+        """A part's variable i is its argument i. Without `constants`, they stay variables.
+
+        The constants of a function that is called twice are tied, so that a fit keeps them one.
+        """
+        ties = count(1)
+
+        def tied(leaf: Node) -> Node:
+            return leaf.with_identity(tie=next(ties)) if leaf.is_free else leaf
+
+        parts = {
+            name: with_leaves(parts[name], tied) if len(calls) > 1 else parts[name]
+            for name, calls in self.calls.items()
+        }
 
         def fill(node: Node, args: list[Node]) -> Node:
             if isinstance(node.op, Unknown):
@@ -161,7 +175,7 @@ class Template:
         if pattern.op == VARIABLE and (k := pattern.column - len(self.variables)) >= 0:
             return node.op == CONSTANT and found.setdefault(k, node) == node
         if not pattern.args or pattern.op != node.op:
-            return pattern == node
+            return pattern._replace(parameter=node.parameter) == node
         pairs = zip(pattern.args, node.args, strict=True)
         return all(self._match(wanted, arg, found, bodies) for wanted, arg in pairs)
 
@@ -169,7 +183,7 @@ class Template:
         self, node: Node, args: list[tuple[int, Node]], found: dict[int, Node]
     ) -> Node | None:
         if node.op == CONSTANT:
-            return node
+            return node.with_identity(tie=0) if node.key else node
         for k, arg in args:
             if arg.op == node.op and self._match(arg, node, trial := dict(found), []):
                 found.update(trial)

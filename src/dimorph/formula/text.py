@@ -6,9 +6,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dimorph.formula.evaluate import fold
 from dimorph.formula.operators import COMPARISONS, name_of
-from dimorph.formula.tree import CONSTANT, VARIABLE, Node, definitions
+from dimorph.formula.tree import CONSTANT, VARIABLE, Node, definitions, fold
 
 COMPARISON, SUM, PRODUCT, SIGN, POWER, ATOM = range(-1, 5)
 INFIX = {"+": SUM, "-": SUM, "*": PRODUCT, "/": PRODUCT}

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
+
+from dimorph.formula.parameter import FREE, HELD, ROUND, SHARED, Fitted, Parameter
 
 CONSTANT = "constant"
 VARIABLE = "variable"
+POWERS = {"square": 2.0, "cube": 3.0, "sqrt": 0.5, "cbrt": 1 / 3}
+
+T = TypeVar("T")
 
 
 class Node(NamedTuple):
@@ -17,6 +22,47 @@ class Node(NamedTuple):
     args: tuple[Node, ...] = ()
     value: float = 0.0
     column: int = 0
+    parameter: Parameter | None = None  # a constant's identity, unless it is a pure number
+
+    @property
+    def is_free(self) -> bool:
+        """Whether it is a constant that a fit moves."""
+        return self.parameter is not None and not self.parameter.held
+
+    @property
+    def differs(self) -> bool:
+        """Whether it is a constant with a value for each group."""
+        return self.parameter is not None and self.parameter.partition != SHARED
+
+    @property
+    def name(self) -> str:
+        return self.parameter.name if self.parameter else ""
+
+    @property
+    def key(self) -> str | int:
+        """Equal for the leaves of one parameter, and false for any that stands alone."""
+        return self.parameter.key if self.parameter else 0
+
+    @property
+    def number(self) -> float:
+        """A constant's value, to compute with. `constant` turns the result into a leaf."""
+        return Fitted(self.value) if self.is_free else self.value
+
+    def with_identity(self, **changes: Any) -> Node:
+        """This constant as a parameter, with these fields changed."""
+        return self._replace(parameter=(self.parameter or FREE)._replace(**changes))
+
+    def in_groups(self, values: Iterable[float], partition: int, typical: int = 0) -> Node:
+        """This constant with a value for each group. Its own is that of the `typical` one."""
+        numbers = tuple(map(float, values))
+        return with_value(self, numbers[typical]).with_identity(partition=partition, values=numbers)
+
+    def shared(self, group: int | None = None) -> Node:
+        """This constant with one value for all rows: a group's, or the typical one."""
+        if not (self.parameter and self.differs):
+            return self
+        value = self.value if group is None else self.parameter.values[group]
+        return with_value(self, value).with_identity(partition=SHARED, values=())
 
 
 class Defined(str):
@@ -31,31 +77,35 @@ class Defined(str):
     body: Node
 
 
-class ByGroup(float):
-    """During a search, the `value` of a constant that differs by group.
+def exact(value: float) -> Node:
+    """A pure number, which a fit leaves alone."""
+    return Node(CONSTANT, (), float(value))
 
-    As a number it is a typical value, so code that knows no groups sees a typical group's formula.
-    """
 
-    column: int  # of the dataset, which holds each row's group
-    values: Any  # an array, with one for each group
+def free(value: float, **identity: Any) -> Node:
+    """A constant to fit, from this value on. `identity` are fields of `Parameter`."""
+    return Node(CONSTANT, (), float(value), 0, Parameter(**identity) if identity else FREE)
 
-    @classmethod
-    def of(cls, values: Any, column: int, typical: float) -> ByGroup:
-        value = cls(typical)
-        value.values, value.column = values, column
-        return value
+
+def held(value: float) -> Node:
+    """A number that the user wrote, which nothing may change or merge with another."""
+    return Node(CONSTANT, (), float(value), 0, HELD)
 
 
 def constant(value: float) -> Node:
-    return Node(CONSTANT, (), float(value))
+    """A bare number as it comes in, from genes, text or arithmetic: exact if round, else free."""
+    return Node(CONSTANT, (), float(value), 0, None if value in ROUND else FREE)
+
+
+def with_value(leaf: Node, value: float) -> Node:
+    return Node(CONSTANT, (), float(value), 0, leaf.parameter)
 
 
 def variable(column: int) -> Node:
     return Node(VARIABLE, (), 0.0, column)
 
 
-ZERO, ONE = constant(0), constant(1)
+ZERO, ONE = exact(0), exact(1)
 
 
 def call(op: str, *args: Node) -> Node:
@@ -76,8 +126,81 @@ def walk(root: Node) -> Iterator[Node]:
         stack.extend(node.args[::-1])
 
 
+def fold(root: Node, combine: Callable[[Node, list[T]], T]) -> T:
+    """Combines each node with its arguments' results, left to right and without recursion."""
+    order, stack = [], [root]
+    while stack:
+        order.append(stack.pop())
+        stack.extend(order[-1].args)
+    results: list[T] = []
+    for node in reversed(order):
+        first = len(results) - len(node.args)
+        results[first:] = [combine(node, results[first:])]
+    return results[0]
+
+
+def terms(node: Node, sign: float = 1.0) -> list[tuple[Node, float]]:
+    """A sum's terms, each with its sign."""
+    if node.op == "+" or node.op == "-":
+        return terms(node.args[0], sign) + terms(node.args[1], -sign if node.op == "-" else sign)
+    return terms(node.args[0], -sign) if node.op == "neg" else [(node, sign)]
+
+
+def factors(node: Node, exponent: float = 1.0, powers: bool = True) -> list[tuple[Node, float]]:
+    """A product's factors, each with its exponent. A negation is the factor -1.
+
+    With `powers`, a constant power of a product is taken apart too.
+    """
+    op, args = node.op, node.args
+    if op == "*" or op == "/":
+        second = -exponent if op == "/" else exponent
+        return factors(args[0], exponent, powers) + factors(args[1], second, powers)
+    if op == "neg":
+        return [(exact(-1), exponent), *factors(args[0], exponent, powers)]
+    if powers and op == "sqrt" and args[0].op == "square":
+        return [(Node("abs", args[0].args), exponent)]
+    if powers and op in POWERS:
+        return factors(args[0], exponent * POWERS[op])
+    if powers and op == "pow" and args[1].op == CONSTANT:
+        return factors(args[0], exponent * args[1].number)
+    return [(node, exponent)]
+
+
 def columns_in(root: Node) -> set[int]:
     return {node.column for node in walk(root) if node.op == VARIABLE}
+
+
+def leaves(root: Node) -> list[Node]:
+    """The constants, in printed order."""
+    return [node for node in walk(root) if node.op == CONSTANT]
+
+
+def with_leaves(root: Node, change: Callable[[Node], Node]) -> Node:
+    """With each constant and variable passed through `change`, in printed order."""
+    return fold(root, lambda node, args: Node(node.op, tuple(args)) if args else change(node))
+
+
+def with_each_leaf(root: Node, new: Mapping[int, Node]) -> Node:
+    """With these in the places of some constants, which are counted in printed order."""
+    places = iter(range(size(root)))
+    return with_leaves(root, lambda n: new.get(next(places), n) if n.op == CONSTANT else n)
+
+
+def opened(trees: Iterable[Node], first: int) -> tuple[list[Node], list[Node]]:
+    """The trees with a variable for each free parameter, from column `first` on; and its leaf."""
+    columns: dict[object, int] = {}
+    parameters: list[Node] = []
+
+    def as_variable(leaf: Node) -> Node:
+        if not leaf.is_free:
+            return leaf
+        key = leaf.key or object()
+        if key not in columns:
+            columns[key] = first + len(parameters)
+            parameters.append(leaf)
+        return variable(columns[key])
+
+    return [with_leaves(tree, as_variable) for tree in trees], parameters
 
 
 def constants_in(root: Node) -> list[float]:

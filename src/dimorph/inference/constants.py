@@ -7,13 +7,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from dimorph.formula.parameter import ROUND
 from dimorph.formula.tree import Node
 from dimorph.hyperparameters import TUNED
-from dimorph.inference.evidence import Fit, Fitter, exponents, inverse
-from dimorph.inference.likelihood.normal import LeastSquares
-from dimorph.inference.prior.grammar import ROUND
+from dimorph.inference.evidence import Fit, Fitter
+from dimorph.inference.fitting.errors import inverse
+from dimorph.inference.fitting.least_squares import LeastSquares, exponents
+from dimorph.inference.fitting.population import units_of
 from dimorph.inference.thresholds import within_steps
 
+CURVE_FIT = 1e7  # a curve fit's digits must give back its least sum of squares
 _VALUES, _COSTS = np.array(list(ROUND.items())).T
 _ZERO, _ONE = _VALUES == 0, np.abs(_VALUES) == 1
 
@@ -23,7 +26,10 @@ def _rounded(fit: Fit, fitter: Fitter, limit: int) -> tuple[Node, int]:
     problem = fitter.problem(fit.tree)
     symbols, constants = problem.symbols, problem.constants
     values, spread, rows = constants[fit.free], inverse(fit.information), fit.residuals.rows
-    units, free, count = np.abs(values), np.ones(len(values), bool), len(values)
+    units, free, count = units_of(values), np.ones(len(values), bool), len(values)
+    roundable = np.array(
+        [not (leaf.differs or leaf.name) for leaf in map(problem.nodes.__getitem__, fit.free)]
+    )
     error = min(fit.error / fitter.data.rounding, 1.0)  # in units of the noise's variance
     # What the prior is likely to say. Zero takes a term with it.
     pure = (fit.free[:, None] == exponents(symbols)).any(axis=1, keepdims=True)
@@ -38,7 +44,7 @@ def _rounded(fit: Fit, fitter: Fitter, limit: int) -> tuple[Node, int]:
             costs -= np.log1p(widths**2 / variances) / 2 + TUNED.constant_cost
             # One that another constant can stand in for becomes 1, at no cost.
             costs[(variances * fit.information.diagonal()[:, None] > 1e10) & _ONE] -= coincidence
-            costs[~(free & problem.roundable)[:, None] | np.isnan(costs)] = np.inf
+            costs[~(free & roundable)[:, None] | np.isnan(costs)] = np.inf
             k, choice = divmod(int(costs.argmin()), len(_VALUES))
             if not costs[k, choice] < 0:
                 break
@@ -47,7 +53,7 @@ def _rounded(fit: Fit, fitter: Fitter, limit: int) -> tuple[Node, int]:
             spread = spread - np.outer(pull, spread[k])
             values[k], free[k], error, count = _VALUES[choice], False, errors[k, choice], count - 1
     constants[fit.free] = values
-    return fitter.tree(problem), len(values) - count
+    return problem.tree(fit.free[~free].tolist()), len(values) - count
 
 
 def round_constants(fit: Fit, fitter: Fitter) -> Fit:
@@ -70,7 +76,8 @@ def round_constants(fit: Fit, fitter: Fitter) -> Fit:
 
 def shortened(fit: Fit, fitter: Fitter) -> Node:
     """Without the digits that the data do not support."""
-    problem, (places, sharpness) = fitter.problem(fit.tree), fitter.sharpness(fit)
+    problem = fitter.problem(fit.tree)
+    places, sharpness = _sharpness(problem, fit, fitter)
     constants, rows = problem.constants, fit.residuals.rows
     if fit.error <= fitter.data.rounding:
         _snap(problem, places, fitter)
@@ -85,7 +92,21 @@ def shortened(fit: Fit, fitter: Fitter) -> Node:
         near = (v for v in shorter if abs(v - value) <= min(slack, 0.005) * abs(value))
         safe = _jumping_no_row(near, place, problem, 1e-3 * fitter.data.spread)
         constants[place] = next(safe if place in stepped else near, value)
-    return fitter.tree(problem)
+    return problem.tree()
+
+
+def _sharpness(problem: LeastSquares, fit: Fit, fitter: Fitter) -> tuple[np.ndarray, np.ndarray]:
+    """The places of the fitted numbers, and the information on each one alone."""
+    if not len(fit.free):
+        return fit.free, np.zeros(0)
+    scale = CURVE_FIT if fitter.space.is_curve_fit and fit.error > fitter.data.rounding else 1.0
+    if not (differs := problem.differs).any():
+        return fit.free, fit.information.diagonal() * scale
+    unit = scale / fitter.solve(problem, 0).variance
+    each, count = np.einsum("gii->gi", problem.grams)[:, :-1] * unit, len(differs)
+    places = len(problem.symbols) + problem.arrangement.present[:, None] * count + range(count)
+    sharpness = np.r_[each.sum(axis=0)[~differs], each[:, differs].ravel() * len(each)]
+    return np.r_[problem.free[~differs], places[:, differs].ravel()], sharpness
 
 
 def _snap(problem: LeastSquares, places: np.ndarray, fitter: Fitter) -> None:

@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from dimorph.formula.tree import Node
+from dimorph.formula.parameter import SHARED
+from dimorph.formula.tree import Node, constant, held
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.extrapolation import Outskirts
+from dimorph.inference.fitting.arrangement import Arrangement
+from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.importance_sampling import NO_WORST_ROWS, WorstRows
-from dimorph.inference.likelihood.normal import FAILED, LeastSquares, Likelihood, Residuals
-from dimorph.inference.prior.grammar import ROUND
+from dimorph.inference.likelihood.normal import FAILED, Likelihood, Residuals
 from dimorph.inference.space import Space
 from dimorph.kernels import symbols as s
-from dimorph.kernels.expr.alphabet import alphabet
-from dimorph.kernels.expr.karva import arities, decode, encode
-from dimorph.kernels.workspace import MAX_COLUMNS, MAX_NODES, workspace
+from dimorph.kernels.expr.karva import with_constants
 
 ALMOST_EXACT = 1e-6  # of the variance
 ROUGH = 0.1
@@ -50,13 +50,13 @@ class Fitter:
     """Fits formulas on a dataset's first rows, and on the `worst` ones."""
 
     independent = 1.0  # the share of the rows that count as evidence
-    least_spare = 2  # rows beyond the fitted constants
+    arrangements: Mapping[int, Arrangement] = {}  # of the rows, by each partition into groups
 
     def __init__(self, space: Space, likelihood: Likelihood, count: int) -> None:
         self.space, self.likelihood, self.data = space, likelihood, space.data
         self.operators = space.operators
         self.noiseless = False  # whether some formula is exact, so that the others hardly matter
-        self._definitions = alphabet(self.operators).definitions
+        self.least_spare = 1 if space.is_curve_fit else 2  # rows beyond the fitted constants
         self._pick(count, NO_WORST_ROWS)
 
     @cached_property
@@ -79,14 +79,13 @@ class Fitter:
         fitter._pick(count, worst)
         return fitter
 
-    def problem(self, tree: Node, everything: bool = False) -> LeastSquares:
-        """For the constants that are not round, or with `everything` for all that can move."""
-        symbols, constants = encode(tree, self.operators)
-        free = movable(symbols, constants, everything)
-        return LeastSquares(workspace(self._definitions), symbols, constants, free, self.rows)
-
-    def tree(self, problem: LeastSquares) -> Node:
-        return decode(problem.symbols.tolist(), problem.numbers(), self.operators)
+    def problem(
+        self, tree: Node, everything: bool = False, partition: int = SHARED
+    ) -> LeastSquares:
+        """For the free constants, or with `everything` for the pure numbers too."""
+        return LeastSquares(
+            tree, self.operators, self.rows, everything, self.arrangements, partition
+        )
 
     def adapted(self, tree: Node) -> Node:
         """An island's formula, made ready for all the rows."""
@@ -96,12 +95,8 @@ class Fitter:
         """The neighbours that only this kind of model has."""
         return iter(())
 
-    def sharpness(self, fit: Fit) -> tuple[np.ndarray, np.ndarray]:
-        """The places of the fitted numbers, and the information on each one alone."""
-        return fit.free, fit.information.diagonal()
-
     def solve(self, problem: LeastSquares, iterations: int, like: Fit | None = None) -> Residuals:
-        if len(problem.symbols) > MAX_NODES or len(problem.free) >= MAX_COLUMNS:
+        if problem.is_too_large:
             return FAILED
         with np.errstate(all="ignore"):
             return self.likelihood.fit(problem, iterations, like.residuals if like else None)
@@ -114,20 +109,15 @@ class Fitter:
         before = problem.constants.copy()
         residuals = self.solve(problem, iterations, like)
         if self.space.forbids_poles and not problem.bounded and residuals.error > ALMOST_EXACT:
-            # A constant that kept a divisor from zero has usually changed its sign: hold it.
-            free = problem.free
-            held = before[free] * problem.constants[free] <= 0
-            before[free[held]] = [float(f"{value:.1e}") for value in before[free[held]]]
-            problem.constants, problem.free = before, free[~held]
-            residuals = self.solve(problem, iterations) if held.any() else residuals
-            residuals = residuals if problem.bounded else FAILED
+            problem, residuals = self._without_pole(problem, before, iterations)
+        size = self.space.evolved_size(tree, len(problem.symbols))
         count, spare = problem.parameters, residuals.rows - problem.parameters
         if not residuals.misfit < math.inf or spare < min(self.least_spare, self.count - 1) - 0.01:
-            return Fit(tree, problem.size, residuals if spare > 0 else FAILED)
+            return Fit(tree, size, residuals if spare > 0 else FAILED)
         if count and iterations:
-            tree = self.tree(problem)
-            if any(value in ROUND for value in problem.constants[problem.free].tolist()):
-                return self.fit(self.space.simplified(tree) or tree, 0)
+            tree = problem.tree()
+            if everything and self.problem(tree).parameters < count:  # some stayed pure numbers
+                return self.fit(tree, 0)
 
         # The constants have used up some of the rows, so the noise is larger than it looks.
         shrunk = max(spare, 1) / max(residuals.rows, 1)
@@ -139,7 +129,20 @@ class Fitter:
         length += cost + self._further_costs(tree, problem, residuals)
         length = (1 - (waived := self.likelihood.discount)) * length + waived * residuals.misfit
         length = length if length < math.inf else math.inf
-        return Fit(tree, problem.size, residuals, length, problem.free, information, form, count)
+        return Fit(tree, size, residuals, length, problem.free, information, form, count)
+
+    def _without_pole(
+        self, problem: LeastSquares, start: np.ndarray, iterations: int
+    ) -> tuple[LeastSquares, Residuals]:
+        """A constant that kept a divisor from zero has usually changed its sign: it is held."""
+        free = problem.free
+        crossed = free[start[free] * problem.constants[free] <= 0].tolist()
+        short = {place: held(float(f"{start[place]:.1e}")) for place in crossed}
+        problem = self.problem(with_constants(problem.nodes, short))
+        residuals = self.solve(problem, iterations) if crossed else FAILED
+        for place, leaf in short.items():  # for this fit only
+            problem.nodes[place] = constant(leaf.value)
+        return problem, residuals if problem.bounded else FAILED
 
     def stretches(self, information: np.ndarray, residuals: Residuals) -> np.ndarray:
         """The width of each constant's prior, as a share of the constant.
@@ -188,28 +191,3 @@ class Fitter:
         """Exact on so many rows that it cannot be interpolation."""
         spare = self.count - fit.parameters - fit.size / 8
         return fit.error <= self.data.rounding and (spare > 2 or fit.size == 1)
-
-
-def exponents(symbols: np.ndarray) -> np.ndarray:
-    """Where the exponents stand."""
-    ends = np.cumsum(arities(symbols))
-    return ends[symbols == s.POW]
-
-
-def movable(symbols: np.ndarray, constants: np.ndarray, everything: bool) -> np.ndarray:
-    """Where the constants to fit stand. A whole exponent is never one: its base may be negative."""
-    values = constants.tolist()
-    if not everything:
-        return np.array([i for i, value in enumerate(values) if value not in ROUND], np.int64)
-    held = [i for i in exponents(symbols).tolist() if values[i] % 1 == 0]
-    return np.array([i for i in np.flatnonzero(symbols == s.CONSTANT) if i not in held], np.int64)
-
-
-def inverse(information: np.ndarray) -> np.ndarray:
-    """The covariance. It is huge, but finite, along what the data leave open."""
-    with np.errstate(all="ignore"):
-        scale = 1 / np.sqrt(np.diag(information))
-        scale[~np.isfinite(scale)] = 0
-        unit = information * scale[:, None] * scale
-        unit[~np.isfinite(unit)] = 0
-        return np.linalg.inv(unit + 1e-13 * np.eye(len(unit))) * scale[:, None] * scale

@@ -10,12 +10,10 @@ import numpy as np
 
 from dimorph.formula.algebra.factoring import factored, monic, multiplied_out
 from dimorph.formula.evaluate import evaluate
-from dimorph.formula.tree import Node, call, constant, size, variable
+from dimorph.formula.tree import Node, call, constant, leaves, size, variable
 from dimorph.inference.constants import round_constants
 from dimorph.inference.evidence import NODE_PRICE, Fit, Fitter
 from dimorph.inference.joining import ROWS, Joiner
-from dimorph.kernels import symbols as s
-from dimorph.kernels.expr.karva import encode
 
 FOR_THE_FRONT = 4  # prunings that are tried though they fit worse
 
@@ -55,8 +53,10 @@ def _prunings(node: Node, probe: np.ndarray) -> Iterator[Node]:
 def neighbours(fit: Fit, fitter: Fitter, deadline: float = math.inf) -> Iterator[Fit]:
     """Refitted formulas that are one step simpler, or the same one written another way."""
     tried, nodes = {fit.tree, None}, size(fit.tree)
+    for other in fitter.space.rewritings(fit.tree):
+        yield round_constants(fitter.fit(other, like=fit), fitter)
     yield from fitter.variants(fit)
-    if np.count_nonzero(encode(fit.tree, fitter.operators)[0] == s.CONSTANT) > len(fit.free):
+    if any(leaf.parameter is None for leaf in leaves(fit.tree)):
         yield round_constants(fitter.fit(fit.tree, everything=True, like=fit), fitter)
     given = fit.tree, fitter.operators, fitter.space.positive
     for rewritten in (multiplied_out(*given, refactor=True), factored(*given)):

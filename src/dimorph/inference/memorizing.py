@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dimorph.inference.likelihood.normal import LeastSquares
+from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.thresholds import within_steps
 
 STEP = 1e-6

@@ -10,8 +10,7 @@ import numpy as np
 from dimorph.constraints.shape import Checks
 from dimorph.formula.evaluate import evaluate
 from dimorph.inference.evidence import Fit, Fitter
-from dimorph.kernels import symbols as s
-from dimorph.kernels.expr.karva import decode, encode
+from dimorph.inference.fitting.population import units_of
 
 MAX_ROWS = 512
 STEPS = 6
@@ -22,15 +21,12 @@ _ROOM = ((1e-4, 6), (3e-3, 4), (3e-2, 3))
 
 def repaired(fit: Fit, fitter: Fitter, checks: Checks, admits: Callable[[Fit], bool]) -> Fit | None:
     """Gauss-Newton steps under the checks, until `admits` proves the shapes."""
-    symbols, constants = encode(fit.tree, fitter.operators)
-    count, free = min(fitter.count, MAX_ROWS), fit.free
+    problem, count = fitter.problem(fit.tree), min(fitter.count, MAX_ROWS)
     y, shares = fitter.rows.target[:count], fitter.shares[:count]
     inputs = np.c_[fitter.rows.inputs[:, :count], checks.points.reshape(len(checks.points), -1)]
     # The constants become further variables, so that one evaluation gives all differences.
-    opened = symbols.astype(int)
-    opened[free] = s.VARIABLE + len(inputs) + np.arange(len(free))
-    template = decode(opened.tolist(), constants.tolist(), fitter.operators)
-    at, units = constants[free], np.abs(constants[free])
+    template, at = problem.form(len(inputs)), problem.constants[problem.free]
+    units = units_of(at)
 
     def step(room: float) -> np.ndarray | None:
         trials = at + 1e-7 * units * np.eye(len(at) + 1, len(at), -1)
@@ -58,8 +54,8 @@ def repaired(fit: Fit, fitter: Fitter, checks: Checks, admits: Callable[[Fit], b
                 at = at + units * change
                 if np.abs(change).max() < room / 3:
                     break
-            constants[free] = [float(f"{value:.{digits}g}") for value in at]
-            trial = fitter.fit(decode(symbols.tolist(), constants.tolist(), fitter.operators), 0)
+            problem.constants[problem.free] = [float(f"{value:.{digits}g}") for value in at]
+            trial = fitter.fit(problem.tree(), 0)
             if admits(trial):
                 return trial
     return None

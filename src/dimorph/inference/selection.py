@@ -10,14 +10,13 @@ from typing import NamedTuple
 
 from dimorph.errors import InputError
 from dimorph.formula.algebra.factoring import is_polynomial, multiplied_out
-from dimorph.formula.tree import Node, columns_in, size
+from dimorph.formula.tree import Node, columns_in, size, terms
 from dimorph.inference.archive import Archive
 from dimorph.inference.constants import round_constants, shortened
 from dimorph.inference.dataset import CHECKED_ROWS
 from dimorph.inference.dependence import independent_share
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.importance_sampling import NO_WORST_ROWS
-from dimorph.inference.prior.grammar import terms
 from dimorph.inference.rivals import distinct, noise_of, probabilities
 from dimorph.inference.uncertainty import Uncertainty
 from dimorph.model.noise import Noise

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -24,6 +24,7 @@ class Space:
     smooth_errors = False  # whether neighbouring rows err alike, and so overstate their evidence
     is_scalar = True  # whether the target's size means anything, as a component's does not
     units_known = False  # else a formula that needs its units to be just these is a coincidence
+    is_curve_fit = False  # whether the user gave the whole form
     reach: float | None = None  # of a formula's usual values, if that is not the target's
     precision: float | None = None  # the sum of 1/σ², where the user states the noise
 
@@ -81,6 +82,18 @@ class Space:
     def size(self, tree: Node) -> int:
         """As `max_size` counts it."""
         return size(tree)
+
+    def evolved_size(self, tree: Node, symbols: int) -> int:
+        """Of what the search wrote, in a tree of so many symbols."""
+        return symbols
+
+    def branches(self, tree: Node) -> Iterator[tuple[Node, Callable[[Node], Node]]]:
+        """What the search wrote, each with the way to put another in its place."""
+        yield tree, lambda other: other
+
+    def rewritings(self, tree: Node) -> Iterator[Node]:
+        """The same function in other forms, where the usual rewrites cannot reach."""
+        return iter(())
 
     def is_too_large(self, tree: Node, nodes: int) -> bool:
         return nodes > self.max_size and not (nodes <= self.longest_sum and is_polynomial(tree))

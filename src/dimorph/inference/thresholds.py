@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dimorph.kernels import symbols as s
-from dimorph.kernels.expr.karva import arities
+from dimorph.kernels.expr.karva import arguments as arguments_of
 
 _STEPS = np.zeros(s.CONSTANT + 1, bool)
 _STEPS[[s.LESS, s.AT_MOST, s.AT_LEAST, s.GREATER, s.FLOOR, s.ROUND, s.MOD]] = True
@@ -24,12 +24,6 @@ def has_steps(symbols: np.ndarray) -> bool:
     return bool(_STEPS.take(symbols, mode="clip").any())
 
 
-def _arguments(symbols: np.ndarray) -> list[range]:
-    counts = arities(symbols)
-    ends = 1 + counts.cumsum()
-    return list(map(range, (ends - counts).tolist(), ends.tolist()))
-
-
 def _branch(root: int, arguments: list[range]) -> list[int]:
     places = [root]
     for place in places:
@@ -41,14 +35,14 @@ def within_steps(symbols: np.ndarray) -> set[int]:
     """The places at which the least change may move a row across a jump."""
     if not has_steps(symbols):
         return set()
-    arguments, roots = _arguments(symbols), np.flatnonzero(_STEPS.take(symbols, mode="clip"))
+    arguments, roots = arguments_of(symbols), np.flatnonzero(_STEPS.take(symbols, mode="clip"))
     return {place for root in roots.tolist() for place in _branch(root, arguments)}
 
 
 def thresholds(symbols: np.ndarray) -> list[Threshold]:
     if not has_steps(symbols):
         return []
-    arguments, found = _arguments(symbols), []
+    arguments, found = arguments_of(symbols), []
     for at in np.flatnonzero((symbols >= s.LESS) & (symbols <= s.GREATER)).tolist():
         left, right = arguments[at]
         ties_below = symbols[at] in (s.GREATER, s.AT_MOST)

@@ -9,90 +9,96 @@ from typing import NamedTuple
 import numpy as np
 
 from dimorph.formula.evaluate import evaluate
-from dimorph.formula.tree import CONSTANT, Node, call, walk
-from dimorph.inference.evidence import Fit, Fitter, inverse
-from dimorph.inference.likelihood.normal import FAILED
-from dimorph.inference.prior.grammar import ROUND
-from dimorph.kernels import symbols as s
-from dimorph.kernels.expr.karva import decode
+from dimorph.formula.tree import POWERS, Node, call, exact, free, leaves, with_each_leaf
+from dimorph.inference.evidence import Fit, Fitter
+from dimorph.inference.fitting.errors import DISTINCT, Errors, from_roots
+from dimorph.inference.fitting.least_squares import LeastSquares
+from dimorph.inference.fitting.population import units_of
+from dimorph.kernels.expr.karva import printed_order
 from dimorph.kernels.workspace import MAX_COLUMNS
 
-_POWERS = {"square": 2.0, "cube": 3.0, "sqrt": 0.5}
-_DISTINCT = 1e-9  # of a constant's effect, which the others must be unable to mimic
+ROUNDED_DISTINCT = 3e-5  # a pure number is exact if the others can mimic all but this share of it
+NUDGE = 1.001
 
 
 class Uncertainty(NamedTuple):
+    """Columns are the constants of `opened`, in printed order."""
+
     opened: Node  # the formula, with the exponents of a power law written as constants
     modes: np.ndarray  # independent changes of its constants, of one standard deviation each
-    standard_errors: tuple[float, ...]  # of the formula's own constants, in printed order
-    by_group: Mapping[float, np.ndarray] = {}  # the modes of each group's value, by the typical one
-    blind: np.ndarray = np.zeros((0, 0))  # changes of the constants that the data cannot see
+    standard_errors: tuple[float, ...]  # of those constants that the formula itself shows
+    by_group: Mapping[Node, np.ndarray]  # the modes of each group's value, by the leaf
+    blind: np.ndarray  # changes of the constants that the data cannot see
 
 
-def _opened(node: Node, inputs: np.ndarray) -> Node:
+def uncertainty(fit: Fit, fitter: Fitter, readings: int = 0) -> Uncertainty:
+    """A pure number is exact only if the structure fixes it, or another constant does its job.
+
+    Where the data have an exact formula, all are taken at their word. `readings` is the count of
+    rows, if equal ones are to count in full.
+    """
+    opened = released = fit.tree
+    if not (fitter.noiseless or fit.error <= fitter.data.rounding):
+        opened = _with_exponents(fit.tree, fitter.rows.inputs)
+        opened = fit.tree if fitter.space.malformed(opened) else opened
+        released = _released(opened, fitter, min(MAX_COLUMNS, fitter.count) - 1 - fit.parameters)
+    problem = fitter.problem(released)
+    constants, places = leaves(opened), printed_order(problem.symbols)
+    owners = problem.owners[places]
+    least = np.full(len(problem.free) + 1, DISTINCT)  # the last is for what no parameter owns
+    least[[k for k, leaf in zip(owners, constants, strict=True) if not leaf.parameter]] = (
+        ROUNDED_DISTINCT
+    )
+    errors = _errors(problem, fit, fitter, readings, least[:-1])
+
+    arrangement = problem.arrangement
+    modes = np.zeros((len(errors.modes), arrangement.total, len(least)))
+    with np.errstate(over="ignore"):  # a huge constant that the data hardly know
+        modes[:, arrangement.present, :-1] = errors.modes * units_of(problem.table)
+    modes = modes.clip(-1e300, 1e300)
+    printed = modes[:, arrangement.present[0], owners]
+    by_group = {leaf: modes[:, :, k] for k, leaf in enumerate(problem.leaves) if leaf.differs}
+    originals = {id(leaf) for leaf in leaves(fit.tree)}
+    shown = np.hypot.reduce(printed, axis=0)[[id(leaf) in originals for leaf in constants]]
+    blind = np.c_[errors.blind, np.zeros(len(errors.blind))][:, owners]
+    return Uncertainty(opened, printed, tuple(shown.tolist()), by_group, blind)
+
+
+def _with_exponents(node: Node, inputs: np.ndarray) -> Node:
     """The search found x**2 in a product by rounding an exponent."""
     if node.op in ("*", "/"):
-        return node._replace(args=tuple(_opened(arg, inputs) for arg in node.args))
-    if node.op in _POWERS and evaluate(node.args[0], inputs).min() > 0:
-        return call("pow", node.args[0], Node(CONSTANT, value=_POWERS[node.op]))
+        return node._replace(args=tuple(_with_exponents(arg, inputs) for arg in node.args))
+    if node.op in ("square", "cube", "sqrt") and evaluate(node.args[0], inputs).min() > 0:
+        return call("pow", node.args[0], exact(POWERS[node.op]))
     return node
 
 
-def uncertainty(fit: Fit, fitter: Fitter) -> Uncertainty:
-    """A constant is exact only if the structure fixes it, or another one does its job.
-
-    Where the data have an exact formula, round constants are taken at their word.
-    """
-    exact = fitter.noiseless or fit.error <= fitter.data.rounding
-    opened = fit.tree if exact else _opened(fit.tree, fitter.rows.inputs)
-    problem = fitter.problem(opened)
-    symbols, values, fitted = problem.symbols, problem.constants, problem.free.tolist()
-
-    def tree(constants: np.ndarray) -> Node:
-        return decode(symbols.tolist(), constants.tolist(), fitter.operators)
+def _released(tree: Node, fitter: Fitter, most: int) -> Node:
+    """With up to so many of its pure numbers set free: those that could be a little different."""
 
     def may_move(place: int) -> bool:
-        moved = tree(values * np.where(np.arange(len(values)) == place, 1.001, 1))
+        moved = with_each_leaf(tree, {place: free(constants[place].value * NUDGE)})
         finite = np.isfinite(evaluate(moved, fitter.outskirts.points[:, :2])).all()
         return bool(finite) and not fitter.space.malformed(moved)
 
-    places = [] if exact else np.flatnonzero(symbols == s.CONSTANT).tolist()
-    places = fitted + [k for k in places if values[k] in ROUND and values[k] and may_move(k)]
-    problem.free = np.array(places[: MAX_COLUMNS - 1], np.int64)
-    count = len(problem.free)
-    residuals = fitter.solve(problem, 0) if count else FAILED
-    modes = np.zeros((0, len(values)))
-    if residuals.misfit < math.inf:
-        shrunk = max(residuals.rows - len(fit.free), 1) / max(residuals.rows, 1)
-        unit = shrunk / residuals.variance
-        if precision := fitter.space.precision:  # then the stated noise counts, not the scatter
-            factors, unit = problem.blank(), 1.0
-            factors[: fitter.count] = np.sqrt(precision * fitter.shares)
-            problem.solve(
-                0, factors if residuals.factors is None else factors * (residuals.factors > 0)
-            )
-        information = problem.information(unit)[0]
-        kept = identifiable(information, int(residuals.rows))
-        modes = np.zeros((len(kept), len(values)))
-        own = problem.free[kept]
-        modes[:, own] = root(inverse(information[np.ix_(kept, kept)])) * np.abs(values[own])
-    order = [int(n.value) for n in walk(tree(np.arange(len(values)) * 1.0)) if n.op == CONSTANT]
-    modes, printed = modes[:, order], {id(node) for node in walk(fit.tree)}
-    shown = [id(node) in printed for node in walk(opened) if node.op == CONSTANT]
-    return Uncertainty(opened, modes, tuple(np.hypot.reduce(modes, axis=0)[shown].tolist()))
+    constants = leaves(tree)
+    pure = [place for place, leaf in enumerate(constants) if leaf.value and not leaf.parameter]
+    places = list(filter(may_move, pure))[: max(most, 0)]
+    return with_each_leaf(tree, {place: free(constants[place].value) for place in places})
 
 
-def identifiable(information: np.ndarray, most: int, least: float = _DISTINCT) -> list[int]:
-    """In order, each constant that does something which those before it cannot."""
-    rest, kept = np.nan_to_num(information, posinf=0, neginf=0), list[int]()
-    for k, own in enumerate(rest.diagonal().copy()):
-        if rest[k, k] > least * own > 1e-290 and len(kept) < most:  # or its inverse overflows
-            kept.append(k)
-            rest = rest - np.outer(rest[k] / rest[k, k], rest[k])
-    return kept
-
-
-def root(covariance: np.ndarray) -> np.ndarray:
-    scale = np.sqrt(np.abs(covariance.diagonal()))
-    variances, directions = np.linalg.eigh(covariance / scale / scale[:, None])
-    return (directions * np.sqrt(np.abs(variances))).T * scale
+@np.errstate(all="ignore")
+def _errors(
+    problem: LeastSquares, fit: Fit, fitter: Fitter, readings: int, least: np.ndarray
+) -> Errors:
+    """Of relative changes."""
+    if not len(problem.free) or not (residuals := fitter.solve(problem, 0)).misfit < math.inf:
+        return Errors(np.zeros((0, *problem.table.shape)), np.zeros((0, len(problem.free))))
+    rows = residuals.rows * (readings / fitter.data.count if readings else 1)
+    unit = max(rows - fit.parameters, 1) / max(residuals.rows, 1) / residuals.variance
+    if precision := fitter.space.precision:  # then the stated noise counts, not the scatter
+        factors, unit = problem.blank(), 1.0
+        factors[: fitter.count] = np.sqrt(precision * fitter.shares)
+        kept = True if residuals.factors is None else residuals.factors > 0
+        problem.solve(0, factors * kept)
+    return from_roots(problem.roots(unit), problem.differs, least)

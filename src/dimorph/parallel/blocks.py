@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from dimorph.formula.evaluate import fold, operate
-from dimorph.formula.tree import CONSTANT, VARIABLE, ByGroup, Node
+from dimorph.formula.evaluate import operate
+from dimorph.formula.tree import CONSTANT, VARIABLE, Node, fold
 
 BLOCK = 1 << 15
 
@@ -61,7 +61,7 @@ class Forest:
 
         def number(node: Node, args: list[int]) -> int:
             key: tuple[Any, ...] = (node.op, float(node.value).hex(), node.column, *args)
-            key += (id(node.value),) * isinstance(node.value, ByGroup)
+            key += (node.parameter if node.differs else None,)
             if key not in numbers:
                 numbers[key] = len(self._steps)
                 self._last_use |= dict.fromkeys([*args, numbers[key]], numbers[key])
@@ -70,7 +70,7 @@ class Forest:
 
         self._roots = [fold(tree, number) for tree in trees]
         self.columns = [node.column for node, _ in self._steps if node.op == VARIABLE]
-        self.columns += {n.value.column for n, _ in self._steps if isinstance(n.value, ByGroup)}
+        self.columns += {n.parameter.partition for n, _ in self._steps if n.parameter and n.differs}
 
     def values(
         self, columns: Mapping[int, np.ndarray], count: int
@@ -78,8 +78,9 @@ class Forest:
         """Each distinct tree's places in the list, and its values on these `count` rows."""
         held: dict[int, Any] = {}
         for step, (node, args) in enumerate(self._steps):
-            if isinstance(node.value, ByGroup):
-                held[step] = node.value.values[columns[node.value.column].astype(np.intp)]
+            if node.parameter and node.differs:
+                groups = columns[node.parameter.partition].astype(np.intp)
+                held[step] = np.take(node.parameter.values, groups)
             elif node.op == CONSTANT:
                 held[step] = np.float64(node.value)
             elif node.op == VARIABLE:

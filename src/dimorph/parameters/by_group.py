@@ -2,97 +2,82 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-
 import numpy as np
 
-from dimorph.formula.evaluate import fold, operate
-from dimorph.formula.tree import CONSTANT, VARIABLE, ByGroup, Node, call, constant, variable, walk
-
-_FAMILIES = {"*": "*/", "/": "*/", "+": "+-", "-": "+-"}
-
-
-def typical_group(table: np.ndarray) -> int:
-    """The row that is nearest to the middle in all columns. Medians would mix several groups."""
-    ranks = table.argsort(axis=0, kind="stable").argsort(axis=0) - (len(table) - 1) / 2
-    return int((ranks**2).sum(axis=1).argmin())
-
-
-def by_group(values: np.ndarray, column: int, typical: float) -> ByGroup:
-    """The typical value moves a little, so that it is not round and tells this from any other."""
-    with np.errstate(all="ignore"):
-        scale = float(np.abs(values).max()) or 1.0
-        mark = 1e-7 * (2 + np.sin(np.arange(len(values)) @ (values / scale) + scale))
-        return ByGroup.of(values, column, typical * (1 + mark) if typical else mark * scale)
+from dimorph.formula.evaluate import operate
+from dimorph.formula.parameter import FREE, Parameter
+from dimorph.formula.tree import (
+    CONSTANT,
+    ONE,
+    ZERO,
+    Node,
+    call,
+    factors,
+    fold,
+    free,
+    leaves,
+    terms,
+    with_leaves,
+)
 
 
-def differing(tree: Node) -> list[ByGroup]:
+def identity(leaf: Node) -> Parameter:
+    return leaf.parameter or FREE
+
+
+def differing(tree: Node) -> list[Node]:
     """Once each, in printed order."""
-    return list(dict.fromkeys(n.value for n in walk(tree) if isinstance(n.value, ByGroup)))
-
-
-def with_leaves(tree: Node, leaf: Callable[[Node], Node]) -> Node:
-    return fold(tree, lambda node, args: Node(node.op, tuple(args)) if args else leaf(node))
+    return list(dict.fromkeys(leaf for leaf in leaves(tree) if leaf.differs))
 
 
 def in_group(tree: Node, code: int | None) -> Node:
     """A plain tree: that of one group, or the typical one."""
-
-    def leaf(node: Node) -> Node:
-        if not isinstance(node.value, ByGroup):
-            return node
-        return constant(node.value if code is None else node.value.values[code])
-
-    return with_leaves(tree, leaf)
+    return with_leaves(tree, lambda leaf: leaf.shared(code))
 
 
-def rewritten(tree: Node, rewrite: Callable[[Node], Node | None]) -> Node | None:
-    """`rewrite` sees these constants as variables, so that a common factor stays one."""
-    if not (found := differing(tree)):
-        return rewrite(tree)
-    names = {value: variable(-2 - k) for k, value in enumerate(found)}  # which sort first
-    values = {name: Node(CONSTANT, value=value) for value, name in names.items()}
-    opened = with_leaves(tree, lambda n: names[n.value] if isinstance(n.value, ByGroup) else n)
-    if (result := rewrite(opened)) is None:
-        return None
-    with np.errstate(all="ignore"):
-        result = fold(with_leaves(result, lambda node: values.get(node, node)), _absorbed)
-    return result if all(np.isfinite(value.values).all() for value in differing(result)) else None
+@np.errstate(all="ignore")
+def absorbed(tree: Node | None) -> Node | None:
+    """A constant that differs takes in any other of its sum or product, and any function of it."""
+    if tree is None or not differing(tree):
+        return tree
+    tree = fold(tree, _absorbed)
+    is_finite = all(np.isfinite(identity(leaf).values).all() for leaf in differing(tree))
+    return tree if is_finite else None
 
 
-def _links(node: Node, family: str, inverted: bool = False) -> Iterator[tuple[Node, bool]]:
-    if node.op not in family or node.op == VARIABLE:
-        yield node, inverted
-    else:
-        yield from _links(node.args[0], family, inverted)
-        yield from _links(node.args[1], family, inverted != (node.op == family[1]))
+def _can_merge(nodes: list[Node]) -> bool:
+    """Whether they are constants, of which some differ, all by the same partition."""
+    partitions = {identity(node).partition for node in nodes if node.differs}
+    return len(partitions) == 1 and all(node.op == CONSTANT for node in nodes)
 
 
 def _merged(op: str, args: list[Node]) -> Node:
-    column = next(arg.value.column for arg in args if isinstance(arg.value, ByGroup))
-    values = operate(op, [getattr(arg.value, "values", arg.value) for arg in args])
-    return Node(CONSTANT, value=by_group(values, column, operate(op, [arg.value for arg in args])))
+    partition = next(identity(arg).partition for arg in args if arg.differs)
+    values = operate(op, [np.array(identity(arg).values or arg.value) for arg in args])
+    typical = operate(op, [np.float64(arg.value) for arg in args])
+    return free(typical, partition=partition, values=tuple(values.tolist()))
 
 
 def _absorbed(node: Node, args: list[Node]) -> Node:
-    """A constant that differs takes in any other of its sum or product, and any function of it."""
     node = Node(node.op, tuple(args)) if args else node
-    if all(arg.op == CONSTANT for arg in args):
-        return _merged(node.op, args) if any(isinstance(a.value, ByGroup) for a in args) else node
-    base, exponent = args[0], args[-1]
-    if node.op == "pow" and exponent.op == CONSTANT and base.op == "*":
-        factor, rest = base.args  # (a*x)**2.5 reads better as b*x**2.5
-        if (own := differing(node)) == [factor.value] and own[0].values.min() > 0:
+    if _can_merge(args):
+        return _merged(node.op, args)
+    if node.op == "pow" and args[1].op == CONSTANT and args[0].op == "*":
+        (factor, rest), exponent = args[0].args, args[1]  # (a*x)**2.5 reads better as b*x**2.5
+        if differing(node) == [factor] and min(identity(factor).values) > 0:
             return call("*", _merged("pow", [factor, exponent]), call("pow", rest, exponent))
-    if not (family := _FAMILIES.get(node.op)):
+    if node.op in ("+", "-"):
+        links, result = [(term, "+" if sign > 0 else "-") for term, sign in terms(node)], ZERO
+    elif node.op in ("*", "/"):
+        pairs = factors(node, powers=False)
+        links, result = [(factor, "*" if power > 0 else "/") for factor, power in pairs], ONE
+    else:
         return node
-    links = list(_links(node, family))
     numbers = [link for link in links if link[0].op == CONSTANT]
-    if len(numbers) < 2 or not any(isinstance(number.value, ByGroup) for number, _ in numbers):
+    if len(numbers) < 2 or not _can_merge([number for number, _ in numbers]):
         return node
-    result = constant(family == "*/")
-    for number, inverted in sorted(numbers, key=lambda n: not isinstance(n[0].value, ByGroup)):
-        result = _merged(family[inverted], [result, number])
-    for link, inverted in (link for link in links if link[0].op != CONSTANT):
-        result = call(family[inverted], result, link)
+    for number, op in sorted(numbers, key=lambda link: not link[0].differs):
+        result = _merged(op, [result, number])
+    for branch, op in links:
+        result = result if branch.op == CONSTANT else call(op, result, branch)
     return result

@@ -6,33 +6,30 @@ import numpy as np
 
 from dimorph.formula.tree import Node
 from dimorph.inference.dataset import CHECKED_ROWS
-from dimorph.inference.evidence import Fit
-from dimorph.parameters.dataset import GroupedDataset
-from dimorph.parameters.fitter import ParameterFitter
-from dimorph.parameters.least_squares import Arrangement, Tied
+from dimorph.inference.evidence import Fit, Fitter
+from dimorph.inference.fitting.least_squares import LeastSquares
+from dimorph.parameters.fitter import GroupFitter, aim_at_working_response
 from dimorph.parameters.multistart import Multistart
 
 SAMPLED_ROWS = 768  # on which the starts are tried
 TRIED_GROUPS = 8  # if none of so many needs starts of its own, the others get none
 
 
-def optima(tree: Node, fitter: ParameterFitter, effort: float = 1.0) -> list[Fit]:
+def optima(tree: Node, fitter: Fitter, effort: float = 1.0) -> list[Fit]:
     """The best first. The values of the tree's free constants do not matter."""
     rng, data = np.random.default_rng(0), fitter.data
     sample = fitter.on(min(data.seen, SAMPLED_ROWS))
-    problem, trees = sample.tied(tree), []
+    problem, trees = sample.problem(tree), []
     if not len(problem.free):
         return [fitter.fit(tree, 0)]
-    sample.working(problem, is_fitted=False)
+    aim_at_working_response(problem, sample.likelihood, is_fitted=False)
     for k, factors in enumerate(_weightings(sample)):
-        for values in Multistart(problem, sample.operators, factors, rng, effort / (1 + k)).run()[
-            :3
-        ]:
+        for values in Multistart(problem, factors, rng, effort / (1 + k)).run()[:3]:
             problem.assign(values[None])
-            trees.append(sample.tree(problem))
+            trees.append(problem.tree())
     if not fitter.likelihood.scatters:  # the starts fit only a working response
-        trees = [fitter.fit_as_it_is(own, 20).tree for own in trees]
-    if trees and fitter.partitions and effort >= 1:
+        trees = [Fitter.fit(fitter, own, 20).tree for own in trees]
+    if trees and isinstance(fitter, GroupFitter) and fitter.partitions and effort >= 1:
         # A first step with the wrong constant can lead down a valley with no way back.
         trees += fitter.choices(trees[0])
         if fitter.likelihood.scatters:
@@ -43,7 +40,7 @@ def optima(tree: Node, fitter: ParameterFitter, effort: float = 1.0) -> list[Fit
     return sorted(fits, key=lambda fit: (best[fit.form].length, round(fit.misfit, 4)))
 
 
-def _weightings(fitter: ParameterFitter) -> list[np.ndarray]:
+def _weightings(fitter: Fitter) -> list[np.ndarray]:
     """Plain least squares and, if the noise may grow with the target, relative errors."""
     weights, sizes = fitter.rows.weights, np.abs(fitter.rows.target)
     low, high = np.quantile(sizes[: fitter.count], [0.05, 1])
@@ -52,24 +49,24 @@ def _weightings(fitter: ParameterFitter) -> list[np.ndarray]:
     return [weights, weights * fitter.data.spread / np.hypot(sizes, low)]
 
 
-def _group_by_group(pooled: Node, fitter: ParameterFitter, rng: np.random.Generator) -> list[Node]:
+def _group_by_group(pooled: Node, fitter: GroupFitter, rng: np.random.Generator) -> list[Node]:
     """For groups so unlike, as in frequency, that no descent leads there from the pooled fit."""
     data = fitter.data
-    assert isinstance(data, GroupedDataset)
-    whole = fitter.tied(pooled, column=fitter.partitions[-1])
+    whole = fitter.problem(pooled, partition=fitter.partitions[-1])
     table, arrangement, gained = whole.table, whole.arrangement, 0
     for k, (first, end) in enumerate(zip(arrangement.starts, arrangement.starts[1:], strict=False)):
         if k >= TRIED_GROUPS and not gained:
             return []
-        own = np.sort(arrangement.sources[first:end][arrangement.real[first:end]])[:SAMPLED_ROWS]
+        real = first + np.flatnonzero(arrangement.rows.weights[first:end])
+        own = np.sort(np.asarray(arrangement.sources)[real])[:SAMPLED_ROWS]
         rows = data.rows(fitter.picks[own], fitter.shares[own], fitter.space.box)
-        problem = Tied(whole.work, whole.given, rows, Arrangement.of(rows, np.zeros(len(own), int)))
+        problem = LeastSquares(pooled, fitter.operators, rows)
         near, table[k] = problem.solve(40), problem.table[0]
         if len(own) > len(problem.free) + 2:
-            search = Multistart(problem, fitter.operators, rows.weights, rng, 0.15)
+            search = Multistart(problem, rows.weights, rng, 0.15)
             found = search.run(table[max(k - 8, 0) : k + 1])
             if found and search.optima[0][0] < near / 3:
                 table[k], gained = found[0], gained + 1
     whole.choose(np.ones(len(whole.free), bool))
     whole.assign(table)
-    return [fitter.tree(whole)] * bool(gained)
+    return [whole.tree()] * bool(gained)

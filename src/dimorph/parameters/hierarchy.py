@@ -1,76 +1,16 @@
-"""Which constants differ by group, and what that costs.
-
-The groups' values of a constant are draws from one normal population, on a logarithmic scale if
-they keep one sign. Its width is inferred, so a constant that all groups share gains nothing from
-being set free, however many groups there are.
-"""
+"""Predicts from one fit which parameters should differ by group."""
 
 from __future__ import annotations
 
 import math
-from contextlib import suppress
 
 import numpy as np
 
+from dimorph.inference.fitting.least_squares import mask_of
+from dimorph.inference.fitting.population import PRICE, units_of
 from dimorph.kernels.lsq.arrowhead import promised_errors
 
-PRICE = 2.0  # nats, for the choice of a constant and for the width of its population
 MOST_ADDED = 2  # on one linearization
-
-
-def units_of(table: np.ndarray) -> np.ndarray:
-    """In which the kernel measures each change."""
-    return np.where(table == 0, 1.0, np.abs(table))
-
-
-def marginalized(
-    information: np.ndarray, table: np.ndarray, own: np.ndarray
-) -> tuple[np.ndarray, float]:
-    """From each group's information: that on the means, and the cost of the values about them."""
-    with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
-        total, cost = _marginalized(information, table, own)
-        if np.isfinite(total).all() and math.isfinite(cost):
-            return total, cost
-    return np.zeros(information.shape[1:]), math.inf
-
-
-def _marginalized(
-    information: np.ndarray, table: np.ndarray, own: np.ndarray
-) -> tuple[np.ndarray, float]:
-    values, units = table[:, own], units_of(table)
-    middle = np.sort(values, axis=0)[len(values) // 2]
-    one_sign, scale = (values * middle > 0).all(axis=0), np.abs(values).mean(axis=0) + 1e-300
-    stretch, offsets = np.ones(table.shape), np.zeros(table.shape)
-    stretch[:, own] = np.where(one_sign, 1.0, scale / units[:, own])
-    logarithms = np.sign(middle) * np.log(values / middle)
-    offsets[:, own] = np.where(one_sign, logarithms, (values - middle) / scale)
-    information = information * stretch[:, None] * stretch[:, :, None]
-    across, identity = information[:, own], np.eye(len(middle))
-    within = across[:, :, own] * (1 + 1e-10 * identity)
-    variances = offsets[:, own].var(axis=0) + 1e-300
-    for last in (False, True):
-        precision = within + identity / variances
-        inverse = np.linalg.inv(precision)
-        pulls = inverse @ across
-        if not last:  # MacKay's step takes out the scatter that noise alone would give
-            shrunk = (pulls @ offsets[:, :, None])[..., 0]
-            known = np.einsum("gii->i", pulls[:, :, own]) * (1 - 1 / len(table))
-            wanted = shrunk.var(axis=0) * len(table) / known
-            variances = np.fmin(np.fmax(wanted, 1e-4 * variances), 3 * variances)
-    rest = information - across.mT @ pulls
-    # The same, but free of cancellation where the data leave no doubt about a group's values.
-    rest[:, own] = pulls / variances[:, None]
-    rest[:, :, own] = rest[:, own].mT
-    total, moments = rest.sum(axis=0), (rest @ offsets[:, :, None])[..., 0]
-    pull, mean = moments.sum(axis=0)[own], total[np.ix_(own, own)]
-    mean = mean + identity * (1e-9 * mean + 1e-12 / variances)
-    scatter = (moments * offsets).sum() - pull @ np.linalg.solve(mean, pull)
-    volume = np.linalg.slogdet(precision)[1].sum() + len(table) * np.log(variances).sum()
-    return total, float(max(scatter, 0) + volume) / 2 + PRICE * len(middle)
-
-
-def mask_of(flags: np.ndarray) -> int:
-    return sum(1 << k for k in np.flatnonzero(flags).tolist())
 
 
 def _redundant(gram: np.ndarray) -> list[int]:

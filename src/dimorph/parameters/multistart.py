@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from itertools import combinations, cycle
 
 import numpy as np
 
 from dimorph.formula.tree import Node, columns_in, walk
-from dimorph.kernels import symbols as s
-from dimorph.kernels.expr.karva import decode
-from dimorph.parameters.least_squares import Tied
+from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.parameters.starts import Starts
 
 STARTS = 400
@@ -24,8 +21,7 @@ class Multistart:
 
     def __init__(
         self,
-        problem: Tied,
-        operators: Sequence[str],
+        problem: LeastSquares,
         factors: np.ndarray,
         rng: np.random.Generator,
         effort: float = 1.0,
@@ -34,10 +30,7 @@ class Multistart:
         self.problem, self.factors, self.rng = problem, factors, rng
         self.real, self.starts = factors != 0, max(20, round(STARTS * effort))
         inputs, y = problem.rows.inputs[:, self.real], problem.rows.target[self.real]
-        symbols = np.where(
-            problem.owners < 0, problem.symbols, s.VARIABLE + len(inputs) + problem.owners
-        )
-        form = decode(symbols.tolist(), problem.program.constants.tolist(), operators)
+        form = problem.form(len(inputs))
         self.sampler, self.count = Starts(form, inputs, y, rng), len(problem.free)
         self.bent = [k for k in range(self.count) if not problem.linear >> k & 1]
         self.subsets = self._subsets(form, len(inputs))

@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from dimorph.formula.formula import Formula
+from dimorph.formula.parameter import HELD
 from dimorph.formula.template import Template
-from dimorph.formula.tree import CONSTANT, Node, constants_in, walk
+from dimorph.formula.tree import CONSTANT, Node, free, leaves, with_leaves
 from dimorph.inference.uncertainty import Uncertainty
 from dimorph.model.model import Entry, Filling
-from dimorph.parameters.fitter import Identities
 from dimorph.units.dimensions import Mismatch
 from dimorph.units.reading import Units
 from dimorph.units.templates import infer_units
@@ -22,38 +22,49 @@ def described(
     entry: Entry,
     template: Template,
     parts: dict[str, Node],
-    identities: Identities,
+    named: list[Node],
     known: Uncertainty,
     units: Units | None,
 ) -> Entry:
-    first, named = len(template.variables), identities.named
-    leaves = (node for node in walk(identities.form) if node.op == CONSTANT or node.column >= first)
-    owners = [node.column - first if node.op != CONSTANT else -1 for node in leaves]
-    sources = [*template.constants, *(f for f, part in parts.items() for _ in constants_in(part))]
-    names = tuple(
-        None if k < 0 or owners.index(k) < place else sources[k] if k < named else ""
-        for place, k in enumerate(owners)
-    )
-    sets = _joined([{sources[owners[k]] for k in np.flatnonzero(row)} for row in known.blind])
-    confounded = [sorted(own, key=sources.index) for own in sets if own & {*template.constants}]
-    lost = {name for own in confounded for name in own} & {*template.constants}
+    order = [*template.constants, *parts]
+    shown = leaves(entry.formula.tree)
+    sources = _sources(template, known.opened)
+    sets = _joined([{sources[k] for k in np.flatnonzero(row)} for row in known.blind])
+    confounded = [sorted(names, key=order.index) for names in sets if names & {*template.constants}]
+    lost = {name for names in confounded for name in names} & {*template.constants}
     errors = [
-        np.nan if k >= 0 and sources[k] in lost else error
-        for k, error in zip(owners, known.standard_errors, strict=True)
+        np.nan if leaf.key in lost else error
+        for leaf, error in zip(shown, known.standard_errors, strict=True)
     ]
+    keys = [leaf.key for leaf in shown]
+    names = tuple(
+        None if leaf.parameter == HELD or (leaf.key and leaf.key in keys[:place]) else leaf.name
+        for place, leaf in enumerate(shown)
+    )
     formulas = {name: Formula(part, template.parameters(name)) for name, part in parts.items()}
-    correlations = _correlations(known, [k for k, name in enumerate(names) if name])
-    written = [""] * len(identities.values)
+    correlations = _correlations(known, [sources.index(name) for name in names if name])
+    written: dict[str | int, str] = {}
     with suppress(Mismatch):  # as with an exponent that the units fix, and the data do not
         if units:
-            found = infer_units(template, units, identities.values[:named]).constants
-            written[:named] = map(units.product, found)
+            found = infer_units(template, units, [leaf.value for leaf in named]).constants
+            written = dict(zip(template.constants, map(units.product, found), strict=True))
     return replace(
         entry,
         standard_errors=tuple(errors),
-        units=tuple(written[k] if k >= 0 else "" for k in owners) if units else (),
+        units=tuple(written.get(key, "") for key in keys) if units else (),
         filling=Filling(names, formulas, correlations, confounded),
     )
+
+
+def _sources(template: Template, tree: Node) -> list[str]:
+    """For each constant, its name or that of the unknown function in which it stands."""
+    parts, _ = template.matched(tree) or ({}, {})
+
+    def marked(name: str) -> Node:
+        return with_leaves(parts[name], lambda n: free(0, name=name) if n.op == CONSTANT else n)
+
+    constants = [free(0, name=name) for name in template.constants]
+    return [leaf.name for leaf in leaves(template.filled({f: marked(f) for f in parts}, constants))]
 
 
 def _joined(sets: list[set[str]]) -> list[set[str]]:

@@ -14,19 +14,21 @@ from typing import Any
 
 import numpy as np
 
+from dimorph.errors import InputError
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.formula import Formula
 from dimorph.formula.grouped import MAX_GROUPS, GroupedFormula, Groups
-from dimorph.formula.tree import CONSTANT, Node, call, variable
+from dimorph.formula.tree import Node, leaves, variable, with_leaves
 from dimorph.inference.dataset import JUDGED_ROWS
 from dimorph.inference.selection import Finalist
 from dimorph.model.model import Entry, Rival
-from dimorph.parameters.by_group import differing, in_group, rewritten, with_leaves
+from dimorph.parameters.by_group import absorbed, differing, identity, in_group
 from dimorph.parameters.curve_fit import optima
 from dimorph.parameters.dataset import GroupedDataset
-from dimorph.structure.parametric import Parametric
+from dimorph.parameters.fitter import GroupFitter, compile_kernel
 from dimorph.structure.part import Context, Part
 from dimorph.structure.problem import Problem
+from dimorph.structure.scalar import Structure
 
 AS_THEY_ARE, BY_RATIO, BY_DIFFERENCE, FIRST_GROUP = range(4)  # the views of the rows
 LEAST_ALONE = 10  # rows of a group that an island may have to itself
@@ -40,6 +42,11 @@ def partitions_of(problem: Problem) -> list[tuple[Groups, np.ndarray]]:
     tables = [{name: labels} for name, labels in problem.labels.items()]
     for table in tables + [dict(problem.labels)] * (len(tables) > 1):
         groups = Groups.of({name: np.asarray(own, object)[kept] for name, own in table.items()})
+        if len(table) == 1 and len(groups.labels) > MAX_GROUPS:
+            raise InputError(
+                f"the column {groups.columns[0]!r} names {len(groups.labels):,} groups, and the "
+                f"limit is {MAX_GROUPS:,}: leave it out, or merge some of its labels"
+            )
         if 1 < len(groups.labels) <= min(MAX_GROUPS, problem.summary.rows - 3):
             codes = np.maximum(groups.codes(table, strict=False), 0)
             _, firsts = np.unique(codes[kept], return_index=True)
@@ -47,7 +54,7 @@ def partitions_of(problem: Problem) -> list[tuple[Groups, np.ndarray]]:
     return sorted(found.values(), key=lambda pair: len(pair[0].labels))
 
 
-class Grouped(Parametric):
+class Grouped(Structure):
     data: GroupedDataset
 
     def __init__(self, partitions: list[tuple[Groups, np.ndarray]], *rest: Any) -> None:
@@ -57,13 +64,21 @@ class Grouped(Parametric):
     def _dataset(self, X: Any, y: Any, weights: Any, threads: int) -> GroupedDataset:
         return GroupedDataset(X, y, weights, threads, [codes for _, codes in self._partitions])
 
+    def fitter(self, count: int) -> GroupFitter:
+        return GroupFitter(self, self.likelihood, count)
+
+    def compile(self) -> None:
+        super().compile()
+        compile_kernel()
+
     def simplified(self, tree: Node) -> Node | None:
-        return rewritten(tree, super().simplified)
+        return absorbed(super().simplified(tree))
 
     def breach(self, tree: Node, shapes: bool = True) -> str | None:
         """A shape must hold in every group."""
         found = differing(tree) if shapes and self.constraints.shapes else []
-        trees = (in_group(tree, code) for code in range(len(found[0].values))) if found else [tree]
+        codes = range(len(identity(found[0]).values)) if found else ()
+        trees = (in_group(tree, code) for code in codes) if found else [tree]
         return next(filter(None, (super(Grouped, self).breach(own, shapes) for own in trees)), None)
 
     def simplest(self, centre: float) -> list[Node]:
@@ -99,8 +114,8 @@ class Grouped(Parametric):
             return super().part_in(context)
         if context.view >= FIRST_GROUP:
             data = self.data.view(self._large[context.view - FIRST_GROUP])
-            for value in differing(context.parent)[:1]:
-                code = int(data.groups(slice(1), value.column)[0])
+            for leaf in differing(context.parent)[:1]:
+                code = int(data.groups(slice(1), identity(leaf).partition)[0])
                 context = context._replace(parent=in_group(context.parent, code))
         else:
             data = self.data.view(np.arange(min(self.data.seen, JUDGED_ROWS)))
@@ -118,49 +133,40 @@ class Grouped(Parametric):
         part.data = data
         return part
 
-    def names(self, tree: Node) -> dict[float, str]:
-        """For the constants that differ, by their typical values."""
+    def _grouped(self, formula: Formula, tree: Node) -> Formula:
+        """From the typical group's. Its constants get the names that they have in `tree`."""
+        if not (found := differing(formula.tree)):
+            return formula
         taken = {*self.training.variables, *self.training.groups, *self.taken_names}
         made = (name for k in count(1) if (name := f"c{k}") not in taken)
-        given = self.given_names(tree)
-        return {value: given.get(value) or next(made) for value in differing(tree)}
-
-    def _grouped(self, formula: Formula, tree: Node) -> Formula:
-        """From the typical group's, in which a constant may have lost its sign."""
-        names, shown = self.names(tree), set(formula.constants)
-        found = [value for value in differing(tree) if {value, -value} & shown]
-        if not found:
-            return formula
-        leaves, values = dict[float, Node](), {}
-        for k, value in enumerate(found, len(formula.variables)):
-            sign = 1.0 if value in shown else -1.0
-            leaves |= {sign * value: variable(k), -sign * value: call("neg", variable(k))}
-            values[names[value]] = sign * value.values
-        form = with_leaves(
-            formula.tree, lambda n: leaves.get(n.value, n) if n.op == CONSTANT else n
-        )
-        groups, _ = self._partitions[found[0].column - len(self.data.box)]
+        names = {_untied(leaf): leaf.name or next(made) for leaf in differing(tree)}
+        columns = {leaf: variable(k) for k, leaf in enumerate(found, len(formula.variables))}
+        values = {names[_untied(leaf)]: identity(leaf).values for leaf in found}
+        form = with_leaves(formula.tree, lambda node: columns.get(node, node))
+        groups, _ = self._partitions[identity(found[0]).partition - len(self.data.box)]
         return GroupedFormula.of(Formula(form, (*formula.variables, *values)), groups, values)
 
     def entry(self, finalist: Finalist) -> Entry:
         entry, tree, known = super().entry(finalist), finalist.fit.tree, finalist.uncertainty
-        if not (found := differing(tree)):
+        if not (found := differing(entry.formula.tree)):
             return entry
         assert known
-        shown, shared = np.abs(entry.formula.constants), _shared(entry.formula, tree)
-        errors, units = np.array(entry.standard_errors), np.array(entry.units or [""] * len(shown))
-        all_errors, all_units = errors[shared].tolist(), units[shared].tolist()
-        for value in found:
-            place = np.flatnonzero(shown == abs(value))[0]
-            own = np.hypot.reduce(known.by_group[value], axis=0)
-            all_errors += np.where((own > 0) & (errors[place] >= 0), own, np.nan).tolist()
-            all_units += [str(units[place])] * len(own)
+        shown = leaves(entry.formula.tree)
+        shared = [place for place, leaf in enumerate(shown) if not leaf.differs]
+        units = entry.units or ("",) * len(shown)
+        all_errors = [entry.standard_errors[place] for place in shared]
+        all_units = [units[place] for place in shared]
+        for leaf in found:
+            place, errors = shown.index(leaf), np.hypot.reduce(known.by_group[leaf], axis=0)
+            is_known = (errors > 0) & (entry.standard_errors[place] >= 0)
+            all_errors += np.where(is_known, errors, np.nan).tolist()
+            all_units += [units[place]] * len(errors)
         if filling := entry.filling:
-            names = [name for name in filling.names if name]
-            kept = [k for k, name in enumerate(names) if shared[filling.names.index(name)]]
+            named = [place for place, name in enumerate(filling.names) if name]
+            kept = [k for k, place in enumerate(named) if place in shared]
             filling = replace(
                 filling,
-                names=tuple(np.array(filling.names, object)[shared]),
+                names=tuple(filling.names[place] for place in shared),
                 parts={name: self._grouped(part, tree) for name, part in filling.parts.items()},
                 correlations=[[filling.correlations[i][j] for j in kept] for i in kept],
             )
@@ -174,18 +180,19 @@ class Grouped(Parametric):
 
     def rival(self, finalist: Finalist) -> Rival:
         rival, tree, known = super().rival(finalist), finalist.fit.tree, finalist.uncertainty
-        if not (found := differing(tree)):
+        if not (found := differing(rival.opened.tree)):
             return rival
         assert known
-        shown, shared = rival.opened.constants, _shared(rival.opened, tree)
-        modes = np.reshape(rival.modes, (len(rival.modes), len(shown)))[:, shared]
-        own = [known.by_group[value] * (1 if value in shown else -1) for value in found]
-        formula = self._grouped(rival.formula, tree)
+        shared = [not leaf.differs for leaf in leaves(rival.opened.tree)]
+        modes = np.reshape(rival.modes, (len(rival.modes), len(shared)))[:, shared]
         return replace(
-            rival, formula=formula, opened=formula, modes=np.hstack([modes, *own]).tolist()
+            rival,
+            formula=self._grouped(rival.formula, tree),
+            opened=self._grouped(rival.opened, tree),
+            modes=np.hstack([modes, *(known.by_group[leaf] for leaf in found)]).tolist(),
         )
 
 
-def _shared(typical: Formula, tree: Node) -> np.ndarray:
-    """Which of the printed constants all groups share."""
-    return ~np.isin(np.abs(typical.constants), np.abs(differing(tree)))
+def _untied(leaf: Node) -> Node:
+    """As it stands in a part of a template."""
+    return leaf.with_identity(tie=0)

@@ -23,12 +23,14 @@ from dimorph.formula.tree import (
     columns_in,
     constant,
     constants_in,
+    free,
     size,
     substituted,
     variable,
 )
 from dimorph.inference.dataset import JUDGED_ROWS, Dataset
 from dimorph.inference.evidence import Fit, Fitter
+from dimorph.inference.fitting.least_squares import compile_kernels
 from dimorph.inference.likelihood.bernoulli import SURE, Bernoulli
 from dimorph.inference.likelihood.inferred import InferredNoise
 from dimorph.inference.likelihood.losses import Loss
@@ -42,6 +44,7 @@ from dimorph.settings import DEFAULT_MAX_SIZE, Settings, resolve_settings
 from dimorph.structure.part import Context, Part
 from dimorph.structure.problem import Problem
 
+FAINT = 0.01  # the start of a slope or an exponent that is yet to be fitted
 FAR = 1e4  # ranges from zero
 DISGUISE = 15.0  # nats, for a step that is written with tanh: its steepness costs next to nothing
 LEAST_REGIME = 3  # rows: fewer are likelier to be bad readings
@@ -124,6 +127,7 @@ class Structure(Space):
     def compile(self) -> None:
         """Before the clock starts."""
         self.likelihood  # noqa: B018, since it may compile the user's loss
+        compile_kernels()
 
     def draw_context(self, parent: Node, rng: np.random.Generator) -> Context | None:
         """None if every island evolves the same `part`."""
@@ -140,7 +144,13 @@ class Structure(Space):
         return Fitter(self, self.likelihood, count)
 
     def uncertainty(self, fit: Fit, fitter: Fitter) -> Uncertainty:
-        return uncertainty(fit, fitter)
+        """In a curve fit, as in any other program's, a row that is there twice counts twice."""
+        return uncertainty(fit, fitter, self.training.rows if self.is_curve_fit else 0)
+
+    @property
+    def taken_names(self) -> set[str]:
+        """Those that a constant which the search brought in must not get."""
+        return set()
 
     def simplest(self, centre: float) -> list[Node]:
         """The formulas that a search starts with, for a target that is typically `centre`."""
@@ -151,34 +161,34 @@ class Structure(Space):
 
     def plain_shapes(self) -> list[Node]:
         """A constant, a plane, a power law and a parabola, all nearly flat and yet to be fitted."""
-        part, level = self.part, 1.0123 * np.median(self.part.rows(slice(1024))[1]) or 0.0123
+        part, level = self.part, np.median(self.part.rows(slice(1024))[1]) or FAINT
         columns = {variable(j): part.box[j] for j in part.varying.tolist()[:8]}
 
         @np.errstate(all="ignore")
         def terms(power: int) -> list[Node]:
             return [
-                chained("*", [constant(0.0123 * level / np.abs(box).max() ** power), *[x] * power])
+                chained("*", [free(FAINT * level / np.abs(box).max() ** power), *[x] * power])
                 for x, box in columns.items()
             ]
 
-        powers = [call("pow", x, constant(0.0123)) for x, box in columns.items() if box[0] > 0]
+        powers = [call("pow", x, free(FAINT)) for x, box in columns.items() if box[0] > 0]
         shapes = ("+", list[Node]()), ("+", terms(1)), ("*", powers), ("+", terms(1) + terms(2))
-        trees = [part.whole(chained(op, [constant(level), *own])) for op, own in shapes]
+        trees = [part.whole(chained(op, [free(level), *own])) for op, own in shapes]
         return [self.simplified(tree) or trees[0] for tree in trees]
 
     def completions(self, tree: Node) -> list[Node]:
         if not (missing := self.constraints.missing(tree)):
             return []
         part = self.part_in(self.draw_context(tree, np.random.default_rng(0)))
-        own, faint = part.within(tree), 1.0123e-3
+        own, faint = part.within(tree), FAINT / 10
         xs = [variable(j) for j in range(len(part.box))]
         xs = [x for x in xs if columns_in(part.whole(x)) & missing]
         units = [float(np.abs(part.box[x.column]).max()) or 1.0 for x in xs]
         slope = faint * float(np.median(np.abs(part.rows(slice(64))[1])) or self.data.spread)
-        terms = [call("*", constant(slope / unit), x) for x, unit in zip(xs, units, strict=True)]
+        terms = [call("*", free(slope / unit), x) for x, unit in zip(xs, units, strict=True)]
         trees = [chained("+", [own, *terms])]
         if all(part.box[x.column, 0] > 0 for x in xs):
-            trees.append(chained("*", [own, *(call("pow", x, constant(faint)) for x in xs)]))
+            trees.append(chained("*", [own, *(call("pow", x, free(faint)) for x in xs)]))
         return [*filter(None, (self.simplified(part.whole(tree)) for tree in trees))]
 
     def prior(self, tree: Node) -> tuple[float, str]:

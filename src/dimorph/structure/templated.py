@@ -22,24 +22,25 @@ from dimorph.formula.formula import Formula
 from dimorph.formula.template import Template
 from dimorph.formula.tree import (
     CONSTANT,
+    ONE,
     Node,
     constant,
     definitions,
+    free,
+    held,
     size,
-    variable,
     walk,
+    with_leaves,
 )
 from dimorph.inference.dataset import JUDGED_ROWS
 from dimorph.inference.selection import Finalist
 from dimorph.model.model import Entry
 from dimorph.options import Options
-from dimorph.parameters.by_group import rewritten, with_leaves
+from dimorph.parameters.by_group import absorbed
 from dimorph.parameters.curve_fit import optima
-from dimorph.parameters.fitter import Identities
 from dimorph.structure.dimensionless import Dimensionless
 from dimorph.structure.filling import described
 from dimorph.structure.holes import Hole, InHole
-from dimorph.structure.parametric import Parametric
 from dimorph.structure.part import Context, Part
 from dimorph.structure.problem import Problem
 from dimorph.structure.scalar import Structure
@@ -48,7 +49,6 @@ from dimorph.units.reading import Units
 from dimorph.units.templates import infer_units, units_of
 
 Parts = dict[str, Node]
-UNKNOWN = 1.0123  # the value of a constant that has not been fitted
 
 
 class _InArguments(Structure):
@@ -56,11 +56,13 @@ class _InArguments(Structure):
         return np.zeros(columns + 1)
 
 
-class Templated(Parametric):
+class Templated(Structure):
     exhausted = "fitted"
 
     def __init__(self, template: Template, units: Units | None, *rest: Any) -> None:
-        self.template, self.units, self.is_curve_fit = template, units, not template.calls
+        written = with_leaves(template.tree, lambda n: held(n.value) if n.op == CONSTANT else n)
+        self.template, self.units = replace(template, tree=written), units
+        self.is_curve_fit = not template.calls
         super().__init__(*rest)
         if not self.settings.links:
             raise InputError("without links, as in the presets, there is no template")
@@ -78,18 +80,18 @@ class Templated(Parametric):
 
     def _functions(self) -> dict[str, Structure]:
         template, rows = self.template, slice(min(self.data.seen, JUDGED_ROWS))
-        values = [UNKNOWN] * len(template.constants)
+        values = [1.0] * len(template.constants)
         try:
             inferred = self.units and infer_units(template, self.units, values)
         except Mismatch as mismatch:
             raise InputError(
                 f"the template {mismatch}; only a named constant can carry a unit"
             ) from None
-        parts, functions = dict.fromkeys(template.calls, constant(UNKNOWN)), dict[str, Structure]()
+        parts, functions = dict.fromkeys(template.calls, free(1)), dict[str, Structure]()
         options = Options(loss="mse", operators=None if self.takes_kinks else self.gene_operators)
         for name in template.calls:
             hole, inputs = (
-                Hole(template, name, parts, [*map(constant, values)]),
+                Hole(template, name, parts, [*map(free, values)]),
                 self.data.inputs(rows),
             )
             arguments, wanted = hole.arguments(inputs).T, hole.wanted(inputs, self.data.y[rows])[0]
@@ -109,30 +111,22 @@ class Templated(Parametric):
                 functions[name] = pure
         return functions
 
-    def _matched(self, tree: Node, _: int) -> tuple[Parts, list[Node]] | None:
+    def _matched(self, tree: Node) -> tuple[Parts, list[Node]] | None:
         if (found := self.template.matched(tree)) is None:
             return None
-        count = len(self.template.constants)
-        return found[0], [found[1].get(k, constant(UNKNOWN)) for k in range(count)]
+        names = enumerate(self.template.constants)
+        return found[0], [found[1].get(k, ONE).with_identity(name=name) for k, name in names]
 
     def split(self, tree: Node) -> tuple[Parts, list[Node]] | None:
         """Its unknown functions and its named constants."""
-        return self._split(tree, id(tree))  # equal trees may differ in some group
+        return self._split(tree)
 
-    def identities(self, tree: Node) -> Identities | None:
-        if (found := self.split(tree)) is None:
-            return None
-        values, first = [node.value for node in found[1]], len(self.data.box)
+    def from_printed(self, tree: Node) -> Node:
+        """With the identities that the template gives its constants."""
+        return self.template.filled(*found) if (found := self.split(tree)) else tree
 
-        def opened(node: Node) -> Node:
-            if node.op != CONSTANT:
-                return node
-            values.append(node.value)
-            return Node("parameter", column=first + len(values) - 1)  # which is no argument
-
-        form = self.template.filled({f: with_leaves(p, opened) for f, p in found[0].items()})
-        form = with_leaves(form, lambda n: variable(n.column) if n.op == "parameter" else n)
-        return Identities(form, values, len(found[1]))
+    def evolved_size(self, tree: Node, symbols: int) -> int:
+        return self.size(tree) if self.split(tree) else symbols
 
     def branches(self, tree: Node) -> Iterator[tuple[Node, Callable[[Node], Node]]]:
         parts, constants = self.split(tree) or ({}, [])
@@ -149,7 +143,7 @@ class Templated(Parametric):
     def simplified(self, tree: Node) -> Node | None:
         if (found := self.split(tree)) is None:
             return None
-        parts = {f: rewritten(part, self.functions[f].simplified) for f, part in found[0].items()}
+        parts = {f: absorbed(self.functions[f].simplified(part)) for f, part in found[0].items()}
         kept = {name: part for name, part in parts.items() if part}
         return self.template.filled(kept, found[1]) if len(kept) == len(parts) else None
 
@@ -190,7 +184,7 @@ class Templated(Parametric):
     def _simplest(self) -> list[Node]:
         """The global optimum, for each of some plain shapes that the functions may have."""
         fitter = self.fitter(min(self.data.seen, JUDGED_ROWS))
-        constants = [constant(UNKNOWN + k) for k in range(len(self.template.constants))]
+        constants = [free(1, name=name) for name in self.template.constants]
         if self.data.count <= len(constants):
             raise InputError(
                 f"the template has {len(constants)} constants to fit, which takes more than "
@@ -235,16 +229,12 @@ class Templated(Parametric):
         arguments = map(self.template.parameters, self.functions)
         return {*self.template.constants, *self.functions}.union(*arguments)
 
-    def given_names(self, tree: Node) -> dict[float, str]:
-        _, constants = self.split(tree) or ({}, [])
-        return {n.value: name for n, name in zip(constants, self.template.constants, strict=False)}
-
     def formula(self, tree: Node) -> Formula:
         """Signs too stay as they are written."""
         return Formula(tree, self.training.variables)
 
     def entry(self, finalist: Finalist) -> Entry:
-        found, known = self.split(finalist.fit.tree), self.identities(finalist.fit.tree)
-        assert found and known and finalist.uncertainty
+        found = self.split(finalist.fit.tree)
+        assert found and finalist.uncertainty
         entry = super().entry(finalist)
-        return described(entry, self.template, found[0], known, finalist.uncertainty, self.units)
+        return described(entry, self.template, *found, finalist.uncertainty, self.units)

@@ -28,7 +28,7 @@ class _Grouping(Algebra):
         if exponent % 0.5 and len(total) == 1 and total[0][1] > 0 and self._is_group(total):
             ((factors, c),) = total
             group = Atom(1, 0, GROUP, (((factors, 1.0),),))
-            return self._collected([(group, exponent)], c**exponent)
+            return self._collected([(group, exponent)], c if c == 1.0 else c**exponent)
         return super().power(total, exponent)
 
     def _is_group(self, total: Sum) -> bool:
@@ -47,7 +47,7 @@ class _Grouping(Algebra):
         common = tuple(
             (base, e)
             for base, e in common_factor(total, denominators=True)
-            if base.op == VARIABLE and base.column >= 0 and e % 0.5 == 0
+            if base.op == VARIABLE and e % 0.5 == 0
             if self.dimensions[:, base.column].any()
         )
         return taken_out(total, common, self)

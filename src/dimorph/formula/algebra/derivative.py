@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 
-from dimorph.formula.evaluate import fold
 from dimorph.formula.parser import parse
 from dimorph.formula.tree import (
     CONSTANT,
@@ -15,6 +14,7 @@ from dimorph.formula.tree import (
     call,
     chained,
     constant,
+    fold,
     substituted,
 )
 

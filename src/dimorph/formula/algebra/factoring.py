@@ -10,7 +10,7 @@ from contextlib import suppress
 
 from dimorph.formula.algebra.normal_form import GROUP, Algebra, Factors, Sum, added, number, scaled
 from dimorph.formula.algebra.simplify import Inexpressible, Writer
-from dimorph.formula.tree import CONSTANT, Node, call, constant, walk
+from dimorph.formula.tree import CONSTANT, Node, call, walk, with_value
 
 
 def common_factor(total: Sum, denominators: bool = False) -> Factors:
@@ -99,8 +99,8 @@ def is_polynomial(tree: Node) -> bool:
 
 def _unsigned(term: Node) -> Node | None:
     """A product's opposite, if one of its factors is a negative number."""
-    if term.op == CONSTANT and term.value < 0:
-        return constant(-term.value)
+    if term.op == CONSTANT and term.value < 0 and not term.differs and not term.key:
+        return with_value(term, -term.value)
     for k, arg in enumerate(term.args if term.op in ("*", "/") else ()):
         if opposite := _unsigned(arg):
             return term._replace(args=(*term.args[:k], opposite, *term.args[k + 1 :]))

@@ -1,6 +1,7 @@
 """A normal form for trees: a sum of terms, each a coefficient times powers of atoms.
 
 It equals the tree wherever all its nodes are finite and the variables known to be positive are.
+A free constant is a `Fitted` number in it, and any other parameter a symbol that stays as it is.
 Every number in it is finite: a step that would overflow or underflow stays an atom, as written.
 """
 
@@ -9,26 +10,30 @@ from __future__ import annotations
 import math
 import sys
 from collections.abc import Collection
+from math import fabs
 from typing import NamedTuple
 
 import numpy as np
 
 from dimorph.formula.evaluate import operate
 from dimorph.formula.operators import COMPARISONS, MIRRORED
+from dimorph.formula.parameter import FREE, Fitted, computed_from
 from dimorph.formula.tree import CONSTANT, VARIABLE, Node
 
 GROUP = "group"  # a sum in brackets
+CANCELLED = 1e-14  # of a term: a sum that is smaller is only rounding
 MAX_EXPANDED = 24  # terms
 MAX_COPIED = 400  # atoms in an expanded product: nested squares would double them at each level
 
 
 class Atom(NamedTuple):
-    """A variable, a function of sums, or a sum in brackets. The order is the printed order."""
+    """A symbol, a variable, a function of sums, or a sum in brackets. They print in order."""
 
     rank: int
     column: int
     op: str
     args: tuple[Sum, ...]
+    leaf: Node | None = None  # a symbol's
 
 
 Factors = tuple[tuple[Atom, float], ...]  # sorted, with no zero exponent
@@ -47,7 +52,7 @@ def number(value: float) -> Sum:
 
 
 def _in_range(c: float) -> float:
-    if not sys.float_info.min <= abs(c) < math.inf:
+    if not sys.float_info.min <= fabs(c) < math.inf:
         raise OverflowError
     return c
 
@@ -64,6 +69,8 @@ def atom(op: str, *args: Sum) -> Sum:
 
 
 def scaled(total: Sum, factor: float) -> Sum:
+    if factor == 1.0:
+        return total
     return tuple((factors, _in_range(c * factor)) for factors, c in total)
 
 
@@ -71,15 +78,17 @@ def added(*sums: Sum) -> Sum:
     terms: dict[Factors, float] = {}
     for total in sums:
         for factors, c in total:
-            after = terms.get(factors, 0.0) + c
-            terms[factors] = _in_range(after) if abs(after) > 1e-14 * abs(c) else 0.0
+            after = terms[factors] + c if factors in terms else c
+            terms[factors] = _in_range(after) if fabs(after) > CANCELLED * fabs(c) else 0.0
     return tuple(sorted(term for term in terms.items() if term[1]))
 
 
 def _added_exponents(a: float, b: float) -> float:
     """A sum that only rounding keeps from a whole or half number is that number."""
-    near = round(2 * (a + b)) / 2
-    return near if abs(a + b - near) <= 1e-15 * abs(b) else a + b
+    total = a + b
+    near = round(2 * float(total)) / 2
+    cancels = type(a) is type(b) and fabs(float(total) - near) <= 1e-15 * fabs(b)
+    return near if cancels else total
 
 
 def _atom_count(total: Sum) -> int:
@@ -95,7 +104,7 @@ def _exponential(arg: Sum) -> tuple[Factors, float]:
     """exp(arg) as a term. A modest constant leaves the exponent."""
     c = 1.0
     if arg and not arg[0][0] and abs(arg[0][1]) < 200:
-        c, arg = math.exp(arg[0][1]), arg[1:]
+        c, arg = computed_from(math.exp(arg[0][1]), arg[0][1]), arg[1:]
     return atom("exp", arg)[0][0] if arg else (), c
 
 
@@ -104,8 +113,10 @@ def _sign(value: float) -> float:
 
 
 def _apply(op: str, *values: float) -> float:
+    if op == "pow" and values[0] == 1.0:
+        return 1.0
     with np.errstate(all="ignore"):
-        return float(operate(op, list(values)))
+        return computed_from(float(operate(op, list(map(float, values)))), *values)
 
 
 class Algebra:
@@ -117,8 +128,10 @@ class Algebra:
     def normal(self, node: Node) -> Sum:
         op = node.op
         if op == CONSTANT:
+            if node.parameter and node.parameter != FREE:
+                return ((((Atom(-1, 0, op, (), node), 1.0),), 1.0),)
             if math.isfinite(node.value):
-                return number(node.value)
+                return number(Fitted(node.value) if node.parameter else node.value)
             return atom("/", () if math.isnan(node.value) else number(_sign(node.value)), ())
         if op == VARIABLE:
             return ((((Atom(0, node.column, op, ()), 1.0),), 1.0),)
@@ -199,7 +212,7 @@ class Algebra:
             if base.op == "exp":
                 in_exp.append(scaled(base.args[0], e))
             else:
-                exponents[base] = _added_exponents(exponents.get(base, 0.0), e)
+                exponents[base] = _added_exponents(exponents[base], e) if base in exponents else e
         if any(base.op == "pow" for base in exponents):
             self._merge_powers(exponents)
         if in_exp:
@@ -336,7 +349,8 @@ class Algebra:
         quarters = round(phase / (math.pi / 2))
         rest = phase - quarters * (math.pi / 2)
         if abs(rest) > 0.02:  # a phase of its own stays as the user would write it
-            return atom(op, added(arg, number(math.remainder(phase, 2 * math.pi))))
+            within_a_turn = computed_from(math.remainder(phase, 2 * math.pi), phase)
+            return atom(op, added(arg, number(within_a_turn)))
         quarters += op == "cos"
         shifted = atom("cos" if quarters % 2 else "sin", added(arg, number(rest)))
         return scaled(shifted, -1.0 if quarters % 4 > 1 else 1.0)

@@ -8,6 +8,7 @@ from collections.abc import Collection
 
 from dimorph.formula.algebra.normal_form import EXPONENTS, GROUP, Algebra, Atom, Factors, Sum
 from dimorph.formula.operators import COMPARISONS, MIRRORED, OPERATORS
+from dimorph.formula.parameter import Fitted, computed_from
 from dimorph.formula.tree import VARIABLE, Defined, Node, call, chained, constant, size, variable
 
 MAX_REPEATS = 6  # of a factor, where a power must be written as a product
@@ -130,7 +131,7 @@ class Writer:
             return call(str(name), base)
         if "pow" in self.operators:
             return call("pow", base, constant(e))
-        if e % 0.5 or (e % 1 and "sqrt" not in self.operators):
+        if type(e) is Fitted or e % 0.5 or (e % 1 and "sqrt" not in self.operators):
             return self._call("exp", call("*", constant(e), self._call("log", base)))
         if e > MAX_REPEATS or size(base) > MAX_REPEATED_SIZE:
             raise Inexpressible
@@ -141,6 +142,8 @@ class Writer:
     def _atom(self, base: Atom) -> Node:
         if written := self._written.get(id(base)):
             return written
+        if base.leaf:
+            return base.leaf
         if base.op == VARIABLE:
             return variable(base.column)
         args = [self._shortest(arg) for arg in base.args]
@@ -161,7 +164,11 @@ class Writer:
             return None
         above = tuple((factors, float(f"{d * divisor:.15g}")) for factors, d in total)
         finite = all(0 < abs(d) < math.inf for _, d in above)
-        return call("/", self._shortest(above), constant(divisor)) if finite else None
+        return (
+            call("/", self._shortest(above), constant(computed_from(divisor, c)))
+            if finite
+            else None
+        )
 
     def _call(self, op: str, *args: Node) -> Node:
         if op in COMPARISONS and op not in self.operators:

@@ -9,7 +9,8 @@ import numpy as np
 
 from dimorph.errors import InputError
 from dimorph.hyperparameters import TUNED
-from dimorph.inference.likelihood.normal import FAILED, LeastSquares, Likelihood, Residuals
+from dimorph.inference.fitting.least_squares import LeastSquares
+from dimorph.inference.likelihood.normal import FAILED, Likelihood, Residuals
 from dimorph.inference.space import Space
 from dimorph.options import LOG_ODDS
 

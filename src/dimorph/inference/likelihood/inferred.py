@@ -10,9 +10,9 @@ import numpy as np
 from dimorph.formula.tree import Node
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.dataset import JUDGED_ROWS, padded
+from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.likelihood.normal import (
     FAILED,
-    LeastSquares,
     Likelihood,
     Residuals,
     Weighting,

@@ -9,14 +9,9 @@ from typing import Annotated, NamedTuple, Self
 import numpy as np
 from pydantic import Field
 
+from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.space import Space
-from dimorph.inference.thresholds import Profile, Threshold, thresholds, within_steps
-from dimorph.kernels.lsq.levenberg_marquardt import Rows, fit_constants, values
 from dimorph.model.noise import transformed
-
-MAX_SCANS = 6  # of the thresholds, in one solution
-SHIFTS = np.outer([1, -1], np.geomspace(1e-6, 0.5, 14)).ravel()  # as shares of a constant
-OUTLYING = 16.0  # the most that an outlier's squared error counts for, in units of the noise
 
 
 class Weighting(NamedTuple):
@@ -49,125 +44,6 @@ class Residuals(NamedTuple):
 
 
 FAILED = Residuals(math.inf, math.inf)
-
-
-class LeastSquares:
-    """One formula's constants on some rows. A solution leaves its normal equations in `work`."""
-
-    roundable: np.ndarray | bool = True  # for each of `free`
-
-    def __init__(
-        self,
-        work: np.ndarray,
-        symbols: np.ndarray,
-        constants: np.ndarray,
-        free: np.ndarray,
-        rows: Rows,
-    ) -> None:
-        self.work, self.symbols, self.constants, self.free = work, symbols, constants, free
-        self.rows, self.bounded = rows, False
-        self._thresholds, self._factors = thresholds(symbols), rows.weights
-
-    @property
-    def parameters(self) -> int:
-        """How many numbers are fitted."""
-        return len(self.free)
-
-    @property
-    def size(self) -> int:
-        """Of what the search wrote."""
-        return len(self.symbols)
-
-    def information(self, unit: float) -> tuple[np.ndarray, float]:
-        """On the free constants, from the last solution; and the Occam cost of any others."""
-        information, others = self._from_slopes(unit)
-        for k, threshold in self._free_thresholds():
-            if profile := self._profile(threshold):
-                at = self.constants[threshold.place]
-                information[k, k] = (np.float64(at or 1.0) / profile.deviation(at, unit)) ** 2
-        blind = np.flatnonzero(information.diagonal() == 0).tolist()
-        for k in (k for k in blind if self.free[k] in within_steps(self.symbols)):
-            information[k, k] = self._from_shifts(self.free[k], unit)
-        return information, others
-
-    def _from_shifts(self, place: int, unit: float) -> float:
-        """On a constant within a `floor`: it may shift for as long as no row jumps."""
-        kept, costs = self.constants[place], []
-        with np.errstate(all="ignore"):
-            for shift in SHIFTS:
-                self.constants[place] = kept + shift * abs(kept)
-                costs.append(np.sum(((self.rows.target - self.values()) * self._factors) ** 2))
-            self.constants[place] = kept
-            odds = np.abs(SHIFTS) * np.exp((np.nanmin([np.inf, *costs]) - costs) * (unit / 2))
-            return float(np.nan_to_num(np.nansum(odds) / np.nansum(odds * SHIFTS**2)))
-
-    def _from_slopes(self, unit: float) -> tuple[np.ndarray, float]:
-        return self.work["best_gram"][0, : len(self.free), : len(self.free)] * unit, 0.0
-
-    def numbers(self) -> list[float]:
-        """The constants as a tree holds them."""
-        return self.constants.tolist()
-
-    def solve(self, iterations: int, factors: np.ndarray | None = None) -> float:
-        """Moves the constants, and gives the sum of squares. `factors` come from `blank`."""
-        self._factors = self.rows.weights if factors is None else factors
-        squares = self._by_slopes(iterations, factors)
-        for _ in range(min(iterations, MAX_SCANS) if self._thresholds else 0):
-            if not self._move_thresholds():
-                break
-            squares = self._by_slopes(iterations, factors)
-        return squares
-
-    def _free_thresholds(self) -> list[tuple[int, Threshold]]:
-        """Each with its place in `free`."""
-        free = self.free.tolist()
-        return [(free.index(t.place), t) for t in self._thresholds if t.place in free]
-
-    def _move_thresholds(self) -> bool:
-        before = self.constants[self.free]
-        for _, threshold in self._free_thresholds():
-            if profile := self._profile(threshold):
-                now = self.constants[threshold.place]
-                self.constants[threshold.place] = profile.best(threshold.ties_below, now)
-        return bool((self.constants[self.free] != before).any())
-
-    def _profile(self, threshold: Threshold) -> Profile:
-        real, kept = self.rows.weights > 0, self.constants[threshold.place]
-        places, compared = threshold.compared, np.empty((1, len(real)))
-        constants = np.array(self.numbers())[None, places]
-        values(self.work, self.symbols[None, places], constants, self.rows.inputs, compared)
-        # A row that passes for an outlier may only be on the wrong side, so it keeps some say.
-        factors, costs = self._factors[real], []
-        caps = np.where(factors == 0, OUTLYING, np.inf)
-        factors = np.where(factors == 0, np.median(factors), factors)
-        for end in (math.inf, -math.inf):
-            self.constants[threshold.place] = end
-            with np.errstate(all="ignore"):
-                squares = ((self.rows.target - self.values())[real] * factors) ** 2
-            costs.append(np.fmin(squares, caps))
-        self.constants[threshold.place] = kept
-        return Profile(compared[0, real], *costs)
-
-    def _by_slopes(self, iterations: int, factors: np.ndarray | None) -> float:
-        rows = self.rows if factors is None else self.rows._replace(weights=factors)
-        squares, self.bounded = fit_constants(
-            self.work, self.symbols, self.constants, self.free, rows, iterations
-        )
-        return squares
-
-    def aim(self, target: np.ndarray) -> None:
-        """Fits these values from now on. They come from `blank`."""
-        self.rows = self.rows._replace(target=target)
-
-    def blank(self) -> np.ndarray:
-        return np.zeros(len(self.rows.target))
-
-    def values(self, inputs: np.ndarray | None = None) -> np.ndarray:
-        """On the rows with their padding, or on other padded inputs."""
-        inputs = self.rows.inputs if inputs is None else inputs
-        out = np.empty((1, inputs.shape[1]))
-        values(self.work, self.symbols[None], self.constants[None], inputs, out)
-        return out[0]
 
 
 class Likelihood:

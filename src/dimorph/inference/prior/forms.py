@@ -12,9 +12,9 @@ from functools import cache
 from importlib.resources import files
 
 from dimorph.formula.operators import COMPARISONS
-from dimorph.formula.tree import CONSTANT, VARIABLE, Node
+from dimorph.formula.tree import CONSTANT, VARIABLE, Node, terms
 from dimorph.hyperparameters import TUNED
-from dimorph.inference.prior.grammar import ROUND, Choice, derive, factors, kind_of, terms
+from dimorph.inference.prior.grammar import Choice, derive, kind_of, unsigned_factors
 
 SMOOTHING = 4.0  # choices' worth of trust in the wider context
 NOVELTY = 0.2  # the share of choices that ignore their context, since the collection is small
@@ -81,7 +81,7 @@ def coincidences(tree: Node) -> int:
 
 
 def _product(unit: dict[int, float], other: dict[int, float], exponent: float) -> dict[int, float]:
-    total = {j: unit.get(j, 0.0) + exponent * other.get(j, 0.0) for j in (*unit, *other)}
+    total = {j: unit.get(j, 0.0) + float(exponent) * other.get(j, 0.0) for j in (*unit, *other)}
     return {column: power for column, power in total.items() if abs(power) > 1e-9}
 
 
@@ -93,19 +93,19 @@ def _unit(node: Node, demands: list[dict[int, float]]) -> tuple[Unit, list[dict[
     if node.op == VARIABLE:
         return {node.column: 1.0}, []
     if node.op == CONSTANT:
-        return {} if node.value and node.value in ROUND else _ANY, []
+        return {} if node.value and not node.is_free else _ANY, []
     if node.op in ("+", "-", "min", "max", "abs", "mod", "where", *COMPARISONS):
         if node.op == "where":
             _unit(node.args[0], demands)
-        parts = terms(node) if node.op in "+-" else node.args[-2:]
+        parts = [term for term, _ in terms(node)] if node.op in "+-" else node.args[-2:]
         found = [_unit(part, demands) for part in parts]
         known = [unit for unit, _ in found if unit is not _ANY]
         demands += [_product(known[0], unit, -1.0) for unit in known[1:]]
         if node.op in COMPARISONS:
             return {}, []
-        offset = any(part.op == CONSTANT and part.value not in ROUND for part in parts)
+        offset = any(part.is_free for part in parts)
         return known[0] if known else _ANY, [] if offset else [s for _, own in found for s in own]
-    if (powers := factors(node)) != [(node, 1.0)]:
+    if (powers := unsigned_factors(node)) != [(node, 1.0)]:
         whole: Unit = {}
         shifts: list[dict[int, float]] = []
         linear = sum(base.op != CONSTANT for base, _ in powers) == 1

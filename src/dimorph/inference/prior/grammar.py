@@ -9,53 +9,27 @@ import math
 from typing import NamedTuple
 
 from dimorph.formula.operators import COMPARISONS
-from dimorph.formula.tree import CONSTANT, VARIABLE, Defined, Node
+from dimorph.formula.parameter import ROUND
+from dimorph.formula.tree import CONSTANT, VARIABLE, Defined, Node, exact, factors, terms
 
 # What is chosen, with its context from the nearest on; and the outcome.
 Choice = tuple[tuple[str, ...], str]
 
-_POWERS = {"square": 2.0, "cube": 3.0, "sqrt": 0.5, "cbrt": 1 / 3}
+_MINUS = exact(-1)
 _KINDS = {"+": "bracket", "-": "bracket", "sin": "wave", "cos": "wave", "pow": "power"}
 _KINDS |= {"min": "kink", "max": "kink", "abs": "kink", "sinh": "hyperbolic", "cosh": "hyperbolic"}
 _KINDS |= dict.fromkeys(("where", "sign"), "switch") | dict.fromkeys(COMPARISONS, "test")
 _EXPONENTS = {1.0: "1", 2.0: "2", 3.0: "3", 0.5: "1/2"}
 
 
-def _round_numbers() -> dict[float, float]:
-    costs = {0.0: 0.0}
-    for top in range(1, 13):
-        for bottom in (b for b in (1, 2, 3, 4) if math.gcd(top, b) == 1):
-            costs[top / bottom] = math.log(top * bottom)
-    for factor in (1 / 2, 1, 2, 4):
-        costs[factor * math.pi] = costs[1 / (factor * math.pi)] = 3.5
-    return costs | {-value: cost for value, cost in costs.items()}
-
-
-# The constants that count as exact, each with its cost in nats. A refit holds them.
-ROUND = _round_numbers()
 _WHICH_ROUND = math.log(
     sum(math.exp(-c) for e, c in ROUND.items() if e > 0 and e not in _EXPONENTS)
 )
 
 
-def terms(node: Node) -> list[Node]:
-    if node.op in ("+", "-", "neg"):
-        return [term for arg in node.args for term in terms(arg)]
-    return [node]
-
-
-def factors(node: Node, exponent: float = 1.0) -> list[tuple[Node, float]]:
-    """Each with its exponent."""
-    op, args = node.op, node.args
-    if op == "*" or op == "/":
-        return factors(args[0], exponent) + factors(args[1], -exponent if op == "/" else exponent)
-    if op == "sqrt" and args[0].op == "square":  # a kink in disguise
-        return [(Node("abs", args[0].args), exponent)]
-    if op == "neg" or op in _POWERS:
-        return factors(args[0], exponent * _POWERS.get(op, 1.0))
-    if op == "pow" and args[1].op == CONSTANT:
-        return factors(args[0], exponent * args[1].value)
-    return [(node, exponent)]
+def unsigned_factors(node: Node) -> list[tuple[Node, float]]:
+    """A sign is no choice."""
+    return [factor for factor in factors(node) if factor[0] != _MINUS]
 
 
 class Derivation(NamedTuple):
@@ -79,7 +53,7 @@ class _Deriver:
 
     def sum(self, node: Node, parent: str, depth: str) -> str:
         """`depth` says whether it stands within a function."""
-        every = terms(node)
+        every = [term for term, _ in terms(node)]
         own = [term for term in every if term.op != CONSTANT]
         for k in range(len(own) + 1):
             outcome = "more" if k < len(own) else "end"
@@ -87,16 +61,16 @@ class _Deriver:
         offset, several = len(own) < len(every), "sum" if len(own) > 1 else "single"
         if own:
             self.choices.append((("offset", several, parent), "yes" if offset else "no"))
-        self.cost += sum(ROUND.get(term.value, 0.0) for term in every if term.op == CONSTANT)
+        self.cost += sum(ROUND.get(term.number, 0.0) for term in every if term.op == CONSTANT)
         forms = sorted(self.term(term, parent, depth, several) for term in own)
         self.cost -= math.lgamma(len({*forms}) + 1)
         return "+".join(forms + ["c"] * offset)
 
     def term(self, node: Node, parent: str, depth: str, several: str) -> str:
-        every = factors(node)
+        every = unsigned_factors(node)
         own = [(base, e) for base, e in every if base.op == VARIABLE]
         others = [(base, e) for base, e in every if base.args]
-        self.cost += sum(1 + ROUND.get(b.value, -1.0) for b, _ in every if b.op == CONSTANT)
+        self.cost += sum(1 + ROUND.get(b.number, -1.0) for b, _ in every if b.op == CONSTANT)
         count, variables = len(own), max(self.variables, len(own))
         for k in range(min(count + 1, variables)):
             context = "variable", str(min(k, 3)), self.many, parent, several
@@ -141,7 +115,7 @@ class _Deriver:
         elif (
             outcome == "fitted"
         ):  # a steep power is an exponential in disguise, and a flat one a log
-            self.cost += 2 * math.log(max(1, size / 4, 0.02 / size))
+            self.cost += 2 * math.log(max(1, size / 4, 0.02 / (size or 1)))
         after = "after" if used else "first"
         self.choices.append((("exponent", base, after, self.many), outcome))
         self.choices.append((("sign", base, parent), "+" if exponent > 0 else "-"))

@@ -10,9 +10,8 @@ import numpy as np
 from dimorph.formula.algebra.regimes import Regime, regimes
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operators import COMPARISONS
-from dimorph.formula.tree import CONSTANT, ZERO, Node, call, constant, substituted, variable
+from dimorph.formula.tree import CONSTANT, ZERO, Node, call, constant, substituted, terms, variable
 from dimorph.inference.joining import Joiner, quantities
-from dimorph.inference.prior.grammar import terms
 from dimorph.inference.proposals.simple import (
     MAX_COLUMNS,
     has_one_sign,
@@ -117,6 +116,6 @@ def _models(table: Table, columns: list[int], parent: Node) -> Iterator[Model]:
         sizes = np.abs(table.y)
         yield Model(logarithms(table, columns), np.log(sizes), np.ones(table.count), sizes)
     smooth = regimes(parent, table.x, table.operators, table.positive)
-    own = [table.values(term) for part in smooth[:1] for term in terms(part.tree) if term.args]
+    own = [table.values(term) for part in smooth[:1] for term, _ in terms(part.tree) if term.args]
     if 0 < len(own) <= MAX_COLUMNS and np.isfinite(own).all():
         yield Model(np.array(own), table.y, table.weights)

@@ -13,13 +13,10 @@ from dimorph.formula.algebra.simplify import Inexpressible, simplify
 from dimorph.formula.tree import Node
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.dataset import padded
-from dimorph.inference.evidence import movable
-from dimorph.inference.likelihood.normal import LeastSquares
-from dimorph.kernels.expr.alphabet import alphabet
-from dimorph.kernels.expr.karva import decode, encode
+from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.kernels.lsq.levenberg_marquardt import Rows
 from dimorph.kernels.simd.lanes import aligned_zeros
-from dimorph.kernels.workspace import MAX_COLUMNS, MAX_NODES, workspace
+from dimorph.kernels.workspace import MAX_NODES
 
 ROWS = 2048  # the most that a proposal sees
 EXACT = 1e-22  # of the variance
@@ -97,7 +94,6 @@ class Table:
         )
         inputs[:], target[:], factors[: self.count] = x[:, places], y[places], self.weights
         self._rows = Rows(inputs, target, factors, box)
-        self._definitions = alphabet(operators).definitions
 
     @property
     def late(self) -> bool:
@@ -105,11 +101,8 @@ class Table:
         return time.perf_counter() > self.deadline
 
     def _problem(self, tree: Node, everything: bool = False) -> LeastSquares | None:
-        symbols, constants = encode(tree, self.operators)
-        free = movable(symbols, constants, everything)
-        if len(symbols) > MAX_NODES or len(free) >= MAX_COLUMNS:
-            return None
-        return LeastSquares(workspace(self._definitions), symbols, constants, free, self._rows)
+        problem = LeastSquares(tree, self.operators, self._rows, everything)
+        return None if problem.is_too_large else problem
 
     def fit(self, tree: Node, iterations: int = 8, everything: bool = False) -> Trial:
         """Round constants are held, unless `everything` is to move."""
@@ -117,10 +110,10 @@ class Table:
             return Trial(tree, math.inf, MAX_NODES, 0)
         error = problem.solve(iterations)
         if not error < math.inf:
-            return Trial(tree, math.inf, problem.size, 0)
+            return Trial(tree, math.inf, len(problem.symbols), 0)
         if iterations:
-            tree = decode(problem.symbols.tolist(), problem.numbers(), self.operators)
-        return Trial(tree, error, problem.size, problem.parameters)
+            tree = problem.tree()
+        return Trial(tree, error, len(problem.symbols), problem.parameters)
 
     def values(self, tree: Node) -> np.ndarray:
         problem = self._problem(tree)

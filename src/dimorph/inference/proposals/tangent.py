@@ -13,7 +13,6 @@ import numpy as np
 
 from dimorph.formula.evaluate import operate
 from dimorph.formula.tree import CONSTANT, VARIABLE, Node, call, constant
-from dimorph.inference.prior.grammar import ROUND
 from dimorph.inference.proposals.table import Table, beyond
 
 Path = tuple[int, ...]
@@ -123,7 +122,7 @@ class Tangent:
     def _constants(self) -> list[Place]:
         """One that is round may move too, unless it is an exponent."""
         places = (place for place in self.places if place.branch.node.op == CONSTANT)
-        return [p for p in places if not (p.above == "pow" and p.branch.node.value in ROUND)]
+        return [p for p in places if not (p.above == "pow" and not p.branch.node.is_free)]
 
     @cached_property
     def _jacobian(self) -> np.ndarray:

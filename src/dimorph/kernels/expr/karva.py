@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -22,14 +22,43 @@ def level_order(root: Node) -> list[Node]:
     return nodes
 
 
-_ZERO = tree.constant(0)
-
-
 def encode(root: Node, operators: Collection[str] = ()) -> tuple[np.ndarray, np.ndarray]:
     """The symbols, and the constant beside each. The user's operators must be in `operators`."""
-    nodes, codes = level_order(root), alphabet(operators).codes
+    return encode_nodes(level_order(root), operators)
+
+
+def encode_nodes(nodes: list[Node], operators: Collection[str]) -> tuple[np.ndarray, np.ndarray]:
+    codes = alphabet(operators).codes
     symbols = np.array([codes[node.op] + node.column for node in nodes], np.int16)
     return symbols, np.array([node.value for node in nodes])
+
+
+def with_constants(nodes: list[Node], leaves: Mapping[int, Node]) -> Node:
+    """The inverse of `level_order`, with these leaves in their places. The rest keep identity."""
+    built, end = [leaves.get(place, node) for place, node in enumerate(nodes)], len(nodes)
+    for place in reversed(range(len(nodes))):
+        if count := len(nodes[place].args):
+            op, args, end = nodes[place].op, tuple(built[end - count : end]), end - count
+            if op == "else":
+                op, args = "where", (*args[0].args, args[1])
+            built[place] = Node(op, args)
+    return built[0]
+
+
+def arguments(symbols: np.ndarray) -> list[range]:
+    """The places of each symbol's arguments."""
+    counts = arities(symbols)
+    ends = 1 + counts.cumsum()
+    return list(map(range, (ends - counts).tolist(), ends.tolist()))
+
+
+def printed_order(symbols: np.ndarray) -> list[int]:
+    """The places of the constants, in the order in which they print."""
+    below, stack, places = arguments(symbols), [0], []
+    while stack:
+        places.append(stack.pop())
+        stack.extend(reversed(below[places[-1]]))
+    return [place for place in places if symbols[place] == s.CONSTANT]
 
 
 def arities(symbols: np.ndarray) -> np.ndarray:
@@ -39,17 +68,17 @@ def arities(symbols: np.ndarray) -> np.ndarray:
 def decode(
     symbols: Sequence[int], constants: Sequence[float], operators: Collection[str] = ()
 ) -> Node:
-    """The tree of a Karva string's expressed part."""
+    """The tree of a Karva string's expressed part. Its constants come in as bare numbers."""
     ends, names = [1], alphabet(operators).names
     for symbol in symbols:
         ends.append(ends[-1] + (symbol < s.FIRST_UNARY) + (symbol < s.CONSTANT))
         if len(ends) > ends[-1]:
             break
-    nodes: list[Node] = [_ZERO] * ends[-1]
+    nodes: list[Node] = [tree.ZERO] * ends[-1]
     for i in reversed(range(len(nodes))):
         symbol = symbols[i]
         if symbol == s.WHERE:
-            nodes[i] = Node("where", (*nodes[ends[i] : ends[i + 1]], _ZERO))
+            nodes[i] = Node("where", (*nodes[ends[i] : ends[i + 1]], tree.ZERO))
         elif symbol == s.ELSE:  # breeding may have parted it from its WHERE
             first, other = nodes[ends[i] : ends[i + 1]]
             paired = symbols[ends[i]] == s.WHERE
@@ -57,7 +86,7 @@ def decode(
         elif symbol < s.CONSTANT:
             nodes[i] = Node(names[symbol], tuple(nodes[ends[i] : ends[i + 1]]))
         elif symbol == s.CONSTANT:
-            nodes[i] = Node(tree.CONSTANT, (), constants[i])
+            nodes[i] = tree.constant(constants[i])
         else:
             nodes[i] = Node(tree.VARIABLE, (), 0.0, symbol - s.VARIABLE)
     return nodes[0]

@@ -17,13 +17,12 @@ from dimorph.kernels.expr.evaluation import (
     append_karva,
     differentiate,
     evaluate,
-    evaluate_root,
 )
 from dimorph.kernels.expr.intervals import is_bounded
 from dimorph.kernels.expr.operations import apply, copy, fill
 from dimorph.kernels.jit import helper, inlined, kernel
 from dimorph.kernels.lsq.algebra import add_scaled, column, gram, sweep
-from dimorph.kernels.lsq.levenberg_marquardt import Rows
+from dimorph.kernels.lsq.levenberg_marquardt import Rows, unit_of
 from dimorph.kernels.simd.lanes import address
 from dimorph.kernels.workspace import BLOCK, Record
 
@@ -38,6 +37,7 @@ class Program(NamedTuple):
     constants: np.ndarray
     owners: np.ndarray  # each node's parameter, or -1
     starts: np.ndarray  # each group's first row, and then the end
+    bounds: np.ndarray  # the parameters' least values, and their greatest
 
 
 @helper
@@ -58,30 +58,55 @@ def _assign(work: Record, program: Program, table: np.ndarray, group: int) -> No
 
 
 @kernel
-def group_values(
+def values_and_slopes(
     space: np.ndarray, program: Program, table: np.ndarray, inputs: np.ndarray, out: np.ndarray
 ) -> None:
-    """`table` has each group's parameters."""
+    """`table` has each group's parameters. Further rows of `out` gain the slopes in them."""
     work = space[0]
     _load(work, program, inputs)
     for group in range(len(table)):
         _assign(work, program, table, group)
         for start in range(program.starts[group], program.starts[group + 1], BLOCK):
             rows = min(BLOCK, program.starts[group + 1] - start)
-            evaluate_root(work, start, rows)
+            evaluate(work, start, rows)
             copy(address(out) + 8 * start, work.location[0], 8 * rows)
-
-
-@inlined
-def _unit(value: float) -> float:
-    return abs(value) if value else 1.0
+            if len(out) == 1:
+                continue
+            fill(adjoint(work, 0), 1.0, 8 * rows)
+            differentiate(work, rows)
+            for node in range(work.nodes):
+                if program.owners[node] >= 0:
+                    slopes = address(out[1 + program.owners[node]]) + 8 * start
+                    add_scaled(slopes, adjoint(work, node), 1.0, 8 * rows)
 
 
 @helper
-def _linearize(work: Record, program: Program, table: np.ndarray, grams: np.ndarray) -> float:
-    """Each group's Gram matrix of the residual and of the slopes in its parameters' logarithms."""
+def _pin(program: Program, table: np.ndarray, grams: np.ndarray, differing: int) -> None:
+    """Takes out of the next step each parameter that the errors press against its bound."""
+    count = table.shape[1]
+    for k in range(count):
+        total = 0.0
+        for group in range(len(table)):
+            total += grams[group, k, count]
+        for group in range(len(table)):
+            pull = grams[group, k, count] if differing >> k & 1 else total
+            if table[group, k] == program.bounds[int(pull > 0), k]:
+                for j in range(count + 1):
+                    grams[group, k, j] = grams[group, j, k] = 0.0
+
+
+@helper
+def _linearize(
+    work: Record, program: Program, table: np.ndarray, grams: np.ndarray, differing: int
+) -> float:
+    """Each group's Gram matrix of the residual and of the slopes in its parameters' logarithms.
+
+    The table is first brought within the bounds.
+    """
     count, error = table.shape[1], 0.0
     for group in range(len(table)):
+        for k in range(count):
+            table[group, k] = min(max(table[group, k], program.bounds[0, k]), program.bounds[1, k])
         _assign(work, program, table, group)
         for start in range(program.starts[group], program.starts[group + 1], BLOCK):
             rows = min(BLOCK, program.starts[group + 1] - start)
@@ -96,13 +121,14 @@ def _linearize(work: Record, program: Program, table: np.ndarray, grams: np.ndar
             for node in range(work.nodes):
                 owner = program.owners[node]
                 if owner >= 0:
-                    unit = _unit(table[group, owner])
+                    unit = unit_of(table[group, owner])
                     add_scaled(column(work, owner), adjoint(work, node), unit, end)
             gram(work, count + 1, rows, start > program.starts[group])
         for i in range(count + 1):
             for j in range(count + 1):
                 grams[group, i, j] = work.gram[i, j]
         error += work.gram[count, count]
+    _pin(program, table, grams, differing)
     return error if error < math.inf else math.inf
 
 
@@ -136,7 +162,7 @@ def _eliminate(
     in `solved`.
     """
     size, total = grams.shape[1], len(grams)
-    own, linear, moving = masks
+    differing, linear, moving = masks
     for i in range(size):
         work.best_constants[i] = 0.0
         for j in range(size):
@@ -147,17 +173,19 @@ def _eliminate(
             work.best_constants[i] += grams[group, i, i]
             for j in range(size):
                 work.gram[i, j] = grams[group, i, j]
-        mask, each = own & moving, (damping[0], damping[1] / total)
+        mask, each = differing & moving, (damping[0], damping[1] / total)
         swept = _sweep(work, size, mask & linear, mask & ~linear, each)
         for i in range(size):
             for j in range(size):
                 solved[group, i, j] = work.gram[i, j] if swept >> i & 1 else 0.0
-                work.best_gram[i, j] += 0.0 if (own >> i | own >> j) & 1 else work.gram[i, j]
+                work.best_gram[i, j] += (
+                    0.0 if (differing >> i | differing >> j) & 1 else work.gram[i, j]
+                )
     for i in range(size):
         work.norms[i] = work.best_constants[i]
         for j in range(size):
             work.gram[i, j] = work.best_gram[i, j]
-    mask = moving & ~own
+    mask = moving & ~differing
     swept = _sweep(work, size, mask & linear, mask & ~linear, damping)
     for k in range(size - 1):
         work.best_constants[k] = work.gram[k, size - 1] if swept >> k & 1 else 0.0
@@ -165,17 +193,19 @@ def _eliminate(
 
 
 @helper
-def _move(work: Record, solved: np.ndarray, own: int, table: np.ndarray, to: np.ndarray) -> None:
+def _move(
+    work: Record, solved: np.ndarray, differing: int, table: np.ndarray, to: np.ndarray
+) -> None:
     count = table.shape[1]
     for group in range(len(table)):
         for k in range(count):
             step = work.best_constants[k]
-            if own >> k & 1:
+            if differing >> k & 1:
                 step = solved[group, k, count]
                 for j in range(count):
                     if work.best_constants[j]:
                         step -= solved[group, k, j] * work.best_constants[j]
-            to[group, k] = table[group, k] + step * _unit(table[group, k])
+            to[group, k] = table[group, k] + step * unit_of(table[group, k])
 
 
 @helper
@@ -187,12 +217,12 @@ def _descend(
     masks: tuple[int, int, int],
     iterations: int,
 ) -> float:
-    (table, trial), (own, linear, moving) = tables, masks
+    (table, trial), (differing, linear, moving) = tables, masks
     best_grams, grams, solved = scratch[0], scratch[1], scratch[2]
-    best = _linearize(work, program, table, best_grams)
+    best = _linearize(work, program, table, best_grams, differing)
     tolerance, damping, left, failed = 1e-7 if iterations < 100 else 1e-14, 1e-3, iterations, False
     for turn in range(4 * iterations if best < math.inf else 0):
-        now = masks if turn or not linear else (own, linear, linear & moving)
+        now = masks if turn or not linear else (differing, linear, linear & moving)
         while True:
             promise = _eliminate(work, best_grams, solved, now, (damping, CAUTION * best))
             settled = now == masks and not best - promise > tolerance * best
@@ -201,13 +231,15 @@ def _descend(
             damping = 1e-14  # more would hide a direction in which parameters nearly cancel
         if settled:
             break
-        _move(work, solved, own, table, trial)
-        error = _linearize(work, program, trial, grams)
+        _move(work, solved, differing, table, trial)
+        error = _linearize(work, program, trial, grams, differing)
         if error < math.inf and linear:
-            promise = _eliminate(work, grams, solved, (own, linear, linear & moving), (0.0, 0.0))
+            promise = _eliminate(
+                work, grams, solved, (differing, linear, linear & moving), (0.0, 0.0)
+            )
             if promise < (1 - 1e-4) * error or promise < best <= error:
-                _move(work, solved, own, trial, trial)
-                error = _linearize(work, program, trial, grams)
+                _move(work, solved, differing, trial, trial)
+                error = _linearize(work, program, trial, grams, differing)
         failed = not error < best and now == masks
         if error < best:
             left += iterations > 1 and error < 0.8 * best  # good steps are free

@@ -62,7 +62,7 @@ def values(
 
 
 @inlined
-def _unit(constant: float) -> float:
+def unit_of(constant: float) -> float:
     """A constant changes in units of itself, so that 1e-200 squares no worse than 1."""
     return abs(constant) if constant else 1.0
 
@@ -80,7 +80,7 @@ def _normal_equations(work: Record, count: int) -> float:
         differentiate(work, rows)
         for k in range(count):
             node = work.tuned[k]
-            fill(column(work, k), _unit(work.constant[node]), end)
+            fill(column(work, k), unit_of(work.constant[node]), end)
             apply(s.MULTIPLY, column(work, k), column(work, k), adjoint(work, node), end)
         gram(work, count + 1, rows, start > 0)
     return work.gram[count, count]
@@ -142,7 +142,7 @@ def fit_constants(
             break
         for k in range(count):
             step = work.gram[k, count] if swept >> k & 1 else 0.0
-            work.constant[free[k]] += step * _unit(work.constant[free[k]])
+            work.constant[free[k]] += step * unit_of(work.constant[free[k]])
     for k in range(count):
         work.constant[free[k]] = constants[free[k]]
     return best, is_bounded(work, data.box)

@@ -1,0 +1,86 @@
+"""What a constant is, apart from its value."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+SHARED = -1  # the partition of a constant that is the same in all rows
+
+
+class Parameter(NamedTuple):
+    """The identity of a measured constant. A pure number, such as the 2 of 2*x, has none.
+
+    Leaves with the same name, or the same tie, are one parameter.
+    """
+
+    name: str = ""
+    tie: int = 0
+    held: bool = False  # at the value that the user wrote
+    low: float = -math.inf
+    high: float = math.inf
+    unit: str = ""
+    partition: int = SHARED  # else the dataset's column that holds each row's group
+    values: tuple[float, ...] = ()  # in each group; the leaf's own value is then a typical one
+
+    @property
+    def key(self) -> str | int:
+        """Equal for the leaves of one parameter, and false for one that stands alone."""
+        return self.name or self.tie
+
+
+FREE = Parameter()
+HELD = Parameter(held=True)
+
+
+def _round_numbers() -> dict[float, float]:
+    costs = {0.0: 0.0}
+    for top in range(1, 13):
+        for bottom in (b for b in (1, 2, 3, 4) if math.gcd(top, b) == 1):
+            costs[top / bottom] = math.log(top * bottom)
+    for factor in (1 / 2, 1, 2, 4):
+        costs[factor * math.pi] = costs[1 / (factor * math.pi)] = 3.5
+    return costs | {-value: cost for value, cost in costs.items()}
+
+
+ROUND = _round_numbers()  # what a constant may be rounded to, with each one's cost in nats
+
+
+def _staying_fitted(operation: Callable[..., Any]) -> Callable[..., Any]:
+    def method(*operands: Any) -> Any:
+        result = operation(*operands)
+        return Fitted(result) if type(result) is float else result
+
+    return method
+
+
+class Fitted(float):
+    """A free constant while algebra computes with it. What is computed from it is free too.
+
+    It equals no pure number, so a free factor of 1 is not dropped, nor a free exponent of 2 taken
+    for a square. Only its ratio to itself is pure.
+    """
+
+    __slots__ = ()
+    __hash__ = float.__hash__
+    __add__ = __radd__ = _staying_fitted(float.__add__)
+    __mul__ = __rmul__ = _staying_fitted(float.__mul__)
+    __sub__, __rsub__ = _staying_fitted(float.__sub__), _staying_fitted(float.__rsub__)
+    __neg__, __abs__ = _staying_fitted(float.__neg__), _staying_fitted(float.__abs__)
+    __pow__, __rtruediv__ = _staying_fitted(float.__pow__), _staying_fitted(float.__rtruediv__)
+
+    def __truediv__(self, other: float) -> float:
+        ratio = float(self) / float(other)
+        return ratio if type(other) is Fitted and abs(ratio) == 1 else Fitted(ratio)
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is Fitted and float.__eq__(self, other)
+
+    def __ne__(self, other: object) -> bool:
+        return type(other) is not Fitted or float.__ne__(self, other)
+
+
+def computed_from(value: float, *sources: float) -> float:
+    """A function's value, which is free if any of its arguments is."""
+    return Fitted(value) if Fitted in map(type, sources) else value

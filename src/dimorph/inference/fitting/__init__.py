@@ -1,0 +1,1 @@
+"""One formula's constants: their least-squares fit, and how well they are known."""

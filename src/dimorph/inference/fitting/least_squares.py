@@ -1,0 +1,396 @@
+"""Least squares on a formula's parameters, which may stand in several places or differ by group."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping
+from functools import cached_property, lru_cache
+
+import numpy as np
+
+from dimorph.formula.parameter import FREE, SHARED
+from dimorph.formula.tree import CONSTANT, Node, exact, free, variable, with_value
+from dimorph.inference.fitting.arrangement import Arrangement, typical_group
+from dimorph.inference.fitting.population import marginalized, units_of
+from dimorph.inference.thresholds import Profile, Threshold, thresholds, within_steps
+from dimorph.kernels import symbols as s
+from dimorph.kernels.expr.alphabet import alphabet
+from dimorph.kernels.expr.karva import arities, encode_nodes, level_order, with_constants
+from dimorph.kernels.lsq.arrowhead import Program, fit_parameters, values_and_slopes
+from dimorph.kernels.lsq.levenberg_marquardt import Rows, fit_constants, values
+from dimorph.kernels.simd.lanes import WIDTH, aligned_zeros
+from dimorph.kernels.workspace import MAX_COLUMNS, MAX_NODES, workspace
+
+MAX_SCANS = 6  # of the thresholds, in one solution
+SHIFTS = np.outer([1, -1], np.geomspace(1e-6, 0.5, 14)).ravel()  # as shares of a constant
+OUTLYING = 16.0  # the most that an outlier's squared error counts for, in units of the noise
+
+
+class LeastSquares:
+    """One formula on some rows.
+
+    `constants` is its whole state: the number beside each symbol and then, with groups, a table
+    with a row for each group. A parameter's value stands at its first place, which `free` lists.
+    """
+
+    def __init__(
+        self,
+        tree: Node,
+        operators: Collection[str],
+        rows: Rows,
+        everything: bool = False,
+        arrangements: Mapping[int, Arrangement] = {},
+        partition: int = SHARED,
+    ) -> None:
+        """With `everything`, pure numbers move too. A tree's own partition overrides the given."""
+        self.nodes, self.rows, self.bounded = level_order(tree), rows, False
+        self.symbols, self.constants = encode_nodes(self.nodes, operators)
+        self.work = workspace(alphabet(operators).definitions)
+        self._thresholds, self._factors = thresholds(self.symbols), rows.weights
+
+        self._places: dict[object, list[int]] = {}  # of each parameter
+        self._is_plain = True  # whether each parameter is no more than a number in one place
+        released = _releasable(self.nodes, self.symbols) if everything else ()
+        for place, node in enumerate(self.nodes):
+            if node.parameter == FREE or place in released:
+                self._places[place] = [place]
+            elif node.parameter and not node.parameter.held:
+                key = (node.key,) if node.key else place
+                self._places.setdefault(key, []).append(place)
+                self._is_plain = False
+                partition = node.parameter.partition if node.differs else partition
+        self.free = np.array([places[0] for places in self._places.values()], np.int64)
+        self.differs = np.zeros(len(self.free), bool)  # by group, for each parameter
+        self.partition = partition
+        if partition != SHARED:
+            self._use_groups(arrangements[partition])
+
+    def _use_groups(self, arrangement: Arrangement) -> None:
+        self.arrangement, self._is_plain = arrangement, False
+        self._typical = self.constants[self.free]
+        self.constants = np.r_[self.constants, np.tile(self._typical, arrangement.total)]
+        for k, leaf in enumerate(self.leaves):
+            if leaf.parameter and leaf.differs:
+                self.differs[k], self.by_group[:, k] = True, leaf.parameter.values
+
+    @cached_property
+    def arrangement(self) -> Arrangement:
+        return Arrangement.whole(self.rows)
+
+    @property
+    def leaves(self) -> list[Node]:
+        """Each parameter, as the given tree has it."""
+        return [self.nodes[place] for place in self.free.tolist()]
+
+    @property
+    def is_too_large(self) -> bool:
+        return len(self.symbols) > MAX_NODES or len(self.free) >= MAX_COLUMNS
+
+    @property
+    def parameters(self) -> int:
+        """How many numbers are fitted."""
+        if self.partition == SHARED:
+            return len(self.free)
+        return len(self.free) + int(self.differs.sum()) * (len(self.arrangement.present) - 1)
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """Each symbol's parameter, or -1."""
+        owners = np.full(len(self.symbols), -1, np.int64)
+        for k, places in enumerate(self._places.values()):
+            owners[places] = k
+        return owners
+
+    @cached_property
+    def bounds(self) -> np.ndarray:
+        """The parameters' lower bounds, and their upper ones."""
+        limits = [leaf.parameter or FREE for leaf in self.leaves]
+        return np.array([[limit.low for limit in limits], [limit.high for limit in limits]])
+
+    @cached_property
+    def linear(self) -> int:
+        """The mask of the parameters that are solved for exactly at each step."""
+        return _linear_parameters(tuple(self.symbols.tolist()), tuple(self.owners.tolist()))
+
+    @property
+    def by_group(self) -> np.ndarray:
+        """A view of the table in `constants`. Only the columns that `differs` marks count."""
+        return self.constants[len(self.symbols) :].reshape(self.arrangement.total, len(self.free))
+
+    @property
+    def table(self) -> np.ndarray:
+        """The parameters of each group that has rows."""
+        shared = self.constants[self.free]
+        if self.partition == SHARED:
+            return shared[None]
+        return np.where(self.differs, self.by_group[self.arrangement.present], shared)
+
+    def assign(self, table: np.ndarray) -> None:
+        self.constants[self.free[~self.differs]] = table[0, ~self.differs]
+        if self.partition != SHARED:
+            self.by_group[self.arrangement.present] = table
+
+    def choose(self, differs: np.ndarray) -> None:
+        """Lets these parameters differ by group, and no others."""
+        self.constants[self.free] = np.median(self.table, axis=0)
+        self.by_group[:, ~self.differs] = self.constants[self.free[~self.differs]]
+        self.differs, self._typical = differs, self.constants[self.free]
+
+    def tree(self, rounded: Collection[int] = ()) -> Node:
+        """With the present values. The parameters at the places `rounded` become pure numbers."""
+        leaves: dict[int, Node] = {}
+        for places, leaf in zip(self._places.values(), self._fitted(), strict=True):
+            for place in places:
+                leaves[place] = exact(leaf.value) if places[0] in rounded else leaf
+        return with_constants(self.nodes, leaves)
+
+    def form(self, first: int) -> Node:
+        """With the variable `first + k` in the places of parameter k."""
+        owners = enumerate(self.owners.tolist())
+        return with_constants(self.nodes, {at: variable(first + k) for at, k in owners if k >= 0})
+
+    def _fitted(self) -> list[Node]:
+        """Each parameter's leaf. A pure number that has moved is free from now on."""
+        leaves = [
+            with_value(leaf, value) if leaf.parameter or value == leaf.value else free(value)
+            for leaf, value in zip(self.leaves, self.constants[self.free].tolist(), strict=True)
+        ]
+        if self.partition == SHARED:
+            return leaves
+        typical = self.arrangement.present[typical_group(self.table[:, self.differs])]
+        for k, leaf in enumerate(leaves):
+            if self.differs[k]:  # a change of the typical value is one of all groups
+                ratio = leaf.value / self._typical[k] if self._typical[k] else 1.0
+                leaves[k] = leaf.in_groups(self.by_group[:, k] * ratio, self.partition, typical)
+            elif leaf.differs:
+                leaves[k] = leaf.shared()
+        return leaves
+
+    def blank(self) -> np.ndarray:
+        return np.zeros(len(self.rows.target))
+
+    def aim(self, target: np.ndarray) -> None:
+        """Fits these values from now on. They come from `blank`."""
+        self.rows = self.rows._replace(target=target)
+        if "arrangement" in vars(self):
+            self.arrangement = self.arrangement.aimed(target)
+
+    def values(self, inputs: np.ndarray | None = None) -> np.ndarray:
+        """On the rows with their padding; or on other padded inputs, for a typical group."""
+        if inputs is None and self.partition != SHARED:
+            return self._on_arranged_rows(0)[0, self.arrangement.places]
+        inputs = self.rows.inputs if inputs is None else inputs
+        out = np.empty((1, inputs.shape[1]))
+        values(self.work, self.symbols[None], self._numbers()[None], inputs, out)
+        return out[0]
+
+    def slopes(self) -> np.ndarray:
+        """The Jacobian: for each parameter, the slope on each row in that row's own value of it."""
+        return self._on_arranged_rows(len(self.free))[1:, self.arrangement.places]
+
+    def _on_arranged_rows(self, slopes: int) -> np.ndarray:
+        inputs = self.arrangement.rows.inputs
+        out = aligned_zeros((1 + slopes, inputs.shape[1]))
+        values_and_slopes(self.work, self._program, self.table, inputs, out)
+        return out
+
+    def _numbers(self) -> np.ndarray:
+        """The number beside each symbol, in a typical group."""
+        if self._is_plain:
+            return self.constants
+        table = self.table
+        row = table[typical_group(table[:, self.differs]) if len(table) > 1 else 0]
+        numbers = self.constants[: len(self.symbols)].copy()
+        numbers[self.owners >= 0] = row[self.owners[self.owners >= 0]]
+        return numbers
+
+    @cached_property
+    def _program(self) -> Program:
+        numbers = self.constants[: len(self.symbols)].copy()
+        return Program(self.symbols, numbers, self.owners, self.arrangement.starts, self.bounds)
+
+    @cached_property
+    def _scratch(self) -> np.ndarray:
+        size = len(self.free) + 1
+        return np.zeros((3, len(self.arrangement.present), size, size))
+
+    @property
+    def grams(self) -> np.ndarray:
+        """Each group's Gram matrix of the relative slopes and the errors, at the last solution."""
+        size = len(self.free) + 1
+        return self.work["best_gram"][:, :size, :size] if self._is_plain else self._scratch[0]
+
+    def solve(self, iterations: int, factors: np.ndarray | None = None) -> float:
+        """Moves the constants, and gives the sum of squares. `factors` come from `blank`."""
+        self._factors = self.rows.weights if factors is None else factors
+        squares = self._by_slopes(iterations, factors)
+        for _ in range(min(iterations, MAX_SCANS) if self._thresholds else 0):
+            if not self._move_thresholds():
+                break
+            squares = self._by_slopes(iterations, factors)
+        return squares
+
+    def _by_slopes(self, iterations: int, factors: np.ndarray | None) -> float:
+        if self._is_plain:
+            rows = self.rows if factors is None else self.rows._replace(weights=factors)
+            squares, self.bounded = fit_constants(
+                self.work, self.symbols, self.constants, self.free, rows, iterations
+            )
+            return squares
+        tables, errors = self.descend(self.table[None], iterations, factors)
+        self.assign(tables[0])
+        return float(errors[0])
+
+    def descend(
+        self,
+        starts: np.ndarray,
+        iterations: int,
+        factors: np.ndarray | None = None,
+        moving: int = -1,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """From each of these tables: where it ends, and the sum of squares. `moving` is a mask."""
+        rows = self.arrangement.rows if factors is None else self.arrangement.weighted(factors)
+        tables, errors = np.empty((len(starts) + 1, *starts.shape[1:])), np.empty(len(starts))
+        tables[:-1], masks = starts, (mask_of(self.differs), self.linear, moving)
+        self.bounded = fit_parameters(
+            self.work, self._program, rows, tables, masks, iterations, self._scratch, errors
+        )
+        return tables[:-1], errors
+
+    def information(self, unit: float) -> tuple[np.ndarray, float]:
+        """Fisher's, on relative changes, if `unit` is the inverse variance of the weighted errors.
+
+        For a parameter that differs, it is on the mean of the groups' population. The second result
+        is then the Occam cost of the groups' values about that mean.
+        """
+        each = self.grams[:, :-1, :-1] * unit
+        if self.partition != SHARED and self.differs.any():
+            information, cost = marginalized(each, self.table, self.differs)
+        else:
+            information, cost = each[0] if len(each) == 1 else each.sum(axis=0), 0.0
+        for k, precision in self._at_steps(information.diagonal(), unit).items():
+            information[k, k] = precision
+        return information, cost
+
+    def roots(self, unit: float) -> np.ndarray:
+        """Each group's square root of its information, as the R of its weighted Jacobian's QR.
+
+        It keeps the digits that a Gram matrix loses where parameters nearly cancel.
+        """
+        count, starts = len(self.free), self.arrangement.starts.tolist()
+        weights = self.arrangement.weighted(self._factors).weights * math.sqrt(unit)
+        slopes = np.nan_to_num(self._on_arranged_rows(count)[1:] * weights, posinf=0, neginf=0)
+        roots = np.zeros((len(starts) - 1, 2 * count, count))
+        for group, units in enumerate(units_of(self.table)):
+            root = np.linalg.qr(slopes[:, starts[group] : starts[group + 1]].T * units, "r")
+            roots[group, : len(root)] = root
+        for k, precision in self._at_steps(np.abs(slopes).max(axis=1), unit).items():
+            roots[0, count + k, k] = math.sqrt(precision)
+        return roots
+
+    def _at_steps(self, effects: np.ndarray, unit: float) -> dict[int, float]:
+        """The information on those parameters that only move a jump, and so have no slope."""
+        found: dict[int, float] = {}
+        for k, threshold in self._free_thresholds():
+            if profile := self._profile(threshold):
+                at = self.constants[threshold.place]
+                found[k] = (np.float64(at or 1.0) / profile.deviation(at, unit)) ** 2
+        for k in np.flatnonzero(effects == 0).tolist():
+            if k not in found and self.free[k] in within_steps(self.symbols):
+                found[k] = self._from_shifts(self.free[k], unit)
+        return found
+
+    @np.errstate(all="ignore")
+    def _from_shifts(self, place: int, unit: float) -> float:
+        """On a constant within a `floor`: it may shift for as long as no row jumps."""
+        kept, costs = self.constants[place], []
+        for shift in SHIFTS:
+            self.constants[place] = kept + shift * abs(kept)
+            costs.append(np.sum(((self.rows.target - self.values()) * self._factors) ** 2))
+        self.constants[place] = kept
+        odds = np.abs(SHIFTS) * np.exp((np.nanmin([np.inf, *costs]) - costs) * (unit / 2))
+        return float(np.nan_to_num(np.nansum(odds) / np.nansum(odds * SHIFTS**2)))
+
+    def _free_thresholds(self) -> list[tuple[int, Threshold]]:
+        """Those that stand nowhere else and that all groups share, each with its parameter."""
+        found = [(int(self.owners[threshold.place]), threshold) for threshold in self._thresholds]
+        return [
+            (k, threshold)
+            for k, threshold in found
+            if k >= 0 and not self.differs[k] and np.count_nonzero(self.owners == k) == 1
+        ]
+
+    def _move_thresholds(self) -> bool:
+        before = self.constants[self.free]
+        for k, threshold in self._free_thresholds():
+            if profile := self._profile(threshold):
+                best = profile.best(threshold.ties_below, self.constants[threshold.place])
+                self.constants[threshold.place] = np.clip(best, *self.bounds[:, k])
+        return bool((self.constants[self.free] != before).any())
+
+    def _profile(self, threshold: Threshold) -> Profile:
+        real, kept = self.rows.weights > 0, self.constants[threshold.place]
+        places, compared = threshold.compared, np.empty((1, len(real)))
+        numbers = self._numbers()[None, places]
+        values(self.work, self.symbols[None, places], numbers, self.rows.inputs, compared)
+        # A row that passes for an outlier may only be on the wrong side, so it keeps some say.
+        factors, costs = self._factors[real], []
+        caps = np.where(factors == 0, OUTLYING, np.inf)
+        factors = np.where(factors == 0, np.median(factors), factors)
+        for end in (math.inf, -math.inf):
+            self.constants[threshold.place] = end
+            with np.errstate(all="ignore"):
+                squares = ((self.rows.target - self.values())[real] * factors) ** 2
+            costs.append(np.fmin(squares, caps))
+        self.constants[threshold.place] = kept
+        return Profile(compared[0, real], *costs)
+
+
+def compile_kernels() -> None:
+    """So that a clock need not run while they load."""
+    inputs, (target, weights) = aligned_zeros((1, WIDTH)), aligned_zeros((2, WIDTH))
+    problem = LeastSquares(free(1, name="a"), (), Rows(inputs, target, weights, np.zeros((1, 2))))
+    problem.solve(0)
+    problem.slopes()
+
+
+def mask_of(flags: np.ndarray) -> int:
+    return sum(1 << k for k in np.flatnonzero(flags).tolist())
+
+
+def exponents(symbols: np.ndarray) -> np.ndarray:
+    """Where the exponents stand."""
+    return np.cumsum(arities(symbols))[symbols == s.POW]
+
+
+def _releasable(nodes: list[Node], symbols: np.ndarray) -> set[int]:
+    """Where the pure numbers stand. A whole exponent is left out: its base may be negative."""
+    pure = {place for place, node in enumerate(nodes) if node.op == CONSTANT and not node.parameter}
+    return pure - {place for place in exponents(symbols).tolist() if nodes[place].value % 1 == 0}
+
+
+@lru_cache(maxsize=256)
+def _linear_parameters(symbols: tuple[int, ...], owners: tuple[int, ...]) -> int:
+    """The mask of a large set of parameters in all of which together the formula is linear."""
+    count, end = max(owners) + 1, len(symbols)
+    within = [0] * end  # for each node, the mask of the parameters in its branch
+    multiplied = [0] * count  # for each parameter, the mask of those that it is multiplied by
+    nonlinear = 0
+    for node in reversed(range(end)):
+        symbol = symbols[node]
+        if symbol >= s.CONSTANT:
+            within[node] = 1 << owners[node] if owners[node] >= 0 else 0
+            continue
+        last, end = end - 1, end - 1 - (symbol < s.FIRST_UNARY)
+        left, right = within[end], within[last]
+        within[node] = left | right
+        if symbol == s.MULTIPLY:
+            for k in range(count):
+                multiplied[k] |= right * (left >> k & 1) | left * (right >> k & 1)
+        elif symbol not in (s.ADD, s.SUBTRACT, s.NEG):
+            nonlinear |= right if symbol == s.DIVIDE else left | right
+    linear = 0
+    for k in sorted(range(count), key=lambda k: (multiplied[k] & ~nonlinear).bit_count()):
+        if not (nonlinear >> k & 1 or multiplied[k] & (linear | 1 << k)):
+            linear |= 1 << k
+    return linear
