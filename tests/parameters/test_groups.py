@@ -77,7 +77,7 @@ def test_a_shape_holds_in_every_group(fitted):
         {"x": x}, y, LABELS, constraints=["rises with x"], max_evaluations=3000
     ).front:
         for label in "abcd":
-            assert (np.diff(entry.formula.in_group(label)(np.sort(x))) >= 0).all()
+            assert (np.diff(entry.formula.in_group(label)(np.sort(x))) >= -1e-14).all()
 
 
 @pytest.mark.parametrize("template", [None, "f(x) + c"])

@@ -211,8 +211,10 @@ class Algebra:
         for base, e in factors:
             if base.op == "exp":
                 in_exp.append(scaled(base.args[0], e))
+            elif base in exponents:
+                exponents[base] = _added_exponents(exponents[base], e)
             else:
-                exponents[base] = _added_exponents(exponents[base], e) if base in exponents else e
+                exponents[base] = e and _in_range(e)
         if any(base.op == "pow" for base in exponents):
             self._merge_powers(exponents)
         if in_exp:

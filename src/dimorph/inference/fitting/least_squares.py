@@ -52,6 +52,10 @@ class LeastSquares:
         self._is_plain = True  # whether each parameter is no more than a number in one place
         released = _releasable(self.nodes, self.symbols) if everything else ()
         for place, node in enumerate(self.nodes):
+            if node.op != CONSTANT:
+                continue
+            if not arrangements:  # then the rows are those of a typical group
+                node = self.nodes[place] = node.shared()
             if node.parameter == FREE or place in released:
                 self._places[place] = [place]
             elif node.parameter and not node.parameter.held:
