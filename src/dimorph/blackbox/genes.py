@@ -30,9 +30,7 @@ def round_tree(node: Node, tolerance: float) -> Node:
     if node.args:
         args = tuple([round_tree(arg, tolerance) for arg in node.args])
         return node if args == node.args else Node(node.op, args)
-    if node.op == CONSTANT and (value := rounded(node.value, tolerance)) != node.value:
-        return constant(value)
-    return node
+    return constant(rounded(node.value, tolerance)) if node.op == CONSTANT else node
 
 
 def _terms(node: Node, sign: float = 1.0) -> list[tuple[float, Node]]:
