@@ -113,3 +113,13 @@ def test_a_column_that_was_left_out_is_not_fitted_as_a_constant(dimorph):
 def test_an_unknown_function_is_shown_by_itself(dimorph):
     out = dimorph(f"fit law.csv --template T*f(`[b]t`) --report r.html {QUICK}").out
     assert "\nf(`[b]t`) = 3/`[b]t`\n" in out
+
+
+def test_predict_reads_its_own_output_and_leaves_a_total_empty(dimorph):
+    rows = [f"{g},{x},{k * x}" for g, k in (("=1+1", 2), ("cafe\u0301", 3)) for x in range(1, 7)]
+    Path("sums.csv").write_text("\n".join(["g,x,y", *rows, "Total,42,105"]), encoding="utf-8")
+    dimorph("fit sums.csv --template k*x --out sums.json")
+    dimorph("predict sums.json sums.csv --out once.csv")
+    *readings, total = dimorph("predict sums.json once.csv").out.splitlines()[1:]
+    assert total == "Total,42,105,,"
+    assert [round(float(row.split(",")[-1])) for row in readings[::6]] == [2, 3]

@@ -400,3 +400,19 @@ def test_fuzzed_files_give_a_table_or_a_clear_error(read):
         assert np.isfinite(rows_of(data)).all()
         accepted += 1
     assert accepted > 30
+
+
+@pytest.mark.parametrize("above", [3, 3000])
+def test_hexadecimal_is_no_number_anywhere(read, above):
+    with pytest.raises(InputError, match=f"line {above + 2}, column 'y': '0x1F' is not a number"):
+        read("x,y\n" + "".join(f"{i},{i * i}\n" for i in range(above)) + "7,0x1F\n")
+
+
+def test_a_probe_outside_the_mesh_has_no_reading(read):
+    head = "# Probe 0 (0 0 0)\n# Probe 1 (1 0 0)\n#  Probe  0  1\n#  Time\n"
+    assert read(head + "0.1 1 -1e+300\n0.2 2 5\n0.3 4 6\n").y.tolist() == [5, 6]
+
+
+def test_labels_that_differ_only_in_unicode_form_are_one_group(read):
+    rows = "g,x,y\ncaf\u00e9,1,2\ncafe\u0301,2,3\ntea,1,5\ntea,2,7\n"
+    assert set(read(rows, Choice(groups=["g"])).labels["g"]) == {"caf\u00e9", "tea"}

@@ -79,7 +79,6 @@ def test_other_layouts(read):
         body + line("Mean", mean, 1) + line("VK", cv),
         body + line("Alle", [total[0], mean[1], total[2]]),
         body + "Mean ± SD,5.1 ± 2,4.0 ± 2,20.3 ± 9\n",
-        body + line("Total", 0.95 * total),
         body + line("Spanne", np.ptp(block, axis=0)) + line("Mean", mean),
         body + line("Mean", mean) + line("Mode", block[3] + 0.5) + line("SD", sd),
         bare + line("", total),
@@ -88,6 +87,12 @@ def test_other_layouts(read):
         bare + line(",Total 2024", total[1:]),
     ):
         assert len(read("id,a,b,y\n" + text).y) == 12, text
+
+
+def test_a_reading_below_a_summary_is_kept(read):
+    block = readings(12)
+    rows = table(block, "numbered") + line("Mean", block.mean(axis=0)) + line("Blank", [0, 0, 0.1])
+    assert read("id,a,b,y\n" + rows).y[11:].tolist() == [round(block[11, 2], 2), 0.1]
 
 
 def test_a_summary_of_a_long_table(read):
@@ -104,6 +109,8 @@ def test_a_summary_of_a_long_table(read):
         "min,1,2 max,2,3 min,3,4 max,4,5",
         "idle,1,2 low,2,5 high,3,7 max,4,9",
         "Shell,3,8 BP,2,5 Eni,1,4 Total,2.5,6.5",
+        "S1,1,0.11 S2,2,0.2 S3,3,0.31 S4,4,0.4 S5,5,0.5 S6,6,0.61 Total_protein,20,1.9",
+        "S1,1,0.11 S2,2,0.2 S3,3,0.31 S4,4,0.4 S5,5,0.5 S6,6,0.61 Total,20,1.9",
         "C,6,12.01 O,8,16 H,1,1.008 N,7,14.01",
         "ND,7,12 MN,57,200 IA,32,140 SD,9,15",
         "r1,1,1 r2,3,1 r3,1,5 r4,3,5 r5,2,3",  # the centre of a design
@@ -115,7 +122,7 @@ def test_a_summary_of_a_long_table(read):
     ],
 )
 def test_readings_that_resemble_summaries(read, rows):
-    assert len(read("id,x,y\n" + rows.replace(" ", "\n")).y) == len(rows.split())
+    assert len(read("id,x,y\n" + rows.replace(" ", "\n").replace("_", " ")).y) == len(rows.split())
 
 
 def test_the_centre_of_a_design_is_kept(read):

@@ -1,4 +1,6 @@
+import datetime
 import io
+import re
 import zipfile
 
 import openpyxl
@@ -91,3 +93,23 @@ def test_formulas_that_were_never_calculated(read, save):
 
 def test_formulas_with_values(read):
     assert read(xlsx([["x", "y"], [1, "=A2*0+7"], [2, "=7"]], value=7)).y.tolist() == [7, 7]
+
+
+def test_uncalculated_formulas_in_xml_with_prefixes(read):
+    plain = without_values([["x", "z", "y"], *([i, i * i, f"=2*A{i}"] for i in range(2, 7))])
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for name in (source := zipfile.ZipFile(io.BytesIO(plain))).namelist():
+            xml = source.read(name)
+            if "worksheets/" in name:
+                xml = re.sub(rb"<(/?)(?=\w)", rb"<\1x:", xml).replace(b"xmlns=", b"xmlns:x=")
+            archive.writestr(name, xml.replace(b"><x:f", b">\n <x:f"))
+    with pytest.raises(InputError, match="row 2, column 'y': its formula was never calculated"):
+        read(content.getvalue())
+
+
+def test_durations_and_clock_times_count_in_seconds(read):
+    rows = [[datetime.timedelta(hours=13 * i, seconds=0.5), datetime.time(9, i), i] for i in (1, 2)]
+    data = read(without_values([["age", "clock", "y"], *rows]))
+    assert data.X.tolist() == [[46800.5, 32460], [93600.5, 32520]]
+    assert read("t,y\n0:00:30,1\n26:01:00,2\n").X.tolist() == [[30], [93660]]
+    assert read("t,x,y\n0:00:30,5,1\n0:01:00,6,2\n").variables == ("x",)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from dimorph.kernels.jit import helper, specialized
-from dimorph.kernels.jit.compiler import KernelCompiler
+from dimorph.kernels.jit.internal import KernelCompiler
 
 RECORD = np.dtype([("small", "i2", 5), ("grid", "f8", (3, 4))], align=True)
 uncached = numba.njit(pipeline_class=KernelCompiler, _nrt=False, no_cfunc_wrapper=True)

@@ -47,6 +47,13 @@ def run(source, cache, first="pass"):
     return subprocess.check_output(command, env=environment, text=True).strip()
 
 
+def test_an_untested_numba_gets_only_its_public_interface(source, tmp_path):
+    (source / "kernels/jit/internal.py").write_text("raise ImportError")
+    later = "import numba; numba.version_info = numba.version_info._replace(short=(0, 99))"
+    assert run(source, tmp_path / "cache", later) == "False 0.5 inf 0"
+    assert run(source, tmp_path / "cache", later) == "True 0.5 inf 1"
+
+
 def test_the_cache_is_used_until_a_callee_in_any_subfolder_changes(source, tmp_path):
     assert run(source, tmp_path / "cache") == "False 0.5 inf 0"
     assert run(source, tmp_path / "cache") == "True 0.5 inf 1"

@@ -23,6 +23,7 @@ _SYMBOL = (
     r"|(?i:(meter|metre|second|minute|hour|day|degree|kelvin|celsius|volt|percent|count)s?)"
 )
 UNIT = rf"(({_SYMBOL})(\^?-?\d|[²³])?([/*·. ]\(?|\)?$))+"
+CLOCK = r"^\s*(?P<h>-?[0-9]+):(?P<m>[0-5][0-9]):(?P<s>[0-5][0-9](?:\.[0-9]+)?)\s*$"
 _GROUP_MARKS = " '’\u00a0\u2009\u202f"
 
 
@@ -47,13 +48,18 @@ def as_text(cell: str) -> str:
     return f"'{cell}" if re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
 
 
+def unescaped(cell: str) -> str:
+    """The inverse of `as_text`."""
+    return cell[1:] if as_text(cell[1:]) == cell else cell
+
+
 def is_missing(cell: str) -> bool:
     return cell.lower() in MISSING
 
 
 def decimal_marks(cell: str) -> str:
     """The decimal marks with which the cell is a number."""
-    return "." * bool(_POINT(cell)) + "," * bool(_COMMA(cell))
+    return ("." if _POINT(cell) else "") + ("," if _COMMA(cell) else "")
 
 
 def is_number(cell: str) -> bool:
@@ -79,6 +85,15 @@ def matching(text: pa.ChunkedArray, pattern: str) -> NDArray[np.bool_]:
     return pc.fill_null(pc.match_substring_regex(text, pattern), False).to_numpy()
 
 
+def to_seconds(text: pa.ChunkedArray) -> NDArray[np.float64]:
+    """Of clock times and durations such as 26:30:00, and NaN for any other cell."""
+    parts = pc.extract_regex(text, CLOCK)
+    hours, minutes, seconds = (
+        pc.cast(pc.struct_field(parts, unit), pa.float64()).to_numpy() for unit in "hms"
+    )
+    return np.copysign(3600 * abs(hours) + 60 * minutes + seconds, hours)
+
+
 def to_numbers(text: pa.Array, decimal: str) -> tuple[pa.Array, NDArray[np.int64]]:
     """Correctly rounded values, null where there is none, and the rows that hold text instead."""
     simple = text
@@ -95,7 +110,7 @@ def to_numbers(text: pa.Array, decimal: str) -> tuple[pa.Array, NDArray[np.int64
         return pc.cast(simple, pa.float64()), np.empty(0, dtype=int)
     text = pc.utf8_trim_whitespace(text)
     valid = pc.match_substring_regex(text, SPELLINGS[decimal])
-    text, groups = pc.if_else(valid, text, None), _GROUP_MARKS + ",."[decimal == ","]
+    text, groups = pc.if_else(valid, text, None), _GROUP_MARKS + ",.".replace(decimal, "")
     for old, new in ((f"[{groups}]", ""), (",", "."), ("[−–]", "-"), ("[dD]", "e")):
         text = pc.replace_substring_regex(text, old, new)
     stray = pc.indices_nonzero(pc.invert(pc.or_(valid, missing)))

@@ -16,6 +16,7 @@ from dimorph.io.grid import Cells, Grid
 _VARIABLES = re.compile(r"(?im)^\s*VARIABLES\s*=((?:\s*,?\s*\"[^\"]*\")+|[^\r\n]*)")
 _NUMBERS = re.compile(rb"\s*[-+.\d][-+.,\dEeDd\s]*$|\s*([-+.\d].*)?(?i:nan|inf)").match
 _WITH_VECTORS = re.compile(r"\s*[-+.\de]+\s[^,;]*\([-+.\de]+ [-+.\de]+ [-+.\de ]+\)[^,;]*$").match
+_UNSET = re.compile(rb"-1(\.0*)?e\+(300|37)\b")  # what a probe outside the mesh reads
 _COMPONENTS = {3: "x y z", 6: "xx xy xz yy yz zz", 9: "xx xy xz yx yy yz zx zy zz"}
 
 
@@ -42,13 +43,13 @@ def read_tecplot(content: Content, head: list[str]) -> Grid | None:
                 f"a Tecplot zone does not hold {len(names)} variables at each of {points:,} "
                 "points; write all variables at the nodes, in every zone"
             )
-        order = "F" if re.search(r"=\s*(FE)?BLOCK", zone) else "C"
-        words = np.array(found, object).reshape((points, len(names), 2), order="C")
-        words = words.reshape(len(names), points, 2).swapaxes(0, 1) if order == "F" else words
+        words = np.array(found, object).reshape(points, len(names), 2)
+        if re.search(r"=\s*(FE)?BLOCK", zone):
+            words = words.reshape(len(names), points, 2).swapaxes(0, 1)
         zones.append(words[..., 0])
         lines.append(words[:, :1, 1].ravel().astype(int))
     columns = [Cells(pa.chunked_array([cells], pa.string())) for cells in np.concatenate(zones).T]
-    notes = [f"Read {len(zones) - 1} Tecplot zones as one table."] * (len(zones) > 2)
+    notes = [f"Read {len(zones) - 1} Tecplot zones as one table."] if len(zones) > 2 else []
     return Grid(names, columns, np.concatenate(lines), "line", notes, ",")
 
 
@@ -60,7 +61,7 @@ def flatten_openfoam(content: Content, head: list[str]) -> bytes | None:
     if not above or not (probes or _WITH_VECTORS(first)):
         return None
     names = ["Time", *(f"probe{number}" for number in probes)] if probes else []
-    for stem, parts in re.findall(r"([^\s()#]*)(?:\(([^()]*)\))?", above[-1] * (not probes)):
+    for stem, parts in re.findall(r"([^\s()#]*)(?:\(([^()]*)\))?", "" if probes else above[-1]):
         names += ["_".join(filter(None, (stem, part))) for part in parts.split() or [""]]
     names = list(filter(None, names))
     sizes = [len(item.split()) for item in re.findall(r"(?<=\()[^()]+(?=\))|[^\s()]+", first)]
@@ -71,4 +72,5 @@ def flatten_openfoam(content: Content, head: list[str]) -> bytes | None:
             for part in _COMPONENTS.get(size, "").split() or range(size)
         ]
     body = content[len("".join(above).encode()) :].translate(bytes.maketrans(b"()", b"  "))
+    body = _UNSET.sub(b"nan", body)
     return ("\n" * (len(above) - 1) + " ".join(names) + "\n").encode() + body

@@ -23,7 +23,7 @@ _ADVICE = "pass --decimal . or --decimal ,"
 
 class Column(NamedTuple):
     name: str
-    kind: str  # "numbers", "text", "empty", "index" for row numbers, or "aside" for constants
+    kind: str  # "numbers", "times", "text", "empty", "index" of rows, or "aside" for constants
     values: NDArray[np.float64]  # NaN where a cell holds no number
     text: pa.ChunkedArray  # as in the file; null where it is empty or stores a number as such
     stray: NDArray[np.int64]  # the rows that hold text, in a column of numbers
@@ -43,7 +43,13 @@ class Column(NamedTuple):
         numbers = pc.cast(pa.array(self.values, from_pandas=True), pa.string())
         text = pc.utf8_trim_whitespace(pc.coalesce(self.text, numbers))
         coded = pc.if_else(pc.equal(text, ""), None, text).combine_chunks().dictionary_encode()
+        spellings = pa.array(map(clean_label, coded.dictionary.to_pylist()), pa.string())
+        coded = spellings.dictionary_encode().take(coded.indices)
         return pc.fill_null(coded.indices, -1).to_numpy(), coded.dictionary.to_pylist()
+
+
+def clean_label(label: str) -> str:
+    return unicodedata.normalize("NFC", cells.unescaped(label))
 
 
 def clean_name(name: str) -> str:
@@ -57,21 +63,26 @@ def read_columns(grid: Grid, decimal: str | None, notes: list[str]) -> list[Colu
     # Rows at random, since a regular step could fall in time with a pattern in the table.
     wanted = min(count, max(50, _SAMPLE_CELLS // max(1, width)))
     rows = np.sort(np.random.default_rng(0).choice(count, wanted, replace=False))
-    samples = [_sample(column, rows) for column in grid.columns]
-    votes = [_vote(sample.numbers) for sample in samples]
+    previews = [_preview(column, rows) for column in grid.columns]
+    votes = [_vote(preview.numbers) for preview in previews]
     given = [*map(clean_name, grid.names or []), *[""] * width][:width]
     names = _distinct([name or f"col{j + 1}" for j, name in enumerate(given)], notes)
     agreed = "".join({*votes, grid.decimal})
 
-    def read(name: str, column: Cells, sample: _FirstCells, vote: str) -> Column:
+    def read(name: str, column: Cells, preview: _Preview, vote: str) -> Column:
+        if any(re.match(cells.CLOCK, cell) for cell in column.text.drop_null()[:3].to_pylist()):
+            seconds = cells.to_seconds(column.text)
+            stray = np.flatnonzero(np.isnan(seconds) & column.text.is_valid().to_numpy())
+            if 2 * len(stray) < len(seconds):
+                return Column(name, "times", seconds, column.text, stray, typed=column.typed)
         mark, doubt = decimal or vote or agreed, None
         if len(mark) != 1:
-            mark, doubt = _unsettled(sample.numbers, grid.separator, bool(agreed))
+            mark, doubt = _unsettled(preview.numbers, grid.separator, bool(agreed))
         doubt = doubt and f"{doubt!r} in column {name!r} can be read in two ways; {_ADVICE}"
-        return _column(name, column, sample, mark)._replace(doubt=doubt)
+        return _column(name, column, preview, mark)._replace(doubt=doubt)
 
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        columns = list(pool.map(read, names, grid.columns, samples, votes))
+        columns = list(pool.map(read, names, grid.columns, previews, votes))
     notes += [
         f"Read column {c.name!r} as numbers in {c.affix}, so that 5 {c.affix} is 5."
         for c in columns
@@ -85,16 +96,16 @@ def read_columns(grid: Grid, decimal: str | None, notes: list[str]) -> list[Colu
     return columns[: max((j + 1 for j, spacer in enumerate(spacers) if not spacer), default=0)]
 
 
-class _FirstCells(NamedTuple):
+class _Preview(NamedTuple):
     is_text: bool
     affix: str
     numbers: list[str]  # as spelled, but without the affix
 
 
-def _sample(column: Cells, rows: NDArray) -> _FirstCells:
+def _preview(column: Cells, rows: NDArray) -> _Preview:
     text, stored, _ = column
     if text.null_count == len(text):
-        return _FirstCells(False, "", [])
+        return _Preview(False, "", [])
     if len(text) - text.null_count < len(text) // 10 or len(rows) == len(text):
         found, share = text.drop_null()[: 2 * len(rows)].to_pylist(), len(text) - text.null_count
     else:
@@ -104,22 +115,22 @@ def _sample(column: Cells, rows: NDArray) -> _FirstCells:
     numbers = list(filter(cells.is_quantity, filled))
     leads = len(filled) < 30 and all(map(cells.is_number, filled[:3]))  # over many summaries
     if 3 * (known + len(numbers)) < known + len(filled) and not leads:
-        return _FirstCells(True, "", [])
+        return _Preview(True, "", [])
     if all(map(str.isdigit, "".join(numbers).replace("-", ""))) and cells.may_contain(text, b".,"):
         numbers += map(str.strip, text.filter(cells.matching(text, "[.,]"))[:200].to_pylist())
-    dressed = [re.sub(cells.DIGITS, "", c, count=1) for c in numbers if not cells.is_number(c)]
-    for affix, count in Counter(cell.lstrip("-+−").strip() for cell in dressed).most_common(1):
+    affixes = [re.sub(cells.DIGITS, "", c, count=1) for c in numbers if not cells.is_number(c)]
+    for affix, count in Counter(cell.lstrip("-+−").strip() for cell in affixes).most_common(1):
         if 2 * count > known + len(numbers) and not re.search(r"^$|^\(|[<>≤≥~≈±*#]", affix):
-            return _FirstCells(
+            return _Preview(
                 False, affix, [re.sub(rf"\s*{re.escape(affix)}\s*", "", c) for c in numbers]
             )
-    return _FirstCells(False, "", numbers)
+    return _Preview(False, "", numbers)
 
 
 def _vote(numbers: list[str]) -> str:
     """The decimal mark that the cells show, if any."""
     marks = Counter(map(cells.decimal_marks, numbers))
-    return ".,"[marks[","] > marks["."]] if marks["."] or marks[","] else ""
+    return max(".,", key=marks.__getitem__) if marks["."] or marks[","] else ""
 
 
 def _unsettled(numbers: list[str], separator: str | None, mixed: bool) -> tuple[str, str | None]:
@@ -144,11 +155,11 @@ def _distinct(names: list[str], notes: list[str]) -> list[str]:
     return names
 
 
-def _column(name: str, column: Cells, sample: _FirstCells, mark: str) -> Column:
+def _column(name: str, column: Cells, preview: _Preview, mark: str) -> Column:
     (text, stored, typed), stray = column, np.empty(0, dtype=int)
     values = np.broadcast_to(np.nan, len(text)) if stored is None else stored
-    if not sample.is_text and text.null_count < len(text):
-        bare, affix, space = text, re.escape(sample.affix).replace(r"\ ", " "), r"[\s\pZ]*"
+    if not preview.is_text and text.null_count < len(text):
+        bare, affix, space = text, re.escape(preview.affix).replace(r"\ ", " "), r"[\s\pZ]*"
         if affix:
             pattern = rf"^{space}([-+−]?){affix}{space}|{affix}{space}$"
             bare = pc.replace_substring_regex(text, pattern, r"\1")
@@ -157,16 +168,16 @@ def _column(name: str, column: Cells, sample: _FirstCells, mark: str) -> Column:
         stray = np.concatenate([rows + start for rows, start in zip(strays, starts, strict=False)])
         read = pa.chunked_array(parts).to_numpy()
         values = read if stored is None else np.where(np.isnan(stored), read, stored)
-        if affix and not re.fullmatch(cells.CURRENCY, sample.affix):  # is 0.07 beside 6% 7%?
+        if affix and not re.fullmatch(cells.CURRENCY, preview.affix):  # is 0.07 beside 6% 7%?
             stray = np.union1d(
                 stray, np.flatnonzero(~cells.matching(text, affix) & (abs(read) > 0))
             )
-    numbers = len(values) - np.count_nonzero(np.isnan(values)) if not sample.is_text else 0
+    numbers = len(values) - np.count_nonzero(np.isnan(values)) if not preview.is_text else 0
     remarks = len(stray) >= numbers and 2 * (numbers + len(stray)) <= len(values)
-    if sample.is_text or (len(stray) and (remarks or not (numbers or sample.numbers))):
+    if preview.is_text or (len(stray) and (remarks or not (numbers or preview.numbers))):
         return Column(name, "text", values, text, stray[:0], typed=typed)
     kind = "numbers" if numbers or len(stray) else "empty"
-    return Column(name, kind, values, text, stray, None, sample.affix, typed)
+    return Column(name, kind, values, text, stray, None, preview.affix, typed)
 
 
 def _is_index(column: Column) -> bool:

@@ -25,6 +25,8 @@ _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semic
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
 # What a wrong separator leaves in a cell: numbers that are still joined.
 _JOINED = re.compile(r"[-+.,\deE]*\d[.,]?[\s;|][-+.,\deE\s;|]*|[-+.\deE]*\d[,;]|[,;]\s*[-+.\deE]+")
+_JOINED_COST = 0.6  # of a row that has such a cell, against 1 for each row of numbers
+_NEARLY_AS_GOOD = 0.6  # of the best separator's score
 _DIGIT = re.compile("[0-9]").search
 
 
@@ -86,7 +88,8 @@ def comment_test(head: list[str], every_row: bool) -> Callable[[str], bool]:
     starts = (re.split(r'[\t,;|"]| +(?=[-+.\d])', line.lstrip(' "'))[0].strip() for line in data)
     if 2 * sum(map(is_text, starts)) < len(data):
         return is_marked
-    label = re.compile(r'[\s"]*#(\d+\w*( |$)| ?\d+\w*([\t,;|"]|$)' + r"|\w" * every_row + ")")
+    or_a_word = r"|\w" if every_row else ""
+    label = re.compile(rf'[\s"]*#(\d+\w*( |$)| ?\d+\w*([\t,;|"]|$){or_a_word})')
     return lambda text: is_marked(text) and not label.match(text)
 
 
@@ -104,11 +107,11 @@ def find_separator(head: list[str], options: ReadOptions) -> str:
     for tried in _SEPARATORS:
         rows = [r for r in data_rows(Row(0, split(line, tried)[:50]) for line in last) if r[1:]]
         joined = (any(_JOINED.fullmatch(c[:400]) and not is_number(c) for c in r) for r in rows)
-        scores[tried] = len(rows) - 0.6 * sum(joined)
+        scores[tried] = len(rows) - _JOINED_COST * sum(joined)
     if scores[" "] > scores["\t"] and any("" in trimmed(split(line, "\t")) for line in last):
         scores["\t"] = 0  # runs of tabs line the columns up, and stand for no empty cells
     best = max(scores.values())
-    separator = next(s for s in _SEPARATORS if scores[s] >= 0.6 * best) if best else ","
+    separator = next(s for s in _SEPARATORS if scores[s] >= _NEARLY_AS_GOOD * best) if best else ","
     names = [line for line in lines if line.strip() and not re.match(r"\s*[-+]?\d+,\d+\s*$", line)]
     if separator != "," or options.decimal == "." or names != lines[: len(names)]:
         return separator
@@ -126,7 +129,8 @@ def head_rows(head: list[str], separator: str, is_comment: Callable[[str], bool]
     comments = {n: line.strip() for n, line in enumerate(head, 1) if is_comment(line)}
     cut = re.escape(separator)
     # The mark belongs to a name in "# of cycles,y", "%C,%Mn" and "#,x,y", or a lone "% solids,y".
-    name = rf'"?(#\s?[Oo]f |[#%][,;]|([#%]).*{cut}\2' + r"|% ?\w{3}" * (len(comments) == 1) + ")"
+    or_lone = r"|% ?\w{3}" if len(comments) == 1 else ""
+    name = rf'"?(#\s?[Oo]f |[#%][,;]|([#%]).*{cut}\2{or_lone})'
     if separator != " ":
         comments = {n: c for n, c in comments.items() if not (separator in c and re.match(name, c))}
     padded = separator != "," or ", " in head[-1]

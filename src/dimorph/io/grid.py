@@ -65,4 +65,8 @@ def places(unit: str, lines: list[int] | NDArray) -> str:
     runs = np.split(ordered, starts[1:])
     text = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs[:6])
     more = f" and {len(runs[6]):,} more" if len(runs) > 6 else ""
-    return f"{unit}{'s' * (len(ordered) > 1)} {text}{more}"
+    return f"{unit}s {text}{more}" if len(ordered) > 1 else f"{unit} {text}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"

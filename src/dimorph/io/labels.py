@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dimorph.formula.grouped import BLANK, MAX_GROUPS, label
-from dimorph.io.columns import Column
+from dimorph.io.columns import Column, clean_label
 
 
 def labels_of(column: Column, known: Collection[str] = ()) -> NDArray[np.object_]:
@@ -18,11 +18,14 @@ def labels_of(column: Column, known: Collection[str] = ()) -> NDArray[np.object_
         found, first = np.unique(codes, return_index=True)
         values = column.values[first[found >= 0]].tolist()
         plain = [
-            t if t in known or v != v else label(v) for t, v in zip(texts, values, strict=True)
+            text if text in known or np.isnan(value) else label(value)
+            for text, value in zip(texts, values, strict=True)
         ]
         # 1.1 and 1.10 may be two samples, but 1 and 1.0 are one.
         merged = {text.removesuffix(".0") for text in texts}
         texts = plain if len(set(plain)) >= len(merged) else texts
+    spelled = {clean_label(fitted): fitted for fitted in known}
+    texts = [spelled.get(text, text) for text in texts]
     return np.array([*texts, BLANK], object)[codes]
 
 

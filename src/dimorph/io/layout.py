@@ -36,7 +36,7 @@ class Layout(NamedTuple):
         above = (row for row in head if row.line < self.start and row.line != self.header)
         notes = []
         if skipped := [row.line for row in above if row.comment or any(row.cells)]:
-            header = f"; the names are on {unit} {self.header}" * bool(self.header)
+            header = f"; the names are on {unit} {self.header}" if self.header else ""
             notes.append(f"Skipped {places(unit, skipped)} above the data{header}.")
         if self.names is None:
             notes.append(f"There is no header, so the columns are col1 to col{self.width}.")
@@ -67,7 +67,7 @@ class _Outline:
     def __init__(self, rows: Sequence[Row], aligned: bool) -> None:
         self.data, self.aligned = data_rows(rows), aligned
         if not self.data:
-            within = f" in the first {HEAD_LINES:,} lines" * (len(rows) > 1000)
+            within = f" in the first {HEAD_LINES:,} lines" if len(rows) > 1000 else ""
             raise InputError(f"no rows of numbers{within}")
         self.width, columns = len(self.data[0]), list(zip(*self.data, strict=True))
         counts = [sum(map(is_quantity, column)) for column in columns]
@@ -78,11 +78,11 @@ class _Outline:
         tails = (row.cells[self.width - 1 :] for row in rows if len(row.cells) > self.width)
         self.remarks = any(is_number(last) and is_text(more) for last, more, *_ in tails)
 
-    def picked(self, cells: list[str]) -> list[str]:
+    def over_numbers(self, cells: list[str]) -> list[str]:
         return [cells[j] for j in self.numeric if j < len(cells) and cells[j]]
 
     def count(self, cells: list[str], test: Callable[[str], bool]) -> int:
-        return sum(map(test, self.picked(cells)))
+        return sum(map(test, self.over_numbers(cells)))
 
     def fits(self, cells: list[str]) -> bool:
         if not self.aligned:
@@ -94,7 +94,7 @@ class _Outline:
     def is_data(self, cells: list[str]) -> bool:
         return self.fits(cells) and self.count(cells, is_quantity) > 0
 
-    def is_solid(self, cells: list[str]) -> bool:
+    def is_mostly_numbers(self, cells: list[str]) -> bool:
         return self.fits(cells) and 2 * self.count(cells, is_quantity) > len(self.numeric)
 
     def is_names(self, cells: list[str]) -> bool:
@@ -141,14 +141,14 @@ def _given(rows: list[Row], table: _Outline, header: int) -> Layout:
     if table.aligned and not table.fits(names):
         raise InputError(f"line {header} has {len(names)} names for {table.width} columns")
     below = next(other for other in rows if other.line > header and other.cells)
-    units = below.cells * _are_units(below.cells)
+    units = below.cells if _are_units(below.cells) else []
     return Layout(names, header, below.line + bool(units), table.width, units)
 
 
 def _find_header(rows: list[Row], table: _Outline) -> Layout:
     start = next(row for row in rows if table.is_data(row.cells))
-    solid = next((row for row in rows if table.is_solid(row.cells)), start)
-    plain = [row for row in rows if row.line < solid.line and not row.comment]
+    first_full = next((row for row in rows if table.is_mostly_numbers(row.cells)), start)
+    plain = [row for row in rows if row.line < first_full.line and not row.comment]
     if plain and table.has_row_names(plain[-1].cells):
         plain[-1] = plain[-1]._replace(cells=["", *plain[-1].cells])
     comments: list[Row] = []
@@ -157,7 +157,7 @@ def _find_header(rows: list[Row], table: _Outline) -> Layout:
             if not (ways := [way for way in row.comment if len(trimmed(way)) == table.width]):
                 break
             comments.insert(0, Row(row.line, ways[0]))
-    named = comments[-1:] * (len(plain) == 1 and _are_units(plain[0].cells, "[("))
+    named = comments[-1:] if len(plain) == 1 and _are_units(plain[0].cells, "[(") else []
     if layout := _header_among(named + plain, table):
         return layout
     if table.count(start.cells, lambda cell: is_text(cell) and not is_quantity(cell)):
@@ -195,7 +195,7 @@ def _header_among(rows: list[Row], table: _Outline, in_comments: bool = False) -
 
     step = {row.line: n for n, row in enumerate(rows[ends[-1] :: -1])}
     block = [last, *takewhile(is_heading, rows[: ends[-1]][::-1])][::-1]
-    sizes = [len(set(table.picked(row.cells))) for row in block]
+    sizes = [len(set(table.over_numbers(row.cells))) for row in block]
     full = [i for i, size in enumerate(sizes) if size == max(sizes)]
     over_units = [i for i in full if i + 1 < len(block) and _are_units(block[i + 1].cells)]
     over_units += [i for i, row in enumerate(block[1:]) if _are_units(row.cells, "[(/°%²")]

@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 from dimorph.errors import InputError
 from dimorph.formula.grouped import BLANK
 from dimorph.io.columns import Column, clean_name
-from dimorph.io.grid import places
+from dimorph.io.grid import counted, places
 from dimorph.io.labels import labels_of, why_no_group
 from dimorph.io.table import Table
 
 _REMARKS = re.compile(r"(?i)not[aei]|rem|[ck]omm?ent|merk|obs|примеч|备注|備考")
 _REASONS = {
     "text": "it holds text",
+    "times": "it holds clock times, which count only if --columns names them",
     "empty": "it is empty",
     "index": "it numbers the rows",
     "aside": "it holds a few numbers beside the table",
@@ -64,7 +65,8 @@ class FittedColumns(Protocol):
 
 
 def _listed(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:12])) + f" and {len(names) - 12} more" * (len(names) > 12)
+    more = f" and {len(names) - 12} more" if len(names) > 12 else ""
+    return ", ".join(map(repr, names[:12])) + more
 
 
 def _match(table: Table, key: str) -> Column | None:
@@ -74,7 +76,7 @@ def _match(table: Table, key: str) -> Column | None:
         if len(found) == 1:
             return found[0]
     if re.fullmatch(r"-?[0-9]{1,9}", name) and 0 < abs(int(name)) <= len(table.columns):
-        return table.columns[int(name) - (int(name) > 0)]
+        return table.columns[int(name) - 1 if int(name) > 0 else int(name)]
     return None
 
 
@@ -100,37 +102,41 @@ def find_columns(table: Table, keys: Sequence[str], option: str) -> list[Column]
     return list(found.values())
 
 
-def for_fitting(table: Table, choice: Choice) -> TableData:
-    if choice.weights and choice.sigma:
+def for_fitting(table: Table, roles: Choice) -> TableData:
+    if roles.weights and roles.sigma:
         raise InputError("give --weights or --sigma, not both")
-    role = "sigma" if choice.sigma else "weights"
-    key = choice.sigma or choice.weights
+    role = "sigma" if roles.sigma else "weights"
+    key = roles.sigma or roles.weights
     weight = find_column(table, key, f"--{role}") if key else None
-    inputs = find_columns(table, choice.columns, "--columns")
-    ignored = {column.name for column in find_columns(table, choice.ignore, "--ignore")}
-    groups = find_columns(table, choice.groups, "--group")
+    inputs = find_columns(table, roles.columns, "--columns")
+    ignored = {column.name for column in find_columns(table, roles.ignore, "--ignore")}
+    groups = find_columns(table, roles.groups, "--group")
     taken = ignored | ({weight.name} if weight else set())
     if twice := [column.name for column in groups if column.name in taken]:
         raise table.error(f"column {twice[0]!r} cannot be a group and also have another role")
     taken |= {column.name for column in groups}
     free = [column for column in table.columns if column.name not in taken]
-    target = _target(table, choice.target, free, inputs)
+    target = _target(table, roles.target, free, inputs)
     if target.name in taken:
         raise table.error(f"column {target.name!r} cannot be the target and also have another role")
 
-    if not (choice.target or choice.columns):
+    if not (roles.target or roles.columns):
         _refuse_sideways(table)
 
     notes = []
-    if choice.columns:
+    if roles.columns:
         inputs = [column for column in inputs if column.name not in taken]
-        if choice.finds_groups:
+        if roles.finds_groups:
             groups += [c for c in inputs if c.kind == "text" and not why_no_group(c)]
     else:
+        numeric = [column for column in free if column.kind == "numbers"]
         for column in (column for column in free if column is not target):
-            may_group = choice.finds_groups and column.kind == "text"
+            may_group = roles.finds_groups and column.kind == "text"
             if column.kind == "numbers":
                 inputs.append(column)
+            elif column.kind == "times" and (column.typed is not None or len(numeric) < 2):
+                inputs.append(column)
+                notes.append(f"Column {column.name!r} holds times, which count in seconds.")
             elif reason := why_no_group(column) if may_group else _REASONS[column.kind]:
                 notes.append(f"Dropped column {column.name!r}: {reason}.")
             else:
@@ -143,13 +149,13 @@ def for_fitting(table: Table, choice: Choice) -> TableData:
     source = {"columns": table.names} | ({role: weight.name} if weight else {})
     if labels:  # a frame of the same file has its columns in this order
         used = [*(column.name for column in inputs), *labels]
-        source["inputs"] = used if choice.columns else sorted(used, key=table.names.index)
+        source["inputs"] = used if roles.columns else sorted(used, key=table.names.index)
     data = _dataset(table, inputs, target, weight, source, notes, labels)
-    for name, own in data.labels.items():
-        if 1 < (count := len(set(own.tolist()))) == len(own):
+    for name, row_labels in data.labels.items():
+        if 1 < (count := len(set(row_labels.tolist()))) == len(row_labels):
             raise table.error(f"column {name!r} cannot name groups, since its labels never repeat")
-        blank = f", counting {BLANK}" * bool((own == BLANK).any())
-        data.notes.append(f"Column {name!r} names {count:,} group{'s' * (count > 1)}{blank}.")
+        blank = f", counting {BLANK}" if BLANK in row_labels else ""
+        data.notes.append(f"Column {name!r} names {counted(count, 'group')}{blank}.")
     return data
 
 
@@ -172,9 +178,8 @@ def _refuse_sideways(table: Table) -> None:
     names = [column.name for column in table.columns if column.kind == "numbers"]
     rows, labelled = len(table.lines), table.columns[0].kind == "text"
     numbered = len({re.sub(r"[\d.]+", "", name) for name in names}) == 1
-    if rows > 1 and len(names) > (
-        rows if labelled and numbered else max(2 * rows, 7 - 3 * labelled)
-    ):
+    widest = rows if labelled and numbered else max(2 * rows, 4 if labelled else 7)
+    if rows > 1 and len(names) > widest:
         raise table.error(
             f"it has {rows} rows of {len(names)} numbers, so it seems to hold one variable a row; "
             "transpose it, or name the target with --target if each column is a variable"
@@ -188,7 +193,9 @@ def for_testing(
     *inputs, target = match_columns(table, training, [*training.variables, training.target])
     key = training.source.get("sigma") or training.source.get("weights")
     weight = next((column for column in table.columns if column.name == key), None)
-    notes = [f"There is no column {key!r}, so all rows count equally."] * bool(key and not weight)
+    notes = (
+        [f"There is no column {key!r}, so all rows count equally."] if key and not weight else []
+    )
     source, labels = training.source if weight else {}, labels_in(table, training, known or {})
     return _dataset(table, inputs, target, weight, source, notes, labels)
 
@@ -198,9 +205,11 @@ def labels_in(
 ) -> dict[str, NDArray[np.object_]]:
     """Of the group columns that the table has. `known` are the labels that each had in the fit."""
     labels = {}
-    for name, own in known.items():
+    for name, fitted in known.items():
         with suppress(InputError):
-            labels[name] = labels_of(match_columns(table, training, [name])[0], own)
+            labels[name] = found = labels_of(match_columns(table, training, [name])[0], fitted)
+            if unknown := set(found.tolist()) - {BLANK, *fitted}:  # a total belongs to no group
+                found[[row for row in table.summaries() if found[row] in unknown]] = BLANK
     return labels
 
 
@@ -213,8 +222,8 @@ def match_columns(table: Table, training: FittedColumns, names: Sequence[str]) -
                 f"it has no header, and the model needs {_listed(names)}; add one, or give "
                 "predict their positions with --columns"
             )
-        layouts = [list(training.variables), training.source.get("columns", [])]
-        for layout in (*layouts, [*training.variables, training.target] * (not layouts[1])):
+        as_fitted = training.source.get("columns") or [*training.variables, training.target]
+        for layout in (training.variables, as_fitted):
             if len(layout) == count and set(names) <= set(layout):
                 return [table.columns[layout.index(name)] for name in names]
         raise table.error(
@@ -258,7 +267,7 @@ def _dataset(
     def drop(rows: NDArray[np.bool_], reason: str) -> None:
         if rows.any() and (lines := table.lines[rows & keep]).size:
             keep[rows] = False
-            count = f"{len(lines):,} row{'s' * (len(lines) > 1)}"
+            count = counted(len(lines), "row")
             if not keep.any():
                 raise table.error(f"no rows are left after dropping {count} with {reason}")
             notes.append(f"Dropped {count} with {reason}: {places(table.unit, lines)}.")
@@ -301,5 +310,5 @@ def _dataset(
         source=source,
         notes=notes,
         lines=table.lines[rows],
-        labels={name: own[rows] for name, own in labels.items()},
+        labels={name: row_labels[rows] for name, row_labels in labels.items()},
     )

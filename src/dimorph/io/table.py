@@ -45,6 +45,10 @@ class Table:
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
+    def summaries(self) -> list[int]:
+        """The rows that sum up others, in a table that was read with `every_row`."""
+        return summary_rows(self.columns, self.lines, np.arange(len(self.lines)))
+
     def error(self, cause: str) -> InputError:
         return InputError(f"{self.source}: {cause}")
 
@@ -130,6 +134,8 @@ def _read_parquet(content: bytes) -> Grid:
         frame = frame.reset_index(allow_duplicates=True)
     for _, column in frame.items():
         typed = pa.table([pa.array(column)], [""])[0]
+        if column.dtype.kind == "m":
+            column = column.dt.total_seconds()
         if column.dtype.kind in "iuf":
             columns.append(Cells(no_text(count), column.to_numpy(float, na_value=np.nan), typed))
         else:
@@ -147,6 +153,7 @@ def _table(source: str, grid: Grid, options: ReadOptions) -> Table:
     if not keep.all():
         columns = [column.filtered(keep) for column in columns]
     units = {c.name: c.affix for c in columns if re.fullmatch(cells.UNIT, c.affix)}
+    units |= {c.name: "s" for c in columns if c.kind == "times"}
     units |= {c.name: u for c, u in zip(columns, grid.units, strict=False) if u not in ("", c.name)}
     return Table(source, columns, grid.lines[keep], grid.unit, grid.names is not None, notes, units)
 

@@ -23,6 +23,7 @@ from dimorph.io.cells import (
     is_text,
     matching,
     may_contain,
+    unescaped,
 )
 from dimorph.io.files import Content
 from dimorph.io.grid import MAX_CELLS, Cells, Grid, ReadOptions, check_size, no_text, places
@@ -51,16 +52,20 @@ def read_text(content: Content, options: ReadOptions) -> Grid:
     offset = len("".join(head[: layout.start - 1]).encode())
     if separator == " ":
         content, offset = _single_spaced(memoryview(content)[offset:]), 0
-    names = layout.names and [re.sub(r"^'(?=\s*[-+=@])", "", name) for name in layout.names]
+    names = layout.names and list(map(unescaped, layout.names))
     data = data_rows(row for row in rows if row.line >= layout.start)
     types, decimal = _plain_types(data, separator, options)
+    if not decimal and max(content.find(b"0x", offset), content.find(b"0X", offset)) >= 0:
+        types = {}  # Arrow would read 0x1F as the whole number 31
     texts, lines, odd = _cut(content, offset, separator, layout, types, decimal)
     width = max(layout.width, len(trimmed(names or [])))
     texts += [no_text(len(lines))] * (width - layout.width)
     if odd:
-        wordy = any(is_text(cells[-1]) for cells in data[-3:])
+        ends_in_text = any(is_text(cells[-1]) for cells in data[-3:])
         even = [
-            [text] if is_comment(text) else _resized(line, text, separator, width, wordy, layout)
+            [text]
+            if is_comment(text)
+            else _resized(line, text, separator, width, ends_in_text, layout)
             for line, text in odd.items()
         ]
         texts, lines = _merged(texts, lines, even, list(odd))
@@ -160,18 +165,20 @@ def _cut(
 
 
 def _resized(
-    line: int, text: str, separator: str, width: int, wordy: bool, layout: Layout
+    line: int, text: str, separator: str, width: int, ends_in_text: bool, layout: Layout
 ) -> list[str]:
-    """A row of another width. It may end in a remark, unless that could be a `wordy` last cell."""
+    """A row of another width. It may end in a remark, unless that could be its last cell."""
     cells, aligned = trimmed(dialect.split(text, separator)), separator == " "
-    if aligned and 2 * sum(map(is_number, cells)) < min(len(cells), layout.width - wordy):
+    if aligned and 2 * sum(map(is_number, cells)) < min(len(cells), layout.width - ends_in_text):
         return [" ".join(cells)]  # a sentence
     end = layout.width if aligned else width
     if aligned and cells[end:] and all(map(is_text, label := cells[: len(cells) - end + 1])):
         return [" ".join(label), *cells[len(label) :]]
     if len(cells) > end and dialect.is_marked(cells[end]):
         return cells[:end]
-    shifted = cells[end:] and (is_number(cells[end]) or (wordy and is_number(cells[end - 1])))
+    shifted = cells[end:] and (
+        is_number(cells[end]) or (ends_in_text and is_number(cells[end - 1]))
+    )
     # With only spaces between values, nothing says which one a short row lacks.
     if shifted or (aligned and 0 < len(cells) < end):
         raise InputError(f"line {line} has {len(cells)} values, but the table has {end}")

@@ -29,9 +29,9 @@ def time_column(table: Table, key: str | None) -> Column:
     """The one that is named, or that is called like a time, or else the first with numbers."""
     if key is not None:
         return find_column(table, key, "--time")
-    filled = [column for column in table.columns if column.kind in ("numbers", "text")]
+    filled = [column for column in table.columns if column.kind in ("numbers", "times", "text")]
     named = [c for pattern in _TIMES for c in filled if re.fullmatch(pattern, c.name)]
-    return next(iter(named + [column for column in filled if column.kind == "numbers"]))
+    return next(iter(named + [column for column in filled if column.kind != "text"]))
 
 
 def times_in(table: Table, column: Column) -> NDArray[np.float64]:

@@ -6,6 +6,7 @@ import io
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import Any
 from xml.etree import ElementTree
 from zipfile import ZipFile
@@ -21,9 +22,6 @@ from dimorph.io.grid import Cells, Grid, ReadOptions, check_size
 from dimorph.io.layout import HEAD_LINES, Row, data_rows, find_layout
 
 MAX_UNPACKED = 1_000 * 10**6
-_FORMULA = re.compile(
-    rb'<c r="([A-Z]+)(\d+)"([^>]*)><f(?:[^>]*/>|[^>]*>[^<]*</f>)(?:<v>([^<]*)</v>)?'
-)
 _ODS = "{urn:oasis:names:tc:opendocument:xmlns:table:1.0}"
 
 
@@ -44,7 +42,8 @@ def read_workbook(content: bytes, options: ReadOptions) -> Grid:
         cells[top : bottom + 1, left : left + 1] = cells[top : top + 1, left : left + 1]
     head = _rows(cells[: HEAD_LINES + (options.header or 0)].tolist())
     layout = find_layout(head, options.header)
-    notes = [f"Read the sheet {title!r}."] * (len(book.sheet_names) > 1) + layout.notes(head, "row")
+    notes = [f"Read the sheet {title!r}."] if len(book.sheet_names) > 1 else []
+    notes += layout.notes(head, "row")
     columns = [_column(typed) for typed in cells[layout.start - 1 :].T]
     lines = np.arange(layout.start, len(cells) + 1)
     return Grid(layout.names, columns, lines, "row", notes, units=layout.units)
@@ -53,6 +52,12 @@ def read_workbook(content: bytes, options: ReadOptions) -> Grid:
 def _text(value: Any) -> str:
     if type(value) is float:
         return repr(value).removesuffix(".0")
+    if isinstance(value, timedelta):
+        minutes, seconds = divmod(abs(value.total_seconds()), 60)
+        sign = "-" if value.days < 0 else ""
+        return f"{sign}{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}".removesuffix(
+            ".000000"
+        )
     return value.value if isinstance(value, CellError) else str(value).strip()
 
 
@@ -90,28 +95,37 @@ def _choose_sheet(book: CalamineWorkbook, wanted: str | None) -> str:
 
 def _with_uncalculated(cells: NDArray, archive: ZipFile, title: str) -> NDArray:
     """A program that writes formulas stores no value, or 0 and a request to calculate them all."""
-    from openpyxl.utils import column_index_from_string
-
     book = archive.read("xl/workbook.xml")
     sheets = ElementTree.fromstring(book).iterfind(".//{*}sheet")
     keys = [v for s in sheets for k, v in s.items() if s.get("name") == title and k.endswith("}id")]
     links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
     path = next(link.attrib["Target"] for link in links if link.get("Id") in keys)
-    formulas = defaultdict[int, dict[int, bytes]](dict)
-    for name, row, kind, value in _FORMULA.findall(
-        archive.read(path[1:] if path[0] == "/" else f"xl/{path}")
-    ):
-        if value or b't="str"' not in kind:
-            formulas[column_index_from_string(name.decode()) - 1][int(row) - 1] = value
+    formulas = _formula_values(archive.read(path[1:] if path[0] == "/" else f"xl/{path}"))
     stale = re.search(rb'fullCalcOnLoad="(1|true)"', book)
     for column, values in formulas.items():
-        zeros = stale and set(values.values()) <= {b"", b"0"}
+        zeros = stale and set(values.values()) <= {"", "0"}
         if rows := [row for row, value in values.items() if zeros or not value]:
             shape = np.maximum(cells.shape, (max(rows) + 1, column + 1))
             check_size(*shape)
             cells = np.pad(cells, [(0, n) for n in shape - cells.shape], constant_values="")
             cells[rows, column] = UNCALCULATED
     return cells
+
+
+def _formula_values(sheet: bytes) -> dict[int, dict[int, str]]:
+    """The stored value of each formula, by column and row. One that yields text may be empty."""
+    from openpyxl.utils import coordinate_to_tuple
+
+    values = defaultdict[int, dict[int, str]](dict)
+    if re.search(rb"<(\w+:)?f[\s/>]", sheet):  # parsing is slow, and most sheets have none
+        for number, row in enumerate(ElementTree.fromstring(sheet).iterfind(".//{*}row"), 1):
+            for position, cell in enumerate(row, 1):
+                value = cell.findtext("{*}v", "")
+                if cell.find("{*}f") is not None and (value or cell.get("t") != "str"):
+                    name = cell.get("r")
+                    line, column = coordinate_to_tuple(name) if name else (number, position)
+                    values[column - 1][line - 1] = value
+    return values
 
 
 def _ods_merged(archive: ZipFile, title: str) -> Iterator[tuple[tuple[int, int], tuple[int, int]]]:

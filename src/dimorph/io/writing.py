@@ -15,14 +15,12 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dimorph.errors import InputError
-from dimorph.io.cells import matching
+from dimorph.io.cells import as_text, matching
 from dimorph.io.columns import Column
 from dimorph.io.table import Table
 
 Added = dict[str, NDArray]  # of numbers or, with NaN for none, of text
 
-# A spreadsheet that opens a CSV file runs a cell that starts with one of these.
-_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]").match
 _PLAIN_NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
 
 
@@ -37,7 +35,7 @@ def to_csv(table: Table, added: Added) -> str:
     """Commas and decimal points. Plain numbers and text keep their spelling."""
     values = (map(_added, column.tolist()) for column in added.values())
     writer = csv.writer(content := io.StringIO(), lineterminator="\n")
-    writer.writerow("'" * bool(_FORMULA(name)) + name for name in (*table.names, *added))
+    writer.writerow(map(as_text, [*table.names, *added]))
     writer.writerows(zip(*map(_spelled, table.columns), *values, strict=True))
     return content.getvalue()
 
@@ -45,20 +43,22 @@ def to_csv(table: Table, added: Added) -> str:
 def _added(value: float | str) -> float | str:
     if isinstance(value, float):
         return "" if math.isnan(value) else value
-    return "'" * bool(_FORMULA(value) and not re.match(_PLAIN_NUMBER, value)) + value
+    return value if re.match(_PLAIN_NUMBER, value) else as_text(value)
 
 
 def _spelled(column: Column) -> list[str]:
     plain = matching(column.text, _PLAIN_NUMBER)
     spelled = pc.cast(pc.if_else(plain, column.text, None), pa.float64()).to_numpy()
-    respell = ~np.isnan(column.values) & (spelled != column.values) & (column.doubt is None)
+    is_sure = column.doubt is None and column.kind != "times"
+    respell = ~np.isnan(column.values) & (spelled != column.values) & is_sure
+    suffix = column.affix if column.affix in ("", "%") else f" {column.affix}"
     cells = pc.fill_null(column.text, "").to_pylist()
     for row in np.flatnonzero(respell | ~plain).tolist():
         if respell[row]:
-            affix = (" " * (column.affix not in "%") + column.affix) * (column.affix in cells[row])
-            cells[row] = repr(float(column.values[row])).removesuffix(".0") + affix
-        elif _FORMULA(cells[row]):
-            cells[row] = "'" + cells[row]
+            digits = repr(float(column.values[row])).removesuffix(".0")
+            cells[row] = digits + suffix if column.affix in cells[row] else digits
+        else:
+            cells[row] = as_text(cells[row])
     return cells
 
 
@@ -69,7 +69,7 @@ def _typed(column: Column) -> pa.ChunkedArray | pa.Array | list[Any]:
     if column.typed is not None:
         return column.typed
     is_label = matching(column.text, r"^(0[0-9]+|[0-9]{16,})$").any()
-    if column.kind == "text" or column.doubt or column.affix or is_label:
+    if column.kind in ("text", "times") or column.doubt or column.affix or is_label:
         return column.text
     if not len(column.stray):
         return pa.array(column.values, from_pandas=True)

@@ -13,10 +13,13 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from llvmlite import binding
-from numba.core.ccallback import CFunc
 
-from dimorph.kernels.jit.cache import CACHE, PACKAGE, is_compiled, source_hash, with_cache
-from dimorph.kernels.jit.compiler import KernelCompiler, register, switch
+from dimorph.kernels.jit.cache import CACHE, PACKAGE, USES_INTERNALS, is_compiled, source_hash
+
+if USES_INTERNALS:
+    from dimorph.kernels.jit import internal as _compiler
+else:
+    from dimorph.kernels.jit import public as _compiler  # type: ignore[no-redef]
 
 __all__ = ["CACHE", "PACKAGE", "is_compiled", "source_hash"]
 
@@ -24,16 +27,14 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 int64 = cast(Callable[[Any], int], np.int64)  # in a kernel, int() keeps a narrower type
 
-# Without Numba's runtime (`_nrt`) a kernel cannot allocate, and in return it counts no references.
-_FLAGS = {"error_model": "numpy", "fastmath": False, "_nrt": False, "no_cfunc_wrapper": True}
+_FLAGS = {"error_model": "numpy", "fastmath": False}
 
 _separate: list[Any] = []  # their machine code lives as long as they do
 
 
 def kernel(function: Function) -> Function:
     """Compiles a function that Python calls. It releases the GIL and is cached on disk."""
-    compiled = numba.njit(nogil=True, pipeline_class=KernelCompiler, **_FLAGS)(function)
-    return cast(Function, with_cache(compiled, function))
+    return _compiler.kernel(function, nogil=True, **_FLAGS)
 
 
 def separate(function: Function) -> Function:
@@ -42,9 +43,7 @@ def separate(function: Function) -> Function:
     Any other helper is optimized again in each kernel that calls it.
     """
     signature = numba.void(*[numba.int64] * function.__code__.co_argcount)
-    flags = _FLAGS | {"no_cfunc_wrapper": False}
-    compiled = CFunc(function, (signature.args, signature.return_type), {}, flags, KernelCompiler)
-    with_cache(compiled, function).compile()
+    compiled = _compiler.c_function(function, signature, **_FLAGS)
     _separate.append(compiled)
     symbol = f"dimorph_{function.__name__}"
     binding.add_symbol(symbol, compiled.address)
@@ -53,13 +52,13 @@ def separate(function: Function) -> Function:
 
 def helper(function: Function) -> Function:
     """Compiles a function that kernels call. To Python it stays as it is."""
-    register(function, forceinline=False, **_FLAGS)
+    _compiler.register(function, forceinline=False, **_FLAGS)
     return function
 
 
 def inlined(function: Function) -> Function:
     """A helper that is always merged into its caller."""
-    register(function, forceinline=True, **_FLAGS)
+    _compiler.register(function, forceinline=True, **_FLAGS)
     return function
 
 
@@ -68,7 +67,7 @@ def specialized(function: Function, cases: Iterable[int]) -> Function:
 
     What depends on that argument alone is then decided once, and not within its loops.
     """
-    return cast(Function, switch(inlined(function), tuple(cases)))
+    return cast(Function, _compiler.switch(inlined(function), tuple(cases)))
 
 
 def for_each_row(function: Callable[..., Any]) -> Callable[[Any, Any], Any]:

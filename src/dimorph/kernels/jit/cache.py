@@ -6,17 +6,19 @@ import hashlib
 import os
 import sys
 import tempfile
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, cast
 
 import numba
 from llvmlite import binding
-from numba.core.caching import FunctionCache
-from numba.core.codegen import get_host_cpu_features
 
 PACKAGE = Path(__file__).parents[2]
+
+# `internal` rests on Numba's internals, so it serves only where tests/kernels has passed.
+_LAST_TESTED = (0, 68)
+USES_INTERNALS = numba.version_info.short <= _LAST_TESTED and not os.getenv("DIMORPH_PUBLIC_NUMBA")
 
 
 def source_hash(*paths: Path) -> str:
@@ -35,9 +37,11 @@ def _cache_folder() -> Path | None:
     two machines that share a home folder could each load the other's machine code.
     """
     sources = source_hash(PACKAGE / "kernels", PACKAGE / "formula" / "operators.py")
-    host = binding.get_process_triple(), binding.get_host_cpu_name(), get_host_cpu_features()
+    host = [binding.get_process_triple(), binding.get_host_cpu_name()]
+    with suppress(RuntimeError):  # LLVM cannot list every processor's features
+        host.append(binding.get_host_cpu_features().flatten())
     chosen = numba.config.CPU_NAME, numba.config.CPU_FEATURES
-    key = ascii((PACKAGE, sources, numba.__version__, sys.version, host, chosen))
+    key = ascii((PACKAGE, sources, numba.__version__, USES_INTERNALS, sys.version, host, chosen))
     digest = hashlib.sha256(key.encode())
     with suppress(OSError, RuntimeError):  # RuntimeError: the user has no home folder
         user = os.environ.get("LOCALAPPDATA") or os.environ.get("XDG_CACHE_HOME")
@@ -52,41 +56,14 @@ def _cache_folder() -> Path | None:
 CACHE = _cache_folder()
 
 
-class _ForgivingCache(FunctionCache):
-    """A damaged file or a full disk costs a compilation, and no more."""
-
-    def load_overload(self, sig: Any, target_context: Any) -> Any:
-        """Numba would first import all that its compiler needs, which doubles the time."""
-        try:
-            with self._guard_against_spurious_io_errors():
-                return self._load_overload(sig, target_context)
-        except Exception:  # unpickling a damaged file can raise anything
-            self._discard()
-            return None
-
-    def save_overload(self, sig: Any, data: Any) -> None:
-        try:
-            super().save_overload(sig, data)
-        except Exception:  # it reads the index again before it writes
-            self._discard()
-
-    def _discard(self) -> None:
-        """The index goes with its data files, or a new one could point to an old file."""
-        with suppress(OSError):
-            for path in Path(self.cache_path).glob(f"{self._impl.filename_base}.*"):
-                path.unlink(missing_ok=True)
-
-
-def with_cache(compiled: Any, function: Callable[..., Any]) -> Any:
-    """Where Numba cannot write in our folder it picks another, whose kernels could be stale."""
+@contextmanager
+def in_our_folder() -> Iterator[None]:
+    """A function that Numba begins to cache meanwhile goes into `CACHE`."""
     previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(CACHE)
     try:
-        with suppress(RuntimeError):  # it found no folder at all
-            if CACHE and Path((disk := _ForgivingCache(function)).cache_path).parent == CACHE:
-                compiled._cache = disk
+        yield
     finally:
         numba.config.CACHE_DIR = previous
-    return compiled
 
 
 def is_compiled(function: Callable[..., Any]) -> bool:

@@ -9,16 +9,25 @@ from __future__ import annotations
 import gc
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, wraps
+from pathlib import Path
 from typing import Any
 
+import numba
 from llvmlite import binding
 from numba import types
 from numba.core import compiler, registry
+from numba.core.caching import FunctionCache
+from numba.core.ccallback import CFunc
 from numba.core.codegen import JITCodeLibrary
 from numba.extending import lower_builtin, type_callable
 
+from dimorph.kernels.jit.cache import CACHE, in_our_folder
 from dimorph.kernels.jit.shortcuts import Flags, typing_context
+
+# Without Numba's runtime a kernel cannot allocate, and in return it counts no references.
+_NO_RUNTIME = {"_nrt": False}
 
 # Numba's passes for what no kernel has: references to count, closures, array expressions and so on.
 _IDLE_PASSES = {
@@ -107,6 +116,51 @@ class KernelCompiler(_HelperCompiler):
                 gc.enable()
 
 
+class _ForgivingCache(FunctionCache):
+    """A damaged file or a full disk costs a compilation, and no more."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """Numba would first import all that its compiler needs, which doubles the time."""
+        try:
+            with self._guard_against_spurious_io_errors():
+                return self._load_overload(sig, target_context)
+        except Exception:  # unpickling a damaged file can raise anything
+            self._discard()
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        try:
+            super().save_overload(sig, data)
+        except Exception:  # it reads the index again before it writes
+            self._discard()
+
+    def _discard(self) -> None:
+        """The index goes with its data files, or a new one could point to an old file."""
+        with suppress(OSError):
+            for path in Path(self.cache_path).glob(f"{self._impl.filename_base}.*"):
+                path.unlink(missing_ok=True)
+
+
+def _with_cache(compiled: Any, function: Callable[..., Any]) -> Any:
+    """Where Numba cannot write in our folder it picks another, whose kernels could be stale."""
+    with in_our_folder(), suppress(RuntimeError):  # it found no folder at all
+        if CACHE and Path((disk := _ForgivingCache(function)).cache_path).parent == CACHE:
+            compiled._cache = disk
+    return compiled
+
+
+def kernel(function: Callable[..., Any], **flags: Any) -> Any:
+    jit = numba.njit(pipeline_class=KernelCompiler, no_cfunc_wrapper=True, **flags, **_NO_RUNTIME)
+    return _with_cache(jit(function), function)
+
+
+def c_function(function: Callable[..., Any], signature: Any, **flags: Any) -> Any:
+    kinds = signature.args, signature.return_type
+    compiled = CFunc(function, kinds, {}, flags | _NO_RUNTIME, KernelCompiler)
+    _with_cache(compiled, function).compile()
+    return compiled
+
+
 def _define(function: Callable[..., Any], signature: Any, emit: Callable[..., Any]) -> None:
     """Tells Numba the signature of a call, whose literals are plain numbers, and its code."""
 
@@ -124,8 +178,8 @@ def register(function: Callable[..., Any], **options: Any) -> None:
     @cache
     def compiled(*kinds: Any) -> Any:
         target, flags = registry.cpu_target, compiler.Flags()
-        target.options.parse_as_flags(flags, options | {"nopython": True})
-        flags.no_compile = flags.no_cpython_wrapper = True
+        target.options.parse_as_flags(flags, options | _NO_RUNTIME | {"nopython": True})
+        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
         contexts = target.typing_context, target.target_context
         return _HelperCompiler(*contexts, None, kinds, None, flags, {}).compile_extra(function)
 
