@@ -7,53 +7,48 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dimorph.formula.parameter import ROUND
 from dimorph.formula.tree import Node
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.fitting.errors import inverse
 from dimorph.inference.fitting.least_squares import LeastSquares, exponents
-from dimorph.inference.fitting.population import units_of
+from dimorph.inference.fitting.rounding import COSTS, IS_ZERO, VALUES, round_values, shortenings
 from dimorph.inference.thresholds import within_steps
 
-CURVE_FIT = 1e7  # a curve fit's digits must give back its least sum of squares
-_VALUES, _COSTS = np.array(list(ROUND.items())).T
-_ZERO, _ONE = _VALUES == 0, np.abs(_VALUES) == 1
+TERM_SAVED = 4.0  # nats, when a constant becomes 0 and takes its term with it
+POWER_SAVED = 2.0  # and when an exponent becomes 1
+REDUNDANT = 1e10  # a constant's variance over what it would be if the others were known
+IS_ONE = np.abs(VALUES) == 1
+
+NOISY_ALLOWANCE = 0.025  # the χ² that dropping one constant's digits may add, on many rows
+ROW_ALLOWANCE = 2.5e-4  # and for each of a few rows
+EXACT_ALLOWANCE = 2.5e-3  # for each row of an exact fit, whose noise is only rounding
+CURVE_FIT = 1e7  # times less: a curve fit's digits must give back its least sum of squares
+JUMP = 1e-3  # of the target's spread: a row that changes by more has crossed a step
 
 
+@np.errstate(all="ignore")
 def _rounded(fit: Fit, fitter: Fitter, limit: int) -> tuple[Node, int]:
-    """Rounds up to `limit` constants, best first, moving the others to make up for each."""
-    problem = fitter.problem(fit.tree)
-    symbols, constants = problem.symbols, problem.constants
-    values, spread, rows = constants[fit.free], inverse(fit.information), fit.residuals.rows
-    units, free, count = units_of(values), np.ones(len(values), bool), len(values)
-    roundable = np.array(
-        [not (leaf.differs or leaf.name) for leaf in map(problem.nodes.__getitem__, fit.free)]
+    """With up to `limit` constants made round; and how many."""
+    problem, covariance = fitter.problem(fit.tree), inverse(fit.information)
+    # What the prior is likely to say. One that another constant can stand in for is no coincidence.
+    coincidence = 0.0 if fitter.space.units_known else TUNED.coincidence_cost
+    is_exponent = (fit.free[:, None] == exponents(problem.symbols)).any(axis=1, keepdims=True)
+    is_redundant = covariance.diagonal() * fit.information.diagonal() > REDUNDANT
+    prices = COSTS - TERM_SAVED * IS_ZERO - coincidence * (is_redundant[:, None] & IS_ONE)
+    prices += np.where(is_exponent, -POWER_SAVED * IS_ONE, coincidence * ~IS_ZERO)
+    leaves = [problem.nodes[place] for place in fit.free]
+    prices[[leaf.differs or bool(leaf.name) for leaf in leaves]] = np.inf
+
+    values, widths = problem.constants[fit.free], fitter.stretches(fit.information, fit.residuals)
+    error = min(fit.error / fitter.data.rounding, 1.0)
+    found = round_values(
+        values, covariance, widths, prices, fit.residuals.rows, limit=limit, error=error
     )
-    error = min(fit.error / fitter.data.rounding, 1.0)  # in units of the noise's variance
-    # What the prior is likely to say. Zero takes a term with it.
-    pure = (fit.free[:, None] == exponents(symbols)).any(axis=1, keepdims=True)
-    coincidence = TUNED.coincidence_cost * (not fitter.space.units_known)
-    priors = _COSTS - 4 * _ZERO + np.where(pure, -2.0 * _ONE, coincidence * ~_ZERO)
-    with np.errstate(all="ignore"):
-        widths = fitter.stretches(fit.information, fit.residuals)[:, None]
-        while count and len(values) - count < limit:
-            variances = np.abs(spread.diagonal())[:, None]
-            errors = error + ((values[:, None] - _VALUES) / units[:, None]) ** 2 / variances / rows
-            costs = np.log(np.maximum(errors, 1) / max(error, 1)) * (rows - count) / 2 + priors
-            costs -= np.log1p(widths**2 / variances) / 2 + TUNED.constant_cost
-            # One that another constant can stand in for becomes 1, at no cost.
-            costs[(variances * fit.information.diagonal()[:, None] > 1e10) & _ONE] -= coincidence
-            costs[~(free & roundable)[:, None] | np.isnan(costs)] = np.inf
-            k, choice = divmod(int(costs.argmin()), len(_VALUES))
-            if not costs[k, choice] < 0:
-                break
-            pull = spread[k] / spread[k, k]
-            values[free] -= (units * pull * ((values[k] - _VALUES[choice]) / units[k]))[free]
-            spread = spread - np.outer(pull, spread[k])
-            values[k], free[k], error, count = _VALUES[choice], False, errors[k, choice], count - 1
-    constants[fit.free] = values
-    return problem.tree(fit.free[~free].tolist()), len(values) - count
+    problem.constants[fit.free] = found.values
+    return (problem.tree(fit.free[found.pure].tolist()) if found.pure else fit.tree), len(
+        found.pure
+    )
 
 
 def round_constants(fit: Fit, fitter: Fitter) -> Fit:
@@ -81,28 +76,27 @@ def shortened(fit: Fit, fitter: Fitter) -> Node:
     constants, rows = problem.constants, fit.residuals.rows
     if fit.error <= fitter.data.rounding:
         _snap(problem, places, fitter)
-    # Each may add this to χ²: together, far less than the noise can tell apart.
-    allowance = min(1e-3 * rows, 0.1) / 4 if fit.error > fitter.data.rounding else rows / 400
+        allowance = EXACT_ALLOWANCE * rows
+    else:
+        allowance = min(ROW_ALLOWANCE * rows, NOISY_ALLOWANCE)
+        allowance /= CURVE_FIT if fitter.space.is_curve_fit else 1
     with np.errstate(all="ignore"):
-        leeway = np.sqrt(allowance / sharpness)
+        slacks = np.sqrt(allowance / sharpness)
     stepped = within_steps(problem.symbols)
-    for place, slack in zip(places, leeway, strict=True):
+    for place, slack in zip(places, slacks, strict=True):
         value = constants[place]
-        shorter = (float(f"{value:.{digits}e}") for digits in range(17))
-        near = (v for v in shorter if abs(v - value) <= min(slack, 0.005) * abs(value))
-        safe = _jumping_no_row(near, place, problem, 1e-3 * fitter.data.spread)
-        constants[place] = next(safe if place in stepped else near, value)
+        numbers = shortenings(value, slack)
+        if place in stepped:
+            numbers = _jumping_no_row(numbers, place, problem, JUMP * fitter.data.spread)
+        constants[place] = next(numbers, value)
     return problem.tree()
 
 
 def _sharpness(problem: LeastSquares, fit: Fit, fitter: Fitter) -> tuple[np.ndarray, np.ndarray]:
     """The places of the fitted numbers, and the information on each one alone."""
-    if not len(fit.free):
-        return fit.free, np.zeros(0)
-    scale = CURVE_FIT if fitter.space.is_curve_fit and fit.error > fitter.data.rounding else 1.0
-    if not (differs := problem.differs).any():
-        return fit.free, fit.information.diagonal() * scale
-    unit = scale / fitter.solve(problem, 0).variance
+    if not (len(fit.free) and (differs := problem.differs).any()):
+        return fit.free, fit.information.diagonal()
+    unit = 1 / fitter.solve(problem, 0).variance
     each, count = np.einsum("gii->gi", problem.grams)[:, :-1] * unit, len(differs)
     places = len(problem.symbols) + problem.arrangement.present[:, None] * count + range(count)
     sharpness = np.r_[each.sum(axis=0)[~differs], each[:, differs].ravel() * len(each)]

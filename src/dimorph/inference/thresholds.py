@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
+from dimorph.inference.fitting.rounding import by_digits
 from dimorph.kernels import symbols as s
 from dimorph.kernels.expr.karva import arguments as arguments_of
 
@@ -77,7 +79,7 @@ class Profile:
         )
         low, high = float(self.lows[first + 1]), float(self.highs[last - 1])
         middle, end = low / 2 + high / 2, low if ties_below else high
-        short = (float(f"{v:.{digits}e}") for digits in range(17) for v in (now, middle, end))
+        short = chain.from_iterable(zip(*map(by_digits, (now, middle, end)), strict=True))
         return next((v for v in (0.0, *short) if low < v < high or v == end), end)
 
     def deviation(self, at: float, precision: float) -> float:

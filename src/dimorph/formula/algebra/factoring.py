@@ -99,7 +99,7 @@ def is_polynomial(tree: Node) -> bool:
 
 def _unsigned(term: Node) -> Node | None:
     """A product's opposite, if one of its factors is a negative number."""
-    if term.op == CONSTANT and term.value < 0 and not term.differs and not term.key:
+    if term.op == CONSTANT and term.value < 0 and not term.differs and not term.name:
         return with_value(term, -term.value)
     for k, arg in enumerate(term.args if term.op in ("*", "/") else ()):
         if opposite := _unsigned(arg):

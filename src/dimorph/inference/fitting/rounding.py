@@ -1,0 +1,98 @@
+"""Which constants to make round or equal, and which digits to print."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from dimorph.formula.parameter import ROUND
+from dimorph.hyperparameters import TUNED
+from dimorph.inference.fitting.population import units_of
+
+VALUES, COSTS = np.array(list(ROUND.items())).T
+IS_ZERO = VALUES == 0
+MOST_CHANGE = 0.005  # of a constant, by dropping digits
+
+
+class Rounding(NamedTuple):
+    values: np.ndarray
+    pure: list[int]  # the constants that became round
+    ties: list[tuple[int, int]]  # the first of each pair now has the size of the second
+    gain: float  # in nats, as far as a linear prediction can tell
+
+
+@np.errstate(all="ignore")
+def round_values(
+    values: np.ndarray,
+    covariance: np.ndarray,
+    widths: np.ndarray,
+    prices: np.ndarray,
+    rows: float,
+    *,
+    tie_price: float = math.inf,
+    least_gain: float = 0.0,
+    limit: int | None = None,
+    error: float = 1.0,
+) -> Rounding:
+    """One at a time, best first, with the others moved to make up for each.
+
+    A step is taken if its Bayes factor, by the ratio of Savage and Dickey, beats its price.
+    The covariance and the priors' `widths` are of relative changes. `prices[k, j]` is what it costs
+    to make constant k VALUES[j], and infinite if that is not allowed. `error` is the mean squared
+    error over the noise's variance, which is less than 1 only where rounding sets that variance.
+    """
+    values, units, gain = values.copy(), units_of(values), 0.0
+    free, pure, ties = np.ones(len(values), bool), list[int](), list[tuple[int, int]]()
+
+    # Each test is that a contrast, k + weight*other, has some value: a round one, or 0 for a tie.
+    each = other = np.arange(len(values))
+    weights = np.zeros(len(values))
+    if tie_price < math.inf:
+        first, second = np.triu_indices(len(values), 1)
+        allowed = np.isfinite(prices).any(axis=1)
+        tying = IS_ZERO & (allowed[first] & allowed[second])[:, None]
+        prices = np.r_[prices, np.where(tying, tie_price, np.inf)]
+        weights = np.r_[weights, -np.sign(values[first]) * values[second] / units[second]]
+        each, other = np.r_[each, first], np.r_[other, second]
+    relative_weights = weights * units[other] / units[each]
+
+    for _ in range(len(values))[:limit]:
+        pulls = covariance[each] + relative_weights[:, None] * covariance[other]
+        tests = np.arange(len(each))
+        variances = np.abs(pulls[tests, each] + relative_weights * pulls[tests, other])[:, None]
+        gaps = ((values[each] + weights * values[other])[:, None] - VALUES) / units[each, None]
+        errors = error + gaps**2 / variances / rows
+        misfits = np.log(np.maximum(errors, 1) / max(error, 1)) * (rows - free.sum()) / 2
+        occam = np.log1p(widths[each, None] ** 2 / variances) / 2 + TUNED.constant_cost
+        gains = occam - misfits - prices
+        gains[~(free[each] & free[other])[:, None] | np.isnan(gains)] = -np.inf
+        test, choice = divmod(int(gains.argmax()), len(VALUES))
+        if not gains[test, choice] > least_gain:
+            break
+        k, pull = int(each[test]), pulls[test] / variances[test]
+        values[free] -= (units * pull * gaps[test, choice])[free]
+        covariance = covariance - np.outer(pull, pulls[test])
+        free[k], error, gain = False, errors[test, choice], gain + gains[test, choice]
+        if weights[test]:
+            ties.append((k, int(other[test])))
+        else:
+            values[k] = VALUES[choice]
+            pure.append(k)
+    for k, leader in reversed(ties):
+        values[k] = math.copysign(values[leader], values[k])
+    return Rounding(values, pure, ties, gain)
+
+
+def by_digits(value: float) -> Iterator[float]:
+    """The value with one significant digit, with two, and so on to all."""
+    return (float(f"{value:.{digits}e}") for digits in range(17))
+
+
+def shortenings(value: float, slack: float) -> Iterator[float]:
+    """The numbers within this share of the value, those with the fewest digits first."""
+    allowed = min(slack, MOST_CHANGE) * abs(value)
+    yield from (short for short in by_digits(value) if abs(short - value) <= allowed)
+    yield value
