@@ -135,7 +135,7 @@ class Template:
         ties = count(1)
 
         def tied(leaf: Node) -> Node:
-            return leaf.with_identity(tie=next(ties)) if leaf.is_free else leaf
+            return leaf.with_identity(tie=next(ties)) if leaf.is_free and not leaf.key else leaf
 
         parts = {
             name: with_leaves(parts[name], tied) if len(calls) > 1 else parts[name]

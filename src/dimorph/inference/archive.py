@@ -19,10 +19,10 @@ RIVAL_MARGIN = 12.0  # nats
 LONG = 30  # nodes beyond the limit, at which a local search costs more than it can gain
 
 
-class Archive:
-    def __init__(self, fitter: Fitter, refits: bool = True) -> None:
-        """Without `refits`, as in the paper, a formula keeps the constants that it evolved."""
-        self.fitter, self.space, self.refits = fitter, fitter.space, refits
+class Ranking:
+    """What an archive holds, of formulas or of systems of equations."""
+
+    def __init__(self) -> None:
         self.fits: dict[int, Fit] = {}  # by size
         self.rivals: dict[str, Fit] = {}  # by form
 
@@ -38,6 +38,39 @@ class Archive:
             if size and not any(k.misfit <= fit.misfit and k.length <= fit.length for k in kept):
                 kept.append(fit)
         return kept
+
+    @property
+    def members(self) -> list[Fit]:
+        """The most probable first."""
+        every = {fit.tree: fit for fit in (*self.fits.values(), *self.rivals.values())}
+        return sorted(every.values(), key=lambda fit: (fit.length, fit.size))
+
+    def admits(self, fit: Fit) -> bool:
+        return True
+
+    def take(self, fit: Fit) -> None:
+        held, twin = self.fits.get(fit.size), self.rivals.get(fit.form)
+        on_front = fit.length < (held.length if held else math.inf)
+        bar = self.best.length + RIVAL_MARGIN if self.fits else math.inf
+        is_rival = fit.length < min(bar, twin.length if twin else bar)
+        if not (on_front or is_rival) or not self.admits(fit):
+            return
+        if on_front:
+            self.fits[fit.size] = fit
+            self.fits.pop(0, None)  # the stand-in for an empty front
+        if is_rival:
+            self.rivals[fit.form] = fit
+            ranked = sorted(self.rivals.values(), key=lambda rival: rival.length)[:MAX_RIVALS]
+            self.rivals = {r.form: r for r in ranked if r.length < ranked[0].length + RIVAL_MARGIN}
+
+
+class Archive(Ranking):
+    """That of a table, which also improves what it is offered."""
+
+    def __init__(self, fitter: Fitter, refits: bool = True) -> None:
+        """Without `refits`, as in the paper, a formula keeps the constants that it evolved."""
+        super().__init__()
+        self.fitter, self.space, self.refits = fitter, fitter.space, refits
 
     def draw(self, rng: np.random.Generator) -> Fit:
         """A parent: the best formula, or a smaller one where the front bends."""
@@ -56,37 +89,16 @@ class Archive:
             return False
         return fit.error <= ALMOST_EXACT or (fit.error < math.inf and self.space.is_tame(fit.tree))
 
-    @property
-    def members(self) -> list[Fit]:
-        """The most probable first."""
-        every = {fit.tree: fit for fit in (*self.fits.values(), *self.rivals.values())}
-        return sorted(every.values(), key=lambda fit: (fit.length, fit.size))
-
     def offer(self, fit: Fit) -> None:
-        self._take(fit)
+        self.take(fit)
         if self.space.constraints.required and self.refits and self._might_lead(fit):
             for tree in self.space.completions(fit.tree):
-                self._take(self.fitter.fit(tree, like=fit))
+                self.take(self.fitter.fit(tree, like=fit))
 
     def _might_lead(self, fit: Fit) -> bool:
         """With a term or two more."""
         lengths = (held.length for size, held in self.fits.items() if size <= fit.size + 4)
         return fit.length < min(lengths, default=math.inf)
-
-    def _take(self, fit: Fit) -> None:
-        held, twin = self.fits.get(fit.size), self.rivals.get(fit.form)
-        on_front = fit.length < (held.length if held else math.inf)
-        bar = self.best.length + RIVAL_MARGIN if self.fits else math.inf
-        is_rival = fit.length < min(bar, twin.length if twin else bar)
-        if not (on_front or is_rival) or not self.admits(fit):
-            return
-        if on_front:
-            self.fits[fit.size] = fit
-            self.fits.pop(0, None)  # the stand-in for an empty front
-        if is_rival:
-            self.rivals[fit.form] = fit
-            ranked = sorted(self.rivals.values(), key=lambda rival: rival.length)[:MAX_RIVALS]
-            self.rivals = {r.form: r for r in ranked if r.length < ranked[0].length + RIVAL_MARGIN}
 
     def repaired(self, fit: Fit, fitter: Fitter | None = None) -> Fit:
         """If it breaks only a limit on shape, the fit with constants that obey, where some do."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
@@ -41,6 +41,7 @@ class Residuals(NamedTuple):
     variance: float = 1.0  # of the weighted errors in the last least-squares problem
     factors: np.ndarray | None = None  # that problem's, if they depend on the formula
     weighting: Weighting = Weighting()
+    variances: Any = None  # those that a Kalman filter found, for differential equations
 
 
 FAILED = Residuals(math.inf, math.inf)
