@@ -14,6 +14,7 @@ import pytest
 from dimorph import Formula, InputError
 from dimorph.closure import Closure, anisotropy, solve, write_case
 from dimorph.turbulence.openfoam.export import SST, write_library
+from dimorph.turbulence.openfoam.staging import needed_folders
 
 pytestmark = [
     pytest.mark.openfoam,
@@ -24,6 +25,9 @@ CLOSURE = Closure(
     {name: Formula.parse(g, ["I1"]) for name, g in {"T1": "-0.1", "T2": "-0.1/(I1 + 1)"}.items()},
     reach=8,
 )
+DECOMPOSITION = """FoamFile { format ascii; class dictionary; object decomposeParDict; }
+numberOfSubdomains 2; method simple; coeffs { n (1 2 1); }
+"""
 FUNCTIONS = """
 functions
 {
@@ -84,10 +88,7 @@ def test_the_solver_has_the_stress_of_predict(duct, tmp_path, reynolds, wall_fun
 def test_two_ranks_agree_with_one(duct, tmp_path):
     call(serial := duct(tmp_path / "serial", 2500), "simpleFoam")
     case = duct(tmp_path / "parallel", 2500)
-    (case / "system" / "decomposeParDict").write_text(
-        "FoamFile { format ascii; class dictionary; object decomposeParDict; }\n"
-        "numberOfSubdomains 2; method simple; coeffs { n (1 2 1); }"
-    )
+    (case / "system" / "decomposeParDict").write_text(DECOMPOSITION)
     call(case, "decomposePar")
     call(case, "mpirun", "-np", "2", "simpleFoam", "-parallel")
     call(case, "reconstructPar")
@@ -119,6 +120,71 @@ def test_training_on_the_example(dimorph):
     assert (
         "another --folder" in dimorph(f"{line} 9 --tensors 1 --out", "my duct.json", status=2).err
     )
+
+
+def edit(path, old, new):
+    assert old in path.read_text()
+    path.write_text(path.read_text().replace(old, new))
+
+
+@pytest.mark.xdist_group("cached")
+def test_a_case_as_users_keep_it_runs_as_a_plain_one(tmp_path):
+    write_case("channel", plain := tmp_path / "plain", 3000, 20)
+    write_case("channel", case := tmp_path / "study" / "case", 500, 20)
+    shutil.copy(plain / "system/blockMeshDict", case / "system")
+    (case / "settings.txt").write_text("reynolds 3000; last 50;")
+    (case.parent / "shared").write_text("speed 1;")
+    edit(
+        case / "constant/transportProperties",
+        "nu 0.002;",
+        '#include "../settings.txt"\nnu #eval{1.0/$reynolds};',
+    )
+    edit(case / "0/U", "internalField uniform (1 ", "internalField uniform ($speed ")
+    edit(case / "0/U", "dimensions", '#include "<case>/../shared"\ndimensions')
+    edit(case / "system/controlDict", "endTime 2000", '#include "../settings.txt"\nendTime $last')
+    with (case / "system/controlDict").open("a") as file:
+        file.write("functions\n{\n    #includeFunc nowhere\n}\n")
+    for name in ("system/controlDict", "constant/turbulenceProperties"):
+        edit(case / name, "}\n\n", "}\n#inputMode protect\n")
+    (case / "system/unread").write_text('#include "nowhere"')
+    (case / "constant/geometry").symlink_to("nowhere")
+    (case / "0").rename(case / "0.orig")
+    (case / "0").mkdir()
+    (case / "0/.gitkeep").touch()
+    files = {path: path.lstat().st_mtime_ns for path in case.parent.rglob("*")}
+
+    points = {"y": [0.05, 0.5]}
+    np.testing.assert_allclose(solve(CLOSURE, case, points), solve(CLOSURE, plain, points), 0, 1e-9)
+    assert {path: path.lstat().st_mtime_ns for path in case.parent.rglob("*")} == files
+
+
+@pytest.mark.xdist_group("cached")
+def test_a_mesh_that_was_refined_in_parallel_is_told_from_a_decomposed_one(tmp_path):
+    write_case("hill", tmp_path, 2500, 6)
+    (tmp_path / "system/decomposeParDict").write_text(DECOMPOSITION)
+    call(tmp_path, "blockMesh")
+    call(tmp_path, "decomposePar")
+    assert needed_folders(tmp_path)
+    call(tmp_path, "mpirun", "-np", "2", "refineMesh", "-overwrite", "-parallel")
+    with pytest.raises(InputError, match="only in its processor folders"):
+        needed_folders(tmp_path)
+
+
+@pytest.mark.xdist_group("cached")
+def test_a_case_that_starts_at_rest_trains(dimorph):
+    """OpenFOAM's own pitzDaily, with a third of the cells each way."""
+    tutorials = Path(os.environ["WM_PROJECT_DIR"], "tutorials")
+    shutil.copytree(tutorials / "incompressible/simpleFoam/pitzDaily", "pitz")
+    mesh = Path("pitz/system/blockMeshDict")
+    coarser = re.sub(
+        r"\((\d+) (\d+) 1\)(?=\s+\w+Grading)",
+        lambda cells: f"({int(cells[1]) // 3} {int(cells[2]) // 3} 1)",
+        mesh.read_text(),
+    )
+    mesh.write_text(coarser)
+    Path("r.csv").write_text("x,y,U\n0.05,0.01,9\n0.1,0.01,8\n0.2,0,6\n")
+    out = dimorph("closure r.csv --openfoam pitz --runs 2 --jobs 1 --json").out
+    assert json.loads(out)["cost"] < 1.05
 
 
 @pytest.mark.xdist_group("cached")

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from dimorph import InputError, Search
-from dimorph.closure import write_case
+from dimorph.closure import solve, write_case
 from dimorph.io.table import read_table
-from dimorph.turbulence.openfoam.export import write_library
+from dimorph.turbulence.openfoam.export import SST, write_library
 from dimorph.turbulence.openfoam.guard import musker_profile
 from dimorph.turbulence.openfoam.guesses import over_sst
 from dimorph.turbulence.openfoam.reference import read_reference
@@ -102,6 +102,40 @@ def test_training_refuses_before_it_writes(dimorph, monkeypatch, line, cause):
     (message,) = dimorph(f"closure {line}", status=2).err.splitlines()
     assert cause in message
     assert sorted(path.name for path in Path().iterdir()) == ["duct", "r.csv"]
+
+
+@pytest.mark.parametrize("mark", [":", "_"])
+def test_a_reference_as_paraview_saves_it(tmp_path, mark):
+    text = '"U:0","U:1","U:2","p","Points:0","Points:1","Points:2"\n1,2,3,0,4,5,6\n'
+    (tmp_path / "r.csv").write_text(text.replace(":", mark))
+    reference = read_reference(read_table(tmp_path / "r.csv"), {})
+    assert (reference.velocity.tolist(), reference.points.tolist()) == ([[1, 2, 3]], [[4, 5, 6]])
+
+
+@pytest.mark.parametrize(
+    ("files", "cause"),
+    [
+        ("processor0/constant/polyMesh/faces", "only in its processor folders"),
+        ("processors4/constant/polyMesh/faces.gz", "only in its processor folders"),
+        ("constant/polyMesh/faces processor0/constant/polyMesh/faces", "only in its processor"),
+        ("constant/polyMesh/faces 3/polyMesh/faces", "after its fields"),
+        ("system/snappyHexMeshDict", "blockMesh alone does not make it"),
+        ("constant/momentumTransport", "openfoam.org"),
+    ],
+)
+def test_a_case_is_not_run_on_another_mesh_or_fork(dimorph, files, cause):
+    write_case("duct", "duct", 2500)
+    for path in (Path("duct", name) for name in files.split()):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    Path("r.csv").write_text("y,U\n0.1,0.5\n0.5,1\n")
+    assert cause in dimorph("closure r.csv --openfoam duct", status=2).err
+
+
+def test_the_other_fork_is_named_when_it_is_set_up(tmp_path, monkeypatch):
+    monkeypatch.setenv("WM_PROJECT_VERSION", "12")
+    with pytest.raises(InputError, match=r"OpenFOAM 12 from openfoam\.org"):
+        solve(SST, tmp_path, {"y": [0.5]})
 
 
 def test_a_case_is_not_written_over(tmp_path):

@@ -115,7 +115,7 @@ def train(
     for path in cases:
         if folder.is_relative_to(path.resolve()) and folder.parent != path.resolve():
             raise InputError(f"--folder must lie apart from the files of the case {path}")
-        staging.needed_files(path)
+        staging.needed_folders(path)
     check_folder(folder, results.force or (folder / "baselines").is_dir())
     library = programs.library(say)
     say(*(note for reference in references for note in reference.notes))

@@ -25,7 +25,9 @@ COORDINATES = ("x", "y", "z")
 QUANTITIES = (*GRADIENT, *STRESSES, "k", "k_rans", *SCALES, *COORDINATES)
 
 _ALSO_NAMED = {"epsilon": ("eps", "ε"), "omega": ("omega_rans", "ω")}
+# As OpenFOAM and ParaView name them
 _ALSO_NAMED |= {"U": ("Ux", "U:0"), "V": ("Uy", "U:1"), "W": ("Uz", "U:2")}
+_ALSO_NAMED |= {"x": ("Points:0",), "y": ("Points:1",), "z": ("Points:2",)}
 # A file may leave out one of these groups as a whole: a plane flow's, or a simple shear's.
 _ABSENT_TOGETHER = (
     {"dUdz", "dVdz", "dWdx", "dWdy", "dWdz"},
@@ -90,7 +92,7 @@ def recalled_mapping(training: Training, table: Table, given: dict[str, str]) ->
 
 def _plain(name: str) -> str:
     """So that dU/dy, dudy, <u'v'> and u_v are known. A minus sign or an "rms" stays."""
-    return re.sub(r"[\s_/'′<>⟨⟩]", "", name.replace("∂", "d")).casefold()
+    return re.sub(r"[\s_:/'′<>⟨⟩]", "", name.replace("∂", "d")).casefold()
 
 
 class Quantities:

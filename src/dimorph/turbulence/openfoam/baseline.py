@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import os
-import shutil
+import re
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -27,7 +27,6 @@ MOST_ITERATIONS = 20_000  # of the baseline
 PATIENCE = 8  # comparisons without progress, after which a run has stalled
 LAMINAR = 0.05  # of the baseline's k
 SOURCE = "closure.c"
-_OUTPUTS = ("verdict.txt", "samples.bin")
 
 
 class Solution(NamedTuple):
@@ -100,7 +99,7 @@ class Baseline:
         """A case that shares this one's mesh and fields, and writes only files of its own."""
         case.mkdir(parents=True)
         for path in self.folder.iterdir():
-            if path.name not in _OUTPUTS and not path.name.startswith("log."):
+            if not re.fullmatch(staging.OUTPUT, path.name):
                 target = os.path.relpath(path.resolve(), (seen_from or case).resolve())
                 (case / path.name).symlink_to(target)
 
@@ -131,17 +130,17 @@ def converge(
     case: Path, reference: Reference, home: Path, library: Path, say: Callable[[str], None]
 ) -> Baseline:
     """It is kept in `home`, under a name that changes with the case or the reference's points."""
-    files = staging.needed_files(case)
-    key = staging.digest(files) + f"{library.name} {TOLERANCE} {PATIENCE}".encode()
-    key += reference.points.tobytes() + bytes(reference.absent)
-    baseline = Baseline(str(case), home / hashlib.sha256(key).hexdigest()[:16], reference)
-    if not baseline.folder.is_dir():
-        say(f"Converging {case} with k-omega SST.")
-        home.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=home) as name:
-            staging.stage(files, copy := Path(name, "case"), baseline.name)
+    home.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=home) as scratch:
+        copy, key = staging.copy_case(case, Path(scratch))
+        key += f"{library.name} {TOLERANCE} {PATIENCE}".encode()
+        key += reference.points.tobytes() + bytes(reference.absent)
+        baseline = Baseline(str(case), home / hashlib.sha256(key).hexdigest()[:16], reference)
+        if not baseline.folder.is_dir():
+            say(f"Converging {case} with k-omega SST.")
+            staging.prepare(copy, baseline.name)
             _first_run(copy, reference, library, baseline.name)
-            shutil.move(copy, baseline.folder)
+            copy.rename(baseline.folder)
     outside = np.count_nonzero(~baseline.inside)
     if outside > len(reference.points) / 2:
         raise InputError(
@@ -164,9 +163,9 @@ def _first_run(copy: Path, reference: Reference, library: Path, subject: str) ->
     """It leaves the copy ready for runs that start from its result."""
     monitor = {
         "tolerance": TOLERANCE,
-        "features": _listed(list(FEATURES)),
-        "absent": _listed([int(axis) for axis in reference.absent]),
-        "points": _listed([_listed(point) for point in reference.points.tolist()]),
+        "features": list(FEATURES),
+        "absent": [int(axis) for axis in reference.absent],
+        "points": reference.points.tolist(),
     }
     staging.set_run(copy, MOST_ITERATIONS, monitor | {"patience": 4 * PATIENCE})
     _run(SST, library, copy.parent, subject)
@@ -177,10 +176,6 @@ def _first_run(copy: Path, reference: Reference, library: Path, subject: str) ->
             "try lower relaxation factors or more diffusive schemes"
         )
     solution = Solution.read(copy)
-    monitor["cells"] = _listed(solution.cells.astype(int).tolist())
+    monitor["cells"] = solution.cells.astype(int).tolist()
     monitor |= {"window": max(20, iterations // 20), "patience": PATIENCE, "growth": 10}
     staging.set_run(copy, max(1000, 10 * iterations), monitor)
-
-
-def _listed(items: Sequence[object]) -> str:
-    return f"({' '.join(map(str, items))})"

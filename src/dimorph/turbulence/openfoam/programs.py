@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import shutil
+import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -28,6 +30,8 @@ def c_compiler() -> str:
 
 
 def require() -> None:
+    if re.fullmatch(r"\d\d?|dev", version := os.environ.get("WM_PROJECT_VERSION", "")):
+        raise InputError(f"this is OpenFOAM {version} from openfoam.org. {HOW_TO_INSTALL}")
     for program in ("simpleFoam", "wmake"):
         if not shutil.which(program) or "WM_PROJECT_DIR" not in os.environ:
             raise InputError(
@@ -50,6 +54,14 @@ def run(command: Sequence[str], folder: Path, subject: str, **variables: str) ->
         start = max(text.find("FOAM FATAL"), text.find("error:"))
         cause = " ".join((text[start:] if start >= 0 else text[-400:]).split())[:400]
         raise InputError(f"{subject}: {program} failed: {cause}")
+
+
+def expanded(dictionary: Path, case: Path) -> bytes:
+    """Its text with no include or macro left, or nothing if OpenFOAM cannot read it."""
+    name = dictionary.relative_to(case).as_posix()
+    command = ["foamDictionary", "-expand", "-precision", "17", name]
+    output = subprocess.run(command, cwd=case, capture_output=True).stdout
+    return output.partition(f'// "{name}"'.encode())[2]  # a compiler's messages may come first
 
 
 def sources_digest() -> str:

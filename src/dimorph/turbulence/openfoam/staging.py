@@ -1,4 +1,7 @@
-"""A copy of the user's case, set up to run closures. The case itself is only read."""
+"""A copy of the user's case, set up to run closures. The case itself is only read.
+
+OpenFOAM's `foamDictionary` expands the includes and macros, so the copy stands alone.
+"""
 
 from __future__ import annotations
 
@@ -6,7 +9,8 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from dimorph.errors import InputError
@@ -14,8 +18,11 @@ from dimorph.turbulence.openfoam import programs
 from dimorph.turbulence.openfoam.export import NAME
 
 CLOSURE = "closure.so"  # beside the cases of a run
-_SMALL = 10**6  # bytes, of a loose file that a dictionary may include
-_TIME = re.compile(r"\d+(\.\d+)?(e[-+]?\d+)?").fullmatch
+FIELDS = ("U", "p", "k", "omega", "nut")
+_TIME = r"\d+(\.\d+)?(e[-+]?\d+)?"
+OUTPUT = r"verdict\.txt|samples\.bin|log\..*"  # what a run writes in its case
+_STATE = re.compile(rf"{OUTPUT}|{_TIME}|postProcessing|dynamicCode").fullmatch
+_DIRECTIVE = re.compile(rb"[^\0]*#(s?include|inputMode|calc|eval|codeStream|if)").match  # in text
 _CONTROL = """
 #remove functions
 startFrom latestTime;
@@ -35,7 +42,7 @@ functions {{ monitor {{ type {name}Monitor; #include "monitorDict" }} }}
 
 
 def times(case: Path) -> list[Path]:
-    found = (path for path in case.iterdir() if _TIME(path.name) and path.is_dir())
+    found = (path for path in case.iterdir() if re.fullmatch(_TIME, path.name) and path.is_dir())
     return sorted(found, key=lambda path: float(path.name))
 
 
@@ -43,47 +50,105 @@ def _has(path: Path) -> bool:
     return path.is_file() or path.with_name(f"{path.name}.gz").is_file()
 
 
-def needed_files(case: Path) -> dict[str, Path]:
-    """By their place in the copy. It raises unless the case can be one for k-ω SST."""
+def needed_folders(case: Path) -> list[Path]:
+    """Those that simpleFoam reads. It raises unless the case can be one for k-ω SST."""
+    if _has(case / "constant/momentumTransport"):
+        raise InputError(
+            f"{case} is for the OpenFOAM of openfoam.org, as it has constant/momentumTransport; "
+            "the model is written for that of openfoam.com"
+        )
     for name in ("system/controlDict", "system/fvSolution", "constant/turbulenceProperties"):
         if not (case / name).is_file():
             raise InputError(f"{case} is no case for simpleFoam: it has no {name}")
-    if not _has(case / "constant/polyMesh/faces") and not _has(case / "system/blockMeshDict"):
-        raise InputError(f"{case} has no mesh in constant/polyMesh; make or reconstruct it first")
-    start = times(case) or [case / "0.orig"]
-    for field in ("U", "p", "k", "omega", "nut"):
-        if not _has(start[-1] / field):
-            raise InputError(f"{case} is no case for k-omega SST: {start[-1].name} has no {field}")
-    folders = {path.name.removesuffix(".orig"): path for path in (start[0], start[-1])}
-    folders |= {name: case / name for name in ("system", "constant", "include")}
-    files = dict(pair for name, folder in folders.items() for pair in _walk(folder, name))
-    for path in case.iterdir():
-        loose = path.is_file() and path.suffix in ("", ".H") and path.stat().st_size < _SMALL
-        if loose and not path.name.startswith(("log", ".")):
-            files[path.name] = path
-    return files
+    start = _start(case)
+    return [case / "system", case / "constant", *_mesh_times(case, start), start]
 
 
-def _walk(top: Path, name: str) -> Iterator[tuple[str, Path]]:
-    for folder, _, names in os.walk(top, followlinks=True):
-        for path in (Path(folder, own) for own in names if not own.endswith(("~", ".swp"))):
-            yield f"{name}/{path.relative_to(top).as_posix()}", path
+def _start(case: Path) -> Path:
+    """The latest time that has all the fields."""
+    folders = [*case.glob("0.orig"), *times(case)] or [case / "0"]
+    missing = {folder: [name for name in FIELDS if not _has(folder / name)] for folder in folders}
+    start = min(reversed(folders), key=lambda folder: len(missing[folder]))
+    if missing[start]:
+        raise InputError(
+            f"{case} is no case for k-omega SST: {start.name} has no {missing[start][0]}"
+        )
+    return start
 
 
-def digest(files: Mapping[str, Path]) -> bytes:
-    total = hashlib.sha256()
-    for name, path in sorted(files.items()):
+def _mesh_times(case: Path, start: Path) -> list[Path]:
+    """The times with a mesh of their own. It raises if another mesh than the case's would run."""
+    meshed = [folder for folder in times(case) if (folder / "polyMesh").is_dir()]
+    if meshed and float(meshed[-1].name) > float(start.name.removesuffix(".orig")):
+        raise InputError(
+            f"the mesh of {case} is in {meshed[-1].name}, after its fields in {start.name}; "
+            "move it to constant/polyMesh"
+        )
+    is_made = meshed or _has(case / "constant/polyMesh/faces")
+    # Only the part of a whole mesh has its addressing. A mesher that runs in parallel removes it.
+    for faces in case.glob("processor*/*/polyMesh/faces*"):
+        if not is_made or not _has(faces.with_name("cellProcAddressing")):
+            raise InputError(
+                f"the mesh of {case} is only in its processor folders; run reconstructParMesh "
+                "-constant and reconstructPar -latestTime there first"
+            )
+    steps = [*case.glob("system/*MeshDict"), *case.glob("system/create*Dict")]
+    if not is_made and [path.name for path in steps] != ["blockMeshDict"]:
+        raise InputError(
+            f"{case} has no mesh in constant/polyMesh, and blockMesh alone does not make it; "
+            "make it first"
+        )
+    return meshed
+
+
+def copy_case(case: Path, scratch: Path) -> tuple[Path, bytes]:
+    """A copy somewhere in `scratch`, and a digest of all that it holds."""
+    case, folders = case.resolve(), needed_folders(case)
+    copy = scratch.resolve() / "root" / case.relative_to(case.anchor)
+    files = [file for folder in folders for file in _copy_folder(folder, copy)]
+    # An include may climb out of the case, so the copy gets links to all that lies around it.
+    for original, mirror in zip([case, *case.parents], [copy, *copy.parents], strict=False):
+        with suppress(PermissionError):
+            for path in original.iterdir():
+                is_state = original == case and _STATE(path.name)
+                if not is_state and not (mirror / path.name).exists():
+                    (mirror / path.name).symlink_to(path)
+    _expand([path for path in files if path.parent.parent == copy], copy)
+    digest = hashlib.sha256()
+    for path in sorted(set(files)):
         with path.open("rb") as file:
-            total.update(os.fsencode(name) + hashlib.file_digest(file, "sha256").digest())
-    return total.digest()
+            digest.update(os.fsencode(path.relative_to(copy)))
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return copy.rename(scratch / "case"), digest.digest()
 
 
-def stage(files: Mapping[str, Path], copy: Path, subject: str) -> None:
+def _copy_folder(top: Path, case: Path) -> list[Path]:
+    """Without links that lead nowhere, and editors' backups. Returns the new files."""
+    copies = []
+    for folder, _, names in os.walk(top, followlinks=True):
+        target = case / top.name.removesuffix(".orig") / Path(folder).relative_to(top)
+        target.mkdir(parents=True, exist_ok=True)
+        for name in names:
+            if Path(folder, name).is_file() and not name.endswith(("~", ".swp")):
+                copies.append(shutil.copyfile(Path(folder, name), target / name))
+    return copies
+
+
+def _expand(files: list[Path], case: Path) -> None:
+    """One that cannot be expanded stays as it is: the solver says why, if it reads that file."""
+    control = case / "system/controlDict"
+    if not programs.expanded(control, case):  # its function objects are not needed
+        removal = ["-disableFunctionEntries", "-entry", "functions", "-remove", str(control)]
+        programs.run(["foamDictionary", *removal], case, "system/controlDict")
+    texts = {path: programs.expanded(path, case) for path in files if _DIRECTIVE(path.read_bytes())}
+    for path, text in texts.items():
+        if text:
+            path.write_bytes(text)
+
+
+def prepare(copy: Path, subject: str) -> None:
     """A later entry of a dictionary overrules an earlier one, so settings are only appended."""
-    for name, path in files.items():
-        (copy / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copyfile(path, copy / name)
-    if not _has(copy / "constant/polyMesh/faces"):
+    if not any(copy.glob("*/polyMesh/faces*")):
         programs.run(["blockMesh"], copy, subject)
     model = f'RASModel {NAME}; model {NAME}; closureLibrary "<case>/../{CLOSURE}";'
     _append(copy / "constant/turbulenceProperties", f"simulationType RAS;\nRAS {{ {model} }}")
@@ -97,8 +162,12 @@ def set_run(copy: Path, iterations: int, monitor: Mapping[str, object]) -> None:
     """For a run from the latest time."""
     end = float(times(copy)[-1].name) + iterations
     _append(copy / "system/controlDict", _CONTROL.format(end=end, name=NAME))
-    settings = "".join(f"{key} {value};\n" for key, value in monitor.items())
+    settings = "".join(f"{key} {_written(value)};\n" for key, value in monitor.items())
     (copy / "system/monitorDict").write_text(settings, encoding="utf-8")
+
+
+def _written(value: object) -> str:
+    return f"({' '.join(map(_written, value))})" if isinstance(value, list) else str(value)
 
 
 def _append(path: Path, text: str) -> None:

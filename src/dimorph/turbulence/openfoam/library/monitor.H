@@ -21,9 +21,9 @@ class dimorphSSTMonitor
     const label window_;  // the fewest iterations between two comparisons
     const scalar ceiling_;  // on the speed: `growth` times the largest at the start
 
-    label iteration_ = 0, due_ = 0, stalls_ = 0;
+    label iteration_ = 0, due_ = 0, stalls_ = 0, stays_ = 0;
     scalar least_ = GREAT;
-    vectorField U_, lastU_;
+    vectorField U_, lastU_, anchor_;
     scalarField k_;
 
     template<class Type>
@@ -97,8 +97,9 @@ public:
         window_(dict.getOrDefault<label>("window", 20)),
         ceiling_
         (
-            dict.getOrDefault<scalar>("growth", GREAT)
-           *(gMax(mag(lookupObject<volVectorField>("U").primitiveField())) + SMALL)
+            dict.found("growth")
+          ? dict.get<scalar>("growth")*max(mag(lookupObject<volVectorField>("U"))).value()
+          : GREAT
         )
     {}
 
@@ -121,7 +122,14 @@ public:
             // A slow drift may yet end, but a large change that does not shrink will not.
             stalls_ = moved < max(0.8*least_, 25*tolerance_) ? 0 : stalls_ + 1;
             least_ = min(least_, moved);
-            if (moved < tolerance_)
+
+            // A limiter that flickers keeps a flow from standing still, but it goes nowhere.
+            stays_ = due_ && change(U, anchor_) < 10*tolerance_ ? stays_ + 1 : 0;
+            if (!stays_)
+            {
+                anchor_ = U;
+            }
+            if (moved < tolerance_ || (stays_ >= 8 && moved < 10*tolerance_))
             {
                 finish("converged");
             }
