@@ -5,6 +5,7 @@ OpenFOAM's `foamDictionary` expands the includes and macros, so the copy stands 
 
 from __future__ import annotations
 
+import gzip
 import hashlib
 import os
 import re
@@ -23,6 +24,7 @@ _TIME = r"\d+(\.\d+)?(e[-+]?\d+)?"
 OUTPUT = r"verdict\.txt|samples\.bin|log\..*"  # what a run writes in its case
 _STATE = re.compile(rf"{OUTPUT}|{_TIME}|postProcessing|dynamicCode").fullmatch
 _DIRECTIVE = re.compile(rb"[^\0]*#(s?include|inputMode|calc|eval|codeStream|if)").match  # in text
+_HEADER_BYTES = 4096
 _CONTROL = """
 #remove functions
 startFrom latestTime;
@@ -85,13 +87,11 @@ def _mesh_times(case: Path, start: Path) -> list[Path]:
             "move it to constant/polyMesh"
         )
     is_made = meshed or _has(case / "constant/polyMesh/faces")
-    # Only the part of a whole mesh has its addressing. A mesher that runs in parallel removes it.
-    for faces in case.glob("processor*/*/polyMesh/faces*"):
-        if not is_made or not _has(faces.with_name("cellProcAddressing")):
-            raise InputError(
-                f"the mesh of {case} is only in its processor folders; run reconstructParMesh "
-                "-constant and reconstructPar -latestTime there first"
-            )
+    if _is_meshed_in_parallel(case):
+        raise InputError(
+            f"the mesh of {case} is only in its processor folders; run reconstructParMesh "
+            "-constant and reconstructPar -latestTime there first"
+        )
     steps = [*case.glob("system/*MeshDict"), *case.glob("system/create*Dict")]
     if not is_made and [path.name for path in steps] != ["blockMeshDict"]:
         raise InputError(
@@ -99,6 +99,24 @@ def _mesh_times(case: Path, start: Path) -> list[Path]:
             "make it first"
         )
     return meshed
+
+
+def _is_meshed_in_parallel(case: Path) -> bool:
+    """The parts of a decomposed mesh have their addressing in it, and its cells between them."""
+    parts = [faces.parent for faces in case.glob("processor*/*/polyMesh/faces*")]
+    if not all(_has(part / "cellProcAddressing") for part in parts):
+        return True
+    whole = _cells(case, "constant")
+    return bool(parts) and (not whole or _cells(case, "processor[0-9]*/constant") not in (0, whole))
+
+
+def _cells(case: Path, folders: str) -> int:
+    """As the headers of the meshes in these folders state them."""
+    headers = b""
+    for path in case.glob(f"{folders}/polyMesh/owner*"):
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            headers += file.read(_HEADER_BYTES)
+    return sum(map(int, re.findall(rb"nCells: *(\d+)", headers)))
 
 
 def copy_case(case: Path, scratch: Path) -> tuple[Path, bytes]:
