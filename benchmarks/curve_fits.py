@@ -15,7 +15,7 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from dimorph import Formula
-from dimorph.api import fit
+from dimorph.api import fit_target
 from dimorph.options import Options
 from dimorph.structure.problem import Problem
 
@@ -120,7 +120,7 @@ def certified(folder):
 def measure(text, problem, squares, errors):
     """The excess in the sum of squares, the worst error in a standard error, and CPU seconds."""
     start = time.process_time()
-    entry = fit(problem, Options(template=text, loss="mse")).entry()
+    entry = fit_target(problem, Options(template=text, loss="mse")).entry()
     seconds = time.process_time() - start
     excess = np.sum((entry.formula(problem.X) - problem.y) ** 2) / squares - 1
     found = np.sort([constant.standard_error for constant in entry.parameters])

@@ -12,7 +12,7 @@ from statistics import geometric_mean
 
 import numpy as np
 
-from dimorph.api import fit
+from dimorph.api import fit_target
 from dimorph.options import Options
 from dimorph.structure.problem import Problem
 
@@ -34,7 +34,7 @@ TEMPLATES = {
 
 def evaluations(problem, budget, **options):
     """And whether it got there."""
-    run = fit(problem, Options(max_evaluations=budget, **options)).run
+    run = fit_target(problem, Options(max_evaluations=budget, **options)).run
     exact = (spent for spent, _, loss, _ in run.history if loss < 1e-18 * problem.y.var())
     return (next(exact, run.evaluations), True) if run.stop == "exact" else (budget, False)
 

@@ -93,6 +93,9 @@ def test_a_row_where_the_formula_has_no_value_gets_even_odds():
 def test_what_a_classifier_cannot_do_is_refused():
     with pytest.raises(InputError, match="one class"):
         classifier().fit(X, np.ones(len(X)))
+    for odd, cause in ((None, "no label in row 2"), (np.nan, "no label"), (3, "mixes text")):
+        with pytest.raises(InputError, match=cause):
+            classifier().fit(X[:4], np.array(["a", "b", odd, "a"], object))
     with pytest.raises(InputError, match="only one loss"):
         classifier(loss="mae").fit(X, X.a > 2)
 

@@ -122,6 +122,26 @@ def test_a_bad_parameter_is_an_input_error(noisy, parameters):
         regressor(**parameters).fit(*noisy)
 
 
+def test_a_budget_may_be_written_as_a_float(noisy):
+    assert 0 < regressor(max_evaluations=1e3).fit(*noisy).n_evaluations_ <= 1000
+    with pytest.raises(InputError, match="max_evaluations"):
+        regressor(max_evaluations=0.5).fit(*noisy)
+
+
+@pytest.mark.parametrize("repeats", [1, 5])
+def test_whole_numbers_as_text_with_a_word_among_them_are_refused(repeats):
+    counts = np.arange(100) // repeats
+    X = pd.DataFrame({"t": np.linspace(1, 2, 100), "count": counts.astype(str)})
+    X.loc[7, "count"] = "n.d."
+    with pytest.raises(InputError, match=r"'count' holds numbers, but also 'n\.d\.'"):
+        regressor().fit(X, 2 * counts)
+
+
+def test_a_word_that_is_as_frequent_as_the_numbers_beside_it_names_a_group():
+    X = pd.DataFrame({"t": np.linspace(1, 2, 40), "lot": ["1", "2", "3", "control"] * 10})
+    assert regressor(max_evaluations=500).fit(X, X.t)._model.training.groups == ("lot",)
+
+
 def test_verbose_writes_to_standard_error(noisy, capsys):
     fitted = regressor(verbose=True, max_evaluations=1000).fit(*noisy)
     output = capsys.readouterr()

@@ -99,3 +99,13 @@ def test_the_parts_of_a_template_make_up_the_formula():
     np.testing.assert_allclose(
         c + model.parts_["f"](2 * X["x"].to_numpy()), model.predict(X[["x"]])
     )
+
+
+def test_labels_that_differ_only_in_unicode_form_are_one_group():
+    X = pd.DataFrame(
+        {"x": np.linspace(1, 2, 30), "site": ["Z\u00fcrich", "Zu\u0308rich", "Bern"] * 10}
+    )
+    y = X.x * np.where(X.site == "Bern", 3, 5)
+    model = SymbolicRegressor(template="a*x").fit(X, y)
+    assert model.constants_["group"].tolist() == ["Bern", "Zürich"]
+    np.testing.assert_allclose(model.predict(X), y)

@@ -3,25 +3,78 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from dimorph.constraints.parse import read_constraints
-from dimorph.errors import InputError
+from dimorph.errors import ClusterError, InputError
 from dimorph.evolution.progress import Progress
+from dimorph.model.classes import formula_names
 from dimorph.model.model import Model
+from dimorph.model.result import Result
 from dimorph.options import FUNCTION, Options
 from dimorph.parallel.cluster_access import connected
 from dimorph.parallel.threads import thread_count
 from dimorph.settings import DEFAULT_MAX_SIZE
 from dimorph.structure.guesses import read_guesses
+from dimorph.structure.outputs import search_each
 from dimorph.structure.problem import Problem
 
 
 def fit(
+    problems: Sequence[Problem],
+    options: Options,
+    *,
+    classes: Sequence[Any] = (),
+    previous: Result | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
+    **where: Any,
+) -> Result:
+    """Searches for each problem's formula, from the start or from where `previous` stopped.
+
+    With `classes`, the problems are their log-odds. A checkpoint holds all that is known of every
+    target. `where` are the jobs and the scheduler.
+    """
+    names = formula_names(classes) if classes else tuple(problem.target for problem in problems)
+    if previous and previous.names != names and (names[1:] or not previous.is_single):
+        raise InputError(
+            f"cannot resume: the model explains {', '.join(map(repr, previous.names))}"
+        )
+    before = previous.models if previous else ()
+    models = list(before)
+
+    def with_model(k: int, model: Model) -> Result:
+        return Result(
+            names, (*models[:k], model, *models[k + 1 :]), options.to_json(), tuple(classes)
+        )
+
+    def search(k: int, share: Options) -> Model:
+        def report(progress: Progress) -> None:
+            assert on_progress
+            on_progress(progress._replace(checkpoint=lambda: with_model(k, progress.checkpoint())))
+
+        start, watcher = before[k] if k < len(before) else None, report if on_progress else None
+        try:
+            model = fit_target(problems[k], share, previous=start, on_progress=watcher, **where)
+        except ClusterError as error:
+            error.model = error.model and with_model(k, error.model)
+            raise
+        models[k : k + 1] = [model]
+        return model
+
+    if classes or names[1:]:
+        targets = [problem.target for problem in problems]
+        each = options.for_classes() if classes else options
+        search_each(each, problems[0].variables, targets, before, search)
+    else:
+        search(0, options)
+    return with_model(0, models[0])
+
+
+def fit_target(
     problem: Problem,
     options: Options,
     *,
@@ -30,7 +83,7 @@ def fit(
     previous: Model | None = None,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Model:
-    """Searches for formulas, from the start or from where `previous` stopped."""
+    """The search for one formula."""
     if isinstance(options.loss, str) and options.loss.startswith(FUNCTION):
         raise InputError(
             f"the model's loss is the Python function {options.loss.removeprefix(FUNCTION)}, of "
@@ -71,7 +124,7 @@ def find_formulas(
     on_progress: Callable[[Progress], None] | None = None,
     **options: Any,
 ) -> Model:
-    """`fit` for finite float64 arrays, whose columns are x0, x1, ..."""
+    """`fit_target` for finite float64 arrays, whose columns are x0, x1, ..."""
     how = {"scheduler": scheduler, "previous": previous, "on_progress": on_progress}
     problem = replace(Problem.of(X, y, weights), labels=labels or {})
-    return fit(problem, Options(**options), jobs=n_jobs, **how)
+    return fit_target(problem, Options(**options), jobs=n_jobs, **how)

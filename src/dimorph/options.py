@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Annotated, Any
 
 from pydantic import Field, InstanceOf
@@ -18,6 +18,9 @@ from dimorph.validation import Text, checked, plain
 FUNCTION = "python:"  # with its name, all that is saved of a loss that is a function
 LOG_ODDS = "log-odds"  # the loss of a classifier
 MAX_TEXTS = 100
+# A wave that happens to hit one class predicts badly, so a classifier has none by default.
+CLASS_OPERATORS = ("+", "-", "*", "/", "pow", "square", "sqrt", "abs", "exp", "log")
+CLASS_EVALUATIONS = 500_000
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -52,12 +55,26 @@ class Options(Parameters):
             self.loss = self.loss.lower()
         if isinstance(self.operators, str):
             self.operators = split_operators(self.operators)
+        if isinstance(self.max_evaluations, float) and self.max_evaluations.is_integer():
+            self.max_evaluations = int(self.max_evaluations)  # so that 1e6 will do
         self.guesses = _texts(self.guesses, "guesses", "0.023*Re**0.8*Pr**0.4")
         self.constraints = _texts(self.constraints, "constraints", "size <= 20")
         self.units = None if self.units is False else self.units
         for name, value in vars(self).items():
             as_it_is = name in ("settings", "loss")
             setattr(self, name, checked(Options, name, value if as_it_is else plain(value)))
+
+    def for_classes(self) -> Options:
+        """With a classifier's loss and defaults."""
+        if self.loss != "auto":
+            raise InputError("a classifier has only one loss, so loss must be 'auto'")
+        has_budget = self.max_evaluations is not None or self.time_limit
+        return replace(
+            self,
+            loss=LOG_ODDS,
+            operators=self.operators or CLASS_OPERATORS,
+            max_evaluations=self.max_evaluations if has_budget else CLASS_EVALUATIONS,
+        )
 
     def to_json(self) -> dict[str, Any]:
         saved = plain(vars(self))

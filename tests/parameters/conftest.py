@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from dimorph.api import fit
+from dimorph.api import fit_target
 from dimorph.model.model_file import dumps, loads
 from dimorph.options import Options
 from dimorph.structure.problem import Problem
@@ -15,6 +15,6 @@ def fitted():
         X = np.column_stack(list(columns.values()))
         problem = Problem(X, y, None, tuple(columns), named=True, labels=labels or {})
         options = Options(**{"max_evaluations": 20_000} | options)
-        return loads(dumps(fit(problem, options, previous=previous))).models[0]
+        return loads(dumps(fit_target(problem, options, previous=previous))).models[0]
 
     return fitted

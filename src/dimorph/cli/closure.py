@@ -161,7 +161,8 @@ def closure(
     source = {"map": mapped or (previous.training.source.get("map") if previous else {})}
     problem = replace(problem, source=source | problem.source)
     notes = [note for flow in (*flows, *tests) for note in flow.notes] + [on_basis]
-    model = settled(run_search(problem, options, jobs, scheduler, previous, out, notes), flows)
+    (found,) = run_search([problem], options, jobs, scheduler, resumed, out, notes).models
+    model = settled(found, flows)
     deliver(Result.of(model), [closure_findings(model, flows, tests, notes)], as_json, out, report)
 
 

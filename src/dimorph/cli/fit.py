@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -87,8 +88,8 @@ def fit(
     """Find a short formula for a column of a table."""
     import pyarrow
 
-    from dimorph.cli.running import deliver, previous_model, search_options
-    from dimorph.cli.targets import each_target, run_searches
+    from dimorph.cli.running import deliver, previous_model, run_search, search_options
+    from dimorph.cli.targets import each_target
     from dimorph.io.overwriting import ANYTHING, MODEL, REPORT, check_outputs
     from dimorph.io.selection import Choice, for_testing
     from dimorph.io.table import ReadOptions, read_table
@@ -135,7 +136,7 @@ def fit(
             tests[k] = test_data = for_testing(test_table, problem.summary, known)
             notes[k] += _notes(test_table, test_data, "for testing")
 
-    saved = run_searches(problems, options, jobs, scheduler, previous, out, notes)
+    saved = run_search(problems, options, jobs, scheduler, previous, out, [*chain(*notes)])
     parts = []
     for k, model in enumerate(saved.models):
         found = Assessment.of(model, problems[k])._replace(notes=notes[k], origin=origins[k])

@@ -6,7 +6,7 @@ import json
 import secrets
 import signal
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -16,7 +16,6 @@ from dimorph.api import fit
 from dimorph.cli.common import one_line, say
 from dimorph.errors import ClusterError, InputError
 from dimorph.evolution.progress import Progress
-from dimorph.model.model import Model
 from dimorph.model.model_file import load, save
 from dimorph.model.result import Result
 from dimorph.model.saved import as_json
@@ -24,40 +23,40 @@ from dimorph.options import Options
 from dimorph.parallel.threads import thread_count
 from dimorph.report import page, terminal
 from dimorph.report.findings import Findings
+from dimorph.report.wording import counted
 from dimorph.settings import resolve_settings
 from dimorph.structure.problem import Problem
 
 FIRST_CHECKPOINT = 1.0  # seconds
 LONGEST_GAP = 60.0
+GAP_SHARE = 0.2  # of the time so far
+SAVING_SHARE = 0.1  # of all time, at most
 
 
 class Checkpoints:
-    """Saves after a second, then after each further fifth of the run, and each minute at least.
+    """Saves at growing intervals. Where saving is slow, it waits longer."""
 
-    Where saving is slow it waits longer, so that it takes at most a tenth of the time.
-    """
-
-    def __init__(self, save: Callable[[Model], None]) -> None:
-        self.save = save
+    def __init__(self, path: Path) -> None:
+        self.path = path
         self.start: float | None = None
         self.due = FIRST_CHECKPOINT
         self.failed = False
 
     def __call__(self, progress: Progress) -> None:
         before = time.monotonic()
-        if self.start is None:
-            self.start = before
+        self.start = self.start or before
         if before - self.start < self.due:
             return
         try:
-            self.save(progress.checkpoint())
+            save(progress.checkpoint(), self.path)
         except InputError as error:  # the disk may have room again by the end
             if not self.failed:
                 say(f"Warning: {error}. The search goes on, and will try again.")
             self.failed = True
         now = time.monotonic()
-        gap = min(max(FIRST_CHECKPOINT, (now - self.start) / 5), LONGEST_GAP)
-        self.due = now - self.start + max(gap, 9 * (now - before))
+        elapsed, saving = now - self.start, now - before
+        gap = min(max(FIRST_CHECKPOINT, GAP_SHARE * elapsed), LONGEST_GAP)
+        self.due = elapsed + max(gap, saving / SAVING_SHARE - saving)
 
 
 @contextmanager
@@ -84,8 +83,6 @@ def search_options(previous: Result | None, islands: int | None, **given: Any) -
     """A resumed search keeps its seed and whatever is not given anew, but for its budget."""
     if given["seed"] is not None and not 0 <= given["seed"] < 2**63:
         raise InputError(f"--seed must be from 0 to 2**63 - 1, not {given['seed']}")
-    if given["max_evaluations"] is not None and given["max_evaluations"].is_integer():
-        given["max_evaluations"] = int(given["max_evaluations"])  # so that 1e6 will do
     if previous is None:
         options = Options(seed=secrets.randbelow(10**6))
     else:
@@ -120,24 +117,23 @@ def deliver(
 
 
 def run_search(
-    problem: Problem,
+    problems: Sequence[Problem],
     options: Options,
     jobs: int,
     scheduler: str | None,
-    previous: Model | None,
+    previous: Result | None,
     out: Path | None,
-    notes: list[str],
-    whole: Callable[[Model], Result] = Result.of,
-) -> Model:
-    """`whole` gives what to save, if the model is a part of that."""
+    notes: Sequence[str],
+) -> Result:
     threads = thread_count(jobs)
     checkpoints = None
     if out and (out.is_file() or not out.exists()):  # a pipe takes only the final model
-        checkpoints = Checkpoints(lambda model: save(whole(model), out))
-    start = f"Resuming after {previous.run.evaluations:,} formulas" if previous else "Searching"
-    place = f"the cluster at {scheduler}" if scheduler else f"{threads} thread{'s' * (threads > 1)}"
+        checkpoints = Checkpoints(out)
+    tried = sum(model.run.evaluations for model in previous.models) if previous else 0
+    start = f"Resuming after {tried:,} formulas" if previous else "Searching"
+    place = f"the cluster at {scheduler}" if scheduler else counted(threads, "thread")
     introduction = list(map(one_line, [*notes, f"{start} with seed {options.seed} on {place}."]))
-    with stop_on_terminate(), terminal.watch(problem.columns, introduction) as show:
+    with stop_on_terminate(), terminal.watch(problems[0].columns, introduction) as show:
 
         def on_progress(progress: Progress) -> None:
             show(progress)
@@ -146,7 +142,7 @@ def run_search(
 
         try:
             return fit(
-                problem,
+                problems,
                 options,
                 jobs=threads,
                 scheduler=scheduler,
@@ -157,6 +153,6 @@ def run_search(
             if error.model is None:
                 raise
             path = out if out and checkpoints else Path(f"dimorph-{secrets.token_hex(4)}.json")
-            save(whole(error.model), path)
+            save(error.model, path)
             advice = f"The search so far is saved: go on with --out {path} --resume"
             raise ClusterError(f"{error}. {advice}") from None

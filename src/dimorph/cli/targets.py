@@ -2,23 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
-from functools import partial
-from pathlib import Path
 from typing import Any
 
-from dimorph.cli.running import run_search
 from dimorph.errors import InputError
 from dimorph.io.selection import Choice, find_columns
 from dimorph.io.table import Table
 from dimorph.model.model import Model
-from dimorph.model.model_file import save
 from dimorph.model.result import Result
-from dimorph.options import Options
-from dimorph.structure.outputs import search_each
-from dimorph.structure.problem import Problem
 
 
 def each_target(
@@ -59,39 +50,3 @@ def each_target(
         ignore = () if repeats else (*choice.ignore, *others)
         pairs.append((choice._replace(target=target, sigma=sigma, ignore=ignore), model))
     return pairs
-
-
-def run_searches(
-    problems: Sequence[Problem],
-    options: Options,
-    jobs: int,
-    scheduler: str | None,
-    previous: Result | None,
-    out: Path | None,
-    notes: Sequence[list[str]],
-) -> Result:
-    """Each checkpoint holds all that is known of every target."""
-    before, names = (
-        previous.models if previous else (),
-        tuple(problem.target for problem in problems),
-    )
-    models = list(before)
-
-    def with_model(k: int, model: Model) -> Result:
-        models[k : k + 1] = [model]
-        return Result(names, tuple(models), options.to_json())
-
-    def search(k: int, own: Options) -> Model:
-        start = before[k] if k < len(before) else None
-        whole = partial(with_model, k)
-        model = run_search(problems[k], own, jobs, scheduler, start, out, notes[k], whole)
-        saved = with_model(k, model)
-        if out and k + 1 < len(names) and (out.is_file() or not out.exists()):
-            with suppress(InputError):  # the disk may have room again by the end
-                save(saved, out)
-        return model
-
-    if not names[1:]:
-        return Result.of(search(0, options))
-    found = search_each(options, problems[0].variables, names, before, search)
-    return Result(names, found, options.to_json())

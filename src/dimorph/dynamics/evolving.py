@@ -90,7 +90,7 @@ class Evolver:
             **{"template": None} | given,
         )
         problem = Problem(np.column_stack(X), y, weights, (*variables,), target, named=True)
-        model = api.fit(problem, options, jobs=self.jobs)
+        model = api.fit_target(problem, options, jobs=self.jobs)
         self.fitter.evaluations += model.run.evaluations
         if model.run.stop == "interrupt":
             raise KeyboardInterrupt

@@ -17,8 +17,6 @@ def load(
     result = model_file.load(path)
     if result.system:
         return DynamicsRegressor._from_outputs(result)
-    if not result.is_single:
-        kind = SymbolicClassifier if result.classes else SymbolicRegressor
-        return kind._from_outputs(result, SymbolicRegressor)
-    (model,) = result.models
-    return (BasisRegressor if model.training.basis else SymbolicRegressor)._from_model(model)
+    if result.classes:
+        return SymbolicClassifier._of(result)
+    return (SymbolicRegressor if result.kind == "table" else BasisRegressor)._of(result)

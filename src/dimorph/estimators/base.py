@@ -1,9 +1,9 @@
-"""What the estimators share: their parameters, the search, the front and saving."""
+"""What the estimators share: their parameters, the search, its result and saving."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from numbers import Integral
@@ -18,11 +18,13 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from dimorph import api
 from dimorph.errors import ClusterError, InputError
 from dimorph.estimators import inputs
+from dimorph.formula.formula import Formula
 from dimorph.formula.times import in_seconds
 from dimorph.io.files import PathLike
-from dimorph.model.model import Constant, Entry, Model, Rival
-from dimorph.model.model_file import save
+from dimorph.model import model_file
+from dimorph.model.model import Constant, Model, Rival
 from dimorph.model.noise import Noise
+from dimorph.model.result import Result
 from dimorph.options import Options, Parameters
 from dimorph.report import page
 from dimorph.report.assessment import Assessment
@@ -31,6 +33,10 @@ from dimorph.structure.problem import Problem
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+class Absent(InputError, AttributeError):
+    """An attribute that a model lacks must say so in the way that `hasattr` expects."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -44,146 +50,157 @@ class FormulaEstimator(Parameters, BaseEstimator):
     verbose: bool = False
 
     @classmethod
-    def _from_model(cls, model: Model) -> Self:
-        options, training = Options.from_json(model.options), model.training
+    def _of(cls, result: Result, assessed: Sequence[Assessment] = ()) -> Self:
+        """As if it had just found this result."""
+        options, training = Options.from_json(result.options), result.models[0].training
         estimator = cls(random_state=options.seed, **options.parameters())
-        estimator._model = model
+        estimator._result = result
+        estimator._assessed = [*(assessed or map(Assessment, result.by_name().values()))]
         estimator.n_features_in_ = len(inputs.features(training))
         if training.named:
             estimator.feature_names_in_ = np.array(inputs.features(training), dtype=object)
         return estimator
 
-    def _begin(self) -> Model | None:
-        """The model to go on from, if any."""
-        previous = getattr(self, "_model", None) if self.warm_start else None
-        if previous is None and hasattr(self, "_model"):
-            del self._model  # if this fit fails, no old model meets new columns
-        return previous
-
-    def _problem(self, X: Any, y: Any, sample_weight: Any, previous: Model | None) -> Problem:
-        columns = inputs.sort_columns(X, previous.training if previous else None)
-        target, how = getattr(y, "name", None), {"dtype": np.float64, "reset": not previous}
-        X, y = validate_data(self, columns.numbers, in_seconds(y)[0], y_numeric=True, **how)
+    def _problem(self, X: Any, y: Any, sample_weight: Any) -> Problem:
+        """Its y may have several columns."""
+        if not self.warm_start:
+            self.__dict__.pop("_result", None)  # if this fit fails, no old model meets new columns
+        before = self._result.models[0].training if hasattr(self, "_result") else None
+        columns = inputs.sort_columns(X, before)
+        how = {"dtype": np.float64, "multi_output": True, "y_numeric": True, "reset": not before}
+        X, y = validate_data(self, columns.numbers, in_seconds(y)[0], **how)
         given = getattr(self, "feature_names_in_", None)
         names = [f"x{j}" for j in range(X.shape[1])] if given is None else [*map(str, given)]
-        if previous and previous.training.groups:
-            names = inputs.features(previous.training)
-        labels = {names[j]: own for j, own in columns.labels.items()}
+        if before:
+            inputs.check_times(columns.times, before)
+            names = inputs.features(before)
+        labels = {names[j]: column for j, column in columns.labels.items()}
+        inputs.check_labels(labels, names, before)
+        source: dict[str, Any] = {"inputs": names} if labels else {}
         times = {names[j]: kind for j, kind in columns.times.items()}
-        if previous:
-            inputs.check_times(columns.times, previous.training)
-            times = previous.training.source.get("times", {})
-            if absent := [name for name in previous.training.groups if name not in labels]:
-                raise InputError(f"cannot resume with other data: X lacks the column {absent[0]!r}")
-        for name, own in labels.items():
-            inputs.check_repeats(name, own)
-        if len(labels) == len(names):
-            raise InputError("X needs a column of numbers beside its labels")
+        if times := before.source.get("times", {}) if before else times:
+            source["times"] = times
         return Problem(
             X=inputs.without_labels(X, names, [*labels]),
-            y=np.asarray(y, dtype=np.float64),
-            weights=checked_weights(sample_weight, len(y)),
+            y=numbers(y, "y"),
+            weights=checked_weights(sample_weight, len(X)),
             variables=tuple(name for name in names if name not in labels),
-            target=target if isinstance(target, str) else "y",
             named=given is not None,
-            source=({"times": times} if times else {}) | ({"inputs": names} if labels else {}),
+            source=source,
             labels=labels,
         )
 
     def _inputs(self, X: Any) -> inputs.Inputs:
         """Other rows of the columns that were fitted."""
-        training = self._fitted().training
+        training = self._models[0].training
         columns, names = inputs.sort_columns(X, training), inputs.features(training)
         X = validate_data(self, columns.numbers, dtype=np.float64, reset=False)
         inputs.check_times(columns.times, training)
-        labels = {names[j]: own for j, own in columns.labels.items()}
+        labels = {names[j]: column for j, column in columns.labels.items()}
         return inputs.Inputs(inputs.without_labels(X, names, training.groups), labels)
 
-    def _search(self, problem: Problem, previous: Model | None) -> Model:
-        options = Options(
-            seed=previous.options["seed"] if previous else seed_from(self.random_state),
-            **self.parameters(),
-        )
-        if self.verbose:
-            from dimorph.report import terminal
-        with terminal.watch(problem.columns) if self.verbose else nullcontext() as show:
+    def _search(self, problems: Sequence[Problem], classes: Sequence[Any] = ()) -> Self:
+        from dimorph.report import terminal
+
+        previous: Result | None = getattr(self, "_result", None)
+        seed = previous.options["seed"] if previous else seed_from(self.random_state)
+        with terminal.watch(problems[0].columns) if self.verbose else nullcontext() as update:
             try:
-                model = api.fit(
-                    problem,
-                    options,
+                self._result: Result = api.fit(
+                    problems,
+                    Options(seed=seed, **self.parameters()),
+                    classes=classes,
                     jobs=self.n_jobs,
                     scheduler=self.scheduler,
                     previous=previous,
-                    on_progress=show,
+                    on_progress=update,
                 )
             except ClusterError as error:
                 if error.model is None:
                     raise
-                self._model: Model = error.model
+                self._result = error.model
+                self._assessed = [*map(Assessment, self._result.models)]
                 advice = "The estimator holds the search so far: fit with warm_start=True to go on"
                 raise ClusterError(f"{error}. {advice}") from None
+        self._assessed = [*map(Assessment.of, self._models, problems)]
         if self.verbose:
-            terminal.show(table_findings(Assessment(model)), stderr=True)
-        return model
+            terminal.show(*map(table_findings, self._assessed), stderr=True)
+        return self
 
     def save(self, path: PathLike) -> None:
         """Writes the model file, which `dimorph.load` and the commands read."""
-        save(self._fitted(), path)
+        check_is_fitted(self)
+        model_file.save(self._result, path)
 
-    def _front(self, heading: str, formulas: Callable[[Entry], Any]) -> pd.DataFrame:
-        import pandas as pd
+    @property
+    def _models(self) -> list[Model]:
+        check_is_fitted(self)
+        return [*self._result.by_name().values()]
 
-        model = self._fitted()
-        frame = pd.DataFrame(
-            [(e.size, e.loss, formulas(e), model.r2(e), e.unseen_loss) for e in model.front],
-            columns=["size", "loss", heading, "r2", "unseen_loss"],
-        )
-        return frame.astype({"unseen_loss": float}).assign(chosen=frame.index == model.chosen)
+    @property
+    def _model(self) -> Model:
+        model, *others = self._models
+        if others:
+            raise Absent(
+                f"the model has {len(self._models)} formulas: see formulas_, or ask one of "
+                "estimators_, which holds an estimator for each"
+            )
+        return model
+
+    def _stacked(self, of_model: Callable[[Model], Any]) -> NDArray[np.float64]:
+        """With a last axis along the models, if there are several."""
+        values = [*map(of_model, self._models)]
+        return np.stack(values, axis=-1) if values[1:] else values[0]
+
+    @property
+    def formula_(self) -> Formula:
+        return self._model.entry().formula
+
+    @property
+    def formulas_(self) -> tuple[Formula, ...]:
+        return tuple(formula for model in self._models for formula in model.entry().formulas)
+
+    @property
+    def front_(self) -> pd.DataFrame:
+        model = self._model
+        rows = [(e.size, e.loss, e.formula, model.r2(e), e.unseen_loss) for e in model.front]
+        front = frame(rows, ["size", "loss", "formula", "r2", "unseen_loss"])
+        return front.astype({"unseen_loss": float}).assign(chosen=front.index == model.chosen)
 
     @property
     def constants_(self) -> pd.DataFrame:
-        import pandas as pd
-
-        frame = pd.DataFrame(self._fitted().entry().parameters, columns=Constant._fields)
-        units = ["unit"] * bool(self._fitted().training.units)
-        frame = frame[["value", "standard_error", *units, "name", "group"]]
-        return frame.astype({"value": float, "standard_error": float})
+        units = ["unit"] if self._model.training.units else []
+        constants = frame(self._model.entry().parameters, Constant._fields)
+        constants = constants[["value", "standard_error", *units, "name", "group"]]
+        return constants.astype({"value": float, "standard_error": float})
 
     @property
     def noise_(self) -> Noise:
-        return self._rivals("noise_")[0].noise
+        return self._rivals[0].noise
 
     @property
     def rivals_(self) -> pd.DataFrame:
-        import pandas as pd
+        rows = [(r.formula, r.formula.size, r.probability, r.guess) for r in self._rivals]
+        return frame(rows, ["formula", "size", "probability", "guess"])
 
-        rows = [
-            (r.formula, r.formula.size, r.probability, r.guess) for r in self._rivals("rivals_")
-        ]
-        return pd.DataFrame(rows, columns=["formula", "size", "probability", "guess"])
-
-    def _rivals(self, attribute: str) -> tuple[Rival, ...]:
-        """An attribute that is absent must say so in the way that `hasattr` expects."""
+    @property
+    def _rivals(self) -> tuple[Rival, ...]:
         try:
-            return self._fitted().required_rivals()
+            return self._model.required_rivals()
         except InputError as error:
-            raise AttributeError(f"no {attribute}, since {error}") from None
+            raise Absent(*error.args) from None
 
     @property
     def loss_(self) -> float:
-        return self._fitted().entry().loss
+        return self._model.entry().loss
 
     @property
     def unseen_loss_(self) -> float | None:
-        return self._fitted().entry().unseen_loss
+        return self._model.entry().unseen_loss
 
     @property
     def n_evaluations_(self) -> int:
-        return self._fitted().run.evaluations
-
-    def _fitted(self) -> Model:
-        check_is_fitted(self)
-        return self._model
+        return sum(model.run.evaluations for model in self._models)
 
     def __getstate__(self) -> dict[str, Any]:
         """A Dask Client cannot be pickled, so its address stands for it."""
@@ -199,17 +216,29 @@ class FormulaEstimator(Parameters, BaseEstimator):
         return twin
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_model")
+        return hasattr(self, "_result")
 
     def _repr_html_(self) -> str:
-        if not hasattr(self, "_model"):
+        if not self.__sklearn_is_fitted__():
             return super()._repr_html_()
-        return page.notebook_view(table_findings(Assessment(self._model)))
+        return "".join(page.notebook_view(table_findings(fit)) for fit in self._assessed)
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
-        if self.__sklearn_is_fitted__():
-            return {"text/plain": repr(self), "text/html": self._repr_html_()}
-        return super()._repr_mimebundle_(**kwargs)
+        if not self.__sklearn_is_fitted__():
+            return super()._repr_mimebundle_(**kwargs)
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}
+
+
+def frame(rows: Sequence[Any], columns: Sequence[str]) -> pd.DataFrame:
+    import pandas as pd  # it loads slowly
+
+    return pd.DataFrame(rows, columns=[*columns])
+
+
+def numbers(values: Any, name: str) -> NDArray[np.float64]:
+    """Finite ones, in any shape."""
+    how = {"dtype": np.float64, "ensure_2d": False, "allow_nd": True}
+    return check_array(in_seconds(values)[0], input_name=name, **how)
 
 
 def seed_from(random_state: Any) -> int:
@@ -227,9 +256,7 @@ def checked_weights(sample_weight: Any, rows: int) -> NDArray[np.float64] | None
         return None
     if np.isscalar(sample_weight):
         sample_weight = np.full(rows, sample_weight)
-    weights = check_array(
-        sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight"
-    )
+    weights = numbers(sample_weight, "sample_weight")
     if weights.shape != (rows,):
         raise InputError(f"sample_weight has shape {weights.shape}, but y has {rows} rows")
     return weights

@@ -8,10 +8,9 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import RegressorMixin
-from sklearn.utils import check_array
 
 from dimorph.errors import InputError
-from dimorph.estimators.base import FormulaEstimator, checked_weights
+from dimorph.estimators.base import FormulaEstimator, checked_weights, numbers
 from dimorph.formula.formula import Formula
 from dimorph.model import intervals, suggestion
 from dimorph.model.basis_rows import Basis, by_component, combine
@@ -60,18 +59,16 @@ class BasisRegressor(RegressorMixin, FormulaEstimator):
         basis: ArrayLike,
     ) -> Self:
         """Searches until the budget is spent, the fit is exact or Ctrl-C is pressed."""
-        previous = self._begin()
-        target = _array(y, "y")
-        problem = self._problem(X, np.zeros(len(target)), sample_weight, previous)
+        target = numbers(y, "y")
+        problem = self._problem(X, np.zeros(len(target)), sample_weight)
         if problem.labels:
             raise InputError(f"a basis fit has no groups: drop the column {min(problem.labels)!r}")
         elements = _checked_basis(basis, len(problem.X))
         problem = replace(problem, y=_checked_target(target, elements))
         names = _names(elements.shape[1], problem.variables)
-        if previous and len(previous.training.basis) == len(names):
-            names = previous.training.basis
-        self._model = self._search(replace(problem, basis=Basis(elements, names)), previous)
-        return self
+        if hasattr(self, "_result") and len(self._model.training.basis) == len(names):
+            names = self._model.training.basis
+        return self._search([replace(problem, basis=Basis(elements, names))])
 
     def predict(
         self, X: ArrayLike, basis: ArrayLike, size: int | None = None
@@ -119,33 +116,23 @@ class BasisRegressor(RegressorMixin, FormulaEstimator):
 
     def formulas(self, size: int | None = None) -> tuple[Formula, ...]:
         """The chosen coefficients, or those of the front's sum of this size."""
-        return self._fitted().entry(size).formulas
+        return self._model.entry(size).formulas
 
     def plot(self) -> Figure:
         """Draws the front."""
         from dimorph.report import drawing, table_plots
 
-        return drawing.overview(table_plots.overview(self._fitted(), None))
-
-    @property
-    def formulas_(self) -> tuple[Formula, ...]:
-        return self.formulas()
-
-    @property
-    def formula_(self) -> Formula:
-        return self._fitted().entry().formula
+        return drawing.overview(table_plots.overview(self._model, None))
 
     @property
     def front_(self) -> pd.DataFrame:
-        return self._front("formulas", lambda entry: entry.formulas).drop(columns="unseen_loss")
-
-
-def _array(values: Any, name: str) -> NDArray[np.float64]:
-    return check_array(values, dtype=np.float64, ensure_2d=False, allow_nd=True, input_name=name)
+        front = super().front_.drop(columns="unseen_loss").rename(columns={"formula": "formulas"})
+        formulas: Any = [entry.formulas for entry in self._model.front]
+        return front.assign(formulas=formulas)
 
 
 def _checked_basis(basis: Any, points: int) -> NDArray[np.float64]:
-    elements = _array(basis, "basis")
+    elements = numbers(basis, "basis")
     if elements.ndim < 2 or len(elements) != points or not elements.size:
         raise InputError(
             f"the basis needs shape ({points}, k, ...) to go with X, not {elements.shape}"
@@ -154,7 +141,7 @@ def _checked_basis(basis: Any, points: int) -> NDArray[np.float64]:
 
 
 def _checked_target(y: Any, elements: NDArray[np.float64]) -> NDArray[np.float64]:
-    target, shape = _array(y, "y"), elements[:, 0].shape
+    target, shape = numbers(y, "y"), elements[:, 0].shape
     if target.shape != shape:
         raise InputError(f"y has shape {target.shape}, but each element of the basis has {shape}")
     return target

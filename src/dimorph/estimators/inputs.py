@@ -97,26 +97,35 @@ def _holds_labels(column: pd.Series) -> bool:
         return True
     if column.dtype.kind in "biufc" or not any(isinstance(v, str) for v in column):
         return False
-    filled = column.dropna()
-    cells = filled.astype(str).drop_duplicates()
-    numbers = pd.to_numeric(cells, errors="coerce")
-    if numbers.notna().all():
-        return bool((numbers % 1 == 0).all()) and 2 * len(cells) <= len(filled)
-    if 2 * (numbers.notna() & (numbers % 1 != 0)).sum() > len(cells):
-        word = cells[numbers.isna()].iloc[0]
+    counts = column.dropna().astype(str).value_counts(sort=False)
+    numbers = pd.to_numeric(counts.index.to_numpy(object), errors="coerce")
+    is_word = np.isnan(numbers)
+    numbers_repeat = 2 * np.sum(~is_word) <= counts[~is_word].sum()
+    are_labels = bool(numbers_repeat and (numbers[~is_word] % 1 == 0).all())
+    if not is_word.any():
+        return are_labels
+    # A label such as "control" is about as frequent as any other. A mark such as "n.d." is not.
+    words_are_rare = 2 * counts[is_word].max() < counts.median()
+    if is_word.mean() < 0.5 and (words_are_rare or not are_labels):
         raise InputError(
-            f"column {column.name!r} holds numbers, but also {word!r:.40}: "
+            f"column {column.name!r} holds numbers, but also {counts.index[is_word][0]!r:.40}: "
             'mend that, or make it a group with astype("category")'
         )
     return True
 
 
-def check_repeats(name: str, labels: NDArray[np.object_]) -> None:
-    if 1 < len(labels) == len(set(labels.tolist())):
-        raise InputError(
-            f"column {name!r} holds labels that never repeat, so it can be neither a variable nor "
-            "a group: drop it, or make it the frame's index"
-        )
+def check_labels(labels: dict[str, NDArray], names: list[str], before: Training | None) -> None:
+    """Of the group columns among these, in a fit that may go on from an earlier one."""
+    if before and (absent := [name for name in before.groups if name not in labels]):
+        raise InputError(f"cannot resume with other data: X lacks the column {absent[0]!r}")
+    for name, column in labels.items():
+        if 1 < len(column) == len(set(column.tolist())):
+            raise InputError(
+                f"column {name!r} holds labels that never repeat, so it can be neither a variable "
+                "nor a group: drop it, or make it the frame's index"
+            )
+    if len(labels) == len(names):
+        raise InputError("X needs a column of numbers beside its labels")
 
 
 def check_times(times: dict[int, str], training: Training) -> None:

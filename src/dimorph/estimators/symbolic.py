@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import RegressorMixin
-from sklearn.utils import Tags, check_array, check_consistent_length, column_or_1d
+from sklearn.utils import Tags, check_consistent_length, column_or_1d
+from sklearn.utils.validation import check_is_fitted
 
-from dimorph.estimators.base import checked_weights
-from dimorph.estimators.outputs import Composite, targets_in
+from dimorph.errors import InputError
+from dimorph.estimators.base import FormulaEstimator, checked_weights, numbers
 from dimorph.formula.formula import Formula
-from dimorph.formula.times import in_seconds
 from dimorph.io.files import PathLike
 from dimorph.model import intervals, suggestion
-from dimorph.model.model import score
+from dimorph.model.model import Model, score
 from dimorph.model.result import Result
 from dimorph.report import page
 from dimorph.report.assessment import Assessment
 from dimorph.report.constants import correlated
-from dimorph.report.dots import Dots, dots_of
+from dimorph.report.dots import dots_of
 from dimorph.report.table_findings import table_findings
 
 if TYPE_CHECKING:
@@ -28,7 +30,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class SymbolicRegressor(RegressorMixin, Composite):
+class SymbolicRegressor(RegressorMixin, FormulaEstimator):
     """Finds a short formula for y in the columns of X.
 
     A frame's text or categorical column names groups, by which the constants may differ.
@@ -99,58 +101,49 @@ class SymbolicRegressor(RegressorMixin, Composite):
         The count of candidates tried.
     """
 
-    _dots: Dots | None = None
-
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Searches until the budget is spent, the fit is exact or Ctrl-C is pressed."""
-        if targets := targets_in(y):
-            self._fit_each(type(self)(), Result((*targets,), (), {}), X, targets, sample_weight)
-            return self
-        previous = self._begin()
-        problem = self._problem(X, y, sample_weight, previous)
-        self._model = self._search(problem, previous)
-        self._dots = dots_of(self._model, problem.X, problem.y, problem.weights, problem.labels)
-        return self
+        problem = self._problem(X, y, sample_weight)
+        targets = _targets(y, problem.y)
+        return self._search([replace(problem, y=v, target=name) for name, v in targets.items()])
 
     def predict(self, X: ArrayLike, size: int | None = None) -> NDArray[np.float64]:
         """The values of the chosen formula, or of the front's formula of this size."""
-        if self._parts:
-            return self._stacked(lambda part: part.predict(X, size))
-        return self.formula(size).at(*self._inputs(X))
+        rows, labels = self._inputs(X)
+        return self._stacked(lambda model: model.entry(size).formula.at(rows, labels))
 
     def predict_interval(
         self, X: ArrayLike, level: float = 0.9, noise: bool = True
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Bounds on a new reading at each row or, with `noise=False`, on the curve itself."""
-        if self._parts:
-            low, high = self._stacked(lambda part: part.predict_interval(X, level, noise))
-            return low, high
         rows, labels = self._inputs(X)
-        return intervals.interval(self._model.required_rivals(), rows, level, noise, labels)
+        low, high = self._stacked(
+            lambda model: intervals.interval(model.required_rivals(), rows, level, noise, labels)
+        )
+        return low, high
 
     def suggest(self, X: ArrayLike, count: int = 1) -> NDArray[np.intp]:
         """The positions of the rows of X that are most worth measuring next, best first."""
-        if self._parts:
-            return suggestion.in_turn([part.suggest(X, count) for part in self._parts])
         rows, labels = self._inputs(X)
-        return suggestion.suggest(self._model.required_rivals(), rows, count, labels)
+        picks = [suggestion.suggest(m.required_rivals(), rows, count, labels) for m in self._models]
+        return suggestion.in_turn(picks)
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """R², at any scale of y. Of several targets, its mean."""
-        if self._parts:
-            return float(
-                np.mean([part.score(X, own, sample_weight) for part, own in self._with(y)])
-            )
-        predicted = self.predict(X)
-        weights = checked_weights(sample_weight, len(predicted))
-        return score(predicted, _target(y, predicted), weights).r2
+        rows, labels = self._inputs(X)
+        weights = checked_weights(sample_weight, len(rows))
+        scores = [
+            score(model.entry().formula.at(rows, labels), measured, weights).r2
+            for model, measured in self._with_targets(y, rows)
+        ]
+        return float(np.mean(scores))
 
     def formula(self, size: int | None = None, group: Any = None) -> Formula:
         """The chosen formula, or the front's formula of this size.
 
         With a group, such as ``{"state": "treated"}``, the plain formula that holds in it.
         """
-        model = self._fitted()
+        model = self._model
         return model.entry(size).formula if group is None else model.in_group(group, size)
 
     def plot(self, X: ArrayLike | None = None, y: ArrayLike | None = None) -> Figure:
@@ -160,20 +153,32 @@ class SymbolicRegressor(RegressorMixin, Composite):
         """
         from dimorph.report import drawing, table_plots
 
-        return drawing.overview(table_plots.overview(self._fitted(), self._rows(X, y)))
+        return drawing.overview(table_plots.overview(self._model, self._shown(X, y)[0].dots))
 
     def report(
         self, path: PathLike, X: ArrayLike | None = None, y: ArrayLike | None = None
     ) -> None:
         """Writes the page that `dimorph fit --report` writes, with rows as for `plot`."""
-        parts = self._with(y) if self._parts else [(self, y)]
-        page.write(path, [table_findings(Assessment(p._fitted(), p._rows(X, y))) for p, y in parts])
+        page.write(path, [*map(table_findings, self._shown(X, y))])
 
-    def _rows(self, X: Any, y: Any) -> Dots | None:
+    def _shown(self, X: Any, y: Any) -> Sequence[Assessment]:
+        check_is_fitted(self)
         if X is None and y is None:
-            return self._dots
+            return self._assessed
         rows, labels = self._inputs(X)
-        return dots_of(self._model, rows, _target(y, rows), None, labels)
+        return [
+            Assessment(model, dots_of(model, rows, measured, None, labels))
+            for model, measured in self._with_targets(y, rows)
+        ]
+
+    def _with_targets(self, y: Any, rows: NDArray) -> Iterator[tuple[Model, NDArray]]:
+        """Each model with its column of y: by name if y has the same names, else by position."""
+        names, columns = self._result.names, _targets(y, numbers(y, "y"))
+        check_consistent_length(y, rows)
+        if len(columns) != len(names):
+            raise InputError(f"y needs a column for each of {', '.join(names)}")
+        order = names if {*names} == {*columns} else columns
+        return zip(self._models, (columns[name] for name in order), strict=True)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -181,28 +186,37 @@ class SymbolicRegressor(RegressorMixin, Composite):
         return tags
 
     @property
-    def formula_(self) -> Formula:
-        return self.formula()
+    def estimators_(self) -> list[SymbolicRegressor]:
+        return one_for_each(self) if self._models[1:] else [self]
 
     @property
     def parts_(self) -> dict[str, Formula]:
-        filling = self._fitted().entry().filling
+        filling = self._model.entry().filling
         return dict(filling.parts) if filling else {}
 
     @property
     def correlations_(self) -> pd.DataFrame:
         import pandas as pd
 
-        entry = self._fitted().entry()
+        entry = self._model.entry()
         names, rows = correlated(entry), entry.filling.correlations if entry.filling else []
         return pd.DataFrame(rows, names, names, dtype=float)
 
-    @property
-    def front_(self) -> pd.DataFrame:
-        return self._front("formula", lambda entry: entry.formula)
+
+def one_for_each(whole: FormulaEstimator) -> list[SymbolicRegressor]:
+    """An estimator for each of its formulas."""
+    check_is_fitted(whole)
+    return [SymbolicRegressor._of(Result.of(fit.model), [fit]) for fit in whole._assessed]
 
 
-def _target(y: Any, rows: NDArray) -> NDArray[np.float64]:
-    y = check_array(column_or_1d(in_seconds(y)[0]), dtype=float, ensure_2d=False, input_name="y")
-    check_consistent_length(y, rows)
-    return y
+def _targets(y: Any, values: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
+    """The columns of the values, by the names that they have in y."""
+    if values.ndim != 2 or values.shape[1] == 1:
+        name = getattr(y, "name", None)
+        return {name if isinstance(name, str) else "y": column_or_1d(values, warn=True)}
+    names = list(getattr(y, "columns", ()))
+    if not (names and all(isinstance(name, str) for name in names)):
+        names = [f"y{k}" for k in range(values.shape[1])]
+    if len({*names}) < len(names):
+        raise InputError(f"two targets are named {max(names, key=names.count)!r}")
+    return dict(zip(names, np.ascontiguousarray(values.T), strict=True))

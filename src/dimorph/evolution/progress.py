@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dimorph.formula.tree import Node
-from dimorph.model.model import Model
 
 
 class Progress(NamedTuple):
@@ -15,4 +14,4 @@ class Progress(NamedTuple):
     done: float  # the share of the budget that is spent
     best: Node
     loss: float
-    checkpoint: Callable[[], Model]  # finishes a copy of the search as it stands
+    checkpoint: Callable[[], Any]  # finishes a copy of the search, as what it would return

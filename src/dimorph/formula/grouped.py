@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -24,9 +25,10 @@ BLANK = "(blank)"  # the label of a row that has none
 
 
 def label(value: Any) -> str:
-    """A group is known by its text, which is the same for 3 and 3.0."""
+    """A group is known by its text, which is the same for 3 and 3.0, and however é is encoded."""
     value = value.item() if isinstance(value, np.number | np.bool_) else value
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    value = int(value) if isinstance(value, float) and value.is_integer() else value
+    return unicodedata.normalize("NFC", str(value))
 
 
 def _distinct(columns: Sequence[Any]) -> tuple[list[tuple[str, ...]], NDArray[np.intp]]:
@@ -68,7 +70,7 @@ class Groups(NamedTuple):
                 f"the formula depends on the group: it needs the column {missing[0]!r}"
             )
         found, places = _distinct([table[column] for column in self.columns])
-        known = {labels: code for code, labels in enumerate(self.labels)}
+        known = {tuple(map(label, labels)): code for code, labels in enumerate(self.labels)}
         for labels in (labels for labels in found if strict and labels not in known):
             listed = ", ".join(map(repr, self.names[:8])) + ", ..." * (len(self.labels) > 8)
             raise InputError(

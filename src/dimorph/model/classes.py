@@ -2,12 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
+from dimorph.formula.grouped import label
+
+
+def formula_names(classes: Sequence[Any]) -> tuple[str, ...]:
+    """Of the classes that have a formula: all, or the second of two."""
+    return tuple(map(label, classes[1:] if len(classes) == 2 else classes))
+
 
 def _by_class(log_odds: NDArray) -> NDArray[np.float64]:
-    """Two classes have one formula, which is the second's."""
     columns = log_odds if log_odds.ndim == 2 else log_odds[:, None]
     return np.c_[-columns, columns] if columns.shape[1] == 1 else columns
 

@@ -41,6 +41,8 @@ class Assessment(NamedTuple):
     @classmethod
     def of(cls, model: Model, rows: Readings) -> Assessment:
         """On the rows that it was fitted to."""
+        if model.training.basis:
+            return cls(model)
         dots = dots_of(model, rows.X, rows.y, rows.weights, rows.labels)
         outliers, has_bars = model.rivals[0].noise.outliers, "sigma" in model.training.source
         if not (outliers or has_bars):
