@@ -40,7 +40,18 @@ class Formula:
         Unless given, the variables are those of the text, in order of first appearance. Operators
         of your own follow the expression: "2*f(x) where f(a) = a/(1 + a); g(a, b) = a - b".
         """
-        return cls(*parse(text, None if variables is None else _checked(variables)))
+        variables = None if variables is None else _checked(variables)
+        if isinstance(text, str) and "{" in text:
+            from dimorph.formula.grouped import parse_grouped
+
+            if grouped := parse_grouped(text, variables):
+                return grouped
+        return Formula(*parse(text, variables))
+
+    @property
+    def label_columns(self) -> tuple[str, ...]:
+        """Those by whose groups some constant differs."""
+        return ()
 
     @property
     def size(self) -> int:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import ast
+import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -14,7 +17,8 @@ from numpy.typing import NDArray
 from dimorph.errors import InputError
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.formula import Formula
-from dimorph.formula.text import number, quoted
+from dimorph.formula.parser import MAX_LENGTH, as_columns, parse
+from dimorph.formula.text import NAME, number, quoted, unquoted
 from dimorph.formula.tree import columns_in, constant, constants_in, substituted, variable
 
 if TYPE_CHECKING:
@@ -22,6 +26,15 @@ if TYPE_CHECKING:
 
 MAX_GROUPS = 1000
 BLANK = "(blank)"  # the label of a row that has none
+MAX_COMBINATIONS = 1_000_000  # of the labels of several columns, in an export or a plot
+
+_TABLES = re.compile(rf"(?P<form>(?:`[^`]*`|[^`{{])*?)\swith\s+(?=(?:{NAME})\s*=\s*\{{)")
+_LABEL = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+_TABLE = re.compile(
+    rf"""(?P<name>{NAME})\s*=\s*(?P<table>\{{(?:{_LABEL}|[^'"{{}}])*+\}})\s*
+    (?:and\s+|by\s+(?P<columns>(?:{NAME})(?:\s*,\s*(?:{NAME}))*)\s*;?\s*)""",
+    re.VERBOSE,
+)
 
 
 def label(value: Any) -> str:
@@ -80,31 +93,62 @@ class Groups(NamedTuple):
         return np.array([known.get(labels, -1) for labels in found], np.intp)[places]
 
 
+def crossed(partitions: Iterable[Groups]) -> Groups:
+    """Every combination of their groups that agrees in the columns that they have in common."""
+    rows: list[dict[str, str]] = [{}]
+    for columns, labels in partitions:
+        if len(rows) * len(labels) > MAX_COMBINATIONS:
+            raise InputError(f"the labels have over {MAX_COMBINATIONS:,} combinations")
+        groups = [dict(zip(columns, group, strict=True)) for group in labels]
+        rows = [row | group for row in rows for group in groups if row | group == group | row]
+    return Groups(tuple(rows[0]), tuple(tuple(row.values()) for row in rows))
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class GroupedFormula(Formula):
     """In `tree`, the variables after the last of `variables` are the constants in `names`."""
 
-    groups: Groups
     names: tuple[str, ...]
-    values: tuple[tuple[float, ...], ...]  # for each name, in each group
+    partitions: tuple[Groups, ...]  # for each name
+    values: tuple[tuple[float, ...], ...]  # for each name, in each of its groups
 
     @classmethod
-    def of(cls, form: Formula, groups: Groups, values: Mapping[str, Any]) -> GroupedFormula:
-        """The last variables of `form` are the keys of `values`."""
+    def of(
+        cls, form: Formula, groups: Groups | Sequence[Groups], values: Mapping[str, Any]
+    ) -> GroupedFormula:
+        """The last variables of `form` are the keys of `values`. One partition may serve all."""
         rows = tuple(tuple(map(float, row)) for row in values.values())
-        if {*map(len, rows)} != {len(groups.labels)}:
+        partitions = (groups,) * len(rows) if isinstance(groups, Groups) else tuple(groups)
+        if not rows or [*map(len, rows)] != [len(groups.labels) for groups in partitions]:
             raise InputError("a constant that differs by group needs one value for each group")
-        return cls(form.tree, form.variables[: -len(rows)], groups, tuple(values), rows)
+        return cls(form.tree, form.variables[: -len(rows)], tuple(values), partitions, rows)
 
     def sharing(self, form: Formula) -> Formula:
         """Another form that ends in these names, with their values. Plain if it uses none."""
         if {*form.used_variables} & {*self.names}:
-            return self.of(form, self.groups, dict(zip(self.names, self.values, strict=True)))
+            return self.of(form, self.partitions, dict(zip(self.names, self.values, strict=True)))
         return Formula(form.tree, form.variables[: -len(self.names)])
 
     @cached_property
     def form(self) -> Formula:
         return Formula(self.tree, self.variables + self.names)
+
+    @cached_property
+    def by_partition(self) -> dict[Groups, dict[str, tuple[float, ...]]]:
+        """Each partition's constants, with their values."""
+        found: dict[Groups, dict[str, tuple[float, ...]]] = {}
+        for name, groups, row in zip(self.names, self.partitions, self.values, strict=True):
+            found.setdefault(groups, {})[name] = row
+        return found
+
+    @cached_property
+    def groups(self) -> Groups:
+        """Those within which it is one plain formula."""
+        return crossed(self.by_partition)
+
+    @property
+    def label_columns(self) -> tuple[str, ...]:
+        return tuple({column: None for groups in self.by_partition for column in groups.columns})
 
     @property
     def constants(self) -> tuple[float, ...]:
@@ -115,23 +159,31 @@ class GroupedFormula(Formula):
     def used_variables(self) -> tuple[str, ...]:
         return tuple(name for j, name in enumerate(self.variables) if j in columns_in(self.tree))
 
+    def codes(self, labels: Any, strict: bool = True) -> list[NDArray[np.intp]]:
+        """For each name, each row's group. Unless `strict`, an unknown one gives -1."""
+        found = {groups: groups.codes(labels, strict) for groups in self.by_partition}
+        return [found[groups] for groups in self.partitions]
+
+    def looked_up(self, codes: Iterable[NDArray[np.intp]]) -> list[NDArray[np.float64]]:
+        """Each name's value on each row, which is NaN for the code -1."""
+        return [np.take((*row, np.nan), at) for row, at in zip(self.values, codes, strict=True)]
+
     def __call__(self, X: Any) -> Any:
         """On a data frame or a dict that also has the group's columns."""
-        codes = self.groups.codes(X)
-        own = np.array(self.values)[:, codes if np.ndim(X[self.groups.columns[0]]) else codes[0]]
+        columns: Any = self.looked_up(self.codes(X))
+        if not np.ndim(X[self.label_columns[0]]):
+            columns = np.concatenate(columns)
         table = {name: X[name] for name in self.used_variables if name in X}
-        return self.form(dict(zip(self.names, own, strict=True)) | table)
+        return self.form(dict(zip(self.names, columns, strict=True)) | table)
 
     def at(self, X: Any, labels: Any = None) -> Any:
-        own = np.array(self.values)[:, self.groups.codes(labels)]
-        return evaluate(self.tree, [*np.asarray(X).T, *own])
+        return evaluate(self.tree, [*np.asarray(X).T, *self.looked_up(self.codes(labels))])
 
     def in_group(self, group: Any) -> Formula:
         """With one group column, the label alone will do."""
-        table = group if isinstance(group, Mapping) else {self.groups.columns[0]: group}
-        (code,) = self.groups.codes(table)
-        own = [constant(row[code]) for row in self.values]
-        columns = [*map(variable, range(len(self.variables))), *own]
+        labels = group if isinstance(group, Mapping) else {self.label_columns[0]: group}
+        constants = [constant(value) for (value,) in self.looked_up(self.codes(labels))]
+        columns = [*map(variable, range(len(self.variables))), *constants]
         return Formula(substituted(self.tree, columns), self.variables)
 
     def sympy(self) -> sympy.Expr:
@@ -144,21 +196,57 @@ class GroupedFormula(Formula):
 
         if str(to).lower() == "text":
             return str(self)
-        lookup = Lookup(*self.groups, self.names, self.values)
-        return export(self.tree, self.variables, to, name, lookup)
+        labels = dict(zip(self.groups.columns, zip(*self.groups.labels, strict=True), strict=True))
+        values = tuple(tuple(row.tolist()) for row in self.looked_up(self.codes(labels)))
+        return export(self.tree, self.variables, to, name, Lookup(*self.groups, self.names, values))
 
     @property
     def arguments(self) -> tuple[str, ...]:
-        return self.variables + self.groups.columns
+        return self.variables + self.label_columns
 
     def __str__(self) -> str:
-        keys = [labels[0] if len(labels) == 1 else labels for labels in self.groups.labels]
-        tables = [
-            f"{quoted(name)} = {{{', '.join(map('{!r}: {}'.format, keys, map(number, row)))}}}"
-            for name, row in zip(self.names, self.values, strict=True)
-        ]
-        columns = ", ".join(map(quoted, self.groups.columns))
-        return f"{self.form} with {' and '.join(tables)} by {columns}"
+        clauses = []
+        for groups, constants in self.by_partition.items():
+            keys = [labels[0] if len(labels) == 1 else labels for labels in groups.labels]
+            tables = [
+                f"{quoted(name)} = {{{', '.join(map('{!r}: {}'.format, keys, map(number, row)))}}}"
+                for name, row in constants.items()
+            ]
+            clauses.append(f"{' and '.join(tables)} by {', '.join(map(quoted, groups.columns))}")
+        return f"{self.form} with {'; '.join(clauses)}"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return self.of, (self.form, self.groups, dict(zip(self.names, self.values, strict=True)))
+        values = dict(zip(self.names, self.values, strict=True))
+        return self.of, (self.form, self.partitions, values)
+
+
+def parse_grouped(text: str, variables: Sequence[str] | None) -> GroupedFormula | None:
+    """Reads what `str` gives of such a formula. None if the text has no tables."""
+    if len(text) > MAX_LENGTH or not (start := _TABLES.match(text)):
+        return None
+    tables: dict[str, dict[Any, Any]] = {}
+    partitions: list[Groups] = []
+    at = start.end()
+    while found := _TABLE.match(text, at):
+        tables[unquoted(found["name"])], at = _read_table(found["table"]), found.end()
+        if found["columns"]:
+            columns = tuple(map(unquoted, re.findall(NAME, found["columns"])))
+            for table in list(tables.values())[len(partitions) :]:
+                partitions.append(Groups(columns, tuple(table)))
+    is_whole = at == len(text) and len(partitions) == len(tables)
+    if not is_whole or any(len(key) != len(g.columns) for g in partitions for key in g.labels):
+        raise InputError("a formula with groups ends like this: with c = {'a': 1, 'b': 2} by batch")
+    if variables is None:
+        variables = as_columns([name for name in parse(start["form"])[1] if name not in tables])
+    form = Formula.parse(start["form"], [*variables, *tables])
+    return GroupedFormula.of(form, partitions, {name: t.values() for name, t in tables.items()})
+
+
+def _read_table(text: str) -> dict[tuple[str, ...], float]:
+    """Python's reader of literals runs no code."""
+    with suppress(ValueError, SyntaxError, TypeError, AttributeError, MemoryError, RecursionError):
+        return {
+            tuple(map(label, key if isinstance(key, tuple) else [key])): float(value)
+            for key, value in ast.literal_eval(text).items()
+        }
+    raise InputError(f"{text[:40]} does not give a number for each label")

@@ -94,7 +94,7 @@ def parse(
         if own.setdefault(op.name, op) != op:
             raise _error(f"{op.name} is defined twice", clause[0].place)
         known[op.name] = op
-    names = tuple(_names(tokens) if variables is None else variables)
+    names = tuple(as_columns([*_written_names(tokens)]) if variables is None else variables)
     return _Parser(names, known).parse(tokens), names
 
 
@@ -209,12 +209,11 @@ def _written_names(tokens: list[_Token]) -> dict[str, None]:
     )
 
 
-def _names(tokens: list[_Token]) -> list[str]:
-    names = _written_names(tokens)
-    # x0, x1, ... stand for an array's columns, wherever they appear in the text.
+def as_columns(names: list[str]) -> list[str]:
+    """x0, x1, ... stand for an array's columns, wherever they appear in the text."""
     if names and all(re.fullmatch("x(0|[1-9][0-9]{0,3})", name) for name in names):
         return [f"x{column}" for column in range(1 + max(int(name[1:]) for name in names))]
-    return list(names)
+    return names
 
 
 def _error(cause: str, place: int) -> InputError:

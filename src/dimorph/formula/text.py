@@ -14,6 +14,7 @@ INFIX = {"+": SUM, "-": SUM, "*": PRODUCT, "/": PRODUCT}
 EXPONENTS = {"square": 2, "cube": 3}
 NAMED_CONSTANTS = {"pi": 3.141592653589793, "inf": float("inf"), "nan": float("nan")}
 BARE_NAME = r"[^\W\d]\w*"
+NAME = rf"`(?:[^`]|``)*+`|{BARE_NAME}"
 
 
 class Piece(NamedTuple):
@@ -69,6 +70,10 @@ def quoted(name: str) -> str:
     if name.isidentifier() and re.fullmatch(BARE_NAME, name) and name not in NAMED_CONSTANTS:
         return name
     return "`" + name.replace("`", "``") + "`"
+
+
+def unquoted(text: str) -> str:
+    return text[1:-1].replace("``", "`") if text.startswith("`") else text
 
 
 def to_text(tree: Node, variables: Sequence[str]) -> str:

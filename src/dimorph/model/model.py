@@ -107,7 +107,8 @@ class Entry:
         names = self.filling.names if self.filling else ("",) * count
         keys: list[tuple[str | None, str | None]] = [(name, None) for name in names]
         if isinstance(formula, GroupedFormula):
-            keys += [(name, group) for name in formula.names for group in formula.groups.names]
+            for name, groups in zip(formula.names, formula.partitions, strict=True):
+                keys += [(name, group) for group in groups.names]
         rows = zip(keys, self.constants, self.units or [""] * len(keys), strict=True)
         return [
             Constant(name, group, *fitted, unit)
@@ -198,7 +199,7 @@ class Model:
     def in_group(self, group: Any, size: int | None = None) -> Formula:
         """`group` maps group columns to labels. With one such column, the label alone will do."""
         formula, columns = self.entry(size).formula, self.training.groups
-        needed = formula.groups.columns if isinstance(formula, GroupedFormula) else columns
+        needed = formula.label_columns or columns
         given = group if isinstance(group, Mapping) else dict.fromkeys(needed[:1] or [""], group)
         for column in given:
             if column not in columns:
@@ -211,7 +212,7 @@ class Model:
 
     def known_labels(self, column: str) -> set[str]:
         formulas = [entry.formula for entry in self.front] + [r.formula for r in self.rivals]
-        partitions = {f.groups for f in formulas if isinstance(f, GroupedFormula)}
+        partitions = {g for f in formulas if isinstance(f, GroupedFormula) for g in f.partitions}
         return {
             labels[groups.columns.index(column)]
             for groups in partitions

@@ -28,54 +28,51 @@ class OnRows(NamedTuple):
 
     rival: Rival
     columns: list[NDArray]  # the variables, and then the constants that differ by group
-    codes: NDArray | None  # each row's group
+    codes: list[NDArray]  # for each of those constants, each row's group
 
     def values(self) -> NDArray:
         return evaluate(self.rival.formula.tree, self.columns)
 
 
+def _codes(formula: Formula, labels: Labels, rows: int, strict: bool = False) -> list[NDArray]:
+    codes = formula.codes(labels, strict) if isinstance(formula, GroupedFormula) else []
+    return [np.broadcast_to(groups, rows) for groups in codes]
+
+
+def _looked_up(formula: Formula, codes: list[NDArray]) -> list[NDArray]:
+    return formula.looked_up(codes) if isinstance(formula, GroupedFormula) else []
+
+
 def values_where_known(formula: Formula, X: NDArray, labels: Labels) -> NDArray:
     """NaN in a group that the formula has no constants for."""
-    if not isinstance(formula, GroupedFormula):
+    if not (codes := _codes(formula, labels, len(X))):
         return formula(X)
-    codes = np.broadcast_to(formula.groups.codes(labels, strict=False), len(X))
-    return evaluate(formula.tree, [*X.T, *_table(formula)[:, codes]])
+    return evaluate(formula.tree, [*X.T, *_looked_up(formula, codes)])
 
 
 def known_rows(formula: Formula, labels: Labels, count: int) -> NDArray[np.bool_]:
-    codes = formula.groups.codes(labels, False) if isinstance(formula, GroupedFormula) else 0
-    return np.broadcast_to(np.greater_equal(codes, 0), count)
+    return np.min([np.zeros(count), *_codes(formula, labels, count)], axis=0) == 0
 
 
-def _table(formula: Formula) -> NDArray:
-    """The constants that differ by group, and last NaN for the code -1."""
-    return np.array([(*row, np.nan) for row in getattr(formula, "values", ())])
-
-
-def group_codes(rivals: Sequence[Rival], labels: Labels, rows: int) -> list[NDArray | None]:
+def group_codes(rivals: Sequence[Rival], labels: Labels, rows: int) -> list[list[NDArray]]:
     """A group that only a rival does not know is -1, and that rival has no say there."""
-    found: dict[Any, NDArray] = {}
-    for rival in rivals:
-        if isinstance(own := rival.formula, GroupedFormula) and own.groups not in found:
-            found[own.groups] = np.broadcast_to(own.groups.codes(labels, rival is rivals[0]), rows)
-    return [found.get(getattr(rival.formula, "groups", None)) for rival in rivals]
+    found: dict[Any, list[NDArray]] = {}
+    keys = [getattr(rival.formula, "partitions", ()) for rival in rivals]
+    for rival, key in zip(rivals, keys, strict=True):
+        if key not in found:
+            found[key] = _codes(rival.formula, labels, rows, strict=rival is rivals[0])
+    return [found[key] for key in keys]
 
 
 def blocks(
-    rivals: Sequence[Rival], X: NDArray, codes: list[NDArray | None]
+    rivals: Sequence[Rival], X: NDArray, codes: list[list[NDArray]]
 ) -> Iterator[tuple[slice, list[OnRows]]]:
-    tables = [_table(rival.formula) for rival in rivals]
     for rows in (slice(first, first + BLOCK) for first in range(0, len(X), BLOCK)):
-        columns = list(np.ascontiguousarray(X[rows].T))
-        yield (
-            rows,
-            [
-                OnRows(rival, columns, None)
-                if own is None
-                else OnRows(rival, [*columns, *table[:, own[rows]]], own[rows])
-                for rival, table, own in zip(rivals, tables, codes, strict=True)
-            ],
-        )
+        columns, block = list(np.ascontiguousarray(X[rows].T)), []
+        for rival, all_codes in zip(rivals, codes, strict=True):
+            groups = [column[rows] for column in all_codes]
+            block.append(OnRows(rival, columns + _looked_up(rival.formula, groups), groups))
+        yield rows, block
 
 
 @cache
@@ -89,12 +86,13 @@ def changes_of(on: OnRows) -> NDArray:
     opened, places = on.rival.opened, counter()
     modes = np.reshape(on.rival.modes, (len(on.rival.modes), len(opened.constants)))
     shared, width = len(constants_in(opened.tree)), len(opened.variables)
-    groups = (modes.shape[1] - shared) // max(len(on.columns) - width, 1)
+    firsts = shared + np.cumsum([0, *map(len, getattr(opened, "values", ()))])
+    codes = dict(zip(firsts.tolist(), on.codes, strict=False))  # by each name's first place
 
     def with_slopes(node: Node, args: list[tuple[Any, Slopes]]) -> tuple[Any, Slopes]:
         if node.op == VARIABLE:
-            place = shared + (node.column - width) * groups
-            return on.columns[node.column], {place: 1.0} if node.column >= width else {}
+            name = node.column - width
+            return on.columns[node.column], {firsts[name]: 1.0} if name >= 0 else {}
         if node.op == CONSTANT:
             place = next(places)
             return np.float64(node.value), {place: 1.0} if modes[:, place].any() else {}
@@ -108,7 +106,7 @@ def changes_of(on: OnRows) -> NDArray:
 
     changes = np.zeros((len(modes), len(on.columns[0])))
     for place, slope in fold(opened.tree, with_slopes)[1].items():
-        own = modes[:, [place] if place < shared or on.codes is None else place + on.codes.clip(0)]
+        own = modes[:, place + codes[place].clip(0) if place in codes else [place]]
         changes += own * np.where(np.isfinite(slope), slope, 0.0)  # 0**c has no slope in c
     return changes
 

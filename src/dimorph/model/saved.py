@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, GetPydanticSchema, 
 from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
 from dimorph.formula.grouped import GroupedFormula, Groups
+from dimorph.formula.parser import parse
 from dimorph.validation import Text
 
 MAX_FORMULA_TEXT = 1_000_000  # characters, in all formulas of one model
@@ -34,7 +35,7 @@ Loss = Annotated[float, Field(allow_inf_nan=True), _null_is(math.inf)]
 @dataclass
 class _Grouped:
     form: Text
-    partition: Count
+    partition: Count | list[Count]  # of all names, or of each
     values: dict[Text, list[float]]
 
 
@@ -56,10 +57,12 @@ class Scope:
     def formula(self, saved: str | _Grouped, columns: Sequence[str]) -> Formula:
         if isinstance(saved, str):
             return self._parsed(saved, columns)
-        if saved.partition >= len(self.partitions):
+        places = saved.partition
+        places = places if isinstance(places, list) else [places] * len(saved.values)
+        if max(places, default=0) >= len(self.partitions):
             raise InputError("it has no such partition")
         form = self._parsed(saved.form, [*columns, *saved.values])
-        return GroupedFormula.of(form, self.partitions[saved.partition], saved.values)
+        return GroupedFormula.of(form, [self.partitions[k] for k in places], saved.values)
 
     def part(self, saved: _Part) -> Formula:
         """It is plain unless it uses a constant that differs by group."""
@@ -70,7 +73,7 @@ class Scope:
         self.characters += len(text) + len(columns) // NAMES_PER_CHARACTER
         if self.characters > MAX_FORMULA_TEXT:
             raise InputError(f"the formulas pass the limit of {MAX_FORMULA_TEXT:,} characters")
-        return Formula.parse(text, columns)
+        return Formula(*parse(text, columns))
 
 
 def _saved_as(layout: Any) -> GetPydanticSchema:
@@ -108,10 +111,10 @@ SavedPart = Annotated[
 def as_json(value: Any, partitions: list[Groups] | None = None) -> Any:
     """A record as JSON values. The groups that its formulas refer to are added to `partitions`."""
     if isinstance(value, GroupedFormula) and partitions is not None:
-        if value.groups not in partitions:
-            partitions.append(value.groups)
+        partitions += [groups for groups in value.by_partition if groups not in partitions]
+        places = list(map(partitions.index, value.partitions))
         values = dict(zip(value.names, value.values, strict=True))
-        return vars(_Grouped(str(value.form), partitions.index(value.groups), as_json(values)))
+        return vars(_Grouped(str(value.form), places, as_json(values)))
     if isinstance(value, Formula):
         return str(value)
     if is_dataclass(value):

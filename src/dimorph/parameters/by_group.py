@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 import numpy as np
 
 from dimorph.formula.evaluate import operate
@@ -30,9 +32,9 @@ def differing(tree: Node) -> list[Node]:
     return list(dict.fromkeys(leaf for leaf in leaves(tree) if leaf.differs))
 
 
-def in_group(tree: Node, code: int | None) -> Node:
-    """A plain tree: that of one group, or the typical one."""
-    return with_leaves(tree, lambda leaf: leaf.shared(code))
+def in_group(tree: Node, codes: Mapping[int, int] = {}) -> Node:
+    """A plain tree: that of one group, by its code in each partition, or the typical one."""
+    return with_leaves(tree, lambda leaf: leaf.shared(codes.get(identity(leaf).partition)))
 
 
 @np.errstate(all="ignore")

@@ -62,6 +62,12 @@ class GroupedDataset(Dataset):
     def groups(self, rows: np.ndarray | slice, column: int) -> np.ndarray:
         return self._X[self._rows[rows], column].astype(np.intp)
 
+    def cells(self, rows: slice = slice(None)) -> list[dict[int, int]]:
+        """Each combination of groups that these rows have, as its code in each partition."""
+        codes = np.column_stack([self.groups(rows, column) for column in self.group_counts])
+        cells = np.unique(codes, axis=0).tolist()
+        return [dict(zip(self.group_counts, cell, strict=True)) for cell in cells]
+
     def point_hashes(self, rows: np.ndarray) -> np.ndarray:
         return row_hashes(super().inputs(rows).T, np.zeros(len(rows)), 1)
 

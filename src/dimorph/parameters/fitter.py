@@ -151,7 +151,7 @@ class GroupFitter(Fitter):
         for column in self.partitions:
             is_new = column not in self._partitions_for(tree)
             for choice in [differs] if is_new else differs ^ np.eye(len(differs), dtype=bool):
-                problem = self.problem(in_group(tree, None) if is_new else tree, partition=column)
+                problem = self.problem(in_group(tree) if is_new else tree, partition=column)
                 problem.choose(choice)
                 yield problem.tree()
 

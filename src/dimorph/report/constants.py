@@ -65,12 +65,11 @@ def _on_correlations(entry: Entry) -> list[str]:
 
 def _on_the_groups(model: Model) -> list[str]:
     formula, lines = model.entry().formula, []
-    used = formula.groups.columns if isinstance(formula, GroupedFormula) else ()
-    if isinstance(formula, GroupedFormula):
-        names, count = listed([*map(quoted, formula.names)]), len(formula.groups.labels)
-        verb = "differ" if formula.names[1:] else "differs"
-        every = "both" if count == 2 else f"all {count:,}"
-        lines.append(f"One form fits {every} groups; {names} {verb} by {listed(used)}.")
+    used = formula.label_columns
+    for groups, names in getattr(formula, "by_partition", {}).items():
+        count, verb = len(groups.labels), "differ" if len(names) > 1 else "differs"
+        every, subject = "both" if count == 2 else f"all {count:,}", listed([*map(quoted, names)])
+        lines.append(f"One form fits {every} groups; {subject} {verb} by {listed(groups.columns)}.")
     if idle := [column for column in model.training.groups if column not in used]:
         is_preset = not resolve_settings(Options.from_json(model.options).settings).links
         said = "A preset makes no use of" if is_preset else "No constant depends on"
@@ -87,11 +86,14 @@ def group_figures(entry: Entry) -> list[dict[str, str]]:
     """A row for each group, with every digit of the constants that differ."""
     if not isinstance(formula := entry.formula, GroupedFormula):
         return []
-    columns, labels = formula.groups
-    rows = [dict(zip(columns, map(printable, own), strict=True)) for own in labels]
-    for k, c in enumerate(c for c in entry.parameters if c.group is not None):
-        rows[k % len(rows)][c.name] = with_error(c.value, c.standard_error, every_digit=True)
-    return rows
+    blank = dict.fromkeys([*formula.label_columns, *formula.names], "")
+    fitted, rows = (c for c in entry.parameters if c.group is not None), dict[Any, Any]()
+    for groups in formula.partitions:
+        for labels, c in zip(groups.labels, fitted, strict=False):
+            shown = dict(zip(groups.columns, map(printable, labels), strict=True))
+            row = rows.setdefault((groups.columns, labels), blank | shown)
+            row[c.name] = with_error(c.value, c.standard_error, every_digit=True)
+    return list(rows.values())
 
 
 def constants_json(entry: Entry) -> list[dict[str, Any]]:

@@ -45,8 +45,11 @@ def brief(formula: Formula) -> str:
     """Without the table of the constants that differ by group."""
     if not isinstance(formula, GroupedFormula):
         return str(formula)
-    names, columns = listed([*map(quoted, formula.names)]), listed(formula.groups.columns)
-    return f"{formula.form} with {names} by {columns}"
+    clauses = [
+        f"{listed([*map(quoted, names)])} by {listed(groups.columns)}"
+        for groups, names in formula.by_partition.items()
+    ]
+    return f"{formula.form} with {'; '.join(clauses)}"
 
 
 def counted(count: int, noun: str) -> str:

@@ -76,10 +76,13 @@ class Grouped(Structure):
 
     def breach(self, tree: Node, shapes: bool = True) -> str | None:
         """A shape must hold in every group."""
-        found = differing(tree) if shapes and self.constraints.shapes else []
-        codes = range(len(identity(found[0]).values)) if found else ()
-        trees = (in_group(tree, code) for code in codes) if found else [tree]
-        return next(filter(None, (super(Grouped, self).breach(own, shapes) for own in trees)), None)
+        cells = self._cells if shapes and self.constraints.shapes and differing(tree) else []
+        trees = dict.fromkeys(in_group(tree, cell) for cell in cells) or [tree]
+        return next(filter(None, (super(Grouped, self).breach(t, shapes) for t in trees)), None)
+
+    @cached_property
+    def _cells(self) -> list[dict[int, int]]:
+        return self.data.cells()
 
     def simplest(self, centre: float) -> list[Node]:
         return [*super().simplest(centre), *self._rough]
@@ -114,9 +117,7 @@ class Grouped(Structure):
             return super().part_in(context)
         if context.view >= FIRST_GROUP:
             data = self.data.view(self._large[context.view - FIRST_GROUP])
-            for leaf in differing(context.parent)[:1]:
-                code = int(data.groups(slice(1), identity(leaf).partition)[0])
-                context = context._replace(parent=in_group(context.parent, code))
+            context = context._replace(parent=in_group(context.parent, *data.cells(slice(1))))
         else:
             data = self.data.view(np.arange(min(self.data.seen, JUDGED_ROWS)))
             own, typical = (
@@ -143,7 +144,8 @@ class Grouped(Structure):
         columns = {leaf: variable(k) for k, leaf in enumerate(found, len(formula.variables))}
         values = {names[_untied(leaf)]: identity(leaf).values for leaf in found}
         form = with_leaves(formula.tree, lambda node: columns.get(node, node))
-        groups, _ = self._partitions[identity(found[0]).partition - len(self.data.box)]
+        places = [identity(leaf).partition - len(self.data.box) for leaf in found]
+        groups = [self._partitions[place][0] for place in places]
         return GroupedFormula.of(Formula(form, (*formula.variables, *values)), groups, values)
 
     def entry(self, finalist: Finalist) -> Entry:
