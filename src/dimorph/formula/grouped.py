@@ -119,7 +119,9 @@ class GroupedFormula(Formula):
         """The last variables of `form` are the keys of `values`. One partition may serve all."""
         rows = tuple(tuple(map(float, row)) for row in values.values())
         partitions = (groups,) * len(rows) if isinstance(groups, Groups) else tuple(groups)
-        if not rows or [*map(len, rows)] != [len(groups.labels) for groups in partitions]:
+        if not (rows and all(rows)) or [*map(len, rows)] != [
+            len(groups.labels) for groups in partitions
+        ]:
             raise InputError("a constant that differs by group needs one value for each group")
         return cls(form.tree, form.variables[: -len(rows)], tuple(values), partitions, rows)
 

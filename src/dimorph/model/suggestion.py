@@ -54,11 +54,13 @@ def suggest(
     return np.array(picks, np.intp)
 
 
-def _groups_of_doubts(rivals: Sequence[Rival], codes: list[NDArray | None]) -> list[NDArray | None]:
+def _groups_of_doubts(rivals: Sequence[Rival], codes: list[list[NDArray]]) -> list[NDArray | None]:
     """A mode that moves no shared constant is apart in each group: one tells nothing of another."""
     groups: list[NDArray | None] = [None] * len(rivals)
-    for rival, own in zip(rivals, codes, strict=True):
-        shared, known = len(constants_in(rival.opened.tree)), own if own is None else own.clip(0)
+    for rival, by_name in zip(rivals, codes, strict=True):
+        shared = len(constants_in(rival.opened.tree))
+        has_one_partition = len(getattr(rival.opened, "by_partition", ())) == 1
+        known = by_name[0].clip(0) if has_one_partition else None
         groups += [None if any(mode[:shared]) else known for mode in rival.modes]
     return groups
 
