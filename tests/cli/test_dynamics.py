@@ -40,7 +40,7 @@ def test_from_files_to_a_model_a_report_exports_and_a_simulation(dimorph):
     assert rates["dB/dt_predicted"][0] == pytest.approx(6.3, rel=0.01)
     Path("late.csv").write_text("time [s],A,B\n0,10,\n1,2,3\n")
     assert "line 2 starts a run" in dimorph("predict model.json late.csv", status=2).err
-    assert "neither" in dimorph("predict model.json new.csv --interval 0.9", status=2).err
+    assert "takes no" in dimorph("predict model.json new.csv --interval 0.9", status=2).err
 
 
 def test_runs_in_one_file_with_gaps(dimorph):

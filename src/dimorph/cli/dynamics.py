@@ -93,9 +93,10 @@ def _series(
     import numpy as np
 
     from dimorph.dynamics.series import Series, names_for
+    from dimorph.io.grid import counted
     from dimorph.io.selection import find_column, find_columns
     from dimorph.io.time_series import run_columns, runs_in, time_column, times_in
-    from dimorph.report.wording import counted, listed
+    from dimorph.report.wording import listed
 
     first = tables[0]
     clock = time_column(first, time).name

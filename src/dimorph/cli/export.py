@@ -54,16 +54,16 @@ def export(
     if to and to.lower() == "openfoam":
         _to_openfoam(Closure.of(model, size), name, out, force)
         return
-    formulas = {key: own.entry(size).formula for key, own in models.items()}
+    formulas = {key: each.entry(size).formula for key, each in models.items()}
     if group:
         wanted = _group(group, model.training.groups)
-        formulas = {key: own.in_group(wanted, size) for key, own in models.items()}
-    columns = list(dict.fromkeys(column for own in formulas.values() for column in own.arguments))
+        formulas = {key: each.in_group(wanted, size) for key, each in models.items()}
+    columns = list(dict.fromkeys(column for f in formulas.values() for column in f.arguments))
     language = to or _SUFFIXES.get(out.suffix.lower() if out else "", "text")
     if name is None:  # MATLAB calls a function by its file's name
         name = out.stem if out and language.lower() == "matlab" else "formula"
     if len(models) > 1:
-        outputs = {key: Output(own.export, own.arguments) for key, own in formulas.items()}
+        outputs = {key: Output(f.export, f.arguments) for key, f in formulas.items()}
         text = export_several(outputs, language, name).rstrip("\n")
     else:
         (formula,) = formulas.values()

@@ -16,6 +16,7 @@ from dimorph.api import fit
 from dimorph.cli.common import one_line, say
 from dimorph.errors import ClusterError, InputError
 from dimorph.evolution.progress import Progress
+from dimorph.io.grid import counted
 from dimorph.model.model_file import load, save
 from dimorph.model.result import Result
 from dimorph.model.saved import as_json
@@ -23,7 +24,6 @@ from dimorph.options import Options
 from dimorph.parallel.threads import thread_count
 from dimorph.report import page, terminal
 from dimorph.report.findings import Findings
-from dimorph.report.wording import counted
 from dimorph.settings import resolve_settings
 from dimorph.structure.problem import Problem
 

@@ -1,52 +1,118 @@
-"""The commands' side of a model with several targets."""
+"""From the table of `dimorph fit` to a problem for each target."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from pathlib import Path
+from typing import NamedTuple
 
 from dimorph.errors import InputError
-from dimorph.io.selection import Choice, find_columns
+from dimorph.io.grid import counted
+from dimorph.io.selection import Choice, TableData, find_columns, for_fitting, for_testing
 from dimorph.io.table import Table
-from dimorph.model.model import Model
+from dimorph.model.model import Model, Training
 from dimorph.model.result import Result
+from dimorph.report.assessment import Assessment
+from dimorph.report.trust import Origin
+from dimorph.structure.problem import Problem
+
+_MOST_NAMED = 12  # variables, in a note
 
 
-def each_target(
-    table: Table, choice: Choice, previous: Result | None
-) -> list[tuple[Choice, Model | None]]:
-    """With the model whose columns it must keep to. No target explains another."""
-    given = (
-        [choice.target]
-        if choice.target
-        else previous.names
-        if previous and previous.names[1:]
-        else ()
-    )
-    targets = tuple(column.name for column in find_columns(table, given, "--target"))
-    if previous and (targets[1:] or previous.names[1:]) and targets != previous.names:
+class Target(NamedTuple):
+    problem: Problem
+    origin: Origin
+    notes: list[str]
+    test: TableData | None = None
+
+    def with_test(self, table: Table) -> Target:
+        known = {name: set(labels.tolist()) for name, labels in self.problem.labels.items()}
+        test = for_testing(table, self.problem.summary, known)
+        return self._replace(test=test, notes=self.notes + _notes(table, test, "for testing"))
+
+    def assessment(self, model: Model) -> Assessment:
+        fit = Assessment.of(model, self.problem)._replace(notes=self.notes, origin=self.origin)
+        return fit.tested(self.test) if self.test else fit
+
+
+def read_targets(table: Table, choice: Choice, previous: Result | None) -> Iterator[Target]:
+    """A resumed search keeps to the columns that it had, so the options need no repeating."""
+    for k, single in enumerate(_one_by_one(table, choice, previous)):
+        if previous is None:
+            data = for_fitting(table, single)
+        elif k < len(previous.models):
+            data = _as_before(table, single, previous.models[k].training)
+        else:  # its search has not begun, so it goes by the first
+            first = previous.models[0].training
+            if "sigma" in first.source and not single.sigma:
+                raise InputError("give --sigma again: the search ended before its last target")
+            data = _as_before(table, single, replace(first, target=previous.names[k]))
+        names = data.variables, data.target, table.named, data.source
+        problem = Problem(data.X, data.y, data.weights, *names, labels=data.labels)
+        inputs, more = ", ".join(data.variables[:_MOST_NAMED]), len(data.variables[_MOST_NAMED:])
+        purpose = f"to explain {data.target} by {inputs}" + (f" and {more} more" if more else "")
+        yield Target(problem, Origin(table.unit, data.lines), _notes(table, data, purpose))
+
+
+def _one_by_one(table: Table, choice: Choice, previous: Result | None) -> list[Choice]:
+    """A choice of columns for each target. No target explains another."""
+    before = previous.names if previous and not previous.is_single else ()
+    keys = [choice.target] if choice.target else before
+    targets = tuple(column.name for column in find_columns(table, keys, "--target"))
+    if previous and (before or targets[1:]) and targets != before:
         known = ", ".join(map(repr, previous.names))
         raise table.error(f"cannot resume: the model explains {known}")
     if len(targets) < 2:
-        model = previous.models[0] if previous else None
-        return [(choice._replace(target=targets[0]) if targets else choice, model)]
+        return [choice._replace(target=targets[0]) if targets else choice]
 
-    bars = find_columns(table, [choice.sigma], "--sigma") if choice.sigma else []
-    sigmas = [column.name for column in bars]
-    if len(sigmas) not in (0, 1, len(targets)):
+    bars = [c.name for c in find_columns(table, [choice.sigma] if choice.sigma else [], "--sigma")]
+    if len(bars) not in (0, 1, len(targets)):
         raise InputError("--sigma takes one column for all targets, or one for each")
-    models: list[Any] = [*previous.models] if previous else [None]
-    unfinished = models[0] and len(models) < len(targets)
-    if unfinished and "sigma" in models[0].training.source and not sigmas:
-        raise InputError("give --sigma again: the search ended before it came to every target")
-    for name in targets[len(models) :]:
-        first = models[0]
-        models.append(first and replace(first, training=replace(first.training, target=name)))
-    pairs = []
-    for k, (target, model) in enumerate(zip(targets, models, strict=True)):
-        sigma = sigmas[k % len(sigmas)] if sigmas else None
-        others = [name for name in (*targets, *sigmas) if name not in (target, sigma)]
-        repeats = model and not (choice.columns or choice.ignore)  # then the model says which
-        ignore = () if repeats else (*choice.ignore, *others)
-        pairs.append((choice._replace(target=target, sigma=sigma, ignore=ignore), model))
-    return pairs
+    choices = []
+    for k, target in enumerate(targets):
+        sigma = bars[k % len(bars)] if bars else None
+        ignore = [*choice.ignore, *(n for n in (*targets, *bars) if n not in (target, sigma))]
+        is_recalled = previous and not (choice.columns or choice.ignore)
+        choices.append(
+            choice._replace(target=target, sigma=sigma, ignore=() if is_recalled else ignore)
+        )
+    return choices
+
+
+def _as_before(table: Table, choice: Choice, saved: Training) -> TableData:
+    weights, sigma = saved.source.get("weights"), saved.source.get("sigma")
+    needed = {saved.target, *saved.variables, *saved.groups, weights or sigma} - {None}
+    if needed <= set(table.names):
+        target, groups = choice.target or saved.target, choice.groups or saved.groups
+        choice = choice._replace(target=target, groups=groups)
+        if not (choice.columns or choice.ignore):
+            choice = choice._replace(columns=saved.variables)
+        if not (choice.weights or choice.sigma):
+            choice = choice._replace(weights=weights, sigma=sigma)
+    data = for_fitting(table, choice)
+    same = (data.target, data.variables) == (saved.target, saved.variables)
+    if (saved.named and not same) or {*data.labels} != {*saved.groups}:
+        raise table.error(
+            f"cannot resume with other data: the model explains {saved.target!r} by "
+            f"{', '.join(map(repr, saved.variables + saved.groups))}"
+        )
+    return data._replace(labels={name: data.labels[name] for name in saved.groups})
+
+
+def _notes(table: Table, data: TableData, purpose: str) -> list[str]:
+    rows = counted(len(data.y), "row")
+    return [f"Using {rows} of {Path(table.source).name} {purpose}.", *data.notes]
+
+
+def read_units(lists: list[str], table: Table, problems: list[Problem]) -> dict[str, str]:
+    """Those in the table's row of units, and then those given."""
+    used = {*problems[0].variables, *(problem.target for problem in problems)}
+    units = {column: unit for column, unit in table.units.items() if column in used}
+    for item in filter(str.strip, ",".join(lists).split(",")):
+        column, equals, unit = map(str.strip, item.rpartition("="))
+        if not equals:
+            raise InputError(f"--unit takes COLUMN=UNIT, not {item!r}")
+        if column in used or column not in table.names:
+            units[column] = unit
+    return units

@@ -22,7 +22,6 @@ from dimorph.model.result import Result
 from dimorph.report import page
 from dimorph.report.assessment import Assessment
 from dimorph.report.constants import correlated
-from dimorph.report.dots import dots_of
 from dimorph.report.table_findings import table_findings
 
 if TYPE_CHECKING:
@@ -167,7 +166,7 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
             return self._assessed
         rows, labels = self._inputs(X)
         return [
-            Assessment(model, dots_of(model, rows, measured, None, labels))
+            Assessment.on_any(model, rows, measured, labels)
             for model, measured in self._with_targets(y, rows)
         ]
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dimorph.model.model import Model, Score, score
+from dimorph.model.model import Model, Score, score, spread
 from dimorph.model.rival_values import known_rows, values_where_known
 from dimorph.report.dots import Dots, dots_of
 from dimorph.report.trust import ErrorBars, Origin
@@ -43,8 +44,8 @@ class Assessment(NamedTuple):
         """On the rows that it was fitted to."""
         if model.training.basis:
             return cls(model)
-        dots = dots_of(model, rows.X, rows.y, rows.weights, rows.labels)
         outliers, has_bars = model.rivals[0].noise.outliers, "sigma" in model.training.source
+        dots = dots_of(model, rows.X, rows.y, rows.weights, rows.labels, outliers)
         if not (outliers or has_bars):
             return cls(model, dots)
         predicted = model.entry().formula.at(rows.X, rows.labels)
@@ -52,6 +53,14 @@ class Assessment(NamedTuple):
         bars = ErrorBars.of(predicted - rows.y, weights, outliers) if has_bars else None
         kept = np.delete(np.arange(len(rows.y)), outliers)
         return cls(model, dots, bars, score(predicted[kept], rows.y[kept], weights[kept]))
+
+    @classmethod
+    def on_any(cls, model: Model, X: NDArray, y: NDArray, labels: Mapping[str, Any]) -> Assessment:
+        """A model lists its outliers by position, which holds only for the rows that it had."""
+        is_same = model.rivals and len(y) == model.training.rows
+        is_same = is_same and math.isclose(spread(y, None), model.training.spread)
+        outliers = model.rivals[0].noise.outliers if is_same else []
+        return cls(model, dots_of(model, X, y, None, labels, outliers))
 
     def tested(self, rows: Readings) -> Assessment:
         """In the groups that the chosen formula knows. A formula that knows fewer has no score."""

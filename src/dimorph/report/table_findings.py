@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from dimorph.formula.text import expression, quoted
+from dimorph.io.grid import counted
 from dimorph.model.model import Entry, Model
 from dimorph.report import constants, trust
 from dimorph.report.assessment import Assessment
@@ -22,7 +23,7 @@ from dimorph.report.findings import (
     Sentences,
     Table,
 )
-from dimorph.report.wording import brief, counted, r2_text
+from dimorph.report.wording import brief, r2_text
 
 _MOST_GROUPS = 24  # that a terminal shows
 _STOPS = {

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dimorph.io.grid import places
+from dimorph.io.grid import counted, places
 from dimorph.model.model import Entry, Model, Score, r_squared
 from dimorph.report.findings import Table
-from dimorph.report.wording import brief, counted, percent, r2_text
+from dimorph.report.wording import brief, percent, r2_text
 
 CLOSE = 0.1  # odds against the chosen formula, above which a rival is as good for all we know
 SURPRISE = 0.005  # the chance of a χ² in either tail that is not believed
@@ -37,7 +37,8 @@ def on_the_noise(model: Model, origin: Origin | None, rest: Score | None) -> lis
     else:
         where = f"{places('row', noise.outliers)}, counted from 0"
     found = counted(len(noise.outliers), "outlier") if is_stated else f"Noise: {noise}"
-    lines = [f"{found} ({where}){', which the fit leaves out' * (model.loss_name == 'auto')}."]
+    effect = ", which the fit leaves out" if model.loss_name == "auto" else ""
+    lines = [f"{found} ({where}){effect}."]
     if rest:
         lines.append(f"On the other rows, R² {r2_text(rest.r2)} and RMS error {rest.rms:.4g}.")
     return lines
@@ -48,7 +49,7 @@ def doubt(model: Model) -> str | None:
     if not close:
         return None
     chosen, best = model.rivals[0], max(close, key=lambda rival: rival.probability)
-    more = f" and {counted(len(close) - 1, 'other')}" * (len(close) > 1)
+    more = f" and {counted(len(close) - 1, 'other')}" if close[1:] else ""
     return (
         f"The data cannot tell this formula (probability {percent(chosen.probability)}) from "
         f"{brief(best.formula)} ({percent(best.probability)}){more}."
@@ -56,7 +57,8 @@ def doubt(model: Model) -> str | None:
 
 
 def on_the_rivals(model: Model) -> list[str]:
-    lines, several = [*filter(None, [doubt(model)])], len(model.options.get("guesses") or ()) > 1
+    lines = [sentence] if (sentence := doubt(model)) else []
+    several = len(model.options.get("guesses") or ()) > 1
     for rival in sorted((r for r in model.rivals if r.guess), key=lambda rival: rival.guess):
         name = f"guess {rival.guess}" if several else "guess"
         if rival is model.rivals[0]:
@@ -132,8 +134,8 @@ def _believable(chi2: float, freedom: int) -> str:
 
     if freedom < 1:
         return "too few to judge the error bars"
-    chance, ratio = chdtrc(freedom, chi2), f"{float(f'{(chi2 / freedom) ** 0.5:.2g}'):g}"
-    scatter = f"the scatter is {ratio} times the error bars"
+    chance, ratio = chdtrc(freedom, chi2), float(f"{(chi2 / freedom) ** 0.5:.2g}")
+    scatter = f"the scatter is {ratio:g} times the error bars"
     if chance < SURPRISE:
         return (
             f"too high to believe, as {scatter}. Either they and the standard errors are too "

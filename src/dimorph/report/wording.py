@@ -50,7 +50,3 @@ def brief(formula: Formula) -> str:
         for groups, names in formula.by_partition.items()
     ]
     return f"{formula.form} with {'; '.join(clauses)}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

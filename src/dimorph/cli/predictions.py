@@ -1,0 +1,179 @@
+"""The columns that `dimorph predict` adds to a table. Remarks on them go to the table's notes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dimorph.errors import InputError
+from dimorph.formula.formula import Formula
+from dimorph.formula.grouped import BLANK, GroupedFormula, label
+from dimorph.io.grid import places
+from dimorph.io.selection import find_column, find_columns, labels_in, match_columns
+from dimorph.io.table import Table
+from dimorph.io.time_series import run_columns, runs_in, times_in
+from dimorph.model import intervals, suggestion
+from dimorph.model.classes import likeliest, probabilities
+from dimorph.model.model import Model, Training
+from dimorph.model.system import Dynamics
+from dimorph.turbulence.flows import STRESSES, Quantities, parse_mapping, recalled_mapping
+from dimorph.turbulence.model import Closure
+from dimorph.turbulence.tensors import unrealizable
+
+Columns = dict[str, NDArray]
+_MOST_LISTED = 20  # rows, in a remark
+
+
+def of_formula(
+    table: Table,
+    model: Model,
+    size: int | None,
+    keys: list[str] | None,
+    level: float | None,
+    count: int | None,
+) -> Columns:
+    """With an interval of this `level`, and this `count` of suggestions."""
+    training, formula = model.training, model.entry(size).formula
+    rivals = [] if level is None and count is None else intervals.likely(model.required_rivals())
+    inputs = _inputs(table, training, [formula, *(rival.formula for rival in rivals)], keys)
+    X = np.zeros((len(table.lines), len(formula.variables)), order="F")
+    for name, column in inputs.items():
+        X[:, formula.variables.index(name)] = column
+    labels = labels_in(table, training, {c: model.known_labels(c) for c in training.groups})
+    complete = _in_known_groups(table, formula, labels, ~np.any(np.isnan(X), axis=1))
+    X, labels = X[complete], {name: column[complete] for name, column in labels.items()}
+
+    added = {f"{training.target}_predicted": formula.at(X, labels)}
+    if level is not None:
+        low, high = intervals.interval(rivals, X, level, True, labels)
+        added |= {f"{training.target}_low": low, f"{training.target}_high": high}
+    if count is not None:
+        best = suggestion.suggest(rivals, X, count, labels)
+        added["suggested"] = np.full(len(X), np.nan)
+        added["suggested"][best] = np.arange(len(best)) + 1
+        lines = ", ".join(map(str, table.lines[complete][best[:_MOST_LISTED]]))
+        table.notes.append(f"Most worth measuring next, by {table.unit}: {lines or 'none'}.")
+    columns = np.full((len(added), len(complete)), np.nan)
+    columns[:, complete] = [*added.values()]
+    _remark(table, training, inputs, complete, columns[0])
+    return dict(zip(added, columns, strict=True))
+
+
+def _inputs(
+    table: Table, training: Training, formulas: Sequence[Formula], keys: list[str] | None
+) -> Columns:
+    """The variables that these formulas use. Other columns may be absent."""
+    variables = formulas[0].variables  # with the elements of any basis
+    used = {name for formula in formulas for name in formula.used_variables}
+    names = [name for name in variables if name in used]
+    if keys:
+        given = find_columns(table, keys, "--columns")
+        if len(given) != len(variables):
+            known = ", ".join(map(repr, variables))
+            raise table.error(
+                f"--columns gives {len(given)}, but the model's variables are {known}"
+            )
+        columns = [given[variables.index(name)] for name in names]
+    else:
+        try:
+            columns = match_columns(table, replace(training, variables=variables), names)
+        except InputError as error:
+            if not training.basis:
+                raise
+            raise InputError(
+                f"{error}. A basis model needs a row for each point and component, with that "
+                f"component of each element in the columns {', '.join(training.basis)}"
+            ) from None
+    found = dict(zip(names, columns, strict=True))
+    if renamed := [f"{c.name!r} for {name!r}" for name, c in found.items() if c.name != name]:
+        table.notes.append(f"Took column {', '.join(renamed)}.")
+    return {name: table.numbers(column) for name, column in found.items()}
+
+
+def _in_known_groups(table: Table, formula: Formula, labels: Columns, rows: NDArray) -> NDArray:
+    """Those of the rows. An empty label is a missing input, and an unknown one is an error."""
+    if not isinstance(formula, GroupedFormula):
+        return rows
+    groups, place = formula.groups, ""
+    try:
+        known = groups.codes(labels, strict=not {*groups.columns} <= {*labels}) >= 0
+        blank = np.any([labels[column] == BLANK for column in groups.columns], axis=0)
+        for row in np.flatnonzero(rows & ~known & ~blank)[:1]:
+            place = f"{table.unit} {table.lines[row]}: "
+            groups.codes({name: column[row] for name, column in labels.items()})
+    except InputError as error:
+        raise table.error(f"{place}{error}") from None
+    return rows & known
+
+
+def classified(added: Columns, classes: Sequence[Any]) -> Columns:
+    """With probabilities and the class, in the place of the log-odds."""
+    odds = np.column_stack([added.pop(name) for name in [*added] if name != "suggested"])
+    unknown, names = np.isnan(odds).any(axis=1), np.array([*map(label, classes)], dtype=object)
+    shares = np.where(unknown[:, None], np.nan, probabilities(np.nan_to_num(odds)))
+    columns = {f"P({name})": column for name, column in zip(names, shares.T, strict=True)}
+    return columns | {"class_predicted": np.where(unknown, np.nan, names[likeliest(odds)])} | added
+
+
+def of_system(table: Table, system: Dynamics, training: Training) -> Columns:
+    """Each run from the states in its first row. One also begins wherever the time falls."""
+    names, d = system.names, len(system.names.states)
+    times = times_in(table, find_column(table, names.time, "the time (--target gives a rate)"))
+    found = (find_column(table, name, "a state or input") for name in names.variables)
+    values = np.column_stack([table.numbers(column) for column in found])
+    paths = np.full((len(times), d), np.nan)
+    labelled = runs_in(table, times, run_columns(table, times, training.groups))
+    falls = (np.flatnonzero(np.diff(times[rows]) <= 0) + 1 for rows in labelled)
+    runs = [run for pair in zip(labelled, falls, strict=True) for run in np.split(*pair)]
+    for rows in runs:
+        if not np.isfinite(values[rows[0]]).all():
+            place = f"{table.unit} {table.lines[rows[0]]}"
+            raise table.error(f"{place} starts a run, so it needs every state and input")
+        paths[rows] = system.simulate(values[rows[0], :d], times[rows], values[rows, d:])
+    reached = dict(zip(names.variables, np.c_[paths, values[:, d:]].T, strict=True))
+    table.notes.append(f"Runs simulated from their first row: {len(runs):,}.")
+    _remark(table, training, reached, np.isfinite(times), paths[:, 0])
+    return {f"{name}_predicted": reached[name] for name in names.states}
+
+
+def of_closure(table: Table, model: Model, size: int | None, mapping: list[str]) -> Columns:
+
+    closure = Closure.of(model, size)
+    quantities = Quantities(table, recalled_mapping(model.training, table, parse_mapping(mapping)))
+    used = closure.used_variables
+    gradient, (time_scale, rule) = quantities.gradient(), quantities.time_scale()
+    features = quantities.features([name for name in closure.features if name in used])
+    complete = quantities.usable
+    b = closure.predict(gradient, time_scale, features)
+    b[~complete] = np.nan
+    X = closure.inputs(gradient, time_scale, features)[0]
+    inputs = {
+        name: np.where(complete, X[:, closure.variables.index(name)], np.nan) for name in used
+    }
+    table.notes.extend([f"The time scale is {rule}.", *quantities.notes])
+    _remark(table, model.training, inputs, complete, b.sum(axis=(1, 2)))
+    table.notes.append(f"Rows where b is unrealizable: {unrealizable(b[complete]).sum():,}.")
+    return {f"b_{name}_predicted": b[:, i, j] for name, (i, j) in STRESSES.items()}
+
+
+def _remark(
+    table: Table, training: Training, inputs: Columns, complete: NDArray, values: NDArray
+) -> None:
+    """On the rows that lie outside the training range, or have no value."""
+    outside, details = np.zeros(len(values), dtype=bool), []
+    for name, (low, high) in zip(training.variables, training.ranges, strict=True):
+        if name in inputs and (beyond := (inputs[name] < low) | (inputs[name] > high)).any():
+            outside |= beyond
+            details.append(f"  {beyond.sum():,} with {name} outside {low:.6g} to {high:.6g}")
+    table.notes.append(f"Rows outside the training range: {outside.sum():,} of {len(values):,}.")
+    table.notes.extend(details)
+    for rows, what in (
+        (~complete, "Rows left empty, as an input is missing"),
+        (complete & ~np.isfinite(values), "Rows where the formula has no finite value"),
+    ):
+        if rows.any():
+            table.notes.append(f"{what}: {rows.sum():,} ({places(table.unit, table.lines[rows])}).")
