@@ -82,7 +82,7 @@ def fit(
     import pyarrow
 
     from dimorph.cli.running import deliver, previous_model, run_search, search_options
-    from dimorph.cli.targets import Target, read_targets, read_units
+    from dimorph.cli.targets import TargetColumn, read_targets, read_units
     from dimorph.io.overwriting import ANYTHING, MODEL, REPORT, check_outputs
     from dimorph.io.selection import Choice
     from dimorph.io.table import ReadOptions, read_table
@@ -118,5 +118,5 @@ def fit(
         targets = [each.with_test(table) for each in targets]
     notes = [note for each in targets for note in each.notes]
     result = run_search(problems, options, jobs, scheduler, previous, out, notes)
-    assessed = map(Target.assessment, targets, result.models)
+    assessed = map(TargetColumn.assessment, targets, result.models)
     deliver(result, [*map(table_findings, assessed)], as_json, out, report)

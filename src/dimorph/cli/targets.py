@@ -20,13 +20,13 @@ from dimorph.structure.problem import Problem
 _MOST_NAMED = 12  # variables, in a note
 
 
-class Target(NamedTuple):
+class TargetColumn(NamedTuple):
     problem: Problem
     origin: Origin
     notes: list[str]
     test: TableData | None = None
 
-    def with_test(self, table: Table) -> Target:
+    def with_test(self, table: Table) -> TargetColumn:
         known = {name: set(labels.tolist()) for name, labels in self.problem.labels.items()}
         test = for_testing(table, self.problem.summary, known)
         return self._replace(test=test, notes=self.notes + _notes(table, test, "for testing"))
@@ -36,7 +36,7 @@ class Target(NamedTuple):
         return fit.tested(self.test) if self.test else fit
 
 
-def read_targets(table: Table, choice: Choice, previous: Result | None) -> Iterator[Target]:
+def read_targets(table: Table, choice: Choice, previous: Result | None) -> Iterator[TargetColumn]:
     """A resumed search keeps to the columns that it had, so the options need no repeating."""
     for k, single in enumerate(_one_by_one(table, choice, previous)):
         if previous is None:
@@ -52,7 +52,7 @@ def read_targets(table: Table, choice: Choice, previous: Result | None) -> Itera
         problem = Problem(data.X, data.y, data.weights, *names, labels=data.labels)
         inputs, more = ", ".join(data.variables[:_MOST_NAMED]), len(data.variables[_MOST_NAMED:])
         purpose = f"to explain {data.target} by {inputs}" + (f" and {more} more" if more else "")
-        yield Target(problem, Origin(table.unit, data.lines), _notes(table, data, purpose))
+        yield TargetColumn(problem, Origin(table.unit, data.lines), _notes(table, data, purpose))
 
 
 def _one_by_one(table: Table, choice: Choice, previous: Result | None) -> list[Choice]:

@@ -15,7 +15,7 @@ from dimorph.report.dots import Dots, dots_of
 from dimorph.report.trust import ErrorBars, Origin
 
 
-class Readings(Protocol):
+class Observed(Protocol):
     """Rows of a table, such as those of a problem."""
 
     @property
@@ -40,7 +40,7 @@ class Assessment(NamedTuple):
     untested: int = 0  # test rows in groups that the chosen formula has no constants for
 
     @classmethod
-    def of(cls, model: Model, rows: Readings) -> Assessment:
+    def of(cls, model: Model, rows: Observed) -> Assessment:
         """On the rows that it was fitted to."""
         if model.training.basis:
             return cls(model)
@@ -62,7 +62,7 @@ class Assessment(NamedTuple):
         outliers = model.rivals[0].noise.outliers if is_same else []
         return cls(model, dots_of(model, X, y, None, labels, outliers))
 
-    def tested(self, rows: Readings) -> Assessment:
+    def tested(self, rows: Observed) -> Assessment:
         """In the groups that the chosen formula knows. A formula that knows fewer has no score."""
         count, scores = len(rows.y), []
         kept = known_rows(self.model.entry().formula, rows.labels, count)

@@ -13,7 +13,7 @@ from dimorph.formula.formula import Formula
 from dimorph.model.model import Entry, Model, root_mean_square
 from dimorph.report.closure_comparison import Comparison
 from dimorph.report.constants import constants_json
-from dimorph.report.findings import Code, Equations, Exports, Findings, Sections, Sentences, Table
+from dimorph.report.findings import Code, Equations, Exports, Findings, Listing, Sections, Sentences
 from dimorph.report.table_findings import data_section, front_section, on_the_search, search_json
 from dimorph.report.wording import brief
 from dimorph.turbulence.export import conventions
@@ -55,8 +55,8 @@ def closure_findings(
     }
     return Findings(
         title="A closure for the anisotropy",
-        front=Table(tensors, model.chosen),
-        summary=[*in_blocks(closure), Table([*map(_file_figures, files)]), Sentences(verdict)],
+        front=Listing(tensors, model.chosen),
+        summary=[*in_blocks(closure), Listing([*map(_file_figures, files)]), Sentences(verdict)],
         details=partial(_details, model, comparisons, front, notes),
         to_json=facts.copy,
     )
@@ -114,7 +114,7 @@ def _details(
     return {
         "Conventions": [Code("\n".join(conventions(closure.terms, closure.reach)))],
         **{f"{c.flow.name} ({c.role})": flow_section(c) for c in comparisons},
-        "The front": front_section(model, Table(rows, model.chosen)),
+        "The front": front_section(model, Listing(rows, model.chosen)),
         "Exports": [Exports(closure.export, _LANGUAGES)],
         "Data": data_section([model], notes),
     }

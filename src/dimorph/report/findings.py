@@ -22,7 +22,7 @@ class Sentences(NamedTuple):
     lines: Sequence[str]
 
 
-class Table(NamedTuple):
+class Listing(NamedTuple):
     rows: Sequence[Mapping[str, str]]  # each by the same headings
     chosen: int | None = None  # if the rows are alternatives, whose formulas stand last
     limit: int | None = None  # of the rows that a terminal shows
@@ -43,13 +43,13 @@ class Exports(NamedTuple):
     arguments: Sequence[str] = ()  # for the legend of a spreadsheet's cells
 
 
-Block = Equations | Sentences | Table | Plots | Code | Exports
+Block = Equations | Sentences | Listing | Plots | Code | Exports
 Sections = dict[str, Sequence[Block]]  # by their headings
 
 
 class Findings(NamedTuple):
     title: str
-    front: Table | None  # the alternatives, which a terminal prints first
-    summary: Sequence[Equations | Sentences | Table]
+    front: Listing | None  # the alternatives, which a terminal prints first
+    summary: Sequence[Equations | Sentences | Listing]
     details: Callable[[], Sections]  # only a page has these, and they load Matplotlib
     to_json: Callable[[], dict[str, Any]] = dict

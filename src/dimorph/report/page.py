@@ -20,9 +20,9 @@ from dimorph.report.findings import (
     Equations,
     Exports,
     Findings,
+    Listing,
     Plots,
     Sentences,
-    Table,
 )
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
@@ -74,7 +74,7 @@ def _block(block: Block) -> str:
             return f'<div class="equation">{"".join(map(_equation, sides, sides.values()))}</div>'
         case Sentences(lines):
             return f"<p>{'<br>'.join(map(escape, lines))}</p>"
-        case Table():
+        case Listing():
             return _table(block)
         case Plots():
             return _plots(block)
@@ -92,7 +92,7 @@ def _equation(left: str, formula: Formula) -> str:
     return f'<div class="hanging">{typeset}</div>'
 
 
-def _table(table: Table) -> str:
+def _table(table: Listing) -> str:
     """Its few styles are written out, since a notebook has no style sheet of ours."""
     rows = [_row("th", [*table.rows[0]], table)]
     for index, row in enumerate(table.rows):
@@ -103,7 +103,7 @@ def _table(table: Table) -> str:
     return _folded(f"{len(table.rows):,} rows", html) if is_long else html
 
 
-def _row(tag: str, texts: list[str], table: Table, is_chosen: bool = False) -> str:
+def _row(tag: str, texts: list[str], table: Listing, is_chosen: bool = False) -> str:
     *figures, last = (escape(text).replace("\n", "<br>") for text in texts)
     if is_chosen:
         figures[0] = f"▸ {figures[0]}"

@@ -14,7 +14,7 @@ from dimorph.blackbox.history import Trial
 from dimorph.blackbox.search import Search
 from dimorph.report import drawing
 from dimorph.report.drawing import BLUE, GREY, ORANGE, finish
-from dimorph.report.findings import Draw, Equations, Findings, Plots, Sections, Sentences, Table
+from dimorph.report.findings import Draw, Equations, Findings, Listing, Plots, Sections, Sentences
 
 MAX_DOTS = 2000  # beyond which they are drawn as a picture, to keep the page small
 
@@ -45,7 +45,7 @@ def search_findings(search: Search, title: str) -> Findings:
         | {"formula": "\n".join(f"{name} = {text}" for name, text in candidate.texts.items())}
         for candidate in front
     ]
-    table, remark = Table(rows, index), "Each formula costs less than every smaller one."
+    table, remark = Listing(rows, index), "Each formula costs less than every smaller one."
     sections: Sections = {"The runs": [Plots(panels)], "The front": [Sentences([remark]), table]}
     return Findings(title, table, [Equations(chosen.formulas), Sentences(lines)], sections.copy)
 

@@ -16,7 +16,7 @@ from dimorph.model.result import Result
 from dimorph.model.saved import as_json
 from dimorph.model.system import Course, Dynamics
 from dimorph.report.constants import with_left_sides
-from dimorph.report.findings import Equations, Exports, Findings, Sections, Sentences, Table
+from dimorph.report.findings import Equations, Exports, Findings, Listing, Sections, Sentences
 from dimorph.report.table_findings import data_section, on_the_search, search_json
 from dimorph.report.wording import listed, percent, r2_text, with_error
 
@@ -44,7 +44,7 @@ def system_findings(
     return Findings(
         title="Differential equations",
         front=_rivals_table(system) if system.rivals[1:] else None,
-        summary=[Equations(sides), Table(states), Sentences(_verdict(result, system))],
+        summary=[Equations(sides), Listing(states), Sentences(_verdict(result, system))],
         details=partial(_details, result, system, runs, notes),
         to_json=partial(_to_json, result, system, notes),
     )
@@ -62,7 +62,7 @@ def constants_of(result: Result) -> list[tuple[float, float, str, str]]:
     return [*found.values()]
 
 
-def _rivals_table(system: Dynamics) -> Table:
+def _rivals_table(system: Dynamics) -> Listing:
     rows = [
         {
             "probability": percent(probability),
@@ -71,7 +71,7 @@ def _rivals_table(system: Dynamics) -> Table:
         }
         for probability, formulas in system.rivals
     ]
-    return Table(rows, chosen=0, limit=_MOST_SYSTEMS)
+    return Listing(rows, chosen=0, limit=_MOST_SYSTEMS)
 
 
 def _verdict(result: Result, system: Dynamics) -> list[str]:

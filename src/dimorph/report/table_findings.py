@@ -18,10 +18,10 @@ from dimorph.report.findings import (
     Equations,
     Exports,
     Findings,
+    Listing,
     Plots,
     Sections,
     Sentences,
-    Table,
 )
 from dimorph.report.wording import brief, r2_text
 
@@ -52,10 +52,10 @@ def table_findings(fit: Assessment) -> Findings:
     model, entry = fit.model, fit.model.entry()
     sides = {quoted(model.training.target): entry.formula}
     sides |= constants.with_left_sides(entry.filling.parts if entry.filling else {})
-    groups = Table(constants.group_figures(entry), limit=_MOST_GROUPS)
+    groups = Listing(constants.group_figures(entry), limit=_MOST_GROUPS)
     front = None
     if model.was_searched:
-        front = Table([_figures(fit, index) for index in range(len(model.front))], model.chosen)
+        front = Listing([_figures(fit, index) for index in range(len(model.front))], model.chosen)
     return Findings(
         title=f"A formula for {model.training.target}",
         front=front,
@@ -147,7 +147,7 @@ def _loss_in_words(model: Model) -> str:
     return _LOSSES.get(model.loss_name, f"the mean of {model.loss_name.rpartition(':')[2]}")
 
 
-def _details(fit: Assessment, front: Table | None) -> Sections:
+def _details(fit: Assessment, front: Listing | None) -> Sections:
     from dimorph.report.table_plots import fit_section
 
     model, formula = fit.model, fit.model.entry().formula
@@ -165,7 +165,7 @@ def _details(fit: Assessment, front: Table | None) -> Sections:
     return sections | {"Data": data_section([model], fit.notes)}
 
 
-def front_section(model: Model, front: Table) -> list[Block]:
+def front_section(model: Model, front: Listing) -> list[Block]:
     from dimorph.report.table_plots import of_the_search
 
     remark = (
@@ -186,7 +186,7 @@ def data_section(models: Sequence[Model], notes: Sequence[str]) -> list[Block]:
         for name, (low, high) in zip(training.variables, training.ranges, strict=True)
     ]
     remark = "Away from the data, which lie in these ranges, a formula is an extrapolation."
-    return [Sentences([remark]), Table(ranges), Sentences(notes)]
+    return [Sentences([remark]), Listing(ranges), Sentences(notes)]
 
 
 def _to_json(fit: Assessment) -> dict[str, Any]:

@@ -11,13 +11,13 @@ from rich import box
 from rich.console import Console, Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
-from rich.table import Table as Grid
+from rich.table import Table
 from rich.text import Text
 
 from dimorph.evolution.progress import Progress
 from dimorph.formula.formula import Formula
 from dimorph.formula.text import expression
-from dimorph.report.findings import Equations, Findings, Sentences, Table
+from dimorph.report.findings import Equations, Findings, Listing, Sentences
 
 _LOG_SECONDS = 10.0
 _NO_WIDTH = 1_000_000  # characters
@@ -51,7 +51,7 @@ def watch(
         introduce()
         best = Text(expression(progress.best, variables), "bold", overflow="fold")
         if console.is_interactive:
-            line = Grid.grid(padding=(0, 1))
+            line = Table.grid(padding=(0, 1))
             line.add_row(ProgressBar(1, progress.done, width=20), Text(_status(progress)))
             live.start()
             live.update(Group(line, best, Text(_HINT, "dim")), refresh=True)
@@ -94,7 +94,7 @@ def _print_findings(console: Console, findings: Findings) -> None:
                 _print_lines(console, [*lines, ""], "bold")
             case Sentences(sentences):
                 _print_lines(console, sentences)
-            case Table():
+            case Listing():
                 _print_table(console, block)
 
 
@@ -103,10 +103,10 @@ def _print_lines(console: Console, lines: Sequence[str], style: str = "") -> Non
         console.print(Text(line, style), soft_wrap=True)
 
 
-def _print_table(console: Console, table: Table) -> None:
+def _print_table(console: Console, table: Listing) -> None:
     """Only its last column may be folded."""
     rows = table.rows[: table.limit]
-    grid = Grid(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     grid.add_column("", no_wrap=True, min_width=1)
     *headings, last = rows[0]
     for heading in headings:

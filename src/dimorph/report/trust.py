@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dimorph.io.grid import counted, places
 from dimorph.model.model import Entry, Model, Score, r_squared
-from dimorph.report.findings import Table
+from dimorph.report.findings import Listing
 from dimorph.report.wording import brief, percent, r2_text
 
 CLOSE = 0.1  # odds against the chosen formula, above which a rival is as good for all we know
@@ -72,7 +72,7 @@ def on_the_rivals(model: Model) -> list[str]:
     return lines
 
 
-def rivals_table(model: Model) -> Table:
+def rivals_table(model: Model) -> Listing:
     spread = model.training.spread
     rows = [
         {
@@ -83,7 +83,7 @@ def rivals_table(model: Model) -> Table:
         }
         for rival in model.rivals
     ]
-    return Table(rows, chosen=0)
+    return Listing(rows, chosen=0)
 
 
 def trust_json(model: Model, origin: Origin | None) -> dict[str, Any]:
