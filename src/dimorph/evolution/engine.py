@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from dimorph.parallel.cluster import Cluster
 
 PROGRESS_INTERVAL = 0.15  # seconds
+FOR_STARTS = 0.75  # of the time limit: the most that the search for starting values may take
 
 
 class Engine:
@@ -51,6 +52,7 @@ class Engine:
             cluster.prepare(load_kernels)
 
         self.started = time.perf_counter() - spent
+        structure.clock.deadline = self.started + FOR_STARTS * (options.time_limit or math.inf)
         self.search = search = Archipelago(structure, options.seed)
         granted = checkpoint.restore(search, previous, options.to_json()) if previous else 0
         self.past = previous.run if previous else Run(0, 0.0, "", 0, ())
@@ -92,6 +94,8 @@ class Engine:
         search, first, reported = self.search, self.search.evaluations, -math.inf
         while True:
             self._note(search.archive.best)
+            if self.structure.clock.stop:
+                return self.structure.clock.stop
             if search.is_solved():
                 return "exact"
             if not len(self.structure.part.varying):

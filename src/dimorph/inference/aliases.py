@@ -13,22 +13,22 @@ from dimorph.formula.algebra.simplify import Writer
 from dimorph.formula.tree import VARIABLE, Node
 
 
-class Grid(NamedTuple):
+class EvenGrid(NamedTuple):
     origin: float
     step: float
 
 
-def grid_of(distinct: np.ndarray, slack: float = 1e-6) -> Grid | None:
+def grid_of(distinct: np.ndarray, slack: float = 1e-6) -> EvenGrid | None:
     """Of sorted values, which may skip points and lie off them by this share of a step."""
     gaps = np.diff(distinct)
     if len(gaps) < 2 or not gaps.min() > 1e-7 * (span := gaps.sum()):
         return None
     steps = np.round(gaps / gaps.min())
     step = float(span / steps.sum())
-    return Grid(float(distinct[0]), step) if np.abs(gaps / step - steps).max() < slack else None
+    return EvenGrid(float(distinct[0]), step) if np.abs(gaps / step - steps).max() < slack else None
 
 
-def lowest(tree: Node, grid: Callable[[int], Grid | None]) -> Node:
+def lowest(tree: Node, grid: Callable[[int], EvenGrid | None]) -> Node:
     """The same on the grids, with at least two points in each period of each wave."""
     args = [lowest(arg, grid) for arg in tree.args]
     if tree.op in ("sin", "cos"):

@@ -11,7 +11,7 @@ from dimorph.constraints.structural import NO_CONSTRAINTS, Constraints
 from dimorph.formula.algebra.factoring import is_polynomial
 from dimorph.formula.algebra.simplify import Inexpressible, simplify
 from dimorph.formula.tree import Node, size
-from dimorph.inference.aliases import Grid, grid_of, lowest
+from dimorph.inference.aliases import EvenGrid, grid_of, lowest
 from dimorph.inference.dataset import CHECKED_ROWS, Dataset
 from dimorph.inference.prior.forms import prior
 from dimorph.settings import DEFAULT_MAX_SIZE
@@ -42,7 +42,7 @@ class Space:
         self.varying = np.flatnonzero(np.less(*data.box.T))
         self.positive = frozenset(np.flatnonzero(data.box[:, 0] >= 0).tolist())
         self.checks = constraints.checks  # in the dataset's columns
-        self._grids: dict[int, Grid | None] = {}
+        self._grids: dict[int, EvenGrid | None] = {}
 
     @cached_property
     def counter(self) -> int:
@@ -61,7 +61,7 @@ class Space:
                 return column
         return -1
 
-    def _grid(self, column: int) -> Grid | None:
+    def _grid(self, column: int) -> EvenGrid | None:
         if column not in self._grids and 0 <= column < len(self.data.box):  # else a placeholder
             values = self.data.block(slice(CHECKED_ROWS), [column]).inputs[column]
             self._grids[column] = grid_of(np.unique(values))

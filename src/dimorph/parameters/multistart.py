@@ -3,119 +3,155 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from itertools import combinations, cycle
+from typing import NamedTuple
 
 import numpy as np
 
-from dimorph.formula.tree import Node, columns_in, walk
+from dimorph.formula.tree import columns_in, walk
 from dimorph.inference.fitting.least_squares import LeastSquares
+from dimorph.parameters.clock import Clock
 from dimorph.parameters.starts import Starts
 
-STARTS = 400
+STARTS = 400  # in a fresh round, at full effort
+LEAST_STARTS = 8
+BRANCH_SHARE = 0.4  # of those, in a round that draws one branch anew
 STAGES = ((1, 1 / 6), (6, 1 / 6), (40, 1 / 3), (200, 1))  # iterations, and the share that goes on
-SAME = 1e-7  # two sums of squares that differ by less are one optimum's
+WORK = 5e7  # multiplications between two looks at the clock
+MOST_IDLE = 24  # rounds in a row that gain nothing
+MOST_OPTIMA = 8
+
+# Shares by which two sums of squares differ.
+SAME = 1e-7  # less, and they are one optimum's
+GAIN = 1e-5  # less, and a round has gained nothing
+ON_ONE_PATH = 1e-4  # less, and only one of two starts is followed further
+
+
+class Optimum(NamedTuple):
+    error: float
+    values: np.ndarray
 
 
 class Multistart:
-    """After a round of fresh starts, each round draws some of the best one's parameters anew."""
-
     def __init__(
         self,
         problem: LeastSquares,
         factors: np.ndarray,
         rng: np.random.Generator,
+        clock: Clock,
         effort: float = 1.0,
     ) -> None:
-        """The problem has one group."""
-        self.problem, self.factors, self.rng = problem, factors, rng
-        self.real, self.starts = factors != 0, max(20, round(STARTS * effort))
+        """The problem has one group. `factors` are on its rows' errors."""
+        self.problem, self.factors, self.rng, self.clock = problem, factors, rng, clock
+        self.effort, self.count, self.real = effort, len(problem.free), factors != 0
         inputs, y = problem.rows.inputs[:, self.real], problem.rows.target[self.real]
-        form = problem.form(len(inputs))
-        self.sampler, self.count = Starts(form, inputs, y, rng), len(problem.free)
-        self.bent = [k for k in range(self.count) if not problem.linear >> k & 1]
-        self.subsets = self._subsets(form, len(inputs))
-        self.floor = float(np.sum((1e-15 * y * factors[self.real]) ** 2))
-        self.optima: list[tuple[float, np.ndarray]] = []  # the best first
-        self.patience = round(effort * min(4 + 3 * len(self.bent), 24))
+        self.form = problem.form(len(inputs))
+        self.sampler = Starts(self.form, inputs, y, rng)
+        self.nonlinear = [k for k in range(self.count) if not problem.linear >> k & 1]
+        self.exact = float(np.sum((1e-15 * y * factors[self.real]) ** 2))  # an error of rounding
+        self.optima: list[Optimum] = []  # the best first
 
-    def _subsets(self, form: Node, columns: int) -> list[tuple[int, ...]]:
-        """The parameters of each branch, such as one peak's, unless all of them are linear."""
-        found = ({j - columns for j in columns_in(node) if j >= columns} for node in walk(form))
-        by_bent = {frozenset(own & {*self.bent}): (*sorted(own),) for own in reversed([*found])}
-        return [own for bent, own in by_bent.items() if 0 < len(bent) < len(self.bent)][::-1]
+    @property
+    def error(self) -> float:
+        return self.optima[0].error if self.optima else math.inf
 
-    def run(self, known: np.ndarray | None = None) -> list[np.ndarray]:
-        """The optima that it met, the best first. `known` are starts to try in any case."""
-        everything, y = tuple(range(self.count)), self.problem.rows.target[self.real]
-        if known is not None:
-            self._follow(known)
-        self._round(everything, y - np.median(y), 2 if self.bent else 0.05)
-        turns = cycle([everything, *self.subsets])
-        idle, fresh = 0, cycle([False, False, True])
-        for _ in range(4 * self.patience if self.bent else 0):
-            best = self.optima[0][0] if self.optima else math.inf
-            if idle >= self.patience or best <= self.floor:
+    def run(self) -> None:
+        """Fresh rounds take turns with those that draw one branch of the best fit anew."""
+        self.fresh_round(2 if self.nonlinear else 0)
+        patience = round(self.effort * min(4 + 3 * len(self.nonlinear), MOST_IDLE))
+        branches, idle = cycle([range(self.count), *self._branches()]), 0
+        for turn in range(4 * patience if self.nonlinear else 0):
+            before = self.error
+            if idle >= patience or before <= self.exact or self.clock.is_up():
                 break
-            if not self.optima or next(fresh):
-                self._round(everything, y - np.median(y), 1)
+            if not self.optima or turn % 3 == 2:
+                self.fresh_round(1)
             else:
-                self.problem.assign(self.optima[0][1][None])
-                residuals = (self.problem.rows.target - self.problem.values()) * self.factors
-                self._round(next(turns), residuals[self.real], 0.4)
-            idle = 0 if self.optima and self.optima[0][0] < (1 - 1e-5) * best else idle + 1
-        return (
-            [self._plainest(*self.optima[0]), *(o for _, o in self.optima[1:])]
-            if self.optima
-            else []
-        )
+                residuals = self.residuals(self.optima[0].values) * self.factors
+                self._round(next(branches), residuals[self.real], BRANCH_SHARE)
+            idle = 0 if self.error < (1 - GAIN) * before else idle + 1
 
-    def _round(self, subset: tuple[int, ...], residuals: np.ndarray, share: float) -> None:
-        table = np.full((max(round(self.starts * share), 8), self.count), np.nan)
-        if len(subset) < self.count:
-            table[:] = self.optima[0][1]
-            table[:, subset] = np.nan
-        self._follow(self.sampler.draw(table, residuals))
+    def _branches(self) -> list[list[int]]:
+        """The parameters of each branch, such as one peak's, unless all of them are linear."""
+        first, found = self.sampler.columns, dict[frozenset[int], list[int]]()
+        for node in walk(self.form):
+            members = sorted(column - first for column in columns_in(node) if column >= first)
+            found.setdefault(frozenset(members).intersection(self.nonlinear), members)
+        return [members for key, members in found.items() if 0 < len(key) < len(self.nonlinear)]
 
-    def _follow(self, starts: np.ndarray) -> None:
-        tables = starts[:, None]
-        for iterations, share in STAGES:
-            tables, errors = self.problem.descend(tables, iterations, self.factors)
+    def residuals(self, values: np.ndarray) -> np.ndarray:
+        self.problem.assign(values[None])
+        return self.problem.rows.target - self.problem.values()
+
+    def fresh_round(self, share: float) -> None:
+        y = self.sampler.y
+        self._round(range(self.count), y - np.median(y), share)
+
+    def _round(self, drawn: Sequence[int], residuals: np.ndarray, share: float) -> None:
+        table = np.empty((max(round(STARTS * self.effort * share), LEAST_STARTS), self.count))
+        table[:] = self.optima[0].values if self.optima else np.nan
+        table[:, drawn] = np.nan
+        self.follow(self.sampler.draw(table, residuals))
+
+    def follow(self, starts: np.ndarray) -> None:
+        """Successive halving: ever fewer starts get ever more iterations."""
+        for stage, (iterations, share) in enumerate(STAGES):
+            count = math.ceil(len(starts) * share)
+            starts, errors = self.descend(starts, iterations)
             order = np.argsort(errors)[: np.isfinite(errors).sum()]
             if not len(order):
                 return
-            order = order[np.r_[True, np.diff(errors[order]) > 1e-4 * errors[order][1:]]]
-            count = math.ceil(len(tables) * share)
-            if iterations == 1:  # a poor start may lie in the best basin
+            order = order[np.r_[True, np.diff(errors[order]) > ON_ONE_PATH * errors[order][1:]]]
+            if stage == 0 and len(order) > count > 1:  # a poor start may lie in the best basin
                 order = np.r_[order[: count // 2], self.rng.permutation(order[count // 2 :])]
-            tables, errors = tables[order[:count]], errors[order[:count]]
-        for error, table in zip(errors.tolist(), tables[:, 0], strict=True):
-            twins = [k for k, (e, _) in enumerate(self.optima) if abs(e - error) <= SAME * e]
-            if not twins:
-                self.optima.append((error, table))
-            elif _oddness(table) < _oddness(self.optima[twins[0]][1]):
-                self.optima[twins[0]] = error, table
-        self.optima = sorted(self.optima, key=lambda optimum: optimum[0])[:8]
+            starts, errors = starts[order[:count]], errors[order[:count]]
+            if self.clock.is_up():
+                break
+        for optimum in map(Optimum, errors.tolist(), starts):
+            self.keep(optimum)
 
-    def _plainest(self, error: float, values: np.ndarray) -> np.ndarray:
+    def descend(
+        self, starts: np.ndarray, iterations: int, moving: int = -1
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Where each start ends, and its error, which is infinite if there was no time for it."""
+        ends, errors = starts[:, None].copy(), np.full(len(starts), math.inf)
+        batch = math.ceil(WORK / (iterations * len(self.factors) * len(self.problem.symbols)))
+        for some in (slice(first, first + batch) for first in range(0, len(starts), batch)):
+            ends[some], errors[some] = self.problem.descend(
+                ends[some], iterations, self.factors, moving
+            )
+            if self.clock.is_up() and errors.min() < math.inf:
+                break
+        return ends[:, 0], errors
+
+    def keep(self, new: Optimum) -> None:
+        twins = [old for old in self.optima if abs(old.error - new.error) <= SAME * old.error]
+        others = [old for old in self.optima if not any(old is twin for twin in twins)]
+        plainest = min([*twins, new], key=lambda optimum: _oddness(optimum.values))
+        self.optima = sorted([*others, plainest], key=lambda optimum: optimum.error)[:MOST_OPTIMA]
+
+    def results(self) -> list[np.ndarray]:
+        """The optima that it met, the best first."""
+        found = [optimum.values for optimum in self.optima]
+        return [*map(self._plainest, found[:1]), *found[1:]]
+
+    def _plainest(self, values: np.ndarray) -> np.ndarray:
         """Of the optima that symmetry makes equal: positive widths, and phases within a turn."""
+        each = np.eye(self.count)[self.nonlinear]
+        flips = 1 - 2 * np.array([np.zeros(self.count), *each, *map(sum, combinations(each, 2))])
         for _ in range(self.count):
-            trials = []
-            for flipped in (*combinations(self.bent, 1), *combinations(self.bent, 2)):
-                trials.append(np.where(np.isin(range(self.count), flipped), -values, values))
-            for k in self.bent:
-                for turns in (np.round(values[k] / np.pi) + np.array([-1, 0, 1])).tolist():
-                    trials.append(values - np.pi * turns * (np.arange(self.count) == k))
-            tables, errors = self.problem.descend(
-                np.array([values, *trials])[:, None], 1, self.factors
-            )
-            best = min(
-                tables[errors <= error * (1 + SAME) + self.floor, 0], key=_oddness, default=values
-            )
-            if _oddness(best) >= _oddness(values):
+            turns = [each * (np.round(values / np.pi) + more) for more in (-1, 0, 1)]
+            trials = np.concatenate([values * flips, *(values - np.pi * shift for shift in turns)])
+            is_plainer = _oddness(trials) < _oddness(values)
+            ends, errors = self.descend(trials[is_plainer | (trials == values).all(axis=1)], 1)
+            equal = ends[errors <= self.error * (1 + SAME) + self.exact]
+            if not _oddness(best := min(equal, key=_oddness, default=values)) < _oddness(values):
                 break
             values = best
         return values
 
 
-def _oddness(values: np.ndarray) -> float:
-    return round(float(3 * np.sum(values < 0) + np.log1p(np.abs(values)).sum()), 2)
+def _oddness(values: np.ndarray) -> np.ndarray:
+    """A negative value is as odd as one that is 20 times as large."""
+    return np.round((3 * (values < 0) + np.log1p(np.abs(values))).sum(axis=-1), 2)

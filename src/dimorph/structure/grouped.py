@@ -92,7 +92,7 @@ class Grouped(Structure):
         """A plane and a power law already tell much about how the groups differ."""
         fitter = self.fitter(min(self.data.seen, JUDGED_ROWS))
         shapes = (shape for shape in self.plain_shapes()[1:3] if shape.args)
-        trees = [fit.tree for shape in shapes for fit in optima(shape, fitter, 0.1)[:1]]
+        trees = [fit.tree for shape in shapes for fit in optima(shape, fitter, self.clock, 0.1)[:1]]
         return [tree for tree in trees if not self.malformed(tree)]
 
     @cached_property

@@ -40,6 +40,7 @@ from dimorph.inference.space import Space
 from dimorph.inference.uncertainty import Uncertainty, uncertainty
 from dimorph.model.model import Entry, Rival
 from dimorph.options import LOG_ODDS, Options
+from dimorph.parameters.clock import Clock
 from dimorph.settings import DEFAULT_MAX_SIZE, Settings, resolve_settings
 from dimorph.structure.part import Context, Part
 from dimorph.structure.problem import Problem
@@ -65,6 +66,7 @@ class Structure(Space):
         threads: int = 1,
     ) -> None:
         self.training, self.loss = problem.summary, options.loss
+        self.clock = Clock()  # of any search for starting values
         self.settings: Settings = resolve_settings(options.settings)
         self.gene_operators = in_genes(operators)  # writing the whole model may take more
         self.takes_kinks = bool(self.settings.links) and not (options.operators or problem.basis)

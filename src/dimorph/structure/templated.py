@@ -194,7 +194,7 @@ class Templated(Structure):
         seeds = [dict(zip(self.functions, own, strict=True)) for own in shapes] or [{}]
         starts = []
         for tree in dict.fromkeys(self.template.filled(parts, constants) for parts in seeds):
-            fits = optima(tree, fitter, 1.0 if self.is_curve_fit else 0.15)
+            fits = optima(tree, fitter, self.clock, 1.0 if self.is_curve_fit else 0.15)
             trees = [fit.tree for fit in fits if fit.length < math.inf]
             starts += [own for own in trees if not self.breach(own)][:1] or trees[:1]
         if not starts:

@@ -11,6 +11,7 @@ import numpy as np
 from dimorph.formula.parameter import FREE, SHARED
 from dimorph.formula.tree import CONSTANT, Node, exact, free, variable, with_value
 from dimorph.inference.fitting.arrangement import Arrangement, typical_group
+from dimorph.inference.fitting.errors import inverse
 from dimorph.inference.fitting.population import marginalized, units_of
 from dimorph.inference.thresholds import Profile, Threshold, thresholds, within_steps
 from dimorph.kernels import symbols as s
@@ -22,6 +23,10 @@ from dimorph.kernels.simd.lanes import WIDTH, aligned_zeros
 from dimorph.kernels.workspace import MAX_COLUMNS, MAX_NODES, workspace
 
 MAX_SCANS = 6  # of the thresholds, in one solution
+THOROUGH = 100  # iterations, from which on a solution is refined
+ILL_CONDITIONED = 1e10  # a parameter's variance inflation factor
+REFINEMENTS = 3
+REFINED_RANK = 1e-14  # of the largest singular value: less is only rounding
 SHIFTS = np.outer([1, -1], np.geomspace(1e-6, 0.5, 14)).ravel()  # as shares of a constant
 OUTLYING = 16.0  # the most that an outlier's squared error counts for, in units of the noise
 
@@ -44,6 +49,7 @@ class LeastSquares:
     ) -> None:
         """With `everything`, pure numbers move too. A tree's own partition overrides the given."""
         self.nodes, self.rows, self.bounded = level_order(tree), rows, False
+        self.operators = operators
         self.symbols, self.constants = encode_nodes(self.nodes, operators)
         self.work = workspace(alphabet(operators).definitions)
         self._thresholds, self._factors = thresholds(self.symbols), rows.weights
@@ -232,6 +238,29 @@ class LeastSquares:
             if not self._move_thresholds():
                 break
             squares = self._by_slopes(iterations, factors)
+        if iterations >= THOROUGH and squares < math.inf and self._nearly_cancels():
+            squares = self._by_jacobian(squares, factors)
+        return squares
+
+    def _nearly_cancels(self) -> bool:
+        """Whether some shared parameter does so little of its own that a Gram matrix loses it."""
+        gram = self.grams.sum(axis=0)[:-1, :-1]
+        inflations = inverse(gram).diagonal() * gram.diagonal()
+        return not self.differs.any() and bool((np.abs(inflations) > ILL_CONDITIONED).any())
+
+    @np.errstate(all="ignore")
+    def _by_jacobian(self, squares: float, factors: np.ndarray | None) -> float:
+        """Gauss-Newton steps by the Jacobian's singular values, as a parabola far from 0 needs."""
+        for _ in range(REFINEMENTS):
+            before, slopes = self.constants.copy(), np.nan_to_num(self.slopes() * self._factors)
+            lengths = np.hypot.reduce(slopes, axis=1) + 1e-300
+            errors = np.nan_to_num((self.rows.target - self.values()) * self._factors)
+            step = np.linalg.lstsq(slopes.T / lengths, errors, REFINED_RANK)[0] / lengths
+            self.constants[self.free] += step
+            if not (trial := self._by_slopes(0, factors)) < squares:
+                self.constants[:] = before
+                return self._by_slopes(0, factors)
+            squares = trial
         return squares
 
     def _by_slopes(self, iterations: int, factors: np.ndarray | None) -> float:
