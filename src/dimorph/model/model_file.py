@@ -116,7 +116,7 @@ class _Partition:
 
 
 @dataclass
-class _Source:
+class _SourceKeys:
     """Those keys of `Training.source` that any kind of model may have."""
 
     columns: list[Text] | None = None
@@ -131,7 +131,7 @@ class _Header:
     """What must be known of a model before its formulas can be read."""
 
     variables: Annotated[list[_Variable], Field(min_length=1)]
-    source: _Source
+    source: _SourceKeys
     partitions: tuple[_Partition, ...] = ()
 
 

@@ -99,15 +99,15 @@ def changes_of(on: OnRows) -> NDArray:
         values = [value for value, _ in args]
         slopes: Slopes = {}
         for side, (_, below) in enumerate(args):
-            own = evaluate(_slope(node.op, len(args), side), values) if below else 0.0
+            outer = evaluate(_slope(node.op, len(args), side), values) if below else 0.0
             for place, slope in below.items():
-                slopes[place] = own * slope + slopes[place] if place in slopes else own * slope
+                slopes[place] = slopes.get(place, 0.0) + outer * slope  # the chain rule
         return operate(node.op, values), slopes
 
     changes = np.zeros((len(modes), len(on.columns[0])))
     for place, slope in fold(opened.tree, with_slopes)[1].items():
-        own = modes[:, place + codes[place].clip(0) if place in codes else [place]]
-        changes += own * np.where(np.isfinite(slope), slope, 0.0)  # 0**c has no slope in c
+        steps = modes[:, place + codes[place].clip(0) if place in codes else [place]]
+        changes += steps * np.where(np.isfinite(slope), slope, 0.0)  # 0**c has no slope in c
     return changes
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from numbers import Integral
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,74 +14,80 @@ from dimorph.formula.tree import constants_in
 from dimorph.model.model import Rival
 from dimorph.model.rival_values import Labels, OnRows, blocks, changes_of, group_codes, lengths
 
+SETTLED = 1e3  # standard deviations between two rivals; one reading then tells them apart
+ROUNDING = 1e-12  # of a value, which stands for the noise where there is none
+TINY = 1e-300
+
 
 def suggest(
     rivals: Sequence[Rival], X: NDArray, count: int, labels: Labels = None
 ) -> NDArray[np.intp]:
     """The rows where the rivals and their constants part most, in units of the noise.
 
-    Each pick allows for what those before it will tell. X may have a middle axis of components.
+    This is greedy design by the greatest predictive variance (MacKay 1992, Neural Computation 4,
+    590). Each pick allows for what those before it will tell. X may have a middle axis of
+    components.
     """
     if not isinstance(count, Integral) or count < 1:
         raise InputError(f"the count of rows to suggest must be 1 or more, not {count!r}")
     if not len(X):
         return np.zeros(0, np.intp)
-    rows = X.reshape(-1, X.shape[-1])
-    codes = group_codes(rivals, labels, len(rows))
-    doubts = np.empty((sum(1 + len(rival.modes) for rival in rivals), len(rows)), np.float32)
-    with np.errstate(all="ignore"):
-        for place, block in blocks(rivals, rows, codes):
-            doubts[:, place] = _doubts(block)
-    groups = _groups_of_doubts(rivals, codes)
-    starts = np.cumsum([0, *(1 if own is None else own.max() + 1 for own in groups)])
-    variances = np.einsum("ij,ij->j", doubts, doubts).astype(float).reshape(len(X), -1)
-    # A Kalman filter, with one unknown for a doubt, or one in each group.
-    gains, picks = np.zeros((0, starts[-1])), []
+    effects = _effects(rivals, X.reshape(-1, X.shape[-1]), labels)
+    variances = effects.power(2).sum(axis=1).astype(float).reshape(len(X), -1)
+    components = variances.shape[1]
+    # A Kalman filter. The unknowns' covariance is the identity, less gains.T @ gains.
+    gains, picks = np.zeros((0, effects.shape[1])), []
     for _ in range(min(count, len(X))):
         picks.append(best := int(variances.sum(axis=1).argmax()))
-        for row in range(best * variances.shape[1], (best + 1) * variances.shape[1]):
-            reading = np.zeros(starts[-1])
-            reading[starts[:-1] + [0 if own is None else own[row] for own in groups]] = doubts[
-                :, row
-            ]
+        for reading in effects[best * components : (best + 1) * components].toarray():
             gain = reading - (gains @ reading) @ gains
             gain /= np.sqrt(1 + max(gain @ reading, 0))
-            gains, learned = np.r_[gains, [gain]], np.zeros(len(rows), np.float32)
-            parts = np.split(gain.astype(np.float32), starts[1:-1])
-            for doubt, part, own in zip(doubts, parts, groups, strict=True):
-                learned += doubt * part[0 if own is None else own]
-            variances -= learned.reshape(variances.shape) ** 2
+            gains = np.vstack([gains, gain])
+            variances -= (effects @ gain.astype(np.float32)).reshape(variances.shape) ** 2
         variances[best] = -np.inf
     return np.array(picks, np.intp)
 
 
-def _groups_of_doubts(rivals: Sequence[Rival], codes: list[list[NDArray]]) -> list[NDArray | None]:
-    """A mode that moves no shared constant is apart in each group: one tells nothing of another."""
-    groups: list[NDArray | None] = [None] * len(rivals)
+def _effects(rivals: Sequence[Rival], X: NDArray, labels: Labels) -> Any:
+    """A sparse matrix: how far each row moves with each unknown, which is standard normal.
+
+    There is one for each rival, and one for each mode of its constants. A mode that moves no
+    shared constant has one in each group, since one group tells nothing of another.
+    """
+    from scipy.sparse import csr_array
+
+    codes = group_codes(rivals, labels, len(X))
+    groups: list[Any] = [0 for _ in rivals]
     for rival, by_name in zip(rivals, codes, strict=True):
         shared = len(constants_in(rival.opened.tree))
-        has_one_partition = len(getattr(rival.opened, "by_partition", ())) == 1
-        known = by_name[0].clip(0) if has_one_partition else None
-        groups += [None if any(mode[:shared]) else known for mode in rival.modes]
-    return groups
+        is_split = len(getattr(rival.opened, "by_partition", ())) == 1
+        group = by_name[0].clip(0) if is_split else 0
+        groups += [0 if any(mode[:shared]) else group for mode in rival.modes]
+    values = np.empty((len(X), len(groups)), np.float32)
+    unknowns, width = np.empty(values.shape, np.int32), 0
+    for column, group in enumerate(groups):
+        unknowns[:, column] = width + group
+        width += np.max(group) + 1
+    with np.errstate(all="ignore"):
+        for rows, block in blocks(rivals, X, codes):
+            values[rows] = _departures(block).T
+    starts = np.arange(len(X) + 1) * len(groups)
+    return csr_array((values.ravel(), unknowns.ravel(), starts), shape=(len(X), width))
 
 
-def _doubts(block: list[OnRows]) -> NDArray:
-    """Independent ways in which the truth may differ from the mean of the rivals, at each row."""
+def _departures(block: list[OnRows]) -> NDArray:
+    """Of each rival from their mean, and then along each mode. Large ones are compressed."""
     weights = np.sqrt([on.rival.probability for on in block])  # the unlikely ones teach too
     weights /= weights.sum()
     values = np.array([on.values() for on in block])
-    unit = block[0].rival.noise.at(values[0]) + 1e-12 * np.abs(values[0]) + 1e-300
-    # Beyond a few standard deviations, one reading settles the matter all the same.
-    apart = np.arcsinh(np.nan_to_num((values - values[0]) / unit).clip(-1e3, 1e3))
-    doubts = [(apart - weights @ apart) * np.sqrt(weights)[:, None]]
+    noise = block[0].rival.noise.at(values[0]) + ROUNDING * np.abs(values[0]) + TINY
+    apart = np.arcsinh(np.nan_to_num((values - values[0]) / noise).clip(-SETTLED, SETTLED))
+    departures = [(apart - weights @ apart) * np.sqrt(weights)[:, None]]
     for on, weight in zip(block, weights, strict=True):
-        own = changes_of(on) * (weight**0.5 / unit)
-        length = lengths(own) + 1e-300
-        doubts.append(own * (np.arcsinh(length) / length))
-    every = np.concatenate(doubts)
-    every[~np.isfinite(every)] = 0
-    return every
+        changes = changes_of(on) * np.sqrt(weight) / noise
+        length = lengths(changes) + TINY
+        departures.append(changes * np.arcsinh(length) / length)
+    return np.nan_to_num(np.concatenate(departures), posinf=0, neginf=0)
 
 
 def in_turn(picks: Sequence[NDArray[np.intp]]) -> NDArray[np.intp]:

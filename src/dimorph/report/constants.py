@@ -17,6 +17,7 @@ from dimorph.report.wording import listed, printable, with_error
 from dimorph.settings import resolve_settings
 
 MOST_CORRELATIONS = 10
+LEAST_CORRELATION = 0.1  # that is named
 
 
 def on_the_constants(model: Model) -> list[str]:
@@ -44,23 +45,25 @@ def _on_correlations(entry: Entry) -> list[str]:
     if not entry.filling:
         return []
     names, matrix = correlated(entry), entry.filling.correlations
-    confounded = entry.filling.confounded
-    lost = {name for own in confounded for name in own}
+    lost = {name for together in entry.filling.confounded for name in together}
     pairs = [
-        (matrix[i][j], f"{quoted(a)} and {quoted(b)}")
-        for (i, a), (j, b) in combinations(enumerate(names), 2)
-        if abs(matrix[i][j]) >= 0.1 and not {a, b} & lost
+        (matrix[i][j], f"{quoted(first)} and {quoted(second)}")
+        for (i, first), (j, second) in combinations(enumerate(names), 2)
+        if abs(matrix[i][j]) >= LEAST_CORRELATION and not {first, second} & lost
     ]
     pairs.sort(key=lambda pair: -abs(pair[0]))
-    texts = [f"{r:.{2 + (abs(r) > 0.99) * 2}f} for {both}" for r, both in pairs[:MOST_CORRELATIONS]]
-    heading = "The strongest correlations" if pairs[MOST_CORRELATIONS:] else "Correlations"
-    return [f"{heading}: {'; '.join(texts)}."] * bool(texts) + [
-        f"The data cannot tell {listed([*map(quoted, own)])} apart, since a change in one makes up "
-        "for another. Write a number for one, or merge them."
-        if own[1:]
-        else f"The data do not determine {quoted(own[0])}."
-        for own in confounded
-    ]
+    texts = [f"{r:.{4 if abs(r) > 0.99 else 2}f} for {both}" for r, both in pairs]
+    heading = "The strongest correlations" if texts[MOST_CORRELATIONS:] else "Correlations"
+    lines = [f"{heading}: {'; '.join(texts[:MOST_CORRELATIONS])}."] if texts else []
+    for together in entry.filling.confounded:
+        subject = listed([*map(quoted, together)])
+        lines.append(
+            f"The data cannot tell {subject} apart, since a change in one makes up for another. "
+            "Write a number for one, or merge them."
+            if together[1:]
+            else f"The data do not determine {subject}."
+        )
+    return lines
 
 
 def _on_the_groups(model: Model) -> list[str]:

@@ -137,8 +137,9 @@ def draw_curve(model: Model, dots: Dots, column: int, axes: Axes) -> None:
     y = dots.y
     if len(formula.used_variables) > 1:  # each dot keeps its distance from the formula
         noise = model.rivals[0].noise if model.rivals else Noise()
-        noise, own = noise if noise.absolute else Noise(1.0), formula.at(dots.X, dots.labels)
-        y = noise.moved(formula.at(moved, dots.labels), noise.deviations(own, y))
+        noise = noise if noise.absolute else Noise(1.0)
+        distances = noise.deviations(formula.at(dots.X, dots.labels), y)
+        y = noise.moved(formula.at(moved, dots.labels), distances)
     _points(axes, dots, dots.X[:, column], y)
     groups, shown = drawn_groups(model), []
     for code, group in groups.items():
@@ -195,7 +196,7 @@ def _reach(low: float, high: float, scale: str, count: int) -> NDArray:
 
 def _points(axes: Axes, dots: Dots, x: NDArray, y: NDArray) -> None:
     (size, alpha), kept = (4, 0.8) if len(x) < 200 else (2.5, 0.5), ~dots.outlier
-    own = np.array(colours(dots))[dots.codes[kept]] if dots.groups else BLUE
-    axes.scatter(x[kept], y[kept], size**2, own, lw=0, alpha=alpha, zorder=2)
+    colour = np.array(colours(dots))[dots.codes[kept]] if dots.groups else BLUE
+    axes.scatter(x[kept], y[kept], size**2, colour, lw=0, alpha=alpha, zorder=2)
     if dots.outlier.any():
         axes.plot(x[dots.outlier], y[dots.outlier], "x", color=RED, ms=size + 2, mew=1.5)
