@@ -59,16 +59,23 @@ class Fitted(float):
     """A free constant while algebra computes with it. What is computed from it is free too.
 
     It equals no pure number, so a free factor of 1 is not dropped, nor a free exponent of 2 taken
-    for a square. Only its ratio to itself is pure.
+    for a square. Only its ratio to itself is pure. Two that are equal count as copies of one, and
+    may merge: a name or a tie keeps them apart.
     """
 
     __slots__ = ()
     __hash__ = float.__hash__
     __add__ = __radd__ = _staying_fitted(float.__add__)
-    __mul__ = __rmul__ = _staying_fitted(float.__mul__)
     __sub__, __rsub__ = _staying_fitted(float.__sub__), _staying_fitted(float.__rsub__)
     __neg__, __abs__ = _staying_fitted(float.__neg__), _staying_fitted(float.__abs__)
     __pow__, __rtruediv__ = _staying_fitted(float.__pow__), _staying_fitted(float.__rtruediv__)
+
+    def __mul__(self, other: float) -> float:
+        product = float(self) * float(other)
+        undoes = type(other) is Fitted and abs(abs(product) - 1) < 3e-16 < abs(math.fabs(self) - 1)
+        return math.copysign(1, product) if undoes else Fitted(product)
+
+    __rmul__ = __mul__
 
     def __truediv__(self, other: float) -> float:
         ratio = float(self) / float(other)
