@@ -67,9 +67,9 @@ def without(parts: list[str]) -> Iterator[list[str]]:
         return proposal._replace(propose=propose)
 
     def watched_take_in(search, *args):
-        best = search.archive.best
+        best, solved = search.archive.best, search.exact_since is not None
         take_in(search, *args)
-        if search.archive.best is not best and search.exact_since is None:
+        if search.archive.best is not best and not solved:
             winners.append(source[0])
         source[0] = "islands"
 
