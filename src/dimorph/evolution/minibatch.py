@@ -14,13 +14,20 @@ from dimorph.formula.serialization import Tree
 from dimorph.formula.tree import ONE, Node, call, chained, constant, variable
 from dimorph.inference.dataset import Dataset, padded
 from dimorph.inference.likelihood.normal import Likelihood, Weighting
+from dimorph.inference.proposals.stepwise import INDEPENDENT, best_columns
+from dimorph.inference.proposals.table import beyond
 from dimorph.kernels.lsq.columns import Sample
-from dimorph.kernels.simd.lanes import aligned_zeros
+from dimorph.kernels.simd.lanes import aligned_copy
 from dimorph.kernels.workspace import MAX_GENES, MAX_ROWS
 from dimorph.model.noise import transformed
 from dimorph.settings import LARGEST_SIZE
 from dimorph.structure.links import Link
 from dimorph.structure.part import Context, Part
+
+DAMPING = (0.1, 1.0)  # the range of a step toward a likelihood's working response
+HEAVIEST, HEAVIEST_MEASURED = 50.0, 8.0  # a row's weight, over that of the ninth decile
+LEAST_REST = 1e-2  # of the target's length
+LARGE_OFFSET = 1e3  # times the target's spread
 
 
 class Configuration(NamedTuple):
@@ -56,7 +63,7 @@ def _sections(count: int, sections: int) -> tuple[np.ndarray, np.ndarray, np.nda
     parts = np.array_split(np.arange(count), sections)
     places = np.concatenate([np.resize(part, padded(len(part))) for part in parts])
     real = np.concatenate([np.arange(padded(len(part))) < len(part) for part in parts])
-    return places, real, np.cumsum([padded(len(part)) for part in parts])
+    return places, real, np.cumsum([padded(len(part)) for part in parts], dtype=np.int64)
 
 
 def most_rows(sections: int) -> int:
@@ -67,147 +74,134 @@ def _draw_rows(
     data: Dataset, configuration: Configuration, rng: np.random.Generator
 ) -> tuple[np.ndarray, float]:
     """With the least weight that a row of the sample has."""
-    rows, least = data.draw(
-        round(configuration.rows / (1 - configuration.trimmed)) - len(configuration.worst), rng
-    )
-    if configuration.reference and configuration.trimmed:
+    trimmed, worst = configuration.trimmed, configuration.worst
+    rows, least = data.draw(round(configuration.rows / (1 - trimmed)) - len(worst), rng)
+    if configuration.reference and trimmed:
         p = evaluate(configuration.reference, data.inputs(rows))
-        with np.errstate(all="ignore"):
-            errors = np.abs(p - data.y[rows]) / (np.abs(p) + 1e-300) ** (
-                configuration.relative or 0
-            )
-        rows = rows[
-            np.argsort(errors, kind="stable")[: len(rows) - int(configuration.trimmed * len(rows))]
-        ]
-    return np.union1d(rows, configuration.worst).astype(int), least
+        errors = np.abs(p - data.y[rows]) / (np.abs(p) + 1e-300) ** (configuration.relative or 0)
+        rows = rows[np.argsort(errors, kind="stable")[: len(rows) - int(trimmed * len(rows))]]
+    return np.union1d(rows, worst).astype(int), least
 
 
 class Minibatch:
     """The kernels' sample for a configuration. Only the variables that vary are in it."""
 
+    @np.errstate(all="ignore")
     def __init__(
         self, part: Part, loss: Likelihood, configuration: Configuration, sections: int
     ) -> None:
         rng, data = np.random.default_rng(configuration.seed), part.data
-        self.part = part
+        self.part, self.configuration = part, configuration
+        self.link, self.outputs = configuration.link, configuration.outputs
+        self.terminals = configuration.terminals or tuple(map(variable, part.varying.tolist()))
+
         rows, least = _draw_rows(data, configuration, rng)
         if sections > 1 and len(part.varying):
             # The paper's sections are those of its first variable.
             along = 0 if configuration.kind == "plain" else rng.integers(len(part.varying))
-            rows = rows[np.argsort(part.rows(rows)[0][part.varying[along]], kind="stable")]
+            position = part.variables(data.inputs(rows))[part.varying[along]]
+            rows = rows[np.argsort(position, kind="stable")]
         places, real, ends = _sections(len(rows), sections)
         rows = rows[places]
-        columns, y = data.inputs(rows), data.y[rows]
-        self.link, self.inputs, self.outputs = (
-            configuration.link,
-            part.variables(columns),
-            configuration.outputs,
-        )
-        self.terminals = configuration.terminals or tuple(map(variable, part.varying.tolist()))
-        own, box = (
-            aligned_zeros((len(self.terminals), len(rows))),
-            np.zeros((len(self.terminals), 2)),
-        )
-        for k, terminal in enumerate(self.terminals):
-            own[k] = evaluate(terminal, self.inputs)
-            box[k] = (own[k].min(), own[k].max()) if terminal.args else part.box[terminal.column]
+        columns, shares = data.inputs(rows), np.maximum(data.weights[rows], least) * real
+        self.inputs = part.variables(columns)
+        self.weights = np.sqrt(shares / shares.sum())  # factors on the errors
+
+        y, p = self._weigh_by_noise(loss, columns, data.y[rows], rng)
         outputs = np.array([evaluate(output, self.inputs) for output in self.outputs])
-
-        target, weights = aligned_zeros((2, len(rows)))
-        shares = np.maximum(data.weights[rows], least)
-        weights[:] = np.sqrt(shares / shares[real].sum()) * real
         self.floor = 0.0  # the noise that a smoothed target leaves out
-        p = evaluate(configuration.reference, columns) if configuration.reference else y
-        with np.errstate(all="ignore"):
-            if configuration.reference and loss.reweights:
-                weights[:] = loss.factors(y, p, weights**2, 2.0)
-            y, roots = loss.working(y, p if configuration.reference else None, rng.uniform(0.1, 1))
-            weights *= roots
-            knee, cutoff = configuration.weighting
-            kept = np.abs(transformed(y, knee) - transformed(p, knee)) <= cutoff
-            weights *= kept | (configuration.response == "smoothed") | (kept.mean() < 0.5)
-            level = y if configuration.response == "measured" else p
-            self._noise_sizes = np.hypot(1, level / knee)
-            y, gain = part.target(columns, y)
-            if configuration.relative is None:
-                self._noise_sizes, gain = self._noise_sizes / np.abs(gain), 1.0
-            weights *= np.abs(gain) / (np.abs(gain).max() or 1.0)
-            if configuration.kind == "plain":
-                target[:], basis = y * weights, aligned_zeros((0, len(rows)))
-            else:
-                about = y if configuration.response == "measured" else part.target(columns, p)[0]
-                self._transform(_finite(about), y, weights, configuration)
-                basis = self._free_columns(part, outputs * weights, weights, configuration)
-                target[:] = self.target * weights
-                for _ in range(2):  # the second pass removes the first one's rounding
-                    target -= basis.T @ (basis @ target)
-                # A target that the basis explains in full must not be blown up into noise.
-                # But a target with a large offset has little else.
-                least = 1e-2 * min(1, 1e3 * data.spread / (abs(data.mean) or data.spread))
-                norm = max(np.linalg.norm(target), least * np.linalg.norm(self.target * weights))
-                target /= norm or 1.0
-                weights /= norm or 1.0
-                if configuration.response == "smoothed":
-                    self.floor = float(np.sum((self._noise * weights * kept) ** 2))
-        self.weights = weights
-        factors = aligned_zeros(outputs.shape)
-        factors[:] = weights * outputs
-        self.sample = Sample(own, target, factors, basis, ends.astype(np.int64), box)
+        if configuration.kind == "plain":
+            target, basis = y * self.weights, np.zeros((0, len(rows)))
+        else:
+            noise = self._pass_through_link(y, p)
+            basis = self._free_columns(outputs)
+            target = self._scaled_rest(basis)
+            if configuration.response == "smoothed":
+                self.floor = float(np.sum((noise * self.weights * self._inliers) ** 2))
 
-    def _transform(
-        self, y: np.ndarray, measured: np.ndarray, weights: np.ndarray, configuration: Configuration
-    ) -> None:
-        """Sets the target and, in place, the weights that make it stand for y."""
-        self.wanted, slope = self.link.inverted(self.inputs, y)
+        values = np.array([evaluate(t, self.inputs) for t in self.terminals]).reshape(-1, len(rows))
+        box = np.c_[values.min(axis=1), values.max(axis=1)]
+        for k, terminal in enumerate(self.terminals):
+            box[k] = box[k] if terminal.args else part.box[terminal.column]
+        arrays = map(aligned_copy, (values, target, self.weights * outputs, basis))
+        self.sample = Sample._make([*arrays, ends, box])
+
+    def _weigh_by_noise(
+        self, loss: Likelihood, columns: np.ndarray, y: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Gives the part's target, and the values about which the link is to be linearized."""
+        reference, response = self.configuration.reference, self.configuration.response
+        p = evaluate(reference, columns) if reference else y
+        if reference and loss.reweights:
+            self.weights = loss.factors(y, p, self.weights**2, 2.0)
+        y, roots = loss.working(y, p if reference else None, rng.uniform(*DAMPING))
+        self.weights *= roots
+
+        knee, cutoff = self.configuration.weighting
+        self._inliers = np.abs(transformed(y, knee) - transformed(p, knee)) <= cutoff
+        if response != "smoothed" and self._inliers.mean() >= 0.5:
+            self.weights *= self._inliers
+        self._noise_sizes = np.hypot(1, (y if response == "measured" else p) / knee)
+
+        y, slope = self.part.target(columns, y)
+        if self.configuration.relative is None:
+            self._noise_sizes /= np.abs(slope)
+        else:
+            self.weights *= np.abs(slope) / (np.abs(slope).max() or 1.0)
+        return y, _finite(y if response == "measured" else self.part.target(columns, p)[0])
+
+    def _pass_through_link(self, y: np.ndarray, p: np.ndarray) -> np.ndarray:
+        """Sets what the genes must add up to, and weights under which its errors stand for y's.
+
+        Gives y - p in those terms, to first order.
+        """
+        response, relative = self.configuration.response, self.configuration.relative
+        self.wanted, slope = self.link.inverted(self.inputs, p)
         self.target = self.wanted
         if self.link.product:
             slope = slope * self.wanted
             self.target = np.log(np.abs(np.where(slope, self.wanted, 1.0)))
-        self._noise = _finite((measured - y) / slope)
-        if configuration.response == "linearized":
-            self.target = self.target + self._noise
-        small = _quantile(np.abs(y[y != 0]), 0.25) if y.any() else 1.0
-        relative = configuration.relative
-        slope = np.abs(slope) / (
-            self._noise_sizes if relative is None else (abs(y) + small) ** relative
-        )
-        slope = _finite(slope)
-        # No few rows may outweigh all others: near a root, the slope has no bound.
-        cap = 8.0 if configuration.response == "measured" else 50.0
-        weights *= np.minimum(slope / (_quantile(slope, 0.9) or 1.0), cap)
-        weights /= np.abs(self.target * weights).max() or 1.0
+        noise = _finite((y - p) / slope)
+        if response == "linearized":
+            self.target = self.target + noise
 
-    def _free_columns(
-        self, part: Part, outputs: np.ndarray, weights: np.ndarray, configuration: Configuration
-    ) -> np.ndarray:
-        """What the link gets without a gene: an intercept for each output, and exponents."""
+        small = _quantile(np.abs(p[p != 0]), 0.25) if p.any() else 1.0
+        scales = self._noise_sizes if relative is None else (np.abs(p) + small) ** relative
+        slope = _finite(np.abs(slope) / scales)
+        # No few rows may outweigh all others: near a root, the slope has no bound.
+        heaviest = HEAVIEST_MEASURED if response == "measured" else HEAVIEST
+        self.weights *= np.minimum(slope / (_quantile(slope, 0.9) or 1.0), heaviest)
+        self.weights /= np.abs(self.target * self.weights).max() or 1.0
+        return noise
+
+    def _free_columns(self, outputs: np.ndarray) -> np.ndarray:
+        """An orthonormal basis of what the link gets without a gene: intercepts and exponents."""
+        basis = _orthonormal(outputs * self.weights)
         self.powers: list[int] = []
-        basis = [column / _norm(column) for column in outputs]
-        if len(basis) > 1:
-            _, sizes, directions = np.linalg.svd(basis, False)
-            basis = list(directions[sizes >= 1e-10 * sizes[0]])
-        if self.link.product and configuration.powers:
-            usable = part.varying
-            if len(usable) > WIDE or (part.counter >= 0 and configuration.terminals):
+        if self.link.product and self.configuration.powers:
+            usable = self.part.varying
+            if len(usable) > WIDE:
                 usable = np.intersect1d(usable, [t.column for t in self.terminals if not t.args])
-                usable = usable.astype(int)
-            usable = usable[np.c_[self.inputs[usable], part.box[usable]].all(axis=1)]
-            logs = np.log(np.abs(self.inputs[usable]))
-            rest, left = logs * weights, self.target * weights
-            sizes = np.linalg.norm(rest, axis=1)
-            while len(self.powers) < min(configuration.powers, len(usable)):  # forward selection
-                for _ in range(2):
-                    rest -= np.outer(rest @ basis[-1], basis[-1])
-                norms = np.linalg.norm(rest, axis=1)
-                gains = np.where(norms > 1e-7 * sizes, np.abs(rest @ left) / norms, -1.0)
-                k = int(np.argmax(gains))
-                if gains[k] < 0:
-                    break
-                self.powers.append(int(usable[k]))
-                basis.append(rest[k] / norms[k])
-        result = aligned_zeros((len(basis), len(weights)))
-        result[:] = basis
-        return result
+            usable = usable.astype(int)
+            usable = usable[np.c_[self.inputs[usable], self.part.box[usable]].all(axis=1)]
+            logs = _unit(np.log(np.abs(self.inputs[usable])) * self.weights)
+            if len(usable) > self.configuration.powers:
+                left = beyond(basis, self.target * self.weights)
+                picks = best_columns(beyond(basis, logs), left, self.configuration.powers)
+                usable, logs = usable[picks], logs[picks]
+            self.powers, basis = usable.tolist(), _orthonormal(np.vstack([basis, logs]))
+        return basis
+
+    def _scaled_rest(self, basis: np.ndarray) -> np.ndarray:
+        """What the basis leaves of the weighted target. It and the weights are scaled to 1."""
+        data, target = self.part.data, self.target * self.weights
+        rest = beyond(basis, beyond(basis, target))  # the second pass removes the first's rounding
+        # A target that the basis explains in full must not be blown up into noise.
+        # But a target with a large offset has little else.
+        least = LEAST_REST * min(1, LARGE_OFFSET * data.spread / (abs(data.mean) or data.spread))
+        norm = max(np.linalg.norm(rest), least * np.linalg.norm(target)) or 1.0
+        self.weights /= norm
+        return rest / norm
 
     def widened(self, gene: Node) -> Node:
         """A gene in the table's own column numbers."""
@@ -223,50 +217,41 @@ class Minibatch:
             return constant(self.inputs[tree.column].mean())
         return tree._replace(args=tuple(map(self.narrowed, tree.args)))
 
+    @np.errstate(all="ignore")
     def formula(self, genes: list[tuple[int, Node]], operators: Collection[str]) -> Node:
         """The whole part around genes, each with its output. The link is fitted on this sample."""
         if self.link.product:
             return self.link.around(self._product([gene for _, gene in genes], operators))
         terms = [*self.outputs, *(_times(gene, self.outputs[k]) for k, gene in genes)]
-        with np.errstate(all="ignore"):
-            weights = self._solve(np.array([evaluate(t, self.inputs) for t in terms]), self.target)
-        terms = [_times(constant(w), term) for w, term in zip(weights, terms, strict=True)]
-        return self.link.around(chained("+", terms))
+        weights = self._solve(np.array([evaluate(t, self.inputs) for t in terms]), self.target)
+        return self.link.around(chained("+", map(_times, map(constant, weights), terms)))
 
     def _product(self, genes: list[Node], operators: Collection[str]) -> Node:
-        with np.errstate(all="ignore"):
-            bases = [*map(variable, self.powers), *genes]
-            opened = [base.op == "exp" for base in bases]
-            values = [
-                evaluate(base.args[0] if is_exp else base, self.inputs)
-                for base, is_exp in zip(bases, opened, strict=True)
-            ]
-            columns = [
-                np.log(np.abs(v)) if not is_exp else v
-                for v, is_exp in zip(values, opened, strict=True)
-            ]
-            design = np.array([np.ones(len(self.target)), *columns])
-            weights = self._solve(design, self.target)
+        """A constant times powers of the bases, by least squares on their logarithms."""
+        bases = [ONE, *map(variable, self.powers), *genes]
+        is_exp = np.array([base.op == "exp" for base in bases])
+        values = np.array([evaluate(base, self.inputs) for base in bases])
+        logs = np.log(np.abs(values))
+        logs[0] = 1  # its weight is the constant's logarithm
+        for k in np.flatnonzero(is_exp):  # whose values may have overflowed
+            logs[k] = evaluate(bases[k].args[0], self.inputs)
+        exponents = self._solve(logs, self.target)
 
-            # A base that changes sign, like any base where pow is banned, needs a whole exponent.
-            signed = [not e and v.min() < 0 < v.max() for v, e in zip(values, opened, strict=True)]
-            step = 0.0 if "pow" in operators else 0.5 if "sqrt" in operators else 1.0
-            steps = np.array(
-                [0, *(1 if s else step * (not e) for s, e in zip(signed, opened, strict=True))]
-            )
-            if (held := steps > 0).any():
-                weights[held] = np.round(weights[held] / steps[held]) * steps[held]
-                weights[~held] = self._solve(
-                    design[~held], self.target - weights[held] @ design[held]
-                )
-            signs, factors = np.sign(self.wanted), []
-            for base, v, w, is_exp in zip(bases, values, weights[1:], opened, strict=True):
-                if not is_exp and v.max() < 0:
-                    base = call("neg", base)
-                elif not is_exp and w % 2 == 1:
-                    signs = signs * np.sign(v)
-                factors.append(call("pow", base, constant(w)))
-            scale = np.copysign(np.exp(weights[0]), signs @ self.weights)
+        # A base that changes sign, like any base where pow is banned, needs a whole exponent.
+        steps = np.where(is_exp, 0, 0 if "pow" in operators else 0.5 if "sqrt" in operators else 1)
+        steps[(values.min(axis=1) < 0) & (values.max(axis=1) > 0)], steps[0] = 1, 0
+        if (held := steps > 0).any():
+            exponents[held] = np.round(exponents[held] / steps[held]) * steps[held]
+            exponents[~held] = self._solve(logs[~held], self.target - exponents[held] @ logs[held])
+
+        signs, factors = np.sign(self.wanted), []
+        for base, value, exponent in zip(bases[1:], values[1:], exponents[1:], strict=True):
+            if value.max() < 0:
+                base = call("neg", base)
+            elif exponent % 2 == 1:
+                signs = signs * np.copysign(1, value)
+            factors.append(call("pow", base, constant(exponent)))
+        scale = np.copysign(np.exp(exponents[0]), signs @ self.weights)
         return chained("*", [constant(scale), *factors])
 
     def _solve(self, design: np.ndarray, target: np.ndarray) -> np.ndarray:
@@ -288,6 +273,10 @@ def _quantile(values: np.ndarray, share: float) -> float:
     return float(np.sort(values)[int(share * len(values))])
 
 
-def _norm(values: np.ndarray) -> float:
-    largest = np.abs(values).max()
-    return float(largest * np.linalg.norm(values / largest)) if largest else 1.0
+def _unit(columns: np.ndarray) -> np.ndarray:
+    return _finite(columns / np.hypot.reduce(columns, axis=1)[:, None])
+
+
+def _orthonormal(columns: np.ndarray) -> np.ndarray:
+    _, sizes, directions = np.linalg.svd(_unit(columns), False)
+    return directions[sizes > INDEPENDENT * sizes[0]]

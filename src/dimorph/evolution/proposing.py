@@ -65,7 +65,7 @@ def _table(
         return None
     rest = structure.operators, structure.max_size, rng, deadline, data.count
     table = Table(x[:, usable], y[usable], weights[usable], part.box, *rest)
-    table.varying = part.varying[part.varying != part.counter].tolist()
+    table.varying = part.varying.tolist()
     table.turn = turn
     table.least_error = table.fit(part.within(best.tree), 0).error
     return table if table.varying else None

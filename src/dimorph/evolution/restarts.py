@@ -7,15 +7,15 @@ from __future__ import annotations
 
 import math
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from dimorph.evolution.minibatch import Configuration, most_rows
 from dimorph.evolution.screening import MANY, WIDE, Screen
-from dimorph.evolution.sides import OneSide, Sides
 from dimorph.evolution.symmetry import Symmetries
 from dimorph.formula.algebra.regimes import has_switch
-from dimorph.formula.tree import Node, call, constant, size, variable
+from dimorph.formula.tree import ZERO, Node, call, constant, size
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.archive import Archive
 from dimorph.inference.evidence import ALMOST_EXACT
@@ -27,7 +27,25 @@ from dimorph.structure.scalar import Structure
 Genes = list[tuple[int, Node]]  # each with its output
 
 FEW_ROWS = 64
-SLACK = 10  # nodes: an island counts weights and exponents that rounding will take away
+ROW_FACTORS = (1, 1, 2, 4)  # on those, while the best formula is rough
+IMMIGRANT_FACTOR = 8  # for half of the islands with an immigrant, whose gains are slight
+OUTPUTS_FACTOR = 4  # more again, for several outputs
+OUTLIER_SHARES = (0.0, 0.08, 0.15, 0.25)  # that an island leaves out under a robust loss
+
+# Sizes, in nodes.
+SLACK = 10  # beyond the limit: an island counts weights and exponents that rounding will take away
+ROOM_TO_GROW, ROOM_TO_SHRINK = 14, 6  # beyond the best formula, if it is rough and if it is exact
+ROOM_FOR_OUTPUTS = 16
+GENE_OVERHEAD = 3  # its weight and two operators
+NODES_PER_ROW = 3  # more would interpolate
+FEW_POWERS = 6  # the most variables of a wide table that get a free exponent
+LIKELY = 0.9
+
+
+class Start(NamedTuple):
+    terminals: tuple[Node, ...]
+    link: Link
+    genes: Genes
 
 
 class Planner:
@@ -40,37 +58,30 @@ class Planner:
     def draw(
         self, number: int, merits: dict[str, float], rng: np.random.Generator
     ) -> tuple[Configuration, Genes]:
-        later = number >= self.structure.settings.islands
-        parent = self.archive.best.tree if later else self.first
-        context = self.structure.draw_context(parent, rng) or self.structure.draw_branch(
-            parent, rng
-        )
+        structure = self.structure
+        parent = self.archive.best.tree if number >= structure.settings.islands else self.first
+        context = structure.draw_context(parent, rng) or structure.draw_branch(parent, rng)
         configuration, genes = self._restarts(context).draw(number, merits, rng)
         worst = () if context and context.view else configuration.worst  # a view has its own rows
         return configuration._replace(context=context, worst=worst), genes
 
 
 class Restarts:
+    """For the islands that evolve one part of a model."""
+
     def __init__(self, structure: Structure, archive: Archive, part: Part) -> None:
         self.structure, self.archive, self.settings = structure, archive, structure.settings
         self.part, self.operators = part, structure.gene_operators
-        self.loss, self.y = archive.fitter.likelihood, self.part.rows(slice(MAX_ROWS))[1]
-        kinds = self.settings.links if self.part.is_function else ()
-        links: dict[str, list[Link]] = {
-            kind: fixed_links(kind, self.y, self.operators) for kind in kinds
-        }
+        self.loss, self.y = archive.fitter.likelihood, part.rows(slice(MAX_ROWS))[1]
+        kinds = self.settings.links if part.is_function else ()
+        links: dict[str, list[Link]] = {k: fixed_links(k, self.y, self.operators) for k in kinds}
         self.links = {kind: found for kind, found in links.items() if found} or {"sum": [Link()]}
-        self.kinds = list(self.links)
-        self.screen = Screen(self.part) if len(self.part.varying) > MANY else None
-        self._of_best: tuple[Node, Symmetries] | None = None
+        self.screen = Screen(part) if len(part.varying) > MANY else None
+        self._symmetries = lru_cache(2)(lambda tree: Symmetries(part, self.operators, tree))
 
     @cached_property
-    def _of_data(self) -> Symmetries:
+    def _data_symmetries(self) -> Symmetries:
         return Symmetries(self.part, self.operators)
-
-    @cached_property
-    def _sides(self) -> Sides:
-        return Sides(self.part, self.structure.operators)
 
     def draw(
         self, number: int, merits: dict[str, float], rng: np.random.Generator
@@ -82,177 +93,169 @@ class Restarts:
         if number < self.settings.islands:
             return self._first(number, rng), []
         # The link that has found the best formula gets a larger share.
-        leading = min(self.links, key=lambda kind: merits.get(kind, -math.inf))
-        odds = [
-            getattr(TUNED, f"{k}_link") + TUNED.leading_link * (k == leading) for k in self.kinds
-        ]
-        return self._later(self.kinds[rng.choice(len(odds), p=np.divide(odds, sum(odds)))], rng)
-
-    def _basic(
-        self, kind: str, link: Link, rows: int, room: float, rng: np.random.Generator
-    ) -> Configuration:
-        rows = min(rows, most_rows(self.settings.sections), self.part.data.seen)
-        # With room to spare, genes grow into an approximation before they meet the law.
-        most = min(self.structure.max_size + SLACK, room, 3 * rows + 1)  # or they would interpolate
-        least = min(most, TUNED.least_room)
-        return Configuration(
-            kind=kind,
-            link=link,
-            seed=int(rng.integers(2**62)),
-            rows=rows,
-            relative=float(self.part.is_function and not self.loss.scale_free),
-            powers=min(int(rng.integers(7)) if len(self.part.varying) > WIDE else WIDE, rows // 4),
-            parsimony=TUNED.least_parsimony * math.exp(rng.uniform(0, TUNED.parsimony_span)) / rows,
-            tuning=self.settings.tuning and self.settings.constants is None,
-            max_size=round(least * (most / least) ** rng.random() ** 1.2),
-            trimmed=float(rng.choice([0.0, 0.08, 0.15, 0.25])) * self.loss.robust,
-        )
+        kinds = list(self.links)
+        leading = min(kinds, key=lambda kind: merits.get(kind, -math.inf))
+        odds = np.array([getattr(TUNED, f"{kind}_link") for kind in kinds])
+        odds[kinds.index(leading)] += TUNED.leading_link
+        return self._later(kinds[rng.choice(len(kinds), p=odds / odds.sum())], rng)
 
     def _first(self, number: int, rng: np.random.Generator) -> Configuration:
-        """The first round takes nothing from the archive, so it does not depend on timing."""
+        """The first islands take the links in turn, and nothing from the archive."""
         kinds = [kind for kind in self.links if kind != "outer"] or list(self.links)
         kind, centre = kinds[number % len(kinds)], self.structure.simplest(self.loss.centre)[0]
-        basic = self._basic(kind, self._link(kind, rng), FEW_ROWS, TUNED.most_room, rng)
+        start = Start(self._variables(ZERO, rng), self._link(kind, rng), [])
+        basic = self._basic(kind, start, FEW_ROWS, TUNED.most_room, rng)
         return basic._replace(
             tuning=basic.tuning and number >= len(kinds),
-            terminals=self._variables(constant(0), rng),
             reference=centre if self.loss.reweights else None,
             outputs=self.part.draw_outputs(None, rng),
         )
 
     def _later(self, kind: str, rng: np.random.Generator) -> tuple[Configuration, Genes]:
-        fitter, best = self.archive.fitter, self.archive.best
+        """A later island builds on the archive: on a parent, and on the best formula's noise."""
+        best = self.archive.best
         parent = self.part.within(self.archive.draw(rng).tree)
-        outputs, rough = self.part.draw_outputs(parent, rng), best.error > ALMOST_EXACT
-        # Several coefficients need more rows and more room, and are seldom all found in one go.
-        several = len(outputs) > 1 and rough
-        switching, one = has_switch(best.tree), self._one_side(rng) if rough else None
-        odds = TUNED.with_more_kinks if switching and not one else TUNED.with_kinks
-        kinks = self.structure.takes_kinks and rng.random() < odds
-        if one:
-            terminals, link, genes = self._within(kind, one, rng)
-        else:
-            terminals, link, genes = self._start(kind, parent, outputs, several, kinks, rng)
-
-        # The better the best formula, the fewer rows it takes to see an improvement.
-        rows, response = FEW_ROWS, self._response(rng)
-        if rough and response != "smoothed":
-            rows *= 8 if genes and rng.random() < 0.5 else int(rng.choice([1, 1, 2, 4]))
-            rows = max(rows, fitter.count) if fitter.count <= 2 * FEW_ROWS else rows
-        room = best.size + 6 if fitter.is_exact(best) else max(TUNED.most_room, best.size + 14)
-        basic = self._basic(kind, link, rows * (4 if several else 1), room, rng)
-        needed = max(basic.max_size, 1 + sum(size(gene) + 3 for _, gene in genes))
-        evidence = fitter.count / 2 if response == "smoothed" else basic.rows
-        relative = rng.choice([0.0, 0.5, 1.0] if response == "measured" else [0.0, 0.0, 0.5])
-        weighting, follows = best.residuals.weighting, rng.random() < TUNED.follows_noise
-        follows = follows and rough and self.loss.name == "auto"
-        # Reweighting discounts what the best formula misses, so some islands go without.
-        reweighted = self.loss.reweights or weighting.cutoff < math.inf
-        unweighted = not reweighted or (
-            not self.loss.scale_free and rng.random() < TUNED.unweighted
+        outputs = self.part.draw_outputs(parent, rng)
+        kink_odds = TUNED.with_more_kinks if has_switch(best.tree) else TUNED.with_kinks
+        kinks = self.structure.takes_kinks and rng.random() < kink_odds
+        start = self._over_groups(kind, rng) or self._over_variables(
+            kind, parent, outputs, kinks, rng
         )
-        bounded = TUNED.bounded_if_far if best.error > TUNED.close_error else TUNED.bounded_if_close
-        most = min(most_rows(self.settings.sections), self.part.data.seen)
-        return basic._replace(
-            rows=min(round(basic.rows / one.share), most) if one else basic.rows,
-            kinks=kinks,
-            relative=None if follows else (basic.relative or 0.0) * float(relative),
-            parsimony=basic.parsimony * basic.rows / max(evidence, basic.rows),
-            tuning=basic.tuning and rng.random() < (0.9 if several else TUNED.with_tuning),
-            bounded=rng.random() < (0.9 if self.structure.forbids_poles else bounded),
-            max_size=min(self.structure.max_size + SLACK, needed + 16 * several),
-            terminals=terminals,
-            reference=None if response == "measured" and unweighted else best.tree,
-            response=response,
-            weighting=weighting,
-            worst=self._worst_rows(basic.rows, rng),
-            outputs=outputs,
-        ), genes
 
-    def _start(
+        response = self._response(rng)
+        rows = FEW_ROWS if response == "smoothed" else self._rows(start, rng)
+        room = max(TUNED.most_room, best.size + ROOM_TO_GROW)
+        if self.archive.fitter.is_exact(best):
+            room = best.size + ROOM_TO_SHRINK
+        tuning_odds, more_room = TUNED.with_tuning, 0
+        if len(outputs) > 1 and best.error > ALMOST_EXACT:  # they are seldom all found in one go
+            rows, tuning_odds, more_room = rows * OUTPUTS_FACTOR, LIKELY, ROOM_FOR_OUTPUTS
+
+        basic = self._basic(kind, start, rows, room, rng)
+        immigrant_size = 1 + sum(size(gene) + GENE_OVERHEAD for _, gene in start.genes)
+        max_size = max(basic.max_size, immigrant_size) + more_room
+        configuration = basic._replace(
+            outputs=outputs,
+            kinks=kinks,
+            response=response,
+            tuning=basic.tuning and rng.random() < tuning_odds,
+            bounded=rng.random() < (LIKELY if self.structure.forbids_poles else TUNED.bounded),
+            max_size=min(max_size, self.structure.max_size + SLACK),
+            worst=self._worst_rows(basic.rows, rng),
+        )
+        return self._weighted(configuration, rng), start.genes
+
+    def _basic(
+        self, kind: str, start: Start, rows: int, room: float, rng: np.random.Generator
+    ) -> Configuration:
+        rows = min(rows, most_rows(self.settings.sections), self.part.data.seen)
+        # With room to spare, genes grow into an approximation before they meet the law.
+        most = min(self.structure.max_size + SLACK, room, NODES_PER_ROW * rows + 1)
+        least = min(most, TUNED.least_room)
+        powers = int(rng.integers(FEW_POWERS + 1)) if len(self.part.varying) > WIDE else WIDE
+        return Configuration(
+            kind=kind,
+            link=start.link,
+            terminals=start.terminals,
+            seed=int(rng.integers(2**62)),
+            rows=rows,
+            relative=float(self.part.is_function and not self.loss.scale_free),
+            powers=min(powers, rows // 4),
+            parsimony=TUNED.least_parsimony * math.exp(rng.uniform(0, TUNED.parsimony_span)) / rows,
+            tuning=self.settings.tuning and self.settings.constants is None,
+            max_size=round(least * (most / least) ** rng.random()),
+            trimmed=float(rng.choice(OUTLIER_SHARES)) if self.loss.robust else 0.0,
+        )
+
+    def _over_groups(self, kind: str, rng: np.random.Generator) -> Start | None:
+        """At times genes are made of the groups of a symmetry, such as a Reynolds number."""
+        best, wanted = self.archive.best, self.settings.symmetries and self.part.is_function
+        if not wanted or rng.random() >= TUNED.over_symmetry:
+            return None
+        if best.error < TUNED.close_error / 2 and rng.random() < TUNED.symmetry_of_best:
+            reduction = self._symmetries(self.part.within(best.tree)).draw(rng)
+        else:
+            reduction = self._data_symmetries.draw(rng)
+        if not reduction:
+            return None
+        groups, monomial = reduction
+        if kind in ("product", "outer"):  # these fit a monomial themselves
+            return Start(groups, self._link(kind, rng), [])
+        sign = math.copysign(1.0, self.y.mean())
+        return Start(groups, power_link(monomial, sign, self.operators, rng), [])
+
+    def _over_variables(
         self,
         kind: str,
         parent: Node,
         outputs: tuple[Node, ...],
-        several: bool,
         kinks: bool,
         rng: np.random.Generator,
-    ) -> tuple[tuple[Node, ...], Link, Genes]:
-        """The terminals, the link and an immigrant's genes."""
-        sign = math.copysign(1.0, self.y.mean())
-        if reduction := self._reduction(rng):
-            terminals, monomial = reduction
-            if kind in ("product", "outer"):
-                return terminals, self._link(kind, rng), []
-            return terminals, power_link(monomial, sign, self.operators, rng), []
-        terminals, link = self._variables(parent, rng), self._link(kind, rng)
-        exponent = {"inverse": -1.0, "root": 2.0}.get(kind)
-        branch = call("pow", parent, constant(exponent)) if exponent else parent
-        if rng.random() >= (0.6 if several else TUNED.immigrant):
-            return terminals, link, []
-        parts = enumerate(self.part.coefficients(branch, outputs))
-        operators = self.structure.operators if kinks else self.operators
-        genes = [(k, genes_of(part, link, self.part.positive, operators)) for k, part in parts]
-        return terminals, link, [(k, gene) for k, own in genes for gene in own]
-
-    def _one_side(self, rng: np.random.Generator) -> OneSide | None:
-        """An island checks the user's limits on its link and genes, which a side is not all of."""
-        limited = self.structure.constraints.structural or self.part.checks is not None
-        found = [fit for fit in self.archive.front if has_switch(fit.tree)]
-        if limited or not (self.part.is_function and found):
-            return None
-        fit = min(found, key=lambda fit: fit.length)
-        if rng.random() >= TUNED.on_one_side * (1 if fit is self.archive.best else 0.3):
-            return None
-        return self._sides.draw(self.part.within(fit.tree), rng)
-
-    def _within(
-        self, kind: str, one: OneSide, rng: np.random.Generator
-    ) -> tuple[tuple[Node, ...], Link, Genes]:
-        link, now = self._link(kind, rng)._replace(side=one.side), one.side.now
-        keeps = kind in ("sum", "product") and rng.random() < TUNED.immigrant
-        genes = genes_of(now, link, self.part.positive, self.operators) if keeps else []
-        return self._variables(now, rng), link, [(0, gene) for gene in genes]
+    ) -> Start:
+        """At times the parent immigrates, taken apart into the genes that this link would join."""
+        start = Start(self._variables(parent, rng), self._link(kind, rng), [])
+        if rng.random() < (TUNED.immigrant if len(outputs) == 1 else TUNED.immigrant_outputs):
+            if exponent := {"inverse": -1, "root": 2}.get(kind):
+                parent = call("pow", parent, constant(exponent))
+            operators = self.structure.operators if kinks else self.operators
+            for output, coefficient in enumerate(self.part.coefficients(parent, outputs)):
+                genes = genes_of(coefficient, start.link, self.part.positive, operators)
+                start.genes.extend((output, gene) for gene in genes)
+        return start
 
     def _link(self, kind: str, rng: np.random.Generator) -> Link:
         return self.links[kind][rng.integers(len(self.links[kind]))]
 
-    def _reduction(self, rng: np.random.Generator) -> tuple[tuple[Node, ...], Node] | None:
-        best = self.archive.best
-        if not (
-            self.settings.symmetries
-            and self.part.is_function
-            and rng.random() < TUNED.over_symmetry
-        ):
-            return None
-        if best.error > TUNED.close_error / 2 or rng.random() > TUNED.symmetry_of_best:
-            return self._of_data.draw(rng)
-        if self._of_best is None or self._of_best[0] != best.tree:
-            own = self.part.within(best.tree)
-            self._of_best = best.tree, Symmetries(self.part, self.operators, own)
-        return self._of_best[1].draw(rng)
+    def _variables(self, parent: Node, rng: np.random.Generator) -> tuple[Node, ...]:
+        """None stand for all."""
+        return self.screen.terminals(parent, rng) if self.screen else ()
+
+    def _rows(self, start: Start, rng: np.random.Generator) -> int:
+        """The better the best formula, the fewer rows it takes to see an improvement."""
+        if self.archive.best.error <= ALMOST_EXACT:
+            return FEW_ROWS
+        if (count := self.archive.fitter.count) <= 2 * FEW_ROWS:
+            return count
+        if start.genes and rng.random() < 0.5:
+            return FEW_ROWS * IMMIGRANT_FACTOR
+        return FEW_ROWS * int(rng.choice(ROW_FACTORS))
 
     def _response(self, rng: np.random.Generator) -> str:
-        draw = rng.random() - TUNED.smoothed_target
+        """Only a close formula can stand in for the data, and only noise calls for that."""
         if not ALMOST_EXACT < self.archive.best.error < TUNED.close_error:
             return "measured"
+        draw = rng.random() - TUNED.smoothed_target
         if draw < 0:
             return "smoothed" if self.part.is_function else "measured"
         return "measured" if self.loss.robust or draw > TUNED.linearized_target else "linearized"
 
-    def _variables(self, parent: Node, rng: np.random.Generator) -> tuple[Node, ...]:
-        if not self.screen:  # a counter fits so well that most islands must do without it
-            others = self.part.varying[self.part.varying != self.part.counter].tolist()
-            return (
-                tuple(map(variable, others))
-                if self.part.counter >= 0 and rng.random() < 0.8
-                else ()
-            )
-        count = MANY if rng.random() < 0.5 else int(rng.integers(4, 9))
-        return tuple(map(variable, self.screen.draw(parent, count, rng)))
+    def _weighted(self, configuration: Configuration, rng: np.random.Generator) -> Configuration:
+        """With its rows weighted by the best formula's noise, or else toward relative errors."""
+        best, measured = self.archive.best, configuration.response == "measured"
+        noise_is_known = best.error > ALMOST_EXACT and self.loss.name == "auto"
+        relative = None
+        if not (noise_is_known and rng.random() < TUNED.follows_noise):
+            share = float(rng.choice([0.0, 0.5, 1.0] if measured else [0.0, 0.0, 0.5]))
+            relative = share * (configuration.relative or 0.0)
+
+        weighting = best.residuals.weighting
+        reweighted = self.loss.reweights or weighting.cutoff < math.inf
+        # Reweighting discounts what the best formula misses, so some islands go without.
+        if not self.loss.scale_free and rng.random() < TUNED.unweighted:
+            reweighted = False
+
+        parsimony = configuration.parsimony
+        if configuration.response == "smoothed":  # which carries the evidence of half of all rows
+            parsimony *= min(1, 2 * configuration.rows / self.archive.fitter.count)
+        return configuration._replace(
+            relative=relative,
+            weighting=weighting,
+            reference=best.tree if reweighted or not measured else None,
+            parsimony=parsimony,
+        )
 
     def _worst_rows(self, rows: int, rng: np.random.Generator) -> tuple[int, ...]:
-        """The very worst are the likeliest."""
+        """For half of the islands, a third of the sample. The very worst are the likeliest."""
         worst = self.archive.fitter.worst.rows
         if not worst or rng.random() < 0.5:
             return ()

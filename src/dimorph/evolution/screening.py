@@ -5,11 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from dimorph.formula.evaluate import evaluate
-from dimorph.formula.tree import Node, columns_in
+from dimorph.formula.tree import Node, columns_in, variable
 from dimorph.structure.part import Part
 
 WIDE = 12  # columns, beyond which only some get a free exponent
 MANY = 64  # columns, beyond which an island sees only some
+FEW = (4, 9)
+ROWS = 2048
+TEMPERATURES = (0.1, 0.3, 1.0)  # of a draw, on the logarithms of the columns' scores
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
@@ -22,10 +25,15 @@ def _ranks(values: np.ndarray) -> np.ndarray:
 class Screen:
     def __init__(self, part: Part) -> None:
         self.varying = part.varying
-        self.inputs, self.y = part.rows(slice(min(part.data.seen, 2048)))
+        self.inputs, self.y = part.rows(slice(min(part.data.seen, ROWS)))
         self.ranks = np.array([_ranks(self.inputs[column]) for column in self.varying])
         self.bends = 2 * self.ranks**2
         self.bends -= self.bends.mean(axis=1)[:, None]
+
+    def terminals(self, tree: Node, rng: np.random.Generator) -> tuple[Node, ...]:
+        """An island gets many columns, or else just a few."""
+        count = MANY if rng.random() < 0.5 else int(rng.integers(*FEW))
+        return tuple(map(variable, self.draw(tree, count, rng)))
 
     def draw(self, tree: Node, count: int, rng: np.random.Generator) -> list[int]:
         """The tree's columns, and those that its error follows best in sign or in size."""
@@ -33,7 +41,7 @@ class Screen:
             errors = self.y - evaluate(tree, self.inputs)
             targets = np.c_[_ranks(errors), _ranks(np.abs(errors - np.median(errors)))]
         scores = ((self.ranks @ targets) ** 2 + (self.bends @ targets) ** 2).sum(axis=1)
-        scores = np.log(scores + 1e-9) + rng.gumbel(0, rng.choice([0.1, 0.3, 1.0]), len(scores))
+        scores = np.log(scores + 1e-9) + rng.gumbel(0, rng.choice(TEMPERATURES), len(scores))
         held = columns_in(tree)
         best = [c for c in self.varying[np.argsort(-scores)].tolist() if c not in held]
         return sorted(held.intersection(self.varying.tolist()).union(best[:count]))

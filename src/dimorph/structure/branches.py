@@ -9,7 +9,7 @@ from dimorph.formula.tree import Node, columns_in, size
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.proposals.substitution import gathered
 from dimorph.inference.proposals.tangent import Path, replaced_at
-from dimorph.structure.links import HOLE
+from dimorph.structure.links import HOLE, newton_step
 from dimorph.structure.part import Context, Part
 from dimorph.structure.scalar import Structure
 
@@ -17,8 +17,10 @@ LEAST_SIZE = 8
 
 
 def _branches(tree: Node, path: Path = ()) -> list[tuple[Path, Node]]:
-    below = (own for k, arg in enumerate(tree.args) for own in _branches(arg, (*path, k)))
-    return [(path, tree), *below]
+    found = [(path, tree)]
+    for k, arg in enumerate(tree.args):
+        found += _branches(arg, (*path, k))
+    return found
 
 
 class Branching(Structure):
@@ -28,7 +30,7 @@ class Branching(Structure):
             return None
         used, found = columns_in(parent), {}
         sets = {frozenset(columns_in(branch)) for _, branch in _branches(parent)}
-        for columns in sorted(sorted(own) for own in sets if 0 < len(own) < len(used)):
+        for columns in sorted(sorted(some) for some in sets if 0 < len(some) < len(used)):
             tree = gathered(parent, columns)
             for k, (_, branch) in enumerate(_branches(tree)):
                 if columns_in(branch) == {*columns} and size(branch) >= LEAST_SIZE:
@@ -47,17 +49,9 @@ class _Branch(Part):
         self.parent = context.parent
         self.path, self.branch = _branches(context.parent)[context.function]
         self.varying = np.intersect1d(self.varying, [*columns_in(self.branch)])
-        self.counter = -1
 
     def target(self, inputs: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """By one of Newton's steps from the branch's values."""
-        values, around = evaluate(self.branch, inputs), self.whole(HOLE)
-        with np.errstate(all="ignore"):
-            step, now = -1e-6 * values, evaluate(around, [*inputs, values])
-            slope = (evaluate(around, [*inputs, values + step]) - now) / step
-            wanted = values + (y - now) / slope
-        usable = np.isfinite(wanted + slope)
-        return np.where(usable, wanted, 1.0), np.where(usable, slope, 0.0)
+        return newton_step(self.whole(HOLE), inputs, y, evaluate(self.branch, inputs))
 
     def whole(self, tree: Node) -> Node:
         return replaced_at(self.parent, self.path, tree)

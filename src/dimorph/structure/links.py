@@ -14,6 +14,14 @@ from dimorph.formula.serialization import Tree
 from dimorph.formula.tree import CONSTANT, Node, call, chained, constant, replaced, variable, walk
 
 HOLE = variable(-1)  # evaluates as the last column
+STEP = 1e-6  # relative, of a finite difference
+MOSTLY, NEARLY_ALL = 0.6, 0.95  # of the rows: those of one sign, and those in a function's range
+RANGES = {
+    "asin": (-np.pi / 2, np.pi / 2),
+    "acos": (0, np.pi),
+    "atan": (-np.pi / 2, np.pi / 2),
+    "tanh": (-1, 1),
+}
 
 # What an operator's argument must be for it to give t, if its other argument is b.
 _FIRST: dict[str, Callable[..., np.ndarray]] = {
@@ -42,30 +50,28 @@ _SECOND: dict[str, Callable[..., np.ndarray]] = {
 }
 
 
-class Side(NamedTuple):
-    """One side of a switch."""
+def newton_step(
+    outer: Node, inputs: np.ndarray, y: np.ndarray, now: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """From the hole's values `now` toward those at which `outer` is y, with the slope there.
 
-    frame: Tree  # the switch, with the hole in its place
-    now: Tree  # what stands there so far
-
-    def holds(self, inputs: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """In which rows. Not in one where another side is exact."""
-        values = evaluate(self.now, inputs)
-        rows = evaluate(self.frame, [*inputs, values]) == values
-        for end in (np.inf, -np.inf):
-            other = evaluate(self.frame, [*inputs, np.full(len(y), end)])
-            rows &= ~np.isclose(other, y, 1e-9, 0)
-        return rows
+    A row in which the hole has no say gets the value 1 and the slope 0.
+    """
+    with np.errstate(all="ignore"):
+        step = np.where(now, -STEP * now, STEP)  # toward 0, which keeps it in most domains
+        reached = evaluate(outer, [*inputs, now])
+        slope = (evaluate(outer, [*inputs, now + step]) - reached) / step
+        wanted = now + (y - reached) / slope
+    usable = np.isfinite(wanted + slope)
+    return np.where(usable, wanted, 1.0), np.where(usable, slope, 0.0)
 
 
 class Link(NamedTuple):
     outer: Tree = HOLE
     product: bool = False  # whether the hole is a product of powers, fitted on logarithms
-    side: Side | None = None  # if all this is only that, and other rows do not count
 
     def around(self, inner: Node) -> Node:
-        own = replaced(self.outer, HOLE, inner)
-        return replaced(self.side.frame, HOLE, own) if self.side else own
+        return replaced(self.outer, HOLE, inner)
 
     @property
     def inverts(self) -> bool:
@@ -81,9 +87,6 @@ class Link(NamedTuple):
 
         The slope is 0 in a row that the link cannot reach.
         """
-        if self.side:
-            wanted, slope = self._replace(side=None).inverted(inputs, y)
-            return wanted, slope * self.side.holds(inputs, y)
         if self.outer == HOLE:
             return y, np.ones(len(y))
         node, wanted = self.outer, y
@@ -93,17 +96,16 @@ class Link(NamedTuple):
                 others = [evaluate(arg, inputs) for arg in node.args[:side] + node.args[side + 1 :]]
                 wanted = (_SECOND if side else _FIRST)[node.op](wanted, *others)
                 node = node.args[side]
-            step = -1e-6 * wanted
             reached = evaluate(self.outer, [*inputs, wanted])
-            slope = (evaluate(self.outer, [*inputs, wanted + step]) - reached) / step
-            usable = np.isfinite(slope) & (np.abs(reached - y) <= 1e-6 * np.abs(y))
-        return np.where(usable, wanted, 1.0), np.where(usable, slope, 0.0)
+            usable = np.abs(reached - y) <= STEP * np.abs(y)
+        slope = newton_step(self.outer, inputs, y, wanted)[1] * usable
+        return np.where(slope, wanted, 1.0), slope
 
 
 def fixed_links(kind: str, y: np.ndarray, operators: Collection[str]) -> list[Link]:
     """The links of a kind that these operators can write and this target can use."""
     below, above = np.count_nonzero(y < 0), np.count_nonzero(y > 0)
-    sign, one_sign = constant(-1.0 if below > above else 1.0), max(below, above) > 0.6 * len(y)
+    sign, one_sign = constant(-1.0 if below > above else 1.0), max(below, above) > MOSTLY * len(y)
     if kind == "sum" or (kind == "product" and "*" in operators):
         return [Link(product=kind == "product")]
     if kind == "inverse" and "/" in operators:
@@ -112,12 +114,11 @@ def fixed_links(kind: str, y: np.ndarray, operators: Collection[str]) -> list[Li
         return [Link(call("*", sign, call("sqrt", HOLE)))]
     if kind != "outer":
         return []
-    ranges = {"asin": (-np.pi / 2, np.pi / 2), "acos": (0, np.pi), "atan": (-np.pi / 2, np.pi / 2)}
     links = [
         Link(call(op, HOLE), product)
-        for op, (low, high) in (ranges | {"tanh": (-1, 1)}).items()
+        for op, (low, high) in RANGES.items()
         for product in (False, True)
-        if op in operators and np.mean((low <= y) & (y <= high)) > 0.95
+        if op in operators and np.mean((low <= y) & (y <= high)) > NEARLY_ALL
     ]
     if one_sign and "exp" in operators:
         links.append(Link(call("*", sign, call("exp", HOLE))))
@@ -128,7 +129,8 @@ def power_link(
     factor: Node, sign: float, operators: Collection[str], rng: np.random.Generator
 ) -> Link:
     """This factor times a power of the sum of genes."""
-    power = rng.choice([1.0, 1.0, 1.0, -1.0, -1.0, *([0.5, -0.5] if "sqrt" in operators else [])])
+    roots = [0.5, -0.5] if "sqrt" in operators else []
+    power = rng.choice([1.0, 1.0, 1.0, -1.0, -1.0, *roots])
     return Link(chained("*", [constant(sign), factor, call("pow", HOLE, constant(power))]))
 
 
@@ -136,17 +138,16 @@ def genes_of(
     tree: Node, link: Link, positive: Collection[int], operators: Collection[str]
 ) -> list[Node]:
     """A formula's terms or, for a product link, its factors."""
-    algebra, writer = Algebra(positive), Writer(operators)
-    normal = algebra.normal(tree)
+    algebra = Algebra(positive)
+    normal = algebra.normal(tree)  # a sum of terms, each its factors and its coefficient
+    if link.product and normal:
+        products = [((base, 1.0),) for base, _ in algebra.as_term(normal)[0]]
+    else:
+        if len(normal) == 1 and any(base.op == GROUP and e == 1 for base, e in normal[0][0]):
+            normal = Algebra(positive, expand=True).normal(tree)  # a factor times a bracket
+        products = [factors for factors, _ in normal]
     try:
-        if link.product and normal:
-            genes = [
-                writer.tree(((((base, 1.0),), 1.0),)) for base, _ in algebra.as_term(normal)[0]
-            ]
-        else:
-            if len(normal) == 1 and any(b.op == GROUP and e == 1 for b, e in normal[0][0]):
-                normal = Algebra(positive, expand=True).normal(tree)
-            genes = [writer.tree(((factors, 1.0),)) for factors, _ in normal]
+        genes = [Writer(operators).tree(((factors, 1.0),)) for factors in products]
     except Inexpressible:
         return []
     return [gene for gene in genes if gene.op != CONSTANT]

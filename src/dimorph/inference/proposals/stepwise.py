@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -58,6 +59,12 @@ def forward_selection(
         row = (both[new] @ both.T - explained) / np.sqrt(pivots[parents, new])[:, None]
         cholesky = np.concatenate([cholesky, row[:, None]], axis=1)
         squares, products = squares[parents] - row**2, products[parents] - row * row[:, -1:]
+
+
+def best_columns(columns: np.ndarray, target: np.ndarray, count: int) -> list[int]:
+    """At most so many, each the one that lowers the squared error most."""
+    beams = list(islice(forward_selection(columns, target, lambda errors, _: errors), count))
+    return beams[-1][0].picks if beams else []
 
 
 def _best_steps(scores: np.ndarray, subsets: list[list[int]], width: int) -> list[tuple[int, int]]:
