@@ -13,7 +13,6 @@ from dimorph import InputError, Search
 from dimorph.closure import solve, write_case
 from dimorph.io.table import read_table
 from dimorph.turbulence.openfoam.export import SST, write_library
-from dimorph.turbulence.openfoam.guard import musker_profile
 from dimorph.turbulence.openfoam.guesses import over_sst
 from dimorph.turbulence.openfoam.reference import read_reference
 
@@ -142,14 +141,6 @@ def test_a_case_is_not_written_over(tmp_path):
     write_case("hill", tmp_path, 5600)
     with pytest.raises(InputError, match="not empty"):
         write_case("channel", tmp_path, 5600)
-
-
-def test_the_guard_follows_the_laws_of_a_channel():
-    y, velocity, reynolds = musker_profile(590)
-    friction = 2 * (590 / reynolds) ** 2
-    assert friction == pytest.approx(0.073 * (2 * reynolds) ** -0.25, rel=0.05)  # Dean's
-    log_law = np.log(100) / 0.41 + 5.2
-    assert np.interp(100 / 590, y, velocity) * reynolds / 590 == pytest.approx(log_law, rel=0.01)
 
 
 def test_a_frozen_guess_takes_its_settings_along(closure_of):

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from dimorph.turbulence.flows import Flow
 
 
+_RUNS, _CHANNEL_WEIGHT = 200, 0.1
+_USUAL_FEATURES = ("viscous",)  # the invariants cannot tell a wall layer from the core
 _LOOP_ONLY = ("runs", "guess", "preset", "folder", "channel_weight")
 _FROZEN_ONLY = ("a_priori", "time_limit", "max_evaluations", "max_constants", "islands", "test")
 
@@ -113,15 +115,33 @@ def closure(
     chosen_tensors = _named(tensors, TENSORS, "--tensors")
     chosen_invariants = _named(invariants, INVARIANTS, "--invariants")
     if openfoam:
-        from dimorph.cli import closure_loop as loop
+        from dimorph.cli.closure_loop import runs_folder, train
+        from dimorph.io.table import read_table
+        from dimorph.options import Options
+        from dimorph.parallel.threads import thread_count
+        from dimorph.settings import whole_number
+        from dimorph.turbulence.model import Closure
+        from dimorph.turbulence.openfoam.loop import Plan
+        from dimorph.turbulence.openfoam.reference import QUANTITIES, read_reference
 
-        basis = chosen_tensors, chosen_invariants, features or []
-        plan = loop.plan(
-            *basis, guess or [], operators, max_size, preset, runs, seed, jobs, channel_weight
+        listed = re.findall(r"[^,\s]+", " ".join(features or _USUAL_FEATURES))
+        plan = Plan(
+            chosen_tensors,
+            chosen_invariants,
+            [name for name in listed if name != "none"],
+            [Closure.load(path) for path in guess or ()],
+            Options(operators=operators, max_size=max_size, settings=preset),
+            None if seed is None else whole_number("--seed", seed, 0, 2**63 - 1),
+            _RUNS if runs is None else runs,
+            None if jobs == -1 else thread_count(jobs),
+            _CHANNEL_WEIGHT if channel_weight is None else channel_weight,
         )
-        results = loop.Results(folder or loop.folder_for(out), out, report, as_json, force)
-        references = loop.read_references(files, openfoam, reading, mapping or [])
-        loop.train(openfoam, references, plan, common.cluster_for(context, scheduler), results)
+        mapped = parse_mapping(mapping or (), QUANTITIES)
+        references = [read_reference(read_table(path, reading), mapped) for path in files]
+        folder = runs_folder(folder, out, openfoam, force)
+        cluster = common.cluster_for(context, scheduler)
+        model, findings = train(openfoam, references, plan, folder, cluster)
+        deliver(Result.of(model), [findings], as_json, out, report)
         return
     if max_constants is not None and max_constants < 1:
         raise InputError(f"--max-constants must be at least 1, not {max_constants}")
@@ -198,8 +218,8 @@ def _read(
         table = read_table(path, reading)
         if not flows:
             features = [column.name for column in find_columns(table, features, "--features")]
-        own = recalled_mapping(previous.training, table, mapping) if previous else mapping
-        flows.append(read_flow(table, own, features))
+        named = recalled_mapping(previous.training, table, mapping) if previous else mapping
+        flows.append(read_flow(table, named, features))
     if len({flow.name for flow in flows}) < len(flows):  # cases often differ only in their folder
         flows = [flow._replace(name=str(path)) for flow, path in zip(flows, paths, strict=True)]
     return flows

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from dimorph.formula.formula import Formula
 from dimorph.model.model import Entry, Model, root_mean_square
 from dimorph.report.closure_comparison import Comparison
 from dimorph.report.constants import constants_json
@@ -56,18 +55,15 @@ def closure_findings(
     return Findings(
         title="A closure for the anisotropy",
         front=Listing(tensors, model.chosen),
-        summary=[*in_blocks(closure), Listing([*map(_file_figures, files)]), Sentences(verdict)],
+        summary=[
+            Equations(closure.equations),
+            Sentences(closure.remarks),
+            Listing([*map(_file_figures, files)]),
+            Sentences(verdict),
+        ],
         details=partial(_details, model, comparisons, front, notes),
         to_json=facts.copy,
     )
-
-
-def in_blocks(closure: Closure) -> tuple[Equations, Sentences]:
-    """Its equations, and its limits in words."""
-    total, *lines = str(closure).splitlines()
-    sides = {"b": Formula.parse(total.removeprefix("b = "))}
-    sides |= {f"g{tensor[1:]}": g for tensor, g in closure.terms.items()}
-    return Equations(sides), Sentences(lines[len(closure.terms) :])
 
 
 def _entry_facts(

@@ -18,6 +18,7 @@ from dimorph.turbulence.training import WIDENING, row_weights
 
 FEWEST, MOST = 30, 200  # independent points that a flow with smooth errors is worth
 NODE_PRICE = 0.25  # nats
+_NOISE_CORRELATION = 0.3  # the most that neighbours' errors show by chance
 _LOOKED_AT = 20_000
 
 
@@ -30,8 +31,9 @@ def independent_points(flow: Flow, errors: np.ndarray) -> float | None:
     places, errors = places[kept], errors[rows[kept]]
     beside = errors[KDTree(places).query(places, 2)[1][:, 1]]
     alike = 2 * np.sum(errors * beside) / (np.sum(errors**2 + beside**2) + 1e-300)
+    # The effective size of a sample with this lag-one correlation (Bartlett 1935)
     count = len(places) * (1 - alike) / (1 + abs(alike))
-    return float(np.clip(count, FEWEST, MOST)) if alike > 0.3 else None
+    return float(np.clip(count, FEWEST, MOST)) if alike > _NOISE_CORRELATION else None
 
 
 def settled(model: Model, flows: Sequence[Flow]) -> Model:
@@ -46,7 +48,8 @@ def settled(model: Model, flows: Sequence[Flow]) -> Model:
         counts.append(independent_points(flow, errors))
     if not any(counts):  # the search has counted the points rightly
         return model
-    count = sum(own or len(flow.b) for own, flow in zip(counts, flows, strict=True))
+    count = sum(points or len(flow.b) for points, flow in zip(counts, flows, strict=True))
+    # Half the Bayesian information criterion, and a price for each node
     prices = [
         count * math.log(entry.rms)
         + len(entry.constants) * math.log(count) / 2

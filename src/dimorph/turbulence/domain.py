@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,7 +16,9 @@ from dimorph.turbulence.tensors import INVARIANTS, TENSORS, Array, pope_basis
 REACH = 1000  # times the largest gradient in the data, up to which the formulas must be finite
 BEND = 0.02  # the largest second difference of a term along a ray, as a share of the largest b
 MARGIN = 0.45  # of the largest b, that the target keeps at a weak gradient
-_ROWS, _RAYS = 120, 4
+_ROWS, _RAYS = 120, 4  # that are probed, and those of them that are followed along a ray
+_WEAK_ROWS, _FADES = 12, 50  # of the loose domain, and how often each is probed
+_FADING = np.r_[0, np.geomspace(1e-4, 1, 11)]  # shares of a weak gradient
 _ALONG = 1.02 ** -np.arange(240.0)  # a ray runs from a row's gradient towards zero
 _SIGNS = {"I1": (0, 1), "I2": (-1, 0), "I3": (-1, 1), "I4": (-1, 1), "I5": (-1, 0)}
 
@@ -35,13 +39,6 @@ def invariant_range(name: str, reach: float) -> tuple[float, float]:
     """For all scaled gradients up to this size."""
     low, high = np.multiply(_SIGNS[name], reach ** len(INVARIANTS[name])).tolist()
     return low, high
-
-
-def _box(X: Array, sizes: Array, invariants: Sequence[str]) -> Array:
-    box = np.column_stack([X.min(axis=0), X.max(axis=0)])
-    for j, name in enumerate(invariants):
-        box[j] = invariant_range(name, REACH * sizes.max())
-    return box
 
 
 def _largest(b: Array) -> float:
@@ -72,61 +69,66 @@ def attainable(b: Array, gradient: Array, weights: Array) -> Array:
     return np.add(*(part * np.minimum(norm(part), top) / norm(part) for part, top in parts))
 
 
-def loose_domain(
-    gradient: Array,
-    X: Array,
-    b: Array,
-    _weights: Array,
-    invariants: Sequence[str],
-    tensors: Sequence[str],
-) -> Domain:
-    """It only keeps the whole sum from peaking where the gradient fades, and data are sparse."""
-    sizes = np.linalg.norm(gradient, axis=(1, 2))
-    moving = np.flatnonzero(sizes)
-    weakest = moving[np.argsort(sizes[moving], kind="stable")][: len(moving) // 10 + 1]
-    points = np.tile(weakest[:: -(-len(weakest) // 12)], 50)
-    wanted = np.geomspace(sizes[weakest[0]] / REACH, sizes[weakest[-1]], len(points))
-    scalars, basis = pope_basis(gradient[points], wanted / sizes[points], invariants, tensors)
-    scalars = np.column_stack([scalars, X[points, len(invariants) :]])
-    probes = stack(scalars, b[points], None, Basis(basis, tuple(tensors)), squared=True).X
-    largest = np.linalg.norm(b, axis=(1, 2)).max()
-    return Domain(_box(X, sizes, invariants), np.ascontiguousarray(probes.T), largest)
+class Data(NamedTuple):
+    """The training rows of all flows."""
 
+    gradient: Array  # scaled
+    X: Array  # the invariants, and then the features
+    b: Array
+    weights: Array
+    invariants: Sequence[str]
+    tensors: Sequence[str]
 
-def strict_domain(
-    gradient: Array,
-    X: Array,
-    b: Array,
-    weights: Array,
-    invariants: Sequence[str],
-    tensors: Sequence[str],
-) -> Domain:
-    """On the data, no term is more than twice the largest b. As the gradient fades, no coefficient
-    grows past what would give that b at a weak gradient. Each probe holds one tensor, so that
-    nothing can cancel.
-    """
-    sizes = np.linalg.norm(gradient, axis=(1, 2))
-    moving = np.flatnonzero(sizes)
-    ranks = np.linspace(0, len(moving) - 1, _ROWS).astype(int)
-    rows = moving[np.argsort(sizes[moving], kind="stable")][ranks]
+    @property
+    def sizes(self) -> Array:
+        return np.linalg.norm(self.gradient, axis=(1, 2))
 
-    def probes(rows: np.ndarray, gradients: Array, factors: Array | None = None) -> Array:
-        scalars, basis = pope_basis(gradients, 1.0, invariants, tensors)
+    def loose_domain(self) -> Domain:
+        """It only keeps the sum from peaking where the gradient fades, and data are sparse."""
+        sizes, by_size = self.sizes, self._by_size()
+        weakest = by_size[: len(by_size) // 10 + 1]  # a tenth
+        rows = np.tile(weakest[:: math.ceil(len(weakest) / _WEAK_ROWS)], _FADES)
+        wanted = np.geomspace(sizes[weakest[0]] / REACH, sizes[weakest[-1]], len(rows))
+        X, basis = self._at(rows, self.gradient[rows] * (wanted / sizes[rows])[:, None, None])
+        probes = stack(X, self.b[rows], None, Basis(basis, tuple(self.tensors)), squared=True).X
+        return Domain(self._box(), probes.T.copy(), np.linalg.norm(self.b, axis=(1, 2)).max())
+
+    def strict_domain(self) -> Domain:
+        """On the data, no term is more than twice the largest b. As the gradient fades, no
+        coefficient grows past what would give that b at a weak gradient.
+        """
+        by_size, weak = self._by_size(), _weak(self.sizes, self.weights)
+        rows = by_size[np.linspace(0, len(by_size) - 1, _ROWS).astype(int)]
+        # The data's directions, and the pure strains and rotations among which a solver may pass
+        unit = self.gradient[rows] / self.sizes[rows, None, None]
+        fading = np.concatenate([unit, (unit + unit.mT) / 2, (unit - unit.mT) / 2])
+        fading *= weak * np.resize(_FADING, (len(fading), 1, 1))
+        degrees = np.array([len(TENSORS[name].split()[0]) for name in self.tensors])
+        ends = np.repeat(rows[_ROWS // _RAYS - 1 :: _ROWS // _RAYS], len(_ALONG))
+        probes = np.r_[
+            self._probes(np.tile(rows, 3), fading, np.tile(weak**degrees, (len(fading), 1))),
+            self._probes(rows, self.gradient[rows]),
+            self._probes(ends, self.gradient[ends] * np.tile(_ALONG, _RAYS)[:, None, None]),
+        ]
+        return _Smooth(self._box(), probes.T.copy(), _largest(self.b))
+
+    def _by_size(self) -> np.ndarray:
+        """The rows that have a gradient, weakest first."""
+        return np.argsort(self.sizes, kind="stable")[np.sum(self.sizes == 0) :]
+
+    def _at(self, rows: np.ndarray, gradient: Array) -> tuple[Array, Array]:
+        """The variables and the tensors of these rows, if they had this gradient."""
+        scalars, basis = pope_basis(gradient, 1.0, self.invariants, self.tensors)
+        return np.column_stack([scalars, self.X[rows, len(self.invariants) :]]), basis
+
+    def _probes(self, rows: np.ndarray, gradient: Array, factors: Array | None = None) -> Array:
+        """Each holds one tensor, so that nothing can cancel. Its factor is half its size."""
+        X, basis = self._at(rows, gradient)
         factors = np.linalg.norm(basis, axis=(2, 3)) / 2 if factors is None else factors
-        inputs = np.column_stack([scalars, X[rows, len(invariants) :]])
-        table = by_component(inputs, factors[:, :, None] * np.eye(len(tensors)))
-        return table.reshape(-1, table.shape[2])
+        return np.concatenate(by_component(X, factors[:, :, None] * np.eye(len(self.tensors))))
 
-    # The data's directions, and the pure strains and rotations among which a solver may pass
-    weak = _weak(sizes, weights)
-    unit = gradient[rows] / sizes[rows, None, None]
-    fading = np.concatenate([unit, (unit + unit.mT) / 2, (unit - unit.mT) / 2])
-    fading *= weak * np.resize(np.r_[0, np.geomspace(1e-4, 1, 11)], (len(fading), 1, 1))
-    degrees = np.array([len(TENSORS[name].split()[0]) for name in tensors])
-    ends = np.repeat(rows[_ROWS // _RAYS - 1 :: _ROWS // _RAYS], len(_ALONG))
-    columns = np.r_[
-        probes(np.tile(rows, 3), fading, np.tile(weak**degrees, (len(fading), 1))),
-        probes(rows, gradient[rows]),
-        probes(ends, gradient[ends] * np.tile(_ALONG, _RAYS)[:, None, None]),
-    ]
-    return _Smooth(_box(X, sizes, invariants), np.ascontiguousarray(columns.T), _largest(b))
+    def _box(self) -> Array:
+        box = np.column_stack([self.X.min(axis=0), self.X.max(axis=0)])
+        for j, name in enumerate(self.invariants):
+            box[j] = invariant_range(name, REACH * self.sizes.max())
+        return box

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from dimorph.errors import InputError
 from dimorph.io.columns import Column, clean_name
-from dimorph.io.grid import places
+from dimorph.io.grid import counted, places
 from dimorph.io.selection import find_column
 from dimorph.io.table import Table
 from dimorph.model.model import Training
@@ -34,6 +34,8 @@ _ABSENT_TOGETHER = (
     set(GRADIENT) - {"dUdy"},
     {"uw", "vw"},
 )
+_K_MISMATCH = 0.05  # the most that a column k may differ from the stresses
+_K_RANS_FACTOR = 5
 
 
 class Flow(NamedTuple):
@@ -103,6 +105,10 @@ class Quantities:
         self.usable = np.ones(len(table.lines), dtype=bool)
         self.faults: list[str] = []  # such as "2 rows with no value for 'k': lines 3-4"
 
+    @property
+    def remarks(self) -> list[str]:
+        return [*self.notes, *(f"Dropped {fault}." for fault in self.faults)]
+
     def column(self, quantity: str) -> Column | None:
         if quantity in self.mapping:
             return find_column(self.table, self.mapping[quantity], f"--map {quantity}")
@@ -122,7 +128,7 @@ class Quantities:
     def refuse(self, rows: NDArray[np.bool_], reason: str) -> None:
         if (lines := self.table.lines[rows & self.usable]).size:
             self.usable &= ~rows
-            count = f"{len(lines):,} row{'s' * (len(lines) > 1)} with {reason}"
+            count = f"{counted(len(lines), 'row')} with {reason}"
             if not self.usable.any():
                 raise self.table.error(f"no rows are left after dropping {count}")
             self.faults.append(f"{count}: {places(self.table.unit, lines)}")
@@ -167,7 +173,7 @@ class Quantities:
         k = self.numbers(column)
         if stress is not None and "k" not in self.mapping:
             ratio = np.median(2 * k[self.usable] / trace(stress[self.usable]))
-            if abs(ratio - 1) > 0.05:
+            if abs(ratio - 1) > _K_MISMATCH:
                 raise self.table.error(
                     f"column {column.name!r} is about {ratio:.3g} times (uu + vv + ww)/2; give the "
                     "stresses as mean products such as ⟨u′u′⟩, or pass --map k=COLUMN if this k "
@@ -215,10 +221,10 @@ class Quantities:
 def _ratio(table: Table, energy: Array, baseline: Array) -> float:
     known = np.isfinite(baseline)
     total, baselines = energy[known].sum(), baseline[known].sum()
-    if not 0 < total / 5 < baselines < 5 * total:
+    if not 0 < total / _K_RANS_FACTOR < baselines < _K_RANS_FACTOR * total:
         raise table.error(
-            "k_rans is not within a factor of 5 of k; give it in the unit of the stresses, or "
-            "leave it out with --map k_rans=0"
+            f"k_rans is not within a factor of {_K_RANS_FACTOR} of k; give it in the unit of the "
+            "stresses, or leave it out with --map k_rans=0"
         )
     return float(total / baselines)
 
@@ -233,15 +239,15 @@ def read_flow(table: Table, mapping: Mapping[str, str], features: Sequence[str] 
     quantities.refuse(huge, "a gradient times the time scale above 1e25")
     baseline = quantities.baseline_energy()
     rows, name = quantities.usable, Path(table.source).name
-    found = {axis: quantities.column(axis) for axis in COORDINATES}
     coordinates = {}
-    for axis, column in found.items():
+    for axis in COORDINATES:
+        column = quantities.column(axis)
         if column and not column.doubt and np.isfinite(column.values[rows]).all():
             coordinates[axis] = column.values[rows]
         elif column:
             quantities.notes.append(f"Profiles cannot use {column.name!r}: a row has no number.")
     energy = trace(stress[rows]) / 2
-    count = f"{rows.sum():,} row{'s' * int(rows.sum() > 1)}"
+    count = counted(int(rows.sum()), "row")
     return Flow(
         name=name,
         gradient=gradient[rows],
@@ -249,11 +255,7 @@ def read_flow(table: Table, mapping: Mapping[str, str], features: Sequence[str] 
         features={feature: values[rows] for feature, values in columns.items()},
         b=anisotropy(stress[rows]),
         coordinates=coordinates,
-        notes=[
-            f"Using {count} of {name}, with the time scale {rule}.",
-            *quantities.notes,
-            *(f"Dropped {fault}." for fault in quantities.faults),
-        ],
+        notes=[f"Using {count} of {name}, with the time scale {rule}.", *quantities.remarks],
         energy=energy,
         energy_ratio=None if baseline is None else _ratio(table, energy, baseline[rows]),
     )

@@ -17,7 +17,7 @@ from dimorph.model.basis_rows import combine
 from dimorph.model.model import Model
 from dimorph.model.model_file import load
 from dimorph.turbulence import limiter
-from dimorph.turbulence.export import WRITERS, conventions
+from dimorph.turbulence.export import WRITERS, Routine, conventions
 from dimorph.turbulence.tensors import INVARIANTS, TENSORS, Array, pope_basis
 
 _SETTINGS = ("reach", "k_ratio", "least_viscosity")
@@ -87,6 +87,10 @@ class Closure:
         used = {name for formula in self.terms.values() for name in formula.used_variables}
         return tuple(name for name in self.variables if name in used)
 
+    @property
+    def used_features(self) -> list[str]:
+        return [name for name in self.used_variables if name not in INVARIANTS]
+
     def inputs(
         self, gradient: ArrayLike, time_scale: ArrayLike, features: Mapping[str, ArrayLike]
     ) -> tuple[Array, Array]:
@@ -97,7 +101,7 @@ class Closure:
             raise InputError(f"the gradient must have shape (n, 3, 3), not {np.shape(gradient)}")
         X = np.zeros((len(values), len(self.variables)))
         X[:, [self.variables.index(name) for name in invariants]] = values
-        for name in set(self.features) & set(self.used_variables):
+        for name in self.used_features:
             if name not in features or np.shape(features[name]) not in ((), (len(X),)):
                 raise InputError(f"the closure needs the feature {name!r} at each point")
             X[:, self.variables.index(name)] = features[name]
@@ -122,7 +126,7 @@ class Closure:
         """One routine in c, fortran or python, or the formulas as text or latex."""
         language = str(to).lower()
         if language == "text":
-            return "\n".join([*self._equations(), "", *conventions(self.terms, self.reach)])
+            return self._with(["", *conventions(self.terms, self.reach)])
         if language == "latex":
             limits = limiter.in_words(self.reach) if self.reach else []
             total = weighted_sum(self.coefficients).export("latex")
@@ -132,16 +136,25 @@ class Closure:
                 f"cannot export a closure to {to!r}; choose from text, latex, python, c, fortran, "
                 "or openfoam with `dimorph export`"
             )
-        return WRITERS[language](self.terms, self.variables, name, self.reach)
+        return WRITERS[language](Routine(self.terms, self.variables, name, self.reach))
 
-    def _equations(self) -> list[str]:
+    @property
+    def equations(self) -> dict[str, Formula]:
+        """By their left sides: b, and its coefficients."""
         total = " + ".join(f"g{name[1:]}*{name}" for name in self.terms) or "0"
-        return [f"b = {total}", *(f"g{n[1:]} = {g}" for n, g in self.terms.items())]
+        return {"b": Formula.parse(total)} | {f"g{n[1:]}": g for n, g in self.terms.items()}
 
-    def __str__(self) -> str:
-        lines = self._equations() + (limiter.in_words(self.reach) if self.reach else [])
+    @property
+    def remarks(self) -> list[str]:
+        lines = limiter.in_words(self.reach) if self.reach else []
         if self.k_ratio != 1 or self.least_viscosity:
             lines.append(
                 f"In OpenFOAM: kRatio {self.k_ratio:g}, leastViscosity {self.least_viscosity:g}."
             )
-        return "\n".join(lines)
+        return lines
+
+    def _with(self, lines: list[str]) -> str:
+        return "\n".join([*(f"{left} = {right}" for left, right in self.equations.items()), *lines])
+
+    def __str__(self) -> str:
+        return self._with(self.remarks)

@@ -70,7 +70,7 @@ def independent_invariants(gradient: Array) -> set[str]:
     """Those that neither vanish nor follow from the ones before them."""
     gradient = _directions(gradient)
     rests = zip(INVARIANTS, _unexplained(gradient), _unexplained(_random_directions()), strict=True)
-    kept = {name for name, own, usual in rests if own > max(NOISE, NEARLY * usual)}
+    kept = {name for name, rest, usual in rests if rest > max(NOISE, NEARLY * usual)}
     # In a plane, all that the last three see is the error in the divergence.
     least = np.linalg.eigvalsh(gradient @ gradient.mT + gradient.mT @ gradient)[:, 0]
     return kept & {"I1", "I2"} if _rms(np.sqrt(np.abs(least))) <= NOISE else kept

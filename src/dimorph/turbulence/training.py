@@ -11,7 +11,7 @@ import numpy as np
 from dimorph.errors import InputError
 from dimorph.model.basis_rows import Basis
 from dimorph.structure.problem import Problem
-from dimorph.turbulence.domain import attainable, loose_domain, strict_domain
+from dimorph.turbulence.domain import Data, attainable
 from dimorph.turbulence.flows import Flow
 from dimorph.turbulence.limiter import reach_for
 from dimorph.turbulence.redundancy import independent_invariants, independent_tensors
@@ -79,18 +79,17 @@ def training_problem(
     gradients = [flow.scaled_gradient for flow in flows]
     tensors, invariants, dropped = needed_basis(gradients, tensors, invariants)
     variables = (*invariants, *features)
-    note = (
-        f"Fitting the coefficients of {', '.join(tensors)} in {', '.join(variables)}."
-        + f" The flow makes {', '.join(dropped)} redundant." * bool(dropped)
-    )
+    note = f"Fitting the coefficients of {', '.join(tensors)} in {', '.join(variables)}."
+    if dropped:
+        note += f" The flow makes {', '.join(dropped)} redundant."
     gradient = np.concatenate(gradients)
     scalars, basis = pope_basis(gradient, 1.0, invariants, tensors)
     columns = [np.concatenate([flow.features[name] for flow in flows]) for name in features]
     X = np.column_stack([scalars, *columns])
     b = np.concatenate([flow.b for flow in flows])
     weights = np.concatenate([row_weights(flow, a_priori) for flow in flows])
-    domain_of = loose_domain if a_priori else strict_domain
-    domain = domain_of(gradient, X, b, weights, invariants, tensors)
+    data = Data(gradient, X, b, weights, invariants, tensors)
+    domain = data.loose_domain() if a_priori else data.strict_domain()
     ratios = [flow.energy_ratio for flow in flows if flow.energy_ratio] or [1.0]
     source = {
         "a_priori": a_priori,

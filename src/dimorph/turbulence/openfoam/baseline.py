@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,35 +16,32 @@ from dimorph.errors import InputError
 from dimorph.turbulence.model import Closure
 from dimorph.turbulence.openfoam import programs, staging
 from dimorph.turbulence.openfoam.export import FEATURES, LIBRARY, SST, routine
+from dimorph.turbulence.openfoam.programs import Say, silent
 from dimorph.turbulence.openfoam.reference import Reference
 from dimorph.turbulence.tensors import Array
 
 TOLERANCE = 2e-4  # of the change of U between two comparisons, which the monitor makes
 MOST_ITERATIONS = 20_000  # of the baseline
+WINDOW = 20  # the fewest iterations between two comparisons
 PATIENCE = 8  # comparisons without progress, after which a run has stalled
 LAMINAR = 0.05  # of the baseline's k
+UNLIKE = 0.6  # a relative error of SST that shows a reference to be of another flow
+GROWTH = 10  # of the greatest speed, at which a run has diverged
+LONGEST, LONGEST_OVER_SST = 1000, 10  # iterations of a run; it may take the more of the two
 SOURCE = "closure.c"
 
 
-class Solution(NamedTuple):
-    """A run's flow at the points of the reference, as monitor.H writes it."""
+# A run's flow at each point of the reference, as monitor.H writes it. Outside the mesh, cell is -1.
+_SAMPLE = np.dtype(
+    [(name, float) for name in ("cell", "volume", "energy")]
+    + [("velocity", float, 3), ("gradient", float, (3, 3))]
+    + [(name, float) for name in ("time_scale", *FEATURES)]
+)
+Solution = np.recarray
 
-    cells: Array  # -1 outside the mesh
-    volumes: Array
-    energy: Array
-    velocity: Array
-    gradient: Array
-    time_scale: Array
-    features: dict[str, Array]
 
-    @classmethod
-    def read(cls, folder: Path) -> Solution:
-        rows = np.fromfile(folder / "samples.bin").reshape(-1, 16 + len(FEATURES))
-        features = dict(zip(FEATURES, rows[:, 16:].T, strict=True))
-        gradient = rows[:, 6:15].reshape(-1, 3, 3)
-        return cls(
-            rows[:, 0], rows[:, 1], rows[:, 2], rows[:, 3:6], gradient, rows[:, 15], features
-        )
+def _read(folder: Path) -> Solution:
+    return np.rec.fromfile(folder / "samples.bin", _SAMPLE)
 
 
 def verdict(folder: Path) -> tuple[int, str]:
@@ -76,18 +70,18 @@ class Baseline:
 
     @cached_property
     def solution(self) -> Solution:
-        return Solution.read(self.folder)
+        return _read(self.folder)
 
     @cached_property
     def inside(self) -> np.ndarray:
-        return self.solution.cells >= 0
+        return self.solution.cell >= 0
 
     @cached_property
     def weights(self) -> Array:
         """By default, the points in a cell share its volume, so clustered points count less."""
-        _, cell, counts = np.unique(self.solution.cells, return_inverse=True, return_counts=True)
+        _, cell, counts = np.unique(self.solution.cell, return_inverse=True, return_counts=True)
         given = self.reference.weights
-        weights = (self.solution.volumes / counts[cell] if given is None else given) * self.inside
+        weights = (self.solution.volume / counts[cell] if given is None else given) * self.inside
         return weights / weights.sum()
 
     def misses(self, velocity: Array) -> Array:
@@ -95,11 +89,14 @@ class Baseline:
         given = self.reference.velocity
         return np.where(np.isnan(given), 0, given - velocity) * np.sqrt(self.weights)[:, None]
 
+    def rms(self, velocity: Array) -> float:
+        return float(np.linalg.norm(self.misses(velocity)))
+
     def link(self, case: Path, seen_from: Path | None = None) -> None:
         """A case that shares this one's mesh and fields, and writes only files of its own."""
-        case.mkdir(parents=True)
+        case.mkdir(parents=True, exist_ok=True)
         for path in self.folder.iterdir():
-            if not re.fullmatch(staging.OUTPUT, path.name):
+            if not re.fullmatch(staging.OUTPUT, path.name) and not (case / path.name).is_symlink():
                 target = os.path.relpath(path.resolve(), (seen_from or case).resolve())
                 (case / path.name).symlink_to(target)
 
@@ -107,7 +104,7 @@ class Baseline:
         """The flow of a run that has ended. It raises `Failed` unless that is worth a cost."""
         if (outcome := verdict(case)[1]) != "converged":
             raise Failed(f"{self.name} {outcome}")
-        solution = Solution.read(case)
+        solution = _read(case)
         if not self.weights @ solution.energy >= LAMINAR * (self.weights @ self.solution.energy):
             raise Failed(f"{self.name} turned laminar")
         return solution
@@ -127,15 +124,16 @@ def _run(closure: Closure, library: Path, folder: Path, subject: str) -> None:
 
 
 def converge(
-    case: Path, reference: Reference, home: Path, library: Path, say: Callable[[str], None]
+    case: Path, reference: Reference, home: Path, library: Path, say: Say = silent
 ) -> Baseline:
     """It is kept in `home`, under a name that changes with the case or the reference's points."""
     home.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=home) as scratch:
-        copy, key = staging.copy_case(case, Path(scratch))
-        key += f"{library.name} {TOLERANCE} {PATIENCE}".encode()
-        key += reference.points.tobytes() + bytes(reference.absent)
-        baseline = Baseline(str(case), home / hashlib.sha256(key).hexdigest()[:16], reference)
+        copy, content = staging.copy_case(case, Path(scratch))
+        key = programs.short_digest(
+            content, library.name, reference.points.tobytes(), reference.absent
+        )
+        baseline = Baseline(str(case), home / key, reference)
         if not baseline.folder.is_dir():
             say(f"Converging {case} with k-omega SST.")
             staging.prepare(copy, baseline.name)
@@ -149,11 +147,9 @@ def converge(
         )
     if outside:
         say(f"Dropped {outside:,} points of {reference.name} that lie outside the mesh.")
-    if np.linalg.norm(baseline.misses(baseline.solution.velocity)) > 0.6 * np.linalg.norm(
-        baseline.misses(np.zeros(3))
-    ):
+    if baseline.rms(baseline.solution.velocity) > UNLIKE * baseline.rms(np.zeros(3)):
         raise InputError(
-            f"SST misses {reference.name} by over 60% in {case}; give each case its own "
+            f"SST misses {reference.name} by over {UNLIKE:.0%} in {case}; give each case its own "
             "reference, in the case's unit of velocity"
         )
     return baseline
@@ -175,7 +171,7 @@ def _first_run(copy: Path, reference: Reference, library: Path, subject: str) ->
             f"{subject} {outcome} with k-omega SST itself, so no closure can be judged on it; "
             "try lower relaxation factors or more diffusive schemes"
         )
-    solution = Solution.read(copy)
-    monitor["cells"] = solution.cells.astype(int).tolist()
-    monitor |= {"window": max(20, iterations // 20), "patience": PATIENCE, "growth": 10}
-    staging.set_run(copy, max(1000, 10 * iterations), monitor)
+    solution = _read(copy)
+    monitor["cells"] = solution.cell.astype(int).tolist()
+    monitor |= {"window": max(WINDOW, iterations // WINDOW), "patience": PATIENCE, "growth": GROWTH}
+    staging.set_run(copy, max(LONGEST, LONGEST_OVER_SST * iterations), monitor)

@@ -5,8 +5,8 @@ Each is periodic in x and driven to a bulk velocity of 1. Run blockMesh on it fi
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial.polynomial import polyval
@@ -28,13 +28,13 @@ _HILL = {
 }
 _LENGTH, _HEIGHT = 9.0, 3.036
 _FAR = 1000  # the length of a single periodic cell, whose faces then hardly couple it to itself
-_FACES = {
-    "inlet": "0 4 7 3",
-    "outlet": "1 2 6 5",
-    "bottom": "0 1 5 4",
-    "top": "3 7 6 2",
-    "back": "0 3 2 1",
-    "front": "4 5 6 7",
+_PATCHES = {  # their corners, and their types in a channel
+    "inlet": ("0 4 7 3", "cyclic; neighbourPatch outlet"),
+    "outlet": ("1 2 6 5", "cyclic; neighbourPatch inlet"),
+    "bottom": ("0 1 5 4", "wall"),
+    "top": ("3 7 6 2", "symmetryPlane"),
+    "back": ("0 3 2 1", "empty"),
+    "front": ("4 5 6 7", "empty"),
 }
 _FIELDS = {  # dimensions, first value, and condition at a wall
     "U": ("0 1 -1", "(1 0 0)", "noSlip"),
@@ -88,6 +88,13 @@ def _write_dictionary(path: Path, text: str, kind: str = "dictionary") -> None:
     path.write_text(f"{header}\n\n{text}", encoding="utf-8")
 
 
+class _Layout(NamedTuple):
+    mesh: str  # of blockMeshDict, but for the boundary
+    patches: dict[str, str]  # their types, where they are not those of a plane, periodic channel
+    relaxation: tuple[float, float]  # of U, and of k and omega
+    mean_velocity: float = 1.0
+
+
 def write_case(
     flow: str,
     folder: PathLike,
@@ -96,35 +103,32 @@ def write_case(
     wall_functions: bool = False,
 ) -> None:
     """A "channel", "duct" or "hill", with so many cells across it and this bulk Reynolds number."""
-    writers = {"channel": (_channel, 48), "duct": (_duct, 20), "hill": (_hill, 36)}
-    if flow not in writers:
-        raise InputError(f"the flows are {', '.join(writers)}, and {flow!r} is none of them")
+    flows = {"channel": (_channel, 48), "duct": (_duct, 20), "hill": (_hill, 36)}
+    if flow not in flows:
+        raise InputError(f"the flows are {', '.join(flows)}, and {flow!r} is none of them")
     if not 0 < reynolds < 1e12:
         raise InputError(f"the Reynolds number must be positive, not {reynolds!r}")
-    write, usual = writers[flow]
-    cells = whole_number("cells", usual if cells is None else cells, 4)
-    if Path(folder).exists() and any(Path(folder).iterdir()):
+    if any(Path(folder).glob("*")):
         raise InputError(f"{folder} is not empty: name another folder for the case")
-    write(Path(folder), float(reynolds), cells, wall_functions)
+    lay_out, usual = flows[flow]
+    cells = whole_number("cells", usual if cells is None else cells, 4)
+    layout = lay_out(cells, 1 if wall_functions else _grading(reynolds, usual))
+    _write(Path(folder), layout, float(reynolds), wall_functions)
 
 
-def _channel(folder: Path, reynolds: float, cells: int, wall_functions: bool) -> None:
-    """Half of it: the wall is at y = 0 and the centre at 1. `reynolds` is on the half-height."""
-    grading = 1 if wall_functions else _grading(reynolds, 48)
+def _channel(cells: int, grading: float) -> _Layout:
+    """Half of it: the wall is at y = 0 and the centre at 1."""
     mesh = _block((_FAR, 1, 1), f"(1 {cells} 1) simpleGrading (1 {grading} 1)")
-    patches = {"bottom": "wall", "top": "symmetryPlane", "back": "empty", "front": "empty"}
-    _write(folder, mesh, patches, reynolds, 1.0, (0.95, 0.95), wall_functions)
+    return _Layout(mesh, {}, (0.95, 0.95))
 
 
-def _duct(folder: Path, reynolds: float, cells: int, wall_functions: bool) -> None:
+def _duct(cells: int, grading: float) -> _Layout:
     """A quarter of a square duct, with walls at y = 0 and z = 0, and its axis at y = z = 1."""
-    grading = 1 if wall_functions else _grading(reynolds, 20)
     mesh = _block((_FAR, 1, 1), f"(1 {cells} {cells}) simpleGrading (1 {grading} {grading})")
-    patches = {"bottom": "wall", "top": "symmetryPlane", "back": "wall", "front": "symmetryPlane"}
-    _write(folder, mesh, patches, reynolds, 1.0, (0.95, 0.9), wall_functions)
+    return _Layout(mesh, {"back": "wall", "front": "symmetryPlane"}, (0.95, 0.9))
 
 
-def _hill(folder: Path, reynolds: float, cells: int, wall_functions: bool) -> None:
+def _hill(cells: int, grading: float) -> _Layout:
     """Periodic hills of height 1, with crests at x = 0 and 9. The bulk velocity is at a crest."""
     x = np.linspace(0, _LENGTH, 721)
     y = _hill_height(x)
@@ -133,12 +137,10 @@ def _hill(folder: Path, reynolds: float, cells: int, wall_functions: bool) -> No
         f"    polyLine {ends} ({' '.join(f'({a:.6g} {b:.8g} {z})' for a, b in outline)})\n"
         for ends, z in (("0 1", 0), ("4 5", 1))
     )
-    grading = "(1 1 1)" if wall_functions else "(1 ((0.5 0.58 30) (0.5 0.42 0.025)) 1)"
-    shape = f"({round(4 * cells / 3)} {cells} 1) simpleGrading {grading}"
+    to_both_walls = "1" if grading == 1 else "((0.5 0.58 30) (0.5 0.42 0.025))"
+    shape = f"({round(4 * cells / 3)} {cells} 1) simpleGrading (1 {to_both_walls} 1)"
     mesh = _block((_LENGTH, _HEIGHT, 1), shape, floor=1) + f"edges\n(\n{edges});\n"
-    patches = {"bottom": "wall", "top": "wall", "back": "empty", "front": "empty"}
-    mean_velocity = (_HEIGHT - 1) / (_HEIGHT - y[1:].mean())
-    _write(folder, mesh, patches, reynolds, mean_velocity, (0.9, 0.9), wall_functions)
+    return _Layout(mesh, {"top": "wall"}, (0.9, 0.9), (_HEIGHT - 1) / (_HEIGHT - y[1:].mean()))
 
 
 def _hill_height(x: Array) -> Array:
@@ -163,29 +165,20 @@ def _block(extent: tuple[float, float, float], shape: str, floor: float = 0) -> 
     return f"vertices ({corners});\nblocks (hex (0 1 2 3 4 5 6 7) {shape});\n"
 
 
-def _write(
-    folder: Path,
-    mesh: str,
-    patches: Mapping[str, str],
-    reynolds: float,
-    mean_velocity: float,
-    relaxation: tuple[float, float],
-    wall_functions: bool,
-) -> None:
-    ends = {"inlet": "cyclic; neighbourPatch outlet", "outlet": "cyclic; neighbourPatch inlet"}
+def _write(folder: Path, layout: _Layout, reynolds: float, wall_functions: bool) -> None:
     boundary = "".join(
-        f"    {name} {{ type {kind}; faces (({_FACES[name]})); }}\n"
-        for name, kind in {**ends, **patches}.items()
+        f"    {name} {{ type {layout.patches.get(name, kind)}; faces (({corners})); }}\n"
+        for name, (corners, kind) in _PATCHES.items()
     )
     files = {
-        "system/blockMeshDict": f"{mesh}boundary\n(\n{boundary});\n",
+        "system/blockMeshDict": f"{layout.mesh}boundary\n(\n{boundary});\n",
         "system/controlDict": _CONTROL,
         "system/fvSchemes": _SCHEMES,
-        "system/fvSolution": _SOLUTION % ((0.85, 0.9) if wall_functions else relaxation),
+        "system/fvSolution": _SOLUTION % ((0.85, 0.9) if wall_functions else layout.relaxation),
         "constant/transportProperties": f"transportModel Newtonian;\nnu {1 / reynolds!r};\n",
         "constant/turbulenceProperties": "simulationType RAS;\nRAS { RASModel kOmegaSST; }\n",
         "constant/fvOptions": "drive { type meanVelocityForce; selectionMode all; fields (U); "
-        f"Ubar ({mean_velocity:.8g} 0 0); }}\n",
+        f"Ubar ({layout.mean_velocity:.8g} 0 0); }}\n",
     }
     for name, text in files.items():
         _write_dictionary(folder / name, text)

@@ -10,7 +10,6 @@ from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
 from dimorph.io.overwriting import check_folder, check_outputs, make_folder, write_output
 from dimorph.turbulence.model import Closure
-from dimorph.turbulence.tensors import INVARIANTS
 
 KIND = "a file of an OpenFOAM model"
 NAME = "dimorphSST"  # of the model, as the library's sources spell it
@@ -34,7 +33,7 @@ def check_features(names: list[str]) -> None:
 
 def routine(closure: Closure, name: str = NAME) -> str:
     """The content of closure.C. A feature that no formula uses is not asked of the case."""
-    used = [feature for feature in closure.features if feature in closure.used_variables]
+    used = closure.used_features
     check_features(used)
     kept = [v for v in closure.variables if v not in closure.features or v in used] or ["I1"]
     terms = {tensor: Formula.parse(str(g), kept) for tensor, g in closure.coefficients.items()}
@@ -55,7 +54,7 @@ const {name}Closure {name}_closure =
 
 
 def instructions(closure: Closure, name: str) -> str:
-    fields = [f for f in closure.used_variables if f not in (*INVARIANTS, *FEATURES, WALL)]
+    fields = [f for f in closure.used_features if f not in (*FEATURES, WALL)]
     wanted = "".join(f"The first time's folder needs a scalar field named {f}.\n" for f in fields)
     return f"""Run `wmake libso` in the model's folder. Then add to the case's system/controlDict:
 

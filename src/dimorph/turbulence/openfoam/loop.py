@@ -2,40 +2,38 @@
 
 from __future__ import annotations
 
-import hashlib
-import shutil
-import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from dimorph.blackbox.external.case import Case
 from dimorph.blackbox.external.job import Job
-from dimorph.blackbox.search import Candidate, Search
+from dimorph.blackbox.search import Search
 from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
 from dimorph.model.model import Entry, Model, Run, Training
+from dimorph.options import Options
+from dimorph.settings import resolve_settings, whole_number
 from dimorph.turbulence.domain import invariant_range
 from dimorph.turbulence.limiter import reach_for
 from dimorph.turbulence.model import Closure
 from dimorph.turbulence.openfoam import programs
-from dimorph.turbulence.openfoam.baseline import SOURCE, Baseline, compiling, solving, verdict
+from dimorph.turbulence.openfoam.baseline import SOURCE, Baseline, compiling, solving
 from dimorph.turbulence.openfoam.export import FEATURES, routine
 from dimorph.turbulence.openfoam.guard import guard
 from dimorph.turbulence.openfoam.guesses import first_guesses, over_sst
+from dimorph.turbulence.openfoam.objective import Objective, Share
 from dimorph.turbulence.openfoam.reference import MAX_POINTS
 from dimorph.turbulence.tensors import INVARIANTS, TENSORS, Array, pope_basis
 from dimorph.turbulence.training import WIDENING, needed_basis
 
 MAX_SIZE = 40
 OPERATORS = ("+", "-", "*", "square")  # with division, blends lean on huge fractions that cancel
-USUAL_FEATURES = ("viscous",)  # the invariants cannot tell a wall layer from the core
-CHANNEL_WEIGHT = 0.1
 IRREDUCIBLE = 0.85  # most of a good closure's error is that of SST's transport equations
-FAVOUR = 0.2  # the power of its smallness by which a small component's errors count more
+BATCH = 4
 _POINTS = 2000  # of each case, on which formulas are compared
 
 
@@ -43,64 +41,35 @@ _POINTS = 2000  # of each case, on which formulas are compared
 class Plan:
     """What the user may ask. Without tensors or invariants, the flows decide."""
 
-    tensors: Sequence[str] = ()
-    invariants: Sequence[str] = ()
-    features: Sequence[str] = USUAL_FEATURES
-    guesses: Sequence[Closure] = ()
-    operators: str | None = None
-    max_size: int | None = None
-    preset: str | None = None
-    channel_weight: float = CHANNEL_WEIGHT  # against all the user's cases together
-    keys: dict[str, Any] = field(default_factory=dict)  # of a case file, such as runs and seed
+    tensors: Sequence[str]
+    invariants: Sequence[str]
+    features: Sequence[str]
+    guesses: Sequence[Closure]
+    options: Options  # its operators, max_size and settings
+    seed: int | None
+    runs: int
+    jobs: int | None
+    channel_weight: float  # against all the user's cases together
 
-
-class Jury(NamedTuple):
-    """Each case's squared error counts against SST's there, so the cost of SST is 1."""
-
-    baselines: Sequence[Baseline]
-    factors: Sequence[Array]  # for each case, on each component's errors; 0 leaves it out
-
-    @classmethod
-    def of(cls, baselines: Sequence[Baseline], weights: Sequence[float]) -> Jury:
-        factors = []
-        for baseline, weight in zip(baselines, weights, strict=True):
-            sizes = np.linalg.norm(baseline.misses(np.zeros(3)), axis=0)
-            shares = np.maximum(sizes / sizes.max(), 0.005)
-            own = np.where(sizes > 0, shares**-FAVOUR, 0.0)
-            error = np.linalg.norm(own * baseline.misses(baseline.solution.velocity))
-            # A case that SST gets right must hold the closure to it, but not infinitely tightly.
-            factors.append(own / max(error, 0.005 * sizes.max()) * np.sqrt(weight / sum(weights)))
-        return cls(baselines, factors)
-
-    def check(self, folder: Path) -> None:
-        """So that a failure spares the cases after it."""
-        for k, baseline in enumerate(self.baselines):
-            if verdict(case := folder / _case_name(k))[0]:
-                baseline.judged(case)
-
-    def errors(self, folder: Path) -> Array:
-        parts = []
-        for k, (baseline, factors) in enumerate(zip(*self, strict=True)):
-            misses = baseline.misses(baseline.judged(folder / _case_name(k)).velocity) * factors
-            parts.append(misses[:, factors > 0].T.ravel())
-        return np.concatenate(parts)
-
-    def rms(self, errors: Sequence[float]) -> list[float]:
-        """The error of the velocity in each case, from a run's signed errors."""
-        rest, found = np.array(errors), []
-        for baseline, factors in zip(*self, strict=True):
-            used = factors[factors > 0]
-            own, rest = np.split(rest, [len(used) * len(baseline.weights)])
-            found.append(float(np.linalg.norm(own.reshape(len(used), -1) / used[:, None])))
-        return found
-
-
-def _case_name(index: int) -> str:
-    return f"case{index + 1}"
+    def __post_init__(self) -> None:
+        """Checked now, as the baselines may take long."""
+        resolve_settings(self.options.settings)
+        whole_number("--runs", self.runs, 1)
+        if not 0 <= self.channel_weight <= 100:
+            raise InputError(f"--channel-weight must be from 0 to 100, not {self.channel_weight}")
+        for name in (
+            *self.features,
+            *(name for guess in self.guesses for name in guess.used_features),
+        ):
+            if name not in FEATURES:
+                raise InputError(
+                    f"in the loop, the features are {', '.join(FEATURES)}, and {name!r} is none "
+                    "of them"
+                )
 
 
 class LoopCase(Case, arbitrary_types_allowed=True):
-    jury: Any
+    objective: Any
     reach: float
     k_ratio: float
     channel_weight: float
@@ -113,47 +82,38 @@ class LoopCase(Case, arbitrary_types_allowed=True):
     def job(self, formulas: Mapping[str, Formula], folder: Path) -> Job:
         source = routine(self.closure(formulas)).encode()
         how = self.command, self.time_limit, None, programs.VARIABLES
-        return Job(self.template, folder, self.file, source, *how, None, self.jury, True)
+        return Job(self.template, folder, self.file, source, *how, None, self.objective, True)
 
     def fingerprint(self) -> str:
-        terms = self.search["variables"], self.search["outputs"], self.channel_weight, self.k_ratio
-        digest = hashlib.sha256(repr(terms).encode())
-        for baseline in self.jury.baselines:
-            digest.update(baseline.folder.name.encode() + baseline.reference.velocity.tobytes())
-            digest.update(np.round(baseline.weights, 9).tobytes())
-        return digest.hexdigest()[:16]
+        cases = [
+            (b.folder.name, b.reference.velocity.tobytes(), b.weights.round(9).tobytes())
+            for b, _ in self.objective.shares.values()
+        ]
+        names = self.search["variables"], self.search["outputs"]
+        return programs.short_digest(names, self.channel_weight, self.k_ratio, cases)
 
     def model(self, search: Search, seconds: float, stop: str) -> Model:
         """The search's front, with each cost as the loss."""
         basis = tuple(f"T{name[1:]}" for name in search.outputs)
 
-        def entry(candidate: Candidate) -> Entry:
-            return Entry(tuple(candidate.formulas.values()), candidate.cost or 0.0, (), None, basis)
-
+        entries = [
+            Entry(tuple(candidate.formulas.values()), candidate.cost or 0.0, (), None, basis)
+            for candidate in search.front
+        ]
         # The size of the whole sum leaves out a tensor whose coefficient is 0.
-        assert search.chosen
-        chosen, front = entry(search.chosen), list[Entry]()
-        for own in sorted(map(entry, search.front), key=lambda e: (e.size, e.loss)):
-            if not front or own.loss < front[-1].loss:
-                front.append(own)
-        index = next(k for k, own in enumerate(front) if own.loss <= chosen.loss)
+        front: list[Entry] = []
+        for entry in sorted(entries, key=lambda entry: (entry.size, entry.loss)):
+            if not front or entry.loss < front[-1].loss:
+                front.append(entry)
+        assert search.chosen and search.chosen.cost is not None
+        index = sum(entry.loss > search.chosen.cost for entry in front)
         variables, points = tuple(search.variables), self.search["points"]
         ranges = tuple((float(points[v].min()), float(points[v].max())) for v in variables)
-        rows = sum(int(baseline.inside.sum()) for baseline in self.jury.baselines)
+        rows = sum(int(baseline.inside.sum()) for baseline, _ in self.objective.shares.values())
         source = {"reach": self.reach, "k_ratio": self.k_ratio, "solver": "OpenFOAM"}
         training = Training("b", variables, True, ranges, rows, 1.0, source, basis)
         run = Run(search.told, seconds, stop, 0, ())
         return Model(training, tuple(front), index, {"seed": search.seed}, run, None, "closure")
-
-
-def check_plan(plan: Plan) -> None:
-    """What can be refused before any solver runs."""
-    guessed = [name for guess in plan.guesses for name in guess.used_variables]
-    for name in (*plan.features, *(name for name in guessed if name not in INVARIANTS)):
-        if name not in FEATURES:
-            raise InputError(
-                f"in the loop, the features are {', '.join(FEATURES)}, and {name!r} is none of them"
-            )
 
 
 def loop_case(users: Sequence[Baseline], folder: Path, library: Path, plan: Plan) -> LoopCase:
@@ -164,73 +124,76 @@ def loop_case(users: Sequence[Baseline], folder: Path, library: Path, plan: Plan
     if plan.channel_weight:
         baselines.insert(0, guard(users[0].folder.parent, library))  # it fails soonest
         weights.insert(0, plan.channel_weight)
-    gradient, features = _typical_inputs(users)
+    typical = np.concatenate([_typical_points(baseline) for baseline in users])
+    gradient = _scaled(typical)
     # Written into the formulas, a guess's factor would push its b against the limits.
     k_ratio = plan.guesses[0].k_ratio if plan.guesses else 1.0
     guessed = [over_sst(guess, k_ratio) for guess in plan.guesses]
     tensors, variables = _basis(np.split(gradient, len(users)), plan, guessed)
     invariants = [name for name in variables if name in INVARIANTS]
     scalars, basis = pope_basis(gradient, 1.0, invariants, tensors)
-    points = dict(zip(invariants, scalars.T, strict=True)) | features
-    reach = max(reach_for(_scaled(baseline)[baseline.inside], WIDENING) for baseline in baselines)
+    points = dict(zip(invariants, scalars.T, strict=True))
+    points |= {name: typical[name] for name in variables if name in FEATURES}
+    reach = max(reach_for(_scaled(b.solution[b.inside]), WIDENING) for b in baselines)
     ranges = {name: invariant_range(name, reach) for name in invariants} | FEATURES
 
     joining = 3 * len(tensors) - 1  # the nodes of the sum that are no coefficient's
     guesses = [{name: str(g.terms.get(name, 0)) for name in tensors} for g in guessed]
-    guesses += first_guesses({name: points[name] for name in variables}, tensors, basis, k_ratio)
+    guesses += first_guesses(points, tensors, basis, k_ratio)
     sizes = [sum(Formula.parse(g).size for g in guess.values()) for guess in guesses]
-    room = (plan.max_size or max(MAX_SIZE, joining + max(sizes))) - joining
+    room = (plan.options.max_size or max(MAX_SIZE, joining + max(sizes))) - joining
     if room < (needed := max(sizes[: len(guessed) + 1])):
         raise InputError(f"--max-size must be at least {needed + joining} for this basis and guess")
     search = {
         "variables": variables,
         "outputs": [f"g{name[1:]}" for name in tensors],
         "ranges": {name: ranges[name] for name in variables},
-        "points": {name: points[name] for name in variables},
+        "points": points,
         "guesses": [
             {f"g{name[1:]}": g for name, g in guess.items()}
             for guess, size in zip(guesses, sizes, strict=True)
             if size <= room
         ],
-        "operators": plan.operators or (None if plan.preset else OPERATORS),
+        "operators": plan.options.operators or (None if plan.options.settings else OPERATORS),
         "max_size": room,
         "max_total_size": room,
         "irreducible": IRREDUCIBLE,
-        "settings": plan.preset,
+        "settings": plan.options.settings,
     }
-    names = map(_case_name, range(len(baselines)))
+    shares = {
+        f"case{number}": Share.of(baseline, weight / sum(weights))
+        for number, (baseline, weight) in enumerate(zip(baselines, weights, strict=True), 1)
+    }
     return LoopCase(
         path=folder,
         inputs=[],
         variables={},
-        template=_template(baselines, folder),
+        template=_template(shares, folder),
         file=SOURCE,
         language="c",
-        command=[compiling(), *(solving(library, name) for name in names)],
+        command=[compiling(), *(solving(library, name) for name in shares)],
         folder=folder,
         search=search,
-        jury=Jury.of(baselines, weights),
+        objective=Objective(shares),
         reach=reach,
         k_ratio=k_ratio,
         channel_weight=plan.channel_weight,
         time_limit=float("inf"),
-        **plan.keys,
+        runs=plan.runs,
+        seed=plan.seed,
+        jobs=plan.jobs,
+        batch=max(BATCH, plan.jobs or 1),
     )
 
 
-def _scaled(baseline: Baseline) -> Array:
-    return baseline.solution.gradient * baseline.solution.time_scale[:, None, None]
+def _scaled(points: np.ndarray) -> Array:
+    return points["gradient"] * points["time_scale"][:, None, None]
 
 
-def _typical_inputs(baselines: Sequence[Baseline]) -> tuple[Array, dict[str, Array]]:
-    """The baselines' scaled gradients and features, drawn where the turbulence is."""
-    rng, gradients, features = np.random.default_rng(0), [], []
-    for baseline in baselines:
-        odds = baseline.weights * baseline.solution.energy
-        rows = rng.choice(len(odds), _POINTS, p=odds / odds.sum())
-        gradients.append(_scaled(baseline)[rows])
-        features.append([baseline.solution.features[name][rows] for name in FEATURES])
-    return np.concatenate(gradients), dict(zip(FEATURES, np.hstack(features), strict=True))
+def _typical_points(baseline: Baseline) -> np.ndarray:
+    """Drawn where the turbulence is."""
+    odds = baseline.weights * baseline.solution.energy
+    return np.random.default_rng(0).choice(baseline.solution, _POINTS, p=odds / odds.sum())
 
 
 def _basis(
@@ -247,13 +210,10 @@ def _basis(
     return [n for n in TENSORS if n in used], [n for n in (*INVARIANTS, *FEATURES) if n in used]
 
 
-def _template(baselines: Sequence[Baseline], folder: Path) -> Path:
+def _template(shares: Mapping[str, Share], folder: Path) -> Path:
     """Only links. They are relative to a run's folder, so the whole may be moved."""
-    names = " ".join(baseline.folder.name for baseline in baselines).encode()
-    template = baselines[0].folder.with_name(f"run-{hashlib.sha256(names).hexdigest()[:16]}")
-    if not template.is_dir():
-        with tempfile.TemporaryDirectory(dir=template.parent) as name:
-            for k, baseline in enumerate(baselines):
-                baseline.link(Path(name, "run", _case_name(k)), folder / "runs" / "1" / "case")
-            shutil.move(Path(name, "run"), template)
+    names = [share.baseline.folder.name for share in shares.values()]
+    template = folder.parent / "baselines" / f"run-{programs.short_digest(names)}"
+    for name, share in shares.items():
+        share.baseline.link(template / name, folder / "runs" / "1" / name)
     return template

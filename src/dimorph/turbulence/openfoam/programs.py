@@ -20,6 +20,7 @@ HOW_TO_INSTALL = (
     "micromamba create -n openfoam -c conda-forge openfoam=2412; micromamba activate openfoam; "
     "export GXX=g++; ln -s include/OpenFOAM-2412/src $CONDA_PREFIX/src"
 )
+Say = Callable[[str], None]
 
 # A run that blows up is left to say so, and not stopped with a trace.
 VARIABLES = {"FOAM_SIGFPE": "false"}
@@ -64,18 +65,22 @@ def expanded(dictionary: Path, case: Path) -> bytes:
     return output.partition(f'// "{name}"'.encode())[2]  # a compiler's messages may come first
 
 
-def sources_digest() -> str:
-    """Of the model and of the OpenFOAM that it is built for."""
-    build = [os.environ.get(f"WM_{key}") for key in ("PROJECT_DIR", "PROJECT_VERSION", "OPTIONS")]
-    sources = [(LIBRARY / name).read_bytes() for name in SOURCES]
-    return hashlib.sha256(repr((build, sources)).encode()).hexdigest()[:16]
+def short_digest(*parts: object) -> str:
+    """Of values that `repr` writes in full."""
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
-def library(say: Callable[[str], None]) -> Path:
+def silent(_: str) -> None:
+    """For a caller that wants no word of progress."""
+
+
+def library(say: Say = silent) -> Path:
     """The built model, which loads each closure from a small library of its own."""
     require()
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dimorph")
-    path = cache / f"lib{NAME}-{sources_digest()}.so"
+    build = [os.environ.get(f"WM_{key}") for key in ("PROJECT_DIR", "PROJECT_VERSION", "OPTIONS")]
+    sources = [(LIBRARY / name).read_bytes() for name in SOURCES]
+    path = cache / f"lib{NAME}-{short_digest(build, sources)}.so"
     if not path.is_file():
         say("Building the model for this OpenFOAM. It takes about half a minute, once.")
         cache.mkdir(parents=True, exist_ok=True)

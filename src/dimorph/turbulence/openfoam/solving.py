@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from dimorph.blackbox.external.job import Failed
 from dimorph.errors import InputError
 from dimorph.io.files import PathLike
-from dimorph.turbulence.flows import COORDINATES
 from dimorph.turbulence.model import Closure
 from dimorph.turbulence.openfoam import programs
 from dimorph.turbulence.openfoam.baseline import converge
@@ -25,15 +24,9 @@ def solve(closure: Closure, case: PathLike, points: Mapping[str, ArrayLike]) -> 
 
     It is NaN outside the mesh. The case is only read.
     """
-    axes = {axis: np.ravel(points[axis]).astype(float) for axis in COORDINATES if axis in points}
-    if len(counts := set(map(len, axes.values()))) != 1 or not np.isfinite([*axes.values()]).all():
-        raise InputError("the points need some of x, y and z, all finite and of one length")
-    places = np.column_stack([axes.get(axis, np.zeros(min(counts))) for axis in COORDINATES])
-    absent = tuple(axis not in axes for axis in COORDINATES)
-    reference = Reference("the points", places, absent, np.full_like(places, np.nan), None, [])
-    library = programs.library(lambda _: None)
+    reference, library = Reference.at(points), programs.library()
     with tempfile.TemporaryDirectory() as home:
-        baseline = converge(Path(case), reference, Path(home), library, lambda _: None)
+        baseline = converge(Path(case), reference, Path(home), library)
         try:
             velocity = baseline.solve(closure, library).velocity
         except Failed as failure:
