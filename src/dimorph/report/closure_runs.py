@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from dimorph.blackbox.search import Search
@@ -14,7 +16,8 @@ from dimorph.turbulence.openfoam.objective import Objective
 
 def training_findings(model: Model, search: Search, objective: Objective) -> Findings:
     errors = {candidate.cost: candidate.bias for candidate in search.front}
-    front, rows = [], []
+    front: list[dict[str, Any]] = []
+    rows = []
     for entry in model.front:
         signed = errors[entry.loss]
         rms = objective.rms(np.array(signed)) if signed else []

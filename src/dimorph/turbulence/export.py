@@ -42,7 +42,7 @@ class _Syntax(NamedTuple):
     scalar: str
     total: str
     limits: str
-    index: str = ""  # after each matrix in the total
+    entry: str = ""  # after each matrix in the total
 
 
 _C = _Syntax(
@@ -74,7 +74,7 @@ for (int i = 0; i < 3; i++) for (int j = 0; j < 3; j++) for (int n = 0; n < 3; n
     b_cosine -= b_unit[3*i + j]*b_unit[3*j + n]*b_unit[3*n + i]/6.0;
 const double b_least = 2.0*b_radius*cos(acos(fmax(-1.0, fmin(b_cosine, 1.0)))/3.0);
 if (b_least > {bound}) for (int n = 0; n < 9; n++) b[n] *= {bound}/b_least;""",
-    index="[n]",
+    entry="[n]",
 )
 _FORTRAN = _Syntax(
     cut="""double precision :: tau_cut, b_work, b_radius, b_unit(3,3), b_cosine, b_least
@@ -217,7 +217,7 @@ class Routine:
             body = write_body(g.tree, inputs, names, spell)
             steps += [*body.steps, (f"g{tensor[1:]}", body.result)]
             unused = [name for name in unused if name in body.unused]
-            words = [w + syntax.index if w.isalpha() else w for w in TENSORS[tensor].split()]
+            words = [w + syntax.entry if w.isalpha() else w for w in TENSORS[tensor].split()]
             total.append(f"g{tensor[1:]}*" + (f"({' '.join(words)})" if words[1:] else words[0]))
         self.scalars += dict(steps)
         tau = "tau_cut" if self.reach else "tau"

@@ -24,7 +24,7 @@ SCALES = ("epsilon", "omega", "tau")
 COORDINATES = ("x", "y", "z")
 QUANTITIES = (*GRADIENT, *STRESSES, "k", "k_rans", *SCALES, *COORDINATES)
 
-_ALSO_NAMED = {"epsilon": ("eps", "ε"), "omega": ("omega_rans", "ω")}
+_ALSO_NAMED: dict[str, tuple[str, ...]] = {"epsilon": ("eps", "ε"), "omega": ("omega_rans", "ω")}
 # As OpenFOAM and ParaView name them
 _ALSO_NAMED |= {"U": ("Ux", "U:0"), "V": ("Uy", "U:1"), "W": ("Uz", "U:2")}
 _ALSO_NAMED |= {"x": ("Points:0",), "y": ("Points:1",), "z": ("Points:2",)}
