@@ -8,7 +8,7 @@ import numpy as np
 
 from dimorph.blackbox.search import Search
 from dimorph.model.model import Model
-from dimorph.report.findings import Equations, Findings, Sentences, Listing
+from dimorph.report.findings import Equations, Findings, Listing, Sentences
 from dimorph.report.search_findings import search_findings
 from dimorph.turbulence.model import Closure
 from dimorph.turbulence.openfoam.objective import Objective

@@ -161,7 +161,7 @@ def loop_case(users: Sequence[Baseline], folder: Path, library: Path, plan: Plan
         "settings": plan.options.settings,
     }
     shares = {
-        f"case{number}": Share.of(baseline, weight / sum(weights))
+        f"case{number}": Share.of(baseline, weight)
         for number, (baseline, weight) in enumerate(zip(baselines, weights, strict=True), 1)
     }
     return LoopCase(
