@@ -200,6 +200,9 @@ SMOOTH = [
     *(f"1.5*{op}(0.3*x + 0.61)" for op, own in OPERATORS.items() if own.arity == 1 and op != "neg"),
     "where(x > 0.25, 2.5*x, mod(1.3*x + 0.2, 0.7))",
     *(f"{op}(2.1 - x, 1.3 + x)/1.7" for op in ("pow", "min", "max")),
+    "where(x > 0.1, 2.5*sqrt(x), 0.1)",
+    "where(x > -0.5, where(x < 0.2, 1.5*x, log(1.3*x)), 0.7/x)",
+    "f(1.5*log(x), x) where f(a, b) = where(b > 0.25, a**2, b)",
     "1.5*cbrt(x - 3) - abs(x)**2.5",
     "f(0.7*x) where f(a) = min(2, a)**5/(1 + exp(-a))",
 ]

@@ -9,12 +9,11 @@ from dimorph.formula.export.c import to_c
 from dimorph.formula.export.code import NO_GROUPS, Lookup
 from dimorph.formula.export.excel import to_excel
 from dimorph.formula.export.fortran import to_fortran
-from dimorph.formula.export.jax import to_jax
 from dimorph.formula.export.julia import to_julia
 from dimorph.formula.export.latex import to_latex
 from dimorph.formula.export.matlab import to_matlab
 from dimorph.formula.export.python import to_python
-from dimorph.formula.export.pytorch import to_torch
+from dimorph.formula.export.trainable import to_jax, to_torch
 from dimorph.formula.text import to_text
 from dimorph.formula.tree import Node
 

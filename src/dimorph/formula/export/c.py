@@ -3,13 +3,57 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from functools import partial
 
 from dimorph.errors import InputError
-from dimorph.formula.export.code import Lookup, Names, Signature, double, ternary, wrap
+from dimorph.formula.export.code import Lookup, Names, Spelling, spelled, wrap, write_code
 from dimorph.formula.export.reserved import C_KEYWORDS, C_LIBRARY, C_MACROS
 from dimorph.formula.operators import OPERATORS
-from dimorph.formula.text import EXPONENTS, Piece, function, literal
-from dimorph.formula.tree import CONSTANT, Node
+from dimorph.formula.tree import Node
+
+_HELPERS = {
+    "min": """\
+// Unlike fmin, this passes a NaN on.
+static double NAME(double a, double b)
+{
+    return (a < b || isnan(a)) ? a : b;
+}
+""",
+    "max": """\
+// Unlike fmax, this passes a NaN on.
+static double NAME(double a, double b)
+{
+    return (a > b || isnan(a)) ? a : b;
+}
+""",
+    "sign": """\
+static double NAME(double a)
+{
+    return a > 0.0 ? 1.0 : a < 0.0 ? -1.0 : a + 0.0;
+}
+""",
+    "mod": """\
+// Unlike that of fmod, the result has the sign of b.
+static double NAME(double a, double b)
+{
+    const double c = fmod(a, b);
+    return c*copysign(1.0, b) < 0.0 ? c + b : copysign(c, b);
+}
+""",
+}
+_FORMS = {
+    "abs": "fabs",
+    "round": "rint",
+    "square": "pow({}, 2.0)",
+    "cube": "pow({}, 3.0)",
+    "where": "({} ? {} : {} ? {} : NAN)",
+}
+_double = partial(spelled, infinity="INFINITY", nan="NAN", point=".0")
+
+
+class _NamesInC(Names):
+    def arguments(self, columns: Sequence[str]) -> list[str]:
+        return super().arguments([f"v_{c}" if C_MACROS.fullmatch(c) else c for c in columns])
 
 
 class CSource:
@@ -18,80 +62,39 @@ class CSource:
     def __init__(self, name: str, reserved: Collection[str] = ()) -> None:
         if C_LIBRARY.fullmatch(name) or C_MACROS.fullmatch(name):
             raise InputError(f"{name!r} cannot name a function: the C or C++ library has that name")
-        self.helpers = {op: f"{name}_{op}" for op in ("min", "max", "sign", "mod")}
-        self.names = Names(
-            name, {*C_KEYWORDS.split(), *OPERATORS, "rint", *self.helpers.values(), *reserved}
-        )
-        self.called: set[str] = set()
-
-    def arguments(self, variables: Sequence[str]) -> list[str]:
-        return self.names.arguments([f"v_{v}" if C_MACROS.fullmatch(v) else v for v in variables])
-
-    def spell(self, node: Node, args: list[Piece]) -> Piece:
-        if node.op == CONSTANT:
-            return literal(double(node.value, "INFINITY", "NAN"))
-        if node.op in EXPONENTS:
-            return function("pow", args[0], Piece(f"{EXPONENTS[node.op]}.0"))
-        if node.op == "where":
-            return ternary(args, "NAN")
-        self.called.add(node.op)
-        return function(
-            {"abs": "fabs", "round": "rint", **self.helpers}.get(node.op, node.op), *args
-        )
+        self.helpers = {op: f"{name}_{op}" for op in _HELPERS}
+        taken = {*C_KEYWORDS.split(), *OPERATORS, "rint", *self.helpers.values(), *reserved}
+        self.names, self.spell = _NamesInC(name, taken), Spelling(_double, _FORMS | self.helpers)
+        self.arguments = self.names.arguments
 
     def file(self, before: list[str], signature: str, statements: list[str]) -> str:
-        lines = ["#include <math.h>", ""]
-        for op, test in (("min", "<"), ("max", ">")):
-            if op in self.called:
-                lines += [
-                    f"// Unlike f{op}, this passes a NaN on.",
-                    f"static double {self.helpers[op]}(double a, double b)",
-                    f"{{\n    return (a {test} b || isnan(a)) ? a : b;\n}}\n",
-                ]
-        if "sign" in self.called:
-            lines += [
-                f"static double {self.helpers['sign']}(double a)",
-                "{\n    return a > 0.0 ? 1.0 : a < 0.0 ? -1.0 : a + 0.0;\n}\n",
-            ]
-        if "mod" in self.called:
-            lines += [
-                "// Unlike that of fmod, the result has the sign of b.",
-                f"static double {self.helpers['mod']}(double a, double b)",
-                "{\n    const double c = fmod(a, b);",
-                "    return c*copysign(1.0, b) < 0.0 ? c + b : copysign(c, b);\n}\n",
-            ]
+        lines = ["#include <math.h>\n"]
+        for op, helper in self.helpers.items():
+            if op in self.spell.called:
+                lines.append(_HELPERS[op].replace("NAME", helper))
         lines += [*before, *wrap(signature, ""), "{"]
         lines += [line for statement in statements for line in wrap(statement, "    ")]
-        return "\n".join([*lines, "}", ""])
+        return "\n".join([*lines, "}\n"])
 
 
 def to_c(tree: Node, variables: Sequence[str], name: str, lookup: Lookup) -> str:
-    source = CSource(name, [f"{name}_{part}" for part in ("same", "group", "values")])
-    own = Signature.of(variables, lookup, source.arguments, "//")
-    body = own.write(tree, source.names, source.spell)
-    parameters = [*(f"double {a}" for a in own.numbers), *(f"const char *{a}" for a in own.labels)]
-    looking_up = [
-        f"const int {own.group} = {name}_group({', '.join(own.labels)});",
-        f"if ({own.group} < 0) return NAN;",
-        *(
-            f"const double {c} = {name}_values[{own.group}][{k}];"
-            for k, c in enumerate(own.looked_up)
-        ),
-    ]
-    statements = [
-        *(f"(void){unused};" for unused in body.unused),
-        *(looking_up if own.labels else ()),
-        *(f"const double {part} = {value};" for part, value in body.steps),
-        f"return {body.result};",
-    ]
-    before = [*([_tables(name, lookup)] if own.labels else ()), *own.legend]
-    return source.file(before, f"double {name}({', '.join(parameters) or 'void'})", statements)
+    source = CSource(name, [f"{name}_same", f"{name}_group", f"{name}_values"])
+    code = write_code(tree, variables, lookup, source.names, source.spell, "//")
+    before, statements = code.legend, [f"(void){unused};" for unused in code.unused]
+    if code.labels:
+        before = [_tables(name, lookup), *before]
+        statements.append(f"const int {code.group} = {name}_group({', '.join(code.labels)});")
+        statements.append(f"if ({code.group} < 0) return NAN;")
+    for k, constant in enumerate(code.looked_up):
+        statements.append(f"const double {constant} = {name}_values[{code.group}][{k}];")
+    statements += [*code.body.assignments("const double {} = {};"), f"return {code.body.result};"]
+    typed = [f"double {a}" for a in code.numbers] + [f"const char *{a}" for a in code.labels]
+    return source.file(before, f"double {name}({', '.join(typed) or 'void'})", statements)
 
 
 def _tables(name: str, lookup: Lookup) -> str:
     values = "".join(
-        f"    {{{', '.join(double(value, 'INFINITY', 'NAN') for value in row)}}},\n"
-        for row in zip(*lookup.values, strict=True)
+        f"    {{{', '.join(map(_double, row))}}},\n" for row in zip(*lookup.values, strict=True)
     )
     labels = "".join(f"        {{{', '.join(map(_text, row))}}},\n" for row in lookup.labels)
     columns = range(len(lookup.columns))

@@ -4,15 +4,27 @@ from __future__ import annotations
 
 import math
 import re
+import textwrap
 import unicodedata
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
 from dimorph.errors import InputError
 from dimorph.formula.evaluate import evaluate, fold
 from dimorph.formula.operators import COMPARISONS, OPPOSITE
-from dimorph.formula.text import INFIX, Piece, compare, infix, negate, number
+from dimorph.formula.text import (
+    EXPONENTS,
+    INFIX,
+    Piece,
+    compare,
+    function,
+    infix,
+    literal,
+    negate,
+    number,
+    power,
+)
 from dimorph.formula.tree import (
     CONSTANT,
     ONE,
@@ -21,14 +33,18 @@ from dimorph.formula.tree import (
     Defined,
     Node,
     call,
-    constant,
+    exact,
     substituted,
     variable,
 )
 
+Spell = Callable[[Node, list[Piece]], Piece]
+
+ONCE = "once"  # the `op` of a node whose argument is computed once, however often it stands
 MAX_NAME = 40  # with any suffix, within Fortran's 63
 _MAX_STATEMENT = 300  # characters; keeps nesting and continuation lines within every limit
 _MAX_BRACKETS = 28  # MATLAB nests 32
+_is_legal = re.compile(rf"[A-Za-z]\w{{0,{MAX_NAME - 1}}}", re.ASCII).fullmatch
 
 
 def greek_name(character: str) -> str | None:
@@ -47,7 +63,7 @@ class Names:
     def __init__(self, function: str, reserved: Collection[str], ignore_case: bool = False) -> None:
         self.key: Callable[[str], str] = str.lower if ignore_case else str
         self.taken = set(reserved)
-        if not re.fullmatch(rf"[A-Za-z]\w{{0,{MAX_NAME - 1}}}", function, re.ASCII):
+        if not _is_legal(function):
             raise InputError(
                 f"{function!r} cannot name a function: use a letter, then letters, digits or "
                 f"underscores, {MAX_NAME} at most"
@@ -55,27 +71,27 @@ class Names:
         if self.new(function) != function:
             raise InputError(f"{function!r} cannot name a function: the language reserves it")
 
-    def new(self, wish: str) -> str:
-        name, count = wish, 1
+    def new(self, wanted: str) -> str:
+        name, count = wanted, 1
         while self.key(name) in self.taken:
             count += 1
-            name = f"{wish}_{count}"
+            name = f"{wanted}_{count}"
         self.taken.add(self.key(name))
         return name
 
     def arguments(self, columns: Sequence[str]) -> list[str]:
         """A column whose name is legal keeps it, so no other column can take that name."""
-        wishes = [identifier(column, j) for j, column in enumerate(columns)]
+        identifiers = [identifier(column, j) for j, column in enumerate(columns)]
         kept = {
-            j: self.new(wish)
-            for j, wish in enumerate(wishes)
-            if wish == columns[j] and self.key(wish) not in self.taken
+            j: self.new(wanted)
+            for j, wanted in enumerate(identifiers)
+            if wanted == columns[j] and self.key(wanted) not in self.taken
         }
-        return [kept.get(j) or self.new(wish) for j, wish in enumerate(wishes)]
+        return [kept.get(j) or self.new(wanted) for j, wanted in enumerate(identifiers)]
 
 
 def identifier(column: str, position: int) -> str:
-    if re.fullmatch(rf"[A-Za-z]\w{{0,{MAX_NAME - 1}}}", column, re.ASCII):
+    if _is_legal(column):
         return column
     letters = [c for c in unicodedata.normalize("NFKD", column) if not unicodedata.combining(c)]
     words = "".join(f" {greek_name(c)} " if greek_name(c) else c for c in letters)
@@ -93,15 +109,38 @@ def legend(columns: Sequence[str], arguments: Sequence[str], marker: str) -> lis
     ]
 
 
-def spelled(value: float, infinity: str, nan: str) -> str:
-    """A number, with the language's words for those that have no digits."""
-    return nan if math.isnan(value) else number(value).replace("inf", infinity)
+def spelled(value: float, infinity: str, nan: str, point: str = "") -> str:
+    """A number, with the language's words for those that have no digits.
+
+    `point` follows a whole number, where that would be an integer.
+    """
+    text = nan if math.isnan(value) else number(value).replace("inf", infinity)
+    return text + point if re.fullmatch(r"-?\d+", text) else text
 
 
-def double(value: float, infinity: str, nan: str) -> str:
-    """The same, where a whole number would be an integer."""
-    text = spelled(value, infinity, nan)
-    return text + ".0" if text[-1].isdigit() and not {".", "e"} & {*text} else text
+class Spelling:
+    """Writes a language's constants and functions, and notes which functions it has `called`.
+
+    `forms` has a name or a format for each operator that the language does not know as it is.
+    """
+
+    def __init__(self, number: Callable[[float], str], forms: Mapping[str, str]) -> None:
+        self.number, self.forms, self.called = number, forms, set[str]()
+
+    def __call__(self, node: Node, args: list[Piece]) -> Piece:
+        if node.op == CONSTANT:
+            return literal(self.number(node.value))
+        self.called.add(node.op)
+        form = self.forms.get(node.op, node.op)
+        if form in EXPONENTS:
+            return power(args[0], Piece(str(EXPONENTS[form])))
+        if form == "**":
+            return power(*args)
+        return (
+            Piece(form.format(*(arg.text for arg in args)))
+            if "{" in form
+            else function(form, *args)
+        )
 
 
 class Lookup(NamedTuple):
@@ -116,44 +155,49 @@ class Lookup(NamedTuple):
 NO_GROUPS = Lookup()
 
 
-class Signature(NamedTuple):
-    """The identifiers in a function: its arguments of numbers, those of labels, and the rest."""
+class Code(NamedTuple):
+    """A function's identifiers and statements."""
 
-    numbers: list[str]
-    labels: list[str]
-    looked_up: list[str]
+    numbers: list[str]  # its arguments of numbers
+    labels: list[str]  # and of labels
+    looked_up: list[str]  # the constants that differ by group
     group: str
     legend: list[str]
-
-    @classmethod
-    def of(
-        cls,
-        variables: Sequence[str],
-        lookup: Lookup,
-        naming: Callable[[Sequence[str]], list[str]],
-        marker: str,
-    ) -> Signature:
-        columns = [*variables, *lookup.columns]
-        arguments, count = naming(columns), len(variables)
-        *looked_up, group = naming([*lookup.names, "group"])
-        comments = legend(columns, arguments, marker)
-        return cls(arguments[:count], arguments[count:], looked_up, group, comments)
+    body: Body
 
     @property
-    def arguments(self) -> str:
-        return ", ".join([*self.numbers, *self.labels])
+    def arguments(self) -> list[str]:
+        return [*self.numbers, *self.labels]
 
-    def write(
-        self,
-        tree: Node,
-        names: Names,
-        spell: Callable[[Node, list[Piece]], Piece],
-        parameters: Sequence[str] = (),
-    ) -> Body:
-        """With only the arguments of numbers as used or unused."""
-        body = write_body(tree, [*self.numbers, *self.looked_up, *parameters], names, spell)
-        own = set(self.numbers).__contains__
-        return body._replace(used=[*filter(own, body.used)], unused=[*filter(own, body.unused)])
+    @property
+    def used(self) -> list[str]:
+        return [name for name in self.numbers if name not in self.body.unused]
+
+    @property
+    def unused(self) -> list[str]:
+        return [name for name in self.numbers if name in self.body.unused]
+
+    @property
+    def is_constant(self) -> bool:
+        return not (self.used or self.labels)
+
+
+def write_code(
+    tree: Node,
+    variables: Sequence[str],
+    lookup: Lookup,
+    names: Names,
+    spell: Spell,
+    marker: str = "#",
+    parameters: Sequence[str] = (),
+) -> Code:
+    """`marker` starts a comment. `parameters` are the texts of further variables in the tree."""
+    columns = [*variables, *lookup.columns]
+    arguments = names.arguments(columns)
+    numbers, labels = arguments[: len(variables)], arguments[len(variables) :]
+    *looked_up, group = names.arguments([*lookup.names, "group"])
+    body = write_body(tree, [*numbers, *looked_up, *parameters], names, spell)
+    return Code(numbers, labels, looked_up, group, legend(columns, arguments, marker), body)
 
 
 def fold_constants(tree: Node) -> Node:
@@ -162,7 +206,7 @@ def fold_constants(tree: Node) -> Node:
     def folded(node: Node, args: list[Node]) -> Node:
         node = node._replace(args=tuple(args))
         if args and all(arg.op == CONSTANT for arg in args):
-            return constant(float(evaluate(node, ())))
+            return exact(float(evaluate(node, ())))
         if node.op == "where" and args[0].op == CONSTANT:
             return args[0] if math.isnan(args[0].value) else args[1 if args[0].value else 2]
         return node
@@ -181,33 +225,31 @@ def as_cases(node: Node, args: list[Node]) -> Node:
     return call(">", call("abs", args[0]), ZERO, *args[1:])
 
 
-def ternary(args: Sequence[Piece], nan: str) -> Piece:
-    """A `where` with the operator ?:, from the four pieces that `spell` gets for it."""
-    return Piece("({} ? {} : {} ? {} : {})".format(*(arg.text for arg in args), nan))
-
-
 class Body(NamedTuple):
     steps: list[tuple[str, str]]  # temporaries and their values
     result: str
-    used: list[str]
     unused: list[str]
 
+    def assignments(self, form: str = "{} = {}") -> list[str]:
+        return [form.format(*step) for step in self.steps]
 
-def write_body(
-    tree: Node, arguments: Sequence[str], names: Names, spell: Callable[[Node, list[Piece]], Piece]
-) -> Body:
+
+def write_body(tree: Node, arguments: Sequence[str], names: Names, spell: Spell) -> Body:
     """`spell` writes constants and functions. Arithmetic reads the same in every language.
 
     For a `where` it gets a test, its value, the opposite test and its value. A NaN fails both.
     """
     steps: list[tuple[str, str]] = []
     known = list(arguments)  # and then the temporaries
+    places: dict[str, int] = {}  # of each temporary's text in `known`
     columns: set[int] = set()
 
     def temporary(text: str) -> int:
-        known.append(names.new(f"part{len(steps) + 1}"))
-        steps.append((known[-1], text))
-        return len(known) - 1
+        if text not in places:
+            places[text] = len(known)
+            known.append(names.new(f"part{len(steps) + 1}"))
+            steps.append((known[-1], text))
+        return places[text]
 
     def once(node: Node) -> Node:
         return variable(temporary(text(node))) if node.args else node
@@ -217,6 +259,8 @@ def write_body(
 
     def written_out(node: Node, args: list[Node]) -> Node:
         """A definition may use an argument many times, so that is computed once."""
+        if node.op == ONCE:
+            return once(args[0])
         if not isinstance(node.op, Defined):
             return node._replace(args=tuple(args))
         return fold_constants(substituted(node.op.body, list(map(once, args))))
@@ -237,8 +281,11 @@ def write_body(
         return negate(args[0]) if node.op == "neg" else spell(node, args)
 
     result = text(fold_constants(fold(fold_constants(tree), written_out)))
-    used = [name for j, name in enumerate(arguments) if j in columns]
-    return Body(steps, result, used, [name for j, name in enumerate(arguments) if j not in columns])
+    return Body(steps, result, [name for j, name in enumerate(arguments) if j not in columns])
+
+
+def indented(lines: Iterable[str], depth: int = 1) -> str:
+    return textwrap.indent("\n".join(lines), "    " * depth)
 
 
 def wrap(statement: str, indent: str, continuation: str = "", width: int = 96) -> list[str]:

@@ -44,7 +44,8 @@ def to_excel(tree: Node, variables: Sequence[str], lookup: Lookup) -> str:
         else:
             piece = _piece(node, [arg for arg, _ in args])
             is_call = bool(args) and (piece.binding == ATOM or node.op == "cbrt")
-            nesting = is_call + (node.op == "round") + max((depth for _, depth in args), default=0)
+            calls = 2 if node.op == "round" else int(is_call)
+            nesting = calls + max((depth for _, depth in args), default=0)
         if len(piece.text) >= MAX_LENGTH or nesting > MAX_NESTING:
             raise InputError(
                 f"the formula passes Excel's limits of {MAX_LENGTH:,} characters and "

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from dimorph.formula.export.code import NO_GROUPS, Lookup, greek_name
 from dimorph.formula.export.typeset import GREEK, Notation, typeset, typeset_definitions
-from dimorph.formula.tree import Node, constant, variable
+from dimorph.formula.tree import Node, exact, variable
 
 _ESCAPES = {
     **{character: "\\" + character for character in " #$%&_{}"},
@@ -64,7 +64,7 @@ def to_latex(tree: Node, variables: Sequence[str], lookup: Lookup = NO_GROUPS) -
     parts = [typeset(tree, symbols, _LATEX), *typeset_definitions(tree, _LATEX)]
     for k, values in enumerate(lookup.values, len(variables)):
         cases = r" \\ ".join(
-            f"{typeset(constant(value), (), _LATEX)} & {_LATEX.word(', '.join(labels))}"
+            f"{typeset(exact(value), (), _LATEX)} & {_LATEX.word(', '.join(labels))}"
             for value, labels in zip(values, lookup.labels, strict=True)
         )
         table = rf"\left\{{\begin{{array}}{{ll}} {cases} \end{{array}}\right."

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from html import escape
 
 from dimorph.formula.export.typeset import Notation, typeset, typeset_definitions, typeset_names
-from dimorph.formula.tree import Node, call, constant
+from dimorph.formula.tree import ZERO, Node, call
 
 _MATHML = Notation(
     forms={
@@ -45,10 +45,10 @@ _MATHML = Notation(
 def to_mathml(tree: Node, variables: Sequence[str], target: str) -> str:
     """An equation with one <math> for each term and factor, so that a line can break there."""
     # Each part is typeset beside a zero, which gives it its operator and its parentheses.
-    zero, blank = constant(0), "<mn>0</mn>"
+    blank = "<mn>0</mn>"
 
     def after_zero(op: str, node: Node) -> str:
-        return "<mspace/>" + typeset(call(op, zero, node), variables, _MATHML).removeprefix(blank)
+        return "<mspace/>" + typeset(call(op, ZERO, node), variables, _MATHML).removeprefix(blank)
 
     def parts(op: str | None, term: Node) -> list[str]:
         def write(node: Node) -> str:
@@ -58,7 +58,7 @@ def to_mathml(tree: Node, variables: Sequence[str], target: str) -> str:
             return _MATHML("()", text) if terms and node.op == "where" else text
 
         first, factors = _chain(term, "*")
-        lead, tail = write(call("*", first, zero)), _MATHML("*", "", blank)
+        lead, tail = write(call("*", first, ZERO)), _MATHML("*", "", blank)
         if not factors or not lead.endswith(tail):  # a signed term is in parentheses as a whole
             return [write(term)]
         return [lead.removesuffix(tail), *(after_zero(*factor) for factor in factors)]

@@ -4,55 +4,21 @@ from __future__ import annotations
 
 import keyword
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
-from dimorph.formula.export.code import Lookup, Names, Signature, spelled
+from dimorph.formula.export.code import Code, Lookup, Names, Spelling, indented, spelled, write_code
 from dimorph.formula.operators import OPERATORS
-from dimorph.formula.text import EXPONENTS, Piece, function, literal, power
-from dimorph.formula.tree import CONSTANT, Node
+from dimorph.formula.tree import Node
 
 RESERVED = frozenset([*keyword.kwlist, "np", "math", "erf"])
 
-
-def to_python(tree: Node, variables: Sequence[str], name: str, lookup: Lookup) -> str:
-    names = Names(name, RESERVED | reserved_for(name, lookup))
-    own = Signature.of(variables, lookup, names.arguments, "#")
-    body = own.write(tree, names, spell)
-    result = body.result
-    if own.numbers and not (body.used or own.labels):
-        result = f"np.full(np.shape({own.numbers[0]}), {result}, dtype=np.float64)[()]"
-    tables = (", ".join(spelled(v, "np.inf", "np.nan") for v in row) for row in lookup.values)
-    lines = [
-        *own.legend,
-        # Python's own numbers would raise on 1/0, turn complex on (-1)**0.5, or stay integers.
-        *(f"{used} = np.asarray({used}, dtype=np.float64)" for used in body.used),
-        *look_up(name, own, (f"np.array([{row}], dtype=np.float64)" for row in tables)),
-        *(f"{part} = {value}" for part, value in body.steps),
-        f"return {result}",
-    ]
-    return python_file(name, [*own.numbers, *own.labels], lines) + group_function(name, lookup)
-
-
-def reserved_for(name: str, lookup: Lookup) -> set[str]:
-    """What `group_function` needs. A column may hide a built-in, but the function may not."""
-    hidden = {name} & {"float", "int", "isinstance", "map", "object", "str", "tuple"}
-    return {"np", f"{name}_group", *hidden} if lookup.columns else set()
-
-
-def look_up(name: str, own: Signature, tables: Iterable[str]) -> list[str]:
-    lines = [f"{c} = {table}[{own.group}]" for c, table in zip(own.looked_up, tables, strict=True)]
-    return lines and [f"{own.group} = {name}_group({', '.join(own.labels)})", *lines]
-
-
-def group_function(name: str, lookup: Lookup) -> str:
-    groups = "".join(f"        {(*labels,)!r}: {k},\n" for k, labels in enumerate(lookup.labels))
-    return (
-        groups
-        and f'''
+_GROUP_FUNCTION = '''
 
 def {name}_group(*columns):
     """Each row's group, from its labels. An unknown one raises a KeyError."""
-    groups = {{\n{groups}    }}
+    groups = {{
+{groups}
+    }}
 
     def label(a):
         return str(int(a) if isinstance(a, float) and a.is_integer() else a)
@@ -60,33 +26,65 @@ def {name}_group(*columns):
     find = np.vectorize(lambda *row: groups[tuple(map(label, row))], otypes=[int])
     return find(*(np.asarray(column, dtype=object) for column in columns))
 '''
+
+
+def spelling(module: str, forms: Mapping[str, str]) -> Spelling:
+    """For NumPy, or a library that differs from it in these forms."""
+
+    def number(value: float) -> str:
+        return re.sub("^-0$", "-0.0", spelled(value, f"{module}.inf", f"{module}.nan"))
+
+    usual = {op.name: f"{module}.{op.function.__name__}" for op in OPERATORS.values()}
+    usual |= {"square": "square", "cube": "cube", "pow": "**"}
+    usual["where"] = f"{module}.where({{}}, {{}}, {module}.where({{}}, {{}}, {module}.nan))"
+    return Spelling(number, {**usual, **forms})
+
+
+spell = spelling("np", {"erf": "erf"})  # NumPy has none
+
+
+def to_python(tree: Node, variables: Sequence[str], name: str, lookup: Lookup) -> str:
+    code = write_code(tree, variables, lookup, names_for(name, RESERVED, lookup), spell)
+    tables = [
+        f"np.array([{', '.join(map(spell.number, row))}], dtype=np.float64)"
+        for row in lookup.values
+    ]
+    # Python's own numbers would raise on 1/0, turn complex on (-1)**0.5, or stay integers.
+    cast, full = (
+        "np.asarray({}, dtype=np.float64)",
+        "np.full(np.shape({}), {}, dtype=np.float64)[()]",
     )
+    lines = statements(name, code, cast, full, tables)
+    return python_file(name, code.arguments, lines) + group_function(name, lookup)
+
+
+def names_for(name: str, reserved: Collection[str], lookup: Lookup) -> Names:
+    """A column may hide a built-in that `group_function` needs, but the function may not."""
+    hidden = {name} & {"float", "int", "isinstance", "map", "object", "str", "tuple"}
+    return Names(name, {*reserved, "np", f"{name}_group", *hidden} if lookup.columns else reserved)
+
+
+def statements(name: str, code: Code, cast: str, full: str, tables: Sequence[str]) -> list[str]:
+    """The format `cast` makes an array of an argument, and `full` gives a constant its shape."""
+    lines = code.legend + [f"{used} = {cast.format(used)}" for used in code.used]
+    if code.labels:
+        lines.append(f"{code.group} = {name}_group({', '.join(code.labels)})")
+    lines += [
+        f"{c} = {table}[{code.group}]" for c, table in zip(code.looked_up, tables, strict=True)
+    ]
+    result = code.body.result
+    if code.is_constant:
+        result = full.format([*code.numbers, 1][0], result)
+    return [*lines, *code.body.assignments(), f"return {result}"]
+
+
+def group_function(name: str, lookup: Lookup) -> str:
+    groups = indented((f"{(*labels,)!r}: {k}," for k, labels in enumerate(lookup.labels)), 2)
+    return groups and _GROUP_FUNCTION.format(name=name, groups=groups)
 
 
 def python_file(name: str, arguments: Sequence[str], lines: list[str]) -> str:
     head = "import numpy as np\n"
     if any(re.search(r"\berf\(", line) for line in lines if not line.startswith("#")):
         head = f"import math\n\n{head}\nerf = np.vectorize(math.erf, otypes=[np.float64])\n"
-    head += f"\n\ndef {name}({', '.join(arguments)}):\n"
-    return head + "".join(f"    {line}\n" for line in lines)
-
-
-def local(name: str, lines: list[str]) -> list[str]:
-    """A function of one argument, between blank lines."""
-    return ["", f"def {name}(a):", *(f"    {line}" for line in lines), ""]
-
-
-def spell(node: Node, args: list[Piece], module: str = "np") -> Piece:
-    if node.op == CONSTANT:
-        text = spelled(node.value, f"{module}.inf", f"{module}.nan")
-        return literal("-0.0" if text == "-0" else text)
-    if node.op in EXPONENTS:
-        return power(args[0], Piece(str(EXPONENTS[node.op])))
-    if node.op == "pow":
-        return power(*args)
-    if node.op == "where":
-        otherwise = function(f"{module}.where", *args[2:], Piece(f"{module}.nan"))
-        return function(f"{module}.where", *args[:2], otherwise)
-    if node.op == "erf":  # NumPy has none
-        return function("erf", *args)
-    return function(f"{module}.{OPERATORS[node.op].function.__name__}", *args)
+    return f"{head}\n\ndef {name}({', '.join(arguments)}):\n{indented(lines)}\n"

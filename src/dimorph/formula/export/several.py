@@ -24,20 +24,22 @@ def export_several(outputs: Mapping[str, Output], language: str, name: str) -> s
     """A function's name is `name` and then its target's."""
     language, names, functions = str(language).lower(), Names(name, (), ignore_case=True), []
     for k, target in enumerate(outputs):
-        wish = f"{name}_{identifier(target, k)}"[: MAX_NAME - 6]
+        wanted = f"{name}_{identifier(target, k)}"[: MAX_NAME - 6]
         # Beside T, the target T_min must not take the name of a helper of T's function.
-        functions.append(names.new(re.sub(rf"_({_HELPERS})$", r"_\1_", wish)))
-    sources = [own.export(language, f) for own, f in zip(outputs.values(), functions, strict=True)]
+        functions.append(names.new(re.sub(rf"_({_HELPERS})$", r"_\1_", wanted)))
+    sources = [
+        output.export(language, f) for output, f in zip(outputs.values(), functions, strict=True)
+    ]
     pairs = list(zip(outputs, sources, strict=True))
     if language == "text":
         return "\n".join(f"{quoted(target)} = {source}" for target, source in pairs)
     if language == "latex":
         return " \\\\\n".join(f"{to_latex(variable(0), [t])} = {source}" for t, source in pairs)
     if language == "excel":  # pasted into row 2, they fill neighbouring cells
-        columns = list(dict.fromkeys(c for own in outputs.values() for c in own.columns))
+        columns = list(dict.fromkeys(c for output in outputs.values() for c in output.columns))
         return "\t".join(
-            excel.moved(source, [columns.index(column) for column in own.columns])
-            for source, own in zip(sources, outputs.values(), strict=True)
+            excel.moved(source, [columns.index(column) for column in output.columns])
+            for source, output in zip(sources, outputs.values(), strict=True)
         )
     if language == "fortran":
         module = re.compile(f"(?m)^((?:end )?module) {fortran.MODULE}$")
@@ -45,6 +47,6 @@ def export_several(outputs: Mapping[str, Output], language: str, name: str) -> s
             module.sub(rf"\1 dimorph_{f}", s) for f, s in zip(functions, sources, strict=True)
         ]
     if language == "matlab":
-        calls = dict(zip(functions, (own.columns for own in outputs.values()), strict=True))
+        calls = dict(zip(functions, (output.columns for output in outputs.values()), strict=True))
         return matlab.as_one_file(name, calls, sources)
     return ("\n\n" if language in ("python", "torch", "jax") else "\n").join(sources)

@@ -1,50 +1,175 @@
-"""What the exports to PyTorch and JAX share: which constants are trained, and their order."""
+"""A PyTorch module and a JAX function, whose constants are one array that can be trained."""
 
 from __future__ import annotations
 
+import keyword
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from dimorph.formula.evaluate import fold
-from dimorph.formula.export.code import Lookup, fold_constants
-from dimorph.formula.tree import CONSTANT, Defined, Node, columns_in, constant, variable, walk
+from dimorph.formula.evaluate import expanded
+from dimorph.formula.export import python
+from dimorph.formula.export.code import ONCE, Lookup, fold_constants, indented, write_code
+from dimorph.formula.operators import OPERATORS
+from dimorph.formula.tree import (
+    CONSTANT,
+    VARIABLE,
+    Defined,
+    Node,
+    call,
+    columns_in,
+    definitions,
+    fold,
+    free,
+    held,
+    variable,
+    walk,
+    with_leaves,
+)
+
+_MAX_NODES = 100_000  # with the user's operators written out
+_BRANCHES = {"if_true": "only({} != 0, {})", "if_false": "only({} == 0, {})"}
 
 
-class Trainable(NamedTuple):
-    tree: Node  # with further variables in the place of its constants
-    parameters: list[str]  # what those stand for
-    tables: list[str]  # and what each constant that differs by group is looked up in
-    values: list[float]
+class _Library(NamedTuple):
+    module: str
+    array: str  # that holds the constants
+    reserved: str
+    forms: dict[str, str]
+    helpers: dict[str, str]  # local functions, by the operator that needs them
+    cast: str
+    full: str
+    file: str
 
 
-def trainable(tree: Node, variables: Sequence[str], lookup: Lookup, array: str) -> Trainable:
-    """All constants as parts of one `array`, but for whole exponents.
+_TORCH = _Library(
+    module="torch",
+    array="c",
+    reserved="torch self super c tensor cbrt sign only",
+    forms={op: f"torch.{op}" for op in OPERATORS}
+    | {"square": "square", "cube": "cube", "pow": "**", "cbrt": "cbrt", "sign": "sign"}
+    | {
+        "min": "torch.minimum(tensor({}), tensor({}))",
+        "max": "torch.maximum(tensor({}), tensor({}))",
+        "mod": "torch.remainder(tensor({}), tensor({}))",
+        "where": "torch.where({}, {}, torch.where({}, {}, tensor(torch.nan)))",
+    },
+    helpers={
+        "cbrt": "def cbrt(a):\n    return a.sign()*a.abs()**(1/3)\n",
+        "sign": "def sign(a):  # torch.sign makes 0 of a NaN\n"
+        "    return torch.where(a.isnan(), a, a.sign())\n",
+        "if_true": "def only(rows, a):  # the other rows pass no gradient back\n"
+        "    return torch.where(rows, a, a.detach())\n",
+    },
+    cast="tensor({})",
+    full="tensor({1})*torch.ones_like(tensor({0}))",
+    file="""\
+{numpy}import torch
 
-    Under a negative base, an exponent has no gradient.
+
+class {holder}(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        values = torch.tensor({values}, dtype=torch.float64)
+        self.constants = torch.nn.Parameter(values)
+
+    def forward(self, {arguments}):
+        c = self.constants
+
+        def tensor(a):
+            return torch.as_tensor(a, dtype=c.dtype, device=c.device)
+
+{method}
+
+
+{name} = {holder}()
+""",
+)
+_JAX = _Library(
+    module="jnp",
+    array="constants",
+    reserved="jax jnp constants sign only",
+    forms={"erf": "jax.lax.erf", "sign": "sign"},
+    helpers={
+        "sign": "def sign(a):  # jnp.sign keeps the sign of -0.0\n"
+        "    return jnp.where(a == 0, 0.0, jnp.sign(a))\n",
+        "if_true": "def only(rows, a):  # the other rows pass no gradient back\n"
+        "    return jnp.where(rows, a, jax.lax.stop_gradient(a))\n",
+    },
+    cast="jnp.asarray({}, dtype=jnp.float64)",
+    full="jnp.full(jnp.asarray({}).shape, {}, dtype=jnp.float64)",
+    file="""\
+import jax
+import jax.numpy as jnp
+{numpy}
+jax.config.update("jax_enable_x64", True)  # else JAX rounds to single precision
+
+{holder} = jnp.array({values})
+
+
+def {name}({arguments}{comma}constants={holder}):
+    constants = jnp.asarray(constants, dtype=jnp.float64)
+{function}
+""",
+)
+
+
+def to_torch(tree: Node, variables: Sequence[str], name: str, lookup: Lookup) -> str:
+    return _write(_TORCH, f"{name[:1].upper()}{name[1:]}Module", tree, variables, name, lookup)
+
+
+def to_jax(tree: Node, variables: Sequence[str], name: str, lookup: Lookup) -> str:
+    return _write(_JAX, f"{name}_constants", tree, variables, name, lookup)
+
+
+def _write(
+    library: _Library, holder: str, tree: Node, variables: Sequence[str], name: str, lookup: Lookup
+) -> str:
+    """`holder` names the class or the array that holds the constants."""
+    names = python.names_for(name, keyword.kwlist + library.reserved.split(), lookup)
+    holder, spell = names.new(holder), python.spelling(library.module, library.forms | _BRANCHES)
+    tree, values = _opened(tree, len(variables) + len(lookup.names))
+    parameters, tables = [f"{library.array}[{k}]" for k in range(len(values))], []
+    for row in lookup.values:
+        tables.append(f"{library.array}[{len(values)}:{len(values) + len(row)}]")
+        values += row
+    code = write_code(_masked(tree), variables, lookup, names, spell, "#", parameters)
+    called = {"if_true" if op == "if_false" else op for op in spell.called}
+    lines = [helper for op, helper in library.helpers.items() if op in called]
+    lines += python.statements(name, code, library.cast, library.full, tables)
+    source = library.file.format(
+        name=name,
+        holder=holder,
+        values=values,
+        numpy="import numpy as np\n" if code.labels else "",
+        arguments=", ".join(code.arguments),
+        comma=", " if code.arguments else "",
+        function=indented(lines),
+        method=indented(lines, 2),
+    )
+    return source + python.group_function(name, lookup)
+
+
+def _opened(tree: Node, first: int) -> tuple[Node, list[float]]:
+    """With variables from `first` on in the place of the constants, and their values.
+
+    A whole exponent stays, since under a negative base it has no gradient.
     """
 
-    def marked(node: Node, args: list[Node]) -> Node:
+    def hold_exponents(node: Node, args: list[Node]) -> Node:
         for k in _exponents(node.op):
             if args[k].op == CONSTANT and args[k].value.is_integer():
-                args[k] = args[k]._replace(column=-1)
-        return node._replace(args=tuple(args))
+                args[k] = held(args[k].value)
+        return node._replace(args=tuple(args)) if args or node.op != CONSTANT else free(node.value)
 
-    def opened(node: Node, args: list[Node]) -> Node:
-        if node.op != CONSTANT:
-            return node._replace(args=tuple(args))
-        if node.column < 0 or not math.isfinite(node.value):
-            return constant(node.value)
-        values.append(node.value)
-        return variable(len(variables) + len(lookup.names) + len(values) - 1)
+    def as_variable(leaf: Node) -> Node:
+        if not (leaf.is_free and math.isfinite(leaf.value)):
+            return leaf
+        values.append(leaf.value)
+        return variable(first + len(values) - 1)
 
     values: list[float] = []
-    tree = fold(fold(fold_constants(tree), marked), opened)
-    parameters, tables = [f"{array}[{k}]" for k in range(len(values))], []
-    for row in lookup.values:
-        tables.append(f"{array}[{len(values)}:{len(values) + len(row)}]")
-        values += row
-    return Trainable(tree, parameters, tables, values)
+    return with_leaves(fold(fold_constants(tree), hold_exponents), as_variable), values
 
 
 def _exponents(op: str) -> set[int]:
@@ -52,3 +177,28 @@ def _exponents(op: str) -> set[int]:
     if isinstance(op, Defined):
         return {k for node in walk(op.body) if node.op == "pow" for k in columns_in(node.args[1])}
     return {1} if op == "pow" else set()
+
+
+def _masked(tree: Node) -> Node:
+    """In a branch of a `where`, each variable passes gradients only on the rows that take it.
+
+    On the others the branch may be undefined, and 0 times NaN would spoil the sum over the rows.
+    """
+
+    def mask(branch: Node, op: str, test: Node) -> Node:
+        if branch.op == VARIABLE:
+            return call(op, test, branch)
+        if branch.op == ONCE:
+            return branch
+        return branch._replace(args=tuple(mask(arg, op, test) for arg in branch.args))
+
+    def masked(node: Node, args: list[Node]) -> Node:
+        if node.op == "where" and (args[1].args or args[2].args):
+            test = call(ONCE, args[0])
+            args = [test, mask(args[1], "if_true", test), mask(args[2], "if_false", test)]
+        return node._replace(args=tuple(args))
+
+    bodies = [tree, *(op.body for op in definitions(tree))]
+    if any(node.op == "where" for body in bodies for node in walk(body)):
+        return fold(fold_constants(expanded(tree, _MAX_NODES)), masked)
+    return tree
