@@ -6,7 +6,7 @@ import pytest
 from dimorph import Formula, Search
 from dimorph.blackbox.genes import rounded
 from dimorph.blackbox.history import History
-from dimorph.blackbox.proposers.nursery import Parents
+from dimorph.blackbox.proposers.offspring import Parents
 from dimorph.blackbox.surrogate import fit_quadratic
 from dimorph.formula.evaluate import evaluate
 from dimorph.kernels.lsq.surrogate import Surrogate
@@ -29,7 +29,7 @@ def behaviour_of(breeder, trees):
 def bred(breeder, model, matings):
     pool, rng = breeder.pool, breeder.kernel_rng
     parents = Parents(pool.chromosomes, pool.ranking, pool.rules)
-    (chosen,) = breeder.nursery.breed(parents, model, 0.01, rng, matings, 0.2, 0.5).chromosome
+    (chosen,) = breeder.offspring.breed(parents, model, 0.01, rng, matings, 0.2, 0.5).chromosome
     return breeder.space.genome.read(chosen, 0.0), chosen["error"]
 
 
@@ -46,9 +46,9 @@ def test_a_childs_promise_is_its_misfit(outputs):
     breeder, rng = breeder_of(outputs), np.random.default_rng(0)
     for _ in range(30):
         model = model_of(rng.normal(1, 0.2, breeder.space.width), rng)
-        trees, promise = bred(breeder, model, 20)
+        trees, predicted = bred(breeder, model, 20)
         behaviour = behaviour_of(breeder, trees)
-        assert promise == pytest.approx(misfit(model, behaviour), rel=1e-5)
+        assert predicted == pytest.approx(misfit(model, behaviour), rel=1e-5)
         np.testing.assert_allclose(breeder.space.examine(trees).behaviour, behaviour, 1e-9, 1e-9)
 
 
@@ -59,30 +59,29 @@ def test_inner_constants_are_fitted_and_idle_terms_dropped():
     breeder.history.close(trial, 1.0, None)
     breeder.learn(trial)
     model = model_of(100 * behaviour_of(breeder, [law.tree]), np.random.default_rng(0))
-    (tree,), promise = bred(breeder, model, 1)
-    assert promise < 0.1 < misfit(model, behaviour_of(breeder, [start.tree]))
+    (tree,), predicted = bred(breeder, model, 1)
+    assert predicted < 0.1 < misfit(model, behaviour_of(breeder, [start.tree]))
     assert Formula(tree, law.variables).constants == pytest.approx((400, -1.6), rel=1e-3)
 
 
-@pytest.mark.parametrize("biased", [False, True])
-def test_the_surrogate_points_to_the_bottom_of_a_quadratic(biased):
+def test_the_surrogate_points_to_the_bottom_of_a_quadratic():
     rng = np.random.default_rng(0)
     basis, senses = rng.normal(size=(3, 32)), rng.normal(size=(3, 32))
     behaviours = 5 + (rng.normal(size=(40, 3)) + 2) @ basis
     errors = (behaviours - 5) @ senses.T
     order = np.argsort(costs := (errors**2).sum(axis=1))
-    model, step = fit_quadratic(behaviours[order], costs[order], errors[order, : 3 * biased], 0.0)
+    model, step = fit_quadratic(behaviours[order], costs[order], 0.0)
     bottom = np.linalg.solve(np.diag(model.scale) + model.left.T @ model.right, model.target + step)
     assert np.sum((senses @ (bottom - 5)) ** 2) < 0.3 * costs.min()
 
 
 def test_the_best_runs_outlast_the_memory():
-    history, proposal = History(), breeder_of(1).space.examine([Formula.parse("x").tree])
+    history, individual = History(), breeder_of(1).space.examine([Formula.parse("x").tree])
     for cost in range(1000):
-        history.close(history.open("add", (), proposal), cost, None)
+        history.close(history.open("add", (), individual), cost, None)
     costs = set(history.arrays()[1])
     assert {0, 7, 999} <= costs and 8 not in costs
-    assert sum(trial.proposal is not None for trial in history.trials) == len(costs)
+    assert sum(trial.individual is not None for trial in history.trials) == len(costs)
 
 
 def test_rounding():

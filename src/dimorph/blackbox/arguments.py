@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from numbers import Real
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from dimorph.settings import whole_number
 
 MAX_VARIABLES = 1000
 MAX_OUTPUTS = 16
+LARGEST = 1e150  # of a variable, whose square must be finite
 MAX_NODES = 100_000  # of a formula with the user's operators written out
 
 
@@ -35,12 +37,9 @@ def names(key: str, given: Any, most: int) -> tuple[str, ...]:
 
 def span(key: str, given: Any) -> tuple[float, float]:
     pair = list(given) if isinstance(given, Sequence | np.ndarray) else []
-    if len(pair) == 2 and all(
-        isinstance(end, Real) and abs(cast(float, end)) < 1e150 for end in pair
-    ):
-        low, high = map(float, pair)
-        if low < high:
-            return low, high
+    is_pair = len(pair) == 2 and all(isinstance(end, Real) for end in pair)
+    if is_pair and -LARGEST < pair[0] < pair[1] < LARGEST:
+        return float(pair[0]), float(pair[1])
     raise InputError(f"{key} must be two finite numbers, the lesser first, not {given!r}")
 
 
@@ -53,11 +52,11 @@ def points(given: Any, variables: Sequence[str]) -> np.ndarray | None:
             raise InputError(f"points has no column {missing[0]!r}")
         rows = [_numbers(f"the points' {name!r}", given[name]).ravel() for name in variables]
     else:
-        table = np.atleast_1d(_numbers("points", given))
-        rows = list(table.T) if table.ndim == 2 else [table] * (table.ndim == 1)
+        table = _numbers("points", given)
+        rows = list(np.atleast_2d(table.T)) if table.ndim <= 2 else []
     if len(rows) != len(variables) or len(set(map(len, rows))) > 1 or len(rows[0]) < 2:
         raise InputError("points must have a column for each variable, and at least two rows")
-    if not all((np.abs(row) < 1e150).all() for row in rows):
+    if not all((np.abs(row) < LARGEST).all() for row in rows):
         raise InputError("points must be finite numbers")
     return np.array(rows)
 
@@ -80,15 +79,20 @@ def ranges(
     return found
 
 
-def trees(
-    given: Any, variables: Sequence[str], outputs: Sequence[str], operators: Sequence[str]
-) -> list[Node]:
-    """A formula for each output, by name. A single output needs no name."""
+def by_output(given: Any, outputs: Sequence[str], what: str) -> dict[str, str]:
+    """A text for each output, by name. A single output needs no name."""
     if isinstance(given, str | Formula) and len(outputs) == 1:
         given = {outputs[0]: given}
     if not isinstance(given, Mapping) or set(given) != set(outputs):
-        raise InputError(f"it needs a formula for each output, by name: {', '.join(outputs)}")
-    parsed = [parse(str(given[output]), variables, operators)[0] for output in outputs]
+        raise InputError(f"{what} for each output, by name: {', '.join(outputs)}")
+    return {output: str(given[output]) for output in outputs}
+
+
+def trees(
+    given: Any, variables: Sequence[str], outputs: Sequence[str], operators: Sequence[str]
+) -> list[Node]:
+    texts = by_output(given, outputs, "it needs a formula").values()
+    parsed = [parse(text, variables, operators)[0] for text in texts]
     # The search has symbols for its own operators alone, so others are written out.
     return [t if set(definitions(t)) <= set(operators) else expanded(t, MAX_NODES) for t in parsed]
 
@@ -102,18 +106,15 @@ def seed(random_state: Any) -> int:
 
 
 def _numbers(key: str, given: Any) -> np.ndarray:
-    try:
-        values = np.asarray(given)
-        if values.dtype.kind in "iufO":
+    with suppress(TypeError, ValueError, OverflowError):
+        if (values := np.asarray(given)).dtype.kind in "iufO":
             return values.astype(float)
-    except (TypeError, ValueError, OverflowError):
-        pass
     raise InputError(f"{key} must be real numbers, not {given!r:.60}")
 
 
 def cost(given: Any) -> float:
     """Infinity for a failed run."""
-    values = [float(given)] if isinstance(given, float) else _numbers("cost", given).ravel()
+    values = _numbers("cost", given).ravel()
     if len(values) != 1:
         raise InputError(f"cost must be one number, not {len(values)}")
     return float(values[0]) if math.isfinite(values[0]) else math.inf

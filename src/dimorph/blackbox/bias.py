@@ -55,7 +55,7 @@ def _summarize(errors: np.ndarray) -> np.ndarray:
     starts = np.arange(KEPT // 2) * len(errors) // (KEPT // 2)
     lengths = np.diff(starts, append=len(errors))
     means = np.add.reduceat(errors, starts) / lengths
-    # Saved summaries depend on these signs, and NumPy does not promise to keep its streams.
+    # Saved summaries depend on these signs, and NumPy does not predicted to keep its streams.
     signs = 1.0 - 2 * (np.frombuffer(hashlib.shake_128().digest(len(errors)), np.uint8) & 1)
     rests = np.add.reduceat(signs * (errors - np.repeat(means, lengths)), starts)
     pairs = np.column_stack([means * np.sqrt(lengths), rests])

@@ -4,59 +4,55 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 
 import numpy as np
 
-from dimorph.formula.tree import CONSTANT, Node, call, constant
+from dimorph.formula.tree import (
+    CONSTANT,
+    ONE,
+    ZERO,
+    Node,
+    call,
+    chained,
+    constant,
+    terms,
+    with_leaves,
+)
+from dimorph.inference.fitting.rounding import by_digits
 from dimorph.kernels import symbols as s
 from dimorph.kernels.expr.karva import decode, encode
 from dimorph.kernels.genome import CHROMOSOME
 
-_ONE = constant(1)
-
 
 def rounded(value: float, tolerance: float) -> float:
     """The number with the fewest digits that is within a relative tolerance."""
-    slack = tolerance * abs(value)
-    if not 0 < slack < 1e300:
-        return value
-    places = -math.floor(math.log10(2 * slack))
-    short = round(value, places - 1)
-    return short if abs(short - value) <= slack else round(value, places)
+    close = (short for short in by_digits(value) if abs(short - value) <= tolerance * abs(value))
+    return next(close, value) if value and tolerance else value
 
 
-def round_tree(node: Node, tolerance: float) -> Node:
-    if node.args:
-        args = tuple([round_tree(arg, tolerance) for arg in node.args])
-        return node if args == node.args else Node(node.op, args)
-    return constant(rounded(node.value, tolerance)) if node.op == CONSTANT else node
-
-
-def _terms(node: Node, sign: float = 1.0) -> list[tuple[float, Node]]:
-    if node.op in ("+", "-"):
-        return _terms(node.args[0], sign) + _terms(node.args[1], sign if node.op == "+" else -sign)
-    weight, rest = _unweighted(node)
-    return [(sign * weight, rest)]
+def round_tree(tree: Node, tolerance: float) -> Node:
+    return with_leaves(
+        tree, lambda leaf: constant(rounded(leaf.value, tolerance)) if leaf.is_free else leaf
+    )
 
 
 def _unweighted(node: Node) -> tuple[float, Node]:
     """A term's leading number, and the term without it."""
     if node.op == CONSTANT:
-        return node.value, _ONE
+        return node.value, ONE
     if node.op not in ("neg", "*", "/"):
         return 1.0, node
     weight, rest = _unweighted(node.args[0])
     if node.op == "neg":
         return -weight, rest
-    if rest is _ONE and node.op == "*":
+    if rest is ONE and node.op == "*":
         return weight, node.args[1]
     return weight, call(node.op, rest, node.args[1])
 
 
-def _sum(terms: Sequence[tuple[float, Node]]) -> Node:
-    weighted = [gene if w == 1 else call("*", constant(w), gene) for w, gene in terms]
-    return reduce(lambda a, b: call("+", a, b), weighted) if terms else constant(0)
+def _sum(genes: Sequence[tuple[Node, float]]) -> Node:
+    weighted = [gene if w == 1 else call("*", constant(w), gene) for gene, w in genes]
+    return chained("+", weighted or [ZERO])
 
 
 class Genome:
@@ -73,31 +69,32 @@ class Genome:
         """The tree of each output."""
         active, weights = int(chromosome["active"]), chromosome["weights"].tolist()
         symbols, constants, sizes = (chromosome[key] for key in ("symbols", "constants", "sizes"))
-        terms: list[list[tuple[float, Node]]] = [[] for _ in range(self.outputs)]
+        sums: list[list[tuple[Node, float]]] = [[] for _ in range(self.outputs)]
         for gene in range(self.genes):
             if active >> gene & 1:
                 place = slice(gene * self.length, gene * self.length + sizes[gene])
-                numbers = [c and rounded(c, tolerance) for c in constants[place].tolist()]
+                numbers = [rounded(c, tolerance) for c in constants[place].tolist()]
                 tree = decode(symbols[place].tolist(), numbers, self.operators)
-                terms[gene % self.outputs].append((rounded(weights[gene], tolerance), tree))
-        return list(map(_sum, terms))
+                sums[gene % self.outputs].append((tree, rounded(weights[gene], tolerance)))
+        return list(map(_sum, sums))
 
     def write(self, trees: Sequence[Node]) -> np.ndarray | None:
         """An array of one chromosome, or None if a term is too long for a gene."""
         array = self.empty.view(np.uint8).copy().view(self.empty.dtype)
         chromosome, room, active = array[0], self.genes // self.outputs, 0
         for output, tree in enumerate(trees):
-            terms = _terms(tree)
-            if len(terms) > room:
-                terms[room - 1 :] = [(1.0, _sum(terms[room - 1 :]))]
-            for k, (weight, term) in enumerate(terms):
+            signed = terms(tree)
+            if len(signed) > room:
+                signed[room - 1 :] = [(_sum(signed[room - 1 :]), 1.0)]
+            for k, (whole, sign) in enumerate(signed):
+                weight, term = _unweighted(whole)
                 symbols, constants = encode(term, self.operators)
                 if len(symbols) > self.head and symbols[self.head :].min() < s.CONSTANT:
                     return None
                 gene = output + k * self.outputs
                 place = slice(gene * self.length, gene * self.length + len(symbols))
                 chromosome["symbols"][place], chromosome["constants"][place] = symbols, constants
-                chromosome["weights"][gene] = weight
+                chromosome["weights"][gene] = sign * weight
                 active |= 1 << gene
         chromosome["active"] = active
         return array

@@ -6,14 +6,35 @@ import heapq
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from dimorph.blackbox.probes import fingerprint
-from dimorph.blackbox.space import Proposal
+from dimorph.blackbox.space import Individual
+from dimorph.formula.formula import Formula
 
+FIRST_RUNS = 15  # whose median cost is that of a poor formula
 MEMORY = 160  # runs that a model of the solver may use
-KEPT = 8  # the best of them, however old
+ELITES = 8  # the best of them, however old
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A formula for each output. The cost and bias are those that were told, if any."""
+
+    id: int
+    formulas: dict[str, Formula]
+    cost: float | None = None
+    bias: tuple[float, ...] | None = None
+
+    @cached_property
+    def size(self) -> int:
+        return sum(formula.size for formula in self.formulas.values())
+
+    @property
+    def texts(self) -> dict[str, str]:
+        return {name: str(formula) for name, formula in self.formulas.items()}
 
 
 @dataclass(slots=True, eq=False)
@@ -23,7 +44,7 @@ class Trial:
     id: int
     origin: str  # "blend", "add", or "ask" for a guess or a bred one
     texts: tuple[str, ...]
-    proposal: Proposal | None  # None if it cannot breed, or no longer
+    individual: Individual | None  # None if it cannot breed, or no longer
     behaviour: np.ndarray  # empty if it never could
     cost: float = math.nan  # until it is told; infinity for a failure
     bias: np.ndarray | None = None  # its summary
@@ -37,44 +58,39 @@ class History:
         self.seen: set[bytes] = set()  # the fingerprint of each behaviour
         self._order: list[Trial] = []  # each trial when it was opened, and again when told
 
-    def open(self, origin: str, texts: tuple[str, ...], proposal: Proposal | None) -> Trial:
-        if proposal:
-            self.seen.add(fingerprint(proposal.values))
-        usable = proposal if proposal and proposal.is_finite else None
+    def open(self, origin: str, texts: tuple[str, ...], individual: Individual | None) -> Trial:
+        if individual:
+            self.seen.add(fingerprint(individual.values))
+        usable = individual if individual and individual.is_finite else None
         behaviour = usable.behaviour if usable else np.zeros(0)
         self.trials.append(trial := Trial(len(self.trials), origin, texts, usable, behaviour))
         self._order.append(trial)
         return trial
 
-    def is_new(self, proposal: Proposal) -> bool:
-        return fingerprint(proposal.values) not in self.seen
+    def is_new(self, individual: Individual) -> bool:
+        return fingerprint(individual.values) not in self.seen
 
     def close(self, trial: Trial, cost: float, bias: np.ndarray | None) -> None:
         trial.cost, trial.bias = cost, bias
         self._order.append(trial)
-        if trial.id < self.start or not trial.proposal:
-            trial.proposal = None
+        if trial.id < self.start or not trial.individual:
+            trial.individual = None
             return
         if len(self.recent) == MEMORY:
-            kept = heapq.nsmallest(KEPT, self.recent, key=lambda old: old.cost)
+            kept = heapq.nsmallest(ELITES, self.recent, key=lambda old: old.cost)
             self.recent.remove(oldest := next(old for old in self.recent if old not in kept))
-            oldest.proposal = None
+            oldest.individual = None
         self.recent.append(trial)
 
     def restart(self) -> None:
         while self.recent:
-            self.recent.pop().proposal = None
+            self.recent.pop().individual = None
         self.start = len(self.trials)
 
-    def arrays(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The recent behaviours, costs and biases, best first. A missing bias is NaN."""
+    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        """The recent behaviours and costs, best first."""
         trials = sorted(self.recent, key=lambda trial: trial.cost)
-        missing = next((np.nan * t.bias for t in trials if t.bias is not None), np.zeros(0))
-        return (
-            np.array([t.behaviour for t in trials]),
-            np.array([t.cost for t in trials]),
-            np.array([missing if t.bias is None else t.bias for t in trials]),
-        )
+        return np.array([t.behaviour for t in trials]), np.array([t.cost for t in trials])
 
     def calls(self) -> Iterator[tuple[str, Trial]]:
         """Each trial under its origin and again under "tell", in the order of those calls."""

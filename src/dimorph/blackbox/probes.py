@@ -6,9 +6,12 @@ import hashlib
 
 import numpy as np
 
+from dimorph.blackbox.surrogate import TINY
 from dimorph.kernels.simd.lanes import WIDTH
 from dimorph.kernels.workspace import MAX_ROWS
 
+_WIDE = 30  # the ratio of a range's ends from which it spans decades
+_INSET = 0.004  # of a range: how far inside its ends the outermost points lie
 _LOOKED_AT = 10_000  # of the user's points
 _DROPPED_BITS = 20  # of 52, so behaviours that agree to about ten digits are the same
 
@@ -30,12 +33,12 @@ def make_probes(box: np.ndarray, outputs: int, rng: np.random.Generator) -> np.n
     for low, high in box:
         near, far = sorted((low, high), key=abs)
         points = low + (high - low) * strata(count)
-        if near * np.sign(far) >= 0 and abs(far) > 30 * abs(near):
+        if near * np.sign(far) >= 0 and abs(far) > _WIDE * abs(near):
             start, few = near or far * 1e-3, count // (2 if near else 4)
             points = np.r_[
                 low + (high - low) * strata(count - few), start * (far / start) ** strata(few)
             ]
-        insets = 0.004 * (high - low) * strata(edge)
+        insets = _INSET * (high - low) * strata(edge)
         rows.append(rng.permutation(np.r_[points, low + insets, high - insets]))
     return np.array(rows)
 
@@ -50,7 +53,7 @@ def pick_probes(points: np.ndarray, outputs: int) -> np.ndarray:
         return np.ascontiguousarray(points[:, np.arange(-(-total // WIDTH) * WIDTH) % total])
     drawn = np.random.default_rng(0).choice(total, min(total, _LOOKED_AT), replace=False)
     points = points[:, np.r_[drawn, points.argmin(axis=1), points.argmax(axis=1)]]
-    places = points / np.maximum(np.ptp(points, axis=1, keepdims=True), 1e-300)
+    places = points / np.maximum(np.ptp(points, axis=1, keepdims=True), TINY)
     gaps, picked = np.full(points.shape[1], np.inf), []
     for k in range(count):
         picked.append(k if k < count // 2 else int(gaps.argmax()))
@@ -60,9 +63,9 @@ def pick_probes(points: np.ndarray, outputs: int) -> np.ndarray:
 
 def smooth_functions(probes: np.ndarray) -> np.ndarray:
     """A constant, each variable and each one's square, with a root mean square of 1."""
-    unit = probes / np.maximum(np.abs(probes).max(axis=1, keepdims=True), 1e-300)
+    unit = probes / np.maximum(np.abs(probes).max(axis=1, keepdims=True), TINY)
     rows = np.vstack([np.ones(probes.shape[1]), unit, unit**2])
-    return rows / np.maximum(np.sqrt((rows**2).mean(axis=1, keepdims=True)), 1e-300)
+    return rows / np.maximum(np.sqrt((rows**2).mean(axis=1, keepdims=True)), TINY)
 
 
 def fingerprint(behaviour: np.ndarray) -> bytes:

@@ -1,7 +1,8 @@
 """How the signed errors respond to a formula's values: a linear model around one run.
 
-It is a Gaussian process over the nearest runs. So it knows how far the line holds, which is the
-trust region, and in which directions no run has gone, which is where a mutation teaches the most.
+It is a Gaussian process (Rasmussen and Williams 2006, chapters 2 and 5) over the nearest runs.
+So it knows how far the line holds, which is the trust region, and in which directions no run has
+gone, which is where a mutation teaches the most.
 """
 
 from __future__ import annotations
@@ -10,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dimorph.blackbox.surrogate import squares
+from dimorph.blackbox.surrogate import TINY, squares, usual_move
 from dimorph.kernels.lsq.surrogate import Surrogate
 
 PARENTS = 36  # the runs that the model is fitted to
@@ -23,6 +24,8 @@ REACHES = 0.01 * 8.0 ** np.arange(7)  # squared, in typical steps: where the cur
 NUGGETS = np.array([0.0, 0.03, 1.0])  # the solver's own noise, likewise
 TRUST = 2.0  # the damping of a step that is as long as the reach
 LEAST_LEFT = 0.1  # no step is expected to leave less of the squared error
+TO_FAILURE = 0.6  # the share of the way to a failed run that a step may go
+MILDEST = 12  # the runs that set each probe's scale
 
 
 class Response(NamedTuple):
@@ -33,23 +36,30 @@ class Response(NamedTuple):
     scale: np.ndarray
     axes: np.ndarray  # orthonormal steps, as columns
     slopes: np.ndarray  # of the errors, along each axis
-    doubt: np.ndarray  # the slopes' covariance, as a share of `variance`
+    covariance: np.ndarray  # the slopes' covariance, as a share of `variance`
     variance: float  # of the slope in a direction that no run has taken
     reach: float  # the squared step at which the curvature matters as much as the slope
-    surprises: np.ndarray  # how badly the line predicts each error of a run that it has not seen
+    left_out_errors: (
+        np.ndarray
+    )  # how badly the line predicts each error of a run that it has not seen
 
     def blend(self, caution: float, failures: np.ndarray) -> tuple[np.ndarray, float]:
-        """The mix of the parents whose errors cancel, and the squared error that is left."""
+        """The mix of the parents whose errors cancel, and the squared error that is left.
+
+        It is a Levenberg-Marquardt step, with the slopes' uncertainty as a ridge.
+        """
         gradient, unit = self.slopes @ self.errors, np.eye(len(self.slopes))
-        hessian = self.slopes @ self.slopes.T + caution * self.variance * self.doubt
+        hessian = self.slopes @ self.slopes.T + caution * self.variance * self.covariance
         along, damping = -np.linalg.solve(hessian, gradient), 0.0
         for _ in range(8):  # the curvature's error grows with the step, and so damps it
             wanted = TRUST * self.variance * (along @ along) / self.reach
             damping = np.sqrt(damping * wanted) if damping else wanted
             along = -np.linalg.solve(hessian + damping * unit, gradient)
-        walls = (failures - self.centre) / self.scale  # it stops short of a run that failed
-        beyond = walls @ self.axes @ along / np.maximum(squares(walls), 0.25 * along @ along)
-        along *= 0.6 / beyond.max(initial=0.6)
+        to_failures = (failures - self.centre) / self.scale  # it stops short of a run that failed
+        beyond = (
+            to_failures @ self.axes @ along / np.maximum(squares(to_failures), 0.25 * along @ along)
+        )
+        along *= TO_FAILURE / beyond.max(initial=TO_FAILURE)
         now = self.errors @ self.errors
         left = max(now + (2 * gradient + hessian @ along) @ along, LEAST_LEFT * now)
         return self.centre + self.scale * (self.axes @ along), left
@@ -57,21 +67,23 @@ class Response(NamedTuple):
     def unknown(self, changes: np.ndarray) -> np.ndarray:
         """The part of each change of behaviour whose effect the runs have not shown."""
         steps = changes / self.scale
-        known = steps @ self.axes @ (np.eye(len(self.doubt)) - self.doubt) @ self.axes.T
+        known = steps @ self.axes @ (np.eye(len(self.covariance)) - self.covariance) @ self.axes.T
         return (steps - known) * self.scale
 
     def effect(self, change: np.ndarray) -> float:
         """The expected square of what it does to the errors."""
         along = (step := change / self.scale) @ self.axes
-        doubted = step @ step - along @ along + along @ self.doubt @ along
-        return np.sum((along @ self.slopes) ** 2) + self.variance * doubted
+        uncertain = step @ step - along @ along + along @ self.covariance @ along
+        return np.sum((along @ self.slopes) ** 2) + self.variance * uncertain
 
     def surrogate(self, target: np.ndarray, left: float, caution: float) -> Surrogate:
         """The cost of missing the target. With little caution, what no run has seen is cheap."""
-        aside = caution * self.variance
-        bends, turn = np.linalg.eigh(self.slopes @ self.slopes.T / aside + self.doubt)
-        axes, scale = turn.T @ self.axes.T, np.sqrt(aside / left) / self.scale
-        right = (np.sqrt(np.maximum(bends, 1e-4)) - 1)[:, None] * axes * scale
+        off_axis = caution * self.variance
+        curvatures, rotation = np.linalg.eigh(
+            self.slopes @ self.slopes.T / off_axis + self.covariance
+        )
+        axes, scale = rotation.T @ self.axes.T, np.sqrt(off_axis / left) / self.scale
+        right = (np.sqrt(np.maximum(curvatures, 1e-4)) - 1)[:, None] * axes * scale
         return Surrogate(scale, axes, right, scale * target + (right @ target) @ axes)
 
 
@@ -111,10 +123,10 @@ def fit_response(behaviours: np.ndarray, errors: np.ndarray, outputs: int) -> Re
         scale=scale,
         axes=axes,
         slopes=weights @ changes,
-        doubt=np.eye(len(weights)) - weights @ along,
+        covariance=np.eye(len(weights)) - weights @ along,
         variance=variances[k],
         reach=reaches[k].item(),
-        surprises=(1 / np.diag(inverses[k])) @ (inverses[k] @ changes) ** 2,
+        left_out_errors=(1 / np.diag(inverses[k])) @ (inverses[k] @ changes) ** 2,
     )
 
 
@@ -122,8 +134,8 @@ def _scale(moves: np.ndarray, effects: np.ndarray, outputs: int) -> np.ndarray:
     """How far the value at each probe must move for the same effect on the errors."""
     order = np.argsort(effects, kind="stable")[:PARENTS]
     moves, effects = moves[order].reshape(len(order), outputs, -1), effects[order]
-    mild = np.abs(moves[:12]) / np.sqrt(effects[:12, None, None])
-    local = np.sort(mild, axis=0)[int(0.6 * len(mild))]
+    mild = np.abs(moves[:MILDEST]) / np.sqrt(effects[:MILDEST, None, None])
+    local = usual_move(mild)
     typical = np.sqrt((local**2).mean(axis=1))
     shape = 1 - UNEVEN + UNEVEN * local / np.where(typical > 0, typical, 1.0)[:, None]
     parts = (moves**2).sum(axis=2)
@@ -131,7 +143,7 @@ def _scale(moves: np.ndarray, effects: np.ndarray, outputs: int) -> np.ndarray:
     stand_in = np.sqrt(parts.sum(axis=0) / effects.sum() / moves.shape[2])
     gains = 1 / (typical + 0.05 * np.where(stand_in > 0, stand_in, stand_in.max())) ** 2
     for _ in range(3 * (outputs > 1)):  # each output answers for the effects of the moves it led
-        predicted = parts @ gains / moves.shape[2] + 1e-300
+        predicted = parts @ gains / moves.shape[2] + TINY
         leads = (parts * gains / moves.shape[2] / predicted[:, None]) ** 2
         gains *= np.exp(np.log(effects / predicted) @ leads / (leads.sum(axis=0) + 0.5))
     return (shape / np.sqrt(gains)[:, None]).ravel()

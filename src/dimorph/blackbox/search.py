@@ -6,25 +6,24 @@ import json
 import math
 from collections import deque
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from itertools import islice, starmap
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import BaseModel, Field, NonNegativeInt
 
 from dimorph.blackbox import arguments
 from dimorph.blackbox.bias import Bias
-from dimorph.blackbox.choice import Contender, choose
+from dimorph.blackbox.choice import choose
 from dimorph.blackbox.definition import Definition
-from dimorph.blackbox.formats import Restart, SavedSearch, readable
-from dimorph.blackbox.history import History, Trial
-from dimorph.blackbox.proposers import Proposer
+from dimorph.blackbox.formats import VERSION, readable
+from dimorph.blackbox.history import Candidate, History, Trial
+from dimorph.blackbox.proposers.allocation import Allocation
 from dimorph.blackbox.proposers.blending import Blending
 from dimorph.blackbox.proposers.breeding import Breeding
 from dimorph.blackbox.proposers.calibration import Calibration
-from dimorph.blackbox.proposers.sharing import Sharing
-from dimorph.blackbox.space import Proposal
+from dimorph.blackbox.space import Individual
 from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
 from dimorph.formula.tree import Node
@@ -36,22 +35,21 @@ MAX_BYTES = 500 * 10**6
 Formulas = str | Formula | Mapping[str, str | Formula]
 
 
-@dataclass(frozen=True)
-class Candidate:
-    """A formula for each output. The cost and bias are those that were told, if any."""
+class Restart(Allocation):
+    """All that the proposers carry across a restart. Loading need not breed what came before."""
 
-    id: int
-    formulas: dict[str, Formula]
-    cost: float | None = None
-    bias: tuple[float, ...] | None = None
+    first: NonNegativeInt  # the id of the first candidate after it
+    guesses: NonNegativeInt  # still to be asked for
+    rng: dict[str, Any]
+    kernel_rng: list[Annotated[int, Field(ge=0, lt=2**64)]]
 
-    @cached_property
-    def size(self) -> int:
-        return sum(formula.size for formula in self.formulas.values())
 
-    @property
-    def texts(self) -> dict[str, str]:
-        return {name: str(formula) for name, formula in self.formulas.items()}
+class SavedSearch(BaseModel):
+    format: Literal["dimorph search"]
+    version: int = VERSION
+    arguments: dict[str, Any]
+    calls: list[list[Any]]
+    restart: Restart | None = None  # the last
 
 
 class Search:
@@ -87,13 +85,13 @@ class Search:
         self._guesses = deque(given.guesses)
         self._breeding = Breeding(given.space, self.history, given.rng, self.seed)
         blending = Calibration if given.template else Blending
-        self._blending: Proposer = blending(given.space, self.history, self.seed)
-        self._sharing = Sharing(self.seed)
+        self._blending = blending(given.space, self.history, self.seed)
+        self._allocation = Allocation()
         self._may_blend = given.space.guided and given.settings.gender == "sign"
         self._pending: dict[int, Candidate] = {}
         self._front: list[Candidate] = []
         self._in_step = True  # with the calls that it recalls
-        self._restart: dict[str, Any] | None = None
+        self._restart: Restart | None = None
         self.sections = self.told = self.failed = 0
 
     @property
@@ -119,8 +117,8 @@ class Search:
         self.history.close(trial, cost, bias.summary if bias else None)
         self.sections = bias.count if bias else self.sections
         self.told, self.failed = self.told + 1, self.failed + (cost == math.inf)
-        if trial.proposal:
-            self._sharing.learn(trial)
+        if trial.individual:
+            self._allocation.learn(trial)
             self._breeding.learn(trial)
             if not self.history.recent and self._definition.space.guided:
                 self._restart = self._carried()
@@ -147,10 +145,7 @@ class Search:
     @property
     def chosen(self) -> Candidate | None:
         """The shortest candidate that is as good as `best`, within the noise."""
-        if not self._front:
-            return None
-        finalists = [Contender(c.size, _cost(c), c.bias) for c in self._front]
-        return self._front[choose(finalists, self._front[-1].id, self.history.trials)]
+        return choose(self._front, self.history.trials) if self._front else None
 
     @property
     def front(self) -> list[Candidate]:
@@ -171,13 +166,13 @@ class Search:
                 return [kind, *trial.texts]
             cost, summary = trial.cost if trial.cost < math.inf else None, trial.bias
             bias = None if summary is None else Bias(self.sections, summary, whole.get(trial.id))
-            return [kind, trial.id, cost, bias]
+            return [kind, trial.id, cost, bias and bias.to_json()]
 
         calls, given = list(starmap(call, self.history.calls())), self._definition.to_json()
         saved = SavedSearch(
             format="dimorph search", arguments=given, calls=calls, restart=self._restart
         )
-        write_atomically(path, json.dumps(dict(saved), default=Bias.to_json))
+        write_atomically(path, json.dumps(saved.model_dump()))
 
     @classmethod
     def load(cls, path: PathLike) -> Search:
@@ -193,7 +188,7 @@ class Search:
             saved.arguments["settings"] = Settings(**migrated_settings(saved.arguments["settings"]))
             search = cls(**saved.arguments)
             if saved.restart:
-                search._skip_to(Restart.model_validate(saved.restart))
+                search._skip_to(saved.restart)
             for kind, *values in saved.calls:
                 if kind == "tell":
                     search.tell(values[0], values[1], Bias.from_json(values[2]))
@@ -210,50 +205,48 @@ class Search:
     def recall(self, origin: str, texts: Mapping[str, str]) -> Candidate:
         """Opens a candidate of an earlier life again, and moves the proposers on as it did then."""
         if origin == "ask" and self._in_step and self.asked >= self.history.start:
-            proposal = self._breed()
-            if proposal and self._definition.texts(proposal.outputs) == texts:
-                return self._open(origin, proposal.outputs, proposal)
+            individual = self._breed()
+            if individual and self._definition.texts(individual.outputs) == texts:
+                return self._open(origin, individual.outputs, individual)
             self._in_step = False
         return self._open(origin, self._definition.parse(texts, "a call"))
 
-    def _carried(self) -> dict[str, Any]:
-        breeding, sharing = self._breeding, self._sharing
-        return {
-            "first": self.history.start,
-            "guesses": len(self._guesses),
-            "rng": breeding.rng.bit_generator.state,
-            "kernel_rng": breeding.kernel_rng.tolist(),
-            "least": sharing.least,
-            "odds": sharing.odds,
-            "gains": sharing.gains.tolist(),
-            "runs": sharing.runs.tolist(),
-        }
+    def _carried(self) -> Restart:
+        return Restart(
+            first=self.history.start,
+            guesses=len(self._guesses),
+            rng=self._breeding.rng.bit_generator.state,
+            kernel_rng=self._breeding.kernel_rng.tolist(),
+            **dict(self._allocation),
+        )
 
     def _skip_to(self, restart: Restart) -> None:
         """Earlier candidates are then only recorded: they move no proposer."""
-        breeding, sharing = self._breeding, self._sharing
-        self.history.start = restart.first
+        self.history.start, self._restart = restart.first, restart
         while len(self._guesses) > restart.guesses:
             self._guesses.popleft()
-        breeding.rng.bit_generator.state, breeding.kernel_rng[:] = restart.rng, restart.kernel_rng
-        sharing.least, sharing.odds = restart.least, restart.odds
-        sharing.gains[:], sharing.runs[:] = restart.gains, restart.runs
-        self._restart = self._carried()
+        self._breeding.rng.bit_generator.state = restart.rng
+        self._breeding.kernel_rng[:] = restart.kernel_rng
+        self._allocation = Allocation(**dict(restart))
 
     def _ask(self) -> Candidate | None:
-        blends = self._may_blend and not self._guesses and self._sharing.blends(self.asked)
+        blends = (
+            self._may_blend and not self._guesses and self._allocation.blends(self.seed, self.asked)
+        )
         if blends and (blend := self._blending.propose()):  # by its text, as on loading
             return self.recall("blend", self._definition.texts(blend.outputs))
-        proposal = self._breed()
-        return self._open("ask", proposal.outputs, proposal) if proposal else None
+        individual = self._breed()
+        return self._open("ask", individual.outputs, individual) if individual else None
 
-    def _breed(self) -> Proposal | None:
+    def _breed(self) -> Individual | None:
         while self._guesses:
             if self.history.is_new(guess := self._guesses.popleft()):
                 return guess
         return self._breeding.propose()
 
-    def _open(self, origin: str, trees: Sequence[Node], bred: Proposal | None = None) -> Candidate:
+    def _open(
+        self, origin: str, trees: Sequence[Node], bred: Individual | None = None
+    ) -> Candidate:
         given = self._definition
         candidate = self._pending[self.asked] = Candidate(self.asked, given.formulas(trees))
         texts = tuple(given.texts(trees).values())

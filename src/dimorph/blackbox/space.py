@@ -14,7 +14,7 @@ from dimorph.constraints.structural import Constraints
 from dimorph.evolution.kernel_settings import make_rules
 from dimorph.formula.algebra.normal_form import Algebra
 from dimorph.formula.algebra.simplify import Writer
-from dimorph.formula.tree import CONSTANT, Node, size, walk
+from dimorph.formula.tree import Node, constants_in, size
 from dimorph.kernels import rules as r
 from dimorph.kernels.expr.alphabet import alphabet
 from dimorph.kernels.genome import MAX_SYMBOLS
@@ -25,10 +25,10 @@ from dimorph.settings import Settings
 MAX_TERMS = 5  # of each output
 
 
-class Proposal(NamedTuple):
+class Individual(NamedTuple):
     trees: Sequence[Node]  # of the parts
     outputs: Sequence[Node]
-    size: float  # with its oddity
+    size: float  # with a price for rare operators
     chromosome: np.ndarray  # an array of one
     behaviour: np.ndarray  # the parts' values on the probes
     values: np.ndarray  # the outputs'
@@ -76,7 +76,7 @@ class SearchSpace:
     def workspace(self) -> np.ndarray:
         return workspace(alphabet(self.genome.operators).definitions)
 
-    def examine(self, trees: Sequence[Node], bred: np.ndarray | None = None) -> Proposal | None:
+    def examine(self, trees: Sequence[Node], bred: np.ndarray | None = None) -> Individual | None:
         """None if the formulas do not fit into a chromosome."""
         genes = self.genome.write(trees) if bred is None else bred
         if genes is None:
@@ -87,18 +87,18 @@ class SearchSpace:
         )
         total, outputs = sum(map(size, trees)) + oddity, self.parts.assemble(trees)
         whole = self.parts.values(outputs, values)
-        return Proposal(trees, outputs, total, genes, values, whole, (form, form), bounded)
+        return Individual(trees, outputs, total, genes, values, whole, (form, form), bounded)
 
-    def recognize(self, outputs: Sequence[Node]) -> Proposal | None:
+    def recognize(self, outputs: Sequence[Node]) -> Individual | None:
         """None also if they do not have the template's form."""
         trees = self.parts.split(outputs)
         return self.examine(trees) if trees else None
 
-    def admits(self, proposal: Proposal) -> bool:
-        outputs = proposal.outputs
+    def admits(self, individual: Individual) -> bool:
+        outputs = individual.outputs
         sizes = list(map(size, outputs))
         fits = (
-            proposal.bounded and max(sizes) <= self.max_size and sum(sizes) <= self.max_total_size
+            individual.bounded and max(sizes) <= self.max_size and sum(sizes) <= self.max_total_size
         )
         return fits and self.parts.is_finite(outputs) and not self.breach(outputs)
 
@@ -110,8 +110,7 @@ class SearchSpace:
         """Simplified, and with its constants rounded within a relative tolerance."""
         simple = self._writer.tree(self._algebra.normal(tree))
         tree = round_tree(simple, tolerance)
-        if tree is not simple and any(
-            node.op == CONSTANT and abs(node.value) in (0.5, 1, 2, 3) for node in walk(tree)
-        ):  # such a factor or exponent has a shorter form
+        # Such a factor or exponent has a shorter form.
+        if tree != simple and any(abs(value) in (0.5, 1, 2, 3) for value in constants_in(tree)):
             tree = round_tree(self._writer.tree(self._algebra.normal(tree)), tolerance and 1e-14)
         return tree

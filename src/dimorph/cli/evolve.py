@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import typer
 
 from dimorph.cli import common
-from dimorph.cli.common import one_line, say
+from dimorph.cli.common import say
 from dimorph.errors import ClusterError, InputError
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
     from dimorph.blackbox.external.runner import Runner
     from dimorph.blackbox.formats import JournalLine
-    from dimorph.blackbox.search import Candidate
+    from dimorph.blackbox.history import Candidate
     from dimorph.parallel.cluster import Cluster
 
 
@@ -141,7 +141,7 @@ def _progress(runner: Runner) -> Callable[[JournalLine], None]:
     return show
 
 
-def _line(entry: JournalLine | Candidate) -> str:
+def _line(entry: JournalLine) -> str:
     return "; ".join(f"{name} = {formula}" for name, formula in entry.formulas.items())
 
 
@@ -166,13 +166,10 @@ def _deliver(runner: Runner, stopped: bool, as_json: bool) -> None:
         others = {"chosen": _as_json(chosen), "front": list(map(_as_json, search.front))}
         print(json.dumps(_as_json(best) | counts | others, indent=2))
     else:
-        print(f"{'size':>6} {'cost':>12}  formula")
-        for c in search.front:
-            print(f"{'>' * (c is chosen):1}{c.size:5} {c.cost:12.6g}  {one_line(_line(c))}")
-        print("", *(one_line(f"{name} = {f}") for name, f in chosen.formulas.items()), sep="\n")
-        print(f"\nCost {chosen.cost:.6g}, after {search.told:,} runs with seed {runner.seed}.")
-        if chosen is not best:
-            print(f"The longer formulas, down to {best.cost:.6g}, gain no more than the noise.")
+        from dimorph.report import terminal
+        from dimorph.report.search_findings import search_findings
+
+        terminal.show(search_findings(search, ""))
     say(f"It is in {runner.source_file('chosen')}, and the best in {runner.source_file('best')}.")
     say_how_it_ended(runner, stopped)
 
@@ -195,7 +192,7 @@ def explain_failure(runner: Runner, stopped: bool) -> NoReturn:
     if runner.first_failure is None:
         raise InputError(f"{runner.case.path}: no formula is finite on the variables' ranges")
     run, log = runner.first_failure
-    say(f"Run {run.number} had {_line(run)}." + " It ended with:" * bool(log.strip()))
+    say(f"Run {run.number} had {_line(run)}.{' It ended with:' if log.strip() else ''}")
     say(*(f"    {line[:300]}" for line in log.strip().splitlines()[-15:]))
     raise InputError(
         f"the first {runner.search.failed} runs all failed; in run {run.number}, {run.error}. "

@@ -6,12 +6,12 @@ import math
 
 import numpy as np
 
-from dimorph.blackbox.history import History, Trial
+from dimorph.blackbox.history import FIRST_RUNS, History, Trial
 from dimorph.blackbox.probes import smooth_functions
-from dimorph.blackbox.proposers.gene_pool import FIRST_RUNS, GenePool
-from dimorph.blackbox.proposers.nursery import Nursery, Parents
-from dimorph.blackbox.space import Proposal, SearchSpace
-from dimorph.blackbox.surrogate import Quadratic
+from dimorph.blackbox.proposers.gene_pool import GenePool
+from dimorph.blackbox.proposers.offspring import Offspring, Parents
+from dimorph.blackbox.space import Individual, SearchSpace
+from dimorph.blackbox.surrogate import Quadratic, log_uniform
 from dimorph.kernels.gep.breeding import FORMS
 from dimorph.kernels.lsq.surrogate import Surrogate
 from dimorph.kernels.rng import new_state
@@ -20,6 +20,11 @@ MATINGS = 14  # for each candidate
 MAX_ATTEMPTS = 2000  # at something new, after which nothing is taken to be left
 FATIGUE = 0.3  # what each run of a form counts against the next, as a logarithm of the cost
 PRICES = (0.003, 0.2)  # of a node; each candidate draws its own, so that all sizes are tried
+IMMIGRANTS, LINEAGE = 0.35, 0.35  # as in `breed`
+EXPLORATION = 0.03  # the share of candidates that ignore the surrogate
+STRIDE_SPREAD = 0.4  # of the logarithm of a step's length
+BLURRED, BLUR = 0.12, (0.5, 0.03)  # the share of blurred surrogates, and the factor on their scale
+SLACK = 2.5  # the factor that rounding may put on the predicted cost
 
 
 class Breeding:
@@ -29,7 +34,7 @@ class Breeding:
         self.space, self.history = space, history
         self.rng, self.kernel_rng = rng, new_state(seed, 1)
         self.guided, self.smooth = space.guided, smooth_functions(space.probes)
-        self.nursery = Nursery(space, history)
+        self.offspring = Offspring(space, history)
         self.pool = GenePool(space, history)
 
     @np.errstate(all="ignore")
@@ -40,39 +45,44 @@ class Breeding:
             self.pool = GenePool(self.space, self.history)
 
     @np.errstate(all="ignore")
-    def propose(self) -> Proposal | None:
+    def propose(self) -> Individual | None:
         return next(filter(None, map(self._attempt, range(MAX_ATTEMPTS))), None)
 
-    def _attempt(self, attempt: int) -> Proposal | None:
+    def _attempt(self, attempt: int) -> Individual | None:
         rng, pool, quadratic = self.rng, self.pool, self.pool.surrogate()
-        strangers = 0.35 * self.guided
-        if quadratic and attempt < 2 and rng.random() > 0.03:
-            model, matings = self._aim(quadratic), MATINGS
+        immigrants = IMMIGRANTS if self.guided else 0.0
+        if quadratic and attempt < 2 and rng.random() > EXPLORATION:
+            model, matings = self._step_downhill(quadratic), MATINGS
         else:
-            model, matings = self._wander(quadratic is not None, attempt), 1 + self.guided
+            model, matings = (
+                self._random_target(quadratic is not None, attempt),
+                2 if self.guided else 1,
+            )
             first = FIRST_RUNS if self.guided else pool.population
-            strangers = 1.0 if pool.runs < first or attempt % 4 == 3 else strangers
-        price = PRICES[0] * (PRICES[1] / PRICES[0]) ** rng.random() * self.guided
+            immigrants = 1.0 if pool.runs < first or attempt % 4 == 3 else immigrants
+        price = log_uniform(rng, PRICES) if self.guided else 0.0
         parents = Parents(pool.chromosomes, pool.ranking, pool.rules, pool.fatigue)
-        child = self.nursery.breed(parents, model, price, self.kernel_rng, matings, strangers, 0.35)
+        child = self.offspring.breed(
+            parents, model, price, self.kernel_rng, matings, immigrants, LINEAGE
+        )
         if child is None:
             return None
-        proposal = self.nursery.finish(child, model, 2.5, attempt)
-        for tried in {child.form, proposal.forms[0] if proposal else child.form}:
-            pool.fatigue[tried % FORMS] += FATIGUE * self.guided
-        return proposal
+        individual = self.offspring.finish(child, model, SLACK, attempt)
+        for tried in {child.form, individual.forms[0] if individual else child.form}:
+            pool.fatigue[tried % FORMS] += FATIGUE if self.guided else 0.0
+        return individual
 
-    def _aim(self, quadratic: Quadratic) -> Surrogate:
+    def _step_downhill(self, quadratic: Quadratic) -> Surrogate:
         """Strides differ, so that a batch is worth more than one run."""
         scale, left, right, target = quadratic.model
-        target = target + math.exp(0.4 * self.rng.standard_normal()) * quadratic.step
-        if self.rng.random() > 0.12:
+        target = target + math.exp(STRIDE_SPREAD * self.rng.standard_normal()) * quadratic.step
+        if self.rng.random() > BLURRED:
             return Surrogate(scale, left, right, target)
         # A blurred view lets a small formula in where the best has quirks that no run sees.
-        blur = 0.5 * 0.06 ** self.rng.random()
+        blur = log_uniform(self.rng, BLUR)
         return Surrogate(blur * scale, left, blur * right, blur * target)
 
-    def _wander(self, oriented: bool, attempt: int) -> Surrogate:
+    def _random_target(self, oriented: bool, attempt: int) -> Surrogate:
         """A random target: near a good behaviour if there is one, or else at any scale."""
         rng, pool, outputs = self.rng, self.pool, self.space.genome.outputs
         mix = rng.standard_normal((outputs, len(self.smooth))) ** 3

@@ -13,12 +13,15 @@ from dimorph.blackbox.genes import round_tree
 from dimorph.blackbox.history import History
 from dimorph.blackbox.proposers.blending import SLACK, TRIES, Blending, Mutation, Trees
 from dimorph.blackbox.response import Response
-from dimorph.blackbox.space import Proposal, SearchSpace
+from dimorph.blackbox.space import Individual, SearchSpace
 from dimorph.blackbox.surrogate import miss
-from dimorph.formula.tree import CONSTANT, Node, constant, constants_in
+from dimorph.formula.system import EQUATIONS
+from dimorph.formula.tree import call, constants_in, free, with_each_leaf
 from dimorph.kernels.lsq.surrogate import Surrogate
 
 STEPS = 12  # of each fit
+NUDGE = 0.01  # of a number, in a mutation
+HUGE = 1e50  # stands for a miss that is not finite
 
 
 class Calibration(Blending):
@@ -26,13 +29,13 @@ class Calibration(Blending):
         super().__init__(space, history, seed)
         self.fields, self.of_parts = len(space.constraints), Blending(space, history, seed)
 
-    def values(self, proposal: Proposal) -> np.ndarray:
-        return proposal.values
+    def values(self, individual: Individual) -> np.ndarray:
+        return individual.values
 
     def bounded(self, target: np.ndarray) -> np.ndarray:
         return target
 
-    def propose(self) -> Proposal | None:
+    def propose(self) -> Individual | None:
         """Only a blend of the parts can change a function's form, so the two take turns."""
         turn = len(self.history.trials) % 2 == 0 or not any(self.space.parts.scopes)
         return (super().propose() if turn else None) or self.of_parts.propose()
@@ -41,15 +44,14 @@ class Calibration(Blending):
         self, response: Response, best: Trees, rng: np.random.Generator
     ) -> list[Mutation]:
         start = _numbers(best)
-        nudges = (
-            0.01 * (np.abs(start) + (start == 0)) * rng.standard_normal((TRIES, len(start))) ** 3
-        )
+        sizes = np.where(start == 0, 1, np.abs(start))
+        nudges = NUDGE * sizes * rng.standard_normal((TRIES, len(start))) ** 3
         return [Mutation(self._at(best, start + nudge) - response.centre) for nudge in nudges]
 
-    def spell(self, starts: list[Trees], model: Surrogate, price: float) -> Proposal | None:
+    def express(self, starts: list[Trees], model: Surrogate, price: float) -> Individual | None:
         """The nearest fit may lie beyond a pole, so other runs' numbers and signs are tried too."""
         rng = np.random.default_rng([self.seed, 5, len(self.history.trials)])
-        others = [t.proposal.trees for t in self.history.recent if t.proposal]
+        others = [t.individual.trees for t in self.history.recent if t.individual]
         tries = [starts[0], *(others[k] for k in rng.integers(len(others), size=2))]
         for least, trees in sorted((self._fit(t, model) for t in tries), key=lambda fit: fit[0]):
             for tolerance in 0.1 ** np.arange(1, 10):
@@ -61,9 +63,7 @@ class Calibration(Blending):
 
     def _fit(self, trees: Trees, model: Surrogate) -> tuple[float, Trees]:
         def misses(numbers: np.ndarray) -> np.ndarray:
-            return np.clip(
-                np.nan_to_num(miss(model, self._at(trees, numbers)), nan=1e50), -1e50, 1e50
-            )
+            return np.nan_to_num(miss(model, self._at(trees, numbers)), nan=HUGE).clip(-HUGE, HUGE)
 
         if not len(start := _numbers(trees)):
             return np.inf, trees
@@ -76,15 +76,8 @@ class Calibration(Blending):
 
 
 def _numbers(trees: Trees) -> np.ndarray:
-    return np.array([value for tree in trees for value in constants_in(tree)])
+    return np.array(constants_in(call(EQUATIONS, *trees)))
 
 
 def _with_numbers(trees: Trees, numbers: np.ndarray) -> Trees:
-    left = iter(numbers)
-
-    def refilled(node: Node) -> Node:
-        if node.op == CONSTANT:
-            return constant(next(left))
-        return node._replace(args=tuple(map(refilled, node.args)))
-
-    return list(map(refilled, trees))
+    return with_each_leaf(call(EQUATIONS, *trees), dict(enumerate(map(free, numbers)))).args

@@ -155,7 +155,7 @@ class Lookup(NamedTuple):
 NO_GROUPS = Lookup()
 
 
-class Code(NamedTuple):
+class FunctionCode(NamedTuple):
     """A function's identifiers and statements."""
 
     numbers: list[str]  # its arguments of numbers
@@ -190,14 +190,14 @@ def write_code(
     spell: Spell,
     marker: str = "#",
     parameters: Sequence[str] = (),
-) -> Code:
+) -> FunctionCode:
     """`marker` starts a comment. `parameters` are the texts of further variables in the tree."""
     columns = [*variables, *lookup.columns]
     arguments = names.arguments(columns)
     numbers, labels = arguments[: len(variables)], arguments[len(variables) :]
     *looked_up, group = names.arguments([*lookup.names, "group"])
     body = write_body(tree, [*numbers, *looked_up, *parameters], names, spell)
-    return Code(numbers, labels, looked_up, group, legend(columns, arguments, marker), body)
+    return FunctionCode(numbers, labels, looked_up, group, legend(columns, arguments, marker), body)
 
 
 def fold_constants(tree: Node) -> Node:

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Collection, Sequence
 
 from dimorph.errors import InputError
-from dimorph.formula.export.code import Code, Lookup, Names, Spelling, wrap, write_code
+from dimorph.formula.export.code import FunctionCode, Lookup, Names, Spelling, wrap, write_code
 from dimorph.formula.export.reserved import FORTRAN_INTRINSICS
 from dimorph.formula.operators import OPERATORS
 from dimorph.formula.text import Piece, literal, number, power
@@ -100,7 +100,7 @@ def to_fortran(tree: Node, variables: Sequence[str], name: str, lookup: Lookup) 
     return source.file(code.legend, _ELEMENTAL, f"({', '.join(code.arguments)})", statements)
 
 
-def _looking_up(name: str, code: Code, lookup: Lookup) -> list[str]:
+def _looking_up(name: str, code: FunctionCode, lookup: Lookup) -> list[str]:
     statements: list[str] = []
     for labels, *values in zip(lookup.labels, *lookup.values, strict=True):
         tests = (f"({a} == {_text(label)})" for a, label in zip(code.labels, labels, strict=True))

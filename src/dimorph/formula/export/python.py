@@ -6,7 +6,15 @@ import keyword
 import re
 from collections.abc import Collection, Mapping, Sequence
 
-from dimorph.formula.export.code import Code, Lookup, Names, Spelling, indented, spelled, write_code
+from dimorph.formula.export.code import (
+    FunctionCode,
+    Lookup,
+    Names,
+    Spelling,
+    indented,
+    spelled,
+    write_code,
+)
 from dimorph.formula.operators import OPERATORS
 from dimorph.formula.tree import Node
 
@@ -64,7 +72,9 @@ def names_for(name: str, reserved: Collection[str], lookup: Lookup) -> Names:
     return Names(name, {*reserved, "np", f"{name}_group", *hidden} if lookup.columns else reserved)
 
 
-def statements(name: str, code: Code, cast: str, full: str, tables: Sequence[str]) -> list[str]:
+def statements(
+    name: str, code: FunctionCode, cast: str, full: str, tables: Sequence[str]
+) -> list[str]:
     """The format `cast` makes an array of an argument, and `full` gives a constant its shape."""
     lines = code.legend + [f"{used} = {cast.format(used)}" for used in code.used]
     if code.labels:

@@ -1,4 +1,4 @@
-"""Where a proposer breeds children against a model of the cost, with no run of the solver."""
+"""Breeds children against a model of the cost, with no run of the solver."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dimorph.blackbox.history import History
-from dimorph.blackbox.space import Proposal, SearchSpace
+from dimorph.blackbox.space import Individual, SearchSpace
 from dimorph.blackbox.surrogate import miss
 from dimorph.formula.algebra.simplify import Inexpressible
 from dimorph.kernels.gep.breeding import CHOSEN, FORMS, Herd, breed
@@ -27,16 +27,18 @@ class Parents(NamedTuple):
 
 
 class Child(NamedTuple):
-    promise: float  # the logarithm of its predicted cost, with the price of its size
+    predicted: float  # the logarithm of its predicted cost, with the price of its size
     form: int
     chromosome: np.ndarray  # an array of one
 
 
-class Nursery:
+class Offspring:
     def __init__(self, space: SearchSpace, history: History) -> None:
         self.space, self.history = space, history
         self._places, self._mates = np.repeat(space.genome.empty, 4), np.zeros(8, np.int64)
-        self._scopes = np.array([(own.start, len(own)) for own in space.parts.scopes], np.int64)
+        self._scopes = np.array(
+            [(scope.start, len(scope)) for scope in space.parts.scopes], np.int64
+        )
 
     def parents(self, chromosomes: Sequence[np.ndarray]) -> Parents:
         """Best first, and all of one gender."""
@@ -69,26 +71,26 @@ class Nursery:
 
     def finish(
         self, child: Child, model: Surrogate, slack: float, attempt: int = 0
-    ) -> Proposal | None:
+    ) -> Individual | None:
         """Simplified, with no more digits than the surrogate can tell apart, and new.
 
         Rounding may raise the predicted cost by the factor `slack`.
         """
         space, genes = self.space, child.chromosome
-        promise = 1 + float(genes["error"][0])
-        coarse = 0.3 * math.sqrt(promise / (1 + model.target @ model.target))
+        predicted = 1 + float(genes["error"][0])
+        coarse = 0.3 * math.sqrt(predicted / (1 + model.target @ model.target))
         coarse = min(coarse, 0.1) * 0.3 ** min(attempt, 8)
         for tolerance in (coarse, coarse / 50) if space.guided else (0.0,):
             try:
                 trees = [space.tidy(t, tolerance) for t in space.genome.read(genes[0], tolerance)]
             except Inexpressible:
                 return None
-            proposal = space.examine(trees, None if space.guided else genes)
-            if not (proposal and space.admits(proposal)):
+            individual = space.examine(trees, None if space.guided else genes)
+            if not (individual and space.admits(individual)):
                 return None
-            misfit = np.sum(miss(model, proposal.behaviour) ** 2)
-            if tolerance < coarse or not space.guided or 1 + misfit < slack * promise:
-                if misfit < math.inf and self.history.is_new(proposal):
-                    return proposal._replace(forms=(proposal.forms[0], child.form))
+            misfit = np.sum(miss(model, individual.behaviour) ** 2)
+            if tolerance < coarse or not space.guided or 1 + misfit < slack * predicted:
+                if misfit < math.inf and self.history.is_new(individual):
+                    return individual._replace(forms=(individual.forms[0], child.form))
                 return None
         return None
