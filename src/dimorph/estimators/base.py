@@ -21,7 +21,7 @@ from dimorph.estimators import inputs
 from dimorph.formula.formula import Formula
 from dimorph.formula.times import in_seconds
 from dimorph.io.files import PathLike
-from dimorph.model import model_file
+from dimorph.model import intervals, model_file
 from dimorph.model.model import Constant, Model, Rival
 from dimorph.model.noise import Noise
 from dimorph.model.result import Result
@@ -151,6 +151,13 @@ class FormulaEstimator(Parameters, BaseEstimator):
         """With a last axis along the models, if there are several."""
         values = [*map(of_model, self._models)]
         return np.stack(values, axis=-1) if values[1:] else values[0]
+
+    def _interval(self, X: Any, level: float, noise: bool) -> tuple[NDArray, NDArray]:
+        rows, labels = self._inputs(X)
+        low, high = self._stacked(
+            lambda model: intervals.interval(model.required_rivals(), rows, level, noise, labels)
+        )
+        return low, high
 
     @property
     def formula_(self) -> Formula:

@@ -98,6 +98,10 @@ class SymbolicClassifier(ClassifierMixin, FormulaEstimator):
             warnings.warn(message, stacklevel=2)
         return np.nan_to_num(values)
 
+    def decision_interval(self, X: ArrayLike, level: float = 0.9) -> tuple[NDArray, NDArray]:
+        """Bounds on the log-odds, each in the shape of `decision_function`."""
+        return self._interval(X, level, noise=False)
+
     def predict_proba(self, X: ArrayLike) -> NDArray[np.float64]:
         """A column for each of `classes_`."""
         return probabilities(self.decision_function(X))

@@ -16,7 +16,7 @@ from dimorph.errors import InputError
 from dimorph.estimators.base import FormulaEstimator, checked_weights, numbers
 from dimorph.formula.formula import Formula
 from dimorph.io.files import PathLike
-from dimorph.model import intervals, suggestion
+from dimorph.model import suggestion
 from dimorph.model.model import Model, score
 from dimorph.model.result import Result
 from dimorph.report import page
@@ -115,11 +115,7 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
         self, X: ArrayLike, level: float = 0.9, noise: bool = True
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Bounds on a new reading at each row or, with `noise=False`, on the curve itself."""
-        rows, labels = self._inputs(X)
-        low, high = self._stacked(
-            lambda model: intervals.interval(model.required_rivals(), rows, level, noise, labels)
-        )
-        return low, high
+        return self._interval(X, level, noise)
 
     def suggest(self, X: ArrayLike, count: int = 1) -> NDArray[np.intp]:
         """The positions of the rows of X that are most worth measuring next, best first."""
