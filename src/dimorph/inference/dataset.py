@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
-import copy
 import hashlib
+import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Self
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from dimorph.errors import InputError
-from dimorph.formula.tree import Node
 from dimorph.kernels.lsq.levenberg_marquardt import Rows
 from dimorph.kernels.simd.lanes import WIDTH, aligned_zeros
-from dimorph.parallel.blocks import Forest, block_length, column_ranges, map_blocks
+from dimorph.parallel.blocks import block_length, column_ranges, map_blocks
 
 MAX_VARIABLES = 30_000  # a symbol has 16 bits
 JUDGED_ROWS = 4096  # on which formulas are refitted and compared during the search
 CHECKED_ROWS = 100_000  # on which the front is refitted at the end
 LEAST_TO_HOLD_OUT = 500  # distinct rows; a tenth of them is then kept from the search
+EXACT = 1e-12  # of the target's spread: the RMS error of an exact fit
+EXACT_ON_A_ROW = 1e-6  # of a reading, however small beside the others
+MOST_COUNTED = 1e4  # a weight of more than so many readings is a precision
 
 
 class Block(NamedTuple):
@@ -31,16 +34,23 @@ def padded(count: int) -> int:
     return -(-count // WIDTH) * WIDTH
 
 
+def padded_copy(values: np.ndarray) -> np.ndarray:
+    """With zeros up to the kernels' vector width."""
+    result = np.zeros(padded(len(values)))
+    result[: len(values)] = values
+    return result
+
+
 def row_hashes(X: np.ndarray, y: np.ndarray, threads: int) -> np.ndarray:
     hashes = np.zeros(len(y), np.uint64)
 
     def on_block(rows: slice) -> None:
-        own = hashes[rows]
+        block = hashes[rows]
         for values in (*X[rows].T, y[rows]):
-            own ^= (values + 0.0).view(np.uint64)  # adding zero clears the sign of -0.0
-            for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):
-                own ^= own >> np.uint64(31)
-                own *= np.uint64(multiplier)
+            block ^= (values + 0.0).view(np.uint64)  # adding zero clears the sign of -0.0
+            for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # SplitMix64's
+                block ^= block >> np.uint64(31)
+                block *= np.uint64(multiplier)
 
     map_blocks(on_block, range(len(y)), threads, block_length(X))
     return hashes
@@ -64,15 +74,17 @@ def _in_order(hashes: np.ndarray) -> np.ndarray:
     return order
 
 
-def _fewer_digits(values: np.ndarray, bits: int) -> np.ndarray:
+def fewer_digits(values: np.ndarray, bits: int) -> np.ndarray:
     mantissas, exponents = np.frexp(values)
     return np.ldexp(np.round(mantissas * 2.0**bits), exponents - bits)
 
 
 def _distinct_rows(
     hashes: np.ndarray, weights: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray, str]:
-    """Those that have weight, in order; the weights that they add up to; and a digest of both."""
+) -> tuple[np.ndarray, np.ndarray, float, str]:
+    """Those that have weight, in order; the weights that they add up to, over the largest; that
+    largest one; and a digest of it all.
+    """
     order = _in_order(hashes)
     if weights is not None and not weights.all():
         kept = (weights > 0)[order]
@@ -89,11 +101,25 @@ def _distinct_rows(
 
     def scale(rows: slice) -> None:
         if merged.flags.writeable:  # so that weights that differ by a factor come out the same
-            merged[rows] = _fewer_digits(merged[rows] / largest, 24)
+            merged[rows] = fewer_digits(merged[rows] / largest, 24)
         digest.update(merged[rows].tobytes())
 
     map_blocks(scale, range(len(merged)))
-    return order, merged, digest.hexdigest()
+    unit = float(largest * (1.0 if weights is None else weights.max()))
+    return order, merged, unit, digest.hexdigest()
+
+
+def _weight_of_a_reading(weights: np.ndarray | None) -> float | None:
+    """What all weights are whole multiples of. None if they state precisions instead."""
+    if weights is None:
+        return 1.0
+    weights = weights[weights > 0][:CHECKED_ROWS]
+    unit = float(weights.min())
+    if not (weights % 1).any() and weights.max() < 2**53:
+        unit = float(np.gcd.reduce(weights.astype(np.int64)))
+    if weights.max() > MOST_COUNTED * unit:
+        return None
+    return unit if np.allclose(weights / unit, np.round(weights / unit), 0, 1e-3) else None
 
 
 class Dataset:
@@ -110,10 +136,15 @@ class Dataset:
         self._X, self._stored_y, self._stored_weights, self.threads = X, y, weights, threads
         self._heaviest = 1.0 if weights is None else weights.max()
         hashes, self.box = row_hashes(X, y, threads), column_ranges(X, weights, threads)
-        self._rows, self.weights, self.fingerprint = _distinct_rows(hashes, weights)
+        self._rows, self.weights, self.weight_unit, self.fingerprint = _distinct_rows(
+            hashes, weights
+        )
+        self.given_rows = len(y) if weights is None else int(np.count_nonzero(weights))
+        self._per_reading = _weight_of_a_reading(weights)
+        self.weights_count = self._per_reading is not None  # readings, and are no precisions
         del hashes
         self.y = y[self._rows]
-        self.count = self._longest_pass = len(self.y)
+        self.count = len(self.y)
         self.unseen = self.count // 10 if self.count >= LEAST_TO_HOLD_OUT else 0
         self.seen = self.count - self.unseen
 
@@ -126,8 +157,49 @@ class Dataset:
         self.reach = max(high - self.mean, self.mean - low)
         # The error of an exact fit. A large offset excuses no more than the digits that it costs.
         offset = min(abs(self.mean) / self.spread, 1e20)
-        excused = max(min(1e-12 * offset, 1e-8), 4.4e-16 * offset)
-        self.rounding = min(max(1e-12, excused), 1e-3) ** 2
+        excused = max(min(EXACT * offset, 1e-8), 2 * math.ulp(1.0) * offset)
+        self.rounding = min(max(EXACT, excused), 1e-3) ** 2
+
+    def strictness(self, y: np.ndarray) -> np.ndarray | None:
+        """How many times closer than `rounding` an exact formula is to each of these readings.
+
+        None if that is 1 for all, as it is unless the target spans many decades.
+        """
+        usual = math.sqrt(self.rounding) * self.spread
+        if EXACT_ON_A_ROW * self._least_size >= usual:
+            return None
+        return np.maximum(usual / EXACT_ON_A_ROW / (np.abs(y) + self._least_size), 1.0)
+
+    @cached_property
+    def _least_size(self) -> float:
+        """Of the small readings. Those far below all others, as sin(π) is, stand for zeros."""
+        sizes = np.unique(np.abs(self.y[:JUDGED_ROWS]))
+        gaps = np.flatnonzero(sizes[:-1] <= EXACT_ON_A_ROW * sizes[1:])
+        sizes = sizes[gaps.max(initial=-1) + 1 :]
+        return max(float(sizes[len(sizes) // 20]), 1e-100 * self.spread)
+
+    @cached_property
+    def step(self) -> float:
+        """Between the values of a target that takes few, as a score or a count does. Else 0."""
+        rows = np.arange(min(self.count, JUDGED_ROWS))
+        values = np.unique(self.y[rows])
+        return float(np.diff(values).min()) if 1 < len(values) <= self.readings(rows) / 2 else 0.0
+
+    @cached_property
+    def has_replicates(self) -> bool:
+        """Whether some point has readings that differ."""
+        rows = np.arange(min(self.count, JUDGED_ROWS))
+        return len(np.unique(self.point_hashes(rows))) < len(rows)
+
+    def readings(self, rows: np.ndarray, copies_count: bool = False) -> float:
+        """How many readings these rows stand for.
+
+        Where readings of one point differ, equal ones are equal by chance, and each counts. Where
+        none ever do, equal rows are copies of one reading.
+        """
+        if self._per_reading and self.has_replicates:
+            return float(self.weights[rows].sum()) * self.weight_unit / self._per_reading
+        return len(rows) * (self.given_rows / self.count if copies_count else 1.0)
 
     def _average(self, function: Callable[[np.ndarray], np.ndarray]) -> float:
         """Of a function of the target."""
@@ -148,10 +220,7 @@ class Dataset:
 
     def positions(self, rows: np.ndarray) -> np.ndarray:
         """Where these rows stand in the user's arrays, with their duplicates."""
-        given = (
-            len(self._X) if self._stored_weights is None else self._stored_weights.nonzero()[0].size
-        )
-        if given == self.count or not len(rows):
+        if self.given_rows == self.count or not len(rows):
             return np.sort(self._rows[rows])
         hashes = row_hashes(self._X, self._stored_y, self.threads)
         found = np.isin(hashes, hashes[self._rows[rows]], kind="sort")
@@ -190,7 +259,7 @@ class Dataset:
             inputs = {j: self._X[:, j][places] for j in columns}
         return Block(inputs, self.y[rows], np.ascontiguousarray(self.weights[rows]))
 
-    def _stored_block(self, rows: slice, columns: Sequence[int]) -> Block:
+    def stored_block(self, rows: slice, columns: Sequence[int]) -> Block:
         """Rows as the user's arrays hold them, so that memory or a file is read in order."""
         kept: slice | np.ndarray = slice(None)
         weights = np.ones(rows.stop - rows.start)
@@ -200,46 +269,6 @@ class Dataset:
         inputs = {j: np.ascontiguousarray(self._X[rows, j][kept]) for j in columns}
         return Block(inputs, self._stored_y[rows][kept], weights[kept])
 
-    def head(self, count: int) -> Self:
-        """The same table, but that a pass takes at most `count` rows, for a quick estimate."""
-        table = copy.copy(self)
-        table._longest_pass = count
-        return table
-
-    def means(self, trees: Sequence[Node], loss: Any, unseen: bool = False) -> np.ndarray:
-        """Over all rows or the unseen ones, as the user's own evaluation gives them.
-
-        Rows: the loss in a form that ranks at any scale, the loss, the squared error, its root.
-        """
-        rows = range(self.seen if unseen else 0, self.count)[: self._longest_pass]
-        # Huber's loss takes its width from each block, which must then be a fair sample.
-        as_stored = len(rows) == self.count > CHECKED_ROWS and loss.name != "huber"
-        forest, read = Forest(trees), self._stored_block if as_stored else self.block
-
-        def on_block(block: slice) -> np.ndarray:
-            inputs, y, weights = read(block, forest.columns)
-            sums = np.zeros((4, len(trees)))
-            sums[3] = total = weights.sum()
-            for k, p in forest.values(inputs, len(y)) if total else ():
-                errors = loss.expected(p) - y
-                errors /= self.spread
-                # Not by BLAS, whose own threads would change the rounding.
-                sums[2, k] = np.einsum("i,i,i", errors, errors, weights)
-                if not loss.squared and np.isfinite(p).all():
-                    sums[1, k] = own = np.einsum("i,i", weights, loss.values(y, p, weights))
-                    sums[0, k] = total * loss.share(y, p, weights, own / total)
-            return sums
-
-        blocks = map_blocks(on_block, range(len(self._X)) if as_stored else rows, self.threads)
-        with np.errstate(all="ignore"):
-            sums = np.sum(blocks, axis=0)
-            sums = sums[:3] / sums[3]
-            if as_stored:  # the last digits depend on the order of the rows
-                sums = _fewer_digits(sums, 32)
-            sums[:, ~np.isfinite(sums[2])] = np.inf
-            if loss.squared:
-                sums[:2] = sums[2]
-            root = np.sqrt(sums[2:]) * self.spread
-            sums[1 if loss.squared else 2 :] *= self.spread
-            sums[1 if loss.squared else 2 :] *= self.spread
-        return np.r_[np.where(np.isnan(sums), np.inf, sums), root]
+    @property
+    def stored_rows(self) -> range:
+        return range(len(self._X))

@@ -1,7 +1,7 @@
-"""The noise that explains a formula's residuals best: its growth, its outliers, its shared part.
+"""The normal noise that explains a formula's residuals best: its growth, outliers and shared part.
 
 Errors are measured between asinh(y/knee) and asinh(f/knee), the "transform both sides" of Carroll
-and Ruppert. They are then absolute below the knee, and relative or log-normal above it.
+and Ruppert (1988). They are then absolute below the knee, and relative or log-normal above it.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ from dimorph.kernels.simd.lanes import (
 )
 from dimorph.kernels.workspace import Record
 
-FAMILY = np.dtype(
+TRANSFORM = np.dtype(
     [
         ("knee", "f8"),  # infinite for absolute noise
         ("variance", "f8"),  # of the transformed target
@@ -38,12 +38,22 @@ FAMILY = np.dtype(
         ("cost", "f8", 2),  # its prior and its Jacobian: on the first `TRIAL_ROWS` rows, and on all
     ]
 )
-TRIAL_ROWS = 1024  # on which the families compete; the two best then get all rows
-BINS = 16
+TRIAL_ROWS = 1024  # on which the transforms compete; the two best then get all rows
+LINEAR = 0.02  # below this distance, the transform is as good as a straight line
+
 MOST_OUTLIERS = 0.2  # of the rows
 USUAL_OUTLIERS = 0.05  # their mean share, where there are any
+LEAST_INLIERS = 4.5  # rows
+FIRST_CUT = 4.9  # variances, beyond which a row is suspect
 OUTLIER_COST = 2.0  # nats, for there being any
-SHARED_COST = 2.5
+BINS = 16  # along each variable, to see whether outliers crowd
+BIN_PRIOR = 0.25  # outliers that each bin is taken to hold already
+CROWDED = 3.0  # log-odds
+PROBED_OUTLIERS = 8  # whose neighbours are looked at
+
+SHARED_COST = 2.5  # nats, for there being a shared error
+# Nats for an error that claims all of the target's variance: inputs are chosen because they matter.
+CLAIM_COST = 8.0
 
 
 class Readings(NamedTuple):
@@ -51,10 +61,10 @@ class Readings(NamedTuple):
 
     rows: int
     y: np.ndarray
-    counts: np.ndarray  # how many rows each stands for; 1 on average
+    counts: np.ndarray  # how many readings each row stands for
     roots: np.ndarray  # the square root of each one's precision
     points: np.ndarray  # equal for rows with the same inputs; empty if none repeat
-    bins: np.ndarray  # for each variable, each row's bin by rank; empty if no row may be an outlier
+    ranks: np.ndarray  # for each variable, each row's, in [0, 1); empty if none may be an outlier
     errors: np.ndarray  # scratch
     sums: np.ndarray  # scratch: each point's weight and weighted error
     tally: np.ndarray  # scratch: for each bin
@@ -62,22 +72,23 @@ class Readings(NamedTuple):
 
 @inlined
 def _distance(y: Lanes, residual: Lanes, knee: float) -> Lanes:
+    """asinh(y/knee) - asinh(f/knee), with one logarithm."""
     if knee == math.inf:
         return residual
     middle = y - 0.5 * residual
     near = residual / sqrt(knee * knee + middle * middle)
-    if not any_lane(fabs(near) > 0.02):  # which also keeps the digits of a small residual
+    if not any_lane(fabs(near) > LINEAR):  # which also keeps the digits of a small residual
         return near
     f = y - residual
     a, b = fabs(y) + sqrt(knee * knee + y * y), fabs(f) + sqrt(knee * knee + f * f)
-    alike = y * f > 0.0
-    far = maths.log(where(alike, a, a * b) / where(alike, b, knee * knee))
-    return where(fabs(near) > 0.02, copysign(far, residual), near)
+    same_sign = y * f > 0.0
+    far = maths.log(where(same_sign, a, a * b) / where(same_sign, b, knee * knee))
+    return where(fabs(near) > LINEAR, copysign(far, residual), near)
 
 
 @helper
 def _within(data: Readings, rows: int, limit: float) -> tuple[float, float]:
-    """The count of rows whose squared error is at most the limit, and the sum of those."""
+    """The count of readings whose squared error is at most the limit, and the sum of those."""
     count = squares = splat(0.0)
     for at in range(0, 8 * rows, STRIDE):
         error = load(address(data.errors) + at)
@@ -88,75 +99,110 @@ def _within(data: Readings, rows: int, limit: float) -> tuple[float, float]:
 
 
 @helper
-def _are_scattered(data: Readings, rows: int, limit: float) -> bool:
-    """Bad readings strike anywhere. Rows that crowd along a variable are a regime of the law."""
-    for bins in data.bins:
+def _are_crowded(data: Readings, rows: int, limit: float) -> bool:
+    """Whether the outliers gather along a variable: by Bayes's factor for a Pólya urn."""
+    for ranks in data.ranks:
         log_odds, found = 0.0, 0
         for k in range(BINS):
-            data.tally[k] = 0.25
+            data.tally[k] = BIN_PRIOR
         for i in range(rows):
             if data.errors[i] * data.errors[i] > limit:
-                log_odds += math.log(BINS * data.tally[bins[i]] / (found + 0.25 * BINS))
-                data.tally[bins[i]] += 1.0
+                k = int64(ranks[i] * BINS)
+                log_odds += math.log(BINS * data.tally[k] / (found + BIN_PRIOR * BINS))
+                data.tally[k] += 1.0
                 found += 1
-        if log_odds > 3.0 + math.log(len(data.bins)):
-            return False
-    return True
+        if log_odds > CROWDED + math.log(len(data.ranks)):
+            return True
+    return False
+
+
+@helper
+def _nearest(data: Readings, rows: int, row: int) -> int:
+    """By the ranks, and of two the one that errs more."""
+    nearest, least = row, math.inf
+    for i in range(rows):
+        distance = 0.0
+        for j in range(len(data.ranks)):
+            distance += abs(data.ranks[j, i] - data.ranks[j, row])
+        tied = distance < 1.01 * least and abs(data.errors[i]) > abs(data.errors[nearest])
+        if i != row and (distance < 0.99 * least or tied):
+            nearest, least = i, distance
+    return nearest
+
+
+@helper
+def _have_company(data: Readings, rows: int, limit: float) -> bool:
+    """Whether most outliers have a neighbour that errs the same way, and by far."""
+    probed = accompanied = 0
+    for i in range(rows):
+        square = data.errors[i] * data.errors[i]
+        if square > limit and probed < PROBED_OUTLIERS:
+            beside = data.errors[_nearest(data, rows, i)]
+            is_far = beside * beside > min(limit, square / 4.0)
+            accompanied += int64(is_far and beside * data.errors[i] > 0.0)
+            probed += 1
+    return 2 * accompanied > probed
 
 
 @helper
 def _outliers(
-    data: Readings, rows: int, count: float, squares: float, family: Record
+    data: Readings, rows: int, count: float, squares: float, transform: Record
 ) -> tuple[float, float, float, float]:
     """The squared error beyond which a row comes from a wide Cauchy, and what those rows cost.
 
     Then the count and the squares of the others.
     """
     kept, rest, limit = count, squares, 0.0
+    wide = math.pi / 2 * transform.variance  # a normal with this variance has the Cauchy's peak
     for _ in range(10):  # large outliers hide smaller ones, so they go tier by tier
         before = rest
-        kept, rest = _within(data, rows, 4.9 * rest / kept)
+        kept, rest = _within(data, rows, FIRST_CUT * rest / kept)
         if rest > 0.5 * before or kept < 0.75 * count:
             break
-    for _ in range(5):
-        before, variance = kept, max(rest / kept, family.floor)
+    for _ in range(5):  # the limit is where the two densities cross
+        before, variance = kept, max(rest / kept, transform.floor)
         rarity = math.log(kept / max(count - kept, 1.0))
-        limit = variance * (2.0 * rarity + math.log1p(1.57 * family.variance / variance))
+        limit = variance * (2.0 * rarity + math.log1p(wide / variance))
         kept, rest = _within(data, rows, limit)
         if kept == before:
             break
     lost = count - kept
-    if not 1e-9 < lost <= MOST_OUTLIERS * count or kept < 4.5:
+    if not 1e-9 < lost <= MOST_OUTLIERS * count or kept < LEAST_INLIERS:
         return math.inf, math.inf, count, squares
-    cost = math.lgamma(count + 1.0) - math.lgamma(kept + 1.0) - math.lgamma(lost + 1.0)
-    cost += lost * math.log1p(1.0 / (USUAL_OUTLIERS * count))
-    cost += OUTLIER_COST * min(lost, 1.0) + 0.5 * lost * math.log(1.57 * family.variance)
+    which = math.lgamma(count + 1.0) - math.lgamma(kept + 1.0) - math.lgamma(lost + 1.0)
+    how_many = lost * math.log1p(1.0 / (USUAL_OUTLIERS * count)) + OUTLIER_COST * min(lost, 1.0)
+    cost = which + how_many + 0.5 * lost * math.log(wide)
     for i in range(rows):
         square = data.errors[i] * data.errors[i]
         if square > limit:
-            cost += data.counts[i] * math.log1p(square / family.variance)
+            cost += data.counts[i] * math.log1p(square / transform.variance)
     return limit, cost, kept, rest
 
 
 @helper
-def _shared(data: Readings, rows: int, limit: float, squares: float) -> tuple[float, float, float]:
-    """A point's own variance over a reading's, the squares under it, and the cost of that."""
-    sums, count, weight, points, between = data.sums, 0.0, 0.0, 0.0, 0.0
+def _shared(
+    data: Readings, rows: int, limit: float, count: float, squares: float, transform: Record
+) -> tuple[float, float, float]:
+    """A point's variance over a reading's, the squares under it, and the cost of that.
+
+    It is the one-way model of random effects, with the ratio from the analysis of variance.
+    """
+    sums, weight, points, between = data.sums, 0.0, 0.0, 0.0
     for point in range(len(sums)):
         sums[point, 0] = sums[point, 1] = 0.0
     for i in range(rows):
         if data.errors[i] * data.errors[i] <= limit:
             sums[data.points[i], 0] += data.counts[i] * data.roots[i] ** 2
             sums[data.points[i], 1] += data.counts[i] * data.roots[i] * data.errors[i]
-            count, weight = count + 1.0, weight + data.counts[i] * data.roots[i] ** 2
     for point in range(len(sums)):
         if sums[point, 0] > 0.0:
-            points, between = points + 1.0, between + sums[point, 1] ** 2 / sums[point, 0]
+            points, weight = points + 1.0, weight + sums[point, 0]
+            between += sums[point, 1] ** 2 / sums[point, 0]
     within = max(squares - between, 1e-14 * squares)
     ratio = (between / within * (count - points) / points - 1.0) * points / weight
     if not 0.0 < ratio < math.inf:
         return 0.0, squares, 0.0
-    cost = SHARED_COST
+    cost = SHARED_COST + CLAIM_COST * min(between / weight / transform.variance, 1.0)
     for point in range(len(sums)):
         if sums[point, 0] > 0.0:
             within += sums[point, 1] ** 2 / sums[point, 0] / (1.0 + sums[point, 0] * ratio)
@@ -166,46 +212,43 @@ def _shared(data: Readings, rows: int, limit: float, squares: float) -> tuple[fl
 
 @inlined
 def _normal(count: float, squares: float, floor: float) -> float:
+    """Minus the log-likelihood at the best variance, without its term in 2π."""
     return 0.5 * count * (math.log(max(squares / count, floor)) + 1.0)
 
 
 @helper
 def _fit(
-    data: Readings, residuals: np.ndarray, rows: int, family: Record
+    data: Readings, residuals: np.ndarray, rows: int, transform: Record
 ) -> tuple[float, float, float, float]:
-    """The cost, the variance, the outliers' limit and the shared ratio in one family."""
+    """The cost, the variance, the outliers' limit and the shared ratio under one transform."""
     for at in range(0, 8 * rows, STRIDE):
         y, residual = load(address(data.y) + at), load(address(residuals) + at)
-        error = _distance(y, residual, family.knee) * load(address(data.roots) + at)
+        error = _distance(y, residual, transform.knee) * load(address(data.roots) + at)
         store(address(data.errors) + at, error)
     count, squares = _within(data, rows, math.inf)
     if not (squares < math.inf and count > 0.0):
         return math.inf, math.inf, math.inf, 0.0
-    limit, extra, ratio = math.inf, 0.0, 0.0
-    if len(data.bins):
-        edge, cost, kept, rest = _outliers(data, rows, count, squares, family)
-        pays = cost + _normal(kept, rest, family.floor) < _normal(count, squares, family.floor)
-        if pays and _are_scattered(data, rows, edge):
+    limit, extra, ratio, floor = math.inf, 0.0, 0.0, transform.floor
+    if len(data.ranks):
+        edge, cost, kept, rest = _outliers(data, rows, count, squares, transform)
+        pays = cost + _normal(kept, rest, floor) < _normal(count, squares, floor)
+        # Bad readings strike anywhere. Rows that err together are a regime of the law.
+        if pays and not _are_crowded(data, rows, edge) and not _have_company(data, rows, edge):
             limit, extra, count, squares = edge, cost, kept, rest
     if len(data.points):
-        found, rest, cost = _shared(data, rows, limit, squares)
-        if cost + _normal(count, rest, family.floor) < _normal(count, squares, family.floor):
+        found, rest, cost = _shared(data, rows, limit, count, squares, transform)
+        if cost + _normal(count, rest, floor) < _normal(count, squares, floor):
             ratio, squares, extra = found, rest, extra + cost
-    extra += family.cost[int64(rows == data.rows)]
-    return (
-        extra + _normal(count, squares, family.floor),
-        max(squares / count, family.floor),
-        limit,
-        ratio,
-    )
+    extra += transform.cost[int64(rows == data.rows)]
+    return extra + _normal(count, squares, floor), max(squares / count, floor), limit, ratio
 
 
 @kernel
 def infer_noise(
-    data: Readings, families: np.ndarray, residuals: np.ndarray, factors: np.ndarray
+    data: Readings, transforms: np.ndarray, residuals: np.ndarray, factors: np.ndarray
 ) -> tuple[float, int, float, float, float, float]:
-    """Gives the cost in nats, the family, the variance, the outliers' limit, the shared ratio and
-    the count of independent rows.
+    """Gives the cost in nats, the transform, the variance, the outliers' limit, the shared ratio
+    and the count of independent readings.
 
     Writes the factors on the residuals under which least squares has the cost's gradient.
     The residuals are padded as the readings are.
@@ -213,19 +256,19 @@ def infer_noise(
     rows = data.rows
     best = second = 0
     least = next_least = math.inf
-    for k in range(len(families)):
-        cost = _fit(data, residuals, min(rows, TRIAL_ROWS), families[k])[0]
+    for k in range(len(transforms)):
+        cost = _fit(data, residuals, min(rows, TRIAL_ROWS), transforms[k])[0]
         if cost < least:
             best, second, least, next_least = k, best, cost, least
         elif cost < next_least:
             second, next_least = k, cost
-    other = _fit(data, residuals, rows, families[second])[0] if rows > TRIAL_ROWS else math.inf
-    cost, variance, limit, ratio = _fit(data, residuals, rows, families[best])
+    other = _fit(data, residuals, rows, transforms[second])[0] if rows > TRIAL_ROWS else math.inf
+    cost, variance, limit, ratio = _fit(data, residuals, rows, transforms[best])
     if other < cost:
         best = second
-        cost, variance, limit, ratio = _fit(data, residuals, rows, families[best])
+        cost, variance, limit, ratio = _fit(data, residuals, rows, transforms[best])
 
-    knee, independent = families[best].knee, 0.0
+    knee, independent = transforms[best].knee, 0.0
     for i in range(rows):
         weight = data.counts[i] * (data.errors[i] * data.errors[i] <= limit)
         if ratio > 0.0:

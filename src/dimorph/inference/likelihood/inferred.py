@@ -1,45 +1,55 @@
-"""The default likelihood, which infers the noise anew from each formula's residuals."""
+"""Normal noise whose growth, outliers and shared part are inferred from each formula's errors."""
 
 from __future__ import annotations
 
 import math
-from typing import Any, Self
+from dataclasses import replace
+from typing import Literal, Self
 
 import numpy as np
 
 from dimorph.formula.tree import Node
 from dimorph.hyperparameters import TUNED
-from dimorph.inference.dataset import JUDGED_ROWS, padded
+from dimorph.inference.dataset import JUDGED_ROWS, padded, padded_copy
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.likelihood.normal import (
     FAILED,
+    NEARLY_EXACT,
+    Emphasis,
     Likelihood,
     Residuals,
     Weighting,
 )
+from dimorph.inference.likelihood.reweighted import Reweighted
 from dimorph.inference.space import Space
-from dimorph.kernels.noise import BINS, FAMILY, TRIAL_ROWS, Readings, infer_noise
+from dimorph.kernels.noise import BINS, TRANSFORM, TRIAL_ROWS, Readings, infer_noise
 from dimorph.model.noise import Kind, Noise, transformed
 from dimorph.parallel.blocks import Forest, map_blocks
 
 THOROUGH = 100  # iterations
+ALMOST_EXACT = 1e-6  # of the variance
 MAX_KNEES = 5
-MAX_BINNED = 24  # variables along which outliers are checked for crowding
+KNEE_STEP = 3.0  # the least ratio of two knees
+RELATIVE_KNEE = 1 / 30  # of the least reading: below all of them
+MOST_ZEROS = 0.05  # of the readings; more would pass for perfect ones under a relative noise
+MAX_RANKED = 24  # variables along which outliers are checked for crowding
 LOGARITHMIC = 0.2  # beyond this, a relative noise is better told as a factor
 
+Growth = Literal["any", "none", "relative"]
 
-class InferredNoise(Likelihood):
-    name = "auto"
 
-    def __init__(self, space: Space, grows: bool = True, outliers: bool = True) -> None:
+class InferredNoise(Reweighted):
+    halvings = 0
+
+    def __init__(self, space: Space, growth: Growth = "any", outliers: bool = True) -> None:
         super().__init__(space)
-        self.finds_outliers, stated = outliers, space.precision is not None
-        weights, sizes = self.data.weights[:JUDGED_ROWS], np.abs(self.data.y[:JUDGED_ROWS])
-        # Whole multiples count rows. Other weights say how precise each row is.
-        multiples = weights / weights.min()
-        self.precisions = stated or bool((np.abs(multiples - multiples.round()) > 1e-3).any())
-        self.precisions |= bool(multiples.max() > 1e4)
-        self._knees = _knees(sizes / self.data.spread)[: None if grows and space.is_scalar else 1]
+        self.finds_outliers = outliers
+        self.has_precisions = space.precision is not None or not self.data.weights_count
+        self._knees = _knees(np.abs(self.data.y[:JUDGED_ROWS]) / self.data.spread)
+        if growth == "none" or not space.is_scalar:
+            self._knees = self._knees[:1]
+        elif growth == "relative":
+            self._knees = self._knees[1:2] or self._knees
 
     @property
     def noiseless(self) -> Likelihood:
@@ -47,161 +57,185 @@ class InferredNoise(Likelihood):
 
     def on(self, picks: np.ndarray, shares: np.ndarray) -> Self:
         bound = super().on(picks, shares)
-        precisions = self.data.weights[picks] if self.precisions else np.ones(len(picks))
-        bound._read(picks, precisions, self._knees[: None if self.space.precision is None else 1])
+        precisions = self.data.weights[picks] if self.has_precisions else np.ones(len(picks))
+        bound._read(precisions, self._knees[:1] if self.space.precision else self._knees)
         return bound
 
     def unweighted(self, picks: np.ndarray, shares: np.ndarray) -> Self:
         """For a new reading, whose weight is not known."""
-        if not self.precisions and hasattr(self, "_readings"):
+        if self.has_precisions:
+            shares = shares / self.data.weights[picks]
+        elif hasattr(self, "_sample"):
             return self
-        bound = super().on(picks, shares / self.data.weights[picks] ** self.precisions)
-        bound._read(picks, np.ones(len(picks)), self._knees)
+        bound = super().on(picks, shares / shares.sum())
+        bound._read(np.ones(len(picks)), self._knees)
         return bound
 
-    def _read(
-        self, picks: np.ndarray, precisions: np.ndarray, knees: list[tuple[float, float]]
-    ) -> None:
-        count, y, inputs = len(picks), self.y / self.data.spread, self.data.inputs(picks)
+    def _read(self, precisions: np.ndarray, knees: list[tuple[float, float]]) -> None:
+        """Lays the rows out for the kernel, in units of the target's spread."""
+        rows, y = len(self.y), self.y / self.data.spread
         counts = self.shares / precisions
-        counts *= count / counts.sum()
-        weights = self.shares * (count / self.shares.sum())
-        binned = inputs[self.space.varying[:MAX_BINNED] if len(self.space.varying) else []]
-        bins = np.zeros((max(len(binned), 1) * self.finds_outliers, count), np.int8)
-        bins[:] = np.arange(count) * BINS // count
-        for own, values in zip(bins, binned, strict=False):
-            own[np.argsort(values, kind="stable")] = own.copy()
-        distinct, points = np.unique(self.data.point_hashes(picks), return_inverse=True)
-        points = points[: count * (1 < len(distinct) < count and self.space.precision is None)]
-        wide = np.zeros((4, padded(count)))
-        wide[:3, :count] = y, counts, np.sqrt(weights / counts)
-        scratch = wide[3], np.zeros((len(distinct), 2)), np.zeros(BINS)
-        self._readings = Readings(count, wide[0], wide[1], wide[2], points, bins, *scratch)
-        self._plain = np.sqrt(weights / count)
-
-        self._families = np.zeros(len(knees), FAMILY)
-        for family, (knee, cost) in zip(self._families, knees, strict=True):
-            values = transformed(y, knee)
-            values = values - values[0]
-            variance = max(weights @ (values - weights @ values / count) ** 2 / count, 1e-30)
-            slopes = counts * (np.log(np.hypot(knee, y)) if knee < math.inf else 0.0)
-            family["knee"], family["variance"] = knee, variance
-            family["floor"] = variance * self.data.rounding
-            family["cost"] = cost + slopes[:TRIAL_ROWS].sum(), cost + slopes.sum()
+        self.counts = counts = counts * (self.readings / counts.sum())
+        self.roots = np.sqrt(self.shares * self.readings / counts)
+        distinct, points = np.unique(self.data.point_hashes(self.picks), return_inverse=True)
+        may_share = 1 < len(distinct) < rows and self.space.precision is None
+        self._sample = Readings(
+            rows,
+            *map(padded_copy, (y, counts, self.roots)),
+            points if may_share else points[:0],
+            self._ranks(),
+            np.zeros(padded(rows)),
+            np.zeros((len(distinct), 2)),
+            np.zeros(BINS),
+        )
+        self._strictness = self.data.strictness(self.y)
+        self._transforms = np.array([self._transform(y, *knee) for knee in knees], TRANSFORM)
         # All exact formulas tie, whatever their rounding errors.
-        floors = self._families["cost"][:, 1] + count / 2 * (np.log(self._families["floor"]) + 1)
-        self._exact = float(floors.min())
+        floors = self._transforms["variance"] * self.data.rounding
+        exact = self._transforms["cost"][:, 1] + self.readings / 2 * (np.log(floors) + 1)
+        self._exact_misfit = float(exact.min())
+
+    def _ranks(self) -> np.ndarray:
+        """Of the rows along each variable. Their own order is as if random."""
+        rows, columns = len(self.y), self.space.varying[:MAX_RANKED]
+        ranks = np.zeros((max(len(columns), 1) if self.finds_outliers else 0, rows), np.float32)
+        ranks[:] = even = np.arange(rows) / rows
+        for line, values in zip(ranks, self.data.inputs(self.picks)[columns], strict=False):
+            line[np.argsort(values, kind="stable")] = even
+        return ranks
+
+    def _transform(self, y: np.ndarray, knee: float, price: float) -> tuple:
+        values = transformed(y, knee) - transformed(y[0], knee)
+        variance = max(self.shares @ (values - self.shares @ values) ** 2, 1e-30)
+        jacobian = self.counts * (np.log(np.hypot(knee, y)) if knee < math.inf else 0.0)
+        costs = price + jacobian[:TRIAL_ROWS].sum(), price + jacobian.sum()
+        # On a scale with steps, such as whole numbers, no reading is more than certain.
+        step = self.data.step / self.data.spread * math.exp(-jacobian.sum() / self.readings)
+        floor = max(variance * self.data.rounding, step * step / (2 * math.pi))
+        return knee, variance, floor, costs
 
     def fit(self, problem: LeastSquares, iterations: int, like: Residuals | None) -> Residuals:
-        """Least squares and the noise in turn, for as long as that pays."""
-        if iterations >= THOROUGH and len(problem.free) and not like:
-            # Errors of a poor start can pass for noise, so plain least squares gets a turn too.
-            start, own = problem.constants.copy(), self.fit(problem, THOROUGH - 1, None)
-            reached, problem.constants = problem.constants, start
-            problem.solve(iterations)
-            if (other := self.fit(problem, THOROUGH - 1, None)).misfit < own.misfit:
-                return other
-            problem.constants, iterations = reached, 0
-        factors = like.factors if like and iterations and len(problem.free) else None
-        best = FAILED if factors is not None else self._weigh(problem)
-        for turn in range(2 + iterations // 6 if iterations and len(problem.free) else 0):
-            if (factors := factors if best is FAILED else best.factors) is None:
-                break
-            before = problem.constants.copy()
-            problem.solve(iterations, factors)
-            trial = self._weigh(problem)
-            gain = best.misfit - trial.misfit
-            if not gain > 0 and trial.error > self.data.rounding:
-                problem.constants[:] = before
-                break
-            settled = turn == 0 and trial.weighting == Weighting() == (like or best).weighting
-            best = trial
-            if (
-                gain < 2 / iterations
-                or trial.error <= self.data.rounding
-                or (settled and not len(self._readings.points))
-            ):
-                break
-        if best is not FAILED:
-            problem.solve(0, best.factors)
-        return best
+        if iterations < THOROUGH or like or not len(problem.free):
+            return super().fit(problem, iterations, like)
+        # Errors of a poor start can pass for noise, so plain least squares gets a turn too.
+        start = problem.constants.copy()
+        direct = self._descend(problem, iterations, None)
+        reached, problem.constants[:] = problem.constants.copy(), start
+        problem.solve(iterations)
+        if self._descend(problem, iterations, None).misfit >= direct.misfit:
+            problem.constants[:] = reached
+        return super().fit(problem, 0, None)
+
+    def turns(self, iterations: int) -> int:
+        return 2 + iterations // 6
+
+    def is_settled(self, turn: int, before: Residuals, after: Residuals) -> bool | None:
+        """Under even weights one turn does all."""
+        is_even = before.weighting == after.weighting == Weighting()
+        return (is_even and not len(self._sample.points)) or None
 
     def rough_misfit(self, problem: LeastSquares, iterations: int, like: Residuals) -> float:
         squares = problem.solve(iterations, like.factors)
         return like.rows / 2 * math.log(max(squares, like.rows / 2))
 
-    def _residuals(self, p: np.ndarray) -> tuple[np.ndarray, float]:
-        """In units of the spread and padded, and their mean square."""
-        residuals = np.zeros(len(self._readings.y))
-        own = np.subtract(self.y, p, residuals[: len(p)])
-        own /= self.data.spread
-        weighted = own * self._plain
-        return residuals, float(np.einsum("i,i", weighted, weighted))
+    def judge(self, p: np.ndarray, turn: int = 0) -> Residuals:
+        return self._inferred(p)[0]
 
-    def _weigh(self, problem: LeastSquares) -> Residuals:
-        count, factors = len(self.y), problem.blank()
-        residuals, error = self._residuals(problem.values()[:count])
-        if error <= self.data.rounding:
-            factors[:count] = self._plain * ((count / self.data.rounding) ** 0.5 / self.data.spread)
-            return Residuals(self._exact, error, count, 1.0, factors)
+    def _inferred(self, p: np.ndarray) -> tuple[Residuals, Noise]:
+        """With the noise as the likelihood has it, before any correction for the constants."""
+        spread, rounding, transforms = self.data.spread, self.data.rounding, self._transforms
+        errors = (self.y - p) / spread
+        error = float(np.einsum("i,i,i", errors, errors, self.shares))
         if not error < math.inf:
-            return FAILED
+            return FAILED, Noise()
+        if error <= rounding:
+            strictness = 1.0 if self._strictness is None else self._strictness
+            if (error := float((errors * strictness) ** 2 @ self.shares)) <= rounding:
+                factors = strictness * np.sqrt(self.shares * self.readings / rounding) / spread
+                exact = Residuals(self._exact_misfit, error, self.readings, 1, padded_copy(factors))
+                return exact, Noise()
+            if len(transforms) > 1:  # an absolute noise cannot see the small rows
+                transforms = transforms[1:]
+
+        factors = np.zeros(padded(len(p)))
         misfit, k, variance, limit, ratio, rows = infer_noise(
-            self._readings, self._families, residuals, factors
+            self._sample, transforms, padded_copy(errors), factors
         )
-        factors /= self.data.spread
-        knee, spread, *_ = self._families[k].item()
-        unit = self.data.spread if knee == math.inf else 1.0
-        weighting = Weighting(knee * self.data.spread, limit**0.5 * unit)
-        error = max(variance * (1 + ratio) / spread, 2 * self.data.rounding)
-        return Residuals(misfit, error, rows, 1.0, factors, weighting)
+        knee, whole_variance, floor, _ = transforms[k].item()
+        if not misfit < math.inf:
+            return FAILED, Noise()
+        error = max(variance * (1 + ratio) / whole_variance, NEARLY_EXACT * rounding)
+        unit = spread if knee == math.inf else 1.0  # of the transformed errors
+        weighting = Weighting(knee * spread, math.sqrt(limit) * unit)
+        residuals = Residuals(misfit, error, rows, 1.0, factors / spread, weighting)
 
-    def noise(self, p: np.ndarray, constants: int) -> tuple[Noise, Weighting]:
-        """About a formula with these values and so many fitted constants."""
-        (residuals, error), spread = self._residuals(p), self.data.spread
-        if not self.data.rounding < error < math.inf:
-            return Noise(), Weighting()
-        factors, counts = np.zeros(len(p)), self._readings.counts[: len(p)]
-        _, k, variance, limit, ratio, rows = infer_noise(
-            self._readings, self._families, residuals, factors
-        )
-        knee, lost = self._families["knee"][k].item() * spread, counts[factors == 0].sum() / len(p)
-        level = (variance * (1 + ratio) * rows / max(rows - constants, 1)) ** 0.5
-        rest: dict[str, Any] = {"shared": ratio / (1 + ratio), "outlier_share": float(lost)}
-        if variance <= 2 * self._families["floor"][k]:  # exact but for the outliers
+        level = math.sqrt(variance * (1 + ratio)) * unit
+        if variance <= NEARLY_EXACT * floor and not self.data.step:  # exact but for the outliers
             level = 0.0
-        if knee == math.inf:
-            return Noise(level * spread, **rest), Weighting(knee, limit**0.5 * spread)
-        kind: Kind = "mixed" if k > 1 else "logarithmic" if level > LOGARITHMIC else "relative"
-        kind = "absolute" if not level else kind if self.y.all() else "mixed"
-        return Noise(level * knee, level, kind=kind, **rest), Weighting(knee, limit**0.5)
+        sizes = (level, 0.0) if knee == math.inf else (level * knee * spread, level)
+        return residuals, Noise(*sizes, shared=ratio / (1 + ratio))
 
-    def outliers(self, tree: Node, weighting: Weighting) -> np.ndarray:
+    def noise(self, p: np.ndarray, parameters: int, tree: Node | None = None) -> Noise:
+        new = self.unweighted(self.picks, self.shares)
+        residuals, noise = new._inferred(p)
+        if residuals.factors is None:
+            return noise
+        # The constants have used up some of the rows, so the noise is larger than it looks.
+        widening = math.sqrt(residuals.rows / max(residuals.rows - parameters, 1))
+        lost = new.counts[residuals.factors[: len(p)] == 0].sum() / new.readings
+        noise = replace(
+            noise,
+            absolute=noise.absolute * widening,
+            relative=noise.relative * widening,
+            outlier_share=float(lost),
+        )
+        outliers = self._outliers(tree, self._inferred(p)[0].weighting) if tree else []
+        return replace(noise, kind=self._kind(noise), outliers=outliers)
+
+    def _kind(self, noise: Noise) -> Kind:
+        if not noise.relative:
+            return "absolute"
+        if noise.knee > np.abs(self.y).min() / 2:
+            return "mixed"
+        return "logarithmic" if noise.relative > LOGARITHMIC else "relative"
+
+    def _outliers(self, tree: Node, weighting: Weighting) -> list[int]:
         """Among all rows of the dataset."""
-        forest, power = Forest([tree]), self.precisions / 2
-        unit = self._readings.roots[0] / self.data.weights[self.picks[0]] ** power
+        forest, power = Forest([tree]), 0.5 if self.has_precisions else 0.0
+        unit = self.roots[0] / self.data.weights[self.picks[0]] ** power
 
         def on_block(rows: slice) -> np.ndarray:
             inputs, y, weights = self.data.block(rows, forest.columns)
             ((_, p),) = forest.values(inputs, len(y))
             errors = transformed(y, weighting.knee) - transformed(p, weighting.knee)
-            return rows.start + np.flatnonzero(
-                abs(errors) * unit * weights**power > weighting.cutoff
-            )
+            is_far = np.abs(errors) * unit * weights**power > weighting.cutoff
+            return rows.start + np.flatnonzero(is_far)
 
-        rows = range(self.data.count if weighting.cutoff < math.inf else 0)
-        return np.concatenate([np.zeros(0, int), *map_blocks(on_block, rows, self.data.threads)])
+        if weighting.cutoff == math.inf:
+            return []
+        blocks = map_blocks(on_block, range(self.data.count), self.data.threads)
+        return np.concatenate(blocks).tolist()
+
+    def emphasis(self, best: Residuals | None, rng: np.random.Generator) -> Emphasis:
+        """Reweighting discounts what the best formula misses, so some islands go without."""
+        if best is None:
+            return Emphasis()
+        follows = best.error > ALMOST_EXACT and rng.random() < TUNED.follows_noise
+        skips_outliers = best.weighting.cutoff < math.inf and rng.random() >= TUNED.unweighted
+        return Emphasis(None if follows else 1.0, needs_reference=skips_outliers)
+
+    def badness(self, residuals: Residuals, loss: float) -> float:
+        return residuals.misfit
 
 
 def _knees(sizes: np.ndarray) -> list[tuple[float, float]]:
-    """Each with its cost: absolute noise, relative noise, and then mixtures of the two."""
+    """Each with its price: absolute noise, relative noise, and then mixtures of the two."""
     knees, nonzero = [(math.inf, 0.0)], np.sort(sizes[sizes > 0])
-    if len(nonzero) < 0.95 * len(sizes) or len(sizes) < 3:  # zeros would pass for perfect readings
+    if len(nonzero) < (1 - MOST_ZEROS) * len(sizes) or len(sizes) < 3:
         return knees
-    high = nonzero[-1] / 3
-    low = max(nonzero[0], 1e-100)
+    low, high = max(nonzero[0], 1e-100), nonzero[-1] / KNEE_STEP
     if len(nonzero) == len(sizes):
-        knees.append((low / 30, TUNED.relative_noise_cost))
-    count = min(MAX_KNEES, math.ceil(math.log(max(high / low, 1), 3)))
-    cost = TUNED.mixed_noise_cost + math.log(count or 1)
-    return knees + [(knee, cost) for knee in np.geomspace(high, low, count).tolist()]
+        knees.append((low * RELATIVE_KNEE, TUNED.relative_noise_cost))
+    count = min(MAX_KNEES, math.ceil(math.log(max(high / low, 1), KNEE_STEP)))
+    price = TUNED.mixed_noise_cost + math.log(count or 1)
+    return knees + [(knee, price) for knee in np.geomspace(high, low, count).tolist()]

@@ -9,28 +9,34 @@ from typing import Any
 import numpy as np
 
 from dimorph.errors import InputError
+from dimorph.formula.tree import Node
+from dimorph.hyperparameters import TUNED
+from dimorph.inference.dataset import JUDGED_ROWS, padded_copy
 from dimorph.inference.fitting.least_squares import LeastSquares
-from dimorph.inference.likelihood.normal import FAILED, Likelihood, Residuals
+from dimorph.inference.likelihood.inferred import Growth, InferredNoise
+from dimorph.inference.likelihood.normal import FAILED, Emphasis, Residuals
+from dimorph.inference.likelihood.reweighted import Reweighted
 from dimorph.inference.space import Space
 from dimorph.kernels.jit import for_each_row
+from dimorph.model.noise import Noise
 
 RowLoss = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
-_BUILT_IN: dict[str, RowLoss] = {
-    "mse": lambda y, p: (p - y) ** 2,
-    "mae": lambda y, p: np.abs(p - y),
-    "huber": lambda y, p: np.abs(p - y),  # with its tip rounded off by `Loss.values`
-    "relative": lambda y, p: ((p - y) / y) ** 2,
-    "log": lambda y, p: np.log1p((p - y) / y) ** 2,
-}
-LOSSES = ("auto", *_BUILT_IN)
 HUBER = 2.0  # median errors, which is the usual 1.345 standard deviations of normal noise
-OUTLYING = 4.0  # times the loss that four rows in five stay under
+USUAL_SHARE = 0.8  # of the rows, whose losses are usual
+OUTLYING = 4.0  # times the greatest usual loss
+ROBUST_DEGREE = 1.5  # a loss that grows more slowly shrugs off outliers
+# In a step, an error counts as at least this share of the usual one. It falls from turn to turn.
+FLOORS = (0.3, 0.015, 7.5e-4, 4e-5, 2e-6, 1e-6)
+WIDE_FLOOR = 2.0  # for an island, and for the information
+TRIMMED = (0.0, 0.08, 0.15, 0.25)  # shares of the rows that an island may leave out
+MANY_ROWS, THEIR_TURNS = 10_000, 10
+SHORT_SORT = 2000  # rows
 
 
 def quantile(values: np.ndarray, weights: np.ndarray, share: float) -> float:
     wanted = share * (total := weights.sum())
-    if len(values) > 2000:
+    if len(values) > SHORT_SORT:
         # Sorting numbers is much quicker than sorting by them, and no row outweighs the heaviest.
         ranks = np.array([wanted, wanted - total]) / weights.max() + [-2, len(values) + 1]
         low, high = np.sort(values)[ranks.astype(int).clip(0, len(values) - 1)]
@@ -64,166 +70,215 @@ def _on_arrays(function: Callable[..., Any], y: np.ndarray, p: np.ndarray) -> Ro
     return by_row
 
 
-class Loss(Likelihood):
-    """A loss on one table's target.
+class Loss(Reweighted):
+    """A loss of each row that grows as |error|**degree. This one is the absolute error.
 
     Its `error` is on the scale of a squared error: 1 for the best constant, 0 for an exact fit.
     """
 
-    squared, reweights = False, True
+    inner_steps, halvings = 3, 2
+    degree = 1.0
+    growth: Growth = "none"  # of the noise that suits it
 
-    def __init__(self, loss: str | Callable[..., Any], space: Space) -> None:
+    def __init__(self, space: Space) -> None:
         super().__init__(space)
-        y, weights = self.data.y, self.data.weights
-        self.name = loss.lower() if isinstance(loss, str) else None
-        if not callable(loss) and self.name not in LOSSES:
-            raise InputError(f"loss must be a function or one of {', '.join(LOSSES)}, not {loss!r}")
-        self.scale_free = self.name in ("relative", "log")
-        if self.scale_free and not y.all():
-            raise InputError(f"the {self.name} loss divides by the target, which is 0 in a row")
-        if self.name == "log" and y.min() < 0 < y.max():
-            raise InputError("the log loss needs a target that keeps one sign")
-        y, weights = y[:4096], weights[:4096]
-        self._rows, self.degree = _BUILT_IN[self.name or "mse"], 2.0
-        self._resolved = 0.0  # a smaller error is lost in rounding, if the loss has an offset
-        self._spread, self._unit = self.data.spread, 1.0
+        y, weights = self.data.y[:JUDGED_ROWS], self.data.weights[:JUDGED_ROWS]
+        centres = [quantile(y, weights, share) for share in (0.5, 0.02, 0.2, 0.8, 0.98)]
         with np.errstate(all="ignore"):
-            if callable(loss):
-                self._study(loss, y)
-            elif not self.scale_free:
-                self.degree = 1.0
-            centres = [quantile(y, weights, share) for share in (0.5, 0.02, 0.2, 0.8, 0.98)]
-            means = [self.mean(y, np.full(len(y), c), weights) for c in centres]
+            means = [self._mean(y, np.full(len(y), centre), weights) for centre in centres]
         self.centre = centres[int(np.argmin(means))]
-        # Where most of the target is one value, such as 0, the other rows are no outliers.
-        self.robust = self.degree < 1.5 and np.average(y == centres[0], weights=weights) < 0.5
         self._unit = min(means) if 0 < min(means) < math.inf else 1.0
+        # Where most of the target is one value, such as 0, the other rows are no outliers.
+        is_mostly_one_value = np.average(y == centres[0], weights=weights) >= 0.5
+        self._robust = self.degree < ROBUST_DEGREE and not is_mostly_one_value
 
-    def fit(self, problem: LeastSquares, iterations: int, like: Residuals | None) -> Residuals:
-        """Iteratively reweighted least squares."""
-        y, shares, count, factors = self.y, self.shares, len(self.y), problem.blank()
-        p = problem.values()[:count]
-        if not np.isfinite(p).all():
-            return FAILED
-        least, floor = self.mean(y, p, shares), 0.3
-        for _ in range(iterations if len(problem.free) else 0):
-            factors[:count], before = self.factors(y, p, shares, floor), problem.constants.copy()
-            problem.solve(3, factors)
-            for _ in range(3):
-                trial = problem.values()[:count]
-                if (mean := self.mean(y, trial, shares)) <= least:
-                    break
-                problem.constants = (problem.constants + before) / 2
-            gain = 1 - np.float64(mean) / least
-            if mean < least:
-                p, least = trial, mean
-            else:
-                problem.constants = before
-            if not gain > 0.1 / iterations**3 and (floor < 1e-3 or self.degree >= 1.5):
-                break
-            floor = max(floor / 20, 1e-6)
-
-        # The curvature is that of a squared error as large as this one.
-        error = self.error(y, p, shares)
-        own = self.factors(y, p, shares, 2.0) * self.inliers(y, p, shares)
-        norm = np.linalg.norm(own * np.maximum(np.abs(p - y), 1e-16 * np.abs(y)))
-        factors[:count] = np.nan_to_num(own * (max(error, 1e-32) ** 0.5 / norm))
-        problem.solve(0, factors)
-        return self._of_error(error)
-
-    def rough_misfit(self, problem: LeastSquares, iterations: int, like: Residuals) -> float:
-        return self.fit(problem, min(iterations, 2), like).misfit
-
-    def _study(self, function: Callable[..., Any], y: np.ndarray) -> None:
-        """Finds how a user's loss grows with the error."""
-        probe = np.resize(y, 16)
-        self._rows = _on_arrays(function, probe, np.roll(probe, 1))
-        least, step = self._rows(y, y), 1e-3 * self._spread
-        if not np.isfinite(least).all():
-            raise InputError("the loss must be finite where the prediction equals the target")
-        near, far = (
-            np.array([self._rows(y, y + k * step), self._rows(y, y - k * step)]) - least
-            for k in (1, 2)
-        )
-        if (far < -1e-12 * np.abs(least)).any():
-            raise InputError("the loss must be least where the prediction equals the target")
-        growth = far[near > 0] / near[near > 0]
-        growth = growth[np.isfinite(growth) & (growth > 0)]
-        self.degree = float(np.clip(np.log2(np.median(growth)), 0.5, 8)) if len(growth) else 2.0
-        self._resolved = (step / 10) if least.any() else 1e-7 * self._spread
-
-    def values(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """The loss of each row, as the user defines it."""
-        values = self._rows(y, p)
-        if self.name == "huber" and (delta := HUBER * quantile(values, weights, 0.5)):
-            return np.where(values < delta, (values / delta * values + delta) / 2, values)
-        return values
+    def losses(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.abs(p - y)
 
     def _excess(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Over the loss of an exact fit."""
-        if self.name:
-            return self.values(y, p, weights)
-        errors = np.copysign(np.maximum(np.abs(p - y), self._resolved), p - y)
-        excess = np.maximum(self._rows(y, y + errors) - self._rows(y, y), 0)
-        return excess * ((p - y) / errors) ** self.degree
+        return self.losses(y, p, weights)
 
-    def mean(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray) -> float:
+    def _mean(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray) -> float:
         """What fitting a formula's constants brings down."""
         if not np.isfinite(p).all():
             return math.inf
         mean = float(self._excess(y, p, weights) @ weights / weights.sum())
         return mean if mean < math.inf else math.inf
 
-    def share(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, mean: float) -> float:
-        """Of the best constant's loss."""
-        return (mean if self.name else self.mean(y, p, weights)) / self._unit
+    def _roots(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, floor: float) -> np.ndarray:
+        """The roots of loss'(e)/e, under which least squares has the loss's gradient at `p`."""
+        return self._sizes(y, p, weights, floor) ** -0.5
 
-    def error(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray) -> float:
-        """What the description length is made of.
+    def _sizes(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, floor: float) -> np.ndarray:
+        """Of the errors, and at least `floor` times the usual one, so that no row takes over."""
+        sizes = np.abs(np.nan_to_num(p - y, posinf=0, neginf=0))
+        usual = quantile(sizes, weights, 0.5) if self._robust else np.average(sizes, None, weights)
+        return np.maximum(sizes, max(floor * usual, 1e-16 * self.data.spread))
 
-        Under a robust loss an outlier costs only its digits. Else outliers would hide the
-        difference between a law and a rough fit.
-        """
-        mean = self.mean(y, p, weights)
-        if self.robust and 0 < mean < math.inf:
-            excess = self._excess(y, p, weights)
-            usual = quantile(excess, weights, 0.8)
-            cut = OUTLYING * max(usual, 1e-15 * self._unit)
-            beyond = np.average(np.log(np.maximum(excess / cut, 1)), weights=weights)
-            mean = np.average(np.minimum(excess, cut), weights=weights) * np.exp(2 * beyond)
-        return float(np.float64(mean / self._unit) ** (2 / self.degree))
-
-    def factors(
+    def _factors(
         self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, floor: float
     ) -> np.ndarray:
-        """Factors on the errors, under which least squares has the loss's gradient at `p`.
+        factors = np.nan_to_num(self._roots(y, p, weights, floor), posinf=0) * np.sqrt(weights)
+        largest = np.abs(factors * np.nan_to_num(p - y, posinf=0, neginf=0)).max()
+        return factors / (largest or factors.max() * self.data.spread or 1.0)
 
-        An error counts as at least `floor` times the usual one, so that no row takes over.
+    def working(
+        self, y: np.ndarray, p: np.ndarray | None, weights: np.ndarray, damping: float = 1.0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return y, np.sqrt(weights) if p is None else self._factors(y, p, weights, WIDE_FLOOR)
+
+    def _error(self, mean: float) -> float:
+        return float(np.float64(mean / self._unit) ** (2 / self.degree))
+
+    def judge(self, p: np.ndarray, turn: int = 0) -> Residuals:
+        error = self._error(self._mean(self.y, p, self.shares))
+        if not error < math.inf:
+            return FAILED
+        factors = self._factors(self.y, p, self.shares, FLOORS[min(turn, len(FLOORS) - 1)])
+        return self._of_error(error)._replace(factors=padded_copy(factors))
+
+    def turns(self, iterations: int) -> int:
+        return min(iterations, THEIR_TURNS) if len(self.y) > MANY_ROWS else iterations
+
+    def is_settled(self, turn: int, before: Residuals, after: Residuals) -> bool | None:
+        """Not while the floor still hides the tip of the loss."""
+        return False if self.degree < ROBUST_DEGREE and turn < 2 else None
+
+    def fit(self, problem: LeastSquares, iterations: int, like: Residuals | None) -> Residuals:
+        """Under a robust loss an outlier costs only its digits in the misfit.
+
+        Else outliers would hide the difference between a law and a rough fit.
         """
-        errors = np.nan_to_num(p - y, posinf=0, neginf=0)
-        if self.scale_free:
-            ratios = errors / y
-            usable = (self.name == "log") & (ratios > -1) & (ratios != 0)
-            factors = np.where(usable, np.log1p(ratios) / (ratios * (1 + ratios)), 1) ** 0.5 / abs(
-                y
-            )
-        else:
-            floor = HUBER if self.name == "huber" else floor
-            sizes = np.abs(errors)
-            usual = (
-                quantile(sizes, weights, 0.5) if self.robust else np.average(sizes, weights=weights)
-            )
-            least = max(floor * usual, self._resolved)
-            sizes = np.maximum(sizes, max(least, 1e-16 * self._spread))
-            slopes = sizes
-            if not self.name:
-                errors = np.copysign(sizes, errors)
-                slopes = self._rows(y, y + 1.01 * errors) - self._rows(y, y + 0.99 * errors)
-            factors = np.nan_to_num(np.sqrt(slopes) / sizes, posinf=0)
-        factors = factors * np.sqrt(weights)
-        return factors / (np.abs(factors * errors).max() or factors.max() * self._spread or 1.0)
+        error = self._descend(problem, iterations, None).error
+        if not error < math.inf:
+            return FAILED
+        y, p, shares = self.y, problem.values()[: len(self.y)], self.shares
+        factors = self._factors(y, p, shares, WIDE_FLOOR)
+        if self._robust and error:
+            excess = self._excess(y, p, shares)
+            cut = OUTLYING * max(quantile(excess, shares, USUAL_SHARE), 1e-15 * self._unit)
+            digits = np.log(np.maximum(excess / cut, 1)) @ shares
+            error = self._error(np.minimum(excess, cut) @ shares * np.exp(2 * digits))
+            factors *= excess <= cut
+        # The curvature is that of a squared error as large as this one.
+        norm = np.linalg.norm(factors * np.maximum(np.abs(p - y), 1e-16 * np.abs(y)))
+        problem.solve(0, padded_copy(np.nan_to_num(factors * (max(error, 1e-32) ** 0.5 / norm))))
+        return self._of_error(error)
 
-    def inliers(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """The rows that say how sharply the constants are known."""
-        excess = self._excess(y, p, weights)
-        return (excess <= OUTLYING * quantile(excess, weights, 0.8)) | (not self.robust)
+    def rough_misfit(self, problem: LeastSquares, iterations: int, like: Residuals) -> float:
+        return self.fit(problem, min(iterations, 2), like).misfit
+
+    def noise(self, p: np.ndarray, parameters: int, tree: Node | None = None) -> Noise:
+        inferred = InferredNoise(self.space, self.growth, outliers=self._robust)
+        return inferred.on(self.picks, self.shares).noise(p, parameters, tree)
+
+    def emphasis(self, best: Residuals | None, rng: np.random.Generator) -> Emphasis:
+        """Reweighting discounts what the best formula misses, so some islands go without."""
+        return Emphasis(
+            trimmed=float(rng.choice(TRIMMED)) if self._robust else 0.0,
+            needs_reference=best is None or rng.random() >= TUNED.unweighted,
+            may_linearize=not self._robust,
+        )
+
+    def mean_loss(
+        self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, squared: float
+    ) -> tuple[float, float]:
+        reported = float(np.average(self.losses(y, p, weights), weights=weights))
+        return self._mean(y, p, weights) / self._unit, reported
+
+    def worst_acceptable(self, least: float) -> float:
+        """A robust loss has the last word, whatever outliers cost in the misfit."""
+        return max(2 * least, self.data.rounding**0.5) if self._robust else math.inf
+
+
+class Huber(Loss):
+    """The absolute error, with its tip rounded to a parabola."""
+
+    is_rowwise = False
+
+    def losses(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        sizes = np.abs(p - y)
+        if width := HUBER * quantile(sizes, weights, 0.5):
+            return np.where(sizes < width, (sizes / width * sizes + width) / 2, sizes)
+        return sizes
+
+    def _roots(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, floor: float) -> np.ndarray:
+        return super()._roots(y, p, weights, HUBER)
+
+
+class Relative(Loss):
+    degree = 2.0
+    growth = "relative"
+
+    def __init__(self, space: Space) -> None:
+        if not space.data.y.all():
+            raise InputError("this loss divides by the target, which is 0 in a row")
+        super().__init__(space)
+
+    def losses(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return ((p - y) / y) ** 2
+
+    def _roots(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, floor: float) -> np.ndarray:
+        return 1 / np.abs(y)
+
+    def working(
+        self, y: np.ndarray, p: np.ndarray | None, weights: np.ndarray, damping: float = 1.0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return super().working(y, y if p is None else p, weights)
+
+    def emphasis(self, best: Residuals | None, rng: np.random.Generator) -> Emphasis:
+        return Emphasis(relative=0.0, needs_reference=True)
+
+
+class Logarithmic(Relative):
+    def __init__(self, space: Space) -> None:
+        if space.data.y.min() < 0 < space.data.y.max():
+            raise InputError("the log loss needs a target that keeps one sign")
+        super().__init__(space)
+
+    def losses(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.log1p((p - y) / y) ** 2
+
+    def _roots(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, floor: float) -> np.ndarray:
+        ratios = np.nan_to_num(p - y, posinf=0, neginf=0) / y
+        slopes = np.log1p(ratios) / (ratios * (1 + ratios))
+        return np.sqrt(np.where((ratios > -1) & (ratios != 0), slopes, 1)) / np.abs(y)
+
+
+class UsersLoss(Loss):
+    growth = "any"
+
+    @np.errstate(all="ignore")
+    def __init__(self, space: Space, function: Callable[..., Any]) -> None:
+        """Finds how the loss grows with the error, from two small errors on either side."""
+        y, step = space.data.y[:JUDGED_ROWS], 1e-3 * space.data.spread
+        probe = np.resize(y, 16)
+        self._function = loss = _on_arrays(function, probe, np.roll(probe, 1))
+        least = loss(y, y)
+        if not np.isfinite(least).all():
+            raise InputError("the loss must be finite where the prediction equals the target")
+        near = np.array([loss(y, y + step), loss(y, y - step)]) - least
+        far = np.array([loss(y, y + 2 * step), loss(y, y - 2 * step)]) - least
+        if (far < -1e-12 * np.abs(least)).any():
+            raise InputError("the loss must be least where the prediction equals the target")
+        ratios = far[near > 0] / near[near > 0]
+        ratios = ratios[np.isfinite(ratios) & (ratios > 0)]
+        self.degree = float(np.clip(np.log2(np.median(ratios)), 0.5, 8)) if len(ratios) else 2.0
+        # A smaller error is lost in rounding, the sooner if the loss has an offset.
+        self._resolved = step / 10 if least.any() else step / 1e4
+        super().__init__(space)
+
+    def losses(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return self._function(y, p)
+
+    def _excess(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        errors = np.copysign(np.maximum(np.abs(p - y), self._resolved), p - y)
+        excess = np.maximum(self._function(y, y + errors) - self._function(y, y), 0)
+        return excess * ((p - y) / errors) ** self.degree
+
+    def _roots(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, floor: float) -> np.ndarray:
+        sizes = np.maximum(self._sizes(y, p, weights, floor), self._resolved)
+        errors = np.copysign(sizes, np.nan_to_num(p - y))
+        rises = self._function(y, y + 1.01 * errors) - self._function(y, y + 0.99 * errors)
+        return np.sqrt(rises) / sizes

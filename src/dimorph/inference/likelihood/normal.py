@@ -1,17 +1,22 @@
-"""Normal noise, on which the other likelihoods build: each is fitted by weighted least squares."""
+"""Normal noise of one size, which is plain least squares. Every other likelihood builds on it."""
 
 from __future__ import annotations
 
 import copy
 import math
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
 
+from dimorph.formula.tree import Node
+from dimorph.inference.dataset import padded_copy
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.space import Space
-from dimorph.model.noise import transformed
+from dimorph.model.noise import Noise, transformed
+
+NEARLY_EXACT = 2.0  # times the rounding: the least error of a formula that is not exact
+STEEPEST = 10.0  # a row's slope counts for at most so many times its secant
 
 
 class Weighting(NamedTuple):
@@ -29,7 +34,16 @@ class Weighting(NamedTuple):
             return kept * 1.0
         slopes = 1 / np.hypot(self.knee, p)
         secants = np.where(np.abs(errors) > 1e-6, errors / (y - p), slopes)
-        return kept * np.sqrt(secants) * np.sqrt(np.minimum(slopes, 10 * secants))
+        return kept * np.sqrt(secants) * np.sqrt(np.minimum(slopes, STEEPEST * secants))
+
+
+class Emphasis(NamedTuple):
+    """How one island weights its rows, so that its least squares stands in for the likelihood."""
+
+    relative: float | None = 1.0  # the most that errors count by their size; None: by the noise
+    trimmed: float = 0.0  # the share of the rows that it leaves out, as the best formula's outliers
+    needs_reference: bool = False  # whether the weights depend on the best formula
+    may_linearize: bool = True  # whether its target may be linearized about that formula
 
 
 class Residuals(NamedTuple):
@@ -41,28 +55,29 @@ class Residuals(NamedTuple):
     variance: float = 1.0  # of the weighted errors in the last least-squares problem
     factors: np.ndarray | None = None  # that problem's, if they depend on the formula
     weighting: Weighting = Weighting()
-    variances: Any = None  # those that a Kalman filter found, for differential equations
+    response: np.ndarray | None = None  # what that problem fits, if not the readings
 
 
 FAILED = Residuals(math.inf, math.inf)
 
 
 class Likelihood:
-    """Normal noise of one size, which is plain least squares."""
+    """It gives the misfit, the information, the working response and the noise of a new reading.
 
-    name: str | None = "mse"
-    squared = True  # whether the loss that is reported is the squared error
-    robust = False  # whether it shrugs off outliers without naming them
-    reweights = False  # whether an island's rows need a formula to be weighted by
-    scale_free = False
-    discount = 0.0  # the share of the price of complexity that is waived
-    scatters = True  # whether readings scatter about the formula's value, as labels do not
+    `on` binds it to some rows. The `p` of a method are a formula's values on the rows.
+    """
+
+    complexity_weight = 1.0  # on all that a formula costs beyond its misfit
+    is_rowwise = True  # whether a row's loss depends on no other row
     picks: np.ndarray
     y: np.ndarray
     shares: np.ndarray
+    readings: float  # that the rows stand for
 
     def __init__(self, space: Space) -> None:
-        self.space, self.data, self.centre = space, space.data, space.data.mean
+        self.space, self.data = space, space.data
+        self.centre = space.data.mean  # the best constant
+        self.reach = space.data.reach  # how far from that a formula's values usually lie
 
     @property
     def noiseless(self) -> Likelihood:
@@ -73,46 +88,91 @@ class Likelihood:
         """For fits to these rows of the dataset."""
         bound = copy.copy(self)
         bound.picks, bound.y, bound.shares = picks, self.data.y[picks], shares
+        bound.readings = self.data.readings(picks, copies_count=self.space.is_curve_fit)
         return bound
 
     def fit(self, problem: LeastSquares, iterations: int, like: Residuals | None) -> Residuals:
         """`like` are the residuals of a similar formula, whose weights are a good start."""
-        return self._of_error(problem.solve(iterations))
+        error, rounding = problem.solve(iterations), self.data.rounding
+        if error <= rounding and (strictness := self.data.strictness(self.y)) is not None:
+            factors = padded_copy(problem.rows.weights[: len(self.y)] * strictness)
+            if (error := problem.solve(iterations, factors)) > rounding:
+                error = max(problem.solve(0), NEARLY_EXACT * rounding)
+        return self._of_error(error)
 
     def rough_misfit(self, problem: LeastSquares, iterations: int, like: Residuals) -> float:
         """Up to a constant, and for less where a likelihood can."""
         return self.fit(problem, iterations, like).misfit
 
     def _of_error(self, error: float) -> Residuals:
-        count, floored = len(self.y), max(error, self.data.rounding)
         if not error < math.inf:
             return FAILED
+        count, floored = self.readings, max(error, self.data.rounding)
         return Residuals(count / 2 * math.log(floored), error, count, floored / count)
+
+    def precision(self, problem: LeastSquares, parameters: int) -> float:
+        """Readies the problem for its standard errors, and gives the unit of its information.
+
+        That is 0 where the formula has no fit.
+        """
+        residuals = self.fit(problem, 0, None)
+        if not residuals.misfit < math.inf:
+            return 0.0
+        if stated := self.space.precision:  # then the error bars count, and not the scatter
+            kept = True if residuals.factors is None else residuals.factors > 0
+            problem.solve(0, padded_copy(np.sqrt(stated * self.shares)) * kept)
+            return 1.0
+        return max(residuals.rows - parameters, 1) / max(residuals.rows, 1) / residuals.variance
+
+    def freedom(self, residuals: Residuals, parameters: int) -> float:
+        """The degrees of freedom of the noise's estimate."""
+        return 1e6 if self.space.precision else max(residuals.rows - parameters, 1.0)
+
+    def noise(self, p: np.ndarray, parameters: int, tree: Node | None = None) -> Noise:
+        """Of a new reading. Given the formula's tree, it lists the dataset's outliers."""
+        squares = ((self.y - p) / self.data.spread) ** 2 @ self.shares
+        variance = squares * self.readings / max(self.readings - parameters, 1)
+        return Noise(self.data.spread * math.sqrt(variance))
 
     def expected(self, p: np.ndarray) -> np.ndarray:
         """The mean reading, where the formula's value is `p`."""
         return p
 
+    def working(
+        self, y: np.ndarray, p: np.ndarray | None, weights: np.ndarray, damping: float = 1.0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """What least squares fits to improve on the values `p`, and the factors on its errors."""
+        return y, np.sqrt(weights)
+
     def linearize(self, problem: LeastSquares, factors: np.ndarray) -> np.ndarray:
         """Readies the problem for a step of plain least squares, and gives that step's factors."""
         return factors
 
-    def working(
-        self, y: np.ndarray, p: np.ndarray | None = None, damping: float = 1.0
-    ) -> tuple[np.ndarray, np.ndarray | float]:
-        """What least squares fits to improve on the values `p`, and factors on its errors."""
-        return y, 1.0
+    def start_weightings(self, factors: np.ndarray, target: np.ndarray) -> list[np.ndarray]:
+        """The factors under which a global fit tries its starts."""
+        return [factors]
 
-    def values(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """The loss of each row, as it is reported."""
+    def emphasis(self, best: Residuals | None, rng: np.random.Generator) -> Emphasis:
+        """For an island. `best` are the residuals of the best formula, if it is to be followed."""
+        return Emphasis()
+
+    def losses(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Of each row, as they are reported."""
         return (p - y) ** 2
 
-    def share(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, mean: float) -> float:
-        """The `mean` of `values`, in a form that ranks at any scale."""
-        return float(np.average(((p - y) / self.data.spread) ** 2, weights=weights))
+    def mean_loss(
+        self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, squared: float
+    ) -> tuple[float, float]:
+        """In a form that ranks at any scale, and as reported.
 
-    def factors(
-        self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, floor: float
-    ) -> np.ndarray:
-        """Factors on the errors, under which least squares has the loss's gradient at `p`."""
-        return np.sqrt(weights)
+        `squared` is the mean squared error as a share of the target's variance.
+        """
+        return squared, squared * self.data.spread * self.data.spread
+
+    def badness(self, residuals: Residuals, loss: float) -> float:
+        """The measure by which a result is never worse than the user's guess."""
+        return loss
+
+    def worst_acceptable(self, least: float) -> float:
+        """The greatest badness of a formula that may be chosen, beside one with the least."""
+        return math.inf

@@ -1,0 +1,47 @@
+"""Which likelihood a loss stands for. Nothing else asks."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dimorph.errors import InputError
+from dimorph.formula.tree import Node
+from dimorph.inference.likelihood.bernoulli import Bernoulli
+from dimorph.inference.likelihood.inferred import InferredNoise
+from dimorph.inference.likelihood.losses import Huber, Logarithmic, Loss, Relative, UsersLoss
+from dimorph.inference.likelihood.normal import Likelihood
+from dimorph.inference.space import Space
+from dimorph.model.noise import Noise
+from dimorph.options import LOG_ODDS
+
+
+class SquaredError(Likelihood):
+    def noise(self, p: np.ndarray, parameters: int, tree: Node | None = None) -> Noise:
+        """Where weights state the rows' precisions, a new reading's must be inferred."""
+        if self.data.weights_count and self.space.precision is None:
+            return super().noise(p, parameters)
+        inferred = InferredNoise(self.space, outliers=False)
+        return inferred.on(self.picks, self.shares).noise(p, parameters)
+
+
+LOSSES: dict[str, Callable[[Space], Likelihood]] = {
+    "auto": InferredNoise,
+    "mse": SquaredError,
+    "mae": Loss,
+    "huber": Huber,
+    "relative": Relative,
+    "log": Logarithmic,
+}
+
+
+def likelihood_for(loss: str | Callable[..., Any], space: Space) -> Likelihood:
+    if callable(loss):
+        return UsersLoss(space, loss)
+    if loss == LOG_ODDS:
+        return Bernoulli(space)
+    if loss not in LOSSES:
+        raise InputError(f"loss must be a function or one of {', '.join(LOSSES)}, not {loss!r}")
+    return LOSSES[loss](space)

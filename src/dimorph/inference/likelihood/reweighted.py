@@ -1,0 +1,89 @@
+"""Iteratively reweighted least squares (Green 1984): the one loop of all but plain normal noise."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from dimorph.inference.fitting.least_squares import LeastSquares
+from dimorph.inference.likelihood.normal import FAILED, Likelihood, Residuals
+
+TOLERANCE = 24.0  # nats, over the square of the iterations: a smaller gain ends the loop
+DECADES = 10.0  # a target with such a range may have a noise that grows with it
+
+
+class Reweighted(Likelihood, ABC):
+    inner_steps: int | None = None  # of least squares, between two reweightings; by default, all
+    halvings = 3  # of a step that goes uphill
+
+    @abstractmethod
+    def judge(self, p: np.ndarray, turn: int = 0) -> Residuals:
+        """The misfit of these values, with the padded factors and response of the next step."""
+
+    def turns(self, iterations: int) -> int:
+        return iterations
+
+    def is_settled(self, turn: int, before: Residuals, after: Residuals) -> bool | None:
+        """Whether to stop, or None to let the gain decide."""
+        return None
+
+    def fit(self, problem: LeastSquares, iterations: int, like: Residuals | None) -> Residuals:
+        residuals = self._descend(problem, iterations, like)
+        if residuals.misfit < math.inf:
+            self._step(problem, residuals, 0)
+        return residuals
+
+    def _descend(
+        self, problem: LeastSquares, iterations: int, start: Residuals | None
+    ) -> Residuals:
+        """The first step takes the weights of `start`, if they suit any formula."""
+        turns = self.turns(iterations) if iterations and len(problem.free) else 0
+        if turns and start and start.factors is not None and start.response is None:
+            best = start._replace(misfit=math.inf)
+        else:
+            best = self._judged(problem, 0)
+        for turn in range(turns if best.factors is not None else 0):
+            before = problem.constants.copy()
+            self._step(problem, best, self.inner_steps or iterations)
+            trial = self._downhill(problem, before, best.misfit, turn + 1)
+            if trial is None:
+                problem.constants[:] = before
+                break
+            settled = self.is_settled(turn, best, trial)
+            if settled is None:
+                settled = best.misfit - trial.misfit < TOLERANCE / iterations**2
+            best = trial
+            if settled or best.error <= self.data.rounding:
+                break
+        return best if best.misfit < math.inf else FAILED
+
+    def _downhill(
+        self, problem: LeastSquares, before: np.ndarray, misfit: float, turn: int
+    ) -> Residuals | None:
+        """Halves the step from the constants `before`, until the misfit is no greater."""
+        for _ in range(1 + self.halvings):
+            trial = self._judged(problem, turn)
+            if trial is not FAILED and (trial.misfit <= misfit or trial.error <= self.data.rounding):
+                return trial
+            problem.constants[:] = (problem.constants + before) / 2
+        return None
+
+    def _judged(self, problem: LeastSquares, turn: int) -> Residuals:
+        return self.judge(problem.values()[: len(self.y)], turn)
+
+    def _step(self, problem: LeastSquares, residuals: Residuals, iterations: int) -> None:
+        measured = problem.rows.target
+        if residuals.response is not None:
+            problem.aim(residuals.response)
+        problem.solve(iterations, residuals.factors)
+        if residuals.response is not None and iterations:
+            problem.aim(measured)
+
+    def start_weightings(self, factors: np.ndarray, target: np.ndarray) -> list[np.ndarray]:
+        """Plain least squares and, if the noise may grow with the target, relative errors."""
+        low, high = np.quantile(np.abs(target[: len(self.y)]), [0.05, 1])
+        if not 0 < DECADES * low < high:
+            return [factors]
+        return [factors, factors * self.data.spread / np.hypot(target, low)]

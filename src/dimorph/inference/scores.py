@@ -1,0 +1,56 @@
+"""The losses of formulas over a whole table, as the user's own evaluation gives them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from dimorph.formula.tree import Node
+from dimorph.inference.dataset import CHECKED_ROWS, fewer_digits
+from dimorph.inference.likelihood.normal import Likelihood
+from dimorph.parallel.blocks import Forest, map_blocks
+
+STABLE_BITS = 32  # of a sum, which do not depend on the order of the rows
+
+
+class Losses(NamedTuple):
+    """Weighted means over the rows."""
+
+    ranking: float = 0.0  # the loss, in a form that ranks at any scale
+    loss: float = 0.0
+    squared_error: float = 0.0
+    rms: float = 0.0
+
+
+@np.errstate(all="ignore")
+def losses_of(
+    trees: Sequence[Node], likelihood: Likelihood, rows: range | None = None
+) -> list[Losses]:
+    """On these rows of the dataset, or on all."""
+    data, forest = likelihood.data, Forest(trees)
+    rows = range(data.count) if rows is None else rows
+    # Reading in the stored order is quickest, but a block is then no fair sample.
+    as_stored = len(rows) == data.count > CHECKED_ROWS and likelihood.is_rowwise
+    read = data.stored_block if as_stored else data.block
+
+    def on_block(block: slice) -> tuple[float, np.ndarray]:
+        inputs, y, weights = read(block, forest.columns)
+        total, means = weights.sum(), np.zeros((len(trees), len(Losses._fields)))
+        for k, p in forest.values(inputs, len(y)) if total else ():
+            errors = likelihood.expected(p) - y
+            errors /= data.spread
+            # Not by BLAS, whose own threads would change the rounding.
+            share = np.einsum("i,i,i", errors, errors, weights) / total
+            losses = likelihood.mean_loss(y, p, weights, share)
+            means[k] = (*losses, share * data.spread * data.spread, share)
+        return total, means
+
+    blocks = map_blocks(on_block, data.stored_rows if as_stored else rows, data.threads)
+    weight = sum(total for total, _ in blocks)
+    means = np.sum([total / weight * block for total, block in blocks], axis=0)
+    means = fewer_digits(means, STABLE_BITS) if as_stored else means
+    means[:, -1] = np.sqrt(means[:, -1]) * data.spread
+    means[~np.isfinite(means[:, -1])] = np.inf
+    return [Losses(*row) for row in np.where(np.isnan(means), np.inf, means).tolist()]
