@@ -8,7 +8,6 @@ from scipy import stats
 
 from dimorph import Formula
 from dimorph.evolution.archipelago import Archipelago
-from dimorph.inference.rivals import noise_of
 from dimorph.structure.scalar import Structure
 
 LAW = Formula.parse("2.7*x0**1.3")
@@ -24,7 +23,7 @@ def fitted(x, y, weights=None, tree=LAW.tree, iterations=20):
     structure = Structure.of(np.c_[x], y, weights)
     fitter = Archipelago(structure).fitter
     fit = fitter.fit(tree, iterations)
-    noise = noise_of(fit, fitter, outliers=True)
+    noise = fitter.noise(fit, outliers=True)
     return fit, noise, structure.positions(noise.outliers), fitter
 
 

@@ -179,14 +179,51 @@ def test_timestamps_give_the_slow_wave_and_no_alias():
     assert formula(t + 23) == pytest.approx(np.sin((t + 23 - t[0]) / 500), abs=1e-6)
 
 
-def test_a_counter_is_used_only_where_the_other_columns_cannot_do_as_well():
-    rng = np.random.default_rng(0)
-    x, z = rng.uniform(1, 5, (2, 100))
-    table = pd.DataFrame({"x": x, "z": z, "y": 3 * x * z + rng.normal(0, 2, 100)}).sort_values("y")
-    X = table[["x", "z"]].assign(row=np.arange(1.0, 101))
-    assert fit(X, table["y"], evaluations=60_000).formula_.used_variables == ("x", "z")
-    growth = 2 * X["row"] + rng.uniform(-0.1, 0.1, 100)
-    assert fit(X, growth, evaluations=60_000).formula_.used_variables == ("row",)
+@pytest.mark.parametrize("unit", [1, 24])
+def test_a_column_that_counts_the_days_is_a_variable_like_any_other(unit):
+    rng, day = np.random.default_rng(0), np.arange(1.0, 31)
+    X = pd.DataFrame({"day": day * unit, "drift": day + rng.normal(0, 0.7, 30)})
+    model = fit(X, 5 * np.exp(0.1 * day) * rng.normal(1, 0.02, 30), evaluations=60_000)
+    assert model.formula_.used_variables == ("day",)
+    later = pd.DataFrame({"day": [40.0 * unit], "drift": [0.0]})
+    assert model.predict(later) == pytest.approx(5 * np.exp(4), rel=0.05)
+
+
+@pytest.mark.parametrize("loss", ["auto", "mse"])
+def test_exact_holds_on_the_small_rows_too(loss):
+    u = np.geomspace(1e-2, 50, 200)
+    y = 2.5 * np.expm1(u)
+    model = find_formulas(np.c_[u], y, loss=loss, max_evaluations=150_000)
+    is_right = np.allclose(model.entry().formula(u), y, rtol=1e-6, atol=0)
+    assert (model.run.stop == "exact") == is_right
+    assert is_right or loss == "mse"
+
+
+def test_an_approximation_of_a_clean_table_has_no_outlier():
+    kelvin = np.linspace(273.16, 640, 200)
+    tau = 1 - kelvin / 647.096
+    series = -7.86 * tau + 1.844 * tau**1.5 - 11.79 * tau**3 + 22.68 * tau**3.5 - 15.96 * tau**4
+    for seed in range(3):
+        model = fit(kelvin, 22.064 * np.exp(647.096 / kelvin * series), seed, 30_000)
+        assert model.noise_.outliers == []
+
+
+def test_under_least_squares_the_band_and_the_errors_have_one_even_noise():
+    rng, x = np.random.default_rng(0), np.repeat(np.arange(1.0, 9), 8)
+    y = np.round(2 * x * rng.normal(1, 0.15, len(x)), 1)
+    model = fit(x, y, template="a*x0", loss="mse")
+    noise = np.sqrt(((model.predict(np.c_[x]) - y) ** 2).sum() / (len(x) - 1))
+    assert (model.noise_.absolute, model.noise_.relative) == (pytest.approx(noise, 1e-4), 0)
+    assert model.constants_["standard_error"][0] == pytest.approx(noise / np.linalg.norm(x), 1e-4)
+
+
+@pytest.mark.parametrize("loss", ["auto", "mse"])
+def test_equal_scores_count_each(loss):
+    x = np.repeat(np.arange(1.0, 6), 200)
+    y = np.round(20 + 0.2 * x + np.random.default_rng(0).normal(0, 0.5, len(x)))
+    model = fit(x, y, loss=loss)
+    assert model.predict(np.c_[[1.0, 3, 5]]) == pytest.approx([20.2, 20.6, 21], abs=0.1)
+    assert model.noise_.outliers == []
 
 
 def test_rivals_share_the_probability_where_the_data_cannot_tell():

@@ -8,6 +8,7 @@ from dimorph.api import find_formulas
 from dimorph.formula.evaluate import evaluate
 from dimorph.inference.dataset import Dataset, _in_order
 from dimorph.inference.importance_sampling import WORST_ROWS, find_worst_rows
+from dimorph.inference.scores import losses_of
 from dimorph.parallel.blocks import Forest
 from dimorph.structure.scalar import Structure
 
@@ -52,8 +53,8 @@ def test_passes_depend_on_neither_order_nor_threads(loss):
     other = Dataset(np.asfortranarray(X[order]), y[order], 3 * weights[order], threads=2)
     assert (one.fingerprint, one.mean, one.spread) == (other.fingerprint, other.mean, other.spread)
     assert np.array_equal(
-        one.means(TREES, likelihood(loss, X, y, weights)),
-        other.means(TREES, likelihood(loss, X[order], y[order], weights[order])),
+        losses_of(TREES, likelihood(loss, X, y, weights)),
+        losses_of(TREES, likelihood(loss, X[order], y[order], weights[order])),
     )
     assert find_worst_rows(one, likelihood(loss, X, y, weights), TREES[2], ROWS) == find_worst_rows(
         other, likelihood(loss, X[order], y[order], weights[order]), TREES[2], ROWS
@@ -67,9 +68,8 @@ def test_a_pass_gives_the_plain_weighted_mean(power):
     kept = weights > 0
     errors = [np.abs(evaluate(tree, X[kept].T) - y[kept]) ** power for tree in TREES]
     expected = np.nan_to_num(np.average(errors, axis=1, weights=weights[kept]), nan=np.inf)
-    table = Dataset(X, y, weights)
     loss = likelihood(["mae", "mse"][power - 1], X, y, weights)
-    np.testing.assert_allclose(table.means(TREES, loss)[1], expected, 1e-9)
+    np.testing.assert_allclose([each.loss for each in losses_of(TREES, loss)], expected, 1e-9)
 
 
 def test_the_worst_rows_are_the_worst():

@@ -13,7 +13,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from dimorph.errors import InputError
 from dimorph.evolution.feasibility import constrain
 from dimorph.evolution.island import Island, immigrate, rules_for
 from dimorph.evolution.kernel_settings import make_rules
@@ -48,11 +47,8 @@ def _has_runaway_power(tree: Node) -> bool:
 
 class Archipelago:
     def __init__(self, structure: Structure, seed: int = 0) -> None:
-        loss = structure.likelihood
         self.structure, self.data, self.seed = structure, structure.data, seed
         self.settings, self.operators = structure.settings, structure.gene_operators
-        if not self.settings.links and loss.name != "mse":
-            raise InputError("without links, as in the presets, there is only mse")
         fitter = structure.fitter(min(self.data.seen, JUDGED_ROWS))
         self.archive = Archive(fitter, bool(self.settings.links))
         self._offer_simplest()

@@ -7,6 +7,7 @@ import time
 
 from dimorph.evolution.archipelago import Archipelago
 from dimorph.inference.dataset import CHECKED_ROWS, JUDGED_ROWS
+from dimorph.inference.scores import losses_of
 from dimorph.parallel.blocks import BLOCK
 from dimorph.parallel.threads import thread_count
 
@@ -47,7 +48,7 @@ class Deadlines:
         for tree in trees:
             fitter.fit(tree, 3 if archive.refits else 0)
         middle = time.perf_counter()
-        data.head(rows).means(trees, fitter.likelihood)
+        losses_of(trees, fitter.likelihood, range(rows))
         self.refit = (middle - start) * checked / fitter.count * (4 if checked <= 10_000 else 3)
         threads = min(data.threads, thread_count(-1)) if data.count > 4 * BLOCK else 1
         self.last_pass = (time.perf_counter() - middle) * (data.count + data.unseen) / rows

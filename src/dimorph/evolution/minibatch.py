@@ -132,10 +132,8 @@ class Minibatch:
         """Gives the part's target, and the values about which the link is to be linearized."""
         reference, response = self.configuration.reference, self.configuration.response
         p = evaluate(reference, columns) if reference else y
-        if reference and loss.reweights:
-            self.weights = loss.factors(y, p, self.weights**2, 2.0)
-        y, roots = loss.working(y, p if reference else None, rng.uniform(*DAMPING))
-        self.weights *= roots
+        damping = rng.uniform(*DAMPING)
+        y, self.weights = loss.working(y, p if reference else None, self.weights**2, damping)
 
         knee, cutoff = self.configuration.weighting
         self._inliers = np.abs(transformed(y, knee) - transformed(p, knee)) <= cutoff

@@ -56,9 +56,9 @@ def _table(
     # What a poor formula misses is no noise, so a first turn does not follow its weights.
     if turn > 1 and rng.random() < TUNED.proposal_follows_noise:
         weights = weights * best.residuals.weighting.factors(y, p)
-    y, roots = archive.fitter.likelihood.working(y, p)
+    y, weights = archive.fitter.likelihood.working(y, p, weights**2)
     y, gain = part.target(inputs, y)
-    weights = weights * roots * np.abs(gain)
+    weights = weights * np.abs(gain)
     x = part.variables(inputs)
     usable = np.isfinite(y + weights + x.sum(axis=0)) & (weights > 0)
     if usable.sum() < LEAST_ROWS:

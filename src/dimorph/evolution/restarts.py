@@ -19,6 +19,7 @@ from dimorph.formula.tree import ZERO, Node, call, constant, size
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.archive import Archive
 from dimorph.inference.evidence import ALMOST_EXACT
+from dimorph.inference.likelihood.normal import Emphasis
 from dimorph.kernels.workspace import MAX_ROWS
 from dimorph.structure.links import Link, fixed_links, genes_of, power_link
 from dimorph.structure.part import Part
@@ -30,7 +31,6 @@ FEW_ROWS = 64
 ROW_FACTORS = (1, 1, 2, 4)  # on those, while the best formula is rough
 IMMIGRANT_FACTOR = 8  # for half of the islands with an immigrant, whose gains are slight
 OUTPUTS_FACTOR = 4  # more again, for several outputs
-OUTLIER_SHARES = (0.0, 0.08, 0.15, 0.25)  # that an island leaves out under a robust loss
 
 # Sizes, in nodes.
 SLACK = 10  # beyond the limit: an island counts weights and exponents that rounding will take away
@@ -105,9 +105,12 @@ class Restarts:
         kind, centre = kinds[number % len(kinds)], self.structure.simplest(self.loss.centre)[0]
         start = Start(self._variables(ZERO, rng), self._link(kind, rng), [])
         basic = self._basic(kind, start, FEW_ROWS, TUNED.most_room, rng)
+        emphasis = self.loss.emphasis(None, rng)
         return basic._replace(
+            relative=emphasis.relative and emphasis.relative * self.part.is_function,
+            trimmed=emphasis.trimmed,
             tuning=basic.tuning and number >= len(kinds),
-            reference=centre if self.loss.reweights else None,
+            reference=centre if emphasis.needs_reference else None,
             outputs=self.part.draw_outputs(None, rng),
         )
 
@@ -122,7 +125,8 @@ class Restarts:
             kind, parent, outputs, kinks, rng
         )
 
-        response = self._response(rng)
+        emphasis = self.loss.emphasis(best.residuals, rng)
+        response = self._response(emphasis, rng)
         rows = FEW_ROWS if response == "smoothed" else self._rows(start, rng)
         room = max(TUNED.most_room, best.size + ROOM_TO_GROW)
         if self.archive.fitter.is_exact(best):
@@ -143,7 +147,7 @@ class Restarts:
             max_size=min(max_size, self.structure.max_size + SLACK),
             worst=self._worst_rows(basic.rows, rng),
         )
-        return self._weighted(configuration, rng), start.genes
+        return self._weighted(configuration, emphasis, rng), start.genes
 
     def _basic(
         self, kind: str, start: Start, rows: int, room: float, rng: np.random.Generator
@@ -159,12 +163,10 @@ class Restarts:
             terminals=start.terminals,
             seed=int(rng.integers(2**62)),
             rows=rows,
-            relative=float(self.part.is_function and not self.loss.scale_free),
             powers=min(powers, rows // 4),
             parsimony=TUNED.least_parsimony * math.exp(rng.uniform(0, TUNED.parsimony_span)) / rows,
             tuning=self.settings.tuning and self.settings.constants is None,
             max_size=round(least * (most / least) ** rng.random()),
-            trimmed=float(rng.choice(OUTLIER_SHARES)) if self.loss.robust else 0.0,
         )
 
     def _over_groups(self, kind: str, rng: np.random.Generator) -> Start | None:
@@ -220,37 +222,30 @@ class Restarts:
             return FEW_ROWS * IMMIGRANT_FACTOR
         return FEW_ROWS * int(rng.choice(ROW_FACTORS))
 
-    def _response(self, rng: np.random.Generator) -> str:
+    def _response(self, emphasis: Emphasis, rng: np.random.Generator) -> str:
         """Only a close formula can stand in for the data, and only noise calls for that."""
         if not ALMOST_EXACT < self.archive.best.error < TUNED.close_error:
             return "measured"
         draw = rng.random() - TUNED.smoothed_target
         if draw < 0:
             return "smoothed" if self.part.is_function else "measured"
-        return "measured" if self.loss.robust or draw > TUNED.linearized_target else "linearized"
+        is_linearized = emphasis.may_linearize and draw < TUNED.linearized_target
+        return "linearized" if is_linearized else "measured"
 
-    def _weighted(self, configuration: Configuration, rng: np.random.Generator) -> Configuration:
+    def _weighted(
+        self, configuration: Configuration, emphasis: Emphasis, rng: np.random.Generator
+    ) -> Configuration:
         """With its rows weighted by the best formula's noise, or else toward relative errors."""
         best, measured = self.archive.best, configuration.response == "measured"
-        noise_is_known = best.error > ALMOST_EXACT and self.loss.name == "auto"
-        relative = None
-        if not (noise_is_known and rng.random() < TUNED.follows_noise):
-            share = float(rng.choice([0.0, 0.5, 1.0] if measured else [0.0, 0.0, 0.5]))
-            relative = share * (configuration.relative or 0.0)
-
-        weighting = best.residuals.weighting
-        reweighted = self.loss.reweights or weighting.cutoff < math.inf
-        # Reweighting discounts what the best formula misses, so some islands go without.
-        if not self.loss.scale_free and rng.random() < TUNED.unweighted:
-            reweighted = False
-
+        share = float(rng.choice([0.0, 0.5, 1.0] if measured else [0.0, 0.0, 0.5]))
         parsimony = configuration.parsimony
         if configuration.response == "smoothed":  # which carries the evidence of half of all rows
             parsimony *= min(1, 2 * configuration.rows / self.archive.fitter.count)
         return configuration._replace(
-            relative=relative,
-            weighting=weighting,
-            reference=best.tree if reweighted or not measured else None,
+            relative=emphasis.relative and emphasis.relative * share * self.part.is_function,
+            trimmed=emphasis.trimmed,
+            weighting=best.residuals.weighting,
+            reference=best.tree if emphasis.needs_reference or not measured else None,
             parsimony=parsimony,
         )
 

@@ -19,11 +19,13 @@ from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.importance_sampling import NO_WORST_ROWS, WorstRows
 from dimorph.inference.likelihood.normal import FAILED, Likelihood, Residuals
 from dimorph.inference.space import Space
-from dimorph.kernels import symbols as s
 from dimorph.kernels.expr.karva import with_constants
+from dimorph.model.noise import Noise
 
 ALMOST_EXACT = 1e-6  # of the variance
 ROUGH = 0.1
+WILD = 5.0  # times the target's reach
+MOST_WILDNESS = 3.0
 NODE_PRICE = 2.2  # nats, where size itself is what counts
 
 
@@ -68,7 +70,8 @@ class Fitter:
         self.count, self.worst = len(self.picks), worst
         self.rows = self.data.rows(self.picks, self.shares, self.space.box)
         self.likelihood = self.likelihood.on(self.picks, self.shares)
-        self.rows.target[:] = self.likelihood.working(self.rows.target)[0]
+        target = self.rows.target
+        target[:] = self.likelihood.working(target, None, np.ones(len(target)))[0]
 
     def on(
         self, count: int, worst: WorstRows = NO_WORST_ROWS, likelihood: Likelihood | None = None
@@ -127,7 +130,8 @@ class Fitter:
         length += self.occam_cost(information, residuals) + by_group
         cost, form = self.space.prior(tree)
         length += cost + self._further_costs(tree, problem, residuals)
-        length = (1 - (waived := self.likelihood.discount)) * length + waived * residuals.misfit
+        weight = self.likelihood.complexity_weight
+        length = weight * length + (1 - weight) * residuals.misfit
         length = length if length < math.inf else math.inf
         return Fit(tree, size, residuals, length, problem.free, information, form, count)
 
@@ -168,24 +172,38 @@ class Fitter:
         by_size = self.noiseless or self.space.smooth_errors
         cost = (NODE_PRICE if by_size else TUNED.node_cost) * nodes
         cost += NODE_PRICE * self.space.constraints.surcharge(tree)
-        if self.space.counter >= 0 and s.VARIABLE + self.space.counter in problem.symbols:
-            cost += math.lgamma(self.count + 1)  # all that the order of y gives away
         # A rough fit is no law, so nothing but these checks says how it behaves on other rows.
         roughness = min(1.0, residuals.error / ROUGH)
         if not problem.bounded:
             cost += TUNED.pole_cost * (self.count * self.independent + 20) * (1 + 2 * roughness)
         if residuals.error > self.data.rounding and not self.noiseless and nodes > 1:
             outskirts = self.outskirts
-            wildness = outskirts.wildness(problem.values(outskirts.points)) * (1 + 2 * roughness)
+            wildness = self._wildness(problem.values(outskirts.points)) * (1 + 2 * roughness)
             if roughness > 0.2 and len(self.space.varying) > 1:
-                wildness += outskirts.wildness(problem.values(outskirts.recombined)) * roughness
+                wildness += self._wildness(problem.values(outskirts.recombined)) * roughness
             cost += TUNED.wildness_cost * (self.count * self.independent + 100) * wildness
         return cost
 
+    def _wildness(self, values: np.ndarray) -> float:
+        """From 0 for values in reach of the target's, to the most if any is not finite."""
+        farthest = np.abs(values - self.likelihood.centre).max() / self.likelihood.reach / WILD
+        return 0.0 if farthest <= 1 else float(np.fmin(np.log(farthest), MOST_WILDNESS))
+
+    def values(self, tree: Node) -> np.ndarray:
+        return self.problem(tree).values()[: self.count]
+
+    @np.errstate(all="ignore")
+    def noise(self, fit: Fit, outliers: bool = False) -> Noise:
+        """Of a new reading. With `outliers`, it lists those rows of the dataset."""
+        if fit.error <= self.data.rounding:
+            return Noise()
+        tree = fit.tree if outliers else None
+        return self.likelihood.noise(self.values(fit.tree), fit.parameters, tree)
+
     def mean_loss(self, fit: Fit) -> float:
-        p = self.problem(fit.tree).values()[: self.count]
+        p = self.values(fit.tree)
         with np.errstate(all="ignore"):
-            return float(self.likelihood.values(self.likelihood.y, p, self.shares) @ self.shares)
+            return float(self.likelihood.losses(self.likelihood.y, p, self.shares) @ self.shares)
 
     def is_exact(self, fit: Fit) -> bool:
         """Exact on so many rows that it cannot be interpolation."""

@@ -9,7 +9,6 @@ from dimorph.inference.space import Space
 from dimorph.kernels.simd.lanes import aligned_copy, aligned_zeros
 
 PROBES = 128
-WILD = 5.0  # times the target's reach
 
 
 class Outskirts:
@@ -20,8 +19,6 @@ class Outskirts:
         data, rng = space.data, np.random.default_rng(0)
         inputs = data.inputs(slice(JUDGED_ROWS))
         count, columns = inputs.shape[1], space.varying[:PROBES]
-        self.centre, self.reach = data.mean, data.reach or 1.0
-        self.reach = space.reach or self.reach
         self.points = aligned_zeros((len(inputs), padded(min(PROBES, 1 + 12 * len(columns)))))
         self.points[:] = inputs[:, rng.integers(count, size=self.points.shape[1])]
         # Each variable from another row, and often at an end of its range.
@@ -51,8 +48,3 @@ class Outskirts:
         first = turn < 2 * len(columns)
         self.points[:, first] = inputs[:, extreme[first]]
         self.points[columns[which], turn] = np.array(beyond)[side, which]
-
-    def wildness(self, values: np.ndarray) -> float:
-        """From 0 for values in reach of the target's, to 3 if any is not finite."""
-        farthest = float(np.abs(values - self.centre).max()) / self.reach / WILD
-        return 0.0 if farthest <= 1 else min(3.0, np.log(farthest)) if farthest > 1 else 3.0

@@ -41,7 +41,7 @@ def find_worst_rows(
     def worst(block: slice) -> tuple[np.ndarray, np.ndarray]:
         inputs, y, weights = data.block(block, forest.columns)
         ((_, p),) = forest.values(inputs, len(y))
-        losses = loss.values(y, p if np.isfinite(p).all() else np.nan_to_num(p), weights)
+        losses = loss.losses(y, p if np.isfinite(p).all() else np.nan_to_num(p), weights)
         losses = losses * weights
         losses[~np.isfinite(losses + p)] = np.inf
         rows = np.argpartition(losses, -min(WORST_ROWS, len(y)))[-WORST_ROWS:]

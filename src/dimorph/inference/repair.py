@@ -39,9 +39,7 @@ def repaired(fit: Fit, fitter: Fitter, checks: Checks, admits: Callable[[Fit], b
             checks.margins(values[:, count:].reshape(len(trials), 2, -1)),
         )
         factors = fit.residuals.factors
-        factors = (
-            fitter.likelihood.factors(y, p, shares, 1.0) if factors is None else factors[:count]
-        )
+        factors = fitter.likelihood.working(y, p, shares)[1] if factors is None else factors[:count]
         slopes, gains = (values[1:, :count] - p) * factors * 1e7, (margins[1:] - margins[0]) * 1e7
         needed = room * np.linalg.norm(gains, axis=0) - margins[0]
         return _least_squares_above(slopes.T, (y - p) * factors, gains.T, needed)

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 from dimorph.formula.tree import Node
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.extrapolation import Outskirts
-from dimorph.inference.likelihood.inferred import InferredNoise
 from dimorph.kernels.simd.lanes import aligned_copy
-from dimorph.model.noise import Noise
 
 MOST_LISTED = 10
 LEAST_ODDS = 1e-3  # against the chosen formula
@@ -28,7 +25,7 @@ def distinct(fits: Sequence[Fit], trees: Sequence[Node], fitter: Fitter) -> list
     if len(likely) <= 1:
         return [0]
     points = aligned_copy(np.c_[Outskirts(fitter.space, 0.5).points, fitter.rows.inputs[:, :128]])
-    noise = noise_of(fits[0], fitter)
+    noise = fitter.noise(fits[0])
     kept: dict[int, np.ndarray] = {}
     for k in likely:
         values = fitter.problem(trees[k]).values(points)
@@ -46,23 +43,3 @@ def distinct(fits: Sequence[Fit], trees: Sequence[Node], fitter: Fitter) -> list
 def probabilities(fits: Sequence[Fit]) -> list[float]:
     odds = np.exp(np.fmin([fits[0].length - fit.length for fit in fits], 0))
     return (odds / odds.sum()).tolist()
-
-
-def noise_of(fit: Fit, fitter: Fitter, outliers: bool = False) -> Noise:
-    """Of a new reading. With `outliers`, it lists those rows of the dataset."""
-    if fit.error <= fitter.data.rounding or not fitter.likelihood.scatters:
-        return Noise()
-    own = fitter.likelihood
-    if not isinstance(own, InferredNoise):  # least squares with even weights assumes even noise
-        grows = own.reweights or np.ptp(fitter.data.weights[fitter.picks]) > 0
-        own = InferredNoise(fitter.space, grows, outliers=own.robust)
-    p = fitter.problem(fit.tree).values()[: fitter.count]
-    unweighted = own.unweighted(fitter.picks, fitter.shares)
-    with np.errstate(all="ignore"):
-        noise, weighting = unweighted.noise(p, fit.parameters)
-    if not outliers:
-        return noise
-    judge, weighting = (
-        (own, fit.residuals.weighting) if own is fitter.likelihood else (unweighted, weighting)
-    )
-    return replace(noise, outliers=judge.outliers(fit.tree, weighting).tolist())

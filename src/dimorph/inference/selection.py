@@ -17,10 +17,13 @@ from dimorph.inference.dataset import CHECKED_ROWS
 from dimorph.inference.dependence import independent_share
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.importance_sampling import NO_WORST_ROWS
-from dimorph.inference.rivals import distinct, noise_of, probabilities
+from dimorph.inference.rivals import distinct, probabilities
+from dimorph.inference.scores import Losses, losses_of
 from dimorph.inference.uncertainty import Uncertainty
 from dimorph.model.noise import Noise
 
+THOROUGH = 200  # iterations
+MANY_ROWS = 10_000
 SHORT = 12  # nodes: no one needs a shorter formula at the cost of accuracy
 
 
@@ -31,21 +34,20 @@ class Guess(NamedTuple):
 
 @dataclass(eq=False)
 class Finalist:
-    """Losses are weighted means over all rows, in the target's units."""
-
     fit: Fit  # with the digits that are printed
     before: Fit  # on the rows that the search saw
     guess: int = 0  # its number, if it is the user's
     typed: bool = False  # with the constants that the user gave it
     size: int = 0  # as printed
-    error: float = 0.0  # the loss in a form that ranks at any scale
-    loss: float = 0.0
-    squared_error: float = 0.0
-    rms: float = 0.0
+    losses: Losses = Losses()  # noqa: RUF009
     unseen_loss: float | None = None
     uncertainty: Uncertainty | None = None
     probability: float = 0.0  # these two are for a rival
     noise: Noise = Noise()  # noqa: RUF009
+
+    @property
+    def error(self) -> float:
+        return self.losses.ranking
 
 
 class Selection(NamedTuple):
@@ -152,9 +154,8 @@ def _refit(finalists: list[Finalist], archive: Archive, exact: bool) -> Fitter:
     fitter = seen if count == seen.count else seen.on(count, worst)
     best = min(finalists, key=lambda finalist: (finalist.typed, finalist.fit.length))
     for finalist in finalists:
-        thorough = (200, 200 if fitter.likelihood.squared else 10)
-        steps = thorough if finalist is best or finalist.guess else (12, 3)
-        fit = fitter.fit(finalist.fit.tree, 0 if finalist.typed else steps[count > 10_000])
+        steps = THOROUGH if finalist is best or finalist.guess else 12 if count <= MANY_ROWS else 3
+        fit = fitter.fit(finalist.fit.tree, 0 if finalist.typed else steps)
         if exact and finalist is best:
             plain = _as_polynomial(fit, fitter)
             fit = (plain if archive.admits(plain) else fit)._replace(length=-1e300)
@@ -172,27 +173,26 @@ def _printable(fit: Fit, before: Fit, archive: Archive, fitter: Fitter) -> Fit:
 
 
 def _score(finalists: list[Finalist], fitter: Fitter, quick: bool) -> None:
-    data, likelihood = fitter.data.head(CHECKED_ROWS) if quick else fitter.data, fitter.likelihood
-    means = data.means([finalist.fit.tree for finalist in finalists], likelihood).T.tolist()
-    for finalist, own in zip(finalists, means, strict=True):
-        finalist.error, finalist.loss, finalist.squared_error, finalist.rms = own
-        finalist.size = size(fitter.space.printed(finalist.fit.tree))
+    data, likelihood = fitter.data, fitter.likelihood
+    rows = range(data.count)[: CHECKED_ROWS if quick else None]
+    losses = losses_of([finalist.fit.tree for finalist in finalists], likelihood, rows)
+    for finalist, its_losses in zip(finalists, losses, strict=True):
+        finalist.losses, finalist.size = its_losses, size(fitter.space.printed(finalist.fit.tree))
     if data.unseen:
-        unseen = data.means([finalist.before.tree for finalist in finalists], likelihood, True)[1]
-        for finalist, loss in zip(finalists, unseen.tolist(), strict=True):
-            finalist.unseen_loss = loss
+        rows = range(data.seen, data.count)[: len(rows)]
+        losses = losses_of([finalist.before.tree for finalist in finalists], likelihood, rows)
+        for finalist, unseen in zip(finalists, losses, strict=True):
+            finalist.unseen_loss = unseen.loss
 
 
 def _ranked(finalists: list[Finalist], fitter: Fitter, is_curve_fit: bool) -> list[Finalist]:
-    """None fits worse than a guess. A robust loss has the last word, whatever outliers cost."""
+    """None fits worse than a guess."""
 
     def badness(finalist: Finalist) -> float:
-        inferred = finalist.fit.residuals.factors is not None
-        return finalist.fit.misfit if inferred else finalist.error
+        return fitter.likelihood.badness(finalist.fit.residuals, finalist.error)
 
     worst = min((badness(f) for f in finalists if f.typed), default=math.inf)
-    if fitter.likelihood.robust:
-        worst = min(worst, max(2 * min(map(badness, finalists)), fitter.data.rounding**0.5))
+    worst = min(worst, fitter.likelihood.worst_acceptable(min(map(badness, finalists))))
     choice = [f for f in finalists if badness(f) <= worst and f.error < math.inf]
     if not choice:
         raise InputError("the loss is not finite for any formula that was found")
@@ -211,10 +211,8 @@ def _rivals(ranked: list[Finalist], finalists: list[Finalist], fitter: Fitter) -
         else:
             rivals.append(guess)
     for rival, probability in zip(rivals, probabilities([r.fit for r in rivals]), strict=True):
-        rival.probability, rival.noise = (
-            probability,
-            noise_of(rival.fit, fitter, rival is ranked[0]),
-        )
+        rival.probability = probability
+        rival.noise = fitter.noise(rival.fit, outliers=rival is ranked[0])
     return rivals
 
 

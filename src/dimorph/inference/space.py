@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -25,7 +24,6 @@ class Space:
     is_scalar = True  # whether the target's size means anything, as a component's does not
     units_known = False  # else a formula that needs its units to be just these is a coincidence
     is_curve_fit = False  # whether the user gave the whole form
-    reach: float | None = None  # of a formula's usual values, if that is not the target's
     precision: float | None = None  # the sum of 1/σ², where the user states the noise
 
     def __init__(
@@ -43,23 +41,6 @@ class Space:
         self.positive = frozenset(np.flatnonzero(data.box[:, 0] >= 0).tolist())
         self.checks = constraints.checks  # in the dataset's columns
         self._grids: dict[int, EvenGrid | None] = {}
-
-    @cached_property
-    def counter(self) -> int:
-        """A column that merely numbers the rows of a table sorted by the target, or -1."""
-        inputs, y = self.data.inputs(slice(1024)), self.data.y[:1024]
-        low, high = self.data.box[self.varying].T
-        counts = (
-            (low % 1 == 0)
-            & (high - low >= self.data.count - 1)
-            & (high - low < 2 * self.data.count)
-        )
-        for column in self.varying[counts].tolist() if len(self.varying) > 1 else ():
-            order = np.argsort(inputs[column])
-            steps, rises = np.diff(inputs[column, order]), np.diff(y[order])
-            if steps.all() and not (steps % 1).any() and (rises.min() >= 0 or rises.max() <= 0):
-                return column
-        return -1
 
     def _grid(self, column: int) -> EvenGrid | None:
         if column not in self._grids and 0 <= column < len(self.data.box):  # else a placeholder

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -31,11 +30,10 @@ class Uncertainty(NamedTuple):
     blind: np.ndarray  # changes of the constants that the data cannot see
 
 
-def uncertainty(fit: Fit, fitter: Fitter, readings: int = 0) -> Uncertainty:
+def uncertainty(fit: Fit, fitter: Fitter) -> Uncertainty:
     """A pure number is exact only if the structure fixes it, or another constant does its job.
 
-    Where the data have an exact formula, all are taken at their word. `readings` is the count of
-    rows, if equal ones are to count in full.
+    Where the data have an exact formula, all are taken at their word.
     """
     opened = released = fit.tree
     if not (fitter.noiseless or fit.error <= fitter.data.rounding):
@@ -49,7 +47,7 @@ def uncertainty(fit: Fit, fitter: Fitter, readings: int = 0) -> Uncertainty:
     least[[k for k, leaf in zip(owners, constants, strict=True) if not leaf.parameter]] = (
         ROUNDED_DISTINCT
     )
-    errors = _errors(problem, fit, fitter, readings, least[:-1])
+    errors = _errors(problem, fit, fitter, least[:-1])
 
     arrangement = problem.arrangement
     modes = np.zeros((len(errors.modes), arrangement.total, len(least)))
@@ -88,17 +86,9 @@ def _released(tree: Node, fitter: Fitter, most: int) -> Node:
 
 
 @np.errstate(all="ignore")
-def _errors(
-    problem: LeastSquares, fit: Fit, fitter: Fitter, readings: int, least: np.ndarray
-) -> Errors:
+def _errors(problem: LeastSquares, fit: Fit, fitter: Fitter, least: np.ndarray) -> Errors:
     """Of relative changes."""
-    if not len(problem.free) or not (residuals := fitter.solve(problem, 0)).misfit < math.inf:
+    is_fittable = len(problem.free) and not problem.is_too_large
+    if not is_fittable or not (unit := fitter.likelihood.precision(problem, fit.parameters)):
         return Errors(np.zeros((0, *problem.table.shape)), np.zeros((0, len(problem.free))))
-    rows = residuals.rows * (readings / fitter.data.count if readings else 1)
-    unit = max(rows - fit.parameters, 1) / max(residuals.rows, 1) / residuals.variance
-    if precision := fitter.space.precision:  # then the stated noise counts, not the scatter
-        factors, unit = problem.blank(), 1.0
-        factors[: fitter.count] = np.sqrt(precision * fitter.shares)
-        kept = True if residuals.factors is None else residuals.factors > 0
-        problem.solve(0, factors * kept)
     return from_roots(problem.roots(unit), problem.differs, least)

@@ -9,7 +9,7 @@ from dimorph.inference.dataset import CHECKED_ROWS
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.parameters.clock import Clock
-from dimorph.parameters.fitter import GroupFitter, aim_at_working_response
+from dimorph.parameters.fitter import GroupFitter
 from dimorph.parameters.multistart import Multistart
 from dimorph.parameters.term_by_term import build_up, separate_terms
 
@@ -26,8 +26,8 @@ def optima(tree: Node, fitter: Fitter, clock: Clock, effort: float = 1.0) -> lis
     problem, trees = sample.problem(tree), []
     if not len(problem.free):
         return [fitter.fit(tree, 0)]
-    aim_at_working_response(problem, sample.likelihood, is_fitted=False)
-    for k, factors in enumerate(_weightings(sample)):
+    weightings = sample.likelihood.start_weightings(sample.rows.weights, sample.rows.target)
+    for k, factors in enumerate(weightings):
         search = Multistart(problem, factors, rng, clock, effort / (1 + k))
         with clock.interruptible():
             _search(search)
@@ -36,13 +36,11 @@ def optima(tree: Node, fitter: Fitter, clock: Clock, effort: float = 1.0) -> lis
             trees.append(problem.tree())
         if trees and clock.is_up():
             return [Fitter.fit(fitter, trees[0])]
-    if not fitter.likelihood.scatters:  # the starts fit only a working response
-        trees = [Fitter.fit(fitter, own, 20).tree for own in trees]
     if trees and isinstance(fitter, GroupFitter) and fitter.partitions and effort >= 1:
+        trees = [Fitter.fit(fitter, tree, 20).tree for tree in trees]  # under the likelihood itself
         # A first step with the wrong constant can lead down a valley with no way back.
         trees += fitter.choices(trees[0])
-        if fitter.likelihood.scatters:
-            trees += _group_by_group(trees[0], fitter.on(min(data.count, CHECKED_ROWS)), rng, clock)
+        trees += _group_by_group(trees[0], fitter.on(min(data.count, CHECKED_ROWS)), rng, clock)
     fits = [fitter.fit(own, 100) for own in trees]
     # Under one choice of the constants that differ, the likelihood alone decides.
     best = {fit.form: fit for fit in sorted(fits, key=lambda fit: -fit.misfit)}
@@ -56,15 +54,6 @@ def _search(search: Multistart) -> None:
             build_up(search, separate)
         search.effort *= min(1, (FEW_PARAMETERS / search.count) ** 2)
     search.run()
-
-
-def _weightings(fitter: Fitter) -> list[np.ndarray]:
-    """Plain least squares and, if the noise may grow with the target, relative errors."""
-    weights, sizes = fitter.rows.weights, np.abs(fitter.rows.target)
-    low, high = np.quantile(sizes[: fitter.count], [0.05, 1])
-    if fitter.likelihood.name == "mse" or not 0 < 10 * low < high:
-        return [weights]
-    return [weights, weights * fitter.data.spread / np.hypot(sizes, low)]
 
 
 def _group_by_group(

@@ -14,7 +14,7 @@ from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.fitting.arrangement import Arrangement
 from dimorph.inference.fitting.least_squares import LeastSquares, mask_of
 from dimorph.inference.importance_sampling import WorstRows
-from dimorph.inference.likelihood.normal import Likelihood, Residuals, Weighting
+from dimorph.inference.likelihood.normal import Residuals, Weighting
 from dimorph.kernels.workspace import workspace
 from dimorph.parameters.by_group import differing, identity, in_group
 from dimorph.parameters.dataset import GroupedDataset
@@ -27,17 +27,6 @@ SMALL_OFFSET = 1e-3  # the start of a new one
 
 def compile_kernel() -> None:
     Linearization(workspace(None), np.zeros((1, 2, 2)), np.ones((1, 1)), 1, 0.0).errors([0])
-
-
-def aim_at_working_response(
-    problem: LeastSquares, likelihood: Likelihood, is_fitted: bool = True
-) -> np.ndarray | float:
-    """Gives the problem a target for least squares, as labels need; and factors on its rows."""
-    if likelihood.scatters:
-        return 1.0
-    target, roots = likelihood.working(problem.rows.target, problem.values() if is_fitted else None)
-    problem.aim(target)
-    return roots
 
 
 class GroupFitter(Fitter):
@@ -85,9 +74,9 @@ class GroupFitter(Fitter):
         if not self.partitions:
             return tree
         knee = (like or self.solve(self.problem(tree), 0)).weighting.knee
-        y, factors = self.rows.target, self.rows.weights
-        scaled = factors / (np.abs(y) if self.likelihood.scale_free else np.hypot(1, y / knee))
-        return self._regrouped(tree, scaled * (factors.max() / scaled.max()))
+        y, weights = self.rows.target, self.rows.weights
+        factors = self.likelihood.working(y, None, weights**2)[1] / np.hypot(1, y / knee)
+        return self._regrouped(tree, factors * (weights.max() / factors.max()))
 
     def _regrouped(self, tree: Node, factors: np.ndarray) -> Node:
         scaled, gains = self._scaled(tree), []
@@ -96,8 +85,7 @@ class GroupFitter(Fitter):
                 problem = self.problem(scaled or tree, partition=column)
                 if problem.is_too_large or not len(problem.free):
                     return tree
-                roots = aim_at_working_response(problem, self.likelihood)
-                gains.append((self._choose(problem, factors * roots), problem))
+                gains.append((self._choose(problem, factors), problem))
         gain, problem = max(gains, key=lambda pair: pair[0])
         if not (gain > 0 or problem.differs.any()) or not np.isfinite(problem.constants).all():
             return tree

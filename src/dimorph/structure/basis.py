@@ -14,6 +14,7 @@ from dimorph.formula.algebra.factoring import without_double_signs
 from dimorph.formula.formula import Formula
 from dimorph.formula.linear import joined, split
 from dimorph.formula.tree import ZERO, Node, columns_in, constant, variable
+from dimorph.inference.likelihood.choice import is_squared
 from dimorph.inference.selection import Finalist
 from dimorph.kernels.workspace import MAX_GENES
 from dimorph.model.basis_rows import stack
@@ -60,7 +61,7 @@ class BasisSum(Structure):
         assert problem.basis
         self.kind, self.domain = problem.basis.kind, problem.basis.domain
         self._rows = stack(
-            problem.X, problem.y, problem.weights, problem.basis, self.loss in ("auto", "mse")
+            problem.X, problem.y, problem.weights, problem.basis, is_squared(self.loss)
         )
         return self._rows[:3]
 

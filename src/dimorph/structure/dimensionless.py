@@ -17,6 +17,7 @@ from dimorph.formula.algebra.simplify import simplify
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import Node, call, constant, substituted, walk
 from dimorph.inference.dataset import JUDGED_ROWS
+from dimorph.inference.likelihood.choice import counted_from
 from dimorph.inference.selection import Finalist
 from dimorph.model.model import Entry
 from dimorph.structure.part import Part
@@ -44,11 +45,7 @@ class Dimensionless(Structure):
             self.operators += (more,) * (not all(map(self.simplified, trees)))
 
     def _offsets(self, columns: int) -> np.ndarray:
-        offset, loss = float(self.units.offsets[-1]), self.loss
-        if offset and loss in ("relative", "log"):
-            raise InputError(f"the {loss} loss needs a target whose unit has a true zero, as K has")
-        if offset and callable(loss):
-            self.loss = lambda y, prediction: loss(y - offset, prediction - offset)
+        self.loss = counted_from(self.loss, float(self.units.offsets[-1]))
         return self.units.offsets
 
     @cached_property
@@ -95,7 +92,7 @@ class Dimensionless(Structure):
 class _OfGroups(Part):
     def __init__(self, structure: Dimensionless) -> None:
         super().__init__(structure)
-        self.structure, self.groups, self.counter = structure, structure.groups, -1
+        self.structure, self.groups = structure, structure.groups
         values = self._values(self.data.inputs(slice(JUDGED_ROWS)))
         values = values[:-1, np.isfinite(values).all(axis=0) & (values[-1] != 0)]
         if not values.size:

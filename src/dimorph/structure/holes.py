@@ -59,7 +59,7 @@ class InHole(Part):
     ) -> None:
         super().__init__(space)
         self.hole, self.inner, self.part_of = hole, inner, part_of
-        self.checks, self.counter = None, -1
+        self.checks = None
         values = inner.variables(hole.arguments(self.data.inputs(slice(JUDGED_ROWS))))
         values = np.nan_to_num(values, nan=1.0, posinf=1.0, neginf=1.0)
         self.box = np.c_[values.min(axis=1), values.max(axis=1)]

@@ -26,7 +26,6 @@ class Part:
     def __init__(self, space: Space) -> None:
         self.data, self.checks = space.data, space.checks
         self.is_function = space.is_scalar  # of its variables alone, so that links can invert it
-        self.counter = space.counter
         self.box, self.varying, self.positive = space.box, space.varying, space.positive
 
     def variables(self, inputs: np.ndarray) -> np.ndarray:

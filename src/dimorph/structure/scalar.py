@@ -31,15 +31,13 @@ from dimorph.formula.tree import (
 from dimorph.inference.dataset import JUDGED_ROWS, Dataset
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.fitting.least_squares import compile_kernels
-from dimorph.inference.likelihood.bernoulli import SURE, Bernoulli
-from dimorph.inference.likelihood.inferred import InferredNoise
-from dimorph.inference.likelihood.losses import Loss
+from dimorph.inference.likelihood.choice import is_of_the_target, least_squares_only, likelihood_for
 from dimorph.inference.likelihood.normal import Likelihood
 from dimorph.inference.selection import Finalist
 from dimorph.inference.space import Space
 from dimorph.inference.uncertainty import Uncertainty, uncertainty
 from dimorph.model.model import Entry, Rival
-from dimorph.options import LOG_ODDS, Options
+from dimorph.options import Options
 from dimorph.parameters.clock import Clock
 from dimorph.settings import DEFAULT_MAX_SIZE, Settings, resolve_settings
 from dimorph.structure.part import Context, Part
@@ -72,8 +70,8 @@ class Structure(Space):
         self.takes_kinks = bool(self.settings.links) and not (options.operators or problem.basis)
         self.unasked = [op for op in SWITCHES if self.takes_kinks and op not in operators]
         operators = (*operators, *self.unasked)
-        if self.loss == "auto" and not self.settings.links:  # the paper knows only least squares
-            self.loss = "mse"
+        if not self.settings.links:  # the paper knows only least squares
+            self.loss = least_squares_only(self.loss)
         X, y, weights = self._arrays(problem)
         self.offsets = offsets = self._offsets(X.shape[1])
         X = X + offsets[:-1] if offsets[:-1].any() else X
@@ -83,9 +81,7 @@ class Structure(Space):
             self.longest_sum = LONGEST_SUM
         if "sigma" in problem.source and weights is not None:
             self.precision = float(weights.sum())
-        if self.loss == LOG_ODDS:  # labels have no size for a link to invert
-            self.is_scalar, self.reach = False, SURE
-            self._readings = max(self.training.rows, 0 if weights is None else weights.sum())
+        self.is_scalar = self.is_scalar and is_of_the_target(self.loss)
         if checks := self.checks:
             c = checks.c - (checks.a + checks.b) * offsets[-1]
             self.checks = checks._replace(points=checks.points + offsets[:-1, None, None], c=c)
@@ -116,11 +112,7 @@ class Structure(Space):
 
     @cached_property
     def likelihood(self) -> Likelihood:
-        if self.loss == LOG_ODDS:
-            return Bernoulli(self, self._readings)
-        if self.loss in ("auto", "mse"):
-            return InferredNoise(self) if self.loss == "auto" else Likelihood(self)
-        return Loss(self.loss, self)
+        return likelihood_for(self.loss, self)
 
     @cached_property
     def part(self) -> Part:
@@ -147,7 +139,7 @@ class Structure(Space):
 
     def uncertainty(self, fit: Fit, fitter: Fitter) -> Uncertainty:
         """In a curve fit, as in any other program's, a row that is there twice counts twice."""
-        return uncertainty(fit, fitter, self.training.rows if self.is_curve_fit else 0)
+        return uncertainty(fit, fitter)
 
     @property
     def taken_names(self) -> set[str]:
@@ -252,19 +244,27 @@ class Structure(Space):
             np.array(known.standard_errors if known else errors) @ constant_places(tree, formula)
         )
         unseen = finalist.unseen_loss if self.unseen_rows else None
-        loss, squared = self.users_loss(finalist.loss), self.users_loss(finalist.squared_error)
+        loss, squared = (
+            self.users_loss(finalist.losses.loss),
+            self.users_loss(finalist.losses.squared_error),
+        )
         entry = Entry((formula,), loss, tuple(errors.tolist()), unseen, (), squared)
-        return replace(entry, rms=self.users_rms(finalist.rms), fitted=finalist.fit.parameters)
+        return replace(
+            entry, rms=self.users_rms(finalist.losses.rms), fitted=finalist.fit.parameters
+        )
 
     def rival(self, finalist: Finalist) -> Rival:
         fit, noise, known = finalist.fit, finalist.noise, finalist.uncertainty
         opened = self.formula(known.opened if known else fit.tree)
         modes = (known.modes @ constant_places(known.opened, opened)).tolist() if known else []
-        freedom = max(fit.residuals.rows - fit.parameters, 1.0) if self.precision is None else 1e6
+        freedom = self.likelihood.freedom(fit.residuals, fit.parameters)
         noise = replace(
             noise, outliers=self.positions(noise.outliers), origin=0.0 - float(self.offsets[-1])
         )
-        formula, rest = self.formula(fit.tree), (finalist.guess, self.users_rms(finalist.rms))
+        formula, rest = (
+            self.formula(fit.tree),
+            (finalist.guess, self.users_rms(finalist.losses.rms)),
+        )
         return Rival(formula, finalist.probability, opened, modes, freedom, noise, *rest)
 
 

@@ -37,6 +37,31 @@ LOSSES: dict[str, Callable[[Space], Likelihood]] = {
 }
 
 
+def is_squared(loss: str | Callable[..., Any]) -> bool:
+    """Whether the loss that is reported is the squared error."""
+    return loss in ("auto", "mse")
+
+
+def is_of_the_target(loss: str | Callable[..., Any]) -> bool:
+    """Whether a formula gives the target itself, so that a link can be inverted around it."""
+    return loss != LOG_ODDS
+
+
+def least_squares_only(loss: str | Callable[..., Any]) -> str:
+    if not is_squared(loss):
+        raise InputError("without links, as in the presets, there is only mse")
+    return "mse"
+
+
+def counted_from(loss: str | Callable[..., Any], offset: float) -> str | Callable[..., Any]:
+    """The loss of a target to which the offset has been added, as 273.15 to degrees Celsius."""
+    if offset and loss in ("relative", "log"):
+        raise InputError(f"the {loss} loss needs a target whose unit has a true zero, as K has")
+    if offset and callable(loss):
+        return lambda y, prediction: loss(y - offset, prediction - offset)
+    return loss
+
+
 def likelihood_for(loss: str | Callable[..., Any], space: Space) -> Likelihood:
     if callable(loss):
         return UsersLoss(space, loss)

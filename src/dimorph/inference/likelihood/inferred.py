@@ -81,7 +81,9 @@ class InferredNoise(Reweighted):
         may_share = 1 < len(distinct) < rows and self.space.precision is None
         self._sample = Readings(
             rows,
-            *map(padded_copy, (y, counts, self.roots)),
+            padded_copy(y),
+            padded_copy(counts),
+            padded_copy(self.roots),
             points if may_share else points[:0],
             self._ranks(),
             np.zeros(padded(rows)),
@@ -172,8 +174,8 @@ class InferredNoise(Reweighted):
         level = math.sqrt(variance * (1 + ratio)) * unit
         if variance <= NEARLY_EXACT * floor and not self.data.step:  # exact but for the outliers
             level = 0.0
-        sizes = (level, 0.0) if knee == math.inf else (level * knee * spread, level)
-        return residuals, Noise(*sizes, shared=ratio / (1 + ratio))
+        absolute, relative = (level, 0.0) if knee == math.inf else (level * knee * spread, level)
+        return residuals, Noise(absolute, relative, shared=ratio / (1 + ratio))
 
     def noise(self, p: np.ndarray, parameters: int, tree: Node | None = None) -> Noise:
         new = self.unweighted(self.picks, self.shares)

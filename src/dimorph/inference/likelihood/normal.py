@@ -56,6 +56,7 @@ class Residuals(NamedTuple):
     factors: np.ndarray | None = None  # that problem's, if they depend on the formula
     weighting: Weighting = Weighting()
     response: np.ndarray | None = None  # what that problem fits, if not the readings
+    variances: np.ndarray | None = None  # the parts of the noise, where a filter fits them
 
 
 FAILED = Residuals(math.inf, math.inf)
@@ -77,7 +78,7 @@ class Likelihood:
     def __init__(self, space: Space) -> None:
         self.space, self.data = space, space.data
         self.centre = space.data.mean  # the best constant
-        self.reach = space.data.reach  # how far from that a formula's values usually lie
+        self.reach = space.data.reach or 1.0  # how far from that a formula's values usually lie
 
     @property
     def noiseless(self) -> Likelihood:

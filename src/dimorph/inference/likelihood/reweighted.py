@@ -65,7 +65,9 @@ class Reweighted(Likelihood, ABC):
         """Halves the step from the constants `before`, until the misfit is no greater."""
         for _ in range(1 + self.halvings):
             trial = self._judged(problem, turn)
-            if trial is not FAILED and (trial.misfit <= misfit or trial.error <= self.data.rounding):
+            if trial is not FAILED and (
+                trial.misfit <= misfit or trial.error <= self.data.rounding
+            ):
                 return trial
             problem.constants[:] = (problem.constants + before) / 2
         return None
