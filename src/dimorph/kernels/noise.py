@@ -49,7 +49,9 @@ OUTLIER_COST = 2.0  # nats, for there being any
 BINS = 16  # along each variable, to see whether outliers crowd
 BIN_PRIOR = 0.25  # outliers that each bin is taken to hold already
 CROWDED = 3.0  # log-odds
-PROBED_OUTLIERS = 8  # whose neighbours are looked at
+PROBED = 8  # rows, whose neighbours are looked at
+SMOOTH = 0.2  # of the variance: the mean squared step between neighbours, which is 2 for noise
+GROSS = 100.0  # times the limit
 
 SHARED_COST = 2.5  # nats, for there being a shared error
 # Nats for an error that claims all of the target's variance: inputs are chosen because they matter.
@@ -136,12 +138,32 @@ def _have_company(data: Readings, rows: int, limit: float) -> bool:
     probed = accompanied = 0
     for i in range(rows):
         square = data.errors[i] * data.errors[i]
-        if square > limit and probed < PROBED_OUTLIERS:
+        if square > limit and probed < PROBED:
             beside = data.errors[_nearest(data, rows, i)]
             is_far = beside * beside > min(limit, square / 4.0)
             accompanied += int64(is_far and beside * data.errors[i] > 0.0)
             probed += 1
     return 2 * accompanied > probed
+
+
+@helper
+def _end_a_trend(data: Readings, rows: int, limit: float, variance: float) -> bool:
+    """Whether the errors are a smooth curve and no noise, with no outlier far beyond it."""
+    steps = 0.0
+    for i in range(rows):
+        if data.errors[i] * data.errors[i] > GROSS * limit:
+            return False
+    for i in range(min(rows, PROBED)):
+        steps += (data.errors[i] - data.errors[_nearest(data, rows, i)]) ** 2
+    return steps < SMOOTH * variance * min(rows, PROBED)
+
+
+@helper
+def _are_bad_readings(data: Readings, rows: int, limit: float, variance: float) -> bool:
+    """Those strike anywhere. Rows that err together are a regime of the law."""
+    if _are_crowded(data, rows, limit) or _have_company(data, rows, limit):
+        return False
+    return not _end_a_trend(data, rows, limit, variance)
 
 
 @helper
@@ -213,7 +235,8 @@ def _shared(
 @inlined
 def _normal(count: float, squares: float, floor: float) -> float:
     """Minus the log-likelihood at the best variance, without its term in 2π."""
-    return 0.5 * count * (math.log(max(squares / count, floor)) + 1.0)
+    variance = max(squares / count, floor)
+    return 0.5 * (count * math.log(variance) + squares / variance)
 
 
 @helper
@@ -232,8 +255,7 @@ def _fit(
     if len(data.ranks):
         edge, cost, kept, rest = _outliers(data, rows, count, squares, transform)
         pays = cost + _normal(kept, rest, floor) < _normal(count, squares, floor)
-        # Bad readings strike anywhere. Rows that err together are a regime of the law.
-        if pays and not _are_crowded(data, rows, edge) and not _have_company(data, rows, edge):
+        if pays and _are_bad_readings(data, rows, edge, rest / kept):
             limit, extra, count, squares = edge, cost, kept, rest
     if len(data.points):
         found, rest, cost = _shared(data, rows, limit, count, squares, transform)

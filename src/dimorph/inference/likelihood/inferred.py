@@ -93,8 +93,8 @@ class InferredNoise(Reweighted):
         self._strictness = self.data.strictness(self.y)
         self._transforms = np.array([self._transform(y, *knee) for knee in knees], TRANSFORM)
         # All exact formulas tie, whatever their rounding errors.
-        floors = self._transforms["variance"] * self.data.rounding
-        exact = self._transforms["cost"][:, 1] + self.readings / 2 * (np.log(floors) + 1)
+        floors, costs = self._transforms["floor"], self._transforms["cost"][:, 1]
+        exact = costs + self.readings / 2 * np.log(floors)
         self._exact_misfit = float(exact.min())
 
     def _ranks(self) -> np.ndarray:

@@ -240,6 +240,7 @@ class Logarithmic(Relative):
     def losses(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return np.log1p((p - y) / y) ** 2
 
+    @np.errstate(all="ignore")
     def _roots(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, floor: float) -> np.ndarray:
         ratios = np.nan_to_num(p - y, posinf=0, neginf=0) / y
         slopes = np.log1p(ratios) / (ratios * (1 + ratios))
