@@ -50,7 +50,7 @@ BINS = 16  # along each variable, to see whether outliers crowd
 BIN_PRIOR = 0.25  # outliers that each bin is taken to hold already
 CROWDED = 3.0  # log-odds
 PROBED = 8  # rows, whose neighbours are looked at
-SMOOTH = 0.2  # of the variance: the mean squared step between neighbours, which is 2 for noise
+SMOOTH = 0.2  # variances: three in four of the squared steps between noisy neighbours are more
 GROSS = 100.0  # times the limit
 
 SHARED_COST = 2.5  # nats, for there being a shared error
@@ -140,7 +140,7 @@ def _have_company(data: Readings, rows: int, limit: float) -> bool:
         square = data.errors[i] * data.errors[i]
         if square > limit and probed < PROBED:
             beside = data.errors[_nearest(data, rows, i)]
-            is_far = beside * beside > min(limit, square / 4.0)
+            is_far = beside * beside > min(limit, square / 9.0)
             accompanied += int64(is_far and beside * data.errors[i] > 0.0)
             probed += 1
     return 2 * accompanied > probed
@@ -149,13 +149,14 @@ def _have_company(data: Readings, rows: int, limit: float) -> bool:
 @helper
 def _end_a_trend(data: Readings, rows: int, limit: float, variance: float) -> bool:
     """Whether the errors are a smooth curve and no noise, with no outlier far beyond it."""
-    steps = 0.0
     for i in range(rows):
         if data.errors[i] * data.errors[i] > GROSS * limit:
             return False
+    smooth = 0
     for i in range(min(rows, PROBED)):
-        steps += (data.errors[i] - data.errors[_nearest(data, rows, i)]) ** 2
-    return steps < SMOOTH * variance * min(rows, PROBED)
+        step = data.errors[i] - data.errors[_nearest(data, rows, i)]
+        smooth += int64(step * step < SMOOTH * variance)
+    return smooth >= PROBED - 2
 
 
 @helper
