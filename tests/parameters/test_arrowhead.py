@@ -73,13 +73,14 @@ def test_a_linear_model_keeps_every_promise(case):
     table = rng.normal(size=(5, 3))
     residuals = y - np.einsum("grk,gk->gr", design, table)
     columns = np.concatenate([design * np.abs(table)[:, None], residuals[..., None]], axis=2)
-    promised = Linearization(work, columns.mT @ columns, table, 100, 0.0).errors([*range(8)])
+    linearization = Linearization(work, columns.mT @ columns, table, 100, 0.0)
     for mask in range(8):
         blocks = [
             design[..., k, None] * (np.eye(5)[:, None] if mask >> k & 1 else 1) for k in range(3)
         ]
         dense = np.concatenate(blocks, axis=2).reshape(100, -1)
-        assert promised[mask] == pytest.approx(np.linalg.lstsq(dense, y.ravel())[1][0], rel=1e-6)
+        wanted = np.linalg.lstsq(dense, y.ravel())[1][0]
+        assert linearization.error(mask) == pytest.approx(wanted, rel=1e-6)
 
 
 def test_the_cost_of_differing_is_close_to_the_integral_at_the_best_width():

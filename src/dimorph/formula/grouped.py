@@ -85,7 +85,7 @@ class Groups(NamedTuple):
         found, places = _distinct([table[column] for column in self.columns])
         known = {tuple(map(label, labels)): code for code, labels in enumerate(self.labels)}
         for labels in (labels for labels in found if strict and labels not in known):
-            listed = ", ".join(map(repr, self.names[:8])) + ", ..." * (len(self.labels) > 8)
+            listed = ", ".join(map(repr, self.names[:8])) + (", ..." if self.labels[8:] else "")
             raise InputError(
                 f"the fit saw no group {', '.join(labels)!r} in {' and '.join(self.columns)}, so "
                 f"it has no constants for it; the groups are {listed}"

@@ -34,9 +34,9 @@ def split_operators(text: str) -> list[str]:
             piece, depth, start = text[start:at], 0, at + 1
             head = re.search(r"\b\w+\s*\(", piece)
             cut = head.start() if head else len(piece)
-            names += re.findall(r"\w+|\*\*|[<>]=|\S", piece[:cut]) + [piece[cut:].strip()] * bool(
-                head
-            )
+            names += re.findall(r"\w+|\*\*|[<>]=|\S", piece[:cut])
+            if head:
+                names.append(piece[cut:].strip())
     return names
 
 

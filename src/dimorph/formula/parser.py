@@ -88,10 +88,10 @@ def parse(
     It may call the user's among `operators`, and those that it defines after "where".
     """
     (tokens, *clauses), known = _clauses(_checked_tokens(text)), _by_name(operators)
-    own: dict[str, Defined] = {}
+    local: dict[str, Defined] = {}
     for clause in clauses:
         op = _definition(clause, known)
-        if own.setdefault(op.name, op) != op:
+        if local.setdefault(op.name, op) != op:
             raise _error(f"{op.name} is defined twice", clause[0].place)
         known[op.name] = op
     names = tuple(as_columns([*_written_names(tokens)]) if variables is None else variables)
@@ -300,7 +300,7 @@ class _Parser:
             return
         count = arity(op)
         if len(self.operands) - count != opened_at:
-            raise _error(f"{name_of(op)} takes {count} argument{'s' * (count > 1)}", start)
+            raise _error(f"{name_of(op)} takes {count} argument{'s' if count > 1 else ''}", start)
         self.apply(op, start)
 
     def reduce(self, binding: int) -> None:

@@ -44,7 +44,7 @@ def _seconds(times: np.ndarray) -> np.ndarray:
 
 def _from_objects(column: np.ndarray) -> np.ndarray | None:
     types = set(map(type, column))
-    if not any(issubclass(own, _DATES + _DURATIONS) for own in types):
+    if not any(issubclass(kind, _DATES + _DURATIONS) for kind in types):
         return None
     import pandas as pd
 

@@ -35,10 +35,10 @@ def lowest(tree: Node, grid: Callable[[int], EvenGrid | None]) -> Node:
         angle = folded = Algebra().normal(args[0])
         for factors, rate in angle:
             if [(atom.op, e) for atom, e in factors] == [(VARIABLE, 1.0)]:
-                own = grid(factors[0][0].column)
-                if own and 1 + 1e-6 < abs(rate) * own.step / math.pi < 1e9:
-                    excess = 2 * math.pi / own.step * round(rate * own.step / (2 * math.pi))
-                    phase = math.remainder(excess * own.origin, 2 * math.pi)
+                points = grid(factors[0][0].column)
+                if points and 1 + 1e-6 < abs(rate) * points.step / math.pi < 1e9:
+                    excess = 2 * math.pi / points.step * round(rate * points.step / (2 * math.pi))
+                    phase = math.remainder(excess * points.origin, 2 * math.pi)
                     folded = added(folded, ((factors, -excess),), number(round(phase, 12)))
         args[0] = args[0] if folded is angle else Writer().tree(folded)
     changed = any(new is not old for new, old in zip(args, tree.args, strict=True))

@@ -28,7 +28,7 @@ def quantities(x: np.ndarray, columns: Sequence[int], operators: Collection[str]
         found += [call("abs", variable(j)) for j in columns if x[j].min() < 0 < x[j].max()]
     for i, j in combinations(columns if len(columns) <= MAX_PAIRED else (), 2):
         op = "/" if "/" in operators and x[j].min() > 0 else "-"
-        found += [call(own, variable(i), variable(j)) for own in (op, "*")]
+        found += [call(joint, variable(i), variable(j)) for joint in (op, "*")]
     return found
 
 
@@ -77,9 +77,9 @@ class Joiner:
                 astray = (a.rows & ~agree(p, q)).sum() + (b.rows & ~agree(q, p)).sum()
                 found.append((astray, call(op, a.tree, b.tree)))
         rows, cuts = a.rows | b.rows, []
-        for quantity, own in values.items() if self._compares else ():
+        for quantity, compared in values.items() if self._compares else ():
             for high, low in ((a, b), (b, a)):
-                if profile := Profile(own[rows], high.rows[rows] * 1.0, low.rows[rows] * 1.0):
+                if profile := Profile(compared[rows], high.rows[rows] * 1.0, low.rows[rows] * 1.0):
                     cuts.append((profile.costs.min(), quantity, profile, high.tree, low.tree))
         if cuts:
             astray, quantity, profile, above, below = min(cuts, key=lambda cut: cut[0])
@@ -111,8 +111,10 @@ class Joiner:
         parts = regimes(tree, self.x, self.operators, self.positive)
         tests = (node for node in walk(tree) if node.op in COMPARISONS)
         hints = [arg for test in tests for arg in test.args if arg.op != CONSTANT]
-        return [own for n in (3, 2) if len(parts) >= n for own in self.joined(parts[:n], hints)]
+        return [
+            joined for n in (3, 2) if len(parts) >= n for joined in self.joined(parts[:n], hints)
+        ]
 
     def restated(self, tree: Node) -> Iterator[Node]:
-        for own in self.rejoined(tree):
-            yield from self.shortened(own)
+        for joined in self.rejoined(tree):
+            yield from self.shortened(joined)

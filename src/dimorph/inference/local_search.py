@@ -90,11 +90,13 @@ def _promising(fit: Fit, fitter: Fitter, deadline: float) -> list[Node]:
         return fitter.likelihood.rough_misfit(problem, iterations, fit.residuals)
 
     with np.errstate(all="ignore"):
-        own, trees = (
+        before, trees = (
             misfit(fit.tree, 0),
             dict.fromkeys(_prunings(fit.tree, fitter.rows.inputs[:, :15])),
         )
-        losses = {tree: misfit(tree, 6) - own for tree in trees if size(tree) <= size(fit.tree) + 4}
+        losses = {
+            tree: misfit(tree, 6) - before for tree in trees if size(tree) <= size(fit.tree) + 4
+        }
     saved = {tree: NODE_PRICE * (size(fit.tree) - size(tree) + 4) for tree in losses}
     ranked = sorted((t for t in losses if losses[t] < math.inf), key=lambda t: losses[t] - saved[t])
     return [t for k, t in enumerate(ranked) if k < FOR_THE_FRONT or losses[t] < saved[t]]

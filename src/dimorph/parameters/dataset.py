@@ -38,7 +38,9 @@ class GroupedDataset(Dataset):
     ) -> None:
         super().__init__(np.column_stack([X, *codes]), y, weights, threads)
         self.box = self.box[: X.shape[1]]
-        self.group_counts = {X.shape[1] + k: int(own.max()) + 1 for k, own in enumerate(codes)}
+        self.group_counts = {
+            X.shape[1] + k: int(groups.max()) + 1 for k, groups in enumerate(codes)
+        }
         self.finest = max(self.group_counts)
         groups = self.groups(slice(None), self.finest)
         ranks, enough = _ranks_within(groups), JUDGED_ROWS // SEARCHED_GROUPS

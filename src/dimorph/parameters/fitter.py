@@ -26,7 +26,7 @@ SMALL_OFFSET = 1e-3  # the start of a new one
 
 
 def compile_kernel() -> None:
-    Linearization(workspace(None), np.zeros((1, 2, 2)), np.ones((1, 1)), 1, 0.0).errors([0])
+    Linearization(workspace(None), np.zeros((1, 2, 2)), np.ones((1, 1)), 1, 0.0).error(0)
 
 
 class GroupFitter(Fitter):

@@ -1,4 +1,7 @@
-"""Predicts from one fit which parameters should differ by group."""
+"""Predicts from one fit which parameters should differ by group, by stepwise selection.
+
+A choice is a mask, with a bit for each parameter that differs.
+"""
 
 from __future__ import annotations
 
@@ -6,93 +9,85 @@ import math
 
 import numpy as np
 
+from dimorph.inference.fitting.errors import from_information
 from dimorph.inference.fitting.least_squares import mask_of
 from dimorph.inference.fitting.population import PRICE, units_of
-from dimorph.kernels.lsq.arrowhead import promised_errors
+from dimorph.kernels.lsq.arrowhead import promised_error
 
 MOST_ADDED = 2  # on one linearization
-
-
-def _redundant(gram: np.ndarray) -> list[int]:
-    """The masks of parameters that can be scaled together to no effect, as in a*(b*x + c)."""
-    scale = 1 / np.sqrt(gram.diagonal() + 1e-300)
-    if not np.isfinite(unit := gram * scale * scale[:, None]).all():
-        return []
-    sizes, directions = np.linalg.eigh(unit)
-    return [mask_of(np.abs(direction) > 1e-4) for direction in directions.T[sizes < 1e-13]]
+SWAP_PRICE = 0.5  # nats, which keeps two equal choices from taking turns
+PRECISION = 1e-8  # of a prediction, as a share of the error that it starts from
 
 
 class Linearization:
-    """Predicts, from one fit, how well every other choice of differing constants would do."""
+    """How well every other choice would fit, if the formula were linear in its parameters."""
 
     def __init__(
         self, work: np.ndarray, grams: np.ndarray, table: np.ndarray, rows: int, floor: float
     ) -> None:
         """`floor` is the sum of squares of an exact fit."""
-        units, middle = units_of(table), np.sort(table, axis=0)[len(table) // 2]
-        # The slopes in common units, and the residual where every group has the middle values.
-        change, count = np.zeros(grams.shape), table.shape[1]
+        groups, count = table.shape
+        units, medians = units_of(table), np.sort(table, axis=0)[groups // 2]
+        # The slopes in common units, and the errors as if every group had the median values.
+        change = np.zeros(grams.shape)
         change[:, range(count), range(count)] = units.max(axis=0) / units
-        change[:, :count, count], change[:, count, count] = (table - middle) / units, 1.0
+        change[:, :count, count], change[:, count, count] = (table - medians) / units, 1.0
         self._work, self._grams = work, np.ascontiguousarray(change.mT @ grams @ change)
-        self._solved, self._known = np.zeros(grams.shape), dict[int, float]()
-        self.count, self.freedom, self.step = count, rows - count, len(table) - 1
-        self._redundant = _redundant(grams[:, :count, :count].sum(axis=0))
-        self.floor = floor + 1e-8 * float(self._grams[:, count, count].sum())
+        self._known: dict[int, float] = {}
+        self.count, self.freedom, self.between_freedom = count, rows - count, groups - 1
+        self.floor = floor + PRECISION * float(self._grams[:, count, count].sum())
+        # Sets of parameters that can be scaled together to no effect, as in a*(b*x + c).
+        self._redundant = [*map(mask_of, from_information(grams[:, :-1, :-1].sum(axis=0)).blind)]
 
-    def _held(self, mask: int) -> int:
-        """One shared parameter of each redundant set.
+    def error(self, mask: int) -> float:
+        """The sum of squares under this choice."""
+        if mask not in self._known:
+            # One shared member of each redundant set is held. Else their common change, which is
+            # none, could stand for the differences between groups.
+            held = 0
+            for members in self._redundant:
+                shared = members & ~(mask | held)
+                held |= shared & -shared  # its lowest bit
+            error = promised_error(self._work, self._grams, np.empty_like(self._grams), mask, ~held)
+            self._known[mask] = max(self.floor, error)
+        return self._known[mask]
 
-        Else their common change, which is none, could stand for the differences between groups.
-        """
-        held = 0
-        for members in self._redundant:
-            shared = members & ~(mask | held)
-            held |= shared & -shared
-        return held
-
-    def errors(self, masks: list[int]) -> list[float]:
-        batches: dict[int, list[int]] = {}
-        for mask in (mask for mask in masks if mask not in self._known):
-            batches.setdefault(self._held(mask), []).append(mask)
-        for held, new in batches.items():
-            moving, out = 1 - (held >> np.arange(self.count + 1) & 1), np.zeros(len(new))
-            grams = self._grams * np.outer(moving, moving) if held else self._grams
-            promised_errors(self._work, grams, self._solved, np.array(new, np.int64), out)
-            self._known.update(zip(new, np.fmax(out, self.floor).tolist(), strict=True))
-        return [self._known[mask] for mask in masks]
+    def _within_freedom(self, mask: int) -> int:
+        return self.freedom - self.between_freedom * mask.bit_count()
 
     def gain(self, without: int, mask: int) -> float:
-        """The log of Bayes's factor for one more, as it would be with groups that are all alike."""
-        before, after = self.errors([without, mask])
-        if (left := self.freedom - self.step * mask.bit_count()) < 2:
+        """The log Bayes factor for one more parameter that differs.
+
+        It is the likelihood ratio for a random effect in a balanced one-way analysis of variance,
+        from the mean squares between and within groups (Searle, Casella and McCulloch 1992).
+        """
+        if (within_freedom := self._within_freedom(mask)) < 2:
             return -math.inf
-        between, within = (before - after) / self.step, after / left
+        between = (self.error(without) - self.error(mask)) / self.between_freedom
+        within = self.error(mask) / within_freedom
         if not between > within:
             return -PRICE
-        pooled = before / (left + self.step)
-        return (
-            left * math.log(pooled / within) + self.step * math.log(pooled / between)
-        ) / 2 - PRICE
+        pooled = self.error(without) / self._within_freedom(without)
+        deviance = within_freedom * math.log(pooled / within)
+        deviance += self.between_freedom * math.log(pooled / between)
+        return deviance / 2 - PRICE
 
     def best(self, mask: int) -> tuple[int, float]:
-        """By stepwise selection from this mask; and what the steps gain."""
-        bits, total, added = [1 << k for k in range(self.count)], 0.0, 0
+        """The choice that steps lead to from this one; and what the steps gain."""
+        bits, most, total = [1 << k for k in range(self.count)], mask.bit_count() + MOST_ADDED, 0.0
         for _ in range(self.count + 2):
-            inside, outside = [b for b in bits if mask & b], [b for b in bits if not mask & b]
-            swaps = [mask ^ a ^ b for a in inside for b in outside]
-            now, *swapped = self.errors([mask, *swaps, *(mask ^ bit for bit in bits)])
-            left = max(self.freedom - self.step * len(inside), 1)
-            # Of equal choices the first parameter wins, which is the nearest to the root.
+            inside = [bit for bit in bits if mask & bit]
+            outside = [bit for bit in bits if not mask & bit]
             steps = [(-self.gain(mask ^ bit, mask), mask ^ bit) for bit in reversed(inside)]
-            steps += [(self.gain(mask, mask | b), mask | b) for b in outside * (added < MOST_ADDED)]
-            steps += [
-                (left / 2 * math.log(now / error) - 0.5, swap)
-                for swap, error in zip(swaps, swapped, strict=False)
-            ]
+            if len(inside) < most:
+                steps += [(self.gain(mask, mask | bit), mask | bit) for bit in outside]
+            for swap in (mask ^ old ^ new for old in inside for new in outside):
+                ratio = self.error(mask) / self.error(swap)
+                gain = max(self._within_freedom(mask), 1) / 2 * math.log(ratio)
+                steps.append((gain - SWAP_PRICE, swap))
+            # Of equal choices the first parameter wins, which is the nearest to the root.
             gain, chosen = max(steps, key=lambda step: round(step[0], 2), default=(0.0, mask))
             if not gain > 0:
                 break
-            added += chosen.bit_count() - mask.bit_count()
-            mask, total = chosen, total + min(gain, 1e9)
+            mask, total = chosen, total + gain
         return mask, total

@@ -6,21 +6,39 @@ one of its values, and a wave a frequency that the periodogram favours.
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from dimorph.formula.evaluate import operate
 from dimorph.formula.operators import COMPARISONS
-from dimorph.formula.tree import CONSTANT, VARIABLE, Node, columns_in
+from dimorph.formula.tree import CONSTANT, POWERS, VARIABLE, Node, columns_in, factors, terms
 
 PROBES = 24  # rows
 _MEETING = ("min", "max", *COMPARISONS)  # their sides are equal somewhere among the rows
 _WAVES = ("sin", "cos", "tan")
-_POWERS = {"square": 2.0, "cube": 3.0, "sqrt": 0.5, "cbrt": 1 / 3}
+
+# Ranges, each drawn from evenly on a logarithmic scale.
+ABOUT_ONE = (0.2, 5.0)
+BASE, EXPONENT = (0.3, 3.0), (0.3, 10.0)  # of a power whose exponent varies
+ARGUMENT, ARC_ARGUMENT = (0.3, 20.0), (0.2, 1.0)  # of a function; of asin and acos
+NARROWING = (1.0, 300.0)  # a further factor on an argument, for a narrow feature
+OFFSET = (0.03, 10.0)  # times the size of the terms beside it
+CANCELLING = (0.999, 1.001)
+BESIDE_A_NUMBER = (0.3, 10.0)  # as for b*x in 1 + b*x, which often outweighs it
+FEW_CYCLES, PART_OF_A_CYCLE = (0.1, 2.0), (0.05, 0.5)
+
+# Shares of the starts.
+POSITIVE, POSITIVE_FACTOR, SAME_SIGN = 0.75, 0.6, 0.8
+NARROW, CANCELS, FAVOURED = 0.25, 0.55, 0.7
+BY_PIVOT, BY_RANGE = 0.4, 0.6  # how a branch's size is measured; the second is of the rest
+
+OVERSAMPLING, PADDING = 4, 6  # of the periodogram's bins, and of its spectrum
+SHARPENING = 1.5  # the power of the periodogram that gives each frequency's odds
 
 
-class Wish(NamedTuple):
+class Aim(NamedTuple):
     """What a branch should come to, in each start."""
 
     size: np.ndarray
@@ -30,13 +48,13 @@ class Wish(NamedTuple):
 def periodogram(x: np.ndarray, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Counts of cycles across the range of x, up to Nyquist's, and the power at each."""
     points = len(np.unique(x))
-    bins = 4 * (points - 1) + 1
+    bins = OVERSAMPLING * (points - 1) + 1
     places = np.rint((x - x.min()) / (np.ptp(x) or 1.0) * (bins - 1)).astype(int)
     sums = np.bincount(places, residuals - residuals.mean(), bins)
     # Uneven samples can tell apart more cycles than half their count.
-    even = np.count_nonzero(np.bincount(places)[::4]) == points
-    power = np.abs(np.fft.rfft(sums, 6 * bins)) ** 2
-    cycles = np.arange(len(power)) * (bins - 1) / (6 * bins)
+    even = np.count_nonzero(np.bincount(places)[::OVERSAMPLING]) == points
+    power = np.abs(np.fft.rfft(sums, PADDING * bins)) ** 2
+    cycles = np.arange(len(power)) * (bins - 1) / (PADDING * bins)
     kept = (cycles > 0) & (cycles < (0.5 if even else 1.0) * (points - 1) + 0.2)
     return cycles[kept], power[kept]
 
@@ -63,11 +81,15 @@ class Starts:
         rows[:, PROBES - len(self._ends) :] = self._ends
         self.rows = rows
         with np.errstate(all="ignore"):
-            self._value(self.form, Wish(self._size(self.y[rows])))
+            self._value(self.form, Aim(self._size(self.y[rows])))
         return np.where(np.isfinite(self.table) & (self.table != 0), self.table, 1.0)
 
-    def _between(self, low: float, high: float) -> np.ndarray:
-        return np.exp(self.rng.uniform(np.log(low), np.log(high), self.count))
+    def _between(self, ends: tuple[float, float]) -> np.ndarray:
+        low, high = ends
+        return np.exp(self.rng.uniform(math.log(low), math.log(high), self.count))
+
+    def _signs(self, positive: float) -> np.ndarray:
+        return self._either(positive, 1.0, -1.0)
 
     def _either(self, share: float, a: np.ndarray | float, b: np.ndarray | float) -> np.ndarray:
         return np.where(self.rng.random(self.count) < share, a, b)
@@ -77,7 +99,7 @@ class Starts:
         values = np.broadcast_to(np.nan_to_num(values, posinf=0, neginf=0), self.rows.shape)
         largest = np.abs(values).max(axis=1)
         size = self._either(
-            0.4, np.abs(values[:, 0]), self._either(0.6, np.ptp(values, 1), largest)
+            BY_PIVOT, np.abs(values[:, 0]), self._either(BY_RANGE, np.ptp(values, 1), largest)
         )
         return np.where(size > 0, size, np.where(largest > 0, largest, 1.0))
 
@@ -93,111 +115,108 @@ class Starts:
             self.table[:, node.column - self.columns] = values
         return self.table[:, node.column - self.columns, None]
 
-    def _value(self, node: Node, wish: Wish | None) -> np.ndarray:
+    def _value(self, node: Node, aim: Aim | None) -> np.ndarray:
         """On each start's rows, once the parameters in it are drawn."""
         if node.op == CONSTANT:
             return np.full((1, 1), node.value)
         if node.op == VARIABLE and node.column < self.columns:
             return self.inputs[node.column][self.rows]
         if node.op == VARIABLE:
-            size = self._between(0.2, 5) * (wish.size if wish else self._between(0.2, 5))
-            return self._set(node, size * self._either(0.75, 1.0, -1.0))
+            size = self._between(ABOUT_ONE) * (aim.size if aim else self._between(ABOUT_ONE))
+            return self._set(node, size * self._signs(POSITIVE))
         if self._is_open(node):
             if node.op in ("+", "-", "neg", *_MEETING):
-                self._draw_sum(node, None if node.op in COMPARISONS else wish)
+                self._draw_sum(node, None if node.op in COMPARISONS else aim)
             elif node.op == "where":
                 for arg in node.args:
-                    self._value(arg, wish)
+                    self._value(arg, aim)
             elif node.op in ("*", "/"):
-                self._draw_product(node, wish)
+                self._draw_product(node, aim)
             else:
-                self._draw_function(node, wish)
+                self._draw_function(node, aim)
         return operate(node.op, [self._value(arg, None) for arg in node.args])
 
-    def _draw_function(self, node: Node, wish: Wish | None) -> None:
+    def _draw_function(self, node: Node, aim: Aim | None) -> None:
         arg, op = node.args[0], node.op
         if op == "pow" and min(columns_in(node.args[1]), default=self.columns) < self.columns:
-            self._set(arg, self._between(0.3, 3)) if self._is_bare(arg) else self._value(arg, None)
-            self._value(node.args[1], Wish(self._between(0.3, 10)))
-        elif op == "pow" or op in _POWERS or op == "abs":
-            exponent: np.ndarray | float = _POWERS.get(op, 1.0)
+            if self._is_bare(arg):
+                self._set(arg, self._between(BASE))
+            self._value(arg, None)
+            self._value(node.args[1], Aim(self._between(EXPONENT)))
+        elif op == "pow" or op in POWERS or op == "abs":
+            exponent: np.ndarray | float = POWERS.get(op, 1.0)
             if op == "pow":
-                exponent = self._value(node.args[1], Wish(np.ones(self.count)))[:, 0]
-            self._value(arg, wish and wish._replace(size=wish.size ** (1 / exponent)))
+                exponent = self._value(node.args[1], Aim(np.ones(self.count)))[:, 0]
+            self._value(arg, aim and aim._replace(size=aim.size ** (1 / exponent)))
         elif op in _WAVES:
-            self._value(arg, Wish(2 * np.pi * self._cycles(arg), is_phase=True))
+            self._value(arg, Aim(2 * np.pi * self._cycles(arg), is_phase=True))
         else:
-            modest = self._between(0.2, 1) if op in ("asin", "acos") else self._between(0.3, 20)
-            modest = self._either(0.75, modest, modest * self._between(1, 300))  # a narrow feature
+            modest = self._between(ARC_ARGUMENT if op in ("asin", "acos") else ARGUMENT)
+            modest *= self._either(NARROW, self._between(NARROWING), 1.0)
             for arg in node.args:
-                self._value(arg, Wish(modest))
+                self._value(arg, Aim(modest))
 
     def _cycles(self, phase: Node) -> np.ndarray:
         along = min(columns_in(phase))
         if along >= self.columns:
-            return self._between(0.05, 0.5)
+            return self._between(PART_OF_A_CYCLE)
         cycles, power = periodogram(self.inputs[along], np.nan_to_num(self.residuals))
         if not power.any():
-            return self._between(0.1, 2)
-        odds = (power / power.max()) ** 1.5
+            return self._between(FEW_CYCLES)
+        odds = (power / power.max()) ** SHARPENING
         favoured = self.rng.choice(cycles, self.count, p=odds / odds.sum())
-        return self._either(0.7, favoured, self._between(0.1, max(cycles[-1], 0.2)))
+        return self._either(
+            FAVOURED, favoured, self._between((FEW_CYCLES[0], cycles[-1] + FEW_CYCLES[0]))
+        )
 
-    def _draw_sum(self, node: Node, wish: Wish | None) -> None:
-        terms = _chain(node, ("+", *_MEETING), "-")
-        terms.sort(key=lambda term: (self._is_open(term[0]), self._is_bare(term[0])))
-        total: np.ndarray | float = 0.0
-        own = None if wish and wish.is_phase else wish
-        for k, (term, sign) in enumerate(terms):
-            if not self._is_bare(term) or not k:
-                value = self._value(term, wish if wish and wish.is_phase else own)
-            elif wish and wish.is_phase:
-                value = self._set(term, self.rng.uniform(-np.pi, np.pi, self.count))
-            else:  # it cancels the rest at the pivot, or is of its size
+    def _draw_sum(self, node: Node, aim: Aim | None) -> None:
+        """The terms that are settled come first, and bare parameters last."""
+        sides = sorted(_sides(node), key=lambda s: (self._is_open(s[0]), self._is_bare(s[0])))
+        (first, sign), is_phase = sides[0], bool(aim and aim.is_phase)
+        total = sign * self._value(first, aim)
+        if not is_phase:
+            is_number = total.shape[1] == 1
+            aim = Aim(self._size(total) * (self._between(BESIDE_A_NUMBER) if is_number else 1.0))
+        for term, sign in sides[1:]:
+            if self._is_bare(term) and is_phase:
+                self._set(term, self.rng.uniform(-np.pi, np.pi, self.count))
+            elif self._is_bare(term):  # it cancels the rest at the pivot, or is of its size
                 pivot = np.broadcast_to(total, self.rows.shape)[:, 0]
-                near = self._size(np.asarray(total)) * self._between(0.03, 10)
-                near *= self._either(0.8, np.where(pivot < 0, -1.0, 1.0), -1.0) * sign
+                alike = np.copysign(self._size(total), pivot) * self._between(OFFSET)
+                alike *= self._signs(SAME_SIGN) * sign
                 centre = pivot if node.op in _MEETING else -sign * pivot
-                value = self._set(
-                    term, self._either(0.55, centre * self._between(0.999, 1.001), near)
-                )
-            total = total + sign * value
-            if not k:  # a lone number, as in 1 + b*x, is often outweighed
-                lone = value.shape[1] == 1
-                own = Wish(self._size(value) * (self._between(0.3, 10) if lone else 1.0))
+                self._set(term, self._either(CANCELS, centre * self._between(CANCELLING), alike))
+            total = total + sign * self._value(term, aim)
 
-    def _draw_product(self, node: Node, wish: Wish | None) -> None:
-        factors = _chain(node, ("*",), "/")
-        open_ = [pair for pair in factors if self._is_open(pair[0])]
+    def _draw_product(self, node: Node, aim: Aim | None) -> None:
+        pairs = factors(node, powers=False)
+        open_ = [pair for pair in pairs if self._is_open(pair[0])]
         # One factor gives the product its size: at best a constant, else a power of one, or a sum.
         last, power = min(open_, key=lambda pair: _stiffness(pair[0], self.columns))
         rest: np.ndarray = np.ones((1, 1))
-        for factor, exponent in factors:
+        for factor, exponent in pairs:
             if factor is not last:
                 rest = rest * self._value(factor, None) ** exponent
-        if wish and wish.is_phase and rest.shape[1] > 1:
-            size = wish.size / np.ptp(rest, axis=1)
-        elif wish:
-            size = wish.size / self._size(rest)
+        if aim and aim.is_phase and rest.shape[1] > 1:
+            size = aim.size / np.ptp(rest, axis=1)
+        elif aim:
+            size = aim.size / self._size(rest)
         else:
             self._value(last, None)
             return
         if self._is_bare(last):
-            self._set(last, size**power * (1 if wish.is_phase else self._either(0.6, 1.0, -1.0)))
+            self._set(last, size**power * (1 if aim.is_phase else self._signs(POSITIVE_FACTOR)))
         else:
-            self._value(last, Wish(size**power, wish.is_phase and rest.shape[1] == 1))
+            self._value(last, Aim(size**power, aim.is_phase and rest.shape[1] == 1))
 
 
 def _stiffness(node: Node, columns: int) -> tuple[bool, bool, bool]:
-    scales = node.op in ("+", "-", "neg", "pow", VARIABLE, *_POWERS)
+    scales = node.op in ("+", "-", "neg", "pow", VARIABLE, *POWERS)
     return not scales, min(columns_in(node)) < columns, node.op != VARIABLE
 
 
-def _chain(node: Node, ops: tuple[str, ...], inverse: str, sign: int = 1) -> list[tuple[Node, int]]:
-    """A sum's terms with their signs, or a product's factors with their exponents."""
-    if node.op == "neg":
-        return _chain(node.args[0], ops, inverse, -sign if inverse == "-" else sign)
-    if node.op not in (*ops, inverse):
-        return [(node, sign)]
-    second = -sign if node.op == inverse else sign
-    return _chain(node.args[0], ops, inverse, sign) + _chain(node.args[1], ops, inverse, second)
+def _sides(node: Node) -> list[tuple[Node, float]]:
+    """A sum's terms with their signs. The sides of a comparison or a kink count as terms too."""
+    if node.op in _MEETING:
+        return [side for arg in node.args for side in _sides(arg)]
+    return terms(node)

@@ -7,6 +7,7 @@ them, and the fitter then finds which constants of an island's formula differ.
 from __future__ import annotations
 
 import copy
+import math
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
@@ -33,6 +34,9 @@ from dimorph.structure.scalar import Structure
 AS_THEY_ARE, BY_RATIO, BY_DIFFERENCE, FIRST_GROUP = range(4)  # the views of the rows
 LEAST_ALONE = 10  # rows of a group that an island may have to itself
 ALONE = 0.15  # the share of islands that do
+RATIOS, RATIOS_OF_EITHER_SIGN = 0.85, 0.4  # the share of the others that see the rows by ratio
+MOST_RATIO = 1e9
+ROUGH_EFFORT = 0.1
 
 
 def partitions_of(problem: Problem) -> list[tuple[Groups, np.ndarray]]:
@@ -40,8 +44,10 @@ def partitions_of(problem: Problem) -> list[tuple[Groups, np.ndarray]]:
     kept = slice(None) if problem.weights is None else problem.weights > 0
     found: dict[bytes, tuple[Groups, np.ndarray]] = {}
     tables = [{name: labels} for name, labels in problem.labels.items()]
-    for table in tables + [dict(problem.labels)] * (len(tables) > 1):
-        groups = Groups.of({name: np.asarray(own, object)[kept] for name, own in table.items()})
+    for table in [*tables, dict(problem.labels)] if len(tables) > 1 else tables:
+        groups = Groups.of(
+            {name: np.asarray(column, object)[kept] for name, column in table.items()}
+        )
         if len(table) == 1 and len(groups.labels) > MAX_GROUPS:
             raise InputError(
                 f"the column {groups.columns[0]!r} names {len(groups.labels):,} groups, and the "
@@ -92,7 +98,11 @@ class Grouped(Structure):
         """A plane and a power law already tell much about how the groups differ."""
         fitter = self.fitter(min(self.data.seen, JUDGED_ROWS))
         shapes = (shape for shape in self.plain_shapes()[1:3] if shape.args)
-        trees = [fit.tree for shape in shapes for fit in optima(shape, fitter, self.clock, 0.1)[:1]]
+        trees = [
+            fit.tree
+            for shape in shapes
+            for fit in optima(shape, fitter, self.clock, ROUGH_EFFORT)[:1]
+        ]
         return [tree for tree in trees if not self.malformed(tree)]
 
     @cached_property
@@ -100,7 +110,7 @@ class Grouped(Structure):
         """The rows of each group that has enough."""
         codes = self.data.groups(slice(min(self.data.seen, 4 * JUDGED_ROWS)), self.data.finest)
         rows = (np.flatnonzero(codes == code) for code in np.unique(codes))
-        return [own for own in rows if len(own) >= LEAST_ALONE]
+        return [group for group in rows if len(group) >= LEAST_ALONE]
 
     def draw_context(self, parent: Node, rng: np.random.Generator) -> Context:
         context = super().draw_context(parent, rng) or Context(parent)
@@ -109,7 +119,7 @@ class Grouped(Structure):
         if not differing(parent):
             return context
         y = self.data.y[:JUDGED_ROWS]
-        by_ratio = 0.85 if y.min() >= 0 or y.max() <= 0 else 0.4
+        by_ratio = RATIOS if y.min() >= 0 or y.max() <= 0 else RATIOS_OF_EITHER_SIGN
         return context._replace(view=BY_RATIO if rng.random() < by_ratio else BY_DIFFERENCE)
 
     def part_in(self, context: Context | None) -> Part:
@@ -120,19 +130,20 @@ class Grouped(Structure):
             context = context._replace(parent=in_group(context.parent, *data.cells(slice(1))))
         else:
             data = self.data.view(np.arange(min(self.data.seen, JUDGED_ROWS)))
-            own, typical = (
-                data.values(context.parent),
-                evaluate(context.parent, data.inputs(slice(None))),
-            )
-            with np.errstate(all="ignore"):
-                own, typical = map(self.likelihood.expected, (own, typical))
-                ratios = typical / own if context.view == BY_RATIO else np.ones(len(own))
-                ratios = np.where((ratios > 1e-9) & (ratios < 1e9), ratios, 1.0)
-                moved = typical + (data.y - own) * ratios
-            data.y = np.where(np.isfinite(moved), moved, data.y)
+            data.y = self._as_typical(data, context)
         part = copy.copy(super().part_in(context))
         part.data = data
         return part
+
+    @np.errstate(all="ignore")
+    def _as_typical(self, data: GroupedDataset, context: Context) -> np.ndarray:
+        """The readings as a typical group would have given them, if the parent were true."""
+        expected = self.likelihood.expected(data.values(context.parent))
+        typical = self.likelihood.expected(evaluate(context.parent, data.inputs(slice(None))))
+        ratios = typical / expected
+        by_ratio = (context.view == BY_RATIO) & (np.abs(np.log(ratios)) < math.log(MOST_RATIO))
+        moved = typical + (data.y - expected) * np.where(by_ratio, ratios, 1.0)
+        return np.where(np.isfinite(moved), moved, data.y)
 
     def _grouped(self, formula: Formula, tree: Node) -> Formula:
         """From the typical group's. Its constants get the names that they have in `tree`."""

@@ -73,7 +73,7 @@ def derivative(tree: Node, column: int, jumps: bool = False) -> Node:
             return ONE if node.column == column else ZERO
         terms = [
             _times(_slope(node, rule), below)
-            for table in (_SMOOTH, _STEEP)[: 1 + jumps]
+            for table in ((_SMOOTH, _STEEP) if jumps else (_SMOOTH,))
             for rule, below in zip(table.get(node.op, ()), inner, strict=False)
             if below is not ZERO
         ]

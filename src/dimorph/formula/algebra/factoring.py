@@ -8,7 +8,18 @@ from __future__ import annotations
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 
-from dimorph.formula.algebra.normal_form import GROUP, Algebra, Factors, Sum, added, number, scaled
+from dimorph.formula.algebra.normal_form import (
+    GROUP,
+    Algebra,
+    Factors,
+    Sum,
+    added,
+    alone,
+    bracket,
+    number,
+    over,
+    scaled,
+)
 from dimorph.formula.algebra.simplify import Inexpressible, Writer
 from dimorph.formula.tree import CONSTANT, Node, call, walk, with_value
 
@@ -50,7 +61,7 @@ def _primitive(total: Sum, algebra: Algebra) -> Sum:
     for factors, c in total:
         term = number(c)
         for base, e in factors:
-            inner: Sum = ((((base, 1.0),), 1.0),)
+            inner = alone(base)
             if base.op == GROUP and e % 1 == 0:
                 inner = _primitive(base.args[0], algebra)
             term = algebra.product(term, algebra.power(inner, e))
@@ -74,9 +85,9 @@ def monic(tree: Node, operators: Collection[str], positive: Collection[int]) -> 
         for j, (base, e) in enumerate(factors):
             inner = base.args[0] if base.op == GROUP else ()
             for unit in {abs(d) for _, d in inner} - {1.0}:
-                bracket = base._replace(args=(tuple((own, d / unit) for own, d in inner),))
+                monic = bracket(over(inner, unit)), e
                 with suppress(Inexpressible, OverflowError):
-                    term = scaled((((*factors[:j], (bracket, e), *factors[j + 1 :]), c),), unit**e)
+                    term = scaled((((*factors[:j], monic, *factors[j + 1 :]), c),), unit**e)
                     yield Writer(operators).tree((*total[:i], *term, *total[i + 1 :]))
 
 

@@ -21,6 +21,9 @@ from dimorph.formula.parameter import FREE, Fitted, computed_from
 from dimorph.formula.tree import CONSTANT, VARIABLE, Node
 
 GROUP = "group"  # a sum in brackets
+SYMBOL, COLUMN, BRACKET, FUNCTION = range(-1, 3)  # the ranks of atoms
+MODEST = 200.0  # the exponential of a smaller number leaves room to compute with
+NEAR_QUARTER = 0.02  # radians: a phase so near to a quarter turn counts from there
 CANCELLED = 1e-14  # of a term: a sum that is smaller is only rounding
 MAX_EXPANDED = 24  # terms
 MAX_COPIED = 400  # atoms in an expanded product: nested squares would double them at each level
@@ -41,6 +44,7 @@ Sum = tuple[tuple[Factors, float], ...]  # sorted, with no zero coefficient
 
 EXPONENTS = {"square": 2.0, "cube": 3.0, "sqrt": 0.5}
 _ODD = {"sin", "tan", "tanh", "asin", "atan", "cbrt", "sinh", "erf", "sign", "round"}
+_KEEPS_SIGN = {GROUP, "pow", "floor", *_ODD} - {"sin", "tan", "asin"}
 _EVEN = {"cos", "abs", "cosh"}
 _UNDONE_BY = {"sin": "asin", "cos": "acos", "tan": "atan"}
 
@@ -65,13 +69,32 @@ def value_of(total: Sum) -> float | None:
 
 
 def atom(op: str, *args: Sum) -> Sum:
-    return ((((Atom(1 if op == GROUP else 2, 0, op, args), 1.0),), 1.0),)
+    return alone(Atom(BRACKET if op == GROUP else FUNCTION, 0, op, args))
+
+
+def alone(base: Atom) -> Sum:
+    return ((((base, 1.0),), 1.0),)
+
+
+def bracket(total: Sum) -> Atom:
+    return Atom(BRACKET, 0, GROUP, (total,))
+
+
+def lone_power(total: Sum) -> tuple[Atom, float] | None:
+    """The atom and its exponent, if the sum is no more than that."""
+    is_lone = len(total) == 1 and total[0][1] == 1.0 and len(total[0][0]) == 1
+    return total[0][0][0] if is_lone else None
 
 
 def scaled(total: Sum, factor: float) -> Sum:
     if factor == 1.0:
         return total
     return tuple((factors, _in_range(c * factor)) for factors, c in total)
+
+
+def over(total: Sum, unit: float) -> Sum:
+    """By division, which gives exactly 1 for a coefficient that is the unit."""
+    return tuple((factors, c / unit) for factors, c in total)
 
 
 def added(*sums: Sum) -> Sum:
@@ -103,7 +126,7 @@ def _atom_count(total: Sum) -> int:
 def _exponential(arg: Sum) -> tuple[Factors, float]:
     """exp(arg) as a term. A modest constant leaves the exponent."""
     c = 1.0
-    if arg and not arg[0][0] and abs(arg[0][1]) < 200:
+    if arg and not arg[0][0] and abs(arg[0][1]) < MODEST:
         c, arg = computed_from(math.exp(arg[0][1]), arg[0][1]), arg[1:]
     return atom("exp", arg)[0][0] if arg else (), c
 
@@ -129,12 +152,12 @@ class Algebra:
         op = node.op
         if op == CONSTANT:
             if node.parameter and node.parameter != FREE:
-                return ((((Atom(-1, 0, op, (), node), 1.0),), 1.0),)
+                return alone(Atom(SYMBOL, 0, op, (), node))
             if math.isfinite(node.value):
                 return number(Fitted(node.value) if node.parameter else node.value)
             return atom("/", () if math.isnan(node.value) else number(_sign(node.value)), ())
         if op == VARIABLE:
-            return ((((Atom(0, node.column, op, ()), 1.0),), 1.0),)
+            return alone(Atom(COLUMN, node.column, op, ()))
         args = list(map(self.normal, node.args))
         try:
             return self._combined(op, args)
@@ -168,18 +191,7 @@ class Algebra:
     def _is_positive(self, base: Atom) -> bool:
         if base.op == VARIABLE:
             return base.column in self.positive
-        if base.op in (
-            GROUP,
-            "pow",
-            "tanh",
-            "atan",
-            "cbrt",
-            "sinh",
-            "erf",
-            "sign",
-            "floor",
-            "round",
-        ):
+        if base.op in _KEEPS_SIGN:
             return self.is_positive(base.args[0])
         return base.op in ("exp", "abs", "acos", "cosh", *COMPARISONS)
 
@@ -191,7 +203,7 @@ class Algebra:
         unit = 1.0 if 1.0 in sizes or max(sizes) > 1e300 * min(sizes) else sizes[-1]
         if any_sign and all(c < 0 for _, c in total):
             unit = -unit
-        return atom(GROUP, tuple((factors, c / unit) for factors, c in total))[0][0], unit
+        return atom(GROUP, over(total, unit))[0][0], unit
 
     def product(self, a: Sum, b: Sum) -> Sum:
         if not a or not b:
@@ -230,15 +242,15 @@ class Algebra:
         """In place: sqrt(a**(2*b)) as a**b, a**b*a**c as a**(b + c), and a*a**(b - 1) as a**b."""
         powers = [b for b, e in exponents.items() if b.op == "pow" and e]
         for base in dict.fromkeys(b.args[0] for b in powers if self._is_above_zero(b.args[0])):
-            own = [b for b in powers if b.args[0] == base]
-            total = added(*(scaled(b.args[1], exponents[b]) for b in own))
-            plain = base[0][0][0][0] if len(base[0][0]) == 1 else None
-            alone = plain and base == ((((plain, 1.0),), 1.0),) and total and not total[0][0]
-            if plain and alone and exponents.get(plain):
-                total, own = added(total, number(exponents[plain])), [*own, plain]
-            if value_of(total) is None and (own[1:] or abs(exponents[own[0]]) != 1):
-                exponents |= dict.fromkeys(own, 0.0)
-                exponents[atom("pow", base, total)[0][0][0][0]] = 1.0
+            merged = [power for power in powers if power.args[0] == base]
+            total = added(*(scaled(power.args[1], exponents[power]) for power in merged))
+            has_offset = total and not total[0][0]
+            plain, e = lone_power(base) or (None, 0.0)
+            if plain and e == 1.0 and has_offset and exponents.get(plain):
+                total, merged = added(total, number(exponents[plain])), [*merged, plain]
+            if value_of(total) is None and (merged[1:] or abs(exponents[merged[0]]) != 1):
+                exponents |= dict.fromkeys(merged, 0.0)
+                exponents[Atom(FUNCTION, 0, "pow", (base, total))] = 1.0
 
     def _is_above_zero(self, base: Sum) -> bool:
         return bool(base) and self.is_positive(base)
@@ -247,12 +259,12 @@ class Algebra:
         """To an exponent that varies. A power of a power is one power."""
         if (value := value_of(exponent)) is not None:
             return self.power(base, value)
-        if len(base) == 1 and base[0][1] == 1.0 and len(base[0][0]) == 1:
-            ((inner, e),) = base[0][0]
+        if lone := lone_power(base):
+            inner, e = lone
             if inner.op == "pow" and self._is_above_zero(inner.args[0]):
                 return self._raised(inner.args[0], scaled(self.product(inner.args[1], exponent), e))
             if inner.op == VARIABLE and abs(e) != 1 and self._is_positive(inner):
-                base, exponent = ((((inner, 1.0),), 1.0),), scaled(exponent, e)
+                base, exponent = alone(inner), scaled(exponent, e)
         return atom("pow", base, exponent)
 
     def power(self, total: Sum, exponent: float) -> Sum:
@@ -273,11 +285,11 @@ class Algebra:
                 outside, inside = list(factors), []
         powers = [(base, e * exponent) for base, e in outside]
         if c > 0 and len(inside) == 1 and inside[0][1] == -2.0:  # as a square, which is an abs
-            square = Atom(1, 0, GROUP, (self._collected([(inside[0][0], 2.0)], 1.0),))
+            square = bracket(self._collected([(inside[0][0], 2.0)], 1.0))
             powers, inside = [*powers, (square, -exponent)], []
         if not whole and (inside or c < 0):
             rest = self._collected(inside, _sign(c)) if inside else ((factors, -1.0),)
-            powers = [*(powers if inside else []), (Atom(1, 0, GROUP, (rest,)), exponent)]
+            powers = [*(powers if inside else []), (bracket(rest), exponent)]
             c = abs(c)
         return self._collected(powers, _apply("pow", c, exponent))
 
@@ -301,9 +313,9 @@ class Algebra:
         if op == "abs" and self.is_positive(arg):
             return arg
         if op == "abs" and (unit := abs(self.as_term(arg)[1])) != 1.0:
-            return scaled(self._function(op, [tuple((f, c / unit) for f, c in arg)]), unit)
-        if len(arg) == 1 and arg[0][1] == 1.0 and len(arg[0][0]) == 1:
-            ((base, e),) = arg[0][0]
+            return scaled(self._function(op, [over(arg, unit)]), unit)
+        if lone := lone_power(arg):
+            base, e = lone
             if e == 1.0 and base.op == _UNDONE_BY.get(op, "exp" if op == "log" else None):
                 return base.args[0]
             if op == "log" and e != 1.0 and self._is_positive(base):
@@ -350,7 +362,7 @@ class Algebra:
             return atom(op, added(arg, number(phase)))
         quarters = round(phase / (math.pi / 2))
         rest = phase - quarters * (math.pi / 2)
-        if abs(rest) > 0.02:  # a phase of its own stays as the user would write it
+        if abs(rest) > NEAR_QUARTER:  # a phase of its own stays as the user would write it
             within_a_turn = computed_from(math.remainder(phase, 2 * math.pi), phase)
             return atom(op, added(arg, number(within_a_turn)))
         quarters += op == "cos"

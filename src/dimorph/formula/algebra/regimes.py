@@ -9,7 +9,16 @@ from typing import NamedTuple
 import numpy as np
 
 from dimorph.formula.algebra.factoring import common_factor, divided, multiplied_out
-from dimorph.formula.algebra.normal_form import Algebra, Factors, Sum, added, atom, scaled
+from dimorph.formula.algebra.normal_form import (
+    Algebra,
+    Factors,
+    Sum,
+    added,
+    atom,
+    lone_power,
+    over,
+    scaled,
+)
 from dimorph.formula.algebra.simplify import Inexpressible, Writer, simplify
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operators import COMPARISONS
@@ -19,6 +28,7 @@ MAX_REGIMES = 8
 CHOOSING = ("min", "max", "where")
 _SWITCHING = frozenset([*CHOOSING, "abs", "sign", *COMPARISONS])
 _STEEP = 3.0  # beyond it, tanh is all but a sign
+_MOST = 0.8  # of the rows
 
 
 class Regime(NamedTuple):
@@ -43,7 +53,9 @@ def _sides(node: Node, x: np.ndarray) -> tuple[np.ndarray, Node, Node] | None:
         return values == evaluate(node, x), node.args[0], node.args[1]
     if node.op == "abs":
         return values > 0, node.args[0], call("neg", node.args[0])
-    steep = values.min() < -_STEEP and values.max() > _STEEP and np.mean(abs(values) > _STEEP) > 0.8
+    steep = (
+        values.min() < -_STEEP and values.max() > _STEEP and np.mean(abs(values) > _STEEP) > _MOST
+    )
     return (values > 0, ONE, constant(-1)) if steep or node.op == "sign" else None
 
 
@@ -82,7 +94,9 @@ def regimes(
         for node in walk(tree):
             if sides := _sides(node, x):
                 parts = (sides[1], rows & sides[0]), (sides[2], rows & ~sides[0])
-                pending += [Regime(replaced(tree, node, n), own) for n, own in parts if own.any()]
+                pending += [
+                    Regime(replaced(tree, node, n), mask) for n, mask in parts if mask.any()
+                ]
                 break
         else:
             found.append(Regime(tree, rows))
@@ -132,12 +146,16 @@ class _Hoisting(Algebra):
         # A negative factor would exchange min and max.
         bases = [b for b in powers[0] if op == "where" or self._is_positive(b)]
         bases = [b for b in bases if self._near(powers[0][b], powers[-1].get(b, 0.0))]
-        owns: list[Factors] = [tuple((b, own[b]) for b in bases) for own in (powers[0], powers[-1])]
-        rests = [divided(side, own, self) for side, own in zip(sides, owns, strict=True)]
+        taken: list[Factors] = [
+            tuple((b, side_powers[b]) for b in bases) for side_powers in (powers[0], powers[-1])
+        ]
+        rests = [
+            divided(side, side_powers, self) for side, side_powers in zip(sides, taken, strict=True)
+        ]
         common = tuple((b, (powers[0][b] + powers[-1][b]) / 2) for b in bases)
         # Beside 0 a coefficient can go too, which shows where the knee is.
         unit = abs((rests[0] or rests[1])[-1][1]) if op != "where" and not all(rests) else 1.0
-        rests = [*args[:-2], *(tuple((f, c / unit) for f, c in rest) for rest in rests)]
+        rests = [*args[:-2], *(over(rest, unit) for rest in rests)]
         inner = self._function(op, rests) if common else atom(op, *rests)
         return added(shared, self.product(((common, unit),), inner))
 
@@ -146,14 +164,14 @@ class _Hoisting(Algebra):
         a, b = dict(first), dict(second)
         if a.keys() != b.keys() or not all(self._near(a[f], -b[f]) for f in a):
             return None
-        base = test[0][0][0][0] if test and test[0][0] else None
-        if base is None or base.op not in COMPARISONS or test != atom(base.op, *base.args):
+        base, e = lone_power(test) or (None, 0.0)
+        if base is None or base.op not in COMPARISONS or e != 1:
             return None
         gap = added(base.args[0], scaled(base.args[1], -1.0))
         half = scaled(added(first, scaled(second, -1.0)), 0.5 if base.op[0] == ">" else -0.5)
-        factor = gap[0][0] if len(gap) == 1 and len(gap[0][0]) == 1 and gap[0][1] == 1 else ()
-        if factor and dict(common_factor(half)).get(factor[0][0], 0) >= factor[0][1] > 0:
-            return self.product(divided(half, factor, self), atom("abs", gap))
+        factor = lone_power(gap)
+        if factor and dict(common_factor(half)).get(factor[0], 0) >= factor[1] > 0:
+            return self.product(divided(half, (factor,), self), atom("abs", gap))
         return self.product(half, atom("sign", gap))
 
     def _folded(self, op: str, first: Sum, second: Sum) -> Sum | None:

@@ -6,7 +6,15 @@ import math
 from collections import Counter
 from collections.abc import Collection
 
-from dimorph.formula.algebra.normal_form import EXPONENTS, GROUP, Algebra, Atom, Factors, Sum
+from dimorph.formula.algebra.normal_form import (
+    EXPONENTS,
+    GROUP,
+    Algebra,
+    Atom,
+    Factors,
+    Sum,
+    bracket,
+)
 from dimorph.formula.operators import COMPARISONS, MIRRORED, OPERATORS
 from dimorph.formula.parameter import Fitted, computed_from
 from dimorph.formula.tree import VARIABLE, Defined, Node, call, chained, constant, size, variable
@@ -23,7 +31,11 @@ class Inexpressible(Exception):
 def usable(operators: Collection[str]) -> set[str]:
     """With those that are always allowed, and those that another brings with it."""
     brought = {"pow": ("square", "cube"), "where": COMPARISONS}
-    return {*operators, *ALWAYS_ALLOWED, *(op for own in operators for op in brought.get(own, ()))}
+    return {
+        *operators,
+        *ALWAYS_ALLOWED,
+        *(op for given in operators for op in brought.get(given, ())),
+    }
 
 
 class Writer:
@@ -82,7 +94,7 @@ class Writer:
         common = tuple(f for f in inside[0][0] if all(f in factors for factors, _ in inside))
         unit = abs(inside[0][1]) if len({abs(c) for _, c in inside}) == 1 else 1.0
         rest = [(tuple(f for f in factors if f not in common), c / unit) for factors, c in inside]
-        powers, group = dict(common), Atom(1, 0, GROUP, (tuple(sorted(rest)),))
+        powers, group = dict(common), bracket(tuple(sorted(rest)))
         powers[group] = powers.get(group, 0.0) + 1  # the bracket may be a common factor too
         product = tuple(sorted(factor for factor in powers.items() if factor[1]))
         others = [term for term in total if term not in inside]

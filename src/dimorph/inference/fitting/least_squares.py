@@ -17,13 +17,12 @@ from dimorph.inference.thresholds import Profile, Threshold, thresholds, within_
 from dimorph.kernels import symbols as s
 from dimorph.kernels.expr.alphabet import alphabet
 from dimorph.kernels.expr.karva import arities, encode_nodes, level_order, with_constants
-from dimorph.kernels.lsq.arrowhead import Program, fit_parameters, values_and_slopes
+from dimorph.kernels.lsq.arrowhead import THOROUGH, Program, fit_parameters, values_and_slopes
 from dimorph.kernels.lsq.levenberg_marquardt import Rows, fit_constants, values
 from dimorph.kernels.simd.lanes import WIDTH, aligned_zeros
 from dimorph.kernels.workspace import MAX_COLUMNS, MAX_NODES, workspace
 
 MAX_SCANS = 6  # of the thresholds, in one solution
-THOROUGH = 100  # iterations, from which on a solution is refined
 ILL_CONDITIONED = 1e10  # a parameter's variance inflation factor
 REFINEMENTS = 3
 REFINED_RANK = 1e-14  # of the largest singular value: less is only rounding
@@ -113,9 +112,10 @@ class LeastSquares:
 
     @cached_property
     def bounds(self) -> np.ndarray:
-        """The parameters' lower bounds, and their upper ones."""
+        """A table of the parameters' lower bounds, and one of their upper ones."""
         limits = [leaf.parameter or FREE for leaf in self.leaves]
-        return np.array([[limit.low for limit in limits], [limit.high for limit in limits]])
+        ends = np.array([[limit.low for limit in limits], [limit.high for limit in limits]])
+        return np.repeat(ends[:, None], len(self.arrangement.present), axis=1)
 
     @cached_property
     def linear(self) -> int:
@@ -358,7 +358,7 @@ class LeastSquares:
         for k, threshold in self._free_thresholds():
             if profile := self._profile(threshold):
                 best = profile.best(threshold.ties_below, self.constants[threshold.place])
-                self.constants[threshold.place] = np.clip(best, *self.bounds[:, k])
+                self.constants[threshold.place] = np.clip(best, *self.bounds[:, 0, k])
         return bool((self.constants[self.free] != before).any())
 
     def _profile(self, threshold: Threshold) -> Profile:

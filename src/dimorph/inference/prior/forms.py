@@ -19,6 +19,7 @@ from dimorph.inference.prior.grammar import Choice, derive, kind_of, unsigned_fa
 SMOOTHING = 4.0  # choices' worth of trust in the wider context
 NOVELTY = 0.2  # the share of choices that ignore their context, since the collection is small
 NO_LAW = 1.0  # the cost of a constant, which no textbook lists
+LEAST_SURCHARGE = 0.6
 _OUTCOMES = {"factor": 16, "exponent": 7}  # and two for the other choices
 _ANY = None  # the unit of a fitted constant
 
@@ -33,7 +34,7 @@ def _counts() -> dict[str, dict[str, int]]:
 @cache
 def _cost(choice: Choice) -> float:
     context, outcome = choice
-    if outcome == "own":  # who defines an operator expects it
+    if outcome == "defined":  # who defines an operator expects it
         return min(_cost((context, kind)) for kind in ("exp", "bracket")) / 2
     estimates = [1 / _OUTCOMES.get(context[0], 2)]
     for length in range(1, len(context) + 1):
@@ -48,7 +49,7 @@ def surcharge(op: str) -> float:
     """What a function costs beyond a bracket, in any context."""
     if op in ("+", "-", "*", "/", "neg", "pow", "square", "cube", "sqrt", "cbrt"):
         return 0.0
-    return max(0.6, _cost((("factor",), kind_of(op))) - _cost((("factor",), "bracket")))
+    return max(LEAST_SURCHARGE, _cost((("factor",), kind_of(op))) - _cost((("factor",), "bracket")))
 
 
 def prior(tree: Node, variables: int, units_known: bool) -> tuple[float, str]:
@@ -104,18 +105,20 @@ def _unit(node: Node, demands: list[dict[int, float]]) -> tuple[Unit, list[dict[
         if node.op in COMPARISONS:
             return {}, []
         offset = any(part.is_free for part in parts)
-        return known[0] if known else _ANY, [] if offset else [s for _, own in found for s in own]
+        return known[0] if known else _ANY, [] if offset else [
+            s for _, inner in found for s in inner
+        ]
     if (powers := unsigned_factors(node)) != [(node, 1.0)]:
         whole: Unit = {}
         shifts: list[dict[int, float]] = []
         linear = sum(base.op != CONSTANT for base, _ in powers) == 1
         for base, exponent in powers:
-            unit, own = _unit(base, demands)
+            unit, inner = _unit(base, demands)
             whole = _ANY if whole is _ANY or unit is _ANY else _product(whole, unit, exponent)
-            (shifts if linear and exponent == 1 else demands).extend(own)
+            (shifts if linear and exponent == 1 else demands).extend(inner)
         return whole, shifts
     found = [_unit(arg, demands) for arg in node.args]
-    demands += [shift for _, own in found for shift in own]
+    demands += [shift for _, inner in found for shift in inner]
     units = [unit for unit, _ in found if unit]
     if node.op == "log":
         return {}, units

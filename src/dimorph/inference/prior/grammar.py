@@ -15,6 +15,10 @@ from dimorph.formula.tree import CONSTANT, VARIABLE, Defined, Node, exact, facto
 # What is chosen, with its context from the nearest on; and the outcome.
 Choice = tuple[tuple[str, ...], str]
 
+OTHER_BASE = 2.0  # nats, for an exponential whose base is not e
+RELATED_EXPONENT = 1.5  # nats, for one that differs from another of its term by a whole number
+FLAT, STEEP = 0.02, 4.0  # fitted exponents beyond these are ever less likely
+
 _MINUS = exact(-1)
 _KINDS = {"+": "bracket", "-": "bracket", "sin": "wave", "cos": "wave", "pow": "power"}
 _KINDS |= {"min": "kink", "max": "kink", "abs": "kink", "sinh": "hyperbolic", "cosh": "hyperbolic"}
@@ -54,34 +58,34 @@ class _Deriver:
     def sum(self, node: Node, parent: str, depth: str) -> str:
         """`depth` says whether it stands within a function."""
         every = [term for term, _ in terms(node)]
-        own = [term for term in every if term.op != CONSTANT]
-        for k in range(len(own) + 1):
-            outcome = "more" if k < len(own) else "end"
+        varying = [term for term in every if term.op != CONSTANT]
+        for k in range(len(varying) + 1):
+            outcome = "more" if k < len(varying) else "end"
             self.choices.append((("term", str(min(k, 3)), parent), outcome))
-        offset, several = len(own) < len(every), "sum" if len(own) > 1 else "single"
-        if own:
+        offset, several = len(varying) < len(every), "sum" if len(varying) > 1 else "single"
+        if varying:
             self.choices.append((("offset", several, parent), "yes" if offset else "no"))
         self.cost += sum(ROUND.get(term.number, 0.0) for term in every if term.op == CONSTANT)
-        forms = sorted(self.term(term, parent, depth, several) for term in own)
+        forms = sorted(self.term(term, parent, depth, several) for term in varying)
         self.cost -= math.lgamma(len({*forms}) + 1)
-        return "+".join(forms + ["c"] * offset)
+        return "+".join([*forms, "c"] if offset else forms)
 
     def term(self, node: Node, parent: str, depth: str, several: str) -> str:
         every = unsigned_factors(node)
-        own = [(base, e) for base, e in every if base.op == VARIABLE]
+        bare = [(base, e) for base, e in every if base.op == VARIABLE]
         others = [(base, e) for base, e in every if base.args]
         self.cost += sum(1 + ROUND.get(b.number, -1.0) for b, _ in every if b.op == CONSTANT)
-        count, variables = len(own), max(self.variables, len(own))
+        count, variables = len(bare), max(self.variables, len(bare))
         for k in range(min(count + 1, variables)):
             context = "variable", str(min(k, 3)), self.many, parent, several
             self.choices.append((context, "more" if k < count else "end"))
         self.cost += math.log(math.comb(variables, count))
 
         forms, used = [], set[float]()
-        for base, e in own:
+        for base, e in bare:
             forms.append(f"x{base.column}{self.exponent(e, 'variable', used, parent)}")
         for k, kind in enumerate([*(kind_of(base.op) for base, _ in others), "end"]):
-            place = "later" if k else "beside" if own else "alone"
+            place = "later" if k else "beside" if bare else "alone"
             self.choices.append((("factor", place, depth, parent), kind))
             for base, e in others[k : k + 1]:
                 forms.append(self.factor(base, kind, depth) + self.exponent(e, kind, used, parent))
@@ -92,7 +96,7 @@ class _Deriver:
             return f"({self.sum(node, kind, depth)})"
         if kind == "power" and node.args[0].op == CONSTANT:  # an exponential in another base
             self.choices[-1] = self.choices[-1][0], "exp"
-            self.cost += 2.0
+            self.cost += OTHER_BASE
             return f"exp({self.sum(node.args[1], 'exp', 'nested')})"
         self.cost += math.log(list(_KINDS.values()).count(kind) or 1)
         parent = kind if kind in ("exp", "log", "wave") else "function"
@@ -109,19 +113,19 @@ class _Deriver:
             outcome = "same"
         elif outcome == "round" and size % 1 and any(_differ_by_whole(size, e) for e in used):
             outcome = "same"  # as where a group such as Re**0.25 is multiplied out
-            self.cost += 1.5
+            self.cost += RELATED_EXPONENT
         elif outcome == "round":
             self.cost += ROUND[size] + _WHICH_ROUND
         elif (
             outcome == "fitted"
         ):  # a steep power is an exponential in disguise, and a flat one a log
-            self.cost += 2 * math.log(max(1, size / 4, 0.02 / (size or 1)))
+            self.cost += 2 * math.log(max(1, size / STEEP, FLAT / (size or 1)))
         after = "after" if used else "first"
         self.choices.append((("exponent", base, after, self.many), outcome))
         self.choices.append((("sign", base, parent), "+" if exponent > 0 else "-"))
         if size != 1:
             used.add(size)
-        return ("^" if exponent > 0 else "/") + "p" * (size != 1)
+        return ("^" if exponent > 0 else "/") + ("" if size == 1 else "p")
 
 
 def _differ_by_whole(size: float, other: float) -> bool:
@@ -130,4 +134,4 @@ def _differ_by_whole(size: float, other: float) -> bool:
 
 
 def kind_of(op: str) -> str:
-    return "own" if isinstance(op, Defined) else _KINDS.get(op, op)
+    return "defined" if isinstance(op, Defined) else _KINDS.get(op, op)

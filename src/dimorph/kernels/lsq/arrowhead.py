@@ -19,14 +19,25 @@ from dimorph.kernels.expr.evaluation import (
     evaluate,
 )
 from dimorph.kernels.expr.intervals import is_bounded
-from dimorph.kernels.expr.operations import apply, copy, fill
+from dimorph.kernels.expr.operations import copy, fill
 from dimorph.kernels.jit import helper, inlined, kernel
 from dimorph.kernels.lsq.algebra import add_scaled, column, gram, sweep
-from dimorph.kernels.lsq.levenberg_marquardt import Rows, unit_of
+from dimorph.kernels.lsq.levenberg_marquardt import (
+    FREE_STEP,
+    LEAST_DAMPING,
+    UNDAMPED,
+    Rows,
+    errors_and_slopes,
+    unit_of,
+)
 from dimorph.kernels.simd.lanes import address
 from dimorph.kernels.workspace import BLOCK, Record
 
 COLLINEAR = 1e-15  # a column that keeps less of its squared norm than this adds nothing
+FIRST_DAMPING, LOWERED, RAISED, MOST_DAMPING = 1e-3, 0.15, 12.0, 1e5
+ROUGH, FINE = 1e-7, 1e-14  # of the error: the least that a step must promise
+THOROUGH = 100  # iterations, from which on a fit is fine
+WORTH_SOLVING = 1e-4  # of the error: the least gain for which the linear parameters are moved
 CAUTION = 0.1  # of the error: the price, under full damping, of doubling a parameter
 
 
@@ -37,7 +48,7 @@ class Program(NamedTuple):
     constants: np.ndarray
     owners: np.ndarray  # each node's parameter, or -1
     starts: np.ndarray  # each group's first row, and then the end
-    bounds: np.ndarray  # the parameters' least values, and their greatest
+    bounds: np.ndarray  # a table of the parameters' least values, and one of their greatest
 
 
 @helper
@@ -90,7 +101,7 @@ def _pin(program: Program, table: np.ndarray, grams: np.ndarray, differing: int)
             total += grams[group, k, count]
         for group in range(len(table)):
             pull = grams[group, k, count] if differing >> k & 1 else total
-            if table[group, k] == program.bounds[int(pull > 0), k]:
+            if table[group, k] == program.bounds[int(pull > 0), group, k]:
                 for j in range(count + 1):
                     grams[group, k, j] = grams[group, j, k] = 0.0
 
@@ -106,16 +117,13 @@ def _linearize(
     count, error = table.shape[1], 0.0
     for group in range(len(table)):
         for k in range(count):
-            table[group, k] = min(max(table[group, k], program.bounds[0, k]), program.bounds[1, k])
+            low, high = program.bounds[0, group, k], program.bounds[1, group, k]
+            table[group, k] = min(max(table[group, k], low), high)
         _assign(work, program, table, group)
         for start in range(program.starts[group], program.starts[group + 1], BLOCK):
             rows = min(BLOCK, program.starts[group + 1] - start)
-            end, weights, residual = 8 * rows, work.weights + 8 * start, column(work, count)
-            evaluate(work, start, rows)
-            apply(s.SUBTRACT, residual, work.target + 8 * start, work.location[0], end)
-            apply(s.MULTIPLY, residual, residual, weights, end)
-            copy(adjoint(work, 0), weights, end)
-            differentiate(work, rows)
+            end = 8 * rows
+            errors_and_slopes(work, start, rows, column(work, count))
             for k in range(count):
                 fill(column(work, k), 0.0, end)
             for node in range(work.nodes):
@@ -220,15 +228,16 @@ def _descend(
     (table, trial), (differing, linear, moving) = tables, masks
     best_grams, grams, solved = scratch[0], scratch[1], scratch[2]
     best = _linearize(work, program, table, best_grams, differing)
-    tolerance, damping, left, failed = 1e-7 if iterations < 100 else 1e-14, 1e-3, iterations, False
+    tolerance = ROUGH if iterations < THOROUGH else FINE
+    damping, left, failed = FIRST_DAMPING, iterations, False
     for turn in range(4 * iterations if best < math.inf else 0):
         now = masks if turn or not linear else (differing, linear, linear & moving)
         while True:
             promise = _eliminate(work, best_grams, solved, now, (damping, CAUTION * best))
             settled = now == masks and not best - promise > tolerance * best
-            if not settled or failed or damping < 1e-13:
+            if not settled or failed or damping <= UNDAMPED:
                 break
-            damping = 1e-14  # more would hide a direction in which parameters nearly cancel
+            damping = UNDAMPED
         if settled:
             break
         _move(work, solved, differing, table, trial)
@@ -237,13 +246,13 @@ def _descend(
             promise = _eliminate(
                 work, grams, solved, (differing, linear, linear & moving), (0.0, 0.0)
             )
-            if promise < (1 - 1e-4) * error or promise < best <= error:
+            if promise < (1 - WORTH_SOLVING) * error or promise < best <= error:
                 _move(work, solved, differing, trial, trial)
                 error = _linearize(work, program, trial, grams, differing)
         failed = not error < best and now == masks
         if error < best:
-            left += iterations > 1 and error < 0.8 * best  # good steps are free
-            best, damping = error, damping * 0.15
+            left += iterations > 1 and error < FREE_STEP * best
+            best, damping = error, damping * LOWERED
             for group in range(len(table)):
                 for i in range(table.shape[1]):
                     table[group, i] = trial[group, i]
@@ -251,9 +260,9 @@ def _descend(
                     for j in range(grams.shape[1]):
                         best_grams[group, i, j] = grams[group, i, j]
         elif failed:
-            damping = max(damping * 12.0, 1e-9)
+            damping = max(damping * RAISED, LEAST_DAMPING)
         left -= 1
-        if left <= 0 or damping > 1e5:
+        if left <= 0 or damping > MOST_DAMPING:
             break
     return best
 
@@ -287,10 +296,8 @@ def fit_parameters(
 
 
 @kernel
-def promised_errors(
-    space: np.ndarray, grams: np.ndarray, solved: np.ndarray, choices: np.ndarray, out: np.ndarray
-) -> None:
-    """The linearized sum of squares, for each mask of the parameters that differ by group."""
-    for k in range(len(choices)):
-        masks = choices[k], 0, -1
-        out[k] = _eliminate(space[0], grams, solved, masks, (1e-9, 0.0))
+def promised_error(
+    space: np.ndarray, grams: np.ndarray, solved: np.ndarray, differing: int, moving: int
+) -> float:
+    """The linearized sum of squares, with these masks of the parameters. `solved` is scratch."""
+    return _eliminate(space[0], grams, solved, (differing, 0, moving), (LEAST_DAMPING, 0.0))

@@ -47,9 +47,9 @@ def _eliminate(work: Record, chromosome: Record, swept: int, count: int, rules: 
             if swept >> k & 1:
                 gene = work.terms[k]
                 nodes = chromosome.sizes[gene] + chromosome.surcharges[gene] + TERM_SIZE
-                own = nodes + chromosome.numbers[gene]  # a constant counts twice
-                worth = math.log1p(work.gram[k, count] ** 2 / (work.gram[k, k] * error)) / own
-                size, price = size + nodes, price + own
+                priced = nodes + chromosome.numbers[gene]  # a constant counts twice
+                worth = math.log1p(work.gram[k, count] ** 2 / (work.gram[k, k] * error)) / priced
+                size, price = size + nodes, price + priced
                 if worth < least:
                     worst, least = k, worth
         chromosome.size, chromosome.cost = size, rules.parsimony * price

@@ -24,17 +24,28 @@ from dimorph.kernels.lsq.algebra import (
     add_scaled,
     column,
     copy_gram,
-    damped_step,
     dot,
     gram,
     sweep,
     sweep_in,
+)
+from dimorph.kernels.lsq.variable_projection import (
+    FIRST_DAMPING,
+    LEAST_RAISED,
+    LOWERED,
+    RAISED,
+    keep_best,
+    step_from_best,
+    store_best,
 )
 from dimorph.kernels.simd.lanes import address
 from dimorph.kernels.workspace import MAX_COLUMNS, Record
 
 MAX_TUNED = 12
 MAX_STEPS = 8
+MOST_DAMPING = 100.0
+STALLED, SLOW_PROMISE = 0.98, 0.2  # as in `variable_projection`
+NEGLIGIBLE = 0.01  # a fall in the misfit
 
 
 class Surrogate(NamedTuple):
@@ -143,31 +154,22 @@ def fit(
     terms, tuned = load_genes(work, child, rules)
     mark_tuned(work, tuned)
     last, end = terms + tuned, 8 * len(model.target)
-    best, damping, linear = math.inf, 1e-4, 0
+    best, damping, linear = math.inf, FIRST_DAMPING, 0
     for step in range(MAX_STEPS):
         _linearize(work, terms, tuned, model, rules)
         swept = sweep_in(work, 0, terms, last + 1)
         error = _misfit(work, swept, terms, last, end) if swept else math.inf
         if error < best:
-            best, damping, linear = error, damping * 0.1, swept
+            best, damping, linear = error, damping * LOWERED, swept
             work.gram[last, last] = error
-            copy_gram(address(work.best_gram), address(work.gram), last + 1)
-            for k in range(tuned):
-                work.best_constants[k] = work.constant[work.tuned[k]]
+            keep_best(work, terms, tuned)
         else:
-            damping = max(damping * 30.0, 0.3)
-            if step == 0 or damping > 100.0:
+            damping = max(damping * RAISED, LEAST_RAISED)
+            if step == 0 or damping > MOST_DAMPING:
                 break
-            copy_gram(address(work.gram), address(work.best_gram), last + 1)
-        swept = damped_step(work, terms, last + 1, damping)
-        promise = work.gram[last, last]
-        if not promise < 0.98 * best - 0.01 or promise > max(goal, 0.2 * best):
+        promise = step_from_best(work, terms, tuned, linear, damping)
+        if not promise < STALLED * best - NEGLIGIBLE or promise > max(goal, SLOW_PROMISE * best):
             break
-        for k in range(tuned):
-            owner, change = work.owners[k], 0.0
-            if swept >> (terms + k) & 1 and linear >> owner & 1:
-                change = work.gram[terms + k, last] / work.best_gram[owner, last]
-            work.constant[work.tuned[k]] = work.best_constants[k] + change
     if not best < math.inf:
         return math.inf
 
@@ -177,8 +179,5 @@ def fit(
     for k in range(terms):
         child.active |= (kept >> k & 1) << work.terms[k]
         child.weights[work.terms[k]] = work.gram[k, last]
-    for k in range(tuned):
-        owner = work.owners[k]
-        at = work.terms[owner] * rules.length + work.tuned[k] - work.roots[owner]
-        child.constants[at] = work.best_constants[k]
+    store_best(work, child, tuned, rules)
     return work.gram[last, last]

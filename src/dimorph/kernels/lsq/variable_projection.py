@@ -14,7 +14,7 @@ from dimorph.kernels.expr.evaluation import (
 )
 from dimorph.kernels.expr.operations import apply, copy, fill
 from dimorph.kernels.genome import express
-from dimorph.kernels.jit import helper
+from dimorph.kernels.jit import helper, inlined
 from dimorph.kernels.lsq.algebra import column, copy_gram, damped_step, gram, sweep_in
 from dimorph.kernels.lsq.columns import (
     project,
@@ -29,6 +29,12 @@ from dimorph.kernels.workspace import BLOCK, Record
 
 MAX_TUNED = 10
 MAX_STEPS = 25
+FIRST_DAMPING, LOWERED, RAISED, LEAST_RAISED, MOST_DAMPING = 1e-4, 0.1, 30.0, 0.3, 300.0
+GRAM_ROUNDING = 1e-14  # an error that a Gram matrix cannot tell from none
+
+# Shares of the error that a step leaves, at which the tuning ends.
+STALLED = 0.995
+SLOW, SLOW_PROMISE = 0.8, 0.5  # while the goal is out of reach
 
 
 @helper
@@ -72,6 +78,39 @@ def _linearize(work: Record, terms: int, tuned: int, rules: Record) -> bool:
     return True
 
 
+@inlined
+def keep_best(work: Record, terms: int, tuned: int) -> None:
+    copy_gram(address(work.best_gram), address(work.gram), terms + tuned + 1)
+    for k in range(tuned):
+        work.best_constants[k] = work.constant[work.tuned[k]]
+
+
+@helper
+def step_from_best(work: Record, terms: int, tuned: int, linear: int, damping: float) -> float:
+    """Moves the constants, and gives the error that this promises. `linear` is the terms' mask."""
+    last = terms + tuned
+    copy_gram(address(work.gram), address(work.best_gram), last + 1)
+    swept = damped_step(work, terms, last + 1, damping)
+    for k in range(tuned):
+        owner, change = work.owners[k], 0.0
+        if swept >> (terms + k) & 1 and linear >> owner & 1:
+            change = work.gram[terms + k, last] / work.best_gram[owner, last]
+        work.constant[work.tuned[k]] = work.best_constants[k] + change
+    return work.gram[last, last]
+
+
+@inlined
+def store_best(work: Record, chromosome: Record, tuned: int, rules: Record) -> int:
+    """Writes the constants into their genes, and gives the mask of those."""
+    changed = 0
+    for k in range(tuned):
+        owner = work.owners[k]
+        at = work.terms[owner] * rules.length + work.tuned[k] - work.roots[owner]
+        chromosome.constants[at] = work.best_constants[k]
+        changed |= 1 << work.terms[owner]
+    return changed
+
+
 @helper
 def tune(work: Record, chromosome: Record, goal: float, rules: Record) -> int:
     """Tunes the active genes' constants while the error may still fall below `goal`.
@@ -81,45 +120,30 @@ def tune(work: Record, chromosome: Record, goal: float, rules: Record) -> int:
     terms = list_terms(work, chromosome, rules)
     tuned = _load(work, chromosome, terms, rules)
     last = terms + tuned  # the target's column
-    best, damping, improved, linear = math.inf, 1e-4, False, 0
+    best, damping, improved, linear = math.inf, FIRST_DAMPING, False, 0
     for step in range(MAX_STEPS if tuned else 0):
         work.evaluations += 1
-        error = math.inf
+        error, swept = math.inf, 0
         if _linearize(work, terms, tuned, rules):
             gram(work, last + 1, work.rows, False)
             swept = sweep_in(work, 0, terms, last + 1)
             error = max(work.gram[last, last], EXACT) + rules.floor
-            if error < best:
-                linear = swept
         if error < best:
-            stalled = error > 0.995 * best or (error > goal and error > 0.8 * best)
-            best, damping, improved = error, damping * 0.1, step > 0
-            copy_gram(address(work.best_gram), address(work.gram), last + 1)
-            for k in range(tuned):
-                work.best_constants[k] = work.constant[work.tuned[k]]
+            stalled = error > STALLED * best or (error > goal and error > SLOW * best)
+            best, damping, improved, linear = error, damping * LOWERED, step > 0, swept
+            keep_best(work, terms, tuned)
             if stalled:
                 break
         else:
-            damping = max(damping * 30.0, 0.3)
-            if step == 0 or damping > (300.0 if best < goal else 10.0) or best < 1e-14:
+            damping = max(damping * RAISED, LEAST_RAISED)
+            most = MOST_DAMPING if best < goal else MOST_DAMPING / RAISED
+            if step == 0 or damping > most or best < GRAM_ROUNDING:
                 break
-        copy_gram(address(work.gram), address(work.best_gram), last + 1)
-        swept = damped_step(work, terms, last + 1, damping)
-        promise = work.gram[last, last] + rules.floor
-        if not promise < 0.995 * best or (promise > goal and promise > 0.5 * best):
+        promise = step_from_best(work, terms, tuned, linear, damping) + rules.floor
+        if not promise < STALLED * best or (promise > goal and promise > SLOW_PROMISE * best):
             break
-        for k in range(tuned):
-            owner, change = work.owners[k], 0.0
-            if swept >> (terms + k) & 1 and linear >> owner & 1:
-                change = work.gram[terms + k, last] / work.best_gram[owner, last]
-            work.constant[work.tuned[k]] = work.best_constants[k] + change
 
-    changed = 0
-    for k in range(tuned if improved else 0):
-        owner = work.owners[k]
-        at = work.terms[owner] * rules.length + work.tuned[k] - work.roots[owner]
-        chromosome.constants[at] = work.best_constants[k]
-        changed |= 1 << work.terms[owner]
+    changed = store_best(work, chromosome, tuned if improved else 0, rules)
     for gene in range(rules.genes):
         if changed >> gene & 1:
             express(chromosome, gene, rules)
