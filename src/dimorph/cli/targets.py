@@ -50,7 +50,8 @@ def read_targets(table: Table, choice: Choice, previous: Result | None) -> Itera
             data = _as_before(table, single, replace(first, target=previous.names[k]))
         names = data.variables, data.target, table.named, data.source
         problem = Problem(data.X, data.y, data.weights, *names, labels=data.labels)
-        inputs, more = ", ".join(data.variables[:_MOST_NAMED]), len(data.variables[_MOST_NAMED:])
+        columns = data.variables or [*data.labels]
+        inputs, more = ", ".join(columns[:_MOST_NAMED]), len(columns[_MOST_NAMED:])
         purpose = f"to explain {data.target} by {inputs}" + (f" and {more} more" if more else "")
         yield TargetColumn(problem, Origin(table.unit, data.lines), _notes(table, data, purpose))
 

@@ -75,7 +75,7 @@ class FormulaEstimator(Parameters, BaseEstimator):
             inputs.check_times(columns.times, before)
             names = inputs.features(before)
         labels = {names[j]: column for j, column in columns.labels.items()}
-        inputs.check_labels(labels, names, before)
+        inputs.check_labels(labels, before)
         source: dict[str, Any] = {"inputs": names} if labels else {}
         times = {names[j]: kind for j, kind in columns.times.items()}
         if times := before.source.get("times", {}) if before else times:

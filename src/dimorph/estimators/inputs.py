@@ -114,8 +114,8 @@ def _holds_labels(column: pd.Series) -> bool:
     return True
 
 
-def check_labels(labels: dict[str, NDArray], names: list[str], before: Training | None) -> None:
-    """Of the group columns among these, in a fit that may go on from an earlier one."""
+def check_labels(labels: dict[str, NDArray], before: Training | None) -> None:
+    """Of the group columns, in a fit that may go on from an earlier one."""
     if before and (absent := [name for name in before.groups if name not in labels]):
         raise InputError(f"cannot resume with other data: X lacks the column {absent[0]!r}")
     for name, column in labels.items():
@@ -124,8 +124,6 @@ def check_labels(labels: dict[str, NDArray], names: list[str], before: Training 
                 f"column {name!r} holds labels that never repeat, so it can be neither a variable "
                 "nor a group: drop it, or make it the frame's index"
             )
-    if len(labels) == len(names):
-        raise InputError("X needs a column of numbers beside its labels")
 
 
 def check_times(times: dict[int, str], training: Training) -> None:

@@ -144,7 +144,7 @@ def for_fitting(table: Table, roles: Choice) -> TableData:
     labels = {column.name: labels_of(column) for column in groups}
     inputs = [column for column in inputs if column.name not in labels]
     table.numbers(target)
-    if not inputs:
+    if not (inputs or labels):
         raise table.error(f"no column of numbers is left to explain {target.name!r} with")
     source = {"columns": table.names} | ({role: weight.name} if weight else {})
     if labels:  # a frame of the same file has its columns in this order

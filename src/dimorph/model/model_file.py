@@ -130,7 +130,7 @@ class _SourceKeys:
 class _Header:
     """What must be known of a model before its formulas can be read."""
 
-    variables: Annotated[list[_Variable], Field(min_length=1)]
+    variables: list[_Variable]
     source: _SourceKeys
     partitions: tuple[_Partition, ...] = ()
 

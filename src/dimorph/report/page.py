@@ -75,7 +75,7 @@ def _block(block: Block) -> str:
         case Sentences(lines):
             return f"<p>{'<br>'.join(map(escape, lines))}</p>"
         case Listing():
-            return _table(block)
+            return _table(block) if block.rows else ""
         case Plots():
             return _plots(block)
         case Code(text):

@@ -59,7 +59,7 @@ def table_findings(fit: Assessment) -> Findings:
     return Findings(
         title=f"A formula for {model.training.target}",
         front=front,
-        summary=[Equations(sides), *([groups] if groups.rows else []), Sentences(verdict(fit))],
+        summary=[Equations(sides), groups, Sentences(verdict(fit))],
         details=partial(_details, fit, front),
         to_json=partial(_to_json, fit),
     )

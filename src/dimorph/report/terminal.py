@@ -94,7 +94,7 @@ def _print_findings(console: Console, findings: Findings) -> None:
                 _print_lines(console, [*lines, ""], "bold")
             case Sentences(sentences):
                 _print_lines(console, sentences)
-            case Listing():
+            case Listing(rows) if rows:
                 _print_table(console, block)
 
 
