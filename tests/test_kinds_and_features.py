@@ -199,7 +199,7 @@ REFUSED = {
     (Solver, units): "no rows",
     (Solver, intervals): "no rows",
 }
-PENDING = {(Outputs, template), *((Dynamics, f) for f in (groups, units, intervals, resume))}
+PENDING = {(Outputs, template), *((Dynamics, f) for f in (groups, intervals))}
 
 
 @pytest.mark.parametrize("feature", [groups, template, units, limits, intervals, resume, export])

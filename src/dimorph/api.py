@@ -5,11 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from dimorph.constraints.parse import read_constraints
+from dimorph.dynamics.series import Series
 from dimorph.errors import ClusterError, InputError
 from dimorph.evolution.progress import Progress
 from dimorph.model.classes import formula_names
@@ -25,7 +27,7 @@ from dimorph.structure.problem import Problem
 
 
 def fit(
-    problems: Sequence[Problem],
+    problems: Sequence[Problem] | Series,
     options: Options,
     *,
     classes: Sequence[Any] = (),
@@ -33,11 +35,15 @@ def fit(
     on_progress: Callable[[Progress], None] | None = None,
     **where: Any,
 ) -> Result:
-    """Searches for each problem's formula, from the start or from where `previous` stopped.
+    """Searches for each problem's formula or a series' equations, anew or on from `previous`.
 
     With `classes`, the problems are their log-odds. A checkpoint holds all that is known of every
     target. `where` are the jobs and the scheduler.
     """
+    if isinstance(problems, Series):
+        from dimorph.dynamics.engine import find_system  # this imports Numba
+
+        return find_system(problems, options, partial(fit_target, **where), previous, on_progress)
     names = formula_names(classes) if classes else tuple(problem.target for problem in problems)
     if previous and previous.names != names and (names[1:] or not previous.is_single):
         raise InputError(

@@ -57,6 +57,8 @@ class Options(Parameters):
             self.operators = split_operators(self.operators)
         if isinstance(self.max_evaluations, float) and self.max_evaluations.is_integer():
             self.max_evaluations = int(self.max_evaluations)  # so that 1e6 will do
+        if isinstance(self.template, Mapping):  # right sides, by output or by state
+            self.template = "; ".join(f"{left} = {right}" for left, right in self.template.items())
         self.guesses = _texts(self.guesses, "guesses", "0.023*Re**0.8*Pr**0.4")
         self.constraints = _texts(self.constraints, "constraints", "size <= 20")
         self.units = None if self.units is False else self.units

@@ -5,9 +5,10 @@ import pytest
 from scipy.linalg import expm
 
 from dimorph import Formula
-from dimorph.dynamics.fitting import NOISE_COSTS, Fitter, whitened
+from dimorph.dynamics.fitting import SystemFitter
+from dimorph.dynamics.likelihood import VARIANCE_COSTS, whitened
 from dimorph.dynamics.series import Series, names_for
-from dimorph.dynamics.space import Candidate, Space
+from dimorph.dynamics.space import SystemSpace, keyed
 from dimorph.options import Options
 
 NAMES = names_for(["x", "y"])
@@ -15,40 +16,35 @@ NAMES = names_for(["x", "y"])
 
 def prepared(runs, *texts, names=NAMES):
     series = Series.of(names, runs)
-    fitter = Fitter(Space(series, Options()), series)
-    trees = tuple(Formula.parse(text, names.variables).tree for text in texts)
-    return fitter, Candidate(trees)
-
-
-def one_pass(fitter, candidate, noise):
-    rates, constants = fitter.space.opened(candidate)
-    return fitter.run(fitter.program(rates), constants, noise)
+    space = SystemSpace(series, Options())
+    trees = [Formula.parse(text, names.variables).tree for text in texts]
+    return SystemFitter(space, series), keyed(space.candidate(trees))
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_linear_system_gives_its_dense_gaussian(seed):
     rng, n, matrix = np.random.default_rng(seed), 14, np.array([[-0.31, 1.1], [-0.7, 0.0]])
     t = np.cumsum(rng.uniform(0.02, 0.1, n))
-    y = np.array([expm(matrix * own) @ [1.0, 2.0] for own in t]) + rng.normal(0, 0.05, (n, 2))
+    y = np.array([expm(matrix * time) @ [1.0, 2.0] for time in t]) + rng.normal(0, 0.05, (n, 2))
     y[rng.choice(n, 4, replace=False), [0, 1, 0, 1]] = np.nan
     fitter, candidate = prepared([(t, y)], "1.1*y - 0.31*x", "-0.7*x")
     noise = np.array([[0.01, 0, 0.02, 0], [0.02, 0, 0.005, 0]])
-    found = one_pass(fitter, candidate, noise)
+    found = fitter.run(candidate, noise)
 
     # Each state is a sum of the pushes before it, carried on by the flow.
     flow = np.block([[expm(matrix * (a - b)) * (a >= b) for b in t] for a in t])
     pushes = np.zeros((2 * n, 2 * n))
-    pushes[:2, :2] = np.diag(fitter.data.spans**2)
+    pushes[:2, :2] = np.diag(fitter.filter.data.spans**2)
     for k, gap in enumerate(np.diff(t), 1):
         half = (expm(matrix * gap) + np.eye(2)) / 2
         pushes[2 * k : 2 * k + 2, 2 * k : 2 * k + 2] = half * noise[:, 2] * gap @ half.T
-    mean, read = flow[:, :2] @ fitter.data.guesses[0], np.isfinite(y.ravel())
+    mean, read = flow[:, :2] @ fitter.filter.data.guesses[0], np.isfinite(y.ravel())
     states = flow @ pushes @ flow.T
     readings = (states + np.diag(np.tile(noise[:, 0], n)))[np.ix_(read, read)]
     errors, root = (y.ravel() - mean)[read], np.linalg.cholesky(readings)
     white = np.linalg.solve(root, errors)
 
-    cost = found.cost - np.sum(NOISE_COSTS * np.log1p(noise * found.scores[1]))
+    cost = found.misfit - np.sum(VARIANCE_COSTS * np.log1p(noise * found.scores[1]))
     assert cost == pytest.approx(white @ white / 2 + np.log(root.diagonal()).sum(), abs=1e-4)
     assert found.errors[read] == pytest.approx(white, abs=1e-4)
     smoothed = mean + states[:, read] @ np.linalg.solve(readings, errors)
@@ -60,8 +56,8 @@ def test_a_linear_system_gives_its_dense_gaussian(seed):
     for j, part in np.argwhere(noise):  # the slope in each variance
         more = noise.copy()
         more[j, part] *= 1.001
-        other = one_pass(fitter, candidate, more)
-        rise = other.cost - np.sum(NOISE_COSTS * np.log1p(more * other.scores[1])) - cost
+        other = fitter.run(candidate, more)
+        rise = other.misfit - np.sum(VARIANCE_COSTS * np.log1p(more * other.scores[1])) - cost
         slope = (found.scores[1] - found.scores[0])[j, part] / 2
         assert rise == pytest.approx(slope * noise[j, part] / 1000, rel=0.02, abs=1e-6)
 
@@ -78,9 +74,9 @@ def test_paths_and_their_slopes_agree_with_scipy(path_of):
 
     runs = [(t, np.c_[exact(0.3), u])] * 2
     fitter, candidate = prepared(runs, "y", "u - sin(x) - 0.3*y", names=names)
-    simulated = fitter.simulated(candidate.parts, np.array([[2.0, 0.0]] * 2))
+    simulated = fitter.filter.simulated(candidate.args, np.array([[2.0, 0.0]] * 2))
     assert simulated == pytest.approx(np.vstack([exact(0.3)] * 2), abs=1e-6)
-    slopes = one_pass(fitter, candidate, np.array([[1e-10, 0, 0, 0]] * 2)).trace.slopes
+    slopes = fitter.run(candidate, np.array([[1e-10, 0, 0, 0]] * 2)).trace.slopes
     assert slopes[1, :, 2] == pytest.approx((exact(0.3003) - exact(0.3))[1] * 1000, rel=0.01)
 
 
@@ -89,4 +85,4 @@ def test_a_stiff_exploding_or_undefined_system_has_no_fit(rate):
     t = np.linspace(0, 5, 30)
     fitter, candidate = prepared([(t, np.c_[2 + np.sin(t), np.cos(t)])], rate, "-x")
     with np.errstate(all="ignore"):
-        assert fitter.fit(candidate, fitter.noise) is None
+        assert fitter.fit(candidate, fitter.filter.first_variances) is None

@@ -68,7 +68,8 @@ def test_it_is_saved_pickled_cloned_and_reported(fitted, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "damage", [{"starts": [[1.0]]}, {"states": ["a", "b"]}, {"rivals": []}, {"noise": []}]
+    "damage",
+    [{"starts": [[1.0]]}, {"names": {"states": ["a", "b"]}}, {"rivals": []}, {"noise": []}],
 )
 def test_a_damaged_file_is_refused(fitted, tmp_path, damage):
     fitted.save(path := tmp_path / "model.json")

@@ -48,7 +48,9 @@ def dynamics(
         list[str] | None,
         known_option("--constraint", "Such as 'r > 0' or 'size <= 9'. May be repeated.", "LIMIT"),
     ] = None,
+    units: Annotated[bool, known_option("--units", "Obey the units in the header.")] = False,
     out: Annotated[Path | None, common.results_option("--out", "Save the model.", "FILE")] = None,
+    resume: common.Resume = False,
     report: common.Report = None,
     force: common.Force = False,
     as_json: common.AsJson = False,
@@ -59,26 +61,25 @@ def dynamics(
     encoding: common.Encoding = None,
 ) -> None:
     """Find the differential equations that measurements follow over time."""
-    from dimorph.cli.running import deliver, search_options, stop_on_terminate
-    from dimorph.io.overwriting import MODEL, REPORT, check_outputs
+    from dimorph.cli.running import deliver, previous_model, run_search, search_options
+    from dimorph.io.overwriting import ANYTHING, MODEL, REPORT, check_outputs
     from dimorph.io.table import ReadOptions, read_table
     from dimorph.report.system_findings import system_findings
-    from dimorph.report.terminal import watch_system
 
-    check_outputs([(out, MODEL), (report, REPORT)], files, force)
+    check_outputs([(out, ANYTHING if resume else MODEL), (report, REPORT)], files, force)
+    previous = previous_model(out, resume, "dynamics")
     given: dict[str, Any] = {"template": "; ".join(templates or ()) or None, "seed": seed}
     given |= {"time_limit": time_limit, "max_evaluations": max_evaluations, "max_size": max_size}
-    options = search_options(None, None, operators=operators, constraints=constraints, **given)
+    options = search_options(
+        previous, None, units=units or None, operators=operators, constraints=constraints, **given
+    )
     reading = ReadOptions(sheet, separator, decimal, header, encoding)
     tables = [read_table(file, reading) for file in files]
     series, notes = _series(tables, time, columns or (), inputs or (), ignore or (), group or ())
-
-    from dimorph.dynamics.engine import find_system, is_compiled  # these import Numba
-
-    introduction = [*map(common.one_line, notes), f"Searching with seed {options.seed}."]
-    with stop_on_terminate(), watch_system(series.names.rates, introduction, is_compiled()) as show:
-        model, courses = find_system(series, options, jobs, show)
-    deliver(model, [system_findings(model, courses, notes)], as_json, out, report)
+    result = run_search(series, options, jobs, None, previous, out, notes)
+    assert result.system
+    findings = system_findings(result, series.courses(result.system), notes)
+    deliver(result, [findings], as_json, out, report)
 
 
 def _series(
@@ -132,7 +133,10 @@ def _series(
     series = Series.of(names, runs, lambda run, row: f"{origins[run][0]} {origins[run][1][row]}")
     use = f"Using {counted(len(series.times), 'row')} in {counted(len(runs), 'run')} to explain "
     use += f"{listed(states)} over {clock}" + (f", given {listed(known)}." if known else ".")
-    notes = [use, *(f"{t.source}: " * bool(tables[1:]) + note for t in tables for note in t.notes)]
+    notes = [
+        use,
+        *(f"{t.source}: {note}" if tables[1:] else note for t in tables for note in t.notes),
+    ]
     if gaps := int(np.isnan(series.states).sum()):
         notes.append(f"The states lack {counted(gaps, 'reading')}.")
     return replace(series, named=first.named, groups=(*groups,)), notes

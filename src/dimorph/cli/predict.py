@@ -61,7 +61,9 @@ def predict(
     model, *others = models = [*result.by_name(target).values()]
     is_simulation = result.system and target is None
     given = {"interval": interval, "suggest": suggest, "columns": columns, "map": mapping}
-    refused, reason = _REFUSED.get(result.kind, _REFUSED["table"])
+    refused, reason = _REFUSED.get(
+        "table" if result.system and target else result.kind, _REFUSED["table"]
+    )
     for option in refused.split():
         if given[option] is not None:
             raise InputError(f"this model takes no --{option}: {reason}")

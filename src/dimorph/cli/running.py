@@ -14,6 +14,7 @@ from typing import Any
 
 from dimorph.api import fit
 from dimorph.cli.common import one_line, say
+from dimorph.dynamics.series import Series
 from dimorph.errors import ClusterError, InputError
 from dimorph.evolution.progress import Progress
 from dimorph.io.grid import counted
@@ -117,7 +118,7 @@ def deliver(
 
 
 def run_search(
-    problems: Sequence[Problem],
+    problems: Sequence[Problem] | Series,
     options: Options,
     jobs: int,
     scheduler: str | None,
@@ -129,11 +130,11 @@ def run_search(
     checkpoints = None
     if out and (out.is_file() or not out.exists()):  # a pipe takes only the final model
         checkpoints = Checkpoints(out)
-    tried = sum(model.run.evaluations for model in previous.models) if previous else 0
+    tried = previous.evaluations if previous else 0
     start = f"Resuming after {tried:,} formulas" if previous else "Searching"
     place = f"the cluster at {scheduler}" if scheduler else counted(threads, "thread")
     introduction = list(map(one_line, [*notes, f"{start} with seed {options.seed} on {place}."]))
-    with stop_on_terminate(), terminal.watch(problems[0].columns, introduction) as show:
+    with stop_on_terminate(), terminal.watch(introduction) as show:
 
         def on_progress(progress: Progress) -> None:
             show(progress)

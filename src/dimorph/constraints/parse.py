@@ -130,6 +130,12 @@ def without_unit(name: str) -> str:
     return re.sub(r"\s*(\[.*\]|\(.*\))$", "", name)
 
 
+def short_names(columns: Sequence[str]) -> dict[str, int]:
+    """A column may go without the unit in its name."""
+    stems = {*map(without_unit, columns)} - {*columns}
+    return {s: j for s in sorted(stems) if (j := find_column(s, columns)) is not None}
+
+
 def find_column(name: str, columns: Sequence[str]) -> int | None:
     """By its whole name, or else by its name before a unit: `dp` for `dp [Pa]`."""
     if name in columns:

@@ -1,113 +1,165 @@
-"""From time series to a model: runs the search within its budget, and then the last fit."""
+"""From time series to a result: runs the search within its budget, and then the last fit."""
 
 from __future__ import annotations
 
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
+from pydantic import TypeAdapter
 
-from dimorph.dynamics.fitting import FINE, Fitter
-from dimorph.dynamics.rounding import rounded
-from dimorph.dynamics.search import Search
+from dimorph.dynamics.fitting import SystemFitter
+from dimorph.dynamics.likelihood import FINE
+from dimorph.dynamics.search import SystemSearch, TableSearch
 from dimorph.dynamics.series import Series
-from dimorph.dynamics.space import Candidate, Space
-from dimorph.dynamics.summary import Outcome, distinct, formulas_of, summary
-from dimorph.evolution import warm_up
-from dimorph.formula.formula import Formula
-from dimorph.formula.tree import ZERO
-from dimorph.kernels import jit, kalman
+from dimorph.dynamics.space import UNKNOWNS, SystemSpace, released, untied, with_parts
+from dimorph.dynamics.summary import distinct, summary
+from dimorph.errors import InputError
+from dimorph.evolution.progress import Progress
+from dimorph.evolution.warm_up import load_kernels
+from dimorph.formula.serialization import Tree, written
+from dimorph.formula.text import expression
+from dimorph.formula.tree import ZERO, call
+from dimorph.inference.evidence import Fit
 from dimorph.model.model import Run
+from dimorph.model.result import Result
+from dimorph.model.saved import Count
 from dimorph.options import Options
-from dimorph.parallel.threads import thread_count
 
 SEARCHED_ROWS, FITTED_ROWS = 1000, 20_000
 FEW_STATES = 4  # more of them get fewer rows
 PATIENCE, MOST_ROUNDS = 4, 16  # of a search with no budget
+EXACT_PATIENCE = 2  # rounds, in which an exact system may yet get shorter
 FINALISTS = 4
-FINAL_PASSES = 60  # of the filter, for which time is kept
+FINAL_PASSES = 240  # of the filter with no equations, which take as long as the last fit
+FINAL_SHARE = 0.25  # of the time limit, at most
+SPARE_SHARE, SPARE_SECONDS = 0.02, 0.1  # of that limit, and beyond it, for the summary
 
-
-def is_compiled() -> bool:
-    return warm_up.is_compiled() and jit.is_compiled(kalman.run_filter)
+_STATE = TypeAdapter(tuple[Count, list[list[Tree]]])  # the rounds, and the archive
 
 
 def find_system(
     series: Series,
     options: Options,
-    jobs: int | None = None,
-    on_progress: Callable[[float, Sequence[Formula]], None] = lambda seconds, formulas: None,
-) -> Outcome:
-    """`on_progress` is first called with no formulas, once the options have been accepted."""
-    space, threads = Space(series, options), thread_count(jobs)
-    share = min(1.0, FEW_STATES / len(series.names.states))
-    on_progress(0.0, [])
-    warm_up.load_kernels()  # Compiling is not on the clock: of the search, proofs and filter.
-    space.breach(Candidate((ZERO,) * len(space.calls), (1.0,) * len(space.template.constants)))
+    table_search: TableSearch,
+    previous: Result | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
+) -> Result:
+    space = SystemSpace(series, options)
+    load_kernels()  # Compiling is not on the clock: of the search, the proofs and the filter.
+    space.obeying(space.candidate(ZERO for _ in space.functions))
     with np.errstate(all="ignore"):
-        fitter = Fitter(space, series.thinned(int(SEARCHED_ROWS * share)))
-        _time_for_a_row(fitter)
-        started, limit = time.perf_counter(), options.time_limit or math.inf
-        row = 4 * FINAL_PASSES * _time_for_a_row(fitter)
-        rows = int(min(FITTED_ROWS * share, len(series.times), limit / 4 / row))
-        rows = max(rows, len(fitter.series.times))
-        spare = 0.02 * (options.time_limit or 0.0)
-        fitter.deadline = started + limit - min(rows * row + 0.1 + spare, limit / 3)
-        search = Search(fitter, threads)
-        stop = _run(search, lambda best: on_progress(time.perf_counter() - started, best))
-        if stop != "interrupt":
-            last = series.thinned(rows) if rows > len(fitter.series.times) else fitter.series
-            end = max(started + limit - spare, time.perf_counter() + spare)
-            search = _refitted(search, Fitter(space, last, end, FINE))
-        result = summary(search.ranked, search.fitter, series)
-    return result.after(Run(fitter.evaluations, time.perf_counter() - started, stop, 0, ()))
+        engine = SystemEngine(series, space, table_search, previous)
+        try:
+            return engine.result(engine.run(on_progress))
+        except KeyboardInterrupt:
+            if not engine.search.archive.fits:
+                raise
+            return engine.result("interrupt")
 
 
-def _time_for_a_row(fitter: Fitter) -> float:
-    """In one pass, with the simplest equations."""
-    started = time.perf_counter()
-    fitter.run(fitter.program([ZERO] * fitter.d), np.zeros(0), fitter.noise)
-    return (time.perf_counter() - started + 1e-6) / len(fitter.series.times)
+class SystemEngine:
+    """A search with its clock and its budget."""
 
+    def __init__(
+        self, series: Series, space: SystemSpace, table_search: TableSearch, previous: Result | None
+    ) -> None:
+        self.series, self.space, self.limit = series, space, space.options.time_limit or math.inf
+        share = min(1.0, FEW_STATES / len(series.names.states))
+        fitter = SystemFitter(space, series.thinned(int(SEARCHED_ROWS * share)))
+        fitter.filter.seconds_for_a_row()  # which compiles it
+        self.started = time.perf_counter()
+        row, final = FINAL_PASSES * fitter.filter.seconds_for_a_row(), FINAL_SHARE * self.limit
+        self.rows = int(min(FITTED_ROWS * share, len(series.times), final / row))  # of the last fit
+        kept = min(max(self.rows, len(fitter.series.times)) * row + SPARE_SECONDS, final)
+        fitter.deadline = self.started + (1 - SPARE_SHARE) * self.limit - kept
+        self.search = SystemSearch(fitter, table_search)
+        self.past = previous.models[0].run if previous else Run(0, 0.0, "", 0, ())
+        if previous:
+            self._resume(previous)
 
-def _run(search: Search, show: Callable[[Sequence[Formula]], None]) -> str:
-    """Gives why it stopped."""
-    space, options, level, gained = search.space, search.space.options, math.inf, 0
-    unbounded = options.time_limit is None and options.max_evaluations is None
-    budget = math.inf if options.max_evaluations is None else options.max_evaluations
-    try:
-        for turn in search.steps():
-            show(formulas_of((best := search.ranked[0]).candidate, space))
-            if search.least < level - 1:
-                level, gained = search.least, turn
+    def _resume(self, previous: Result) -> None:
+        search, columns = self.search, max([0, *self.space.arities])
+        if previous.models[0].training.variables != self.space.names.variables:
+            raise InputError("cannot resume with other states or inputs than the model's")
+        if previous.options.get("template") != self.space.options.template:
+            raise InputError("cannot resume with another template than the model's")
+        try:
+            state = (previous.models[0].state or {}).get("search")
+            rounds, saved = _STATE.validate_python(state, context={"columns": columns})
+            search.resume(rounds, [call(UNKNOWNS, *unknowns) for unknowns in saved])
+        except (ValueError, LookupError):
+            raise InputError(
+                "the model holds no state of a search, so it cannot be resumed"
+            ) from None
+
+    def _spent(self, stop: str) -> Run:
+        seconds = self.past.seconds + time.perf_counter() - self.started
+        return Run(self.past.evaluations + self.search.evaluations, seconds, stop, 0, ())
+
+    def run(self, on_progress: Callable[[Progress], None] | None) -> str:
+        """Gives why it stopped."""
+        search, space, options = self.search, self.space, self.space.options
+        budget = math.inf if options.max_evaluations is None else max(options.max_evaluations, 1)
+        level, gained, first = math.inf, search.rounds, search.rounds
+        for _ in search.steps():
+            best = search.archive.best
+            if best.length < level - 1:
+                level, gained = best.length, search.rounds
             if not search.has_time():
                 return "time"
-            if search.fitter.evaluations >= budget:
+            if search.evaluations >= budget:
                 return "evaluations"
-            if turn >= gained + 2 and search.fitter.is_exact(best):
+            idle = search.rounds - gained
+            if idle >= EXACT_PATIENCE and search.fitter.filter.is_exact(best.residuals.variances):
                 return "exact"
-            if turn >= min(gained + PATIENCE, MOST_ROUNDS) and (unbounded or not space.calls):
+            if self.limit == budget == math.inf and (
+                idle >= PATIENCE or search.rounds >= first + MOST_ROUNDS
+            ):
                 break
-    except KeyboardInterrupt:
-        if not search.fits:
-            raise
-        return "interrupt"
-    return "settled"
+            if on_progress:
+                done = max(
+                    search.evaluations / budget, (time.perf_counter() - self.started) / self.limit
+                )
+                rates = (
+                    expression(rate, space.names.variables) for rate in space.equations(best.tree)
+                )
+                text = "; ".join(map("{} = {}".format, space.names.rates, rates))
+                spent, save = self._spent(""), partial(self.result, "running")
+                on_progress(
+                    Progress(spent.evaluations, spent.seconds, done, text, best.misfit, save)
+                )
+        return "settled"
 
+    def result(self, stop: str) -> Result:
+        fits, fitter = self.search.archive.members, self.search.fitter
+        state = {"search": [self.search.rounds, [written(fit.tree.args) for fit in fits]]}
+        if stop not in ("interrupt", "running"):
+            fits, fitter = self._refitted(fits, fitter)
+        result = summary(fits, fitter, self.series, self._spent(stop))
+        first, *others = result.models
+        return replace(result, models=(replace(first, state=state), *others))
 
-def _refitted(search: Search, fitter: Fitter) -> Search:
-    """The rivals, integrated finely. With more rows, what seemed round is fitted again."""
-    final, more = Search(fitter), fitter.series is not search.fitter.series
-    for fit in distinct(search.ranked, fitter.space)[: FINALISTS if more else None]:
-        parts = enumerate(fit.candidate.parts)
-        loose = tuple(fitter.space.loosened(part, k, final.rng) for k, part in parts)
-        for candidate in (fit.candidate, *[fit.candidate._replace(parts=loose)] * more):
+    def _refitted(self, fits: list[Fit], seen: SystemFitter) -> tuple[list[Fit], SystemFitter]:
+        """The rivals, integrated finely. With more rows, what seemed round is fitted again."""
+        more = self.rows > len(seen.series.times)
+        spare = SPARE_SHARE * (self.space.options.time_limit or 0.0)
+        end = max(self.started + self.limit - spare, time.perf_counter() + spare)
+        fitter = SystemFitter(
+            self.space, self.series.thinned(self.rows) if more else seen.series, end, FINE
+        )
+        final = SystemSearch(fitter, self.search.table_search)
+        for fit in distinct(fits, self.space)[: FINALISTS if more else None]:
+            loose = dict(enumerate(map(released, self.space.parts(untied(fit.tree)))))
+            for tree in [fit.tree, with_parts(fit.tree, loose)] if more else [fit.tree]:
+                if fitter.has_time():
+                    final.offer(tree, fit.residuals.variances.values, settle=False)
+            if not final.archive.fits:  # without the best, the others would win unfairly
+                return fits, seen
+        for fit in final.archive.members[:FINALISTS]:  # also those that drift
             if fitter.has_time():
-                final.offer(candidate, fit.noise, settle=False)
-        if not final.fits:  # without the best, the others would win unfairly
-            return search
-    for fit in final.ranked[:FINALISTS]:  # also those that drift
-        if fitter.has_time():
-            final.offer(rounded(fit, fitter.space)[0], fit.noise, settle=False)
-    return final
+                final.offer(fitter.rounded(fit)[0], fit.residuals.variances.values, settle=False)
+        return final.archive.members, fitter

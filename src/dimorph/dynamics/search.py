@@ -4,190 +4,249 @@ from __future__ import annotations
 
 import itertools
 import math
+import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
-from dimorph.dynamics.evolving import Evolver
-from dimorph.dynamics.fitting import Fit, Fitter
+from dimorph.dynamics.fitting import SystemFitter
+from dimorph.dynamics.prior import system_prior
 from dimorph.dynamics.proposals import any_sums, polynomials
-from dimorph.dynamics.rounding import rounded
-from dimorph.dynamics.space import Candidate, Space
+from dimorph.dynamics.space import released, sum_of, with_parts
+from dimorph.dynamics.starts import global_fit
 from dimorph.dynamics.terms import renamed
 from dimorph.dynamics.weak_form import WeakForm
 from dimorph.errors import InputError
 from dimorph.formula.algebra.factoring import is_polynomial
+from dimorph.formula.algebra.simplify import Inexpressible
 from dimorph.formula.tree import ZERO, Node
+from dimorph.inference.archive import Leaders
+from dimorph.inference.evidence import Fit
+from dimorph.model.model import Model
 from dimorph.options import Options
+from dimorph.structure.problem import Problem
 
-MARGIN = 6.0  # nats by which a proposal may seem worse than the best, and still be integrated
+# In nats:
+MARGIN = 6.0  # by which a proposal may seem worse than the best, and still be integrated
+WIDE_MARGIN = 18.0  # the same for the first of its kind
+WORTHWHILE = 2.0  # the least gain for which anything is done again
+ROUNDING_GAIN = 8.0  # the most that is hoped for from rounding a constant
+LEAP = 60.0  # a gain after which the other proposals are out of date
+
 TRIALS = 10  # proposals that are integrated, for one function of one system
-LEAP = 60.0  # nats of gain, after which the other proposals are out of date
+TRIES, MOST_TRIES = 3, 9  # fits of one form: of one that is not the best, and before no rounding
+PARENTS = 8  # the best systems, which are varied
 PLAIN_STEPS, STEPS = 3, 4  # for each function: with polynomials at first, and then in each round
-EVALUATIONS = 25_000  # of the first search for formulas
+EVALUATIONS, GROWTH = 25_000, 0.25  # of the first search for formulas; and more in each round
+TIME_SHARE, MOMENT = 0.7, 0.02  # of the time that is left, for such a search; and its least seconds
+LARGEST, MOST_TAKEN, SHORTER = (
+    30,
+    10,
+    3,
+)  # of its formulas, those nearest to its choice less so much
 KNOWN_TERMS = 40
 
+TableSearch = Callable[[Problem, Options], Model]
 
-class Search:
-    def __init__(self, fitter: Fitter, jobs: int | None = None) -> None:
+
+class SystemSearch:
+    def __init__(self, fitter: SystemFitter, table_search: TableSearch) -> None:
         self.fitter, self.space, self.has_time = fitter, fitter.space, fitter.has_time
+        self.table_search, self.rounds, self.evolved = table_search, 0, 0
         self.rng = np.random.default_rng(self.space.options.seed)
-        self.evolver = Evolver(fitter, self.rng, jobs)
-        self.fits: dict[tuple, Fit] = {}  # by form
-        self.tries: Counter[tuple] = Counter()
+        self.archive, self.least = Leaders(), math.inf
+        self.lengths: dict[str, float] = {}  # the least of each form
+        self.tries: Counter[str] = Counter()
         self.visits: dict[tuple, float] = {}  # the length at which a function was last varied
-        self.known: list[dict[Node, None]] = [{} for _ in self.space.calls]  # terms that were found
-        self.turn, self.least = 0, math.inf
+        self.known: list[dict[Node, None]] = [{} for _ in self.space.functions]  # evolved terms
+        self.turn, self.obeys_limits = 0, True
 
     @property
-    def ranked(self) -> list[Fit]:
-        return sorted(self.fits.values(), key=lambda fit: fit.length)
+    def evaluations(self) -> int:
+        return self.evolved + self.fitter.filter.passes
+
+    def resume(self, rounds: int, trees: list[Node]) -> None:
+        """From an earlier archive. The data may have grown since."""
+        self.rounds, self.rng = rounds, np.random.default_rng([self.space.options.seed, rounds])
+        for tree in trees:
+            self.offer(tree, self.fitter.filter.first_variances)
 
     def offer(
-        self, given: Candidate, noise: np.ndarray, hope: float = -math.inf, settle: bool = True
+        self, given: Node, variances: np.ndarray, hope: float = -math.inf, settle: bool = True
     ) -> None:
         """Fits it, unless its form has already done as well as is hoped; then tries it rounded.
 
-        To `settle` the noise, a promising system is fitted once more from a calm start.
+        To `settle` the noise, a promising system is fitted once more from a steady start.
         """
-        if not (candidate := self.space.simplified(given)):
+        if not (tree := self.space.simplified(given)) or not self._allows(tree):
             return
-        key = self.space.prior(candidate)[1]
-        if key in self.fits and hope > self.fits[key].length - 2:
+        form = system_prior(tree, self.space)[1]
+        if hope > self.lengths.get(form, math.inf) - WORTHWHILE:
             return
-        if self.tries[key] >= 3 and hope > self.least - 2:
+        if self.tries[form] >= TRIES and hope > self.least - WORTHWHILE:
             return
-        self.tries[key] += 1
-        if not (fit := self.fitter.fit(candidate, noise, self.least + 3 * MARGIN)):
+        self.tries[form] += 1
+        fit = self.fitter.fit(tree, variances, self.least + WIDE_MARGIN)
+        if fit and settle and fit.length < self.least + (MARGIN if _drifts(fit) else -MARGIN):
+            steady = fit.residuals.variances.for_similar(steady=True)
+            again = self.fitter.fit(fit.tree, steady, fit.length)
+            fit = again if again and again.length < fit.length else fit
+        if fit and not self._allows(fit.tree):  # its first constants obey a limit, its best do not
+            fit = self.fitter.fit(tree, variances, hold=True) if fit.length < self.least else None
+        if not fit:
             return
-        if settle and fit.length < self.least + (MARGIN if fit.drifts.any() else -MARGIN):
-            calm = self.fitter.fit(fit.candidate, fit.first_noise(calm=True), fit.length)
-            fit = calm if calm and calm.length < fit.length else fit
-        if self.space.options.constraints and not self.space.simplified(fit.candidate):
-            # Its best constants break a limit that its first ones obey.
-            held = fit.length < self.least and self.fitter.fit(candidate, noise, hold=True)
-            if not held:
-                return
-            fit = held
-        if key not in self.fits or fit.length < self.fits[key].length:
-            self.fits[key], self.least = fit, min(self.least, fit.length)
-        if fit.length < self.least + 8 * len(fit.constants) and not fit.drifts.any():
-            simpler, gain = rounded(fit, self.space)
-            if gain and fit.length - gain < self.least + MARGIN and self.tries[key] < 9:
-                self.offer(simpler, fit.noise, fit.length - gain, settle=False)
+        self.archive.take(fit)
+        self.lengths[form] = min(fit.length, self.lengths.get(form, math.inf))
+        self.least = min(self.least, fit.length)
+        if fit.length < self.least + ROUNDING_GAIN * fit.parameters and not _drifts(fit):
+            simpler, gain = self.fitter.rounded(fit)
+            if gain and fit.length - gain < self.least + MARGIN and self.tries[form] < MOST_TRIES:
+                self.offer(simpler, fit.residuals.variances.values, fit.length - gain, settle=False)
 
-    def weak_form(self, fit: Fit) -> WeakForm:
-        return WeakForm(self.fitter, fit, self.fitter.at(fit))
+    def _allows(self, tree: Node) -> bool:
+        return not self.obeys_limits or self.space.obeying(tree) is not None
 
     def vary(self, plain: bool = False) -> None:
         """Tries other sums of terms for one function, in the best system that has not had that."""
-        order, self.turn = np.roll(np.arange(len(self.space.calls)), -self.turn), self.turn + 1
-        for fit, k in itertools.product(self.ranked[:8], order.tolist()):
-            if fit.length < self.visits.get((fit.key, k, plain), math.inf) - 2:
-                self.visits[fit.key, k, plain] = fit.length
+        order = np.roll(range(len(self.space.functions)), -self.turn).tolist()
+        self.turn += 1
+        for fit, k in itertools.product(self.archive.members[:PARENTS], order):
+            if fit.length < self.visits.get((fit.form, k, plain), math.inf) - WORTHWHILE:
+                self.visits[fit.form, k, plain] = fit.length
                 break
         else:
             return self.visits.clear()
-        weak, before, least = self.weak_form(fit), self.tries.total(), self.least
-        lists = polynomials(weak, k) if plain else any_sums(weak, k, self._known(fit, k), self.rng)
-        ranked = [(min(rank, 2), own) for kind in lists for rank, own in enumerate(kind)]
-        for rank, (change, part) in sorted(ranked, key=lambda pair: (pair[0], pair[1].change)):
-            if (
-                self.tries.total() >= before + TRIALS
-                or self.least < least - LEAP
-                or not self.has_time()
-            ):
+        weak, enough, leap = (
+            WeakForm(self.fitter, fit),
+            self.tries.total() + TRIALS,
+            self.least - LEAP,
+        )
+        kinds = polynomials(weak, k) if plain else any_sums(weak, k, self._known(fit, k), self.rng)
+        # The best of each kind come first, then the second best, then the rest.
+        ranked = [(min(rank, 2), *found) for kind in kinds for rank, found in enumerate(kind)]
+        for rank, change, part in sorted(ranked, key=lambda row: row[:2]):
+            if self.tries.total() >= enough or self.least < leap or not self.has_time():
                 break
-            if change < MARGIN * (1 if rank else 3):
-                self.offer(fit.candidate.with_part(k, part), fit.first_noise(), fit.length + change)
+            if change < (MARGIN if rank else WIDE_MARGIN):
+                variances = fit.residuals.variances.for_similar()
+                self.offer(with_parts(fit.tree, {k: part}), variances, fit.length + change)
 
     def _known(self, fit: Fit, k: int) -> list[Node]:
         """The terms that the search for formulas has found, and those of the other functions."""
-        counts = [len(calls[0].args) for calls in self.space.calls.values()]
-        known = [*self.known[k]][-KNOWN_TERMS:]
-        for j, part in enumerate(fit.candidate.parts):
-            for term in self.space.terms(part, j) if counts[j] == counts[k] else ():
-                known += [] if is_polynomial(term) else renamed(term, counts[k], self.rng)
+        known, arities = [*self.known[k]][-KNOWN_TERMS:], self.space.arities
+        for j, part in enumerate(self.space.parts(fit.tree)):
+            for term in self.space.terms(part, j):
+                if arities[j] == arities[k] and not is_polynomial(term):
+                    known += renamed(term, arities[k], self.rng)
         return known
 
-    def _take(self, found: Iterator[Candidate]) -> None:
-        noise = self.ranked[0].first_noise()
-        with suppress(InputError):  # as where no formula in that table obeys the limits
-            for candidate in itertools.takewhile(lambda _: self.has_time(), found):
-                for k, part in enumerate(candidate.parts):
-                    terms = self.space.terms(part, k)
-                    self.known[k] |= dict.fromkeys(t for t in terms if not is_polynomial(t))
-                self.offer(candidate, noise)
-
-    def _all_at_once(self, fit: Fit) -> None:
+    def _renew_all(self, fit: Fit) -> None:
         """A new polynomial for every function, since wrong equations can prop each other up."""
-        weak, each = self.weak_form(fit), []
-        for k in range(len(self.space.calls)):
-            each.append(polynomials(weak, k)[:2] if self.has_time() else [[], []])
-        for lists in zip(*each, strict=True):
-            pairs = zip(lists, fit.candidate.parts, strict=True)
-            parts = tuple(own[0].part if own else part for own, part in pairs)
-            self.offer(fit.candidate._replace(parts=parts), fit.first_noise())
+        weak, functions = WeakForm(self.fitter, fit), range(len(self.space.functions))
+        each = {k: polynomials(weak, k) for k in functions if self.has_time()}
+        for kind in range(2):
+            parts = {k: kinds[kind][0].part for k, kinds in each.items() if kinds[kind]}
+            self.offer(with_parts(fit.tree, parts), fit.residuals.variances.for_similar())
 
-    def _begin_freely(self) -> Iterator[int]:
-        """From no equations at all to a polynomial for every state at once, and on from there."""
-        still = Candidate((ZERO,) * self.fitter.d)
-        self.offer(still, self.fitter.noise)
-        yield 0
-        if fit := self.fitter.fit(still, self.fitter.noise, iterations=0):
-            self._all_at_once(fit)
-        for _ in range(PLAIN_STEPS * self.fitter.d):
-            yield 0
-            self.vary(plain=True)
+    def _evolved(self, fit: Fit, k: int) -> Iterator[Node]:
+        """Formulas for the kth function, from the search of the table that the weak form gives."""
+        table, name = WeakForm(self.fitter, fit).table(k, self.rng), self.space.functions[k]
+        *X, y, weights = table[np.isfinite(table).all(axis=1) & (table[:, -1] > 0)].T.copy()
+        if len(y) <= SHORTER:
+            return
+        left = self.fitter.deadline - time.perf_counter()
+        options = Options(
+            seed=int(self.rng.integers(2**31)),
+            time_limit=None if left == math.inf else max(TIME_SHARE * left, MOMENT),
+            max_evaluations=int(EVALUATIONS * (1 + GROWTH * self.rounds)),
+            max_size=self.space.options.max_size or LARGEST,
+            operators=self.space.options.operators,
+            constraints=self.space.limit_texts[name],
+            loss="mse",
+            settings=self.space.options.settings,
+        )
+        problem = Problem(np.column_stack(X), y, weights, self.space.system.parameters(name), name)
+        with suppress(InputError):  # as where no formula in that table obeys the limits
+            model = self.table_search(replace(problem, named=True), options)
+            self.evolved += model.run.evaluations
+            if model.run.stop == "interrupt":
+                raise KeyboardInterrupt
+            wanted = model.entry().size - SHORTER
+            for entry in sorted(model.front, key=lambda e: abs(e.size - wanted))[:MOST_TAKEN]:
+                yield from self._versions(entry.tree, k)
 
-    def _begin_within_limits(self) -> None:
-        """A free search gives the first table for the template, and the other equations a start."""
-        space, fitter = self.space, self.fitter
-        free = Space(fitter.series, Options(seed=space.options.seed))
-        teacher = Search(Fitter(free, fitter.series, fitter.deadline))
-        all(teacher.has_time() for _ in teacher._begin_freely())
-        weak = teacher.weak_form(taught := teacher.ranked[0])
-        parts = dict(zip(free.calls, taught.candidate.parts, strict=True))
-        found = [Candidate(tuple(parts.get(f, ZERO) for f in space.calls))]
-        if space.template.constants or {*space.calls} - {*free.calls}:
-            found = [*self.evolver.template(found[0], weak, EVALUATIONS)]
-        noises = taught.first_noise(), fitter.noise
-        fits = (fitter.fit(own, noises[0]) or fitter.fit(own, noises[1]) for own in found)
-        for fit in sorted(filter(None, fits), key=lambda fit: fit.length):
-            own = fit.candidate
-            for k in range(len(space.calls)) if not self.fits else ():
-                if not space.simplified(own, only=k):
-                    tried = self.evolver.function(own, self.weak_form(fit), k, EVALUATIONS)
-                    own = next((c for c in tried if space.simplified(c, only=k)), own)
-            self.offer(own, fit.noise)
-            self.offer(own, fitter.noise, math.inf)
-        if not self.fits:
+    def _versions(self, part: Node, k: int) -> Iterator[Node]:
+        """As found, and multiplied out. What seemed round in the table is to be fitted again."""
+        with suppress(Inexpressible):
+            each = (self.space.terms(part, k, expand) for expand in (False, True))
+            for terms in {len(terms): terms for terms in each}.values():
+                yield sum_of({released(term): factor.value for term, factor in terms.items()})
+        if self.space.options.constraints:  # a constant may lie right on a limit
+            yield part
+
+    def _evolve(self, k: int) -> None:
+        fit = self.archive.best
+        for part in itertools.takewhile(lambda _: self.has_time(), self._evolved(fit, k)):
+            terms = self.space.terms(part, k)
+            self.known[k] |= dict.fromkeys(term for term in terms if not is_polynomial(term))
+            self.offer(with_parts(fit.tree, {k: part}), fit.residuals.variances.for_similar())
+
+    def _begin(self) -> Iterator[None]:
+        """From no change at all, or the template's constants, to a polynomial for each function.
+
+        This ignores the limits, which such a start need not obey.
+        """
+        space, fitter, variances = self.space, self.fitter, self.fitter.filter.first_variances
+        self.obeys_limits = not space.options.constraints
+        still = space.candidate(ZERO for _ in space.functions)
+        first = None if space.system.constants else fitter.fit(still, variances, iterations=0)
+        if first := first or global_fit(fitter, self.rng):
+            self.offer(first.tree, first.residuals.variances.values)
+            self._renew_all(first)
+            for _ in range(PLAIN_STEPS * len(space.functions)):
+                if self.obeys_limits and self.archive.fits:
+                    yield
+                self.vary(plain=True)
+        if self.archive.fits and not self.obeys_limits:
+            self._impose_limits()
+        if not self.archive.fits:
             raise InputError(
                 "no system was found that has the template's form, obeys the limits and can be "
                 "integrated: search longer, or loosen them"
             )
 
-    def steps(self) -> Iterator[int]:
-        """Without end. After each step it gives the count of finished rounds."""
-        space = self.space
-        if space.texts or space.options.constraints:
-            self._begin_within_limits()
-        else:
-            yield from self._begin_freely()
-        for turn in itertools.count():
-            yield turn
-            self._all_at_once(self.ranked[0])
-            budget = int(EVALUATIONS * (1 + turn / 4))
-            for _ in range(STEPS * len(space.calls)):
-                yield turn
+    def _impose_limits(self) -> None:
+        """Starts anew from the best system, with an evolved formula wherever it breaks one."""
+        best, self.archive, self.obeys_limits = self.archive.best, Leaders(), True
+        self.least, self.lengths, self.tries, tree = math.inf, {}, Counter(), best.tree
+        for k in range(len(self.space.functions)):
+            if not self.space.obeying(tree, only=k):
+                trees = [with_parts(tree, {k: part}) for part in self._evolved(best, k)]
+                tree = next((new for new in trees if self.space.obeying(new, only=k)), tree)
+        for variances in (best.residuals.variances.values, self.fitter.filter.first_variances):
+            self.offer(tree, variances)
+        if not self.archive.fits:
+            self.offer(self.space.candidate(ZERO for _ in self.space.functions), variances)
+
+    def steps(self) -> Iterator[None]:
+        """Without end, but for a template that has no unknown function."""
+        if not self.archive.fits:
+            yield from self._begin()
+        while functions := range(len(self.space.functions)):
+            yield
+            self._renew_all(self.archive.best)
+            for _ in range(STEPS * len(functions)):
+                yield
                 self.vary()
-            for k in range(len(space.calls)):
-                yield turn
-                weak = self.weak_form(best := self.ranked[0])
-                self._take(self.evolver.function(best.candidate, weak, k, budget))
-            yield turn
-            if space.template.constants and turn < 2:
-                weak = self.weak_form(best := self.ranked[0])
-                self._take(self.evolver.template(best.candidate, weak, budget))
+            for k in functions:
+                yield
+                self._evolve(k)
+            self.rounds += 1
+            self.visits.clear()  # the best get new terms to try
+
+
+def _drifts(fit: Fit) -> bool:
+    return bool(fit.residuals.variances.drifts.any())

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import cache
 from itertools import combinations_with_replacement
 
 import numpy as np
 
-from dimorph.dynamics.space import DEGREES
-from dimorph.formula.algebra.simplify import Inexpressible, Writer, simplify
-from dimorph.formula.parameter import ROUND
+from dimorph.dynamics.prior import DEGREES
+from dimorph.formula.algebra.simplify import Writer, usable
 from dimorph.formula.parser import parse
 from dimorph.formula.tree import (
     ONE,
@@ -21,13 +19,15 @@ from dimorph.formula.tree import (
     call,
     chained,
     columns_in,
-    constant,
-    constants_in,
-    replaced,
+    free,
+    leaves,
     substituted,
     variable,
+    walk,
+    with_each_leaf,
+    with_value,
 )
-from dimorph.inference.prior.grammar import unsigned_factors as factors
+from dimorph.inference.prior.grammar import unsigned_factors
 
 # What may multiply a product of variables. u and v are variables, c is near a value of u, w is a
 # part of its range, and p is a power. The search for formulas brings all else.
@@ -37,7 +37,9 @@ _SHAPES = """
     1/(1 + exp((u - c)/w)); 1/(1 + exp((c - u)/w)); tanh(u/w)
 """
 _BENDS = "u**c; exp(c*u/w); exp(c*w/u); 1/(1 + c*u/w)"  # each is 1 for c = 0
-MOST_CUBICS, MOST_SHAPED = 160, 320
+NEAR, LOG_WIDTHS, POWERS = 0.5, (-3, 0.5), (0.2, 4)  # from which c, w and p are drawn
+MOST_CUBICS, MOST_HIGHER = 160, 6  # products up to that degree
+MOST_SHAPED, SHAPES_FOR_EACH = 320, 40  # terms; and shapes for each variable
 SLIGHT = 1e-3
 
 
@@ -46,7 +48,8 @@ def products(count: int) -> list[Node]:
     """Of so many variables. The fewer they are, the higher the degree."""
     found = [ONE]
     for degree in range(1, len(DEGREES)):
-        if degree < 3 or math.comb(count + degree, degree) <= (MOST_CUBICS if degree == 3 else 6):
+        most = math.inf if degree < 3 else MOST_CUBICS if degree == 3 else MOST_HIGHER
+        if math.comb(count + degree, degree) <= most:
             found += map(_product, combinations_with_replacement(range(count), degree))
     return found
 
@@ -57,41 +60,34 @@ def _product(columns: tuple[int, ...]) -> Node:
 
 @cache
 def _writable(texts: str, operators: tuple[str, ...]) -> list[Node]:
-    trees = []
-    for text in texts.split(";"):
-        with suppress(Inexpressible):
-            tree = parse(text.strip(), "uvcwp")[0]
-            simplify(substituted(tree, _typical(0, 1)), operators)
-            trees.append(tree)
-    return trees
-
-
-def _typical(u: int, v: int) -> list[Node]:
-    return [variable(u), variable(v), constant(1.0123), constant(1.234), constant(1.345)]
+    trees = (parse(text.strip(), "uvcwp")[0] for text in texts.split(";"))
+    allowed = usable([*operators, "square"])
+    return [tree for tree in trees if all(n.op in allowed for n in walk(tree) if n.args)]
 
 
 def shaped(
-    args: np.ndarray, own: Sequence[Node], operators: tuple[str, ...], rng: np.random.Generator
-) -> Iterator[tuple[Node, Node]]:
-    """Terms with constants drawn to suit these arguments, each also with typical constants.
+    args: np.ndarray, present: Sequence[Node], operators: tuple[str, ...], rng: np.random.Generator
+) -> Iterator[Node]:
+    """Terms with constants drawn to suit these arguments.
 
-    Some are one of the function's `own` terms, with a new shape for one of its variables.
+    Some are one of the `present` terms, with a new shape for one of its variables.
     """
     count, shapes = len(args), _writable(_SHAPES, operators)
-    for _ in range(min(MOST_SHAPED // (count + 3), 40 * count) if shapes else 0):
+    for _ in range(min(MOST_SHAPED // (count + 3), SHAPES_FOR_EACH * count) if shapes else 0):
         shape, (u, v, z) = shapes[rng.integers(len(shapes))], rng.integers(count, size=3).tolist()
-        c = args[u, rng.integers(args.shape[1])] * math.exp(rng.normal(0, 0.5))
-        w, p = np.ptp(args[u]) * math.exp(rng.uniform(-3, 0.5)), rng.uniform(0.2, 4)
-        drawn = substituted(shape, [variable(u), variable(v), *map(constant, (c, w, p))])
-        typical = substituted(shape, _typical(u, v))
-        kept = [
-            pair
-            for pair in factors(own[int(rng.integers(len(own)))] if own else ONE)
-            if u not in columns_in(pair[0])
-        ]
-        rest = chained("*", [ONE, *(Writer().power(base, e) for base, e in kept)])
-        for other in (ONE, *map(variable, range(count)), _product((u, z)), *[rest] * bool(kept)):
-            yield call("*", other, drawn), call("*", other, typical)
+        c = rng.choice(args[u]) * math.exp(rng.normal(0, NEAR))
+        w = np.ptp(args[u]) * math.exp(rng.uniform(*LOG_WIDTHS))
+        p = rng.uniform(*POWERS)
+        drawn = substituted(shape, [variable(u), variable(v), free(c), free(w), free(p)])
+        term = present[int(rng.integers(len(present)))] if present else ONE
+        rest = [Writer().power(f, e) for f, e in unsigned_factors(term) if u not in columns_in(f)]
+        for other in (
+            ONE,
+            *map(variable, range(count)),
+            _product((u, z)),
+            chained("*", rest or [ONE]),
+        ):
+            yield call("*", other, drawn)
 
 
 def renamed(term: Node, count: int, rng: np.random.Generator) -> Iterator[Node]:
@@ -102,29 +98,32 @@ def renamed(term: Node, count: int, rng: np.random.Generator) -> Iterator[Node]:
 
 def nudged(term: Node, count: int) -> list[Node]:
     """So many copies, each with another of its fitted constants moved slightly, if any is left."""
-    values = [*dict.fromkeys(value for value in constants_in(term) if value not in ROUND)][:count]
-    moved = [replaced(term, constant(value), constant(value * (1 + SLIGHT))) for value in values]
-    return moved + [term] * (count - len(values))
+    moved = [
+        with_each_leaf(term, {place: with_value(leaf, leaf.value * (1 + SLIGHT))})
+        for place, leaf in enumerate(leaves(term))
+        if leaf.is_free
+    ]
+    return (moved + [term] * count)[:count]
 
 
 def bent(term: Node, args: np.ndarray, operators: tuple[str, ...]) -> Iterator[Node]:
     """With one more constant, which as yet changes it only slightly."""
     for u, values in enumerate(args):
-        leaves = [variable(u), ONE, constant(SLIGHT), constant(np.abs(values).mean())]
+        given = [variable(u), ONE, free(SLIGHT), free(np.abs(values).mean())]
         for bend in _writable(_BENDS, operators):
-            yield call("*", term, substituted(bend, leaves))
+            yield call("*", term, substituted(bend, given))
     yield from _bent_within(term, np.ptp(args, axis=1), False)
 
 
-def _bent_within(node: Node, ranges: np.ndarray, inside: bool) -> Iterator[Node]:
+def _bent_within(node: Node, ranges: np.ndarray, in_function: bool) -> Iterator[Node]:
     if node.op == VARIABLE:
-        yield call("+", node, constant(SLIGHT * ranges[node.column]))
-        if inside:
-            yield call("*", constant(1 + SLIGHT), node)
-            yield call("pow", node, constant(1 + SLIGHT))
+        yield call("+", node, free(SLIGHT * ranges[node.column]))
+        if in_function:
+            yield call("*", free(1 + SLIGHT), node)
+            yield call("pow", node, free(1 + SLIGHT))
     elif node.op in ("+", "-"):
-        yield call("pow", node, constant(1 + SLIGHT))
-    inside |= node.op not in ("*", "/", "square", "cube")
+        yield call("pow", node, free(1 + SLIGHT))
+    in_function |= node.op not in ("*", "/", "square", "cube")
     for i, arg in enumerate(node.args):
-        for own in _bent_within(arg, ranges, inside):
-            yield node._replace(args=(*node.args[:i], own, *node.args[i + 1 :]))
+        for new in _bent_within(arg, ranges, in_function):
+            yield node._replace(args=(*node.args[:i], new, *node.args[i + 1 :]))

@@ -16,7 +16,7 @@ def load(
     """Opens a model file as a fitted estimator. It runs no code from the file."""
     result = model_file.load(path)
     if result.system:
-        return DynamicsRegressor._from_outputs(result)
+        return DynamicsRegressor._of(result)
     if result.classes:
         return SymbolicClassifier._of(result)
     return (SymbolicRegressor if result.kind == "table" else BasisRegressor)._of(result)

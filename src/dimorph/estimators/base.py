@@ -28,6 +28,7 @@ from dimorph.model.result import Result
 from dimorph.options import Options, Parameters
 from dimorph.report import page
 from dimorph.report.assessment import Assessment
+from dimorph.report.findings import Findings
 from dimorph.report.table_findings import table_findings
 from dimorph.structure.problem import Problem
 
@@ -99,12 +100,12 @@ class FormulaEstimator(Parameters, BaseEstimator):
         labels = {names[j]: column for j, column in columns.labels.items()}
         return inputs.Inputs(inputs.without_labels(X, names, training.groups), labels)
 
-    def _search(self, problems: Sequence[Problem], classes: Sequence[Any] = ()) -> Self:
+    def _search(self, problems: Any, classes: Sequence[Any] = ()) -> Self:
         from dimorph.report import terminal
 
         previous: Result | None = getattr(self, "_result", None)
         seed = previous.options["seed"] if previous else seed_from(self.random_state)
-        with terminal.watch(problems[0].columns) if self.verbose else nullcontext() as update:
+        with terminal.watch() if self.verbose else nullcontext() as update:
             try:
                 self._result: Result = api.fit(
                     problems,
@@ -122,10 +123,18 @@ class FormulaEstimator(Parameters, BaseEstimator):
                 self._assessed = [*map(Assessment, self._result.models)]
                 advice = "The estimator holds the search so far: fit with warm_start=True to go on"
                 raise ClusterError(f"{error}. {advice}") from None
-        self._assessed = [*map(Assessment.of, self._models, problems)]
+        self._assess(problems)
         if self.verbose:
-            terminal.show(*map(table_findings, self._assessed), stderr=True)
+            terminal.show(*self._findings(), stderr=True)
         return self
+
+    def _assess(self, problems: Any) -> None:
+        """Keeps what the plots need of the data."""
+        self._assessed = [*map(Assessment.of, self._models, problems)]
+
+    def _findings(self) -> list[Findings]:
+        check_is_fitted(self)
+        return [*map(table_findings, self._assessed)]
 
     def save(self, path: PathLike) -> None:
         """Writes the model file, which `dimorph.load` and the commands read."""
@@ -207,7 +216,8 @@ class FormulaEstimator(Parameters, BaseEstimator):
 
     @property
     def n_evaluations_(self) -> int:
-        return sum(model.run.evaluations for model in self._models)
+        check_is_fitted(self)
+        return self._result.evaluations
 
     def __getstate__(self) -> dict[str, Any]:
         """A Dask Client cannot be pickled, so its address stands for it."""
@@ -228,7 +238,7 @@ class FormulaEstimator(Parameters, BaseEstimator):
     def _repr_html_(self) -> str:
         if not self.__sklearn_is_fitted__():
             return super()._repr_html_()
-        return "".join(page.notebook_view(table_findings(fit)) for fit in self._assessed)
+        return "".join(map(page.notebook_view, self._findings()))
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
         if not self.__sklearn_is_fitted__():

@@ -4,37 +4,31 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 from dimorph.dynamics.series import Series, names_for
 from dimorph.errors import InputError
-from dimorph.estimators.base import seed_from
+from dimorph.estimators.base import FormulaEstimator, frame
 from dimorph.formula.formula import Formula
 from dimorph.formula.times import in_seconds
 from dimorph.io.files import PathLike
-from dimorph.model import model_file
 from dimorph.model.noise import Noise
-from dimorph.model.result import Result
 from dimorph.model.system import Course, Dynamics, check_times
-from dimorph.options import Options
 from dimorph.report import page
-from dimorph.report.system_findings import constants_of, system_findings
+from dimorph.report.findings import Findings
+from dimorph.report.system_findings import system_findings
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-_OPTIONS = "time_limit", "max_evaluations", "max_size", "operators", "constraints", "template"
 
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class DynamicsRegressor(BaseEstimator):
+class DynamicsRegressor(FormulaEstimator):
     """Finds the differential equations that states follow over time.
 
     Parameters
@@ -48,8 +42,10 @@ class DynamicsRegressor(BaseEstimator):
     template : str or dict, optional
         Equations with gaps, such as ``"dA/dt = -r(A, T); dB/dt = 2*r(A, T)"``, or their right
         sides by state. A name means the same in all. A state that has none is searched freely.
-    random_state, n_jobs : int, optional
-        The seed, and the count of threads.
+    units : bool or dict, optional
+        Of the states, inputs and time. The equations obey them; the constants get theirs.
+    warm_start, random_state, n_jobs, verbose : optional
+        As for `SymbolicRegressor`.
 
     Attributes
     ----------
@@ -65,40 +61,29 @@ class DynamicsRegressor(BaseEstimator):
         The fitted first states of each run.
     """
 
-    time_limit: float | None = None
-    max_evaluations: int | None = None
-    max_size: int | None = None
-    operators: Sequence[str] | None = None
-    constraints: Sequence[str] | None = None
-    template: str | Sequence[str] | Mapping[str, str] | None = None
-    random_state: int | np.random.RandomState | None = None
-    n_jobs: int | None = None
-
-    @classmethod
-    def _from_outputs(cls, saved: Result) -> Self:
-        given = {name: saved.options.get(name) for name in _OPTIONS}
-        estimator = cls(random_state=saved.options["seed"], **given)
-        estimator._saved, estimator._courses = saved, []
-        return estimator
+    _courses: Sequence[Course] = ()
 
     def fit(self, t: Any, states: Any, inputs: Any = None) -> Self:
         """From times (n,), states (n, d) and any known inputs (n, m), or a list of each.
 
         A state is NaN where it was not read. Frames give the names.
         """
-        from dimorph.dynamics.engine import find_system
+        if not self.warm_start:
+            self.__dict__.pop("_result", None)  # if this fit fails, no old model is left
+        return self._search(_series(t, states, inputs))
 
-        self.__dict__.pop("_saved", None)  # if this fit fails, no old model is left
-        given, template = {name: getattr(self, name) for name in _OPTIONS}, self.template
-        if isinstance(template, Mapping):
-            template = [f"{state} = {text}" for state, text in template.items()]
-        if isinstance(template, list | tuple):
-            given["template"] = "; ".join(map(str, template)) or None
-        options = Options(seed=seed_from(self.random_state), **given)
-        result = find_system(_series(t, states, inputs), options, self.n_jobs)
-        self._saved: Result = result.model
-        self._courses: list[Course] = result.courses
-        return self
+    def parameters(self) -> dict[str, Any]:
+        given = super().parameters()
+        if isinstance(given["template"], list | tuple):  # of equations
+            given["template"] = "; ".join(map(str, given["template"])) or None
+        return given
+
+    def _assess(self, series: Series) -> None:
+        self._courses = series.courses(self._system)
+
+    def _findings(self) -> list[Findings]:
+        check_is_fitted(self)
+        return [system_findings(self._result, self._courses)]
 
     def simulate(self, start: Any, t: ArrayLike, inputs: Any = None) -> NDArray[np.float64]:
         """The states at the times `t`, from `start` at the first. `inputs` are at those times."""
@@ -121,33 +106,26 @@ class DynamicsRegressor(BaseEstimator):
         values = np.c_[values, _table(inputs, len(values), names.inputs, "inputs")]
         return np.column_stack([formula(values) for formula in self.formulas_])
 
-    def save(self, path: PathLike) -> None:
-        """Writes the model file, which `dimorph.load` and the commands read."""
-        model_file.save(self._result, path)
-
     def plot(self) -> Figure:
         """Draws the simulated paths over the data, and a phase portrait."""
         from dimorph.report.drawing import overview
         from dimorph.report.system_plots import system_plots
 
+        check_is_fitted(self)
         return overview(system_plots(self._result, self._courses))
 
     def report(self, path: PathLike) -> None:
         """Writes the page that `dimorph dynamics --report` writes. A loaded model has no data."""
-        page.write(path, [system_findings(self._result, self._courses)])
-
-    @property
-    def _result(self) -> Result:
-        check_is_fitted(self)
-        return self._saved
+        page.write(path, self._findings())
 
     @property
     def _system(self) -> Dynamics:
+        check_is_fitted(self)
         assert self._result.system
         return self._result.system
 
     @property
-    def formulas_(self) -> list[Formula]:
+    def formulas_(self) -> list[Formula]:  # type: ignore[override]
         return list(self._system.formulas)
 
     @property
@@ -156,20 +134,18 @@ class DynamicsRegressor(BaseEstimator):
 
     @property
     def constants_(self) -> pd.DataFrame:
-        import pandas as pd
-
         columns = ["value", "standard_error", "name", "equation"]
-        return pd.DataFrame(constants_of(self._result), columns=columns)
+        if self._result.options.get("units"):
+            columns.append("unit")
+        return frame([*map(vars, self._system.constants)], columns)
 
     @property
     def rivals_(self) -> pd.DataFrame:
-        import pandas as pd
-
-        rows = [([*own], sum(f.size for f in own), p) for p, own in self._system.rivals]
-        return pd.DataFrame(rows, columns=["formulas", "size", "probability"])
+        rows = [([*rates], sum(f.size for f in rates), p) for p, rates in self._system.rivals]
+        return frame(rows, ["formulas", "size", "probability"])
 
     @property
-    def noise_(self) -> list[Noise]:
+    def noise_(self) -> list[Noise]:  # type: ignore[override]
         return list(self._system.noise)
 
     @property
@@ -179,9 +155,6 @@ class DynamicsRegressor(BaseEstimator):
     @property
     def starts_(self) -> NDArray[np.float64]:
         return np.array(self._system.starts)
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_saved")
 
 
 def _series(t: Any, states: Any, inputs: Any) -> Series:
@@ -198,16 +171,16 @@ def _series(t: Any, states: Any, inputs: Any) -> Series:
     inputs = inputs if isinstance(inputs, list | tuple) else [inputs] * count
     if not len(t) == len(inputs) == count:
         raise InputError("t, states and inputs must each hold the same count of runs, as a list")
-    times = [_times(own) for own in t]
+    times = [*map(_times, t)]
     given, known = _names(states[0]), _names(inputs[0])
     d = _table(states[0], None, None, "states").shape[1]
     m = _table(inputs[0], None, None, "inputs").shape[1]
     given, known = given or [f"x{j}" for j in range(d)], known or [f"u{j}" for j in range(m)]
     names = names_for(given, known, *_names(t[0])[:1])
     runs = []
-    for own, x, u in zip(times, states, inputs, strict=True):
-        values = _table(x, len(own), names.states, "states")
-        runs.append((own, np.c_[values, _table(u, len(own), names.inputs, "inputs")]))
+    for clock, x, u in zip(times, states, inputs, strict=True):
+        values = _table(x, len(clock), names.states, "states")
+        runs.append((clock, np.c_[values, _table(u, len(clock), names.inputs, "inputs")]))
     return replace(Series.of(names, runs), named=bool(_names(states[0])))
 
 
@@ -243,10 +216,10 @@ def _table(table: Any, rows: int | None, names: Sequence[str] | None, what: str)
     """With the columns of these names in order. A table that has names is matched by them."""
     if table is None:
         values = np.zeros((rows or 0, 0))
-    elif (own := _names(table)) and getattr(table, "ndim", 2) == 2:
-        if absent := [name for name in names or () if name not in own]:
+    elif (present := _names(table)) and getattr(table, "ndim", 2) == 2:
+        if absent := [name for name in names or () if name not in present]:
             raise InputError(f"{what} has no column {absent[0]!r}")
-        values = np.column_stack([_numbers(table[name], repr(name)) for name in names or own])
+        values = np.column_stack([_numbers(table[name], repr(name)) for name in names or present])
     else:
         values = _numbers(table, what)
         values = values[:, None] if values.ndim == 1 else values

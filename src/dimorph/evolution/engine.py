@@ -15,6 +15,7 @@ from dimorph.evolution.archipelago import Archipelago
 from dimorph.evolution.budget import Deadlines
 from dimorph.evolution.progress import Progress
 from dimorph.evolution.warm_up import load_kernels
+from dimorph.formula.text import expression
 from dimorph.formula.tree import Node, constant
 from dimorph.inference.constants import shortened
 from dimorph.inference.evidence import Fit
@@ -113,7 +114,10 @@ class Engine:
                 done = max((search.evaluations - first) / (self.budget - first), timed)
                 best = self.structure.printed(shortened(search.archive.best, search.fitter))
                 save, loss = partial(self.result, "running"), self.history[-1][2]
-                on_progress(Progress(search.evaluations, self.seconds, done, best, loss, save))
+                text = expression(
+                    best, self.structure.training.variables + self.structure.training.basis
+                )
+                on_progress(Progress(search.evaluations, self.seconds, done, text, loss, save))
             if outcome := next(outcomes):
                 search.advance(*outcome)
 

@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from dimorph.formula.tree import Node
-
 
 class Progress(NamedTuple):
     evaluations: int
     seconds: float
     done: float  # the share of the budget that is spent
-    best: Node
+    best: str
     loss: float
     checkpoint: Callable[[], Any]  # finishes a copy of the search, as what it would return

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 from functools import cached_property
 from itertools import count
+from typing import Self
 
 from dimorph.errors import InputError
 from dimorph.formula.operators import OPERATORS, name_of
@@ -21,6 +22,7 @@ from dimorph.formula.tree import (
     call,
     columns_in,
     fold,
+    held,
     size,
     substituted,
     variable,
@@ -105,6 +107,11 @@ class Template:
                 if not any(n.op == VARIABLE and n.column < len(self.variables) for n in walk(arg)):
                     known = ", ".join(map(repr, self.variables[:12]))
                     raise InputError(f"an argument of {name} holds none of the columns {known}")
+
+    def with_numbers_held(self) -> Self:
+        """So that no fit moves what the user wrote."""
+        tree = with_leaves(self.tree, lambda n: held(n.value) if n.op == CONSTANT else n)
+        return replace(self, tree=tree)
 
     @cached_property
     def calls(self) -> dict[str, list[Node]]:

@@ -19,7 +19,7 @@ RIVAL_MARGIN = 12.0  # nats
 LONG = 30  # nodes beyond the limit, at which a local search costs more than it can gain
 
 
-class Ranking:
+class Leaders:
     """What an archive holds, of formulas or of systems of equations."""
 
     def __init__(self) -> None:
@@ -64,7 +64,7 @@ class Ranking:
             self.rivals = {r.form: r for r in ranked if r.length < ranked[0].length + RIVAL_MARGIN}
 
 
-class Archive(Ranking):
+class Archive(Leaders):
     """That of a table, which also improves what it is offered."""
 
     def __init__(self, fitter: Fitter, refits: bool = True) -> None:

@@ -37,7 +37,7 @@ _WEIGHTS[-1] -= _WEIGHTS[-2]
 _NODES = _WEIGHTS.sum(axis=1)
 
 
-class Readings(NamedTuple):
+class Samples(NamedTuple):
     """Runs one after another, in n rows of d states."""
 
     gaps: np.ndarray  # the time since the row before; 0 starts a run
@@ -97,7 +97,7 @@ def _rates(work: Record, lanes: np.ndarray, to: int, floors: np.ndarray) -> None
 def _advance(
     work: Record,
     lanes: np.ndarray,
-    data: Readings,
+    data: Samples,
     k: int,
     noise: np.ndarray,
     step: float,
@@ -147,7 +147,7 @@ def run_filter(
     numbers: np.ndarray,
     constants: np.ndarray,
     noise: np.ndarray,
-    data: Readings,
+    data: Samples,
     budget: int,
     lanes: np.ndarray,
     scratch: np.ndarray,

@@ -6,6 +6,7 @@ import math
 from typing import Any
 
 from dimorph.errors import InputError
+from dimorph.formula.formula import Formula
 from dimorph.settings import migrated_settings
 
 Json = dict[str, Any]
@@ -50,6 +51,20 @@ def _from_format_2(document: Json) -> None:
         inputs = variables[len(system["states"]) :]
         system["names"] = system | {"rates": document["names"], "inputs": inputs}
         system["rivals"] = [[rival["probability"], rival["formulas"]] for rival in system["rivals"]]
+        system["constants"] = _estimates(system["constants"], document)
+
+
+def _estimates(named: Json, document: Json) -> list[Json]:
+    """It listed only the named constants, and those of equal size were one."""
+    rows = {abs(value): (value, error, name, "") for name, (value, error) in named.items()}
+    for rate, model in zip(document["names"], document["models"], strict=False):
+        entry = model["front"][0]
+        values = Formula.parse(entry["formulas"][0]).constants
+        for value, error in zip(values, entry["standard_errors"], strict=True):
+            if error != 0:
+                rows.setdefault(abs(value), (value, error, "", rate))
+    keys = "value", "standard_error", "name", "equation"
+    return [dict(zip(keys, row, strict=True)) for row in rows.values()]
 
 
 def _with_groups(text: str, row: Json) -> str | Json:

@@ -34,6 +34,11 @@ class Result:
         return "dynamics" if self.system else "classifier" if self.classes else self.models[0].kind
 
     @property
+    def evaluations(self) -> int:
+        """The rates of a system share one search."""
+        return sum(model.run.evaluations for model in self.models[: 1 if self.system else None])
+
+    @property
     def is_single(self) -> bool:
         """Whether its one model says all."""
         return len(self.names) == 1 and not (self.classes or self.system)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
 from dimorph.model.model import Model
 from dimorph.model.noise import Noise
-from dimorph.model.saved import Figure, Probability, SavedFormula, SavedPart
+from dimorph.model.saved import Count, Figure, Probability, SavedFormula, SavedPart
 from dimorph.model.simulation import path_of
 from dimorph.validation import Text
 
@@ -21,7 +21,7 @@ MAX_COLUMNS = 20  # states and inputs
 
 
 @dataclass(frozen=True)
-class Names:
+class SystemNames:
     states: Annotated[tuple[Text, ...], Field(max_length=MAX_COLUMNS)]
     rates: tuple[Text, ...]  # such as dx/dt
     inputs: tuple[Text, ...]  # known over time, and not explained
@@ -33,23 +33,35 @@ class Names:
 
 
 class Course(NamedTuple):
-    """A run's readings, with the path that was simulated at its times."""
+    """A run's readings, with its fitted start."""
 
     times: np.ndarray
     values: np.ndarray  # states, then inputs
-    path: np.ndarray
+    start: np.ndarray
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A fitted constant, which has a name or else stands in an equation."""
+
+    value: float
+    standard_error: Figure
+    name: Text
+    equation: Text
+    unit: Text = ""
 
 
 @dataclass(frozen=True)
 class Dynamics:
-    names: Names
+    names: SystemNames
     # The chosen system comes first.
     rivals: Annotated[list[tuple[Probability, tuple[SavedFormula, ...]]], Field(min_length=1)]
     parts: dict[Text, SavedPart]  # a template's unknown functions
-    constants: dict[Text, tuple[float, Figure]]  # and its named ones, with standard errors
+    constants: list[Estimate]
     noise: list[Noise]  # of each state's readings
     drift: list[Noise]  # how far each strays from its equation, in one unit of time
     starts: list[list[float]]  # the fitted first states of each run
+    rows: list[list[Count]] = field(default_factory=list)  # its first and last, among all
 
     @property
     def formulas(self) -> tuple[Formula, ...]:
@@ -67,7 +79,7 @@ class Dynamics:
 
     def simulate(self, start: np.ndarray, times: np.ndarray, inputs: np.ndarray) -> np.ndarray:
         """From `start` at the first time. Where the path ends in a blow-up, the rest is NaN."""
-        sizes = np.abs([start, *self.starts]).max(axis=0)
+        sizes = np.abs(np.vstack([start, *self.starts])).max(axis=0)
         sizes[sizes == 0] = 1.0
         rates = [formula.tree for formula in self.formulas]
         return path_of(rates, start, sizes, times, interpolated(times, inputs))

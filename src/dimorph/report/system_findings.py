@@ -50,18 +50,6 @@ def system_findings(
     )
 
 
-def constants_of(result: Result) -> list[tuple[float, float, str, str]]:
-    """Each fitted one once, with its standard error, and its name or else its equation."""
-    assert result.system
-    named = result.system.constants.items()
-    found = {abs(value): (value, error, name, "") for name, (value, error) in named}
-    for rate, model in result.by_name().items():
-        for value, error in model.entry().constants:
-            if error:
-                found.setdefault(abs(value), (value, error, "", rate))
-    return [*found.values()]
-
-
 def _rivals_table(system: Dynamics) -> Listing:
     rows = [
         {
@@ -88,11 +76,14 @@ def _verdict(result: Result, system: Dynamics) -> list[str]:
             "The equations predict each reading from those before it, but a whole path "
             "departs from them: it is sensitive to its start, as in chaos."
         )
-    constants = constants_of(result)
-    texts = [(name and f"{name} = ") + with_error(v, error) for v, error, name, _ in constants]
+    constants = system.constants
+    texts = [
+        f"{c.name and c.name + ' = '}{with_error(c.value, c.standard_error)} {c.unit}".strip()
+        for c in constants
+    ]
     if texts:
         lines.append(f"Constants, with standard errors: {', '.join(texts)}.")
-    if lost := [name or f"{value:g}" for value, error, name, _ in constants if math.isnan(error)]:
+    if lost := [c.name or f"{c.value:g}" for c in constants if math.isnan(c.standard_error)]:
         lines.append(f"The data do not determine {listed(lost)}.")
     if system.rivals[1:]:
         lines.append(
@@ -127,13 +118,12 @@ def _to_json(result: Result, system: Dynamics, notes: Sequence[str]) -> dict[str
         for state, model in zip(system.names.states, result.models, strict=True)
         for entry in [model.entry()]
     ]
-    facts, keys = as_json(system), ("value", "standard_error", "name", "equation")
+    facts = as_json(system)
     return {
         "equations": equations,
         **facts.pop("names"),
         **facts,
         "rivals": [{"probability": p, "formulas": formulas} for p, formulas in system.rivals],
-        "constants": [dict(zip(keys, row, strict=True)) for row in constants_of(result)],
         "rows": result.models[0].training.rows,
         **search_json(result.models[0], notes),
     }

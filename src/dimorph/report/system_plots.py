@@ -25,7 +25,7 @@ class _Drawn(NamedTuple):
 
     readings: Course
     times: np.ndarray
-    path: np.ndarray
+    path: np.ndarray  # with the inputs
     colour: str
 
 
@@ -54,13 +54,12 @@ def system_plots(result: Result, runs: Sequence[Course]) -> Plots:
 
 
 def _drawn(system: Dynamics, run: Course, colour: str) -> _Drawn:
-    times, path = run.times, run.path
-    if len(times) < FINE:
-        times = np.union1d(times, np.linspace(times[0], times[-1], FINE))
-        inputs = [np.interp(times, run.times, column) for column in run.values.T[path.shape[1] :]]
-        path = system.simulate(path[0], times, np.reshape(inputs, (-1, len(times))).T)
     step = math.ceil(len(run.times) / MOST_DOTS)
-    return _Drawn(Course(*(column[::step] for column in run)), times, path, colour)
+    dots = Course(run.times[::step], run.values[::step], run.start)
+    times = np.union1d(dots.times, np.linspace(run.times[0], run.times[-1], FINE))
+    inputs = [np.interp(times, dots.times, column) for column in dots.values.T[len(run.start) :]]
+    known = np.reshape(inputs, (-1, len(times))).T
+    return _Drawn(dots, times, np.c_[system.simulate(run.start, times, known), known], colour)
 
 
 def _dots(axes: Axes, x: np.ndarray, y: np.ndarray, colour: str) -> None:
@@ -99,6 +98,6 @@ def _draw_rate(system: Dynamics, runs: list[_Drawn], box: np.ndarray, axes: Axes
     axes.axhline(0, color=GREY, lw=1)
     if not system.names.inputs:
         axes.plot(x := np.linspace(box[0, 0], box[0, 1], FINE), formula(x), color=BLUE)
-    for run, _, _, colour in runs if system.names.inputs else ():
-        axes.plot(run.path, formula(np.c_[run.path, run.values[:, 1:]]), color=colour, lw=1.1)
+    for _, _, path, colour in runs if system.names.inputs else ():
+        axes.plot(path[:, 0], formula(path), color=colour, lw=1.1)
     finish(axes, system.names.states[0], system.names.rates[0])

@@ -15,8 +15,6 @@ from rich.table import Table
 from rich.text import Text
 
 from dimorph.evolution.progress import Progress
-from dimorph.formula.formula import Formula
-from dimorph.formula.text import expression
 from dimorph.report.findings import Equations, Findings, Listing, Sentences
 
 _LOG_SECONDS = 10.0
@@ -31,7 +29,7 @@ def _console(stderr: bool) -> Console:
 
 @contextmanager
 def watch(
-    variables: Sequence[str], introduction: Sequence[str] = ()
+    introduction: Sequence[str] = (),
 ) -> Iterator[Callable[[Progress], None]]:
     """Shows a search on standard error: live in a terminal, and as a rare line in a log.
 
@@ -49,7 +47,7 @@ def watch(
     def update(progress: Progress) -> None:
         nonlocal next_line
         introduce()
-        best = Text(expression(progress.best, variables), "bold", overflow="fold")
+        best = Text(progress.best, "bold", overflow="fold")
         if console.is_interactive:
             line = Table.grid(padding=(0, 1))
             line.add_row(ProgressBar(1, progress.done, width=20), Text(_status(progress)))
@@ -125,27 +123,3 @@ def _print_table(console: Console, table: Listing) -> None:
     if more := len(table.rows) - len(rows):
         console.print(f"The report and the model file have {more:,} more.")
     console.print()
-
-
-@contextmanager
-def watch_system(
-    rates: Sequence[str], introduction: Sequence[str], compiled: bool
-) -> Iterator[Callable[[float, Sequence[Formula]], None]]:
-    """As `watch`, for differential equations. It is first shown no formulas."""
-    console = _console(stderr=True)
-    live = Live(console=console, auto_refresh=False, transient=True)
-
-    def update(seconds: float, formulas: Sequence[Formula]) -> None:
-        if not formulas:
-            _print_lines(console, [*introduction, *[_COMPILING] * (not compiled)])
-        elif console.is_interactive:
-            best = (
-                Text(f"{rate} = {own}", "bold") for rate, own in zip(rates, formulas, strict=True)
-            )
-            live.start()
-            live.update(Group(Text(f"{seconds:.0f} s"), *best, Text(_HINT, "dim")), refresh=True)
-
-    try:
-        yield update
-    finally:
-        live.stop()

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 
-from dimorph.constraints.parse import find_column, without_unit
+from dimorph.constraints.parse import find_column, short_names
 from dimorph.errors import InputError
 from dimorph.formula.algebra.simplify import usable
 from dimorph.formula.evaluate import evaluate, fold
@@ -50,7 +49,7 @@ def read_guesses(problem: Problem, options: Options) -> tuple[list[Node], tuple[
 
 
 def read_template(problem: Problem, text: str, operators: Sequence[str]) -> Template:
-    text, aliases = _without_target(text, problem), _short_names(problem.variables)
+    text, aliases = _without_target(text, problem), short_names(problem.variables)
     if not problem.named and len(problem.variables) == 1:
         aliases["x"] = 0
     template = Template.parse(text, problem.variables, operators, aliases)
@@ -76,19 +75,12 @@ def _without_target(text: str, problem: Problem) -> str:
     return text
 
 
-def _short_names(columns: Sequence[str]) -> dict[str, int]:
-    """A column may go without the unit in its name."""
-    stems = Counter(map(without_unit, columns))
-    pairs = ((without_unit(name), j) for j, name in enumerate(columns))
-    return {stem: j for stem, j in pairs if stem != columns[j] and stems[stem] == 1}
-
-
 def _listed(columns: Sequence[str]) -> str:
     return f"the variables are {', '.join(map(repr, columns[:12]))}" + ", ..." * (len(columns) > 12)
 
 
 def _read_guess(text: str, number: int, problem: Problem, operators: Sequence[str]) -> Node:
-    columns, short = problem.columns, _short_names(problem.columns)
+    columns, short = problem.columns, short_names(problem.columns)
     try:
         tree, _ = parse(_without_target(text, problem), [*columns, *short], operators)
     except InputError as error:

@@ -12,18 +12,23 @@ from dimorph.formula.template import Template
 from dimorph.formula.tree import Node, substituted, variable
 from dimorph.inference.dataset import JUDGED_ROWS
 from dimorph.inference.space import Space
-from dimorph.structure.links import HOLE, Link
+from dimorph.structure.links import HOLE, Link, newton_step
 from dimorph.structure.part import Part
 
 
 class Hole:
-    """A function's first call, with the rest of the template filled in."""
+    """A call of a function, by default its first, with the rest of the template filled in."""
 
     def __init__(
-        self, template: Template, name: str, parts: Mapping[str, Node], constants: Sequence[Node]
+        self,
+        template: Template,
+        name: str,
+        parts: Mapping[str, Node],
+        constants: Sequence[Node],
+        called: Node | None = None,
     ) -> None:
         self.template, self.name, self.parts, self.constants = template, name, parts, constants
-        called = template.calls[name][0]
+        called = called or template.calls[name][0]
         columns = [*map(variable, range(len(template.variables))), *constants]
         self.args = [substituted(arg, columns) for arg in called.args]
         cut = fold(
@@ -41,14 +46,9 @@ class Hole:
         """
         if (link := Link(self.outer)).inverts:
             return link.inverted(inputs, y)
-        with np.errstate(all="ignore"):
-            now = evaluate(self.parts[self.name], self.arguments(inputs))
-            step = 1e-6 * np.abs(now) + 1e-300
-            reached = evaluate(self.outer, [*inputs, now])
-            slope = (evaluate(self.outer, [*inputs, now + step]) - reached) / step
-            wanted = now + (y - reached) / slope
-        usable = np.isfinite(wanted) & np.isfinite(slope)
-        return np.where(usable, wanted, 1.0), np.where(usable, slope, 0.0)
+        return newton_step(
+            self.outer, inputs, y, evaluate(self.parts[self.name], self.arguments(inputs))
+        )
 
 
 class InHole(Part):

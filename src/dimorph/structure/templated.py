@@ -21,16 +21,13 @@ from dimorph.formula.algebra.factoring import factored, monic, multiplied_out
 from dimorph.formula.formula import Formula
 from dimorph.formula.template import Template
 from dimorph.formula.tree import (
-    CONSTANT,
     ONE,
     Node,
     constant,
     definitions,
     free,
-    held,
     size,
     walk,
-    with_leaves,
 )
 from dimorph.inference.dataset import JUDGED_ROWS
 from dimorph.inference.selection import Finalist
@@ -44,9 +41,8 @@ from dimorph.structure.holes import Hole, InHole
 from dimorph.structure.part import Context, Part
 from dimorph.structure.problem import Problem
 from dimorph.structure.scalar import Structure
-from dimorph.units.dimensions import Mismatch
 from dimorph.units.reading import Units
-from dimorph.units.templates import infer_units, units_of
+from dimorph.units.templates import checked_units, units_of
 
 Parts = dict[str, Node]
 
@@ -60,8 +56,7 @@ class Templated(Structure):
     exhausted = "fitted"
 
     def __init__(self, template: Template, units: Units | None, *rest: Any) -> None:
-        written = with_leaves(template.tree, lambda n: held(n.value) if n.op == CONSTANT else n)
-        self.template, self.units = replace(template, tree=written), units
+        self.template, self.units = template.with_numbers_held(), units
         self.is_curve_fit = not template.calls
         super().__init__(*rest)
         if not self.settings.links:
@@ -81,12 +76,7 @@ class Templated(Structure):
     def _functions(self) -> dict[str, Structure]:
         template, rows = self.template, slice(min(self.data.seen, JUDGED_ROWS))
         values = [1.0] * len(template.constants)
-        try:
-            inferred = self.units and infer_units(template, self.units, values)
-        except Mismatch as mismatch:
-            raise InputError(
-                f"the template {mismatch}; only a named constant can carry a unit"
-            ) from None
+        inferred = self.units and checked_units(template, self.units)
         parts, functions = dict.fromkeys(template.calls, free(1)), dict[str, Structure]()
         options = Options(loss="mse", operators=None if self.takes_kinks else self.gene_operators)
         for name in template.calls:

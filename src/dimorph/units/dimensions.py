@@ -28,14 +28,21 @@ def unit_of(tree: Node, dimensions: np.ndarray) -> np.ndarray:
     return unit
 
 
-def demands_of(tree: Node, columns: int) -> tuple[np.ndarray, list[tuple[np.ndarray, str]]]:
-    """Its unit; and the units that must be pure, each with what is wrong if it is not."""
+def demands_of(
+    tree: Node, columns: int, sized: bool = False
+) -> tuple[np.ndarray, list[tuple[np.ndarray, str]]]:
+    """Its unit; and the units that must be pure, each with what is wrong if it is not.
+
+    If `sized`, a number has the last column's unit, at the power of the number's logarithm.
+    """
     pure, demands = np.zeros(columns), []
 
     def unit(node: Node, args: list[np.ndarray]) -> np.ndarray:
         op = node.op
         if op == VARIABLE:
             return np.eye(1, len(pure), node.column)[0]
+        if op == CONSTANT and sized:
+            return np.eye(1, columns, columns - 1)[0] * np.log(abs(node.value) or 1)
         if op in ("*", "/"):
             return args[0] + args[1] if op == "*" else args[0] - args[1]
         if op in _POWERS:

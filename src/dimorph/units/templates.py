@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dimorph.errors import InputError
 from dimorph.formula.evaluate import fold
 from dimorph.formula.template import Template, Unknown
 from dimorph.formula.tree import VARIABLE, Node, call, columns_in, constant, substituted, variable
@@ -64,6 +65,14 @@ def infer_units(template: Template, units: Units, values: Sequence[float]) -> In
         for name, given in arguments.items()
     }
     return Inferred(solution[known : known + count], functions)
+
+
+def checked_units(template: Template, units: Units) -> Inferred:
+    """Before its constants are fitted."""
+    try:
+        return infer_units(template, units, [1.0] * len(template.constants))
+    except Mismatch as fault:
+        raise InputError(f"the template {fault}; only a named constant can carry a unit") from None
 
 
 def units_of(exponents: np.ndarray, units: Units) -> Units:

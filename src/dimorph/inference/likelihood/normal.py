@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from typing import Annotated, NamedTuple, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
@@ -56,7 +56,7 @@ class Residuals(NamedTuple):
     factors: np.ndarray | None = None  # that problem's, if they depend on the formula
     weighting: Weighting = Weighting()
     response: np.ndarray | None = None  # what that problem fits, if not the readings
-    variances: np.ndarray | None = None  # the parts of the noise, where a filter fits them
+    variances: Any = None  # a Kalman filter's, which `dynamics` defines
 
 
 FAILED = Residuals(math.inf, math.inf)
