@@ -7,8 +7,8 @@ from dimorph import Formula
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operators import OPERATORS
 from dimorph.formula.tree import size
+from dimorph.inference.fitting.thresholds import Profile
 from dimorph.inference.joining import Joiner
-from dimorph.inference.thresholds import Profile
 
 X = np.random.default_rng(0).uniform([[1], [-2], [1]], [[100], [2], [3]], (3, 400))
 

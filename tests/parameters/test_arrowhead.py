@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import least_squares
 from scipy.stats import multivariate_normal
 
-from dimorph.formula.tree import free
+from dimorph.formula.tree import call, chained, free, variable
 from dimorph.inference.fitting.population import PRICE, marginalized
 from dimorph.inference.uncertainty import uncertainty
 from dimorph.options import Options
@@ -94,3 +94,22 @@ def test_the_cost_of_differing_is_close_to_the_integral_at_the_best_width():
     ]
     at_the_fit = -20 * np.log(2 * np.pi * error**2)
     assert cost - PRICE == pytest.approx(at_the_fit - max(densities), abs=0.2)
+
+
+def test_constants_may_differ_by_different_columns():
+    rng = np.random.default_rng(0)
+    wool, tension, x = rng.integers(2, size=90), rng.integers(3, size=90), rng.uniform(1, 2, 90)
+    design = np.c_[np.eye(2)[wool] * x[:, None], np.eye(3)[tension], x**2]
+    y = design @ [1, 2, 3, 5, 4, 0.7] + 0.1 * rng.normal(size=90)
+    best, (squares,), *_ = np.linalg.lstsq(design, y)
+    data = Problem(x[:, None], y, None, ("x",), labels={"wool": wool, "tension": tension})
+    fitter = structure_for(data, Options(loss="mse"), ("+", "*", "square"))().fitter(90)
+    a, b = free(1).in_groups(best[:2], 1), free(1).in_groups(best[2:5], 2)
+    terms = call("*", a, variable(0)), b, call("*", free(0.1), call("square", variable(0)))
+    fit = fitter.fit(chained("+", terms))
+    assert fit.parameters == 6 and fit.error * 90 * y.var() == pytest.approx(squares)
+    np.testing.assert_allclose(fitter.values(fit.tree), fitter.data.values(fit.tree))
+    known = uncertainty(fit, fitter)
+    found = np.hypot.reduce(np.hstack(list(known.by_group.values())), axis=0)
+    wanted = np.sqrt(np.linalg.inv(design.T @ design).diagonal() * squares / 84)
+    np.testing.assert_allclose([*found, known.standard_errors[-1]], wanted, rtol=1e-4)

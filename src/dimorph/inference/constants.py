@@ -13,7 +13,7 @@ from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.fitting.errors import inverse
 from dimorph.inference.fitting.least_squares import LeastSquares, exponents
 from dimorph.inference.fitting.rounding import COSTS, IS_ZERO, VALUES, round_values, shortenings
-from dimorph.inference.thresholds import within_steps
+from dimorph.inference.fitting.thresholds import within_steps
 
 TERM_SAVED = 4.0  # nats, when a constant becomes 0 and takes its term with it
 POWER_SAVED = 2.0  # and when an exponent becomes 1
@@ -97,10 +97,10 @@ def _sharpness(problem: LeastSquares, fit: Fit, fitter: Fitter) -> tuple[np.ndar
     if not (len(fit.free) and (differs := problem.differs).any()):
         return fit.free, fit.information.diagonal()
     unit = 1 / fitter.solve(problem, 0).variance
-    each, count = np.einsum("gii->gi", problem.grams)[:, :-1] * unit, len(differs)
-    places = len(problem.symbols) + problem.arrangement.present[:, None] * count + range(count)
-    sharpness = np.r_[each.sum(axis=0)[~differs], each[:, differs].ravel() * len(each)]
-    return np.r_[problem.free[~differs], places[:, differs].ravel()], sharpness
+    each = np.einsum("gii->gi", problem.grams)[:, :-1] * unit
+    each[:, differs] *= len(each)  # the groups share one allowance
+    places, which = np.unique(problem.slots, return_inverse=True)
+    return places, np.bincount(which.ravel(), each.ravel())
 
 
 def _snap(problem: LeastSquares, places: np.ndarray, fitter: Fitter) -> None:

@@ -13,7 +13,7 @@ from dimorph.formula.algebra.simplify import usable
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operators import COMPARISONS
 from dimorph.formula.tree import CONSTANT, Node, call, constant, size, variable, walk
-from dimorph.inference.thresholds import Profile
+from dimorph.inference.fitting.thresholds import Profile
 
 ROWS = 512
 MAX_PAIRED = 4  # variables, whose ratios and differences may be compared

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from dimorph.inference.fitting.least_squares import LeastSquares
-from dimorph.inference.thresholds import within_steps
+from dimorph.inference.fitting.thresholds import within_steps
 
 STEP = 1e-6
 FAINT = 1e-6  # of an effect: less is as good as none

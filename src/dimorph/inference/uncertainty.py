@@ -49,13 +49,12 @@ def uncertainty(fit: Fit, fitter: Fitter) -> Uncertainty:
     )
     errors = _errors(problem, fit, fitter, least[:-1])
 
-    arrangement = problem.arrangement
-    modes = np.zeros((len(errors.modes), arrangement.total, len(least)))
+    modes = np.zeros((len(errors.modes), len(problem.constants)))
     with np.errstate(over="ignore"):  # a huge constant that the data hardly know
-        modes[:, arrangement.present, :-1] = errors.modes * units_of(problem.table)
-    modes = modes.clip(-1e300, 1e300)
-    printed = modes[:, arrangement.present[0], owners]
-    by_group = {leaf: modes[:, :, k] for k, leaf in enumerate(problem.leaves) if leaf.differs}
+        modes[:, problem.slots] = (errors.modes * units_of(problem.table)).clip(-1e300, 1e300)
+    printed = modes[:, np.r_[problem.slots[0], 0][owners]] * (owners >= 0)
+    parameters = enumerate(problem.leaves)
+    by_group = {leaf: modes[:, problem.group_slots(k)] for k, leaf in parameters if leaf.differs}
     originals = {id(leaf) for leaf in leaves(fit.tree)}
     shown = np.hypot.reduce(printed, axis=0)[[id(leaf) in originals for leaf in constants]]
     blind = np.c_[errors.blind, np.zeros(len(errors.blind))][:, owners]
@@ -91,4 +90,12 @@ def _errors(problem: LeastSquares, fit: Fit, fitter: Fitter, least: np.ndarray) 
     is_fittable = len(problem.free) and not problem.is_too_large
     if not is_fittable or not (unit := fitter.likelihood.precision(problem, fit.parameters)):
         return Errors(np.zeros((0, *problem.table.shape)), np.zeros((0, len(problem.free))))
-    return from_roots(problem.roots(unit), problem.differs, least)
+    roots = problem.roots(unit)
+    if not problem.is_crossed:
+        return from_roots(roots, problem.differs, least)
+    # A group's value then meets other groups' rows, so each is a parameter of one dense problem.
+    _, firsts, columns = np.unique(problem.slots, return_index=True, return_inverse=True)
+    columns = columns.reshape(problem.slots.shape)
+    dense = np.concatenate(roots @ np.eye(len(firsts))[columns])
+    errors = from_roots(dense[None], np.zeros(len(firsts), bool), least[firsts % len(least)])
+    return Errors(errors.modes[:, 0, columns], errors.blind[:, columns[0]])

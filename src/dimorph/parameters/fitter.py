@@ -21,6 +21,7 @@ from dimorph.parameters.dataset import GroupedDataset
 from dimorph.parameters.hierarchy import Linearization
 
 ROUNDS = 5  # of choosing and refitting
+STEPS, UNSEEN_STEPS = 4, 20  # of each refit
 BRIEF = 6  # iterations
 SMALL_OFFSET = 1e-3  # the start of a new one
 
@@ -35,22 +36,22 @@ class GroupFitter(Fitter):
     def _pick(self, count: int, worst: WorstRows) -> None:
         super()._pick(count, worst)
         self.arrangements = {
-            column: Arrangement.of(self.rows, self.data.groups(self.picks, column), total, column)
+            column: Arrangement.of(self.rows, self.data.groups(self.picks, column), total)
             for column, total in self.data.group_counts.items()
         }
         self.partitions = [c for c, rows in self.arrangements.items() if len(rows.present) > 1]
 
     def _partitions_for(self, tree: Node) -> list[int]:
-        """The tree's own, or else all that it could have."""
-        return [identity(leaf).partition for leaf in differing(tree)[:1]] or self.partitions
+        """The tree's own, or else all that it could have. With several, it has no choice."""
+        used = {identity(leaf).partition for leaf in differing(tree)}
+        return [] if len(used) > 1 else [*used] or self.partitions
 
     def fit(
         self, tree: Node, iterations: int = 12, everything: bool = False, like: Fit | None = None
     ) -> Fit:
         """It also chooses which constants differ, unless it is brief and the tree has a choice."""
-        if not (iterations and self.partitions) or (
-            iterations <= BRIEF and differing(tree) and like
-        ):
+        is_brief = iterations <= BRIEF and differing(tree) and like
+        if is_brief or not (iterations and self._partitions_for(tree)):
             return self.fit_as_it_is(tree, iterations, everything, like)
         tree = self.adapted(tree, like.residuals if like else None)
         fit = self.fit_as_it_is(tree, iterations, everything, like)
@@ -62,16 +63,16 @@ class GroupFitter(Fitter):
                 return other if other.length < fit.length else fit
         return fit
 
+    @np.errstate(all="ignore")
     def fit_as_it_is(
         self, tree: Node, iterations: int = 12, everything: bool = False, like: Fit | None = None
     ) -> Fit:
-        with np.errstate(all="ignore"):
-            fit = super().fit(tree, iterations, everything, like)
+        fit = super().fit(tree, iterations, everything, like)
         return fit._replace(form=f"{fit.form.partition(' by ')[0]} by {_pattern(fit.tree)}")
 
     def adapted(self, tree: Node, like: Residuals | None = None) -> Node:
         """With the constants that differ. No row is left out, or a whole group could be."""
-        if not self.partitions:
+        if not self._partitions_for(tree):
             return tree
         knee = (like or self.solve(self.problem(tree), 0)).weighting.knee
         y, weights = self.rows.target, self.rows.weights
@@ -106,7 +107,10 @@ class GroupFitter(Fitter):
         """Stepwise selection and refitting, in turn. Gives the gain in nats."""
         total, floor = 0.0, self.data.rounding * float(np.sum((factors * self.data.spread) ** 2))
         # Groups that the search never saw start from typical values, and need more steps.
-        rows, steps = int(np.count_nonzero(factors)), 20 if self.count > self.data.seen else 4
+        rows, steps = (
+            int(np.count_nonzero(factors)),
+            UNSEEN_STEPS if self.count > self.data.seen else STEPS,
+        )
         met: set[int] = set()
         for turn in range(ROUNDS):
             weights = self.likelihood.linearize(problem, factors)
@@ -124,7 +128,7 @@ class GroupFitter(Fitter):
         return total
 
     def variants(self, fit: Fit) -> Iterator[Fit]:
-        if not self.partitions or not fit.length < math.inf:
+        if not self._partitions_for(fit.tree) or not fit.length < math.inf:
             return
         for tree in self.choices(fit.tree):
             yield self.fit_as_it_is(tree, like=fit)
@@ -160,9 +164,8 @@ def _within(node: Node, one: Node, zero: Node) -> Iterator[Node]:
         others = list(_within(arg, one, zero))
         if arg.op == VARIABLE:
             others.append(call("+", arg, zero))
-        if (arg.op == VARIABLE and node.op not in "*/") or (
-            arg.op == CONSTANT and not arg.parameter
-        ):
+        is_pure = arg.op == CONSTANT and not arg.parameter
+        if is_pure or (arg.op == VARIABLE and node.op not in "*/"):
             others.append(call("*", one, arg))
         for other in others:
             yield node._replace(args=(*node.args[:k], other, *node.args[k + 1 :]))

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dimorph.formula.parameter import SHARED
 from dimorph.kernels.lsq.levenberg_marquardt import Rows
 from dimorph.kernels.simd.lanes import WIDTH, aligned_copy
 
@@ -20,7 +19,7 @@ class Arrangement(NamedTuple):
     places: np.ndarray | slice  # of each of the fitter's rows
     present: np.ndarray  # the codes of the groups that have rows
     total: int = 1  # of groups, with those that have none
-    partition: int = SHARED
+    codes: np.ndarray | None = None  # of each of the fitter's rows
 
     @classmethod
     def whole(cls, rows: Rows) -> Arrangement:
@@ -29,7 +28,7 @@ class Arrangement(NamedTuple):
         return cls(rows, ends, slice(None), slice(None), np.zeros(1, np.intp))
 
     @classmethod
-    def of(cls, rows: Rows, codes: np.ndarray, total: int, partition: int) -> Arrangement:
+    def of(cls, rows: Rows, codes: np.ndarray, total: int) -> Arrangement:
         order = np.argsort(codes, kind="stable")
         present, firsts, counts = np.unique(codes[order], return_index=True, return_counts=True)
         padded = -(-counts // WIDTH) * WIDTH
@@ -42,7 +41,7 @@ class Arrangement(NamedTuple):
         arrays = rows.inputs[:, sources], rows.target[sources], rows.weights[sources] * real
         inputs, target, weights = map(aligned_copy, arrays)
         arranged = Rows(inputs, target, weights, rows.box)
-        return cls(arranged, starts, sources, places, present, total, partition)
+        return cls(arranged, starts, sources, places, present, total, codes)
 
     def aimed(self, target: np.ndarray) -> Arrangement:
         """With another target, given in the fitter's order."""
@@ -50,7 +49,7 @@ class Arrangement(NamedTuple):
 
     def weighted(self, factors: np.ndarray) -> Rows:
         """With other factors on the errors, given in the fitter's order."""
-        if self.partition != SHARED:
+        if self.codes is not None:
             factors = factors[self.sources] * (self.rows.weights > 0)
         return self.rows._replace(weights=aligned_copy(factors))
 

@@ -13,7 +13,7 @@ from dimorph.formula.tree import CONSTANT, Node, exact, free, variable, with_val
 from dimorph.inference.fitting.arrangement import Arrangement, typical_group
 from dimorph.inference.fitting.errors import inverse
 from dimorph.inference.fitting.population import marginalized, units_of
-from dimorph.inference.thresholds import Profile, Threshold, thresholds, within_steps
+from dimorph.inference.fitting.thresholds import Profile, Threshold, thresholds, within_steps
 from dimorph.kernels import symbols as s
 from dimorph.kernels.expr.alphabet import alphabet
 from dimorph.kernels.expr.karva import arities, encode_nodes, level_order, with_constants
@@ -34,7 +34,7 @@ class LeastSquares:
     """One formula on some rows.
 
     `constants` is its whole state: the number beside each symbol and then, with groups, a table
-    with a row for each group. A parameter's value stands at its first place, which `free` lists.
+    with a row for each group. A shared parameter stands at its first place, which `free` lists.
     """
 
     def __init__(
@@ -67,20 +67,43 @@ class LeastSquares:
                 key = (node.key,) if node.key else place
                 self._places.setdefault(key, []).append(place)
                 self._is_plain = False
-                partition = node.parameter.partition if node.differs else partition
         self.free = np.array([places[0] for places in self._places.values()], np.int64)
         self.differs = np.zeros(len(self.free), bool)  # by group, for each parameter
-        self.partition = partition
-        if partition != SHARED:
-            self._use_groups(arrangements[partition])
+        self.slots = self.free[None]  # where each group's parameters stand in `constants`
+        self.partitions: list[int] = []  # of each parameter, if there are groups
+        if arrangements and (partition != SHARED or any(leaf.differs for leaf in self.leaves)):
+            self._use_groups(arrangements, partition)
 
-    def _use_groups(self, arrangement: Arrangement) -> None:
-        self.arrangement, self._is_plain = arrangement, False
+    def _use_groups(self, arrangements: Mapping[int, Arrangement], given: int) -> None:
+        """With several partitions, each combination of groups is one, and their values are held."""
+        identities = [leaf.parameter or FREE for leaf in self.leaves]
+        used = sorted({identity.partition for identity in identities} - {SHARED}) or [given]
+        self.partitions = [max(identity.partition, used[0]) for identity in identities] or used
+        self.arrangement, self._is_plain = arrangements[used[0]], False
+        self._totals = [arrangements[partition].total for partition in self.partitions]
+        cells = self.arrangement.present[:, None]
+        if self.is_crossed:
+            codes = np.array([arrangements[partition].codes for partition in used]).T
+            cells, codes = np.unique(codes, axis=0, return_inverse=True)
+            self.arrangement = Arrangement.of(self.rows, codes.ravel(), len(cells))
+        self._codes = cells[:, np.searchsorted(used, self.partitions)][:, : len(self.free)]
         self._typical = self.constants[self.free]
-        self.constants = np.r_[self.constants, np.tile(self._typical, arrangement.total)]
-        for k, leaf in enumerate(self.leaves):
-            if leaf.parameter and leaf.differs:
-                self.differs[k], self.by_group[:, k] = True, leaf.parameter.values
+        self.constants = np.r_[self.constants, np.tile(self._typical, max(self._totals))]
+        for k, identity in enumerate(identities):
+            self.constants[self.group_slots(k)[: len(identity.values)]] = identity.values
+        self._set_differing(np.array([leaf.differs for leaf in self.leaves], bool))
+
+    def _set_differing(self, differs: np.ndarray) -> None:
+        in_table = len(self.symbols) + self._codes * len(differs) + np.arange(len(differs))
+        self.differs, self.slots = differs, np.where(differs, in_table, self.free)
+
+    def group_slots(self, k: int) -> np.ndarray:
+        """Where parameter k stands for every group, with those that have no rows here."""
+        return len(self.symbols) + np.arange(self._totals[k]) * len(self.free) + k
+
+    @property
+    def is_crossed(self) -> bool:
+        return len({*self.partitions}) > 1
 
     @cached_property
     def arrangement(self) -> Arrangement:
@@ -98,9 +121,7 @@ class LeastSquares:
     @property
     def parameters(self) -> int:
         """How many numbers are fitted."""
-        if self.partition == SHARED:
-            return len(self.free)
-        return len(self.free) + int(self.differs.sum()) * (len(self.arrangement.present) - 1)
+        return len(np.unique(self.slots)) if self.partitions else len(self.free)
 
     @cached_property
     def owners(self) -> np.ndarray:
@@ -123,28 +144,19 @@ class LeastSquares:
         return _linear_parameters(tuple(self.symbols.tolist()), tuple(self.owners.tolist()))
 
     @property
-    def by_group(self) -> np.ndarray:
-        """A view of the table in `constants`. Only the columns that `differs` marks count."""
-        return self.constants[len(self.symbols) :].reshape(self.arrangement.total, len(self.free))
-
-    @property
     def table(self) -> np.ndarray:
         """The parameters of each group that has rows."""
-        shared = self.constants[self.free]
-        if self.partition == SHARED:
-            return shared[None]
-        return np.where(self.differs, self.by_group[self.arrangement.present], shared)
+        return self.constants[self.slots]
 
     def assign(self, table: np.ndarray) -> None:
-        self.constants[self.free[~self.differs]] = table[0, ~self.differs]
-        if self.partition != SHARED:
-            self.by_group[self.arrangement.present] = table
+        self.constants[self.slots] = table
 
     def choose(self, differs: np.ndarray) -> None:
         """Lets these parameters differ by group, and no others."""
-        self.constants[self.free] = np.median(self.table, axis=0)
-        self.by_group[:, ~self.differs] = self.constants[self.free[~self.differs]]
-        self.differs, self._typical = differs, self.constants[self.free]
+        self.constants[self.free] = self._typical = np.median(self.table, axis=0)
+        for k in np.flatnonzero(~self.differs).tolist():
+            self.constants[self.group_slots(k)] = self._typical[k]
+        self._set_differing(differs)
 
     def tree(self, rounded: Collection[int] = ()) -> Node:
         """With the present values. The parameters at the places `rounded` become pure numbers."""
@@ -165,13 +177,14 @@ class LeastSquares:
             with_value(leaf, value) if leaf.parameter or value == leaf.value else free(value)
             for leaf, value in zip(self.leaves, self.constants[self.free].tolist(), strict=True)
         ]
-        if self.partition == SHARED:
+        if not self.partitions:
             return leaves
-        typical = self.arrangement.present[typical_group(self.table[:, self.differs])]
+        typical = self._codes[typical_group(self.table[:, self.differs])]
         for k, leaf in enumerate(leaves):
             if self.differs[k]:  # a change of the typical value is one of all groups
                 ratio = leaf.value / self._typical[k] if self._typical[k] else 1.0
-                leaves[k] = leaf.in_groups(self.by_group[:, k] * ratio, self.partition, typical)
+                by_group = self.constants[self.group_slots(k)] * ratio
+                leaves[k] = leaf.in_groups(by_group, self.partitions[k], typical[k])
             elif leaf.differs:
                 leaves[k] = leaf.shared()
         return leaves
@@ -187,7 +200,7 @@ class LeastSquares:
 
     def values(self, inputs: np.ndarray | None = None) -> np.ndarray:
         """On the rows with their padding; or on other padded inputs, for a typical group."""
-        if inputs is None and self.partition != SHARED:
+        if inputs is None and self.partitions:
             return self._on_arranged_rows(0)[0, self.arrangement.places]
         inputs = self.rows.inputs if inputs is None else inputs
         out = np.empty((1, inputs.shape[1]))
@@ -284,6 +297,7 @@ class LeastSquares:
         """From each of these tables: where it ends, and the sum of squares. `moving` is a mask."""
         rows = self.arrangement.rows if factors is None else self.arrangement.weighted(factors)
         tables, errors = np.empty((len(starts) + 1, *starts.shape[1:])), np.empty(len(starts))
+        moving &= ~mask_of(self.differs) if self.is_crossed else -1
         tables[:-1], masks = starts, (mask_of(self.differs), self.linear, moving)
         self.bounded = fit_parameters(
             self.work, self._program, rows, tables, masks, iterations, self._scratch, errors
@@ -297,7 +311,7 @@ class LeastSquares:
         is then the Occam cost of the groups' values about that mean.
         """
         each = self.grams[:, :-1, :-1] * unit
-        if self.partition != SHARED and self.differs.any():
+        if self.partitions and self.differs.any():
             information, cost = marginalized(each, self.table, self.differs)
         else:
             information, cost = each[0] if len(each) == 1 else each.sum(axis=0), 0.0

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dimorph.inference.thresholds import Profile
+from dimorph.inference.fitting.thresholds import Profile
 
 BINS = 16
 FLOOR = 1e-13  # of the variance, below which normal equations see nothing
