@@ -110,6 +110,6 @@ def test_constants_may_differ_by_different_columns():
     assert fit.parameters == 6 and fit.error * 90 * y.var() == pytest.approx(squares)
     np.testing.assert_allclose(fitter.values(fit.tree), fitter.data.values(fit.tree))
     known = uncertainty(fit, fitter)
-    found = np.hypot.reduce(np.hstack(list(known.by_group.values())), axis=0)
+    found = np.hypot.reduce(np.hstack([known.by_group[a], known.by_group[b]]), axis=0)
     wanted = np.sqrt(np.linalg.inv(design.T @ design).diagonal() * squares / 84)
     np.testing.assert_allclose([*found, known.standard_errors[-1]], wanted, rtol=1e-4)
