@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import least_squares
 from scipy.stats import multivariate_normal
 
-from dimorph.formula.tree import call, chained, free, variable
+from dimorph.formula.tree import call, chained, free, leaves, variable
 from dimorph.inference.fitting.population import PRICE, marginalized
 from dimorph.inference.uncertainty import uncertainty
 from dimorph.options import Options
@@ -110,6 +110,6 @@ def test_constants_may_differ_by_different_columns():
     assert fit.parameters == 6 and fit.error * 90 * y.var() == pytest.approx(squares)
     np.testing.assert_allclose(fitter.values(fit.tree), fitter.data.values(fit.tree))
     known = uncertainty(fit, fitter)
-    found = np.hypot.reduce(np.hstack([known.by_group[a], known.by_group[b]]), axis=0)
+    found = np.hypot.reduce(np.hstack([known.by_group[c] for c in leaves(fit.tree)[:2]]), axis=0)
     wanted = np.sqrt(np.linalg.inv(design.T @ design).diagonal() * squares / 84)
     np.testing.assert_allclose([*found, known.standard_errors[-1]], wanted, rtol=1e-4)
