@@ -375,3 +375,24 @@ def test_a_folder_with_other_files_needs_force(tmp_path, capsys):
     case = make_case(tmp_path, runs=1)
     assert (run(["evolve", case]), "--force" in capsys.readouterr().err) == (2, True)
     assert (run(["evolve", case, "--force"]), mine.read_text()) == (0, "mine")
+
+
+def test_a_job_carries_only_the_variables_that_the_case_names(tmp_path, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", "secret")
+    monkeypatch.setenv("LICENCE", "mine")
+    case = read_case(Path(make_case(tmp_path, environment=["LICENCE", "THREADS=4"])))
+    job = case.job({"f": Formula.parse("x")}, tmp_path)
+    assert job.environment == {"LICENCE": "mine", "THREADS": "4"}
+    assert b"secret" not in pickle.dumps(job)
+
+
+def test_an_edited_best_file_and_a_strangers_journal_are_not_lost(tmp_path):
+    case, folder = make_case(tmp_path, runs=2), tmp_path / "case-runs"
+    folder.mkdir()
+    (folder / "runs.jsonl").write_text('{"mine": 1}')
+    assert (run(["evolve", case]), (folder / "runs.jsonl").read_text()) == (2, '{"mine": 1}')
+    (folder / "runs.jsonl").unlink()
+    assert run(["evolve", case]) == 0
+    (folder / "best.py").write_text("mine")
+    assert run(["evolve", case, "--runs", "3"]) == 0
+    assert [path.read_text() for path in folder.glob("*-kept-*")] == ["mine"]

@@ -44,7 +44,7 @@ def test_an_error_stops_a_running_job():
 def test_the_bar_goes_to_standard_error_and_only_when_asked(capsys):
     run_jobs([int] * 3)
     assert capsys.readouterr() == ("", "")
-    run_jobs([partial(int, 1)] * 3, progress="Runs")
+    run_jobs([partial(int, 1)] * 3, progress=True)
     out, err = capsys.readouterr()
     assert out == ""
     assert "3/3" in err

@@ -63,7 +63,7 @@ class TemplateParts(Parts):
         self.system, self._finite, self._points = system, Shape("finite", box), probes
         # Where the arguments hold named constants, the parts are compared with those at 1.
         columns = np.vstack([probes, np.ones((len(system.constants), probes.shape[1]))])
-        self.scopes, ends, places = [], [], np.arange(probes.shape[1])
+        self.scopes, ends, places = [], list[tuple[float, float]](), np.arange(probes.shape[1])
         rows: list[np.ndarray] = []
         for name, calls in system.calls.items():
             values = np.array([[evaluate(arg, columns) for arg in node.args] for node in calls])

@@ -215,7 +215,7 @@ class Search:
         return Restart(
             first=self.history.start,
             guesses=len(self._guesses),
-            rng=self._breeding.rng.bit_generator.state,
+            rng=dict(self._breeding.rng.bit_generator.state),
             kernel_rng=self._breeding.kernel_rng.tolist(),
             **dict(self._allocation),
         )

@@ -71,7 +71,7 @@ def gender(
     from dimorph.studies.gender import diversity, named_problem, run_cells, summarize, tables
     from dimorph.studies.gender.cells import check_runs
     from dimorph.studies.gender.measures import summary_frame
-    from dimorph.studies.gender.plan import plan, resting_place
+    from dimorph.studies.gender.plan import default_journal, plan
     from dimorph.studies.gender.problems import PAPER
 
     if target and not table:
@@ -89,7 +89,7 @@ def gender(
     cluster = common.cluster_for(context, scheduler)
     if out:
         study.check_results(out, _FILES, force)
-    journal = out / "journal.jsonl" if out else resting_place(cells, runs, seed)
+    journal = out / "journal.jsonl" if out else default_journal(cells, runs, seed)
 
     say(f"Seed {seed}")
     if not cluster and not jit.is_compiled(evolve):

@@ -26,7 +26,7 @@ class Scheme(NamedTuple):
     mutation_rate: float
 
 
-class Population(NamedTuple):
+class BitPopulation(NamedTuple):
     parents: np.ndarray  # (N, words)
     children: np.ndarray  # (2N, words)
     scores: np.ndarray  # (2N,) whole numbers below len(tally), one for each child
@@ -43,10 +43,10 @@ def population_bytes(size: int, blocks: int, block: int) -> int:
     return 8 * (3 * size * genome_words(blocks, block) + 3 * size + max(blocks + 1, 2 * size))
 
 
-def new_population(size: int, scheme: Scheme, rng: np.ndarray) -> Population:
+def new_population(size: int, scheme: Scheme, rng: np.ndarray) -> BitPopulation:
     """Parents whose every bit is a coin toss."""
     words = genome_words(scheme.blocks, scheme.block)
-    population = Population(
+    population = BitPopulation(
         parents=np.empty((size, words), np.uint64),
         children=np.empty((2 * size, words), np.uint64),
         scores=np.zeros(2 * size, np.int64),
@@ -117,7 +117,7 @@ def _mutate(genomes: np.ndarray, scheme: Scheme, rng: np.ndarray) -> None:
 
 
 @kernel
-def breed(population: Population, scheme: Scheme) -> None:
+def breed(population: BitPopulation, scheme: Scheme) -> None:
     """Two children for each parent, or four for each pair of neighbours, all mutated.
 
     `select` leaves the parents in random order, so neighbours are random mates. The last of an
@@ -155,7 +155,7 @@ def count_odd_blocks(genomes: np.ndarray, block: int, scores: np.ndarray) -> Non
 
 
 @kernel
-def select(population: Population) -> None:
+def select(population: BitPopulation) -> None:
     """Makes the better half of the children the parents, in random order. Ties fall at random."""
     scores, survivors, tally = population.scores, population.survivors, population.tally
     size = len(survivors)
@@ -199,7 +199,7 @@ def diversity(parents: np.ndarray, scheme: Scheme) -> float:
 
 
 @kernel
-def evolve(population: Population, scheme: Scheme, history: np.ndarray) -> None:
+def evolve(population: BitPopulation, scheme: Scheme, history: np.ndarray) -> None:
     """A generation for each row, which gets the parents' share of odd blocks and diversity."""
     for generation in range(len(history)):
         breed(population, scheme)

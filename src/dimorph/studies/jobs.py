@@ -14,7 +14,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from dimorph.parallel.threads import is_abandoned, thread_count, threads
 
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 
 def free_memory() -> int:
@@ -32,27 +32,25 @@ def stop_if_cancelled() -> None:
 
 
 def run_jobs(
-    jobs: Sequence[Callable[[], Result]],
+    jobs: Sequence[Callable[[], T]],
     *,
     n_jobs: int = -1,
     executor: Executor | None = None,
-    progress: str | None = None,
-    on_result: Callable[[int, Result], None] | None = None,
-) -> list[Result]:
+    progress: bool = False,
+    on_result: Callable[[int, T], None] | None = None,
+) -> list[T]:
     """Each job's result, in the jobs' order. The first error cancels the jobs that are left.
 
-    The jobs run on `executor`, or else on `n_jobs` threads. `progress` labels a bar on standard
+    The jobs run on `executor`, or else on `n_jobs` threads. `progress` shows a bar on standard
     error. `on_result` gets each job's index and result as it ends, in the calling thread.
     """
     with ExitStack() as stack:
         pool = executor or stack.enter_context(threads(thread_count(n_jobs)))
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-        bar = Progress(
-            *columns, console=Console(stderr=True), redirect_stdout=False, disable=not progress
-        )
+        bar = Progress(*columns, console=Console(stderr=True), redirect_stdout=False)
         if progress:
             stack.enter_context(bar)
-        task = bar.add_task(progress or "", total=len(jobs))
+        task = bar.add_task("Runs", total=len(jobs))
         futures = {pool.submit(job): index for index, job in enumerate(jobs)}
         try:
             for future in as_completed(futures):

@@ -126,7 +126,7 @@ def _write(
     library: _Library, holder: str, tree: Node, variables: Sequence[str], name: str, lookup: Lookup
 ) -> str:
     """`holder` names the class or the array that holds the constants."""
-    names = python.names_for(name, keyword.kwlist + library.reserved.split(), lookup)
+    names = python.names_for(name, [*keyword.kwlist, *library.reserved.split()], lookup)
     holder, spell = names.new(holder), python.spelling(library.module, library.forms | _BRANCHES)
     tree, values = _opened(tree, len(variables) + len(lookup.names))
     parameters, tables = [f"{library.array}[{k}]" for k in range(len(values))], []

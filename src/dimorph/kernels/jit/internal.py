@@ -38,7 +38,7 @@ _IDLE_PASSES = {
 }
 
 
-class _Source(JITCodeLibrary):
+class _HelperCode(JITCodeLibrary):
     """A helper's code as text, which each kernel that calls it takes in."""
 
     def __init__(self, codegen: Any, name: str) -> None:
@@ -64,7 +64,7 @@ class _Program(JITCodeLibrary):
         linked = set()
         self._linking_libraries: list[Any] = []
         for library in pending:
-            if not isinstance(library, _Source):
+            if not isinstance(library, _HelperCode):
                 self._linking_libraries.append(library)
             elif library not in linked:
                 linked.add(library)
@@ -86,7 +86,7 @@ class _Program(JITCodeLibrary):
 
 
 class _HelperCompiler(compiler.Compiler):
-    library_type: type[JITCodeLibrary] = _Source
+    library_type: type[JITCodeLibrary] = _HelperCode
 
     def compile_extra(self, func: Callable[..., Any]) -> Any:
         self.state.typingctx = self.state.targetctx.typing_context = typing_context()

@@ -6,7 +6,6 @@ import hashlib
 import sys
 import time
 from collections.abc import Sequence
-from concurrent.futures import Executor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -86,6 +85,11 @@ class Cell:
         return Minibatch(Part(space), Likelihood(space), plain, sections).sample
 
     @property
+    def keys(self) -> dict[str, Any]:
+        """Which name it in a table."""
+        return {"problem": self.problem.name, "method": self.method, "population": self.population}
+
+    @property
     def counts(self) -> list[int]:
         return [*(count for count in COUNTS if count < self.generations), self.generations]
 
@@ -119,7 +123,7 @@ def run_once(cell: Cell, seed: int, run: int) -> list[tuple[float, int, float]]:
             seconds += _clock() - started
             solved = trace[island.generation[0]] <= rules["tolerance"][0]
         # A generation that ends past the budget does not count yet.
-        last = max(0, island.generation[0] - (spent > budget))
+        last = max(0, island.generation[0] - 1) if spent > budget else island.generation[0]
         readings.append((float(trace[last]), min(spent, budget), seconds * min(1, budget / spent)))
     return readings
 
@@ -153,12 +157,13 @@ def run_cells(
     runs: int = 100,
     seed: int = 0,
     *,
-    n_jobs: int = -1,
-    executor: Executor | None = None,
-    progress: bool = False,
     journal: Path | None = None,
+    **workers: Any,
 ) -> list[CellRuns]:
-    """Runs that the file `journal` holds are not run again, and new ones are added to it."""
+    """Runs that the file `journal` holds are not run again, and new ones are added to it.
+
+    `workers` are the options of `run_jobs`.
+    """
     check_runs(runs, seed)
     code = jit.source_hash(Path(__file__), jit.PACKAGE / "kernels").encode()
     names = [_fingerprint(cell, seed, code) for cell in cells]
@@ -181,12 +186,9 @@ def run_cells(
                 log.add({left[index]: result})
 
         if left := [key for key in jobs if key not in done]:
-            if executor is None:  # Ctrl-C could not stop the compiler on another thread
+            if not workers.get("executor"):  # Ctrl-C could not stop the compiler on another thread
                 _load_kernel(cells[0])
-            resumed = f" ({len(jobs) - len(left)} batches done before)" * (len(left) < len(jobs))
-            label = f"Evolving{resumed}" if progress else None
-            work = [jobs[key] for key in left]
-            run_jobs(work, n_jobs=n_jobs, executor=executor, progress=label, on_result=keep)
+            run_jobs([jobs[key] for key in left], on_result=keep, **workers)
     outcomes = []
     for name, cell in zip(names, cells, strict=True):
         readings = np.concatenate([done[f"{name} {batch}"] for batch in batches])

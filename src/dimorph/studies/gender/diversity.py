@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from concurrent.futures import Executor
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,8 +29,8 @@ def _distinct(costs: np.ndarray) -> int:
     return len(np.unique(np.minimum(costs, 1e38).astype(np.float32)))
 
 
-def follow(cell: Cell, seed: int, run: int) -> np.ndarray:
-    """The generation and each of `MEASURES`, in a row for each generation before a success.
+def follow(cell: Cell, seed: int, run: int) -> list[dict[str, Any]]:
+    """A row with `MEASURES` for each generation before a success.
 
     In every method, a male here is one that undershoots, and one with no sign is left out.
     """
@@ -48,8 +48,9 @@ def follow(cell: Cell, seed: int, run: int) -> np.ndarray:
         share = 100 * males / (males + females) if males + females else np.nan
         diversity = 100 * _distinct(ranking.costs[living]) / cell.population
         parents = _distinct(before[island.parents]) if generation else np.nan
-        rows.append((generation, diversity, parents, share, min(share, 100 - share)))
-    return np.reshape(rows, (-1, 1 + len(MEASURES)))
+        values = zip(MEASURES, (diversity, parents, share, min(share, 100 - share)), strict=True)
+        rows.append(cell.keys | {"generation": generation} | dict(values))
+    return rows
 
 
 def worth_following(cells: Sequence[Cell]) -> list[Cell]:
@@ -60,28 +61,12 @@ def worth_following(cells: Sequence[Cell]) -> list[Cell]:
     return [cell for cell in cells if cell.population == nearest]
 
 
-def mean_courses(
-    cells: Sequence[Cell],
-    runs: int,
-    seed: int,
-    *,
-    n_jobs: int = -1,
-    executor: Executor | None = None,
-    progress: bool = False,
-) -> pd.DataFrame:
+def mean_courses(cells: Sequence[Cell], runs: int, seed: int, **workers: Any) -> pd.DataFrame:
     """Each measure's mean over the runs that are still unsolved, and how many those are."""
-    runs = min(runs, MOST_RUNS)
-    jobs = [partial(follow, cell, seed, run) for cell in cells for run in range(runs)]
-    courses = run_jobs(
-        jobs, n_jobs=n_jobs, executor=executor, progress="Following" if progress and jobs else None
-    )
-    frames = []
-    for k, cell in enumerate(cells):
-        rows = np.concatenate(courses[k * runs : (k + 1) * runs])
-        groups = pd.DataFrame(rows, columns=["generation", *MEASURES]).groupby("generation")
-        frame = groups.mean().assign(runs=groups.size()).reset_index().astype({"generation": int})
-        named = frame.assign(
-            problem=cell.problem.name, method=cell.method, population=cell.population
-        )
-        frames.append(named[["problem", "method", "population", *frame.columns]])
-    return pd.concat(frames or [pd.DataFrame()], ignore_index=True)
+    jobs = [
+        partial(follow, cell, seed, run) for cell in cells for run in range(min(runs, MOST_RUNS))
+    ]
+    if not (jobs and (rows := [row for course in run_jobs(jobs, **workers) for row in course])):
+        return pd.DataFrame()
+    groups = pd.DataFrame(rows).groupby([*cells[0].keys, "generation"], sort=False)
+    return groups.mean().assign(runs=groups.size()).reset_index()

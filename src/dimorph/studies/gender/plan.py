@@ -30,8 +30,8 @@ def plan(
     return cells
 
 
-def resting_place(cells: Sequence[Cell], runs: int, seed: int) -> Path | None:
+def default_journal(cells: Sequence[Cell], runs: int, seed: int) -> Path | None:
     """For the journal of a study that has no folder: a file of its own in the user's cache."""
-    study = [(c.problem.name, c.method, c.population, c.generations) for c in cells], runs, seed
+    study = [(cell.keys, cell.generations) for cell in cells], runs, seed
     name = hashlib.sha256(ascii(study).encode()).hexdigest()[:16]
     return jit.CACHE / f"gender-{name}.jsonl" if jit.CACHE else None

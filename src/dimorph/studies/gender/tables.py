@@ -59,7 +59,7 @@ def _column(cells: pd.DataFrame, name: str, form: str, scale: float = 1) -> list
 
 def _sections(outcomes: Sequence[CellRuns], summary: pd.DataFrame) -> Iterator[tuple[str, str]]:
     for problem in dict.fromkeys(outcome.cell.problem for outcome in outcomes):
-        own = [outcome for outcome in outcomes if outcome.cell.problem is problem]
+        group = [outcome for outcome in outcomes if outcome.cell.problem is problem]
         cells = final(summary[summary.problem == problem.name])
         table = cells[["population", "method"]].copy()
         if problem.tolerance is not None:
@@ -67,15 +67,15 @@ def _sections(outcomes: Sequence[CellRuns], summary: pd.DataFrame) -> Iterator[t
             table["successes a second"] = _column(cells, "success_speed", ".1f")
         table["mean best fitness"] = _column(cells, "mean_best_fitness", ".3g")
         if problem.tolerance is None:
-            gep = {o.cell.population: o for o in own if o.cell.method == "gep"}
+            gep = {o.cell.population: o for o in group if o.cell.method == "gep"}
             table["against gep"] = [
                 _with_interval(*error_change(o, base), "+.0%")
                 if (base := gep.get(o.cell.population, o)) is not o
                 else ""
-                for o in own
+                for o in group
             ]
         table["run time (ms)"] = _column(cells, "seconds", ".1f", 1000)
-        runs, generations = len(own[0].best), own[0].cell.generations
+        runs, generations = len(group[0].best), group[0].cell.generations
         title = f"{problem.title}: {runs} runs of {generations} generations, with 95% intervals"
         yield title, table.to_string(index=False)
     if summary.population.nunique() > 1 and len(table := table_ii(summary)):

@@ -91,7 +91,7 @@ def simulate(setting: Setting, seed: int, run: int, fitness: Fitness | None = No
 
 
 def _evolve_on_parity(
-    population: bitstrings.Population, scheme: bitstrings.Scheme, history: np.ndarray
+    population: bitstrings.BitPopulation, scheme: bitstrings.Scheme, history: np.ndarray
 ) -> None:
     bitstrings.count_odd_blocks(population.parents, scheme.block, population.scores)
     history[0, 0] = population.scores[: len(population.parents)].mean() / scheme.blocks
@@ -104,7 +104,7 @@ def _evolve_on_parity(
 
 def _evolve_on(
     fitness: Fitness,
-    population: bitstrings.Population,
+    population: bitstrings.BitPopulation,
     scheme: bitstrings.Scheme,
     history: np.ndarray,
 ) -> None:

@@ -107,12 +107,11 @@ def run_settings(
         for setting in distinct
         for run in range(runs)
     ]
-    label = "Runs" if progress else None
-    histories = run_jobs(jobs, n_jobs=workers, executor=executor, progress=label)
+    histories = run_jobs(jobs, n_jobs=workers, executor=executor, progress=progress)
     outcomes = {}
     for index, setting in enumerate(distinct):
-        stacked = np.stack(histories[index * runs : (index + 1) * runs])
-        outcomes[setting] = Outcome(setting, seed, target, stacked[..., 0], stacked[..., 1])
+        stacked = np.stack(histories[index * runs : (index + 1) * runs], axis=1)
+        outcomes[setting] = Outcome(setting, seed, target, *stacked.T)
     return [outcomes[setting] for setting in settings]
 
 

@@ -16,6 +16,19 @@ BEARABLE = 0.75  # a final fitness halfway from chance to the optimum
 WITH_CURVES = ("setting", "figure1", "figure2", "remedy")
 
 _TIME = "generations to 99% of the optimum, or (the final fitness)"
+_PLATEAU = "Generations to a fitness of 0.6, from"
+_PIVOTS = (  # the experiment, the title, the rows, the columns and the values
+    ("figure1", f"Figure 1, linear fitness: {_TIME}", "kind", "mG", "result"),
+    ("figure2", f"Figure 2, parity blocks: {_TIME}", "kind m", "b", "result"),
+    ("fixed_mb", f"A fixed m·b: {_TIME}", "kind mb", "b", "result"),
+    ("no_mutation", f"No mutation: {_TIME}", "kind", "b", "result"),
+    ("remedy", f"Crossover of whole blocks: {_TIME}", "kind m", "b", "result"),
+    ("information", "Bits gained a generation, at the best m", "kind", "G", "bits_per_generation"),
+    ("plateau", f"{_PLATEAU} random genomes", "N", "b", "plateau_generations"),
+    ("plateau", "Diversity at that time", "N", "b", "diversity_after_plateau"),
+    ("clones", f"{_PLATEAU} clones", "N", "b", "plateau_generations"),
+    ("clones", "Diversity at that time", "N", "b", "diversity_after_plateau"),
+)
 
 
 def frame(outcomes: list[Outcome]) -> pd.DataFrame:
@@ -38,10 +51,6 @@ def frame(outcomes: list[Outcome]) -> pd.DataFrame:
             for row in rows
         ],
     )
-
-
-def _pivot(table: pd.DataFrame, rows: list[str], column: str, value: str) -> pd.DataFrame:
-    return table.pivot_table(value, rows, column, aggfunc="first", sort=False)
 
 
 def best_information(table: pd.DataFrame) -> pd.DataFrame:
@@ -76,108 +85,68 @@ def _rate_limits(table: pd.DataFrame) -> pd.DataFrame:
 
 def theory_gaps(outcomes: list[Outcome]) -> pd.DataFrame:
     """For each version of the theory, its largest distance from the mean of the runs."""
-    gaps = [
-        {
-            version: np.abs(curve - outcome.fitness.mean(axis=0)).max()
-            for version, curve in predict(outcome.setting).items()
-        }
-        for outcome in outcomes
-    ]
+    gaps = [c[[*VERSIONS]].sub(c.fitness, axis=0).abs().max() for c in map(curves, outcomes)]
     index = pd.MultiIndex.from_frame(frame(outcomes)[["kind", "b", "m"]])
-    return pd.DataFrame(gaps, index, list(VERSIONS), float).dropna(how="all")
+    return pd.DataFrame(gaps).set_index(index).dropna(how="all")
 
 
-def _titled(name: str, table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
-    by_block = {
-        "figure2": ("Figure 2, parity blocks", ["kind", "m"]),
-        "fixed_mb": ("A fixed m·b", ["kind", "mb"]),
-        "no_mutation": ("No mutation", ["kind"]),
-        "remedy": ("Crossover of whole blocks", ["m", "kind"]),
-    }
-    if name in by_block:
-        title, rows = by_block[name]
-        ordered = table.sort_values("mutation_rate", kind="stable") if name == "remedy" else table
-        yield f"{title}: {_TIME}", _pivot(ordered, rows, "b", "result")
-    elif name == "figure1":
-        yield f"Figure 1, linear fitness: {_TIME}", _pivot(table, ["kind"], "mG", "result")
-    elif name == "information":
-        best = best_information(table).round({"bits_per_generation": 1})
-        yield (
-            "Bits gained a generation, at the best m",
-            _pivot(best, ["kind"], "G", "bits_per_generation"),
-        )
-    elif name in ("plateau", "clones"):
-        start = "clones" if name == "clones" else "random genomes"
-        yield (
-            f"Generations to a fitness of 0.6, from {start}",
-            _pivot(table, ["N"], "b", "plateau_generations"),
-        )
-        yield (
-            "Diversity at that time",
-            _pivot(table, ["N"], "b", "diversity_after_plateau").round(3),
-        )
-    elif name == "mutation_rates":
+def _tables(name: str, table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
+    if name == "setting":
+        shown = ["generations_to_converge", "runs_converged", "final_fitness"]
+        title = "b = {b}, G = {G}, N = {N}, m = {m}".format_map(table.iloc[0])
+        yield title, table.set_index("kind")[shown]
+    if name == "mutation_rates":
         yield "The best and the highest bearable mG", _rate_limits(table)
-    else:
-        first = table.iloc[0]
-        shown = table.set_index("kind")[
-            ["generations_to_converge", "runs_converged", "final_fitness"]
-        ]
-        yield f"b = {first.b}, G = {first.G}, N = {first.N}, m = {first.m}", shown
+    if name == "information":
+        table = best_information(table).round({"bits_per_generation": 1})
+    for experiment, title, rows, column, value in _PIVOTS:
+        if experiment == name:
+            yield (
+                title,
+                table.pivot_table(value, rows.split(), column, "first", sort=False).round(3),
+            )
 
 
 def text(results: Results) -> str:
     """Every table, for a terminal."""
-    tables = [each for name, outcomes in results.items() for each in _titled(name, frame(outcomes))]
+    tables = [each for name, outcomes in results.items() for each in _tables(name, frame(outcomes))]
     if "figure1" in results:
         gaps = theory_gaps([*results["figure1"], *results["figure2"]])
-        worst = pd.concat([gaps.query("b == 1"), _worst_by_kind(gaps.query("b > 1"))])
-        tables.append(("Largest gap between theory and simulated fitness", worst.round(3)))
-    return "\n\n".join(
-        f"{title}\n"
-        + (
-            "not reached"
-            if table.empty
-            else table.rename_axis(index=lambda name: None if name == "kind" else name).to_string(
-                na_rep="-", float_format="{:g}".format
-            )
-        )
-        for title, table in tables
-    )
+        worst = gaps.query("b > 1").groupby(["kind", "b"]).max().assign(m="any")
+        gaps = pd.concat([gaps.query("b == 1"), worst.set_index("m", append=True)])
+        tables.append(("Largest gap between theory and simulated fitness", gaps.round(3)))
+    blocks = []
+    for title, table in tables:
+        body = table.to_string(na_rep="-", float_format="{:g}".format)
+        blocks.append(f"{title}\n{'not reached' if table.empty else body}")
+    return "\n\n".join(blocks)
 
 
-def _worst_by_kind(gaps: pd.DataFrame) -> pd.DataFrame:
-    worst = gaps.groupby(["kind", "b"]).max()
-    return worst.assign(m="any").set_index("m", append=True)
-
-
-def _curves(name: str, outcome: Outcome) -> pd.DataFrame:
-    setting, predicted = outcome.setting, predict(outcome.setting)
+def curves(outcome: Outcome) -> pd.DataFrame:
+    """A row for each generation."""
+    predicted = predict(outcome.setting)
     return pd.DataFrame(
         {
-            "experiment": name,
-            "reproduction": setting.reproduction,
-            "crossover": setting.crossover,
-            "block": setting.block,
-            "genome_length": setting.genome_length,
-            "mutation_rate": setting.mutation_rate,
-            "generation": np.arange(setting.generations + 1),
-            "fitness": outcome.fitness.mean(axis=0).round(6),
-            "lowest": outcome.fitness.min(axis=0).round(6),
-            "highest": outcome.fitness.max(axis=0).round(6),
-            "diversity": outcome.diversity.mean(axis=0).round(6),
-            **{version: np.round(predicted.get(version, np.nan), 6) for version in VERSIONS},
+            "generation": range(outcome.setting.generations + 1),
+            "fitness": outcome.fitness.mean(axis=0),
+            "lowest": outcome.fitness.min(axis=0),
+            "highest": outcome.fitness.max(axis=0),
+            "diversity": outcome.diversity.mean(axis=0),
+            **{version: predicted.get(version, np.nan) for version in VERSIONS},
         }
-    )
+    ).round(6)
 
 
 def csv_files(results: Results) -> dict[str, str]:
     summary = pd.DataFrame(summaries(results)).drop(columns="final_fitness_interval")
-    drawn = [(name, outcome) for name in WITH_CURVES for outcome in results.get(name, [])]
-    distinct = list(dict.fromkeys(outcome for _, outcome in drawn))
-    gaps = theory_gaps(distinct).rename_axis(["reproduction", "block", "mutation_rate"])
+    outcomes = [outcome for group in results.values() for outcome in group]
+    drawn = {k: outcomes[k] for k in summary.index[summary.experiment.isin(WITH_CURVES)]}
+    each = pd.concat({k: curves(outcome) for k, outcome in drawn.items()}).droplevel(1)
+    gaps = theory_gaps(list(dict.fromkeys(drawn.values())))
     return {
         "summary.csv": summary.to_csv(index=False),
-        "curves.csv": pd.concat([_curves(*each) for each in drawn]).to_csv(index=False),
-        "theory_gaps.csv": gaps.round(6).to_csv(),
+        "curves.csv": summary.loc[:, :"mutation_rate"].join(each, how="inner").to_csv(index=False),
+        "theory_gaps.csv": gaps.rename_axis(["reproduction", "block", "mutation_rate"])
+        .round(6)
+        .to_csv(),
     }
