@@ -41,7 +41,6 @@ class Hyperparameters:
     best_parent: float = _tuned(0.3)  # else a smaller formula of the front
     immigrant: float = _tuned(0.45)  # the island starts with the parent's genes
     immigrant_outputs: float = _tuned(0.6)  # the same, where it evolves several coefficients
-    evolves_branch: float = _tuned(0.3)  # of the best formula, and not a whole one
     over_symmetry: float = _tuned(0.5)
     symmetry_of_best: float = _tuned(0.4)  # else of the data
     smoothed_target: float = _tuned(0.25, 0, 0.5)
@@ -61,8 +60,6 @@ class Hyperparameters:
     patience: float = _tuned(4500, 500, 20_000)  # the fewest evaluations without a gain
     patience_share: float = _tuned(0.3)  # of those that led to its last gain
     local_search_gap: float = _tuned(100, 20, 500)  # evaluations, times the squared size
-
-    regrows: float = _tuned(0.5)  # a parent loses a branch before it grows
 
     # Islands under noise.
     follows_noise: float = _tuned(0.6)  # rows are weighted by the best formula's noise

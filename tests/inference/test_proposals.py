@@ -15,12 +15,9 @@ from dimorph.inference.aliases import grid_of, lowest
 from dimorph.inference.dependence import independent_share
 from dimorph.inference.proposals.periodogram import axis, strongest
 from dimorph.inference.proposals.relations import relations
-from dimorph.inference.proposals.schedule import Proposal
 from dimorph.inference.proposals.stepwise import Stepwise, forward_selection
-from dimorph.inference.proposals.substitution import gathered, substitute
-from dimorph.inference.proposals.table import Table
+from dimorph.inference.proposals.table import WeightedTable
 from dimorph.inference.proposals.tangent import Tangent, replaced_at, times
-from dimorph.structure.branches import Branching
 from dimorph.structure.scalar import Structure
 
 NAMES = ("a", "b", "c", "d", "e")
@@ -34,7 +31,9 @@ def table_of(law, seed=0, rows=400, noise=0.0):
     rng = np.random.default_rng(seed)
     x = rng.uniform(1, 3, (len(NAMES), rows))
     y = evaluate(tree(law), x) + noise * rng.normal(size=rows)
-    table = Table(x, y, np.ones(rows), np.c_[x.min(1), x.max(1)], DEFAULT_OPERATORS, 50, rng)
+    table = WeightedTable(
+        x, y, np.ones(rows), np.c_[x.min(1), x.max(1)], DEFAULT_OPERATORS, 50, rng
+    )
     table.varying = sorted({n.column for n in walk(tree(law)) if n.op == "variable"})
     table.least_error = 1e-4
     return table
@@ -43,15 +42,6 @@ def table_of(law, seed=0, rows=400, noise=0.0):
 def found(X, y, evaluations=60_000, **options):
     model = find_formulas(np.c_[X], y, max_evaluations=evaluations, **options)
     return model.entry().formula, model.run.stop
-
-
-@pytest.mark.parametrize("schedule", [(3000, 30), (500, 1.5, 4000)])
-def test_turns_are_counted_as_by_stepping_through_them(schedule):
-    proposal, dues = Proposal(None, *schedule), [schedule[0]]
-    while dues[-1] < 100_000:
-        dues.append(dues[-1] + min(dues[-1] * (proposal.factor - 1), proposal.longest))
-    for evaluations in np.random.default_rng(0).integers(0, 100_000, 300).tolist():
-        assert proposal.turns(evaluations) == sum(due <= evaluations for due in dues)
 
 
 def test_a_periodogram_agrees_with_sums_over_the_rows():
@@ -107,21 +97,6 @@ def test_stepwise_regression_keeps_just_the_terms_that_matter(seed):
     assert regression.pruned([*range(40)]) == regression.grown([0]) == true
     expected = np.linalg.lstsq(columns[true].T, y)[0] / np.linalg.norm(y)
     assert regression.weights(true) == pytest.approx(expected)
-
-
-@pytest.mark.parametrize("columns", [{0}, {1}, {0, 2}, {1, 3}])
-def test_gathering_changes_no_value(columns):
-    law, x = tree("a*b/(a + 2)/c*sin(b - d - a + 3) - log(a) + c/b - a**2"), table_of("a").x
-    assert evaluate(gathered(law, columns), x) == pytest.approx(evaluate(law, x))
-
-
-def test_a_curve_takes_the_place_of_its_imitation():
-    table = table_of("b*(a - 1)/(a + 2) + c")
-    start = table.fit(tree("b*(0.3*log(a) + 0.01*a**2 - 0.011*a + 0.01) + c"))
-    errors = [
-        table.fit(own, 30).error for _ in range(8) for own in substitute(Tangent(table, start.tree))
-    ]
-    assert start.error > 1e-12 > 1e-22 > min(errors)
 
 
 @pytest.mark.parametrize(
@@ -212,19 +187,6 @@ def test_a_sparse_polynomial_among_many_columns_is_printed_multiplied_out():
     y = 1.3 * X[:, 3] * X[:, 17] - 0.7 * X[:, 3] * X[:, 30] + 2.1 * X[:, 8] ** 2 + 0.9 * X[:, 39]
     formula, stop = found(X, y, 20_000)
     assert (stop, sorted(map(abs, formula.constants))) == ("exact", [0.7, 0.9, 1.3, 2.1])
-
-
-def test_a_branchs_target_is_what_it_must_be():
-    X = np.random.default_rng(0).uniform(1, 3, (300, 3))
-    structure = Branching.of(X, X[:, 0] * np.exp(X[:, 1]) + X[:, 2])
-    parent, rng = tree("a*(1 + b + b**2/2 + b**3/6) + c"), np.random.default_rng(0)
-    contexts = filter(None, (structure.draw_branch(parent, rng) for _ in range(100)))
-    part = next(own for own in map(structure.part_in, contexts) if own.varying.tolist() == [1])
-    inputs, wanted = part.rows(slice(50))
-    assert wanted == pytest.approx(np.exp(inputs[1]), rel=1e-6)
-    assert evaluate(part.whole(tree("exp(b)")), X.T) == pytest.approx(
-        X[:, 0] * np.exp(X[:, 1]) + X[:, 2]
-    )
 
 
 @pytest.mark.parametrize(("misfit", "noise", "share"), [(0, 0.01, 1), (0.01, 0.001, 0.1)])

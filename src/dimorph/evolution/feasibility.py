@@ -17,12 +17,12 @@ from dimorph.evolution.minibatch import Configuration, Minibatch
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import CONSTANT, Node, columns_in, size, walk
 from dimorph.inference.dataset import padded
+from dimorph.inference.links import HOLE
 from dimorph.kernels import symbols as s
 from dimorph.kernels.constraints import MAX_CHECKS, MAX_GROUPS
 from dimorph.kernels.expr.alphabet import alphabet
 from dimorph.kernels.simd.lanes import aligned_zeros
 from dimorph.kernels.workspace import MAX_ROWS
-from dimorph.structure.links import HOLE
 from dimorph.structure.part import Part
 from dimorph.structure.scalar import Structure
 

@@ -14,6 +14,7 @@ from dimorph.formula.serialization import Tree
 from dimorph.formula.tree import ONE, Node, call, chained, constant, variable
 from dimorph.inference.dataset import Dataset, padded
 from dimorph.inference.likelihood.normal import Likelihood, Weighting
+from dimorph.inference.links import Link
 from dimorph.inference.proposals.stepwise import INDEPENDENT, best_columns
 from dimorph.inference.proposals.table import beyond
 from dimorph.kernels.lsq.columns import Sample
@@ -21,7 +22,6 @@ from dimorph.kernels.simd.lanes import aligned_copy
 from dimorph.kernels.workspace import MAX_GENES, MAX_ROWS
 from dimorph.model.noise import transformed
 from dimorph.settings import LARGEST_SIZE
-from dimorph.structure.links import Link
 from dimorph.structure.part import Context, Part
 
 DAMPING = (0.1, 1.0)  # the range of a step toward a likelihood's working response

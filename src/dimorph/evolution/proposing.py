@@ -11,7 +11,7 @@ from dimorph.formula.tree import ONE, Node
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.archive import Archive
 from dimorph.inference.proposals.schedule import PROPOSALS
-from dimorph.inference.proposals.table import ROWS, Table
+from dimorph.inference.proposals.table import ROWS, WeightedTable
 from dimorph.structure.part import Part
 from dimorph.structure.scalar import Structure
 
@@ -49,7 +49,7 @@ def _table(
     rng: np.random.Generator,
     turn: int,
     deadline: float,
-) -> Table | None:
+) -> WeightedTable | None:
     data, best, rows = part.data, archive.best, slice(min(part.data.seen, ROWS))
     inputs, y = data.inputs(rows), data.y[rows]
     weights, p = np.sqrt(data.weights[rows]), evaluate(best.tree, inputs)
@@ -64,7 +64,7 @@ def _table(
     if usable.sum() < LEAST_ROWS:
         return None
     rest = structure.operators, structure.max_size, rng, deadline, data.count
-    table = Table(x[:, usable], y[usable], weights[usable], part.box, *rest)
+    table = WeightedTable(x[:, usable], y[usable], weights[usable], part.box, *rest)
     table.varying = part.varying.tolist()
     table.turn = turn
     table.least_error = table.fit(part.within(best.tree), 0).error

@@ -20,8 +20,8 @@ from dimorph.hyperparameters import TUNED
 from dimorph.inference.archive import Archive
 from dimorph.inference.evidence import ALMOST_EXACT
 from dimorph.inference.likelihood.normal import Emphasis
+from dimorph.inference.links import Link, fixed_links, genes_of, power_link
 from dimorph.kernels.workspace import MAX_ROWS
-from dimorph.structure.links import Link, fixed_links, genes_of, power_link
 from dimorph.structure.part import Part
 from dimorph.structure.scalar import Structure
 
@@ -60,7 +60,7 @@ class Planner:
     ) -> tuple[Configuration, Genes]:
         structure = self.structure
         parent = self.archive.best.tree if number >= structure.settings.islands else self.first
-        context = structure.draw_context(parent, rng) or structure.draw_branch(parent, rng)
+        context = structure.draw_context(parent, rng)
         configuration, genes = self._restarts(context).draw(number, merits, rng)
         worst = () if context and context.view else configuration.worst  # a view has its own rows
         return configuration._replace(context=context, worst=worst), genes

@@ -10,7 +10,6 @@ from dimorph.errors import InputError
 from dimorph.options import Options
 from dimorph.settings import resolve_settings
 from dimorph.structure.basis import BasisSum
-from dimorph.structure.branches import Branching
 from dimorph.structure.dimensionless import Dimensionless
 from dimorph.structure.grouped import Grouped, partitions_of
 from dimorph.structure.guesses import read_template
@@ -29,7 +28,7 @@ class _GroupedTemplate(Grouped, Templated):
 
 
 _WITH_GROUPS = {
-    Branching: Grouped,
+    Structure: Grouped,
     Dimensionless: _GroupedDimensionless,
     Templated: _GroupedTemplate,
 }
@@ -45,7 +44,7 @@ def structure_for(
         if options.template:
             raise InputError("a basis fit takes no template")
         return partial(BasisSum, problem, options, operators)
-    kind: Any = Branching
+    kind: Any = Structure
     given: list[Any] = []
     units = (
         None

@@ -11,8 +11,8 @@ from dimorph.formula.evaluate import evaluate, fold
 from dimorph.formula.template import Template
 from dimorph.formula.tree import Node, substituted, variable
 from dimorph.inference.dataset import JUDGED_ROWS
+from dimorph.inference.links import HOLE, Link, newton_step
 from dimorph.inference.space import Space
-from dimorph.structure.links import HOLE, Link, newton_step
 from dimorph.structure.part import Part
 
 

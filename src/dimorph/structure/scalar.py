@@ -127,10 +127,6 @@ class Structure(Space):
         """None if every island evolves the same `part`."""
         return None
 
-    def draw_branch(self, parent: Node, rng: np.random.Generator) -> Context | None:
-        """For an island that evolves less than a `part`."""
-        return None
-
     def part_in(self, context: Context | None) -> Part:
         return self.part
 

@@ -7,28 +7,30 @@ from collections.abc import Iterator
 import numpy as np
 
 from dimorph.formula.tree import Node, call, constant, variable
-from dimorph.inference.proposals.climbing import climb, summit
-from dimorph.inference.proposals.shapes import DECAY, GAUSSIAN, LOGISTIC, LORENTZIAN, Shape
-from dimorph.inference.proposals.table import Table
+from dimorph.inference.proposals.climbing import climb
+from dimorph.inference.proposals.shapes import DECAY, GAUSSIAN, LOGISTIC, LORENTZIAN, Curve
+from dimorph.inference.proposals.table import WeightedTable
 from dimorph.inference.proposals.tangent import Tangent, times
 
 MAX_VARIABLES = 2  # those that explain most
-FITTED = 3
+PROPOSED = 2  # sums for each, of different curves
+FITTED = 3  # curves in one step
+NEAR = 2  # places in a grid of constants
 
 
-def bumps(table: Table, parent: Node) -> Iterator[Node]:
+def bumps(table: WeightedTable, parent: Node) -> Iterator[Node]:
     shapes = [s for s in (GAUSSIAN, LORENTZIAN, LOGISTIC, DECAY) if s.is_allowed(table.operators)]
     for column in _leading(table):
-        climbs = [
-            list(climb(table, constant(table.mean), [_Bumps(table, column, shape).added]))
-            for shape in shapes
-        ]
-        for path in sorted(filter(None, climbs), key=lambda path: table.length(path[-1]))[:2]:
-            yield from summit(table, path)
+        moves = (_Bumps(table, column, shape).added for shape in shapes)
+        sums = filter(None, (climb(table, constant(table.mean), [move]) for move in moves))
+        yield from (fit.tree for fit in sorted(sums, key=table.score)[:PROPOSED])
 
 
-def _leading(table: Table) -> list[int]:
-    """The variables along which neighbouring rows have much the same target."""
+def _leading(table: WeightedTable) -> list[int]:
+    """The variables along which neighbouring rows have much the same target.
+
+    Rows in a random order would have squared jumps that add up to 2.
+    """
     y = (table.y - table.mean) * table.weights
     orders = {j: np.argsort(table.x[j], kind="stable") for j in table.varying}
     jumps = {j: np.sum(np.diff(y[order]) ** 2) for j, order in orders.items()}
@@ -36,7 +38,7 @@ def _leading(table: Table) -> list[int]:
 
 
 class _Bumps:
-    def __init__(self, table: Table, column: int, shape: Shape) -> None:
+    def __init__(self, table: WeightedTable, column: int, shape: Curve) -> None:
         self.table, self.shape, self.x = table, shape, variable(column)
         self.pairs, values = shape.starts(table.x[column])
         self.values = np.vstack([values, table.x[column]])
@@ -52,4 +54,4 @@ class _Bumps:
                 yield call(
                     "+", tangent.tree, times(weights[k], self.shape.of(self.x, self.pairs[k]))
                 )
-            gains[max(k - 2, 0) : k + 3] = 0
+            gains[max(k - NEAR, 0) : k + NEAR + 1] = 0

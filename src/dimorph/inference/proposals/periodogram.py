@@ -46,8 +46,8 @@ def axis(u: np.ndarray, length: int, padding: int = 4) -> Axis | None:
 
 def strongest(axes: list[Axis], residuals: np.ndarray, carrier: np.ndarray, slow: bool) -> Peak:
     """Of the waves that multiply the carrier. A `slow` one may have less than a few periods."""
-    shape = [own.length for own in axes]
-    places = np.ravel_multi_index([own.bins for own in axes], shape)
+    shape = [along.length for along in axes]
+    places = np.ravel_multi_index([along.bins for along in axes], shape)
     signal = residuals * carrier
     unit = np.abs(signal).max() + 1e-300
     grid = np.bincount(places, signal / unit, math.prod(shape)).astype(np.float32).reshape(shape)
@@ -61,6 +61,8 @@ def strongest(axes: list[Axis], residuals: np.ndarray, carrier: np.ndarray, slow
         at = (k := low + sizes[low:].argmax(),)
         if sizes[k] < 1.5 * sizes[k // 2 : k - low // 2].max(initial=0) or k < 1.5 * low:
             return Peak(0.0, ())
-    turns = [(k / own.length + 0.499999) % 1 - 0.499999 for k, own in zip(at, axes, strict=True)]
-    frequencies = (2 * np.pi * turn / own.step for turn, own in zip(turns, axes, strict=True))
+    turns = [
+        (k / along.length + 0.499999) % 1 - 0.499999 for k, along in zip(at, axes, strict=True)
+    ]
+    frequencies = (2 * np.pi * turn / along.step for turn, along in zip(turns, axes, strict=True))
     return Peak(2 * (float(sizes[at]) * unit) ** 2 / (carrier @ carrier), tuple(frequencies))

@@ -10,7 +10,7 @@ import numpy as np
 
 from dimorph.formula.tree import Node, call, chained, constant, variable
 from dimorph.inference.proposals.stepwise import Stepwise
-from dimorph.inference.proposals.table import EXACT, Table, regress
+from dimorph.inference.proposals.table import EXACT, WeightedTable, regress
 
 MAX_CANDIDATES = 400  # monomials, beyond the linear ones
 SHORT = 12  # terms
@@ -18,7 +18,7 @@ MAX_DEGREE = 9
 MAX_DENSE = 130  # terms of a full polynomial
 
 
-def polynomials(table: Table, parent: Node) -> Iterator[Node]:
+def polynomials(table: WeightedTable, parent: Node) -> Iterator[Node]:
     """Each full polynomial less its idle terms, and the one that grows from a constant."""
     columns = table.varying
     degrees = range(2, MAX_DEGREE + 1 if "*" in table.operators else 2)
@@ -53,7 +53,7 @@ def polynomials(table: Table, parent: Node) -> Iterator[Node]:
         )
 
 
-def _likely_products(table: Table) -> list[tuple[int, ...]]:
+def _likely_products(table: WeightedTable) -> list[tuple[int, ...]]:
     """Of a wide table's pairs, those that follow the plane's residuals best."""
     columns = np.array(table.varying[:MAX_CANDIDATES])
     x = table.x[columns] / np.abs(table.box[columns]).max(axis=1)[:, None]

@@ -9,12 +9,12 @@ import numpy as np
 
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.parser import parse
-from dimorph.formula.tree import Node, columns_in, constant, substituted, walk
+from dimorph.formula.tree import Node, columns_in, free, substituted, walk
 
 Grid = Callable[[np.ndarray], tuple[Any, Any]]  # from sorted values to those of a and b
 
 
-class Shape(NamedTuple):
+class Curve(NamedTuple):
     tree: Node  # in x, a and b
     grid: Grid
     constants: int
@@ -25,7 +25,7 @@ class Shape(NamedTuple):
     def starts(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Pairs of constants, and the values with each. Where those are not finite, they are 0."""
         pairs = np.array(
-            [own.ravel() for own in np.broadcast_arrays(*self.grid(np.sort(x)))], float
+            [grid.ravel() for grid in np.broadcast_arrays(*self.grid(np.sort(x)))], float
         )
         values = evaluate(self.tree, [x, *pairs[:, :, None]]).reshape(-1, len(x))
         values[~(np.abs(values).max(axis=1) < 1e100)] = 0
@@ -36,12 +36,12 @@ class Shape(NamedTuple):
         return self.of(x, rng.choice(self.starts(values)[0]))
 
     def of(self, x: Node, pair: np.ndarray) -> Node:
-        return substituted(self.tree, [x, *map(constant, pair)])
+        return substituted(self.tree, [x, *map(free, pair)])
 
 
-def _shape(text: str, grid: Grid) -> Shape:
+def _shape(text: str, grid: Grid) -> Curve:
     tree = parse(text, ["x", "a", "b"])[0]
-    return Shape(tree, grid, max(columns_in(tree)))
+    return Curve(tree, grid, max(columns_in(tree)))
 
 
 def _windows(x: np.ndarray, of_width: Callable[[np.ndarray], np.ndarray]) -> tuple[Any, Any]:
@@ -69,8 +69,7 @@ def _slow_waves(x: np.ndarray) -> tuple[Any, Any]:
     return rates, (np.arange(6) * np.pi / 6 - rates * (x[0] + x[-1]) / 2) % np.pi
 
 
-# Just off the round values, which a fit would hold.
-_EXPONENTS = 1.0001 * np.array([-4, -3, -2, -1.5, -1, -0.5, 1 / 3, 0.5, 2 / 3, 1.5, 2, 3, 4, 6])
+_EXPONENTS = np.array([-4, -3, -2, -1.5, -1, -0.5, 1 / 3, 0.5, 2 / 3, 1.5, 2, 3, 4, 6])
 
 GAUSSIAN = _shape("exp(b*(x - a)**2)", lambda x: _windows(x, lambda w: -1 / w**2))
 LORENTZIAN = _shape("1/((x - a)**2 + b)", lambda x: _windows(x, np.square))

@@ -10,24 +10,24 @@ from dimorph.formula.algebra.regimes import regimes
 from dimorph.formula.tree import Node, call, chained, constant, variable
 from dimorph.inference.proposals.polynomials import polynomials
 from dimorph.inference.proposals.stepwise import Stepwise
-from dimorph.inference.proposals.table import Table
+from dimorph.inference.proposals.table import WeightedTable
 
 MAX_COLUMNS = 12
 
 
 def part_of(
-    table: Table, rows: np.ndarray, x: np.ndarray | None = None, y: np.ndarray | None = None
-) -> Table:
+    table: WeightedTable, rows: np.ndarray, x: np.ndarray | None = None, y: np.ndarray | None = None
+) -> WeightedTable:
     """Some of its rows, perhaps with other values."""
     x, y = (table.x if x is None else x)[:, rows], (table.y if y is None else y)[rows]
     box = np.c_[x.min(axis=1), x.max(axis=1)]
     rest = table.operators, table.max_size, table.rng, table.deadline
-    part = Table(x, y, table.weights[rows], box, *rest)
+    part = WeightedTable(x, y, table.weights[rows], box, *rest)
     part.varying, part.positive = [j for j in part.varying if j in table.varying], table.positive
     return part
 
 
-def likely_columns(table: Table) -> list[int]:
+def likely_columns(table: WeightedTable) -> list[int]:
     """Of a wide table, those whose eighths differ most in the target."""
     if len(table.varying) <= MAX_COLUMNS:
         return table.varying
@@ -37,16 +37,16 @@ def likely_columns(table: Table) -> list[int]:
     return sorted(table.varying[k] for k in np.argsort(-scores, kind="stable")[:MAX_COLUMNS])
 
 
-def logarithms(table: Table, columns: list[int]) -> np.ndarray:
+def logarithms(table: WeightedTable, columns: list[int]) -> np.ndarray:
     """Of the variables that have one, and the others as they are."""
     return np.array([np.log(x) if x.min() > 0 else x for x in table.x[columns]])
 
 
-def has_one_sign(table: Table) -> bool:
+def has_one_sign(table: WeightedTable) -> bool:
     return bool(table.y.min() > 0 or table.y.max() < 0)
 
 
-def simplest(table: Table, columns: list[int], parent: Node) -> Node:
+def simplest(table: WeightedTable, columns: list[int], parent: Node) -> Node:
     """The best of some simple formulas for all its rows."""
     table.varying = [j for j in table.varying if j in columns]
     level = constant(table.mean)
@@ -58,10 +58,10 @@ def simplest(table: Table, columns: list[int], parent: Node) -> Node:
         trees += [product(table, logged) for logged in (True, False)]
     trials = [table.fit(tree) for tree in map(table.simplified, trees) if tree]
     fitting = [trial for trial in trials if trial.size <= table.max_size // 2 - 2]
-    return min(fitting, key=table.length).tree if fitting else level
+    return min(fitting, key=table.score).tree if fitting else level
 
 
-def product(table: Table, logged: bool) -> Node:
+def product(table: WeightedTable, logged: bool) -> Node:
     """A power law or an exponential, without the variables that it does not need."""
     x = logarithms(table, table.varying) if logged else table.x[table.varying]
     target = np.log(np.abs(table.y))

@@ -9,18 +9,20 @@ from typing import NamedTuple
 import numpy as np
 
 from dimorph.inference.fitting.thresholds import Profile
+from dimorph.inference.proposals.table import quick_score
 
 BINS = 16
+TURNS = 5  # of fitting the sides and moving rows between them
 FLOOR = 1e-13  # of the variance, below which normal equations see nothing
 
 
 class Split(NamedTuple):
-    length: float  # roughly, in nats
+    score: float  # roughly, in nats
     sides: list[np.ndarray]  # masks
     along: np.ndarray  # what parts them
 
 
-class Model:
+class LinearModel:
     """Weighted least squares on some columns and a constant."""
 
     def __init__(
@@ -36,34 +38,24 @@ class Model:
         self.offset = float(np.log(slopes / self.weights).sum())
         self.least = len(self.x) + 2  # rows of a regime
 
-    def length(self, error: float, constants: int) -> float:
-        spare, error = max(self.count - constants - 1, 0.1), max(error, FLOOR)
-        price = math.log(self.count) / 2
-        return self.count / 2 * math.log(error / spare) + price * constants + self.offset
+    def score(self, error: float, constants: int) -> float:
+        return float(quick_score(max(error, FLOOR), self.count, constants)) + self.offset
 
     def errors(self, rows: np.ndarray) -> np.ndarray:
         """On all rows, of the fit to these."""
         return self.target - _solved(self.columns[:, rows], self.target[rows]) @ self.columns
 
-    def smooth_length(self, along: np.ndarray, degree: int) -> float:
+    def smooth_score(self, along: np.ndarray, degree: int) -> float:
         """At best, with weights that change as polynomials of a quantity, or of its rank."""
-        lengths = []
-        for own in (along, np.argsort(np.argsort(along, kind="stable"), kind="stable")):
-            own = np.interp(own, (own.min(), own.max()), (-1, 1))
-            columns = np.concatenate([self.columns * own**k for k in range(degree + 1)])
-            r = np.asarray(np.linalg.qr(_ridged(columns, self.target), "r"))
-            left = np.cumsum(r[::-1, -1] ** 2)[::-1]
-            counts = np.cumsum(np.abs(r.diagonal()[:-1]) > 1e-6 * abs(r[0, 0]))
-            ends = range(len(self.x), len(columns) + 1, len(self.x))
-            lengths += [self.length(left[end], counts[end - 1]) for end in ends]
-        return min(lengths)
-
-
-def _ridged(columns: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """The problem as one tall matrix, with a faint pull on each weight that keeps it regular."""
-    pull = np.eye(len(columns) + 1) * (1e-9 * np.linalg.norm(columns[0]))
-    pull[-1] = 0
-    return np.vstack([np.vstack([columns, target]).T, pull])
+        scores = []
+        for position in (along, np.argsort(np.argsort(along, kind="stable"), kind="stable")):
+            position = np.interp(position, (position.min(), position.max()), (-1, 1))
+            columns = self.columns[:0]
+            for power in range(degree + 1):
+                columns = np.vstack([columns, self.columns * position**power])
+                errors = self.target - _solved(columns, self.target) @ columns
+                scores.append(self.score(errors @ errors, len(columns)))
+        return min(scores)
 
 
 def _solved(columns: np.ndarray, target: np.ndarray) -> np.ndarray:
@@ -80,39 +72,42 @@ def _least_squares(grams: np.ndarray) -> np.ndarray:
     return np.abs(grams[..., -1, -1] - (grams[..., -1:, :-1] @ weights)[..., 0, 0])
 
 
-def best_split(model: Model, compared: np.ndarray) -> Split | None:
-    """In two or in three, along one of the `compared` quantities or at a crease."""
-    bins, count = min(BINS, model.count // 2), model.count
-    if count < 3 * model.least or not np.isfinite(model.offset + compared.sum()):
-        return None
-    each = count // bins
+def _binned(model: LinearModel, compared: np.ndarray, bins: int) -> tuple[np.ndarray, np.ndarray]:
+    """For each quantity, where each bin starts, and the Gram matrix of the rows before that."""
+    each = model.count // bins
     orders = np.argsort(compared[:, : bins * each], kind="stable")
-    rows = np.vstack([model.columns, model.target]).T[orders]
-    rows = rows.reshape(len(orders), bins, each, -1)
-    sums = np.cumsum(rows.swapaxes(2, 3) @ rows, axis=1)
-    sums = np.concatenate([0 * sums[:, :1], sums], axis=1)
+    rows = np.vstack([model.columns, model.target]).T[orders.reshape(-1, bins, each)]
+    grams = np.cumsum(rows.swapaxes(2, 3) @ rows, axis=1)
+    starts = np.take_along_axis(compared, orders[:, ::each], axis=1)
+    return starts, np.concatenate([0 * grams[:, :1], grams], axis=1)
 
-    narrowest = -(-model.least // each)
-    cuts = np.arange(narrowest, bins - narrowest + 1)
-    if not len(cuts):
+
+def best_split(model: LinearModel, compared: np.ndarray) -> Split | None:
+    """In two or in three, along one of the `compared` quantities or at a crease."""
+    if model.count < 3 * model.least or not np.isfinite(model.offset + compared.sum()):
         return None
-    before, after = (_least_squares(g) for g in (sums[:, cuts], sums[:, -1:] - sums[:, cuts]))
+    bins = min(BINS, model.count // 2)
+    narrowest = math.ceil(model.least / (model.count // bins))  # bins of a regime
+    if not len(cuts := np.arange(narrowest, bins - narrowest + 1)):
+        return None
+    starts, grams = _binned(model, compared, bins)
+    before, after = (_least_squares(g) for g in (grams[:, cuts], grams[:, -1:] - grams[:, cuts]))
     k, cut = divmod(int(np.nan_to_num(before + after, nan=np.inf).argmin()), len(cuts))
-    along, edges = compared[k], compared[k, orders[k, cuts * each]]
+    along, edges = compared[k], starts[k, cuts]
     candidates = [_along(model, along, [edges[cut]])]
     candidates += [_creased(model, along >= edges[cut], sign) for sign in (1, -1)]
+
     first, second = np.triu_indices(len(cuts), narrowest)
     if len(first):
-        middle = _least_squares(sums[k, cuts[second]] - sums[k, cuts[first]])
+        middle = _least_squares(grams[k, cuts[second]] - grams[k, cuts[first]])
         pair = int((before[k, first] + middle + after[k, second]).argmin())
         candidates.append(_along(model, along, [edges[first[pair]], edges[second[pair]]]))
+    return min(filter(None, candidates), key=lambda split: split.score, default=None)
 
-    return min(filter(None, candidates), key=lambda split: split.length, default=None)
 
-
-def _along(model: Model, along: np.ndarray, edges: list[float]) -> Split | None:
+def _along(model: LinearModel, along: np.ndarray, edges: list[float]) -> Split | None:
     """Fits the sides and moves the edges between them, in turn."""
-    for turn in range(4):
+    for turn in range(TURNS):
         ends = [-math.inf, *edges, math.inf]
         sides = [(low <= along) & (along < high) for low, high in pairwise(ends)]
         if min(map(np.count_nonzero, sides)) < model.least:
@@ -125,28 +120,29 @@ def _along(model: Model, along: np.ndarray, edges: list[float]) -> Split | None:
         if turn and edges == ends[1:-1]:
             break
     error = sum(float(cost[rows].sum()) for cost, rows in zip(costs, sides, strict=True))
-    return Split(model.length(error, len(sides) * len(model.x) + 2 * len(edges)), sides, along)
+    return Split(model.score(error, len(sides) * len(model.x) + 2 * len(edges)), sides, along)
 
 
-def _core(along: np.ndarray, rows: np.ndarray, model: Model) -> np.ndarray:
+def _core(along: np.ndarray, rows: np.ndarray, model: LinearModel) -> np.ndarray:
     """Without the rows next to another regime, since a bin's edge is only near the true one."""
-    own = np.flatnonzero(rows)[np.argsort(along[rows], kind="stable")]
-    cut = min(model.count // BINS, (len(own) - model.least) // 2)
-    first, last = (cut * (along[own[k]] != end) for k, end in ((0, along.min()), (-1, along.max())))
-    return own[first : len(own) - last]
+    ordered = np.flatnonzero(rows)[np.argsort(along[rows], kind="stable")]
+    cut = min(model.count // BINS, (len(ordered) - model.least) // 2)
+    first = cut if along[ordered[0]] > along.min() else 0
+    last = cut if along[ordered[-1]] < along.max() else 0
+    return ordered[first : len(ordered) - last]
 
 
-def _creased(model: Model, rows: np.ndarray, sign: int) -> Split | None:
+def _creased(model: LinearModel, rows: np.ndarray, sign: int) -> Split | None:
     """Each row goes to the side whose fit is the larger or the smaller there, until none moves."""
-    for _ in range(6):
-        if not model.least <= np.count_nonzero(rows) <= model.count - model.least:
-            return None
+    if rows.all() or not rows.any():
+        return None
+    for _ in range(TURNS):
         first, second = model.errors(rows), model.errors(~rows)
         gap = (second - first) / model.weights
         before, rows = rows, sign * gap > 0
+        if not model.least <= np.count_nonzero(rows) <= model.count - model.least:
+            return None
         if (before == rows).all():
             break
     error = float(np.sum(np.where(rows, first, second) ** 2))
-    if not model.least <= np.count_nonzero(rows) <= model.count - model.least:
-        return None
-    return Split(model.length(error, 2 * len(model.x)), [rows, ~rows], gap)
+    return Split(model.score(error, 2 * len(model.x)), [rows, ~rows], gap)

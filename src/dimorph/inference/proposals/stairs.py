@@ -12,16 +12,21 @@ from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import Node, call, constant, substituted, variable
 from dimorph.inference.proposals.periodogram import axis, strongest
 from dimorph.inference.proposals.simple import likely_columns, part_of, simplest
-from dimorph.inference.proposals.table import Table, regress
+from dimorph.inference.proposals.table import WeightedTable, regress
 
 ROWS = 1024
 LEAST_ROWS = 12
+BINS, PADDING = 4096, 8  # of the periodogram
+REACHES = (0.2, 0.1, 0.03, 0.01)  # of a period: how far each round looks for the jumps
+NARROWING = 0.4 ** np.arange(6)  # the grids of one round
+AS_GOOD = 6  # in χ², by which a period with fewer digits may fit worse
 _GRID = np.array([*product(np.linspace(-1, 1, 7), repeat=2)]).T
 _GRID = _GRID[:, np.argsort(np.hypot(*_GRID), kind="stable")]  # of equals, the nearest wins
+# The digits of a period and the places of an offset, the shortest pairs first.
 _DIGITS = sorted(product(range(8), range(-1, 7)), key=lambda pair: pair[0] + 2 * pair[1])
 
 
-def stairs(table: Table, parent: Node) -> Iterator[Node]:
+def stairs(table: WeightedTable, parent: Node) -> Iterator[Node]:
     if table.count < LEAST_ROWS or {"floor", "round", "mod"}.isdisjoint(table.operators):
         return
     table = part_of(table, np.arange(table.count) < ROWS)
@@ -34,8 +39,8 @@ def stairs(table: Table, parent: Node) -> Iterator[Node]:
     target = table.y * table.weights
     left = target - regress(trend, target) @ trend
 
-    axes = {j: own for j in columns if (own := axis(table.x[j], 4096, 8))}
-    peaks = {j: strongest([own], left, np.ones(table.count), True) for j, own in axes.items()}
+    axes = {j: along for j in columns if (along := axis(table.x[j], BINS, PADDING))}
+    peaks = {j: strongest([along], left, np.ones(table.count), True) for j, along in axes.items()}
     for j in sorted(peaks, key=lambda j: -peaks[j].power)[:2]:
         if not peaks[j].power or table.late:
             return
@@ -58,13 +63,13 @@ class _Jumps:
 
     def fitted(self, trend: np.ndarray, heights: np.ndarray, target: np.ndarray) -> _Jumps:
         """Least squares and ever finer grids in turn. A jump's height is a sum of `heights`."""
-        for reach in (0.2, 0.1, 0.03, 0.01):
+        for reach in REACHES:
             count = np.floor((self.u - self.edge) / self.period)
             design = np.vstack([trend, heights * count, heights[0] * count**2])
             weights = regress(design, target)
             self._left = target - weights[: len(trend)] @ trend
             self._slope, self._bend = weights[len(trend) : -1] @ heights, weights[-1] * heights[0]
-            for width in reach * self.period * 0.4 ** np.arange(6):
+            for width in reach * self.period * NARROWING:
                 periods = self.period + _GRID[0] * width * 2 * self.period / np.ptp(self.u)
                 edges = self.edge + _GRID[1] * width
                 errors = self._errors(np.floor((self.u - edges[:, None]) / periods[:, None]))
@@ -77,7 +82,7 @@ class _Jumps:
 
     def shortest(self) -> tuple[float, float]:
         """The period and the place of a jump near 0, with as few digits as fit as well."""
-        bar = self.error * (1 + 6 / len(self.u)) + 1e-20
+        bar = self.error * (1 + AS_GOOD / len(self.u)) + 1e-20
         for digits, places in _DIGITS:
             for period in self._periods(digits):
                 for offset in self._offsets(period, places):
@@ -89,7 +94,7 @@ class _Jumps:
     def _periods(self, digits: int) -> list[float]:
         """Also such as 2π and 1/3."""
         short = [float(f"{value:.{digits}e}") for value in (self.period, 1 / self.period)]
-        turns = [math.pi * float(f"{self.period / math.pi:.0e}")] * (digits == 1)
+        turns = [math.pi * float(f"{self.period / math.pi:.0e}")] if digits == 1 else []
         return [short[0], 1 / short[1], *turns]
 
     def _offsets(self, period: float, places: int) -> list[float]:
@@ -112,10 +117,10 @@ def _steps(x: Node, period: float, offset: float, operators: Collection[str]) ->
         yield call("mod", shifted(offset), constant(period))
 
 
-def _with(step: Node, table: Table, columns: list[int]) -> Node:
+def _with(step: Node, table: WeightedTable, columns: list[int]) -> Node:
     """A simple formula in the variables and the step."""
     x = np.vstack([table.x, evaluate(step, table.x)])
     rest = table.operators, 2 * table.max_size, table.rng, table.deadline
-    wider = Table(x, table.y, table.weights, np.c_[x.min(axis=1), x.max(axis=1)], *rest)
+    wider = WeightedTable(x, table.y, table.weights, np.c_[x.min(axis=1), x.max(axis=1)], *rest)
     tree = simplest(wider, [*columns, len(table.x)], constant(table.mean))
     return substituted(tree, [*map(variable, range(len(table.x))), step])

@@ -13,14 +13,14 @@ from dimorph.formula.algebra.simplify import Inexpressible, simplify
 from dimorph.formula.tree import Node
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.dataset import padded
+from dimorph.inference.evidence import NODE_PRICE
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.kernels.lsq.levenberg_marquardt import Rows
-from dimorph.kernels.simd.lanes import aligned_zeros
+from dimorph.kernels.simd.lanes import aligned_copy
 from dimorph.kernels.workspace import MAX_NODES
 
 ROWS = 2048  # the most that a proposal sees
 EXACT = 1e-22  # of the variance
-NODE_PRICE = 1.5  # nats
 CLOSE_ENOUGH = 1e-15  # a closer approximation is no better, and might pass for the law
 
 
@@ -36,25 +36,24 @@ def beyond(basis: np.ndarray, columns: np.ndarray) -> np.ndarray:
     return np.asarray(columns - (columns @ basis.T) @ basis)
 
 
-def quick_score(error: Any, rows: int, constants: int, evidence: float | None = None) -> Any:
+def quick_score(error: Any, rows: int, constants: int) -> Any:
     """Roughly minus the log of a fit's evidence, in nats, from its share of the variance.
 
-    The first term is the normal likelihood with an unbiased variance, on rows that count as
-    `evidence` ones. The second is for the digits of the constants: half of what BIC would ask of
-    each if it explained all the variance.
+    The first term is the normal likelihood with an unbiased variance. The second is for the
+    digits of the constants: half of Laplace's Occam factor for one that explains all the variance.
     """
     error, spare = np.maximum(error, EXACT), max(rows - constants - 1, 0.1)
-    return (evidence or rows) / 2 * np.log(error / spare) + constants * np.log1p(rows / error) / 4
+    return rows / 2 * np.log(error / spare) + constants * np.log1p(rows / error) / 4
 
 
-class Trial(NamedTuple):
+class QuickFit(NamedTuple):
     tree: Node
     error: float  # the weighted squares, as a share of the variance; infinite if the fit failed
     size: int
     constants: int  # how many were fitted
 
 
-class Table:
+class WeightedTable:
     """The rows are in random order. They may stand for a part of a model, in its own variables."""
 
     def __init__(
@@ -78,7 +77,6 @@ class Table:
         self.deadline, self.whole = deadline, max(whole, len(y))
         self.turn = 1  # of the proposal
         self.least_error = math.inf  # that of the search's best formula
-        self.evidence = float(self.count)  # in rows
         self.varying: list[int] = np.flatnonzero(np.less(*box.T)).tolist()
         self.positive = frozenset(np.flatnonzero(box[:, 0] >= 0).tolist())
         weights = weights / (weights.max() or 1.0)
@@ -87,13 +85,10 @@ class Table:
         unit = np.abs(deviations).max() or 1.0
         self.weights = weights / (unit * (np.linalg.norm(deviations / unit) or 1.0))
 
-        places = np.minimum(np.arange(padded(self.count)), self.count - 1)
-        inputs, (target, factors) = (
-            aligned_zeros((len(x), len(places))),
-            aligned_zeros((2, len(places))),
-        )
-        inputs[:], target[:], factors[: self.count] = x[:, places], y[places], self.weights
-        self._rows = Rows(inputs, target, factors, box)
+        padding = (0, padded(self.count) - self.count)
+        places = np.pad(np.arange(self.count), padding, "edge")
+        arrays = x[:, places], y[places], np.pad(self.weights, padding)
+        self._rows = Rows._make([*map(aligned_copy, arrays), box])
 
     @property
     def late(self) -> bool:
@@ -104,26 +99,26 @@ class Table:
         problem = LeastSquares(tree, self.operators, self._rows, everything)
         return None if problem.is_too_large else problem
 
-    def fit(self, tree: Node, iterations: int = 8, everything: bool = False) -> Trial:
+    def fit(self, tree: Node, iterations: int = 8, everything: bool = False) -> QuickFit:
         """Round constants are held, unless `everything` is to move."""
         if not (problem := self._problem(tree, everything)):
-            return Trial(tree, math.inf, MAX_NODES, 0)
+            return QuickFit(tree, math.inf, MAX_NODES, 0)
         error = problem.solve(iterations)
         if not error < math.inf:
-            return Trial(tree, math.inf, len(problem.symbols), 0)
+            return QuickFit(tree, math.inf, len(problem.symbols), 0)
         if iterations:
             tree = problem.tree()
-        return Trial(tree, error, len(problem.symbols), problem.parameters)
+        return QuickFit(tree, error, len(problem.symbols), problem.parameters)
 
     def values(self, tree: Node) -> np.ndarray:
         problem = self._problem(tree)
         return problem.values()[: self.count] if problem else np.full(self.count, np.nan)
 
-    def length(self, trial: Trial) -> float:
-        """A rough stand-in for the archive's description length, in nats."""
-        error = EXACT if trial.error <= EXACT else max(trial.error, CLOSE_ENOUGH)
-        misfit = quick_score(error, self.count, trial.constants, self.evidence)
-        return float(misfit + TUNED.constant_cost * trial.constants + NODE_PRICE * trial.size)
+    def score(self, fit: QuickFit) -> float:
+        """The quick score with a price for each constant and node. Less is better."""
+        error = EXACT if fit.error <= EXACT else max(fit.error, CLOSE_ENOUGH)
+        misfit = quick_score(error, self.count, fit.constants)
+        return float(misfit + TUNED.constant_cost * fit.constants + NODE_PRICE * fit.size)
 
     def simplified(self, tree: Node) -> Node | None:
         try:

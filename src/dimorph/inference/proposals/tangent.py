@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dimorph.formula.evaluate import operate
-from dimorph.formula.tree import CONSTANT, VARIABLE, Node, call, constant
-from dimorph.inference.proposals.table import Table, beyond
+from dimorph.formula.tree import CONSTANT, ONE, VARIABLE, Node, call, constant, free
+from dimorph.inference.proposals.table import WeightedTable, beyond
 
 Path = tuple[int, ...]
 
@@ -62,7 +62,7 @@ def replaced_at(tree: Node, path: Path, new: Node) -> Node:
 
 
 def times(weight: float, node: Node) -> Node:
-    return call("*", constant(weight), node)
+    return call("*", free(weight), node)
 
 
 def _slope(branch: Branch, side: int) -> Any:
@@ -81,7 +81,7 @@ def _slope(branch: Branch, side: int) -> Any:
 
 
 class Tangent:
-    def __init__(self, table: Table, tree: Node) -> None:
+    def __init__(self, table: WeightedTable, tree: Node) -> None:
         self.table, self.tree = table, tree
         self.places: list[Place] = []  # parents first
         root = self._forward(tree)
@@ -183,18 +183,24 @@ class Tangent:
         # A factor's own coefficient would seem to stand in for all of it, so that one is held.
         cosines = np.abs(effects @ columns.T) / np.linalg.norm(effects, axis=1)[:, None]
         varies = np.array([bool(p.branch.columns) for p in places])[:, None]
-        free = np.c_[outside & ~(varies & (cosines > 1 - 1e-9)), varies]
+        moving = np.c_[outside & ~(varies & (cosines > 1 - 1e-9)), varies]
         ridge = np.eye(count + 1) * np.r_[np.full(count, 1e-11), 1e-14]
-        grams = np.nan_to_num(grams) * (free[:, :, None] & free[:, None]) + ridge
-        steps = np.linalg.solve(grams, (sums := np.nan_to_num(sums) * free)[..., None])[..., 0]
+        grams = np.nan_to_num(grams) * (moving[:, :, None] & moving[:, None]) + ridge
+        steps = np.linalg.solve(grams, (sums := np.nan_to_num(sums) * moving)[..., None])[..., 0]
         errors = np.einsum("ij,ij->i", lost, lost) - np.einsum("ij,ij->i", steps, sums)
         factors = (1 + steps[:, :count] / norms).clip(0.1, 4)
         rows = zip(places, errors, steps[:, count] / sizes, factors, outside, strict=True)
         return [
-            Pruning(error, place, count - int(own.sum()), value, changes)
-            for place, error, value, changes, own in rows
+            Pruning(error, place, count - int(kept.sum()), value, changes)
+            for place, error, value, changes, kept in rows
             if np.isfinite(error + value)
         ]
+
+    def changed(self, site: Site, term: Node) -> Node:
+        """The formula with the term added at a site, or with the factor 1 + term."""
+        if site.scales:
+            return replaced_at(self.tree, site.path, call("*", site.node, call("+", ONE, term)))
+        return replaced_at(self.tree, site.path, call("+", site.node, term))
 
     def without(self, pruning: Pruning) -> Node:
         tree = self.tree

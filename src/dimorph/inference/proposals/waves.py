@@ -12,11 +12,9 @@ import numpy as np
 from dimorph.formula.algebra.factoring import multiplied_out
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import ONE, Node, call, chained, constant, variable
-from dimorph.inference.proposals.climbing import climb, summit
-from dimorph.inference.proposals.growth import grow
+from dimorph.inference.proposals.climbing import climb
 from dimorph.inference.proposals.periodogram import Axis, Peak, axis, strongest
-from dimorph.inference.proposals.substitution import substitute
-from dimorph.inference.proposals.table import Table, regress
+from dimorph.inference.proposals.table import WeightedTable, regress
 from dimorph.inference.proposals.tangent import Site, Tangent, replaced_at, times
 
 MAX_VARIABLES = 12
@@ -26,6 +24,13 @@ LONGEST = 2**20  # bins, for about 100,000 periods
 SIGNIFICANT = 9.0  # nats beyond the best that noise would give
 STRONG = 0.8  # of the error, which a line must not leave if more are to be looked for
 FITTED = 3
+DERIVED_BINS, PLANE_BINS, CHIRP_BINS = [4096], [256, 256], [1024, 128]
+MAX_SITES = 5  # for a modulation; also the most envelopes and branches that are tried
+STEPS, WAVE_SIZE = 6, 9  # of a climb, and the nodes that one more wave takes
+# Shares of the error: a first wave must explain more than FAINT. One that explains a half ends the
+# search among features, and one that explains CLEAR the search among envelopes.
+FAINT, CLEAR = 0.05, 0.3
+SECOND_FREQUENCY = 0.9  # the discount on a peak's power for each frequency
 
 
 class Phase(NamedTuple):
@@ -43,24 +48,39 @@ class Found(NamedTuple):
     factor: Node  # of the wave
 
 
-def waves(table: Table, parent: Node) -> Iterator[Node]:
+def waves(table: WeightedTable, parent: Node) -> Iterator[Node]:
     """From the parent, and from nothing: a parent may imitate a few periods."""
     if not {"sin", "cos"} & {*table.operators} or "*" not in table.operators:
         return
     finder = _Waves(table)
-    for start in dict.fromkeys([constant(table.mean)] * (table.turn == 1) + [parent]):
-        for first in climb(table, start, [finder.first], 1):
-            yield first.tree
-            left = table.fit(start, 0).error
-            if first.error > STRONG * left or first.size > table.max_size - 9:
-                continue
-            # A second wave can pass for a modulation of the first, so plain sums go first.
-            for move in (finder.added, finder.modulating)[: 1 + (first.error < left / 2)]:
-                yield from summit(table, climb(table, first.tree, [move, grow, substitute], 6))
+    for start in dict.fromkeys([constant(table.mean), parent] if table.turn == 1 else [parent]):
+        if not (first := climb(table, start, [finder.first], 1)):
+            continue
+        yield first.tree
+        left = first.error / table.fit(start, 0).error
+        if left > STRONG or first.size > table.max_size - WAVE_SIZE:
+            continue
+        # A second wave can pass for a modulation of the first, so plain sums go first.
+        for move in [finder.added, finder.modulating] if left < 0.5 else [finder.added]:
+            if last := climb(table, first.tree, [move, _trends], STEPS):
+                yield last.tree
+
+
+def _trends(tangent: Tangent) -> Iterator[Node]:
+    """A variable as a new term anywhere, or in a factor that damps: those that promise most."""
+    table, sites = tangent.table, tangent.sites
+    columns = table.varying[:MAX_VARIABLES]
+    gains, weights = tangent.scores(np.array([site.effect for site in sites]), table.x[columns])
+    for best in np.argsort(-gains, axis=None, kind="stable")[:FITTED]:
+        site, column = sites[best // len(columns)], columns[best % len(columns)]
+        term = times(weights.flat[best], variable(column))
+        if site.scales and "exp" in table.operators:
+            yield replaced_at(tangent.tree, site.path, call("*", site.node, call("exp", term)))
+        yield tangent.changed(site, term)
 
 
 class _Waves:
-    def __init__(self, table: Table) -> None:
+    def __init__(self, table: WeightedTable) -> None:
         self.table, rng = table, table.rng
         self.variables = [
             variable(j) for j in rng.permutation(table.varying)[:MAX_VARIABLES].tolist()
@@ -69,25 +89,22 @@ class _Waves:
         self.plain = self._phases([(x,) for x in self.variables], [1 << longest.bit_length() - 1])
         derived = list(self._derived())
         chosen = sorted(rng.permutation(len(derived))[:MAX_DERIVED].tolist())
-        self.others = self._phases([(derived[k],) for k in chosen], [4096])
+        self.others = self._phases([(derived[k],) for k in chosen], DERIVED_BINS)
         pairs = list(combinations(self.variables, 2))[:MAX_PAIRS]
         middles = table.box.mean(axis=1)
         centred = {x: call("-", x, constant(middles[x.column])) for x in self.variables[:2]}
         chirps = [(x, call("*", u, u)) for x, u in centred.items()]
-        self.others += self._phases(pairs, [256, 256]) + self._phases(chirps, [1024, 128])
+        self.others += self._phases(pairs, PLANE_BINS) + self._phases(chirps, CHIRP_BINS)
 
     def _derived(self) -> Iterator[Node]:
         table = self.table
         divisors = [x for x in self.variables if table.box[x.column].prod() > 0]
-        divisors *= "/" in table.operators
+        divisors = divisors if "/" in table.operators else []
         for x in self.variables:
             yield from (call(op, x) for op in ("square", "sqrt", "log") if op in table.operators)
-        for top in (
-            ONE,
-            *self.variables,
-            *(call("*", *p) for p in combinations(self.variables, 2)),
-        ):
-            yield from [top] * bool(top.args)
+        products = [call("*", *pair) for pair in combinations(self.variables, 2)]
+        yield from products
+        for top in (ONE, *self.variables, *products):
             yield from (call("/", top, x) for x in divisors if x not in (top, *top.args))
 
     def _phases(self, sums: Sequence[tuple[Node, ...]], lengths: list[int]) -> list[Phase]:
@@ -95,7 +112,8 @@ class _Waves:
         for features in sums:
             values = (evaluate(feature, self.table.x) for feature in features)
             axes = [axis(u, n, padding) for u, n in zip(values, lengths, strict=True)]
-            phases += [Phase(features, [*filter(None, axes)])] * all(axes)
+            if all(axes):
+                phases.append(Phase(features, [*filter(None, axes)]))
         return phases
 
     def _scan(
@@ -112,7 +130,7 @@ class _Waves:
         noise, rows = total / (carrier @ carrier), total**2 / np.sum(signal**4)
         for phase in phases if noise > 0 and not self.table.late else ():
             peak = strongest(phase.axes, left, carrier, slow)
-            chance = sum(math.log(own.length / 4) for own in phase.axes)
+            chance = sum(math.log(along.length / 4) for along in phase.axes)
             if (nats := peak.power / noise / 2 - chance) > min(SIGNIFICANT, rows / 4):
                 found.append(Found(nats, peak, phase, site, factor))
         return found
@@ -120,7 +138,9 @@ class _Waves:
     def first(self, tangent: Tangent) -> Iterator[Node]:
         """Only a clear line of many periods is worth a climb."""
         found = self._found(tangent, [], False)
-        return (tree for tree in found if self.table.fit(tree, 3).error < 0.95 * tangent.error)
+        return (
+            tree for tree in found if self.table.fit(tree, 3).error < (1 - FAINT) * tangent.error
+        )
 
     def added(self, tangent: Tangent) -> Iterator[Node]:
         return self._found(tangent, [], True)
@@ -128,38 +148,31 @@ class _Waves:
     def modulating(self, tangent: Tangent) -> Iterator[Node]:
         """Also as a factor of some term, or in the phase of another wave."""
         sites = [site for site in tangent.sites if site.scales or site.above in ("sin", "cos")]
-        return self._found(tangent, sites[:5], True)
+        return self._found(tangent, sites[:MAX_SITES], True)
 
     def _found(self, tangent: Tangent, sites: list[Site], slow: bool) -> Iterator[Node]:
+        """The formula with each of the strongest waves, and with the strongest plain one."""
         left, table = tangent.left, self.table
         root = Site((), tangent.tree, False, table.weights)
-        found = self._scan(left, self.plain, root, slow=slow)
-        if not any(f.peak.power > 0.5 * tangent.error for f in found):
+        plain = self._scan(left, self.plain, root, slow=slow)
+        found = [*plain]
+        if not any(wave.peak.power > tangent.error / 2 for wave in found):
             branches = [p.branch.node for p in tangent.places[::-1] if len(p.branch.columns) > 1]
-            own = self._phases([(node,) for node in branches[:6]], [4096])
-            found += self._scan(left, self.others + own, root)
+            phases = self._phases([(node,) for node in branches[:MAX_SITES]], DERIVED_BINS)
+            found += self._scan(left, self.others + phases, root)
         for site in sites:
             found += self._scan(left, self.plain, site)
-        if not any(f.peak.power > 0.3 * tangent.error for f in found):
+        if not any(wave.peak.power > CLEAR * tangent.error for wave in found):
             for factor in self._envelopes(left, root):
                 found += self._scan(left, self.plain, root, factor)
-        found.sort(key=lambda f: -f.peak.power * 0.9 ** len(f.phase.axes))
-        simplest = [
-            f
-            for f in found
-            if f.site is root and f.factor == ONE and any(f.phase is p for p in self.plain)
-        ]
-        for one in {id(f): f for f in found[:FITTED] + simplest[:1]}.values():
-            wave = self._wave(
-                one.phase, one.peak, left, one.site.effect * evaluate(one.factor, table.x)
-            )
-            wave = wave if one.factor == ONE else call("*", wave, one.factor)
-            new = ("*", call("+", ONE, wave)) if one.site.scales else ("+", wave)
-            yield replaced_at(tangent.tree, one.site.path, call(new[0], one.site.node, new[1]))
+        found.sort(key=lambda wave: -wave.peak.power * SECOND_FREQUENCY ** len(wave.phase.axes))
+        plain.sort(key=lambda wave: -wave.peak.power)
+        for wave in {id(wave): wave for wave in found[:FITTED] + plain[:1]}.values():
+            yield tangent.changed(wave.site, self._term(wave, left))
 
     def _envelopes(self, left: np.ndarray, root: Site) -> Iterator[Node]:
         """A factor that changes sign hides a wave. If it is a wave too, the squares show it."""
-        yield from [x for x in self.variables if self.table.box[x.column].prod() < 0][:5]
+        yield from [x for x in self.variables if self.table.box[x.column].prod() < 0][:MAX_SITES]
         squares = np.abs(left) - np.abs(left).mean()
         level = root._replace(effect=np.ones(len(left)))
         for one in sorted(self._scan(squares, self.plain, level), key=lambda f: -f.nats)[:2]:
@@ -181,9 +194,10 @@ class _Waves:
             return call("sin", call("+", angle, constant(shift + math.pi / 2)))
         return call("cos", call("+", angle, constant(shift)))
 
-    def _wave(self, phase: Phase, peak: Peak, left: np.ndarray, carrier: np.ndarray) -> Node:
-        angle = self._angle(phase, peak)
-        if len(phase.features) > 1:
-            angle = multiplied_out(angle, self.table.operators, ()) or angle
+    def _term(self, wave: Found, left: np.ndarray) -> Node:
+        table, angle = self.table, self._angle(wave.phase, wave.peak)
+        if len(wave.phase.features) > 1:
+            angle = multiplied_out(angle, table.operators, ()) or angle
+        carrier = wave.site.effect * evaluate(wave.factor, table.x)
         amplitude, shift = self._fitted(angle, left, carrier)
-        return times(amplitude, self._cosine(angle, shift))
+        return call("*", times(amplitude, self._cosine(angle, shift)), wave.factor)

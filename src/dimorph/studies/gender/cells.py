@@ -20,6 +20,7 @@ from dimorph.evolution.kernel_settings import make_rules
 from dimorph.evolution.minibatch import Configuration, Minibatch, most_rows
 from dimorph.inference.dataset import Dataset
 from dimorph.inference.likelihood.normal import Likelihood
+from dimorph.inference.links import Link
 from dimorph.inference.space import Space
 from dimorph.io.journal import Journal
 from dimorph.kernels import jit
@@ -29,7 +30,6 @@ from dimorph.kernels.lsq.columns import Sample
 from dimorph.kernels.rng import new_state
 from dimorph.kernels.workspace import workspace
 from dimorph.settings import Settings, whole_number
-from dimorph.structure.links import Link
 from dimorph.structure.part import Part
 from dimorph.studies.gender.methods import METHODS
 from dimorph.studies.gender.problems import StudyProblem
