@@ -13,7 +13,17 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from dimorph.formula.evaluate import evaluate
-from dimorph.formula.tree import ONE, Node, call, chained, constant, variable
+from dimorph.formula.tree import (
+    ONE,
+    Node,
+    call,
+    chained,
+    constant,
+    size,
+    variable,
+    walk,
+    with_leaves,
+)
 from dimorph.inference.links import HOLE, Link, fixed_links
 from dimorph.inference.proposals.stepwise import Stepwise, best_columns
 from dimorph.inference.proposals.table import WeightedTable, beyond, regress
@@ -34,6 +44,8 @@ MAX_TERMS, TERMS_PER_STEP = 48, 6  # in a pursuit
 KEPT_TERMS, SHORT = 8, 10  # from one round to the next, and in a law
 ROUNDS = 3
 PROMISING = 1e-3  # the error at which a first round earns a second
+BRANCHES = ("+", "-", "exp", "log", "sin", "cos", "tanh")  # of the parent, that serve as bases
+MAX_BRANCHES, BRANCH_SIZE = 3, 6
 MAX_ROOTED = 4  # variables, each of which may get these exponents too:
 FRACTIONS = (1 / 2, -1 / 2, 1 / 3, -1 / 3)
 
@@ -43,7 +55,7 @@ def relations(table: WeightedTable, parent: Node) -> Iterator[Node]:
         return
     plain = list(map(variable, table.varying))
     logs = [call("log", x) for x in plain if "log" in table.operators]
-    searches = [(_pursuit, _Monomials(table, plain, logs, ROWS // 2))]
+    searches = [(_pursuit, _Monomials(table, plain + _branches(table, parent), logs, ROWS // 2))]
     if table.turn == 1 and "/" in table.operators:
         searches.insert(0, (_ratio, _Monomials(table, plain, [], ROWS)))
     for link in _links(table):
@@ -64,6 +76,24 @@ def _links(table: WeightedTable) -> list[Link]:
     return [link for link in (*sums, *inverses, *roots, *both, *outers) if not link.product]
 
 
+def _branches(table: WeightedTable, parent: Node) -> list[Node]:
+    """Some of its short brackets and functions, with whole or short constants.
+
+    No weight outside a branch could make up for a constant that is only nearly right.
+    """
+
+    def rounded(leaf: Node) -> Node:
+        short = float(f"{leaf.value:.2g}") if abs(leaf.value) > 10 else round(leaf.value)
+        return constant(short) if leaf.is_free else leaf
+
+    short = (node for node in walk(parent) if node.op in BRANCHES and size(node) < 2 * BRANCH_SIZE)
+    found = dict.fromkeys(table.simplified(with_leaves(node, rounded)) for node in short)
+    branches = [
+        node for node in found if node and node.op in BRANCHES and size(node) <= BRANCH_SIZE
+    ]
+    return [branches[k] for k in table.rng.permutation(len(branches))[:MAX_BRANCHES]]
+
+
 class _Monomials:
     """Products of powers of some bases, and of at most one of the `extras`.
 
@@ -82,7 +112,8 @@ class _Monomials:
         self.logs = np.log(np.abs(usable) / self.units[:, None] + 1e-300)
         self.negative = (usable < 0).astype(float)
         self.divides = usable.all(axis=1) & ~self.is_extra & ("/" in table.operators)
-        self.has_roots = (usable > 0).all(axis=1) & ~self.is_extra & ("pow" in table.operators)
+        rooted = np.array(["pow" in table.operators and not tree.args for tree in self.bases], bool)
+        self.has_roots = (usable > 0).all(axis=1) & rooted
 
     def values(self, exponents: np.ndarray) -> np.ndarray:
         sizes = np.exp(exponents @ self.logs)
