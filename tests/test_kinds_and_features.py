@@ -199,7 +199,7 @@ REFUSED = {
     (Solver, units): "no rows",
     (Solver, intervals): "no rows",
 }
-PENDING = {(Outputs, template), *((Dynamics, f) for f in (groups, intervals))}
+PENDING = {(Dynamics, groups), (Dynamics, intervals)}
 
 
 @pytest.mark.parametrize("feature", [groups, template, units, limits, intervals, resume, export])

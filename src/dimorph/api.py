@@ -22,6 +22,7 @@ from dimorph.parallel.cluster_access import connected
 from dimorph.parallel.threads import thread_count
 from dimorph.settings import DEFAULT_MAX_SIZE
 from dimorph.structure.guesses import read_guesses
+from dimorph.structure.joint import JointFit, shared_system
 from dimorph.structure.outputs import search_each
 from dimorph.structure.problem import Problem
 
@@ -50,6 +51,14 @@ def fit(
             f"cannot resume: the model explains {', '.join(map(repr, previous.names))}"
         )
     before = previous.models if previous else ()
+    if not classes and (system := shared_system(problems, options)):
+        joint = JointFit(system, problems, options)
+
+        def whole(model: Model) -> Result:
+            return Result(names, joint.models(model), options.to_json())
+
+        search_all = partial(_searched, whole, on_progress, where)
+        return whole(joint.run(search_all, before[0] if before else None))
     models = list(before)
 
     def with_model(k: int, model: Model) -> Result:
@@ -58,16 +67,8 @@ def fit(
         )
 
     def search(k: int, share: Options) -> Model:
-        def report(progress: Progress) -> None:
-            assert on_progress
-            on_progress(progress._replace(checkpoint=lambda: with_model(k, progress.checkpoint())))
-
-        start, watcher = before[k] if k < len(before) else None, report if on_progress else None
-        try:
-            model = fit_target(problems[k], share, previous=start, on_progress=watcher, **where)
-        except ClusterError as error:
-            error.model = error.model and with_model(k, error.model)
-            raise
+        start = before[k] if k < len(before) else None
+        model = _searched(partial(with_model, k), on_progress, where, problems[k], share, start)
         models[k : k + 1] = [model]
         return model
 
@@ -78,6 +79,28 @@ def fit(
     else:
         search(0, options)
     return with_model(0, models[0])
+
+
+def _searched(
+    whole: Callable[[Model], Result],
+    on_progress: Callable[[Progress], None] | None,
+    where: dict[str, Any],
+    problem: Problem,
+    options: Options,
+    previous: Model | None,
+) -> Model:
+    """`fit_target`, with each checkpoint made a `whole` result."""
+
+    def report(progress: Progress) -> None:
+        assert on_progress
+        on_progress(progress._replace(checkpoint=lambda: whole(progress.checkpoint())))
+
+    watcher = report if on_progress else None
+    try:
+        return fit_target(problem, options, previous=previous, on_progress=watcher, **where)
+    except ClusterError as error:
+        error.model = error.model and whole(error.model)
+        raise
 
 
 def fit_target(

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from dimorph import Formula, InputError, SymbolicRegressor
+from dimorph.api import find_formulas
 from dimorph.constraints.parse import read_constraints
 from dimorph.formula.operators import OPERATORS
 from dimorph.formula.tree import call, constant, variable, walk
@@ -242,3 +243,25 @@ def test_columns_are_named_as_users_would():
 def test_a_mistake_is_explained(texts, message):
     with pytest.raises(InputError, match=message):
         limits(*texts)
+
+
+@pytest.mark.parametrize(
+    ("template", "limit", "cause"),
+    [
+        ("a*x0 + b", "use x1", "the template does not use 'x1'"),
+        ("a*x0 + f(x0)", "use x1", "the template does not use 'x1'"),
+        ("a*exp(x0)", "no x0 in exp", "the template has 'x0' within exp"),
+        ("a*x0 + b", "constants <= 1", "the template has 2 constants"),
+    ],
+)
+def test_a_limit_that_a_template_cannot_meet_is_refused(template, limit, cause):
+    X = np.random.default_rng(0).uniform(1, 2, (30, 2))
+    with pytest.raises(InputError, match=cause):
+        find_formulas(X, X[:, 0], template=template, constraints=[limit])
+
+
+def test_a_variable_is_barred_within_an_unknown_function():
+    X = np.random.default_rng(0).uniform(1, 2, (30, 2))
+    given = {"template": "a*x0 + f(x1)", "constraints": ["no x1 in exp"], "max_evaluations": 3000}
+    model = find_formulas(X, 2 * X[:, 0] + np.exp(X[:, 1]), **given)
+    assert "exp" not in str(model.entry().formula)

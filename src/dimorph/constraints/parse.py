@@ -19,6 +19,7 @@ from dimorph.formula.operators import OPERATORS, arity, name_of
 from dimorph.formula.parser import parse
 
 MAX_CONSTRAINTS, MAX_LENGTH = 100, 1000
+MOST_NAMED = 12  # columns in a message
 EXAMPLES = (
     "'size <= 20', 'constants <= 2', 'sin costs 3', 'no sin in sin', 'no x in log', "
     "'use every variable', 'size in exp <= 5', '0 < y <= 1', 'rises with x' or "
@@ -124,6 +125,10 @@ def _refuse_contradictions(shapes: Sequence[Shape]) -> None:
         if meet and max(a.low, b.low) > min(a.high, b.high):
             texts = " and ".join(map(repr, dict.fromkeys([a.text, b.text])))
             raise InputError(f"no formula, not even a constant, can obey {texts}")
+
+
+def some_of(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:MOST_NAMED])) + (", ..." if names[MOST_NAMED:] else "")
 
 
 def without_unit(name: str) -> str:
@@ -263,10 +268,9 @@ class _Reader:
     def _column(self, text: str) -> int:
         name = self._name(text)
         if (column := find_column(name, self.variables)) is None:
-            known = ", ".join(map(repr, self.variables[:12])) + ", ..." * (len(self.variables) > 12)
             raise InputError(
                 f"there is no variable {name!r}: the target is {self.target!r}, and the variables "
-                f"are {known}"
+                f"are {some_of(self.variables)}"
             )
         return column
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from dimorph.constraints.shape import Checks, Shape
 from dimorph.formula.operators import name_of
 from dimorph.formula.tree import Node, columns_in, constants_in, walk
+from dimorph.io.grid import counted
 
 Columns = Mapping[int, str]  # with their names
 
@@ -50,6 +51,15 @@ class Constraints:
         unproved = (shape for shape in self.shapes if not is_proved(shape, tree))
         return next((f"cannot be proved to obey {shape.text!r}" for shape in unproved), None)
 
+    def in_arguments(self, calls: Sequence[Node]) -> Constraints:
+        """For a function that is called so. An argument is barred where a variable in it is."""
+        args = [(k, columns_in(arg)) for node in calls for k, arg in enumerate(node.args)]
+        barred = {
+            op: {k: names[j] for k, columns in args for j in columns & names.keys()}
+            for op, names in self.barred.items()
+        }
+        return replace(self, barred=barred)
+
     def missing(self, tree: Node) -> set[int]:
         return self.required.keys() - columns_in(tree) if self.required else set()
 
@@ -58,7 +68,7 @@ class Constraints:
             return None
         count = len(constants_in(tree))
         if self.max_constants is not None and count > self.max_constants:
-            return f"has {count} constant{'s' * (count > 1)}, and the limit is {self.max_constants}"
+            return f"has {counted(count, 'constant')}, and the limit is {self.max_constants}"
         try:
             size = self._checked_size(tree, {})
         except _Breach as breach:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from dimorph.constraints.parse import find_column, short_names
+from dimorph.constraints.parse import find_column, short_names, some_of
 from dimorph.errors import InputError
 from dimorph.formula.algebra.simplify import usable
 from dimorph.formula.evaluate import evaluate, fold
@@ -41,7 +41,7 @@ def read_guesses(problem: Problem, options: Options) -> tuple[list[Node], tuple[
     if options.operators is None:
         brought += [n.op for tree in trees for n in walk(tree) if n.args and n.op != "neg"]
     operators = resolve_operators([*given, *brought])
-    allowed = usable([*operators, *["square", "cube"] * ("*" in operators)])
+    allowed = usable([*operators, "square", "cube"] if "*" in operators else operators)
     for k, tree in enumerate(trees):
         for op in (node.op for node in walk(tree) if node.args and node.op not in allowed):
             raise InputError(f"guess {k + 1} uses {name_of(op)}, which is not among the operators")
@@ -76,7 +76,7 @@ def _without_target(text: str, problem: Problem) -> str:
 
 
 def _listed(columns: Sequence[str]) -> str:
-    return f"the variables are {', '.join(map(repr, columns[:12]))}" + ", ..." * (len(columns) > 12)
+    return f"the variables are {some_of(columns)}"
 
 
 def _read_guess(text: str, number: int, problem: Problem, operators: Sequence[str]) -> Node:
@@ -84,7 +84,7 @@ def _read_guess(text: str, number: int, problem: Problem, operators: Sequence[st
     try:
         tree, _ = parse(_without_target(text, problem), [*columns, *short], operators)
     except InputError as error:
-        hint = f"; {_listed(columns)}" * ("no variable" in str(error))
+        hint = f"; {_listed(columns)}" if "no variable" in str(error) else ""
         raise InputError(f"guess {number}: {error}{hint}") from None
     tree = substituted(tree, list(map(variable, [*range(len(columns)), *short.values()])))
     return fold(tree, _as_one_number)

@@ -32,9 +32,11 @@ def search_each(
     models, left, interrupted = [], options.time_limit, False
     for k in range(len(targets)):
         share = MOMENT if interrupted else left and max(left / (len(targets) - k), MOMENT)
-        units = _units_of(k, options.units, variables, targets)
-        own = replace(options, time_limit=share, constraints=constraints[k], units=units)
-        models.append(model := search(k, own))
+        units = units_of_target(k, options.units, variables, targets)
+        model = search(
+            k, replace(options, time_limit=share, constraints=constraints[k], units=units)
+        )
+        models.append(model)
         interrupted |= model.run.stop == "interrupt"
         if left:
             before = previous[k].run.seconds if k < len(previous) else 0.0
@@ -42,7 +44,7 @@ def search_each(
     return tuple(models)
 
 
-def _units_of(k: int, units: Any, variables: Sequence[str], targets: Sequence[str]) -> Any:
+def units_of_target(k: int, units: Any, variables: Sequence[str], targets: Sequence[str]) -> Any:
     """Without those of the other targets."""
     count = len(variables)
     if isinstance(units, Mapping):

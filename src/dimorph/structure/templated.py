@@ -23,7 +23,6 @@ from dimorph.formula.template import Template
 from dimorph.formula.tree import (
     ONE,
     Node,
-    constant,
     definitions,
     free,
     size,
@@ -44,6 +43,8 @@ from dimorph.structure.scalar import Structure
 from dimorph.units.reading import Units
 from dimorph.units.templates import checked_units, units_of
 
+ROUGH_EFFORT = 0.15  # of the search for constants, while the functions are only plain shapes
+
 Parts = dict[str, Node]
 
 
@@ -61,11 +62,10 @@ class Templated(Structure):
         super().__init__(*rest)
         if not self.settings.links:
             raise InputError("without links, as in the presets, there is no template")
-        self._split = lru_cache(64)(self._matched)
-        self.operators += (
-            *definitions(template.filled(dict.fromkeys(template.calls, constant(1)))),
-        )
-        self.operators = (*dict.fromkeys(self.operators),)
+        self._refuse_idle_limits()
+        self.split = lru_cache(64)(self._matched)
+        written = definitions(template.filled(dict.fromkeys(template.calls, ONE)))
+        self.operators = (*dict.fromkeys([*self.operators, *written]),)
         self.unasked = sorted({*self.unasked} - {node.op for node in walk(template.tree)})
         self.functions = self._functions()
         if units:
@@ -73,17 +73,23 @@ class Templated(Structure):
 
     _offsets = _InArguments._offsets
 
+    def _refuse_idle_limits(self) -> None:
+        """No choice of the unknowns could meet these, so they must not pass unnoticed."""
+        template, limits = self.template, self.constraints
+        if missing := limits.missing(template.tree):
+            raise InputError(f"the template does not use {limits.required[min(missing)]!r}")
+        constants = [ONE] * len(template.constants)
+        if self.is_curve_fit and (fault := limits.breach(template.filled({}, constants), False)):
+            raise InputError(f"the template {fault}")
+
     def _functions(self) -> dict[str, Structure]:
         template, rows = self.template, slice(min(self.data.seen, JUDGED_ROWS))
-        values = [1.0] * len(template.constants)
+        inputs, constants = self.data.inputs(rows), [free(1)] * len(template.constants)
         inferred = self.units and checked_units(template, self.units)
         parts, functions = dict.fromkeys(template.calls, free(1)), dict[str, Structure]()
         options = Options(loss="mse", operators=None if self.takes_kinks else self.gene_operators)
         for name in template.calls:
-            hole, inputs = (
-                Hole(template, name, parts, [*map(free, values)]),
-                self.data.inputs(rows),
-            )
+            hole = Hole(template, name, parts, constants)
             arguments, wanted = hole.arguments(inputs).T, hole.wanted(inputs, self.data.y[rows])[0]
             finite = np.isfinite(arguments).all(axis=1)
             if not finite.all() and not template.constants:
@@ -91,25 +97,19 @@ class Templated(Structure):
             arguments[~finite] = np.arange((~finite).sum())[:, None]
             given = Problem.of(arguments, wanted), options, self.gene_operators
             functions[name] = _InArguments(*given)
-            own = self.units and inferred and units_of(inferred.functions[name], self.units)
+            units = self.units and inferred and units_of(inferred.functions[name], self.units)
             # Where the arguments form no pure number, the function's constants carry units.
-            if (
-                own
-                and own.dimensions.any()
-                and len((pure := Dimensionless(own, *given)).part.varying)
-            ):
-                functions[name] = pure
+            if units and units.dimensions.any():
+                pure = Dimensionless(units, *given)
+                functions[name] = pure if len(pure.part.varying) else functions[name]
         return functions
 
     def _matched(self, tree: Node) -> tuple[Parts, list[Node]] | None:
+        """Its unknown functions and its named constants."""
         if (found := self.template.matched(tree)) is None:
             return None
         names = enumerate(self.template.constants)
         return found[0], [found[1].get(k, ONE).with_identity(name=name) for k, name in names]
-
-    def split(self, tree: Node) -> tuple[Parts, list[Node]] | None:
-        """Its unknown functions and its named constants."""
-        return self._split(tree)
 
     def from_printed(self, tree: Node) -> Node:
         """With the identities that the template gives its constants."""
@@ -124,8 +124,10 @@ class Templated(Structure):
             yield part, lambda other, f=name: self.template.filled(parts | {f: other}, constants)  # type: ignore[misc]
 
     def rewritings(self, tree: Node) -> Iterator[Node]:
-        for (part, whole), own in zip(self.branches(tree), self.functions.values(), strict=False):
-            given = part, own.operators, own.positive
+        for (part, whole), function in zip(
+            self.branches(tree), self.functions.values(), strict=False
+        ):
+            given = part, function.operators, function.positive
             others = multiplied_out(*given, refactor=True), factored(*given), *monic(*given)
             trees = {whole(other): None for other in others if other and other != part}
             yield from (other for other in trees if not self.malformed(other))
@@ -154,8 +156,15 @@ class Templated(Structure):
             return fault
         if (nodes := self.size(tree)) > self.max_size:
             return f"has size {nodes} in its unknown functions, and the limit is {self.max_size}"
-        faults = [self.constraints.breach(part, False) for part, _ in self.branches(tree)]
+        parts, _ = self.split(tree) or ({}, [])
+        faults = [self._on_parts[name].breach(part, False) for name, part in parts.items()]
         return next(filter(None, faults), None) or self._of_shapes.breach(tree, shapes)
+
+    @cached_property
+    def _on_parts(self) -> dict[str, Constraints]:
+        """The limits on structure, in each unknown function's function arguments."""
+        calls = self.template.calls.items()
+        return {name: self.constraints.in_arguments(nodes) for name, nodes in calls}
 
     @cached_property
     def _of_shapes(self) -> Constraints:
@@ -180,13 +189,15 @@ class Templated(Structure):
                 f"the template has {len(constants)} constants to fit, which takes more than "
                 f"{self.data.count} distinct rows"
             )
-        shapes = zip(*(own.plain_shapes() for own in self.functions.values()), strict=False)
-        seeds = [dict(zip(self.functions, own, strict=True)) for own in shapes] or [{}]
+        shapes = zip(
+            *(function.plain_shapes() for function in self.functions.values()), strict=False
+        )
+        seeds = [dict(zip(self.functions, alike, strict=True)) for alike in shapes] or [{}]
         starts = []
-        for tree in dict.fromkeys(self.template.filled(parts, constants) for parts in seeds):
-            fits = optima(tree, fitter, self.clock, 1.0 if self.is_curve_fit else 0.15)
+        for seed in dict.fromkeys(self.template.filled(parts, constants) for parts in seeds):
+            fits = optima(seed, fitter, self.clock, 1.0 if self.is_curve_fit else ROUGH_EFFORT)
             trees = [fit.tree for fit in fits if fit.length < math.inf]
-            starts += [own for own in trees if not self.breach(own)][:1] or trees[:1]
+            starts += [tree for tree in trees if not self.breach(tree)][:1] or trees[:1]
         if not starts:
             raise InputError(
                 "no constants were found with which the template is finite on every row"
@@ -202,7 +213,7 @@ class Templated(Structure):
         return max(parts, key=lambda part: (len(part.varying), len(part.box)), default=none)
 
     def draw_context(self, parent: Node, rng: np.random.Generator) -> Context:
-        counts = np.array([len(own.part.varying) for own in self.functions.values()])
+        counts = np.array([len(function.part.varying) for function in self.functions.values()])
         return Context(parent, int(rng.choice(len(counts), p=counts / counts.sum())))
 
     def part_in(self, context: Context | None) -> Part:
