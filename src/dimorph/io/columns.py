@@ -18,6 +18,7 @@ from dimorph.io import cells
 from dimorph.io.grid import Cells, Grid
 
 _SAMPLE_CELLS = 1_500
+_COLOUR_CODE = r"\x1b\[[0-9;]*m"
 _ADVICE = "pass --decimal . or --decimal ,"
 
 
@@ -49,12 +50,13 @@ class Column(NamedTuple):
 
 
 def clean_label(label: str) -> str:
-    return unicodedata.normalize("NFC", cells.unescaped(label))
+    """With accents composed, and without colour codes or the padding of a fixed width."""
+    return unicodedata.normalize("NFC", re.sub(rf"{_COLOUR_CODE}|\0", "", cells.unescaped(label)))
 
 
 def clean_name(name: str) -> str:
     """One line of printable text, with accents composed and no terminal colour codes."""
-    name = re.sub(r"\x1b\[[0-9;]*m", "", unicodedata.normalize("NFC", name))
+    name = re.sub(_COLOUR_CODE, "", unicodedata.normalize("NFC", name))
     return " ".join("".join(c for c in name if c.isprintable() or c.isspace()).split())
 
 
