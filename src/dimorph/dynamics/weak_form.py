@@ -15,8 +15,8 @@ from dimorph.dynamics.fitting import SystemFitter
 from dimorph.dynamics.likelihood import DRIFT, whitened
 from dimorph.formula.evaluate import evaluate
 from dimorph.inference.evidence import Fit
+from dimorph.inference.links import newton_step
 from dimorph.structure.holes import Hole
-from dimorph.structure.links import newton_step
 
 MOST_WINDOWS = 100
 WINDOW_ROWS = 1.5, 5  # at least; one is drawn from each such range
