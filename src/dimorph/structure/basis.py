@@ -104,10 +104,10 @@ class BasisSum(Structure):
     def users_rms(self, rms: float) -> float:
         return self._rows.rms(rms)
 
-    def entry(self, finalist: Finalist) -> Entry:
+    def _entry(self, finalist: Finalist) -> Entry:
         parts = map(without_double_signs, split(finalist.fit.tree, self.elements) or ())
         formulas = tuple(Formula(part, self.training.variables) for part in parts)
-        return replace(super().entry(finalist), formulas=formulas, basis=self.training.basis)
+        return replace(super()._entry(finalist), formulas=formulas, basis=self.training.basis)
 
 
 class _Coefficients(Part):

@@ -4,34 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 from dimorph.errors import InputError
 from dimorph.options import Options
-from dimorph.settings import resolve_settings
 from dimorph.structure.basis import BasisSum
 from dimorph.structure.dimensionless import Dimensionless
-from dimorph.structure.grouped import Grouped, partitions_of
 from dimorph.structure.guesses import read_template
 from dimorph.structure.problem import Problem
 from dimorph.structure.scalar import Structure
 from dimorph.structure.templated import Templated
 from dimorph.units.reading import read_units
-
-
-class _GroupedDimensionless(Grouped, Dimensionless):
-    pass
-
-
-class _GroupedTemplate(Grouped, Templated):
-    simplified, simplest = Templated.simplified, Templated.simplest
-
-
-_WITH_GROUPS = {
-    Structure: Grouped,
-    Dimensionless: _GroupedDimensionless,
-    Templated: _GroupedTemplate,
-}
 
 
 def structure_for(
@@ -44,18 +26,12 @@ def structure_for(
         if options.template:
             raise InputError("a basis fit takes no template")
         return partial(BasisSum, problem, options, operators)
-    kind: Any = Structure
-    given: list[Any] = []
-    units = (
-        None
-        if options.units is None
-        else read_units(options.units, problem.variables, problem.target)
-    )
+    units = None
+    if options.units is not None:
+        units = read_units(options.units, problem.variables, problem.target)
     if options.template:
-        kind, given = Templated, [read_template(problem, options.template, operators), units]
-    elif units:
-        kind, given = Dimensionless, [units]
-    # The paper's search, which the presets are, fits no constants.
-    if resolve_settings(options.settings).links and (partitions := partitions_of(problem)):
-        kind, given = _WITH_GROUPS[kind], [partitions, *given]
-    return partial(kind, *given, problem, options, operators)
+        template = read_template(problem, options.template, operators)
+        return partial(Templated, template, units, problem, options, operators)
+    if units:
+        return partial(Dimensionless, units, problem, options, operators)
+    return partial(Structure, problem, options, operators)

@@ -20,14 +20,13 @@ from dimorph.inference.dataset import JUDGED_ROWS
 from dimorph.inference.likelihood.choice import counted_from
 from dimorph.inference.selection import Finalist
 from dimorph.model.model import Entry
+from dimorph.parameters.by_group import absorbed
 from dimorph.structure.part import Part
-from dimorph.structure.scalar import Structure, constant_places
+from dimorph.structure.scalar import SAMPLE_ROWS, Structure
 from dimorph.units.buckingham import choose_groups
 from dimorph.units.dimensions import Mismatch, carriers, is_pure, unit_of
 from dimorph.units.reading import Units
 from dimorph.units.rewriting import shortest
-
-SAMPLE_ROWS = 1000
 
 
 class Dimensionless(Structure):
@@ -42,7 +41,8 @@ class Dimensionless(Structure):
         trees = self.groups.scale, *self.groups.trees
         self.operators += ("/", *{node.op for tree in trees for node in walk(tree)} & {"abs"})
         for more in ("sqrt", "pow"):  # as few as the groups need
-            self.operators += (more,) * (not all(map(self.simplified, trees)))
+            if not all(map(self.simplified, trees)):
+                self.operators += (more,)
 
     def _offsets(self, columns: int) -> np.ndarray:
         self.loss = counted_from(self.loss, float(self.units.offsets[-1]))
@@ -53,11 +53,12 @@ class Dimensionless(Structure):
         return _OfGroups(self)
 
     def simplest(self, centre: float) -> list[Node]:
-        return [self.part.whole(constant(np.median(self.part.rows(slice(SAMPLE_ROWS))[1])))]
+        typical = np.median(self.part.rows(slice(SAMPLE_ROWS))[1])
+        return [self.part.whole(constant(typical)), *self._rough]
 
     def simplified(self, tree: Node) -> Node | None:
         """Without breaking up a group."""
-        return shortest(tree, self.operators, self.positive, self.units.dimensions)
+        return absorbed(shortest(tree, self.operators, self.positive, self.units.dimensions))
 
     def malformed(self, tree: Node) -> str | None:
         try:
@@ -75,17 +76,17 @@ class Dimensionless(Structure):
             tree = call("*", constant(1), tree)
         return super().printed(tree)
 
-    def entry(self, finalist: Finalist) -> Entry:
+    def _entry(self, finalist: Finalist) -> Entry:
         """With the unit of each constant."""
-        entry, tree = super().entry(finalist), finalist.fit.tree
+        entry, tree = super()._entry(finalist), finalist.fit.tree
         if not self.groups.carried:
             return entry
         if not (found := carriers(tree, self.target, self.units.dimensions)):
             tree = call("*", constant(1), tree)
             found = carriers(tree, self.target, self.units.dimensions) or []
         units = [""] * len(entry.standard_errors)
-        for own, shown in zip(*np.nonzero(constant_places(tree, entry.formula)), strict=True):
-            units[shown] = "" if (unit := found[own]) is None else self.units.product(unit)
+        for place, shown in zip(*np.nonzero(self.places(tree)), strict=True):
+            units[shown] = "" if (unit := found[place]) is None else self.units.product(unit)
         return replace(entry, units=tuple(units))
 
 

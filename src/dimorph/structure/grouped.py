@@ -6,12 +6,10 @@ them, and the fitter then finds which constants of an island's formula differ.
 
 from __future__ import annotations
 
-import copy
 import math
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
-from typing import Any
 
 import numpy as np
 
@@ -21,22 +19,19 @@ from dimorph.formula.formula import Formula
 from dimorph.formula.grouped import MAX_GROUPS, GroupedFormula, Groups
 from dimorph.formula.tree import Node, leaves, variable, with_leaves
 from dimorph.inference.dataset import JUDGED_ROWS
+from dimorph.inference.likelihood.normal import Likelihood
 from dimorph.inference.selection import Finalist
 from dimorph.model.model import Entry, Rival
-from dimorph.parameters.by_group import absorbed, differing, identity, in_group
-from dimorph.parameters.curve_fit import optima
+from dimorph.parameters.by_group import differing, identity, in_group
 from dimorph.parameters.dataset import GroupedDataset
-from dimorph.parameters.fitter import GroupFitter, compile_kernel
-from dimorph.structure.part import Context, Part
+from dimorph.structure.part import Context
 from dimorph.structure.problem import Problem
-from dimorph.structure.scalar import Structure
 
 AS_THEY_ARE, BY_RATIO, BY_DIFFERENCE, FIRST_GROUP = range(4)  # the views of the rows
 LEAST_ALONE = 10  # rows of a group that an island may have to itself
 ALONE = 0.15  # the share of islands that do
 RATIOS, RATIOS_OF_EITHER_SIGN = 0.85, 0.4  # the share of the others that see the rows by ratio
 MOST_RATIO = 1e9
-ROUGH_EFFORT = 0.1
 
 
 def partitions_of(problem: Problem) -> list[tuple[Groups, np.ndarray]]:
@@ -60,50 +55,20 @@ def partitions_of(problem: Problem) -> list[tuple[Groups, np.ndarray]]:
     return sorted(found.values(), key=lambda pair: len(pair[0].labels))
 
 
-class Grouped(Structure):
-    data: GroupedDataset
+class Grouping:
+    """What groups add to any structure. `taken` are names that a new constant must not get."""
 
-    def __init__(self, partitions: list[tuple[Groups, np.ndarray]], *rest: Any) -> None:
-        self._partitions = partitions
-        super().__init__(*rest)
-
-    def _dataset(self, X: Any, y: Any, weights: Any, threads: int) -> GroupedDataset:
-        return GroupedDataset(X, y, weights, threads, [codes for _, codes in self._partitions])
-
-    def fitter(self, count: int) -> GroupFitter:
-        return GroupFitter(self, self.likelihood, count)
-
-    def compile(self) -> None:
-        super().compile()
-        compile_kernel()
-
-    def simplified(self, tree: Node) -> Node | None:
-        return absorbed(super().simplified(tree))
-
-    def breach(self, tree: Node, shapes: bool = True) -> str | None:
-        """A shape must hold in every group."""
-        cells = self._cells if shapes and self.constraints.shapes and differing(tree) else []
-        trees = dict.fromkeys(in_group(tree, cell) for cell in cells) or [tree]
-        return next(filter(None, (super(Grouped, self).breach(t, shapes) for t in trees)), None)
+    def __init__(self, partitions: list[Groups], data: GroupedDataset, taken: set[str]) -> None:
+        self.partitions, self.data, self.taken = partitions, data, taken
 
     @cached_property
     def _cells(self) -> list[dict[int, int]]:
         return self.data.cells()
 
-    def simplest(self, centre: float) -> list[Node]:
-        return [*super().simplest(centre), *self._rough]
-
-    @cached_property
-    def _rough(self) -> list[Node]:
-        """A plane and a power law already tell much about how the groups differ."""
-        fitter = self.fitter(min(self.data.seen, JUDGED_ROWS))
-        shapes = (shape for shape in self.plain_shapes()[1:3] if shape.args)
-        trees = [
-            fit.tree
-            for shape in shapes
-            for fit in optima(shape, fitter, self.clock, ROUGH_EFFORT)[:1]
-        ]
-        return [tree for tree in trees if not self.malformed(tree)]
+    def in_each(self, tree: Node) -> list[Node]:
+        """The formula of each group."""
+        cells = self._cells if differing(tree) else []
+        return [*dict.fromkeys(in_group(tree, cell) for cell in cells)] or [tree]
 
     @cached_property
     def _large(self) -> list[np.ndarray]:
@@ -112,34 +77,32 @@ class Grouped(Structure):
         rows = (np.flatnonzero(codes == code) for code in np.unique(codes))
         return [group for group in rows if len(group) >= LEAST_ALONE]
 
-    def draw_context(self, parent: Node, rng: np.random.Generator) -> Context:
-        context = super().draw_context(parent, rng) or Context(parent)
+    def with_view(self, context: Context, rng: np.random.Generator) -> Context:
         if self._large and rng.random() < ALONE:
             return context._replace(view=FIRST_GROUP + int(rng.integers(len(self._large))))
-        if not differing(parent):
+        if not differing(context.parent):
             return context
         y = self.data.y[:JUDGED_ROWS]
         by_ratio = RATIOS if y.min() >= 0 or y.max() <= 0 else RATIOS_OF_EITHER_SIGN
         return context._replace(view=BY_RATIO if rng.random() < by_ratio else BY_DIFFERENCE)
 
-    def part_in(self, context: Context | None) -> Part:
-        if context is None or context.view == AS_THEY_ARE:
-            return super().part_in(context)
+    def viewed(self, context: Context, likelihood: Likelihood) -> tuple[Context, GroupedDataset]:
+        """The rest of the model and the rows, as an island with this context sees them."""
         if context.view >= FIRST_GROUP:
             data = self.data.view(self._large[context.view - FIRST_GROUP])
             context = context._replace(parent=in_group(context.parent, *data.cells(slice(1))))
         else:
             data = self.data.view(np.arange(min(self.data.seen, JUDGED_ROWS)))
-            data.y = self._as_typical(data, context)
-        part = copy.copy(super().part_in(context))
-        part.data = data
-        return part
+            data.y = self._as_typical(data, context, likelihood)
+        return context, data
 
     @np.errstate(all="ignore")
-    def _as_typical(self, data: GroupedDataset, context: Context) -> np.ndarray:
+    def _as_typical(
+        self, data: GroupedDataset, context: Context, likelihood: Likelihood
+    ) -> np.ndarray:
         """The readings as a typical group would have given them, if the parent were true."""
-        expected = self.likelihood.expected(data.values(context.parent))
-        typical = self.likelihood.expected(evaluate(context.parent, data.inputs(slice(None))))
+        expected = likelihood.expected(data.values(context.parent))
+        typical = likelihood.expected(evaluate(context.parent, data.inputs(slice(None))))
         ratios = typical / expected
         by_ratio = (context.view == BY_RATIO) & (np.abs(np.log(ratios)) < math.log(MOST_RATIO))
         moved = typical + (data.y - expected) * np.where(by_ratio, ratios, 1.0)
@@ -149,18 +112,18 @@ class Grouped(Structure):
         """From the typical group's. Its constants get the names that they have in `tree`."""
         if not (found := differing(formula.tree)):
             return formula
-        taken = {*self.training.variables, *self.training.groups, *self.taken_names}
-        made = (name for k in count(1) if (name := f"c{k}") not in taken)
+        made = (name for k in count(1) if (name := f"c{k}") not in self.taken)
         names = {_untied(leaf): leaf.name or next(made) for leaf in differing(tree)}
         columns = {leaf: variable(k) for k, leaf in enumerate(found, len(formula.variables))}
         values = {names[_untied(leaf)]: identity(leaf).values for leaf in found}
         form = with_leaves(formula.tree, lambda node: columns.get(node, node))
         places = [identity(leaf).partition - len(self.data.box) for leaf in found]
-        groups = [self._partitions[place][0] for place in places]
+        groups = [self.partitions[place] for place in places]
         return GroupedFormula.of(Formula(form, (*formula.variables, *values)), groups, values)
 
-    def entry(self, finalist: Finalist) -> Entry:
-        entry, tree, known = super().entry(finalist), finalist.fit.tree, finalist.uncertainty
+    def entry(self, entry: Entry, finalist: Finalist) -> Entry:
+        """From the typical group's."""
+        tree, known = finalist.fit.tree, finalist.uncertainty
         if not (found := differing(entry.formula.tree)):
             return entry
         assert known
@@ -191,8 +154,8 @@ class Grouped(Structure):
             filling=filling,
         )
 
-    def rival(self, finalist: Finalist) -> Rival:
-        rival, tree, known = super().rival(finalist), finalist.fit.tree, finalist.uncertainty
+    def rival(self, rival: Rival, finalist: Finalist) -> Rival:
+        tree, known = finalist.fit.tree, finalist.uncertainty
         if not (found := differing(rival.opened.tree)):
             return rival
         assert known

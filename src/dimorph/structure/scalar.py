@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -17,16 +19,19 @@ from dimorph.formula.algebra.simplify import Inexpressible, simplify
 from dimorph.formula.formula import Formula
 from dimorph.formula.operator_sets import SWITCHES, in_genes, resolve_operators
 from dimorph.formula.tree import (
+    ZERO,
     Node,
     call,
     chained,
     columns_in,
     constant,
-    constants_in,
     free,
+    leaves,
     size,
     substituted,
     variable,
+    with_each_leaf,
+    with_leaves,
 )
 from dimorph.inference.dataset import JUDGED_ROWS, Dataset
 from dimorph.inference.evidence import Fit, Fitter
@@ -38,12 +43,21 @@ from dimorph.inference.space import Space
 from dimorph.inference.uncertainty import Uncertainty, uncertainty
 from dimorph.model.model import Entry, Rival
 from dimorph.options import Options
+from dimorph.parameters.by_group import absorbed
 from dimorph.parameters.clock import Clock
+from dimorph.parameters.curve_fit import optima
+from dimorph.parameters.dataset import GroupedDataset
+from dimorph.parameters.fitter import GroupFitter, compile_kernel
 from dimorph.settings import DEFAULT_MAX_SIZE, Settings, resolve_settings
+from dimorph.structure.grouped import Grouping, partitions_of
 from dimorph.structure.part import Context, Part
 from dimorph.structure.problem import Problem
 
 FAINT = 0.01  # the start of a slope or an exponent that is yet to be fitted
+ROUGH_EFFORT = 0.1  # of the search for the constants of a plain shape
+SAMPLE_ROWS = 1000  # that tell the target's typical size
+MOST_PLAIN = 8  # variables of a plain shape
+FEW_ROWS = 20  # on which any steep curve looks like a step
 FAR = 1e4  # ranges from zero
 DISGUISE = 15.0  # nats, for a step that is written with tanh: its steepness costs next to nothing
 LEAST_REGIME = 3  # rows: fewer are likelier to be bad readings
@@ -75,7 +89,15 @@ class Structure(Space):
         X, y, weights = self._arrays(problem)
         self.offsets = offsets = self._offsets(X.shape[1])
         X = X + offsets[:-1] if offsets[:-1].any() else X
-        data = self._dataset(X, y + offsets[-1] if offsets[-1] else y, weights, threads)
+        y = y + offsets[-1] if offsets[-1] else y
+        self.grouping = None
+        if partitions := partitions_of(problem) if self.settings.links else []:
+            groups, codes = zip(*partitions, strict=True)
+            taken = {*problem.variables, *problem.labels, *self.taken_names}
+            self.grouping = Grouping(
+                [*groups], GroupedDataset(X, y, weights, threads, codes), taken
+            )
+        data = self.grouping.data if self.grouping else Dataset(X, y, weights, threads)
         super().__init__(data, operators, options.max_size or DEFAULT_MAX_SIZE, constraints)
         if options.max_size is None and constraints.max_size is None:
             self.longest_sum = LONGEST_SUM
@@ -95,9 +117,6 @@ class Structure(Space):
     def _arrays(self, problem: Problem) -> tuple[Any, Any, Any]:
         """The inputs, target and weights that formulas are fitted to."""
         return problem.X, problem.y, problem.weights
-
-    def _dataset(self, X: Any, y: Any, weights: Any, threads: int) -> Dataset:
-        return Dataset(X, y, weights, threads)
 
     def _offsets(self, columns: int) -> np.ndarray:
         """What the dataset adds to each column and to the target.
@@ -122,19 +141,38 @@ class Structure(Space):
         """Before the clock starts."""
         self.likelihood  # noqa: B018, since it may compile the user's loss
         compile_kernels()
+        if self.grouping:
+            compile_kernel()
 
     def draw_context(self, parent: Node, rng: np.random.Generator) -> Context | None:
         """None if every island evolves the same `part`."""
+        context = self._draw_context(parent, rng)
+        return (
+            self.grouping.with_view(context or Context(parent), rng) if self.grouping else context
+        )
+
+    def _draw_context(self, parent: Node, rng: np.random.Generator) -> Context | None:
         return None
 
     def part_in(self, context: Context | None) -> Part:
+        if not (self.grouping and context and context.view):
+            return self._part_in(context)
+        context, data = self.grouping.viewed(context, self.likelihood)
+        part = copy.copy(self._part_in(context))
+        part.data = data
+        return part
+
+    def _part_in(self, context: Context | None) -> Part:
         return self.part
 
     def fitter(self, count: int) -> Fitter:
-        return Fitter(self, self.likelihood, count)
+        return (GroupFitter if self.grouping else Fitter)(self, self.likelihood, count)
+
+    def simplified(self, tree: Node) -> Node | None:
+        simple = super().simplified(tree)
+        return absorbed(simple) if self.grouping else simple
 
     def uncertainty(self, fit: Fit, fitter: Fitter) -> Uncertainty:
-        """In a curve fit, as in any other program's, a row that is there twice counts twice."""
         return uncertainty(fit, fitter)
 
     @property
@@ -147,12 +185,24 @@ class Structure(Space):
         starts = [constant(centre)]
         if self.constraints.shapes:
             starts.append(constant(self.constraints.nearest_constant(centre, self.data.spread)))
-        return starts
+        return starts + self._rough
+
+    @cached_property
+    def _rough(self) -> list[Node]:
+        """A plane and a power law already tell much about how groups differ."""
+        if not self.grouping:
+            return []
+        fitter = self.fitter(min(self.data.seen, JUDGED_ROWS))
+        shapes = (shape for shape in self.plain_shapes()[1:3] if shape.args)
+        fits = [
+            fit for shape in shapes for fit in optima(shape, fitter, self.clock, ROUGH_EFFORT)[:1]
+        ]
+        return [fit.tree for fit in fits if not self.malformed(fit.tree)]
 
     def plain_shapes(self) -> list[Node]:
         """A constant, a plane, a power law and a parabola, all nearly flat and yet to be fitted."""
-        part, level = self.part, np.median(self.part.rows(slice(1024))[1]) or FAINT
-        columns = {variable(j): part.box[j] for j in part.varying.tolist()[:8]}
+        part, level = self.part, np.median(self.part.rows(slice(SAMPLE_ROWS))[1]) or FAINT
+        columns = {variable(j): part.box[j] for j in part.varying.tolist()[:MOST_PLAIN]}
 
         @np.errstate(all="ignore")
         def terms(power: int) -> list[Node]:
@@ -163,27 +213,29 @@ class Structure(Space):
 
         powers = [call("pow", x, free(FAINT)) for x, box in columns.items() if box[0] > 0]
         shapes = ("+", list[Node]()), ("+", terms(1)), ("*", powers), ("+", terms(1) + terms(2))
-        trees = [part.whole(chained(op, [free(level), *own])) for op, own in shapes]
+        trees = [part.whole(chained(op, [free(level), *args])) for op, args in shapes]
         return [self.simplified(tree) or trees[0] for tree in trees]
 
     def completions(self, tree: Node) -> list[Node]:
         if not (missing := self.constraints.missing(tree)):
             return []
         part = self.part_in(self.draw_context(tree, np.random.default_rng(0)))
-        own, faint = part.within(tree), FAINT / 10
+        present, faint = part.within(tree), FAINT / 10
         xs = [variable(j) for j in range(len(part.box))]
         xs = [x for x in xs if columns_in(part.whole(x)) & missing]
         units = [float(np.abs(part.box[x.column]).max()) or 1.0 for x in xs]
-        slope = faint * float(np.median(np.abs(part.rows(slice(64))[1])) or self.data.spread)
+        slope = faint * float(
+            np.median(np.abs(part.rows(slice(SAMPLE_ROWS))[1])) or self.data.spread
+        )
         terms = [call("*", free(slope / unit), x) for x, unit in zip(xs, units, strict=True)]
-        trees = [chained("+", [own, *terms])]
+        trees = [chained("+", [present, *terms])]
         if all(part.box[x.column, 0] > 0 for x in xs):
-            trees.append(chained("*", [own, *(call("pow", x, free(faint)) for x in xs)]))
+            trees.append(chained("*", [present, *(call("pow", x, free(faint)) for x in xs)]))
         return [*filter(None, (self.simplified(part.whole(tree)) for tree in trees))]
 
     def prior(self, tree: Node) -> tuple[float, str]:
         cost, form = super().prior(tree)
-        if "tanh" in form and "where" in self.operators and self.data.seen >= 20:
+        if "tanh" in form and "where" in self.operators and self.data.seen >= FEW_ROWS:
             cost += DISGUISE * hides_a_step(tree, self._judged)
         return cost, form
 
@@ -192,6 +244,14 @@ class Structure(Space):
         return self.data.inputs(slice(min(self.data.seen, JUDGED_ROWS)))
 
     def breach(self, tree: Node, shapes: bool = True) -> str | None:
+        """A shape must hold in every group."""
+        if not (self.grouping and shapes and self.constraints.shapes):
+            return self._breach(tree, shapes)
+        return next(
+            filter(None, (self._breach(one, True) for one in self.grouping.in_each(tree))), None
+        )
+
+    def _breach(self, tree: Node, shapes: bool) -> str | None:
         judged = self.unasked and self.data.seen <= JUDGED_ROWS
         if judged and has_narrow_side(tree, self._judged, self.unasked, LEAST_REGIME):
             return "switches for hardly a row"
@@ -200,14 +260,12 @@ class Structure(Space):
     def printed(self, tree: Node) -> Node:
         if not self.offsets.any():
             return tree
-        plain = _shifted(tree, self.offsets)
-        try:
-            simple = simplify(plain, self.operators)
-        except Inexpressible:
-            return plain
-        # Offsets may cancel, but they must not merge with a fitted constant.
-        same = {*np.abs(constants_in(simple))} <= {*np.abs(constants_in(plain))}
-        return simple if same and size(simple) < size(plain) else plain
+        # Offsets may cancel. They cannot merge with the other constants, which are symbols here.
+        plain = _shifted(_numbered(tree), self.offsets)
+        with suppress(Inexpressible):
+            plain = min(plain, simplify(plain, self.operators), key=size)
+        constants = dict(enumerate(leaves(tree), 1))
+        return with_leaves(plain, lambda leaf: constants.get(_number_of(leaf), leaf))
 
     def from_printed(self, tree: Node) -> Node:
         if not self.offsets.any():
@@ -233,35 +291,46 @@ class Structure(Space):
         columns = self.training.variables + self.training.basis
         return Formula(without_double_signs(self.printed(tree)), columns)
 
+    def places(self, tree: Node) -> np.ndarray:
+        """How each printed constant changes with each of the tree's, which may lose its sign."""
+        constants, shown = leaves(tree), leaves(self.formula(_numbered(tree)).tree)
+        places = np.zeros((len(constants), len(shown)))
+        for j, leaf in enumerate(shown):
+            if number := _number_of(leaf):
+                places[number - 1, j] = 1 if leaf.value == constants[number - 1].value else -1
+        return places
+
     def entry(self, finalist: Finalist) -> Entry:
-        tree, known = finalist.fit.tree, finalist.uncertainty
-        formula, errors = self.formula(tree), np.zeros(len(constants_in(tree)))
-        errors = np.abs(
-            np.array(known.standard_errors if known else errors) @ constant_places(tree, formula)
-        )
-        unseen = finalist.unseen_loss if self.unseen_rows else None
-        loss, squared = (
-            self.users_loss(finalist.losses.loss),
-            self.users_loss(finalist.losses.squared_error),
-        )
-        entry = Entry((formula,), loss, tuple(errors.tolist()), unseen, (), squared)
-        return replace(
-            entry, rms=self.users_rms(finalist.losses.rms), fitted=finalist.fit.parameters
+        entry = self._entry(finalist)
+        return self.grouping.entry(entry, finalist) if self.grouping else entry
+
+    def _entry(self, finalist: Finalist) -> Entry:
+        fit, known, losses = finalist.fit, finalist.uncertainty, finalist.losses
+        errors = np.array(known.standard_errors if known else [0.0] * len(leaves(fit.tree)))
+        return Entry(
+            formulas=(self.formula(fit.tree),),
+            loss=self.users_loss(losses.loss),
+            standard_errors=tuple(np.abs(errors @ self.places(fit.tree)).tolist()),
+            unseen_loss=finalist.unseen_loss if self.unseen_rows else None,
+            squared_error=self.users_loss(losses.squared_error),
+            rms=self.users_rms(losses.rms),
+            fitted=fit.parameters,
         )
 
     def rival(self, finalist: Finalist) -> Rival:
         fit, noise, known = finalist.fit, finalist.noise, finalist.uncertainty
-        opened = self.formula(known.opened if known else fit.tree)
-        modes = (known.modes @ constant_places(known.opened, opened)).tolist() if known else []
-        freedom = self.likelihood.freedom(fit.residuals, fit.parameters)
-        noise = replace(
-            noise, outliers=self.positions(noise.outliers), origin=0.0 - float(self.offsets[-1])
+        origin = 0.0 - float(self.offsets[-1])
+        rival = Rival(
+            formula=self.formula(fit.tree),
+            probability=finalist.probability,
+            opened=self.formula(known.opened if known else fit.tree),
+            modes=(known.modes @ self.places(known.opened)).tolist() if known else [],
+            freedom=self.likelihood.freedom(fit.residuals, fit.parameters),
+            noise=replace(noise, outliers=self.positions(noise.outliers), origin=origin),
+            guess=finalist.guess,
+            rms=self.users_rms(finalist.losses.rms),
         )
-        formula, rest = (
-            self.formula(fit.tree),
-            (finalist.guess, self.users_rms(finalist.losses.rms)),
-        )
-        return Rival(formula, finalist.probability, opened, modes, freedom, noise, *rest)
+        return self.grouping.rival(rival, finalist) if self.grouping else rival
 
 
 def _plus(node: Node, offset: float) -> Node:
@@ -273,13 +342,11 @@ def _shifted(tree: Node, offsets: np.ndarray) -> Node:
     return _plus(substituted(tree, columns), -offsets[-1])
 
 
-def constant_places(tree: Node, printed: Formula) -> np.ndarray:
-    """How each printed constant changes with each of the tree's, whose sign it may have lost."""
-    own, shown = constants_in(tree), printed.constants
-    places = np.zeros((len(own), len(shown)))
-    for k, value in enumerate(own):
-        if free := [
-            j for j, v in enumerate(shown) if abs(v) == abs(value) and not places[:, j].any()
-        ]:
-            places[k, free[0]] = 1 if shown[free[0]] == value else -1
-    return places
+def _numbered(tree: Node) -> Node:
+    """With each constant's place, from 1, as its tie. A zero stays what it is."""
+    constants = enumerate(leaves(tree))
+    return with_each_leaf(tree, {k: c.with_identity(tie=k + 1) for k, c in constants if c != ZERO})
+
+
+def _number_of(leaf: Node) -> int:
+    return leaf.parameter.tie if leaf.parameter else 0

@@ -151,7 +151,7 @@ class Templated(Structure):
             max(1, sum(map(size, found[0].values()))) if (found := self.split(tree)) else size(tree)
         )
 
-    def breach(self, tree: Node, shapes: bool = True) -> str | None:
+    def _breach(self, tree: Node, shapes: bool) -> str | None:
         if fault := self.malformed(tree):
             return fault
         if (nodes := self.size(tree)) > self.max_size:
@@ -212,11 +212,11 @@ class Templated(Structure):
         none.varying = none.varying[:0]
         return max(parts, key=lambda part: (len(part.varying), len(part.box)), default=none)
 
-    def draw_context(self, parent: Node, rng: np.random.Generator) -> Context:
+    def _draw_context(self, parent: Node, rng: np.random.Generator) -> Context:
         counts = np.array([len(function.part.varying) for function in self.functions.values()])
         return Context(parent, int(rng.choice(len(counts), p=counts / counts.sum())))
 
-    def part_in(self, context: Context | None) -> Part:
+    def _part_in(self, context: Context | None) -> Part:
         if context is None or (found := self.split(context.parent)) is None:
             return self.part
         name = [*self.functions][context.function]
@@ -227,15 +227,15 @@ class Templated(Structure):
 
     @property
     def taken_names(self) -> set[str]:
-        arguments = map(self.template.parameters, self.functions)
-        return {*self.template.constants, *self.functions}.union(*arguments)
+        arguments = map(self.template.parameters, self.template.calls)
+        return {*self.template.constants, *self.template.calls}.union(*arguments)
 
     def formula(self, tree: Node) -> Formula:
         """Signs too stay as they are written."""
         return Formula(tree, self.training.variables)
 
-    def entry(self, finalist: Finalist) -> Entry:
+    def _entry(self, finalist: Finalist) -> Entry:
         found = self.split(finalist.fit.tree)
         assert found and finalist.uncertainty
-        entry = super().entry(finalist)
+        entry = super()._entry(finalist)
         return described(entry, self.template, *found, finalist.uncertainty, self.units)
