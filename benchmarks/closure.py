@@ -2,8 +2,8 @@
 
     python benchmarks/closure.py FOLDER [--seconds 4] [--seeds 3] [--cases channel,planted]
 
-FOLDER holds the files that are named below, with the columns of docs/closures.md. Every error is
-the RMS over the nine components of b.
+FOLDER holds the files that are named below, with the columns of docs/how-to/closures.md.
+Every error is the RMS over the nine components of b.
 """
 
 from __future__ import annotations

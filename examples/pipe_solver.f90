@@ -1,4 +1,4 @@
-! Calls a formula that was exported from pipe.xlsx, as docs/tutorial.md shows.
+! Calls a formula that was exported from pipe.xlsx, as docs/examples/find-a-formula.md shows.
 program pipe_solver
   use dimorph_formula, only: pressure_drop
   implicit none

@@ -1,4 +1,4 @@
-"""The public names of `turbulence`. `docs/closures.md` and `docs/openfoam.md` are their manual."""
+"""Turbulence closures: their tensors, their files, and OpenFOAM's solution with one."""
 
 from dimorph.turbulence.model import Closure
 from dimorph.turbulence.openfoam.cases import write_case

@@ -24,7 +24,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 
 @dataclass(frozen=True)
 class Settings:
-    """The defaults are the default search. `docs/settings.md` explains each setting."""
+    """The defaults are the default search. `docs/reference/settings.md` explains each setting."""
 
     population: Annotated[int, Field(ge=4, le=100_000)] = 24
     genes: Annotated[int, Field(ge=1, le=16)] = 8

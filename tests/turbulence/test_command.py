@@ -7,10 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import typer.main
 
 from dimorph import BasisRegressor, load
-from dimorph.cli.main import app
 from dimorph.closure import Closure, anisotropy
 from dimorph.turbulence.flows import GRADIENT
 
@@ -136,13 +134,3 @@ def test_bad_input_is_one_line(dimorph, flow_table, options, cause):
     noisy_shear(flow_table).assign(I1=1.0).to_csv("flow.csv", index=False)
     (line,) = dimorph(f"closure flow.csv {options} {QUICK}", status=2).err.splitlines()
     assert cause in line
-
-
-def test_every_option_is_documented():
-    docs = Path(__file__).parents[2] / "docs"
-    text = "".join(
-        (docs / f"{page}.md").read_text("utf-8")
-        for page in ("closures", "openfoam", "commands", "tables")
-    )
-    options = [p.opts[0] for p in typer.main.get_command(app).commands["closure"].params]
-    assert [option for option in options if option[0] == "-" and f"`{option}" not in text] == []

@@ -53,7 +53,7 @@ class SavedSearch(BaseModel):
 
 
 class Search:
-    """Evolves formulas that only a solver can judge. `docs/solver.md` is its manual.
+    """Evolves formulas that only a solver can judge. `docs/how-to/solver.md` is its manual.
 
     `ranges` gives each variable's least and greatest value. No candidate has a pole or an
     undefined value there, and no two have the same values there, or on `points` if they are

@@ -1,4 +1,4 @@
-"""The model file: a result as versioned JSON; see docs/model-file.md. Opening it runs no code."""
+"""The model file: a result as versioned JSON. Opening it runs no code."""
 
 from __future__ import annotations
 
