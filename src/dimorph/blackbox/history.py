@@ -30,6 +30,7 @@ class Candidate:
 
     @cached_property
     def size(self) -> int:
+        """The count of nodes in all its formulas."""
         return sum(formula.size for formula in self.formulas.values())
 
     @property

@@ -53,13 +53,41 @@ class SavedSearch(BaseModel):
 
 
 class Search:
-    """Evolves formulas that only a solver can judge. `docs/how-to/solver.md` is its manual.
+    """Evolves formulas that only a solver can judge: ask for some, run them, and tell their costs.
 
-    `ranges` gives each variable's least and greatest value. No candidate has a pole or an
-    undefined value there, and no two have the same values there, or on `points` if they are
-    given. `guesses` are asked for first. `max_size` holds for each output, and `max_total_size`
-    for all together. `irreducible` is the share of the best cost that no formula is expected to
-    remove. The same seed and the same calls give the same candidates.
+    Parameters
+    ----------
+    variables, outputs : list of str
+        Names. A candidate has a `Formula` in the variables for each of up to 16 outputs.
+    ranges : dict, optional
+        Each variable's least and greatest value. No candidate has a pole or an undefined value
+        there. State them, since a variable without one is screened from 0.01 to 10 only.
+    points : DataFrame, dict or array, optional
+        Inputs that the solver really meets, such as those of a baseline run. Formulas are then
+        compared there, and not all over the ranges, which widen to take the points in.
+    guesses : list, optional
+        Formulas to run first and to breed from. With several outputs, each guess is a dict.
+    constraints : list of str, optional
+        Limits as for a table, which hold on the ranges. One that names an output holds for it
+        alone, and the others hold for each.
+    template : str or dict, optional
+        A formula with up to 16 unknown functions and named constants, such as ``"x*f(y) + c"``.
+        With several outputs it is a dict, in which one name is one unknown. A guess must be the
+        template as written, filled in.
+    operators : list of str, optional
+        The operators to search with.
+    max_size : int, optional
+        The most nodes in each output's formula: 30, or more if a guess or the template needs it.
+    max_total_size : int, optional
+        The most nodes in all outputs together.
+    irreducible : float
+        The share of the best cost that no formula is expected to remove, from 0 to below 1.
+        Blending takes finer steps where the solver's own error dominates.
+    settings : "gep", "ggep" or Settings, optional
+        The presets neither blend nor use a surrogate, and a `gender` other than "sign" turns
+        blending off. Islands, links, sections, the flood and the first balancing do not apply.
+    random_state : int, optional
+        The same seed and calls give the same candidates, on one release and type of processor.
     """
 
     def __init__(
@@ -107,6 +135,7 @@ class Search:
         """Reports a run, in any order. A lower cost is better; None, NaN or infinity is a failure.
 
         `bias` is the signed error: a number or, far better, one for each point of comparison.
+        Beyond 256 errors, the search keeps a summary of each run's, and all only for the front.
         """
         id = whole_number("a candidate's id", id, 0)
         if id not in self._pending:
@@ -158,7 +187,7 @@ class Search:
         return list(self._pending.values())
 
     def save(self, path: PathLike) -> None:
-        """Writes the search as JSON: its arguments, and every call in order."""
+        """Writes the search as JSON (format 1): its arguments, and every call in order."""
         whole = {c.id: np.array(c.bias) for c in self._front if c.bias}
 
         def call(kind: str, trial: Trial) -> list[Any]:
@@ -178,6 +207,7 @@ class Search:
     def load(cls, path: PathLike) -> Search:
         """A saved search, which goes on as if it had never stopped.
 
+        Loading repeats no run and no blend, and breeds again only since the last restart.
         Another release or processor may choose differently. It then keeps every result and
         pending candidate, and goes its own way from there.
         """

@@ -28,23 +28,38 @@ def compare(
 ) -> dict[str, Outcome]:
     """Evolves bit strings with and without sex, from the same random populations.
 
-    Args:
-        fitness: Takes booleans of shape (genomes, genome_length) and returns a finite number for
-            each row. Higher is better, and only the order matters to selection.
-        genome_length: The number of bits in a genome.
-        target: The mean fitness that counts as converged, such as 99% of the optimum. Without it,
-            `generations_to_converge` is None.
-        mutation_rate: The chance that a bit flips. The default is 0.25 / genome_length.
-        block: Also tries crossover that keeps each run of this many bits whole.
-        population: The number of parents. Twice as many children are scored each generation.
-        generations: The length of every run.
-        runs: The number of runs for each kind of reproduction.
-        random_state: The seed.
-        n_jobs: The number of threads that call `fitness`, or -1 for all cores.
-        executor: Runs the jobs in place of those threads, such as a process pool.
-        progress: Shows a bar on standard error.
+    Parameters
+    ----------
+    fitness
+        Takes booleans of shape (genomes, genome_length) and returns a finite number for
+        each row. Higher is better, and only the order matters to selection.
+    genome_length
+        The number of bits in a genome.
+    target
+        The mean fitness that counts as converged, such as 99% of the optimum. Without it,
+        `generations_to_converge` is None.
+    mutation_rate
+        The chance that a bit flips. The default is 0.25 / genome_length.
+    block
+        Also tries crossover that keeps each run of this many bits whole.
+    population
+        The number of parents. Twice as many children are scored each generation.
+    generations
+        The length of every run.
+    runs
+        The number of runs for each kind of reproduction.
+    random_state
+        The seed.
+    n_jobs
+        The number of threads that call `fitness`, or -1 for all cores.
+    executor
+        Runs the jobs in place of those threads, such as a process pool.
+    progress
+        Shows a bar on standard error.
 
-    Returns:
+    Returns
+    -------
+    dict
         An `Outcome` under "asexual", under "sexual" and, given `block`, under "blockwise". Its
         fitness is in the function's own units.
     """
