@@ -35,7 +35,6 @@ class Hyperparameters:
     inverse_link: float = _tuned(0.8, 0.1, 6)
     root_link: float = _tuned(0.8, 0.1, 6)
     outer_link: float = _tuned(0.6, 0.1, 6)
-    leading_link: float = _tuned(2.0, 0, 6)  # added for the link that has done best
 
     # What else a restart draws.
     best_parent: float = _tuned(0.3)  # else a smaller formula of the front
@@ -63,7 +62,6 @@ class Hyperparameters:
 
     # Islands under noise.
     follows_noise: float = _tuned(0.6)  # rows are weighted by the best formula's noise
-    proposal_follows_noise: float = _tuned(0.75)
     function_price: float = _tuned(1.0, 0, 2)  # nodes, for each nat that the prior asks
     migration_margin: float = _tuned(4.0, 0, 12)  # nats by which an emigrant may trail the front
     local_search_margin: float = _tuned(4.0, -1, 12)  # and the best, for a local search

@@ -75,19 +75,6 @@ def test_the_score_test_predicts_what_a_refit_gains():
             assert own[k] == pytest.approx(trial.error - after, abs=0.02 * trial.error)
 
 
-def test_a_pruning_of_a_sum_costs_what_least_squares_says():
-    table = table_of("1.3*a + 0.7*b*c + 0.2*log(d) + 0.4", noise=0.1)
-    trial = table.fit(tree("1.3*a + 0.7*b*c + 0.2*log(d) + 0.4"))
-    tangent = Tangent(table, trial.tree)
-    prunings = tangent.prunings()
-    assert len(prunings) > 6
-    for pruning in prunings:
-        refitted = table.fit(tangent.without(pruning), 30)
-        assert pruning.error == pytest.approx(
-            refitted.error, rel=1e-5 if pruning.place.above == "+" else 0.1
-        )
-
-
 @pytest.mark.parametrize("seed", range(5))
 def test_stepwise_regression_keeps_just_the_terms_that_matter(seed):
     rng = np.random.default_rng(seed)

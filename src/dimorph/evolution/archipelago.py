@@ -62,7 +62,6 @@ class Archipelago:
         self.focused = 0  # the evaluations when the worst rows were last picked
         self.islands: list[Island] = []
         self.epochs = self.evaluations = self.restarts = 0
-        self.merits: dict[str, float] = {}  # the least misfit that each link reached
         self.searched_locally = 0  # the evaluations at the last local search
         self.exact_since: int | None = None
         self._note_exact()
@@ -160,7 +159,7 @@ class Archipelago:
 
     def _start(self, number: int) -> Island:
         rng = np.random.default_rng([self.seed, number])
-        configuration, genes = self.planner.draw(number, self.merits, rng)
+        configuration, genes = self.planner.draw(number, rng)
         first = number < self.settings.islands
         island = self.build(
             configuration, self.pace.quota(0) if first else self._quota(configuration)
@@ -229,7 +228,7 @@ class Archipelago:
     def gathered(self, deadline: float = math.inf) -> Archive:
         """A copy of the archive, with what the islands have found since they last reported."""
         last = copy.copy(self)
-        last.archive, last.merits, last.searched_locally = self.archive.copy(), {}, self.evaluations
+        last.archive, last.searched_locally = self.archive.copy(), self.evaluations
         if self.exact_since is None and self.settings.restarts:
             if self.evaluations:  # however short the search, it must not lose to a plane
                 paced = self._paced(self.evaluations)
@@ -245,10 +244,10 @@ class Archipelago:
 
     def migrate(self, island: Island, chromosome: np.void) -> None:
         whole = island.batch.part.whole(island.formula(chromosome, self.operators))
-        self.take_in(whole, island.configuration.kind)
+        self.take_in(whole)
 
-    def take_in(self, whole: Node, kind: str = "") -> None:
-        """Refits a formula on more rows and offers it to the archive. `kind` is its link's."""
+    def take_in(self, whole: Node) -> None:
+        """Refits a formula on more rows and offers it to the archive."""
         if not self.archive.refits:
             self.archive.offer(self.fitter.fit(self.structure.simplified(whole) or whole, 0))
             return
@@ -257,8 +256,6 @@ class Archipelago:
         bar = archive.misfit_at(int(self.structure.size(whole) * 0.6) + 1)
         whole = fitter.adapted(whole)
         quick = fitter.solve(fitter.problem(whole), 2)
-        if kind:
-            self.merits[kind] = min(quick.misfit, self.merits.get(kind, math.inf))
         close = quick.misfit < bar + fitter.count / 40 + TUNED.migration_margin
         if not (close or quick.error < 1e-12) or not (tree := self.structure.simplified(whole)):
             return

@@ -56,7 +56,6 @@ class _SavedArchipelago(BaseModel):
     granted: int  # the budgets of evaluations so far, which whole epochs seldom use up
     archive: list[Tree]
     worst: WorstRows
-    merits: dict[str, float]
     islands: list[_SavedIsland]
 
 
@@ -135,7 +134,6 @@ def save(search: Archipelago, granted: float) -> dict[str, Any]:
         granted=int(granted),
         archive=[fit.tree for fit in search.archive.members if 0 not in search.archive.fits],
         worst=search.fitter.worst,
-        merits=search.merits,
         islands=[] if search.settled else list(map(_pack_island, search.islands)),
     )
     plain = json.loads(saved.model_dump_json())
@@ -200,7 +198,7 @@ def _restore(search: Archipelago, model: Model, state: Any, options: dict[str, A
         raise ValueError
     columns = max(len(search.data.box), len(search.structure.part.box))
     saved = _SavedArchipelago.model_validate(state["search"], context={"columns": columns})
-    vars(search).update(zip(_COUNTERS, saved.counters, strict=True), merits=saved.merits)
+    vars(search).update(zip(_COUNTERS, saved.counters, strict=True))
     search.focus(saved.worst, 0)
     if saved.archive:
         search.archive.fits, search.archive.rivals = {}, {}

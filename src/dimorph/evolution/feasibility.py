@@ -21,7 +21,7 @@ from dimorph.inference.links import HOLE
 from dimorph.kernels import symbols as s
 from dimorph.kernels.constraints import MAX_CHECKS, MAX_GROUPS
 from dimorph.kernels.expr.alphabet import alphabet
-from dimorph.kernels.simd.lanes import aligned_zeros
+from dimorph.kernels.simd.lanes import aligned_copy
 from dimorph.kernels.workspace import MAX_ROWS
 from dimorph.structure.part import Part
 from dimorph.structure.scalar import Structure
@@ -69,7 +69,7 @@ def _write_structure(
     # The bits that no operator has mark the terminals that are barred from one.
     plain = type(batch.part) is Part  # else its variables are not the user's
     for bit, (op, columns) in zip(range(s.CONSTANT, 63), limits.barred.items(), strict=False):
-        for code, group in enumerate(batch.terminals[: MAX_GROUPS * plain], s.VARIABLE):
+        for code, group in enumerate(batch.terminals[:MAX_GROUPS] if plain else (), s.VARIABLE):
             record["holds"][code] |= bool(columns_in(group) & columns.keys()) << bit
         record["bans"][codes[op]] |= 1 << bit
 
@@ -96,9 +96,8 @@ def _write_checks(checks: Checks, batch: Minibatch, record: np.void) -> None:
     if not usable.any():
         return
     checks = checks.pick(usable)
-    points, places = np.unique(checks.points.reshape(len(checks.points), -1), True, True, axis=1)[
-        ::2
-    ]
+    points = checks.points.reshape(len(checks.points), -1)
+    points, places = np.unique(points, return_inverse=True, axis=1)
     first, faint = len(batch.weights), batch.weights.max() * _FAINT
     _add_rows(batch, points, faint)
     places = first + places.reshape(2, -1)
@@ -158,14 +157,12 @@ def _add_rows(batch: Minibatch, points: np.ndarray, faint: float) -> None:
     basis = faint * np.linalg.lstsq(free.T, sample.basis.T)[0].T @ rows[count:]
     target = -(sample.basis @ (batch.target * batch.weights)) @ basis
 
-    def longer(old: np.ndarray, new: np.ndarray | float) -> np.ndarray:
-        result = aligned_zeros((*old.shape[:-1], old.shape[-1] + points.shape[1]))
-        result[..., : old.shape[-1]], result[..., old.shape[-1] :] = old, new
-        return result
+    def longer(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        return aligned_copy(np.concatenate([old, new], axis=-1))
 
     batch.sample = sample._replace(
         inputs=longer(sample.inputs, rows[:count]),
         target=longer(sample.target, target),
-        weights=longer(sample.weights, faint),
+        weights=longer(sample.weights, np.full((len(sample.weights), len(target)), faint)),
         basis=longer(sample.basis, basis),
     )

@@ -23,6 +23,7 @@ from dimorph.kernels.lsq.columns import Sample
 from dimorph.kernels.workspace import workspace
 
 HANDFUL = 32  # rows
+LEAST_GAIN, FEW_NODES = 0.02, 6  # in cost, which is the logarithm of the error
 _NO_TRACE = np.zeros(0)
 
 
@@ -30,10 +31,8 @@ def rules_for(configuration: Configuration, common: np.ndarray) -> np.ndarray:
     rules = common.copy()
     if configuration.kind != "plain":
         rules["link"] = r.PRODUCT if configuration.link.product else r.SUM
-    rules["parsimony"], rules["tuning"] = (
-        configuration.parsimony,
-        configuration.tuning * TUNED.tuned_by_chance,
-    )
+    rules["parsimony"] = configuration.parsimony
+    rules["tuning"] = TUNED.tuned_by_chance if configuration.tuning else 0.0
     rules["bounded"], rules["max_size"] = configuration.bounded, configuration.max_size
     rules["outputs"] = len(configuration.outputs)
     if configuration.kinks:
@@ -76,7 +75,7 @@ class Island:
     def after(self, population: Population, spent: int) -> Island:
         cost, age = float(population.ranking.costs[population.ranking.order[0]]), self.age + spent
         # A gain that a few more nodes could buy is no sign of life.
-        if cost < self.cost - max(0.02, 6 * self.configuration.parsimony):
+        if cost < self.cost - max(LEAST_GAIN, FEW_NODES * self.configuration.parsimony):
             return replace(self, population=population, age=age, improved=age, cost=cost)
         return replace(self, population=population, age=age)
 
@@ -116,8 +115,8 @@ def immigrate(
     chromosome["symbols"][:] = s.VARIABLE
     for output, gene in genes:
         symbols, constants = encode(island.batch.narrowed(gene), operators)
-        own = range(output, rules["genes"], rules["outputs"])
-        vacant = [k for k in own if not chromosome["active"] >> k & 1]
+        of_output = range(output, rules["genes"], rules["outputs"])
+        vacant = [k for k in of_output if not chromosome["active"] >> k & 1]
         if vacant and (symbols[rules["head"] :] >= s.CONSTANT).all():
             place = slice(vacant[0] * rules["length"], vacant[0] * rules["length"] + len(symbols))
             chromosome["symbols"][place], chromosome["constants"][place] = symbols, constants

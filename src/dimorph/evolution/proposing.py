@@ -8,7 +8,6 @@ import numpy as np
 
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import ONE, Node
-from dimorph.hyperparameters import TUNED
 from dimorph.inference.archive import Archive
 from dimorph.inference.proposals.schedule import PROPOSALS
 from dimorph.inference.proposals.table import ROWS, WeightedTable
@@ -54,7 +53,7 @@ def _table(
     inputs, y = data.inputs(rows), data.y[rows]
     weights, p = np.sqrt(data.weights[rows]), evaluate(best.tree, inputs)
     # What a poor formula misses is no noise, so a first turn does not follow its weights.
-    if turn > 1 and rng.random() < TUNED.proposal_follows_noise:
+    if turn > 1:
         weights = weights * best.residuals.weighting.factors(y, p)
     y, weights = archive.fitter.likelihood.working(y, p, weights**2)
     y, gain = part.target(inputs, y)

@@ -55,13 +55,11 @@ class Planner:
         self.structure, self.archive, self.first = structure, archive, archive.best.tree
         self._restarts = lru_cache(16)(lambda c: Restarts(structure, archive, structure.part_in(c)))
 
-    def draw(
-        self, number: int, merits: dict[str, float], rng: np.random.Generator
-    ) -> tuple[Configuration, Genes]:
+    def draw(self, number: int, rng: np.random.Generator) -> tuple[Configuration, Genes]:
         structure = self.structure
         parent = self.archive.best.tree if number >= structure.settings.islands else self.first
         context = structure.draw_context(parent, rng)
-        configuration, genes = self._restarts(context).draw(number, merits, rng)
+        configuration, genes = self._restarts(context).draw(number, rng)
         worst = () if context and context.view else configuration.worst  # a view has its own rows
         return configuration._replace(context=context, worst=worst), genes
 
@@ -83,20 +81,15 @@ class Restarts:
     def _data_symmetries(self) -> Symmetries:
         return Symmetries(self.part, self.operators)
 
-    def draw(
-        self, number: int, merits: dict[str, float], rng: np.random.Generator
-    ) -> tuple[Configuration, Genes]:
+    def draw(self, number: int, rng: np.random.Generator) -> tuple[Configuration, Genes]:
         """For a search's nth island, with the genes of an immigrant if it gets one."""
         if not self.settings.links:
             rows, seed = most_rows(self.settings.sections), int(rng.integers(2**62))
             return Configuration("plain", Link(), seed, rows, max_size=self.structure.max_size), []
         if number < self.settings.islands:
             return self._first(number, rng), []
-        # The link that has found the best formula gets a larger share.
         kinds = list(self.links)
-        leading = min(kinds, key=lambda kind: merits.get(kind, -math.inf))
         odds = np.array([getattr(TUNED, f"{kind}_link") for kind in kinds])
-        odds[kinds.index(leading)] += TUNED.leading_link
         return self._later(kinds[rng.choice(len(kinds), p=odds / odds.sum())], rng)
 
     def _first(self, number: int, rng: np.random.Generator) -> Configuration:

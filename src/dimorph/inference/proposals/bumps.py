@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
-from dimorph.formula.tree import Node, call, constant, variable
+from dimorph.formula.evaluate import evaluate
+from dimorph.formula.parser import parse
+from dimorph.formula.tree import Node, call, constant, free, substituted, variable
 from dimorph.inference.proposals.climbing import climb
-from dimorph.inference.proposals.shapes import DECAY, GAUSSIAN, LOGISTIC, LORENTZIAN, Curve
 from dimorph.inference.proposals.table import WeightedTable
 from dimorph.inference.proposals.tangent import Tangent, times
 
@@ -16,14 +18,25 @@ MAX_VARIABLES = 2  # those that explain most
 PROPOSED = 2  # sums for each, of different curves
 FITTED = 3  # curves in one step
 NEAR = 2  # places in a grid of constants
+WINDOWS = (3, 6, 12, 24, 48, 96)  # counts of equally full ones, each of which may hold a bump
+WINDOW_ROWS, WIDTH = 8, 0.7  # the fewest in one; and a bump's width over its window's
+DECAYS = 20
+
+GAUSSIAN, LORENTZIAN, LOGISTIC, DECAY = (
+    parse(text, "xab")[0]
+    for text in ("exp(b*(x - a)**2)", "1/((x - a)**2 + b)", "1/(1 + exp(b*(x - a)))", "exp(a*x)")
+)
 
 
 def bumps(table: WeightedTable, parent: Node) -> Iterator[Node]:
-    shapes = [s for s in (GAUSSIAN, LORENTZIAN, LOGISTIC, DECAY) if s.is_allowed(table.operators)]
     for column in _leading(table):
-        moves = (_Bumps(table, column, shape).added for shape in shapes)
-        sums = filter(None, (climb(table, constant(table.mean), [move]) for move in moves))
-        yield from (fit.tree for fit in sorted(sums, key=table.score)[:PROPOSED])
+        sums = []
+        for curve, grid in _grids(np.sort(table.x[column])).items():
+            if table.simplified(curve):
+                values = evaluate(curve, [table.x[column], *grid.T[:, :, None]])
+                move = partial(_added, variable(column), curve, grid, np.nan_to_num(values))
+                sums.append(climb(table, constant(table.mean), [move]))
+        yield from (fit.tree for fit in sorted(filter(None, sums), key=table.score)[:PROPOSED])
 
 
 def _leading(table: WeightedTable) -> list[int]:
@@ -37,21 +50,35 @@ def _leading(table: WeightedTable) -> list[int]:
     return sorted((j for j in jumps if jumps[j] < 1), key=jumps.__getitem__)[:MAX_VARIABLES]
 
 
-class _Bumps:
-    def __init__(self, table: WeightedTable, column: int, shape: Curve) -> None:
-        self.table, self.shape, self.x = table, shape, variable(column)
-        self.pairs, values = shape.starts(table.x[column])
-        self.values = np.vstack([values, table.x[column]])
+def _grids(x: np.ndarray) -> dict[Node, np.ndarray]:
+    """For each curve, the pairs of constants from which a fit to these sorted values can start."""
+    counts = [count for count in WINDOWS if count <= max(WINDOWS[1], len(x) / WINDOW_ROWS)]
+    edges = [x[np.linspace(0, len(x) - 1, count + 1).astype(int)] for count in counts]
+    low, high = np.concatenate([e[:-1] for e in edges]), np.concatenate([e[1:] for e in edges])
+    centres, widths = (low + high) / 2, WIDTH * (high - low)
 
-    def added(self, tangent: Tangent) -> Iterator[Node]:
-        """The best few that lie apart, and a sloping baseline."""
-        (gains,), (weights,) = tangent.scores(self.table.weights[None], self.values)
-        if gains[-1] > gains.max() / 4:
-            yield call("+", tangent.tree, times(weights[-1], self.x))
-        gains[-1] = 0
-        for _ in range(FITTED):
-            if gains[k := int(gains.argmax())] > 0:
-                yield call(
-                    "+", tangent.tree, times(weights[k], self.shape.of(self.x, self.pairs[k]))
-                )
-            gains[max(k - NEAR, 0) : k + NEAR + 1] = 0
+    span = x[-1] - x[0] or 1.0
+    first_rows = max(x[1 + len(x) // 100] - x[0], span * 1e-6)
+    lifetimes = np.r_[np.geomspace(first_rows, 3 * span, DECAYS), -span / 8, -span / 3, -span]
+    return {
+        GAUSSIAN: np.c_[centres, -1 / widths**2],
+        LORENTZIAN: np.c_[centres, widths**2],
+        LOGISTIC: np.c_[centres, -2 / widths],
+        DECAY: np.c_[-1 / lifetimes, 0 * lifetimes],
+    }
+
+
+def _added(
+    x: Node, curve: Node, grid: np.ndarray, values: np.ndarray, tangent: Tangent
+) -> Iterator[Node]:
+    """The formula with a sloping baseline, and with each of the best few curves that lie apart."""
+    table, effect = tangent.table, tangent.table.weights[None]
+    (gains,), (weights,) = tangent.scores(effect, values)
+    line_gain, slope = tangent.scores(effect, table.x[[x.column]])
+    if line_gain.item() > gains.max() / 4:
+        yield call("+", tangent.tree, times(slope.item(), x))
+    for _ in range(FITTED):
+        if gains[k := int(gains.argmax())] > 0:
+            bump = substituted(curve, [x, *map(free, grid[k])])
+            yield call("+", tangent.tree, times(weights[k], bump))
+        gains[max(k - NEAR, 0) : k + NEAR + 1] = 0

@@ -11,6 +11,9 @@ from dimorph.inference.aliases import grid_of
 
 JITTER = 0.15  # of a step, as of months that are counted in days
 FEW = 2.0  # periods, which a trend can imitate and evolution finds by itself
+SLOW = 0.7
+PROMINENCE = 1.5
+LEAST_VALUES = 5
 
 
 class Axis(NamedTuple):
@@ -30,9 +33,9 @@ class Peak(NamedTuple):
 def axis(u: np.ndarray, length: int, padding: int = 4) -> Axis | None:
     """A bin is no finer than an even grid, so of its aliases only the lowest is seen."""
     distinct = np.unique(u)
-    if len(distinct) < 5 or not np.isfinite(distinct[-1] - distinct[0]):
+    if len(distinct) < LEAST_VALUES or not np.isfinite(distinct[-1] - distinct[0]):
         return None
-    tail = len(distinct) // 20
+    tail = len(distinct) // 20  # a few far values must not coarsen the bins
     span = 1.1 * (distinct[-1 - tail] - distinct[tail])
     if not 1e-280 < span < 1e280:
         return None
@@ -52,17 +55,20 @@ def strongest(axes: list[Axis], residuals: np.ndarray, carrier: np.ndarray, slow
     unit = np.abs(signal).max() + 1e-300
     grid = np.bincount(places, signal / unit, math.prod(shape)).astype(np.float32).reshape(shape)
     sizes = np.abs(np.fft.rfftn(grid))
-    at = np.unravel_index(sizes.argmax(), sizes.shape)
-    periods = max(min(k, a.length - k) / a.per_period for k, a in zip(at, axes, strict=True))
-    if periods < (0.7 if slow else FEW):
-        if len(axes) > 1 or len(sizes) <= (low := int(FEW * axes[0].per_period) + 1):
+    at = np.array(np.unravel_index(sizes.argmax(), sizes.shape))
+    lines = np.where(2 * at > shape, at - shape, at)  # the upper half are negative frequencies
+    if (np.abs(lines) / [along.per_period for along in axes]).max() < (SLOW if slow else FEW):
+        if len(axes) > 1 or not (line := _above_trend(sizes, axes[0])):
             return Peak(0.0, ())
-        # A trend leaks into all frequencies, less and less, so a line stands above lower ones.
-        at = (k := low + sizes[low:].argmax(),)
-        if sizes[k] < 1.5 * sizes[k // 2 : k - low // 2].max(initial=0) or k < 1.5 * low:
-            return Peak(0.0, ())
-    turns = [
-        (k / along.length + 0.499999) % 1 - 0.499999 for k, along in zip(at, axes, strict=True)
-    ]
-    frequencies = (2 * np.pi * turn / along.step for turn, along in zip(turns, axes, strict=True))
-    return Peak(2 * (float(sizes[at]) * unit) ** 2 / (carrier @ carrier), tuple(frequencies))
+        at = lines = np.array([line])
+    frequencies = 2 * np.pi * lines / [along.length * along.step for along in axes]
+    return Peak(2 * (float(sizes[*at]) * unit) ** 2 / (carrier @ carrier), tuple(frequencies))
+
+
+def _above_trend(sizes: np.ndarray, along: Axis) -> int:
+    """A trend leaks into all frequencies, less and less, so a line stands above lower ones."""
+    if len(sizes) <= (low := int(FEW * along.per_period) + 1):
+        return 0
+    line = low + int(sizes[low:].argmax())
+    leak = sizes[line // 2 : line - low // 2].max(initial=0)
+    return line if sizes[line] >= PROMINENCE * leak and line >= PROMINENCE * low else 0

@@ -37,7 +37,7 @@ class Proposal(NamedTuple):
 
 PROPOSALS = [
     Proposal(polynomials, FIRST_TURN, 30),
-    Proposal(switches, 12_000, 8),
+    Proposal(switches, 6000, 8),
     Proposal(stairs, 6000, 8),
     Proposal(waves, 8000, 5),
     Proposal(bumps, 15_000, 20),

@@ -12,7 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dimorph.formula.evaluate import operate
-from dimorph.formula.tree import CONSTANT, ONE, VARIABLE, Node, call, constant, free
+from dimorph.formula.tree import CONSTANT, ONE, VARIABLE, Node, call, free
+from dimorph.inference.links import STEP
+from dimorph.inference.proposals.stepwise import INDEPENDENT, LEAST_PIVOT
 from dimorph.inference.proposals.table import WeightedTable, beyond
 
 Path = tuple[int, ...]
@@ -23,7 +25,6 @@ _SUMS, _PRODUCTS = ("+", "-", "neg"), ("*", "/", "neg", "square", "cube", "sqrt"
 class Branch(NamedTuple):
     node: Node
     values: Any  # a number, if it has no variable
-    size: int
     columns: frozenset[int]
     args: tuple[Branch, ...] = ()
 
@@ -43,14 +44,6 @@ class Site(NamedTuple):
     scales: bool
     effect: np.ndarray  # on the weighted values, of adding 1 or of doubling
     above: str = ""
-
-
-class Pruning(NamedTuple):
-    error: float  # as far as a straight line can be trusted
-    place: Place
-    constants: int  # that it saves
-    value: float  # in the branch's place
-    factors: np.ndarray  # on the other constants
 
 
 def replaced_at(tree: Node, path: Path, new: Node) -> Node:
@@ -75,7 +68,7 @@ def _slope(branch: Branch, side: int) -> Any:
         return (-branch.values if side else 1.0) / args[1]
     if op == "exp":
         return branch.values
-    step = -1e-7 * args[side] + 1e-300
+    step = -STEP * args[side] + 1e-300
     args[side] = args[side] + step
     return (operate(op, args) - branch.values) / step
 
@@ -90,12 +83,12 @@ class Tangent:
 
     def _forward(self, node: Node) -> Branch:
         if node.op == CONSTANT:
-            return Branch(node, np.float64(node.value), 1, frozenset())
+            return Branch(node, np.float64(node.value), frozenset())
         if node.op == VARIABLE:
-            return Branch(node, self.table.x[node.column], 1, frozenset([node.column]))
+            return Branch(node, self.table.x[node.column], frozenset([node.column]))
         args = tuple(map(self._forward, node.args))
-        values, size = operate(node.op, [a.values for a in args]), 1 + sum(a.size for a in args)
-        return Branch(node, values, size, frozenset().union(*(a.columns for a in args)), args)
+        values = operate(node.op, [arg.values for arg in args])
+        return Branch(node, values, frozenset().union(*(arg.columns for arg in args)), args)
 
     def _backward(self, place: Place) -> None:
         self.places.append(place)
@@ -119,24 +112,17 @@ class Tangent:
         return [site for site in sites if 0 < site.effect @ site.effect < np.inf]
 
     @cached_property
-    def _constants(self) -> list[Place]:
-        """One that is round may move too, unless it is an exponent."""
-        places = (place for place in self.places if place.branch.node.op == CONSTANT)
-        return [p for p in places if not (p.above == "pow" and not p.branch.node.is_free)]
-
-    @cached_property
-    def _jacobian(self) -> np.ndarray:
-        """For relative changes of the constants."""
-        columns = np.array([p.adjoint * p.branch.values for p in self._constants])
-        return np.where(np.isfinite(columns), columns, 0.0).reshape(-1, self.table.count)
-
-    @cached_property
     def basis(self) -> np.ndarray:
-        """Of all that the constants and an offset can change."""
-        columns = np.vstack([self.table.weights, self._jacobian])
+        """Of all that an offset and the constants can change. Only a pure exponent stays."""
+        slopes = [
+            adjoint * branch.values
+            for _, branch, above, adjoint in self.places
+            if branch.node.op == CONSTANT and (branch.node.is_free or above != "pow")
+        ]
+        columns = np.nan_to_num([self.table.weights, *slopes], posinf=0, neginf=0)
         columns /= np.abs(columns).max(axis=1, keepdims=True) + 1e-300
         basis, triangle = np.linalg.qr(columns.T)
-        return np.ascontiguousarray(basis.T[np.abs(triangle.diagonal()) > 1e-9])
+        return np.ascontiguousarray(basis.T[np.abs(triangle.diagonal()) > INDEPENDENT])
 
     @cached_property
     def left(self) -> np.ndarray:
@@ -153,57 +139,12 @@ class Tangent:
         within = (effects[:, None] * self.basis).reshape(-1, len(self.left)) @ features.T
         new = squares - (within**2).reshape(len(effects), -1, len(features)).sum(axis=1)
         products = (effects * self.left) @ features.T
-        weights = np.where(new > 1e-11 * squares, products / new, 0.0)
+        weights = np.where(new > LEAST_PIVOT * squares, products / new, 0.0)
         weights[~np.isfinite(weights)] = 0.0
         return np.nan_to_num(weights * products).clip(0, self.error), weights
-
-    def prunings(self) -> list[Pruning]:
-        """Each branch made a constant, and each constant term dropped, with the rest refitted."""
-        places = [p for p in self.places[1:] if p.branch.args or p.above in ("+", "-", "*", "/")]
-        places = [p for p in places if p.branch.columns or p.above in ("+", "-")]
-        if not places:
-            return []
-        count, adjoints = len(self._constants), np.array([p.adjoint for p in places])
-        effects = np.array([p.adjoint * p.branch.values for p in places])
-        lost = self.errors + effects
-        norms = np.linalg.norm(self._jacobian, axis=1) + 1e-150
-        sizes = np.linalg.norm(adjoints, axis=1) + 1e-150
-        columns, adjoints = self._jacobian / norms[:, None], adjoints / sizes[:, None]
-
-        # One least-squares problem for each: in the constants outside it, and in the new one.
-        grams, sums = (
-            np.ones((len(places), count + 1, count + 1)),
-            np.empty((len(places), count + 1)),
-        )
-        grams[:, :count, :count] = columns @ columns.T
-        grams[:, count, :count] = grams[:, :count, count] = adjoints @ columns.T
-        sums[:, :count], sums[:, count] = lost @ columns.T, np.einsum("ij,ij->i", lost, adjoints)
-        inside = [[c.path[: len(p.path)] == p.path for c in self._constants] for p in places]
-        outside = ~np.array(inside, bool).reshape(len(places), count)
-        # A factor's own coefficient would seem to stand in for all of it, so that one is held.
-        cosines = np.abs(effects @ columns.T) / np.linalg.norm(effects, axis=1)[:, None]
-        varies = np.array([bool(p.branch.columns) for p in places])[:, None]
-        moving = np.c_[outside & ~(varies & (cosines > 1 - 1e-9)), varies]
-        ridge = np.eye(count + 1) * np.r_[np.full(count, 1e-11), 1e-14]
-        grams = np.nan_to_num(grams) * (moving[:, :, None] & moving[:, None]) + ridge
-        steps = np.linalg.solve(grams, (sums := np.nan_to_num(sums) * moving)[..., None])[..., 0]
-        errors = np.einsum("ij,ij->i", lost, lost) - np.einsum("ij,ij->i", steps, sums)
-        factors = (1 + steps[:, :count] / norms).clip(0.1, 4)
-        rows = zip(places, errors, steps[:, count] / sizes, factors, outside, strict=True)
-        return [
-            Pruning(error, place, count - int(kept.sum()), value, changes)
-            for place, error, value, changes, kept in rows
-            if np.isfinite(error + value)
-        ]
 
     def changed(self, site: Site, term: Node) -> Node:
         """The formula with the term added at a site, or with the factor 1 + term."""
         if site.scales:
             return replaced_at(self.tree, site.path, call("*", site.node, call("+", ONE, term)))
         return replaced_at(self.tree, site.path, call("+", site.node, term))
-
-    def without(self, pruning: Pruning) -> Node:
-        tree = self.tree
-        for place, factor in zip(self._constants, pruning.factors.tolist(), strict=True):
-            tree = replaced_at(tree, place.path, constant(place.branch.values * factor))
-        return replaced_at(tree, pruning.place.path, constant(pruning.value))
