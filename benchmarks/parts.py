@@ -35,16 +35,16 @@ from dimorph.inference.proposals.schedule import PROPOSALS
 OFF = {"least_independent": 1e9, "signal_share": 0.01, "prior_weight": 0.5}
 BREEDING = """edit_copy edit_again centred_constant copied_subtree renamed_subtree elite_parent
     near_miss"""
-RESTARTS = """inverse_link root_link outer_link leading_link immigrant evolves_branch over_symmetry
-    symmetry_of_best with_kinks bounded_if_far bounded_if_close function_price regrows"""
-NOISE = """smoothed_target linearized_target unweighted follows_noise proposal_follows_noise
+RESTARTS = """inverse_link root_link outer_link immigrant over_symmetry symmetry_of_best with_kinks
+    bounded function_price"""
+NOISE = """smoothed_target linearized_target unweighted follows_noise
     migration_margin local_search_margin"""
 PRICES = """prior_weight node_cost constant_cost signal_share coincidence_cost relative_noise_cost
     mixed_noise_cost least_independent pole_cost wildness_cost"""
 NUMBERS = {
     "clean": f"{BREEDING} {RESTARTS} smoothed_target",
-    "noisy": f"{NOISE} {PRICES} evolves_branch over_symmetry function_price",
-    "tables": f"{NOISE} {PRICES} evolves_branch function_price bounded_if_far",
+    "noisy": f"{NOISE} {PRICES} over_symmetry function_price",
+    "tables": f"{NOISE} {PRICES} function_price bounded",
 }
 EVALUATIONS = {"clean": 400_000, "noisy": 150_000, "tables": 150_000}
 EASY = 8000  # evaluations, within which hardly a part has had its turn
@@ -150,7 +150,8 @@ def effects(path: Path) -> pd.Series:
     X, y = within.drop(columns="score"), within["score"]
     solver = np.linalg.pinv(X)
     weights = solver @ y
-    margins = 1.96 * np.sqrt(solver**2 @ (y - X @ weights) ** 2)  # White's standard errors
+    left_out_errors = (y - X @ weights) / (1 - np.einsum("ij,ji->i", X, solver))
+    margins = 1.96 * np.sqrt(solver**2 @ left_out_errors**2)  # MacKinnon and White's HC3
     wins = runs["winner"].value_counts()
     print(f"{path.stem}: {len(runs)} runs on {runs['name'].nunique()}; won by", wins.to_dict())
     ends = np.exp([weights, weights - margins, weights + margins]).T

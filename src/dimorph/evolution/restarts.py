@@ -6,7 +6,7 @@ No one configuration suits all tables, so each is drawn at random, with the odds
 from __future__ import annotations
 
 import math
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -75,11 +75,7 @@ class Restarts:
         links: dict[str, list[Link]] = {k: fixed_links(k, self.y, self.operators) for k in kinds}
         self.links = {kind: found for kind, found in links.items() if found} or {"sum": [Link()]}
         self.screen = Screen(part) if len(part.varying) > MANY else None
-        self._symmetries = lru_cache(2)(lambda tree: Symmetries(part, self.operators, tree))
-
-    @cached_property
-    def _data_symmetries(self) -> Symmetries:
-        return Symmetries(self.part, self.operators)
+        self._symmetries = lru_cache(4)(lambda tree: Symmetries(part, self.operators, tree))
 
     def draw(self, number: int, rng: np.random.Generator) -> tuple[Configuration, Genes]:
         """For a search's nth island, with the genes of an immigrant if it gets one."""
@@ -167,11 +163,9 @@ class Restarts:
         best, wanted = self.archive.best, self.settings.symmetries and self.part.is_function
         if not wanted or rng.random() >= TUNED.over_symmetry:
             return None
-        if best.error < TUNED.close_error / 2 and rng.random() < TUNED.symmetry_of_best:
-            reduction = self._symmetries(self.part.within(best.tree)).draw(rng)
-        else:
-            reduction = self._data_symmetries.draw(rng)
-        if not reduction:
+        of_best = best.error < TUNED.close_error / 2 and rng.random() < TUNED.symmetry_of_best
+        symmetries = self._symmetries(self.part.within(best.tree) if of_best else None)
+        if not (reduction := symmetries.draw(rng)):
             return None
         groups, monomial = reduction
         if kind in ("product", "outer"):  # these fit a monomial themselves

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -140,6 +140,7 @@ def genes_of(
     """A formula's terms or, for a product link, its factors."""
     algebra = Algebra(positive)
     normal = algebra.normal(tree)  # a sum of terms, each its factors and its coefficient
+    products: list[tuple[Any, ...]]
     if link.product and normal:
         products = [((base, 1.0),) for base, _ in algebra.as_term(normal)[0]]
     else:

@@ -12,7 +12,7 @@ from dimorph.blackbox.history import History
 from dimorph.blackbox.space import Individual, SearchSpace
 from dimorph.blackbox.surrogate import miss
 from dimorph.formula.algebra.simplify import Inexpressible
-from dimorph.kernels.gep.breeding import CHOSEN, FORMS, Herd, breed
+from dimorph.kernels.gep.breeding import CHOSEN, FORMS, Breeders, breed
 from dimorph.kernels.gep.ranking import Ranking, new_ranking
 from dimorph.kernels.lsq.surrogate import Surrogate
 
@@ -62,9 +62,9 @@ class Offspring:
         """The most promising child, at `price` for each node. One mating refits the best parent."""
         space, (chromosomes, ranking, rules, fatigue) = self.space, parents
         where = space.probes, space.box, self._scopes
-        herd = Herd(chromosomes, self._places, self._mates, fatigue, *where, rng)
+        breeders = Breeders(chromosomes, self._places, self._mates, fatigue, *where, rng)
         how = matings, price, strangers, lineage
-        if (form := breed(space.workspace(), herd, ranking, model, rules, *how)) < 0:
+        if (form := breed(space.workspace(), breeders, ranking, model, rules, *how)) < 0:
             return None
         chosen = self._places[CHOSEN : CHOSEN + 1]  # NumPy copies bytes much faster than records
         return Child(chosen["cost"][0], form, chosen.view(np.uint8).copy().view(chosen.dtype))

@@ -122,7 +122,7 @@ class Stepwise:
         rises = (inverse @ r[:-1, -1]) ** 2 / (inverse**2).sum(axis=1)
         losses = quick_score(error + rises, self.count, count - 1) - self.prices[terms]
         losses -= quick_score(error, self.count, count)
-        idle = max(np.count_nonzero(losses < 0), count - most)
+        idle = max(int((losses < 0).sum()), count - most)
         return np.argsort(losses, kind="stable")[: math.ceil(idle / 4)]
 
     def grown(self, terms: list[int]) -> list[int]:

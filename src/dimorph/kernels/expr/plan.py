@@ -56,8 +56,8 @@ def _enlist(work: Record, node: int, spare: int, count: int) -> tuple[int, int]:
     Returns the register that is still spare, and the queue's length.
     """
     is_variable = work.symbol[node] > s.CONSTANT
-    own = either(spare != 0, spare, register(work, node))
-    work.homes[node] = either(is_variable, variable(work, work.symbol[node]), own)
+    home = either(spare != 0, spare, register(work, node))
+    work.homes[node] = either(is_variable, variable(work, work.symbol[node]), home)
     work.moves[node], work.steps[count] = -is_variable, node
     return spare * is_variable, count + (not is_variable)
 

@@ -26,14 +26,16 @@ from dimorph.kernels.workspace import Record
 
 FORMS = 1 << 12
 MAX_ODDITY = 12.0  # enough for the powers of Lennard-Jones
-CHOSEN, EMPTY, FIRST, SECOND = range(4)  # the nursery's places
+USUAL_CANCELLATION, USUAL_POWER = 10.0, 4.0  # beyond these, a formula looks odd
+SHEDDABLE, LEAST_KEPT = 8, 0.7  # the nodes that a fit may drop, and the share that it keeps
+CHOSEN, EMPTY, FIRST, SECOND = range(4)  # the places of the candidates
 
 
-class Herd(NamedTuple):
+class Breeders(NamedTuple):
     chromosomes: np.ndarray  # one for each slot of the ranking
-    nursery: np.ndarray
+    candidates: np.ndarray
     parents: np.ndarray  # scratch
-    fatigue: np.ndarray  # by a form's hash: what its runs that brought nothing count against it
+    penalties: np.ndarray  # by a form's hash: what its runs that brought nothing count against it
     probes: np.ndarray  # a variable in each row
     box: np.ndarray
     scopes: np.ndarray  # each output's first variable, and its count of them
@@ -98,43 +100,43 @@ def _behave(work: Record, child: Record, out: int, rules: Record) -> float:
         add_scaled(out + work.terms[k] % rules.outputs * block, values, weight, block)
         parts += weight * dot(values, values, block) * weight
     ratio = parts / dot(out, out, block * rules.outputs)
-    oddity = math.log(ratio / 10.0) if 10.0 < ratio < math.inf else 0.0
+    oddity = math.log(ratio / USUAL_CANCELLATION) if USUAL_CANCELLATION < ratio < math.inf else 0.0
     for node in range(work.nodes):
         if work.symbol[node] == s.POW and work.symbol[work.right[node]] == s.CONSTANT:
-            oddity += max(abs(work.constant[work.right[node]]) - 4.0, 0.0)
+            oddity += max(abs(work.constant[work.right[node]]) - USUAL_POWER, 0.0)
     return oddity
 
 
 @helper
 def _consider(
-    work: Record, child: Record, herd: Herd, model: Surrogate, price: float, rules: Record
+    work: Record, child: Record, breeders: Breeders, model: Surrogate, price: float, rules: Record
 ) -> None:
     """Makes the child the chosen one if it promises more. Its cost is that promise."""
-    chosen, misfit = herd.nursery[CHOSEN], 0.0
-    _confine(child, herd.scopes, rules)
+    chosen, misfit = breeders.candidates[CHOSEN], 0.0
+    _confine(child, breeders.scopes, rules)
     if rules.link != PLAIN:
         _summarize(child, rules)
-        if child.size > rules.max_size + 8:
+        if child.size > rules.max_size + SHEDDABLE:
             return
-        goal = math.expm1(chosen.cost - price * 0.7 * child.size)
-        if uniform(herd.rng) < 0.5:
+        goal = math.expm1(chosen.cost - price * LEAST_KEPT * child.size)
+        if uniform(breeders.rng) < 0.5:
             _offer_intercepts(child, rules)
         misfit = fit(work, child, model, price, goal, rules)
         if not math.log1p(misfit) < chosen.cost:
             return
     form = _summarize(child, rules) % FORMS
-    child.cost = math.log1p(misfit) + price * child.size + herd.fatigue[form]
+    child.cost = math.log1p(misfit) + price * child.size + breeders.penalties[form]
     if child.cost < chosen.cost and (rules.link == PLAIN or child.size <= rules.max_size):
         oddity = _behave(work, child, column(work, 0), rules)
         child.cost, child.error = child.cost + price * oddity, misfit
-        if child.cost < chosen.cost and oddity <= MAX_ODDITY and is_bounded(work, herd.box):
+        if child.cost < chosen.cost and oddity <= MAX_ODDITY and is_bounded(work, breeders.box):
             copy_chromosome(chosen, child, rules)
 
 
 @kernel
 def breed(
     space: np.ndarray,
-    herd: Herd,
+    breeders: Breeders,
     ranking: Ranking,
     model: Surrogate,
     settings: np.ndarray,
@@ -143,34 +145,37 @@ def breed(
     strangers: float,
     lineage: float,
 ) -> int:
-    """Leaves the most promising child of some matings in the nursery; returns its form, or -1.
+    """Leaves the most promising child of some matings at CHOSEN; returns its form, or -1.
 
     A share `strangers` of the matings start from nothing, and `lineage` from the best child yet.
     """
-    work, rules, nursery, rng = space[0], settings[0], herd.nursery, herd.rng
-    _bind(work, herd.probes)
-    select_parents(ranking, herd.parents, rules, rng)
-    nursery[CHOSEN].cost = math.inf
-    children = nursery[FIRST], nursery[SECOND]
+    work, rules, candidates, rng = space[0], settings[0], breeders.candidates, breeders.rng
+    _bind(work, breeders.probes)
+    select_parents(ranking, breeders.parents, rules, rng)
+    candidates[CHOSEN].cost = math.inf
+    children = candidates[FIRST], candidates[SECOND]
     for mating in range(matings):
-        at = 2 * mating % len(herd.parents)
-        mother, father = herd.chromosomes[herd.parents[at]], herd.chromosomes[herd.parents[at + 1]]
+        at = 2 * mating % len(breeders.parents)
+        mother, father = (
+            breeders.chromosomes[breeders.parents[at]],
+            breeders.chromosomes[breeders.parents[at + 1]],
+        )
         draw = uniform(rng)
         if draw < strangers or not (mother.active or father.active):
-            mother = father = nursery[EMPTY]
-        elif draw < strangers + lineage and nursery[CHOSEN].cost < math.inf:
-            mother = father = nursery[CHOSEN]
+            mother = father = candidates[EMPTY]
+        elif draw < strangers + lineage and candidates[CHOSEN].cost < math.inf:
+            mother = father = candidates[CHOSEN]
         propose(children, (mother, father), rules, work, rng)
         if mating == 0 and rules.link != PLAIN and strangers < 1.0:  # new constants may be enough
-            copy_chromosome(children[0], herd.chromosomes[ranking.order[0]], rules)
+            copy_chromosome(children[0], breeders.chromosomes[ranking.order[0]], rules)
             copy_chromosome(children[1], father, rules)
         for k in range(2):
             if not (father if k else mother).active and (rules.link == PLAIN or not rules.edit):
                 randomize(children[k], rules, rng)
-            _consider(work, children[k], herd, model, price, rules)
-    if nursery[CHOSEN].cost == math.inf:
+            _consider(work, children[k], breeders, model, price, rules)
+    if candidates[CHOSEN].cost == math.inf:
         return -1
-    return _summarize(nursery[CHOSEN], rules)
+    return _summarize(candidates[CHOSEN], rules)
 
 
 @kernel

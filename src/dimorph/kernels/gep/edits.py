@@ -15,6 +15,14 @@ from dimorph.kernels.rng import below, uniform
 from dimorph.kernels.simd.lanes import WIDTH, address
 from dimorph.kernels.workspace import Record
 
+# The odds of the lesser choices. Those of the edits themselves are in `TUNED`.
+CONSTANT_LEAF, SWAPPED, TWIG_GROWS, RENAMED_VARIABLE = 0.15, 0.4, 0.45, 0.7
+RESCALED_CONSTANT, FLIPPED_SIGN = 0.6, 0.1
+# These share out one uniform draw: each takes what lies below it and above the last.
+SHIFT, POWER, UNIT_FACTOR, FACTOR, FUNCTION = 0.3, 0.42, 0.6, 0.7, 0.9  # the rest: function ± 1
+KINK, PEAK = 0.5, 0.6  # the rest: a step
+BARE_DISTANCE = 0.4  # no function goes around a peak's or a step's distance
+
 
 @helper
 def _node(work: Record, symbol: int, left: int, right: int) -> int:
@@ -39,7 +47,7 @@ def _variable(work: Record, rules: Record, rng: np.ndarray) -> int:
 
 @helper
 def _leaf(work: Record, rules: Record, rng: np.ndarray) -> int:
-    if rules.constant_count and uniform(rng) < 0.15:
+    if rules.constant_count and uniform(rng) < CONSTANT_LEAF:
         return _constant(work, random_constant(rules, rng))
     return _variable(work, rules, rng)
 
@@ -62,7 +70,7 @@ def _join(work: Record, op: int, a: int, b: int, rules: Record, rng: np.ndarray)
     """`op` on a alone, or on a and b in either order. A power gets a constant exponent."""
     if op == s.POW and rules.constant_count:
         return _node(work, op, a, _constant(work, random_constant(rules, rng)))
-    if op < s.FIRST_UNARY and uniform(rng) < 0.4:
+    if op < s.FIRST_UNARY and uniform(rng) < SWAPPED:
         return _node(work, op, b, a)
     return _node(work, op, a, b)
 
@@ -90,7 +98,7 @@ def _twig(work: Record, rules: Record, rng: np.ndarray) -> int:
     """A small random tree."""
     node = _variable(work, rules, rng)
     for _ in range(4):
-        if uniform(rng) > 0.45:
+        if uniform(rng) > TWIG_GROWS:
             break
         node = _join(work, random_operator(rules, rng), node, _leaf(work, rules, rng), rules, rng)
     return node
@@ -123,7 +131,7 @@ def _graft(work: Record, donor: Record, rules: Record, rng: np.ndarray) -> int:
     root = _open(work, donor, _pick(donor.active, rng), rules)
     if uniform(rng) < rules.renamed_subtree:
         for node in range(root, work.nodes):
-            if work.symbol[node] > s.CONSTANT and uniform(rng) < 0.7:
+            if work.symbol[node] > s.CONSTANT and uniform(rng) < RENAMED_VARIABLE:
                 work.symbol[node] = s.VARIABLE + below(rng, rules.variables)
     span = work.nodes - root
     return root + min(below(rng, span), below(rng, span))
@@ -156,14 +164,14 @@ def _centred(
     """A kink, a peak or a step where the subtree's value is `pivot`."""
     draw, at = uniform(rng), _constant(work, pivot)
     kink = s.MAX if uniform(rng) < 0.5 else s.MIN
-    if draw < 0.5 and _allows(rules, kink):
+    if draw < KINK and _allows(rules, kink):
         return _node(work, kink, node, at)
     if not _allows(rules, s.SUBTRACT):
         return node
     node = _node(work, s.SUBTRACT, node, at)
-    if draw < 0.6 and _allows(rules, s.SQUARE):
+    if draw < PEAK and _allows(rules, s.SQUARE):
         node, scale = _node(work, s.SQUARE, node, node), -scale * scale
-    if uniform(rng) < 0.4 or not _allows(rules, s.MULTIPLY):
+    if uniform(rng) < BARE_DISTANCE or not _allows(rules, s.MULTIPLY):
         return node
     scaled = _node(work, s.MULTIPLY, _constant(work, 1.0 / scale), node)
     return _join(work, _function(rules, rng), scaled, _leaf(work, rules, rng), rules, rng)
@@ -178,21 +186,21 @@ def _with_constant(work: Record, node: int, rules: Record, rng: np.ndarray) -> i
     inner = _clone(work, node)
     if uniform(rng) < rules.centred_constant and abs(pivot) < math.inf:
         return _centred(work, inner, pivot, scale, rules, rng)
-    if draw < 0.3 and _allows(rules, s.ADD):
+    if draw < SHIFT and _allows(rules, s.ADD):
         return _node(work, s.ADD, inner, _constant(work, scale))
-    if draw < 0.42 and _allows(rules, s.POW):
+    if draw < POWER and _allows(rules, s.POW):
         return _node(work, s.POW, inner, _constant(work, 0.5 + uniform(rng)))
     if not _allows(rules, s.MULTIPLY):
         return inner
-    if draw < 0.7:
-        factor = 1.0 if draw < 0.6 else random_constant(rules, rng)
+    if draw < FACTOR:
+        factor = 1.0 if draw < UNIT_FACTOR else random_constant(rules, rng)
         return _node(work, s.MULTIPLY, _constant(work, factor), inner)
     op = _function(rules, rng)
     if op == s.SIN or op == s.COS:  # a wave may have many periods
         scale *= math.exp(-2.5 * uniform(rng))
     scaled = _node(work, s.MULTIPLY, _constant(work, 1.0 / scale), inner)
     wrapped = _join(work, op, scaled, _leaf(work, rules, rng), rules, rng)
-    if draw > 0.9 and _allows(rules, s.ADD):
+    if draw > FUNCTION and _allows(rules, s.ADD):
         one = _constant(work, math.copysign(1.0, uniform(rng) - 0.5))
         return _node(work, s.ADD, wrapped, one)
     return wrapped
@@ -202,9 +210,11 @@ def _with_constant(work: Record, node: int, rules: Record, rng: np.ndarray) -> i
 def _change(work: Record, node: int, rules: Record, rng: np.ndarray) -> int:
     """Another symbol of the same arity."""
     symbol = work.symbol[node]
-    if symbol == s.CONSTANT and rules.constant_count < 0 and uniform(rng) < 0.6:
+    if symbol == s.CONSTANT and rules.constant_count < 0 and uniform(rng) < RESCALED_CONSTANT:
         spread = 4.0 * uniform(rng) ** 2
-        factor = math.exp(spread * (uniform(rng) - 0.5)) * (-1.0 if uniform(rng) < 0.1 else 1.0)
+        factor = math.exp(spread * (uniform(rng) - 0.5)) * (
+            -1.0 if uniform(rng) < FLIPPED_SIGN else 1.0
+        )
         return _constant(work, work.constant[node] * factor)
     if symbol >= s.CONSTANT:
         return _leaf(work, rules, rng)

@@ -46,7 +46,7 @@ def _economized(series: list[float], low: float, high: float, terms: int) -> tup
 
 
 _EXPM1 = _economized([1 / math.factorial(k) for k in range(1, 15)], -0.347, 0.347, 11)
-_EXP = (1.0, *_economized([1 / math.factorial(k) for k in range(1, 15)], -0.347, 0.347, 11))
+_EXP = (1.0, *_EXPM1)
 _ATANH = (2.0, *_economized([2 / k for k in range(3, 23, 2)], 0, 0.0295, 7))
 _SIN = (
     1.0,
