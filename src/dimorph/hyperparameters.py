@@ -76,12 +76,27 @@ class Hyperparameters:
     mixed_noise_cost: float = _tuned(4.0, 1, 6)
     imagined_readings: float = _tuned(1.0, 0.2, 8)  # half of each class, for a classifier
     classifier_discount: float = _tuned(0.45, 0, 0.6)  # labels seldom follow a short law
-    least_independent: float = _tuned(60, 20, 200)  # rows, however alike neighbours err
-    accurate_error: float = _tuned(
-        0.02, 0.002, 0.1
-    )  # of the variance; only below it does that count
     pole_cost: float = _tuned(0.1, 0, 0.3)  # for each row
     wildness_cost: float = _tuned(0.01, 0, 0.05)  # likewise, for shooting off beyond the data
+
+    near_pole_cost: float = _tuned(4.0, 0, 10)  # for one just beyond the data
+
+    # Law or approximation.
+    evidence_temper: float = _tuned(0.8, 0.3, 1)
+    unmet_base: float = _tuned(-4.0, -8, 0)  # log-odds of the forms that a search did not meet
+    unmet_growth: float = _tuned(0.1, 0, 0.3)  # and more for each nat of the best one's prior
+    smooth_cost: float = _tuned(-1.0, -5, 10)  # nats, for the truth being no formula
+    precision_favours_law: float = _tuned(3.0, 0, 6)  # nats, for each e-fold less noise
+    ridge_optimism: float = _tuned(0.4, 0, 1)  # nats, for each effective constant
+    search_optimism: float = _tuned(0.7, 0, 2)  # and for each node of a searched formula
+    stacking_temper: float = _tuned(0.5, 0.1, 1)
+    near_probes: float = _tuned(0.3)
+    far_gaps: float = _tuned(0.5, 0, 3)  # times the span of a variable's last few values
+    far_probes: float = _tuned(1.0, 0, 4)
+    kink_nodes: float = _tuned(2.0, 0, 12)  # that a kink counts for, since a curve reads better
+    node_worth: float = _tuned(0.001, 0, 0.005)  # of the noise's variance
+    node_worth_few: float = _tuned(0.05, 0, 0.3)  # likewise, over the count of readings
+    node_worth_variance: float = _tuned(5e-5, 0, 5e-4)  # of the target's
 
 
 TUNED = Hyperparameters()

@@ -4,6 +4,7 @@ from itertools import permutations
 
 import numpy as np
 import pytest
+from dimorph.inference.dependence import independent_share
 from sklearn.linear_model import LinearRegression
 
 from dimorph import Formula, SymbolicRegressor
@@ -12,7 +13,6 @@ from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operator_sets import DEFAULT_OPERATORS
 from dimorph.formula.tree import call, constant, size, variable, walk
 from dimorph.inference.aliases import grid_of, lowest
-from dimorph.inference.dependence import independent_share
 from dimorph.inference.proposals.periodogram import axis, strongest
 from dimorph.inference.proposals.relations import relations
 from dimorph.inference.proposals.stepwise import Stepwise, forward_selection

@@ -19,7 +19,8 @@ from dimorph.formula.text import expression
 from dimorph.formula.tree import Node, constant
 from dimorph.inference.constants import shortened
 from dimorph.inference.evidence import Fit
-from dimorph.inference.selection import finish, fit_guess
+from dimorph.inference.finalists import fit_guess
+from dimorph.inference.selection import finish
 from dimorph.model.model import Model, Run
 from dimorph.options import Options
 from dimorph.settings import DEFAULT_EVALUATIONS
@@ -130,13 +131,12 @@ class Engine:
 
     def result(self, stop: str, deadline: float = math.inf) -> Model:
         search, structure = self.search, self.structure
-        front, rivals = finish(
+        front, rivals, checks, verdict = finish(
             search.gathered(deadline),
             self.guesses,
             searched=bool(search.evaluations) or self.budget > 0,
             quick=stop == "running",
             deadline=deadline,
-            uncertainty=structure.uncertainty,
         )
         entries = tuple(map(structure.entry, front))
         state = checkpoint.save(
@@ -146,5 +146,14 @@ class Engine:
         options = self.options.to_json()
         chosen, listed = front.index(rivals[0]), tuple(map(structure.rival, rivals))
         return Model(
-            structure.training, entries, chosen, options, run, state, structure.kind, listed
+            structure.training,
+            entries,
+            chosen,
+            options,
+            run,
+            state,
+            structure.kind,
+            listed,
+            checks,
+            verdict,
         )

@@ -21,6 +21,7 @@ CHECKED_ROWS = 100_000  # on which the front is refitted at the end
 LEAST_TO_HOLD_OUT = 500  # distinct rows; a tenth of them is then kept from the search
 EXACT = 1e-12  # of the target's spread: the RMS error of an exact fit
 EXACT_ON_A_ROW = 1e-6  # of a reading, however small beside the others
+SHARE_DIGITS = 5.1e-4  # a share may have been saved with three decimals
 MOST_COUNTED = 1e4  # a weight of more than so many readings is a precision
 
 
@@ -122,6 +123,14 @@ def _weight_of_a_reading(weights: np.ndarray | None) -> float | None:
     return unit if np.allclose(weights / unit, np.round(weights / unit), 0, 1e-3) else None
 
 
+def _are_trials(weights: np.ndarray, y: np.ndarray) -> bool:
+    """Whether each reading is a share of its weight, as the dead are of a total."""
+    weights, y = weights[:CHECKED_ROWS], y[:CHECKED_ROWS]
+    if y.min() < 0 or y.max() > 1 or not (y % 1).any() or (weights % 1).any():
+        return False
+    return bool((np.abs(y * weights - np.round(y * weights)) <= SHARE_DIGITS * weights).all())
+
+
 class Dataset:
     """The distinct rows that have weight, in the order of their hashes, which is as if random.
 
@@ -140,7 +149,8 @@ class Dataset:
             hashes, weights
         )
         self.given_rows = len(y) if weights is None else int(np.count_nonzero(weights))
-        self._per_reading = _weight_of_a_reading(weights)
+        self.weights_are_trials = weights is not None and _are_trials(weights, y)
+        self._per_reading = None if self.weights_are_trials else _weight_of_a_reading(weights)
         self.weights_count = self._per_reading is not None  # readings, and are no precisions
         del hashes
         self.y = y[self._rows]
@@ -154,6 +164,7 @@ class Dataset:
         mean = self._average(lambda y: (y - first) / unit)
         variance = self._average(lambda y: ((y - first) / unit - mean) ** 2)
         self.mean, self.spread = first + mean * unit, unit * (variance**0.5 or 1.0)
+        self.is_nonnegative = low >= 0
         self.reach = max(high - self.mean, self.mean - low)
         # The error of an exact fit. A large offset excuses no more than the digits that it costs.
         offset = min(abs(self.mean) / self.spread, 1e20)
@@ -186,6 +197,13 @@ class Dataset:
         return float(np.diff(values).min()) if 1 < len(values) <= self.readings(rows) / 2 else 0.0
 
     @cached_property
+    def is_mostly_one_value(self) -> bool:
+        """Such as 0. The other readings are then events, and no outliers."""
+        places = np.unique(self.y[:JUDGED_ROWS], return_inverse=True)[1]
+        weights, counts = np.bincount(places, self.weights[:JUDGED_ROWS]), np.bincount(places)
+        return bool(counts[weights.argmax()] > 1 and weights.max() >= weights.sum() / 2)
+
+    @cached_property
     def has_replicates(self) -> bool:
         """Whether some point has readings that differ."""
         rows = np.arange(min(self.count, JUDGED_ROWS))
@@ -212,6 +230,10 @@ class Dataset:
 
     def inputs(self, rows: np.ndarray | slice) -> np.ndarray:
         """These rows, with a variable in each row of the result."""
+        return self._X[self._rows[rows]].T
+
+    def columns(self, rows: np.ndarray) -> np.ndarray:
+        """The same, with any columns that follow the variables."""
         return self._X[self._rows[rows]].T
 
     def point_hashes(self, rows: np.ndarray) -> np.ndarray:

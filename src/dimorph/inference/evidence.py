@@ -51,7 +51,6 @@ class Fit(NamedTuple):
 class Fitter:
     """Fits formulas on a dataset's first rows, and on the `worst` ones."""
 
-    independent = 1.0  # the share of the rows that count as evidence
     arrangements: Mapping[int, Arrangement] = {}  # of the rows, by each partition into groups
 
     def __init__(self, space: Space, likelihood: Likelihood, count: int) -> None:
@@ -126,7 +125,6 @@ class Fitter:
         shrunk = max(spare, 1) / max(residuals.rows, 1)
         information, by_group = problem.information(shrunk / residuals.variance)
         length = residuals.misfit - residuals.rows / 2 * math.log(shrunk) - count / 2
-        length *= self.independent
         length += self.occam_cost(information, residuals) + by_group
         cost, form = self.space.prior(tree)
         length += cost + self._further_costs(tree, problem, residuals)
@@ -175,13 +173,13 @@ class Fitter:
         # A rough fit is no law, so nothing but these checks says how it behaves on other rows.
         roughness = min(1.0, residuals.error / ROUGH)
         if not problem.bounded:
-            cost += TUNED.pole_cost * (self.count * self.independent + 20) * (1 + 2 * roughness)
+            cost += TUNED.pole_cost * (self.count + 20) * (1 + 2 * roughness)
         if residuals.error > self.data.rounding and not self.noiseless and nodes > 1:
             outskirts = self.outskirts
             wildness = self._wildness(problem.values(outskirts.points)) * (1 + 2 * roughness)
             if roughness > 0.2 and len(self.space.varying) > 1:
                 wildness += self._wildness(problem.values(outskirts.recombined)) * roughness
-            cost += TUNED.wildness_cost * (self.count * self.independent + 100) * wildness
+            cost += TUNED.wildness_cost * (self.count + 100) * wildness
         return cost
 
     def _wildness(self, values: np.ndarray) -> float:

@@ -1,50 +1,115 @@
-"""Points just outside the data, where the next rows may well fall."""
+"""Points outside the data, where the next rows may well fall, and how a formula behaves there."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from typing import NamedTuple
+
 import numpy as np
 
+from dimorph.formula.evaluate import evaluate
+from dimorph.formula.tree import CONSTANT, Node, columns_in, walk
 from dimorph.inference.dataset import JUDGED_ROWS, padded
 from dimorph.inference.space import Space
 from dimorph.kernels.simd.lanes import aligned_copy, aligned_zeros
 
 PROBES = 128
+PROBES_EACH = 12  # for each variable
+AT_AN_END = 0.2  # of the variables of a recombined row
+LAST_ROWS = 3  # whose gaps show how far the next may lie
+NEAR = 1.0  # ranges beyond the data, within which a pole counts
+STEPS, SCANNED_ROWS = 48, 6
 
 
 class Outskirts:
-    """Rows of the data, each with one variable moved beyond its range."""
+    """`points` are rows with one variable beyond its range; `recombined` mix several rows."""
 
     def __init__(self, space: Space, reach: float = 0.0) -> None:
-        """By default a variable moves as far as the gaps between its last values suggest."""
+        """A variable moves at least by `reach`, as a share of its range."""
         data, rng = space.data, np.random.default_rng(0)
-        inputs = data.inputs(slice(JUDGED_ROWS))
-        count, columns = inputs.shape[1], space.varying[:PROBES]
-        self.points = aligned_zeros((len(inputs), padded(min(PROBES, 1 + 12 * len(columns)))))
-        self.points[:] = inputs[:, rng.integers(count, size=self.points.shape[1])]
-        # Each variable from another row, and often at an end of its range.
+        inputs, columns = data.inputs(slice(JUDGED_ROWS)), space.varying[:PROBES]
+        rows = inputs.shape[1]
+        count = padded(min(PROBES, 1 + PROBES_EACH * len(columns)))
+        self.points = aligned_zeros((len(inputs), count))
+        self.points[:] = inputs[:, rng.integers(rows, size=count)]
+
         shape = len(inputs), 4 * PROBES if len(inputs) < PROBES else PROBES
-        mixed = np.take_along_axis(inputs, rng.integers(count, size=shape), axis=1)
+        mixed = np.take_along_axis(inputs, rng.integers(rows, size=shape), axis=1)
         ends = np.take_along_axis(data.box, rng.integers(2, size=shape), axis=1)
-        self.recombined = aligned_copy(np.where(rng.random(shape) < 0.2, ends, mixed))
+        self.recombined = aligned_copy(np.where(rng.random(shape) < AT_AN_END, ends, mixed))
         if not len(columns):
             return
-        own, (low, high) = inputs[columns], data.box[columns].T
-        inner = np.partition(own, [k := min(3, count - 1), -k - 1], axis=1)[:, [k, -k - 1]].T
-        step = max(reach, min(0.25, 5 / data.count))
-        gaps = min(1, count / 50) * count / data.count  # the share of the last gaps that it adds
-        beyond = []
-        for end, near, far in ((low, inner[0], high), (high, inner[1], low)):
-            moved = end + (end - near) * gaps + (end - far) * step
-            with np.errstate(all="ignore"):  # a variable that keeps one sign nears zero slowly
-                slowly = end * (end / near) ** gaps * (end / far) ** step
-                slowly = np.where(end * near > 0, np.fmin(np.abs(slowly), np.abs(end)), 0.0)
-            inward = (np.sign(end) * far >= 0) & (np.abs(end) < np.abs(far))
-            beyond.append(
-                np.where(inward, np.sign(far) * np.maximum(slowly, moved * np.sign(far)), moved)
-            )
-        turn = np.arange(self.points.shape[1])
+
+        values, (low, high) = inputs[columns], data.box[columns].T
+        last = min(LAST_ROWS, rows - 1)
+        near_low, near_high = np.partition(values, [last, -last - 1], axis=1)[
+            :, [last, -last - 1]
+        ].T
+        ranges = max(reach, min(0.25, 5 / data.count))
+        gaps = min(1, rows / 50) * rows / data.count
+        beyond = [_beyond(low, near_low, high, gaps, ranges)]
+        beyond.append(_beyond(high, near_high, low, gaps, ranges))
+        # Each end of each variable in turn, and at first from the row that is there.
+        turn = np.arange(count)
         which, side = turn // 2 % len(columns), turn % 2
-        extreme = np.array([own.argmin(axis=1), own.argmax(axis=1)])[side, which]
-        first = turn < 2 * len(columns)
-        self.points[:, first] = inputs[:, extreme[first]]
+        extreme = np.array([values.argmin(axis=1), values.argmax(axis=1)])[side, which]
+        is_first = turn < 2 * len(columns)
+        self.points[:, is_first] = inputs[:, extreme[is_first]]
         self.points[columns[which], turn] = np.array(beyond)[side, which]
+
+
+@np.errstate(all="ignore")
+def _beyond(
+    end: np.ndarray, near: np.ndarray, far: np.ndarray, gaps: float, ranges: float
+) -> np.ndarray:
+    """Past the end by so many of its gaps to `near`, and so many of its ranges to `far`.
+
+    A variable that keeps one sign nears zero by ratios, and so never passes it.
+    """
+    moved = end + (end - near) * gaps + (end - far) * ranges
+    slowly = end * (end / near) ** gaps * (end / far) ** ranges
+    slowly = np.where(end * near > 0, np.fmin(np.abs(slowly), np.abs(end)), 0.0)
+    is_inward = (np.sign(end) * far >= 0) & (np.abs(end) < np.abs(far))
+    return np.where(is_inward, np.sign(far) * np.maximum(slowly, moved * np.sign(far)), moved)
+
+
+def widened_range(levels: np.ndarray, gaps: float) -> tuple[float, float]:
+    """Of sorted values: where the next may lie at either end. That is never across zero."""
+    last = min(LAST_ROWS, len(levels) - 1)
+    ends, near = levels[[0, -1]], levels[[last, -last - 1]]
+    low, high = _beyond(ends, near, ends[::-1], gaps, 0.0).tolist()
+    return 0.0 if 0 < levels[0] <= levels[1] - levels[0] else low, high
+
+
+class Singularity(NamedTuple):
+    column: int
+    at: float
+
+
+def _divisors(tree: Node) -> Iterator[Node]:
+    for node in walk(tree):
+        if node.op == "/":
+            yield node.args[1]
+        elif node.op == "pow" and node.args[1].op == CONSTANT and node.args[1].value < 0:
+            yield node.args[0]
+
+
+def singularity(
+    tree: Node, space: Space, limits: tuple[float, float] = (-np.inf, np.inf)
+) -> Singularity | None:
+    """The nearest place beyond the data where a divisor passes 0, or no value is within limits."""
+    inputs, found = space.data.inputs(slice(SCANNED_ROWS)), []
+    steps = np.linspace(0, NEAR, STEPS)
+    for column in columns_in(tree) & {*space.varying.tolist()}:
+        for end, far in (space.box[column], space.box[column][::-1]):
+            path = _beyond(np.array(end), end, far, 0.0, steps)  # type: ignore[arg-type]
+            points = [*inputs[:, :, None]]
+            points[column] = path[None]
+            values = evaluate(tree, points)
+            is_singular = ~np.isfinite(values) | (values < limits[0]) | (values > limits[1])
+            for divisor in _divisors(tree):
+                signs = np.sign(evaluate(divisor, points))
+                is_singular = is_singular | (signs * signs[:, :1] < 0)
+            for step in np.flatnonzero(is_singular.any(axis=0))[:1]:
+                found.append((step, Singularity(column, float(path[step]))))
+    return min(found)[1] if found else None

@@ -11,9 +11,9 @@ STEP = 1e-6
 FAINT = 1e-6  # of an effect: less is as good as none
 
 
-def memorizes(problem: LeastSquares) -> bool:
+def memorizes(problem: LeastSquares, factors: np.ndarray | None = None) -> bool:
     """Whether some change of the constants moves one row alone, which then has leverage 1."""
-    real = problem.rows.weights > 0
+    real = (problem.rows.weights if factors is None else factors) > 0
     places = sorted({*problem.free.tolist()} - within_steps(problem.symbols))
     if not places or real.sum() <= 2:
         return False

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from dimorph.formula.tree import Node
+from dimorph.hyperparameters import TUNED
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.extrapolation import Outskirts
 from dimorph.kernels.simd.lanes import aligned_copy
 
 MOST_LISTED = 10
 LEAST_ODDS = 1e-3  # against the chosen formula
+MOST_LOG_ODDS = 50.0
 SAME = 0.02  # of the noise: formulas that differ by less, even beyond the data, are one function
 
 
@@ -40,6 +43,20 @@ def distinct(fits: Sequence[Fit], trees: Sequence[Node], fitter: Fitter) -> list
     return list(kept)
 
 
-def probabilities(fits: Sequence[Fit]) -> list[float]:
-    odds = np.exp(np.fmin([fits[0].length - fit.length for fit in fits], 0))
-    return (odds / odds.sum()).tolist()
+def probabilities(
+    fits: Sequence[Fit], unmet: float = -math.inf, temper: float = 1.0
+) -> list[float]:
+    """What they lack of 1 goes to other forms, whose log-odds against the first are `unmet`.
+
+    No prior is quite right, so the evidence is tempered (Grünwald and van Ommen 2017).
+    """
+    odds = np.exp(temper * np.fmin([fits[0].length - fit.length for fit in fits], 0))
+    return (odds / (odds.sum() + math.exp(min(unmet, MOST_LOG_ODDS)))).tolist()
+
+
+def unmet_log_odds(fit: Fit, fitter: Fitter) -> float:
+    """That the truth is a formula which the search did not meet, against this one.
+
+    A search meets nearly all plain forms, and only a few of those as involved as this.
+    """
+    return TUNED.unmet_base + TUNED.unmet_growth * fitter.space.prior(fit.tree)[0]

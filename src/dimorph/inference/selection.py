@@ -1,231 +1,247 @@
-"""From an archive to the result: the last local search, the fit on all rows, and the choice."""
+"""From an archive to the result: the last local search, the choice, and its rivals."""
 
 from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
+
 from dimorph.errors import InputError
-from dimorph.formula.algebra.factoring import is_polynomial, multiplied_out
-from dimorph.formula.tree import Node, columns_in, size, terms
+from dimorph.hyperparameters import TUNED
 from dimorph.inference.archive import Archive
-from dimorph.inference.constants import round_constants, shortened
-from dimorph.inference.dataset import CHECKED_ROWS
-from dimorph.inference.dependence import independent_share
+from dimorph.inference.checks import autoregressive_pairs, checks_of
 from dimorph.inference.evidence import Fit, Fitter
-from dimorph.inference.importance_sampling import NO_WORST_ROWS
-from dimorph.inference.rivals import distinct, probabilities
-from dimorph.inference.scores import Losses, losses_of
-from dimorph.inference.uncertainty import Uncertainty
-from dimorph.model.noise import Noise
+from dimorph.inference.extrapolation import NEAR, Outskirts, singularity
+from dimorph.inference.finalists import (
+    Finalist,
+    Guess,
+    final_fitter,
+    finalists_of,
+    printable,
+    refit,
+    score,
+)
+from dimorph.inference.memorizing import memorizes
+from dimorph.inference.rivals import LEAST_ODDS, distinct, probabilities, unmet_log_odds
+from dimorph.inference.uncertainty import uncertainty
+from dimorph.inference.unrounding import unrounded
+from dimorph.inference.verdict import Contest, within_limits
+from dimorph.model.model import Check, Verdict
 
-THOROUGH = 200  # iterations
-MANY_ROWS = 10_000
-SHORT = 12  # nodes: no one needs a shorter formula at the cost of accuracy
-
-
-class Guess(NamedTuple):
-    typed: Fit
-    fitted: Fit
-
-
-@dataclass(eq=False)
-class Finalist:
-    fit: Fit  # with the digits that are printed
-    before: Fit  # on the rows that the search saw
-    guess: int = 0  # its number, if it is the user's
-    typed: bool = False  # with the constants that the user gave it
-    size: int = 0  # as printed
-    losses: Losses = Losses()  # noqa: RUF009
-    unseen_loss: float | None = None
-    uncertainty: Uncertainty | None = None
-    probability: float = 0.0  # these two are for a rival
-    noise: Noise = Noise()  # noqa: RUF009
-
-    @property
-    def error(self) -> float:
-        return self.losses.ranking
+LOCAL_SEARCHES = 3
+LEADERS = 4  # formulas that meet the plain rivals, beside those of the front
+TRIED_APPROXIMATIONS = 12
 
 
 class Selection(NamedTuple):
     front: list[Finalist]
     rivals: list[Finalist]  # the chosen one first
+    checks: tuple[Check, ...]
+    verdict: Verdict | None
 
 
+@np.errstate(all="ignore")
 def finish(
-    archive: Archive,
-    guesses: Sequence[Guess],
-    *,
-    searched: bool,
-    quick: bool,
-    deadline: float,
-    uncertainty: Callable[[Fit, Fitter], Uncertainty],
+    archive: Archive, guesses: Sequence[Guess], *, searched: bool, quick: bool, deadline: float
 ) -> Selection:
     """A `quick` one estimates the losses of a large table."""
-    exact = archive.fitter.noiseless
-    if searched and not exact:
-        archive = _tempered(archive)
+    is_noisy = archive.refits and not archive.fitter.noiseless
+    if is_noisy:
+        archive = _allowing_for_correlation(archive)
+    if is_noisy and searched:
         _search_near_the_best(archive, deadline)
-    is_curve_fit = bool(guesses) and not searched
-    finalists = _finalists(archive, guesses, exact, is_curve_fit)
-    fitter = _refit(finalists, archive, exact)
-    _score(finalists, fitter, quick)
-    ranked = _ranked(finalists, fitter, is_curve_fit)
-    rivals = _rivals(ranked, finalists, fitter)
-    front = _front(finalists, ranked[0], fitter)
-    for finalist in {*front, *rivals} if archive.refits else ():
-        finalist.uncertainty = uncertainty(finalist.fit, fitter)
-    return Selection(front, rivals)
+    choice = _Choice(archive, guesses, bool(guesses) and not searched, quick)
+    return choice.selection(is_noisy)
 
 
-def fit_guess(tree: Node, number: int, archive: Archive) -> Guess:
-    """Even a round constant is fitted: a user types 1 for one that is unknown."""
-    fitter = archive.fitter
-    if breach := archive.space.breach(tree):
-        raise InputError(f"guess {number} {breach}")
-    typed, fitted = fitter.fit(tree, 0), fitter.fit(tree, 200, everything=True)
-    if archive.space.malformed(fitted.tree):  # such as an exponent that the units fix
-        fitted = fitter.fit(tree, 200)
-    if not fitted.error < math.inf:
-        raise InputError(f"guess {number} is not finite on every row, or has too many constants")
-    return Guess(typed, archive.repaired(fitted if fitted.misfit <= typed.misfit else typed))
+def _in_order(fitter: Fitter, fit: Fit) -> Fitter:
+    """One whose noise may be correlated in time, if this formula's errors are."""
+    if not fitter.space.is_scalar or (pairs := autoregressive_pairs(fit, fitter)) is None:
+        return fitter
+    ordered = copy.copy(fitter)
+    ordered.likelihood = fitter.likelihood.in_order(pairs)
+    return fitter if ordered.likelihood is fitter.likelihood else ordered
 
 
-def _as_polynomial(fit: Fit, fitter: Fitter) -> Fit:
-    """An exact polynomial reads best multiplied out, even if a little longer.
-
-    In several variables, only a sum does: a product such as a*(b - c) says more as it is.
-    """
-    room = 1.5 if len(columns_in(fit.tree)) == 1 else 1.25 * (len(terms(fit.tree)) > 2)
-    given = fit.tree, fitter.operators, fitter.space.positive
-    if room and is_polynomial(fit.tree) and (tree := multiplied_out(*given)):
-        plain = round_constants(fitter.fit(tree), fitter)
-        if plain.size <= room * fit.size and fitter.is_exact(plain):
-            return plain
-    return fit
-
-
-def _tempered(archive: Archive) -> Archive:
-    """Ranked anew, if neighbouring rows turn out not to be independent."""
-    fitter, best = archive.fitter, archive.best
-    if not (archive.refits and fitter.space.is_scalar and best.size > SHORT):
+def _allowing_for_correlation(archive: Archive) -> Archive:
+    """Ranked anew: the waves that white noise would call for are then only chance."""
+    if (fitter := _in_order(archive.fitter, archive.best)) is archive.fitter:
         return archive
-    if (share := independent_share(best, fitter)) == 1:
-        return archive
-    tempered = Archive(copy.copy(fitter))
-    tempered.fitter.independent = share
+    ranked = Archive(fitter)
     for fit in archive.members:
-        tempered.offer(tempered.fitter.fit(fit.tree, 0))
-    return tempered if tempered.fits else archive
+        ranked.offer(fitter.fit(fit.tree, 0))
+    return ranked if ranked.fits else archive
 
 
 def _search_near_the_best(archive: Archive, deadline: float) -> None:
     """Each local search may change which formula is next in line."""
     done: set[str] = set()
-    for _ in range(3):
+    for _ in range(LOCAL_SEARCHES):
         if fit := next((fit for fit in archive.members if fit.form not in done), None):
             done |= {fit.form, archive.local_search(fit, deadline).form}
 
 
-def _finalists(
-    archive: Archive, guesses: Sequence[Guess], exact: bool, is_curve_fit: bool
-) -> list[Finalist]:
-    found = {fit.tree: fit for fit in (*archive.front, *(() if exact else archive.rivals.values()))}
-    finalists = [Finalist(fit, fit) for fit in found.values() if fit.size == 1 or not is_curve_fit]
-    for number, guess in enumerate(guesses, 1):
-        for fit, typed in ((guess.fitted, False), (guess.typed, True)):
-            finalists += [Finalist(fit, fit, number, typed)] * archive.admits(fit)
-    if not finalists:
-        raise InputError(
-            "no formula that obeys the limits was found: loosen them, or search longer"
+class _Choice:
+    def __init__(
+        self, archive: Archive, guesses: Sequence[Guess], only_guesses: bool, quick: bool
+    ) -> None:
+        self.archive, self.quick, self.only_guesses = archive, quick, only_guesses
+        self.is_given = only_guesses or archive.space.is_curve_fit  # the form, by the user
+        self.finalists, fitter = finalists_of(archive, guesses, only_guesses), final_fitter(archive)
+        if fitter is not archive.fitter and not fitter.noiseless:
+            fitter = _in_order(fitter, fitter.fit(archive.best.tree, 0))
+        self.fitter = fitter
+        if archive.refits:
+            refit(self.finalists, archive, fitter)
+        score(self.finalists, fitter, quick)
+        # None may fit worse than a guess as it was typed.
+        least = min(map(self._badness, self.finalists))
+        typed = [self._badness(finalist) for finalist in self.finalists if finalist.typed]
+        self.worst = min([fitter.likelihood.worst_acceptable(least), *typed])
+
+    def _badness(self, finalist: Finalist) -> float:
+        return self.fitter.likelihood.badness(finalist.fit.residuals, finalist.error)
+
+    def _is_acceptable(self, finalist: Finalist) -> bool:
+        return self._badness(finalist) <= self.worst and finalist.error < math.inf
+
+    def _added(self, fit: Fit) -> Finalist | None:
+        """As a finalist, if it may be chosen."""
+        if not (fit.length < math.inf and self.archive.admits(fit)):
+            return None
+        finalist = Finalist(printable(fit, fit, self.archive, self.fitter), fit)
+        score([finalist], self.fitter, self.quick)
+        finalist.unseen_loss = None  # it has seen all rows
+        self.finalists.append(finalist)
+        return finalist if self._is_acceptable(finalist) else None
+
+    def selection(self, is_noisy: bool) -> Selection:
+        ranked, fitter = self._by_evidence(is_noisy), self.fitter
+        rivals, unmet, verdict = self._rivals(ranked), -math.inf, None
+        checks = checks_of(ranked[0].fit, fitter) if is_noisy else []
+        if is_noisy and fitter.space.is_scalar:
+            contest = Contest([finalist.fit for finalist in self._contenders(ranked)], fitter)
+            lead = contest.smooth_lead()
+            if any(check.name == "trend" and not check.passed for check in checks):
+                lead = max(lead, -math.log(LEAST_ODDS) / 2)
+            verdict = contest.verdict(is_law=lead < 0)
+            if not self.is_given:
+                unmet = float(np.logaddexp(lead, unmet_log_odds(ranked[0].fit, fitter)))
+                if lead >= 0 and fitter.likelihood.is_of_the_mean:
+                    chosen, error = self._approximation(contest) or (ranked[0], None)
+                    rivals = [
+                        chosen,
+                        *(rival for rival in rivals if rival.guess and rival != chosen),
+                    ]
+                    verdict, checks = contest.verdict(False, error), checks_of(chosen.fit, fitter)
+        if is_noisy and (pole := singularity(rivals[0].fit.tree, fitter.space)):
+            checks.append(Check("pole", pole.at, math.nan, False, variable=pole.column))
+        self._describe(rivals, ranked[0], unmet)
+        front = self._front(rivals[0])
+        for finalist in {*front, *rivals} if self.archive.refits else ():
+            finalist.uncertainty = uncertainty(finalist.fit, fitter)
+        return Selection(front, rivals, tuple(checks), verdict)
+
+    def _by_evidence(self, is_noisy: bool) -> list[Finalist]:
+        ranked = [finalist for finalist in self.finalists if self._is_acceptable(finalist)]
+        if not ranked:
+            raise InputError("the loss is not finite for any formula that was found")
+        if self.only_guesses:
+            ranked = [f for f in ranked if f.guess and not f.typed] or ranked
+        ranked.sort(key=lambda finalist: (finalist.fit.length, finalist.size))
+        if self.is_given or not is_noisy:
+            return ranked
+
+        least = math.inf
+        for finalist in ranked:
+            if (fit := finalist.fit).length < least - math.log(LEAST_ODDS):
+                finalist.fit = fit._replace(length=fit.length + self._suspicion(fit))
+                least = min(least, finalist.fit.length)
+        ranked.sort(key=lambda finalist: (finalist.fit.length, finalist.size))
+        for amend in (unrounded, self._within_range):
+            best = ranked[0]
+            if (fit := amend(best.fit, self.fitter)) and (amended := self._added(fit)):
+                amended.fit = amended.fit._replace(length=min(best.fit.length, fit.length))
+                amended.guess, ranked[0] = best.guess, amended
+        return ranked
+
+    def _suspicion(self, fit: Fit) -> float:
+        """Nats for faults that are too dear to look for during the search."""
+        noise, factors = fit.residuals.noise, fit.residuals.factors
+        seems_exact = fit.residuals.weighting.cutoff < math.inf and not noise.absolute
+        if seems_exact and memorizes(self.fitter.problem(fit.tree), factors):
+            return math.inf
+        return (
+            TUNED.near_pole_cost if singularity(fit.tree, self.fitter.space, noise.range) else 0.0
         )
-    return finalists
 
+    def _within_range(self, fit: Fit, fitter: Fitter) -> Fit | None:
+        """A count or a share keeps to its range."""
+        problem = fitter.problem(fit.tree)
+        values = np.r_[
+            problem.values(),
+            problem.values(fitter.outskirts.recombined),
+            problem.values(Outskirts(fitter.space, NEAR).points),
+        ]
+        tree = within_limits(fit.tree, values, fit.residuals.noise.range, fitter.space)
+        return None if tree is fit.tree else fitter.fit(tree, 0)
 
-def _refit(finalists: list[Finalist], archive: Archive, exact: bool) -> Fitter:
-    """On more rows, and with the digits to print. Gives the fitter of those rows."""
-    seen, count = archive.fitter, min(archive.fitter.data.count, CHECKED_ROWS)
-    if not archive.refits:
-        return seen
-    worst = seen.worst if seen.worst.pool > count else NO_WORST_ROWS
-    fitter = seen if count == seen.count else seen.on(count, worst)
-    best = min(finalists, key=lambda finalist: (finalist.typed, finalist.fit.length))
-    for finalist in finalists:
-        steps = THOROUGH if finalist is best or finalist.guess else 12 if count <= MANY_ROWS else 3
-        fit = fitter.fit(finalist.fit.tree, 0 if finalist.typed else steps)
-        if exact and finalist is best:
-            plain = _as_polynomial(fit, fitter)
-            fit = (plain if archive.admits(plain) else fit)._replace(length=-1e300)
-        finalist.fit = fit if finalist.typed else _printable(fit, finalist.before, archive, fitter)
-    return fitter
+    def _contenders(self, ranked: list[Finalist]) -> list[Finalist]:
+        """The leaders, and those that no shorter formula beats."""
+        kept = ranked[:LEADERS]
+        for finalist in ranked[LEADERS:]:
+            if finalist.size < min(other.size for other in kept) and not finalist.typed:
+                kept.append(finalist)
+        return [finalist for finalist in kept if finalist.fit.length < math.inf] or ranked[:1]
 
+    def _approximation(self, contest: Contest) -> tuple[Finalist, float] | None:
+        """With its expected squared error on new rows."""
+        searched = {finalist.fit.tree: finalist for finalist in self.finalists}
+        for tree, error in islice(contest.approximations(), TRIED_APPROXIMATIONS):
+            if tree in searched:
+                return searched[tree], error
+            simple = self.fitter.space.simplified(tree)
+            if simple and (finalist := self._added(self.fitter.fit(simple, 0))):
+                return finalist, error
+        return None
 
-def _printable(fit: Fit, before: Fit, archive: Archive, fitter: Fitter) -> Fit:
-    """With as few digits as keep to the constraints, which new constants may have broken."""
-    if not archive.admits(short := fit._replace(tree=shortened(fit, fitter))):
-        fit = archive.repaired(fit, fitter)
-        fit = fit if archive.admits(fit) else fitter.fit(before.tree, 0)
-        short = fit._replace(tree=shortened(fit, fitter))
-    return short if archive.admits(short) else fit
+    def _rivals(self, ranked: list[Finalist]) -> list[Finalist]:
+        """A guess stays among them for comparison, however unlikely it is."""
+        fits, trees = [f.fit for f in ranked], [f.before.tree for f in ranked]
+        rivals = [ranked[k] for k in distinct(fits, trees, self.fitter)]
+        for guess in self._guesses():
+            if twin := next((r for r in rivals if r.fit.form == guess.fit.form), None):
+                twin.guess = guess.guess
+            elif guess.guess not in (rival.guess for rival in rivals):
+                rivals.append(guess)
+        return rivals
 
+    def _guesses(self) -> list[Finalist]:
+        return [f for f in self.finalists if f.guess and not f.typed and f.error < math.inf]
 
-def _score(finalists: list[Finalist], fitter: Fitter, quick: bool) -> None:
-    data, likelihood = fitter.data, fitter.likelihood
-    rows = range(data.count)[: CHECKED_ROWS if quick else None]
-    losses = losses_of([finalist.fit.tree for finalist in finalists], likelihood, rows)
-    for finalist, its_losses in zip(finalists, losses, strict=True):
-        finalist.losses, finalist.size = its_losses, size(fitter.space.printed(finalist.fit.tree))
-    if data.unseen:
-        rows = range(data.seen, data.count)[: len(rows)]
-        losses = losses_of([finalist.before.tree for finalist in finalists], likelihood, rows)
-        for finalist, unseen in zip(finalists, losses, strict=True):
-            finalist.unseen_loss = unseen.loss
+    def _describe(self, rivals: list[Finalist], best: Finalist, unmet: float) -> None:
+        """`unmet` is the log of the odds of all other forms against the `best` one."""
+        fits = [best.fit, *(rival.fit for rival in rivals if rival is not best)]
+        temper = 1.0 if self.is_given else TUNED.evidence_temper
+        shares = probabilities(fits, unmet, temper)
+        for rival, share in zip(rivals, shares[len(fits) - len(rivals) :], strict=True):
+            rival.probability = share
+            rival.noise = self.fitter.noise(rival.fit, outliers=rival is rivals[0])
+            rival.leverage = 0.0 if self.is_given else 1 / max(rival.fit.residuals.rows, 1)
 
-
-def _ranked(finalists: list[Finalist], fitter: Fitter, is_curve_fit: bool) -> list[Finalist]:
-    """None fits worse than a guess."""
-
-    def badness(finalist: Finalist) -> float:
-        return fitter.likelihood.badness(finalist.fit.residuals, finalist.error)
-
-    worst = min((badness(f) for f in finalists if f.typed), default=math.inf)
-    worst = min(worst, fitter.likelihood.worst_acceptable(min(map(badness, finalists))))
-    choice = [f for f in finalists if badness(f) <= worst and f.error < math.inf]
-    if not choice:
-        raise InputError("the loss is not finite for any formula that was found")
-    if is_curve_fit and any(f.guess and not f.typed for f in choice):
-        choice = [f for f in choice if f.guess and not f.typed]
-    return sorted(choice, key=lambda f: (f.fit.length, f.size))
-
-
-def _rivals(ranked: list[Finalist], finalists: list[Finalist], fitter: Fitter) -> list[Finalist]:
-    """A guess stays among them for comparison, however unlikely it is."""
-    fits, trees = [f.fit for f in ranked], [f.before.tree for f in ranked]
-    rivals = [ranked[k] for k in distinct(fits, trees, fitter)]
-    for guess in (f for f in finalists if f.guess and not f.typed and f.error < math.inf):
-        if twin := next((r for r in rivals if r.fit.form == guess.fit.form), None):
-            twin.guess = guess.guess
-        else:
-            rivals.append(guess)
-    for rival, probability in zip(rivals, probabilities([r.fit for r in rivals]), strict=True):
-        rival.probability = probability
-        rival.noise = fitter.noise(rival.fit, outliers=rival is ranked[0])
-    return rivals
-
-
-def _front(finalists: list[Finalist], chosen: Finalist, fitter: Fitter) -> list[Finalist]:
-    """Sizes rise and losses fall. What would hide the chosen one is too unlikely to list."""
-    exact = chosen.fit.error <= fitter.data.rounding
-    smaller = [f for f in finalists if f.size < chosen.size and f.error > chosen.error]
-    larger = [f for f in finalists if f.size > chosen.size and not exact]
-    kept: list[Finalist] = []
-    for finalist in sorted([*smaller, chosen, *larger], key=lambda f: (f.size, f.error)):
-        if finalist.error < (kept[-1].error if kept else math.inf):
-            kept.append(finalist)
-    # A guess has a place too, unless the chosen formula has its size.
-    guessed = {f.size: f for f in finalists if f.guess and not f.typed and f.error < math.inf}
-    by_size = {f.size: f for f in kept} | guessed | {chosen.size: chosen}
-    return [by_size[size] for size in sorted(by_size)]
+    def _front(self, chosen: Finalist) -> list[Finalist]:
+        """Sizes rise and losses fall. What would hide the chosen one is too unlikely to list."""
+        is_exact = chosen.fit.error <= self.fitter.data.rounding
+        smaller = [f for f in self.finalists if f.size < chosen.size and f.error > chosen.error]
+        larger = [f for f in self.finalists if f.size > chosen.size and not is_exact]
+        kept: list[Finalist] = []
+        for finalist in sorted([*smaller, chosen, *larger], key=lambda f: (f.size, f.error)):
+            if finalist.error < (kept[-1].error if kept else math.inf):
+                kept.append(finalist)
+        # A guess has a place too, unless the chosen formula has its size.
+        by_size = {finalist.size: finalist for finalist in (*kept, *self._guesses(), chosen)}
+        return [by_size[size] for size in sorted(by_size)]

@@ -9,11 +9,16 @@ import numpy as np
 from dimorph.constraints.structural import NO_CONSTRAINTS, Constraints
 from dimorph.formula.algebra.factoring import is_polynomial
 from dimorph.formula.algebra.simplify import Inexpressible, simplify
-from dimorph.formula.tree import Node, size
+from dimorph.formula.evaluate import evaluate
+from dimorph.formula.tree import Node, columns_in, size, walk
 from dimorph.inference.aliases import EvenGrid, grid_of, lowest
 from dimorph.inference.dataset import CHECKED_ROWS, Dataset
 from dimorph.inference.prior.forms import prior
 from dimorph.settings import DEFAULT_MAX_SIZE
+
+WAVES = ("sin", "cos", "tan")
+FEW_LEVELS = 16
+LONGEST_PHASE_STEP = 2.1  # radians: three points in a period
 
 
 class Space:
@@ -40,12 +45,18 @@ class Space:
         self.varying = np.flatnonzero(np.less(*data.box.T))
         self.positive = frozenset(np.flatnonzero(data.box[:, 0] >= 0).tolist())
         self.checks = constraints.checks  # in the dataset's columns
+        self._known_levels: dict[int, np.ndarray] = {}
         self._grids: dict[int, EvenGrid | None] = {}
+
+    def _levels(self, column: int) -> np.ndarray:
+        if column not in self._known_levels:
+            values = self.data.block(slice(CHECKED_ROWS), [column]).inputs[column]
+            self._known_levels[column] = np.unique(values)
+        return self._known_levels[column]
 
     def _grid(self, column: int) -> EvenGrid | None:
         if column not in self._grids and 0 <= column < len(self.data.box):  # else a placeholder
-            values = self.data.block(slice(CHECKED_ROWS), [column]).inputs[column]
-            self._grids[column] = grid_of(np.unique(values))
+            self._grids[column] = grid_of(self._levels(column))
         return self._grids.get(column)
 
     def simplified(self, tree: Node) -> Node | None:
@@ -91,8 +102,16 @@ class Space:
         return None
 
     def is_tame(self, tree: Node) -> bool:
-        """Whether it behaves beyond the data, as a formula must that is not all but exact."""
-        return True
+        """Whether it behaves between and beyond the data, as one must that is not all but exact."""
+        return not any(self._is_look_up(node.args[0]) for node in walk(tree) if node.op in WAVES)
+
+    def _is_look_up(self, phase: Node) -> bool:
+        """A wave that a variable's few values do not trace can give each one any value."""
+        columns = columns_in(phase) & {*self.varying.tolist()}
+        if len(columns) != 1 or len(levels := self._levels(*columns)) > FEW_LEVELS:
+            return False
+        points = [levels if j in columns else low for j, (low, _) in enumerate(self.data.box)]
+        return bool(np.abs(np.diff(evaluate(phase, points))).max(initial=0) > LONGEST_PHASE_STEP)
 
     def breach(self, tree: Node, shapes: bool = True) -> str | None:
         """Why the tree is not in the space, in words that follow its name."""

@@ -37,7 +37,7 @@ def uncertainty(fit: Fit, fitter: Fitter) -> Uncertainty:
     """
     opened = released = fit.tree
     if not (fitter.noiseless or fit.error <= fitter.data.rounding):
-        opened = _with_exponents(fit.tree, fitter.rows.inputs)
+        opened = with_exponents(fit.tree, fitter.rows.inputs)
         opened = fit.tree if fitter.space.malformed(opened) else opened
         released = _released(opened, fitter, min(MAX_COLUMNS, fitter.count) - 1 - fit.parameters)
     problem = fitter.problem(released)
@@ -61,10 +61,10 @@ def uncertainty(fit: Fit, fitter: Fitter) -> Uncertainty:
     return Uncertainty(opened, printed, tuple(shown.tolist()), by_group, blind)
 
 
-def _with_exponents(node: Node, inputs: np.ndarray) -> Node:
+def with_exponents(node: Node, inputs: np.ndarray) -> Node:
     """The search found x**2 in a product by rounding an exponent."""
     if node.op in ("*", "/"):
-        return node._replace(args=tuple(_with_exponents(arg, inputs) for arg in node.args))
+        return node._replace(args=tuple(with_exponents(arg, inputs) for arg in node.args))
     if node.op in ("square", "cube", "sqrt") and evaluate(node.args[0], inputs).min() > 0:
         return call("pow", node.args[0], exact(POWERS[node.op]))
     return node

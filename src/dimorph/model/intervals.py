@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from numbers import Real
 
@@ -9,34 +10,80 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dimorph.errors import InputError
-from dimorph.model.model import Rival
+from dimorph.model.model import Rival, unmet_share
+from dimorph.model.noise import STUDENT_FREEDOM, TWEEDIE_POWER, VARIANCES, Noise
 from dimorph.model.rival_values import Labels, OnRows, blocks, changes_of, group_codes, lengths
 
 NEGLIGIBLE = 0.004  # a rival's probability
+UNMET_WIDTH = 1.5  # times that of the chosen formula's band
+_TINY = 1e-9
 _HALVINGS = 12
 _WILD = 1e9  # times the chosen formula's width
 # 1/(1 + exp(-a*z - b*z**3)) is the normal distribution function to 2e-4, and ten times as quick.
 _LINEAR, _CUBIC = 1.5976, 0.070566
 
 
-def _bounds(on: OnRows, level: float, reading: bool) -> NDArray:
-    """Its lower bound, its value and its upper bound, by Student's t."""
+def _bounds(on: OnRows, level: float, reading: bool, is_unmet: bool = False) -> NDArray:
+    """Its lower bound, its value and its upper bound, by Student's t.
+
+    The forms that the search did not meet are taken to lie about this one, but more widely.
+    """
     from scipy.special import stdtrit
 
-    values, spread, noise = on.values(), lengths(changes_of(on)), on.rival.noise
+    values, noise, freedom = on.values(), on.rival.noise, on.rival.freedom
+    scatter = noise.at(values)
+    spread = np.fmax(lengths(changes_of(on)), math.sqrt(on.rival.leverage) * scatter)
+    spread *= UNMET_WIDTH if is_unmet else 1.0
     if reading:  # outliers use up some of the share that may fall outside
         level = min(level / (1 - noise.outlier_share), (3 + level) / 4)
-    t = stdtrit(on.rival.freedom, (1 + level) / 2) * np.array([[-1.0], [1.0]])
-    if not noise.relative:
-        away = t * (np.hypot(spread, noise.absolute) if reading else spread)
-    else:
+        freedom = min(freedom, STUDENT_FREEDOM) if noise.kind == "student" else freedom
+    t = stdtrit(freedom, (1 + level) / 2) * np.array([[-1.0], [1.0]])
+    deviation = np.hypot(spread, scatter) if reading else spread
+    if noise.kind in VARIANCES:
+        widening = t[1] / stdtrit(1e9, (1 + level) / 2)
+        means = values - noise.origin
+        ends = noise.origin + _skewed(noise, means, deviation * widening, level, reading)
+    elif noise.is_transformed:
         # Up to half the value, the curve's doubt is a factor, as the noise is. The rest is added.
-        own = noise.at(values)
-        factor = np.minimum(spread / own, 0.5 / noise.relative)
-        away = noise.moved(values, t * np.sqrt(reading + factor**2)) - values
-        rest = spread * np.sqrt(np.fmax(1 - (factor * own / spread) ** 2, 0))
+        factor = np.minimum(spread / scatter, 0.5 / noise.relative)
+        centre = noise.median(values) if reading else values
+        away = noise.moved(centre, t * np.sqrt(reading + factor**2)) - centre
+        rest = spread * np.sqrt(np.fmax(1 - (factor * scatter / spread) ** 2, 0))
         away = np.copysign(np.hypot(away, t * rest), t) if (rest > 1e-7 * spread).any() else away
-    return np.array([values + away[0], values, values + away[1]])
+        ends = centre + away
+    else:
+        ends = values + t * deviation
+    return np.array([ends[0], values, ends[1]])
+
+
+def _skewed(
+    noise: Noise, mean: NDArray, deviation: NDArray, level: float, reading: bool
+) -> NDArray:
+    """The bounds of the beta or the gamma distribution with this mean and deviation.
+
+    A reading may also be exactly at an end, as often as its family has it.
+    """
+    from scipy.special import betaincinv, gammaincinv
+
+    tails = np.array([[(1 - level) / 2], [(1 + level) / 2]])
+    if noise.kind == "binomial":
+        mean = mean.clip(_TINY, 1 - _TINY)
+        trials = np.maximum(mean * (1 - mean) / (deviation**2 + _TINY**2), 1 + _TINY)
+        low, high = betaincinv(mean * (trials - 1), (1 - mean) * (trials - 1), tails)
+        low[reading & ((1 - mean) ** trials > tails[0])] = 0
+        high[reading & (mean**trials > tails[0])] = 1
+        return np.array([low, high])
+    mean = np.maximum(mean, _TINY * noise.absolute)
+    shape, zeros = (mean / np.maximum(deviation, _TINY * mean)) ** 2, np.zeros(len(mean))
+    if reading and noise.kind == "tweedie":
+        zeros = np.exp(-shape / (2 - TWEEDIE_POWER))
+    elif reading and noise.kind != "gamma":  # the negative binomial's
+        excess = np.maximum(mean / shape - 1, _TINY)
+        zeros = np.exp(-mean * np.log1p(excess) / excess)
+    # The other readings have the moments that are left.
+    rest = np.maximum(1 - zeros, _TINY)
+    shape = 1 / np.maximum((1 + 1 / shape) * rest - 1, _TINY)
+    return gammaincinv(shape, np.maximum(tails - zeros, 0) / rest) * mean / rest / shape
 
 
 def likely(rivals: Sequence[Rival]) -> list[Rival]:
@@ -44,21 +91,36 @@ def likely(rivals: Sequence[Rival]) -> list[Rival]:
     return [rivals[0], *(rival for rival in rivals[1:] if rival.probability > NEGLIGIBLE)]
 
 
+@np.errstate(all="ignore")
 def interval(
     rivals: Sequence[Rival], X: NDArray, level: float, noise: bool, labels: Labels = None
 ) -> tuple[NDArray, NDArray]:
     """For a new reading at each row or, without `noise`, for the curve."""
     if not (isinstance(level, Real) and 0 < level < 1):
         raise InputError(f"an interval's level lies between 0 and 1, such as 0.9, not {level!r}")
-    rivals, ends = likely(rivals), np.empty((2, len(X)))
-    probabilities = np.array([rival.probability for rival in rivals])
-    with np.errstate(all="ignore"):
-        for rows, block in blocks(rivals, X, group_codes(rivals, labels, len(X))):
-            bounds = np.array([_bounds(on, level, bool(noise)) for on in block])
-            low, high = _mixed(bounds, probabilities, level) if rivals[1:] else bounds[0, ::2]
-            # The printed formula is never outside its own interval.
-            ends[:, rows] = np.minimum(low, bounds[0, 1]), np.maximum(high, bounds[0, 1])
+    unmet, rivals, ends = unmet_share(rivals), likely(rivals), np.empty((2, len(X)))
+    probabilities = [rival.probability for rival in rivals]
+    if unmet > NEGLIGIBLE:
+        probabilities.append(unmet)
+    for rows, block in blocks(rivals, X, group_codes(rivals, labels, len(X))):
+        bounds = [_bounds(on, level, bool(noise)) for on in block]
+        if unmet > NEGLIGIBLE:
+            bounds.append(_bounds(block[0], level, bool(noise), is_unmet=True))
+        mixed = bounds[0][::2]
+        if len(bounds) > 1:
+            mixed = _mixed(np.array(bounds), np.array(probabilities), level)
+        ends[:, rows] = _within_limits(mixed, bounds[0], rivals[0].noise)
     return ends[0], ends[1]
+
+
+def _within_limits(ends: NDArray, chosen: NDArray, noise: Noise) -> tuple[NDArray, NDArray]:
+    """Those of the target, wherever the printed formula keeps to them. It is never outside."""
+    (low, high), (chosen_low, values, chosen_high) = ends, chosen
+    if noise.is_nonnegative:
+        low = np.where((np.minimum(low, chosen_low) <= 0) & (values >= 0), 0.0, low)
+    most = noise.range[1]
+    high = np.where((np.maximum(high, chosen_high) >= most) & (values <= most), most, high)
+    return np.minimum(low, values), np.maximum(high, values)
 
 
 def _mixed(bounds: NDArray, probabilities: NDArray, level: float) -> NDArray:

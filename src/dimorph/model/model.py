@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, NamedTuple
 
@@ -130,6 +130,30 @@ class Rival:
     noise: Noise
     guess: Count = 0  # its number, if it is the user's
     rms: Size | None = None  # its error on all rows
+    # The least variance of the curve, over the noise's: a searched form may have lost an offset.
+    leverage: Size = 0.0
+
+
+@dataclass(frozen=True)
+class Check:
+    """A test of the chosen formula."""
+
+    name: Text
+    statistic: Figure
+    p_value: Figure
+    passed: bool
+    finding: Text = ""  # a sentence, if it failed
+    variable: Count | None = None  # along which a pole lies, at the value `statistic`
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """How the chosen formula stands beside plain rivals. Each R² is that on rows left out."""
+
+    is_law: bool  # else it is an approximation
+    r2: Figure
+    plane_r2: Figure
+    smooth_r2: Figure
 
 
 @dataclass(frozen=True)
@@ -170,6 +194,13 @@ class Model:
     kind: Text = "table"  # or "basis", or "closure" if that is Pope's
     # The chosen formula comes first. A file of format 1 has none.
     rivals: Annotated[tuple[Rival, ...], Field(max_length=MAX_RIVALS)] = ()
+    checks: tuple[Check, ...] = ()
+    verdict: Verdict | None = None
+
+    @property
+    def unmet(self) -> float:
+        """The probability of the forms that the search did not meet."""
+        return unmet_share(self.rivals)
 
     def entry(self, size: int | None = None) -> Entry:
         """The chosen row of the front, or the one of this size."""
@@ -227,6 +258,10 @@ class Model:
 
     def r2(self, entry: Entry) -> float:
         return r_squared(entry.rms, self.training.spread)
+
+
+def unmet_share(rivals: Sequence[Rival]) -> float:
+    return max(1 - math.fsum(rival.probability for rival in rivals), 0.0)
 
 
 class Score(NamedTuple):

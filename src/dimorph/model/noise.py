@@ -1,4 +1,4 @@
-"""How readings scatter about a formula."""
+"""How readings scatter about a formula, which is their mean."""
 
 from __future__ import annotations
 
@@ -9,8 +9,22 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field, FiniteFloat
 
-Kind = Literal["absolute", "relative", "logarithmic", "mixed"]
+Kind = Literal[
+    "absolute", "relative", "logarithmic", "mixed", "student",
+    "poisson", "negative binomial", "gamma", "tweedie", "binomial",
+]  # fmt: skip
 _Size = Annotated[FiniteFloat, Field(ge=0)]
+
+STUDENT_FREEDOM = 3.0
+TWEEDIE_POWER = 1.5
+# The variance of a reading with the mean m, for the dispersion d (McCullagh and Nelder 1989, 2.2).
+VARIANCES = {
+    "poisson": lambda m, d: m,
+    "negative binomial": lambda m, d: m + d * m * m,
+    "gamma": lambda m, d: d * m * m,
+    "tweedie": lambda m, d: d * m**TWEEDIE_POWER,
+    "binomial": lambda m, d: d * m * np.maximum(1 - m, 0),
+}
 
 
 def transformed(y: Any, knee: float) -> Any:
@@ -20,7 +34,10 @@ def transformed(y: Any, knee: float) -> Any:
 
 @dataclass(frozen=True)
 class Noise:
-    """A reading of the value f has a standard deviation of about hypot(absolute, relative*f)."""
+    """A normal reading of the value f has a standard deviation of hypot(absolute, relative*f).
+
+    A kind in `VARIANCES` has a `dispersion` instead, and `absolute` is only a typical deviation.
+    """
 
     absolute: _Size = 0.0
     relative: _Size = 0.0
@@ -29,38 +46,73 @@ class Noise:
     origin: FiniteFloat = 0.0  # of a relative noise, such as -273.15 for °C
     kind: Kind = "absolute"
     outliers: list[int] = field(default_factory=list)  # the positions of those rows
+    dispersion: _Size = 0.0
+    skew: Annotated[FiniteFloat, Field(ge=1)] = 1.0  # the mean reading over the median one
+    correlation: Annotated[float, Field(ge=0, lt=1)] = 0.0  # of an error with the one before it
+    is_nonnegative: bool = False  # as every reading was
 
     @property
     def knee(self) -> float:
         return self.absolute / self.relative if self.relative else math.inf
 
+    @property
+    def is_transformed(self) -> bool:
+        return bool(self.relative) and self.kind not in VARIANCES
+
+    @property
+    def is_lopsided(self) -> bool:
+        """Whether most readings may be on one side of the mean, at 0 or at 1."""
+        return self.kind in VARIANCES and self.kind != "gamma"
+
+    @property
+    def range(self) -> tuple[float, float]:
+        """Outside which a mean makes no sense."""
+        is_positive = self.kind in VARIANCES or (self.skew > 1 and self.is_nonnegative)
+        return 0.0 if is_positive else -math.inf, 1.0 if self.kind == "binomial" else math.inf
+
     def at(self, values: Any) -> Any:
+        if variance := VARIANCES.get(self.kind):
+            return np.sqrt(variance(np.maximum(values - self.origin, 0), self.dispersion))
         return np.hypot(self.absolute, self.relative * (values - self.origin))
+
+    def median(self, values: Any) -> Any:
+        return (values - self.origin) / self.skew + self.origin if self.skew > 1 else values
 
     def moved(self, values: Any, deviations: Any) -> Any:
         """The values after so many standard deviations of noise."""
-        if not self.relative:
-            return values + self.absolute * deviations
+        if not self.is_transformed:
+            return values + self.at(values) * deviations
         scaled = transformed(values - self.origin, self.knee) + self.relative * deviations
         return self.knee * np.sinh(scaled) + self.origin
 
     def deviations(self, values: Any, readings: Any) -> Any:
         """How many standard deviations the readings lie above the values."""
+        if not self.is_transformed:
+            return (readings - values) / np.maximum(self.at(values), 1e-3 * self.absolute)
         low, high = (transformed(y - self.origin, self.knee) for y in (values, readings))
-        return (high - low) / (self.relative or self.absolute)
+        return (high - low) / self.relative
 
     def __str__(self) -> str:
         share = f"{float(f'{100 * self.relative:.2g}'):g}% of the value"
+        dispersion = self.dispersion or 1.0
         parts = [
             {
                 "absolute": f"±{self.absolute:.3g}" if self.absolute else "none",
                 "relative": share,
                 "logarithmic": f"log-normal, a factor of {math.exp(min(self.relative, 700)):.3g}",
                 "mixed": f"±{self.absolute:.2g} and {share}",
+                "student": f"heavy-tailed (Student's t), with a scale of {self.absolute:.3g}",
+                "poisson": "that of counts (Poisson)",
+                "negative binomial": f"that of counts whose rate varies by {dispersion**0.5:.0%}",
+                "gamma": f"skewed (gamma), {share}",
+                "tweedie": "skewed, with many zeros (Tweedie)",
+                "binomial": f"binomial, as for a share of {1 / dispersion:.3g}",
             }[self.kind]
         ]
         if self.shared:
             parts.append(f"repeated readings share {self.shared:.0%} of it")
+        if self.correlation:
+            parts.append(f"each error is correlated with the last, by {self.correlation:.2f}")
         if count := len(self.outliers):
             parts.append(f"{count:,} outlier{'s' * (count > 1)}")
         return "; ".join(parts)

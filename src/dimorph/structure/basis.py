@@ -14,8 +14,8 @@ from dimorph.formula.algebra.factoring import without_double_signs
 from dimorph.formula.formula import Formula
 from dimorph.formula.linear import joined, split
 from dimorph.formula.tree import ZERO, Node, columns_in, constant, variable
+from dimorph.inference.finalists import Finalist
 from dimorph.inference.likelihood.choice import is_squared
-from dimorph.inference.selection import Finalist
 from dimorph.kernels.workspace import MAX_GENES
 from dimorph.model.basis_rows import stack
 from dimorph.model.model import Entry

@@ -17,8 +17,8 @@ from dimorph.formula.algebra.simplify import simplify
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import Node, call, constant, substituted, walk
 from dimorph.inference.dataset import JUDGED_ROWS
+from dimorph.inference.finalists import Finalist
 from dimorph.inference.likelihood.choice import counted_from
-from dimorph.inference.selection import Finalist
 from dimorph.model.model import Entry
 from dimorph.parameters.by_group import absorbed
 from dimorph.structure.part import Part

@@ -19,8 +19,8 @@ from dimorph.formula.formula import Formula
 from dimorph.formula.grouped import MAX_GROUPS, GroupedFormula, Groups
 from dimorph.formula.tree import Node, leaves, variable, with_leaves
 from dimorph.inference.dataset import JUDGED_ROWS
+from dimorph.inference.finalists import Finalist
 from dimorph.inference.likelihood.normal import Likelihood
-from dimorph.inference.selection import Finalist
 from dimorph.model.model import Entry, Rival
 from dimorph.parameters.by_group import differing, identity, in_group
 from dimorph.parameters.dataset import GroupedDataset

@@ -34,13 +34,12 @@ from dimorph.formula.tree import (
     with_leaves,
 )
 from dimorph.inference.dataset import JUDGED_ROWS, Dataset
-from dimorph.inference.evidence import Fit, Fitter
+from dimorph.inference.evidence import Fitter
+from dimorph.inference.finalists import Finalist
 from dimorph.inference.fitting.least_squares import compile_kernels
 from dimorph.inference.likelihood.choice import is_of_the_target, least_squares_only, likelihood_for
 from dimorph.inference.likelihood.normal import Likelihood
-from dimorph.inference.selection import Finalist
 from dimorph.inference.space import Space
-from dimorph.inference.uncertainty import Uncertainty, uncertainty
 from dimorph.model.model import Entry, Rival
 from dimorph.options import Options
 from dimorph.parameters.by_group import absorbed
@@ -171,9 +170,6 @@ class Structure(Space):
     def simplified(self, tree: Node) -> Node | None:
         simple = super().simplified(tree)
         return absorbed(simple) if self.grouping else simple
-
-    def uncertainty(self, fit: Fit, fitter: Fitter) -> Uncertainty:
-        return uncertainty(fit, fitter)
 
     @property
     def taken_names(self) -> set[str]:
@@ -329,6 +325,7 @@ class Structure(Space):
             noise=replace(noise, outliers=self.positions(noise.outliers), origin=origin),
             guess=finalist.guess,
             rms=self.users_rms(finalist.losses.rms),
+            leverage=finalist.leverage,
         )
         return self.grouping.rival(rival, finalist) if self.grouping else rival
 

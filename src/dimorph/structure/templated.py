@@ -29,7 +29,7 @@ from dimorph.formula.tree import (
     walk,
 )
 from dimorph.inference.dataset import JUDGED_ROWS
-from dimorph.inference.selection import Finalist
+from dimorph.inference.finalists import Finalist
 from dimorph.model.model import Entry
 from dimorph.options import Options
 from dimorph.parameters.by_group import absorbed

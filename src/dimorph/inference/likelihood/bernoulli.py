@@ -36,6 +36,9 @@ class Bernoulli(Reweighted):
 
     inner_steps, halvings = 2, 5
 
+    def is_known(self, noise: Noise) -> bool:
+        return True
+
     def __init__(self, space: Space) -> None:
         super().__init__(space)
         data = self.data
@@ -47,7 +50,7 @@ class Bernoulli(Reweighted):
         self.complexity_weight = 1 - TUNED.classifier_discount
         rate = self._softened(np.array(data.mean))
         self.centre, self.reach = math.log(rate / (1 - rate)), SURE
-        self._null = float(_log_losses(rate, np.array(self.centre)))
+        self._null_loss = float(_log_losses(rate, np.array(self.centre)))
 
     def _softened(self, y: np.ndarray) -> np.ndarray:
         return y + self._imagined * (0.5 - y)
@@ -91,11 +94,8 @@ class Bernoulli(Reweighted):
         response, factors = map(
             padded_copy, self._newton(self.y, p, self.readings * self.shares, FINE)
         )
-        misfit, error = mean * self.readings, mean / self._null
-        return Residuals(misfit, error, self.readings, factors=factors, response=response)
-
-    def precision(self, problem: LeastSquares, parameters: int) -> float:
-        return float(self.fit(problem, 0, None).misfit < math.inf)
+        misfit, error = mean * self.readings, mean / self._null_loss
+        return Residuals(misfit, error, self.readings, 1.0, factors, response=response)
 
     def noise(self, p: np.ndarray, parameters: int, tree: Node | None = None) -> Noise:
         return Noise()
@@ -108,9 +108,3 @@ class Bernoulli(Reweighted):
 
     def losses(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return _log_losses(y, p)
-
-    def mean_loss(
-        self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, squared: float
-    ) -> tuple[float, float]:
-        mean = float(np.average(_log_losses(y, p), weights=weights))
-        return mean / self._null, mean

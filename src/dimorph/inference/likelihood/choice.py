@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from dimorph.errors import InputError
 from dimorph.formula.tree import Node
+from dimorph.inference.likelihood.automatic import AnyNoise, NamedFamily
 from dimorph.inference.likelihood.bernoulli import Bernoulli
+from dimorph.inference.likelihood.families import Binomial, Gamma, Poisson
 from dimorph.inference.likelihood.inferred import InferredNoise
 from dimorph.inference.likelihood.losses import Huber, Logarithmic, Loss, Relative, UsersLoss
 from dimorph.inference.likelihood.normal import Likelihood
@@ -28,12 +31,15 @@ class SquaredError(Likelihood):
 
 
 LOSSES: dict[str, Callable[[Space], Likelihood]] = {
-    "auto": InferredNoise,
+    "auto": AnyNoise,
     "mse": SquaredError,
     "mae": Loss,
     "huber": Huber,
     "relative": Relative,
     "log": Logarithmic,
+    "poisson": partial(NamedFamily, kind=Poisson),
+    "binomial": partial(NamedFamily, kind=Binomial),
+    "gamma": partial(NamedFamily, kind=Gamma),
 }
 
 
@@ -55,7 +61,7 @@ def least_squares_only(loss: str | Callable[..., Any]) -> str:
 
 def counted_from(loss: str | Callable[..., Any], offset: float) -> str | Callable[..., Any]:
     """The loss of a target to which the offset has been added, as 273.15 to degrees Celsius."""
-    if offset and loss in ("relative", "log"):
+    if offset and loss in ("relative", "log", "poisson", "binomial", "gamma"):
         raise InputError(f"the {loss} loss needs a target whose unit has a true zero, as K has")
     if offset and callable(loss):
         return lambda y, prediction: loss(y - offset, prediction - offset)

@@ -28,6 +28,8 @@ from dimorph.parallel.blocks import Forest, map_blocks
 
 THOROUGH = 100  # iterations
 ALMOST_EXACT = 1e-6  # of the variance
+FAINT_SKEW = 0.01  # a variance of the logarithm below which the median serves as the mean
+MOST_LOG_VARIANCE = 8.0
 MAX_KNEES = 5
 KNEE_STEP = 3.0  # the least ratio of two knees
 RELATIVE_KNEE = 1 / 30  # of the least reading: below all of them
@@ -39,11 +41,11 @@ Growth = Literal["any", "none", "relative"]
 
 
 class InferredNoise(Reweighted):
-    halvings = 0
+    halvings = 1
 
     def __init__(self, space: Space, growth: Growth = "any", outliers: bool = True) -> None:
         super().__init__(space)
-        self.finds_outliers = outliers
+        self.finds_outliers = outliers and not self.data.is_mostly_one_value
         self.has_precisions = space.precision is not None or not self.data.weights_count
         self._knees = _knees(np.abs(self.data.y[:JUDGED_ROWS]) / self.data.spread)
         if growth == "none" or not space.is_scalar:
@@ -134,6 +136,7 @@ class InferredNoise(Reweighted):
     def is_settled(self, turn: int, before: Residuals, after: Residuals) -> bool | None:
         """Under even weights one turn does all."""
         is_even = before.weighting == after.weighting == Weighting()
+        is_even &= before.noise.kind == after.noise.kind == "absolute"
         return (is_even and not len(self._sample.points)) or None
 
     def rough_misfit(self, problem: LeastSquares, iterations: int, like: Residuals) -> float:
@@ -141,79 +144,101 @@ class InferredNoise(Reweighted):
         return like.rows / 2 * math.log(max(squares, like.rows / 2))
 
     def judge(self, p: np.ndarray, turn: int = 0) -> Residuals:
-        return self._inferred(p)[0]
-
-    def _inferred(self, p: np.ndarray) -> tuple[Residuals, Noise]:
-        """With the noise as the likelihood has it, before any correction for the constants."""
         spread, rounding, transforms = self.data.spread, self.data.rounding, self._transforms
         errors = (self.y - p) / spread
         error = float(np.einsum("i,i,i", errors, errors, self.shares))
         if not error < math.inf:
-            return FAILED, Noise()
+            return FAILED
         if error <= rounding:
             strictness = 1.0 if self._strictness is None else self._strictness
             if (error := float((errors * strictness) ** 2 @ self.shares)) <= rounding:
                 factors = strictness * np.sqrt(self.shares * self.readings / rounding) / spread
-                exact = Residuals(self._exact_misfit, error, self.readings, 1, padded_copy(factors))
-                return exact, Noise()
+                return Residuals(self._exact_misfit, error, self.readings, 1, padded_copy(factors))
             if len(transforms) > 1:  # an absolute noise cannot see the small rows
                 transforms = transforms[1:]
 
-        factors = np.zeros(padded(len(p)))
+        residuals = self._about_median(errors, transforms)
+        if (log_variance := residuals.noise.relative**2) <= FAINT_SKEW:
+            return residuals
+        # Beyond this, errors of many decades or of the wrong sign would pass for noise.
+        most = MOST_LOG_VARIANCE if self.data.is_nonnegative else 1.0
+        if log_variance > most and transforms["knee"][0] == math.inf:
+            return self._about_median(errors, transforms[:1])
+        # A log-normal reading has the mean median*exp(s²/2). Its errors about that mean have the
+        # mean square s² + s⁴/4, which gives s².
+        skew = math.exp(math.sqrt(1 + min(log_variance, MOST_LOG_VARIANCE)) - 1)
+        chosen = transforms[
+            np.isclose(transforms["knee"] * spread, residuals.weighting.knee, atol=0)
+        ]
+        residuals = self._about_median((self.y - p / skew) / spread, chosen)
+        if residuals.factors is None:
+            return FAILED
+        return residuals._replace(
+            factors=residuals.factors / skew,
+            response=padded_copy(self.y * skew),
+            noise=replace(residuals.noise, skew=skew, is_nonnegative=self.data.is_nonnegative),
+        )
+
+    def _about_median(self, errors: np.ndarray, transforms: np.ndarray) -> Residuals:
+        spread, factors = self.data.spread, np.zeros(padded(len(errors)))
         misfit, k, variance, limit, ratio, rows = infer_noise(
             self._sample, transforms, padded_copy(errors), factors
         )
-        knee, whole_variance, floor, _ = transforms[k].item()
         if not misfit < math.inf:
-            return FAILED, Noise()
-        error = max(variance * (1 + ratio) / whole_variance, NEARLY_EXACT * rounding)
+            return FAILED
+        knee, whole_variance, floor, _ = transforms[k].item()
+        error = max(variance * (1 + ratio) / whole_variance, NEARLY_EXACT * self.data.rounding)
         unit = spread if knee == math.inf else 1.0  # of the transformed errors
         weighting = Weighting(knee * spread, math.sqrt(limit) * unit)
-        residuals = Residuals(misfit, error, rows, 1.0, factors / spread, weighting)
 
         level = math.sqrt(variance * (1 + ratio)) * unit
-        if variance <= NEARLY_EXACT * floor and not self.data.step:  # exact but for the outliers
-            level = 0.0
+        if variance <= NEARLY_EXACT * floor:  # exact but for the outliers, or within a step
+            is_kept = factors[: len(errors)] > 0
+            level *= np.abs(errors[is_kept]).max() ** 2 > self.data.rounding * len(errors)
         absolute, relative = (level, 0.0) if knee == math.inf else (level * knee * spread, level)
-        return residuals, Noise(absolute, relative, shared=ratio / (1 + ratio))
+        noise = Noise(absolute, relative, shared=ratio / (1 + ratio))
+        return Residuals(misfit, error, rows, 1.0, factors / spread, weighting, noise=noise)
 
     def noise(self, p: np.ndarray, parameters: int, tree: Node | None = None) -> Noise:
         new = self.unweighted(self.picks, self.shares)
-        residuals, noise = new._inferred(p)
-        if residuals.factors is None:
+        residuals = new.judge(p)
+        noise = residuals.noise
+        if residuals.factors is None or self.is_known(noise):
             return noise
         # The constants have used up some of the rows, so the noise is larger than it looks.
         widening = math.sqrt(residuals.rows / max(residuals.rows - parameters, 1))
         lost = new.counts[residuals.factors[: len(p)] == 0].sum() / new.readings
-        noise = replace(
+        return replace(
             noise,
+            kind=self._kind(noise),
             absolute=noise.absolute * widening,
             relative=noise.relative * widening,
+            dispersion=noise.dispersion * widening**2,
             outlier_share=float(lost),
+            outliers=self._outliers(tree, self.judge(p)) if tree else [],
         )
-        outliers = self._outliers(tree, self._inferred(p)[0].weighting) if tree else []
-        return replace(noise, kind=self._kind(noise), outliers=outliers)
 
     def _kind(self, noise: Noise) -> Kind:
-        if not noise.relative:
-            return "absolute"
+        if not noise.is_transformed:
+            return noise.kind
         if noise.knee > np.abs(self.y).min() / 2:
             return "mixed"
         return "logarithmic" if noise.relative > LOGARITHMIC else "relative"
 
-    def _outliers(self, tree: Node, weighting: Weighting) -> list[int]:
+    def _outliers(self, tree: Node, residuals: Residuals) -> list[int]:
         """Among all rows of the dataset."""
+        weighting, noise = residuals.weighting, residuals.noise
         forest, power = Forest([tree]), 0.5 if self.has_precisions else 0.0
         unit = self.roots[0] / self.data.weights[self.picks[0]] ** power
 
         def on_block(rows: slice) -> np.ndarray:
             inputs, y, weights = self.data.block(rows, forest.columns)
             ((_, p),) = forest.values(inputs, len(y))
-            errors = transformed(y, weighting.knee) - transformed(p, weighting.knee)
+            errors = transformed(y, weighting.knee) - transformed(noise.median(p), weighting.knee)
             is_far = np.abs(errors) * unit * weights**power > weighting.cutoff
             return rows.start + np.flatnonzero(is_far)
 
-        if weighting.cutoff == math.inf:
+        if weighting.cutoff == math.inf or noise.kind != "absolute":
             return []
         blocks = map_blocks(on_block, range(self.data.count), self.data.threads)
         return np.concatenate(blocks).tolist()

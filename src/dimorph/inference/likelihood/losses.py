@@ -77,7 +77,7 @@ class Loss(Reweighted):
     """
 
     inner_steps, halvings = 3, 2
-    degree = 1.0
+    degree, is_of_the_mean = 1.0, False
     growth: Growth = "none"  # of the noise that suits it
 
     def __init__(self, space: Space) -> None:
@@ -88,9 +88,7 @@ class Loss(Reweighted):
             means = [self._mean(y, np.full(len(y), centre), weights) for centre in centres]
         self.centre = centres[int(np.argmin(means))]
         self._unit = min(means) if 0 < min(means) < math.inf else 1.0
-        # Where most of the target is one value, such as 0, the other rows are no outliers.
-        is_mostly_one_value = np.average(y == centres[0], weights=weights) >= 0.5
-        self._robust = self.degree < ROBUST_DEGREE and not is_mostly_one_value
+        self._robust = self.degree < ROBUST_DEGREE and not self.data.is_mostly_one_value
 
     def losses(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return np.abs(p - y)

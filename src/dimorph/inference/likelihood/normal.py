@@ -16,6 +16,7 @@ from dimorph.inference.space import Space
 from dimorph.model.noise import Noise, transformed
 
 NEARLY_EXACT = 2.0  # times the rounding: the least error of a formula that is not exact
+ENDLESS_FREEDOM = 1e6
 STEEPEST = 10.0  # a row's slope counts for at most so many times its secant
 
 
@@ -57,6 +58,7 @@ class Residuals(NamedTuple):
     weighting: Weighting = Weighting()
     response: np.ndarray | None = None  # what that problem fits, if not the readings
     variances: Any = None  # a Kalman filter's, which `dynamics` defines
+    noise: Noise = Noise()  # as the likelihood has it, with no allowance for the constants
 
 
 FAILED = Residuals(math.inf, math.inf)
@@ -69,6 +71,7 @@ class Likelihood:
     """
 
     complexity_weight = 1.0  # on all that a formula costs beyond its misfit
+    is_of_the_mean = True  # whether its best formula is the mean reading
     is_rowwise = True  # whether a row's loss depends on no other row
     picks: np.ndarray
     y: np.ndarray
@@ -101,6 +104,10 @@ class Likelihood:
                 error = max(problem.solve(0), NEARLY_EXACT * rounding)
         return self._of_error(error)
 
+    def judge(self, p: np.ndarray, turn: int = 0) -> Residuals:
+        """The misfit of these values, with the padded factors and response of any next step."""
+        return self._of_error(float(((self.y - p) / self.data.spread) ** 2 @ self.shares))
+
     def rough_misfit(self, problem: LeastSquares, iterations: int, like: Residuals) -> float:
         """Up to a constant, and for less where a likelihood can."""
         return self.fit(problem, iterations, like).misfit
@@ -123,11 +130,24 @@ class Likelihood:
             kept = True if residuals.factors is None else residuals.factors > 0
             problem.solve(0, padded_copy(np.sqrt(stated * self.shares)) * kept)
             return 1.0
+        if self.is_known(residuals.noise):
+            return 1.0
         return max(residuals.rows - parameters, 1) / max(residuals.rows, 1) / residuals.variance
 
     def freedom(self, residuals: Residuals, parameters: int) -> float:
         """The degrees of freedom of the noise's estimate."""
-        return 1e6 if self.space.precision else max(residuals.rows - parameters, 1.0)
+        if self.space.precision or self.is_known(residuals.noise):
+            return ENDLESS_FREEDOM
+        correlation = residuals.noise.correlation
+        return max((residuals.rows - parameters) * (1 - correlation) / (1 + correlation), 1.0)
+
+    def is_known(self, noise: Noise) -> bool:
+        """Whether the mean alone gives the variance, so that none is estimated."""
+        return noise.kind == "poisson" or (noise.kind == "binomial" and noise.dispersion == 1)
+
+    def in_order(self, successors: np.ndarray) -> Self:
+        """The same, but that it may find errors alike in these pairs of rows."""
+        return self
 
     def noise(self, p: np.ndarray, parameters: int, tree: Node | None = None) -> Noise:
         """Of a new reading. Given the formula's tree, it lists the dataset's outliers."""

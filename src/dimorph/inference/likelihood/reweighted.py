@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from abc import ABC, abstractmethod
 
 import numpy as np
 
@@ -11,16 +10,14 @@ from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.likelihood.normal import FAILED, Likelihood, Residuals
 
 TOLERANCE = 24.0  # nats, over the square of the iterations: a smaller gain ends the loop
+CONVERGED = 0.01  # nats: a step that loses less was not too long, but at the optimum
 DECADES = 10.0  # a target with such a range may have a noise that grows with it
 
 
-class Reweighted(Likelihood, ABC):
+class Reweighted(Likelihood):
     inner_steps: int | None = None  # of least squares, between two reweightings; by default, all
     halvings = 3  # of a step that goes uphill
-
-    @abstractmethod
-    def judge(self, p: np.ndarray, turn: int = 0) -> Residuals:
-        """The misfit of these values, with the padded factors and response of the next step."""
+    _null_loss: float | None = None  # the best constant's, unless the squared error is reported
 
     def turns(self, iterations: int) -> int:
         return iterations
@@ -69,6 +66,8 @@ class Reweighted(Likelihood, ABC):
                 trial.misfit <= misfit or trial.error <= self.data.rounding
             ):
                 return trial
+            if trial.misfit < misfit + CONVERGED:
+                break
             problem.constants[:] = (problem.constants + before) / 2
         return None
 
@@ -82,6 +81,14 @@ class Reweighted(Likelihood, ABC):
         problem.solve(iterations, residuals.factors)
         if residuals.response is not None and iterations:
             problem.aim(measured)
+
+    def mean_loss(
+        self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, squared: float
+    ) -> tuple[float, float]:
+        if self._null_loss is None:
+            return super().mean_loss(y, p, weights, squared)
+        mean = float(np.average(self.losses(y, p, weights), weights=weights))
+        return mean / self._null_loss, mean
 
     def start_weightings(self, factors: np.ndarray, target: np.ndarray) -> list[np.ndarray]:
         """Plain least squares and, if the noise may grow with the target, relative errors."""

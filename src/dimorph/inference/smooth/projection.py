@@ -1,0 +1,190 @@
+"""Short formulas that come closest to a reference model (Piironen, Paasiniemi and Vehtari 2020).
+
+They are fitted to the reference's values and not to the readings, so they take over its shrinkage,
+and choosing their terms fits no noise.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from itertools import combinations, islice
+from typing import NamedTuple
+
+import numpy as np
+
+from dimorph.formula.algebra.simplify import usable
+from dimorph.formula.tree import ONE, ZERO, Node, call, chained, free, size, variable, walk
+from dimorph.hyperparameters import TUNED
+from dimorph.inference.proposals.stepwise import forward_selection
+from dimorph.inference.smooth.additive import CURVED, MULTIPLIED
+from dimorph.inference.smooth.ridge import IDENTITY, LOG, LinkFunction
+from dimorph.inference.smooth.sample import FEW_VALUES, Sample
+
+BEAM, MOST_TERMS, PATIENCE = 8, 16, 2
+KINKS = np.linspace(0.1, 0.9, 9)  # quantiles of a variable's values
+LEAST_MEAN = 0.02  # of the mean target: where a link's predictor is cut off
+GROUP_VALUE = 0.1  # nodes, that each group's value of a constant counts for
+FAINT_RIDGE = 1e-9
+
+
+class Term(NamedTuple):
+    tree: Node
+    partition: int | None = None  # by which its weight differs
+
+
+def _shapes(sample: Sample) -> tuple[list[Node], list[Node]]:
+    """Each variable and its logarithm; and other functions of one variable."""
+    plain, bent = [], []
+    for rank, j in enumerate(sample.variables):
+        x, levels, start = variable(j), sample.levels[j], sample.start(j)
+        (plain if rank < MULTIPLIED else bent).append(x)
+        if rank >= CURVED or len(levels) < FEW_VALUES:
+            continue
+        bent.append(call("square", x))
+        if start is not None:
+            started = call("+", x, free(start)) if start else x
+            logarithm = call("log", started)
+            (plain if rank < MULTIPLIED else bent).append(logarithm)
+            bent += [call("square", logarithm), call("sqrt", x), call("/", ONE, started)]
+        for knot in np.unique(np.quantile(levels, KINKS)):
+            bent += [call(op, call("-", x, free(knot)), ZERO) for op in ("min", "max")]
+    return plain, bent
+
+
+class Projector:
+    def __init__(self, sample: Sample, probes: np.ndarray, weights: np.ndarray) -> None:
+        self.sample, self.probes, self.weights = sample, probes, weights
+        plain, bent = _shapes(sample)
+        products = [call("*", a, b) for a, b in combinations(plain, 2)]
+        allowed = usable(sample.space.operators)
+        self.terms: list[Term] = []
+        self._values: dict[Node, np.ndarray] = {}
+        for tree in (ONE, *plain, *bent, *products):
+            if all(node.op in allowed for node in walk(tree) if node.args):
+                is_product = tree.op == "*" and all(arg in self._values for arg in tree.args)
+                factors = [self._values[arg] for arg in tree.args] if is_product else []
+                values = np.prod(factors, axis=0) if factors else sample.values(tree, probes)
+                if np.isfinite(values).all():
+                    self._values[tree] = values
+                    self.terms += [Term(tree)] if tree != ONE else []
+        for partition in sample.partitions:
+            self.terms += [Term(tree, partition) for tree in (ONE, *plain) if tree in self._values]
+
+    def _columns(self, term: Term) -> np.ndarray:
+        values = self._values[term.tree]
+        if term.partition is None:
+            return values[None]
+        groups = np.arange(self.sample.partitions[term.partition])[:, None]
+        return (self.probes[term.partition] == groups) * values
+
+    def _nodes(self, term: Term) -> float:
+        """That it adds to a sum."""
+        nodes: float = 2 if term.tree == ONE else 3 + size(term.tree) - 2 * (term.tree.op == "/")
+        nodes += TUNED.kink_nodes * (term.tree.op in ("min", "max"))
+        return nodes + GROUP_VALUE * self.sample.partitions.get(term.partition or -1, 0)
+
+    def formulas(self, reference: np.ndarray, link: LinkFunction, price: float) -> Iterator[Node]:
+        """With ever more terms. `price` is the mean squared distance that a node is worth."""
+        mean, spread = reference, self.sample.spread
+        if link is not IDENTITY:
+            least = LEAST_MEAN * self.sample.mean
+            mean = reference.clip(least, math.inf if link is LOG else 1 - LEAST_MEAN)
+        factors = np.sqrt(self.weights) * link.slope(mean) / spread
+        predictor = link.of(mean)
+
+        # The intercept is always there, so the columns and the target go without their means.
+        shares = factors**2 / (factors**2).sum()
+        target = (predictor - shares @ predictor) * factors
+        lines = np.array([self._direction(term, predictor, shares) for term in self.terms])
+        lines = (lines - (lines @ shares)[:, None]) * factors
+        lines /= np.abs(lines).max(axis=1, keepdims=True) + 1e-300
+        lines /= np.linalg.norm(lines, axis=1, keepdims=True) + 1e-300
+        prices = price * np.array([self._nodes(term) for term in self.terms])
+
+        beams = forward_selection(lines, target, lambda errors, _: errors, prices, width=BEAM)
+        best, idle = float(target @ target), 0
+        for beam in islice(beams, MOST_TERMS):
+            best, idle = (beam[0].score, 0) if beam[0].score < best else (best, idle + 1)
+            if idle > PATIENCE:
+                return
+            yield self._fitted([self.terms[k] for k in beam[0].picks], reference, mean, link)
+
+    def _direction(self, term: Term, predictor: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """One column for a term that has many: its values with each group's best weight."""
+        values = self._values[term.tree]
+        if term.partition is None:
+            return values
+        codes = self.probes[term.partition].astype(int)
+
+        def group_means(of: np.ndarray) -> np.ndarray:
+            return (np.bincount(codes, shares * of) / np.bincount(codes, shares))[codes]
+
+        if term.tree == ONE:  # beside the variables, which may differ between the groups too
+            others = [Term(variable(j)) for j in self.sample.variables[:CURVED]]
+            terms = [term, *others, *(Term(ONE, p) for p in self.sample.partitions if p < term[1])]
+            return self._solved(terms, predictor, np.sqrt(shares))[0][codes]
+        values = values - group_means(values)
+        return values * np.nan_to_num(group_means(values * predictor) / group_means(values**2))
+
+    def _solved(
+        self, terms: list[Term], target: np.ndarray, factors: np.ndarray
+    ) -> list[np.ndarray]:
+        """Each term's weights, by least squares. Of equal fits it takes the least weights."""
+        blocks = [self._columns(term) for term in terms]
+        design = np.vstack(blocks) * factors
+        sizes = np.abs(design).max(axis=1) + 1e-300
+        weights = np.linalg.lstsq(design.T / sizes, target * factors, FAINT_RIDGE)[0] / sizes
+        return np.split(weights, np.cumsum([len(block) for block in blocks])[:-1])
+
+    def _fitted(
+        self, terms: list[Term], reference: np.ndarray, mean: np.ndarray, link: LinkFunction
+    ) -> Node:
+        """A slope that differs by group brings an offset that does, and replaces a shared one."""
+        offsets = [Term(ONE, term.partition) for term in terms if term.partition is not None]
+        differing = {term.tree for term in terms if term.partition is not None}
+        terms = [term for term in terms if term.partition is not None or term.tree not in differing]
+        terms = list(dict.fromkeys([*terms, *(offsets or [Term(ONE)])]))
+        response = link.of(mean)
+        for _ in range(1 if link is IDENTITY else 3):  # Gauss and Newton's steps
+            weights = self._solved(terms, response, np.sqrt(self.weights) * link.slope(mean))
+            predictor = sum(w @ self._columns(t) for w, t in zip(weights, terms, strict=True))
+            mean = link.inverse(np.asarray(predictor))
+            response = predictor + (reference - mean) / (link.slope(mean) + 1e-300)
+            if not np.isfinite(response).all():
+                break
+        return _written(terms, _with_plain_offsets(terms, weights), link)
+
+
+def _with_plain_offsets(terms: list[Term], weights: list[np.ndarray]) -> list[np.ndarray]:
+    """The first offset carries the level, and the others average 0."""
+    first, *others = [k for k, term in enumerate(terms) if term.tree == ONE]
+    for k in others:
+        level = weights[k].mean()
+        weights[first], weights[k] = weights[first] + level, weights[k] - level
+    return weights
+
+
+def _written(terms: list[Term], weights: list[np.ndarray], link: LinkFunction) -> Node:
+    """Under the log link, offsets become factors and logarithms become powers."""
+
+    def leaf(term: Term, values: np.ndarray) -> Node:
+        return (
+            free(values[0]) if term.partition is None else free(0).in_groups(values, term.partition)
+        )
+
+    factors, summands = [], []
+    for term, values in zip(terms, weights, strict=True):
+        if link is LOG and term.tree == ONE:
+            factors.append(leaf(term, np.exp(values)))
+        elif link is LOG and term.tree.op == "log":
+            factors.append(call("pow", term.tree.args[0], leaf(term, values)))
+        else:
+            weight = leaf(term, values if link is IDENTITY or link is LOG else -values)
+            summands.append(weight if term.tree == ONE else call("*", weight, term.tree))
+    if link is IDENTITY:
+        return chained("+", summands)
+    exponential = [call("exp", chained("+", summands))] if summands else []
+    if link is LOG:
+        return chained("*", factors + exponential)
+    return call("/", ONE, call("+", ONE, *exponential))
