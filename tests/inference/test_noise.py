@@ -55,7 +55,9 @@ def test_two_formulas_differ_in_misfit_as_their_densities_do(kind):
         assert (bool(outliers), noise.shared > 0) == (kind == "outliers", kind == "repeated")
         ratio, knee = noise.shared / (1 - noise.shared), fit.residuals.weighting.knee
         quick.append(fit.misfit)
-        slow.append(slow_misfit(y, formula(x), knee, outliers, points, ratio))
+        slow.append(
+            slow_misfit(y, formula(x) / fit.residuals.noise.skew, knee, outliers, points, ratio)
+        )
     assert abs(np.diff(slow)[0]) > 0.02
     assert np.diff(quick) == pytest.approx(np.diff(slow), abs=1e-3)
 
@@ -110,9 +112,10 @@ def test_weights_that_state_the_noise_leave_none_to_infer():
     assert noise.relative == pytest.approx(0.03, rel=0.2)  # a new reading comes with no weight
 
 
-def test_the_constants_maximize_the_likelihood_of_log_normal_noise():
+def test_under_log_normal_noise_the_formula_is_the_mean():
     x, f, rng = table(0)
     y = f * np.exp(0.5 * rng.normal(size=200))
     slope, intercept = np.polyfit(np.log(x), np.log(y), 1)
     found = Formula(fitted(x, y, iterations=200)[0].tree, ("x",)).constants
-    assert found == pytest.approx([np.exp(intercept), slope], rel=5e-3)
+    variance = np.var(np.log(y) - intercept - slope * np.log(x))
+    assert found == pytest.approx([np.exp(intercept + variance / 2), slope], rel=5e-3)

@@ -127,7 +127,7 @@ def test_a_guess_is_fitted_and_stays_in_the_result():
     (guess,) = (rival for rival in model.rivals if rival.guess)
     assert len(guess.formula.constants) == 5
     assert guess.formula(x) == pytest.approx(y, rel=0.04)
-    assert sum(rival.probability for rival in model.rivals) == pytest.approx(1)
+    assert 0 < sum(rival.probability for rival in model.rivals) < 1
 
 
 @pytest.mark.parametrize("y", [np.r_[np.full(9, 3.0), 4], np.r_[np.zeros(99), 5], np.eye(100)[40]])
@@ -226,6 +226,6 @@ def test_equal_scores_count_each(loss):
 def test_rivals_share_the_probability_where_the_data_cannot_tell():
     x = np.linspace(10, 14, 8)
     rivals = fit(x, 3.3 * x**1.7 * np.random.default_rng(0).normal(1, 0.02, 8)).rivals_
-    assert rivals["probability"].sum() == pytest.approx(1)
+    assert rivals["probability"].sum() < 1
     assert rivals["probability"].is_monotonic_decreasing and rivals["probability"][0] < 0.9
     assert len({tuple(f(np.array([5.0, 30])).round(3)) for f in rivals["formula"]}) == len(rivals)

@@ -34,6 +34,8 @@ def _errors(fit: Fit, fitter: Fitter) -> tuple[np.ndarray, np.ndarray]:
 def _correlation(first: np.ndarray, second: np.ndarray) -> float:
     """Of the pairs that are finite."""
     kept = np.isfinite(first + second)
+    if not kept.any():
+        return 0.0
     first, second = first[kept] - first[kept].mean(), second[kept] - second[kept].mean()
     return float(first @ second / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-300))
 

@@ -164,15 +164,18 @@ class _Choice:
         ranked.sort(key=lambda finalist: (finalist.fit.length, finalist.size))
         for amend in (unrounded, self._within_range):
             best = ranked[0]
-            if (fit := amend(best.fit, self.fitter)) and (amended := self._added(fit)):
-                amended.fit = amended.fit._replace(length=min(best.fit.length, fit.length))
+            if (other := amend(best.fit, self.fitter)) and (amended := self._added(other)):
+                amended.fit = amended.fit._replace(length=min(best.fit.length, other.length))
                 amended.guess, ranked[0] = best.guess, amended
         return ranked
 
     def _suspicion(self, fit: Fit) -> float:
         """Nats for faults that are too dear to look for during the search."""
         noise, factors = fit.residuals.noise, fit.residuals.factors
-        seems_exact = fit.residuals.weighting.cutoff < math.inf and not noise.absolute
+        has_outliers = fit.residuals.weighting.cutoff < math.inf
+        seems_exact = fit.error <= self.fitter.data.rounding or (
+            has_outliers and not noise.absolute
+        )
         if seems_exact and memorizes(self.fitter.problem(fit.tree), factors):
             return math.inf
         return (

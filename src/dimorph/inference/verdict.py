@@ -23,6 +23,7 @@ from dimorph.inference.smooth.sample import Sample
 from dimorph.inference.space import Space
 from dimorph.model.model import Verdict
 
+MOST_LEVERAGE = 0.9999
 RESAMPLES = 200
 PRECISE = 0.02  # of the variance: with less noise, a node is worth only a share of the noise
 SINGULAR = 20  # nodes, that an approximation pays for a pole near the data
@@ -71,7 +72,7 @@ class Contest:
         """Under the same likelihood as a formula's."""
         fitter, values = self.fitter, rival.ridge.fitted
         if len(values) < fitter.count:
-            values = rival(fitter.data.columns(fitter.picks))
+            values = rival.predict(fitter.data.columns(fitter.picks))
         length = fitter.likelihood.judge(values).misfit + rival.ridge.complexity
         return length if length < math.inf else math.inf
 
@@ -93,12 +94,16 @@ class Contest:
         leverages = (directions[sizes > 1e-8] ** 2).sum(axis=0) * len(sample.y) / self.fitter.count
         leverages /= np.maximum(sample.shares * sample.readings, 1)
         errors = sample.y - problem.values()[sample.places]
-        return sample.y - errors / (1 - leverages.clip(0, 0.99))
+        # Of a row that has a constant to itself, the others tell no more than a plane does.
+        plane = self.rivals[0].ridge.left_out
+        return np.where(leverages < MOST_LEVERAGE, sample.y - errors / (1 - leverages), plane)
 
     @cached_property
     def _predictors(self) -> list[Predictor]:
         predictors = [
-            Predictor(rival, rival.ridge.left_out, TUNED.ridge_optimism * rival.ridge.freedom)
+            Predictor(
+                rival.predict, rival.ridge.left_out, TUNED.ridge_optimism * rival.ridge.freedom
+            )
             for rival in self.rivals
         ]
         y = self.sample.y
@@ -120,9 +125,10 @@ class Contest:
             [((p.left_out - sample.y) / sample.spread) ** 2 for p in self._predictors]
         )
         counts = np.maximum(sample.shares * sample.readings, 1e-3)
+        least = (self.fitter.data.step / sample.spread) ** 2 / 12 + 1e-300  # of rounding to steps
         draws = np.random.default_rng(0).gamma(counts, size=(RESAMPLES, len(counts)))
         errors = np.nan_to_num(draws @ squares.T, nan=np.inf) / draws.sum(axis=1, keepdims=True)
-        costs = sample.readings / 2 * np.log(errors + 1e-300) + [
+        costs = sample.readings / 2 * np.log(errors + least) + [
             p.optimism for p in self._predictors
         ]
         odds = np.exp(TUNED.stacking_temper * (costs.min(axis=1, keepdims=True) - costs))

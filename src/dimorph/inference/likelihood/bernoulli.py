@@ -35,6 +35,7 @@ class Bernoulli(Reweighted):
     """
 
     inner_steps, halvings = 2, 5
+    _null_loss: float
 
     def is_known(self, noise: Noise) -> bool:
         return True

@@ -18,6 +18,7 @@ from dimorph.model.noise import TWEEDIE_POWER, VARIANCES, Kind, Noise
 
 EDGE = 1e-3  # of the mean target: so close to what a mean cannot be, its variance falls no further
 DISPERSION_COST = 2.0  # nats, for a dispersion that might have been none
+LARGEST_COUNT = 1e7
 MANY_ZEROS = 0.05  # of the readings
 LEAST_OVERDISPERSION, MOST_OVERDISPERSION = 1e-4, 100.0  # of counts
 
@@ -80,7 +81,8 @@ class Family(ABC):
 
 
 class Poisson(Family):
-    kind, needs, price = "poisson", "is never negative", 0.0
+    kind: Kind = "poisson"
+    needs, price = "is never negative", 0.0
 
     @staticmethod
     def allows(y: np.ndarray) -> bool:
@@ -106,7 +108,7 @@ class Counts(Poisson):
 
     @classmethod
     def suits(cls, y: np.ndarray, weights: np.ndarray) -> bool:
-        return cls.allows(y) and y.max() > 1 and not (y % 1).any()
+        return cls.allows(y) and 1 < y.max() < LARGEST_COUNT and not (y % 1).any()
 
     @cached_property
     def _tally(self) -> tuple[np.ndarray, np.ndarray]:

@@ -103,7 +103,7 @@ class Smooth(NamedTuple):
     link: LinkFunction
     ridge: Ridge
 
-    def __call__(self, columns: np.ndarray) -> np.ndarray:
+    def predict(self, columns: np.ndarray) -> np.ndarray:
         y, design = self.design.sample.y, design_of(self.design.blocks(columns), columns.shape[1])
         room = HEADROOM * np.ptp(y)
         return self.link.inverse(self.ridge.weights @ design).clip(y.min() - room, y.max() + room)

@@ -35,7 +35,7 @@ class Term(NamedTuple):
 
 def _shapes(sample: Sample) -> tuple[list[Node], list[Node]]:
     """Each variable and its logarithm; and other functions of one variable."""
-    plain, bent = [], []
+    plain, bent = list[Node](), list[Node]()
     for rank, j in enumerate(sample.variables):
         x, levels, start = variable(j), sample.levels[j], sample.start(j)
         (plain if rank < MULTIPLIED else bent).append(x)
@@ -113,16 +113,20 @@ class Projector:
     def _direction(self, term: Term, predictor: np.ndarray, shares: np.ndarray) -> np.ndarray:
         """One column for a term that has many: its values with each group's best weight."""
         values = self._values[term.tree]
-        if term.partition is None:
+        if (partition := term.partition) is None:
             return values
-        codes = self.probes[term.partition].astype(int)
+        codes = self.probes[partition].astype(int)
 
         def group_means(of: np.ndarray) -> np.ndarray:
             return (np.bincount(codes, shares * of) / np.bincount(codes, shares))[codes]
 
         if term.tree == ONE:  # beside the variables, which may differ between the groups too
             others = [Term(variable(j)) for j in self.sample.variables[:CURVED]]
-            terms = [term, *others, *(Term(ONE, p) for p in self.sample.partitions if p < term[1])]
+            terms = [
+                term,
+                *others,
+                *(Term(ONE, p) for p in self.sample.partitions if p < partition),
+            ]
             return self._solved(terms, predictor, np.sqrt(shares))[0][codes]
         values = values - group_means(values)
         return values * np.nan_to_num(group_means(values * predictor) / group_means(values**2))
