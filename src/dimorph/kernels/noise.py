@@ -133,15 +133,17 @@ def _nearest(data: Readings, rows: int, row: int) -> int:
 
 
 @helper
-def _have_company(data: Readings, rows: int, limit: float) -> bool:
-    """Whether most outliers have a neighbour that errs the same way, and by far."""
+def _have_company(data: Readings, rows: int, limit: float, variance: float) -> bool:
+    """Whether most outliers have a neighbour that is one too, or that errs far the same way."""
     probed = accompanied = 0
     for i in range(rows):
         square = data.errors[i] * data.errors[i]
         if square > limit and probed < PROBED:
             beside = data.errors[_nearest(data, rows, i)]
-            is_far = beside * beside > min(limit, square / 9.0)
-            accompanied += int64(is_far and beside * data.errors[i] > 0.0)
+            is_far = beside * beside > max(4.0 * variance, square / 100.0)
+            accompanied += int64(
+                beside * beside > limit or (is_far and beside * data.errors[i] > 0)
+            )
             probed += 1
     return 2 * accompanied > probed
 
@@ -162,7 +164,7 @@ def _end_a_trend(data: Readings, rows: int, limit: float, variance: float) -> bo
 @helper
 def _are_bad_readings(data: Readings, rows: int, limit: float, variance: float) -> bool:
     """Those strike anywhere. Rows that err together are a regime of the law."""
-    if _are_crowded(data, rows, limit) or _have_company(data, rows, limit):
+    if _are_crowded(data, rows, limit) or _have_company(data, rows, limit, variance):
         return False
     return not _end_a_trend(data, rows, limit, variance)
 

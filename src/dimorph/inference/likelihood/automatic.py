@@ -67,7 +67,9 @@ class AnyNoise(InferredNoise):
         if judged and (self.data.is_mostly_one_value or self.data.weights_are_trials):
             best = normal._replace(misfit=math.inf)  # such readings are far from normal
         for cost, weights, noise in judged:
-            if (misfit := cost - self._offset) < best.misfit:
+            # No reading on a scale with steps is more than certain.
+            misfit = max(cost, self.readings * math.log(self.data.step or 1e-300)) - self._offset
+            if misfit < best.misfit:
                 factors = padded_copy(np.sqrt(weights))
                 best = Residuals(misfit, normal.error, self.readings, 1.0, factors)
                 best = best._replace(weighting=normal.weighting, noise=noise)

@@ -135,7 +135,7 @@ class Counts(Poisson):
 
 
 class Gamma(Family):
-    kind, needs = "gamma", "is positive"
+    kind, needs, price = "gamma", "is positive", 3.5  # a normal noise that grows comes first
 
     def __init__(self, data: Dataset, picks: np.ndarray, counts: np.ndarray) -> None:
         super().__init__(data, picks, counts)
