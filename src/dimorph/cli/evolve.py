@@ -107,10 +107,10 @@ def drive(runner: Runner, cluster: Cluster | None, same_solver: bool = False) ->
 
 
 def write_report(path: Path, runner: Runner, title: str) -> None:
-    from dimorph.report import page
+    from dimorph.report.saving import write_report
     from dimorph.report.search_findings import search_findings
 
-    page.write(path, [search_findings(runner.search, title)])
+    write_report(path, [search_findings(runner.search, title)])
     say(f"Wrote the report to {path}.")
 
 

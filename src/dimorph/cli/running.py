@@ -23,8 +23,9 @@ from dimorph.model.result import Result
 from dimorph.model.saved import as_json
 from dimorph.options import Options
 from dimorph.parallel.threads import thread_count
-from dimorph.report import page, terminal
+from dimorph.report import terminal
 from dimorph.report.findings import Findings
+from dimorph.report.saving import write_report
 from dimorph.settings import resolve_settings
 from dimorph.structure.problem import Problem
 
@@ -113,7 +114,7 @@ def deliver(
     if out is not None:
         say(f"Saved the model in {out}.")
     if report is not None:
-        page.write(report, parts)
+        write_report(report, parts)
         say(f"Wrote the report to {report}.")
 
 

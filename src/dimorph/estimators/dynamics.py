@@ -19,7 +19,7 @@ from dimorph.formula.times import in_seconds
 from dimorph.io.files import PathLike
 from dimorph.model.noise import Noise
 from dimorph.model.system import Course, Dynamics, check_times
-from dimorph.report import page
+from dimorph.report.saving import write_report
 from dimorph.report.findings import Findings
 from dimorph.report.system_findings import system_findings
 
@@ -116,7 +116,7 @@ class DynamicsRegressor(FormulaEstimator):
 
     def report(self, path: PathLike) -> None:
         """Writes the page that `dimorph dynamics --report` writes. A loaded model has no data."""
-        page.write(path, self._findings())
+        write_report(path, self._findings())
 
     @property
     def _system(self) -> Dynamics:

@@ -19,9 +19,9 @@ from dimorph.io.files import PathLike
 from dimorph.model import suggestion
 from dimorph.model.model import Model, score
 from dimorph.model.result import Result
-from dimorph.report import page
 from dimorph.report.assessment import Assessment
 from dimorph.report.constants import correlated
+from dimorph.report.saving import write_report
 from dimorph.report.table_findings import table_findings
 
 if TYPE_CHECKING:
@@ -154,7 +154,7 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
         self, path: PathLike, X: ArrayLike | None = None, y: ArrayLike | None = None
     ) -> None:
         """Writes the page that `dimorph fit --report` writes, with rows as for `plot`."""
-        page.write(path, [*map(table_findings, self._shown(X, y))])
+        write_report(path, [*map(table_findings, self._shown(X, y))])
 
     def _shown(self, X: Any, y: Any) -> Sequence[Assessment]:
         check_is_fitted(self)

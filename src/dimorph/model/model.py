@@ -38,7 +38,9 @@ class Constant(NamedTuple):
     group: str | None  # None if all groups share it
     value: float
     standard_error: float
-    unit: str
+    unit: str = ""
+    low: float = math.nan  # of its 95% interval
+    high: float = math.nan
 
 
 @dataclass(frozen=True)

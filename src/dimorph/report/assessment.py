@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from dimorph.model.model import Model, Score, score, spread
+from dimorph.model.model import Constant, Model, Score, score, spread
 from dimorph.model.rival_values import known_rows, values_where_known
 from dimorph.report.dots import Dots, dots_of
 from dimorph.report.trust import ErrorBars, Origin
@@ -35,6 +35,7 @@ class Assessment(NamedTuple):
     without_outliers: Score | None = None
     notes: Sequence[str] = ()  # on what was read
     origin: Origin | None = None
+    derived: Sequence[Constant] = ()
     test: Sequence[Score] = ()  # of each formula of the front, on other rows
     test_rows: int = 0
     untested: int = 0  # test rows in groups that the chosen formula has no constants for
@@ -45,7 +46,9 @@ class Assessment(NamedTuple):
         if model.training.basis:
             return cls(model)
         outliers, has_bars = model.rivals[0].noise.outliers, "sigma" in model.training.source
-        dots = dots_of(model, rows.X, rows.y, rows.weights, rows.labels, outliers)
+        with np.errstate(divide="ignore"):
+            sigma = rows.weights**-0.5 if has_bars and rows.weights is not None else None
+        dots = dots_of(rows.X, rows.y, rows.labels, outliers, rows.weights, sigma)
         if not (outliers or has_bars):
             return cls(model, dots)
         predicted = model.entry().formula.at(rows.X, rows.labels)
@@ -60,7 +63,7 @@ class Assessment(NamedTuple):
         is_same = model.rivals and len(y) == model.training.rows
         is_same = is_same and math.isclose(spread(y, None), model.training.spread)
         outliers = model.rivals[0].noise.outliers if is_same else []
-        return cls(model, dots_of(model, X, y, None, labels, outliers))
+        return cls(model, dots_of(X, y, labels, outliers))
 
     def tested(self, rows: Observed) -> Assessment:
         """In the groups that the chosen formula knows. A formula that knows fewer has no score."""

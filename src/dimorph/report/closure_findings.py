@@ -43,7 +43,7 @@ def closure_findings(
     ]
     facts = {
         **front[model.chosen],
-        "constants": constants_json(model.entry()),
+        "constants": constants_json(model.entry().parameters),
         **closure.settings,
         "tensors": model.training.basis,
         "variables": model.training.variables,

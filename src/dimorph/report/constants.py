@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
 from dimorph.formula.formula import Formula
-from dimorph.formula.grouped import GroupedFormula
-from dimorph.formula.text import number, quoted
+from dimorph.formula.text import quoted
 from dimorph.model.model import Constant, Entry, Model
 from dimorph.model.saved import with_arguments
 from dimorph.options import Options
-from dimorph.report.wording import listed, printable, with_error
+from dimorph.report.wording import listed
 from dimorph.settings import resolve_settings
 
 MOST_CORRELATIONS = 10
@@ -21,19 +20,12 @@ LEAST_CORRELATION = 0.1  # that is named
 
 
 def on_the_constants(model: Model) -> list[str]:
-    entry, lines = model.entry(), []
-    shared = [c for c in entry.parameters if c.group is None]
-    texts = [
-        (c.name and f"{quoted(c.name)} = ") + with_error(c.value, c.standard_error)
-        for c in shared
-        if c.name or 0 < c.standard_error < math.inf
-    ]
-    if texts:
-        lines.append(f"Constants, with standard errors: {', '.join(texts)}.")
-    lines += _on_correlations(entry)
-    units = {c.name or number(c.value): c.unit for c in entry.parameters if c.unit}
-    lines += [f"The constant {name} has the unit {unit}." for name, unit in units.items()]
-    return lines + _on_the_groups(model)
+    return _on_correlations(model.entry()) + _on_the_groups(model)
+
+
+def fitted_constants(entry: Entry) -> list[Constant]:
+    """Without those that the structure fixes."""
+    return [c for c in entry.parameters if c.name or c.unit or 0 < c.standard_error < math.inf]
 
 
 def correlated(entry: Entry) -> list[str]:
@@ -85,27 +77,9 @@ def with_left_sides(parts: Mapping[str, Formula]) -> dict[str, Formula]:
     return {f"{name}({', '.join(map(quoted, f.variables))})": f for name, f in parts.items()}
 
 
-def group_figures(entry: Entry) -> list[dict[str, str]]:
-    """A row for each group, with every digit of the constants that differ."""
-    if not isinstance(formula := entry.formula, GroupedFormula):
-        return []
-    blank = dict.fromkeys([*formula.label_columns, *formula.names], "")
-    fitted, rows = (c for c in entry.parameters if c.group is not None), dict[Any, Any]()
-    for groups in formula.partitions:
-        for labels, c in zip(groups.labels, fitted, strict=False):
-            shown = dict(zip(groups.columns, map(printable, labels), strict=True))
-            row = rows.setdefault((groups.columns, labels), blank | shown)
-            row[c.name] = with_error(c.value, c.standard_error, every_digit=True)
-    return list(rows.values())
-
-
-def constants_json(entry: Entry) -> list[dict[str, Any]]:
-    def described(c: Constant) -> dict[str, Any]:
-        figures = {"value": c.value, "standard_error": c.standard_error}
-        texts = {"name": c.name, "group": c.group, "unit": c.unit}
-        return figures | {key: text for key, text in texts.items() if text}
-
-    return list(map(described, entry.parameters))
+def constants_json(constants: Sequence[Constant]) -> list[dict[str, Any]]:
+    """A name, a group and a unit only where there is one."""
+    return [{k: v for k, v in c._asdict().items() if v not in ("", None)} for c in constants]
 
 
 def template_json(model: Model) -> dict[str, Any]:

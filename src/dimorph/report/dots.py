@@ -1,4 +1,4 @@
-"""The rows that a figure shows."""
+"""The rows that a figure shows, and the series into which they fall."""
 
 from __future__ import annotations
 
@@ -8,39 +8,74 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dimorph.formula.grouped import GroupedFormula, Groups
+from dimorph.formula.grouped import label
 from dimorph.model.model import Model
 
 MAX_POINTS = 1500
+MOST_LEVELS = 10  # of the other variables, at each of which a curve is drawn
+LEAST_ON_CURVE = 3  # rows, on average
 
 
 class Dots(NamedTuple):
     X: NDArray[np.float64]
     y: NDArray[np.float64]
-    outlier: NDArray[np.bool_]
     labels: dict[str, NDArray]
-    groups: Groups | None  # which give the colours: the chosen formula's, or else the data's
-    codes: NDArray[np.intp]
+    outlier: NDArray[np.bool_]
+    error_bars: NDArray[np.float64] | None = None
+    censored: NDArray[np.int8] | None = None  # 1 where the truth is above the reading, -1 below
+
+
+class Series(NamedTuple):
+    """Each has a colour and a curve: a group, a level of the other variables, or both."""
+
+    codes: NDArray[np.intp]  # of each dot
+    firsts: NDArray[np.intp]  # a dot of each series
+    heading: str
+    names: list[str]
+    along: list[int]  # the columns that the curves are drawn along
+    is_exact: bool  # whether the other variables are the same all over a series
 
 
 def dots_of(
-    model: Model,
     X: NDArray,
     y: NDArray,
+    labels: Mapping[str, Any],
+    outliers: Sequence[int],
     weights: NDArray | None = None,
-    labels: Mapping[str, Any] | None = None,
-    outliers: Sequence[int] = (),
+    *marks: NDArray | None,
 ) -> Dots:
     """A copy of the rows that have weight, or of a random part of them."""
     rows = np.arange(len(y)) if weights is None else np.flatnonzero(weights)
     if len(rows) > MAX_POINTS:
         rows = np.random.default_rng(0).choice(rows, MAX_POINTS, replace=False)
-    X, y = X[rows], y[rows]
-    labels = {name: np.asarray(column)[rows] for name, column in (labels or {}).items()}
-    formula = model.entry().formula
-    if isinstance(formula, GroupedFormula):
-        groups: Groups | None = formula.groups
-    else:
-        groups = Groups.of(dict([*labels.items()][:1])) if labels else None
-    codes = groups.codes(labels) if groups else np.zeros(len(rows), np.intp)
-    return Dots(X, y, np.isin(rows, outliers), labels, groups, codes)
+    labels = {name: np.asarray(column)[rows] for name, column in labels.items()}
+    kept = (None if column is None else column[rows] for column in marks)
+    return Dots(X[rows], y[rows], labels, np.isin(rows, outliers), *kept)
+
+
+def series_of(model: Model, dots: Dots) -> Series:
+    """Where all variables but one take few levels, as with isotherms, each level is a series."""
+    formula, names = model.entry().formula, model.training.variables
+    used = [names.index(name) for name in formula.used_variables]
+    *others, main = sorted(used, key=lambda j: len(np.unique(dots.X[:, j]))) or [0]
+    groups = {name: [*map(label, dots.labels[name])] for name in formula.label_columns}
+    levels = groups | {names[j]: dots.X[:, j] for j in sorted(others)}
+    by_group, by_level = _split(groups, len(dots.y)), _split(levels, len(dots.y))
+    count = len(by_level.names)
+    is_few = count <= max(MOST_LEVELS, len(by_group.names)) and LEAST_ON_CURVE * count <= len(
+        dots.y
+    )
+    if used and (is_few or not others):
+        return by_level._replace(along=[main], is_exact=True)
+    return by_group._replace(along=used)
+
+
+def _split(columns: Mapping[str, Any], rows: int) -> Series:
+    ranks = [np.unique(column, return_inverse=True)[1] for column in columns.values()]
+    table = np.column_stack([np.zeros(rows), *ranks])
+    _, firsts, codes = np.unique(table, axis=0, return_index=True, return_inverse=True)
+    texts = [
+        [c[row] if isinstance(c, list) else f"{c[row]:g}" for c in columns.values()]
+        for row in firsts
+    ]
+    return Series(codes.ravel(), firsts, ", ".join(columns), [*map(", ".join, texts)], [], False)

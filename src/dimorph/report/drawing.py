@@ -7,61 +7,95 @@ import math
 import re
 import sys
 import warnings
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
+from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import Formatter, MaxNLocator, ScalarFormatter
 from numpy.typing import ArrayLike, NDArray
 
-from dimorph.report.findings import Draw, Plots
+from dimorph.report.findings import Plots
 
 BLUE, ORANGE, GREY, RED = "#2563a8", "#d9601c", "#8a94a0", "#b3202c"
 MOST_NAMED = 20  # colours in a legend
 _PANEL = np.array([3.9, 3.0])  # inches
 _MOST_ACROSS = 3  # panels
-_LOG_RATIO = 300  # of the greatest value to the least, above which an axis is logarithmic
+_LEGEND = 1.0  # inches
+_ON_SCREEN = 1.2  # times the size in print
+_PRINT_DPI = 300
+_CROWDED = 0.3  # of a linear axis, within which half the values then lie
 _LONGEST_LABEL = 40
 
 
 def overview(plots: Plots) -> Figure:
-    """One figure with all the panels."""
+    """One figure with all the panels, for the user to show or to change."""
+    return _drawn(plots, _new_figure(), _ON_SCREEN)
+
+
+def to_picture(plots: Plots, suffix: str) -> bytes:
+    with _saving() as file:
+        undated = {"Date": None, "Creator": None} if suffix == "svg" else None
+        _drawn(plots, Figure()).savefig(file, format=suffix, dpi=_PRINT_DPI, metadata=undated)
+    return file.getvalue()
+
+
+def to_pdf(blocks: Sequence[Plots]) -> bytes:
+    """With a page for each panel."""
+    with _saving() as file, PdfPages(file, metadata={"CreationDate": None}) as pages:
+        for plots in blocks:
+            for panel in plots.panels:
+                pages.savefig(_drawn(Plots([panel], plots.legend), Figure()))
+    return file.getvalue()
+
+
+@contextmanager
+def _saving() -> Iterator[io.BytesIO]:
+    # Journals refuse Matplotlib's default, Type 3 fonts.
+    with warnings.catch_warnings(), rc_context({"pdf.fonttype": 42}):
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # the caption has the name too
+        yield io.BytesIO()
+
+
+def _drawn(plots: Plots, figure: Figure, zoom: float = 1.0) -> Figure:
     across = min(len(plots.panels), _MOST_ACROSS)
     down = math.ceil(len(plots.panels) / across)
-    figure = _new_figure(tuple(1.2 * _PANEL * (across, down)))
+    width, height = zoom * _PANEL * (across, down)
+    figure.set(size_inches=(width + (_LEGEND if plots.legend else 0), height))
+    figure.set_layout_engine("constrained")
     for place, (_, draw) in enumerate(plots.panels, start=1):
         with np.errstate(all="ignore"):
             draw(figure.add_subplot(down, across, place))
     if plots.legend:
-        _, colour_of = plots.legend
+        heading, colour_of = plots.legend
         keys = [key(colour, label) for label, colour in colour_of.items()]
-        figure.legend(handles=keys, loc="outside right upper", frameon=False, fontsize=8)
+        style: Any = {
+            "frameon": False,
+            "fontsize": 8,
+            "title_fontsize": 9,
+            "handletextpad": 0,
+            "labelspacing": 0.2,
+        }
+        legend = figure.legend(handles=keys, loc="outside right upper", **style)
+        legend.set_title(_literal(heading))
     return figure
 
 
-def _new_figure(size: Any) -> Figure:
+def _new_figure() -> Figure:
     if "matplotlib.pyplot" not in sys.modules and "ipykernel" not in sys.modules:
-        return Figure(size, layout="constrained")
+        return Figure()
     from matplotlib import pyplot  # only its figures appear in a notebook or with show()
 
-    figure = pyplot.figure(figsize=size, layout="constrained")
+    figure = pyplot.figure()
     if "inline" in pyplot.get_backend():
         pyplot.close(figure)  # or the notebook would show it twice
     return figure
-
-
-def to_svg(draw: Draw) -> bytes:
-    figure, svg = Figure(tuple(_PANEL), layout="constrained"), io.BytesIO()
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # the caption has the name too
-        draw(figure.subplots())
-        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-    return svg.getvalue()
 
 
 def colours(count: int) -> list[str]:
@@ -74,8 +108,13 @@ def colours(count: int) -> list[str]:
 
 def key(colour: str, label: str) -> Line2D:
     """A legend's entry for dots."""
-    text = label[:_LONGEST_LABEL].replace("$", r"\$")
-    return Line2D([], [], color=colour, marker="o", ls="", label=text)
+    return Line2D([], [], color=colour, marker="o", ls="", label=_literal(label))
+
+
+def _literal(text: str) -> str:
+    """Shortened, and not to be read as mathematics."""
+    short = text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
+    return short.replace("$", r"\$")
 
 
 def legend_above(axes: Axes, keys: Sequence[Any] = ()) -> None:
@@ -86,8 +125,22 @@ def legend_above(axes: Axes, keys: Sequence[Any] = ()) -> None:
     axes.legend(handles=keys, ncols=len(keys), frameon=False, fontsize=9, **place, **spacing)
 
 
-def scale_for(values: NDArray) -> Literal["log", "linear"]:
-    return "log" if 0 < _LOG_RATIO * values.min() < values.max() else "linear"
+def set_scale(axes: Axes, axis: str, values: NDArray, ratio: float = 30) -> None:
+    """Logarithmic where the values span this ratio, and a linear axis would crowd them.
+
+    On x, a zero such as a control's dose is set a short way before the rest.
+    """
+    positive = np.unique(values[np.isfinite(values) & (values > 0)])
+    if len(positive) < 2 or values.min() < 0 or (axis == "y" and values.min() == 0):
+        return
+    least, middle, greatest = np.percentile(positive, [0, 50, 100])
+    if greatest < ratio * least or middle - least > _CROWDED * (greatest - least):
+        return
+    if values.min() == 0:
+        decade = 10 ** np.floor(np.log10(least) + 0.3)  # the first tick, at most twice the least
+        axes.set_xscale("symlog", linthresh=decade, linscale=0.4, subs=range(2, 10))
+    else:
+        axes.set(**{f"{axis}scale": "log"})
 
 
 def loss_axis(axes: Axes, losses: ArrayLike) -> NDArray:
@@ -144,9 +197,8 @@ class _Whole(Formatter):
 
 
 def finish(axes: Axes, x_label: str, y_label: str) -> None:
-    for set_label, label in ((axes.set_xlabel, x_label), (axes.set_ylabel, y_label)):
-        short = label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 1] + "…"
-        set_label(short, parse_math=False, usetex=False)
+    axes.set_xlabel(_literal(x_label), usetex=False)
+    axes.set_ylabel(_literal(y_label), usetex=False)
     for axis in (axes.xaxis, axes.yaxis):
         if isinstance(axis.get_major_formatter(), ScalarFormatter):
             axis.set_major_formatter(_Whole())

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dimorph.formula.formula import Formula
+from dimorph.model.model import Constant
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -16,6 +17,7 @@ LANGUAGES = ("Text", "LaTeX", "Python", "C", "Fortran", "Julia", "MATLAB", "Torc
 
 class Equations(NamedTuple):
     sides: Mapping[str, Formula]  # by their left sides as printed, such as y, f(x) or dx/dt
+    named: Mapping[str, Formula] = {}  # some of them with names for their constants, for a page
 
 
 class Sentences(NamedTuple):
@@ -53,3 +55,4 @@ class Findings(NamedTuple):
     summary: Sequence[Equations | Sentences | Listing]
     details: Callable[[], Sections]  # only a page has these, and they load Matplotlib
     to_json: Callable[[], dict[str, Any]] = dict
+    estimates: Sequence[Constant] = ()  # the constants and any derived quantities

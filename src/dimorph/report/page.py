@@ -12,8 +12,6 @@ from dimorph.errors import InputError
 from dimorph.formula.export.excel import cell_legend
 from dimorph.formula.export.mathml import to_mathml
 from dimorph.formula.formula import Formula
-from dimorph.io.files import PathLike
-from dimorph.io.overwriting import REPORT, write_output
 from dimorph.report.findings import (
     Block,
     Code,
@@ -30,10 +28,10 @@ _MOST_UNFOLDED = 24  # rows of a table of figures
 _LONGEST_UNFOLDED = 2000  # characters of an export
 
 
-def write(path: PathLike, parts: Sequence[Findings]) -> None:
+def to_html(parts: Sequence[Findings]) -> str:
     """One page, with a part for each target."""
     style = files("dimorph.report").joinpath("page.css").read_text(encoding="utf-8")
-    html = f"""<!doctype html>
+    return f"""<!doctype html>
 <html lang="en">
 <head>
 <meta charset="utf-8">
@@ -49,7 +47,6 @@ def write(path: PathLike, parts: Sequence[Findings]) -> None:
 </body>
 </html>
 """
-    write_output(path, html, REPORT)
 
 
 def notebook_view(findings: Findings) -> str:
@@ -70,8 +67,10 @@ def _blocks(blocks: Iterable[Block]) -> str:
 
 def _block(block: Block) -> str:
     match block:
-        case Equations(sides):
-            return f'<div class="equation">{"".join(map(_equation, sides, sides.values()))}</div>'
+        case Equations(sides, named):
+            in_names, in_numbers = ("".join(map(_equation, e, e.values())) for e in (named, sides))
+            in_numbers = f"<small>{in_numbers}</small>" if named else in_numbers
+            return f'<div class="equation">{in_names}{in_numbers}</div>'
         case Sentences(lines):
             return f"<p>{'<br>'.join(map(escape, lines))}</p>"
         case Listing():
@@ -115,7 +114,7 @@ def _row(tag: str, texts: list[str], table: Listing, is_chosen: bool = False) ->
 
 
 def _plots(plots: Plots) -> str:
-    from dimorph.report.drawing import to_svg  # Matplotlib loads slowly
+    from dimorph.report.drawing import to_picture  # Matplotlib loads slowly
 
     html = ""
     if plots.legend:
@@ -128,7 +127,10 @@ def _plots(plots: Plots) -> str:
         html += "</p>"
     html += '<div class="figures">'
     for caption, draw in plots.panels:
-        text, picture = escape(caption), b64encode(to_svg(draw)).decode()
+        text, picture = (
+            escape(caption),
+            b64encode(to_picture(Plots([(caption, draw)]), "svg")).decode(),
+        )
         image = f'<img alt="{text}" src="data:image/svg+xml;base64,{picture}">'
         html += f"<figure><figcaption>{text}</figcaption>{image}</figure>"
     return html + "</div>"

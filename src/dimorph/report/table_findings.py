@@ -10,8 +10,8 @@ from typing import Any
 
 from dimorph.formula.text import expression, quoted
 from dimorph.io.grid import counted
-from dimorph.model.model import Entry, Model
-from dimorph.report import constants, trust
+from dimorph.model.model import Constant, Entry, Model
+from dimorph.report import constants, estimates, trust
 from dimorph.report.assessment import Assessment
 from dimorph.report.findings import (
     Block,
@@ -23,9 +23,9 @@ from dimorph.report.findings import (
     Sections,
     Sentences,
 )
-from dimorph.report.wording import brief, r2_text
+from dimorph.report.methods import methods
+from dimorph.report.wording import brief, loss_in_words, r2_text
 
-_MOST_GROUPS = 24  # that a terminal shows
 _STOPS = {
     "exact": "the fit is exact",
     "constant": "it was clear that no input varies",
@@ -37,31 +37,23 @@ _STOPS = {
     "interrupt": "it was interrupted",
     "running": "this checkpoint was saved",
 }
-_LOSSES = {
-    "auto": "the mean squared error",
-    "mse": "the mean squared error",
-    "mae": "the mean absolute error",
-    "log-odds": "the mean log loss",
-    "huber": "the mean Huber loss",
-    "relative": "the mean squared relative error",
-    "log": "the mean squared error of the logarithm",
-}
 
 
 def table_findings(fit: Assessment) -> Findings:
     model, entry = fit.model, fit.model.entry()
     sides = {quoted(model.training.target): entry.formula}
     sides |= constants.with_left_sides(entry.filling.parts if entry.filling else {})
-    groups = Listing(constants.group_figures(entry), limit=_MOST_GROUPS)
+    estimated = [*constants.fitted_constants(entry), *fit.derived]
     front = None
     if model.was_searched:
         front = Listing([_figures(fit, index) for index in range(len(model.front))], model.chosen)
     return Findings(
         title=f"A formula for {model.training.target}",
         front=front,
-        summary=[Equations(sides), groups, Sentences(verdict(fit))],
-        details=partial(_details, fit, front),
+        summary=[Equations(sides), estimates.listing(estimated), Sentences(verdict(fit))],
+        details=partial(_details, fit, front, estimated),
         to_json=partial(_to_json, fit),
+        estimates=estimated,
     )
 
 
@@ -114,7 +106,9 @@ def _on_the_errors(model: Model) -> list[str]:
     unseen = f"on the {model.run.unseen_rows:,} of them that the search did not see"
     if not model.is_squared:
         more = "" if entry.unseen_loss is None else f", and {entry.unseen_loss:.4g} {unseen}"
-        lines.append(f"The loss, {_loss_in_words(model)}, is {entry.loss:.4g} on these rows{more}.")
+        lines.append(
+            f"The loss, {loss_in_words(model.loss_name)}, is {entry.loss:.4g} on these rows{more}."
+        )
     elif entry.unseen_loss is not None and entry.has_square:
         lines.append(f"RMS error {math.sqrt(entry.unseen_loss):.4g} {unseen}.")
     return lines
@@ -143,17 +137,12 @@ def on_the_search(model: Model) -> str:
     )
 
 
-def _loss_in_words(model: Model) -> str:
-    return _LOSSES.get(model.loss_name, f"the mean of {model.loss_name.rpartition(':')[2]}")
-
-
-def _details(fit: Assessment, front: Listing | None) -> Sections:
-    from dimorph.report.table_plots import fit_section
+def _details(fit: Assessment, front: Listing | None, estimated: list[Constant]) -> Sections:
+    from dimorph.report.table_plots import fit_sections
 
     model, formula = fit.model, fit.model.entry().formula
-    sections: Sections = {}
-    if fit.dots:
-        sections["The fit"] = fit_section(model, fit.dots)
+    sections: Sections = {**fit_sections(model, fit.dots)} if fit.dots else {}
+    sections["Methods"] = [Sentences([methods(model)])]
     if model.rivals[1:]:
         remark = (
             "The probabilities weigh fit against simplicity, among the formulas that were found."
@@ -162,6 +151,7 @@ def _details(fit: Assessment, front: Listing | None) -> Sections:
     if front:
         sections["The front"] = front_section(model, front)
     sections["Exports"] = [Exports(formula.export, arguments=formula.arguments)]
+    sections["The table of constants"] = estimates.section(estimated)
     return sections | {"Data": data_section([model], fit.notes)}
 
 
@@ -169,7 +159,7 @@ def front_section(model: Model, front: Listing) -> list[Block]:
     from dimorph.report.table_plots import of_the_search
 
     remark = (
-        f"The best formula of each size. The loss is {_loss_in_words(model)}. The progress follows "
+        f"The best formula of each size. The loss is {loss_in_words(model.loss_name)}. The progress follows "
         "the most probable formula, so a simpler one can raise the loss."
     )
     is_in_range = not model.is_squared or model.front[0].has_square
@@ -202,6 +192,7 @@ def _to_json(fit: Assessment) -> dict[str, Any]:
     facts |= {"loss_name": model.loss_name, **trust.trust_json(model, fit.origin)}
     if fit.error_bars:
         facts["chi2_verdict"] = fit.error_bars.verdict(model)
+    facts["methods"] = methods(model)
     return facts | search_json(model, fit.notes) | {"front": front}
 
 
@@ -226,4 +217,4 @@ def _entry_json(fit: Assessment, index: int) -> dict[str, Any]:
         facts["test_squared_error"] = rms * rms
         if model.is_squared:
             facts["test_loss"] = rms * rms
-    return facts | {"constants": constants.constants_json(entry)}
+    return facts | {"constants": constants.constants_json(entry.parameters)}

@@ -18,6 +18,7 @@ from dimorph.evolution.progress import Progress
 from dimorph.report.findings import Equations, Findings, Listing, Sentences
 
 _LOG_SECONDS = 10.0
+_MOST_CONSTANTS = 60
 _NO_WIDTH = 1_000_000  # characters
 _COMPILING = "Compiling the search for this machine. It takes about 15 seconds, once."
 _HINT = "Ctrl-C stops, and keeps the best so far."
@@ -88,12 +89,17 @@ def _print_findings(console: Console, findings: Findings) -> None:
     for block in findings.summary:
         match block:
             case Equations(sides):
-                lines = [f"{left} = {formula.form}" for left, formula in sides.items()]
+                lines = [f"{left} = {_whole(formula)}" for left, formula in sides.items()]
                 _print_lines(console, [*lines, ""], "bold")
             case Sentences(sentences):
                 _print_lines(console, sentences)
             case Listing(rows) if rows:
                 _print_table(console, block)
+
+
+def _whole(formula: Formula) -> str:
+    """With every digit of the constants that differ by group, unless those are very many."""
+    return str(formula if len(formula.constants) <= _MOST_CONSTANTS else formula.form)
 
 
 def _print_lines(console: Console, lines: Sequence[str], style: str = "") -> None:

@@ -4,10 +4,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from decimal import Decimal
 
 from dimorph.formula.formula import Formula
 from dimorph.formula.grouped import GroupedFormula
 from dimorph.formula.text import number, quoted
+
+_DOUBLE_DIGITS = 16
+_UNSUPPORTED_DIGITS = 6  # of a value that has no error
+_PLAIN_PLACES = range(-4, 6)  # of a first digit that needs no exponent
+_LOSSES = {
+    "auto": "the mean squared error",
+    "mse": "the mean squared error",
+    "mae": "the mean absolute error",
+    "log-odds": "the mean log loss",
+    "huber": "the mean Huber loss",
+    "relative": "the mean squared relative error",
+    "log": "the mean squared error of the logarithm",
+}
 
 
 def r2_text(r2: float) -> str:
@@ -21,12 +35,28 @@ def r2_text(r2: float) -> str:
     return f"{r2:z.{max(4, 1 - math.floor(math.log10(1 - r2)))}f}"
 
 
-def with_error(value: float, error: float, every_digit: bool = False) -> str:
-    """Unless every digit is wanted, they end a little after those of the error."""
-    if not 0 < error < math.inf:
-        return number(value)
-    value = value if every_digit else round(value, 3 - math.floor(math.log10(error)))
-    return f"{number(value)} ± {number(float(f'{error:.2g}'))}"
+def supported(value: float, error: float, least_digits: int = 1) -> str:
+    """To the place of the error's second digit, as the GUM (JCGM 100:2008, 7.2.6) advises."""
+    if not (0 < error < math.inf and math.isfinite(value)):
+        return number(float(f"{value:.{_UNSUPPORTED_DIGITS}g}") if error else value)
+    last_place = Decimal(f"{error:.1e}").adjusted() - 1
+    first_place = Decimal(value).adjusted() if value else last_place
+    digits = min(max(first_place - last_place + 1, least_digits), _DOUBLE_DIGITS)
+    rounded = Decimal(value).quantize(Decimal(1).scaleb(first_place - digits + 1))
+    return f"{rounded:f}" if first_place in _PLAIN_PLACES else f"{rounded:e}".replace("+", "")
+
+
+def error_text(error: float) -> str:
+    return "?" if math.isnan(error) else supported(error, error)
+
+
+def with_error(value: float, error: float) -> str:
+    text = supported(value, error)
+    return f"{text} ± {error_text(error)}" if 0 < error < math.inf else text
+
+
+def loss_in_words(name: str) -> str:
+    return _LOSSES.get(name, f"the mean of {name.rpartition(':')[2]}")
 
 
 def percent(probability: float) -> str:

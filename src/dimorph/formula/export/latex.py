@@ -59,6 +59,13 @@ _LATEX = Notation(
 )
 
 
+text_in_latex = _LATEX.word
+
+
+def name_in_latex(name: str) -> str:
+    return typeset(variable(0), [name], _LATEX)
+
+
 def to_latex(tree: Node, variables: Sequence[str], lookup: Lookup = NO_GROUPS) -> str:
     symbols = [*variables, *lookup.names]
     parts = [typeset(tree, symbols, _LATEX), *typeset_definitions(tree, _LATEX)]

@@ -1,0 +1,81 @@
+"""Constants and derived quantities as a table, each to the digits that its error supports."""
+
+from __future__ import annotations
+
+import csv
+import io
+import math
+import re
+from collections.abc import Callable, Sequence
+
+from dimorph.formula.export.latex import name_in_latex, text_in_latex
+from dimorph.io.cells import as_text
+from dimorph.model.model import Constant
+from dimorph.report.findings import Block, Exports, Listing, Sentences
+from dimorph.report.wording import error_text, printable, supported
+
+_MOST_SHOWN = 40  # rows, in a terminal
+_INTERVAL = "95% interval"
+_FIGURES = ("value", "standard error", _INTERVAL)
+
+
+def listing(estimates: Sequence[Constant]) -> Listing:
+    """Without the columns that would be empty."""
+    rows = [*map(_figures, estimates)]
+    filled = {heading for row in rows for heading, text in row.items() if text}
+    rows = [{heading: row[heading] for heading in row if heading in filled} for row in rows]
+    return Listing(rows, limit=_MOST_SHOWN)
+
+
+def section(estimates: Sequence[Constant]) -> list[Block]:
+    remark = "A report named .tex or .csv holds this table, and one named .pdf or .svg the figures."
+    texts = {"LaTeX": to_latex(estimates), "CSV": to_csv(estimates)}
+    return [Exports(texts.__getitem__, [*texts]), Sentences([remark])]
+
+
+def _figures(estimate: Constant) -> dict[str, str]:
+    error = estimate.standard_error
+    ends = [supported(end, error, least_digits=2) for end in (estimate.low, estimate.high)]
+    return {
+        "constant": printable(estimate.name),
+        "group": printable(estimate.group or ""),
+        "value": supported(estimate.value, error),
+        "standard error": error_text(error),
+        _INTERVAL: " to ".join(ends) if estimate.low < estimate.high else "",
+        "unit": estimate.unit,
+    }
+
+
+def to_latex(estimates: Sequence[Constant]) -> str:
+    """A tabular that needs no package."""
+    if not (rows := listing(estimates).rows):
+        return "% The formula has no fitted constant.\n"
+    writers: dict[str, Callable[[str], str]] = dict.fromkeys(_FIGURES, _number_in_latex)
+    writers["constant"] = name_in_latex
+    lines = [
+        " & ".join(
+            f"${writers.get(heading, text_in_latex)(text)}$" if text else ""
+            for heading, text in row.items()
+        )
+        for row in rows
+    ]
+    columns = "".join("r" if heading in _FIGURES else "l" for heading in rows[0])
+    head = " & ".join(rows[0]).replace("%", r"\%")
+    lines = [rf"{head} \\ \hline", *(rf"{line} \\" for line in lines)]
+    begin, end = rf"\begin{{tabular}}{{{columns}}} \hline", r"\hline \end{tabular}"
+    return "\n".join([begin, *lines, end, ""])
+
+
+def _number_in_latex(text: str) -> str:
+    text = re.sub(r"e(-?\d+)", r"\\times 10^{\1}", text).replace("inf", r"\infty")
+    return text.replace(" to ", r"\mbox{ to }{}")
+
+
+def to_csv(estimates: Sequence[Constant]) -> str:
+    """With every digit."""
+    writer = csv.writer(content := io.StringIO(), lineterminator="\n")
+    writer.writerow(["name", "group", "value", "standard_error", "low", "high", "unit"])
+    for c in estimates:
+        figures = ("" if math.isnan(x) else x for x in (c.value, c.standard_error, c.low, c.high))
+        writer.writerow([as_text(c.name), as_text(c.group or ""), *figures, as_text(c.unit)])
+    return content.getvalue()

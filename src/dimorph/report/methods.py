@@ -1,0 +1,57 @@
+"""A paragraph of methods, which says what was done in the words of a paper."""
+
+from __future__ import annotations
+
+from importlib.metadata import version
+
+from dimorph.io.grid import counted
+from dimorph.model.model import Model
+from dimorph.report.wording import listed, loss_in_words
+
+
+def methods(model: Model) -> str:
+    training, entry = model.training, model.entry()
+    inputs = [*entry.formula.used_variables, *entry.formula.label_columns]
+    against = f" against {listed(inputs)}" if inputs else ""
+    sentences = [
+        f"We fitted {counted(training.rows, 'reading')} of {training.target}{against} with dimorph "
+        f"{version('dimorph')} (seed {model.options['seed']}).",
+        _on_the_form(model),
+        _on_the_fit(model),
+    ]
+    if columns := entry.formula.label_columns:
+        names = [*dict.fromkeys(c.name for c in entry.parameters if c.group is not None)]
+        sentences.append(f"We let {listed(names)} differ by {listed(columns)}.")
+    if limits := model.options.get("constraints"):
+        sentences.append(f"The fit was subject to {listed(limits)}.")
+    sentences.append("Standard errors come from the Jacobian at the optimum.")
+    if any(c.low < c.high for c in entry.parameters):
+        sentences.append("The 95% intervals are those of the profile likelihood.")
+    if model.was_searched:
+        sentences.append("Both take the form of the formula as given.")
+    return " ".join(sentences)
+
+
+def _on_the_form(model: Model) -> str:
+    template = model.options.get("template")
+    if not model.was_searched:
+        return f"The model was {template}, and its constants were found by a global search."
+    within = f" within the template {template}" if template else ""
+    return (
+        f"The formula was found{within} by symbolic regression with gene expression programming, "
+        f"among {counted(model.run.evaluations, 'candidate')}, and chosen by its Bayesian "
+        "evidence, which weighs fit against complexity."
+    )
+
+
+def _on_the_fit(model: Model) -> str:
+    source, noise = model.training.source, model.rivals[0].noise if model.rivals else None
+    if model.loss_name == "auto" and noise:
+        how = f"by maximum likelihood, with the noise inferred from the data ({noise})"
+    else:
+        how = f"by minimizing {loss_in_words(model.loss_name)}"
+    if "sigma" in source:
+        how += ", and each reading was weighted by the inverse square of its error bar"
+    elif "weights" in source:
+        how += f", and each reading was weighted by {source['weights']}"
+    return f"The constants were estimated {how}."
