@@ -376,7 +376,7 @@ def test_latex_compiles_with_no_package(cases, tmp_path):
     [
         ("1.5e-6*rho/x0", r"\frac{1.5 \times {10}^{-6} \cdot \rho}{x_{0}}"),
         ("-(a + b)*(-2)**c", r"-\left(a + b\right) \cdot {\left(-2\right)}^{c}"),
-        ("a - (b - c) + (-2)*a", r"a - \left(b - c\right) + \left(-2 \cdot a\right)"),
+        ("a - (b - c) + (-2)*a", r"a - \left(b - c\right) - 2 \cdot a"),
         ("(a/b)**2*`y+`**3", r"{\left(\frac{a}{b}\right)}^{2} \cdot {y^{+}}^{3}"),
         ("pi*log(`Δp [Pa]`)", r"\pi \cdot \ln\left(\mathrm{{\Delta}p\ [Pa]}\right)"),
         ("gamma - γ", r"\mathrm{gamma} - \mathrm{{\gamma}}"),

@@ -18,8 +18,9 @@ from dimorph.formula.tree import walk
 
 def test_printed_text_reads_back_as_the_same_tree(formulas):
     for formula in formulas:
-        again = Formula.parse(str(formula), formula.variables)
+        again = Formula.parse(formula.literal, formula.variables)
         assert repr(again.tree) == repr(formula.tree)  # repr tells 0.0 from -0.0
+        assert Formula.parse(str(formula), formula.variables) == formula
         assert again == formula == pickle.loads(pickle.dumps(formula))
 
 

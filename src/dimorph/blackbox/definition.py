@@ -119,7 +119,7 @@ class Definition:
         return {k: Formula(t, self.variables) for k, t in zip(self.outputs, trees, strict=True)}
 
     def texts(self, trees: Sequence[Node]) -> dict[str, str]:
-        return {name: str(formula) for name, formula in self.formulas(trees).items()}
+        return {name: formula.literal for name, formula in self.formulas(trees).items()}
 
     def _concerning(self, output: str) -> list[str]:
         """A constraint that names no output holds for each."""

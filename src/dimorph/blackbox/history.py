@@ -35,7 +35,7 @@ class Candidate:
 
     @property
     def texts(self) -> dict[str, str]:
-        return {name: str(formula) for name, formula in self.formulas.items()}
+        return {name: formula.literal for name, formula in self.formulas.items()}
 
 
 @dataclass(slots=True, eq=False)

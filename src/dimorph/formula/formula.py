@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from dimorph.errors import InputError
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.parser import parse
 from dimorph.formula.text import to_text
+from dimorph.formula.tidy import tidied
 from dimorph.formula.times import in_seconds
 from dimorph.formula.tree import Node, columns_in, constants_in, size
 
@@ -137,6 +139,15 @@ class Formula:
         return rf"$\displaystyle {self.export('latex')}$"
 
     def __str__(self) -> str:
+        return self._tidy_text
+
+    @cached_property
+    def _tidy_text(self) -> str:
+        return to_text(tidied(self.tree), self.variables)
+
+    @property
+    def literal(self) -> str:
+        """The text from which each constant is read back as one number, with its own sign."""
         return to_text(self.tree, self.variables)
 
     def __repr__(self) -> str:
@@ -149,7 +160,7 @@ class Formula:
         return hash(self._key())
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Formula.parse, self._key()  # pickling the tree would recurse
+        return Formula.parse, (self.literal, self.variables)  # pickling the tree would recurse
 
     def _key(self) -> tuple[str, tuple[str, ...]]:
         return str(self), self.variables

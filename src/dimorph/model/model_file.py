@@ -50,7 +50,7 @@ def dumps(result: Result | Model) -> str:
     if not all(isinstance(label, str | int | float) for label in result.classes):
         raise InputError("only classes that are text or numbers can be saved")
     models = [_model_json(model) for model in result.models]
-    shared = {"kind": _SEVERAL.get(result.kind)} | as_json(replace(result, models=()))
+    shared = {"kind": _SEVERAL.get(result.kind)} | as_json(replace(result, models=()), [])
     body = models[0] if result.is_single else shared | {"models": models}
     document = {"format": FORMAT, "version": VERSION} | body
     return "{\n" + ",\n".join(_line(*item) for item in document.items()) + "\n}\n"

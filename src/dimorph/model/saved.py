@@ -109,14 +109,17 @@ SavedPart = Annotated[
 
 
 def as_json(value: Any, partitions: list[Groups] | None = None) -> Any:
-    """A record as JSON values. The groups that its formulas refer to are added to `partitions`."""
+    """A record as JSON values.
+
+    To be read back it needs `partitions`, to which the groups of its formulas are added.
+    """
     if isinstance(value, GroupedFormula) and partitions is not None:
         partitions += [groups for groups in value.by_partition if groups not in partitions]
         places = list(map(partitions.index, value.partitions))
         values = dict(zip(value.names, value.values, strict=True))
-        return vars(_Grouped(str(value.form), places, as_json(values)))
+        return vars(_Grouped(value.form.literal, places, as_json(values)))
     if isinstance(value, Formula):
-        return str(value)
+        return str(value) if partitions is None else value.literal
     if is_dataclass(value):
         value = {field.name: getattr(value, field.name) for field in fields(value)}
         if "parts" in value:

@@ -12,6 +12,7 @@ from dimorph.errors import InputError
 from dimorph.formula.export.excel import cell_legend
 from dimorph.formula.export.mathml import to_mathml
 from dimorph.formula.formula import Formula
+from dimorph.formula.tidy import tidied
 from dimorph.report.findings import (
     Block,
     Code,
@@ -85,7 +86,7 @@ def _block(block: Block) -> str:
 
 def _equation(left: str, formula: Formula) -> str:
     name = re.sub("`(`?)", r"\1", left)
-    typeset = to_mathml(formula.tree, formula.form.variables, name)
+    typeset = to_mathml(tidied(formula.tree), formula.form.variables, name)
     # A name such as dx/dt is bracketed for use within a formula, but here it stands alone.
     typeset = re.sub(r"<mtext>\[([^<]*)\](</mtext><mo>=)", r"<mtext>\1\2", typeset, count=1)
     return f'<div class="hanging">{typeset}</div>'

@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from dimorph.formula.text import expression, quoted
+from dimorph.formula.tidy import tidied
 from dimorph.io.grid import counted
 from dimorph.model.model import Constant, Entry, Model
 from dimorph.report import constants, estimates, trust
@@ -76,7 +77,7 @@ def _figures(fit: Assessment, index: int) -> dict[str, str]:
 def _without_definitions(entry: Entry) -> str:
     """Those of the user's operators stand once, with the chosen formula."""
     form = entry.formula.form
-    return brief(entry.formula).replace(str(form), expression(form.tree, form.variables), 1)
+    return brief(entry.formula).replace(str(form), expression(tidied(form.tree), form.variables), 1)
 
 
 def verdict(fit: Assessment) -> list[str]:
@@ -159,8 +160,8 @@ def front_section(model: Model, front: Listing) -> list[Block]:
     from dimorph.report.table_plots import of_the_search
 
     remark = (
-        f"The best formula of each size. The loss is {loss_in_words(model.loss_name)}. The progress follows "
-        "the most probable formula, so a simpler one can raise the loss."
+        f"The best formula of each size. The loss is {loss_in_words(model.loss_name)}. "
+        "The progress follows the most probable formula, so a simpler one can raise the loss."
     )
     is_in_range = not model.is_squared or model.front[0].has_square
     return [Sentences([remark]), Plots(of_the_search(model) if is_in_range else []), front]

@@ -15,6 +15,7 @@ from dimorph.formula.export.matlab import to_matlab
 from dimorph.formula.export.python import to_python
 from dimorph.formula.export.trainable import to_jax, to_torch
 from dimorph.formula.text import to_text
+from dimorph.formula.tidy import tidied
 from dimorph.formula.tree import Node
 
 _EXPRESSIONS = {"latex": to_latex, "excel": to_excel}
@@ -34,6 +35,8 @@ def export(
     tree: Node, variables: Sequence[str], language: str, name: str, lookup: Lookup = NO_GROUPS
 ) -> str:
     key = str(language).lower()
+    if key not in ("torch", "jax"):  # there each constant is a parameter, to be trained
+        tree = tidied(tree)
     if key == "text":
         return to_text(tree, variables)
     if key in _EXPRESSIONS:
