@@ -76,6 +76,19 @@ Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help=_ON_CLUST
 Out = Annotated[Path | None, results_option("--out", "Save the model and checkpoints.", "FILE")]
 Resume = Annotated[bool, results_option("--resume", "Go on from the model in --out.")]
 Report = Annotated[Path | None, results_option("--report", "Write an HTML page.", "FILE")]
+Reports = Annotated[
+    list[Path] | None,
+    results_option(
+        "--report",
+        "Write a page (.html), the figures (.pdf, .svg, .png) or the table of constants (.tex, "
+        ".csv). May be repeated.",
+        "FILE",
+    ),
+]
+Derive = Annotated[
+    list[str] | None,
+    results_option("--derive", "Such as 'half_life = log(2)/k'. May be repeated.", "QUANTITY"),
+]
 Force = Annotated[bool, results_option("--force", "Replace a file that is not dimorph's own.")]
 ForceFolder = Annotated[
     bool, typer.Option("--force", help="Write among other files, and over them.")

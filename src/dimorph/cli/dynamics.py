@@ -51,7 +51,7 @@ def dynamics(
     units: Annotated[bool, known_option("--units", "Obey the units in the header.")] = False,
     out: Annotated[Path | None, common.results_option("--out", "Save the model.", "FILE")] = None,
     resume: common.Resume = False,
-    report: common.Report = None,
+    reports: common.Reports = None,
     force: common.Force = False,
     as_json: common.AsJson = False,
     sheet: common.Sheet = None,
@@ -66,7 +66,8 @@ def dynamics(
     from dimorph.io.table import ReadOptions, read_table
     from dimorph.report.system_findings import system_findings
 
-    check_outputs([(out, ANYTHING if resume else MODEL), (report, REPORT)], files, force)
+    outputs = [(out, ANYTHING if resume else MODEL), *((path, REPORT) for path in reports or ())]
+    check_outputs(outputs, files, force)
     previous = previous_model(out, resume, "dynamics")
     given: dict[str, Any] = {"template": "; ".join(templates or ()) or None, "seed": seed}
     given |= {"time_limit": time_limit, "max_evaluations": max_evaluations, "max_size": max_size}
@@ -79,7 +80,7 @@ def dynamics(
     result = run_search(series, options, jobs, None, previous, out, notes)
     assert result.system
     findings = system_findings(result, series.courses(result.system), notes)
-    deliver(result, [findings], as_json, out, report)
+    deliver(result, [findings], as_json, out, *reports or ())
 
 
 def _series(

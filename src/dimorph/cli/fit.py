@@ -30,6 +30,9 @@ def fit(
     sigma: Annotated[
         str | None, columns_option("COLUMN", "The target's error bars; adds χ².")
     ] = None,
+    x_sigma: Annotated[
+        list[str] | None, columns_option("COLUMN=COLUMN", "An input's error bars, as in x=dx.")
+    ] = None,
     time_limit: common.TimeLimit = None,
     max_evaluations: common.MaxEvaluations = None,
     seed: common.Seed = None,
@@ -69,7 +72,7 @@ def fit(
     test: Annotated[
         Path | None, results_option("--test", "Score on this table too.", "FILE")
     ] = None,
-    report: common.Report = None,
+    reports: common.Reports = None,
     force: common.Force = False,
     as_json: common.AsJson = False,
     sheet: common.Sheet = None,
@@ -88,7 +91,8 @@ def fit(
     from dimorph.io.table import ReadOptions, read_table
     from dimorph.report.table_findings import table_findings
 
-    check_outputs([(out, ANYTHING if resume else MODEL), (report, REPORT)], [file, test], force)
+    outputs = [(out, ANYTHING if resume else MODEL), *((path, REPORT) for path in reports or ())]
+    check_outputs(outputs, [file, test], force)
     previous = previous_model(out, resume, "table")
     options = search_options(
         previous,
@@ -107,7 +111,7 @@ def fit(
     reading = ReadOptions(sheet, separator, decimal, header, encoding)
     table = read_table(file, reading)
     choice = Choice(target, columns or (), ignore or (), weights, sigma, group or (), not previous)
-    targets = [*read_targets(table, choice, previous)]
+    targets = [*read_targets(table, choice, x_sigma or [], previous)]
     problems = [each.problem for each in targets]
     if units or unit:
         options = replace(options, units=read_units(unit or [], table, problems) or True)
@@ -119,4 +123,4 @@ def fit(
     notes = [note for each in targets for note in each.notes]
     result = run_search(problems, options, jobs, scheduler, previous, out, notes)
     assessed = map(TargetColumn.assessment, targets, result.models)
-    deliver(result, [*map(table_findings, assessed)], as_json, out, report)
+    deliver(result, [*map(table_findings, assessed)], as_json, out, *reports or ())

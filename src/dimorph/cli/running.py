@@ -99,7 +99,11 @@ def search_options(previous: Result | None, islands: int | None, **given: Any) -
 
 
 def deliver(
-    result: Result, parts: Sequence[Findings], to_json: bool, out: Path | None, report: Path | None
+    result: Result,
+    parts: Sequence[Findings],
+    to_json: bool,
+    out: Path | None,
+    *reports: Path | None,
 ) -> None:
     """Saves and prints. If either fails, the other still keeps the result."""
     try:
@@ -113,7 +117,7 @@ def deliver(
             terminal.show(*parts)
     if out is not None:
         say(f"Saved the model in {out}.")
-    if report is not None:
+    for report in filter(None, reports):
         write_report(report, parts)
         say(f"Wrote the report to {report}.")
 

@@ -7,9 +7,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from dimorph.errors import InputError
 from dimorph.io.grid import counted
-from dimorph.io.selection import Choice, TableData, find_columns, for_fitting, for_testing
+from dimorph.io.selection import (
+    Choice,
+    TableData,
+    find_column,
+    find_columns,
+    for_fitting,
+    for_testing,
+)
 from dimorph.io.table import Table
 from dimorph.model.model import Model, Training
 from dimorph.model.result import Result
@@ -36,8 +45,13 @@ class TargetColumn(NamedTuple):
         return fit.tested(self.test) if self.test else fit
 
 
-def read_targets(table: Table, choice: Choice, previous: Result | None) -> Iterator[TargetColumn]:
+def read_targets(
+    table: Table, choice: Choice, x_sigma: list[str], previous: Result | None
+) -> Iterator[TargetColumn]:
     """A resumed search keeps to the columns that it had, so the options need no repeating."""
+    bars = _x_error_bars(table, x_sigma, previous)
+    if choice.columns or choice.ignore or not previous:
+        choice = choice._replace(ignore=[*choice.ignore, *bars.values()])
     for k, single in enumerate(_one_by_one(table, choice, previous)):
         if previous is None:
             data = for_fitting(table, single)
@@ -48,12 +62,42 @@ def read_targets(table: Table, choice: Choice, previous: Result | None) -> Itera
             if "sigma" in first.source and not single.sigma:
                 raise InputError("give --sigma again: the search ended before its last target")
             data = _as_before(table, single, replace(first, target=previous.names[k]))
-        names = data.variables, data.target, table.named, data.source
-        problem = Problem(data.X, data.y, data.weights, *names, labels=data.labels)
+        problem = _problem(table, data, bars)
         columns = data.variables or [*data.labels]
         inputs, more = ", ".join(columns[:_MOST_NAMED]), len(columns[_MOST_NAMED:])
         purpose = f"to explain {data.target} by {inputs}" + (f" and {more} more" if more else "")
         yield TargetColumn(problem, Origin(table.unit, data.lines), _notes(table, data, purpose))
+
+
+def _x_error_bars(table: Table, pairs: list[str], previous: Result | None) -> dict[str, str]:
+    """The column with the error bars of each variable that has any."""
+    if previous and not pairs:
+        return dict(previous.models[0].training.source.get("x_sigma") or {})
+    bars = {}
+    for pair in pairs:
+        variable, equals, errors = pair.rpartition("=")
+        if not equals:
+            raise InputError(f"--x-sigma takes COLUMN=COLUMN, as in x=dx, not {pair!r}")
+        variable, errors = (find_column(table, key, "--x-sigma").name for key in (variable, errors))
+        bars[variable] = errors
+    return bars
+
+
+def _problem(table: Table, data: TableData, bars: dict[str, str]) -> Problem:
+    rows, x_sigma = np.searchsorted(table.lines, data.lines), {}
+    for variable, name in bars.items():
+        if variable not in data.variables:
+            raise table.error(f"--x-sigma names {variable!r}, which is not an input")
+        x_sigma[variable] = errors = table.numbers(find_column(table, name, "--x-sigma"))[rows]
+        for line in data.lines[~(np.isfinite(errors) & (errors >= 0))][:1]:
+            raise table.error(
+                f"{table.unit} {line}, column {name!r}: an error bar must be 0 or more"
+            )
+    source = data.source | ({"x_sigma": bars} if bars else {})
+    problem = Problem(
+        data.X, data.y, data.weights, data.variables, data.target, table.named, source
+    )
+    return replace(problem, labels=data.labels, x_sigma=x_sigma).with_censored(data.censored)
 
 
 def _one_by_one(table: Table, choice: Choice, previous: Result | None) -> list[Choice]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,6 +13,7 @@ from sklearn.utils import Tags, check_consistent_length, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
 from dimorph.errors import InputError
+from dimorph.estimators import readings
 from dimorph.estimators.base import FormulaEstimator, checked_weights, numbers
 from dimorph.formula.formula import Formula
 from dimorph.io.files import PathLike
@@ -100,11 +101,26 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
         The count of candidates tried.
     """
 
-    def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
-        """Searches until the budget is spent, the fit is exact or Ctrl-C is pressed."""
-        problem = self._problem(X, y, sample_weight)
-        targets = _targets(y, problem.y)
-        return self._search([replace(problem, y=v, target=name) for name, v in targets.items()])
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        sigma: ArrayLike | None = None,
+        x_sigma: Mapping[str, ArrayLike] | None = None,
+        censored: ArrayLike | None = None,
+    ) -> Self:
+        """Searches until the budget is spent, the fit is exact or Ctrl-C is pressed.
+
+        `sigma` is the error bar of y, and `x_sigma` that of some variables by name: one number, or
+        one for each row. `censored` is 1 where the truth is above the reading, -1 where it is
+        below, and 0 where the reading is a value.
+        """
+        whole = readings.with_x_sigma(self._problem(X, y, sample_weight), x_sigma)
+        targets = _targets(y, whole.y)
+        problems = [replace(whole, y=values, target=name) for name, values in targets.items()]
+        return self._search(readings.with_y_errors(problems, sigma, censored))
 
     def predict(self, X: ArrayLike, size: int | None = None) -> NDArray[np.float64]:
         """The values of the chosen formula, or of the front's formula of this size."""

@@ -31,6 +31,7 @@ class Column(NamedTuple):
     doubt: str | None = None  # why its numbers could be read in two ways
     affix: str = ""  # such as % or $, if its numbers carry one
     typed: NDArray[np.object_] | pa.ChunkedArray | None = None  # as in Cells
+    decimal: str = "."  # the mark that its numbers were read with
 
     def filtered(self, keep: NDArray[np.bool_]) -> Column:
         stray = np.searchsorted(np.flatnonzero(keep), self.stray[keep[self.stray]])
@@ -81,7 +82,7 @@ def read_columns(grid: Grid, decimal: str | None, notes: list[str]) -> list[Colu
         if len(mark) != 1:
             mark, doubt = _unsettled(preview.numbers, grid.separator, bool(agreed))
         doubt = doubt and f"{doubt!r} in column {name!r} can be read in two ways; {_ADVICE}"
-        return _column(name, column, preview, mark)._replace(doubt=doubt)
+        return _column(name, column, preview, mark)._replace(doubt=doubt, decimal=mark)
 
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         columns = list(pool.map(read, names, grid.columns, previews, votes))
@@ -120,6 +121,7 @@ def _preview(column: Cells, rows: NDArray) -> _Preview:
         return _Preview(True, "", [])
     if all(map(str.isdigit, "".join(numbers).replace("-", ""))) and cells.may_contain(text, b".,"):
         numbers += map(str.strip, text.filter(cells.matching(text, "[.,]"))[:200].to_pylist())
+    numbers = [cell.lstrip("<>≤≥= ") for cell in numbers]  # a limit shows its decimal mark too
     affixes = [re.sub(cells.DIGITS, "", c, count=1) for c in numbers if not cells.is_number(c)]
     for affix, count in Counter(cell.lstrip("-+−").strip() for cell in affixes).most_common(1):
         if 2 * count > known + len(numbers) and not re.search(r"^$|^\(|[<>≤≥~≈±*#]", affix):

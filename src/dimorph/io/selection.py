@@ -15,6 +15,7 @@ from dimorph.formula.grouped import BLANK
 from dimorph.io.columns import Column, clean_name
 from dimorph.io.grid import counted, places
 from dimorph.io.labels import labels_of, why_no_group
+from dimorph.io.limits import with_limits
 from dimorph.io.table import Table
 
 _REMARKS = re.compile(r"(?i)not[aei]|rem|[ck]omm?ent|merk|obs|примеч|备注|備考")
@@ -49,6 +50,7 @@ class TableData(NamedTuple):
     notes: list[str]
     lines: NDArray[np.int64]  # each row's place in the file
     labels: dict[str, NDArray[np.object_]]  # by group column
+    censored: NDArray[np.int8] | None = None  # 1 where the truth is above the reading, -1 below
 
 
 class FittedColumns(Protocol):
@@ -143,6 +145,7 @@ def for_fitting(table: Table, roles: Choice) -> TableData:
                 groups.append(column)
     labels = {column.name: labels_of(column) for column in groups}
     inputs = [column for column in inputs if column.name not in labels]
+    target, sides = with_limits(target)
     table.numbers(target)
     if not (inputs or labels):
         raise table.error(f"no column of numbers is left to explain {target.name!r} with")
@@ -156,7 +159,8 @@ def for_fitting(table: Table, roles: Choice) -> TableData:
             raise table.error(f"column {name!r} cannot name groups, since its labels never repeat")
         blank = f", counting {BLANK}" if BLANK in row_labels else ""
         data.notes.append(f"Column {name!r} names {counted(count, 'group')}{blank}.")
-    return data
+    sides = sides[np.searchsorted(table.lines, data.lines)]
+    return data._replace(censored=sides) if sides.any() else data
 
 
 def _target(table: Table, key: str | None, free: list[Column], inputs: list[Column]) -> Column:

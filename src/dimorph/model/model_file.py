@@ -18,7 +18,7 @@ from dimorph.io.overwriting import MODEL, write_output
 from dimorph.model.migrations import Json, migrated
 from dimorph.model.model import Entry, Model, Training
 from dimorph.model.result import Result
-from dimorph.model.saved import Scope, as_json
+from dimorph.model.saved import Count, Scope, as_json
 from dimorph.options import Options
 from dimorph.validation import Text
 
@@ -122,6 +122,8 @@ class _SourceKeys:
     columns: list[Text] | None = None
     weights: Text | None = None
     sigma: Text | None = None
+    x_sigma: dict[Text, Text] | None = None
+    censored: Count = 0
     inputs: tuple[Text, ...] = ()
     times: dict[Text, Literal["dates", "durations"]] | None = None
 

@@ -26,6 +26,8 @@ class Observed(Protocol):
     def weights(self) -> NDArray | None: ...
     @property
     def labels(self) -> Mapping[str, Any]: ...
+    @property
+    def censored(self) -> NDArray | None: ...
 
 
 class Assessment(NamedTuple):
@@ -48,7 +50,7 @@ class Assessment(NamedTuple):
         outliers, has_bars = model.rivals[0].noise.outliers, "sigma" in model.training.source
         with np.errstate(divide="ignore"):
             sigma = rows.weights**-0.5 if has_bars and rows.weights is not None else None
-        dots = dots_of(rows.X, rows.y, rows.labels, outliers, rows.weights, sigma)
+        dots = dots_of(rows.X, rows.y, rows.labels, outliers, rows.weights, sigma, rows.censored)
         if not (outliers or has_bars):
             return cls(model, dots)
         predicted = model.entry().formula.at(rows.X, rows.labels)

@@ -19,6 +19,7 @@ def methods(model: Model) -> str:
         _on_the_form(model),
         _on_the_fit(model),
     ]
+    sentences += on_the_readings(model)
     if columns := entry.formula.label_columns:
         names = [*dict.fromkeys(c.name for c in entry.parameters if c.group is not None)]
         sentences.append(f"We let {listed(names)} differ by {listed(columns)}.")
@@ -30,6 +31,15 @@ def methods(model: Model) -> str:
     if model.was_searched:
         sentences.append("Both take the form of the formula as given.")
     return " ".join(sentences)
+
+
+def on_the_readings(model: Model) -> list[str]:
+    source, lines = model.training.source, []
+    if count := source.get("censored"):
+        lines.append(f"The likelihood takes {counted(count, 'reading')} as censored.")
+    if variables := source.get("x_sigma"):
+        lines.append(f"The fit allows for the error bars of {listed([*variables])}.")
+    return lines
 
 
 def _on_the_form(model: Model) -> str:

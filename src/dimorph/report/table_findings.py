@@ -24,7 +24,7 @@ from dimorph.report.findings import (
     Sections,
     Sentences,
 )
-from dimorph.report.methods import methods
+from dimorph.report.methods import methods, on_the_readings
 from dimorph.report.wording import brief, loss_in_words, r2_text
 
 _STOPS = {
@@ -84,6 +84,7 @@ def verdict(fit: Assessment) -> list[str]:
     """Sentences on the chosen formula and on the search."""
     model = fit.model
     lines = _on_the_errors(model) + trust.on_the_noise(model, fit.origin, fit.without_outliers)
+    lines += on_the_readings(model)
     if fit.error_bars:
         lines.append(fit.error_bars.verdict(model))
     if fit.test_rows:

@@ -15,6 +15,7 @@ from rich.table import Table
 from rich.text import Text
 
 from dimorph.evolution.progress import Progress
+from dimorph.formula.formula import Formula
 from dimorph.report.findings import Equations, Findings, Listing, Sentences
 
 _LOG_SECONDS = 10.0
@@ -29,9 +30,7 @@ def _console(stderr: bool) -> Console:
 
 
 @contextmanager
-def watch(
-    introduction: Sequence[str] = (),
-) -> Iterator[Callable[[Progress], None]]:
+def watch(introduction: Sequence[str] = ()) -> Iterator[Callable[[Progress], None]]:
     """Shows a search on standard error: live in a terminal, and as a rare line in a log.
 
     It is silent until the search has accepted its arguments, so that an error stands alone.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -29,6 +29,8 @@ class Problem:
     source: dict[str, Any] = field(default_factory=dict)
     basis: Basis | None = None
     labels: Mapping[str, Any] = field(default_factory=dict)  # of each row, by group column
+    censored: NDArray[np.int8] | None = None  # 1 where the truth is above the reading, -1 below
+    x_sigma: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)  # by variable
 
     def __post_init__(self) -> None:
         if (weights := self.weights) is None:
@@ -39,6 +41,16 @@ class Problem:
             raise InputError("weights must be finite and not negative")
         if not weights.any():
             raise InputError("the weights are all zero: at least one must be above zero")
+
+    def with_censored(self, sides: NDArray | None) -> Problem:
+        if sides is None or not sides.any():
+            return self
+        if sides.all():
+            raise InputError(
+                f"every reading of {self.target!r} is a limit, so none gives its value"
+            )
+        source = self.source | {"censored": int(np.count_nonzero(sides))}
+        return replace(self, censored=sides.astype(np.int8), source=source)
 
     @classmethod
     def of(cls, X: Any, y: Any, weights: Any = None) -> Problem:
