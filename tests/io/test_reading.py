@@ -110,7 +110,7 @@ SAME = {
         + [[None] * 3 + list(row) for row in ROWS[1:]]),
     "more constants than rows": workbook(
         data=[[*row, None, f"c{i}", i + 0.5] for i, row in enumerate([NAMES, *ROWS, [None] * 3])]),
-    "limits and words": CLEAN + "1,<0.01,2\n1,2,n.d.\n1,2,> 5\nk.A.,1,2\n",
+    "limits and words": CLEAN + "1,<0.01,2\n1,2,n.d.\n1,> 5,2\nk.A.,1,2\n",
     "block titles": CLEAN.replace("\n48000", "\nRun 2\n48000"),
     "a quote after a space": "id,Re,T °C,y\n"
     + "".join(f'a, "{a}", {b}, {c}\n' for a, b, c in ROWS),

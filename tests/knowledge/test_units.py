@@ -9,8 +9,6 @@ import pytest
 
 from dimorph import Formula, InputError, SymbolicRegressor, load
 from dimorph.cli.main import run
-from dimorph.report.assessment import Assessment
-from dimorph.report.table_findings import verdict
 from dimorph.units.reading import read_units
 
 RNG = np.random.default_rng(0)
@@ -78,7 +76,7 @@ def test_a_constant_carries_what_the_columns_cannot_form(tmp_path):
     assert model.units == {"L": "cm", "T": "s"}
     ((value, unit),) = model.constants_[["value", "unit"]].itertuples(index=False)
     assert (value, unit) == (pytest.approx(0.2006, abs=1e-4), "s/cm**0.5")
-    assert f"The constant {value} has the unit s/cm**0.5." in verdict(Assessment(model._model))
+    assert "<td>s/cm**0.5</td>" in model._repr_html_()
 
 
 def test_a_constant_of_one_is_printed_if_it_has_a_unit():

@@ -16,6 +16,7 @@ from dimorph.evolution.budget import Deadlines
 from dimorph.evolution.progress import Progress
 from dimorph.evolution.warm_up import load_kernels
 from dimorph.formula.text import expression
+from dimorph.formula.tidy import tidied
 from dimorph.formula.tree import Node, constant
 from dimorph.inference.constants import shortened
 from dimorph.inference.evidence import Fit
@@ -113,7 +114,7 @@ class Engine:
             if on_progress and (due or reported == -math.inf):
                 reported, timed = now, (now - self.started) / (until - self.started)
                 done = max((search.evaluations - first) / (self.budget - first), timed)
-                best = self.structure.printed(shortened(search.archive.best, search.fitter))
+                best = tidied(self.structure.printed(shortened(search.archive.best, search.fitter)))
                 save, loss = partial(self.result, "running"), self.history[-1][2]
                 text = expression(
                     best, self.structure.training.variables + self.structure.training.basis

@@ -35,15 +35,17 @@ def r2_text(r2: float) -> str:
     return f"{r2:z.{max(4, 1 - math.floor(math.log10(1 - r2)))}f}"
 
 
-def supported(value: float, error: float, least_digits: int = 1) -> str:
+def supported(value: float, error: float, least_digits: int = 0) -> str:
     """To the place of the error's second digit, as the GUM (JCGM 100:2008, 7.2.6) advises."""
     if not (0 < error < math.inf and math.isfinite(value)):
         return number(float(f"{value:.{_UNSUPPORTED_DIGITS}g}") if error else value)
     last_place = Decimal(f"{error:.1e}").adjusted() - 1
     first_place = Decimal(value).adjusted() if value else last_place
-    digits = min(max(first_place - last_place + 1, least_digits), _DOUBLE_DIGITS)
-    rounded = Decimal(value).quantize(Decimal(1).scaleb(first_place - digits + 1))
-    return f"{rounded:f}" if first_place in _PLAIN_PLACES else f"{rounded:e}".replace("+", "")
+    last_place = min(last_place, first_place + 1 - least_digits) if least_digits else last_place
+    last_place = max(last_place, first_place + 1 - _DOUBLE_DIGITS)
+    rounded = Decimal(value).quantize(Decimal(1).scaleb(last_place))
+    is_plain = max(first_place, last_place) in _PLAIN_PLACES
+    return f"{rounded:z{'f' if is_plain else 'e'}}".replace("+", "")
 
 
 def error_text(error: float) -> str:
