@@ -71,11 +71,15 @@ def series_of(model: Model, dots: Dots) -> Series:
 
 
 def _split(columns: Mapping[str, Any], rows: int) -> Series:
-    ranks = [np.unique(column, return_inverse=True)[1] for column in columns.values()]
-    table = np.column_stack([np.zeros(rows), *ranks])
-    _, firsts, codes = np.unique(table, axis=0, return_index=True, return_inverse=True)
-    texts = [
-        [c[row] if isinstance(c, list) else f"{c[row]:g}" for c in columns.values()]
-        for row in firsts
-    ]
-    return Series(codes.ravel(), firsts, ", ".join(columns), [*map(", ".join, texts)], [], False)
+    keys = [tuple(column[row] for column in columns.values()) for row in range(rows)]
+    # Labels such as 2 and 10 go in the order of their numbers.
+    distinct = sorted({*keys}, key=lambda key: [_padded(value) for value in key])
+    code_of = {key: code for code, key in enumerate(distinct)}
+    codes = np.array([code_of[key] for key in keys])
+    names = [", ".join(v if isinstance(v, str) else f"{v:g}" for v in key) for key in distinct]
+    firsts = np.unique(codes, return_index=True)[1]
+    return Series(codes, firsts, ", ".join(columns), names, [], False)
+
+
+def _padded(value: Any) -> Any:
+    return value.zfill(20) if isinstance(value, str) and value.isdigit() else value

@@ -18,7 +18,7 @@ from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import Formatter, MaxNLocator, ScalarFormatter
+from matplotlib.ticker import Formatter, LogLocator, MaxNLocator, NullFormatter, ScalarFormatter
 from numpy.typing import ArrayLike, NDArray
 
 from dimorph.report.findings import Plots
@@ -31,6 +31,7 @@ _LEGEND = 1.0  # inches
 _ON_SCREEN = 1.2  # times the size in print
 _PRINT_DPI = 300
 _CROWDED = 0.3  # of a linear axis, within which half the values then lie
+_FEW_DECADES = 2  # on an axis, which then has labels at 2 and 5 too
 _LONGEST_LABEL = 40
 
 
@@ -202,6 +203,11 @@ def finish(axes: Axes, x_label: str, y_label: str) -> None:
     for axis in (axes.xaxis, axes.yaxis):
         if isinstance(axis.get_major_formatter(), ScalarFormatter):
             axis.set_major_formatter(_Whole())
+        elif (
+            axis.get_scale() == "log" and np.ptp(np.log10(axis.get_view_interval())) < _FEW_DECADES
+        ):
+            axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            axis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
     if axes.get_xscale() == "linear":
         low, high = axes.get_xlim()
         axes.locator_params("x", nbins=5 if abs(low) < 1e4 * abs(high - low) else 2)

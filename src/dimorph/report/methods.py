@@ -29,7 +29,7 @@ def methods(model: Model) -> str:
     if any(c.low < c.high for c in entry.parameters):
         sentences.append("The 95% intervals are those of the profile likelihood.")
     if model.was_searched:
-        sentences.append("Both take the form of the formula as given.")
+        sentences.append("The errors take the form of the formula as given.")
     return " ".join(sentences)
 
 

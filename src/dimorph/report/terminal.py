@@ -114,7 +114,8 @@ def _print_table(console: Console, table: Listing) -> None:
     *headings, last = rows[0]
     for heading in headings:
         grid.add_column(heading, justify="right", no_wrap=True)
-    grid.add_column(last, overflow="fold")
+    is_text = table.chosen is not None or not rows[0][last].lstrip("-")[:1].isdigit()
+    grid.add_column(last, overflow="fold", justify="left" if is_text else "right")
     for index, row in enumerate(rows):
         mark, style = (">", "bold green") if index == table.chosen else ("", None)
         grid.add_row(mark, *map(Text, row.values()), style=style)
