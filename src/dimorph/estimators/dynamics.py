@@ -19,8 +19,8 @@ from dimorph.formula.times import in_seconds
 from dimorph.io.files import PathLike
 from dimorph.model.noise import Noise
 from dimorph.model.system import Course, Dynamics, check_times
-from dimorph.report.saving import write_report
 from dimorph.report.findings import Findings
+from dimorph.report.saving import write_report
 from dimorph.report.system_findings import system_findings
 
 if TYPE_CHECKING:
