@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -21,7 +21,8 @@ from dimorph.options import FUNCTION, Options
 from dimorph.parallel.cluster_access import connected
 from dimorph.parallel.threads import thread_count
 from dimorph.settings import DEFAULT_MAX_SIZE
-from dimorph.structure.guesses import read_guesses
+from dimorph.structure.comparison import compared
+from dimorph.structure.guesses import read_guesses, read_template
 from dimorph.structure.joint import JointFit, shared_system
 from dimorph.structure.outputs import search_each
 from dimorph.structure.problem import Problem
@@ -111,8 +112,9 @@ def fit_target(
     scheduler: Any = None,
     previous: Model | None = None,
     on_progress: Callable[[Progress], None] | None = None,
+    constants: Collection[str] = (),
 ) -> Model:
-    """The search for one formula."""
+    """The search for one formula. Constraints may also name the `constants` of other templates."""
     if isinstance(options.loss, str) and options.loss.startswith(FUNCTION):
         raise InputError(
             f"the model's loss is the Python function {options.loss.removeprefix(FUNCTION)}, of "
@@ -122,6 +124,12 @@ def fit_target(
         raise InputError("the model holds no state of a search, so it cannot be resumed")
     threads = thread_count(jobs)
     guesses, operators = read_guesses(problem, options)
+    texts = [options.template] if isinstance(options.template, str) else options.template or []
+    templates = [read_template(problem, text, operators) for text in texts if not problem.basis]
+    constants = {*constants, *(name for template in templates for name in template.constants)}
+    if len(templates) > 1:
+        where = {"jobs": jobs, "scheduler": scheduler, "on_progress": on_progress}
+        return compared(texts, options, partial(fit_target, problem, constants=constants, **where))
     constraints = read_constraints(
         options.constraints or (),
         problem.variables,
@@ -129,6 +137,8 @@ def fit_target(
         np.array(problem.summary.ranges),
         operators,
         options.max_size or DEFAULT_MAX_SIZE,
+        constants,
+        tuple(problem.labels),
     )
     from dimorph.evolution.engine import Engine  # these import Numba
     from dimorph.structure.choice import structure_for

@@ -22,6 +22,8 @@ MAX_TEXTS = 100
 CLASS_OPERATORS = ("+", "-", "*", "/", "pow", "square", "sqrt", "abs", "exp", "log")
 CLASS_EVALUATIONS = 500_000
 
+_Template = Annotated[str, Field(min_length=1)]
+
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Parameters:
@@ -37,7 +39,9 @@ class Parameters:
     )
     constraints: Annotated[Sequence[Text], Field(max_length=MAX_TEXTS)] | None = None
     units: bool | Mapping[str, Any] | Sequence[Any] | None = None
-    template: Annotated[str, Field(min_length=1)] | None = None
+    template: (
+        _Template | Annotated[list[_Template], Field(min_length=1, max_length=MAX_TEXTS)] | None
+    ) = None
     settings: str | InstanceOf[Settings] | None = None
 
     def parameters(self) -> dict[str, Any]:
@@ -61,6 +65,8 @@ class Options(Parameters):
             self.template = "; ".join(f"{left} = {right}" for left, right in self.template.items())
         self.guesses = _texts(self.guesses, "guesses", "0.023*Re**0.8*Pr**0.4")
         self.constraints = _texts(self.constraints, "constraints", "size <= 20")
+        if isinstance(self.template, list | tuple) and len(self.template) == 1:
+            (self.template,) = self.template
         self.units = None if self.units is False else self.units
         for name, value in vars(self).items():
             as_it_is = name in ("settings", "loss")

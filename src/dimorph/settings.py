@@ -63,6 +63,7 @@ class Settings:
     tuning: bool = True
     symmetries: bool = True
     proposals: bool = True
+    catalogue: bool = True
     islands: Annotated[int, Field(ge=1, le=4096)] = 8
     restarts: bool = True
 

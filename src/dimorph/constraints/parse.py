@@ -10,6 +10,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
+from dimorph.constraints.constants import Point, Rule
 from dimorph.constraints.shape import Shape, sample_checks
 from dimorph.constraints.structural import Constraints
 from dimorph.errors import InputError
@@ -22,8 +23,9 @@ MAX_CONSTRAINTS, MAX_LENGTH = 100, 1000
 MOST_NAMED = 12  # columns in a message
 EXAMPLES = (
     "'size <= 20', 'constants <= 2', 'sin costs 3', 'no sin in sin', 'no x in log', "
-    "'use every variable', 'size in exp <= 5', '0 < y <= 1', 'rises with x' or "
-    "'falls with x for 0 <= x <= 10'"
+    "'use every variable', 'size in exp <= 5', '0 < y <= 1', 'rises with x', "
+    "'falls with x for 0 <= x <= 10', 'y = 0 at x = 0' or, for a template's constants, "
+    "'0 < K < 5', 'K shared' and 'K by batch'"
 )
 _NESTING = re.compile(r"no (.+?) (?:in|inside|within) (.+)", re.IGNORECASE)
 _USE = re.compile(r"(?:(?:the )?formula )?(?:must )?uses? (.+)", re.IGNORECASE)
@@ -34,6 +36,8 @@ _SLOPE = re.compile(
     re.IGNORECASE,
 )
 _POSITIVE = re.compile(r"(?:(.+?) )??(?:is )?positive", re.IGNORECASE)
+_POINT = re.compile(r"(.+?) ?= ?(.+?) (?:at|when|where) (.+=.+)", re.IGNORECASE)
+_SHARING = re.compile(r"(.+?) (?:(?:is |are )?shared|(?:differs? )?by (.+))", re.IGNORECASE)
 _COUNT = re.compile(
     r"(formula )?(?:(constants)|size(?: (?:in|inside|within) (.+))?)", re.IGNORECASE
 )
@@ -48,11 +52,16 @@ def read_constraints(
     box: np.ndarray,
     operators: Collection[str],
     max_size: int,
+    constants: Collection[str] = (),
+    labels: Sequence[str] = (),
 ) -> Constraints:
-    """`box` holds the data's ranges, which stand wherever no others are stated."""
+    """`box` holds the data's ranges, which stand wherever no others are stated.
+
+    `constants` are the names in a template, and `labels` the columns that name groups.
+    """
     if len(constraints) > MAX_CONSTRAINTS or any(len(text) > MAX_LENGTH for text in constraints):
         raise InputError(f"there may be {MAX_CONSTRAINTS} constraints of {MAX_LENGTH} characters")
-    reader = _Reader(variables, target, operators)
+    reader = _Reader(variables, target, operators, constants, labels)
     for text in constraints:
         try:
             reader.read(text)
@@ -78,6 +87,8 @@ def read_constraints(
         barred=reader.barred,
         required={j: name for j, name in enumerate(variables) if reader.needs(j, box)},
         shapes=shapes,
+        constants=reader.rules,
+        points=tuple(reader.points),
         checks=sample_checks(shapes) if shapes else None,
     )
 
@@ -150,8 +161,18 @@ def find_column(name: str, columns: Sequence[str]) -> int | None:
 
 
 class _Reader:
-    def __init__(self, variables: Sequence[str], target: str, operators: Collection[str]) -> None:
+    def __init__(
+        self,
+        variables: Sequence[str],
+        target: str,
+        operators: Collection[str],
+        constants: Collection[str] = (),
+        labels: Sequence[str] = (),
+    ) -> None:
         self.variables, self.target = variables, target
+        self.constants, self.labels = constants, labels
+        self.rules: dict[str, Rule] = {}
+        self.points: list[Point] = []
         self.operators = {name_of(op): op for op in (*OPERATORS, *operators)}
         self.counts: dict[str, int] = {}
         self.costs: dict[str, int] = {}
@@ -171,7 +192,11 @@ class _Reader:
 
         text = " ".join(re.sub(r"`((?:[^`]|``)*+)`", hide, whole).split())
         text, _, scope = text.partition(" for ")
-        if shape := self._shape(text):
+        if not scope and (match := _POINT.fullmatch(text)):
+            self._point(whole, *match.groups())
+        elif not scope and self._rule(text):
+            pass
+        elif shape := self._shape(text):
             ranges: _Ranges = {}
             for part in re.split(r",? and |, ", scope) if scope else ():
                 self._range(part, ranges)
@@ -188,6 +213,35 @@ class _Reader:
             self.costs |= dict.fromkeys(self._operators(match[1]), _whole(_number(match[2]), 1))
         elif not self._count(text):
             self._range(text, self.ranges)
+
+    def _point(self, whole: str, subject: str, value: str, where: str) -> None:
+        if not self._is_formula(subject):
+            raise InputError(f"a point begins with the target, as in '{self.target} = 0 at x = 0'")
+        pairs = (part.partition("=") for part in re.split(r",? and |, ?", where))
+        inputs = {self._column(name.strip()): _number(number) for name, _, number in pairs}
+        self.points.append(Point(whole, inputs, _number(value)))
+
+    def _rule(self, text: str) -> bool:
+        """Reads bounds on named constants, or how the groups share them, if the text is that."""
+        if match := _SHARING.fullmatch(text):
+            by = tuple(map(self._name, re.split(r",? and |, ?", match[2]))) if match[2] else ()
+            for column in (column for column in by if column not in self.labels):
+                raise InputError(f"{column!r} is not among the columns of labels: make it one")
+            for name in map(self._name, self._listed(match[1])):
+                if name not in self.constants:
+                    raise InputError(f"there is no template with a constant {name!r}")
+                self.rules[name] = self.rules.get(name, Rule())._replace(by=by)
+            return True
+        if not (self.constants and re.search("[<>≤≥]", text)):
+            return False
+        subject, low, high = _comparison(text, strict=False)
+        if (name := self._name(subject)) not in self.constants:
+            return False
+        rule = self.rules.get(name, Rule())
+        self.rules[name] = rule = rule._replace(low=max(low, rule.low), high=min(high, rule.high))
+        if rule.low > rule.high:
+            raise InputError(f"no value of {name} lies between {rule.low:g} and {rule.high:g}")
+        return True
 
     def needs(self, column: int, box: np.ndarray) -> bool:
         """A column that never changes is no variable."""

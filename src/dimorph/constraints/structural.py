@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from dimorph.constraints.constants import Point, Rule
 from dimorph.constraints.shape import Checks, Shape
 from dimorph.formula.operators import name_of
 from dimorph.formula.tree import Node, columns_in, constants_in, walk
@@ -30,6 +31,8 @@ class Constraints:
     barred: Mapping[str, Columns] = field(default_factory=dict)  # the variables not within it
     required: Columns = field(default_factory=dict)  # the variables that must appear
     shapes: tuple[Shape, ...] = ()
+    constants: Mapping[str, Rule] = field(default_factory=dict)  # by their names in a template
+    points: tuple[Point, ...] = ()
     checks: Checks | None = None  # samples of the shapes, which steer a search and prove nothing
 
     @property

@@ -24,6 +24,7 @@ from dimorph.inference.finalists import fit_guess
 from dimorph.inference.selection import finish
 from dimorph.model.model import Model, Run
 from dimorph.options import Options
+from dimorph.parameters.catalogue import anonymous
 from dimorph.settings import DEFAULT_EVALUATIONS
 from dimorph.structure.scalar import Structure
 
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
     from dimorph.parallel.cluster import Cluster
 
 PROGRESS_INTERVAL = 0.15  # seconds
+LAWS_TURN = 10_000  # evaluations, within which the islands find an easy law for less
+ADOPTED_LAWS = 3  # which the search may then improve on
 FOR_STARTS = 0.75  # of the time limit: the most that the search for starting values may take
 
 
@@ -121,7 +124,11 @@ class Engine:
                 )
                 on_progress(Progress(search.evaluations, self.seconds, done, text, loss, save))
             if outcome := next(outcomes):
+                before = search.evaluations
                 search.advance(*outcome)
+                if before < LAWS_TURN <= search.evaluations:
+                    laws = self.structure.law_fits(search.fitter)[:ADOPTED_LAWS]
+                    search.adopt([anonymous(fit.tree) for fit in laws])
 
     def _note(self, best: Fit) -> None:
         if best is not self.noted:

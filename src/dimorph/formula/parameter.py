@@ -23,6 +23,8 @@ class Parameter(NamedTuple):
     unit: str = ""
     partition: int = SHARED  # else the dataset's column that holds each row's group
     values: tuple[float, ...] = ()  # in each group; the leaf's own value is then a typical one
+    width: float = 0.0  # of the population toward whose mean those were drawn, if they were
+    prescribed: int | None = None  # the partition that the user asked for
 
     @property
     def key(self) -> str | int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 from functools import cached_property
 from itertools import count
@@ -57,6 +57,8 @@ class Template:
     tree: Node
     variables: tuple[str, ...]
     constants: tuple[str, ...]  # in order of first appearance
+    law: str = field(default="", kw_only=True)  # its name, if it is from the catalogue
+    positive: Sequence[str] = field(default=(), kw_only=True)  # constants, as that law has them
 
     @classmethod
     def parse(

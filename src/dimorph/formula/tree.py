@@ -62,7 +62,7 @@ class Node(NamedTuple):
         if not (self.parameter and self.differs):
             return self
         value = self.value if group is None else self.parameter.values[group]
-        return with_value(self, value).with_identity(partition=SHARED, values=())
+        return with_value(self, value).with_identity(partition=SHARED, values=(), width=0.0)
 
 
 class Defined(str):

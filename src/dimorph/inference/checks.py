@@ -97,7 +97,7 @@ def checks_of(fit: Fit, fitter: Fitter) -> list[Check]:
         errors[pairs[1]] -= correlation * errors[pairs[0]]
     finding = "The errors grow with the value, more than the noise allows for."
     growth = _correlation(*ranks(np.abs([means, np.nan_to_num(errors)])[:, :MOST_ROWS]))
-    checks = [_trend(fit, fitter, errors)]
+    checks = [_trend(fit, fitter, errors), *_lack_of_fit(fit, fitter)]
     if not fit.residuals.noise.is_lopsided and fitter.space.is_scalar:
         checks.append(_check("spread", growth, min(fitter.count, MOST_ROWS), finding))
     if pairs is not None:
@@ -132,3 +132,30 @@ def _nearest(points: np.ndarray) -> np.ndarray:
     distances += (points**2).sum(axis=1)
     np.fill_diagonal(distances, np.inf)
     return distances.argmin(axis=1)
+
+
+def _lack_of_fit(fit: Fit, fitter: Fitter) -> list[Check]:
+    """The F test of the replicates' means against their scatter (Draper and Smith 1998, 2.1)."""
+    from scipy.special import fdtrc
+
+    problem, rows = fitter.problem(fit.tree), slice(fitter.count)
+    if not fitter.data.has_replicates or not fitter.likelihood.precision(problem, fit.parameters):
+        return []
+    errors, weights = (problem.rows.target - problem.values())[rows], problem.factors[rows] ** 2
+    kept = weights > 0
+    errors, weights = errors[kept], weights[kept]
+    points = np.unique(fitter.data.point_hashes(fitter.picks[kept]), return_inverse=True)[1]
+    means = np.bincount(points, weights * errors) / np.bincount(points, weights)
+    pure, missed = weights @ (errors - means[points]) ** 2, weights @ means[points] ** 2
+    between = len(means) - fit.parameters
+    within = fitter.data.readings(fitter.picks[kept]) - len(means)
+    if min(between, within) < 1 or not pure > 0:
+        return []
+    ratio = float(missed / between / (pure / within))
+    chance = float(fdtrc(between, within, ratio))
+    finding = "The formula misses the means of the replicates by more than their scatter allows."
+    return [
+        Check(
+            "lack of fit", ratio, chance, chance >= SURPRISE, finding if chance < SURPRISE else ""
+        )
+    ]

@@ -82,10 +82,11 @@ def shortened(fit: Fit, fitter: Fitter) -> Node:
         allowance /= CURVE_FIT if fitter.space.is_curve_fit else 1
     with np.errstate(all="ignore"):
         slacks = np.sqrt(allowance / sharpness)
+    is_given = fitter.space.is_curve_fit  # then no rounding has made a constant 0
     stepped = within_steps(problem.symbols)
     for place, slack in zip(places, slacks, strict=True):
         value = constants[place]
-        numbers = shortenings(value, slack)
+        numbers = shortenings(0.0 if is_given and 1 < slack < math.inf else value, slack)
         if place in stepped:
             numbers = _jumping_no_row(numbers, place, problem, JUMP * fitter.data.spread)
         constants[place] = next(numbers, value)

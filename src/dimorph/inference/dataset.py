@@ -138,13 +138,22 @@ class Dataset:
     """
 
     def __init__(
-        self, X: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None, threads: int = 1
+        self,
+        X: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray | None = None,
+        threads: int = 1,
+        marks: np.ndarray | None = None,
     ) -> None:
+        """`marks` are further numbers for each row, which only a likelihood reads."""
         if X.shape[1] > MAX_VARIABLES:
             raise InputError(f"the table has {X.shape[1]} columns; the limit is {MAX_VARIABLES}")
         self._X, self._stored_y, self._stored_weights, self.threads = X, y, weights, threads
         self._heaviest = 1.0 if weights is None else weights.max()
         hashes, self.box = row_hashes(X, y, threads), column_ranges(X, weights, threads)
+        self._marks, self.has_marks = marks, marks is not None and bool(marks.any())
+        if marks is not None:
+            hashes += row_hashes(marks, np.zeros(len(y)), threads)
         self._rows, self.weights, self.weight_unit, self.fingerprint = _distinct_rows(
             hashes, weights
         )
@@ -235,6 +244,10 @@ class Dataset:
     def columns(self, rows: np.ndarray) -> np.ndarray:
         """The same, with any columns that follow the variables."""
         return self._X[self._rows[rows]].T
+
+    def marks(self, rows: np.ndarray | slice) -> np.ndarray:
+        assert self._marks is not None
+        return self._marks[self._rows[rows]].T
 
     def point_hashes(self, rows: np.ndarray) -> np.ndarray:
         """Equal for rows with the same inputs."""

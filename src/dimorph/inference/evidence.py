@@ -71,6 +71,9 @@ class Fitter:
         self.likelihood = self.likelihood.on(self.picks, self.shares)
         target = self.rows.target
         target[:] = self.likelihood.working(target, None, np.ones(len(target)))[0]
+        if (anchors := self.space.anchors) is not None:
+            one_group = np.zeros(self.count, np.intp)
+            self.arrangements = {SHARED: Arrangement.of(self.rows, one_group, 1, anchors)}
 
     def on(
         self, count: int, worst: WorstRows = NO_WORST_ROWS, likelihood: Likelihood | None = None
@@ -92,6 +95,13 @@ class Fitter:
     def adapted(self, tree: Node) -> Node:
         """An island's formula, made ready for all the rows."""
         return tree
+
+    def finished(self, fit: Fit) -> Fit:
+        """A finalist, with the constants to report."""
+        if self.space.anchors is None or self.solve(problem := self.problem(fit.tree), 0) is FAILED:
+            return fit
+        problem.meet_anchors()
+        return fit._replace(tree=problem.tree())
 
     def variants(self, fit: Fit) -> Iterator[Fit]:
         """The neighbours that only this kind of model has."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from dimorph.errors import InputError
 from dimorph.formula.algebra.factoring import is_polynomial, multiplied_out
 from dimorph.formula.tree import Node, columns_in, size, terms
-from dimorph.inference.archive import Archive
+from dimorph.inference.archive import RIVAL_MARGIN, Archive
 from dimorph.inference.constants import round_constants, shortened
 from dimorph.inference.dataset import CHECKED_ROWS
 from dimorph.inference.evidence import Fit, Fitter
@@ -96,6 +96,11 @@ def refit(finalists: list[Finalist], archive: Archive, fitter: Fitter) -> None:
         fit = fitter.fit(
             finalist.fit.tree, THOROUGH if finalist is best or finalist.guess else steps
         )
+        if finalist is best and not finalist.guess:
+            named = archive.space.as_law(fit, fitter)
+            fit = named if archive.admits(named) else fit
+        if finalist.fit.length < best.before.length + RIVAL_MARGIN:
+            fit = fitter.finished(fit)
         if archive.fitter.noiseless and finalist is best:
             plain = _as_polynomial(fit, fitter)
             fit = (plain if archive.admits(plain) else fit)._replace(length=CERTAIN)

@@ -54,6 +54,8 @@ def finish(
         archive = _allowing_for_correlation(archive)
     if is_noisy and searched:
         _search_near_the_best(archive, deadline)
+        for law in archive.space.law_fits(archive.fitter):  # no local search may rewrite these
+            archive.offer(law)
     choice = _Choice(archive, guesses, bool(guesses) and not searched, quick)
     return choice.selection(is_noisy)
 
@@ -143,7 +145,7 @@ class _Choice:
         self._describe(rivals, ranked[0], unmet)
         front = self._front(rivals[0])
         for finalist in {*front, *rivals} if self.archive.refits else ():
-            finalist.uncertainty = uncertainty(finalist.fit, fitter)
+            finalist.uncertainty = uncertainty(finalist.fit, fitter, finalist is rivals[0])
         return Selection(front, rivals, tuple(checks), verdict)
 
     def _by_evidence(self, is_noisy: bool) -> list[Finalist]:

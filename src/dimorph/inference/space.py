@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -28,6 +29,7 @@ class Space:
     smooth_errors = False  # whether neighbouring rows err alike, and so overstate their evidence
     is_scalar = True  # whether the target's size means anything, as a component's does not
     units_known = False  # else a formula that needs its units to be just these is a coincidence
+    anchors: np.ndarray | None = None  # points to pass through: a column has the inputs, and last y
     is_curve_fit = False  # whether the user gave the whole form
     precision: float | None = None  # the sum of 1/σ², where the user states the noise
 
@@ -86,6 +88,13 @@ class Space:
     def rewritings(self, tree: Node) -> Iterator[Node]:
         """The same function in other forms, where the usual rewrites cannot reach."""
         return iter(())
+
+    def law_fits(self, fitter: Any) -> list[Any]:
+        """The fits of the named laws that suit the table."""
+        return []
+
+    def as_law(self, fit: Any, fitter: Any) -> Any:
+        return fit
 
     def is_too_large(self, tree: Node, nodes: int) -> bool:
         return nodes > self.max_size and not (nodes <= self.longest_sum and is_polynomial(tree))

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,14 @@ from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.fitting.errors import DISTINCT, Errors, from_roots
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.fitting.population import units_of
+from dimorph.inference.fitting.profile import profile_ends
 from dimorph.kernels.expr.karva import printed_order
 from dimorph.kernels.workspace import MAX_COLUMNS
+from dimorph.model.derived import PROFILE_LEVEL, student
 
 ROUNDED_DISTINCT = 3e-5  # a pure number is exact if the others can mimic all but this share of it
+HUGE = 1e300  # stands for an end that is infinite
+MOST_PROFILED = 64  # constants; of more, only the shared ones are
 NUDGE = 1.001
 
 
@@ -28,16 +33,22 @@ class Uncertainty(NamedTuple):
     standard_errors: tuple[float, ...]  # of those constants that the formula itself shows
     by_group: Mapping[Node, np.ndarray]  # the modes of each group's value, by the leaf
     blind: np.ndarray  # changes of the constants that the data cannot see
+    # The ways to the two ends of each shown constant's interval, and then any modes to keep.
+    reach: np.ndarray
+    reach_by_group: Mapping[Node, np.ndarray]
 
 
-def uncertainty(fit: Fit, fitter: Fitter) -> Uncertainty:
+@np.errstate(all="ignore")
+def uncertainty(fit: Fit, fitter: Fitter, is_chosen: bool = False) -> Uncertainty:
     """A pure number is exact only if the structure fixes it, or another constant does its job.
 
-    Where the data have an exact formula, all are taken at their word.
+    Where the data have an exact formula, all are taken at their word. Only the chosen formula
+    gets profile intervals; the others get linear ones.
     """
     opened = released = fit.tree
     if not (fitter.noiseless or fit.error <= fitter.data.rounding):
-        opened = with_exponents(fit.tree, fitter.rows.inputs)
+        if not any(leaf.name for leaf in leaves(opened)):  # else the form is given
+            opened = with_exponents(fit.tree, fitter.rows.inputs)
         opened = fit.tree if fitter.space.malformed(opened) else opened
         released = _released(opened, fitter, min(MAX_COLUMNS, fitter.count) - 1 - fit.parameters)
     problem = fitter.problem(released)
@@ -47,18 +58,68 @@ def uncertainty(fit: Fit, fitter: Fitter) -> Uncertainty:
     least[[k for k, leaf in zip(owners, constants, strict=True) if not leaf.parameter]] = (
         ROUNDED_DISTINCT
     )
-    errors = _errors(problem, fit, fitter, least[:-1])
+    is_fittable = len(problem.free) and not problem.is_too_large
+    unit = fitter.likelihood.precision(problem, fit.parameters) if is_fittable else 0.0
+    errors = _errors(problem, unit, least[:-1])
 
     modes = np.zeros((len(errors.modes), len(problem.constants)))
-    with np.errstate(over="ignore"):  # a huge constant that the data hardly know
-        modes[:, problem.slots] = (errors.modes * units_of(problem.table)).clip(-1e300, 1e300)
-    printed = modes[:, np.r_[problem.slots[0], 0][owners]] * (owners >= 0)
+    modes[:, problem.slots] = (errors.modes * units_of(problem.table)).clip(-HUGE, HUGE)
+    critical = student(fitter.likelihood.freedom(fit.residuals, fit.parameters), PROFILE_LEVEL)
+    reach = critical * np.hypot.reduce(modes, axis=0, initial=0) * [[-1], [1]]
+    if is_chosen and unit and fit.error > fitter.data.rounding and not problem.is_crossed:
+        deviance = fitter.likelihood.deviance(problem, unit)
+        _profile(problem, modes, deviance, critical, reach)
+    rows = np.r_[reach.clip(-HUGE, HUGE), modes]
+    printed = rows[:, np.r_[problem.slots[0], 0][owners]] * (owners >= 0)
     parameters = enumerate(problem.leaves)
-    by_group = {leaf: modes[:, problem.group_slots(k)] for k, leaf in parameters if leaf.differs}
+    by_group = {leaf: rows[:, problem.group_slots(k)] for k, leaf in parameters if leaf.differs}
     originals = {id(leaf) for leaf in leaves(fit.tree)}
-    shown = np.hypot.reduce(printed, axis=0)[[id(leaf) in originals for leaf in constants]]
-    blind = np.c_[errors.blind, np.zeros(len(errors.blind))][:, owners]
-    return Uncertainty(opened, printed, tuple(shown.tolist()), by_group, blind)
+    shown, kept = (
+        printed[:, [id(leaf) in originals for leaf in constants]],
+        None if is_chosen else 2,
+    )
+    return Uncertainty(
+        opened,
+        printed[2:],
+        tuple(np.hypot.reduce(shown[2:], axis=0, initial=0).tolist()),
+        {leaf: table[2:] for leaf, table in by_group.items()},
+        np.c_[errors.blind, np.zeros(len(errors.blind))][:, owners],
+        shown[:kept],
+        {leaf: table[:kept] for leaf, table in by_group.items()},
+    )
+
+
+def _profile(
+    problem: LeastSquares,
+    modes: np.ndarray,
+    deviance: Callable[[], float],
+    critical: float,
+    reach: np.ndarray,
+) -> None:
+    """Writes the ways to the ends of the profile intervals over the linear ones in `reach`."""
+    slots, firsts = np.unique(problem.slots, return_index=True)
+    groups, parameters = np.divmod(firsts, len(problem.free))
+    bounds, given = problem.bounds[:, groups, parameters], problem.constants[slots]
+    is_shared, modes = ~problem.differs[parameters], modes[:, slots]
+    # A mode that moves no shared constant stands for one in each group.
+    apart = modes[~modes[:, is_shared].any(axis=1)]
+    covariance = modes.T @ modes - apart.T @ apart * (groups != groups[:, None])
+    redundant = slots[covariance.diagonal() == 0].tolist()  # else any interval would be endless
+    with problem.holding(redundant):
+        least = deviance()
+    values = problem.constants[slots]  # they differ from those given where some were rounded
+
+    def refit(k: int, start: np.ndarray) -> tuple[float, np.ndarray]:
+        problem.constants[slots] = start.clip(*bounds)
+        with problem.holding([slots[k], *redundant]):
+            return deviance() - least, problem.constants[slots]
+
+    is_shrunk = any(leaf.parameter and leaf.parameter.width for leaf in problem.leaves)
+    if least < math.inf and not is_shrunk:
+        wanted = np.flatnonzero(is_shared | (len(slots) <= MOST_PROFILED)).tolist()
+        ends = profile_ends(values, covariance, bounds, refit, critical, wanted) - given
+        reach[:, slots] = np.fmin(ends[0], 0), np.fmax(ends[1], 0)
+    problem.constants[slots] = given
 
 
 def with_exponents(node: Node, inputs: np.ndarray) -> Node:
@@ -84,11 +145,9 @@ def _released(tree: Node, fitter: Fitter, most: int) -> Node:
     return with_each_leaf(tree, {place: free(constants[place].value) for place in places})
 
 
-@np.errstate(all="ignore")
-def _errors(problem: LeastSquares, fit: Fit, fitter: Fitter, least: np.ndarray) -> Errors:
+def _errors(problem: LeastSquares, unit: float, least: np.ndarray) -> Errors:
     """Of relative changes."""
-    is_fittable = len(problem.free) and not problem.is_too_large
-    if not is_fittable or not (unit := fitter.likelihood.precision(problem, fit.parameters)):
+    if not unit:
         return Errors(np.zeros((0, *problem.table.shape)), np.zeros((0, len(problem.free))))
     roots = problem.roots(unit)
     if not problem.is_crossed:

@@ -21,6 +21,7 @@ from dimorph.model.saved import (
     Count,
     Figure,
     Loss,
+    LowerEnd,
     Probability,
     SavedFormula,
     SavedPart,
@@ -51,6 +52,8 @@ class Filling:
     parts: dict[Text, SavedPart]  # each unknown function, in its own arguments
     correlations: list[list[Figure]]  # of the named constants that all groups share, in that order
     confounded: list[list[Text]]  # sets of named constants that the data cannot tell apart
+    form: Text = ""  # the formula with its named constants as names
+    at_bounds: tuple[Text, ...] = ()  # named constants that a bound keeps from their best value
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,9 @@ class Entry:
     filling: Filling | None = None
     rms: Loss = math.nan  # its root, which is in range where the square is not
     fitted: Count | None = None  # the count of constants that were fitted and not rounded
+    intervals: tuple[tuple[LowerEnd, Loss], ...] = ()  # of the constants in printed order, at 95%
+    modes: tuple[tuple[float, ...], ...] = ()  # as a rival's; only the chosen entry has them
+    law: Text = ""  # the name of its form, if the catalogue has it
 
     def __post_init__(self) -> None:
         if math.isnan(self.squared_error):
@@ -103,20 +109,25 @@ class Entry:
         return list(zip(values, errors, strict=True))
 
     @property
-    def parameters(self) -> list[Constant]:
-        """Each constant once, and once for each group where it differs. No written number."""
+    def listed(self) -> dict[int, tuple[str, str | None]]:
+        """The name and the group of each of `parameters`, by its place among the constants."""
         formula, count = self.formula, len(constants_in(self.tree))
         names = self.filling.names if self.filling else ("",) * count
         keys: list[tuple[str | None, str | None]] = [(name, None) for name in names]
         if isinstance(formula, GroupedFormula):
             for name, groups in zip(formula.names, formula.partitions, strict=True):
                 keys += [(name, group) for group in groups.names]
-        rows = zip(keys, self.constants, self.units or [""] * len(keys), strict=True)
-        return [
-            Constant(name, group, *fitted, unit)
-            for (name, group), fitted, unit in rows
-            if name is not None
-        ]
+        return {k: (name, group) for k, (name, group) in enumerate(keys) if name is not None}
+
+    @property
+    def parameters(self) -> list[Constant]:
+        """Each constant once, and once for each group where it differs. No written number."""
+        constants, rows = self.constants, []
+        for k, (name, group) in self.listed.items():
+            (value, error), unit = constants[k], self.units[k] if self.units else ""
+            ends = self.intervals[k] if self.intervals and error >= 0 else (math.nan, math.nan)
+            rows.append(Constant(name, group, value, error, unit, *ends))
+        return rows
 
 
 @dataclass(frozen=True)
@@ -132,6 +143,8 @@ class Rival:
     noise: Noise
     guess: Count = 0  # its number, if it is the user's
     rms: Size | None = None  # its error on all rows
+    description_length: Loss = math.inf  # minus the log of its evidence times its prior
+    template: Text = ""  # which one it fills, where several were compared
     # The least variance of the curve, over the noise's: a searched form may have lost an offset.
     leverage: Size = 0.0
 
@@ -226,8 +239,11 @@ class Model:
     @property
     def was_searched(self) -> bool:
         """A curve fit has no front to speak of."""
-        filling = self.entry().filling
-        return not filling or bool(filling.parts)
+        entry = self.entry()
+        is_found = (
+            bool(entry.law) and self.run.stop != "fitted" and not self.options.get("template")
+        )
+        return not entry.filling or bool(entry.filling.parts) or is_found
 
     def in_group(self, group: Any, size: int | None = None) -> Formula:
         """`group` maps group columns to labels. With one such column, the label alone will do."""

@@ -184,7 +184,8 @@ def _is_whole(entry: Entry) -> bool:
         return False
     if entry.basis and any(formula.form is not formula for formula in entry.formulas):
         return False
-    if {len(entry.standard_errors), len(entry.units)} - {0, len(entry.formula.constants)}:
+    figures = entry.standard_errors, entry.units, entry.intervals, *entry.modes
+    if {*map(len, figures)} - {0, len(entry.formula.constants)} or not all(entry.modes):
         return False
     if not (filling := entry.filling):
         return True

@@ -30,6 +30,7 @@ Probability = Annotated[float, Field(ge=0, le=1)]
 # JSON has no NaN and no infinity, so both are saved as null.
 Figure = Annotated[float, Field(allow_inf_nan=True), _null_is(math.nan)]
 Loss = Annotated[float, Field(allow_inf_nan=True), _null_is(math.inf)]
+LowerEnd = Annotated[float, Field(allow_inf_nan=True), _null_is(-math.inf)]
 
 
 @dataclass

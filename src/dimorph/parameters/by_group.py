@@ -32,6 +32,10 @@ def differing(tree: Node) -> list[Node]:
     return list(dict.fromkeys(leaf for leaf in leaves(tree) if leaf.differs))
 
 
+def is_as_prescribed(tree: Node) -> bool:
+    return all(i.prescribed in (None, i.partition) for i in map(identity, leaves(tree)))
+
+
 def in_group(tree: Node, codes: Mapping[int, int] = {}) -> Node:
     """A plain tree: that of one group, by its code in each partition, or the typical one."""
     return with_leaves(tree, lambda leaf: leaf.shared(codes.get(identity(leaf).partition)))

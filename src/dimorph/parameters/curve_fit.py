@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from dimorph.formula.tree import Node
+from dimorph.formula.parameter import SHARED
+from dimorph.formula.tree import Node, constants_in
 from dimorph.inference.dataset import CHECKED_ROWS
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.kernels.lsq.arrowhead import THOROUGH
+from dimorph.parameters.by_group import identity
 from dimorph.parameters.clock import Clock
 from dimorph.parameters.fitter import GroupFitter
-from dimorph.parameters.multistart import Multistart
+from dimorph.parameters.multistart import Multistart, runaway_cost
 from dimorph.parameters.term_by_term import build_up, separate_terms
 
 SAMPLED_ROWS = 768  # on which the starts are tried
@@ -48,9 +50,13 @@ def optima(tree: Node, fitter: Fitter, clock: Clock, effort: float = 1.0) -> lis
         trees += fitter.choices(trees[0])
         trees += _group_by_group(trees[0], fitter.on(min(data.count, CHECKED_ROWS)), rng, clock)
     fits = [fitter.fit(start, THOROUGH) for start in trees]
-    # Under one choice of the constants that differ, the likelihood alone decides.
-    best = {fit.form: fit for fit in sorted(fits, key=lambda fit: -fit.misfit)}
-    return sorted(fits, key=lambda fit: (best[fit.form].length, round(fit.misfit, 4)))
+
+    def misfit(fit: Fit) -> float:
+        return round(fit.misfit + float(runaway_cost(np.array(constants_in(fit.tree)))), 4)
+
+    # Under one choice of the constants that differ, the likelihood decides.
+    best = {fit.form: fit for fit in sorted(fits, key=misfit, reverse=True)}
+    return sorted(fits, key=lambda fit: (best[fit.form].length, misfit(fit)))
 
 
 def _search(search: Multistart) -> None:
@@ -66,7 +72,7 @@ def _group_by_group(
     pooled: Node, fitter: GroupFitter, rng: np.random.Generator, clock: Clock
 ) -> list[Node]:
     """For groups so unlike, as in frequency, that no descent leads there from the pooled fit."""
-    whole = fitter.problem(pooled, partition=fitter.partitions[-1])
+    whole = fitter.problem(pooled, partition=fitter.partitions_for(pooled)[-1])
     table, arrangement, gained = whole.table, whole.arrangement, False
     for k, code in enumerate(arrangement.present):
         if (k >= TRIED_GROUPS and not gained) or clock.is_up():
@@ -81,6 +87,6 @@ def _group_by_group(
             search.run()
             if search.error < descended / ANOTHER_BASIN:
                 table[k], gained = search.results()[0], True
-    whole.choose(np.ones(len(whole.free), bool))
+    whole.choose(np.array([identity(leaf).prescribed != SHARED for leaf in whole.leaves]))
     whole.assign(table)
     return [whole.tree()] if gained else []

@@ -35,8 +35,9 @@ class GroupedDataset(Dataset):
         weights: np.ndarray | None,
         threads: int,
         codes: Sequence[np.ndarray],
+        marks: np.ndarray | None = None,
     ) -> None:
-        super().__init__(np.column_stack([X, *codes]), y, weights, threads)
+        super().__init__(np.column_stack([X, *codes]), y, weights, threads, marks)
         self.box = self.box[: X.shape[1]]
         self.group_counts = {
             X.shape[1] + k: int(groups.max()) + 1 for k, groups in enumerate(codes)

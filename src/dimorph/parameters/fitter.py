@@ -7,16 +7,18 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from dimorph.formula.parameter import SHARED
 from dimorph.formula.tree import CONSTANT, VARIABLE, Node, call, free, leaves
 from dimorph.formula.tree import factors as factors_of
 from dimorph.inference.constants import round_constants
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.fitting.arrangement import Arrangement
 from dimorph.inference.fitting.least_squares import LeastSquares, mask_of
+from dimorph.inference.fitting.shrinkage import LEAST_GROUPS, shrink
 from dimorph.inference.importance_sampling import WorstRows
 from dimorph.inference.likelihood.normal import Residuals, Weighting
 from dimorph.kernels.workspace import workspace
-from dimorph.parameters.by_group import differing, identity, in_group
+from dimorph.parameters.by_group import differing, identity, in_group, is_as_prescribed
 from dimorph.parameters.dataset import GroupedDataset
 from dimorph.parameters.hierarchy import Linearization
 
@@ -35,15 +37,18 @@ class GroupFitter(Fitter):
 
     def _pick(self, count: int, worst: WorstRows) -> None:
         super()._pick(count, worst)
-        self.arrangements = {
-            column: Arrangement.of(self.rows, self.data.groups(self.picks, column), total)
+        self.arrangements = {**self.arrangements} | {
+            column: Arrangement.of(
+                self.rows, self.data.groups(self.picks, column), total, self.space.anchors
+            )
             for column, total in self.data.group_counts.items()
         }
         self.partitions = [c for c, rows in self.arrangements.items() if len(rows.present) > 1]
 
-    def _partitions_for(self, tree: Node) -> list[int]:
+    def partitions_for(self, tree: Node) -> list[int]:
         """The tree's own, or else all that it could have. With several, it has no choice."""
-        used = {identity(leaf).partition for leaf in differing(tree)}
+        identities = [identity(leaf) for leaf in leaves(tree)]
+        used = {c for i in identities for c in (i.partition, i.prescribed or SHARED)} - {SHARED}
         return [] if len(used) > 1 else [*used] or self.partitions
 
     def fit(
@@ -51,7 +56,7 @@ class GroupFitter(Fitter):
     ) -> Fit:
         """It also chooses which constants differ, unless it is brief and the tree has a choice."""
         is_brief = iterations <= BRIEF and differing(tree) and like
-        if is_brief or not (iterations and self._partitions_for(tree)):
+        if is_brief or not (iterations and self.partitions_for(tree)):
             return self.fit_as_it_is(tree, iterations, everything, like)
         tree = self.adapted(tree, like.residuals if like else None)
         fit = self.fit_as_it_is(tree, iterations, everything, like)
@@ -72,7 +77,7 @@ class GroupFitter(Fitter):
 
     def adapted(self, tree: Node, like: Residuals | None = None) -> Node:
         """With the constants that differ. No row is left out, or a whole group could be."""
-        if not self._partitions_for(tree):
+        if not self.partitions_for(tree):
             return tree
         knee = (like or self.solve(self.problem(tree), 0)).weighting.knee
         y, weights = self.rows.target, self.rows.weights
@@ -82,7 +87,7 @@ class GroupFitter(Fitter):
     def _regrouped(self, tree: Node, factors: np.ndarray) -> Node:
         scaled, gains = self._scaled(tree), []
         with np.errstate(all="ignore"):
-            for column in self._partitions_for(tree):
+            for column in self.partitions_for(tree):
                 problem = self.problem(scaled or tree, partition=column)
                 if problem.is_too_large or not len(problem.free):
                     return tree
@@ -112,13 +117,17 @@ class GroupFitter(Fitter):
             UNSEEN_STEPS if self.count > self.data.seen else STEPS,
         )
         met: set[int] = set()
+        prescribed = [identity(leaf).prescribed for leaf in problem.leaves]
+        undecided = [1 << k for k, partition in enumerate(prescribed) if partition is None]
+        if any(required := [partition not in (None, SHARED) for partition in prescribed]):
+            problem.choose(problem.differs | required)
         for turn in range(ROUNDS):
             weights = self.likelihood.linearize(problem, factors)
             if not problem.solve(steps if turn or problem.differs.any() else 0, weights) < math.inf:
                 return -math.inf
             before = mask_of(problem.differs)
             near = Linearization(problem.work, problem.grams, problem.table, rows, floor)
-            mask, gain = near.best(before)
+            mask, gain = near.best(before, undecided)
             # A linearization may promise too much for a step back, which then is undone.
             if mask == before or (mask in met and mask.bit_count() <= before.bit_count()):
                 break
@@ -127,8 +136,24 @@ class GroupFitter(Fitter):
             problem.choose(mask >> np.arange(len(problem.differs)) & 1 > 0)
         return total
 
+    @np.errstate(all="ignore")
+    def finished(self, fit: Fit) -> Fit:
+        """With the groups' values shrunk. Who writes the whole form expects its best fit."""
+        problem = self.problem((fit := super().finished(fit)).tree)
+        is_open = problem.differs.any() and not (problem.is_crossed or self.space.is_curve_fit)
+        if not is_open or len(problem.slots) < LEAST_GROUPS or fit.error <= self.data.rounding:
+            return fit
+        if any(identity(leaf).width for leaf in problem.leaves):
+            return fit
+        widths = shrink(problem, self.likelihood.precision(problem, fit.parameters))
+        for place, width in zip(problem.free, widths.tolist(), strict=True):
+            if width:
+                problem.nodes[place] = problem.nodes[place].with_identity(width=width)
+        shrunk = self.fit_as_it_is(problem.tree(), 0)
+        return fit._replace(tree=shrunk.tree) if shrunk.length < math.inf else fit
+
     def variants(self, fit: Fit) -> Iterator[Fit]:
-        if not self._partitions_for(fit.tree) or not fit.length < math.inf:
+        if not self.partitions_for(fit.tree) or not fit.length < math.inf:
             return
         for tree in self.choices(fit.tree):
             yield self.fit_as_it_is(tree, like=fit)
@@ -139,9 +164,12 @@ class GroupFitter(Fitter):
 
     def choices(self, tree: Node) -> Iterator[Node]:
         """With one constant more or one fewer that differs, and by the other partitions."""
+        return filter(is_as_prescribed, self._choices(tree))
+
+    def _choices(self, tree: Node) -> Iterator[Node]:
         differs = self.problem(tree).differs
         for column in self.partitions:
-            is_new = column not in self._partitions_for(tree)
+            is_new = column not in self.partitions_for(tree)
             for choice in [differs] if is_new else differs ^ np.eye(len(differs), dtype=bool):
                 problem = self.problem(in_group(tree) if is_new else tree, partition=column)
                 problem.choose(choice)
@@ -149,7 +177,7 @@ class GroupFitter(Fitter):
 
     def _widenings(self, tree: Node) -> Iterator[Node]:
         """With a new constant that differs: a factor, an offset, or one that had been rounded."""
-        for column in self._partitions_for(tree):
+        for column in self.partitions_for(tree):
             count = self.arrangements[column].total
             one, zero = (free(v).in_groups([v] * count, column) for v in (1.0, SMALL_OFFSET))
             for branch, whole in self.space.branches(tree):

@@ -72,14 +72,14 @@ class Linearization:
         deviance += self.between_freedom * math.log(pooled / between)
         return deviance / 2 - PRICE
 
-    def best(self, mask: int) -> tuple[int, float]:
-        """The choice that steps lead to from this one; and what the steps gain."""
-        bits, most, total = [1 << k for k in range(self.count)], mask.bit_count() + MOST_ADDED, 0.0
+    def best(self, mask: int, bits: list[int]) -> tuple[int, float]:
+        """The choice that steps in these bits lead to from this one; and what the steps gain."""
+        most, total = mask.bit_count() + MOST_ADDED, 0.0
         for _ in range(self.count + 2):
             inside = [bit for bit in bits if mask & bit]
             outside = [bit for bit in bits if not mask & bit]
             steps = [(-self.gain(mask ^ bit, mask), mask ^ bit) for bit in reversed(inside)]
-            if len(inside) < most:
+            if mask.bit_count() < most:
                 steps += [(self.gain(mask, mask | bit), mask | bit) for bit in outside]
             for swap in (mask ^ old ^ new for old in inside for new in outside):
                 ratio = self.error(mask) / self.error(swap)

@@ -11,6 +11,7 @@ import numpy as np
 
 from dimorph.formula.tree import columns_in, walk
 from dimorph.inference.fitting.least_squares import LeastSquares
+from dimorph.inference.fitting.population import units_of
 from dimorph.parameters.clock import Clock
 from dimorph.parameters.starts import Starts
 
@@ -21,6 +22,7 @@ STAGES = ((1, 1 / 6), (6, 1 / 6), (40, 1 / 3), (200, 1))  # iterations, and the 
 WORK = 5e7  # multiplications between two looks at the clock
 MOST_IDLE = 24  # rounds in a row that gain nothing
 MOST_OPTIMA = 8
+USUAL_DECADES = 35  # of a constant, either way from 1
 
 # Shares by which two sums of squares differ.
 SAME = 1e-7  # less, and they are one optimum's
@@ -123,7 +125,8 @@ class Multistart:
             )
             if self.clock.is_up() and errors.min() < math.inf:
                 break
-        return ends[:, 0], errors
+        with np.errstate(all="ignore"):
+            return ends[:, 0], errors * np.exp(2 * runaway_cost(ends[:, 0]) / self.real.sum())
 
     def keep(self, new: Optimum) -> None:
         twins = [old for old in self.optima if abs(old.error - new.error) <= SAME * old.error]
@@ -150,6 +153,14 @@ class Multistart:
                 break
             values = best
         return values
+
+
+def runaway_cost(values: np.ndarray) -> np.ndarray:
+    """A nat for each decade too many. Such constants seldom stand at an optimum: they are on their
+    way to a limit of the form, until a number overflows.
+    """
+    decades = np.abs(np.log10(units_of(values)))
+    return np.maximum(decades - USUAL_DECADES, 0).sum(axis=-1)
 
 
 def _oddness(values: np.ndarray) -> np.ndarray:

@@ -29,7 +29,7 @@ def structure_for(
     units = None
     if options.units is not None:
         units = read_units(options.units, problem.variables, problem.target)
-    if options.template:
+    if isinstance(options.template, str):
         template = read_template(problem, options.template, operators)
         return partial(Templated, template, units, problem, options, operators)
     if units:

@@ -10,28 +10,28 @@ import numpy as np
 from dimorph.formula.formula import Formula
 from dimorph.formula.parameter import HELD
 from dimorph.formula.template import Template
-from dimorph.formula.tree import CONSTANT, Node, free, leaves, with_leaves
-from dimorph.inference.uncertainty import Uncertainty
+from dimorph.formula.text import to_text
+from dimorph.formula.tree import CONSTANT, Node, free, leaves, variable, with_leaves
+from dimorph.inference.uncertainty import HUGE, Uncertainty
 from dimorph.model.model import Entry, Filling
+from dimorph.parameters.by_group import differing, identity
 from dimorph.units.dimensions import Mismatch
 from dimorph.units.reading import Units
 from dimorph.units.templates import infer_units
 
 
 def described(
-    entry: Entry,
-    template: Template,
-    parts: dict[str, Node],
-    named: list[Node],
-    known: Uncertainty,
-    units: Units | None,
+    entry: Entry, known: Uncertainty, template: Template | None = None, units: Units | None = None
 ) -> Entry:
-    order = [*template.constants, *parts]
+    """Without a template, the formula is a named law."""
     shown = leaves(entry.formula.tree)
-    sources = _sources(template, known.opened)
+    values = {leaf.name: leaf.value for leaf in shown if leaf.name}
+    parts = (template.matched(entry.formula.tree) or ({}, {}))[0] if template else {}
+    sources = _sources(template, known.opened) if template else [leaf.name for leaf in shown]
+    order = [*values, *parts]
     sets = _joined([{sources[k] for k in np.flatnonzero(row)} for row in known.blind])
-    confounded = [sorted(names, key=order.index) for names in sets if names & {*template.constants}]
-    lost = {name for names in confounded for name in names} & {*template.constants}
+    confounded = [sorted(names, key=order.index) for names in sets if names & {*values}]
+    lost = {name for names in confounded for name in names} & {*values}
     errors = [
         np.nan if leaf.key in lost else error
         for leaf, error in zip(shown, known.standard_errors, strict=True)
@@ -41,19 +41,44 @@ def described(
         None if leaf.parameter == HELD or (leaf.key and leaf.key in keys[:place]) else leaf.name
         for place, leaf in enumerate(shown)
     )
-    formulas = {name: Formula(part, template.parameters(name)) for name, part in parts.items()}
+    formulas = {f: Formula(part, template.parameters(f)) for f, part in parts.items() if template}
     correlations = _correlations(known, [sources.index(name) for name in names if name])
     written: dict[str | int, str] = {}
     with suppress(Mismatch):  # as with an exponent that the units fix, and the data do not
-        if units:
-            found = infer_units(template, units, [leaf.value for leaf in named]).constants
+        if template and units:
+            given = [values.get(name, 1.0) for name in template.constants]
+            found = infer_units(template, units, given).constants
             written = dict(zip(template.constants, map(units.product, found), strict=True))
+    at_bounds = tuple({leaf.name: None for leaf in shown if _is_at_bound(leaf)})
     return replace(
         entry,
         standard_errors=tuple(errors),
         units=tuple(written.get(key, "") for key in keys) if units else (),
-        filling=Filling(names, formulas, correlations, confounded),
+        filling=Filling(names, formulas, correlations, confounded, _form(entry), at_bounds),
     )
+
+
+def _is_at_bound(leaf: Node) -> bool:
+    limits = identity(leaf)
+    return any(value in (limits.low, limits.high) for value in limits.values or [leaf.value])
+
+
+def _form(entry: Entry) -> str:
+    tree, variables = entry.formula.tree, entry.formula.variables
+    names = variables + tuple({leaf.name: None for leaf in leaves(tree) if leaf.name})
+    return to_text(
+        with_leaves(tree, lambda n: variable(names.index(n.name)) if n.name else n), names
+    )
+
+
+@np.errstate(all="ignore")
+def with_intervals(entry: Entry, typical: Node, places: np.ndarray, known: Uncertainty) -> Entry:
+    """`typical` is its tree for a typical group, and `places` map the fitted tree's constants."""
+    shared = (known.reach @ places)[:, [not leaf.differs for leaf in leaves(typical)]]
+    rows = np.hstack([shared, *(known.reach_by_group[leaf] for leaf in differing(typical))])
+    reach = np.sort(np.where(np.abs(rows[:2]) < HUGE, rows[:2], rows[:2] * np.inf), axis=0)
+    intervals = tuple((low, high) for low, high in (entry.formula.constants + reach).T.tolist())
+    return replace(entry, intervals=intervals, modes=tuple(map(tuple, rows[2:].tolist())))
 
 
 def _sources(template: Template, tree: Node) -> list[str]:

@@ -7,6 +7,7 @@ them, and the fitter then finds which constants of an island's formula differ.
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
 from itertools import count
@@ -64,6 +65,15 @@ class Grouping:
     @cached_property
     def _cells(self) -> list[dict[int, int]]:
         return self.data.cells()
+
+    def partition_by(self, columns: Collection[str]) -> int:
+        for k, groups in enumerate(self.partitions):
+            if {*groups.columns} == {*columns}:
+                return len(self.data.box) + k
+        raise InputError(
+            f"no constant can differ by {' and '.join(columns)}: that makes one group, too many "
+            "for the rows, or the same groups as another column does"
+        )
 
     def in_each(self, tree: Node) -> list[Node]:
         """The formula of each group."""

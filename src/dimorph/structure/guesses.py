@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
-from dimorph.constraints.parse import find_column, short_names, some_of
+from dimorph.constraints.parse import find_column, short_names, some_of, without_unit
 from dimorph.errors import InputError
 from dimorph.formula.algebra.simplify import usable
 from dimorph.formula.evaluate import evaluate, fold
+from dimorph.formula.laws import Law, law_named
 from dimorph.formula.operator_sets import resolve_operators
 from dimorph.formula.operators import name_of
 from dimorph.formula.parser import parse
 from dimorph.formula.template import Template
+from dimorph.formula.text import unquoted
 from dimorph.formula.tree import (
     Node,
     columns_in,
@@ -49,6 +52,9 @@ def read_guesses(problem: Problem, options: Options) -> tuple[list[Node], tuple[
 
 
 def read_template(problem: Problem, text: str, operators: Sequence[str]) -> Template:
+    if law := _law(problem, text):
+        template = read_template(problem, law.formula, operators)
+        return replace(template, law=law.name, positive=law.positive)
     text, aliases = _without_target(text, problem), short_names(problem.variables)
     if not problem.named and len(problem.variables) == 1:
         aliases["x"] = 0
@@ -65,6 +71,18 @@ def read_template(problem: Problem, text: str, operators: Sequence[str]) -> Temp
     if len(template.constants) > 1 and min(columns_in(template.tree)) >= len(problem.variables):
         raise InputError(f"the template uses no variable; {_listed(problem.variables)}")
     return template
+
+
+def _law(problem: Problem, text: str) -> Law | None:
+    """Such as "gompertz" or, where there are several inputs, "gompertz in age"."""
+    name, _, variable = text.partition(" in ")
+    if find_column(text, problem.variables) is not None or not (law := law_named(name)):
+        return None
+    column = find_column(unquoted(variable.strip()), problem.variables) if variable else 0
+    if column is None or (not variable and len(problem.variables) != 1):
+        raise InputError(f"write the law as '{name} in VARIABLE'; {_listed(problem.variables)}")
+    taken = *problem.variables, problem.target, *problem.labels, *problem.source.get("columns", ())
+    return law.written(problem.variables[column], [*taken, *map(without_unit, taken)])
 
 
 def _without_target(text: str, problem: Problem) -> str:

@@ -133,7 +133,11 @@ class JointFit:
             unseen_loss=None,
             standard_errors=_picked(entry.standard_errors, places),
             units=_picked(entry.units, places),
-            filling=replace(entry.filling, names=(*labels,), correlations=correlations.tolist()),
+            intervals=_picked(entry.intervals, places),
+            modes=tuple(_picked(mode, places) for mode in entry.modes),
+            filling=replace(
+                entry.filling, names=(*labels,), form="", correlations=correlations.tolist()
+            ),
         )
 
         rivals, first = [], sum(len(other.y) for other in self.problems[:k])

@@ -61,6 +61,14 @@ class Problem:
         """What the formulas are written in."""
         return self.variables + self.summary.basis
 
+    @property
+    def marks(self) -> NDArray[np.float64] | None:
+        """For each row, if any has them: the side of its limit, and then each input's error."""
+        if self.censored is None and not self.x_sigma:
+            return None
+        columns = self.censored, *map(self.x_sigma.get, self.variables)
+        return np.column_stack([np.zeros(len(self.y)) if c is None else c for c in columns]) * 1.0
+
     @cached_property
     def summary(self) -> Training:
         return Training(

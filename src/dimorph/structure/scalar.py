@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from dimorph.constraints.constants import MOST_ANCHORS, anchors, passes_through
 from dimorph.constraints.structural import NO_CONSTRAINTS, Constraints
 from dimorph.formula.algebra.factoring import without_double_signs
 from dimorph.formula.algebra.regimes import has_narrow_side, hides_a_step
@@ -43,11 +44,13 @@ from dimorph.inference.space import Space
 from dimorph.model.model import Entry, Rival
 from dimorph.options import Options
 from dimorph.parameters.by_group import absorbed
+from dimorph.parameters.catalogue import LAW_COST, SAMPLED_ROWS, Catalogue, law_of
 from dimorph.parameters.clock import Clock
 from dimorph.parameters.curve_fit import optima
 from dimorph.parameters.dataset import GroupedDataset
 from dimorph.parameters.fitter import GroupFitter, compile_kernel
 from dimorph.settings import DEFAULT_MAX_SIZE, Settings, resolve_settings
+from dimorph.structure.filling import described, with_intervals
 from dimorph.structure.grouped import Grouping, partitions_of
 from dimorph.structure.part import Context, Part
 from dimorph.structure.problem import Problem
@@ -94,15 +97,19 @@ class Structure(Space):
             groups, codes = zip(*partitions, strict=True)
             taken = {*problem.variables, *problem.labels, *self.taken_names}
             self.grouping = Grouping(
-                [*groups], GroupedDataset(X, y, weights, threads, codes), taken
+                [*groups], GroupedDataset(X, y, weights, threads, codes, problem.marks), taken
             )
-        data = self.grouping.data if self.grouping else Dataset(X, y, weights, threads)
+        data = (
+            self.grouping.data if self.grouping else Dataset(X, y, weights, threads, problem.marks)
+        )
         super().__init__(data, operators, options.max_size or DEFAULT_MAX_SIZE, constraints)
         if options.max_size is None and constraints.max_size is None:
             self.longest_sum = LONGEST_SUM
         if "sigma" in problem.source and weights is not None:
             self.precision = float(weights.sum())
         self.is_scalar = self.is_scalar and is_of_the_target(self.loss)
+        if constraints.points:
+            self.anchors = anchors(constraints.points, data.inputs(slice(MOST_ANCHORS)), offsets)
         if checks := self.checks:
             c = checks.c - (checks.a + checks.b) * offsets[-1]
             self.checks = checks._replace(points=checks.points + offsets[:-1, None, None], c=c)
@@ -171,6 +178,26 @@ class Structure(Space):
         simple = super().simplified(tree)
         return absorbed(simple) if self.grouping else simple
 
+    @cached_property
+    def catalogue(self) -> Catalogue | None:
+        """The named laws are curves in one variable, whose constants carry any unit."""
+        is_wanted = self.settings.catalogue and self.settings.links and type(self) is Structure
+        if not (is_wanted and len(self.varying) == 1 and self.is_scalar) or self.offsets.any():
+            return None
+        sample = Fitter(self, self.likelihood, min(self.data.seen, SAMPLED_ROWS))
+        columns = self.training.variables + self.training.groups
+        return Catalogue(sample, self.clock, int(self.varying[0]), columns)
+
+    def law_fits(self, fitter: Fitter) -> list[Fit]:
+        return self.catalogue.fits(fitter) if self.catalogue else []
+
+    def as_law(self, fit: Fit, fitter: Fitter) -> Fit:
+        return self.catalogue.named(fit, fitter) if self.catalogue else fit
+
+    def law_of(self, tree: Node) -> str:
+        is_named = self.catalogue and any(leaf.name for leaf in leaves(tree))
+        return law_of(tree) if is_named else ""
+
     @property
     def taken_names(self) -> set[str]:
         """Those that a constant which the search brought in must not get."""
@@ -231,6 +258,8 @@ class Structure(Space):
 
     def prior(self, tree: Node) -> tuple[float, str]:
         cost, form = super().prior(tree)
+        if law := self.law_of(tree):
+            return LAW_COST, law
         if "tanh" in form and "where" in self.operators and self.data.seen >= FEW_ROWS:
             cost += DISGUISE * hides_a_step(tree, self._judged)
         return cost, form
@@ -241,6 +270,12 @@ class Structure(Space):
 
     def breach(self, tree: Node, shapes: bool = True) -> str | None:
         """A shape must hold in every group."""
+        if shapes and self.anchors is not None:
+            each = self.grouping.in_each(tree) if self.grouping else [tree]
+            if not all(passes_through(one, self.anchors, self.data.spread) for one in each):
+                return "does not obey " + " and ".join(
+                    repr(p.text) for p in self.constraints.points
+                )
         if not (self.grouping and shapes and self.constraints.shapes):
             return self._breach(tree, shapes)
         return next(
@@ -297,8 +332,14 @@ class Structure(Space):
         return places
 
     def entry(self, finalist: Finalist) -> Entry:
-        entry = self._entry(finalist)
-        return self.grouping.entry(entry, finalist) if self.grouping else entry
+        tree, known, entry = finalist.fit.tree, finalist.uncertainty, self._entry(finalist)
+        if law := self.law_of(tree):
+            entry = replace(
+                entry if entry.filling or not known else described(entry, known), law=law
+            )
+        typical = entry.tree
+        entry = self.grouping.entry(entry, finalist) if self.grouping else entry
+        return with_intervals(entry, typical, self.places(tree), known) if known else entry
 
     def _entry(self, finalist: Finalist) -> Entry:
         fit, known, losses = finalist.fit, finalist.uncertainty, finalist.losses
@@ -326,6 +367,7 @@ class Structure(Space):
             guess=finalist.guess,
             rms=self.users_rms(finalist.losses.rms),
             leverage=finalist.leverage,
+            description_length=fit.length,
         )
         return self.grouping.rival(rival, finalist) if self.grouping else rival
 

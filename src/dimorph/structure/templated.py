@@ -15,10 +15,12 @@ from typing import Any
 
 import numpy as np
 
+from dimorph.constraints.constants import Rule
 from dimorph.constraints.structural import Constraints
 from dimorph.errors import InputError
 from dimorph.formula.algebra.factoring import factored, monic, multiplied_out
 from dimorph.formula.formula import Formula
+from dimorph.formula.parameter import SHARED
 from dimorph.formula.template import Template
 from dimorph.formula.tree import (
     ONE,
@@ -32,7 +34,8 @@ from dimorph.inference.dataset import JUDGED_ROWS
 from dimorph.inference.finalists import Finalist
 from dimorph.model.model import Entry
 from dimorph.options import Options
-from dimorph.parameters.by_group import absorbed
+from dimorph.parameters.by_group import absorbed, is_as_prescribed
+from dimorph.parameters.catalogue import law_of
 from dimorph.parameters.curve_fit import optima
 from dimorph.structure.dimensionless import Dimensionless
 from dimorph.structure.filling import described
@@ -78,6 +81,11 @@ class Templated(Structure):
         template, limits = self.template, self.constraints
         if missing := limits.missing(template.tree):
             raise InputError(f"the template does not use {limits.required[min(missing)]!r}")
+        rules = [limits.constants.get(name, Rule()) for name in template.constants]
+        if len(ways := {frozenset(rule.by) for rule in rules if rule.by}) > 1:
+            raise InputError("all constants that differ by group must do so by the same columns")
+        if ways and not self.grouping:
+            raise InputError("a constant is to differ by group, but the labels make no groups")
         constants = [ONE] * len(template.constants)
         if self.is_curve_fit and (fault := limits.breach(template.filled({}, constants), False)):
             raise InputError(f"the template {fault}")
@@ -109,7 +117,18 @@ class Templated(Structure):
         if (found := self.template.matched(tree)) is None:
             return None
         names = enumerate(self.template.constants)
-        return found[0], [found[1].get(k, ONE).with_identity(name=name) for k, name in names]
+        return found[0], [self._named(found[1].get(k, ONE), name) for k, name in names]
+
+    def _named(self, leaf: Node, name: str) -> Node:
+        """With all that the template and the constraints say of this constant."""
+        rule = self.constraints.constants.get(name, Rule())
+        if name in self.template.positive and rule.low == -math.inf:
+            rule = rule._replace(low=0.0)
+        partition = self.grouping.partition_by(rule.by) if self.grouping and rule.by else SHARED
+        return rule.applied(leaf.with_identity(name=name), partition)
+
+    def law_of(self, tree: Node) -> str:
+        return self.template.law or (law_of(tree) if self.is_curve_fit else "")
 
     def from_printed(self, tree: Node) -> Node:
         """With the identities that the template gives its constants."""
@@ -151,6 +170,11 @@ class Templated(Structure):
             max(1, sum(map(size, found[0].values()))) if (found := self.split(tree)) else size(tree)
         )
 
+    def breach(self, tree: Node, shapes: bool = True) -> str | None:
+        if not is_as_prescribed(tree):
+            return "does not share its constants as the constraints ask"
+        return super().breach(tree, shapes)
+
     def _breach(self, tree: Node, shapes: bool) -> str | None:
         if fault := self.malformed(tree):
             return fault
@@ -183,7 +207,7 @@ class Templated(Structure):
     def _simplest(self) -> list[Node]:
         """The global optimum, for each of some plain shapes that the functions may have."""
         fitter = self.fitter(min(self.data.seen, JUDGED_ROWS))
-        constants = [free(1, name=name) for name in self.template.constants]
+        constants = [self._named(ONE, name) for name in self.template.constants]
         if self.data.count <= len(constants):
             raise InputError(
                 f"the template has {len(constants)} constants to fit, which takes more than "
@@ -235,7 +259,5 @@ class Templated(Structure):
         return Formula(tree, self.training.variables)
 
     def _entry(self, finalist: Finalist) -> Entry:
-        found = self.split(finalist.fit.tree)
-        assert found and finalist.uncertainty
-        entry = super()._entry(finalist)
-        return described(entry, self.template, *found, finalist.uncertainty, self.units)
+        assert finalist.uncertainty
+        return described(super()._entry(finalist), finalist.uncertainty, self.template, self.units)

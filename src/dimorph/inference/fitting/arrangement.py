@@ -9,9 +9,14 @@ import numpy as np
 from dimorph.kernels.lsq.levenberg_marquardt import Rows
 from dimorph.kernels.simd.lanes import WIDTH, aligned_copy
 
+ANCHOR = 1e4  # the factor on an anchor's error, over the greatest on a row's
+
 
 class Arrangement(NamedTuple):
-    """A fitter's rows, sorted by group and padded within each to the width of a vector."""
+    """A fitter's rows, sorted by group and padded within each to the width of a vector.
+
+    Each group also gets the anchors: rows of such weight that the formula passes through them.
+    """
 
     rows: Rows
     starts: np.ndarray  # each group's first place, and then the end
@@ -20,6 +25,7 @@ class Arrangement(NamedTuple):
     present: np.ndarray  # the codes of the groups that have rows
     total: int = 1  # of groups, with those that have none
     codes: np.ndarray | None = None  # of each of the fitter's rows
+    anchored: np.ndarray | bool = False  # marks the anchors' places
 
     @classmethod
     def whole(cls, rows: Rows) -> Arrangement:
@@ -28,29 +34,45 @@ class Arrangement(NamedTuple):
         return cls(rows, ends, slice(None), slice(None), np.zeros(1, np.intp))
 
     @classmethod
-    def of(cls, rows: Rows, codes: np.ndarray, total: int) -> Arrangement:
-        order = np.argsort(codes, kind="stable")
+    def of(
+        cls, rows: Rows, codes: np.ndarray, total: int, anchors: np.ndarray | None = None
+    ) -> Arrangement:
+        """A column of `anchors` has the variables' values, and last the formula's."""
+        order, extra = np.argsort(codes, kind="stable"), 0 if anchors is None else anchors.shape[1]
         present, firsts, counts = np.unique(codes[order], return_index=True, return_counts=True)
-        padded = -(-counts // WIDTH) * WIDTH
+        padded = -(-(counts + extra) // WIDTH) * WIDTH
         starts = np.r_[0, np.cumsum(padded)].astype(np.int64)
         ranks = np.arange(starts[-1]) - np.repeat(starts[:-1], padded)
-        real = ranks < np.repeat(counts, padded)
+        beyond = ranks - np.repeat(counts, padded)
+        real, anchored = beyond < 0, (beyond >= 0) & (beyond < extra)
         sources = order[np.repeat(firsts, padded) + ranks * real]
         places = np.zeros(len(rows.target), np.intp)
         places[sources[real]] = np.flatnonzero(real)
-        arrays = rows.inputs[:, sources], rows.target[sources], rows.weights[sources] * real
-        inputs, target, weights = map(aligned_copy, arrays)
+        inputs, target = aligned_copy(rows.inputs[:, sources]), aligned_copy(rows.target[sources])
+        weights = aligned_copy(
+            rows.weights[sources] * real + anchored * ANCHOR * rows.weights.max()
+        )
+        if anchors is not None:
+            points = anchors[:, beyond[anchored]]
+            inputs[:, anchored], target[anchored] = points[:-1], points[-1]
         arranged = Rows(inputs, target, weights, rows.box)
-        return cls(arranged, starts, sources, places, present, total, codes)
+        return cls(arranged, starts, sources, places, present, total, codes, anchored)
 
-    def aimed(self, target: np.ndarray) -> Arrangement:
-        """With another target, given in the fitter's order."""
-        return self._replace(rows=self.rows._replace(target=aligned_copy(target[self.sources])))
+    def aimed(self, rows: Rows, inputs: bool) -> Arrangement:
+        """With the target, and perhaps the inputs, of these rows in the fitter's order."""
+
+        def arranged(new: np.ndarray, old: np.ndarray) -> np.ndarray:
+            return aligned_copy(np.where(self.anchored, old, new[..., self.sources]))
+
+        moved = arranged(rows.inputs, self.rows.inputs) if inputs else self.rows.inputs
+        target = arranged(rows.target, self.rows.target)
+        return self._replace(rows=self.rows._replace(inputs=moved, target=target))
 
     def weighted(self, factors: np.ndarray) -> Rows:
         """With other factors on the errors, given in the fitter's order."""
         if self.codes is not None:
-            factors = factors[self.sources] * (self.rows.weights > 0)
+            arranged = factors[self.sources] * (self.rows.weights > 0)
+            factors = np.where(self.anchored, ANCHOR * factors.max(), arranged)
         return self.rows._replace(weights=aligned_copy(factors))
 
 

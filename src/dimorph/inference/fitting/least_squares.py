@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -12,14 +13,14 @@ from dimorph.formula.parameter import FREE, SHARED
 from dimorph.formula.tree import CONSTANT, Node, exact, free, variable, with_value
 from dimorph.inference.fitting.arrangement import Arrangement, typical_group
 from dimorph.inference.fitting.errors import inverse
-from dimorph.inference.fitting.population import marginalized, units_of
+from dimorph.inference.fitting.population import marginalized, on_common_scale, units_of
 from dimorph.inference.fitting.thresholds import Profile, Threshold, thresholds, within_steps
 from dimorph.kernels import symbols as s
 from dimorph.kernels.expr.alphabet import alphabet
 from dimorph.kernels.expr.karva import arities, encode_nodes, level_order, with_constants
 from dimorph.kernels.lsq.arrowhead import THOROUGH, Program, fit_parameters, values_and_slopes
 from dimorph.kernels.lsq.levenberg_marquardt import Rows, fit_constants, values
-from dimorph.kernels.simd.lanes import WIDTH, aligned_zeros
+from dimorph.kernels.simd.lanes import WIDTH, aligned_copy, aligned_zeros
 from dimorph.kernels.workspace import MAX_COLUMNS, MAX_NODES, workspace
 
 MAX_SCANS = 6  # of the thresholds, in one solution
@@ -51,7 +52,7 @@ class LeastSquares:
         self.operators = operators
         self.symbols, self.constants = encode_nodes(self.nodes, operators)
         self.work = workspace(alphabet(operators).definitions)
-        self._thresholds, self._factors = thresholds(self.symbols), rows.weights
+        self._thresholds, self.factors = thresholds(self.symbols), rows.weights
 
         self._places: dict[object, list[int]] = {}  # of each parameter
         self._is_plain = True  # whether each parameter is no more than a number in one place
@@ -73,6 +74,8 @@ class LeastSquares:
         self.partitions: list[int] = []  # of each parameter, if there are groups
         if arrangements and (partition != SHARED or any(leaf.differs for leaf in self.leaves)):
             self._use_groups(arrangements, partition)
+        elif SHARED in arrangements:  # which has anchors
+            self.arrangement, self._is_plain = arrangements[SHARED], False
 
     def _use_groups(self, arrangements: Mapping[int, Arrangement], given: int) -> None:
         """With several partitions, each combination of groups is one, and their values are held."""
@@ -192,11 +195,22 @@ class LeastSquares:
     def blank(self) -> np.ndarray:
         return np.zeros(len(self.rows.target))
 
-    def aim(self, target: np.ndarray) -> None:
-        """Fits these values from now on. They come from `blank`."""
-        self.rows = self.rows._replace(target=target)
+    def aim(self, target: np.ndarray, inputs: np.ndarray | None = None) -> None:
+        """Fits these values from now on, perhaps at other inputs. Both are padded and aligned."""
+        moved = self.rows.inputs if inputs is None else inputs
+        self.rows = self.rows._replace(target=target, inputs=moved)
         if "arrangement" in vars(self):
-            self.arrangement = self.arrangement.aimed(target)
+            self.arrangement = self.arrangement.aimed(self.rows, inputs is not None)
+
+    @contextmanager
+    def holding(self, slots: Collection[int]) -> Iterator[None]:
+        """Within the block, the values at these places of `constants` stay as they are."""
+        before, is_held = self.bounds.copy(), np.isin(self.slots, [*slots])
+        self.bounds[:, is_held], self._is_plain = self.table[is_held], False
+        try:
+            yield
+        finally:
+            self.bounds[:] = before
 
     def values(self, inputs: np.ndarray | None = None) -> np.ndarray:
         """On the rows with their padding; or on other padded inputs, for a typical group."""
@@ -245,7 +259,7 @@ class LeastSquares:
 
     def solve(self, iterations: int, factors: np.ndarray | None = None) -> float:
         """Moves the constants, and gives the sum of squares. `factors` come from `blank`."""
-        self._factors = self.rows.weights if factors is None else factors
+        self.factors = self.rows.weights if factors is None else factors
         squares = self._by_slopes(iterations, factors)
         for _ in range(min(iterations, MAX_SCANS) if self._thresholds else 0):
             if not self._move_thresholds():
@@ -254,6 +268,13 @@ class LeastSquares:
         if iterations >= THOROUGH and squares < math.inf and self._nearly_cancels():
             squares = self._by_jacobian(squares, factors)
         return squares
+
+    def meet_anchors(self) -> None:
+        """Aims past each anchor by as much as it was missed: the method of multipliers."""
+        arrangement, target = self.arrangement, aligned_copy(self.arrangement.rows.target)
+        target += np.where(arrangement.anchored, target - self._on_arranged_rows(0)[0], 0.0)
+        self.arrangement = arrangement._replace(rows=arrangement.rows._replace(target=target))
+        self._by_slopes(THOROUGH, self.factors)
 
     def _nearly_cancels(self) -> bool:
         """Whether some shared parameter does so little of its own that a Gram matrix loses it."""
@@ -265,9 +286,9 @@ class LeastSquares:
     def _by_jacobian(self, squares: float, factors: np.ndarray | None) -> float:
         """Gauss-Newton steps by the Jacobian's singular values, as a parabola far from 0 needs."""
         for _ in range(REFINEMENTS):
-            before, slopes = self.constants.copy(), np.nan_to_num(self.slopes() * self._factors)
+            before, slopes = self.constants.copy(), np.nan_to_num(self.slopes() * self.factors)
             lengths = np.hypot.reduce(slopes, axis=1) + 1e-300
-            errors = np.nan_to_num((self.rows.target - self.values()) * self._factors)
+            errors = np.nan_to_num((self.rows.target - self.values()) * self.factors)
             step = np.linalg.lstsq(slopes.T / lengths, errors, REFINED_RANK)[0] / lengths
             self.constants[self.free] += step
             if not (trial := self._by_slopes(0, factors)) < squares:
@@ -319,13 +340,14 @@ class LeastSquares:
             information[k, k] = precision
         return information, cost
 
+    @np.errstate(all="ignore")
     def roots(self, unit: float) -> np.ndarray:
         """Each group's square root of its information, as the R of its weighted Jacobian's QR.
 
         It keeps the digits that a Gram matrix loses where parameters nearly cancel.
         """
         count, starts = len(self.free), self.arrangement.starts.tolist()
-        weights = self.arrangement.weighted(self._factors).weights * math.sqrt(unit)
+        weights = self.arrangement.weighted(self.factors).weights * math.sqrt(unit)
         slopes = np.nan_to_num(self._on_arranged_rows(count)[1:] * weights, posinf=0, neginf=0)
         roots = np.zeros((len(starts) - 1, 2 * count, count))
         for group, units in enumerate(units_of(self.table)):
@@ -333,6 +355,10 @@ class LeastSquares:
             roots[group, : len(root)] = root
         for k, precision in self._at_steps(np.abs(slopes).max(axis=1), unit).items():
             roots[0, count + k, k] = math.sqrt(precision)
+        for k in np.flatnonzero(self.differs).tolist():
+            if width := (self.leaves[k].parameter or FREE).width:  # the population tells of it too
+                stretch = on_common_scale(self.table, self.differs)[1][:, k]
+                roots[:, count + k, k] = 1 / (width * stretch)
         return roots
 
     def _at_steps(self, effects: np.ndarray, unit: float) -> dict[int, float]:
@@ -353,7 +379,7 @@ class LeastSquares:
         kept, costs = self.constants[place], []
         for shift in SHIFTS:
             self.constants[place] = kept + shift * abs(kept)
-            costs.append(np.sum(((self.rows.target - self.values()) * self._factors) ** 2))
+            costs.append(np.sum(((self.rows.target - self.values()) * self.factors) ** 2))
         self.constants[place] = kept
         odds = np.abs(SHIFTS) * np.exp((np.nanmin([np.inf, *costs]) - costs) * (unit / 2))
         return float(np.nan_to_num(np.nansum(odds) / np.nansum(odds * SHIFTS**2)))
@@ -381,7 +407,7 @@ class LeastSquares:
         numbers = self._numbers()[None, places]
         values(self.work, self.symbols[None, places], numbers, self.rows.inputs, compared)
         # A row that passes for an outlier may only be on the wrong side, so it keeps some say.
-        factors, costs = self._factors[real], []
+        factors, costs = self.factors[real], []
         caps = np.where(factors == 0, OUTLYING, np.inf)
         factors = np.where(factors == 0, np.median(factors), factors)
         for end in (math.inf, -math.inf):

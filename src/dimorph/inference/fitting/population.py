@@ -28,7 +28,7 @@ def marginalized(
 ) -> tuple[np.ndarray, float]:
     """From each group's information: that on the means, and the cost of the values about them."""
     with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
-        offsets, stretch = _on_common_scale(table, differs)
+        offsets, stretch = on_common_scale(table, differs)
         information = information * stretch[:, None] * stretch[:, :, None]
         variances = _population_variances(information, offsets, differs)
         total, cost = _integrated(information, offsets, differs, variances)
@@ -37,7 +37,7 @@ def marginalized(
     return np.zeros(information.shape[1:]), math.inf
 
 
-def _on_common_scale(table: np.ndarray, differs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def on_common_scale(table: np.ndarray, differs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each value's offset from the median group's; and the relative change per unit of offset."""
     values = table[:, differs]
     median = np.sort(values, axis=0)[len(values) // 2]

@@ -12,6 +12,8 @@ from dimorph.errors import InputError
 from dimorph.formula.tree import Node
 from dimorph.inference.likelihood.automatic import AnyNoise, NamedFamily
 from dimorph.inference.likelihood.bernoulli import Bernoulli
+from dimorph.inference.likelihood.censored import Censored
+from dimorph.inference.likelihood.errors_in_x import ErrorsInX
 from dimorph.inference.likelihood.families import Binomial, Gamma, Poisson
 from dimorph.inference.likelihood.inferred import InferredNoise
 from dimorph.inference.likelihood.losses import Huber, Logarithmic, Loss, Relative, UsersLoss
@@ -68,7 +70,21 @@ def counted_from(loss: str | Callable[..., Any], offset: float) -> str | Callabl
     return loss
 
 
+def _for_marked_rows(loss: str | Callable[..., Any], space: Space) -> Likelihood:
+    is_censored, *has_errors = space.data.marks(slice(None)).any(axis=1)
+    if is_censored and any(has_errors):
+        raise InputError("censored readings and errors in x cannot be fitted together")
+    if is_censored and loss in ("auto", "mse", "log"):
+        return Censored(space, linear=loss != "log", logarithmic=loss != "mse")
+    if not is_censored and is_squared(loss):
+        return ErrorsInX(space)
+    needs = "censored readings need the loss auto, mse or log"
+    raise InputError(needs if is_censored else "errors in x need the loss auto or mse")
+
+
 def likelihood_for(loss: str | Callable[..., Any], space: Space) -> Likelihood:
+    if space.data.has_marks:
+        return _for_marked_rows(loss, space)
     if callable(loss):
         return UsersLoss(space, loss)
     if loss == LOG_ODDS:

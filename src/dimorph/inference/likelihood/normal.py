@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.space import Space
 from dimorph.model.noise import Noise, transformed
 
+REFIT = 90  # iterations, for a point of a profile
 NEARLY_EXACT = 2.0  # times the rounding: the least error of a formula that is not exact
 ENDLESS_FREEDOM = 1e6
 STEEPEST = 10.0  # a row's slope counts for at most so many times its secant
@@ -133,6 +135,11 @@ class Likelihood:
         if self.is_known(residuals.noise):
             return 1.0
         return max(residuals.rows - parameters, 1) / max(residuals.rows, 1) / residuals.variance
+
+    def deviance(self, problem: LeastSquares, unit: float) -> Callable[[], float]:
+        """What refits the problem and gives its χ², up to a constant. `precision` came before."""
+        factors = problem.factors
+        return lambda: unit * problem.solve(REFIT, factors)
 
     def freedom(self, residuals: Residuals, parameters: int) -> float:
         """The degrees of freedom of the noise's estimate."""

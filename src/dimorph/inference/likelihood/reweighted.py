@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from dimorph.inference.fitting.least_squares import LeastSquares
-from dimorph.inference.likelihood.normal import FAILED, Likelihood, Residuals
+from dimorph.inference.likelihood.normal import FAILED, REFIT, Likelihood, Residuals
 
 TOLERANCE = 24.0  # nats, over the square of the iterations: a smaller gain ends the loop
 CONVERGED = 0.01  # nats: a step that loses less was not too long, but at the optimum
@@ -89,6 +90,13 @@ class Reweighted(Likelihood):
             return super().mean_loss(y, p, weights, squared)
         mean = float(np.average(self.losses(y, p, weights), weights=weights))
         return mean / self._null_loss, mean
+
+    def deviance(self, problem: LeastSquares, unit: float) -> Callable[[], float]:
+        """Under normal noise the weights stay as they are; else it is the likelihood ratio's."""
+        best = self._judged(problem, 0)
+        if best.response is None and not best.noise.dispersion:
+            return super().deviance(problem, unit)
+        return lambda: 2 * unit * best.variance * self._descend(problem, REFIT, None).misfit
 
     def start_weightings(self, factors: np.ndarray, target: np.ndarray) -> list[np.ndarray]:
         """Plain least squares and, if the noise may grow with the target, relative errors."""

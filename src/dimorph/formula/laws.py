@@ -1,0 +1,50 @@
+"""The catalogue of named laws, which `laws.toml` lists."""
+
+from __future__ import annotations
+
+import re
+import tomllib
+from collections.abc import Collection, Sequence
+from functools import cache
+from importlib.resources import files
+from typing import NamedTuple
+
+from dimorph.formula.text import BARE_NAME, quoted
+
+
+class Law(NamedTuple):
+    name: str
+    formula: str  # in the variable x
+    positive: Sequence[str] = ()  # constants
+    same_as: str = ""
+
+    def written(self, variable: str, columns: Collection[str]) -> Law:
+        """In this variable. A constant that is named like one of the columns gets another name."""
+        taken = {column.casefold() for column in columns if column[2:]} | {*columns}
+
+        def renamed(name: str) -> str:
+            while name in taken or (name[2:] and name.casefold() in taken):
+                name += "_0"
+            return name
+
+        def replacement(match: re.Match[str]) -> str:
+            return quoted(variable) if match[0] == "x" else renamed(match[0])
+
+        formula = re.sub(rf"\b(?>{BARE_NAME})(?!\()", replacement, self.formula)
+        return self._replace(formula=formula, positive=[*map(renamed, self.positive)])
+
+
+@cache
+def laws() -> dict[str, Law]:
+    tables = tomllib.loads(files("dimorph.formula").joinpath("laws.toml").read_text("utf-8"))
+    return {key: Law(**table) for key, table in tables.items()}
+
+
+def law_named(text: str) -> Law | None:
+    """By its key or its printed name, in any case, and with or without hyphens."""
+
+    def letters(name: str) -> str:
+        return re.sub(r"[\s_–-]", "", name).casefold()
+
+    wanted = letters(text)
+    return next((law for k, law in laws().items() if wanted in map(letters, (k, law.name))), None)

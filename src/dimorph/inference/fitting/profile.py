@@ -1,0 +1,80 @@
+"""Profile intervals: how far a constant can go while the others make up for it.
+
+An end is where the root of the deviance reaches Student's t (Bates and Watts 1988, section 6.1).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+TOLERANCE = 1e-3  # of the critical value; the rest of the way is interpolated
+MOST_STEPS = 40
+GROWTH = 4.0  # the most by which one step multiplies the distance
+UNBOUNDED = 1e6  # times the linear prediction: an interval that goes on so far has no end
+
+# With constant k held, from these values on: the deviance from the optimum, and the new values.
+Refit = Callable[[int, np.ndarray], tuple[float, np.ndarray]]
+
+
+class _Point(NamedTuple):
+    distance: float  # from the optimum, as a share of the linear prediction
+    height: float  # the root of the deviance, as a share of the critical value
+    values: np.ndarray
+
+
+def profile_ends(
+    values: np.ndarray,
+    covariance: np.ndarray,
+    bounds: np.ndarray,
+    refit: Refit,
+    critical: float,
+    wanted: Iterable[int] | None = None,
+) -> np.ndarray:
+    """The lower ends and the upper ends, as `bounds` has them. Those not `wanted` are linear."""
+    errors = np.sqrt(covariance.diagonal())
+    ends = np.clip(values + critical * errors * [[-1], [1]], *bounds)
+    for k in range(len(values)) if wanted is None else wanted:
+        for side, sign in enumerate((-1, 1) if 0 < errors[k] < math.inf else ()):
+            step = sign * critical * covariance[k] / errors[k]
+            limit = (bounds[side, k] - values[k]) / step[k]
+            distance = _end(k, values, step, limit, refit, critical) if limit > 0 else limit
+            ends[side, k] = bounds[side, k] if distance >= limit else values[k] + distance * step[k]
+    return ends
+
+
+@np.errstate(all="ignore")
+def _end(
+    k: int, values: np.ndarray, step: np.ndarray, limit: float, refit: Refit, critical: float
+) -> float:
+    """By the secant method, within a bracket. Each fit starts on the line through the last two."""
+    inner = before = _Point(0.0, 0.0, values)
+    outer, distance, tangent = math.inf, min(1.0, limit), step
+    for _ in range(MOST_STEPS):
+        deviance, reached = refit(k, inner.values + (distance - inner.distance) * tangent)
+        point = _Point(distance, math.sqrt(max(deviance, 0)) / critical, reached)
+        slope = np.float64(point.height - before.height) / (distance - before.distance)
+        secant = distance + (1 - point.height) / slope
+        if abs(point.height - 1) < TOLERANCE:
+            return secant if abs(secant / distance - 1) < 10 * TOLERANCE else distance
+        if point.height < 1:
+            if distance >= min(limit, UNBOUNDED):
+                return math.inf
+            tangent, inner = (reached - inner.values) / (distance - inner.distance), point
+            outer = outer if outer > distance else math.inf
+        elif distance - inner.distance < TOLERANCE * distance:  # a jump, or the formula's domain
+            return inner.distance
+        else:
+            outer = distance
+        before = point if point.height < math.inf else inner
+        farthest = min(outer, GROWTH * inner.distance or 1.0, limit)
+        if inner.distance < secant < farthest:
+            distance = secant
+        elif outer > farthest or outer - inner.distance < TOLERANCE * outer:
+            distance = farthest  # a fit from afar may have missed the valley, so it is tried again
+        else:
+            distance = (inner.distance + outer) / 2
+    return inner.distance

@@ -1,0 +1,122 @@
+"""Reads an unknown off a calibration curve: the input at which the formula has a value.
+
+Its interval holds the inputs at which the value lies within the band for a new reading (Fieller
+1954), so it allows for the noise of that reading and for the doubt about the curve.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dimorph.errors import InputError
+from dimorph.formula.evaluate import evaluate
+from dimorph.formula.grouped import GroupedFormula
+from dimorph.formula.tree import columns_in
+from dimorph.model.derived import student
+from dimorph.model.intervals import interval
+from dimorph.model.model import Constant, Model
+from dimorph.model.rival_values import Labels
+
+POINTS = 64  # on the range of the data, and as many beyond it, where a crossing is looked for
+FARTHEST = 1e3  # ranges from the data
+HALVINGS = 52
+BAND_HALVINGS = 16
+
+
+@np.errstate(all="ignore")
+def invert(
+    model: Model, values: Any, level: float = 0.95, X: Any = None, labels: Labels = None
+) -> list[Constant]:
+    """One result for each value and, without `labels`, each group.
+
+    `X` has the other inputs, and NaN in the unknown's column. A value gives NaN if the curve never
+    has it, or has it twice within the range of the data.
+    """
+    formula, rivals = model.entry().formula, model.required_rivals()
+    y = np.atleast_1d(np.asarray(values, float))
+    X, column = _inputs(model, X, len(y))
+    groups: list[Any] = [None] * len(y)
+    if isinstance(formula, GroupedFormula):
+        if not labels:
+            columns, every = formula.groups
+            labels = dict(zip(columns, np.tile(np.array(every, object).T, len(y)), strict=True))
+            y, X = y.repeat(len(every)), X.repeat(len(every), axis=0)
+        groups = list(
+            np.resize(np.take(formula.groups.names, formula.groups.codes(labels)), len(y))
+        )
+        looked_up = formula.looked_up(formula.codes(labels))
+    else:
+        looked_up = []
+
+    def excess(x: NDArray) -> NDArray:
+        return evaluate(formula.tree, [*X.T[:column], x, *X.T[column + 1 :], *looked_up]) - y
+
+    def band(x: NDArray) -> tuple[NDArray, NDArray]:
+        X[:, column] = x
+        return interval(rivals, X, level, True, labels)
+
+    def is_inside(x: NDArray) -> NDArray:
+        low, high = band(x)
+        return (low <= y) & (y <= high)
+
+    least, most = model.training.ranges[column]
+    x = _crossing(excess, least, most, len(y))
+    step = 1e-6 * np.where(x == 0, most - least, np.minimum(np.abs(x), most - least))
+    low, high = band(x)
+    reach = (high - low) * step / np.abs(excess(x + step) - excess(x - step))
+    ends = [_edge(is_inside, x, sign * reach, FARTHEST * (most - least)) for sign in (-1, 1)]
+    errors, name = reach / student(rivals[0].freedom, level), model.training.variables[column]
+    rows = zip(groups, *np.array([x, errors, *ends]).tolist(), strict=True)
+    return [Constant(name, group and str(group), x, e, "", *ends) for group, x, e, *ends in rows]
+
+
+def _inputs(model: Model, X: Any, count: int) -> tuple[NDArray, int]:
+    """With the unknown's column. An input that is not given and not needed gets a usual value."""
+    names, formula = model.training.variables, model.entry().formula
+    X = np.broadcast_to(np.nan if X is None else np.asarray(X, float), (count, len(names)))
+    absent = np.isnan(X).all(axis=0)
+    unknown = [j for j in sorted(columns_in(formula.tree)) if j < len(names) and absent[j]]
+    if len(unknown) != 1:
+        used = ", ".join(map(repr, formula.used_variables)) or "no input"
+        raise InputError(f"the formula depends on {used}: to invert it, give all but one of them")
+    return np.where(absent, np.mean(model.training.ranges, axis=1), X), unknown[0]
+
+
+def _crossing(excess: Callable[[Any], NDArray], least: float, most: float, count: int) -> NDArray:
+    """The zero within the range of the data or, if there is none, the nearest one."""
+    beyond = (most - least) * np.geomspace(1 / POINTS, FARTHEST, POINTS // 2)
+    small = most * np.geomspace(1e-12, 1, POINTS) if least >= 0 else []
+    grid = np.unique(
+        [*np.linspace(least, most, POINTS), *(least - beyond), *(most + beyond), *small]
+    )
+    signs = np.sign([excess(np.full(count, x)) for x in grid])
+    crosses = (signs[:-1] * signs[1:] < 0) | (signs[:-1] == 0)
+    distances = np.maximum(least - grid[:-1], grid[1:] - most).clip(0)
+    nearest = np.where(crosses, distances[:, None], np.inf).argmin(axis=0)
+    first = signs[nearest, range(count)]
+    x = _bisected(lambda x: excess(x) * first > 0, grid[nearest], grid[nearest + 1], HALVINGS)
+    is_pole = np.abs(excess(x)) > np.abs(excess(grid[nearest]))
+    is_lone = crosses.any(axis=0) & (crosses[distances == 0].sum(axis=0) <= 1)
+    return np.where(is_lone & ~is_pole, x, np.nan)
+
+
+def _edge(holds: Callable[[NDArray], NDArray], x: NDArray, step: NDArray, far: float) -> NDArray:
+    """How far from x it holds, in the step's direction. It is infinite if that is far."""
+    inner, step = x, np.where(np.abs(step) < far, step, np.copysign(far, step))
+    while (goes_on := holds(x + step) & (step != 0) & np.isfinite(inner)).any():
+        inner = np.where(goes_on, np.where(np.abs(step) < far, x + step, step * np.inf), inner)
+        step = np.where(goes_on, 4 * step, step)
+    return np.where(np.isinf(inner), inner, _bisected(holds, inner, x + step, BAND_HALVINGS))
+
+
+def _bisected(
+    holds: Callable[[NDArray], NDArray], inner: NDArray, outer: NDArray, halvings: int
+) -> NDArray:
+    for _ in range(halvings):
+        middle = (inner + outer) / 2
+        inner, outer = np.where(holds(middle), (middle, outer), (inner, middle))
+    return (inner + outer) / 2

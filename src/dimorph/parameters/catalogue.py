@@ -1,0 +1,145 @@
+"""The named laws in a search: each is fitted, and a result that is one of them gets its name."""
+
+from __future__ import annotations
+
+import math
+from functools import cache
+
+import numpy as np
+
+from dimorph.formula.algebra.simplify import usable
+from dimorph.formula.laws import Law, laws
+from dimorph.formula.parser import parse
+from dimorph.formula.tree import (
+    CONSTANT,
+    VARIABLE,
+    Node,
+    constant,
+    free,
+    held,
+    leaves,
+    substituted,
+    variable,
+    walk,
+    with_leaves,
+)
+from dimorph.inference.evidence import Fit, Fitter
+from dimorph.kernels.lsq.arrowhead import THOROUGH
+from dimorph.kernels.simd.lanes import aligned_copy
+from dimorph.parameters.by_group import identity
+from dimorph.parameters.clock import Clock
+from dimorph.parameters.multistart import Multistart
+
+LAW_COST = 4.0  # nats: the prior of each law
+SAMPLED_ROWS = 128
+EFFORT = 0.03  # for each constant that is not linear
+JUDGED = 16  # laws, of those that fit the sample best
+SAME = 1e-18  # of the variance: a smaller difference between two formulas is only rounding
+
+
+@cache
+def _trees(column: int, taken: tuple[str, ...] = ()) -> list[tuple[Law, Node]]:
+    """Each law in this column. No constant has one of the `taken` names."""
+    trees = []
+    for law in (law.written("x", taken) for law in laws().values()):
+        form, names = parse(law.formula)
+        form = with_leaves(form, lambda leaf: held(leaf.value) if leaf.op == CONSTANT else leaf)
+        lows = {name: 0.0 if name in law.positive else -math.inf for name in names}
+        columns = [variable(column) if n == "x" else free(1, name=n, low=lows[n]) for n in names]
+        trees.append((law, substituted(form, columns)))
+    return trees
+
+
+def _outline(tree: Node) -> tuple[object, ...]:
+    """The same for trees that differ only in the names and the values of their constants."""
+    order: dict[object, int] = {}
+    return tuple(
+        order.setdefault(node.name or node.column, len(order))
+        if node.name or node.op == VARIABLE
+        else (node.op, node.value)
+        for node in walk(tree)
+    ) + tuple(type(key) for key in order)
+
+
+@cache
+def _by_outline() -> dict[tuple[object, ...], tuple[Law, Node]]:
+    return {_outline(tree): (law, tree) for law, tree in reversed(_trees(0))}
+
+
+def law_of(tree: Node) -> str:
+    """The name of the law that a tree with named constants spells out, if its signs suit that."""
+    law, pattern = _by_outline().get(_outline(tree), (None, tree))
+    pairs = zip(leaves(pattern), leaves(tree), strict=True)
+    return law.name if law and all(b.value >= identity(a).low for a, b in pairs) else ""
+
+
+def anonymous(tree: Node) -> Node:
+    """As the search would have written it."""
+
+    def bare(leaf: Node) -> Node:
+        if leaf.is_free:
+            return leaf.with_identity(name="", low=-math.inf)
+        return constant(leaf.value) if leaf.parameter else leaf
+
+    return with_leaves(tree, bare)
+
+
+class Catalogue:
+    """For a table in which one variable varies."""
+
+    def __init__(self, sample: Fitter, clock: Clock, column: int, taken: tuple[str, ...]) -> None:
+        """`sample` is for the starts. `taken` are the names of the table's columns."""
+        allowed = usable(sample.operators) | {"erf"}
+        self.sample, self.clock = sample, clock
+        self.trees = [
+            tree
+            for law, tree in _trees(column, taken)
+            if not law.same_as and all(node.op in allowed for node in walk(tree) if node.args)
+        ]
+        self.points = len(np.unique(sample.rows.inputs[column]))
+        self._starts: dict[Node, tuple[float, Node]] = {}
+
+    def fits(self, fitter: Fitter, most_constants: float = math.inf) -> list[Fit]:
+        """Of the laws that fit the sample best, the most probable first."""
+        most_constants, starts = min(most_constants, self.points - 2), []
+        for tree in self.trees:
+            if len({leaf.name for leaf in leaves(tree)} - {""}) <= most_constants:
+                if tree not in self._starts:
+                    self._starts[tree] = self._start(tree)
+                starts.append(self._starts[tree])
+        best = sorted(starts, key=lambda start: start[0])[:JUDGED]
+        fits = [fitter.fit(tree) for score, tree in best if score < math.inf]
+        return sorted((fit for fit in fits if law_of(fit.tree)), key=lambda fit: fit.length)
+
+    @np.errstate(all="ignore")
+    def _start(self, tree: Node) -> tuple[float, Node]:
+        """The global optimum on a sample, with its Bayesian information criterion."""
+        sample, best = self.sample, (math.inf, tree)
+        problem, rng = sample.problem(tree), np.random.default_rng(0)
+        for factors in sample.likelihood.start_weightings(sample.rows.weights, sample.rows.target):
+            if self.clock.is_up():
+                break
+            search = Multistart(problem, factors, rng, self.clock, EFFORT)
+            if best[0] < math.inf:
+                search.follow(problem.table)
+            search.fresh_round(len(search.nonlinear))
+            if search.optima:
+                problem.assign(search.optima[0].values[None])
+                misfit = sample.solve(problem, 0).misfit
+                if (score := misfit + len(problem.free) / 2 * math.log(sample.count)) < best[0]:
+                    best = score, problem.tree()
+        return best
+
+    def named(self, fit: Fit, fitter: Fitter) -> Fit:
+        """The same function as a law with no more constants, if there is one."""
+        if any(leaf.name for leaf in leaves(fit.tree)):
+            return fit
+        values = aligned_copy(fitter.problem(fit.tree).values())
+        candidates = self.fits(fitter, len(leaves(fit.tree)))
+        for candidate in sorted(candidates, key=lambda candidate: candidate.parameters):
+            problem = fitter.problem(candidate.tree)
+            problem.aim(values)
+            if problem.solve(THOROUGH) < SAME:
+                named = fitter.fit(problem.tree(), 0)
+                return named._replace(length=min(fit.length, named.length))
+        return fit
