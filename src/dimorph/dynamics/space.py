@@ -61,6 +61,8 @@ class SystemSpace:
         self.names, self.options = series.names, options
         self.operators = resolve_operators(options.operators)
         self.max_size = options.max_size or DEFAULT_MAX_SIZE
+        if isinstance(options.template, list):
+            raise InputError("a system takes one template, with its equations parted by semicolons")
         self.system = read_system(options.template or "", self.names, self.operators)
         self.functions = [*self.system.calls]
         self.arities = [len(calls[0].args) for calls in self.system.calls.values()]

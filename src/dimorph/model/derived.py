@@ -47,7 +47,7 @@ class Joint(NamedTuple):
             groups = np.array([self.constants[place].group for place in places], object)
             each = [modes[self.apart] * (groups == group) for group in dict.fromkeys(groups)]
             modes = np.concatenate([modes[~self.apart], *each])
-        return np.linalg.qr(modes, "r")
+        return np.asarray(np.linalg.qr(modes, "r"))
 
 
 def student(freedom: float, level: float) -> float:
@@ -75,7 +75,7 @@ def derive(model: Model, text: str, level: float = PROFILE_LEVEL) -> list[Consta
     modes = np.reshape(entry.modes, (len(entry.modes), len(entry.intervals)))[:, [*entry.listed]]
     apart = None
     if len(getattr(entry.formula, "by_partition", ())) == 1:
-        apart = ~modes[:, [constant.group is None for constant in constants]].any(axis=1)
+        apart = np.count_nonzero(modes[:, [c.group is None for c in constants]], axis=1) == 0
     return estimate(text, Joint(constants, modes, rival.freedom, apart), level)
 
 
@@ -102,8 +102,8 @@ def estimate(text: str, joint: Joint, level: float = PROFILE_LEVEL) -> list[Cons
         groups, *others = {tuple(known[n]) for n in used if None not in known[n]} or [(None,)]
         if others or not used:
             raise InputError("it needs constants, of which those by group have the same groups")
-    except InputError as error:
-        raise InputError(f"cannot derive {text!r:.80}: {error}") from None
+    except InputError as cause:
+        raise InputError(f"cannot derive {text!r:.80}: {cause}") from None
     critical, results = student(joint.freedom, level), []
     for group in groups:
         places = [known[name].get(None, known[name].get(group, 0)) for name in used]

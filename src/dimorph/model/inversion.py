@@ -89,7 +89,7 @@ def _inputs(model: Model, X: Any, count: int) -> tuple[NDArray, int]:
 def _crossing(excess: Callable[[Any], NDArray], least: float, most: float, count: int) -> NDArray:
     """The zero within the range of the data or, if there is none, the nearest one."""
     beyond = (most - least) * np.geomspace(1 / POINTS, FARTHEST, POINTS // 2)
-    small = most * np.geomspace(1e-12, 1, POINTS) if least >= 0 else []
+    small = most * np.geomspace(1e-12, 1, POINTS) * (least >= 0)
     grid = np.unique(
         [*np.linspace(least, most, POINTS), *(least - beyond), *(most + beyond), *small]
     )

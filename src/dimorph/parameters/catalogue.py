@@ -26,7 +26,7 @@ from dimorph.formula.tree import (
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.kernels.lsq.arrowhead import THOROUGH
 from dimorph.kernels.simd.lanes import aligned_copy
-from dimorph.parameters.by_group import identity
+from dimorph.parameters.by_group import differing, identity
 from dimorph.parameters.clock import Clock
 from dimorph.parameters.multistart import Multistart
 
@@ -139,7 +139,8 @@ class Catalogue:
         for candidate in sorted(candidates, key=lambda candidate: candidate.parameters):
             problem = fitter.problem(candidate.tree)
             problem.aim(values)
-            if problem.solve(THOROUGH) < SAME:
+            is_as_shared = problem.differs.sum() <= len(differing(fit.tree))
+            if is_as_shared and problem.solve(THOROUGH) < SAME:
                 named = fitter.fit(problem.tree(), 0)
                 return named._replace(length=min(fit.length, named.length))
         return fit

@@ -36,7 +36,8 @@ def compared(texts: Sequence[str], options: Options, fit: Callable[[Options], Mo
     lengths = np.array([rival.description_length for rival in rivals])
     odds = np.exp(np.fmin(best.rivals[0].description_length - lengths, 0))
     probabilities = odds / odds.sum() * sum(rival.probability for rival in best.rivals)
-    order = np.lexsort((lengths, [rival.formula is not best.rivals[0].formula for rival in rivals]))
+    is_other = np.array([rival.formula is not best.rivals[0].formula for rival in rivals])
+    order = np.lexsort((lengths, is_other))
     run = replace(
         best.run,
         evaluations=sum(model.run.evaluations for model in models),

@@ -67,7 +67,7 @@ class Problem:
         if self.censored is None and not self.x_sigma:
             return None
         columns = self.censored, *map(self.x_sigma.get, self.variables)
-        return np.column_stack([np.zeros(len(self.y)) if c is None else c for c in columns]) * 1.0
+        return np.array([np.zeros(len(self.y)) if c is None else c for c in columns], float).T
 
     @cached_property
     def summary(self) -> Training:

@@ -22,8 +22,7 @@ def shrink(problem: LeastSquares, unit: float) -> np.ndarray:
 
     `unit` is the inverse variance of its weighted errors.
     """
-    differs, variances = problem.differs, None
-    picks = np.flatnonzero(differs)
+    differs, picks = problem.differs, np.flatnonzero(problem.differs)
     for _ in range(ROUNDS):
         table, grams = problem.table, problem.grams * unit
         offsets, stretch = (part[:, differs] for part in on_common_scale(table, differs))

@@ -71,7 +71,7 @@ def counted_from(loss: str | Callable[..., Any], offset: float) -> str | Callabl
 
 
 def _for_marked_rows(loss: str | Callable[..., Any], space: Space) -> Likelihood:
-    is_censored, *has_errors = space.data.marks(slice(None)).any(axis=1)
+    is_censored, *has_errors = map(np.any, space.data.marks(slice(None)))
     if is_censored and any(has_errors):
         raise InputError("censored readings and errors in x cannot be fitted together")
     if is_censored and loss in ("auto", "mse", "log"):
