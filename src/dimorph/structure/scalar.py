@@ -35,7 +35,7 @@ from dimorph.formula.tree import (
     with_leaves,
 )
 from dimorph.inference.dataset import JUDGED_ROWS, Dataset
-from dimorph.inference.evidence import Fitter
+from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.finalists import Finalist
 from dimorph.inference.fitting.least_squares import compile_kernels
 from dimorph.inference.likelihood.choice import is_of_the_target, least_squares_only, likelihood_for
