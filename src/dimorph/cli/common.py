@@ -59,13 +59,20 @@ Mapping = Annotated[
         rich_help_panel="Reading the file",
     ),
 ]
-TimeLimit = Annotated[float | None, search_option("SECONDS", "Search for this long.")]
-MaxEvaluations = Annotated[float | None, search_option("N", "Try this many formulas.")]
+TimeLimit = Annotated[
+    float | None, search_option("SECONDS", "Search for this long, in place of the default budget.")
+]
+MaxEvaluations = Annotated[
+    float | None,
+    search_option("N", "Try this many formulas. A seed then repeats on any count of threads."),
+]
 Seed = Annotated[int | None, search_option("N", "Default: a random one, which is printed.")]
 Operators = Annotated[
     str | None, search_option("LIST", "Such as '+,-,*,/,exp' or 'default, f(a) = a/(1 + a)'.")
 ]
-MaxSize = Annotated[int | None, search_option("N", "The most nodes in a formula.")]
+MaxSize = Annotated[
+    int | None, search_option("N", "The most operators, variables and constants in a formula.")
+]
 Jobs = Annotated[int, search_option("N", "Threads; -1 is all cores.")]
 Islands = Annotated[
     int | None, search_option("N", "Populations, each using one core at most. Default: 8.")
@@ -73,8 +80,12 @@ Islands = Annotated[
 _ON_CLUSTER = "Run on this Dask cluster, such as tcp://host:8786."
 SearchScheduler = Annotated[str | None, search_option("ADDRESS", _ON_CLUSTER)]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help=_ON_CLUSTER)]
-Out = Annotated[Path | None, results_option("--out", "Save the model and checkpoints.", "FILE")]
-Resume = Annotated[bool, results_option("--resume", "Go on from the model in --out.")]
+Out = Annotated[
+    Path | None, results_option("--out", "Save the model, during the run and at its end.", "FILE")
+]
+Resume = Annotated[
+    bool, results_option("--resume", "Go on from the model in --out, for a further budget.")
+]
 Report = Annotated[Path | None, results_option("--report", "Write an HTML page.", "FILE")]
 Reports = Annotated[
     list[Path] | None,
@@ -87,7 +98,11 @@ Reports = Annotated[
 ]
 Derive = Annotated[
     list[str] | None,
-    results_option("--derive", "Such as 'half_life = log(2)/k'. May be repeated.", "QUANTITY"),
+    results_option(
+        "--derive",
+        "A quantity with its interval, such as 'half_life = log(2)/k'. May be repeated.",
+        "QUANTITY",
+    ),
 ]
 Force = Annotated[bool, results_option("--force", "Replace a file that is not dimorph's own.")]
 ForceFolder = Annotated[

@@ -8,6 +8,7 @@ from typing import Annotated
 
 from dimorph.cli import common
 from dimorph.cli.common import columns_option, known_option, results_option, search_option
+from dimorph.errors import InputError
 
 
 def fit(
@@ -15,26 +16,44 @@ def fit(
     target: Annotated[
         str | None,
         columns_option(
-            "COLUMN", "What to explain, or several: a,b. Default: the last with numbers."
+            "COLUMN", "What to explain, or several: a,b. Default: the last column of numbers."
         ),
     ] = None,
     columns: Annotated[
-        list[str] | None, columns_option("LIST", "Use only these: a,b or 1-4.")
+        list[str] | None,
+        columns_option(
+            "LIST",
+            "The inputs, such as a,b or 1-4. Default: all other numbers, and text that repeats.",
+        ),
     ] = None,
     ignore: Annotated[list[str] | None, columns_option("LIST", "Leave these out.")] = None,
     group: Annotated[
         list[str] | None,
         columns_option("LIST", "Also these name groups, as text that repeats does."),
     ] = None,
-    weights: Annotated[str | None, columns_option("COLUMN", "The rows' weights.")] = None,
+    weights: Annotated[
+        str | None,
+        columns_option("COLUMN", "Each row's weight: 0 drops it, and 2 counts it twice."),
+    ] = None,
     sigma: Annotated[
-        str | None, columns_option("COLUMN", "The target's error bars; adds χ².")
+        str | None,
+        columns_option(
+            "COLUMN", "The target's error bars. The standard errors follow them, and χ² is judged."
+        ),
     ] = None,
     x_sigma: Annotated[
-        list[str] | None, columns_option("COLUMN=COLUMN", "An input's error bars, as in x=dx.")
+        list[str] | None,
+        columns_option("COLUMN=COLUMN", "An input's error bars, as in x=dx. May be repeated."),
     ] = None,
     time_limit: common.TimeLimit = None,
     max_evaluations: common.MaxEvaluations = None,
+    tolerance: Annotated[
+        str | None,
+        search_option(
+            "ERROR",
+            "Find the shortest formula within this relative error on every row, such as 0.1%.",
+        ),
+    ] = None,
     seed: common.Seed = None,
     operators: common.Operators = None,
     max_size: common.MaxSize = None,
@@ -46,10 +65,21 @@ def fit(
     scheduler: common.SearchScheduler = None,
     loss: Annotated[
         str | None,
-        known_option("--loss", "auto (default), mse, mae, huber, relative or log.", "NAME"),
+        known_option(
+            "--loss",
+            "auto (the default) infers the noise. Or else poisson, binomial, gamma, mse, mae, "
+            "huber, relative or log.",
+            "NAME",
+        ),
     ] = None,
-    template: Annotated[
-        str | None, known_option("--template", "Such as 'f(x)*z + c', or 'a*x/(b + x)'.", "FORMULA")
+    templates: Annotated[
+        list[str] | None,
+        known_option(
+            "--template",
+            "A curve such as 'a*x/(b + x)', a law's name such as gompertz, or a formula with an "
+            "unknown function, such as 'f(x)*z + c'. Repeat it to compare several.",
+            "FORMULA",
+        ),
     ] = None,
     guesses: Annotated[
         list[str] | None, known_option("--guess", "Start from this. May be repeated.", "FORMULA")
@@ -57,7 +87,10 @@ def fit(
     constraints: Annotated[
         list[str] | None,
         known_option(
-            "--constraint", "Such as 'y > 0' or 'rises with x'. May be repeated.", "LIMIT"
+            "--constraint",
+            "Such as 'y > 0', 'rises with x', '0 < K < 50', 'h shared' or 'y = 0 at x = 0'. May be "
+            "repeated.",
+            "LIMIT",
         ),
     ] = None,
     units: Annotated[
@@ -67,10 +100,12 @@ def fit(
         list[str] | None,
         known_option("--unit", "Give units, as in dp=Pa,v=m/s, and obey them.", "LIST"),
     ] = None,
+    derive: common.Derive = None,
     out: common.Out = None,
     resume: common.Resume = False,
     test: Annotated[
-        Path | None, results_option("--test", "Score on this table too.", "FILE")
+        Path | None,
+        results_option("--test", "Score on this table too. It has no part in the search.", "FILE"),
     ] = None,
     reports: common.Reports = None,
     force: common.Force = False,
@@ -102,7 +137,8 @@ def fit(
         max_size=max_size,
         settings=preset,
         loss=loss,
-        template=template,
+        template=templates or None,
+        tolerance=tolerance and _share(tolerance),
         guesses=guesses or None,
         constraints=constraints or None,
         max_evaluations=max_evaluations,
@@ -122,5 +158,15 @@ def fit(
         targets = [each.with_test(table) for each in targets]
     notes = [note for each in targets for note in each.notes]
     result = run_search(problems, options, jobs, scheduler, previous, out, notes)
-    assessed = map(TargetColumn.assessment, targets, result.models)
-    deliver(result, [*map(table_findings, assessed)], as_json, out, *reports or ())
+    assessed = [*map(TargetColumn.assessment, targets, result.models)]
+    try:
+        assessed = [each.with_derived(derive or ()) for each in assessed]
+    finally:  # a slip in --derive must not cost the search
+        deliver(result, [*map(table_findings, assessed)], as_json, out, *reports or ())
+
+
+def _share(text: str) -> float:
+    try:
+        return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        raise InputError(f"--tolerance takes an error such as 0.1% or 1e-3, not {text!r}") from None

@@ -28,11 +28,22 @@ def predict(
     target: common.Target = None,
     interval: Annotated[
         float | None,
-        typer.Option(metavar="LEVEL", help="Add bounds on a new reading, as in 0.9."),
+        typer.Option(
+            metavar="LEVEL",
+            help="Add TARGET_low and TARGET_high, which hold a new reading with this probability, such as 0.9.",
+        ),
     ] = None,
     suggest: Annotated[
         int | None, typer.Option(metavar="N", help="Rank the N rows most worth measuring next.")
     ] = None,
+    invert: Annotated[
+        bool,
+        typer.Option(
+            "--invert",
+            help="Read an input off the curve, from the target's column, with a 95% interval or "
+            "that of --interval. Of several inputs, it is the one that the file lacks.",
+        ),
+    ] = False,
     columns: Annotated[
         list[str] | None,
         typer.Option(metavar="LIST", help="The columns for the model's variables, in its order."),
@@ -48,7 +59,11 @@ def predict(
     header: common.Header = None,
     encoding: common.Encoding = None,
 ) -> None:
-    """Print a table with the formula's value added to each row, or with a system's simulation."""
+    """Print a table with the formula's value added to each row, or with a system's simulation.
+
+    Every row stays, in order. One with a missing input gets an empty prediction. Columns are
+    matched by name, and only those that the formula uses must be there.
+    """
     from dimorph.cli import predictions
     from dimorph.io.overwriting import PREDICTION, check_outputs, write_output
     from dimorph.io.table import ReadOptions, read_table
@@ -74,10 +89,17 @@ def predict(
     if size is not None and (interval, suggest) != (None, None):
         raise InputError("--interval and --suggest do not go with --size")
 
+    if invert and (others or result.kind != "table" or columns or size or suggest):
+        raise InputError(
+            "--invert takes one target of a table, and no --columns, --size or --suggest"
+        )
+
     reading = ReadOptions(sheet, separator, decimal, header, encoding, every_row=True)
     table, added = read_table(file, reading), {}
     if result.system and is_simulation:
         added = predictions.of_system(table, result.system, model.training)
+    elif invert:
+        added = predictions.inverted(table, model, 0.95 if interval is None else interval)
     elif result.kind == "closure":
         added = predictions.of_closure(table, model, size, mapping or [])
     else:

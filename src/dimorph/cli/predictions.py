@@ -18,6 +18,7 @@ from dimorph.io.table import Table
 from dimorph.io.time_series import run_columns, runs_in, times_in
 from dimorph.model import intervals, suggestion
 from dimorph.model.classes import likeliest, probabilities
+from dimorph.model.inversion import invert
 from dimorph.model.model import Model, Training
 from dimorph.model.system import Dynamics
 from dimorph.turbulence.flows import STRESSES, Quantities, parse_mapping, recalled_mapping
@@ -61,6 +62,42 @@ def of_formula(
     columns[:, complete] = [*added.values()]
     _remark(table, training, inputs, complete, columns[0])
     return dict(zip(added, columns, strict=True))
+
+
+def inverted(table: Table, model: Model, level: float) -> Columns:
+    """The input at which the formula has each row's value of the target.
+
+    Of several inputs, it is the one that the table lacks.
+    """
+    training, formula = model.training, model.entry().formula
+    y = table.numbers(match_columns(table, training, [training.target])[0])
+    X, used = np.full((len(y), len(training.variables)), np.nan), formula.used_variables
+    given = [name for name in used if name in table.names] if used[1:] else []
+    unknown = [name for name in used if name not in given]
+    if len(unknown) != 1:
+        names = ", ".join(map(repr, used)) or "no input"
+        raise table.error(f"the formula depends on {names}: --invert needs all but one of them")
+    columns = [training.variables.index(name) for name in given]
+    for j, column in zip(columns, match_columns(table, training, given), strict=True):
+        X[:, j] = table.numbers(column)
+    labels = labels_in(table, training, {c: model.known_labels(c) for c in training.groups})
+    complete = _in_known_groups(table, formula, labels, np.isfinite(y + X[:, columns].sum(axis=1)))
+    labels = {name: column[complete] for name, column in labels.items()}
+    found = np.full((len(y), 4), np.nan)
+    if complete.any():
+        estimates = invert(model, y[complete], level, X[complete], labels)
+        found[complete] = [(x.value, x.standard_error, x.low, x.high) for x in estimates]
+    (name,) = unknown
+    _remark(
+        table,
+        training,
+        {name: found[:, 0]},
+        complete,
+        found[:, 0],
+        "the curve never has the value, or has it twice",
+    )
+    headings = (f"{name}_{what}" for what in ("predicted", "standard_error", "low", "high"))
+    return dict(zip(headings, found.T, strict=True))
 
 
 def _inputs(
@@ -161,7 +198,12 @@ def of_closure(table: Table, model: Model, size: int | None, mapping: list[str])
 
 
 def _remark(
-    table: Table, training: Training, inputs: Columns, complete: NDArray, values: NDArray
+    table: Table,
+    training: Training,
+    inputs: Columns,
+    complete: NDArray,
+    values: NDArray,
+    lack: str = "the formula has no finite value",
 ) -> None:
     """On the rows that lie outside the training range, or have no value."""
     outside, details = np.zeros(len(values), dtype=bool), []
@@ -173,7 +215,7 @@ def _remark(
     table.notes.extend(details)
     for rows, what in (
         (~complete, "Rows left empty, as an input is missing"),
-        (complete & ~np.isfinite(values), "Rows where the formula has no finite value"),
+        (complete & ~np.isfinite(values), f"Rows where {lack}"),
     ):
         if rows.any():
             table.notes.append(f"{what}: {rows.sum():,} ({places(table.unit, table.lines[rows])}).")

@@ -21,8 +21,8 @@ from dimorph.estimators import inputs
 from dimorph.formula.formula import Formula
 from dimorph.formula.times import in_seconds
 from dimorph.io.files import PathLike
-from dimorph.model import intervals, model_file
-from dimorph.model.model import Constant, Model, Rival
+from dimorph.model import derived, intervals, model_file
+from dimorph.model.model import Constant, Model, Rival, Verdict
 from dimorph.model.noise import Noise
 from dimorph.model.result import Result
 from dimorph.options import Options, Parameters
@@ -34,6 +34,8 @@ from dimorph.structure.problem import Problem
 
 if TYPE_CHECKING:
     import pandas as pd
+
+FIGURES = ("value", "standard_error", "low", "high")
 
 
 class Absent(InputError, AttributeError):
@@ -187,8 +189,29 @@ class FormulaEstimator(Parameters, BaseEstimator):
     def constants_(self) -> pd.DataFrame:
         units = ["unit"] if self._model.training.units else []
         constants = frame(self._model.entry().parameters, Constant._fields)
-        constants = constants[["value", "standard_error", *units, "name", "group"]]
-        return constants.astype({"value": float, "standard_error": float})
+        constants = constants[["value", "standard_error", *units, "name", "group", "low", "high"]]
+        return constants.astype(dict.fromkeys(FIGURES, float))
+
+    def derive(self, text: str, level: float = 0.95) -> pd.DataFrame:
+        """A quantity that follows from the constants, such as "log(2)/k" or "K['a']/K['b']".
+
+        It gives the value, standard_error, low and high, with a row for each group. Constants that
+        have no name are c1, c2 and so on, in printed order.
+        """
+        return estimates_frame(derived.derive(self._model, text, level))
+
+    @property
+    def law_(self) -> str:
+        return self._model.entry().law
+
+    @property
+    def checks_(self) -> pd.DataFrame:
+        columns = ["name", "statistic", "p_value", "passed", "finding"]
+        return frame([*map(vars, self._model.checks)], columns)
+
+    @property
+    def verdict_(self) -> Verdict | None:
+        return self._model.verdict
 
     @property
     def noise_(self) -> Noise:
@@ -196,8 +219,10 @@ class FormulaEstimator(Parameters, BaseEstimator):
 
     @property
     def rivals_(self) -> pd.DataFrame:
-        rows = [(r.formula, r.formula.size, r.probability, r.guess) for r in self._rivals]
-        return frame(rows, ["formula", "size", "probability", "guess"])
+        rows = [
+            (r.formula, r.formula.size, r.probability, r.guess, r.template) for r in self._rivals
+        ]
+        return frame(rows, ["formula", "size", "probability", "guess", "template"])
 
     @property
     def _rivals(self) -> tuple[Rival, ...]:
@@ -250,6 +275,10 @@ def frame(rows: Sequence[Any], columns: Sequence[str]) -> pd.DataFrame:
     import pandas as pd  # it loads slowly
 
     return pd.DataFrame(rows, columns=[*columns])
+
+
+def estimates_frame(estimates: Sequence[Constant]) -> pd.DataFrame:
+    return frame(estimates, Constant._fields)[[*FIGURES, "group"]]
 
 
 def numbers(values: Any, name: str) -> NDArray[np.float64]:

@@ -14,10 +14,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from dimorph.errors import InputError
 from dimorph.estimators import readings
-from dimorph.estimators.base import FormulaEstimator, checked_weights, numbers
+from dimorph.estimators.base import FormulaEstimator, checked_weights, estimates_frame, numbers
 from dimorph.formula.formula import Formula
+from dimorph.formula.times import in_seconds
 from dimorph.io.files import PathLike
-from dimorph.model import suggestion
+from dimorph.model import inversion, suggestion
 from dimorph.model.model import Model, score
 from dimorph.model.result import Result
 from dimorph.report.assessment import Assessment
@@ -33,7 +34,10 @@ if TYPE_CHECKING:
 class SymbolicRegressor(RegressorMixin, FormulaEstimator):
     """Finds a short formula for y in the columns of X.
 
-    A frame's text or categorical column names groups, by which the constants may differ.
+    A frame's columns keep their names, and an array's are x0, x1 and so on. All values must be
+    finite. Dates count in seconds since 1970, and durations in seconds. A column of text or
+    categories names groups, by which the constants may differ. Text that reads as numbers stays
+    numbers, unless those are whole and repeat.
 
     Parameters
     ----------
@@ -49,16 +53,22 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
         ``"sigmoid(a) = 1/(1 + exp(-a))"``; ``"default"`` stands for the default set. If none are
         named, a formula may also have kinks and switches: ``min``, ``max``, ``abs``, ``sign`` and
         ``where``.
-    loss : "auto", "mse", "mae", "huber", "relative", "log" or callable
-        By default the noise is inferred, outliers included. The others are minimized as a weighted
+    loss : str or callable
+        The default, "auto", infers the noise and the outliers. "poisson", "binomial" and "gamma"
+        state the noise. "mse", "mae", "huber", "relative" and "log" are minimized as a weighted
         mean. A function is ``loss(y, prediction)`` for one row.
-    template : str, optional
-        What you know of the formula, such as ``"f(rho*U*D/mu)*rho*U**2/D + c"``. Unknown functions
-        are evolved, and unknown names are fitted. With no unknown function, it is a curve fit.
+    template : str or list of str, optional
+        What you know of the formula, such as ``"f(rho*U*D/mu)*rho*U**2/D + c"``, or the name of a
+        law, such as ``"gompertz"``. Unknown functions are evolved, and unknown names are fitted.
+        With no unknown function it is a curve fit. Several are compared in `rivals_`.
+    tolerance : float, optional
+        Asks for the shortest formula whose relative error is within this on every row.
     guesses : list of str, optional
         Formulas to start from. The result is never worse. With ``max_evaluations=0``, a curve fit.
     constraints : list of str, optional
-        Limits on every formula, such as ``["constants <= 2", "y > 0", "rises with Re"]``.
+        Limits on the formula or on named constants, such as ``"constants <= 2"``, ``"y > 0"``,
+        ``"rises with Re"``, ``"0 < K < 50"``, ``"h shared"``, ``"K by site"`` or
+        ``"y = 0 at x = 0"``.
     units : True, dict or list, optional
         Makes the formula dimensionally right. True takes the units from names such as "dp [Pa]".
     settings : "gep", "ggep" or Settings, optional
@@ -66,7 +76,7 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
     warm_start : bool
         Whether `fit` goes on with the last search, on the same data and with a further budget.
     random_state : int or RandomState, optional
-        The seed.
+        The seed. An integer gives the same formula as that ``--seed``.
     n_jobs : int, optional
         Threads: one by default, and -1 for all cores.
     scheduler : str or distributed.Client, optional
@@ -77,24 +87,36 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
     Attributes
     ----------
     formula_ : Formula
-        The chosen formula. An array's columns are named x0, x1, ...
+        The chosen formula.
+    law_ : str
+        The usual name of its form, such as "Michaelis-Menten", or "".
     front_ : DataFrame
         The best formula of each size: size, loss, formula, r2, unseen_loss and chosen.
     constants_ : DataFrame
-        The chosen formula's constants in printed order: value, standard_error, any unit, name and
-        group. One that differs by group has a row for each.
+        The chosen formula's constants in printed order: value, standard_error, any unit, name,
+        group, and the low and high end of the 95% profile interval. One that differs by group has
+        a row for each. The error is 0 if the structure fixes it, and NaN if the data do not.
     parts_ : dict of Formula
         With a template, each unknown function in its own arguments.
     correlations_ : DataFrame
         With a template, those of the named constants that all groups share.
     noise_ : Noise
-        How readings scatter about it. It prints in words; ``outliers`` has those rows' positions.
+        How readings scatter about the formula. It prints in words. ``at(f)`` is the standard
+        deviation at a value f, which for normal noise is ``hypot(absolute, relative*f)``, and
+        ``outliers`` has those rows' positions.
     rivals_ : DataFrame
         The formulas that the data cannot rule out, with the chosen one first: formula, size,
-        probability, and the number of the guess that it is, or 0.
+        probability, the number of the guess that it is or 0, and its template if several were
+        compared. What the probabilities lack of 1 belongs to forms that the search did not meet.
+    checks_ : DataFrame
+        What the residuals were tested for: name, statistic, p_value, passed, and the finding in
+        words if it failed.
+    verdict_ : Verdict or None
+        Whether the formula ``is_law`` or an approximation; and on rows left out its ``r2``, beside
+        a plane's ``plane_r2`` and a flexible model's ``smooth_r2``.
     loss_, unseen_loss_ : float
-        Its loss on the training rows, and on those kept from the search (None if none were).
-        Under "auto" it is the mean squared error.
+        Its loss on all rows, outliers included, and on those kept from the search (None for a
+        small table). Under "auto" it is the mean squared error.
     formulas_, estimators_
         If y has several columns: the formula of each, and an estimator with all of the above.
     n_evaluations_ : int
@@ -113,9 +135,9 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
     ) -> Self:
         """Searches until the budget is spent, the fit is exact or Ctrl-C is pressed.
 
-        `sigma` is the error bar of y, and `x_sigma` that of some variables by name: one number, or
-        one for each row. `censored` is 1 where the truth is above the reading, -1 where it is
-        below, and 0 where the reading is a value.
+        A weight of 0 drops a row, and 2 counts it twice. `sigma` is the error bar of y, and
+        `x_sigma` that of some variables by name: one number, or one for each row. `censored` is 1
+        where the truth is above the reading, -1 where it is below, and 0 where it is a value.
         """
         whole = readings.with_x_sigma(self._problem(X, y, sample_weight), x_sigma)
         targets = _targets(y, whole.y)
@@ -132,6 +154,24 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Bounds on a new reading at each row or, with `noise=False`, on the curve itself."""
         return self._interval(X, level, noise)
+
+    def invert(self, y: ArrayLike, level: float = 0.95, X: Any = None) -> pd.DataFrame:
+        """The input at which the curve has each value: value, standard_error, low and high.
+
+        The interval allows for the noise of one reading and for the doubt about the curve. `X` is
+        a frame or a dict with any other inputs and labels; without labels, each group gets a row.
+        A value that the curve never has, or has twice, gives NaN.
+        """
+        training, values = self._model.training, numbers(np.atleast_1d(y), "y")
+        given = {} if X is None else X
+        if values.ndim != 1 or not hasattr(given, "keys"):
+            raise InputError("invert takes a list of values, and any other inputs by name as X")
+        rows = np.full((len(values), len(training.variables)), np.nan)
+        for j, name in enumerate(training.variables):
+            if name in given:
+                rows[:, j] = readings.by_row(in_seconds(given[name])[0], len(values), name)[0]
+        labels = {n: np.broadcast_to(given[n], len(values)) for n in training.groups if n in given}
+        return estimates_frame(inversion.invert(self._model, values, level, rows, labels))
 
     def suggest(self, X: ArrayLike, count: int = 1) -> NDArray[np.intp]:
         """The positions of the rows of X that are most worth measuring next, best first."""
@@ -158,7 +198,7 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
         return model.entry(size).formula if group is None else model.in_group(group, size)
 
     def plot(self, X: ArrayLike | None = None, y: ArrayLike | None = None) -> Figure:
-        """Draws the front, and the fit on X and y or else on the training rows.
+        """Draws the fit on X and y or else on the training rows, beside the front or residuals.
 
         A model file holds no rows, so a loaded model needs X and y to draw the fit.
         """
@@ -169,7 +209,11 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
     def report(
         self, path: PathLike, X: ArrayLike | None = None, y: ArrayLike | None = None
     ) -> None:
-        """Writes the page that `dimorph fit --report` writes, with rows as for `plot`."""
+        """Writes a page, with rows as for `plot`.
+
+        A path that ends in .pdf, .svg or .png gets the figures, and one in .tex or .csv the table
+        of constants.
+        """
         write_report(path, [*map(table_findings, self._shown(X, y))])
 
     def _shown(self, X: Any, y: Any) -> Sequence[Assessment]:

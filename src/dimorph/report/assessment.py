@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dimorph.model.derived import derive
 from dimorph.model.model import Constant, Model, Score, score, spread
 from dimorph.model.rival_values import known_rows, values_where_known
 from dimorph.report.dots import Dots, dots_of
+from dimorph.report.estimates import named_quantities
 from dimorph.report.trust import ErrorBars, Origin
 
 
@@ -66,6 +69,10 @@ class Assessment(NamedTuple):
         is_same = is_same and math.isclose(spread(y, None), model.training.spread)
         outliers = model.rivals[0].noise.outliers if is_same else []
         return cls(model, dots_of(X, y, labels, outliers))
+
+    def with_derived(self, texts: Sequence[str]) -> Assessment:
+        """Each text is a formula of the constants, which may begin with its name and =."""
+        return self._replace(derived=named_quantities(partial(derive, self.model), texts))
 
     def tested(self, rows: Observed) -> Assessment:
         """In the groups that the chosen formula knows. A formula that knows fewer has no score."""

@@ -9,6 +9,7 @@ from typing import Any
 
 from dimorph.formula.formula import Formula
 from dimorph.formula.text import quoted
+from dimorph.model.derived import with_names
 from dimorph.model.model import Constant, Entry, Model
 from dimorph.model.saved import with_arguments
 from dimorph.options import Options
@@ -20,12 +21,24 @@ LEAST_CORRELATION = 0.1  # that is named
 
 
 def on_the_constants(model: Model) -> list[str]:
-    return _on_correlations(model.entry()) + _on_the_groups(model)
+    entry, lines = model.entry(), []
+    if entry.law and entry.filling:
+        lines.append(f"This is the {entry.law} form, {entry.filling.form}.")
+    for name in entry.filling.at_bounds if entry.filling else ():
+        lines.append(f"The bound on {name} acts: without it, the fit would take {name} beyond it.")
+    return lines + _on_correlations(entry) + _on_the_groups(model)
 
 
-def fitted_constants(entry: Entry) -> list[Constant]:
-    """Without those that the structure fixes."""
-    return [c for c in entry.parameters if c.name or c.unit or 0 < c.standard_error < math.inf]
+def fitted_constants(model: Model) -> list[Constant]:
+    """Without those that the structure fixes, and with the names that `derive` knows them by."""
+    constants = model.entry().parameters
+    pairs = zip(constants, with_names(constants, model.training.variables), strict=True)
+    return [named for c, named in pairs if c.name or c.unit or 0 < c.standard_error < math.inf]
+
+
+def in_names(entry: Entry) -> Formula | None:
+    """The formula with names in the place of its named constants, if it has any."""
+    return Formula.parse(entry.filling.form) if entry.filling and entry.filling.form else None
 
 
 def correlated(entry: Entry) -> list[str]:
@@ -92,4 +105,6 @@ def template_json(model: Model) -> dict[str, Any]:
         "parts": with_arguments({name: part.form for name, part in filling.parts.items()}),
         "correlations": dict(zip(names, rows, strict=True)),
         "confounded": filling.confounded,
+        "named_form": filling.form,
+        "at_bounds": filling.at_bounds,
     }

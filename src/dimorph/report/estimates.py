@@ -14,9 +14,21 @@ from dimorph.model.model import Constant
 from dimorph.report.findings import Block, Exports, Listing, Sentences
 from dimorph.report.wording import error_text, printable, supported
 
+_NAMED = re.compile(r"\s*(?:([^=<>\[]*?)\s*=)?\s*(.*)", re.DOTALL)
 _MOST_SHOWN = 40  # rows, in a terminal
 _INTERVAL = "95% interval"
 _FIGURES = ("value", "standard error", _INTERVAL)
+
+
+def named_quantities(
+    derive: Callable[[str], list[Constant]], texts: Sequence[str]
+) -> list[Constant]:
+    """Of texts such as "half_life = log(2)/k", where the name may be left out."""
+    quantities = []
+    for text in texts:
+        name, formula = _NAMED.fullmatch(text).groups()  # type: ignore[union-attr]
+        quantities += [found._replace(name=name or formula) for found in derive(formula)]
+    return quantities
 
 
 def listing(estimates: Sequence[Constant]) -> Listing:

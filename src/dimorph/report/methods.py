@@ -42,11 +42,20 @@ def on_the_readings(model: Model) -> list[str]:
     return lines
 
 
+def template_of(model: Model) -> str | None:
+    """Of several, the one that was chosen."""
+    given = model.options.get("template")
+    return model.rivals[0].template if isinstance(given, list) and model.rivals else given
+
+
 def _on_the_form(model: Model) -> str:
-    template = model.options.get("template")
+    entry, given, template = model.entry(), model.options.get("template"), template_of(model)
+    if entry.law and entry.filling:
+        template = f"the {entry.law} form, {entry.filling.form}"
     if not model.was_searched:
-        return f"The model was {template}, and its constants were found by a global search."
-    within = f" within the template {template}" if template else ""
+        among = f", chosen among {len(given)} by its evidence" if isinstance(given, list) else ""
+        return f"The model was {template}{among}."
+    within = f" within the template {template}" if given else ""
     return (
         f"The formula was found{within} by symbolic regression with gene expression programming, "
         f"among {counted(model.run.evaluations, 'candidate')}, and chosen by its Bayesian "

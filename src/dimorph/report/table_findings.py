@@ -24,7 +24,7 @@ from dimorph.report.findings import (
     Sections,
     Sentences,
 )
-from dimorph.report.methods import methods, on_the_readings
+from dimorph.report.methods import methods, on_the_readings, template_of
 from dimorph.report.wording import brief, loss_in_words, r2_text
 
 _STOPS = {
@@ -44,14 +44,19 @@ def table_findings(fit: Assessment) -> Findings:
     model, entry = fit.model, fit.model.entry()
     sides = {quoted(model.training.target): entry.formula}
     sides |= constants.with_left_sides(entry.filling.parts if entry.filling else {})
-    estimated = [*constants.fitted_constants(entry), *fit.derived]
-    front = None
+    estimated = [*constants.fitted_constants(model), *fit.derived]
+    named, front = constants.in_names(entry), None
     if model.was_searched:
         front = Listing([_figures(fit, index) for index in range(len(model.front))], model.chosen)
+    compared = trust.templates_table(model)
     return Findings(
         title=f"A formula for {model.training.target}",
-        front=front,
-        summary=[Equations(sides), estimates.listing(estimated), Sentences(verdict(fit))],
+        front=compared if compared.rows else front,
+        summary=[
+            Equations(sides, dict.fromkeys([*sides][:1], named) if named else {}),
+            estimates.listing(estimated),
+            Sentences(verdict(fit)),
+        ],
         details=partial(_details, fit, front, estimated),
         to_json=partial(_to_json, fit),
         estimates=estimated,
@@ -95,7 +100,7 @@ def verdict(fit: Assessment) -> list[str]:
         rows = counted(fit.untested, "test row")
         lines.append(f"The test leaves out {rows}, in groups that the fit did not see.")
     lines += constants.on_the_constants(model)
-    lines += trust.on_the_rivals(model)
+    lines += trust.on_the_verdict(model) + trust.on_the_rivals(model)
     return [*lines, *_on_what_was_known(model), on_the_search(model)]
 
 
@@ -118,7 +123,7 @@ def _on_the_errors(model: Model) -> list[str]:
 
 def _on_what_was_known(model: Model) -> list[str]:
     training, lines = model.training, []
-    if template := model.options.get("template"):
+    if (template := template_of(model)) and not model.entry().law:
         lines.append(f"The template is {template}.")
     if training.units:
         columns = zip((*training.variables, training.target), training.units, strict=True)
@@ -194,6 +199,7 @@ def _to_json(fit: Assessment) -> dict[str, Any]:
     facts |= {"loss_name": model.loss_name, **trust.trust_json(model, fit.origin)}
     if fit.error_bars:
         facts["chi2_verdict"] = fit.error_bars.verdict(model)
+    facts |= {"law": model.entry().law, "derived": constants.constants_json(fit.derived)}
     facts["methods"] = methods(model)
     return facts | search_json(model, fit.notes) | {"front": front}
 

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dimorph.io.grid import counted, places
-from dimorph.model.model import Entry, Model, Score, r_squared
+from dimorph.model.model import Entry, Model, Rival, Score, r_squared
 from dimorph.report.findings import Listing
-from dimorph.report.wording import brief, percent, r2_text
+from dimorph.report.wording import brief, listed, percent, r2_text
 
 CLOSE = 0.1  # odds against the chosen formula, above which a rival is as good for all we know
 SURPRISE = 0.005  # the chance of a χ² in either tail that is not believed
@@ -44,6 +44,21 @@ def on_the_noise(model: Model, origin: Origin | None, rest: Score | None) -> lis
     return lines
 
 
+def on_the_verdict(model: Model) -> list[str]:
+    """Whether it is a law, and what the checks of the residuals found."""
+    lines = [check.finding for check in model.checks if check.finding]
+    if model.checks and not lines:
+        lines = [f"It passes the checks for {listed([check.name for check in model.checks])}."]
+    if verdict := model.verdict:
+        kind = "may be a law" if verdict.is_law else "is an approximation, and not a law"
+        scores = map(r2_text, (verdict.r2, verdict.plane_r2, verdict.smooth_r2))
+        beside = (
+            "On rows left out its R² is {}, against {} for a plane and {} for a flexible model."
+        )
+        lines.insert(0, f"The formula {kind}. {beside.format(*scores)}")
+    return lines
+
+
 def doubt(model: Model) -> str | None:
     close = [r for r in model.rivals[1:] if r.probability >= CLOSE * model.rivals[0].probability]
     if not close:
@@ -52,12 +67,17 @@ def doubt(model: Model) -> str | None:
     more = f" and {counted(len(close) - 1, 'other')}" if close[1:] else ""
     return (
         f"The data cannot tell this formula (probability {percent(chosen.probability)}) from "
-        f"{brief(best.formula)} ({percent(best.probability)}){more}."
+        f"{best.template or brief(best.formula)} ({percent(best.probability)}){more}."
     )
 
 
 def on_the_rivals(model: Model) -> list[str]:
     lines = [sentence] if (sentence := doubt(model)) else []
+    if model.rivals and model.unmet >= CLOSE:
+        lines.append(
+            f"This formula has a probability of {percent(model.rivals[0].probability)}, and the "
+            f"forms that the search did not meet have {percent(model.unmet)}."
+        )
     several = len(model.options.get("guesses") or ()) > 1
     for rival in sorted((r for r in model.rivals if r.guess), key=lambda rival: rival.guess):
         name = f"guess {rival.guess}" if several else "guess"
@@ -79,9 +99,31 @@ def rivals_table(model: Model) -> Listing:
             "size": str(rival.formula.size),
             "probability": percent(rival.probability),
             "R²": "" if rival.rms is None else r2_text(r_squared(rival.rms, spread)),
-            "formula": brief(rival.formula) + ("  (your guess)" if rival.guess else ""),
+            "formula": _described(rival),
         }
         for rival in model.rivals
+    ]
+    return Listing(rows, chosen=0)
+
+
+def _described(rival: Rival) -> str:
+    origin = rival.template or ("your guess" if rival.guess else "")
+    return brief(rival.formula) + (f"  ({origin})" if origin else "")
+
+
+def templates_table(model: Model) -> Listing:
+    """Where several were compared: each one's probability, and the R² of its best formula."""
+    rivals: dict[str, list[Rival]] = {}
+    for rival in model.rivals:
+        rivals.setdefault(rival.template, []).append(rival)
+    rows = [
+        {
+            "probability": percent(sum(rival.probability for rival in fits)),
+            "R²": r2_text(r_squared(fits[0].rms or 0.0, model.training.spread)),
+            "template": template,
+        }
+        for template, fits in rivals.items()
+        if template
     ]
     return Listing(rows, chosen=0)
 
@@ -95,9 +137,12 @@ def trust_json(model: Model, origin: Origin | None) -> dict[str, Any]:
     return {
         "noise": {"text": str(noise), **sizes, "outliers": outliers},
         "doubt": doubt(model),
+        "verdict": model.verdict,
+        "unmet": model.unmet,
+        "checks": model.checks,
         "rivals": [
             {"formula": str(r.formula), "size": r.formula.size, "probability": r.probability}
-            | {"rms": r.rms, "guess": r.guess or None}
+            | {"rms": r.rms, "guess": r.guess or None, "template": r.template or None}
             for r in model.rivals
         ],
     }
