@@ -30,7 +30,8 @@ def predict(
         float | None,
         typer.Option(
             metavar="LEVEL",
-            help="Add TARGET_low and TARGET_high, which hold a new reading with this probability, such as 0.9.",
+            help="Add TARGET_low and TARGET_high, which hold a new reading with this "
+            "probability, such as 0.9.",
         ),
     ] = None,
     suggest: Annotated[
