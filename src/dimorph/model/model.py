@@ -229,7 +229,7 @@ class Model:
 
     @property
     def loss_name(self) -> str:
-        return self.options.get("loss") or "mse"
+        return "worst" if self.options.get("tolerance") else self.options.get("loss") or "mse"
 
     @property
     def is_squared(self) -> bool:

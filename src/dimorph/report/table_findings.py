@@ -34,7 +34,8 @@ _STOPS = {
     "evaluations": "the evaluations were spent",
     "time": "the time was up",
     "nearly": "it fitted all but a few rows exactly",
-    "settled": "it found nothing better",
+    "settled": "the answer had settled",
+    "digits": "the fit was exact to the table's digits",
     "interrupt": "it was interrupted",
     "running": "this checkpoint was saved",
 }
@@ -66,11 +67,12 @@ def table_findings(fit: Assessment) -> Findings:
 def _figures(fit: Assessment, index: int) -> dict[str, str]:
     """One row of the front, by its headings."""
     model, entry = fit.model, fit.model.front[index]
-    figures = {"size": str(entry.size), "loss": f"{entry.loss:.4g}"}
+    loss = "worst error" if model.loss_name == "worst" else "loss"
+    figures = {"size": str(entry.size), loss: f"{entry.loss:.4g}"}
     if model.is_squared and not entry.has_square:
-        figures["loss"] = f"{Decimal(entry.rms) ** 2:.4g}"
+        figures[loss] = f"{Decimal(entry.rms) ** 2:.4g}"
     if model.run.unseen_rows:
-        figures["unseen loss"] = "" if entry.unseen_loss is None else f"{entry.unseen_loss:.4g}"
+        figures[f"unseen {loss}"] = "" if entry.unseen_loss is None else f"{entry.unseen_loss:.4g}"
     figures["R²"] = r2_text(model.r2(entry))
     if fit.error_bars:
         figures["χ²"] = f"{fit.error_bars.chi2(entry):.5g}"
@@ -111,7 +113,17 @@ def _on_the_errors(model: Model) -> list[str]:
         f"{entry.rms:.4g} on {counted(model.training.rows, 'row')}."
     ]
     unseen = f"on the {model.run.unseen_rows:,} of them that the search did not see"
-    if not model.is_squared:
+    if tolerance := model.options.get("tolerance"):
+        within = "within" if entry.loss <= tolerance else "which is not within"
+        lines.append(
+            f"Its worst error is {entry.loss:.3g}, {within} the tolerance of {tolerance:g}."
+        )
+        lines.append(
+            "The table is too short to check the error between its rows."
+            if entry.unseen_loss is None
+            else f"Between the rows it is {entry.unseen_loss:.3g}, {unseen}."
+        )
+    elif not model.is_squared:
         more = "" if entry.unseen_loss is None else f", and {entry.unseen_loss:.4g} {unseen}"
         lines.append(
             f"The loss, {loss_in_words(model.loss_name)}, is {entry.loss:.4g} on these rows{more}."
