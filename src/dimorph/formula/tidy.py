@@ -23,6 +23,8 @@ def tidied(tree: Node) -> Node:
 
 
 def _tidied(node: Node, args: list[_Term]) -> _Term:
+    if node.op == "neg" and node.args[0].op == CONSTANT:
+        node, args = exact(-node.args[0].value), []
     if node.op == CONSTANT and node.value < 0:
         return _Term(_as_fraction(node.value), _as_fraction(-node.value), True)
     if node.op == CONSTANT:

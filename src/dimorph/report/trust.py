@@ -47,6 +47,11 @@ def on_the_noise(model: Model, origin: Origin | None, rest: Score | None) -> lis
 def on_the_verdict(model: Model) -> list[str]:
     """Whether it is a law, and what the checks of the residuals found."""
     lines = [check.finding for check in model.checks if check.finding]
+    for pole in (check for check in model.checks if not (check.passed or check.finding)):
+        where, names = "", model.training.variables
+        if pole.variable is not None and pole.variable < len(names) and not model.training.units:
+            where = f", at {names[pole.variable]} = {pole.statistic:.3g}"
+        lines.append(f"The formula has a pole near the data{where}.")
     if model.checks and not lines:
         lines = [f"It passes the checks for {listed([check.name for check in model.checks])}."]
     if verdict := model.verdict:
