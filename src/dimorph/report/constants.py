@@ -23,7 +23,7 @@ LEAST_CORRELATION = 0.1  # that is named
 def on_the_constants(model: Model) -> list[str]:
     entry, lines = model.entry(), []
     if entry.law and entry.filling:
-        lines.append(f"This is the {entry.law} form, {entry.filling.form}.")
+        lines.append(f"Its form has a name. {entry.law}: {entry.filling.form}.")
     for name in entry.filling.at_bounds if entry.filling else ():
         lines.append(f"The bound on {name} acts: without it, the fit would take {name} beyond it.")
     return lines + _on_correlations(entry) + _on_the_groups(model)

@@ -12,7 +12,7 @@ from dimorph.formula.export.latex import name_in_latex, text_in_latex
 from dimorph.io.cells import as_text
 from dimorph.model.model import Constant
 from dimorph.report.findings import Block, Exports, Listing, Sentences
-from dimorph.report.wording import error_text, printable, supported
+from dimorph.report.wording import printable, supported
 
 _NAMED = re.compile(r"\s*(?:([^=<>\[]*?)\s*=)?\s*(.*)", re.DOTALL)
 _MOST_SHOWN = 40  # rows, in a terminal
@@ -46,13 +46,14 @@ def section(estimates: Sequence[Constant]) -> list[Block]:
 
 
 def _figures(estimate: Constant) -> dict[str, str]:
-    error = estimate.standard_error
-    ends = [supported(end, error, least_digits=2) for end in (estimate.low, estimate.high)]
+    value, error, *ends = supported(
+        estimate.value, estimate.standard_error, estimate.low, estimate.high
+    )
     return {
         "constant": printable(estimate.name),
         "group": printable(estimate.group or ""),
-        "value": supported(estimate.value, error),
-        "standard error": error_text(error),
+        "value": value,
+        "standard error": error,
         _INTERVAL: " to ".join(ends) if estimate.low < estimate.high else "",
         "unit": estimate.unit,
     }

@@ -51,7 +51,7 @@ def template_of(model: Model) -> str | None:
 def _on_the_form(model: Model) -> str:
     entry, given, template = model.entry(), model.options.get("template"), template_of(model)
     if entry.law and entry.filling:
-        template = f"the {entry.law} form, {entry.filling.form}"
+        template = f"{entry.filling.form} ({entry.law})"
     if not model.was_searched:
         among = f", chosen among {len(given)} by its evidence" if isinstance(given, list) else ""
         return f"The model was {template}{among}."

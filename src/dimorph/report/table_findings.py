@@ -47,7 +47,7 @@ def table_findings(fit: Assessment) -> Findings:
     sides |= constants.with_left_sides(entry.filling.parts if entry.filling else {})
     estimated = [*constants.fitted_constants(model), *fit.derived]
     named, front = constants.in_names(entry), None
-    if model.was_searched:
+    if model.was_searched and model.training.variables:
         front = Listing([_figures(fit, index) for index in range(len(model.front))], model.chosen)
     compared = trust.templates_table(model)
     return Findings(
@@ -112,6 +112,8 @@ def _on_the_errors(model: Model) -> list[str]:
         f"Size {entry.size}; R² {r2_text(model.r2(entry))} and RMS error "
         f"{entry.rms:.4g} on {counted(model.training.rows, 'row')}."
     ]
+    if model.training.source.get("censored"):
+        lines.append("Both count each limit as if it were a value, so they say little.")
     unseen = f"on the {model.run.unseen_rows:,} of them that the search did not see"
     if tolerance := model.options.get("tolerance"):
         within = "within" if entry.loss <= tolerance else "which is not within"
@@ -142,13 +144,14 @@ def _on_what_was_known(model: Model) -> list[str]:
         said = (f"{name} in {unit}" if unit else f"{name} has none" for name, unit in columns)
         lines.append(f"Units: {'; '.join(said)}.")
     if constraints := model.options.get("constraints"):
-        lines.append(f"Every formula of the front obeys: {'; '.join(constraints)}.")
+        subject = "Every formula of the front" if model.was_searched else "The fit"
+        lines.append(f"{subject} obeys: {'; '.join(constraints)}.")
     return lines
 
 
 def on_the_search(model: Model) -> str:
     run, seed = model.run, model.options["seed"]
-    if not model.was_searched:
+    if not (model.was_searched and model.training.variables):
         return f"The fit took {run.seconds:.1f} s with seed {seed}."
     return (
         f"The search tried {counted(run.evaluations, 'formula')} in {run.seconds:.1f} s with "

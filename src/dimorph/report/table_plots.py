@@ -126,7 +126,7 @@ class _FitFigures:
     def draw_parity(self, axes: Axes) -> None:
         y = self.dots.y
         axes.plot(np.sort(y), np.sort(y), color=GREY, lw=1)
-        self.draw_dots(axes, y, self.predicted)
+        self.draw_dots(axes, y, self.predicted, "><")
         for axis in "xy":
             set_scale(axes, axis, np.concatenate([y, self.predicted]), self.log_ratio)
         finish(axes, f"measured {self.target}", "predicted")
@@ -159,7 +159,7 @@ class _FitFigures:
             bars = y - dots.error_bars, y + dots.error_bars
             axes.vlines(x, *bars, colors=[*self.colours[self.series.codes]], lw=0.8)
         set_scale(axes, "x", x)
-        set_scale(axes, "y", y, self.log_ratio)
+        set_scale(axes, "y", np.append(y, self.formula.at(held, dots.labels)), self.log_ratio)
         fine, shown = _reach(axes, x), []
         for code in np.unique(np.linspace(0, len(self.colours) - 1, MOST_CURVES).round()):
             row = self.series.firsts[int(code)]
@@ -185,11 +185,11 @@ class _FitFigures:
         axes.plot(x, shown[0], color=colour, lw=1.6 if self.has_bands else 1, zorder=1.8)
         return shown
 
-    def draw_dots(self, axes: Axes, x: NDArray, y: NDArray) -> None:
+    def draw_dots(self, axes: Axes, x: NDArray, y: NDArray, arrows: str = "^v") -> None:
         outlier, colours = self.dots.outlier, self.colours[self.series.codes]
         censored = np.zeros(len(x)) if self.dots.censored is None else self.dots.censored
         area, alpha = (16, 0.8) if len(x) < MANY else (6, 0.5)
-        for marker, side, scale in (("o", 0, 1), ("^", 1, 2), ("v", -1, 2)):
+        for marker, side, scale in (("o", 0, 1), (arrows[0], 1, 2), (arrows[1], -1, 2)):
             if (rows := (censored == side) & ~outlier).any():
                 style: Any = {"marker": marker, "lw": 0, "alpha": alpha, "zorder": 2}
                 axes.scatter(x[rows], y[rows], scale * area, colours[rows], **style)

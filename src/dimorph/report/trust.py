@@ -54,7 +54,7 @@ def on_the_verdict(model: Model) -> list[str]:
         lines.append(f"The formula has a pole near the data{where}.")
     if model.checks and not lines:
         lines = [f"It passes the checks for {listed([check.name for check in model.checks])}."]
-    if verdict := model.verdict:
+    if (verdict := model.verdict) and not model.training.source.get("censored"):
         kind = "may be a law" if verdict.is_law else "is an approximation, and not a law"
         scores = map(r2_text, (verdict.r2, verdict.plane_r2, verdict.smooth_r2))
         beside = (
@@ -78,7 +78,7 @@ def doubt(model: Model) -> str | None:
 
 def on_the_rivals(model: Model) -> list[str]:
     lines = [sentence] if (sentence := doubt(model)) else []
-    if model.rivals and model.unmet >= CLOSE:
+    if model.verdict and model.verdict.is_law and model.unmet >= CLOSE:
         lines.append(
             f"This formula has a probability of {percent(model.rivals[0].probability)}, and the "
             f"forms that the search did not meet have {percent(model.unmet)}."

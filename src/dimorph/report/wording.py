@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from decimal import Decimal
+from decimal import Context, Decimal
 
 from dimorph.formula.formula import Formula
 from dimorph.formula.grouped import GroupedFormula
 from dimorph.formula.text import number, quoted
 
-_DOUBLE_DIGITS = 16
+_DOUBLE_DIGITS = 15
 _UNSUPPORTED_DIGITS = 6  # of a value that has no error
 _PLAIN_PLACES = range(-4, 6)  # of a first digit that needs no exponent
 _LOSSES = {
@@ -39,26 +39,34 @@ def r2_text(r2: float) -> str:
     return f"{r2:z.{max(4, 1 - math.floor(math.log10(1 - r2)))}f}"
 
 
-def supported(value: float, error: float, least_digits: int = 0) -> str:
-    """To the place of the error's second digit, as the GUM (JCGM 100:2008, 7.2.6) advises."""
+def supported(value: float, error: float, *others: float) -> list[str]:
+    """The value, its error and any others, to the place of the error's second digit.
+
+    So the GUM advises (JCGM 100:2008, 7.2.6).
+    """
     if not (0 < error < math.inf and math.isfinite(value)):
-        return number(float(f"{value:.{_UNSUPPORTED_DIGITS}g}") if error else value)
-    last_place = Decimal(f"{error:.1e}").adjusted() - 1
-    first_place = Decimal(value).adjusted() if value else last_place
-    last_place = min(last_place, first_place + 1 - least_digits) if least_digits else last_place
-    last_place = max(last_place, first_place + 1 - _DOUBLE_DIGITS)
-    rounded = Decimal(value).quantize(Decimal(1).scaleb(last_place))
-    is_plain = max(first_place, last_place) in _PLAIN_PLACES
-    return f"{rounded:z{'f' if is_plain else 'e'}}".replace("+", "")
+        short = float(f"{value:.{_UNSUPPORTED_DIGITS}g}") if error else value
+        return [number(short), "?" if math.isnan(error) else number(error), *map(number, others)]
+    first_place = Decimal(max(abs(value), error)).adjusted()
+    last_place = max(Decimal(f"{error:.1e}").adjusted() - 1, first_place - _DOUBLE_DIGITS)
+    style = "zf" if first_place in _PLAIN_PLACES else "ze"
 
+    def text(figure: float, place: int) -> str:
+        rounded = Decimal(figure).quantize(Decimal(1).scaleb(place), context=Context(prec=999))
+        return f"{rounded:{style}}".replace("+", "")
 
-def error_text(error: float) -> str:
-    return "?" if math.isnan(error) else supported(error, error)
+    # The end of an interval may be far smaller than the error, and keeps two digits.
+    ends = [
+        text(end, min(last_place, Decimal(end).adjusted() - 1))
+        if 0 < abs(end) < math.inf
+        else number(end)
+        for end in others
+    ]
+    return [text(value, last_place), text(error, last_place), *ends]
 
 
 def with_error(value: float, error: float) -> str:
-    text = supported(value, error)
-    return f"{text} ± {error_text(error)}" if 0 < error < math.inf else text
+    return " ± ".join(supported(value, error)[: 2 if 0 < error < math.inf else 1])
 
 
 def loss_in_words(name: str) -> str:
