@@ -16,6 +16,7 @@ class Law(NamedTuple):
     name: str
     formula: str  # in the variable x
     positive: Sequence[str] = ()  # constants
+    common: bool = False
     same_as: str = ""
 
     def written(self, variable: str, columns: Collection[str]) -> Law:

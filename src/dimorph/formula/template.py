@@ -11,6 +11,7 @@ from itertools import count
 from typing import Self
 
 from dimorph.errors import InputError
+from dimorph.formula.laws import Law
 from dimorph.formula.operators import OPERATORS, name_of
 from dimorph.formula.parser import parse, undefined
 from dimorph.formula.text import NAMED_CONSTANTS
@@ -57,8 +58,7 @@ class Template:
     tree: Node
     variables: tuple[str, ...]
     constants: tuple[str, ...]  # in order of first appearance
-    law: str = field(default="", kw_only=True)  # its name, if it is from the catalogue
-    positive: Sequence[str] = field(default=(), kw_only=True)  # constants, as that law has them
+    law: Law | None = field(default=None, kw_only=True, compare=False)  # if it is a named one
 
     @classmethod
     def parse(

@@ -30,7 +30,7 @@ from dimorph.parameters.by_group import differing, identity
 from dimorph.parameters.clock import Clock
 from dimorph.parameters.multistart import Multistart
 
-LAW_COST = 4.0  # nats: the prior of each law
+COMMON_COST, RARE_COST = 3.0, 5.0  # nats: the prior of a law
 SAMPLED_ROWS = 128
 EFFORT = 0.03  # for each constant that is not linear
 JUDGED = 16  # laws, of those that fit the sample best
@@ -66,11 +66,11 @@ def _by_outline() -> dict[tuple[object, ...], tuple[Law, Node]]:
     return {_outline(tree): (law, tree) for law, tree in reversed(_trees(0))}
 
 
-def law_of(tree: Node) -> str:
-    """The name of the law that a tree with named constants spells out, if its signs suit that."""
+def law_of(tree: Node) -> Law | None:
+    """The law that a tree with named constants spells out, if its signs suit that."""
     law, pattern = _by_outline().get(_outline(tree), (None, tree))
     pairs = zip(leaves(pattern), leaves(tree), strict=True)
-    return law.name if law and all(b.value >= identity(a).low for a, b in pairs) else ""
+    return law if all(b.value >= identity(a).low for a, b in pairs) else None
 
 
 def anonymous(tree: Node) -> Node:

@@ -53,8 +53,7 @@ def read_guesses(problem: Problem, options: Options) -> tuple[list[Node], tuple[
 
 def read_template(problem: Problem, text: str, operators: Sequence[str]) -> Template:
     if law := _law(problem, text):
-        template = read_template(problem, law.formula, operators)
-        return replace(template, law=law.name, positive=law.positive)
+        return replace(read_template(problem, law.formula, operators), law=law)
     text, aliases = _without_target(text, problem), short_names(problem.variables)
     if not problem.named and len(problem.variables) == 1:
         aliases["x"] = 0

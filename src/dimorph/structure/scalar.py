@@ -18,6 +18,7 @@ from dimorph.formula.algebra.factoring import without_double_signs
 from dimorph.formula.algebra.regimes import has_narrow_side, hides_a_step
 from dimorph.formula.algebra.simplify import Inexpressible, simplify
 from dimorph.formula.formula import Formula
+from dimorph.formula.laws import Law
 from dimorph.formula.operator_sets import SWITCHES, in_genes, resolve_operators
 from dimorph.formula.tree import (
     ZERO,
@@ -44,7 +45,7 @@ from dimorph.inference.space import Space
 from dimorph.model.model import Entry, Rival
 from dimorph.options import Options
 from dimorph.parameters.by_group import absorbed
-from dimorph.parameters.catalogue import LAW_COST, SAMPLED_ROWS, Catalogue, law_of
+from dimorph.parameters.catalogue import COMMON_COST, RARE_COST, SAMPLED_ROWS, Catalogue, law_of
 from dimorph.parameters.clock import Clock
 from dimorph.parameters.curve_fit import optima
 from dimorph.parameters.dataset import GroupedDataset
@@ -194,9 +195,8 @@ class Structure(Space):
     def as_law(self, fit: Fit, fitter: Fitter) -> Fit:
         return self.catalogue.named(fit, fitter) if self.catalogue else fit
 
-    def law_of(self, tree: Node) -> str:
-        is_named = self.catalogue and any(leaf.name for leaf in leaves(tree))
-        return law_of(tree) if is_named else ""
+    def law_of(self, tree: Node) -> Law | None:
+        return law_of(tree) if self.catalogue and any(leaf.name for leaf in leaves(tree)) else None
 
     @property
     def taken_names(self) -> set[str]:
@@ -259,7 +259,7 @@ class Structure(Space):
     def prior(self, tree: Node) -> tuple[float, str]:
         cost, form = super().prior(tree)
         if law := self.law_of(tree):
-            return LAW_COST, law
+            return COMMON_COST if law.common else RARE_COST, law.name
         if "tanh" in form and "where" in self.operators and self.data.seen >= FEW_ROWS:
             cost += DISGUISE * hides_a_step(tree, self._judged)
         return cost, form
@@ -335,7 +335,7 @@ class Structure(Space):
         tree, known, entry = finalist.fit.tree, finalist.uncertainty, self._entry(finalist)
         if law := self.law_of(tree):
             entry = replace(
-                entry if entry.filling or not known else described(entry, known), law=law
+                entry if entry.filling or not known else described(entry, known), law=law.name
             )
         typical = entry.tree
         entry = self.grouping.entry(entry, finalist) if self.grouping else entry

@@ -20,6 +20,7 @@ from dimorph.constraints.structural import Constraints
 from dimorph.errors import InputError
 from dimorph.formula.algebra.factoring import factored, monic, multiplied_out
 from dimorph.formula.formula import Formula
+from dimorph.formula.laws import Law
 from dimorph.formula.parameter import SHARED
 from dimorph.formula.template import Template
 from dimorph.formula.tree import (
@@ -122,13 +123,13 @@ class Templated(Structure):
     def _named(self, leaf: Node, name: str) -> Node:
         """With all that the template and the constraints say of this constant."""
         rule = self.constraints.constants.get(name, Rule())
-        if name in self.template.positive and rule.low == -math.inf:
+        if self.template.law and name in self.template.law.positive and rule.low == -math.inf:
             rule = rule._replace(low=0.0)
         partition = self.grouping.partition_by(rule.by) if self.grouping and rule.by else SHARED
         return rule.applied(leaf.with_identity(name=name), partition)
 
-    def law_of(self, tree: Node) -> str:
-        return self.template.law or (law_of(tree) if self.is_curve_fit else "")
+    def law_of(self, tree: Node) -> Law | None:
+        return self.template.law or (law_of(tree) if self.is_curve_fit else None)
 
     def from_printed(self, tree: Node) -> Node:
         """With the identities that the template gives its constants."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.likelihood.normal import FAILED, REFIT, Likelihood, Residuals
+from dimorph.model.noise import VARIANCES
 
 TOLERANCE = 24.0  # nats, over the square of the iterations: a smaller gain ends the loop
 CONVERGED = 0.01  # nats: a step that loses less was not too long, but at the optimum
@@ -94,7 +95,7 @@ class Reweighted(Likelihood):
     def deviance(self, problem: LeastSquares, unit: float) -> Callable[[], float]:
         """Under normal noise the weights stay as they are; else it is the likelihood ratio's."""
         best = self._judged(problem, 0)
-        if best.response is None and not best.noise.dispersion:
+        if best.response is None and best.noise.kind not in VARIANCES:
             return super().deviance(problem, unit)
         return lambda: 2 * unit * best.variance * self._descend(problem, REFIT, None).misfit
 
