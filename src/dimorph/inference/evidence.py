@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -205,6 +206,10 @@ class Fitter:
         """Of a new reading. With `outliers`, it lists those rows of the dataset."""
         if fit.error <= self.data.rounding:
             return Noise()
+        if self.data.has_marks:  # the formula's values alone do not tell the noise then
+            noise, rows = fit.residuals.noise, fit.residuals.rows
+            wider = math.sqrt(rows / max(rows - fit.parameters, 1))
+            return replace(noise, absolute=noise.absolute * wider, relative=noise.relative * wider)
         tree = fit.tree if outliers else None
         return self.likelihood.noise(self.values(fit.tree), fit.parameters, tree)
 

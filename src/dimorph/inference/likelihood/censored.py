@@ -6,12 +6,10 @@ The noise is normal on a linear or a logarithmic scale, so a life test gets a lo
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import Self
 
 import numpy as np
 
-from dimorph.formula.tree import Node
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.dataset import padded_copy
 from dimorph.inference.fitting.least_squares import LeastSquares
@@ -113,13 +111,6 @@ class Censored(Reweighted):
         if self.space.precision or not residuals.misfit < math.inf:
             return float(residuals.misfit < math.inf)
         return max(residuals.rows - parameters, 1) / residuals.rows
-
-    def noise(self, p: np.ndarray, parameters: int, tree: Node | None = None) -> Noise:
-        found = self.judge(p)
-        noise, widening = found.noise, math.sqrt(found.rows / max(found.rows - parameters, 1))
-        return replace(
-            noise, absolute=noise.absolute * widening, relative=noise.relative * widening
-        )
 
     def badness(self, residuals: Residuals, loss: float) -> float:
         return residuals.misfit

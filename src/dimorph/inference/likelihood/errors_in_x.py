@@ -16,6 +16,7 @@ from dimorph.inference.dataset import padded_copy
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.likelihood.normal import FAILED, NEARLY_EXACT, Likelihood, Residuals
 from dimorph.kernels.simd.lanes import aligned_copy
+from dimorph.model.noise import Noise
 
 LEAST_TURNS, MOST_TURNS = 3, 60
 SETTLED = 1e-7  # of χ², over the iterations
@@ -27,8 +28,8 @@ class _Adjusted(NamedTuple):
     """A formula's errors, after the inputs have been moved."""
 
     errors: np.ndarray  # as if the formula went on straight from there
-    from_x: np.ndarray  # the variance that the inputs' errors give them
-    variances: np.ndarray  # with that of the target's
+    from_y: float  # σy², in the rows' units
+    variances: np.ndarray  # with what the inputs' errors add
 
     @property
     def chi_squared(self) -> float:
@@ -63,7 +64,12 @@ class ErrorsInX(Likelihood):
         error = (
             error if error <= self.data.rounding else max(error, NEARLY_EXACT * self.data.rounding)
         )
-        return Residuals(misfit, error, self.readings, 1.0, padded_copy(adjusted.variances**-0.5))
+        # A new reading is at a known input. Where little is left for σy², its own error counts.
+        doubt = math.sqrt(2 / np.sum((self.units / adjusted.variances) ** 2))
+        from_y = adjusted.from_y if self.space.precision else math.hypot(adjusted.from_y, doubt)
+        noise = Noise(math.sqrt(from_y * np.median(self.units)))
+        factors = padded_copy(adjusted.variances**-0.5)
+        return Residuals(misfit, error, self.readings, 1.0, factors, noise=noise)
 
     def _aim(
         self, problem: LeastSquares, shifts: np.ndarray | float, target: np.ndarray
@@ -93,7 +99,7 @@ class ErrorsInX(Likelihood):
             variances = from_x + from_y * self.units
             self._aim(problem, shifts * self.sigmas, target)
             problem.solve(min(iterations, 2), padded_copy(variances**-0.5))
-            adjusted = _Adjusted(target - problem.values()[: len(target)], from_x, variances)
+            adjusted = _Adjusted(target - problem.values()[: len(target)], from_y, variances)
             now = adjusted.chi_squared + np.log(variances).sum()
             if not abs(now - before) > SETTLED * len(target) * MOST_TURNS / (1 + iterations):
                 break
@@ -121,8 +127,7 @@ class ErrorsInX(Likelihood):
         return max(len(self.y) - parameters, 1) / len(self.y)
 
     def deviance(self, problem: LeastSquares, unit: float) -> Callable[[], float]:
-        best = self._adjusted(problem, 0, 1.0 if self.space.precision else None)
-        variance = float(np.max((best.variances - best.from_x) / self.units))
+        variance = self._adjusted(problem, 0, 1.0 if self.space.precision else None).from_y
         return lambda: unit * self._adjusted(problem, MOST_TURNS, variance).chi_squared
 
     def badness(self, residuals: Residuals, loss: float) -> float:
