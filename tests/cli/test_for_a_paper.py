@@ -75,6 +75,8 @@ def test_of_two_inputs_the_one_that_is_not_given_is_solved_for(dimorph):
     Path("new.csv").write_text("v,y\n2,6\n")
     table = pd.read_csv(io.StringIO(dimorph("predict", "m.json", "new.csv", "--invert").out))
     assert table.u_predicted[0] == pytest.approx(1.5, rel=0.01)
+    assert model.invert([np.nan], X={"u": 2})["value"].isna().all()
+    assert model.invert([], X={"u": 2}).empty
     with pytest.raises(InputError, match="all but one"):
         model.invert([8])
 

@@ -30,7 +30,7 @@ def test_names_stay_text_and_nothing_is_fetched(report):
     assert not {"script", "b", "i"} & {tag for tag, _ in tags}
     links = [found[key] for _, found in tags for key in ("src", "href") if key in found]
     assert all(link.startswith("data:") for link in links)
-    assert [tag for tag, _ in tags].count("img") == 4 + 2 * len(NAMES)
+    assert [tag for tag, _ in tags].count("img") == 3 + 2 * len(NAMES)
     assert all(f"Along {name}" in text for name in NAMES)
     assert "module dimorph_formula" in "".join(text)
 

@@ -18,7 +18,7 @@ from dimorph.io.table import Table
 from dimorph.io.time_series import run_columns, runs_in, times_in
 from dimorph.model import intervals, suggestion
 from dimorph.model.classes import likeliest, probabilities
-from dimorph.model.inversion import invert
+from dimorph.model.inversion import invert, unknown_of
 from dimorph.model.model import Model, Training
 from dimorph.model.system import Dynamics
 from dimorph.turbulence.flows import STRESSES, Quantities, parse_mapping, recalled_mapping
@@ -70,33 +70,20 @@ def inverted(table: Table, model: Model, level: float) -> Columns:
     Of several inputs, it is the one that the table lacks.
     """
     training, formula = model.training, model.entry().formula
-    y = table.numbers(match_columns(table, training, [training.target])[0])
-    X, used = np.full((len(y), len(training.variables)), np.nan), formula.used_variables
-    given = [name for name in used if name in table.names] if used[1:] else []
-    unknown = [name for name in used if name not in given]
-    if len(unknown) != 1:
-        names = ", ".join(map(repr, used)) or "no input"
-        raise table.error(f"the formula depends on {names}: --invert needs all but one of them")
-    columns = [training.variables.index(name) for name in given]
-    for j, column in zip(columns, match_columns(table, training, given), strict=True):
-        X[:, j] = table.numbers(column)
+    unknown = training.variables[unknown_of(model, table.names)]
+    names = [training.target, *(name for name in formula.used_variables if name != unknown)]
+    columns = [*map(table.numbers, match_columns(table, training, names))]
     labels = labels_in(table, training, {c: model.known_labels(c) for c in training.groups})
-    complete = _in_known_groups(table, formula, labels, np.isfinite(y + X[:, columns].sum(axis=1)))
-    labels = {name: column[complete] for name, column in labels.items()}
-    found = np.full((len(y), 4), np.nan)
-    if complete.any():
-        estimates = invert(model, y[complete], level, X[complete], labels)
-        found[complete] = [(x.value, x.standard_error, x.low, x.high) for x in estimates]
-    (name,) = unknown
-    _remark(
-        table,
-        training,
-        {name: found[:, 0]},
-        complete,
-        found[:, 0],
-        "the curve never has the value, or has it twice",
-    )
-    headings = (f"{name}_{what}" for what in ("predicted", "standard_error", "low", "high"))
+    complete = _in_known_groups(table, formula, labels, np.all(np.isfinite(columns), axis=0))
+    given = dict(zip(names, columns, strict=True)) | labels
+    given = {name: column[complete] for name, column in given.items()}
+    found = np.full((len(complete), 4), np.nan)
+    estimates = invert(model, given[training.target], level, given)
+    for row, x in zip(np.flatnonzero(complete), estimates, strict=True):
+        found[row] = x.value, x.standard_error, x.low, x.high
+    lack = "the curve never has the value, or has it twice"
+    _remark(table, training, {unknown: found[:, 0]}, complete, found[:, 0], lack)
+    headings = (f"{unknown}_{what}" for what in ("predicted", "standard_error", "low", "high"))
     return dict(zip(headings, found.T, strict=True))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dimorph.errors import InputError
+from dimorph.formula.times import in_seconds
 from dimorph.structure.problem import Problem
 
 
@@ -19,7 +20,7 @@ def with_x_sigma(problem: Problem, x_sigma: Mapping[str, Any] | None) -> Problem
     if not hasattr(x_sigma, "keys") or not {*x_sigma.keys()} <= {*problem.variables}:
         known = ", ".join(map(repr, problem.variables[:12]))
         raise InputError(f"x_sigma must be a dict of error bars by variable: {known}")
-    bars = {name: by_row(x_sigma[name], len(problem.X), "x_sigma")[0] for name in x_sigma}
+    bars = {name: _by_row(x_sigma[name], len(problem.X), "x_sigma")[0] for name in dict(x_sigma)}
     if any((errors < 0).any() for errors in bars.values()):
         raise InputError("x_sigma cannot be negative")
     source = problem.source | {"x_sigma": dict.fromkeys(bars, "")}
@@ -30,7 +31,7 @@ def with_y_errors(problems: list[Problem], sigma: Any, censored: Any) -> list[Pr
     """Each may be given for all targets alike, or with a column for each."""
     first, count = problems[0], len(problems)
     if sigma is not None:
-        bars = by_row(sigma, len(first.X), "sigma", count)
+        bars = _by_row(sigma, len(first.X), "sigma", count)
         if first.weights is not None:
             raise InputError("give sample_weight or sigma, not both")
         if (bars <= 0).any():
@@ -40,19 +41,23 @@ def with_y_errors(problems: list[Problem], sigma: Any, censored: Any) -> list[Pr
             replace(p, weights=bars[k] ** -2.0, source=source) for k, p in enumerate(problems)
         ]
     if censored is not None:
-        sides = by_row(censored, len(first.X), "censored", count)
+        sides = _by_row(censored, len(first.X), "censored", count)
         if not np.isin(sides, (-1, 0, 1)).all():
             raise InputError("censored takes 1 for a truth above the reading, -1 for below, or 0")
         problems = [*map(Problem.with_censored, problems, sides)]
     return problems
 
 
-def by_row(given: Any, rows: int, name: str, count: int = 1) -> NDArray[np.float64]:
-    """With shape (count, rows)."""
+def as_floats(given: Any, name: str) -> NDArray[np.float64]:
     try:
-        values = np.broadcast_to(np.asarray(given, np.float64).T, (count, rows)).copy()
+        return np.asarray(in_seconds(given)[0], np.float64)
     except (TypeError, ValueError):
-        raise InputError(f"{name} must be one number, or one for each of {rows:,} rows") from None
-    if not np.isfinite(values).all():
-        raise InputError(f"{name} must be finite")
-    return values
+        raise InputError(f"{name} must hold numbers") from None
+
+
+def _by_row(given: Any, rows: int, name: str, count: int = 1) -> NDArray[np.float64]:
+    """With shape (count, rows)."""
+    values = as_floats(given, name).T
+    if values.shape not in ((), (rows,), (1, rows), (count, rows)) or not np.isfinite(values).all():
+        raise InputError(f"{name} must be one finite number, or one for each of {rows:,} rows")
+    return np.full((count, rows), values)

@@ -16,7 +16,6 @@ from dimorph.errors import InputError
 from dimorph.estimators import readings
 from dimorph.estimators.base import FormulaEstimator, checked_weights, estimates_frame, numbers
 from dimorph.formula.formula import Formula
-from dimorph.formula.times import in_seconds
 from dimorph.io.files import PathLike
 from dimorph.model import inversion, suggestion
 from dimorph.model.model import Model, score
@@ -162,16 +161,10 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
         a frame or a dict with any other inputs and labels; without labels, each group gets a row.
         A value that the curve never has, or has twice, gives NaN.
         """
-        training, values = self._model.training, numbers(np.atleast_1d(y), "y")
-        given = {} if X is None else X
-        if values.ndim != 1 or not hasattr(given, "keys"):
-            raise InputError("invert takes a list of values, and any other inputs by name as X")
-        rows = np.full((len(values), len(training.variables)), np.nan)
-        for j, name in enumerate(training.variables):
-            if name in given:
-                rows[:, j] = readings.by_row(in_seconds(given[name])[0], len(values), name)[0]
-        labels = {n: np.broadcast_to(given[n], len(values)) for n in training.groups if n in given}
-        return estimates_frame(inversion.invert(self._model, values, level, rows, labels))
+        values = readings.as_floats(y, "y").ravel()
+        if X is not None and not hasattr(X, "keys"):
+            raise InputError("X must be a frame or a dict, which names the other inputs")
+        return estimates_frame(inversion.invert(self._model, values, level, () if X is None else X))
 
     def suggest(self, X: ArrayLike, count: int = 1) -> NDArray[np.intp]:
         """The positions of the rows of X that are most worth measuring next, best first."""

@@ -6,7 +6,7 @@ Its interval holds the inputs at which the value lies within the band for a new 
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import Any
 
 import numpy as np
@@ -15,11 +15,10 @@ from numpy.typing import NDArray
 from dimorph.errors import InputError
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.grouped import GroupedFormula
-from dimorph.formula.tree import columns_in
+from dimorph.formula.times import in_seconds
 from dimorph.model.derived import student
 from dimorph.model.intervals import interval
 from dimorph.model.model import Constant, Model
-from dimorph.model.rival_values import Labels
 
 POINTS = 64  # on the range of the data, and as many beyond it, where a crossing is looked for
 FARTHEST = 1e3  # ranges from the data
@@ -28,17 +27,15 @@ BAND_HALVINGS = 16
 
 
 @np.errstate(all="ignore")
-def invert(
-    model: Model, values: Any, level: float = 0.95, X: Any = None, labels: Labels = None
-) -> list[Constant]:
-    """One result for each value and, without `labels`, each group.
+def invert(model: Model, y: Any, level: float = 0.95, given: Any = ()) -> list[Constant]:
+    """One result for each value and, if no labels are given, each group.
 
-    `X` has the other inputs, and NaN in the unknown's column. A value gives NaN if the curve never
-    has it, or has it twice within the range of the data.
+    `given` has the other inputs and the labels, by name. A value gives NaN if the curve never has
+    it, or has it twice within the range of the data.
     """
     formula, rivals = model.entry().formula, model.required_rivals()
-    y = np.atleast_1d(np.asarray(values, float))
-    X, column = _inputs(model, X, len(y))
+    y, column = np.asarray(y, float), unknown_of(model, given)
+    X, labels = _inputs(model, given, len(y))
     groups: list[Any] = [None] * len(y)
     if isinstance(formula, GroupedFormula):
         if not labels:
@@ -74,16 +71,27 @@ def invert(
     return [Constant(name, group and str(group), x, e, "", *ends) for group, x, e, *ends in rows]
 
 
-def _inputs(model: Model, X: Any, count: int) -> tuple[NDArray, int]:
-    """With the unknown's column. An input that is not given and not needed gets a usual value."""
-    names, formula = model.training.variables, model.entry().formula
-    X = np.broadcast_to(np.nan if X is None else np.asarray(X, float), (count, len(names)))
-    absent = np.isnan(X).all(axis=0)
-    unknown = [j for j in sorted(columns_in(formula.tree)) if j < len(names) and absent[j]]
+def unknown_of(model: Model, given: Container[str]) -> int:
+    """The column of the formula's one input, or of that one among several which is not given."""
+    used = model.entry().formula.used_variables
+    unknown = [name for name in used if name not in given] if used[1:] else used
     if len(unknown) != 1:
-        used = ", ".join(map(repr, formula.used_variables)) or "no input"
-        raise InputError(f"the formula depends on {used}: to invert it, give all but one of them")
-    return np.where(absent, np.mean(model.training.ranges, axis=1), X), unknown[0]
+        names = ", ".join(map(repr, used)) or "no input"
+        raise InputError(f"the formula depends on {names}: to invert it, give all but one of them")
+    return model.training.variables.index(unknown[0])
+
+
+def _inputs(model: Model, given: Any, count: int) -> tuple[NDArray, dict[str, Any]]:
+    """With the labels. An input that is not given gets a usual value."""
+    training = model.training
+    X = np.tile(np.mean(training.ranges, axis=1), (count, 1))
+    try:
+        for column, name in enumerate(training.variables):
+            if name in given:
+                X[:, column] = in_seconds(given[name])[0]
+        return X, {n: np.broadcast_to(given[n], count) for n in training.groups if n in given}
+    except ValueError:
+        raise InputError("give each other input once, or once for each value") from None
 
 
 def _crossing(excess: Callable[[Any], NDArray], least: float, most: float, count: int) -> NDArray:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,21 +16,10 @@ from dimorph.model.rival_values import known_rows, values_where_known
 from dimorph.report.dots import Dots, dots_of
 from dimorph.report.estimates import named_quantities
 from dimorph.report.trust import ErrorBars, Origin
+from dimorph.structure.problem import Problem
 
-
-class Observed(Protocol):
-    """Rows of a table, such as those of a problem."""
-
-    @property
-    def X(self) -> NDArray: ...
-    @property
-    def y(self) -> NDArray: ...
-    @property
-    def weights(self) -> NDArray | None: ...
-    @property
-    def labels(self) -> Mapping[str, Any]: ...
-    @property
-    def censored(self) -> NDArray | None: ...
+if TYPE_CHECKING:  # it loads Arrow
+    from dimorph.io.selection import TableData
 
 
 class Assessment(NamedTuple):
@@ -46,7 +35,7 @@ class Assessment(NamedTuple):
     untested: int = 0  # test rows in groups that the chosen formula has no constants for
 
     @classmethod
-    def of(cls, model: Model, rows: Observed) -> Assessment:
+    def of(cls, model: Model, rows: Problem) -> Assessment:
         """On the rows that it was fitted to."""
         if model.training.basis:
             return cls(model)
@@ -54,6 +43,8 @@ class Assessment(NamedTuple):
         with np.errstate(divide="ignore"):
             sigma = rows.weights**-0.5 if has_bars and rows.weights is not None else None
         dots = dots_of(rows.X, rows.y, rows.labels, outliers, rows.weights, sigma, rows.censored)
+        # χ² holds only where each reading is a value, and only the target has errors.
+        has_bars &= rows.censored is None and not rows.x_sigma
         if not (outliers or has_bars):
             return cls(model, dots)
         predicted = model.entry().formula.at(rows.X, rows.labels)
@@ -74,7 +65,7 @@ class Assessment(NamedTuple):
         """Each text is a formula of the constants, which may begin with its name and =."""
         return self._replace(derived=named_quantities(partial(derive, self.model), texts))
 
-    def tested(self, rows: Observed) -> Assessment:
+    def tested(self, rows: TableData) -> Assessment:
         """In the groups that the chosen formula knows. A formula that knows fewer has no score."""
         count, scores = len(rows.y), []
         kept = known_rows(self.model.entry().formula, rows.labels, count)

@@ -56,10 +56,11 @@ def _on_the_form(model: Model) -> str:
         among = f", chosen among {len(given)} by its evidence" if isinstance(given, list) else ""
         return f"The model was {template}{among}."
     within = f" within the template {template}" if given else ""
+    is_law = not model.verdict or model.verdict.is_law
+    criterion = "Bayesian evidence" if is_law else "evidence and its error on rows left out"
     return (
         f"The formula was found{within} by symbolic regression with gene expression programming, "
-        f"among {counted(model.run.evaluations, 'candidate')}, and chosen by its Bayesian "
-        "evidence, which weighs fit against complexity."
+        f"among {counted(model.run.evaluations, 'candidate')}, and chosen by its {criterion}."
     )
 
 

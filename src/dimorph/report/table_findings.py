@@ -178,14 +178,11 @@ def _details(fit: Assessment, front: Listing | None, estimated: list[Constant]) 
 
 
 def front_section(model: Model, front: Listing) -> list[Block]:
-    from dimorph.report.table_plots import of_the_search
+    from dimorph.report.table_plots import of_the_front
 
-    remark = (
-        f"The best formula of each size. The loss is {loss_in_words(model.loss_name)}. "
-        "The progress follows the most probable formula, so a simpler one can raise the loss."
-    )
+    remark = f"The best formula of each size. The loss is {loss_in_words(model.loss_name)}."
     is_in_range = not model.is_squared or model.front[0].has_square
-    return [Sentences([remark]), Plots(of_the_search(model) if is_in_range else []), front]
+    return [Sentences([remark]), Plots([of_the_front(model)] if is_in_range else []), front]
 
 
 def data_section(models: Sequence[Model], notes: Sequence[str]) -> list[Block]:

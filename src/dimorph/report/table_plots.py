@@ -15,7 +15,7 @@ from dimorph.model.noise import Noise
 from dimorph.model.rival_values import values_where_known
 from dimorph.report import drawing
 from dimorph.report.dots import MAX_POINTS, Dots, series_of
-from dimorph.report.drawing import BLUE, GREY, ORANGE, RED, finish, frame, set_scale
+from dimorph.report.drawing import GREY, ORANGE, RED, finish, frame, set_scale
 from dimorph.report.findings import Block, Draw, Plots, Sentences
 
 LEVEL = 0.9  # of the bands
@@ -30,7 +30,7 @@ Panels = list[tuple[str, Draw]]
 
 def overview(model: Model, dots: Dots | None) -> Plots:
     """The front and the fit. A curve fit has its residuals in the place of a front."""
-    front = of_the_search(model)[0]
+    front = of_the_front(model)
     if dots is None:
         return Plots([front])
     figures = _FitFigures(model, dots)
@@ -48,11 +48,8 @@ def fit_sections(model: Model, dots: Dots) -> dict[str, list[Block]]:
     }
 
 
-def of_the_search(model: Model) -> Panels:
-    return [
-        ("Loss against size", partial(_draw_front, model)),
-        ("Progress of the search", partial(_draw_history, model)),
-    ]
+def of_the_front(model: Model) -> tuple[str, Draw]:
+    return "Loss against size", partial(_draw_front, model)
 
 
 def _draw_front(model: Model, axes: Axes) -> None:
@@ -61,15 +58,6 @@ def _draw_front(model: Model, axes: Axes) -> None:
     if np.isfinite(unseen).any():
         axes.plot(sizes, np.where(unseen, unseen, np.nan), "x", color=GREY, label="unseen rows")
     drawing.draw_front(sizes, losses, model.chosen, "loss", axes)
-
-
-def _draw_history(model: Model, axes: Axes) -> None:
-    steps = [(evaluations, loss) for evaluations, _, loss, _ in model.run.history if evaluations]
-    steps.append((max(model.run.evaluations, 1), steps[-1][1] if steps else model.entry().loss))
-    counts, losses = np.transpose(steps)
-    axes.step(counts, drawing.loss_axis(axes, losses), ".-", where="post", color=BLUE, ms=3)
-    set_scale(axes, "x", counts)
-    finish(axes, "formulas tried", "loss")
 
 
 class _FitFigures:
