@@ -20,7 +20,9 @@ import sympy
 from dimorph import SymbolicRegressor
 from dimorph.kernels.gep.generation import evolve
 from dimorph.kernels.workspace import workspace
-from dimorph.studies.gender import Cell, named_problem, run_cells
+from dimorph.studies.gender.cells import Cell
+from dimorph.studies.gender.problems import named_problem
+from dimorph.studies.gender.runs import run_cells
 
 GENERATIONS = 300
 
@@ -144,8 +146,8 @@ def ferreira() -> None:
     ]:
         changes = shared | rates | {"genes": genes, "mutation": 2 / (13 * genes)}
         cell = Cell(replace(named_problem(name), changes=changes), "gep", population, generations)
-        best = run_cells([cell], 1000, n_jobs=1)[0].best[:, -1]
-        print(f"problem {name}: {np.mean(best <= cell.problem.tolerance):.0%}, Ferreira {hers}%")
+        successes = run_cells([cell], 1000, n_jobs=1).groupby("run").success.last()
+        print(f"problem {name}: {successes.mean():.0%}, Ferreira {hers}%")
 
 
 if __name__ == "__main__":

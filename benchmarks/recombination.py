@@ -14,7 +14,7 @@ import numpy as np
 
 from dimorph.studies.recombination import Setting, run_settings
 from dimorph.studies.recombination.model import simulate
-from dimorph.studies.recombination.predictions import predict
+from dimorph.studies.recombination.tables import predict
 
 CASES = [
     Setting(crossover, block, 2500, rate, generations=200)

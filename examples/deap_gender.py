@@ -17,8 +17,8 @@ from deap import gp
 from scipy.stats import quantile_test
 
 from dimorph import pair_by_gender
-from dimorph.studies.gender import StudyProblem, named_problem
-from dimorph.studies.intervals import share_interval
+from dimorph.studies.gender.problems import StudyProblem, named_problem
+from dimorph.studies.gender.tables import share_interval
 
 POPULATION, TOURNAMENT, CROSSOVER, MUTATION, MAX_HEIGHT = 100, 7, 0.8, 0.2, 6
 

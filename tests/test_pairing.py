@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from dimorph import InputError, pair_by_gender
-from dimorph.studies.gender import named_problem
+from dimorph.studies.gender.problems import named_problem
 
 COSTS = np.array([3, 1, 1, np.nan, 7, 2, np.inf, 2, 0.5])
 ERRORS = np.array([1, 2, 3, 4, 5, -1, -2, -3, -4.0])

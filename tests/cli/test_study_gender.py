@@ -6,7 +6,7 @@ import pytest
 
 from dimorph.cli.main import run
 from dimorph.kernels import jit
-from dimorph.studies.gender import cells
+from dimorph.studies.gender import runs as study_runs
 
 
 @pytest.fixture
@@ -63,7 +63,7 @@ def test_an_interrupted_study_resumes_without_a_folder(study, monkeypatch, tmp_p
     options = "--problem 2 --population 20 --generations 9 --runs 20 --jobs 1"
     study(options.replace("9", "1"))  # so that the engine is loaded before the cache moves
     monkeypatch.setattr(jit, "CACHE", tmp_path)
-    batches, real = [], cells._run_batch
+    batches, real = [], study_runs.run_batch
 
     def interrupted_once(*job):
         batches.append(job)
@@ -71,7 +71,7 @@ def test_an_interrupted_study_resumes_without_a_folder(study, monkeypatch, tmp_p
             raise KeyboardInterrupt
         return real(*job)
 
-    monkeypatch.setattr(cells, "_run_batch", interrupted_once)
+    monkeypatch.setattr(study_runs, "run_batch", interrupted_once)
     study(options, status=130)
     stored, before = len(next(tmp_path.iterdir()).read_text().split("\n")) - 1, len(batches)
     assert "Problem 2: 20 runs" in study(options).out

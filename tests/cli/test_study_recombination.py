@@ -61,7 +61,7 @@ def test_the_whole_study_in_miniature(tmp_path):
 def test_the_highest_bearable_rate_lies_between_two_that_were_run():
     base = Setting("none", 1, 100, 0, population=100, generations=200)
     outcomes = run_settings([replace(base, mutation_rate=m) for m in (0.003, 0.02, 0.08)], 1)
-    best, _, to_99, to_75 = tables.text({"mutation_rates": outcomes}).split()[-4:]
+    best, _, to_99, to_75 = tables.text([("mutation_rates", o) for o in outcomes]).split()[-4:]
     assert float(best) == float(to_99) == 0.3
     assert 2 < float(to_75) < 8
 

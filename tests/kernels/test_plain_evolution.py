@@ -10,7 +10,9 @@ from dimorph.kernels.expr.karva import decode
 from dimorph.kernels.gep.generation import evolve
 from dimorph.kernels.gep.population import BALANCING_TRIES
 from dimorph.kernels.workspace import workspace
-from dimorph.studies.gender import Cell, StudyProblem, named_problem, run_cells
+from dimorph.studies.gender.cells import Cell
+from dimorph.studies.gender.problems import StudyProblem, named_problem
+from dimorph.studies.gender.runs import run_cells
 
 X = np.random.default_rng(0).uniform(-2, 2, (203, 2))
 Y = np.sin(X[:, 0]) + X[:, 1] ** 2 - 1
@@ -113,6 +115,4 @@ def test_ferreiras_problems_are_solved_about_as_often_as_she_reports(
     changes = dict.fromkeys(rates, 0.1) | {"one_point": 0.5, "mutation": 2 / (13 * genes)}
     changes |= {"genes": genes, "head": 6, "constants": (), "mating_share": 1}
     cell = Cell(replace(named_problem(problem), changes=changes), "gep", population, generations)
-    assert (
-        np.mean(run_cells([cell], 100, n_jobs=1)[0].best[:, -1] <= cell.problem.tolerance) > least
-    )
+    assert run_cells([cell], 100, n_jobs=1).groupby("run").success.last().mean() > least

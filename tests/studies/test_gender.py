@@ -1,23 +1,21 @@
 import numpy as np
+import pandas as pd
 import pytest
 
 from dimorph.errors import InputError
 from dimorph.kernels.gep.generation import evolve
 from dimorph.kernels.workspace import workspace
-from dimorph.studies.gender import (
-    Cell,
-    cells,
-    diversity,
-    named_problem,
-    run_cells,
+from dimorph.studies.gender import runs
+from dimorph.studies.gender.cells import MAIN, METHODS, Cell, plan
+from dimorph.studies.gender.problems import named_problem, table_problem
+from dimorph.studies.gender.runs import Reading, mean_courses, run_batch, run_cells
+from dimorph.studies.gender.tables import (
+    bootstrap,
+    share_interval,
     summarize,
-    table_problem,
+    to_json,
+    with_interval,
 )
-from dimorph.studies.gender.cells import CellRuns
-from dimorph.studies.gender.measures import error_change
-from dimorph.studies.gender.methods import MAIN, METHODS
-from dimorph.studies.gender.plan import plan
-from dimorph.studies.intervals import middle_95, resampled_means, share_interval
 
 P1, P2, P3, SINE = map(named_problem, ["1", "2", "3", "sine"])
 
@@ -48,8 +46,8 @@ def test_the_grid_and_its_extension():
 
 
 def test_every_method_gets_the_same_evaluations():
-    for outcome in run_cells([Cell(SINE, method, 40, 60) for method in METHODS], 2, n_jobs=1):
-        assert outcome.evaluations.tolist() == [[640, 1040, 1240]] * 2
+    readings = run_cells([Cell(SINE, method, 40, 60) for method in METHODS], 2, n_jobs=1)
+    assert readings.evaluations.tolist() == [640, 1040, 1240] * 2 * len(METHODS)
 
 
 def test_a_reading_is_the_best_of_the_generations_that_fit_the_budget():
@@ -60,34 +58,35 @@ def test_a_reading_is_the_best_of_the_generations_that_fit_the_budget():
             more = evolve(workspace(), island, cell.sample, cell.rules, 1, np.zeros(0))
             spent.append(spent[-1] + more)
             best.append(island.ranking.costs.min())
-        for count, (fitness, _, _) in zip(cell.counts, cells.run_once(cell, 0, run), strict=True):
-            last = max(0, np.searchsorted(spent[1:], cell.budget(count), side="right") - 1)
-            assert fitness == pytest.approx(best[last], abs=P2.tolerance)
-            late += last < count
+        for reading in run_batch(cell, 0, range(run, run + 1)):
+            last = max(0, np.searchsorted(spent[1:], reading.budget, side="right") - 1)
+            assert reading.best_fitness == pytest.approx(best[last], abs=P2.tolerance)
+            late += last < reading.generations
     assert late
 
 
 def test_a_long_run_serves_a_shorter_count_on_any_number_of_cores():
-    (long,) = run_cells([Cell(P2, "ggep", 40, 100)], 25, n_jobs=2)
-    (short,) = run_cells([Cell(P2, "ggep", 40, 50)], 25, n_jobs=1)
-    assert (long.best[:, :2] == short.best).all()
-    assert (run_cells([short.cell], 25, seed=1, n_jobs=1)[0].best != short.best).any()
+    long = run_cells([Cell(P2, "ggep", 40, 100)], 25, n_jobs=2).query("generations <= 50")
+    short, other = (run_cells([Cell(P2, "ggep", 40, 50)], 25, seed, n_jobs=1) for seed in (0, 1))
+    assert list(long.best_fitness) == list(short.best_fitness) != list(other.best_fitness)
 
 
 def test_gender_by_sign_beats_both_others_on_problem_2():
-    outcomes = run_cells([Cell(P2, method, 60) for method in MAIN], 150, n_jobs=1)
-    gep, ggep, random = (summarize(outcome)["success_rate"] for outcome in outcomes)
+    readings = run_cells([Cell(P2, method, 60) for method in MAIN], 150, n_jobs=1)
+    gep, ggep, random = (row["success_rate"] for row in to_json(summarize(readings)))
     assert ggep > max(gep, random) > 0.15
 
 
 def test_a_study_resumes_from_a_torn_journal_and_reuses_nothing_else(tmp_path, monkeypatch):
     journal, cell = tmp_path / "journal", Cell(P2, "gep", 20, 30)
-    (whole,) = run_cells([cell], 30, n_jobs=1, journal=journal)
+    whole = run_cells([cell], 30, n_jobs=1, journal=journal)
     journal.write_bytes(journal.read_bytes()[:-20])
-    batches, real = [], cells._run_batch
-    monkeypatch.setattr(cells, "_run_batch", lambda *job: batches.append(job) or real(*job))
+    batches, real = [], runs.run_batch
+    monkeypatch.setattr(runs, "run_batch", lambda *job: batches.append(job) or real(*job))
     for _ in range(2):
-        assert (run_cells([cell], 30, n_jobs=1, journal=journal)[0].best == whole.best).all()
+        assert run_cells([cell], 30, n_jobs=1, journal=journal).best_fitness.equals(
+            whole.best_fitness
+        )
         assert len(batches) == 1
     run_cells([cell], 10, seed=1, journal=journal)
     run_cells([Cell(P2, "gep", 20, 31), Cell(P2, "ggep", 20, 30)], 10, journal=journal)
@@ -97,14 +96,17 @@ def test_a_study_resumes_from_a_torn_journal_and_reuses_nothing_else(tmp_path, m
 
 
 def test_the_measures_follow_equations_7_and_8():
-    best, seconds = np.array([[0.0], [0.01], [0.5], [1.49]]), np.array([[1.0], [1], [3], [3]])
-    outcome = CellRuns(Cell(P1, "gep", 20, 30), best, seconds, seconds)
-    summary = summarize(outcome)
+    ends = [(0.0, True, 1.0), (0.01, True, 1.0), (0.5, False, 3.0), (1.49, False, 3.0)]
+    gep = pd.DataFrame(Reading(run, 30, 320, 320, *end) for run, end in enumerate(ends))
+    gep = gep.assign(**Cell(P1, "gep", 20, 30).keys)
+    (summary,) = to_json(summarize(gep))
     expected = {"success_rate": 0.5, "success_speed": 0.25, "mean_best_fitness": 0.5, "seconds": 2}
     for name, value in expected.items():
         low, high = summary[f"{name}_interval"]
         assert low < summary[name] == value < high
-    assert error_change(outcome._replace(best=0.8 * best), outcome)[0] == pytest.approx(-0.2)
+    both = pd.concat([gep, gep.assign(method="ggep", best_fitness=0.8 * gep.best_fitness)])
+    changes = [row["against_gep"] for row in to_json(summarize(both.assign(success=None)))]
+    assert changes == [None, pytest.approx(-0.2)]
 
 
 def test_the_interval_of_a_share_is_wilsons():
@@ -115,7 +117,9 @@ def test_the_interval_of_a_share_is_wilsons():
 
 def test_the_bootstrap_covers_the_true_mean():
     samples = np.random.default_rng(0).exponential(size=(300, 100))
-    covered = [low < 1 < high for low, high in (middle_95(resampled_means(s)) for s in samples)]
+    covered = [
+        low < 1 < high for _, low, high in (with_interval(bootstrap(pd.Series(s))) for s in samples)
+    ]
     assert 0.9 < np.mean(covered) < 0.98
 
 
@@ -128,7 +132,7 @@ def test_a_table_is_scaled_and_must_vary():
 
 
 def test_following_a_population_shows_the_balance_that_gender_keeps():
-    means = diversity.mean_courses([Cell(P2, m, 60, 20) for m in ("gep", "ggep")], 8, 0, n_jobs=1)
+    means = mean_courses([Cell(P2, m, 60, 20) for m in ("gep", "ggep")], 8, 0, n_jobs=1)
     gep, ggep = (means[means.method == m].set_index("generation") for m in ("gep", "ggep"))
     assert ggep.rarer_sign[10:].mean() > 40 > gep.rarer_sign[10:].mean()
     assert gep.diversity[20] < gep.diversity[0] <= 100

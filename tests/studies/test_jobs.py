@@ -4,11 +4,12 @@ import time
 from concurrent.futures import CancelledError
 from functools import partial
 
+import numpy as np
 import pytest
 
 from dimorph.errors import InputError
-from dimorph.studies.intervals import mean_interval, median_time
 from dimorph.studies.jobs import run_jobs, stop_if_cancelled
+from dimorph.studies.recombination.outcome import mean_interval, median_time
 
 
 def test_results_keep_the_jobs_order_and_are_reported_as_they_end():
@@ -57,8 +58,8 @@ def test_zero_workers_are_refused():
 
 def test_mean_interval_uses_students_t():
     half = 2.776 * math.sqrt(2.5 / 5)
-    assert mean_interval([1, 2, 3, 4, 5]) == pytest.approx((3 - half, 3 + half), abs=1e-3)
-    assert mean_interval([1]) is None
+    assert mean_interval(np.arange(1, 6)) == pytest.approx((3 - half, 3 + half), abs=1e-3)
+    assert mean_interval(np.ones(1)) is None
 
 
 def test_runs_that_never_finish_count_in_the_median():

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dimorph.studies.recombination import Setting, corrected, run_settings, theory
-from dimorph.studies.recombination.predictions import predict
+from dimorph.studies.recombination.tables import predict
 from dimorph.studies.recombination.theory import Pairs
 
 

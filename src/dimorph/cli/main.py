@@ -17,8 +17,7 @@ from dimorph.cli.evolve import evolve
 from dimorph.cli.export import export
 from dimorph.cli.fit import fit
 from dimorph.cli.predict import predict
-from dimorph.cli.study_gender import gender
-from dimorph.cli.study_recombination import recombination
+from dimorph.cli.study import gender, recombination
 from dimorph.errors import InputError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)

@@ -1,14 +1,15 @@
-"""What the `dimorph study` commands share: options, and the folder that they write to."""
+"""`dimorph study gender` and `dimorph study recombination`."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Mapping
+import json
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import typer
 
-from dimorph.cli.common import say
+from dimorph.cli import common
+from dimorph.cli.common import one_line, say
+from dimorph.errors import InputError
 from dimorph.io.overwriting import check_outputs, make_folder, write_output
 
 Generations = Annotated[int, typer.Option(help="The length of a run.")]
@@ -19,17 +20,181 @@ Out = Annotated[
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
 
-
 KIND = "a result of a study"
 
 
-def check_results(folder: Path, names: Iterable[str], force: bool) -> None:
+def _check_results(folder: Path, tables: list[str], figures: list[str], force: bool) -> None:
     """Fails before the runs, not after them."""
+    names = [f"{name}.csv" for name in tables] + [f"{name}.png" for name in figures]
     make_folder(folder)
     check_outputs([(folder / name, KIND) for name in names], [], force)
 
 
-def write_results(folder: Path, files: Mapping[str, str | bytes]) -> None:
+def _write_results(folder: Path, files: Mapping[str, str | bytes]) -> None:
     for name, content in files.items():
         write_output(folder / name, content, KIND)
     say(f"The results are in {folder}")
+
+
+def _part(metavar: str, text: str) -> Any:
+    panel = "Part of the grid; each option may be repeated"
+    return typer.Option(metavar=metavar, help=text, rich_help_panel=panel)
+
+
+def gender(
+    context: typer.Context,
+    problem: Annotated[
+        list[str] | None, _part("NAME", "1, 2 or 3; or sine or scattered, which vary 3.")
+    ] = None,
+    population: Annotated[list[int] | None, _part("N", "Default: 20 to 800.")] = None,
+    method: Annotated[
+        list[str] | None, _part("NAME", "gep, ggep, random, or one of those of --extended.")
+    ] = None,
+    table: Annotated[
+        list[Path] | None, _part("FILE", "Measurements, as a problem with no exact answer.")
+    ] = None,
+    generations: Generations = 300,
+    runs: Annotated[int, typer.Option(help="Runs for each cell.")] = 100,
+    seed: Seed = 0,
+    extended: Annotated[
+        bool,
+        typer.Option("--extended", help="Also test the outlook, each part of gender, and sine."),
+    ] = False,
+    jobs: Jobs = -1,
+    scheduler: common.Scheduler = None,
+    out: Out = None,
+    force: common.ForceFolder = False,
+    as_json: AsJson = False,
+    target: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Of each --table. Default: the last.")
+    ] = None,
+    sheet: common.Sheet = None,
+    separator: common.Separator = None,
+    decimal: common.Decimal = None,
+    header: common.Header = None,
+    encoding: common.Encoding = None,
+) -> None:
+    """Does gender help, and why? Runs the paper's Table II and Figures 4 to 7.
+
+    An interrupted study resumes when the same command is given again.
+    """
+    from dimorph.io.selection import Choice, for_fitting
+    from dimorph.io.table import ReadOptions, read_table
+    from dimorph.kernels import jit
+    from dimorph.kernels.gep.generation import evolve
+    from dimorph.kernels.workspace import MAX_ROWS
+    from dimorph.parallel.threads import thread_count
+    from dimorph.settings import whole_number
+    from dimorph.studies.gender import tables
+    from dimorph.studies.gender.cells import plan
+    from dimorph.studies.gender.problems import PAPER, named_problem, table_problem
+    from dimorph.studies.gender.runs import MOST_RUNS, fingerprint, mean_courses, run_cells
+
+    if target and not table:
+        raise InputError("--target names a column of --table, but no table is given")
+    usual = [*PAPER, "sine"] if extended else [] if table else PAPER
+    problems = [named_problem(name) for name in _names(problem) or usual]
+    reading = ReadOptions(sheet, separator, decimal, header, encoding)
+    for path in dict.fromkeys(table or ()):
+        taken = {*PAPER, *(known.name for known in problems)}
+        name = one_line(path.name if path.name not in taken else str(path.absolute()))
+        data = for_fitting(read_table(path, reading), Choice(target))
+        say(*data.notes)
+        if len(data.y) > MAX_ROWS:
+            say(f"{name} has {len(data.y):,} rows; all runs use a sample of at most {MAX_ROWS:,}.")
+        problems.append(table_problem(name, data.X, data.y))
+    cells = plan(problems, _names(method), population or (), generations, extended)
+    whole_number("the number of runs", runs, 1, MOST_RUNS)
+    whole_number("the seed", seed, 0)
+    workers: dict = {"n_jobs": thread_count(jobs), "progress": True}
+    workers["executor"] = common.cluster_for(context, scheduler)
+    journal = jit.CACHE and jit.CACHE / f"gender-{fingerprint(cells, seed)}-{runs}.jsonl"
+    if out:
+        pictures = ["figure4", "figure5", "figure6", "figure7", "methods", "courses"]
+        _check_results(out, ["runs", "summary", "table2", "courses"], pictures, force)
+        journal = out / "journal.jsonl"
+
+    say(f"Seed {seed}")
+    if not scheduler and not jit.is_compiled(evolve):
+        say("Compiling the engine for this machine. Only the first run does this.")
+    readings = run_cells(cells, runs, seed, journal=journal, **workers)
+    summary = tables.summarize(readings)
+    typer.echo(json.dumps(tables.to_json(summary), indent=2) if as_json else tables.text(summary))
+    if out:
+        from dimorph.studies.gender.figures import images
+
+        courses = mean_courses(cells if extended else [], runs, seed, **workers)
+        _write_results(out, tables.csv_files(readings, summary, courses) | images(summary, courses))
+    elif journal:
+        journal.unlink(missing_ok=True)
+
+
+def _names(options: list[str] | None) -> list[str]:
+    names = (name.strip().lower() for option in options or () for name in option.split(","))
+    return list(dict.fromkeys(names))
+
+
+def _one(text: str) -> Any:
+    panel = "One setting, in place of the paper's figures"
+    return typer.Option(help=text, case_sensitive=False, rich_help_panel=panel)
+
+
+def recombination(
+    context: typer.Context,
+    block: Annotated[
+        int | None, _one("Bits in a parity block. 1, the default, is the linear fitness.")
+    ] = None,
+    mutation_rate: Annotated[
+        float | None, _one("The chance that a bit flips. Default: 0.25 / genome length.")
+    ] = None,
+    genome_length: Annotated[
+        int | None, _one("In bits. Default: 100 blocks, or 1000 if linear.")
+    ] = None,
+    crossover: Annotated[
+        Literal["uniform", "block"] | None, _one("Mix single bits (the default) or whole blocks.")
+    ] = None,
+    population: Annotated[int, typer.Option(help="Parents in a generation.")] = 500,
+    generations: Generations = 2500,
+    runs: Annotated[int, typer.Option(help="Runs for each curve.")] = 5,
+    seed: Seed = 0,
+    extended: Annotated[
+        bool, typer.Option("--extended", help="Also test the paper's conjectures and the remedy.")
+    ] = False,
+    jobs: Jobs = -1,
+    scheduler: common.Scheduler = None,
+    out: Out = None,
+    force: common.ForceFolder = False,
+    as_json: AsJson = False,
+) -> None:
+    """When does recombination beat mutation? Runs the paper's Figures 1 and 2."""
+    from dimorph.studies.recombination import experiments, tables
+    from dimorph.studies.recombination.outcome import affordable_workers, run_settings
+
+    chosen = block, genome_length, mutation_rate, crossover
+    if all(option is None for option in chosen):
+        plan = experiments.paper(population, generations)
+        if extended:
+            plan |= experiments.extended(population, generations)
+    elif extended:
+        raise InputError(
+            "--extended has settings of its own: leave out --block, --mutation-rate, "
+            "--genome-length and --crossover"
+        )
+    else:
+        plan = experiments.one_setting(*chosen, population, generations)
+    settings = [setting for group in plan.values() for setting in group]
+    affordable_workers(settings, runs, seed, jobs)  # refuses before anything is written
+    cluster = common.cluster_for(context, scheduler)
+    if out:
+        _check_results(out, ["summary", "curves", "theory_gaps"], list(plan), force)
+
+    say(f"Seed {seed}")
+    outcomes = iter(
+        run_settings(settings, runs, seed, n_jobs=jobs, executor=cluster, progress=True)
+    )
+    results = [(name, next(outcomes)) for name, group in plan.items() for _ in group]
+    typer.echo(json.dumps(tables.summaries(results), indent=2) if as_json else tables.text(results))
+    if out:
+        from dimorph.studies.recombination.figures import images
+
+        _write_results(out, tables.csv_files(results) | images(results))

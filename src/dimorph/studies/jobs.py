@@ -1,28 +1,14 @@
 """Runs a study's independent jobs on all cores or on a cluster, with a progress bar."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, Executor, as_completed
-from contextlib import ExitStack, suppress
-from pathlib import Path
-from typing import TypeVar
+from contextlib import nullcontext
+from typing import Any
 
-import psutil
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from dimorph.parallel.threads import is_abandoned, thread_count, threads
-
-T = TypeVar("T")
-
-
-def free_memory() -> int:
-    """In bytes. In a container, no more than its limit."""
-    free = int(psutil.virtual_memory().available)
-    with suppress(OSError, ValueError):  # ValueError: the limit is "max"
-        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return free
 
 
 def stop_if_cancelled() -> None:
@@ -32,32 +18,26 @@ def stop_if_cancelled() -> None:
 
 
 def run_jobs(
-    jobs: Sequence[Callable[[], T]],
+    jobs: Sequence[Callable],
     *,
     n_jobs: int = -1,
     executor: Executor | None = None,
     progress: bool = False,
-    on_result: Callable[[int, T], None] | None = None,
-) -> list[T]:
+    on_result: Callable[[int, Any], None] = lambda index, result: None,
+) -> list:
     """Each job's result, in the jobs' order. The first error cancels the jobs that are left.
 
     The jobs run on `executor`, or else on `n_jobs` threads. `progress` shows a bar on standard
     error. `on_result` gets each job's index and result as it ends, in the calling thread.
     """
-    with ExitStack() as stack:
-        pool = executor or stack.enter_context(threads(thread_count(n_jobs)))
-        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-        bar = Progress(*columns, console=Console(stderr=True), redirect_stdout=False)
-        if progress:
-            stack.enter_context(bar)
-        task = bar.add_task("Runs", total=len(jobs))
+    console = Console(stderr=True, quiet=not (progress and jobs))
+    columns = *Progress.get_default_columns(), MofNCompleteColumn()
+    bar = Progress(*columns, console=console, redirect_stdout=False, redirect_stderr=progress)
+    with nullcontext(executor) if executor else threads(thread_count(n_jobs)) as pool, bar:
         futures = {pool.submit(job): index for index, job in enumerate(jobs)}
         try:
-            for future in as_completed(futures):
-                result = future.result()
-                if on_result:
-                    on_result(futures[future], result)
-                bar.advance(task)
+            for future in bar.track(as_completed(futures), len(jobs), description="Runs"):
+                on_result(futures[future], future.result())
         finally:
             for future in futures:
                 future.cancel()

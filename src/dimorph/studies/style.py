@@ -1,8 +1,7 @@
 """The look that the studies' figures share. It uses no pyplot, so it needs no display."""
 
-from __future__ import annotations
-
 import io
+import re
 from collections.abc import Iterator
 from itertools import cycle
 from typing import Any
@@ -13,15 +12,21 @@ from matplotlib.figure import Figure
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "0.55", "0.1")
-# The columns that hold a theory's curve.
-DASHES = {"The paper's equations": ":", "With the least repair": "-.", "Corrected theory": "--"}
+THEORIES = {  # the columns that hold a theory's curve, each with its dashes and its label
+    "paper": (":", "The paper's equations"),
+    "paper_mended": ("-.", "With the least repair"),
+    "corrected": ("--", "Corrected theory"),
+}
 
 
 def facets(
-    table: pd.DataFrame, by: list[str], title: str, rows: int = 1, share_y: bool = True
+    table: pd.DataFrame, title: str, rows: int = 1, share_y: bool = True
 ) -> Iterator[tuple[Axes, pd.DataFrame]]:
-    """A panel of one new figure for each group of rows. `title` is a format of the columns."""
-    groups = table.groupby(by, sort=False)
+    """A panel of one new figure for each title, which is a format of the columns.
+
+    If the table has the column `measure`, each of those gets its own panels.
+    """
+    groups = table.groupby([*re.findall(r"{(\w+)", title), *table.filter(["measure"])], sort=False)
     columns = -(-len(groups) // rows)
     figure = Figure(figsize=(max(3.3 * columns, 7.5), 2.9 * rows + 0.9), layout="constrained")
     panels = figure.subplots(rows, columns, sharey=share_y, squeeze=False).flat
@@ -36,28 +41,25 @@ def lines(
     table: pd.DataFrame,
     x: str,
     y: str,
-    by: list[str],
-    title: str,
+    label: str,
+    title: str = "",
     rows: int = 1,
     style: str = "o-",
+    share_y: bool = False,
     **axes: Any,
 ) -> Any:
-    """A figure with a line for each `label`, in the band from y_low to y_high if there is one.
-
-    A `y` of "value" stands for several measures, each named by the column `measure`.
-    """
-    colours = dict(zip(table.label.unique(), cycle(COLOURS)))
-    for panel, group in facets(table, by, title, rows, share_y=y != "value"):
-        for label, line in group.groupby("label", sort=False):
-            panel.plot(line[x], line[y], style, ms=3, color=colours[label], label=label)
+    """A line for each value of `label`, in the band from y_low to y_high if there is one."""
+    colours = dict(zip(table[label].unique(), cycle(COLOURS)))
+    for panel, group in facets(table, title, rows, share_y):
+        for name, line in group.groupby(label, sort=False):
+            panel.plot(line[x], line[y], style, ms=3, color=colours[name], label=name)
             if f"{y}_low" in line:
                 band = line[f"{y}_low"], line[f"{y}_high"]
-                panel.fill_between(line[x], *band, color=colours[label], alpha=0.2, lw=0)
-            for name, dashes in DASHES.items():
-                if name in line and line[name].notna().any():
-                    panel.plot(line[x], line[name], dashes, color="black", lw=0.8, label=name)
-        measure = group.measure.iloc[0] if y == "value" else y
-        panel.set(xlabel=_in_words(x), ylabel=_in_words(measure))
+                panel.fill_between(line[x], *band, color=colours[name], alpha=0.2, lw=0)
+            for theory, curve in line.filter(THEORIES).dropna(axis=1).items():
+                dashes, words = THEORIES[str(theory)]
+                panel.plot(line[x], curve, dashes, color="black", lw=0.8, label=words)
+        panel.set(xlabel=_in_words(x), ylabel=_in_words(group.iloc[0].get("measure", y)))
         if (group[y] > 0).any():  # else there is nothing to put on a logarithmic axis
             panel.set(**axes)
     return panel.figure
@@ -71,13 +73,13 @@ def _in_words(column: str) -> str:
 def to_png(figure: Any) -> bytes:
     """The figure with one legend below it, in which each label stands once."""
     entries = {
-        label: handle
+        line.get_label(): line
         for panel in figure.axes
-        for handle, label in zip(*panel.get_legend_handles_labels(), strict=True)
+        for line in panel.get_legend_handles_labels()[0]
     }
     columns = int(figure.get_figwidth() / 1.9)
     figure.legend(
-        entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False
+        handles=entries.values(), loc="outside lower center", ncols=columns, frameon=False
     )
     figure.savefig(image := io.BytesIO(), format="png", dpi=100)
     return image.getvalue()

@@ -1,7 +1,5 @@
 """The paper's Figures 4 to 7, and the figures of the further experiments."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,28 +7,30 @@ import numpy as np
 import pandas as pd
 from matplotlib.colors import LogNorm
 
-from dimorph.studies.gender.diversity import MEASURES
-from dimorph.studies.gender.methods import MAIN, METHODS
+from dimorph.studies.gender.cells import MAIN
 from dimorph.studies.gender.problems import PAPER
 from dimorph.studies.gender.tables import final
 from dimorph.studies.style import COLOURS, facets, lines, to_png
 
-_LABELS = {name: method.label for name, method in METHODS.items()}
 _SPEED_COLOURS = LogNorm(1 / 6, 6, clip=True)
+_COURSES = {
+    "diversity": "Distinct fitness values\nin the population (%)",
+    "parent_diversity": "Distinct fitness values\namong the parents (count)",
+    "males": "Males, who undershoot (%)",
+    "rarer_sign": "The rarer sign of the error (%)",
+}
 
 
 def _success(grid: pd.DataFrame, x: str, held: str, wanted: Sequence[int]) -> Any:
     """At the paper's values of `held` where the study has them, and otherwise at its largest."""
     present = sorted(set(grid[held]))
-    values = [value for value in wanted if value in present] or present[-len(wanted) :]
-    cells = grid[grid[held].isin(values)]
+    cells = grid[grid[held].isin(set(wanted) & set(present) or present[-len(wanted) :])]
     title, rows = f"Problem {{problem}}, {held} {{{held}}}", cells.problem.nunique()
-    return lines(cells, x, "success_rate", ["problem", held], title, rows, ylim=(-0.02, 1.02))
+    return lines(cells, x, "success_rate", "method", title, rows, share_y=True, ylim=(-0.02, 1.02))
 
 
 def _speed(grid: pd.DataFrame) -> Any:
-    title = "Problem {problem}: success speed, GGEP ÷ GEP"
-    for panel, cells in facets(grid, ["problem"], title):
+    for panel, cells in facets(grid, "Problem {problem}: success speed,\nGGEP ÷ GEP"):
         speeds = cells.pivot_table("success_speed", ["method", "generations"], "population")
         ratios = speeds.loc["ggep"] / speeds.loc["gep"]
         shades = _SPEED_COLOURS(ratios.to_numpy())
@@ -39,9 +39,8 @@ def _speed(grid: pd.DataFrame) -> Any:
             label = f"{ratio:.1f}".replace("nan", "–").replace("inf", "∞")
             panel.text(column, row, label, ha="center", va="center", size=8)
         panel.set_xticks(range(ratios.shape[1]), ratios.columns, size=8)
-        panel.set_yticks(range(ratios.shape[0]), ratios.index)
+        panel.set_yticks(range(len(ratios)), ratios.index)
         panel.set(xlabel="Population", ylabel="Generations")
-        panel.title.set_fontsize(10)
         panel.grid(False)
     return panel.figure
 
@@ -50,10 +49,9 @@ def _methods(cells: pd.DataFrame) -> Any:
     """Every method's success rate, against a line at GGEP's. Problem 1 is too easy to tell."""
     cells = cells[cells.problem != "1"] if cells.problem.nunique() > 1 else cells
     cells = cells[cells.population.isin(cells.population[~cells.method.isin(MAIN)])]
-    title = "Problem {problem}, population {population}"
-    for panel, group in facets(cells, ["problem", "population"], title):
-        panel.hlines(group.label, group.success_rate_low, group.success_rate_high, COLOURS[0])
-        panel.plot(group.success_rate, group.label, "o", color=COLOURS[0])
+    for panel, group in facets(cells, "Problem {problem}, population {population}"):
+        panel.hlines(group.method, group.success_rate_low, group.success_rate_high, COLOURS[0])
+        panel.plot(group.success_rate, group.method, "o", color=COLOURS[0])
         for rate in group.success_rate[group.method == "ggep"]:
             panel.axvline(rate, color="0.6", lw=1, zorder=1)
         panel.set(xlim=(0, 1.03), xlabel="Success rate")
@@ -63,25 +61,20 @@ def _methods(cells: pd.DataFrame) -> Any:
 
 def images(summary: pd.DataFrame, courses: pd.DataFrame) -> dict[str, bytes]:
     """Each figure for which the study has the cells, by its file's name."""
-    summary, figures = summary.assign(label=summary.method.map(_LABELS)), {}
-    exact = summary[summary.problem.isin(PAPER)]
+    exact, figures, title = summary[summary.problem.isin(PAPER)], {}, "Problem {problem}"
     if len(grid := exact[exact.method.isin(MAIN)]):
         figures["figure4"] = _success(grid, "population", "generations", (50, 100, 200, 300))
         figures["figure5"] = _success(grid, "generations", "population", (60, 80, 140, 200))
         if {"gep", "ggep"} <= set(grid.method):
             figures["figure6"] = _speed(grid)
-        fitness = final(grid).rename(columns=lambda c: c.replace("mean_best_fitness", "value"))
-        fitness = fitness.assign(measure="mean best fitness")
         figures["figure7"] = lines(
-            fitness, "population", "value", ["problem"], "Problem {problem}", yscale="log"
+            final(grid), "population", "mean_best_fitness", "method", title, yscale="log"
         )
     if len(grid) < len(exact):
         figures["methods"] = _methods(final(exact))
     if len(courses):
-        courses = courses.assign(label=courses.method.map(_LABELS)).rename(columns=MEASURES)
-        long = courses.melt(["problem", "label", "generation"], [*MEASURES.values()], "measure")
-        long, rows = long.sort_values("problem", kind="stable"), long.problem.nunique()
-        figures["courses"] = lines(
-            long, "generation", "value", ["problem", "measure"], "Problem {problem}", rows, "-"
-        )
+        long = courses.melt(["problem", "method", "generation"], [*_COURSES], "measure")
+        long = long.replace({"measure": _COURSES}).sort_values("problem", kind="stable")
+        rows = long.problem.nunique()
+        figures["courses"] = lines(long, "generation", "value", "method", title, rows, "-")
     return {f"{name}.png": to_png(figure) for name, figure in figures.items()}

@@ -25,10 +25,6 @@ class StudyProblem:
     changes: dict[str, Any] = field(default_factory=dict)  # to the presets, which are problem 3's
     populations: tuple[int, ...] = LARGE
 
-    @property
-    def title(self) -> str:
-        return f"Problem {self.name}" if self.name in PAPER else self.name
-
 
 def named_problem(name: str) -> StudyProblem:
     """Problem "1", "2" or "3". "sine" adds sin(πx) to 3, and "scattered" takes random points."""

@@ -1,29 +1,17 @@
-"""The settings of each experiment, and their results by name."""
-
-from __future__ import annotations
+"""The settings of each experiment, by its name."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
 from dimorph.studies.recombination.model import Setting
-from dimorph.studies.recombination.outcome import Outcome, summarize
 
 Plan = dict[str, list[Setting]]
-Results = Mapping[str, list[Outcome]]
 
 BLOCK_SIZES = (2, 5, 10, 15, 25)
 MUTATION_RATES = (0.00001, 0.0001, 0.00025, 0.006)
 _BOTH = ("none", "uniform")
-
-
-def summaries(results: Results) -> list[dict[str, Any]]:
-    return [
-        {"experiment": name, **summarize(outcome)}
-        for name, outcomes in results.items()
-        for outcome in outcomes
-    ]
 
 
 def _usual_length(block: int) -> int:
@@ -31,81 +19,65 @@ def _usual_length(block: int) -> int:
 
 
 def _grid(
-    base: Setting, crossovers: Iterable[str], blocks: Iterable[int], rates: Iterable[float]
+    crossovers: Iterable[str], blocks: Iterable[int], rates: Iterable[float], *size: Any
 ) -> list[Setting]:
+    """`size` is the rest of a `Setting`, from the population on."""
     return [
-        replace(base, crossover=kind, block=b, genome_length=_usual_length(b), mutation_rate=m)
-        for kind in crossovers
+        Setting(crossover, b, _usual_length(b), m, *size)
+        for crossover in crossovers
         for m in rates
         for b in blocks
     ]
 
 
-def _linear(population: int, generations: int) -> Setting:
-    return Setting("none", 1, _usual_length(1), 0.0, population, generations)
-
-
 def one_setting(
-    block: int,
-    genome_length: int | None,
-    mutation_rate: float | None,
-    crossover: str,
-    population: int,
-    generations: int,
+    block: int | None, length: int | None, rate: float | None, crossover: str | None, *size: Any
 ) -> Plan:
-    length = _usual_length(block) if genome_length is None else genome_length
-    sexual = Setting(crossover, block, length, 0.0, population, generations)
-    rate = 1 / (4 * length) if mutation_rate is None else mutation_rate
-    sexual = replace(sexual, mutation_rate=rate)
+    """With and without sex. What is None is as in the paper's model."""
+    block = 1 if block is None else block
+    length = _usual_length(block) if length is None else length
+    sexual = Setting(crossover or "uniform", block, length, 0.0, *size)
+    sexual = replace(sexual, mutation_rate=1 / (4 * length) if rate is None else rate)
     return {"setting": [sexual, replace(sexual, crossover="none")]}
 
 
-def paper(population: int, generations: int) -> Plan:
-    base = _linear(population, generations)
+def paper(*size: int) -> Plan:
     return {
-        "figure1": _grid(base, _BOTH, [1], [0.00025, 0.006]),
-        "figure2": _grid(base, _BOTH, BLOCK_SIZES, MUTATION_RATES),
+        "figure1": _grid(_BOTH, [1], [0.00025, 0.006], *size),
+        "figure2": _grid(_BOTH, BLOCK_SIZES, MUTATION_RATES, *size),
     }
 
 
 def extended(population: int, generations: int) -> Plan:
     """What the paper only conjectures, and crossover that keeps blocks whole."""
-    base = _linear(population, generations)
+    size, on_plateau = (population, generations), (["uniform"], BLOCK_SIZES, [0.00001])
     return {
         "fixed_mb": [
             setting
             for product in (0.0005, 0.005)
             for b in BLOCK_SIZES
-            for setting in _grid(base, _BOTH, [b], [product / b])
+            for setting in _grid(_BOTH, [b], [product / b], *size)
         ],
-        "information": _information(base),
+        # Each run lasts well past a fitness of 0.8, if it gets there at a useful pace.
+        "information": [
+            Setting(crossover, 1, length, flips / length, population, time)
+            for length in (100, 300, 1000, 3000, 10_000)
+            for crossover, time in (("none", length // 2), ("uniform", 3 * math.isqrt(length)))
+            for flips in (0.25, 0.5, 1, 2)
+        ],
         "plateau": [
-            replace(setting, population=size, generations=2 * generations)
-            for size in (50, 100, 200, 500, 1000)
-            for setting in _grid(base, ["uniform"], BLOCK_SIZES, [0.00001])
+            setting
+            for parents in (50, 100, 200, 500, 1000)
+            for setting in _grid(*on_plateau, parents, 2 * generations)
         ],
-        "clones": _grid(replace(base, clones=True), ["uniform"], BLOCK_SIZES, [0.00001]),
-        "mutation_rates": _mutation_rates(base),
-        "no_mutation": _grid(base, _BOTH, (1, *BLOCK_SIZES), [0.0]),
-        "remedy": _grid(base, (*_BOTH, "block"), BLOCK_SIZES, MUTATION_RATES),
+        "clones": [replace(setting, clones=True) for setting in _grid(*on_plateau, *size)],
+        # mG doubles from 1/128 to past what either kind bears. High rates are slow to simulate.
+        "mutation_rates": [
+            Setting(crossover, b, G, 2**k / G, *size)
+            for b, G, top in ((1, 100, 4), (1, 1000, 5), (2, 200, 4), (5, 500, 3), (25, 2500, 3))
+            for crossover in _BOTH
+            for k in range(-7, top + 1)
+        ],
+        "no_mutation": _grid(_BOTH, (1, *BLOCK_SIZES), [0.0], *size),
+        "remedy": _grid((*_BOTH, "block"), BLOCK_SIZES, MUTATION_RATES, *size),
     }
-
-
-def _information(base: Setting) -> list[Setting]:
-    """Each run lasts well past a fitness of 0.8, if it gets there at a useful pace."""
-    return [
-        Setting(crossover, 1, length, flips / length, base.population, generations)
-        for length in (100, 300, 1000, 3000, 10_000)
-        for crossover, generations in (("none", length // 2), ("uniform", 3 * math.isqrt(length)))
-        for flips in (0.25, 0.5, 1, 2)
-    ]
-
-
-def _mutation_rates(base: Setting) -> list[Setting]:
-    """mG doubles from 1/128 to past what either kind bears. High rates are slow to simulate."""
-    return [
-        replace(base, crossover=kind, block=b, genome_length=length, mutation_rate=2**k / length)
-        for b, length, top in ((1, 100, 4), (1, 1000, 5), (2, 200, 4), (5, 500, 3), (25, 2500, 3))
-        for kind in _BOTH
-        for k in range(-7, top + 1)
-    ]

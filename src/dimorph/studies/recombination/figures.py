@@ -1,69 +1,46 @@
 """The figures. A line is the mean of the runs, and its band spans them."""
 
-from __future__ import annotations
-
-from typing import Any
-
 import pandas as pd
 
-from dimorph.studies.recombination.experiments import Results
-from dimorph.studies.recombination.outcome import Outcome
-from dimorph.studies.recombination.predictions import VERSIONS
-from dimorph.studies.recombination.tables import best_information, curves, frame
+from dimorph.studies.recombination.tables import Results, curves, frame
 from dimorph.studies.style import lines, to_png
 
-# Of each figure of fitness against time: what has a line, what has a panel, the title and the rows.
-_CURVES = {
-    "setting": ("kind", ["b"], "b = {b}, G = {G}, N = {N}, m = {m}", 1),
-    "figure1": ("kind", ["mG"], "mG = {mG:g}", 1),
-    "figure2": ("b", ["kind", "m"], "{kind}, m = {m}", 2),
-    "remedy": ("kind", ["m", "b"], "b = {b}, m = {m}", 2),
+_CURVES = {  # of each figure of fitness against time: what has a line, the titles and the rows
+    "setting": ("kind", "b = {b}, G = {G}, N = {N}, m = {m}", 1),
+    "figure1": ("kind", "mG = {mG:g}", 1),
+    "figure2": ("blocks", "{kind}, m = {m}", 2),
+    "remedy": ("kind", "m = {m}, b = {b}", 2),
 }
 
 
-def _figure(name: str, outcomes: list[Outcome]) -> Any:
-    table = frame(outcomes).assign(label=lambda table: table.kind)
-    if name in _CURVES:
-        return _fitness(table, outcomes, *_CURVES[name], few=name == "remedy")
-    if name == "information":
-        best = best_information(table).assign(**{VERSIONS["paper"]: _information_by_theory})
-        return lines(best, "G", "bits_per_generation", ["b"], "", xscale="log", yscale="log")
-    if name == "plateau":
-        table["label"] = table.b.map("b = {}".format)
-        measures = ["plateau_generations", "diversity_after_plateau"]
-        long = table.melt(["label", "N"], measures, "measure")
-        return lines(long, "N", "value", ["measure"], "", xscale="log", yscale="log")
-    measures = ["generations_to_converge", "final_fitness"]
-    long = table.melt(["label", "b", "G", "mG"], measures, "measure")
-    return lines(long, "mG", "value", ["measure", "b", "G"], "b = {b}, G = {G}", 2, xscale="log")
-
-
-def _fitness(
-    table: pd.DataFrame,
-    outcomes: list[Outcome],
-    line: str,
-    by: list[str],
-    title: str,
-    rows: int,
-    few: bool,
-) -> Any:
-    """Time is logarithmic, since one panel holds runs of 20 generations and of 2,000."""
-    if few:
-        table = table.query("b in (2, 10, 25) and mutation_rate in (0.0001, 0.006)")
-    table = table.assign(label=table.b.map("b = {}".format) if line == "b" else table.kind)
-    each = pd.concat({k: curves(outcomes[k])[1:] for k in table.index}).droplevel(1)
-    names = VERSIONS | {"lowest": "fitness_low", "highest": "fitness_high"}
-    long = table[["label", "kind", "b", "G", "N", "m", "mG"]].join(each.rename(columns=names))
-    return lines(long, "generation", "fitness", by, title, rows, "-", xscale="log")
-
-
-def _information_by_theory(table: pd.DataFrame) -> Any:
-    """MacKay (2003), chapter 19: one bit a generation without sex, and √G with it."""
-    return (table.G**0.5).where(table.crossover != "none", 1)
-
-
 def images(results: Results) -> dict[str, bytes]:
-    names = [
-        name for name in results if name in (*_CURVES, "information", "plateau", "mutation_rates")
-    ]
-    return {f"{name}.png": to_png(_figure(name, results[name])) for name in names}
+    """Time is logarithmic, since one panel holds runs of 20 generations and of 2,000."""
+    whole, figures = frame(results), {}
+    whole["blocks"] = whole.b.map("b = {}".format)
+    for name, table in whole.groupby("experiment"):
+        if name == "remedy":
+            table = table.query("b in (2, 10, 25) and mutation_rate in (0.0001, 0.006)")
+        if name in _CURVES:
+            long = curves(results, table).query("generation > 0")
+            long = long.rename(columns={"lowest": "fitness_low", "highest": "fitness_high"})
+            figures[name] = lines(
+                long, "generation", "fitness", *_CURVES[name], "-", True, xscale="log"
+            )
+        if name == "information":
+            best = table.groupby(["b", "kind", "G"], as_index=False).bits_per_generation.max()
+            # MacKay (2003), chapter 19: one bit a generation without sex, and √G with it.
+            best["paper"] = (best.G**0.5).where(best.kind == "sexual", 1)
+            figures[name] = lines(
+                best, "G", "bits_per_generation", "kind", "b = {b}", xscale="log", yscale="log"
+            )
+        if name == "plateau":
+            long = _long(table, "plateau_generations", "diversity_after_plateau")
+            figures[name] = lines(long, "N", "value", "blocks", xscale="log", yscale="log")
+        if name == "mutation_rates":
+            long = _long(table, "generations_to_converge", "final_fitness")
+            figures[name] = lines(long, "mG", "value", "kind", "b = {b}, G = {G}", 2, xscale="log")
+    return {f"{name}.png": to_png(figure) for name, figure in figures.items()}
+
+
+def _long(table: pd.DataFrame, *measures: str) -> pd.DataFrame:
+    return table.melt(["kind", "blocks", "b", "G", "N", "mG"], measures, "measure")

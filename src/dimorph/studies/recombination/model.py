@@ -17,12 +17,9 @@ from dimorph.studies.jobs import stop_if_cancelled
 
 Fitness = Callable[[np.ndarray], ArrayLike]
 
-_CROSSOVERS = {
-    "none": bitstrings.NO_CROSSOVER,
-    "uniform": bitstrings.UNIFORM_CROSSOVER,
-    "block": bitstrings.BLOCK_CROSSOVER,
-}
+_CROSSOVERS = ("none", "uniform", "block")  # in the order of the kernel's codes
 _WORDS_BETWEEN_CHECKS = 50_000_000  # about a tenth of a second
+_WORDS_PER_FLIP = 500  # the work of flipping all bits of a word, against that of crossing it
 
 
 @dataclass(frozen=True)
@@ -61,7 +58,7 @@ class Setting:
 
     @property
     def scheme(self) -> bitstrings.Scheme:
-        crossover = _CROSSOVERS[self.crossover]
+        crossover = _CROSSOVERS.index(self.crossover)
         return bitstrings.Scheme(
             int(self.blocks), int(self.block), crossover, float(self.mutation_rate)
         )
@@ -69,10 +66,10 @@ class Setting:
 
 def working_bytes(setting: Setting, fitness: Fitness | None = None) -> int:
     """The memory that one run needs while it lasts."""
-    size, scheme = int(setting.population), setting.scheme
-    packed = bitstrings.population_bytes(size, scheme.blocks, scheme.block)
+    size, (blocks, block, *_) = int(setting.population), setting.scheme
     # A user's function gets a byte for each bit, and unpacking makes one copy on the way.
-    return packed + (4 * size * scheme.blocks * scheme.block if fitness else 0)
+    unpacked = 4 * size * blocks * block if fitness else 0
+    return bitstrings.population_bytes(size, blocks, block) + unpacked
 
 
 def simulate(setting: Setting, seed: int, run: int, fitness: Fitness | None = None) -> np.ndarray:
@@ -81,44 +78,27 @@ def simulate(setting: Setting, seed: int, run: int, fitness: Fitness | None = No
     population = bitstrings.new_population(setting.population, scheme, new_state(seed, run))
     if setting.clones:
         population.parents[1:] = population.parents[0].copy()
+    parents, scores = population.parents, population.scores
     history = np.empty((setting.generations + 1, 2))
-    history[0, 1] = bitstrings.diversity(population.parents, scheme)
-    if fitness is None:
-        _evolve_on_parity(population, scheme, history)
+    history[0, 1] = bitstrings.diversity(parents, scheme)
+    if fitness:
+        history[0, 0] = _evaluate(fitness, bitstrings.unpack(parents, scheme)).mean()
+        for row in history[1:]:
+            stop_if_cancelled()
+            bitstrings.breed(population, scheme)
+            values = _evaluate(fitness, bitstrings.unpack(population.children, scheme))
+            scores[:] = np.unique(values, return_inverse=True)[1]  # ranks, with ties kept
+            bitstrings.select(population)
+            row[:] = values[population.survivors].mean(), bitstrings.diversity(parents, scheme)
     else:
-        _evolve_on(fitness, population, scheme, history)
+        bitstrings.count_odd_blocks(parents, scheme.block, scores)
+        history[0, 0] = scores[: len(parents)].mean() / scheme.blocks
+        work = population.children.size * (1 + _WORDS_PER_FLIP * scheme.mutation_rate)
+        stride = max(1, int(_WORDS_BETWEEN_CHECKS / work))
+        for start in range(1, len(history), stride):
+            stop_if_cancelled()
+            bitstrings.evolve(population, scheme, history[start : start + stride])
     return history
-
-
-def _evolve_on_parity(
-    population: bitstrings.BitPopulation, scheme: bitstrings.Scheme, history: np.ndarray
-) -> None:
-    bitstrings.count_odd_blocks(population.parents, scheme.block, population.scores)
-    history[0, 0] = population.scores[: len(population.parents)].mean() / scheme.blocks
-    work = population.children.size * (1 + 500 * scheme.mutation_rate)
-    stride = max(1, int(_WORDS_BETWEEN_CHECKS / work))
-    for start in range(1, len(history), stride):
-        stop_if_cancelled()
-        bitstrings.evolve(population, scheme, history[start : start + stride])
-
-
-def _evolve_on(
-    fitness: Fitness,
-    population: bitstrings.BitPopulation,
-    scheme: bitstrings.Scheme,
-    history: np.ndarray,
-) -> None:
-    history[0, 0] = _evaluate(fitness, bitstrings.unpack(population.parents, scheme)).mean()
-    for row in history[1:]:
-        stop_if_cancelled()
-        bitstrings.breed(population, scheme)
-        values = _evaluate(fitness, bitstrings.unpack(population.children, scheme))
-        population.scores[:] = np.unique(values, return_inverse=True)[1]  # ranks, ties kept
-        bitstrings.select(population)
-        row[:] = (
-            values[population.survivors].mean(),
-            bitstrings.diversity(population.parents, scheme),
-        )
 
 
 def _evaluate(fitness: Fitness, genomes: np.ndarray) -> np.ndarray:

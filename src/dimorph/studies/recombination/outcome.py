@@ -1,22 +1,25 @@
-"""Several runs of a setting, and what is measured on them."""
+"""Several runs of a setting, on parity or on a user's fitness, and what is measured on them."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from dataclasses import asdict, dataclass, field
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
 from decimal import Decimal
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
+from scipy.special import stdtrit
 
 from dimorph.errors import InputError
 from dimorph.parallel.threads import thread_count
 from dimorph.settings import whole_number
-from dimorph.studies.intervals import mean_interval, median_time
-from dimorph.studies.jobs import free_memory, run_jobs
+from dimorph.studies.jobs import run_jobs
 from dimorph.studies.recombination.model import Fitness, Setting, simulate, working_bytes
 
 CONVERGED = 0.99
@@ -52,12 +55,30 @@ class Outcome:
         return float(self.fitness[:, -1].mean())
 
 
+def median_time(times: Any) -> float | None:
+    """The median of times in which infinity means "never", or None if that is the median."""
+    median = float(np.median(times))
+    return median if median < math.inf else None
+
+
+def mean_interval(sample: np.ndarray) -> tuple[float, float] | None:
+    """Student's 95% interval for the mean, or None for a single value."""
+    if len(sample) < 2:
+        return None
+    error = stdtrit(len(sample) - 1, 0.975) * sample.std(ddof=1) / math.sqrt(len(sample))
+    return sample.mean() - error, sample.mean() + error
+
+
 def summarize(outcome: Outcome) -> dict[str, Any]:
-    """A setting and its measures, as plain values, for a fitness that is a share of the optimum."""
+    """A setting and its measures, as plain values, for a fitness that is a share of the optimum.
+
+    A block holds 2f − 1 bits, so the climb from 0.7 to 0.8 gains 0.2 bits for each.
+    """
     ends = outcome.generations_to(PLATEAU_END)
     left = [
         run[int(end)] for run, end in zip(outcome.diversity, ends, strict=True) if end < math.inf
     ]
+    climb = median_time(list(map(_time_to_climb, outcome.fitness)))
     return {
         "reproduction": outcome.setting.reproduction,
         **asdict(outcome.setting),
@@ -69,23 +90,18 @@ def summarize(outcome: Outcome) -> dict[str, Any]:
         "final_fitness_interval": mean_interval(outcome.fitness[:, -1]),
         "plateau_generations": median_time(ends),
         "diversity_after_plateau": float(np.mean(left)) if left else None,
-        "bits_per_generation": _bits_per_generation(outcome),
+        "bits_per_generation": 0.2 * outcome.setting.blocks / climb if climb else None,
     }
 
 
-def _bits_per_generation(outcome: Outcome) -> float | None:
-    """The pace from a fitness of 0.7 to 0.8, counting 2f − 1 bits for each block."""
-    times = [_time_at(run, 0.8) - _time_at(run, 0.7) for run in outcome.fitness]
-    time = median_time([math.inf if math.isnan(each) else each for each in times])
-    return 0.2 * outcome.setting.blocks / time if time else None
-
-
-def _time_at(run: np.ndarray, level: float) -> float:
-    """Interpolated, because sex can cross the whole span in two or three generations."""
-    after = int(np.argmax(run >= level))
-    if after == 0:
-        return math.nan
-    return float(after - (run[after] - level) / (run[after] - run[after - 1]))
+def _time_to_climb(run: np.ndarray) -> float:
+    """From a fitness of 0.7 to 0.8. It is interpolated, since sex may need only two generations."""
+    levels = np.array([0.7, 0.8])
+    after = np.argmax(run[:, None] >= levels, axis=0)
+    if not after.all():
+        return math.inf
+    start, end = after - (run[after] - levels) / (run[after] - run[after - 1])
+    return end - start
 
 
 def run_settings(
@@ -102,42 +118,108 @@ def run_settings(
     """An outcome for each setting, which depends on the seed and on nothing else."""
     workers = affordable_workers(settings, runs, seed, n_jobs, fitness)
     distinct = list(dict.fromkeys(settings))
-    jobs = [
-        partial(simulate, setting, seed, run, fitness)
-        for setting in distinct
-        for run in range(runs)
-    ]
-    histories = run_jobs(jobs, n_jobs=workers, executor=executor, progress=progress)
-    outcomes = {}
-    for index, setting in enumerate(distinct):
-        stacked = np.stack(histories[index * runs : (index + 1) * runs], axis=1)
-        outcomes[setting] = Outcome(setting, seed, target, *stacked.T)
-    return [outcomes[setting] for setting in settings]
+    jobs = [partial(simulate, each, seed, run, fitness) for each in distinct for run in range(runs)]
+    histories = iter(run_jobs(jobs, n_jobs=workers, executor=executor, progress=progress))
+    stacked = {each: np.stack([next(histories) for _ in range(runs)], 1) for each in distinct}
+    return [Outcome(each, seed, target, *stacked[each].T) for each in settings]
+
+
+def free_memory() -> int:
+    """In bytes. In a container, no more than its limit."""
+    free = psutil.virtual_memory().available
+    with suppress(OSError, ValueError):  # ValueError: the limit is "max"
+        free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return free
 
 
 def affordable_workers(
     settings: Sequence[Setting], runs: int, seed: int, n_jobs: int, fitness: Fitness | None = None
 ) -> int:
     """As many of `n_jobs` as fit in memory. Raises InputError if the runs cannot be made."""
-    whole_number("the number of runs", runs, 1)
+    runs = whole_number("the number of runs", runs, 1)
     whole_number("the seed", seed, 0)
-    free = free_memory()
     largest = max(settings, key=lambda setting: working_bytes(setting, fitness))
-    each = working_bytes(largest, fitness)
-    if each > free:
-        raise InputError(
-            f"a population of {largest.population:,} genomes of {largest.genome_length:,} bits "
-            f"needs {_gigabytes(each)} of memory, and {_gigabytes(free)} is free"
-        )
+    each, free = working_bytes(largest, fitness), free_memory()
     # Two numbers a generation, held twice while the runs are stacked.
-    curves = int(runs) * sum(32 * (int(s.generations) + 1) + _BYTES_PER_JOB for s in settings)
+    curves = runs * sum(32 * (int(s.generations) + 1) + _BYTES_PER_JOB for s in settings)
     if each + curves > free:
         raise InputError(
-            f"so many runs and generations need {_gigabytes(each + curves)} of memory, "
-            f"and {_gigabytes(free)} is free"
+            f"with a population of {largest.population:,} genomes of {largest.genome_length:,} "
+            f"bits, so many runs and generations need {Decimal(each + curves) / 10**9:,.1f} GB of "
+            f"memory, and {free / 10**9:,.1f} GB is free"
         )
     return min(thread_count(n_jobs), (free - curves) // each)
 
 
-def _gigabytes(count: int) -> str:
-    return f"{Decimal(count) / 10**9:,.1f} GB"
+def compare(
+    fitness: Fitness,
+    genome_length: int,
+    *,
+    target: float | None = None,
+    mutation_rate: float | None = None,
+    block: int | None = None,
+    population: int = 500,
+    generations: int = 500,
+    runs: int = 5,
+    random_state: int = 0,
+    n_jobs: int = 1,
+    executor: Executor | None = None,
+    progress: bool = False,
+) -> dict[str, Outcome]:
+    """Evolves bit strings with and without sex, from the same random populations.
+
+    Parameters
+    ----------
+    fitness
+        Takes booleans of shape (genomes, genome_length) and returns a finite number for
+        each row. Higher is better, and only the order matters to selection.
+    genome_length
+        The number of bits in a genome.
+    target
+        The mean fitness that counts as converged, such as 99% of the optimum. Without it,
+        `generations_to_converge` is None.
+    mutation_rate
+        The chance that a bit flips. The default is 0.25 / genome_length.
+    block
+        Also tries crossover that keeps each run of this many bits whole.
+    population
+        The number of parents. Twice as many children are scored each generation.
+    generations
+        The length of every run.
+    runs
+        The number of runs for each kind of reproduction.
+    random_state
+        The seed.
+    n_jobs
+        The number of threads that call `fitness`, or -1 for all cores.
+    executor
+        Runs the jobs in place of those threads, such as a process pool.
+    progress
+        Shows a bar on standard error.
+
+    Returns
+    -------
+    dict
+        An `Outcome` under "asexual", under "sexual" and, given `block`, under "blockwise". Its
+        fitness is in the function's own units.
+    """
+    if not callable(fitness):
+        raise InputError(f"the fitness must be a function, not {type(fitness).__name__}")
+    if target is not None and not math.isfinite(target):
+        raise InputError(f"the target must be a finite number, not {target}")
+    base = Setting("none", 1 if block is None else block, genome_length, 0, population, generations)
+    rate = 0.25 / genome_length if mutation_rate is None else mutation_rate
+    crossovers = {"asexual": "none", "sexual": "uniform"}
+    if block is not None:
+        crossovers["blockwise"] = "block"
+    outcomes = run_settings(
+        [replace(base, crossover=each, mutation_rate=rate) for each in crossovers.values()],
+        runs,
+        random_state,
+        fitness=fitness,
+        target=target,
+        n_jobs=n_jobs,
+        executor=executor,
+        progress=progress,
+    )
+    return dict(zip(crossovers, outcomes, strict=True))

@@ -1,19 +1,22 @@
 """The results as tables, to print and to save."""
 
-from __future__ import annotations
-
-from collections.abc import Iterator
+import math
+from functools import lru_cache, partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from dimorph.studies.recombination.experiments import Results, summaries
+from dimorph.studies.recombination import corrected, theory
+from dimorph.studies.recombination.model import Setting
 from dimorph.studies.recombination.outcome import Outcome, summarize
-from dimorph.studies.recombination.predictions import VERSIONS, predict
+
+Results = list[tuple[str, Outcome]]  # each with its experiment
 
 KINDS = {"none": "asexual", "uniform": "sexual", "block": "sexual, whole blocks"}
 BEARABLE = 0.75  # a final fitness halfway from chance to the optimum
-WITH_CURVES = ("setting", "figure1", "figure2", "remedy")
+VERSIONS = ["paper", "paper_mended", "corrected"]  # of the theory
+MOST_BLOCKS = 10_000  # past this, the recursion on the distribution outlasts the simulation
 
 _TIME = "generations to 99% of the optimum, or (the final fitness)"
 _PLATEAU = "Generations to a fitness of 0.6, from"
@@ -21,22 +24,54 @@ _PIVOTS = (  # the experiment, the title, the rows, the columns and the values
     ("figure1", f"Figure 1, linear fitness: {_TIME}", "kind", "mG", "result"),
     ("figure2", f"Figure 2, parity blocks: {_TIME}", "kind m", "b", "result"),
     ("fixed_mb", f"A fixed m·b: {_TIME}", "kind mb", "b", "result"),
-    ("no_mutation", f"No mutation: {_TIME}", "kind", "b", "result"),
-    ("remedy", f"Crossover of whole blocks: {_TIME}", "kind m", "b", "result"),
     ("information", "Bits gained a generation, at the best m", "kind", "G", "bits_per_generation"),
     ("plateau", f"{_PLATEAU} random genomes", "N", "b", "plateau_generations"),
     ("plateau", "Diversity at that time", "N", "b", "diversity_after_plateau"),
     ("clones", f"{_PLATEAU} clones", "N", "b", "plateau_generations"),
     ("clones", "Diversity at that time", "N", "b", "diversity_after_plateau"),
+    ("no_mutation", f"No mutation: {_TIME}", "kind", "b", "result"),
+    ("remedy", f"Crossover of whole blocks: {_TIME}", "kind m", "b", "result"),
 )
 
 
-def frame(outcomes: list[Outcome]) -> pd.DataFrame:
+@lru_cache
+def predict(setting: Setting) -> dict[str, np.ndarray]:
+    """The curve of each version of the theory that covers the setting.
+
+    The least repair divides equation 5's step by G, and starts equations 11 to 16 with the
+    imbalance of α and β that a random population has.
+    """
+    if setting.clones or setting.blocks > MOST_BLOCKS:
+        return {}
+    G, N, generations = setting.blocks, setting.population, setting.generations
+    rate, curves = corrected.block_flip_rate(setting.block, setting.mutation_rate), {}
+    iterate = partial(theory.iterate, generations=generations)
+    if setting.crossover == "none":
+        if setting.block == 1:
+            curves["paper"] = iterate(lambda f: theory.asexual_step(f, G, rate))
+        curves["corrected"] = corrected.asexual(G, rate, N, generations)
+    elif setting.block == 1 or setting.crossover == "block":  # a whole block acts as one bit
+        if setting.block == 1:
+            curves["paper"] = iterate(lambda f: theory.sexual_step_as_printed(f, G))
+            curves["paper_mended"] = iterate(lambda f: theory.sexual_step(f, G))
+        curves["corrected"] = corrected.sexual_linear(G, rate, N, generations)
+    elif setting.block == 2:
+        curves["paper"] = theory.sexual_pairs(G, generations)
+        curves["paper_mended"] = theory.sexual_pairs(G, generations, math.sqrt(0.5 / N))
+        curves["corrected"] = corrected.sexual_pairs(G, setting.mutation_rate, N, generations)
+    return curves
+
+
+def summaries(results: Results) -> list[dict[str, Any]]:
+    return [{"experiment": name, **summarize(outcome)} for name, outcome in results]
+
+
+def frame(results: Results) -> pd.DataFrame:
     """The summaries, with the paper's symbols and each result as text beside them."""
-    rows = [summarize(outcome) for outcome in outcomes]
-    table = pd.DataFrame(rows)
-    measures = ["generations_to_converge", "plateau_generations", "bits_per_generation"]
-    return table.astype(dict.fromkeys([*measures, "diversity_after_plateau"], float)).assign(
+    table = pd.DataFrame(summaries(results))
+    table = table.astype(dict.fromkeys(table.filter(regex="^generations_|plateau|bits"), float))
+    time = table.generations_to_converge
+    return table.assign(
         kind=table.crossover.map(KINDS),
         b=table.block,
         G=table.genome_length,
@@ -44,109 +79,88 @@ def frame(outcomes: list[Outcome]) -> pd.DataFrame:
         m=table.mutation_rate.map("{:g}".format),
         mb=(table.mutation_rate * table.block).map("{:g}".format),
         mG=(table.mutation_rate * table.genome_length).round(9),
-        result=[
-            f"({row['final_fitness']:.3f})"
-            if row["generations_to_converge"] is None
-            else f"{row['generations_to_converge']:.0f}"
-            for row in rows
-        ],
+        result=time.map("{:.0f}".format).where(
+            time.notna(), table.final_fitness.map("({:.3f})".format)
+        ),
     )
 
 
-def best_information(table: pd.DataFrame) -> pd.DataFrame:
-    """For each kind and G, the row of the mutation rate that gains information fastest."""
-    ranked = table.sort_values("bits_per_generation", ascending=False, kind="stable")
-    return ranked.drop_duplicates(["kind", "G"]).sort_index()
-
-
-def _highest_bearable(ladder: pd.DataFrame) -> float:
-    """The mG at which the final fitness falls through BEARABLE, interpolated in its logarithm."""
-    rates, fitness = ladder.mG.to_numpy(), ladder.final_fitness.to_numpy()
-    borne = np.flatnonzero(fitness >= BEARABLE)
-    if not len(borne):
-        return np.nan
-    around = slice(borne[-1], borne[-1] + 2)
-    return round(float(np.exp(np.interp(-BEARABLE, -fitness[around], np.log(rates[around])))), 2)
-
-
-def _rate_limits(table: pd.DataFrame) -> pd.DataFrame:
-    rows = {}
-    for key, group in table.groupby(["b", "G", "kind"]):
-        converged = group.dropna(subset="generations_to_converge")
-        fastest = converged.nsmallest(1, "generations_to_converge")
-        rows[key] = {
-            "best mG": fastest.mG.max(),
-            "its generations": fastest.generations_to_converge.max(),
-            "highest to 99%": converged.mG.max(),
-            f"highest to {BEARABLE:.0%}": _highest_bearable(group),
-        }
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis(["b", "G", "kind"])
-
-
-def theory_gaps(outcomes: list[Outcome]) -> pd.DataFrame:
-    """For each version of the theory, its largest distance from the mean of the runs."""
-    gaps = [c[[*VERSIONS]].sub(c.fitness, axis=0).abs().max() for c in map(curves, outcomes)]
-    index = pd.MultiIndex.from_frame(frame(outcomes)[["kind", "b", "m"]])
-    return pd.DataFrame(gaps).set_index(index).dropna(how="all")
-
-
-def _tables(name: str, table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
-    if name == "setting":
-        shown = ["generations_to_converge", "runs_converged", "final_fitness"]
-        title = "b = {b}, G = {G}, N = {N}, m = {m}".format_map(table.iloc[0])
-        yield title, table.set_index("kind")[shown]
-    if name == "mutation_rates":
-        yield "The best and the highest bearable mG", _rate_limits(table)
-    if name == "information":
-        table = best_information(table).round({"bits_per_generation": 1})
-    for experiment, title, rows, column, value in _PIVOTS:
-        if experiment == name:
-            yield (
-                title,
-                table.pivot_table(value, rows.split(), column, "first", sort=False).round(3),
-            )
-
-
-def text(results: Results) -> str:
-    """Every table, for a terminal."""
-    tables = [each for name, outcomes in results.items() for each in _tables(name, frame(outcomes))]
-    if "figure1" in results:
-        gaps = theory_gaps([*results["figure1"], *results["figure2"]])
-        worst = gaps.query("b > 1").groupby(["kind", "b"]).max().assign(m="any")
-        gaps = pd.concat([gaps.query("b == 1"), worst.set_index("m", append=True)])
-        tables.append(("Largest gap between theory and simulated fitness", gaps.round(3)))
-    blocks = []
-    for title, table in tables:
-        body = table.to_string(na_rep="-", float_format="{:g}".format)
-        blocks.append(f"{title}\n{'not reached' if table.empty else body}")
-    return "\n\n".join(blocks)
-
-
-def curves(outcome: Outcome) -> pd.DataFrame:
-    """A row for each generation."""
-    predicted = predict(outcome.setting)
-    return pd.DataFrame(
-        {
+def curves(results: Results, table: pd.DataFrame) -> pd.DataFrame:
+    """These rows of the results' frame, once for each generation, with the theories' curves."""
+    each = {}
+    for row in table.index:
+        _, outcome = results[row]
+        columns = {
             "generation": range(outcome.setting.generations + 1),
             "fitness": outcome.fitness.mean(axis=0),
             "lowest": outcome.fitness.min(axis=0),
             "highest": outcome.fitness.max(axis=0),
             "diversity": outcome.diversity.mean(axis=0),
-            **{version: predicted.get(version, np.nan) for version in VERSIONS},
         }
-    ).round(6)
+        theories = dict.fromkeys(VERSIONS, np.nan) | predict(outcome.setting)
+        each[row] = pd.DataFrame(columns | theories).round(6)
+    return table.join(pd.concat(each).droplevel(1))
+
+
+def theory_gaps(curves: pd.DataFrame) -> pd.DataFrame:
+    """For each version of the theory, its largest distance from the mean of the runs."""
+    gaps = curves[VERSIONS].sub(curves.fitness, axis=0).abs().round(6)
+    return gaps.groupby([curves.kind, curves.b, curves.m], sort=False).max().dropna(how="all")
+
+
+def _rate_limits(ladder: pd.DataFrame) -> pd.Series:
+    """The highest bearable mG is interpolated in its logarithm."""
+    converged = ladder.dropna(subset="generations_to_converge")
+    fastest = converged.nsmallest(1, "generations_to_converge")
+    rates, fitness, highest = ladder.mG.to_numpy(), ladder.final_fitness.to_numpy(), np.nan
+    if len(borne := np.flatnonzero(fitness >= BEARABLE)):
+        around = slice(borne[-1], borne[-1] + 2)
+        highest = np.exp(np.interp(-BEARABLE, -fitness[around], np.log(rates[around])))
+    return pd.Series(
+        {
+            "best mG": fastest.mG.max(),
+            "its generations": fastest.generations_to_converge.max(),
+            "highest to 99%": converged.mG.max(),
+            f"highest to {BEARABLE:.0%}": round(highest, 2),
+        }
+    )
+
+
+def text(results: Results) -> str:
+    """Every table, for a terminal."""
+    table, tables = frame(results).round({"bits_per_generation": 1}), []
+    for name, group in table.groupby("experiment", sort=False):
+        if name == "setting":
+            shown = ["generations_to_converge", "runs_converged", "final_fitness"]
+            title = "b = {b}, G = {G}, N = {N}, m = {m}".format_map(group.iloc[0])
+            tables.append((title, group.set_index("kind")[shown]))
+        if name == "mutation_rates":
+            limits = group.groupby(["b", "G", "kind"]).apply(_rate_limits, include_groups=False)
+            tables.append(("The best and the highest bearable mG", limits))
+        tables += [
+            (title, group.pivot_table(value, rows.split(), column, "max", sort=False).round(3))
+            for experiment, title, rows, column, value in _PIVOTS
+            if experiment == name
+        ]
+    if len(paper := table[table.experiment.str.startswith("figure")]):
+        paper = paper.assign(m=paper.m.where(paper.b == 1, "any"))
+        gaps = theory_gaps(curves(results, paper)).round(3)
+        tables.append(("Largest gap between theory and simulated fitness", gaps))
+    blocks = []
+    for title, shown_table in tables:
+        body = shown_table.to_string(na_rep="-", float_format="{:g}".format)
+        blocks.append(f"{title}\n{'not reached' if shown_table.empty else body}")
+    return "\n\n".join(blocks)
 
 
 def csv_files(results: Results) -> dict[str, str]:
-    summary = pd.DataFrame(summaries(results)).drop(columns="final_fitness_interval")
-    outcomes = [outcome for group in results.values() for outcome in group]
-    drawn = {k: outcomes[k] for k in summary.index[summary.experiment.isin(WITH_CURVES)]}
-    each = pd.concat({k: curves(outcome) for k, outcome in drawn.items()}).droplevel(1)
-    gaps = theory_gaps(list(dict.fromkeys(drawn.values())))
+    table = frame(results)
+    long = curves(results, table[table.experiment.str.match("setting|figure|remedy")])
+    summary = table.loc[:, :"bits_per_generation"].drop(columns="final_fitness_interval")
+    each_generation = long.drop(columns=table.loc[:, "population":].columns)
+    gaps = theory_gaps(long).rename_axis(["reproduction", "block", "mutation_rate"])
     return {
         "summary.csv": summary.to_csv(index=False),
-        "curves.csv": summary.loc[:, :"mutation_rate"].join(each, how="inner").to_csv(index=False),
-        "theory_gaps.csv": gaps.rename_axis(["reproduction", "block", "mutation_rate"])
-        .round(6)
-        .to_csv(),
+        "curves.csv": each_generation.to_csv(index=False),
+        "theory_gaps.csv": gaps.to_csv(),
     }

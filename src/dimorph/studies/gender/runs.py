@@ -1,0 +1,174 @@
+"""Runs the cells on the engine, and reads each run's best fitness or its population."""
+
+import hashlib
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import closing, nullcontext
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from pydantic import TypeAdapter
+
+from dimorph.io.journal import Journal
+from dimorph.kernels import jit
+from dimorph.kernels.gep.generation import evolve
+from dimorph.kernels.workspace import workspace
+from dimorph.studies.gender.cells import OUTLOOK, Cell
+from dimorph.studies.jobs import run_jobs, stop_if_cancelled
+
+MOST_RUNS = 10_000
+FOLLOWED_POPULATION, FOLLOWED_RUNS, FOLLOWED_GENERATIONS = 200, 50, 1000
+
+_BATCH = 10  # runs in a job
+_SLICE = 200_000  # evaluations between two looks at Ctrl-C
+# A thread's own time leaves out other programs, but on Windows it ticks only every 16 ms.
+_clock = time.perf_counter if sys.platform == "win32" else time.thread_time
+
+
+class Reading(NamedTuple):
+    """A run after so many generations."""
+
+    run: int
+    generations: int
+    budget: int
+    evaluations: int  # below the budget only after a success
+    best_fitness: float  # the least mean squared error
+    success: bool | None  # None if the problem has no exact answer
+    seconds: float
+
+
+_JOURNAL_LINE = TypeAdapter(dict[str, list[Reading]])
+
+
+def _load_kernel(cell: Cell) -> None:
+    """So that no run's time holds the compiler's, here or on a worker."""
+    evolve(workspace(), cell.start(0, 0), cell.sample, cell.rules, 0, np.zeros(1))
+
+
+def run_batch(cell: Cell, seed: int, runs: range) -> list[Reading]:
+    _load_kernel(cell)
+    readings, tolerance = [], cell.problem.tolerance
+    for run in runs:
+        island, trace = cell.start(seed, run), np.zeros(cell.generations + 1)
+        space, spent, seconds, solved = workspace(), 0, 0.0, False
+        for generations, budget in cell.budgets().items():
+            while spent < budget and not solved:
+                stop_if_cancelled()
+                more, started = min(budget - spent, _SLICE), _clock()
+                spent += evolve(space, island, cell.sample, cell.rules, more, trace)
+                seconds += _clock() - started
+                solved = trace[island.generation[0]] <= cell.rules["tolerance"][0]
+            # A generation that ends past the budget does not count yet.
+            best = trace.item(max(0, island.generation[0] - (spent > budget)))
+            success = best <= tolerance if tolerance else None
+            counted = min(spent, budget)
+            taken = round(seconds * counted / spent, 7)
+            readings.append(Reading(run, generations, budget, counted, best, success, taken))
+    return readings
+
+
+def fingerprint(cells: Sequence[Cell], seed: int) -> str:
+    """Of all that decides these cells' runs, but for the code."""
+    digest = hashlib.sha256()
+    for cell in cells:
+        digest.update(f"{cell.settings} {cell.problem.tolerance} {cell.generations}".encode())
+        digest.update(cell.problem.X.tobytes() + cell.problem.y.tobytes())
+    return f"{digest.hexdigest()[:20]}-{seed}"
+
+
+def run_cells(
+    cells: Sequence[Cell], runs: int, seed: int = 0, *, journal: Path | None = None, **workers: Any
+) -> pd.DataFrame:
+    """A row for each reading. Runs that the file `journal` holds are not run again.
+
+    `workers` are the options of `run_jobs`.
+    """
+    code = jit.source_hash(Path(__file__).parent, jit.PACKAGE / "kernels")
+    names = {cell: f"{code} {fingerprint([cell], seed)}" for cell in cells}
+    batches = [range(first, min(first + _BATCH, runs)) for first in range(0, runs, _BATCH)]
+    # Cells take turns, so that a slow spell of the machine falls on every method alike.
+    jobs = {
+        f"{names[cell]} {batch}": partial(run_batch, cell, seed, batch)
+        for batch in batches
+        for cell in cells
+    }
+    done: dict[str, list[Reading]] = {}
+    log = journal and Journal(
+        journal, lambda e: done.update(_JOURNAL_LINE.validate_python(e)), True
+    )
+
+    def keep(index: int, readings: list[Reading]) -> None:
+        done[left[index]] = readings
+        if log:
+            log.add({left[index]: readings})
+
+    with closing(log) if log else nullcontext():
+        left = [key for key in jobs if key not in done]
+        if left and not workers.get("executor"):  # Ctrl-C could not stop a compiler on a thread
+            _load_kernel(cells[0])
+        run_jobs([jobs[key] for key in left], on_result=keep, **workers)
+    return pd.DataFrame(
+        cell.keys | reading._asdict()
+        for cell in cells
+        for batch in batches
+        for reading in done[f"{names[cell]} {batch}"]
+    )
+
+
+def _distinct(costs: np.ndarray) -> int:
+    """Single precision, so that two spellings of one function count once."""
+    return len(np.unique(np.minimum(costs, 1e38).astype(np.float32)))
+
+
+def follow(cell: Cell, seed: int, run: int) -> list[dict[str, Any]]:
+    """The diversity and the gender ratio in each generation before a success.
+
+    In every method, a male here is one that undershoots, and one with no sign is left out.
+    """
+    island, rows = cell.start(seed, run), []
+    ranking = island.ranking
+    for generation in range(min(cell.generations, FOLLOWED_GENERATIONS) + 1):
+        stop_if_cancelled()
+        before = ranking.costs.copy()
+        evolve(workspace(), island, cell.sample, cell.rules, 1, np.zeros(0))
+        living = ranking.order[: cell.population]
+        if ranking.costs[living[0]] <= cell.rules["tolerance"][0]:
+            break
+        errors = ranking.errors[living, 0]
+        signed = errors[abs(errors) > 0]
+        males = 100 * np.mean(signed > 0) if len(signed) else np.nan
+        rows.append(
+            cell.keys
+            | {
+                "generation": generation,
+                "diversity": 100 * _distinct(ranking.costs[living]) / cell.population,
+                "parent_diversity": _distinct(before[island.parents]) if generation else np.nan,
+                "males": males,
+                "rarer_sign": min(males, 100 - males),
+            }
+        )
+    return rows
+
+
+def mean_courses(cells: Sequence[Cell], runs: int, seed: int, **workers: Any) -> pd.DataFrame:
+    """The means of `follow` over the runs that are still unsolved, and how many those are.
+
+    It follows the methods with two genders or none, at one population. Problem 1 is over too soon.
+    """
+    cells = [cell for cell in cells if cell.problem.tolerance and cell.method not in OUTLOOK]
+    cells = [cell for cell in cells if cell.problem.name != "1"] or cells
+    populations = sorted((c.population for c in cells), key=lambda n: abs(n - FOLLOWED_POPULATION))
+    jobs = [
+        partial(follow, cell, seed, run)
+        for cell in cells
+        if cell.population == populations[0]
+        for run in range(min(runs, FOLLOWED_RUNS))
+    ]
+    if not (jobs and (rows := [row for course in run_jobs(jobs, **workers) for row in course])):
+        return pd.DataFrame()
+    groups = pd.DataFrame(rows).groupby([*cells[0].keys, "generation"], sort=False)
+    return groups.mean().assign(runs=groups.size()).reset_index()
