@@ -56,7 +56,7 @@ def lines(
             if f"{y}_low" in line:
                 band = line[f"{y}_low"], line[f"{y}_high"]
                 panel.fill_between(line[x], *band, color=colours[name], alpha=0.2, lw=0)
-            for theory, curve in line.filter(THEORIES).dropna(axis=1).items():
+            for theory, curve in line.filter([*THEORIES]).dropna(axis=1).items():
                 dashes, words = THEORIES[str(theory)]
                 panel.plot(line[x], curve, dashes, color="black", lw=0.8, label=words)
         panel.set(xlabel=_in_words(x), ylabel=_in_words(group.iloc[0].get("measure", y)))

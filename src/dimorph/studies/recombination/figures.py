@@ -17,7 +17,8 @@ def images(results: Results) -> dict[str, bytes]:
     """Time is logarithmic, since one panel holds runs of 20 generations and of 2,000."""
     whole, figures = frame(results), {}
     whole["blocks"] = whole.b.map("b = {}".format)
-    for name, table in whole.groupby("experiment"):
+    for name in whole.experiment.unique():
+        table = whole[whole.experiment == name]
         if name == "remedy":
             table = table.query("b in (2, 10, 25) and mutation_rate in (0.0001, 0.006)")
         if name in _CURVES:
@@ -27,7 +28,7 @@ def images(results: Results) -> dict[str, bytes]:
                 long, "generation", "fitness", *_CURVES[name], "-", True, xscale="log"
             )
         if name == "information":
-            best = table.groupby(["b", "kind", "G"], as_index=False).bits_per_generation.max()
+            best = table.groupby(["b", "kind", "G"]).bits_per_generation.max().reset_index()
             # MacKay (2003), chapter 19: one bit a generation without sex, and √G with it.
             best["paper"] = (best.G**0.5).where(best.kind == "sexual", 1)
             figures[name] = lines(

@@ -128,7 +128,8 @@ def _rate_limits(ladder: pd.DataFrame) -> pd.Series:
 
 def text(results: Results) -> str:
     """Every table, for a terminal."""
-    table, tables = frame(results).round({"bits_per_generation": 1}), []
+    table = frame(results).round({"bits_per_generation": 1})
+    tables: list[tuple] = []
     for name, group in table.groupby("experiment", sort=False):
         if name == "setting":
             shown = ["generations_to_converge", "runs_converged", "final_fitness"]
