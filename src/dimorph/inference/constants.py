@@ -11,7 +11,8 @@ from dimorph.formula.tree import Node
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.fitting.errors import inverse
-from dimorph.inference.fitting.least_squares import LeastSquares, exponents
+from dimorph.inference.fitting.layout import exponents
+from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.fitting.rounding import COSTS, IS_ZERO, VALUES, round_values, shortenings
 from dimorph.inference.fitting.thresholds import within_steps
 
