@@ -222,3 +222,17 @@ def test_small_groups_borrow_from_the_rest(fitted):
     found = formula({"x": np.full(60, 3.0), "g": np.arange(60)}) / 3
     alone = np.bincount(groups, x * y) / np.bincount(groups, x * x)
     assert np.std(found - slopes) < 0.9 * np.std(alone - slopes)
+
+
+def test_a_constant_can_be_held(fitted):
+    held = named(fitted({"dose": DOSE}, ROOTS, template="log-logistic", constraints=["bottom = 0"]))
+    written = named(fitted({"dose": DOSE}, ROOTS, template="top/(1 + (dose/EC50)**h)"))
+    assert held["bottom"][2:4] == (0, 0)
+    np.testing.assert_allclose(held["EC50"][-2:], written["EC50"][-2:], rtol=1e-3)
+
+
+def test_a_quantity_is_endless_only_beyond_a_pole(fitted):
+    model = fitted({"dose": DOSE}, ROOTS, template=CURVE)
+    near = named(model)["EC50"].value - 0.01
+    assert derive(model, f"1/(EC50 - {near})")[0].high == np.inf
+    assert 0 <= derive(model, f"(EC50 - {near})**2")[0].low <= 1.0001e-4

@@ -27,7 +27,8 @@ class Rule(NamedTuple):
         """`partition` is the one that `by` names."""
         leaf = leaf._replace(value=min(max(leaf.value, self.low), self.high))
         prescribed = None if self.by is None else partition
-        return leaf.with_identity(low=self.low, high=self.high, prescribed=prescribed)
+        held = self.low == self.high
+        return leaf.with_identity(low=self.low, high=self.high, held=held, prescribed=prescribed)
 
 
 class Point(NamedTuple):

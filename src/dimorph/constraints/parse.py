@@ -232,6 +232,8 @@ class _Reader:
                     raise InputError(f"there is no template with a constant {name!r}")
                 self.rules[name] = self.rules.get(name, Rule())._replace(by=by)
             return True
+        if match := re.fullmatch(r"([^<>=]+?) ?= ?([^<>=]+)", text):
+            text = f"{match[2]} <= {match[1]} <= {match[2]}"
         if not (self.constants and re.search("[<>≤≥]", text)):
             return False
         subject, low, high = _comparison(text, strict=False)

@@ -27,6 +27,8 @@ from dimorph.model.model import Constant, Model
 PROFILE_LEVEL = 0.95  # of the constants' own intervals
 RADII = 8  # steps outward, each of which turns toward the steepest slope
 TURNS = 3
+ENDLESS = 1e9  # standard errors
+SYMMETRIC = 2e-3  # an interval that is within this share of the linear one is linear
 STEP = 1e-3  # standard deviations, for a slope
 _INDEXED = re.compile(rf"""({NAME})\s*\[\s*(?:'([^']*)'|"([^"]*)"|([^\]]*?))\s*\]""")
 _LOGARITHMS = [define(f"log{base}(x) = log(x)/log({base})") for base in (2, 10)]
@@ -126,11 +128,13 @@ class _Quantity:
         # Each constant counts on a linear or a logarithmic scale, whichever is more symmetric.
         linear, logarithmic = ends - self.values, np.log(ends / self.values)
         skews = [np.abs(np.log(-reach[0] / reach[1])) for reach in (linear, logarithmic)]
-        self.by_ratio = skews[1] < skews[0]
+        critical = student(joint.freedom, PROFILE_LEVEL) * np.array([[-1], [1]])
+        is_linear = (np.abs(linear / (critical * errors) - 1) < SYMMETRIC).all(axis=0)
+        self.by_ratio = (skews[1] < skews[0]) & ~is_linear
         self.errors = np.where(self.by_ratio, errors / self.values, errors)
         # What is left of the skew is the k of t/(1 - k*t), which meets the interval on each side.
-        critical = student(joint.freedom, PROFILE_LEVEL) * np.array([[-1], [1]])
-        self.bends = 1 / critical - self.errors / np.where(self.by_ratio, logarithmic, linear)
+        bends = 1 / critical - self.errors / np.where(self.by_ratio, logarithmic, linear)
+        self.bends = np.where(is_linear, 0.0, bends)
         root = joint.root(places)
         self.directions = np.nan_to_num(root / np.hypot.reduce(root, axis=0, initial=0))
         self.centre = np.zeros(len(root))
@@ -144,6 +148,7 @@ class _Quantity:
             self.tree, np.where(self.by_ratio, self.values * np.exp(moves), self.values + moves).T
         )
 
+    @np.errstate(all="ignore")
     def slopes(self, z: NDArray) -> NDArray:
         steps = STEP * np.eye(len(z))
         above, below = np.split(self.at(z + np.r_[steps, -steps]), 2)
@@ -152,18 +157,22 @@ class _Quantity:
     @np.errstate(all="ignore")
     def end(self, radius: float) -> float:
         """Its greatest value within this distance of the centre; its least, if that is negative."""
-        sign, z, best = math.copysign(1, radius), self.centre, self.value
-        if not np.nan_to_num(direction := self.slopes(z)).any():
-            return best if self.is_known else math.nan
+        sign, best, direction = math.copysign(1, radius), self.value, self.slopes(self.centre)
+        if not 0 < (error := np.hypot.reduce(direction, initial=0)) < math.inf:
+            return best if error == 0 else math.nan
+        direction = direction / error
         for distance in np.linspace(0, radius, RADII + 1)[1:]:
             for _ in range(TURNS):
-                direction = direction / np.hypot.reduce(direction)
                 slopes = self.slopes(distance * direction)
-                if np.isfinite(slopes).all() and slopes.any():
-                    direction = direction + slopes / np.hypot.reduce(slopes)
-            reached = self.at(distance * direction[None] / np.hypot.reduce(direction)).item()
-            has_no_end = sign * (reached - self.value) > 1e9 * np.abs(self.slopes(z)).sum()
-            if has_no_end or not sign * (reached - self.value) >= 0:  # it has passed a pole
+                if is_rising := 0 < slopes @ direction < math.inf:
+                    direction = _unit(direction + _unit(slopes))
+            reached = self.at(distance * direction[None]).item()
+            gain = sign * (reached - self.value)
+            if not gain < ENDLESS * error or (is_rising and gain < 0):  # it has met a pole
                 return sign * math.inf
             best = sign * max(sign * best, sign * reached)
         return best
+
+
+def _unit(vector: NDArray) -> NDArray:
+    return vector / np.hypot.reduce(vector, initial=0)

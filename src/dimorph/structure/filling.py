@@ -49,7 +49,7 @@ def described(
             given = [values.get(name, 1.0) for name in template.constants]
             found = infer_units(template, units, given).constants
             written = dict(zip(template.constants, map(units.product, found), strict=True))
-    at_bounds = tuple({leaf.name: None for leaf in shown if _is_at_bound(leaf)})
+    at_bounds = tuple({leaf.name: None for leaf in shown if leaf.is_free and _is_at_bound(leaf)})
     return replace(
         entry,
         standard_errors=tuple(errors),

@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 
 from dimorph.constraints.parse import find_column, short_names, some_of, without_unit
 from dimorph.errors import InputError
 from dimorph.formula.algebra.simplify import usable
 from dimorph.formula.evaluate import evaluate, fold
-from dimorph.formula.laws import Law, law_named
+from dimorph.formula.laws import Law, law_named, laws
 from dimorph.formula.operator_sets import resolve_operators
 from dimorph.formula.operators import name_of
 from dimorph.formula.parser import parse
@@ -67,6 +68,8 @@ def read_template(problem: Problem, text: str, operators: Sequence[str]) -> Temp
                 f"the template: the column {name!r} is not among the inputs; make it one, or give "
                 "the constant another name"
             )
+    if template.constants == (text.strip(),) and (near := get_close_matches(text, laws(), 1, 0.75)):
+        raise InputError(f"there is no law {text!r}: did you mean {near[0]}?")
     if len(template.constants) > 1 and min(columns_in(template.tree)) >= len(problem.variables):
         raise InputError(f"the template uses no variable; {_listed(problem.variables)}")
     return template
