@@ -27,7 +27,7 @@ import numpy as np
 import pandas as pd
 
 from dimorph.api import find_formulas
-from dimorph.evolution.archipelago import Archipelago
+from dimorph.evolution.migration import Migration
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.proposals.schedule import PROPOSALS
 
@@ -54,7 +54,7 @@ SHARE_LEFT_OUT = 0.12
 @contextmanager
 def without(parts: list[str]) -> Iterator[list[str]]:
     """Gives a list that will hold the source of each new best formula."""
-    numbers, proposals, take_in = dict(vars(TUNED)), [*PROPOSALS], Archipelago.take_in
+    numbers, proposals, take_in = dict(vars(TUNED)), [*PROPOSALS], Migration.take_in
     source, winners = ["islands"], []
 
     def watched(proposal):
@@ -66,20 +66,20 @@ def without(parts: list[str]) -> Iterator[list[str]]:
 
         return proposal._replace(propose=propose)
 
-    def watched_take_in(search, *args):
-        best, solved = search.archive.best, search.exact_since is not None
-        take_in(search, *args)
-        if search.archive.best is not best and not solved:
+    def watched_take_in(migration, *args):
+        best, solved = migration.archive.best, migration.fitter.is_exact(migration.archive.best)
+        take_in(migration, *args)
+        if migration.archive.best is not best and not solved:
             winners.append(source[0])
         source[0] = "islands"
 
     vars(TUNED).update({name: OFF.get(name, 0.0) for name in parts if name in numbers})
-    PROPOSALS[:], Archipelago.take_in = map(watched, proposals), watched_take_in
+    PROPOSALS[:], Migration.take_in = map(watched, proposals), watched_take_in
     try:
         yield winners
     finally:
         vars(TUNED).update(numbers)
-        PROPOSALS[:], Archipelago.take_in = proposals, take_in
+        PROPOSALS[:], Migration.take_in = proposals, take_in
 
 
 def clean(law, seed: int, evaluations: int) -> dict:

@@ -148,7 +148,7 @@ def fit_target(
     spent = time.perf_counter() - started
     with connected(scheduler) as cluster:
         engine = Engine(structure, options, guesses, previous, spent, cluster)
-        return engine.run(threads, on_progress)
+        return engine.run(threads, on_progress, partial(build, constraints, 1))
 
 
 def find_formulas(

@@ -34,6 +34,7 @@ class Parameters:
     max_size: Annotated[int, Field(ge=1, le=LARGEST_SIZE)] | None = None
     operators: Sequence[str] | None = None
     loss: Text | Callable[..., Any] = "auto"
+    tolerance: Annotated[float, Field(ge=1e-14, lt=1)] | None = None
     guesses: Annotated[Sequence[str | InstanceOf[Formula]], Field(max_length=MAX_TEXTS)] | None = (
         None
     )
@@ -71,6 +72,8 @@ class Options(Parameters):
         for name, value in vars(self).items():
             as_it_is = name in ("settings", "loss")
             setattr(self, name, checked(Options, name, value if as_it_is else plain(value)))
+        if self.tolerance and self.loss != "auto":
+            raise InputError("a tolerance takes the place of a loss, so loss must be 'auto'")
 
     def for_classes(self) -> Options:
         """With a classifier's loss and defaults."""

@@ -6,7 +6,6 @@ import pytest
 from dimorph.constraints.parse import read_constraints
 from dimorph.constraints.structural import NO_CONSTRAINTS
 from dimorph.evolution.archipelago import Archipelago
-from dimorph.evolution.island import run_epoch
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operator_sets import DEFAULT_OPERATORS
 from dimorph.options import Options
@@ -20,10 +19,11 @@ PROBLEM = Problem.of(X, 4 + np.sin(X[:, 0] * X[:, 1]) * X[:, 1])
 def survivors(limits):
     """The formulas that live on each of the first islands after an epoch."""
     search = Archipelago(Structure(PROBLEM, Options(max_size=40), DEFAULT_OPERATORS, limits))
-    for island in map(search.island, range(8)):
-        population, _ = run_epoch(island.population, island.batch.sample, island.rules, 4000)
-        living = population.chromosomes[population.ranking.order[:10]]
-        yield from (island.formula(c, DEFAULT_OPERATORS) for c in living if c["error"] < np.inf)
+    search.next_job()
+    for job in list(search.queue)[:8]:
+        island = search.worker.island(job).evolved(4000)
+        living = island.population.chromosomes[island.population.ranking.order[:10]]
+        yield from (island.whole(c) for c in living if c["error"] < np.inf)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dimorph.evolution.archipelago import Archipelago
-from dimorph.evolution.island import run_epoch
+from dimorph.evolution.island import built
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operator_sets import DEFAULT_OPERATORS
 from dimorph.formula.tree import size, walk
@@ -27,7 +27,9 @@ def started(link="sum", y=Y, operators=DEFAULT_OPERATORS, settings=None, **recip
     search = Archipelago(
         Structure.of(X, y, WEIGHTS, settings=settings, operators=operators, max_size=30)
     )
-    return search.build(search.island(0).configuration._replace(**{"tuning": 0.3} | recipe), 1)
+    configuration = search.worker.island(search.next_job()).configuration
+    configuration = configuration._replace(**{"tuning": 0.3} | recipe)
+    return built(0, configuration, search.structure, search.structure.part)
 
 
 def counted(gene, island):
@@ -37,9 +39,7 @@ def counted(gene, island):
 
 
 def evolved(island, evaluations=3000):
-    return island.after(
-        *run_epoch(island.population, island.batch.sample, island.rules, evaluations)
-    )
+    return island.evolved(evaluations)
 
 
 def living(island):

@@ -1,5 +1,6 @@
 """A real scheduler and workers on loopback must give what one thread gives."""
 
+import itertools
 import json
 import os
 import pickle
@@ -50,11 +51,11 @@ def expected():
 @pytest.fixture
 def at_epoch(monkeypatch):
     def arrange(epoch, action):
-        advance = Archipelago.advance
+        advance, count = Archipelago.advance, itertools.count(1)
 
         def watched(search, *arguments):
             advance(search, *arguments)
-            if search.epochs == epoch:
+            if next(count) == epoch:
                 action()
 
         monkeypatch.setattr(Archipelago, "advance", watched)

@@ -12,7 +12,8 @@ from dimorph.parallel.blocks import BLOCK
 from dimorph.parallel.threads import thread_count
 
 LOCAL_SEARCH_SECONDS = 0.04
-_SAVING = 0.0025  # seconds for each island
+_SAVING = 0.003  # seconds for each island, whose best formula is gathered too
+_CHECKS = 0.05  # seconds for the plain rivals and the checks
 
 
 class Deadlines:
@@ -26,8 +27,8 @@ class Deadlines:
 
     @property
     def local_search(self) -> float:
-        saving = _SAVING * len(self.archipelago.islands)
-        return self.end - self.refit - self.last_pass - saving
+        saving = _SAVING * self.archipelago.islands
+        return self.end - self.refit - self.last_pass - saving - _CHECKS
 
     def search(self) -> float:
         """The front changes, so it rehearses again after a quarter of the time left."""

@@ -7,97 +7,56 @@ import json
 import math
 import warnings
 import zlib
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field, PlainSerializer
+from pydantic import Field, TypeAdapter
 
 from dimorph.errors import InputError
-from dimorph.evolution.archipelago import Archipelago
-from dimorph.evolution.island import Island
-from dimorph.evolution.minibatch import Configuration, most_rows
+from dimorph.evolution.archipelago import LONGEST_EPOCH, Archipelago
+from dimorph.evolution.island import Island, PackedIsland
+from dimorph.evolution.jobs import Focus, Job, Snapshot
+from dimorph.evolution.minibatch import most_rows
 from dimorph.formula.formula import Formula
 from dimorph.formula.grouped import GroupedFormula
 from dimorph.formula.serialization import Tree, written
 from dimorph.formula.tree import Node
-from dimorph.inference.importance_sampling import WorstRows
+from dimorph.inference.evidence import Fit
+from dimorph.inference.proposals.schedule import PROPOSALS
 from dimorph.kernels import jit
 from dimorph.kernels import symbols as s
 from dimorph.model.model import Model, Training
 
-_COUNTERS = (
-    "seed",
-    "epochs",
-    "evaluations",
-    "restarts",
-    "searched_locally",
-    "focused",
-    "exact_since",
-)
+_COUNTERS = ("issued", "evaluations", "islands", "searched_locally", "focused", "exact_since")
 _BUDGETS = ("seed", "max_evaluations", "time_limit", "guesses")  # these may change between runs
+MOST_BYTES = 2**30  # of a population
 
 
-class _SavedIsland(BaseModel):
-    model_config = ConfigDict(ser_json_inf_nan="strings")
-    configuration: Annotated[Configuration, PlainSerializer(written)]
-    quota: Annotated[int, Field(gt=0, lt=10**6)]
-    age: int
-    improved: int
-    cost: float
-    population: str
+class _SavedJob(NamedTuple):
+    number: int
+    snapshot: int  # its place among those saved
+    credit: int
+    quota: Annotated[int, Field(ge=0, le=LONGEST_EPOCH)]
+    island: PackedIsland | None  # its population is compressed, in base 64
+    proposal: tuple[Annotated[int, Field(ge=0, lt=len(PROPOSALS))], int] | None
 
 
-class _SavedArchipelago(BaseModel):
-    model_config = ConfigDict(ser_json_inf_nan="strings")
-    counters: list[int | None]
+class _SavedSearch(NamedTuple):
+    seed: int
     granted: int  # the budgets of evaluations so far, which whole epochs seldom use up
-    archive: list[Tree]
-    worst: WorstRows
-    islands: list[_SavedIsland]
+    counters: tuple[int | None, ...]
+    trees: tuple[Tree, ...]
+    # Each has the places of its front and its rivals among the trees. The first is the archive.
+    snapshots: tuple[tuple[Focus, tuple[int, ...], tuple[int, ...]], ...]
+    queue: tuple[_SavedJob, ...]
 
 
 @cache
 def engine_version() -> str:
     """Any change to the code may change a search's course, and so counts as another engine."""
     return jit.source_hash(jit.PACKAGE)
-
-
-def _arrays(island: Island) -> Iterator[np.ndarray]:
-    """Views of all that an epoch changes. Mere scratch is left out."""
-    population, genes = island.population, int(island.rules["genes"][0])
-    used = {"symbols": genes * int(island.rules["length"][0])}
-    used["constants"] = used["symbols"]
-    for records in (population.chromosomes, population.champions):
-        for name in records.dtype.names or ():
-            field = records[name]
-            yield field[:, : used.get(name, genes)] if field.ndim > 1 else field
-    yield from (*population.ranking[:5], population.seen, population.rng, population.generation)
-
-
-def _pack_island(island: Island) -> _SavedIsland:
-    raw = b"".join(array.tobytes() for array in _arrays(island))
-    population = base64.b64encode(zlib.compress(raw, 1)).decode()
-    return _SavedIsland.model_construct(None, **vars(island) | {"population": population})
-
-
-def _unpack_island(search: Archipelago, saved: _SavedIsland) -> Island:
-    if (
-        not len(saved.configuration.worst)
-        <= saved.configuration.rows
-        <= most_rows(search.settings.sections)
-    ):
-        raise ValueError
-    island = search.build(saved.configuration, saved.quota)
-    arrays, packed = list(_arrays(island)), base64.b64decode(saved.population)
-    raw, at = zlib.decompressobj().decompress(packed, sum(a.nbytes for a in arrays)), 0
-    for array in arrays:
-        array[...] = np.frombuffer(raw, array.dtype, array.size, at).reshape(array.shape)
-        at += array.nbytes
-    _check_population(island)
-    return replace(island, age=saved.age, improved=saved.improved, cost=saved.cost)
 
 
 def _check_population(island: Island) -> None:
@@ -129,14 +88,24 @@ def _checksum(saved: Any) -> int:
 
 
 def save(search: Archipelago, granted: float) -> dict[str, Any]:
-    saved = _SavedArchipelago.model_construct(
-        counters=[getattr(search, name) for name in _COUNTERS],
-        granted=int(granted),
-        archive=[fit.tree for fit in search.archive.members if 0 not in search.archive.fits],
-        worst=search.fitter.worst,
-        islands=[] if search.settled else list(map(_pack_island, search.islands)),
-    )
-    plain = json.loads(saved.model_dump_json())
+    queue, archive = () if search.has_shrunk else search.queue, search.archive
+    now = Snapshot(search.focus, archive.fits, archive.rivals)
+    snapshots = [*dict.fromkeys([now, *(job.snapshot for job in queue)])]
+    trees: dict[Node, int] = {}
+
+    def places(fits: dict[Any, Fit]) -> tuple[int, ...]:
+        return tuple(trees.setdefault(fit.tree, len(trees)) for key, fit in fits.items() if key)
+
+    def saved(job: Job) -> tuple[Any, ...]:
+        if island := job.packed().island:
+            text: Any = base64.b64encode(zlib.compress(island.population, 1)).decode()
+            job = job._replace(island=island._replace(population=text))
+        return job.number, snapshots.index(job.snapshot), *job[2:]
+
+    lists = tuple((one.focus, places(one.fits), places(one.rivals)) for one in snapshots)
+    counters = tuple(getattr(search, name) for name in _COUNTERS)
+    parts = search.worker.seed, int(granted), counters, (*trees,), lists, (*map(saved, queue),)
+    plain = json.loads(json.dumps(written(parts)))
     state = {"engine": engine_version(), "data": search.data.fingerprint}
     return state | {"search": plain, "checksum": _checksum(plain)}
 
@@ -197,12 +166,36 @@ def _restore(search: Archipelago, model: Model, state: Any, options: dict[str, A
     if state["checksum"] != _checksum(state["search"]):
         raise ValueError
     columns = max(len(search.data.box), len(search.structure.part.box))
-    saved = _SavedArchipelago.model_validate(state["search"], context={"columns": columns})
-    vars(search).update(zip(_COUNTERS, saved.counters, strict=True))
-    search.focus(saved.worst, 0)
-    if saved.archive:
-        search.archive.fits, search.archive.rivals = {}, {}
-    for tree in saved.archive:
-        search.archive.offer(search.fitter.fit(tree, 0))
-    search.islands = [_unpack_island(search, island) for island in saved.islands]
+    saved = TypeAdapter(_SavedSearch).validate_python(state["search"], context={"columns": columns})
+    _put_back(search, saved)
     return saved.granted
+
+
+def _put_back(search: Archipelago, saved: _SavedSearch) -> None:
+    stand_in = search.archive.fits  # for an archive in which no formula obeyed the limits
+
+    @cache
+    def fit_of(focus: Focus, place: int) -> Fit:
+        return search.worker.fitter(focus).fit(saved.trees[place], 0)
+
+    def leaders(focus: Focus, front: Sequence[int], rivals: Sequence[int]) -> tuple[Any, Any]:
+        by_size = {fit.size: fit for fit in (fit_of(focus, k) for k in front)}
+        return by_size or stand_in, {fit.form: fit for fit in (fit_of(focus, k) for k in rivals)}
+
+    search.worker.seed, search.focus = saved.seed, saved.snapshots[0][0]
+    vars(search).update(zip(_COUNTERS, saved.counters, strict=True))
+    search.archive.fitter = search.worker.fitter(search.focus)
+    search.archive.fits, search.archive.rivals = map(dict, leaders(*saved.snapshots[0]))
+    snapshots = [Snapshot(lists[0], *leaders(*lists)) for lists in saved.snapshots]
+    for number, place, credit, quota, island, proposal in saved.queue:
+        job = Job(number, snapshots[place], credit, quota, None, proposal)
+        if island:
+            rows, packed = island.configuration.rows, base64.b64decode(island.population)
+            if not len(island.configuration.worst) <= rows <= most_rows(search.settings.sections):
+                raise ValueError
+            population = zlib.decompressobj().decompress(packed, MOST_BYTES)
+            job = job._replace(island=island._replace(population=population))
+            _check_population(search.worker.island(job))
+        search.queue.append(job)
+    if not search.queue:
+        search.islands = 0

@@ -9,31 +9,33 @@ from contextlib import closing
 from functools import partial
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from dimorph.errors import ClusterError
-from dimorph.evolution import checkpoint, epochs
+from dimorph.evolution import checkpoint
 from dimorph.evolution.archipelago import Archipelago
 from dimorph.evolution.budget import Deadlines
+from dimorph.evolution.executors import Dispatcher, run_elsewhere
 from dimorph.evolution.progress import Progress
 from dimorph.evolution.warm_up import load_kernels
 from dimorph.formula.text import expression
 from dimorph.formula.tidy import tidied
 from dimorph.formula.tree import Node, constant
 from dimorph.inference.constants import shortened
-from dimorph.inference.evidence import Fit
+from dimorph.inference.evidence import ALMOST_EXACT, Fit
 from dimorph.inference.finalists import fit_guess
 from dimorph.inference.selection import finish
 from dimorph.model.model import Model, Run
 from dimorph.options import Options
-from dimorph.parameters.catalogue import anonymous
 from dimorph.settings import DEFAULT_EVALUATIONS
 from dimorph.structure.scalar import Structure
 
 if TYPE_CHECKING:
     from dimorph.parallel.cluster import Cluster
 
-PROGRESS_INTERVAL = 0.15  # seconds
-LAWS_TURN = 10_000  # evaluations, within which the islands find an easy law for less
-ADOPTED_LAWS = 3  # which the search may then improve on
+PROGRESS_INTERVAL, AFTER_INTERRUPT = 0.15, 0.2  # seconds
+LEAST_GAIN = 2.0  # nats
+PATIENCE_PER_ROW, PATIENCE = 1500, (150_000, 750_000)  # evaluations
 FOR_STARTS = 0.75  # of the time limit: the most that the search for starting values may take
 
 
@@ -68,70 +70,89 @@ class Engine:
             fit_guess(structure.from_printed(tree), k + 1, search.archive)
             for k, tree in enumerate(guesses)
         ]
-        if guesses and not search.epochs:
+        if guesses and not search.issued:
             search.adopt([guess.fitted.tree for guess in self.guesses])
         default = math.inf if options.time_limit else DEFAULT_EVALUATIONS
         further = options.max_evaluations
         self.budget = granted + (default if further is None else further)
+        self.may_settle = further is None and not options.time_limit
+        # The evaluations at the start and at the last gain, and the best length after that gain.
+        self.first = self.gained = search.evaluations
+        self.level, self.reported = math.inf, 0.0
 
     @property
     def seconds(self) -> float:
         return self.past.seconds + time.perf_counter() - self.started
 
-    def run(self, threads: int = 1, on_progress: Callable[[Progress], None] | None = None) -> Model:
+    def run(
+        self,
+        cores: int = 1,
+        on_progress: Callable[[Progress], None] | None = None,
+        build: Callable[[], Structure] | None = None,
+    ) -> Model:
+        """`build` makes the structure anew, which lets other processes help."""
         deadlines = Deadlines(self.search, self.started, self.options.time_limit or math.inf)
         try:
-            with closing(epochs.outcomes(self.search, threads, self.cluster)) as outcomes:
-                stop = self._loop(outcomes, deadlines, on_progress)
+            with closing(Dispatcher(self.search, build, cores)) as dispatcher:
+                if self.cluster:
+                    dispatcher.remote = self.cluster
+                    self.cluster.prepare(
+                        partial(run_elsewhere, dispatcher.key, dispatcher.recipe, None)
+                    )
+                while not (stop := self._reason_to_stop(until := deadlines.search())):
+                    if on_progress:
+                        self._report(on_progress, until, deadlines.refit)
+                    if outcome := dispatcher.next_outcome(until):
+                        self.search.advance(outcome, until)
         except KeyboardInterrupt:
-            return self.result("interrupt", time.perf_counter() + 0.2)
+            return self.result("interrupt", time.perf_counter() + AFTER_INTERRUPT)
         except ClusterError as error:
             error.model = self.result("running")
             raise
         return self.result(stop, deadlines.local_search)
 
-    def _loop(
-        self,
-        outcomes: epochs.Outcomes,
-        deadlines: Deadlines,
-        on_progress: Callable[[Progress], None] | None,
-    ) -> str:
-        """Runs epochs, and returns why it stopped."""
-        search, first, reported = self.search, self.search.evaluations, -math.inf
-        while True:
-            self._note(search.archive.best)
-            if self.structure.clock.stop:
-                return self.structure.clock.stop
-            if search.is_solved():
-                return "exact"
-            if not len(self.structure.part.varying):
-                return self.structure.exhausted
-            if search.evaluations + search.island(search.epochs).quota > self.budget:
-                return "evaluations"
-            until, now = deadlines.search(), time.perf_counter()
-            search.deadline = until
-            if now >= until:
-                return "time"
-            # A report may lead to a checkpoint, which must end in time too.
-            due = reported + PROGRESS_INTERVAL <= now < until - deadlines.refit
-            if on_progress and (due or reported == -math.inf):
-                reported, timed = now, (now - self.started) / (until - self.started)
-                done = max((search.evaluations - first) / (self.budget - first), timed)
-                best = tidied(self.structure.printed(shortened(search.archive.best, search.fitter)))
-                save, loss = partial(self.result, "running"), self.history[-1][2]
-                text = expression(
-                    best, self.structure.training.variables + self.structure.training.basis
-                )
-                on_progress(Progress(search.evaluations, self.seconds, done, text, loss, save))
-            if outcome := next(outcomes):
-                before = search.evaluations
-                search.advance(*outcome)
-                if before < LAWS_TURN <= search.evaluations:
-                    laws = self.structure.law_fits(search.fitter)[:ADOPTED_LAWS]
-                    search.adopt([anonymous(fit.tree) for fit in laws])
+    def _reason_to_stop(self, until: float) -> str:
+        search = self.search
+        self._note(search.archive.best)
+        if self.structure.clock.stop:
+            return self.structure.clock.stop
+        if search.is_solved():
+            return "digits" if search.focus.to_digits else "exact"
+        if not len(self.structure.part.varying):
+            return self.structure.exhausted
+        if search.evaluations + max(search.next_job().quota, 1) > self.budget:
+            return "evaluations"
+        if self.may_settle and self._has_settled():
+            return "settled"
+        return "time" if time.perf_counter() >= until else ""
+
+    def _has_settled(self) -> bool:
+        """Whether the best formula has gained nothing for longer than it took to get there.
+
+        More rows can bear out a longer formula, which takes longer to find. And a formula that is
+        all but exact only approximates a law, which is worth the whole budget.
+        """
+        search = self.search
+        patience = np.clip(PATIENCE_PER_ROW * search.fitter.count, *PATIENCE)
+        waited = search.evaluations - self.gained > patience + (self.gained - self.first) / 2
+        return waited and search.archive.best.error > ALMOST_EXACT and search.archive.refits
+
+    def _report(self, on_progress: Callable[[Progress], None], until: float, saving: float) -> None:
+        """A report may lead to a checkpoint, which must end in time too."""
+        search, structure, now = self.search, self.structure, time.perf_counter()
+        if self.reported and not self.reported + PROGRESS_INTERVAL <= now < until - saving:
+            return
+        self.reported, timed = now, (now - self.started) / (until - self.started)
+        done = max((search.evaluations - self.first) / (self.budget - self.first), timed)
+        best = tidied(structure.printed(shortened(search.archive.best, search.fitter)))
+        text = expression(best, structure.training.variables + structure.training.basis)
+        save, loss = partial(self.result, "running"), self.history[-1][2]
+        on_progress(Progress(search.evaluations, self.seconds, done, text, loss, save))
 
     def _note(self, best: Fit) -> None:
         if best is not self.noted:
+            if abs(best.length - self.level) > LEAST_GAIN:
+                self.level, self.gained = best.length, self.search.evaluations
             point = self.structure.users_loss(self.search.fitter.mean_loss(best)), best.size
             if not self.history or self.history[-1][2:] != point:
                 self.history.append((self.search.evaluations, self.seconds, *point))

@@ -5,39 +5,34 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from dimorph.evolution.kernel_settings import add_operators
-from dimorph.evolution.minibatch import Configuration, Minibatch
+from dimorph.evolution.feasibility import constrain
+from dimorph.evolution.kernel_settings import add_operators, make_rules
+from dimorph.evolution.minibatch import FEW_ROWS, Configuration, Minibatch
 from dimorph.formula.operator_sets import KINKS
 from dimorph.formula.tree import Node, chained
 from dimorph.hyperparameters import TUNED
+from dimorph.inference.prior.forms import surcharge
 from dimorph.kernels import rules as r
 from dimorph.kernels import symbols as s
 from dimorph.kernels.expr.karva import decode, encode
 from dimorph.kernels.gep.generation import evolve
-from dimorph.kernels.gep.population import Population
+from dimorph.kernels.gep.population import Population, new_population
 from dimorph.kernels.gep.ranking import Ranking
-from dimorph.kernels.lsq.columns import Sample
+from dimorph.kernels.rng import new_state
 from dimorph.kernels.workspace import workspace
+from dimorph.settings import Settings
+from dimorph.structure.part import Part
+from dimorph.structure.scalar import Structure
 
 HANDFUL = 32  # rows
+BREEDING_ROWS = 128  # breeding a child takes as long as evaluating it on so many
 LEAST_GAIN, FEW_NODES = 0.02, 6  # in cost, which is the logarithm of the error
 _NO_TRACE = np.zeros(0)
-
-
-def rules_for(configuration: Configuration, common: np.ndarray) -> np.ndarray:
-    rules = common.copy()
-    if configuration.kind != "plain":
-        rules["link"] = r.PRODUCT if configuration.link.product else r.SUM
-    rules["parsimony"] = configuration.parsimony
-    rules["tuning"] = TUNED.tuned_by_chance if configuration.tuning else 0.0
-    rules["bounded"], rules["max_size"] = configuration.bounded, configuration.max_size
-    rules["outputs"] = len(configuration.outputs)
-    if configuration.kinks:
-        add_operators(rules, KINKS)
-    return rules
 
 
 def _copy(records: np.ndarray) -> np.ndarray:
@@ -45,25 +40,28 @@ def _copy(records: np.ndarray) -> np.ndarray:
     return records.view(np.uint8).copy().view(records.dtype)
 
 
-def run_epoch(
-    population: Population, sample: Sample, rules: np.ndarray, evaluations: int
-) -> tuple[Population, int]:
-    """The population after an epoch, and the evaluations spent. The arguments stay as they are."""
-    ranking = Ranking(*map(np.copy, population.ranking))
-    copies = {name: _copy(part) for name, part in population._asdict().items() if name != "ranking"}
-    after = Population(ranking=ranking, **copies)
-    return after, evolve(
-        workspace(rules["definitions"]), after, sample, rules, evaluations, _NO_TRACE
-    )
+class PackedIsland(NamedTuple):
+    """An island for another process or for a file. Its sample is built again from the table."""
+
+    number: int
+    configuration: Configuration
+    age: int
+    improved: int
+    cost: float
+    population: bytes
+
+    def packed(self) -> PackedIsland:
+        return self
 
 
 @dataclass(frozen=True)
 class Island:
+    number: int  # of the job that started it
     configuration: Configuration
     batch: Minibatch
     rules: np.ndarray
+    operators: Collection[str]
     population: Population
-    quota: int  # the evaluations of its next epoch
     age: int = 0  # the evaluations since it started
     improved: int = 0  # its age when its best cost last fell
     cost: float = math.inf
@@ -72,24 +70,49 @@ class Island:
     def leader(self) -> np.void:
         return self.population.chromosomes[self.population.ranking.order[0]]
 
-    def after(self, population: Population, spent: int) -> Island:
-        cost, age = float(population.ranking.costs[population.ranking.order[0]]), self.age + spent
+    def evolved(self, quota: int) -> Island:
+        """After an epoch, which takes about as long on any count of rows."""
+        parts = self.population._asdict()
+        ranking = Ranking(*map(np.copy, parts.pop("ranking")))
+        population = Population(ranking=ranking, **{k: _copy(part) for k, part in parts.items()})
+        work, sample = workspace(self.rules["definitions"]), self.batch.sample
+        spent = evolve(work, population, sample, self.rules, self._scaled(quota), _NO_TRACE)
+
+        cost, age = float(ranking.costs[ranking.order[0]]), self.age + spent
         # A gain that a few more nodes could buy is no sign of life.
         if cost < self.cost - max(LEAST_GAIN, FEW_NODES * self.configuration.parsimony):
             return replace(self, population=population, age=age, improved=age, cost=cost)
         return replace(self, population=population, age=age)
 
-    def formula(self, chromosome: np.void, operators: Collection[str]) -> Node:
-        length = int(self.rules["length"][0])
+    def _scaled(self, quota: int) -> int:
+        rows = max(FEW_ROWS, min(self.configuration.rows, self.batch.part.data.seen))
+        return quota * (BREEDING_ROWS + FEW_ROWS) // (BREEDING_ROWS + rows)
+
+    def has_stalled(self, quota: int) -> bool:
+        patience = max(self._scaled(quota), TUNED.patience_share * self.improved, TUNED.patience)
+        return self.age - self.improved >= patience
+
+    def whole(self, chromosome: np.void) -> Node:
+        """The whole model's formula, with this chromosome's as its part."""
         symbols, constants = chromosome["symbols"], chromosome["constants"]
-        active = [k for k in range(self.rules["genes"][0]) if chromosome["active"] >> k & 1]
-        places = [slice(k * length, (k + 1) * length) for k in active]
-        genes = [decode(symbols[at].tolist(), constants[at].tolist(), operators) for at in places]
-        genes = [self.batch.widened(gene) for gene in genes]
+        length, genes = int(self.rules["length"][0]), []
+        for k in range(self.rules["genes"][0]):
+            if chromosome["active"] >> k & 1:
+                at = slice(k * length, (k + 1) * length)
+                gene = decode(symbols[at].tolist(), constants[at].tolist(), self.operators)
+                genes.append((k % len(self.configuration.outputs), self.batch.widened(gene)))
         if self.configuration.kind == "plain":
-            return chained("+", genes)
-        owners = (k % len(self.configuration.outputs) for k in active)
-        return self.batch.formula(list(zip(owners, genes, strict=True)), operators)
+            return self.batch.part.whole(chained("+", (gene for _, gene in genes)))
+        return self.batch.part.whole(self.batch.formula(genes, self.operators))
+
+    def packed(self) -> PackedIsland:
+        """Most of a population is zeros, so only a mask and the other words are kept."""
+        words = np.concatenate([*map(_words, _state(self.population))])
+        used = words != 0
+        population = np.packbits(used).tobytes() + words[used].tobytes()
+        return PackedIsland(
+            self.number, self.configuration, self.age, self.improved, self.cost, population
+        )
 
     def champions(self) -> Iterator[np.void]:
         """Those that are the best for some price on size: the lower hull of log error by size.
@@ -107,14 +130,59 @@ class Island:
                 sizes = sizes[np.argmin((logs[sizes] - logs[size]) / (sizes - size)) :]
 
 
-def immigrate(
-    island: Island, genes: Sequence[tuple[int, Node]], slot: int, operators: Collection[str] = ()
-) -> None:
+def _state(population: Population) -> tuple[np.ndarray, ...]:
+    """All that an epoch changes. Mere scratch is left out."""
+    chromosomes, ranking, _, *others = population
+    return chromosomes, *ranking[:5], *others
+
+
+def _words(array: np.ndarray) -> np.ndarray:
+    return array.reshape(-1).view(np.uint64)
+
+
+def built(number: int, configuration: Configuration, structure: Structure, part: Part) -> Island:
+    settings, operators = structure.settings, structure.gene_operators
+    batch = Minibatch(part, structure.likelihood, configuration, settings.sections)
+    rules = _common_rules(settings, tuple(operators)).copy()
+    if configuration.kind != "plain":
+        rules["link"] = r.PRODUCT if configuration.link.product else r.SUM
+    rules["tuning"] = TUNED.tuned_by_chance if configuration.tuning else 0.0
+    rules["parsimony"], rules["floor"] = configuration.parsimony, batch.floor
+    rules["bounded"], rules["max_size"] = configuration.bounded, configuration.max_size
+    rules["variables"], rules["outputs"] = len(batch.terminals), len(configuration.outputs)
+    if configuration.kinks:
+        add_operators(rules, KINKS)
+    constrain(structure, configuration, batch, rules)
+    population = new_population(rules[0], new_state(configuration.seed))
+    return Island(number, configuration, batch, rules, operators, population)
+
+
+@lru_cache(4)
+def _common_rules(settings: Settings, operators: tuple[str, ...]) -> np.ndarray:
+    rules = make_rules(settings, operators, 0, 0)
+    for op in (op for op in operators if op in s.CODES and settings.links):
+        rules["surcharges"][0, s.CODES[op]] = round(TUNED.function_price * surcharge(op))
+    return rules
+
+
+def unpacked(packed: PackedIsland, structure: Structure, part: Part) -> Island:
+    island = built(packed.number, packed.configuration, structure, part)
+    arrays = [*map(_words, _state(island.population))]
+    ends = np.cumsum([*map(len, arrays)])
+    raw, words = np.frombuffer(packed.population, np.uint8), np.zeros(ends[-1], np.uint64)
+    mask, used = np.split(raw, [math.ceil(len(words) / 8)])
+    words[np.unpackbits(mask, count=len(words)).view(bool)] = used.view(np.uint64)
+    for array, content in zip(arrays, np.split(words, ends[:-1]), strict=True):
+        array[:] = content
+    return replace(island, age=packed.age, improved=packed.improved, cost=packed.cost)
+
+
+def immigrate(island: Island, genes: Sequence[tuple[int, Node]]) -> None:
     """Writes the genes that fit, each with its output, into a population that has not started."""
-    rules, chromosome = island.rules[0], island.population.chromosomes[slot]
+    rules, chromosome = island.rules[0], island.population.chromosomes[0]
     chromosome["symbols"][:] = s.VARIABLE
     for output, gene in genes:
-        symbols, constants = encode(island.batch.narrowed(gene), operators)
+        symbols, constants = encode(island.batch.narrowed(gene), island.operators)
         of_output = range(output, rules["genes"], rules["outputs"])
         vacant = [k for k in of_output if not chromosome["active"] >> k & 1]
         if vacant and (symbols[rules["head"] :] >= s.CONSTANT).all():

@@ -24,6 +24,7 @@ from dimorph.model.noise import transformed
 from dimorph.settings import LARGEST_SIZE
 from dimorph.structure.part import Context, Part
 
+FEW_ROWS = 64
 DAMPING = (0.1, 1.0)  # the range of a step toward a likelihood's working response
 HEAVIEST, HEAVIEST_MEASURED = 50.0, 8.0  # a row's weight, over that of the ninth decile
 LEAST_REST = 1e-2  # of the target's length

@@ -6,65 +6,58 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from dimorph.evolution.migration import Migration
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import ONE, Node
-from dimorph.inference.archive import Archive
+from dimorph.inference.likelihood.bounded import half_units
 from dimorph.inference.proposals.schedule import PROPOSALS
 from dimorph.inference.proposals.table import ROWS, WeightedTable
 from dimorph.structure.part import Part
-from dimorph.structure.scalar import Structure
 
 LEAST_ROWS = 5
 
 
-def proposed(
-    structure: Structure, archive: Archive, seed: int, since: int, until: int, deadline: float
-) -> Iterator[Node]:
-    """The whole formulas of the proposals whose turn falls between these counts of evaluations."""
-    wanted = structure.settings.proposals and structure.settings.links
-    for number, proposal in enumerate(PROPOSALS if wanted else ()):
-        if (turn := proposal.turns(until)) == proposal.turns(since) or archive.fitter.noiseless:
-            continue
-        rng, best = np.random.default_rng([seed, number, turn, 1]), archive.best
-        part = structure.part_in(structure.draw_context(best.tree, rng))
-        if part.draw_outputs(None, rng) != (ONE,) or part.data.seen < LEAST_ROWS:
-            return
+def proposed(migration: Migration, seed: int, number: int, turn: int) -> Iterator[Node]:
+    """The whole formulas of a proposal's turn, until one is exact."""
+    structure, archive = migration.structure, migration.archive
+    rng = np.random.default_rng([seed, number, turn, 1])
+    part = structure.part_in(structure.draw_context(archive.best.tree, rng))
+    is_one_function = part.draw_outputs(None, rng) == (ONE,)
+    if not (is_one_function and archive.refits and (table := _table(migration, part, rng, turn))):
+        return
+    with np.errstate(all="ignore"):
+        parent = part.within((archive.best if turn == 1 else archive.draw(rng)).tree)
+    trees = PROPOSALS[number].propose(table, parent)
+    first = archive.best
+    while not (table.late or (archive.best is not first and archive.fitter.is_exact(archive.best))):
         with np.errstate(all="ignore"):
-            table = _table(structure, archive, part, rng, turn, deadline)
-            parent = part.within((best if turn == 1 else archive.draw(rng)).tree)
-        trees = proposal.propose(table, parent) if table and not table.late else iter(())
-        while table and not table.late and not archive.fitter.noiseless:
-            with np.errstate(all="ignore"):
-                tree = next(trees, None)
-            if tree is None:
-                break
-            yield part.whole(tree)
+            tree = next(trees, None)
+        if tree is None:
+            return
+        yield part.whole(tree)
 
 
+@np.errstate(all="ignore")
 def _table(
-    structure: Structure,
-    archive: Archive,
-    part: Part,
-    rng: np.random.Generator,
-    turn: int,
-    deadline: float,
+    migration: Migration, part: Part, rng: np.random.Generator, turn: int
 ) -> WeightedTable | None:
-    data, best, rows = part.data, archive.best, slice(min(part.data.seen, ROWS))
-    inputs, y = data.inputs(rows), data.y[rows]
-    weights, p = np.sqrt(data.weights[rows]), evaluate(best.tree, inputs)
-    # What a poor formula misses is no noise, so a first turn does not follow its weights.
-    if turn > 1:
-        weights = weights * best.residuals.weighting.factors(y, p)
-    y, weights = archive.fitter.likelihood.working(y, p, weights**2)
-    y, gain = part.target(inputs, y)
-    weights = weights * np.abs(gain)
-    x = part.variables(inputs)
-    usable = np.isfinite(y + weights + x.sum(axis=0)) & (weights > 0)
+    structure, data, best = migration.structure, part.data, migration.archive.best
+    if data.seen < LEAST_ROWS or not len(part.varying):
+        return None
+    rows = slice(min(data.seen, ROWS))
+    inputs, y, weights = data.inputs(rows), data.y[rows], data.weights[rows]
+    p = evaluate(best.tree, inputs)
+    if turn > 1:  # what a poor formula misses is no noise
+        weights = weights * best.residuals.weighting.factors(y, p) ** 2
+    y, factors = migration.fitter.likelihood.working(y, p, weights)
+    y, slope = part.target(inputs, y)
+    x, factors = part.variables(inputs), factors * np.abs(slope)
+    usable = np.isfinite(y + factors + x.sum(axis=0)) & (factors > 0)
     if usable.sum() < LEAST_ROWS:
         return None
-    rest = structure.operators, structure.max_size, rng, deadline, data.count
-    table = WeightedTable(x[:, usable], y[usable], weights[usable], part.box, *rest)
-    table.varying = part.varying.tolist()
-    table.turn = turn
+    rest = structure.operators, structure.max_size, rng, migration.deadline, data.count
+    table = WeightedTable(x[:, usable], y[usable], factors[usable], part.box, *rest)
+    table.varying, table.turn = part.varying.tolist(), turn
     table.least_error = table.fit(part.within(best.tree), 0).error
-    return table if table.varying else None
+    table.rounding = float(np.sum((half_units(data.y[rows])[usable] * table.weights) ** 2))
+    return table

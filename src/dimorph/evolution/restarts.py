@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dimorph.evolution.minibatch import Configuration, most_rows
+from dimorph.evolution.minibatch import FEW_ROWS, Configuration, most_rows
 from dimorph.evolution.screening import MANY, WIDE, Screen
 from dimorph.evolution.symmetry import Symmetries
 from dimorph.formula.algebra.regimes import has_switch
@@ -22,13 +22,12 @@ from dimorph.inference.evidence import ALMOST_EXACT
 from dimorph.inference.likelihood.normal import Emphasis
 from dimorph.inference.links import Link, fixed_links, genes_of, power_link
 from dimorph.kernels.workspace import MAX_ROWS
-from dimorph.structure.part import Part
+from dimorph.structure.part import Context
 from dimorph.structure.scalar import Structure
 
 Genes = list[tuple[int, Node]]  # each with its output
 
-FEW_ROWS = 64
-ROW_FACTORS = (1, 1, 2, 4)  # on those, while the best formula is rough
+ROW_FACTORS = (1, 1, 2, 4)  # on the fewest rows, while the best formula is rough
 IMMIGRANT_FACTOR = 8  # for half of the islands with an immigrant, whose gains are slight
 OUTPUTS_FACTOR = 4  # more again, for several outputs
 
@@ -48,142 +47,131 @@ class Start(NamedTuple):
     genes: Genes
 
 
-class Planner:
-    """Draws the rest of the model first, where there is any, and then a restart for that part."""
+class Choices:
+    """What the islands that evolve one part of a model can choose from."""
 
-    def __init__(self, structure: Structure, archive: Archive) -> None:
-        self.structure, self.archive, self.first = structure, archive, archive.best.tree
-        self._restarts = lru_cache(16)(lambda c: Restarts(structure, archive, structure.part_in(c)))
-
-    def draw(self, number: int, rng: np.random.Generator) -> tuple[Configuration, Genes]:
-        structure = self.structure
-        parent = self.archive.best.tree if number >= structure.settings.islands else self.first
-        context = structure.draw_context(parent, rng)
-        configuration, genes = self._restarts(context).draw(number, rng)
-        worst = () if context and context.view else configuration.worst  # a view has its own rows
-        return configuration._replace(context=context, worst=worst), genes
-
-
-class Restarts:
-    """For the islands that evolve one part of a model."""
-
-    def __init__(self, structure: Structure, archive: Archive, part: Part) -> None:
-        self.structure, self.archive, self.settings = structure, archive, structure.settings
-        self.part, self.operators = part, structure.gene_operators
-        self.loss, self.y = archive.fitter.likelihood, part.rows(slice(MAX_ROWS))[1]
-        kinds = self.settings.links if part.is_function else ()
-        links: dict[str, list[Link]] = {k: fixed_links(k, self.y, self.operators) for k in kinds}
+    def __init__(self, structure: Structure, context: Context | None) -> None:
+        self.structure, self.context = structure, context
+        self.part = part = structure.part_in(context)
+        operators, y = structure.gene_operators, part.rows(slice(MAX_ROWS))[1]
+        kinds = structure.settings.links if part.is_function else ()
+        links: dict[str, list[Link]] = {kind: fixed_links(kind, y, operators) for kind in kinds}
         self.links = {kind: found for kind, found in links.items() if found} or {"sum": [Link()]}
+        self.sign = math.copysign(1.0, y.mean())
         self.screen = Screen(part) if len(part.varying) > MANY else None
-        self._symmetries = lru_cache(4)(lambda tree: Symmetries(part, self.operators, tree))
+        self.symmetries = lru_cache(4)(lambda tree: Symmetries(part, operators, tree))
 
-    def draw(self, number: int, rng: np.random.Generator) -> tuple[Configuration, Genes]:
-        """For a search's nth island, with the genes of an immigrant if it gets one."""
+
+class Restart:
+    """One draw from the choices."""
+
+    def __init__(self, choices: Choices, archive: Archive, rng: np.random.Generator) -> None:
+        self.choices, self.archive, self.rng = choices, archive, rng
+        self.structure, self.part, self.links = choices.structure, choices.part, choices.links
+        self.settings, self.operators = self.structure.settings, self.structure.gene_operators
+        self.loss = archive.fitter.likelihood
+
+    def draw(self, number: int) -> tuple[Configuration, Genes]:
+        """For a search's nth job, with the genes of an immigrant if the island gets one."""
         if not self.settings.links:
-            rows, seed = most_rows(self.settings.sections), int(rng.integers(2**62))
-            return Configuration("plain", Link(), seed, rows, max_size=self.structure.max_size), []
+            rows, seed = most_rows(self.settings.sections), int(self.rng.integers(2**62))
+            size, context = self.structure.max_size, self.choices.context
+            return Configuration("plain", Link(), seed, rows, max_size=size, context=context), []
         if number < self.settings.islands:
-            return self._first(number, rng), []
+            return self._first(number), []
         kinds = list(self.links)
         odds = np.array([getattr(TUNED, f"{kind}_link") for kind in kinds])
-        return self._later(kinds[rng.choice(len(kinds), p=odds / odds.sum())], rng)
+        return self._later(kinds[self.rng.choice(len(kinds), p=odds / odds.sum())])
 
-    def _first(self, number: int, rng: np.random.Generator) -> Configuration:
+    def _first(self, number: int) -> Configuration:
         """The first islands take the links in turn, and nothing from the archive."""
         kinds = [kind for kind in self.links if kind != "outer"] or list(self.links)
-        kind, centre = kinds[number % len(kinds)], self.structure.simplest(self.loss.centre)[0]
-        start = Start(self._variables(ZERO, rng), self._link(kind, rng), [])
-        basic = self._basic(kind, start, FEW_ROWS, TUNED.most_room, rng)
-        emphasis = self.loss.emphasis(None, rng)
+        kind, centre = kinds[number % len(kinds)], self.archive.best.tree
+        start = Start(self._variables(ZERO), self._link(kind), [])
+        basic = self._basic(kind, start, FEW_ROWS, TUNED.most_room)
+        emphasis = self.loss.emphasis(None, self.rng)
         return basic._replace(
             relative=emphasis.relative and emphasis.relative * self.part.is_function,
             trimmed=emphasis.trimmed,
             tuning=basic.tuning and number >= len(kinds),
             reference=centre if emphasis.needs_reference else None,
-            outputs=self.part.draw_outputs(None, rng),
+            outputs=self.part.draw_outputs(None, self.rng),
         )
 
-    def _later(self, kind: str, rng: np.random.Generator) -> tuple[Configuration, Genes]:
+    def _later(self, kind: str) -> tuple[Configuration, Genes]:
         """A later island builds on the archive: on a parent, and on the best formula's noise."""
         best = self.archive.best
-        parent = self.part.within(self.archive.draw(rng).tree)
-        outputs = self.part.draw_outputs(parent, rng)
+        parent = self.part.within(self.archive.draw(self.rng).tree)
+        outputs = self.part.draw_outputs(parent, self.rng)
         kink_odds = TUNED.with_more_kinks if has_switch(best.tree) else TUNED.with_kinks
-        kinks = self.structure.takes_kinks and rng.random() < kink_odds
-        start = self._over_groups(kind, rng) or self._over_variables(
-            kind, parent, outputs, kinks, rng
-        )
+        kinks = self.structure.takes_kinks and self.rng.random() < kink_odds
+        start = self._over_groups(kind) or self._over_variables(kind, parent, outputs, kinks)
 
-        emphasis = self.loss.emphasis(best.residuals, rng)
-        response = self._response(emphasis, rng)
-        rows = FEW_ROWS if response == "smoothed" else self._rows(start, rng)
+        emphasis = self.loss.emphasis(best.residuals, self.rng)
+        response = self._response(emphasis)
+        rows = FEW_ROWS if response == "smoothed" else self._rows(start)
         room = max(TUNED.most_room, best.size + ROOM_TO_GROW)
-        if self.archive.fitter.is_exact(best):
+        if emphasis.shrinks or self.archive.fitter.is_exact(best):
             room = best.size + ROOM_TO_SHRINK
         tuning_odds, more_room = TUNED.with_tuning, 0
         if len(outputs) > 1 and best.error > ALMOST_EXACT:  # they are seldom all found in one go
             rows, tuning_odds, more_room = rows * OUTPUTS_FACTOR, LIKELY, ROOM_FOR_OUTPUTS
 
-        basic = self._basic(kind, start, rows, room, rng)
+        basic = self._basic(kind, start, rows, room)
         immigrant_size = 1 + sum(size(gene) + GENE_OVERHEAD for _, gene in start.genes)
         max_size = max(basic.max_size, immigrant_size) + more_room
         configuration = basic._replace(
             outputs=outputs,
             kinks=kinks,
             response=response,
-            tuning=basic.tuning and rng.random() < tuning_odds,
-            bounded=rng.random() < (LIKELY if self.structure.forbids_poles else TUNED.bounded),
+            tuning=basic.tuning and self.rng.random() < tuning_odds,
+            bounded=self.rng.random() < (LIKELY if self.structure.forbids_poles else TUNED.bounded),
             max_size=min(max_size, self.structure.max_size + SLACK),
-            worst=self._worst_rows(basic.rows, rng),
+            worst=self._worst_rows(basic.rows),
         )
-        return self._weighted(configuration, emphasis, rng), start.genes
+        return self._weighted(configuration, emphasis), start.genes
 
-    def _basic(
-        self, kind: str, start: Start, rows: int, room: float, rng: np.random.Generator
-    ) -> Configuration:
+    def _basic(self, kind: str, start: Start, rows: int, room: float) -> Configuration:
         rows = min(rows, most_rows(self.settings.sections), self.part.data.seen)
         # With room to spare, genes grow into an approximation before they meet the law.
         most = min(self.structure.max_size + SLACK, room, NODES_PER_ROW * rows + 1)
         least = min(most, TUNED.least_room)
-        powers = int(rng.integers(FEW_POWERS + 1)) if len(self.part.varying) > WIDE else WIDE
+        powers = int(self.rng.integers(FEW_POWERS + 1)) if len(self.part.varying) > WIDE else WIDE
         return Configuration(
             kind=kind,
+            context=self.choices.context,
             link=start.link,
             terminals=start.terminals,
-            seed=int(rng.integers(2**62)),
+            seed=int(self.rng.integers(2**62)),
             rows=rows,
             powers=min(powers, rows // 4),
-            parsimony=TUNED.least_parsimony * math.exp(rng.uniform(0, TUNED.parsimony_span)) / rows,
+            parsimony=TUNED.least_parsimony
+            * math.exp(self.rng.uniform(0, TUNED.parsimony_span))
+            / rows,
             tuning=self.settings.tuning and self.settings.constants is None,
-            max_size=round(least * (most / least) ** rng.random()),
+            max_size=round(least * (most / least) ** self.rng.random()),
         )
 
-    def _over_groups(self, kind: str, rng: np.random.Generator) -> Start | None:
+    def _over_groups(self, kind: str) -> Start | None:
         """At times genes are made of the groups of a symmetry, such as a Reynolds number."""
         best, wanted = self.archive.best, self.settings.symmetries and self.part.is_function
-        if not wanted or rng.random() >= TUNED.over_symmetry:
+        if not wanted or self.rng.random() >= TUNED.over_symmetry:
             return None
-        of_best = best.error < TUNED.close_error / 2 and rng.random() < TUNED.symmetry_of_best
-        symmetries = self._symmetries(self.part.within(best.tree) if of_best else None)
-        if not (reduction := symmetries.draw(rng)):
+        of_best = best.error < TUNED.close_error / 2 and self.rng.random() < TUNED.symmetry_of_best
+        symmetries = self.choices.symmetries(self.part.within(best.tree) if of_best else None)
+        if not (reduction := symmetries.draw(self.rng)):
             return None
         groups, monomial = reduction
         if kind in ("product", "outer"):  # these fit a monomial themselves
-            return Start(groups, self._link(kind, rng), [])
-        sign = math.copysign(1.0, self.y.mean())
-        return Start(groups, power_link(monomial, sign, self.operators, rng), [])
+            return Start(groups, self._link(kind), [])
+        return Start(groups, power_link(monomial, self.choices.sign, self.operators, self.rng), [])
 
     def _over_variables(
-        self,
-        kind: str,
-        parent: Node,
-        outputs: tuple[Node, ...],
-        kinks: bool,
-        rng: np.random.Generator,
+        self, kind: str, parent: Node, outputs: tuple[Node, ...], kinks: bool
     ) -> Start:
         """At times the parent immigrates, taken apart into the genes that this link would join."""
-        start = Start(self._variables(parent, rng), self._link(kind, rng), [])
-        if rng.random() < (TUNED.immigrant if len(outputs) == 1 else TUNED.immigrant_outputs):
+        start = Start(self._variables(parent), self._link(kind), [])
+        if self.rng.random() < (TUNED.immigrant if len(outputs) == 1 else TUNED.immigrant_outputs):
             if exponent := {"inverse": -1, "root": 2}.get(kind):
                 parent = call("pow", parent, constant(exponent))
             operators = self.structure.operators if kinks else self.operators
@@ -192,39 +180,38 @@ class Restarts:
                 start.genes.extend((output, gene) for gene in genes)
         return start
 
-    def _link(self, kind: str, rng: np.random.Generator) -> Link:
-        return self.links[kind][rng.integers(len(self.links[kind]))]
+    def _link(self, kind: str) -> Link:
+        return self.links[kind][self.rng.integers(len(self.links[kind]))]
 
-    def _variables(self, parent: Node, rng: np.random.Generator) -> tuple[Node, ...]:
+    def _variables(self, parent: Node) -> tuple[Node, ...]:
         """None stand for all."""
-        return self.screen.terminals(parent, rng) if self.screen else ()
+        screen = self.choices.screen
+        return screen.terminals(parent, self.rng) if screen else ()
 
-    def _rows(self, start: Start, rng: np.random.Generator) -> int:
+    def _rows(self, start: Start) -> int:
         """The better the best formula, the fewer rows it takes to see an improvement."""
         if self.archive.best.error <= ALMOST_EXACT:
             return FEW_ROWS
         if (count := self.archive.fitter.count) <= 2 * FEW_ROWS:
             return count
-        if start.genes and rng.random() < 0.5:
+        if start.genes and self.rng.random() < 0.5:
             return FEW_ROWS * IMMIGRANT_FACTOR
-        return FEW_ROWS * int(rng.choice(ROW_FACTORS))
+        return FEW_ROWS * int(self.rng.choice(ROW_FACTORS))
 
-    def _response(self, emphasis: Emphasis, rng: np.random.Generator) -> str:
+    def _response(self, emphasis: Emphasis) -> str:
         """Only a close formula can stand in for the data, and only noise calls for that."""
         if not ALMOST_EXACT < self.archive.best.error < TUNED.close_error:
             return "measured"
-        draw = rng.random() - TUNED.smoothed_target
+        draw = self.rng.random() - TUNED.smoothed_target
         if draw < 0:
             return "smoothed" if self.part.is_function else "measured"
         is_linearized = emphasis.may_linearize and draw < TUNED.linearized_target
         return "linearized" if is_linearized else "measured"
 
-    def _weighted(
-        self, configuration: Configuration, emphasis: Emphasis, rng: np.random.Generator
-    ) -> Configuration:
+    def _weighted(self, configuration: Configuration, emphasis: Emphasis) -> Configuration:
         """With its rows weighted by the best formula's noise, or else toward relative errors."""
         best, measured = self.archive.best, configuration.response == "measured"
-        share = float(rng.choice([0.0, 0.5, 1.0] if measured else [0.0, 0.0, 0.5]))
+        share = float(self.rng.choice([0.0, 0.5, 1.0] if measured else [0.0, 0.0, 0.5]))
         parsimony = configuration.parsimony
         if configuration.response == "smoothed":  # which carries the evidence of half of all rows
             parsimony *= min(1, 2 * configuration.rows / self.archive.fitter.count)
@@ -236,9 +223,10 @@ class Restarts:
             parsimony=parsimony,
         )
 
-    def _worst_rows(self, rows: int, rng: np.random.Generator) -> tuple[int, ...]:
+    def _worst_rows(self, rows: int) -> tuple[int, ...]:
         """For half of the islands, a third of the sample. The very worst are the likeliest."""
         worst = self.archive.fitter.worst.rows
-        if not worst or rng.random() < 0.5:
+        has_own_rows = self.choices.context and self.choices.context.view
+        if not worst or has_own_rows or self.rng.random() < 0.5:
             return ()
-        return tuple(sorted({worst[int(len(worst) * u**2)] for u in rng.random(rows // 3)}))
+        return tuple(sorted({worst[int(len(worst) * u**2)] for u in self.rng.random(rows // 3)}))

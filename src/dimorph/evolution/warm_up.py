@@ -7,9 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dimorph.evolution import epochs
 from dimorph.evolution.archipelago import Archipelago
-from dimorph.evolution.island import run_epoch
 from dimorph.kernels import jit
 from dimorph.kernels.gep.generation import evolve
 from dimorph.kernels.lsq.levenberg_marquardt import fit_constants
@@ -27,4 +25,5 @@ def is_compiled() -> bool:
 def load_kernels() -> None:
     """Compiles or loads them, by the smallest search."""
     x = np.arange(1.0, 5.0)
-    run_epoch(*epochs.job(Archipelago(Structure.of(x[:, None], x, operators="+")), 0)[:3], 0)
+    search = Archipelago(Structure.of(x[:, None], x, operators="+"))
+    search.worker.island(search.next_job()).evolved(0)

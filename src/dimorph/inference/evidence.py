@@ -139,8 +139,7 @@ class Fitter:
         length += self.occam_cost(information, residuals) + by_group
         cost, form = self.space.prior(tree)
         length += cost + self._further_costs(tree, problem, residuals)
-        weight = self.likelihood.complexity_weight
-        length = weight * length + (1 - weight) * residuals.misfit
+        length = self.likelihood.rank(length, residuals, size)
         length = length if length < math.inf else math.inf
         return Fit(tree, size, residuals, length, problem.free, information, form, count)
 

@@ -50,6 +50,8 @@ def losses_of(
     blocks = map_blocks(on_block, data.stored_rows if as_stored else rows, data.threads)
     weight = sum(total for total, _ in blocks)
     means = np.sum([total / weight * block for total, block in blocks], axis=0)
+    if not likelihood.has_noise:
+        means[:, :2] = np.max([block[:, :2] for _, block in blocks], axis=0)
     means = fewer_digits(means, STABLE_BITS) if as_stored else means
     means[:, -1] = np.sqrt(means[:, -1]) * data.spread
     means[~np.isfinite(means[:, -1])] = np.inf

@@ -49,7 +49,9 @@ def finish(
     archive: Archive, guesses: Sequence[Guess], *, searched: bool, quick: bool, deadline: float
 ) -> Selection:
     """A `quick` one estimates the losses of a large table."""
-    is_noisy = archive.refits and not archive.fitter.noiseless
+    is_noisy = (
+        archive.refits and not archive.fitter.noiseless and archive.fitter.likelihood.has_noise
+    )
     if is_noisy:
         archive = _allowing_for_correlation(archive)
     if is_noisy and searched:

@@ -31,6 +31,7 @@ class Space:
     units_known = False  # else a formula that needs its units to be just these is a coincidence
     anchors: np.ndarray | None = None  # points to pass through: a column has the inputs, and last y
     is_curve_fit = False  # whether the user gave the whole form
+    tolerance: float | None = None  # on the relative error of every row, if the user gives one
     precision: float | None = None  # the sum of 1/σ², where the user states the noise
 
     def __init__(

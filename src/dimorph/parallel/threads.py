@@ -15,9 +15,13 @@ _thread = threading.local()
 
 
 def thread_count(jobs: int | None) -> int:
-    """As in scikit-learn: None is one thread, -1 is all cores, and -2 is all but one."""
+    """As in scikit-learn, -1 is all cores and -2 is all but one.
+
+    None is all too, or as many as OMP_NUM_THREADS says, which joblib and batch systems set.
+    """
     if jobs is None:
-        return 1
+        allowed = os.environ.get("OMP_NUM_THREADS", "")
+        jobs = int(allowed) if allowed.isdecimal() and int(allowed) else -1
     if not isinstance(jobs, Integral) or jobs == 0:
         raise InputError(f"the count of jobs must be a whole number other than 0, not {jobs!r}")
     affinity = getattr(os, "sched_getaffinity", None)

@@ -80,7 +80,8 @@ class Structure(Space):
         constraints: Constraints = NO_CONSTRAINTS,
         threads: int = 1,
     ) -> None:
-        self.training, self.loss = problem.summary, options.loss
+        self.training, self.tolerance = problem.summary, options.tolerance
+        self.loss = "relative" if options.tolerance else options.loss
         self.clock = Clock()  # of any search for starting values
         self.settings: Settings = resolve_settings(options.settings)
         self.gene_operators = in_genes(operators)  # writing the whole model may take more

@@ -12,6 +12,7 @@ from dimorph.errors import InputError
 from dimorph.formula.tree import Node
 from dimorph.inference.likelihood.automatic import AnyNoise, NamedFamily
 from dimorph.inference.likelihood.bernoulli import Bernoulli
+from dimorph.inference.likelihood.bounded import Tolerance
 from dimorph.inference.likelihood.censored import Censored
 from dimorph.inference.likelihood.errors_in_x import ErrorsInX
 from dimorph.inference.likelihood.families import Binomial, Gamma, Poisson
@@ -85,6 +86,8 @@ def _for_marked_rows(loss: str | Callable[..., Any], space: Space) -> Likelihood
 def likelihood_for(loss: str | Callable[..., Any], space: Space) -> Likelihood:
     if space.data.has_marks:
         return _for_marked_rows(loss, space)
+    if space.tolerance:
+        return Tolerance(space, space.tolerance)
     if callable(loss):
         return UsersLoss(space, loss)
     if loss == LOG_ODDS:

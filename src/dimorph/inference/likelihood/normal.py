@@ -47,6 +47,7 @@ class Emphasis(NamedTuple):
     trimmed: float = 0.0  # the share of the rows that it leaves out, as the best formula's outliers
     needs_reference: bool = False  # whether the weights depend on the best formula
     may_linearize: bool = True  # whether its target may be linearized about that formula
+    shrinks: bool = False  # whether that formula fits well enough, so that only a shorter one helps
 
 
 class Residuals(NamedTuple):
@@ -74,6 +75,7 @@ class Likelihood:
 
     complexity_weight = 1.0  # on all that a formula costs beyond its misfit
     is_of_the_mean = True  # whether its best formula is the mean reading
+    has_noise = True  # else its loss is that of the worst row, and nothing is inferred
     is_rowwise = True  # whether a row's loss depends on no other row
     picks: np.ndarray
     y: np.ndarray
@@ -119,6 +121,10 @@ class Likelihood:
             return FAILED
         count, floored = self.readings, max(error, self.data.rounding)
         return Residuals(count / 2 * math.log(floored), error, count, floored / count)
+
+    def rank(self, length: float, residuals: Residuals, size: int) -> float:
+        """The number that ranks a formula, from its description length."""
+        return self.complexity_weight * length + (1 - self.complexity_weight) * residuals.misfit
 
     def precision(self, problem: LeastSquares, parameters: int) -> float:
         """Readies the problem for its standard errors, and gives the unit of its information.

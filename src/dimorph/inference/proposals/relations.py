@@ -31,7 +31,8 @@ from dimorph.inference.proposals.table import WeightedTable, beyond, regress
 LEAST_ROWS, ROWS = 40, 400
 MAX_VARIABLES = 10
 ROUGH = 0.03  # an error that is likelier to be noise than a law that is yet to be found
-SOLVED = 1e-20
+LEAST_ERROR = 1e-20
+AMPLIFIED = 100  # times the rounding of the target, for that of the inputs
 
 # A ratio of polynomials.
 MAX_DEGREE, MAX_DENSE = 6, 130  # the latter counts the monomials of a numerator
@@ -63,7 +64,7 @@ def relations(table: WeightedTable, parent: Node) -> Iterator[Node]:
         for search, monomials in searches if slope.all() and not table.late else ():
             if monomials.bases and (tree := search(monomials, target[: monomials.rows])):
                 fit = table.fit(link.around(tree), 20)
-                if fit.error <= SOLVED and (simple := table.simplified(fit.tree)):
+                if fit.error <= monomials.solved and (simple := table.simplified(fit.tree)):
                     yield simple
 
 
@@ -104,6 +105,7 @@ class _Monomials:
         self, table: WeightedTable, bases: list[Node], extras: list[Node], rows: int
     ) -> None:
         self.table, self.rows = table, min(rows, table.count)
+        self.solved = max(LEAST_ERROR, AMPLIFIED * table.rounding)
         values = {tree: evaluate(tree, table.x[:, :rows]) for tree in (*bases, *extras)}
         self.bases = [tree for tree, value in values.items() if 0 < np.ptp(value) < np.inf]
         self.is_extra = np.array([tree in extras for tree in self.bases], bool)
@@ -190,11 +192,11 @@ def _pursuit(monomials: _Monomials, target: np.ndarray) -> Node | None:
     terms, bar = starts[:0], min(PROMISING, 30 * monomials.table.least_error)
     for _ in range(ROUNDS):
         terms, error = _grown(monomials, terms, starts, weights, goal)
-        if not len(terms) or error > max(bar, SOLVED) or monomials.table.late:
+        if not len(terms) or error > max(bar, monomials.solved) or monomials.table.late:
             return None
         regression = Stepwise(monomials.values(terms) * weights, goal, 2 * abs(terms).sum(axis=1))
         kept = regression.pruned([*range(len(terms))], SHORT)
-        if regression.error(kept) <= SOLVED:
+        if regression.error(kept) <= monomials.solved:
             return monomials.sum(terms[kept], regression.weights(kept))
         terms, bar = terms[regression.pruned(kept, KEPT_TERMS)], error / 2
     return None
@@ -212,7 +214,11 @@ def _grown(
     while True:
         basis = np.linalg.qr((monomials.values(terms) * weights).T)[0].T
         left = beyond(basis, goal)
-        if left @ left <= SOLVED or not len(new) or len(terms) >= min(MAX_TERMS, len(goal) / 3):
+        if (
+            left @ left <= monomials.solved
+            or not len(new)
+            or len(terms) >= min(MAX_TERMS, len(goal) / 3)
+        ):
             return terms, float(left @ left)
         near = monomials.neighbours(new)
         pool = np.vstack([pool, near])

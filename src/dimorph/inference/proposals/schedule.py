@@ -15,8 +15,6 @@ from dimorph.inference.proposals.switches import switches
 from dimorph.inference.proposals.table import WeightedTable
 from dimorph.inference.proposals.waves import waves
 
-FIRST_TURN = 3000  # evaluations, within which the islands find an easy law
-
 
 class Proposal(NamedTuple):
     """Its turns go by evaluations alone, so a seed repeats and a checkpoint holds nothing more."""
@@ -36,10 +34,10 @@ class Proposal(NamedTuple):
 
 
 PROPOSALS = [
-    Proposal(polynomials, FIRST_TURN, 30),
-    Proposal(switches, 6000, 8),
-    Proposal(stairs, 6000, 8),
-    Proposal(waves, 8000, 5),
-    Proposal(bumps, 15_000, 20),
-    Proposal(relations, 35_000, 2.1),
+    Proposal(polynomials, 3000, 30),  # its first turn follows the first epochs in any case
+    Proposal(switches, 4000, 8),
+    Proposal(stairs, 4000, 8),
+    Proposal(waves, 6000, 5),
+    Proposal(bumps, 12_000, 12),
+    Proposal(relations, 30_000, 2.1),
 ]

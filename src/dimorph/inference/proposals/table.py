@@ -77,6 +77,7 @@ class WeightedTable:
         self.deadline, self.whole = deadline, max(whole, len(y))
         self.turn = 1  # of the proposal
         self.least_error = math.inf  # that of the search's best formula
+        self.rounding = 0.0  # the error that the target's digits alone would leave
         self.varying: list[int] = np.flatnonzero(np.less(*box.T)).tolist()
         self.positive = frozenset(np.flatnonzero(box[:, 0] >= 0).tolist())
         weights = weights / (weights.max() or 1.0)

@@ -1,0 +1,107 @@
+"""Runs the queue's jobs here, on threads, on processes or on a cluster, and keeps their order."""
+
+from __future__ import annotations
+
+import pickle
+import time
+import uuid
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Executor, Future, wait
+from contextlib import ExitStack
+from functools import cached_property
+from itertools import islice
+
+from dimorph.evolution.archipelago import Archipelago
+from dimorph.evolution.jobs import Job, Outcome, Worker
+from dimorph.evolution.warm_up import load_kernels
+from dimorph.parallel.processes import one_blas_thread, processes, warm
+from dimorph.parallel.threads import threads
+from dimorph.structure.scalar import Structure
+
+PATIENCE = 0.05  # seconds, after which the caller may see the clock again
+# Seconds of a search. Jobs are too short to share at first, and processes take a second to start.
+BEFORE_THREADS, BEFORE_PROCESSES = 0.1, 1.5
+MOST_THREADS = 8  # a third of a job holds the GIL
+MOST_CELLS = 2_000_000  # of a table that each process may copy
+REMEMBERED = 4  # searches, by a process that several may share
+
+_workers: dict[str, Worker] = {}
+
+
+def run_elsewhere(key: str, recipe: bytes | None, job: Job | None) -> Outcome | None:
+    """In another process. None if that lacks the search, and must be sent the recipe."""
+    if not (worker := _workers.get(key)) and recipe:
+        build, seed = pickle.loads(recipe)
+        worker = _workers[key] = Worker(build(), seed)
+        for old in [*_workers][:-REMEMBERED]:
+            _workers.pop(old, None)
+    if not (worker and job):
+        return None
+    with one_blas_thread():
+        outcome = worker.run(job)
+    return outcome._replace(island=outcome.island and outcome.island.packed())
+
+
+class Dispatcher(ExitStack):
+    """`build` makes the search's structure anew, for another process."""
+
+    def __init__(
+        self, search: Archipelago, build: Callable[[], Structure] | None, cores: int
+    ) -> None:
+        super().__init__()
+        self.search, self.build, self.cores = search, build, cores
+        self.key, self.started = uuid.uuid4().hex, time.perf_counter()
+        self.remote: Executor | None = None
+        self.running: deque[Future[Outcome | None]] = deque()  # the first jobs of the queue
+        small = search.data.count * len(search.data.box) <= MOST_CELLS
+        # A loss that the user wrote may not survive a journey that nobody asked for.
+        self._may_spawn = bool(build) and small and not callable(search.structure.loss)
+        self.enter_context(one_blas_thread())
+
+    @cached_property
+    def recipe(self) -> bytes:
+        from joblib import wrap_non_picklable_objects
+
+        return pickle.dumps((wrap_non_picklable_objects(self.build), self.search.worker.seed))
+
+    @cached_property
+    def _threads(self) -> Executor:
+        return self.enter_context(threads(min(self.cores, MOST_THREADS)))
+
+    def next_outcome(self, deadline: float) -> Outcome | None:
+        """That of the queue's first job, or None if it takes a while."""
+        search, seconds = self.search, time.perf_counter() - self.started
+        if not self.remote and (self.cores == 1 or seconds < BEFORE_THREADS):
+            return search.worker.run(search.queue[0], deadline)
+        try:
+            if not self.remote and self._may_spawn and (seconds > BEFORE_PROCESSES or warm()):
+                self.remote = processes(self.cores, load_kernels)
+            self._submit(deadline)
+            if wait([self.running[0]], PATIENCE).done and self.running[0].result():
+                return self.running.popleft().result()
+        except BrokenExecutor:  # the system has ended a process, for want of memory perhaps
+            self.remote, self._may_spawn = None, False
+            self.running.clear()
+        return None
+
+    def _submit(self, deadline: float) -> None:
+        queue, running = self.search.queue, self.running
+        for k, future in enumerate([*running]):
+            if future.done() and not future.result():
+                running[k] = self._send(queue[k], self.recipe)
+        ahead = None if self.remote else 2 * MOST_THREADS
+        for job in islice(queue, len(running), ahead):
+            if self.remote:
+                running.append(self._send(job, None))
+            else:
+                running.append(self._threads.submit(self.search.worker.run, job, deadline))
+
+    def _send(self, job: Job, recipe: bytes | None) -> Future[Outcome | None]:
+        assert self.remote
+        return self.remote.submit(run_elsewhere, self.key, recipe, job.packed())
+
+    def close(self) -> None:
+        for future in self.running:
+            future.cancel()
+        super().close()

@@ -1,0 +1,103 @@
+"""How what islands and proposals find gets into an archive."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from dimorph.evolution.island import Island
+from dimorph.formula.algebra.normal_form import Algebra
+from dimorph.formula.tree import CONSTANT, Node, walk
+from dimorph.hyperparameters import TUNED
+from dimorph.inference.archive import Archive
+from dimorph.inference.constants import round_constants
+from dimorph.inference.evidence import Fit
+from dimorph.settings import Settings
+from dimorph.structure.scalar import Structure
+
+COMPACT = 12  # nodes: an exact formula of this size ends the search at once
+PIONEERS = 2  # the first islands, which give the archive its small formulas
+LONG_LIFE = 4  # epochs
+NEARLY_EXACT = 1e-10  # of the variance: as close as six digits allow
+KEPT_SHARE = 0.6  # of a formula's nodes, after rounding and simplifying, at the least
+ROWS_PER_NAT = 40  # by which a formula may trail before it is thoroughly fitted
+USUAL_EXPONENTS = (1e-5, 200)
+
+
+def emigrants(
+    before: Island, island: Island, stalled: bool, quota: int, settings: Settings
+) -> list[np.void]:
+    """Whom to take to the archive after an epoch. Each costs as much as thousands of children."""
+    if not settings.restarts:
+        known = before.population.champions["error"]
+        return [best for best in island.champions() if best["error"] < known[best["size"]]]
+    if not island.leader["error"] < math.inf:
+        return []
+    if stalled:
+        others = [best for best in island.champions() if best["size"] != island.leader["size"]]
+        if others and island.number >= PIONEERS:
+            others = [others[island.number % len(others)]]
+        return [island.leader, *others]
+    doubled = island.age.bit_length() > before.age.bit_length()
+    due = (doubled and island.age > LONG_LIFE * quota) or (
+        island.number < PIONEERS and not before.age
+    )
+    wanted = due or island.leader["error"] < NEARLY_EXACT
+    return [island.leader] if wanted and island.cost < before.cost else []
+
+
+def _has_runaway_power(tree: Node) -> bool:
+    """Such as cos(x/1e6)**1e12 or x**1e-8, which stand in for exp or log and lose their digits."""
+    exponents = (n.args[1] for n in walk(tree) if n.op == "pow" and n.args[1].op == CONSTANT)
+    return any(not USUAL_EXPONENTS[0] < abs(e.value) <= USUAL_EXPONENTS[1] for e in exponents)
+
+
+class Migration:
+    """Local search is dear, so it gets a share of the work: `credit` evaluations pay for it."""
+
+    def __init__(self, structure: Structure, archive: Archive, credit: int, deadline: float):
+        self.structure, self.archive, self.fitter = structure, archive, archive.fitter
+        self.credit, self.debit, self.deadline = credit, 0, deadline
+
+    def take_in(self, whole: Node) -> None:
+        """Refits a formula on more rows, and offers it to the archive."""
+        archive = self.archive
+        if not archive.refits:
+            archive.offer(self.fitter.fit(self.structure.simplified(whole) or whole, 0))
+        elif fit := self._refitted(whole):
+            twin = archive.rivals.get(fit.form)
+            bar = archive.best.length + TUNED.local_search_margin
+            archive.offer(fit)
+            if fit.length < min(bar, twin.length - 1 if twin else bar):
+                self.improve(fit)
+
+    def _refitted(self, whole: Node) -> Fit | None:
+        """None if a quick fit shows that it is far behind the front."""
+        archive, fitter = self.archive, self.fitter
+        bar = archive.misfit_at(int(self.structure.size(whole) * KEPT_SHARE) + 1)
+        whole = fitter.adapted(whole)
+        quick = fitter.solve(fitter.problem(whole), 2)
+        close = quick.misfit < bar + fitter.count / ROWS_PER_NAT + TUNED.migration_margin
+        if not (close or quick.error < NEARLY_EXACT):
+            return None
+        if not (tree := self.structure.simplified(whole)):
+            return None
+        fit = round_constants(fitter.fit(tree, 20, like=Fit(whole, 0, quick)), fitter)
+        if self.structure.checks and fit.misfit < archive.misfit_at(fit.size):
+            fit = archive.repaired(fit)
+        return None if _has_runaway_power(fit.tree) else fit
+
+    def improve(self, fit: Fit) -> None:
+        """By a local search: for an exact formula unless it is a monomial, and else on credit."""
+        excess = fit.size - self.structure.max_size
+        if fit.error <= self.structure.data.rounding and excess <= COMPACT:
+            normal = Algebra(self.structure.positive).normal(fit.tree)
+            if len(normal) < 2 and not any(base.args for term, _ in normal for base, _ in term):
+                return
+        else:
+            cost = round(TUNED.local_search_gap * fit.size**2 * (1 + max(0, excess) / 3))
+            if self.debit or cost > self.credit:
+                return
+            self.debit = cost
+        self.archive.offer(self.archive.local_search(fit, self.deadline))

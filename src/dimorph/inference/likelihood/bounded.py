@@ -1,0 +1,177 @@
+"""Errors that must stay within a bound on every row: a table's digits, or the user's tolerance."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+from typing import Self
+
+import numpy as np
+
+from dimorph.constraints.proofs import is_proved
+from dimorph.constraints.shape import Shape
+from dimorph.errors import InputError
+from dimorph.formula.evaluate import evaluate
+from dimorph.formula.tree import Node, columns_in
+from dimorph.inference.dataset import padded_copy
+from dimorph.inference.evidence import ALMOST_EXACT, NODE_PRICE, Fit, Fitter
+from dimorph.inference.fitting.least_squares import LeastSquares
+from dimorph.inference.likelihood.normal import (
+    FAILED,
+    NEARLY_EXACT,
+    Emphasis,
+    Likelihood,
+    Residuals,
+)
+from dimorph.inference.space import Space
+from dimorph.settings import LARGEST_SIZE
+
+PROBED_ROWS = 256
+DIGITS = np.arange(1, 13)  # that a table may have been saved with; more count as exact
+LEAST_DIGITS = 4  # a column with fewer holds settings, or readings that any smooth formula meets
+SINGLE_DIGITS, SINGLE_ERROR = 7, 2.0**-22  # four roundings in single precision
+SLACK = 1.5  # on a bound, since the constants are known only to the table's digits
+ROWS_PER_NODE = 2  # on fewer, a search could meet the digits by chance
+LAWSON_TURNS = 2  # for each iteration that a fit is given
+# Shares of a tolerance: a formula must be within MARGIN, a fit ends at AIM, and below CLOSE_ENOUGH
+# a closer fit is no better.
+MARGIN, AIM, CLOSE_ENOUGH = 0.99, 0.8, 1e-3
+
+
+@lru_cache(64)
+def _rounding(probe: bytes) -> tuple[int, float] | None:
+    """A column's significant digits and its finest decimal place. 0 digits: single precision."""
+    values = np.abs(np.frombuffer(probe))
+    values = values[values > 0]
+    units = 10.0 ** (np.floor(np.log10(values)) + 1 - DIGITS[:, None])
+    is_whole = np.abs(values / units - np.round(values / units)) < 1e-15 * 10.0 ** DIGITS[:, None]
+    if not (values % 1).any():
+        return None
+    if not is_whole.any(axis=0).all():
+        return (0, 0.0) if (values.astype(np.float32) == values).all() else None
+    shortest = is_whole.argmax(axis=0)
+    places, digits = units[shortest, range(len(values))], int(DIGITS[shortest.max()])
+    if digits >= SINGLE_DIGITS and (abs(values.astype(np.float32) - values) <= places / 2).all():
+        return 0, 0.0
+    return (digits, places.min()) if digits >= LEAST_DIGITS else None
+
+
+@np.errstate(all="ignore")
+def half_units(values: np.ndarray) -> np.ndarray:
+    """How far rounding may have moved each value of a column, as its first rows show.
+
+    A file keeps so many digits or so many decimals. The larger unit is right in either case.
+    """
+    if not (rounding := _rounding(values[:PROBED_ROWS].astype(float).tobytes())):
+        return np.zeros(len(values))
+    digits, place = rounding
+    if not digits:
+        return SINGLE_ERROR * np.abs(values)
+    return np.maximum(10.0 ** (np.floor(np.log10(np.abs(values))) + 1 - digits), place) / 2
+
+
+def may_be_rounding(fit: Fit, fitter: Fitter) -> bool:
+    """Whether it is worth asking if the table's digits explain all of this fit's errors."""
+    if fit.error > ALMOST_EXACT or fitter.count < ROWS_PER_NODE * fit.size:
+        return False
+    return bool(half_units(fitter.data.y[:PROBED_ROWS]).any())
+
+
+class Digits(Likelihood):
+    """A formula is exact if it is within the rounding of the target and of its inputs.
+
+    The slopes of the `reference`, which is one such formula, carry the latter to the target.
+    """
+
+    bounds: np.ndarray
+
+    def __init__(self, space: Space, reference: Node) -> None:
+        super().__init__(space)
+        self.reference = reference
+
+    @np.errstate(all="ignore")
+    def on(self, picks: np.ndarray, shares: np.ndarray) -> Self:
+        bound = super().on(picks, shares)
+        inputs = self.data.inputs(picks)
+        values, bounds = evaluate(self.reference, inputs), half_units(bound.y)
+        for column in columns_in(self.reference):
+            moved = inputs.copy()
+            moved[column] += half_units(inputs[column])
+            bounds += np.nan_to_num(np.abs(evaluate(self.reference, moved) - values), posinf=0)
+        bound.bounds = SLACK * np.maximum(bounds, bounds.max() * 1e-100)
+        return bound
+
+    def fit(self, problem: LeastSquares, iterations: int, like: Residuals | None) -> Residuals:
+        if (error := problem.solve(iterations)) <= ALMOST_EXACT:
+            squares = problem.solve(iterations, padded_copy(1 / self.bounds))
+            if (np.abs(problem.values()[: len(self.y)] - self.y) <= self.bounds).all():
+                return self._of_error(0.0)._replace(variance=max(squares, 1) / len(self.y))
+            error = problem.solve(0)
+        return self._of_error(max(error, NEARLY_EXACT * self.data.rounding))
+
+
+class Tolerance(Likelihood):
+    """Of the formulas whose worst relative error is within a bound, the shortest is the best."""
+
+    has_noise = is_rowwise = False
+
+    def __init__(self, space: Space, bound: float) -> None:
+        super().__init__(space)
+        if not self.data.y.all():
+            raise InputError("a tolerance is on the relative error, so the target may not be 0")
+        self.bound, self._finite = bound, Shape("", space.box)
+
+    def fit(self, problem: LeastSquares, iterations: int, like: Residuals | None) -> Residuals:
+        """Lawson's algorithm: least squares tends to the minimax fit, if each row's weight is
+        multiplied by its error again and again. Its RMS error is a lower bound on the worst one.
+        """
+        shares = np.full(len(self.y), 1 / len(self.y))
+        worst, best = self._errors(problem).max(), problem.constants.copy()
+        for turn in range(1 + LAWSON_TURNS * iterations if iterations else 0):
+            factors = padded_copy(np.sqrt(shares) / np.abs(self.y))
+            least = math.sqrt(problem.solve(2 if turn else iterations, factors))
+            errors = self._errors(problem)
+            if not errors.max() >= worst:
+                worst, best = errors.max(), problem.constants.copy()
+            if not least < self.bound or worst <= AIM * self.bound:
+                break
+            shares *= errors / (shares @ errors)
+        problem.constants[:] = best
+        if not problem.solve(0, padded_copy(1 / np.abs(self.y))) < math.inf:
+            return FAILED
+        # The rows say nothing of a pole between them.
+        if worst <= self.bound and not (problem.bounded or is_proved(self._finite, problem.tree())):
+            worst = 2 * self.bound
+        error = max(worst, CLOSE_ENOUGH * self.bound) ** 2
+        rows = len(self.y)
+        residuals = Residuals(rows / 2 * math.log(error), error, rows, error)
+        return residuals._replace(error=max(error, NEARLY_EXACT * self.data.rounding))
+
+    def _errors(self, problem: LeastSquares) -> np.ndarray:
+        return np.nan_to_num(self.losses(self.y, problem.values()[: len(self.y)]), nan=np.inf)
+
+    def _excess(self, residuals: Residuals) -> float:
+        """The logarithm of the worst error over the bound, with a margin for shorter digits."""
+        return residuals.misfit / residuals.rows - math.log(MARGIN * self.bound)
+
+    def rank(self, length: float, residuals: Residuals, size: int) -> float:
+        if (excess := self._excess(residuals)) <= 0:
+            return NODE_PRICE * size + excess / LARGEST_SIZE
+        return NODE_PRICE * (size + LARGEST_SIZE * (1 + excess))
+
+    def working(
+        self, y: np.ndarray, p: np.ndarray | None, weights: np.ndarray, damping: float = 1.0
+    ) -> tuple[np.ndarray, np.ndarray]:
+        return y, np.sqrt(weights) * np.abs(y).min() / np.abs(y)
+
+    def emphasis(self, best: Residuals | None, rng: np.random.Generator) -> Emphasis:
+        return Emphasis(0.0, may_linearize=False, shrinks=bool(best and self._excess(best) <= 0))
+
+    def losses(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        return np.abs(p / y - 1)
+
+    def mean_loss(
+        self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, squared: float
+    ) -> tuple[float, float]:
+        worst = float(self.losses(y, p).max())
+        return worst, worst
