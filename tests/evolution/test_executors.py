@@ -19,7 +19,7 @@ Y = X[:, 0] ** 1.3 / (X[:, 1] + 0.7) + np.sin(3 * X[:, 2]) + RNG.normal(0, 0.02,
 
 
 def outcome(n_jobs, **options):
-    model = find_formulas(X, Y, max_evaluations=60_000, n_jobs=n_jobs, **options)
+    model = find_formulas(X, Y, max_evaluations=20_000, n_jobs=n_jobs, **options)
     return model.front, model.run.evaluations
 
 

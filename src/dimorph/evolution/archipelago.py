@@ -37,6 +37,7 @@ SHRINKING_SHARE = 1 / 40  # of the evaluations that an exact formula took, to sh
 LAWS_TURN = 10_000  # evaluations, within which the islands find an easy law for less
 ADOPTED_LAWS = 3  # from the catalogue, which the search may then improve on
 DOUBT = 40_000  # evaluations
+COARSE = 1e-15  # of the variance
 PLANE = (0, 1)  # the first turn of the polynomials
 UNFIT = 1e300  # the length of a stand-in for an empty front
 
@@ -205,6 +206,8 @@ class Archipelago:
         wait = (best.size - COMPACT) * each
         if self.focus.to_digits:  # with enough constants, a mere approximation meets the digits too
             wait = max(wait, DOUBT * max(best.parameters - 2, 0) ** 2)
+        if self.data.rounding > COARSE:  # a large offset leaves few digits, which many forms meet
+            wait = max(wait, LAWS_TURN)
         return self.evaluations >= self.exact_since + wait
 
     def is_solved(self) -> bool:

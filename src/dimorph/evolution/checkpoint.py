@@ -97,7 +97,7 @@ def save(search: Archipelago, granted: float) -> dict[str, Any]:
         return tuple(trees.setdefault(fit.tree, len(trees)) for key, fit in fits.items() if key)
 
     def saved(job: Job) -> tuple[Any, ...]:
-        if island := job.packed().island:
+        if island := job.island and job.island.packed():
             text: Any = base64.b64encode(zlib.compress(island.population, 1)).decode()
             job = job._replace(island=island._replace(population=text))
         return job.number, snapshots.index(job.snapshot), *job[2:]

@@ -114,7 +114,8 @@ class Worker:
                 before, island, stalled, job.quota, self.structure.settings
             ):
                 migration.take_in(island.whole(chromosome))
-            island, spent = None if stalled else island, island.age - before.age
+            spent = island.age - before.age
+            island = None if stalled else island
         fits = [fit for fit in migration.archive.members if id(fit) not in known]
         return Outcome(island, spent, fits, migration.debit)
 

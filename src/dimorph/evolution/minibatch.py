@@ -184,11 +184,12 @@ class Minibatch:
             usable = usable.astype(int)
             usable = usable[np.c_[self.inputs[usable], self.part.box[usable]].all(axis=1)]
             logs = _unit(np.log(np.abs(self.inputs[usable])) * self.weights)
-            if len(usable) > self.configuration.powers:
+            whole = _orthonormal(np.vstack([basis, logs]))
+            if len(usable) > min(self.configuration.powers, len(whole) - len(basis)):
                 left = beyond(basis, self.target * self.weights)
                 picks = best_columns(beyond(basis, logs), left, self.configuration.powers)
-                usable, logs = usable[picks], logs[picks]
-            self.powers, basis = usable.tolist(), _orthonormal(np.vstack([basis, logs]))
+                usable, whole = usable[picks], _orthonormal(np.vstack([basis, logs[picks]]))
+            self.powers, basis = usable.tolist(), whole
         return basis
 
     def _scaled_rest(self, basis: np.ndarray) -> np.ndarray:

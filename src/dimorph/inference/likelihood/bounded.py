@@ -30,6 +30,7 @@ PROBED_ROWS = 256
 DIGITS = np.arange(1, 13)  # that a table may have been saved with; more count as exact
 LEAST_DIGITS = 4  # a column with fewer holds settings, or readings that any smooth formula meets
 SINGLE_DIGITS, SINGLE_ERROR = 7, 2.0**-22  # four roundings in single precision
+UNROUNDED = (math.inf, 0.0, 0.0)
 SLACK = 1.5  # on a bound, since the constants are known only to the table's digits
 ROWS_PER_NODE = 2  # on fewer, a search could meet the digits by chance
 LAWSON_TURNS = 2  # for each iteration that a fit is given
@@ -39,21 +40,25 @@ MARGIN, AIM, CLOSE_ENOUGH = 0.99, 0.8, 1e-3
 
 
 @lru_cache(64)
-def _rounding(probe: bytes) -> tuple[int, float] | None:
-    """A column's significant digits and its finest decimal place. 0 digits: single precision."""
+def _rounding(probe: bytes) -> tuple[float, float, float]:
+    """A column's significant digits, its finest decimal place, and its error in binary."""
     values = np.abs(np.frombuffer(probe))
+    if not (values % 1).any():
+        return UNROUNDED
     values = values[values > 0]
+    in_single = np.abs(values.astype(np.float32) - values)
     units = 10.0 ** (np.floor(np.log10(values)) + 1 - DIGITS[:, None])
     is_whole = np.abs(values / units - np.round(values / units)) < 1e-15 * 10.0 ** DIGITS[:, None]
-    if not (values % 1).any():
-        return None
     if not is_whole.any(axis=0).all():
-        return (0, 0.0) if (values.astype(np.float32) == values).all() else None
+        return UNROUNDED if in_single.any() else (math.inf, 0.0, SINGLE_ERROR)
     shortest = is_whole.argmax(axis=0)
-    places, digits = units[shortest, range(len(values))], int(DIGITS[shortest.max()])
-    if digits >= SINGLE_DIGITS and (abs(values.astype(np.float32) - values) <= places / 2).all():
-        return 0, 0.0
-    return (digits, places.min()) if digits >= LEAST_DIGITS else None
+    places, digits = units[shortest, range(len(values))], DIGITS[shortest.max()]
+    is_single = digits >= SINGLE_DIGITS and (in_single <= places / 2).all()
+    return (
+        (digits, places.min(), SINGLE_ERROR if is_single else 0)
+        if digits >= LEAST_DIGITS
+        else UNROUNDED
+    )
 
 
 @np.errstate(all="ignore")
@@ -62,12 +67,9 @@ def half_units(values: np.ndarray) -> np.ndarray:
 
     A file keeps so many digits or so many decimals. The larger unit is right in either case.
     """
-    if not (rounding := _rounding(values[:PROBED_ROWS].astype(float).tobytes())):
-        return np.zeros(len(values))
-    digits, place = rounding
-    if not digits:
-        return SINGLE_ERROR * np.abs(values)
-    return np.maximum(10.0 ** (np.floor(np.log10(np.abs(values))) + 1 - digits), place) / 2
+    digits, place, binary = _rounding(values[:PROBED_ROWS].astype(float).tobytes())
+    unit = np.maximum(10.0 ** (np.floor(np.log10(np.abs(values))) + 1 - digits), place)
+    return np.maximum(unit / 2, binary * np.abs(values))
 
 
 def may_be_rounding(fit: Fit, fitter: Fitter) -> bool:
