@@ -29,7 +29,6 @@ from dimorph.report.wording import brief, loss_in_words, r2_text
 
 _STOPS = {
     "exact": "the fit is exact",
-    "digits": "the fit is exact to the digits of the table",
     "constant": "it was clear that no input varies",
     "units": "the units left nothing to search",
     "evaluations": "the evaluations were spent",
