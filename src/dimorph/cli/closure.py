@@ -20,10 +20,10 @@ if TYPE_CHECKING:
     from dimorph.turbulence.flows import Flow
 
 
+_IN_THE_LOOP = "With OpenFOAM in the loop"
 _RUNS, _CHANNEL_WEIGHT = 200, 0.1
-_USUAL_FEATURES = ("viscous",)  # the invariants cannot tell a wall layer from the core
-_LOOP_ONLY = ("runs", "guess", "preset", "folder", "channel_weight")
-_FROZEN_ONLY = ("a_priori", "time_limit", "max_evaluations", "max_constants", "islands", "test")
+_LOOP_ONLY = ("runs", "guess", "preset", "folder", "channel_weight", "test_openfoam", "no_finer")
+_FROZEN_ONLY = ("a_priori", "time_limit", "max_evaluations", "max_constants", "islands")
 
 
 def _basis(text: str) -> typer.models.OptionInfo:
@@ -31,7 +31,11 @@ def _basis(text: str) -> typer.models.OptionInfo:
 
 
 def _loop(metavar: str, text: str) -> typer.models.OptionInfo:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel="With OpenFOAM in the loop")
+    return typer.Option(metavar=metavar, help=text, rich_help_panel=_IN_THE_LOOP)
+
+
+def _flag(name: str, text: str, panel: str) -> typer.models.OptionInfo:
+    return typer.Option(name, help=text, rich_help_panel=panel)
 
 
 def closure(
@@ -41,7 +45,7 @@ def closure(
         typer.Argument(
             metavar="FILE...",
             help="Tables with dUdx ... dWdz, uu ... ww, and epsilon or omega. With --openfoam, "
-            "tables with some of x, y, z and of U, V, W.",
+            "tables with some of x, y, z, and velocities or quantities at a wall.",
         ),
     ],
     features: Annotated[list[str] | None, _basis("Columns to use beside the invariants.")] = None,
@@ -49,16 +53,25 @@ def closure(
     invariants: Annotated[str | None, _basis("Such as I1,I2. Default: likewise.")] = None,
     a_priori: Annotated[
         bool,
-        typer.Option(
+        _flag(
             "--a-priori",
-            help="Follow b in every row alike, down to a wall. It is not for a solver.",
-            rich_help_panel="The closure",
+            "Follow b in every row alike, down to a wall. It is not for a solver.",
+            "The closure",
         ),
+    ] = False,
+    no_production: Annotated[
+        bool, _flag("--no-production", "Leave the production of k as it is.", "The closure")
     ] = False,
     mapping: common.Mapping = None,
     openfoam: Annotated[
         list[Path] | None, _loop("CASE", "A case for simpleFoam; once for each FILE, in order.")
     ] = None,
+    test_openfoam: Annotated[
+        list[Path] | None, _loop("CASE", "The case of each --test. It is never learnt from.")
+    ] = None,
+    no_finer: Annotated[
+        bool, _flag("--no-finer", "Skip the check on finer meshes.", _IN_THE_LOOP)
+    ] = False,
     runs: Annotated[
         int | None, _loop("N", "Solver runs, with those on disk. Default: 200.")
     ] = None,
@@ -66,7 +79,8 @@ def closure(
     preset: Annotated[str | None, _loop("gep|ggep", "The gender paper's algorithms.")] = None,
     folder: Annotated[Path | None, _loop("PATH", "For the runs. Default: beside --out.")] = None,
     channel_weight: Annotated[
-        float | None, _loop("SHARE", "Of a plane channel, which keeps the log law. Default: 0.1.")
+        float | None,
+        _loop("SHARE", "Of each built-in flow that guards against harm. Default: 0.1."),
     ] = None,
     time_limit: common.TimeLimit = None,
     max_evaluations: common.MaxEvaluations = None,
@@ -104,7 +118,7 @@ def closure(
     from dimorph.turbulence import training
     from dimorph.turbulence.choice import settled
     from dimorph.turbulence.flows import parse_mapping
-    from dimorph.turbulence.tensors import INVARIANTS, TENSORS
+    from dimorph.turbulence.tensors import INVARIANTS, PRODUCTION, SHIELD, TENSORS
 
     check_outputs(
         [(out, ANYTHING if resume else MODEL), (report, REPORT)],
@@ -115,32 +129,32 @@ def closure(
     chosen_tensors = _named(tensors, TENSORS, "--tensors")
     chosen_invariants = _named(invariants, INVARIANTS, "--invariants")
     if openfoam:
-        from dimorph.cli.closure_loop import runs_folder, train
-        from dimorph.io.table import read_table
+        from dimorph.cli.closure_loop import read_pairs, runs_folder, train
         from dimorph.options import Options
         from dimorph.parallel.threads import thread_count
         from dimorph.settings import whole_number
         from dimorph.turbulence.model import Closure
         from dimorph.turbulence.openfoam.loop import Plan
-        from dimorph.turbulence.openfoam.reference import QUANTITIES, read_reference
 
-        listed = re.findall(r"[^,\s]+", " ".join(features or _USUAL_FEATURES))
+        listed = re.findall(r"[^,\s]+", " ".join(features or ()))
         plan = Plan(
             chosen_tensors,
             chosen_invariants,
-            [name for name in listed if name != "none"],
+            [name for name in listed if name != "none"] if listed else None,
+            not no_production,
             [Closure.load(path) for path in guess or ()],
             Options(operators=operators, max_size=max_size, settings=preset),
             None if seed is None else whole_number("--seed", seed, 0, 2**63 - 1),
             _RUNS if runs is None else runs,
             None if jobs == -1 else thread_count(jobs),
             _CHANNEL_WEIGHT if channel_weight is None else channel_weight,
+            not no_finer,
         )
-        mapped = parse_mapping(mapping or (), QUANTITIES)
-        references = [read_reference(read_table(path, reading), mapped) for path in files]
-        folder = runs_folder(folder, out, openfoam, force)
+        pairs = read_pairs(files, openfoam, reading, mapping or ())
+        held_out = read_pairs(test or (), test_openfoam or (), reading, mapping or ())
+        folder = runs_folder(folder, out, [*openfoam, *(test_openfoam or ())], force)
         cluster = common.cluster_for(context, scheduler)
-        model, findings = train(openfoam, references, plan, folder, cluster)
+        model, findings = train(pairs, held_out, plan, folder, cluster)
         deliver(Result.of(model), [findings], as_json, out, report)
         return
     if max_constants is not None and max_constants < 1:
@@ -165,13 +179,15 @@ def closure(
         if getattr(options, name) in (None, "auto")
     }
     options = replace(options, **defaults)
-    mapped = parse_mapping(mapping or ())
+    mapped = parse_mapping([*(mapping or ()), *(["k_deficit=0"] if no_production else ())])
     if previous:
         saved = previous.training
         a_priori = a_priori or saved.source.get("a_priori") is not False
-        chosen_tensors = chosen_tensors or list(saved.basis)
+        chosen_tensors = chosen_tensors or [name for name in saved.basis if name in TENSORS]
         chosen_invariants = chosen_invariants or [v for v in saved.variables if v in INVARIANTS]
         features = features or [name for name in saved.variables if name not in INVARIANTS]
+        if PRODUCTION in saved.basis:  # it comes with the deficit, and may be no column
+            features = [name for name in features if name != SHIELD]
 
     flows = _read([*files, *(test or ())], reading, mapped, features or [], previous)
     flows, tests = flows[: len(files)], flows[len(files) :]

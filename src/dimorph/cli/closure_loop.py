@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
+import tempfile
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,16 +14,23 @@ from dimorph.cli.common import say
 from dimorph.cli.evolve import drive, explain_failure, say_how_it_ended
 from dimorph.errors import InputError
 from dimorph.io.overwriting import check_folder
+from dimorph.io.table import ReadOptions, read_table
 from dimorph.model.model import Model
-from dimorph.report.closure_runs import training_findings
+from dimorph.report import terminal
+from dimorph.report.closure_runs import score_findings, training_findings
 from dimorph.report.findings import Findings
+from dimorph.turbulence.flows import parse_mapping
+from dimorph.turbulence.model import Closure
 from dimorph.turbulence.openfoam import programs, staging
-from dimorph.turbulence.openfoam.baseline import converge
+from dimorph.turbulence.openfoam.baseline import Baseline, converge
 from dimorph.turbulence.openfoam.loop import Plan, loop_case
-from dimorph.turbulence.openfoam.reference import Reference
+from dimorph.turbulence.openfoam.proof import Score, held_on_finer_meshes, score
+from dimorph.turbulence.openfoam.reference import QUANTITIES, Reference, read_reference
 
 if TYPE_CHECKING:
     from dimorph.parallel.cluster import Cluster
+
+Pairs = Sequence[tuple[Path, Reference]]  # each case with its reference
 
 
 def runs_folder(folder: Path | None, out: Path | None, cases: Sequence[Path], force: bool) -> Path:
@@ -42,24 +50,39 @@ def runs_folder(folder: Path | None, out: Path | None, cases: Sequence[Path], fo
     return folder
 
 
-def train(
-    cases: Sequence[Path],
-    references: Sequence[Reference],
-    plan: Plan,
-    folder: Path,
-    cluster: Cluster | None,
-) -> tuple[Model, Findings]:
-    if len(references) != len(cases):
+def read_pairs(
+    files: Sequence[Path], cases: Sequence[Path], reading: ReadOptions, mapping: Sequence[str]
+) -> Pairs:
+    if len(files) != len(cases):
         raise InputError(
-            "give --openfoam CASE once for each reference file, not "
-            f"{len(cases)} for {len(references)}"
+            f"give a case once for each reference file, not {len(cases)} for {len(files)}: with "
+            "--openfoam, or with --test-openfoam for a --test"
         )
+    mapped = parse_mapping(mapping, QUANTITIES)
+    references = [read_reference(read_table(path, reading), mapped) for path in files]
+    return list(zip(cases, references, strict=True))
+
+
+def _converged(pairs: Pairs, home: Path, library: Path) -> list[Baseline]:
+    say(*(note for _, reference in pairs for note in reference.notes))
+    return [converge(case, reference, home, library, say) for case, reference in pairs]
+
+
+def show_scores(closure: Closure, pairs: Pairs) -> None:
+    """For `dimorph predict`."""
     library = programs.library(say)
-    say(*(note for reference in references for note in reference.notes))
-    baselines = [
-        converge(path, reference, folder / "baselines", library, say)
-        for path, reference in zip(cases, references, strict=True)
-    ]
+    with tempfile.TemporaryDirectory() as home:
+        baselines = _converged(pairs, Path(home), library)
+        scores = [score(closure, baseline, "test", library) for baseline in baselines]
+    terminal.show(score_findings(scores))
+
+
+def train(
+    training: Pairs, tests: Pairs, plan: Plan, folder: Path, cluster: Cluster | None
+) -> tuple[Model, Findings]:
+    library = programs.library(say)
+    baselines = _converged(training, folder / "baselines", library)
+    tested = _converged(tests, folder / "baselines", library)  # so that a bad one is refused early
     case = loop_case(baselines, folder / "search", library, plan)
     with closing(Runner(case)) as runner:
         if runner.leader and runner.header and runner.header.solver != case.fingerprint():
@@ -73,4 +96,14 @@ def train(
     say_how_it_ended(runner, stopped)
     seconds = sum(run.seconds for run in runner.runs.values())
     model = case.model(runner.search, seconds, "interrupt" if stopped else "evaluations")
-    return model, training_findings(model, runner.search, case.objective)
+    scores: list[Score] = []
+    with suppress(KeyboardInterrupt):  # it ends the checks, and the closure is kept
+        on_finer: list[Score] = []
+        if plan.finer and not stopped:
+            model, on_finer = held_on_finer_meshes(model, baselines, library, say)
+        guards = [share.baseline for share in case.objective.shares.values()][: -len(baselines)]
+        roles = {} if stopped else {"guard": guards, "training": baselines, "test": tested}
+        for role, cases in roles.items():
+            scores += [score(Closure.of(model), baseline, role, library) for baseline in cases]
+        scores += on_finer
+    return model, training_findings(model, runner.search, case.objective, scores)

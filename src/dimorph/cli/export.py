@@ -46,10 +46,9 @@ def export(
     from dimorph.formula.export.excel import cell_legend
     from dimorph.formula.export.several import Output, export_several
     from dimorph.io.overwriting import check_outputs, write_output
-    from dimorph.model.model_file import load
-    from dimorph.turbulence.model import Closure
+    from dimorph.turbulence.model import Closure, load_or_standard
 
-    models = load(model_file).by_name(target)
+    models = load_or_standard(model_file).by_name(target)
     model = next(iter(models.values()))
     if to and to.lower() == "openfoam":
         _to_openfoam(Closure.of(model, size), name, out, force)
@@ -82,6 +81,7 @@ def export(
 
 
 def _to_openfoam(closure: Closure, name: str | None, out: Path | None, force: bool) -> None:
+    from dimorph.turbulence.model import STANDARD
     from dimorph.turbulence.openfoam.export import NAME, instructions, write_library
 
     if out is None:
@@ -89,7 +89,7 @@ def _to_openfoam(closure: Closure, name: str | None, out: Path | None, force: bo
     write_library(closure, out, name or NAME, force)
     say(f"Wrote the model to {out}.")
     print(instructions(closure, name or NAME), end="")
-    if closure.reach is None:
+    if closure.reach is None and closure not in STANDARD.values():
         say("Warning: this closure has no limits, so a solver may not survive it.")
 
 

@@ -50,6 +50,10 @@ def predict(
         typer.Option(metavar="LIST", help="The columns for the model's variables, in its order."),
     ] = None,
     mapping: common.Mapping = None,
+    openfoam: Annotated[
+        Path | None,
+        typer.Option(metavar="CASE", help="Score a closure in this case, against the table."),
+    ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a .csv, .xlsx or .parquet file.")
     ] = None,
@@ -69,11 +73,11 @@ def predict(
     from dimorph.io.overwriting import PREDICTION, check_outputs, write_output
     from dimorph.io.table import ReadOptions, read_table
     from dimorph.io.writing import writer_for
-    from dimorph.model.model_file import load
+    from dimorph.turbulence.model import Closure, load_or_standard
 
     check_outputs([(out, PREDICTION)], [model_file, file], force)
     write = writer_for(out)
-    result = load(model_file)
+    result = load_or_standard(model_file)
     model, *others = models = [*result.by_name(target).values()]
     is_simulation = result.system and target is None
     given = {"interval": interval, "suggest": suggest, "columns": columns, "map": mapping}
@@ -95,6 +99,14 @@ def predict(
             "--invert takes one target of a table, and no --columns, --size or --suggest"
         )
 
+    if openfoam:
+        from dimorph.cli.closure_loop import read_pairs, show_scores
+
+        if out:
+            raise InputError("--out does not go with --openfoam, which prints scores")
+        reading = ReadOptions(sheet, separator, decimal, header, encoding)
+        show_scores(Closure.of(model, size), read_pairs([file], [openfoam], reading, mapping or ()))
+        return
     reading = ReadOptions(sheet, separator, decimal, header, encoding, every_row=True)
     table, added = read_table(file, reading), {}
     if result.system and is_simulation:

@@ -23,7 +23,7 @@ from dimorph.model.model import Model, Training
 from dimorph.model.system import Dynamics
 from dimorph.turbulence.flows import STRESSES, Quantities, parse_mapping, recalled_mapping
 from dimorph.turbulence.model import Closure
-from dimorph.turbulence.tensors import unrealizable
+from dimorph.turbulence.tensors import PRODUCTION, unrealizable
 
 Columns = dict[str, NDArray]
 _MOST_LISTED = 20  # rows, in a remark
@@ -181,7 +181,11 @@ def of_closure(table: Table, model: Model, size: int | None, mapping: list[str])
     table.notes.extend([f"The time scale is {rule}.", *quantities.notes])
     _remark(table, model.training, inputs, complete, b.sum(axis=(1, 2)))
     table.notes.append(f"Rows where b is unrealizable: {unrealizable(b[complete]).sum():,}.")
-    return {f"b_{name}_predicted": b[:, i, j] for name, (i, j) in STRESSES.items()}
+    columns = {f"b_{name}_predicted": b[:, i, j] for name, (i, j) in STRESSES.items()}
+    if PRODUCTION in closure.terms:
+        share = closure.production(gradient, time_scale, features)
+        columns["production_predicted"] = np.where(complete, share, np.nan)
+    return columns
 
 
 def _remark(

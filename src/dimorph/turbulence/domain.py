@@ -11,7 +11,7 @@ import numpy as np
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import Node
 from dimorph.model.basis_rows import Basis, Domain, by_component, stack
-from dimorph.turbulence.tensors import INVARIANTS, TENSORS, Array, pope_basis
+from dimorph.turbulence.tensors import C_MU, INVARIANTS, PRODUCTION, TENSORS, Array, pope_basis
 
 REACH = 1000  # times the largest gradient in the data, up to which the formulas must be finite
 BEND = 0.02  # the largest second difference of a term along a ray, as a share of the largest b
@@ -77,7 +77,16 @@ class Data(NamedTuple):
     b: Array
     weights: Array
     invariants: Sequence[str]
-    tensors: Sequence[str]
+    elements: Sequence[str]
+
+    @property
+    def tensors(self) -> list[str]:
+        """The correction of the production is held as an eddy viscosity of the same share is."""
+        return ["T1" if name == PRODUCTION else name for name in self.elements]
+
+    @property
+    def scales(self) -> Array:
+        return np.where(np.equal(self.elements, PRODUCTION), C_MU, 1.0)
 
     @property
     def sizes(self) -> Array:
@@ -90,7 +99,7 @@ class Data(NamedTuple):
         rows = np.tile(weakest[:: math.ceil(len(weakest) / _WEAK_ROWS)], _FADES)
         wanted = np.geomspace(sizes[weakest[0]] / REACH, sizes[weakest[-1]], len(rows))
         X, basis = self._at(rows, self.gradient[rows] * (wanted / sizes[rows])[:, None, None])
-        probes = stack(X, self.b[rows], None, Basis(basis, tuple(self.tensors)), squared=True).X
+        probes = stack(X, self.b[rows], None, Basis(basis, tuple(self.elements)), squared=True).X
         return Domain(self._box(), probes.T.copy(), np.linalg.norm(self.b, axis=(1, 2)).max())
 
     def strict_domain(self) -> Domain:
@@ -106,7 +115,9 @@ class Data(NamedTuple):
         degrees = np.array([len(TENSORS[name].split()[0]) for name in self.tensors])
         ends = np.repeat(rows[_ROWS // _RAYS - 1 :: _ROWS // _RAYS], len(_ALONG))
         probes = np.r_[
-            self._probes(np.tile(rows, 3), fading, np.tile(weak**degrees, (len(fading), 1))),
+            self._probes(
+                np.tile(rows, 3), fading, np.tile(self.scales * weak**degrees, (len(fading), 1))
+            ),
             self._probes(rows, self.gradient[rows]),
             self._probes(ends, self.gradient[ends] * np.tile(_ALONG, _RAYS)[:, None, None]),
         ]
@@ -119,7 +130,9 @@ class Data(NamedTuple):
     def _at(self, rows: np.ndarray, gradient: Array) -> tuple[Array, Array]:
         """The variables and the tensors of these rows, if they had this gradient."""
         scalars, basis = pope_basis(gradient, 1.0, self.invariants, self.tensors)
-        return np.column_stack([scalars, self.X[rows, len(self.invariants) :]]), basis
+        return np.column_stack(
+            [scalars, self.X[rows, len(self.invariants) :]]
+        ), basis * self.scales[:, None, None]
 
     def _probes(self, rows: np.ndarray, gradient: Array, factors: Array | None = None) -> Array:
         """Each holds one tensor, so that nothing can cancel. Its factor is half its size."""

@@ -12,16 +12,24 @@ from dimorph.formula.export.fortran import FortranSource, declare
 from dimorph.formula.formula import Formula
 from dimorph.formula.text import Piece
 from dimorph.formula.tree import ZERO, Node, constant
-from dimorph.turbulence.limiter import LEAST_EIGENVALUE, in_words
-from dimorph.turbulence.tensors import INVARIANTS, TENSORS, products
+from dimorph.turbulence.limiter import LEAST_EIGENVALUE, LEAST_GK, MOST_GK, ON_PRODUCTION, in_words
+from dimorph.turbulence.tensors import (
+    ELEMENTS,
+    INVARIANTS,
+    PRODUCTION,
+    SHIELD,
+    TENSORS,
+    coefficient,
+    products,
+)
 
 Terms = Mapping[str, Formula]
 
 _LOCALS = {
-    *("tau_cut", "b_work", "b_radius", "b_unit", "b_cosine", "b_least"),
+    *("tau_cut", "b_work", "b_radius", "b_unit", "b_cosine", "b_least", "production"),
     *("grad", "tau", "b", "S", "R", "i", "j", "n", "third", "matmul", "transpose"),
     *INVARIANTS,
-    *(f"g{name[1:]}" for name in TENSORS),
+    *map(coefficient, ELEMENTS),
     *products([*INVARIANTS.values(), *TENSORS.values()]),
 }
 
@@ -40,6 +48,7 @@ class _Syntax(NamedTuple):
     product: str
     invariant: str
     scalar: str
+    production: str
     total: str
     limits: str
     entry: str = ""  # after each matrix in the total
@@ -58,6 +67,7 @@ for (int n = 0; n < 9; n++)
     {0}[n] = {1}[n/3*3]*{2}[n%3] + {1}[n/3*3 + 1]*{2}[3 + n%3] + {1}[n/3*3 + 2]*{2}[6 + n%3];""",
     invariant="const double {0} = {1}[0] + {1}[4] + {1}[8];",
     scalar="const double {} = {};",
+    production="*production = {}*fmax({}, fmin(gk, {}));",
     total="""for (int n = 0; n < 9; n++) b[n] = {};
 const double b_third = (b[0] + b[4] + b[8])/3.0;
 for (int n = 0; n < 9; n += 4) b[n] -= b_third;""",
@@ -90,6 +100,7 @@ end do""",
     product="{} = matmul({}, {})",
     invariant="{0} = {1}(1,1) + {1}(2,2) + {1}(3,3)",
     scalar="{} = {}",
+    production="production = {}*max({}d0, min(gk, {}d0))",
     total="""b = {}
 third = (b(1,1) + b(2,2) + b(3,3))/3
 do i = 1, 3
@@ -113,6 +124,7 @@ tau_cut = tau/np.maximum(tau*tau_cut/{reach}, 1)""",
     product="{} = {} @ {}",
     invariant="{} = trace({})",
     scalar="{} = {}",
+    production="production = ({}*np.clip(gk, {}, {}))[..., 0, 0]",
     total="b = dev({})",
     limits="""b = b - np.maximum(trace(b @ S), 0)/(trace(S @ S) + 1e-300)*S
 b_least = np.linalg.eigvalsh(np.nan_to_num(b))[..., :1, None]
@@ -138,7 +150,8 @@ def conventions(terms: Terms, reach: float | None) -> list[str]:
         "tau = k/epsilon, or 1/(0.09 omega).",
         "S = dev(tau (grad + grad^T)/2) and R = tau (grad - grad^T)/2; dev removes the trace.",
         *(f"{name} = tr({word})" for name, word in _invariants(terms).items()),
-        *(f"{name} = dev({TENSORS[name]})" for name in terms),
+        *(f"{name} = dev({TENSORS[name]})" for name in terms if name in TENSORS),
+        *(ON_PRODUCTION if PRODUCTION in terms else ()),
         *(in_words(reach) if reach else ["b is not clipped to the realizable range."]),
     ]
 
@@ -149,11 +162,13 @@ class Routine:
     def __init__(
         self, terms: Terms, variables: Sequence[str], name: str, reach: float | None
     ) -> None:
-        self.terms = terms or {"T1": Formula(ZERO, tuple(variables))}
+        self.tensors = [name for name in terms if name in TENSORS] or ["T1"]
+        self.terms = dict.fromkeys(self.tensors, Formula(ZERO, tuple(variables))) | dict(terms)
         self.variables, self.name, self.reach = variables, name, reach
         self.features = [name for name in variables if name not in INVARIANTS]
+        self.outputs = ["b", "production"] if PRODUCTION in terms else ["b"]
         self.invariants = _invariants(terms)
-        words = [*self.invariants.values(), *(TENSORS[name] for name in self.terms)]
+        words = [*self.invariants.values(), *(TENSORS[name] for name in self.tensors)]
         letters = "".join(words) + ("S" if reach else "")
         self.matrices = [*(letter for letter in "SR" if letter in letters), *products(words)]
         self.scalars = list(self.invariants)
@@ -165,7 +180,8 @@ class Routine:
         matrices = ", ".join(f"{word}[9]" for word in self.matrices)
         layout = "Matrices are stored by rows: grad[3*i + j] is dU_i/dx_j."
         features = "".join(f"double {argument}, " for argument in arguments)
-        signature = f"void {self.name}(const double grad[9], double tau, {features}double b[9])"
+        outputs = ", double *".join(["double b[9]", *self.outputs[1:]])
+        signature = f"void {self.name}(const double grad[9], double tau, {features}{outputs})"
         comments = self._comments("//", layout, arguments)
         return source.file(comments, signature, [f"double {matrices};", *statements])
 
@@ -175,12 +191,12 @@ class Routine:
         statements = self._statements(_FORTRAN, arguments, source.names, source.spell)
         declarations = [
             *declare("double precision, intent(in)", ["grad(3,3)", "tau", *arguments]),
-            "double precision, intent(out) :: b(3,3)",
+            *declare("double precision, intent(out)", ["b(3,3)", *self.outputs[1:]]),
             *declare("double precision, dimension(3,3)", self.matrices),
             *declare("double precision", ["third", *self.scalars]),
             "integer :: i",
         ]
-        signature = f"({', '.join(['grad', 'tau', *arguments, 'b'])})"
+        signature = f"({', '.join(['grad', 'tau', *arguments, *self.outputs])})"
         comments = self._comments("  !", "grad(i,j) is dU_i/dx_j.", arguments)
         return source.file(comments, "pure subroutine", signature, declarations + statements)
 
@@ -194,7 +210,7 @@ class Routine:
             *_PYTHON_HELPERS.splitlines(),
             *map(as_matrices.format, ["tau", *arguments]),
             *self._statements(_PYTHON, arguments, names, python.spell),
-            "return b",
+            f"return {', '.join(self.outputs)}",
         ]
         return python.python_file(self.name, ["grad", "tau", *arguments], statements)
 
@@ -213,12 +229,14 @@ class Routine:
         renamed = dict(zip(self.features, arguments, strict=True))
         inputs = [renamed.get(name, name) for name in self.variables]
         steps, total, unused = [], [], arguments
-        for tensor, g in self.terms.items():
+        for element, g in self.terms.items():
             body = write_body(g.tree, inputs, names, spell)
-            steps += [*body.steps, (f"g{tensor[1:]}", body.result)]
+            steps += [*body.steps, (coefficient(element), body.result)]
             unused = [name for name in unused if name in body.unused]
+        for tensor in self.tensors:
             words = [w + syntax.entry if w.isalpha() else w for w in TENSORS[tensor].split()]
-            total.append(f"g{tensor[1:]}*" + (f"({' '.join(words)})" if words[1:] else words[0]))
+            matrix = f"({' '.join(words)})" if words[1:] else words[0]
+            total.append(f"{coefficient(tensor)}*{matrix}")
         self.scalars += dict(steps)
         tau = "tau_cut" if self.reach else "tau"
         letters = {"S": syntax.strain, "R": syntax.rotation}
@@ -232,6 +250,8 @@ class Routine:
             *(syntax.scalar.format(*step) for step in steps),
             syntax.total.format(" + ".join(total)),
         ]
+        if PRODUCTION in self.terms:
+            lines.append(syntax.production.format(renamed[SHIELD], LEAST_GK, MOST_GK))
         if self.reach:
             cut = syntax.cut.format(reach=spell(constant(self.reach), []).text)
             lines = [cut, *lines, syntax.limits.format(bound=-LEAST_EIGENVALUE)]

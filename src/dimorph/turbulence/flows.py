@@ -16,13 +16,13 @@ from dimorph.io.grid import counted, places
 from dimorph.io.selection import find_column
 from dimorph.io.table import Table
 from dimorph.model.model import Training
-from dimorph.turbulence.tensors import C_MU, Array, anisotropy, trace
+from dimorph.turbulence.tensors import ATTACHED, C_MU, SHIELD, Array, anisotropy, trace
 
 GRADIENT = tuple(f"d{velocity}d{axis}" for velocity in "UVW" for axis in "xyz")
 STRESSES = {"uu": (0, 0), "uv": (0, 1), "uw": (0, 2), "vv": (1, 1), "vw": (1, 2), "ww": (2, 2)}
 SCALES = ("epsilon", "omega", "tau")
 COORDINATES = ("x", "y", "z")
-QUANTITIES = (*GRADIENT, *STRESSES, "k", "k_rans", *SCALES, *COORDINATES)
+QUANTITIES = (*GRADIENT, *STRESSES, "k", "k_rans", "k_deficit", "u_tau", *SCALES, *COORDINATES)
 
 _ALSO_NAMED: dict[str, tuple[str, ...]] = {"epsilon": ("eps", "ε"), "omega": ("omega_rans", "ω")}
 # As OpenFOAM and ParaView name them
@@ -48,6 +48,7 @@ class Flow(NamedTuple):
     notes: list[str]
     energy: Array | None = None  # k
     energy_ratio: float | None = None  # k over a baseline solution's, if the file has that
+    deficit: Array | None = None  # what the equation of k lacks, over k; it comes with a shield
 
     @property
     def inputs(self) -> tuple[Array, Array, dict[str, Array]]:
@@ -207,15 +208,32 @@ class Quantities:
         self.refuse(~(values >= 0) | np.isinf(values), "a negative or infinite time scale")
         return values, rule
 
-    def baseline_energy(self) -> Array | None:
-        column = None if self.mapping.get("k_rans") == "0" else self.column("k_rans")
-        return None if column is None else self.table.numbers(column)
+    def optional(self, quantity: str) -> Column | None:
+        return None if self.mapping.get(quantity) == "0" else self.column(quantity)
 
     def features(self, names: Sequence[str]) -> dict[str, Array]:
+        """The shield may come from the friction velocity of the nearest wall."""
         columns = {column.name: column for column in self.table.columns}
-        if absent := [name for name in names if clean_name(name) not in columns]:
-            raise self.table.error(f"no column for the feature {absent[0]!r}")
-        return {name: self.numbers(columns[clean_name(name)]) for name in names}
+        found = {}
+        for name in names:
+            if clean_name(name) in columns:
+                found[name] = self.numbers(columns[clean_name(name)])
+            elif name == SHIELD and (u_tau := self.column("u_tau")):
+                with np.errstate(all="ignore"):
+                    share = ATTACHED * self.numbers(u_tau) ** 2 / self.energy(None)
+                found[name] = np.fmax(1 - share, 0)
+            else:
+                raise self.table.error(f"no column for the feature {name!r}")
+        return found
+
+    def deficit(self) -> Array | None:
+        """The source that the equation of k lacks. It is of no use without a shield."""
+        column = self.optional("k_deficit")
+        if column and (SHIELD in self.table.names or self.column("u_tau")):
+            return self.numbers(column)
+        if column:
+            self.notes.append(f"To fit {column.name!r} too, add a column u_tau or {SHIELD}.")
+        return None
 
 
 def _ratio(table: Table, energy: Array, baseline: Array) -> float:
@@ -233,11 +251,12 @@ def read_flow(table: Table, mapping: Mapping[str, str], features: Sequence[str] 
     """The rows that have all that a fit needs."""
     quantities = Quantities(table, mapping)
     gradient, stress = quantities.gradient(), quantities.stress()
-    (time_scale, rule), columns = quantities.time_scale(stress), quantities.features(features)
+    (time_scale, rule), deficit = quantities.time_scale(stress), quantities.deficit()
+    columns = quantities.features(features if deficit is None else [*features, SHIELD])
     with np.errstate(all="ignore"):  # T10 is of the fifth degree, and is squared
         huge = np.abs(gradient).max(axis=(1, 2)) * time_scale > 1e25
     quantities.refuse(huge, "a gradient times the time scale above 1e25")
-    baseline = quantities.baseline_energy()
+    k_rans = quantities.optional("k_rans")
     rows, name = quantities.usable, Path(table.source).name
     coordinates = {}
     for axis in COORDINATES:
@@ -257,5 +276,6 @@ def read_flow(table: Table, mapping: Mapping[str, str], features: Sequence[str] 
         coordinates=coordinates,
         notes=[f"Using {count} of {name}, with the time scale {rule}.", *quantities.remarks],
         energy=energy,
-        energy_ratio=None if baseline is None else _ratio(table, energy, baseline[rows]),
+        energy_ratio=None if k_rans is None else _ratio(table, energy, table.numbers(k_rans)[rows]),
+        deficit=None if deficit is None else deficit[rows] / energy,
     )

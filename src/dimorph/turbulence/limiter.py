@@ -6,9 +6,10 @@ import math
 
 import numpy as np
 
-from dimorph.turbulence.tensors import Array, barycentric
+from dimorph.turbulence.tensors import ATTACHED, Array, barycentric
 
 LEAST_EIGENVALUE = -0.333  # of b; rounding cannot take it past -1/3
+LEAST_GK, MOST_GK = -1.0, 2.0  # so the production is neither negative nor over threefold
 
 
 def reach_for(gradient: Array, factor: float) -> float:
@@ -31,6 +32,13 @@ def admissible(b: Array, strain: Array) -> Array:
         b = b - (work / ((strain * strain).sum(axis=(1, 2)) + 1e-300))[:, None, None] * strain
         least = (barycentric(b)[:, 2] - 1) / 3
         return b / np.maximum(least / LEAST_EIGENVALUE, 1)[:, None, None]
+
+
+ON_PRODUCTION = [
+    f"The production of k is (1 + shield*gk) times the model's, with gk held within {LEAST_GK:g} "
+    f"and {MOST_GK:g}.",
+    f"shield = max(0, 1 - {ATTACHED}*u_tau^2/k), with the friction velocity of the nearest wall.",
+]
 
 
 def in_words(reach: float) -> list[str]:

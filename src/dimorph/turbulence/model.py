@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,11 +15,21 @@ from dimorph.formula.linear import weighted_sum
 from dimorph.formula.tree import ZERO
 from dimorph.io.files import PathLike
 from dimorph.model.basis_rows import combine
-from dimorph.model.model import Model
+from dimorph.model.model import Entry, Model, Run, Training
 from dimorph.model.model_file import load
+from dimorph.model.result import Result
 from dimorph.turbulence import limiter
 from dimorph.turbulence.export import WRITERS, Routine, conventions
-from dimorph.turbulence.tensors import INVARIANTS, TENSORS, Array, pope_basis
+from dimorph.turbulence.tensors import (
+    ELEMENTS,
+    INVARIANTS,
+    PRODUCTION,
+    SHIELD,
+    TENSORS,
+    Array,
+    coefficient,
+    pope_basis,
+)
 
 _SETTINGS = ("reach", "k_ratio", "least_viscosity")
 
@@ -30,6 +41,9 @@ class Closure:
     The coefficients share their variables. Any but the invariants I1 to I5 is a feature. With a
     `reach`, which is the largest scaled gradient that the formulas see, the sum is also limited.
 
+    The coefficient of "Pk", if there is one, corrects the production of k. The feature `shield`
+    is then among the variables.
+
     Over k-ω SST, the stress is `k_ratio` times that of the solver's k, and the eddy viscosity is
     at least `least_viscosity` times SST's.
     """
@@ -40,10 +54,14 @@ class Closure:
     least_viscosity: float = 0.0
 
     def __post_init__(self) -> None:
-        if unknown := [name for name in self.coefficients if name not in TENSORS]:
-            raise InputError(f"{unknown[0]!r} is not one of Pope's tensors, T1 to T10")
+        if unknown := [name for name in self.coefficients if name not in ELEMENTS]:
+            raise InputError(f"{unknown[0]!r} is not one of Pope's tensors, T1 to T10, nor Pk")
         if len({formula.variables for formula in self.coefficients.values()}) != 1:
             raise InputError("a closure needs coefficients that all have the same variables")
+        if PRODUCTION in self.coefficients and SHIELD not in self.variables:
+            variables = (*self.variables, SHIELD)
+            widened = {name: Formula(g.tree, variables) for name, g in self.coefficients.items()}
+            object.__setattr__(self, "coefficients", widened)
         for name, value in self.settings.items():
             least = 0 if name == "least_viscosity" else 1e-300
             valid = isinstance(value, int | float) and least <= value < 1e300
@@ -53,8 +71,11 @@ class Closure:
 
     @classmethod
     def load(cls, path: PathLike, size: int | None = None) -> Closure:
-        """The chosen closure of a model file, or the front's closure of this size."""
-        return cls.of(load(path).models[0], size)
+        """The chosen closure of a model file, or the front's closure of this size.
+
+        The names "sst" and "qcr2000" stand for those closures.
+        """
+        return cls.of(load_or_standard(path).models[0], size)
 
     @classmethod
     def of(cls, model: Model, size: int | None = None) -> Closure:
@@ -83,8 +104,13 @@ class Closure:
         return {name: g for name, g in self.coefficients.items() if g.tree != ZERO}
 
     @property
+    def tensors(self) -> list[str]:
+        return [name for name in self.terms if name in TENSORS]
+
+    @property
     def used_variables(self) -> tuple[str, ...]:
         used = {name for formula in self.terms.values() for name in formula.used_variables}
+        used |= {SHIELD} if PRODUCTION in self.terms else set()
         return tuple(name for name in self.variables if name in used)
 
     @property
@@ -94,9 +120,9 @@ class Closure:
     def inputs(
         self, gradient: ArrayLike, time_scale: ArrayLike, features: Mapping[str, ArrayLike]
     ) -> tuple[Array, Array]:
-        """The variables' values, and the tensors of `terms`. An idle feature may be absent."""
+        """The variables' values, and those of `tensors`. An idle feature may be absent."""
         invariants = [name for name in self.variables if name in INVARIANTS]
-        values, tensors = pope_basis(gradient, time_scale, invariants, list(self.terms))
+        values, tensors = pope_basis(gradient, time_scale, invariants, self.tensors)
         if values.ndim != 2:
             raise InputError(f"the gradient must have shape (n, 3, 3), not {np.shape(gradient)}")
         X = np.zeros((len(values), len(self.variables)))
@@ -114,13 +140,30 @@ class Closure:
         features: Mapping[str, ArrayLike] | None = None,
     ) -> Array:
         """b, of shape (n, 3, 3). `gradient[n, i, j]` is ∂Uᵢ/∂xⱼ at point n."""
-        features, formulas = {} if features is None else features, list(self.terms.values())
+        time_scale = self._cut(gradient, time_scale)
+        formulas = [self.terms[name] for name in self.tensors]
+        b = combine(
+            formulas, *self.inputs(gradient, time_scale, {} if features is None else features)
+        )
         if self.reach is None:
-            return combine(formulas, *self.inputs(gradient, time_scale, features))
-        pope_basis(gradient, time_scale, (), ())  # for its check of the shapes
-        time_scale = limiter.within_reach(np.asarray(gradient), np.asarray(time_scale), self.reach)
-        b = combine(formulas, *self.inputs(gradient, time_scale, features))
+            return b
         return limiter.admissible(b, pope_basis(gradient, time_scale, (), ("T1",))[1][:, 0])
+
+    def production(
+        self, gradient: ArrayLike, time_scale: ArrayLike, features: Mapping[str, ArrayLike]
+    ) -> Array:
+        """The share by which the production of k grows at each point."""
+        X = self.inputs(gradient, self._cut(gradient, time_scale), features)[0]
+        if PRODUCTION not in self.terms:
+            return np.zeros(len(X))
+        gk = np.clip(self.terms[PRODUCTION](X), limiter.LEAST_GK, limiter.MOST_GK)
+        return X[:, self.variables.index(SHIELD)] * gk
+
+    def _cut(self, gradient: ArrayLike, time_scale: ArrayLike) -> Array:
+        pope_basis(gradient, time_scale, (), ())  # for its check of the shapes
+        return limiter.within_reach(
+            np.asarray(gradient), np.asarray(time_scale), self.reach or np.inf
+        )
 
     def export(self, to: str = "text", name: str = "formula") -> str:
         """One routine in c, fortran or python, or the formulas as text or latex."""
@@ -128,9 +171,11 @@ class Closure:
         if language == "text":
             return self._with(["", *conventions(self.terms, self.reach)])
         if language == "latex":
-            limits = limiter.in_words(self.reach) if self.reach else []
-            total = weighted_sum(self.coefficients).export("latex")
-            return "\n".join([f"b = {total}", *(f"% {line}" for line in limits)])
+            stress = {name: g for name, g in self.coefficients.items() if name in TENSORS}
+            lines = [f"b = {weighted_sum(stress).export('latex') if stress else 0}"]
+            if PRODUCTION in self.terms:
+                lines.append(rf"\quad g_k = {self.terms[PRODUCTION].export('latex')}")
+            return "\n".join([*lines, *(f"% {line}" for line in self._limits)])
         if language not in WRITERS:
             raise InputError(
                 f"cannot export a closure to {to!r}; choose from text, latex, python, c, fortran, "
@@ -141,12 +186,17 @@ class Closure:
     @property
     def equations(self) -> dict[str, Formula]:
         """By their left sides: b, and its coefficients."""
-        total = " + ".join(f"g{name[1:]}*{name}" for name in self.terms) or "0"
-        return {"b": Formula.parse(total)} | {f"g{n[1:]}": g for n, g in self.terms.items()}
+        total = " + ".join(f"{coefficient(name)}*{name}" for name in self.tensors) or "0"
+        return {"b": Formula.parse(total)} | {coefficient(n): g for n, g in self.terms.items()}
+
+    @property
+    def _limits(self) -> list[str]:
+        on_stress = limiter.in_words(self.reach) if self.reach else []
+        return on_stress + (limiter.ON_PRODUCTION if PRODUCTION in self.terms else [])
 
     @property
     def remarks(self) -> list[str]:
-        lines = limiter.in_words(self.reach) if self.reach else []
+        lines = self._limits
         if self.k_ratio != 1 or self.least_viscosity:
             lines.append(
                 f"In OpenFOAM: kRatio {self.k_ratio:g}, leastViscosity {self.least_viscosity:g}."
@@ -158,3 +208,27 @@ class Closure:
 
     def __str__(self) -> str:
         return self._with(self.remarks)
+
+    def entry(self, loss: float) -> Entry:
+        return Entry(tuple(self.coefficients.values()), loss, (), None, tuple(self.coefficients))
+
+
+STANDARD = {
+    name: Closure({tensor: Formula.parse(g, ["I1", "I2"]) for tensor, g in texts.items()})
+    for name, texts in {
+        "sst": {"T1": "-0.09"},
+        "qcr2000": {"T1": "-0.09", "T2": "-0.054/sqrt(I1 - I2 + 1e-20)"},  # Spalart (2000)
+    }.items()
+}
+
+
+def load_or_standard(path: PathLike) -> Result:
+    """A model file. Where there is none, the name of a standard closure stands for that."""
+    closure = STANDARD.get(str(path).lower())
+    if closure is None or Path(path).is_file():
+        return load(path)
+    ranges = ((0.0, np.inf), (-np.inf, 0.0))
+    source = {"standard": True}
+    training = Training("b", closure.variables, True, ranges, 0, 1.0, source, (*closure.terms,))
+    run = Run(0, 0.0, "evaluations", 0, ())
+    return Result.of(Model(training, (closure.entry(0.0),), 0, {}, run, kind="closure"))

@@ -26,8 +26,18 @@ TENSORS = {
     "T9": "RRSS + SSRR",
     "T10": "RSSRR - RRSSR",
 }
+# Beside those, a closure may have a coefficient gk: it makes the production of k, Pk, grow by the
+# share shield*gk. The shield is 0 in an attached layer.
+PRODUCTION, SHIELD = "Pk", "shield"
+ELEMENTS = (*TENSORS, PRODUCTION)
+ATTACHED = 4  # the most k that the shield allows such a layer, over the friction on its wall
 
 Array = NDArray[np.float64]
+
+
+def coefficient(element: str) -> str:
+    """Such as g1 for T1."""
+    return f"g{element[1:]}"
 
 
 def products(definitions: Iterable[str]) -> list[str]:

@@ -15,7 +15,15 @@ from dimorph.turbulence.domain import Data, attainable
 from dimorph.turbulence.flows import Flow
 from dimorph.turbulence.limiter import reach_for
 from dimorph.turbulence.redundancy import independent_invariants, independent_tensors
-from dimorph.turbulence.tensors import INVARIANTS, TENSORS, Array, pope_basis
+from dimorph.turbulence.tensors import (
+    ELEMENTS,
+    INVARIANTS,
+    PRODUCTION,
+    SHIELD,
+    TENSORS,
+    Array,
+    pope_basis,
+)
 
 DEFAULTS: dict[str, Any] = {
     "operators": ("+", "-", "*", "/", "square", "sqrt", "exp", "log", "tanh"),
@@ -24,6 +32,7 @@ DEFAULTS: dict[str, Any] = {
     "constraints": ["formula constants <= 16"],
 }
 WIDENING = 2  # the limiter's reach, over the largest scaled gradient in the data
+PRODUCTION_AS_STRESS = 0.2  # the size of b in a log layer, where the production is k/tau
 STREAMWISE = 0.25  # the factor on an error in the streamwise normal stress
 
 
@@ -66,6 +75,20 @@ def needed_basis(
     return tensors, invariants or needed(INVARIANTS, independent_invariants), dropped
 
 
+def _with_production(
+    basis: Array, b: Array, production: Array, deficit: Array
+) -> tuple[Array, Array]:
+    """The equation of k as a tenth component: deficit = gk * production, both over k/tau.
+
+    The deficit is that of k-corrective frozen RANS (Schmelzer, Dwight and Cinnella 2020).
+    """
+    points, tensors = basis.shape[:2]
+    widened = np.zeros((points, tensors + 1, 10))
+    widened[:, :-1, :-1] = basis.reshape(points, tensors, 9)
+    widened[:, -1, -1] = PRODUCTION_AS_STRESS * production
+    return widened, np.column_stack([b.reshape(points, 9), PRODUCTION_AS_STRESS * deficit])
+
+
 def training_problem(
     flows: Sequence[Flow],
     tensors: Sequence[str] = (),
@@ -74,12 +97,16 @@ def training_problem(
 ) -> tuple[Problem, str]:
     """With a note on its basis."""
     features = tuple(flows[0].features)
-    if taken := [name for name in features if name in INVARIANTS or name in TENSORS]:
+    if taken := [name for name in features if name in INVARIANTS or name in ELEMENTS]:
         raise InputError(f"a feature cannot be named {taken[0]!r}, as Pope's basis has that name")
     gradients = [flow.scaled_gradient for flow in flows]
     tensors, invariants, dropped = needed_basis(gradients, tensors, invariants)
     variables = (*invariants, *features)
-    note = f"Fitting the coefficients of {', '.join(tensors)} in {', '.join(variables)}."
+    deficits = [flow.deficit * flow.time_scale for flow in flows if flow.deficit is not None]
+    if 0 < len(deficits) < len(flows):
+        raise InputError("only some files have k_deficit; leave it out with --no-production")
+    elements = (*tensors, PRODUCTION) if deficits else tuple(tensors)
+    note = f"Fitting the coefficients of {', '.join(elements)} in {', '.join(variables)}."
     if dropped:
         note += f" The flow makes {', '.join(dropped)} redundant."
     gradient = np.concatenate(gradients)
@@ -88,9 +115,12 @@ def training_problem(
     X = np.column_stack([scalars, *columns])
     b = np.concatenate([flow.b for flow in flows])
     weights = np.concatenate([row_weights(flow, a_priori) for flow in flows])
-    data = Data(gradient, X, b, weights, invariants, tensors)
+    data = Data(gradient, X, b, weights, invariants, elements)
     domain = data.loose_domain() if a_priori else data.strict_domain()
     ratios = [flow.energy_ratio for flow in flows if flow.energy_ratio] or [1.0]
+    if deficits:  # the corrected k is to be the true one
+        ratios = [1.0]
+        production = -2 * X[:, variables.index(SHIELD)] * (b * gradient).sum(axis=(1, 2))
     source = {
         "a_priori": a_priori,
         "reach": reach_for(gradient, WIDENING),
@@ -100,5 +130,7 @@ def training_problem(
     if not a_priori:
         b = attainable(b, gradient, weights)
         basis, b = as_felt(basis, gradient), as_felt(b[:, None], gradient)[:, 0]
-    pope = Basis(basis, tuple(tensors), domain, "closure")
+    if deficits:
+        basis, b = _with_production(basis, b, production, np.concatenate(deficits))
+    pope = Basis(basis, elements, domain, "closure")
     return Problem(X, b, weights, variables, "b", True, source, pope), note

@@ -29,13 +29,16 @@ OUTPUT, ERRORS = "dimorph-output.txt", "dimorph-errors.txt"
 
 
 class Judge(Protocol):
-    """Reads a run's folder, for a solver that prints no cost. Both methods may raise `Failed`."""
+    """Reads a run's folder, for a solver that prints no cost. Its methods may raise `Failed`."""
 
     def check(self, folder: Path) -> None:
         """After each command."""
 
     def errors(self, folder: Path) -> np.ndarray:
-        """The signed errors, whose squares add up to the cost."""
+        """The signed errors."""
+
+    def cost(self, errors: np.ndarray) -> float:
+        """The sum of their squares, and any penalty."""
 
 
 class Job(NamedTuple):
@@ -158,7 +161,7 @@ def _tail(file: IO[bytes], count: int) -> str:
 def _cost(job: Job, output: IO[bytes]) -> tuple[float, Bias | None]:
     if job.judge:
         signed = job.judge.errors(job.folder)
-        return float(signed @ signed), Bias.of(signed)
+        return job.judge.cost(signed), Bias.of(signed)
     name = job.result
     try:
         with _written(job, name) if name else nullcontext(output) as file:

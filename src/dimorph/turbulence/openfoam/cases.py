@@ -1,6 +1,7 @@
-"""Three standard flows as cases for simpleFoam with k-ω SST.
+"""Four standard flows as cases for simpleFoam with k-ω SST.
 
-Each is periodic in x and driven to a bulk velocity of 1. Run blockMesh on it first.
+Each runs along x with a bulk velocity of 1. All but the step are periodic.
+Run blockMesh on it first.
 """
 
 from __future__ import annotations
@@ -47,6 +48,15 @@ _WALL_FUNCTIONS = {
     "k": "kqRWallFunction; value $internalField",
     "nut": "nutUSpaldingWallFunction; value uniform 0",
 }
+_INFLOW = "inflow { type fixedValue; value uniform %s; } outflow { type zeroGradient; }"
+_OPEN_ENDS = {
+    "U": _INFLOW % "(1 0 0)",
+    "p": "inflow { type zeroGradient; } outflow { type fixedValue; value uniform 0; }",
+    "k": _INFLOW % "1e-4",
+    "omega": _INFLOW % "2",
+    "nut": '"(in|out)flow" { type calculated; value uniform 0; }',
+}
+_DRIVE = "drive { type meanVelocityForce; selectionMode all; fields (U); Ubar (%.8g 0 0); }\n"
 _CONTROL = """application simpleFoam;
 startFrom latestTime;
 startTime 0;
@@ -78,6 +88,7 @@ _SOLUTION = """solvers
     "(U|k|omega)" { solver PBiCGStab; preconditioner DILU; tolerance 1e-14; relTol 0.1; }
 }
 SIMPLE { consistent yes; pRefCell 0; pRefValue 0; }
+cache { grad(U); }
 relaxationFactors { equations { U %s; "(k|omega)" %s; } }
 """
 
@@ -89,8 +100,10 @@ def _write_dictionary(path: Path, text: str, kind: str = "dictionary") -> None:
 
 
 class _Layout(NamedTuple):
-    mesh: str  # of blockMeshDict, but for the boundary
-    patches: dict[str, str]  # their types, where they are not those of a plane, periodic channel
+    mesh: str  # of blockMeshDict; a periodic flow's is one block, with no boundary yet
+    patches: (
+        dict[str, str] | None
+    )  # their types, where they are not those of a plane, periodic channel
     relaxation: tuple[float, float]  # of U, and of k and omega
     mean_velocity: float = 1.0
 
@@ -102,8 +115,9 @@ def write_case(
     cells: int | None = None,
     wall_functions: bool = False,
 ) -> None:
-    """A "channel", "duct" or "hill", with so many cells across it and this bulk Reynolds number."""
+    """A "channel", "duct", "hill" or "step", with this Reynolds number and these cells across."""
     flows = {"channel": (_channel, 48), "duct": (_duct, 20), "hill": (_hill, 36)}
+    flows["step"] = _step, 24
     if flow not in flows:
         raise InputError(f"the flows are {', '.join(flows)}, and {flow!r} is none of them")
     if not 0 < reynolds < 1e12:
@@ -143,6 +157,32 @@ def _hill(cells: int, grading: float) -> _Layout:
     return _Layout(mesh, {"top": "wall"}, (0.9, 0.9), (_HEIGHT - 1) / (_HEIGHT - y[1:].mean()))
 
 
+def _step(cells: int, grading: float) -> _Layout:
+    """A flat plate at y = 1 from x = -60, which steps down to y = 0 at x = 0."""
+    outline = [(x, y) for y in (0, 1, 7) for x in (-60, 0, 30)]
+    corners = " ".join(f"({x} {y} {z})" for z in (0, 1) for x, y in outline)
+    plate, behind, below = cells // 2, cells, cells // 2
+    up, down = 8 * grading, f"((0.5 0.5 {grading**0.5}) (0.5 0.5 {grading**-0.5}))"
+    along = "((0.3 0.7 1.5) (0.7 0.3 6))"
+    mesh = f"""vertices ({corners});
+blocks
+(
+    hex (3 4 7 6 12 13 16 15) ({plate} {cells} 1) simpleGrading (((1 1 8) (1 1 0.03)) {up} 1)
+    hex (4 5 8 7 13 14 17 16) ({behind} {cells} 1) simpleGrading ({along} {up} 1)
+    hex (1 2 5 4 10 11 14 13) ({behind} {below} 1) simpleGrading ({along} {down} 1)
+);
+defaultPatch {{ name sides; type empty; }}
+boundary
+(
+    inflow {{ type patch; faces ((3 12 15 6)); }}
+    outflow {{ type patch; faces ((5 8 17 14) (2 5 14 11)); }}
+    bottom {{ type wall; faces ((3 4 13 12) (1 10 13 4) (1 2 11 10)); }}
+    top {{ type symmetryPlane; faces ((6 15 16 7) (7 16 17 8)); }}
+);
+"""
+    return _Layout(mesh, None, (0.9, 0.8))
+
+
 def _hill_height(x: Array) -> Array:
     mm = 28 * np.minimum(x, _LENGTH - x)
     cubics = [polyval(mm, coefficients) for coefficients in _HILL.values()]
@@ -166,28 +206,35 @@ def _block(extent: tuple[float, float, float], shape: str, floor: float = 0) -> 
 
 
 def _write(folder: Path, layout: _Layout, reynolds: float, wall_functions: bool) -> None:
-    boundary = "".join(
-        f"    {name} {{ type {layout.patches.get(name, kind)}; faces (({corners})); }}\n"
-        for name, (corners, kind) in _PATCHES.items()
-    )
     files = {
-        "system/blockMeshDict": f"{layout.mesh}boundary\n(\n{boundary});\n",
+        "system/blockMeshDict": layout.mesh,
         "system/controlDict": _CONTROL,
         "system/fvSchemes": _SCHEMES,
         "system/fvSolution": _SOLUTION % ((0.85, 0.9) if wall_functions else layout.relaxation),
         "constant/transportProperties": f"transportModel Newtonian;\nnu {1 / reynolds!r};\n",
         "constant/turbulenceProperties": "simulationType RAS;\nRAS { RASModel kOmegaSST; }\n",
-        "constant/fvOptions": "drive { type meanVelocityForce; selectionMode all; fields (U); "
-        f"Ubar ({layout.mean_velocity:.8g} 0 0); }}\n",
     }
+    if layout.patches is not None:
+        boundary = "".join(
+            f"    {name} {{ type {layout.patches.get(name, kind)}; faces (({corners})); }}\n"
+            for name, (corners, kind) in _PATCHES.items()
+        )
+        files["system/blockMeshDict"] += f"boundary\n(\n{boundary});\n"
+        files["constant/fvOptions"] = _DRIVE % layout.mean_velocity
     for name, text in files.items():
         _write_dictionary(folder / name, text)
     for name, (dimensions, value, wall) in _FIELDS.items():
         wall = _WALL_FUNCTIONS.get(name, wall) if wall_functions else wall
-        text = (
-            f"dimensions [{dimensions} 0 0 0 0];\ninternalField uniform {value};\nboundaryField\n"
-            f'{{\n    #includeEtc "caseDicts/setConstraintTypes"\n    wall {{ type {wall}; }}\n}}\n'
-        )
+        ends = _OPEN_ENDS[name] if layout.patches is None else ""
+        text = f"""dimensions [{dimensions} 0 0 0 0];
+internalField uniform {value};
+boundaryField
+{{
+    #includeEtc "caseDicts/setConstraintTypes"
+    wall {{ type {wall}; }}
+    {ends}
+}}
+"""
         _write_dictionary(
             folder / "0" / name, text, f"vol{'Vector' if name == 'U' else 'Scalar'}Field"
         )

@@ -9,16 +9,17 @@ from pathlib import Path
 from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
 from dimorph.io.overwriting import check_folder, check_outputs, make_folder, write_output
-from dimorph.turbulence.model import Closure
+from dimorph.turbulence.model import STANDARD, Closure
+from dimorph.turbulence.tensors import PRODUCTION, SHIELD
 
 KIND = "a file of an OpenFOAM model"
 NAME = "dimorphSST"  # of the model, as the library's sources spell it
 LIBRARY = Path(__file__).with_name("library")
 SOURCES = ("Make/files", "Make/options", "closure.H", "model.H", "model.C", "monitor.H")
-SST = Closure({"T1": Formula.parse("-0.09", ["I1"])})
+SST = STANDARD["sst"]
 
 # The features that the model computes, with their ranges. Any other is a field of the case.
-FEATURES = {"limited": (0.0, 1.0), "outer": (0.0, 1.0), "viscous": (0.0, 1.0)}
+FEATURES = dict.fromkeys(("limited", "outer", "viscous", "vortex", SHIELD), (0.0, 1.0))
 WALL = "wall_distance"  # which it knows too, in the case's unit
 _WORD = re.compile(r"[A-Za-z][A-Za-z0-9_]*").fullmatch
 
@@ -36,14 +37,19 @@ def routine(closure: Closure, name: str = NAME) -> str:
     used = closure.used_features
     check_features(used)
     kept = [v for v in closure.variables if v not in closure.features or v in used] or ["I1"]
-    terms = {tensor: Formula.parse(str(g), kept) for tensor, g in closure.coefficients.items()}
-    source = replace(closure, coefficients=terms).export("c", f"{name}_b")
+    terms = {tensor: Formula.parse(str(g), kept) for tensor, g in closure.terms.items()}
+    source = replace(closure, coefficients=terms or {"T1": Formula.parse("0", kept)}).export(
+        "c", f"{name}_b"
+    )
     arguments = "".join(f"values[{k}], " for k in range(len(used)))
+    outputs = "b, &production" if PRODUCTION in closure.terms else "b"
     return f"""#include "closure.H"
 {source}
-static void {name}_call(const double grad[9], double tau, const double values[], double b[9])
+static double {name}_call(const double grad[9], double tau, const double values[], double b[9])
 {{
-    {name}_b(grad, tau, {arguments}b);
+    double production = 0.0;
+    {name}_b(grad, tau, {arguments}{outputs});
+    return production;
 }}
 
 static const char *const {name}_features[] = {{{"".join(f'"{f}", ' for f in used)}0}};

@@ -1,27 +1,54 @@
-"""A plane channel that training adds to the user's cases, so that a closure keeps the log law."""
+"""Two flows that training adds to the user's, so that a closure does no harm where SST is right.
+
+One is a plane channel. The other is a flat plate's boundary layer, which then separates at a step.
+The reference of each is SST's own solution.
+"""
 
 from __future__ import annotations
 
 import tempfile
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from dimorph.turbulence.openfoam import cases
-from dimorph.turbulence.openfoam.baseline import Baseline, converge
-from dimorph.turbulence.openfoam.reference import Reference
+from dimorph.turbulence.openfoam.baseline import converge
+from dimorph.turbulence.openfoam.objective import Share
+from dimorph.turbulence.openfoam.reference import MEASURED, Reference
 
-NAME = "the built-in channel"
-REYNOLDS = 10_900  # of the bulk flow, for 590 of the friction velocity
-HEIGHTS = np.linspace(0.1, 0.99, 50) ** 2
+# The share by which each value may change. That of a pressure is of the largest.
+TOLERANCES = {"U": 0.03, "friction": 0.02, "wall_pressure": 0.2, "drag": 0.08, "reattachment": 0.08}
+# Each flow's Reynolds number, and for each quantity its points (x, y)
+_FLOWS: dict[str, tuple[float, dict[str, list[tuple[float, float]]]]] = {
+    "channel": (10_900, {"U": [(0, y) for y in np.linspace(0.05, 0.95, 10)], "friction": [(0, 0)]}),
+    "step": (
+        40_000,
+        {
+            "friction": [(x, 1) for x in range(-45, -10, 5)],
+            "wall_pressure": [(x, 0) for x in range(1, 13)],
+            "drag": [(1, 0)],
+            "reattachment": [(1, 0)],
+        },
+    ),
+}
 
 
-def guard(home: Path, library: Path) -> Baseline:
-    """Its reference is SST's own profile, which is tuned to such flows."""
-    points = Reference.at({"y": HEIGHTS})
-    with tempfile.TemporaryDirectory() as case:
-        cases.write_case("channel", case, REYNOLDS)
-        baseline = converge(Path(case), points, home, library)
-    velocity = baseline.solution.velocity * [1, np.nan, np.nan]
-    return replace(baseline, name=NAME, reference=points._replace(velocity=velocity))
+def guards(home: Path, library: Path, weight: float) -> Iterator[Share]:
+    for flow, (reynolds, places) in _FLOWS.items():
+        names = [name for name, points in places.items() for _ in points]
+        x, y = np.concatenate([*places.values()]).T
+        points = Reference.of({"x": x, "y": y, "weight": np.ones(len(x))})
+        with tempfile.TemporaryDirectory() as case:
+            cases.write_case(flow, case, reynolds)
+            baseline = converge(Path(case), points, home, library)
+        is_held = np.equal.outer(names, MEASURED)
+        reference = points._replace(values=np.where(is_held, baseline.measured(), np.nan))
+        baseline = replace(baseline, name=f"the built-in {flow}", reference=reference)
+        sizes = np.abs(reference.values)
+        sizes[:, MEASURED.index("wall_pressure")] = np.abs(
+            baseline.levelled(reference.values)
+        ).max()
+        allowed = sizes * [TOLERANCES.get(name, 0.0) for name in MEASURED]
+        yield Share.guarding(baseline, allowed, weight)

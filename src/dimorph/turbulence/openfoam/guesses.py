@@ -21,7 +21,8 @@ QUADRATIC = -0.016  # QCR2000's g2 in a logarithmic layer
 
 def over_sst(closure: Closure, k_ratio: float) -> Closure:
     """For a search with this `k_ratio`. Its least viscosity goes into g1, which may then vary."""
-    texts = {name: f"{closure.k_ratio / k_ratio!r}*({g})" for name, g in closure.terms.items()}
+    texts = {name: str(g) for name, g in closure.terms.items()}
+    texts |= {name: f"{closure.k_ratio / k_ratio!r}*({texts[name]})" for name in closure.tensors}
     if closure.least_viscosity:
         texts["T1"] = f"min({texts.get('T1', 0)}, {-C_MU * closure.least_viscosity / k_ratio!r})"
     terms = {name: _simplified(g, closure.variables) for name, g in texts.items()}
@@ -29,22 +30,22 @@ def over_sst(closure: Closure, k_ratio: float) -> Closure:
 
 
 def first_guesses(
-    points: Mapping[str, Array], tensors: Sequence[str], basis: Array, k_ratio: float
+    points: Mapping[str, Array], norms: Mapping[str, Array], k_ratio: float
 ) -> list[dict[str, str]]:
     """SST; a closure like QCR2000; and a step from that along each tensor, times each variable.
 
     Random formulas would be far too large, and fail. These give blending its first slopes.
+    `norms` has the size of each tensor at the points, or of the stress that is like its effect.
     """
-    sst = dict.fromkeys(tensors, "0") | {"T1": f"{-C_MU / k_ratio:.4g}"}
-    start = sst | {"T2": f"{QUADRATIC / k_ratio:.2g}"} if "T2" in tensors else sst
-    norms = np.linalg.norm(basis, axis=(2, 3)).T
+    sst = dict.fromkeys(norms, "0") | {"T1": f"{-C_MU / k_ratio:.4g}"}
+    start = sst | {"T2": f"{QUADRATIC / k_ratio:.2g}"} if "T2" in norms else sst
     guesses = [sst, start]
-    for name, values in {"1": np.ones(len(basis)), **points}.items():
-        for tensor, norm in zip(tensors, norms, strict=True):
+    for name, values in {"1": np.ones_like(norms["T1"]), **points}.items():
+        for tensor, norm in norms.items():
             if effect := root_mean_square(norm * values):
-                # More eddy viscosity is safer than less, and so is less normal stress.
+                # More eddy viscosity is safer than less, and so are more k and less normal stress.
                 sign = (-1 if tensor == "T1" else 1) * (-1 if values.mean() < 0 else 1)
-                step = sign * STEP * C_MU * root_mean_square(norms[0]) / effect / k_ratio
+                step = sign * STEP * C_MU * root_mean_square(norms["T1"]) / effect / k_ratio
                 moved = _simplified(f"{start[tensor]} + {step:.2g}*{name}", list(points))
                 guesses.append(start | {tensor: str(moved)})
     return guesses

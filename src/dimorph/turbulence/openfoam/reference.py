@@ -1,4 +1,4 @@
-"""The mean velocity that a case should give, at points of its mesh."""
+"""What a case should give: the mean velocity at points of its mesh, and quantities at its walls."""
 
 from __future__ import annotations
 
@@ -14,7 +14,11 @@ from dimorph.turbulence.flows import COORDINATES, Quantities
 from dimorph.turbulence.tensors import Array
 
 VELOCITY = ("U", "V", "W")
-QUANTITIES = (*COORDINATES, *VELOCITY, "weight")
+AT_WALLS = ("friction", "wall_pressure", "drag", "reattachment")
+MEASURED = (*VELOCITY, *AT_WALLS)
+QUANTITIES = (*COORDINATES, *MEASURED, "weight")
+# The columns of each quantity among those that are measured
+COLUMNS = {"velocity": [0, 1, 2]} | {name: [MEASURED.index(name)] for name in AT_WALLS}
 MAX_POINTS = 33_000  # in all cases together, so that a search can take every signed error
 
 
@@ -22,46 +26,58 @@ class Reference(NamedTuple):
     name: str
     points: Array  # (n, 3); 0 along an axis that is `absent`
     absent: tuple[bool, ...]
-    velocity: Array  # (n, 3); NaN for a component that is not given
-    weights: Array | None
+    values: Array  # a column for each of MEASURED; NaN where it is not given
+    weights: Array | None = None
     notes: Sequence[str] = ()
 
     @classmethod
-    def at(cls, points: Mapping[str, ArrayLike]) -> Reference:
-        """With no value yet, at points that are given by some of x, y and z."""
-        axes = {
-            axis: np.ravel(points[axis]).astype(float) for axis in COORDINATES if axis in points
-        }
-        if len(set(map(len, axes.values()))) != 1 or not np.isfinite([*axes.values()]).all():
+    def of(cls, columns: Mapping[str, ArrayLike], name: str = "the points") -> Reference:
+        """From columns that are named as in a file."""
+        arrays = {key: np.ravel(columns[key]).astype(float) for key in QUANTITIES if key in columns}
+        axes = [arrays[axis] for axis in COORDINATES if axis in arrays]
+        if len(set(map(len, axes))) != 1 or not np.isfinite(axes).all():
             raise InputError("the points need some of x, y and z, all finite and of one length")
-        places = _side_by_side(axes, COORDINATES, 0.0)
-        absent = tuple(axis not in axes for axis in COORDINATES)
-        return cls("the points", places, absent, np.full_like(places, np.nan), None)
 
+        def side_by_side(keys: Sequence[str], missing: float) -> Array:
+            gap = np.full(len(axes[0]), missing)
+            return np.column_stack([arrays.get(key, gap) for key in keys])
 
-def _side_by_side(values: Mapping[str, Array], names: Sequence[str], missing: float) -> Array:
-    return np.column_stack(np.broadcast_arrays(*(values.get(name, missing) for name in names)))
+        absent = tuple(axis not in arrays for axis in COORDINATES)
+        points, values = side_by_side(COORDINATES, 0.0), side_by_side(MEASURED, np.nan)
+        return cls(name, points, absent, values, arrays.get("weight"))
+
+    @property
+    def given(self) -> np.ndarray:
+        return ~np.isnan(self.values)
+
+    @property
+    def quantities(self) -> list[str]:
+        return [name for name, columns in COLUMNS.items() if self.given[:, columns].any()]
 
 
 def read_reference(table: Table, mapping: dict[str, str]) -> Reference:
+    """A row needs its whole velocity, or else a quantity at a wall."""
     if len(table.lines) > MAX_POINTS:
         raise table.error(f"a reference may have up to {MAX_POINTS:,} rows; thin it out")
     quantities = Quantities(table, mapping)
-    values = {
-        name: quantities.numbers(column)
-        for name in QUANTITIES
-        if (column := quantities.column(name))
-    }
-    for names in (COORDINATES, VELOCITY):
-        if values.keys().isdisjoint(names):
+    found = {name: column for name in QUANTITIES if (column := quantities.column(name))}
+    for names in (COORDINATES, MEASURED):
+        if found.keys().isdisjoint(names):
             raise table.error(
                 f"no column for any of {', '.join(names)}; name one with --map {names[0]}=COLUMN"
             )
+    values = {name: table.numbers(column) for name, column in found.items()}
+    at_wall = np.isfinite([values[name] for name in AT_WALLS if name in found]).any(axis=0)
+    for name, column in found.items():
+        may_lack = at_wall if name in MEASURED else False
+        if name not in AT_WALLS or found.keys().isdisjoint(VELOCITY):
+            lacking = ~np.isfinite(values[name]) & np.logical_not(may_lack)
+            quantities.refuse(lacking, f"no finite value for {column.name!r}")
     if "weight" in values:
         quantities.refuse(values["weight"] <= 0, "a weight of zero or less")
-    values = {name: column[quantities.usable] for name, column in values.items()}
-    if not np.nan_to_num(velocity := _side_by_side(values, VELOCITY, np.nan)).any():
-        raise table.error("the velocity is zero in every row")
-    return Reference.at(values)._replace(
-        name=table.source, velocity=velocity, weights=values.get("weight"), notes=quantities.remarks
-    )
+    kept = {name: np.where(np.isinf(v), np.nan, v)[quantities.usable] for name, v in values.items()}
+    reference = Reference.of(kept, table.source)
+    for name in reference.quantities:
+        if not np.nan_to_num(reference.values[:, COLUMNS[name]]).any():
+            raise table.error(f"the {name} is zero in every row")
+    return reference._replace(notes=quantities.remarks)

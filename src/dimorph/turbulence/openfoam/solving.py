@@ -24,11 +24,14 @@ def solve(closure: Closure, case: PathLike, points: Mapping[str, ArrayLike]) -> 
 
     It is NaN outside the mesh. The case is only read.
     """
-    reference, library = Reference.at(points), programs.library()
+    reference, library = (
+        Reference.of({axis: points[axis] for axis in "xyz" if axis in points}),
+        programs.library(),
+    )
     with tempfile.TemporaryDirectory() as home:
         baseline = converge(Path(case), reference, Path(home), library)
         try:
-            velocity = baseline.solve(closure, library).velocity
+            velocity = baseline.solve(closure, library).points.velocity
         except Failed as failure:
             raise InputError(f"with this closure, {failure}") from None
         return np.where(baseline.inside[:, None], velocity, np.nan)

@@ -21,7 +21,7 @@ from dimorph.turbulence.openfoam.export import NAME
 CLOSURE = "closure.so"  # beside the cases of a run
 FIELDS = ("U", "p", "k", "omega", "nut")
 _TIME = r"\d+(\.\d+)?(e[-+]?\d+)?"
-OUTPUT = r"verdict\.txt|samples\.bin|log\..*"  # what a run writes in its case
+OUTPUT = r"verdict\.txt|(samples|walls)\.bin|log\..*"  # what a run writes in its case
 _STATE = re.compile(rf"{OUTPUT}|{_TIME}|postProcessing|dynamicCode").fullmatch
 _DIRECTIVE = re.compile(rb"[^\0]*#(s?include|inputMode|calc|eval|codeStream|if)").match  # in text
 _HEADER_BYTES = 4096

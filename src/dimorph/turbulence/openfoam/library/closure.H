@@ -6,7 +6,8 @@
 typedef struct
 {
     // The gradient is stored by rows: grad[3*i + j] is dU_i/dx_j.
-    void (*anisotropy)(const double grad[9], double tau, const double features[], double b[9]);
+    // It sets b, and returns the share by which the production of k grows.
+    double (*evaluate)(const double grad[9], double tau, const double features[], double b[9]);
 
     // Their names, and a null pointer after the last
     const char* const* features;

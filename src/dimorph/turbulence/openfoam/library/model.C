@@ -1,7 +1,9 @@
 #include "model.H"
 #include "addToRunTimeSelectionTable.H"
 #include "extrapolatedCalculatedFvPatchFields.H"
+#include "fvOptions.H"
 #include "OSspecific.H"
+#include "wallDistAddressing.H"
 #include "wallFvPatch.H"
 
 namespace Foam
@@ -41,7 +43,8 @@ dimorphSST::dimorphSST
         dimensionedSymmTensor(sqr(dimVelocity), Zero),
         extrapolatedCalculatedFvPatchField<symmTensor>::typeName
     ),
-    started_(false)
+    production_(mesh_.nCells(), Zero),
+    updates_(0)
 {
     // Training compiles only closure.C for each candidate.
     fileName path;
@@ -64,25 +67,53 @@ dimorphSST::dimorphSST
 
 // SST caps the shear stress at a1 k. Where the closure has less eddy viscosity than SST, that takes
 // more strain. A cap that came sooner would leave a stress that no longer answers to the strain.
-tmp<volScalarField> dimorphSST::limitingStrain(const volScalarField& S2) const
+// So this is omega, raised by that limiter, and k over it is the eddy viscosity of SST.
+tmp<volScalarField> dimorphSST::frequency(const volScalarField& S2) const
 {
-    auto squared = tmp<volScalarField>::New("limitingStrain", S2);
-    squared.ref().primitiveFieldRef() *= sqr(min(ratio_.field(), scalar(1)));
-    return squared;
+    volScalarField strain(sqrt(S2));
+    strain.primitiveFieldRef() *= min(ratio_.field(), scalar(1));
+    return max(omega_, (b1_/a1_)*F23()*strain);
 }
 
 
 tmp<scalarField> dimorphSST::tau(const volScalarField& S2) const
 {
-    const volScalarField F(F23());
-    const scalarField strain(sqrt(limitingStrain(S2)().primitiveField()));
-    const scalarField limit((b1_/a1_).value()*F.primitiveField()*strain);
-    return 1/(0.09*max(omega_.primitiveField(), limit));
+    return 1/(0.09*frequency(S2)().primitiveField());
 }
 
 
-tmp<scalarField> dimorphSST::feature(const word& name, const scalarField& tau) const
+// In an attached layer, SST's k is at most 3.3 times the friction on the nearest wall. This is the
+// share of k beyond 4 times that, so it is 0 there, and near 1 where the flow has separated.
+tmp<scalarField> dimorphSST::shield() const
 {
+    auto friction = volScalarField::New("friction", mesh_, dimensionedScalar(k_.dimensions()));
+    const wallDistAddressing& walls = wallDistAddressing::New(mesh_);
+    for (const label wall : walls.patchIDs())
+    {
+        friction.ref().boundaryFieldRef()[wall] =
+            nuEff(wall)*mag(U_.boundaryField()[wall].snGrad());
+    }
+    walls.map(friction.ref(), mapDistribute::transform());
+    return max(1 - 4*friction().primitiveField()/k_.primitiveField(), scalar(0));
+}
+
+
+tmp<scalarField> dimorphSST::feature
+(
+    const word& name,
+    const scalarField& tau,
+    const tensorField& gradU
+) const
+{
+    if (name == "shield")
+    {
+        return shield();
+    }
+    if (name == "vortex")
+    {
+        const scalarField excess(magSqr(skew(gradU)) - magSqr(dev(symm(gradU))));
+        return 1 - 1/(1 + sqr(tau)*max(excess, scalar(0)));
+    }
     if (name == "limited")
     {
         return max(1 - 0.09*tau*omega_.primitiveField(), scalar(0));
@@ -120,20 +151,23 @@ void dimorphSST::correctNut(const volScalarField& S2)
 {
     const tmp<volTensorField> tgradU(fvc::grad(U_));
     const tensorField& gradU = tgradU().primitiveField();
-    const scalarField times(tau(S2));
-    SST::correctNut(limitingStrain(S2));
+    const volScalarField rate(frequency(S2));
+    const scalarField times(1/(0.09*rate.primitiveField()));
 
     PtrList<scalarField> fields(features_.size());
     forAll(fields, n)
     {
-        fields.set(n, feature(features_[n], times).ptr());
+        fields.set(n, feature(features_[n], times, gradU).ptr());
     }
 
     const scalar kRatio = RASDict_.getOrDefault<scalar>("kRatio", closure_->kRatio);
     const scalar least = RASDict_.getOrDefault<scalar>("leastViscosity", closure_->leastViscosity);
-    const scalar relaxation = RASDict_.getOrDefault<scalar>("closureRelaxation", 0.5);
-    const bool relaxes = started_ && mesh_.steady();
-    started_ = true;
+
+    // A steady run averages the closure over the last sixteenth or so of its iterations. That damps
+    // any cycle which the closure feeds, however slow, and leaves the converged flow as it is.
+    const scalar first = RASDict_.getOrDefault<scalar>("closureRelaxation", 0.5);
+    const bool relaxes = updates_++ && mesh_.steady();
+    const scalar relaxation = relaxes ? 1/(1/first + updates_/16.0) : 1;
     const volScalarField viscosity(nu());
 
     List<double> features(fields.size());
@@ -148,7 +182,7 @@ void dimorphSST::correctNut(const volScalarField& S2)
             features[n] = fields[n][cell];
         }
         double values[9];
-        closure_->anisotropy(grad, times[cell], features.cdata(), values);
+        const scalar production = closure_->evaluate(grad, times[cell], features.cdata(), values);
 
         const symmTensor b(values[0], values[1], values[2], values[4], values[5], values[8]);
         const symmTensor boussinesq(-0.09*times[cell]*dev(symm(g)));
@@ -162,16 +196,19 @@ void dimorphSST::correctNut(const volScalarField& S2)
         // takes less than 2/(1 + g^2) of the new stress. The converged flow is the same.
         const scalar implicit = ratio + viscosity[cell]/(0.09*times[cell]*k_[cell] + tiny);
         const scalar sqrGain = 4*magSqr(normal)/(sqr(implicit)*square + tiny);
-        const scalar share = relaxes ? relaxation*max(min(2/(1 + sqrGain), 1.0), 0.05) : 1;
+        const scalar share = relaxes ? min(relaxation, first*max(2/(1 + sqrGain), 0.05)) : 1;
 
-        ratio_[cell] += (relaxes ? relaxation : 1)*(ratio - ratio_[cell]);
+        ratio_[cell] += relaxation*(ratio - ratio_[cell]);
+        production_[cell] += relaxation*(production - production_[cell]);
         extra[cell] += share*(2*k_[cell]*normal - extra[cell]);
     }
     extraStress_.correctBoundaryConditions();
     setWallStress();
 
+    nut_ = k_/rate;
     nut_.primitiveFieldRef() *= ratio_.field();
     nut_.correctBoundaryConditions();
+    fv::options::New(mesh_).correct(nut_);
 }
 
 
@@ -186,6 +223,14 @@ void dimorphSST::setWallStress()
             stress == (normal && stress)*normal;
         }
     }
+}
+
+
+tmp<volScalarField::Internal> dimorphSST::Pk(const volScalarField::Internal& G) const
+{
+    tmp<volScalarField::Internal> production(SST::Pk(G));
+    production.ref().field() *= 1 + production_;
+    return production;
 }
 
 

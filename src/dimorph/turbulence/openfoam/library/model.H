@@ -2,7 +2,8 @@
 //
 // The time scale is 1/(0.09 omega), cut by SST's limiter, so that b = -0.09 T1 is SST itself. The
 // part of b along the strain becomes the eddy viscosity, which is implicit and makes all
-// production. The rest does no work on the mean flow, and is an explicit stress.
+// production. The rest does no work on the mean flow, and is an explicit stress. The closure may
+// also correct the production of k, where the flow has left the wall.
 
 #ifndef dimorphSST_model_H
 #define dimorphSST_model_H
@@ -31,16 +32,22 @@ class dimorphSST
     // The part of the Reynolds stress that is normal to the strain
     volSymmTensorField extraStress_;
 
-    // Whether those two have values to relax from
-    bool started_;
+    // The share by which the production of k grows
+    scalarField production_;
 
-    tmp<volScalarField> limitingStrain(const volScalarField& S2) const;
+    // How often those three have been set
+    label updates_;
+
+    tmp<volScalarField> frequency(const volScalarField& S2) const;
+    tmp<scalarField> shield() const;
     void setWallStress();
 
 protected:
 
     using SST::correctNut;
     virtual void correctNut(const volScalarField& S2);
+
+    virtual tmp<volScalarField::Internal> Pk(const volScalarField::Internal& G) const;
 
     virtual tmp<volScalarField::Internal> GbyNu
     (
@@ -66,7 +73,12 @@ public:
 
     // The closure's inputs in each cell
     tmp<scalarField> tau(const volScalarField& S2) const;
-    tmp<scalarField> feature(const word& name, const scalarField& tau) const;
+    tmp<scalarField> feature
+    (
+        const word& name,
+        const scalarField& tau,
+        const tensorField& gradU
+    ) const;
 
     virtual tmp<volSymmTensorField> R() const;
     virtual tmp<volSymmTensorField> devRhoReff() const;

@@ -2,10 +2,12 @@
 //
 // Residuals cannot tell that: they are scaled by each component's own size, so those of a
 // secondary flow that is zero never fall. It compares the fields between ever later iterations.
-// It then writes its verdict to verdict.txt and, if it has points, the flow there to samples.bin.
+// It then writes its verdict to verdict.txt and, if it has points, the flow there to samples.bin,
+// and that at the walls to walls.bin.
 
 #include "fvMeshFunctionObject.H"
 #include "OFstream.H"
+#include "wallPolyPatch.H"
 
 namespace Foam
 {
@@ -47,7 +49,8 @@ class dimorphSSTMonitor
     }
 
     // A row of doubles for each point: its cell or -1, that cell's volume, k, U, its gradient,
-    // tau and the features. It is for runs on one processor.
+    // tau and the features. Rows for up to 4000 cells of the whole mesh follow. It is for runs on
+    // one processor.
     void sample() const
     {
         const auto& model = lookupObject<RASModels::dimorphSST>(turbulenceModel::propertiesName);
@@ -58,7 +61,7 @@ class dimorphSSTMonitor
         PtrList<scalarField> features;
         for (const word& name : settings_.get<wordList>("features"))
         {
-            features.append(model.feature(name, tau).ptr());
+            features.append(model.feature(name, tau, gradU).ptr());
         }
 
         // A coordinate that the reference lacks is taken near the middle, and so on no face.
@@ -70,10 +73,8 @@ class dimorphSSTMonitor
 
         std::ofstream file(time_.globalPath()/"samples.bin", std::ios::binary);
         auto put = [&file](double value) { file.write(reinterpret_cast<char*>(&value), 8); };
-        forAll(points, n)
+        auto row = [&](label found, const point& place)
         {
-            const point place(points[n] + middle);
-            const label found = cells.size() ? cells[n] : mesh_.findCell(place);
             const label cell = max(found, 0);
             put(found);
             put(mesh_.V()[cell]);
@@ -82,6 +83,37 @@ class dimorphSSTMonitor
             for (scalar slope : gradU[cell].T()) put(slope);
             put(tau[cell]);
             for (const scalarField& feature : features) put(feature[cell]);
+        };
+        forAll(points, n)
+        {
+            const point place(points[n] + middle);
+            row(cells.size() ? cells[n] : mesh_.findCell(place), place);
+        }
+        // Steps of the golden ratio fall in with no row or column of a mesh.
+        const label count = mesh_.nCells(), most = 4000;
+        for (label n = 0; n < min(count, most); ++n)
+        {
+            const label cell = count > most ? label(count*std::fmod(n*0.6180339887, 1.0)) : n;
+            row(cell, mesh_.C()[cell]);
+        }
+        file.close();
+
+        // A row for each face of a wall: its patch, centre and area, and the shear and pressure.
+        file.open(time_.globalPath()/"walls.bin", std::ios::binary);
+        const volScalarField& p = lookupObject<volScalarField>("p");
+        for (const label wall : mesh_.boundaryMesh().findPatchIDs<wallPolyPatch>().sortedToc())
+        {
+            const fvPatch& patch = mesh_.boundary()[wall];
+            const vectorField traction(-model.nuEff(wall)*U.boundaryField()[wall].snGrad());
+            const vectorField shear(traction - (sqr(patch.nf()) & traction));
+            forAll(patch, face)
+            {
+                put(wall);
+                for (scalar x : patch.Cf()[face]) put(x);
+                for (scalar area : patch.Sf()[face]) put(area);
+                for (scalar stress : shear[face]) put(stress);
+                put(p.boundaryField()[wall][face]);
+            }
         }
     }
 
