@@ -41,7 +41,8 @@ def guards(home: Path, library: Path, weight: float) -> Iterator[Share]:
         x, y = np.concatenate([*places.values()]).T
         points = Reference.of({"x": x, "y": y, "weight": np.ones(len(x))})
         with tempfile.TemporaryDirectory() as case:
-            cases.write_case(flow, case, reynolds)
+            # The channel resolves the wall layer, so the step need not, and converges far sooner.
+            cases.write_case(flow, case, reynolds, wall_functions=flow == "step")
             baseline = converge(Path(case), points, home, library)
         is_held = np.equal.outer(names, MEASURED)
         reference = points._replace(values=np.where(is_held, baseline.measured(), np.nan))
