@@ -32,7 +32,7 @@ def test_the_exported_routine_agrees_with_predict(closure_of, tmp_path):
 
     class Exported(ctypes.Structure):
         _fields_ = (
-            ("anisotropy", ctypes.CFUNCTYPE(None, array, ctypes.c_double, array, array)),
+            ("evaluate", ctypes.CFUNCTYPE(ctypes.c_double, array, ctypes.c_double, array, array)),
             ("features", ctypes.POINTER(ctypes.c_char_p)),
             ("k_ratio", ctypes.c_double),
         )
@@ -40,7 +40,7 @@ def test_the_exported_routine_agrees_with_predict(closure_of, tmp_path):
     exported = Exported.in_dll(ctypes.CDLL(str(tmp_path / "c.so")), "mine_closure")
     assert (exported.features[:3], exported.k_ratio) == ([b"y", b"viscous", None], 1.5)
     for gradient in np.random.default_rng(0).normal(size=(20, 3, 3)):
-        exported.anisotropy(gradient, 1.2, np.array([0.7, 0.4]), b := np.empty((3, 3)))
+        exported.evaluate(gradient, 1.2, np.array([0.7, 0.4]), b := np.empty((3, 3)))
         wanted = closure.predict(gradient[None], 1.2, {"y": 0.7, "viscous": 0.4})
         np.testing.assert_allclose(b, wanted[0], atol=1e-12)
 
@@ -72,7 +72,7 @@ def test_a_reference_may_lack_axes_and_components(tmp_path):
     (tmp_path / "r.csv").write_text("Y,U_x,U:2,weight\n0.1,1,3,2\n0.2,,3,1\n0.3,2,4,1\n")
     reference = read_reference(read_table(tmp_path / "r.csv"), {})
     assert reference.absent == (True, False, True)
-    np.testing.assert_equal(reference.velocity, [[1, np.nan, 3], [2, np.nan, 4]])
+    np.testing.assert_equal(reference.values[:, :3], [[1, np.nan, 3], [2, np.nan, 4]])
     assert reference.weights.tolist() == [2, 1]
     assert "line 3" in reference.notes[-1]
 
@@ -91,6 +91,7 @@ def test_a_reference_may_lack_axes_and_components(tmp_path):
         ("r.csv --openfoam duct --folder .", "already holds other files"),
         ("r.csv --openfoam duct --time-limit 5", "does not go with --openfoam"),
         ("r.csv --openfoam duct --folder a$b", "cannot run in"),
+        ("r.csv --openfoam duct --test r.csv", "--test-openfoam"),
         ("r.csv --channel-weight 0", "needs --openfoam"),
     ],
 )
@@ -108,7 +109,7 @@ def test_a_reference_as_paraview_saves_it(tmp_path, mark):
     text = '"U:0","U:1","U:2","p","Points:0","Points:1","Points:2"\n1,2,3,0,4,5,6\n'
     (tmp_path / "r.csv").write_text(text.replace(":", mark))
     reference = read_reference(read_table(tmp_path / "r.csv"), {})
-    assert (reference.velocity.tolist(), reference.points.tolist()) == ([[1, 2, 3]], [[4, 5, 6]])
+    assert (reference.values[:, :3].tolist(), reference.points.tolist()) == ([[1, 2, 3]], [[4, 5, 6]])
 
 
 @pytest.mark.parametrize(
