@@ -30,11 +30,12 @@ from dimorph.turbulence.openfoam.objective import Objective
 from dimorph.turbulence.openfoam.reference import Reference
 
 GENERAL = Path(__file__).parents[1] / "examples" / "closures" / "general.json"
-# A short hill, a long one, a low one and a duct, each with its cells along and across
+# A short hill, a long one, a low one and two ducts, each with its cells along and across
 TRAINING = {
     "alpha_05_4071_3036": (24, 28),
     "alpha_15_13929_3036": (36, 28),
     "alpha_10_12000_2024": (36, 24),
+    "AR_1_Ret_180": (16, 16),
     "AR_3_Ret_180": (21, 16),
 }
 VALIDATION = {

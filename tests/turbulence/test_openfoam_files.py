@@ -109,7 +109,10 @@ def test_a_reference_as_paraview_saves_it(tmp_path, mark):
     text = '"U:0","U:1","U:2","p","Points:0","Points:1","Points:2"\n1,2,3,0,4,5,6\n'
     (tmp_path / "r.csv").write_text(text.replace(":", mark))
     reference = read_reference(read_table(tmp_path / "r.csv"), {})
-    assert (reference.values[:, :3].tolist(), reference.points.tolist()) == ([[1, 2, 3]], [[4, 5, 6]])
+    assert (reference.values[:, :3].tolist(), reference.points.tolist()) == (
+        [[1, 2, 3]],
+        [[4, 5, 6]],
+    )
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice, starmap
 from typing import Annotated, Any, Literal
@@ -23,6 +23,7 @@ from dimorph.blackbox.proposers.allocation import Allocation
 from dimorph.blackbox.proposers.blending import Blending
 from dimorph.blackbox.proposers.breeding import Breeding
 from dimorph.blackbox.proposers.calibration import Calibration
+from dimorph.blackbox.proposers.screening import screened
 from dimorph.blackbox.space import Individual
 from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
@@ -263,7 +264,9 @@ class Search:
         blends = (
             self._may_blend and not self._guesses and self._allocation.blends(self.seed, self.asked)
         )
-        if blends and (blend := self._blending.propose()):  # by its text, as on loading
+        if blends and (
+            blend := self._screened(self._blending.propose)
+        ):  # by its text, as on loading
             return self.recall("blend", self._definition.texts(blend.outputs))
         individual = self._breed()
         return self._open("ask", individual.outputs, individual) if individual else None
@@ -272,7 +275,13 @@ class Search:
         while self._guesses:
             if self.history.is_new(guess := self._guesses.popleft()):
                 return guess
-        return self._breeding.propose()
+        return self._screened(lambda _: self._breeding.propose())
+
+    def _screened(self, propose: Callable[[int], Individual | None]) -> Individual | None:
+        space = self._definition.space
+        if not space.guided:  # the papers' algorithms learn nothing from a failure
+            return propose(0)
+        return screened(propose, self.history, len(space.parts.scopes))
 
     def _open(
         self, origin: str, trees: Sequence[Node], bred: Individual | None = None

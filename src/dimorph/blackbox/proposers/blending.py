@@ -71,12 +71,12 @@ class Blending:
         return target.clip(*self.space.bounds.reshape(2, -1))
 
     @np.errstate(all="ignore")
-    def propose(self) -> Individual | None:
+    def propose(self, attempt: int = 0) -> Individual | None:
         recent = sorted(self.history.recent, key=lambda trial: trial.cost)
         runs = [(t.individual, t.bias) for t in recent if t.individual and t.bias is not None]
         if len(runs) < FEWEST_PARENTS:
             return None
-        rng = np.random.default_rng([self.seed, 2, len(self.history.trials)])
+        rng = np.random.default_rng([self.seed, 2, len(self.history.trials), attempt])
         failures = [
             self.values(t.individual) for t in recent if t.individual and t.cost == math.inf
         ]

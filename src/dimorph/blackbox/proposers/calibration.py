@@ -35,10 +35,10 @@ class Calibration(Blending):
     def bounded(self, target: np.ndarray) -> np.ndarray:
         return target
 
-    def propose(self) -> Individual | None:
+    def propose(self, attempt: int = 0) -> Individual | None:
         """Only a blend of the parts can change a function's form, so the two take turns."""
         turn = len(self.history.trials) % 2 == 0 or not any(self.space.parts.scopes)
-        return (super().propose() if turn else None) or self.of_parts.propose()
+        return (super().propose(attempt) if turn else None) or self.of_parts.propose(attempt)
 
     def mutations(
         self, response: Response, best: Trees, rng: np.random.Generator

@@ -18,7 +18,7 @@ from dimorph.turbulence.openfoam.baseline import converge
 from dimorph.turbulence.openfoam.objective import Share
 from dimorph.turbulence.openfoam.reference import MEASURED, Reference
 
-# The share by which each value may change. That of a pressure is of the largest.
+# The share by which each value may change. That of a pressure is of its range.
 TOLERANCES = {"U": 0.03, "friction": 0.02, "wall_pressure": 0.2, "drag": 0.08, "reattachment": 0.08}
 # Each flow's Reynolds number, and for each quantity its points (x, y)
 _FLOWS: dict[str, tuple[float, dict[str, list[tuple[float, float]]]]] = {
@@ -48,8 +48,6 @@ def guards(home: Path, library: Path, weight: float) -> Iterator[Share]:
         reference = points._replace(values=np.where(is_held, baseline.measured(), np.nan))
         baseline = replace(baseline, name=f"the built-in {flow}", reference=reference)
         sizes = np.abs(reference.values)
-        sizes[:, MEASURED.index("wall_pressure")] = np.abs(
-            baseline.levelled(reference.values)
-        ).max()
+        sizes[:, MEASURED.index("wall_pressure")] = np.ptp(baseline.levelled(reference.values))
         allowed = sizes * [TOLERANCES.get(name, 0.0) for name in MEASURED]
         yield Share.guarding(baseline, allowed, weight)

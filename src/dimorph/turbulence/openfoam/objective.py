@@ -39,10 +39,10 @@ class Share(NamedTuple):
 
     @classmethod
     def guarding(cls, baseline: Baseline, allowed: Array, weight: float) -> Share:
-        """It costs its weight if every value changes by all that is allowed."""
+        """Each quantity costs this weight, if all its values change by all that is allowed."""
         allowed = np.nan_to_num(allowed) * np.sqrt(baseline.weights)
         sizes = np.linalg.norm(allowed, axis=0)
-        factors = np.sqrt(weight / np.count_nonzero(sizes)) / np.where(sizes > 0, sizes, np.inf)
+        factors = np.sqrt(weight) / np.where(sizes > 0, sizes, np.inf)
         return cls(baseline, factors, allowed)
 
     def flattened(self, misses: Array) -> Array:
