@@ -21,6 +21,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from dimorph import Formula
 from dimorph.blackbox.external.job import Failed
 from dimorph.cli.main import run
 from dimorph.closure import Closure, solve, write_case
@@ -43,6 +44,8 @@ VALIDATION = {
     "alpha_15_7929_2024": (32, 24),
     "AR_7_Ret_180": (26, 16),
 }
+# From trials by hand on the training hills and on OpenFOAM's backward-facing step
+GUESS = {"T1": "-0.09", "T2": "-0.016", "Pk": "low_re*(1.1 - 5*vortex)"}
 ROWS = 1500  # of each reference
 DUCT_VISCOSITY, DUCT_HALF_HEIGHT = 1.5e-5, 1e-3
 STEP_HEIGHT = 0.0127
@@ -95,6 +98,7 @@ def coarse(data: Path, work: Path, name: str, along: int, across: int) -> list[P
             block = f"({along} {cells} 1) simpleGrading (1 {grading} 1)"
             substitute(mesh, r"\(120 65 1\) simpleGrading \(.*?\)", block, count=1)
         substitute(case / "constant/fvOptions", r"Ubar \(\S+", "Ubar (0.72")
+        substitute(case / "system/fvSolution", r"U 0\.9;", "U 0.85;")
         places, axes = field(given / "0/C"), "xy"
     rows = np.sort(np.random.default_rng(0).choice(len(places), ROWS, replace=False))
     points = {axis: places[rows, "xyz".index(axis)] for axis in axes}
@@ -118,7 +122,9 @@ def train(options: argparse.Namespace) -> None:
         Objective.errors = lambda *run: (e := signed(*run)) * rng.choice([-1, 1], len(e))
     folder = options.work / f"{'scrambled' if options.scrambled else 'runs'}-{options.seed}"
     words += ["--runs", options.runs, "--seed", options.seed, "--jobs", 1, "--invariants", "I1"]
-    words += ["--folder", folder, "--out", options.out, *options.more]
+    terms = {name: Formula.parse(g, ["low_re", "vortex"]) for name, g in GUESS.items()}
+    Closure(terms).save(guess := options.work / "guess.json")
+    words += ["--guess", guess, "--folder", folder, "--out", options.out, *options.more]
     raise SystemExit(run([*map(str, words)]))
 
 

@@ -23,7 +23,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dimorph import Formula
 from dimorph.blackbox.external.job import Failed
 from dimorph.cli.main import run
 from dimorph.closure import Closure, write_case
@@ -40,13 +39,7 @@ FILES = {
 }
 REYNOLDS = {"duct": 2500, "hill": 5600, "channel": 10060}
 CELLS = {"duct": 20, "hill": 36, "channel": 48}
-# Spalart's (2000), with its constant of 0.3
-QCR2000 = Closure(
-    {
-        "T1": Formula.parse("-0.09", ["I1", "I2"]),
-        "T2": Formula.parse("-0.054/sqrt(I1 - I2 + 1e-20)", ["I1", "I2"]),
-    }
-)
+QCR2000 = Closure.load("qcr2000")
 
 
 class Bench:

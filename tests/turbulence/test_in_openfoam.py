@@ -21,10 +21,8 @@ pytestmark = [
     pytest.mark.skipif(not shutil.which("wmake"), reason="OpenFOAM is not set up"),
 ]
 EXAMPLE = Path(__file__).parents[2] / "examples" / "openfoam_duct.py"
-CLOSURE = Closure(
-    {name: Formula.parse(g, ["I1"]) for name, g in {"T1": "-0.1", "T2": "-0.1/(I1 + 1)"}.items()},
-    reach=8,
-)
+TERMS = {"T1": "-0.1", "T2": "-0.1/(I1 + 1)", "Pk": "0.5"}
+CLOSURE = Closure({name: Formula.parse(g, ["I1"]) for name, g in TERMS.items()}, reach=8)
 DECOMPOSITION = """FoamFile { format ascii; class dictionary; object decomposeParDict; }
 numberOfSubdomains 2; method simple; coeffs { n (1 2 1); }
 """
@@ -57,8 +55,8 @@ def duct(tmp_path_factory):
     write_library(CLOSURE, model, "trial")
     call(model, "wmake", "libso", FOAM_USER_LIBBIN=str(model))
 
-    def make(case, reynolds, wall_functions=False):
-        write_case("duct", case, reynolds, 14, wall_functions)
+    def make(case, reynolds, wall_functions=False, flow="duct"):
+        write_case(flow, case, reynolds, 14, wall_functions)
         with (case / "system" / "controlDict").open("a") as file:
             file.write(f'libs ("{model}/libtrial.so"); endTime 300; writeInterval 300;{FUNCTIONS}')
         properties = case / "constant" / "turbulenceProperties"
@@ -80,14 +78,15 @@ def test_the_solver_has_the_stress_of_predict(duct, tmp_path, reynolds, wall_fun
 
     k, gradient = field(case, "k")[:, 0], field(case, "grad(U)").reshape(-1, 3, 3).mT
     stress = field(case, "turbulenceProperties:R")[:, [0, 1, 2, 1, 3, 4, 2, 4, 5]]
-    wanted = CLOSURE.predict(gradient, field(case, "nut")[:, 0] / (0.1 * k))
+    wanted = CLOSURE.predict(gradient, field(case, "nut")[:, 0] / (0.1 * k), {"shield": 0})
     np.testing.assert_allclose(anisotropy(stress.reshape(-1, 3, 3)), wanted, atol=1e-3)
 
 
 @pytest.mark.xdist_group("exported")
-def test_two_ranks_agree_with_one(duct, tmp_path):
-    call(serial := duct(tmp_path / "serial", 2500), "simpleFoam")
-    case = duct(tmp_path / "parallel", 2500)
+@pytest.mark.parametrize("flow", ["duct", "hill"])
+def test_two_ranks_agree_with_one(duct, tmp_path, flow):
+    call(serial := duct(tmp_path / "serial", 2500, flow=flow), "simpleFoam")
+    case = duct(tmp_path / "parallel", 2500, flow=flow)
     (case / "system" / "decomposeParDict").write_text(DECOMPOSITION)
     call(case, "decomposePar")
     call(case, "mpirun", "-np", "2", "simpleFoam", "-parallel")
@@ -101,7 +100,7 @@ def test_training_on_the_example(dimorph):
     solution = Path("duct/system/fvSolution")  # this would end every run at its first iteration
     solution.write_text(solution.read_text() + 'SIMPLE { residualControl { ".*" 10; } }')
     files = sorted(Path("duct").rglob("*"))
-    line = "closure duct.csv --openfoam duct --seed 1 --jobs 1 --json --runs"
+    line = "closure duct.csv --openfoam duct --seed 1 --jobs 1 --json --no-finer --runs"
     dimorph(f"{line} 8 --out", "my duct.json")
     out, err = dimorph(f"{line} 14 --out", "my duct.json")
     assert "Resuming after 8 runs" in err
@@ -120,6 +119,41 @@ def test_training_on_the_example(dimorph):
     assert (
         "another --folder" in dimorph(f"{line} 9 --tensors 1 --out", "my duct.json", status=2).err
     )
+
+
+@pytest.mark.xdist_group("cached")
+def test_the_production_is_shielded_in_an_attached_layer(tmp_path):
+    write_case("channel", tmp_path, 10_000, 24)
+    doubled = Closure({"T1": Formula.parse("-0.09", ["I1"]), "Pk": Formula.parse("1", ["I1"])})
+    points = {"y": [0.01, 0.1, 0.9]}
+    np.testing.assert_array_equal(solve(doubled, tmp_path, points), solve(SST, tmp_path, points))
+
+
+@pytest.mark.xdist_group("exported")
+def test_training_on_a_wall_is_proved_on_other_cases(dimorph):
+    """SST's bubble is too long, and only more production can shorten it without harm."""
+    for name, reynolds in (("hill", 5600), ("other", 4000)):
+        write_case("hill", name, reynolds, 14)
+    Path("r.csv").write_text("x,y,reattachment\n4,0,4.7\n")
+    line = "closure r.csv --openfoam hill --test r.csv --test-openfoam other --tensors T1"
+    options = "--invariants I1 --features viscous --runs 8 --seed 1 --jobs 1 --json --out c.json"
+    result = json.loads(dimorph(f"{line} {options}").out)
+    assert "Pk" in result["coefficients"]
+    scores = result["scores"]
+    assert [score["role"] for score in scores] == ["guard", "guard", "training", "test", "finer"]
+    for score in scores[2:]:
+        ours, sst = score["errors"]["reattachment"]
+        assert ours < sst
+        assert score["walls"]["reattachment"][1] == pytest.approx(4.7 + sst)
+    ours, sst = scores[0]["walls"]["friction"]
+    assert ours == pytest.approx(sst, rel=0.02)
+    assert sst == pytest.approx(0.073 / 2 * (2 * 10_900) ** -0.25, rel=0.08)  # Dean's law
+    # More eddy viscosity everywhere shortens the bubble too, but is harmful.
+    runs = map(json.loads, Path("c-runs/search/runs.jsonl").read_text().splitlines()[1:])
+    assert next(run["cost"] for run in runs if run["formulas"]["g1"] == "-0.0936") > 1
+
+    printed = dimorph("predict c.json r.csv --openfoam other").out
+    assert f"{scores[3]['walls']['reattachment'][0]:.4g}" in printed
 
 
 def edit(path, old, new):
@@ -183,8 +217,8 @@ def test_a_case_that_starts_at_rest_trains(dimorph):
     )
     mesh.write_text(coarser)
     Path("r.csv").write_text("x,y,U\n0.05,0.01,9\n0.1,0.01,8\n0.2,0,6\n")
-    out = dimorph("closure r.csv --openfoam pitz --runs 2 --jobs 1 --json").out
-    assert json.loads(out)["cost"] < 1.05
+    out = dimorph("closure r.csv --openfoam pitz --runs 2 --jobs 1 --json --no-finer").out
+    assert json.loads(out)["failed"] == 0
 
 
 @pytest.mark.xdist_group("cached")

@@ -16,7 +16,7 @@ from dimorph.formula.tree import ZERO
 from dimorph.io.files import PathLike
 from dimorph.model.basis_rows import combine
 from dimorph.model.model import Entry, Model, Run, Training
-from dimorph.model.model_file import load
+from dimorph.model.model_file import load, save
 from dimorph.model.result import Result
 from dimorph.turbulence import limiter
 from dimorph.turbulence.export import WRITERS, Routine, conventions
@@ -31,6 +31,7 @@ from dimorph.turbulence.tensors import (
     pope_basis,
 )
 
+_UNBOUNDED = 1e300
 _SETTINGS = ("reach", "k_ratio", "least_viscosity")
 
 
@@ -64,7 +65,7 @@ class Closure:
             object.__setattr__(self, "coefficients", widened)
         for name, value in self.settings.items():
             least = 0 if name == "least_viscosity" else 1e-300
-            valid = isinstance(value, int | float) and least <= value < 1e300
+            valid = isinstance(value, int | float) and least <= value < _UNBOUNDED
             if not valid and (name, value) != ("reach", None):
                 raise InputError(f"a closure's {name} must be a positive number, not {value!r:.40}")
             object.__setattr__(self, name, None if value is None else float(value))
@@ -212,6 +213,18 @@ class Closure:
     def entry(self, loss: float) -> Entry:
         return Entry(tuple(self.coefficients.values()), loss, (), None, tuple(self.coefficients))
 
+    def model(self) -> Model:
+        """With no data, no search, and no other closure on its front."""
+        ranges = tuple((-_UNBOUNDED, _UNBOUNDED) for _ in self.variables)
+        basis = tuple(self.coefficients)
+        training = Training("b", self.variables, True, ranges, 0, 1.0, self.settings, basis)
+        run = Run(0, 0.0, "evaluations", 0, ())
+        return Model(training, (self.entry(0.0),), 0, {}, run, kind="closure")
+
+    def save(self, path: PathLike) -> None:
+        """As a model file, for `dimorph export`, `dimorph predict` and `--guess`."""
+        save(self.model(), path)
+
 
 STANDARD = {
     name: Closure({tensor: Formula.parse(g, ["I1", "I2"]) for tensor, g in texts.items()})
@@ -225,10 +238,4 @@ STANDARD = {
 def load_or_standard(path: PathLike) -> Result:
     """A model file. Where there is none, the name of a standard closure stands for that."""
     closure = STANDARD.get(str(path).lower())
-    if closure is None or Path(path).is_file():
-        return load(path)
-    ranges = ((0.0, np.inf), (-np.inf, 0.0))
-    source = {"standard": True}
-    training = Training("b", closure.variables, True, ranges, 0, 1.0, source, (*closure.terms,))
-    run = Run(0, 0.0, "evaluations", 0, ())
-    return Result.of(Model(training, (closure.entry(0.0),), 0, {}, run, kind="closure"))
+    return load(path) if closure is None or Path(path).is_file() else Result.of(closure.model())

@@ -19,7 +19,7 @@ SOURCES = ("Make/files", "Make/options", "closure.H", "model.H", "model.C", "mon
 SST = STANDARD["sst"]
 
 # The features that the model computes, with their ranges. Any other is a field of the case.
-FEATURES = dict.fromkeys(("limited", "outer", "viscous", "vortex", SHIELD), (0.0, 1.0))
+FEATURES = dict.fromkeys(("limited", "outer", "viscous", "low_re", "vortex", SHIELD), (0.0, 1.0))
 WALL = "wall_distance"  # which it knows too, in the case's unit
 _WORD = re.compile(r"[A-Za-z][A-Za-z0-9_]*").fullmatch
 

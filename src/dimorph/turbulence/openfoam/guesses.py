@@ -16,6 +16,7 @@ from dimorph.turbulence.model import Closure
 from dimorph.turbulence.tensors import C_MU, Array
 
 STEP = 0.15  # of Boussinesq's b
+VISCOSITY_STEP = 0.04  # along T1, which the friction follows closely
 QUADRATIC = -0.016  # QCR2000's g2 in a logarithmic layer
 
 
@@ -30,22 +31,27 @@ def over_sst(closure: Closure, k_ratio: float) -> Closure:
 
 
 def first_guesses(
-    points: Mapping[str, Array], norms: Mapping[str, Array], k_ratio: float
+    points: Mapping[str, Array],
+    norms: Mapping[str, Array],
+    k_ratio: float,
+    start: dict[str, str] | None = None,
 ) -> list[dict[str, str]]:
-    """SST; a closure like QCR2000; and a step from that along each tensor, times each variable.
+    """SST; a start, by default like QCR2000; and a step from it along each tensor and variable.
 
     Random formulas would be far too large, and fail. These give blending its first slopes.
     `norms` has the size of each tensor at the points, or of the stress that is like its effect.
     """
     sst = dict.fromkeys(norms, "0") | {"T1": f"{-C_MU / k_ratio:.4g}"}
-    start = sst | {"T2": f"{QUADRATIC / k_ratio:.2g}"} if "T2" in norms else sst
+    start = start or (sst | {"T2": f"{QUADRATIC / k_ratio:.2g}"} if "T2" in norms else sst)
     guesses = [sst, start]
     for name, values in {"1": np.ones_like(norms["T1"]), **points}.items():
         for tensor, norm in norms.items():
             if effect := root_mean_square(norm * values):
                 # More eddy viscosity is safer than less, and so are more k and less normal stress.
-                sign = (-1 if tensor == "T1" else 1) * (-1 if values.mean() < 0 else 1)
-                step = sign * STEP * C_MU * root_mean_square(norms["T1"]) / effect / k_ratio
+                share = np.copysign(1, values.mean()) * (
+                    -VISCOSITY_STEP if tensor == "T1" else STEP
+                )
+                step = share * C_MU * root_mean_square(norms["T1"]) / effect / k_ratio
                 moved = _simplified(f"{start[tensor]} + {step:.2g}*{name}", list(points))
                 guesses.append(start | {tensor: str(moved)})
     return guesses

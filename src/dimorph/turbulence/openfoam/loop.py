@@ -42,7 +42,7 @@ from dimorph.turbulence.training import WIDENING, needed_basis
 
 SIZE_EACH = 20  # the default limit on the whole sum, for each of its coefficients
 USUAL_FEATURES = ("viscous",)  # the invariants cannot tell a wall layer from the core
-FEATURES_IF_SEPARATED = ("viscous", "vortex", SHIELD)
+FEATURES_IF_SEPARATED = ("viscous", "low_re", "vortex", SHIELD)
 SEPARATED = 0.05  # the least mean shield of a flow that has left its wall
 OPERATORS = ("+", "-", "*", "square")  # with division, blends lean on huge fractions that cancel
 IRREDUCIBLE = 0.85  # most of a good closure's error is that of SST's transport equations
@@ -160,7 +160,7 @@ def loop_case(users: Sequence[Baseline], folder: Path, library: Path, plan: Plan
         runs=plan.runs,
         seed=plan.seed,
         jobs=plan.jobs,
-        batch=max(BATCH, plan.jobs or 1),
+        batch=plan.jobs or BATCH,
     )
 
 
@@ -182,7 +182,7 @@ def _search_arguments(
 
     joining = 3 * len(elements) - 1  # the nodes of the sum that are no coefficient's
     guesses = [{name: str(g.terms.get(name, 0)) for name in elements} for g in guessed]
-    guesses += first_guesses(points, norms, k_ratio)
+    guesses += first_guesses(points, norms, k_ratio, *guesses[:1])
     sizes = [sum(Formula.parse(g).size for g in guess.values()) for guess in guesses]
     usual = max(SIZE_EACH * len(elements), joining + max(sizes))
     room = (plan.options.max_size or usual) - joining

@@ -118,10 +118,11 @@ tmp<scalarField> dimorphSST::feature
     {
         return max(1 - 0.09*tau*omega_.primitiveField(), scalar(0));
     }
-    if (name == "viscous")
+    if (name == "viscous" || name == "low_re")
     {
         const volScalarField viscosity(nu());
-        return 1/(1 + 0.09*tau*k_.primitiveField()/viscosity.primitiveField());
+        const scalarField reynolds(0.09*tau*k_.primitiveField()/viscosity.primitiveField());
+        return name == "viscous" ? 1/(1 + reynolds) : 1/(1 + sqr(reynolds/100));
     }
     if (name == "outer")
     {
