@@ -1,12 +1,10 @@
 """How closures do in OpenFOAM, against DNS. It needs OpenFOAM to be set up.
 
     python benchmarks/openfoam.py FOLDER frozen [--flows duct,hill,channel] [--seeds 5]
-    python benchmarks/openfoam.py FOLDER loop [--flows duct,hill] [--seeds 5] [--runs 200]
-    python benchmarks/openfoam.py FOLDER loop --flows duct --preset ggep --runs 1000
-    python benchmarks/openfoam.py FOLDER picture --model duct.json --out docs/figures/duct.png
+    python benchmarks/openfoam.py FOLDER picture --model examples/closures/general.json --out duct.png
 
 FOLDER holds the files that are named below. Errors are the RMS of the velocity over the flow's
-area, in units of the bulk velocity. `--work` keeps the cases, the runs and the models.
+area, in units of the bulk velocity. `--work` keeps the cases and the models.
 """
 
 from __future__ import annotations
@@ -73,16 +71,9 @@ class Bench:
     def score(self, closure: Closure, flow: str, fineness: int = 1) -> str:
         baseline = self.baseline(flow, fineness)
         try:
-            velocity = baseline.solve(closure, self.library).velocity
+            return f"{baseline.rms(baseline.solve(closure, self.library))['velocity']:.4f}"
         except Failed as failure:
             return str(failure).removeprefix(f"{baseline.name} ")
-        by_row = np.nansum((velocity - baseline.reference.velocity) ** 2, axis=1)[baseline.inside]
-        peak = np.hypot(velocity[:, 1], velocity[:, 2]).max()
-        return (
-            f"{np.linalg.norm(baseline.misses(velocity)):.4f} (by rows {by_row.mean() ** 0.5:.4f}"
-            + f", secondary flow {peak:.4f}" * (flow == "duct")
-            + ")"
-        )
 
     def peers(self, flow: str, fineness: int = 1) -> None:
         for name, closure in (("SST", SST), ("QCR2000", QCR2000)):
@@ -108,51 +99,30 @@ def frozen(bench: Bench, flow: str, seed: int) -> None:
     )
 
 
-def loop(bench: Bench, flow: str, seed: int, options: argparse.Namespace) -> None:
-    out = bench.work / f"{options.preset or 'loop'}-{flow}-{seed}.json"
-    more = ["--runs", options.runs, "--seed", seed, "--out", out]
-    more += ["--preset", options.preset] * bool(options.preset)
-    case = bench.baseline(flow).name
-    result = closure_command(bench.work / f"{flow}.csv", "--openfoam", case, *more)
-    closure = Closure.load(out)
-    lines = (out.with_name(f"{out.stem}-runs") / "search" / "runs.jsonl").read_text().splitlines()
-    runs = sorted(map(json.loads, lines[1:]), key=lambda line: line["number"])
-    least = np.minimum.accumulate([line["cost"] or np.inf for line in runs])
-    steps = [n for n in (10, 20, 30, 50, 100, 150, 200, 300, 500, 700, 1000) if n <= len(least)]
-    print(
-        f"{flow}, seed {seed}: {bench.score(closure, flow)}; size {result['size']}, "
-        f"{result['failed']} of {result['runs']} runs failed",
-        f"  {result['coefficients']}",
-        f"  cost after so many runs: {', '.join(f'{n}: {least[n - 1]:.4f}' for n in steps)}",
-        f"  twice as fine: {bench.score(closure, flow, 2)}",
-        f"  in the channel: {bench.score(closure, 'channel')}",
-        sep="\n",
-        flush=True,
-    )
-
-
 def picture(bench: Bench, model: Path, out: Path) -> None:
     from matplotlib.figure import Figure
     from scipy.interpolate import griddata
 
     baseline = bench.baseline("duct", 2)
-    flows = {"DNS": baseline.reference.velocity}
+    flows, errors = {"DNS": baseline.reference.values[:, :3]}, {}
     for name, closure in (("SST", SST), ("QCR2000", QCR2000), ("dimorph", Closure.load(model))):
-        flows[name] = baseline.solve(closure, bench.library).velocity
+        solution = baseline.solve(closure, bench.library)
+        flows[name], errors[name] = solution.points.velocity, baseline.rms(solution)["velocity"]
     _, y, z = baseline.reference.points.T
     grid = tuple(np.meshgrid(*[np.linspace(0.035, 0.94, 14)] * 2))
     figure = Figure(figsize=(12, 3.5), layout="constrained")
     axes = figure.subplots(1, len(flows), sharey=True)
-    for own, (name, velocity) in zip(axes, flows.items(), strict=True):
-        filled = own.tricontourf(
+    for panel, (name, velocity) in zip(axes, flows.items(), strict=True):
+        filled = panel.tricontourf(
             z, y, velocity[:, 0], np.linspace(0, 1.4, 15), cmap="Blues", vmax=2.4
         )
         V, W = griddata((z, y), velocity[:, 1:], grid).transpose(2, 0, 1)
-        own.quiver(*grid, W, V, color="#7a1f00", scale=0.17, width=0.007, minlength=0)
-        error = np.linalg.norm(baseline.misses(velocity))
+        panel.quiver(*grid, W, V, color="#7a1f00", scale=0.17, width=0.007, minlength=0)
         peak = np.hypot(velocity[:, 1], velocity[:, 2]).max()
-        title = f"{name}\npeak {peak:.4f}" + f", error {error:.4f}" * (name != "DNS")
-        own.set(title=title, xlabel="z/h", aspect="equal")
+        title = f"{name}\npeak {peak:.4f}" + (
+            f", error {errors[name]:.4f}" if name in errors else ""
+        )
+        panel.set(title=title, xlabel="z/h", aspect="equal")
     axes[0].set_ylabel("y/h")
     figure.colorbar(filled, ax=axes, label="$U/U_b$", shrink=0.8)
     figure.savefig(out, dpi=90)
@@ -161,12 +131,9 @@ def picture(bench: Bench, model: Path, out: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("part", choices=["frozen", "loop", "picture"])
+    parser.add_argument("part", choices=["frozen", "picture"])
     parser.add_argument("--flows")
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--first-seed", type=int, default=1)
-    parser.add_argument("--runs", type=int, default=200)
-    parser.add_argument("--preset")
     parser.add_argument("--work", type=Path)
     parser.add_argument("--model", type=Path)
     parser.add_argument("--out", type=Path)
@@ -176,17 +143,10 @@ def main() -> None:
         if options.part == "picture":
             picture(bench, options.model, options.out)
             return
-        usual = "duct,hill,channel" if options.part == "frozen" else "duct,hill"
-        if options.part == "loop":
-            bench.peers("channel")
-        for flow in (options.flows or usual).split(","):
-            for fineness in (1,) if options.part == "frozen" else (1, 2):
-                bench.peers(flow, fineness)
-            for seed in range(options.first_seed, options.seeds + 1):
-                if options.part == "frozen":
-                    frozen(bench, flow, seed)
-                else:
-                    loop(bench, flow, seed, options)
+        for flow in (options.flows or "duct,hill,channel").split(","):
+            bench.peers(flow)
+            for seed in range(1, options.seeds + 1):
+                frozen(bench, flow, seed)
 
 
 if __name__ == "__main__":

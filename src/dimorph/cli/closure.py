@@ -1,4 +1,4 @@
-"""`dimorph closure`: fit the anisotropy of the Reynolds stress to frozen data."""
+"""`dimorph closure`: fit a turbulence closure to frozen data, or train it in OpenFOAM."""
 
 from __future__ import annotations
 
@@ -48,9 +48,19 @@ def closure(
             "tables with some of x, y, z, and velocities or quantities at a wall.",
         ),
     ],
-    features: Annotated[list[str] | None, _basis("Columns to use beside the invariants.")] = None,
-    tensors: Annotated[str | None, _basis("Such as T1-T4. Default: all not redundant.")] = None,
-    invariants: Annotated[str | None, _basis("Such as I1,I2. Default: likewise.")] = None,
+    features: Annotated[
+        list[str] | None,
+        _basis(
+            "Columns to use beside the invariants. With --openfoam: some of "
+            "viscous, low_re, vortex, shield, outer and limited, or none."
+        ),
+    ] = None,
+    tensors: Annotated[
+        str | None, _basis("Such as T1-T4. Default: all not redundant; T1 and T2 in the loop.")
+    ] = None,
+    invariants: Annotated[
+        str | None, _basis("Such as I1,I2. Default: all not redundant; I1, I2 in the loop.")
+    ] = None,
     a_priori: Annotated[
         bool,
         _flag(
@@ -80,7 +90,7 @@ def closure(
     folder: Annotated[Path | None, _loop("PATH", "For the runs. Default: beside --out.")] = None,
     channel_weight: Annotated[
         float | None,
-        _loop("SHARE", "Of each built-in flow that guards against harm. Default: 0.1."),
+        _loop("SHARE", "Of the built-in flows that guard against harm; 0 for none. Default: 0.1."),
     ] = None,
     time_limit: common.TimeLimit = None,
     max_evaluations: common.MaxEvaluations = None,
@@ -105,7 +115,11 @@ def closure(
     header: common.Header = None,
     encoding: common.Encoding = None,
 ) -> None:
-    """Fit a Reynolds-stress closure on Pope's basis to DNS or measured data, or in OpenFOAM."""
+    """Fit a Reynolds-stress closure on Pope's basis to DNS or measured data, or in OpenFOAM.
+
+    A frozen fit has at most 80 nodes and the operators + - * / square sqrt exp log tanh. In the
+    loop, the defaults are 20 nodes for each coefficient, + - * square, and up to four runs at once.
+    """
     for name in _FROZEN_ONLY if openfoam else _LOOP_ONLY:
         if (given := context.params[name]) is not False and given not in (None, (), []):
             flag = f"--{name.replace('_', '-')}"

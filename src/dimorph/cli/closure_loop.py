@@ -74,6 +74,8 @@ def show_scores(closure: Closure, pairs: Pairs) -> None:
     with tempfile.TemporaryDirectory() as home:
         baselines = _converged(pairs, Path(home), library)
         scores = [score(closure, baseline, "test", library) for baseline in baselines]
+    if failure := scores[0].failure:
+        raise InputError(f"with this closure, {failure}")
     terminal.show(score_findings(scores))
 
 

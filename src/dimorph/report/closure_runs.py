@@ -31,7 +31,8 @@ def score_findings(scores: Sequence[Score]) -> Findings:
                 case = ""
     failures = [f"With this closure, {score.failure}." for score in scores if score.failure]
     facts = {"scores": [score._asdict() for score in scores]}
-    summary: list[Listing | Sentences] = [Listing(rows), Sentences(failures)] if rows else []
+    summary: list[Listing | Sentences] = [Listing(rows)] if rows else []
+    summary.append(Sentences(failures))
     return Findings("A closure in OpenFOAM", None, summary, dict, facts.copy)
 
 

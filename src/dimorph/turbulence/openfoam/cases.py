@@ -115,9 +115,23 @@ def write_case(
     cells: int | None = None,
     wall_functions: bool = False,
 ) -> None:
-    """A "channel", "duct", "hill" or "step", with this Reynolds number and these cells across."""
+    """Writes a standard flow as a case for simpleFoam with k-ω SST, into an empty folder.
+
+    Parameters
+    ----------
+    flow : {"channel", "duct", "hill", "step"}
+        Half a channel, with its wall at y = 0; a quarter of a square duct, with its walls at y = 0
+        and z = 0; periodic hills; or a flat plate that ends in a step at x = 0.
+    reynolds : float
+        Of the bulk velocity, which is 1, and the half-width or the height of the hill or step,
+        which is 1 too.
+    cells : int, optional
+        Across the flow.
+    wall_functions : bool
+        Whether to use them, on an even mesh. Otherwise the mesh resolves the walls.
+    """
     flows = {"channel": (_channel, 48), "duct": (_duct, 20), "hill": (_hill, 36)}
-    flows["step"] = _step, 24
+    flows |= {"step": (_step, 24)}
     if flow not in flows:
         raise InputError(f"the flows are {', '.join(flows)}, and {flow!r} is none of them")
     if not 0 < reynolds < 1e12:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -23,13 +23,14 @@ from dimorph.turbulence.openfoam.programs import Say
 FINER_TRIES = 4  # closures of the front
 
 
-class Score(NamedTuple):
-    """Each figure is a pair: the closure's, and SST's. The first is NaN if the run failed."""
+Pairs = dict[str, tuple[float, float]]  # the closure's figure, and SST's
 
+
+class Score(NamedTuple):
     case: str
     role: str
-    errors: dict[str, tuple[float, float]]  # the RMS error of each quantity of the reference
-    walls: dict[str, tuple[float, float]]
+    errors: Pairs  # the RMS error of each quantity of the reference
+    walls: Pairs
     failure: str = ""
 
 
@@ -37,21 +38,16 @@ def score(closure: Closure, baseline: Baseline, role: str, library: Path) -> Sco
     try:
         return _beside_sst(baseline.solve(closure, library), baseline, role)
     except Failed as failure:
-        sst = _beside_sst(baseline.solution, baseline, role)
-        errors, at_walls = (
-            {name: (np.nan, pair[1]) for name, pair in figures.items()}
-            for figures in (sst.errors, sst.walls)
-        )
-        return Score(baseline.name, role, errors, at_walls, str(failure))
+        return Score(baseline.name, role, {}, {}, str(failure))
 
 
 def _beside_sst(solution: Solution, baseline: Baseline, role: str) -> Score:
-    def paired(ours: dict[str, float], sst: dict[str, float]) -> dict[str, tuple[float, float]]:
+    def paired(figures: Callable[[Solution], dict[str, float]]) -> Pairs:
+        ours, sst = figures(solution), figures(baseline.solution)
         return {name: (ours[name], sst[name]) for name in sst}
 
-    errors = paired(baseline.rms(solution), baseline.rms(baseline.solution))
-    at_walls = paired(walls.summary(solution.walls), walls.summary(baseline.solution.walls))
-    return Score(baseline.name, role, errors, at_walls)
+    at_walls = paired(lambda flow: walls.summary(flow.walls))
+    return Score(baseline.name, role, paired(baseline.rms), at_walls)
 
 
 def finer(baseline: Baseline, library: Path) -> Baseline:
