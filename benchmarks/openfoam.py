@@ -1,7 +1,7 @@
 """How closures do in OpenFOAM, against DNS. It needs OpenFOAM to be set up.
 
     python benchmarks/openfoam.py FOLDER frozen [--flows duct,hill,channel] [--seeds 5]
-    python benchmarks/openfoam.py FOLDER picture --model examples/closures/general.json --out duct.png
+    python benchmarks/openfoam.py FOLDER picture --model MODEL --out duct.png
 
 FOLDER holds the files that are named below. Errors are the RMS of the velocity over the flow's
 area, in units of the bulk velocity. `--work` keeps the cases and the models.

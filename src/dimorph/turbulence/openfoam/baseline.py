@@ -8,7 +8,7 @@ import tempfile
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -48,7 +48,7 @@ class Solution(NamedTuple):
 
     @classmethod
     def read(cls, folder: Path, count: int) -> Solution:
-        samples = np.rec.fromfile(folder / "samples.bin", _SAMPLE)
+        samples: Any = np.rec.fromfile(folder / "samples.bin", _SAMPLE)
         return cls(
             samples[:count], samples[count:], np.rec.fromfile(folder / "walls.bin", walls.FACE)
         )
