@@ -91,3 +91,8 @@ def test_the_standard_closures_go_by_their_names(dimorph):
     turn = (gradient - gradient.T) / np.linalg.norm(gradient)
     wanted = linear - 0.3 * (turn @ linear + linear @ turn.T)
     np.testing.assert_allclose(Closure.load("qcr2000").predict(gradient[None], 2.0)[0], wanted)
+
+
+def test_a_closure_that_is_written_by_hand_can_be_saved(closure, tmp_path):
+    closure.save(tmp_path / "c.json")
+    assert str(Closure.load(tmp_path / "c.json")) == str(closure)

@@ -219,7 +219,7 @@ class Closure:
         basis = tuple(self.coefficients)
         training = Training("b", self.variables, True, ranges, 0, 1.0, self.settings, basis)
         run = Run(0, 0.0, "evaluations", 0, ())
-        return Model(training, (self.entry(0.0),), 0, {}, run, kind="closure")
+        return Model(training, (self.entry(0.0),), 0, {"seed": 0}, run, kind="closure")
 
     def save(self, path: PathLike) -> None:
         """As a model file, for `dimorph export`, `dimorph predict` and `--guess`."""

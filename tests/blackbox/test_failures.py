@@ -1,0 +1,26 @@
+"""A search learns from its failed runs."""
+
+import numpy as np
+
+from dimorph import Search
+
+X = np.linspace(0, 1, 30)
+LAW = 1 + 0.3 * np.sin(5 * X)
+
+
+def failures(seed):
+    """Of a solver that diverges far from the law, and has an error that no formula removes."""
+    guesses = ["1", "1.1", "1 + 0.1*x", "1 + 0.1*x**2"]
+    search = Search(["x"], ranges={"x": (0, 1)}, guesses=guesses, random_state=seed)
+    for _ in range(60):
+        (candidate,) = search.ask()
+        errors = np.r_[LAW - candidate.formulas["formula"](X[:, None]), 3]
+        is_stable = np.abs(errors[:-1]).max() < 0.5
+        search.tell(candidate.id, errors @ errors if is_stable else None, errors)
+    return search.failed
+
+
+def test_fewer_runs_fail(monkeypatch):
+    screened = sum(map(failures, range(3)))
+    monkeypatch.setattr("dimorph.blackbox.search.screened", lambda propose, *_: propose(0))
+    assert screened < 0.7 * sum(map(failures, range(3)))
