@@ -20,6 +20,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy.spatial import KDTree
 
 from dimorph import Formula
 from dimorph.blackbox.external.job import Failed
@@ -49,6 +50,17 @@ GUESS = {"T1": "-0.09", "T2": "-0.016", "Pk": "low_re*(1.1 - 5*vortex)"}
 ROWS = 1500  # of each reference
 DUCT_VISCOSITY, DUCT_HALF_HEIGHT = 1.5e-5, 1e-3
 STEP_HEIGHT = 0.0127
+HUMP_BLOCK = """vertices ((0 0 0) (1 0 0) (1 0 1) (0 0 1) (0 -1 0) (1 -1 0) (1 -1 1) (0 -1 1));
+blocks (hex (0 1 2 3 4 5 6 7) (622 83 1) simpleGrading (1 1 1));
+defaultPatch { name sides; type empty; }
+boundary
+(
+    inlet { type patch; faces ((0 4 7 3)); }
+    bottom { type wall; faces ((0 1 5 4)); }
+    outlet { type patch; faces ((1 2 6 5)); }
+    top { type symmetry; faces ((3 7 6 2)); }
+);
+"""
 
 
 def source(data: Path, name: str) -> Path:
@@ -149,15 +161,51 @@ def on_its_own_mesh(data: Path, work: Path, name: str) -> Path:
     return case
 
 
+def hump(data: Path, work: Path) -> Path:
+    """Its file of faces may be missing, so they are made anew over its own points.
+
+    Its cells are in rows, and each corner is the point nearest the mean of four cells' centres.
+    """
+    given, case = source(data, "NASA_2DWMH"), work / "test-hump"
+    shutil.rmtree(case, ignore_errors=True)
+    write_case("step", case, 1 / 1.5537e-05)
+    for name in ("fvSchemes", "fvSolution"):
+        shutil.copy(given / "system" / name, case / "system")
+    for variable in staging.FIELDS:
+        shutil.copy(staging.times(given)[-1] / variable, case / "0")
+    substitute(case / "0/omega", r"blended +0;", "")
+    substitute(case / "system/blockMeshDict", r"(?s)vertices.*", HUMP_BLOCK)
+    subprocess.run(["blockMesh"], cwd=case, check=True, capture_output=True)
+
+    text = (given / "constant/polyMesh/points").read_text()
+    points = np.array(re.findall(r"\((\S+) (\S+) (\S+)\)", text), float)
+    points = points[points[:, 1] == 0]
+    centres = field(given / "0/C").reshape(83, 622, 3)
+    centres = np.pad(centres, [(1, 1), (1, 1), (0, 0)], "reflect", reflect_type="odd")
+    corners = (centres[1:, 1:] + centres[1:, :-1] + centres[:-1, 1:] + centres[:-1, :-1]) / 4
+    nearest = KDTree(points[:, ::2]).query(corners[..., ::2].reshape(-1, 2))[1]
+    tree, grid = KDTree(points[:, ::2]), nearest.reshape(84, 623)
+    for j, i in np.ndindex(83, 622):  # where the mesh bends, three corners place the fourth better
+        others = points[[grid[j, i], grid[j, i + 1], grid[j + 1, i]]].sum(axis=0)
+        grid[j + 1, i + 1] = tree.query((4 * centres[j + 1, i + 1] - others)[::2])[1]
+    assert len(set(nearest)) == len(points), len(set(nearest))
+    lines = [f"({x!r} {y} {z!r})" for y in (0, -0.42) for x, _, z in points[nearest].tolist()]
+    listed = "\n".join([str(len(lines)), "(", *lines, ")"])
+    substitute(case / "constant/polyMesh/points", r"(?s)\n\d+\n\(.*\)", f"\n{listed}")
+    return case
+
+
 def score(options: argparse.Namespace) -> None:
     from closure_challenge import case_names, evaluation_points
     from closure_challenge.eval import evaluate_individual_case
 
     closure, library = Closure.load(options.model), programs.library(print)
     for name in options.cases or case_names():
-        case = on_its_own_mesh(options.data, options.work, name)
+        is_hump = name == "NASA_2DWMH"
+        places = options.data, options.work
+        case = hump(*places) if is_hump else on_its_own_mesh(*places, name)
         points = dict(zip("xyz", evaluation_points(name).T, strict=True))
-        del points["x" if name.startswith("AR") else "z"]
+        del points["x" if name.startswith("AR") else "y" if is_hump else "z"]
         baseline = converge(case, Reference.of(points), options.work / "baselines", library)
         sst = evaluate_individual_case(name, baseline.solution.points.velocity)
         try:
