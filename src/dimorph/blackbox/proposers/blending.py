@@ -45,6 +45,7 @@ MATES, FINALISTS = 8, 4  # of the best children
 IMMIGRANTS, LINEAGE = 0.3, 0.5  # as in `breed`
 SIMPLER = 0.8  # the merit of a product, for each factor
 MOST_REACH = 0.3  # of a mutation, as a share of the trust region
+RETREAT = 0.3  # the factor on mutations and prices, after a blend that was too likely to fail
 SLACK = 1.5  # the factor that rounding may put on the predicted cost
 
 Trees = Sequence[Node]
@@ -85,6 +86,7 @@ class Blending:
             failed = np.reshape(failures, (-1, len(response.centre)))
             target, left = response.blend(log_uniform(rng, CAUTION), failed)
             left *= 1 - self.space.irreducible  # mutations, digits and nodes are priced by this
+            left *= RETREAT**attempt
             forms = {p.forms[0]: p for p in reversed(parents)}  # the best of each
             starts = [p.trees for p in parents if forms[p.forms[0]] is p][:FORMS]
             caution, price = log_uniform(rng, LOOSENESS), log_uniform(rng, PRICE)

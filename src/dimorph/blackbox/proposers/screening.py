@@ -11,6 +11,7 @@ from dimorph.blackbox.history import History
 from dimorph.blackbox.space import Individual
 
 TRIES = 8  # proposals, of which one is run
+FEWEST_SUCCESSES = 4
 BANDWIDTH = 0.4  # in the logarithm of the distance
 UNTRIED = 0.5  # the weight of a failure that is presumed beyond the furthest success
 EXTRA_RISK = 0.15  # that is accepted, over the share of failures among the nearer half of the runs
@@ -27,7 +28,7 @@ def screened(
     """
     behaviours, costs = history.arrays()
     failed = costs == math.inf
-    if not failed.any() or np.count_nonzero(~failed) < TRIES:
+    if not failed.any() or np.count_nonzero(~failed) < FEWEST_SUCCESSES:
         return propose(0)
 
     def moves(behaviour: np.ndarray) -> np.ndarray:
