@@ -21,7 +21,7 @@ from dimorph.report.findings import Equations, Findings, Listing, Sentences
 _LOG_SECONDS = 10.0
 _MOST_CONSTANTS = 60
 _NO_WIDTH = 1_000_000  # characters
-_COMPILING = "Compiling the search for this machine. It takes about 15 seconds, once."
+_COMPILING = "Compiling the search for this machine. Only the first run does this."
 _HINT = "Ctrl-C stops, and keeps the best so far."
 
 
