@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,7 +60,7 @@ class Outskirts:
 
 @np.errstate(all="ignore")
 def _beyond(
-    end: np.ndarray, near: np.ndarray, far: np.ndarray, gaps: float, ranges: float
+    end: np.ndarray, near: np.ndarray, far: np.ndarray, gaps: Any, ranges: Any
 ) -> np.ndarray:
     """Past the end by so many of its gaps to `near`, and so many of its ranges to `far`.
 
@@ -73,12 +73,14 @@ def _beyond(
     return np.where(is_inward, np.sign(far) * np.maximum(slowly, moved * np.sign(far)), moved)
 
 
-def widened_range(levels: np.ndarray, gaps: float) -> tuple[float, float]:
-    """Of sorted values: where the next may lie at either end. That is never across zero."""
+def beyond_the_ends(levels: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """Below and above these sorted values, by multiples of the span of the last few."""
     last = min(LAST_ROWS, len(levels) - 1)
-    ends, near = levels[[0, -1]], levels[[last, -last - 1]]
-    low, high = _beyond(ends, near, ends[::-1], gaps, 0.0).tolist()
-    return 0.0 if 0 < levels[0] <= levels[1] - levels[0] else low, high
+    ends, near = levels[[0, -1], None], levels[[last, -last - 1], None]
+    points = _beyond(ends, near, ends[::-1], gaps, 0.0)
+    if 0 < levels[0] <= levels[1] - levels[0]:  # one more step would reach 0
+        points[0, gaps > np.median(gaps)] = 0
+    return points
 
 
 class Singularity(NamedTuple):
@@ -102,7 +104,7 @@ def singularity(
     steps = np.linspace(0, NEAR, STEPS)
     for column in columns_in(tree) & {*space.varying.tolist()}:
         for end, far in (space.box[column], space.box[column][::-1]):
-            path = _beyond(np.array(end), end, far, 0.0, steps)  # type: ignore[arg-type]
+            path = _beyond(np.array(end), end, far, 0.0, steps)
             points = [*inputs[:, :, None]]
             points[column] = path[None]
             values = evaluate(tree, points)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,13 +17,18 @@ from dimorph.formula.tree import Node, call, exact, leaves, size, walk
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.extrapolation import singularity
-from dimorph.inference.smooth.additive import HEADROOM, Smooth, links_for, plain_rivals
+from dimorph.inference.smooth.additive import Smooth, links_for, plain_rivals
 from dimorph.inference.smooth.projection import GROUP_VALUE, Projector
 from dimorph.inference.smooth.sample import Sample
 from dimorph.inference.space import Space
 from dimorph.model.model import Verdict
 
 MOST_LEVERAGE = 0.9999
+NO_EFFECT = 4.0  # nats: that nothing matters is a hypothesis of its own
+JUDGED_RIVALS = 2
+LACKING = 10.0  # nats, for a formula that has no value at some combination of known labels
+CLEARLY = 1.05  # times a rival's squared error
+NEGLIGIBLE = 1e-3  # a predictor's share
 RESAMPLES = 200
 PRECISE = 0.02  # of the variance: with less noise, a node is worth only a share of the noise
 SINGULAR = 20  # nodes, that an approximation pays for a pole near the data
@@ -53,20 +58,27 @@ class Contest:
     def verdict(self, is_law: bool, error: float | None = None) -> Verdict:
         """`error` is the chosen formula's, if that is not the one with the most evidence."""
         errors = [self._error(rival.ridge.left_out) for rival in self.rivals]
-        chosen = self._error(self._left_out(self.best)) if error is None else error
+        chosen = self._error(self._searched[0].left_out) if error is None else error
         return Verdict(bool(is_law), 1 - float(chosen), 1 - errors[0], 1 - min(errors))
 
     def smooth_lead(self) -> float:
         """The log of the odds that the truth is some smooth function, and not the best formula.
 
-        The closer a formula fits, the likelier it is that the table follows a law at all.
+        The closer a formula fits, the likelier it is that the table follows a law at all. But one
+        that predicts clearly worse than a plain rival is none, whatever noise would excuse it.
         """
-        flexible = [rival for rival in self.rivals if not rival.design.is_plane]
-        lengths = map(
-            self._length, sorted(flexible, key=lambda r: self._error(r.ridge.left_out))[:3]
-        )
-        price = TUNED.smooth_cost - TUNED.precision_favours_law * math.log(min(self.best.error, 1))
-        return self.best.length - min(lengths, default=math.inf) - price
+        by_error = sorted(self.rivals, key=lambda rival: self._error(rival.ridge.left_out))
+        flexible = [rival for rival in by_error if not rival.design.is_plane][:JUDGED_RIVALS]
+        left_out = self._searched[0].left_out
+        precision = -math.log(min(max(self._error(left_out), 1e-30), 1))
+        price = TUNED.smooth_cost + TUNED.precision_favours_law * precision
+        price += NO_EFFECT if self.best.size == 1 else 0.0
+        lead = self.best.length - min(map(self._length, flexible), default=math.inf) - price
+        if self.sample.lacks_combinations(self.best.tree):
+            lead += LACKING
+        formula, plain = self._resampled_errors([left_out, by_error[0].ridge.left_out]).T
+        is_worse = np.mean(formula > CLEARLY * plain) > TUNED.sure_of_worse
+        return max(lead, 1.0) if is_worse else lead
 
     def _length(self, rival: Smooth) -> float:
         """Under the same likelihood as a formula's."""
@@ -99,40 +111,40 @@ class Contest:
         return np.where(leverages < MOST_LEVERAGE, sample.y - errors / (1 - leverages), plane)
 
     @cached_property
-    def _predictors(self) -> list[Predictor]:
-        predictors = [
-            Predictor(
-                rival.predict, rival.ridge.left_out, TUNED.ridge_optimism * rival.ridge.freedom
-            )
-            for rival in self.rivals
-        ]
-        y = self.sample.y
-        room = HEADROOM * np.ptp(y)
-        for fit in self.fits:
-
-            def predict(columns: np.ndarray, tree: Node = fit.tree) -> np.ndarray:
-                values = np.nan_to_num(self.sample.values(tree, columns), nan=self.sample.mean)
-                return values.clip(y.min() - room, y.max() + room)
-
+    def _searched(self) -> list[Predictor]:
+        def predictor(fit: Fit) -> Predictor:
             optimism = TUNED.search_optimism * fit.size + TUNED.ridge_optimism * fit.parameters
-            predictors.append(Predictor(predict, self._left_out(fit), optimism))
-        return predictors
+            return Predictor(partial(self.sample.values, fit.tree), self._left_out(fit), optimism)
 
-    def _shares(self) -> np.ndarray:
-        """Each predictor's, from a Bayesian bootstrap of its left-out errors (Yao et al. 2018)."""
+        return list(map(predictor, self.fits))
+
+    def _resampled_errors(self, predictions: list[np.ndarray]) -> np.ndarray:
+        """The mean squared errors in each draw of a Bayesian bootstrap (Rubin 1981)."""
         sample = self.sample
-        squares = np.array(
-            [((p.left_out - sample.y) / sample.spread) ** 2 for p in self._predictors]
-        )
         counts = np.maximum(sample.shares * sample.readings, 1e-3)
-        least = (self.fitter.data.step / sample.spread) ** 2 / 12 + 1e-300  # of rounding to steps
         draws = np.random.default_rng(0).gamma(counts, size=(RESAMPLES, len(counts)))
+        squares = ((np.array(predictions) - sample.y) / sample.spread) ** 2
         errors = np.nan_to_num(draws @ squares.T, nan=np.inf) / draws.sum(axis=1, keepdims=True)
-        costs = sample.readings / 2 * np.log(errors + least) + [
-            p.optimism for p in self._predictors
-        ]
+        return errors + (self.fitter.data.step / sample.spread) ** 2 / 12 + 1e-300
+
+    def _reference(self, probes: np.ndarray) -> tuple[np.ndarray, float]:
+        """All predictors, averaged by their left-out errors (Yao et al. 2018); and its error."""
+        sample, predictors = self.sample, list(self._searched)
+        for rival in self.rivals:
+            optimism = TUNED.ridge_optimism * rival.ridge.freedom
+            predictors.append(Predictor(rival.predict, rival.ridge.left_out, optimism))
+        logs = np.log(self._resampled_errors([predictor.left_out for predictor in predictors]))
+        costs = sample.readings / 2 * logs + [predictor.optimism for predictor in predictors]
         odds = np.exp(TUNED.stacking_temper * (costs.min(axis=1, keepdims=True) - costs))
-        return (odds / odds.sum(axis=1, keepdims=True)).mean(axis=0)
+        shares = (odds / odds.sum(axis=1, keepdims=True)).mean(axis=0)
+
+        members = [predictors[k] for k in np.flatnonzero(shares > NEGLIGIBLE)]
+        shares = shares[shares > NEGLIGIBLE]
+        values = np.nan_to_num([member.predict(probes) for member in members], nan=sample.mean)
+        room = TUNED.headroom * np.ptp(sample.y)
+        values = values.clip(sample.y.min() - room, sample.y.max() + room).clip(*sample.range)
+        left_out = np.average([member.left_out for member in members], 0, shares)
+        return np.average(values, 0, shares), self._error(left_out)
 
     def approximations(self) -> Iterator[tuple[Node, float]]:
         """The best first, each with its expected squared error as a share of the variance.
@@ -140,17 +152,12 @@ class Contest:
         That is the error of the reference, which averages all predictors, plus the distance to it.
         """
         sample, (probes, weights) = self.sample, self.sample.probes()
-        members = [
-            (s, p) for s, p in zip(self._shares(), self._predictors, strict=True) if s > 1e-3
-        ]
-        total = sum(share for share, _ in members)
-        reference = np.sum([share / total * p.predict(probes) for share, p in members], axis=0)
-        reference = reference.clip(*sample.range)
-        noise = self._error(np.sum([share / total * p.left_out for share, p in members], axis=0))
+        reference, noise = self._reference(probes)
         price = noise * (TUNED.node_worth + TUNED.node_worth_few / sample.readings)
         price += TUNED.node_worth_variance * min(noise / PRECISE, 1)
 
-        trees = [fit.tree for fit in self.fits]
+        trees = [fit.tree for fit in self.fits if not sample.lacks_combinations(fit.tree)]
+        searched = len(trees)
         projector = Projector(sample, probes, weights)
         for link in links_for(sample) if projector.terms else ():
             trees += projector.formulas(reference, link, price)
@@ -163,7 +170,7 @@ class Contest:
                 GROUP_VALUE * len(n.parameter.values) for n in leaves(tree) if n.parameter
             )
             nodes += TUNED.kink_nodes * sum(node.op in SWITCHES for node in walk(bare))
-            if self._misbehaves(bare, is_searched=place < len(self.fits)):
+            if self._misbehaves(bare, is_searched=place < searched):
                 nodes += SINGULAR
             if distance < math.inf:
                 scored.append((distance + price * nodes, place, tree, noise + distance))

@@ -23,8 +23,8 @@ SLOPES, LABELS, CURVES, PRODUCTS, SLOPES_BY_GROUP = range(5)  # the kinds of blo
 CURVED, MULTIPLIED = 12, 9  # variables at most
 MOST_COLUMNS = 160  # beyond which no further slopes differ by group
 KNOTS, KNOTS_OF_FEW = 7, 12  # for each variable, and for each of one or two
+BEYOND = 1.5  # standard deviations past its range, where a variable ceases to matter
 FAR_FROM_ZERO = 20.0  # spreads: the logarithm of such a target is as good as a straight line
-HEADROOM = 0.5  # of the target's range, by which a prediction may leave it
 
 
 class Spline:
@@ -63,7 +63,7 @@ class Design:
         values = values / self._unit
         self._mean, self._deviation = (f(values, axis=1, keepdims=True) for f in (np.mean, np.std))
         z = (values - self._mean) / self._deviation
-        self._ends = z.min(axis=1, keepdims=True) - 1, z.max(axis=1, keepdims=True) + 1
+        self._ends = z.min(axis=1, keepdims=True) - BEYOND, z.max(axis=1, keepdims=True) + BEYOND
         knots = KNOTS if len(z) > 2 else KNOTS_OF_FEW
         self._splines = {
             k: Spline(z[k], knots)
@@ -104,9 +104,8 @@ class Smooth(NamedTuple):
     ridge: Ridge
 
     def predict(self, columns: np.ndarray) -> np.ndarray:
-        y, design = self.design.sample.y, design_of(self.design.blocks(columns), columns.shape[1])
-        room = HEADROOM * np.ptp(y)
-        return self.link.inverse(self.ridge.weights @ design).clip(y.min() - room, y.max() + room)
+        design = design_of(self.design.blocks(columns), columns.shape[1])
+        return self.link.inverse(self.ridge.weights @ design)
 
 
 def links_for(sample: Sample) -> list[LinkFunction]:

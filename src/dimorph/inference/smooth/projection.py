@@ -23,6 +23,7 @@ from dimorph.inference.smooth.sample import FEW_VALUES, Sample
 
 BEAM, MOST_TERMS, PATIENCE = 8, 16, 2
 KINKS = np.linspace(0.1, 0.9, 9)  # quantiles of a variable's values
+LEAST_RATIO = 1.5  # over a narrower range, every power is all but a straight line
 LEAST_MEAN = 0.02  # of the mean target: where a link's predictor is cut off
 GROUP_VALUE = 0.1  # nodes, that each group's value of a constant counts for
 FAINT_RIDGE = 1e-9
@@ -41,12 +42,17 @@ def _shapes(sample: Sample) -> tuple[list[Node], list[Node]]:
         (plain if rank < MULTIPLIED else bent).append(x)
         if rank >= CURVED or len(levels) < FEW_VALUES:
             continue
-        bent.append(call("square", x))
-        if start is not None:
+        is_narrow = levels[0] > 0 and levels[-1] < LEAST_RATIO * levels[0]
+        middle = free(np.median(sample.columns[j]))
+        bent.append(call("square", call("-", x, middle) if is_narrow else x))
+        if start is not None and not is_narrow:
             started = call("+", x, free(start)) if start else x
             logarithm = call("log", started)
             (plain if rank < MULTIPLIED else bent).append(logarithm)
             bent += [call("square", logarithm), call("sqrt", x), call("/", ONE, started)]
+            scales = np.quantile(levels[levels > 0], [0.2, 0.5, 0.8])
+            bent += [call("/", ONE, call("+", x, free(scale))) for scale in scales]
+            bent += [call("exp", call("*", free(-1 / scale), x)) for scale in scales]
         for knot in np.unique(np.quantile(levels, KINKS)):
             bent += [call(op, call("-", x, free(knot)), ZERO) for op in ("min", "max")]
     return plain, bent
@@ -81,6 +87,7 @@ class Projector:
     def _nodes(self, term: Term) -> float:
         """That it adds to a sum."""
         nodes: float = 2 if term.tree == ONE else 3 + size(term.tree) - 2 * (term.tree.op == "/")
+        nodes += TUNED.product_nodes * (term.tree.op == "*")
         nodes += TUNED.kink_nodes * (term.tree.op in ("min", "max"))
         return nodes + GROUP_VALUE * self.sample.partitions.get(term.partition or -1, 0)
 
@@ -102,6 +109,10 @@ class Projector:
         lines /= np.linalg.norm(lines, axis=1, keepdims=True) + 1e-300
         prices = price * np.array([self._nodes(term) for term in self.terms])
 
+        # A ridge keeps out pairs of large terms that cancel, and part beyond the data.
+        ridge = math.sqrt(TUNED.cancelling_nodes * price)
+        lines = np.c_[lines, ridge * np.eye(len(lines))] / math.hypot(1, ridge)
+        target = np.r_[target, np.zeros(len(lines))]
         beams = forward_selection(lines, target, lambda errors, _: errors, prices, width=BEAM)
         best, idle = float(target @ target), 0
         for beam in islice(beams, MOST_TERMS):

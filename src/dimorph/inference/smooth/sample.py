@@ -6,10 +6,10 @@ import math
 
 import numpy as np
 
-from dimorph.formula.tree import Node
+from dimorph.formula.tree import Node, leaves
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.evidence import Fitter
-from dimorph.inference.extrapolation import widened_range
+from dimorph.inference.extrapolation import beyond_the_ends
 from dimorph.model.noise import Noise
 from dimorph.parallel.blocks import Forest
 
@@ -41,7 +41,13 @@ class Sample:
         self.range = 0.0 if data.is_nonnegative else -math.inf, noise.range[1]  # of the target
 
         counts = {column: rows.total for column, rows in fitter.arrangements.items()}
-        self.partitions = {column: n for column, n in counts.items() if n <= MOST_GROUPS}
+        # That of all label columns together has a group only for the combinations that occur.
+        *singles, joint = counts.values() or [0]
+        is_lacking = len(singles) > 1 and max(singles) < joint < math.prod(singles)
+        self._lacking = max(counts) if is_lacking else None
+        self.partitions = {
+            c: n for c, n in counts.items() if n <= MOST_GROUPS and c != self._lacking
+        }
         self.variables = self._by_promise()[:MOST_VARIABLES]
         self.levels = {j: np.unique(self.columns[j]) for j in self.variables}
 
@@ -51,6 +57,11 @@ class Sample:
         lines, target = ranks(self.columns[varying]) - 0.5, ranks(self.y[None])[0] - 0.5
         scores = (lines @ target) ** 2 + (4 * lines**2 @ target) ** 2
         return varying[np.argsort(-scores, kind="stable")].tolist()
+
+    def lacks_combinations(self, tree: Node) -> bool:
+        return any(
+            leaf.parameter.partition == self._lacking for leaf in leaves(tree) if leaf.parameter
+        )
 
     def start(self, column: int) -> float | None:
         """What to add before taking a logarithm. None if there is none to take.
@@ -75,14 +86,14 @@ class Sample:
             x = self.columns[j]
             if len(levels) <= FEW_VALUES:
                 continue
-            low, high = widened_range(levels, TUNED.far_gaps)
+            ends = beyond_the_ends(levels, rng.exponential(TUNED.far_gaps, len(rows)))
             if levels[0] > 0:
                 probes[j] *= (x[first] / x[second]) ** JITTER
             else:
                 probes[j] += (x[first] - x[second]) * JITTER
             at_an_end = is_far & (rng.random(len(rows)) < max(AT_AN_END, 1 / len(self.levels)))
-            probes[j, at_an_end] = rng.choice([low, high], at_an_end.sum())
-            probes[j] = probes[j].clip(low, high)
+            probes[j] = probes[j].clip(*ends)
+            probes[j, at_an_end] = np.choose(rng.integers(2, size=len(rows)), ends)[at_an_end]
         # The next row lies beyond all n others with the probability 2/(n + 1).
         near, far = TUNED.near_probes, TUNED.far_probes / (self.readings + 1)
         weights = np.r_[self.shares * (1 - near), np.repeat([near, far], PROBES) / PROBES]
