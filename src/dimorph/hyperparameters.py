@@ -89,15 +89,6 @@ class Hyperparameters:
     precision_favours_law: float = _tuned(3.0, 0, 6)  # nats, for each e-fold less noise
     ridge_optimism: float = _tuned(0.4, 0, 1)  # nats, for each effective constant
     search_optimism: float = _tuned(0.7, 0, 2)  # and for each node of a searched formula
-    stacking_temper: float = _tuned(0.5, 0.1, 1)
-    near_probes: float = _tuned(0.3)
-    far_gaps: float = _tuned(1.5, 0, 3)  # times the span of a variable's last few values
-    far_probes: float = _tuned(2.0, 0, 4)
-    sure_of_worse: float = _tuned(0.9, 0.5, 1)
-    headroom: float = _tuned(0.3)  # of the target's range, by which a prediction may leave it
-    product_nodes: float = _tuned(3.0, 0, 8)
-    cancelling_nodes: float = _tuned(3.0, 0, 20)
-    kink_nodes: float = _tuned(2.0, 0, 12)  # that a kink counts for, since a curve reads better
     node_worth: float = _tuned(0.001, 0, 0.005)  # of the noise's variance
     node_worth_few: float = _tuned(0.05, 0, 0.3)  # likewise, over the count of readings
     node_worth_variance: float = _tuned(5e-5, 0, 5e-4)  # of the target's

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dimorph.formula.evaluate import evaluate
-from dimorph.formula.tree import CONSTANT, Node, columns_in, walk
+from dimorph.formula.tree import CONSTANT, Node, call, columns_in, exact, walk
 from dimorph.inference.dataset import JUDGED_ROWS, padded
 from dimorph.inference.space import Space
 from dimorph.kernels.simd.lanes import aligned_copy, aligned_zeros
@@ -18,6 +18,7 @@ PROBES_EACH = 12  # for each variable
 AT_AN_END = 0.2  # of the variables of a recombined row
 LAST_ROWS = 3  # whose gaps show how far the next may lie
 NEAR = 1.0  # ranges beyond the data, within which a pole counts
+UNLIMITED = (-np.inf, np.inf)
 STEPS, SCANNED_ROWS = 48, 6
 
 
@@ -83,6 +84,16 @@ def beyond_the_ends(levels: np.ndarray, gaps: np.ndarray) -> np.ndarray:
     return points
 
 
+def within_limits(
+    tree: Node, values: np.ndarray, limits: tuple[float, float], space: Space
+) -> Node:
+    """Cut off at what the target can be, if these values of it go beyond."""
+    for op, limit, is_beyond in zip(("max", "min"), limits, (np.less, np.greater), strict=True):
+        if op in space.operators and is_beyond(values, limit).any():
+            tree = call(op, tree, exact(limit))
+    return tree
+
+
 class Singularity(NamedTuple):
     column: int
     at: float
@@ -97,7 +108,7 @@ def _divisors(tree: Node) -> Iterator[Node]:
 
 
 def singularity(
-    tree: Node, space: Space, limits: tuple[float, float] = (-np.inf, np.inf)
+    tree: Node, space: Space, limits: tuple[float, float] = UNLIMITED
 ) -> Singularity | None:
     """The nearest place beyond the data where a divisor passes 0, or no value is within limits."""
     inputs, found = space.data.inputs(slice(SCANNED_ROWS)), []

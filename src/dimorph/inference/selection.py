@@ -5,17 +5,17 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Sequence
-from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 
 from dimorph.errors import InputError
 from dimorph.hyperparameters import TUNED
+from dimorph.inference.approximation import approximations
 from dimorph.inference.archive import Archive
 from dimorph.inference.checks import autoregressive_pairs, checks_of
 from dimorph.inference.evidence import Fit, Fitter
-from dimorph.inference.extrapolation import NEAR, Outskirts, singularity
+from dimorph.inference.extrapolation import NEAR, Outskirts, singularity, within_limits
 from dimorph.inference.finalists import (
     Finalist,
     Guess,
@@ -29,12 +29,14 @@ from dimorph.inference.memorizing import memorizes
 from dimorph.inference.rivals import LEAST_ODDS, distinct, probabilities, unmet_log_odds
 from dimorph.inference.uncertainty import uncertainty
 from dimorph.inference.unrounding import unrounded
-from dimorph.inference.verdict import Contest, within_limits
+from dimorph.inference.verdict import Contest
 from dimorph.model.model import Check, Verdict
 
 LOCAL_SEARCHES = 3
 LEADERS = 4  # formulas that meet the plain rivals, beside those of the front
-TRIED_APPROXIMATIONS = 12
+TRIED_APPROXIMATIONS = 24
+MISFIT_PER_ROW = 0.4  # nats, which is half as much noise again
+TREND = 3.5  # the least log-odds against a formula whose errors have one
 
 
 class Selection(NamedTuple):
@@ -127,23 +129,21 @@ class _Choice:
         ranked, fitter = self._by_evidence(is_noisy), self.fitter
         rivals, unmet, verdict = self._rivals(ranked), -math.inf, None
         checks = checks_of(ranked[0].fit, fitter) if is_noisy else []
-        if is_noisy and fitter.space.is_scalar:
-            contest = Contest([finalist.fit for finalist in self._contenders(ranked)], fitter)
+        if is_noisy and fitter.space.is_scalar and not fitter.data.has_marks:
+            contest = Contest(ranked[0].fit, fitter)
             lead = contest.smooth_lead()
             if any(check.name == "trend" and not check.passed for check in checks):
-                lead = max(lead, -math.log(LEAST_ODDS) / 2)
+                lead = max(lead, TREND)
             verdict = contest.verdict(is_law=lead < 0)
             if not self.is_given:
                 unmet = float(np.logaddexp(lead, unmet_log_odds(ranked[0].fit, fitter)))
-                if lead >= 0 and fitter.likelihood.is_of_the_mean:
-                    chosen, error = self._approximation(contest) or (ranked[0], None)
-                    rivals = [
-                        chosen,
-                        *(rival for rival in rivals if rival.guess and rival != chosen),
-                    ]
-                    verdict, checks = contest.verdict(False, error), checks_of(chosen.fit, fitter)
+            if lead >= 0 and not self.is_given and fitter.likelihood.is_of_the_mean:
+                chosen, error = self._approximation(contest, ranked)
+                rivals = [chosen, *(rival for rival in rivals if rival.guess and rival != chosen)]
+                verdict, checks = contest.verdict(False, error), checks_of(chosen.fit, fitter)
         if is_noisy and (pole := singularity(rivals[0].fit.tree, fitter.space)):
-            checks.append(Check("pole", pole.at, math.nan, False, variable=pole.column))
+            at = pole.at - fitter.space.offsets[pole.column]
+            checks.append(Check("pole", at, math.nan, False, variable=pole.column))
         self._describe(rivals, ranked[0], unmet)
         front = self._front(rivals[0])
         for finalist in {*front, *rivals} if self.archive.refits else ():
@@ -177,14 +177,11 @@ class _Choice:
         """Nats for faults that are too dear to look for during the search."""
         noise, factors = fit.residuals.noise, fit.residuals.factors
         has_outliers = fit.residuals.weighting.cutoff < math.inf
-        seems_exact = fit.error <= self.fitter.data.rounding or (
-            has_outliers and not noise.absolute
-        )
-        if seems_exact and memorizes(self.fitter.problem(fit.tree), factors):
+        is_exact = fit.error <= self.fitter.data.rounding or (has_outliers and not noise.absolute)
+        if is_exact and memorizes(self.fitter.problem(fit.tree), factors):
             return math.inf
-        return (
-            TUNED.near_pole_cost if singularity(fit.tree, self.fitter.space, noise.range) else 0.0
-        )
+        has_pole = singularity(fit.tree, self.fitter.space, noise.range)
+        return TUNED.near_pole_cost if has_pole else 0.0
 
     def _within_range(self, fit: Fit, fitter: Fitter) -> Fit | None:
         """A count or a share keeps to its range."""
@@ -197,24 +194,30 @@ class _Choice:
         tree = within_limits(fit.tree, values, fit.residuals.noise.range, fitter.space)
         return None if tree is fit.tree else fitter.fit(tree, 0)
 
-    def _contenders(self, ranked: list[Finalist]) -> list[Finalist]:
-        """The leaders, and those that no shorter formula beats."""
-        kept = ranked[:LEADERS]
-        for finalist in ranked[LEADERS:]:
-            if finalist.size < min(other.size for other in kept) and not finalist.typed:
-                kept.append(finalist)
-        return [finalist for finalist in kept if finalist.fit.length < math.inf] or ranked[:1]
+    def _approximation(
+        self, contest: Contest, ranked: list[Finalist]
+    ) -> tuple[Finalist, float | None]:
+        """With its expected squared error on new rows.
 
-    def _approximation(self, contest: Contest) -> tuple[Finalist, float] | None:
-        """With its expected squared error on new rows."""
-        searched = {finalist.fit.tree: finalist for finalist in self.finalists}
-        for tree, error in islice(contest.approximations(), TRIED_APPROXIMATIONS):
+        That error sees only the large values, so the likelihood must not reject the formula.
+        """
+        contenders = ranked[:LEADERS]
+        for finalist in ranked[LEADERS:]:
+            if finalist.size < min(other.size for other in contenders) and not finalist.typed:
+                contenders.append(finalist)
+        searched = {f.fit.tree: f for f in contenders if f.fit.length < math.inf}
+        best = ranked[0].fit
+        worst = best.misfit + MISFIT_PER_ROW * best.residuals.rows + best.size
+        found = approximations(contest, [finalist.fit for finalist in searched.values()])
+        for tree, error in found[:TRIED_APPROXIMATIONS]:
             if tree in searched:
                 return searched[tree], error
-            simple = self.fitter.space.simplified(tree)
-            if simple and (finalist := self._added(self.fitter.fit(simple, 0))):
+            if not (simple := self.fitter.space.simplified(tree)):
+                continue
+            fit = self.fitter.fit(simple, 0)
+            if fit.misfit < worst and (finalist := self._added(fit)):
                 return finalist, error
-        return None
+        return ranked[0], None
 
     def _rivals(self, ranked: list[Finalist]) -> list[Finalist]:
         """A guess stays among them for comparison, however unlikely it is."""

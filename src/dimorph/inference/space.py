@@ -32,6 +32,7 @@ class Space:
     anchors: np.ndarray | None = None  # points to pass through: a column has the inputs, and last y
     is_curve_fit = False  # whether the user gave the whole form
     tolerance: float | None = None  # on the relative error of every row, if the user gives one
+    offsets: np.ndarray  # what the dataset adds to each of the user's columns, and to the target
     precision: float | None = None  # the sum of 1/σ², where the user states the noise
 
     def __init__(

@@ -48,7 +48,8 @@ FIRST_CUT = 4.9  # variances, beyond which a row is suspect
 OUTLIER_COST = 2.0  # nats, for there being any
 BINS = 16  # along each variable, to see whether outliers crowd
 BIN_PRIOR = 0.25  # outliers that each bin is taken to hold already
-CROWDED = 3.0  # log-odds
+CROWDED = 3.0  # log-odds, against a Pólya urn
+LEANING = 1.0  # nats, for there being an end that they favour
 PROBED = 8  # rows, whose neighbours are looked at
 SMOOTH = 0.2  # variances: three in four of the squared steps between noisy neighbours are more
 GROSS = 100.0  # times the limit
@@ -102,9 +103,9 @@ def _within(data: Readings, rows: int, limit: float) -> tuple[float, float]:
 
 @helper
 def _are_crowded(data: Readings, rows: int, limit: float) -> bool:
-    """Whether the outliers gather along a variable: by Bayes's factor for a Pólya urn."""
+    """Whether the outliers gather along a variable: in bins, or toward one end."""
     for ranks in data.ranks:
-        log_odds, found = 0.0, 0
+        log_odds, found, lean = 0.0, 0, 0.0
         for k in range(BINS):
             data.tally[k] = BIN_PRIOR
         for i in range(rows):
@@ -112,8 +113,10 @@ def _are_crowded(data: Readings, rows: int, limit: float) -> bool:
                 k = int64(ranks[i] * BINS)
                 log_odds += math.log(BINS * data.tally[k] / (found + BIN_PRIOR * BINS))
                 data.tally[k] += 1.0
-                found += 1
-        if log_odds > CROWDED + math.log(len(data.ranks)):
+                found, lean = found + 1, lean + ranks[i] - 0.5
+        # A mean rank has the variance 1/(12 found), so this is half of its z².
+        leaning = 6.0 * lean * lean / max(found, 1) - LEANING
+        if max(log_odds, leaning) > CROWDED + math.log(len(data.ranks)):
             return True
     return False
 

@@ -49,12 +49,12 @@ def on_the_verdict(model: Model) -> list[str]:
     lines = [check.finding for check in model.checks if check.finding]
     for pole in (check for check in model.checks if not (check.passed or check.finding)):
         where, names = "", model.training.variables
-        if pole.variable is not None and pole.variable < len(names) and not model.training.units:
+        if pole.variable is not None and pole.variable < len(names):
             where = f", at {names[pole.variable]} = {pole.statistic:.3g}"
         lines.append(f"The formula has a pole near the data{where}.")
     if model.checks and not lines:
         lines = [f"It passes the checks for {listed([check.name for check in model.checks])}."]
-    if (verdict := model.verdict) and not model.training.source.get("censored"):
+    if verdict := model.verdict:
         kind = "may be a law" if verdict.is_law else "is an approximation, and not a law"
         scores = map(r2_text, (verdict.r2, verdict.plane_r2, verdict.smooth_r2))
         beside = (

@@ -15,7 +15,6 @@ import numpy as np
 
 from dimorph.formula.algebra.simplify import usable
 from dimorph.formula.tree import ONE, ZERO, Node, call, chained, free, size, variable, walk
-from dimorph.hyperparameters import TUNED
 from dimorph.inference.proposals.stepwise import forward_selection
 from dimorph.inference.smooth.additive import CURVED, MULTIPLIED
 from dimorph.inference.smooth.ridge import IDENTITY, LOG, LinkFunction
@@ -25,7 +24,9 @@ BEAM, MOST_TERMS, PATIENCE = 8, 16, 2
 KINKS = np.linspace(0.1, 0.9, 9)  # quantiles of a variable's values
 LEAST_RATIO = 1.5  # over a narrower range, every power is all but a straight line
 LEAST_MEAN = 0.02  # of the mean target: where a link's predictor is cut off
-GROUP_VALUE = 0.1  # nodes, that each group's value of a constant counts for
+# Further nodes that a term counts for: for each group's value, as a kink, and as a product.
+GROUP_VALUE, KINK, PRODUCT = 0.1, 2.0, 3.0
+LARGE_TERM = 3.0  # nodes, for one with the target's whole variance
 FAINT_RIDGE = 1e-9
 
 
@@ -87,8 +88,8 @@ class Projector:
     def _nodes(self, term: Term) -> float:
         """That it adds to a sum."""
         nodes: float = 2 if term.tree == ONE else 3 + size(term.tree) - 2 * (term.tree.op == "/")
-        nodes += TUNED.product_nodes * (term.tree.op == "*")
-        nodes += TUNED.kink_nodes * (term.tree.op in ("min", "max"))
+        nodes += PRODUCT * (term.tree.op == "*")
+        nodes += KINK * (term.tree.op in ("min", "max"))
         return nodes + GROUP_VALUE * self.sample.partitions.get(term.partition or -1, 0)
 
     def formulas(self, reference: np.ndarray, link: LinkFunction, price: float) -> Iterator[Node]:
@@ -110,7 +111,7 @@ class Projector:
         prices = price * np.array([self._nodes(term) for term in self.terms])
 
         # A ridge keeps out pairs of large terms that cancel, and part beyond the data.
-        ridge = math.sqrt(TUNED.cancelling_nodes * price)
+        ridge = math.sqrt(LARGE_TERM * price)
         lines = np.c_[lines, ridge * np.eye(len(lines))] / math.hypot(1, ridge)
         target = np.r_[target, np.zeros(len(lines))]
         beams = forward_selection(lines, target, lambda errors, _: errors, prices, width=BEAM)

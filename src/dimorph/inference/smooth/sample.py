@@ -7,7 +7,6 @@ import math
 import numpy as np
 
 from dimorph.formula.tree import Node, leaves
-from dimorph.hyperparameters import TUNED
 from dimorph.inference.evidence import Fitter
 from dimorph.inference.extrapolation import beyond_the_ends
 from dimorph.model.noise import Noise
@@ -19,6 +18,9 @@ MOST_GROUPS = 128  # in a partition
 MOSTLY_SHARED = 0.9  # of the noise: the readings of a point then tell no more than one
 FEW_VALUES = 3  # a variable with no more has none in between
 PROBES = 256  # of each kind
+RESAMPLES = 200
+NEAR_SHARE = 0.3  # of the weight, for probes near the rows
+FAR_GAPS = 1.5  # times the span of a variable's last few values, on average
 JITTER = 0.3  # of the difference between two rows
 AT_AN_END = 0.25  # of a far probe's variables
 
@@ -77,6 +79,19 @@ class Sample:
     def values(self, tree: Node, columns: np.ndarray) -> np.ndarray:
         return next(Forest([tree]).values(dict(enumerate(columns)), columns.shape[1]))[1]
 
+    def error(self, predicted: np.ndarray) -> float:
+        """As a share of the target's variance."""
+        return float(((predicted - self.y) / self.spread) ** 2 @ self.shares)
+
+    def resampled_errors(self, predictions: list[np.ndarray]) -> np.ndarray:
+        """Those of each, in each draw of a Bayesian bootstrap (Rubin 1981)."""
+        counts = np.maximum(self.shares * self.readings, 1e-3)
+        draws = np.random.default_rng(0).gamma(counts, size=(RESAMPLES, len(counts)))
+        squares = ((np.array(predictions) - self.y) / self.spread) ** 2
+        errors = np.nan_to_num(draws @ squares.T, nan=np.inf) / draws.sum(axis=1, keepdims=True)
+        rounding = (self.space.data.step / self.spread) ** 2 / 12
+        return errors + rounding + 1e-300
+
     def probes(self) -> tuple[np.ndarray, np.ndarray]:
         """Where new rows may fall, with weights: at the rows, near them, and at the ends."""
         rng, count = np.random.default_rng(0), len(self.y)
@@ -86,7 +101,7 @@ class Sample:
             x = self.columns[j]
             if len(levels) <= FEW_VALUES:
                 continue
-            ends = beyond_the_ends(levels, rng.exponential(TUNED.far_gaps, len(rows)))
+            ends = beyond_the_ends(levels, rng.exponential(FAR_GAPS, len(rows)))
             if levels[0] > 0:
                 probes[j] *= (x[first] / x[second]) ** JITTER
             else:
@@ -95,7 +110,7 @@ class Sample:
             probes[j] = probes[j].clip(*ends)
             probes[j, at_an_end] = np.choose(rng.integers(2, size=len(rows)), ends)[at_an_end]
         # The next row lies beyond all n others with the probability 2/(n + 1).
-        near, far = TUNED.near_probes, TUNED.far_probes / (self.readings + 1)
+        near, far = NEAR_SHARE, 2 / (self.readings + 1)
         weights = np.r_[self.shares * (1 - near), np.repeat([near, far], PROBES) / PROBES]
         return np.c_[self.columns, probes], weights / weights.sum()
 
