@@ -82,9 +82,9 @@ class Hyperparameters:
     near_pole_cost: float = _tuned(4.0, 0, 10)  # for one just beyond the data
 
     # Law or approximation.
-    evidence_temper: float = _tuned(0.8, 0.3, 1)
-    unmet_base: float = _tuned(-4.0, -8, 0)  # log-odds of the forms that a search did not meet
-    unmet_growth: float = _tuned(0.1, 0, 0.3)  # and more for each nat of the best one's prior
+    evidence_temper: float = _tuned(0.35, 0.2, 1)
+    unmet_base: float = _tuned(-8.0, -12, 0)  # log-odds of the forms that a search did not meet
+    unmet_growth: float = _tuned(0.2, 0, 0.4)  # and more, the more involved the best one is
     smooth_cost: float = _tuned(-1.0, -5, 10)  # nats, for the truth being no formula
     precision_favours_law: float = _tuned(3.0, 0, 6)  # nats, for each e-fold less noise
     ridge_optimism: float = _tuned(0.4, 0, 1)  # nats, for each effective constant

@@ -20,12 +20,11 @@ from dimorph.inference.evidence import Fit
 from dimorph.inference.extrapolation import UNLIMITED, singularity, within_limits
 from dimorph.inference.smooth.additive import links_for
 from dimorph.inference.smooth.projection import GROUP_VALUE, KINK, Projector
-from dimorph.inference.verdict import Contest
+from dimorph.inference.verdict import PRECISE, Contest
 
 TEMPER = 0.5  # on the left-out log-likelihoods
 NEGLIGIBLE = 1e-3  # a predictor's share
 HEADROOM = 0.3  # of the target's range, by which the reference may leave it
-PRECISE = 0.02  # of the variance: with less noise, a node is worth only a share of the noise
 SINGULAR = 20  # nodes, that a formula pays for a pole near the data
 
 
@@ -40,6 +39,7 @@ def approximations(contest: Contest, fits: Sequence[Fit]) -> list[tuple[Node, fl
     sample, (probes, weights) = contest.sample, contest.sample.probes()
     reference, noise = _reference(contest, fits, probes)
     price = noise * (TUNED.node_worth + TUNED.node_worth_few / sample.readings)
+    # Of a precise table, a node must explain only a share of the noise.
     price += TUNED.node_worth_variance * min(noise / PRECISE, 1)
 
     searched = [fit.tree for fit in fits if not sample.lacks_combinations(fit.tree)]

@@ -89,9 +89,9 @@ def autoregressive_pairs(fit: Fit, fitter: Fitter) -> np.ndarray | None:
 @np.errstate(all="ignore")
 def checks_of(fit: Fit, fitter: Fitter) -> list[Check]:
     """Where the noise is known to be correlated, they test what is new in each error."""
-    if fitter.count < LEAST_ROWS or fit.error <= fitter.data.rounding:
-        return []
     means, errors = _errors(fit, fitter)
+    if np.isfinite(errors).sum() < LEAST_ROWS or fit.error <= fitter.data.rounding:
+        return []
     pairs = _series(errors, fitter)
     if pairs is not None and (correlation := fit.residuals.noise.correlation):
         errors[pairs[1]] -= correlation * errors[pairs[0]]

@@ -57,6 +57,8 @@ def probabilities(
 def unmet_log_odds(fit: Fit, fitter: Fitter) -> float:
     """That the truth is a formula which the search did not meet, against this one.
 
-    A search meets nearly all plain forms, and only a few of those as involved as this.
+    A search meets nearly all plain forms, and only a few of those as involved as this. An involved
+    form passes for another law only by fitting its constants to it.
     """
-    return TUNED.unmet_base + TUNED.unmet_growth * fitter.space.prior(fit.tree)[0]
+    involvement = fitter.space.prior(fit.tree)[0] * math.sqrt(len(fit.free))
+    return TUNED.unmet_base + TUNED.unmet_growth * involvement

@@ -137,7 +137,9 @@ class _Choice:
             verdict = contest.verdict(is_law=lead < 0)
             if not self.is_given:
                 unmet = float(np.logaddexp(lead, unmet_log_odds(ranked[0].fit, fitter)))
-            if lead >= 0 and not self.is_given and fitter.likelihood.is_of_the_mean:
+            # Where errors are correlated, a row left out is predicted by its neighbours' errors.
+            may_choose = not (self.is_given or ranked[0].fit.residuals.noise.correlation)
+            if lead >= 0 and may_choose and fitter.likelihood.is_of_the_mean:
                 chosen, error = self._approximation(contest, ranked)
                 rivals = [chosen, *(rival for rival in rivals if rival.guess and rival != chosen)]
                 verdict, checks = contest.verdict(False, error), checks_of(chosen.fit, fitter)
@@ -210,13 +212,12 @@ class _Choice:
         worst = best.misfit + MISFIT_PER_ROW * best.residuals.rows + best.size
         found = approximations(contest, [finalist.fit for finalist in searched.values()])
         for tree, error in found[:TRIED_APPROXIMATIONS]:
-            if tree in searched:
+            if tree in searched and searched[tree].fit.misfit < worst:
                 return searched[tree], error
-            if not (simple := self.fitter.space.simplified(tree)):
-                continue
-            fit = self.fitter.fit(simple, 0)
-            if fit.misfit < worst and (finalist := self._added(fit)):
-                return finalist, error
+            if tree not in searched and (simple := self.fitter.space.simplified(tree)):
+                fit = self.fitter.fit(simple, 0)
+                if fit.misfit < worst and (finalist := self._added(fit)):
+                    return finalist, error
         return ranked[0], None
 
     def _rivals(self, ranked: list[Finalist]) -> list[Finalist]:

@@ -14,9 +14,10 @@ from dimorph.inference.smooth.sample import Sample
 from dimorph.model.model import Verdict
 
 JUDGED_RIVALS = 2  # the flexible ones that predict best
-NO_EFFECT = 4.0  # nats: that nothing matters is a hypothesis of its own
+NO_EFFECT = 6.0  # nats: that nothing matters is a hypothesis of its own
 LACKING = 10.0  # nats, for a formula that has no value at some combination of known labels
-CLEARLY, SURE = 1.05, 0.9  # times a rival's squared error, in this share of the resamples
+CLEARLY, SURE = 1.2, 0.9  # times a rival's squared error, in this share of the resamples
+PRECISE = 0.02  # of the variance
 MOST_LEVERAGE = 0.9999
 MANY_PARAMETERS = 128  # beyond which all rows are taken to have the same leverage
 
@@ -48,6 +49,8 @@ class Contest:
         price += NO_EFFECT if best.size == 1 else 0.0
         price -= LACKING if sample.lacks_combinations(best.tree) else 0.0
         lead = best.length - min(map(self._length, flexible), default=math.inf) - price
+        if sample.error(self._left_out) < PRECISE or best.residuals.noise.correlation:
+            return lead  # then a few large rows, or a row's neighbours, decide the left-out error
         formula, plain = sample.resampled_errors([self._left_out, by_error[0].ridge.left_out]).T
         return max(lead, 1.0) if np.mean(formula > CLEARLY * plain) > SURE else lead
 

@@ -24,6 +24,7 @@ CURVED, MULTIPLIED = 12, 9  # variables at most
 MOST_COLUMNS = 160  # beyond which no further slopes differ by group
 KNOTS, KNOTS_OF_FEW = 7, 12  # for each variable, and for each of one or two
 BEYOND = 1.5  # standard deviations past its range, where a variable ceases to matter
+LEAST_SPARE = 2  # readings beyond the effective constants
 FAR_FROM_ZERO = 20.0  # spreads: the logarithm of such a target is as good as a straight line
 
 
@@ -129,6 +130,7 @@ def plain_rivals(sample: Sample) -> list[Smooth]:
             blocks = design.blocks(sample.columns)
             for link in links_for(sample):
                 ridge = fit_ridge(blocks, sample, link)
-                if np.isfinite(ridge.left_out + ridge.complexity).all():
+                is_usable = np.isfinite(ridge.left_out + ridge.complexity).all()
+                if not rivals or (is_usable and ridge.freedom + LEAST_SPARE < sample.readings):
                     rivals.append(Smooth(design, link, ridge))
     return rivals

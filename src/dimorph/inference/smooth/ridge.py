@@ -92,9 +92,13 @@ def fit_ridge(blocks: Sequence[Columns], sample: Sample, link: LinkFunction) -> 
 
     # Leaving out a reading of leverage h moves its prediction by h/(1 - h) of its error.
     leverages = np.einsum("ij,ij->j", inverse @ design, design) * precisions / np.maximum(counts, 1)
-    leverages = leverages.clip(0, 0.999)
+    leverages = leverages.clip(0, 1 - 1e-9)
     errors = (y - mean) / (slopes * typical_slope)
     left_out = link.inverse(predictor - errors * leverages / (1 - leverages))
     volume = -np.linalg.slogdet(inverse)[1] - np.log(penalties[1:]).sum() - math.log(last_noise)
     complexity = (volume + penalties @ weights**2 / last_noise) / 2
-    return Ridge(weights * unit, mean, left_out, float(determined.sum()), float(complexity))
+    # The weights have used up some of the rows, so the noise is larger than it looks.
+    freedom = float(determined.sum())
+    spare = max(1 - freedom / sample.readings, 1e-9)
+    complexity -= (sample.readings * math.log(spare) + freedom) / 2
+    return Ridge(weights * unit, mean, left_out, freedom, float(complexity))
