@@ -142,5 +142,6 @@ class Catalogue:
             is_as_shared = problem.differs.sum() <= len(differing(fit.tree))
             if is_as_shared and problem.solve(THOROUGH) < SAME:
                 named = fitter.fit(problem.tree(), 0)
-                return named._replace(length=min(fit.length, named.length))
+                if named.misfit < fit.misfit + 1:  # squared errors do not see the small rows
+                    return named._replace(length=min(fit.length, named.length))
         return fit
