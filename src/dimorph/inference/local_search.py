@@ -56,6 +56,8 @@ def neighbours(fit: Fit, fitter: Fitter, deadline: float = math.inf) -> Iterator
     for other in fitter.space.rewritings(fit.tree):
         yield round_constants(fitter.fit(other, like=fit), fitter)
     yield from fitter.variants(fit)
+    if fitter.space.is_curve_fit:
+        return
     if any(leaf.parameter is None for leaf in leaves(fit.tree)):
         yield round_constants(fitter.fit(fit.tree, everything=True, like=fit), fitter)
     given = fit.tree, fitter.operators, fitter.space.positive

@@ -72,7 +72,8 @@ class Multistart:
             else:
                 residuals = self.residuals(self.optima[0].values) * self.factors
                 self._round(next(branches), residuals[self.real], BRANCH_SHARE)
-            idle = 0 if self.error < (1 - GAIN) * before else idle + 1
+            idle += 2 if len(self.optima) == 1 else 1  # all starts have led to one optimum
+            idle = 0 if self.error < (1 - GAIN) * before else idle
 
     def _branches(self) -> list[list[int]]:
         """The parameters of each branch, such as one peak's, unless all of them are linear."""
