@@ -8,11 +8,16 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-
-from dimorph.blackbox.formats import LongBias
+from pydantic import BaseModel, FiniteFloat, PositiveInt
 
 MAX_ERRORS = 100_000
 KEPT = 256  # numbers, for each run
+
+
+class LongBias(BaseModel):
+    count: PositiveInt
+    summary: list[FiniteFloat]
+    errors: str | None = None  # little-endian doubles in Base64
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +60,7 @@ def _summarize(errors: np.ndarray) -> np.ndarray:
     starts = np.arange(KEPT // 2) * len(errors) // (KEPT // 2)
     lengths = np.diff(starts, append=len(errors))
     means = np.add.reduceat(errors, starts) / lengths
-    # Saved summaries depend on these signs, and NumPy does not predicted to keep its streams.
+    # Saved summaries depend on these signs, and NumPy does not promise to keep its streams.
     signs = 1.0 - 2 * (np.frombuffer(hashlib.shake_128().digest(len(errors)), np.uint8) & 1)
     rests = np.add.reduceat(signs * (errors - np.repeat(means, lengths)), starts)
     pairs = np.column_stack([means * np.sqrt(lengths), rests])

@@ -1,4 +1,4 @@
-"""What is kept on disk: a long bias, and the header and entries of a case's journal."""
+"""The version of what is kept on disk, and the header and entries of a journal of runs."""
 
 from __future__ import annotations
 
@@ -16,12 +16,6 @@ def readable(content: Any) -> Any:
     if isinstance(content, dict) and content.get("version", 1) not in range(1, VERSION + 1):
         raise InputError("a later release of dimorph wrote it")
     return content
-
-
-class LongBias(BaseModel):
-    count: PositiveInt
-    summary: list[FiniteFloat]
-    errors: str | None = None  # little-endian doubles in Base64
 
 
 class Header(BaseModel):

@@ -24,6 +24,11 @@ from dimorph.kernels.expr.karva import decode, encode
 from dimorph.kernels.genome import CHROMOSOME
 
 
+def copied(*arrays: np.ndarray) -> np.ndarray:
+    """These chromosomes as one new array. NumPy copies bytes much faster than records."""
+    return np.concatenate([array.view(np.uint8) for array in arrays]).view(CHROMOSOME)
+
+
 def rounded(value: float, tolerance: float) -> float:
     """The number with the fewest digits that is within a relative tolerance."""
     close = (short for short in by_digits(value) if abs(short - value) <= tolerance * abs(value))
@@ -80,7 +85,7 @@ class Genome:
 
     def write(self, trees: Sequence[Node]) -> np.ndarray | None:
         """An array of one chromosome, or None if a term is too long for a gene."""
-        array = self.empty.view(np.uint8).copy().view(self.empty.dtype)
+        array = copied(self.empty)
         chromosome, room, active = array[0], self.genes // self.outputs, 0
         for output, tree in enumerate(trees):
             signed = terms(tree)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import heapq
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -57,7 +56,7 @@ class History:
         self.recent: list[Trial] = []  # those told since the last restart, as far as remembered
         self.start = 0  # the id of the first trial since then
         self.seen: set[bytes] = set()  # the fingerprint of each behaviour
-        self._order: list[Trial] = []  # each trial when it was opened, and again when told
+        self.calls: list[tuple[str, Trial]] = []  # each under its origin, and again under "tell"
 
     def open(self, origin: str, texts: tuple[str, ...], individual: Individual | None) -> Trial:
         if individual:
@@ -65,7 +64,7 @@ class History:
         usable = individual if individual and individual.is_finite else None
         behaviour = usable.behaviour if usable else np.zeros(0)
         self.trials.append(trial := Trial(len(self.trials), origin, texts, usable, behaviour))
-        self._order.append(trial)
+        self.calls.append((origin, trial))
         return trial
 
     def is_new(self, individual: Individual) -> bool:
@@ -73,7 +72,7 @@ class History:
 
     def close(self, trial: Trial, cost: float, bias: np.ndarray | None) -> None:
         trial.cost, trial.bias = cost, bias
-        self._order.append(trial)
+        self.calls.append(("tell", trial))
         if trial.id < self.start or not trial.individual:
             trial.individual = None
             return
@@ -92,10 +91,3 @@ class History:
         """The recent behaviours and costs, best first."""
         trials = sorted(self.recent, key=lambda trial: trial.cost)
         return np.array([t.behaviour for t in trials]), np.array([t.cost for t in trials])
-
-    def calls(self) -> Iterator[tuple[str, Trial]]:
-        """Each trial under its origin and again under "tell", in the order of those calls."""
-        opened = 0
-        for trial in self._order:
-            yield trial.origin if trial.id == opened else "tell", trial
-            opened += trial.id == opened

@@ -28,7 +28,7 @@ from dimorph.blackbox.space import Individual
 from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
 from dimorph.formula.tree import Node
-from dimorph.io.files import PathLike, open_bytes, write_atomically
+from dimorph.io.files import PathLike, read_content, write_atomically
 from dimorph.settings import Settings, migrated_settings, whole_number
 
 MAX_BYTES = 500 * 10**6
@@ -198,7 +198,7 @@ class Search:
             bias = None if summary is None else Bias(self.sections, summary, whole.get(trial.id))
             return [kind, trial.id, cost, bias and bias.to_json()]
 
-        calls, given = list(starmap(call, self.history.calls())), self._definition.to_json()
+        calls, given = list(starmap(call, self.history.calls)), self._definition.to_json()
         saved = SavedSearch(
             format="dimorph search", arguments=given, calls=calls, restart=self._restart
         )
@@ -212,8 +212,7 @@ class Search:
         Another release or processor may choose differently. It then keeps every result and
         pending candidate, and goes its own way from there.
         """
-        with open_bytes(path, MAX_BYTES) as file:
-            content = file.read()
+        content = read_content(path, MAX_BYTES)[:]
         try:
             saved = SavedSearch.model_validate(readable(json.loads(content)))
             saved.arguments["settings"] = Settings(**migrated_settings(saved.arguments["settings"]))

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import signal
 import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -118,6 +121,17 @@ def cluster_for(context: typer.Context, scheduler: str | None) -> Cluster | None
     if cluster := context.with_resource(connected(scheduler)):
         cluster.prepare()
     return cluster
+
+
+@contextmanager
+def stop_on_terminate() -> Iterator[None]:
+    """A batch system's SIGTERM and a closed terminal act as Ctrl-C, which keeps the best so far."""
+    with ExitStack() as stack:
+        for number in {signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)}:
+            if (before := signal.getsignal(number)) != signal.SIG_IGN:
+                signal.signal(number, signal.default_int_handler)
+                stack.callback(signal.signal, number, before)
+        yield
 
 
 def one_line(text: str) -> str:

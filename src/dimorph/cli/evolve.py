@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import json
 import math
-import signal
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from collections.abc import Callable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
@@ -20,8 +19,6 @@ from dimorph.cli.common import say
 from dimorph.errors import ClusterError, InputError
 
 if TYPE_CHECKING:
-    from concurrent.futures import Executor
-
     from dimorph.blackbox.external.runner import Runner
     from dimorph.blackbox.formats import JournalLine
     from dimorph.blackbox.history import Candidate
@@ -80,7 +77,7 @@ def drive(runner: Runner, cluster: Cluster | None, same_solver: bool = False) ->
     from dimorph.blackbox.external.job import Stopped, check_shared
     from dimorph.kernels.gep.breeding import breed
     from dimorph.kernels.jit import is_compiled
-    from dimorph.parallel.threads import thread_count
+    from dimorph.parallel.threads import thread_count, threads
 
     case = runner.case
     if not is_compiled(breed):
@@ -95,7 +92,8 @@ def drive(runner: Runner, cluster: Cluster | None, same_solver: bool = False) ->
     say(f"{start} with seed {runner.seed}, {workers} at a time, in {case.folder}.")
     stopped = False
     try:
-        with _executor(workers, cluster) as executor:
+        # However the executor is left, no solver outlives it.
+        with common.stop_on_terminate(), cluster or threads(workers) as executor:
             runner.run(executor, _progress(runner))
     except (KeyboardInterrupt, Stopped):
         stopped = True
@@ -112,19 +110,6 @@ def write_report(path: Path, runner: Runner, title: str) -> None:
 
     write_report(path, [search_findings(runner.search, title)])
     say(f"Wrote the report to {path}.")
-
-
-@contextmanager
-def _executor(count: int, cluster: Executor | None) -> Iterator[Executor]:
-    """However it is left, no solver outlives it. A closed terminal and SIGTERM act as Ctrl-C."""
-    from dimorph.parallel.threads import threads
-
-    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    heeded = [number for number in numbers if signal.getsignal(number) != signal.SIG_IGN]
-    with ExitStack() as stack:
-        for number in heeded:
-            stack.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
-        yield stack.enter_context(cluster or threads(count))
 
 
 def _progress(runner: Runner) -> Callable[[JournalLine], None]:

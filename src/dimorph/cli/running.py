@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import json
 import secrets
-import signal
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from dimorph.api import fit
-from dimorph.cli.common import one_line, say
+from dimorph.cli.common import one_line, say, stop_on_terminate
 from dimorph.dynamics.series import Series
 from dimorph.errors import ClusterError, InputError
 from dimorph.evolution.progress import Progress
@@ -59,16 +57,6 @@ class Checkpoints:
         elapsed, saving = now - self.start, now - before
         gap = min(max(FIRST_CHECKPOINT, GAP_SHARE * elapsed), LONGEST_GAP)
         self.due = elapsed + max(gap, saving / SAVING_SHARE - saving)
-
-
-@contextmanager
-def stop_on_terminate() -> Iterator[None]:
-    """A batch system's SIGTERM acts as Ctrl-C, which keeps the best so far."""
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
 
 
 def previous_model(out: Path | None, resume: bool, kind: str) -> Result | None:

@@ -11,11 +11,7 @@ from itertools import islice
 import numpy as np
 
 from dimorph.errors import InputError
-from dimorph.io.cells import (
-    is_missing,
-    is_number,
-    is_text,
-)
+from dimorph.io.cells import is_missing, is_number, is_text
 from dimorph.io.files import Content
 from dimorph.io.grid import ReadOptions
 from dimorph.io.layout import Row, data_rows, trimmed

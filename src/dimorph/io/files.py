@@ -8,8 +8,7 @@ import os
 import secrets
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from pathlib import Path
 from typing import IO
 
@@ -23,33 +22,28 @@ def display_name(path: PathLike) -> str:
     return "standard input" if str(path) == "-" else str(path)
 
 
-@contextmanager
-def open_bytes(path: PathLike, limit: int) -> Iterator[IO[bytes]]:
-    """A file that can seek. Standard input, which is "-", and pipes are first read into memory."""
-    too_large = InputError(f"{display_name(path)}: larger than the limit of {limit // 10**6:,} MB")
+def read_up_to(file: IO[bytes], limit: int) -> bytes:
+    """All of a stream, or else a little more than the limit."""
+    copy = io.BytesIO()
+    while copy.tell() <= limit and (block := file.read(1 << 24)):
+        copy.write(block)
+    return copy.getvalue()
+
+
+def read_content(path: PathLike, limit: int) -> Content:
+    """Mapped where that can be, which saves a large file's copy. "-" is standard input."""
+    content: Content
     try:
         with nullcontext(sys.stdin.buffer) if str(path) == "-" else Path(path).open("rb") as file:
-            if str(path) != "-" and Path(path).is_file():
-                if Path(path).stat().st_size > limit:
-                    raise too_large
-                yield file
-                return
-            copy = io.BytesIO()
-            while copy.write(file.read(1 << 20)):
-                if copy.tell() > limit:
-                    raise too_large
-            copy.seek(0)
-            yield copy
+            try:
+                content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ, offset=file.tell())
+            except (OSError, ValueError):  # such as a pipe, or an empty file
+                content = read_up_to(file, limit)
     except OSError as error:
         raise InputError(f"cannot read {display_name(path)}: {error.strerror}") from error
-
-
-def whole(file: IO[bytes]) -> Content:
-    """Mapped where that can be, which saves a large file's copy."""
-    try:
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-    except (OSError, ValueError):
-        return file.read()
+    if len(content) > limit:
+        raise InputError(f"{display_name(path)}: larger than the limit of {limit // 10**6:,} MB")
+    return content
 
 
 def write_atomically(path: PathLike, content: str | bytes) -> None:

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from dimorph.errors import InputError
 from dimorph.io import cells
 from dimorph.io.columns import Column, read_columns
-from dimorph.io.files import Content, PathLike, display_name, open_bytes, whole
+from dimorph.io.files import Content, PathLike, display_name, read_content, read_up_to
 from dimorph.io.grid import Cells, Grid, ReadOptions, check_size, no_text, places
 from dimorph.io.summaries import summary_rows
 from dimorph.io.text_file import read_text
@@ -84,17 +84,18 @@ def read_table(path: PathLike, options: ReadOptions = ReadOptions()) -> Table:  
         raise InputError(f"--decimal takes '.' or ',', not {options.decimal!r}")
     if not 0 <= (options.header or 0) <= MAX_BYTES:
         raise InputError(f"--header takes the number of a line, or 0, not {options.header}")
-    source = display_name(path)
-    with open_bytes(path, MAX_BYTES) as file:
-        try:
-            return _table(source, _read_grid(whole(file), options), options)
-        except InputError as error:
-            raise InputError(f"{source}: {error}") from None
+    source, content = display_name(path), read_content(path, MAX_BYTES)
+    try:
+        return _table(source, _read_grid(content, options), options)
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
 
 
 def _read_grid(content: Content, options: ReadOptions) -> Grid:
     for module in (_PACKED[magic] for magic in _PACKED if content[:9].startswith(magic)):
-        content = _guarded("a packed file", _unpacked, module, content)
+        content = _guarded("a packed file", read_up_to, module.open(io.BytesIO(content)), MAX_BYTES)
+        if len(content) > MAX_BYTES:
+            raise InputError(f"it unpacks past the limit of {MAX_BYTES // 10**6:,} MB")
     if len(start := content[:100]) < 100 and not start.strip(b"\xef\xbb\xbf\xff\xfe\0 \r\n"):
         raise InputError("it is empty")
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
@@ -114,14 +115,6 @@ def _guarded(kind: str, read: Callable[..., Any], *arguments: Any) -> Any:
         raise
     except Exception as error:
         raise InputError(f"not {kind}, or a damaged or locked one: {error}") from error
-
-
-def _unpacked(module: Any, content: bytes) -> bytes:
-    file, unpacked = module.open(io.BytesIO(content)), io.BytesIO()
-    while unpacked.write(file.read(1 << 24)):
-        if unpacked.tell() > MAX_BYTES:
-            raise InputError(f"it unpacks past the limit of {MAX_BYTES // 10**6:,} MB")
-    return unpacked.getvalue()
 
 
 def _read_parquet(content: bytes) -> Grid:

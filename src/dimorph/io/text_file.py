@@ -43,10 +43,8 @@ def read_text(content: Content, options: ReadOptions) -> Grid:
         return tecplot
     if foam := cfd_files.flatten_openfoam(content, head):
         return read_text(foam, options._replace(separator=" ", encoding=None))
-    separator, is_comment = (
-        dialect.find_separator(head, options),
-        dialect.comment_test(head, options.every_row),
-    )
+    separator = dialect.find_separator(head, options)
+    is_comment = dialect.comment_test(head, options.every_row)
     rows = list(dialect.head_rows(head, separator, is_comment))
     layout = find_layout(rows, options.header, aligned=separator == " ")
     offset = len("".join(head[: layout.start - 1]).encode())
@@ -73,7 +71,8 @@ def read_text(content: Content, options: ReadOptions) -> Grid:
     if texts[0].type == pa.string() and may_contain(texts[0], b"#%"):
         keep = ~matching(texts[0], r"^\s*[#%]")
         keep[~keep] = [not is_comment(cell) for cell in texts[0].filter(~keep).to_pylist()]
-        notes += [f"Skipped comments on {places('line', lines[~keep])}."] if not keep.all() else []
+        if not keep.all():
+            notes.append(f"Skipped comments on {places('line', lines[~keep])}.")
         texts, lines = [text.filter(keep) for text in texts], lines[keep]
     columns = [
         Cells(pc.if_else(pc.equal(text, ""), None, text))

@@ -13,7 +13,7 @@ from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 from dimorph.errors import InputError
 from dimorph.formula.grouped import Groups
 from dimorph.formula.tree import constants_in
-from dimorph.io.files import PathLike, display_name, open_bytes
+from dimorph.io.files import PathLike, display_name, read_content
 from dimorph.io.overwriting import MODEL, write_output
 from dimorph.model.migrations import Json, migrated
 from dimorph.model.model import Entry, Model, Training
@@ -36,8 +36,7 @@ def save(result: Result | Model, path: PathLike) -> None:
 
 
 def load(path: PathLike) -> Result:
-    with open_bytes(path, MAX_BYTES) as file:
-        content = file.read()
+    content = read_content(path, MAX_BYTES)[:]
     try:
         return loads(content)
     except InputError as error:

@@ -30,7 +30,7 @@ ROWS_PER_WEIGHT = 8  # that it takes to tell whether a group is a mere factor
 STEADY = 0.15  # the most that such a factor's exponent may stray from a whole number
 MAX_DEGREE = 5  # of the polynomial that stands for the unknown function of a group
 NEAR = 4  # standard errors, within which an exponent is rounded
-DENOMINATORS = math.factorial(7)  # a multiple of all that exponents have
+DENOMINATORS = math.factorial(7)  # a multiple of all that exponents have: it makes them exact
 _power = Writer().power
 
 
@@ -107,9 +107,7 @@ def _choices(dimensions: np.ndarray) -> Iterator[_Choice]:
         if found < rank:
             continue
         solved = np.zeros((count + 1, count))
-        solved[:, repeating] = (
-            np.round(powers.T * DENOMINATORS, 6) / DENOMINATORS
-        )  # which makes fractions exact
+        solved[:, repeating] = np.round(powers.T * DENOMINATORS, 6) / DENOMINATORS
         groups = {
             column: _whole(np.eye(1, count, column)[0] - solved[column])
             for column in range(count)

@@ -6,9 +6,9 @@ import numpy as np
 
 from dimorph.formula.evaluate import evaluate, fold
 from dimorph.formula.operators import COMPARISONS, name_of
-from dimorph.formula.tree import CONSTANT, VARIABLE, ZERO, Node, columns_in, constants_in
+from dimorph.formula.tree import CONSTANT, POWERS, VARIABLE, ZERO, Node, columns_in, constants_in
 
-_POWERS = {"neg": 1, "abs": 1, "sign": 0, "square": 2, "cube": 3, "sqrt": 1 / 2, "cbrt": 1 / 3}
+_POWERS = POWERS | {"neg": 1, "abs": 1, "sign": 0}
 
 
 class Mismatch(Exception):

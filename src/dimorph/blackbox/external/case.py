@@ -20,7 +20,7 @@ from dimorph.blackbox.external import sources
 from dimorph.blackbox.external.job import Job
 from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
-from dimorph.io.files import open_bytes
+from dimorph.io.files import read_content
 from dimorph.settings import Settings
 
 MAX_BYTES = 10**6
@@ -140,8 +140,7 @@ def _content(path: Path) -> bytes:
 
 def read_case(path: Path, extra: Sequence[str] = (), **overrides: Any) -> Case:
     """`extra` goes to the end of the last command. Overrides that are not None replace keys."""
-    with open_bytes(path, MAX_BYTES) as file:
-        content = file.read()
+    content = read_content(path, MAX_BYTES)[:]
     try:
         try:
             keys = tomllib.loads(content.decode("utf-8-sig"))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dimorph.blackbox.genes import copied
 from dimorph.blackbox.history import History
 from dimorph.blackbox.space import Individual, SearchSpace
 from dimorph.blackbox.surrogate import miss
@@ -46,8 +47,7 @@ class Offspring:
         ranking.costs[:] = range(len(chromosomes))
         rules["population"], rules["tournament"] = len(chromosomes), 2
         rules["genders"] = rules["sections"] = 1
-        joined = np.concatenate([chromosome.view(np.uint8) for chromosome in chromosomes])
-        return Parents(joined.view(self._places.dtype), ranking, rules)
+        return Parents(copied(*chromosomes), ranking, rules)
 
     def breed(
         self,
@@ -66,8 +66,8 @@ class Offspring:
         how = matings, price, strangers, lineage
         if (form := breed(space.workspace(), breeders, ranking, model, rules, *how)) < 0:
             return None
-        chosen = self._places[CHOSEN : CHOSEN + 1]  # NumPy copies bytes much faster than records
-        return Child(chosen["cost"][0], form, chosen.view(np.uint8).copy().view(chosen.dtype))
+        chosen = copied(self._places[CHOSEN : CHOSEN + 1])
+        return Child(chosen["cost"][0], form, chosen)
 
     def finish(
         self, child: Child, model: Surrogate, slack: float, attempt: int = 0
