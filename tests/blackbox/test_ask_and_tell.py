@@ -97,7 +97,8 @@ def test_candidates_are_new_finite_small_and_as_printed(settings):
     assert len(formulas) == 300 and np.isfinite(values).all()
     for k in range(1, 300):
         assert not np.isclose(values[:k], values[k], rtol=1e-12, atol=0).all(axis=1).any()
-    assert all(f.size <= 20 and Formula.parse(str(f), ["x"]).tree == f.tree for f in formulas)
+    assert all(f.size <= 20 for f in formulas)
+    assert np.array_equal([Formula.parse(str(f), ["x"])(grid) for f in formulas], values)
 
 
 def test_a_finite_space_runs_out():

@@ -22,8 +22,8 @@ from dimorph.formula.tree import (
     Node,
     call,
     columns_in,
-    fold,
     held,
+    rewritten,
     size,
     substituted,
     variable,
@@ -151,14 +151,14 @@ class Template:
             for name, calls in self.calls.items()
         }
 
-        def fill(node: Node, args: list[Node]) -> Node:
+        def fill(node: Node) -> Node:
             if isinstance(node.op, Unknown):
-                return substituted(parts[node.op.name], args)
+                return substituted(parts[node.op.name], node.args)
             if node.op == VARIABLE and node.column >= len(self.variables) and constants:
                 return constants[node.column - len(self.variables)]
-            return Node(node.op, tuple(args)) if args else node
+            return node
 
-        return fold(self.tree, fill)
+        return rewritten(self.tree, fill)
 
     def matched(self, tree: Node) -> tuple[dict[str, Node], dict[int, Node]] | None:
         """The inverse of `filled`, or None. A constant that left no trace is missing."""
@@ -222,11 +222,10 @@ def _unknown(
 def _with_exponentials(tree: Node, e: Node) -> Node:
     """If `e` is only ever raised to a power, it is Euler's number."""
 
-    def rewritten(node: Node, args: list[Node]) -> Node:
-        is_power = node.op == "pow" and args[0] == e
-        return call("exp", args[1]) if is_power else node._replace(args=tuple(args))
+    def as_exponential(node: Node) -> Node:
+        return call("exp", node.args[1]) if node.op == "pow" and node.args[0] == e else node
 
-    return tree if e in walk(plain := fold(tree, rewritten)) else plain
+    return tree if e in walk(plain := rewritten(tree, as_exponential)) else plain
 
 
 def _one_slip(a: str, b: str) -> bool:

@@ -175,6 +175,11 @@ def leaves(root: Node) -> list[Node]:
     return [node for node in walk(root) if node.op == CONSTANT]
 
 
+def rewritten(root: Node, rule: Callable[[Node], Node]) -> Node:
+    """With each node passed through `rule`, once its arguments have been."""
+    return fold(root, lambda node, args: rule(Node(node.op, tuple(args)) if args else node))
+
+
 def with_leaves(root: Node, change: Callable[[Node], Node]) -> Node:
     """With each constant and variable passed through `change`, in printed order."""
     return fold(root, lambda node, args: Node(node.op, tuple(args)) if args else change(node))

@@ -10,7 +10,7 @@ from difflib import get_close_matches
 from dimorph.constraints.parse import find_column, short_names, some_of, without_unit
 from dimorph.errors import InputError
 from dimorph.formula.algebra.simplify import usable
-from dimorph.formula.evaluate import evaluate, fold
+from dimorph.formula.evaluate import evaluate
 from dimorph.formula.laws import Law, law_named, laws
 from dimorph.formula.operator_sets import resolve_operators
 from dimorph.formula.operators import name_of
@@ -22,6 +22,7 @@ from dimorph.formula.tree import (
     columns_in,
     constant,
     definitions,
+    rewritten,
     substituted,
     variable,
     walk,
@@ -107,10 +108,9 @@ def _read_guess(text: str, number: int, problem: Problem, operators: Sequence[st
         hint = f"; {_listed(columns)}" if "no variable" in str(error) else ""
         raise InputError(f"guess {number}: {error}{hint}") from None
     tree = substituted(tree, list(map(variable, [*range(len(columns)), *short.values()])))
-    return fold(tree, _as_one_number)
+    return rewritten(tree, _as_one_number)
 
 
-def _as_one_number(node: Node, args: list[Node]) -> Node:
+def _as_one_number(node: Node) -> Node:
     """Such as 1/1.3, which is one constant to fit."""
-    node = node._replace(args=tuple(args))
-    return constant(evaluate(node, ()).item()) if args and not columns_in(node) else node
+    return constant(evaluate(node, ()).item()) if node.args and not columns_in(node) else node

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from dimorph.formula.evaluate import evaluate, fold
+from dimorph.formula.evaluate import evaluate
 from dimorph.formula.template import Template
-from dimorph.formula.tree import Node, substituted, variable
+from dimorph.formula.tree import Node, replaced, substituted, variable
 from dimorph.inference.dataset import JUDGED_ROWS
 from dimorph.inference.links import HOLE, Link, newton_step
 from dimorph.inference.space import Space
@@ -31,9 +31,7 @@ class Hole:
         called = called or template.calls[name][0]
         columns = [*map(variable, range(len(template.variables))), *constants]
         self.args = [substituted(arg, columns) for arg in called.args]
-        cut = fold(
-            template.tree, lambda n, args: HOLE if n == called else n._replace(args=(*args,))
-        )
+        cut = replaced(template.tree, called, HOLE)
         self.outer = replace(template, tree=cut).filled(parts, constants)
 
     def arguments(self, inputs: np.ndarray) -> np.ndarray:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from dimorph.formula.export import python
-from dimorph.formula.export.c import CSource
-from dimorph.formula.export.code import Names, legend, write_body
-from dimorph.formula.export.fortran import FortranSource, declare
+from dimorph.formula.export.c import C
+from dimorph.formula.export.code import Source
+from dimorph.formula.export.fortran import Fortran, declare
+from dimorph.formula.export.python import Python
 from dimorph.formula.formula import Formula
-from dimorph.formula.text import Piece
-from dimorph.formula.tree import ZERO, Node, constant
+from dimorph.formula.tree import ZERO
 from dimorph.turbulence.limiter import LEAST_EIGENVALUE, LEAST_GK, MOST_GK, ON_PRODUCTION, in_words
 from dimorph.turbulence.tensors import (
     ELEMENTS,
@@ -171,89 +170,80 @@ class Routine:
         words = [*self.invariants.values(), *(TENSORS[name] for name in self.tensors)]
         letters = "".join(words) + ("S" if reach else "")
         self.matrices = [*(letter for letter in "SR" if letter in letters), *products(words)]
-        self.scalars = list(self.invariants)
 
     def c(self) -> str:
-        source = CSource(self.name, {*_LOCALS, "b_third"})
-        arguments = source.arguments(self.features)
-        statements = self._statements(_C, arguments, source.names, source.spell)
+        source = C(self.name, self.features, reserved={*_LOCALS, "b_third"})
+        statements = self._statements(_C, source)
         matrices = ", ".join(f"{word}[9]" for word in self.matrices)
         layout = "Matrices are stored by rows: grad[3*i + j] is dU_i/dx_j."
-        features = "".join(f"double {argument}, " for argument in arguments)
+        features = "".join(f"double {argument}, " for argument in source.arguments)
         outputs = ", double *".join(["double b[9]", *self.outputs[1:]])
         signature = f"void {self.name}(const double grad[9], double tau, {features}{outputs})"
-        comments = self._comments("//", layout, arguments)
+        comments = self._comments(source, layout)
         return source.file(comments, signature, [f"double {matrices};", *statements])
 
     def fortran(self) -> str:
-        source = FortranSource(self.name, {local.lower() for local in _LOCALS})
-        arguments = source.names.arguments(self.features)
-        statements = self._statements(_FORTRAN, arguments, source.names, source.spell)
+        source = Fortran(self.name, self.features, reserved=_LOCALS)
+        arguments, statements = source.arguments, self._statements(_FORTRAN, source)
+        scalars = [*self.invariants, *source.temporaries.values(), *map(coefficient, self.terms)]
         declarations = [
             *declare("double precision, intent(in)", ["grad(3,3)", "tau", *arguments]),
             *declare("double precision, intent(out)", ["b(3,3)", *self.outputs[1:]]),
             *declare("double precision, dimension(3,3)", self.matrices),
-            *declare("double precision", ["third", *self.scalars]),
+            *declare("double precision", ["third", *scalars]),
             "integer :: i",
         ]
         signature = f"({', '.join(['grad', 'tau', *arguments, *self.outputs])})"
-        comments = self._comments("  !", "grad(i,j) is dU_i/dx_j.", arguments)
+        comments = self._comments(source, "grad(i,j) is dU_i/dx_j.")
         return source.file(comments, "pure subroutine", signature, declarations + statements)
 
     def python(self) -> str:
-        names = Names(self.name, {*python.RESERVED, *_LOCALS, "trace", "dev"})
-        arguments = names.arguments(self.features)
+        source = Python(self.name, self.features, reserved={*_LOCALS, "trace", "dev"})
         layout = "grad has shape (..., 3, 3), and the other arguments shape (...)."
         as_matrices = "{0} = np.asarray({0}, dtype=np.float64)[..., None, None]"
         statements = [
-            *self._comments("#", layout, arguments),
+            *self._comments(source, layout),
             *_PYTHON_HELPERS.splitlines(),
-            *map(as_matrices.format, ["tau", *arguments]),
-            *self._statements(_PYTHON, arguments, names, python.spell),
+            *map(as_matrices.format, ["tau", *source.arguments]),
+            *self._statements(_PYTHON, source),
             f"return {', '.join(self.outputs)}",
         ]
-        return python.python_file(self.name, ["grad", "tau", *arguments], statements)
+        return source.file(["grad", "tau", *source.arguments], statements)
 
-    def _comments(self, marker: str, layout: str, arguments: list[str]) -> list[str]:
+    def _comments(self, source: Source, layout: str) -> list[str]:
         purpose = "The anisotropy b of the Reynolds stress, from the mean velocity gradient."
         lines = [purpose, layout, *conventions(self.terms, self.reach)]
-        return [f"{marker} {line}" for line in lines] + legend(self.features, arguments, marker)
+        return [f"{source.comment} {line}" for line in lines] + source.legend
 
-    def _statements(
-        self,
-        syntax: _Syntax,
-        arguments: list[str],
-        names: Names,
-        spell: Callable[[Node, list[Piece]], Piece],
-    ) -> list[str]:
-        renamed = dict(zip(self.features, arguments, strict=True))
-        inputs = [renamed.get(name, name) for name in self.variables]
-        steps, total, unused = [], [], arguments
-        for element, g in self.terms.items():
-            body = write_body(g.tree, inputs, names, spell)
-            steps += [*body.steps, (coefficient(element), body.result)]
-            unused = [name for name in unused if name in body.unused]
+    def _statements(self, syntax: _Syntax, source: Source) -> list[str]:
+        renamed = dict(zip(self.features, source.arguments, strict=True))
+        source.inputs = [renamed.get(name, name) for name in self.variables]
+        coefficients = [
+            syntax.scalar.format(coefficient(element), source.expression(g.tree))
+            for element, g in self.terms.items()
+        ]
+        total = []
         for tensor in self.tensors:
             words = [w + syntax.entry if w.isalpha() else w for w in TENSORS[tensor].split()]
             matrix = f"({' '.join(words)})" if words[1:] else words[0]
             total.append(f"{coefficient(tensor)}*{matrix}")
-        self.scalars += dict(steps)
         tau = "tau_cut" if self.reach else "tau"
         letters = {"S": syntax.strain, "R": syntax.rotation}
         lines = [
-            *map(syntax.unused.format, unused),
+            *map(syntax.unused.format, source.unused),
             *(
                 letters.get(word, syntax.product).format(word, word[:-1], word[-1], tau=tau)
                 for word in self.matrices
             ),
             *(syntax.invariant.format(*pair) for pair in self.invariants.items()),
-            *(syntax.scalar.format(*step) for step in steps),
+            *source.assignments(syntax.scalar),
+            *coefficients,
             syntax.total.format(" + ".join(total)),
         ]
         if PRODUCTION in self.terms:
             lines.append(syntax.production.format(renamed[SHIELD], LEAST_GK, MOST_GK))
         if self.reach:
-            cut = syntax.cut.format(reach=spell(constant(self.reach), []).text)
+            cut = syntax.cut.format(reach=source.number(self.reach))
             lines = [cut, *lines, syntax.limits.format(bound=-LEAST_EIGENVALUE)]
         return "\n".join(filter(None, lines)).splitlines()
 

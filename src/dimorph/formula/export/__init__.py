@@ -1,32 +1,30 @@
 """A formula in other languages, one a file."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from dimorph.errors import InputError
-from dimorph.formula.export.c import to_c
+from dimorph.formula.export.c import C
 from dimorph.formula.export.code import NO_GROUPS, Lookup
 from dimorph.formula.export.excel import to_excel
-from dimorph.formula.export.fortran import to_fortran
-from dimorph.formula.export.julia import to_julia
+from dimorph.formula.export.fortran import Fortran
+from dimorph.formula.export.julia import Julia
 from dimorph.formula.export.latex import to_latex
-from dimorph.formula.export.matlab import to_matlab
-from dimorph.formula.export.python import to_python
-from dimorph.formula.export.trainable import to_jax, to_torch
+from dimorph.formula.export.matlab import Matlab
+from dimorph.formula.export.python import Python
+from dimorph.formula.export.trainable import Jax, Torch
 from dimorph.formula.text import to_text
 from dimorph.formula.tidy import tidied
 from dimorph.formula.tree import Node
 
 _EXPRESSIONS = {"latex": to_latex, "excel": to_excel}
 _FUNCTIONS = {
-    "python": to_python,
-    "c": to_c,
-    "fortran": to_fortran,
-    "torch": to_torch,
-    "jax": to_jax,
-    "julia": to_julia,
-    "matlab": to_matlab,
+    "python": Python,
+    "c": C,
+    "fortran": Fortran,
+    "torch": Torch,
+    "jax": Jax,
+    "julia": Julia,
+    "matlab": Matlab,
 }
 LANGUAGES = ("text", *_EXPRESSIONS, *_FUNCTIONS)
 
@@ -42,5 +40,5 @@ def export(
     if key in _EXPRESSIONS:
         return _EXPRESSIONS[key](tree, variables, lookup)
     if key in _FUNCTIONS:
-        return _FUNCTIONS[key](tree, variables, name, lookup)
+        return _FUNCTIONS[key](name, variables, lookup).write(tree)
     raise InputError(f"cannot export to {language!r}; choose from {', '.join(LANGUAGES)}")

@@ -1,12 +1,8 @@
 """A C99 function, which is also valid C++."""
 
-from __future__ import annotations
+import re
 
-from collections.abc import Collection, Sequence
-from functools import partial
-
-from dimorph.errors import InputError
-from dimorph.formula.export.code import Lookup, Names, Spelling, spelled, wrap, write_code
+from dimorph.formula.export.code import Source, wrap
 from dimorph.formula.export.reserved import C_KEYWORDS, C_LIBRARY, C_MACROS
 from dimorph.formula.operators import OPERATORS
 from dimorph.formula.tree import Node
@@ -47,59 +43,54 @@ _FORMS = {
     "square": "pow({}, 2.0)",
     "cube": "pow({}, 3.0)",
     "where": "({} ? {} : {} ? {} : NAN)",
+    "min": "{name}_min({}, {})",
+    "max": "{name}_max({}, {})",
+    "sign": "{name}_sign({})",
+    "mod": "{name}_mod({}, {})",
 }
-_double = partial(spelled, infinity="INFINITY", nan="NAN", point=".0")
 
 
-class _NamesInC(Names):
-    def arguments(self, columns: Sequence[str]) -> list[str]:
-        return super().arguments([f"v_{c}" if C_MACROS.fullmatch(c) else c for c in columns])
+class C(Source):
+    reserved = (*C_KEYWORDS.split(), *OPERATORS, "rint")
+    library = re.compile(f"{C_LIBRARY.pattern}|{C_MACROS.pattern}")
+    suffixes = (*_HELPERS, "same", "group", "values")
+    forms = _FORMS
+    infinity, nan, comment = "INFINITY", "NAN", "//"
 
+    def wanted(self, column: str) -> str:
+        return f"v_{column}" if C_MACROS.fullmatch(column) else column
 
-class CSource:
-    """A file with one public function, and the helpers that its statements turn out to need."""
-
-    def __init__(self, name: str, reserved: Collection[str] = ()) -> None:
-        if C_LIBRARY.fullmatch(name) or C_MACROS.fullmatch(name):
-            raise InputError(f"{name!r} cannot name a function: the C or C++ library has that name")
-        self.helpers = {op: f"{name}_{op}" for op in _HELPERS}
-        taken = {*C_KEYWORDS.split(), *OPERATORS, "rint", *self.helpers.values(), *reserved}
-        self.names, self.spell = _NamesInC(name, taken), Spelling(_double, _FORMS | self.helpers)
-        self.arguments = self.names.arguments
+    def write(self, tree: Node) -> str:
+        name, group, result = self.name, self.group, self.expression(tree)
+        before, statements = self.legend, [f"(void){unused};" for unused in self.unused]
+        if self.labels:
+            before = [self._tables(), *before]
+            statements.append(f"const int {group} = {name}_group({', '.join(self.labels)});")
+            statements.append(f"if ({group} < 0) return NAN;")
+        for k, constant in enumerate(self.looked_up):
+            statements.append(f"const double {constant} = {name}_values[{group}][{k}];")
+        statements += [*self.assignments("const double {} = {};"), f"return {result};"]
+        typed = [f"double {a}" for a in self.numbers] + [f"const char *{a}" for a in self.labels]
+        return self.file(before, f"double {name}({', '.join(typed) or 'void'})", statements)
 
     def file(self, before: list[str], signature: str, statements: list[str]) -> str:
+        """With one public function, and the helpers that its statements need."""
         lines = ["#include <math.h>\n"]
-        for op, helper in self.helpers.items():
-            if op in self.spell.called:
-                lines.append(_HELPERS[op].replace("NAME", helper))
-        lines += [*before, *wrap(signature, ""), "{"]
-        lines += [line for statement in statements for line in wrap(statement, "    ")]
+        for op, helper in _HELPERS.items():
+            if op in self.called:
+                lines.append(helper.replace("NAME", f"{self.name}_{op}"))
+        lines += [*before, *wrap([signature], ""), "{", *wrap(statements, "    ")]
         return "\n".join([*lines, "}\n"])
 
-
-def to_c(tree: Node, variables: Sequence[str], name: str, lookup: Lookup) -> str:
-    source = CSource(name, [f"{name}_same", f"{name}_group", f"{name}_values"])
-    code = write_code(tree, variables, lookup, source.names, source.spell, "//")
-    before, statements = code.legend, [f"(void){unused};" for unused in code.unused]
-    if code.labels:
-        before = [_tables(name, lookup), *before]
-        statements.append(f"const int {code.group} = {name}_group({', '.join(code.labels)});")
-        statements.append(f"if ({code.group} < 0) return NAN;")
-    for k, constant in enumerate(code.looked_up):
-        statements.append(f"const double {constant} = {name}_values[{code.group}][{k}];")
-    statements += [*code.body.assignments("const double {} = {};"), f"return {code.body.result};"]
-    typed = [f"double {a}" for a in code.numbers] + [f"const char *{a}" for a in code.labels]
-    return source.file(before, f"double {name}({', '.join(typed) or 'void'})", statements)
-
-
-def _tables(name: str, lookup: Lookup) -> str:
-    values = "".join(
-        f"    {{{', '.join(map(_double, row))}}},\n" for row in zip(*lookup.values, strict=True)
-    )
-    labels = "".join(f"        {{{', '.join(map(_text, row))}}},\n" for row in lookup.labels)
-    columns = range(len(lookup.columns))
-    same = " && ".join(f"{name}_same(a{j}, labels[k][{j}])" for j in columns)
-    return f"""static const double {name}_values[][{len(lookup.names)}] = {{\n{values}}};
+    def _tables(self) -> str:
+        name, lookup = self.name, self.lookup
+        values = "".join(
+            f"    {{{self.listed(row)}}},\n" for row in zip(*lookup.values, strict=True)
+        )
+        labels = "".join(f"        {{{', '.join(map(_text, row))}}},\n" for row in lookup.labels)
+        columns = range(len(lookup.columns))
+        same = " && ".join(f"{name}_same(a{j}, labels[k][{j}])" for j in columns)
+        return f"""static const double {name}_values[][{len(lookup.names)}] = {{\n{values}}};
 
 static int {name}_same(const char *a, const char *b)
 {{

@@ -1,13 +1,10 @@
 """What the exports to programming languages share: safe names, comments and short statements."""
 
-from __future__ import annotations
-
 import math
 import re
 import textwrap
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from functools import partial
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from dimorph.errors import InputError
@@ -34,16 +31,17 @@ from dimorph.formula.tree import (
     Node,
     call,
     exact,
+    rewritten,
     substituted,
     variable,
 )
 
-Spell = Callable[[Node, list[Piece]], Piece]
-
 ONCE = "once"  # the `op` of a node whose argument is computed once, however often it stands
 MAX_NAME = 40  # with any suffix, within Fortran's 63
 _MAX_STATEMENT = 300  # characters; keeps nesting and continuation lines within every limit
+_WIDTH = 96  # of a line
 _MAX_BRACKETS = 28  # MATLAB nests 32
+_COMMENT_ENDS = re.compile("(?<=[*/?])(?=[*/?])")  # within /*, */ or a trigraph
 _is_legal = re.compile(rf"[A-Za-z]\w{{0,{MAX_NAME - 1}}}", re.ASCII).fullmatch
 
 
@@ -60,9 +58,9 @@ def greek_name(character: str) -> str | None:
 class Names:
     """Hands out identifiers that are legal, distinct and not reserved."""
 
-    def __init__(self, function: str, reserved: Collection[str], ignore_case: bool = False) -> None:
-        self.key: Callable[[str], str] = str.lower if ignore_case else str
-        self.taken = set(reserved)
+    def __init__(self, function: str, reserved: Iterable[str], ignore_case: bool = False) -> None:
+        self.key = str.lower if ignore_case else str
+        self.taken = set(map(self.key, reserved))
         if not _is_legal(function):
             raise InputError(
                 f"{function!r} cannot name a function: use a letter, then letters, digits or "
@@ -99,50 +97,6 @@ def identifier(column: str, position: int) -> str:
     return (name if name[:1].isalpha() else f"x{position}_{name}")[:MAX_NAME].rstrip("_")
 
 
-def legend(columns: Sequence[str], arguments: Sequence[str], marker: str) -> list[str]:
-    """Comments that give the column behind each renamed argument. No name can end a comment."""
-    spaced = partial(re.sub, "(?<=[*/?])(?=[*/?])", " ")  # no /*, */ or trigraph
-    return [
-        f"{marker} {argument} is the column {spaced(repr(column[:60]))}"
-        for column, argument in zip(columns, arguments, strict=True)
-        if column != argument
-    ]
-
-
-def spelled(value: float, infinity: str, nan: str, point: str = "") -> str:
-    """A number, with the language's words for those that have no digits.
-
-    `point` follows a whole number, where that would be an integer.
-    """
-    text = nan if math.isnan(value) else number(value).replace("inf", infinity)
-    return text + point if re.fullmatch(r"-?\d+", text) else text
-
-
-class Spelling:
-    """Writes a language's constants and functions, and notes which functions it has `called`.
-
-    `forms` has a name or a format for each operator that the language does not know as it is.
-    """
-
-    def __init__(self, number: Callable[[float], str], forms: Mapping[str, str]) -> None:
-        self.number, self.forms, self.called = number, forms, set[str]()
-
-    def __call__(self, node: Node, args: list[Piece]) -> Piece:
-        if node.op == CONSTANT:
-            return literal(self.number(node.value))
-        self.called.add(node.op)
-        form = self.forms.get(node.op, node.op)
-        if form in EXPONENTS:
-            return power(args[0], Piece(str(EXPONENTS[form])))
-        if form == "**":
-            return power(*args)
-        return (
-            Piece(form.format(*(arg.text for arg in args)))
-            if "{" in form
-            else function(form, *args)
-        )
-
-
 class Lookup(NamedTuple):
     """The constants that differ by group. In a tree, they are the variables after the columns."""
 
@@ -155,63 +109,18 @@ class Lookup(NamedTuple):
 NO_GROUPS = Lookup()
 
 
-class FunctionCode(NamedTuple):
-    """A function's identifiers and statements."""
-
-    numbers: list[str]  # its arguments of numbers
-    labels: list[str]  # and of labels
-    looked_up: list[str]  # the constants that differ by group
-    group: str
-    legend: list[str]
-    body: Body
-
-    @property
-    def arguments(self) -> list[str]:
-        return [*self.numbers, *self.labels]
-
-    @property
-    def used(self) -> list[str]:
-        return [name for name in self.numbers if name not in self.body.unused]
-
-    @property
-    def unused(self) -> list[str]:
-        return [name for name in self.numbers if name in self.body.unused]
-
-    @property
-    def is_constant(self) -> bool:
-        return not (self.used or self.labels)
-
-
-def write_code(
-    tree: Node,
-    variables: Sequence[str],
-    lookup: Lookup,
-    names: Names,
-    spell: Spell,
-    marker: str = "#",
-    parameters: Sequence[str] = (),
-) -> FunctionCode:
-    """`marker` starts a comment. `parameters` are the texts of further variables in the tree."""
-    columns = [*variables, *lookup.columns]
-    arguments = names.arguments(columns)
-    numbers, labels = arguments[: len(variables)], arguments[len(variables) :]
-    *looked_up, group = names.arguments([*lookup.names, "group"])
-    body = write_body(tree, [*numbers, *looked_up, *parameters], names, spell)
-    return FunctionCode(numbers, labels, looked_up, group, legend(columns, arguments, marker), body)
-
-
 def fold_constants(tree: Node) -> Node:
     """Works out the parts with no variable, as a compiler may refuse 1/0 or sqrt(-1)."""
 
-    def folded(node: Node, args: list[Node]) -> Node:
-        node = node._replace(args=tuple(args))
+    def folded(node: Node) -> Node:
+        args = node.args
         if args and all(arg.op == CONSTANT for arg in args):
-            return exact(float(evaluate(node, ())))
+            return exact(evaluate(node, ()).item())
         if node.op == "where" and args[0].op == CONSTANT:
             return args[0] if math.isnan(args[0].value) else args[1 if args[0].value else 2]
         return node
 
-    return fold(tree, folded)
+    return rewritten(tree, folded)
 
 
 def as_cases(node: Node, args: list[Node]) -> Node:
@@ -225,78 +134,149 @@ def as_cases(node: Node, args: list[Node]) -> Node:
     return call(">", call("abs", args[0]), ZERO, *args[1:])
 
 
-class Body(NamedTuple):
-    steps: list[tuple[str, str]]  # temporaries and their values
-    result: str
-    unused: list[str]
+class Source:
+    """A function of these columns, as it is being written. Each language is a subclass."""
+
+    reserved: Collection[str] = ()
+    library: re.Pattern | None = None  # names that a column may have, but not the function
+    reserved_for_groups: Collection[str] = ()
+    suffixes: Collection[str] = ()  # of the names that begin with the function's own
+    forms: Mapping[str, str] = {}  # a name or a format for each operator that is not as in text
+    infinity, nan = "Inf", "NaN"
+    point = ".0"  # follows a whole number, where that would be an integer
+    comment = "#"
+    ignore_case = False
+
+    def __init__(
+        self,
+        name: str,
+        variables: Sequence[str],
+        lookup: Lookup = NO_GROUPS,
+        reserved: Collection[str] = (),
+    ) -> None:
+        if self.library and self.library.fullmatch(name):
+            raise InputError(
+                f"{name!r} cannot name a function: the language has an intrinsic or a library "
+                "function of that name"
+            )
+        derived = [f"{name}_{suffix}" for suffix in self.suffixes]
+        derived += self.reserved_for_groups if lookup.columns else ()
+        self.name, self.lookup = name, lookup
+        self.names = Names(name, [*self.reserved, *derived, *reserved], self.ignore_case)
+        columns = [*variables, *lookup.columns]
+        self.arguments = self.names.arguments(list(map(self.wanted, columns)))
+        self.numbers = self.arguments[: len(variables)]
+        self.labels = self.arguments[len(variables) :]
+        *self.looked_up, self.group = self.names.arguments([*lookup.names, "group"])
+        self.inputs = [*self.numbers, *self.looked_up]  # a tree's variables
+        self.legend = [
+            f"{self.comment} {argument} is the column {_COMMENT_ENDS.sub(' ', repr(column[:60]))}"
+            for column, argument in zip(columns, self.arguments, strict=True)
+            if column != argument
+        ]
+        self.temporaries: dict[str, str] = {}  # by the text of their values
+        self.read: set[str] = set()  # the inputs that the expressions so far hold
+        self.called: set[str] = set()  # and their functions
+
+    def write(self, tree: Node) -> str:
+        """The whole file."""
+        raise NotImplementedError
+
+    def wanted(self, column: str) -> str:
+        return column
+
+    @property
+    def used(self) -> list[str]:
+        return [name for name in self.numbers if name in self.read]
+
+    @property
+    def unused(self) -> list[str]:
+        return [name for name in self.numbers if name not in self.read]
 
     def assignments(self, form: str = "{} = {}") -> list[str]:
-        return [form.format(*step) for step in self.steps]
+        return [form.format(name, text) for text, name in self.temporaries.items()]
 
+    def number(self, value: float) -> str:
+        text = self.nan if math.isnan(value) else number(value).replace("inf", self.infinity)
+        return text + self.point if re.fullmatch(r"-?\d+", text) else text
 
-def write_body(tree: Node, arguments: Sequence[str], names: Names, spell: Spell) -> Body:
-    """`spell` writes constants and functions. Arithmetic reads the same in every language.
+    def listed(self, values: Iterable[float]) -> str:
+        return ", ".join(map(self.number, values))
 
-    For a `where` it gets a test, its value, the opposite test and its value. A NaN fails both.
-    """
-    steps: list[tuple[str, str]] = []
-    known = list(arguments)  # and then the temporaries
-    places: dict[str, int] = {}  # of each temporary's text in `known`
-    columns: set[int] = set()
+    def spell(self, node: Node, args: list[Piece]) -> Piece:
+        """A function's call.
 
-    def temporary(text: str) -> int:
-        if text not in places:
-            places[text] = len(known)
-            known.append(names.new(f"part{len(steps) + 1}"))
-            steps.append((known[-1], text))
-        return places[text]
+        A `where` has a test, its value, the opposite test and its value. A NaN fails both tests.
+        """
+        self.called.add(node.op)
+        form = self.forms.get(node.op, node.op)
+        if form in EXPONENTS:
+            return power(args[0], Piece(str(EXPONENTS[form])))
+        if form == "**":
+            return power(*args)
+        if "{" in form:
+            return Piece(form.format(*(arg.text for arg in args), name=self.name))
+        return function(form, *args)
 
-    def once(node: Node) -> Node:
-        return variable(temporary(text(node))) if node.args else node
+    def expression(self, tree: Node) -> str:
+        """Its value, once the temporaries are assigned. Arithmetic is alike in every language."""
 
-    def text(node: Node) -> str:
-        return fold(fold(node, as_cases), piece).text
+        def temporary(text: str) -> str:
+            if text not in self.temporaries:
+                self.temporaries[text] = self.names.new(f"part{len(self.temporaries) + 1}")
+            return self.temporaries[text]
 
-    def written_out(node: Node, args: list[Node]) -> Node:
-        """A definition may use an argument many times, so that is computed once."""
-        if node.op == ONCE:
-            return once(args[0])
-        if not isinstance(node.op, Defined):
-            return node._replace(args=tuple(args))
-        return fold_constants(substituted(node.op.body, list(map(once, args))))
+        def once(node: Node) -> Node:
+            if not node.args:
+                return node
+            self.inputs.append(temporary(text(node)))
+            return variable(len(self.inputs) - 1)
 
-    def piece(node: Node, args: list[Piece]) -> Piece:
-        if node.op == VARIABLE:
-            columns.add(node.column)
-            return Piece(known[node.column])
-        for i, arg in enumerate(args):
-            twice = node.op in COMPARISONS and i < 2 and bool(node.args[i].args)
-            if twice or len(arg.text) > _MAX_STATEMENT or arg.text.count("(") > _MAX_BRACKETS:
-                args[i] = Piece(known[temporary(arg.text)])
-        if node.op in INFIX:
-            return infix(node.op, *args)
-        if node.op in COMPARISONS:
-            test, opposite = (compare(op, *args[:2]) for op in (node.op, OPPOSITE[node.op]))
-            return spell(call("where", *node.args[2:]), [test, args[2], opposite, args[3]])
-        return negate(args[0]) if node.op == "neg" else spell(node, args)
+        def text(node: Node) -> str:
+            return fold(fold(node, as_cases), piece).text
 
-    result = text(fold_constants(fold(fold_constants(tree), written_out)))
-    return Body(steps, result, [name for j, name in enumerate(arguments) if j not in columns])
+        def written_out(node: Node) -> Node:
+            """A definition may use an argument many times, so that is computed once."""
+            if isinstance(node.op, Defined):
+                return fold_constants(substituted(node.op.body, list(map(once, node.args))))
+            return once(*node.args) if node.op == ONCE else node
+
+        def piece(node: Node, args: list[Piece]) -> Piece:
+            if node.op == CONSTANT:
+                return literal(self.number(node.value))
+            if node.op == VARIABLE:
+                self.read.add(self.inputs[node.column])
+                return Piece(self.inputs[node.column])
+            for i, arg in enumerate(args):
+                twice = node.op in COMPARISONS and i < 2 and node.args[i].args
+                if twice or len(arg.text) > _MAX_STATEMENT or arg.text.count("(") > _MAX_BRACKETS:
+                    args[i] = Piece(temporary(arg.text))
+            if node.op in INFIX:
+                return infix(node.op, *args)
+            if node.op in COMPARISONS:
+                test, opposite = (compare(op, *args[:2]) for op in (node.op, OPPOSITE[node.op]))
+                return self.spell(Node("where"), [test, args[2], opposite, args[3]])
+            return negate(args[0]) if node.op == "neg" else self.spell(node, args)
+
+        return text(fold_constants(rewritten(fold_constants(tree), written_out)))
 
 
 def indented(lines: Iterable[str], depth: int = 1) -> str:
     return textwrap.indent("\n".join(lines), "    " * depth)
 
 
-def wrap(statement: str, indent: str, continuation: str = "", width: int = 96) -> list[str]:
-    """Breaks a statement at spaces, else after `*`, `/` or `(`, which never splits a token."""
-    lines, lead = [], indent
-    while len(lead) + len(statement) > width:
-        room = statement[: width - len(lead)]
-        cuts = [m.end() for m in re.finditer(r",(?= )|\S(?= [-+] )", room)]
-        if not cuts or cuts[-1] < len(room) // 2:
-            cuts += [m.end() for m in re.finditer(r"[*/()](?=[^*/])", room)]
-        cut = max(cuts, default=room.rfind(" "))
-        lines.append(lead + statement[:cut] + continuation)
-        statement, lead = statement[cut:].lstrip(), indent + "    "
-    return [*lines, lead + statement]
+def wrap(statements: Iterable[str], indent: str, continuation: str = "") -> list[str]:
+    """Breaks each statement at spaces, else after `*`, `/` or `(`, which never splits a token."""
+    lines = []
+    for statement in statements:
+        lead = indent
+        while len(lead) + len(statement) > _WIDTH:
+            room = statement[: _WIDTH - len(lead)]
+            cuts = [m.end() for m in re.finditer(r",(?= )|\S(?= [-+] )", room)]
+            if not cuts or cuts[-1] < len(room) // 2:
+                cuts += [m.end() for m in re.finditer(r"[*/()](?=[^*/])", room)]
+            cut = max(cuts, default=room.rfind(" "))
+            lines.append(lead + statement[:cut] + continuation)
+            statement, lead = statement[cut:].lstrip(), indent + "    "
+        lines.append(lead + statement)
+    return lines

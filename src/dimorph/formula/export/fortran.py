@@ -1,15 +1,12 @@
 """An elemental function in a module, in free-form Fortran 2008."""
 
-from __future__ import annotations
-
 import math
 import re
 import struct
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
-from dimorph.errors import InputError
-from dimorph.formula.export.code import FunctionCode, Lookup, Names, Spelling, wrap, write_code
+from dimorph.formula.export.code import Source, wrap
 from dimorph.formula.export.reserved import FORTRAN_INTRINSICS
 from dimorph.formula.operators import OPERATORS
 from dimorph.formula.text import Piece, literal, number, power
@@ -40,21 +37,30 @@ end if""",
     ),
 }
 _NAMES = {op: name for op, (name, _) in _HELPERS.items()}
+_NAN = "transfer(9221120237041090560_int64, 1d0)"
 _HIGHEST_POWER = 64  # that is written with an integer, which a compiler multiplies out
 
 
-class FortranSource:
-    """A module with one public procedure, and the helpers that its statements turn out to need."""
+class Fortran(Source):
+    reserved = (
+        MODULE,
+        "transfer",
+        "merge",
+        "int64",
+        "iso_fortran_env",
+        *OPERATORS,
+        *_NAMES.values(),
+    )
+    library = re.compile(FORTRAN_INTRINSICS.pattern, re.IGNORECASE)
+    reserved_for_groups = ("char",)
+    forms = _NAMES | {"where": f"merge({{1}}, merge({{3}}, {_NAN}, {{2}}), {{0}})"}
+    comment, ignore_case = "  !", True
 
-    def __init__(self, name: str, reserved: Collection[str] = ()) -> None:
-        if FORTRAN_INTRINSICS.fullmatch(name.lower()):
-            raise InputError(
-                f"{name!r} cannot name a function: Fortran has an intrinsic of that name"
-            )
-        taken = {MODULE, "transfer", "merge", "int64", "iso_fortran_env", *OPERATORS, *reserved}
-        self.name, self.names = name, Names(name, {*taken, *_NAMES.values()}, ignore_case=True)
-        where = f"merge({{1}}, merge({{3}}, {_double(math.nan)}, {{2}}), {{0}})"
-        self.spelling = Spelling(_double, _NAMES | {"where": where})
+    def number(self, value: float) -> str:
+        if not math.isfinite(value) or 0 < abs(value) < sys.float_info.min:  # these have no literal
+            return f"transfer({struct.unpack('q', struct.pack('d', value))[0]}_int64, 1d0)"
+        text = number(value)
+        return text.replace("e", "d") if "e" in text else text + "d0"
 
     def spell(self, node: Node, args: list[Piece]) -> Piece:
         if node.op == "pow" and node.args[1].op == CONSTANT:
@@ -66,47 +72,44 @@ class FortranSource:
         if node.op in ("sin", "cos") and node.args[0].op == "atan":
             # Without the parentheses, gfortran 12 at -O1 rewrites this and turns a NaN into 1.
             args = [Piece(f"({args[0].text})")]
-        return self.spelling(node, args)
+        return super().spell(node, args)
+
+    def write(self, tree: Node) -> str:
+        name, result = self.name, self.expression(tree)
+        statements = [
+            *declare("double precision, intent(in)", self.numbers),
+            *declare("character(len=*), intent(in)", self.labels),
+            *declare("double precision", [name, *self.looked_up, *self.temporaries.values()]),
+            *(f"if (.false.) {name} = {unused}" for unused in self.unused),
+        ]
+        for k, labels in enumerate(self.lookup.labels):
+            tests = map("({} == {})".format, self.labels, map(_text, labels))
+            statements.append(f"{'else if' if k else 'if'} ({' .and. '.join(tests)}) then")
+            for constant, values in zip(self.looked_up, self.lookup.values, strict=True):
+                statements.append(f"  {constant} = {self.number(values[k])}")
+        if self.labels:
+            statements += ["else", f"  {name} = {_NAN}", "  return", "end if"]
+        statements += [*self.assignments(), f"{name} = {result}"]
+        return self.file(self.legend, _ELEMENTAL, f"({', '.join(self.arguments)})", statements)
 
     def file(self, comments: list[str], kind: str, signature: str, statements: list[str]) -> str:
-        lines = [f"module {MODULE}"]
-        if any("transfer(" in statement for statement in statements):
+        """A module with one public procedure, and the helpers that its statements need."""
+        lines, code = [f"module {MODULE}"], "\n".join(statements)
+        if "transfer(" in code:
             lines.append("  use, intrinsic :: iso_fortran_env, only: int64")
         lines += ["  implicit none", "  private", f"  public :: {self.name}", "contains", *comments]
-        if any(statement.startswith("if (.false.)") for statement in statements):
+        if "if (.false.)" in code:
             lines.append("  ! The lines with .false. keep compilers quiet about unused arguments.")
         lines += _procedure(kind, self.name, signature, statements)
         for op, (helper, code) in _HELPERS.items():
-            if op in self.spelling.called:
+            if op in self.called:
                 dummies = ", ".join("ab"[: OPERATORS[op].arity])
-                declarations = f"double precision, intent(in) :: {dummies}\ndouble precision :: c"
-                body = f"{declarations}\n{code}".splitlines()
-                lines += ["", *_procedure(_ELEMENTAL, helper, f"({dummies}) result(c)", body)]
+                body = f"double precision, intent(in) :: {dummies}\ndouble precision :: c\n{code}"
+                lines += [
+                    "",
+                    *_procedure(_ELEMENTAL, helper, f"({dummies}) result(c)", body.splitlines()),
+                ]
         return "\n".join([*lines, f"end module {MODULE}", ""])
-
-
-def to_fortran(tree: Node, variables: Sequence[str], name: str, lookup: Lookup) -> str:
-    source = FortranSource(name, ["char"] if lookup.columns else ())
-    code = write_code(tree, variables, lookup, source.names, source.spell, "  !")
-    statements = [
-        *declare("double precision, intent(in)", code.numbers),
-        *declare("character(len=*), intent(in)", code.labels),
-        *declare("double precision", [name, *code.looked_up, *dict(code.body.steps)]),
-        *(f"if (.false.) {name} = {unused}" for unused in code.unused),
-        *(_looking_up(name, code, lookup) if code.labels else ()),
-        *code.body.assignments(),
-        f"{name} = {code.body.result}",
-    ]
-    return source.file(code.legend, _ELEMENTAL, f"({', '.join(code.arguments)})", statements)
-
-
-def _looking_up(name: str, code: FunctionCode, lookup: Lookup) -> list[str]:
-    statements: list[str] = []
-    for labels, *values in zip(lookup.labels, *lookup.values, strict=True):
-        tests = (f"({a} == {_text(label)})" for a, label in zip(code.labels, labels, strict=True))
-        statements.append(f"{'else if' if statements else 'if'} ({' .and. '.join(tests)}) then")
-        statements += (f"  {c} = {_double(v)}" for c, v in zip(code.looked_up, values, strict=True))
-    return [*statements, "else", f"  {name} = {_double(math.nan)}", "  return", "end if"]
 
 
 def _text(label: str) -> str:
@@ -120,15 +123,5 @@ def declare(kind: str, names: Sequence[str]) -> list[str]:
 
 
 def _procedure(kind: str, name: str, signature: str, statements: list[str]) -> list[str]:
-    return [
-        *wrap(f"{kind} {name}{signature}", "  ", " &"),
-        *(line for statement in statements for line in wrap(statement, "    ", " &")),
-        f"  end {kind.split()[-1]} {name}",
-    ]
-
-
-def _double(value: float) -> str:
-    if not math.isfinite(value) or 0 < abs(value) < sys.float_info.min:  # these have no literal
-        return f"transfer({struct.unpack('q', struct.pack('d', value))[0]}_int64, 1d0)"
-    text = number(value)
-    return text.replace("e", "d") if "e" in text else text + "d0"
+    first = wrap([f"{kind} {name}{signature}"], "  ", " &")
+    return [*first, *wrap(statements, "    ", " &"), f"  end {kind.split()[-1]} {name}"]

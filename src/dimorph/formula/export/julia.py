@@ -1,11 +1,6 @@
 """A Julia function of numbers, which needs no package."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
-from functools import partial
-
-from dimorph.formula.export.code import Lookup, Names, Spelling, indented, spelled, write_code
+from dimorph.formula.export.code import Source, indented
 from dimorph.formula.export.reserved import JULIA_WORDS
 from dimorph.formula.operators import OPERATORS
 from dimorph.formula.tree import Node
@@ -25,27 +20,27 @@ _HELPERS = {
 }
 _FORMS = {op: f"real_{op}" for op in _HELPERS} | {"where": "({} ? {} : {} ? {} : NaN)"}
 _LABEL = "a -> string(a isa AbstractFloat && isinteger(a) ? BigInt(a) : a)"
-_double = partial(spelled, infinity="Inf", nan="NaN", point=".0")
 
 
-def to_julia(tree: Node, variables: Sequence[str], name: str, lookup: Lookup) -> str:
-    names = Names(name, {*JULIA_WORDS.split(), *OPERATORS, *_FORMS.values()})
-    table, spell = names.new(f"{name}_groups"), Spelling(_double, _FORMS)
-    code = write_code(tree, variables, lookup, names, spell)
-    lines = code.legend + [_FORMS[op] + _HELPERS[op] for op in _HELPERS if op in spell.called]
-    # This widens integers and Float32, and lets the numbers of automatic differentiation pass.
-    lines += [f"{used} = 1.0*{used}" for used in code.used]
-    if code.labels:
-        constants, labels = ", ".join(code.looked_up), ", ".join(code.labels)
-        lines.append(f"{constants}, = {table}[map({_LABEL}, ({labels},))]")
-    for statement in [*code.body.assignments(), f"return {code.body.result}"]:
-        lines.append(statement.replace("**", "^"))
-    source = f"function {name}({', '.join(code.arguments)})\n{indented(lines)}\nend\n"
-    rows = "".join(
-        f"    ({', '.join(map(_text, labels))},) => [{', '.join(map(_double, values))}],\n"
-        for labels, *values in zip(lookup.labels, *lookup.values, strict=True)
-    )
-    return f"{source}\nconst {table} = Dict([\n{rows}])\n" if rows else source
+class Julia(Source):
+    reserved = (*JULIA_WORDS.split(), *OPERATORS, *_FORMS.values())
+    suffixes, forms = ("groups",), _FORMS
+
+    def write(self, tree: Node) -> str:
+        result, table = self.expression(tree), f"{self.name}_groups"
+        lines = self.legend + [_FORMS[op] + _HELPERS[op] for op in _HELPERS if op in self.called]
+        # This widens integers and Float32, and lets the numbers of automatic differentiation pass.
+        lines += [f"{used} = 1.0*{used}" for used in self.used]
+        if self.labels:
+            constants, labels = ", ".join(self.looked_up), ", ".join(self.labels)
+            lines.append(f"{constants}, = {table}[map({_LABEL}, ({labels},))]")
+        lines += [line.replace("**", "^") for line in [*self.assignments(), f"return {result}"]]
+        source = f"function {self.name}({', '.join(self.arguments)})\n{indented(lines)}\nend\n"
+        rows = "".join(
+            f"    ({', '.join(map(_text, labels))},) => [{self.listed(values)}],\n"
+            for labels, *values in zip(self.lookup.labels, *self.lookup.values, strict=True)
+        )
+        return f"{source}\nconst {table} = Dict([\n{rows}])\n" if rows else source
 
 
 def _text(label: str) -> str:

@@ -1,13 +1,13 @@
 """MathML, which browsers typeset with no script or font to fetch."""
 
-from __future__ import annotations
-
+import re
 from collections.abc import Sequence
 from html import escape
 
 from dimorph.formula.export.typeset import Notation, typeset, typeset_definitions, typeset_names
-from dimorph.formula.tree import ZERO, Node, call
+from dimorph.formula.tree import Node
 
+_BREAKS = ("<mo>+", "<mo>−", "<mo>⋅", "<mo>,")
 _MATHML = Notation(
     forms={
         "number": "<mn>#1</mn>",
@@ -44,36 +44,11 @@ _MATHML = Notation(
 
 def to_mathml(tree: Node, variables: Sequence[str], target: str) -> str:
     """An equation with one <math> for each term and factor, so that a line can break there."""
-    # Each part is typeset beside a zero, which gives it its operator and its parentheses.
-    blank = "<mn>0</mn>"
-
-    def after_zero(op: str, node: Node) -> str:
-        return "<mspace/>" + typeset(call(op, ZERO, node), variables, _MATHML).removeprefix(blank)
-
-    def parts(op: str | None, term: Node) -> list[str]:
-        def write(node: Node) -> str:
-            if op:
-                return after_zero(op, node)
-            text = typeset(node, variables, _MATHML)
-            return _MATHML("()", text) if terms and node.op == "where" else text
-
-        first, factors = _chain(term, "*")
-        lead, tail = write(call("*", first, ZERO)), _MATHML("*", "", blank)
-        if not factors or not lead.endswith(tail):  # a signed term is in parentheses as a whole
-            return [write(term)]
-        return [lead.removesuffix(tail), *(after_zero(*factor) for factor in factors)]
-
-    first, terms = _chain(tree, "+", "-")
-    pieces = [typeset_names([target], _MATHML)[0] + "<mo>=</mo><mspace/>", *parts(None, first)]
-    pieces += [piece for term in terms for piece in parts(*term)]
-    pieces += typeset_definitions(tree, _MATHML)
+    right = typeset(tree, variables, _MATHML) + "".join(typeset_definitions(tree, _MATHML))
+    pieces, depth = [typeset_names([target], _MATHML)[0] + "<mo>=</mo><mspace/>", ""], 0
+    for tag in re.findall("<[^<]*", right):  # each with the text that follows it
+        if depth == 0 and tag in _BREAKS:
+            pieces.append("<mspace/>")  # which keeps the space before an operator
+        pieces[-1] += tag
+        depth += -1 if tag.startswith("</") else not tag.endswith("/>")
     return "<wbr>".join(f'<math displaystyle="true">{piece}</math>' for piece in pieces)
-
-
-def _chain(tree: Node, *ops: str) -> tuple[Node, list[tuple[str, Node]]]:
-    """The first operand of a sum or product, and each further one with its operator."""
-    rest = []
-    while tree.op in ops:
-        rest.append((tree.op, tree.args[1]))
-        tree = tree.args[0]
-    return tree, rest[::-1]

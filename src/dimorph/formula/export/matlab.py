@@ -1,13 +1,10 @@
 """A function file for MATLAB and Octave, for numbers or arrays."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
-from functools import partial
 from itertools import groupby
 
-from dimorph.formula.export.code import Lookup, Names, Spelling, spelled, wrap, write_code
+from dimorph.formula.export.code import Lookup, Names, Source, wrap
 from dimorph.formula.export.reserved import MATLAB_WORDS
 from dimorph.formula.operators import OPERATORS
 from dimorph.formula.tree import Node
@@ -52,8 +49,6 @@ c(a < 0 & ~isinf(a) & b ~= round(b)) = NaN;
 c(a == 1 | b == 0) = 1;""",
 }
 _FORMS = {op: f"real_{op}" for op in _HELPERS} | {"cbrt": "nthroot({}, 3)"}
-_RESERVED = {*MATLAB_WORDS.split(), *OPERATORS, *_FORMS.values()}
-_number = partial(spelled, infinity="Inf", nan="NaN")
 _LABEL_OF = """function a = label_of(a)
     if isnumeric(a)
         a = arrayfun(@mat2str, a, 'UniformOutput', false);
@@ -64,27 +59,32 @@ end
 """
 
 
-def to_matlab(tree: Node, variables: Sequence[str], name: str, lookup: Lookup) -> str:
-    names, spell = Names(name, _RESERVED), Spelling(_number, _FORMS)
-    finder = names.new(f"{name}_group")
-    code = write_code(tree, variables, lookup, names, spell, "    %")
-    output, result, group = names.new("value"), code.body.result, code.group
-    if code.numbers and code.is_constant:
-        result = f"{result}*ones(size({code.numbers[0]}))"
-    statements, functions = [f"{used} = double({used});" for used in code.used], []
-    if code.labels:
-        statements.append(f"{group} = {finder}({', '.join(code.labels)});")
-        functions += [_group_function(finder, lookup), _LABEL_OF]
-    for constant, row in zip(code.looked_up, lookup.values, strict=True):
-        statements.append(f"{constant} = [{', '.join(map(_number, row))}];")
-        statements.append(f"{constant} = reshape({constant}({group}), size({group}));")
-    for statement in [*code.body.assignments("{} = {};"), f"{output} = {result};"]:
-        statements.append(statement.replace("**", ".^").replace("*", ".*").replace("/", "./"))
-    for op, helper in _HELPERS.items():
-        if op in spell.called:
-            taken = ["first", "a", "second", "b"] if op == "where" else "ab"[: OPERATORS[op].arity]
-            functions.append(_function("c", _FORMS[op], taken, helper.splitlines()))
-    return "\n".join([_function(output, name, code.arguments, statements, code.legend), *functions])
+class Matlab(Source):
+    reserved = (*MATLAB_WORDS.split(), *OPERATORS, *_FORMS.values())
+    suffixes, forms = ("group",), _FORMS
+    point, comment = "", "    %"
+
+    def write(self, tree: Node) -> str:
+        result, output, group = self.expression(tree), self.names.new("value"), self.group
+        if self.numbers and not (self.used or self.labels):
+            result = f"{result}*ones(size({self.numbers[0]}))"
+        statements, functions = [f"{used} = double({used});" for used in self.used], []
+        if self.labels:
+            statements.append(f"{group} = {self.name}_group({', '.join(self.labels)});")
+            functions += [_group_function(f"{self.name}_group", self.lookup), _LABEL_OF]
+        for constant, row in zip(self.looked_up, self.lookup.values, strict=True):
+            statements.append(f"{constant} = [{self.listed(row)}];")
+            statements.append(f"{constant} = reshape({constant}({group}), size({group}));")
+        for statement in [*self.assignments("{} = {};"), f"{output} = {result};"]:
+            statements.append(statement.replace("**", ".^").replace("*", ".*").replace("/", "./"))
+        for op, helper in _HELPERS.items():
+            if op in self.called:
+                taken = (
+                    ["first", "a", "second", "b"] if op == "where" else "ab"[: OPERATORS[op].arity]
+                )
+                functions.append(_function("c", _FORMS[op], taken, helper.splitlines()))
+        first = _function(output, self.name, self.arguments, statements, self.legend)
+        return "\n".join([first, *functions])
 
 
 def as_one_file(name: str, calls: Mapping[str, Sequence[str]], sources: Sequence[str]) -> str:
@@ -92,7 +92,7 @@ def as_one_file(name: str, calls: Mapping[str, Sequence[str]], sources: Sequence
 
     `calls` has those functions, each with its columns.
     """
-    names = Names(name, {*_RESERVED, *calls})
+    names = Names(name, [*Matlab.reserved, *calls])
     columns = list(dict.fromkeys(column for row in calls.values() for column in row))
     arguments = dict(zip(columns, names.arguments(columns), strict=True))
     outputs = [names.new(f"value{k + 1}") for k in range(len(calls))]
@@ -141,6 +141,5 @@ def _function(
     statements: Sequence[str],
     comments: Sequence[str] = (),
 ) -> str:
-    lines = [*wrap(f"function {output} = {name}({', '.join(arguments)})", "", " ..."), *comments]
-    lines += [line for statement in statements for line in wrap(statement, "    ", " ...")]
-    return "\n".join([*lines, "end", ""])
+    first = wrap([f"function {output} = {name}({', '.join(arguments)})"], "", " ...")
+    return "\n".join([*first, *comments, *wrap(statements, "    ", " ..."), "end", ""])

@@ -1,25 +1,14 @@
 """A Python function on NumPy, for numbers or arrays."""
 
-from __future__ import annotations
-
 import keyword
-import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable
 
-from dimorph.formula.export.code import (
-    FunctionCode,
-    Lookup,
-    Names,
-    Spelling,
-    indented,
-    spelled,
-    write_code,
-)
+from dimorph.errors import InputError
+from dimorph.formula.export.code import Source, indented
 from dimorph.formula.operators import OPERATORS
 from dimorph.formula.tree import Node
 
-RESERVED = frozenset([*keyword.kwlist, "np", "math", "erf"])
-
+_BUILT_INS = ("float", "int", "isinstance", "map", "object", "str", "tuple")  # that this needs
 _GROUP_FUNCTION = '''
 
 def {name}_group(*columns):
@@ -36,65 +25,55 @@ def {name}_group(*columns):
 '''
 
 
-def spelling(module: str, forms: Mapping[str, str]) -> Spelling:
-    """For NumPy, or a library that differs from it in these forms."""
-
-    def number(value: float) -> str:
-        return re.sub("^-0$", "-0.0", spelled(value, f"{module}.inf", f"{module}.nan"))
-
-    usual = {op.name: f"{module}.{op.function.__name__}" for op in OPERATORS.values()}
-    usual |= {"square": "square", "cube": "cube", "pow": "**"}
-    usual["where"] = f"{module}.where({{}}, {{}}, {module}.where({{}}, {{}}, {module}.nan))"
-    return Spelling(number, {**usual, **forms})
+def forms_in(module: str) -> dict[str, str]:
+    """For NumPy, or a library that has its names."""
+    return {op.name: f"{module}.{op.function.__name__}" for op in OPERATORS.values()} | {
+        "square": "square",
+        "cube": "cube",
+        "pow": "**",
+        "where": f"{module}.where({{}}, {{}}, {module}.where({{}}, {{}}, {module}.nan))",
+    }
 
 
-spell = spelling("np", {"erf": "erf"})  # NumPy has none
-
-
-def to_python(tree: Node, variables: Sequence[str], name: str, lookup: Lookup) -> str:
-    code = write_code(tree, variables, lookup, names_for(name, RESERVED, lookup), spell)
-    tables = [
-        f"np.array([{', '.join(map(spell.number, row))}], dtype=np.float64)"
-        for row in lookup.values
-    ]
+class Python(Source):
+    reserved: Collection[str] = (*keyword.kwlist, "np", "math", "erf")
+    suffixes = ("group",)
+    forms = forms_in("np") | {"erf": "erf"}  # NumPy has none
+    infinity, nan, point = "np.inf", "np.nan", ""
     # Python's own numbers would raise on 1/0, turn complex on (-1)**0.5, or stay integers.
-    cast, full = (
-        "np.asarray({}, dtype=np.float64)",
-        "np.full(np.shape({}), {}, dtype=np.float64)[()]",
-    )
-    lines = statements(name, code, cast, full, tables)
-    return python_file(name, code.arguments, lines) + group_function(name, lookup)
+    cast = "np.asarray({}, dtype=np.float64)"
+    full = "np.full(np.shape({}), {}, dtype=np.float64)[()]"  # gives a constant an argument's shape
 
+    def number(self, value: float) -> str:
+        text = super().number(value)
+        return "-0.0" if text == "-0" else text
 
-def names_for(name: str, reserved: Collection[str], lookup: Lookup) -> Names:
-    """A column may hide a built-in that `group_function` needs, but the function may not."""
-    hidden = {name} & {"float", "int", "isinstance", "map", "object", "str", "tuple"}
-    return Names(name, {*reserved, "np", f"{name}_group", *hidden} if lookup.columns else reserved)
+    def write(self, tree: Node) -> str:
+        tables = (f"np.array([{self.listed(row)}], dtype=np.float64)" for row in self.lookup.values)
+        return self.file(self.arguments, self.statements(tree, tables)) + self.group_function()
 
+    def statements(self, tree: Node, tables: Iterable[str]) -> list[str]:
+        result = self.expression(tree)
+        lines = self.legend + [f"{used} = {self.cast.format(used)}" for used in self.used]
+        if self.labels:
+            lines.append(f"{self.group} = {self.name}_group({', '.join(self.labels)})")
+            lines += (
+                f"{c} = {t}[{self.group}]" for c, t in zip(self.looked_up, tables, strict=True)
+            )
+        elif not self.used:
+            result = self.full.format([*self.numbers, 1][0], result)
+        return [*lines, *self.assignments(), f"return {result}"]
 
-def statements(
-    name: str, code: FunctionCode, cast: str, full: str, tables: Sequence[str]
-) -> list[str]:
-    """The format `cast` makes an array of an argument, and `full` gives a constant its shape."""
-    lines = code.legend + [f"{used} = {cast.format(used)}" for used in code.used]
-    if code.labels:
-        lines.append(f"{code.group} = {name}_group({', '.join(code.labels)})")
-    lines += [
-        f"{c} = {table}[{code.group}]" for c, table in zip(code.looked_up, tables, strict=True)
-    ]
-    result = code.body.result
-    if code.is_constant:
-        result = full.format([*code.numbers, 1][0], result)
-    return [*lines, *code.body.assignments(), f"return {result}"]
+    def group_function(self) -> str:
+        if self.labels and self.name in _BUILT_INS:
+            raise InputError(f"{self.name!r} cannot name a function: the language reserves it")
+        groups = indented(
+            (f"{(*labels,)!r}: {k}," for k, labels in enumerate(self.lookup.labels)), 2
+        )
+        return groups and _GROUP_FUNCTION.format(name=self.name, groups=groups)
 
-
-def group_function(name: str, lookup: Lookup) -> str:
-    groups = indented((f"{(*labels,)!r}: {k}," for k, labels in enumerate(lookup.labels)), 2)
-    return groups and _GROUP_FUNCTION.format(name=name, groups=groups)
-
-
-def python_file(name: str, arguments: Sequence[str], lines: list[str]) -> str:
-    head = "import numpy as np\n"
-    if any(re.search(r"\berf\(", line) for line in lines if not line.startswith("#")):
-        head = f"import math\n\n{head}\nerf = np.vectorize(math.erf, otypes=[np.float64])\n"
-    return f"{head}\n\ndef {name}({', '.join(arguments)}):\n{indented(lines)}\n"
+    def file(self, arguments: list[str], lines: list[str]) -> str:
+        head = "import numpy as np\n"
+        if "erf" in self.called:
+            head = f"import math\n\n{head}\nerf = np.vectorize(math.erf, otypes=[np.float64])\n"
+        return f"{head}\n\ndef {self.name}({', '.join(arguments)}):\n{indented(lines)}\n"

@@ -8,9 +8,8 @@ from typing import NamedTuple
 
 from dimorph.formula.export import excel, fortran, matlab
 from dimorph.formula.export.code import MAX_NAME, Names, identifier
-from dimorph.formula.export.latex import to_latex
+from dimorph.formula.export.latex import name_in_latex
 from dimorph.formula.text import quoted
-from dimorph.formula.tree import variable
 
 _HELPERS = "constants|groups?|max|min|same|sign|values"
 
@@ -34,7 +33,7 @@ def export_several(outputs: Mapping[str, Output], language: str, name: str) -> s
     if language == "text":
         return "\n".join(f"{quoted(target)} = {source}" for target, source in pairs)
     if language == "latex":
-        return " \\\\\n".join(f"{to_latex(variable(0), [t])} = {source}" for t, source in pairs)
+        return " \\\\\n".join(f"{name_in_latex(t)} = {source}" for t, source in pairs)
     if language == "excel":  # pasted into row 2, they fill neighbouring cells
         columns = list(dict.fromkeys(c for output in outputs.values() for c in output.columns))
         return "\t".join(

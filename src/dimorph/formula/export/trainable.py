@@ -1,15 +1,11 @@
 """A PyTorch module and a JAX function, whose constants are one array that can be trained."""
 
-from __future__ import annotations
-
-import keyword
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping
 
 from dimorph.formula.evaluate import expanded
-from dimorph.formula.export import python
-from dimorph.formula.export.code import ONCE, Lookup, fold_constants, indented, write_code
+from dimorph.formula.export.code import ONCE, fold_constants, indented
+from dimorph.formula.export.python import Python, forms_in
 from dimorph.formula.operators import OPERATORS
 from dimorph.formula.tree import (
     CONSTANT,
@@ -31,39 +27,64 @@ _MAX_NODES = 100_000  # with the user's operators written out
 _BRANCHES = {"if_true": "only({} != 0, {})", "if_false": "only({} == 0, {})"}
 
 
-class _Library(NamedTuple):
-    module: str
+class _Trainable(Python):
     array: str  # that holds the constants
-    reserved: str
-    forms: dict[str, str]
-    helpers: dict[str, str]  # local functions, by the operator that needs them
-    cast: str
-    full: str
-    file: str
+    holder: str  # the format of the name of the class or the array that is outside the function
+    helpers: Mapping[str, str]  # local functions, by the operator that needs them
+    template: str
+
+    def write(self, tree: Node) -> str:
+        holder = self.holder.format(name=self.name, Name=self.name[0].upper() + self.name[1:])
+        tree, values = _opened(tree, len(self.inputs))
+        self.inputs += (f"{self.array}[{k}]" for k in range(len(values)))
+        tables = []
+        for row in self.lookup.values:
+            tables.append(f"{self.array}[{len(values)}:{len(values) + len(row)}]")
+            values += row
+        holder, statements = self.names.new(holder), self.statements(_masked(tree), tables)
+        called = {op.replace("if_false", "if_true") for op in self.called}
+        lines = [helper for op, helper in self.helpers.items() if op in called] + statements
+        source = self.template.format(
+            name=self.name,
+            holder=holder,
+            values=values,
+            numpy="import numpy as np\n" if self.labels else "",
+            arguments=", ".join(self.arguments),
+            comma=", " if self.arguments else "",
+            function=indented(lines),
+            method=indented(lines, 2),
+        )
+        return source + self.group_function()
 
 
-_TORCH = _Library(
-    module="torch",
-    array="c",
-    reserved="torch self super c tensor cbrt sign only",
-    forms={op: f"torch.{op}" for op in OPERATORS}
-    | {"square": "square", "cube": "cube", "pow": "**", "cbrt": "cbrt", "sign": "sign"}
-    | {
-        "min": "torch.minimum(tensor({}), tensor({}))",
-        "max": "torch.maximum(tensor({}), tensor({}))",
-        "mod": "torch.remainder(tensor({}), tensor({}))",
-        "where": "torch.where({}, {}, torch.where({}, {}, tensor(torch.nan)))",
-    },
-    helpers={
+class Torch(_Trainable):
+    array, holder, infinity, nan = "c", "{Name}Module", "torch.inf", "torch.nan"
+    reserved = (*Python.reserved, "torch", "self", "super", "c", "tensor", "cbrt", "sign", "only")
+    forms = (
+        {op: f"torch.{op}" for op in OPERATORS}
+        | _BRANCHES
+        | {
+            "square": "square",
+            "cube": "cube",
+            "pow": "**",
+            "cbrt": "cbrt",
+            "sign": "sign",
+            "min": "torch.minimum(tensor({}), tensor({}))",
+            "max": "torch.maximum(tensor({}), tensor({}))",
+            "mod": "torch.remainder(tensor({}), tensor({}))",
+            "where": "torch.where({}, {}, torch.where({}, {}, tensor(torch.nan)))",
+        }
+    )
+    helpers: Mapping[str, str] = {
         "cbrt": "def cbrt(a):\n    return a.sign()*a.abs()**(1/3)\n",
         "sign": "def sign(a):  # torch.sign makes 0 of a NaN\n"
         "    return torch.where(a.isnan(), a, a.sign())\n",
         "if_true": "def only(rows, a):  # the other rows pass no gradient back\n"
         "    return torch.where(rows, a, a.detach())\n",
-    },
-    cast="tensor({})",
-    full="tensor({1})*torch.ones_like(tensor({0}))",
-    file="""\
+    }
+    cast = "tensor({})"
+    full = "tensor({1})*torch.ones_like(tensor({0}))"
+    template = """\
 {numpy}import torch
 
 
@@ -83,22 +104,22 @@ class {holder}(torch.nn.Module):
 
 
 {name} = {holder}()
-""",
-)
-_JAX = _Library(
-    module="jnp",
-    array="constants",
-    reserved="jax jnp constants sign only",
-    forms={"erf": "jax.lax.erf", "sign": "sign"},
-    helpers={
+"""
+
+
+class Jax(_Trainable):
+    array, holder, infinity, nan = "constants", "{name}_constants", "jnp.inf", "jnp.nan"
+    reserved = (*Python.reserved, "jax", "jnp", "constants", "sign", "only")
+    forms = forms_in("jnp") | _BRANCHES | {"erf": "jax.lax.erf", "sign": "sign"}
+    helpers: Mapping[str, str] = {
         "sign": "def sign(a):  # jnp.sign keeps the sign of -0.0\n"
         "    return jnp.where(a == 0, 0.0, jnp.sign(a))\n",
         "if_true": "def only(rows, a):  # the other rows pass no gradient back\n"
         "    return jnp.where(rows, a, jax.lax.stop_gradient(a))\n",
-    },
-    cast="jnp.asarray({}, dtype=jnp.float64)",
-    full="jnp.full(jnp.asarray({}).shape, {}, dtype=jnp.float64)",
-    file="""\
+    }
+    cast = "jnp.asarray({}, dtype=jnp.float64)"
+    full = "jnp.full(jnp.asarray({}).shape, {}, dtype=jnp.float64)"
+    template = """\
 import jax
 import jax.numpy as jnp
 {numpy}
@@ -110,44 +131,7 @@ jax.config.update("jax_enable_x64", True)  # else JAX rounds to single precision
 def {name}({arguments}{comma}constants={holder}):
     constants = jnp.asarray(constants, dtype=jnp.float64)
 {function}
-""",
-)
-
-
-def to_torch(tree: Node, variables: Sequence[str], name: str, lookup: Lookup) -> str:
-    return _write(_TORCH, f"{name[:1].upper()}{name[1:]}Module", tree, variables, name, lookup)
-
-
-def to_jax(tree: Node, variables: Sequence[str], name: str, lookup: Lookup) -> str:
-    return _write(_JAX, f"{name}_constants", tree, variables, name, lookup)
-
-
-def _write(
-    library: _Library, holder: str, tree: Node, variables: Sequence[str], name: str, lookup: Lookup
-) -> str:
-    """`holder` names the class or the array that holds the constants."""
-    names = python.names_for(name, [*keyword.kwlist, *library.reserved.split()], lookup)
-    holder, spell = names.new(holder), python.spelling(library.module, library.forms | _BRANCHES)
-    tree, values = _opened(tree, len(variables) + len(lookup.names))
-    parameters, tables = [f"{library.array}[{k}]" for k in range(len(values))], []
-    for row in lookup.values:
-        tables.append(f"{library.array}[{len(values)}:{len(values) + len(row)}]")
-        values += row
-    code = write_code(_masked(tree), variables, lookup, names, spell, "#", parameters)
-    called = {"if_true" if op == "if_false" else op for op in spell.called}
-    lines = [helper for op, helper in library.helpers.items() if op in called]
-    lines += python.statements(name, code, library.cast, library.full, tables)
-    source = library.file.format(
-        name=name,
-        holder=holder,
-        values=values,
-        numpy="import numpy as np\n" if code.labels else "",
-        arguments=", ".join(code.arguments),
-        comma=", " if code.arguments else "",
-        function=indented(lines),
-        method=indented(lines, 2),
-    )
-    return source + python.group_function(name, lookup)
+"""
 
 
 def _opened(tree: Node, first: int) -> tuple[Node, list[float]]:
