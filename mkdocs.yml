@@ -8,7 +8,7 @@ validation:
   unrecognized_links: warn
   anchors: warn
 exclude_docs: "*.py"
-hooks: [docs/commands_from_help.py]
+hooks: [docs/generated.py]
 markdown_extensions: [toc: {permalink: true}]
 plugins:
   - search

@@ -1,20 +1,23 @@
-"""A hook for MkDocs, which puts each command's --help into the page that asks for it."""
+"""A hook for MkDocs, which fills in each command's --help and the README's comparison."""
 
 import html
 import inspect
 from itertools import groupby
+from pathlib import Path
 
 import typer.main
 
 from dimorph.cli.main import app
 
-MARK = "<!-- the commands -->"
+README = Path(__file__).parents[1] / "README.md"
 
 
 def on_page_markdown(markdown, **_):
-    if MARK not in markdown:
-        return markdown
-    return markdown.replace(MARK, "\n".join(sections("dimorph", typer.main.get_command(app))))
+    commands = "\n".join(sections("dimorph", typer.main.get_command(app)))
+    comparison = README.read_text(encoding="utf-8").split("## How it compares")[1].split("\n## ")[0]
+    table = "\n".join(line for line in comparison.splitlines() if line.startswith("|"))
+    markdown = markdown.replace("<!-- the comparison -->", table)
+    return markdown.replace("<!-- the commands -->", commands)
 
 
 def sections(name, command):
