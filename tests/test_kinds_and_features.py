@@ -199,14 +199,11 @@ REFUSED = {
     (Solver, units): "no rows",
     (Solver, intervals): "no rows",
 }
-PENDING = {(Dynamics, groups), (Dynamics, intervals)}
 
 
 @pytest.mark.parametrize("feature", [groups, template, units, limits, intervals, resume, export])
 @pytest.mark.parametrize("kind", [Table, Outputs, Classifier, Basis, Dynamics, Solver])
 def test_a_feature_works_or_is_refused_with_a_reason(kind, feature):
-    if (kind, feature) in PENDING:
-        pytest.xfail()
     if reason := REFUSED.get((kind, feature)):
         with pytest.raises(InputError, match=reason):
             feature(kind)

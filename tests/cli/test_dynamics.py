@@ -40,7 +40,10 @@ def test_from_files_to_a_model_a_report_exports_and_a_simulation(dimorph):
     assert rates["dB/dt_predicted"][0] == pytest.approx(6.3, rel=0.01)
     Path("late.csv").write_text("time [s],A,B\n0,10,\n1,2,3\n")
     assert "line 2 starts a run" in dimorph("predict model.json late.csv", status=2).err
-    assert "takes no" in dimorph("predict model.json new.csv --interval 0.9", status=2).err
+    band = pd.read_csv(io.StringIO(dimorph("predict model.json new.csv --interval 0.9").out))
+    assert ((band.A_high - band.A_low) / band.A_predicted).tolist() == pytest.approx(
+        [0.017] * 4, rel=0.3
+    )
 
 
 def test_runs_in_one_file_with_gaps(dimorph):
@@ -80,3 +83,32 @@ def test_each_run_is_predicted_from_its_own_start(dimorph, shift):
     dimorph(f"dynamics r.csv --group run {QUICK} --out model.json")
     table = pd.read_csv(io.StringIO(dimorph("predict model.json r.csv").out))
     assert table.A_predicted.tolist() == pytest.approx(table.A.tolist(), rel=0.03)
+
+
+def test_hidden_states_constants_by_run_and_resuming(dimorph):
+    t, rng = np.array([0, 0.5, 1, 2, 4, 7, 12, 24]), np.random.default_rng(0)
+    runs = {"ann": (4.0, 0.7), "bob": (5.0, 1.9), "eve": (3.0, 1.2)}
+    rows = [
+        (name, dose, time, 2 * dose * k / (k - 0.1) * (np.exp(-0.1 * time) - np.exp(-k * time)))
+        for name, (dose, k) in runs.items()
+        for time in t
+    ]
+    table = pd.DataFrame(rows, columns=["who", "dose", "t", "C"])
+    table.assign(C=table.C + rng.normal(0, 0.03, len(table))).to_csv("levels.csv", index=False)
+    template = "--template A'=-ka*A;C'=ka*A/V-ke*C;A(0)=dose;C(0)=0"
+    line = f"dynamics levels.csv --inputs dose {QUICK} --out model.json"
+    shown = dimorph(f"{line} {template} --derive half=log(2)/ke --report page.html").out
+    assert re.search(r"ka +bob +1\.[89]", shown) and re.search(r"half +[67]\.\d", shown)
+    assert "A over time" in Path("page.html").read_text(encoding="utf-8")
+    assert "Resuming" in dimorph(f"{line} --resume").err
+
+    table[table.t > 1].drop(columns="C").to_csv("later.csv", index=False)
+    later = pd.read_csv(io.StringIO(dimorph("predict model.json later.csv").out))
+    assert later.C_predicted.tolist() == pytest.approx(table.C[table.t > 1].tolist(), rel=0.03)
+
+
+def test_what_does_not_fit_is_no_finding(dimorph):
+    steps = np.random.default_rng(0).normal(size=(40, 2))
+    pd.DataFrame(steps, columns=["x", "y"]).to_csv("noise.csv", index_label="t")
+    shown = dimorph(f"dynamics noise.csv {QUICK}").out
+    assert "Nothing fits" in shown and "dx/dt" not in shown and "%" not in shown

@@ -9,6 +9,7 @@ from dimorph.dynamics.fitting import SystemFitter
 from dimorph.dynamics.likelihood import VARIANCE_COSTS, whitened
 from dimorph.dynamics.series import Series, names_for
 from dimorph.dynamics.space import SystemSpace, keyed
+from dimorph.kernels import integration
 from dimorph.options import Options
 
 NAMES = names_for(["x", "y"])
@@ -16,9 +17,9 @@ NAMES = names_for(["x", "y"])
 
 def prepared(runs, *texts, names=NAMES):
     series = Series.of(names, runs)
-    space = SystemSpace(series, Options())
+    space = SystemSpace(series, Options(max_size=50), "")
     trees = [Formula.parse(text, names.variables).tree for text in texts]
-    return SystemFitter(space, series), keyed(space.candidate(trees))
+    return SystemFitter(space, space.series), keyed(space.candidate(trees))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -74,15 +75,37 @@ def test_paths_and_their_slopes_agree_with_scipy(path_of):
 
     runs = [(t, np.c_[exact(0.3), u])] * 2
     fitter, candidate = prepared(runs, "y", "u - sin(x) - 0.3*y", names=names)
-    simulated = fitter.filter.simulated(candidate.args, np.array([[2.0, 0.0]] * 2))
+    simulated = fitter.filter.simulated(fitter.run(candidate, np.array([[1e-16, 0, 0, 0]] * 2)))
     assert simulated == pytest.approx(np.vstack([exact(0.3)] * 2), abs=1e-6)
     slopes = fitter.run(candidate, np.array([[1e-10, 0, 0, 0]] * 2)).trace.slopes
     assert slopes[1, :, 2] == pytest.approx((exact(0.3003) - exact(0.3))[1] * 1000, rel=0.01)
 
 
-@pytest.mark.parametrize("rate", ["1.1e9*(y - x)", "1.1*exp(exp(9.1*x))", "log(-1.1 - x**2)"])
-def test_a_stiff_exploding_or_undefined_system_has_no_fit(rate):
+@pytest.mark.parametrize("rate", ["1.1*exp(exp(9.1*x))", "log(-1.1 - x**2)"])
+def test_an_exploding_or_undefined_system_has_no_fit(rate):
     t = np.linspace(0, 5, 30)
     fitter, candidate = prepared([(t, np.c_[2 + np.sin(t), np.cos(t)])], rate, "-x")
     with np.errstate(all="ignore"):
         assert fitter.fit(candidate, fitter.filter.first_variances) is None
+
+
+@pytest.mark.parametrize("speed", [3.1e2, 3.1e5, 3.1e9])
+def test_a_stiff_path_and_its_slopes_agree_with_the_matrix_exponential(speed):
+    def exact(slow):
+        return np.array([expm(np.array([[-speed, speed], [-slow, 0]]) * u) @ [1, 1] for u in t])
+
+    t = np.linspace(0, 5, 11)
+    fitter, candidate = prepared([(t, exact(0.7))], f"{speed}*(y - x)", "-0.7*x")
+    found = fitter.run(candidate, np.array([[1e-10, 0, 0, 0]] * 2))
+    assert fitter.filter.simulated(found) == pytest.approx(exact(0.7), abs=2e-5)
+    assert found.trace.slopes[1, :, 3] == pytest.approx(
+        (exact(0.7007) - exact(0.7))[1] * 1e3, rel=0.01
+    )
+
+
+def test_the_implicit_method_has_order_three():
+    """The conditions of Hairer and Wanner (1996, table IV.7.1)."""
+    alpha, weights = np.array(integration._IMPLICIT[:4]), np.array(integration._IMPLICIT[4])
+    beta, one = alpha + integration._GAMMAS, np.ones(4)
+    sums = [one, beta @ one, (alpha @ one) ** 2, beta @ beta @ one]
+    assert np.array(sums) @ weights == pytest.approx([1, 1 / 2, 1 / 3, 1 / 6], abs=1e-13)

@@ -41,7 +41,7 @@ def test_it_finds_the_equations_the_noise_and_the_start(fitted, path_of):
     constants = fitted.constants_
     assert (abs(constants.value - [1.1, 0.43, 0.13, 0.7]) < 4 * constants.standard_error).all()
     assert (constants.standard_error < 0.02 * constants.value).all()
-    assert fitted.rivals_.probability.sum() == pytest.approx(1)
+    assert 0.8 < fitted.rivals_.probability[0] <= fitted.rivals_.probability.sum() < 1
     assert fitted.rivals_.formulas[0] == fitted.formulas_
 
 
@@ -129,7 +129,9 @@ def test_a_known_input_with_a_short_pulse(path_of):
 
 def test_noise_alone_gives_no_equation():
     steps = np.random.default_rng(0).normal(size=(80, 2))
-    system = DynamicsRegressor(**QUICK).fit(T, np.c_[steps[:, 0], steps[:, 1].cumsum()])
+    with pytest.warns(UserWarning, match="Nothing fits"):
+        system = DynamicsRegressor(**QUICK).fit(T, np.c_[steps[:, 0], steps[:, 1].cumsum()])
+    assert not system.fits_ and system.rivals_.probability[0] < 0.1
     assert [str(formula) for formula in system.formulas_] == ["0", "0"]
     assert [str(drift) == "none" for drift in system.drift_] == [True, False]
 
@@ -177,7 +179,7 @@ def test_a_path_that_blows_up_ends_in_nan(path_of):
     ("t", "states", "options", "cause"),
     [
         (T[::-1], GRID[:1].repeat(80, 0), {}, "row 1: times must rise"),
-        (np.r_[T[:49], T[48]], GRID, {}, "row 49: times must rise"),
+        (np.r_[T[:49], T[47]], GRID, {}, "row 49: times must rise"),
         (np.r_[T[:49], np.nan], GRID, {}, "time is missing"),
         (T[:5], GRID[:5], {}, "too few points"),
         (T[:50], GRID * [1, np.nan], {}, "'x1' has 0"),

@@ -2,13 +2,15 @@ import numpy as np
 import pytest
 
 from dimorph import Formula
-from dimorph.model.simulation import path_of as simulated
+from dimorph.model.simulation import Simulation
 
 
 def path(texts, start, t):
     rates = [Formula.parse(text, ["x", "v"][: len(texts)]).tree for text in texts]
     t, start = np.array(t, float), np.array(start, float)
-    return simulated(rates, start, np.where(start, abs(start), 1.0), t, np.zeros((len(t), 0)))
+    return Simulation(rates, 0, start, np.zeros(0), np.where(start, abs(start), 1.0)).path(
+        t, np.zeros((len(t), 0))
+    )
 
 
 def test_hundreds_of_periods_between_two_times():

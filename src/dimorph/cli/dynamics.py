@@ -39,17 +39,27 @@ def dynamics(
     seed: common.Seed = None,
     operators: common.Operators = None,
     max_size: common.MaxSize = None,
+    loss: Annotated[
+        str | None, known_option("--loss", "mse gives plain least squares. Default: auto.", "NAME")
+    ] = None,
     jobs: common.Jobs = -1,
     templates: Annotated[
         list[str] | None,
-        known_option("--template", "Such as 'dA/dt = -r(A); dB/dt = 2*r(A)'.", "EQUATIONS"),
+        known_option(
+            "--template",
+            "Such as 'dA/dt = -k*A; dB/dt = f(A, B); A(0) = 2; A(12) += D'.",
+            "EQUATIONS",
+        ),
     ] = None,
     constraints: Annotated[
         list[str] | None,
-        known_option("--constraint", "Such as 'r > 0' or 'size <= 9'. May be repeated.", "LIMIT"),
+        known_option(
+            "--constraint", "Such as 'r > 0', 'size <= 9' or 'k by run'. May be repeated.", "LIMIT"
+        ),
     ] = None,
     units: Annotated[bool, known_option("--units", "Obey the units in the header.")] = False,
     out: Annotated[Path | None, common.results_option("--out", "Save the model.", "FILE")] = None,
+    derive: common.Derive = None,
     resume: common.Resume = False,
     reports: common.Reports = None,
     force: common.Force = False,
@@ -64,6 +74,8 @@ def dynamics(
     from dimorph.cli.running import deliver, previous_model, run_search, search_options
     from dimorph.io.overwriting import ANYTHING, MODEL, REPORT, check_outputs
     from dimorph.io.table import ReadOptions, read_table
+    from dimorph.model.derived import PROFILE_LEVEL
+    from dimorph.report.estimates import named_quantities
     from dimorph.report.system_findings import system_findings
 
     outputs = [(out, ANYTHING if resume else MODEL), *((path, REPORT) for path in reports or ())]
@@ -72,15 +84,25 @@ def dynamics(
     given: dict[str, Any] = {"template": "; ".join(templates or ()) or None, "seed": seed}
     given |= {"time_limit": time_limit, "max_evaluations": max_evaluations, "max_size": max_size}
     options = search_options(
-        previous, None, units=units or None, operators=operators, constraints=constraints, **given
+        previous,
+        None,
+        units=units or None,
+        loss=loss,
+        operators=operators,
+        constraints=constraints,
+        **given,
     )
     reading = ReadOptions(sheet, separator, decimal, header, encoding)
     tables = [read_table(file, reading) for file in files]
     series, notes = _series(tables, time, columns or (), inputs or (), ignore or (), group or ())
     result = run_search(series, options, jobs, None, previous, out, notes)
-    assert result.system
-    findings = system_findings(result, series.courses(result.system), notes)
-    deliver(result, [findings], as_json, out, *reports or ())
+    system, derived = result.system, []
+    assert system
+    try:
+        derived = named_quantities(lambda text: system.derive(text, PROFILE_LEVEL), derive or ())
+    finally:  # a slip in --derive must not cost the search
+        findings = system_findings(result, series.courses(system), notes, derived)
+        deliver(result, [findings], as_json, out, *reports or ())
 
 
 def _series(
@@ -95,7 +117,9 @@ def _series(
     import numpy as np
 
     from dimorph.dynamics.series import Series, names_for
+    from dimorph.formula.grouped import Groups
     from dimorph.io.grid import counted
+    from dimorph.io.labels import labels_of
     from dimorph.io.selection import find_column, find_columns
     from dimorph.io.time_series import run_columns, runs_in, time_column, times_in
     from dimorph.report.wording import listed
@@ -116,7 +140,7 @@ def _series(
     if not states:
         raise first.error(f"no column of numbers is left beside the time, {clock!r}")
     names, runs, origins = names_for(states, known, clock), [], []
-    groups: dict[str, None] = {}
+    labelled: list[dict[str, str]] = []
     for table in tables:
         if table.named != first.named or (not table.named and table.names != first.names):
             raise table.error(f"its columns are not laid out as those of {first.source}")
@@ -127,11 +151,15 @@ def _series(
         )
         find_columns(table, labels, "--group")  # every file must have them
         naming = run_columns(table, times, labels)
-        groups |= dict.fromkeys(column.name for column in naming)
+        texts = {column.name: labels_of(column) for column in naming}
         for rows in runs_in(table, times, naming):
             runs.append((times[rows], values[rows]))
+            labelled.append({name: text[rows[0]] for name, text in texts.items()})
             origins.append((f"{table.source}: {table.unit}", table.lines[rows]))
     series = Series.of(names, runs, lambda run, row: f"{origins[run][0]} {origins[run][1][row]}")
+    keys = [(*run.values(),) for run in labelled]
+    if labelled[0] and len({*keys}) == len(keys) and len({(*run,) for run in labelled}) == 1:
+        series = replace(series, groups=Groups((*labelled[0],), (*keys,)))
     use = f"Using {counted(len(series.times), 'row')} in {counted(len(runs), 'run')} to explain "
     use += f"{listed(states)} over {clock}" + (f", given {listed(known)}." if known else ".")
     notes = [
@@ -140,4 +168,4 @@ def _series(
     ]
     if gaps := int(np.isnan(series.states).sum()):
         notes.append(f"The states lack {counted(gaps, 'reading')}.")
-    return replace(series, named=first.named, groups=(*groups,)), notes
+    return replace(series, named=first.named), notes

@@ -14,7 +14,7 @@ from dimorph.errors import InputError
 
 # The options that have no meaning for a kind of model, with the reason.
 _REFUSED = {
-    "dynamics": ("interval suggest map", "a simulation follows from its start alone"),
+    "dynamics": ("suggest map", "a simulation follows from its start alone"),
     "closure": ("interval suggest columns", "a closure is limited, and its columns go by --map"),
     "classifier": ("interval map", "a classifier gives probabilities, and takes --columns"),
     "table": ("map", "only a closure's columns go by --map, and any other's by --columns"),
@@ -110,7 +110,7 @@ def predict(
     reading = ReadOptions(sheet, separator, decimal, header, encoding, every_row=True)
     table, added = read_table(file, reading), {}
     if result.system and is_simulation:
-        added = predictions.of_system(table, result.system, model.training)
+        added = predictions.of_system(table, result.system, model.training, interval)
     elif invert:
         added = predictions.inverted(table, model, 0.95 if interval is None else interval)
     elif result.kind == "closure":

@@ -13,6 +13,7 @@ from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
 from dimorph.formula.grouped import BLANK, GroupedFormula, label
 from dimorph.io.grid import places
+from dimorph.io.labels import labels_of
 from dimorph.io.selection import find_column, find_columns, labels_in, match_columns
 from dimorph.io.table import Table
 from dimorph.io.time_series import run_columns, runs_in, times_in
@@ -143,25 +144,62 @@ def classified(added: Columns, classes: Sequence[Any]) -> Columns:
     return columns | {"class_predicted": np.where(unknown, np.nan, names[likeliest(odds)])} | added
 
 
-def of_system(table: Table, system: Dynamics, training: Training) -> Columns:
-    """Each run from the states in its first row. One also begins wherever the time falls."""
-    names, d = system.names, len(system.names.states)
+def of_system(table: Table, system: Dynamics, training: Training, level: float | None) -> Columns:
+    """Each run from its first row or the template's starts. One begins where the time falls."""
+    names, regimen, d = system.names, system.regimen, len(system.names.states)
     times = times_in(table, find_column(table, names.time, "the time (--target gives a rate)"))
-    found = (find_column(table, name, "a state or input") for name in names.variables)
-    values = np.column_stack([table.numbers(column) for column in found])
-    paths = np.full((len(times), d), np.nan)
-    labelled = runs_in(table, times, run_columns(table, times, training.groups))
-    falls = (np.flatnonzero(np.diff(times[rows]) <= 0) + 1 for rows in labelled)
+    given = {*regimen.starts, *regimen.readings}
+    values = np.full((len(times), len(names.variables)), np.nan)
+    for j, name in enumerate(names.variables):
+        if name in table.names or not (j in given or name in names.rates):
+            column = find_column(table, name, "a state or input")
+            values[:, j] = column.values if column.kind == "empty" else table.numbers(column)
+    naming = run_columns(table, times, training.groups)
+    labelled = runs_in(table, times, naming)
+    falls = (np.flatnonzero(np.diff(times[rows]) < 0) + 1 for rows in labelled)
     runs = [run for pair in zip(labelled, falls, strict=True) for run in np.split(*pair)]
+    labels = {column.name: labels_of(column) for column in naming}
+    codes = np.broadcast_to(
+        system.runs.codes(labels, strict=False) if system.run_columns else -1, len(times)
+    )
+
+    found = np.full((3, len(times), d), np.nan)
     for rows in runs:
-        if not np.isfinite(values[rows[0]]).all():
-            place = f"{table.unit} {table.lines[rows[0]]}"
+        run, start, place = (
+            int(codes[rows[0]]),
+            values[rows[0], :d],
+            f"{table.unit} {table.lines[rows[0]]}",
+        )
+        start[[*given]] = 0.0
+        fitted = [
+            s
+            for s, piece in zip(system.starts, system.pieces, strict=False)
+            if piece[2] == run or not system.run_labels[1:]
+        ]
+        for j in (
+            j for j in range(d) if fitted and names.states[j] in {*names.rates} - {*table.names}
+        ):
+            start[j] = fitted[0][j]  # a velocity that is not read
+        if (
+            np.isnan(start).any()
+            or np.isnan(np.delete(values[rows, d:], regimen.amounts, 1)).all(axis=0).any()
+        ):
             raise table.error(f"{place} starts a run, so it needs every state and input")
-        paths[rows] = system.simulate(values[rows[0], :d], times[rows], values[rows, d:])
-    reached = dict(zip(names.variables, np.c_[paths, values[:, d:]].T, strict=True))
+        if system.differs and run < 0:
+            table.notes.append("A run that the fit did not see has the median constants.")
+        how: dict[str, Any] = {"run": run if run >= 0 else None, "anew": True}
+        found[0, rows] = system.simulate(start, times[rows], values[rows, d:], **how)
+        if level is not None:
+            found[1:, rows] = system.band(start, times[rows], values[rows, d:], level, True, **how)
+    reached = dict(zip(names.variables, np.c_[found[0], values[:, d:]].T, strict=True))
     table.notes.append(f"Runs simulated from their first row: {len(runs):,}.")
-    _remark(table, training, reached, np.isfinite(times), paths[:, 0])
-    return {f"{name}_predicted": reached[name] for name in names.states}
+    _remark(table, training, reached, np.isfinite(times), found[0, :, 0])
+    kinds = ("predicted",) if level is None else ("predicted", "low", "high")
+    return {
+        f"{name}_{kind}": found[k, :, j]
+        for j, name in enumerate(names.states)
+        for k, kind in enumerate(kinds)
+    }
 
 
 def of_closure(table: Table, model: Model, size: int | None, mapping: list[str]) -> Columns:

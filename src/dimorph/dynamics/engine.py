@@ -21,7 +21,7 @@ from dimorph.errors import InputError
 from dimorph.evolution.progress import Progress
 from dimorph.evolution.warm_up import load_kernels
 from dimorph.formula.serialization import Tree, written
-from dimorph.formula.text import expression
+from dimorph.formula.text import expression, quoted
 from dimorph.formula.tree import ZERO, call
 from dimorph.inference.evidence import Fit
 from dimorph.model.model import Run
@@ -37,6 +37,7 @@ FINALISTS = 4
 FINAL_PASSES = 240  # of the filter with no equations, which take as long as the last fit
 FINAL_SHARE = 0.25  # of the time limit, at most
 SPARE_SHARE, SPARE_SECONDS = 0.02, 0.1  # of that limit, and beyond it, for the summary
+ACCELERATION = "acceleration"
 
 _STATE = TypeAdapter(tuple[Count, list[list[Tree]]])  # the rounds, and the archive
 
@@ -48,11 +49,26 @@ def find_system(
     previous: Result | None = None,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Result:
-    space = SystemSpace(series, options)
+    spaces = [SystemSpace(series, options, str(options.template or ""))]
+    if (
+        len(series.names.states) == 1
+        and not (options.template or options.constraints)
+        and series.turns
+    ):
+        state, velocity = series.names.states[0], series.names.rates[0]
+        arguments = ", ".join(map(quoted, [state, velocity, *series.names.inputs]))
+        spaces.append(SystemSpace(series, options, f"{state}'' = {ACCELERATION}({arguments})"))
+    if previous and previous.system:
+        spaces = [space for space in spaces if space.names == previous.system.names]
+        if not spaces:
+            raise InputError("cannot resume with other states or inputs than the model's")
     load_kernels()  # Compiling is not on the clock: of the search, the proofs and the filter.
-    space.obeying(space.candidate(ZERO for _ in space.functions))
+    spaces[0].obeying(spaces[0].candidate(ZERO for _ in spaces[0].functions))
     with np.errstate(all="ignore"):
-        engine = SystemEngine(series, space, table_search, previous)
+        engines = [SystemEngine(space, table_search, previous) for space in spaces]
+        for engine in engines if engines[1:] else ():  # the order that begins better goes on
+            all(engine.search.has_time() for _ in engine.search.begin())
+        engine = min(engines, key=lambda engine: engine.search.least)
         try:
             return engine.result(engine.run(on_progress))
         except KeyboardInterrupt:
@@ -65,11 +81,12 @@ class SystemEngine:
     """A search with its clock and its budget."""
 
     def __init__(
-        self, series: Series, space: SystemSpace, table_search: TableSearch, previous: Result | None
+        self, space: SystemSpace, table_search: TableSearch, previous: Result | None
     ) -> None:
-        self.series, self.space, self.limit = series, space, space.options.time_limit or math.inf
+        series = space.series
+        self.space, self.limit = space, space.options.time_limit or math.inf
         share = min(1.0, FEW_STATES / len(series.names.states))
-        fitter = SystemFitter(space, series.thinned(int(SEARCHED_ROWS * share)))
+        fitter = SystemFitter(space, space.thinned(int(SEARCHED_ROWS * share)))
         fitter.filter.seconds_for_a_row()  # which compiles it
         self.started = time.perf_counter()
         row, final = FINAL_PASSES * fitter.filter.seconds_for_a_row(), FINAL_SHARE * self.limit
@@ -83,8 +100,6 @@ class SystemEngine:
 
     def _resume(self, previous: Result) -> None:
         search, columns = self.search, max([0, *self.space.arities])
-        if previous.models[0].training.variables != self.space.names.variables:
-            raise InputError("cannot resume with other states or inputs than the model's")
         if previous.options.get("template") != self.space.options.template:
             raise InputError("cannot resume with another template than the model's")
         try:
@@ -125,7 +140,8 @@ class SystemEngine:
                     search.evaluations / budget, (time.perf_counter() - self.started) / self.limit
                 )
                 rates = (
-                    expression(rate, space.names.variables) for rate in space.equations(best.tree)
+                    expression(rate, space.names.variables)
+                    for rate in space.equations(best.tree)[: len(space.names.rates)]
                 )
                 text = "; ".join(map("{} = {}".format, space.names.rates, rates))
                 spent, save = self._spent(""), partial(self.result, "running")
@@ -139,7 +155,7 @@ class SystemEngine:
         state = {"search": [self.search.rounds, [written(fit.tree.args) for fit in fits]]}
         if stop not in ("interrupt", "running"):
             fits, fitter = self._refitted(fits, fitter)
-        result = summary(fits, fitter, self.series, self._spent(stop))
+        result = summary(fits, fitter, self._spent(stop))
         first, *others = result.models
         return replace(result, models=(replace(first, state=state), *others))
 
@@ -149,7 +165,7 @@ class SystemEngine:
         spare = SPARE_SHARE * (self.space.options.time_limit or 0.0)
         end = max(self.started + self.limit - spare, time.perf_counter() + spare)
         fitter = SystemFitter(
-            self.space, self.series.thinned(self.rows) if more else seen.series, end, FINE
+            self.space, self.space.thinned(self.rows) if more else seen.series, end, FINE
         )
         final = SystemSearch(fitter, self.search.table_search)
         for fit in distinct(fits, self.space)[: FINALISTS if more else None]:

@@ -17,6 +17,7 @@ from dimorph.formula.tree import (
     columns_in,
     constant,
     free,
+    leaves,
     with_leaves,
 )
 from dimorph.inference.prior.forms import coincidences, prior
@@ -86,7 +87,8 @@ def system_prior(tree: Node, space: SystemSpace) -> tuple[float, str]:
             earlier.append(priced)
             factors.append(factor)
     degree = max((term.degree for term in earlier), default=0)
-    return cost + NOT_LINEAR * (degree > 1) + NOT_QUADRATIC * (degree > 2), repr(sorted(forms))
+    cost += NOT_LINEAR * (degree > 1) + NOT_QUADRATIC * (degree > 2)
+    return cost, repr([sorted(forms), [leaf.key for leaf in leaves(tree) if leaf.differs]])
 
 
 def _factor_cost(factor: Node, earlier: list[Node]) -> tuple[float, str]:

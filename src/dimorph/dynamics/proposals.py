@@ -11,14 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from dimorph.dynamics.prior import TERM, term_cost
-from dimorph.dynamics.space import sum_of
+from dimorph.dynamics.space import BY_RUN, sum_of
 from dimorph.dynamics.terms import SLIGHT, bent, nudged, products, shaped
 from dimorph.dynamics.weak_form import WeakForm
 from dimorph.formula.evaluate import evaluate
-from dimorph.formula.tree import Node, call, leaves
+from dimorph.formula.tree import ONE, Node, call, free, leaves
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.proposals.stepwise import LEAST_PIVOT, forward_selection
 from dimorph.inference.proposals.table import beyond, regress
+from dimorph.parameters.by_group import identity
 
 BEAM, BEST_OF_SIZE, MOST_TERMS, MOST_ADDED = 60, 3, 7, 2
 MOST_LEADS, BEST_LEADS = 150, 8  # terms with inner constants: those tried, and those proposed
@@ -50,7 +51,7 @@ class Regression:
     def __init__(self, weak: WeakForm, k: int, further: Sequence[Node] = ()) -> None:
         self.weak, self.calls, self.part = weak, [*weak.calls(k)], weak.tree.args[k]
         self.args, errors = self.calls[0][0], weak.now.errors
-        self.factors = {term: c.value for term, c in weak.space.terms(self.part, k).items()}
+        self.factors = weak.space.terms(self.part, k)
         self.terms = [*dict.fromkeys([*self.factors, *products(len(self.args)), *further])]
         self.present = range(len(self.factors))  # these three are places among the terms
         self.absent = range(len(self.factors), len(self.terms))
@@ -60,9 +61,10 @@ class Regression:
             self._columns(self.terms),
         )
 
-        weights = [*self.factors.values()] * self.columns.norms[self.present]
+        weights = [leaf.value for leaf in self.factors.values()] * self.columns.norms[self.present]
         self.whole = errors + weights @ self.columns.directions[self.present]  # to be explained
         moved = np.any([slopes.any(axis=0) for _, slopes in self.calls], axis=0)  # of the states
+        moved |= not weak.series.is_read.all()  # a hidden one moves the others
         self.rows = np.isfinite(weak.series.states[:, moved]).sum()
         self.squares = np.square(errors.reshape(-1, len(moved))[:, moved]).sum() + DISTINCT
         self.other_squares = errors @ errors - self.squares
@@ -86,7 +88,8 @@ class Regression:
     def _left(self, columns: np.ndarray, anew: bool) -> np.ndarray:
         """The columns and lastly their target, less what the constants that stay can do."""
         now, replaced = self.weak.now, {leaf.key for leaf in leaves(self.part) if anew}
-        staying = now.jacobian[:, [leaf.key not in replaced for leaf in self.weak.parameters]]
+        stays = [leaf.key not in replaced for leaf in self.weak.parameters]
+        staying = now.jacobian[:, np.unique(now.program.places[:, stays])]
         basis, strengths, _ = np.linalg.svd(staying / (np.hypot.reduce(staying) + 1e-300), False)
         both = np.vstack([columns, self.whole if anew else now.errors])
         return beyond(basis.T[strengths > DISTINCT], both)
@@ -117,13 +120,17 @@ class Regression:
             for score, picks in beam[:BEST_OF_SIZE]:
                 yield score - level, picks, regress(left[picks], left[-1]) / columns.norms[picks]
 
+    def _sum(self, terms: list[Node], factors: np.ndarray) -> Node:
+        pairs = zip(terms, factors, strict=True)
+        return sum_of({term: _anew(self.factors.get(term, ONE), c) for term, c in pairs})
+
     def sums(self, pool: Sequence[int], anew: bool = True) -> list[Proposal]:
         """Of these terms. One that is only added starts small, since the rest must make room."""
         found, most = [], max(MOST_TERMS, len(self.present)) if anew else MOST_ADDED
         columns = Columns(*(array[pool] for array in self.columns))
         for change, picks, factors in self._best(columns, self.prices[pool], most, anew):
             terms = [self.terms[pool[i]] for i in picks]
-            part = sum_of(dict(zip(terms, factors if anew else SLIGHT * factors, strict=True)))
+            part = self._sum(terms, factors if anew else SLIGHT * factors)
             found.append(Proposal(change, part if anew else call("+", self.part, part)))
         return sorted(found, key=lambda proposal: proposal.change)
 
@@ -137,7 +144,9 @@ class Regression:
         for change, (i,), _ in self._best(columns, np.full(len(pairs), INNER_CONSTANT), 1, False):
             old, new = pairs[i]
             factors = {new if term == old else term: c for term, c in self.factors.items()}
-            found.append(Proposal(change, sum_of(factors)))
+            found.append(
+                Proposal(change, sum_of({term: _anew(c, c.value) for term, c in factors.items()}))
+            )
         return found
 
     def around(self, leads: list[int], pool: list[int]) -> list[Proposal]:
@@ -168,7 +177,7 @@ class Regression:
                 factors = (
                     regress(self.columns.directions[terms], self.whole) / self.columns.norms[terms]
                 )
-                part = sum_of({self.terms[i]: c for i, c in zip(terms, factors, strict=True)})
+                part = self._sum([self.terms[i] for i in terms], factors)
                 proposals.append(Proposal(score - level, part))
         return proposals
 
@@ -211,6 +220,12 @@ def any_sums(
         regression.around(rng.permutation(curved)[:MOST_LEADS].tolist(), simple),
         regression.bends(),
     ]
+
+
+def _anew(old: Node, value: float) -> Node:
+    """A factor to fit. If the old one differed by run, so does this."""
+    values = np.array(identity(old).values) * value / old.value
+    return free(value, partition=BY_RUN, values=(*values.tolist(),)) if old.differs else free(value)
 
 
 def _values(terms: Sequence[Node], args: np.ndarray) -> np.ndarray:

@@ -15,18 +15,19 @@ import numpy as np
 from dimorph.dynamics.fitting import SystemFitter
 from dimorph.dynamics.prior import system_prior
 from dimorph.dynamics.proposals import any_sums, polynomials
-from dimorph.dynamics.space import released, sum_of, with_parts
+from dimorph.dynamics.space import BY_RUN, released, sum_of, with_parts
 from dimorph.dynamics.starts import global_fit
 from dimorph.dynamics.terms import renamed
 from dimorph.dynamics.weak_form import WeakForm
 from dimorph.errors import InputError
 from dimorph.formula.algebra.factoring import is_polynomial
 from dimorph.formula.algebra.simplify import Inexpressible
-from dimorph.formula.tree import ZERO, Node
+from dimorph.formula.tree import ZERO, Node, free, leaves
 from dimorph.inference.archive import Leaders
 from dimorph.inference.evidence import Fit
 from dimorph.model.model import Model
 from dimorph.options import Options
+from dimorph.parameters.by_group import differing, identity
 from dimorph.structure.problem import Problem
 
 # In nats:
@@ -48,6 +49,7 @@ LARGEST, MOST_TAKEN, SHORTER = (
     3,
 )  # of its formulas, those nearest to its choice less so much
 KNOWN_TERMS = 40
+BY_RUN_TRIALS, BY_RUN_PARENTS, MOST_BY_RUN = 2, 3, 2
 
 TableSearch = Callable[[Problem, Options], Model]
 
@@ -63,6 +65,7 @@ class SystemSearch:
         self.visits: dict[tuple, float] = {}  # the length at which a function was last varied
         self.known: list[dict[Node, None]] = [{} for _ in self.space.functions]  # evolved terms
         self.turn, self.obeys_limits = 0, True
+        self.run_gain = 0.0  # the most that constants by run have gained
 
     @property
     def evaluations(self) -> int:
@@ -89,14 +92,16 @@ class SystemSearch:
         if self.tries[form] >= TRIES and hope > self.least - WORTHWHILE:
             return
         self.tries[form] += 1
-        fit = self.fitter.fit(tree, variances, self.least + WIDE_MARGIN)
+        fit = self.fitter.fit(tree, variances, self.least + WIDE_MARGIN + self.run_gain)
+        if fit and (self.run_gain or not self.space.functions or self._is_asked(fit.tree)):
+            fit = self._by_run(fit)
         if fit and settle and fit.length < self.least + (MARGIN if _drifts(fit) else -MARGIN):
             steady = fit.residuals.variances.for_similar(steady=True)
             again = self.fitter.fit(fit.tree, steady, fit.length)
             fit = again if again and again.length < fit.length else fit
         if fit and not self._allows(fit.tree):  # its first constants obey a limit, its best do not
             fit = self.fitter.fit(tree, variances, hold=True) if fit.length < self.least else None
-        if not fit:
+        if not fit or (self._is_asked(fit.tree) and self.archive.fits):
             return
         self.archive.take(fit)
         self.lengths[form] = min(fit.length, self.lengths.get(form, math.inf))
@@ -106,8 +111,50 @@ class SystemSearch:
             if gain and fit.length - gain < self.least + MARGIN and self.tries[form] < MOST_TRIES:
                 self.offer(simpler, fit.residuals.variances.values, fit.length - gain, settle=False)
 
+    def _by_run(self, shared: Fit) -> Fit:
+        """Lets one constant after another differ by run, for as long as that pays or is asked.
+
+        A wrong law gains from that too. So a searched one may have only a few such constants, and
+        they must leave no drift.
+        """
+        fit, variances, is_searched = (
+            shared,
+            shared.residuals.variances.for_similar(steady=True),
+            self.space.functions,
+        )
+        while self.has_time():
+            asked = self._is_asked(fit.tree)
+            is_full = is_searched and len({leaf.key for leaf in differing(fit.tree)}) >= MOST_BY_RUN
+            if not asked and (is_full or fit.length > self.least + WIDE_MARGIN + self.run_gain):
+                break
+            trees = self.fitter.by_run(fit)[: 1 if asked else BY_RUN_TRIALS]
+            fits = filter(None, (self.fitter.fit(tree, variances) for tree in trees))
+            best = min(fits, key=lambda found: found.length, default=None)
+            if not best or not (asked or best.length < fit.length):
+                break
+            fit, shared = best, best if asked else shared
+        if is_searched and _drifts(fit):
+            return shared
+        self.run_gain = max(self.run_gain, shared.length - fit.length)
+        return fit
+
+    def _try_runs(self) -> None:
+        """Only once that has helped one of the best systems, every system may differ by run."""
+        for fit in self.archive.members[:BY_RUN_PARENTS] if not self.run_gain else ():
+            if (found := self._by_run(fit)) is not fit:
+                self.offer(found.tree, found.residuals.variances.values)
+
+    def _is_asked(self, tree: Node) -> bool:
+        """Whether a constant that is to differ does not yet."""
+        several = len(self.fitter.series.groups.labels) > 1
+        return several and any(
+            identity(leaf).prescribed == BY_RUN and not leaf.differs for leaf in leaves(tree)
+        )
+
     def _allows(self, tree: Node) -> bool:
-        return not self.obeys_limits or self.space.obeying(tree) is not None
+        if not (self.obeys_limits and self.space.breaks(tree)):
+            return True
+        return self.space.obeying(tree) is not None
 
     def vary(self, plain: bool = False) -> None:
         """Tries other sums of terms for one function, in the best system that has not had that."""
@@ -147,7 +194,7 @@ class SystemSearch:
         """A new polynomial for every function, since wrong equations can prop each other up."""
         weak, functions = WeakForm(self.fitter, fit), range(len(self.space.functions))
         each = {k: polynomials(weak, k) for k in functions if self.has_time()}
-        for kind in range(2):
+        for kind in range(2) if each else ():
             parts = {k: kinds[kind][0].part for k, kinds in each.items() if kinds[kind]}
             self.offer(with_parts(fit.tree, parts), fit.residuals.variances.for_similar())
 
@@ -158,10 +205,11 @@ class SystemSearch:
         if len(y) <= SHORTER:
             return
         left = self.fitter.deadline - time.perf_counter()
+        evaluations = int(EVALUATIONS * (1 + GROWTH * self.rounds))
         options = Options(
             seed=int(self.rng.integers(2**31)),
             time_limit=None if left == math.inf else max(TIME_SHARE * left, MOMENT),
-            max_evaluations=int(EVALUATIONS * (1 + GROWTH * self.rounds)),
+            max_evaluations=min(evaluations, self.space.options.max_evaluations or evaluations),
             max_size=self.space.options.max_size or LARGEST,
             operators=self.space.options.operators,
             constraints=self.space.limit_texts[name],
@@ -183,7 +231,7 @@ class SystemSearch:
         with suppress(Inexpressible):
             each = (self.space.terms(part, k, expand) for expand in (False, True))
             for terms in {len(terms): terms for terms in each}.values():
-                yield sum_of({released(term): factor.value for term, factor in terms.items()})
+                yield sum_of({released(term): free(factor.value) for term, factor in terms.items()})
         if self.space.options.constraints:  # a constant may lie right on a limit
             yield part
 
@@ -194,7 +242,7 @@ class SystemSearch:
             self.known[k] |= dict.fromkeys(term for term in terms if not is_polynomial(term))
             self.offer(with_parts(fit.tree, {k: part}), fit.residuals.variances.for_similar())
 
-    def _begin(self) -> Iterator[None]:
+    def begin(self) -> Iterator[None]:
         """From no change at all, or the template's constants, to a polynomial for each function.
 
         This ignores the limits, which such a start need not obey.
@@ -205,18 +253,26 @@ class SystemSearch:
         first = None if space.system.constants else fitter.fit(still, variances, iterations=0)
         if first := first or global_fit(fitter, self.rng):
             self.offer(first.tree, first.residuals.variances.values)
+            for noise in () if space.functions else (fitter.filter.even_variances, variances):
+                self.offer(first.tree, noise)
             self._renew_all(first)
-            for _ in range(PLAIN_STEPS * len(space.functions)):
-                if self.obeys_limits and self.archive.fits:
-                    yield
-                self.vary(plain=True)
+            self._try_runs()
+            yield from self._vary_plainly()
         if self.archive.fits and not self.obeys_limits:
             self._impose_limits()
+            all(self.has_time() for _ in self._vary_plainly())
         if not self.archive.fits:
             raise InputError(
                 "no system was found that has the template's form, obeys the limits and can be "
                 "integrated: search longer, or loosen them"
             )
+
+    def _vary_plainly(self) -> Iterator[None]:
+        self.visits.clear()
+        for _ in range(PLAIN_STEPS * len(self.space.functions)):
+            if self.obeys_limits and self.archive.fits:
+                yield
+            self.vary(plain=True)
 
     def _impose_limits(self) -> None:
         """Starts anew from the best system, with an evolved formula wherever it breaks one."""
@@ -234,8 +290,9 @@ class SystemSearch:
     def steps(self) -> Iterator[None]:
         """Without end, but for a template that has no unknown function."""
         if not self.archive.fits:
-            yield from self._begin()
+            yield from self.begin()
         while functions := range(len(self.space.functions)):
+            self._try_runs()
             yield
             self._renew_all(self.archive.best)
             for _ in range(STEPS * len(functions)):

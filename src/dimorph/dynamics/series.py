@@ -4,23 +4,18 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, product
 
 import numpy as np
 
 from dimorph.constraints.parse import without_unit
 from dimorph.errors import InputError
-from dimorph.model.system import (
-    MAX_COLUMNS,
-    Course,
-    Dynamics,
-    SystemNames,
-    check_times,
-    interpolated,
-)
+from dimorph.formula.grouped import Groups
+from dimorph.model.regimen import Regimen, interpolated
+from dimorph.model.system import MAX_COLUMNS, Course, Dynamics, SystemNames, check_times
 
 LEAST_READINGS = 6  # of each state, beyond the first of each run
 MAX_ROWS = 10_000_000
@@ -31,6 +26,8 @@ CORNER = 0.02  # of an input's range: a second difference that makes a corner
 CORNER_SHARE = 0.25  # of the rows, at most
 THIRD = 9  # the median square of a third difference of unit normal noise
 LARGEST = 1e100
+CLEAR = 6.0  # standard deviations of the noise, for a change that is more than that
+ABRUPT = 4.0  # times the slopes beside it: a step that may be a jump, also if they go the same way
 
 
 def names_for(states: Sequence[str], inputs: Sequence[str] = (), time: str = "t") -> SystemNames:
@@ -49,8 +46,9 @@ class Series:
     values: np.ndarray  # the states, with NaN where one was not read, and then the inputs
     starts: np.ndarray  # whether each row is a run's first
     rows: np.ndarray  # their positions among those that were given
+    codes: np.ndarray  # each row's run. Thinning may cut a run into stretches.
+    groups: Groups  # the runs' labels
     named: bool = True  # false if the names were made up
-    groups: tuple[str, ...] = ()  # the columns that name the runs
 
     @classmethod
     def of(
@@ -66,25 +64,48 @@ class Series:
                 f"a system has 1 to {MAX_COLUMNS} states and inputs, and up to {MAX_ROWS:,} rows; "
                 f"here are {d:,} states, {len(names.inputs):,} inputs and {rows:,} rows"
             )
-        every, counts = [], np.zeros(d, int)
         for k, (times, values) in enumerate(runs):
-            if len(times) < 2:
+            if len(times) < 2 or times.min() == times.max():
                 raise InputError(f"{place(k, 0)}: a run needs at least two times")
             check_times(times, lambda row, k=k: place(k, row))  # type: ignore[misc]
             for row, j in np.argwhere(np.abs(values) > LARGEST)[:1]:
                 raise InputError(f"{place(k, row)}: {names.variables[j]!r} is {values[row, j]:g}")
             for j in np.flatnonzero(np.isnan(values[:, d:]).all(axis=0))[:1]:
                 raise InputError(f"{place(k, 0)}: the input {names.inputs[j]!r} has no value")
-            every.append(np.c_[values[:, :d], interpolated(times, values[:, d:])])
-            counts += np.maximum(np.isfinite(values[:, :d]).sum(axis=0) - 1, 0)
-        for j in np.flatnonzero(counts < LEAST_READINGS)[:1]:
+        codes = np.repeat(range(len(runs)), [len(times) for times, _ in runs])
+        times, values = (np.concatenate(arrays) for arrays in zip(*runs, strict=True))
+        groups = Groups(("run",), tuple((str(k),) for k in range(len(runs))))
+        return cls(
+            names, times, values, np.diff(codes, prepend=-1) > 0, np.arange(rows), codes, groups
+        )
+
+    def arranged(self, names: SystemNames, regimen: Regimen, fixed: dict[int, float]) -> Series:
+        """With a column for each hidden state and each pulse, and a row for each start and dose."""
+        d, runs = len(self.names.states), []
+        for run in self.runs:
+            times, inputs, given = regimen.timeline(self.times[run], self.values[run, d:], True)
+            states = np.full((len(times), len(names.states)), np.nan)
+            states[given, :d] = self.states[run]
+            # A reading that merely repeats a `fixed` start says nothing of the noise.
+            for j in (j for j, start in fixed.items() if states[0, j] == start):
+                states[0, j] = np.nan
+            rows = self.rows[run][np.searchsorted(given, range(len(times)))]
+            runs.append((times, np.c_[states, inputs], np.arange(len(times)) == 0, rows))
+        times, values, starts, rows = map(np.concatenate, zip(*runs, strict=True))
+        return Series(names, times, values, starts, rows, self.codes[rows], self.groups, self.named)
+
+    def require_readings(self, states: Iterable[int]) -> None:
+        each = np.add.reduceat(np.isfinite(self.states) * 1, np.flatnonzero(self.starts))
+        counts = np.maximum(each - 1, 0).sum(axis=0)
+        for j in (j for j in states if counts[j] < LEAST_READINGS):
             raise InputError(
-                f"too few points: each state needs {LEAST_READINGS} readings beyond the first of "
-                f"each run, and {names.states[j]!r} has {counts[j]}"
+                f"too few points: with no template, a state needs {LEAST_READINGS} readings beyond "
+                f"the first of each run, and {self.names.states[j]!r} has {counts[j]}"
             )
-        starts = np.concatenate([np.arange(len(times)) == 0 for times, _ in runs])
-        times = np.concatenate([times for times, _ in runs])
-        return cls(names, times, np.vstack(every), starts, np.arange(rows))
+
+    @cached_property
+    def is_read(self) -> np.ndarray:
+        return np.isfinite(self.states).any(axis=0)
 
     @property
     def states(self) -> np.ndarray:
@@ -101,13 +122,28 @@ class Series:
 
     @cached_property
     def filled(self) -> np.ndarray:
-        """The values with straight lines through their gaps."""
+        """The values with straight lines through their gaps.
+
+        A velocity that is not read has its state's slopes, and any other such state a typical size.
+        """
         lines = np.vstack([interpolated(self.times[run], self.values[run]) for run in self.runs])
-        return np.where(np.isnan(lines), np.nanmean(self.values, axis=0), lines)
+        size = np.nanmax(np.abs(self.states))
+        for j, line in enumerate(lines.T):
+            line[np.isnan(line)] = size if np.isnan(line).all() else np.nanmean(line)
+            if (
+                j < len(self.is_read)
+                and not self.is_read[j]
+                and self.names.states[j] in self.names.rates
+            ):
+                state = lines[:, self.names.rates.index(self.names.states[j])]
+                slopes = np.diff(state, prepend=0) / np.where(self.gaps, self.gaps, np.nan)
+                line[:] = interpolated(np.arange(len(line)), np.roll(slopes, -1)[:, None])[:, 0]
+        return lines
 
     @cached_property
     def box(self) -> np.ndarray:
-        return np.c_[np.nanmin(self.values, axis=0), np.nanmax(self.values, axis=0)]
+        columns = self.filled[:, : len(self.names.variables)]
+        return np.c_[columns.min(axis=0), columns.max(axis=0)]
 
     @cached_property
     def roughness(self) -> np.ndarray:
@@ -115,21 +151,57 @@ class Series:
         thirds = (np.diff(state[np.isfinite(state)], 3) for state in self.states.T)
         return np.array([np.median(third**2) / THIRD if third.size else 0 for third in thirds])
 
+    @cached_property
+    def may_jump(self) -> np.ndarray:
+        """The readings that end an abrupt step, after which the state goes on much as before."""
+        found = np.zeros(self.states.shape, bool)
+        for run, j in product(self.runs, np.flatnonzero(self.is_read)):
+            rows = run.start + np.flatnonzero(np.isfinite(self.states[run, j]))
+            rows = rows[np.diff(self.times[rows], prepend=-np.inf) > 0]  # no replicates
+            steps, noise = np.diff(self.states[rows, j]), CLEAR * self.roughness[j] ** 0.5
+            gaps = np.diff(self.times[rows])
+            step, slopes = steps[1:-1], steps / gaps
+            beside = np.array([slopes[:-2], slopes[2:]]) * gaps[1:-1] * np.sign(step)
+            least = np.where(beside < 0, -beside, ABRUPT * beside).max(axis=0)
+            found[rows[2:-1], j] = np.abs(step) > np.maximum(least, noise / 2) + noise / 2
+        return found
+
+    @property
+    def turns(self) -> bool:
+        """Whether the first state both rises and falls in some run."""
+        noise = CLEAR * self.roughness[0] ** 0.5
+        paths = (self.filled[run, 0] for run in self.runs)
+        return any(
+            min(np.max(x - np.minimum.accumulate(x)), np.max(np.maximum.accumulate(x) - x))
+            > min(noise, np.ptp(x) / 2)
+            for x in paths
+        )
+
     def courses(self, system: Dynamics) -> list[Course]:
-        """The runs that the system was fitted to."""
+        """The runs that the system was fitted to. A hidden state has no readings."""
+        d, hidden = len(self.names.states), len(system.names.states) - len(self.names.states)
+        values = np.insert(self.values, [d] * hidden, np.nan, axis=1)
         return [
-            Course(self.times[first : last + 1], self.values[first : last + 1], np.array(start))
-            for (first, last), start in zip(system.rows, system.starts, strict=True)
+            Course(self.times[first : last + 1], values[first : last + 1], np.array(start), run)
+            for (first, last, run), start in zip(system.pieces, system.starts, strict=True)
         ]
 
-    def thinned(self, count: int) -> Series:
-        """About so many rows: evenly spaced if those resolve the paths, or else in stretches."""
+    def thinned(self, count: int, from_starts: bool = False) -> Series:
+        """About so many rows: evenly spaced if those resolve the paths, or else in stretches.
+
+        Where only a run's start tells the hidden states, those must begin `from_starts`.
+        """
         if (n := len(self.times)) <= count:
             return self
         stride = self._stride(math.ceil(n / count))
         stretches = max(min(len(self.runs), count // STRETCH_ROWS), LEAST_STRETCHES)
         inside = np.arange(n) * stretches % n < count * stride
-        for read in np.isfinite(self.states).T:  # a rare state brings stretches of its own
+        if from_starts:
+            places = np.concatenate([np.arange(run.stop - run.start) for run in self.runs])
+            inside = places < max(count * stride // len(self.runs), STRETCH_ROWS)
+        for read in (
+            () if from_starts else np.isfinite(self.states).T
+        ):  # a rare state brings stretches of its own
             if read[inside].sum() < LEAST_READINGS:
                 for row in np.flatnonzero(read)[: 2 * LEAST_READINGS]:
                     inside[max(row - REACH * stride, 0) : row + REACH * stride] = True
@@ -141,11 +213,11 @@ class Series:
             bends = np.abs(np.diff(column, 2)) * inside[1:-1]
             sharpest = np.argsort(bends)[-int(CORNER_SHARE * count) :]
             kept[1 + sharpest[bends[sharpest] > CORNER * np.ptp(column)]] = True
+        kept |= self.values[:, len(self.names.variables) :].any(axis=1)  # and so does each pulse
         rows = np.flatnonzero(kept & inside)
         rows = rows[~(starts[rows] & np.r_[starts[rows[1:]], True])]  # one row is no run
-        return Series(
-            self.names, self.times[rows], self.values[rows], starts[rows], self.rows[rows]
-        )
+        taken = {name: getattr(self, name)[rows] for name in ("times", "values", "rows", "codes")}
+        return replace(self, starts=starts[rows], **taken)
 
     def _stride(self, widest: int) -> int:
         """The most rows, up to `widest`, over which the states change little."""

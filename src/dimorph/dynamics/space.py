@@ -8,13 +8,17 @@ that it shares with its copies.
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import repeat
 
 import numpy as np
 
+from dimorph.constraints.constants import Rule
 from dimorph.constraints.parse import constraints_for_each, read_constraints
+from dimorph.dynamics.conservation import conserved_sums, conserving
 from dimorph.dynamics.equations import read_system
 from dimorph.dynamics.series import Series
 from dimorph.errors import InputError
@@ -22,7 +26,9 @@ from dimorph.formula.algebra.normal_form import Algebra
 from dimorph.formula.algebra.simplify import Inexpressible, Writer
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operator_sets import resolve_operators
+from dimorph.formula.parameter import SHARED
 from dimorph.formula.template import Template
+from dimorph.formula.text import BARE_NAME
 from dimorph.formula.tree import (
     CONSTANT,
     ONE,
@@ -38,56 +44,89 @@ from dimorph.formula.tree import (
     leaves,
     opened,
     size,
+    substituted,
     variable,
     with_leaves,
     with_value,
 )
 from dimorph.options import Options
+from dimorph.parameters.by_group import differing, identity, in_group
 from dimorph.settings import DEFAULT_MAX_SIZE
 from dimorph.units.dimensions import Mismatch
 from dimorph.units.reading import read_units
 from dimorph.units.templates import checked_units, infer_units
 
 UNKNOWNS = "unknowns"  # the `op` of a candidate's root
-CACHED = 4096
+CACHED, RECENT = 4096, 32
+BY_RUN = 0  # the partition of a constant that differs
 
 
 class SystemSpace:
-    def __init__(self, series: Series, options: Options) -> None:
-        if options.guesses or options.loss != "auto":
-            raise InputError(
-                "differential equations take no guesses and no other loss: give a template"
-            )
-        self.names, self.options = series.names, options
-        self.operators = resolve_operators(options.operators)
+    """`series` is the given one, arranged for the template."""
+
+    def __init__(self, given: Series, options: Options, template: str) -> None:
+        if options.guesses or options.loss not in ("auto", "mse"):
+            raise InputError("differential equations take no guesses, and no loss but auto and mse")
+        self.options, self.operators = options, resolve_operators(options.operators)
         self.max_size = options.max_size or DEFAULT_MAX_SIZE
-        if isinstance(options.template, list):
-            raise InputError("a system takes one template, with its equations parted by semicolons")
-        self.system = read_system(options.template or "", self.names, self.operators)
+        self.names, self.system, self.regimen = read_system(template, given, self.operators)
+        starts = zip(
+            self.regimen.starts, self.system.equations[len(self.names.states) :], strict=False
+        )
+        fixed = {j: evaluate(start, ()).item() for j, start in starts if not columns_in(start)}
+        self.series = given.arranged(self.names, self.regimen, fixed)
+        unwritten = [j for j, rate in enumerate(given.names.rates) if rate in self.system.calls]
+        given.require_readings(unwritten)
+        is_free = not (template or options.constraints or options.max_size)
+        self.sums = conserved_sums(given) if is_free else np.zeros((0, 0))
+        if len(self.sums):
+            self.system = conserving(self.system, self.sums, given)
         self.functions = [*self.system.calls]
         self.arities = [len(calls[0].args) for calls in self.system.calls.values()]
         written = definitions(self.system.filled(dict.fromkeys(self.functions, ONE)))
         self.alphabet = (*dict.fromkeys([*self.operators, *written]),)
-        self._read_limits(series)
-        self.units = None
-        if options.units:
-            self.units = read_units(options.units, self.names.variables, self.names.time)
-            checked_units(self._as_times(self.system.equations, self.system.constants), self.units)
+        self._read_limits(self.series)
+        self.units = options.units and read_units(
+            options.units, given.names.variables, given.names.time
+        )
+        self._hidden = range(len(given.names.states), len(self.names.states))
+        if self.units:
+            checked_units(
+                self._as_times(self.system.equations, len(self.system.constants)), self.units
+            )
+        self.opened = lru_cache(RECENT)(self._opened)
         self._written, self.terms = lru_cache(CACHED)(self._write), lru_cache(CACHED)(self._terms)
 
     def _read_limits(self, series: Series) -> None:
-        """They bind each unknown function, and an equation with a template if they name it."""
-        system, given = self.system, self.options.constraints or ()
+        """They bind a constant, each unknown function, or a written equation that they name."""
+        system, given, rules = self.system, list[str](), list[str]()
+        for text in self.options.constraints or ():
+            (rules if {*re.findall(BARE_NAME, text)} & {*system.constants} else given).append(text)
         subjects = [*dict.fromkeys([*self.functions, *self.names.rates])]
+        rest = (
+            series.box,
+            self.operators,
+            self.max_size,
+            system.constants,
+            [*series.groups.columns, "run"],
+        )
+        self.rules = read_constraints(rules, system.variables, "", *rest).constants
+        for text in given if not self.functions else ():
+            if not any(rate in text for rate in self.names.rates):
+                raise InputError(f"the constraint {text!r} names no equation and no constant")
         each = constraints_for_each(given, system.variables, subjects)
         self.limit_texts, self.limits, self.positive = {}, {}, []
         for subject, texts in zip(subjects, each, strict=True):
             variables, box = system.variables, series.box
             if calls := system.calls.get(subject):
-                columns = [*series.filled.T, *np.ones(len(system.constants))]
+                columns = [*series.filled.T[: len(box)], *np.ones(len(system.constants))]
                 values = np.array([evaluate(arg, columns) for arg in calls[0].args])
                 variables, box = system.parameters(subject), np.c_[values.min(1), values.max(1)]
-                known = [max(columns_in(arg)) < len(system.variables) for arg in calls[0].args]
+                read = {
+                    *np.flatnonzero(series.is_read),
+                    *range(len(series.is_read), len(series.box)),
+                }
+                known = [columns_in(arg) <= read for arg in calls[0].args]
                 positive = (box[:, 0] >= 0) & known & (len({*calls}) == 1)
                 self.positive.append({*np.flatnonzero(positive).tolist()})
             else:
@@ -97,9 +136,24 @@ class SystemSpace:
                 texts or (), variables, subject, box, self.operators, self.max_size
             )
 
-    def candidate(self, parts: Iterable[Node]) -> Node:
-        """With every named constant at 1."""
-        return call(UNKNOWNS, *parts, *(free(1, name=name) for name in self.system.constants))
+    def thinned(self, rows: int) -> Series:
+        return self.series.thinned(
+            rows, from_starts=bool(self.regimen.starts or self.regimen.readings)
+        )
+
+    def candidate(self, parts: Iterable[Node], values: Iterable[float] = repeat(1.0)) -> Node:
+        """With these values of the named constants, or the nearest within their bounds."""
+        named = zip(self.system.constants, values, strict=False)
+        leaves = (
+            _ruled(free(value, name=name), self.rules.get(name, Rule())) for name, value in named
+        )
+        return call(UNKNOWNS, *parts, *leaves)
+
+    def _opened(self, tree: Node) -> tuple[list[Node], list[Node]]:
+        """The equations with a further variable for each parameter; and those, the named first."""
+        named = tree.args[len(self.functions) :]
+        trees, parameters = opened([*named, *self.equations(tree)], len(self.names.variables))
+        return trees[len(named) :], parameters
 
     def parts(self, tree: Node) -> tuple[Node, ...]:
         return tree.args[: len(self.functions)]
@@ -115,7 +169,12 @@ class SystemSpace:
             symbols = [(base.leaf, e) for base, e in powers if base.leaf]
             value = math.prod([number, *(leaf.value**e for leaf, e in symbols)])
             term = writer.tree(((tuple(power for power in powers if not power[0].leaf), 1.0),))
-            found[term] = with_value(symbols[0][0], value) if symbols else constant(value)
+            leaf = symbols[0][0] if symbols else constant(value)
+            if leaf.differs:  # a sign or a number before it goes into each run's value
+                leaf = leaf.in_groups(
+                    np.multiply(identity(leaf).values, value / leaf.value), BY_RUN
+                )
+            found[term] = with_value(leaf, value)
         return found
 
     def simplified(self, tree: Node, factor: bool = False) -> Node | None:
@@ -132,37 +191,62 @@ class SystemSpace:
 
     def obeying(self, tree: Node, only: int | None = None) -> Node | None:
         """Factored, or else as it is, if that obeys the limits (on `only` that function)."""
-        if (factored := self.simplified(tree, factor=True)) and not self._breaks(factored, only):
+        if (factored := self.simplified(tree, factor=True)) and not self.breaks(factored, only):
             return factored
-        return None if self._breaks(tree, only) else tree
+        return None if self.breaks(tree, only) else tree
 
     def units_in(self, tree: Node) -> list[str]:
         """Of each parameter, as the equations need them."""
-        equations, parameters = opened(self.equations(tree), len(self.names.variables))
+        equations, parameters = self.opened(tree)
         if not self.units or {*equations} == {ZERO}:
             return [""] * len(parameters)
-        times = self._as_times(equations, [leaf.name for leaf in parameters])
-        found = infer_units(times, self.units, [leaf.value for leaf in parameters])
-        return [*map(self.units.product, found.constants)]
+        values = [*(leaf.value for leaf in parameters), *self._hidden]
+        found = infer_units(self._as_times(equations, len(parameters)), self.units, values)
+        return [*map(self.units.product, found.constants[: len(parameters)])]
 
-    def _as_times(self, rates: Sequence[Node], constants: Sequence[str]) -> Template:
-        """Each state over its rate has the unit of time, which stands for the target."""
-        times = [call("/", variable(j), rate) for j, rate in enumerate(rates) if rate != ZERO]
-        return Template(chained("+", times or [ZERO]), self.names.variables, (*constants,))
+    def _as_times(self, equations: Sequence[Node], constants: int) -> Template:
+        """A sum of times, which stand for the target: each state over its rate, and such a time
+        times a state over its reading, start or dose. Hidden states count as the last constants.
+        """
+        regimen, d, count = (
+            self.regimen,
+            len(self.names.states),
+            len(self.names.variables) + constants,
+        )
+        states = [*range(d), *regimen.starts, *(state for state, _ in regimen.doses)]
+        times, pure = list[Node](), list[Node]()
+        for k, (j, equation) in enumerate(zip(states, equations, strict=True)):
+            if columns_in(equation):
+                (times if k < d and k not in regimen.readings else pure).append(
+                    call("/", variable(j), equation)
+                )
+        times += [call("*", time, ratio) for time in times[:1] for ratio in pure]
+        order = np.argsort(np.argsort(np.isin(range(count), self._hidden), kind="stable"))
+        tree = substituted(chained("+", times or [ZERO]), [*map(variable, order.tolist())])
+        known = len(self.names.variables) - len(self._hidden)
+        return Template(tree, ("",) * known, ("",) * (count - known))
 
-    def _breaks(self, tree: Node, only: int | None) -> bool:
+    def breaks(self, tree: Node, only: int | None = None) -> bool:
         subjects = dict(zip(self.functions, tree.args, strict=False))
         if only is not None:
             subjects = {self.functions[only]: tree.args[only]}
         if any(size(part) > self.max_size for part in subjects.values()):
             return True
+        if not (self.options.constraints or self.units):
+            return False
         if only is None:
             try:
                 self.units_in(tree)
             except Mismatch:
                 return True
-            subjects |= zip(self.names.rates, self.equations(tree), strict=True)
-        return any(self.limits[name].breach(subject) for name, subject in subjects.items())
+            subjects |= zip(self.names.rates, self.equations(tree), strict=False)
+        runs = range(len(self.series.groups.labels)) if differing(tree) else [0]
+        each = (
+            (name, in_group(subject, {BY_RUN: run}))
+            for run in runs
+            for name, subject in subjects.items()
+        )
+        return any(self.limits[name].breach(subject) for name, subject in each)
 
 
 def with_parts(tree: Node, parts: Mapping[int, Node]) -> Node:
@@ -190,7 +274,9 @@ def without_lone_ties(tree: Node) -> Node:
             return leaf
         if counts[leaf.key] == 1:
             return leaf.with_identity(tie=0)
-        return leaf if leaf.value > 0 else call("neg", with_value(leaf, -leaf.value))
+        return (
+            leaf if leaf.value > 0 or leaf.differs else call("neg", with_value(leaf, -leaf.value))
+        )
 
     return with_leaves(tree, plain)
 
@@ -208,6 +294,10 @@ def released(tree: Node) -> Node:
     return tree._replace(args=tuple(map(released, tree.args)))
 
 
-def sum_of(factors: Mapping[Node, float]) -> Node:
-    """Of these terms, each with a factor to fit."""
-    return chained("+", [ZERO, *(call("*", free(c), term) for term, c in factors.items())])
+def sum_of(factors: Mapping[Node, Node]) -> Node:
+    """Of these terms, each times its factor."""
+    return chained("+", [ZERO, *(call("*", c, term) for term, c in factors.items())])
+
+
+def _ruled(leaf: Node, rule: Rule) -> Node:
+    return rule.applied(leaf, BY_RUN if rule.by else SHARED)

@@ -16,6 +16,8 @@ from dimorph.dynamics.likelihood import DRIFT, whitened
 from dimorph.formula.evaluate import evaluate
 from dimorph.inference.evidence import Fit
 from dimorph.inference.links import newton_step
+from dimorph.inference.proposals.table import beyond
+from dimorph.model.regimen import interpolated
 from dimorph.structure.holes import Hole
 
 MOST_WINDOWS = 100
@@ -23,6 +25,8 @@ WINDOW_ROWS = 1.5, 5  # at least; one is drawn from each such range
 RELATIVE_REACH = 0.03, 0.3  # how far a function may be corrected, as a share of its value
 DRIFT_REACH, LEAST_REACH = 3, 0.003  # or in units of the drift, and of the states' speeds
 BEST_KNOWN = 0.1  # the share of the rows whose weights are capped
+WAVES, WAVE_NUMBER = 60, 0.7  # for each standard deviation of an argument
+HEIGHTS = np.array([1.0, 0.3, 0.1, 0.03])  # of a smooth function, over the typical rate
 
 
 class WeakForm:
@@ -30,16 +34,18 @@ class WeakForm:
 
     def __init__(self, fitter: SystemFitter, fit: Fit) -> None:
         self.space, self.series, self.tree = fitter.space, fitter.series, fit.tree
-        self.now, self.parameters = fitter.at(fit), fitter.opened(fit.tree)[1]
+        self.now, self.parameters = fitter.at(fit), fitter.space.opened(fit.tree)[1]
         series, path, d = self.series, self.now.path, fitter.filter.d
         rows = np.c_[path, series.filled[:, d:]]
-        middles = np.where(series.starts[:, None], rows, (rows + np.roll(rows, 1, axis=0)) / 2)
-        for run in (run for run in series.runs if run.stop - run.start > 2):
-            times = series.times[run] - series.times[run.start]
-            curved = CubicSpline(times, path[run])(times[1:] - np.diff(times) / 2)
-            middles[run][1:, :d] = curved.clip(path[run].min(axis=0), path[run].max(axis=0))
+        middles, moving = rows.copy(), series.gaps > 0
+        middles[:, d:] = np.roll(rows[:, d:], 1, axis=0) + fitter.filter.data.rises[:, d:] / 2
+        for run in series.runs:
+            clock = series.times[run] - series.times[run.start]
+            times, firsts = np.unique(clock, return_index=True)
+            curved = CubicSpline(times, path[run][firsts])(clock - series.gaps[run] / 2)
+            middles[run, :d] = curved.clip(path[run].min(axis=0), path[run].max(axis=0))
         self.points = np.ascontiguousarray(np.r_[rows, middles].T)
-        moves = np.diff(path, axis=0)[~series.starts[1:]] / series.gaps[~series.starts, None]
+        moves = np.diff(path, axis=0)[moving[1:]] / series.gaps[moving, None]
         self.speeds = np.sqrt(np.square(moves).mean(axis=0) + 1e-300)
 
     def integrals(self, slopes: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -57,14 +63,35 @@ class WeakForm:
 
     def calls(self, k: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """For each call of the kth function, its arguments, and the rates' slopes in its value."""
-        system, name = self.space.system, self.space.functions[k]
+        system, name, d = self.space.system, self.space.functions[k], len(self.speeds)
         parts = dict(zip(self.space.functions, self.tree.args, strict=False))
         for called in dict.fromkeys(system.calls[name]):
             hole = Hole(system, name, parts, self.tree.args[len(parts) :], called)
             args = hole.arguments(self.points)
             values = evaluate(parts[name], args)
-            slopes = [newton_step(rate, self.points, values, values)[1] for rate in hole.outer.args]
+            slopes = [
+                newton_step(rate, self.points, values, values)[1] for rate in hole.outer.args[:d]
+            ]
             yield args, np.column_stack(slopes)
+
+    def smooth_log_odds(self, k: int, rng: np.random.Generator) -> float:
+        """The log of the Bayes factor for adding some smooth function to the kth.
+
+        That is a Gaussian process, as random waves (Rahimi and Recht 2007), of an unknown height.
+        """
+        args, slopes = next(self.calls(k))
+        scaled = (args.T - args.mean(axis=1)) / (args.std(axis=1) + 1e-300)
+        phases = scaled @ rng.normal(0, WAVE_NUMBER, (len(args), WAVES)) + rng.uniform(
+            0, 2 * np.pi, WAVES
+        )
+        size = (self.speeds / np.sqrt(np.square(slopes).mean(axis=0))).min()
+        columns = self.integrals(slopes, size * np.sqrt(2 / WAVES) * np.cos(phases))
+        columns = beyond(np.linalg.qr(self.now.jacobian)[0].T, np.nan_to_num(columns.T))
+        strengths, directions = np.linalg.eigh(columns @ columns.T)
+        pulls = directions.T @ columns @ self.now.errors
+        precisions = 1 + np.outer(HEIGHTS**2, strengths.clip(0))
+        each = (np.outer(HEIGHTS**2, pulls**2) / precisions - np.log(precisions)).sum(axis=1) / 2
+        return float(np.logaddexp.reduce(each) - np.log(len(each)))
 
     def table(self, k: int, rng: np.random.Generator) -> np.ndarray:
         """Rows of the kth function's arguments, its value as the readings correct it, a weight."""
@@ -87,8 +114,7 @@ class WeakForm:
         hats = np.maximum(1 - np.abs(places[:, None] - np.unique(places // 1 + [[0], [1]])), 0)
 
         drifts = (now.variances.values * now.trace.levels)[DRIFT].sum(axis=2) ** 0.5
-        drifts = drifts / series.gaps[:, None]
-        drifts = np.where(series.starts[:, None], np.roll(drifts, -1, axis=0), drifts)
+        drifts = interpolated(np.arange(n), drifts / series.gaps[:, None])
         in_rates = np.tile(DRIFT_REACH * drifts + LEAST_REACH * self.speeds, (2, 1))
         least = (in_rates / np.sqrt(np.square(slopes).mean(axis=0))).min(axis=1)
         reach = np.hypot(values * rng.uniform(*RELATIVE_REACH), least)  # the prior's width

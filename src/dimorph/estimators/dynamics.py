@@ -13,7 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from dimorph.dynamics.series import Series, names_for
 from dimorph.errors import InputError
-from dimorph.estimators.base import FormulaEstimator, frame
+from dimorph.estimators.base import FormulaEstimator, estimates_frame, frame
+from dimorph.formula.evaluate import evaluate
 from dimorph.formula.formula import Formula
 from dimorph.formula.times import in_seconds
 from dimorph.io.files import PathLike
@@ -21,7 +22,7 @@ from dimorph.model.noise import Noise
 from dimorph.model.system import Course, Dynamics, check_times
 from dimorph.report.findings import Findings
 from dimorph.report.saving import write_report
-from dimorph.report.system_findings import system_findings
+from dimorph.report.system_findings import cautions, system_findings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -70,7 +71,10 @@ class DynamicsRegressor(FormulaEstimator):
         """
         if not self.warm_start:
             self.__dict__.pop("_result", None)  # if this fit fails, no old model is left
-        return self._search(_series(t, states, inputs))
+        self._search(_series(t, states, inputs))
+        for sentence in cautions(self._result):
+            warnings.warn(sentence, stacklevel=2)
+        return self
 
     def parameters(self) -> dict[str, Any]:
         given = super().parameters()
@@ -85,26 +89,74 @@ class DynamicsRegressor(FormulaEstimator):
         check_is_fitted(self)
         return [system_findings(self._result, self._courses)]
 
-    def simulate(self, start: Any, t: ArrayLike, inputs: Any = None) -> NDArray[np.float64]:
-        """The states at the times `t`, from `start` at the first. `inputs` are at those times."""
-        names, times = self._system.names, _times(t)
-        check_times(times, lambda row: f"t[{row}]")
-        row = {key: [value] for key, value in dict(start).items()} if _is_named(start) else None
-        first = _table(row or np.reshape(start, (1, -1)), 1, names.states, "start")
-        known = _table(inputs, len(times), names.inputs, "inputs")
-        if not np.isfinite(first).all() or np.isnan(known).all(axis=0).any():
-            raise InputError("each state needs a finite start, and each input a value")
-        path = self._system.simulate(first[0], times, known)
+    def simulate(
+        self, start: Any, t: ArrayLike, inputs: Any = None, run: Any = None
+    ) -> NDArray[np.float64]:
+        """The states at the times `t`, from `start` at the first. `inputs` are at those times.
+
+        Constants that differ are those of the `run` with this label, or of the run that has this
+        start in `starts_`, or else the median ones.
+        """
+        first, times, known, code = self._conditions(start, t, inputs, run)
+        path = self._system.simulate(first, times, known, code)
         for lost in times[np.isnan(path[:, 0])][:1]:
             warnings.warn(f"the path has no finite value from t = {lost:g} on", stacklevel=2)
         return path
 
+    def simulate_interval(
+        self,
+        start: Any,
+        t: ArrayLike,
+        inputs: Any = None,
+        run: Any = None,
+        level: float = 0.9,
+        noise: bool = True,
+    ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Bounds on new readings along a simulated path or, with `noise=False`, on the path itself.
+
+        A start from `starts_` counts as fitted, and any other as exact.
+        """
+        first, times, known, code = self._conditions(start, t, inputs, run)
+        low, high = self._system.band(first, times, known, level, noise, code)
+        return low, high
+
+    def _conditions(
+        self, start: Any, t: Any, inputs: Any, run: Any
+    ) -> tuple[NDArray, NDArray, NDArray, int | None]:
+        system, times = self._system, _times(t)
+        check_times(times, lambda row: f"t[{row}]")
+        row = {key: [value] for key, value in dict(start).items()} if _is_named(start) else None
+        if row:  # a reading that is a formula needs no start
+            row = {system.names.states[j]: [0.0] for j in system.regimen.readings} | row
+        (first,) = _table(row or np.reshape(start, (1, -1)), 1, system.names.states, "start")
+        known = _table(inputs, len(times), system.names.inputs, "inputs")
+        if (
+            not np.isfinite(first).all()
+            or np.isnan(np.delete(known, system.regimen.amounts, 1)).all(axis=0).any()
+        ):
+            raise InputError("each state needs a finite start, and each input a value")
+        if run is not None:
+            labels = run if isinstance(run, Mapping) else dict.fromkeys(system.run_columns, run)
+            return first, times, known, int(system.runs.codes(labels)[0])
+        runs = {system.pieces[k][2] for k in system.pieces_from(first)}
+        if len(runs) > 1 and system.differs:
+            raise InputError("several runs have this start, and their constants differ: give run")
+        return first, times, known, min(runs, default=None)
+
+    def derive(self, text: str, level: float = 0.95) -> pd.DataFrame:
+        """A formula of the constants, such as "b/g": its value, standard error and interval."""
+        return estimates_frame(self._system.derive(text, level))
+
     def predict(self, states: Any, inputs: Any = None) -> NDArray[np.float64]:
-        """The derivatives at these states, as (n, d)."""
+        """The derivatives at these states, as (n, d). A constant that differs has its median."""
         names = self._system.names
         values = _table(states, None, names.states, "states")
         values = np.c_[values, _table(inputs, len(values), names.inputs, "inputs")]
-        return np.column_stack([formula(values) for formula in self.formulas_])
+        chosen = self._system.rivals[0]
+        columns = [*values.T, *np.take(chosen.values, chosen.places(None))]
+        return np.column_stack(
+            [evaluate(tree, columns) for tree in chosen.trees(names.variables)[: len(names.states)]]
+        )
 
     def plot(self) -> Figure:
         """Draws the simulated paths over the data, and a phase portrait."""
@@ -126,7 +178,7 @@ class DynamicsRegressor(FormulaEstimator):
 
     @property
     def formulas_(self) -> list[Formula]:  # type: ignore[override]
-        return list(self._system.formulas)
+        return [model.entry().formula for model in self._models]
 
     @property
     def parts_(self) -> dict[str, Formula]:
@@ -134,15 +186,36 @@ class DynamicsRegressor(FormulaEstimator):
 
     @property
     def constants_(self) -> pd.DataFrame:
-        columns = ["value", "standard_error", "name", "equation"]
-        if self._result.options.get("units"):
-            columns.append("unit")
-        return frame([*map(vars, self._system.constants)], columns)
+        rows = [vars(c) | c.constant._asdict() for c in self._system.constants]
+        units = ["unit"] if self._result.options.get("units") else []
+        return frame(
+            rows, ["value", "standard_error", "low", "high", *units, "name", "equation", "group"]
+        )
 
     @property
     def rivals_(self) -> pd.DataFrame:
-        rows = [([*rates], sum(f.size for f in rates), p) for p, rates in self._system.rivals]
+        system, d = self._system, len(self._models)
+        rows = [
+            (formulas[:d], sum(formula.size for formula in formulas[:d]), rival.probability)
+            for rival, formulas in zip(system.rivals, system.formulas, strict=True)
+        ]
         return frame(rows, ["formulas", "size", "probability"])
+
+    @property
+    def states_(self) -> list[str]:
+        return [*self._system.names.states]
+
+    @property
+    def jumps_(self) -> pd.DataFrame:
+        return frame([*map(vars, self._system.jumps)], ["state", "time", "run", "size"])
+
+    @property
+    def conserved_(self) -> list[str]:
+        return [*self._system.conserved]
+
+    @property
+    def fits_(self) -> bool:
+        return self._system.fits
 
     @property
     def noise_(self) -> list[Noise]:  # type: ignore[override]
@@ -154,7 +227,7 @@ class DynamicsRegressor(FormulaEstimator):
 
     @property
     def starts_(self) -> NDArray[np.float64]:
-        return np.array(self._system.starts)
+        return np.array(self._system.starts[: self._system.run_starts])
 
 
 def _series(t: Any, states: Any, inputs: Any) -> Series:

@@ -1,7 +1,7 @@
-"""Integrates a system from reading to reading, in an extended Kalman filter and its smoother.
+"""An extended Kalman filter and its smoother, for differential equations.
 
-Lane 0 carries the path. Each further lane has one state or constant nudged and takes the same
-steps, so the differences between lanes are the path's derivatives.
+Readings enter one at a time, as in Durbin and Koopman (2012, section 6.4), whose letters these are:
+P is the states' covariance, and r and N are the slope and curvature that later readings pass back.
 """
 
 from __future__ import annotations
@@ -11,41 +11,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dimorph.kernels.expr.evaluation import append_karva, evaluate
-from dimorph.kernels.expr.operations import fill
-from dimorph.kernels.jit import helper, kernel
-from dimorph.kernels.simd.lanes import STRIDE, address, load, store
-from dimorph.kernels.workspace import Record
-
-STAGES = 6
-OUTLIER = 12.0  # the squared error, in variances, past which a reading loses weight
-_NUDGE = 1e-7
-# Cash and Karp's pair: each stage's weights, then those of the step, and of its error.
-_WEIGHTS = np.array(
-    [
-        [0, 0, 0, 0, 0, 0],
-        [1 / 5, 0, 0, 0, 0, 0],
-        [3 / 40, 9 / 40, 0, 0, 0, 0],
-        [3 / 10, -9 / 10, 6 / 5, 0, 0, 0],
-        [-11 / 54, 5 / 2, -70 / 27, 35 / 27, 0, 0],
-        [1631 / 55296, 175 / 512, 575 / 13824, 44275 / 110592, 253 / 4096, 0],
-        [37 / 378, 0, 250 / 621, 125 / 594, 0, 512 / 1771],
-        [2825 / 27648, 0, 18575 / 48384, 13525 / 55296, 277 / 14336, 1 / 4],
-    ]
+from dimorph.kernels.expr.evaluation import append_karva
+from dimorph.kernels.integration import (
+    EXPLICIT,
+    NUDGE,
+    SMALL,
+    STAGES,
+    Samples,
+    advance,
+    equations,
+    set_row,
 )
-_WEIGHTS[-1] -= _WEIGHTS[-2]
-_NODES = _WEIGHTS.sum(axis=1)
+from dimorph.kernels.jit import helper, kernel
+from dimorph.kernels.simd.lanes import address
 
-
-class Samples(NamedTuple):
-    """Runs one after another, in n rows of d states."""
-
-    gaps: np.ndarray  # the time since the row before; 0 starts a run
-    states: np.ndarray  # NaN where there is no reading
-    guesses: np.ndarray  # each state and then each known input, with no gaps
-    spans: np.ndarray  # how far each state may start from its guess
-    floors: np.ndarray  # where a state is held if a rate has no value below that
-    tolerance: float  # the error of one step, as a share of the noise
+# What may happen to a state at a row. It goes on; or it starts anew, from anywhere near its guess
+# or from what an equation says; or it jumps, if its reading is too far off.
+GOES_ON, STARTS_FREELY, STARTS_AS_GIVEN, MAY_JUMP = range(4)
+JUMP_COST = 4.0  # nats, for where a jump is
 
 
 class Trace(NamedTuple):
@@ -58,86 +41,61 @@ class Trace(NamedTuple):
     errors: np.ndarray  # (n, d): each reading less its prediction
     precisions: np.ndarray  # of the errors; 0 without a reading
     levels: np.ndarray  # (n, d, 4): what multiplies each of the four variances of the noise
-
-
-@helper
-def _combine(lanes: np.ndarray, to: int, here: int, d: int, stage: int, step: float) -> None:
-    """The states in the rows from `here` on, moved by the rates that follow them."""
-    base, row = address(lanes), lanes.strides[0]
-    for j in range(d):
-        at = j * row
-        while at < (j + 1) * row:
-            value = load(base + here * row + at)
-            for earlier in range(stage):
-                rate = load(base + (here + d * (1 + earlier)) * row + at)
-                value = value + rate * (step * _WEIGHTS[stage, earlier])
-            store(base + to * row + at, value)
-            at += STRIDE
-
-
-@helper
-def _rates(work: Record, lanes: np.ndarray, to: int, floors: np.ndarray) -> None:
-    width = lanes.shape[1]
-    for _ in range(2):
-        evaluate(work, 0, width)
-        total = 0.0
-        for j in range(len(floors)):
-            for at in range(0, 8 * width, STRIDE):
-                rate = load(work.location[work.queue[j]] + at)
-                store(address(lanes) + (to + j) * lanes.strides[0] + at, rate)
-            total += lanes[to + j, 0]
-        if total == total:
-            return
-        for j in range(len(floors)):  # a root of a concentration that noise took below zero
-            for lane in range(width):
-                lanes[j, lane] = max(lanes[j, lane], floors[j])
-
-
-@helper
-def _advance(
-    work: Record,
-    lanes: np.ndarray,
-    data: Samples,
-    k: int,
-    noise: np.ndarray,
-    step: float,
-    budget: int,
-) -> tuple[float, int]:
-    """From the row before to row k. Gives the next step's length, and the count of steps left."""
-    d, gap = len(noise), data.gaps[k]
-    here, left = len(lanes) - d * (1 + STAGES), gap
-    while left > 0 and budget > 0:
-        budget -= 1
-        count = np.ceil(left / step)
-        step = left / max(count, 1.0)
-        for stage in range(STAGES):
-            _combine(lanes, 0, here, d, stage, step)
-            for j in range(d, data.guesses.shape[1]):
-                rise = data.guesses[k, j] - data.guesses[k - 1, j]
-                value = data.guesses[k, j] - rise * (left - step * _NODES[stage]) / gap
-                fill(address(lanes) + j * lanes.strides[0], value, lanes.strides[0])
-            _rates(work, lanes, here + d * (1 + stage), data.floors)
-        worst = 1e-12
-        for j in range(d):
-            error, x = 0.0, lanes[here + j, 0]
-            for stage in range(STAGES):
-                error += step * _WEIGHTS[-1, stage] * lanes[here + d * (1 + stage) + j, 0]
-            level = max(x * x, min(lanes[j, 0] ** 2, data.spans[j] ** 2))
-            error *= error / (data.tolerance**2 * (noise[j, 0] + noise[j, 1] * level))
-            worst = max(worst, error if error < 1e12 else 1e12)
-        if worst <= 1:
-            _combine(lanes, here, here, d, STAGES, step)
-            left = left - step if count > 1 else 0.0
-        step *= min(max(0.9 * worst**-0.1, 0.1), 4.0)
-        if step < 1e-9 * gap:
-            budget = 0
-    return step, budget
+    jumps: np.ndarray  # (n, d): the size of each one that was taken
 
 
 @helper
 def _halfway(slopes: np.ndarray, i: int, j: int) -> float:
     """The slope of state i in state j at the middle of an interval, which is where drift enters."""
     return (slopes[i, j] + (1.0 if i == j else 0.0)) / 2
+
+
+@helper
+def _predict(trace: Trace, k: int, noise: np.ndarray, P: np.ndarray, product: np.ndarray) -> None:
+    """P becomes S P S' and the drift, for the slopes S."""
+    d, slopes, levels = len(noise), trace.slopes[k], trace.levels[k]
+    for j in range(d):
+        for i in range(d):
+            product[j, i] = 0.0
+            for m in range(d):
+                product[j, i] += slopes[j, m] * P[m, i]
+    for j in range(d):
+        for i in range(j + 1):
+            total = 0.0
+            for m in range(d):
+                drift = noise[m, 2] * levels[m, 2] + noise[m, 3] * levels[m, 3]
+                total += _halfway(slopes, j, m) * drift * _halfway(slopes, i, m)
+                total += product[j, m] * slopes[i, m]
+            P[j, i] = P[i, j] = total
+
+
+@helper
+def _read(
+    trace: Trace, k: int, j: int, data: Samples, noise: np.ndarray, x: np.ndarray, P: np.ndarray
+) -> float:
+    """Corrects the states x and P by a reading of the jth. Gives minus its log-likelihood."""
+    reading = data.states[k, j]
+    error, precision, cost, levels = 0.0, 0.0, 0.0, trace.levels[k, j]
+    levels[0], levels[1] = 1.0, x[j] * x[j]
+    if not math.isnan(reading):
+        error, doubt = reading - x[j], max(P[j, j], 0.0)
+        levels[1] += min(doubt, error * error)
+        variance = doubt + noise[j, 0] + noise[j, 1] * levels[1]
+        square = error * error / variance
+        excess = max(square / data.outlier, 1.0)
+        cost = (math.log(variance) + square / excess) / 2
+        if excess > 1:
+            cost += data.outlier / 2 * math.log(excess)
+        precision = 1 / (variance * excess)
+    trace.errors[k, j], trace.precisions[k, j] = error, precision
+    gains, column = trace.gains[k, j], P[len(x)]
+    for i in range(len(x)):
+        column[i], gains[i] = P[j, i], P[j, i] * precision
+    for i in range(len(x)):
+        x[i] += gains[i] * error
+        for m in range(len(x)):
+            P[i, m] -= gains[i] * column[m]
+    return cost
 
 
 @kernel
@@ -155,70 +113,61 @@ def run_filter(
 ) -> float:
     """Minus the log-likelihood, or infinity if that takes more steps than the `budget`.
 
-    The rates follow each other in Karva order. Their variables are the first rows of `lanes`:
-    states, inputs and `constants`. A state's `noise` is four variances: of a reading, absolute and
-    relative, and likewise of the drift that a unit of time adds.
+    The d rates follow each other in Karva order. After them may stand what each state becomes at
+    every row. Their variables are the states, the inputs, and a run's row of `constants`. A state's
+    `noise` is four variances: of a reading, absolute and relative, and likewise of its drift.
     """
-    work, d, first = space[0], len(noise), data.guesses.shape[1]
+    work, d, first, count = space[0], len(noise), data.guesses.shape[1], 0
     work.inputs, work.input_stride, work.nodes = address(lanes), lanes.strides[0], 0
-    for j in range(d):
-        work.queue[j] = append_karva(work, symbols, numbers, work.nodes)
-    for i in range(len(constants)):
-        fill(address(lanes) + (first + i) * lanes.strides[0], constants[i], lanes.strides[0])
-        lanes[first + i, 1 + d + i] += _NUDGE * constants[i]
+    while work.nodes < len(symbols):
+        work.queue[count] = append_karva(work, symbols, numbers, work.nodes)
+        count += 1
+    work.queue[count] = work.nodes
     x, nudges, P, product = scratch[0, 0], scratch[0, 1], scratch[1], scratch[2]
-    here, step, cost = len(lanes) - d * (1 + STAGES), math.inf, 0.0
+    here, pace, cost = len(lanes) - d * (1 + STAGES), (math.inf, EXPLICIT, budget), 0.0
     for k in range(len(data.gaps)):
-        gap, slopes, levels = data.gaps[k], trace.slopes[k], trace.levels[k]
+        gap, slopes, levels, breaks = data.gaps[k], trace.slopes[k], trace.levels[k], data.breaks[k]
+        if k == 0 or data.runs[k] != data.runs[k - 1]:
+            for i, value in enumerate(constants[min(data.runs[k], len(constants) - 1)]):
+                set_row(lanes, first + i, value)
+                lanes[first + i, 1 + d + i] += NUDGE * value
         for j in range(d):
-            x[j] = x[j] if gap else data.guesses[k, j]
-            nudges[j] = _NUDGE * (abs(x[j]) + 1e-3 * data.spans[j])
-            fill(address(lanes) + (here + j) * lanes.strides[0], x[j], lanes.strides[0])
+            nudges[j] = NUDGE * (abs(x[j]) + SMALL * data.spans[j])
+            set_row(lanes, here + j, x[j])
             lanes[here + j, 1 + j] += nudges[j]
-        step, budget = _advance(work, lanes, data, k, noise, step, budget)
-        if budget <= 0:
+        pace = advance(work, lanes, data, k, noise, scratch[2:], pace)
+        if pace[2] <= 0:
             return math.inf
+
         for j in range(d):
-            after = lanes[here + j, 0]
-            levels[j, 2], levels[j, 3] = gap, gap * (x[j] * x[j] + after * after) / 2
-            x[j] = trace.means[k, j] = after
-            for i in range(d + len(constants)):  # by a constant's relative change
-                change = lanes[here + j, 1 + i] - after
-                slopes[j, i] = change / (nudges[i] if i < d else _NUDGE) if gap else 0.0
-            for i in range(d):
-                product[j, i] = 0.0
-                for m in range(d):
-                    product[j, i] += slopes[j, m] * P[m, i]
+            levels[j, 2], levels[j, 3] = gap, gap * (x[j] * x[j] + lanes[here + j, 0] ** 2) / 2
+            if STARTS_FREELY <= breaks[j] <= STARTS_AS_GIVEN:
+                set_row(lanes, here + j, data.guesses[k, j])
+        if count > d:
+            for j in range(first):
+                for lane in range(lanes.shape[1]):
+                    lanes[j, lane] = lanes[here + j, lane] if j < d else data.guesses[k, j]
+            equations(work, lanes, d, d, here)
         for j in range(d):
-            for i in range(j + 1):
-                total = 0.0 if i < j or gap else data.spans[j] ** 2
-                for m in range(d):
-                    drift = noise[m, 2] * levels[m, 2] + noise[m, 3] * levels[m, 3]
-                    total += _halfway(slopes, j, m) * drift * _halfway(slopes, i, m)
-                    total += product[j, m] * slopes[i, m]
-                P[j, i] = P[i, j] = trace.covariances[k, j, i] = trace.covariances[k, i, j] = total
+            x[j] = trace.means[k, j] = lanes[here + j, 0]
+            for i in range(slopes.shape[1]):  # by a constant's relative change
+                slopes[j, i] = (lanes[here + j, 1 + i] - x[j]) / (nudges[i] if i < d else NUDGE)
+
+        _predict(trace, k, noise, P, product)
         for j in range(d):
-            error, precision, doubt = data.states[k, j] - x[j], 0.0, max(P[j, j], 0.0)
-            levels[j, 0] = 1.0
-            levels[j, 1] = x[j] * x[j] + (min(doubt, error * error) if error == error else 0.0)
-            if data.states[k, j] == data.states[k, j]:
-                variance = doubt + noise[j, 0] + noise[j, 1] * levels[j, 1]
-                square = error * error / variance
-                excess = max(square / OUTLIER, 1.0)
-                cost += (math.log(variance) + square / excess) / 2
-                if excess > 1:
-                    cost += OUTLIER / 2 * math.log(excess)
-                precision = 1 / (variance * excess)
-            else:
-                error = 0.0
-            trace.errors[k, j], trace.precisions[k, j] = error, precision
+            if breaks[j] == STARTS_FREELY:
+                P[j, j] += data.spans[j] ** 2
+            if breaks[j] == MAY_JUMP:  # by the likelier of the two explanations
+                error = data.states[k, j] - x[j]
+                square = error**2 / (P[j, j] + noise[j, 0] + noise[j, 1] * x[j] ** 2)
+                if square > 1 + math.log1p(square) + 2 * JUMP_COST:
+                    trace.jumps[k, j] = error
+                    P[j, j] += error**2
+                    cost += JUMP_COST
             for i in range(d):
-                product[0, i] = P[j, i]
-                trace.gains[k, j, i] = P[j, i] * precision
-            for i in range(d):
-                x[i] += trace.gains[k, j, i] * error
-                for m in range(d):
-                    P[i, m] -= trace.gains[k, j, i] * product[0, m]
+                trace.covariances[k, j, i] = P[j, i]
+        for j in range(d):
+            cost += _read(trace, k, j, data, noise, x, P)
     return cost if cost < math.inf else math.inf
 
 
@@ -249,8 +198,10 @@ def whiten(trace: Trace, pushes: np.ndarray, scratch: np.ndarray, out: np.ndarra
 
 
 @kernel
-def smooth(trace: Trace, scratch: np.ndarray, path: np.ndarray, scores: np.ndarray) -> None:
-    """The states given all readings, by Durbin and Koopman's recursion.
+def smooth(
+    trace: Trace, scratch: np.ndarray, path: np.ndarray, doubts: np.ndarray, scores: np.ndarray
+) -> None:
+    """The states given all readings; and where no time has passed, their variances, P - P N P.
 
     `scores` starts as zeros of (2, d, 4). The log-likelihood's slope in each variance of the noise
     is half of its first layer less its second.
@@ -291,6 +242,11 @@ def smooth(trace: Trace, scratch: np.ndarray, path: np.ndarray, scores: np.ndarr
                 product[j, i] = 0.0
                 for m in range(d):
                     product[j, i] += N[j, m] * trace.slopes[k, m, i]
+        for j in range(d if trace.levels[k, 0, 2] == 0 else 0):
+            P, doubts[k, j] = trace.covariances[k, j], trace.covariances[k, j, j]
+            for i in range(d):
+                for m in range(d):
+                    doubts[k, j] -= P[i] * N[i, m] * P[m]
         for j in range(d):
             r[j] = pull[j]
             for i in range(j + 1):  # kept symmetric, or chaos would amplify the rounding

@@ -50,7 +50,7 @@ def _from_format_2(document: Json) -> None:
         variables = [variable["name"] for variable in document["models"][0]["variables"]]
         inputs = variables[len(system["states"]) :]
         system["names"] = system | {"rates": document["names"], "inputs": inputs}
-        system["rivals"] = [[rival["probability"], rival["formulas"]] for rival in system["rivals"]]
+        system["rivals"] = [rival | {"equations": rival["formulas"]} for rival in system["rivals"]]
         system["constants"] = _estimates(system["constants"], document)
 
 

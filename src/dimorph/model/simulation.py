@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -13,6 +14,7 @@ import numpy as np
 from dimorph.formula.evaluate import evaluate, fold, operate
 from dimorph.formula.operators import COMPARISONS
 from dimorph.formula.tree import CONSTANT, VARIABLE, Node, columns_in
+from dimorph.model.regimen import rises
 
 RELATIVE_TOLERANCE = 1e-10
 ABSOLUTE_TOLERANCE = 1e-12  # this and the next two are shares of a state's size
@@ -20,44 +22,118 @@ RAMP = 1e-8  # the width that a jump in a rate gets
 NEARLY_ZERO = 1e-6
 MAX_STEPS = 2_000_000  # from one time to the next
 
-Function = Callable[[Sequence[Any]], Any]  # of the states and then the inputs
+ENSEMBLE_TOLERANCE = 1e-6
+BLOWN_UP = 1e9  # sizes, at which one path of many stops
+MOST_KICKS = 100
+
+Function = Callable[[Sequence[Any]], Any]  # of the states, the inputs and the constants
 
 
-def path_of(
-    rates: Sequence[Node], start: np.ndarray, sizes: np.ndarray, t: np.ndarray, inputs: np.ndarray
-) -> np.ndarray:
-    """From `start` at the first time, for states of about these `sizes`. NaN after a blow-up."""
-    from scipy.integrate import LSODA
+class Simulation:
+    """Of one path, or of many at once if the start and the constants have a further axis.
 
-    path, clock = np.full((len(t), len(start)), np.nan), t - t[0]
-    path[0], row = start, 1
-    functions = [_compiled(rate, np.r_[start, inputs[0]], sizes) for rate in rates]
-    columns = np.ascontiguousarray(inputs.T)
+    The `program` and the count of `pulses` are a regimen's. `sizes` are the states' typical ones.
+    """
 
-    def slopes(time: float, states: np.ndarray) -> np.ndarray:
-        known = [np.interp(time, clock, column) for column in columns]
-        for _ in range(2):
-            values = np.array([function([*states, *known]) for function in functions])
-            if np.isfinite(values).all():
-                return values
-            # Rounding can take a state that is used up below zero, where it has no root.
-            states = np.where(states > -NEARLY_ZERO * sizes, states.clip(0), states)
-        raise FloatingPointError
+    def __init__(
+        self,
+        program: Sequence[Node],
+        pulses: int,
+        start: np.ndarray,
+        constants: np.ndarray,
+        sizes: np.ndarray,
+    ) -> None:
+        self.program, self.start, self.constants, self.sizes = program, start, constants, sizes
+        self.pulses, self.is_single = pulses, start.ndim == 1
 
-    least = np.where(start == 0, sizes, np.abs(start))  # a tiny start may grow
-    tolerances = {"rtol": RELATIVE_TOLERANCE, "atol": ABSOLUTE_TOLERANCE * least}
-    with suppress(FloatingPointError), warnings.catch_warnings(action="ignore"):
-        for end in _corners(clock, columns):
-            solver, steps = LSODA(slopes, clock[row - 1], path[row - 1], end, **tolerances), 0
-            while solver.status == "running":
-                steps += 1
-                if solver.step() or steps > MAX_STEPS or solver.t == solver.t_old:
-                    return path
-                if solver.t >= clock[row]:
-                    reached = int(np.searchsorted(clock, solver.t, "right"))
-                    path[row:reached] = solver.dense_output()(clock[row:reached]).T
-                    row, steps = reached, 0
-    return path
+    def path(
+        self, t: np.ndarray, inputs: np.ndarray, kick: Callable[..., np.ndarray] | None = None
+    ) -> np.ndarray:
+        """NaN after a blow-up. `kick(states, time)` gives a random change, for so much time."""
+        d, clock, gaps = len(self.start), t - t[0], np.diff(t, prepend=t[0])
+        point = np.r_[
+            self.start.T.flat[:d], inputs[0], self.constants.T.flat[: len(self.constants)]
+        ]
+        functions = [_compiled(tree, point, self.sizes) for tree in self.program]
+        self.rates, updates = functions[:d], functions[d:]
+        slopes = rises(gaps, inputs) / np.where(gaps, gaps, 1)[:, None]
+
+        # The solver starts afresh where an input bends or jumps, or it could step over a pulse.
+        stops = (gaps == 0) | np.roll(gaps == 0, -1)
+        stops[:-1] |= ~np.isclose(slopes[1:], slopes[:-1], atol=0).all(axis=1)
+        stops[1:] |= ((slopes[1:] == 0) & (inputs[1:] != inputs[:-1])).any(axis=1)
+        stops |= inputs[:, inputs.shape[1] - self.pulses :].any(axis=1)
+        if kick:
+            stops[:: math.ceil(len(t) / MOST_KICKS)] = True
+
+        path, first = np.full((len(t), *self.start.shape), np.nan), 0
+        with suppress(FloatingPointError), warnings.catch_warnings(action="ignore"):
+            for last in np.flatnonzero(stops).tolist():
+                rows = slice(first + 1, last + 1)
+                if clock[last] > clock[first]:
+                    times = clock[rows] - clock[first]
+                    self._integrate(path[first], times, inputs[first], slopes[last], path[rows])
+                    path[last] += kick(path[last], times[-1]) if kick else 0
+                else:
+                    path[last] = path[first] if last else self.start
+                for row in range(first + 1 if last else 0, last + 1) if updates else ():
+                    path[row] = self._values(updates, path[row], inputs[row])
+                first = last
+        return path
+
+    def _values(
+        self, functions: list[Function], states: np.ndarray, inputs: np.ndarray
+    ) -> np.ndarray:
+        values, found = [*states, *inputs, *self.constants], np.empty(states.shape)
+        for j, function in enumerate(functions):
+            found[j] = function(values)
+        return found
+
+    def _integrate(
+        self,
+        start: np.ndarray,
+        times: np.ndarray,
+        inputs: np.ndarray,
+        slopes: np.ndarray,
+        out: np.ndarray,
+    ) -> None:
+        """From time 0, with inputs that run straight. SciPy sees the paths' states in turn."""
+        from scipy.integrate import LSODA
+
+        shape, sizes = start.T.shape, np.resize(self.sizes, start.size)
+
+        def rates(time: float, flat: np.ndarray) -> np.ndarray:
+            for _ in range(2):
+                found = self._values(
+                    self.rates, flat.reshape(shape).T, inputs + time * slopes
+                ).T.ravel()
+                if not self.is_single:
+                    return np.where(np.isfinite(found) & (abs(flat) < BLOWN_UP * sizes), found, 0)
+                if np.isfinite(found).all():
+                    return found
+                # Rounding can take a state that is used up below zero, where it has no root.
+                flat = np.where(flat > -NEARLY_ZERO * sizes, flat.clip(0), flat)
+            raise FloatingPointError
+
+        first = start.T.ravel()
+        if not np.isfinite(first).all():
+            raise FloatingPointError
+        least = np.where(
+            self.start.T.ravel() == 0, sizes, np.abs(self.start.T.ravel())
+        )  # a tiny start may grow
+        how: dict[str, Any] = {"rtol": RELATIVE_TOLERANCE, "atol": ABSOLUTE_TOLERANCE * least}
+        if not self.is_single:
+            how |= {"rtol": ENSEMBLE_TOLERANCE, "lband": len(start) - 1, "uband": len(start) - 1}
+        solver, row, steps = LSODA(rates, 0.0, first, times[-1], **how), 0, 0
+        while solver.status == "running":
+            steps += 1
+            if solver.step() or steps > MAX_STEPS or solver.t == solver.t_old:
+                raise FloatingPointError
+            if solver.t >= times[row]:
+                reached = int(np.searchsorted(times, solver.t, "right"))
+                dense = solver.dense_output()(times[row:reached])
+                out[row:reached] = dense.reshape(*shape, -1).T
+                row, steps = reached, 0
 
 
 def _compiled(rate: Node, point: np.ndarray, sizes: np.ndarray) -> Function:
@@ -102,10 +178,3 @@ def _ramped(op: str, width: float, a: Any, b: Any = 0.0) -> Any:
 def _blend(share: Any, a: Any, b: Any) -> Any:
     """A side that is not taken may have no value."""
     return np.where(share == 1, a, np.where(share == 0, b, share * a + (1 - share) * b))
-
-
-def _corners(times: np.ndarray, inputs: np.ndarray) -> Sequence[float]:
-    """Where the solver starts afresh, or it could step over a pulse; and the end."""
-    slopes = np.diff(inputs) / np.diff(times)
-    bends = ~np.isclose(slopes[:, 1:], slopes[:, :-1], atol=0).all(axis=0)
-    return [*times[1:-1][bends], *times[1:][-1:]]

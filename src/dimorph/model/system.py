@@ -1,29 +1,38 @@
-"""What a system of differential equations has beside its formulas; and its simulation."""
+"""A fitted system of differential equations, with its paths and their bands."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
 from dimorph.errors import InputError
+from dimorph.formula.algebra.factoring import without_double_signs
 from dimorph.formula.formula import Formula
-from dimorph.model.model import Model
+from dimorph.formula.grouped import GroupedFormula, Groups
+from dimorph.formula.tree import Node, columns_in, free, leaves, substituted, variable, with_value
+from dimorph.model.derived import Joint, estimate, student, with_names
+from dimorph.model.model import MAX_RIVALS, Constant, Model
 from dimorph.model.noise import Noise
-from dimorph.model.saved import Count, Figure, Probability, SavedFormula, SavedPart
-from dimorph.model.simulation import path_of
+from dimorph.model.regimen import Regimen
+from dimorph.model.saved import Count, Figure, Loss, LowerEnd, Probability, SavedPart
+from dimorph.model.simulation import Simulation
 from dimorph.validation import Text
 
 MAX_COLUMNS = 20  # states and inputs
+DRAWS, NOISE_DRAWS = 400, 8  # the paths of which a band is made; and readings of each
+LEAST_DRAWS = 4  # of a rival that counts
 
 
 @dataclass(frozen=True)
 class SystemNames:
-    states: Annotated[tuple[Text, ...], Field(max_length=MAX_COLUMNS)]
-    rates: tuple[Text, ...]  # such as dx/dt
+    states: Annotated[tuple[Text, ...], Field(max_length=MAX_COLUMNS)]  # the measured ones first
+    rates: tuple[Text, ...]  # such as dx/dt; a reading that is a formula has its own name
     inputs: tuple[Text, ...]  # known over time, and not explained
     time: Text
 
@@ -38,6 +47,7 @@ class Course(NamedTuple):
     times: np.ndarray
     values: np.ndarray  # states, then inputs
     start: np.ndarray
+    run: int
 
 
 @dataclass(frozen=True)
@@ -49,56 +59,268 @@ class Estimate:
     name: Text
     equation: Text
     unit: Text = ""
+    group: Text | None = None  # its run, if it differs
+    interval: tuple[LowerEnd, Loss] | None = None  # at 95%
+
+    @property
+    def constant(self) -> Constant:
+        ends = self.interval or (math.nan, math.nan)
+        return Constant(self.name, self.group, self.value, self.standard_error, self.unit, *ends)
+
+
+@dataclass(frozen=True)
+class Jump:
+    """A change of a state that no equation explains, just before this time."""
+
+    state: Text
+    time: float
+    run: Count
+    size: float
+
+
+@dataclass(frozen=True)
+class RivalSystem:
+    """A system that the data cannot rule out."""
+
+    probability: Probability
+    equations: tuple[Text, ...]  # as a regimen orders them, in the variables and the parameters
+    parameters: dict[Text, list[float]] = field(default_factory=dict)  # one value, or one a run
+    # Independent changes of one standard deviation: of those values, and then of the fitted starts.
+    modes: list[list[float]] = field(default_factory=list)
+
+    @property
+    def values(self) -> list[float]:
+        return [value for values in self.parameters.values() for value in values]
+
+    def places(self, run: int | None) -> list[int]:
+        """Of a run's constants among the values; else of each one's median."""
+        places, first = [], 0
+        for values in self.parameters.values():
+            median = int(np.argsort(values)[len(values) // 2])
+            places.append(first + (median if run is None or len(values) == 1 else run))
+            first += len(values)
+        return places
+
+    def trees(self, variables: tuple[str, ...]) -> list[Node]:
+        return [Formula.parse(text, (*variables, *self.parameters)).tree for text in self.equations]
+
+    def printed(self, variables: tuple[str, ...], runs: Groups) -> list[tuple[Formula, np.ndarray]]:
+        """Each equation with its numbers; and how its constants change with each of the values."""
+        found, values = [], self.values
+        for tree in self.trees(variables):
+            columns, by_run, places = (
+                [*map(variable, range(len(variables)))],
+                dict[str, list[float]](),
+                list[int](),
+            )
+            for (name, each), first in zip(self.parameters.items(), self.places(0), strict=True):
+                if len(each) > 1 and len(columns) in columns_in(tree):
+                    columns.append(variable(len(variables) + len(by_run)))
+                    by_run[name] = each
+                    places += range(first, first + len(each))
+                else:
+                    columns.append(free(each[0], tie=first + 1))
+            if self.parameters:
+                tree = without_double_signs(_signed(substituted(tree, columns)))
+            formula, shown = Formula(tree, (*variables, *by_run)), leaves(tree)
+            slopes = np.zeros((len(values), len(shown) + len(places)))
+            slopes[places, range(len(shown), slopes.shape[1])] = 1
+            for j, leaf in enumerate(shown):
+                if place := int(leaf.key):
+                    slopes[place - 1, j] = 1 if leaf.value == values[place - 1] else -1
+            found.append((GroupedFormula.of(formula, runs, by_run) if by_run else formula, slopes))
+        return found
+
+
+def _signed(node: Node) -> Node:
+    """With -(0.6)*x as -0.6*x."""
+    if node.op == "neg" and node.args[0].key:
+        return with_value(node.args[0], -node.args[0].value)
+    return node._replace(args=tuple(map(_signed, node.args)))
 
 
 @dataclass(frozen=True)
 class Dynamics:
     names: SystemNames
-    # The chosen system comes first.
-    rivals: Annotated[list[tuple[Probability, tuple[SavedFormula, ...]]], Field(min_length=1)]
+    rivals: Annotated[list[RivalSystem], Field(min_length=1, max_length=MAX_RIVALS)]  # best first
     parts: dict[Text, SavedPart]  # a template's unknown functions
     constants: list[Estimate]
     noise: list[Noise]  # of each state's readings
     drift: list[Noise]  # how far each strays from its equation, in one unit of time
-    starts: list[list[float]]  # the fitted first states of each run
-    rows: list[list[Count]] = field(default_factory=list)  # its first and last, among all
+    starts: list[list[float]]  # the fitted first states of each run, and then those after each jump
+    pieces: list[tuple[Count, Count, Count]] = field(default_factory=list)  # first row, last, run
+    regimen: Regimen = field(default_factory=Regimen)
+    run_columns: tuple[Text, ...] = ()
+    run_labels: tuple[tuple[Text, ...], ...] = ()
+    freedom: Figure = math.nan  # the degrees that the noise has; none in a file of format 2
+    jumps: tuple[Jump, ...] = ()
+    conserved: tuple[Text, ...] = ()  # sums of states
+    is_sensitive: bool = False  # so that the printed digits do not pin a whole path down
+    fits: bool = True  # else it is only the closest that was found
 
     @property
-    def formulas(self) -> tuple[Formula, ...]:
-        return self.rivals[0][1]
+    def runs(self) -> Groups:
+        return Groups(self.run_columns, self.run_labels)
+
+    @property
+    def run_starts(self) -> int:
+        """The count of the starts that follow no jump."""
+        return len(self.starts) - len({(jump.run, jump.time) for jump in self.jumps})
+
+    @cached_property
+    def formulas(self) -> list[list[Formula]]:
+        """Of each rival."""
+        each = (rival.printed(self.names.variables, self.runs) for rival in self.rivals)
+        return [[formula for formula, _ in equations] for equations in each]
 
     def describes(self, models: Sequence[Model]) -> bool:
         """Whether it agrees with the models of its rates, as one from a damaged file may not."""
+        d, regimen, runs = len(models), self.regimen, len(self.run_labels)
         by_state = [self.names.states, self.names.rates, self.noise, self.drift, *self.starts]
-        by_state += [formulas for _, formulas in self.rivals]
+        states = [*regimen.readings, *regimen.starts, *(state for state, _ in regimen.doses)]
         return (
-            {*map(len, by_state)} == {len(models)}
+            {*map(len, by_state)} == {d}
             and self.names.variables == models[0].training.variables
-            and self.formulas == tuple(model.entry().formula for model in models)
+            and max(states, default=0) < d
+            and max(regimen.amounts, default=-1) < len(self.names.inputs)
+            and len(self.pieces) in (0, len(self.starts))
+            and all(run < runs for _, _, run in self.pieces)
+            and all(
+                len(rival.equations) == d + len(regimen.starts) + len(regimen.doses)
+                and {*map(len, rival.parameters.values())} <= {1, runs}
+                and {*map(len, rival.modes)} <= {len(rival.values) + d * len(self.starts)}
+                for rival in self.rivals
+            )
+            and self.formulas[0][:d] == [model.entry().formula for model in models]
         )
 
-    def simulate(self, start: np.ndarray, times: np.ndarray, inputs: np.ndarray) -> np.ndarray:
-        """From `start` at the first time. Where the path ends in a blow-up, the rest is NaN."""
-        sizes = np.abs(np.vstack([start, *self.starts])).max(axis=0)
-        sizes[sizes == 0] = 1.0
-        rates = [formula.tree for formula in self.formulas]
-        return path_of(rates, start, sizes, times, interpolated(times, inputs))
+    def _require_modes(self) -> None:
+        if math.isnan(self.freedom):
+            raise InputError("this model was saved without its uncertainty: refit it")
+
+    @property
+    def named_constants(self) -> list[Constant]:
+        """Those that the search brought in are c1, c2 and so on, as in the saved equations."""
+        names = [name for name, values in self.rivals[0].parameters.items() for _ in values]
+        constants = [estimate.constant for estimate in self.constants]
+        return (
+            [c._replace(name=name) for c, name in zip(constants, names, strict=True)]
+            if names
+            else with_names(constants)
+        )
+
+    def derive(self, text: str, level: float) -> list[Constant]:
+        self._require_modes()
+        modes, count = self.rivals[0].modes, len(self.constants)
+        of_constants = np.reshape([mode[:count] for mode in modes], (len(modes), count))
+        return estimate(text, Joint(self.named_constants, of_constants, self.freedom), level)
+
+    def pieces_from(self, start: np.ndarray) -> list[int]:
+        """Those that have this fitted start."""
+        return [k for k in range(len(self.pieces)) if self.starts[k] == start.tolist()]
+
+    @property
+    def differs(self) -> bool:
+        return any(len(values) > 1 for values in self.rivals[0].parameters.values())
+
+    def _simulation(
+        self, rival: RivalSystem, start: np.ndarray, constants: np.ndarray
+    ) -> Simulation:
+        variables = self.names.variables
+        program = self.regimen.program(rival.trees(variables), len(variables))
+        sizes = np.abs(np.vstack([start.T, *self.starts])).max(axis=0)
+        return Simulation(program, self.regimen.pulses, start, constants, np.where(sizes, sizes, 1))
+
+    def simulate(
+        self,
+        start: np.ndarray,
+        times: np.ndarray,
+        inputs: np.ndarray,
+        run: int | None = None,
+        anew: bool = False,
+    ) -> np.ndarray:
+        """From `start` at the first time, or `anew` from the template's starts where it has them.
+
+        The constants are those of a `run`, or else typical. After a blow-up the path is NaN.
+        """
+        chosen, (clock, columns, given) = self.rivals[0], self.regimen.timeline(times, inputs, anew)
+        constants = np.take(chosen.values, chosen.places(run)).astype(float)
+        return self._simulation(chosen, start, constants).path(clock, columns)[given]
+
+    def band(
+        self,
+        start: np.ndarray,
+        times: np.ndarray,
+        inputs: np.ndarray,
+        level: float,
+        noise: bool,
+        run: int | None = None,
+        anew: bool = False,
+    ) -> np.ndarray:
+        """Bounds on the path or, with `noise`, on a new reading: the quantiles of many paths.
+
+        Each has a rival, constants and drift of its own; and a start too, if that was fitted.
+        """
+        self._require_modes()
+        student(self.freedom, level)  # which checks the level
+        rng, fitted, d = np.random.default_rng(0), self.pieces_from(start), len(start)
+        clock, columns, given = self.regimen.timeline(times, inputs, anew)
+
+        def scatter(noises: list[Noise], states: np.ndarray) -> np.ndarray:
+            return np.array(
+                [n.at(x) * rng.normal(size=x.shape) for n, x in zip(noises, states, strict=True)]
+            )
+
+        def kick(states: np.ndarray, time: float) -> np.ndarray:
+            return scatter(self.drift, states) * math.sqrt(time)
+
+        paths, total = list[np.ndarray](), sum(rival.probability for rival in self.rivals)
+        drifts = any(drift.at(1.0) for drift in self.drift)
+        for rival in self.rivals:
+            if (pairs := round(DRAWS * rival.probability / total / 2)) < LEAST_DRAWS and paths:
+                continue
+            modes = np.reshape(
+                rival.modes, (len(rival.modes), len(rival.values) + d * len(self.starts))
+            )
+            draws = rng.normal(size=(len(modes), pairs))
+            draws *= np.sqrt(self.freedom / rng.chisquare(self.freedom, pairs))  # Student's t
+            changes, places = modes.T @ np.c_[draws, -draws], rival.places(run)
+            constants = _moved(np.take(rival.values, places), changes[places])
+            first = len(rival.values) + d * min(fitted, default=0)
+            starts = _moved(start, changes[first : first + d] * bool(fitted))
+            paths.append(
+                self._simulation(rival, starts, constants).path(
+                    clock, columns, kick if drifts else None
+                )
+            )
+        ends = np.empty((2, len(times), d))
+        for rows in np.array_split(np.arange(len(times)), math.ceil(len(times) / DRAWS)):
+            states = np.concatenate([path[given[rows]] for path in paths], axis=2).swapaxes(0, 1)
+            if noise:
+                states = np.tile(states, NOISE_DRAWS)
+                states += (
+                    scatter(self.noise, states)
+                    * student(self.freedom, level)
+                    / student(math.inf, level)
+                )
+            ends[:, rows] = np.quantile(states, [(1 - level) / 2, (1 + level) / 2], axis=2).mT
+        path = self.simulate(start, times, inputs, run, anew)  # it is never outside its own band
+        return np.array([np.minimum(ends[0], path), np.maximum(ends[1], path)])
+
+
+@np.errstate(all="ignore")
+def _moved(values: np.ndarray, changes: np.ndarray) -> np.ndarray:
+    """By a factor where the sign is not in doubt, as a rate and the start of a growth trade off."""
+    values, shares = values[:, None], changes / values[:, None]
+    has_sign = shares.std(axis=1, keepdims=True) < 1 / 2
+    return np.where(has_sign, values * np.exp(shares), values + changes)
 
 
 def check_times(times: np.ndarray, place: Callable[[int], str]) -> None:
     for row in np.flatnonzero(~np.isfinite(times))[:1].tolist():
         raise InputError(f"{place(row)}: the time is missing or infinite")
-    for row in np.flatnonzero(np.diff(times) <= 0)[:1].tolist():
+    for row in np.flatnonzero(np.diff(times) < 0)[:1].tolist():
         raise InputError(
             f"{place(row + 1)}: times must rise, but {times[row + 1]:.12g} follows "
             f"{times[row]:.12g}; sort the rows, or give each run apart (a file each, or --group)"
         )
-
-
-def interpolated(times: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """With straight lines through each column's gaps, and level ends."""
-    lines = values.copy()
-    for line in lines.T:
-        if (read := ~np.isnan(line)).any():
-            line[~read] = np.interp(times[~read], times[read], line[read])
-    return lines

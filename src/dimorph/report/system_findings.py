@@ -7,29 +7,43 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from dimorph.formula.export.several import Output, export_several
-from dimorph.model.model import Model
-from dimorph.model.noise import Noise
+from dimorph.formula.formula import Formula
+from dimorph.formula.text import quoted
+from dimorph.model.model import Constant
 from dimorph.model.result import Result
 from dimorph.model.saved import as_json
 from dimorph.model.system import Course, Dynamics
 from dimorph.report.constants import with_left_sides
-from dimorph.report.findings import Equations, Exports, Findings, Listing, Sections, Sentences
+from dimorph.report.estimates import listing, section
+from dimorph.report.findings import (
+    Block,
+    Equations,
+    Exports,
+    Findings,
+    Listing,
+    Sections,
+    Sentences,
+)
 from dimorph.report.table_findings import data_section, on_the_search, search_json
-from dimorph.report.wording import listed, percent, r2_text, with_error
+from dimorph.report.wording import listed, percent, r2_text
 
 _MOST_SYSTEMS = 4  # that a terminal shows
-_DEPARTURE = 0.3  # of a state's spread, by which a path's error must pass the noise to be named
+_MOST_JUMPS = 5  # that a sentence names
+_NOTHING = (
+    "Nothing fits: no system that was found follows the readings with R² of 0.5. A state may be "
+    "missing, or an input or a dose; a template can name them."
+)
 
 
 def system_findings(
-    result: Result, runs: Sequence[Course] = (), notes: Sequence[str] = ()
+    result: Result,
+    runs: Sequence[Course] = (),
+    notes: Sequence[str] = (),
+    derived: Sequence[Constant] = (),
 ) -> Findings:
     system = result.system
     assert system
-    sides = dict(zip(result.names, system.formulas, strict=True)) | with_left_sides(system.parts)
     states = [
         {
             "state": state,
@@ -40,90 +54,134 @@ def system_findings(
         for state, model, noise in zip(
             system.names.states, result.models, system.noise, strict=True
         )
+        if not math.isnan(model.training.spread)
     ]
+    constants = [*system.named_constants, *derived]
+    found: list[Equations | Listing | Sentences] = [
+        Equations(_sides(system, 0) | with_left_sides(system.parts)),
+        Listing(states),
+        *([listing(constants)] if constants else []),
+    ]
+    verdict = Sentences([*cautions(result), *_verdict(system), on_the_search(result.models[0])])
+    if not system.fits:
+        verdict = Sentences([*cautions(result), on_the_search(result.models[0])])
     return Findings(
         title="Differential equations",
-        front=_rivals_table(system) if system.rivals[1:] else None,
-        summary=[Equations(sides), Listing(states), Sentences(_verdict(result, system))],
-        details=partial(_details, result, system, runs, notes),
-        to_json=partial(_to_json, result, system, notes),
+        front=_rivals_table(system) if system.rivals[1:] and system.fits else None,
+        summary=[*found, verdict] if system.fits else [verdict],
+        details=partial(_details, result, system, runs, notes, found, derived),
+        to_json=partial(_to_json, result, system, notes, derived),
+        estimates=constants,
     )
+
+
+def cautions(result: Result) -> list[str]:
+    """What a caller in Python must hear too."""
+    system = result.system
+    assert system
+    lines, runs = [] if system.fits else [_NOTHING], system.runs.names
+    jumps = [
+        f"{jump.state} by {jump.size:+.3g} at {system.names.time} = {jump.time:g}"
+        + (f" in run {runs[jump.run]}" if runs[1:] else "")
+        for jump in system.jumps
+    ]
+    if jumps:
+        named, first = listed([*jumps[:_MOST_JUMPS], "more"][: len(jumps)]), system.jumps[0]
+        lines.append(
+            f"The equations leave out what looks like a jump: {named}. A template can give a dose, "
+            f"as in '{quoted(first.state)}({first.time:g}) += D'."
+        )
+    return lines
+
+
+def _sides(system: Dynamics, rival: int) -> dict[str, Formula]:
+    """But for the equation that only says what a velocity is."""
+    sides = zip(system.names.rates, system.formulas[rival], strict=False)
+    return {left: right for left, right in sides if str(right) != quoted(left)}
 
 
 def _rivals_table(system: Dynamics) -> Listing:
     rows = [
         {
-            "probability": percent(probability),
-            "size": str(sum(formula.size for formula in formulas)),
-            "equations": "; ".join(map("{} = {}".format, system.names.rates, formulas)),
+            "probability": percent(rival.probability),
+            "size": str(sum(formula.size for formula in sides.values())),
+            "equations": "; ".join(f"{left} = {right.form}" for left, right in sides.items()),
         }
-        for probability, formulas in system.rivals
+        for k, rival in enumerate(system.rivals)
+        for sides in [_sides(system, k)]
     ]
     return Listing(rows, chosen=0, limit=_MOST_SYSTEMS)
 
 
-def _verdict(result: Result, system: Dynamics) -> list[str]:
+def _verdict(system: Dynamics) -> list[str]:
     lines = ["R² and the error are those of each run's path, simulated from its fitted start."]
+    if system.is_sensitive:
+        lines = [
+            "R² and the error are those of the fitted path. One that is simulated with the printed "
+            "digits departs from it in the end, as in chaos."
+        ]
     drifts = zip(system.names.states, system.drift, strict=True)
-    ranges = result.models[0].training.ranges
     if said := [f"{state} by {drift}" for state, drift in drifts if drift.at(1.0)]:
         lines.append(
             f"The states also stray from the equations at random, in one unit of time: "
             f"{listed(said)}. Either they are disturbed, or the equations miss something."
         )
-    elif any(map(_departs, result.models, system.noise, ranges)):
+    if system.conserved:
         lines.append(
-            "The equations predict each reading from those before it, but a whole path "
-            "departs from them: it is sensitive to its start, as in chaos."
+            f"The readings keep {listed(system.conserved)} constant, and so do the equations."
         )
-    constants = system.constants
-    texts = [
-        f"{c.name and c.name + ' = '}{with_error(c.value, c.standard_error)} {c.unit}".strip()
-        for c in constants
-    ]
-    if texts:
-        lines.append(f"Constants, with standard errors: {', '.join(texts)}.")
-    if lost := [c.name or f"{c.value:g}" for c in constants if math.isnan(c.standard_error)]:
-        lines.append(f"The data do not determine {listed(lost)}.")
-    if system.rivals[1:]:
+    if lost := {c.name or f"{c.value:g}" for c in system.constants if math.isnan(c.standard_error)}:
+        lines.append(f"The data do not determine {listed(sorted(lost))}.")
+    if (unmet := 1 - sum(rival.probability for rival in system.rivals)) > 1e-9:
         lines.append(
-            f"Among the systems that were found, this one has a probability of "
-            f"{percent(system.rivals[0][0])}. A run from another start tells rivals apart best."
+            f"This system has a probability of {percent(system.rivals[0].probability)}, and those "
+            f"that were not found have {percent(unmet)}. "
+            "A run from another start tells them apart best."
         )
-    return [*lines, on_the_search(result.models[0])]
-
-
-def _departs(model: Model, noise: Noise, ends: tuple[float, float]) -> bool:
-    return model.entry().rms > _DEPARTURE * model.training.spread + noise.at(np.abs(ends).max())
+    return lines
 
 
 def _details(
-    result: Result, system: Dynamics, runs: Sequence[Course], notes: Sequence[str]
+    result: Result,
+    system: Dynamics,
+    runs: Sequence[Course],
+    notes: Sequence[str],
+    found: Sequence[Block],
+    derived: Sequence[Constant],
 ) -> Sections:
     from dimorph.report.system_plots import paths_section
 
-    sections: Sections = {"The paths": paths_section(result, runs)}
+    sections: Sections = {} if system.fits else {"The closest system, which does not fit": found}
+    sections["The paths"] = paths_section(result, runs)
     if system.rivals[1:]:
         sections["Rivals"] = [_rivals_table(system)]
-    sides = zip(result.names, system.formulas, strict=True)
+    sides = zip(result.names, system.formulas[0], strict=False)
     outputs = {rate: Output(formula.export, formula.arguments) for rate, formula in sides}
     sections["Exports"] = [Exports(partial(export_several, outputs, name="formula"))]
+    sections["The table of constants"] = section([*system.named_constants, *derived])
     return sections | {"Data": data_section(result.models, notes)}
 
 
-def _to_json(result: Result, system: Dynamics, notes: Sequence[str]) -> dict[str, Any]:
+def _to_json(
+    result: Result, system: Dynamics, notes: Sequence[str], derived: Sequence[Constant]
+) -> dict[str, Any]:
     equations = [
         {"state": state, "formula": entry.formula, "size": entry.size}
         | {"r2": model.r2(entry), "rms": entry.rms}
         for state, model in zip(system.names.states, result.models, strict=True)
         for entry in [model.entry()]
     ]
-    facts = as_json(system)
+    facts, rivals = as_json(system), zip(system.rivals, system.formulas, strict=True)
     return {
         "equations": equations,
-        **facts.pop("names"),
-        **facts,
-        "rivals": [{"probability": p, "formulas": formulas} for p, formulas in system.rivals],
+        **facts["names"],
+        **{key: facts[key] for key in ("fits", "parts", "noise", "drift", "jumps", "conserved")},
+        "starts": system.starts[: system.run_starts],
+        "rivals": [
+            {"probability": r.probability, "formulas": each[: len(equations)]} for r, each in rivals
+        ],
+        "constants": [c.constant._asdict() | {"equation": c.equation} for c in system.constants],
+        "derived": [constant._asdict() for constant in derived],
         "rows": result.models[0].training.rows,
         **search_json(result.models[0], notes),
     }

@@ -11,12 +11,15 @@ from typing import NamedTuple
 import numpy as np
 from matplotlib.axes import Axes
 
+from dimorph.formula.formula import Formula
+from dimorph.model.regimen import filled_inputs
 from dimorph.model.result import Result
 from dimorph.model.system import Course, Dynamics
 from dimorph.report.drawing import BLUE, GREY, colours, finish, frame
 from dimorph.report.findings import Block, Draw, Plots, Sentences
 
 MOST_RUNS, MOST_DOTS, MOST_PORTRAITS = 10, 2000, 3
+LEVEL = 0.9
 FINE = 400  # points of a curve
 
 
@@ -27,10 +30,12 @@ class _Drawn(NamedTuple):
     times: np.ndarray
     path: np.ndarray  # with the inputs
     colour: str
+    band: np.ndarray | None
 
 
 def paths_section(result: Result, runs: Sequence[Course]) -> list[Block]:
-    remarks = ["Dots are readings, and lines are simulated. Each run has a colour."] if runs else []
+    remark = "Dots are readings, and lines are simulated, with a 90% band. Each run has a colour."
+    remarks = [remark] if runs else []
     if len(runs) > MOST_RUNS:
         remarks.append(f"The first {MOST_RUNS} runs are shown.")
     if len(result.models[0].training.variables) > 2:
@@ -41,7 +46,7 @@ def paths_section(result: Result, runs: Sequence[Course]) -> list[Block]:
 def system_plots(result: Result, runs: Sequence[Course]) -> Plots:
     system, box = result.system, np.array(result.models[0].training.ranges)
     assert system
-    states, drawn = system.names.states, [*map(partial(_drawn, system), runs, colours(MOST_RUNS))]
+    states, drawn = system.names.states, [_drawn(system, run) for run in runs[:MOST_RUNS]]
     panels: list[tuple[str, Draw]] = [
         (f"{name} over time", partial(_draw_state, system, drawn, j))
         for j, name in enumerate(states if runs else ())
@@ -53,13 +58,31 @@ def system_plots(result: Result, runs: Sequence[Course]) -> Plots:
     return Plots(panels)
 
 
-def _drawn(system: Dynamics, run: Course, colour: str) -> _Drawn:
-    step = math.ceil(len(run.times) / MOST_DOTS)
-    dots = Course(run.times[::step], run.values[::step], run.start)
-    times = np.union1d(dots.times, np.linspace(run.times[0], run.times[-1], FINE))
-    inputs = [np.interp(times, dots.times, column) for column in dots.values.T[len(run.start) :]]
-    known = np.reshape(inputs, (-1, len(times))).T
-    return _Drawn(dots, times, np.c_[system.simulate(run.start, times, known), known], colour)
+def _drawn(system: Dynamics, run: Course) -> _Drawn:
+    d, rows = len(run.start), np.arange(len(run.times))
+    dots = rows % math.ceil(len(rows) / MOST_DOTS) == 0
+    kept = dots | (np.nan_to_num(run.values[:, d:][:, system.regimen.amounts]) != 0).any(axis=1)
+    fine = np.linspace(run.times[0], run.times[-1], FINE)[1:-1] if len(rows) < FINE else np.zeros(0)
+    places = np.searchsorted(run.times[kept], fine)
+    times, inputs = (
+        np.insert(run.times[kept], places, fine),
+        np.insert(run.values[kept, d:], places, np.nan, 0),
+    )
+    path = np.c_[system.simulate(run.start, times, inputs, run.run), filled_inputs(times, inputs)]
+    has_band = system.fits and not system.is_sensitive
+    band = system.band(run.start, times, inputs, LEVEL, False, run.run) if has_band else None
+    readings = run._replace(times=run.times[dots], values=run.values[dots])
+    return _Drawn(readings, times, path, colours(MOST_RUNS)[run.run % MOST_RUNS], band)
+
+
+def _rate(system: Dynamics, j: int, run: int = 0) -> Formula:
+    return system.formulas[0][j].in_group(
+        dict(
+            zip(
+                system.run_columns, system.run_labels[run] if system.run_labels else (), strict=True
+            )
+        )
+    )
 
 
 def _dots(axes: Axes, x: np.ndarray, y: np.ndarray, colour: str) -> None:
@@ -67,25 +90,29 @@ def _dots(axes: Axes, x: np.ndarray, y: np.ndarray, colour: str) -> None:
 
 
 def _draw_state(system: Dynamics, runs: list[_Drawn], j: int, axes: Axes) -> None:
-    for readings, times, path, colour in runs:
+    for readings, times, path, colour, band in runs:
         _dots(axes, readings.times, readings.values[:, j], colour)
         axes.plot(times, path[:, j], color=colour, lw=1.1)
+        if band is not None:
+            axes.fill_between(times, *band[:, :, j], color=colour, alpha=0.15, lw=0)
     dots = np.concatenate([run.readings.values[:, j] for run in runs])
-    frame(axes, dots, np.concatenate([run.path[:, j] for run in runs]))
+    paths = np.concatenate([run.path[:, j] for run in runs])
+    frame(axes, paths if np.isnan(dots).all() else dots, paths)
     finish(axes, system.names.time, system.names.states[j])
 
 
 def _draw_portrait(
     system: Dynamics, runs: list[_Drawn], box: np.ndarray, pair: tuple[int, int], axes: Axes
 ) -> None:
-    names, formulas = [system.names.states[j] for j in pair], [system.formulas[j] for j in pair]
+    names, formulas = [system.names.states[j] for j in pair], [_rate(system, j) for j in pair]
     margins = 0.1 * (np.ptp(box, axis=1) + (box[:, 0] == box[:, 1]))
     x, y = (np.linspace(box[j, 0] - margins[j], box[j, 1] + margins[j], 40) for j in pair)
-    if all({*formula.used_variables} <= {*names} for formula in formulas):
+    is_closed = all({*formula.used_variables} <= {*names} for formula in formulas)
+    if is_closed and not {*pair} & {*system.regimen.readings}:
         grid = dict(zip(names, np.meshgrid(x, y), strict=True))
         u, v = (np.ma.masked_invalid(formula(grid)) for formula in formulas)
         axes.streamplot(x, y, u, v, color="#c3cad3", linewidth=0.6, density=0.8, arrowsize=0.7)
-    for readings, _, path, colour in runs:
+    for readings, _, path, colour, _ in runs:
         _dots(axes, readings.values[:, pair[0]], readings.values[:, pair[1]], colour)
         axes.plot(*path.T[[*pair]], color=colour, lw=1.1, zorder=3)
     axes.set(xlim=x[[0, -1]], ylim=y[[0, -1]])
@@ -94,10 +121,9 @@ def _draw_portrait(
 
 def _draw_rate(system: Dynamics, runs: list[_Drawn], box: np.ndarray, axes: Axes) -> None:
     """Of a lone state: against itself, and with inputs along each run."""
-    (formula,) = system.formulas
     axes.axhline(0, color=GREY, lw=1)
     if not system.names.inputs:
-        axes.plot(x := np.linspace(box[0, 0], box[0, 1], FINE), formula(x), color=BLUE)
-    for _, _, path, colour in runs if system.names.inputs else ():
-        axes.plot(path[:, 0], formula(path), color=colour, lw=1.1)
+        axes.plot(x := np.linspace(box[0, 0], box[0, 1], FINE), _rate(system, 0)(x), color=BLUE)
+    for readings, _, path, colour, _ in runs if system.names.inputs else ():
+        axes.plot(path[:, 0], _rate(system, 0, readings.run)(path), color=colour, lw=1.1)
     finish(axes, system.names.states[0], system.names.rates[0])
