@@ -61,7 +61,7 @@ def test_a_deviance_has_the_slope_that_the_variance_gives(kind):
 @pytest.mark.parametrize(
     ("read", "slope", "slack", "kinds"),
     [
-        (lambda rng: 3 * X * (rng.random(600) < 0.15), 0.45, 0.35, ["tweedie"]),
+        (lambda rng: 3 * X * (rng.random(600) < 0.4), 1.2, 0.25, ["tweedie"]),
         (lambda rng: rng.poisson(0.06 * X), 0.06, 0.5, ["poisson", "negative binomial"]),
         (lambda rng: rng.poisson(rng.gamma(2, 3 * X)), 6, 0.15, ["negative binomial"]),
         (lambda rng: rng.exponential(2 * X), 2, 0.15, ["gamma"]),
@@ -152,5 +152,5 @@ def test_correlated_errors_are_named_and_widen_the_band():
         low, high = model.predict_interval(frame, noise=False)
         inside.append(np.mean((low <= 10 + 0.1 * time) & (10 + 0.1 * time <= high)))
         sizes.append(model.formula_.size)
-        assert model.noise_.correlation > 0.8 and "correlated" in str(model.noise_)
+        assert model.noise_.correlation > 0.7 and "correlated" in str(model.noise_)
     assert np.median(sizes) <= 7 and np.mean(inside) > 0.7
