@@ -61,7 +61,7 @@ def test_a_deviance_has_the_slope_that_the_variance_gives(kind):
 @pytest.mark.parametrize(
     ("read", "slope", "slack", "kinds"),
     [
-        (lambda rng: 3 * X * (rng.random(600) < 0.4), 1.2, 0.25, ["tweedie"]),
+        (lambda rng: 3 * X * (rng.random(600) < 0.15), 0.45, 0.25, ["tweedie"]),
         (lambda rng: rng.poisson(0.06 * X), 0.06, 0.5, ["poisson", "negative binomial"]),
         (lambda rng: rng.poisson(rng.gamma(2, 3 * X)), 6, 0.15, ["negative binomial"]),
         (lambda rng: rng.exponential(2 * X), 2, 0.15, ["gamma"]),

@@ -153,3 +153,12 @@ def test_the_checks_see_a_trend_a_growing_spread_and_correlation():
     assert "trend" in line(x**2 + rng.normal(0, 1, 200))
     assert line(2 * x * rng.normal(1, 0.1, 200)) == {"spread"}
     assert "correlation" in line(2 * x + np.convolve(rng.normal(size=202), [1, 1, 1], "valid"))
+
+
+def test_labels_that_explain_nothing_give_one_band_for_all():
+    labels = pd.DataFrame({"batch": np.repeat([*"abcd"], 15)})
+    y = np.tile(np.random.default_rng(0).normal(7, 1, 15), 4)
+    model = SymbolicRegressor(max_evaluations=5000, random_state=0).fit(labels, y)
+    low, high = model.predict_interval(labels)
+    assert model.formula_.size == 1 and low.shape == (60,)
+    assert 0.8 < np.mean((low < y) & (y < high)) <= 1

@@ -27,11 +27,12 @@ class OnRows(NamedTuple):
     """A rival on some rows."""
 
     rival: Rival
+    count: int
     columns: list[NDArray]  # the variables, and then the constants that differ by group
     codes: list[NDArray]  # for each of those constants, each row's group
 
     def values(self) -> NDArray:
-        return evaluate(self.rival.formula.tree, self.columns)
+        return np.broadcast_to(evaluate(self.rival.formula.tree, self.columns), self.count)
 
 
 def _codes(formula: Formula, labels: Labels, rows: int, strict: bool = False) -> list[NDArray]:
@@ -68,10 +69,10 @@ def blocks(
     rivals: Sequence[Rival], X: NDArray, codes: list[list[NDArray]]
 ) -> Iterator[tuple[slice, list[OnRows]]]:
     for rows in (slice(first, first + BLOCK) for first in range(0, len(X), BLOCK)):
-        columns, block = list(np.ascontiguousarray(X[rows].T)), []
+        count, columns, block = len(X[rows]), list(np.ascontiguousarray(X[rows].T)), []
         for rival, all_codes in zip(rivals, codes, strict=True):
             groups = [column[rows] for column in all_codes]
-            block.append(OnRows(rival, columns + _looked_up(rival.formula, groups), groups))
+            block.append(OnRows(rival, count, columns + _looked_up(rival.formula, groups), groups))
         yield rows, block
 
 
@@ -104,7 +105,7 @@ def changes_of(on: OnRows) -> NDArray:
                 slopes[place] = slopes.get(place, 0.0) + outer * slope  # the chain rule
         return operate(node.op, values), slopes
 
-    changes = np.zeros((len(modes), len(on.columns[0])))
+    changes = np.zeros((len(modes), on.count))
     for place, slope in fold(opened.tree, with_slopes)[1].items():
         steps = modes[:, place + codes[place].clip(0) if place in codes else [place]]
         changes += steps * np.where(np.isfinite(slope), slope, 0.0)  # 0**c has no slope in c

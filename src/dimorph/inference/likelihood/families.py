@@ -34,6 +34,15 @@ def _y_log(y: np.ndarray, ratio: np.ndarray) -> np.ndarray:
     return y * np.log(np.where(y > 0, ratio, 1.0))
 
 
+def _gamma_cost(y: np.ndarray, counts: np.ndarray, deviance: float) -> tuple[float, float]:
+    """With the approximate estimate of the dispersion in McCullagh and Nelder's 8.3.6."""
+    total = float(counts.sum())
+    each = max(deviance / total, 1e-12)
+    shape = (6 + 2 * each) / (each * (6 + each))
+    normalizer = math.lgamma(shape) + shape - shape * math.log(shape)
+    return float(np.log(y) @ counts) + shape * deviance / 2 + total * normalizer, 1 / shape
+
+
 class Family(ABC):
     """For some readings, each of which stands for a count of them."""
 
@@ -140,7 +149,6 @@ class Gamma(Family):
     def __init__(self, data: Dataset, picks: np.ndarray, counts: np.ndarray) -> None:
         super().__init__(data, picks, counts)
         self.edge = float(self.y.min())
-        self._logs = float(np.log(self.y) @ counts)
 
     @staticmethod
     def allows(y: np.ndarray) -> bool:
@@ -152,11 +160,7 @@ class Gamma(Family):
         return 2 * (excess - np.log(y / mean))
 
     def _cost(self, mean: np.ndarray, deviance: float) -> tuple[float, float]:
-        """With the approximate estimate of the dispersion in McCullagh and Nelder's 8.3.6."""
-        each = max(deviance / self.total, 1e-12)
-        shape = (6 + 2 * each) / (each * (6 + each))
-        normalizer = math.lgamma(shape) + shape - shape * math.log(shape)
-        return self._logs + shape * deviance / 2 + self.total * normalizer, 1 / shape
+        return _gamma_cost(self.y, self.counts, deviance)
 
     def judge(self, values: np.ndarray) -> tuple[float, np.ndarray, Noise]:
         cost, weights, noise = super().judge(values)
@@ -186,7 +190,18 @@ class Tweedie(Poisson):
         dispersion = max(deviance / counts.sum(), 1e-12 * math.sqrt(self.typical))
         widths = np.log(2 * math.pi * dispersion * amounts**TWEEDIE_POWER) @ counts / 2
         zeros = (self.total - counts.sum()) * math.log(amounts.min(initial=self.typical))
-        return float(deviance / dispersion / 2 + widths + zeros), float(dispersion)
+        cost = min(deviance / dispersion / 2 + widths, self._hurdle(mean) + DISPERSION_COST)
+        return float(cost + zeros), float(dispersion)
+
+    def _hurdle(self, mean: np.ndarray) -> float:
+        """Or a zero is as likely everywhere, and the other readings are gamma (Cragg 1971)."""
+        happened = self.y > 0
+        amounts, counts, mean = self.y[happened], self.counts[happened], mean[happened]
+        events = counts.sum()
+        chance = min(events / (amounts / mean @ counts), 1 - EDGE)  # as the mean implies
+        deviance = Gamma.deviances(amounts, mean / chance) @ counts
+        whether = events * math.log(chance) + (self.total - events) * math.log1p(-chance)
+        return _gamma_cost(amounts, counts, deviance)[0] - whether
 
 
 class Binomial(Family):
