@@ -8,6 +8,9 @@ from scipy.optimize import curve_fit
 from dimorph import Formula, SymbolicRegressor
 from dimorph.api import find_formulas
 from dimorph.inference.memorizing import memorizes
+from dimorph.io.identifiers import is_identifier
+from dimorph.io.selection import Choice, for_fitting
+from dimorph.io.table import read_table
 from dimorph.structure.scalar import Structure
 
 
@@ -184,6 +187,21 @@ def test_a_column_that_counts_the_days_is_a_variable_like_any_other(unit):
     assert model.formula_.used_variables == ("day",)
     later = pd.DataFrame({"day": [40.0 * unit], "drift": [0.0]})
     assert model.predict(later) == pytest.approx(5 * np.exp(4), rel=0.05)
+
+
+@pytest.mark.parametrize("name", ["id", "Sample ID", "row"])
+def test_a_column_is_an_identifier_by_its_name(name, tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.uniform(0, 5, 40)})
+    table["y"] = 2 * table["x"] + rng.normal(0, 2, 40)
+    table = table.sort_values("y")
+    table.insert(0, name, np.arange(1, 41))
+    with pytest.warns(UserWarning, match="numbers the rows"):
+        assert fit(table[[name, "x"]], table["y"]).formula_.used_variables == ("x",)
+    table.to_csv(tmp_path / "sorted.csv", index=False)
+    data = for_fitting(read_table(tmp_path / "sorted.csv"), Choice())
+    assert data.variables == ("x",) and "numbers the rows" in data.notes[0]
+    assert not is_identifier("ID", np.array([10.0, 15, 20, 25, 32, 40]))
 
 
 @pytest.mark.parametrize("loss", ["auto", "mse"])

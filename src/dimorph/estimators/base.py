@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from dimorph import api
 from dimorph.errors import ClusterError, InputError
-from dimorph.estimators import inputs
+from dimorph.estimators import inputs, readings
 from dimorph.formula.formula import Formula
 from dimorph.formula.times import in_seconds
 from dimorph.io.files import PathLike
@@ -79,15 +79,16 @@ class FormulaEstimator(Parameters, BaseEstimator):
             names = inputs.features(before)
         labels = {names[j]: column for j, column in columns.labels.items()}
         inputs.check_labels(labels, before)
+        variables = tuple(name for name in names if name not in labels)
         source: dict[str, Any] = {"inputs": names} if labels else {}
         times = {names[j]: kind for j, kind in columns.times.items()}
         if times := before.source.get("times", {}) if before else times:
             source["times"] = times
         return Problem(
-            X=inputs.without_labels(X, names, [*labels]),
+            X=readings.without_identifiers(inputs.without_labels(X, names, [*labels]), variables),
             y=numbers(y, "y"),
             weights=checked_weights(sample_weight, len(X)),
-            variables=tuple(name for name in names if name not in labels),
+            variables=variables,
             named=given is not None,
             source=source,
             labels=labels,

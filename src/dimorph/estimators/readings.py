@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import warnings
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,18 @@ from numpy.typing import NDArray
 
 from dimorph.errors import InputError
 from dimorph.formula.times import in_seconds
+from dimorph.io.identifiers import is_identifier
 from dimorph.structure.problem import Problem
+
+
+def without_identifiers(X: NDArray, names: Sequence[str]) -> NDArray:
+    """They keep their places, but become constant, so that no search can use them."""
+    for j, name in enumerate(names if names[1:] else ()):
+        if is_identifier(name, X[:, j]):
+            message = f"column {name!r} numbers the rows, so it is ignored: rename it to use it"
+            warnings.warn(message, stacklevel=4)
+            X = np.where(np.arange(len(names)) == j, X[0, j], X)
+    return X
 
 
 def with_x_sigma(problem: Problem, x_sigma: Mapping[str, Any] | None) -> Problem:

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from dimorph.io import cells
 from dimorph.io.grid import Cells, Grid
+from dimorph.io.identifiers import is_identifier
 
 _SAMPLE_CELLS = 1_500
 _COLOUR_CODE = r"\x1b\[[0-9;]*m"
@@ -91,8 +92,10 @@ def read_columns(grid: Grid, decimal: str | None, notes: list[str]) -> list[Colu
         for c in columns
         if c.affix
     ]
-    if columns and grid.names and given[0] in ("", "Unnamed: 0") and _is_index(columns[0]):
-        columns[0] = columns[0]._replace(kind="index")
+    for j, (column, name) in enumerate(zip(columns, given, strict=True)):
+        is_named = bool(grid.names) and (j == 0 or bool(name))
+        if is_named and column.kind == "numbers" and is_identifier(name, column.values):
+            columns[j] = column._replace(kind="index")
     spacers = [c.kind == "empty" and not name for c, name in zip(columns, given, strict=True)]
     aside = _aside(columns, spacers, [cells.is_text(n) or not grid.names for n in given])
     columns = [c._replace(kind="aside") if j in aside else c for j, c in enumerate(columns)]
@@ -182,12 +185,6 @@ def _column(name: str, column: Cells, preview: _Preview, mark: str) -> Column:
         return Column(name, "text", values, text, stray[:0], typed=typed)
     kind = "numbers" if numbers or len(stray) else "empty"
     return Column(name, kind, values, text, stray, None, preview.affix, typed)
-
-
-def _is_index(column: Column) -> bool:
-    values = column.values[~np.isnan(column.values)]
-    whole = column.kind == "numbers" and bool((values == np.round(values)).all())
-    return whole and len(np.unique(values)) == len(values)
 
 
 def _aside(columns: list[Column], spacers: list[bool], named: list[bool]) -> set[int]:

@@ -1,0 +1,18 @@
+"""Columns that only name their rows. In a sorted table, such a column would seem to explain it."""
+
+import re
+
+import numpy as np
+
+_NAME = re.compile(r"(?i)|unnamed: 0|#|index|row|rownames|n[or]\.|(.*[ _.-])?id|(?-i:.*[a-z]I[dD])")
+SPARSEST = 3  # numbers for each row: an "ID" that skips more may be an inner diameter
+
+
+def is_identifier(name: str, values: np.ndarray) -> bool:
+    """Its values alone cannot tell, since days and doses count from 1 too."""
+    if not _NAME.fullmatch(name.strip()):
+        return False
+    values = values[~np.isnan(values)]
+    if not len(values) or (values % 1).any() or len(np.unique(values)) < len(values):
+        return False
+    return name in ("", "Unnamed: 0") or np.ptp(values) < SPARSEST * len(values)
