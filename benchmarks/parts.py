@@ -32,7 +32,7 @@ from dimorph.hyperparameters import TUNED
 from dimorph.inference.proposals.schedule import PROPOSALS
 
 # A number is left out by setting it to 0, or to the value given here.
-OFF = {"least_independent": 1e9, "signal_share": 0.01, "prior_weight": 0.5}
+OFF = {"signal_share": 0.01, "prior_weight": 0.5}
 BREEDING = """edit_copy edit_again centred_constant copied_subtree renamed_subtree elite_parent
     near_miss"""
 RESTARTS = """inverse_link root_link outer_link immigrant over_symmetry symmetry_of_best with_kinks
@@ -40,7 +40,7 @@ RESTARTS = """inverse_link root_link outer_link immigrant over_symmetry symmetry
 NOISE = """smoothed_target linearized_target unweighted follows_noise
     migration_margin local_search_margin"""
 PRICES = """prior_weight node_cost constant_cost signal_share coincidence_cost relative_noise_cost
-    mixed_noise_cost least_independent pole_cost wildness_cost"""
+    mixed_noise_cost pole_cost wildness_cost"""
 NUMBERS = {
     "clean": f"{BREEDING} {RESTARTS} smoothed_target",
     "noisy": f"{NOISE} {PRICES} over_symmetry function_price",
