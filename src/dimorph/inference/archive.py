@@ -16,6 +16,9 @@ from dimorph.inference.repair import repaired
 
 MAX_RIVALS = 24
 RIVAL_MARGIN = 12.0  # nats
+NODE_WORTHS = np.log([0.01, 0.5])  # the range of the share of the error that a node must remove
+COMPLETION = 4  # nodes, for a term or two
+LEAST_GAIN = 0.01  # nats
 LONG = 30  # nodes beyond the limit, at which a local search costs more than it can gain
 
 
@@ -74,7 +77,7 @@ class Archive(Leaders):
 
     def draw(self, rng: np.random.Generator) -> Fit:
         """A parent: the best formula, or a smaller one where the front bends."""
-        price = math.exp(rng.uniform(math.log(0.01), math.log(0.5))) * self.fitter.count / 2
+        price = math.exp(rng.uniform(*NODE_WORTHS)) * self.fitter.count / 2
         fits = sorted(self.fits.values(), key=lambda fit: fit.size)
         parent = min(fits[1:] or fits, key=lambda fit: fit.length + price * fit.size)
         return self.best if rng.random() < TUNED.best_parent else parent
@@ -96,8 +99,8 @@ class Archive(Leaders):
                 self.take(self.fitter.fit(tree, like=fit))
 
     def _might_lead(self, fit: Fit) -> bool:
-        """With a term or two more."""
-        lengths = (held.length for size, held in self.fits.items() if size <= fit.size + 4)
+        """Once it has the variables that it lacks."""
+        lengths = (held.length for size, held in self.fits.items() if size <= fit.size + COMPLETION)
         return fit.length < min(lengths, default=math.inf)
 
     def repaired(self, fit: Fit, fitter: Fitter | None = None) -> Fit:
@@ -134,7 +137,7 @@ class Archive(Leaders):
                 break
             best = round_constants(best, self.fitter)
             self.offer(best)
-            if admitted and not best.length < fit.length - 0.01:
+            if admitted and not best.length < fit.length - LEAST_GAIN:
                 break
             fit = best
         return fit

@@ -16,6 +16,13 @@ PROBED_ROWS = 1024
 LEAST_ROWS = 8
 LEAST_IN_A_SERIES = 20  # rows
 MOST_ORDERS = 8  # variables, that are tried as the time
+FINDINGS = {
+    "trend": "Neighbouring rows err alike, so the formula misses a part of the trend.",
+    "lack of fit": "The formula misses the means of the replicates by more than their scatter "
+    "allows.",
+    "spread": "The errors grow with the value, more than the noise allows for.",
+    "correlation": "Errors that follow each other are alike, so the standard errors are too small.",
+}
 
 
 def _errors(fit: Fit, fitter: Fitter) -> tuple[np.ndarray, np.ndarray]:
@@ -45,10 +52,13 @@ def _chance(correlation: float, pairs: float) -> float:
     return math.erfc(correlation * math.sqrt(pairs / 2)) / 2
 
 
-def _check(name: str, correlation: float, pairs: float, finding: str) -> Check:
-    chance = _chance(correlation, pairs)
+def _check(name: str, statistic: float, chance: float) -> Check:
     passed = chance >= SURPRISE
-    return Check(name, correlation, chance, passed, "" if passed else finding)
+    return Check(name, statistic, chance, passed, "" if passed else FINDINGS[name])
+
+
+def _correlation_check(name: str, correlation: float, pairs: float) -> Check:
+    return _check(name, correlation, _chance(correlation, pairs))
 
 
 def _series(errors: np.ndarray, fitter: Fitter) -> np.ndarray | None:
@@ -95,15 +105,13 @@ def checks_of(fit: Fit, fitter: Fitter) -> list[Check]:
     pairs = _series(errors, fitter)
     if pairs is not None and (correlation := fit.residuals.noise.correlation):
         errors[pairs[1]] -= correlation * errors[pairs[0]]
-    finding = "The errors grow with the value, more than the noise allows for."
     growth = _correlation(*ranks(np.abs([means, np.nan_to_num(errors)])[:, :MOST_ROWS]))
     checks = [_trend(fit, fitter, errors), *_lack_of_fit(fit, fitter)]
     if not fit.residuals.noise.is_lopsided and fitter.space.is_scalar:
-        checks.append(_check("spread", growth, min(fitter.count, MOST_ROWS), finding))
+        checks.append(_correlation_check("spread", growth, min(fitter.count, MOST_ROWS)))
     if pairs is not None:
-        finding = "Errors that follow each other are alike, so the standard errors are too small."
-        pairs = pairs[:, :MOST_ROWS]
-        checks.append(_check("correlation", _correlation(*errors[pairs]), pairs.shape[1], finding))
+        before, after = errors[pairs[:, :MOST_ROWS]]
+        checks.append(_correlation_check("correlation", _correlation(before, after), len(after)))
     return checks
 
 
@@ -114,15 +122,12 @@ def _trend(fit: Fit, fitter: Fitter, errors: np.ndarray) -> Check:
     _, firsts, points = np.unique(hashes, return_index=True, return_inverse=True)
     shares = fitter.shares[rows]
     means = np.bincount(points, errors[rows] * shares) / np.bincount(points, shares)
-    used = sorted(columns_in(fit.tree) & {*fitter.space.varying.tolist()})
-    places = ranks(
-        fitter.rows.inputs[used or fitter.space.varying[:MOST_ORDERS]][:, rows[firsts]]
-    ).T
-    neighbours = _nearest(places)
+    varying = fitter.space.varying.tolist()
+    used = sorted(columns_in(fit.tree) & {*varying}) or varying[:MOST_ORDERS]
+    neighbours = _nearest(ranks(fitter.rows.inputs[used][:, rows[firsts]]).T)
     first, second = means[: len(neighbours)], means[neighbours]
     correlation = float(first @ second / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-300))
-    finding = "Neighbouring rows err alike, so the formula misses a part of the trend."
-    return _check("trend", correlation, len(first) / 2, finding)  # many pairs are met twice
+    return _correlation_check("trend", correlation, len(first) / 2)  # many pairs are met twice
 
 
 def _nearest(points: np.ndarray) -> np.ndarray:
@@ -152,10 +157,4 @@ def _lack_of_fit(fit: Fit, fitter: Fitter) -> list[Check]:
     if min(between, within) < 1 or not pure > 0:
         return []
     ratio = float(missed / between / (pure / within))
-    chance = float(fdtrc(between, within, ratio))
-    finding = "The formula misses the means of the replicates by more than their scatter allows."
-    return [
-        Check(
-            "lack of fit", ratio, chance, chance >= SURPRISE, finding if chance < SURPRISE else ""
-        )
-    ]
+    return [_check("lack of fit", ratio, float(fdtrc(between, within, ratio)))]

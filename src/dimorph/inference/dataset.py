@@ -20,8 +20,11 @@ JUDGED_ROWS = 4096  # on which formulas are refitted and compared during the sea
 CHECKED_ROWS = 100_000  # on which the front is refitted at the end
 LEAST_TO_HOLD_OUT = 500  # distinct rows; a tenth of them is then kept from the search
 EXACT = 1e-12  # of the target's spread: the RMS error of an exact fit
+EXACT_WITH_OFFSET, COARSEST = 1e-8, 1e-3  # the same at most: beside an offset, and a huge one
 EXACT_ON_A_ROW = 1e-6  # of a reading, however small beside the others
 SHARE_DIGITS = 5.1e-4  # a share may have been saved with three decimals
+WEIGHT_BITS = 24
+DRAWN_FROM = 50 * JUDGED_ROWS
 MOST_COUNTED = 1e4  # a weight of more than so many readings is a precision
 
 
@@ -102,7 +105,7 @@ def _distinct_rows(
 
     def scale(rows: slice) -> None:
         if merged.flags.writeable:  # so that weights that differ by a factor come out the same
-            merged[rows] = fewer_digits(merged[rows] / largest, 24)
+            merged[rows] = fewer_digits(merged[rows] / largest, WEIGHT_BITS)
         digest.update(merged[rows].tobytes())
 
     map_blocks(scale, range(len(merged)))
@@ -129,6 +132,13 @@ def _are_trials(weights: np.ndarray, y: np.ndarray) -> bool:
     if y.min() < 0 or y.max() > 1 or not (y % 1).any() or (weights % 1).any():
         return False
     return bool((np.abs(y * weights - np.round(y * weights)) <= SHARE_DIGITS * weights).all())
+
+
+def _rounding(offset: float) -> float:
+    """The squared error of an exact fit, for a target that lies so many spreads from 0."""
+    lost_digits = 2 * math.ulp(1.0) * offset
+    excused = max(EXACT, min(EXACT * offset, EXACT_WITH_OFFSET), lost_digits)
+    return min(excused, COARSEST) ** 2
 
 
 class Dataset:
@@ -175,10 +185,7 @@ class Dataset:
         self.mean, self.spread = first + mean * unit, unit * (variance**0.5 or 1.0)
         self.is_nonnegative = low >= 0
         self.reach = max(high - self.mean, self.mean - low)
-        # The error of an exact fit. A large offset excuses no more than the digits that it costs.
-        offset = min(abs(self.mean) / self.spread, 1e20)
-        excused = max(min(EXACT * offset, 1e-8), 2 * math.ulp(1.0) * offset)
-        self.rounding = min(max(EXACT, excused), 1e-3) ** 2
+        self.rounding = _rounding(abs(self.mean) / self.spread)
 
     def strictness(self, y: np.ndarray) -> np.ndarray | None:
         """How many times closer than `rounding` an exact formula is to each of these readings.
@@ -268,7 +275,7 @@ class Dataset:
 
         Also gives the least weight that one of them must carry to stand for those left out.
         """
-        pool = self.weights[: min(self.seen, 50 * JUDGED_ROWS)]
+        pool = self.weights[: min(self.seen, DRAWN_FROM)]
         if count >= len(pool) or pool.strides == (0,) or pool.min() == pool.max():
             return rng.choice(self.seen, min(count, self.seen), replace=False), 0.0
         priorities = pool / (1 - rng.random(len(pool)))

@@ -24,9 +24,13 @@ from dimorph.kernels.expr.karva import with_constants
 from dimorph.model.noise import Noise
 
 ALMOST_EXACT = 1e-6  # of the variance
-ROUGH = 0.1
+ROUGH = 0.1  # likewise
 WILD = 5.0  # times the target's reach
 MOST_WILDNESS = 3.0
+NODES_PER_ROW = 8  # choosing so many can fit one row, as one constant can
+ROUGH_SURCHARGE = 2.0  # a rough fit's faults cost so many times more again
+POLE_ROWS, WILD_ROWS = 20, 100  # added to the rows, so that these faults cost on few rows too
+SOMEWHAT_ROUGH = 0.2
 NODE_PRICE = 2.2  # nats, where size itself is what counts
 
 
@@ -165,7 +169,10 @@ class Fitter:
         return np.sqrt(np.maximum(signal / (information.diagonal() + 1e-300), 1.0).clip(max=1e30))
 
     def occam_cost(self, information: np.ndarray, residuals: Residuals) -> float:
-        """Laplace's integral over the constants: the digits of each that the data pin down."""
+        """The digits of the constants that the data pin down: ½ log det(I + WFW).
+
+        That is Laplace's integral for the information F and the prior widths W (MacKay 2003, 28).
+        """
         if not (count := len(information)):
             return 0.0
         with np.errstate(all="ignore"):
@@ -182,14 +189,14 @@ class Fitter:
         cost += NODE_PRICE * self.space.constraints.surcharge(tree)
         # A rough fit is no law, so nothing but these checks says how it behaves on other rows.
         roughness = min(1.0, residuals.error / ROUGH)
+        severity = 1 + ROUGH_SURCHARGE * roughness
         if not problem.bounded:
-            cost += TUNED.pole_cost * (self.count + 20) * (1 + 2 * roughness)
+            cost += TUNED.pole_cost * (self.count + POLE_ROWS) * severity
         if residuals.error > self.data.rounding and not self.noiseless and nodes > 1:
-            outskirts = self.outskirts
-            wildness = self._wildness(problem.values(outskirts.points)) * (1 + 2 * roughness)
-            if roughness > 0.2 and len(self.space.varying) > 1:
-                wildness += self._wildness(problem.values(outskirts.recombined)) * roughness
-            cost += TUNED.wildness_cost * (self.count + 100) * wildness
+            wildness = self._wildness(problem.values(self.outskirts.points)) * severity
+            if roughness > SOMEWHAT_ROUGH and len(self.space.varying) > 1:
+                wildness += self._wildness(problem.values(self.outskirts.recombined)) * roughness
+            cost += TUNED.wildness_cost * (self.count + WILD_ROWS) * wildness
         return cost
 
     def _wildness(self, values: np.ndarray) -> float:
@@ -219,5 +226,5 @@ class Fitter:
 
     def is_exact(self, fit: Fit) -> bool:
         """Exact on so many rows that it cannot be interpolation."""
-        spare = self.count - fit.parameters - fit.size / 8
+        spare = self.count - fit.parameters - fit.size / NODES_PER_ROW
         return fit.error <= self.data.rounding and (spare > 2 or fit.size == 1)

@@ -17,6 +17,8 @@ PROBES = 128
 PROBES_EACH = 12  # for each variable
 AT_AN_END = 0.2  # of the variables of a recombined row
 LAST_ROWS = 3  # whose gaps show how far the next may lie
+NEXT_ROWS, FARTHEST = 5, 0.25  # or so many mean gaps, up to this share of the range
+ROWS_FOR_GAPS = 50  # of fewer, the last gaps are a matter of chance
 NEAR = 1.0  # ranges beyond the data, within which a pole counts
 UNLIMITED = (-np.inf, np.inf)
 STEPS, SCANNED_ROWS = 48, 6
@@ -42,14 +44,14 @@ class Outskirts:
             return
 
         values, (low, high) = inputs[columns], data.box[columns].T
-        last = min(LAST_ROWS, rows - 1)
-        near_low, near_high = np.partition(values, [last, -last - 1], axis=1)[
-            :, [last, -last - 1]
-        ].T
-        ranges = max(reach, min(0.25, 5 / data.count))
-        gaps = min(1, rows / 50) * rows / data.count
-        beyond = [_beyond(low, near_low, high, gaps, ranges)]
-        beyond.append(_beyond(high, near_high, low, gaps, ranges))
+        last, ordered = min(LAST_ROWS, rows - 1), np.sort(values)
+        # The fewer the rows, the farther beyond them the next one may lie.
+        ranges = max(reach, min(FARTHEST, NEXT_ROWS / data.count))
+        gaps = min(1, rows / ROWS_FOR_GAPS) * rows / data.count
+        beyond = [
+            _beyond(low, ordered[:, last], high, gaps, ranges),
+            _beyond(high, ordered[:, -last - 1], low, gaps, ranges),
+        ]
         # Each end of each variable in turn, and at first from the row that is there.
         turn = np.arange(count)
         which, side = turn // 2 % len(columns), turn % 2

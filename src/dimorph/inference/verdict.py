@@ -19,6 +19,7 @@ FEW_READINGS = 40.0  # nats over their count: a few can be smoothed in many ways
 LACKING = 10.0  # nats, for a formula that has no value at some combination of known labels
 CLEARLY, SURE = 1.2, 0.9  # times a rival's squared error, in this share of the resamples
 PRECISE = 0.02  # of the variance
+FAINT = 1e-8  # a smaller singular value is rounding
 MOST_LEVERAGE = 0.9999
 MANY_PARAMETERS = 128  # beyond which all rows are taken to have the same leverage
 
@@ -85,7 +86,7 @@ class Contest:
         design = np.vstack([slopes * self._indicators(leaf) for slopes, leaf in pairs])
         design /= np.abs(design).max(axis=1, keepdims=True) + 1e-300
         _, sizes, directions = np.linalg.svd(design, full_matrices=False)
-        return (directions[sizes > 1e-8] ** 2).sum(axis=0)
+        return (directions[sizes > FAINT] ** 2).sum(axis=0)
 
     def _indicators(self, leaf: Node) -> np.ndarray:
         """Of the rows that each of this constant's values meets."""
