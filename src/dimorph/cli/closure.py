@@ -92,28 +92,16 @@ def closure(
         float | None,
         _loop("SHARE", "Of the built-in flows that guard against harm; 0 for none. Default: 0.1."),
     ] = None,
-    time_limit: common.TimeLimit = None,
-    max_evaluations: common.MaxEvaluations = None,
-    seed: common.Seed = None,
-    operators: common.Operators = None,
-    max_size: common.MaxSize = None,
+    *,
+    search: common.SearchFlags,
     max_constants: Annotated[int | None, search_option("N", "Default: 16 in all.")] = None,
     islands: common.Islands = None,
-    jobs: common.Jobs = -1,
     scheduler: common.SearchScheduler = None,
-    out: common.Out = None,
-    resume: common.Resume = False,
+    results: common.ResultFlags,
     test: Annotated[
         list[Path] | None, results_option("--test", "Score on this flow too; repeatable.", "FILE")
     ] = None,
-    report: common.Report = None,
-    force: common.Force = False,
-    as_json: common.AsJson = False,
-    sheet: common.Sheet = None,
-    separator: common.Separator = None,
-    decimal: common.Decimal = None,
-    header: common.Header = None,
-    encoding: common.Encoding = None,
+    reading: common.ReadFlags,
 ) -> None:
     """Fit a Reynolds-stress closure on Pope's basis to DNS or measured data, or in OpenFOAM.
 
@@ -125,8 +113,6 @@ def closure(
             flag = f"--{name.replace('_', '-')}"
             raise InputError(f"{flag} {'does not go with' if openfoam else 'needs'} --openfoam")
     from dimorph.cli.running import deliver, previous_model, run_search, search_options
-    from dimorph.io.grid import ReadOptions
-    from dimorph.io.overwriting import ANYTHING, MODEL, REPORT, check_outputs
     from dimorph.model.result import Result
     from dimorph.report.closure_findings import closure_findings
     from dimorph.turbulence import training
@@ -134,12 +120,8 @@ def closure(
     from dimorph.turbulence.flows import parse_mapping
     from dimorph.turbulence.tensors import INVARIANTS, PRODUCTION, SHIELD, TENSORS
 
-    check_outputs(
-        [(out, ANYTHING if resume else MODEL), (report, REPORT)],
-        [*files, *(test or ()), *(guess or ())],
-        force,
-    )
-    reading = ReadOptions(sheet, separator, decimal, header, encoding)
+    results.check(*files, *(test or ()), *(guess or ()))
+    how = reading.options()
     chosen_tensors = _named(tensors, TENSORS, "--tensors")
     chosen_invariants = _named(invariants, INVARIANTS, "--invariants")
     if openfoam:
@@ -157,35 +139,33 @@ def closure(
             [name for name in listed if name != "none"] if listed else None,
             not no_production,
             [Closure.load(path) for path in guess or ()],
-            Options(operators=operators, max_size=max_size, settings=preset),
-            None if seed is None else whole_number("--seed", seed, 0, 2**63 - 1),
+            Options(operators=search.operators, max_size=search.max_size, settings=preset),
+            None if search.seed is None else whole_number("--seed", search.seed, 0, 2**63 - 1),
             _RUNS if runs is None else runs,
-            None if jobs == -1 else thread_count(jobs),
+            None if search.jobs == -1 else thread_count(search.jobs),
             _CHANNEL_WEIGHT if channel_weight is None else channel_weight,
             not no_finer,
         )
-        pairs = read_pairs(files, openfoam, reading, mapping or ())
-        held_out = read_pairs(test or (), test_openfoam or (), reading, mapping or ())
-        folder = runs_folder(folder, out, [*openfoam, *(test_openfoam or ())], force)
+        pairs = read_pairs(files, openfoam, how, mapping or ())
+        held_out = read_pairs(test or (), test_openfoam or (), how, mapping or ())
+        folder = runs_folder(
+            folder, results.out, [*openfoam, *(test_openfoam or ())], results.force
+        )
         cluster = common.cluster_for(context, scheduler)
         model, findings = train(pairs, held_out, plan, folder, cluster)
-        deliver(Result.of(model), [findings], as_json, out, report)
+        deliver(Result.of(model), [findings], results)
         return
     if max_constants is not None and max_constants < 1:
         raise InputError(f"--max-constants must be at least 1, not {max_constants}")
-    resumed = previous_model(out, resume, "closure")
+    resumed = previous_model(results, "closure")
     previous = resumed.models[0] if resumed else None
     if previous and "solver" in previous.training.source:
-        raise InputError(f"{out} was trained in OpenFOAM: repeat that command to go on")
+        raise InputError(f"{results.out} was trained in OpenFOAM: repeat that command to go on")
     options = search_options(
         resumed,
+        search,
         islands,
-        seed=seed,
-        operators=operators,
-        max_size=max_size,
         constraints=max_constants and [f"formula constants <= {max_constants}"],
-        max_evaluations=max_evaluations,
-        time_limit=time_limit,
     )
     defaults = {
         name: value
@@ -203,7 +183,7 @@ def closure(
         if PRODUCTION in saved.basis:  # it comes with the deficit, and may be no column
             features = [name for name in features if name != SHIELD]
 
-    flows = _read([*files, *(test or ())], reading, mapped, features or [], previous)
+    flows = _read([*files, *(test or ())], how, mapped, features or [], previous)
     flows, tests = flows[: len(files)], flows[len(files) :]
     problem, on_basis = training.training_problem(
         flows, chosen_tensors, chosen_invariants, a_priori
@@ -211,9 +191,11 @@ def closure(
     source = {"map": mapped or (previous.training.source.get("map") if previous else {})}
     problem = replace(problem, source=source | problem.source)
     notes = [note for flow in (*flows, *tests) for note in flow.notes] + [on_basis]
-    (found,) = run_search([problem], options, jobs, scheduler, resumed, out, notes).models
+    (found,) = run_search(
+        [problem], options, search.jobs, scheduler, resumed, results.out, notes
+    ).models
     model = settled(found, flows)
-    deliver(Result.of(model), [closure_findings(model, flows, tests, notes)], as_json, out, report)
+    deliver(Result.of(model), [closure_findings(model, flows, tests, notes)], results)
 
 
 def _named(text: str | None, known: Collection[str], option: str) -> list[str]:

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, is_dataclass
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
 
 import typer
 
 if TYPE_CHECKING:
+    from dimorph.io.grid import ReadOptions
     from dimorph.parallel.cluster import Cluster
 
 
@@ -48,11 +51,6 @@ Size = Annotated[
 Target = Annotated[
     str | None, typer.Option(metavar="NAME", help="Of several targets or classes, use this one.")
 ]
-Sheet = Annotated[str | None, _reading("NAME", "The workbook's sheet, by name or position.")]
-Separator = Annotated[str | None, _reading("CHAR", "A character, 'tab' or 'space'.")]
-Decimal = Annotated[str | None, _reading("MARK", "The decimal mark: . or ,")]
-Header = Annotated[int | None, _reading("LINE", "The line that names the columns; 0 for none.")]
-Encoding = Annotated[str | None, _reading("NAME", "Needed unless it is Unicode or Windows-1252.")]
 Mapping = Annotated[
     list[str] | None,
     typer.Option(
@@ -62,43 +60,13 @@ Mapping = Annotated[
         rich_help_panel="Reading the file",
     ),
 ]
-TimeLimit = Annotated[
-    float | None, search_option("SECONDS", "Search for this long, in place of the default budget.")
-]
-MaxEvaluations = Annotated[
-    float | None,
-    search_option("N", "Try this many formulas. A seed then repeats on any count of threads."),
-]
-Seed = Annotated[int | None, search_option("N", "Default: a random one, which is printed.")]
-Operators = Annotated[
-    str | None, search_option("LIST", "Such as '+,-,*,/,exp' or 'default, f(a) = a/(1 + a)'.")
-]
-MaxSize = Annotated[
-    int | None, search_option("N", "The most operators, variables and constants in a formula.")
-]
-Jobs = Annotated[int, search_option("N", "Threads; -1 is all cores.")]
 Islands = Annotated[
     int | None, search_option("N", "Populations, each using one core at most. Default: 8.")
 ]
 _ON_CLUSTER = "Run on this Dask cluster, such as tcp://host:8786."
 SearchScheduler = Annotated[str | None, search_option("ADDRESS", _ON_CLUSTER)]
 Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help=_ON_CLUSTER)]
-Out = Annotated[
-    Path | None, results_option("--out", "Save the model, during the run and at its end.", "FILE")
-]
-Resume = Annotated[
-    bool, results_option("--resume", "Go on from the model in --out, for a further budget.")
-]
 Report = Annotated[Path | None, results_option("--report", "Write an HTML page.", "FILE")]
-Reports = Annotated[
-    list[Path] | None,
-    results_option(
-        "--report",
-        "Write a page (.html), the figures (.pdf, .svg, .png) or the table of constants (.tex, "
-        ".csv). May be repeated.",
-        "FILE",
-    ),
-]
 Derive = Annotated[
     list[str] | None,
     results_option(
@@ -112,6 +80,104 @@ ForceFolder = Annotated[
     bool, typer.Option("--force", help="Write among other files, and over them.")
 ]
 AsJson = Annotated[bool, results_option("--json", "Print one JSON object.")]
+
+
+@dataclass
+class ReadFlags:
+    """What settles an ambiguous file."""
+
+    sheet: Annotated[str | None, _reading("NAME", "The workbook's sheet, by name or position.")] = (
+        None
+    )
+    separator: Annotated[str | None, _reading("CHAR", "A character, 'tab' or 'space'.")] = None
+    decimal: Annotated[str | None, _reading("MARK", "The decimal mark: . or ,")] = None
+    header: Annotated[
+        int | None, _reading("LINE", "The line that names the columns; 0 for none.")
+    ] = None
+    encoding: Annotated[
+        str | None, _reading("NAME", "Needed unless it is Unicode or Windows-1252.")
+    ] = None
+
+    def options(self, every_row: bool = False) -> ReadOptions:
+        from dimorph.io.grid import ReadOptions  # it loads Arrow
+
+        return ReadOptions(**vars(self), every_row=every_row)
+
+
+@dataclass
+class SearchFlags:
+    """Those of any search. All but `jobs` are fields of `Options`."""
+
+    time_limit: Annotated[
+        float | None,
+        search_option("SECONDS", "Search for this long, in place of the default budget."),
+    ] = None
+    max_evaluations: Annotated[
+        float | None,
+        search_option("N", "Try this many formulas. A seed then repeats on any count of threads."),
+    ] = None
+    seed: Annotated[int | None, search_option("N", "Default: a random one, which is printed.")] = (
+        None
+    )
+    operators: Annotated[
+        str | None, search_option("LIST", "Such as '+,-,*,/,exp' or 'default, f(a) = a/(1 + a)'.")
+    ] = None
+    max_size: Annotated[
+        int | None, search_option("N", "The most operators, variables and constants in a formula.")
+    ] = None
+    jobs: Annotated[int, search_option("N", "Threads; -1 is all cores.")] = -1
+
+
+@dataclass
+class ResultFlags:
+    """Where a search's result goes."""
+
+    out: Annotated[
+        Path | None,
+        results_option("--out", "Save the model, during the run and at its end.", "FILE"),
+    ] = None
+    resume: Annotated[
+        bool, results_option("--resume", "Go on from the model in --out, for a further budget.")
+    ] = False
+    reports: Annotated[
+        list[Path] | None,
+        results_option(
+            "--report",
+            "Write a page (.html), the figures (.pdf, .svg, .png) or the table of constants (.tex, "
+            ".csv). May be repeated.",
+            "FILE",
+        ),
+    ] = None
+    force: Force = False
+    as_json: AsJson = False
+
+    def check(self, *inputs: Path | None) -> None:
+        """Refuses, before any work is done, to write over an input or a stranger's file."""
+        from dimorph.io.overwriting import ANYTHING, MODEL, REPORT, check_outputs
+
+        reports = [(path, REPORT) for path in self.reports or ()]
+        check_outputs(
+            [(self.out, ANYTHING if self.resume else MODEL), *reports], inputs, self.force
+        )
+
+
+def with_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """For Typer, which knows no nested options: each dataclass's fields take its place."""
+    hints = get_type_hints(command)
+    records: dict[str, Any] = {name: hint for name, hint in hints.items() if is_dataclass(hint)}
+    parameters: list[Parameter] = []
+    for name, parameter in signature(command, eval_str=True).parameters.items():
+        fields = signature(records[name], eval_str=True).parameters if name in records else {}
+        parameters += fields.values() or [parameter]
+
+    def flat(**given: Any) -> None:
+        for name, record in records.items():
+            given[name] = record(**{field: given.pop(field) for field in record.__annotations__})
+        command(**given)
+
+    flat.__name__, flat.__doc__ = command.__name__, command.__doc__
+    flat.__signature__ = Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])  # type: ignore[attr-defined]
+    return flat
 
 
 def cluster_for(context: typer.Context, scheduler: str | None) -> Cluster | None:

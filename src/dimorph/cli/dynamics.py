@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -34,15 +34,11 @@ def dynamics(
     group: Annotated[
         list[str] | None, columns_option("LIST", "These name the runs within a file.")
     ] = None,
-    time_limit: common.TimeLimit = None,
-    max_evaluations: common.MaxEvaluations = None,
-    seed: common.Seed = None,
-    operators: common.Operators = None,
-    max_size: common.MaxSize = None,
+    *,
+    search: common.SearchFlags,
     loss: Annotated[
         str | None, known_option("--loss", "mse gives plain least squares. Default: auto.", "NAME")
     ] = None,
-    jobs: common.Jobs = -1,
     templates: Annotated[
         list[str] | None,
         known_option(
@@ -58,51 +54,31 @@ def dynamics(
         ),
     ] = None,
     units: Annotated[bool, known_option("--units", "Obey the units in the header.")] = False,
-    out: Annotated[Path | None, common.results_option("--out", "Save the model.", "FILE")] = None,
     derive: common.Derive = None,
-    resume: common.Resume = False,
-    reports: common.Reports = None,
-    force: common.Force = False,
-    as_json: common.AsJson = False,
-    sheet: common.Sheet = None,
-    separator: common.Separator = None,
-    decimal: common.Decimal = None,
-    header: common.Header = None,
-    encoding: common.Encoding = None,
+    results: common.ResultFlags,
+    reading: common.ReadFlags,
 ) -> None:
     """Find the differential equations that measurements follow over time."""
     from dimorph.cli.running import deliver, previous_model, run_search, search_options
-    from dimorph.io.overwriting import ANYTHING, MODEL, REPORT, check_outputs
-    from dimorph.io.table import ReadOptions, read_table
+    from dimorph.io.table import read_table
     from dimorph.model.derived import PROFILE_LEVEL
     from dimorph.report.estimates import named_quantities
     from dimorph.report.system_findings import system_findings
 
-    outputs = [(out, ANYTHING if resume else MODEL), *((path, REPORT) for path in reports or ())]
-    check_outputs(outputs, files, force)
-    previous = previous_model(out, resume, "dynamics")
-    given: dict[str, Any] = {"template": "; ".join(templates or ()) or None, "seed": seed}
-    given |= {"time_limit": time_limit, "max_evaluations": max_evaluations, "max_size": max_size}
-    options = search_options(
-        previous,
-        None,
-        units=units or None,
-        loss=loss,
-        operators=operators,
-        constraints=constraints,
-        **given,
-    )
-    reading = ReadOptions(sheet, separator, decimal, header, encoding)
-    tables = [read_table(file, reading) for file in files]
+    results.check(*files)
+    previous = previous_model(results, "dynamics")
+    known = {"template": "; ".join(templates or ()) or None, "constraints": constraints}
+    options = search_options(previous, search, None, units=units or None, loss=loss, **known)
+    tables = [read_table(file, reading.options()) for file in files]
     series, notes = _series(tables, time, columns or (), inputs or (), ignore or (), group or ())
-    result = run_search(series, options, jobs, None, previous, out, notes)
+    result = run_search(series, options, search.jobs, None, previous, results.out, notes)
     system, derived = result.system, []
     assert system
     try:
         derived = named_quantities(lambda text: system.derive(text, PROFILE_LEVEL), derive or ())
     finally:  # a slip in --derive must not cost the search
         findings = system_findings(result, series.courses(system), notes, derived)
-        deliver(result, [findings], as_json, out, *reports or ())
+        deliver(result, [findings], results)
 
 
 def _series(

@@ -45,8 +45,8 @@ def fit(
         list[str] | None,
         columns_option("COLUMN=COLUMN", "An input's error bars, as in x=dx. May be repeated."),
     ] = None,
-    time_limit: common.TimeLimit = None,
-    max_evaluations: common.MaxEvaluations = None,
+    *,
+    search: common.SearchFlags,
     tolerance: Annotated[
         str | None,
         search_option(
@@ -54,14 +54,10 @@ def fit(
             "Find the shortest formula within this relative error on every row, such as 0.1%.",
         ),
     ] = None,
-    seed: common.Seed = None,
-    operators: common.Operators = None,
-    max_size: common.MaxSize = None,
     preset: Annotated[
         str | None, search_option("gep|ggep", "The gender paper's algorithms.")
     ] = None,
     islands: common.Islands = None,
-    jobs: common.Jobs = -1,
     scheduler: common.SearchScheduler = None,
     loss: Annotated[
         str | None,
@@ -101,51 +97,36 @@ def fit(
         known_option("--unit", "Give units, as in dp=Pa,v=m/s, and obey them.", "LIST"),
     ] = None,
     derive: common.Derive = None,
-    out: common.Out = None,
-    resume: common.Resume = False,
+    results: common.ResultFlags,
     test: Annotated[
         Path | None,
         results_option("--test", "Score on this table too. It has no part in the search.", "FILE"),
     ] = None,
-    reports: common.Reports = None,
-    force: common.Force = False,
-    as_json: common.AsJson = False,
-    sheet: common.Sheet = None,
-    separator: common.Separator = None,
-    decimal: common.Decimal = None,
-    header: common.Header = None,
-    encoding: common.Encoding = None,
+    reading: common.ReadFlags,
 ) -> None:
     """Find a short formula for a column of a table."""
     import pyarrow
 
     from dimorph.cli.running import deliver, previous_model, run_search, search_options
     from dimorph.cli.targets import TargetColumn, read_targets, read_units
-    from dimorph.io.overwriting import ANYTHING, MODEL, REPORT, check_outputs
     from dimorph.io.selection import Choice
-    from dimorph.io.table import ReadOptions, read_table
+    from dimorph.io.table import read_table
     from dimorph.report.table_findings import table_findings
 
-    outputs = [(out, ANYTHING if resume else MODEL), *((path, REPORT) for path in reports or ())]
-    check_outputs(outputs, [file, test], force)
-    previous = previous_model(out, resume, "table")
+    results.check(file, test)
+    previous = previous_model(results, "table")
     options = search_options(
         previous,
+        search,
         islands,
-        seed=seed,
-        operators=operators,
-        max_size=max_size,
         settings=preset,
         loss=loss,
         template=templates or None,
         tolerance=tolerance and _share(tolerance),
         guesses=guesses or None,
         constraints=constraints or None,
-        max_evaluations=max_evaluations,
-        time_limit=time_limit,
     )
-    reading = ReadOptions(sheet, separator, decimal, header, encoding)
-    table = read_table(file, reading)
+    table = read_table(file, reading.options())
     choice = Choice(target, columns or (), ignore or (), weights, sigma, group or (), not previous)
     targets = [*read_targets(table, choice, x_sigma or [], previous)]
     problems = [each.problem for each in targets]
@@ -154,15 +135,15 @@ def fit(
     del table
     pyarrow.default_memory_pool().release_unused()  # or it would keep the file's columns
     if test is not None:
-        table = read_table(test, reading)
+        table = read_table(test, reading.options())
         targets = [each.with_test(table) for each in targets]
     notes = [note for each in targets for note in each.notes]
-    result = run_search(problems, options, jobs, scheduler, previous, out, notes)
+    result = run_search(problems, options, search.jobs, scheduler, previous, results.out, notes)
     assessed = [*map(TargetColumn.assessment, targets, result.models)]
     try:
         assessed = [each.with_derived(derive or ()) for each in assessed]
     finally:  # a slip in --derive must not cost the search
-        deliver(result, [*map(table_findings, assessed)], as_json, out, *reports or ())
+        deliver(result, [*map(table_findings, assessed)], results)
 
 
 def _share(text: str) -> float:

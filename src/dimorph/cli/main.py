@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from dimorph.cli.closure import closure
-from dimorph.cli.common import say
+from dimorph.cli.common import say, with_flags
 from dimorph.cli.dynamics import dynamics
 from dimorph.cli.evolve import evolve
 from dimorph.cli.export import export
@@ -21,14 +21,10 @@ from dimorph.cli.study import gender, recombination
 from dimorph.errors import InputError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False)
-app.command()(fit)
-app.command()(predict)
-app.command()(export)
-app.command()(dynamics)
-app.command()(closure)
-app.command()(evolve)
+for command in (fit, predict, export, dynamics, closure, evolve):
+    app.command()(with_flags(command))
 study = typer.Typer(help="Reproduce the papers that dimorph comes from.")
-study.command()(gender)
+study.command()(with_flags(gender))
 study.command()(recombination)
 app.add_typer(study, name="study")
 

@@ -58,11 +58,8 @@ def predict(
         Path | None, typer.Option(metavar="FILE", help="Write a .csv, .xlsx or .parquet file.")
     ] = None,
     force: common.Force = False,
-    sheet: common.Sheet = None,
-    separator: common.Separator = None,
-    decimal: common.Decimal = None,
-    header: common.Header = None,
-    encoding: common.Encoding = None,
+    *,
+    reading: common.ReadFlags,
 ) -> None:
     """Print a table with the formula's value added to each row, or with a system's simulation.
 
@@ -71,7 +68,7 @@ def predict(
     """
     from dimorph.cli import predictions
     from dimorph.io.overwriting import PREDICTION, check_outputs, write_output
-    from dimorph.io.table import ReadOptions, read_table
+    from dimorph.io.table import read_table
     from dimorph.io.writing import writer_for
     from dimorph.turbulence.model import Closure, load_or_standard
 
@@ -104,11 +101,12 @@ def predict(
 
         if out:
             raise InputError("--out does not go with --openfoam, which prints scores")
-        reading = ReadOptions(sheet, separator, decimal, header, encoding)
-        show_scores(Closure.of(model, size), read_pairs([file], [openfoam], reading, mapping or ()))
+        show_scores(
+            Closure.of(model, size),
+            read_pairs([file], [openfoam], reading.options(), mapping or ()),
+        )
         return
-    reading = ReadOptions(sheet, separator, decimal, header, encoding, every_row=True)
-    table, added = read_table(file, reading), {}
+    table, added = read_table(file, reading.options(every_row=True)), {}
     if result.system and is_simulation:
         added = predictions.of_system(table, result.system, model.training, interval)
     elif invert:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dimorph.api import fit
-from dimorph.cli.common import one_line, say, stop_on_terminate
+from dimorph.cli.common import ResultFlags, SearchFlags, one_line, say, stop_on_terminate
 from dimorph.dynamics.series import Series
 from dimorph.errors import ClusterError, InputError
 from dimorph.evolution.progress import Progress
@@ -59,53 +59,52 @@ class Checkpoints:
         self.due = elapsed + max(gap, saving / SAVING_SHARE - saving)
 
 
-def previous_model(out: Path | None, resume: bool, kind: str) -> Result | None:
-    if not resume:
+def previous_model(results: ResultFlags, kind: str) -> Result | None:
+    if not results.resume:
         return None
-    if out is None:
+    if results.out is None:
         raise InputError("--resume needs --out, the model file to go on from")
-    if (model := load(out)).kind != kind:
-        raise InputError(f"cannot resume: {out} holds a {model.kind} model, not a {kind} model")
-    return model
+    if (saved := load(results.out)).kind != kind:
+        raise InputError(
+            f"cannot resume: {results.out} holds a {saved.kind} model, not a {kind} model"
+        )
+    return saved
 
 
-def search_options(previous: Result | None, islands: int | None, **given: Any) -> Options:
+def search_options(
+    previous: Result | None, search: SearchFlags, islands: int | None, **given: Any
+) -> Options:
     """A resumed search keeps its seed and whatever is not given anew, but for its budget."""
-    if given["seed"] is not None and not 0 <= given["seed"] < 2**63:
-        raise InputError(f"--seed must be from 0 to 2**63 - 1, not {given['seed']}")
+    if search.seed is not None and not 0 <= search.seed < 2**63:
+        raise InputError(f"--seed must be from 0 to 2**63 - 1, not {search.seed}")
+    given |= vars(search) | {"jobs": None}
     if previous is None:
         options = Options(seed=secrets.randbelow(10**6))
     else:
         options = Options.from_json(
             previous.options | {"max_evaluations": None, "time_limit": None}
         )
-        given["seed"] = None
+        del given["seed"]
     options = replace(options, **{name: v for name, v in given.items() if v is not None})
     if islands is None:
         return options
     return replace(options, settings=replace(resolve_settings(options.settings), islands=islands))
 
 
-def deliver(
-    result: Result,
-    parts: Sequence[Findings],
-    to_json: bool,
-    out: Path | None,
-    *reports: Path | None,
-) -> None:
+def deliver(result: Result, parts: Sequence[Findings], results: ResultFlags) -> None:
     """Saves and prints. If either fails, the other still keeps the result."""
     try:
-        if out is not None:
-            save(result, out)
+        if results.out:
+            save(result, results.out)
     finally:
-        if to_json:
+        if results.as_json:
             each = [as_json(findings.to_json()) for findings in parts]
             print(json.dumps({"outputs": each} if each[1:] else each[0], indent=2), flush=True)
         else:
             terminal.show(*parts)
-    if out is not None:
-        say(f"Saved the model in {out}.")
-    for report in filter(None, reports):
+    if results.out:
+        say(f"Saved the model in {results.out}.")
+    for report in results.reports or ():
         write_report(report, parts)
         say(f"Wrote the report to {report}.")
 

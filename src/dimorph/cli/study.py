@@ -68,18 +68,15 @@ def gender(
     target: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Of each --table. Default: the last.")
     ] = None,
-    sheet: common.Sheet = None,
-    separator: common.Separator = None,
-    decimal: common.Decimal = None,
-    header: common.Header = None,
-    encoding: common.Encoding = None,
+    *,
+    reading: common.ReadFlags,
 ) -> None:
     """Does gender help, and why? Runs the paper's Table II and Figures 4 to 7.
 
     An interrupted study resumes when the same command is given again.
     """
     from dimorph.io.selection import Choice, for_fitting
-    from dimorph.io.table import ReadOptions, read_table
+    from dimorph.io.table import read_table
     from dimorph.kernels import jit
     from dimorph.kernels.gep.generation import evolve
     from dimorph.kernels.workspace import MAX_ROWS
@@ -94,11 +91,10 @@ def gender(
         raise InputError("--target names a column of --table, but no table is given")
     usual = [*PAPER, "sine"] if extended else [] if table else PAPER
     problems = [named_problem(name) for name in _names(problem) or usual]
-    reading = ReadOptions(sheet, separator, decimal, header, encoding)
     for path in dict.fromkeys(table or ()):
         taken = {*PAPER, *(known.name for known in problems)}
         name = one_line(path.name if path.name not in taken else str(path.absolute()))
-        data = for_fitting(read_table(path, reading), Choice(target))
+        data = for_fitting(read_table(path, reading.options()), Choice(target))
         say(*data.notes)
         if len(data.y) > MAX_ROWS:
             say(f"{name} has {len(data.y):,} rows; all runs use a sample of at most {MAX_ROWS:,}.")
