@@ -149,7 +149,7 @@ class Archipelago:
                 island = self.worker.island(job)
                 others = island.champions() if island.number < PIONEERS else ()
                 for chromosome in (island.leader, *others):
-                    migration.take_in(island.whole(chromosome))
+                    migration.migrate(island, chromosome)
         return migration.archive
 
     def refocus(self, focus: Focus, iterations: int = 0) -> None:

@@ -113,7 +113,7 @@ class Worker:
             for chromosome in emigrants(
                 before, island, stalled, job.quota, self.structure.settings
             ):
-                migration.take_in(island.whole(chromosome))
+                migration.migrate(island, chromosome)
             spent = island.age - before.age
             island = None if stalled else island
         fits = [fit for fit in migration.archive.members if id(fit) not in known]

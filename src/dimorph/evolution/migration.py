@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from dimorph.evolution.island import Island
+from dimorph.evolution.separability import without_column
 from dimorph.formula.algebra.normal_form import Algebra
 from dimorph.formula.tree import CONSTANT, Node, walk
 from dimorph.hyperparameters import TUNED
@@ -59,6 +60,14 @@ class Migration:
     def __init__(self, structure: Structure, archive: Archive, credit: int, deadline: float):
         self.structure, self.archive, self.fitter = structure, archive, archive.fitter
         self.credit, self.debit, self.deadline = credit, 0, deadline
+
+    def migrate(self, island: Island, chromosome: np.void) -> None:
+        """One variable's function takes the place of its like in the best formula."""
+        whole, batch = island.whole(chromosome), island.batch
+        if island.configuration.separated:
+            rest = without_column(self.archive.best.tree, batch.terminals[0].column, batch.part)
+            whole = whole._replace(args=(rest, whole.args[1]))
+        self.take_in(whole)
 
     def take_in(self, whole: Node) -> None:
         """Refits a formula on more rows, and offers it to the archive."""

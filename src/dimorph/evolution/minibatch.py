@@ -56,6 +56,7 @@ class Configuration(NamedTuple):
     # of all rows into a few.
     response: str = "measured"
     context: Context | None = None
+    separated: bool = False  # the link joins one variable's function to a stand-in for the rest
     kinks: bool = False  # whether genes may hold min, max and abs, though the user named none
 
 
@@ -179,7 +180,7 @@ class Minibatch:
         self.powers: list[int] = []
         if self.link.product and self.configuration.powers:
             usable = self.part.varying
-            if len(usable) > WIDE:
+            if len(usable) > WIDE or self.configuration.separated:
                 usable = np.intersect1d(usable, [t.column for t in self.terminals if not t.args])
             usable = usable.astype(int)
             usable = usable[np.c_[self.inputs[usable], self.part.box[usable]].all(axis=1)]

@@ -10,18 +10,28 @@ import numpy as np
 from dimorph.formula.algebra.normal_form import GROUP, Algebra
 from dimorph.formula.algebra.simplify import Inexpressible, Writer
 from dimorph.formula.evaluate import evaluate
+from dimorph.formula.parser import parse
 from dimorph.formula.serialization import Tree
 from dimorph.formula.tree import CONSTANT, Node, call, chained, constant, replaced, variable, walk
 
 HOLE = variable(-1)  # evaluates as the last column
 STEP = 1e-6  # relative, of a finite difference
 MOSTLY, NEARLY_ALL = 0.6, 0.95  # of the rows: those of one sign, and those in a function's range
-RANGES = {
-    "asin": (-np.pi / 2, np.pi / 2),
-    "acos": (0, np.pi),
-    "atan": (-np.pi / 2, np.pi / 2),
-    "tanh": (-1, 1),
+RANGES = {  # of the outer functions that may hold a sum or a product, which is u
+    "asin(u)": (-np.pi / 2, np.pi / 2),
+    "acos(u)": (0, np.pi),
+    "atan(u)": (-np.pi / 2, np.pi / 2),
+    "tanh(u)": (-1, 1),
+    "1 - exp(-u)": (0, 1),
+    "1/(1 + u)": (0, 1),
+    "log(u)": (-30, 30),
+    "log(u + sqrt(u**2 + 1))": (-30, 30),
+    "log(u + sqrt(u**2 - 1))": (0, 30),
+    "log((1 + u)/(1 - u))/2": (-10, 10),
 }
+OUTERS = [replaced(parse(text, "u")[0], variable(0), HOLE) for text in RANGES]
+# The last three are the inverse hyperbolic functions, in which the hole stands twice.
+_INVERSES = dict(zip(OUTERS[-3:], (np.sinh, np.cosh, np.tanh), strict=True))
 
 # What an operator's argument must be for it to give t, if its other argument is b.
 _FIRST: dict[str, Callable[..., np.ndarray]] = {
@@ -91,6 +101,8 @@ class Link(NamedTuple):
             return y, np.ones(len(y))
         node, wanted = self.outer, y
         with np.errstate(all="ignore"):
+            if node in _INVERSES:
+                node, wanted = HOLE, _INVERSES[node](y)
             while node != HOLE:
                 side = int(HOLE not in walk(node.args[0]))
                 others = [evaluate(arg, inputs) for arg in node.args[:side] + node.args[side + 1 :]]
@@ -114,12 +126,11 @@ def fixed_links(kind: str, y: np.ndarray, operators: Collection[str]) -> list[Li
         return [Link(call("*", sign, call("sqrt", HOLE)))]
     if kind != "outer":
         return []
-    links = [
-        Link(call(op, HOLE), product)
-        for op, (low, high) in RANGES.items()
-        for product in (False, True)
-        if op in operators and np.mean((low <= y) & (y <= high)) > NEARLY_ALL
-    ]
+    links = []
+    for outer, (low, high) in zip(OUTERS, RANGES.values(), strict=True):
+        functions = {node.op for node in walk(outer) if node.args} - {"+", "-", "neg", "square"}
+        if functions <= {*operators} and np.mean((low <= y) & (y <= high)) > NEARLY_ALL:
+            links += [Link(outer), Link(outer, True)]
     if one_sign and "exp" in operators:
         links.append(Link(call("*", sign, call("exp", HOLE))))
     return links

@@ -55,26 +55,31 @@ def relations(table: WeightedTable, parent: Node) -> Iterator[Node]:
     if len(table.varying) > MAX_VARIABLES or table.count < LEAST_ROWS or table.least_error > ROUGH:
         return
     plain = list(map(variable, table.varying))
-    logs = [call("log", x) for x in plain if "log" in table.operators]
+    # In log y, the exponent of (1 - x)**n is a factor of the logarithm of its base.
+    bases = plain + [call(op, ONE, x) for x in plain for op in "+-" if table.box[x.column, 1] < 1]
+    logs = [call("log", base) for base in bases if "log" in table.operators]
     searches = [(_pursuit, _Monomials(table, plain + _branches(table, parent), logs, ROWS // 2))]
     if table.turn == 1 and "/" in table.operators:
         searches.insert(0, (_ratio, _Monomials(table, plain, [], ROWS)))
     for link in _links(table):
         target, slope = link.inverted(table.x[:, :ROWS], table.y[:ROWS])
-        for search, monomials in searches if slope.all() and not table.late else ():
+        target = np.log(target) if link.product else target
+        if table.late or not (slope.all() and np.isfinite(target).all()):
+            continue
+        for search, monomials in searches[-1:] if link.product else searches:
             if monomials.bases and (tree := search(monomials, target[: monomials.rows])):
-                fit = table.fit(link.around(tree), 20)
+                fit = table.fit(link.around(call("exp", tree) if link.product else tree), 20)
                 if fit.error <= monomials.solved and (simple := table.simplified(fit.tree)):
                     yield simple
 
 
 def _links(table: WeightedTable) -> list[Link]:
-    """Those of the islands that hold a sum, and the root of an inverse."""
+    """Those of the islands, and the root of an inverse. A product is the exponential of a sum."""
     sums, inverses, roots, outers = (
         fixed_links(kind, table.y, table.operators) for kind in ("sum", "inverse", "root", "outer")
     )
     both = [Link(root.around(call("/", ONE, HOLE))) for root in roots if inverses]
-    return [link for link in (*sums, *inverses, *roots, *both, *outers) if not link.product]
+    return [*sums, *inverses, *roots, *both, *outers]
 
 
 def _branches(table: WeightedTable, parent: Node) -> list[Node]:

@@ -10,6 +10,7 @@ from dimorph.formula.tree import Node
 from dimorph.inference.proposals.bumps import bumps
 from dimorph.inference.proposals.polynomials import polynomials
 from dimorph.inference.proposals.relations import relations
+from dimorph.inference.proposals.repeats import repeats
 from dimorph.inference.proposals.stairs import stairs
 from dimorph.inference.proposals.switches import switches
 from dimorph.inference.proposals.table import WeightedTable
@@ -39,5 +40,6 @@ PROPOSALS = [
     Proposal(stairs, 4000, 8),
     Proposal(waves, 6000, 5),
     Proposal(bumps, 12_000, 12),
+    Proposal(repeats, 20_000, 1.6),
     Proposal(relations, 30_000, 2.1),
 ]

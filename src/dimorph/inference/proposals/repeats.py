@@ -1,0 +1,34 @@
+"""One term that repeats over many columns, as the terms of a sum over like parts do."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from dimorph.formula.tree import ONE, Node, chained, columns_in, replaced, size, terms, variable
+from dimorph.inference.proposals.stepwise import Stepwise
+from dimorph.inference.proposals.table import NODE_PRICE, WeightedTable
+from dimorph.inference.proposals.tangent import times
+
+MAX_VARIABLES = 64
+
+
+def repeats(table: WeightedTable, parent: Node) -> Iterator[Node]:
+    """Stepwise regression on the parent's terms, and on each in one variable in every other."""
+    present = [term for term, _ in terms(parent)]
+    copies = [
+        replaced(term, variable(*columns_in(term)), variable(column))
+        for term in present
+        if len(columns_in(term)) == 1
+        for column in table.varying[:MAX_VARIABLES]
+    ]
+    pool = [*dict.fromkeys([ONE, *present, *copies])]
+    columns = np.nan_to_num(
+        [table.values(term) * table.weights for term in pool], posinf=0, neginf=0
+    )
+    prices = NODE_PRICE * np.array([*map(size, pool)])
+    regression = Stepwise(columns, table.y * table.weights, prices)
+    kept = regression.grown([0])
+    if any(pool[k] not in (ONE, *present) for k in kept):
+        yield chained("+", map(times, regression.weights(kept), (pool[k] for k in kept)))
