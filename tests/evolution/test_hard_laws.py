@@ -7,11 +7,13 @@ from dimorph import Formula
 from dimorph.api import find_formulas
 from dimorph.evolution.archipelago import Archipelago
 from dimorph.evolution.screening import Screen
+from dimorph.evolution.separability import AdditiveModel
 from dimorph.evolution.symmetry import Symmetries
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operator_sets import DEFAULT_OPERATORS
 from dimorph.formula.tree import constant, size, walk
 from dimorph.inference.archive import Archive
+from dimorph.inference.links import OUTERS, Link
 from dimorph.structure.scalar import Structure
 
 NAMES = ("a", "b", "c", "d", "e")
@@ -116,3 +118,33 @@ def test_a_local_search_straightens_a_function_that_is_nearly_linear():
     own = Archipelago(Structure.of(x[:, None], y, operators="default max")).fitter
     start = own.fit(tree("4.666 - 3.0546e49*exp(-112.515*max(a, 0.999006))"))
     assert Archive(own).local_search(start).size == size(tree("500*max(a, 0.999) - 499.5"))
+
+
+@pytest.mark.parametrize("op", "+*")
+def test_a_stand_in_leaves_the_function_of_the_variable_that_a_formula_misses(op):
+    right, wrong = (f"(a + 2)**1.5 {op} (2 + cos(b)) {op} {c}" for c in ("log(1 + c)", "c"))
+    part = Structure.of(X[:, :3], y := evaluate(tree(right), X.T)).part
+    column, rest = AdditiveModel(part, op).draw(tree(wrong), np.random.default_rng(0))
+    undo = np.subtract if op == "+" else np.divide
+    assert column == 2
+    assert np.ptp(undo(undo(y, evaluate(rest, X.T)), np.log(1 + X[:, 2]))) < 1e-6
+    assert AdditiveModel(part, op).draw(tree(right), np.random.default_rng(0)) is None
+
+
+def test_a_target_that_does_not_separate_gets_no_stand_in():
+    part, close = structure("sin(a*b) + c").part, tree("sin(a*b) + 1.01*c")
+    assert not any(AdditiveModel(part, op).draw(close, np.random.default_rng(0)) for op in "+*")
+
+
+@pytest.mark.parametrize("outer", OUTERS)
+def test_each_outer_link_inverts(outer):
+    u = np.linspace(1.1, 3, 9) if evaluate(outer, [np.array([2.0])])[0] > 1.2 else X[:9, 0] / 4
+    y = evaluate(outer, [u])
+    assert Link(outer).inverted(X[:9].T, y)[0] == pytest.approx(u)
+
+
+@pytest.mark.parametrize(
+    "law", ["1 - exp(-0.3*a**1.4/b)", "+".join(f"2*sin(9*log({x}))" for x in "abcde")]
+)
+def test_a_power_under_a_link_and_a_repeated_term_are_found(law):
+    assert find_formulas(X, evaluate(tree(law), X.T), max_evaluations=200_000).run.stop == "exact"

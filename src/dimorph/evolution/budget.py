@@ -13,7 +13,7 @@ from dimorph.parallel.threads import thread_count
 
 LOCAL_SEARCH_SECONDS = 0.04
 _SAVING = 0.003  # seconds for each island, whose best formula is gathered too
-_CHECKS = 0.05  # seconds for the plain rivals and the checks
+_CHECKS = 0.1  # seconds for the plain rivals and the checks
 
 
 class Deadlines:

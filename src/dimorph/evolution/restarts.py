@@ -129,9 +129,9 @@ class Restart:
         room = max(TUNED.most_room, best.size + ROOM_TO_GROW)
         if emphasis.shrinks or self.archive.fitter.is_exact(best):
             room = best.size + ROOM_TO_SHRINK
-        if start.separated:
-            room = self.rng.integers(*ROOM_FOR_ONE)
         tuning_odds, more_room = TUNED.with_tuning, 0
+        if start.separated:
+            room, tuning_odds = self.rng.integers(*ROOM_FOR_ONE), 1.0
         if len(outputs) > 1 and best.error > ALMOST_EXACT:  # they are seldom all found in one go
             rows, tuning_odds, more_room = rows * OUTPUTS_FACTOR, LIKELY, ROOM_FOR_OUTPUTS
 
@@ -177,7 +177,8 @@ class Restart:
         models = self.choices.additive_models if wanted and kind != "outer" else []
         for model in models:
             if found := model.draw(self.archive.best.tree, self.rng):
-                (column, rest), link = found, self._link(kind)
+                # A term is known only up to a constant, which no other link would fit.
+                (column, rest), link = found, Link() if model.op == "+" else self._link(kind)
                 link = link._replace(outer=call(model.op, rest, link.outer))
                 return Start((variable(column),), link, [], True)
         return None
@@ -242,9 +243,10 @@ class Restart:
         """With its rows weighted by the best formula's noise, or else toward relative errors."""
         best, measured = self.archive.best, configuration.response == "measured"
         share = float(self.rng.choice([0.0, 0.5, 1.0] if measured else [0.0, 0.0, 0.5]))
-        parsimony = configuration.parsimony
+        fitter = self.archive.fitter  # one of whose rows may stand for many readings
+        parsimony = configuration.parsimony * min(1, fitter.count / fitter.likelihood.readings)
         if configuration.response == "smoothed":  # which carries the evidence of half of all rows
-            parsimony *= min(1, 2 * configuration.rows / self.archive.fitter.count)
+            parsimony *= min(1, 2 * configuration.rows / fitter.count)
         return configuration._replace(
             relative=emphasis.relative and emphasis.relative * share * self.part.is_function,
             trimmed=emphasis.trimmed,

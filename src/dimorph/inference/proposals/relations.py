@@ -24,7 +24,7 @@ from dimorph.formula.tree import (
     walk,
     with_leaves,
 )
-from dimorph.inference.links import HOLE, Link, fixed_links
+from dimorph.inference.links import HOLE, OUTERS, Link, fixed_links
 from dimorph.inference.proposals.stepwise import Stepwise, best_columns
 from dimorph.inference.proposals.table import WeightedTable, beyond, regress
 
@@ -41,7 +41,7 @@ NEGLIGIBLE = 1e-7  # a weight on a column of length 1
 MAX_RATIO_TERMS = 24
 
 # A sum of monomials.
-MAX_TERMS, TERMS_PER_STEP = 48, 6  # in a pursuit
+MAX_TERMS, FEW_TERMS, TERMS_PER_STEP = 48, 12, 6  # in a pursuit; few under a rare link
 KEPT_TERMS, SHORT = 8, 10  # from one round to the next, and in a law
 ROUNDS = 3
 PROMISING = 1e-3  # the error at which a first round earns a second
@@ -58,28 +58,37 @@ def relations(table: WeightedTable, parent: Node) -> Iterator[Node]:
     # In log y, the exponent of (1 - x)**n is a factor of the logarithm of its base.
     bases = plain + [call(op, ONE, x) for x in plain for op in "+-" if table.box[x.column, 1] < 1]
     logs = [call("log", base) for base in bases if "log" in table.operators]
-    searches = [(_pursuit, _Monomials(table, plain + _branches(table, parent), logs, ROWS // 2))]
-    if table.turn == 1 and "/" in table.operators:
-        searches.insert(0, (_ratio, _Monomials(table, plain, [], ROWS)))
-    for link in _links(table):
+    extended = _Monomials(table, plain + _branches(table, parent), logs, ROWS // 2)
+    dense = _Monomials(table, plain, [], ROWS)
+    for link, most_terms in _links(table):
         target, slope = link.inverted(table.x[:, :ROWS], table.y[:ROWS])
-        target = np.log(target) if link.product else target
-        if table.late or not (slope.all() and np.isfinite(target).all()):
+        target = np.log(target) if link.product else target  # a product is exp of a sum
+        if table.late or not (dense.bases and slope.all() and np.isfinite(target).all()):
             continue
-        for search, monomials in searches[-1:] if link.product else searches:
-            if monomials.bases and (tree := search(monomials, target[: monomials.rows])):
-                fit = table.fit(link.around(call("exp", tree) if link.product else tree), 20)
-                if fit.error <= monomials.solved and (simple := table.simplified(fit.tree)):
-                    yield simple
+        trees = [_pursuit(extended, target[: extended.rows], most_terms)]
+        if table.turn == 1 and "/" in table.operators and not link.product:
+            trees.insert(0, _ratio(dense, target))
+        for tree in filter(None, trees):
+            fit = table.fit(link.around(call("exp", tree) if link.product else tree), 20)
+            if fit.error <= dense.solved and (simple := table.simplified(fit.tree)):
+                yield simple
 
 
-def _links(table: WeightedTable) -> list[Link]:
-    """Those of the islands, and the root of an inverse. A product is the exponential of a sum."""
+def _links(table: WeightedTable) -> list[tuple[Link, int]]:
+    """Those of the islands and the root of an inverse, each with the terms that it may try."""
     sums, inverses, roots, outers = (
         fixed_links(kind, table.y, table.operators) for kind in ("sum", "inverse", "root", "outer")
     )
     both = [Link(root.around(call("/", ONE, HOLE))) for root in roots if inverses]
-    return [*sums, *inverses, *roots, *both, *outers]
+    usual = [
+        *sums,
+        *inverses,
+        *roots,
+        *both,
+        *(link for link in outers if link.outer not in OUTERS),
+    ]
+    rare = [(link, FEW_TERMS) for link in outers if link not in usual]
+    return rare + [(link, MAX_TERMS) for link in usual]
 
 
 def _branches(table: WeightedTable, parent: Node) -> list[Node]:
@@ -183,7 +192,7 @@ def _ratio(monomials: _Monomials, target: np.ndarray) -> Node | None:
     return None
 
 
-def _pursuit(monomials: _Monomials, target: np.ndarray) -> Node | None:
+def _pursuit(monomials: _Monomials, target: np.ndarray, most: int) -> Node | None:
     """A sum of monomials with round exponents. Each round grows many terms, and keeps a few.
 
     It starts from 1 and from the power law that fits best.
@@ -195,8 +204,8 @@ def _pursuit(monomials: _Monomials, target: np.ndarray) -> Node | None:
     power_law = np.round(slopes + rng.uniform(-0.25, 0.25, len(slopes)))
     starts = np.array([0 * power_law, power_law])
     terms, bar = starts[:0], min(PROMISING, 30 * monomials.table.least_error)
-    for _ in range(ROUNDS):
-        terms, error = _grown(monomials, terms, starts, weights, goal)
+    for _ in range(ROUNDS if most > FEW_TERMS else 1):
+        terms, error = _grown(monomials, terms, starts, target, min(most, len(goal) / 3))
         if not len(terms) or error > max(bar, monomials.solved) or monomials.table.late:
             return None
         regression = Stepwise(monomials.values(terms) * weights, goal, 2 * abs(terms).sum(axis=1))
@@ -208,25 +217,20 @@ def _pursuit(monomials: _Monomials, target: np.ndarray) -> Node | None:
 
 
 def _grown(
-    monomials: _Monomials,
-    terms: np.ndarray,
-    starts: np.ndarray,
-    weights: np.ndarray,
-    goal: np.ndarray,
+    monomials: _Monomials, terms: np.ndarray, starts: np.ndarray, target: np.ndarray, most: float
 ) -> tuple[np.ndarray, float]:
     """Forward selection among the neighbours of the terms so far. Also gives the error."""
-    pool, columns, new = starts[:0], np.zeros((0, len(goal))), np.vstack([starts, terms])
+    weights, new = _relative(target), np.vstack([starts, terms])
+    pool: dict[bytes, np.ndarray] = {}
+    columns = np.zeros((0, len(target)))  # what the terms leave of each in the pool
     while True:
         basis = np.linalg.qr((monomials.values(terms) * weights).T)[0].T
-        left = beyond(basis, goal)
-        if (
-            left @ left <= monomials.solved
-            or not len(new)
-            or len(terms) >= min(MAX_TERMS, len(goal) / 3)
-        ):
+        left = beyond(basis, target * weights)
+        if left @ left <= monomials.solved or not len(new) or len(terms) >= most:
             return terms, float(left @ left)
-        near = monomials.neighbours(new)
-        pool = np.vstack([pool, near])
-        columns = beyond(basis, np.vstack([columns, _unit(monomials.values(near) * weights)[0]]))
-        new = pool[best_columns(columns, left, TERMS_PER_STEP)]
+        pool |= {row.tobytes(): row for row in monomials.neighbours(new) + 0.0}
+        rows = np.array([*pool.values()])
+        fresh = _unit(monomials.values(rows[len(columns) :]) * weights)[0]
+        columns = np.vstack([beyond(basis[-len(new) :], columns), beyond(basis, fresh)])
+        new = rows[best_columns(columns, left, TERMS_PER_STEP)]
         terms = np.vstack([terms, new])

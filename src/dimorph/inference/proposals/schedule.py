@@ -41,5 +41,5 @@ PROPOSALS = [
     Proposal(waves, 6000, 5),
     Proposal(bumps, 12_000, 12),
     Proposal(repeats, 20_000, 1.6),
-    Proposal(relations, 30_000, 2.1),
+    Proposal(relations, 30_000, 2.5),
 ]
