@@ -131,7 +131,7 @@ class Restart:
             room = best.size + ROOM_TO_SHRINK
         tuning_odds, more_room = TUNED.with_tuning, 0
         if start.separated:
-            room, tuning_odds = self.rng.integers(*ROOM_FOR_ONE), 1.0
+            room, tuning_odds = self.rng.uniform(*ROOM_FOR_ONE), 1.0
         if len(outputs) > 1 and best.error > ALMOST_EXACT:  # they are seldom all found in one go
             rows, tuning_odds, more_room = rows * OUTPUTS_FACTOR, LIKELY, ROOM_FOR_OUTPUTS
 
