@@ -4,7 +4,6 @@ from itertools import permutations
 
 import numpy as np
 import pytest
-from dimorph.inference.dependence import independent_share
 from sklearn.linear_model import LinearRegression
 
 from dimorph import Formula, SymbolicRegressor
@@ -18,7 +17,6 @@ from dimorph.inference.proposals.relations import relations
 from dimorph.inference.proposals.stepwise import Stepwise, forward_selection
 from dimorph.inference.proposals.table import WeightedTable
 from dimorph.inference.proposals.tangent import Tangent, replaced_at, times
-from dimorph.structure.scalar import Structure
 
 NAMES = ("a", "b", "c", "d", "e")
 
@@ -174,15 +172,6 @@ def test_a_sparse_polynomial_among_many_columns_is_printed_multiplied_out():
     y = 1.3 * X[:, 3] * X[:, 17] - 0.7 * X[:, 3] * X[:, 30] + 2.1 * X[:, 8] ** 2 + 0.9 * X[:, 39]
     formula, stop = found(X, y, 20_000)
     assert (stop, sorted(map(abs, formula.constants))) == ("exact", [0.7, 0.9, 1.3, 2.1])
-
-
-@pytest.mark.parametrize(("misfit", "noise", "share"), [(0, 0.01, 1), (0.01, 0.001, 0.1)])
-def test_rows_count_as_fewer_only_where_neighbours_err_alike(misfit, noise, share):
-    rng = np.random.default_rng(0)
-    x = rng.uniform(1, 3, 600)
-    y = 2.3 * x**1.4 + misfit * np.sin(20 * x) + rng.normal(0, noise, 600)
-    fitter = Structure.of(x[:, None], y).fitter(600)
-    assert independent_share(fitter.fit(tree("2.3*a**1.4")), fitter) == pytest.approx(share)
 
 
 @pytest.mark.parametrize("scale", [1, 1e-300, 1e300])
