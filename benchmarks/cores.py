@@ -84,10 +84,8 @@ def measure(evaluations):
     one = search(n_jobs=1)
     for name in ("cold", "warm"):
         two = search(n_jobs=2)
-        same = "the same" if two.front == one.front else "ANOTHER"
-        print(
-            f"{name}: {one.run.seconds / two.run.seconds:.2f}x of {one.run.seconds:.1f} s, {same} front"
-        )
+        gain = one.run.seconds / two.run.seconds
+        print(f"{name}: {gain:.2f}x of {one.run.seconds:.1f} s; same: {two.front == one.front}")
 
 
 if __name__ == "__main__":
