@@ -9,14 +9,22 @@ import math
 
 import numpy as np
 
-from dimorph.inference.fitting.errors import from_information
+from dimorph.inference.fitting.errors import DISTINCT_IN_GRAM, INVOLVED
 from dimorph.inference.fitting.least_squares import mask_of
-from dimorph.inference.fitting.population import PRICE, units_of
+from dimorph.inference.fitting.population import PRICE, TINY, units_of
 from dimorph.kernels.lsq.arrowhead import promised_error
 
 MOST_ADDED = 2  # on one linearization
 SWAP_PRICE = 0.5  # nats, which keeps two equal choices from taking turns
 PRECISION = 1e-8  # of a prediction, as a share of the error that it starts from
+
+
+def _redundant(gram: np.ndarray) -> list[int]:
+    """The masks of parameters that can be scaled together to no effect, as in a*(b*x + c)."""
+    scale = 1 / np.sqrt(gram.diagonal() + TINY)
+    sizes, directions = np.linalg.eigh(np.nan_to_num(gram * scale * scale[:, None]))
+    blind = directions.T[sizes < DISTINCT_IN_GRAM**2]
+    return [mask_of(np.abs(direction) > INVOLVED) for direction in blind]
 
 
 class Linearization:
@@ -36,8 +44,7 @@ class Linearization:
         self._known: dict[int, float] = {}
         self.count, self.freedom, self.between_freedom = count, rows - count, groups - 1
         self.floor = floor + PRECISION * float(self._grams[:, count, count].sum())
-        # Sets of parameters that can be scaled together to no effect, as in a*(b*x + c).
-        self._redundant = [*map(mask_of, from_information(grams[:, :-1, :-1].sum(axis=0)).blind)]
+        self._redundant = _redundant(grams[:, :-1, :-1].sum(axis=0))
 
     def error(self, mask: int) -> float:
         """The sum of squares under this choice."""

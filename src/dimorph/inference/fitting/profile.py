@@ -66,7 +66,7 @@ def _end(
             tangent, inner = (reached - inner.values) / (distance - inner.distance), point
             outer = outer if outer > distance else math.inf
         elif distance - inner.distance < TOLERANCE * distance:  # a jump, or the formula's domain
-            return inner.distance
+            return secant if inner.distance < secant < distance else inner.distance
         else:
             outer = distance
         before = point if point.height < math.inf else inner
