@@ -236,3 +236,11 @@ def test_a_quantity_is_endless_only_beyond_a_pole(fitted):
     near = named(model)["EC50"].value - 0.01
     assert derive(model, f"1/(EC50 - {near})")[0].high == np.inf
     assert 0 <= derive(model, f"(EC50 - {near})**2")[0].low <= 1.0001e-4
+
+
+def test_a_lopsided_profile_is_followed_to_its_end(fitted):
+    x = np.linspace(60, 90, 24)
+    y = 2e-3 * x**2.2 + 2.5 * NOISE[:24]
+    scale = named(fitted({"x": x}, y, template="a*x**n", loss="mse"))["a"]
+    logarithm = named(fitted({"x": x}, y, template="exp(b)*x**n", loss="mse"))["b"]
+    np.testing.assert_allclose(scale[-2:], np.exp(logarithm[-2:]), rtol=5e-3)

@@ -24,13 +24,15 @@ from dimorph.formula.tree import (
     with_leaves,
 )
 from dimorph.inference.evidence import Fit, Fitter
+from dimorph.inference.fitting.errors import inverse
+from dimorph.kernels.expr.karva import level_order
 from dimorph.kernels.lsq.arrowhead import THOROUGH
 from dimorph.kernels.simd.lanes import aligned_copy
 from dimorph.parameters.by_group import differing, identity
 from dimorph.parameters.clock import Clock
 from dimorph.parameters.multistart import Multistart
 
-COMMON_COST, RARE_COST = 3.0, 5.0  # nats: the prior of a law
+COMMON_COST, RARE_COST = 4.5, 7.0  # nats: the prior of a law, beside 3.4 for a straight line
 SAMPLED_ROWS = 128
 EFFORT = 0.03  # for each constant that is not linear
 JUDGED = 16  # laws, of those that fit the sample best
@@ -84,6 +86,13 @@ def anonymous(tree: Node) -> Node:
     return with_leaves(tree, bare)
 
 
+def _is_itself(fit: Fit) -> bool:
+    """If the data allow a positive constant to be 0 or endless, they show a limit of the law."""
+    nodes, variances = level_order(fit.tree), inverse(fit.information).diagonal()
+    is_positive = [identity(nodes[place]).low == 0 for place in fit.free]
+    return law_of(fit.tree) is not None and all(0 < v < 1 for v in variances[is_positive])
+
+
 class Catalogue:
     """For a table in which one variable varies."""
 
@@ -109,7 +118,7 @@ class Catalogue:
                 starts.append(self._starts[tree])
         best = sorted(starts, key=lambda start: start[0])[:JUDGED]
         fits = [fitter.fit(tree) for score, tree in best if score < math.inf]
-        return sorted((fit for fit in fits if law_of(fit.tree)), key=lambda fit: fit.length)
+        return sorted((fit for fit in fits if _is_itself(fit)), key=lambda fit: fit.length)
 
     @np.errstate(all="ignore")
     def _start(self, tree: Node) -> tuple[float, Node]:

@@ -13,6 +13,7 @@ import numpy as np
 
 TOLERANCE = 1e-3  # of the critical value; the rest of the way is interpolated
 MOST_STEPS = 40
+FAR = 2.0  # times the critical value: a secant through a higher point would only creep
 GROWTH = 4.0  # the most by which one step multiplies the distance
 UNBOUNDED = 1e6  # times the linear prediction: an interval that goes on so far has no end
 
@@ -69,7 +70,7 @@ def _end(
             return secant if inner.distance < secant < distance else inner.distance
         else:
             outer = distance
-        before = point if point.height < math.inf else inner
+        before, secant = (point, secant) if point.height < FAR else (inner, math.nan)
         farthest = min(outer, GROWTH * inner.distance or 1.0, limit)
         if inner.distance < secant < farthest:
             distance = secant
