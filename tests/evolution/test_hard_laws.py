@@ -143,8 +143,12 @@ def test_each_outer_link_inverts(outer):
     assert Link(outer).inverted(X[:9].T, y)[0] == pytest.approx(u)
 
 
-@pytest.mark.parametrize(
-    "law", ["1 - exp(-0.3*a**1.4/b)", "+".join(f"2*sin(9*log({x}))" for x in "abcde")]
-)
-def test_a_power_under_a_link_and_a_repeated_term_are_found(law):
-    assert find_formulas(X, evaluate(tree(law), X.T), max_evaluations=200_000).run.stop == "exact"
+def test_a_real_power_under_a_link_is_found():
+    y = evaluate(tree("1 - exp(-0.3*a**1.4/b)"), X.T)
+    assert find_formulas(X, y, max_evaluations=200_000).run.stop == "exact"
+
+
+def test_a_term_that_repeats_over_the_columns_is_found():
+    wide = np.random.default_rng(0).uniform(0.25, 10, (500, 6))
+    y = np.sin(10 * np.log(wide)).sum(axis=1)
+    assert find_formulas(wide, y, max_evaluations=200_000).run.stop == "exact"
