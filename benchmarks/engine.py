@@ -1,7 +1,6 @@
-"""The search as a whole: threads and memory. Needs a quiet machine.
+"""The peak memory of a search.
 
-python benchmarks/engine.py threads [--evaluations N] [--repeats N]
-python benchmarks/engine.py memory [--limits SHORT LONG]
+python benchmarks/engine.py [--limits SHORT LONG]
 """
 
 from __future__ import annotations
@@ -15,8 +14,6 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-
-from dimorph.api import find_formulas
 
 
 def noisy_table() -> tuple[np.ndarray, np.ndarray]:
@@ -54,25 +51,6 @@ def peak_megabytes(command: list[str]) -> float:
     return peak / 1e6
 
 
-def threads(options: argparse.Namespace, folder: Path) -> None:
-    X, y = noisy_table()
-    ratios = []
-    for seed in range(options.repeats):
-        one, two = (
-            find_formulas(X, y, seed=seed, max_evaluations=options.evaluations, n_jobs=n_jobs)
-            for n_jobs in (1, 2)
-        )
-        ratios.append(one.run.seconds / two.run.seconds)
-        if (one.front, one.chosen, one.run.evaluations) != (
-            two.front,
-            two.chosen,
-            two.run.evaluations,
-        ):
-            sys.exit(f"Seed {seed} gave other formulas on two threads than on one.")
-        print(f"seed {seed}: {one.run.seconds:.2f} s on one thread, {two.run.seconds:.2f} s on two")
-    print(f"Two threads are {np.median(ratios):.2f}× as fast, with the same formulas.")
-
-
 def memory(options: argparse.Namespace, folder: Path) -> None:
     peak_megabytes(fit_command(folder, *tiny_table()))  # so that the compiler does not count
     command = fit_command(folder, *noisy_table())
@@ -82,17 +60,11 @@ def memory(options: argparse.Namespace, folder: Path) -> None:
 
 
 def main() -> None:
-    measures = {"threads": threads, "memory": memory}
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
-    parser.add_argument("measure", choices=measures)
-    parser.add_argument("--evaluations", type=int, default=3_000_000)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--limits", type=float, nargs="+", default=[10, 100])
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        measures[options.measure](options, Path(folder))
+        memory(options, Path(folder))
 
 
 if __name__ == "__main__":

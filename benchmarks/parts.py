@@ -35,7 +35,7 @@ from dimorph.inference.proposals.schedule import PROPOSALS
 OFF = {"signal_share": 0.01, "prior_weight": 0.5}
 BREEDING = """edit_copy edit_again centred_constant copied_subtree renamed_subtree elite_parent
     near_miss"""
-RESTARTS = """inverse_link root_link outer_link immigrant over_symmetry symmetry_of_best with_kinks
+RESTARTS = """inverse_link root_link outer_link immigrant over_one_variable over_symmetry symmetry_of_best with_kinks
     bounded function_price"""
 NOISE = """smoothed_target linearized_target unweighted follows_noise
     migration_margin local_search_margin"""

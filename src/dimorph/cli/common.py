@@ -114,7 +114,7 @@ class SearchFlags:
     ] = None
     max_evaluations: Annotated[
         float | None,
-        search_option("N", "Try this many formulas. A seed then repeats on any count of threads."),
+        search_option("N", "Try this many formulas. A seed then repeats on any count of cores."),
     ] = None
     seed: Annotated[int | None, search_option("N", "Default: a random one, which is printed.")] = (
         None
@@ -125,7 +125,7 @@ class SearchFlags:
     max_size: Annotated[
         int | None, search_option("N", "The most operators, variables and constants in a formula.")
     ] = None
-    jobs: Annotated[int, search_option("N", "Threads; -1 is all cores.")] = -1
+    jobs: Annotated[int, search_option("N", "Cores to use; -1 is all.")] = -1
 
 
 @dataclass

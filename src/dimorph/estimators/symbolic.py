@@ -43,7 +43,8 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
     time_limit : float, optional
         Seconds to search, not counting compilation. Given alone, it replaces the default budget.
     max_evaluations : int, optional
-        The count of candidates to try. Under this budget a seed repeats on any count of threads.
+        The count of candidates to try. Under this budget a seed repeats on any count of cores.
+        With neither budget, the search ends when its answer has settled.
     max_size : int, optional
         The most operators, variables and constants that a formula may have. By default 50, or 300
         for a polynomial.
@@ -77,7 +78,7 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
     random_state : int or RandomState, optional
         The seed. An integer gives the same formula as that ``--seed``.
     n_jobs : int, optional
-        Threads: one by default, and -1 for all cores.
+        Cores to use: by default all, or as many as ``OMP_NUM_THREADS`` allows.
     scheduler : str or distributed.Client, optional
         A Dask cluster to search on, such as ``"tcp://host:8786"``. It needs ``dimorph[cluster]``.
     verbose : bool
