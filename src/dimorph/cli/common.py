@@ -61,7 +61,7 @@ Mapping = Annotated[
     ),
 ]
 Islands = Annotated[
-    int | None, search_option("N", "Populations, each using one core at most. Default: 8.")
+    int | None, search_option("N", "Populations at first; they grow to 64. Default: 8.")
 ]
 _ON_CLUSTER = "Run on this Dask cluster, such as tcp://host:8786."
 SearchScheduler = Annotated[str | None, search_option("ADDRESS", _ON_CLUSTER)]

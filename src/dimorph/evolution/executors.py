@@ -80,7 +80,7 @@ class Dispatcher(ExitStack):
             self._submit(deadline)
             if wait([self.running[0]], PATIENCE).done and self.running[0].result():
                 return self.running.popleft().result()
-        except BrokenExecutor:  # the system has ended a process, for want of memory perhaps
+        except (BrokenExecutor, OSError):  # the system has ended a process, or allows none
             self.remote, self._may_spawn = None, False
             self.running.clear()
         return None
