@@ -81,7 +81,7 @@ def drive(runner: Runner, cluster: Cluster | None, same_solver: bool = False) ->
 
     case = runner.case
     if not is_compiled(breed):
-        say("Compiling the search for this machine. It takes about 15 seconds, once.")
+        say("Compiling the search for this machine. Only the first run does this.")
     runner.resume(same_solver)
     workers = min(case.jobs or (runner.batch if cluster else thread_count(-1)), runner.batch)
     if cluster:
