@@ -13,6 +13,7 @@ import numpy as np
 
 from dimorph.kernels.jit import helper, inlined, kernel
 from dimorph.kernels.rng import below, bits, gap, mix
+from dimorph.kernels.simd.lanes import popcount
 
 NO_CROSSOVER, UNIFORM_CROSSOVER, BLOCK_CROSSOVER = range(3)
 
@@ -64,15 +65,6 @@ def unpack(genomes: np.ndarray, scheme: Scheme) -> np.ndarray:
     octets = octets.reshape(len(genomes), scheme.block, -1)
     planes = np.unpackbits(octets, axis=2, count=scheme.blocks, bitorder="little")
     return planes.transpose(0, 2, 1).reshape(len(genomes), -1).view(np.bool_)
-
-
-@inlined
-def _popcount(x: np.uint64) -> np.int64:
-    # LLVM turns this idiom into the processor's own instruction.
-    x = x - ((x >> np.uint64(1)) & np.uint64(0x5555555555555555))
-    x = (x & np.uint64(0x3333333333333333)) + ((x >> np.uint64(2)) & np.uint64(0x3333333333333333))
-    x = (x + (x >> np.uint64(4))) & np.uint64(0x0F0F0F0F0F0F0F0F)
-    return np.int64((x * np.uint64(0x0101010101010101)) >> np.uint64(56))
 
 
 @kernel
@@ -144,13 +136,13 @@ def count_odd_blocks(genomes: np.ndarray, block: int, scores: np.ndarray) -> Non
         count = np.int64(0)
         if block == 1:  # a loop of its own, which vectorizes
             for w in range(width):
-                count += _popcount(genome[w])
+                count += popcount(genome[w])
         else:
             for w in range(width):
                 parity = np.uint64(0)
                 for plane in range(block):
                     parity ^= genome[np.uint64(plane * width + w)]
-                count += _popcount(parity)
+                count += popcount(parity)
         scores[i] = count
 
 
@@ -194,7 +186,7 @@ def diversity(parents: np.ndarray, scheme: Scheme) -> float:
     for pair in range(pairs):
         first, second = parents[2 * pair], parents[2 * pair + 1]
         for w in range(len(first)):
-            different += _popcount(first[w] ^ second[w])
+            different += popcount(first[w] ^ second[w])
     return float(different / (pairs * scheme.blocks * scheme.block))
 
 

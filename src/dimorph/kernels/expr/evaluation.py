@@ -6,11 +6,10 @@ import math
 
 from dimorph.kernels import symbols as s
 from dimorph.kernels.expr.operations import apply, apply_defined, fill, is_marked
-from dimorph.kernels.expr.plan import plan, register, run, variable
+from dimorph.kernels.expr.plan import register, variable
 from dimorph.kernels.jit import helper, inlined
 from dimorph.kernels.simd.lanes import (
     STRIDE,
-    WIDTH,
     address,
     copysign,
     either,
@@ -21,7 +20,6 @@ from dimorph.kernels.simd.lanes import (
     splat,
     sqrt,
     store,
-    total,
     where,
 )
 from dimorph.kernels.workspace import BLOCK, Record
@@ -55,13 +53,6 @@ def evaluate(work: Record, start: int, rows: int) -> None:
             apply_defined(work, 3 * symbol, out, a, b, end)
         else:
             apply(symbol, out, a, b, end)
-
-
-@inlined
-def evaluate_root(work: Record, start: int, rows: int) -> None:
-    """As `evaluate`, for the root alone and, if that is a function, for its argument."""
-    plan(work, False)
-    run(work, start, rows)
 
 
 @helper
@@ -182,9 +173,3 @@ def append_karva(work: Record, symbols: Record, constants: Record, start: int) -
         node += 1
     work.nodes = end
     return root
-
-
-@inlined
-def magnitude(work: Record, node: int) -> float:
-    """The mean magnitude of a node over the first rows that were evaluated."""
-    return total(fabs(load(work.location[node]))) / WIDTH

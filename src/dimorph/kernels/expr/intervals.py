@@ -12,7 +12,7 @@ from dimorph.kernels.workspace import Record
 
 
 @helper
-def _hull(a: float, b: float, c: float, d: float) -> tuple[float, float]:
+def hull(a: float, b: float, c: float, d: float) -> tuple[float, float]:
     return min(min(a, b), min(c, d)), max(max(a, b), max(c, d))
 
 
@@ -50,19 +50,53 @@ def _binary(op: int, a: float, b: float, c: float, d: float) -> tuple[float, flo
     if op == s.SUBTRACT:
         return a - d, b - c
     if op == s.MULTIPLY:
-        return _hull(a * c, a * d, b * c, b * d)
+        return hull(a * c, a * d, b * c, b * d)
     if op == s.MIN:
         return min(a, c), min(b, d)
     if op == s.MAX:
         return max(a, c), max(b, d)
     if op == s.DIVIDE:
-        return (math.nan, math.nan) if c <= 0.0 <= d else _hull(a / c, a / d, b / c, b / d)
+        return (math.nan, math.nan) if c <= 0.0 <= d else hull(a / c, a / d, b / c, b / d)
     if op != s.POW:
         return _switch(op, a, b, c, d)
     if a < 0.0 and (c != d or c != np.rint(c)):
         return math.nan, math.nan
-    low, high = _hull(a**c, a**d, b**c, b**d)
-    return _hull(low, high, 0.0**c, 0.0**c) if a < 0.0 < b else (low, high)
+    low, high = hull(a**c, a**d, b**c, b**d)
+    return hull(low, high, 0.0**c, 0.0**c) if a < 0.0 < b else (low, high)
+
+
+@helper
+def _monotonic(op: int, x: float) -> float:
+    """The functions that only rise, or only fall."""
+    if op == s.NEG:
+        return -x
+    if op == s.CUBE:
+        return x * x * x
+    if op == s.SQRT:
+        return math.sqrt(x)
+    if op == s.CBRT:
+        return math.copysign(abs(x) ** (1 / 3), x)
+    if op == s.EXP:
+        return math.exp(x)
+    if op == s.LOG:
+        return math.log(x)
+    if op == s.TAN:
+        return math.tan(x)
+    if op == s.TANH:
+        return math.tanh(x)
+    if op == s.ASIN:
+        return math.asin(x)
+    if op == s.ACOS:
+        return math.acos(x)
+    if op == s.SINH:
+        return math.sinh(x)
+    if op == s.ERF:
+        return math.erf(x)
+    if op == s.SIGN:
+        return (x > 0.0) * 1.0 - (x < 0.0)
+    if op == s.FLOOR:
+        return np.floor(x)
+    return np.rint(x) if op == s.ROUND else math.atan(x)
 
 
 @helper
@@ -78,38 +112,11 @@ def _unary(op: int, a: float, b: float) -> tuple[float, float]:
             u, v, peak = math.sin(a), math.sin(b), math.pi / 2
         low = -1.0 if _reaches(a, b, peak - math.pi, 2 * math.pi) else min(u, v)
         return low, 1.0 if _reaches(a, b, peak, 2 * math.pi) else max(u, v)
-    if op == s.TAN:
-        pole = _reaches(a, b, math.pi / 2, math.pi)
-        return (math.nan, math.nan) if pole else (math.tan(a), math.tan(b))
-    if op == s.NEG:
-        return -b, -a
-    if op == s.CUBE:
-        return a * a * a, b * b * b
-    if op == s.SQRT:
-        return math.sqrt(a), math.sqrt(b)
-    if op == s.CBRT:
-        return math.copysign(abs(a) ** (1 / 3), a), math.copysign(abs(b) ** (1 / 3), b)
-    if op == s.EXP:
-        return math.exp(a), math.exp(b)
-    if op == s.LOG:
-        return math.log(a), math.log(b)
-    if op == s.TANH:
-        return math.tanh(a), math.tanh(b)
-    if op == s.ASIN:
-        return math.asin(a), math.asin(b)
-    if op == s.ACOS:
-        return math.acos(b), math.acos(a)
-    if op == s.SINH:
-        return math.sinh(a), math.sinh(b)
-    if op == s.ERF:
-        return math.erf(a), math.erf(b)
-    if op == s.SIGN:
-        return (a > 0.0) * 1.0 - (a < 0.0), (b > 0.0) * 1.0 - (b < 0.0)
-    if op == s.FLOOR:
-        return np.floor(a), np.floor(b)
-    if op == s.ROUND:
-        return np.rint(a), np.rint(b)
-    return math.atan(a), math.atan(b)
+    if op == s.TAN and _reaches(a, b, math.pi / 2, math.pi):
+        return math.nan, math.nan
+    if op == s.NEG or op == s.ACOS:
+        a, b = b, a
+    return _monotonic(op, a), _monotonic(op, b)
 
 
 @helper

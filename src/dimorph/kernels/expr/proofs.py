@@ -8,7 +8,7 @@ import sys
 import numpy as np
 
 from dimorph.kernels import symbols as s
-from dimorph.kernels.expr.intervals import enclose
+from dimorph.kernels.expr.intervals import enclose, hull
 from dimorph.kernels.jit import helper, kernel
 
 SLACK = 1e-13  # relative, and far more than any one operation's rounding
@@ -38,8 +38,7 @@ def _of_slope(op: int, a: float, b: float, c: float, d: float) -> tuple[float, f
             return -math.inf, math.inf
         op, c, d = s.MULTIPLY, 1.0 / d if d else -math.inf, 1.0 / c if c else math.inf
     if op == s.MULTIPLY:
-        p, q, r, t = _times(a, c), _times(a, d), _times(b, c), _times(b, d)
-        return min(min(p, q), min(r, t)), max(max(p, q), max(r, t))
+        return hull(_times(a, c), _times(a, d), _times(b, c), _times(b, d))
     if op == s.POW and a < 0.0 <= b and c < 0.0:
         return -math.inf, math.inf
     if op != s.ELSE:  # which reads the sign of a zero

@@ -13,7 +13,7 @@ from dimorph.kernels.expr.intervals import is_bounded
 from dimorph.kernels.expr.operations import fill
 from dimorph.kernels.genome import copy_chromosome, express, randomize
 from dimorph.kernels.gep.mating import select_parents
-from dimorph.kernels.gep.population import propose
+from dimorph.kernels.gep.population import hashes, propose
 from dimorph.kernels.gep.ranking import Ranking, gender_of, sort
 from dimorph.kernels.gep.survival import accept
 from dimorph.kernels.jit import helper, int64, kernel
@@ -50,13 +50,12 @@ def _bind(work: Record, probes: np.ndarray) -> None:
 @helper
 def _summarize(child: Record, rules: Record) -> int:
     """Updates the genes' hashes and the size. Returns a hash of the form, constants aside."""
-    form, child.size = np.uint64(0), -rules.outputs
+    child.size = -rules.outputs
     for gene in range(rules.genes):
         if child.active >> gene & 1:
             express(child, gene, rules)
-            form += child.shapes[gene] * np.uint64(2 * (gene % rules.outputs) + 1)
             child.size += term_size(child, gene, rules)
-    return int64(mix(form) >> np.uint64(1))
+    return int64(mix(hashes(child, rules)[1]) >> np.uint64(1))
 
 
 @helper

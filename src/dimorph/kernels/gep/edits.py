@@ -7,12 +7,12 @@ import math
 import numpy as np
 
 from dimorph.kernels import symbols as s
-from dimorph.kernels.expr.evaluation import append_karva, evaluate, magnitude
+from dimorph.kernels.expr.evaluation import append_karva, evaluate
 from dimorph.kernels.expr.operations import copy
 from dimorph.kernels.genome import copy_gene, express, random_constant, random_operator
 from dimorph.kernels.jit import helper, inlined
 from dimorph.kernels.rng import below, uniform
-from dimorph.kernels.simd.lanes import WIDTH, address
+from dimorph.kernels.simd.lanes import WIDTH, address, fabs, load, popcount, total
 from dimorph.kernels.workspace import Record
 
 # The odds of the lesser choices. Those of the edits themselves are in `TUNED`.
@@ -107,15 +107,9 @@ def _twig(work: Record, rules: Record, rng: np.ndarray) -> int:
 @helper
 def _pick(mask: int, rng: np.ndarray) -> int:
     """One of the bits that are set."""
-    count, rest = 0, mask
-    while rest:
-        count, rest = count + 1, rest & (rest - 1)
-    for _ in range(below(rng, count)):
+    for _ in range(below(rng, popcount(mask))):
         mask &= mask - 1
-    gene = 0
-    while not mask >> gene & 1:
-        gene += 1
-    return gene
+    return popcount(~mask & (mask - 1))  # the zeros below its lowest bit
 
 
 @helper
@@ -153,7 +147,8 @@ def _allows(rules: Record, op: int) -> bool:
 def _scale(work: Record, node: int, rng: np.ndarray) -> float:
     """A number of about the node's magnitude, of either sign."""
     evaluate(work, WIDTH * below(rng, work.rows // WIDTH), WIDTH)
-    value = magnitude(work, node) * math.exp(3.0 * uniform(rng) - 2.0)
+    magnitude = total(fabs(load(work.location[node]))) / WIDTH
+    value = magnitude * math.exp(3.0 * uniform(rng) - 2.0)
     return math.copysign(value if 0.0 < value < math.inf else 1.0, uniform(rng) - 0.5)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from dimorph.kernels.gep.ranking import Ranking, best_of, break_tie, fill_pools
 from dimorph.kernels.jit import helper
 from dimorph.kernels.rng import below
+from dimorph.kernels.simd.lanes import popcount
 from dimorph.kernels.workspace import Record
 
 
@@ -19,9 +20,7 @@ def _most_opposite(counts: np.ndarray, gender: int, rules: Record) -> int:
         return gender ^ (rules.genders - 1)
     best, most = gender, 0
     for other in range(rules.genders):
-        differing, bits = 0, other ^ gender
-        while bits:
-            differing, bits = differing + 1, bits & (bits - 1)
+        differing = popcount(other ^ gender)
         if counts[0, other] and differing > most:
             best, most = other, differing
     return best

@@ -10,14 +10,15 @@ import numpy as np
 from dimorph.kernels.constraints import obeys
 from dimorph.kernels.genome import CHROMOSOME, copy_chromosome, express, randomize
 from dimorph.kernels.gep.edits import edit, share_genes
-from dimorph.kernels.gep.plain import score_plain
 from dimorph.kernels.gep.ranking import Ranking, gender_of, new_ranking, sort
 from dimorph.kernels.gep.variation import recombine, vary
 from dimorph.kernels.jit import helper
+from dimorph.kernels.lsq.columns import cached_column, summarize
 from dimorph.kernels.lsq.linking import are_bounded, score_fitted
 from dimorph.kernels.lsq.variable_projection import tune
 from dimorph.kernels.rng import below, mix, uniform
 from dimorph.kernels.rules import PLAIN
+from dimorph.kernels.simd.lanes import STRIDE, address, load, muladd, store
 from dimorph.kernels.workspace import Record
 
 SEEN = 1 << 13
@@ -86,7 +87,7 @@ def _was_seen(seen: np.ndarray, key: np.uint64) -> bool:
 
 
 @helper
-def _hashes(child: Record, rules: Record) -> tuple[np.uint64, np.uint64]:
+def hashes(child: Record, rules: Record) -> tuple[np.uint64, np.uint64]:
     """Of the active genes in any order: with their constants, and without."""
     key = shape = np.uint64(0)
     for gene in range(rules.genes):
@@ -97,11 +98,28 @@ def _hashes(child: Record, rules: Record) -> tuple[np.uint64, np.uint64]:
 
 
 @helper
+def _score_plain(work: Record, chromosome: Record, rules: Record) -> None:
+    """The papers' link: the genes are added with the chromosome's own weights."""
+    residual, end = address(work.residual), 8 * work.rows
+    source, chromosome.size = work.target, -1
+    for gene in range(rules.genes):
+        values = cached_column(work, chromosome, gene, rules)
+        weight, i = -chromosome.weights[gene], 0
+        while i < end:
+            store(residual + i, muladd(load(values + i), weight, load(source + i)))
+            i += STRIDE
+        source = residual
+        chromosome.size += chromosome.sizes[gene] + 1
+    error = summarize(work, rules)
+    chromosome.cost = chromosome.error = error if error < math.inf else math.inf
+
+
+@helper
 def _score_child(
     child: Record, fresh: int, seen: np.ndarray, box: np.ndarray, rules: Record, work: Record
 ) -> bool:
     """Scores under a fitted link. False for a child that failed or brings nothing new."""
-    key, _ = _hashes(child, rules)
+    key, _ = hashes(child, rules)
     if _was_seen(seen, key):
         return False
     if rules.bounded and not are_bounded(work, child, fresh, box, rules):
@@ -142,7 +160,7 @@ def score(
     child, ranking = island.chromosomes[slot], island.ranking
     work.evaluations += 1
     if rules.link == PLAIN:
-        score_plain(work, child, rules)
+        _score_plain(work, child, rules)
     elif not _score_child(child, fresh, island.seen, box, rules, work):
         child.cost = child.error = math.inf
     if child.error == math.inf and rules.link != PLAIN:
@@ -154,7 +172,7 @@ def score(
         ranking.errors[slot, section] = 0.0 if slight else error
     ranking.genders[slot] = gender_of(ranking.errors, slot, rules, island.rng)
     if rules.contest:
-        ranking.kin[slot] = _hashes(child, rules)[1]
+        ranking.kin[slot] = hashes(child, rules)[1]
     if child.size <= rules.max_size and child.error < island.champions[child.size].error:
         copy_chromosome(island.champions[child.size], child, rules)
 

@@ -210,12 +210,14 @@ def address(_: Any, array: Any) -> Any:
     return types.int64(array), emit
 
 
-@intrinsic
-def float_bits(_: Any, value: Any) -> Any:
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        return builder.bitcast(args[0], ir.IntType(64))
+def _scalar(signature: Any, emit: Callable[..., Any]) -> Any:
+    return intrinsic(lambda _, a: (signature, lambda _, builder, __, args: emit(builder, *args)))
 
-    return types.uint64(types.float64), emit
+
+float_bits = _scalar(
+    types.uint64(types.float64), lambda builder, a: builder.bitcast(a, ir.IntType(64))
+)
+popcount = _scalar(types.int64(types.uint64), ir.IRBuilder.ctpop)
 
 
 def aligned_copy(array: np.ndarray) -> np.ndarray:
