@@ -5,8 +5,6 @@ every block, so the XOR of the planes holds every block's parity and popcount gi
 Blocks of one bit give the linear fitness. The bits that pad a plane are always zero.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

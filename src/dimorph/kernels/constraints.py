@@ -1,7 +1,5 @@
 """A quick check of a child against the user's limits. The front has the last word."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from dimorph.kernels import symbols as s
@@ -63,7 +61,7 @@ def _needs_constant(child: Record, gene: int, powers: int) -> bool:
 
 
 @helper
-def obeys(work: Record, child: Record, fresh: int, box: np.ndarray, rules: Record) -> bool:
+def obeys(work: Record, child: Record, rules: Record) -> bool:
     """For a child that has just been scored, so that the residual is its own."""
     limits = rules.limits
     checks = limits.checks
@@ -76,10 +74,8 @@ def obeys(work: Record, child: Record, fresh: int, box: np.ndarray, rules: Recor
         if child.active >> gene & 1:
             work.nodes = 0
             append_karva(work, child.symbols, child.constants, gene * rules.length)
-            size, weighted = (
-                _checked_size(work, limits),
-                _needs_constant(child, gene, limits.powers),
-            )
+            size = _checked_size(work, limits)
+            weighted = _needs_constant(child, gene, limits.powers)
             constants += child.numbers[gene] + weighted
             total += size + 2 * weighted + (total > 0)
             if size < 0 or constants > limits.constants or total > limits.size:

@@ -1,7 +1,5 @@
 """Chromosomes: genes of head and tail in Karva order, with a constant beside each symbol."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

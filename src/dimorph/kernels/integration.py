@@ -5,8 +5,6 @@ at the step's start, and the rates of each stage. Lane 0 carries the path. Each 
 state or constant nudged and takes the same steps, so their differences are the path's derivatives.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -4,8 +4,6 @@ Readings enter one at a time, as in Durbin and Koopman (2012, section 6.4), whos
 P is the states' covariance, and r and N are the slope and curvature that later readings pass back.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -4,8 +4,6 @@ Errors are measured between asinh(y/knee) and asinh(f/knee), the "transform both
 and Ruppert (1988). They are then absolute below the knee, and relative or log-normal above it.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Random numbers from an explicit state: SplitMix64 in an array of one unsigned integer."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

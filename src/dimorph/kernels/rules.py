@@ -1,7 +1,5 @@
 """An island's settings as the kernels read them: one record. See `Settings` and `TUNED`."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from dimorph.kernels.constraints import LIMITS

@@ -1,7 +1,5 @@
 """The small integers that stand for operators, constants and variables in a gene."""
 
-from __future__ import annotations
-
 from dimorph.formula.operators import OPERATORS
 from dimorph.kernels.jit import inlined
 

@@ -1,7 +1,5 @@
 """A thread's scratch memory. It is one record, so a kernel passes it on as one pointer."""
 
-from __future__ import annotations
-
 import threading
 from typing import Any, TypeAlias
 

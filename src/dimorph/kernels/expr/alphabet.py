@@ -1,7 +1,5 @@
 """A set of operators as the kernels see it: a symbol for each, and programs for the user's."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from functools import lru_cache
 from typing import NamedTuple

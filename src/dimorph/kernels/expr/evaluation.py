@@ -1,7 +1,5 @@
 """Evaluates the workspace's program on a block of rows, and differentiates it in reverse."""
 
-from __future__ import annotations
-
 import math
 
 from dimorph.kernels import symbols as s

@@ -1,7 +1,5 @@
 """Interval arithmetic: whether a program is certain to be finite on a box."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Trees to and from Karva notation, which lists a tree's nodes level by level."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """One operator, or two in a row, on a block of values that is known by its address."""
 
-from __future__ import annotations
-
 import math
 from itertools import product
 

@@ -5,8 +5,6 @@ the values in the first cache. A function of a bare variable, such as log(x), ma
 from an earlier program, and is then read in place like a variable.
 """
 
-from __future__ import annotations
-
 from dimorph.kernels import symbols as s
 from dimorph.kernels.expr.operations import apply, apply_defined, copy, fill, operate, pair
 from dimorph.kernels.jit import helper, inlined

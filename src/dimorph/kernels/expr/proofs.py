@@ -1,7 +1,5 @@
 """Interval arithmetic with outward slack and subdivision. Only a limit on shape compiles it."""
 
-from __future__ import annotations
-
 import math
 import sys
 

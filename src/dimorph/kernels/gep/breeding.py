@@ -1,7 +1,5 @@
 """Propose and accept as single steps, for a search whose judge is outside."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

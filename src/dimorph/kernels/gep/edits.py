@@ -1,7 +1,5 @@
 """Edits of a gene's expressed part. A gene is opened as a tree, relinked, and written back."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

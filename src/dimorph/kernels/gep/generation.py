@@ -1,7 +1,5 @@
 """The gender paper's flowchart: select by gender, breed, score, replace, and flood."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from dimorph.kernels.gep.mating import select_parents

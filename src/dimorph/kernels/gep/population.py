@@ -1,7 +1,5 @@
 """An island's individuals: how each is made, and how it gets its cost and its gender."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 
@@ -146,7 +144,7 @@ def _score_child(
             return False
         if rules.bounded and not are_bounded(work, child, changed & child.active, box, rules):
             return False
-    if not obeys(work, child, fresh, box, rules):
+    if not obeys(work, child, rules):
         return False
     behaviour = np.int64(math.log(child.error) * 1e7) * 1024 + child.size
     return not _was_seen(seen, np.uint64(behaviour))

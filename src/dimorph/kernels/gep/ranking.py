@@ -1,7 +1,5 @@
 """What mating and survival know of a population: costs, errors and genders, but no genes."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

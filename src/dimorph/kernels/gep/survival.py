@@ -1,7 +1,5 @@
 """Who makes room: for children, and in a flood for strangers."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -3,8 +3,6 @@
 Each returns a mask of the genes whose symbols it may have changed.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from dimorph.kernels import symbols as s

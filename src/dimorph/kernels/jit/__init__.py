@@ -4,8 +4,6 @@ They cannot allocate, and have no closures, comprehensions, recursion or default
 into a record's array must not be negative.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any, TypeVar, cast

@@ -1,7 +1,5 @@
 """The kernels' machine code on disk."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import sys

@@ -4,8 +4,6 @@ Left alone, Numba optimizes each helper and makes machine code of it, and then d
 each of its callers, and in each of theirs. Here a helper is only translated to LLVM's language.
 """
 
-from __future__ import annotations
-
 import gc
 import inspect
 from collections.abc import Callable

@@ -3,8 +3,6 @@
 It offers the same functions as `internal`, whose code compiles sooner and runs a little faster.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Quicker ways through Numba's typing and lowering. Other users of Numba never meet them."""
 
-from __future__ import annotations
-
 import operator
 from copy import copy
 from functools import cache

@@ -4,8 +4,6 @@ Once columns are swept, the target's entry in each one's row is its weight, and 
 diagonal entry is the residual sum of squares. Sweeping a column again takes it back out.
 """
 
-from __future__ import annotations
-
 from dimorph.kernels.expr.operations import copy
 from dimorph.kernels.jit import helper, inlined
 from dimorph.kernels.simd.lanes import STRIDE, address, load, muladd, splat, store, total

@@ -4,8 +4,6 @@ A group's own parameters meet only its own rows, so the normal equations form an
 step takes time linear in the groups. Linear parameters are solved for exactly after each step.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

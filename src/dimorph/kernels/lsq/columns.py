@@ -1,7 +1,5 @@
 """An island's sample, and its genes' columns on it, which are cached by hash."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

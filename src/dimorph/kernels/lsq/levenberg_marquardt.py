@@ -1,7 +1,5 @@
 """Kernels on one whole formula, in Karva order: its values, its bounds, and its constants."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Fitted links: least squares joins the genes' columns, and drops those that do not pay."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

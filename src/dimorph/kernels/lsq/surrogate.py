@@ -3,8 +3,6 @@
 A behaviour is every output's value on the probe points, end to end.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Levenberg-Marquardt on a child's inner constants, with the link's weights projected out."""
 
-from __future__ import annotations
-
 import math
 
 from dimorph.kernels import symbols as s

@@ -4,8 +4,6 @@ Random formulas often take the sine of an exponential, and the C library needs a
 longer for such an angle than for a small one.
 """
 
-from __future__ import annotations
-
 import math
 from functools import cache, partial
 

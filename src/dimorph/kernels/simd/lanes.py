@@ -5,8 +5,6 @@ vectorized, and add in the same order on every machine. Memory is read by addres
 column of the data and a register are the same to an operator.
 """
 
-from __future__ import annotations
-
 import math
 import operator
 from collections.abc import Callable

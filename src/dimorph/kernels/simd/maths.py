@@ -1,7 +1,5 @@
 """NumPy's elementary functions on `Lanes`: a range reduction, then a polynomial."""
 
-from __future__ import annotations
-
 import math
 
 from numpy.polynomial import Chebyshev, Polynomial
