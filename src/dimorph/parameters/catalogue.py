@@ -32,10 +32,11 @@ from dimorph.parameters.by_group import differing, identity
 from dimorph.parameters.clock import Clock
 from dimorph.parameters.multistart import Multistart
 
-COMMON_COST, RARE_COST = 4.5, 7.0  # nats: the prior of a law, beside 3.4 for a straight line
+COMMON_COST, RARE_COST = 4.5, 8.0  # nats: the prior of a law, beside 3.4 for a straight line
 SAMPLED_ROWS = 128
 EFFORT = 0.03  # for each constant that is not linear
 JUDGED = 16  # laws, of those that fit the sample best
+MOST_ERROR = 0.5  # of a positive constant
 SAME = 1e-18  # of the variance: a smaller difference between two formulas is only rounding
 
 
@@ -90,7 +91,8 @@ def _is_itself(fit: Fit) -> bool:
     """If the data allow a positive constant to be 0 or endless, they show a limit of the law."""
     nodes, variances = level_order(fit.tree), inverse(fit.information).diagonal()
     is_positive = [identity(nodes[place]).low == 0 for place in fit.free]
-    return law_of(fit.tree) is not None and all(0 < v < 1 for v in variances[is_positive])
+    is_known = (variances > 0) & (variances < MOST_ERROR**2)
+    return law_of(fit.tree) is not None and bool(is_known[is_positive].all())
 
 
 class Catalogue:
