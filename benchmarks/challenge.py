@@ -1,6 +1,6 @@
 """One closure for the Closure Challenge (arXiv:2603.28884). It needs OpenFOAM to be set up.
 
-    python benchmarks/challenge.py DATA WORK train [--out general.json] [--runs 120] [--scrambled]
+    python benchmarks/challenge.py DATA WORK train [--out general.json] [--runs 60] [--scrambled]
     python benchmarks/challenge.py DATA WORK score [--model general.json] [--cases NAME,...]
     python benchmarks/challenge.py DATA WORK harm [--model general.json] [--cases NAME,...]
 
@@ -16,6 +16,7 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -26,10 +27,13 @@ from dimorph import Formula
 from dimorph.blackbox.external.job import Failed
 from dimorph.cli.main import run
 from dimorph.closure import Closure, solve, write_case
+from dimorph.io.table import read_table
+from dimorph.model.model_file import load, save
+from dimorph.turbulence.openfoam import baseline as baselines
 from dimorph.turbulence.openfoam import programs, staging, walls
 from dimorph.turbulence.openfoam.baseline import converge
 from dimorph.turbulence.openfoam.objective import Objective
-from dimorph.turbulence.openfoam.reference import Reference
+from dimorph.turbulence.openfoam.reference import Reference, read_reference
 
 GENERAL = Path(__file__).parents[1] / "examples" / "closures" / "general.json"
 # A short hill, a long one, a low one and two ducts, each with its cells along and across
@@ -134,10 +138,30 @@ def train(options: argparse.Namespace) -> None:
         Objective.errors = lambda *run: (e := signed(*run)) * rng.choice([-1, 1], len(e))
     folder = options.work / f"{'scrambled' if options.scrambled else 'runs'}-{options.seed}"
     words += ["--runs", options.runs, "--seed", options.seed, "--jobs", 1, "--invariants", "I1"]
+    words += ["--no-finer"]  # the test cases have finer meshes
     terms = {name: Formula.parse(g, ["low_re", "vortex"]) for name, g in GUESS.items()}
     Closure(terms).save(guess := options.work / "guess.json")
     words += ["--guess", guess, "--folder", folder, "--out", options.out, *options.more]
-    raise SystemExit(run([*map(str, words)]))
+    if status := run([*map(str, words)]):
+        raise SystemExit(status)
+    validate(options.out, options.work, folder / "baselines")
+
+
+def validate(path: Path, work: Path, home: Path) -> None:
+    """Moves the choice to the best closure of the front that converges on the validation cases."""
+    (model,), library = load(path).models, programs.library(print)
+    references = {name: read_reference(read_table(work / f"{name}.csv"), {}) for name in VALIDATION}
+    cases = [converge(work / name, table, home, library) for name, table in references.items()]
+    for index in range(model.chosen, -1, -1):
+        closure = Closure.of(model, model.front[index].size)
+        try:
+            errors = [b.rms(b.solve(closure, library))["velocity"] for b in cases]
+        except Failed as failure:
+            print(f"Size {model.front[index].size}: {failure}")
+            continue
+        print(closure, errors, [b.rms(b.solution)["velocity"] for b in cases], sep="\n")
+        save(replace(model, chosen=index), path)
+        return
 
 
 def on_its_own_mesh(data: Path, work: Path, name: str) -> Path:
@@ -158,6 +182,10 @@ def on_its_own_mesh(data: Path, work: Path, name: str) -> Path:
     else:
         shutil.copy(given / "constant/transportProperties", case / "constant")
         shutil.copy(given / "system/fvOptions", case / "constant")
+        shutil.copy(staging.times(given)[-1] / "phi", case / "0")
+        # The skewed cells on the slopes make an unrelaxed pressure diverge.
+        substitute(case / "system/fvSolution", "{ equations", "{ fields { p 0.5; } equations")
+        substitute(case / "system/fvSolution", r" 0\.9;", " 0.95;")
     return case
 
 
@@ -200,6 +228,7 @@ def score(options: argparse.Namespace) -> None:
     from closure_challenge.eval import evaluate_individual_case
 
     closure, library = Closure.load(options.model), programs.library(print)
+    baselines.TOLERANCE, baselines.WINDOW = 1e-3, 40  # a change that is small beside the errors
     for name in options.cases or case_names():
         is_hump = name == "NASA_2DWMH"
         places = options.data, options.work
@@ -260,8 +289,8 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("part", choices=["train", "score", "harm"])
-    parser.add_argument("--runs", type=int, default=120)
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--runs", type=int, default=60)
+    parser.add_argument("--seed", type=int, default=4)
     parser.add_argument("--scrambled", action="store_true")
     parser.add_argument("--out", default="general.json")
     parser.add_argument("--model", default=GENERAL)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import tempfile
@@ -28,7 +29,8 @@ PATIENCE = 8  # comparisons without progress, after which a run has stalled
 LAMINAR = 0.05  # of the baseline's k
 UNLIKE = 0.6  # a relative error of SST that shows a velocity to be of another flow
 GROWTH = 10  # of the greatest speed, at which a run has diverged
-LONGEST, LONGEST_OVER_SST = 1000, 10  # iterations of a run; it may take the more of the two
+LONGEST, LONGEST_OVER_SST = 1000, 10  # iterations of a run; it may take the most of the three
+LONGEST_FOR_A_CELL = 40  # across the mesh
 SOURCE = "closure.c"
 
 
@@ -229,4 +231,7 @@ def _first_run(copy: Path, reference: Reference, library: Path, subject: str) ->
         )
     monitor["cells"] = Solution.read(copy, len(reference.points)).points.cell.astype(int).tolist()
     monitor |= {"window": max(WINDOW, iterations // WINDOW), "patience": PATIENCE, "growth": GROWTH}
-    staging.set_run(copy, max(LONGEST, LONGEST_OVER_SST * iterations), monitor)
+    # A case that came converged took few iterations, so the size of its mesh counts too.
+    across = math.isqrt(staging.cell_count(copy, "constant"))
+    longest = max(LONGEST, LONGEST_OVER_SST * iterations, LONGEST_FOR_A_CELL * across)
+    staging.set_run(copy, longest, monitor)

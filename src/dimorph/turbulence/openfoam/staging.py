@@ -106,11 +106,13 @@ def _is_meshed_in_parallel(case: Path) -> bool:
     parts = [faces.parent for faces in case.glob("processor*/*/polyMesh/faces*")]
     if not all(_has(part / "cellProcAddressing") for part in parts):
         return True
-    whole = _cells(case, "constant")
-    return bool(parts) and (not whole or _cells(case, "processor[0-9]*/constant") not in (0, whole))
+    whole = cell_count(case, "constant")
+    return bool(parts) and (
+        not whole or cell_count(case, "processor[0-9]*/constant") not in (0, whole)
+    )
 
 
-def _cells(case: Path, folders: str) -> int:
+def cell_count(case: Path, folders: str) -> int:
     """As the headers of the meshes in these folders state them."""
     headers = b""
     for path in case.glob(f"{folders}/polyMesh/owner*"):

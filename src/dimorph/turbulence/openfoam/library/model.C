@@ -169,6 +169,9 @@ void dimorphSST::correctNut(const volScalarField& S2)
     const scalar first = RASDict_.getOrDefault<scalar>("closureRelaxation", 0.5);
     const bool relaxes = updates_++ && mesh_.steady();
     const scalar relaxation = relaxes ? 1/(1/first + updates_/16.0) : 1;
+
+    // The production acts late, through k, and so needs a longer average.
+    const scalar slowly = relaxes ? 1/(1/first + updates_/4.0) : 1;
     const volScalarField viscosity(nu());
 
     List<double> features(fields.size());
@@ -200,7 +203,7 @@ void dimorphSST::correctNut(const volScalarField& S2)
         const scalar share = relaxes ? min(relaxation, first*max(2/(1 + sqrGain), 0.05)) : 1;
 
         ratio_[cell] += relaxation*(ratio - ratio_[cell]);
-        production_[cell] += relaxation*(production - production_[cell]);
+        production_[cell] += slowly*(production - production_[cell]);
         extra[cell] += share*(2*k_[cell]*normal - extra[cell]);
     }
     extraStress_.correctBoundaryConditions();
