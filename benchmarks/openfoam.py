@@ -1,7 +1,6 @@
-"""How closures do in OpenFOAM, against DNS. It needs OpenFOAM to be set up.
+"""How frozen fits do in OpenFOAM, against DNS. It needs OpenFOAM to be set up.
 
-    python benchmarks/openfoam.py FOLDER frozen [--flows duct,hill,channel] [--seeds 5]
-    python benchmarks/openfoam.py FOLDER picture --model MODEL --out duct.png
+    python benchmarks/openfoam.py FOLDER [--flows duct,hill,channel] [--seeds 5]
 
 FOLDER holds the files that are named below. Errors are the RMS of the velocity over the flow's
 area, in units of the bulk velocity. `--work` keeps the cases and the models.
@@ -99,50 +98,15 @@ def frozen(bench: Bench, flow: str, seed: int) -> None:
     )
 
 
-def picture(bench: Bench, model: Path, out: Path) -> None:
-    from matplotlib.figure import Figure
-    from scipy.interpolate import griddata
-
-    baseline = bench.baseline("duct", 2)
-    flows, errors = {"DNS": baseline.reference.values[:, :3]}, {}
-    for name, closure in (("SST", SST), ("QCR2000", QCR2000), ("dimorph", Closure.load(model))):
-        solution = baseline.solve(closure, bench.library)
-        flows[name], errors[name] = solution.points.velocity, baseline.rms(solution)["velocity"]
-    _, y, z = baseline.reference.points.T
-    grid = tuple(np.meshgrid(*[np.linspace(0.035, 0.94, 14)] * 2))
-    figure = Figure(figsize=(12, 3.5), layout="constrained")
-    axes = figure.subplots(1, len(flows), sharey=True)
-    for panel, (name, velocity) in zip(axes, flows.items(), strict=True):
-        filled = panel.tricontourf(
-            z, y, velocity[:, 0], np.linspace(0, 1.4, 15), cmap="Blues", vmax=2.4
-        )
-        V, W = griddata((z, y), velocity[:, 1:], grid).transpose(2, 0, 1)
-        panel.quiver(*grid, W, V, color="#7a1f00", scale=0.17, width=0.007, minlength=0)
-        peak = np.hypot(velocity[:, 1], velocity[:, 2]).max()
-        title = f"{name}\npeak {peak:.4f}" + (
-            f", error {errors[name]:.4f}" if name in errors else ""
-        )
-        panel.set(title=title, xlabel="z/h", aspect="equal")
-    axes[0].set_ylabel("y/h")
-    figure.colorbar(filled, ax=axes, label="$U/U_b$", shrink=0.8)
-    figure.savefig(out, dpi=90)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
-    parser.add_argument("part", choices=["frozen", "picture"])
     parser.add_argument("--flows")
     parser.add_argument("--seeds", type=int, default=5)
     parser.add_argument("--work", type=Path)
-    parser.add_argument("--model", type=Path)
-    parser.add_argument("--out", type=Path)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as spare:
         bench = Bench(options.folder, options.work or Path(spare))
-        if options.part == "picture":
-            picture(bench, options.model, options.out)
-            return
         for flow in (options.flows or "duct,hill,channel").split(","):
             bench.peers(flow)
             for seed in range(1, options.seeds + 1):
