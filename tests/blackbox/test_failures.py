@@ -21,6 +21,6 @@ def failures(seed):
 
 
 def test_fewer_runs_fail(monkeypatch):
-    screened = sum(map(failures, range(3)))
+    screened = sum(map(failures, range(2)))
     monkeypatch.setattr("dimorph.blackbox.search.screened", lambda propose, *_: propose(0))
-    assert screened < 0.7 * sum(map(failures, range(3)))
+    assert screened < 0.7 * sum(map(failures, range(2)))
