@@ -50,6 +50,9 @@ def conserved_sums(series: Series) -> np.ndarray:
 
     kept = np.zeros((0, d))
     for weights in sums[sorted(passed, key=lambda k: (sums[k].max(), sums[k].sum(), shares[k]))]:
+        # A multiple of one that is kept would hide a trend in the rest, so it must lack a term.
+        if ((kept > 0) <= (weights > 0)).all(axis=1).any():
+            continue
         if np.linalg.matrix_rank(more := np.vstack([kept, weights])) > len(kept) and len(more) < d:
             kept = more
     return kept

@@ -27,6 +27,7 @@ CORNER_SHARE = 0.25  # of the rows, at most
 THIRD = 9  # the median square of a third difference of unit normal noise
 LARGEST = 1e100
 CLEAR = 6.0  # standard deviations of the noise, for a change that is more than that
+NEARBY = 21  # rows, which tell the noise where it is more than usual
 ABRUPT = 4.0  # times the slopes beside it: a step that may be a jump, also if they go the same way
 
 
@@ -151,31 +152,39 @@ class Series:
         thirds = (np.diff(state[np.isfinite(state)], 3) for state in self.states.T)
         return np.array([np.median(third**2) / THIRD if third.size else 0 for third in thirds])
 
+    def _distinct(self, run: slice, j: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows in which a state is read, less replicates; and the changes that noise may make."""
+        from scipy.ndimage import median_filter
+
+        rows = run.start + np.flatnonzero(np.isfinite(self.states[run, j]))
+        rows = rows[np.diff(self.times[rows], prepend=-np.inf) > 0]
+        thirds = np.diff(self.states[rows, j], 3, prepend=self.states[rows[:3], j]) ** 2
+        nearby = median_filter(thirds, NEARBY) / THIRD if len(rows) > NEARBY else np.zeros(len(rows))
+        return rows, CLEAR * np.sqrt(np.maximum(nearby, self.roughness[j]))
+
     @cached_property
     def may_jump(self) -> np.ndarray:
         """The readings that end an abrupt step, after which the state goes on much as before."""
         found = np.zeros(self.states.shape, bool)
         for run, j in product(self.runs, np.flatnonzero(self.is_read)):
-            rows = run.start + np.flatnonzero(np.isfinite(self.states[run, j]))
-            rows = rows[np.diff(self.times[rows], prepend=-np.inf) > 0]  # no replicates
-            steps, noise = np.diff(self.states[rows, j]), CLEAR * self.roughness[j] ** 0.5
-            gaps = np.diff(self.times[rows])
+            rows, noise = self._distinct(run, j)
+            steps, gaps = np.diff(self.states[rows, j]), np.diff(self.times[rows])
             step, slopes = steps[1:-1], steps / gaps
             beside = np.array([slopes[:-2], slopes[2:]]) * gaps[1:-1] * np.sign(step)
             least = np.where(beside < 0, -beside, ABRUPT * beside).max(axis=0)
-            found[rows[2:-1], j] = np.abs(step) > np.maximum(least, noise / 2) + noise / 2
+            found[rows[2:-1], j] = np.abs(step) > least + noise[2:-1]
         return found
 
     @property
     def turns(self) -> bool:
         """Whether the first state both rises and falls in some run."""
-        noise = CLEAR * self.roughness[0] ** 0.5
-        paths = (self.filled[run, 0] for run in self.runs)
-        return any(
-            min(np.max(x - np.minimum.accumulate(x)), np.max(np.maximum.accumulate(x) - x))
-            > min(noise, np.ptp(x) / 2)
-            for x in paths
-        )
+        for run in self.runs:
+            rows, noise = self._distinct(run, 0)
+            if len(x := self.states[rows, 0]):
+                rise, fall = x - np.minimum.accumulate(x), np.maximum.accumulate(x) - x
+                if min(rise.max(), fall.max()) > min(noise.max(), np.ptp(x) / 2):
+                    return True
+        return False
 
     def courses(self, system: Dynamics) -> list[Course]:
         """The runs that the system was fitted to. A hidden state has no readings."""

@@ -34,7 +34,7 @@ from dimorph.inference.prior.grammar import unsigned_factors
 _SHAPES = """
     sin(u); cos(u); sin(u - v); sin(u/w); cos(u/w); sqrt(u**2); sqrt(u); log(u); 1/u; 1/u**2; u**p;
     1/(u + c); 1/(u + w); 1/(1 + (u/c)**2); 1/(1 + (u/c)**(1 + p)); exp(-u/w); exp(-c*p**2/u);
-    1/(1 + exp((u - c)/w)); 1/(1 + exp((c - u)/w)); tanh(u/w)
+    1/(1 + exp((u - c)/w)); 1/(1 + exp((c - u)/w)); tanh(u/w); sin(u)*cos(v)
 """
 _BENDS = "u**c; exp(c*u/w); exp(c*w/u); 1/(1 + c*u/w)"  # each is 1 for c = 0
 NEAR, LOG_WIDTHS, POWERS = 0.5, (-3, 0.5), (0.2, 4)  # from which c, w and p are drawn
