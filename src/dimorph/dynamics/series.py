@@ -159,7 +159,9 @@ class Series:
         rows = run.start + np.flatnonzero(np.isfinite(self.states[run, j]))
         rows = rows[np.diff(self.times[rows], prepend=-np.inf) > 0]
         thirds = np.diff(self.states[rows, j], 3, prepend=self.states[rows[:3], j]) ** 2
-        nearby = median_filter(thirds, NEARBY) / THIRD if len(rows) > NEARBY else np.zeros(len(rows))
+        nearby = (
+            median_filter(thirds, NEARBY) / THIRD if len(rows) > NEARBY else np.zeros(len(rows))
+        )
         return rows, CLEAR * np.sqrt(np.maximum(nearby, self.roughness[j]))
 
     @cached_property
