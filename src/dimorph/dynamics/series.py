@@ -153,7 +153,7 @@ class Series:
         return np.array([np.median(third**2) / THIRD if third.size else 0 for third in thirds])
 
     def _distinct(self, run: slice, j: int) -> tuple[np.ndarray, np.ndarray]:
-        """The rows in which a state is read, less replicates; and the changes that noise may make."""
+        """The rows in which a state is read, less replicates; and what noise may change there."""
         from scipy.ndimage import median_filter
 
         rows = run.start + np.flatnonzero(np.isfinite(self.states[run, j]))

@@ -41,8 +41,11 @@ class DynamicsRegressor(FormulaEstimator):
     max_size, operators, constraints : optional
         As for `SymbolicRegressor`. They bind each equation, or each unknown function of a template.
     template : str or dict, optional
-        Equations with gaps, such as ``"dA/dt = -r(A, T); dB/dt = 2*r(A, T)"``, or their right
-        sides by state. A name means the same in all. A state that has none is searched freely.
+        Equations with gaps, such as ``"dA/dt = -k*A; dB/dt = f(A, B); A(0) = 2; A(12) += D"``, or
+        their right sides by their left ones. A state need not be measured, and one that has no
+        equation is searched freely.
+    loss : {"auto", "mse"}
+        With "mse", all readings have one noise and no state drifts.
     units : bool or dict, optional
         Of the states, inputs and time. The equations obey them; the constants get theirs.
     warm_start, random_state, n_jobs, verbose : optional
@@ -50,16 +53,29 @@ class DynamicsRegressor(FormulaEstimator):
 
     Attributes
     ----------
+    states_ : list of str
+        The measured states, and then the hidden ones. Starts and paths have this order.
     formulas_ : list of Formula
-        The derivative of each state, in the states and then the inputs.
+        The rate of each state, in the states and then the inputs; or a reading's formula.
     parts_ : dict
         A template's unknown functions.
-    constants_, rivals_ : DataFrame
-        The constants with their standard errors; the systems that the data cannot rule out.
+    constants_ : DataFrame
+        Each constant's value, standard_error, low and high (at 95%), its name or else its
+        equation, and as its group the run, if it differs. NaN where the data do not determine it.
+    rivals_ : DataFrame
+        The formulas, size and probability of the systems that the data cannot rule out. The rest of
+        the probability belongs to those that the search did not meet.
+    fits_ : bool
+        False if the system is only the closest that was found, with R² below 0.5.
     noise_, drift_ : list of Noise
-        For each state, the scatter of its readings, and how far it strays from its equation.
+        For each state, the scatter of its readings, and how far it strays from its equation in one
+        unit of time. Outliers count the rows of all runs in turn.
     starts_ : ndarray
-        The fitted first states of each run.
+        The fitted first states of each run, before any dose in that row.
+    conserved_ : list of str
+        The sums of states that the readings and the equations keep constant.
+    jumps_ : DataFrame
+        The state, time, run and size of each jump that the equations leave out.
     """
 
     _courses: Sequence[Course] = ()
