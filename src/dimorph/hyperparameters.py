@@ -80,7 +80,7 @@ class Hyperparameters:
     pole_cost: float = _tuned(0.1, 0, 0.3)  # for each row
     wildness_cost: float = _tuned(0.01, 0, 0.05)  # likewise, for shooting off beyond the data
 
-    near_pole_cost: float = _tuned(4.0, 0, 10)  # for one just beyond the data
+    near_pole_cost: float = _tuned(4.0, 0, 10)  # for a pole or a turn just beyond the data
 
     # Law or approximation.
     evidence_temper: float = _tuned(0.35, 0.2, 1)

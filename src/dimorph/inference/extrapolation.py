@@ -109,22 +109,39 @@ def _divisors(tree: Node) -> Iterator[Node]:
             yield node.args[0]
 
 
+def _paths(tree: Node, space: Space) -> Iterator[tuple[int, list[np.ndarray]]]:
+    """Some rows, with one of the formula's variables moving out from one end of its range."""
+    inputs, steps = space.data.inputs(slice(SCANNED_ROWS)), np.linspace(0, NEAR, STEPS)
+    for column in columns_in(tree) & {*space.varying.tolist()}:
+        for end, far in (space.box[column], space.box[column][::-1]):
+            points = [*inputs[:, :, None]]
+            points[column] = _beyond(np.array(end), end, far, 0.0, steps)[None]
+            yield column, points
+
+
 def singularity(
     tree: Node, space: Space, limits: tuple[float, float] = UNLIMITED
 ) -> Singularity | None:
     """The nearest place beyond the data where a divisor passes 0, or no value is within limits."""
-    inputs, found = space.data.inputs(slice(SCANNED_ROWS)), []
-    steps = np.linspace(0, NEAR, STEPS)
-    for column in columns_in(tree) & {*space.varying.tolist()}:
-        for end, far in (space.box[column], space.box[column][::-1]):
-            path = _beyond(np.array(end), end, far, 0.0, steps)
-            points = [*inputs[:, :, None]]
-            points[column] = path[None]
-            values = evaluate(tree, points)
-            is_singular = ~np.isfinite(values) | (values < limits[0]) | (values > limits[1])
-            for divisor in _divisors(tree):
-                signs = np.sign(evaluate(divisor, points))
-                is_singular = is_singular | (signs * signs[:, :1] < 0)
-            for step in np.flatnonzero(is_singular.any(axis=0))[:1]:
-                found.append((step, Singularity(column, float(path[step]))))
+    found = []
+    for column, points in _paths(tree, space):
+        values = evaluate(tree, points)
+        is_singular = ~np.isfinite(values) | (values < limits[0]) | (values > limits[1])
+        for divisor in _divisors(tree):
+            signs = np.sign(evaluate(divisor, points))
+            is_singular = is_singular | (signs * signs[:, :1] < 0)
+        for step in np.flatnonzero(is_singular.any(axis=0))[:1]:
+            found.append((step, Singularity(column, float(points[column][0, step]))))
     return min(found)[1] if found else None
+
+
+def turns_back(tree: Node, space: Space) -> bool:
+    """Whether a trend from the middle of the data to their end is undone soon after it."""
+    medians = np.median(space.data.inputs(slice(JUDGED_ROWS)), axis=1)
+    for column, points in _paths(tree, space):
+        beyond = evaluate(tree, points)
+        points[column] = medians[column]
+        at_end, in_the_middle = beyond[:, :1], evaluate(tree, points)
+        if ((beyond - at_end) * np.sign(at_end - in_the_middle) < -space.data.spread).any():
+            return True
+    return False

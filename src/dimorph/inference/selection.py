@@ -15,7 +15,14 @@ from dimorph.inference.approximation import approximations
 from dimorph.inference.archive import Archive
 from dimorph.inference.checks import autoregressive_pairs, checks_of
 from dimorph.inference.evidence import Fit, Fitter
-from dimorph.inference.extrapolation import NEAR, Outskirts, singularity, within_limits
+from dimorph.inference.extrapolation import (
+    NEAR,
+    UNLIMITED,
+    Outskirts,
+    singularity,
+    turns_back,
+    within_limits,
+)
 from dimorph.inference.finalists import (
     Finalist,
     Guess,
@@ -182,18 +189,20 @@ class _Choice:
         is_exact = fit.error <= self.fitter.data.rounding or (has_outliers and not noise.absolute)
         if is_exact and memorizes(self.fitter.problem(fit.tree), factors):
             return math.inf
-        has_pole = singularity(fit.tree, self.fitter.space, noise.range)
-        return TUNED.near_pole_cost if has_pole else 0.0
+        space = self.fitter.space
+        is_erratic = singularity(fit.tree, space, noise.range) or turns_back(fit.tree, space)
+        return TUNED.near_pole_cost if is_erratic else 0.0
 
     def _within_range(self, fit: Fit, fitter: Fitter) -> Fit | None:
-        """A count or a share keeps to its range."""
-        problem = fitter.problem(fit.tree)
-        values = np.r_[
-            problem.values(),
-            problem.values(fitter.outskirts.recombined),
-            problem.values(Outskirts(fitter.space, NEAR).points),
-        ]
-        tree = within_limits(fit.tree, values, fit.residuals.noise.range, fitter.space)
+        """A count or a share keeps to its range. A doubtful form keeps the readings' sign."""
+        problem, limits = fitter.problem(fit.tree), fit.residuals.noise.range
+        near = [fitter.rows.inputs, fitter.outskirts.points, fitter.outskirts.recombined]
+        if limits != UNLIMITED:
+            near.append(Outskirts(fitter.space, NEAR).points)
+        elif fitter.data.is_nonnegative and unmet_log_odds(fit, fitter) > 0:
+            limits = 0.0, math.inf
+        values = np.concatenate([problem.values(points) for points in near])
+        tree = within_limits(fit.tree, values, limits, fitter.space)
         return None if tree is fit.tree else fitter.fit(tree, 0)
 
     def _approximation(

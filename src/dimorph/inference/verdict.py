@@ -14,7 +14,7 @@ from dimorph.inference.smooth.sample import Sample
 from dimorph.model.model import Verdict
 
 JUDGED_RIVALS = 2  # the flexible ones that predict best
-NO_EFFECT = 6.0  # nats: that nothing matters is a hypothesis of its own
+NO_EFFECT = 3.0  # nats: that nothing matters is a hypothesis of its own
 FEW_READINGS = 40.0  # nats over their count: a few can be smoothed in many ways, of which one fits
 LACKING = 10.0  # nats, for a formula that has no value at some combination of known labels
 CLEARLY, SURE = 1.2, 0.9  # times a rival's squared error, in this share of the resamples
@@ -49,7 +49,7 @@ class Contest:
         precision = -math.log(min(max(sample.error(self._left_out), 1e-30), 1))
         price = TUNED.smooth_cost + TUNED.precision_favours_law * precision
         price += FEW_READINGS / sample.readings
-        price += NO_EFFECT if best.size == 1 else 0.0
+        price += NO_EFFECT if best.size == best.parameters == 1 else 0.0
         price -= LACKING if sample.lacks_combinations(best.tree) else 0.0
         lead = best.length - min(map(self._length, flexible), default=math.inf) - price
         if sample.error(self._left_out) < PRECISE or best.residuals.noise.correlation:
