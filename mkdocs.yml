@@ -60,6 +60,7 @@ nav:
       - methods/search.md
       - methods/inference.md
       - methods/curve-fits.md
+      - methods/classes.md
       - methods/dynamics.md
       - methods/closures.md
       - methods/solver.md
