@@ -225,8 +225,8 @@ class _Choice:
                 return searched[tree], error
             if tree not in searched and (simple := self.fitter.space.simplified(tree)):
                 fit = self.fitter.fit(simple, 0)
-                if fit.misfit < worst and (finalist := self._added(fit)):
-                    return finalist, error
+                if fit.misfit < worst and (projected := self._added(fit)):
+                    return projected, error
         return ranked[0], None
 
     def _rivals(self, ranked: list[Finalist]) -> list[Finalist]:

@@ -27,12 +27,12 @@ class OnRows(NamedTuple):
     """A rival on some rows."""
 
     rival: Rival
-    count: int
+    length: int  # the count of rows
     columns: list[NDArray]  # the variables, and then the constants that differ by group
     codes: list[NDArray]  # for each of those constants, each row's group
 
     def values(self) -> NDArray:
-        return np.broadcast_to(evaluate(self.rival.formula.tree, self.columns), self.count)
+        return np.broadcast_to(evaluate(self.rival.formula.tree, self.columns), self.length)
 
 
 def _codes(formula: Formula, labels: Labels, rows: int, strict: bool = False) -> list[NDArray]:
@@ -105,7 +105,7 @@ def changes_of(on: OnRows) -> NDArray:
                 slopes[place] = slopes.get(place, 0.0) + outer * slope  # the chain rule
         return operate(node.op, values), slopes
 
-    changes = np.zeros((len(modes), on.count))
+    changes = np.zeros((len(modes), on.length))
     for place, slope in fold(opened.tree, with_slopes)[1].items():
         steps = modes[:, place + codes[place].clip(0) if place in codes else [place]]
         changes += steps * np.where(np.isfinite(slope), slope, 0.0)  # 0**c has no slope in c

@@ -122,7 +122,7 @@ def links_for(sample: Sample) -> list[LinkFunction]:
 
 def plain_rivals(sample: Sample) -> list[Smooth]:
     """The first is the plane. A plane in the logarithms, under the log link, is a power law."""
-    rivals = []
+    rivals: list[Smooth] = []
     has_logarithms = any(sample.start(j) is not None for j in sample.variables)
     for logarithms in (False, True) if has_logarithms else (False,):
         for is_plane in (True, False):
