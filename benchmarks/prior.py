@@ -23,9 +23,8 @@ def counts() -> dict[str, dict[str, int]]:
         if text := re.sub(r"\bk\b", lambda _: next(fitted), line.partition("#")[0]).strip():
             formula = Formula.parse(text)
             count = len(formula.variables)
-            for context, outcome in derive(
-                simplify(formula.tree, positive=range(count)), count
-            ).choices:
+            choices, _, _ = derive(simplify(formula.tree, positive=range(count)), count)
+            for context, outcome in choices:
                 for length in range(1, len(context) + 1):
                     seen[" ".join(context[:length])][outcome] += 1
     return {context: dict(sorted(own.items())) for context, own in sorted(seen.items())}

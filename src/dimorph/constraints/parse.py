@@ -12,7 +12,7 @@ import numpy as np
 
 from dimorph.constraints.constants import Point, Rule
 from dimorph.constraints.shape import Shape, sample_checks
-from dimorph.constraints.structural import Constraints
+from dimorph.constraints.structural import Columns, Constraints
 from dimorph.errors import InputError
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operator_sets import SPELLINGS
@@ -27,20 +27,19 @@ EXAMPLES = (
     "'falls with x for 0 <= x <= 10', 'y = 0 at x = 0' or, for a template's constants, "
     "'0 < K < 5', 'K shared' and 'K by batch'"
 )
-_NESTING = re.compile(r"no (.+?) (?:in|inside|within) (.+)", re.IGNORECASE)
-_USE = re.compile(r"(?:(?:the )?formula )?(?:must )?uses? (.+)", re.IGNORECASE)
-_EVERY = re.compile(r"(every|each|all)( the)? (variable|column|input|feature)s?", re.IGNORECASE)
-_COST = re.compile(r"(.+?) costs? (\S+)", re.IGNORECASE)
+_COMPARES = re.compile("[<>≤≥]")
+_AND = re.compile(r",? and |, ?")
+_NESTING = re.compile(r"(?i)no (.+?) (?:in|inside|within) (.+)")
+_USE = re.compile(r"(?i)(?:(?:the )?formula )?(?:must )?uses? (.+)")
+_EVERY = re.compile(r"(?i)(every|each|all)( the)? (variable|column|input|feature)s?")
+_COST = re.compile(r"(?i)(.+?) costs? (\S+)")
 _SLOPE = re.compile(
-    r"(?:(.+?) )??(?:is )?(?:(ris|increas)|fall|decreas)(?:es?|s|ing)? (?:with|in) (.+)",
-    re.IGNORECASE,
+    r"(?i)(?:(.+?) )??(?:is )?(?:(ris|increas)|fall|decreas)(?:es?|s|ing)? (?:with|in) (.+)"
 )
-_POSITIVE = re.compile(r"(?:(.+?) )??(?:is )?positive", re.IGNORECASE)
-_POINT = re.compile(r"(.+?) ?= ?(.+?) (?:at|when|where) (.+=.+)", re.IGNORECASE)
-_SHARING = re.compile(r"(.+?) (?:(?:is |are )?shared|(?:differs? )?by (.+))", re.IGNORECASE)
-_COUNT = re.compile(
-    r"(formula )?(?:(constants)|size(?: (?:in|inside|within) (.+))?)", re.IGNORECASE
-)
+_POSITIVE = re.compile(r"(?i)(?:(.+?) )??(?:is )?positive")
+_POINT = re.compile(r"(?i)(.+?) ?= ?(.+?) (?:at|when|where) (.+=.+)")
+_SHARING = re.compile(r"(?i)(.+?) (?:(?:is |are )?shared|(?:differs? )?by (.+))")
+_COUNT = re.compile(r"(?i)(formula )?(?:(constants)|size(?: (?:in|inside|within) (.+))?)")
 
 _Ranges = dict[int, tuple[float, float]]  # by column; an end that is not stated is infinite
 
@@ -72,25 +71,18 @@ def read_constraints(
             f"a range of {variables[min(reader.ranges)]!r} only says where a limit on shape holds: "
             f"add one, such as '{target} > 0'"
         )
-    shapes = tuple(
-        Shape(text, _box(box, [reader.ranges, ranges], variables), low, high, column)
-        for text, ranges, low, high, column in reader.shapes
-    )
-    _refuse_contradictions(shapes)
-    size = reader.counts.get("size", max_size if reader.costs else None)
-    return Constraints(
-        max_constants=reader.counts.get("constants"),
-        max_size=size and min(size, max_size),
-        costs=reader.costs,
-        bans=reader.bans,
-        argument_sizes=reader.argument_sizes,
-        barred=reader.barred,
-        required={j: name for j, name in enumerate(variables) if reader.needs(j, box)},
-        shapes=shapes,
-        constants=reader.rules,
-        points=tuple(reader.points),
-        checks=sample_checks(shapes) if shapes else None,
-    )
+    limits = reader.limits
+    for text, ranges, *bounds in reader.shapes:
+        limits.shapes += (Shape(text, _box(box, [reader.ranges, ranges], variables), *bounds),)
+    if limits.shapes:
+        _refuse_contradictions(limits.shapes)
+        limits.checks = sample_checks(limits.shapes)
+    if limits.max_size or limits.costs:
+        limits.max_size = _least(max_size, limits.max_size)
+    for column, (low, high) in enumerate(box if reader.uses_all else ()):
+        if low < high:  # a column that never changes is no variable
+            limits.required[column] = variables[column]
+    return limits
 
 
 def constraints_for_each(
@@ -171,15 +163,8 @@ class _Reader:
     ) -> None:
         self.variables, self.target = variables, target
         self.constants, self.labels = constants, labels
-        self.rules: dict[str, Rule] = {}
-        self.points: list[Point] = []
         self.operators = {name_of(op): op for op in (*OPERATORS, *operators)}
-        self.counts: dict[str, int] = {}
-        self.costs: dict[str, int] = {}
-        self.bans: dict[str, frozenset[str]] = {}
-        self.argument_sizes: dict[tuple[str, int], int] = {}
-        self.barred: dict[str, dict[int, str]] = {}
-        self.required: set[int] = set()
+        self.limits = Constraints()
         self.uses_all = False
         self.ranges: _Ranges = {}
         self.shapes: list[tuple[str, _Ranges, float, float, int | None]] = []
@@ -205,49 +190,48 @@ class _Reader:
             raise InputError("only a limit on shape takes ranges after 'for'")
         elif match := _NESTING.fullmatch(text):
             self._ban(match[1], self._operators(match[2]))
-        elif (match := _USE.fullmatch(text)) and not re.search("[<>≤≥]", text):
-            every = bool(_EVERY.fullmatch(match[1]))
-            self.uses_all |= every
-            self.required.update(map(self._column, () if every else self._listed(match[1])))
+        elif (match := _USE.fullmatch(text)) and not _COMPARES.search(text):
+            if _EVERY.fullmatch(match[1]):
+                self.uses_all = True
+            else:
+                self.limits.required |= self._named_columns(self._listed(match[1]))
         elif match := _COST.fullmatch(text):
-            self.costs |= dict.fromkeys(self._operators(match[1]), _whole(_number(match[2]), 1))
+            for op in self._operators(match[1]):
+                self.limits.costs[op] = _whole(_number(match[2]), 1)
         elif not self._count(text):
             self._range(text, self.ranges)
 
     def _point(self, whole: str, subject: str, value: str, where: str) -> None:
         if not self._is_formula(subject):
             raise InputError(f"a point begins with the target, as in '{self.target} = 0 at x = 0'")
-        pairs = (part.partition("=") for part in re.split(r",? and |, ?", where))
+        pairs = (part.partition("=") for part in _AND.split(where))
         inputs = {self._column(name.strip()): _number(number) for name, _, number in pairs}
-        self.points.append(Point(whole, inputs, _number(value)))
+        self.limits.points += (Point(whole, inputs, _number(value)),)
 
     def _rule(self, text: str) -> bool:
         """Reads bounds on named constants, or how the groups share them, if the text is that."""
+        rules = self.limits.constants
         if match := _SHARING.fullmatch(text):
-            by = tuple(map(self._name, re.split(r",? and |, ?", match[2]))) if match[2] else ()
+            by = tuple(map(self._name, _AND.split(match[2]))) if match[2] else ()
             for column in (column for column in by if column not in self.labels):
                 raise InputError(f"{column!r} is not among the columns of labels: make it one")
             for name in map(self._name, self._listed(match[1])):
                 if name not in self.constants:
                     raise InputError(f"there is no template with a constant {name!r}")
-                self.rules[name] = self.rules.get(name, Rule())._replace(by=by)
+                rules[name] = rules.get(name, Rule())._replace(by=by)
             return True
         if match := re.fullmatch(r"([^<>=]+?) ?= ?([^<>=]+)", text):
             text = f"{match[2]} <= {match[1]} <= {match[2]}"
-        if not (self.constants and re.search("[<>≤≥]", text)):
+        if not (self.constants and _COMPARES.search(text)):
             return False
         subject, low, high = _comparison(text, strict=False)
         if (name := self._name(subject)) not in self.constants:
             return False
-        rule = self.rules.get(name, Rule())
-        self.rules[name] = rule = rule._replace(low=max(low, rule.low), high=min(high, rule.high))
+        rule = rules.get(name, Rule())
+        rules[name] = rule = rule._replace(low=max(low, rule.low), high=min(high, rule.high))
         if rule.low > rule.high:
             raise InputError(f"no value of {name} lies between {rule.low:g} and {rule.high:g}")
         return True
-
-    def needs(self, column: int, box: np.ndarray) -> bool:
-        """A column that never changes is no variable."""
-        return column in self.required or (self.uses_all and box[column][0] < box[column][1])
 
     def _listed(self, text: str) -> list[str]:
         """A name may hold a space."""
@@ -260,15 +244,16 @@ class _Reader:
     def _ban(self, text: str, outer: list[str]) -> None:
         """A name that is both an operator's and a column's means the operator, unless quoted."""
         for name in self._listed(text):
-            is_column = self._operator(name) is None
-            if is_column and not self._is_column(name):
+            if not (self._operator(name) or self._is_column(name)):
                 raise InputError(f"there is no operator {self._name(name)!r}, and no such variable")
             for op in outer:
-                if is_column:
-                    column = self._column(name)
-                    self.barred.setdefault(op, {})[column] = self.variables[column]
+                if self._operator(name):
+                    self.limits.bans.setdefault(op, set()).update(self._operators(name))
                 else:
-                    self.bans[op] = self.bans.get(op, frozenset()) | set(self._operators(name))
+                    self.limits.barred.setdefault(op, {}).update(self._named_columns([name]))
+
+    def _named_columns(self, names: list[str]) -> Columns:
+        return {column: self.variables[column] for column in map(self._column, names)}
 
     def _shape(self, text: str) -> tuple[float, float, int | None] | None:
         if (match := _SLOPE.fullmatch(text)) and self._is_formula(match[1] or "formula"):
@@ -276,7 +261,7 @@ class _Reader:
             return low, high, self._column(match[3])
         if (match := _POSITIVE.fullmatch(text)) and self._is_formula(match[1] or "formula"):
             text = "formula > 0"
-        if "<" in text or ">" in text or "≤" in text or "≥" in text:
+        if _COMPARES.search(text):
             subject, low, high = _comparison(text, strict=True)
             if self._is_formula(subject) and not _COUNT.fullmatch(subject):
                 return low, high, None
@@ -293,16 +278,17 @@ class _Reader:
             )
         if low > -math.inf:
             raise InputError("a count takes only an upper limit")
-        limit = _whole(math.floor(high), 0 if match[2] else 1)
-        if not match[3]:
-            key = "constants" if match[2] else "size"
-            self.counts[key] = min(limit, self.counts.get(key, limit))
-            return True
-        places = [("pow", 1)]
-        if match[3].lower() not in ("exponent", "exponents"):
-            places = [(op, side) for op in self._operators(match[3]) for side in range(arity(op))]
-        for place in places:
-            self.argument_sizes[place] = min(limit, self.argument_sizes.get(place, limit))
+        limits, limit = self.limits, _whole(math.floor(high), 0 if match[2] else 1)
+        if match[2]:
+            limits.max_constants = _least(limit, limits.max_constants)
+        elif not match[3]:
+            limits.max_size = _least(limit, limits.max_size)
+        else:
+            places = [("pow", 1)]
+            if match[3].lower() not in ("exponent", "exponents"):
+                places = [(op, k) for op in self._operators(match[3]) for k in range(arity(op))]
+            for place in places:
+                limits.argument_sizes[place] = _least(limit, limits.argument_sizes.get(place))
         return True
 
     def _range(self, text: str, ranges: _Ranges) -> None:
@@ -347,7 +333,7 @@ def _comparison(text: str, strict: bool) -> tuple[str, float, float]:
     parts = re.split(r" ?(<=|>=|[<>≤≥]) ?", text)
     if len(parts) not in (3, 5):
         raise InputError(f"it is not understood; write one like {EXAMPLES}")
-    at = 2 if len(parts) == 5 or _is_number(parts[0]) else 0
+    at = 2 if len(parts) == 5 or _finite(parts[0]) is not None else 0
     low, high = -math.inf, math.inf
     for k in range(1, len(parts), 2):
         is_upper = (parts[k][0] in "<≤") == (k > at)
@@ -359,16 +345,20 @@ def _comparison(text: str, strict: bool) -> tuple[str, float, float]:
 
 
 def _number(text: str) -> float:
-    if not _is_number(text):
+    if (value := _finite(text)) is None:
         raise InputError(f"{text!r} is not a finite number")
-    return float(evaluate(parse(text, ())[0], ()))
+    return value
 
 
-def _is_number(text: str) -> bool:
-    try:
-        return math.isfinite(evaluate(parse(text, ())[0], ()))
-    except InputError:
-        return False
+def _finite(text: str) -> float | None:
+    with suppress(InputError):
+        if math.isfinite(value := float(evaluate(parse(text, ())[0], ()))):
+            return value
+    return None
+
+
+def _least(limit: int, before: int | None) -> int:
+    return limit if before is None else min(limit, before)
 
 
 def _whole(value: float, least: int) -> int:

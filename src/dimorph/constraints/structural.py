@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from dimorph.constraints.constants import Point, Rule
@@ -12,26 +12,22 @@ from dimorph.formula.operators import name_of
 from dimorph.formula.tree import Node, columns_in, constants_in, walk
 from dimorph.io.grid import counted
 
-Columns = Mapping[int, str]  # with their names
+Columns = dict[int, str]  # with their names
 
 
-class _Breach(Exception):
-    pass
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Constraints:
     """Every size here counts an operator at its cost, which is 1 unless given."""
 
     max_constants: int | None = None
     max_size: int | None = None
-    costs: Mapping[str, int] = field(default_factory=dict)
-    bans: Mapping[str, frozenset[str]] = field(default_factory=dict)  # what may not be within it
-    argument_sizes: Mapping[tuple[str, int], int] = field(default_factory=dict)  # by op and side
-    barred: Mapping[str, Columns] = field(default_factory=dict)  # the variables not within it
+    costs: dict[str, int] = field(default_factory=dict)
+    bans: dict[str, set[str]] = field(default_factory=dict)  # what may not be within it
+    argument_sizes: dict[tuple[str, int], int] = field(default_factory=dict)  # by op and side
+    barred: dict[str, Columns] = field(default_factory=dict)  # the variables not within it
     required: Columns = field(default_factory=dict)  # the variables that must appear
     shapes: tuple[Shape, ...] = ()
-    constants: Mapping[str, Rule] = field(default_factory=dict)  # by their names in a template
+    constants: dict[str, Rule] = field(default_factory=dict)  # by their names in a template
     points: tuple[Point, ...] = ()
     checks: Checks | None = None  # samples of the shapes, which steer a search and prove nothing
 
@@ -47,8 +43,10 @@ class Constraints:
         """
         if shapes and (missing := self.missing(tree)):
             return f"does not use {self.required[min(missing)]!r}"
-        if (breach := self._structural_breach(tree)) or not (shapes and self.shapes):
+        if self.structural and (breach := self._structural_breach(tree)):
             return breach
+        if not (shapes and self.shapes):
+            return None
         from dimorph.constraints.proofs import is_proved  # imports Numba
 
         unproved = (shape for shape in self.shapes if not is_proved(shape, tree))
@@ -67,33 +65,31 @@ class Constraints:
         return self.required.keys() - columns_in(tree) if self.required else set()
 
     def _structural_breach(self, tree: Node) -> str | None:
-        if not self.structural:
-            return None
         count = len(constants_in(tree))
         if self.max_constants is not None and count > self.max_constants:
             return f"has {counted(count, 'constant')}, and the limit is {self.max_constants}"
-        try:
-            size = self._checked_size(tree, {})
-        except _Breach as breach:
-            return str(breach)
-        if size > (self.max_size or math.inf):
-            return f"has size {size}, and the limit is {self.max_size}"
-        return None
+        faults: list[str] = []
+        if (size := self._size(tree, {}, faults)) > (self.max_size or math.inf):
+            faults.append(f"has size {size}, and the limit is {self.max_size}")
+        return faults[0] if faults else None
 
-    def _checked_size(self, node: Node, banned: dict[str, str]) -> int:
-        """`banned` gives, for each operator that may not stand here, the one that forbids it."""
+    def _size(self, node: Node, banned: dict[str, str], faults: list[str]) -> int:
+        """Adds how the branch breaks a limit to `faults`.
+
+        `banned` gives, for each operator that may not stand here, the one that forbids it.
+        """
         op, total = node.op, self.costs.get(node.op, 1)
         if op in banned:
-            raise _Breach(f"has {name_of(op)} within {name_of(banned[op])}, which is banned")
+            faults.append(f"has {name_of(op)} within {name_of(banned[op])}, which is banned")
         if op in self.barred and (found := self.barred[op].keys() & columns_in(node)):
             name = self.barred[op][min(found)]
-            raise _Breach(f"has {name!r} within {name_of(op)}, which is banned")
+            faults.append(f"has {name!r} within {name_of(op)}, which is banned")
         if op in self.bans:
             banned = banned | dict.fromkeys(self.bans[op], op)
         for side, arg in enumerate(node.args):
-            size = self._checked_size(arg, banned)
+            size = self._size(arg, banned, faults)
             if size > (limit := self.argument_sizes.get((op, side), size)):
-                raise _Breach(f"has size {size} within {name_of(op)}, and the limit is {limit}")
+                faults.append(f"has size {size} within {name_of(op)}, and the limit is {limit}")
             total += size
         return total
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
-from functools import cached_property
+from collections.abc import Collection, Sequence
 from itertools import combinations
 
 import numpy as np
@@ -42,17 +41,15 @@ class Joiner:
     ) -> None:
         """`x` has a variable in each row, and a switch may depend on these `columns`."""
         self.x, self.columns, self.operators, self.positive = x, columns, operators, positive
-
-    @cached_property
-    def _quantities(self) -> list[Node]:
-        return quantities(self.x, self.columns, self.operators)
+        self._comparisons = usable(operators) & COMPARISONS.keys()
 
     def joined(self, parts: Sequence[Regime], hints: Sequence[Node] = ()) -> list[Node]:
         """Of two or three regimes: at best one with a kink, and one with a comparison.
 
         `hints` are further quantities to compare.
         """
-        values = {q: evaluate(q, self.x) for q in (*self._quantities, *hints)}
+        compared = *quantities(self.x, self.columns, self.operators), *hints
+        values = {quantity: evaluate(quantity, self.x) for quantity in compared}
         found: list[tuple[float, Node]] = []
         for k in range(len(parts) if len(parts) > 2 else 1):
             first, *rest = *parts[k:], *parts[:k]
@@ -77,7 +74,7 @@ class Joiner:
                 astray = (a.rows & ~agree(p, q)).sum() + (b.rows & ~agree(q, p)).sum()
                 found.append((astray, call(op, a.tree, b.tree)))
         rows, cuts = a.rows | b.rows, []
-        for quantity, compared in values.items() if self._compares else ():
+        for quantity, compared in values.items() if self._comparisons else ():
             for high, low in ((a, b), (b, a)):
                 if profile := Profile(compared[rows], high.rows[rows] * 1.0, low.rows[rows] * 1.0):
                     cuts.append((profile.costs.min(), quantity, profile, high.tree, low.tree))
@@ -87,12 +84,8 @@ class Joiner:
         most = ASTRAY * min(a.rows.sum(), b.rows.sum())
         return [pair for pair in found if pair[0] <= most]
 
-    @cached_property
-    def _compares(self) -> bool:
-        return not usable(self.operators).isdisjoint(COMPARISONS)
-
     def _where(self, quantity: Node, threshold: float, above: Node, below: Node) -> Node:
-        strict = not usable(self.operators).isdisjoint("<>")
+        strict = self._comparisons & {"<", ">"}
         test = call(">" if strict else ">=", quantity, constant(threshold))
         if "where" in self.operators:
             return call("where", test, above, below)
@@ -103,7 +96,8 @@ class Joiner:
         trees = (hoisted(tree, self.operators, self.positive, share) for share in ALIKE)
         return list(dict.fromkeys(filter(None, (tree, *trees))))
 
-    def rejoined(self, tree: Node) -> list[Node]:
+    @np.errstate(all="ignore")
+    def restated(self, tree: Node) -> list[Node]:
         """With the switches outermost, as max(24/x, 0.44) for 24/min(x, 54.5).
 
         Of many regimes the largest are kept: a narrow one may only stand in for a jump.
@@ -111,10 +105,5 @@ class Joiner:
         parts = regimes(tree, self.x, self.operators, self.positive)
         tests = (node for node in walk(tree) if node.op in COMPARISONS)
         hints = [arg for test in tests for arg in test.args if arg.op != CONSTANT]
-        return [
-            joined for n in (3, 2) if len(parts) >= n for joined in self.joined(parts[:n], hints)
-        ]
-
-    def restated(self, tree: Node) -> Iterator[Node]:
-        for joined in self.rejoined(tree):
-            yield from self.shortened(joined)
+        trees = [new for n in (3, 2) if len(parts) >= n for new in self.joined(parts[:n], hints)]
+        return [short for new in trees for short in self.shortened(new)]

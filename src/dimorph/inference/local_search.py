@@ -4,45 +4,50 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
 from dimorph.formula.algebra.factoring import factored, monic, multiplied_out
 from dimorph.formula.evaluate import evaluate
-from dimorph.formula.tree import Node, call, constant, leaves, size, variable
+from dimorph.formula.tree import CONSTANT, Node, call, constant, leaves, size, variable
 from dimorph.inference.constants import round_constants
 from dimorph.inference.evidence import NODE_PRICE, Fit, Fitter
 from dimorph.inference.joining import ROWS, Joiner
+from dimorph.inference.links import STEP
 
 FOR_THE_FRONT = 4  # prunings that are tried though they fit worse
+PROBED_ROWS = 15  # which tell a branch's typical value
+SWITCHED_COLUMNS = 16  # the most that a switch may depend on
+BRIEF = 6  # iterations of a pruning's fit
+# The nodes by which a formula may grow: a pruning, before and after simplifying; and a new switch.
+RAW_GROWTH, PRUNED_GROWTH, SWITCHED_GROWTH = 4, 2, 6
 
 
 def _tangent(node: Node, probe: np.ndarray) -> Iterator[Node]:
     """A function as a straight line in its argument, which a refit would seldom find by itself."""
     arg, *exponent = node.args
-    at = np.median(evaluate(arg, probe)) * np.array([1, 1 + 1e-6])
-    with np.errstate(all="ignore"):
-        here, beside = evaluate(node._replace(args=(variable(0), *exponent)), [at])
-        slope = (beside - here) / (at[1] - at[0])
-        if np.isfinite(offset := here - slope * at[0]):
-            yield call("+", call("*", constant(slope), arg), constant(offset))
+    at = np.median(evaluate(arg, probe)) * np.array([1, 1 + STEP])
+    here, beside = evaluate(node._replace(args=(variable(0), *exponent)), [at])
+    slope = (beside - here) / (at[1] - at[0])
+    if np.isfinite(offset := here - slope * at[0]):
+        yield call("+", call("*", constant(slope), arg), constant(offset))
 
 
 def _prunings(node: Node, probe: np.ndarray) -> Iterator[Node]:
     """The tree with one branch made a constant, or one operator taken out."""
     if not node.args:
-        if node.op != "constant":
+        if node.op != CONSTANT:
             yield constant(probe[node.column].mean())
         return
     values = evaluate(node, probe)
     middle = float(np.sort(values)[len(values) // 2])
     if math.isfinite(middle):
         yield constant(middle)
-    if len(node.args) == 1 or (node.op == "pow" and node.args[1].op == "constant"):
+    if len(node.args) == 1 or (node.op == "pow" and node.args[1].op == CONSTANT):
         yield from _tangent(node, probe)
     for i, arg in enumerate(node.args):
-        if arg.op != "constant":
+        if arg.op != CONSTANT:
             yield arg
         if len(node.args) == len(arg.args) == 1:  # two functions may undo each other on the data
             yield arg.args[0]
@@ -52,53 +57,45 @@ def _prunings(node: Node, probe: np.ndarray) -> Iterator[Node]:
 
 def neighbours(fit: Fit, fitter: Fitter, deadline: float = math.inf) -> Iterator[Fit]:
     """Refitted formulas that are one step simpler, or the same one written another way."""
-    tried, nodes = {fit.tree, None}, size(fit.tree)
-    for other in fitter.space.rewritings(fit.tree):
-        yield round_constants(fitter.fit(other, like=fit), fitter)
+    space, tried = fitter.space, {fit.tree, None}
+
+    def refitted(tree: Node, everything: bool = False) -> Fit:
+        return round_constants(fitter.fit(tree, everything=everything, like=fit), fitter)
+
+    def untried(trees: Iterable[Node | None], growth: float = math.inf) -> Iterator[Node]:
+        for tree in map(space.simplified, filter(None, trees)):
+            if tree and tree not in tried and size(tree) <= size(fit.tree) + growth:
+                tried.add(tree)
+                yield tree
+
+    yield from map(refitted, space.rewritings(fit.tree))
     yield from fitter.variants(fit)
-    if fitter.space.is_curve_fit:
+    if space.is_curve_fit:
         return
     if any(leaf.parameter is None for leaf in leaves(fit.tree)):
-        yield round_constants(fitter.fit(fit.tree, everything=True, like=fit), fitter)
-    given = fit.tree, fitter.operators, fitter.space.positive
-    for rewritten in (multiplied_out(*given, refactor=True), factored(*given)):
-        if rewritten and (tree := fitter.space.simplified(rewritten)) and tree not in tried:
-            tried.add(tree)
-            yield round_constants(fitter.fit(tree, like=fit), fitter)
-    joiner = Joiner(fitter.rows.inputs[:, :ROWS], fitter.space.varying.tolist()[:16], *given[1:])
-    with np.errstate(all="ignore"):
-        restated = [*joiner.restated(fit.tree)]
-    for tree in map(fitter.space.simplified, restated):
-        if tree and tree not in tried and size(tree) <= nodes + 6:
-            tried.add(tree)
-            yield round_constants(fitter.fit(tree, like=fit), fitter)
+        yield refitted(fit.tree, everything=True)
+    given = fit.tree, fitter.operators, space.positive
+    yield from map(refitted, untried([multiplied_out(*given, refactor=True), factored(*given)]))
+    columns = space.varying.tolist()[:SWITCHED_COLUMNS]
+    joiner = Joiner(fitter.rows.inputs[:, :ROWS], columns, fitter.operators, space.positive)
+    yield from map(refitted, untried(joiner.restated(fit.tree), SWITCHED_GROWTH))
     for tree in monic(*given):
-        if size(tree) < fit.size and not fitter.space.malformed(tree):
-            yield round_constants(fitter.fit(tree, like=fit), fitter)
-    for pruned in _promising(fit, fitter, deadline):
-        tree = fitter.space.simplified(pruned)
-        if tree and tree not in tried and size(tree) <= nodes + 2:
-            tried.add(tree)
-            yield fitter.fit(tree, 6, like=fit)
+        if size(tree) < fit.size and not space.malformed(tree):
+            yield refitted(tree)
+    for tree in untried(_promising(fit, fitter, deadline), PRUNED_GROWTH):
+        yield fitter.fit(tree, BRIEF, like=fit)
 
 
+@np.errstate(all="ignore")
 def _promising(fit: Fit, fitter: Fitter, deadline: float) -> list[Node]:
     """The prunings worth simplifying and judging, which costs far more than a quick fit does."""
-
-    def misfit(tree: Node, iterations: int) -> float:
-        if iterations and time.perf_counter() > deadline:
-            return math.inf
-        problem = fitter.problem(tree)
-        return fitter.likelihood.rough_misfit(problem, iterations, fit.residuals)
-
-    with np.errstate(all="ignore"):
-        before, trees = (
-            misfit(fit.tree, 0),
-            dict.fromkeys(_prunings(fit.tree, fitter.rows.inputs[:, :15])),
-        )
-        losses = {
-            tree: misfit(tree, 6) - before for tree in trees if size(tree) <= size(fit.tree) + 4
-        }
-    saved = {tree: NODE_PRICE * (size(fit.tree) - size(tree) + 4) for tree in losses}
-    ranked = sorted((t for t in losses if losses[t] < math.inf), key=lambda t: losses[t] - saved[t])
-    return [t for k, t in enumerate(ranked) if k < FOR_THE_FRONT or losses[t] < saved[t]]
+    misfit = fitter.likelihood.rough_misfit
+    before, net_losses = misfit(fitter.problem(fit.tree), 0, fit.residuals), {}
+    for tree in dict.fromkeys(_prunings(fit.tree, fitter.rows.inputs[:, :PROBED_ROWS])):
+        saved = size(fit.tree) - size(tree) + RAW_GROWTH
+        if saved >= 0 and time.perf_counter() <= deadline:
+            loss = misfit(fitter.problem(tree), BRIEF, fit.residuals) - before
+            if loss < math.inf:
+                net_losses[tree] = loss - NODE_PRICE * saved
+    ranked = sorted(net_losses, key=net_losses.__getitem__)
+    return [tree for k, tree in enumerate(ranked) if k < FOR_THE_FRONT or net_losses[tree] < 0]

@@ -14,6 +14,7 @@ from dimorph.inference.fitting.population import units_of
 
 MAX_ROWS = 512
 STEPS = 6
+STEP = 1e-7  # of a finite difference, in a constant's unit
 # A shape must survive a change of the constants by this share, which leaves room to prove it, and
 # to print them with these digits.
 _ROOM = ((1e-4, 6), (3e-3, 4), (3e-2, 3))
@@ -29,18 +30,17 @@ def repaired(fit: Fit, fitter: Fitter, checks: Checks, admits: Callable[[Fit], b
     units = units_of(at)
 
     def step(room: float) -> np.ndarray | None:
-        trials = at + 1e-7 * units * np.eye(len(at) + 1, len(at), -1)
+        trials = at + STEP * units * np.eye(len(at) + 1, len(at), -1)
         values = evaluate(template, [*inputs, *trials.T[:, :, None]])
         values = np.broadcast_to(values, (len(trials), inputs.shape[1]))
         if not np.isfinite(values).all():
             return None
-        p, margins = (
-            values[0, :count],
-            checks.margins(values[:, count:].reshape(len(trials), 2, -1)),
-        )
+        p = values[0, :count]
+        margins = checks.margins(values[:, count:].reshape(len(trials), 2, -1))
         factors = fit.residuals.factors
         factors = fitter.likelihood.working(y, p, shares)[1] if factors is None else factors[:count]
-        slopes, gains = (values[1:, :count] - p) * factors * 1e7, (margins[1:] - margins[0]) * 1e7
+        slopes = (values[1:, :count] - p) * factors / STEP
+        gains = (margins[1:] - margins[0]) / STEP
         needed = room * np.linalg.norm(gains, axis=0) - margins[0]
         return _least_squares_above(slopes.T, (y - p) * factors, gains.T, needed)
 

@@ -24,12 +24,15 @@ from dimorph.structure.problem import Problem
 from dimorph.structure.scalar import Structure
 
 FEW = 4  # elements, which each have room for several genes
+# Of more, an island takes all if a uniform draw is below the first of these, and the first few if
+# it is below the second. Else it takes its parent's, and one or two others.
+ALL_ELEMENTS, FIRST_ELEMENTS = 0.2, 0.4
 
 
 class BasisSum(Structure):
     """The dataset's last columns hold the elements."""
 
-    is_scalar = False
+    is_scalar = is_plain = False
     shrinking = 10_000  # all coefficients must be found again at once
     unseen_rows = 0  # the search saw the other rows of every point
 
@@ -65,9 +68,6 @@ class BasisSum(Structure):
         )
         return self._rows[:3]
 
-    def _offsets(self, columns: int) -> np.ndarray:
-        return np.zeros(columns + 1)
-
     def positions(self, rows: list[int]) -> list[int]:
         """Of their points."""
         return np.unique(self._rows.points[super().positions(rows)]).tolist()
@@ -80,8 +80,8 @@ class BasisSum(Structure):
         return [ZERO, joined([constant(0.1)] * len(self.elements), self.elements)]
 
     def simplified(self, tree: Node) -> Node | None:
-        parts = list(map(super().simplified, split(tree, self.elements) or []))
-        return joined(list(filter(None, parts)), self.elements) if parts and all(parts) else None
+        parts: list[Any] = list(map(super().simplified, split(tree, self.elements) or []))
+        return joined(parts, self.elements) if parts and all(parts) else None
 
     def malformed(self, tree: Node) -> str | None:
         if split(tree, self.elements) is None:
@@ -117,8 +117,8 @@ class _Coefficients(Part):
 
     def draw_outputs(self, parent: Node | None, rng: np.random.Generator) -> tuple[Node, ...]:
         used = set(self.elements)
-        if len(used) > FEW and (draw := rng.random()) >= 0.2:
-            if parent is None or draw < 0.4:  # a basis usually starts with its simplest elements
+        if len(used) > FEW and (draw := rng.random()) >= ALL_ELEMENTS:
+            if parent is None or draw < FIRST_ELEMENTS:  # a basis starts with its simplest
                 used = set(self.elements[: rng.integers(2, FEW + 2)])
             else:
                 used = columns_in(parent)

@@ -15,7 +15,7 @@ from dimorph.constraints.shape import Checks
 from dimorph.errors import InputError
 from dimorph.formula.algebra.simplify import simplify
 from dimorph.formula.evaluate import evaluate
-from dimorph.formula.tree import Node, call, constant, substituted, walk
+from dimorph.formula.tree import ONE, ZERO, Node, call, constant, substituted, walk
 from dimorph.inference.dataset import JUDGED_ROWS
 from dimorph.inference.finalists import Finalist
 from dimorph.inference.likelihood.choice import counted_from
@@ -30,7 +30,7 @@ from dimorph.units.rewriting import shortest
 
 
 class Dimensionless(Structure):
-    exhausted, units_known = "units", True
+    exhausted, units_known, is_plain = "units", True, False
 
     def __init__(self, units: Units, *rest: Any) -> None:
         self.units = units
@@ -53,8 +53,7 @@ class Dimensionless(Structure):
         return _OfGroups(self)
 
     def simplest(self, centre: float) -> list[Node]:
-        typical = np.median(self.part.rows(slice(SAMPLE_ROWS))[1])
-        return [self.part.whole(constant(typical)), *self._rough]
+        return [self.part.whole(constant(self._typical)), *self._rough]
 
     def simplified(self, tree: Node) -> Node | None:
         """Without breaking up a group."""
@@ -65,27 +64,29 @@ class Dimensionless(Structure):
             unit = unit_of(tree, self.units.dimensions)
         except Mismatch as mismatch:
             return str(mismatch)
-        free = self.groups.carried or tree == constant(0)
+        free = self.groups.carried or tree == ZERO
         if free or is_pure(unit - self.target, self.units.dimensions):
             return None
         return f"has the unit {self.units.product(unit)}, not {self.units.product(self.target)}"
 
-    def printed(self, tree: Node) -> Node:
+    def _with_carrier(self, tree: Node) -> Node:
         """With a constant to carry the part of the target's unit that the columns cannot form."""
         if self.groups.carried and not carriers(tree, self.target, self.units.dimensions):
-            tree = call("*", constant(1), tree)
-        return super().printed(tree)
+            return call("*", ONE, tree)
+        return tree
+
+    def printed(self, tree: Node) -> Node:
+        return super().printed(self._with_carrier(tree))
 
     def _entry(self, finalist: Finalist) -> Entry:
         """With the unit of each constant."""
-        entry, tree = super()._entry(finalist), finalist.fit.tree
+        entry = super()._entry(finalist)
         if not self.groups.carried:
             return entry
-        if not (found := carriers(tree, self.target, self.units.dimensions)):
-            tree = call("*", constant(1), tree)
-            found = carriers(tree, self.target, self.units.dimensions) or []
+        tree = self._with_carrier(finalist.fit.tree)
+        found = carriers(tree, self.target, self.units.dimensions) or []
         units = [""] * len(entry.standard_errors)
-        for place, shown in zip(*np.nonzero(self.places(tree)), strict=True):
+        for place, shown in np.argwhere(self.places(tree)):
             units[shown] = "" if (unit := found[place]) is None else self.units.product(unit)
         return replace(entry, units=tuple(units))
 
@@ -100,7 +101,6 @@ class _OfGroups(Part):
             raise InputError("units: in every row, a dimensionless group divides by zero")
         self.box = np.c_[values.min(axis=1), values.max(axis=1)]
         self.varying = np.flatnonzero(np.less(*self.box.T))
-        self.positive = frozenset(np.flatnonzero(self.box[:, 0] >= 0).tolist())
         if checks := self.checks:
             values = self._values(checks.points)
             usable = np.flatnonzero(np.isfinite(values).all(axis=(0, 1)))
@@ -112,7 +112,7 @@ class _OfGroups(Part):
 
     def _values(self, inputs: np.ndarray) -> np.ndarray:
         """The groups, of which a search needs at least one, and then the scale."""
-        trees = *(self.groups.trees or [constant(1)]), self.groups.scale
+        trees = *(self.groups.trees or [ONE]), self.groups.scale
         return np.array([evaluate(tree, inputs) for tree in trees])
 
     def variables(self, inputs: np.ndarray) -> np.ndarray:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -58,6 +60,11 @@ def described(
     )
 
 
+def picked(values: Sequence[Any], places: list[int]) -> tuple[Any, ...]:
+    """Of a list that has something for each constant, or else is empty."""
+    return tuple(values[place] for place in places) if values else ()
+
+
 def _is_at_bound(leaf: Node) -> bool:
     limits = identity(leaf)
     return any(value in (limits.low, limits.high) for value in limits.values or [leaf.value])
@@ -66,9 +73,8 @@ def _is_at_bound(leaf: Node) -> bool:
 def _form(entry: Entry) -> str:
     tree, variables = entry.formula.tree, entry.formula.variables
     names = variables + tuple({leaf.name: None for leaf in leaves(tree) if leaf.name})
-    return to_text(
-        with_leaves(tree, lambda n: variable(names.index(n.name)) if n.name else n), names
-    )
+    form = with_leaves(tree, lambda leaf: variable(names.index(leaf.name)) if leaf.name else leaf)
+    return to_text(form, names)
 
 
 @np.errstate(all="ignore")
@@ -77,7 +83,7 @@ def with_intervals(entry: Entry, typical: Node, places: np.ndarray, known: Uncer
     shared = (known.reach @ places)[:, [not leaf.differs for leaf in leaves(typical)]]
     rows = np.hstack([shared, *(known.reach_by_group[leaf] for leaf in differing(typical))])
     reach = np.sort(np.where(np.abs(rows[:2]) < HUGE, rows[:2], rows[:2] * np.inf), axis=0)
-    intervals = tuple((low, high) for low, high in (entry.formula.constants + reach).T.tolist())
+    intervals = tuple(map(tuple, (entry.formula.constants + reach).T.tolist()))
     return replace(entry, intervals=intervals, modes=tuple(map(tuple, rows[2:].tolist())))
 
 

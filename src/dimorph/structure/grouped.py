@@ -7,9 +7,9 @@ them, and the fitter then finds which constants of an island's formula differ.
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import count
 
 import numpy as np
@@ -25,6 +25,7 @@ from dimorph.inference.likelihood.normal import Likelihood
 from dimorph.model.model import Entry, Rival
 from dimorph.parameters.by_group import differing, identity, in_group
 from dimorph.parameters.dataset import GroupedDataset
+from dimorph.structure.filling import picked
 from dimorph.structure.part import Context
 from dimorph.structure.problem import Problem
 
@@ -59,12 +60,9 @@ def partitions_of(problem: Problem) -> list[tuple[Groups, np.ndarray]]:
 class Grouping:
     """What groups add to any structure. `taken` are names that a new constant must not get."""
 
-    def __init__(self, partitions: list[Groups], data: GroupedDataset, taken: set[str]) -> None:
+    def __init__(self, partitions: Sequence[Groups], data: GroupedDataset, taken: set[str]) -> None:
         self.partitions, self.data, self.taken = partitions, data, taken
-
-    @cached_property
-    def _cells(self) -> list[dict[int, int]]:
-        return self.data.cells()
+        self._cells = cache(data.cells)
 
     def partition_by(self, columns: Collection[str]) -> int:
         for k, groups in enumerate(self.partitions):
@@ -77,7 +75,7 @@ class Grouping:
 
     def in_each(self, tree: Node) -> list[Node]:
         """The formula of each group."""
-        cells = self._cells if differing(tree) else []
+        cells = self._cells() if differing(tree) else []
         return [*dict.fromkeys(in_group(tree, cell) for cell in cells)] or [tree]
 
     @cached_property
@@ -139,28 +137,26 @@ class Grouping:
         assert known
         shown = leaves(entry.formula.tree)
         shared = [place for place, leaf in enumerate(shown) if not leaf.differs]
-        units = entry.units or ("",) * len(shown)
-        all_errors = [entry.standard_errors[place] for place in shared]
-        all_units = [units[place] for place in shared]
+        errors, places = [entry.standard_errors[place] for place in shared], [*shared]
         for leaf in found:
-            place, errors = shown.index(leaf), np.hypot.reduce(known.by_group[leaf], axis=0)
-            is_known = (errors > 0) & (entry.standard_errors[place] >= 0)
-            all_errors += np.where(is_known, errors, np.nan).tolist()
-            all_units += [units[place]] * len(errors)
+            place, by_group = shown.index(leaf), np.hypot.reduce(known.by_group[leaf], axis=0)
+            is_known = (by_group > 0) & (entry.standard_errors[place] >= 0)
+            errors += np.where(is_known, by_group, np.nan).tolist()
+            places += [place] * len(by_group)
         if filling := entry.filling:
             named = [place for place, name in enumerate(filling.names) if name]
             kept = [k for k, place in enumerate(named) if place in shared]
             filling = replace(
                 filling,
-                names=tuple(filling.names[place] for place in shared),
+                names=picked(filling.names, shared),
                 parts={name: self._grouped(part, tree) for name, part in filling.parts.items()},
                 correlations=[[filling.correlations[i][j] for j in kept] for i in kept],
             )
         return replace(
             entry,
             formulas=(self._grouped(entry.formula, tree),),
-            standard_errors=tuple(all_errors),
-            units=tuple(all_units) if entry.units else (),
+            standard_errors=tuple(errors),
+            units=picked(entry.units, places),
             filling=filling,
         )
 

@@ -37,19 +37,18 @@ def read_guesses(problem: Problem, options: Options) -> tuple[list[Node], tuple[
 
     A guess brings the operators that it defines and, unless a set is given, all that it uses.
     """
-    given = resolve_operators(
-        options.operators, resolve_settings(options.settings).default_operators
-    )
-    texts = map(str, options.guesses or ())
-    trees = [_read_guess(text, k + 1, problem, given) for k, text in enumerate(texts)]
+    default = resolve_settings(options.settings).default_operators
+    given = resolve_operators(options.operators, default)
+    texts = enumerate(options.guesses or (), 1)
+    trees = [_read_guess(str(text), number, problem, given) for number, text in texts]
     brought: list[str] = [op for tree in trees for op in definitions(tree)]
     if options.operators is None:
         brought += [n.op for tree in trees for n in walk(tree) if n.args and n.op != "neg"]
     operators = resolve_operators([*given, *brought])
     allowed = usable([*operators, "square", "cube"] if "*" in operators else operators)
-    for k, tree in enumerate(trees):
+    for number, tree in enumerate(trees, 1):
         for op in (node.op for node in walk(tree) if node.args and node.op not in allowed):
-            raise InputError(f"guess {k + 1} uses {name_of(op)}, which is not among the operators")
+            raise InputError(f"guess {number} uses {name_of(op)}, which is not among the operators")
     return trees, operators
 
 
@@ -72,7 +71,8 @@ def read_template(problem: Problem, text: str, operators: Sequence[str]) -> Temp
     if template.constants == (text.strip(),) and (near := get_close_matches(text, laws(), 1, 0.75)):
         raise InputError(f"there is no law {text!r}: did you mean {near[0]}?")
     if len(template.constants) > 1 and min(columns_in(template.tree)) >= len(problem.variables):
-        raise InputError(f"the template uses no variable; {_listed(problem.variables)}")
+        known = some_of(problem.variables)
+        raise InputError(f"the template uses no variable; the variables are {known}")
     return template
 
 
@@ -83,21 +83,18 @@ def _law(problem: Problem, text: str) -> Law | None:
         return None
     column = find_column(unquoted(variable.strip()), problem.variables) if variable else 0
     if column is None or (not variable and len(problem.variables) != 1):
-        raise InputError(f"write the law as '{name} in VARIABLE'; {_listed(problem.variables)}")
+        known = some_of(problem.variables)
+        raise InputError(f"write the law as '{name} in VARIABLE'; the variables are {known}")
     taken = *problem.variables, problem.target, *problem.labels, *problem.source.get("columns", ())
     return law.written(problem.variables[column], [*taken, *map(without_unit, taken)])
 
 
 def _without_target(text: str, problem: Problem) -> str:
     """A text may begin with the target, as in "y = "."""
-    if head := re.match(r"\s*`?([^=(`]*?)`?\s*=", text):
-        is_target = head[1] == "y" or find_column(head[1], [problem.target]) is not None
-        return " " * head.end() + text[head.end() :] if is_target else text
+    head = re.match(r"\s*`?([^=(`]*?)`?\s*=", text)
+    if head and (head[1] == "y" or find_column(head[1], [problem.target]) is not None):
+        return text[head.end() :].rjust(len(text))  # so that a message counts places as typed
     return text
-
-
-def _listed(columns: Sequence[str]) -> str:
-    return f"the variables are {some_of(columns)}"
 
 
 def _read_guess(text: str, number: int, problem: Problem, operators: Sequence[str]) -> Node:
@@ -105,7 +102,7 @@ def _read_guess(text: str, number: int, problem: Problem, operators: Sequence[st
     try:
         tree, _ = parse(_without_target(text, problem), [*columns, *short], operators)
     except InputError as error:
-        hint = f"; {_listed(columns)}" if "no variable" in str(error) else ""
+        hint = f"; the variables are {some_of(columns)}" if "no variable" in str(error) else ""
         raise InputError(f"guess {number}: {error}{hint}") from None
     tree = substituted(tree, list(map(variable, [*range(len(columns)), *short.values()])))
     return rewritten(tree, _as_one_number)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -44,25 +44,21 @@ class Hole:
         """
         if (link := Link(self.outer)).inverts:
             return link.inverted(inputs, y)
-        return newton_step(
-            self.outer, inputs, y, evaluate(self.parts[self.name], self.arguments(inputs))
-        )
+        now = evaluate(self.parts[self.name], self.arguments(inputs))
+        return newton_step(self.outer, inputs, y, now)
 
 
 class InHole(Part):
     """`inner` is the part of a formula in the function's arguments, as units may lay it out."""
 
-    def __init__(
-        self, space: Space, hole: Hole, inner: Part, part_of: Callable[[Node], Node]
-    ) -> None:
+    def __init__(self, space: Space, hole: Hole, inner: Part) -> None:
         super().__init__(space)
-        self.hole, self.inner, self.part_of = hole, inner, part_of
+        self.hole, self.inner = hole, inner
         self.checks = None
         values = inner.variables(hole.arguments(self.data.inputs(slice(JUDGED_ROWS))))
         values = np.nan_to_num(values, nan=1.0, posinf=1.0, neginf=1.0)
         self.box = np.c_[values.min(axis=1), values.max(axis=1)]
         self.varying = inner.varying
-        self.positive = frozenset(np.flatnonzero(self.box[:, 0] >= 0).tolist())
 
     def variables(self, inputs: np.ndarray) -> np.ndarray:
         values = self.inner.variables(self.hole.arguments(inputs))
@@ -78,4 +74,5 @@ class InHole(Part):
         return self.hole.template.filled(parts, self.hole.constants)
 
     def within(self, whole: Node) -> Node:
-        return self.inner.within(self.part_of(whole))
+        parts, _ = self.hole.template.matched(whole) or (self.hole.parts, {})
+        return self.inner.within(parts[self.hole.name])

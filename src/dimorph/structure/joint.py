@@ -9,7 +9,6 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -24,6 +23,7 @@ from dimorph.formula.tree import leaves, substituted, terms, variable
 from dimorph.model.model import Model, root_mean_square
 from dimorph.model.model_file import dumps, loads
 from dimorph.options import Options
+from dimorph.structure.filling import picked
 from dimorph.structure.guesses import read_template
 from dimorph.structure.outputs import units_of_target
 from dimorph.structure.problem import Problem
@@ -131,10 +131,10 @@ class JointFit:
             squared_error=rms * rms,
             rms=rms,
             unseen_loss=None,
-            standard_errors=_picked(entry.standard_errors, places),
-            units=_picked(entry.units, places),
-            intervals=_picked(entry.intervals, places),
-            modes=tuple(_picked(mode, places) for mode in entry.modes),
+            standard_errors=picked(entry.standard_errors, places),
+            units=picked(entry.units, places),
+            intervals=picked(entry.intervals, places),
+            modes=tuple(picked(mode, places) for mode in entry.modes),
             filling=replace(
                 entry.filling, names=(*labels,), form="", correlations=correlations.tolist()
             ),
@@ -147,7 +147,7 @@ class JointFit:
                 row - first for row in rival.noise.outliers if 0 <= row - first < len(problem.y)
             ]
             noise = replace(rival.noise, absolute=rival.noise.absolute * scale, outliers=outliers)
-            modes = [[mode[place] for place in places] for mode in rival.modes]
+            modes = [[*picked(mode, places)] for mode in rival.modes]
             formula = self._equation(rival.formula, k)[0]
             rivals.append(
                 replace(rival, formula=formula, opened=opened, modes=modes, noise=noise, rms=None)
@@ -172,7 +172,3 @@ class JointFit:
             by_group = range(len(leaves(joint.tree)), len(joint.constants))
             places += by_group if isinstance(formula, GroupedFormula) else ()
         return formula, places
-
-
-def _picked(values: Sequence[Any], places: list[int]) -> tuple[Any, ...]:
-    return tuple(values[place] for place in places) if values else ()

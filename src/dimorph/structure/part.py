@@ -26,7 +26,12 @@ class Part:
     def __init__(self, space: Space) -> None:
         self.data, self.checks = space.data, space.checks
         self.is_function = space.is_scalar  # of its variables alone, so that links can invert it
-        self.box, self.varying, self.positive = space.box, space.varying, space.positive
+        self.box, self.varying = space.box, space.varying
+
+    @property
+    def positive(self) -> frozenset[int]:
+        """The variables that are never negative."""
+        return frozenset(np.flatnonzero(self.box[:, 0] >= 0).tolist())
 
     def variables(self, inputs: np.ndarray) -> np.ndarray:
         return inputs

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -50,7 +50,7 @@ from dimorph.parameters.clock import Clock
 from dimorph.parameters.curve_fit import optima
 from dimorph.parameters.dataset import GroupedDataset
 from dimorph.parameters.fitter import GroupFitter, compile_kernel
-from dimorph.settings import DEFAULT_MAX_SIZE, Settings, resolve_settings
+from dimorph.settings import DEFAULT_MAX_SIZE, resolve_settings
 from dimorph.structure.filling import described, with_intervals
 from dimorph.structure.grouped import Grouping, partitions_of
 from dimorph.structure.part import Context, Part
@@ -69,8 +69,10 @@ LONGEST_SUM = 300  # nodes: a plane in 62 variables has as many constants as one
 
 class Structure(Space):
     kind = "table"  # of the model
+    taken_names: Collection[str] = ()  # which a constant that the search brought in must not get
     exhausted = "constant"  # why a search stops in which no variable varies
     shrinking = 300  # the least evaluations that an exact formula gets, to shed a node
+    is_plain = True  # a formula in the user's columns, with no template, units or basis
 
     def __init__(
         self,
@@ -83,7 +85,7 @@ class Structure(Space):
         self.training, self.tolerance = problem.summary, options.tolerance
         self.loss = "relative" if options.tolerance else options.loss
         self.clock = Clock()  # of any search for starting values
-        self.settings: Settings = resolve_settings(options.settings)
+        self.settings = resolve_settings(options.settings)
         self.gene_operators = in_genes(operators)  # writing the whole model may take more
         self.takes_kinks = bool(self.settings.links) and not (options.operators or problem.basis)
         self.unasked = [op for op in SWITCHES if self.takes_kinks and op not in operators]
@@ -95,15 +97,12 @@ class Structure(Space):
         X = X + offsets[:-1] if offsets[:-1].any() else X
         y = y + offsets[-1] if offsets[-1] else y
         self.grouping = None
-        if partitions := partitions_of(problem) if self.settings.links else []:
+        if self.settings.links and (partitions := partitions_of(problem)):
             groups, codes = zip(*partitions, strict=True)
+            grouped = GroupedDataset(X, y, weights, threads, codes, problem.marks)
             taken = {*problem.variables, *problem.labels, *self.taken_names}
-            self.grouping = Grouping(
-                [*groups], GroupedDataset(X, y, weights, threads, codes, problem.marks), taken
-            )
-        data = (
-            self.grouping.data if self.grouping else Dataset(X, y, weights, threads, problem.marks)
-        )
+            self.grouping = Grouping(groups, grouped, taken)
+        data = grouped if self.grouping else Dataset(X, y, weights, threads, problem.marks)
         super().__init__(data, operators, options.max_size or DEFAULT_MAX_SIZE, constraints)
         if options.max_size is None and constraints.max_size is None:
             self.longest_sum = LONGEST_SUM
@@ -133,7 +132,7 @@ class Structure(Space):
         """
         offsets = np.zeros(columns + 1)
         for column, (low, high) in enumerate(self.training.ranges):
-            if 0 < FAR * (high - low) < abs(low) and self.settings.links:
+            if 0 < FAR * (high - low) < abs(low) and self.settings.links and self.is_plain:
                 offsets[column] = -round(low, -math.floor(math.log10(high - low)))
         return offsets
 
@@ -155,9 +154,9 @@ class Structure(Space):
     def draw_context(self, parent: Node, rng: np.random.Generator) -> Context | None:
         """None if every island evolves the same `part`."""
         context = self._draw_context(parent, rng)
-        return (
-            self.grouping.with_view(context or Context(parent), rng) if self.grouping else context
-        )
+        if not self.grouping:
+            return context
+        return self.grouping.with_view(context or Context(parent), rng)
 
     def _draw_context(self, parent: Node, rng: np.random.Generator) -> Context | None:
         return None
@@ -183,7 +182,7 @@ class Structure(Space):
     @cached_property
     def catalogue(self) -> Catalogue | None:
         """The named laws are curves in one variable, whose constants carry any unit."""
-        is_wanted = self.settings.catalogue and self.settings.links and type(self) is Structure
+        is_wanted = self.settings.catalogue and self.settings.links and self.is_plain
         if not (is_wanted and len(self.varying) == 1 and self.is_scalar) or self.offsets.any():
             return None
         sample = Fitter(self, self.likelihood, min(self.data.seen, SAMPLED_ROWS))
@@ -199,11 +198,6 @@ class Structure(Space):
     def law_of(self, tree: Node) -> Law | None:
         return law_of(tree) if self.catalogue and any(leaf.name for leaf in leaves(tree)) else None
 
-    @property
-    def taken_names(self) -> set[str]:
-        """Those that a constant which the search brought in must not get."""
-        return set()
-
     def simplest(self, centre: float) -> list[Node]:
         """The formulas that a search starts with, for a target that is typically `centre`."""
         starts = [constant(centre)]
@@ -216,27 +210,29 @@ class Structure(Space):
         """A plane and a power law already tell much about how groups differ."""
         if not self.grouping:
             return []
-        fitter = self.fitter(min(self.data.seen, JUDGED_ROWS))
-        shapes = (shape for shape in self.plain_shapes()[1:3] if shape.args)
-        fits = [
-            fit for shape in shapes for fit in optima(shape, fitter, self.clock, ROUGH_EFFORT)[:1]
-        ]
+        fitter, fits = self.fitter(min(self.data.seen, JUDGED_ROWS)), []
+        _, plane, power_law, _ = self.plain_shapes()
+        for shape in (plane, power_law):
+            fits += optima(shape, fitter, self.clock, ROUGH_EFFORT)[:1] if shape.args else []
         return [fit.tree for fit in fits if not self.malformed(fit.tree)]
 
+    @property
+    def _typical(self) -> float:
+        """Of the target of the part that islands evolve."""
+        return np.median(self.part.rows(slice(SAMPLE_ROWS))[1])
+
+    @np.errstate(all="ignore")
     def plain_shapes(self) -> list[Node]:
         """A constant, a plane, a power law and a parabola, all nearly flat and yet to be fitted."""
-        part, level = self.part, np.median(self.part.rows(slice(SAMPLE_ROWS))[1]) or FAINT
-        columns = {variable(j): part.box[j] for j in part.varying.tolist()[:MOST_PLAIN]}
-
-        @np.errstate(all="ignore")
-        def terms(power: int) -> list[Node]:
-            return [
-                chained("*", [free(FAINT * level / np.abs(box).max() ** power), *[x] * power])
-                for x, box in columns.items()
-            ]
-
-        powers = [call("pow", x, free(FAINT)) for x, box in columns.items() if box[0] > 0]
-        shapes = ("+", list[Node]()), ("+", terms(1)), ("*", powers), ("+", terms(1) + terms(2))
+        part, level = self.part, self._typical or FAINT
+        lines, squares, powers = [], [], []
+        for column in part.varying.tolist()[:MOST_PLAIN]:
+            x, unit = variable(column), np.abs(part.box[column]).max()
+            lines.append(call("*", free(FAINT * level / unit), x))
+            squares.append(chained("*", [free(FAINT * level / unit**2), x, x]))
+            if part.box[column, 0] > 0:
+                powers.append(call("pow", x, free(FAINT)))
+        shapes = ("+", []), ("+", lines), ("*", powers), ("+", lines + squares)
         trees = [part.whole(chained(op, [free(level), *args])) for op, args in shapes]
         return [self.simplified(tree) or trees[0] for tree in trees]
 
@@ -245,16 +241,16 @@ class Structure(Space):
             return []
         part = self.part_in(self.draw_context(tree, np.random.default_rng(0)))
         present, faint = part.within(tree), FAINT / 10
-        xs = [variable(j) for j in range(len(part.box))]
-        xs = [x for x in xs if columns_in(part.whole(x)) & missing]
-        units = [float(np.abs(part.box[x.column]).max()) or 1.0 for x in xs]
-        slope = faint * float(
-            np.median(np.abs(part.rows(slice(SAMPLE_ROWS))[1])) or self.data.spread
-        )
-        terms = [call("*", free(slope / unit), x) for x, unit in zip(xs, units, strict=True)]
-        trees = [chained("+", [present, *terms])]
-        if all(part.box[x.column, 0] > 0 for x in xs):
-            trees.append(chained("*", [present, *(call("pow", x, free(faint)) for x in xs)]))
+        level = np.median(np.abs(part.rows(slice(SAMPLE_ROWS))[1])) or self.data.spread
+        lines, powers = [], []
+        for column, ends in enumerate(part.box):
+            if columns_in(part.whole(x := variable(column))) & missing:
+                lines.append(call("*", free(faint * level / (np.abs(ends).max() or 1.0)), x))
+                if ends[0] > 0:
+                    powers.append(call("pow", x, free(faint)))
+        trees = [chained("+", [present, *lines])]
+        if len(powers) == len(lines):
+            trees.append(chained("*", [present, *powers]))
         return [*filter(None, (self.simplified(part.whole(tree)) for tree in trees))]
 
     def prior(self, tree: Node) -> tuple[float, str]:
@@ -271,17 +267,14 @@ class Structure(Space):
 
     def breach(self, tree: Node, shapes: bool = True) -> str | None:
         """A shape must hold in every group."""
-        if shapes and self.anchors is not None:
-            each = self.grouping.in_each(tree) if self.grouping else [tree]
-            if not all(passes_through(one, self.anchors, self.data.spread) for one in each):
-                return "does not obey " + " and ".join(
-                    repr(p.text) for p in self.constraints.points
-                )
-        if not (self.grouping and shapes and self.constraints.shapes):
-            return self._breach(tree, shapes)
-        return next(
-            filter(None, (self._breach(one, True) for one in self.grouping.in_each(tree))), None
-        )
+        limits, each = self.constraints, [tree]
+        if self.grouping and shapes and (limits.points or limits.shapes):
+            each = self.grouping.in_each(tree)
+        for one in each if shapes else ():
+            if self.anchors is not None and not passes_through(one, self.anchors, self.data.spread):
+                return "does not obey " + " and ".join(repr(p.text) for p in limits.points)
+        faults = (self._breach(one, shapes) for one in (each if limits.shapes else [tree]))
+        return next(filter(None, faults), None)
 
     def _breach(self, tree: Node, shapes: bool) -> str | None:
         judged = self.unasked and self.data.seen <= JUDGED_ROWS
@@ -335,9 +328,8 @@ class Structure(Space):
     def entry(self, finalist: Finalist) -> Entry:
         tree, known, entry = finalist.fit.tree, finalist.uncertainty, self._entry(finalist)
         if law := self.law_of(tree):
-            entry = replace(
-                entry if entry.filling or not known else described(entry, known), law=law.name
-            )
+            entry = described(entry, known) if known and not entry.filling else entry
+            entry = replace(entry, law=law.name)
         typical = entry.tree
         entry = self.grouping.entry(entry, finalist) if self.grouping else entry
         return with_intervals(entry, typical, self.places(tree), known) if known else entry

@@ -48,21 +48,25 @@ from dimorph.units.reading import Units
 from dimorph.units.templates import checked_units, units_of
 
 ROUGH_EFFORT = 0.15  # of the search for constants, while the functions are only plain shapes
+PLAIN_SHAPES = 4
 
 Parts = dict[str, Node]
 
 
 class _InArguments(Structure):
-    def _offsets(self, columns: int) -> np.ndarray:
-        return np.zeros(columns + 1)
+    """An unknown function, as a formula in its arguments."""
+
+    is_plain = False
 
 
 class Templated(Structure):
-    exhausted = "fitted"
+    exhausted, is_plain = "fitted", False
 
     def __init__(self, template: Template, units: Units | None, *rest: Any) -> None:
         self.template, self.units = template.with_numbers_held(), units
         self.is_curve_fit = not template.calls
+        arguments = map(template.parameters, template.calls)
+        self.taken_names = {*template.constants, *template.calls}.union(*arguments)
         super().__init__(*rest)
         if not self.settings.links:
             raise InputError("without links, as in the presets, there is no template")
@@ -72,10 +76,12 @@ class Templated(Structure):
         self.operators = (*dict.fromkeys([*self.operators, *written]),)
         self.unasked = sorted({*self.unasked} - {node.op for node in walk(template.tree)})
         self.functions = self._functions()
+        # A limit on structure holds within each unknown function, and any other for the whole.
+        limits = self.constraints
+        self._on_parts = {f: limits.in_arguments(nodes) for f, nodes in template.calls.items()}
+        self._on_whole = Constraints(required=limits.required, shapes=limits.shapes)
         if units:
             self.training = replace(self.training, units=units.names)
-
-    _offsets = _InArguments._offsets
 
     def _refuse_idle_limits(self) -> None:
         """No choice of the unknowns could meet these, so they must not pass unnoticed."""
@@ -144,9 +150,8 @@ class Templated(Structure):
             yield part, lambda other, f=name: self.template.filled(parts | {f: other}, constants)  # type: ignore[misc]
 
     def rewritings(self, tree: Node) -> Iterator[Node]:
-        for (part, whole), function in zip(
-            self.branches(tree), self.functions.values(), strict=False
-        ):
+        functions = self.functions.values()
+        for (part, whole), function in zip(self.branches(tree), functions, strict=False):
             given = part, function.operators, function.positive
             others = multiplied_out(*given, refactor=True), factored(*given), *monic(*given)
             trees = {whole(other): None for other in others if other and other != part}
@@ -162,14 +167,12 @@ class Templated(Structure):
     def malformed(self, tree: Node) -> str | None:
         if (found := self.split(tree)) is None or self.template.filled(*found) != tree:
             return "does not have the template's form"
-        return next(
-            filter(None, (self.functions[f].malformed(p) for f, p in found[0].items())), None
-        )
+        faults = (self.functions[name].malformed(part) for name, part in found[0].items())
+        return next(filter(None, faults), None)
 
     def size(self, tree: Node) -> int:
-        return (
-            max(1, sum(map(size, found[0].values()))) if (found := self.split(tree)) else size(tree)
-        )
+        found = self.split(tree)
+        return max(1, sum(map(size, found[0].values()))) if found else size(tree)
 
     def breach(self, tree: Node, shapes: bool = True) -> str | None:
         if not is_as_prescribed(tree):
@@ -183,17 +186,7 @@ class Templated(Structure):
             return f"has size {nodes} in its unknown functions, and the limit is {self.max_size}"
         parts, _ = self.split(tree) or ({}, [])
         faults = [self._on_parts[name].breach(part, False) for name, part in parts.items()]
-        return next(filter(None, faults), None) or self._of_shapes.breach(tree, shapes)
-
-    @cached_property
-    def _on_parts(self) -> dict[str, Constraints]:
-        """The limits on structure, in each unknown function's function arguments."""
-        calls = self.template.calls.items()
-        return {name: self.constraints.in_arguments(nodes) for name, nodes in calls}
-
-    @cached_property
-    def _of_shapes(self) -> Constraints:
-        return Constraints(required=self.constraints.required, shapes=self.constraints.shapes)
+        return next(filter(None, faults), None) or self._on_whole.breach(tree, shapes)
 
     def prior(self, tree: Node) -> tuple[float, str]:
         if (found := self.split(tree)) is None:
@@ -214,10 +207,8 @@ class Templated(Structure):
                 f"the template has {len(constants)} constants to fit, which takes more than "
                 f"{self.data.count} distinct rows"
             )
-        shapes = zip(
-            *(function.plain_shapes() for function in self.functions.values()), strict=False
-        )
-        seeds = [dict(zip(self.functions, alike, strict=True)) for alike in shapes] or [{}]
+        shapes = {name: function.plain_shapes() for name, function in self.functions.items()}
+        seeds = [{name: shapes[name][k] for name in shapes} for k in range(PLAIN_SHAPES)]
         starts = []
         for seed in dict.fromkeys(self.template.filled(parts, constants) for parts in seeds):
             fits = optima(seed, fitter, self.clock, 1.0 if self.is_curve_fit else ROUGH_EFFORT)
@@ -245,15 +236,7 @@ class Templated(Structure):
         if context is None or (found := self.split(context.parent)) is None:
             return self.part
         name = [*self.functions][context.function]
-        hole = Hole(self.template, name, *found)
-        return InHole(
-            self, hole, self.functions[name].part, lambda t: (self.split(t) or found)[0][name]
-        )
-
-    @property
-    def taken_names(self) -> set[str]:
-        arguments = map(self.template.parameters, self.template.calls)
-        return {*self.template.constants, *self.template.calls}.union(*arguments)
+        return InHole(self, Hole(self.template, name, *found), self.functions[name].part)
 
     def formula(self, tree: Node) -> Formula:
         """Signs too stay as they are written."""

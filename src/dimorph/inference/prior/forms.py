@@ -23,7 +23,7 @@ LEAST_SURCHARGE = 0.6
 _OUTCOMES = {"factor": 16, "exponent": 7}  # and two for the other choices
 _ANY = None  # the unit of a fitted constant
 
-Unit = dict[int, float] | None  # the power of each column's unit; the target's is column -1
+Unit = dict[int, float]  # the power of each column's unit; the target's is column -1
 
 
 @cache
@@ -55,12 +55,11 @@ def surcharge(op: str) -> float:
 def prior(tree: Node, variables: int, units_known: bool) -> tuple[float, str]:
     """The cost of the form, and a text that names it."""
     choices, cost, form = derive(tree, variables)
-    cost = TUNED.prior_weight * (
-        cost + (sum(map(_cost, choices)) if tree.op != CONSTANT else NO_LAW)
-    )
+    cost += NO_LAW if tree.op == CONSTANT else sum(map(_cost, choices))
     # Where one constant is round in the columns' units, others are likelier to be.
     count = 0 if units_known else coincidences(tree)
-    return cost + TUNED.coincidence_cost * (count > 0) * (count + 1) / 2, form
+    coincidence = TUNED.coincidence_cost * (count + 1) / 2 if count else 0.0
+    return TUNED.prior_weight * cost + coincidence, form
 
 
 def coincidences(tree: Node) -> int:
@@ -68,9 +67,9 @@ def coincidences(tree: Node) -> int:
 
     Each is a constant that happens to be round in these units, as the 1 in exp(1*x) or x + 1.
     """
-    demands: list[dict[int, float]] = []
+    demands: list[Unit] = []
     unit, shifts = _unit(tree, demands)
-    if unit is not _ANY and tree.value + (tree.op != CONSTANT):
+    if unit is not _ANY and (tree.op != CONSTANT or tree.value):
         demands.append(_product(unit, {-1: 1.0}, -1.0))
     demands, rank = [demand for demand in demands + shifts if demand], 0
     while demands:  # Gaussian elimination
@@ -81,12 +80,12 @@ def coincidences(tree: Node) -> int:
     return rank
 
 
-def _product(unit: dict[int, float], other: dict[int, float], exponent: float) -> dict[int, float]:
+def _product(unit: Unit, other: Unit, exponent: float) -> Unit:
     total = {j: unit.get(j, 0.0) + float(exponent) * other.get(j, 0.0) for j in (*unit, *other)}
     return {column: power for column, power in total.items() if abs(power) > 1e-9}
 
 
-def _unit(node: Node, demands: list[dict[int, float]]) -> tuple[Unit, list[dict[int, float]]]:
+def _unit(node: Node, demands: list[Unit]) -> tuple[Unit | None, list[Unit]]:
     """Adds the units that must be pure to `demands`.
 
     Also gives those of logarithms' arguments, which a fitted offset may still take up.
@@ -104,13 +103,12 @@ def _unit(node: Node, demands: list[dict[int, float]]) -> tuple[Unit, list[dict[
         demands += [_product(known[0], unit, -1.0) for unit in known[1:]]
         if node.op in COMPARISONS:
             return {}, []
-        offset = any(part.is_free for part in parts)
-        return known[0] if known else _ANY, [] if offset else [
-            s for _, inner in found for s in inner
-        ]
+        has_offset = any(part.is_free for part in parts)
+        shifts = [] if has_offset else [shift for _, inner in found for shift in inner]
+        return known[0] if known else _ANY, shifts
     if (powers := unsigned_factors(node)) != [(node, 1.0)]:
-        whole: Unit = {}
-        shifts: list[dict[int, float]] = []
+        whole: Unit | None = {}
+        shifts = []
         linear = sum(base.op != CONSTANT for base, _ in powers) == 1
         for base, exponent in powers:
             unit, inner = _unit(base, demands)

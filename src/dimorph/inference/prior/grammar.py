@@ -6,7 +6,6 @@ Constants that merely scale a term are no choice, so a form reads the same in an
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
 
 from dimorph.formula.operators import COMPARISONS
 from dimorph.formula.parameter import ROUND
@@ -36,17 +35,15 @@ def unsigned_factors(node: Node) -> list[tuple[Node, float]]:
     return [factor for factor in factors(node) if factor[0] != _MINUS]
 
 
-class Derivation(NamedTuple):
-    choices: list[Choice]
-    cost: float  # of what needs no statistics: which variables, which round numbers, in any order
-    form: str  # equal for formulas that differ only in their constants or their order
+def derive(tree: Node, variables: int) -> tuple[list[Choice], float, str]:
+    """The choices, in a table in which so many columns vary; a cost; and the form.
 
-
-def derive(tree: Node, variables: int) -> Derivation:
-    """For a table in which so many columns vary."""
+    The cost is of what needs no statistics: which variables, which round numbers, in any order.
+    The form is equal for formulas that differ only in their constants or their order.
+    """
     writer = _Deriver(variables)
     form = writer.sum(tree, "top", "plain")
-    return Derivation(writer.choices, writer.cost, form)
+    return writer.choices, writer.cost, form
 
 
 class _Deriver:
@@ -116,9 +113,8 @@ class _Deriver:
             self.cost += RELATED_EXPONENT
         elif outcome == "round":
             self.cost += ROUND[size] + _WHICH_ROUND
-        elif (
-            outcome == "fitted"
-        ):  # a steep power is an exponential in disguise, and a flat one a log
+        elif outcome == "fitted":
+            # A steep power is an exponential in disguise, and a flat one a logarithm.
             self.cost += 2 * math.log(max(1, size / STEEP, FLAT / (size or 1)))
         after = "after" if used else "first"
         self.choices.append((("exponent", base, after, self.many), outcome))

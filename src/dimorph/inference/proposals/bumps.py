@@ -44,9 +44,9 @@ def _leading(table: WeightedTable) -> list[int]:
 
     Rows in a random order would have squared jumps that add up to 2.
     """
-    y = (table.y - table.mean) * table.weights
-    orders = {j: np.argsort(table.x[j], kind="stable") for j in table.varying}
-    jumps = {j: np.sum(np.diff(y[order]) ** 2) for j, order in orders.items()}
+    jumps = {}
+    for j in table.varying:
+        jumps[j] = np.sum(np.diff(table.deviations[np.argsort(table.x[j], kind="stable")]) ** 2)
     return sorted((j for j in jumps if jumps[j] < 1), key=jumps.__getitem__)[:MAX_VARIABLES]
 
 

@@ -27,10 +27,9 @@ def climb(
             break
         tangent = Tangent(table, fit.tree)
         changed = (table.fit(tree, GLANCE) for move in moves for tree in move(tangent))
-        promising = sorted(
-            (f for f in changed if f.size <= table.max_size + SLACK), key=table.score
-        )
-        fitted = [table.fit(f.tree, THOROUGH) for f in promising[:FITTED_CHANGES]]
+        allowed = (trial for trial in changed if trial.size <= table.max_size + SLACK)
+        promising = sorted(allowed, key=table.score)[:FITTED_CHANGES]
+        fitted = [table.fit(trial.tree, THOROUGH) for trial in promising]
         tree = table.simplified(min(fitted, key=table.score).tree) if fitted else None
         better = table.fit(tree, GLANCE) if tree else fit
         if not table.score(better) < table.score(fit) - LEAST_GAIN:

@@ -8,7 +8,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from dimorph.formula.tree import Node, call, chained, constant, variable
+from dimorph.formula.tree import Node, chained, constant, variable
 from dimorph.inference.proposals.stepwise import Stepwise
 from dimorph.inference.proposals.table import EXACT, WeightedTable, regress
 
@@ -41,16 +41,14 @@ def polynomials(table: WeightedTable, parent: Node) -> Iterator[Node]:
     found += [regression.grown(terms) for terms in ([0], *plane) if not table.late]
     for terms in dict.fromkeys(map(tuple, [*plane, *sorted(found, key=regression.score)[:1]])):
         # A long one of high degree fits anything, and says nothing.
-        if (
-            len(terms) > SHORT
-            and len(monomials[terms[-1]]) > 2
-            and regression.error([*terms]) > EXACT
-        ):
+        is_long = len(terms) > SHORT and len(monomials[terms[-1]]) > 2
+        if is_long and regression.error([*terms]) > EXACT:
             continue
-        weights = regression.weights([*terms]) / table.weights.max()
-        yield chained(
-            "+", [_term(w, monomials[k], units) for k, w in zip(terms, weights, strict=True)]
-        )
+        products = []
+        for k, weight in zip(terms, regression.weights([*terms]), strict=True):
+            coefficient = weight / table.weights.max() / np.prod(units[[*monomials[k]]])
+            products.append(chained("*", [constant(coefficient), *map(variable, monomials[k])]))
+        yield chained("+", products)
 
 
 def _likely_products(table: WeightedTable) -> list[tuple[int, ...]]:
@@ -58,19 +56,11 @@ def _likely_products(table: WeightedTable) -> list[tuple[int, ...]]:
     columns = np.array(table.varying[:MAX_CANDIDATES])
     x = table.x[columns] / np.abs(table.box[columns]).max(axis=1)[:, None]
     x = (x - x.mean(axis=1)[:, None]) / (x.std(axis=1)[:, None] + 1e-300)
-    left = (table.y - table.mean) * table.weights
+    left = table.deviations
     if len(columns) < table.count / 2:
         plane = np.vstack([x, np.ones(table.count)]) * (table.weights / table.weights.max())
-        left -= regress(plane, left) @ plane
+        left = left - regress(plane, left) @ plane
     first, second = np.triu_indices(len(columns))
     scores = np.abs((x * left) @ x.T)[first, second]
     best = np.argsort(-scores, kind="stable")[: MAX_CANDIDATES // 2]
     return list(zip(columns[first[best]].tolist(), columns[second[best]].tolist(), strict=True))
-
-
-def _term(weight: float, monomial: tuple[int, ...], units: np.ndarray) -> Node:
-    with np.errstate(all="ignore"):
-        term = constant(weight / np.prod(units[[*monomial]]))
-    for column in monomial:
-        term = call("*", term, variable(column))
-    return term

@@ -19,10 +19,8 @@ def part_of(
     table: WeightedTable, rows: np.ndarray, x: np.ndarray | None = None, y: np.ndarray | None = None
 ) -> WeightedTable:
     """Some of its rows, perhaps with other values."""
-    x, y = (table.x if x is None else x)[:, rows], (table.y if y is None else y)[rows]
-    box = np.c_[x.min(axis=1), x.max(axis=1)]
-    rest = table.operators, table.max_size, table.rng, table.deadline
-    part = WeightedTable(x, y, table.weights[rows], box, *rest)
+    x, y = table.x if x is None else x, table.y if y is None else y
+    part = table.with_rows(x[:, rows], y[rows], table.weights[rows])
     part.varying, part.positive = [j for j in part.varying if j in table.varying], table.positive
     return part
 
@@ -31,8 +29,7 @@ def likely_columns(table: WeightedTable) -> list[int]:
     """Of a wide table, those whose eighths differ most in the target."""
     if len(table.varying) <= MAX_COLUMNS:
         return table.varying
-    left = (table.y - table.mean) * table.weights
-    along = left[np.argsort(table.x[table.varying], kind="stable")]
+    along = table.deviations[np.argsort(table.x[table.varying], kind="stable")]
     scores = sum(part.sum(axis=1) ** 2 for part in np.array_split(along, 8, axis=1))
     return sorted(table.varying[k] for k in np.argsort(-scores, kind="stable")[:MAX_COLUMNS])
 
@@ -56,9 +53,8 @@ def simplest(table: WeightedTable, columns: list[int], parent: Node) -> Node:
     trees += [part.tree for part in regimes(parent, table.x, table.operators, table.positive)[:1]]
     if has_one_sign(table) and table.count > len(table.varying) + 2:
         trees += [product(table, logged) for logged in (True, False)]
-    trials = [table.fit(tree) for tree in map(table.simplified, trees) if tree]
-    fitting = [trial for trial in trials if trial.size <= table.max_size // 2 - 2]
-    return min(fitting, key=table.score).tree if fitting else level
+    room = table.max_size // 2 - 2  # for another side, and a switch
+    return next((fit.tree for fit in table.fits(trees) if fit.size <= room), level)
 
 
 def product(table: WeightedTable, logged: bool) -> Node:

@@ -93,9 +93,9 @@ class _Jumps:
 
     def _periods(self, digits: int) -> list[float]:
         """Also such as 2π and 1/3."""
-        short = [float(f"{value:.{digits}e}") for value in (self.period, 1 / self.period)]
         turns = [math.pi * float(f"{self.period / math.pi:.0e}")] if digits == 1 else []
-        return [short[0], 1 / short[1], *turns]
+        frequency = float(f"{1 / self.period:.{digits}e}")
+        return [float(f"{self.period:.{digits}e}"), 1 / frequency, *turns]
 
     def _offsets(self, period: float, places: int) -> list[float]:
         if places < 0:  # as of floor(x/4) or round(x/4)
@@ -120,7 +120,7 @@ def _steps(x: Node, period: float, offset: float, operators: Collection[str]) ->
 def _with(step: Node, table: WeightedTable, columns: list[int]) -> Node:
     """A simple formula in the variables and the step."""
     x = np.vstack([table.x, evaluate(step, table.x)])
-    rest = table.operators, 2 * table.max_size, table.rng, table.deadline
-    wider = WeightedTable(x, table.y, table.weights, np.c_[x.min(axis=1), x.max(axis=1)], *rest)
+    wider = table.with_rows(x, table.y, table.weights)
+    wider.max_size *= 2  # the formula is the whole one, and not a side of a switch
     tree = simplest(wider, [*columns, len(table.x)], constant(table.mean))
     return substituted(tree, [*map(variable, range(len(table.x))), step])

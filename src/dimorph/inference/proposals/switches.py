@@ -45,9 +45,8 @@ def switches(table: WeightedTable, parent: Node) -> Iterator[Node]:
         trees = [short for tree in joined for short in joiner.shortened(tree)]
         if len(parts) == 2:
             trees += [onset for tree in joined for onset in _onsets(table, tree)]
-        trials = [table.fit(tree) for tree in map(table.simplified, trees) if tree]
-        if trials and not table.late:
-            yield min(trials, key=table.score).tree
+        if (fits := table.fits(trees)) and not table.late:
+            yield fits[0].tree
 
 
 def _breaks(table: WeightedTable, columns: list[int], parent: Node) -> Iterator[list[np.ndarray]]:
@@ -67,8 +66,9 @@ def _breaks(table: WeightedTable, columns: list[int], parent: Node) -> Iterator[
 
 def _plateaus(table: WeightedTable) -> Iterator[list[np.ndarray]]:
     """The rows that share the target's least or greatest value, if other values seldom repeat."""
-    rest = table.y[(table.y != table.y.min()) & (table.y != table.y.max())]
-    for end in (table.y.min(), table.y.max()):
+    ends = table.y.min(), table.y.max()
+    rest = table.y[~np.isin(table.y, ends)]
+    for end in ends:
         flat = np.abs(table.y - end) <= 1e-12 * abs(end)
         if flat.sum() >= max(3, table.count / 30) and len(np.unique(rest)) > 0.5 * len(rest) > 2:
             yield [flat, ~flat]
@@ -76,13 +76,12 @@ def _plateaus(table: WeightedTable) -> Iterator[list[np.ndarray]]:
 
 def _onsets(table: WeightedTable, switch: Node) -> Iterator[Node]:
     """Where one side is flat: the other as a power of the distance from the threshold."""
-    if (
-        switch.op != "where"
-        or switch.args[0].args[0].args
-        or not {"max", "pow"} <= {*table.operators}
-    ):
+    if switch.op != "where" or not {"max", "pow"} <= {*table.operators}:
         return
-    (x, threshold), (above, below) = switch.args[0].args, switch.args[1:]
+    test, above, below = switch.args
+    x, threshold = test.args
+    if x.args:
+        return
     for level, distance in ((below, call("-", x, threshold)), (above, call("-", threshold, x))):
         inputs = table.x.copy()
         inputs[x.column] = evaluate(distance, table.x)
@@ -106,9 +105,7 @@ def _models(table: WeightedTable, columns: list[int], parent: Node) -> Iterator[
     if has_one_sign(table):
         sizes = np.abs(table.y)
         yield LinearModel(logarithms(table, columns), np.log(sizes), np.ones(table.count), sizes)
-    smooth = regimes(parent, table.x, table.operators, table.positive)
-    values = [
-        table.values(term) for part in smooth[:1] for term, _ in terms(part.tree) if term.args
-    ]
-    if 0 < len(values) <= MAX_COLUMNS and np.isfinite(values).all():
-        yield LinearModel(np.array(values), table.y, table.weights)
+    for largest in regimes(parent, table.x, table.operators, table.positive)[:1]:
+        values = np.array([table.values(term) for term, _ in terms(largest.tree) if term.args])
+        if 0 < len(values) <= MAX_COLUMNS and np.isfinite(values).all():
+            yield LinearModel(values, table.y, table.weights)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -85,35 +85,42 @@ class WeightedTable:
         deviations = (y - self.mean) * weights
         unit = np.abs(deviations).max() or 1.0
         self.weights = weights / (unit * (np.linalg.norm(deviations / unit) or 1.0))
+        self.deviations = (y - self.mean) * self.weights  # of length 1
 
         padding = (0, padded(self.count) - self.count)
         places = np.pad(np.arange(self.count), padding, "edge")
         arrays = x[:, places], y[places], np.pad(self.weights, padding)
         self._rows = Rows._make([*map(aligned_copy, arrays), box])
 
+    def with_rows(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> WeightedTable:
+        """Another table for the same search."""
+        box = np.c_[x.min(axis=1), x.max(axis=1)]
+        search = self.operators, self.max_size, self.rng, self.deadline
+        return WeightedTable(x, y, weights, box, *search)
+
     @property
     def late(self) -> bool:
         """A proposal asks this in every long loop."""
         return time.perf_counter() > self.deadline
 
-    def _problem(self, tree: Node, everything: bool = False) -> LeastSquares | None:
-        problem = LeastSquares(tree, self.operators, self._rows, everything)
-        return None if problem.is_too_large else problem
-
-    def fit(self, tree: Node, iterations: int = 8, everything: bool = False) -> QuickFit:
-        """Round constants are held, unless `everything` is to move."""
-        if not (problem := self._problem(tree, everything)):
+    def fit(self, tree: Node, iterations: int = 8) -> QuickFit:
+        """Round constants are held."""
+        problem = LeastSquares(tree, self.operators, self._rows)
+        if problem.is_too_large:
             return QuickFit(tree, math.inf, MAX_NODES, 0)
-        error = problem.solve(iterations)
+        error, size = problem.solve(iterations), len(problem.symbols)
         if not error < math.inf:
-            return QuickFit(tree, math.inf, len(problem.symbols), 0)
-        if iterations:
-            tree = problem.tree()
-        return QuickFit(tree, error, len(problem.symbols), problem.parameters)
+            return QuickFit(tree, math.inf, size, 0)
+        return QuickFit(problem.tree() if iterations else tree, error, size, problem.parameters)
 
     def values(self, tree: Node) -> np.ndarray:
-        problem = self._problem(tree)
-        return problem.values()[: self.count] if problem else np.full(self.count, np.nan)
+        problem = LeastSquares(tree, self.operators, self._rows)
+        return self.y * np.nan if problem.is_too_large else problem.values()[: self.count]
+
+    def fits(self, trees: Iterable[Node]) -> list[QuickFit]:
+        """Of those that the operators can write, simplified. The best comes first."""
+        fits = map(self.fit, filter(None, map(self.simplified, trees)))
+        return sorted(fits, key=self.score)
 
     def score(self, fit: QuickFit) -> float:
         """The quick score with a price for each constant and node. Less is better."""

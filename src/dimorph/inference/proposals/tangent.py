@@ -79,7 +79,10 @@ class Tangent:
         self.places: list[Place] = []  # parents first
         root = self._forward(tree)
         self._backward(Place((), root, "", table.weights))
-        self.errors = np.nan_to_num((table.y - root.values) * table.weights)
+        self.basis = self._basis()
+        # The errors that a refit would leave, and the sum of their squares.
+        self.left = beyond(self.basis, np.nan_to_num((table.y - root.values) * table.weights))
+        self.error = float(self.left @ self.left)
 
     def _forward(self, node: Node) -> Branch:
         if node.op == CONSTANT:
@@ -111,8 +114,7 @@ class Tangent:
                 sites.append(Site(path, branch.node, True, adjoint * branch.values, above))
         return [site for site in sites if 0 < site.effect @ site.effect < np.inf]
 
-    @cached_property
-    def basis(self) -> np.ndarray:
+    def _basis(self) -> np.ndarray:
         """Of all that an offset and the constants can change. Only a pure exponent stays."""
         slopes = [
             adjoint * branch.values
@@ -123,15 +125,6 @@ class Tangent:
         columns /= np.abs(columns).max(axis=1, keepdims=True) + 1e-300
         basis, triangle = np.linalg.qr(columns.T)
         return np.ascontiguousarray(basis.T[np.abs(triangle.diagonal()) > INDEPENDENT])
-
-    @cached_property
-    def left(self) -> np.ndarray:
-        """The errors that a refit would leave."""
-        return beyond(self.basis, self.errors)
-
-    @cached_property
-    def error(self) -> float:
-        return float(self.left @ self.left)
 
     def scores(self, effects: np.ndarray, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """For each effect times each feature: the fall in the error, and the weight it takes."""
@@ -145,6 +138,5 @@ class Tangent:
 
     def changed(self, site: Site, term: Node) -> Node:
         """The formula with the term added at a site, or with the factor 1 + term."""
-        if site.scales:
-            return replaced_at(self.tree, site.path, call("*", site.node, call("+", ONE, term)))
-        return replaced_at(self.tree, site.path, call("+", site.node, term))
+        op, change = ("*", call("+", ONE, term)) if site.scales else ("+", term)
+        return replaced_at(self.tree, site.path, call(op, site.node, change))

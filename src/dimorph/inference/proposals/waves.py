@@ -12,8 +12,8 @@ import numpy as np
 from dimorph.formula.algebra.factoring import multiplied_out
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import ONE, Node, call, chained, constant, variable
-from dimorph.inference.proposals.climbing import climb
-from dimorph.inference.proposals.periodogram import Axis, Peak, axis, strongest
+from dimorph.inference.proposals.climbing import GLANCE, climb
+from dimorph.inference.proposals.periodogram import Axis, axis, strongest
 from dimorph.inference.proposals.table import WeightedTable, regress
 from dimorph.inference.proposals.tangent import Site, Tangent, replaced_at, times
 
@@ -40,10 +40,11 @@ class Phase(NamedTuple):
     axes: list[Axis]
 
 
-class Found(NamedTuple):
+class Wave(NamedTuple):
     nats: float
-    peak: Peak
-    phase: Phase
+    power: float  # the fall in the squared error
+    angle: Node
+    frequencies: int  # how many it has
     site: Site
     factor: Node  # of the wave
 
@@ -82,9 +83,7 @@ def _trends(tangent: Tangent) -> Iterator[Node]:
 class _Waves:
     def __init__(self, table: WeightedTable) -> None:
         self.table, rng = table, table.rng
-        self.variables = [
-            variable(j) for j in rng.permutation(table.varying)[:MAX_VARIABLES].tolist()
-        ]
+        self.variables = [*map(variable, rng.permutation(table.varying)[:MAX_VARIABLES].tolist())]
         longest = min(LONGEST // len(self.variables), 32 * table.whole)
         self.plain = self._phases([(x,) for x in self.variables], [1 << longest.bit_length() - 1])
         derived = list(self._derived())
@@ -123,7 +122,7 @@ class _Waves:
         site: Site,
         factor: Node = ONE,
         slow: bool = False,
-    ) -> list[Found]:
+    ) -> list[Wave]:
         carrier, found = site.effect * evaluate(factor, self.table.x), []
         # The rows that count are those where both the carrier and the residuals are large.
         total = np.sum((signal := left * carrier) ** 2)
@@ -132,41 +131,40 @@ class _Waves:
             peak = strongest(phase.axes, left, carrier, slow)
             chance = sum(math.log(along.length / 4) for along in phase.axes)
             if (nats := peak.power / noise / 2 - chance) > min(SIGNIFICANT, rows / 4):
-                found.append(Found(nats, peak, phase, site, factor))
+                angle = chained("+", map(times, peak.frequencies, phase.features))
+                found.append(Wave(nats, peak.power, angle, len(phase.axes), site, factor))
         return found
 
     def first(self, tangent: Tangent) -> Iterator[Node]:
         """Only a clear line of many periods is worth a climb."""
-        found = self._found(tangent, [], False)
-        return (
-            tree for tree in found if self.table.fit(tree, 3).error < (1 - FAINT) * tangent.error
-        )
-
-    def added(self, tangent: Tangent) -> Iterator[Node]:
-        return self._found(tangent, [], True)
+        for tree in self.added(tangent, slow=False):
+            if self.table.fit(tree, GLANCE).error < (1 - FAINT) * tangent.error:
+                yield tree
 
     def modulating(self, tangent: Tangent) -> Iterator[Node]:
         """Also as a factor of some term, or in the phase of another wave."""
         sites = [site for site in tangent.sites if site.scales or site.above in ("sin", "cos")]
-        return self._found(tangent, sites[:MAX_SITES], True)
+        return self.added(tangent, sites[:MAX_SITES])
 
-    def _found(self, tangent: Tangent, sites: list[Site], slow: bool) -> Iterator[Node]:
+    def added(
+        self, tangent: Tangent, sites: Sequence[Site] = (), slow: bool = True
+    ) -> Iterator[Node]:
         """The formula with each of the strongest waves, and with the strongest plain one."""
         left, table = tangent.left, self.table
         root = Site((), tangent.tree, False, table.weights)
         plain = self._scan(left, self.plain, root, slow=slow)
         found = [*plain]
-        if not any(wave.peak.power > tangent.error / 2 for wave in found):
+        if not any(wave.power > tangent.error / 2 for wave in found):
             branches = [p.branch.node for p in tangent.places[::-1] if len(p.branch.columns) > 1]
             phases = self._phases([(node,) for node in branches[:MAX_SITES]], DERIVED_BINS)
             found += self._scan(left, self.others + phases, root)
         for site in sites:
             found += self._scan(left, self.plain, site)
-        if not any(wave.peak.power > CLEAR * tangent.error for wave in found):
+        if not any(wave.power > CLEAR * tangent.error for wave in found):
             for factor in self._envelopes(left, root):
                 found += self._scan(left, self.plain, root, factor)
-        found.sort(key=lambda wave: -wave.peak.power * SECOND_FREQUENCY ** len(wave.phase.axes))
-        plain.sort(key=lambda wave: -wave.peak.power)
+        found.sort(key=lambda wave: -wave.power * SECOND_FREQUENCY**wave.frequencies)
+        plain.sort(key=lambda wave: -wave.power)
         for wave in {id(wave): wave for wave in found[:FITTED] + plain[:1]}.values():
             yield tangent.changed(wave.site, self._term(wave, left))
 
@@ -176,12 +174,8 @@ class _Waves:
         squares = np.abs(left) - np.abs(left).mean()
         level = root._replace(effect=np.ones(len(left)))
         for one in sorted(self._scan(squares, self.plain, level), key=lambda f: -f.nats)[:2]:
-            angle = self._angle(one.phase, one.peak)
-            _, shift = self._fitted(angle, squares, level.effect)
-            yield self._cosine(times(0.5, angle), shift / 2)
-
-    def _angle(self, phase: Phase, peak: Peak) -> Node:
-        return chained("+", map(times, peak.frequencies, phase.features))
+            _, shift = self._fitted(one.angle, squares, level.effect)
+            yield self._cosine(times(0.5, one.angle), shift / 2)
 
     def _fitted(self, angle: Node, left: np.ndarray, carrier: np.ndarray) -> tuple[float, float]:
         """The amplitude and the shift of a cosine."""
@@ -194,9 +188,9 @@ class _Waves:
             return call("sin", call("+", angle, constant(shift + math.pi / 2)))
         return call("cos", call("+", angle, constant(shift)))
 
-    def _term(self, wave: Found, left: np.ndarray) -> Node:
-        table, angle = self.table, self._angle(wave.phase, wave.peak)
-        if len(wave.phase.features) > 1:
+    def _term(self, wave: Wave, left: np.ndarray) -> Node:
+        table, angle = self.table, wave.angle
+        if wave.frequencies > 1:
             angle = multiplied_out(angle, table.operators, ()) or angle
         carrier = wave.site.effect * evaluate(wave.factor, table.x)
         amplitude, shift = self._fitted(angle, left, carrier)
