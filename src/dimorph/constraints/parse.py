@@ -42,6 +42,7 @@ _SHARING = re.compile(r"(?i)(.+?) (?:(?:is |are )?shared|(?:differs? )?by (.+))"
 _COUNT = re.compile(r"(?i)(formula )?(?:(constants)|size(?: (?:in|inside|within) (.+))?)")
 
 _Ranges = dict[int, tuple[float, float]]  # by column; an end that is not stated is infinite
+_Bounds = tuple[float, float, int | None]  # on the formula, or on its slope in that column
 
 
 def read_constraints(
@@ -72,7 +73,7 @@ def read_constraints(
             f"add one, such as '{target} > 0'"
         )
     limits = reader.limits
-    for text, ranges, *bounds in reader.shapes:
+    for text, ranges, bounds in reader.shapes:
         limits.shapes += (Shape(text, _box(box, [reader.ranges, ranges], variables), *bounds),)
     if limits.shapes:
         _refuse_contradictions(limits.shapes)
@@ -167,7 +168,7 @@ class _Reader:
         self.limits = Constraints()
         self.uses_all = False
         self.ranges: _Ranges = {}
-        self.shapes: list[tuple[str, _Ranges, float, float, int | None]] = []
+        self.shapes: list[tuple[str, _Ranges, _Bounds]] = []
         self.quoted: list[str] = []
 
     def read(self, whole: str) -> None:
@@ -185,7 +186,7 @@ class _Reader:
             ranges: _Ranges = {}
             for part in re.split(r",? and |, ", scope) if scope else ():
                 self._range(part, ranges)
-            self.shapes.append((whole, ranges, *shape))
+            self.shapes.append((whole, ranges, shape))
         elif scope:
             raise InputError("only a limit on shape takes ranges after 'for'")
         elif match := _NESTING.fullmatch(text):
@@ -255,7 +256,7 @@ class _Reader:
     def _named_columns(self, names: list[str]) -> Columns:
         return {column: self.variables[column] for column in map(self._column, names)}
 
-    def _shape(self, text: str) -> tuple[float, float, int | None] | None:
+    def _shape(self, text: str) -> _Bounds | None:
         if (match := _SLOPE.fullmatch(text)) and self._is_formula(match[1] or "formula"):
             low, high = (0.0, math.inf) if match[2] else (-math.inf, 0.0)
             return low, high, self._column(match[3])

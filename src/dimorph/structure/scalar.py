@@ -232,7 +232,7 @@ class Structure(Space):
             squares.append(chained("*", [free(FAINT * level / unit**2), x, x]))
             if part.box[column, 0] > 0:
                 powers.append(call("pow", x, free(FAINT)))
-        shapes = ("+", []), ("+", lines), ("*", powers), ("+", lines + squares)
+        shapes = ("+", lines[:0]), ("+", lines), ("*", powers), ("+", lines + squares)
         trees = [part.whole(chained(op, [free(level), *args])) for op, args in shapes]
         return [self.simplified(tree) or trees[0] for tree in trees]
 
