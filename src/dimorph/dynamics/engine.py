@@ -37,7 +37,6 @@ FINALISTS = 4
 FINAL_PASSES = 240  # of the filter with no equations, which take as long as the last fit
 FINAL_SHARE = 0.25  # of the time limit, at most
 SPARE_SHARE, SPARE_SECONDS = 0.02, 0.1  # of that limit, and beyond it, for the summary
-ACCELERATION = "acceleration"
 
 _STATE = TypeAdapter(tuple[Count, list[list[Tree]]])  # the rounds, and the archive
 
@@ -49,15 +48,7 @@ def find_system(
     previous: Result | None = None,
     on_progress: Callable[[Progress], None] | None = None,
 ) -> Result:
-    spaces = [SystemSpace(series, options, str(options.template or ""))]
-    if (
-        len(series.names.states) == 1
-        and not (options.template or options.constraints)
-        and series.turns
-    ):
-        state, velocity = series.names.states[0], series.names.rates[0]
-        arguments = ", ".join(map(quoted, [state, velocity, *series.names.inputs]))
-        spaces.append(SystemSpace(series, options, f"{state}'' = {ACCELERATION}({arguments})"))
+    spaces = [SystemSpace(series, options, text) for text in _templates(series, options)]
     if previous and previous.system:
         spaces = [space for space in spaces if space.names == previous.system.names]
         if not spaces:
@@ -75,6 +66,15 @@ def find_system(
             if not engine.search.archive.fits:
                 raise
             return engine.result("interrupt")
+
+
+def _templates(series: Series, options: Options) -> list[str]:
+    """The user's or none. A lone state that turns may also be of second order."""
+    names = series.names
+    if options.template or options.constraints or names.states[1:] or not series.turns:
+        return [str(options.template or "")]
+    arguments = ", ".join(map(quoted, [*names.states, *names.rates, *names.inputs]))
+    return ["", f"{names.states[0]}'' = acceleration({arguments})"]
 
 
 class SystemEngine:
@@ -117,7 +117,7 @@ class SystemEngine:
 
     def run(self, on_progress: Callable[[Progress], None] | None) -> str:
         """Gives why it stopped."""
-        search, space, options = self.search, self.space, self.space.options
+        search, options = self.search, self.space.options
         budget = math.inf if options.max_evaluations is None else max(options.max_evaluations, 1)
         level, gained, first = math.inf, search.rounds, search.rounds
         for _ in search.steps():
@@ -131,24 +131,20 @@ class SystemEngine:
             idle = search.rounds - gained
             if idle >= EXACT_PATIENCE and search.fitter.filter.is_exact(best.residuals.variances):
                 return "exact"
-            if self.limit == budget == math.inf and (
-                idle >= PATIENCE or search.rounds >= first + MOST_ROUNDS
-            ):
+            is_settled = idle >= PATIENCE or search.rounds >= first + MOST_ROUNDS
+            if is_settled and self.limit == budget == math.inf:
                 break
             if on_progress:
-                done = max(
-                    search.evaluations / budget, (time.perf_counter() - self.started) / self.limit
-                )
-                rates = (
-                    expression(rate, space.names.variables)
-                    for rate in space.equations(best.tree)[: len(space.names.rates)]
-                )
-                text = "; ".join(map("{} = {}".format, space.names.rates, rates))
-                spent, save = self._spent(""), partial(self.result, "running")
-                on_progress(
-                    Progress(spent.evaluations, spent.seconds, done, text, best.misfit, save)
-                )
+                on_progress(self._progress(best, search.evaluations / budget))
         return "settled"
+
+    def _progress(self, best: Fit, done: float) -> Progress:
+        names, spent = self.space.names, self._spent("")
+        sides = zip(names.rates, self.space.equations(best.tree), strict=False)
+        text = "; ".join(f"{left} = {expression(right, names.variables)}" for left, right in sides)
+        done = max(done, (spent.seconds - self.past.seconds) / self.limit)
+        checkpoint = partial(self.result, "running")
+        return Progress(spent.evaluations, spent.seconds, done, text, best.misfit, checkpoint)
 
     def result(self, stop: str) -> Result:
         fits, fitter = self.search.archive.members, self.search.fitter

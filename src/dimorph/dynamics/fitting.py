@@ -13,7 +13,7 @@ import numpy as np
 from dimorph.dynamics.likelihood import ROUGH, KalmanFilter, Pass
 from dimorph.dynamics.prior import ROUND_FACTOR, TIE, system_prior
 from dimorph.dynamics.series import Series
-from dimorph.dynamics.space import BY_RUN, SystemSpace
+from dimorph.dynamics.space import BY_RUN, MOST_RUNS, SystemSpace
 from dimorph.formula.parameter import SHARED
 from dimorph.formula.tree import (
     Node,
@@ -46,7 +46,7 @@ LEAST_GAIN = 1.5  # nats, for which a constant is rounded
 DROPPED_TERM = -3.0  # what the prior is likely to say of a factor that is rounded to 0
 UNEVEN = 12.0  # nats, by which a template's fit must beat that of plain least squares
 TOWARD_BOUND = 0.99
-MOST_RUNS, CHANCE = 200, 3.0  # by which constants may differ; a score's distance from chance
+CHANCE = 3.0  # times the root of the count of runs, by which a score must pass that count
 MOST_PROFILES, PROFILE_ITERATIONS = 40, 12
 
 

@@ -43,13 +43,11 @@ PARENTS = 8  # the best systems, which are varied
 PLAIN_STEPS, STEPS = 3, 4  # for each function: with polynomials at first, and then in each round
 EVALUATIONS, GROWTH = 25_000, 0.25  # of the first search for formulas; and more in each round
 TIME_SHARE, MOMENT = 0.7, 0.02  # of the time that is left, for such a search; and its least seconds
-LARGEST, MOST_TAKEN, SHORTER = (
-    30,
-    10,
-    3,
-)  # of its formulas, those nearest to its choice less so much
+LARGEST = 30  # of its formulas
+MOST_TAKEN, SHORTER = 10, 3  # of them: those nearest in size to its choice, less so many nodes
 KNOWN_TERMS = 40
-BY_RUN_TRIALS, BY_RUN_PARENTS, MOST_BY_RUN = 2, 3, 2
+BY_RUN_TRIALS, BY_RUN_PARENTS = 2, 3  # constants that are tried by run, in so many best systems
+MOST_BY_RUN = 2  # of a system that is searched for
 
 TableSearch = Callable[[Problem, Options], Model]
 
@@ -117,11 +115,8 @@ class SystemSearch:
         A wrong law gains from that too. So a searched one may have only a few such constants, and
         they must leave no drift.
         """
-        fit, variances, is_searched = (
-            shared,
-            shared.residuals.variances.for_similar(steady=True),
-            self.space.functions,
-        )
+        fit, is_searched = shared, bool(self.space.functions)
+        variances = shared.residuals.variances.for_similar(steady=True)
         while self.has_time():
             asked = self._is_asked(fit.tree)
             is_full = is_searched and len({leaf.key for leaf in differing(fit.tree)}) >= MOST_BY_RUN
@@ -166,11 +161,8 @@ class SystemSearch:
                 break
         else:
             return self.visits.clear()
-        weak, enough, leap = (
-            WeakForm(self.fitter, fit),
-            self.tries.total() + TRIALS,
-            self.least - LEAP,
-        )
+        weak = WeakForm(self.fitter, fit)
+        enough, leap = self.tries.total() + TRIALS, self.least - LEAP
         kinds = polynomials(weak, k) if plain else any_sums(weak, k, self._known(fit, k), self.rng)
         # The best of each kind come first, then the second best, then the rest.
         ranked = [(min(rank, 2), *found) for kind in kinds for rank, found in enumerate(kind)]

@@ -58,6 +58,7 @@ from dimorph.units.templates import checked_units, infer_units
 
 UNKNOWNS = "unknowns"  # the `op` of a candidate's root
 CACHED, RECENT = 4096, 32
+MOST_RUNS = 200  # between which constants may differ
 BY_RUN = 0  # the partition of a constant that differs
 
 
@@ -111,6 +112,8 @@ class SystemSpace:
             [*series.groups.columns, "run"],
         )
         self.rules = read_constraints(rules, system.variables, "", *rest).constants
+        if len(series.groups.labels) > MOST_RUNS and any(rule.by for rule in self.rules.values()):
+            raise InputError(f"a constant may differ between at most {MOST_RUNS} runs")
         for text in given if not self.functions else ():
             if not any(rate in text for rate in self.names.rates):
                 raise InputError(f"the constraint {text!r} names no equation and no constant")
