@@ -280,4 +280,4 @@ def _unit(columns: np.ndarray) -> np.ndarray:
 
 def _orthonormal(columns: np.ndarray) -> np.ndarray:
     _, sizes, directions = np.linalg.svd(_unit(columns), False)
-    return directions[sizes > INDEPENDENT * sizes[0]]
+    return directions[sizes > INDEPENDENT * sizes.max(initial=0)]
