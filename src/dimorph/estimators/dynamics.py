@@ -16,7 +16,7 @@ from dimorph.errors import InputError
 from dimorph.estimators.base import FormulaEstimator, estimates_frame, frame
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.formula import Formula
-from dimorph.formula.times import in_seconds
+from dimorph.formula.times import as_numbers
 from dimorph.io.files import PathLike
 from dimorph.model.noise import Noise
 from dimorph.model.system import Course, Dynamics, check_times
@@ -283,19 +283,8 @@ def _names(table: Any) -> list[str]:
     return keys if all(isinstance(key, str) for key in keys) else []
 
 
-def _numbers(values: Any, what: str) -> NDArray[np.float64]:
-    try:
-        if np.iscomplexobj(values):
-            raise ValueError("they are complex")
-        if hasattr(values, "isna") and np.asarray(values.isna()).any():  # such as pandas.NA
-            values = values.astype(float)
-        return np.ma.filled(np.ma.asarray(in_seconds(values)[0], dtype=np.float64), np.nan)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{what} must hold numbers: {error}") from None
-
-
 def _times(t: Any) -> NDArray[np.float64]:
-    times = _numbers(t, "t")
+    times = as_numbers(t, "t")
     if not times.size or times.shape not in ((times.size,), (times.size, 1)):
         raise InputError(f"t must be one column of times, but has shape {times.shape}")
     return times.ravel()
@@ -308,9 +297,9 @@ def _table(table: Any, rows: int | None, names: Sequence[str] | None, what: str)
     elif (present := _names(table)) and getattr(table, "ndim", 2) == 2:
         if absent := [name for name in names or () if name not in present]:
             raise InputError(f"{what} has no column {absent[0]!r}")
-        values = np.column_stack([_numbers(table[name], repr(name)) for name in names or present])
+        values = np.column_stack([as_numbers(table[name], repr(name)) for name in names or present])
     else:
-        values = _numbers(table, what)
+        values = as_numbers(table, what)
         values = values[:, None] if values.ndim == 1 else values
     shape = len(values) if rows is None and values.ndim else rows, len(names or ())
     if values.ndim != 2 or (names is not None and values.shape != shape):

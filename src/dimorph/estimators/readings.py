@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dimorph.errors import InputError
-from dimorph.formula.times import in_seconds
+from dimorph.formula.times import as_numbers
 from dimorph.io.identifiers import is_identifier
 from dimorph.structure.problem import Problem
 
@@ -60,16 +60,9 @@ def with_y_errors(problems: list[Problem], sigma: Any, censored: Any) -> list[Pr
     return problems
 
 
-def as_floats(given: Any, name: str) -> NDArray[np.float64]:
-    try:
-        return np.asarray(in_seconds(given)[0], np.float64)
-    except (TypeError, ValueError):
-        raise InputError(f"{name} must hold numbers") from None
-
-
 def _by_row(given: Any, rows: int, name: str, count: int = 1) -> NDArray[np.float64]:
     """With shape (count, rows)."""
-    values = as_floats(given, name).T
+    values = as_numbers(given, name).T
     if values.shape not in ((), (rows,), (1, rows), (count, rows)) or not np.isfinite(values).all():
         raise InputError(f"{name} must be one finite number, or one for each of {rows:,} rows")
     return np.full((count, rows), values)

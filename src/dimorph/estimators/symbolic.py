@@ -16,6 +16,7 @@ from dimorph.errors import InputError
 from dimorph.estimators import readings
 from dimorph.estimators.base import FormulaEstimator, checked_weights, estimates_frame, numbers
 from dimorph.formula.formula import Formula
+from dimorph.formula.times import as_numbers
 from dimorph.io.files import PathLike
 from dimorph.model import inversion, suggestion
 from dimorph.model.model import Model, score
@@ -162,7 +163,7 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
         a frame or a dict with any other inputs and labels; without labels, each group gets a row.
         A value that the curve never has, or has twice, gives NaN.
         """
-        values = readings.as_floats(y, "y").ravel()
+        values = as_numbers(y, "y").ravel()
         if X is not None and not hasattr(X, "keys"):
             raise InputError("X must be a frame or a dict, which names the other inputs")
         return estimates_frame(inversion.invert(self._model, values, level, () if X is None else X))

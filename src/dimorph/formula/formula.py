@@ -15,7 +15,7 @@ from dimorph.formula.evaluate import evaluate
 from dimorph.formula.parser import parse
 from dimorph.formula.text import to_text
 from dimorph.formula.tidy import tidied
-from dimorph.formula.times import in_seconds
+from dimorph.formula.times import as_numbers
 from dimorph.formula.tree import Node, columns_in, constants_in, size
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class Formula:
             len(self.variables) != 1 or self.variables[0] in X
         ):
             return self(dict(X))  # one row of a data frame
-        values, count = _numbers(X, "X"), len(self.variables)
+        values, count = as_numbers(X, "X"), len(self.variables)
         if count <= 1 and values.ndim <= 1:
             values = values[..., None]
         if count and values.shape[-1:] != (count,):
@@ -112,7 +112,7 @@ class Formula:
         for name in self.used_variables:
             if names.count(name) != 1:
                 raise InputError(f"X needs one column named {name!r}, and has {names.count(name)}")
-            columns[self.variables.index(name)] = _numbers(table[name], f"column {name!r}")
+            columns[self.variables.index(name)] = as_numbers(table[name], f"column {name!r}")
         return evaluate(self.tree, columns or [np.empty(shape)])
 
     def sympy(self) -> sympy.Expr:
@@ -173,12 +173,3 @@ def _checked(variables: Sequence[str]) -> tuple[str, ...]:
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"two variables are named {min(twice)!r}")
     return names
-
-
-def _numbers(values: Any, what: str) -> Any:
-    if np.iscomplexobj(values):
-        raise InputError(f"{what} holds complex numbers")
-    try:
-        return np.asarray(in_seconds(values)[0], dtype=np.float64)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{what} must hold numbers: {error}") from None

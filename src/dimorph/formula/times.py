@@ -7,8 +7,23 @@ from typing import Any
 
 import numpy as np
 
+from dimorph.errors import InputError
+
 _KINDS = {"M": "dates", "m": "durations"}
 _DATES, _DURATIONS = (datetime.date, np.datetime64), (datetime.timedelta, np.timedelta64)
+
+
+def as_numbers(values: Any, what: str) -> np.ndarray:
+    """Floats, with times in seconds, and NaN where a value is masked or missing."""
+    try:
+        if np.iscomplexobj(values):
+            raise ValueError("they are complex")
+        values = in_seconds(values)[0]
+        if hasattr(values, "isna"):  # NumPy cannot convert pandas.NA
+            values = values.astype(float)
+        return np.ma.filled(np.ma.asarray(values, dtype=np.float64), np.nan)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} must hold numbers: {error}") from None
 
 
 def in_seconds(values: Any) -> tuple[Any, list[str]]:

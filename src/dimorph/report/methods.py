@@ -6,6 +6,7 @@ from importlib.metadata import version
 
 from dimorph.io.grid import counted
 from dimorph.model.model import Model
+from dimorph.model.result import Result
 from dimorph.report.wording import listed, loss_in_words
 
 
@@ -14,8 +15,8 @@ def methods(model: Model) -> str:
     inputs = [*entry.formula.used_variables, *entry.formula.label_columns]
     against = f" against {listed(inputs)}" if inputs else ""
     sentences = [
-        f"We fitted {counted(training.rows, 'reading')} of {training.target}{against} with dimorph "
-        f"{version('dimorph')} (seed {model.options['seed']}).",
+        f"We fitted {counted(training.rows, 'reading')} of {training.target}{against} with "
+        f"{_program(model)}.",
         _on_the_form(model),
         _on_the_fit(model),
     ]
@@ -31,6 +32,25 @@ def methods(model: Model) -> str:
     if model.was_searched:
         sentences.append("The errors take the form of the formula as given.")
     return " ".join(sentences)
+
+
+def system_methods(result: Result) -> str:
+    system, model = result.system, result.models[0]
+    assert system
+    template = result.options.get("template")
+    form = f"The template was {template}. " if template else ""
+    if system.parts or not template:
+        form += "What was not given was found by symbolic regression, and chosen by its evidence. "
+    return (
+        f"We fitted differential equations to {counted(model.training.rows, 'row')} in "
+        f"{counted(system.run_starts, 'run')} with {_program(model)}. {form}The constants were "
+        "estimated by maximum likelihood, with an extended Kalman filter that integrates the "
+        "equations from each reading to the next."
+    )
+
+
+def _program(model: Model) -> str:
+    return f"dimorph {version('dimorph')} (seed {model.options['seed']})"
 
 
 def on_the_readings(model: Model) -> list[str]:

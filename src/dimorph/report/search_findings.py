@@ -42,7 +42,7 @@ def search_findings(search: Search, title: str) -> Findings:
         lines.append("The solver gave no signed errors. With them, a search needs far fewer runs.")
     rows = [
         {"size": str(candidate.size), "cost": f"{candidate.cost:.4g}"}
-        | {"formula": "\n".join(f"{name} = {text}" for name, text in candidate.texts.items())}
+        | {"formula": "\n".join(f"{name} = {right}" for name, right in candidate.formulas.items())}
         for candidate in front
     ]
     table, remark = Listing(rows, index), "Each formula costs less than every smaller one."

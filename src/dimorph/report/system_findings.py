@@ -25,6 +25,7 @@ from dimorph.report.findings import (
     Sections,
     Sentences,
 )
+from dimorph.report.methods import system_methods
 from dimorph.report.table_findings import data_section, on_the_search, search_json
 from dimorph.report.wording import listed, percent, r2_text
 
@@ -58,9 +59,9 @@ def system_findings(
     ]
     constants = [*system.named_constants, *derived]
     found: list[Equations | Listing | Sentences] = [
-        Equations(_sides(system, 0) | with_left_sides(system.parts)),
+        Equations(_sides(system, 0) | with_left_sides(system.parts), _in_names(system)),
         Listing(states),
-        *([listing(constants)] if constants else []),
+        listing(constants),
     ]
     verdict = Sentences([*cautions(result), *_verdict(system), on_the_search(result.models[0])])
     if not system.fits:
@@ -98,6 +99,13 @@ def _sides(system: Dynamics, rival: int) -> dict[str, Formula]:
     """But for the equation that only says what a velocity is."""
     sides = zip(system.names.rates, system.formulas[rival], strict=False)
     return {left: right for left, right in sides if str(right) != quoted(left)}
+
+
+def _in_names(system: Dynamics) -> dict[str, Formula]:
+    """Where a template has named the constants."""
+    texts = dict(zip(system.names.rates, system.rivals[0].equations, strict=False))
+    has_names = any(constant.name for constant in system.constants)
+    return {left: Formula.parse(texts[left]) for left in _sides(system, 0) if has_names}
 
 
 def _rivals_table(system: Dynamics) -> Listing:
@@ -153,6 +161,7 @@ def _details(
 
     sections: Sections = {} if system.fits else {"The closest system, which does not fit": found}
     sections["The paths"] = paths_section(result, runs)
+    sections["Methods"] = [Sentences([system_methods(result)])]
     if system.rivals[1:]:
         sections["Rivals"] = [_rivals_table(system)]
     sides = zip(result.names, system.formulas[0], strict=False)

@@ -15,11 +15,12 @@ from dimorph.formula.formula import Formula
 from dimorph.model.regimen import filled_inputs
 from dimorph.model.result import Result
 from dimorph.model.system import Course, Dynamics
-from dimorph.report.drawing import BLUE, GREY, colours, finish, frame
+from dimorph.report.drawing import BLUE, GREY, colours, finish, frame, set_scale
 from dimorph.report.findings import Block, Draw, Plots, Sentences
 
 MOST_RUNS, MOST_DOTS, MOST_PORTRAITS = 10, 2000, 3
 LEVEL = 0.9
+_LOG_TIME = 300  # the ratio of the times, from which on their axis may be logarithmic
 FINE = 400  # points of a curve
 
 
@@ -34,7 +35,7 @@ class _Drawn(NamedTuple):
 
 
 def paths_section(result: Result, runs: Sequence[Course]) -> list[Block]:
-    remark = "Dots are readings, and lines are simulated, with a 90% band. Each run has a colour."
+    remark = "Dots are readings, and lines are simulated, with a 90% band."
     remarks = [remark] if runs else []
     if len(runs) > MOST_RUNS:
         remarks.append(f"The first {MOST_RUNS} runs are shown.")
@@ -55,14 +56,19 @@ def system_plots(result: Result, runs: Sequence[Course]) -> Plots:
         panels.append(("Phase portrait", partial(_draw_portrait, system, drawn, box, pair)))
     if len(states) == 1:
         panels.append(("Phase portrait", partial(_draw_rate, system, drawn, box)))
-    return Plots(panels)
+    labels = system.runs.names[:MOST_RUNS] if runs else []
+    legend = ", ".join(system.run_columns), dict(zip(labels, colours(MOST_RUNS), strict=False))
+    return Plots(panels, legend if labels[1:] else None)
 
 
 def _drawn(system: Dynamics, run: Course) -> _Drawn:
     d, rows = len(run.start), np.arange(len(run.times))
     dots = rows % math.ceil(len(rows) / MOST_DOTS) == 0
     kept = dots | (np.nan_to_num(run.values[:, d:][:, system.regimen.amounts]) != 0).any(axis=1)
-    fine = np.linspace(run.times[0], run.times[-1], FINE)[1:-1] if len(rows) < FINE else np.zeros(0)
+    # Evenly between the readings, which may span decades.
+    fine = np.interp(np.linspace(0, rows[-1], FINE if len(rows) < FINE else 0), rows, run.times)[
+        1:-1
+    ]
     places = np.searchsorted(run.times[kept], fine)
     times, inputs = (
         np.insert(run.times[kept], places, fine),
@@ -97,6 +103,7 @@ def _draw_state(system: Dynamics, runs: list[_Drawn], j: int, axes: Axes) -> Non
             axes.fill_between(times, *band[:, :, j], color=colour, alpha=0.15, lw=0)
     dots = np.concatenate([run.readings.values[:, j] for run in runs])
     paths = np.concatenate([run.path[:, j] for run in runs])
+    set_scale(axes, "x", np.concatenate([run.readings.times for run in runs]), _LOG_TIME)
     frame(axes, paths if np.isnan(dots).all() else dots, paths)
     finish(axes, system.names.time, system.names.states[j])
 
