@@ -32,6 +32,22 @@ KINDS = {
     "template": [*ON_ASSAY, "dose", "--target", "decay", "--template", "A*exp(-f(dose))"],
     "switch": [*ON_ASSAY, "dose", "--target", "step"],
     "outputs": [*ON_ASSAY, "dose", "--target", "step,decay"],
+    "compared": [
+        *ON_ASSAY,
+        "dose",
+        "--target",
+        "decay",
+        "--template",
+        "A*exp(-k*dose)",
+        "--template",
+        "gompertz",
+    ],
+    "censored": [*ON_ASSAY, "dose", "--target", "limited", "--template", "A*exp(-k*dose)"],
+    "labels": [*ON_ASSAY, "batch", "--target", "rate"],
+    "hidden-system": [
+        *("dynamics", "enzyme.csv", "--columns", "P"),
+        *("--template", "dC/dt = -V*C/(K + C); dP/dt = 2*V*C/(K + C); C(0) = 8"),
+    ],
     "system": ["dynamics", "enzyme.csv"],
     "named-system": [
         *("dynamics", "enzyme.csv"),
@@ -78,7 +94,7 @@ def save_models(folder):
 
 
 def save_kinds(folder):
-    """The kinds of model that format 2 brought, each with what `predict` prints for it."""
+    """The kinds of model that came after format 1, each with what `predict` prints for it."""
     rng = np.random.default_rng(1)
     dose, batch = rng.uniform(0.1, 4, 45).round(3), np.repeat(["A", "B", "C"], 15)
     top = np.repeat([2.1, 3.4, 5.2], 15)
@@ -90,6 +106,7 @@ def save_kinds(folder):
         "decay": 2.3 * np.exp(-0.8 * dose) + rng.normal(0, 0.01, 45),
     }
     assay = pd.DataFrame(columns).round(3)
+    assay["limited"] = assay["decay"].astype(str).mask(assay["decay"] < 0.2, "<0.2")
     assay.to_csv(folder / "assay.csv", index=False)
     time = np.linspace(0, 10, 30)
     exact = odeint(lambda x, t: np.array([-1, 2]) * 1.7 * x[0] / (2.3 + x[0]), [8, 0], time)

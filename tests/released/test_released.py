@@ -16,7 +16,6 @@ from dimorph.cli.main import run
 
 RELEASES = [path.parent for path in Path(__file__).parent.glob("*/expected.json")]
 FORMAT_2 = [folder for folder in RELEASES if (folder / "assay.csv").exists()]
-KINDS = ["groups", "curve", "template", "switch", "outputs", "classes", "system", "named-system"]
 TABLES = ["plain", "units", "knowledge"]
 MODELS = [*TABLES, "basis", "closure"]
 since_format_2 = pytest.mark.parametrize(
@@ -156,9 +155,12 @@ def same_table(now, then):
 
 
 @since_format_2
-@pytest.mark.parametrize("name", KINDS)
-def test_every_kind_predicts_what_it_did_and_survives_saving(name, expected, dimorph):
-    then = expected["kinds"][name]
+def test_every_kind_predicts_what_it_did_and_survives_saving(expected, dimorph):
+    for name, then in expected["kinds"].items():
+        predicts_what_it_did(name, then, dimorph)
+
+
+def predicts_what_it_did(name, then, dimorph):
     load(f"{name}.json").save("again.json")
     for path in (f"{name}.json", "again.json"):
         same_table(dimorph("predict", path, then["table"]), then["predictions"])
@@ -181,7 +183,10 @@ def test_named_constants_keep_their_names_groups_and_errors(expected):
     system = read("named-system.json")["system"]
     model = load("named-system.json")
     named = model.constants_.set_index("name")[["value", "standard_error"]]
-    assert {name: row.tolist() for name, row in named.iterrows()} == system["constants"]
+    saved = system["constants"]
+    if isinstance(saved, list):  # since format 3
+        saved = {c["name"]: [c["value"], c["standard_error"]] for c in saved}
+    assert {name: row.tolist() for name, row in named.iterrows()} == saved
     assert model.starts_.tolist() == system["starts"]
 
 

@@ -23,7 +23,7 @@ NEARLY_ZERO = 1e-6
 MAX_STEPS = 2_000_000  # from one time to the next
 
 ENSEMBLE_TOLERANCE = 1e-6
-BLOWN_UP = 1e9  # sizes, at which one path of many stops
+BLOWN_UP = 1e9  # sizes, beyond which one path of many all but stops
 MOST_KICKS = 100
 
 Function = Callable[[Sequence[Any]], Any]  # of the states, the inputs and the constants
@@ -108,7 +108,11 @@ class Simulation:
                     self.rates, flat.reshape(shape).T, inputs + time * slopes
                 ).T.ravel()
                 if not self.is_single:
-                    return np.where(np.isfinite(found) & (abs(flat) < BLOWN_UP * sizes), found, 0)
+                    # A path that blows up slows down as a whole. At a sudden stop the solver,
+                    # whose steps all paths share, would stall.
+                    reach = np.abs(flat / sizes).reshape(shape).max(axis=1) / BLOWN_UP
+                    found /= np.repeat(1 + reach**4, len(start))
+                    return np.where(np.isfinite(found), found, 0)
                 if np.isfinite(found).all():
                     return found
                 # Rounding can take a state that is used up below zero, where it has no root.
