@@ -155,6 +155,8 @@ class Restart:
         most = min(self.structure.max_size + SLACK, room, NODES_PER_ROW * rows + 1)
         least = min(most, TUNED.least_room)
         powers = int(self.rng.integers(FEW_POWERS + 1)) if len(self.part.varying) > WIDE else WIDE
+        fitter = self.archive.fitter  # one of whose rows may stand for many readings
+        price = TUNED.least_parsimony / rows * min(1, fitter.count / fitter.likelihood.readings)
         return Configuration(
             kind=kind,
             context=self.choices.context,
@@ -164,9 +166,7 @@ class Restart:
             seed=int(self.rng.integers(2**62)),
             rows=rows,
             powers=min(powers, rows // 4),
-            parsimony=TUNED.least_parsimony
-            * math.exp(self.rng.uniform(0, TUNED.parsimony_span))
-            / rows,
+            parsimony=price * math.exp(self.rng.uniform(0, TUNED.parsimony_span)),
             tuning=self.settings.tuning and self.settings.constants is None,
             max_size=round(least * (most / least) ** self.rng.random()),
         )
@@ -243,10 +243,9 @@ class Restart:
         """With its rows weighted by the best formula's noise, or else toward relative errors."""
         best, measured = self.archive.best, configuration.response == "measured"
         share = float(self.rng.choice([0.0, 0.5, 1.0] if measured else [0.0, 0.0, 0.5]))
-        fitter = self.archive.fitter  # one of whose rows may stand for many readings
-        parsimony = configuration.parsimony * min(1, fitter.count / fitter.likelihood.readings)
+        parsimony = configuration.parsimony
         if configuration.response == "smoothed":  # which carries the evidence of half of all rows
-            parsimony *= min(1, 2 * configuration.rows / fitter.count)
+            parsimony *= min(1, 2 * configuration.rows / self.archive.fitter.count)
         return configuration._replace(
             relative=emphasis.relative and emphasis.relative * share * self.part.is_function,
             trimmed=emphasis.trimmed,
