@@ -10,7 +10,7 @@ import pytest
 
 from dimorph import SymbolicRegressor
 from dimorph.cli.main import run
-from dimorph.report.wording import with_error
+from dimorph.report.wording import supported
 
 rng = np.random.default_rng(0)
 DOSES = pd.DataFrame(
@@ -38,12 +38,12 @@ def doses():
         (6.02214e23, 3.1e20, "6.0221e23 ± 3.1e20"),
         (0.003, 5.0, "0.0 ± 5.0"),
         (-0.003, 5.0, "0.0 ± 5.0"),
-        (2.5, 0.0, "2.5"),
-        (1 / 3, np.nan, "0.333333"),
+        (2.5, 0.0, "2.5 ± 0"),
+        (1 / 3, np.nan, "0.333333 ± ?"),
     ],
 )
 def test_a_value_has_the_digits_that_its_error_supports(value, error, text):
-    assert with_error(value, error) == text
+    assert " ± ".join(supported(value, error)) == text
 
 
 def test_the_screen_has_the_table_and_the_formula_that_is_evaluated(tmp_path, capsys):

@@ -37,7 +37,8 @@ def _tidied(node: Node, args: list[_Term]) -> _Term:
     if args and node.op in ("*", "/"):
         left, right = args
         unsigned = call(node.op, left.unsigned, right.unsigned)
-        return _Term(node, unsigned, left.is_negative != right.is_negative)
+        is_negative = left.is_negative != right.is_negative
+        return _Term(node if is_negative else unsigned, unsigned, is_negative)
     return _Term(node, node)
 
 

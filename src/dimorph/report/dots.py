@@ -25,7 +25,7 @@ class Dots(NamedTuple):
     censored: NDArray[np.int8] | None = None  # 1 where the truth is above the reading, -1 below
 
 
-class Series(NamedTuple):
+class DotSeries(NamedTuple):
     """Each has a colour and a curve: a group, a level of the other variables, or both."""
 
     codes: NDArray[np.intp]  # of each dot
@@ -53,7 +53,7 @@ def dots_of(
     return Dots(X[rows], y[rows], labels, np.isin(rows, outliers), *kept)
 
 
-def series_of(model: Model, dots: Dots) -> Series:
+def series_of(model: Model, dots: Dots) -> DotSeries:
     """Where all variables but one take few levels, as with isotherms, each level is a series."""
     formula, names = model.entry().formula, model.training.variables
     used = [names.index(name) for name in formula.used_variables]
@@ -70,7 +70,7 @@ def series_of(model: Model, dots: Dots) -> Series:
     return by_group._replace(along=used)
 
 
-def _split(columns: Mapping[str, Any], rows: int) -> Series:
+def _split(columns: Mapping[str, Any], rows: int) -> DotSeries:
     keys = [tuple(column[row] for column in columns.values()) for row in range(rows)]
     # Labels such as 2 and 10 go in the order of their numbers.
     distinct = sorted({*keys}, key=lambda key: [_padded(value) for value in key])
@@ -78,7 +78,7 @@ def _split(columns: Mapping[str, Any], rows: int) -> Series:
     codes = np.array([code_of[key] for key in keys])
     names = [", ".join(v if isinstance(v, str) else f"{v:g}" for v in key) for key in distinct]
     firsts = np.unique(codes, return_index=True)[1]
-    return Series(codes, firsts, ", ".join(columns), names, [], False)
+    return DotSeries(codes, firsts, ", ".join(columns), names, [], False)
 
 
 def _padded(value: Any) -> Any:

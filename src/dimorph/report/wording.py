@@ -65,10 +65,6 @@ def supported(value: float, error: float, *others: float) -> list[str]:
     return [text(value, last_place), text(error, last_place), *ends]
 
 
-def with_error(value: float, error: float) -> str:
-    return " ± ".join(supported(value, error)[: 2 if 0 < error < math.inf else 1])
-
-
 def loss_in_words(name: str) -> str:
     return _LOSSES.get(name, f"the mean of {name.rpartition(':')[2]}")
 
