@@ -243,3 +243,10 @@ def test_robertsons_reactions(columns, noise):
 def test_a_wrong_template_names_its_cause(epidemic, template, cause):
     with pytest.raises(InputError, match=cause):
         fit(*epidemic[:2], template=template)
+
+
+def test_states_that_start_at_zero_may_be_tiny():
+    t = np.linspace(0, 10, 20)
+    exact = 3e-14 * (1 - np.exp(-0.4 * t))
+    system = fit(t, pd.DataFrame({"C": noisy(exact, 0.002)}), template="C' = a - k*C; C(0) = 0")
+    assert system.simulate([0], t)[:, 0] / 1e-14 == pytest.approx(exact / 1e-14, rel=0.01)

@@ -18,10 +18,11 @@ from dimorph.io.selection import find_column, find_columns, labels_in, match_col
 from dimorph.io.table import Table
 from dimorph.io.time_series import run_columns, runs_in, times_in
 from dimorph.model import intervals, suggestion
+from dimorph.model.bands import band
 from dimorph.model.classes import likeliest, probabilities
 from dimorph.model.inversion import invert, unknown_of
 from dimorph.model.model import Model, Training
-from dimorph.model.system import Dynamics
+from dimorph.model.system import Conditions, Dynamics
 from dimorph.turbulence.flows import STRESSES, Quantities, parse_mapping, recalled_mapping
 from dimorph.turbulence.model import Closure
 from dimorph.turbulence.tensors import PRODUCTION, unrealizable
@@ -146,54 +147,42 @@ def classified(added: Columns, classes: Sequence[Any]) -> Columns:
 
 def of_system(table: Table, system: Dynamics, training: Training, level: float | None) -> Columns:
     """Each run from its first row or the template's starts. One begins where the time falls."""
-    names, regimen, d = system.names, system.regimen, len(system.names.states)
+    names, d = system.names, len(system.names.states)
     times = times_in(table, find_column(table, names.time, "the time (--target gives a rate)"))
-    given = {*regimen.starts, *regimen.readings}
     values = np.full((len(times), len(names.variables)), np.nan)
+    given = [*system.regimen.starts, *system.regimen.readings]
+    values[:, given] = 0.0  # the template says what they are
+    unread = {*names.rates} - {*table.names}  # velocities
     for j, name in enumerate(names.variables):
-        if name in table.names or not (j in given or name in names.rates):
+        if j not in given and name not in unread:
             column = find_column(table, name, "a state or input")
             values[:, j] = column.values if column.kind == "empty" else table.numbers(column)
     naming = run_columns(table, times, training.groups)
     labelled = runs_in(table, times, naming)
     falls = (np.flatnonzero(np.diff(times[rows]) < 0) + 1 for rows in labelled)
     runs = [run for pair in zip(labelled, falls, strict=True) for run in np.split(*pair)]
-    labels = {column.name: labels_of(column) for column in naming}
-    codes = np.broadcast_to(
-        system.runs.codes(labels, strict=False) if system.run_columns else -1, len(times)
-    )
+    codes = np.zeros(len(times), int)  # among the fitted runs, or -1
+    if system.run_labels[1:]:
+        codes[:] = system.runs.codes({c.name: labels_of(c) for c in naming}, strict=False)
+    if system.differs and (codes < 0).any():
+        table.notes.append("A run that the fit did not see has the median constants.")
 
     found = np.full((3, len(times), d), np.nan)
     for rows in runs:
-        run, start, place = (
-            int(codes[rows[0]]),
-            values[rows[0], :d],
-            f"{table.unit} {table.lines[rows[0]]}",
-        )
-        start[[*given]] = 0.0
-        fitted = [
-            s
-            for s, piece in zip(system.starts, system.pieces, strict=False)
-            if piece[2] == run or not system.run_labels[1:]
-        ]
-        for j in (
-            j for j in range(d) if fitted and names.states[j] in {*names.rates} - {*table.names}
-        ):
-            start[j] = fitted[0][j]  # a velocity that is not read
-        if (
-            np.isnan(start).any()
-            or np.isnan(np.delete(values[rows, d:], regimen.amounts, 1)).all(axis=0).any()
-        ):
+        run, start, inputs = int(codes[rows[0]]), values[rows[0], :d], values[rows, d:]
+        for k in [k for k, (*_, code) in enumerate(system.pieces) if code == run][:1]:
+            start = np.where([state in unread for state in names.states], system.starts[k], start)
+        if np.isnan(start).any() or system.regimen.lacks(inputs):
+            place = f"{table.unit} {table.lines[rows[0]]}"
             raise table.error(f"{place} starts a run, so it needs every state and input")
-        if system.differs and run < 0:
-            table.notes.append("A run that the fit did not see has the median constants.")
-        how: dict[str, Any] = {"run": run if run >= 0 else None, "anew": True}
-        found[0, rows] = system.simulate(start, times[rows], values[rows, d:], **how)
+        conditions = Conditions(start, times[rows], inputs, run if run >= 0 else None, anew=True)
+        found[0, rows] = system.simulate(conditions)
         if level is not None:
-            found[1:, rows] = system.band(start, times[rows], values[rows, d:], level, True, **how)
+            found[1:, rows] = band(system, conditions, level, noise=True)
     reached = dict(zip(names.variables, np.c_[found[0], values[:, d:]].T, strict=True))
     table.notes.append(f"Runs simulated from their first row: {len(runs):,}.")
-    _remark(table, training, reached, np.isfinite(times), found[0, :, 0])
+    seen = {name: column for name, column in reached.items() if name in table.names}
+    _remark(table, training, seen, np.isfinite(times), found[0, :, 0])
     kinds = ("predicted",) if level is None else ("predicted", "low", "high")
     return {
         f"{name}_{kind}": found[k, :, j]

@@ -40,7 +40,7 @@ BELOW_ZERO = 5  # standard deviations, by which noise may take a positive state 
 HIDDEN_FLOOR = 1e-6  # of the other states' size: a hidden one that is less needs no digits
 
 
-class Program(NamedTuple):
+class EncodedSystem(NamedTuple):
     """A system for the kernel."""
 
     symbols: np.ndarray
@@ -74,7 +74,7 @@ class Pass(NamedTuple):
     """One run of the filter, and the problem linearized about it."""
 
     misfit: float  # minus the log-likelihood, with the variances' costs
-    program: Program
+    program: EncodedSystem
     constants: np.ndarray  # each parameter's value, or its values in all runs
     variances: Variances
     trace: kalman.Trace
@@ -129,20 +129,20 @@ class KalmanFilter:
         if space.options.loss == "mse":
             self.first_variances = self.even_variances
 
-    def program(self, equations: Sequence[Node], parameters: Sequence[Node] = ()) -> Program:
+    def program(self, equations: Sequence[Node], parameters: Sequence[Node] = ()) -> EncodedSystem:
         trees = self.space.regimen.program(equations, len(self.series.names.variables))
         symbols, numbers = zip(*(encode(tree, self.space.alphabet) for tree in trees), strict=True)
         differs = np.array([leaf.differs for leaf in parameters], int)
         runs = len(self.series.groups.labels) if differs.any() else 1
         firsts = np.arange(len(differs)) + (runs - 1) * (differs.cumsum() - differs)
-        return Program(
+        return EncodedSystem(
             np.concatenate(symbols),
             np.concatenate(numbers),
             firsts + np.outer(range(runs), differs),
         )
 
     def _filtered(
-        self, program: Program, constants: np.ndarray, variances: np.ndarray, data: Samples
+        self, program: EncodedSystem, constants: np.ndarray, variances: np.ndarray, data: Samples
     ) -> tuple[float, kalman.Trace]:
         (n, columns), d, count = data.guesses.shape, self.d, program.places.shape[1]
         shapes = (d, d + count), (d,), (d, d), (d, d), (d,), (d,), (d, 4), (d,)
@@ -178,7 +178,9 @@ class KalmanFilter:
         noise[~read, 0], noise[~read, 1] = share * (HIDDEN_FLOOR * spans[~read]) ** 2, share
         return noise
 
-    def run(self, program: Program, constants: np.ndarray, variances: np.ndarray) -> Pass | None:
+    def run(
+        self, program: EncodedSystem, constants: np.ndarray, variances: np.ndarray
+    ) -> Pass | None:
         """None for a system that explodes, or takes too many steps."""
         misfit, trace = self._filtered(program, constants, variances, self.data)
         if not misfit < math.inf:

@@ -29,12 +29,12 @@ INNER_CONSTANT = 2.5  # nats, as a guess before it is fitted
 DISTINCT = 1e-6  # the least share of a constant's effect that the others must leave
 
 
-class Proposal(NamedTuple):
+class ProposedSum(NamedTuple):
     change: float  # that is likely in the system's length
     part: Node
 
 
-class Columns(NamedTuple):
+class Effects(NamedTuple):
     """What terms do to the predictions, one in each row. All is 0 for one that is not finite."""
 
     directions: np.ndarray
@@ -74,7 +74,7 @@ class Regression:
         nats = term_cost(term, len(self.args)).nats
         return nats + TERM + TUNED.constant_cost + INNER_CONSTANT * inner
 
-    def _columns(self, terms: Sequence[Node]) -> Columns:
+    def _columns(self, terms: Sequence[Node]) -> Effects:
         each = [(slopes, _values(terms, args)) for args, slopes in self.calls]
         columns = np.sum([self.weak.integrals(*pair) for pair in each], axis=0)
         norms = np.linalg.norm(columns, axis=0)
@@ -83,7 +83,7 @@ class Regression:
         effects = np.square(slopes / self.weak.speeds).max(axis=1) @ values**2 / len(values)
         usable = (norms > 0) & (norms < 1e150) & (effects > 0)
         found = columns / norms, norms, norms**2 / effects
-        return Columns(*(np.where(usable, array, 0.0).T for array in found))
+        return Effects(*(np.where(usable, array, 0.0).T for array in found))
 
     def _left(self, columns: np.ndarray, anew: bool) -> np.ndarray:
         """The columns and lastly their target, less what the constants that stay can do."""
@@ -109,7 +109,7 @@ class Regression:
         return float(self._misfit(errors @ errors, len(terms)) + (self.prices[terms] + occam).sum())
 
     def _best(
-        self, columns: Columns, prices: np.ndarray, most: int, anew: bool
+        self, columns: Effects, prices: np.ndarray, most: int, anew: bool
     ) -> Iterator[tuple[float, list[int], np.ndarray]]:
         """The best few subsets of each size: each one's change in length, columns and factors."""
         left, level = self._left(columns.directions, anew), self._level(anew)
@@ -124,17 +124,17 @@ class Regression:
         pairs = zip(terms, factors, strict=True)
         return sum_of({term: _anew(self.factors.get(term, ONE), c) for term, c in pairs})
 
-    def sums(self, pool: Sequence[int], anew: bool = True) -> list[Proposal]:
+    def sums(self, pool: Sequence[int], anew: bool = True) -> list[ProposedSum]:
         """Of these terms. One that is only added starts small, since the rest must make room."""
         found, most = [], max(MOST_TERMS, len(self.present)) if anew else MOST_ADDED
-        columns = Columns(*(array[pool] for array in self.columns))
+        columns = Effects(*(array[pool] for array in self.columns))
         for change, picks, factors in self._best(columns, self.prices[pool], most, anew):
             terms = [self.terms[pool[i]] for i in picks]
             part = self._sum(terms, factors if anew else SLIGHT * factors)
-            found.append(Proposal(change, part if anew else call("+", self.part, part)))
+            found.append(ProposedSum(change, part if anew else call("+", self.part, part)))
         return sorted(found, key=lambda proposal: proposal.change)
 
-    def bends(self) -> list[Proposal]:
+    def bends(self) -> list[ProposedSum]:
         """The function with one term bent."""
         operators = self.weak.space.operators
         pairs = [(old, new) for old in self.factors for new in bent(old, self.args, operators)]
@@ -145,11 +145,13 @@ class Regression:
             old, new = pairs[i]
             factors = {new if term == old else term: c for term, c in self.factors.items()}
             found.append(
-                Proposal(change, sum_of({term: _anew(c, c.value) for term, c in factors.items()}))
+                ProposedSum(
+                    change, sum_of({term: _anew(c, c.value) for term, c in factors.items()})
+                )
             )
         return found
 
-    def around(self, leads: list[int], pool: list[int]) -> list[Proposal]:
+    def around(self, leads: list[int], pool: list[int]) -> list[ProposedSum]:
         """Each leading term with its inner constants free to move, and a few from the pool.
 
         Such a term seldom wins by its first constants alone. This is stepwise regression for all
@@ -178,7 +180,7 @@ class Regression:
                     regress(self.columns.directions[terms], self.whole) / self.columns.norms[terms]
                 )
                 part = self._sum([self.terms[i] for i in terms], factors)
-                proposals.append(Proposal(score - level, part))
+                proposals.append(ProposedSum(score - level, part))
         return proposals
 
     def _after_leads(self, leads: list[int], pool: list[int]) -> tuple[np.ndarray, np.ndarray]:
@@ -197,7 +199,7 @@ class Regression:
         return grams, self.prices[leads] + occam
 
 
-def polynomials(weak: WeakForm, k: int) -> list[list[Proposal]]:
+def polynomials(weak: WeakForm, k: int) -> list[list[ProposedSum]]:
     """Lists of proposals, each best first: up to degree 2, of any degree, and with terms added."""
     regression = Regression(weak, k)
     quadratics = regression.products[: math.comb(len(regression.args) + 2, 2)]
@@ -207,7 +209,7 @@ def polynomials(weak: WeakForm, k: int) -> list[list[Proposal]]:
 
 def any_sums(
     weak: WeakForm, k: int, known: Sequence[Node], rng: np.random.Generator
-) -> list[list[Proposal]]:
+) -> list[list[ProposedSum]]:
     """Likewise, with `known` terms and drawn ones."""
     args, present = next(weak.calls(k))[0], [*weak.space.terms(weak.tree.args[k], k)]
     regression = Regression(weak, k, [*known, *shaped(args, present, weak.space.operators, rng)])

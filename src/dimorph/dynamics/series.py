@@ -71,8 +71,6 @@ class Series:
             check_times(times, lambda row, k=k: place(k, row))  # type: ignore[misc]
             for row, j in np.argwhere(np.abs(values) > LARGEST)[:1]:
                 raise InputError(f"{place(k, row)}: {names.variables[j]!r} is {values[row, j]:g}")
-            for j in np.flatnonzero(np.isnan(values[:, d:]).all(axis=0))[:1]:
-                raise InputError(f"{place(k, 0)}: the input {names.inputs[j]!r} has no value")
         codes = np.repeat(range(len(runs)), [len(times) for times, _ in runs])
         times, values = (np.concatenate(arrays) for arrays in zip(*runs, strict=True))
         groups = Groups(("run",), tuple((str(k),) for k in range(len(runs))))
@@ -84,6 +82,9 @@ class Series:
         """With a column for each hidden state and each pulse, and a row for each start and dose."""
         d, runs = len(self.names.states), []
         for run in self.runs:
+            if regimen.lacks(self.values[run, d:]):
+                label = self.groups.names[self.codes[run.start]]
+                raise InputError(f"an input has no value in run {label}")
             times, inputs, given = regimen.timeline(self.times[run], self.values[run, d:], True)
             states = np.full((len(times), len(names.states)), np.nan)
             states[given, :d] = self.states[run]

@@ -104,14 +104,16 @@ class SystemSpace:
         for text in self.options.constraints or ():
             (rules if {*re.findall(BARE_NAME, text)} & {*system.constants} else given).append(text)
         subjects = [*dict.fromkeys([*self.functions, *self.names.rates])]
-        rest = (
+        self.rules = read_constraints(
+            rules,
+            system.variables,
+            "",
             series.box,
             self.operators,
             self.max_size,
             system.constants,
             [*series.groups.columns, "run"],
-        )
-        self.rules = read_constraints(rules, system.variables, "", *rest).constants
+        ).constants
         if len(series.groups.labels) > MOST_RUNS and any(rule.by for rule in self.rules.values()):
             raise InputError(f"a constant may differ between at most {MOST_RUNS} runs")
         for text in given if not self.functions else ():
@@ -125,11 +127,8 @@ class SystemSpace:
                 columns = [*series.filled.T[: len(box)], *np.ones(len(system.constants))]
                 values = np.array([evaluate(arg, columns) for arg in calls[0].args])
                 variables, box = system.parameters(subject), np.c_[values.min(1), values.max(1)]
-                read = {
-                    *np.flatnonzero(series.is_read),
-                    *range(len(series.is_read), len(series.box)),
-                }
-                known = [columns_in(arg) <= read for arg in calls[0].args]
+                unsure = {*np.flatnonzero(~series.is_read), *range(len(series.box), len(columns))}
+                known = [unsure.isdisjoint(columns_in(arg)) for arg in calls[0].args]
                 positive = (box[:, 0] >= 0) & known & (len({*calls}) == 1)
                 self.positive.append({*np.flatnonzero(positive).tolist()})
             else:
@@ -211,18 +210,11 @@ class SystemSpace:
         """A sum of times, which stand for the target: each state over its rate, and such a time
         times a state over its reading, start or dose. Hidden states count as the last constants.
         """
-        regimen, d, count = (
-            self.regimen,
-            len(self.names.states),
-            len(self.names.variables) + constants,
-        )
-        states = [*range(d), *regimen.starts, *(state for state, _ in regimen.doses)]
-        times, pure = list[Node](), list[Node]()
-        for k, (j, equation) in enumerate(zip(states, equations, strict=True)):
+        count, times, pure = len(self.names.variables) + constants, list[Node](), list[Node]()
+        subjects = self.regimen.subjects(len(self.names.states))
+        for (j, is_rate), equation in zip(subjects, equations, strict=True):
             if columns_in(equation):
-                (times if k < d and k not in regimen.readings else pure).append(
-                    call("/", variable(j), equation)
-                )
+                (times if is_rate else pure).append(call("/", variable(j), equation))
         times += [call("*", time, ratio) for time in times[:1] for ratio in pure]
         order = np.argsort(np.argsort(np.isin(range(count), self._hidden), kind="stable"))
         tree = substituted(chained("+", times or [ZERO]), [*map(variable, order.tolist())])

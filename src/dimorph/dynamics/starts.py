@@ -63,13 +63,12 @@ class Scales:
             keyed(space.candidate(free(1) for _ in space.functions))
         )
         columns = known + len(parameters) + 1  # the last is that of written numbers
-        states = [*range(d), *regimen.starts, *(state for state, _ in regimen.doses)]
         rows, is_rate = [], []
-        for k, (j, equation) in enumerate(zip(states, equations, strict=True)):
+        for (j, of_rate), equation in zip(regimen.subjects(d), equations, strict=True):
             if columns_in(equation) or leaves(equation)[0].value:
                 size, demands = demands_of(equation, columns, sized=True)
                 rows += [size - np.eye(columns)[j], *(row for row, _ in demands)]
-                is_rate += [k < d and k not in regimen.readings, *(False for _ in demands)]
+                is_rate += [of_rate, *(False for _ in demands)]
         matrix, self.is_rate = np.nan_to_num(np.reshape(rows, (-1, columns))), np.array(is_rate)
         logs = np.log(np.abs(series.box).max(axis=1).clip(1e-300))
         self.targets = -matrix[:, :known] @ logs - matrix[:, -1]

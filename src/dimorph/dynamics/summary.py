@@ -24,7 +24,7 @@ from dimorph.inference.rivals import LEAST_ODDS, MOST_LISTED, probabilities
 from dimorph.model.model import Entry, Model, Rival, Run, Training
 from dimorph.model.noise import Noise
 from dimorph.model.result import Result
-from dimorph.model.system import Dynamics, Jump
+from dimorph.model.system import Conditions, Dynamics, Jump
 
 LEAST_R2 = 0.5  # of a system that fits, for each state whose error is more than its noise
 NEAR_NOISE = 1.5
@@ -82,6 +82,7 @@ def summary(fits: list[Fit], fitter: SystemFitter, run: Run) -> Result:
                 tuple, np.c_[series.rows[firsts], series.rows[lasts], series.codes[firsts]].tolist()
             )
         ],
+        sizes=np.abs(chosen.now.path).max(axis=0).tolist(),
         regimen=space.regimen,
         run_columns=series.groups.columns,
         run_labels=series.groups.labels,
@@ -98,7 +99,9 @@ def summary(fits: list[Fit], fitter: SystemFitter, run: Run) -> Result:
     )
     for start, k in zip(system.starts, firsts, strict=True) if space.regimen.doses else ():
         inputs = series.values[[k], len(start) : len(names.variables)]
-        (dosed,) = system.simulate(np.array(start), series.times[[k]], inputs, series.codes[k])
+        (dosed,) = system.simulate(
+            Conditions(np.array(start), series.times[[k]], inputs, series.codes[k])
+        )
         start[:] = start - (dosed - start)  # a start comes before its row's dose
     models = tuple(_model(j, system, printed, agreement, run) for j in range(len(names.states)))
     return Result(names.rates, models, space.options.to_json(), system=system)

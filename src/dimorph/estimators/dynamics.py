@@ -18,8 +18,9 @@ from dimorph.formula.evaluate import evaluate
 from dimorph.formula.formula import Formula
 from dimorph.formula.times import as_numbers
 from dimorph.io.files import PathLike
+from dimorph.model.bands import band
 from dimorph.model.noise import Noise
-from dimorph.model.system import Course, Dynamics, check_times
+from dimorph.model.system import Conditions, Course, Dynamics, check_times
 from dimorph.report.findings import Findings
 from dimorph.report.saving import write_report
 from dimorph.report.system_findings import cautions, system_findings
@@ -113,9 +114,9 @@ class DynamicsRegressor(FormulaEstimator):
         Constants that differ are those of the `run` with this label, or of the run that has this
         start in `starts_`, or else the median ones.
         """
-        first, times, known, code = self._conditions(start, t, inputs, run)
-        path = self._system.simulate(first, times, known, code)
-        for lost in times[np.isnan(path[:, 0])][:1]:
+        given = self._conditions(start, t, inputs, run)
+        path = self._system.simulate(given)
+        for lost in given.times[np.isnan(path[:, 0])][:1]:
             warnings.warn(f"the path has no finite value from t = {lost:g} on", stacklevel=2)
         return path
 
@@ -132,13 +133,10 @@ class DynamicsRegressor(FormulaEstimator):
 
         A start from `starts_` counts as fitted, and any other as exact.
         """
-        first, times, known, code = self._conditions(start, t, inputs, run)
-        low, high = self._system.band(first, times, known, level, noise, code)
+        low, high = band(self._system, self._conditions(start, t, inputs, run), level, noise)
         return low, high
 
-    def _conditions(
-        self, start: Any, t: Any, inputs: Any, run: Any
-    ) -> tuple[NDArray, NDArray, NDArray, int | None]:
+    def _conditions(self, start: Any, t: Any, inputs: Any, run: Any) -> Conditions:
         system, times = self._system, _times(t)
         check_times(times, lambda row: f"t[{row}]")
         row = {key: [value] for key, value in dict(start).items()} if _is_named(start) else None
@@ -146,18 +144,15 @@ class DynamicsRegressor(FormulaEstimator):
             row = {system.names.states[j]: [0.0] for j in system.regimen.readings} | row
         (first,) = _table(row or np.reshape(start, (1, -1)), 1, system.names.states, "start")
         known = _table(inputs, len(times), system.names.inputs, "inputs")
-        if (
-            not np.isfinite(first).all()
-            or np.isnan(np.delete(known, system.regimen.amounts, 1)).all(axis=0).any()
-        ):
+        if not np.isfinite(first).all() or system.regimen.lacks(known):
             raise InputError("each state needs a finite start, and each input a value")
         if run is not None:
             labels = run if isinstance(run, Mapping) else dict.fromkeys(system.run_columns, run)
-            return first, times, known, int(system.runs.codes(labels)[0])
+            return Conditions(first, times, known, int(system.runs.codes(labels)[0]))
         runs = {system.pieces[k][2] for k in system.pieces_from(first)}
         if len(runs) > 1 and system.differs:
             raise InputError("several runs have this start, and their constants differ: give run")
-        return first, times, known, min(runs, default=None)
+        return Conditions(first, times, known, min(runs, default=None))
 
     def derive(self, text: str, level: float = 0.95) -> pd.DataFrame:
         """A formula of the constants, such as "b/g": its value, standard error and interval."""

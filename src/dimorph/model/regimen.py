@@ -31,6 +31,15 @@ class Regimen:
     def pulses(self) -> int:
         return 1 + len(self.doses) if self.readings or self.starts or self.doses else 0
 
+    def subjects(self, count: int) -> list[tuple[int, bool]]:
+        """For each equation of so many states: its state, and whether it is that state's rate."""
+        others = [*self.starts, *(state for state, _ in self.doses)]
+        return [(j, j not in self.readings) for j in range(count)] + [(j, False) for j in others]
+
+    def lacks(self, inputs: np.ndarray) -> bool:
+        """Whether an input that is no dose has no value at all."""
+        return bool(np.isnan(np.delete(inputs, self.amounts, 1)).all(axis=0).any())
+
     def program(self, equations: Sequence[Node], variables: int) -> list[Node]:
         """The rates, and then what each state becomes at a row, in the variables, the pulses and
         the constants. The equations lack the pulses.

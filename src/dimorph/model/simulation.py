@@ -26,6 +26,7 @@ ENSEMBLE_TOLERANCE = 1e-6
 BLOWN_UP = 1e9  # sizes, beyond which one path of many all but stops
 MOST_KICKS = 100
 
+Kick = Callable[[np.ndarray, float], np.ndarray]  # a random change of states, for so much time
 Function = Callable[[Sequence[Any]], Any]  # of the states, the inputs and the constants
 
 
@@ -46,10 +47,8 @@ class Simulation:
         self.program, self.start, self.constants, self.sizes = program, start, constants, sizes
         self.pulses, self.is_single = pulses, start.ndim == 1
 
-    def path(
-        self, t: np.ndarray, inputs: np.ndarray, kick: Callable[..., np.ndarray] | None = None
-    ) -> np.ndarray:
-        """NaN after a blow-up. `kick(states, time)` gives a random change, for so much time."""
+    def path(self, t: np.ndarray, inputs: np.ndarray, kick: Kick | None = None) -> np.ndarray:
+        """NaN after a blow-up."""
         d, clock, gaps = len(self.start), t - t[0], np.diff(t, prepend=t[0])
         point = np.r_[
             self.start.T.flat[:d], inputs[0], self.constants.T.flat[: len(self.constants)]

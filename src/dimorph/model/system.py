@@ -1,4 +1,4 @@
-"""A fitted system of differential equations, with its paths and their bands."""
+"""A fitted system of differential equations, and its paths."""
 
 from __future__ import annotations
 
@@ -16,17 +16,15 @@ from dimorph.formula.algebra.factoring import without_double_signs
 from dimorph.formula.formula import Formula
 from dimorph.formula.grouped import GroupedFormula, Groups
 from dimorph.formula.tree import Node, columns_in, free, leaves, substituted, variable, with_value
-from dimorph.model.derived import Joint, estimate, student, with_names
+from dimorph.model.derived import Joint, estimate, with_names
 from dimorph.model.model import MAX_RIVALS, Constant, Model
 from dimorph.model.noise import Noise
 from dimorph.model.regimen import Regimen
 from dimorph.model.saved import Count, Figure, Loss, LowerEnd, Probability, SavedPart
-from dimorph.model.simulation import Simulation
+from dimorph.model.simulation import Kick, Simulation
 from dimorph.validation import Text
 
 MAX_COLUMNS = 20  # states and inputs
-DRAWS, NOISE_DRAWS = 400, 8  # the paths of which a band is made; and readings of each
-LEAST_DRAWS = 4  # of a rival that counts
 
 
 @dataclass(frozen=True)
@@ -39,6 +37,16 @@ class SystemNames:
     @property
     def variables(self) -> tuple[str, ...]:
         return self.states + self.inputs
+
+
+class Conditions(NamedTuple):
+    """Of a simulation."""
+
+    start: np.ndarray  # at the first time
+    times: np.ndarray
+    inputs: np.ndarray  # at those times, with NaN for a gap
+    run: int | None = None  # whose constants hold; else the median ones
+    anew: bool = False  # whether the template's starts hold instead, where it has any
 
 
 class Course(NamedTuple):
@@ -108,11 +116,8 @@ class RivalSystem:
         """Each equation with its numbers; and how its constants change with each of the values."""
         found, values = [], self.values
         for tree in self.trees(variables):
-            columns, by_run, places = (
-                [*map(variable, range(len(variables)))],
-                dict[str, list[float]](),
-                list[int](),
-            )
+            columns = [*map(variable, range(len(variables)))]
+            by_run, places = dict[str, list[float]](), list[int]()
             for (name, each), first in zip(self.parameters.items(), self.places(0), strict=True):
                 if len(each) > 1 and len(columns) in columns_in(tree):
                     columns.append(variable(len(variables) + len(by_run)))
@@ -133,10 +138,13 @@ class RivalSystem:
 
 
 def _signed(node: Node) -> Node:
-    """With -(0.6)*x as -0.6*x."""
-    if node.op == "neg" and node.args[0].key:
-        return with_value(node.args[0], -node.args[0].value)
-    return node._replace(args=tuple(map(_signed, node.args)))
+    """With -(0.6)*x as -0.6*x, and -2*(-0.6) as 2*0.6."""
+    args = tuple(map(_signed, node.args))
+    if node.op == "neg" and args[0].key:
+        return with_value(args[0], -args[0].value)
+    if node.op == "*" and max(arg.value for arg in args) < 0:
+        args = tuple(with_value(arg, -arg.value) for arg in args)
+    return node._replace(args=args)
 
 
 @dataclass(frozen=True)
@@ -149,6 +157,7 @@ class Dynamics:
     drift: list[Noise]  # how far each strays from its equation, in one unit of time
     starts: list[list[float]]  # the fitted first states of each run, and then those after each jump
     pieces: list[tuple[Count, Count, Count]] = field(default_factory=list)  # first row, last, run
+    sizes: list[float] = field(default_factory=list)  # the greatest that each state had
     regimen: Regimen = field(default_factory=Regimen)
     run_columns: tuple[Text, ...] = ()
     run_labels: tuple[tuple[Text, ...], ...] = ()
@@ -177,16 +186,18 @@ class Dynamics:
         """Whether it agrees with the models of its rates, as one from a damaged file may not."""
         d, regimen, runs = len(models), self.regimen, len(self.run_labels)
         by_state = [self.names.states, self.names.rates, self.noise, self.drift, *self.starts]
-        states = [*regimen.readings, *regimen.starts, *(state for state, _ in regimen.doses)]
+        by_state.append(self.sizes or self.noise)
+        subjects = regimen.subjects(d)
         return (
             {*map(len, by_state)} == {d}
             and self.names.variables == models[0].training.variables
-            and max(states, default=0) < d
+            and max(subjects)[0] < d
+            and max(regimen.readings, default=0) < d
             and max(regimen.amounts, default=-1) < len(self.names.inputs)
             and len(self.pieces) in (0, len(self.starts))
             and all(run < runs for _, _, run in self.pieces)
             and all(
-                len(rival.equations) == d + len(regimen.starts) + len(regimen.doses)
+                len(rival.equations) == len(subjects)
                 and {*map(len, rival.parameters.values())} <= {1, runs}
                 and {*map(len, rival.modes)} <= {len(rival.values) + d * len(self.starts)}
                 for rival in self.rivals
@@ -194,7 +205,7 @@ class Dynamics:
             and self.formulas[0][:d] == [model.entry().formula for model in models]
         )
 
-    def _require_modes(self) -> None:
+    def require_modes(self) -> None:
         if math.isnan(self.freedom):
             raise InputError("this model was saved without its uncertainty: refit it")
 
@@ -202,15 +213,13 @@ class Dynamics:
     def named_constants(self) -> list[Constant]:
         """Those that the search brought in are c1, c2 and so on, as in the saved equations."""
         names = [name for name, values in self.rivals[0].parameters.items() for _ in values]
-        constants = [estimate.constant for estimate in self.constants]
-        return (
-            [c._replace(name=name) for c, name in zip(constants, names, strict=True)]
-            if names
-            else with_names(constants)
-        )
+        constants = with_names([estimate.constant for estimate in self.constants])
+        return [
+            c._replace(name=name) for c, name in zip(constants, names, strict=False)
+        ] or constants
 
     def derive(self, text: str, level: float) -> list[Constant]:
-        self._require_modes()
+        self.require_modes()
         modes, count = self.rivals[0].modes, len(self.constants)
         of_constants = np.reshape([mode[:count] for mode in modes], (len(modes), count))
         return estimate(text, Joint(self.named_constants, of_constants, self.freedom), level)
@@ -223,97 +232,22 @@ class Dynamics:
     def differs(self) -> bool:
         return any(len(values) > 1 for values in self.rivals[0].parameters.values())
 
-    def _simulation(
-        self, rival: RivalSystem, start: np.ndarray, constants: np.ndarray
-    ) -> Simulation:
-        variables = self.names.variables
-        program = self.regimen.program(rival.trees(variables), len(variables))
-        sizes = np.abs(np.vstack([start.T, *self.starts])).max(axis=0)
-        return Simulation(program, self.regimen.pulses, start, constants, np.where(sizes, sizes, 1))
+    def simulate(self, given: Conditions) -> np.ndarray:
+        """After a blow-up the path is NaN."""
+        chosen = self.rivals[0]
+        return self.paths(chosen, given, np.take(chosen.values, chosen.places(given.run)))
 
-    def simulate(
-        self,
-        start: np.ndarray,
-        times: np.ndarray,
-        inputs: np.ndarray,
-        run: int | None = None,
-        anew: bool = False,
+    def paths(
+        self, rival: RivalSystem, given: Conditions, constants: np.ndarray, kick: Kick | None = None
     ) -> np.ndarray:
-        """From `start` at the first time, or `anew` from the template's starts where it has them.
-
-        The constants are those of a `run`, or else typical. After a blow-up the path is NaN.
-        """
-        chosen, (clock, columns, given) = self.rivals[0], self.regimen.timeline(times, inputs, anew)
-        constants = np.take(chosen.values, chosen.places(run)).astype(float)
-        return self._simulation(chosen, start, constants).path(clock, columns)[given]
-
-    def band(
-        self,
-        start: np.ndarray,
-        times: np.ndarray,
-        inputs: np.ndarray,
-        level: float,
-        noise: bool,
-        run: int | None = None,
-        anew: bool = False,
-    ) -> np.ndarray:
-        """Bounds on the path or, with `noise`, on a new reading: the quantiles of many paths.
-
-        Each has a rival, constants and drift of its own; and a start too, if that was fitted.
-        """
-        self._require_modes()
-        student(self.freedom, level)  # which checks the level
-        rng, fitted, d = np.random.default_rng(0), self.pieces_from(start), len(start)
-        clock, columns, given = self.regimen.timeline(times, inputs, anew)
-
-        def scatter(noises: list[Noise], states: np.ndarray) -> np.ndarray:
-            return np.array(
-                [n.at(x) * rng.normal(size=x.shape) for n, x in zip(noises, states, strict=True)]
-            )
-
-        def kick(states: np.ndarray, time: float) -> np.ndarray:
-            return scatter(self.drift, states) * math.sqrt(time)
-
-        paths, total = list[np.ndarray](), sum(rival.probability for rival in self.rivals)
-        drifts = any(drift.at(1.0) for drift in self.drift)
-        for rival in self.rivals:
-            if (pairs := round(DRAWS * rival.probability / total / 2)) < LEAST_DRAWS and paths:
-                continue
-            modes = np.reshape(
-                rival.modes, (len(rival.modes), len(rival.values) + d * len(self.starts))
-            )
-            draws = rng.normal(size=(len(modes), pairs))
-            draws *= np.sqrt(self.freedom / rng.chisquare(self.freedom, pairs))  # Student's t
-            changes, places = modes.T @ np.c_[draws, -draws], rival.places(run)
-            constants = _moved(np.take(rival.values, places), changes[places])
-            first = len(rival.values) + d * min(fitted, default=0)
-            starts = _moved(start, changes[first : first + d] * bool(fitted))
-            paths.append(
-                self._simulation(rival, starts, constants).path(
-                    clock, columns, kick if drifts else None
-                )
-            )
-        ends = np.empty((2, len(times), d))
-        for rows in np.array_split(np.arange(len(times)), math.ceil(len(times) / DRAWS)):
-            states = np.concatenate([path[given[rows]] for path in paths], axis=2).swapaxes(0, 1)
-            if noise:
-                states = np.tile(states, NOISE_DRAWS)
-                states += (
-                    scatter(self.noise, states)
-                    * student(self.freedom, level)
-                    / student(math.inf, level)
-                )
-            ends[:, rows] = np.quantile(states, [(1 - level) / 2, (1 + level) / 2], axis=2).mT
-        path = self.simulate(start, times, inputs, run, anew)  # it is never outside its own band
-        return np.array([np.minimum(ends[0], path), np.maximum(ends[1], path)])
-
-
-@np.errstate(all="ignore")
-def _moved(values: np.ndarray, changes: np.ndarray) -> np.ndarray:
-    """By a factor where the sign is not in doubt, as a rate and the start of a growth trade off."""
-    values, shares = values[:, None], changes / values[:, None]
-    has_sign = shares.std(axis=1, keepdims=True) < 1 / 2
-    return np.where(has_sign, values * np.exp(shares), values + changes)
+        variables, regimen = self.names.variables, self.regimen
+        program = regimen.program(rival.trees(variables), len(variables))
+        sizes = np.abs(np.vstack([given.start.T, self.sizes or self.starts])).max(axis=0)
+        simulation = Simulation(
+            program, regimen.pulses, given.start, constants, np.where(sizes, sizes, 1)
+        )
+        clock, inputs, rows = regimen.timeline(given.times, given.inputs, given.anew)
+        return simulation.path(clock, inputs, kick)[rows]
 
 
 def check_times(times: np.ndarray, place: Callable[[int], str]) -> None:

@@ -12,9 +12,10 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from dimorph.formula.formula import Formula
+from dimorph.model.bands import band
 from dimorph.model.regimen import filled_inputs
 from dimorph.model.result import Result
-from dimorph.model.system import Course, Dynamics
+from dimorph.model.system import Conditions, Course, Dynamics
 from dimorph.report.drawing import BLUE, GREY, colours, finish, frame, set_scale
 from dimorph.report.findings import Block, Draw, Plots, Sentences
 
@@ -31,7 +32,7 @@ class _Drawn(NamedTuple):
     times: np.ndarray
     path: np.ndarray  # with the inputs
     colour: str
-    band: np.ndarray | None
+    bounds: np.ndarray | None
 
 
 def paths_section(result: Result, runs: Sequence[Course]) -> list[Block]:
@@ -74,11 +75,12 @@ def _drawn(system: Dynamics, run: Course) -> _Drawn:
         np.insert(run.times[kept], places, fine),
         np.insert(run.values[kept, d:], places, np.nan, 0),
     )
-    path = np.c_[system.simulate(run.start, times, inputs, run.run), filled_inputs(times, inputs)]
+    given = Conditions(run.start, times, inputs, run.run)
+    path = np.c_[system.simulate(given), filled_inputs(times, inputs)]
     has_band = system.fits and not system.is_sensitive
-    band = system.band(run.start, times, inputs, LEVEL, False, run.run) if has_band else None
+    bounds = band(system, given, LEVEL, noise=False) if has_band else None
     readings = run._replace(times=run.times[dots], values=run.values[dots])
-    return _Drawn(readings, times, path, colours(MOST_RUNS)[run.run % MOST_RUNS], band)
+    return _Drawn(readings, times, path, colours(MOST_RUNS)[run.run % MOST_RUNS], bounds)
 
 
 def _rate(system: Dynamics, j: int, run: int = 0) -> Formula:
@@ -96,11 +98,11 @@ def _dots(axes: Axes, x: np.ndarray, y: np.ndarray, colour: str) -> None:
 
 
 def _draw_state(system: Dynamics, runs: list[_Drawn], j: int, axes: Axes) -> None:
-    for readings, times, path, colour, band in runs:
+    for readings, times, path, colour, bounds in runs:
         _dots(axes, readings.times, readings.values[:, j], colour)
         axes.plot(times, path[:, j], color=colour, lw=1.1)
-        if band is not None:
-            axes.fill_between(times, *band[:, :, j], color=colour, alpha=0.15, lw=0)
+        if bounds is not None:
+            axes.fill_between(times, *bounds[:, :, j], color=colour, alpha=0.15, lw=0)
     dots = np.concatenate([run.readings.values[:, j] for run in runs])
     paths = np.concatenate([run.path[:, j] for run in runs])
     set_scale(axes, "x", np.concatenate([run.readings.times for run in runs]), _LOG_TIME)
