@@ -124,3 +124,14 @@ def test_limits_and_error_bars_in_a_file_are_those_given_in_python(dimorph):
 def test_bad_error_bars_and_limits_are_refused_with_their_cause(given, cause):
     with pytest.raises(InputError, match=cause):
         SymbolicRegressor(template="a*t").fit(DECAY[["t"]], DECAY.y, **given)
+
+
+def test_a_tolerance_may_be_a_percentage_and_the_run_says_whether_it_holds(dimorph):
+    x = np.linspace(1, 2, 50)
+    pd.DataFrame({"x": x, "y": x + 0.002 * np.sin(9 * x)}).to_csv("t.csv", index=False)
+    fit = ["fit", "t.csv", "--max-evaluations", "2000", "--seed", "0", "--jobs", "1"]
+    screen = dimorph(*fit, "--tolerance", "0.5%").out
+    assert "worst error" in screen and ", within the tolerance of 0.005" in screen
+    assert "y = x\n" in screen and "too short to check" in screen
+    assert "not within" in dimorph(*fit, "--tolerance", "1e-9", "--max-size", "3").out
+    assert "such as 0.1%" in dimorph(*fit, "--tolerance", "tight", status=2).err
