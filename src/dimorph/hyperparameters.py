@@ -83,8 +83,8 @@ class Hyperparameters:
     near_pole_cost: float = _tuned(4.0, 0, 10)  # for a pole or a turn just beyond the data
 
     # Law or approximation.
-    evidence_temper: float = _tuned(0.35, 0.2, 1)
-    unmet_base: float = _tuned(-8.0, -12, 0)  # log-odds of the forms that a search did not meet
+    evidence_temper: float = _tuned(0.4, 0.2, 1)
+    unmet_base: float = _tuned(-8.8, -12, 0)  # log-odds of the forms that a search did not meet
     unmet_growth: float = _tuned(0.2, 0, 0.4)  # and more, the more involved the best one is
     smooth_cost: float = _tuned(-1.0, -5, 10)  # nats, for the truth being no formula
     precision_favours_law: float = _tuned(3.0, 0, 6)  # nats, for each e-fold less noise
