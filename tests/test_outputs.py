@@ -148,3 +148,13 @@ def test_a_run_that_was_killed_before_its_last_target_resumes(command):
     command("export", "m.json", "--target", "lift")
     command(*fit, "--resume")
     assert load("m.json").formulas_[1] == whole.models[1].entry().formula
+
+
+def test_outputs_that_share_a_template_keep_their_limits_and_errors_in_x():
+    both = pd.DataFrame({"a": 2 * X.u, "b": 2 * X.u**2})
+    both += np.random.default_rng(1).normal(0, 0.1, both.shape)
+    model = SymbolicRegressor(template="a = k*u; b = k*u**2", loss="mse")
+    model.fit(X, both.clip(upper=10), censored=both > 10)
+    assert model.formulas_[1].constants[0] == pytest.approx(2, abs=0.02)
+    model.fit(X, both, x_sigma={"u": 0.001})
+    assert model.formulas_[1].constants[0] == pytest.approx(2, abs=0.02)

@@ -162,3 +162,12 @@ def test_labels_that_explain_nothing_give_one_band_for_all():
     low, high = model.predict_interval(labels)
     assert model.formula_.size == 1 and low.shape == (60,)
     assert 0.8 < np.mean((low < y) & (y < high)) <= 1
+
+
+def test_a_point_to_pass_through_makes_no_groups():
+    x = np.linspace(-3, 3, 80)
+    y = 3 * np.sin(2 * x) + np.random.default_rng(0).normal(0, 0.3, 80)
+    limits = {"constraints": ["y = 0 at x0 = 0"], "operators": "+,*", "max_size": 7}
+    model = fit(x, y, evaluations=1500, **limits)
+    assert model.predict([[0.0]]) == pytest.approx(0, abs=1e-5)
+    assert "correlation" in [*model.checks_.name]

@@ -20,7 +20,7 @@ from dimorph.formula.formula import Formula
 from dimorph.formula.operator_sets import resolve_operators
 from dimorph.formula.system import System
 from dimorph.formula.template import Template
-from dimorph.formula.tree import Node, size, walk
+from dimorph.formula.tree import Node, operators_in, size
 from dimorph.options import Options
 from dimorph.settings import LARGEST_SIZE, resolve_settings, whole_number
 
@@ -84,7 +84,7 @@ class Definition:
             [j for j in (range(len(parts.box)) if system else stated) if parts.box[j, 0] >= 0],
             limits,
             self.operators,
-            {node.op for trees in guessed for tree in trees for node in walk(tree) if node.args},
+            {op for trees in guessed for tree in trees for op in operators_in(tree)},
             self.max_size,
             self.settings,
             total,

@@ -12,7 +12,7 @@ from dimorph.errors import InputError
 from dimorph.formula.algebra.derivative import JUMPING, derivative
 from dimorph.formula.algebra.factoring import over_common_factor
 from dimorph.formula.evaluate import expanded
-from dimorph.formula.tree import Node, columns_in, size, walk
+from dimorph.formula.tree import Node, columns_in, operators_in, size
 from dimorph.kernels import symbols as s
 from dimorph.kernels.expr.alphabet import straight_line
 from dimorph.kernels.expr.proofs import stays_within
@@ -48,7 +48,7 @@ def is_proved(shape: Shape, tree: Node) -> bool:
     slope = derivative(tree, shape.column, jumps=True)
     if within(slope, shape.low, shape.high, True):
         return True
-    if size(tree) > MAX_FACTORED or any(node.op in JUMPING for node in walk(tree)):
+    if size(tree) > MAX_FACTORED or operators_in(tree).intersection(JUMPING):
         return False
     # Intervals do not see terms cancel, as they do in the slope of x/(1 + x).
     positive = [column for column in columns if shape.box[column, 0] >= 0]

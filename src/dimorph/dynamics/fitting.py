@@ -31,7 +31,7 @@ from dimorph.inference.fitting.population import marginalized
 from dimorph.inference.fitting.profile import profile_ends
 from dimorph.inference.fitting.rounding import COSTS, IS_ZERO, VALUES, round_values
 from dimorph.inference.likelihood.normal import Residuals
-from dimorph.inference.proposals.table import beyond, regress
+from dimorph.inference.linear_algebra import basis_of, beyond, regress
 from dimorph.kernels.kalman import STARTS_FREELY
 from dimorph.model.derived import PROFILE_LEVEL, student
 from dimorph.parameters.by_group import identity
@@ -220,7 +220,7 @@ class SystemFitter:
             return []
         parameters, now, found = self.space.opened(fit.tree)[1], self.at(fit), []
         basis, in_run = (
-            np.linalg.qr(now.jacobian)[0].T,
+            basis_of(now.jacobian.T),
             np.eye(runs)[self.series.codes.repeat(self.filter.d)].T,
         )
         for k, leaf in enumerate(parameters):

@@ -17,8 +17,8 @@ from dimorph.dynamics.weak_form import WeakForm
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import ONE, Node, call, free, leaves
 from dimorph.hyperparameters import TUNED
+from dimorph.inference.linear_algebra import TINY, beyond, regress
 from dimorph.inference.proposals.stepwise import LEAST_PIVOT, forward_selection
-from dimorph.inference.proposals.table import beyond, regress
 from dimorph.parameters.by_group import identity
 
 BEAM, BEST_OF_SIZE, MOST_TERMS, MOST_ADDED = 60, 3, 7, 2
@@ -90,7 +90,7 @@ class Regression:
         now, replaced = self.weak.now, {leaf.key for leaf in leaves(self.part) if anew}
         stays = [leaf.key not in replaced for leaf in self.weak.parameters]
         staying = now.jacobian[:, np.unique(now.program.places[:, stays])]
-        basis, strengths, _ = np.linalg.svd(staying / (np.hypot.reduce(staying) + 1e-300), False)
+        basis, strengths, _ = np.linalg.svd(staying / (np.hypot.reduce(staying) + TINY), False)
         both = np.vstack([columns, self.whole if anew else now.errors])
         return beyond(basis.T[strengths > DISTINCT], both)
 

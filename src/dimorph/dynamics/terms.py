@@ -21,9 +21,9 @@ from dimorph.formula.tree import (
     columns_in,
     free,
     leaves,
+    operators_in,
     substituted,
     variable,
-    walk,
     with_each_leaf,
     with_value,
 )
@@ -62,7 +62,7 @@ def _product(columns: tuple[int, ...]) -> Node:
 def _writable(texts: str, operators: tuple[str, ...]) -> list[Node]:
     trees = (parse(text.strip(), "uvcwp")[0] for text in texts.split(";"))
     allowed = usable([*operators, "square"])
-    return [tree for tree in trees if all(n.op in allowed for n in walk(tree) if n.args)]
+    return [tree for tree in trees if operators_in(tree) <= allowed]
 
 
 def shaped(
@@ -126,4 +126,4 @@ def _bent_within(node: Node, ranges: np.ndarray, in_function: bool) -> Iterator[
     in_function |= node.op not in ("*", "/", "square", "cube")
     for i, arg in enumerate(node.args):
         for new in _bent_within(arg, ranges, in_function):
-            yield node._replace(args=(*node.args[:i], new, *node.args[i + 1 :]))
+            yield node.with_arg(i, new)

@@ -15,8 +15,8 @@ from dimorph.dynamics.fitting import SystemFitter
 from dimorph.dynamics.likelihood import DRIFT, whitened
 from dimorph.formula.evaluate import evaluate
 from dimorph.inference.evidence import Fit
+from dimorph.inference.linear_algebra import TINY, basis_of, beyond
 from dimorph.inference.links import newton_step
-from dimorph.inference.proposals.table import beyond
 from dimorph.model.regimen import interpolated
 from dimorph.structure.holes import Hole
 
@@ -46,7 +46,7 @@ class WeakForm:
             middles[run, :d] = curved.clip(path[run].min(axis=0), path[run].max(axis=0))
         self.points = np.ascontiguousarray(np.r_[rows, middles].T)
         moves = np.diff(path, axis=0)[moving[1:]] / series.gaps[moving, None]
-        self.speeds = np.sqrt(np.square(moves).mean(axis=0) + 1e-300)
+        self.speeds = np.sqrt(np.square(moves).mean(axis=0) + TINY)
 
     def integrals(self, slopes: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Whitened, for changes of the d rates by `slopes` times each column of `values`.
@@ -80,13 +80,13 @@ class WeakForm:
         That is a Gaussian process, as random waves (Rahimi and Recht 2007), of an unknown height.
         """
         args, slopes = next(self.calls(k))
-        scaled = (args.T - args.mean(axis=1)) / (args.std(axis=1) + 1e-300)
+        scaled = (args.T - args.mean(axis=1)) / (args.std(axis=1) + TINY)
         phases = scaled @ rng.normal(0, WAVE_NUMBER, (len(args), WAVES)) + rng.uniform(
             0, 2 * np.pi, WAVES
         )
         size = (self.speeds / np.sqrt(np.square(slopes).mean(axis=0))).min()
         columns = self.integrals(slopes, size * np.sqrt(2 / WAVES) * np.cos(phases))
-        columns = beyond(np.linalg.qr(self.now.jacobian)[0].T, np.nan_to_num(columns.T))
+        columns = beyond(basis_of(self.now.jacobian.T), np.nan_to_num(columns.T))
         strengths, directions = np.linalg.eigh(columns @ columns.T)
         pulls = directions.T @ columns @ self.now.errors
         precisions = 1 + np.outer(HEIGHTS**2, strengths.clip(0))

@@ -14,7 +14,7 @@ from dimorph.evolution.feasibility import constrain
 from dimorph.evolution.kernel_settings import add_operators, make_rules
 from dimorph.evolution.minibatch import FEW_ROWS, Configuration, Minibatch
 from dimorph.formula.operator_sets import KINKS
-from dimorph.formula.tree import Node, chained
+from dimorph.formula.tree import Node, chained, substituted
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.prior.forms import surcharge
 from dimorph.kernels import rules as r
@@ -100,7 +100,9 @@ class Island:
             if chromosome["active"] >> k & 1:
                 at = slice(k * length, (k + 1) * length)
                 gene = decode(symbols[at].tolist(), constants[at].tolist(), self.operators)
-                genes.append((k % len(self.configuration.outputs), self.batch.widened(gene)))
+                genes.append(
+                    (k % len(self.configuration.outputs), substituted(gene, self.batch.terminals))
+                )
         if self.configuration.kind == "plain":
             return self.batch.part.whole(chained("+", (gene for _, gene in genes)))
         return self.batch.part.whole(self.batch.formula(genes, self.operators))

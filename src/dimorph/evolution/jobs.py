@@ -15,7 +15,6 @@ from dimorph.evolution.proposing import proposed
 from dimorph.evolution.restarts import Choices, Restart
 from dimorph.formula.serialization import Tree
 from dimorph.inference.archive import Archive
-from dimorph.inference.dataset import JUDGED_ROWS
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.importance_sampling import NO_WORST_ROWS, WorstRows
 from dimorph.inference.likelihood.bounded import Digits
@@ -90,8 +89,8 @@ class Worker:
 
     def __init__(self, structure: Structure, seed: int) -> None:
         self.structure, self.seed = structure, seed
-        self.base = structure.fitter(count := min(structure.data.seen, JUDGED_ROWS))
-        self.fitter = lru_cache(2)(lambda focus: focus.fitter(self.base, count))
+        self.base = structure.fitter()
+        self.fitter = lru_cache(2)(lambda focus: focus.fitter(self.base, self.base.count))
         self._choices = lru_cache(16)(lambda context: Choices(structure, context))
 
     def archive(self, snapshot: Snapshot) -> Archive:

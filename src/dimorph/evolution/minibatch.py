@@ -11,12 +11,12 @@ from pydantic import Field
 from dimorph.evolution.screening import WIDE
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.serialization import Tree
-from dimorph.formula.tree import ONE, Node, call, chained, constant, variable
+from dimorph.formula.tree import ONE, VARIABLE, Node, call, chained, constant, variable
 from dimorph.inference.dataset import Dataset, padded
 from dimorph.inference.likelihood.normal import Likelihood, Weighting
+from dimorph.inference.linear_algebra import TINY, beyond, finite
 from dimorph.inference.links import Link
 from dimorph.inference.proposals.stepwise import INDEPENDENT, best_columns
-from dimorph.inference.proposals.table import beyond
 from dimorph.kernels.lsq.columns import Sample
 from dimorph.kernels.simd.lanes import aligned_copy
 from dimorph.kernels.workspace import MAX_GENES, MAX_ROWS
@@ -80,7 +80,7 @@ def _draw_rows(
     rows, least = data.draw(round(configuration.rows / (1 - trimmed)) - len(worst), rng)
     if configuration.reference and trimmed:
         p = evaluate(configuration.reference, data.inputs(rows))
-        errors = np.abs(p - data.y[rows]) / (np.abs(p) + 1e-300) ** (configuration.relative or 0)
+        errors = np.abs(p - data.y[rows]) / (np.abs(p) + TINY) ** (configuration.relative or 0)
         rows = rows[np.argsort(errors, kind="stable")[: len(rows) - int(trimmed * len(rows))]]
     return np.union1d(rows, worst).astype(int), least
 
@@ -148,7 +148,7 @@ class Minibatch:
             self._noise_sizes /= np.abs(slope)
         else:
             self.weights *= np.abs(slope) / (np.abs(slope).max() or 1.0)
-        return y, _finite(y if response == "measured" else self.part.target(columns, p)[0])
+        return y, finite(y if response == "measured" else self.part.target(columns, p)[0])
 
     def _pass_through_link(self, y: np.ndarray, p: np.ndarray) -> np.ndarray:
         """Sets what the genes must add up to, and weights under which its errors stand for y's.
@@ -161,13 +161,13 @@ class Minibatch:
         if self.link.product:
             slope = slope * self.wanted
             self.target = np.log(np.abs(np.where(slope, self.wanted, 1.0)))
-        noise = _finite((y - p) / slope)
+        noise = finite((y - p) / slope)
         if response == "linearized":
             self.target = self.target + noise
 
         small = _quantile(np.abs(p[p != 0]), 0.25) if p.any() else 1.0
         scales = self._noise_sizes if relative is None else (np.abs(p) + small) ** relative
-        slope = _finite(np.abs(slope) / scales)
+        slope = finite(np.abs(slope) / scales)
         # No few rows may outweigh all others: near a root, the slope has no bound.
         heaviest = HEAVIEST_MEASURED if response == "measured" else HEAVIEST
         self.weights *= np.minimum(slope / (_quantile(slope, 0.9) or 1.0), heaviest)
@@ -204,17 +204,11 @@ class Minibatch:
         self.weights /= norm
         return rest / norm
 
-    def widened(self, gene: Node) -> Node:
-        """A gene in the table's own column numbers."""
-        if gene.op == "variable":
-            return self.terminals[gene.column]
-        return gene._replace(args=tuple(map(self.widened, gene.args))) if gene.args else gene
-
     def narrowed(self, tree: Node) -> Node:
         """A tree as a gene, in the terminals' numbers. Any other variable is held."""
         if tree in self.terminals:
             return variable(self.terminals.index(tree))
-        if tree.op == "variable":
+        if tree.op == VARIABLE:
             return constant(self.inputs[tree.column].mean())
         return tree._replace(args=tuple(map(self.narrowed, tree.args)))
 
@@ -256,17 +250,13 @@ class Minibatch:
         return chained("*", [constant(scale), *factors])
 
     def _solve(self, design: np.ndarray, target: np.ndarray) -> np.ndarray:
-        weighted = _finite(design * self.weights)
-        scales = np.maximum(np.abs(weighted).max(axis=1), 1e-300)
+        weighted = finite(design * self.weights)
+        scales = np.maximum(np.abs(weighted).max(axis=1), TINY)
         return np.linalg.lstsq(weighted.T / scales, target * self.weights)[0] / scales
 
 
 def _times(a: Node, b: Node) -> Node:
     return a if b == ONE else call("*", a, b)
-
-
-def _finite(values: np.ndarray) -> np.ndarray:
-    return np.where(np.isfinite(values), values, 0.0)
 
 
 def _quantile(values: np.ndarray, share: float) -> float:
@@ -275,7 +265,7 @@ def _quantile(values: np.ndarray, share: float) -> float:
 
 
 def _unit(columns: np.ndarray) -> np.ndarray:
-    return _finite(columns / np.hypot.reduce(columns, axis=1)[:, None])
+    return finite(columns / np.hypot.reduce(columns, axis=1)[:, None])
 
 
 def _orthonormal(columns: np.ndarray) -> np.ndarray:

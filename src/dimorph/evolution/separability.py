@@ -10,6 +10,7 @@ import numpy as np
 
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import ZERO, Node, call, chained, constant, replaced, variable
+from dimorph.inference.linear_algebra import finite
 from dimorph.structure.part import Part
 
 ROWS, ROWS_PER_TERM = 1024, 4
@@ -57,7 +58,7 @@ class AdditiveModel:
 
     def _linked(self, values: np.ndarray) -> np.ndarray:
         linked = np.log(np.abs(values)) if self.op == "*" else values
-        return np.nan_to_num(linked * self.weights, posinf=0, neginf=0)
+        return finite(linked * self.weights)
 
     @np.errstate(all="ignore")
     def draw(self, tree: Node, rng: np.random.Generator) -> tuple[int, Node] | None:

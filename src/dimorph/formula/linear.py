@@ -51,4 +51,4 @@ def _replaced(tree: Node, side: int, part: Node) -> Node:
         return ZERO
     if part == ONE and tree.op == "*":
         return tree.args[1 - side]
-    return tree._replace(args=(*tree.args[:side], part, *tree.args[side + 1 :]))
+    return tree.with_arg(side, part)

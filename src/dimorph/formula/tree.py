@@ -48,6 +48,10 @@ class Node(NamedTuple):
         """A constant's value, to compute with. `constant` turns the result into a leaf."""
         return Fitted(self.value) if self.is_free else self.value
 
+    def with_arg(self, place: int, new: Node) -> Node:
+        """This operator, with another argument in that place."""
+        return Node(self.op, (*self.args[:place], new, *self.args[place + 1 :]))
+
     def with_identity(self, **changes: Any) -> Node:
         """This constant as a parameter, with these fields changed."""
         return self._replace(parameter=(self.parameter or FREE)._replace(**changes))
@@ -168,6 +172,10 @@ def factors(node: Node, exponent: float = 1.0, powers: bool = True) -> list[tupl
 
 def columns_in(root: Node) -> set[int]:
     return {node.column for node in walk(root) if node.op == VARIABLE}
+
+
+def operators_in(root: Node) -> set[str]:
+    return {node.op for node in walk(root) if node.args}
 
 
 def leaves(root: Node) -> list[Node]:

@@ -12,6 +12,9 @@ from dimorph.formula.algebra.normal_form import Algebra, added, number
 from dimorph.formula.algebra.simplify import Writer
 from dimorph.formula.tree import VARIABLE, Node
 
+FINEST = 1e-7  # step of a grid, as a share of its span
+FOLDED = 1 + 1e-6, 1e9  # the range of the frequencies that are lowered, over Nyquist's
+
 
 class EvenGrid(NamedTuple):
     origin: float
@@ -21,7 +24,7 @@ class EvenGrid(NamedTuple):
 def grid_of(distinct: np.ndarray, slack: float = 1e-6) -> EvenGrid | None:
     """Of sorted values, which may skip points and lie off them by this share of a step."""
     gaps = np.diff(distinct)
-    if len(gaps) < 2 or not gaps.min() > 1e-7 * (span := gaps.sum()):
+    if len(gaps) < 2 or not gaps.min() > FINEST * (span := gaps.sum()):
         return None
     steps = np.round(gaps / gaps.min())
     step = float(span / steps.sum())
@@ -36,7 +39,7 @@ def lowest(tree: Node, grid: Callable[[int], EvenGrid | None]) -> Node:
         for factors, rate in angle:
             if [(atom.op, e) for atom, e in factors] == [(VARIABLE, 1.0)]:
                 points = grid(factors[0][0].column)
-                if points and 1 + 1e-6 < abs(rate) * points.step / math.pi < 1e9:
+                if points and FOLDED[0] < abs(rate) * points.step / math.pi < FOLDED[1]:
                     excess = 2 * math.pi / points.step * round(rate * points.step / (2 * math.pi))
                     phase = math.remainder(excess * points.origin, 2 * math.pi)
                     folded = added(folded, ((factors, -excess),), number(round(phase, 12)))

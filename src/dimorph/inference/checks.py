@@ -67,7 +67,8 @@ def _series(errors: np.ndarray, fitter: Fitter) -> np.ndarray | None:
     A time takes no value twice in a group.
     """
     columns, best, found = fitter.data.columns(fitter.picks), -math.inf, None
-    groups = columns[-1] if fitter.arrangements else np.zeros(fitter.count)
+    has_groups = len(columns) > len(fitter.space.box)
+    groups = columns[-1] if has_groups else np.zeros(fitter.count)
     for times in columns[fitter.space.varying[:MOST_ORDERS]]:
         order = np.lexsort((times, groups))
         pairs = np.array([order[:-1], order[1:]])[:, np.diff(groups[order]) == 0]

@@ -187,6 +187,11 @@ class Dataset:
         self.reach = max(high - self.mean, self.mean - low)
         self.rounding = _rounding(abs(self.mean) / self.spread)
 
+    @property
+    def judged(self) -> int:
+        """So many of the first rows compare formulas during the search."""
+        return min(self.seen, JUDGED_ROWS)
+
     def strictness(self, y: np.ndarray) -> np.ndarray | None:
         """How many times closer than `rounding` an exact formula is to each of these readings.
 

@@ -11,7 +11,7 @@ from dimorph.formula.algebra.regimes import Regime, hoisted, regimes
 from dimorph.formula.algebra.simplify import usable
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operators import COMPARISONS
-from dimorph.formula.tree import CONSTANT, Node, call, constant, size, variable, walk
+from dimorph.formula.tree import CONSTANT, Node, call, constant, operators_in, size, variable, walk
 from dimorph.inference.fitting.thresholds import Profile
 
 ROWS = 512
@@ -60,7 +60,7 @@ class Joiner:
                 found += [(before + astray, tree) for astray, tree in joins]
         best: dict[bool, Node] = {}
         for _, tree in sorted(found, key=lambda pair: (pair[0], size(self.shortened(pair[1])[-1]))):
-            best.setdefault(any(node.op in COMPARISONS for node in walk(tree)), tree)
+            best.setdefault(operators_in(tree).isdisjoint(COMPARISONS), tree)
         return list(best.values())
 
     def _joins(

@@ -12,7 +12,17 @@ from dimorph.formula.algebra.simplify import Inexpressible, Writer
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.parser import parse
 from dimorph.formula.serialization import Tree
-from dimorph.formula.tree import CONSTANT, Node, call, chained, constant, replaced, variable, walk
+from dimorph.formula.tree import (
+    CONSTANT,
+    Node,
+    call,
+    chained,
+    constant,
+    operators_in,
+    replaced,
+    variable,
+    walk,
+)
 
 HOLE = variable(-1)  # evaluates as the last column
 STEP = 1e-6  # relative, of a finite difference
@@ -60,6 +70,7 @@ _SECOND: dict[str, Callable[..., np.ndarray]] = {
 }
 
 
+@np.errstate(all="ignore")
 def newton_step(
     outer: Node, inputs: np.ndarray, y: np.ndarray, now: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -67,11 +78,10 @@ def newton_step(
 
     A row in which the hole has no say gets the value 1 and the slope 0.
     """
-    with np.errstate(all="ignore"):
-        step = np.where(now, -STEP * now, STEP)  # toward 0, which keeps it in most domains
-        reached = evaluate(outer, [*inputs, now])
-        slope = (evaluate(outer, [*inputs, now + step]) - reached) / step
-        wanted = now + (y - reached) / slope
+    step = np.where(now, -STEP * now, STEP)  # toward 0, which keeps it in most domains
+    reached = evaluate(outer, [*inputs, now])
+    slope = (evaluate(outer, [*inputs, now + step]) - reached) / step
+    wanted = now + (y - reached) / slope
     usable = np.isfinite(wanted + slope)
     return np.where(usable, wanted, 1.0), np.where(usable, slope, 0.0)
 
@@ -128,7 +138,7 @@ def fixed_links(kind: str, y: np.ndarray, operators: Collection[str]) -> list[Li
         return []
     links = []
     for outer, (low, high) in zip(OUTERS, RANGES.values(), strict=True):
-        functions = {node.op for node in walk(outer) if node.args} - {"+", "-", "neg", "square"}
+        functions = operators_in(outer) - {"+", "-", "neg", "square"}
         if functions <= {*operators} and np.mean((low <= y) & (y <= high)) > NEARLY_ALL:
             links += [Link(outer), Link(outer, True)]
     if one_sign and "exp" in operators:

@@ -26,9 +26,9 @@ RAW_GROWTH, PRUNED_GROWTH, SWITCHED_GROWTH = 4, 2, 6
 
 def _tangent(node: Node, probe: np.ndarray) -> Iterator[Node]:
     """A function as a straight line in its argument, which a refit would seldom find by itself."""
-    arg, *exponent = node.args
+    arg = node.args[0]
     at = np.median(evaluate(arg, probe)) * np.array([1, 1 + STEP])
-    here, beside = evaluate(node._replace(args=(variable(0), *exponent)), [at])
+    here, beside = evaluate(node.with_arg(0, variable(0)), [at])
     slope = (beside - here) / (at[1] - at[0])
     if np.isfinite(offset := here - slope * at[0]):
         yield call("+", call("*", constant(slope), arg), constant(offset))
@@ -52,7 +52,7 @@ def _prunings(node: Node, probe: np.ndarray) -> Iterator[Node]:
         if len(node.args) == len(arg.args) == 1:  # two functions may undo each other on the data
             yield arg.args[0]
         for pruned in _prunings(arg, probe):
-            yield node._replace(args=(*node.args[:i], pruned, *node.args[i + 1 :]))
+            yield node.with_arg(i, pruned)
 
 
 def neighbours(fit: Fit, fitter: Fitter, deadline: float = math.inf) -> Iterator[Fit]:

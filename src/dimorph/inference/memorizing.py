@@ -6,6 +6,7 @@ import numpy as np
 
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.fitting.thresholds import within_steps
+from dimorph.inference.linear_algebra import finite, leverages
 
 STEP = 1e-6
 FAINT = 1e-6  # of an effect: less is as good as none
@@ -28,5 +29,4 @@ def memorizes(problem: LeastSquares, factors: np.ndarray | None = None) -> bool:
         slopes = np.array([values(k, 1 + STEP) - values(k, 1 - STEP) for k in places]) / (2 * STEP)
         # A row where the law is 0 must not outweigh the others.
         slopes /= np.abs(problem.values()[real]) + np.abs(slopes).max(axis=0)
-    directions, sizes, _ = np.linalg.svd(np.nan_to_num(slopes, posinf=0, neginf=0).T, False)
-    return bool(np.square(directions[:, sizes > FAINT]).sum(axis=1).max() > 1 - FAINT**2)
+    return bool(leverages(finite(slopes), FAINT).max() > 1 - FAINT**2)

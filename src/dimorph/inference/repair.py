@@ -15,6 +15,8 @@ from dimorph.inference.fitting.population import units_of
 MAX_ROWS = 512
 STEPS = 6
 STEP = 1e-7  # of a finite difference, in a constant's unit
+DAMPING, LEAST_SLOPE = 1e-4, 1e-6  # which keep a step finite where the data leave it open
+FEASIBLE = 1e-12  # the least residual of the dual problem, if the limits can be met
 # A shape must survive a change of the constants by this share, which leaves room to prove it, and
 # to print them with these digits.
 _ROOM = ((1e-4, 6), (3e-3, 4), (3e-2, 3))
@@ -70,7 +72,7 @@ def _least_squares_above(
         return None
     A, b = A / scale, b / scale
     G, h = G[norms > 0] / norms[norms > 0, None], h[norms > 0] / norms[norms > 0]
-    damping = 1e-4 * np.diag(np.linalg.norm(A, axis=0) + 1e-6)
+    damping = DAMPING * np.diag(np.linalg.norm(A, axis=0) + LEAST_SLOPE)
     inverse = np.linalg.inv(np.linalg.qr(np.r_[A, damping], "r"))
     unlimited = inverse @ (inverse.T @ (A.T @ b))
     system = np.r_[(G @ inverse).T, [h - G @ unlimited]]
@@ -79,4 +81,4 @@ def _least_squares_above(
         rest = system @ nnls(system, goal)[0] - goal
     except (RuntimeError, ValueError):  # it did not converge, or a number overflowed
         return None
-    return unlimited - inverse @ rest[:-1] / rest[-1] if rest[-1] < -1e-12 else None
+    return unlimited - inverse @ rest[:-1] / rest[-1] if rest[-1] < -FEASIBLE else None

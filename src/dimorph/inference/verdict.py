@@ -9,6 +9,7 @@ import numpy as np
 from dimorph.formula.tree import Node
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.evidence import Fit, Fitter
+from dimorph.inference.linear_algebra import finite, leverages, scaled
 from dimorph.inference.smooth.additive import Smooth, plain_rivals
 from dimorph.inference.smooth.sample import Sample
 from dimorph.model.model import Verdict
@@ -68,25 +69,23 @@ class Contest:
     def left_out(self, fit: Fit) -> np.ndarray:
         """A reading of leverage h would be missed by 1/(1 - h) times its error (Cook 1977)."""
         sample = self.sample
-        leverages = np.full(len(sample.y), fit.parameters / self.fitter.count)
+        leverage = np.full(len(sample.y), fit.parameters / self.fitter.count)
         if 0 < fit.parameters <= MANY_PARAMETERS:
-            leverages = self._leverages(fit) * len(sample.y) / self.fitter.count
-        leverages /= np.maximum(sample.shares * sample.readings, 1)
+            leverage = self._leverages(fit) * len(sample.y) / self.fitter.count
+        leverage /= np.maximum(sample.shares * sample.readings, 1)
         errors = sample.y - sample.values(fit.tree, sample.columns)
         # Of a row that has a constant to itself, the others tell no more than a plane does.
         plane = self.rivals[0].ridge.left_out
-        return np.where(leverages < MOST_LEVERAGE, sample.y - errors / (1 - leverages), plane)
+        return np.where(leverage < MOST_LEVERAGE, sample.y - errors / (1 - leverage), plane)
 
     def _leverages(self, fit: Fit) -> np.ndarray:
         """The diagonal of the hat matrix of the linearized fit."""
         problem = self.fitter.problem(fit.tree)
         factors = problem.rows.weights if fit.residuals.factors is None else fit.residuals.factors
-        jacobian = np.nan_to_num(problem.slopes() * factors, posinf=0, neginf=0)
+        jacobian = finite(problem.slopes() * factors)
         pairs = zip(jacobian[:, self.sample.places], problem.leaves, strict=True)
         design = np.vstack([slopes * self._indicators(leaf) for slopes, leaf in pairs])
-        design /= np.abs(design).max(axis=1, keepdims=True) + 1e-300
-        _, sizes, directions = np.linalg.svd(design, full_matrices=False)
-        return (directions[sizes > FAINT] ** 2).sum(axis=0)
+        return leverages(scaled(design), FAINT)
 
     def _indicators(self, leaf: Node) -> np.ndarray:
         """Of the rows that each of this constant's values meets."""

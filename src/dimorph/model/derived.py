@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import count
 from numbers import Real
 from typing import NamedTuple
@@ -61,10 +61,14 @@ def student(freedom: float, level: float) -> float:
     return float(stdtrit(freedom, (1 + level) / 2))
 
 
+def unused_names(taken: Collection[str]) -> Iterator[str]:
+    """For constants that the search brought in: c1, c2 and so on."""
+    return (name for k in count(1) if (name := f"c{k}") not in taken)
+
+
 def with_names(constants: Sequence[Constant], taken: Collection[str] = ()) -> list[Constant]:
     """Those that have none are c1, c2 and so on, as far as those names are free."""
-    taken = {*taken, *(constant.name for constant in constants)}
-    made = (name for k in count(1) if (name := f"c{k}") not in taken)
+    made = unused_names({*taken, *(constant.name for constant in constants)})
     return [constant._replace(name=constant.name or next(made)) for constant in constants]
 
 

@@ -196,7 +196,7 @@ def _within(node: Node, one: Node, zero: Node) -> Iterator[Node]:
         if is_pure or (arg.op == VARIABLE and node.op not in "*/"):
             others.append(call("*", one, arg))
         for other in others:
-            yield node._replace(args=(*node.args[:k], other, *node.args[k + 1 :]))
+            yield node.with_arg(k, other)
 
 
 def _pattern(tree: Node) -> list[tuple[int, int]]:

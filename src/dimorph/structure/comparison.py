@@ -10,6 +10,7 @@ import numpy as np
 from dimorph.errors import InputError
 from dimorph.model.model import MAX_RIVALS, Model
 from dimorph.options import Options
+from dimorph.structure.outputs import MOMENT
 
 
 def compared(texts: Sequence[str], options: Options, fit: Callable[[Options], Model]) -> Model:
@@ -17,12 +18,11 @@ def compared(texts: Sequence[str], options: Options, fit: Callable[[Options], Mo
     models: list[Model] = []
     for text in texts:
         left, spent = len(texts) - len(models), sum(model.run.seconds for model in models)
-        limit = options.time_limit and max(options.time_limit - spent, 1e-3) / left
+        limit = options.time_limit and max(options.time_limit - spent, MOMENT) / left
         evaluations = options.max_evaluations and options.max_evaluations // len(texts)
+        share = replace(options, template=text, time_limit=limit, max_evaluations=evaluations)
         try:
-            models.append(
-                fit(replace(options, template=text, time_limit=limit, max_evaluations=evaluations))
-            )
+            models.append(fit(share))
         except InputError as error:
             raise InputError(f"with the template {text!r:.80}: {error}") from None
         if models[-1].run.stop == "interrupt":

@@ -15,7 +15,7 @@ from dimorph.constraints.shape import Checks
 from dimorph.errors import InputError
 from dimorph.formula.algebra.simplify import simplify
 from dimorph.formula.evaluate import evaluate
-from dimorph.formula.tree import ONE, ZERO, Node, call, constant, substituted, walk
+from dimorph.formula.tree import ONE, ZERO, Node, call, constant, operators_in, substituted
 from dimorph.inference.dataset import JUDGED_ROWS
 from dimorph.inference.finalists import Finalist
 from dimorph.inference.likelihood.choice import counted_from
@@ -39,7 +39,7 @@ class Dimensionless(Structure):
         self.groups = choose_groups(self.data.inputs(rows), self.data.y[rows], self.box, units)
         self.target = np.eye(1, len(units.names), len(self.box))[0]
         trees = self.groups.scale, *self.groups.trees
-        self.operators += ("/", *{node.op for tree in trees for node in walk(tree)} & {"abs"})
+        self.operators += ("/", *operators_in(call("*", *trees)) & {"abs"})
         for more in ("sqrt", "pow"):  # as few as the groups need
             if not all(map(self.simplified, trees)):
                 self.operators += (more,)

@@ -38,11 +38,7 @@ def described(
         np.nan if leaf.key in lost else error
         for leaf, error in zip(shown, known.standard_errors, strict=True)
     ]
-    keys = [leaf.key for leaf in shown]
-    names = tuple(
-        None if leaf.parameter == HELD or (leaf.key and leaf.key in keys[:place]) else leaf.name
-        for place, leaf in enumerate(shown)
-    )
+    names = first_names(shown)
     formulas = {f: Formula(part, template.parameters(f)) for f, part in parts.items() if template}
     correlations = _correlations(known, [sources.index(name) for name in names if name])
     written: dict[str | int, str] = {}
@@ -55,8 +51,17 @@ def described(
     return replace(
         entry,
         standard_errors=tuple(errors),
-        units=tuple(written.get(key, "") for key in keys) if units else (),
+        units=tuple(written.get(leaf.key, "") for leaf in shown) if units else (),
         filling=Filling(names, formulas, correlations, confounded, _form(entry), at_bounds),
+    )
+
+
+def first_names(constants: list[Node]) -> tuple[str | None, ...]:
+    """Each one's name, or None for a written number or a repeat."""
+    keys = [leaf.key for leaf in constants]
+    return tuple(
+        None if leaf.parameter == HELD or (leaf.key and leaf.key in keys[:place]) else leaf.name
+        for place, leaf in enumerate(constants)
     )
 
 

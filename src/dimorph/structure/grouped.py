@@ -10,7 +10,6 @@ import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cache, cached_property
-from itertools import count
 
 import numpy as np
 
@@ -22,6 +21,7 @@ from dimorph.formula.tree import Node, leaves, variable, with_leaves
 from dimorph.inference.dataset import JUDGED_ROWS
 from dimorph.inference.finalists import Finalist
 from dimorph.inference.likelihood.normal import Likelihood
+from dimorph.model.derived import unused_names
 from dimorph.model.model import Entry, Rival
 from dimorph.parameters.by_group import differing, identity, in_group
 from dimorph.parameters.dataset import GroupedDataset
@@ -100,7 +100,7 @@ class Grouping:
             data = self.data.view(self._large[context.view - FIRST_GROUP])
             context = context._replace(parent=in_group(context.parent, *data.cells(slice(1))))
         else:
-            data = self.data.view(np.arange(min(self.data.seen, JUDGED_ROWS)))
+            data = self.data.view(np.arange(self.data.judged))
             data.y = self._as_typical(data, context, likelihood)
         return context, data
 
@@ -120,7 +120,7 @@ class Grouping:
         """From the typical group's. Its constants get the names that they have in `tree`."""
         if not (found := differing(formula.tree)):
             return formula
-        made = (name for k in count(1) if (name := f"c{k}") not in self.taken)
+        made = unused_names(self.taken)
         names = {_untied(leaf): leaf.name or next(made) for leaf in differing(tree)}
         columns = {leaf: variable(k) for k, leaf in enumerate(found, len(formula.variables))}
         values = {names[_untied(leaf)]: identity(leaf).values for leaf in found}

@@ -22,10 +22,10 @@ from dimorph.formula.tree import (
     columns_in,
     constant,
     definitions,
+    operators_in,
     rewritten,
     substituted,
     variable,
-    walk,
 )
 from dimorph.options import Options
 from dimorph.settings import resolve_settings
@@ -43,11 +43,11 @@ def read_guesses(problem: Problem, options: Options) -> tuple[list[Node], tuple[
     trees = [_read_guess(str(text), number, problem, given) for number, text in texts]
     brought: list[str] = [op for tree in trees for op in definitions(tree)]
     if options.operators is None:
-        brought += [n.op for tree in trees for n in walk(tree) if n.args and n.op != "neg"]
+        brought += [op for tree in trees for op in operators_in(tree) - {"neg"}]
     operators = resolve_operators([*given, *brought])
     allowed = usable([*operators, "square", "cube"] if "*" in operators else operators)
     for number, tree in enumerate(trees, 1):
-        for op in (node.op for node in walk(tree) if node.args and node.op not in allowed):
+        for op in sorted(operators_in(tree) - allowed):
             raise InputError(f"guess {number} uses {name_of(op)}, which is not among the operators")
     return trees, operators
 

@@ -23,7 +23,7 @@ from dimorph.formula.tree import leaves, substituted, terms, variable
 from dimorph.model.model import Model, root_mean_square
 from dimorph.model.model_file import dumps, loads
 from dimorph.options import Options
-from dimorph.structure.filling import picked
+from dimorph.structure.filling import first_names, picked
 from dimorph.structure.guesses import read_template
 from dimorph.structure.outputs import units_of_target
 from dimorph.structure.problem import Problem
@@ -96,14 +96,17 @@ class JointFit:
     def _stacked(self) -> Problem:
         problems, first = self.problems, self.problems[0]
         marks = np.repeat(np.diag(np.reciprocal(self.scales)), [len(p.y) for p in problems], axis=0)
-        return replace(
+        sides = [0 * p.y if p.censored is None else p.censored for p in problems]
+        stacked = replace(
             first,
             X=np.c_[np.vstack([p.X for p in problems]), marks],
             y=np.concatenate([p.y for p in problems]) * marks.sum(axis=1),
             weights=None if first.weights is None else np.r_[*(p.weights for p in problems)],
             variables=self.template.variables,
             labels={name: np.hstack([p.labels[name] for p in problems]) for name in first.labels},
+            x_sigma={x: np.hstack([p.x_sigma[x] for p in problems]) for x in first.x_sigma},
         )
+        return stacked.with_censored(np.hstack(sides))
 
     def models(self, joint: Model) -> tuple[Model, ...]:
         """Each output's. The first holds the state of the search."""
@@ -117,11 +120,7 @@ class JointFit:
 
         # A name that an earlier equation has too is no repeat in this one.
         assert entry.filling
-        shown, names = leaves(formula.tree), [name for name in entry.filling.names if name]
-        labels = [entry.filling.names[place] for place in places[: len(shown)]]
-        for place, leaf in enumerate(shown):
-            if leaf.is_free and leaf.key and leaf.key not in [other.key for other in shown[:place]]:
-                labels[place] = leaf.name
+        names, labels = [*filter(None, entry.filling.names)], first_names(leaves(formula.tree))
         kept = [names.index(name) for name in labels if name]
         correlations = np.reshape(entry.filling.correlations, (len(names),) * 2)[np.ix_(kept, kept)]
         entry = replace(
@@ -136,7 +135,7 @@ class JointFit:
             intervals=picked(entry.intervals, places),
             modes=tuple(picked(mode, places) for mode in entry.modes),
             filling=replace(
-                entry.filling, names=(*labels,), form="", correlations=correlations.tolist()
+                entry.filling, names=labels, form="", correlations=correlations.tolist()
             ),
         )
 

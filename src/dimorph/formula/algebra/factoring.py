@@ -114,7 +114,7 @@ def _unsigned(term: Node) -> Node | None:
         return with_value(term, -term.value)
     for k, arg in enumerate(term.args if term.op in ("*", "/") else ()):
         if opposite := _unsigned(arg):
-            return term._replace(args=(*term.args[:k], opposite, *term.args[k + 1 :]))
+            return term.with_arg(k, opposite)
     return None
 
 

@@ -16,6 +16,7 @@ from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.likelihood.inferred import Growth, InferredNoise
 from dimorph.inference.likelihood.normal import FAILED, Emphasis, Residuals
 from dimorph.inference.likelihood.reweighted import Reweighted
+from dimorph.inference.linear_algebra import finite
 from dimorph.inference.space import Space
 from dimorph.kernels.jit import for_each_row
 from dimorph.model.noise import Noise
@@ -110,7 +111,7 @@ class Loss(Reweighted):
 
     def _sizes(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, floor: float) -> np.ndarray:
         """Of the errors, and at least `floor` times the usual one, so that no row takes over."""
-        sizes = np.abs(np.nan_to_num(p - y, posinf=0, neginf=0))
+        sizes = np.abs(finite(p - y))
         usual = quantile(sizes, weights, 0.5) if self._robust else np.average(sizes, None, weights)
         return np.maximum(sizes, max(floor * usual, 1e-16 * self.data.spread))
 
@@ -118,7 +119,7 @@ class Loss(Reweighted):
         self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, floor: float
     ) -> np.ndarray:
         factors = np.nan_to_num(self._roots(y, p, weights, floor), posinf=0) * np.sqrt(weights)
-        largest = np.abs(factors * np.nan_to_num(p - y, posinf=0, neginf=0)).max()
+        largest = np.abs(factors * finite(p - y)).max()
         return factors / (largest or factors.max() * self.data.spread or 1.0)
 
     def working(
@@ -240,7 +241,7 @@ class Logarithmic(Relative):
 
     @np.errstate(all="ignore")
     def _roots(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, floor: float) -> np.ndarray:
-        ratios = np.nan_to_num(p - y, posinf=0, neginf=0) / y
+        ratios = finite(p - y) / y
         slopes = np.log1p(ratios) / (ratios * (1 + ratios))
         return np.sqrt(np.where((ratios > -1) & (ratios != 0), slopes, 1)) / np.abs(y)
 

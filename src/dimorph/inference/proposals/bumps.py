@@ -20,7 +20,10 @@ FITTED = 3  # curves in one step
 NEAR = 2  # places in a grid of constants
 WINDOWS = (3, 6, 12, 24, 48, 96)  # counts of equally full ones, each of which may hold a bump
 WINDOW_ROWS, WIDTH = 8, 0.7  # the fewest in one; and a bump's width over its window's
-DECAYS = 20
+DECAYS = 20  # lifetimes, from the first hundredth of the rows to a few spans
+SHORTEST, LONGEST = 1e-6, 3  # of those, in spans
+GROWTHS = np.array([8, 3, 1])  # factors of e in a span
+BASELINE = 1 / 4  # of the best curve's gain, from which a slope is tried too
 
 GAUSSIAN, LORENTZIAN, LOGISTIC, DECAY = (
     parse(text, "xab")[0]
@@ -58,8 +61,8 @@ def _grids(x: np.ndarray) -> dict[Node, np.ndarray]:
     centres, widths = (low + high) / 2, WIDTH * (high - low)
 
     span = x[-1] - x[0] or 1.0
-    first_rows = max(x[1 + len(x) // 100] - x[0], span * 1e-6)
-    lifetimes = np.r_[np.geomspace(first_rows, 3 * span, DECAYS), -span / 8, -span / 3, -span]
+    first_rows = max(x[1 + len(x) // 100] - x[0], SHORTEST * span)
+    lifetimes = np.r_[np.geomspace(first_rows, LONGEST * span, DECAYS), -span / GROWTHS]
     return {
         GAUSSIAN: np.c_[centres, -1 / widths**2],
         LORENTZIAN: np.c_[centres, widths**2],
@@ -75,7 +78,7 @@ def _added(
     table, effect = tangent.table, tangent.table.weights[None]
     (gains,), (weights,) = tangent.scores(effect, values)
     line_gain, slope = tangent.scores(effect, table.x[[x.column]])
-    if line_gain.item() > gains.max() / 4:
+    if line_gain.item() > BASELINE * gains.max():
         yield call("+", tangent.tree, times(slope.item(), x))
     for _ in range(FITTED):
         if gains[k := int(gains.argmax())] > 0:

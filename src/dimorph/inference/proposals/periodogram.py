@@ -11,9 +11,11 @@ from dimorph.inference.aliases import grid_of
 
 JITTER = 0.15  # of a step, as of months that are counted in days
 FEW = 2.0  # periods, which a trend can imitate and evolution finds by itself
-SLOW = 0.7
-PROMINENCE = 1.5
+SLOW = 0.7  # the fewest, where a slow wave is wanted
+PROMINENCE = 1.5  # of a line, over what a trend leaks
 LEAST_VALUES = 5
+TAIL, WHOLE_SPAN = 20, 1.1  # one in so many values is cut from each end; the factor that makes up
+LARGEST_SPAN, FARTHEST_BIN = 1e280, 1e15  # which keep the numbers in range
 
 
 class Axis(NamedTuple):
@@ -35,15 +37,15 @@ def axis(u: np.ndarray, length: int, padding: int = 4) -> Axis | None:
     distinct = np.unique(u)
     if len(distinct) < LEAST_VALUES or not np.isfinite(distinct[-1] - distinct[0]):
         return None
-    tail = len(distinct) // 20  # a few far values must not coarsen the bins
-    span = 1.1 * (distinct[-1 - tail] - distinct[tail])
-    if not 1e-280 < span < 1e280:
+    tail = len(distinct) // TAIL  # a few far values must not coarsen the bins
+    span = WHOLE_SPAN * (distinct[-1 - tail] - distinct[tail])
+    if not 1 / LARGEST_SPAN < span < LARGEST_SPAN:
         return None
     step = padding * span / length
     if (grid := grid_of(distinct, JITTER)) and grid.step > step / 2:
         step, points = grid.step, (distinct[-1] - distinct[0]) / grid.step
         length = min(length, 1 << int(2 * padding * points).bit_length())
-    places = np.minimum((u - distinct[0]) / step + 0.5, 1e15)
+    places = np.minimum((u - distinct[0]) / step + 0.5, FARTHEST_BIN)
     return Axis(places.astype(np.int64) % length, length, step, length * step / span)
 
 
@@ -52,7 +54,7 @@ def strongest(axes: list[Axis], residuals: np.ndarray, carrier: np.ndarray, slow
     shape = [along.length for along in axes]
     places = np.ravel_multi_index([along.bins for along in axes], shape)
     signal = residuals * carrier
-    unit = np.abs(signal).max() + 1e-300
+    unit = np.abs(signal).max() or 1.0
     grid = np.bincount(places, signal / unit, math.prod(shape)).astype(np.float32).reshape(shape)
     sizes = np.abs(np.fft.rfftn(grid))
     at = np.array(np.unravel_index(sizes.argmax(), sizes.shape))

@@ -9,11 +9,13 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from dimorph.formula.tree import Node, chained, constant, variable
+from dimorph.inference.linear_algebra import TINY, regress
 from dimorph.inference.proposals.stepwise import Stepwise
-from dimorph.inference.proposals.table import EXACT, WeightedTable, regress
+from dimorph.inference.proposals.table import EXACT, WeightedTable
 
 MAX_CANDIDATES = 400  # monomials, beyond the linear ones
 SHORT = 12  # terms
+FACTOR_PRICE = 2.0  # nats
 MAX_DEGREE = 9
 MAX_DENSE = 130  # terms of a full polynomial
 
@@ -31,7 +33,9 @@ def polynomials(table: WeightedTable, parent: Node) -> Iterator[Node]:
     values: dict[tuple[int, ...], np.ndarray] = {(): table.weights / table.weights.max()}
     for m in monomials[1:]:
         values[m] = values[m[:-1]] * (table.x[m[-1]] / units[m[-1]])
-    prices = np.array([2.0 * len(m) + math.log(len(columns)) * len(set(m)) for m in monomials])
+    prices = np.array(
+        [FACTOR_PRICE * len(m) + math.log(len(columns)) * len(set(m)) for m in monomials]
+    )
     regression = Stepwise(np.array([*values.values()]), table.y * table.weights, prices)
 
     counts = (math.comb(len(columns) + d, d) for d in range(1, degree + 1))
@@ -55,7 +59,7 @@ def _likely_products(table: WeightedTable) -> list[tuple[int, ...]]:
     """Of a wide table's pairs, those that follow the plane's residuals best."""
     columns = np.array(table.varying[:MAX_CANDIDATES])
     x = table.x[columns] / np.abs(table.box[columns]).max(axis=1)[:, None]
-    x = (x - x.mean(axis=1)[:, None]) / (x.std(axis=1)[:, None] + 1e-300)
+    x = (x - x.mean(axis=1)[:, None]) / (x.std(axis=1)[:, None] + TINY)
     left = table.deviations
     if len(columns) < table.count / 2:
         plane = np.vstack([x, np.ones(table.count)]) * (table.weights / table.weights.max())

@@ -24,14 +24,16 @@ from dimorph.formula.tree import (
     walk,
     with_leaves,
 )
+from dimorph.inference.linear_algebra import TINY, basis_of, beyond, regress
 from dimorph.inference.links import HOLE, OUTERS, Link, fixed_links
 from dimorph.inference.proposals.stepwise import Stepwise, best_columns
-from dimorph.inference.proposals.table import WeightedTable, beyond, regress
+from dimorph.inference.proposals.table import WeightedTable
 
 LEAST_ROWS, ROWS = 40, 400
 MAX_VARIABLES = 10
 ROUGH = 0.03  # an error that is likelier to be noise than a law that is yet to be found
 LEAST_ERROR = 1e-20
+ITERATIONS = 20  # of a law's fit
 AMPLIFIED = 100  # times the rounding of the target, for that of the inputs
 
 # A ratio of polynomials.
@@ -44,7 +46,9 @@ MAX_RATIO_TERMS = 24
 MAX_TERMS, FEW_TERMS, TERMS_PER_STEP = 48, 12, 6  # in a pursuit; few under a rare link
 KEPT_TERMS, SHORT = 8, 10  # from one round to the next, and in a law
 ROUNDS = 3
-PROMISING = 1e-3  # the error at which a first round earns a second
+# A first round earns a second with this error, and with at most so many times the search's least.
+PROMISING, BEHIND = 1e-3, 30
+JITTER = 0.25  # of the first exponents, before they are rounded
 BRANCHES = ("+", "-", "exp", "log", "sin", "cos", "tanh")  # of the parent, that serve as bases
 MAX_BRANCHES, BRANCH_SIZE = 3, 6
 MAX_ROOTED = 4  # variables, each of which may get these exponents too:
@@ -69,7 +73,7 @@ def relations(table: WeightedTable, parent: Node) -> Iterator[Node]:
         if table.turn == 1 and "/" in table.operators and not link.product:
             trees.insert(0, _ratio(dense, target))
         for tree in filter(None, trees):
-            fit = table.fit(link.around(call("exp", tree) if link.product else tree), 20)
+            fit = table.fit(link.around(call("exp", tree) if link.product else tree), ITERATIONS)
             if fit.error <= dense.solved and (simple := table.simplified(fit.tree)):
                 yield simple
 
@@ -125,7 +129,7 @@ class _Monomials:
         self.is_extra = np.array([tree in extras for tree in self.bases], bool)
         usable = np.reshape([values[tree] for tree in self.bases], (-1, self.rows))
         self.units = np.array([np.median(np.abs(value[value != 0])) for value in usable])
-        self.logs = np.log(np.abs(usable) / self.units[:, None] + 1e-300)
+        self.logs = np.log(np.abs(usable) / self.units[:, None] + TINY)
         self.negative = (usable < 0).astype(float)
         self.divides = usable.all(axis=1) & ~self.is_extra & ("/" in table.operators)
         rooted = np.array(["pow" in table.operators and not tree.args for tree in self.bases], bool)
@@ -200,10 +204,10 @@ def _pursuit(monomials: _Monomials, target: np.ndarray, most: int) -> Node | Non
     weights, rng = _relative(target), monomials.table.rng
     goal = target * weights
     design = np.vstack([monomials.logs * ~monomials.is_extra[:, None], np.ones(len(goal))])
-    slopes = regress(design, np.log(np.abs(target) + 1e-300))[:-1]
-    power_law = np.round(slopes + rng.uniform(-0.25, 0.25, len(slopes)))
+    slopes = regress(design, np.log(np.abs(target) + TINY))[:-1]
+    power_law = np.round(slopes + rng.uniform(-JITTER, JITTER, len(slopes)))
     starts = np.array([0 * power_law, power_law])
-    terms, bar = starts[:0], min(PROMISING, 30 * monomials.table.least_error)
+    terms, bar = starts[:0], min(PROMISING, BEHIND * monomials.table.least_error)
     for _ in range(ROUNDS if most > FEW_TERMS else 1):
         terms, error = _grown(monomials, terms, starts, target, min(most, len(goal) / 3))
         if not len(terms) or error > max(bar, monomials.solved) or monomials.table.late:
@@ -224,7 +228,7 @@ def _grown(
     pool: dict[bytes, np.ndarray] = {}
     columns = np.zeros((0, len(target)))  # what the terms leave of each in the pool
     while True:
-        basis = np.linalg.qr((monomials.values(terms) * weights).T)[0].T
+        basis = basis_of(monomials.values(terms) * weights)
         left = beyond(basis, target * weights)
         if left @ left <= monomials.solved or not len(new) or len(terms) >= most:
             return terms, float(left @ left)

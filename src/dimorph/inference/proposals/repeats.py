@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from dimorph.formula.tree import ONE, Node, chained, columns_in, replaced, size, terms, variable
+from dimorph.inference.linear_algebra import finite
 from dimorph.inference.proposals.stepwise import Stepwise
 from dimorph.inference.proposals.table import NODE_PRICE, WeightedTable
 from dimorph.inference.proposals.tangent import times
@@ -24,9 +25,7 @@ def repeats(table: WeightedTable, parent: Node) -> Iterator[Node]:
         for column in table.varying[:MAX_VARIABLES]
     ]
     pool = [*dict.fromkeys([ONE, *present, *copies])]
-    columns = np.nan_to_num(
-        [table.values(term) * table.weights for term in pool], posinf=0, neginf=0
-    )
+    columns = finite(np.array([*map(table.values, pool)]) * table.weights)
     prices = NODE_PRICE * np.array([*map(size, pool)])
     regression = Stepwise(columns, table.y * table.weights, prices)
     kept = regression.grown([0])

@@ -8,11 +8,14 @@ import numpy as np
 
 from dimorph.formula.algebra.regimes import regimes
 from dimorph.formula.tree import Node, call, chained, constant, variable
-from dimorph.inference.proposals.polynomials import polynomials
+from dimorph.inference.proposals.polynomials import FACTOR_PRICE, polynomials
 from dimorph.inference.proposals.stepwise import Stepwise
 from dimorph.inference.proposals.table import WeightedTable
 
 MAX_COLUMNS = 12
+SECTIONS = 8  # of a column, whose targets are compared
+FLAT = 1e-13  # of its mean: the range of a target that is constant
+EXPONENT_PLACES = 11  # which drops the rounding of a whole one
 
 
 def part_of(
@@ -26,11 +29,11 @@ def part_of(
 
 
 def likely_columns(table: WeightedTable) -> list[int]:
-    """Of a wide table, those whose eighths differ most in the target."""
+    """Of a wide table, those whose sections differ most in the target."""
     if len(table.varying) <= MAX_COLUMNS:
         return table.varying
     along = table.deviations[np.argsort(table.x[table.varying], kind="stable")]
-    scores = sum(part.sum(axis=1) ** 2 for part in np.array_split(along, 8, axis=1))
+    scores = sum(part.sum(axis=1) ** 2 for part in np.array_split(along, SECTIONS, axis=1))
     return sorted(table.varying[k] for k in np.argsort(-scores, kind="stable")[:MAX_COLUMNS])
 
 
@@ -47,7 +50,7 @@ def simplest(table: WeightedTable, columns: list[int], parent: Node) -> Node:
     """The best of some simple formulas for all its rows."""
     table.varying = [j for j in table.varying if j in columns]
     level = constant(table.mean)
-    if not table.varying or np.ptp(table.y) <= 1e-13 * abs(table.mean):
+    if not table.varying or np.ptp(table.y) <= FLAT * abs(table.mean):
         return level
     trees = [level, *polynomials(table, parent)]
     trees += [part.tree for part in regimes(parent, table.x, table.operators, table.positive)[:1]]
@@ -63,7 +66,8 @@ def product(table: WeightedTable, logged: bool) -> Node:
     target = np.log(np.abs(table.y))
     weights = np.abs(table.y) * table.weights
     design = np.vstack([np.ones(table.count), x])
-    regression = Stepwise(design * weights, target * weights, np.full(len(design), 2.0))
+    prices = np.full(len(design), FACTOR_PRICE)
+    regression = Stepwise(design * weights, target * weights, prices)
     kept = regression.pruned([*range(len(design))])
     factors = [constant(math.copysign(1.0, table.mean))]
     for k, weight in zip(kept, regression.weights(kept), strict=True):
@@ -71,7 +75,7 @@ def product(table: WeightedTable, logged: bool) -> Node:
         if not k:
             factors.append(constant(np.exp(weight)))
         elif logged and table.x[column.column].min() > 0:
-            factors.append(call("pow", column, constant(round(weight, 11))))
+            factors.append(call("pow", column, constant(round(weight, EXPONENT_PLACES))))
         else:
             factors.append(call("exp", call("*", constant(weight), column)))
     return chained("*", factors)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dimorph.inference.fitting.thresholds import Profile
+from dimorph.inference.linear_algebra import TINY, scaled
 from dimorph.inference.proposals.table import quick_score
 
 BINS = 16
@@ -29,8 +30,7 @@ class LinearModel:
         self, x: np.ndarray, y: np.ndarray, weights: np.ndarray, slopes: np.ndarray | float = 1.0
     ) -> None:
         """`slopes` say how fast the true target changes with `y`, so that models compare."""
-        x = x - x.mean(axis=1)[:, None]
-        x = x / (np.abs(x).max(axis=1)[:, None] + 1e-300)
+        x = scaled(x - x.mean(axis=1)[:, None])
         self.x, self.count = np.vstack([np.ones(len(y)), x]), len(y)
         y = y - np.average(y, weights=(weights / weights.max()) ** 2)
         self.weights = weights / np.hypot.reduce(y * weights)
@@ -60,14 +60,14 @@ class LinearModel:
 
 def _solved(columns: np.ndarray, target: np.ndarray) -> np.ndarray:
     gram = columns @ columns.T
-    gram.flat[:: len(gram) + 1] += FLOOR * gram.trace() + 1e-300
+    gram.flat[:: len(gram) + 1] += FLOOR * gram.trace() + TINY
     return np.linalg.solve(gram, columns @ target)
 
 
 def _least_squares(grams: np.ndarray) -> np.ndarray:
     """The error of each problem, whose Gram matrix has the target last."""
     size = grams.shape[-1] - 1
-    pull = np.eye(size) * (FLOOR * grams[..., :1, :1] * size + 1e-300)
+    pull = np.eye(size) * (FLOOR * grams[..., :1, :1] * size + TINY)
     weights = np.linalg.solve(grams[..., :-1, :-1] + pull, grams[..., :-1, -1:])
     return np.abs(grams[..., -1, -1] - (grams[..., -1:, :-1] @ weights)[..., 0, 0])
 

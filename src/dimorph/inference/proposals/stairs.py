@@ -9,10 +9,11 @@ from itertools import combinations_with_replacement, product
 import numpy as np
 
 from dimorph.formula.evaluate import evaluate
-from dimorph.formula.tree import Node, call, constant, substituted, variable
+from dimorph.formula.tree import Node, call, constant, replaced, variable
+from dimorph.inference.linear_algebra import regress, scaled
 from dimorph.inference.proposals.periodogram import axis, strongest
 from dimorph.inference.proposals.simple import likely_columns, part_of, simplest
-from dimorph.inference.proposals.table import WeightedTable, regress
+from dimorph.inference.proposals.table import WeightedTable
 
 ROWS = 1024
 LEAST_ROWS = 12
@@ -32,7 +33,7 @@ def stairs(table: WeightedTable, parent: Node) -> Iterator[Node]:
     table = part_of(table, np.arange(table.count) < ROWS)
     columns = likely_columns(table)
     x = table.x[columns] - table.x[columns].mean(axis=1)[:, None]
-    plane = np.vstack([np.ones(table.count), x / np.abs(x).max(axis=1)[:, None]])
+    plane = np.vstack([np.ones(table.count), scaled(x)])
     pairs = combinations_with_replacement(plane, 2)
     few = len(plane) ** 2 < table.count / 4
     trend = (np.array([a * b for a, b in pairs]) if few else plane) * table.weights
@@ -123,4 +124,4 @@ def _with(step: Node, table: WeightedTable, columns: list[int]) -> Node:
     wider = table.with_rows(x, table.y, table.weights)
     wider.max_size *= 2  # the formula is the whole one, and not a side of a switch
     tree = simplest(wider, [*columns, len(table.x)], constant(table.mean))
-    return substituted(tree, [*map(variable, range(len(table.x))), step])
+    return replaced(tree, variable(len(table.x)), step)

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dimorph.inference.proposals.table import EXACT, beyond, quick_score, regress
+from dimorph.inference.linear_algebra import TINY, basis_of, beyond, regress
+from dimorph.inference.proposals.table import EXACT, quick_score
 from dimorph.kernels.workspace import MAX_COLUMNS
 
 INDEPENDENT = 1e-9  # the least share of a column's length that the others must leave
@@ -88,7 +89,7 @@ class Stepwise:
 
     def __init__(self, columns: np.ndarray, target: np.ndarray, prices: np.ndarray) -> None:
         """The columns are weighted, and the target's variance is about 1. Prices are in nats."""
-        self.norms = np.linalg.norm(columns, axis=1) + 1e-300
+        self.norms = np.linalg.norm(columns, axis=1) + TINY
         self.count, self.prices = len(target), prices
         both = np.vstack([columns / self.norms[:, None], target])
         if len(both) < self.count / 8:  # then the decomposition saves more than it costs
@@ -127,7 +128,7 @@ class Stepwise:
 
     def grown(self, terms: list[int]) -> list[int]:
         """Forward selection, which goes on a little after it stops paying, and then pruning."""
-        basis = np.linalg.qr(self.columns[terms].T)[0].T
+        basis = basis_of(self.columns[terms])
         columns, target = beyond(basis, self.columns), beyond(basis, self.target)
 
         def misfit(errors: np.ndarray, count: int) -> np.ndarray:

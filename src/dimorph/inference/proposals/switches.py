@@ -10,8 +10,9 @@ import numpy as np
 from dimorph.formula.algebra.regimes import Regime, regimes
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operators import COMPARISONS
-from dimorph.formula.tree import CONSTANT, ZERO, Node, call, substituted, terms, variable
+from dimorph.formula.tree import CONSTANT, ZERO, Node, call, replaced, terms
 from dimorph.inference.joining import Joiner, quantities
+from dimorph.inference.linear_algebra import scaled
 from dimorph.inference.proposals.simple import (
     MAX_COLUMNS,
     has_one_sign,
@@ -30,6 +31,9 @@ MARGIN = 0.08  # nats for each row, by which regimes must beat a smooth change
 MARGIN_ROWS = 30  # so that a small table has a margin too
 NEAR_ONSET = 0.15  # of the distances from a threshold, where the noise has its say
 BEHIND = 4.0  # times the parent's error
+LEAST_PLATEAU, PLATEAU_SHARE = 3, 1 / 30  # rows, and their share
+SAME = 1e-12  # the share by which the values of a plateau may differ
+MOST_SQUARED = 3  # variables of a quadratic
 
 
 def switches(table: WeightedTable, parent: Node) -> Iterator[Node]:
@@ -68,9 +72,10 @@ def _plateaus(table: WeightedTable) -> Iterator[list[np.ndarray]]:
     """The rows that share the target's least or greatest value, if other values seldom repeat."""
     ends = table.y.min(), table.y.max()
     rest = table.y[~np.isin(table.y, ends)]
+    is_continuous = len(np.unique(rest)) > len(rest) / 2 > 2
     for end in ends:
-        flat = np.abs(table.y - end) <= 1e-12 * abs(end)
-        if flat.sum() >= max(3, table.count / 30) and len(np.unique(rest)) > 0.5 * len(rest) > 2:
+        flat = np.abs(table.y - end) <= SAME * abs(end)
+        if is_continuous and flat.sum() >= max(LEAST_PLATEAU, PLATEAU_SHARE * table.count):
             yield [flat, ~flat]
 
 
@@ -89,17 +94,15 @@ def _onsets(table: WeightedTable, switch: Node) -> Iterator[Node]:
         if level.op == CONSTANT and rows.sum() > len(table.varying) + 2:
             part = part_of(table, rows, inputs, table.y - level.value)
             if has_one_sign(part) and part.varying:
-                columns = [*map(variable, range(len(inputs)))]
-                columns[x.column] = call("max", ZERO, distance)
-                yield call("+", substituted(product(part, True), columns), level)
+                onset = replaced(product(part, logged=True), x, call("max", ZERO, distance))
+                yield call("+", onset, level)
 
 
 def _models(table: WeightedTable, columns: list[int], parent: Node) -> Iterator[LinearModel]:
     """A plane, a quadratic, a power law, and the parent's terms."""
-    x = table.x[columns]
-    x = x / np.abs(x).max(axis=1)[:, None]
+    x = scaled(table.x[columns])
     yield LinearModel(x, table.y, table.weights)
-    if len(columns) <= 3:
+    if len(columns) <= MOST_SQUARED:
         products = [a * b for a, b in combinations_with_replacement(x, 2)]
         yield LinearModel(np.array([*x, *products]), table.y, table.weights)
     if has_one_sign(table):

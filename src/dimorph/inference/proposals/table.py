@@ -24,18 +24,6 @@ EXACT = 1e-22  # of the variance
 CLOSE_ENOUGH = 1e-15  # a closer approximation is no better, and might pass for the law
 
 
-def regress(columns: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """The columns' weights. LAPACK may never return from a number that is not finite."""
-    if not (np.isfinite(columns).all() and np.isfinite(target).all()):
-        return np.zeros(len(columns))
-    return np.linalg.lstsq(columns.T, target)[0]
-
-
-def beyond(basis: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """What an orthonormal basis leaves of one column, or of several."""
-    return np.asarray(columns - (columns @ basis.T) @ basis)
-
-
 def quick_score(error: Any, rows: int, constants: int) -> Any:
     """Roughly minus the log of a fit's evidence, in nats, from its share of the variance.
 

@@ -13,9 +13,10 @@ import numpy as np
 
 from dimorph.formula.evaluate import operate
 from dimorph.formula.tree import CONSTANT, ONE, VARIABLE, Node, call, free
+from dimorph.inference.linear_algebra import TINY, beyond, finite, scaled
 from dimorph.inference.links import STEP
 from dimorph.inference.proposals.stepwise import INDEPENDENT, LEAST_PIVOT
-from dimorph.inference.proposals.table import WeightedTable, beyond
+from dimorph.inference.proposals.table import WeightedTable
 
 Path = tuple[int, ...]
 
@@ -49,9 +50,8 @@ class Site(NamedTuple):
 def replaced_at(tree: Node, path: Path, new: Node) -> Node:
     if not path:
         return new
-    args = [*tree.args]
-    args[path[0]] = replaced_at(args[path[0]], path[1:], new)
-    return Node(tree.op, tuple(args))
+    side = path[0]
+    return tree.with_arg(side, replaced_at(tree.args[side], path[1:], new))
 
 
 def times(weight: float, node: Node) -> Node:
@@ -68,7 +68,7 @@ def _slope(branch: Branch, side: int) -> Any:
         return (-branch.values if side else 1.0) / args[1]
     if op == "exp":
         return branch.values
-    step = -STEP * args[side] + 1e-300
+    step = -STEP * args[side] + TINY
     args[side] = args[side] + step
     return (operate(op, args) - branch.values) / step
 
@@ -121,8 +121,7 @@ class Tangent:
             for _, branch, above, adjoint in self.places
             if branch.node.op == CONSTANT and (branch.node.is_free or above != "pow")
         ]
-        columns = np.nan_to_num([self.table.weights, *slopes], posinf=0, neginf=0)
-        columns /= np.abs(columns).max(axis=1, keepdims=True) + 1e-300
+        columns = scaled(finite(np.array([self.table.weights, *slopes])))
         basis, triangle = np.linalg.qr(columns.T)
         return np.ascontiguousarray(basis.T[np.abs(triangle.diagonal()) > INDEPENDENT])
 
@@ -132,8 +131,7 @@ class Tangent:
         within = (effects[:, None] * self.basis).reshape(-1, len(self.left)) @ features.T
         new = squares - (within**2).reshape(len(effects), -1, len(features)).sum(axis=1)
         products = (effects * self.left) @ features.T
-        weights = np.where(new > LEAST_PIVOT * squares, products / new, 0.0)
-        weights[~np.isfinite(weights)] = 0.0
+        weights = finite(np.where(new > LEAST_PIVOT * squares, products / new, 0.0))
         return np.nan_to_num(weights * products).clip(0, self.error), weights
 
     def changed(self, site: Site, term: Node) -> Node:

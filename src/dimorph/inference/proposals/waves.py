@@ -12,24 +12,25 @@ import numpy as np
 from dimorph.formula.algebra.factoring import multiplied_out
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import ONE, Node, call, chained, constant, variable
+from dimorph.inference.linear_algebra import regress
 from dimorph.inference.proposals.climbing import GLANCE, climb
 from dimorph.inference.proposals.periodogram import Axis, axis, strongest
-from dimorph.inference.proposals.table import WeightedTable, regress
+from dimorph.inference.proposals.table import WeightedTable
 from dimorph.inference.proposals.tangent import Site, Tangent, replaced_at, times
 
 MAX_VARIABLES = 12
 MAX_DERIVED = 24  # features other than variables
 MAX_PAIRS = 3  # of variables, for a plane wave
-LONGEST = 2**20  # bins, for about 100,000 periods
+LONGEST, BINS_PER_ROW = 2**20, 32  # the first is for about 100,000 periods
 SIGNIFICANT = 9.0  # nats beyond the best that noise would give
 STRONG = 0.8  # of the error, which a line must not leave if more are to be looked for
 FITTED = 3
 DERIVED_BINS, PLANE_BINS, CHIRP_BINS = [4096], [256, 256], [1024, 128]
 MAX_SITES = 5  # for a modulation; also the most envelopes and branches that are tried
 STEPS, WAVE_SIZE = 6, 9  # of a climb, and the nodes that one more wave takes
-# Shares of the error: a first wave must explain more than FAINT. One that explains a half ends the
-# search among features, and one that explains CLEAR the search among envelopes.
-FAINT, CLEAR = 0.05, 0.3
+# Shares of the error: a first wave must explain more than FAINT. One that explains DOMINANT ends
+# the search among features, and one that explains CLEAR the search among envelopes.
+FAINT, CLEAR, DOMINANT = 0.05, 0.3, 0.5
 SECOND_FREQUENCY = 0.9  # the discount on a peak's power for each frequency
 
 
@@ -62,7 +63,7 @@ def waves(table: WeightedTable, parent: Node) -> Iterator[Node]:
         if left > STRONG or first.size > table.max_size - WAVE_SIZE:
             continue
         # A second wave can pass for a modulation of the first, so plain sums go first.
-        for move in [finder.added, finder.modulating] if left < 0.5 else [finder.added]:
+        for move in [finder.added, finder.modulating] if left < DOMINANT else [finder.added]:
             if last := climb(table, first.tree, [move, _trends], STEPS):
                 yield last.tree
 
@@ -84,7 +85,7 @@ class _Waves:
     def __init__(self, table: WeightedTable) -> None:
         self.table, rng = table, table.rng
         self.variables = [*map(variable, rng.permutation(table.varying)[:MAX_VARIABLES].tolist())]
-        longest = min(LONGEST // len(self.variables), 32 * table.whole)
+        longest = min(LONGEST // len(self.variables), BINS_PER_ROW * table.whole)
         self.plain = self._phases([(x,) for x in self.variables], [1 << longest.bit_length() - 1])
         derived = list(self._derived())
         chosen = sorted(rng.permutation(len(derived))[:MAX_DERIVED].tolist())
@@ -154,7 +155,7 @@ class _Waves:
         root = Site((), tangent.tree, False, table.weights)
         plain = self._scan(left, self.plain, root, slow=slow)
         found = [*plain]
-        if not any(wave.power > tangent.error / 2 for wave in found):
+        if not any(wave.power > DOMINANT * tangent.error for wave in found):
             branches = [p.branch.node for p in tangent.places[::-1] if len(p.branch.columns) > 1]
             phases = self._phases([(node,) for node in branches[:MAX_SITES]], DERIVED_BINS)
             found += self._scan(left, self.others + phases, root)

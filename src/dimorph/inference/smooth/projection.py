@@ -14,7 +14,18 @@ from typing import NamedTuple
 import numpy as np
 
 from dimorph.formula.algebra.simplify import usable
-from dimorph.formula.tree import ONE, ZERO, Node, call, chained, free, size, variable, walk
+from dimorph.formula.tree import (
+    ONE,
+    ZERO,
+    Node,
+    call,
+    chained,
+    free,
+    operators_in,
+    size,
+    variable,
+)
+from dimorph.inference.linear_algebra import TINY, scaled
 from dimorph.inference.proposals.stepwise import forward_selection
 from dimorph.inference.smooth.additive import CURVED, MULTIPLIED
 from dimorph.inference.smooth.ridge import IDENTITY, LOG, LinkFunction
@@ -68,7 +79,7 @@ class Projector:
         self.terms: list[Term] = []
         self._values: dict[Node, np.ndarray] = {}
         for tree in (ONE, *plain, *bent, *products):
-            if all(node.op in allowed for node in walk(tree) if node.args):
+            if operators_in(tree) <= allowed:
                 is_product = tree.op == "*" and all(arg in self._values for arg in tree.args)
                 factors = [self._values[arg] for arg in tree.args] if is_product else []
                 values = np.prod(factors, axis=0) if factors else sample.values(tree, probes)
@@ -105,9 +116,8 @@ class Projector:
         shares = factors**2 / (factors**2).sum()
         target = (predictor - shares @ predictor) * factors
         lines = np.array([self._direction(term, predictor, shares) for term in self.terms])
-        lines = (lines - (lines @ shares)[:, None]) * factors
-        lines /= np.abs(lines).max(axis=1, keepdims=True) + 1e-300
-        lines /= np.linalg.norm(lines, axis=1, keepdims=True) + 1e-300
+        lines = scaled((lines - (lines @ shares)[:, None]) * factors)
+        lines /= np.linalg.norm(lines, axis=1, keepdims=True) + TINY
         prices = price * np.array([self._nodes(term) for term in self.terms])
 
         # A ridge keeps out pairs of large terms that cancel, and part beyond the data.
@@ -149,7 +159,7 @@ class Projector:
         """Each term's weights, by least squares. Of equal fits it takes the least weights."""
         blocks = [self._columns(term) for term in terms]
         design = np.vstack(blocks) * factors
-        sizes = np.abs(design).max(axis=1) + 1e-300
+        sizes = np.abs(design).max(axis=1) + TINY
         weights = np.linalg.lstsq(design.T / sizes, target * factors, FAINT_RIDGE)[0] / sizes
         return np.split(weights, np.cumsum([len(block) for block in blocks])[:-1])
 
@@ -166,7 +176,7 @@ class Projector:
             weights = self._solved(terms, response, np.sqrt(self.weights) * link.slope(mean))
             predictor = sum(w @ self._columns(t) for w, t in zip(weights, terms, strict=True))
             mean = link.inverse(np.asarray(predictor))
-            response = predictor + (reference - mean) / (link.slope(mean) + 1e-300)
+            response = predictor + (reference - mean) / (link.slope(mean) + TINY)
             if not np.isfinite(response).all():
                 break
         return _written(terms, _with_plain_offsets(terms, weights), link)

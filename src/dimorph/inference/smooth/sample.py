@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from dimorph.formula.parameter import SHARED
 from dimorph.formula.tree import Node, leaves
 from dimorph.inference.evidence import Fitter
 from dimorph.inference.extrapolation import beyond_the_ends
@@ -42,7 +43,7 @@ class Sample:
         self.mean, self.spread = float(self.shares @ self.y), data.spread
         self.range = 0.0 if data.is_nonnegative else -math.inf, noise.range[1]  # of the target
 
-        counts = {column: rows.total for column, rows in fitter.arrangements.items()}
+        counts = {c: rows.total for c, rows in fitter.arrangements.items() if c != SHARED}
         # That of all label columns together has a group only for the combinations that occur.
         *singles, joint = counts.values() or [0]
         is_lacking = len(singles) > 1 and max(singles) < joint < math.prod(singles)

@@ -10,7 +10,7 @@ from dimorph.blackbox.genes import round_tree
 from dimorph.formula.algebra.simplify import simplify
 from dimorph.formula.formula import Formula
 from dimorph.formula.operator_sets import ARITHMETIC
-from dimorph.formula.tree import walk
+from dimorph.formula.tree import operators_in
 from dimorph.model.model import root_mean_square
 from dimorph.turbulence.model import Closure
 from dimorph.turbulence.tensors import C_MU, Array
@@ -59,5 +59,5 @@ def first_guesses(
 
 def _simplified(text: str, variables: Sequence[str]) -> Formula:
     formula = Formula.parse(text, variables)
-    operators = {*ARITHMETIC, *(node.op for node in walk(formula.tree) if node.args)}
+    operators = {*ARITHMETIC, *operators_in(formula.tree)}
     return Formula(round_tree(simplify(formula.tree, operators), 1e-4), formula.variables)
