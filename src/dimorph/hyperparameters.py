@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+NODE_PRICE = 2.2  # nats, where size itself is what counts
+
 
 def _tuned(value: float, low: float = 0.0, high: float = 1.0) -> float:
     return field(default=value, metadata={"range": (low, high)})

@@ -182,7 +182,8 @@ class Archipelago:
                 self.refocus(Focus(worst))
             return False
         is_plain = self.archive.refits and is_squared(self.structure.loss)
-        if not (is_exact or (is_plain and may_be_rounding(best, self.fitter))):
+        y = self.data.y[: self.fitter.count]
+        if not (is_exact or (is_plain and may_be_rounding(y, best.error, best.size))):
             return False
         focus = Focus(worst, True, None if is_exact else best.tree)
         if self._is_exact(focus._replace(worst=Focus().worst), min(self.data.count, CHECKED_ROWS)):

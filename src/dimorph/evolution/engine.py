@@ -22,8 +22,9 @@ from dimorph.formula.text import expression
 from dimorph.formula.tidy import tidied
 from dimorph.formula.tree import Node, constant
 from dimorph.inference.constants import shortened
-from dimorph.inference.evidence import ALMOST_EXACT, Fit
+from dimorph.inference.evidence import Fit
 from dimorph.inference.finalists import fit_guess
+from dimorph.inference.likelihood.normal import ALMOST_EXACT
 from dimorph.inference.selection import finish
 from dimorph.model.model import Model, Run
 from dimorph.options import Options

@@ -19,8 +19,7 @@ from dimorph.formula.algebra.regimes import has_switch
 from dimorph.formula.tree import ZERO, Node, call, constant, size, variable
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.archive import Archive
-from dimorph.inference.evidence import ALMOST_EXACT
-from dimorph.inference.likelihood.normal import Emphasis
+from dimorph.inference.likelihood.normal import ALMOST_EXACT, Emphasis
 from dimorph.inference.links import Link, fixed_links, genes_of, power_link
 from dimorph.kernels.workspace import MAX_ROWS
 from dimorph.structure.part import Context, Part

@@ -10,7 +10,8 @@ import numpy as np
 
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.constants import round_constants
-from dimorph.inference.evidence import ALMOST_EXACT, Fit, Fitter
+from dimorph.inference.evidence import Fit, Fitter
+from dimorph.inference.likelihood.normal import ALMOST_EXACT
 from dimorph.inference.local_search import neighbours
 from dimorph.inference.repair import repaired
 

@@ -13,17 +13,16 @@ import numpy as np
 
 from dimorph.formula.parameter import SHARED
 from dimorph.formula.tree import Node, constant, held
-from dimorph.hyperparameters import TUNED
+from dimorph.hyperparameters import NODE_PRICE, TUNED
 from dimorph.inference.extrapolation import Outskirts
 from dimorph.inference.fitting.arrangement import Arrangement
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.importance_sampling import NO_WORST_ROWS, WorstRows
-from dimorph.inference.likelihood.normal import FAILED, Likelihood, Residuals
+from dimorph.inference.likelihood.normal import ALMOST_EXACT, FAILED, Likelihood, Residuals
 from dimorph.inference.space import Space
 from dimorph.kernels.expr.karva import with_constants
 from dimorph.model.noise import Noise
 
-ALMOST_EXACT = 1e-6  # of the variance
 ROUGH = 0.1  # likewise
 WILD = 5.0  # times the target's reach
 MOST_WILDNESS = 3.0
@@ -31,7 +30,6 @@ NODES_PER_ROW = 8  # choosing so many can fit one row, as one constant can
 ROUGH_SURCHARGE = 2.0  # a rough fit's faults cost so many times more again
 POLE_ROWS, WILD_ROWS = 20, 100  # added to the rows, so that these faults cost on few rows too
 SOMEWHAT_ROUGH = 0.2
-NODE_PRICE = 2.2  # nats, where size itself is what counts
 
 
 class Fit(NamedTuple):

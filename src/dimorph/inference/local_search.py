@@ -11,8 +11,9 @@ import numpy as np
 from dimorph.formula.algebra.factoring import factored, monic, multiplied_out
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import CONSTANT, Node, call, constant, leaves, size, variable
+from dimorph.hyperparameters import NODE_PRICE
 from dimorph.inference.constants import round_constants
-from dimorph.inference.evidence import NODE_PRICE, Fit, Fitter
+from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.joining import ROWS, Joiner
 from dimorph.inference.links import STEP
 

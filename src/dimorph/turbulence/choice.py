@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.spatial import KDTree
 
-from dimorph.inference.evidence import ALMOST_EXACT
+from dimorph.inference.likelihood.normal import ALMOST_EXACT
 from dimorph.model.model import Model
 from dimorph.turbulence.domain import REACH
 from dimorph.turbulence.flows import Flow

@@ -139,9 +139,8 @@ class NamedFamily(Reweighted):
         misfit, weights, noise = self._family.judge(p)
         if not misfit < math.inf:
             return FAILED
-        error = float(((self.y - p) / self.data.spread) ** 2 @ self.shares)
         factors = padded_copy(np.sqrt(weights))
-        return Residuals(misfit, error, self.readings, 1.0, factors, noise=noise)
+        return Residuals(misfit, self._squared_error(p), self.readings, 1.0, factors, noise=noise)
 
     def noise(self, p: np.ndarray, parameters: int, tree: Node | None = None) -> Noise:
         return replace(self.judge(p).noise, is_nonnegative=self.data.is_nonnegative)

@@ -13,10 +13,11 @@ from dimorph.constraints.shape import Shape
 from dimorph.errors import InputError
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import Node, columns_in
+from dimorph.hyperparameters import NODE_PRICE
 from dimorph.inference.dataset import padded_copy
-from dimorph.inference.evidence import ALMOST_EXACT, NODE_PRICE, Fit, Fitter
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.likelihood.normal import (
+    ALMOST_EXACT,
     FAILED,
     NEARLY_EXACT,
     Emphasis,
@@ -72,11 +73,11 @@ def half_units(values: np.ndarray) -> np.ndarray:
     return np.maximum(unit / 2, binary * np.abs(values))
 
 
-def may_be_rounding(fit: Fit, fitter: Fitter) -> bool:
-    """Whether it is worth asking if the table's digits explain all of this fit's errors."""
-    if fit.error > ALMOST_EXACT or fitter.count < ROWS_PER_NODE * fit.size:
+def may_be_rounding(y: np.ndarray, error: float, size: int) -> bool:
+    """Whether it is worth asking if the readings' digits explain all of a formula's error."""
+    if error > ALMOST_EXACT or len(y) < ROWS_PER_NODE * size:
         return False
-    return bool(half_units(fitter.data.y[:PROBED_ROWS]).any())
+    return bool(half_units(y[:PROBED_ROWS]).any())
 
 
 class Digits(Likelihood):

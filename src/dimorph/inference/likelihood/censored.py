@@ -46,9 +46,7 @@ class Censored(Reweighted):
         precisions = (
             np.ones(len(sides)) if self.data.weights_count else self.data.weights[self.picks]
         )
-        counts = self.shares / precisions
-        self.counts = counts * (self.readings / counts.sum())
-        self.roots = np.sqrt(self.shares * self.readings / self.counts)
+        self._count_readings(precisions)
 
     def judge(self, p: np.ndarray, turn: int = 0) -> Residuals:
         return min((self._on_scale(p, knee) for knee in self.knees), key=lambda on: on.misfit)

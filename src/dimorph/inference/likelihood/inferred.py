@@ -13,6 +13,7 @@ from dimorph.hyperparameters import TUNED
 from dimorph.inference.dataset import JUDGED_ROWS, padded, padded_copy
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.likelihood.normal import (
+    ALMOST_EXACT,
     FAILED,
     NEARLY_EXACT,
     Emphasis,
@@ -27,7 +28,6 @@ from dimorph.model.noise import Kind, Noise, transformed
 from dimorph.parallel.blocks import Forest, map_blocks
 
 THOROUGH = 100  # iterations
-ALMOST_EXACT = 1e-6  # of the variance
 FAINT_SKEW = 0.01  # a variance of the logarithm below which the median serves as the mean
 MOST_LOG_VARIANCE = 8.0
 MAX_KNEES = 5
@@ -76,15 +76,13 @@ class InferredNoise(Reweighted):
     def _read(self, precisions: np.ndarray, knees: list[tuple[float, float]]) -> None:
         """Lays the rows out for the kernel, in units of the target's spread."""
         rows, y = len(self.y), self.y / self.data.spread
-        counts = self.shares / precisions
-        self.counts = counts = counts * (self.readings / counts.sum())
-        self.roots = np.sqrt(self.shares * self.readings / counts)
+        self._count_readings(precisions)
         distinct, points = np.unique(self.data.point_hashes(self.picks), return_inverse=True)
         may_share = 1 < len(distinct) < rows and self.space.precision is None
         self._sample = Readings(
             rows,
             padded_copy(y),
-            padded_copy(counts),
+            padded_copy(self.counts),
             padded_copy(self.roots),
             points if may_share else points[:0],
             self._ranks(),

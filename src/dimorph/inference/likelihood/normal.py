@@ -17,6 +17,7 @@ from dimorph.inference.space import Space
 from dimorph.model.noise import Noise, transformed
 
 REFIT = 90  # iterations, for a point of a profile
+ALMOST_EXACT = 1e-6  # of the variance
 NEARLY_EXACT = 2.0  # times the rounding: the least error of a formula that is not exact
 ENDLESS_FREEDOM = 1e6
 STEEPEST = 10.0  # a row's slope counts for at most so many times its secant
@@ -110,7 +111,11 @@ class Likelihood:
 
     def judge(self, p: np.ndarray, turn: int = 0) -> Residuals:
         """The misfit of these values, with the padded factors and response of any next step."""
-        return self._of_error(float(((self.y - p) / self.data.spread) ** 2 @ self.shares))
+        return self._of_error(self._squared_error(p))
+
+    def _squared_error(self, p: np.ndarray) -> float:
+        """The mean one, as a share of the target's variance."""
+        return float(((self.y - p) / self.data.spread) ** 2 @ self.shares)
 
     def rough_misfit(self, problem: LeastSquares, iterations: int, like: Residuals) -> float:
         """Up to a constant, and for less where a likelihood can."""
@@ -164,8 +169,7 @@ class Likelihood:
 
     def noise(self, p: np.ndarray, parameters: int, tree: Node | None = None) -> Noise:
         """Of a new reading. Given the formula's tree, it lists the dataset's outliers."""
-        squares = ((self.y - p) / self.data.spread) ** 2 @ self.shares
-        variance = squares * self.readings / max(self.readings - parameters, 1)
+        variance = self._squared_error(p) * self.readings / max(self.readings - parameters, 1)
         return Noise(self.data.spread * math.sqrt(variance))
 
     def expected(self, p: np.ndarray) -> np.ndarray:

@@ -21,6 +21,12 @@ class Reweighted(Likelihood):
     halvings = 3  # of a step that goes uphill
     _null_loss: float | None = None  # the best constant's, unless the squared error is reported
 
+    def _count_readings(self, precisions: np.ndarray) -> None:
+        """Splits each row's weight into a count of readings and the root of their precision."""
+        counts = self.shares / precisions
+        self.counts = counts * (self.readings / counts.sum())
+        self.roots = np.sqrt(self.shares * self.readings / self.counts)
+
     def turns(self, iterations: int) -> int:
         return iterations
 

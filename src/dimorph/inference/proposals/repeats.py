@@ -7,9 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from dimorph.formula.tree import ONE, Node, chained, columns_in, replaced, size, terms, variable
+from dimorph.hyperparameters import NODE_PRICE
 from dimorph.inference.linear_algebra import finite
 from dimorph.inference.proposals.stepwise import Stepwise
-from dimorph.inference.proposals.table import NODE_PRICE, WeightedTable
+from dimorph.inference.proposals.table import WeightedTable
 from dimorph.inference.proposals.tangent import times
 
 MAX_VARIABLES = 64

@@ -11,9 +11,8 @@ import numpy as np
 
 from dimorph.formula.algebra.simplify import Inexpressible, simplify
 from dimorph.formula.tree import Node
-from dimorph.hyperparameters import TUNED
+from dimorph.hyperparameters import NODE_PRICE, TUNED
 from dimorph.inference.dataset import padded
-from dimorph.inference.evidence import NODE_PRICE
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.kernels.lsq.levenberg_marquardt import Rows
 from dimorph.kernels.simd.lanes import aligned_copy
