@@ -19,7 +19,7 @@ import pytest
 from dimorph import Formula
 from dimorph.blackbox.external import processes, sources
 from dimorph.blackbox.external.case import KEYS, read_case
-from dimorph.blackbox.external.job import Job, run_job
+from dimorph.blackbox.external.job import SolverJob, run_job
 from dimorph.blackbox.external.output import Unreadable, read_cost
 from dimorph.blackbox.external.runner import Runner
 from dimorph.cli.main import run
@@ -143,7 +143,7 @@ for alone in (False, True):
     print(subprocess.Popen(sleep, start_new_session=alone).pid, flush=True)
 time.sleep(60)
 """
-    job = Job(
+    job = SolverJob(
         tmp_path / "template",
         tmp_path / "run",
         "a.py",
@@ -161,7 +161,7 @@ time.sleep(60)
 def test_a_result_left_in_the_template_is_not_read(tmp_path):
     (tmp_path / "template").mkdir()
     (tmp_path / "template" / "cost.txt").write_text("0")
-    job = Job(
+    job = SolverJob(
         tmp_path / "template",
         tmp_path / "run",
         "a.py",

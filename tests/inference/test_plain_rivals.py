@@ -10,7 +10,7 @@ from dimorph import Formula, SymbolicRegressor
 from dimorph.inference.extrapolation import singularity
 from dimorph.inference.smooth.additive import Design, Spline
 from dimorph.inference.smooth.ridge import IDENTITY, design_of, fit_ridge
-from dimorph.inference.smooth.sample import Sample
+from dimorph.inference.smooth.sample import RivalSample
 from dimorph.model.noise import Noise
 from dimorph.structure.scalar import Structure
 
@@ -38,7 +38,7 @@ def test_a_spline_is_natural_and_its_ridge_is_its_bending():
 def test_left_out_predictions_are_those_of_fitting_again():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(25, 1))
-    sample = Sample(Structure.of(X, X[:, 0] + rng.normal(size=25)).fitter(25), Noise())
+    sample = RivalSample(Structure.of(X, X[:, 0] + rng.normal(size=25)).fitter(25), Noise())
     blocks = Design(sample, logarithms=False, is_plane=True).blocks(sample.columns)
     ridge, design = fit_ridge(blocks, sample, IDENTITY), design_of(blocks, 25).T
     # The penalty follows from the normal equations: X'(y - Xw) = λw.

@@ -24,7 +24,7 @@ from dimorph.turbulence.model import Closure
 from dimorph.turbulence.openfoam import programs, staging
 from dimorph.turbulence.openfoam.baseline import Baseline, converge
 from dimorph.turbulence.openfoam.loop import Plan, loop_case
-from dimorph.turbulence.openfoam.proof import Score, held_on_finer_meshes, score
+from dimorph.turbulence.openfoam.proof import CaseScore, held_on_finer_meshes, score
 from dimorph.turbulence.openfoam.reference import QUANTITIES, Reference, read_reference
 
 if TYPE_CHECKING:
@@ -98,9 +98,9 @@ def train(
     say_how_it_ended(runner, stopped)
     seconds = sum(run.seconds for run in runner.runs.values())
     model = case.model(runner.search, seconds, "interrupt" if stopped else "evaluations")
-    scores: list[Score] = []
+    scores: list[CaseScore] = []
     with suppress(KeyboardInterrupt):  # it ends the checks, and the closure is kept
-        on_finer: list[Score] = []
+        on_finer: list[CaseScore] = []
         if plan.finer and not stopped:
             model, on_finer = held_on_finer_meshes(model, baselines, library, say)
         guards = [share.baseline for share in case.objective.shares.values()][: -len(baselines)]

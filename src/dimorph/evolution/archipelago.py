@@ -11,7 +11,7 @@ import time
 from collections import deque
 from typing import Any
 
-from dimorph.evolution.jobs import Focus, Job, Outcome, Snapshot, Worker
+from dimorph.evolution.jobs import Focus, Job, JobOutcome, Snapshot, Worker
 from dimorph.evolution.migration import COMPACT, PIONEERS, Migration
 from dimorph.evolution.proposing import proposed
 from dimorph.formula.tree import Node
@@ -109,7 +109,7 @@ class Archipelago:
         self.queue.append(Job(self.issued, self._snapshot, credit, **task))
         self.issued += 1
 
-    def advance(self, outcome: Outcome, deadline: float = math.inf) -> None:
+    def advance(self, outcome: JobOutcome, deadline: float = math.inf) -> None:
         """Takes in the outcome of the first job, and queues what follows from it."""
         job, before, best = self.queue.popleft(), self.evaluations, self.archive.best
         self.evaluations += outcome.evaluations

@@ -13,7 +13,7 @@ from functools import cached_property
 from itertools import islice
 
 from dimorph.evolution.archipelago import Archipelago
-from dimorph.evolution.jobs import Job, Outcome, Worker
+from dimorph.evolution.jobs import Job, JobOutcome, Worker
 from dimorph.evolution.warm_up import load_kernels
 from dimorph.parallel.processes import one_blas_thread, processes, warm
 from dimorph.parallel.threads import threads
@@ -29,7 +29,7 @@ REMEMBERED = 4  # searches, by a process that several may share
 _workers: dict[str, Worker] = {}
 
 
-def run_elsewhere(key: str, recipe: bytes | None, job: Job | None) -> Outcome | None:
+def run_elsewhere(key: str, recipe: bytes | None, job: Job | None) -> JobOutcome | None:
     """In another process. None if that lacks the search, and must be sent the recipe."""
     if not (worker := _workers.get(key)) and recipe:
         build, seed = pickle.loads(recipe)
@@ -53,7 +53,7 @@ class Dispatcher(ExitStack):
         self.search, self.build, self.cores = search, build, cores
         self.key, self.started = uuid.uuid4().hex, time.perf_counter()
         self.remote: Executor | None = None
-        self.running: deque[Future[Outcome | None]] = deque()  # the first jobs of the queue
+        self.running: deque[Future[JobOutcome | None]] = deque()  # the first jobs of the queue
         small = search.data.count * len(search.data.box) <= MOST_CELLS
         # A loss that the user wrote may not survive a journey that nobody asked for.
         self._may_spawn = bool(build) and small and not callable(search.structure.loss)
@@ -69,7 +69,7 @@ class Dispatcher(ExitStack):
     def _threads(self) -> Executor:
         return self.enter_context(threads(min(self.cores, MOST_THREADS)))
 
-    def next_outcome(self, deadline: float) -> Outcome | None:
+    def next_outcome(self, deadline: float) -> JobOutcome | None:
         """That of the queue's first job, or None if it takes a while."""
         search, seconds = self.search, time.perf_counter() - self.started
         if not self.remote and (self.cores == 1 or seconds < BEFORE_THREADS):
@@ -97,7 +97,7 @@ class Dispatcher(ExitStack):
             else:
                 running.append(self._threads.submit(self.search.worker.run, job, deadline))
 
-    def _send(self, job: Job, recipe: bytes | None) -> Future[Outcome | None]:
+    def _send(self, job: Job, recipe: bytes | None) -> Future[JobOutcome | None]:
         assert self.remote
         return self.remote.submit(run_elsewhere, self.key, recipe, job.packed())
 

@@ -12,7 +12,7 @@ import numpy as np
 from dimorph.evolution.island import Island, PackedIsland, built, immigrate, unpacked
 from dimorph.evolution.migration import Migration, emigrants
 from dimorph.evolution.proposing import proposed
-from dimorph.evolution.restarts import Choices, Restart
+from dimorph.evolution.restarts import Choices, RestartDraw
 from dimorph.formula.serialization import Tree
 from dimorph.inference.archive import Archive
 from dimorph.inference.evidence import Fit, Fitter
@@ -77,7 +77,7 @@ class Job(NamedTuple):
         return self._replace(island=self.island and self.island.packed())
 
 
-class Outcome(NamedTuple):
+class JobOutcome(NamedTuple):
     island: Island | PackedIsland | None  # unless it has stalled
     evaluations: int
     fits: list[Fit]  # that would join the archive
@@ -89,7 +89,7 @@ class Worker:
 
     def __init__(self, structure: Structure, seed: int) -> None:
         self.structure, self.seed = structure, seed
-        self.base = structure.fitter()
+        self.base = structure.fitter(structure.data.judged)
         self.fitter = lru_cache(2)(lambda focus: focus.fitter(self.base, self.base.count))
         self._choices = lru_cache(16)(lambda context: Choices(structure, context))
 
@@ -98,7 +98,7 @@ class Worker:
         archive.fits, archive.rivals = dict(snapshot.fits), dict(snapshot.rivals)
         return archive
 
-    def run(self, job: Job, deadline: float = math.inf) -> Outcome:
+    def run(self, job: Job, deadline: float = math.inf) -> JobOutcome:
         migration = Migration(self.structure, self.archive(job.snapshot), job.credit, deadline)
         known = {*map(id, job.snapshot.fits.values()), *map(id, job.snapshot.rivals.values())}
         island, spent = None, 0
@@ -116,7 +116,7 @@ class Worker:
             spent = island.age - before.age
             island = None if stalled else island
         fits = [fit for fit in migration.archive.members if id(fit) not in known]
-        return Outcome(island, spent, fits, migration.debit)
+        return JobOutcome(island, spent, fits, migration.debit)
 
     def island(self, job: Job) -> Island:
         """As it is before the job."""
@@ -127,7 +127,7 @@ class Worker:
             return job.island
         rng, archive = np.random.default_rng([self.seed, job.number]), self.archive(job.snapshot)
         choices = self._choices(self.structure.draw_context(archive.best.tree, rng))
-        configuration, genes = Restart(choices, archive, rng).draw(job.number)
+        configuration, genes = RestartDraw(choices, archive, rng).draw(job.number)
         island = built(job.number, configuration, self.structure, choices.part)
         if genes:
             immigrate(island, genes)

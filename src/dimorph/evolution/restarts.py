@@ -73,7 +73,7 @@ class Choices:
         return [AdditiveModel(part, op) for op in "+*" if op in self.structure.operators]
 
 
-class Restart:
+class RestartDraw:
     """One draw from the choices."""
 
     def __init__(self, choices: Choices, archive: Archive, rng: np.random.Generator) -> None:

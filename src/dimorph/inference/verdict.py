@@ -11,7 +11,7 @@ from dimorph.hyperparameters import TUNED
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.linear_algebra import finite, leverages, scaled
 from dimorph.inference.smooth.additive import Smooth, plain_rivals
-from dimorph.inference.smooth.sample import Sample
+from dimorph.inference.smooth.sample import RivalSample
 from dimorph.model.model import Verdict
 
 JUDGED_RIVALS = 2  # the flexible ones that predict best
@@ -28,7 +28,7 @@ MANY_PARAMETERS = 128  # beyond which all rows are taken to have the same levera
 class Contest:
     def __init__(self, best: Fit, fitter: Fitter) -> None:
         self.best, self.fitter = best, fitter
-        self.sample = Sample(fitter, best.residuals.noise)
+        self.sample = RivalSample(fitter, best.residuals.noise)
         self.rivals = plain_rivals(self.sample)
         self._left_out = self.left_out(best)
 

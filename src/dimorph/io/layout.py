@@ -25,7 +25,7 @@ class Row(NamedTuple):
     prose: bool = False  # it has a space after each comma, unlike the table
 
 
-class Layout(NamedTuple):
+class TableLayout(NamedTuple):
     names: list[str] | None
     header: int  # its line, or 0
     start: int  # the first line below the header and its units
@@ -116,7 +116,7 @@ class _Outline:
         )
 
 
-def find_layout(rows: Sequence[Row], header: int | None, aligned: bool = False) -> Layout:
+def find_layout(rows: Sequence[Row], header: int | None, aligned: bool = False) -> TableLayout:
     """`header` is the user's line for the names, or 0 for none.
 
     An `aligned` file has no separator but spaces, so it cannot have an empty cell.
@@ -129,11 +129,11 @@ def find_layout(rows: Sequence[Row], header: int | None, aligned: bool = False) 
     return layout._replace(start=start)
 
 
-def _given(rows: list[Row], table: _Outline, header: int) -> Layout:
+def _given(rows: list[Row], table: _Outline, header: int) -> TableLayout:
     if header == 0:
         data = [row for row in rows if table.is_data(row.cells)]
         first = next((row for row in data if not table.count(row.cells, is_text)), data[0])
-        return Layout(None, 0, first.line, table.width)
+        return TableLayout(None, 0, first.line, table.width)
     if not (row := next((row for row in rows if row.line == header), None)):
         raise InputError(f"line {header}, given as --header, is empty")
     ways = row.comment or [row.cells]
@@ -142,10 +142,10 @@ def _given(rows: list[Row], table: _Outline, header: int) -> Layout:
         raise InputError(f"line {header} has {len(names)} names for {table.width} columns")
     below = next(other for other in rows if other.line > header and other.cells)
     units = below.cells if _are_units(below.cells) else []
-    return Layout(names, header, below.line + bool(units), table.width, units)
+    return TableLayout(names, header, below.line + bool(units), table.width, units)
 
 
-def _find_header(rows: list[Row], table: _Outline) -> Layout:
+def _find_header(rows: list[Row], table: _Outline) -> TableLayout:
     start = next(row for row in rows if table.is_data(row.cells))
     first_full = next((row for row in rows if table.is_mostly_numbers(row.cells)), start)
     plain = [row for row in rows if row.line < first_full.line and not row.comment]
@@ -180,10 +180,12 @@ def _find_header(rows: list[Row], table: _Outline) -> Layout:
             f"line {start.line} may be numbered columns or data; pass --header {start.line} for "
             "the first, or --header 0 for the second"
         )
-    return Layout(None, 0, start.line, table.width)
+    return TableLayout(None, 0, start.line, table.width)
 
 
-def _header_among(rows: list[Row], table: _Outline, in_comments: bool = False) -> Layout | None:
+def _header_among(
+    rows: list[Row], table: _Outline, in_comments: bool = False
+) -> TableLayout | None:
     """Of the last rows of words, the one with the names: not a title, groups or units."""
     if not (ends := [i for i, row in enumerate(rows) if table.is_names(row.cells)]):
         return None
@@ -204,7 +206,7 @@ def _header_among(rows: list[Row], table: _Outline, in_comments: bool = False) -
     chosen = min(over_units or [full[-1 if symbols or in_comments or len(full) > 2 else 0]])
     end = next((row for row in rule if not re.search(r"[\w?]", "".join(row.cells))), last)
     units = block[chosen + 1].cells if block[chosen] is not last else ()
-    return Layout(block[chosen].cells, block[chosen].line, end.line + 1, table.width, units)
+    return TableLayout(block[chosen].cells, block[chosen].line, end.line + 1, table.width, units)
 
 
 def _is_symbol(cell: str) -> bool:

@@ -27,7 +27,7 @@ from dimorph.io.cells import (
 )
 from dimorph.io.files import Content
 from dimorph.io.grid import MAX_CELLS, Cells, Grid, ReadOptions, check_size, no_text, places
-from dimorph.io.layout import HEAD_LINES, Layout, data_rows, find_layout, trimmed
+from dimorph.io.layout import HEAD_LINES, TableLayout, data_rows, find_layout, trimmed
 
 _HEAD_BYTES = 4_000_000
 # Not those that start like a number, since Arrow would try them on each negative one.
@@ -112,7 +112,7 @@ def _single_spaced(content: memoryview) -> bytes:
 
 
 def _cut(
-    content: Content, offset: int, separator: str, layout: Layout, types: dict, decimal: str
+    content: Content, offset: int, separator: str, layout: TableLayout, types: dict, decimal: str
 ) -> tuple[list[pa.ChunkedArray], NDArray[np.int64], dict[int, str]]:
     """The columns of the rows that have this width, their lines, and the other rows by line."""
     width, first = layout.width, layout.start
@@ -164,7 +164,7 @@ def _cut(
 
 
 def _resized(
-    line: int, text: str, separator: str, width: int, ends_in_text: bool, layout: Layout
+    line: int, text: str, separator: str, width: int, ends_in_text: bool, layout: TableLayout
 ) -> list[str]:
     """A row of another width. It may end in a remark, unless that could be its last cell."""
     cells, aligned = trimmed(dialect.split(text, separator)), separator == " "

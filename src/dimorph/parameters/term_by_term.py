@@ -23,14 +23,14 @@ ITERATIONS = 15
 SWEEPS = 4
 
 
-class Term(NamedTuple):
+class SeparateTerm(NamedTuple):
     form: Node
     parameters: list[int]  # those that no other term has
     amplitude: int  # one of those, with which the term vanishes
     mask: int
 
 
-def separate_terms(search: Multistart) -> list[Term]:
+def separate_terms(search: Multistart) -> list[SeparateTerm]:
     """Those with an amplitude and a shape of their own. None, unless there are enough."""
     first, found = search.sampler.columns, []
     forms = [term if sign > 0 else call("neg", term) for term, sign in terms(search.form)]
@@ -39,11 +39,11 @@ def separate_terms(search: Multistart) -> list[Term]:
         parameters = [j - first for j in sorted(columns_in(form)) if j >= first and uses[j] == 1]
         linear = [k for k in parameters if k not in search.nonlinear]
         if len(parameters) > len(linear) == 1:
-            found.append(Term(form, parameters, linear[0], sum(1 << k for k in parameters)))
+            found.append(SeparateTerm(form, parameters, linear[0], sum(1 << k for k in parameters)))
     return found if len(found) >= LEAST_TERMS else []
 
 
-def build_up(search: Multistart, separate: list[Term]) -> None:
+def build_up(search: Multistart, separate: list[SeparateTerm]) -> None:
     """It starts from the best optimum so far, for the parameters that the terms share."""
     values, absent = search.optima[0].values.copy(), sum(term.mask for term in separate)
     values[[term.amplitude for term in separate]] = 0.0
@@ -67,7 +67,7 @@ def build_up(search: Multistart, separate: list[Term]) -> None:
     search.follow(best.values[None])
 
 
-def _placed(search: Multistart, term: Term, values: np.ndarray, moving: int) -> Optimum:
+def _placed(search: Multistart, term: SeparateTerm, values: np.ndarray, moving: int) -> Optimum:
     """The term is absent from `values`. Alone, it gets an offset to stand for the baseline."""
     whole, leaves = search.problem, list(map(held, values))
     for k in term.parameters:

@@ -13,12 +13,12 @@ from dimorph.report.findings import Equations, Findings, Listing, Sentences
 from dimorph.report.search_findings import search_findings
 from dimorph.turbulence.model import Closure
 from dimorph.turbulence.openfoam.objective import Objective
-from dimorph.turbulence.openfoam.proof import Score
+from dimorph.turbulence.openfoam.proof import CaseScore
 
 _BUILT_IN = "In a built-in flow, an error is the change from SST."
 
 
-def score_findings(scores: Sequence[Score]) -> Findings:
+def score_findings(scores: Sequence[CaseScore]) -> Findings:
     rows = []
     for score in scores:
         errors = {f"RMS error of {name}": pair for name, pair in score.errors.items()}
@@ -41,7 +41,7 @@ def _figure(value: float) -> str:
 
 
 def training_findings(
-    model: Model, search: Search, objective: Objective, scores: Sequence[Score]
+    model: Model, search: Search, objective: Objective, scores: Sequence[CaseScore]
 ) -> Findings:
     errors = {candidate.cost: candidate.bias for candidate in search.front}
     front: list[dict[str, Any]] = []

@@ -43,7 +43,7 @@ class PiGroups(NamedTuple):
     columns: tuple[Node, ...]  # each in terms of the groups, where the repeating ones are 1
 
 
-class _Choice(NamedTuple):
+class _RepeatingSet(NamedTuple):
     repeating: list[int]
     groups: dict[int, np.ndarray]  # by each other column, the exponents of its group
     scale: np.ndarray | None
@@ -62,7 +62,7 @@ def choose_groups(inputs: np.ndarray, y: np.ndarray, box: np.ndarray, units: Uni
         length = len(used) + np.abs(np.log2(used)).sum() / 2
         return float(length + FAULT_PRICE * faults.sum())
 
-    def cost(choice: _Choice) -> float:
+    def cost(choice: _RepeatingSet) -> float:
         """The scale should explain much of the target, and vanish nowhere."""
         total = sum(map(price, choice.groups.values()))
         if choice.scale is None:
@@ -88,7 +88,7 @@ def choose_groups(inputs: np.ndarray, y: np.ndarray, box: np.ndarray, units: Uni
     return PiGroups(trees, scale, False, tuple(columns))
 
 
-def _choices(dimensions: np.ndarray) -> Iterator[_Choice]:
+def _choices(dimensions: np.ndarray) -> Iterator[_RepeatingSet]:
     """Every way to pick the repeating columns or, if there are many, some ways."""
     matrix, count = dimensions[:, :-1], dimensions.shape[1] - 1
     rank, measured = int(np.linalg.matrix_rank(matrix)), np.flatnonzero(matrix.any(axis=0))
@@ -114,7 +114,7 @@ def _choices(dimensions: np.ndarray) -> Iterator[_Choice]:
             if column not in repeating
         }
         formed = is_pure(np.r_[solved[-1], -1], dimensions)
-        yield _Choice(repeating, groups, solved[-1] if formed else None)
+        yield _RepeatingSet(repeating, groups, solved[-1] if formed else None)
 
 
 def _whole(exponents: np.ndarray) -> np.ndarray:
@@ -143,7 +143,7 @@ def _separable(
 
 
 def _fitted_scale(
-    inputs: np.ndarray, logs: np.ndarray, y: np.ndarray, choice: _Choice, box: np.ndarray
+    inputs: np.ndarray, logs: np.ndarray, y: np.ndarray, choice: _RepeatingSet, box: np.ndarray
 ) -> np.ndarray:
     """Where the units leave the repeating columns' exponents open, the data decide."""
     exponents, repeating = np.zeros(len(inputs)), choice.repeating

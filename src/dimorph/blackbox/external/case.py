@@ -17,7 +17,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, Validati
 
 from dimorph.blackbox import arguments
 from dimorph.blackbox.external import sources
-from dimorph.blackbox.external.job import Job
+from dimorph.blackbox.external.job import SolverJob
 from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
 from dimorph.io.files import read_content
@@ -100,10 +100,10 @@ class Case(Keys):
     exported: dict[str, str] = {}  # the value of each variable in `environment`
     form: bytes | None = None  # the template's own `file`, if it has marks to fill
 
-    def job(self, formulas: Mapping[str, Formula], folder: Path) -> Job:
+    def job(self, formulas: Mapping[str, Formula], folder: Path) -> SolverJob:
         source = sources.fill(self.form, formulas, self.language)
         how = self.command, self.time_limit, self.result, self.exported, self.bias_file
-        return Job(self.template, folder, self.file, source, *how)
+        return SolverJob(self.template, folder, self.file, source, *how)
 
     def fingerprint(self) -> str:
         """Of what decides a formula's cost, wherever the case has been moved to."""

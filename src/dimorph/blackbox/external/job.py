@@ -41,7 +41,7 @@ class Judge(Protocol):
         """The sum of their squares, and any penalty."""
 
 
-class Job(NamedTuple):
+class SolverJob(NamedTuple):
     template: Path
     folder: Path  # where the copy goes
     file: str
@@ -72,7 +72,7 @@ class Failed(Exception):
     """The run has no cost, for this reason."""
 
 
-def run_job(job: Job) -> JobResult:
+def run_job(job: SolverJob) -> JobResult:
     """Whatever the solver does is a result. An OSError, such as a full disk, is not its fault."""
     job = job._replace(folder=_claim(job.folder))
     _prepare(job)
@@ -111,7 +111,7 @@ def _claim(wanted: Path) -> Path:
             folder = wanted.parent.with_name(f"{RERUN}{next(attempts)}") / wanted.name
 
 
-def _prepare(job: Job) -> None:
+def _prepare(job: SolverJob) -> None:
     shutil.copytree(
         job.template, job.folder, job.keeps_links, copy_function=_copy, dirs_exist_ok=True
     )
@@ -129,7 +129,9 @@ def _copy(source: str, to: str) -> None:
     Path(to).chmod(Path(to).stat().st_mode | stat.S_IWUSR)
 
 
-def _run(command: Sequence[str], job: Job, files: tuple[IO[bytes], ...], deadline: float) -> None:
+def _run(
+    command: Sequence[str], job: SolverJob, files: tuple[IO[bytes], ...], deadline: float
+) -> None:
     name = shlex.quote(command[0])
     with ExitStack() as stack:
         try:
@@ -158,7 +160,7 @@ def _tail(file: IO[bytes], count: int) -> str:
     return file.read(count).decode("utf-8-sig", errors="replace")
 
 
-def _cost(job: Job, output: IO[bytes]) -> tuple[float, Bias | None]:
+def _cost(job: SolverJob, output: IO[bytes]) -> tuple[float, Bias | None]:
     if job.judge:
         signed = job.judge.errors(job.folder)
         return job.judge.cost(signed), Bias.of(signed)
@@ -176,7 +178,7 @@ def _cost(job: Job, output: IO[bytes]) -> tuple[float, Bias | None]:
     return cost, Bias.of(np.array(errors))
 
 
-def _written(job: Job, name: str) -> IO[bytes]:
+def _written(job: SolverJob, name: str) -> IO[bytes]:
     if not (job.folder / name).is_file():
         raise Failed(f"it wrote no {name}")
     return (job.folder / name).open("rb")

@@ -25,7 +25,7 @@ import numpy as np
 from dimorph.blackbox.bias import KEPT, Bias
 from dimorph.blackbox.external import sources
 from dimorph.blackbox.external.case import Case
-from dimorph.blackbox.external.job import RERUN, Job, JobResult, run_job
+from dimorph.blackbox.external.job import RERUN, JobResult, SolverJob, run_job
 from dimorph.blackbox.formats import Header, JournalLine, readable
 from dimorph.blackbox.search import Candidate, Search
 from dimorph.errors import InputError
@@ -182,7 +182,7 @@ class Runner:
             warnings.warn(f"{path} may have been edited, so it is now {backup.name}", stacklevel=1)
         write_output(path, source, _SOURCE)
 
-    def _job(self, candidate: Candidate) -> Job:
+    def _job(self, candidate: Candidate) -> SolverJob:
         return self.case.job(candidate.formulas, self.folder(self.numbers[candidate.id]))
 
     def _record(self, future: Future[JobResult]) -> JournalLine:

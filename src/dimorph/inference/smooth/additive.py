@@ -17,7 +17,7 @@ from dimorph.inference.smooth.ridge import (
     design_of,
     fit_ridge,
 )
-from dimorph.inference.smooth.sample import FEW_VALUES, Sample
+from dimorph.inference.smooth.sample import FEW_VALUES, RivalSample
 
 SLOPES, LABELS, CURVES, PRODUCTS, SLOPES_BY_GROUP = range(5)  # the kinds of block
 CURVED, MULTIPLIED = 12, 9  # variables at most
@@ -56,7 +56,7 @@ def _line(z: np.ndarray) -> np.ndarray:
 class Design:
     """Of the variables as they are, or of the logarithms of those that have one."""
 
-    def __init__(self, sample: Sample, logarithms: bool, is_plane: bool) -> None:
+    def __init__(self, sample: RivalSample, logarithms: bool, is_plane: bool) -> None:
         self.sample, self.is_plane = sample, is_plane
         self.starts = [sample.start(j) if logarithms else None for j in sample.variables]
         values = self._transformed(sample.columns)
@@ -109,7 +109,7 @@ class Smooth(NamedTuple):
         return self.link.inverse(self.ridge.weights @ design)
 
 
-def links_for(sample: Sample) -> list[LinkFunction]:
+def links_for(sample: RivalSample) -> list[LinkFunction]:
     least, most = sample.range
     if most == 1:
         return [IDENTITY, LOGIT]
@@ -120,7 +120,7 @@ def links_for(sample: Sample) -> list[LinkFunction]:
     )
 
 
-def plain_rivals(sample: Sample) -> list[Smooth]:
+def plain_rivals(sample: RivalSample) -> list[Smooth]:
     """The first is the plane. A plane in the logarithms, under the log link, is a power law."""
     rivals: list[Smooth] = []
     has_logarithms = any(sample.start(j) is not None for j in sample.variables)

@@ -29,7 +29,7 @@ from dimorph.inference.linear_algebra import TINY, scaled
 from dimorph.inference.proposals.stepwise import forward_selection
 from dimorph.inference.smooth.additive import CURVED, MULTIPLIED
 from dimorph.inference.smooth.ridge import IDENTITY, LOG, LinkFunction
-from dimorph.inference.smooth.sample import FEW_VALUES, Sample
+from dimorph.inference.smooth.sample import FEW_VALUES, RivalSample
 
 BEAM, MOST_TERMS, PATIENCE = 8, 16, 2
 KINKS = np.linspace(0.1, 0.9, 9)  # quantiles of a variable's values
@@ -46,7 +46,7 @@ class Term(NamedTuple):
     partition: int | None = None  # by which its weight differs
 
 
-def _shapes(sample: Sample) -> tuple[list[Node], list[Node]]:
+def _shapes(sample: RivalSample) -> tuple[list[Node], list[Node]]:
     """Each variable and its logarithm; and other functions of one variable."""
     plain, bent = list[Node](), list[Node]()
     for rank, j in enumerate(sample.variables):
@@ -71,7 +71,7 @@ def _shapes(sample: Sample) -> tuple[list[Node], list[Node]]:
 
 
 class Projector:
-    def __init__(self, sample: Sample, probes: np.ndarray, weights: np.ndarray) -> None:
+    def __init__(self, sample: RivalSample, probes: np.ndarray, weights: np.ndarray) -> None:
         self.sample, self.probes, self.weights = sample, probes, weights
         plain, bent = _shapes(sample)
         products = [call("*", a, b) for a, b in combinations(plain, 2)]

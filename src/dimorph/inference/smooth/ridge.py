@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dimorph.inference.smooth.sample import Sample
+from dimorph.inference.smooth.sample import RivalSample
 
 TURNS = 8
 POOLED = 2.0  # weights' worth of trust in the scale that a block's whole kind has
@@ -55,7 +55,7 @@ def design_of(blocks: Sequence[Columns], rows: int) -> np.ndarray:
     return np.vstack([np.ones(rows), *(block.values for block in blocks)])
 
 
-def fit_ridge(blocks: Sequence[Columns], sample: Sample, link: LinkFunction) -> Ridge:
+def fit_ridge(blocks: Sequence[Columns], sample: RivalSample, link: LinkFunction) -> Ridge:
     """By penalized reweighted least squares, with the scales by MacKay's (1992) updates."""
     y, counts = sample.y, sample.shares * sample.readings
     design = design_of(blocks, len(y))

@@ -26,7 +26,7 @@ JITTER = 0.3  # of the difference between two rows
 AT_AN_END = 0.25  # of a far probe's variables
 
 
-class Sample:
+class RivalSample:
     """`columns` has a row for each of the dataset's columns, and so for each partition too."""
 
     def __init__(self, fitter: Fitter, noise: Noise) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dimorph.blackbox.external.case import Case
-from dimorph.blackbox.external.job import Job
+from dimorph.blackbox.external.job import SolverJob
 from dimorph.blackbox.search import Search
 from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
@@ -93,10 +93,10 @@ class LoopCase(Case, arbitrary_types_allowed=True):
         terms = {name: formulas[g] for name in ELEMENTS if (g := coefficient(name)) in formulas}
         return Closure(terms, self.reach, self.k_ratio)
 
-    def job(self, formulas: Mapping[str, Formula], folder: Path) -> Job:
+    def job(self, formulas: Mapping[str, Formula], folder: Path) -> SolverJob:
         source = routine(self.closure(formulas)).encode()
         how = self.command, self.time_limit, None, programs.VARIABLES
-        return Job(self.template, folder, self.file, source, *how, None, self.objective, True)
+        return SolverJob(self.template, folder, self.file, source, *how, None, self.objective, True)
 
     def fingerprint(self) -> str:
         cases = [

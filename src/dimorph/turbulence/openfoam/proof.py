@@ -26,7 +26,7 @@ FINER_TRIES = 4  # closures of the front
 Pairs = dict[str, tuple[float, float]]  # the closure's figure, and SST's
 
 
-class Score(NamedTuple):
+class CaseScore(NamedTuple):
     case: str
     role: str
     errors: Pairs  # the RMS error of each quantity of the reference
@@ -34,20 +34,20 @@ class Score(NamedTuple):
     failure: str = ""
 
 
-def score(closure: Closure, baseline: Baseline, role: str, library: Path) -> Score:
+def score(closure: Closure, baseline: Baseline, role: str, library: Path) -> CaseScore:
     try:
         return _beside_sst(baseline.solve(closure, library), baseline, role)
     except Failed as failure:
-        return Score(baseline.name, role, {}, {}, str(failure))
+        return CaseScore(baseline.name, role, {}, {}, str(failure))
 
 
-def _beside_sst(solution: Solution, baseline: Baseline, role: str) -> Score:
+def _beside_sst(solution: Solution, baseline: Baseline, role: str) -> CaseScore:
     def paired(figures: Callable[[Solution], dict[str, float]]) -> Pairs:
         ours, sst = figures(solution), figures(baseline.solution)
         return {name: (ours[name], sst[name]) for name in sst}
 
     at_walls = paired(lambda flow: walls.summary(flow.walls))
-    return Score(baseline.name, role, paired(baseline.rms), at_walls)
+    return CaseScore(baseline.name, role, paired(baseline.rms), at_walls)
 
 
 def finer(baseline: Baseline, library: Path) -> Baseline:
@@ -66,7 +66,7 @@ def finer(baseline: Baseline, library: Path) -> Baseline:
 
 def held_on_finer_meshes(
     model: Model, baselines: Sequence[Baseline], library: Path, say: Say
-) -> tuple[Model, list[Score]]:
+) -> tuple[Model, list[CaseScore]]:
     """A coarse mesh can damp an instability. So the choice moves to shorter closures, until one
     converges on every finer mesh, and costs no more there than SST.
     """
