@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -23,17 +22,14 @@ from dimorph.formula.tree import (
 from dimorph.inference.prior.forms import coincidences, prior
 from dimorph.inference.prior.grammar import unsigned_factors
 
-ANY_CHANGE = 1.0  # for a function that is not 0
 TERM = 0.7
 DEGREES = (1.9, 0.9, 1.4, 2.3, 4.5, 4.5)  # of a term's product of variables
 OTHER_FACTOR = -0.8  # beyond what the prior of formulas asks for it alone
-POWER = 1.0  # and for a fractional power of a variable
 ROUND_FACTOR = 3.0
 ROUND_WITHIN = 1.0  # for each constant inside a term that is round only in these units
 TIE = 1.0  # two factors are one
 SHARED_TERM = 0.3  # what leaves one state often enters another
-LIKE_TERM = 1.5  # that of an earlier equation, in other variables
-NOT_LINEAR, NOT_QUADRATIC = 1.0, 2.5  # once for a system, since many end at those degrees
+NOT_QUADRATIC = 2.5  # once for a system, since many end at that degree
 
 _ANY = free(1.5)  # stands for a fitted constant
 
@@ -59,7 +55,6 @@ def _form_cost(term: Node, arguments: int) -> TermCost:
             alone, count = call("*", _ANY, call("pow", base, constant(e))), len(columns_in(base))
             nats += prior(alone, count, True)[0] + OTHER_FACTOR + count * math.log(arguments)
             nats += ROUND_WITHIN * coincidences(alone)
-            nats += POWER if base.op == VARIABLE and e % 1 else 0.0
     products = math.comb(arguments + degree - 1, degree)  # of this degree
     product = DEGREES[degree or bool(nats)] + math.log(products)
     return TermCost(nats + product, repr(term), math.inf if nats else degree)
@@ -71,23 +66,17 @@ def system_prior(tree: Node, space: SystemSpace) -> tuple[float, str]:
     for k, part in enumerate(space.parts(without_lone_ties(tree))):
         terms, arguments = space.terms(part, k), space.arities[k]
         fluxes = {term.form for term in earlier if term.degree > 1}
-        curves = {_in_any_variables(term.form) for term in earlier if term.degree > 3}
-        if terms:
-            cost += ANY_CHANGE + TERM * len(terms) - math.lgamma(len(terms) + 1)  # in any order
+        cost += TERM * len(terms) - math.lgamma(len(terms) + 1)  # in any order
         for term, factor in terms.items():
             priced = term_cost(term, arguments)
-            ways = [priced.nats]
-            if priced.form in fluxes:
-                ways.append(SHARED_TERM + math.log(len(fluxes)))
-            if curves and _in_any_variables(priced.form) in curves:
-                ways.append(LIKE_TERM + len(columns_in(term)) * math.log(arguments))
+            as_flux = SHARED_TERM + math.log(len(fluxes)) if priced.form in fluxes else math.inf
             price, kind = _factor_cost(factor, factors)
-            cost += min(ways) + price
+            cost += min(priced.nats, as_flux) + price
             forms.append((k, priced.form, kind))
             earlier.append(priced)
             factors.append(factor)
     degree = max((term.degree for term in earlier), default=0)
-    cost += NOT_LINEAR * (degree > 1) + NOT_QUADRATIC * (degree > 2)
+    cost += NOT_QUADRATIC * (degree > 2)
     return cost, repr([sorted(forms), [leaf.key for leaf in leaves(tree) if leaf.differs]])
 
 
@@ -98,7 +87,3 @@ def _factor_cost(factor: Node, earlier: list[Node]) -> tuple[float, str]:
     if factor.key and any(other.key == factor.key for other in earlier):
         return TIE + math.log(len(earlier)), "tied"
     return 0.0, "free"
-
-
-def _in_any_variables(form: str) -> str:
-    return re.sub(r"column=\d+", "", form)

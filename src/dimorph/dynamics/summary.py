@@ -29,9 +29,9 @@ from dimorph.model.system import Conditions, Dynamics, Jump
 LEAST_R2 = 0.5  # of a system that fits, for each state whose error is more than its noise
 NEAR_NOISE = 1.5
 DEPARTURE = 0.3  # of a state's spread, by which a free path leaves the smoothed one in chaos
-# Log-odds of the systems that were not met: see `unmet_log_odds`, and for one that does not fit.
-SMOOTH_ODDS, UNMET_BASE, UNMET_GROWTH, POOR_FIT = 0.0, -6.0, 0.3, 3.0
-TEMPER = 0.7
+UNMET_BASE, UNMET_GROWTH = -5.5, 0.3  # log-odds of another form; and more for each nat of its prior
+POOR_FIT = 3.0  # the least of those log-odds, against a system that does not fit
+TEMPER = 0.7  # of the evidence, since no prior is quite right
 
 
 class Agreement(NamedTuple):
@@ -176,9 +176,7 @@ def unmet_log_odds(fit: Fit, fitter: SystemFitter) -> float:
     weak, rng, count = WeakForm(fitter, fit), np.random.default_rng(0), len(fitter.space.functions)
     smooth = np.logaddexp.reduce([weak.smooth_log_odds(k, rng) for k in range(count)])
     price = system_prior(fit.tree, fitter.space)[0] / count
-    return float(
-        np.logaddexp(SMOOTH_ODDS + np.nan_to_num(smooth), UNMET_BASE + UNMET_GROWTH * price)
-    )
+    return float(np.logaddexp(np.nan_to_num(smooth), UNMET_BASE + UNMET_GROWTH * price))
 
 
 def distinct(fits: list[Fit], space: SystemSpace) -> list[Fit]:
