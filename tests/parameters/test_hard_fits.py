@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from dimorph.errors import InputError
-from dimorph.parameters.clock import Clock
+from dimorph.inference.clock import Clock
 
 PEAKS = " + ".join(f"a{k}*exp(-((x - m{k})/s{k})**2)" for k in range(13))
 

@@ -13,6 +13,7 @@ from dimorph.formula.algebra.simplify import Inexpressible, simplify
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import Node, columns_in, size, walk
 from dimorph.inference.aliases import EvenGrid, grid_of, lowest
+from dimorph.inference.clock import Clock
 from dimorph.inference.dataset import CHECKED_ROWS, Dataset
 from dimorph.inference.prior.forms import prior
 from dimorph.settings import DEFAULT_MAX_SIZE
@@ -48,6 +49,7 @@ class Space:
         self.box = data.box  # where a formula should have no pole
         self.varying = np.flatnonzero(np.less(*data.box.T))
         self.positive = frozenset(np.flatnonzero(data.box[:, 0] >= 0).tolist())
+        self.clock = Clock()
         self.checks = constraints.checks  # in the dataset's columns
         self._known_levels: dict[int, np.ndarray] = {}
         self._grids: dict[int, EvenGrid | None] = {}

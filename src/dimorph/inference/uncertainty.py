@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from dimorph.model.derived import PROFILE_LEVEL, student
 ROUNDED_DISTINCT = 3e-5  # a pure number is exact if the others can mimic all but this share of it
 HUGE = 1e300  # stands for an end that is infinite
 MOST_PROFILED = 64  # constants; of more, only the shared ones are
+MOST_WORK = 2e5  # rows times the square of the constants, for the profiles of a searched formula
 NUDGE = 1.001
 
 
@@ -66,18 +67,15 @@ def uncertainty(fit: Fit, fitter: Fitter, is_chosen: bool = False) -> Uncertaint
     modes[:, problem.slots] = (errors.modes * units_of(problem.table)).clip(-HUGE, HUGE)
     critical = student(fitter.likelihood.freedom(fit.residuals, fit.parameters), PROFILE_LEVEL)
     reach = critical * np.hypot.reduce(modes, axis=0, initial=0) * [[-1], [1]]
-    if is_chosen and unit and fit.error > fitter.data.rounding and not problem.is_crossed:
-        deviance = fitter.likelihood.deviance(problem, unit)
-        _profile(problem, modes, deviance, critical, reach)
+    if is_chosen and unit and _has_profiles(problem, fit, fitter):
+        _profile(problem, modes, fitter, unit, critical, reach)
     rows = np.r_[reach.clip(-HUGE, HUGE), modes]
     printed = rows[:, np.r_[problem.slots[0], 0][owners]] * (owners >= 0)
     parameters = enumerate(problem.leaves)
     by_group = {leaf: rows[:, problem.group_slots(k)] for k, leaf in parameters if leaf.differs}
     originals = {id(leaf) for leaf in leaves(fit.tree)}
-    shown, kept = (
-        printed[:, [id(leaf) in originals for leaf in constants]],
-        None if is_chosen else 2,
-    )
+    shown = printed[:, [id(leaf) in originals for leaf in constants]]
+    kept = None if is_chosen else 2
     return Uncertainty(
         opened,
         printed[2:],
@@ -89,22 +87,35 @@ def uncertainty(fit: Fit, fitter: Fitter, is_chosen: bool = False) -> Uncertaint
     )
 
 
+def _has_profiles(problem: LeastSquares, fit: Fit, fitter: Fitter) -> bool:
+    """Shrunk values are no optimum of the likelihood, and a search has little time left."""
+    is_shrunk = problem.is_crossed or any(c.parameter and c.parameter.width for c in problem.leaves)
+    is_quick = fitter.count * problem.parameters**2 <= MOST_WORK or fitter.space.is_curve_fit
+    return is_quick and not (
+        is_shrunk or fitter.space.clock.stop or fit.error <= fitter.data.rounding
+    )
+
+
 def _profile(
     problem: LeastSquares,
     modes: np.ndarray,
-    deviance: Callable[[], float],
+    fitter: Fitter,
+    unit: float,
     critical: float,
     reach: np.ndarray,
 ) -> None:
     """Writes the ways to the ends of the profile intervals over the linear ones in `reach`."""
-    slots, firsts = np.unique(problem.slots, return_index=True)
+    slots, firsts = np.unique(problem.slots, return_index=True)  # the shared ones come first
     groups, parameters = np.divmod(firsts, len(problem.free))
     bounds, given = problem.bounds[:, groups, parameters], problem.constants[slots]
-    is_shared, modes = ~problem.differs[parameters], modes[:, slots]
+    shared, modes = np.count_nonzero(~problem.differs), modes[:, slots]
+    profiled = slice(len(slots) if len(slots) <= MOST_PROFILED else shared)
     # A mode that moves no shared constant stands for one in each group.
-    apart = modes[~modes[:, is_shared].any(axis=1)]
-    covariance = modes.T @ modes - apart.T @ apart * (groups != groups[:, None])
-    redundant = slots[covariance.diagonal() == 0].tolist()  # else any interval would be endless
+    apart = modes[~modes[:, :shared].any(axis=1)]
+    across = groups[profiled, None] != groups
+    covariance = modes[:, profiled].T @ modes - apart[:, profiled].T @ apart * across
+    redundant = slots[~modes.any(axis=0)].tolist()  # else any interval would be endless
+    deviance = fitter.likelihood.deviance(problem, unit)
     with problem.holding(redundant):
         least = deviance()
     values = problem.constants[slots]  # they differ from those given where some were rounded
@@ -114,11 +125,13 @@ def _profile(
         with problem.holding([slots[k], *redundant]):
             return deviance() - least, problem.constants[slots]
 
-    is_shrunk = any(leaf.parameter and leaf.parameter.width for leaf in problem.leaves)
-    if least < math.inf and not is_shrunk:
-        wanted = np.flatnonzero(is_shared | (len(slots) <= MOST_PROFILED)).tolist()
-        ends = profile_ends(values, covariance, bounds, refit, critical, wanted) - given
-        reach[:, slots] = np.fmin(ends[0], 0), np.fmax(ends[1], 0)
+    space = fitter.space
+    in_time = (
+        k for k in range(len(covariance)) if not (space.is_curve_fit and space.clock.is_up())
+    )
+    if least < math.inf:
+        ends = profile_ends(values, covariance, bounds, refit, critical, in_time) - given[profiled]
+        reach[:, slots[profiled]] = np.fmin(ends[0], 0), np.fmax(ends[1], 0)
     problem.constants[slots] = given
 
 

@@ -23,13 +23,13 @@ from dimorph.formula.tree import (
     walk,
     with_leaves,
 )
+from dimorph.inference.clock import Clock
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.fitting.errors import inverse
 from dimorph.kernels.expr.karva import level_order
 from dimorph.kernels.lsq.arrowhead import THOROUGH
 from dimorph.kernels.simd.lanes import aligned_copy
 from dimorph.parameters.by_group import differing, identity
-from dimorph.parameters.clock import Clock
 from dimorph.parameters.multistart import Multistart
 
 COMMON_COST, RARE_COST = 4.5, 8.0  # nats: the prior of a law, beside 3.4 for a straight line

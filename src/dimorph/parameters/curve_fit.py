@@ -6,12 +6,12 @@ import numpy as np
 
 from dimorph.formula.parameter import SHARED
 from dimorph.formula.tree import Node, constants_in
+from dimorph.inference.clock import Clock
 from dimorph.inference.dataset import CHECKED_ROWS
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.kernels.lsq.arrowhead import THOROUGH
 from dimorph.parameters.by_group import identity
-from dimorph.parameters.clock import Clock
 from dimorph.parameters.fitter import GroupFitter
 from dimorph.parameters.multistart import Multistart, runaway_cost
 from dimorph.parameters.term_by_term import build_up, separate_terms

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from dimorph.formula.tree import columns_in, walk
+from dimorph.inference.clock import Clock
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.fitting.population import units_of
-from dimorph.parameters.clock import Clock
 from dimorph.parameters.starts import Starts
 
 STARTS = 400  # in a fresh round, at full effort

@@ -46,7 +46,6 @@ from dimorph.model.model import Entry, Rival
 from dimorph.options import Options
 from dimorph.parameters.by_group import absorbed
 from dimorph.parameters.catalogue import COMMON_COST, RARE_COST, SAMPLED_ROWS, Catalogue, law_of
-from dimorph.parameters.clock import Clock
 from dimorph.parameters.curve_fit import optima
 from dimorph.parameters.dataset import GroupedDataset
 from dimorph.parameters.fitter import GroupFitter, compile_kernel
@@ -84,7 +83,6 @@ class Structure(Space):
     ) -> None:
         self.training, self.tolerance = problem.summary, options.tolerance
         self.loss = "relative" if options.tolerance else options.loss
-        self.clock = Clock()  # of any search for starting values
         self.settings = resolve_settings(options.settings)
         self.gene_operators = in_genes(operators)  # writing the whole model may take more
         self.takes_kinks = bool(self.settings.links) and not (options.operators or problem.basis)

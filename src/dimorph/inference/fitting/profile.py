@@ -33,12 +33,16 @@ def profile_ends(
     bounds: np.ndarray,
     refit: Refit,
     critical: float,
-    wanted: Iterable[int] | None = None,
+    wanted: Iterable[int],
 ) -> np.ndarray:
-    """The lower ends and the upper ends, as `bounds` has them. Those not `wanted` are linear."""
+    """The lower ends and the upper ends, as `bounds` has them. Those not `wanted` are linear.
+
+    They are those of the first constants, for which `covariance` has rows.
+    """
     errors = np.sqrt(covariance.diagonal())
-    ends = np.clip(values + critical * errors * [[-1], [1]], *bounds)
-    for k in range(len(values)) if wanted is None else wanted:
+    first = slice(len(errors))
+    ends = np.clip(values[first] + critical * errors * [[-1], [1]], *bounds[:, first])
+    for k in wanted:
         for side, sign in enumerate((-1, 1) if 0 < errors[k] < math.inf else ()):
             step = sign * critical * covariance[k] / errors[k]
             limit = (bounds[side, k] - values[k]) / step[k]

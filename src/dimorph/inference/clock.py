@@ -1,4 +1,4 @@
-"""When a search for starting values must end."""
+"""When the work of a curve fit must end: its search for starting values, and its profiles."""
 
 from __future__ import annotations
 
