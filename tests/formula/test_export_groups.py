@@ -9,8 +9,8 @@ import openpyxl
 import pytest
 
 from dimorph import Formula
-from dimorph.formula.export.several import Output, export_several
 from dimorph.formula.grouped import GroupedFormula, Groups
+from dimorph.formula.several import export_several
 
 STATES = ["treated", "Treated", "t*", "", 'it\'s "q" $x \\n ??/ */ %', "é 温度", "long one " * 20]
 GROUPS = Groups(("the state", "end"), tuple((s, n) for s in STATES for n in ("1", "2.5")))
@@ -31,8 +31,7 @@ CALLS = ["law_T({x}, {x}, {state}, {end})", "law_T_min_({x}, {x}, {end})", "law_
 
 
 def exported(language):
-    outputs = {target: Output(f.export, f.arguments) for target, f in FORMULAS.items()}
-    return export_several(outputs, language, "law")
+    return export_several(FORMULAS, language, "law")
 
 
 def needs(program):

@@ -44,7 +44,7 @@ def export(
 ) -> None:
     """Print the formula as code, LaTeX or a spreadsheet formula, with every digit."""
     from dimorph.formula.export.excel import cell_legend
-    from dimorph.formula.export.several import Output, export_several
+    from dimorph.formula.several import export_several
     from dimorph.io.overwriting import check_outputs, write_output
     from dimorph.turbulence.model import Closure, load_or_standard
 
@@ -62,8 +62,7 @@ def export(
     if name is None:  # MATLAB calls a function by its file's name
         name = out.stem if out and language.lower() == "matlab" else "formula"
     if len(models) > 1:
-        outputs = {key: Output(f.export, f.arguments) for key, f in formulas.items()}
-        text = export_several(outputs, language, name).rstrip("\n")
+        text = export_several(formulas, language, name).rstrip("\n")
     else:
         (formula,) = formulas.values()
         source = Closure.of(model, size) if model.kind == "closure" else formula

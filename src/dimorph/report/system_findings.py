@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from dimorph.formula.export.several import Output, export_several
 from dimorph.formula.formula import Formula
+from dimorph.formula.several import export_several
 from dimorph.formula.text import quoted
 from dimorph.model.model import Constant
 from dimorph.model.result import Result
@@ -165,7 +165,7 @@ def _details(
     if system.rivals[1:]:
         sections["Rivals"] = [_rivals_table(system)]
     sides = zip(result.names, system.formulas[0], strict=False)
-    outputs = {rate: Output(formula.export, formula.arguments) for rate, formula in sides}
+    outputs = dict(sides)
     sections["Exports"] = [Exports(partial(export_several, outputs, name="formula"))]
     sections["The table of constants"] = section([*system.named_constants, *derived])
     return sections | {"Data": data_section(result.models, notes)}

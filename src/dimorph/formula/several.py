@@ -3,23 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping
 
 from dimorph.formula.export import excel, fortran, matlab
 from dimorph.formula.export.code import MAX_NAME, Names, identifier
 from dimorph.formula.export.latex import name_in_latex
+from dimorph.formula.formula import Formula
 from dimorph.formula.text import quoted
 
 _HELPERS = "constants|groups?|max|min|same|sign|values"
 
 
-class Output(NamedTuple):
-    export: Callable[[str, str], str]  # from the language and the function's name
-    columns: Sequence[str]  # its arguments
-
-
-def export_several(outputs: Mapping[str, Output], language: str, name: str) -> str:
+def export_several(outputs: Mapping[str, Formula], language: str, name: str) -> str:
     """A function's name is `name` and then its target's."""
     language, names, functions = str(language).lower(), Names(name, (), ignore_case=True), []
     for k, target in enumerate(outputs):
@@ -35,9 +30,9 @@ def export_several(outputs: Mapping[str, Output], language: str, name: str) -> s
     if language == "latex":
         return " \\\\\n".join(f"{name_in_latex(t)} = {source}" for t, source in pairs)
     if language == "excel":  # pasted into row 2, they fill neighbouring cells
-        columns = list(dict.fromkeys(c for output in outputs.values() for c in output.columns))
+        columns = list(dict.fromkeys(c for output in outputs.values() for c in output.arguments))
         return "\t".join(
-            excel.moved(source, [columns.index(column) for column in output.columns])
+            excel.moved(source, [columns.index(column) for column in output.arguments])
             for source, output in zip(sources, outputs.values(), strict=True)
         )
     if language == "fortran":
@@ -46,6 +41,6 @@ def export_several(outputs: Mapping[str, Output], language: str, name: str) -> s
             module.sub(rf"\1 dimorph_{f}", s) for f, s in zip(functions, sources, strict=True)
         ]
     if language == "matlab":
-        calls = dict(zip(functions, (output.columns for output in outputs.values()), strict=True))
+        calls = dict(zip(functions, (output.arguments for output in outputs.values()), strict=True))
         return matlab.as_one_file(name, calls, sources)
     return ("\n\n" if language in ("python", "torch", "jax") else "\n").join(sources)
