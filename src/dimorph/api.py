@@ -1,7 +1,5 @@
 """From arrays to a model: the one way in which the estimators and the commands call the search."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace

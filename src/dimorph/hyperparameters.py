@@ -1,7 +1,5 @@
 """The search's tuned numbers. `benchmarks/tune.py` tunes them again, within each one's range."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 NODE_PRICE = 2.2  # nats, where size itself is what counts

@@ -1,7 +1,5 @@
 """Gender for any evolutionary algorithm. It needs NumPy alone."""
 
-from __future__ import annotations
-
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 

@@ -1,7 +1,5 @@
 """Checks values against their annotations, and words the first fault as one line."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, is_dataclass
 from functools import cache

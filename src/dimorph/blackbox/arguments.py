@@ -1,7 +1,5 @@
 """Checks of what a user gives to a `Search`."""
 
-from __future__ import annotations
-
 import math
 import secrets
 from collections.abc import Iterable, Mapping, Sequence

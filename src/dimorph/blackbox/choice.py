@@ -1,7 +1,5 @@
 """The shortest formula of the front that the noise cannot tell from the longer ones."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """What a search is asked to find: its arguments, checked, and the space of formulas they leave."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import asdict

@@ -1,7 +1,5 @@
 """The version of what is kept on disk, and the header and entries of a journal of runs."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 from pydantic import BaseModel, FiniteFloat, PositiveInt

@@ -1,7 +1,5 @@
 """Formulas to and from a chromosome: each output is a sum of genes with weights."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

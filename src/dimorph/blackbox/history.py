@@ -1,7 +1,5 @@
 """Every run that a search has asked for or been told of. All proposers learn from it."""
 
-from __future__ import annotations
-
 import heapq
 import math
 from dataclasses import dataclass

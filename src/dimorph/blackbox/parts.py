@@ -1,7 +1,5 @@
 """What evolves: each output itself, or the unknown functions and constants of a template."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import partial
 

@@ -1,7 +1,5 @@
 """The points on which formulas are compared. A formula's values there are its behaviour."""
 
-from __future__ import annotations
-
 import hashlib
 
 import numpy as np

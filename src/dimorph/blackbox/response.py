@@ -5,8 +5,6 @@ So it knows how far the line holds, which is the trust region, and in which dire
 gone, which is where a mutation teaches the most.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

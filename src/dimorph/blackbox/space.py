@@ -1,7 +1,5 @@
 """The formulas that a search may propose, and the points on which they are compared."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple

@@ -4,8 +4,6 @@ A solver's result depends smoothly on the values of a formula, however it is wri
 of any formula helps to place the constants of every other.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

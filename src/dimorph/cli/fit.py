@@ -1,7 +1,5 @@
 """`dimorph fit`: find a formula in a table."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated

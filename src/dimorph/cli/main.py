@@ -1,7 +1,5 @@
 """The `dimorph` command."""
 
-from __future__ import annotations
-
 import gc
 import io
 import sys

@@ -1,7 +1,5 @@
 """`dimorph predict`: apply a saved formula to a table."""
 
-from __future__ import annotations
-
 import sys
 from pathlib import Path
 from typing import Annotated

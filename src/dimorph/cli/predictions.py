@@ -1,7 +1,5 @@
 """The columns that `dimorph predict` adds to a table. Remarks on them go to the table's notes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any

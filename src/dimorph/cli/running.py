@@ -1,7 +1,5 @@
 """A search as a command runs it: with progress, checkpoints and a clean stop."""
 
-from __future__ import annotations
-
 import json
 import secrets
 import time

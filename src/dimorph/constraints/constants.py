@@ -1,7 +1,5 @@
 """Constraints on a template's constants, and points that a curve must pass through."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

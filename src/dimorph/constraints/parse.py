@@ -1,7 +1,5 @@
 """Reads the `constraints` that users write. Importing this does not import Numba."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Collection, Sequence

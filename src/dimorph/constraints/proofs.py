@@ -1,7 +1,5 @@
 """Proves that a formula has a shape, by interval arithmetic on ever smaller boxes."""
 
-from __future__ import annotations
-
 import sys
 from functools import lru_cache
 

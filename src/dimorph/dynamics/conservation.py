@@ -1,7 +1,5 @@
 """Sums of states that the readings keep constant, and the equations that keep them so."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from itertools import product

@@ -1,7 +1,5 @@
 """From time series to a result: runs the search within its budget, and then the last fit."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Callable

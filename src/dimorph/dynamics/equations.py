@@ -1,7 +1,5 @@
 """From the user's template to the system: each state's equation, its start and its doses."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Fits a system's constants and noise, and gives the one number that ranks it."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import time

@@ -5,8 +5,6 @@ relative, and likewise of its drift, the random change that a unit of time adds.
 starts at 0 stays there.
 """
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """A fitted system as it is shown: its digits, its standard errors and its noise."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from itertools import count

@@ -1,7 +1,5 @@
 """The prior over systems, as a cost in nats. Each function is a sum of terms."""
 
-from __future__ import annotations
-
 import math
 from functools import lru_cache
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Sums of terms for one function of a system, chosen by least squares on the weak form."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from functools import cache

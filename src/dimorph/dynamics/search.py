@@ -1,7 +1,5 @@
 """The search: the weak form proposes equations, and integration chooses among them."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import time

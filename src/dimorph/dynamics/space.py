@@ -5,8 +5,6 @@ the template's named constants. Each free constant in it has a key: its name, or
 that it shares with its copies.
 """
 
-from __future__ import annotations
-
 import math
 import re
 from collections import Counter

@@ -1,7 +1,5 @@
 """Finds a template's constants from no starting values, by many fits from random ones."""
 
-from __future__ import annotations
-
 import math
 from itertools import cycle, islice
 

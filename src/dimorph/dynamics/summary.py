@@ -1,7 +1,5 @@
 """From the best fits to the result: how well the chosen system fits, and how probable it is."""
 
-from __future__ import annotations
-
 import math
 from contextlib import suppress
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """The terms that the weak form tries in a function, and the ways in which it bends one."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from functools import cache

@@ -4,8 +4,6 @@ A term is integrated along the path from reading to reading, and the filter weig
 by their noise. So least squares can judge hundreds of terms at once, with no derivative of data.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

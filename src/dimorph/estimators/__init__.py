@@ -1,7 +1,5 @@
 """The scikit-learn estimators."""
 
-from __future__ import annotations
-
 from dimorph.estimators.basis import BasisRegressor
 from dimorph.estimators.classifier import SymbolicClassifier
 from dimorph.estimators.dynamics import DynamicsRegressor

@@ -1,7 +1,5 @@
 """The estimator for labels."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

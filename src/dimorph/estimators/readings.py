@@ -1,7 +1,5 @@
 """What a user says about the readings: their error bars, and which of them are only limits."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace

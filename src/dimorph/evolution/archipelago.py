@@ -4,8 +4,6 @@ Outcomes are taken in the queue's order, and each puts its island's next job at 
 with the archive as it then is. So all jobs in the queue may run at once, and a seed repeats.
 """
 
-from __future__ import annotations
-
 import math
 import time
 from collections import deque

@@ -1,7 +1,5 @@
 """The time to keep for finishing, found by rehearsing on a few rows with the front as it is."""
 
-from __future__ import annotations
-
 import math
 import time
 

@@ -1,7 +1,5 @@
 """A search's state as plain JSON values, and back. Only the engine that wrote it reads it."""
 
-from __future__ import annotations
-
 import base64
 import json
 import math

@@ -1,7 +1,5 @@
 """Runs the queue's jobs here, on threads, on processes or on a cluster, and keeps their order."""
 
-from __future__ import annotations
-
 import pickle
 import time
 import uuid

@@ -4,8 +4,6 @@ For a shape, the sample gains rows of next to no weight. They change no fit, but
 give a child's values at those points.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection
 

@@ -1,7 +1,5 @@
 """The settings as the record that the kernels read."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

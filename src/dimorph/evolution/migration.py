@@ -1,7 +1,5 @@
 """How what islands and proposals find gets into an archive."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """An island's few rows, transformed and weighted for its link, and the way back to a formula."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from typing import Annotated, NamedTuple
 

@@ -1,7 +1,5 @@
 """What a search reports while it runs. Importing this does not import Numba."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

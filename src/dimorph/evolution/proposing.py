@@ -1,7 +1,5 @@
 """Gives the proposals their turns, on the part of the model that islands evolve."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -3,8 +3,6 @@
 No one configuration suits all tables, so each is drawn at random, with the odds in `TUNED`.
 """
 
-from __future__ import annotations
-
 import math
 from functools import cached_property, lru_cache
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Picks a few of a wide table's columns for an island."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from dimorph.formula.evaluate import evaluate

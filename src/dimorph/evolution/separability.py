@@ -4,8 +4,6 @@ An additive model, with a polynomial for each variable, stands in for y or for l
 then evolve one variable's function alone, undisturbed by what the best formula misses of the rest.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from dimorph.formula.evaluate import evaluate

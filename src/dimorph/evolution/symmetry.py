@@ -4,8 +4,6 @@ A polynomial in the logarithms, or a good formula, stands in for y. The directio
 gradient of log|y| varies span the groups, as dimensional analysis would give them.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Iterator
 from functools import reduce

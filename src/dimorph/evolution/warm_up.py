@@ -1,7 +1,5 @@
 """Gets the kernels of a search ready before its clock starts."""
 
-from __future__ import annotations
-
 from functools import cache
 from typing import Any
 

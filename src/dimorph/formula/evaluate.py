@@ -1,7 +1,5 @@
 """A tree's values, in plain NumPy. Every export is checked against this."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The sum of a coefficient times each element of a basis, as one formula."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from dimorph.formula.formula import Formula

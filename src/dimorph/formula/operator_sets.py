@@ -1,7 +1,5 @@
 """The operators that a search may use."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

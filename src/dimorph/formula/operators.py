@@ -3,8 +3,6 @@
 Only a comparison and `where` differ from NumPy's: they pass a NaN on, as all the others do.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """What a constant is, apart from its value."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple

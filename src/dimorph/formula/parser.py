@@ -1,7 +1,5 @@
 """Text to tree, by operator precedence. It runs no code and does not recurse."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """A tree as a field of a saved record: its text, in the variables x0, x1, ... and a hole."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 from typing import Annotated, Any
 

@@ -1,7 +1,5 @@
 """Several formulas in one text: an equation or a function for each."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 

@@ -1,7 +1,5 @@
 """Formulas as SymPy expressions."""
 
-from __future__ import annotations
-
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Formulas as text. Parsing the text gives the same tree back."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from typing import NamedTuple

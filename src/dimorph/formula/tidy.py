@@ -1,7 +1,5 @@
 """A tree as people write it. Its values stay the same to the last bit."""
 
-from __future__ import annotations
-
 import math
 from fractions import Fraction
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Dates and durations as seconds, whatever their resolution and time zone."""
 
-from __future__ import annotations
-
 import datetime
 from typing import Any
 

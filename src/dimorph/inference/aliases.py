@@ -1,7 +1,5 @@
 """On an even grid, many frequencies give the same values. Only the lowest is right in between."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import NamedTuple

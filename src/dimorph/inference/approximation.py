@@ -4,8 +4,6 @@ The plain rivals and the searched formulas are averaged into a reference model, 
 predicts rows left out. A formula's expected error is then the reference's, plus its distance to it.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from functools import partial

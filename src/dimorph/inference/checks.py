@@ -1,7 +1,5 @@
 """Tests of a formula's errors: for a trend, for a growing spread, and for correlation in time."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

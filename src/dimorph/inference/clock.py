@@ -1,7 +1,5 @@
 """When the work of a curve fit must end: its search for starting values, and its profiles."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Iterator

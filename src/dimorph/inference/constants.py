@@ -1,7 +1,5 @@
 """A formula's constants: which are round, and the digits to print."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 

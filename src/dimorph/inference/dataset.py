@@ -1,7 +1,5 @@
 """Canonical rows, so that neither their order nor the weights' scale changes a search."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """Fits a formula's constants, and gives the one number that ranks it."""
 
-from __future__ import annotations
-
 import copy
 import math
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """Points outside the data, where the next rows may well fall, and how a formula behaves there."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 

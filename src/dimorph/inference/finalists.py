@@ -1,7 +1,5 @@
 """The formulas that may be chosen, each refitted on all rows, shortened and scored."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The rows of a large table where the best formula errs most, so that a rare regime is not lost."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Joins the formulas of some regimes into one, by `min`, `max` or `where`."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from itertools import combinations
 

@@ -1,7 +1,5 @@
 """Links: the fixed outer part of a model, around a hole that an island's genes fill."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """The neighbours of a formula: the same with a branch pruned, or written another way."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Iterable, Iterator

@@ -1,7 +1,5 @@
 """Tells an exact law from a formula that has spent a constant on one bad reading."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from dimorph.inference.fitting.least_squares import LeastSquares

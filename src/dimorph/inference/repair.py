@@ -1,7 +1,5 @@
 """Moves a formula's constants as little as it takes to give it the shapes that are asked for."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

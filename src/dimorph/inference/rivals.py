@@ -1,7 +1,5 @@
 """The formulas that the data cannot rule out, each with its probability and its noise."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """The losses of formulas over a whole table, as the user's own evaluation gives them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """From an archive to the result: the last local search, the choice, and its rivals."""
 
-from __future__ import annotations
-
 import copy
 import math
 from collections.abc import Sequence

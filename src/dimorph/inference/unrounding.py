@@ -1,7 +1,5 @@
 """Takes back a round value that the data exclude, however much the prior likes it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from dimorph.formula.tree import Node, call, free, leaves, with_each_leaf

@@ -1,7 +1,5 @@
 """Is the formula with the most evidence a law? It must beat plain rivals to count as one."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What a cell holds: a number in one of its spellings, nothing, or text."""
 
-from __future__ import annotations
-
 import re
 from contextlib import suppress
 

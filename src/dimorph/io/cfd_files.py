@@ -1,7 +1,5 @@
 """The text files of CFD programs: Tecplot's, and the tables that OpenFOAM writes."""
 
-from __future__ import annotations
-
 import math
 import re
 from itertools import groupby, takewhile

@@ -1,7 +1,5 @@
 """How a text file is written: its encoding, separator and comments, as its first lines show."""
 
-from __future__ import annotations
-
 import csv
 import io
 import re

@@ -1,7 +1,5 @@
 """Reading and writing whole files, with errors that a user can act on."""
 
-from __future__ import annotations
-
 import io
 import mmap
 import os

@@ -1,7 +1,5 @@
 """A file's cells below its header, before any of them is read as a number."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Finished work on disk at once, a line of JSON for each entry, so that a long command resumes."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys

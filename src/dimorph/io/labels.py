@@ -1,7 +1,5 @@
 """Columns of labels, which put the rows into groups."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Finds the table in the first rows of a file: its names, its units and its first row."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence

@@ -1,7 +1,5 @@
 """Readings that are only limits, such as <0.01 below detection or >5448 for a run-out."""
 
-from __future__ import annotations
-
 import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray

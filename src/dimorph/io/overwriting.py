@@ -3,8 +3,6 @@
 The digest of each output goes into a ledger, which later proves that a file is such an output.
 """
 
-from __future__ import annotations
-
 import hashlib
 import io
 import os

@@ -1,7 +1,5 @@
 """From a table to the arrays of a fit or a prediction: which columns, and which rows."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress

@@ -4,8 +4,6 @@ The layout says which rows to look at, and their numbers decide. Each must be a 
 rows above, to the digits shown. The less a row stands out, the less likely that must be by chance.
 """
 
-from __future__ import annotations
-
 import math
 import re
 from decimal import Decimal

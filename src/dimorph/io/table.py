@@ -1,7 +1,5 @@
 """A user's file as named columns of numbers or text, with notes on what was left out."""
 
-from __future__ import annotations
-
 import bz2
 import gzip
 import io

@@ -1,7 +1,5 @@
 """Tables in text files. Arrow cuts all that lies below the header into cells."""
 
-from __future__ import annotations
-
 import io
 import re
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """From a table to runs over time: which column is the time, and which rows make a run."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Tables in xlsx, xls and ods workbooks, which Calamine reads."""
 
-from __future__ import annotations
-
 import io
 import re
 from collections import defaultdict

@@ -1,7 +1,5 @@
 """Writes a table that was read, with more columns."""
 
-from __future__ import annotations
-
 import csv
 import io
 import math

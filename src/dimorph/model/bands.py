@@ -3,8 +3,6 @@
 Each has a rival, constants and drift of its own; and a start too, if that was fitted.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

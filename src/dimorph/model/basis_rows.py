@@ -1,7 +1,5 @@
 """A basis fit as a table: a row for each point and component, and a column for each element."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

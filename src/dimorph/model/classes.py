@@ -1,7 +1,5 @@
 """From the log-odds of a classifier's formulas to its answers."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

@@ -4,8 +4,6 @@ A model keeps no rows, so the likelihood is rebuilt from each constant's profile
 scales that make those symmetric, it is close to normal (Bates and Watts 1988, appendix 6).
 """
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Collection, Iterator, Sequence

@@ -1,7 +1,5 @@
 """Intervals, which average over the rivals and their constants."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from numbers import Real

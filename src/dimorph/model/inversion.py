@@ -4,8 +4,6 @@ Its interval holds the inputs at which the value lies within the band for a new 
 1954), so it allows for the noise of that reading and for the doubt about the curve.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Container
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Brings the JSON of a model file of an earlier format to the present one."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

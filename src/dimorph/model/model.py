@@ -1,7 +1,5 @@
 """The model of one target. Its fields are what is saved, and pydantic checks them on reading."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The model file: a result as versioned JSON. Opening it runs no code."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace

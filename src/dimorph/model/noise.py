@@ -1,7 +1,5 @@
 """How readings scatter about a formula, which is their mean."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal

@@ -1,7 +1,5 @@
 """What is done to a system from outside: its given starts, its doses and its inputs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

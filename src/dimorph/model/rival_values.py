@@ -1,7 +1,5 @@
 """The rivals' values on rows, and how these change with their constants."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from itertools import count as counter

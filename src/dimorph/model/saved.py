@@ -1,7 +1,5 @@
 """The types of a record's fields, as far as they need more than plain JSON to be saved and read."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, is_dataclass

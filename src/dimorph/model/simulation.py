@@ -1,7 +1,5 @@
 """The path of a system of differential equations, by SciPy's LSODA. It needs no Numba."""
 
-from __future__ import annotations
-
 import math
 import warnings
 from collections.abc import Callable, Sequence

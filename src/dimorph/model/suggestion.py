@@ -1,7 +1,5 @@
 """Where to measure next, to tell the rivals apart and to pin their constants down."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any

@@ -1,7 +1,5 @@
 """A fitted system of differential equations, and its paths."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Passes over many rows, a block at a time, so that the work stays in the cache."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar

@@ -1,7 +1,5 @@
 """A Dask cluster as an executor. Dask places each job, and runs it again if its worker is lost."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import pickle

@@ -3,8 +3,6 @@
 They are loky's, which need no `if __name__ == "__main__"` in the user's script.
 """
 
-from __future__ import annotations
-
 import multiprocessing
 import signal
 import sys

@@ -1,7 +1,5 @@
 """Jobs on this machine's threads."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Callable, Iterator

@@ -1,7 +1,5 @@
 """Trees in which some constants differ by group."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

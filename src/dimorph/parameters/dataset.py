@@ -1,7 +1,5 @@
 """A dataset whose rows belong to groups."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Sequence
 from typing import Self

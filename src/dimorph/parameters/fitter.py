@@ -1,7 +1,5 @@
 """Finds, as it fits a formula, which of its constants differ by group."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 

@@ -3,8 +3,6 @@
 A choice is a mask, with a bit for each parameter that differs.
 """
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

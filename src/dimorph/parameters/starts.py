@@ -4,8 +4,6 @@ The terms of a sum get like sizes, a function's argument a modest one, a constan
 one of its values, and a wave a frequency that the periodogram favours.
 """
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

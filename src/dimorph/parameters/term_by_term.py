@@ -4,8 +4,6 @@ Random starts would have to place all terms well at once. Here each is fitted al
 others leave, and then all are fitted together. Last, the weakest is taken out and placed anew.
 """
 
-from __future__ import annotations
-
 from collections import Counter
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """A closure's anisotropy beside a flow's."""
 
-from __future__ import annotations
-
 from typing import Any, NamedTuple
 
 from dimorph.model.model import root_mean_square

@@ -1,7 +1,5 @@
 """The figures of a closure: profiles of the anisotropy, and the barycentric map."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import partial
 from typing import Any

@@ -1,7 +1,5 @@
 """What is said about a closure in a solver."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

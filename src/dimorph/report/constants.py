@@ -1,7 +1,5 @@
 """What is said about a formula's constants, its groups and its template."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from itertools import combinations

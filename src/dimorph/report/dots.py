@@ -1,7 +1,5 @@
 """The rows that a figure shows, and the series into which they fall."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """What all figures share. They use no global state of Matplotlib, and open no window."""
 
-from __future__ import annotations
-
 import io
 import math
 import re

@@ -1,7 +1,5 @@
 """Constants and derived quantities as a table, each to the digits that its error supports."""
 
-from __future__ import annotations
-
 import csv
 import io
 import math

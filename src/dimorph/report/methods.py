@@ -1,7 +1,5 @@
 """A paragraph of methods, which says what was done in the words of a paper."""
 
-from __future__ import annotations
-
 from importlib.metadata import version
 
 from dimorph.io.grid import counted

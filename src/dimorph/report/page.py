@@ -1,7 +1,5 @@
 """Findings as HTML: a page with no script, which fetches nothing. All text is escaped here."""
 
-from __future__ import annotations
-
 import re
 from base64 import b64encode
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """Findings in a file, as its name asks: a page, the figures, or the table of constants."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
 

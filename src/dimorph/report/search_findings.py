@@ -1,7 +1,5 @@
 """What is said about a search with a solver in the loop."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import partial

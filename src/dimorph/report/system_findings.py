@@ -1,7 +1,5 @@
 """What is said about a system of differential equations."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import partial

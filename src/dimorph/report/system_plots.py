@@ -1,7 +1,5 @@
 """The figures of differential equations: paths over the data, and phase portraits."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from functools import partial

@@ -1,7 +1,5 @@
 """What is said about the fit of a table or a basis."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from decimal import Decimal

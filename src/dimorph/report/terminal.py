@@ -1,7 +1,5 @@
 """Progress and results in a terminal. Users' text is never read as Rich's markup."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager

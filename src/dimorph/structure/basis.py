@@ -1,7 +1,5 @@
 """A sum of a formula times each element of a basis. A row holds one component of one point."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import cached_property
 from typing import Any

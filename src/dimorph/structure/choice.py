@@ -1,7 +1,5 @@
 """Which structure a problem has. Nothing else asks."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Several templates in one call: each is fitted alone, and all become rivals in one model."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 

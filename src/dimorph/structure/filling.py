@@ -1,7 +1,5 @@
 """What a result says of a template: names, parts, correlations, and what cannot be told apart."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace

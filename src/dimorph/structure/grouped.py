@@ -4,8 +4,6 @@ Islands know no groups. Each sees one group's rows, or all rows as a typical gro
 them, and the fitter then finds which constants of an island's formula differ.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Reads the user's guesses and template, and explains a mistake in one before a search starts."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """An unknown function of a template, as the part that an island evolves."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 

@@ -4,8 +4,6 @@ That table holds the rows of each output in turn, in units of the output's noise
 for each output is 1 over that unit in its rows, and else 0.
 """
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Several targets, searched one after the other within one time limit."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any

@@ -1,7 +1,5 @@
 """The part of a model that an island evolves."""
 
-from __future__ import annotations
-
 from typing import Annotated, NamedTuple
 
 import numpy as np

@@ -5,8 +5,6 @@ Each unknown function has a structure of its own, whose columns are its argument
 structure and the prior count only those parts, since the rest is given.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace

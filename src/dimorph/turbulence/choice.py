@@ -1,7 +1,5 @@
 """Which closure of the front to choose, given that neighbouring points err alike."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

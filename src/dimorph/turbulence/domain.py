@@ -1,7 +1,5 @@
 """How a frozen fit must behave off its data: no poles, peaks, steps or huge terms."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

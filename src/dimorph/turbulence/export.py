@@ -1,7 +1,5 @@
 """A closure as one routine in C, Fortran or Python, from the velocity gradient to b."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 

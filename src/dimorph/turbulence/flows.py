@@ -1,7 +1,5 @@
 """From a table to a flow: its velocity gradients, time scales, Reynolds stresses and features."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What keeps a closure bounded, dissipative and realizable at every gradient."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

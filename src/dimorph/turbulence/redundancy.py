@@ -1,7 +1,5 @@
 """The tensors and invariants that a flow can tell apart."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from dimorph.turbulence.tensors import INVARIANTS, TENSORS, Array, pope_basis, trace_free

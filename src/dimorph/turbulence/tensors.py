@@ -1,7 +1,5 @@
 """Pope's ten tensors and five invariants (J. Fluid Mech. 72, 1975), and the anisotropy."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """From flows to a basis fit, in which each flow has the same weight."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Sequence
 from statistics import geometric_mean
 from typing import Any

@@ -4,8 +4,6 @@ A few repeating columns make each other column, and the target, dimensionless. T
 groups is the law in the columns with the repeating ones set to 1, so it is never longer.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from fractions import Fraction

@@ -1,7 +1,5 @@
 """The unit of a formula, as a power of each column's unit. The target's comes last."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from dimorph.formula.evaluate import evaluate, fold

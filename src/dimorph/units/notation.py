@@ -4,8 +4,6 @@ Where a text has several readings, the one that measures a familiar quantity cou
 leaves none or more than one, the text is refused.
 """
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Iterator

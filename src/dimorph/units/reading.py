@@ -1,7 +1,5 @@
 """The columns' units, from a parameter or from their names."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Writes a formula in columns with units as a short one that is still dimensionally right."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from contextlib import suppress
 

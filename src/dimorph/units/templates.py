@@ -1,7 +1,5 @@
 """The units that a template's named constants and unknown functions must have."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """A case file: what to evolve, and how to run the solver. Each mistake is named with its key."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import shlex

@@ -1,7 +1,5 @@
 """One run of the solver. A job and its result are plain values, so any executor can carry them."""
 
-from __future__ import annotations
-
 import os
 import shlex
 import shutil

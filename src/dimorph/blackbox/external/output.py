@@ -1,7 +1,5 @@
 """Reads the cost and the bias from what a solver wrote."""
 
-from __future__ import annotations
-
 import math
 import re
 from contextlib import suppress

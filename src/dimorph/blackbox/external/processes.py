@@ -1,7 +1,5 @@
 """A solver's processes, which must outlive neither their run nor the process that started them."""
 
-from __future__ import annotations
-
 import os
 import shutil
 import signal

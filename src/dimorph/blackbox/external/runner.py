@@ -5,8 +5,6 @@ order asked. So neither the timing nor the count of jobs changes the search, and
 repeat it from the journal without the solver.
 """
 
-from __future__ import annotations
-
 import io
 import secrets
 import shutil

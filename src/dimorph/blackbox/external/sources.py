@@ -1,7 +1,5 @@
 """A candidate's formulas as the file that the solver reads or compiles."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping
 from typing import Literal

@@ -1,7 +1,5 @@
 """Shares the runs between breeding and blending, by what each has gained of late."""
 
-from __future__ import annotations
-
 import math
 from typing import Annotated
 

@@ -5,8 +5,6 @@ child lies between. Here that child's values are computed, and breeding only has
 for them.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

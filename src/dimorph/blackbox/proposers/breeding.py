@@ -1,7 +1,5 @@
 """Chooses what the solver runs next: the child, out of many, that promises the most."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

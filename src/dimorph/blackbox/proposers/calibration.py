@@ -4,8 +4,6 @@ A solver's errors are near to linear in the outputs' values, and seldom in such 
 blends mix the outputs, and all numbers in the parts are then fitted to the mix.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.optimize import least_squares
 

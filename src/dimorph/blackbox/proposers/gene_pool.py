@@ -1,7 +1,5 @@
 """The living population of a search by ask and tell, with what its runs have shown."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Breeds children against a model of the cost, with no run of the solver."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Learns from failed runs how far from the best run a candidate may go."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

@@ -1,7 +1,5 @@
 """The derivative of a tree, as a tree whose branches may be shared."""
 
-from __future__ import annotations
-
 import math
 
 from dimorph.formula.parser import parse

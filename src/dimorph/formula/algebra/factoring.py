@@ -3,8 +3,6 @@
 The variables in `positive` are never negative. A rewrite gives None if it needs another operator.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator
 from contextlib import suppress
 

@@ -1,7 +1,5 @@
 """A formula with kinks or switches as a smooth formula for each regime, and back."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from contextlib import suppress
 from typing import NamedTuple

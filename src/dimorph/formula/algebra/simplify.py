@@ -1,7 +1,5 @@
 """Rewrites a tree as a short one, by way of its normal form."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Collection

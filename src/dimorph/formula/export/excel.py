@@ -1,7 +1,5 @@
 """A spreadsheet formula for row 2, with the variables in columns A, B, C and so on."""
 
-from __future__ import annotations
-
 import math
 import re
 import sys

@@ -1,7 +1,5 @@
 """LaTeX for math mode. It needs no package."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from dimorph.formula.export.code import NO_GROUPS, Lookup, greek_name

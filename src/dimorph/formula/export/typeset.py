@@ -1,7 +1,5 @@
 """How a formula is laid out in print. LaTeX and MathML differ only in their notation."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections import Counter

@@ -1,7 +1,5 @@
 """From what the data say about parameters to their standard errors: the one way for every fit."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Which numbers of a formula are fitted, and where each stands: from a tree to arrays, and back."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from functools import cached_property, lru_cache
 

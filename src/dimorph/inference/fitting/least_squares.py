@@ -1,7 +1,5 @@
 """Least squares on a formula's parameters, which may stand in several places or differ by group."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager

@@ -6,8 +6,6 @@ however many groups there are. This is the linear mixed model of Laird and Ware 
 formula as linearized about its fit.
 """
 
-from __future__ import annotations
-
 import math
 from contextlib import suppress
 

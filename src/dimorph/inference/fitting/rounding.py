@@ -1,7 +1,5 @@
 """Which constants to make round or equal, and which digits to print."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from typing import NamedTuple

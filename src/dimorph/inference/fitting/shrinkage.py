@@ -4,8 +4,6 @@ Each is the mode of its posterior under the population of `population.py`, whose
 estimated by expectation-maximization (Laird and Ware 1982).
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from dimorph.inference.fitting.least_squares import LeastSquares, mask_of

@@ -1,7 +1,5 @@
 """The constant in a comparison. It has no gradient, so every gap between two rows is tried."""
 
-from __future__ import annotations
-
 import math
 from itertools import chain
 from typing import NamedTuple

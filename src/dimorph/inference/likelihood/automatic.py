@@ -1,7 +1,5 @@
 """The default likelihood: for each formula, the family of noise with the most evidence."""
 
-from __future__ import annotations
-
 import copy
 import math
 from dataclasses import replace

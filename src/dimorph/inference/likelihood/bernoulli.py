@@ -1,7 +1,5 @@
 """The likelihood of a target that is 0 or 1, under a formula for its log-odds."""
 
-from __future__ import annotations
-
 import math
 from typing import Self
 

@@ -1,7 +1,5 @@
 """Errors that must stay within a bound on every row: a table's digits, or the user's tolerance."""
 
-from __future__ import annotations
-
 import math
 from functools import lru_cache
 from typing import Self

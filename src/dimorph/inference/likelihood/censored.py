@@ -3,8 +3,6 @@
 The noise is normal on a linear or a logarithmic scale, so a life test gets a log-normal fit.
 """
 
-from __future__ import annotations
-
 import math
 from typing import Self
 

@@ -1,7 +1,5 @@
 """Which likelihood a loss stands for. Nothing else asks."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from functools import partial
 from typing import Any

@@ -4,8 +4,6 @@ Each row has a true input of its own. Linearized about those, the fit is weighte
 the effective variance σy² + (slope·σx)² (Deming 1943; Britt and Luecke 1973).
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import NamedTuple, Self

@@ -4,8 +4,6 @@ The formula is the mean. So each is fitted by least squares with the weights 1/V
 the family's variance function (McCullagh and Nelder 1989, chapter 2).
 """
 
-from __future__ import annotations
-
 import math
 from abc import ABC, abstractmethod
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Normal noise whose growth, outliers and shared part are inferred from each formula's errors."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 from typing import Literal, Self

@@ -1,7 +1,5 @@
 """The losses that a user may name or write, as likelihoods."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import Any

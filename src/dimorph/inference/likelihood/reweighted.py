@@ -1,7 +1,5 @@
 """Iteratively reweighted least squares (Green 1984): the one loop of all but plain normal noise."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

@@ -4,8 +4,6 @@
 `benchmarks/prior.py` counts them again.
 """
 
-from __future__ import annotations
-
 import json
 import math
 from functools import cache

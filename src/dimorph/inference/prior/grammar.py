@@ -3,8 +3,6 @@
 Constants that merely scale a term are no choice, so a form reads the same in any units.
 """
 
-from __future__ import annotations
-
 import math
 
 from dimorph.formula.operators import COMPARISONS

@@ -1,7 +1,5 @@
 """Sums of peaks, of steps and of decays along one variable, taken one at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from functools import partial
 

@@ -1,7 +1,5 @@
 """Matching pursuit on formulas: take the best of some changes, fit all constants, and go on."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Sequence
 

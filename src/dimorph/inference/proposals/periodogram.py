@@ -1,7 +1,5 @@
 """The strongest wave along one or more features of scattered rows, by a fast Fourier transform."""
 
-from __future__ import annotations
-
 import math
 from typing import NamedTuple
 

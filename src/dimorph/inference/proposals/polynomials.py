@@ -1,7 +1,5 @@
 """Sparse polynomials, by stepwise regression."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from itertools import combinations_with_replacement

@@ -4,8 +4,6 @@ Without noise, any terms that include the right ones fit exactly, and pruning th
 those. So these searches can be far more generous than one that must stay short on its way.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from itertools import combinations_with_replacement

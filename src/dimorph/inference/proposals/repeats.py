@@ -1,7 +1,5 @@
 """One term that repeats over many columns, as the terms of a sum over like parts do."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Which proposals there are, and when each has its turn."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """Simple formulas for some of a table's rows: a polynomial, a power law or an exponential."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

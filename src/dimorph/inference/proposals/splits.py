@@ -1,7 +1,5 @@
 """Where a linear model breaks: the rows of its regimes, and how a smooth change compares."""
 
-from __future__ import annotations
-
 import math
 from itertools import pairwise
 from typing import NamedTuple

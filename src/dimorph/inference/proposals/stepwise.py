@@ -1,7 +1,5 @@
 """Choosing a few of many columns for a linear model: forward selection and backward elimination."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterator
 from itertools import islice

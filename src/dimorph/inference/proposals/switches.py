@@ -1,7 +1,5 @@
 """Two or three regimes: found with a simple model on each side, then fitted one by one."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from itertools import combinations_with_replacement
 

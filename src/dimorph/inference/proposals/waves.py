@@ -1,7 +1,5 @@
 """Waves of many periods, found by periodograms of the residuals."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Sequence
 from itertools import combinations

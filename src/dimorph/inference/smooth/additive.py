@@ -1,7 +1,5 @@
 """The plain rivals: shrunk planes, power laws, and additive models of splines (Wood 2017)."""
 
-from __future__ import annotations
-
 from itertools import combinations
 from typing import NamedTuple
 

@@ -4,8 +4,6 @@ They are fitted to the reference's values and not to the readings, so they take 
 and choosing their terms fits no noise.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from itertools import combinations, islice

@@ -1,7 +1,5 @@
 """Ridge regression under a link, with a fitted scale for the weights of each block of columns."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

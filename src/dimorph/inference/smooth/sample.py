@@ -1,7 +1,5 @@
 """The rows on which the plain rivals are fitted, and points between and beyond them."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

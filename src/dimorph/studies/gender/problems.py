@@ -1,7 +1,5 @@
 """The paper's three problems with Table I's settings, and problems that have no exact answer."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

@@ -4,8 +4,6 @@ Each curve is the parents' mean fitness, as a share of the optimum, in generatio
 `generations`.
 """
 
-from __future__ import annotations
-
 import math
 from functools import cache
 

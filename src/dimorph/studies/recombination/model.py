@@ -1,7 +1,5 @@
 """One setting of the model, and one run of it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real

@@ -1,7 +1,5 @@
 """Several runs of a setting, on parity or on a user's fitness, and what is measured on them."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from concurrent.futures import Executor

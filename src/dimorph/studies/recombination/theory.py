@@ -3,8 +3,6 @@
 A fitness f is a share of the optimum. G is the genome's length and m the mutation rate.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 from typing import NamedTuple

@@ -1,7 +1,5 @@
 """A closure as a folder that `wmake libso` builds into a RAS model over k-ω SST."""
 
-from __future__ import annotations
-
 import re
 from dataclasses import replace
 from pathlib import Path

@@ -4,8 +4,6 @@ One is a plane channel. The other is a flat plate's boundary layer, which then s
 The reference of each is SST's own solution.
 """
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace

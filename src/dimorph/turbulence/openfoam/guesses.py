@@ -1,7 +1,5 @@
 """The closures that a search in the loop runs first."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Training with OpenFOAM in the loop: the user's cases as one case for the search."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path

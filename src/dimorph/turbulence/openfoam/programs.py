@@ -1,7 +1,5 @@
 """OpenFOAM's programs, and the model that training builds with them once."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 import re

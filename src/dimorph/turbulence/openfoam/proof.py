@@ -1,7 +1,5 @@
 """What a closure does in cases, beside SST; and whether it holds on finer meshes."""
 
-from __future__ import annotations
-
 import shutil
 import tempfile
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """A closure in a case, from Python."""
 
-from __future__ import annotations
-
 import tempfile
 from collections.abc import Mapping
 from pathlib import Path

@@ -3,8 +3,6 @@
 OpenFOAM's `foamDictionary` expands the includes and macros, so the copy stands alone.
 """
 
-from __future__ import annotations
-
 import gzip
 import hashlib
 import os

@@ -3,8 +3,6 @@
 The flow runs along x. Stresses and forces are divided by the density, as in simpleFoam.
 """
 
-from __future__ import annotations
-
 import numpy as np
 from scipy.spatial import KDTree
 
