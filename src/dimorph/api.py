@@ -21,7 +21,6 @@ from dimorph.parallel.threads import thread_count
 from dimorph.settings import DEFAULT_MAX_SIZE
 from dimorph.structure.comparison import compared
 from dimorph.structure.guesses import read_guesses, read_template
-from dimorph.structure.joint import JointFit, shared_system
 from dimorph.structure.outputs import search_each
 from dimorph.structure.problem import Problem
 
@@ -44,6 +43,8 @@ def fit(
         from dimorph.dynamics.engine import find_system  # this imports Numba
 
         return find_system(problems, options, partial(fit_target, **where), previous, on_progress)
+    from dimorph.structure.joint import JointFit, shared_system  # this too
+
     names = formula_names(classes) if classes else tuple(problem.target for problem in problems)
     if previous and previous.names != names and (names[1:] or not previous.is_single):
         raise InputError(
