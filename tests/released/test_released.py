@@ -16,6 +16,7 @@ from dimorph.cli.main import run
 
 RELEASES = [path.parent for path in Path(__file__).parent.glob("*/expected.json")]
 FORMAT_2 = [folder for folder in RELEASES if (folder / "assay.csv").exists()]
+FURTHER = 12_000  # evaluations. A search that goes on exactly needs room for a whole epoch.
 TABLES = ["plain", "units", "knowledge"]
 MODELS = [*TABLES, "basis", "closure"]
 since_format_2 = pytest.mark.parametrize(
@@ -60,7 +61,7 @@ def test_a_model_opens_whole_and_survives_saving(name):
         variables = [variable["name"] for variable in saved["variables"]]
         for row in front:
             formulas = (
-                model.formulas(row["size"]) if "basis" in saved else [model.formula(row["size"])]
+                model.formulas(row["size"]) if saved.get("basis") else [model.formula(row["size"])]
             )
             assert list(formulas) == [Formula.parse(text, variables) for text in row["formulas"]]
         errors = front[saved["chosen"]]["standard_errors"]
@@ -98,7 +99,7 @@ def test_a_basis_model_and_a_closure_predict_what_they_did(expected, dimorph):
 
 @pytest.mark.parametrize("name", MODELS)
 def test_resuming_goes_on_and_loses_nothing(name, expected, dimorph):
-    before, budget = load(f"{name}.json"), 3000
+    before, budget = load(f"{name}.json"), FURTHER
     if name == "basis":
         data = expected["basis"]
         model = load("basis.json").set_params(warm_start=True, max_evaluations=budget)
@@ -194,7 +195,9 @@ def test_named_constants_keep_their_names_groups_and_errors(expected):
 @pytest.mark.parametrize("name", ["groups", "template", "switch"])
 def test_a_search_with_groups_a_template_or_a_switch_resumes(name, expected, dimorph):
     before = load(f"{name}.json")
-    dimorph("fit", "assay.csv", "--out", f"{name}.json", "--resume", "--max-evaluations", "3000")
+    dimorph(
+        "fit", "assay.csv", "--out", f"{name}.json", "--resume", "--max-evaluations", str(FURTHER)
+    )
     after = load(f"{name}.json")
     assert after.n_evaluations_ > before.n_evaluations_
     assert after.loss_ <= 1.2 * before.loss_
