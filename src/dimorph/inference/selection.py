@@ -42,6 +42,7 @@ LEADERS = 4  # formulas that meet the plain rivals, beside those of the front
 TRIED_PROJECTIONS = 24
 CLOSE = 0.2  # of the variance
 MISFIT_PER_ROW = 0.4  # nats, which is half as much noise again
+DECISIVE = 10.0  # log-odds
 TREND = 3.5  # the least log-odds against a formula whose errors have one
 
 
@@ -144,8 +145,8 @@ class _Choice:
             if not self.is_given:
                 unmet = float(np.logaddexp(lead, unmet_log_odds(ranked[0].fit, fitter)))
             # Where errors are correlated, a row left out is predicted by its neighbours' errors.
-            may_choose = not (self.is_given or ranked[0].fit.residuals.noise.correlation)
-            if lead >= 0 and may_choose and fitter.likelihood.is_of_the_mean:
+            least_lead = DECISIVE if ranked[0].fit.residuals.noise.correlation else 0.0
+            if lead >= least_lead and not self.is_given and fitter.likelihood.is_of_the_mean:
                 chosen, error = self._approximation(contest, ranked)
                 rivals = [chosen, *(rival for rival in rivals if rival.guess and rival != chosen)]
                 verdict, checks = contest.verdict(False, error), checks_of(chosen.fit, fitter)
