@@ -16,6 +16,7 @@ import os
 import re
 import shutil
 import subprocess
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
@@ -31,7 +32,7 @@ from dimorph.io.table import read_table
 from dimorph.model.model_file import load, save
 from dimorph.turbulence.openfoam import baseline as baselines
 from dimorph.turbulence.openfoam import programs, staging, walls
-from dimorph.turbulence.openfoam.baseline import converge
+from dimorph.turbulence.openfoam.baseline import Baseline, converge
 from dimorph.turbulence.openfoam.objective import Objective
 from dimorph.turbulence.openfoam.reference import Reference, read_reference
 
@@ -51,6 +52,7 @@ VALIDATION = {
 }
 # From trials by hand on the training hills and on OpenFOAM's backward-facing step
 GUESS = {"T1": "-0.09", "T2": "-0.016", "Pk": "low_re*(1.1 - 5*vortex)"}
+ITERATIONS = 1000  # the most on a test case
 ROWS = 1500  # of each reference
 DUCT_VISCOSITY, DUCT_HALF_HEIGHT = 1.5e-5, 1e-3
 STEP_HEIGHT = 0.0127
@@ -223,6 +225,23 @@ def hump(data: Path, work: Path) -> Path:
     return case
 
 
+def at_the_end(closure: Closure, baseline: Baseline, library: Path) -> tuple[np.ndarray, str]:
+    """The velocity in the cells of the points, converged or not, and how the run ended."""
+    with tempfile.TemporaryDirectory() as scratch:
+        case = Path(shutil.copytree(baseline.folder, Path(scratch, "case"), symlinks=True))
+        (case / "verdict.txt").unlink()
+        end = float(staging.times(case)[-1].name) + ITERATIONS
+        with (case / "system/controlDict").open("a") as file:
+            file.write(f"endTime {end}; writeControl runTime; writeInterval {ITERATIONS};")
+            file.write("writeFormat ascii;")
+        baselines._run(closure, library, case.parent, baseline.name)
+        moved = re.findall(r"moved by (\S+)", (case.parent / "log.simpleFoam").read_text())[-1]
+        cells = baseline.solution.points.cell.astype(int)
+        assert baseline.inside.all()
+        outcome = f"{baselines.verdict(case)}, last change {float(moved):.2g}"
+        return field(staging.times(case)[-1] / "U")[cells], outcome
+
+
 def score(options: argparse.Namespace) -> None:
     from closure_challenge import case_names, evaluation_points
     from closure_challenge.eval import evaluate_individual_case
@@ -237,11 +256,9 @@ def score(options: argparse.Namespace) -> None:
         del points["x" if name.startswith("AR") else "y" if is_hump else "z"]
         baseline = converge(case, Reference.of(points), options.work / "baselines", library)
         sst = evaluate_individual_case(name, baseline.solution.points.velocity)
-        try:
-            ours = evaluate_individual_case(name, baseline.solve(closure, library).points.velocity)
-            print(f"{name}: {ours:.4f}, SST {sst:.4f}, ratio {ours / sst:.3f}", flush=True)
-        except Failed as failure:
-            print(f"{failure}; SST {sst:.4f}", flush=True)
+        velocity, outcome = at_the_end(closure, baseline, library)
+        ours = evaluate_individual_case(name, velocity)
+        print(f"{name}: {ours:.4f}, SST {sst:.4f}, ratio {ours / sst:.3f}; {outcome}", flush=True)
 
 
 def tutorial(work: Path, name: str) -> Path:
