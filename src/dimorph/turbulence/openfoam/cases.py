@@ -88,7 +88,6 @@ _SOLUTION = """solvers
     "(U|k|omega)" { solver PBiCGStab; preconditioner DILU; tolerance 1e-14; relTol 0.1; }
 }
 SIMPLE { consistent yes; pRefCell 0; pRefValue 0; }
-cache { grad(U); }
 relaxationFactors { equations { U %s; "(k|omega)" %s; } }
 """
 
