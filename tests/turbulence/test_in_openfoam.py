@@ -43,7 +43,7 @@ def call(case, *command, **variables):
 
 
 def field(case, name):
-    text = (case / "300" / name).read_text().partition("boundaryField")[0]
+    text = (case / "600" / name).read_text().partition("boundaryField")[0]
     count, body = re.search(r"(\d+)\s*\((.*)\)", text.partition("List<")[2], re.DOTALL).groups()
     return np.array(re.findall(r"[^\s()]+", body), float).reshape(int(count), -1)
 
@@ -58,7 +58,7 @@ def duct(tmp_path_factory):
     def make(case, reynolds, wall_functions=False, flow="duct"):
         write_case(flow, case, reynolds, 14, wall_functions)
         with (case / "system" / "controlDict").open("a") as file:
-            file.write(f'libs ("{model}/libtrial.so"); endTime 300; writeInterval 300;{FUNCTIONS}')
+            file.write(f'libs ("{model}/libtrial.so"); endTime 600; writeInterval 600;{FUNCTIONS}')
         properties = case / "constant" / "turbulenceProperties"
         properties.write_text(properties.read_text().replace("kOmegaSST", "trial"))
         call(case, "blockMesh")
