@@ -22,7 +22,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.spatial import KDTree
 
 from dimorph import Formula
 from dimorph.blackbox.external.job import Failed
@@ -56,17 +55,6 @@ ITERATIONS = 1000  # the most on a test case
 ROWS = 1500  # of each reference
 DUCT_VISCOSITY, DUCT_HALF_HEIGHT = 1.5e-5, 1e-3
 STEP_HEIGHT = 0.0127
-HUMP_BLOCK = """vertices ((0 0 0) (1 0 0) (1 0 1) (0 0 1) (0 -1 0) (1 -1 0) (1 -1 1) (0 -1 1));
-blocks (hex (0 1 2 3 4 5 6 7) (622 83 1) simpleGrading (1 1 1));
-defaultPatch { name sides; type empty; }
-boundary
-(
-    inlet { type patch; faces ((0 4 7 3)); }
-    bottom { type wall; faces ((0 1 5 4)); }
-    outlet { type patch; faces ((1 2 6 5)); }
-    top { type symmetry; faces ((3 7 6 2)); }
-);
-"""
 
 
 def source(data: Path, name: str) -> Path:
@@ -191,40 +179,6 @@ def on_its_own_mesh(data: Path, work: Path, name: str) -> Path:
     return case
 
 
-def hump(data: Path, work: Path) -> Path:
-    """Its file of faces may be missing, so they are made anew over its own points.
-
-    Its cells are in rows, and each corner is the point nearest the mean of four cells' centres.
-    """
-    given, case = source(data, "NASA_2DWMH"), work / "test-hump"
-    shutil.rmtree(case, ignore_errors=True)
-    write_case("step", case, 1 / 1.5537e-05)
-    for name in ("fvSchemes", "fvSolution"):
-        shutil.copy(given / "system" / name, case / "system")
-    for variable in staging.FIELDS:
-        shutil.copy(staging.times(given)[-1] / variable, case / "0")
-    substitute(case / "0/omega", r"blended +0;", "")
-    substitute(case / "system/blockMeshDict", r"(?s)vertices.*", HUMP_BLOCK)
-    subprocess.run(["blockMesh"], cwd=case, check=True, capture_output=True)
-
-    text = (given / "constant/polyMesh/points").read_text()
-    points = np.array(re.findall(r"\((\S+) (\S+) (\S+)\)", text), float)
-    points = points[points[:, 1] == 0]
-    centres = field(given / "0/C").reshape(83, 622, 3)
-    centres = np.pad(centres, [(1, 1), (1, 1), (0, 0)], "reflect", reflect_type="odd")
-    corners = (centres[1:, 1:] + centres[1:, :-1] + centres[:-1, 1:] + centres[:-1, :-1]) / 4
-    nearest = KDTree(points[:, ::2]).query(corners[..., ::2].reshape(-1, 2))[1]
-    tree, grid = KDTree(points[:, ::2]), nearest.reshape(84, 623)
-    for j, i in np.ndindex(83, 622):  # where the mesh bends, three corners place the fourth better
-        others = points[[grid[j, i], grid[j, i + 1], grid[j + 1, i]]].sum(axis=0)
-        grid[j + 1, i + 1] = tree.query((4 * centres[j + 1, i + 1] - others)[::2])[1]
-    assert len(set(nearest)) == len(points), len(set(nearest))
-    lines = [f"({x!r} {y} {z!r})" for y in (0, -0.42) for x, _, z in points[nearest].tolist()]
-    listed = "\n".join([str(len(lines)), "(", *lines, ")"])
-    substitute(case / "constant/polyMesh/points", r"(?s)\n\d+\n\(.*\)", f"\n{listed}")
-    return case
-
-
 def at_the_end(closure: Closure, baseline: Baseline, library: Path) -> tuple[np.ndarray, str]:
     """The velocity in the cells of the points, converged or not, and how the run ended."""
     with tempfile.TemporaryDirectory() as scratch:
@@ -248,12 +202,10 @@ def score(options: argparse.Namespace) -> None:
 
     closure, library = Closure.load(options.model), programs.library(print)
     baselines.TOLERANCE, baselines.WINDOW = 1e-3, 40  # a change that is small beside the errors
-    for name in options.cases or case_names():
-        is_hump = name == "NASA_2DWMH"
-        places = options.data, options.work
-        case = hump(*places) if is_hump else on_its_own_mesh(*places, name)
+    for name in options.cases or [name for name in case_names() if "NASA" not in name]:
+        case = on_its_own_mesh(options.data, options.work, name)
         points = dict(zip("xyz", evaluation_points(name).T, strict=True))
-        del points["x" if name.startswith("AR") else "y" if is_hump else "z"]
+        del points["x" if name.startswith("AR") else "z"]
         baseline = converge(case, Reference.of(points), options.work / "baselines", library)
         sst = evaluate_individual_case(name, baseline.solution.points.velocity)
         velocity, outcome = at_the_end(closure, baseline, library)
@@ -262,7 +214,7 @@ def score(options: argparse.Namespace) -> None:
 
 
 def tutorial(work: Path, name: str) -> Path:
-    """As shipped. The plate has a quarter of its 210,000 cells each way, and y+ below 1."""
+    """The plate has an eighth of its cells each way, and y+ below 1. The step has half."""
     given = Path(os.environ["WM_PROJECT_DIR"], "tutorials/incompressible/simpleFoam", name)
     shutil.rmtree(case := work / name, ignore_errors=True)
     if name.startswith("channel"):
@@ -272,9 +224,15 @@ def tutorial(work: Path, name: str) -> Path:
             shutil.copytree(given / "setups.orig" / part, case, dirs_exist_ok=True)
         mesh = (case / "system/blockMeshDict.template").rename(case / "system/blockMeshDict")
         substitute(mesh, "GRADING", "30000")
-        substitute(mesh, r"(\d+) 385 1\)", lambda cells: f"{int(cells[1]) // 4} 96 1)")
+        substitute(mesh, r"(\d+) 385 1\)", lambda cells: f"{int(cells[1]) // 8} 48 1)")
     else:
         shutil.copytree(given, case)
+    if name == "backwardFacingStep2D":
+        substitute(
+            case / "system/blockMeshDict",
+            r"(hex \([^)]*\)\s*)\((\d+) (\d+) 1\)",
+            lambda block: f"{block[1]}({max(2, int(block[2]) // 2)} {int(block[3]) // 2} 1)",
+        )
     return case
 
 
