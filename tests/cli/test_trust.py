@@ -67,9 +67,9 @@ def test_chi2_is_judged_in_words(dimorph, sigma, verdict):
 
 
 def test_a_rounded_constant_costs_no_degree_of_freedom(dimorph):
-    x = np.linspace(1, 9, 40)
-    y = 2.345 * x**1.5 + np.random.default_rng(0).normal(0, 0.1, len(x))
-    pd.DataFrame({"x": x, "s": 0.1, "y": y}).to_csv("power.csv", index=False)
+    x, z = np.linspace(1, 9, 40), np.resize([1, 2, 5], 40)  # alone, x would give a named law
+    y = 2.345 * x**1.5 * z + np.random.default_rng(0).normal(0, 0.1, len(x))
+    pd.DataFrame({"x": x, "z": z, "s": 0.1, "y": y}).to_csv("power.csv", index=False)
     result = json.loads(dimorph(f"fit power.csv --sigma s --json --operators *,pow {QUICK}").out)
     assert [c["value"] for c in result["constants"] if c["standard_error"]][1:] == [1.5]
     assert result["degrees_of_freedom"] == 39

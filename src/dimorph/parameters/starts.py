@@ -158,7 +158,9 @@ class Starts:
         along = min(columns_in(phase))
         if along >= self.columns:
             return self._between(PART_OF_A_CYCLE)
-        cycles, power = periodogram(self.inputs[along], np.nan_to_num(self.residuals))
+        residuals = np.nan_to_num(self.residuals)
+        residuals = residuals / (np.abs(residuals).max() or 1.0)  # or the power may overflow
+        cycles, power = periodogram(self.inputs[along], residuals)
         if not power.any():
             return self._between(FEW_CYCLES)
         odds = (power / power.max()) ** SHARPENING
