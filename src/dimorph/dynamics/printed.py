@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import replace
-from itertools import count
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from dimorph.formula.tree import leaves, opened
 from dimorph.inference.evidence import Fit
 from dimorph.inference.fitting.errors import from_information
 from dimorph.inference.fitting.rounding import by_digits, shortenings
+from dimorph.model.derived import unused_names
 from dimorph.model.model import root_mean_square
 from dimorph.model.noise import Kind, Noise
 from dimorph.model.system import Estimate, RivalSystem
@@ -63,8 +63,7 @@ class PrintedSystem:
         if len(space.sums):  # a rate that follows from the others gets its terms collected
             collected = [simplify(rate, space.alphabet) for rate in space.equations(self.tree)]
             equations = opened([*self.parameters, *collected], len(variables))[0][-len(collected) :]
-        taken = {*variables, *space.system.constants}
-        made = (name for k in count(1) if (name := f"c{k}") not in taken)
+        made = unused_names(variables + space.system.constants)
         values = {leaf.name or next(made): values_of([leaf]).tolist() for leaf in self.parameters}
         texts = tuple(to_text(equation, (*variables, *values)) for equation in equations)
         modes = self._modes_with_starts(firsts) if is_chosen or probability > NEGLIGIBLE else []

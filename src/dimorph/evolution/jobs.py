@@ -89,7 +89,7 @@ class Worker:
 
     def __init__(self, structure: Structure, seed: int) -> None:
         self.structure, self.seed = structure, seed
-        self.base = structure.fitter(structure.data.judged)
+        self.base = structure.fitter()
         self.fitter = lru_cache(2)(lambda focus: focus.fitter(self.base, self.base.count))
         self._choices = lru_cache(16)(lambda context: Choices(structure, context))
 

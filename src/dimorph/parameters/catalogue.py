@@ -18,6 +18,7 @@ from dimorph.formula.tree import (
     free,
     held,
     leaves,
+    operators_in,
     substituted,
     variable,
     walk,
@@ -105,7 +106,7 @@ class Catalogue:
         self.trees = [
             tree
             for law, tree in _trees(column, taken)
-            if not law.same_as and all(node.op in allowed for node in walk(tree) if node.args)
+            if not law.same_as and operators_in(tree) <= allowed
         ]
         self.points = len(np.unique(sample.rows.inputs[column]))
         self._starts: dict[Node, tuple[float, Node]] = {}

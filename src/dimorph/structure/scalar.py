@@ -44,7 +44,7 @@ from dimorph.inference.likelihood.normal import Likelihood
 from dimorph.inference.space import Space
 from dimorph.model.model import Entry, Rival
 from dimorph.options import Options
-from dimorph.parameters.by_group import absorbed
+from dimorph.parameters.by_group import absorbed, is_as_prescribed
 from dimorph.parameters.catalogue import COMMON_COST, RARE_COST, SAMPLED_ROWS, Catalogue, law_of
 from dimorph.parameters.curve_fit import optima
 from dimorph.parameters.dataset import GroupedDataset
@@ -170,8 +170,10 @@ class Structure(Space):
     def _part_in(self, context: Context | None) -> Part:
         return self.part
 
-    def fitter(self, count: int) -> Fitter:
-        return (GroupFitter if self.grouping else Fitter)(self, self.likelihood, count)
+    def fitter(self, count: int = 0) -> Fitter:
+        """On so many rows, or else on those that the search judges by."""
+        kind = GroupFitter if self.grouping else Fitter
+        return kind(self, self.likelihood, count or self.data.judged)
 
     def simplified(self, tree: Node) -> Node | None:
         simple = super().simplified(tree)
@@ -208,7 +210,7 @@ class Structure(Space):
         """A plane and a power law already tell much about how groups differ."""
         if not self.grouping:
             return []
-        fitter, fits = self.fitter(min(self.data.seen, JUDGED_ROWS)), []
+        fitter, fits = self.fitter(), []
         _, plane, power_law, _ = self.plain_shapes()
         for shape in (plane, power_law):
             fits += optima(shape, fitter, self.clock, ROUGH_EFFORT)[:1] if shape.args else []
@@ -261,11 +263,13 @@ class Structure(Space):
 
     @cached_property
     def _judged(self) -> np.ndarray:
-        return self.data.inputs(slice(min(self.data.seen, JUDGED_ROWS)))
+        return self.data.inputs(slice(self.data.judged))
 
     def breach(self, tree: Node, shapes: bool = True) -> str | None:
         """A shape must hold in every group."""
         limits, each = self.constraints, [tree]
+        if limits.constants and not is_as_prescribed(tree):
+            return "does not share its constants as the constraints ask"
         if self.grouping and shapes and (limits.points or limits.shapes):
             each = self.grouping.in_each(tree)
         for one in each if shapes else ():

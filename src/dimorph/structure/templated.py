@@ -26,14 +26,13 @@ from dimorph.formula.tree import (
     Node,
     definitions,
     free,
+    operators_in,
     size,
-    walk,
 )
-from dimorph.inference.dataset import JUDGED_ROWS
 from dimorph.inference.finalists import Finalist
 from dimorph.model.model import Entry
 from dimorph.options import Options
-from dimorph.parameters.by_group import absorbed, is_as_prescribed
+from dimorph.parameters.by_group import absorbed
 from dimorph.parameters.catalogue import law_of
 from dimorph.parameters.curve_fit import optima
 from dimorph.structure.dimensionless import Dimensionless
@@ -72,7 +71,7 @@ class Templated(Structure):
         self.split = lru_cache(64)(self._matched)
         written = definitions(template.filled(dict.fromkeys(template.calls, ONE)))
         self.operators = (*dict.fromkeys([*self.operators, *written]),)
-        self.unasked = sorted({*self.unasked} - {node.op for node in walk(template.tree)})
+        self.unasked = sorted({*self.unasked} - operators_in(template.tree))
         self.functions = self._functions()
         # A limit on structure holds within each unknown function, and any other for the whole.
         limits = self.constraints
@@ -96,14 +95,14 @@ class Templated(Structure):
             raise InputError(f"the template {fault}")
 
     def _functions(self) -> dict[str, Structure]:
-        template, rows = self.template, slice(min(self.data.seen, JUDGED_ROWS))
-        inputs, constants = self.data.inputs(rows), [free(1)] * len(template.constants)
+        template, inputs = self.template, self._judged
+        y, constants = self.data.y[: self.data.judged], [free(1)] * len(template.constants)
         inferred = self.units and checked_units(template, self.units)
         parts, functions = dict.fromkeys(template.calls, free(1)), dict[str, Structure]()
         options = Options(loss="mse", operators=None if self.takes_kinks else self.gene_operators)
         for name in template.calls:
             hole = Hole(template, name, parts, constants)
-            arguments, wanted = hole.arguments(inputs).T, hole.wanted(inputs, self.data.y[rows])[0]
+            arguments, wanted = hole.arguments(inputs).T, hole.wanted(inputs, y)[0]
             finite = np.isfinite(arguments).all(axis=1)
             if not finite.all() and not template.constants:
                 raise InputError(f"the template: an argument of {name} is not finite on every row")
@@ -172,11 +171,6 @@ class Templated(Structure):
         found = self.split(tree)
         return max(1, sum(map(size, found[0].values()))) if found else size(tree)
 
-    def breach(self, tree: Node, shapes: bool = True) -> str | None:
-        if not is_as_prescribed(tree):
-            return "does not share its constants as the constraints ask"
-        return super().breach(tree, shapes)
-
     def _breach(self, tree: Node, shapes: bool) -> str | None:
         if fault := self.malformed(tree):
             return fault
@@ -198,7 +192,7 @@ class Templated(Structure):
     @cached_property
     def _simplest(self) -> list[Node]:
         """The global optimum, for each of some plain shapes that the functions may have."""
-        fitter = self.fitter(min(self.data.seen, JUDGED_ROWS))
+        fitter = self.fitter()
         constants = [self._named(ONE, name) for name in self.template.constants]
         if self.data.count <= len(constants):
             raise InputError(
