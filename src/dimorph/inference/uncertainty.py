@@ -108,7 +108,9 @@ def _profile(
     slots, firsts = np.unique(problem.slots, return_index=True)  # the shared ones come first
     groups, parameters = np.divmod(firsts, len(problem.free))
     bounds, given = problem.bounds[:, groups, parameters], problem.constants[slots]
-    shared, modes = np.count_nonzero(~problem.differs), modes[:, slots]
+    units = np.hypot.reduce(modes[:, slots], axis=0, initial=1e-300)  # so that no square overflows
+    shared, modes = np.count_nonzero(~problem.differs), modes[:, slots] / units
+    units[~modes.any(axis=0)] = 1.0
     profiled = slice(len(slots) if len(slots) <= MOST_PROFILED else shared)
     # A mode that moves no shared constant stands for one in each group.
     apart = modes[~modes[:, :shared].any(axis=1)]
@@ -118,19 +120,20 @@ def _profile(
     deviance = fitter.likelihood.deviance(problem, unit)
     with problem.holding(redundant):
         least = deviance()
-    values = problem.constants[slots]  # they differ from those given where some were rounded
+    values = problem.constants[slots] / units  # not those given, where some were rounded
 
     def refit(k: int, start: np.ndarray) -> tuple[float, np.ndarray]:
-        problem.constants[slots] = start.clip(*bounds)
+        problem.constants[slots] = (start * units).clip(*bounds)
         with problem.holding([slots[k], *redundant]):
-            return deviance() - least, problem.constants[slots]
+            return deviance() - least, problem.constants[slots] / units
 
     space = fitter.space
     in_time = (
         k for k in range(len(covariance)) if not (space.is_curve_fit and space.clock.is_up())
     )
     if least < math.inf:
-        ends = profile_ends(values, covariance, bounds, refit, critical, in_time) - given[profiled]
+        ends = profile_ends(values, covariance, bounds / units, refit, critical, in_time)
+        ends = (ends * units[profiled]).clip(*bounds[:, profiled]) - given[profiled]
         reach[:, slots[profiled]] = np.fmin(ends[0], 0), np.fmax(ends[1], 0)
     problem.constants[slots] = given
 

@@ -62,7 +62,7 @@ def _end(
         deviance, reached = refit(k, inner.values + (distance - inner.distance) * tangent)
         point = _Point(distance, math.sqrt(max(deviance, 0)) / critical, reached)
         slope = np.float64(point.height - before.height) / (distance - before.distance)
-        secant = distance + (1 - point.height) / slope
+        secant = float(distance + (1 - point.height) / slope)
         if abs(point.height - 1) < TOLERANCE:
             return secant if abs(secant / distance - 1) < 10 * TOLERANCE else distance
         if point.height < 1:
