@@ -49,7 +49,7 @@ VALIDATION = {
     "alpha_15_7929_2024": (32, 24),
     "AR_7_Ret_180": (26, 16),
 }
-# From trials by hand on the training hills and on OpenFOAM's backward-facing step
+# From a model's trials on the training hills and on OpenFOAM's backward-facing step
 GUESS = {"T1": "-0.09", "T2": "-0.016", "Pk": "low_re*(1.1 - 5*vortex)"}
 ITERATIONS = 1000  # the most on a test case
 ROWS = 1500  # of each reference

@@ -39,10 +39,10 @@ def find_worst_rows(
     def worst(block: slice) -> tuple[np.ndarray, np.ndarray]:
         inputs, y, weights = data.block(block, forest.columns)
         ((_, p),) = forest.values(inputs, len(y))
-        losses = loss.losses(y, p if np.isfinite(p).all() else np.nan_to_num(p), weights)
-        losses = losses * weights
-        losses[~np.isfinite(losses + p)] = np.inf
-        rows = np.argpartition(losses, -min(WORST_ROWS, len(y)))[-WORST_ROWS:]
+        losses = loss.losses(y, np.nan_to_num(p), weights) * weights
+        losses[~np.isfinite(losses + p)] = np.inf  # a row with no value is the worst of all
+        count = min(WORST_ROWS, len(y))
+        rows = np.argpartition(losses, -count)[-count:]
         return block.start + rows, losses[rows]
 
     blocks = map_blocks(worst, range(pool), data.threads)

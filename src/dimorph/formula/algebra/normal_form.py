@@ -125,10 +125,12 @@ def _atom_count(total: Sum) -> int:
 
 def _exponential(arg: Sum) -> tuple[Factors, float]:
     """exp(arg) as a term. A modest constant leaves the exponent."""
-    c = 1.0
-    if arg and not arg[0][0] and abs(arg[0][1]) < MODEST:
-        c, arg = computed_from(math.exp(arg[0][1]), arg[0][1]), arg[1:]
-    return atom("exp", arg)[0][0] if arg else (), c
+    coefficient = 1.0
+    if arg:
+        factors, number = arg[0]  # a sum's constant comes first, and has no factors
+        if not factors and abs(number) < MODEST:
+            coefficient, arg = computed_from(math.exp(number), number), arg[1:]
+    return atom("exp", arg)[0][0] if arg else (), coefficient
 
 
 def _sign(value: float) -> float:

@@ -51,9 +51,9 @@ def _sides(node: Node, x: np.ndarray) -> tuple[np.ndarray, Node, Node] | None:
         return values == evaluate(node, x), node.args[0], node.args[1]
     if node.op == "abs":
         return values > 0, node.args[0], call("neg", node.args[0])
-    steep = (
-        values.min() < -_STEEP and values.max() > _STEEP and np.mean(abs(values) > _STEEP) > _MOST
-    )
+    # A tanh is a switch if it is flat on most rows, and on both of its sides.
+    has_both_sides = values.min() < -_STEEP and values.max() > _STEEP
+    steep = has_both_sides and np.mean(abs(values) > _STEEP) > _MOST
     return (values > 0, ONE, constant(-1)) if steep or node.op == "sign" else None
 
 

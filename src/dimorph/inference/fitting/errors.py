@@ -29,6 +29,7 @@ def from_information(information: np.ndarray) -> Errors:
     information = np.nan_to_num(information, posinf=0, neginf=0)
     effects = np.sqrt(np.abs(information.diagonal()))
     scale = _reciprocal(effects)
+    # A root R with R'R = information, by way of the matrix with a diagonal of ones.
     sizes, directions = np.linalg.eigh(information * scale * scale[:, None])
     root = (directions * np.sqrt(sizes.clip(0))).T * effects
     return from_roots(root[None], np.zeros(len(root), bool), DISTINCT_IN_GRAM)
