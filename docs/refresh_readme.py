@@ -10,7 +10,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 FIT = "-m dimorph fit examples/pipe.csv --seed 1 --report docs/figures/pipe.png --force"
-SHOWN = ("dp = ", "Size ", "Noise: ", "This formula has")
+SHOWN = ("dp = ", "Size ", "Noise: ", "The formula ")
 
 output = subprocess.check_output([sys.executable, *FIT.split()], cwd=ROOT, encoding="utf-8")
 lines = "".join(line for line in output.splitlines(keepends=True) if line.startswith(SHOWN))
