@@ -6,6 +6,7 @@ import numpy as np
 
 from dimorph.formula.tree import columns_in
 from dimorph.inference.evidence import Fit, Fitter
+from dimorph.inference.linear_algebra import TINY
 from dimorph.inference.smooth.sample import MOST_ROWS, ranks
 from dimorph.model.model import Check
 
@@ -36,13 +37,16 @@ def _errors(fit: Fit, fitter: Fitter) -> tuple[np.ndarray, np.ndarray]:
     return means, errors
 
 
+def _cosine(first: np.ndarray, second: np.ndarray) -> float:
+    return float(first @ second / (np.linalg.norm(first) * np.linalg.norm(second) + TINY))
+
+
 def _correlation(first: np.ndarray, second: np.ndarray) -> float:
     """Of the pairs that are finite."""
     kept = np.isfinite(first + second)
     if not kept.any():
         return 0.0
-    first, second = first[kept] - first[kept].mean(), second[kept] - second[kept].mean()
-    return float(first @ second / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-300))
+    return _cosine(first[kept] - first[kept].mean(), second[kept] - second[kept].mean())
 
 
 def _chance(correlation: float, pairs: float) -> float:
@@ -124,9 +128,8 @@ def _trend(fit: Fit, fitter: Fitter, errors: np.ndarray) -> Check:
     varying = fitter.space.varying.tolist()
     used = sorted(columns_in(fit.tree) & {*varying}) or varying[:MOST_ORDERS]
     neighbours = _nearest(ranks(fitter.rows.inputs[used][:, rows[firsts]]).T)
-    first, second = means[: len(neighbours)], means[neighbours]
-    correlation = float(first @ second / (np.linalg.norm(first) * np.linalg.norm(second) + 1e-300))
-    return _correlation_check("trend", correlation, len(first) / 2)  # many pairs are met twice
+    correlation = _cosine(means[: len(neighbours)], means[neighbours])
+    return _correlation_check("trend", correlation, len(neighbours) / 2)  # many pairs are met twice
 
 
 def _nearest(points: np.ndarray) -> np.ndarray:
@@ -140,10 +143,12 @@ def _nearest(points: np.ndarray) -> np.ndarray:
 
 def _lack_of_fit(fit: Fit, fitter: Fitter) -> list[Check]:
     """The F test of the replicates' means against their scatter (Draper and Smith 1998, 2.1)."""
+    if not fitter.data.has_replicates:
+        return []
     from scipy.special import fdtrc
 
     problem, rows = fitter.problem(fit.tree), slice(fitter.count)
-    if not fitter.data.has_replicates or not fitter.likelihood.precision(problem, fit.parameters):
+    if not fitter.likelihood.precision(problem, fit.parameters):
         return []
     errors, weights = (problem.rows.target - problem.values())[rows], problem.factors[rows] ** 2
     kept = weights > 0

@@ -21,11 +21,11 @@ from dimorph.inference.likelihood.normal import (
 )
 from dimorph.inference.likelihood.reweighted import Reweighted
 from dimorph.inference.space import Space
+from dimorph.kernels.lsq.arrowhead import THOROUGH
 from dimorph.kernels.noise import BINS, TRANSFORM, TRIAL_ROWS, Readings, infer_noise
 from dimorph.model.noise import Kind, Noise, transformed
 from dimorph.parallel.blocks import Forest, map_blocks
 
-THOROUGH = 100  # iterations
 FAINT_SKEW = 0.01  # a variance of the logarithm below which the median serves as the mean
 MOST_LOG_VARIANCE = 8.0
 MAX_KNEES = 5
