@@ -51,6 +51,20 @@ class Formula:
         return Formula(*parse(text, variables))
 
     @property
+    def by_group(self) -> Mapping[str, tuple[Any, Sequence[float]]]:
+        """The constants that differ by group, each with its groups and its values."""
+        return {}
+
+    def with_groups(self, by_group: Mapping[str, tuple[Any, Any]]) -> Formula:
+        """Its last variables become these constants. It is plain if it uses none of them."""
+        from dimorph.formula.grouped import GroupedFormula
+
+        if by_group.keys().isdisjoint(self.used_variables):
+            return Formula(self.tree, self.variables[: len(self.variables) - len(by_group)])
+        partitions, values = zip(*by_group.values(), strict=True)
+        return GroupedFormula.of(self, partitions, dict(zip(by_group, values, strict=True)))
+
+    @property
     def label_columns(self) -> tuple[str, ...]:
         """Those by whose groups some constant differs."""
         return ()

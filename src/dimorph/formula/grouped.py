@@ -131,6 +131,10 @@ class GroupedFormula(Formula):
             return self.of(form, self.partitions, dict(zip(self.names, self.values, strict=True)))
         return Formula(form.tree, form.variables[: -len(self.names)])
 
+    @property
+    def by_group(self) -> Mapping[str, tuple[Groups, Sequence[float]]]:
+        return dict(zip(self.names, zip(self.partitions, self.values, strict=True), strict=True))
+
     @cached_property
     def form(self) -> Formula:
         return Formula(self.tree, self.variables + self.names)

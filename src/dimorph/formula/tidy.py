@@ -4,6 +4,7 @@ import math
 from fractions import Fraction
 from typing import NamedTuple
 
+from dimorph.formula.algebra.factoring import without_double_signs as without_double_signs
 from dimorph.formula.tree import CONSTANT, Node, call, exact, fold
 
 LARGEST_DENOMINATOR = 24
