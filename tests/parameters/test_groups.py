@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from dimorph.errors import InputError
-from dimorph.formula.grouped import GroupedFormula
 from dimorph.model.intervals import interval
 from dimorph.options import LOG_ODDS
 
@@ -21,7 +20,9 @@ def test_the_search_finds_one_form_and_the_constant_that_differs(fitted):
     model = fitted({"x": x}, y, LABELS | {"day": np.arange(120) // 40})
     formula = pickle.loads(pickle.dumps(model.entry().formula))
     assert formula.groups.columns == ("batch",)
-    np.testing.assert_allclose(formula.values, [[2, 3, 4, 5]], rtol=0.02)
+    np.testing.assert_allclose(
+        [values for _, values in formula.by_group.values()], [[2, 3, 4, 5]], rtol=0.02
+    )
     np.testing.assert_allclose(formula({"x": x} | LABELS), y / scatter, rtol=0.02)
     assert formula.in_group({"batch": "c"})(x)[2] == formula.at(x[:, None], LABELS)[2]
     assert model.entry().loss == pytest.approx(np.mean((formula({"x": x} | LABELS) - y) ** 2))
@@ -34,7 +35,7 @@ def test_the_search_finds_one_form_and_the_constant_that_differs(fitted):
 def test_an_exact_law_is_exact_in_every_group(fitted):
     y = (2 + code) * x / (0.3 + 0.2 * code**2 + x)
     model = fitted({"x": x}, y, LABELS, max_evaluations=500_000)
-    assert (model.run.stop, len(model.entry().formula.names)) == ("exact", 2)
+    assert (model.run.stop, len(model.entry().formula.by_group)) == ("exact", 2)
     np.testing.assert_allclose(model.entry().formula({"x": x} | LABELS), y, rtol=1e-9)
 
 
@@ -47,7 +48,7 @@ def test_the_evidence_decides_which_constants_differ(fitted, count, differing):
     x = rng.uniform(0.1, 5, len(groups))
     y = top * x / (half + x) + 0.003 * rng.normal(size=len(x))
     formula = fitted({"x": x}, y, {"g": groups}, template=SATURATION, loss="mse").entry().formula
-    assert getattr(formula, "names", ()) == differing
+    assert tuple(formula.by_group) == differing
     assert np.std(formula.at(x[:, None], {"g": groups}) - y) < 0.0045
 
 
@@ -60,12 +61,14 @@ def test_a_redundant_factor_hides_no_difference(fitted):
 def test_each_group_gets_its_own_starts_where_it_needs_them(fitted):
     y = 2 * np.sin((3 + 4 * code) * x) + scatter
     formula = fitted({"x": x}, y, LABELS, template="a*sin(w*x) + c").entry().formula
-    np.testing.assert_allclose(formula.values, [[3, 7, 11, 15]], rtol=1e-3)
+    np.testing.assert_allclose(
+        [values for _, values in formula.by_group.values()], [[3, 7, 11, 15]], rtol=1e-3
+    )
 
 
 def test_a_template_with_a_function_and_groups(fitted):
     entry = fitted({"x": x, "z": z}, z * x**1.5 + code, LABELS, template="z*f(x) + c").entry()
-    assert isinstance(entry.formula, GroupedFormula)
+    assert entry.formula.by_group
     np.testing.assert_allclose(entry.filling.parts["f"](x), x**1.5, rtol=1e-8)
     found = {c.group: c.value for c in entry.parameters if c.name == "c"}
     assert found == pytest.approx({"a": 0, "b": 1, "c": 2, "d": 3}, abs=1e-8)

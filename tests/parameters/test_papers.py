@@ -70,7 +70,7 @@ def test_groups_share_what_the_user_says_and_their_ratio_has_an_interval(fitted)
     rules = ["h, top and bottom are shared", "EC50 by plant"]
     labels = {"plant": np.repeat(["A", "B"], 24)}
     model = fitted({"dose": dose}, y, labels, template=CURVE, constraints=rules, loss="mse")
-    assert model.entry().formula.names == ("EC50",)
+    assert tuple(model.entry().formula.by_group) == ("EC50",)
     direct = CURVE.replace("EC50", "(EC50*ratio**second)")
     wanted = named(fitted({"dose": dose, "second": second}, y, template=direct, loss="mse"))[
         "ratio"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 import time
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -22,37 +23,39 @@ COMPLETION = 4  # nodes, for a term or two
 LEAST_GAIN = 0.01  # nats
 LONG = 30  # nodes beyond the limit, at which a local search costs more than it can gain
 
+Member = TypeVar("Member", bound=Any)  # it has a tree, a size, a form, a misfit and a length
 
-class Leaders:
+
+class Leaders(Generic[Member]):
     """What an archive holds, of formulas or of systems of equations."""
 
     def __init__(self) -> None:
-        self.fits: dict[int, Fit] = {}  # by size
-        self.rivals: dict[str, Fit] = {}  # by form
+        self.fits: dict[int, Member] = {}  # by size
+        self.rivals: dict[str, Member] = {}  # by form
 
     @property
-    def best(self) -> Fit:
+    def best(self) -> Member:
         return min(self.fits.values(), key=lambda fit: (fit.length, fit.size))
 
     @property
-    def front(self) -> list[Fit]:
+    def front(self) -> list[Member]:
         """Those that no smaller formula beats in both misfit and description length."""
-        kept: list[Fit] = []
+        kept: list[Member] = []
         for size, fit in sorted(self.fits.items()):
             if size and not any(k.misfit <= fit.misfit and k.length <= fit.length for k in kept):
                 kept.append(fit)
         return kept
 
     @property
-    def members(self) -> list[Fit]:
+    def members(self) -> list[Member]:
         """The most probable first."""
         every = {fit.tree: fit for fit in (*self.fits.values(), *self.rivals.values())}
         return sorted(every.values(), key=lambda fit: (fit.length, fit.size))
 
-    def admits(self, fit: Fit) -> bool:
+    def admits(self, fit: Member) -> bool:
         return True
 
-    def take(self, fit: Fit) -> None:
+    def take(self, fit: Member) -> None:
         held, twin = self.fits.get(fit.size), self.rivals.get(fit.form)
         on_front = fit.length < (held.length if held else math.inf)
         bar = self.best.length + RIVAL_MARGIN if self.fits else math.inf
@@ -68,7 +71,7 @@ class Leaders:
             self.rivals = {r.form: r for r in ranked if r.length < ranked[0].length + RIVAL_MARGIN}
 
 
-class Archive(Leaders):
+class Archive(Leaders[Fit]):
     """That of a table, which also improves what it is offered."""
 
     def __init__(self, fitter: Fitter, refits: bool = True) -> None:

@@ -44,11 +44,15 @@ def distinct(fits: Sequence[Fit], trees: Sequence[Node], fitter: Fitter) -> list
 def probabilities(
     fits: Sequence[Fit], unmet: float = -math.inf, temper: float = 1.0
 ) -> list[float]:
+    return posterior([fit.length for fit in fits], unmet, temper)
+
+
+def posterior(lengths: list[float], unmet: float = -math.inf, temper: float = 1.0) -> list[float]:
     """What they lack of 1 goes to other forms, whose log-odds against the first are `unmet`.
 
     No prior is quite right, so the evidence is tempered (Grünwald and van Ommen 2017).
     """
-    odds = np.exp(temper * np.fmin([fits[0].length - fit.length for fit in fits], 0))
+    odds = np.exp(temper * np.fmin(np.subtract(lengths[0], lengths), 0))
     return (odds / (odds.sum() + math.exp(min(unmet, MOST_LOG_ODDS)))).tolist()
 
 
