@@ -18,7 +18,6 @@ from dimorph.evolution.island import Island, PackedIsland
 from dimorph.evolution.jobs import Focus, Job, Snapshot
 from dimorph.evolution.minibatch import most_rows
 from dimorph.formula.formula import Formula
-from dimorph.formula.grouped import GroupedFormula
 from dimorph.formula.serialization import Tree, written
 from dimorph.formula.tree import Node
 from dimorph.inference.evidence import Fit
@@ -125,7 +124,7 @@ def restore(search: Archipelago, model: Model, options: dict[str, Any]) -> int:
 
 def _plain(formula: Formula) -> Node:
     """That of any group will do, since a fit finds anew which constants differ."""
-    if isinstance(formula, GroupedFormula):
+    if formula.by_group:
         formula = formula.in_group(
             dict(zip(formula.groups.columns, formula.groups.labels[0], strict=True))
         )
