@@ -10,9 +10,9 @@ import numpy as np
 from pydantic import Field
 
 from dimorph.errors import InputError
-from dimorph.formula.algebra.factoring import without_double_signs
 from dimorph.formula.formula import Formula
-from dimorph.formula.grouped import GroupedFormula, Groups
+from dimorph.formula.grouped import Groups
+from dimorph.formula.tidy import without_double_signs
 from dimorph.formula.tree import Node, columns_in, free, leaves, substituted, variable, with_value
 from dimorph.model.derived import Joint, estimate, with_names
 from dimorph.model.model import MAX_RIVALS, Constant, Model
@@ -131,7 +131,7 @@ class RivalSystem:
             for j, leaf in enumerate(shown):
                 if place := int(leaf.key):
                     slopes[place - 1, j] = 1 if leaf.value == values[place - 1] else -1
-            found.append((GroupedFormula.of(formula, runs, by_run) if by_run else formula, slopes))
+            found.append((formula.with_groups({n: (runs, v) for n, v in by_run.items()}), slopes))
         return found
 
 

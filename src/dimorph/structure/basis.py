@@ -8,9 +8,9 @@ import numpy as np
 
 from dimorph.constraints.structural import NO_CONSTRAINTS, Constraints
 from dimorph.errors import InputError
-from dimorph.formula.algebra.factoring import without_double_signs
 from dimorph.formula.formula import Formula
 from dimorph.formula.linear import joined, split
+from dimorph.formula.tidy import without_double_signs
 from dimorph.formula.tree import ZERO, Node, columns_in, constant, variable
 from dimorph.inference.finalists import Finalist
 from dimorph.inference.likelihood.choice import is_squared

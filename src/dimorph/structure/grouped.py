@@ -14,7 +14,7 @@ import numpy as np
 from dimorph.errors import InputError
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.formula import Formula
-from dimorph.formula.grouped import MAX_GROUPS, GroupedFormula, Groups
+from dimorph.formula.grouped import MAX_GROUPS, Groups
 from dimorph.formula.tree import Node, leaves, variable, with_leaves
 from dimorph.inference.dataset import JUDGED_ROWS
 from dimorph.inference.finalists import Finalist
@@ -125,7 +125,8 @@ class Grouping:
         form = with_leaves(formula.tree, lambda node: columns.get(node, node))
         places = [identity(leaf).partition - len(self.data.box) for leaf in found]
         groups = [self.partitions[place] for place in places]
-        return GroupedFormula.of(Formula(form, (*formula.variables, *values)), groups, values)
+        by_group = dict(zip(values, zip(groups, values.values(), strict=True), strict=True))
+        return Formula(form, (*formula.variables, *values)).with_groups(by_group)
 
     def entry(self, entry: Entry, finalist: Finalist) -> Entry:
         """From the typical group's."""

@@ -13,7 +13,6 @@ import numpy as np
 from dimorph.constraints.parse import constraints_for_each, find_column, short_names
 from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
-from dimorph.formula.grouped import GroupedFormula
 from dimorph.formula.operator_sets import resolve_operators
 from dimorph.formula.system import System, sides_of
 from dimorph.formula.text import expression
@@ -164,8 +163,7 @@ class JointFit:
         formula = Formula(substituted(trees[k], columns), names)
         first = sum(len(leaves(tree)) for tree in trees[:k])
         places = [*range(first, first + len(leaves(trees[k])))]
-        if isinstance(joint, GroupedFormula):
-            formula = joint.sharing(formula)
-            by_group = range(len(leaves(joint.tree)), len(joint.constants))
-            places += by_group if isinstance(formula, GroupedFormula) else ()
+        formula = formula.with_groups(joint.by_group)
+        if formula.by_group:
+            places += range(len(leaves(joint.tree)), len(joint.constants))
         return formula, places

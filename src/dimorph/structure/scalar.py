@@ -14,12 +14,12 @@ import numpy as np
 
 from dimorph.constraints.constants import MOST_ANCHORS, anchors, passes_through
 from dimorph.constraints.structural import NO_CONSTRAINTS, Constraints
-from dimorph.formula.algebra.factoring import without_double_signs
 from dimorph.formula.algebra.regimes import has_narrow_side, hides_a_step
 from dimorph.formula.algebra.simplify import Inexpressible, simplify
 from dimorph.formula.formula import Formula
 from dimorph.formula.laws import Law
 from dimorph.formula.operator_sets import SWITCHES, in_genes, resolve_operators
+from dimorph.formula.tidy import without_double_signs
 from dimorph.formula.tree import (
     ZERO,
     Node,
