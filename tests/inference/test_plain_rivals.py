@@ -171,3 +171,13 @@ def test_a_point_to_pass_through_makes_no_groups():
     model = fit(x, y, evaluations=1500, **limits)
     assert model.predict([[0.0]]) == pytest.approx(0, abs=1e-5)
     assert "correlation" in [*model.checks_.name]
+
+
+@pytest.mark.parametrize("noise", [1e-8, 0.01])
+def test_a_close_formula_is_kept_on_a_heavy_tail_though_it_is_no_law(noise):
+    rng = np.random.default_rng(0)
+    X = np.exp(rng.uniform(-2, 2, (600, 3)))
+    y = X[:, 0] ** 3 * X[:, 1] ** 2 / X[:, 2] ** 3 * (1 + (1e-6 + 3 * noise) * np.sin(2 * X[:, 0]))
+    model = fit(X[:300], (y * rng.normal(1, noise, 600))[:300], evaluations=3000)
+    assert not model._model.verdict.is_law
+    assert np.abs(model.predict(X[300:]) / y[300:] - 1).max() < 1e-4 + 20 * noise

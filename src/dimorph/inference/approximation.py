@@ -16,6 +16,7 @@ from dimorph.formula.tree import Node, leaves, size, walk
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.evidence import Fit
 from dimorph.inference.extrapolation import UNLIMITED, singularity, within_limits
+from dimorph.inference.linear_algebra import TINY
 from dimorph.inference.smooth.additive import links_for
 from dimorph.inference.smooth.projection import GROUP_VALUE, KINK, Projector
 from dimorph.inference.verdict import PRECISE, Contest
@@ -81,7 +82,9 @@ def _reference(
     members = [predictors[k] for k in np.flatnonzero(shares > NEGLIGIBLE)]
     shares = shares[shares > NEGLIGIBLE]
     values = np.nan_to_num([member.predict(probes) for member in members], nan=sample.mean)
-    room = HEADROOM * np.ptp(sample.y)
-    values = values.clip(sample.y.min() - room, sample.y.max() + room).clip(*sample.range)
     left_out = np.average([member.left_out for member in members], 0, shares)
-    return np.average(values, 0, shares), sample.error(left_out)
+    noise = sample.error(left_out)
+    # The more precisely the reference predicts, the farther it may be trusted beyond the readings.
+    room = HEADROOM * np.ptp(sample.y) * max(1, PRECISE / (noise + TINY))
+    values = values.clip(sample.y.min() - room, sample.y.max() + room).clip(*sample.range)
+    return np.average(values, 0, shares), noise

@@ -40,7 +40,7 @@ from dimorph.model.model import Check, Verdict
 LOCAL_SEARCHES = 3
 LEADERS = 4  # formulas that meet the plain rivals, beside those of the front
 TRIED_PROJECTIONS = 24
-CLOSE = 0.2  # of the variance
+FAR_BETTER = 0.2  # of the variance
 MISFIT_PER_ROW = 0.4  # nats, which is half as much noise again
 DECISIVE = 10.0  # log-odds
 TREND = 3.5  # the least log-odds against a formula whose errors have one
@@ -210,8 +210,8 @@ class _Choice:
     ) -> tuple[Finalist, float | None]:
         """With its expected squared error on new rows.
 
-        That error sees only the large values. So of those that come close to the least, it takes
-        the first that the likelihood does not reject.
+        That error sees only the large values. So it takes the first that the likelihood does not
+        reject, or that predicts far better than the formula with the most evidence does.
         """
         contenders = ranked[:LEADERS]
         for finalist in ranked[LEADERS:]:
@@ -221,17 +221,15 @@ class _Choice:
         best = ranked[0].fit
         worst = best.misfit + MISFIT_PER_ROW * best.residuals.rows + best.size
         found = approximations(contest, [finalist.fit for finalist in searched.values()])
-        # A searched formula is cheap to judge, so it keeps its turn however far down it stands.
-        tried = [row for k, row in enumerate(found) if k < TRIED_PROJECTIONS or row[0] in searched]
-        close = [(tree, error) for tree, error in tried if error < found[0][1] + CLOSE]
-        for most_misfit in (worst, math.inf):
-            for tree, error in close:
-                if tree in searched and searched[tree].fit.misfit < most_misfit:
+        for rank, (tree, error) in enumerate(found):
+            most_misfit = math.inf if error < contest.error - FAR_BETTER else worst
+            if tree in searched:
+                if searched[tree].fit.misfit < most_misfit:
                     return searched[tree], error
-                if tree not in searched and (simple := self.fitter.space.simplified(tree)):
-                    fit = self.fitter.fit(simple, 0)
-                    if fit.misfit < most_misfit and (projected := self._added(fit)):
-                        return projected, error
+            elif rank < TRIED_PROJECTIONS and (simple := self.fitter.space.simplified(tree)):
+                fit = self.fitter.fit(simple, 0)
+                if fit.misfit < most_misfit and (projected := self._added(fit)):
+                    return projected, error
         return ranked[0], None
 
     def _rivals(self, ranked: list[Finalist]) -> list[Finalist]:

@@ -29,11 +29,12 @@ class Contest:
         self.sample = RivalSample(fitter, best.residuals.noise)
         self.rivals = plain_rivals(self.sample)
         self._left_out = self.left_out(best)
+        self.error = self.sample.error(self._left_out)
 
     def verdict(self, is_law: bool, error: float | None = None) -> Verdict:
         """`error` is the chosen formula's, if that is not the one with the most evidence."""
         errors = [self.sample.error(rival.ridge.left_out) for rival in self.rivals]
-        error = self.sample.error(self._left_out) if error is None else error
+        error = self.error if error is None else error
         return Verdict(bool(is_law), 1 - float(error), 1 - errors[0], 1 - min(errors))
 
     def smooth_lead(self) -> float:
@@ -45,13 +46,13 @@ class Contest:
         sample, best = self.sample, self.best
         by_error = sorted(self.rivals, key=lambda rival: sample.error(rival.ridge.left_out))
         flexible = [rival for rival in by_error if not rival.design.is_plane][:JUDGED_RIVALS]
-        precision = -math.log(min(max(sample.error(self._left_out), 1e-30), 1))
+        precision = -math.log(min(max(self.error, 1e-30), 1))
         price = TUNED.smooth_cost + TUNED.precision_favours_law * precision
         price += FEW_READINGS / sample.readings
         price += NO_EFFECT if best.size == best.parameters == 1 else 0.0
         price -= LACKING if sample.lacks_combinations(best.tree) else 0.0
         lead = best.length - min(map(self._length, flexible), default=math.inf) - price
-        if sample.error(self._left_out) < PRECISE or best.residuals.noise.correlation:
+        if self.error < PRECISE or best.residuals.noise.correlation:
             return lead  # then a few large rows, or a row's neighbours, decide the left-out error
         formula, plain = sample.resampled_errors([self._left_out, by_error[0].ridge.left_out]).T
         return max(lead, 1.0) if np.mean(formula > CLEARLY * plain) > SURE else lead
