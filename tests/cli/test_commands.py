@@ -67,7 +67,7 @@ def test_error_bars_and_a_test_file(dimorph):
         ("fit law.csv --time-limit -1", "greater than 0"),
         ("fit law.csv --operators +,frob", "'frob'"),
         ("fit law.csv --preset x", "unknown preset"),
-        ("fit law.csv --seed -1", "--seed"),
+        ("fit law.csv --seed -1", "seed should be greater"),
         ("fit law.csv --frob", "No such option"),
         ("fit law.csv --out law.csv", "already uses that file"),
         ("fit law.csv --out a --report a", "already uses that file"),

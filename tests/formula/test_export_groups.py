@@ -9,20 +9,16 @@ import openpyxl
 import pytest
 
 from dimorph import Formula
-from dimorph.formula.grouped import GroupedFormula, Groups
+from dimorph.formula.grouped import Groups
 from dimorph.formula.several import export_several
 
 STATES = ["treated", "Treated", "t*", "", 'it\'s "q" $x \\n ??/ */ %', "é 温度", "long one " * 20]
 GROUPS = Groups(("the state", "end"), tuple((s, n) for s in STATES for n in ("1", "2.5")))
 LEVELS = np.linspace(-3, 1 / 3, len(GROUPS.labels))
-BY_BOTH = GroupedFormula.of(
-    Formula.parse("min(group*x, 9)/(0.5 + sqrt(x)) - c**2", ["x", "c1", "group", "c"]),
-    GROUPS,
-    {"group": LEVELS, "c": LEVELS[::-1]},
-)
-BY_NUMBER = GroupedFormula.of(
-    Formula.parse("k", ["x", "c1", "k"]), Groups(("end",), (("1",), ("2.5",))), {"k": [-7, 1e-30]}
-)
+BY_BOTH = Formula.parse("min(group*x, 9)/(0.5 + sqrt(x)) - c**2", ["x", "c1", "group", "c"])
+BY_BOTH = BY_BOTH.with_groups({"group": (GROUPS, LEVELS), "c": (GROUPS, LEVELS[::-1])})
+ENDS = Groups(("end",), (("1",), ("2.5",)))
+BY_NUMBER = Formula.parse("k", ["x", "c1", "k"]).with_groups({"k": (ENDS, [-7, 1e-30])})
 FORMULAS = {"T": BY_BOTH, "T_min": BY_NUMBER, "a b": Formula.parse("sqrt(x)", ["x", "c1"])}
 ROWS = [(k + 0.25, *labels) for k, labels in enumerate(GROUPS.labels)][::-1]
 x, states, ends = zip(*ROWS, strict=True)

@@ -5,21 +5,21 @@ import pytest
 
 from dimorph import Formula
 from dimorph.errors import InputError
-from dimorph.formula.grouped import GroupedFormula, Groups
+from dimorph.formula.grouped import Groups
 
 WOOL = Groups(("wool",), (("A",), ("it's {B}",)))
 TENSION = Groups(("yarn tension",), (("1",), ("2",), ('"3" by 4',)))
 BOTH = Groups(("wool", "day"), (("A", "1"), ("A", "2"), ("B", "1")))
 FORM = Formula.parse("a*f(x1) + b where f(u) = u**2", ["x0", "x1", "a", "b"])
-CROSSED = GroupedFormula.of(FORM, [WOOL, TENSION], {"a": [1, -2e-9], "b": [10, 20, 30]})
+CROSSED = FORM.with_groups({"a": (WOOL, [1, -2e-9]), "b": (TENSION, [10, 20, 30])})
 
 
 @pytest.mark.parametrize(
-    "formula", [CROSSED, GroupedFormula.of(FORM, BOTH, {"a": [1, 2, 3], "b": [0.1, 0, -4]})]
+    "formula", [CROSSED, FORM.with_groups({"a": (BOTH, [1, 2, 3]), "b": (BOTH, [0.1, 0, -4])})]
 )
 def test_its_text_and_its_pickle_read_back(formula):
     assert Formula.parse(str(formula)) == formula == pickle.loads(pickle.dumps(formula))
-    assert Formula.parse(str(formula), ["x0", "x1"]).partitions == formula.partitions
+    assert Formula.parse(str(formula), ["x0", "x1"]).by_group == formula.by_group
 
 
 @pytest.mark.parametrize(

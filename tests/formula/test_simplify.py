@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 from dimorph import Formula
-from dimorph.formula.algebra.factoring import without_double_signs
 from dimorph.formula.algebra.normal_form import Algebra
 from dimorph.formula.algebra.simplify import ALWAYS_ALLOWED, Inexpressible, Writer, simplify
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operators import COMPARISONS, OPERATORS
+from dimorph.formula.tidy import without_double_signs
 from dimorph.formula.tree import call, constant, fold, size, variable, walk
 
 TREES = 6000 if os.environ.get("DIMORPH_THOROUGH") else 400

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, is_dataclass
+from functools import partial
 from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
@@ -18,25 +19,17 @@ if TYPE_CHECKING:
     from dimorph.parallel.cluster import Cluster
 
 
-def _reading(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel="Reading the file")
+def _valued(panel: str, metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel=panel)
 
 
-def columns_option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel="Columns, by name or position")
+def _named(panel: str, flag: str, text: str, metavar: str | None = None) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel=panel)
 
 
-def known_option(flag: str, text: str, metavar: str | None = None) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="What you know")
-
-
-def search_option(metavar: str, text: str) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel="Search")
-
-
-def results_option(flag: str, text: str, metavar: str | None = None) -> Any:
-    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Results")
-
+_reading, search_option = partial(_valued, "Reading the file"), partial(_valued, "Search")
+columns_option = partial(_valued, "Columns, by name or position")
+known_option, results_option = partial(_named, "What you know"), partial(_named, "Results")
 
 TableFile = Annotated[
     Path,
@@ -53,11 +46,11 @@ Target = Annotated[
 ]
 Mapping = Annotated[
     list[str] | None,
-    typer.Option(
+    _named(
+        "Reading the file",
         "--map",
-        metavar="QUANTITY=COLUMN",
-        help="For a closure: columns with other names, such as epsilon=diss,uv=Rxy.",
-        rich_help_panel="Reading the file",
+        "For a closure: columns with other names, such as epsilon=diss,uv=Rxy.",
+        "QUANTITY=COLUMN",
     ),
 ]
 Islands = Annotated[

@@ -134,7 +134,8 @@ def fit(
     pyarrow.default_memory_pool().release_unused()  # or it would keep the file's columns
     if test is not None:
         table = read_table(test, reading.options())
-        targets = [each.with_test(table) for each in targets]
+        for each in targets:
+            each.read_test(table)
     notes = [note for each in targets for note in each.notes]
     result = run_search(problems, options, search.jobs, scheduler, previous, results.out, notes)
     assessed = [*map(TargetColumn.assessment, targets, result.models)]

@@ -10,12 +10,20 @@ from dimorph.cli import common
 from dimorph.cli.common import say
 from dimorph.errors import InputError
 
-# The options that have no meaning for a kind of model, with the reason.
+# For a kind of model or an option: the options that have no meaning with it, and the reason.
 _REFUSED = {
-    "dynamics": ("suggest map", "a simulation follows from its start alone"),
-    "closure": ("interval suggest columns", "a closure is limited, and its columns go by --map"),
-    "classifier": ("interval map", "a classifier gives probabilities, and takes --columns"),
+    "dynamics": ("suggest map columns size invert", "a simulation follows from its start alone"),
+    "closure": ("interval suggest columns invert", "a closure is limited, and takes --map"),
+    "classifier": ("interval map invert", "a classifier gives probabilities, and takes --columns"),
     "table": ("map", "only a closure's columns go by --map, and any other's by --columns"),
+    "basis": ("map invert", "a basis model gives a component, and takes --columns"),
+    "several": ("suggest invert", "the model has several formulas, so name one with --target"),
+    "size": (
+        "interval suggest invert",
+        "the formulas of --size are saved without bands",
+    ),
+    "invert": ("columns suggest", "--invert takes its columns by name, and suggests no rows"),
+    "openfoam": ("out", "--openfoam prints scores"),
 }
 
 
@@ -74,38 +82,28 @@ def predict(
     write = writer_for(out)
     result = load_or_standard(model_file)
     model, *others = models = [*result.by_name(target).values()]
-    is_simulation = result.system and target is None
-    given = {"interval": interval, "suggest": suggest, "columns": columns, "map": mapping}
-    refused, reason = _REFUSED.get(
-        "table" if result.system and target else result.kind, _REFUSED["table"]
-    )
-    for option in refused.split():
-        if given[option] is not None:
-            raise InputError(f"this model takes no --{option}: {reason}")
-    if is_simulation and (columns or size is not None):
-        raise InputError("a simulation takes neither --columns nor --size")
-    if suggest is not None and others:
-        raise InputError("--suggest needs --target, since the model has several formulas")
-    if size is not None and (interval, suggest) != (None, None):
-        raise InputError("--interval and --suggest do not go with --size")
-
-    if invert and (others or result.kind != "table" or columns or size or suggest):
-        raise InputError(
-            "--invert takes one target of a table, and no --columns, --size or --suggest"
-        )
+    kind = "table" if result.system and target else result.kind
+    options: dict[str, object] = {
+        "size": size,
+        "interval": interval,
+        "suggest": suggest,
+        "invert": invert or None,
+    }
+    options |= {"columns": columns, "map": mapping, "openfoam": openfoam, "out": out}
+    given = [option for option, value in options.items() if value is not None]
+    for case in (kind, "several" if others else "", *given):
+        refused, reason = _REFUSED.get(case, ("", ""))
+        if clash := [option for option in given if option in refused.split()]:
+            raise InputError(f"--{clash[0]} cannot be used here: {reason}")
 
     if openfoam:
         from dimorph.cli.closure_loop import read_pairs, show_scores
 
-        if out:
-            raise InputError("--out does not go with --openfoam, which prints scores")
-        show_scores(
-            Closure.of(model, size),
-            read_pairs([file], [openfoam], reading.options(), mapping or ()),
-        )
+        pairs = read_pairs([file], [openfoam], reading.options(), mapping or ())
+        show_scores(Closure.of(model, size), pairs)
         return
     table, added = read_table(file, reading.options(every_row=True)), {}
-    if result.system and is_simulation:
+    if result.system and not target:
         added = predictions.of_system(table, result.system, model.training, interval)
     elif invert:
         added = predictions.inverted(table, model, 0.95 if interval is None else interval)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
-from dimorph.formula.grouped import BLANK, GroupedFormula, label
+from dimorph.formula.grouped import BLANK, label
 from dimorph.io.grid import places
 from dimorph.io.labels import labels_of
 from dimorph.io.selection import find_column, find_columns, labels_in, match_columns
@@ -44,14 +44,12 @@ def of_formula(
     X = np.zeros((len(table.lines), len(formula.variables)), order="F")
     for name, column in inputs.items():
         X[:, formula.variables.index(name)] = column
-    labels = labels_in(table, training, {c: model.known_labels(c) for c in training.groups})
-    complete = _in_known_groups(table, formula, labels, ~np.any(np.isnan(X), axis=1))
-    X, labels = X[complete], {name: column[complete] for name, column in labels.items()}
-
+    complete, labels = _usable_rows(table, model, formula, np.any(np.isnan(X), axis=1))
+    X = X[complete]
     added = {f"{training.target}_predicted": formula.at(X, labels)}
     if level is not None:
-        low, high = intervals.interval(rivals, X, level, True, labels)
-        added |= {f"{training.target}_low": low, f"{training.target}_high": high}
+        ends = intervals.interval(rivals, X, level, True, labels)
+        added[f"{training.target}_low"], added[f"{training.target}_high"] = ends
     if count is not None:
         best = suggestion.suggest(rivals, X, count, labels)
         added["suggested"] = np.full(len(X), np.nan)
@@ -60,7 +58,7 @@ def of_formula(
         table.notes.append(f"Most worth measuring next, by {table.unit}: {lines or 'none'}.")
     columns = np.full((len(added), len(complete)), np.nan)
     columns[:, complete] = [*added.values()]
-    _remark(table, training, inputs, complete, columns[0])
+    remark(table, training, inputs, complete, columns[0])
     return dict(zip(added, columns, strict=True))
 
 
@@ -72,17 +70,15 @@ def inverted(table: Table, model: Model, level: float) -> Columns:
     training, formula = model.training, model.entry().formula
     unknown = training.variables[unknown_of(model, table.names)]
     names = [training.target, *(name for name in formula.used_variables if name != unknown)]
-    columns = [*map(table.numbers, match_columns(table, training, names))]
-    labels = labels_in(table, training, {c: model.known_labels(c) for c in training.groups})
-    complete = _in_known_groups(table, formula, labels, np.all(np.isfinite(columns), axis=0))
-    given = dict(zip(names, columns, strict=True)) | labels
-    given = {name: column[complete] for name, column in given.items()}
+    columns = np.array([*map(table.numbers, match_columns(table, training, names))])
+    complete, labels = _usable_rows(table, model, formula, ~np.isfinite(columns).all(axis=0))
+    given = dict(zip(names, columns[:, complete], strict=True)) | labels
     found = np.full((len(complete), 4), np.nan)
     estimates = invert(model, given[training.target], level, given)
     for row, x in zip(np.flatnonzero(complete), estimates, strict=True):
         found[row] = x.value, x.standard_error, x.low, x.high
     lack = "the curve never has the value, or has it twice"
-    _remark(table, training, {unknown: found[:, 0]}, complete, found[:, 0], lack)
+    remark(table, training, {unknown: found[:, 0]}, complete, found[:, 0], lack)
     headings = (f"{unknown}_{what}" for what in ("predicted", "standard_error", "low", "high"))
     return dict(zip(headings, found.T, strict=True))
 
@@ -118,20 +114,23 @@ def _inputs(
     return {name: table.numbers(column) for name, column in found.items()}
 
 
-def _in_known_groups(table: Table, formula: Formula, labels: Columns, rows: NDArray) -> NDArray:
-    """Those of the rows. An empty label is a missing input, and an unknown one is an error."""
-    if not isinstance(formula, GroupedFormula):
-        return rows
-    groups, place = formula.groups, ""
-    try:
-        known = groups.codes(labels, strict=not {*groups.columns} <= {*labels}) >= 0
-        blank = np.any([labels[column] == BLANK for column in groups.columns], axis=0)
-        for row in np.flatnonzero(rows & ~known & ~blank)[:1]:
-            place = f"{table.unit} {table.lines[row]}: "
-            groups.codes({name: column[row] for name, column in labels.items()})
-    except InputError as error:
-        raise table.error(f"{place}{error}") from None
-    return rows & known
+def _usable_rows(
+    table: Table, model: Model, formula: Formula, missing: NDArray
+) -> tuple[NDArray, Columns]:
+    """A mask, and those rows' labels. An empty label is a missing input, a new one an error."""
+    labels, usable = labels_in(table, model.training, model.known_labels), ~missing
+    for groups in formula.by_partition:
+        place = ""
+        try:
+            known = groups.codes(labels, strict=not {*groups.columns} <= {*labels}) >= 0
+            for row in np.flatnonzero(usable & ~known):
+                place = f"{table.unit} {table.lines[row]}: "
+                if BLANK not in (key := {c: labels[c][row] for c in groups.columns}).values():
+                    groups.codes(key)
+        except InputError as error:
+            raise table.error(f"{place}{error}") from None
+        usable &= known
+    return usable, {name: column[usable] for name, column in labels.items()}
 
 
 def classified(added: Columns, classes: Sequence[Any]) -> Columns:
@@ -180,7 +179,7 @@ def of_system(table: Table, system: Dynamics, training: Training, level: float |
     reached = dict(zip(names.variables, np.c_[found[0], values[:, d:]].T, strict=True))
     table.notes.append(f"Runs simulated from their first row: {len(runs):,}.")
     seen = {name: column for name, column in reached.items() if name in table.names}
-    _remark(table, training, seen, np.isfinite(times), found[0, :, 0])
+    remark(table, training, seen, np.isfinite(times), found[0, :, 0])
     kinds = ("predicted",) if level is None else ("predicted", "low", "high")
     return {
         f"{name}_{kind}": found[k, :, j]
@@ -204,7 +203,7 @@ def of_closure(table: Table, model: Model, size: int | None, mapping: list[str])
         name: np.where(complete, X[:, closure.variables.index(name)], np.nan) for name in used
     }
     table.notes.extend([f"The time scale is {rule}.", *quantities.notes])
-    _remark(table, model.training, inputs, complete, b.sum(axis=(1, 2)))
+    remark(table, model.training, inputs, complete, b.sum(axis=(1, 2)))
     table.notes.append(f"Rows where b is unrealizable: {unrealizable(b[complete]).sum():,}.")
     columns = {f"b_{name}_predicted": b[:, i, j] for name, (i, j) in STRESSES.items()}
     if PRODUCTION in closure.terms:
@@ -213,7 +212,7 @@ def of_closure(table: Table, model: Model, size: int | None, mapping: list[str])
     return columns
 
 
-def _remark(
+def remark(
     table: Table,
     training: Training,
     inputs: Columns,

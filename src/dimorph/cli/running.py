@@ -35,10 +35,7 @@ class Checkpoints:
     """Saves at growing intervals. Where saving is slow, it waits longer."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self.start: float | None = None
-        self.due = FIRST_CHECKPOINT
-        self.failed = False
+        self.path, self.start, self.due, self.failed = path, 0.0, FIRST_CHECKPOINT, False
 
     def __call__(self, progress: Progress) -> None:
         before = time.monotonic()
@@ -73,8 +70,6 @@ def search_options(
     previous: Result | None, search: SearchFlags, islands: int | None, **given: Any
 ) -> Options:
     """A resumed search keeps its seed and whatever is not given anew, but for its budget."""
-    if search.seed is not None and not 0 <= search.seed < 2**63:
-        raise InputError(f"--seed must be from 0 to 2**63 - 1, not {search.seed}")
     given |= vars(search) | {"jobs": None}
     if previous is None:
         options = Options(seed=secrets.randbelow(10**6))

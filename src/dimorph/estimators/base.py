@@ -29,7 +29,7 @@ from dimorph.options import Options, Parameters
 from dimorph.report import page
 from dimorph.report.assessment import Assessment
 from dimorph.report.findings import Findings
-from dimorph.report.table_findings import table_findings
+from dimorph.report.table_findings import front_facts, table_findings
 from dimorph.structure.problem import Problem
 
 if TYPE_CHECKING:
@@ -182,8 +182,9 @@ class FormulaEstimator(Parameters, BaseEstimator):
     @property
     def front_(self) -> pd.DataFrame:
         model = self._model
-        rows = [(e.size, e.loss, e.formula, model.r2(e), e.unseen_loss) for e in model.front]
-        front = frame(rows, ["size", "loss", "formula", "r2", "unseen_loss"])
+        front = frame(
+            front_facts(Assessment(model)), ["size", "loss", "formula", "r2", "unseen_loss"]
+        )
         return front.astype({"unseen_loss": float}).assign(chosen=front.index == model.chosen)
 
     @property
@@ -199,7 +200,7 @@ class FormulaEstimator(Parameters, BaseEstimator):
         It gives the value, standard_error, low and high, with a row for each group. Constants that
         have no name are c1, c2 and so on, in printed order.
         """
-        return estimates_frame(derived.derive(self._model, text, level))
+        return estimates_frame(derived.derive(self._model, text, level, self._assessed[0].dots))
 
     @property
     def law_(self) -> str:
@@ -293,8 +294,6 @@ def seed_from(random_state: Any) -> int:
         return int(random_state.integers(2**31 - 1))
     if not isinstance(random_state, Integral):
         return int(check_random_state(random_state).randint(2**31 - 1))
-    if not 0 <= int(random_state) < 2**63:
-        raise InputError(f"random_state must be from 0 to 2**63 - 1, not {random_state}")
     return int(random_state)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from math import isclose
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -19,12 +20,13 @@ from dimorph.formula.formula import Formula
 from dimorph.formula.times import as_numbers
 from dimorph.io.files import PathLike
 from dimorph.model import inversion, suggestion
-from dimorph.model.model import Model, score
+from dimorph.model.model import Model, score, spread
 from dimorph.model.result import Result
 from dimorph.report.assessment import Assessment
-from dimorph.report.constants import correlated
+from dimorph.report.constants import correlations
 from dimorph.report.saving import write_report
 from dimorph.report.table_findings import table_findings
+from dimorph.structure.problem import Problem
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -216,10 +218,14 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
         if X is None and y is None:
             return self._assessed
         rows, labels = self._inputs(X)
-        return [
-            Assessment.on_any(model, rows, measured, labels)
-            for model, measured in self._with_targets(y, rows)
-        ]
+        shown = []
+        for model, measured in self._with_targets(y, rows):
+            problem, training = Problem(rows, measured, None, (), labels=labels), model.training
+            is_same = len(rows) == training.rows and isclose(
+                spread(measured, None), training.spread
+            )
+            shown.append(Assessment.of(model, problem, is_fitted=is_same))
+        return shown
 
     def _with_targets(self, y: Any, rows: NDArray) -> Iterator[tuple[Model, NDArray]]:
         """Each model with its column of y: by name if y has the same names, else by position."""
@@ -248,9 +254,7 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
     def correlations_(self) -> pd.DataFrame:
         import pandas as pd
 
-        entry = self._model.entry()
-        names, rows = correlated(entry), entry.filling.correlations if entry.filling else []
-        return pd.DataFrame(rows, names, names, dtype=float)
+        return pd.DataFrame(correlations(self._model.entry()), dtype=float)
 
 
 def one_for_each(whole: FormulaEstimator) -> list[SymbolicRegressor]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -12,11 +12,20 @@ import numpy as np
 
 from dimorph.errors import InputError
 from dimorph.formula.evaluate import evaluate
-from dimorph.formula.parser import parse
+from dimorph.formula.grouped import ByGroup, Groups, crossed, split_tables, tables_text
+from dimorph.formula.parser import as_columns, names_in, parse, within_limits
 from dimorph.formula.text import to_text
 from dimorph.formula.tidy import tidied
 from dimorph.formula.times import as_numbers
-from dimorph.formula.tree import Node, columns_in, constants_in, size
+from dimorph.formula.tree import (
+    Node,
+    columns_in,
+    constant,
+    constants_in,
+    size,
+    substituted,
+    variable,
+)
 
 if TYPE_CHECKING:
     import sympy
@@ -29,8 +38,9 @@ class Formula:
     `variables` lists every input column in order, also those that the expression leaves out.
     """
 
-    tree: Node
+    tree: Node  # in which the constants that differ by group are variables, after the last column
     variables: tuple[str, ...]
+    by_group: ByGroup = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "variables", _checked(self.variables))
@@ -42,32 +52,45 @@ class Formula:
         Unless given, the variables are those of the text, in order of first appearance. Operators
         of your own follow the expression: "2*f(x) where f(a) = a/(1 + a); g(a, b) = a - b".
         """
-        variables = None if variables is None else _checked(variables)
-        if isinstance(text, str) and "{" in text:
-            from dimorph.formula.grouped import parse_grouped
+        text, by_group = split_tables(within_limits(text))
+        if variables is None:
+            variables = as_columns([name for name in names_in(text) if name not in by_group])
+        return Formula(*parse(text, (*_checked(variables), *by_group))).with_groups(by_group)
 
-            if grouped := parse_grouped(text, variables):
-                return grouped
-        return Formula(*parse(text, variables))
-
-    @property
-    def by_group(self) -> Mapping[str, tuple[Any, Sequence[float]]]:
-        """The constants that differ by group, each with its groups and its values."""
-        return {}
-
-    def with_groups(self, by_group: Mapping[str, tuple[Any, Any]]) -> Formula:
+    def with_groups(self, by_group: Mapping[str, tuple[Groups, Any]]) -> Formula:
         """Its last variables become these constants. It is plain if it uses none of them."""
-        from dimorph.formula.grouped import GroupedFormula
+        if not by_group:
+            return self
+        tables = {}
+        for name, (groups, values) in by_group.items():
+            if not 0 < len(values) == len(groups.labels):
+                raise InputError("a constant that differs by group needs one value for each group")
+            tables[name] = groups, tuple(map(float, values))
+        is_plain = tables.keys().isdisjoint(self.used_variables)
+        return Formula(self.tree, self.variables[: -len(tables)], {} if is_plain else tables)
 
-        if by_group.keys().isdisjoint(self.used_variables):
-            return Formula(self.tree, self.variables[: len(self.variables) - len(by_group)])
-        partitions, values = zip(*by_group.values(), strict=True)
-        return GroupedFormula.of(self, partitions, dict(zip(by_group, values, strict=True)))
+    @cached_property
+    def form(self) -> Formula:
+        """With any constants that differ by group as further variables."""
+        return Formula(self.tree, (*self.variables, *self.by_group)) if self.by_group else self
+
+    @cached_property
+    def by_partition(self) -> dict[Groups, dict[str, Sequence[float]]]:
+        """The constants that differ by the same groups, with their values."""
+        found: dict[Groups, dict[str, Sequence[float]]] = {}
+        for name, (groups, values) in self.by_group.items():
+            found.setdefault(groups, {})[name] = values
+        return found
+
+    @cached_property
+    def groups(self) -> Groups:
+        """Those within which it is one plain formula."""
+        return crossed(self.by_partition)
 
     @property
     def label_columns(self) -> tuple[str, ...]:
         """Those by whose groups some constant differs."""
-        return ()
+        return tuple({column: None for groups in self.by_partition for column in groups.columns})
 
     @property
     def size(self) -> int:
@@ -75,34 +98,47 @@ class Formula:
         return size(self.tree)
 
     @property
-    def form(self) -> Formula:
-        """With any constants that differ by group as further variables."""
-        return self
-
-    @property
     def constants(self) -> tuple[float, ...]:
-        """The constants, in printed order."""
-        return tuple(constants_in(self.tree))
+        """The shared constants in printed order, and then the values of those that differ."""
+        by_group = (value for _, values in self.by_group.values() for value in values)
+        return (*constants_in(self.tree), *by_group)
 
     @property
     def used_variables(self) -> tuple[str, ...]:
         """Those of `variables` that appear in the expression."""
-        return tuple(self.variables[column] for column in sorted(columns_in(self.tree)))
+        used = columns_in(self.tree)
+        return tuple(name for column, name in enumerate(self.variables) if column in used)
+
+    def codes(self, labels: Any, strict: bool = True) -> dict[Groups, np.ndarray]:
+        """Each row's group in each partition. Unless `strict`, an unknown one gives -1."""
+        return {groups: groups.codes(labels, strict) for groups in self.by_partition}
+
+    def looked_up(self, codes: Mapping[Groups, np.ndarray]) -> list[np.ndarray]:
+        """The value on each row of each constant that differs, which is NaN for the code -1."""
+        tables = self.by_group.values()
+        return [np.take((*values, np.nan), codes[groups]) for groups, values in tables]
 
     def __call__(self, X: Any) -> Any:
         """The value on each row of X, which is NaN or infinite where NumPy's would be.
 
-        An array has one column for each variable. A data frame or a dict is matched by name.
-        Dates count in seconds since 1970, and durations in seconds.
+        An array has one column for each variable. A data frame or a dict is matched by name,
+        and also holds any labels. Dates count in seconds since 1970, and durations in seconds.
         """
         if hasattr(X, "columns") and any(isinstance(name, str) for name in X.columns):
             return self._by_name(X, list(X.columns), (len(X),))
         if isinstance(X, Mapping):
-            return self._by_name(X, list(X), np.shape(next(iter(X.values()), 0.0)))[()]
+            return self._by_name(X, list(X), np.shape(next(iter(X.values()), 0.0)))
         if any(isinstance(name, str) for name in getattr(X, "keys", tuple)()) and (
             len(self.variables) != 1 or self.variables[0] in X
         ):
             return self(dict(X))  # one row of a data frame
+        return self.at(X)
+
+    def at(self, X: Any, labels: Any = None, strict: bool = True) -> Any:
+        """On an array of the variables. `labels` maps each group column to its rows' labels.
+
+        Unless `strict`, a group that the formula has no constants for gives NaN.
+        """
         values, count = as_numbers(X, "X"), len(self.variables)
         if count <= 1 and values.ndim <= 1:
             values = values[..., None]
@@ -110,16 +146,8 @@ class Formula:
             raise InputError(
                 f"X has shape {values.shape}, but needs a column for each of {self.variables}"
             )
-        results = evaluate(self.tree, np.moveaxis(values, -1, 0))
-        return (results if values.shape[-1] else np.full(values.shape[:-1], results))[()]
-
-    def at(self, X: Any, labels: Any = None) -> Any:
-        """On an array of the variables. `labels` maps each group column to its rows' labels."""
-        return self(X)
-
-    def in_group(self, group: Any) -> Formula:
-        """The plain formula of one group, such as {"state": "treated"}."""
-        return self
+        columns = dict(enumerate(np.moveaxis(values, -1, 0)[:count]))
+        return self._values(columns, self.codes(labels, strict), values.shape[:-1])
 
     def _by_name(self, table: Any, names: list[Any], shape: tuple[int, ...]) -> Any:
         columns = {}
@@ -127,27 +155,51 @@ class Formula:
             if names.count(name) != 1:
                 raise InputError(f"X needs one column named {name!r}, and has {names.count(name)}")
             columns[self.variables.index(name)] = as_numbers(table[name], f"column {name!r}")
-        return evaluate(self.tree, columns or [np.empty(shape)])
+        return self._values(columns, self.codes(table), shape)
+
+    def _values(self, columns: dict[int, Any], codes: Any, shape: tuple[int, ...]) -> Any:
+        """They have this shape where nothing in the formula differs from row to row."""
+        columns.update(enumerate(map(np.squeeze, self.looked_up(codes)), len(self.variables)))
+        values = evaluate(self.tree, columns)
+        return (values if values.ndim and columns else np.full(shape, values))[()]
+
+    def in_group(self, group: Any) -> Formula:
+        """The plain formula of one group, such as {"state": "treated"}, or of a lone label."""
+        labels = (
+            group if isinstance(group, Mapping) else dict.fromkeys(self.label_columns[:1], group)
+        )
+        constants = [constant(value) for (value,) in self.looked_up(self.codes(labels))]
+        columns = [*map(variable, range(len(self.variables))), *constants]
+        return Formula(substituted(self.tree, columns), self.variables)
 
     def sympy(self) -> sympy.Expr:
-        """The same expression in SymPy, over symbols with no assumptions."""
+        """The same expression in SymPy, over symbols with no assumptions.
+
+        The constants that differ by group are symbols too.
+        """
         from dimorph.formula.symbolic import to_sympy
 
-        return to_sympy(self.tree, self.variables)
+        return to_sympy(self.tree, self.form.variables)
 
     def export(self, to: str = "text", name: str = "formula") -> str:
         """The formula as text, latex, excel, python, c, fortran, torch, jax, julia or matlab.
 
-        Every digit is kept. Code defines `name`, to call with one argument for each variable.
+        Every digit is kept. Code defines `name`, to call with one argument for each variable, and
+        then with any labels.
         """
-        from dimorph.formula.export import export
+        from dimorph.formula.export import Lookup, export
 
-        return export(self.tree, self.variables, to, name)
+        if str(to).lower() == "text":
+            return str(self)
+        labels = dict(zip(self.groups.columns, zip(*self.groups.labels, strict=True), strict=True))
+        values = [row.tolist() for row in self.looked_up(self.codes(labels))]
+        lookup = Lookup(*self.groups, [*self.by_group], values) if values else Lookup()
+        return export(self.tree, self.variables, to, name, lookup)
 
     @property
     def arguments(self) -> tuple[str, ...]:
         """The columns that an export takes."""
-        return self.variables
+        return self.variables + self.label_columns
 
     def _repr_latex_(self) -> str:
         return rf"$\displaystyle {self.export('latex')}$"
@@ -157,12 +209,14 @@ class Formula:
 
     @cached_property
     def _tidy_text(self) -> str:
-        return to_text(tidied(self.tree), self.variables)
+        form = to_text(tidied(self.tree), self.form.variables)
+        tables = "; ".join(map(tables_text, self.by_partition, self.by_partition.values()))
+        return f"{form} with {tables}" if tables else form
 
     @property
     def literal(self) -> str:
-        """The text from which each constant is read back as one number, with its own sign."""
-        return to_text(self.tree, self.variables)
+        """The text of its form, from which each constant is read back with its own sign."""
+        return to_text(self.tree, self.form.variables)
 
     def __repr__(self) -> str:
         return f"Formula({str(self)!r})"
@@ -174,6 +228,8 @@ class Formula:
         return hash(self._key())
 
     def __reduce__(self) -> tuple[Any, ...]:
+        if self.by_group:
+            return Formula.with_groups, (self.form, self.by_group)
         return Formula.parse, (self.literal, self.variables)  # pickling the tree would recurse
 
     def _key(self) -> tuple[str, tuple[str, ...]]:

@@ -1,4 +1,4 @@
-"""One form for many groups, with some constants that take a value for each."""
+"""Groups of rows, and the tables of the constants that take a value in each."""
 
 from __future__ import annotations
 
@@ -7,22 +7,13 @@ import re
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dimorph.errors import InputError
-from dimorph.formula.evaluate import evaluate
-from dimorph.formula.formula import Formula
-from dimorph.formula.parser import MAX_LENGTH, as_columns, parse
 from dimorph.formula.text import NAME, number, quoted, unquoted
-from dimorph.formula.tree import columns_in, constant, constants_in, substituted, variable
-
-if TYPE_CHECKING:
-    import sympy
 
 MAX_GROUPS = 1000
 BLANK = "(blank)"  # the label of a row that has none
@@ -46,7 +37,7 @@ def label(value: Any) -> str:
 
 def _distinct(columns: Sequence[Any]) -> tuple[list[tuple[str, ...]], NDArray[np.intp]]:
     """The rows' distinct labels in order of appearance, and each row's place among them."""
-    lists = [np.asarray(column, dtype=object).ravel().tolist() for column in columns]
+    lists = [np.asarray(column, object).ravel().tolist() for column in columns]
     if len({*map(len, lists)}) > 1:
         raise InputError("the group columns differ in length")
     seen: dict[tuple[Any, ...], int] = {}
@@ -54,7 +45,8 @@ def _distinct(columns: Sequence[Any]) -> tuple[list[tuple[str, ...]], NDArray[np
     return [tuple(map(label, row)) for row in seen], np.array(places, np.intp)
 
 
-def _numbers_first(labels: Iterable[str]) -> list[tuple[int, str]]:
+def numbers_first(labels: Iterable[str]) -> list[tuple[int, str]]:
+    """A key by which labels such as 2 and 10 go in the order of their numbers."""
     return [(len(text) if text.isdigit() else 2**31, text) for text in labels]
 
 
@@ -68,7 +60,7 @@ class Groups(NamedTuple):
     def of(cls, table: Mapping[str, Any]) -> Groups:
         """Those that occur, in an order that does not depend on that of the rows."""
         found = set(_distinct(list(table.values()))[0])
-        return cls(tuple(table), tuple(sorted(found, key=_numbers_first)))
+        return cls(tuple(table), tuple(sorted(found, key=numbers_first)))
 
     @property
     def names(self) -> list[str]:
@@ -104,148 +96,34 @@ def crossed(partitions: Iterable[Groups]) -> Groups:
     return Groups(tuple(rows[0]), tuple(tuple(row.values()) for row in rows))
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class GroupedFormula(Formula):
-    """In `tree`, the variables after the last of `variables` are the constants in `names`."""
-
-    names: tuple[str, ...]
-    partitions: tuple[Groups, ...]  # for each name
-    values: tuple[tuple[float, ...], ...]  # for each name, in each of its groups
-
-    @classmethod
-    def of(
-        cls, form: Formula, groups: Groups | Sequence[Groups], values: Mapping[str, Any]
-    ) -> GroupedFormula:
-        """The last variables of `form` are the keys of `values`. One partition may serve all."""
-        rows = tuple(tuple(map(float, row)) for row in values.values())
-        partitions = (groups,) * len(rows) if isinstance(groups, Groups) else tuple(groups)
-        if not (rows and all(rows)) or [*map(len, rows)] != [
-            len(groups.labels) for groups in partitions
-        ]:
-            raise InputError("a constant that differs by group needs one value for each group")
-        return cls(form.tree, form.variables[: -len(rows)], tuple(values), partitions, rows)
-
-    def sharing(self, form: Formula) -> Formula:
-        """Another form that ends in these names, with their values. Plain if it uses none."""
-        if {*form.used_variables} & {*self.names}:
-            return self.of(form, self.partitions, dict(zip(self.names, self.values, strict=True)))
-        return Formula(form.tree, form.variables[: -len(self.names)])
-
-    @property
-    def by_group(self) -> Mapping[str, tuple[Groups, Sequence[float]]]:
-        return dict(zip(self.names, zip(self.partitions, self.values, strict=True), strict=True))
-
-    @cached_property
-    def form(self) -> Formula:
-        return Formula(self.tree, self.variables + self.names)
-
-    @cached_property
-    def by_partition(self) -> dict[Groups, dict[str, tuple[float, ...]]]:
-        """Each partition's constants, with their values."""
-        found: dict[Groups, dict[str, tuple[float, ...]]] = {}
-        for name, groups, row in zip(self.names, self.partitions, self.values, strict=True):
-            found.setdefault(groups, {})[name] = row
-        return found
-
-    @cached_property
-    def groups(self) -> Groups:
-        """Those within which it is one plain formula."""
-        return crossed(self.by_partition)
-
-    @property
-    def label_columns(self) -> tuple[str, ...]:
-        return tuple({column: None for groups in self.by_partition for column in groups.columns})
-
-    @property
-    def constants(self) -> tuple[float, ...]:
-        """The shared ones in printed order, and then each name's values."""
-        return (*constants_in(self.tree), *(value for row in self.values for value in row))
-
-    @property
-    def used_variables(self) -> tuple[str, ...]:
-        return tuple(name for j, name in enumerate(self.variables) if j in columns_in(self.tree))
-
-    def codes(self, labels: Any, strict: bool = True) -> list[NDArray[np.intp]]:
-        """For each name, each row's group. Unless `strict`, an unknown one gives -1."""
-        found = {groups: groups.codes(labels, strict) for groups in self.by_partition}
-        return [found[groups] for groups in self.partitions]
-
-    def looked_up(self, codes: Iterable[NDArray[np.intp]]) -> list[NDArray[np.float64]]:
-        """Each name's value on each row, which is NaN for the code -1."""
-        return [np.take((*row, np.nan), at) for row, at in zip(self.values, codes, strict=True)]
-
-    def __call__(self, X: Any) -> Any:
-        """On a data frame or a dict that also has the group's columns."""
-        columns: Any = self.looked_up(self.codes(X))
-        if not np.ndim(X[self.label_columns[0]]):
-            columns = np.concatenate(columns)
-        table = {name: X[name] for name in self.used_variables if name in X}
-        return self.form(dict(zip(self.names, columns, strict=True)) | table)
-
-    def at(self, X: Any, labels: Any = None) -> Any:
-        return evaluate(self.tree, [*np.asarray(X).T, *self.looked_up(self.codes(labels))])
-
-    def in_group(self, group: Any) -> Formula:
-        """With one group column, the label alone will do."""
-        labels = group if isinstance(group, Mapping) else {self.label_columns[0]: group}
-        constants = [constant(value) for (value,) in self.looked_up(self.codes(labels))]
-        columns = [*map(variable, range(len(self.variables))), *constants]
-        return Formula(substituted(self.tree, columns), self.variables)
-
-    def sympy(self) -> sympy.Expr:
-        """The constants that differ by group are symbols."""
-        return self.form.sympy()
-
-    def export(self, to: str = "text", name: str = "formula") -> str:
-        """Code takes the group's labels after the variables."""
-        from dimorph.formula.export import Lookup, export
-
-        if str(to).lower() == "text":
-            return str(self)
-        labels = dict(zip(self.groups.columns, zip(*self.groups.labels, strict=True), strict=True))
-        values = tuple(tuple(row.tolist()) for row in self.looked_up(self.codes(labels)))
-        return export(self.tree, self.variables, to, name, Lookup(*self.groups, self.names, values))
-
-    @property
-    def arguments(self) -> tuple[str, ...]:
-        return self.variables + self.label_columns
-
-    def __str__(self) -> str:
-        clauses = []
-        for groups, constants in self.by_partition.items():
-            keys = [labels[0] if len(labels) == 1 else labels for labels in groups.labels]
-            tables = [
-                f"{quoted(name)} = {{{', '.join(map('{!r}: {}'.format, keys, map(number, row)))}}}"
-                for name, row in constants.items()
-            ]
-            clauses.append(f"{' and '.join(tables)} by {', '.join(map(quoted, groups.columns))}")
-        return f"{self.form} with {'; '.join(clauses)}"
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        values = dict(zip(self.names, self.values, strict=True))
-        return self.of, (self.form, self.partitions, values)
+ByGroup = Mapping[str, tuple[Groups, Sequence[float]]]  # constants by name, with a value a group
 
 
-def parse_grouped(text: str, variables: Sequence[str] | None) -> GroupedFormula | None:
-    """Reads what `str` gives of such a formula. None if the text has no tables."""
-    if len(text) > MAX_LENGTH or not (start := _TABLES.match(text)):
-        return None
-    tables: dict[str, dict[Any, Any]] = {}
-    partitions: list[Groups] = []
-    at = start.end()
+def tables_text(groups: Groups, constants: Mapping[str, Sequence[float]]) -> str:
+    """Such as "a = {'A': 1, 'B': 2} and b = {'A': 0.1, 'B': 0.3} by wool"."""
+    keys = [labels if labels[1:] else labels[0] for labels in groups.labels]
+    tables = [
+        f"{quoted(name)} = {{{', '.join(map('{!r}: {}'.format, keys, map(number, values)))}}}"
+        for name, values in constants.items()
+    ]
+    return f"{' and '.join(tables)} by {', '.join(map(quoted, groups.columns))}"
+
+
+def split_tables(text: str) -> tuple[str, ByGroup]:
+    """A formula's text up to its tables, and what those hold."""
+    if not (start := _TABLES.match(text)):
+        return text, {}
+    by_group, waiting, at = {}, {}, start.end()
     while found := _TABLE.match(text, at):
-        tables[unquoted(found["name"])], at = _read_table(found["table"]), found.end()
-        if found["columns"]:
-            columns = tuple(map(unquoted, re.findall(NAME, found["columns"])))
-            for table in list(tables.values())[len(partitions) :]:
-                partitions.append(Groups(columns, tuple(table)))
-    is_whole = at == len(text) and len(partitions) == len(tables)
-    if not is_whole or any(len(key) != len(g.columns) for g in partitions for key in g.labels):
+        waiting[unquoted(found["name"])], at = _read_table(found["table"]), found.end()
+        columns = tuple(map(unquoted, re.findall(NAME, found["columns"] or "")))
+        if {len(labels) for table in waiting.values() for labels in table} == {len(columns)}:
+            for name, table in waiting.items():
+                by_group[name] = Groups(columns, tuple(table)), [*table.values()]
+            waiting.clear()
+    if waiting or at < len(text):
         raise InputError("a formula with groups ends like this: with c = {'a': 1, 'b': 2} by batch")
-    if variables is None:
-        variables = as_columns([name for name in parse(start["form"])[1] if name not in tables])
-    form = Formula.parse(start["form"], [*variables, *tables])
-    return GroupedFormula.of(form, partitions, {name: t.values() for name, t in tables.items()})
+    return start["form"], by_group
 
 
 def _read_table(text: str) -> dict[tuple[str, ...], float]:

@@ -6,14 +6,14 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
 from typing import Self
 
 from dimorph.errors import InputError
 from dimorph.formula.laws import Law
 from dimorph.formula.operators import OPERATORS, name_of
-from dimorph.formula.parser import parse, undefined
+from dimorph.formula.parser import names_in, parse
 from dimorph.formula.text import NAMED_CONSTANTS
 from dimorph.formula.tree import (
     CONSTANT,
@@ -37,14 +37,14 @@ MAX_FUNCTIONS = 8
 
 # Who writes one of these means it, and would not expect it to be evolved.
 _WELL_KNOWN = {
-    **{"log10": "log(x)/log(10)", "lg": "log(x)/log(10)", "log2": "log(x)/log(2)"},
-    **{"log1p": "log(1 + x)", "expm1": "exp(x) - 1", "erfc": "1 - erf(x)", "power": "x**y"},
-    **{"sigmoid": "1/(1 + exp(-x))", "expit": "1/(1 + exp(-x))", "logit": "log(x/(1 - x))"},
-    **{"cot": "1/tan(x)", "sec": "1/cos(x)", "csc": "1/sin(x)", "coth": "1/tanh(x)"},
-    **{"sech": "1/cosh(x)", "sinc": "sin(x)/x", "hypot": "sqrt(x**2 + y**2)"},
-    **{"asinh": "log(x + sqrt(x**2 + 1))", "atanh": "log((1 + x)/(1 - x))/2"},
-    **{"acosh": "log(x + sqrt(x**2 - 1))", "heaviside": "(1 + sign(x))/2", "relu": "max(x, 0)"},
-}
+    "log10": "log(x)/log(10)", "lg": "log(x)/log(10)", "log2": "log(x)/log(2)",
+    "log1p": "log(1 + x)", "expm1": "exp(x) - 1", "erfc": "1 - erf(x)", "power": "x**y",
+    "sigmoid": "1/(1 + exp(-x))", "expit": "1/(1 + exp(-x))", "logit": "log(x/(1 - x))",
+    "cot": "1/tan(x)", "sec": "1/cos(x)", "csc": "1/sin(x)", "coth": "1/tanh(x)",
+    "sech": "1/cosh(x)", "sinc": "sin(x)/x", "hypot": "sqrt(x**2 + y**2)",
+    "asinh": "log(x + sqrt(x**2 + 1))", "atanh": "log((1 + x)/(1 - x))/2",
+    "acosh": "log(x + sqrt(x**2 - 1))", "heaviside": "(1 + sign(x))/2", "relu": "max(x, 0)",
+}  # fmt: skip
 
 
 class Unknown(Defined):
@@ -70,11 +70,10 @@ class Template:
     ) -> Template:
         """`aliases` are further names for columns. It may call the user's among `operators`."""
         columns = {**(aliases or {}), **{name: j for j, name in enumerate(variables)}}
-        operators = list(operators)
         try:
-            names, arities = undefined(text, columns, operators)
-            unknowns = [_unknown(name, n, columns, names) for name, n in arities.items()]
-            tree, _ = parse(text, [*columns, *names], [*operators, *unknowns])
+            names = [name for name in names_in(text) if name not in columns]
+            every = [*columns, *names]
+            tree, _ = parse(text, every, operators, partial(_unknown, every))
             if "e" in names:
                 tree = _with_exponentials(tree, variable(len(columns) + names.index("e")))
             used = columns_in(tree)
@@ -106,7 +105,7 @@ class Template:
             for arg in (arg for node in calls for arg in node.args):
                 if any(isinstance(node.op, Unknown) for node in walk(arg)):
                     raise InputError(f"an argument of {name} holds another unknown function")
-                if not any(n.op == VARIABLE and n.column < len(self.variables) for n in walk(arg)):
+                if columns_in(arg).isdisjoint(columns.values()):
                     known = ", ".join(map(repr, self.variables[:12]))
                     raise InputError(f"an argument of {name} holds none of the columns {known}")
 
@@ -201,10 +200,8 @@ class Template:
         return Node(node.op, tuple(filter(None, inner))) if inner and all(inner) else None
 
 
-def _unknown(
-    name: str, count: int, columns: Collection[str], constants: Collection[str]
-) -> Unknown:
-    if name in columns or name in constants or name in NAMED_CONSTANTS:
+def _unknown(names: Collection[str], name: str, count: int) -> Unknown:
+    if name in names or name in NAMED_CONSTANTS:
         raise InputError(f"{name} is called as a function: write {name}*(...) for a product")
     if written := _WELL_KNOWN.get(name.lower().replace("arc", "a")):
         raise InputError(f"{name} is not built in: write it out, as in {written}")

@@ -4,8 +4,7 @@ import math
 from fractions import Fraction
 from typing import NamedTuple
 
-from dimorph.formula.algebra.factoring import without_double_signs as without_double_signs
-from dimorph.formula.tree import CONSTANT, Node, call, exact, fold
+from dimorph.formula.tree import CONSTANT, Node, call, exact, fold, with_leaves, with_value
 
 LARGEST_DENOMINATOR = 24
 
@@ -18,33 +17,41 @@ class _Term(NamedTuple):
 
 def tidied(tree: Node) -> Node:
     """With a - 0.8*x for a + (-0.8)*x, and x**(4/3) for x**1.3333333333333333."""
-    return fold(tree, _tidied).tree
+    numbers = with_leaves(tree, lambda leaf: leaf._replace(parameter=None))
+    return with_leaves(without_double_signs(numbers), _as_fraction)
 
 
-def _tidied(node: Node, args: list[_Term]) -> _Term:
-    if node.op == "neg" and node.args[0].op == CONSTANT:
-        node, args = exact(-node.args[0].value), []
-    if node.op == CONSTANT and node.value < 0:
-        return _Term(_as_fraction(node.value), _as_fraction(-node.value), True)
-    if node.op == CONSTANT:
-        node = _as_fraction(node.value)
-    elif node.op in ("+", "-"):
+def without_double_signs(tree: Node) -> Node:
+    """With a + 2*b for a - (-2*b). The constants keep their order, and named ones their signs."""
+    return fold(tree, _signed).tree
+
+
+def _signed(node: Node, args: list[_Term]) -> _Term:
+    if node.op == "neg" and _is_number(leaf := args[0].tree):
+        node, args = with_value(leaf, -leaf.value), []
+    if _is_number(node) and node.value < 0:
+        return _Term(node, with_value(node, -node.value), True)
+    if node.op in ("+", "-"):
         subtracts = (node.op == "-") != args[1].is_negative
         node = call("-" if subtracts else "+", args[0].tree, args[1].unsigned)
     elif args:
         node = call(node.op, *(arg.tree for arg in args))
-    if args and node.op in ("*", "/"):
-        left, right = args
-        unsigned = call(node.op, left.unsigned, right.unsigned)
-        is_negative = left.is_negative != right.is_negative
-        return _Term(node if is_negative else unsigned, unsigned, is_negative)
-    return _Term(node, node)
+    if node.op not in ("*", "/"):
+        return _Term(node, node)
+    left, right = args
+    unsigned = call(node.op, left.unsigned, right.unsigned)
+    is_negative = left.is_negative != right.is_negative
+    return _Term(node if is_negative else unsigned, unsigned, is_negative)
 
 
-def _as_fraction(value: float) -> Node:
-    """Only one whose decimals never end."""
-    if math.isfinite(value) and round(value, 6) != value:
+def _is_number(node: Node) -> bool:
+    return node.op == CONSTANT and not (node.name or node.differs)
+
+
+def _as_fraction(leaf: Node) -> Node:
+    """Only a number whose decimals never end."""
+    if math.isfinite(value := leaf.value) and round(value, 6) != value:
         top, bottom = Fraction(value).limit_denominator(LARGEST_DENOMINATOR).as_integer_ratio()
         if top / bottom == value:
             return call("/", exact(top), exact(bottom))
-    return exact(value)
+    return leaf

@@ -1,15 +1,16 @@
-"""Quantities that follow from the constants, such as a half-life, with their intervals.
+"""Quantities that follow from the constants, such as a half-life, with their profile intervals.
 
-A model keeps no rows, so the likelihood is rebuilt from each constant's profile interval: on the
-scales that make those symmetric, it is close to normal (Bates and Watts 1988, appendix 6).
+A model keeps no rows. Without them, the likelihood is rebuilt from each constant's own interval:
+on the scales that make those symmetric, it is close to normal (Bates and Watts 1988, appendix 6).
 """
 
 import math
 import re
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from itertools import count
 from numbers import Real
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,18 +18,20 @@ from numpy.typing import NDArray
 from dimorph.errors import InputError
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.grouped import label
-from dimorph.formula.parser import define, parse, undefined
+from dimorph.formula.parser import define, names_in, parse, within_limits
 from dimorph.formula.text import NAME, quoted, unquoted
-from dimorph.formula.tree import Node
-from dimorph.model.model import Constant, Model
+from dimorph.formula.tree import CONSTANT, Node, variable, with_leaves
+from dimorph.model.model import Constant, Model, Rows
 
 PROFILE_LEVEL = 0.95  # of the constants' own intervals
-RADII = 8  # steps outward, each of which turns toward the steepest slope
-TURNS = 3
+RADII = 8  # steps outward
+SHARES = (1, 0.5, 0.5, 1)  # of a Gauss-Newton step, that are taken in turn at each of them
 ENDLESS = 1e9  # standard errors
 SYMMETRIC = 2e-3  # an interval that is within this share of the linear one is linear
 STEP = 1e-3  # standard deviations, for a slope
-_INDEXED = re.compile(rf"""({NAME})\s*\[\s*(?:'([^']*)'|"([^"]*)"|([^\]]*?))\s*\]""")
+MOST_ON_ROWS = 24  # constants
+AGREES = 0.05  # the most by which the rows' slope and curvature may differ from the fit's
+_INDEXED = re.compile(rf"""({NAME})\s*\[\s*(['"]?)(.*?)\2\s*\]""")
 _LOGARITHMS = [define(f"log{base}(x) = log(x)/log({base})") for base in (2, 10)]
 
 
@@ -39,13 +42,14 @@ class Joint(NamedTuple):
     modes: NDArray  # independent changes of them, of one standard deviation each
     freedom: float
     apart: NDArray | None = None  # marks the modes that stand for one in each group
+    residuals: Callable[[NDArray], NDArray] | None = None  # at each column of values
 
     def root(self, places: list[int]) -> NDArray:
         """A square root of the covariance of these constants."""
         modes = self.modes[:, places]
         if self.apart is not None:
             groups = np.array([self.constants[place].group for place in places], object)
-            each = [modes[self.apart] * (groups == group) for group in dict.fromkeys(groups)]
+            each = [modes[self.apart] * (groups == group) for group in sorted({*groups} - {None})]
             modes = np.concatenate([modes[~self.apart], *each])
         return np.asarray(np.linalg.qr(modes, "r"))
 
@@ -65,68 +69,82 @@ def unused_names(taken: Collection[str]) -> Iterator[str]:
 
 
 def with_names(constants: Sequence[Constant], taken: Collection[str] = ()) -> list[Constant]:
-    """Those that have none are c1, c2 and so on, as far as those names are free."""
+    """Those whose name is empty are c1, c2 and so on, as far as those names are free."""
     made = unused_names({*taken, *(constant.name for constant in constants)})
-    return [constant._replace(name=constant.name or next(made)) for constant in constants]
+    return [c._replace(name=next(made)) if c.name == "" else c for c in constants]
 
 
-def derive(model: Model, text: str, level: float = PROFILE_LEVEL) -> list[Constant]:
+def derive(
+    model: Model, text: str, level: float = PROFILE_LEVEL, rows: Rows | None = None
+) -> list[Constant]:
     """Of the chosen formula's constants: by name, or as name['group']."""
     entry, rival = model.entry(), model.required_rivals()[0]
     if not entry.intervals:
         raise InputError("this model was saved without its constants' intervals: refit it")
-    constants = with_names(entry.parameters, model.training.variables)
-    modes = np.reshape(entry.modes, (len(entry.modes), len(entry.intervals)))[:, [*entry.listed]]
+    constants = with_names(entry.constants, model.training.variables)
+    modes = np.reshape(entry.modes, (len(entry.modes), len(constants)))
     apart = None
-    if len(getattr(entry.formula, "by_partition", ())) == 1:
+    if len(entry.formula.by_partition) == 1:
         apart = np.count_nonzero(modes[:, [c.group is None for c in constants]], axis=1) == 0
-    return estimate(text, Joint(constants, modes, rival.freedom, apart), level)
+    on_rows = partial(_residuals, model, rows) if rows and len(constants) <= MOST_ON_ROWS else None
+    return estimate(text, Joint(constants, modes, rival.freedom, apart, on_rows), level)
+
+
+def _residuals(model: Model, rows: Rows, constants: NDArray) -> NDArray:
+    """In units of the noise. `constants` has a row for each, in the formula's order."""
+    formula, noise, each = model.entry().formula, model.noise, iter(constants)
+    places, codes = count(len(formula.form.variables)), formula.codes(rows.labels)
+    tree = with_leaves(formula.tree, lambda n: variable(next(places)) if n.op == CONSTANT else n)
+    shared = [next(each)[:, None] for _ in formula.form.constants]
+    by_group = [
+        np.array([next(each) for _ in values])[codes[groups]].T
+        for groups, values in formula.by_group.values()
+    ]
+    values = noise.median(evaluate(tree, [*rows.X.T, *by_group, *shared]))
+    return noise.deviations(values, rows.y) * np.sqrt(rows.weights) * ~rows.outlier
 
 
 def estimate(text: str, joint: Joint, level: float = PROFILE_LEVEL) -> list[Constant]:
     """One result, or one for each group if the text leaves the group of some constant open."""
     known: dict[str, dict[str | None, int]] = {}
-    for place, constant in enumerate(joint.constants):
-        known.setdefault(constant.name, {})[constant.group] = place
-
-    def as_one_name(match: re.Match[str]) -> str:
-        name, group = unquoted(match[1]), label(match[2] or match[3] or match[4] or "")
-        if group not in (places := known.get(name, {})):
-            groups = ", ".join(map(repr, [*filter(None, places)][:8]))
-            raise InputError(f"{name} has no group {group!r}" + (groups and f", only {groups}"))
-        known[whole := f"{name}[{group}]"] = {None: places[group]}
-        return quoted(whole)
-
+    for place, (name, group, *_) in enumerate(joint.constants):
+        known.setdefault(name, {})[group] = place
+        if group is not None:
+            known[f"{name}[{group}]"] = {None: place}
     try:
-        plain = _INDEXED.sub(as_one_name, text) if isinstance(text, str) else text
-        for name in undefined(plain, known, _LOGARITHMS)[0]:
-            names = dict.fromkeys(c.name for c in joint.constants)
-            raise InputError(f"there is no constant {name!r}; they are {', '.join(names)}")
-        tree, used = parse(plain, undefined(plain, (), _LOGARITHMS)[0], _LOGARITHMS)
+        plain = _INDEXED.sub(
+            lambda m: quoted(f"{unquoted(m[1])}[{label(m[3])}]"), within_limits(text)
+        )
+        tree, used = parse(plain, names_in(plain), _LOGARITHMS)
+        if unknown := [name for name in used if name not in known]:
+            names = ", ".join([*filter(None, known)][:40])
+            raise InputError(f"there is no constant {unknown[0]!r}; they are {names}")
         groups, *others = {tuple(known[n]) for n in used if None not in known[n]} or [(None,)]
         if others or not used:
             raise InputError("it needs constants, of which those by group have the same groups")
     except InputError as cause:
         raise InputError(f"cannot derive {text!r:.80}: {cause}") from None
     critical, results = student(joint.freedom, level), []
-    for group in groups:
-        places = [known[name].get(None, known[name].get(group, 0)) for name in used]
-        quantity = _Quantity(tree, joint, places)
-        value, error = quantity.value, math.hypot(*quantity.slopes(quantity.centre))
-        low, high = quantity.end(-critical), quantity.end(critical)
-        results.append(Constant(text, group, value, error, "", low, high))
+    with np.errstate(all="ignore"):
+        for group in groups:
+            places = [known[name][group if group in known[name] else None] for name in used]
+            quantity = _Quantity(tree, joint, places)
+            ends = quantity.end(-critical), quantity.end(critical)
+            results.append(Constant(text, group, quantity.value, quantity.error, "", *ends))
     return results
 
 
 class _Quantity:
     """As a function of independent standard normal variables z."""
 
-    @np.errstate(all="ignore")
     def __init__(self, tree: Node, joint: Joint, places: list[int]) -> None:
-        chosen = [joint.constants[place] for place in places]
+        # The interval of a lone constant is its profile already.
+        self.on_rows = on_rows = joint.residuals if places[1:] else None
+        moving = [*range(len(joint.constants))] if on_rows else places
+        chosen = [joint.constants[place] for place in moving]
         figures = np.array([(c.value, c.standard_error, c.low, c.high) for c in chosen]).T
-        self.tree, self.values, errors, ends = tree, figures[0], figures[1], figures[2:]
-        self.value, self.is_known = evaluate(tree, self.values).item(), not np.isnan(figures).any()
+        self.tree, self.columns = tree, [*map(moving.index, places)]
+        self.values, errors, ends = figures[0], figures[1], figures[2:]
         # Each constant counts on a linear or a logarithmic scale, whichever is more symmetric.
         linear, logarithmic = ends - self.values, np.log(ends / self.values)
         skews = [np.abs(np.log(-reach[0] / reach[1])) for reach in (linear, logarithmic)]
@@ -137,44 +155,60 @@ class _Quantity:
         # What is left of the skew is the k of t/(1 - k*t), which meets the interval on each side.
         bends = 1 / critical - self.errors / np.where(self.by_ratio, logarithmic, linear)
         self.bends = np.where(is_linear, 0.0, bends)
-        root = joint.root(places)
+        root = joint.root(moving)
         self.directions = np.nan_to_num(root / np.hypot.reduce(root, axis=0, initial=0))
-        self.centre = np.zeros(len(root))
+        self.centre, self.unit = np.zeros(len(root)), 1.0
+        self.value, slopes = _with_slopes(self.at, self.centre)
+        self.error = math.nan if np.isnan(figures[:, self.columns]).any() else math.hypot(*slopes)
+        # The rows serve only if least squares on them is the fit, with its optimum and its errors.
+        least, slopes = _with_slopes(self.residuals, self.centre)
+        self.unit = np.hypot.reduce(slopes[:1].ravel(), initial=0)
+        products = slopes @ np.c_[slopes.T, least] / self.unit**2
+        if not np.allclose(products, np.eye(*products.shape), 0, AGREES):
+            self.on_rows, self.unit = None, 1.0
 
-    @np.errstate(all="ignore")
-    def at(self, z: NDArray) -> NDArray:
+    def constants(self, z: NDArray) -> NDArray:
         t = z @ self.directions
         bends = np.where(t < 0, *self.bends)
         moves = np.nan_to_num(self.errors * t / np.fmax(1 - bends * t, 1e-12))
-        return evaluate(
-            self.tree, np.where(self.by_ratio, self.values * np.exp(moves), self.values + moves).T
-        )
+        return np.where(self.by_ratio, self.values * np.exp(moves), self.values + moves).T
 
-    @np.errstate(all="ignore")
-    def slopes(self, z: NDArray) -> NDArray:
-        steps = STEP * np.eye(len(z))
-        above, below = np.split(self.at(z + np.r_[steps, -steps]), 2)
-        return (above - below) / (2 * STEP) if self.is_known else np.full(1, np.nan)
+    def at(self, z: NDArray) -> NDArray:
+        return evaluate(self.tree, self.constants(z)[self.columns])
 
-    @np.errstate(all="ignore")
+    def residuals(self, z: NDArray) -> NDArray:
+        """The rise in the sum of their squares is the deviance."""
+        return self.on_rows(self.constants(z)) / self.unit if self.on_rows else z
+
     def end(self, radius: float) -> float:
-        """Its greatest value within this distance of the centre; its least, if that is negative."""
-        sign, best, direction = math.copysign(1, radius), self.value, self.slopes(self.centre)
-        if not 0 < (error := np.hypot.reduce(direction, initial=0)) < math.inf:
-            return best if error == 0 else math.nan
-        direction = direction / error
+        """Its greatest value at a deviance of up to radius**2; its least, if that is negative.
+
+        Each step goes to that extreme of the linearized fit (Venzon and Moolgavkar 1988).
+        """
+        if not 0 < self.error < math.inf:
+            return math.nan if self.error else self.value
+        sign, z, best = math.copysign(1, radius), self.centre, self.value
+        least = np.sum(self.residuals(z[None]) ** 2)
         for distance in np.linspace(0, radius, RADII + 1)[1:]:
-            for _ in range(TURNS):
-                slopes = self.slopes(distance * direction)
-                if is_rising := 0 < slopes @ direction < math.inf:
-                    direction = _unit(direction + _unit(slopes))
-            reached = self.at(distance * direction[None]).item()
-            gain = sign * (reached - self.value)
-            if not gain < ENDLESS * error or (is_rising and gain < 0):  # it has met a pole
+            for share in SHARES:
+                residuals, jacobian = map(np.nan_to_num, _with_slopes(self.residuals, z))
+                gradient = _with_slopes(self.at, z)[1] / self.error
+                if not 0 <= sign * gradient @ z < math.inf or not gradient.any():
+                    return best  # it has passed its extreme, or the end of its domain
+                inverse = np.linalg.pinv(jacobian)
+                back, uphill = -residuals @ inverse, inverse @ gradient
+                room = distance**2 + least - np.sum((residuals + back @ jacobian) ** 2)
+                out = sign * math.sqrt(max(room, 0)) * uphill / np.hypot.reduce(uphill) @ inverse
+                z = z + share * (back + out)
+            best = self.at(z[None]).item()
+            if not 0 <= sign * (best - self.value) < ENDLESS * self.error:  # it has met a pole
                 return sign * math.inf
-            best = sign * max(sign * best, sign * reached)
         return best
 
 
-def _unit(vector: NDArray) -> NDArray:
-    return vector / np.hypot.reduce(vector, initial=0)
+def _with_slopes(function: Callable[[NDArray], NDArray], z: NDArray) -> tuple[Any, NDArray]:
+    """Of a function that takes a point in each row. The slopes have a row for each variable."""
+    steps = STEP * np.eye(len(z))
+    values = function(np.vstack([z, z + steps, z - steps]))
+    above, below = np.split(values[1:], 2)
+    return values[0], (above - below) / (2 * STEP)

@@ -2,15 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from numbers import Real
 
 import numpy as np
 from numpy.typing import NDArray
 
-from dimorph.errors import InputError
+from dimorph.model.derived import student
 from dimorph.model.model import Rival, unmet_share
 from dimorph.model.noise import STUDENT_FREEDOM, TWEEDIE_POWER, VARIANCES, Noise
-from dimorph.model.rival_values import Labels, OnRows, blocks, changes_of, group_codes, lengths
+from dimorph.model.rival_values import Labels, OnRows, blocks, group_codes, lengths
 
 NEGLIGIBLE = 0.004  # a rival's probability
 UNMET_WIDTH = 1.5  # times that of the chosen formula's band
@@ -26,19 +25,17 @@ def _bounds(on: OnRows, level: float, reading: bool, is_unmet: bool = False) -> 
 
     The forms that the search did not meet are taken to lie about this one, but more widely.
     """
-    from scipy.special import stdtrit
-
-    values, noise, freedom = on.values(), on.rival.noise, on.rival.freedom
+    values, noise, freedom = on.values, on.rival.noise, on.rival.freedom
     scatter = noise.at(values)
-    spread = np.fmax(lengths(changes_of(on)), math.sqrt(on.rival.leverage) * scatter)
+    spread = np.fmax(lengths(on.changes), math.sqrt(on.rival.leverage) * scatter)
     spread *= UNMET_WIDTH if is_unmet else 1.0
     if reading:  # outliers use up some of the share that may fall outside
         level = min(level / (1 - noise.outlier_share), (3 + level) / 4)
         freedom = min(freedom, STUDENT_FREEDOM) if noise.kind == "student" else freedom
-    t = stdtrit(freedom, (1 + level) / 2) * np.array([[-1.0], [1.0]])
+    t = student(freedom, level) * np.array([[-1.0], [1.0]])
     deviation = np.hypot(spread, scatter) if reading else spread
     if noise.kind in VARIANCES:
-        widening = t[1] / stdtrit(1e9, (1 + level) / 2)
+        widening = t[1] / student(math.inf, level)
         means = values - noise.origin
         ends = noise.origin + _skewed(noise, means, deviation * widening, level, reading)
     elif noise.is_transformed:
@@ -94,19 +91,14 @@ def interval(
     rivals: Sequence[Rival], X: NDArray, level: float, noise: bool, labels: Labels = None
 ) -> tuple[NDArray, NDArray]:
     """For a new reading at each row or, without `noise`, for the curve."""
-    if not (isinstance(level, Real) and 0 < level < 1):
-        raise InputError(f"an interval's level lies between 0 and 1, such as 0.9, not {level!r}")
+    student(1, level)  # which refuses a wrong level
     unmet, rivals, ends = unmet_share(rivals), likely(rivals), np.empty((2, len(X)))
-    probabilities = [rival.probability for rival in rivals]
-    if unmet > NEGLIGIBLE:
-        probabilities.append(unmet)
+    probabilities = np.array([*(rival.probability for rival in rivals), unmet])
     for rows, block in blocks(rivals, X, group_codes(rivals, labels, len(X))):
-        bounds = [_bounds(on, level, bool(noise)) for on in block]
+        bounds = [_bounds(on, level, noise) for on in block]
         if unmet > NEGLIGIBLE:
-            bounds.append(_bounds(block[0], level, bool(noise), is_unmet=True))
-        mixed = bounds[0][::2]
-        if len(bounds) > 1:
-            mixed = _mixed(np.array(bounds), np.array(probabilities), level)
+            bounds.append(_bounds(block[0], level, noise, is_unmet=True))
+        mixed = _mixed(np.array(bounds), probabilities, level) if bounds[1:] else bounds[0][::2]
         ends[:, rows] = _within_limits(mixed, bounds[0], rivals[0].noise)
     return ends[0], ends[1]
 
@@ -127,7 +119,7 @@ def _mixed(bounds: NDArray, probabilities: NDArray, level: float) -> NDArray:
     unit = np.maximum(high - low, 1e-12 * np.abs(middle) + 1e-300)
     scaled = ((bounds - middle) / unit).clip(-_WILD, _WILD).astype(np.float32)
     defined = ~np.isnan(scaled).any(axis=1)
-    weights = (probabilities[:, None] * defined).astype(np.float32)
+    weights = (probabilities[: len(bounds), None] * defined).astype(np.float32)
     weights /= weights.sum(axis=0)
     if not defined.all():
         scaled = np.where(defined[:, None], scaled, scaled[0])

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from dimorph.errors import InputError
 from dimorph.formula.evaluate import evaluate
-from dimorph.formula.grouped import GroupedFormula
 from dimorph.formula.times import in_seconds
 from dimorph.model.derived import student
 from dimorph.model.intervals import interval
@@ -34,18 +33,11 @@ def invert(model: Model, y: Any, level: float = 0.95, given: Any = ()) -> list[C
     formula, rivals = model.entry().formula, model.required_rivals()
     y, column = np.asarray(y, float), unknown_of(model, given)
     X, labels = _inputs(model, given, len(y))
-    groups: list[Any] = [None] * len(y)
-    if isinstance(formula, GroupedFormula):
-        if not labels:
-            columns, every = formula.groups
-            labels = dict(zip(columns, np.tile(np.array(every, object).T, len(y)), strict=True))
-            y, X = y.repeat(len(every)), X.repeat(len(every), axis=0)
-        groups = list(
-            np.resize(np.take(formula.groups.names, formula.groups.codes(labels)), len(y))
-        )
-        looked_up = formula.looked_up(formula.codes(labels))
-    else:
-        looked_up = []
+    columns, every = groups = formula.groups
+    if not labels:
+        labels = dict(zip(columns, np.tile(np.array(every, object).T, len(y)), strict=True))
+        y, X = y.repeat(len(every)), X.repeat(len(every), axis=0)
+    looked_up = formula.looked_up(formula.codes(labels))
 
     def excess(x: NDArray) -> NDArray:
         return evaluate(formula.tree, [*X.T[:column], x, *X.T[column + 1 :], *looked_up]) - y
@@ -65,8 +57,9 @@ def invert(model: Model, y: Any, level: float = 0.95, given: Any = ()) -> list[C
     reach = (high - low) * step / np.abs(excess(x + step) - excess(x - step))
     ends = [_edge(is_inside, x, sign * reach, FARTHEST * (most - least)) for sign in (-1, 1)]
     errors, name = reach / student(rivals[0].freedom, level), model.training.variables[column]
-    rows = zip(groups, *np.array([x, errors, *ends]).tolist(), strict=True)
-    return [Constant(name, group and str(group), x, e, "", *ends) for group, x, e, *ends in rows]
+    names = np.take(groups.names, groups.codes(labels)).tolist() if columns else [None] * len(y)
+    rows = zip(names, *np.array([x, errors, *ends]).tolist(), strict=True)
+    return [Constant(name, group, x, error, "", *ends) for group, x, error, *ends in rows]
 
 
 def unknown_of(model: Model, given: Container[str]) -> int:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import repeat
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -11,9 +12,8 @@ from pydantic import Field
 
 from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
-from dimorph.formula.grouped import GroupedFormula
 from dimorph.formula.linear import weighted_sum
-from dimorph.formula.tree import Node, constants_in
+from dimorph.formula.tree import Node
 from dimorph.model.noise import Noise
 from dimorph.model.saved import (
     Count,
@@ -26,7 +26,6 @@ from dimorph.model.saved import (
     SavedSum,
     Size,
 )
-from dimorph.validation import Text
 
 MAX_RIVALS = 200
 MAX_ELEMENTS = 100  # of a basis
@@ -46,12 +45,12 @@ class Constant(NamedTuple):
 class Filling:
     """What a formula has in the gaps of the user's template."""
 
-    names: tuple[Text | None, ...]  # in printed order; None for a written number or a repeat
-    parts: dict[Text, SavedPart]  # each unknown function, in its own arguments
+    names: tuple[str | None, ...]  # in printed order; None for a written number or a repeat
+    parts: dict[str, SavedPart]  # each unknown function, in its own arguments
     correlations: list[list[Figure]]  # of the named constants that all groups share, in that order
-    confounded: list[list[Text]]  # sets of named constants that the data cannot tell apart
-    form: Text = ""  # the formula with its named constants as names
-    at_bounds: tuple[Text, ...] = ()  # named constants that a bound keeps from their best value
+    confounded: list[list[str]]  # sets of named constants that the data cannot tell apart
+    form: str = ""  # the formula with its named constants as names
+    at_bounds: tuple[str, ...] = ()  # named constants that a bound keeps from their best value
 
 
 @dataclass(frozen=True)
@@ -62,15 +61,15 @@ class Entry:
     loss: Loss
     standard_errors: tuple[Figure, ...]  # of the constants in printed order; 0 if held exact
     unseen_loss: float | None = None
-    basis: tuple[Text, ...] = ()
+    basis: tuple[str, ...] = ()
     squared_error: Loss = math.nan  # the mean one; by default, the loss
-    units: tuple[Text, ...] = ()  # of the constants in printed order, where one carries a unit
+    units: tuple[str, ...] = ()  # of the constants in printed order, where one carries a unit
     filling: Filling | None = None
     rms: Loss = math.nan  # its root, which is in range where the square is not
     fitted: Count | None = None  # the count of constants that were fitted and not rounded
     intervals: tuple[tuple[LowerEnd, Loss], ...] = ()  # of the constants in printed order, at 95%
     modes: tuple[tuple[float, ...], ...] = ()  # as a rival's; only the chosen entry has them
-    law: Text = ""  # the name of its form, if the catalogue has it
+    law: str = ""  # the name of its form, if the catalogue has it
 
     def __post_init__(self) -> None:
         if math.isnan(self.squared_error):
@@ -100,32 +99,26 @@ class Entry:
         return self.formula.size
 
     @property
-    def constants(self) -> list[tuple[float, float]]:
-        """Each constant with its standard error, which is NaN where there is none."""
-        values = self.formula.constants
-        errors = self.standard_errors or [np.nan] * len(values)
-        return list(zip(values, errors, strict=True))
-
-    @property
-    def listed(self) -> dict[int, tuple[str, str | None]]:
-        """The name and the group of each of `parameters`, by its place among the constants."""
-        formula, count = self.formula, len(constants_in(self.tree))
-        names = self.filling.names if self.filling else ("",) * count
-        keys: list[tuple[str | None, str | None]] = [(name, None) for name in names]
-        if isinstance(formula, GroupedFormula):
-            for name, groups in zip(formula.names, formula.partitions, strict=True):
-                keys += [(name, group) for group in groups.names]
-        return {k: (name, group) for k, (name, group) in enumerate(keys) if name is not None}
+    def constants(self) -> list[Constant]:
+        """In the formula's order. A written number and a repeat have None for a name."""
+        formula = self.formula
+        names: Any = self.filling.names if self.filling else ["" for _ in formula.form.constants]
+        keys: list[Any] = [(name, None) for name in names]
+        for name, (groups, _) in formula.by_group.items():
+            keys += [(name, group) for group in groups.names]
+        errors, units = self.standard_errors or repeat(math.nan), self.units or repeat("")
+        rows = zip(
+            keys, formula.constants, errors, units, self.intervals or repeat(()), strict=False
+        )
+        return [
+            Constant(name, group, value, error, unit, *(ends if error >= 0 else ()))
+            for (name, group), value, error, unit, ends in rows
+        ]
 
     @property
     def parameters(self) -> list[Constant]:
         """Each constant once, and once for each group where it differs. No written number."""
-        constants, rows = self.constants, []
-        for k, (name, group) in self.listed.items():
-            (value, error), unit = constants[k], self.units[k] if self.units else ""
-            ends = self.intervals[k] if self.intervals and error >= 0 else (math.nan, math.nan)
-            rows.append(Constant(name, group, value, error, unit, *ends))
-        return rows
+        return [constant for constant in self.constants if constant.name is not None]
 
 
 @dataclass(frozen=True)
@@ -142,7 +135,7 @@ class Rival:
     guess: Count = 0  # its number, if it is the user's
     rms: Size | None = None  # its error on all rows
     description_length: Loss = math.inf  # minus the log of its evidence times its prior
-    template: Text = ""  # which one it fills, where several were compared
+    template: str = ""  # which one it fills, where several were compared
     # The least variance of the curve, over the noise's: a searched form may have lost an offset.
     leverage: Size = 0.0
 
@@ -151,11 +144,11 @@ class Rival:
 class Check:
     """A test of the chosen formula."""
 
-    name: Text
+    name: str
     statistic: Figure
     p_value: Figure
     passed: bool
-    finding: Text = ""  # a sentence, if it failed
+    finding: str = ""  # a sentence, if it failed
     variable: Count | None = None  # along which a pole lies, at the value `statistic`
 
 
@@ -175,7 +168,7 @@ class Run:
 
     evaluations: Count
     seconds: float
-    stop: Text
+    stop: str
     unseen_rows: Count
     history: tuple[tuple[Count, float, Loss, Count], ...]
 
@@ -184,16 +177,16 @@ class Run:
 class Training:
     """What a model keeps of its data. It keeps no rows."""
 
-    target: Text
-    variables: tuple[Text, ...]
+    target: str
+    variables: tuple[str, ...]
     named: bool  # False if the variables' names were made up for an array or a bare table
     ranges: tuple[tuple[float, float], ...]
     rows: Count
     spread: Figure  # the target's weighted standard deviation
     source: dict[str, Any]  # a file's "columns", and those taken as "weights" and "sigma"
-    basis: Annotated[tuple[Text, ...], Field(max_length=MAX_ELEMENTS)] = ()  # its elements' names
-    units: tuple[Text, ...] = ()  # if asked for: of each variable, and last of the target
-    groups: tuple[Text, ...] = ()  # the columns of labels, which are not among the variables
+    basis: Annotated[tuple[str, ...], Field(max_length=MAX_ELEMENTS)] = ()  # its elements' names
+    units: tuple[str, ...] = ()  # if asked for: of each variable, and last of the target
+    groups: tuple[str, ...] = ()  # the columns of labels, which are not among the variables
 
 
 @dataclass(frozen=True)
@@ -204,7 +197,7 @@ class Model:
     options: dict[str, Any]  # the search's arguments, as JSON values
     run: Run
     state: dict[str, Any] | None = field(default=None, repr=False)  # to resume from
-    kind: Text = "table"  # or "basis", or "closure" if that is Pope's
+    kind: str = "table"  # or "basis", or "closure" if that is Pope's
     # The chosen formula comes first. A file of format 1 has none.
     rivals: Annotated[tuple[Rival, ...], Field(max_length=MAX_RIVALS)] = ()
     checks: tuple[Check, ...] = ()
@@ -237,11 +230,8 @@ class Model:
     @property
     def was_searched(self) -> bool:
         """A curve fit has no front to speak of."""
-        entry = self.entry()
-        is_found = (
-            bool(entry.law) and self.run.stop != "fitted" and not self.options.get("template")
-        )
-        return not entry.filling or bool(entry.filling.parts) or is_found
+        filling, is_given = self.entry().filling, self.options.get("template")
+        return not filling or bool(filling.parts) or not (is_given or self.run.stop == "fitted")
 
     def in_group(self, group: Any, size: int | None = None) -> Formula:
         """`group` maps group columns to labels. With one such column, the label alone will do."""
@@ -257,23 +247,44 @@ class Model:
                 raise InputError(f"give one label for {column!r}, not {given[column]!r:.60}")
         return formula.in_group(given)
 
-    def known_labels(self, column: str) -> set[str]:
-        formulas = [entry.formula for entry in self.front] + [r.formula for r in self.rivals]
-        partitions = {g for f in formulas if isinstance(f, GroupedFormula) for g in f.partitions}
-        return {
-            labels[groups.columns.index(column)]
-            for groups in partitions
-            if column in groups.columns
-            for labels in groups.labels
-        }
+    @property
+    def known_labels(self) -> dict[str, set[str]]:
+        """Those that any of its formulas has constants for, by the group column."""
+        known: dict[str, set[str]] = {column: set() for column in self.training.groups}
+        for formula in [entry.formula for entry in self.front] + [r.formula for r in self.rivals]:
+            for columns, labels in formula.by_partition:
+                for column, texts in zip(columns, zip(*labels, strict=True), strict=True):
+                    known[column].update(texts)
+        return known
 
     def required_rivals(self) -> tuple[Rival, ...]:
         if not self.rivals:
             raise InputError("this model was saved without its uncertainty: resume or refit it")
         return self.rivals
 
+    @property
+    def noise(self) -> Noise:
+        """About the chosen formula. A file of format 1 knows of none."""
+        return self.rivals[0].noise if self.rivals else Noise()
+
+    def degrees_of_freedom(self, entry: Entry) -> int:
+        """A rounded constant has a standard error, but was not fitted."""
+        return self.training.rows - (entry.fitted or 0)
+
     def r2(self, entry: Entry) -> float:
         return r_squared(entry.rms, self.training.spread)
+
+
+class Rows(NamedTuple):
+    """Some of the rows that a model was fitted to."""
+
+    X: NDArray
+    y: NDArray
+    labels: dict[str, NDArray]
+    weights: NDArray
+    outlier: NDArray
+    censored: NDArray  # 1 where the truth is above the reading, -1 below
+    has_error_bars: bool  # then the weights are 1/σ²
 
 
 def unmet_share(rivals: Sequence[Rival]) -> float:

@@ -4,13 +4,12 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
-from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from dimorph.errors import InputError
 from dimorph.formula.grouped import Groups
-from dimorph.formula.tree import constants_in
 from dimorph.io.files import PathLike, display_name, read_content
 from dimorph.io.overwriting import MODEL, write_output
 from dimorph.model.migrations import Json, migrated
@@ -18,7 +17,6 @@ from dimorph.model.model import Entry, Model, Training
 from dimorph.model.result import Result
 from dimorph.model.saved import Count, Scope, as_json
 from dimorph.options import Options
-from dimorph.validation import Text
 
 T = TypeVar("T")
 
@@ -101,28 +99,22 @@ def loads(content: bytes | str) -> Result:
 
 @dataclass
 class _Variable:
-    name: Text
+    name: str
     min: float
     max: float
-
-
-@dataclass
-class _Partition:
-    columns: Annotated[tuple[Text, ...], Field(min_length=1)]
-    labels: Annotated[tuple[tuple[Text, ...], ...], Field(min_length=1)]
 
 
 @dataclass
 class _SourceKeys:
     """Those keys of `Training.source` that any kind of model may have."""
 
-    columns: list[Text] | None = None
-    weights: Text | None = None
-    sigma: Text | None = None
-    x_sigma: dict[Text, Text] | None = None
+    columns: list[str] | None = None
+    weights: str | None = None
+    sigma: str | None = None
+    x_sigma: dict[str, str] | None = None
     censored: Count = 0
-    inputs: tuple[Text, ...] = ()
-    times: dict[Text, Literal["dates", "durations"]] | None = None
+    inputs: tuple[str, ...] = ()
+    times: dict[str, Literal["dates", "durations"]] | None = None
 
 
 @dataclass
@@ -131,7 +123,7 @@ class _Header:
 
     variables: list[_Variable]
     source: _SourceKeys
-    partitions: tuple[_Partition, ...] = ()
+    partitions: tuple[Groups, ...] = ()
 
 
 def _read_result(document: Json) -> Result:
@@ -156,14 +148,13 @@ def _read_model(document: Json) -> Model:
     variables = [variable.name for variable in header.variables]
     ranges = [(variable.min, variable.max) for variable in header.variables]
     training = _validated(Training, document | {"variables": variables, "ranges": ranges})
-    partitions = [Groups(**vars(partition)) for partition in header.partitions]
-    for columns, labels in partitions:
-        _require({*columns} <= {*training.groups}, "partitions")
+    for columns, labels in header.partitions:
+        _require(set() < {*columns} <= {*training.groups}, "partitions")
         _require({*map(len, labels)} == {len(columns)} and len({*labels}) == len(labels), "labels")
     _require(len({*training.basis} - {*variables}) == len(training.basis), "basis")
     _require(len(training.units) in (0, len(variables) + 1), "units")
 
-    scope = Scope(variables, training.basis, partitions)
+    scope = Scope(variables, training.basis, header.partitions)
     model = _validated(Model, document | {"training": training}, scope)
     _require(model.kind in _SINGLE and bool(training.basis) == (model.kind != "table"), "kind")
     _require(model.chosen < len(model.front), "chosen")
@@ -179,7 +170,7 @@ def _is_whole(entry: Entry) -> bool:
     """Whether it has a formula for each element, and its figures for each constant."""
     if len(entry.formulas) != max(len(entry.basis), 1):
         return False
-    if entry.basis and any(formula.form is not formula for formula in entry.formulas):
+    if entry.basis and any(formula.by_group for formula in entry.formulas):
         return False
     figures = entry.standard_errors, entry.units, entry.intervals, *entry.modes
     if {*map(len, figures)} - {0, len(entry.formula.constants)} or not all(entry.modes):
@@ -188,7 +179,7 @@ def _is_whole(entry: Entry) -> bool:
         return True
     named = sum(map(bool, filling.names))
     is_square = [*map(len, filling.correlations)] == [named] * named
-    return is_square and len(filling.names) == len(constants_in(entry.tree))
+    return is_square and len(filling.names) == len(entry.formula.form.constants)
 
 
 def _check_options(options: Json) -> None:
@@ -204,8 +195,9 @@ def _require(condition: bool, place: str) -> None:
 
 @cache
 def _adapter(record: Any) -> TypeAdapter[Any]:
-    # A dataclass takes its configuration only from a type around it.
-    return TypeAdapter(list[record], config=ConfigDict(allow_inf_nan=False))
+    # A dataclass takes its configuration only from a type around it. Any limit on a text's length
+    # also refuses half a surrogate pair.
+    return TypeAdapter(list[record], config=ConfigDict(allow_inf_nan=False, str_min_length=0))
 
 
 def _validated(record: Callable[..., T], saved: Any, scope: Scope | None = None) -> T:

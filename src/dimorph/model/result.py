@@ -10,7 +10,6 @@ from pydantic import Field
 from dimorph.errors import InputError
 from dimorph.model.model import Model
 from dimorph.model.system import Dynamics
-from dimorph.validation import Text
 
 MAX_OUTPUTS = 1000
 
@@ -18,10 +17,10 @@ MAX_OUTPUTS = 1000
 @dataclass(frozen=True)
 class Result:
     # Of the targets, of the rates, or of the classes whose log-odds the models give.
-    names: Annotated[tuple[Text, ...], Field(min_length=1, max_length=MAX_OUTPUTS)]
+    names: Annotated[tuple[str, ...], Field(min_length=1, max_length=MAX_OUTPUTS)]
     models: tuple[Model, ...]  # in a checkpoint, only those whose search has begun
     options: dict[str, Any]  # as given for them all
-    classes: tuple[Text | bool | int | float, ...] = ()  # of two, only the second has a model
+    classes: tuple[str | bool | int | float, ...] = ()  # of two, only the second has a model
     system: Dynamics | None = None  # if the models are the rates of differential equations
 
     @classmethod

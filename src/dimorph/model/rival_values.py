@@ -2,99 +2,68 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
-from itertools import count as counter
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dimorph.formula.algebra.derivative import derivative
-from dimorph.formula.evaluate import evaluate, fold, operate
-from dimorph.formula.formula import Formula
-from dimorph.formula.grouped import GroupedFormula
-from dimorph.formula.tree import CONSTANT, VARIABLE, Defined, Node, call, constants_in, variable
+from dimorph.formula.evaluate import evaluate, operate
+from dimorph.formula.grouped import Groups
+from dimorph.formula.tree import CONSTANT, VARIABLE, Defined, Node, call, fold, leaves, variable
 from dimorph.model.model import Rival
 
 BLOCK = 4096  # rows
 
 Labels = Mapping[str, Any] | None  # of each row, by group column
-Slopes = dict[int, Any]  # by the constant's place in `Formula.constants`; a name's first group
+Codes = dict[Groups, NDArray]  # each row's group, in each partition
+Slopes = dict[int, Any]  # by the constant: the shared ones, and then those that differ by group
 
 
 class OnRows(NamedTuple):
     """A rival on some rows."""
 
     rival: Rival
-    length: int  # the count of rows
-    columns: list[NDArray]  # the variables, and then the constants that differ by group
-    codes: list[NDArray]  # for each of those constants, each row's group
-
-    def values(self) -> NDArray:
-        return np.broadcast_to(evaluate(self.rival.formula.tree, self.columns), self.length)
+    values: NDArray
+    changes: NDArray  # of the values along each mode of its constants, to first order
 
 
-def _codes(formula: Formula, labels: Labels, rows: int, strict: bool = False) -> list[NDArray]:
-    codes = formula.codes(labels, strict) if isinstance(formula, GroupedFormula) else []
-    return [np.broadcast_to(groups, rows) for groups in codes]
-
-
-def _looked_up(formula: Formula, codes: list[NDArray]) -> list[NDArray]:
-    return formula.looked_up(codes) if isinstance(formula, GroupedFormula) else []
-
-
-def values_where_known(formula: Formula, X: NDArray, labels: Labels) -> NDArray:
-    """NaN in a group that the formula has no constants for."""
-    if not (codes := _codes(formula, labels, len(X))):
-        return formula(X)
-    return evaluate(formula.tree, [*X.T, *_looked_up(formula, codes)])
-
-
-def known_rows(formula: Formula, labels: Labels, count: int) -> NDArray[np.bool_]:
-    return np.min([np.zeros(count), *_codes(formula, labels, count)], axis=0) == 0
-
-
-def group_codes(rivals: Sequence[Rival], labels: Labels, rows: int) -> list[list[NDArray]]:
+def group_codes(rivals: Sequence[Rival], labels: Labels, rows: int) -> Codes:
     """A group that only a rival does not know is -1, and that rival has no say there."""
-    found: dict[Any, list[NDArray]] = {}
-    keys = [getattr(rival.formula, "partitions", ()) for rival in rivals]
-    for rival, key in zip(rivals, keys, strict=True):
-        if key not in found:
-            found[key] = _codes(rival.formula, labels, rows, strict=rival is rivals[0])
-    return [found[key] for key in keys]
+    codes = rivals[0].formula.codes(labels)
+    for groups in {groups for rival in rivals for groups in rival.formula.by_partition} - {*codes}:
+        codes[groups] = groups.codes(labels, strict=False)
+    return {groups: np.broadcast_to(column, rows) for groups, column in codes.items()}
 
 
 def blocks(
-    rivals: Sequence[Rival], X: NDArray, codes: list[list[NDArray]]
+    rivals: Sequence[Rival], X: NDArray, codes: Codes
 ) -> Iterator[tuple[slice, list[OnRows]]]:
-    for rows in (slice(first, first + BLOCK) for first in range(0, len(X), BLOCK)):
-        count, columns, block = len(X[rows]), list(np.ascontiguousarray(X[rows].T)), []
-        for rival, all_codes in zip(rivals, codes, strict=True):
-            groups = [column[rows] for column in all_codes]
-            block.append(OnRows(rival, count, columns + _looked_up(rival.formula, groups), groups))
-        yield rows, block
+    for first in range(0, len(X), BLOCK):
+        rows = slice(first, first + BLOCK)
+        columns = np.ascontiguousarray(X[rows].T)
+        in_block = {groups: column[rows] for groups, column in codes.items()}
+        yield rows, [_on_rows(rival, columns, in_block) for rival in rivals]
 
 
-@cache
-def _slope(op: str, arguments: int, side: int) -> Node:
-    body = op.body if isinstance(op, Defined) else call(op, *map(variable, range(arguments)))
-    return derivative(body, side)
-
-
-def changes_of(on: OnRows) -> NDArray:
-    """Of its values along each mode of its constants, to first order."""
-    opened, places = on.rival.opened, counter()
-    modes = np.reshape(on.rival.modes, (len(on.rival.modes), len(opened.constants)))
-    shared, width = len(constants_in(opened.tree)), len(opened.variables)
-    firsts = shared + np.cumsum([0, *map(len, getattr(opened, "values", ()))])
-    codes = dict(zip(firsts.tolist(), on.codes, strict=False))  # by each name's first place
+def _on_rows(rival: Rival, variables: NDArray, codes: Codes) -> OnRows:
+    """By forward differentiation."""
+    opened, (width, length), places = rival.opened, variables.shape, count()
+    columns, shared = [*variables, *opened.looked_up(codes)], len(leaves(opened.tree))
+    modes = np.reshape(rival.modes, (len(rival.modes), len(opened.constants)))
+    steps, first = [modes[:, [place]] for place in range(shared)], shared
+    for groups, values in opened.by_group.values():
+        steps.append(modes[:, first + codes[groups].clip(0)])
+        first += len(values)
 
     def with_slopes(node: Node, args: list[tuple[Any, Slopes]]) -> tuple[Any, Slopes]:
         if node.op == VARIABLE:
-            name = node.column - width
-            return on.columns[node.column], {firsts[name]: 1.0} if name >= 0 else {}
+            differs = node.column >= width
+            return columns[node.column], {shared + node.column - width: 1.0} if differs else {}
         if node.op == CONSTANT:
             place = next(places)
-            return np.float64(node.value), {place: 1.0} if modes[:, place].any() else {}
+            return np.float64(node.value), {place: 1.0} if steps[place].any() else {}
         values = [value for value, _ in args]
         slopes: Slopes = {}
         for side, (_, below) in enumerate(args):
@@ -103,11 +72,16 @@ def changes_of(on: OnRows) -> NDArray:
                 slopes[place] = slopes.get(place, 0.0) + outer * slope  # the chain rule
         return operate(node.op, values), slopes
 
-    changes = np.zeros((len(modes), on.length))
+    changes = np.zeros((len(modes), length))
     for place, slope in fold(opened.tree, with_slopes)[1].items():
-        steps = modes[:, place + codes[place].clip(0) if place in codes else [place]]
-        changes += steps * np.where(np.isfinite(slope), slope, 0.0)  # 0**c has no slope in c
-    return changes
+        changes += steps[place] * np.where(np.isfinite(slope), slope, 0.0)  # 0**c has no slope in c
+    return OnRows(rival, np.broadcast_to(evaluate(rival.formula.tree, columns), length), changes)
+
+
+@cache
+def _slope(op: str, arguments: int, side: int) -> Node:
+    body = op.body if isinstance(op, Defined) else call(op, *map(variable, range(arguments)))
+    return derivative(body, side)
 
 
 def lengths(vectors: NDArray) -> NDArray:

@@ -6,13 +6,12 @@ from dataclasses import dataclass, fields, is_dataclass
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator, Field, GetPydanticSchema, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, Field, GetPydanticSchema
 
 from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
-from dimorph.formula.grouped import GroupedFormula, Groups
+from dimorph.formula.grouped import Groups
 from dimorph.formula.parser import parse
-from dimorph.validation import Text
 
 MAX_FORMULA_TEXT = 1_000_000  # characters, in all formulas of one model
 NAMES_PER_CHARACTER = 20  # checking so many variables' names costs as much as reading one
@@ -33,15 +32,15 @@ LowerEnd = Annotated[float, Field(allow_inf_nan=True), _null_is(-math.inf)]
 
 @dataclass
 class _Grouped:
-    form: Text
+    form: str
     partition: Count | list[Count]  # of all names, or of each
-    values: dict[Text, list[float]]
+    values: dict[str, list[float]]
 
 
 @dataclass
 class _Part:
-    formula: Text | _Grouped
-    arguments: list[Text]
+    formula: str | _Grouped
+    arguments: list[str]
 
 
 @dataclass
@@ -57,16 +56,12 @@ class Scope:
         if isinstance(saved, str):
             return self._parsed(saved, columns)
         places = saved.partition
-        places = places if isinstance(places, list) else [places] * len(saved.values)
+        places = places if isinstance(places, list) else [places for _ in saved.values]
         if max(places, default=0) >= len(self.partitions):
             raise InputError("it has no such partition")
-        form = self._parsed(saved.form, [*columns, *saved.values])
-        return GroupedFormula.of(form, [self.partitions[k] for k in places], saved.values)
-
-    def part(self, saved: _Part) -> Formula:
-        """It is plain unless it uses a constant that differs by group."""
-        part = self.formula(saved.formula, saved.arguments)
-        return part.sharing(part.form) if isinstance(part, GroupedFormula) else part
+        tables = zip(saved.values.items(), places, strict=True)
+        by_group = {name: (self.partitions[k], values) for (name, values), k in tables}
+        return self._parsed(saved.form, [*columns, *by_group]).with_groups(by_group)
 
     def _parsed(self, text: str, columns: Sequence[str]) -> Formula:
         self.characters += len(text) + len(columns) // NAMES_PER_CHARACTER
@@ -75,35 +70,25 @@ class Scope:
         return Formula(*parse(text, columns))
 
 
-def _saved_as(layout: Any) -> GetPydanticSchema:
-    return GetPydanticSchema(lambda _, schema_of: schema_of(layout))
-
-
-def _read_by(read: Callable[[Any, Scope], Formula]) -> AfterValidator:
-    def validator(saved: Any, info: ValidationInfo) -> Formula:
-        assert isinstance(info.context, Scope)
-        return read(saved, info.context)
-
-    return AfterValidator(validator)
+def _saved_as(layout: Any, read: Callable[[Scope, Any], Formula]) -> GetPydanticSchema:
+    reader = AfterValidator(lambda saved, info: read(info.context, saved))
+    return GetPydanticSchema(lambda _, schema_of: schema_of(Annotated[layout, reader]))
 
 
 # In the model's variables.
 SavedFormula = Annotated[
-    Formula,
-    _saved_as(Text | _Grouped),
-    _read_by(lambda saved, scope: scope.formula(saved, scope.variables)),
+    Formula, _saved_as(str | _Grouped, lambda scope, saved: scope.formula(saved, scope.variables))
 ]
 # In those and the elements of any basis.
 SavedSum = Annotated[
     Formula,
-    _saved_as(Text | _Grouped),
-    _read_by(lambda saved, scope: scope.formula(saved, [*scope.variables, *scope.basis])),
+    _saved_as(
+        str | _Grouped, lambda scope, saved: scope.formula(saved, [*scope.variables, *scope.basis])
+    ),
 ]
 # A template's unknown function, in its own arguments. A record keeps them by name in `parts`.
 SavedPart = Annotated[
-    Formula,
-    _saved_as(_Part),
-    _read_by(lambda saved, scope: scope.part(saved)),
+    Formula, _saved_as(_Part, lambda scope, part: scope.formula(part.formula, part.arguments))
 ]
 
 
@@ -112,13 +97,13 @@ def as_json(value: Any, partitions: list[Groups] | None = None) -> Any:
 
     To be read back it needs `partitions`, to which the groups of its formulas are added.
     """
-    if isinstance(value, GroupedFormula) and partitions is not None:
-        partitions += [groups for groups in value.by_partition if groups not in partitions]
-        places = list(map(partitions.index, value.partitions))
-        values = dict(zip(value.names, value.values, strict=True))
-        return vars(_Grouped(value.form.literal, places, as_json(values)))
     if isinstance(value, Formula):
-        return str(value) if partitions is None else value.literal
+        if partitions is None:
+            return str(value)
+        partitions += [groups for groups in value.by_partition if groups not in partitions]
+        places = [partitions.index(groups) for groups, _ in value.by_group.values()]
+        values = {name: as_json(row) for name, (_, row) in value.by_group.items()}
+        return vars(_Grouped(value.literal, places, values)) if places else value.literal
     if is_dataclass(value):
         value = {field.name: getattr(value, field.name) for field in fields(value)}
         if "parts" in value:

@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dimorph.errors import InputError
-from dimorph.formula.tree import constants_in
 from dimorph.model.model import Rival
-from dimorph.model.rival_values import Labels, OnRows, blocks, changes_of, group_codes, lengths
+from dimorph.model.rival_values import Labels, OnRows, blocks, group_codes, lengths
 
 SETTLED = 1e3  # standard deviations between two rivals; one reading then tells them apart
 ROUNDING = 1e-12  # of a value, which stands for the noise where there is none
@@ -56,10 +55,9 @@ def _effects(rivals: Sequence[Rival], X: NDArray, labels: Labels) -> Any:
 
     codes = group_codes(rivals, labels, len(X))
     groups: list[Any] = [0 for _ in rivals]
-    for rival, by_name in zip(rivals, codes, strict=True):
-        shared = len(constants_in(rival.opened.tree))
-        is_split = len(getattr(rival.opened, "by_partition", ())) == 1
-        group = by_name[0].clip(0) if is_split else 0
+    for rival in rivals:
+        shared, partitions = len(rival.opened.form.constants), [*rival.opened.by_partition]
+        group = codes[partitions[0]].clip(0) if len(partitions) == 1 else 0
         groups += [0 if any(mode[:shared]) else group for mode in rival.modes]
     values = np.empty((len(X), len(groups)), np.float32)
     unknowns, width = np.empty(values.shape, np.int32), 0
@@ -77,12 +75,12 @@ def _departures(block: list[OnRows]) -> NDArray:
     """Of each rival from their mean, and then along each mode. Large ones are compressed."""
     weights = np.sqrt([on.rival.probability for on in block])  # the unlikely ones teach too
     weights /= weights.sum()
-    values = np.array([on.values() for on in block])
+    values = np.array([on.values for on in block])
     noise = block[0].rival.noise.at(values[0]) + ROUNDING * np.abs(values[0]) + TINY
     apart = np.arcsinh(np.nan_to_num((values - values[0]) / noise).clip(-SETTLED, SETTLED))
     departures = [(apart - weights @ apart) * np.sqrt(weights)[:, None]]
     for on, weight in zip(block, weights, strict=True):
-        changes = changes_of(on) * np.sqrt(weight) / noise
+        changes = on.changes * np.sqrt(weight) / noise
         length = lengths(changes) + TINY
         departures.append(changes * np.arcsinh(length) / length)
     return np.nan_to_num(np.concatenate(departures), posinf=0, neginf=0)

@@ -1,7 +1,7 @@
 """What is said about a formula's constants, its groups and its template."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import Any
 
@@ -9,22 +9,12 @@ from dimorph.formula.formula import Formula
 from dimorph.formula.text import quoted
 from dimorph.model.derived import with_names
 from dimorph.model.model import Constant, Entry, Model
-from dimorph.model.saved import with_arguments
 from dimorph.options import Options
 from dimorph.report.wording import listed
 from dimorph.settings import resolve_settings
 
 MOST_CORRELATIONS = 10
 LEAST_CORRELATION = 0.1  # that is named
-
-
-def on_the_constants(model: Model) -> list[str]:
-    entry, lines = model.entry(), []
-    if entry.law and entry.filling:
-        lines.append(f"Its form has a name. {entry.law}: {entry.filling.form}.")
-    for name in entry.filling.at_bounds if entry.filling else ():
-        lines.append(f"The bound on {name} acts: without it, the fit would take {name} beyond it.")
-    return lines + _on_correlations(entry) + _on_the_groups(model)
 
 
 def fitted_constants(model: Model) -> list[Constant]:
@@ -34,53 +24,50 @@ def fitted_constants(model: Model) -> list[Constant]:
     return [named for c, named in pairs if c.name or c.unit or 0 < c.standard_error < math.inf]
 
 
-def in_names(entry: Entry) -> Formula | None:
-    """The formula with names in the place of its named constants, if it has any."""
-    return Formula.parse(entry.filling.form) if entry.filling and entry.filling.form else None
+def correlations(entry: Entry) -> dict[str, dict[str, float]]:
+    """Of a template's constants that all groups share, by their names."""
+    names = [c.name for c in entry.parameters if c.name and c.group is None]
+    rows = zip(names, entry.filling.correlations if entry.filling else (), strict=False)
+    return {name: dict(zip(names, row, strict=True)) for name, row in rows}
 
 
-def correlated(entry: Entry) -> list[str]:
-    """The names that a template's correlations are of."""
-    return [c.name for c in entry.parameters if c.name and c.group is None]
-
-
-def _on_correlations(entry: Entry) -> list[str]:
-    if not entry.filling:
-        return []
-    names, matrix = correlated(entry), entry.filling.correlations
-    lost = {name for together in entry.filling.confounded for name in together}
-    pairs = [
-        (matrix[i][j], f"{quoted(first)} and {quoted(second)}")
-        for (i, first), (j, second) in combinations(enumerate(names), 2)
-        if abs(matrix[i][j]) >= LEAST_CORRELATION and not {first, second} & lost
+def on_the_template(entry: Entry) -> Iterator[str]:
+    if not (filling := entry.filling):
+        return
+    if entry.law:
+        yield f"Its form has a name. {entry.law}: {filling.form}."
+    for name in filling.at_bounds:
+        yield f"The bound on {name} acts: without it, the fit would take {name} beyond it."
+    lost, matrix = set().union(*filling.confounded), correlations(entry)
+    pairs = combinations([name for name in matrix if name not in lost], 2)
+    texts = [
+        f"{r:.{4 if abs(r) > 0.99 else 2}f} for {quoted(first)} and {quoted(second)}"
+        for first, second in sorted(pairs, key=lambda pair: -abs(matrix[pair[0]][pair[1]]))
+        if abs(r := matrix[first][second]) >= LEAST_CORRELATION
     ]
-    pairs.sort(key=lambda pair: -abs(pair[0]))
-    texts = [f"{r:.{4 if abs(r) > 0.99 else 2}f} for {both}" for r, both in pairs]
-    heading = "The strongest correlations" if texts[MOST_CORRELATIONS:] else "Correlations"
-    lines = [f"{heading}: {'; '.join(texts[:MOST_CORRELATIONS])}."] if texts else []
-    for together in entry.filling.confounded:
+    if texts:
+        heading = "The strongest correlations" if texts[MOST_CORRELATIONS:] else "Correlations"
+        yield f"{heading}: {'; '.join(texts[:MOST_CORRELATIONS])}."
+    for together in filling.confounded:
         subject = listed([*map(quoted, together)])
-        lines.append(
+        yield (
             f"The data cannot tell {subject} apart, since a change in one makes up for another. "
             "Write a number for one, or merge them."
             if together[1:]
             else f"The data do not determine {subject}."
         )
-    return lines
 
 
-def _on_the_groups(model: Model) -> list[str]:
-    formula, lines = model.entry().formula, []
-    used = formula.label_columns
-    for groups, names in getattr(formula, "by_partition", {}).items():
+def on_the_groups(model: Model) -> Iterator[str]:
+    formula = model.entry().formula
+    for groups, names in formula.by_partition.items():
         count, verb = len(groups.labels), "differ" if len(names) > 1 else "differs"
         every, subject = "both" if count == 2 else f"all {count:,}", listed([*map(quoted, names)])
-        lines.append(f"One form fits {every} groups; {subject} {verb} by {listed(groups.columns)}.")
-    if idle := [column for column in model.training.groups if column not in used]:
+        yield f"One form fits {every} groups; {subject} {verb} by {listed(groups.columns)}."
+    if idle := [column for column in model.training.groups if column not in formula.label_columns]:
         is_preset = not resolve_settings(Options.from_json(model.options).settings).links
         said = "A preset makes no use of" if is_preset else "No constant depends on"
-        lines.append(f"{said} {listed(idle, 'or')}.")
-    return lines
+        yield f"{said} {listed(idle, 'or')}."
 
 
 def with_left_sides(parts: Mapping[str, Formula]) -> dict[str, Formula]:
@@ -91,18 +78,3 @@ def with_left_sides(parts: Mapping[str, Formula]) -> dict[str, Formula]:
 def constants_json(constants: Sequence[Constant]) -> list[dict[str, Any]]:
     """A name, a group and a unit only where there is one."""
     return [{k: v for k, v in c._asdict().items() if v not in ("", None)} for c in constants]
-
-
-def template_json(model: Model) -> dict[str, Any]:
-    if not (filling := model.entry().filling):
-        return {}
-    names = correlated(model.entry())
-    rows = (dict(zip(names, row, strict=True)) for row in filling.correlations)
-    return {
-        "template": model.options.get("template"),
-        "parts": with_arguments({name: part.form for name, part in filling.parts.items()}),
-        "correlations": dict(zip(names, rows, strict=True)),
-        "confounded": filling.confounded,
-        "named_form": filling.form,
-        "at_bounds": filling.at_bounds,
-    }

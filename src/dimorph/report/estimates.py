@@ -14,8 +14,7 @@ from dimorph.report.wording import printable, supported
 
 _NAMED = re.compile(r"\s*(?:([^=<>\[]*?)\s*=)?\s*(.*)", re.DOTALL)
 _MOST_SHOWN = 40  # rows, in a terminal
-_INTERVAL = "95% interval"
-_FIGURES = ("value", "standard error", _INTERVAL)
+_FIGURES = {"value": "value", "error": "standard error", "ends": "95% interval"}
 
 
 def named_quantities(
@@ -30,11 +29,8 @@ def named_quantities(
 
 
 def listing(estimates: Sequence[Constant]) -> Listing:
-    """Without the columns that would be empty."""
-    rows = [*map(_figures, estimates)]
-    filled = {heading for row in rows for heading, text in row.items() if text}
-    rows = [{heading: row[heading] for heading in row if heading in filled} for row in rows]
-    return Listing(rows, limit=_MOST_SHOWN)
+    headings = {"name": "constant", "group": "group", **_FIGURES, "unit": "unit"}
+    return Listing.of([*map(_figures, estimates)], headings, limit=_MOST_SHOWN)
 
 
 def section(estimates: Sequence[Constant]) -> list[Block]:
@@ -43,17 +39,13 @@ def section(estimates: Sequence[Constant]) -> list[Block]:
     return [Exports(texts.__getitem__, [*texts]), Sentences([remark])]
 
 
-def _figures(estimate: Constant) -> dict[str, str]:
-    value, error, *ends = supported(
-        estimate.value, estimate.standard_error, estimate.low, estimate.high
-    )
-    return {
-        "constant": printable(estimate.name),
-        "group": printable(estimate.group or ""),
+def _figures(c: Constant) -> dict[str, str]:
+    value, error, *ends = supported(c.value, c.standard_error, c.low, c.high)
+    texts = {"name": printable(c.name), "group": printable(c.group or ""), "unit": c.unit}
+    return texts | {
         "value": value,
-        "standard error": error,
-        _INTERVAL: " to ".join(ends) if estimate.low < estimate.high else "",
-        "unit": estimate.unit,
+        "error": error,
+        "ends": " to ".join(ends) if c.low < c.high else "",
     }
 
 
@@ -61,18 +53,12 @@ def to_latex(estimates: Sequence[Constant]) -> str:
     """A tabular that needs no package."""
     if not (rows := listing(estimates).rows):
         return "% The formula has no fitted constant.\n"
-    writers: dict[str, Callable[[str], str]] = dict.fromkeys(_FIGURES, _number_in_latex)
-    writers["constant"] = name_in_latex
-    lines = [
-        " & ".join(
-            f"${writers.get(heading, text_in_latex)(text)}$" if text else ""
-            for heading, text in row.items()
-        )
-        for row in rows
-    ]
-    columns = "".join("r" if heading in _FIGURES else "l" for heading in rows[0])
-    head = " & ".join(rows[0]).replace("%", r"\%")
-    lines = [rf"{head} \\ \hline", *(rf"{line} \\" for line in lines)]
+    writers = dict.fromkeys(_FIGURES.values(), _number_in_latex) | {"constant": name_in_latex}
+    lines = [" & ".join(rows[0]).replace("%", r"\%") + r" \\ \hline"]
+    for row in rows:
+        cells = (text and f"${writers.get(key, text_in_latex)(text)}$" for key, text in row.items())
+        lines.append(" & ".join(cells) + r" \\")
+    columns = "".join("r" if heading in _FIGURES.values() else "l" for heading in rows[0])
     begin, end = rf"\begin{{tabular}}{{{columns}}} \hline", r"\hline \end{tabular}"
     return "\n".join([begin, *lines, end, ""])
 

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from dimorph.formula.formula import Formula
 from dimorph.model.model import Constant
+from dimorph.report.wording import cell_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -28,6 +29,19 @@ class Listing(NamedTuple):
     rows: Sequence[Mapping[str, str]]  # each by the same headings
     chosen: int | None = None  # if the rows are alternatives, whose formulas stand last
     limit: int | None = None  # of the rows that a terminal shows
+
+    @classmethod
+    def of(
+        cls,
+        facts: Sequence[Mapping[str, Any]],
+        headings: Mapping[str, str],
+        chosen: int | None = None,
+        limit: int | None = None,
+    ) -> Listing:
+        """With a column for each of these keys that has a value in some row."""
+        keys = [key for key in headings if any(row.get(key) not in (None, "") for row in facts)]
+        rows = [{headings[key]: cell_text(key, row.get(key)) for key in keys} for row in facts]
+        return cls(rows, chosen, limit)
 
 
 class Plots(NamedTuple):

@@ -1,5 +1,6 @@
 """A paragraph of methods, which says what was done in the words of a paper."""
 
+from collections.abc import Iterator
 from importlib.metadata import version
 
 from dimorph.io.grid import counted
@@ -9,27 +10,27 @@ from dimorph.report.wording import listed, loss_in_words
 
 
 def methods(model: Model) -> str:
+    return " ".join(_sentences(model))
+
+
+def _sentences(model: Model) -> Iterator[str]:
     training, entry = model.training, model.entry()
     inputs = [*entry.formula.used_variables, *entry.formula.label_columns]
     against = f" against {listed(inputs)}" if inputs else ""
-    sentences = [
-        f"We fitted {counted(training.rows, 'reading')} of {training.target}{against} with "
-        f"{_program(model)}.",
-        _on_the_form(model),
-        _on_the_fit(model),
-    ]
-    sentences += on_the_readings(model)
-    if columns := entry.formula.label_columns:
-        names = [*dict.fromkeys(c.name for c in entry.parameters if c.group is not None)]
-        sentences.append(f"We let {listed(names)} differ by {listed(columns)}.")
+    readings = counted(training.rows, "reading")
+    yield f"We fitted {readings} of {training.target}{against} with {_program(model)}."
+    yield _on_the_form(model)
+    yield _on_the_fit(model)
+    yield from on_the_readings(model)
+    for groups, names in entry.formula.by_partition.items():
+        yield f"We let {listed([*names])} differ by {listed(groups.columns)}."
     if limits := model.options.get("constraints"):
-        sentences.append(f"The fit was subject to {listed(limits)}.")
-    sentences.append("Standard errors come from the Jacobian at the optimum.")
+        yield f"The fit was subject to {listed(limits)}."
+    yield "Standard errors come from the Jacobian at the optimum."
     if any(c.low < c.high for c in entry.parameters):
-        sentences.append("The 95% intervals are those of the profile likelihood.")
+        yield "The 95% intervals are those of the profile likelihood."
     if model.was_searched:
-        sentences.append("The errors take the form of the formula as given.")
-    return " ".join(sentences)
+        yield "The errors take the form of the formula as given."
 
 
 def system_methods(result: Result) -> str:
@@ -51,13 +52,11 @@ def _program(model: Model) -> str:
     return f"dimorph {version('dimorph')} (seed {model.options['seed']})"
 
 
-def on_the_readings(model: Model) -> list[str]:
-    source, lines = model.training.source, []
-    if count := source.get("censored"):
-        lines.append(f"The likelihood takes {counted(count, 'reading')} as censored.")
-    if variables := source.get("x_sigma"):
-        lines.append(f"The fit allows for the error bars of {listed([*variables])}.")
-    return lines
+def on_the_readings(model: Model) -> Iterator[str]:
+    if count := model.training.source.get("censored"):
+        yield f"The likelihood takes {counted(count, 'reading')} as censored."
+    if variables := model.training.source.get("x_sigma"):
+        yield f"The fit allows for the error bars of {listed([*variables])}."
 
 
 def template_of(model: Model) -> str | None:
@@ -83,9 +82,9 @@ def _on_the_form(model: Model) -> str:
 
 
 def _on_the_fit(model: Model) -> str:
-    source, noise = model.training.source, model.rivals[0].noise if model.rivals else None
-    if model.loss_name == "auto" and noise:
-        how = f"by maximum likelihood, with the noise inferred from the data ({noise})"
+    source = model.training.source
+    if model.loss_name == "auto":
+        how = f"by maximum likelihood, with the noise inferred from the data ({model.noise})"
     else:
         how = f"by minimizing {loss_in_words(model.loss_name)}"
     if "sigma" in source:

@@ -11,6 +11,7 @@ from dimorph.formula.export.excel import cell_legend
 from dimorph.formula.export.mathml import to_mathml
 from dimorph.formula.formula import Formula
 from dimorph.formula.tidy import tidied
+from dimorph.report import estimates
 from dimorph.report.findings import (
     Block,
     Code,
@@ -55,7 +56,8 @@ def notebook_view(findings: Findings) -> str:
 
 def _part(findings: Findings) -> str:
     sections = [f"<h1>{escape(findings.title)}</h1>", _blocks(findings.summary)]
-    for heading, blocks in findings.details().items():
+    table = {"The table of constants": estimates.section(findings.estimates)}
+    for heading, blocks in (findings.details() | (table if findings.estimates else {})).items():
         sections += [f"<h2>{escape(heading)}</h2>", _blocks(blocks)]
     return "\n".join(sections)
 
@@ -92,44 +94,32 @@ def _equation(left: str, formula: Formula) -> str:
 
 def _table(table: Listing) -> str:
     """Its few styles are written out, since a notebook has no style sheet of ours."""
-    rows = [_row("th", [*table.rows[0]], table)]
-    for index, row in enumerate(table.rows):
-        rows.append(_row("td", [*row.values()], table, is_chosen=index == table.chosen))
-    kind = "plain" if table.chosen is None else "formulas"
+    has_formulas, rows = table.chosen is not None, []
+    for index, texts in enumerate([table.rows[0], *(row.values() for row in table.rows)], -1):
+        tag, marks = "th" if index < 0 else "td", ""
+        *figures, last = (escape(text).replace("\n", "<br>") for text in texts)
+        if index == table.chosen:
+            marks, figures[0] = ' class="chosen" style="font-weight:bold"', f"▸ {figures[0]}"
+        last = f' style="text-align:left"><code>{last}</code>' if has_formulas else f">{last}"
+        cells = "".join(f"<{tag}>{figure}</{tag}>" for figure in figures)
+        rows.append(f"<tr{marks}>{cells}<{tag}{last}</{tag}></tr>")
+    kind = "formulas" if has_formulas else "plain"
     html = f'<div class="scroll"><table class="{kind}">{"".join(rows)}</table></div>'
-    is_long = table.chosen is None and len(table.rows) > _MOST_UNFOLDED
+    is_long = not has_formulas and len(table.rows) > _MOST_UNFOLDED
     return _folded(f"{len(table.rows):,} rows", html) if is_long else html
-
-
-def _row(tag: str, texts: list[str], table: Listing, is_chosen: bool = False) -> str:
-    *figures, last = (escape(text).replace("\n", "<br>") for text in texts)
-    if is_chosen:
-        figures[0] = f"▸ {figures[0]}"
-    cells = "".join(f"<{tag}>{figure}</{tag}>" for figure in figures)
-    if table.chosen is None:
-        return f"<tr>{cells}<{tag}>{last}</{tag}></tr>"
-    marks = ' class="chosen" style="font-weight:bold"' if is_chosen else ""
-    return f'<tr{marks}>{cells}<{tag} style="text-align:left"><code>{last}</code></{tag}></tr>'
 
 
 def _plots(plots: Plots) -> str:
     from dimorph.report.drawing import to_picture  # Matplotlib loads slowly
 
-    html = ""
-    if plots.legend:
-        heading, colours = plots.legend
-        html = f"<p>{escape(heading)}:"
-        for label, colour in colours.items():
-            html += (
-                f' <span class="key"><span style="color:{colour}">●</span> {escape(label)}</span>'
-            )
-        html += "</p>"
-    html += '<div class="figures">'
-    for caption, draw in plots.panels:
-        text, picture = (
-            escape(caption),
-            b64encode(to_picture(Plots([(caption, draw)]), "svg")).decode(),
-        )
+    heading, colours = plots.legend or ("", {})
+    keys = "".join(
+        f' <span class="key"><span style="color:{colour}">●</span> {escape(label)}</span>'
+        for label, colour in colours.items()
+    )
+    html = f'<p>{keys and escape(heading) + ":" + keys}</p><div class="figures">'
+    for panel in plots.panels:
+        text, picture = escape(panel[0]), b64encode(to_picture(Plots([panel]), "svg")).decode()
         image = f'<img alt="{text}" src="data:image/svg+xml;base64,{picture}">'
         html += f"<figure><figcaption>{text}</figcaption>{image}</figure>"
     return html + "</div>"

@@ -1,23 +1,24 @@
 """The figures of a table's fit."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
+from dimorph.formula.grouped import label
 from dimorph.model.intervals import interval, likely
-from dimorph.model.model import Model
+from dimorph.model.model import Model, Rows
 from dimorph.model.noise import Noise
-from dimorph.model.rival_values import values_where_known
 from dimorph.report import drawing
-from dimorph.report.dots import MAX_POINTS, Dots, series_of
+from dimorph.report.assessment import MAX_POINTS
 from dimorph.report.drawing import GREY, ORANGE, RED, finish, frame, set_scale
-from dimorph.report.findings import Block, Draw, Plots, Sentences
+from dimorph.report.findings import Draw, Plots, Sections, Sentences
 
 LEVEL = 0.9  # of the bands
 MOST_BANDS, MOST_CURVES = 3, 40  # series
+MOST_LEVELS = 10  # of the other variables, at each of which a curve is drawn
+LEAST_ON_CURVE = 3  # rows, on average
 MOST_INPUTS = 12  # that the residuals are drawn along
 BEYOND = 0.08  # of an axis, by which a curve passes the data on each side
 FINE = 300  # points of a curve
@@ -26,24 +27,16 @@ MANY = 200  # dots, which are then drawn smaller
 Panels = list[tuple[str, Draw]]
 
 
-def overview(model: Model, dots: Dots | None) -> Plots:
+def overview(model: Model, dots: Rows | None) -> Plots:
     """The front and the fit. A curve fit has its residuals in the place of a front."""
     front = of_the_front(model)
     if dots is None:
         return Plots([front])
-    figures = _FitFigures(model, dots)
+    figures = FitFigures(model, dots)
     *curves, parity = figures.of_the_fit()
     fit = curves[0] if len(curves) == 1 else parity
     panels = [front, fit] if model.was_searched else [fit, figures.of_the_residuals()[0]]
-    return Plots(panels, figures.legend())
-
-
-def fit_sections(model: Model, dots: Dots) -> dict[str, list[Block]]:
-    figures = _FitFigures(model, dots)
-    return {
-        "The fit": [Sentences(figures.remarks()), Plots(figures.of_the_fit(), figures.legend())],
-        "Residuals": [Plots(figures.of_the_residuals(), figures.legend())],
-    }
+    return Plots(panels, figures.legend)
 
 
 def of_the_front(model: Model) -> tuple[str, Draw]:
@@ -58,44 +51,68 @@ def _draw_front(model: Model, axes: Axes) -> None:
     drawing.draw_front(sizes, losses, model.chosen, "loss", axes)
 
 
-class _FitFigures:
-    def __init__(self, model: Model, dots: Dots) -> None:
-        self.model, self.dots, self.series = model, dots, series_of(model, dots)
-        self.formula, self.names = model.entry().formula, model.training.variables
-        self.target = model.training.target
-        self.predicted = self.formula.at(dots.X, dots.labels)
-        self.colours = np.array(drawing.colours(count := len(self.series.names)))
-        self.noise = model.rivals[0].noise if model.rivals else Noise()
+class FitFigures:
+    """The dots fall into series, each with a colour and a curve.
+
+    A series is a group and, where all variables but one take few levels, one of those levels.
+    """
+
+    def __init__(self, model: Model, dots: Rows) -> None:
+        self.model, self.dots, self.noise = model, dots, model.noise
+        self.formula = formula = model.entry().formula
+        self.names, self.target = model.training.variables, model.training.target
+        self.predicted = formula.at(dots.X, dots.labels)
+        self.error_bars = dots.weights**-0.5 if dots.has_error_bars else None
+
+        used = [*map(self.names.index, formula.used_variables)]
+        *others, main = sorted(used, key=lambda j: len(np.unique(dots.X[:, j]))) or [0]
+        most = min(max(MOST_LEVELS, len(self.split([])[0])), len(dots.y) / LEAST_ON_CURVE)
+        self.is_exact = not others or len(self.split(others)[0]) <= most  # no dot needs moving
+        others, self.along = (sorted(others), [main]) if used and self.is_exact else ([], used)
+        self.firsts, self.codes = self.split(others)
+        self.colours = np.array(drawing.colours(count := len(self.firsts)))
+
+        columns = {name: dots.labels[name] for name in formula.label_columns}
+        levels = {self.names[j]: np.char.mod("%g", dots.X[:, j]) for j in others}
+        self.heading, keys = ", ".join(columns | levels), (columns | levels).values()
+        names = (", ".join(label(key[row]) for key in keys) for row in self.firsts)
+        legend = self.heading, dict(zip(names, self.colours, strict=True))
+        self.legend = legend if 1 < count <= drawing.MOST_NAMED else None
         # A logarithmic axis suits readings whose noise grows with them.
         self.log_ratio = 10 if self.noise.relative else 300
-        self.has_bands = bool(np.any(self.noise.at(dots.y))) and count <= MOST_BANDS
+        self.has_bands = bool(used) and np.any(self.noise.at(dots.y)) and count <= MOST_BANDS
 
-    def legend(self) -> tuple[str, dict[str, str]] | None:
-        if not 1 < len(self.colours) <= drawing.MOST_NAMED:
-            return None
-        return self.series.heading, dict(zip(self.series.names, self.colours, strict=True))
+    def split(self, columns: list[int]) -> tuple[NDArray, NDArray]:
+        """By group and by the levels of these columns: a dot of each series, and each dot's."""
+        codes = self.formula.codes(self.dots.labels).values()
+        keys = np.column_stack([np.zeros(len(self.dots.y)), *codes, self.dots.X[:, columns]])
+        _, firsts, series = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+        return firsts, series.ravel()
+
+    def sections(self) -> Sections:
+        return {
+            "The fit": [Sentences(self.remarks()), Plots(self.of_the_fit(), self.legend)],
+            "Residuals": [Plots(self.of_the_residuals(), self.legend)],
+        }
 
     def remarks(self) -> list[str]:
-        dots, count, has_curves = self.dots, len(self.colours), bool(self.series.along)
-        has_bands = has_curves and self.has_bands
+        dots, count, has_bands = self.dots, len(self.colours), self.has_bands
         applies = {
             f"The curve lies in the dark band, and a new reading in the light one, with "
             f"probability {LEVEL:.0%}.": has_bands,
             "The thin lines are rivals.": has_bands and likely(self.model.rivals)[1:],
-            f"The curves are those of {MOST_CURVES} groups.": has_curves and count > MOST_CURVES,
-            f"The colour goes by {self.series.heading}.": count > drawing.MOST_NAMED,
+            f"The curves are those of {MOST_CURVES} groups.": self.along and count > MOST_CURVES,
+            f"The colour goes by {self.heading}.": count > drawing.MOST_NAMED,
             "A cross marks an outlier.": dots.outlier.any(),
-            "A triangle is a limit, and points to the truth.": dots.censored is not None,
+            "A triangle is a limit, and points to the truth.": dots.censored.any(),
             "Each curve holds the other variables at their medians, and the formula moves the "
-            "dots there.": has_curves and not self.series.is_exact,
+            "dots there.": not self.is_exact,
             f"The dots are {MAX_POINTS:,} rows taken at random.": len(dots.y) == MAX_POINTS,
         }
         return [remark for remark, is_true in applies.items() if is_true]
 
     def of_the_fit(self) -> Panels:
-        curves: Panels = [
-            (f"Along {self.names[j]}", partial(self.draw_curves, j)) for j in self.series.along
-        ]
+        curves = [(f"Along {self.names[j]}", partial(self.draw_curves, j)) for j in self.along]
         return [*curves, ("Predicted against measured", self.draw_parity)]
 
     def of_the_residuals(self) -> Panels:
@@ -118,37 +135,32 @@ class _FitFigures:
         finish(axes, f"measured {self.target}", "predicted")
 
     def draw_residuals(self, name: str, x: NDArray, axes: Axes) -> None:
-        residuals, label = self.dots.y - self.predicted, "measured − predicted"
-        if self.dots.error_bars is not None:
-            residuals, label = residuals / self.dots.error_bars, "residual / error bar"
+        residuals, kind = self.dots.y - self.predicted, "measured − predicted"
+        if self.error_bars is not None:
+            residuals, kind = residuals / self.error_bars, "residual / error bar"
         elif np.ptp(self.noise.at(self.predicted)) > 0:
-            residuals, label = (
-                self.noise.deviations(self.predicted, self.dots.y),
-                "residual / noise",
-            )
+            residuals, kind = self.noise.deviations(self.predicted, self.dots.y), "residual / noise"
         axes.axhline(0, color=GREY, lw=1)
         self.draw_dots(axes, x, residuals)
         set_scale(axes, "x", x)
-        finish(axes, name, label)
+        finish(axes, name, kind)
 
     def draw_curves(self, column: int, axes: Axes) -> None:
         dots, x, y = self.dots, self.dots.X[:, column], self.dots.y
         held = dots.X.copy()  # each dot's variables, as its curve has them
-        if not self.series.is_exact:  # each dot keeps its distance from the formula
+        if not self.is_exact:  # each dot keeps its distance from the formula
             held[:] = np.median(dots.X, axis=0)
             held[:, column] = x
             noise = self.noise if self.noise.absolute else Noise(1.0)
-            distances = noise.deviations(self.predicted, y)
-            y = noise.moved(self.formula.at(held, dots.labels), distances)
+            y = noise.moved(self.formula.at(held, dots.labels), noise.deviations(self.predicted, y))
         self.draw_dots(axes, x, y)
-        if dots.error_bars is not None and len(y) < MANY:
-            bars = y - dots.error_bars, y + dots.error_bars
-            axes.vlines(x, *bars, colors=[*self.colours[self.series.codes]], lw=0.8)
+        if self.error_bars is not None and len(y) < MANY:
+            bars = y - self.error_bars, y + self.error_bars
+            axes.vlines(x, *bars, colors=[*self.colours[self.codes]], lw=0.8)
         set_scale(axes, "x", x)
         set_scale(axes, "y", np.append(y, self.formula.at(held, dots.labels)), self.log_ratio)
         fine, shown = _reach(axes, x), []
-        for code in np.unique(np.linspace(0, len(self.colours) - 1, MOST_CURVES).round()):
-            row = self.series.firsts[int(code)]
+        for row, *_ in np.array_split(self.firsts, min(len(self.firsts), MOST_CURVES)):
             grid = np.tile(held[row], (FINE, 1))
             grid[:, column] = fine
             shown += self.draw_curve(axes, fine, grid, row)
@@ -158,27 +170,26 @@ class _FitFigures:
 
     def draw_curve(self, axes: Axes, x: NDArray, grid: NDArray, row: int) -> list[NDArray]:
         """That of this dot's series, with any bands and rivals. Gives what should be in view."""
-        labels = {name: np.repeat(column[[row]], FINE) for name, column in self.dots.labels.items()}
-        colour = self.colours[self.series.codes[row]] if len(self.colours) > 1 else ORANGE
+        labels = {name: column[[row]] for name, column in self.dots.labels.items()}
+        colour = self.colours[self.codes[row]] if len(self.colours) > 1 else ORANGE
         shown = [self.formula.at(grid, labels)]
         if self.has_bands:
             for reading, alpha in ((True, 0.12), (False, 0.24)):
                 shown += (band := interval(self.model.rivals, grid, LEVEL, reading, labels))
                 axes.fill_between(x, *band, color=colour, alpha=alpha, lw=0)
             for rival in likely(self.model.rivals)[1:]:
-                values = values_where_known(rival.formula, grid, labels)
+                values = rival.formula.at(grid, labels, strict=False)
                 axes.plot(x, values, color=colour, lw=0.5, alpha=0.5, zorder=1)
         axes.plot(x, shown[0], color=colour, lw=1.6 if self.has_bands else 1, zorder=1.8)
         return shown
 
     def draw_dots(self, axes: Axes, x: NDArray, y: NDArray, arrows: str = "^v") -> None:
-        outlier, colours = self.dots.outlier, self.colours[self.series.codes]
-        censored = np.zeros(len(x)) if self.dots.censored is None else self.dots.censored
+        outlier, colours = self.dots.outlier, self.colours[self.codes]
         area, alpha = (16, 0.8) if len(x) < MANY else (6, 0.5)
         for marker, side, scale in (("o", 0, 1), (arrows[0], 1, 2), (arrows[1], -1, 2)):
-            if (rows := (censored == side) & ~outlier).any():
-                style: Any = {"marker": marker, "lw": 0, "alpha": alpha, "zorder": 2}
-                axes.scatter(x[rows], y[rows], scale * area, colours[rows], **style)
+            if (rows := (self.dots.censored == side) & ~outlier).any():
+                dots = x[rows], y[rows], scale * area, colours[rows]
+                axes.scatter(*dots, marker=marker, lw=0, alpha=alpha, zorder=2)
         axes.plot(x[outlier], y[outlier], "x", color=RED, mew=1.5)
 
 

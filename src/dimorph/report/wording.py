@@ -3,10 +3,11 @@
 import math
 from collections.abc import Sequence
 from decimal import Context, Decimal
+from typing import Any
 
 from dimorph.formula.formula import Formula
-from dimorph.formula.grouped import GroupedFormula
-from dimorph.formula.text import number, quoted
+from dimorph.formula.text import expression, number, quoted
+from dimorph.formula.tidy import tidied
 
 _DOUBLE_DIGITS = 15
 _UNSUPPORTED_DIGITS = 6  # of a value that has no error
@@ -80,11 +81,20 @@ def printable(text: str) -> str:
 
 
 def brief(formula: Formula) -> str:
-    """Without the table of the constants that differ by group."""
-    if not isinstance(formula, GroupedFormula):
-        return str(formula)
-    clauses = [
+    """Without the values that differ by group, and the definitions of the user's operators."""
+    form = expression(tidied(formula.tree), formula.form.variables)
+    clauses = "; ".join(
         f"{listed([*map(quoted, names)])} by {listed(groups.columns)}"
         for groups, names in formula.by_partition.items()
-    ]
-    return f"{formula.form} with {'; '.join(clauses)}"
+    )
+    return f"{form} with {clauses}" if clauses else form
+
+
+def cell_text(key: str, value: Any) -> str:
+    """A fact as a table shows it."""
+    if isinstance(value, Formula):
+        return brief(value)
+    if not isinstance(value, float | Decimal):
+        return "" if value is None else str(value)
+    writer = r2_text if key.endswith("r2") else percent if key == "probability" else "{:.4g}".format
+    return writer(value)  # type: ignore[arg-type]

@@ -19,7 +19,7 @@ from dimorph.formula.algebra.normal_form import (
     scaled,
 )
 from dimorph.formula.algebra.simplify import Inexpressible, Writer
-from dimorph.formula.tree import CONSTANT, Node, call, walk, with_value
+from dimorph.formula.tree import Node, call, walk
 
 
 def common_factor(total: Sum, denominators: bool = False) -> Factors:
@@ -104,21 +104,3 @@ def is_polynomial(tree: Node) -> bool:
         node.op in plain or (node.op == "pow" and node.args[1].value in (4, 5, 6, 7, 8))
         for node in walk(tree)
     )
-
-
-def _unsigned(term: Node) -> Node | None:
-    """A product's opposite, if one of its factors is a negative number."""
-    if term.op == CONSTANT and term.value < 0 and not term.differs and not term.name:
-        return with_value(term, -term.value)
-    for k, arg in enumerate(term.args if term.op in ("*", "/") else ()):
-        if opposite := _unsigned(arg):
-            return term.with_arg(k, opposite)
-    return None
-
-
-def without_double_signs(tree: Node) -> Node:
-    """a - (-2*b) as a + 2*b. Its values, its size and the order of its constants stay."""
-    args = tuple(map(without_double_signs, tree.args))
-    if tree.op in ("+", "-") and (opposite := _unsigned(args[1])):
-        return call("-" if tree.op == "+" else "+", args[0], opposite)
-    return tree._replace(args=args)
