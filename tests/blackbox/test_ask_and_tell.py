@@ -1,13 +1,12 @@
 import json
 import math
 import pickle
-from unittest import mock
 
 import numpy as np
 import pytest
 
 from dimorph import Formula, InputError, Search, Settings
-from dimorph.blackbox.proposers import gene_pool
+from dimorph.blackbox import history
 from dimorph.blackbox.proposers.breeding import Breeding
 
 X = np.linspace(0.05, 3, 40)
@@ -132,17 +131,18 @@ def test_the_front_holds_the_best_of_each_size():
 
 @pytest.mark.parametrize("sections", [1, 2, 9])
 def test_the_bias_gives_the_gender(sections):
-    search = new(settings=Settings(population=48))
+    search = new(settings=Settings(population=48, tuning=False))
     drive(search, lambda c: (1 + c.id % 7, [(-1) ** c.id] * sections), 60)
-    ranking = search._breeding.pool.ranking
+    ranking = search._breeding.ranking
     living = ranking.costs < math.inf
     male = 2 ** min(sections, 4) - 1
     assert set(ranking.genders[living]) == {0, male}
     assert (ranking.genders[living] == male * (ranking.errors[living, 0] > 0)).all()
 
 
-def test_saving_and_pickling_change_nothing(tmp_path):
-    search, run = new(guesses=["x"]), judge("x/(1 + x)")
+@pytest.mark.parametrize("settings", [None, Settings.preset("ggep", population=20)])
+def test_saving_and_pickling_change_nothing(tmp_path, settings):
+    search, run = new(guesses=["x"], settings=settings), judge("x/(1 + x)")
     search.add("0.5*x", 0.3, [0.1, -0.2])
     drive(search, lambda c: run(c) if c.id % 9 else [None], 80)
     waiting = search.ask(3)
@@ -158,28 +158,22 @@ def test_saving_and_pickling_change_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("changes", [{}, {"template": "x*f(x)"}], ids=["plain", "template"])
-def test_loading_breeds_only_since_the_last_restart(tmp_path, monkeypatch, changes):
-    monkeypatch.setattr(gene_pool, "PATIENCE", 20)
+def test_loading_breeds_nothing_and_repeats_a_restart(tmp_path, monkeypatch, changes):
+    monkeypatch.setattr(history, "PATIENCE", 20)
     search, run, path = new(**changes), judge("x/(1 + x) + sin(9*x)"), tmp_path / "search.json"
     (late,) = search.ask()
-    while not 0 < search.history.start < search.asked:
+    while search.history.runs >= search.told - 10:
         drive(search, run, 10)
     search.save(path)
     Search.load(path).save(path)
-    with mock.patch.object(Breeding, "propose", autospec=True, side_effect=Breeding.propose) as spy:
+    with monkeypatch.context() as patch:
+        patch.delattr(Breeding, "attempt")
         loaded = Search.load(path)
-    assert spy.call_count <= search.asked - search.history.start
     courses = []
     for each in (search, loaded):
         each.tell(late.id, *run(late))
         courses.append((drive(each, run, 40), each.front, each.chosen))
     assert courses[0] == courses[1]
-
-    saved = json.loads(path.read_text())
-    for damage in ({"first": 10**6}, {"rng": {}}, {"kernel_rng": [1, 2]}, {"odds": -1}):
-        path.write_text(json.dumps(saved | {"restart": saved["restart"] | damage}))
-        with pytest.raises(InputError, match="damaged"):
-            Search.load(path)
 
 
 def test_a_search_that_cannot_be_repeated_keeps_its_results(tmp_path):

@@ -20,7 +20,7 @@ from dimorph import Formula
 from dimorph.blackbox.external import processes, sources
 from dimorph.blackbox.external.case import KEYS, read_case
 from dimorph.blackbox.external.job import SolverJob, run_job
-from dimorph.blackbox.external.output import Unreadable, read_cost
+from dimorph.blackbox.external.output import Failed, read_cost
 from dimorph.blackbox.external.runner import Runner
 from dimorph.cli.main import run
 
@@ -286,7 +286,7 @@ def test_any_executor_will_do(tmp_path):
         ({"points": "none.csv"}, "cannot read"),
         ({"bias_file": "solver.py"}, "different files"),
         ({"max_size": True}, "max_size must"),
-        ({"tail": "y = [1, 0]"}, "variables.y must"),
+        ({"tail": "y = [1, 0]"}, "the range of 'y' must"),
         ({"tail": "jobs = 2"}, "jobs fell under [variables]"),
         ({"tail": "[settings]\ngender = 'x'"}, "settings: gender"),
         ({"tail": "y = "}, "not valid TOML"),
@@ -320,7 +320,7 @@ def test_a_solvers_output(text, result):
     if result:
         np.testing.assert_equal(read_cost(text), result)
     else:
-        with pytest.raises(Unreadable):
+        with pytest.raises(Failed):
             read_cost(text)
 
 

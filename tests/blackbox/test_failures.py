@@ -3,6 +3,7 @@
 import numpy as np
 
 from dimorph import Search
+from dimorph.blackbox.proposers import blending, proposer
 
 X = np.linspace(0, 1, 30)
 LAW = 1 + 0.3 * np.sin(5 * X)
@@ -22,5 +23,6 @@ def failures(seed):
 
 def test_fewer_runs_fail(monkeypatch):
     screened = sum(map(failures, range(2)))
-    monkeypatch.setattr("dimorph.blackbox.search.screened", lambda propose, *_: propose(0))
+    for module in (blending, proposer):
+        monkeypatch.setattr(module, "screened", lambda proposals, *_: next(proposals, None))
     assert screened < 0.7 * sum(map(failures, range(2)))

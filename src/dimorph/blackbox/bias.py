@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import base64
 import hashlib
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, FiniteFloat, PositiveInt
+
+from dimorph.errors import InputError
 
 MAX_ERRORS = 100_000
 KEPT = 256  # numbers, for each run
@@ -20,15 +21,16 @@ class LongBias(BaseModel):
     errors: str | None = None  # little-endian doubles in Base64
 
 
-@dataclass(frozen=True, eq=False)
-class Bias:
-    count: int
+class Bias(NamedTuple):
+    length: int
     summary: np.ndarray  # the errors themselves, if they are few
     errors: np.ndarray | None  # None once only the summary is left
 
     @classmethod
     def of(cls, errors: np.ndarray) -> Bias | None:
         """None if they are missing or not finite, and so have no sign."""
+        if len(errors) > MAX_ERRORS:
+            raise InputError(f"bias has {len(errors):,} errors, and the limit is {MAX_ERRORS:,}")
         summary = errors if len(errors) <= KEPT else _summarize(errors)
         usable = len(errors) and np.isfinite(summary).all()
         return cls(len(errors), summary, errors) if usable else None
@@ -42,9 +44,9 @@ class Bias:
         return cls(long.count, np.reshape(long.summary, KEPT), errors)
 
     def to_json(self) -> Any:
-        if self.count <= KEPT:
+        if self.length <= KEPT:
             return self.summary.tolist()
-        long = {"count": self.count, "summary": self.summary.tolist()}
+        long = {"count": self.length, "summary": self.summary.tolist()}
         if self.errors is not None:
             long["errors"] = base64.b64encode(self.errors.astype("<f8").tobytes()).decode()
         return long

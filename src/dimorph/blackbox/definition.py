@@ -1,117 +1,99 @@
-"""What a search is asked to find: its arguments, checked, and the space of formulas they leave."""
+"""What a search is asked to find: the arguments of `Search`, checked."""
 
-import re
-from collections.abc import Sequence
-from dataclasses import asdict
-from functools import partial
+import math
+import secrets
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from dimorph.blackbox import arguments
-from dimorph.blackbox.parts import Parts, TemplateParts
 from dimorph.blackbox.probes import make_probes, pick_probes
-from dimorph.blackbox.space import Individual, SearchSpace
-from dimorph.constraints.parse import read_constraints
 from dimorph.errors import InputError
+from dimorph.formula.evaluate import expanded
 from dimorph.formula.formula import Formula
 from dimorph.formula.operator_sets import resolve_operators
+from dimorph.formula.parser import parse
 from dimorph.formula.system import System
 from dimorph.formula.template import Template
-from dimorph.formula.tree import Node, operators_in, size
+from dimorph.formula.tree import Node, definitions, size
+from dimorph.io.files import about
 from dimorph.options import Options
 from dimorph.settings import LARGEST_SIZE, resolve_settings, whole_number
+from dimorph.validation import plain
 
+MAX_VARIABLES = 1000
+MAX_OUTPUTS = 16
+MAX_NODES = 100_000  # of a formula with the user's operators written out
+LARGEST = 1e150  # of a variable, whose square must be finite
 DEFAULT_MAX_SIZE = 30
 ROOM_TO_GROW = 8  # nodes, beyond those of a guess
 UNSTATED_RANGE = (0.01, 10.0)
 
 
 class Definition:
+    """It has an attribute for each argument."""
+
     def __init__(self, given: dict[str, Any]) -> None:
-        """From the arguments of `Search`."""
-        self.variables = arguments.names("variables", given["variables"], arguments.MAX_VARIABLES)
-        self.outputs = arguments.names("outputs", given["outputs"], arguments.MAX_OUTPUTS)
-        points = arguments.points(given["points"], self.variables)
-        self.ranges = arguments.ranges(given["ranges"], self.variables, points)
-        self.seed = arguments.seed(given["random_state"])
+        self._arguments = [name for name in given if name != "self"]
+        self.variables = names("variables", given["variables"], MAX_VARIABLES)
+        self.outputs = names("outputs", given["outputs"], MAX_OUTPUTS)
+        self.random_state = _seed(given["random_state"])
         self.settings = resolve_settings(given["settings"])
         self.operators = resolve_operators(given["operators"], self.settings.default_operators)
-        guesses, max_size = given["guesses"], given["max_size"]
-        if not isinstance(guesses, list | tuple):
-            guesses = [] if guesses is None else [guesses]
-        guessed = [self.parse(guess, f"guesses, number {k}") for k, guess in enumerate(guesses, 1)]
-        self.template, system = given["template"], None
-        if self.template is not None:
-            self.template = arguments.by_output(
-                self.template, self.outputs, "the template needs a text"
-            )
-            parse = partial(Template.parse, variables=self.variables, operators=self.operators)
-            system = System.of({name: parse(text) for name, text in self.template.items()})
-        if max_size is None:
-            needed = [size(tree) + ROOM_TO_GROW for trees in guessed for tree in trees]
-            needed += (
-                [size(tree) + DEFAULT_MAX_SIZE - 2 for tree in system.equations] if system else []
-            )
-            max_size = min(max([DEFAULT_MAX_SIZE, *needed]), LARGEST_SIZE)
-        self.max_size = whole_number("max_size", max_size, 1, LARGEST_SIZE)
-        if (total := given["max_total_size"]) is not None:
-            total = whole_number("max_total_size", total, len(self.outputs))
-        self.max_total_size, self.irreducible = total, given["irreducible"]
+        self.constraints = Options(constraints=given["constraints"]).constraints or []
+        self.irreducible = given["irreducible"]
         if not (isinstance(self.irreducible, int | float) and 0 <= self.irreducible < 1):
             raise InputError(f"irreducible must be from 0 to below 1, not {self.irreducible!r:.40}")
 
-        box = np.array([self.ranges.get(name, UNSTATED_RANGE) for name in self.variables])
-        unknowns = len(system.calls) + len(system.constants) if system else len(self.outputs)
-        if not 0 < unknowns <= arguments.MAX_OUTPUTS:
-            raise InputError(f"the template must have 1 to {arguments.MAX_OUTPUTS} unknown names")
-        self.rng = np.random.default_rng([self.seed, 0])
-        self.points = None if points is None else pick_probes(points, unknowns)
-        probes = make_probes(box, unknowns, self.rng) if self.points is None else self.points
-        parts = TemplateParts(box, probes, system) if system else Parts(box, probes, unknowns)
-        stated = [self.variables.index(name) for name in self.ranges]
-        self.constraints = Options(constraints=given["constraints"]).constraints or []
-        limits = [
-            read_constraints(
-                self._concerning(output), self.variables, output, box, self.operators, self.max_size
+        guesses = given["guesses"]
+        if not isinstance(guesses, list | tuple):
+            guesses = [] if guesses is None else [guesses]
+        self.guessed = [self.parse(g, f"guesses, number {k}") for k, g in enumerate(guesses, 1)]
+        self.guesses = list(map(self.texts, self.guessed))
+        sizes = [size(tree) + ROOM_TO_GROW for trees in self.guessed for tree in trees]
+
+        self.template, self.system, unknowns = given["template"], None, len(self.outputs)
+        if self.template is not None:
+            self.template = self._by_output(self.template, "the template needs a text")
+            self.system = System.of(
+                {
+                    output: Template.parse(text, self.variables, operators=self.operators)
+                    for output, text in self.template.items()
+                }
             )
-            for output in self.outputs
-        ]
-        self.space = SearchSpace(
-            parts,
-            [j for j in (range(len(parts.box)) if system else stated) if parts.box[j, 0] >= 0],
-            limits,
-            self.operators,
-            {op for trees in guessed for tree in trees for op in operators_in(tree)},
-            self.max_size,
-            self.settings,
-            total,
-            self.irreducible,
-        )
-        self.guesses = [self._guess(trees, k) for k, trees in enumerate(guessed, 1)]
+            unknowns = len(self.system.calls) + len(self.system.constants)
+            sizes += [size(tree) + DEFAULT_MAX_SIZE - 2 for tree in self.system.equations]
+        if not 0 < unknowns <= MAX_OUTPUTS:
+            raise InputError(f"the template must have 1 to {MAX_OUTPUTS} unknown names")
+
+        max_size, self.max_total_size = given["max_size"], given["max_total_size"]
+        if max_size is None:
+            max_size = min(max([DEFAULT_MAX_SIZE, *sizes]), LARGEST_SIZE)
+        self.max_size = whole_number("max_size", max_size, 1, LARGEST_SIZE)
+        if self.max_total_size is None:
+            self.max_total_size = self.max_size * len(self.outputs)
+        whole_number("max_total_size", self.max_total_size, len(self.outputs))
+
+        points = {} if given["points"] is None else self._columns(given["points"])
+        self.ranges = self._ranges(given["ranges"], points)
+        self.box = np.array([self.ranges.get(name, UNSTATED_RANGE) for name in self.variables])
+        if points:
+            self.probes = pick_probes(np.array([*points.values()]), unknowns)
+        else:
+            self.probes = make_probes(self.box, unknowns, self.random_state)
+        self.points = self.probes.T if points else None
 
     def to_json(self) -> dict[str, Any]:
-        return {
-            "variables": self.variables,
-            "outputs": self.outputs,
-            "ranges": self.ranges,
-            "points": None if self.points is None else self.points.T.tolist(),
-            "guesses": [self.texts(guess.outputs) for guess in self.guesses],
-            "constraints": self.constraints,
-            "template": self.template,
-            "operators": self.operators,
-            "max_size": self.max_size,
-            "max_total_size": self.max_total_size,
-            "irreducible": self.irreducible,
-            "settings": asdict(self.settings),
-            "random_state": self.seed,
-        }
+        return {name: plain(getattr(self, name)) for name in self._arguments}
 
     def parse(self, formulas: Any, key: str) -> list[Node]:
-        try:
-            return arguments.trees(formulas, self.variables, self.outputs, self.operators)
-        except InputError as error:
-            raise InputError(f"{key}: {error}") from None
+        """The search has symbols for its own operators alone, so others are written out."""
+        with about(key):
+            texts = self._by_output(formulas, "it needs a formula").values()
+            trees = [parse(text, self.variables, self.operators)[0] for text in texts]
+            known = set(self.operators).issuperset
+            return [t if known(definitions(t)) else expanded(t, MAX_NODES) for t in trees]
 
     def formulas(self, trees: Sequence[Node]) -> dict[str, Formula]:
         return {k: Formula(t, self.variables) for k, t in zip(self.outputs, trees, strict=True)}
@@ -119,32 +101,69 @@ class Definition:
     def texts(self, trees: Sequence[Node]) -> dict[str, str]:
         return {name: formula.literal for name, formula in self.formulas(trees).items()}
 
-    def _concerning(self, output: str) -> list[str]:
-        """A constraint that names no output holds for each."""
+    def _by_output(self, given: Any, what: str) -> dict[str, str]:
+        """A text for each output, by name. A single output needs no name."""
+        if isinstance(given, str | Formula):
+            given = {self.outputs[0]: given}
+        if not isinstance(given, Mapping) or set(given) != set(self.outputs):
+            raise InputError(f"{what} for each output, by name: {', '.join(self.outputs)}")
+        return {output: str(given[output]) for output in self.outputs}
 
-        def names(text: str, name: str) -> bool:
-            found = re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text)
-            return bool(found) and name not in (*self.variables, "formula")
-
-        return [
-            text
-            for text in self.constraints
-            if names(text, output) or not any(names(text, other) for other in self.outputs)
-        ]
-
-    def _guess(self, trees: list[Node], number: int) -> Individual:
-        if (largest := max(map(size, trees))) > self.max_size:
-            cause = f"its size is {largest}, and max_size is {self.max_size}"
-        elif (total := sum(map(size, trees))) > (self.max_total_size or total):
-            cause = f"its size is {total}, and max_total_size is {self.max_total_size}"
-        elif not self.space.parts.split(trees):
-            cause = "it must be the template as written, with each unknown name filled in"
-        elif (individual := self.space.recognize(trees)) is None:
-            cause = f"a term is too long: a gene holds {self.space.genome.head} nodes for sure"
-        elif not individual.is_finite:
-            cause = "it is not finite on the variables' ranges"
-        elif breach := self.space.breach(trees):
-            cause = f"it {breach}"
+    def _columns(self, points: Any) -> dict[str, np.ndarray]:
+        """A frame or a dict has the variables by name, and an array in their order."""
+        if hasattr(points, "keys"):
+            if missing := [name for name in self.variables if name not in points]:
+                raise InputError(f"points has no column {missing[0]!r}")
+            columns = [numbers(f"the points' {name!r}", points[name]) for name in self.variables]
         else:
-            return individual
-        raise InputError(f"guesses, number {number}: {cause}")
+            columns = list(np.atleast_2d(numbers("points", points).T))
+        shapes = {column.shape for column in columns}
+        if len(columns) != len(self.variables) or shapes != {(max(columns[0].size, 2),)}:
+            raise InputError("points must have a column for each variable, and at least two rows")
+        if not (np.abs(columns) < LARGEST).all():
+            raise InputError("points must be finite numbers")
+        return dict(zip(self.variables, columns, strict=True))
+
+    def _ranges(self, given: Any, points: dict[str, np.ndarray]) -> dict[str, tuple[float, float]]:
+        """They take in the points."""
+        if not isinstance(given, Mapping | None):
+            raise InputError("ranges must give each variable's range by name, as in {'y': (0, 1)}")
+        ranges = {}
+        for name, ends in (given or {}).items():
+            if name not in self.variables:
+                raise InputError(f"ranges names {name!r}, which is not a variable")
+            pair = numbers(key := f"the range of {name!r}", ends)
+            if pair.shape != (2,) or not -LARGEST < pair[0] < pair[1] < LARGEST:
+                raise InputError(f"{key} must be two finite numbers, the lesser first: {ends!r}")
+            ranges[name] = tuple(pair)
+        for name, column in points.items():
+            low, high = ranges.get(name, (math.inf, -math.inf))
+            ranges[name] = low, high = column.min(initial=low), column.max(initial=high)
+            if low == high:
+                raise InputError(f"{name!r} has one value in all points: state its range")
+        return ranges
+
+
+def names(key: str, given: Any, most: int) -> tuple[str, ...]:
+    listed = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+    if not 0 < len(listed) <= most or not all(isinstance(name, str) and name for name in listed):
+        raise InputError(f"{key} must be a list of 1 to {most} names")
+    for name in listed:
+        if listed.count(name) > 1:
+            raise InputError(f"{key} holds {name!r} twice")
+    return tuple(map(str, listed))
+
+
+def numbers(key: str, given: Any) -> np.ndarray:
+    with suppress(TypeError, ValueError, OverflowError):
+        if (values := np.asarray(given)).dtype.kind in "iufO":
+            return values.astype(float)
+    raise InputError(f"{key} must be real numbers, not {given!r:.60}")
+
+
+def _seed(random_state: Any) -> int:
+    if random_state is None:
+        return secrets.randbelow(10**6)
+    if isinstance(random_state, np.random.Generator | np.random.RandomState):
+        return int.from_bytes(random_state.bytes(4))
+    return whole_number("random_state", random_state, 0, 2**63 - 1)

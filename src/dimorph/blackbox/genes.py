@@ -27,16 +27,14 @@ def copied(*arrays: np.ndarray) -> np.ndarray:
     return np.concatenate([array.view(np.uint8) for array in arrays]).view(CHROMOSOME)
 
 
-def rounded(value: float, tolerance: float) -> float:
-    """The number with the fewest digits that is within a relative tolerance."""
-    close = (short for short in by_digits(value) if abs(short - value) <= tolerance * abs(value))
-    return next(close, value) if value and tolerance else value
-
-
 def round_tree(tree: Node, tolerance: float) -> Node:
-    return with_leaves(
-        tree, lambda leaf: constant(rounded(leaf.value, tolerance)) if leaf.is_free else leaf
-    )
+    """With the fewest digits in each constant that are within a relative tolerance."""
+
+    def rounded(leaf: Node) -> Node:
+        close = (v for v in by_digits(leaf.value) if math.isclose(v, leaf.value, rel_tol=tolerance))
+        return constant(next(close, leaf.value)) if leaf.is_free else leaf
+
+    return with_leaves(tree, rounded)
 
 
 def _unweighted(node: Node) -> tuple[float, Node]:
@@ -59,32 +57,28 @@ def _sum(genes: Sequence[tuple[Node, float]]) -> Node:
 
 
 class Genome:
-    def __init__(self, rules: np.ndarray, operators: Sequence[str]) -> None:
-        self.operators = operators
-        self.genes, self.head, self.length, self.outputs = (
-            int(rules[name][0]) for name in ("genes", "head", "length", "outputs")
-        )
+    def __init__(self, genes: int, head: int, outputs: int, operators: Sequence[str]) -> None:
+        self.genes, self.head, self.outputs, self.operators = genes, head, outputs, operators
+        self.length = 2 * head + 1
         self.empty = np.zeros(1, CHROMOSOME)
         self.empty["symbols"], self.empty["weights"] = s.VARIABLE, 1.0
         self.empty["cost"] = math.inf
 
-    def read(self, chromosome: np.void, tolerance: float) -> list[Node]:
+    def read(self, chromosome: np.void) -> list[Node]:
         """The tree of each output."""
-        active, weights = int(chromosome["active"]), chromosome["weights"].tolist()
-        symbols, constants, sizes = (chromosome[key] for key in ("symbols", "constants", "sizes"))
         sums: list[list[tuple[Node, float]]] = [[] for _ in range(self.outputs)]
         for gene in range(self.genes):
-            if active >> gene & 1:
-                place = slice(gene * self.length, gene * self.length + sizes[gene])
-                numbers = [rounded(c, tolerance) for c in constants[place].tolist()]
-                tree = decode(symbols[place].tolist(), numbers, self.operators)
-                sums[gene % self.outputs].append((tree, rounded(weights[gene], tolerance)))
+            if chromosome["active"] >> gene & 1:
+                place = slice(gene * self.length, (gene + 1) * self.length)
+                symbols, constants = chromosome["symbols"][place], chromosome["constants"][place]
+                tree = decode(symbols.tolist(), constants.tolist(), self.operators)
+                sums[gene % self.outputs].append((tree, chromosome["weights"][gene]))
         return list(map(_sum, sums))
 
     def write(self, trees: Sequence[Node]) -> np.ndarray | None:
         """An array of one chromosome, or None if a term is too long for a gene."""
         array = copied(self.empty)
-        chromosome, room, active = array[0], self.genes // self.outputs, 0
+        chromosome, room = array[0], self.genes // self.outputs
         for output, tree in enumerate(trees):
             signed = terms(tree)
             if len(signed) > room:
@@ -98,6 +92,5 @@ class Genome:
                 place = slice(gene * self.length, gene * self.length + len(symbols))
                 chromosome["symbols"][place], chromosome["constants"][place] = symbols, constants
                 chromosome["weights"][gene] = sign * weight
-                active |= 1 << gene
-        chromosome["active"] = active
+                chromosome["active"] |= 1 << gene
         return array

@@ -1,19 +1,26 @@
-"""Every run that a search has asked for or been told of. All proposers learn from it."""
+"""Every run that a search has asked for or been told of. The proposers have no other memory."""
 
-import heapq
+import hashlib
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 
-from dimorph.blackbox.probes import fingerprint
+from dimorph.blackbox.bias import Bias
 from dimorph.blackbox.space import Individual
 from dimorph.formula.formula import Formula
 
 FIRST_RUNS = 15  # whose median cost is that of a poor formula
 MEMORY = 160  # runs that a model of the solver may use
 ELITES = 8  # the best of them, however old
+PATIENCE = 250  # runs without progress, before a restart
+PROGRESS = 0.8  # of the cost at the last progress
+EXACT = 1e-18  # of a poor formula's cost
+HALFWAY = 80  # runs, after which the gain that is still expected has halved
+MOST_TO_COME, LEAST_TO_COME = 0.5, 0.005  # that gain, as a share of the gain so far
+DROPPED_BITS = 20  # of 52, so values that agree to about ten digits are the same
 
 
 @dataclass(frozen=True)
@@ -41,51 +48,84 @@ class Trial:
 
     id: int
     origin: str  # "blend", "add", or "ask" for a guess or a bred one
-    texts: tuple[str, ...]
-    individual: Individual | None  # None if it cannot breed, or no longer
-    behaviour: np.ndarray  # empty if it never could
+    texts: dict[str, str]
+    behaviour: np.ndarray  # empty if it cannot breed
     cost: float = math.nan  # until it is told; infinity for a failure
-    bias: np.ndarray | None = None  # its summary
+    bias: Bias | None = None  # only its summary
+    is_record: bool = False
 
 
 class History:
-    def __init__(self) -> None:
+    def __init__(self, restarts: bool) -> None:
+        self.restarts = restarts
         self.trials: list[Trial] = []
-        self.recent: list[Trial] = []  # those told since the last restart, as far as remembered
-        self.start = 0  # the id of the first trial since then
-        self.seen: set[bytes] = set()  # the fingerprint of each behaviour
         self.calls: list[tuple[str, Trial]] = []  # each under its origin, and again under "tell"
+        self.seen: set[bytes] = set()  # the fingerprint of each candidate's values
+        self.sections = 0  # the count of each run's signed errors
+        self._restart()
 
-    def open(self, origin: str, texts: tuple[str, ...], individual: Individual | None) -> Trial:
-        if individual:
-            self.seen.add(fingerprint(individual.values))
-        usable = individual if individual and individual.is_finite else None
-        behaviour = usable.behaviour if usable else np.zeros(0)
-        self.trials.append(trial := Trial(len(self.trials), origin, texts, usable, behaviour))
+    def _restart(self) -> None:
+        self.open: dict[Trial, Individual] = {}  # those that can breed, once they are told
+        self.recent: dict[Trial, Individual] = {}  # those that were, as far as remembered
+        self.first_costs: list[float] = []
+        self.least = self.milestone = math.inf
+        self.zero = 0.0  # what a perfect formula is taken to cost
+        self.runs = self.improved = 0  # the successes, and their count at the last progress
+
+    def add(
+        self, origin: str, texts: dict[str, str], values: np.ndarray, individual: Individual | None
+    ) -> None:
+        self.trials.append(trial := Trial(len(self.trials), origin, texts, np.zeros(0)))
         self.calls.append((origin, trial))
-        return trial
+        self.seen.add(_fingerprint(values))
+        if individual and individual.is_finite:
+            self.open[trial], trial.behaviour = individual, individual.behaviour
 
     def is_new(self, individual: Individual) -> bool:
-        return fingerprint(individual.values) not in self.seen
+        return _fingerprint(individual.values) not in self.seen
 
-    def close(self, trial: Trial, cost: float, bias: np.ndarray | None) -> None:
-        trial.cost, trial.bias = cost, bias
+    def close(self, trial: Trial, cost: float, bias: Bias | None) -> Individual | None:
+        """Returns its individual, if that can breed."""
+        trial.cost, trial.is_record = cost, cost < self.least
+        if bias:
+            trial.bias, self.sections = bias._replace(errors=None), bias.length
         self.calls.append(("tell", trial))
-        if trial.id < self.start or not trial.individual:
-            trial.individual = None
-            return
-        if len(self.recent) == MEMORY:
-            kept = heapq.nsmallest(ELITES, self.recent, key=lambda old: old.cost)
-            self.recent.remove(oldest := next(old for old in self.recent if old not in kept))
-            oldest.individual = None
-        self.recent.append(trial)
+        if individual := self.open.pop(trial, None):
+            if len(self.recent) == MEMORY:
+                del self.recent[min(self.ranked()[ELITES:], key=attrgetter("id"))]
+            self.recent[trial] = individual
+            if cost < math.inf:
+                self._follow(cost)
+        return individual
 
-    def restart(self) -> None:
-        while self.recent:
-            self.recent.pop().individual = None
-        self.start = len(self.trials)
+    def ranked(self) -> list[Trial]:
+        """The recent trials, best first."""
+        return sorted(self.recent, key=attrgetter("cost"))
 
     def arrays(self) -> tuple[np.ndarray, np.ndarray]:
-        """The recent behaviours and costs, best first."""
-        trials = sorted(self.recent, key=lambda trial: trial.cost)
+        """Their behaviours and costs."""
+        trials = self.ranked()
         return np.array([t.behaviour for t in trials]), np.array([t.cost for t in trials])
+
+    def _follow(self, cost: float) -> None:
+        """A cost may be negative or mostly a constant, so `zero` follows the gain so far."""
+        self.runs, self.least = self.runs + 1, min(self.least, cost)
+        if self.runs <= FIRST_RUNS:
+            self.first_costs = sorted([*self.first_costs, cost])
+        gain = self.first_costs[len(self.first_costs) // 2] - self.least
+        to_come = gain * max(MOST_TO_COME / (1 + (self.runs / HALFWAY) ** 2), LEAST_TO_COME)
+        self.zero = self.least - (to_come or abs(self.least))
+        if self.least >= 0:
+            self.zero = max(self.zero, 0.0)
+        if cost - self.zero < PROGRESS * (self.milestone - self.zero):
+            self.milestone, self.improved = cost, self.runs
+        is_exact = self.least - self.zero <= EXACT * gain
+        patience = FIRST_RUNS if is_exact else max(PATIENCE, self.improved)
+        if self.restarts and self.runs - self.improved > patience:
+            self._restart()
+
+
+def _fingerprint(values: np.ndarray) -> bytes:
+    bits = (values + 0.0).view(np.int64)  # the sum turns -0 into 0
+    rounded = (bits + (1 << (DROPPED_BITS - 1))) >> DROPPED_BITS
+    return hashlib.blake2b(rounded.tobytes(), digest_size=8).digest()

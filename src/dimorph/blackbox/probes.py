@@ -1,72 +1,43 @@
-"""The points on which formulas are compared. A formula's values there are its behaviour."""
-
-import hashlib
+"""The points on which formulas are compared, a variable in each row."""
 
 import numpy as np
 
-from dimorph.blackbox.surrogate import TINY
 from dimorph.kernels.simd.lanes import WIDTH
 from dimorph.kernels.workspace import MAX_ROWS
 
-_WIDE = 30  # the ratio of a range's ends from which it spans decades
-_INSET = 0.004  # of a range: how far inside its ends the outermost points lie
-_LOOKED_AT = 10_000  # of the user's points
-_DROPPED_BITS = 20  # of 52, so behaviours that agree to about ten digits are the same
+WIDE = 30  # the ratio of a range's ends from which it spans decades
+NEAR_ZERO = 1e-3  # of a range that ends at 0: where its logarithm is taken to end
+DRAWN, LOOKED_AT = 512, 10_000  # the points to pick from: in the ranges, and of the user's
 
 
-def make_probes(box: np.ndarray, outputs: int, rng: np.random.Generator) -> np.ndarray:
-    """A Latin hypercube, a variable in each row.
+def make_probes(box: np.ndarray, outputs: int, seed: int) -> np.ndarray:
+    """Where a range spans decades, half of its points are even in the logarithm.
 
-    Where a range spans decades, some of its points are even in the logarithm: what a formula does
-    near a wall may decide the cost. With several variables, some lie just inside each end, where
-    clipped values gather and an even spread would leave the corners empty.
+    What a formula does near a wall may decide the cost.
     """
-    count = min(2 * WIDTH if len(box) == 1 else 4 * WIDTH, MAX_ROWS // outputs // WIDTH * WIDTH)
-
-    def strata(n: int) -> np.ndarray:
-        return (np.arange(n) + rng.uniform(0.2, 0.8, n)) / n
-
-    rows, edge = [], count // 8 if len(box) > 1 else 0
-    count -= 2 * edge
-    for low, high in box:
-        near, far = sorted((low, high), key=abs)
-        points = low + (high - low) * strata(count)
-        if near * np.sign(far) >= 0 and abs(far) > _WIDE * abs(near):
-            start, few = near or far * 1e-3, count // (2 if near else 4)
-            points = np.r_[
-                low + (high - low) * strata(count - few), start * (far / start) ** strata(few)
-            ]
-        insets = _INSET * (high - low) * strata(edge)
-        rows.append(rng.permutation(np.r_[points, low + insets, high - insets]))
-    return np.array(rows)
+    rng, rows = np.random.default_rng([seed, 0]), []
+    for ends in box:
+        near, far = sorted(ends, key=abs)
+        points = np.linspace(near, far, DRAWN + 2)[1:-1]
+        if near * np.sign(far) >= 0 and abs(far) > WIDE * abs(near):
+            points[1::2] = np.geomspace(near or NEAR_ZERO * far, far, DRAWN // 2, endpoint=False)
+        rows.append(rng.permutation(points))
+    return pick_probes(np.array(rows), outputs, 32 if len(box) == 1 else 64)
 
 
-def pick_probes(points: np.ndarray, outputs: int) -> np.ndarray:
-    """Some of the user's points: half as they come, and half as far from all others as can be.
+def pick_probes(points: np.ndarray, outputs: int, most: int = 128) -> np.ndarray:
+    """Half as they come, and half as far from all others as can be, which fills the corners.
 
-    A variable is in each row. To pick from what was picked changes nothing.
+    To pick from what was picked changes nothing.
     """
-    count, total = min(8 * WIDTH, MAX_ROWS // outputs // WIDTH * WIDTH), points.shape[1]
-    if total <= count:
-        return np.ascontiguousarray(points[:, np.arange(-(-total // WIDTH) * WIDTH) % total])
-    drawn = np.random.default_rng(0).choice(total, min(total, _LOOKED_AT), replace=False)
+    count, total = min(most, MAX_ROWS // outputs // WIDTH * WIDTH), points.shape[1]
+    if total <= count:  # the kernels take whole vectors
+        return points.take(range(total + -total % WIDTH), axis=1, mode="wrap")
+    drawn = np.random.default_rng(0).choice(total, min(total, LOOKED_AT), replace=False)
     points = points[:, np.r_[drawn, points.argmin(axis=1), points.argmax(axis=1)]]
-    places = points / np.maximum(np.ptp(points, axis=1, keepdims=True), TINY)
+    places = points / np.ptp(points, axis=1, keepdims=True).clip(np.finfo(float).tiny)
     gaps, picked = np.full(points.shape[1], np.inf), []
     for k in range(count):
         picked.append(k if k < count // 2 else int(gaps.argmax()))
         gaps = np.minimum(gaps, ((places - places[:, picked[-1:]]) ** 2).sum(axis=0))
-    return np.ascontiguousarray(points[:, picked])
-
-
-def smooth_functions(probes: np.ndarray) -> np.ndarray:
-    """A constant, each variable and each one's square, with a root mean square of 1."""
-    unit = probes / np.maximum(np.abs(probes).max(axis=1, keepdims=True), TINY)
-    rows = np.vstack([np.ones(probes.shape[1]), unit, unit**2])
-    return rows / np.maximum(np.sqrt((rows**2).mean(axis=1, keepdims=True)), TINY)
-
-
-def fingerprint(behaviour: np.ndarray) -> bytes:
-    bits = (behaviour + 0.0).view(np.int64)  # the sum turns -0 into 0
-    rounded = (bits + (1 << (_DROPPED_BITS - 1))) >> _DROPPED_BITS
-    return hashlib.blake2b(rounded.tobytes(), digest_size=8).digest()
+    return points.take(picked, axis=1)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dimorph.blackbox.surrogate import TINY, squares, usual_move
+from dimorph.blackbox.surrogate import root_mean_squares, squares, usual_move
 from dimorph.kernels.lsq.surrogate import Surrogate
 
 PARENTS = 36  # the runs that the model is fitted to
@@ -23,6 +23,9 @@ NUGGETS = np.array([0.0, 0.03, 1.0])  # the solver's own noise, likewise
 TRUST = 2.0  # the damping of a step that is as long as the reach
 LEAST_LEFT = 0.1  # no step is expected to leave less of the squared error
 TO_FAILURE = 0.6  # the share of the way to a failed run that a step may go
+DAMPING_ROUNDS = 8
+FLATTEST = 1e-4  # the least curvature
+SELDOM_MOVED = 0.05  # of the scale that a part gets from all its moves, however few
 MILDEST = 12  # the runs that set each probe's scale
 
 
@@ -37,11 +40,9 @@ class Response(NamedTuple):
     covariance: np.ndarray  # the slopes' covariance, as a share of `variance`
     variance: float  # of the slope in a direction that no run has taken
     reach: float  # the squared step at which the curvature matters as much as the slope
-    left_out_errors: (
-        np.ndarray
-    )  # how badly the line predicts each error of a run that it has not seen
+    left_out_errors: np.ndarray  # how badly the line predicts each error of an unseen run
 
-    def blend(self, caution: float, failures: np.ndarray) -> tuple[np.ndarray, float]:
+    def blend(self, caution: float, failures: list[np.ndarray]) -> tuple[np.ndarray, float]:
         """The mix of the parents whose errors cancel, and the squared error that is left.
 
         It is a Levenberg-Marquardt step, with the slopes' uncertainty as a ridge.
@@ -49,24 +50,22 @@ class Response(NamedTuple):
         gradient, unit = self.slopes @ self.errors, np.eye(len(self.slopes))
         hessian = self.slopes @ self.slopes.T + caution * self.variance * self.covariance
         along, damping = -np.linalg.solve(hessian, gradient), 0.0
-        for _ in range(8):  # the curvature's error grows with the step, and so damps it
+        for _ in range(DAMPING_ROUNDS):  # the curvature's error grows with the step
             wanted = TRUST * self.variance * (along @ along) / self.reach
             damping = np.sqrt(damping * wanted) if damping else wanted
             along = -np.linalg.solve(hessian + damping * unit, gradient)
-        to_failures = (failures - self.centre) / self.scale  # it stops short of a run that failed
-        beyond = (
-            to_failures @ self.axes @ along / np.maximum(squares(to_failures), 0.25 * along @ along)
-        )
-        along *= TO_FAILURE / beyond.max(initial=TO_FAILURE)
+        for failure in failures:  # it stops short of them
+            way = (failure - self.centre) / self.scale
+            share = way @ self.axes @ along / max(way @ way, along @ along / 4)
+            along *= TO_FAILURE / max(share, TO_FAILURE)
         now = self.errors @ self.errors
         left = max(now + (2 * gradient + hessian @ along) @ along, LEAST_LEFT * now)
         return self.centre + self.scale * (self.axes @ along), left
 
-    def unknown(self, changes: np.ndarray) -> np.ndarray:
-        """The part of each change of behaviour whose effect the runs have not shown."""
-        steps = changes / self.scale
-        known = steps @ self.axes @ (np.eye(len(self.covariance)) - self.covariance) @ self.axes.T
-        return (steps - known) * self.scale
+    def unknown(self, step: np.ndarray) -> np.ndarray:
+        """The part of it whose effect the runs have not shown."""
+        along = step @ self.axes
+        return step - self.axes @ (along - self.covariance @ along)
 
     def effect(self, change: np.ndarray) -> float:
         """The expected square of what it does to the errors."""
@@ -81,19 +80,20 @@ class Response(NamedTuple):
             self.slopes @ self.slopes.T / off_axis + self.covariance
         )
         axes, scale = rotation.T @ self.axes.T, np.sqrt(off_axis / left) / self.scale
-        right = (np.sqrt(np.maximum(curvatures, 1e-4)) - 1)[:, None] * axes * scale
+        right = (np.sqrt(np.maximum(curvatures, FLATTEST)) - 1)[:, None] * axes * scale
         return Surrogate(scale, axes, right, scale * target + (right @ target) @ axes)
 
 
-def fit_response(behaviours: np.ndarray, errors: np.ndarray, outputs: int) -> Response:
+def fit_response(behaviours: np.ndarray, errors: np.ndarray) -> Response:
     """Around the first run. The reach and the nugget are those of the greatest likelihood.
 
+    `behaviours` has an axis each for the runs, the parts and the probes.
     It raises LinAlgError if the runs say nothing, as when all have the same errors.
     """
     moves, changes = behaviours[1:] - behaviours[0], errors[1:] - errors[0]
     effects = squares(changes)
-    scale = _scale(moves, effects + 1e-12 * np.median(effects), outputs)
-    lengths = squares(steps := moves / scale)
+    scale = _scale(moves, effects + 1e-12 * np.median(effects))
+    lengths = squares(steps := moves.reshape(len(moves), -1) / scale)
     near = np.argsort(lengths * (effects + errors[0] @ errors[0]), kind="stable")[:PARENTS]
     if not len(near := near[lengths[near] > 0]):
         raise np.linalg.LinAlgError
@@ -116,7 +116,7 @@ def fit_response(behaviours: np.ndarray, errors: np.ndarray, outputs: int) -> Re
     axes = np.linalg.svd(trusted, full_matrices=False)[2][:AXES].T
     weights = (along := steps @ axes).T @ inverses[k]
     return Response(
-        centre=behaviours[0],
+        centre=behaviours[0].ravel(),
         errors=errors[0],
         scale=scale,
         axes=axes,
@@ -128,20 +128,10 @@ def fit_response(behaviours: np.ndarray, errors: np.ndarray, outputs: int) -> Re
     )
 
 
-def _scale(moves: np.ndarray, effects: np.ndarray, outputs: int) -> np.ndarray:
+def _scale(moves: np.ndarray, effects: np.ndarray) -> np.ndarray:
     """How far the value at each probe must move for the same effect on the errors."""
-    order = np.argsort(effects, kind="stable")[:PARENTS]
-    moves, effects = moves[order].reshape(len(order), outputs, -1), effects[order]
-    mild = np.abs(moves[:MILDEST]) / np.sqrt(effects[:MILDEST, None, None])
-    local = usual_move(mild)
-    typical = np.sqrt((local**2).mean(axis=1))
-    shape = 1 - UNEVEN + UNEVEN * local / np.where(typical > 0, typical, 1.0)[:, None]
-    parts = (moves**2).sum(axis=2)
-    # An output that has seldom moved takes its scale from the moves that it made.
-    stand_in = np.sqrt(parts.sum(axis=0) / effects.sum() / moves.shape[2])
-    gains = 1 / (typical + 0.05 * np.where(stand_in > 0, stand_in, stand_in.max())) ** 2
-    for _ in range(3 * (outputs > 1)):  # each output answers for the effects of the moves it led
-        predicted = parts @ gains / moves.shape[2] + TINY
-        leads = (parts * gains / moves.shape[2] / predicted[:, None]) ** 2
-        gains *= np.exp(np.log(effects / predicted) @ leads / (leads.sum(axis=0) + 0.5))
-    return (shape / np.sqrt(gains)[:, None]).ravel()
+    mildest = np.argsort(effects, kind="stable")[:MILDEST]
+    local = usual_move(np.abs(moves[mildest]) / np.sqrt(effects[mildest, None, None]))
+    overall = np.sqrt((moves**2).mean(axis=(0, 2)) / effects.mean())
+    floor = SELDOM_MOVED * np.where(overall > 0, overall, overall.max())
+    return (UNEVEN * local + (1 - UNEVEN) * root_mean_squares(local) + floor[:, None]).ravel()

@@ -4,45 +4,39 @@ from __future__ import annotations
 
 import json
 import math
-from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from itertools import islice, starmap
-from typing import Annotated, Any, Literal
+from itertools import islice
+from typing import Any, Literal
 
 import numpy as np
-from pydantic import BaseModel, Field, NonNegativeInt
+from pydantic import BaseModel
 
-from dimorph.blackbox import arguments
 from dimorph.blackbox.bias import Bias
 from dimorph.blackbox.choice import choose
-from dimorph.blackbox.definition import Definition
-from dimorph.blackbox.formats import VERSION, readable
-from dimorph.blackbox.history import Candidate, History, Trial
-from dimorph.blackbox.proposers.allocation import Allocation
+from dimorph.blackbox.definition import Definition, numbers
+from dimorph.blackbox.history import Candidate, History
 from dimorph.blackbox.proposers.blending import Blending
 from dimorph.blackbox.proposers.breeding import Breeding
 from dimorph.blackbox.proposers.calibration import Calibration
-from dimorph.blackbox.proposers.screening import screened
-from dimorph.blackbox.space import Individual
+from dimorph.blackbox.proposers.population import Population
+from dimorph.blackbox.space import SearchSpace, TemplateSpace
 from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
-from dimorph.formula.tree import Node
-from dimorph.io.files import PathLike, read_content, write_atomically
+from dimorph.io.files import PathLike, about, if_damaged, read_content, write_atomically
 from dimorph.settings import Settings, migrated_settings, whole_number
 
+VERSION = 1  # of a saved search, and of a journal of runs
 MAX_BYTES = 500 * 10**6
 
 Formulas = str | Formula | Mapping[str, str | Formula]
 
 
-class Restart(Allocation):
-    """All that the proposers carry across a restart. Loading need not breed what came before."""
-
-    first: NonNegativeInt  # the id of the first candidate after it
-    guesses: NonNegativeInt  # still to be asked for
-    rng: dict[str, Any]
-    kernel_rng: list[Annotated[int, Field(ge=0, lt=2**64)]]
+def readable(content: Any) -> Any:
+    """A later format need not fit the schema, and must not pass for damage."""
+    if isinstance(content, dict) and content.get("version", 1) not in range(1, VERSION + 1):
+        raise InputError("a later release of dimorph wrote it")
+    return content
 
 
 class SavedSearch(BaseModel):
@@ -50,7 +44,6 @@ class SavedSearch(BaseModel):
     version: int = VERSION
     arguments: dict[str, Any]
     calls: list[list[Any]]
-    restart: Restart | None = None  # the last
 
 
 class Search:
@@ -86,7 +79,8 @@ class Search:
         Blending takes finer steps where the solver's own error dominates.
     settings : "gep", "ggep" or Settings, optional
         The presets neither blend nor use a surrogate, and a `gender` other than "sign" turns
-        blending off. Islands, links, sections, the flood and the first balancing do not apply.
+        blending off. Islands, links, sections, the flood and the first balancing do not apply, and
+        the settings of selection apply only without `tuning`.
     random_state : int, optional
         The same seed and calls give the same candidates, on one release and type of processor.
     """
@@ -108,20 +102,15 @@ class Search:
         settings: str | Settings | None = None,
         random_state: int | np.random.Generator | np.random.RandomState | None = None,
     ) -> None:
-        self._definition = given = Definition(locals())
-        self.variables, self.outputs, self.seed = given.variables, given.outputs, given.seed
-        self.history = History()
-        self._guesses = deque(given.guesses)
-        self._breeding = Breeding(given.space, self.history, given.rng, self.seed)
-        blending = Calibration if given.template else Blending
-        self._blending = blending(given.space, self.history, self.seed)
-        self._allocation = Allocation()
-        self._may_blend = given.space.guided and given.settings.gender == "sign"
+        self._given = given = Definition(locals())
+        self._space = TemplateSpace(given, given.system) if given.system else SearchSpace(given)
+        self.variables, self.outputs, self.seed = given.variables, given.outputs, given.random_state
+        self.history = History(given.settings.restarts and self._space.guided)
+        self._breeding = (Breeding if self._space.guided else Population)(self._space, self.history)
+        self._blending = (Calibration if given.system else Blending)(self._space, self.history)
         self._pending: dict[int, Candidate] = {}
         self._front: list[Candidate] = []
-        self._in_step = True  # with the calls that it recalls
-        self._restart: Restart | None = None
-        self.sections = self.told = self.failed = 0
+        self.told = self.failed = 0
 
     @property
     def asked(self) -> int:
@@ -144,26 +133,21 @@ class Search:
             raise InputError(f"candidate {id} {cause}")
         cost, bias = self._result(cost, bias)
         trial, candidate = self.history.trials[id], self._pending.pop(id)
-        self.history.close(trial, cost, bias.summary if bias else None)
-        self.sections = bias.count if bias else self.sections
+        individual = self.history.close(trial, cost, bias)
+        if individual and cost < math.inf and isinstance(self._breeding, Population):
+            self._breeding.learn(trial, individual)
         self.told, self.failed = self.told + 1, self.failed + (cost == math.inf)
-        if trial.individual:
-            self._allocation.learn(trial)
-            self._breeding.learn(trial)
-            if not self.history.recent and self._definition.space.guided:
-                self._restart = self._carried()
-        total = candidate.size
-        if all(cost < _cost(c) for c in self._front if c.size <= total) and cost < math.inf:
+        costs = [self.history.trials[c.id].cost for c in self._front if c.size <= candidate.size]
+        if cost < min(costs, default=math.inf):
             errors = tuple(bias.errors.tolist()) if bias and bias.errors is not None else None
-            told = replace(candidate, cost=cost, bias=errors)
-            smaller = [c for c in self._front if c.size < total]
-            self._front = [*smaller, told, *(c for c in self._front if _cost(c) < cost)]
+            smaller = [c for c in self._front if c.size < candidate.size]
+            better = [c for c in self._front if self.history.trials[c.id].cost < cost]
+            self._front = [*smaller, replace(candidate, cost=cost, bias=errors), *better]
 
     def add(self, formulas: Formulas, cost: float | None, bias: Any = None) -> int:
         """Reports a run that was not asked for, as from an earlier search. Returns its id."""
-        trees = self._definition.parse(formulas, "formulas")
         cost, bias = self._result(cost, bias)
-        id = self._open("add", trees).id
+        id = self.recall("add", formulas).id
         self.tell(id, cost, bias)
         return id
 
@@ -189,115 +173,66 @@ class Search:
 
     def save(self, path: PathLike) -> None:
         """Writes the search as JSON (format 1): its arguments, and every call in order."""
-        whole = {c.id: np.array(c.bias) for c in self._front if c.bias}
-
-        def call(kind: str, trial: Trial) -> list[Any]:
-            if kind != "tell":
-                return [kind, *trial.texts]
-            cost, summary = trial.cost if trial.cost < math.inf else None, trial.bias
-            bias = None if summary is None else Bias(self.sections, summary, whole.get(trial.id))
-            return [kind, trial.id, cost, bias and bias.to_json()]
-
-        calls, given = list(starmap(call, self.history.calls)), self._definition.to_json()
-        saved = SavedSearch(
-            format="dimorph search", arguments=given, calls=calls, restart=self._restart
-        )
+        whole, calls = {c.id: np.array(c.bias) for c in self._front if c.bias}, list[list]()
+        for kind, trial in self.history.calls:
+            if kind == "tell":
+                cost = trial.cost if trial.cost < math.inf else None
+                bias = trial.bias and trial.bias._replace(errors=whole.get(trial.id)).to_json()
+                calls.append([kind, trial.id, cost, bias])
+            else:
+                calls.append([kind, *trial.texts.values()])
+        saved = SavedSearch(format="dimorph search", arguments=self._given.to_json(), calls=calls)
         write_atomically(path, json.dumps(saved.model_dump()))
 
     @classmethod
     def load(cls, path: PathLike) -> Search:
         """A saved search, which goes on as if it had never stopped.
 
-        Loading repeats no run and no blend, and breeds again only since the last restart.
-        Another release or processor may choose differently. It then keeps every result and
-        pending candidate, and goes its own way from there.
+        Loading repeats no run. Another release or processor may choose differently from there on,
+        but keeps every result and pending candidate.
         """
         content = read_content(path, MAX_BYTES)[:]
-        try:
+        with about(f"cannot load {path}"), if_damaged("it is damaged, or not a saved search"):
             saved = SavedSearch.model_validate(readable(json.loads(content)))
             saved.arguments["settings"] = Settings(**migrated_settings(saved.arguments["settings"]))
             search = cls(**saved.arguments)
-            if saved.restart:
-                search._skip_to(saved.restart)
             for kind, *values in saved.calls:
                 if kind == "tell":
                     search.tell(values[0], values[1], Bias.from_json(values[2]))
                 else:
                     search.recall(kind, dict(zip(search.outputs, values, strict=True)))
-            if search.history.start > search.asked:
-                raise ValueError
             return search
-        except InputError as error:
-            raise InputError(f"cannot load {path}: {error}") from None
-        except (LookupError, TypeError, ValueError, OverflowError, RecursionError):
-            raise InputError(f"cannot load {path}: it is damaged, or not a saved search") from None
 
-    def recall(self, origin: str, texts: Mapping[str, str]) -> Candidate:
-        """Opens a candidate of an earlier life again, and moves the proposers on as it did then."""
-        if origin == "ask" and self._in_step and self.asked >= self.history.start:
-            individual = self._breed()
-            if individual and self._definition.texts(individual.outputs) == texts:
-                return self._open(origin, individual.outputs, individual)
-            self._in_step = False
-        return self._open(origin, self._definition.parse(texts, "a call"))
-
-    def _carried(self) -> Restart:
-        return Restart(
-            first=self.history.start,
-            guesses=len(self._guesses),
-            rng=dict(self._breeding.rng.bit_generator.state),
-            kernel_rng=self._breeding.kernel_rng.tolist(),
-            **dict(self._allocation),
-        )
-
-    def _skip_to(self, restart: Restart) -> None:
-        """Earlier candidates are then only recorded: they move no proposer."""
-        self.history.start, self._restart = restart.first, restart
-        while len(self._guesses) > restart.guesses:
-            self._guesses.popleft()
-        self._breeding.rng.bit_generator.state = restart.rng
-        self._breeding.kernel_rng[:] = restart.kernel_rng
-        self._allocation = Allocation(**dict(restart))
-
-    def _ask(self) -> Candidate | None:
-        blends = (
-            self._may_blend and not self._guesses and self._allocation.blends(self.seed, self.asked)
-        )
-        if blends and (
-            blend := self._screened(self._blending.propose)
-        ):  # by its text, as on loading
-            return self.recall("blend", self._definition.texts(blend.outputs))
-        individual = self._breed()
-        return self._open("ask", individual.outputs, individual) if individual else None
-
-    def _breed(self) -> Individual | None:
-        while self._guesses:
-            if self.history.is_new(guess := self._guesses.popleft()):
-                return guess
-        return self._screened(lambda _: self._breeding.propose())
-
-    def _screened(self, propose: Callable[[int], Individual | None]) -> Individual | None:
-        space = self._definition.space
-        if not space.guided:  # the papers' algorithms learn nothing from a failure
-            return propose(0)
-        return screened(propose, self.history, len(space.parts.scopes))
-
-    def _open(
-        self, origin: str, trees: Sequence[Node], bred: Individual | None = None
-    ) -> Candidate:
-        given = self._definition
-        candidate = self._pending[self.asked] = Candidate(self.asked, given.formulas(trees))
-        texts = tuple(given.texts(trees).values())
-        self.history.open(origin, texts, bred or given.space.recognize(trees))
+    def recall(self, origin: str, formulas: Formulas) -> Candidate:
+        """Opens a candidate. A new one passes through its text too, so loading changes nothing."""
+        given, space = self._given, self._space
+        outputs = given.parse(formulas, "formulas")
+        texts, individual = given.texts(outputs), space.examine(space.split(outputs))
+        bred = None if space.guided else self._breeding.propose(self._rng())
+        if bred and given.texts(bred.outputs) == texts:
+            individual = bred  # the papers' genes have silent symbols, which no text shows
+        candidate = self._pending[self.asked] = Candidate(self.asked, given.formulas(outputs))
+        self.history.add(origin, texts, space.values(outputs), individual)
         return candidate
 
+    def _ask(self) -> Candidate | None:
+        guess, rng = next(filter(self.history.is_new, self._space.guesses), None), self._rng()
+        may_blend = self._space.guided and self._given.settings.gender == "sign" and not guess
+        blend = self._blending.propose(rng) if may_blend else None
+        if individual := guess or blend or self._breeding.propose(rng):
+            return self.recall("blend" if blend else "ask", self._given.texts(individual.outputs))
+        return None
+
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng([self.seed, 1, self.asked])
+
     def _result(self, cost: Any, bias: Any) -> tuple[float, Bias | None]:
-        cost = arguments.cost(cost)
-        bias = arguments.bias(bias) if cost < math.inf else None
-        if bias and self.sections not in (0, bias.count):
-            raise InputError(f"bias has {bias.count} sections, but had {self.sections} before")
-        return cost, bias
-
-
-def _cost(candidate: Candidate) -> float:
-    return math.inf if candidate.cost is None else candidate.cost
+        if (costs := numbers("cost", cost)).size != 1:
+            raise InputError(f"cost must be one number, not {costs.size}")
+        if not math.isfinite(costs.item()):
+            return math.inf, None
+        if not isinstance(bias, Bias | None):
+            bias = Bias.of(numbers("bias", bias).ravel())
+        if bias and (before := self.history.sections) not in (0, bias.length):
+            raise InputError(f"bias has {bias.length} sections, but had {before} before")
+        return costs.item(), bias

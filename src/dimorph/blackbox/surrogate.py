@@ -4,7 +4,7 @@ A solver's result depends smoothly on the values of a formula, however it is wri
 of any formula helps to place the constants of every other.
 """
 
-from typing import NamedTuple
+from contextlib import suppress
 
 import numpy as np
 
@@ -19,29 +19,25 @@ TYPICAL = 16  # the rank of the run whose rise in cost is the unit
 LEAST_RISE = 0.08  # of that unit, as a share of the best cost
 ELITE = slice(1, 40)  # the runs that set each probe's scale
 LEAST_SPREAD = 0.15  # of a probe's scale, as a share of the mean
+LEAST_HEIGHT = 0.1  # of a run on the bowl, in that unit
+BY_RISE, AT_BEST, BY_DISTANCE, BY_CUBE = 0.05, 0.3, 0.01, 0.005  # the parts of a run's noise
 TINY = 1e-300  # keeps a divisor from zero
 
 
-class Quadratic(NamedTuple):
-    """A surrogate whose target is the best behaviour, and the step from there to its bottom."""
-
-    model: Surrogate
-    step: np.ndarray
-
-
 @np.errstate(all="ignore")
-def fit_quadratic(behaviours: np.ndarray, costs: np.ndarray, zero: float) -> Quadratic | None:
-    """None where the runs, best first, say too little. A perfect formula costs `zero`."""
-    costs = costs - zero
-    finite = np.count_nonzero(costs < np.inf)
-    if finite < FEWEST or not costs[0] > 0:
-        return None
-    costs[finite:] = costs[finite - 1]  # a failure counts as the worst
-    try:
-        fitted = _fit(behaviours, costs)
-    except np.linalg.LinAlgError:
-        return None
-    return fitted if np.isfinite(fitted.model.target @ fitted.step) else None
+def fit_quadratic(
+    behaviours: np.ndarray, costs: np.ndarray, zero: float, stride: float = 1.0
+) -> Surrogate | None:
+    """Its target lies that share of the way from the best run to the quadratic's bottom.
+
+    None where the runs, best first, say too little. A perfect formula costs `zero`.
+    """
+    finite = costs[costs < np.inf] - zero
+    if len(finite) >= FEWEST and finite[0] > 0:
+        with suppress(np.linalg.LinAlgError):  # a failure counts as the worst run
+            model = _fit(behaviours, np.minimum(costs - zero, finite[-1]), stride)
+            return model if np.isfinite(model.target).all() else None
+    return None
 
 
 def miss(model: Surrogate, values: np.ndarray) -> np.ndarray:
@@ -62,7 +58,12 @@ def squares(rows: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", rows, rows)
 
 
-def _fit(behaviours: np.ndarray, costs: np.ndarray) -> Quadratic:
+def root_mean_squares(rows: np.ndarray) -> np.ndarray:
+    """As a column, and never zero."""
+    return np.sqrt(np.mean(rows**2, axis=1, keepdims=True)) + TINY
+
+
+def _fit(behaviours: np.ndarray, costs: np.ndarray, stride: float) -> Surrogate:
     centre, least = behaviours[0], costs[0]
     unit = max(costs[min(TYPICAL, len(costs) // 2)] - least, LEAST_RISE * least)
     moves, rises = behaviours - centre, (costs - least) / unit
@@ -78,16 +79,17 @@ def _fit(behaviours: np.ndarray, costs: np.ndarray) -> Quadratic:
 
     # Coordinates along the commonest moves, in which a typical run lies on a round bowl.
     reach = distances + np.median(distances / (1 + rises)) * (1 + rises)
-    axes = _principal_axes(moves / np.sqrt(reach)[:, None])
+    rows = moves / np.sqrt(reach)[:, None]
+    axes = np.linalg.qr(rows.T @ (rows @ rows[1 : DIRECTIONS + 1].T))[0]  # one subspace iteration
     z = moves @ axes
     off_axis = np.maximum(distances - squares(z), 0.0)
     heights = distances - (1 - OFF_AXIS) * off_axis
-    curvature = np.median((rises + 0.1) / heights)
+    curvature = np.median((rises + LEAST_HEIGHT) / heights)
     z, heights, off_axis = z * np.sqrt(curvature), heights * curvature, off_axis * curvature
 
     # A quadratic is the less to be trusted, the farther and the worse a run is.
-    noise = (0.05 * (rises + 0.3)) ** 2 + (0.01 * heights) ** 2 + off_axis**2
-    noise += 0.005 * rises**3 * unit / (least + unit)
+    noise = (BY_RISE * (rises + AT_BEST)) ** 2 + (BY_DISTANCE * heights) ** 2 + off_axis**2
+    noise += BY_CUBE * rises**3 * unit / (least + unit)
     slope, hessian = _regress(z, rises - heights, noise)
     curvatures, rotation = np.linalg.eigh(hessian)
     roots = np.sqrt(np.maximum(1 + curvatures, FLATTEST))
@@ -101,14 +103,8 @@ def _fit(behaviours: np.ndarray, costs: np.ndarray) -> Quadratic:
     left = rotation.T @ axes.T
     scale = size * np.sqrt(curvature * OFF_AXIS) / spread
     right = (roots / np.sqrt(OFF_AXIS) - 1)[:, None] * left * scale
-    target = scale * centre + (right @ centre) @ left
-    return Quadratic(Surrogate(scale, left, right, target), size * step @ left)
-
-
-def _principal_axes(rows: np.ndarray) -> np.ndarray:
-    """As columns. One step of subspace iteration from the nearest rows is exact enough."""
-    count = min(DIRECTIONS, len(rows) - 1, rows.shape[1])
-    return np.linalg.qr(rows.T @ (rows @ rows[1 : count + 1].T))[0]
+    target = scale * centre + (right @ centre) @ left + stride * size * step @ left
+    return Surrogate(scale, left, right, target)
 
 
 def _regress(z: np.ndarray, rises: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

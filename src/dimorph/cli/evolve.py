@@ -19,8 +19,7 @@ from dimorph.cli.common import say
 from dimorph.errors import ClusterError, InputError
 
 if TYPE_CHECKING:
-    from dimorph.blackbox.external.runner import Runner
-    from dimorph.blackbox.formats import JournalLine
+    from dimorph.blackbox.external.runner import FinishedRun, Runner
     from dimorph.blackbox.history import Candidate
     from dimorph.parallel.cluster import Cluster
 
@@ -67,9 +66,26 @@ def evolve(
 
     cluster = common.cluster_for(context, scheduler)
     with closing(Runner(case, force)) as runner:
-        _deliver(runner, drive(runner, cluster, same_solver), as_json)
+        stopped = drive(runner, cluster, same_solver)
+    search = runner.search
+    if not (search.best and search.chosen):
+        explain_failure(runner, stopped)
+    if as_json:
+        counts = {"runs": search.told, "failed": search.failed, "seed": search.seed}
+        others = {"chosen": _as_json(search.chosen), "front": list(map(_as_json, search.front))}
+        print(json.dumps(_as_json(search.best) | counts | others, indent=2))
+    if report or not as_json:
+        from dimorph.report import saving, terminal
+        from dimorph.report.search_findings import search_findings
+
+        findings = search_findings(search, f"Formulas for {case_file.name}")
+        if not as_json:
+            terminal.show(findings)
         if report:
-            write_report(report, runner, f"Formulas for {case_file.name}")
+            saving.write_report(report, [findings])
+            say(f"Wrote the report to {report}.")
+    say(f"It is in {runner.source_file('chosen')}, and the best in {runner.source_file('best')}.")
+    say_how_it_ended(runner, stopped)
 
 
 def drive(runner: Runner, cluster: Cluster | None, same_solver: bool = False) -> bool:
@@ -89,34 +105,25 @@ def drive(runner: Runner, cluster: Cluster | None, same_solver: bool = False) ->
         cluster.limit(workers)
     done = len(runner.runs)
     start = f"Resuming after {done:,} runs" if done else "Evolving"
-    say(f"{start} with seed {runner.seed}, {workers} at a time, in {case.folder}.")
-    stopped = False
+    say(f"{start} with seed {runner.search.seed}, {workers} at a time, in {case.folder}.")
     try:
         # However the executor is left, no solver outlives it.
         with common.stop_on_terminate(), cluster or threads(workers) as executor:
             runner.run(executor, _progress(runner))
     except (KeyboardInterrupt, Stopped):
-        stopped = True
+        return True
     except ClusterError as error:
-        runner.finish()
         raise ClusterError(f"{error}. The same command goes on from here") from None
-    runner.finish()
-    return stopped
+    finally:
+        runner.finish()
+    return False
 
 
-def write_report(path: Path, runner: Runner, title: str) -> None:
-    from dimorph.report.saving import write_report
-    from dimorph.report.search_findings import search_findings
-
-    write_report(path, [search_findings(runner.search, title)])
-    say(f"Wrote the report to {path}.")
-
-
-def _progress(runner: Runner) -> Callable[[JournalLine], None]:
+def _progress(runner: Runner) -> Callable[[], None]:
     """A line for a new best, at most every second, and one each minute in any case."""
     last, shown = -math.inf, runner.leader
 
-    def show(_: JournalLine) -> None:
+    def show() -> None:
         nonlocal last, shown
         best, count = runner.leader, len(runner.runs)
         if best and time.monotonic() - last > (60 if best is shown else 1):
@@ -126,7 +133,7 @@ def _progress(runner: Runner) -> Callable[[JournalLine], None]:
     return show
 
 
-def _line(entry: JournalLine) -> str:
+def _line(entry: FinishedRun) -> str:
     return "; ".join(f"{name} = {formula}" for name, formula in entry.formulas.items())
 
 
@@ -142,23 +149,6 @@ def _as_json(candidate: Candidate) -> dict[str, Any]:
     }
 
 
-def _deliver(runner: Runner, stopped: bool, as_json: bool) -> None:
-    search, best = runner.search, runner.search.best
-    if best is None or (chosen := search.chosen) is None:
-        explain_failure(runner, stopped)
-    if as_json:
-        counts = {"runs": search.told, "failed": search.failed, "seed": runner.seed}
-        others = {"chosen": _as_json(chosen), "front": list(map(_as_json, search.front))}
-        print(json.dumps(_as_json(best) | counts | others, indent=2))
-    else:
-        from dimorph.report import terminal
-        from dimorph.report.search_findings import search_findings
-
-        terminal.show(search_findings(search, ""))
-    say(f"It is in {runner.source_file('chosen')}, and the best in {runner.source_file('best')}.")
-    say_how_it_ended(runner, stopped)
-
-
 def say_how_it_ended(runner: Runner, stopped: bool) -> None:
     search, runs = runner.search, runner.runs.values()
     if search.failed:
@@ -166,7 +156,7 @@ def say_how_it_ended(runner: Runner, stopped: bool) -> None:
         say(f"{search.failed:,} failed; in {count:,}, {cause}. See {runner.log(0).parent}.")
     if stopped:
         say("Stopped. The same command goes on from here.")
-    elif runner.exhausted:
+    elif search.asked < runner.case.runs:
         say("No new formula is left within these operators, constraints and max_size.")
 
 
@@ -174,11 +164,12 @@ def explain_failure(runner: Runner, stopped: bool) -> NoReturn:
     if stopped:
         say("Stopped before any run succeeded.")
         raise typer.Exit(130)
-    if runner.first_failure is None:
+    if not runner.runs:
         raise InputError(f"{runner.case.path}: no formula is finite on the variables' ranges")
-    run, log = runner.first_failure
-    say(f"Run {run.number} had {_line(run)}.{' It ended with:' if log.strip() else ''}")
-    say(*(f"    {line[:300]}" for line in log.strip().splitlines()[-15:]))
+    run = runner.runs[min(runner.runs)]
+    log = runner.log(run.number).read_text(encoding="utf-8").partition("\n\n")[2].strip()
+    say(f"Run {run.number} had {_line(run)}.{' It ended with:' if log else ''}")
+    say(*(f"    {line[:300]}" for line in log.splitlines()[-15:]))
     raise InputError(
         f"the first {runner.search.failed} runs all failed; in run {run.number}, {run.error}. "
         f"Its folder is {runner.folder(run.number)}"

@@ -6,7 +6,8 @@ import os
 import secrets
 import shutil
 import sys
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import IO
 
@@ -18,6 +19,26 @@ Content = bytes | mmap.mmap
 
 def display_name(path: PathLike) -> str:
     return "standard input" if str(path) == "-" else str(path)
+
+
+@contextmanager
+def about(subject: object) -> Iterator[None]:
+    """Puts a file's or a key's name before the message of any error in its input."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{subject}: {error}") from None
+
+
+@contextmanager
+def if_damaged(message: str) -> Iterator[None]:
+    """Libraries raise errors of many types on a damaged file. `message` may show theirs at {}."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(message.format(error)) from error
 
 
 def read_up_to(file: IO[bytes], limit: int) -> bytes:

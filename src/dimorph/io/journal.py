@@ -33,7 +33,7 @@ class Journal:
                         self.file.write(b"\n")
                 except InputError as error:
                     raise InputError(f"{path}: {error}") from None
-                except (ValueError, RecursionError):
+                except (TypeError, ValueError, RecursionError):
                     if not line.endswith(b"\n"):
                         self.file.truncate(self.file.tell() - len(line))
                     elif not disposable:

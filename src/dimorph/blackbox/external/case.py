@@ -5,21 +5,21 @@ import os
 import shlex
 import shutil
 import tomllib
-from collections.abc import Mapping, Sequence
-from dataclasses import fields, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from difflib import get_close_matches
 from pathlib import Path, PurePath
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 
-from dimorph.blackbox import arguments
+from dimorph.blackbox.definition import MAX_OUTPUTS, names
 from dimorph.blackbox.external import sources
 from dimorph.blackbox.external.job import SolverJob
 from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
-from dimorph.io.files import read_content
-from dimorph.settings import Settings
+from dimorph.io.files import about, if_damaged, read_content
+from dimorph.settings import Settings, resolve_settings
 
 MAX_BYTES = 10**6
 MAX_BATCH = 10_000
@@ -36,10 +36,6 @@ def _whole(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def _path(text: Any) -> Any:
-    return Path(text) if isinstance(text, str) and text and "\0" not in text else text
-
-
 def _inside(name: str) -> str:
     if (path := PurePath(name)).anchor or ".." in path.parts or not path.parts:
         raise ValueError
@@ -50,7 +46,7 @@ _Text = Annotated[str, Field(pattern=r"^[^\x00]+$")]
 _Name = Annotated[_Text, AfterValidator(_inside)]
 _Variable = Annotated[str, Field(pattern=r"^[^\x00=]+(=[^\x00]*)?$")]
 _Words = Annotated[list[Annotated[str, Field(pattern=r"^[^\x00]*$")]], Field(min_length=1)]
-_Path = Annotated[Path, BeforeValidator(_path), _must_be("text in quotes")]
+_Path = Annotated[Path, _must_be("text in quotes", strict=False)]
 _Whole = Annotated[int, BeforeValidator(_whole)]
 _Count = Annotated[_Whole, _must_be("a whole number of at least 1", ge=1)]
 _Batch = Annotated[_Count | None, _must_be(f"a whole number from 1 to {MAX_BATCH}", le=MAX_BATCH)]
@@ -108,9 +104,9 @@ class Case(Keys):
         digest = hashlib.sha256(
             repr((self.search["variables"], self.search["outputs"], self.result)).encode()
         )
-        for folder, folders, names in os.walk(self.template, followlinks=True):
+        for folder, folders, files in os.walk(self.template, followlinks=True):
             folders[:] = sorted(name for name in folders if not _is_incidental(name))
-            for path in (Path(folder, name) for name in sorted(names) if not _is_incidental(name)):
+            for path in (Path(folder, name) for name in sorted(files) if not _is_incidental(name)):
                 digest.update(os.fsencode(path.relative_to(self.template).as_posix()))
                 digest.update(_content(path))
         home = str(self.path.resolve().parent)
@@ -139,51 +135,57 @@ def _content(path: Path) -> bytes:
 def read_case(path: Path, extra: Sequence[str] = (), **overrides: Any) -> Case:
     """`extra` goes to the end of the last command. Overrides that are not None replace keys."""
     content = read_content(path, MAX_BYTES)[:]
-    try:
-        try:
+    with about(path):
+        with if_damaged("it is not valid TOML in UTF-8: {}"):
             keys = tomllib.loads(content.decode("utf-8-sig"))
-        except UnicodeDecodeError:
-            raise InputError("save it as UTF-8, which TOML requires") from None
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"it is not valid TOML: {error}") from None
-        return _case(path, keys | {k: v for k, v in overrides.items() if v is not None}, extra)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        keys |= {key: value for key, value in overrides.items() if value is not None}
+        return _completed(_validated(path, keys), extra)
 
 
-def _case(path: Path, keys: dict[str, Any], extra: Sequence[str]) -> Case:
+def _validated(path: Path, keys: dict[str, Any]) -> Case:
     _refuse_unknown(keys, KEYS, "")
-    for name, value in table.items() if isinstance(table := keys.get("variables"), dict) else ():
-        if name in KEYS and not (isinstance(value, list) and str(value[:1])[1:2] not in "'["):
-            raise InputError(f"the key {name} fell under [variables]: move it above that line")
-    # The solver runs in another folder, so a file that the user names here needs its full path.
-    inputs = [str(Path(word).resolve()) if os.path.lexists(word) else word for word in extra]
-    usual = {"template": "template", "folder": f"{path.stem}-runs", "path": path, "inputs": inputs}
+    usual = {"template": "template", "folder": f"{path.stem}-runs", "path": path, "inputs": []}
     usual["language"] = sources.SUFFIXES.get(PurePath(str(keys.get("file"))).suffix.lower())
     given = {k: str(v).lower() if k in ("language", "keep") else v for k, v in keys.items()}
     try:
-        case = Case.model_validate(usual | given | {"command": _steps(keys.get("command"))})
+        return Case.model_validate(usual | given | {"command": _steps(keys.get("command"))})
     except ValidationError as errors:
         key = str(errors.errors()[0]["loc"][0])
-        if key not in keys and key != "language":
-            raise InputError(f"the key {key} is missing") from None
-        found = f", not {keys[key]!r:.80}" if key in keys else ""
-        raise InputError(f"{key} must be {Keys.model_fields[key].description}{found}") from None
+    if key not in keys and key != "language":
+        raise InputError(f"the key {key} is missing; it must stand above the first [table]")
+    found = f", not {keys[key]!r:.80}" if key in keys else ""
+    raise InputError(f"{key} must be {Keys.model_fields[key].description}{found}")
 
-    home, case.search = path.resolve().parent, _search(case)
-    case.template, case.folder = (home / case.template).resolve(), (home / case.folder).resolve()
+
+def _completed(case: Case, extra: Sequence[str]) -> Case:
+    """With its paths resolved, and its files and commands checked."""
+    for name, ends in case.variables.items():
+        if name in KEYS and not (isinstance(ends, list) and set(map(type, ends)) <= {int, float}):
+            raise InputError(f"the key {name} fell under [variables]: move it above that line")
+    home, outputs = case.path.resolve().parent, names("outputs", case.outputs, MAX_OUTPUTS)
+    with if_damaged("template or folder: {}"):
+        case.template = (home / case.template).resolve()
+        case.folder = (home / case.folder).resolve()
     if not case.template.is_dir():
         raise InputError(f"template: there is no folder {case.template}")
     if case.folder.is_relative_to(case.template) or case.template.is_relative_to(case.folder):
         raise InputError("folder and template must lie apart, neither inside the other")
-    names = [PurePath(name) for name in (case.file, case.result, case.bias_file) if name]
-    if len(set(names)) < len(names):
+    files = [PurePath(name) for name in (case.file, case.result, case.bias_file) if name]
+    if len(set(files)) < len(files):
         raise InputError("file, result and bias_file must be different files")
-    if case.points:
-        case.search["points"] = _points(home / case.points, case.search["variables"])
-    case.form = _form(case.template / case.file, case.language, case.search["outputs"])
+    case.search = case.model_dump(include={"guesses", "constraints", "operators", "max_size"}) | {
+        "variables": tuple(case.variables),
+        "outputs": outputs,
+        "ranges": case.variables,
+        "points": case.points and _points(home / case.points, case.variables),
+        "template": case.formula_template,
+        "settings": _settings(case.settings) if isinstance(case.settings, dict) else case.settings,
+    }
+    case.form = _form(case.template / case.file, case.language, outputs)
+    # The solver runs in another folder, so a file that the user names here needs its full path.
+    case.inputs = [str(Path(word).resolve()) if os.path.lexists(word) else word for word in extra]
     case.command = [_checked(step, home) for step in case.command]
-    case.command[-1] += inputs
+    case.command[-1] += case.inputs
     case.exported = dict(map(_variable, case.environment))
     return case
 
@@ -206,26 +208,13 @@ def _refuse_unknown(keys: dict[str, Any], known: Sequence[str], prefix: str) -> 
             raise InputError(f"unknown key {prefix}{key}: {hint}")
 
 
-def _search(case: Case) -> dict[str, Any]:
-    passed = "guesses", "constraints", "operators", "max_size", "settings"
-    search = {key: getattr(case, key) for key in passed}
-    if isinstance(changes := case.settings, dict):
-        _refuse_unknown(changes, ["preset", *(f.name for f in fields(Settings))], "settings.")
-        preset = changes.pop("preset", None)
-        base = Settings() if preset is None else Settings.preset(str(preset))
-        try:
-            search["settings"] = replace(base, **changes)
-        except InputError as error:
-            raise InputError(f"settings: {error}") from None
-    return search | {
-        "template": case.formula_template,
-        "ranges": {k: arguments.span(f"variables.{k}", ends) for k, ends in case.variables.items()},
-        "variables": arguments.names("variables", case.variables, arguments.MAX_VARIABLES),
-        "outputs": arguments.names("outputs", case.outputs, arguments.MAX_OUTPUTS),
-    }
+def _settings(changes: dict[str, Any]) -> Settings:
+    _refuse_unknown(changes, ["preset", *vars(Settings())], "settings.")
+    with about("settings"):
+        return replace(resolve_settings(changes.pop("preset", None)), **changes)
 
 
-def _points(path: Path, variables: Sequence[str]) -> dict[str, Any]:
+def _points(path: Path, variables: Iterable[str]) -> dict[str, Any]:
     from dimorph.io.selection import find_column  # most cases need none of its libraries
     from dimorph.io.table import read_table
 
@@ -235,10 +224,8 @@ def _points(path: Path, variables: Sequence[str]) -> dict[str, Any]:
 
 def _form(path: Path, language: str, outputs: Sequence[str]) -> bytes | None:
     """A file with no marks may be a stand-in, which lets the template build on its own."""
-    try:
+    with about("outputs"):
         sources.definitions(dict.fromkeys(outputs, Formula.parse("1")), language)
-    except InputError as error:
-        raise InputError(f"outputs: {error}") from None
     if path.is_dir():
         raise InputError(f"file: {path} is a folder")
     form = path.read_bytes() if path.is_file() else b""
@@ -260,10 +247,8 @@ def _steps(given: Any) -> list[Any]:
     if isinstance(given, str):
         words = shlex.shlex(given, posix=True)
         words.whitespace_split, words.commenters, words.escape = True, "", ""  # for Windows paths
-        try:
+        with if_damaged("command: a quotation mark is never closed"):
             given = list(words)
-        except ValueError:
-            raise InputError("command: a quotation mark is never closed") from None
     return given if isinstance(given, list) and given and isinstance(given[0], list) else [given]
 
 

@@ -6,21 +6,24 @@ import shutil
 import stat
 import time
 from collections.abc import Sequence
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, nullcontext, suppress
 from itertools import count
 from pathlib import Path
+from subprocess import TimeoutExpired
 from typing import IO, NamedTuple, Protocol
 
 import numpy as np
 
 from dimorph.blackbox.bias import Bias
-from dimorph.blackbox.external.output import Unreadable, read_bias, read_cost
+from dimorph.blackbox.external.output import Failed as Failed
+from dimorph.blackbox.external.output import read_bias, read_cost
 from dimorph.blackbox.external.processes import INTERRUPTED, running
 from dimorph.errors import ClusterError
 from dimorph.parallel.threads import is_abandoned
 
 MAX_OUTPUT = 10**9  # bytes, after which a run is taken to be out of control
 READ_BYTES = 1 << 23  # from the end of an output
+GLANCE = 0.1  # seconds between two looks at a run
 LOG_BYTES = 1 << 16
 RERUN = "dimorph-rerun-"  # and its number: the folder that stands in for that of the runs
 OUTPUT, ERRORS = "dimorph-output.txt", "dimorph-errors.txt"
@@ -54,20 +57,16 @@ class SolverJob(NamedTuple):
 
 
 class JobResult(NamedTuple):
+    folder: Path  # where it ran
+    seconds: float
     cost: float | None  # None for a failure
     bias: Bias | None = None
-    seconds: float = 0.0
     error: str = ""
     log: str = ""  # of a failure: the end of what it wrote
-    folder: Path | None = None  # where it ran
 
 
 class Stopped(Exception):
     """The user ended the run, which says nothing about its formulas."""
-
-
-class Failed(Exception):
-    """The run has no cost, for this reason."""
 
 
 def run_job(job: SolverJob) -> JobResult:
@@ -82,10 +81,10 @@ def run_job(job: SolverJob) -> JobResult:
                 if job.judge:
                     job.judge.check(job.folder)
             cost, bias = _cost(job, output)
-            return JobResult(cost, bias, time.monotonic() - start, folder=job.folder)
+            return JobResult(job.folder, time.monotonic() - start, cost, bias)
         except Failed as failure:
             log = _tail(output, LOG_BYTES) + _tail(errors, LOG_BYTES)
-            return JobResult(None, None, time.monotonic() - start, str(failure), log, job.folder)
+            return JobResult(job.folder, time.monotonic() - start, None, None, str(failure), log)
 
 
 def check_shared(*folders: Path) -> None:
@@ -97,34 +96,25 @@ def check_shared(*folders: Path) -> None:
 
 def _claim(wanted: Path) -> Path:
     """A new folder. A lost worker's solver may still write in its own, so a rerun gets another."""
-    attempts, folder = count(2), wanted
+    folder, attempts = wanted, count(2)
     while True:
-        try:
-            folder.parent.mkdir(parents=True, exist_ok=True)
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
             folder.mkdir()
             return folder
-        except FileExistsError:
-            if not folder.exists():
-                raise
-            folder = wanted.parent.with_name(f"{RERUN}{next(attempts)}") / wanted.name
+        folder = wanted.parent.with_name(f"{RERUN}{next(attempts)}") / wanted.name
 
 
 def _prepare(job: SolverJob) -> None:
-    shutil.copytree(
-        job.template, job.folder, job.keeps_links, copy_function=_copy, dirs_exist_ok=True
-    )
-    for folder, _, _ in os.walk(job.folder):
-        Path(folder).chmod(Path(folder).stat().st_mode | stat.S_IRWXU)
+    """The copy keeps its times, for make, and is writable even where the template is not."""
+    shutil.copytree(job.template, job.folder, job.keeps_links, dirs_exist_ok=True)
+    for path in (job.folder, *job.folder.rglob("*")):
+        if not path.is_symlink():
+            path.chmod(path.stat().st_mode | stat.S_IWUSR)
     (job.folder / job.file).parent.mkdir(parents=True, exist_ok=True)
     (job.folder / job.file).write_bytes(job.source)
     for name in filter(None, (job.result, job.bias_file)):
         (job.folder / name).unlink(missing_ok=True)  # the template's would pass for this run's
-
-
-def _copy(source: str, to: str) -> None:
-    """With its times, for make, and writable even where the template is not."""
-    shutil.copy2(source, to)
-    Path(to).chmod(Path(to).stat().st_mode | stat.S_IWUSR)
 
 
 def _run(
@@ -136,9 +126,10 @@ def _run(
             process = stack.enter_context(running(command, job.folder, job.environment, files))
         except OSError as error:
             raise Failed(f"cannot start {name}: {error.strerror}") from None
-        pause = 0.001
         while process.poll() is None and not is_abandoned():
-            time.sleep(pause := min(1.2 * pause, 0.1))
+            with suppress(TimeoutExpired):
+                process.wait(GLANCE)
+                break
             if time.monotonic() > deadline:
                 raise Failed(f"{name} passed the time limit of {job.time_limit:g} s")
             if sum(os.fstat(file.fileno()).st_size for file in files) > MAX_OUTPUT:
@@ -162,17 +153,13 @@ def _cost(job: SolverJob, output: IO[bytes]) -> tuple[float, Bias | None]:
     if job.judge:
         signed = job.judge.errors(job.folder)
         return job.judge.cost(signed), Bias.of(signed)
-    name = job.result
-    try:
-        with _written(job, name) if name else nullcontext(output) as file:
-            cost, errors = read_cost(_tail(file, READ_BYTES))
-        if name := job.bias_file:
-            with _written(job, name) as file:
-                if len(content := file.read(READ_BYTES + 1)) > READ_BYTES:
-                    raise Unreadable(f"is larger than {READ_BYTES >> 20} MB")
-            errors = read_bias(content.decode("utf-8-sig", errors="replace"))
-    except Unreadable as error:
-        raise Failed(f"{name or 'its output'} {error}") from None
+    with _written(job, job.result) if job.result else nullcontext(output) as file:
+        cost, errors = read_cost(_tail(file, READ_BYTES))
+    if job.bias_file:
+        with _written(job, job.bias_file) as file:
+            if file.seek(0, os.SEEK_END) > READ_BYTES:
+                raise Failed(f"{job.bias_file} is larger than {READ_BYTES >> 20} MB")
+            errors = read_bias(_tail(file, READ_BYTES))
     return cost, Bias.of(np.array(errors))
 
 

@@ -7,15 +7,17 @@ from contextlib import suppress
 from dimorph.blackbox.bias import MAX_ERRORS
 
 # Fortran writes 1.0D-05, and drops the letter where an exponent has three digits.
-_NUMBER = re.compile(r"([+-]?(?:\d+(?:\.\d*)?|\.\d+))(?:[ed]([+-]?\d+)|([+-]\d{3}))?", re.I | re.A)
-_NOT_FINITE = re.compile(r"[+-]?(nan(\(\w*\))?|inf(inity)?)", re.I)
+_NUMBER = re.compile(
+    r"(?ia)([+-]?(?:\d+(?:\.\d*)?|\.\d+))(?:[ed]([+-]?\d+)|([+-]\d{3}))?"
+    r"|[+-]?(?:nan(?:\(\w*\))?|inf(?:inity)?)"
+)
 _LINE = re.compile(
     r"(cost|bias)(?:\s*[=:]|\s(?=\s*(?:[-+.\d\[*]|nan\b|inf(?:inity)?\b)))(.*)", re.I
 )
 
 
-class Unreadable(Exception):
-    """The output holds no finite cost."""
+class Failed(Exception):
+    """The run has no cost, for this reason."""
 
 
 def _numbers(text: str) -> list[float] | None:
@@ -23,17 +25,13 @@ def _numbers(text: str) -> list[float] | None:
     if re.search(r"\d,\d", text) and "." not in text:
         return None
     words = re.findall(r"[^\s,;\[\]]+", text.strip().removeprefix("(").removesuffix(")"))
-    if not re.search(r"[^-+.\deE\s,;]", text, re.A):  # the quick way, for 100,000 of them
-        with suppress(ValueError):
-            return list(map(float, words))
+    with suppress(ValueError):  # the quick way, for 100,000 of them
+        return list(map(float, words))
     values = []
     for word in words:
-        if match := _NUMBER.fullmatch(word):
-            values.append(float(f"{match[1]}e{match[2] or match[3] or 0}"))
-        elif _NOT_FINITE.fullmatch(word):
-            values.append(math.nan)
-        else:
+        if not (match := _NUMBER.fullmatch(word)):
             return None
+        values.append(float(f"{match[1]}e{match[2] or match[3] or 0}") if match[1] else math.nan)
     return values
 
 
@@ -44,12 +42,12 @@ def read_cost(text: str) -> tuple[float, list[float]]:
     if not found and len(lines) == 1 and (bare := _numbers(lines[0])):
         cost, bias = bare[:1], bare[1:]
     elif "cost" not in found:
-        raise Unreadable("has no line `cost = NUMBER`")
+        raise Failed("its result has no line `cost = NUMBER`")
     else:
         cost = _read("cost", found["cost"], 1)
         bias = read_bias(found["bias"]) if "bias" in found else []
     if not math.isfinite(cost[0]):
-        raise Unreadable("gives a cost that is not finite")
+        raise Failed("its result gives a cost that is not finite")
     return cost[0], bias if len(bias) <= MAX_ERRORS else []
 
 
@@ -62,7 +60,7 @@ def _read(key: str, text: str, most: int) -> list[float]:
     values = _numbers(text)
     if not values or len(values) > most:
         wanted = "one number" if most == 1 else f"1 to {most:,} numbers"
-        raise Unreadable(
-            f"gives the {key} {text.strip()[:40]!r}: write {wanted}, with decimal points"
+        raise Failed(
+            f"it gives the {key} {text.strip()[:40]!r}: write {wanted}, with decimal points"
         )
     return values

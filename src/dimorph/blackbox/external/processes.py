@@ -8,7 +8,8 @@ import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
+from subprocess import DEVNULL, PIPE
+from typing import IO, Any
 
 import psutil
 
@@ -38,10 +39,11 @@ def running(
     program = str(folder / command[0]) if local else command[0]
     # Windows itself adds only .exe to a name, and so would not find a .bat.
     program = shutil.which(program, path=environment.get("PATH")) or program
-    process = _start([program, *command[1:]], subprocess.DEVNULL, files, folder, environment)
+    streams = {"stdin": DEVNULL, "stdout": files[0], "stderr": files[1]}
+    process = _start([program, *command[1:]], cwd=folder, env=environment, **streams)
     try:
         watch = [sys.executable, "-I", "-S", "-c", _WATCHDOG, str(process.pid), *sys.path]
-        with _start(watch, subprocess.PIPE, [subprocess.DEVNULL] * 2) as watchdog:
+        with _start(watch, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL) as watchdog:
             try:
                 yield process
             finally:
@@ -51,24 +53,10 @@ def running(
         process.wait()
 
 
-def _start(
-    command: list[str],
-    source: int,
-    files: Sequence[IO[bytes] | int],
-    folder: Path | None = None,
-    environment: dict[str, str] | None = None,
-) -> subprocess.Popen[bytes]:
+def _start(command: list[str], **options: Any) -> subprocess.Popen[bytes]:
     """Apart from the terminal, so that a Ctrl-C is ours to act on and no failure of the run."""
-    return subprocess.Popen(
-        command,
-        cwd=folder,
-        env=environment,
-        stdin=source,
-        stdout=files[0],
-        stderr=files[1],
-        start_new_session=True,
-        creationflags=_NEW_GROUP if sys.platform == "win32" else 0,
-    )
+    flags = _NEW_GROUP if sys.platform == "win32" else 0
+    return subprocess.Popen(command, start_new_session=True, creationflags=flags, **options)
 
 
 def kill_tree(pid: int, alive: bool = True) -> None:

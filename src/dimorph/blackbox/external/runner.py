@@ -6,35 +6,57 @@ repeat it from the journal without the solver.
 """
 
 import io
-import secrets
 import shutil
 import warnings
-from collections import deque
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import suppress
-from dataclasses import replace
+from functools import partial
 from itertools import count
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from pydantic import BaseModel, FiniteFloat, PlainValidator, PositiveInt
 
 from dimorph.blackbox.bias import KEPT, Bias
 from dimorph.blackbox.external import sources
 from dimorph.blackbox.external.case import Case
 from dimorph.blackbox.external.job import RERUN, JobResult, SolverJob, run_job
-from dimorph.blackbox.formats import Header, JournalLine, readable
-from dimorph.blackbox.search import Candidate, Search
+from dimorph.blackbox.search import VERSION, Candidate, Search, readable
 from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
-from dimorph.io.files import write_atomically
+from dimorph.io.files import about, write_atomically
 from dimorph.io.journal import Journal
 from dimorph.io.overwriting import check_folder, is_replaceable, make_folder, write_output
 
 JOURNAL = "runs.jsonl"
 DEFAULT_BATCH = 16
 _SOURCE = "a source file for a solver"
+_remove = partial(shutil.rmtree, ignore_errors=True)
+
+
+class Header(BaseModel):
+    format: Literal["dimorph runs"] = "dimorph runs"
+    version: int = VERSION
+    solver: str  # the case's fingerprint
+    seed: int
+    batch: PositiveInt
+
+
+class FinishedRun(BaseModel):
+    number: PositiveInt  # its candidate's id, counted from 1
+    formulas: dict[str, str]
+    cost: FiniteFloat | None
+    bias: Annotated[Any, PlainValidator(Bias.from_json)]
+    seconds: FiniteFloat
+    error: str
+    origin: Literal["ask", "blend"] = "ask"
+
+    def rank(self) -> tuple:
+        """As `Search.best` breaks a tie."""
+        size = sum(Formula.parse(text).size for text in self.formulas.values())
+        return self.cost, size, self.number
 
 
 class Runner:
@@ -42,28 +64,23 @@ class Runner:
 
     def __init__(self, case: Case, force: bool = False) -> None:
         self.case, folder = case, case.folder
-        self.search = _new_search(case, 0)  # a mistake in the case must leave no folder behind
+        with about(case.path):  # a mistake in the case must leave no folder behind
+            self.search = Search(**case.search)
         check_folder(folder, force or _holds_runs(folder))
         make_folder(folder)
         self.header: Header | None = None
-        self.runs: dict[int, JournalLine] = {}  # by number
-        self.biases: dict[int, Bias | None] = {}  # of those that are not yet told
+        self.runs: dict[int, FinishedRun] = {}  # by number
         self.journal = Journal(folder / JOURNAL, self._take)
         self.close = self.journal.close
         succeeded = [run for run in self.runs.values() if run.cost is not None]
-        self.leader = min(succeeded, key=_rank, default=None)
-        self.waiting: deque[Candidate] = deque()  # asked for, and not yet told
+        self.leader = min(succeeded, key=FinishedRun.rank, default=None)
         self.running: dict[Future[JobResult], Candidate] = {}
-        self.numbers: list[int] = []  # of each candidate's run
-        self.first_failure: tuple[JournalLine, str] | None = None
-        self.exhausted = False
 
     def _take(self, line: Any) -> None:
         if self.header is None:
             self.header = Header.model_validate(readable(line))
         else:
-            run = JournalLine.model_validate(line)
-            self.biases[run.number], run.bias = Bias.from_json(run.bias), None
+            run = FinishedRun.model_validate(line)
             self.runs[run.number] = run
 
     def resume(self, same_solver: bool = False) -> None:
@@ -74,90 +91,75 @@ class Runner:
                 f"the runs in {case.folder} had another template, command, variables or outputs, "
                 "so their costs may no longer hold; name another --folder, or say --same-solver"
             )
-        seed = old.seed if old else secrets.randbelow(10**6)
-        batch = max(old.batch if old and self.leader else DEFAULT_BATCH, case.jobs or 1)
-        self.seed, self.batch = seed if case.seed is None else case.seed, case.batch or batch
-        self.search = _new_search(case, self.seed)
+        seed = old.seed if old and case.seed is None else case.seed
+        self.search = search = Search(**case.search, random_state=seed)
+        batch = old.batch if old and self.leader else DEFAULT_BATCH
+        self.batch = case.batch or max(batch, case.jobs or 1)
         if self.leader is None:  # what made every run fail may have been mended
-            for name in ("runs", "logs"):
-                shutil.rmtree(case.folder / name, ignore_errors=True)
+            _remove(case.folder / "logs")
             self.runs.clear()
             self.journal.file.truncate(0)
-            self.header = Header(solver=solver, seed=self.seed, batch=self.batch)
+            self.header = Header(solver=solver, seed=search.seed, batch=self.batch)
             self.journal.add(dict(self.header))
         self._clear_unfinished()
-        for number in range(1, max(self.runs, default=0) + 1):
-            while len(self.waiting) >= self.batch and self._tell():
+        last = max(self.runs, default=0)
+        for number in range(1, last + 1):
+            while search.asked - search.told >= self.batch and self._tell(search.pending[0]):
                 pass
-            run = self.runs.get(number)
-            asked = [self.search.recall(run.origin, run.formulas)] if run else self.search.ask()
-            self._wait_for(asked, number)
+            # A run that never finished is asked for again. If none is left, a repeat stands in.
+            if number in self.runs or not search.ask():
+                run = self.runs.get(number, self.runs[last])
+                search.recall(run.origin, run.formulas)
 
     def _clear_unfinished(self) -> None:
         """The folders of runs that were stopped or lost."""
         for folder in self.case.folder.glob("runs/*"):
             if folder.name.isdecimal() and int(folder.name) not in self.runs:
-                shutil.rmtree(folder, ignore_errors=True)
+                _remove(folder)
         for folder in self.case.folder.glob(f"{RERUN}*"):
-            shutil.rmtree(folder, ignore_errors=True)
+            _remove(folder)
 
-    def _wait_for(self, asked: list[Candidate], number: int) -> list[Candidate]:
-        self.waiting += asked
-        self.numbers += range(number, number + len(asked))
-        return asked
-
-    def _ask(self) -> list[Candidate]:
-        room = min(self.batch - len(self.waiting), self.case.runs - self.search.asked)
-        return self._wait_for(self.search.ask(max(room, 0)), 1 + sum(self.numbers[-1:]))
-
-    def _tell(self) -> bool:
-        """Tells the oldest result, if it is there."""
-        if done := self.numbers[self.waiting[0].id] in self.runs:
-            self._report(self.waiting.popleft())
-        return done
-
-    def _report(self, candidate: Candidate) -> None:
-        number, search, before = self.numbers[candidate.id], self.search, self.search.front
-        bias = self.biases.pop(number)
-        if bias and search.sections not in (0, bias.count):
+    def _tell(self, candidate: Candidate) -> bool:
+        """Its result, if that is there."""
+        if not (run := self.runs.get(candidate.id + 1)):
+            return False
+        bias, search, before = run.bias, self.search, self.search.front
+        if bias and search.history.sections not in (0, bias.length):
             warnings.warn("the count of biases changes; runs with another have none", stacklevel=1)
             bias = None
         if bias and bias.errors is None:
             with suppress(OSError, ValueError, EOFError):  # only the front's are kept
-                bias = replace(bias, errors=np.load(self._errors(number)))
-        search.tell(candidate.id, self.runs[number].cost, bias)
+                bias = bias._replace(errors=np.load(self._errors(run.number)))
+        search.tell(candidate.id, run.cost, bias)
         for id in {c.id for c in (candidate, *before)} - {c.id for c in search.front}:
-            self._errors(self.numbers[id]).unlink(missing_ok=True)
+            self._errors(id + 1).unlink(missing_ok=True)
+        return True
 
-    def _errors(self, number: int) -> Path:
-        return self.case.folder / "errors" / f"{number:06}.npy"
-
-    def run(
-        self, executor: Executor, on_run: Callable[[JournalLine], None] = lambda run: None
-    ) -> None:
+    def run(self, executor: Executor, show_progress: Callable[[], None] = lambda: None) -> None:
         """Until the budget is spent, nothing new is left, or the first runs have all failed."""
-        fresh = [c for c in self.waiting if self.numbers[c.id] not in self.runs]
-        while self.leader or self.search.told < self.case.give_up_after:
-            for candidate in fresh + self._ask():
+        search, case = self.search, self.case
+        fresh = [candidate for candidate in search.pending if candidate.id + 1 not in self.runs]
+        while self.leader or search.told < case.give_up_after:
+            room = min(search.told + self.batch, case.runs) - search.asked
+            for candidate in fresh + search.ask(max(room, 0)):
                 self.running[executor.submit(run_job, self._job(candidate))] = candidate
             fresh = []
-            for future in [future for future in self.running if future.done()]:
-                on_run(self._record(future))
-            if not self.waiting:
-                self.exhausted = self.search.asked < self.case.runs
+            self._record_finished()
+            show_progress()
+            if not search.pending:
                 return
-            if not self._tell():
+            if not self._tell(search.pending[0]):
                 wait(self.running, 0.5, FIRST_COMPLETED)  # on Windows, Ctrl-C waits for this
 
     def finish(self) -> None:
         """Once the executor has stopped: keeps the runs that ended in time, and tells them all."""
         for future in list(self.running):
-            if future.done() and not future.cancelled() and future.exception() is None:
-                self._record(future)
+            if not future.done() or future.cancelled() or future.exception():
+                del self.running[future]
+        self._record_finished()
         self._clear_unfinished()
-        for candidate in self.waiting:  # Ctrl-C may have cut an ask short, before its number
-            if self.numbers[candidate.id] in self.runs:
-                self._report(candidate)
+        for candidate in self.search.pending:
+            self._tell(candidate)
         for name, found in (("best", self.search.best), ("chosen", self.search.chosen)):
             if found:
                 self._write_source(name, found)
@@ -167,6 +169,9 @@ class Runner:
 
     def log(self, number: int) -> Path:
         return self.case.folder / "logs" / f"{number:06}.log"
+
+    def _errors(self, number: int) -> Path:
+        return self.case.folder / "errors" / f"{number:06}.npy"
 
     def source_file(self, name: str) -> Path:
         return self.case.folder / f"{name}{Path(self.case.file).suffix}"
@@ -181,40 +186,45 @@ class Runner:
         write_output(path, source, _SOURCE)
 
     def _job(self, candidate: Candidate) -> SolverJob:
-        return self.case.job(candidate.formulas, self.folder(self.numbers[candidate.id]))
+        return self.case.job(candidate.formulas, self.folder(candidate.id + 1))
 
-    def _record(self, future: Future[JobResult]) -> JournalLine:
-        (cost, bias, seconds, error, log, folder), candidate = future.result(), self.running[future]
-        number = self.numbers[candidate.id]
-        if bias and bias.errors is not None and bias.count > KEPT:  # too long for the journal
+    def _record_finished(self) -> None:
+        for future in [future for future in self.running if future.done()]:
+            self._record(self.running[future], future.result())
+            del self.running[future]
+
+    def _record(self, candidate: Candidate, result: JobResult) -> None:
+        number, bias = candidate.id + 1, result.bias
+        if bias and bias.errors is not None and bias.length > KEPT:  # too long for the journal
             np.save(content := io.BytesIO(), bias.errors)
-            self._errors(number).parent.mkdir(exist_ok=True)
+            make_folder(self._errors(number).parent)
             write_atomically(self._errors(number), content.getvalue())
-            bias = replace(bias, errors=None)
-        line = {"number": number, "formulas": candidate.texts, "cost": cost}
-        line |= {"bias": bias and bias.to_json(), "seconds": round(seconds, 3), "error": error}
-        line |= {"origin": self.search.history.trials[candidate.id].origin}
+            bias = bias._replace(errors=None)
+        line = {
+            "number": number,
+            "formulas": candidate.texts,
+            "cost": result.cost,
+            "bias": bias and bias.to_json(),
+            "seconds": round(result.seconds, 3),
+            "error": result.error,
+            "origin": self.search.history.trials[candidate.id].origin,
+        }
         self.journal.add(line)
         self._take(line)
+        if result.folder != self.folder(number):  # a rerun takes the lost run's place
+            _remove(self.folder(number))
+            shutil.move(result.folder, self.folder(number))
         run = self.runs[number]
-        if folder and folder != self.folder(run.number):  # a rerun takes the lost run's place
-            shutil.rmtree(self.folder(run.number), ignore_errors=True)
-            shutil.move(folder, self.folder(run.number))
-        spare: JournalLine | None = run
-        if cost is None:
+        spare = run if self.leader else None  # the first failures are there to be looked into
+        if run.cost is None:
             formulas = sources.definitions(candidate.formulas, "text")
-            self.log(run.number).parent.mkdir(exist_ok=True)
-            write_atomically(self.log(run.number), f"{formulas}Failed: {error}\n\n{log}")
-            if not self.first_failure or run.number < self.first_failure[0].number:
-                self.first_failure = run, log
-            spare = run if self.leader else None  # the first failures are there to be looked into
-        elif self.leader is None or _rank(run) < _rank(self.leader):
+            make_folder(self.log(number).parent)
+            write_atomically(self.log(number), f"{formulas}Failed: {run.error}\n\n{result.log}")
+        elif self.leader is None or run.rank() < self.leader.rank():
             self._write_source("best", candidate)
             spare, self.leader = self.leader, run
-        del self.running[future]
         if spare and self.case.keep == "best":
-            shutil.rmtree(self.folder(spare.number), ignore_errors=True)
-        return run
+            _remove(self.folder(spare.number))
 
 
 def _holds_runs(folder: Path) -> bool:
@@ -223,16 +233,3 @@ def _holds_runs(folder: Path) -> bool:
         start = journal.read(100)
         return b'"dimorph runs"' in start or (not start and len(list(folder.iterdir())) == 1)
     return False
-
-
-def _new_search(case: Case, seed: int) -> Search:
-    try:
-        return Search(**case.search, random_state=seed)
-    except InputError as error:
-        raise InputError(f"{case.path}: {error}") from None
-
-
-def _rank(run: JournalLine) -> tuple[float | None, int, int]:
-    """As `Search.best` breaks a tie."""
-    size = sum(Formula.parse(text).size for text in run.formulas.values())
-    return run.cost, size, run.number

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Literal
 
-from dimorph.blackbox.arguments import MAX_NODES
+from dimorph.blackbox.definition import MAX_NODES
 from dimorph.errors import InputError
 from dimorph.formula.evaluate import expanded
 from dimorph.formula.export.fortran import MODULE

@@ -6,21 +6,23 @@ for them.
 """
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from itertools import count, takewhile
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dimorph.blackbox.history import History
-from dimorph.blackbox.proposers.offspring import Offspring
+from dimorph.blackbox.history import Trial
+from dimorph.blackbox.proposers.proposer import RETREAT, Proposer
+from dimorph.blackbox.proposers.screening import screened
 from dimorph.blackbox.response import Response, fit_response
-from dimorph.blackbox.space import Individual, SearchSpace
+from dimorph.blackbox.space import Individual, Trees
 from dimorph.blackbox.surrogate import log_uniform, squares
-from dimorph.formula.tree import ONE, Node, call, chained, free, variable
+from dimorph.formula.tree import ONE, call, chained, variable
 from dimorph.kernels.lsq.surrogate import Surrogate
-from dimorph.kernels.rng import new_state
 
 FEWEST_PARENTS = 4
+MOST_ODDS = 9  # on either proposer
+LATELY, PRIOR_RUNS = 32, 8  # the runs whose records set those odds, and the weight of a prior one
 # Each blend draws its scope from a pair, so that a batch is worth more than one run.
 CAUTION = (0.1, 1.0)  # about the slopes, in the blend
 LOOSENESS = (0.003, 0.2)  # and in writing it, so that a short formula may guess the unseen
@@ -34,143 +36,118 @@ TERSE_AFTER = 48  # runs
 TERSE = 0.2  # the share of blends that are then written as shortly as can be, which finds a law
 MUTANTS = 0.65  # of the others, that get a mutation
 REWEIGHTED = 0.4  # of all, that use those weights
-MONOMIALS = 0.6  # the share of mutations that are a product of variables, and not a wave
-DEGREE, WAVENUMBER = 1.5, 2.0  # typical ones
+DEGREE = 1.5  # the typical one of a mutation, which is a product of variables
+SIMPLER = 0.8  # its merit, for each factor
 TRIES = 4  # mutations, of which the least known is taken
-FORMS = 6  # of the best runs, which are refitted to the blend
-ROUNDS, MATINGS = 6, 30
-MATES, FINALISTS = 8, 4  # of the best children
-IMMIGRANTS, LINEAGE = 0.3, 0.5  # as in `breed`
-SIMPLER = 0.8  # the merit of a product, for each factor
 MOST_REACH = 0.3  # of a mutation, as a share of the trust region
-RETREAT = 0.3  # the factor on mutations and prices, after a blend that was too likely to fail
-SLACK = 1.5  # the factor that rounding may put on the predicted cost
-
-Trees = Sequence[Node]
+STARTS = 6  # the best forms, from which the blend's formula is bred
+IMMIGRANTS = 0.3  # the share of matings that start from none of them
+LARGEST_ERROR = 1e30  # in typical ones, so that their squares stay finite
 
 
 class Mutation(NamedTuple):
     change: np.ndarray  # of the values
-    merit: float = 1.0
-    term: tuple[int, Node] | None = None  # the part that it adds to, and its formula
+    merit: float
+    parts: Trees  # that can make it
 
 
-class Blending:
-    """It has no state but the history, so a saved search need not repeat its work."""
-
-    def __init__(self, space: SearchSpace, history: History, seed: int) -> None:
-        self.space, self.history, self.seed = space, history, seed
-        self.offspring, self.fields = Offspring(space, history), len(space.parts.scopes)
-
-    def values(self, individual: Individual) -> np.ndarray:
-        """What is blended: so many `fields` on the probes, end to end."""
-        return individual.behaviour
-
-    def bounded(self, target: np.ndarray) -> np.ndarray:
-        return target.clip(*self.space.bounds.reshape(2, -1))
+class Blending(Proposer):
+    matings, slack, lineage = 180, 1.5, 0.5
 
     @np.errstate(all="ignore")
-    def propose(self, attempt: int = 0) -> Individual | None:
-        recent = sorted(self.history.recent, key=lambda trial: trial.cost)
-        runs = [(t.individual, t.bias) for t in recent if t.individual and t.bias is not None]
+    def propose(self, rng: np.random.Generator) -> Individual | None:
+        """None if it is the turn of breeding."""
+        if rng.random() >= self._share():
+            return None
+        blends: Any = takewhile(bool, (self.attempt(number, rng) for number in count()))
+        return screened(blends, self.history, len(self.space.scopes))
+
+    def _share(self) -> float:
+        """Of the runs. It grows with the count of errors, and with the records of late."""
+        lately = list(self.history.recent)[FEWEST_PARENTS:][-LATELY:]
+
+        def success(origin: str) -> float:
+            records = [trial.is_record for trial in lately if trial.origin == origin]
+            return (sum(records) + 1) / (len(records) + PRIOR_RUNS)
+
+        odds = min(self.history.sections - 1, MOST_ODDS) * (success("blend") / success("ask")) ** 2
+        return 1 - 1 / (1 + np.clip(odds, 1 / MOST_ODDS, MOST_ODDS)) if odds > 0 else 0.0
+
+    def values(self, individual: Individual) -> np.ndarray:
+        """What is blended."""
+        return individual.behaviour
+
+    def attempt(self, number: int, rng: np.random.Generator) -> Individual | None:
+        runs = [trial for trial in self.history.ranked() if trial.bias]
         if len(runs) < FEWEST_PARENTS:
             return None
-        rng = np.random.default_rng([self.seed, 2, len(self.history.trials), attempt])
-        failures = [
-            self.values(t.individual) for t in recent if t.individual and t.cost == math.inf
-        ]
+        failures = [self.values(i) for t, i in self.history.recent.items() if t.cost == math.inf]
         try:
-            response, parents = self._response(runs, rng)
-            failed = np.reshape(failures, (-1, len(response.centre)))
-            target, left = response.blend(log_uniform(rng, CAUTION), failed)
-            left *= 1 - self.space.irreducible  # mutations, digits and nodes are priced by this
-            left *= RETREAT**attempt
-            forms = {p.forms[0]: p for p in reversed(parents)}  # the best of each
-            starts = [p.trees for p in parents if forms[p.forms[0]] is p][:FORMS]
+            response, runs = self._response(runs, rng)
+            target, left = response.blend(log_uniform(rng, CAUTION), failures)
+            # Mutations, digits and nodes are priced by the error that is left to remove.
+            left *= (1 - self.space.given.irreducible) * RETREAT**number
+            starts = [parent.parts for parent in self.best_of_each_form(runs)[:STARTS]]
             caution, price = log_uniform(rng, LOOSENESS), log_uniform(rng, PRICE)
             if len(runs) >= TERSE_AFTER and rng.random() < TERSE:
                 price = log_uniform(rng, TERSE_PRICE)
             elif rng.random() < MUTANTS:
-                change, start = self._mutate(response, left, starts[0], rng)
+                change, _, parts = self._mutate(response, left, starts[0], rng)
                 target, caution, price = target + change, 1.0, log_uniform(rng, MUTANTS_PRICE)
                 left = min(left, response.effect(change))  # so that a small one is not lost
-                starts += start
-            model = response.surrogate(self.bounded(target), left, caution)
+                starts.insert(0, parts)
+            model = response.surrogate(target.clip(*self.space.bounds), left, caution)
         except np.linalg.LinAlgError:
             return None
-        if not np.isfinite(model.target @ model.target):
-            return None
-        return self.express(starts, model, price)
+        return self.express(starts, model, price, rng) if np.isfinite(model.target).all() else None
 
     def _response(
-        self, runs: list[tuple[Individual, np.ndarray]], rng: np.random.Generator
-    ) -> tuple[Response, list[Individual]]:
+        self, runs: list[Trial], rng: np.random.Generator
+    ) -> tuple[Response, list[Trial]]:
         """Some blends heed mostly the errors that are linear, such as the start of an oscillation.
 
         Those lead out of a hollow in which the others, far out of phase, hold the search.
         """
-        values = np.array([self.values(individual) for individual, _ in runs])
-        errors, order = np.array([bias for _, bias in runs]), np.arange(len(runs))
-        errors = np.clip(errors / np.abs(errors[len(runs) // 2]).max(), -1e30, 1e30)  # for squares
-        response = fit_response(values, errors, self.fields)
-        if rng.random() < REWEIGHTED:
-            unpredictable = response.left_out_errors / response.left_out_errors.mean()
-            errors /= np.sqrt(unpredictable + log_uniform(rng, EVENNESS))
-            order = np.argsort(squares(errors), kind="stable")
-            response = fit_response(values[order], errors[order], self.fields)
-        return response, [runs[k][0] for k in order]
+        values = np.array([self.values(self.history.recent[trial]) for trial in runs])
+        values = values.reshape(len(runs), -1, self.space.probes.shape[1])
+        errors = np.array([trial.bias.summary for trial in runs if trial.bias])
+        errors = (errors / np.abs(errors[len(runs) // 2]).max()).clip(-LARGEST_ERROR, LARGEST_ERROR)
+        response = fit_response(values, errors)
+        if rng.random() > REWEIGHTED:
+            return response, runs
+        unpredictable = response.left_out_errors / response.left_out_errors.mean()
+        errors /= np.sqrt(unpredictable + log_uniform(rng, EVENNESS))
+        order = np.argsort(squares(errors), kind="stable")
+        return fit_response(values[order], errors[order]), [runs[k] for k in order]
 
     def _mutate(
         self, response: Response, left: float, best: Trees, rng: np.random.Generator
-    ) -> tuple[np.ndarray, list[Trees]]:
-        """A change that no run has tried, and formulas that are close to it, if there are any."""
-        tries = self.mutations(response, best, rng)
-        changes = np.array([mutation.change for mutation in tries])
-        unknown = response.unknown(changes)
-        novelty = ((unknown * changes) @ response.scale**-2) / squares(changes / response.scale)
-        k = np.argmax(np.nan_to_num(novelty) * [mutation.merit for mutation in tries])
-        squared = log_uniform(rng, MUTATION) * left / response.effect(unknown[k])
-        reach = MOST_REACH * response.reach / np.sum((unknown[k] / response.scale) ** 2)
-        amount = rng.choice([-1, 1]) * np.sqrt(min(squared, reach))
-        if not (term := tries[k].term):
-            return amount * unknown[k], []
-        trees = list(best)
-        trees[term[0]] = call("+", best[term[0]], call("*", free(amount), term[1]))
-        return amount * unknown[k], [trees]
+    ) -> Mutation:
+        """A change that no run has tried."""
 
-    def mutations(
-        self, response: Response, best: Trees, rng: np.random.Generator
-    ) -> list[Mutation]:
-        space, monomial, found = self.space, rng.random() < MONOMIALS, []
-        for part in rng.integers(self.fields, size=TRIES).tolist():
-            scope = list(space.parts.scopes[part])
-            change = np.zeros((self.fields, space.probes.shape[1]))
-            if monomial:
-                factors = rng.choice(scope, rng.poisson(DEGREE)).tolist() if scope else []
-                term = chained("*", [*map(variable, factors)] or [ONE])
-                change[part] = space.probes[factors].prod(axis=0)
-                found.append(Mutation(change.ravel(), SIMPLER ** len(factors), (part, term)))
-            else:
-                places = (space.probes[scope] - space.box[scope, :1]) / np.diff(space.box[scope])
-                phases = WAVENUMBER * rng.standard_normal(len(scope)) @ places + rng.uniform(
-                    0, math.tau
-                )
-                change[part] = np.cos(phases)
-                found.append(Mutation(change.ravel() * response.scale))
-        return found
+        def promise(mutation: Mutation) -> float:
+            step = mutation.change / response.scale
+            novelty = response.unknown(step) @ step / (step @ step)
+            return mutation.merit * np.nan_to_num(novelty)
 
-    def express(self, starts: list[Trees], model: Surrogate, price: float) -> Individual | None:
-        """Refits each start to the model, and breeds from the best."""
-        offspring, rng = self.offspring, new_state(self.seed, 3, len(self.history.trials))
+        mutation = max((self.mutation(best, rng) for _ in range(TRIES)), key=promise)
+        step = response.unknown(mutation.change / response.scale)
+        wanted = log_uniform(rng, MUTATION) * left / response.effect(step * response.scale)
+        amount = np.sqrt(min(wanted, MOST_REACH * response.reach / (step @ step)))
+        return mutation._replace(change=rng.choice([-amount, amount]) * step * response.scale)
+
+    def mutation(self, best: Trees, rng: np.random.Generator) -> Mutation:
+        """A further term in one part."""
+        space, parts, k = self.space, list(best), rng.integers(len(best))
+        degree = rng.poisson(DEGREE) if space.scopes[k] else 0
+        factors = rng.choice(space.scopes[k], degree).tolist()
+        change = np.zeros((len(parts), space.probes.shape[1]))
+        change[k] = space.probes[factors].prod(axis=0)
+        parts[k] = call("+", best[k], chained("*", [*map(variable, factors)] or [ONE]))
+        return Mutation(change.ravel(), SIMPLER**degree, parts)
+
+    def express(
+        self, starts: list[Trees], model: Surrogate, price: float, rng: np.random.Generator
+    ) -> Individual | None:
         written = [genes for genes in map(self.space.genome.write, starts) if genes is not None]
-        refitted = (
-            offspring.breed(offspring.parents([genes]), model, price, rng) for genes in written
-        )
-        children = sorted(filter(None, refitted), key=lambda child: child.predicted)
-        for _ in range(ROUNDS if children else 0):
-            parents = offspring.parents([child.chromosome for child in children[:MATES]])
-            if child := offspring.breed(parents, model, price, rng, MATINGS, IMMIGRANTS, LINEAGE):
-                children = sorted([*children, child], key=lambda child: child.predicted)
-        return next(
-            filter(None, (offspring.finish(c, model, SLACK) for c in children[:FINALISTS])), None
-        )
+        return self.child(self.parents(written), model, price, IMMIGRANTS, 0, rng)

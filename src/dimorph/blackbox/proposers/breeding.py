@@ -1,111 +1,78 @@
-"""Chooses what the solver runs next: the child, out of many, that promises the most."""
+"""Proposes from the costs alone: the child, out of many, that a surrogate says promises most."""
 
 import math
 
 import numpy as np
 
-from dimorph.blackbox.history import FIRST_RUNS, History, Trial
-from dimorph.blackbox.probes import smooth_functions
-from dimorph.blackbox.proposers.gene_pool import GenePool
-from dimorph.blackbox.proposers.offspring import Offspring, Parents
-from dimorph.blackbox.space import Individual, SearchSpace
-from dimorph.blackbox.surrogate import Quadratic, log_uniform
+from dimorph.blackbox.history import FIRST_RUNS, Trial
+from dimorph.blackbox.proposers.proposer import IMMIGRANTS_TURN, Proposer
+from dimorph.blackbox.space import Individual
+from dimorph.blackbox.surrogate import TINY, fit_quadratic, log_uniform, root_mean_squares
 from dimorph.kernels.gep.breeding import FORMS
 from dimorph.kernels.lsq.surrogate import Surrogate
-from dimorph.kernels.rng import new_state
 
-MATINGS = 14  # for each candidate
-MAX_ATTEMPTS = 2000  # at something new, after which nothing is taken to be left
-FATIGUE = 0.3  # what each run of a form counts against the next, as a logarithm of the cost
+PARSIMONY = 0.05  # the logarithm of the cost that a parent's node must save
+FATIGUE = 0.3  # likewise, what each run of a form since its last record counts against the next
 PRICES = (0.003, 0.2)  # of a node; each candidate draws its own, so that all sizes are tried
-IMMIGRANTS, LINEAGE = 0.35, 0.35  # as in `breed`
-EXPLORATION = 0.03  # the share of candidates that ignore the surrogate
+IMMIGRANTS = 0.35  # the share of matings that start from no parent
 STRIDE_SPREAD = 0.4  # of the logarithm of a step's length
-BLURRED, BLUR = 0.12, (0.5, 0.03)  # the share of blurred surrogates, and the factor on their scale
-SLACK = 2.5  # the factor that rounding may put on the predicted cost
+DOWNHILL_ATTEMPTS = 2  # after which the targets are random
+NEAR_A_PARENT = 0.5  # the share of random targets
+BREADTHS = (0.5, 1.5, 6.0)  # of the logarithm of their size: near a parent, at first, and later
+WIDEST = 40  # that logarithm
+SHARPNESS = 1.5  # the inverse of the share of a random target that a child may miss
+INSIDE = 0.9  # of the room between two bounds: how far a target is folded back
 
 
-class Breeding:
-    def __init__(
-        self, space: SearchSpace, history: History, rng: np.random.Generator, seed: int
-    ) -> None:
-        self.space, self.history = space, history
-        self.rng, self.kernel_rng = rng, new_state(seed, 1)
-        self.guided, self.smooth = space.guided, smooth_functions(space.probes)
-        self.offspring = Offspring(space, history)
-        self.pool = GenePool(space, history)
+class Breeding(Proposer):
+    matings, slack, lineage = 14, 2.5, 0.35
 
-    @np.errstate(all="ignore")
-    def learn(self, trial: Trial) -> None:
-        self.pool.learn(trial, self.kernel_rng)
-        if self.space.settings.restarts and self.pool.stalled:
-            self.history.restart()
-            self.pool = GenePool(self.space, self.history)
+    def attempt(self, number: int, rng: np.random.Generator) -> Individual | None:
+        history, immigrants = self.history, IMMIGRANTS
+        ranked = sorted((t for t in history.recent if t.cost < math.inf), key=self._unfitness)
+        best = self.best_of_each_form(ranked)[: self.space.given.settings.population]
+        self.fatigue[:] = 0.0
+        for trial, individual in (history.recent | history.open).items():
+            form = individual.form % FORMS
+            self.fatigue[form] = 0.0 if trial.is_record else self.fatigue[form] + FATIGUE
+        # Strides differ, so that a batch is worth more than one run.
+        stride, model = rng.lognormal(0, STRIDE_SPREAD), None
+        if number < DOWNHILL_ATTEMPTS:
+            model = fit_quadratic(*history.arrays(), history.zero, stride)
+        if history.runs < FIRST_RUNS or (number + 1) % IMMIGRANTS_TURN == 0:
+            immigrants = 1.0
+        parents = self.parents([individual.chromosome for individual in best])
+        model = model or self._random_target(best, number, rng)
+        return self.child(parents, model, log_uniform(rng, PRICES), immigrants, number, rng)
 
-    @np.errstate(all="ignore")
-    def propose(self) -> Individual | None:
-        return next(filter(None, map(self._attempt, range(MAX_ATTEMPTS))), None)
+    def _unfitness(self, trial: Trial) -> float:
+        history = self.history
+        return math.log(trial.cost - history.zero + TINY) + PARSIMONY * history.recent[trial].size
 
-    def _attempt(self, attempt: int) -> Individual | None:
-        rng, pool, quadratic = self.rng, self.pool, self.pool.surrogate()
-        immigrants = IMMIGRANTS if self.guided else 0.0
-        if quadratic and attempt < 2 and rng.random() > EXPLORATION:
-            model, matings = self._step_downhill(quadratic), MATINGS
-        else:
-            model, matings = (
-                self._random_target(quadratic is not None, attempt),
-                2 if self.guided else 1,
-            )
-            first = FIRST_RUNS if self.guided else pool.population
-            immigrants = 1.0 if pool.runs < first or attempt % 4 == 3 else immigrants
-        price = log_uniform(rng, PRICES) if self.guided else 0.0
-        parents = Parents(pool.chromosomes, pool.ranking, pool.rules, pool.fatigue)
-        child = self.offspring.breed(
-            parents, model, price, self.kernel_rng, matings, immigrants, LINEAGE
-        )
-        if child is None:
-            return None
-        individual = self.offspring.finish(child, model, SLACK, attempt)
-        for tried in {child.form, individual.forms[0] if individual else child.form}:
-            pool.fatigue[tried % FORMS] += FATIGUE if self.guided else 0.0
-        return individual
-
-    def _step_downhill(self, quadratic: Quadratic) -> Surrogate:
-        """Strides differ, so that a batch is worth more than one run."""
-        scale, left, right, target = quadratic.model
-        target = target + math.exp(STRIDE_SPREAD * self.rng.standard_normal()) * quadratic.step
-        if self.rng.random() > BLURRED:
-            return Surrogate(scale, left, right, target)
-        # A blurred view lets a small formula in where the best has quirks that no run sees.
-        blur = log_uniform(self.rng, BLUR)
-        return Surrogate(blur * scale, left, blur * right, blur * target)
-
-    def _random_target(self, oriented: bool, attempt: int) -> Surrogate:
-        """A random target: near a good behaviour if there is one, or else at any scale."""
-        rng, pool, outputs = self.rng, self.pool, self.space.genome.outputs
-        mix = rng.standard_normal((outputs, len(self.smooth))) ** 3
-        target = mix @ self.smooth / np.sqrt((mix**2).sum(axis=1, keepdims=True))
-        slot = pool.ranking.order[int(rng.random() ** 3 * min(pool.runs, pool.population))]
-        known = pool.behaviours[slot].reshape(outputs, -1)
-        sizes = np.sqrt((known**2).mean(axis=1, keepdims=True))
-        if pool.costs[slot] < math.inf and sizes.any() and rng.random() < 0.5 + 0.3 * oriented:
-            sizes[sizes == 0] = sizes.max()
-            factors = np.exp(np.clip(0.5 * rng.standard_t(2, (outputs, 1)), -12, 12))
-            target = factors * (known + target * sizes * rng.random() ** 2)
-        else:
-            breadth = 1.5 if oriented or pool.runs < 20 else 6.0
-            target *= np.exp(np.clip(breadth * rng.standard_t(4, (outputs, 1)), -40, 40))
-        target = _within(target, *self.space.bounds)
-        sharpness = 1.5 * min(1 + attempt, 1000)  # more digits, where the short numbers are used up
-        scale = np.repeat(sharpness / np.sqrt((target**2).mean(axis=1)), target.shape[1])
-        nothing = np.zeros((0, self.space.width))
-        return Surrogate(scale, nothing, nothing, scale * target.ravel())
+    def _random_target(
+        self, best: list[Individual], attempt: int, rng: np.random.Generator
+    ) -> Surrogate:
+        """A smooth function, added to a good behaviour or at any scale."""
+        probes, parts = self.space.probes, len(self.space.scopes)
+        unit = probes / root_mean_squares(probes)
+        smooth = np.vstack([np.ones(probes.shape[1]), unit, unit**2 / root_mean_squares(unit**2)])
+        target = rng.standard_normal((parts, len(smooth))) ** 3 @ smooth  # a few of them lead
+        target /= root_mean_squares(target)
+        near, early, late = BREADTHS
+        breadth = early if self.history.runs < FIRST_RUNS else late
+        if best and rng.random() < NEAR_A_PARENT:
+            known = best[int(rng.random() ** 3 * len(best))].behaviour.reshape(parts, -1)
+            sizes = np.where(known.any(axis=1)[:, None], root_mean_squares(known), known.std() or 1)
+            target, breadth = known + target * sizes * rng.random() ** 2, near
+        target *= np.exp(np.clip(breadth * rng.standard_t(3, (parts, 1)), -WIDEST, WIDEST))
+        target = _within(target.ravel(), *self.space.bounds)
+        # Later attempts ask for more digits, since the short numbers may be used up.
+        scale = SHARPNESS * (1 + attempt) / root_mean_squares(target.reshape(parts, -1))
+        scale, nothing = np.repeat(scale, probes.shape[1]), np.zeros((0, len(target)))
+        return Surrogate(scale, nothing, nothing, scale * target)
 
 
 def _within(target: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     """Folded back where it is out of bounds, since few random targets would meet narrow ones."""
-    held = target.clip(low, high)
-    if (outside := held != target).any():
-        inward = (held - target).clip(-0.9 * (high - low), 0.9 * (high - low))
-        held += np.where(outside, inward * np.abs(np.tanh(target / np.abs(target).max())), 0.0)
-    return held
+    held, room = target.clip(low, high), INSIDE * (high - low)
+    return held + (held - target).clip(-room, room) * np.abs(np.tanh(target / np.abs(target).max()))

@@ -1,7 +1,8 @@
 """Learns from failed runs how far from the best run a candidate may go."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterator
+from itertools import islice
 
 import numpy as np
 
@@ -15,37 +16,31 @@ UNTRIED = 0.5  # the weight of a failure that is presumed beyond the furthest su
 EXTRA_RISK = 0.15  # that is accepted, over the share of failures among the nearer half of the runs
 
 
-@np.errstate(all="ignore")
-def screened(
-    propose: Callable[[int], Individual | None], history: History, outputs: int
-) -> Individual | None:
+def screened(proposals: Iterator[Individual], history: History, parts: int) -> Individual | None:
     """The first proposal that is not likely to fail, or else the safest.
 
     The risk is a kernel regression (Nadaraya 1964) of failure on the distance from the best run.
-    Each output is measured by how far the runs that succeeded have moved it.
+    Each part is measured by how far the runs that succeeded have moved it.
     """
     behaviours, costs = history.arrays()
-    failed = costs == math.inf
-    if not failed.any() or np.count_nonzero(~failed) < FEWEST_SUCCESSES:
-        return propose(0)
+    failed = costs[1:] == math.inf
+    if not failed.any() or np.count_nonzero(~failed) + 1 < FEWEST_SUCCESSES:
+        return next(proposals, None)
 
-    def moves(behaviour: np.ndarray) -> np.ndarray:
-        return np.square(behaviour - behaviours[0]).reshape(outputs, -1).mean(axis=1)
+    def moves(rows: np.ndarray) -> np.ndarray:
+        return np.square(rows - behaviours[0]).reshape(len(rows), parts, -1).mean(axis=2)
 
-    seen = np.array([moves(behaviour) for behaviour in behaviours[1:]])
-    failed, usual = failed[1:], seen[~failed[1:]].mean(axis=0)
-    places = np.log(np.nansum(seen / usual, axis=1)) / 2
+    def log_distances(rows: np.ndarray) -> np.ndarray:
+        return np.log(np.nansum(moves(rows) / usual, axis=1)) / 2
+
+    usual = moves(behaviours[1:][~failed]).mean(axis=0)
+    places, tried = log_distances(behaviours[1:]), {}
     accepted = failed[places <= np.median(places)].mean() + EXTRA_RISK
-    risks = []
-    for attempt in range(TRIES):
-        if (individual := propose(attempt)) is None:
-            break
-        place = np.log(np.nansum(moves(individual.behaviour) / usual)) / 2
+    for individual in islice(proposals, TRIES):
+        (place,) = log_distances(individual.behaviour[None])
         weights = np.nan_to_num(np.exp(-(((places - place) / BANDWIDTH) ** 2) / 2))
-        risk = (weights @ failed + UNTRIED * (place > places[~failed].max())) / (
-            weights.sum() + UNTRIED
-        )
-        if risk <= accepted:
+        presumed = UNTRIED if place > places[~failed].max() else 0.0
+        if (risk := (weights @ failed + presumed) / (weights.sum() + UNTRIED)) <= accepted:
             return individual
-        risks.append((risk, attempt, individual))
-    return min(risks)[2] if risks else None
+        tried[risk] = individual
+    return tried[min(tried)] if tried else None
