@@ -138,7 +138,7 @@ class Blending(Proposer):
 
     def mutation(self, best: Trees, rng: np.random.Generator) -> Mutation:
         """A further term in one part."""
-        space, parts, k = self.space, list(best), rng.integers(len(best))
+        space, parts, k = self.space, list(best), int(rng.integers(len(best)))
         degree = rng.poisson(DEGREE) if space.scopes[k] else 0
         factors = rng.choice(space.scopes[k], degree).tolist()
         change = np.zeros((len(parts), space.probes.shape[1]))

@@ -62,7 +62,9 @@ class Breeding(Proposer):
         breadth = early if self.history.runs < FIRST_RUNS else late
         if best and rng.random() < NEAR_A_PARENT:
             known = best[int(rng.random() ** 3 * len(best))].behaviour.reshape(parts, -1)
-            sizes = np.where(known.any(axis=1)[:, None], root_mean_squares(known), known.std() or 1)
+            sizes = np.where(
+                known.any(1, keepdims=True), root_mean_squares(known), known.std() or 1
+            )
             target, breadth = known + target * sizes * rng.random() ** 2, near
         target *= np.exp(np.clip(breadth * rng.standard_t(3, (parts, 1)), -WIDEST, WIDEST))
         target = _within(target.ravel(), *self.space.bounds)
