@@ -154,9 +154,8 @@ def test_it_displays_itself_in_a_notebook(model, noisy, tmp_path):
     assert "SymbolicRegressor" in regressor()._repr_mimebundle_()["text/html"]
     assert model.formula_.export("latex") in model.formula_._repr_latex_()
     _, parity = model.plot().axes
-    np.testing.assert_array_equal(
-        parity.collections[0].get_offsets()[:, 1], model.predict(noisy[0])
-    )
+    (dots,) = (line for line in parity.lines if line.get_marker() == "o")
+    np.testing.assert_array_equal(dots.get_ydata(), model.predict(noisy[0]))
     model.save(tmp_path / "model.json")
     loaded = load(tmp_path / "model.json")
     assert (len(loaded.plot().axes), len(loaded.plot(*noisy).axes)) == (1, 2)

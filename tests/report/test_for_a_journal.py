@@ -81,8 +81,10 @@ def test_each_level_of_a_second_variable_has_its_curve_through_its_own_dots(tmp_
     model = SymbolicRegressor(template="a*p/T").fit(X, y)
     figure = model.plot()
     assert [text.get_text() for text in figure.legends[0].texts] == ["280", "300", "320"]
-    np.testing.assert_array_equal(figure.axes[0].collections[0].get_offsets(), np.c_[X.p, y])
-    curves = [line.get_xydata() for line in figure.axes[0].lines if len(line.get_xdata())]
+    lines = [line for line in figure.axes[0].lines if len(line.get_xdata())]
+    dots = {(*xy,) for line in lines if line.get_marker() == "o" for xy in line.get_xydata()}
+    assert dots == {*zip(X.p, y, strict=True)}
+    curves = [line.get_xydata() for line in lines if line.get_marker() != "o"]
     slopes = [curve[0, 1] / curve[0, 0] for curve in curves]
     assert slopes == pytest.approx(model.constants_["value"][0] / np.array([280, 300, 320]))
     model.report(tmp_path / "r.html")

@@ -1,19 +1,18 @@
 """What the estimators share: their parameters, the search, its result and saving."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator
-from sklearn.utils import check_array, check_random_state
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils import check_array, check_consistent_length, check_random_state
+from sklearn.utils.validation import check_is_fitted
 
 from dimorph import api
 from dimorph.errors import ClusterError, InputError
@@ -22,7 +21,7 @@ from dimorph.formula.formula import Formula
 from dimorph.formula.times import in_seconds
 from dimorph.io.files import PathLike
 from dimorph.model import derived, intervals, model_file
-from dimorph.model.model import Constant, Model, Rival, Verdict
+from dimorph.model.model import Absent, Constant, Model, Verdict
 from dimorph.model.noise import Noise
 from dimorph.model.result import Result
 from dimorph.options import Options, Parameters
@@ -32,14 +31,8 @@ from dimorph.report.findings import Findings
 from dimorph.report.table_findings import front_facts, table_findings
 from dimorph.structure.problem import Problem
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 FIGURES = ("value", "standard_error", "low", "high")
-
-
-class Absent(InputError, AttributeError):
-    """An attribute that a model lacks must say so in the way that `hasattr` expects."""
+_SEEDS = 2**31 - 1  # that are drawn from
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -69,39 +62,27 @@ class FormulaEstimator(Parameters, BaseEstimator):
         if not self.warm_start:
             self.__dict__.pop("_result", None)  # if this fit fails, no old model meets new columns
         before = self._result.models[0].training if hasattr(self, "_result") else None
-        columns = inputs.sort_columns(X, before)
-        how = {"dtype": np.float64, "multi_output": True, "y_numeric": True, "reset": not before}
-        X, y = validate_data(self, columns.numbers, in_seconds(y)[0], **how)
-        given = getattr(self, "feature_names_in_", None)
-        names = [f"x{j}" for j in range(X.shape[1])] if given is None else [*map(str, given)]
-        if before:
-            inputs.check_times(columns.times, before)
-            names = inputs.features(before)
-        labels = {names[j]: column for j, column in columns.labels.items()}
+        if y is None:
+            raise InputError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None"
+            )
+        X, labels, names, times = inputs.read_columns(self, X, before)
+        check_consistent_length(X, y := numbers(y, "y"))
         inputs.check_labels(labels, before)
         variables = tuple(name for name in names if name not in labels)
         source: dict[str, Any] = {"inputs": names} if labels else {}
-        times = {names[j]: kind for j, kind in columns.times.items()}
-        if times := before.source.get("times", {}) if before else times:
+        if times := before.source.get("times") if before else times:
             source["times"] = times
-        return Problem(
-            X=readings.without_identifiers(inputs.without_labels(X, names, [*labels]), variables),
-            y=numbers(y, "y"),
-            weights=checked_weights(sample_weight, len(X)),
-            variables=variables,
-            named=given is not None,
-            source=source,
-            labels=labels,
+        X, weights = (
+            readings.without_identifiers(X, variables),
+            checked_weights(sample_weight, len(X)),
         )
+        is_named = hasattr(self, "feature_names_in_")
+        return Problem(X, y, weights, variables, named=is_named, source=source, labels=labels)
 
-    def _inputs(self, X: Any) -> inputs.Inputs:
-        """Other rows of the columns that were fitted."""
-        training = self._models[0].training
-        columns, names = inputs.sort_columns(X, training), inputs.features(training)
-        X = validate_data(self, columns.numbers, dtype=np.float64, reset=False)
-        inputs.check_times(columns.times, training)
-        labels = {names[j]: column for j, column in columns.labels.items()}
-        return inputs.Inputs(inputs.without_labels(X, names, training.groups), labels)
+    def _inputs(self, X: Any) -> tuple[NDArray, dict[str, NDArray]]:
+        """Other rows of the columns that were fitted, and their labels."""
+        return inputs.read_columns(self, X, self._models[0].training)[:2]
 
     def _search(self, problems: Any, classes: Sequence[Any] = ()) -> Self:
         from dimorph.report import terminal
@@ -217,21 +198,14 @@ class FormulaEstimator(Parameters, BaseEstimator):
 
     @property
     def noise_(self) -> Noise:
-        return self._rivals[0].noise
+        return self._model.required_rivals()[0].noise
 
     @property
     def rivals_(self) -> pd.DataFrame:
-        rows = [
-            (r.formula, r.formula.size, r.probability, r.guess, r.template) for r in self._rivals
-        ]
-        return frame(rows, ["formula", "size", "probability", "guess", "template"])
-
-    @property
-    def _rivals(self) -> tuple[Rival, ...]:
-        try:
-            return self._model.required_rivals()
-        except InputError as error:
-            raise Absent(*error.args) from None
+        rivals = pd.DataFrame(
+            [vars(r) | {"size": r.formula.size} for r in self._model.required_rivals()]
+        )
+        return rivals[["formula", "size", "probability", "guess", "template"]]
 
     @property
     def loss_(self) -> float:
@@ -274,8 +248,6 @@ class FormulaEstimator(Parameters, BaseEstimator):
 
 
 def frame(rows: Sequence[Any], columns: Sequence[str]) -> pd.DataFrame:
-    import pandas as pd  # it loads slowly
-
     return pd.DataFrame(rows, columns=[*columns])
 
 
@@ -290,11 +262,11 @@ def numbers(values: Any, name: str) -> NDArray[np.float64]:
 
 
 def seed_from(random_state: Any) -> int:
+    if isinstance(random_state, Integral):
+        return int(random_state)
     if isinstance(random_state, np.random.Generator):
-        return int(random_state.integers(2**31 - 1))
-    if not isinstance(random_state, Integral):
-        return int(check_random_state(random_state).randint(2**31 - 1))
-    return int(random_state)
+        return int(random_state.integers(_SEEDS))
+    return int(check_random_state(random_state).randint(_SEEDS))
 
 
 def checked_weights(sample_weight: Any, rows: int) -> NDArray[np.float64] | None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import RegressorMixin
 
@@ -17,7 +18,6 @@ from dimorph.model.basis_rows import Basis, by_component, combine
 from dimorph.model.model import score
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.figure import Figure
 
 
@@ -59,12 +59,11 @@ class BasisRegressor(RegressorMixin, FormulaEstimator):
         basis: ArrayLike,
     ) -> Self:
         """Searches until the budget is spent, the fit is exact or Ctrl-C is pressed."""
-        target = numbers(y, "y")
-        problem = self._problem(X, np.zeros(len(target)), sample_weight)
+        problem = self._problem(X, y, sample_weight)
         if problem.labels:
             raise InputError(f"a basis fit has no groups: drop the column {min(problem.labels)!r}")
         elements = _checked_basis(basis, len(problem.X))
-        problem = replace(problem, y=_checked_target(target, elements))
+        _checked_target(problem.y, elements)
         names = _names(elements.shape[1], problem.variables)
         if hasattr(self, "_result") and len(self._model.training.basis) == len(names):
             names = self._model.training.basis
@@ -92,7 +91,7 @@ class BasisRegressor(RegressorMixin, FormulaEstimator):
         return suggestion.suggest(self._model.required_rivals(), rows, count)
 
     def _with_basis(self, X: Any, basis: Any) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        inputs, names = self._inputs(X).X, self._model.training.basis
+        inputs, names = self._inputs(X)[0], self._model.training.basis
         elements = _checked_basis(basis, len(inputs))
         if elements.shape[1] != len(names):
             raise InputError(

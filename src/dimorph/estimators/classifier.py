@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.utils import assert_all_finite, column_or_1d
@@ -25,8 +26,6 @@ def _classes(y: Any) -> tuple[NDArray, NDArray[np.intp]]:
         assert_all_finite(y, input_name="y")
         check_classification_targets(y)
         return np.unique(y, return_inverse=True)
-    import pandas as pd
-
     codes, distinct = pd.factorize(y)  # sorting text row by row is slow
     if (codes < 0).any():
         raise InputError(f"y has no label in row {codes.argmin()}, counted from 0")
@@ -63,8 +62,6 @@ class SymbolicClassifier(ClassifierMixin, FormulaEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Searches for each formula in turn. A weight counts a row so many times."""
-        if y is None:
-            raise InputError("SymbolicClassifier requires y to be passed, but the target y is None")
         classes, codes = _classes(column_or_1d(y, warn=True))
         problem = self._problem(X, codes, sample_weight)
         if len(classes) < 2:

@@ -1,33 +1,16 @@
 """The columns of X that are not plain numbers: times become seconds, and labels name groups."""
 
-from __future__ import annotations
-
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
+from sklearn.utils.validation import validate_data
 
 from dimorph.errors import InputError
 from dimorph.formula.grouped import BLANK
 from dimorph.formula.times import in_seconds
 from dimorph.model.model import Training
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-
-class Inputs(NamedTuple):
-    X: NDArray[np.float64]
-    labels: dict[str, NDArray[np.object_]]
-
-
-class Sorted(NamedTuple):
-    """Each column is known by its place."""
-
-    numbers: Any  # for scikit-learn to check, with zeros in the place of labels
-    times: dict[int, str]
-    labels: dict[int, NDArray[np.object_]]
 
 
 def features(training: Training) -> list[str]:
@@ -36,63 +19,63 @@ def features(training: Training) -> list[str]:
     return order if sorted(order) == sorted(both) else both
 
 
-def sort_columns(X: Any, training: Training | None) -> Sorted:
-    """A fitted model knows its group columns. It finds them anywhere, and they may be absent."""
-    groups = training.groups if training else ()
-    order = features(training) if training else []
-    if (frame := _as_frame(X, bool(groups))) is None:
-        X, kinds = in_seconds(X)
-        return Sorted(X, {j: kind for j, kind in enumerate(kinds) if kind}, {})
-    columns = list(frame.items())
-    if groups:
-        columns = _with_groups(columns, order, groups)
-    numbers, times, labels = [], {}, {}
-    for j, (_, column) in enumerate(columns):
-        is_group = j < len(order) and order[j] in groups
-        values, kinds = (column, []) if is_group else in_seconds(column)
-        if kinds:
-            times[j] = kinds[0]
-        elif is_group or (not training and _holds_labels(column)):
-            values = np.zeros(len(frame))
-            if column is not None:
-                labels[j] = np.where(column.isna(), BLANK, column.to_numpy(object))
-        numbers.append(getattr(values, "array", values))
-    if not (times or labels or groups):
-        return Sorted(X, {}, {})
-    frame = type(frame)(dict(enumerate(numbers)))
-    return Sorted(frame.set_axis([name for name, _ in columns], axis=1), times, labels)
+def read_columns(
+    estimator: Any, X: Any, training: Training | None
+) -> tuple[NDArray, dict[str, NDArray], list[str], dict[str, str]]:
+    """The variables, the labels, the names of both, and the kind of each column of times.
 
-
-def _as_frame(X: Any, also_arrays: bool) -> pd.DataFrame | None:
-    if not (hasattr(X, "columns") or (also_arrays and np.ndim(X) == 2)):
-        return None
-    import pandas as pd
-
+    A fitted model knows its group columns. It finds them anywhere, and they may be absent.
+    """
+    order, groups = (features(training), training.groups) if training else ([], ())
+    places, absent, labels = [*map(order.index, groups)], [], {}
+    X = X.to_pandas() if hasattr(X, "to_pandas") else X  # from Polars or Arrow
+    if groups and np.ndim(X) == 2:
+        X, absent = _with_groups(pd.DataFrame(X), order, groups)
     if isinstance(X, pd.DataFrame):
-        return X
-    if hasattr(X, "to_pandas"):  # of Polars or Arrow
-        return X.to_pandas()
-    return None if hasattr(X, "columns") else pd.DataFrame(X)
+        columns, X, kinds = [column for _, column in X.items()], X.copy(deep=False), []
+        for j, column in enumerate(columns):
+            seconds, kind = (column, []) if j in places else in_seconds(column)
+            kinds += kind or [""]
+            if kind:
+                X.isetitem(j, seconds)
+            elif j in places if training else _holds_labels(column):
+                labels[j] = np.where(column.isna(), BLANK, column.to_numpy(object))
+                X.isetitem(j, np.zeros(len(X)))  # so that scikit-learn can check the names
+    else:
+        X, kinds = in_seconds(X)
+    X = validate_data(estimator, X, dtype=np.float64, reset=not training)
+    made_up = [f"x{j}" for j in range(X.shape[1])]
+    names = order or [*map(str, getattr(estimator, "feature_names_in_", made_up))]
+    times = {name: kind for name, kind in zip(names, kinds, strict=False) if kind}
+    for name, kind in times.items():
+        # Nothing says in which unit a model that was fitted on numbers counts time.
+        if training and kind != (fitted := training.source.get("times", {}).get(name, "numbers")):
+            raise InputError(
+                f"column {name!r} holds {kind}, but the model was fitted on {fitted} there: "
+                f"pass {fitted} as in that fit, or fit again"
+            )
+    by_name = {names[j]: column for j, column in labels.items() if names[j] not in absent}
+    return np.delete(X, [*labels], axis=1) if labels else np.asarray(X), by_name, names, times
 
 
 def _with_groups(
-    columns: list[tuple[Any, Any]], order: list[str], groups: Sequence[str]
-) -> list[tuple[Any, Any]]:
-    """With each group column in the place that it had, and None for one that is absent."""
-    named = any(isinstance(name, str) for name, _ in columns)
-    if not named and len(columns) == len(order):
-        return columns
-    given, rest = dict(columns), [pair for pair in columns if pair[0] not in groups]
-    for j, name in enumerate(order):
-        if name in groups:
-            rest.insert(j, (name if named else j, given.get(name)))
-    return rest
+    frame: pd.DataFrame, order: list[str], groups: tuple[str, ...]
+) -> tuple[pd.DataFrame, list[str]]:
+    """With each group column in the place that it had; and the names of those that it lacked."""
+    is_named = any(isinstance(name, str) for name in frame)
+    if not is_named and frame.shape[1] == len(order):
+        return frame, []
+    whole = frame.drop(columns=[*groups], errors="ignore")
+    for name in sorted(groups, key=order.index):
+        place = min(order.index(name), whole.shape[1])
+        whole.insert(
+            place, name if is_named else place, frame.get(name, BLANK), allow_duplicates=True
+        )
+    return whole, [name for name in groups if name not in frame]
 
 
 def _holds_labels(column: pd.Series) -> bool:
     """Text that reads as measurements stays numbers, as everywhere in scikit-learn."""
-    import pandas as pd
-
     if isinstance(column.dtype, pd.CategoricalDtype):
         return True
     if column.dtype.kind in "biufc" or not any(isinstance(v, str) for v in column):
@@ -124,18 +107,3 @@ def check_labels(labels: dict[str, NDArray], before: Training | None) -> None:
                 f"column {name!r} holds labels that never repeat, so it can be neither a variable "
                 "nor a group: drop it, or make it the frame's index"
             )
-
-
-def check_times(times: dict[int, str], training: Training) -> None:
-    """Nothing says in which unit a model that was fitted on numbers counts time."""
-    names = features(training)
-    for name, kind in ((names[j], kind) for j, kind in times.items()):
-        if kind != (fitted := training.source.get("times", {}).get(name, "numbers")):
-            raise InputError(
-                f"column {name!r} holds {kind}, but the model was fitted on {fitted} there: "
-                f"pass {fitted} as in that fit, or fit again"
-            )
-
-
-def without_labels(X: NDArray, names: Sequence[str], groups: Sequence[str]) -> NDArray:
-    return X[:, [name not in groups for name in names]] if groups else np.asarray(X)

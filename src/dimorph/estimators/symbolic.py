@@ -8,6 +8,7 @@ from math import isclose
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import RegressorMixin
 from sklearn.utils import Tags, check_consistent_length, column_or_1d
@@ -29,7 +30,6 @@ from dimorph.report.table_findings import table_findings
 from dimorph.structure.problem import Problem
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.figure import Figure
 
 
@@ -252,8 +252,6 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
 
     @property
     def correlations_(self) -> pd.DataFrame:
-        import pandas as pd
-
         return pd.DataFrame(correlations(self._model.entry()), dtype=float)
 
 

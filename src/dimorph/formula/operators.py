@@ -38,41 +38,25 @@ def _where(condition: Any, a: Any, b: Any) -> Any:
 COMPARISONS = {"<": np.less, "<=": np.less_equal, ">=": np.greater_equal, ">": np.greater}
 OPPOSITE = {"<": ">=", "<=": ">", ">=": "<", ">": "<="}
 MIRRORED = {"<": ">", "<=": ">=", ">=": "<=", ">": "<"}  # for the sides exchanged
-OPERATORS: dict[str, Operator] = {
-    operator.name: operator
-    for operator in (
-        Operator("+", 2, np.add),
-        Operator("-", 2, np.subtract),
-        Operator("*", 2, np.multiply),
-        Operator("/", 2, np.divide),
-        Operator("pow", 2, np.power),
-        Operator("min", 2, np.minimum),
-        Operator("max", 2, np.maximum),
-        Operator("mod", 2, np.mod),
-        *(Operator(name, 2, _comparison(test)) for name, test in COMPARISONS.items()),
-        Operator("neg", 1, np.negative),
-        Operator("square", 1, np.square),
-        Operator("cube", 1, _cube),
-        Operator("sqrt", 1, np.sqrt),
-        Operator("cbrt", 1, np.cbrt),
-        Operator("abs", 1, np.abs),
-        Operator("sign", 1, np.sign),
-        Operator("exp", 1, np.exp),
-        Operator("log", 1, np.log),
-        Operator("sin", 1, np.sin),
-        Operator("cos", 1, np.cos),
-        Operator("tan", 1, np.tan),
-        Operator("tanh", 1, np.tanh),
-        Operator("asin", 1, np.arcsin),
-        Operator("acos", 1, np.arccos),
-        Operator("atan", 1, np.arctan),
-        Operator("sinh", 1, np.sinh),
-        Operator("cosh", 1, np.cosh),
-        Operator("erf", 1, _erf),
-        Operator("floor", 1, np.floor),
-        Operator("round", 1, np.rint),
-        Operator("where", 3, _where),
-    )
+_BY_ARITY: dict[int, dict[str, Any]] = {
+    2: {
+        "+": np.add, "-": np.subtract, "*": np.multiply, "/": np.divide, "pow": np.power,
+        "min": np.minimum, "max": np.maximum, "mod": np.mod,
+        **{name: _comparison(test) for name, test in COMPARISONS.items()},
+    },
+    1: {
+        "neg": np.negative, "square": np.square, "cube": _cube, "sqrt": np.sqrt, "cbrt": np.cbrt,
+        "abs": np.abs, "sign": np.sign, "exp": np.exp, "log": np.log,
+        "sin": np.sin, "cos": np.cos, "tan": np.tan, "tanh": np.tanh,
+        "asin": np.arcsin, "acos": np.arccos, "atan": np.arctan, "sinh": np.sinh, "cosh": np.cosh,
+        "erf": _erf, "floor": np.floor, "round": np.rint,
+    },
+    3: {"where": _where},
+}  # fmt: skip
+OPERATORS = {
+    name: Operator(name, count, function)
+    for count, functions in _BY_ARITY.items()
+    for name, function in functions.items()
 }
 
 

@@ -31,6 +31,10 @@ MAX_RIVALS = 200
 MAX_ELEMENTS = 100  # of a basis
 
 
+class Absent(InputError, AttributeError):
+    """An attribute that a model lacks must say so in the way that `hasattr` expects."""
+
+
 class Constant(NamedTuple):
     name: str  # empty for one that the search brought in and that all groups share
     group: str | None  # None if all groups share it
@@ -259,7 +263,7 @@ class Model:
 
     def required_rivals(self) -> tuple[Rival, ...]:
         if not self.rivals:
-            raise InputError("this model was saved without its uncertainty: resume or refit it")
+            raise Absent("this model was saved without its uncertainty: resume or refit it")
         return self.rivals
 
     @property
@@ -296,10 +300,10 @@ class Score(NamedTuple):
     r2: float
 
 
+@np.errstate(all="ignore")
 def score(predicted: NDArray, y: NDArray, weights: NDArray | None) -> Score:
     """Weighted, over all components. A value that is not finite makes the error infinite."""
-    with np.errstate(all="ignore"):
-        rms = root_mean_square(predicted - y, weights)
+    rms = root_mean_square(predicted - y, weights)
     return Score(rms, r_squared(rms, spread(y, weights)))
 
 
@@ -308,31 +312,25 @@ def r_squared(rms: float, spread: float) -> float:
     return 1 - (rms / spread) * (rms / spread) if spread else float(rms == 0)
 
 
+@np.errstate(all="ignore")
 def spread(y: NDArray, weights: NDArray | None) -> float:
     """The standard deviation. A tensor's is the root mean square of its components'."""
-    if y.ndim > 1:
-        columns = y.reshape(len(y), -1).T
-        return root_mean_square(np.array([spread(column, weights) for column in columns]))
-    with np.errstate(all="ignore"):
-        # Counting from one of the values makes a constant target's spread exactly zero.
-        y = y - y[0 if weights is None else weights.argmax()]
-        y -= weighted_mean(y, weights)
-    return root_mean_square(y, weights)
+    y, weights = _weighty(y, weights)
+    y = y - y[0]  # which makes a constant target's spread exactly zero
+    return root_mean_square(y - np.average(y, 0, weights), weights)
 
 
 def root_mean_square(values: NDArray, weights: NDArray | None = None) -> float:
     """Right at any scale, also where the squares would leave double precision."""
-    if weights is not None and not weights.all():
-        values, weights = values[weights > 0], weights[weights > 0]
-    unit = float(max(values.max(), -values.min()))
+    values, weights = _weighty(values, weights)
+    unit = float(np.abs(values).max())
     if not 0 < unit < math.inf:
         return 0.0 if unit == 0 else math.inf
-    squares = values.reshape(len(values), -1) / unit
-    squares *= squares
-    return unit * math.sqrt(weighted_mean(squares.mean(axis=1), weights))
+    return unit * math.sqrt(np.mean(np.average((values / unit) ** 2, 0, weights)))
 
 
-def weighted_mean(values: NDArray, weights: NDArray | None) -> float:
+def _weighty(values: NDArray, weights: NDArray | None) -> tuple[NDArray, NDArray | None]:
+    """Without the rows that have no weight, whose values may be anything."""
     if weights is None:
-        return float(values.mean())
-    return float(np.average(values[weights > 0], weights=weights[weights > 0] / weights.max()))
+        return values, None
+    return values[weights > 0], weights[weights > 0] / weights.max()

@@ -5,8 +5,7 @@ import math
 import re
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -31,76 +30,68 @@ _PRINT_DPI = 300
 _CROWDED = 0.3  # of a linear axis, within which half the values then lie
 _FEW_DECADES = 2  # on an axis, which then has labels at 2 and 5 too
 _LONGEST_LABEL = 40
+_LEGEND_STYLE: Any = {
+    "frameon": False,
+    "fontsize": 8.5,
+    "handlelength": 1,
+    "handletextpad": 0.4,
+    "columnspacing": 0.9,
+    "labelspacing": 0.2,
+    "borderaxespad": 0,
+}
 
 
 def overview(plots: Plots) -> Figure:
     """One figure with all the panels, for the user to show or to change."""
-    return _drawn(plots, _new_figure(), _ON_SCREEN)
+    if "matplotlib.pyplot" not in sys.modules and "ipykernel" not in sys.modules:
+        return _drawn(plots, Figure(), _ON_SCREEN)
+    from matplotlib import pyplot  # only its figures appear in a notebook or with show()
+
+    figure = pyplot.figure()
+    if "inline" in pyplot.get_backend():
+        pyplot.close(figure)  # or the notebook would show it twice
+    return _drawn(plots, figure, _ON_SCREEN)
 
 
-def to_picture(plots: Plots, suffix: str) -> bytes:
-    with _saving() as file:
-        undated = {"Date": None, "Creator": None} if suffix == "svg" else None
-        _drawn(plots, Figure()).savefig(file, format=suffix, dpi=_PRINT_DPI, metadata=undated)
-    return file.getvalue()
-
-
-def to_pdf(blocks: Sequence[Plots]) -> bytes:
-    """With a page for each panel."""
-    with _saving() as file, PdfPages(file, metadata={"CreationDate": None}) as pages:
-        for plots in blocks:
-            for panel in plots.panels:
-                pages.savefig(_drawn(Plots([panel], plots.legend), Figure()))
-    return file.getvalue()
-
-
-@contextmanager
-def _saving() -> Iterator[io.BytesIO]:
+def to_file(blocks: Sequence[Plots], suffix: str) -> bytes:
+    """A PDF has a page for each panel. A picture has those of the first block, side by side."""
+    file = io.BytesIO()
     # Journals refuse Matplotlib's default, Type 3 fonts.
     with warnings.catch_warnings(), rc_context({"pdf.fonttype": 42}):
         warnings.filterwarnings("ignore", "Glyph .* missing")  # the caption has the name too
-        yield io.BytesIO()
+        if suffix == "pdf":
+            with PdfPages(file, metadata={"CreationDate": None}) as pages:
+                for panels, legend in blocks:
+                    for panel in panels:
+                        pages.savefig(_drawn(Plots([panel], legend), Figure()))
+        else:
+            undated = {"Date": None, "Creator": None} if suffix == "svg" else None
+            figure = _drawn(blocks[0], Figure())
+            figure.savefig(file, format=suffix, dpi=_PRINT_DPI, metadata=undated)
+    return file.getvalue()
 
 
 def _drawn(plots: Plots, figure: Figure, zoom: float = 1.0) -> Figure:
     across = min(len(plots.panels), _MOST_ACROSS)
     down = math.ceil(len(plots.panels) / across)
     width, height = zoom * _PANEL * (across, down)
-    figure.set(size_inches=(width + (_LEGEND if plots.legend else 0), height))
-    figure.set_layout_engine("constrained")
+    size = width + (_LEGEND if plots.legend else 0), height
+    figure.set(size_inches=size, layout_engine="constrained")
     for place, (_, draw) in enumerate(plots.panels, start=1):
         with np.errstate(all="ignore"):
             draw(figure.add_subplot(down, across, place))
     if plots.legend:
         heading, colour_of = plots.legend
         keys = [key(colour, label) for label, colour in colour_of.items()]
-        style: Any = {
-            "frameon": False,
-            "fontsize": 8,
-            "title_fontsize": 9,
-            "handletextpad": 0,
-            "labelspacing": 0.2,
-        }
-        legend = figure.legend(handles=keys, loc="outside right upper", **style)
-        legend.set_title(_literal(heading))
-    return figure
-
-
-def _new_figure() -> Figure:
-    if "matplotlib.pyplot" not in sys.modules and "ipykernel" not in sys.modules:
-        return Figure()
-    from matplotlib import pyplot  # only its figures appear in a notebook or with show()
-
-    figure = pyplot.figure()
-    if "inline" in pyplot.get_backend():
-        pyplot.close(figure)  # or the notebook would show it twice
+        legend = figure.legend(handles=keys, loc="outside right upper", **_LEGEND_STYLE)
+        legend.set_title(_literal(heading), {"size": 9})
     return figure
 
 
 def colours(count: int) -> list[str]:
     """So many that can be told apart, or else a gradient."""
     if count > MOST_NAMED:
-        return [*map(to_hex, colormaps["turbo"](np.linspace(0.05, 0.95, count)))]
+        return [*map(to_hex, colormaps["turbo"](np.linspace(0.1, 0.9, count).round(1)))]
     dark, light = (4, 8, 18, 10, 12, 14, 16, 6), range(1, 20, 2)
     return [BLUE, ORANGE, *(to_hex(colormaps["tab20"](k)) for k in (*dark, *light))][:count]
 
@@ -119,9 +110,9 @@ def _literal(text: str) -> str:
 def legend_above(axes: Axes, keys: Sequence[Any] = ()) -> None:
     """In one line. By default it has all that was drawn with a label."""
     keys = keys or axes.get_legend_handles_labels()[0]
-    spacing: Any = {"handlelength": 1, "handletextpad": 0.4, "columnspacing": 0.9}
-    place: Any = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "borderaxespad": 0}
-    axes.legend(handles=keys, ncols=len(keys), frameon=False, fontsize=9, **place, **spacing)
+    axes.legend(
+        handles=keys, ncols=len(keys), loc="lower center", bbox_to_anchor=(0.5, 1), **_LEGEND_STYLE
+    )
 
 
 def set_scale(axes: Axes, axis: str, values: NDArray, ratio: float = 30) -> None:
@@ -157,8 +148,9 @@ def loss_axis(axes: Axes, losses: ArrayLike) -> NDArray:
 def draw_front(sizes: list[int], losses: list[Any], chosen: int, name: str, axes: Axes) -> None:
     shown = loss_axis(axes, losses)
     axes.step(sizes, shown, "o-", where="post", color=BLUE, ms=3.5, lw=1)
-    ring: Any = {"mfc": "none", "mec": ORANGE, "ms": 11, "mew": 2}
-    axes.plot(sizes[chosen], shown[chosen], "o", label="chosen", **ring)
+    axes.plot(
+        sizes[chosen], shown[chosen], "o", label="chosen", mfc="none", mec=ORANGE, ms=11, mew=2
+    )
     whole_numbers(axes)
     legend_above(axes)
     finish(axes, "size", name)

@@ -110,7 +110,7 @@ def _table(table: Listing) -> str:
 
 
 def _plots(plots: Plots) -> str:
-    from dimorph.report.drawing import to_picture  # Matplotlib loads slowly
+    from dimorph.report.drawing import to_file  # Matplotlib loads slowly
 
     heading, colours = plots.legend or ("", {})
     keys = "".join(
@@ -119,7 +119,7 @@ def _plots(plots: Plots) -> str:
     )
     html = f'<p>{keys and escape(heading) + ":" + keys}</p><div class="figures">'
     for panel in plots.panels:
-        text, picture = escape(panel[0]), b64encode(to_picture(Plots([panel]), "svg")).decode()
+        text, picture = escape(panel[0]), b64encode(to_file([Plots([panel])], "svg")).decode()
         image = f'<img alt="{text}" src="data:image/svg+xml;base64,{picture}">'
         html += f"<figure><figcaption>{text}</figcaption>{image}</figure>"
     return html + "</div>"

@@ -26,11 +26,15 @@ def write_report(path: PathLike, parts: Sequence[Findings]) -> None:
 
 
 def _figures(parts: Sequence[Findings], suffix: str) -> bytes:
-    """A PDF has a page for each panel. A picture has those of the fit, side by side."""
-    from dimorph.report import drawing  # Matplotlib loads slowly
+    from dimorph.report.drawing import to_file  # Matplotlib loads slowly
 
     sections = (blocks for findings in parts for blocks in findings.details().values())
-    plots = [block for blocks in sections for block in blocks if isinstance(block, Plots)]
-    if not (plots := [block for block in plots if block.panels]):
+    plots = [
+        block
+        for blocks in sections
+        for block in blocks
+        if isinstance(block, Plots) and block.panels
+    ]
+    if not plots:
         raise InputError("there is nothing to draw without rows: give X and y")
-    return drawing.to_pdf(plots) if suffix == "pdf" else drawing.to_picture(plots[0], suffix)
+    return to_file(plots, suffix)

@@ -185,11 +185,13 @@ class FitFigures:
 
     def draw_dots(self, axes: Axes, x: NDArray, y: NDArray, arrows: str = "^v") -> None:
         outlier, colours = self.dots.outlier, self.colours[self.codes]
-        area, alpha = (16, 0.8) if len(x) < MANY else (6, 0.5)
-        for marker, side, scale in (("o", 0, 1), (arrows[0], 1, 2), (arrows[1], -1, 2)):
-            if (rows := (self.dots.censored == side) & ~outlier).any():
-                dots = x[rows], y[rows], scale * area, colours[rows]
-                axes.scatter(*dots, marker=marker, lw=0, alpha=alpha, zorder=2)
+        size, alpha = (4, 0.8) if len(x) < MANY else (2.5, 0.5)
+        markers = np.array(["o", *arrows])[self.dots.censored.astype(int)]
+        # A line of markers is drawn several times as quickly as a scatter of many colours.
+        for colour, marker in sorted({*zip(colours, markers, strict=True)}):
+            rows = (colours == colour) & (markers == marker) & ~outlier
+            width = size if marker == "o" else 1.5 * size
+            axes.plot(x[rows], y[rows], marker, color=colour, ms=width, mew=0, alpha=alpha)
         axes.plot(x[outlier], y[outlier], "x", color=RED, mew=1.5)
 
 

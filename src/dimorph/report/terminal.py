@@ -48,7 +48,7 @@ def watch(introduction: Sequence[str] = ()) -> Iterator[Callable[[Progress], Non
         best = Text(progress.best, "bold", overflow="fold")
         if console.is_interactive:
             line = Table.grid(padding=(0, 1))
-            line.add_row(ProgressBar(1, progress.done, width=20), Text(_status(progress)))
+            line.add_row(ProgressBar(1, progress.done, width=20), _status(progress))
             live.start()
             live.update(Group(line, best, Text(_HINT, "dim")), refresh=True)
         elif progress.seconds >= next_line:
@@ -72,36 +72,26 @@ def _status(progress: Progress) -> str:
 
 
 def show(*parts: Findings, stderr: bool = False) -> None:
+    """The front with the chosen row marked, then the chosen formula on one unbroken line."""
     console = _console(stderr)
     for index, findings in enumerate(parts):
         if index:
             console.print()
-        _print_findings(console, findings)
-
-
-def _print_findings(console: Console, findings: Findings) -> None:
-    """The front with the chosen row marked, then the chosen formula on one unbroken line."""
-    if findings.front:
-        _print_table(console, findings.front)
-    for block in findings.summary:
-        match block:
-            case Equations(sides):
-                lines = [f"{left} = {_whole(formula)}" for left, formula in sides.items()]
-                _print_lines(console, [*lines, ""], "bold")
-            case Sentences(sentences):
-                _print_lines(console, sentences)
-            case Listing(rows) if rows:
-                _print_table(console, block)
+        for block in (findings.front, *findings.summary):
+            match block:
+                case Equations(sides):
+                    for left, formula in sides.items():
+                        console.print(f"{left} = {_whole(formula)}", style="bold", soft_wrap=True)
+                    console.print()
+                case Sentences(lines) if lines:
+                    console.print(*lines, sep="\n", soft_wrap=True)
+                case Listing(rows) if rows:
+                    _print_table(console, block)
 
 
 def _whole(formula: Formula) -> str:
     """With every digit of the constants that differ by group, unless those are very many."""
     return str(formula if len(formula.constants) <= _MOST_CONSTANTS else formula.form)
-
-
-def _print_lines(console: Console, lines: Sequence[str], style: str = "") -> None:
-    for line in lines:
-        console.print(Text(line, style), soft_wrap=True)
 
 
 def _print_table(console: Console, table: Listing) -> None:
@@ -116,7 +106,7 @@ def _print_table(console: Console, table: Listing) -> None:
     grid.add_column(last, overflow="fold", justify="left" if is_text else "right")
     for index, row in enumerate(rows):
         mark, style = (">", "bold green") if index == table.chosen else ("", None)
-        grid.add_row(mark, *map(Text, row.values()), style=style)
+        grid.add_row(mark, *row.values(), style=style)
     if console.is_terminal or console.is_jupyter:
         console.print(grid)
     else:  # a file or a pipe has no width, so no formula is folded
