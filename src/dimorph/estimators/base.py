@@ -71,7 +71,7 @@ class FormulaEstimator(Parameters, BaseEstimator):
         inputs.check_labels(labels, before)
         variables = tuple(name for name in names if name not in labels)
         source: dict[str, Any] = {"inputs": names} if labels else {}
-        if times := before.source.get("times") if before else times:
+        if times := before.source.get("times", {}) if before else times:
             source["times"] = times
         X, weights = (
             readings.without_identifiers(X, variables),

@@ -27,16 +27,16 @@ def read_columns(
     A fitted model knows its group columns. It finds them anywhere, and they may be absent.
     """
     order, groups = (features(training), training.groups) if training else ([], ())
-    places, absent, labels = [*map(order.index, groups)], [], {}
+    places, absent, labels = [*map(order.index, groups)], list[str](), {}
     X = X.to_pandas() if hasattr(X, "to_pandas") else X  # from Polars or Arrow
     if groups and np.ndim(X) == 2:
         X, absent = _with_groups(pd.DataFrame(X), order, groups)
     if isinstance(X, pd.DataFrame):
         columns, X, kinds = [column for _, column in X.items()], X.copy(deep=False), []
         for j, column in enumerate(columns):
-            seconds, kind = (column, []) if j in places else in_seconds(column)
-            kinds += kind or [""]
-            if kind:
+            seconds, found = (column, []) if j in places else in_seconds(column)
+            kinds += found or [""]
+            if found:
                 X.isetitem(j, seconds)
             elif j in places if training else _holds_labels(column):
                 labels[j] = np.where(column.isna(), BLANK, column.to_numpy(object))

@@ -33,6 +33,7 @@ _LONGEST_LABEL = 40
 _LEGEND_STYLE: Any = {
     "frameon": False,
     "fontsize": 8.5,
+    "title_fontsize": 9,
     "handlelength": 1,
     "handletextpad": 0.4,
     "columnspacing": 0.9,
@@ -83,8 +84,9 @@ def _drawn(plots: Plots, figure: Figure, zoom: float = 1.0) -> Figure:
     if plots.legend:
         heading, colour_of = plots.legend
         keys = [key(colour, label) for label, colour in colour_of.items()]
-        legend = figure.legend(handles=keys, loc="outside right upper", **_LEGEND_STYLE)
-        legend.set_title(_literal(heading), {"size": 9})
+        figure.legend(
+            handles=keys, title=_literal(heading), loc="outside right upper", **_LEGEND_STYLE
+        )
     return figure
 
 

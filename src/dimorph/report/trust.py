@@ -94,7 +94,9 @@ def _believable(chi2: float, freedom: int) -> str:
 def on_the_verdict(model: Model) -> Iterator[str]:
     """Whether it is a law, and what the checks of the residuals found."""
     if verdict := model.verdict:
-        kind = "may be a law" if verdict.is_law else "is an approximation, and not a law"
+        kind = "is an approximation, and not a law"
+        if verdict.is_law or not model.was_searched:
+            kind = "may be a law" if verdict.is_law else "does no better than its plain rivals"
         yield (
             f"The formula {kind}. On rows left out its R² is {r2_text(verdict.r2)}, against "
             f"{r2_text(verdict.plane_r2)} for a plane and {r2_text(verdict.smooth_r2)} for a "
