@@ -109,3 +109,10 @@ def test_labels_that_differ_only_in_unicode_form_are_one_group():
     model = SymbolicRegressor(template="a*x").fit(X, y)
     assert model.constants_["group"].tolist() == ["Bern", "Zürich"]
     np.testing.assert_allclose(model.predict(X), y)
+
+
+def test_labels_alone_give_intervals_and_suggestions():
+    model = SymbolicRegressor().fit(X[["state"]], X["state"].map(SLOPES) + 0.01 * X["x"])
+    low, high = model.predict_interval(X[["state"]])
+    assert (low < high).all()
+    assert sorted(X["state"][model.suggest(X[["state"]], 3)]) == [*SLOPES]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from dimorph import SymbolicRegressor
+from dimorph import Formula, SymbolicRegressor
 from dimorph.cli.main import run
 from dimorph.report.wording import supported
 
@@ -38,6 +38,7 @@ def doses():
         (6.02214e23, 3.1e20, "6.0221e23 ± 3.1e20"),
         (0.003, 5.0, "0.0 ± 5.0"),
         (-0.003, 5.0, "0.0 ± 5.0"),
+        (3e5, 1.7e11, "0 ± 1.7e11"),
         (2.5, 0.0, "2.5 ± 0"),
         (1 / 3, np.nan, "0.333333 ± ?"),
     ],
@@ -114,3 +115,13 @@ def test_the_table_compiles_as_latex(doses, tmp_path):
     command = ["pdflatex", "-halt-on-error", "-interaction=batchmode", "paper.tex"]
     subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
     assert (tmp_path / "table.tex").read_text().count(r"\\") == 4
+
+
+def test_a_searched_formula_is_also_given_in_the_names_of_its_table(capsys):
+    x = np.linspace(1, 9, 40)[:, None]
+    y = 3.37 * x[:, 0] ** 1.62 - 7.9 + rng.normal(0, 0.01, 40)
+    model = SymbolicRegressor(guesses="3.3*x0**1.6 - 8.1", max_evaluations=0, verbose=True)
+    values = model.fit(x, y).constants_["value"]
+    (form,) = re.findall(r"names of the table it is (.*)\.", capsys.readouterr().err)
+    given = {"x0": x[:, 0]} | {f"c{k}": value for k, value in enumerate(values, 1)}
+    np.testing.assert_allclose(Formula.parse(form)(given), model.predict(x), 1e-12)

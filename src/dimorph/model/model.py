@@ -233,7 +233,9 @@ class Model:
 
     @property
     def was_searched(self) -> bool:
-        """A curve fit has no front to speak of."""
+        """A curve fit has no front to speak of, and nor has a fit to labels alone."""
+        if not self.training.variables:
+            return False
         filling, is_given = self.entry().filling, self.options.get("template")
         return not filling or bool(filling.parts) or not (is_given or self.run.stop == "fitted")
 

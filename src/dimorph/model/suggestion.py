@@ -1,5 +1,6 @@
 """Where to measure next, to tell the rivals apart and to pin their constants down."""
 
+import math
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
@@ -29,7 +30,7 @@ def suggest(
         raise InputError(f"the count of rows to suggest must be 1 or more, not {count!r}")
     if not len(X):
         return np.zeros(0, np.intp)
-    effects = _effects(rivals, X.reshape(-1, X.shape[-1]), labels)
+    effects = _effects(rivals, X.reshape(math.prod(X.shape[:-1]), X.shape[-1]), labels)
     variances = effects.power(2).sum(axis=1).astype(float).reshape(len(X), -1)
     components = variances.shape[1]
     # A Kalman filter. The unknowns' covariance is the identity, less gains.T @ gains.

@@ -7,10 +7,11 @@ from typing import Any
 
 from dimorph.formula.formula import Formula
 from dimorph.formula.text import quoted
+from dimorph.formula.tree import variable, with_each_leaf
 from dimorph.model.derived import with_names
 from dimorph.model.model import Constant, Entry, Model
 from dimorph.options import Options
-from dimorph.report.wording import listed
+from dimorph.report.wording import brief, listed
 from dimorph.settings import resolve_settings
 
 MOST_CORRELATIONS = 10
@@ -24,6 +25,18 @@ def fitted_constants(model: Model) -> list[Constant]:
     return [named for c, named in pairs if c.name or c.unit or 0 < c.standard_error < math.inf]
 
 
+def in_names(model: Model) -> Formula:
+    """The chosen formula, with the names of the table of constants in the place of numbers."""
+    entry = model.entry()
+    if entry.filling and entry.filling.form:
+        return Formula.parse(entry.filling.form)
+    form, constants = entry.formula.form, with_names(entry.constants, model.training.variables)
+    fitted = {c.name for c in fitted_constants(model) if c.group is None}
+    names = {place: c.name for place, c in enumerate(constants) if c.name in fitted}
+    columns = {place: variable(k) for k, place in enumerate(names, len(form.variables))}
+    return Formula(with_each_leaf(form.tree, columns), (*form.variables, *names.values()))
+
+
 def correlations(entry: Entry) -> dict[str, dict[str, float]]:
     """Of a template's constants that all groups share, by their names."""
     names = [c.name for c in entry.parameters if c.name and c.group is None]
@@ -31,11 +44,14 @@ def correlations(entry: Entry) -> dict[str, dict[str, float]]:
     return {name: dict(zip(names, row, strict=True)) for name, row in rows}
 
 
-def on_the_template(entry: Entry) -> Iterator[str]:
+def on_the_constants(model: Model) -> Iterator[str]:
+    entry, form = model.entry(), in_names(model)
+    if entry.law:
+        yield f"Its form has a name. {entry.law}: {form}."
+    elif model.was_searched and form.used_variables != entry.formula.form.used_variables:
+        yield f"In the names of the table it is {brief(form)}."
     if not (filling := entry.filling):
         return
-    if entry.law:
-        yield f"Its form has a name. {entry.law}: {filling.form}."
     for name in filling.at_bounds:
         yield f"The bound on {name} acts: without it, the fit would take {name} beyond it."
     lost, matrix = set().union(*filling.confounded), correlations(entry)

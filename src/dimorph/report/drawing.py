@@ -205,4 +205,5 @@ def finish(axes: Axes, x_label: str, y_label: str) -> None:
         axes.locator_params("x", nbins=5 if abs(low) < 1e4 * abs(high - low) else 2)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(color="#e6e9ed", lw=0.6)
+    axes.set_axisbelow(True)
     axes.tick_params(which="both", labelsize=9)

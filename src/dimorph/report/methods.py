@@ -6,7 +6,7 @@ from importlib.metadata import version
 from dimorph.io.grid import counted
 from dimorph.model.model import Model
 from dimorph.model.result import Result
-from dimorph.report.wording import listed, loss_in_words
+from dimorph.report.wording import brief, listed, loss_in_words
 
 
 def methods(model: Model) -> str:
@@ -21,6 +21,8 @@ def _sentences(model: Model) -> Iterator[str]:
     yield f"We fitted {readings} of {training.target}{against} with {_program(model)}."
     yield _on_the_form(model)
     yield _on_the_fit(model)
+    if model.was_searched and model.verdict and not model.verdict.is_law:
+        yield "As the formula is an approximation, they may be shrunk to predict new rows better."
     yield from on_the_readings(model)
     for groups, names in entry.formula.by_partition.items():
         yield f"We let {listed([*names])} differ by {listed(groups.columns)}."
@@ -71,7 +73,7 @@ def _on_the_form(model: Model) -> str:
         template = f"{entry.filling.form} ({entry.law})"
     if not model.was_searched:
         among = f", chosen among {len(given)} by its evidence" if isinstance(given, list) else ""
-        return f"The model was {template}{among}."
+        return f"The model was {template or brief(entry.formula)}{among}."
     within = f" within the template {template}" if given else ""
     is_law = not model.verdict or model.verdict.is_law
     criterion = "Bayesian evidence" if is_law else "evidence and its error on rows left out"

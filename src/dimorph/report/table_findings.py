@@ -8,7 +8,6 @@ from decimal import Decimal
 from functools import partial
 from typing import Any
 
-from dimorph.formula.formula import Formula
 from dimorph.formula.text import quoted
 from dimorph.io.grid import counted
 from dimorph.model.model import Model, r_squared
@@ -48,9 +47,9 @@ def table_findings(fit: Assessment) -> Findings:
     model, entry = fit.model, fit.model.entry()
     target, filling = quoted(model.training.target), entry.filling
     sides = {target: entry.formula} | constants.with_left_sides(filling.parts if filling else {})
-    named = {target: Formula.parse(filling.form)} if filling and filling.form else {}
+    named = {target: constants.in_names(model)} if filling else {}
     estimated = [*constants.fitted_constants(model), *fit.derived]
-    front = _front_table(fit) if model.was_searched and model.training.variables else None
+    front = _front_table(fit) if model.was_searched else None
     return Findings(
         title=f"A formula for {model.training.target}",
         front=_templates_table(model) or front,
@@ -157,7 +156,7 @@ def verdict(fit: Assessment) -> list[str]:
         *on_the_readings(model),
         trust.chi2_verdict(fit),
         *trust.on_the_test(fit),
-        *constants.on_the_template(model.entry()),
+        *constants.on_the_constants(model),
         *constants.on_the_groups(model),
         *trust.on_the_verdict(model),
         trust.doubt(model),
@@ -183,7 +182,7 @@ def _on_what_was_known(model: Model) -> Iterator[str]:
 
 def on_the_search(model: Model) -> str:
     run, seed = model.run, model.options["seed"]
-    if not (model.was_searched and model.training.variables):
+    if not model.was_searched:
         return f"The fit took {run.seconds:.1f} s with seed {seed}."
     return (
         f"The search tried {counted(run.evaluations, 'formula')} in {run.seconds:.1f} s with "

@@ -78,8 +78,10 @@ class FitFigures:
         names = (", ".join(label(key[row]) for key in keys) for row in self.firsts)
         legend = self.heading, dict(zip(names, self.colours, strict=True))
         self.legend = legend if 1 < count <= drawing.MOST_NAMED else None
-        # A logarithmic axis suits readings whose noise grows with them.
-        self.log_ratio = 10 if self.noise.relative else 300
+        # A logarithmic axis suits readings whose noise grows with them, and none that it drowns.
+        self.log_ratio: float = 10 if self.noise.relative else 300
+        if dots.y.min() < self.noise.at(0.0):
+            self.log_ratio = np.inf
         self.has_bands = bool(used) and np.any(self.noise.at(dots.y)) and count <= MOST_BANDS
 
     def split(self, columns: list[int]) -> tuple[NDArray, NDArray]:
@@ -139,7 +141,10 @@ class FitFigures:
         if self.error_bars is not None:
             residuals, kind = residuals / self.error_bars, "residual / error bar"
         elif np.ptp(self.noise.at(self.predicted)) > 0:
-            residuals, kind = self.noise.deviations(self.predicted, self.dots.y), "residual / noise"
+            residuals, kind = (
+                self.noise.deviations(self.noise.median(self.predicted), self.dots.y),
+                "residual / noise",
+            )
         axes.axhline(0, color=GREY, lw=1)
         self.draw_dots(axes, x, residuals)
         set_scale(axes, "x", x)

@@ -52,7 +52,7 @@ def supported(value: float, error: float, *others: float) -> list[str]:
 
     def text(figure: float, place: int) -> str:
         rounded = Decimal(figure).quantize(Decimal(1).scaleb(place), context=Context(prec=999))
-        return f"{rounded:{style}}".replace("+", "")
+        return "0" if style == "ze" and not rounded else f"{rounded:{style}}".replace("+", "")
 
     # The end of an interval may be far smaller than the error, and keeps two digits.
     ends = [
