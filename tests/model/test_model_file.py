@@ -55,7 +55,7 @@ print(model.predict([[2, 5]]), sorted({{"numba", "sympy", "matplotlib"}} & set(s
     ("change", "message"),
     [
         (lambda text: text[:500], "damaged"),
-        (lambda text: "[" * 100_000, "nested too deeply"),
+        (lambda text: "[" * 100_000, "not a dimorph model, or a damaged one"),
         (lambda text: '{"a": 1}', "not a dimorph model"),
         (lambda text: text.replace('"version": 1', '"version": 99'), "upgrade dimorph"),
         (lambda text: text.replace('"chosen"', '"x"'), "chosen is missing"),

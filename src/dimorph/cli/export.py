@@ -53,29 +53,24 @@ def export(
     if to and to.lower() == "openfoam":
         _to_openfoam(Closure.of(model, size), name, out, force)
         return
-    formulas = {key: each.entry(size).formula for key, each in models.items()}
-    if group:
-        wanted = _group(group, model.training.groups)
-        formulas = {key: each.in_group(wanted, size) for key, each in models.items()}
+    wanted = _group(group, model.training.groups) if group else None
+    formulas = {key: each.formula(size, wanted) for key, each in models.items()}
     columns = list(dict.fromkeys(column for f in formulas.values() for column in f.arguments))
-    language = to or _SUFFIXES.get(out.suffix.lower() if out else "", "text")
+    language = (to or _SUFFIXES.get(out.suffix.lower() if out else "", "text")).lower()
     if name is None:  # MATLAB calls a function by its file's name
-        name = out.stem if out and language.lower() == "matlab" else "formula"
-    if len(models) > 1:
-        text = export_several(formulas, language, name).rstrip("\n")
-    else:
-        (formula,) = formulas.values()
-        source = Closure.of(model, size) if model.kind == "closure" else formula
-        text = source.export(language, name).rstrip("\n")
+        name = out.stem if out and language == "matlab" else "formula"
+    first, *others = formulas.values()
+    source = Closure.of(model, size) if model.kind == "closure" else first
+    text = export_several(formulas, language, name) if others else source.export(language, name)
     kind = f"an export of {name!r}"
     check_outputs([(out, kind)], [model_file], force)
     if out is None:
-        print(text)
+        print(text.rstrip("\n"))
     else:
-        write_output(out, text + "\n", kind)
+        write_output(out, text.rstrip("\n") + "\n", kind)
     if model.kind == "basis":
         say(f"{', '.join(model.training.basis)} stand for one component of each basis element.")
-    if language.lower() == "excel":
+    if language == "excel":
         say(f"The formula expects {cell_legend(columns)}.")
 
 

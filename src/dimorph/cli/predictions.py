@@ -38,7 +38,7 @@ def of_formula(
     count: int | None,
 ) -> Columns:
     """With an interval of this `level`, and this `count` of suggestions."""
-    training, formula = model.training, model.entry(size).formula
+    training, formula = model.training, model.formula(size)
     rivals = [] if level is None and count is None else intervals.likely(model.required_rivals())
     inputs = _inputs(table, training, [formula, *(rival.formula for rival in rivals)], keys)
     X = np.zeros((len(table.lines), len(formula.variables)), order="F")
@@ -67,7 +67,7 @@ def inverted(table: Table, model: Model, level: float) -> Columns:
 
     Of several inputs, it is the one that the table lacks.
     """
-    training, formula = model.training, model.entry().formula
+    training, formula = model.training, model.formula()
     unknown = training.variables[unknown_of(model, table.names)]
     names = [training.target, *(name for name in formula.used_variables if name != unknown)]
     columns = np.array([*map(table.numbers, match_columns(table, training, names))])

@@ -154,7 +154,7 @@ class FormulaEstimator(Parameters, BaseEstimator):
 
     @property
     def formula_(self) -> Formula:
-        return self._model.entry().formula
+        return self._model.formula()
 
     @property
     def formulas_(self) -> tuple[Formula, ...]:

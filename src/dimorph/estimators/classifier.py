@@ -87,7 +87,7 @@ class SymbolicClassifier(ClassifierMixin, FormulaEstimator):
         Where a formula has no value, as with the root of a negative number, the odds are even.
         """
         rows, labels = self._inputs(X)
-        values = self._stacked(lambda model: model.entry().formula.at(rows, labels))
+        values = self._stacked(lambda model: model.formula().at(rows, labels))
         if count := np.isnan(values.reshape(len(rows), -1)).any(axis=1).sum():
             message = f"a formula has no value in {count:,} of the rows, so its odds there are even"
             warnings.warn(message, stacklevel=2)

@@ -1,7 +1,7 @@
 """What a user says about the readings: their error bars, and which of them are only limits."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -30,37 +30,37 @@ def with_x_sigma(problem: Problem, x_sigma: Mapping[str, Any] | None) -> Problem
     if not hasattr(x_sigma, "keys") or not {*x_sigma.keys()} <= {*problem.variables}:
         known = ", ".join(map(repr, problem.variables[:12]))
         raise InputError(f"x_sigma must be a dict of error bars by variable: {known}")
-    bars = {name: _by_row(x_sigma[name], len(problem.X), "x_sigma")[0] for name in dict(x_sigma)}
+    bars = {
+        name: _by_row(x_sigma[name], "x_sigma", len(problem.X))[0].copy() for name in dict(x_sigma)
+    }
     if any((errors < 0).any() for errors in bars.values()):
         raise InputError("x_sigma cannot be negative")
     source = problem.source | {"x_sigma": dict.fromkeys(bars, "")}
     return replace(problem, x_sigma=bars, source=source)
 
 
-def with_y_errors(problems: list[Problem], sigma: Any, censored: Any) -> list[Problem]:
-    """Each may be given for all targets alike, or with a column for each."""
-    first, count = problems[0], len(problems)
-    if sigma is not None:
-        bars = _by_row(sigma, len(first.X), "sigma", count)
-        if first.weights is not None:
-            raise InputError("give sample_weight or sigma, not both")
-        if (bars <= 0).any():
-            raise InputError("sigma must be above zero")
-        source = first.source | {"sigma": ""}
-        problems = [
-            replace(p, weights=bars[k] ** -2.0, source=source) for k, p in enumerate(problems)
-        ]
-    if censored is not None:
-        sides = _by_row(censored, len(first.X), "censored", count)
-        if not np.isin(sides, (-1, 0, 1)).all():
-            raise InputError("censored takes 1 for a truth above the reading, -1 for below, or 0")
-        problems = [*map(Problem.with_censored, problems, sides)]
-    return problems
+def for_each(
+    whole: Problem, targets: dict[str, NDArray], sigma: Any, censored: Any
+) -> Iterator[Problem]:
+    """Error bars and limits may be given for all targets alike, or with a column for each."""
+    shape = len(whole.X), len(targets)
+    sides = _by_row(0 if censored is None else censored, "censored", *shape)
+    if not np.isin(sides, (-1, 0, 1)).all():
+        raise InputError("censored takes 1 for a truth above the reading, -1 for below, or 0")
+    if sigma is not None and whole.weights is not None:
+        raise InputError("give sample_weight or sigma, not both")
+    for k, (target, y) in enumerate(targets.items()):
+        problem = replace(whole, y=y, target=target)
+        if sigma is not None:
+            if ((bars := _by_row(sigma, "sigma", *shape)[k]) <= 0).any():
+                raise InputError("sigma must be above zero")
+            problem = replace(problem, weights=bars**-2.0, source=whole.source | {"sigma": ""})
+        yield problem.with_censored(sides[k])
 
 
-def _by_row(given: Any, rows: int, name: str, count: int = 1) -> NDArray[np.float64]:
+def _by_row(given: Any, name: str, rows: int, count: int = 1) -> NDArray[np.float64]:
     """With shape (count, rows)."""
     values = as_numbers(given, name).T
     if values.shape not in ((), (rows,), (1, rows), (count, rows)) or not np.isfinite(values).all():
         raise InputError(f"{name} must be one finite number, or one for each of {rows:,} rows")
-    return np.full((count, rows), values)
+    return np.broadcast_to(values, (count, rows))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from math import isclose
 from typing import TYPE_CHECKING, Any, Self
 
@@ -143,14 +142,12 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
         where the truth is above the reading, -1 where it is below, and 0 where it is a value.
         """
         whole = readings.with_x_sigma(self._problem(X, y, sample_weight), x_sigma)
-        targets = _targets(y, whole.y)
-        problems = [replace(whole, y=values, target=name) for name, values in targets.items()]
-        return self._search(readings.with_y_errors(problems, sigma, censored))
+        return self._search([*readings.for_each(whole, _targets(y, whole.y), sigma, censored)])
 
     def predict(self, X: ArrayLike, size: int | None = None) -> NDArray[np.float64]:
         """The values of the chosen formula, or of the front's formula of this size."""
         rows, labels = self._inputs(X)
-        return self._stacked(lambda model: model.entry(size).formula.at(rows, labels))
+        return self._stacked(lambda model: model.formula(size).at(rows, labels))
 
     def predict_interval(
         self, X: ArrayLike, level: float = 0.9, noise: bool = True
@@ -181,7 +178,7 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
         rows, labels = self._inputs(X)
         weights = checked_weights(sample_weight, len(rows))
         scores = [
-            score(model.entry().formula.at(rows, labels), measured, weights).r2
+            score(model.formula().at(rows, labels), measured, weights).r2
             for model, measured in self._with_targets(y, rows)
         ]
         return float(np.mean(scores))
@@ -191,8 +188,7 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
 
         With a group, such as ``{"state": "treated"}``, the plain formula that holds in it.
         """
-        model = self._model
-        return model.entry(size).formula if group is None else model.in_group(group, size)
+        return self._model.formula(size, group)
 
     def plot(self, X: ArrayLike | None = None, y: ArrayLike | None = None) -> Figure:
         """Draws the fit on X and y or else on the training rows, beside the front or residuals.

@@ -7,26 +7,24 @@ from numpy.typing import NDArray
 
 from dimorph.errors import InputError
 from dimorph.formula.operators import OPERATORS
-from dimorph.formula.tree import CONSTANT, VARIABLE, Defined, Node, substituted
+from dimorph.formula.tree import CONSTANT, VARIABLE, Defined, Node, rewritten, size, substituted
 from dimorph.formula.tree import fold as fold
 
 
 def expanded(tree: Node, limit: int) -> Node:
     """With the user's operators written out. Nesting multiplies the size, hence the limit."""
 
-    def expand(node: Node, args: list[tuple[Node, int]]) -> tuple[Node, int]:
-        trees, sizes = [arg for arg, _ in args], [size for _, size in args]
-        if not isinstance(node.op, Defined):
-            return node._replace(args=tuple(trees)), 1 + sum(sizes)
-        body = node.op.body
-        size: int = fold(body, lambda n, s: sizes[n.column] if n.op == VARIABLE else 1 + sum(s))
-        if size > limit:
+    def expand(node: Node) -> Node:
+        if (
+            isinstance(node.op, Defined)
+            and size(node := substituted(node.op.body, node.args)) > limit
+        ):
             raise InputError(
                 f"with its operators written out, the formula has over {limit:,} nodes"
             )
-        return substituted(body, trees), size
+        return node
 
-    return fold(tree, expand)[0]
+    return rewritten(tree, expand)
 
 
 def operate(op: str, args: list[Any]) -> Any:

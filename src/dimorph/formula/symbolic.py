@@ -3,7 +3,7 @@
 import operator
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import cmp_to_key
+from functools import cmp_to_key, partial
 from typing import Any
 
 import sympy
@@ -45,18 +45,15 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "neg": operator.neg,
     "square": lambda a: a**2,
     "cube": lambda a: a**3,
-    # Evaluated, these would bring in re() and im(), or compare values that may be complex.
-    "abs": lambda a: sympy.Abs(a, evaluate=False),
-    "sign": lambda a: sympy.sign(a, evaluate=False),
-    "min": lambda a, b: sympy.Min(a, b, evaluate=False),
-    "max": lambda a, b: sympy.Max(a, b, evaluate=False),
     "floor": lambda a: sympy.floor(a, evaluate=a.is_number),
-    "mod": lambda a, b: sympy.Mod(a, b, evaluate=False),
     "round": _rounded,
     "where": _where,
-    "cbrt": lambda a: (
-        sympy.sign(a, evaluate=False) * sympy.Abs(a, evaluate=False) ** sympy.Rational(1, 3)
-    ),
+    "cbrt": lambda a: _FUNCTIONS["sign"](a) * _FUNCTIONS["abs"](a) ** sympy.Rational(1, 3),
+    # Evaluated, these would bring in re() and im(), or compare values that may be complex.
+    **{
+        name.lower(): partial(getattr(sympy, name), evaluate=False)
+        for name in ("Abs", "sign", "Min", "Max", "Mod")
+    },
 }
 
 

@@ -33,20 +33,14 @@ def in_seconds(values: Any) -> tuple[Any, list[str]]:
     if getattr(dtype, "kind", "O") not in "OMm":
         return values, []
     array = np.asarray(values, getattr(dtype, "base", None) if hasattr(dtype, "tz") else None)
-    if array.dtype.kind in _KINDS:
-        columns = array.shape[1] if array.ndim == 2 else 1
-        return _seconds(array), [_KINDS[array.dtype.kind]] * columns
-    if array.dtype != object or not array.size or array.ndim > 2:
+    if array.dtype.kind not in "OMm" or not array.size:
         return values, []
-    table = array.reshape(-1, array.shape[1] if array.ndim == 2 else 1)
-    times = [_from_objects(column) for column in table.T]
-    if all(column is None for column in times):
+    columns = [*map(_typed, array.reshape(-1, array.shape[-1] if array.ndim > 1 else 1).T)]
+    kinds = [_KINDS.get(column.dtype.kind, "") for column in columns]
+    if not any(kinds):
         return values, []
-    table = table.copy()
-    for j, column in enumerate(times):
-        if column is not None:
-            table[:, j] = _seconds(column)
-    return table.reshape(array.shape), ["" if t is None else _KINDS[t.dtype.kind] for t in times]
+    numbers = [_seconds(column) if column.dtype != object else column for column in columns]
+    return np.column_stack(numbers).reshape(array.shape), kinds
 
 
 def _seconds(times: np.ndarray) -> np.ndarray:
@@ -55,10 +49,11 @@ def _seconds(times: np.ndarray) -> np.ndarray:
     return whole.astype(np.int64) + (times - whole) / np.timedelta64(1, "s")
 
 
-def _from_objects(column: np.ndarray) -> np.ndarray | None:
-    types = set(map(type, column))
+def _typed(column: np.ndarray) -> np.ndarray:
+    """With NumPy's own type for times, if its objects are any."""
+    types = set(map(type, column)) if column.dtype == object else ()
     if not any(issubclass(kind, _DATES + _DURATIONS) for kind in types):
-        return None
+        return column
     import pandas as pd
 
     present = column[~pd.isna(column)]

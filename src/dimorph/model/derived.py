@@ -92,7 +92,7 @@ def derive(
 
 def _residuals(model: Model, rows: Rows, constants: NDArray) -> NDArray:
     """In units of the noise. `constants` has a row for each, in the formula's order."""
-    formula, noise, each = model.entry().formula, model.noise, iter(constants)
+    formula, noise, each = model.formula(), model.noise, iter(constants)
     places, codes = count(len(formula.form.variables)), formula.codes(rows.labels)
     tree = with_leaves(formula.tree, lambda n: variable(next(places)) if n.op == CONSTANT else n)
     shared = [next(each)[:, None] for _ in formula.form.constants]

@@ -30,7 +30,7 @@ def invert(model: Model, y: Any, level: float = 0.95, given: Any = ()) -> list[C
     `given` has the other inputs and the labels, by name. A value gives NaN if the curve never has
     it, or has it twice within the range of the data.
     """
-    formula, rivals = model.entry().formula, model.required_rivals()
+    formula, rivals = model.formula(), model.required_rivals()
     y, column = np.asarray(y, float), unknown_of(model, given)
     X, labels = _inputs(model, given, len(y))
     columns, every = groups = formula.groups
@@ -64,7 +64,7 @@ def invert(model: Model, y: Any, level: float = 0.95, given: Any = ()) -> list[C
 
 def unknown_of(model: Model, given: Container[str]) -> int:
     """The column of the formula's one input, or of that one among several which is not given."""
-    used = model.entry().formula.used_variables
+    used = model.formula().used_variables
     unknown = [name for name in used if name not in given] if used[1:] else used
     if len(unknown) != 1:
         names = ", ".join(map(repr, used)) or "no input"

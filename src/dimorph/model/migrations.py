@@ -1,25 +1,12 @@
-"""Brings the JSON of a model file of an earlier format to the present one."""
+"""Brings the JSON of a model file of an earlier format to the present one, in place."""
 
 import math
 from typing import Any
 
-from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
 from dimorph.settings import migrated_settings
 
 Json = dict[str, Any]
-
-
-def migrated(document: Json, version: int) -> Json:
-    """It changes the document in place."""
-    try:
-        for step in (_from_format_1, _from_format_2)[version - 1 :]:
-            step(document)
-    except KeyError as error:
-        raise InputError(f"{error.args[0]} is missing") from None
-    except (TypeError, ValueError, AttributeError, OverflowError):
-        raise InputError(f"it is not laid out as format {version} is") from None
-    return document
 
 
 def _from_format_1(model: Json) -> None:
@@ -68,3 +55,6 @@ def _estimates(named: Json, document: Json) -> list[Json]:
 def _with_groups(text: str, row: Json) -> str | Json:
     """The constants that differ by group stood beside the formula, and are now a part of it."""
     return {"form": text, **row["by_group"]} if row.get("by_group") else text
+
+
+STEPS = (_from_format_1, _from_format_2)

@@ -239,9 +239,11 @@ class Model:
         filling, is_given = self.entry().filling, self.options.get("template")
         return not filling or bool(filling.parts) or not (is_given or self.run.stop == "fitted")
 
-    def in_group(self, group: Any, size: int | None = None) -> Formula:
+    def formula(self, size: int | None = None, group: Any = None) -> Formula:
         """`group` maps group columns to labels. With one such column, the label alone will do."""
         formula, columns = self.entry(size).formula, self.training.groups
+        if group is None:
+            return formula
         needed = formula.label_columns or columns
         given = group if isinstance(group, Mapping) else dict.fromkeys(needed[:1] or [""], group)
         for column in given:

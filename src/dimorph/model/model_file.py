@@ -10,9 +10,9 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from dimorph.errors import InputError
 from dimorph.formula.grouped import Groups
-from dimorph.io.files import PathLike, display_name, read_content
+from dimorph.io.files import PathLike, about, display_name, if_damaged, read_content
 from dimorph.io.overwriting import MODEL, write_output
-from dimorph.model.migrations import Json, migrated
+from dimorph.model.migrations import STEPS, Json
 from dimorph.model.model import Entry, Model, Training
 from dimorph.model.result import Result
 from dimorph.model.saved import Count, Scope, as_json
@@ -33,10 +33,8 @@ def save(result: Result | Model, path: PathLike) -> None:
 
 def load(path: PathLike) -> Result:
     content = read_content(path, MAX_BYTES)[:]
-    try:
+    with about(display_name(path)):
         return loads(content)
-    except InputError as error:
-        raise InputError(f"{display_name(path)}: {error}") from None
 
 
 def dumps(result: Result | Model) -> str:
@@ -76,12 +74,8 @@ def _line(key: str, value: Any) -> str:
 
 
 def loads(content: bytes | str) -> Result:
-    try:
+    with if_damaged("not a dimorph model, or a damaged one: {}"):
         document = json.loads(content)
-    except RecursionError:
-        raise InputError("not a dimorph model: its JSON is nested too deeply") from None
-    except ValueError as error:
-        raise InputError(f"not a dimorph model, or a damaged one: {error}") from None
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise InputError("not a dimorph model; `dimorph fit --out` writes one")
     version: Any = document.get("version")
@@ -90,11 +84,12 @@ def loads(content: bytes | str) -> Result:
             f"a newer dimorph wrote this model (format {version}, and this one reads up to "
             f"{VERSION}); upgrade dimorph"
         )
-    try:
+    with about("the model is damaged"):
         _require(type(version) is int and version >= 1, "version")
-        return _read_result(migrated(document, version))
-    except InputError as error:
-        raise InputError(f"the model is damaged: {error}") from None
+        with if_damaged(f"it is not laid out as format {version} is ({{!r}})"):
+            for step in STEPS[version - 1 :]:
+                step(document)
+        return _read_result(document)
 
 
 @dataclass

@@ -48,7 +48,7 @@ class Assessment(NamedTuple):
         if has_bars and rows.censored is None and not rows.x_sigma:
             fit = fit._replace(precisions=(weights.sum(), weights[~outlier].sum()))
         if outlier.any():
-            predicted = model.entry().formula.at(X, labels)
+            predicted = model.formula().at(X, labels)
             fit = fit._replace(inliers=score(predicted, y, weights * ~outlier))
         return fit
 
@@ -64,7 +64,7 @@ class Assessment(NamedTuple):
             codes = formula.codes(labels, strict=False).values()
             return sum((column < 0 for column in codes), np.zeros(len(y))) == 0
 
-        kept = known(self.model.entry().formula)
+        kept = known(self.model.formula())
         weights = kept * (1.0 if weights is None else weights)
         scores = [
             score(entry.formula.at(X, labels, strict=False), y, weights)

@@ -75,7 +75,7 @@ def on_the_constants(model: Model) -> Iterator[str]:
 
 
 def on_the_groups(model: Model) -> Iterator[str]:
-    formula = model.entry().formula
+    formula = model.formula()
     for groups, names in formula.by_partition.items():
         count, verb = len(groups.labels), "differ" if len(names) > 1 else "differs"
         every, subject = "both" if count == 2 else f"all {count:,}", listed([*map(quoted, names)])

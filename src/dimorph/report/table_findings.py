@@ -193,7 +193,7 @@ def on_the_search(model: Model) -> str:
 def _details(fit: Assessment, front: Listing | None) -> Sections:
     from dimorph.report.table_plots import FitFigures
 
-    model, formula = fit.model, fit.model.entry().formula
+    model, formula = fit.model, fit.model.formula()
     sections = FitFigures(model, fit.dots).sections() if fit.dots else {}
     sections["Methods"] = [Sentences([methods(model)])]
     if model.rivals[1:]:
@@ -217,7 +217,7 @@ def front_section(model: Model, front: Listing) -> list[Block]:
 
 def data_section(models: Sequence[Model], notes: Sequence[str]) -> list[Block]:
     """The models have the same variables."""
-    used = {name for model in models for name in model.entry().formula.used_variables}
+    used = {name for model in models for name in model.formula().used_variables}
     training = models[0].training
     ranges = [
         {"variable": name, "from": f"{low:.6g}", "to": f"{high:.6g}"}

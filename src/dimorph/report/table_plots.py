@@ -59,7 +59,7 @@ class FitFigures:
 
     def __init__(self, model: Model, dots: Rows) -> None:
         self.model, self.dots, self.noise = model, dots, model.noise
-        self.formula = formula = model.entry().formula
+        self.formula = formula = model.formula()
         self.names, self.target = model.training.variables, model.training.target
         self.predicted = formula.at(dots.X, dots.labels)
         self.error_bars = dots.weights**-0.5 if dots.has_error_bars else None
