@@ -34,3 +34,10 @@ def test_so_it_is_in_each_group():
     found = fitted("A*(1 - exp(-k*t))", both, y, constraints=["A by g", "k shared"]).derive("A*k")
     direct = fitted("q/k*(1 - exp(-k*t))", both, y, constraints=["q by g", "k shared"]).constants_
     np.testing.assert_allclose(found[["low", "high"]], direct[["low", "high"]][1:], 2e-3)
+
+
+def test_beyond_its_domain_a_quantity_has_no_end():
+    line = fitted("a + b*t", y=np.array([0.9, 2.3, 3.0, 4.2, 5.9, 8.2]))
+    assert line.constants_["low"][0] < 0 < line.constants_["value"][0]
+    assert line.derive("log(a)")["low"][0] == -np.inf
+    assert line.derive("b/a")["high"][0] == np.inf

@@ -216,11 +216,11 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
         rows, labels = self._inputs(X)
         shown = []
         for model, measured in self._with_targets(y, rows):
-            problem, training = Problem(rows, measured, None, (), labels=labels), model.training
-            is_same = len(rows) == training.rows and isclose(
-                spread(measured, None), training.spread
-            )
-            shown.append(Assessment.of(model, problem, is_fitted=is_same))
+            # Its outliers are marked only if these look like the rows that it was fitted to.
+            is_fitted = len(rows) == model.training.rows
+            is_fitted &= isclose(spread(measured, None), model.training.spread)
+            problem = Problem(rows, measured, None, model.training.variables, labels=labels)
+            shown.append(Assessment.of(model, problem, is_fitted))
         return shown
 
     def _with_targets(self, y: Any, rows: NDArray) -> Iterator[tuple[Model, NDArray]]:

@@ -128,10 +128,10 @@ class Formula:
             return self._by_name(X, list(X.columns), (len(X),))
         if isinstance(X, Mapping):
             return self._by_name(X, list(X), np.shape(next(iter(X.values()), 0.0)))
-        if any(isinstance(name, str) for name in getattr(X, "keys", tuple)()) and (
-            len(self.variables) != 1 or self.variables[0] in X
-        ):
-            return self(dict(X))  # one row of a data frame
+        # A Series with names is one row of a data frame, unless it is the one variable's column.
+        has_names = hasattr(X, "keys") and any(isinstance(name, str) for name in X.keys())  # noqa: SIM118
+        if has_names and (len(self.variables) != 1 or self.variables[0] in X):
+            return self(dict(X))
         return self.at(X)
 
     def at(self, X: Any, labels: Any = None, strict: bool = True) -> Any:

@@ -34,6 +34,8 @@ AGREES = 0.05  # the most by which the rows' slope and curvature may differ from
 _INDEXED = re.compile(rf"""({NAME})\s*\[\s*(['"]?)(.*?)\2\s*\]""")
 _LOGARITHMS = [define(f"log{base}(x) = log(x)/log({base})") for base in (2, 10)]
 
+Function = Callable[[NDArray], NDArray]
+
 
 class Joint(NamedTuple):
     """Constants, and how they vary together."""
@@ -42,7 +44,7 @@ class Joint(NamedTuple):
     modes: NDArray  # independent changes of them, of one standard deviation each
     freedom: float
     apart: NDArray | None = None  # marks the modes that stand for one in each group
-    residuals: Callable[[NDArray], NDArray] | None = None  # at each column of values
+    residuals: Function | None = None  # at each column of values
 
     def root(self, places: list[int]) -> NDArray:
         """A square root of the covariance of these constants."""
@@ -128,22 +130,17 @@ def estimate(text: str, joint: Joint, level: float = PROFILE_LEVEL) -> list[Cons
     with np.errstate(all="ignore"):
         for group in groups:
             places = [known[name][group if group in known[name] else None] for name in used]
-            quantity = _Quantity(tree, joint, places)
-            ends = quantity.end(-critical), quantity.end(critical)
-            results.append(Constant(text, group, quantity.value, quantity.error, "", *ends))
+            value, error, *ends = map(float, _profiled(tree, joint, places, critical))
+            results.append(Constant(text, group, value, error, "", *ends))
     return results
 
 
-class _Quantity:
-    """As a function of independent standard normal variables z."""
+class _Normalized:
+    """Some constants as functions of independent standard normal variables z."""
 
-    def __init__(self, tree: Node, joint: Joint, places: list[int]) -> None:
-        # The interval of a lone constant is its profile already.
-        self.on_rows = on_rows = joint.residuals if places[1:] else None
-        moving = [*range(len(joint.constants))] if on_rows else places
-        chosen = [joint.constants[place] for place in moving]
+    def __init__(self, joint: Joint, places: list[int]) -> None:
+        chosen = [joint.constants[place] for place in places]
         figures = np.array([(c.value, c.standard_error, c.low, c.high) for c in chosen]).T
-        self.tree, self.columns = tree, [*map(moving.index, places)]
         self.values, errors, ends = figures[0], figures[1], figures[2:]
         # Each constant counts on a linear or a logarithmic scale, whichever is more symmetric.
         linear, logarithmic = ends - self.values, np.log(ends / self.values)
@@ -155,58 +152,75 @@ class _Quantity:
         # What is left of the skew is the k of t/(1 - k*t), which meets the interval on each side.
         bends = 1 / critical - self.errors / np.where(self.by_ratio, logarithmic, linear)
         self.bends = np.where(is_linear, 0.0, bends)
-        root = joint.root(moving)
+        root = joint.root(places)
         self.directions = np.nan_to_num(root / np.hypot.reduce(root, axis=0, initial=0))
-        self.centre, self.unit = np.zeros(len(root)), 1.0
-        self.value, slopes = _with_slopes(self.at, self.centre)
-        self.error = math.nan if np.isnan(figures[:, self.columns]).any() else math.hypot(*slopes)
-        # The rows serve only if least squares on them is the fit, with its optimum and its errors.
-        least, slopes = _with_slopes(self.residuals, self.centre)
-        self.unit = np.hypot.reduce(slopes[:1].ravel(), initial=0)
-        products = slopes @ np.c_[slopes.T, least] / self.unit**2
-        if not np.allclose(products, np.eye(*products.shape), 0, AGREES):
-            self.on_rows, self.unit = None, 1.0
+        self.centre = np.zeros(len(root))
 
-    def constants(self, z: NDArray) -> NDArray:
+    def __call__(self, z: NDArray) -> NDArray:
         t = z @ self.directions
         bends = np.where(t < 0, *self.bends)
         moves = np.nan_to_num(self.errors * t / np.fmax(1 - bends * t, 1e-12))
         return np.where(self.by_ratio, self.values * np.exp(moves), self.values + moves).T
 
-    def at(self, z: NDArray) -> NDArray:
-        return evaluate(self.tree, self.constants(z)[self.columns])
 
-    def residuals(self, z: NDArray) -> NDArray:
-        """The rise in the sum of their squares is the deviance."""
-        return self.on_rows(self.constants(z)) / self.unit if self.on_rows else z
+def _profiled(tree: Node, joint: Joint, places: list[int], critical: float) -> list[float]:
+    """The value, standard error and ends of a tree whose variables are these constants."""
+    on_rows = joint.residuals if places[1:] else None  # a lone constant has its profile already
+    moving = [*range(len(joint.constants))] if on_rows else places
+    constants, columns = _Normalized(joint, moving), [*map(moving.index, places)]
+    centre = constants.centre
 
-    def end(self, radius: float) -> float:
-        """Its greatest value at a deviance of up to radius**2; its least, if that is negative.
+    def quantity(z: NDArray) -> NDArray:
+        return evaluate(tree, constants(z)[columns])
 
-        Each step goes to that extreme of the linearized fit (Venzon and Moolgavkar 1988).
-        """
-        if not 0 < self.error < math.inf:
-            return math.nan if self.error else self.value
-        sign, z, best = math.copysign(1, radius), self.centre, self.value
-        least = np.sum(self.residuals(z[None]) ** 2)
-        for distance in np.linspace(0, radius, RADII + 1)[1:]:
-            for share in SHARES:
-                residuals, jacobian = map(np.nan_to_num, _with_slopes(self.residuals, z))
-                gradient = _with_slopes(self.at, z)[1] / self.error
-                if not 0 <= sign * gradient @ z < math.inf or not gradient.any():
-                    return best  # it has passed its extreme, or the end of its domain
-                inverse = np.linalg.pinv(jacobian)
-                back, uphill = -residuals @ inverse, inverse @ gradient
-                room = distance**2 + least - np.sum((residuals + back @ jacobian) ** 2)
-                out = sign * math.sqrt(max(room, 0)) * uphill / np.hypot.reduce(uphill) @ inverse
-                z = z + share * (back + out)
-            best = self.at(z[None]).item()
-            if not 0 <= sign * (best - self.value) < ENDLESS * self.error:  # it has met a pole
-                return sign * math.inf
-        return best
+    value, slopes = _with_slopes(quantity, centre)
+    error = math.hypot(*slopes)
+    if np.isnan([joint.constants[place].low for place in places]).any():
+        error = math.nan
+    if not 0 < error < math.inf:
+        return [value, error, *np.full(2, math.nan if error else value)]
+    residuals = _standardized(lambda z: on_rows(constants(z)), centre) if on_rows else np.asarray
+    ends = [_end(quantity, residuals, centre, radius, error) for radius in (-critical, critical)]
+    return [value, error, *ends]
 
 
-def _with_slopes(function: Callable[[NDArray], NDArray], z: NDArray) -> tuple[Any, NDArray]:
+def _standardized(residuals: Function, centre: NDArray) -> Function:
+    """Scaled so that the rise in the sum of their squares is the deviance.
+
+    Unless least squares on them has the fit's optimum and its errors, z itself stands for them.
+    """
+    least, slopes = _with_slopes(residuals, centre)
+    unit = np.hypot.reduce(slopes[0])
+    products = slopes @ np.c_[slopes.T, least] / unit**2
+    is_the_fit = np.allclose(products, np.eye(*products.shape), 0, AGREES)
+    return (lambda z: residuals(z) / unit) if is_the_fit else np.asarray
+
+
+def _end(quantity: Function, residuals: Function, z: NDArray, radius: float, error: float) -> float:
+    """Its greatest value at a deviance of up to radius**2; its least, if that is negative.
+
+    Each step goes to that extreme of the linearized fit (Venzon and Moolgavkar 1988).
+    """
+    sign, least = math.copysign(1, radius), np.sum(residuals(z[None]) ** 2)
+    best = value = quantity(z[None]).item()
+    for distance in np.linspace(0, radius, RADII + 1)[1:]:
+        for share in SHARES:
+            misfits, jacobian = map(np.nan_to_num, _with_slopes(residuals, z))
+            gradient = _with_slopes(quantity, z)[1] / error
+            if sign * gradient @ z < 0:  # it has passed its extreme
+                return best
+            inverse = np.linalg.pinv(jacobian)
+            to_optimum, uphill = -misfits @ inverse, inverse @ gradient
+            room = distance**2 + least - np.sum((misfits + to_optimum @ jacobian) ** 2)
+            outward = sign * np.sqrt(max(room, 0)) * uphill / np.hypot.reduce(uphill) @ inverse
+            z = z + share * (to_optimum + outward) if gradient.any() else z
+        best = quantity(z[None]).item()
+        if not (0 <= sign * (best - value) < ENDLESS * error and np.isfinite(z).all()):
+            return sign * math.inf  # it has met a pole, or the end of its domain
+    return best
+
+
+def _with_slopes(function: Function, z: NDArray) -> tuple[Any, NDArray]:
     """Of a function that takes a point in each row. The slopes have a row for each variable."""
     steps = STEP * np.eye(len(z))
     values = function(np.vstack([z, z + steps, z - steps]))

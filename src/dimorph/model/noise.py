@@ -112,5 +112,5 @@ class Noise:
         if self.correlation:
             parts.append(f"each error is correlated with the last, by {self.correlation:.2f}")
         if count := len(self.outliers):
-            parts.append(f"{count:,} outlier{'s' * (count > 1)}")
+            parts.append(f"{count:,} outlier{'s' if count > 1 else ''}")
         return "; ".join(parts)

@@ -28,7 +28,7 @@ def fitted_constants(model: Model) -> list[Constant]:
 def in_names(model: Model) -> Formula:
     """The chosen formula, with the names of the table of constants in the place of numbers."""
     entry = model.entry()
-    if entry.filling and entry.filling.form:
+    if entry.filling and entry.filling.form and not entry.filling.parts:
         return Formula.parse(entry.filling.form)
     form, constants = entry.formula.form, with_names(entry.constants, model.training.variables)
     fitted = {c.name for c in fitted_constants(model) if c.group is None}
@@ -54,16 +54,7 @@ def on_the_constants(model: Model) -> Iterator[str]:
         return
     for name in filling.at_bounds:
         yield f"The bound on {name} acts: without it, the fit would take {name} beyond it."
-    lost, matrix = set().union(*filling.confounded), correlations(entry)
-    pairs = combinations([name for name in matrix if name not in lost], 2)
-    texts = [
-        f"{r:.{4 if abs(r) > 0.99 else 2}f} for {quoted(first)} and {quoted(second)}"
-        for first, second in sorted(pairs, key=lambda pair: -abs(matrix[pair[0]][pair[1]]))
-        if abs(r := matrix[first][second]) >= LEAST_CORRELATION
-    ]
-    if texts:
-        heading = "The strongest correlations" if texts[MOST_CORRELATIONS:] else "Correlations"
-        yield f"{heading}: {'; '.join(texts[:MOST_CORRELATIONS])}."
+    yield from _on_correlations(correlations(entry), lost=set().union(*filling.confounded))
     for together in filling.confounded:
         subject = listed([*map(quoted, together)])
         yield (
@@ -72,6 +63,19 @@ def on_the_constants(model: Model) -> Iterator[str]:
             if together[1:]
             else f"The data do not determine {subject}."
         )
+
+
+def _on_correlations(matrix: dict[str, dict[str, float]], lost: set[str]) -> Iterator[str]:
+    pairs = combinations([name for name in matrix if name not in lost], 2)
+    strongest = sorted(((matrix[a][b], a, b) for a, b in pairs), key=lambda item: -abs(item[0]))
+    texts = [
+        f"{r:.{4 if abs(r) > 0.99 else 2}f} for {quoted(a)} and {quoted(b)}"
+        for r, a, b in strongest
+        if abs(r) >= LEAST_CORRELATION
+    ]
+    if texts:
+        heading = "The strongest correlations" if texts[MOST_CORRELATIONS:] else "Correlations"
+        yield f"{heading}: {'; '.join(texts[:MOST_CORRELATIONS])}."
 
 
 def on_the_groups(model: Model) -> Iterator[str]:

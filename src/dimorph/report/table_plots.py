@@ -64,25 +64,30 @@ class FitFigures:
         self.predicted = formula.at(dots.X, dots.labels)
         self.error_bars = dots.weights**-0.5 if dots.has_error_bars else None
 
-        used = [*map(self.names.index, formula.used_variables)]
-        *others, main = sorted(used, key=lambda j: len(np.unique(dots.X[:, j]))) or [0]
-        most = min(max(MOST_LEVELS, len(self.split([])[0])), len(dots.y) / LEAST_ON_CURVE)
-        self.is_exact = not others or len(self.split(others)[0]) <= most  # no dot needs moving
-        others, self.along = (sorted(others), [main]) if used and self.is_exact else ([], used)
-        self.firsts, self.codes = self.split(others)
+        self.along, levelled = self.arrangement()
+        self.is_exact = len(self.along) <= 1  # else each dot is moved to the others' medians
+        self.firsts, self.codes = self.split(levelled)
         self.colours = np.array(drawing.colours(count := len(self.firsts)))
-
-        columns = {name: dots.labels[name] for name in formula.label_columns}
-        levels = {self.names[j]: np.char.mod("%g", dots.X[:, j]) for j in others}
-        self.heading, keys = ", ".join(columns | levels), (columns | levels).values()
-        names = (", ".join(label(key[row]) for key in keys) for row in self.firsts)
+        keys = {name: dots.labels[name] for name in formula.label_columns}
+        keys |= {self.names[j]: np.char.mod("%g", dots.X[:, j]) for j in levelled}
+        self.heading = ", ".join(keys)
+        names = (", ".join(label(key[row]) for key in keys.values()) for row in self.firsts)
         legend = self.heading, dict(zip(names, self.colours, strict=True))
         self.legend = legend if 1 < count <= drawing.MOST_NAMED else None
         # A logarithmic axis suits readings whose noise grows with them, and none that it drowns.
         self.log_ratio: float = 10 if self.noise.relative else 300
         if dots.y.min() < self.noise.at(0.0):
             self.log_ratio = np.inf
-        self.has_bands = bool(used) and np.any(self.noise.at(dots.y)) and count <= MOST_BANDS
+        self.has_bands = self.along and np.any(self.noise.at(dots.y)) and count <= MOST_BANDS
+
+    def arrangement(self) -> tuple[list[int], list[int]]:
+        """The columns that curves are drawn along, and those with a curve at each level."""
+        used = [*map(self.names.index, self.formula.used_variables)]
+        by_levels = sorted(used, key=lambda j: len(np.unique(self.dots.X[:, j])))
+        groups, series = (len(self.split(columns)[0]) for columns in ([], by_levels[:-1]))
+        if series <= min(max(MOST_LEVELS, groups), len(self.dots.y) / LEAST_ON_CURVE):
+            return by_levels[-1:], sorted(by_levels[:-1])
+        return used, []
 
     def split(self, columns: list[int]) -> tuple[NDArray, NDArray]:
         """By group and by the levels of these columns: a dot of each series, and each dot's."""
@@ -141,10 +146,8 @@ class FitFigures:
         if self.error_bars is not None:
             residuals, kind = residuals / self.error_bars, "residual / error bar"
         elif np.ptp(self.noise.at(self.predicted)) > 0:
-            residuals, kind = (
-                self.noise.deviations(self.noise.median(self.predicted), self.dots.y),
-                "residual / noise",
-            )
+            centres = self.noise.median(self.predicted)
+            residuals, kind = self.noise.deviations(centres, self.dots.y), "residual / noise"
         axes.axhline(0, color=GREY, lw=1)
         self.draw_dots(axes, x, residuals)
         set_scale(axes, "x", x)
