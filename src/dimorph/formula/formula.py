@@ -158,10 +158,10 @@ class Formula:
         return self._values(columns, self.codes(table), shape)
 
     def _values(self, columns: dict[int, Any], codes: Any, shape: tuple[int, ...]) -> Any:
-        """They have this shape where nothing in the formula differs from row to row."""
+        """A formula that is one number is repeated to this shape."""
         columns.update(enumerate(map(np.squeeze, self.looked_up(codes)), len(self.variables)))
         values = evaluate(self.tree, columns)
-        return (values if values.ndim and columns else np.full(shape, values))[()]
+        return (values if values.ndim else np.full(shape, values))[()]
 
     def in_group(self, group: Any) -> Formula:
         """The plain formula of one group, such as {"state": "treated"}, or of a lone label."""

@@ -26,6 +26,7 @@ MAX_REGIMES = 8
 CHOOSING = ("min", "max", "where")
 _SWITCHING = frozenset([*CHOOSING, "abs", "sign", *COMPARISONS])
 _STEEP = 3.0  # beyond it, tanh is all but a sign
+_SLOPING, _LEAST_ON_SLOPE = 2.0, 3  # within this argument a tanh needs so many rows
 _MOST = 0.8  # of the rows
 
 
@@ -76,7 +77,7 @@ def hides_a_step(tree: Node, x: np.ndarray) -> bool:
     """Whether a tanh goes from -1 to 1 with hardly a row on the way."""
     for node in walk(tree):
         if node.op == "tanh" and _sides(node, x):
-            return bool(np.sum(abs(evaluate(node.args[0], x)) < _STEEP - 1) < 3)
+            return bool(np.sum(abs(evaluate(node.args[0], x)) < _SLOPING) < _LEAST_ON_SLOPE)
     return False
 
 
