@@ -80,3 +80,11 @@ def test_each_awkward_name_stays_itself():
     formula = fit(X, y).formula_
     np.testing.assert_allclose(Formula.parse(str(formula))(X), y)
     assert {symbol.name for symbol in formula.sympy().free_symbols} == set(names)
+
+
+@pytest.mark.parametrize("law", ["a - 1000000", "3/(1000012 - a)", "a - 3"])
+def test_a_column_far_from_zero_has_one_offset(law):
+    X = pd.DataFrame({"a": 1000001 + np.linspace(0, 8, 65)})
+    model = SymbolicRegressor(max_evaluations=20_000, random_state=0).fit(X, Formula.parse(law)(X))
+    assert model.formula_.size <= Formula.parse(law).size
+    np.testing.assert_allclose(model.predict(X), Formula.parse(law)(X), 1e-8)

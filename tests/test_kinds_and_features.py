@@ -86,7 +86,7 @@ class Classifier(Table):
 
 
 class Basis(Table):
-    estimator = BasisRegressor
+    estimator, template = BasisRegressor, "k*x*T1"
 
     def fit(self, model):
         self.Y = self.law[:, None] * elements[:, 0] + np.c_[noise, noise[::-1]]
@@ -193,8 +193,7 @@ def export(kind):
 
 REFUSED = {
     (Basis, groups): "a basis fit has no groups",
-    (Basis, template): "a basis fit takes no template",
-    (Basis, units): "a basis fit takes no units",
+    (Basis, units): "its elements come with none",
     (Solver, groups): "no rows",
     (Solver, units): "no rows",
     (Solver, intervals): "no rows",

@@ -124,7 +124,7 @@ def fit_target(
     threads = thread_count(jobs)
     guesses, operators = read_guesses(problem, options)
     texts = [options.template] if isinstance(options.template, str) else options.template or []
-    templates = [read_template(problem, text, operators) for text in texts if not problem.basis]
+    templates = [read_template(problem, text, operators) for text in texts]
     constants = {*constants, *(name for template in templates for name in template.constants)}
     if len(templates) > 1:
         where = {"jobs": jobs, "scheduler": scheduler, "on_progress": on_progress}

@@ -222,7 +222,7 @@ def test_the_ignition_example_finds_its_rate(capsys, monkeypatch):
 
 
 def test_a_limit_holds_even_against_the_data():
-    t = np.arange(9.0)
+    t = np.linspace(0, 8, 30)
     system = DynamicsRegressor(**QUICK, constraints=["dx0/dt <= 5"]).fit(t, t**2)
     assert 4 < system.predict(np.linspace(0, 64, 200)).max() <= 5
 

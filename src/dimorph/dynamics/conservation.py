@@ -19,8 +19,8 @@ MATTERS = 2.0  # times that scatter: the least that each of its terms must move
 ROUNDING = 1e-6
 
 
-def conserved_sums(series: Series) -> np.ndarray:
-    """A row of small whole weights for each. They are independent, and the steadiest come first.
+def conserved_sums(series: Series) -> list[np.ndarray]:
+    """Small whole weights for each. They are independent, and the steadiest come first.
 
     Second differences tell a sum's noise, so one that scatters no more than that has no trend (the
     test of von Neumann 1941, with one more difference).
@@ -29,7 +29,7 @@ def conserved_sums(series: Series) -> np.ndarray:
     runs = [rows for run in runs if len(rows := run[np.isfinite(run).all(axis=1)]) > 2]
     count, most = sum(len(run) - 1 for run in runs), min(MOST_WEIGHT, int(MOST_SUMS ** (1 / d)) - 1)
     if count < LEAST_READINGS or d < 2 or not most:
-        return np.zeros((0, d))
+        return []
     centred = np.vstack([run - run.mean(axis=0) for run in runs])
     seconds = np.vstack([np.diff(run, 2, axis=0) for run in runs])
     covariance, noise = centred.T @ centred / count, seconds.T @ seconds / len(seconds) / 6
@@ -46,24 +46,24 @@ def conserved_sums(series: Series) -> np.ndarray:
         is_flat & all_matter & (shares < (CONSTANT * min(count / ENOUGH, 1)) ** 2)
     )
 
-    kept = np.zeros((0, d))
+    kept: list[np.ndarray] = []
     for weights in sums[sorted(passed, key=lambda k: (sums[k].max(), sums[k].sum(), shares[k]))]:
         # A multiple of one that is kept would hide a trend in the rest, so it must lack a term.
-        if ((kept > 0) <= (weights > 0)).all(axis=1).any():
-            continue
-        if np.linalg.matrix_rank(more := np.vstack([kept, weights])) > len(kept) and len(more) < d:
-            kept = more
+        is_new = not any(weights[other > 0].all() for other in kept)
+        if is_new and len(kept) < np.linalg.matrix_rank([*kept, weights]) < d:
+            kept.append(weights)
     return kept
 
 
-def conserving(system: System, sums: np.ndarray, series: Series) -> System:
+def conserving(system: System, weights: list[np.ndarray], series: Series) -> System:
     """For each sum, one rate follows from the others.
 
     That is an intermediate's, which has the most terms: it both gains and loses.
     """
-    ends = np.array([series.filled[run][[0, -1], : sums.shape[1]] for run in series.runs])
-    ranges = np.ptp(series.box[: sums.shape[1]], axis=1)
-    unturned = np.abs(np.diff(ends, axis=1)).max(axis=(0, 1)) / ranges  # 1 if it goes one way
+    sums, d = np.array(weights), len(series.names.states)
+    changes = [series.filled[run.stop - 1] - series.filled[run.start] for run in series.runs]
+    ranges = np.ptp(series.box[:d], axis=1)
+    unturned = np.abs(changes).max(axis=0)[:d] / ranges  # 1 if it goes one way
     followers: list[int] = []
     for j in np.lexsort((-ranges, unturned.round(1))).tolist():
         if np.linalg.matrix_rank(sums[:, [*followers, j]]) > len(followers):

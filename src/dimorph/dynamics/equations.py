@@ -10,6 +10,7 @@ import numpy as np
 from dimorph.constraints.parse import find_column, short_names, without_unit
 from dimorph.dynamics.series import Series
 from dimorph.errors import InputError
+from dimorph.formula.evaluate import evaluate
 from dimorph.formula.system import System, sides_of
 from dimorph.formula.template import Template, Unknown
 from dimorph.formula.text import BARE_NAME, quoted
@@ -19,84 +20,84 @@ from dimorph.model.system import MAX_COLUMNS, SystemNames
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _SQUARED = r"(?:\^?2|²)"
-_STRAY = re.compile(
-    r"(?:^|[;\n])[^;()=<>]*(?:\([^A-Za-z;()]*\)[\s+]*)?="
-)  # a left side that was not understood
+# A left side that was not understood.
+_STRAY = re.compile(r"(?:^|[;\n])[^;()=<>]*(?:\([^A-Za-z;()]*\)[\s+]*)?=")
 
 
 class Side(NamedTuple):
     """One equation, with what its left side says."""
 
+    kind: str  # rate, start or dose
     state: str
     order: int  # of the derivative
-    time: float | None  # of a start or a dose
-    is_dose: bool
     text: str
+    time: float | None = None  # of a start or a dose
 
 
-def read_system(
-    text: str, series: Series, operators: Sequence[str]
-) -> tuple[SystemNames, System, Regimen]:
-    """A rate that has no equation is an unknown function of all variables, named as the rate is."""
-    given, sides = series.names, _sides(text, series.names)
-    rates = [side for side in sides if side.time is None and not side.is_dose]
-    doses = [side for side in sides if side.is_dose]
-    starts = [side for side in sides if side.time is not None and not side.is_dose]
-    for kind in (rates, starts):
-        if len({side.state for side in kind}) < len(kind):
-            raise InputError("the template has two equations for one state")
-    names, readings = _with_hidden(given, rates)
-    for side in (side for side in doses + starts if side.state not in names.states):
-        raise InputError(f"the template has no equation for the rate of {side.state}")
+def read_system(text: str, series: Series, operators: Sequence[str]) -> tuple[System, Series]:
+    """With the series arranged for it.
 
-    def parsed(side: Side) -> Template:
-        return Template.parse(side.text, names.variables, operators, short_names(names.variables))
+    A rate that has no equation is an unknown function of all variables, named as the rate is.
+    """
+    sides = _sides(text, series.names)
+    rates, starts, doses = ([s for s in sides if s.kind == k] for k in ("rate", "start", "dose"))
+    if len({side[:2] for side in rates + starts}) < len(rates + starts):
+        raise InputError("the template has two equations for one state")
+    names, readings = _with_hidden(series.names, rates)
+    variables, d = names.variables, len(names.states)
 
-    d, place = len(names.states), names.states.index
-    written = {place(side.state): parsed(side) for side in rates}
-    first = {place(side.state): parsed(side) for side in starts}
-    amounts = [*map(parsed, doses)]
-    if any(one.calls for one in (*first.values(), *amounts, *(written[j] for j in readings))):
-        raise InputError("the template: only a rate may hold an unknown function")
-    if any(min(columns_in(one.tree), default=d) < d for one in first.values()):
-        raise InputError("the template: a start is made of numbers, constants and inputs")
-    if {*readings} & {*first, *(place(side.state) for side in doses)}:
-        raise InputError("the template: a reading that is a formula takes no start and no dose")
-    dosed = set[int]()
-    for side, amount in zip(doses, amounts, strict=True):
-        inputs = columns_in(amount.tree) & {*range(d, len(names.variables))}
-        if side.time is None and not inputs:
-            raise InputError(f"a dose needs a time or an input: {side.state}(12) += 5, or += dose")
-        dosed |= inputs if side.time is None else set()
+    def parsed(side: Side) -> tuple[int, Template]:
+        if side.state not in names.states:
+            raise InputError(f"the template has no equation for the rate of {side.state}")
+        j = names.states.index(side.state)
+        template = Template.parse(side.text, variables, operators, short_names(variables))
+        if template.calls and (side.kind != "rate" or j in readings):
+            raise InputError("the template: only a rate may hold an unknown function")
+        if side.kind != "rate" and j in readings:
+            raise InputError("the template: a reading that is a formula takes no start and no dose")
+        if side.kind == "start" and min(columns_in(template.tree), default=d) < d:
+            raise InputError("the template: a start is made of numbers, constants and inputs")
+        return j, template
 
-    arguments = [variable(j) for j in range(len(names.variables)) if j not in {*dosed, *readings}]
-    for j in range(d):
-        if j not in written:
-            unknown = Unknown(names.rates[j])
-            unknown.name = names.rates[j]
-            written[j] = Template(call(unknown, *arguments), names.variables, ())
-    for j in _unread(names, series):
-        if j not in first:  # it is fitted, unless nothing depends on it
-            matters = any(j in columns_in(one.tree) for i, one in written.items() if i != j)
-            fitted = Template(
-                variable(len(names.variables)), names.variables, (f"{names.states[j]}(0)",)
-            )
-            first[j] = fitted if matters else Template(ZERO, names.variables, ())
+    written, first, amounts = dict(map(parsed, rates)), dict(map(parsed, starts)), []
+    dosed, events = set[int](), []  # the inputs that give doses; and each dose's state and time
+    for side in doses:
+        j, amount = parsed(side)
+        amounts.append(amount)
+        events.append((j, side.time))
+        if side.time is None:
+            if not (used := columns_in(amount.tree) & {*range(d, len(variables))}):
+                raise InputError(
+                    f"a dose needs a time or an input: {side.state}(12) += 5, or += dose"
+                )
+            dosed |= used
 
-    regimen = Regimen(
-        readings=(*readings,),
-        starts=(*first,),
-        origin=_origin({side.time for side in starts}, series),
-        doses=tuple((place(side.state), side.time) for side in doses),
-        amounts=tuple(sorted(j - d for j in dosed)),
-    )
+    arguments = [variable(j) for j in range(len(variables)) if j not in {*dosed, *readings}]
+    for j in {*range(d)} - {*written}:
+        series.require_readings(j)
+        unknown = Unknown(names.rates[j])
+        unknown.name = names.rates[j]
+        written[j] = Template(call(unknown, *arguments), variables, ())
+    # A state needs a start unless it is read, or is the velocity of one that is.
+    known = {n for j in np.flatnonzero(series.is_read) for n in (names.states[j], names.rates[j])}
+    for j, state in enumerate(names.states):
+        if state not in known and j not in first:  # it is fitted, unless nothing depends on it
+            first[j] = Template(ZERO, variables, ())
+            if any(j in columns_in(one.tree) for i, one in written.items() if i != j):
+                first[j] = Template(variable(len(variables)), variables, (f"{state}(0)",))
+
     templates = {rate: written[j] for j, rate in enumerate(names.rates)}
     templates |= {f"{names.states[j]}(0)": start for j, start in first.items()}
     templates |= {f"dose {k}": amount for k, amount in enumerate(amounts, 1)}
     system = System.of(templates).with_numbers_held()
     if {"t", without_unit(names.time)} & {*system.constants}:
         raise InputError("the template uses the time: to do that, give the time as an input too")
-    return names, system, regimen
+    origin, inputs = _origin({side.time for side in starts}, series), sorted(j - d for j in dosed)
+    regimen = Regimen((*readings,), (*first,), origin, (*events,), (*inputs,))
+    fixed = {
+        j: evaluate(one.tree, ()).item() for j, one in first.items() if not columns_in(one.tree)
+    }
+    return system, series.arranged(names, regimen, fixed)
 
 
 def velocity_of(state: str) -> str:
@@ -122,18 +123,14 @@ def _sides(text: str, names: SystemNames) -> list[Side]:
         column = find_column(state, names.variables)
         state = state if column is None else names.variables[column]
         order = 2 if match["second"] else 1 if match["over"] else len(match["primes"])
-        side = Side(
-            state,
-            order,
-            float(match["time"]) if match["time"] else None,
-            bool(match["dose"]),
-            right,
-        )
-        if order == 2 or (order and (match["time"] or side.is_dose)):
-            side = side._replace(state=velocity_of(state))
+        kind = "dose" if match["dose"] else "start" if match["time"] else "rate"
         if order == 2:
-            sides.append(Side(state, 1, None, False, quoted(side.state)))
-        sides.append(side)
+            sides.append(Side("rate", state, 1, quoted(velocity_of(state))))
+        if order == 2 or (order and kind != "rate"):
+            state = velocity_of(state)
+        sides.append(
+            Side(kind, state, order, right, float(match["time"]) if match["time"] else None)
+        )
     for side in [side for side in sides if side.order == 2]:
         stem = re.escape(side.state[1:-3])
         spelled = re.compile(rf"(?<![\w`])(?:d{stem}/d{time}\b|{stem}')")
@@ -156,9 +153,8 @@ def _with_hidden(given: SystemNames, rates: list[Side]) -> tuple[SystemNames, li
         return bool(re.search(rf"(?<!\w){re.escape(without_unit(state))}(?!\w)", side.text))
 
     hidden = [side for side in rates if side.state not in given.states]
-    lacking = {state.casefold(): state for state in given.states}
-    for side in rates:
-        lacking.pop(side.state.casefold(), None) if side.state in given.states else None
+    written = [side.state for side in rates]
+    lacking = {state.casefold(): state for state in given.states if state not in written}
     for side in hidden:
         if side.state in given.inputs:
             raise InputError(f"{side.state!r} is an input, so it has no equation")
@@ -177,13 +173,6 @@ def _with_hidden(given: SystemNames, rates: list[Side]) -> tuple[SystemNames, li
     lefts += [f"d2{s.state[1:]}2" if s.order == 2 else velocity_of(s.state) for s in hidden]
     states = given.states + tuple(side.state for side in hidden)
     return replace(given, states=states, rates=(*lefts,)), readings
-
-
-def _unread(names: SystemNames, series: Series) -> list[int]:
-    """The states with no reading, but for the velocities of those that have some."""
-    read = np.flatnonzero(np.isfinite(series.states).any(axis=0))
-    known = {name for j in read for name in (names.states[j], names.rates[j])}
-    return [j for j, state in enumerate(names.states) if state not in known]
 
 
 def _origin(times: set[float | None], series: Series) -> float | None:

@@ -4,7 +4,6 @@ import math
 from functools import lru_cache
 from typing import NamedTuple
 
-from dimorph.dynamics.space import CACHED, SystemSpace, without_lone_ties
 from dimorph.formula.parameter import ROUND
 from dimorph.formula.tree import (
     CONSTANT,
@@ -14,7 +13,6 @@ from dimorph.formula.tree import (
     columns_in,
     constant,
     free,
-    leaves,
     with_leaves,
 )
 from dimorph.inference.prior.forms import coincidences, prior
@@ -29,6 +27,7 @@ TIE = 1.0  # two factors are one
 SHARED_TERM = 0.3  # what leaves one state often enters another
 NOT_QUADRATIC = 2.5  # once for a system, since many end at that degree
 
+CACHED = 4096
 _ANY = free(1.5)  # stands for a fitted constant
 
 
@@ -58,24 +57,22 @@ def _form_cost(term: Node, arguments: int) -> TermCost:
     return TermCost(nats + product, repr(term), math.inf if nats else degree)
 
 
-def system_prior(tree: Node, space: SystemSpace) -> tuple[float, str]:
-    """The cost of a candidate's form, and a text that names it."""
+def system_prior(sums: list[dict[Node, Node]], arities: list[int]) -> tuple[float, list]:
+    """From each function's terms, with their factors: the cost, and what tells the form."""
     cost, forms, earlier, factors = 0.0, [], list[TermCost](), list[Node]()
-    for k, part in enumerate(space.parts(without_lone_ties(tree))):
-        terms, arguments = space.terms(part, k), space.arities[k]
+    for k, terms in enumerate(sums):
         fluxes = {term.form for term in earlier if term.degree > 1}
         cost += TERM * len(terms) - math.lgamma(len(terms) + 1)  # in any order
         for term, factor in terms.items():
-            priced = term_cost(term, arguments)
+            priced = term_cost(term, arities[k])
             as_flux = SHARED_TERM + math.log(len(fluxes)) if priced.form in fluxes else math.inf
             price, kind = _factor_cost(factor, factors)
             cost += min(priced.nats, as_flux) + price
             forms.append((k, priced.form, kind))
             earlier.append(priced)
             factors.append(factor)
-    degree = max((term.degree for term in earlier), default=0)
-    cost += NOT_QUADRATIC * (degree > 2)
-    return cost, repr([sorted(forms), [leaf.key for leaf in leaves(tree) if leaf.differs]])
+    is_quadratic = all(term.degree <= 2 for term in earlier)
+    return cost + (0 if is_quadratic else NOT_QUADRATIC), sorted(forms)
 
 
 def _factor_cost(factor: Node, earlier: list[Node]) -> tuple[float, str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise, product
@@ -15,7 +15,7 @@ from dimorph.constraints.parse import without_unit
 from dimorph.errors import InputError
 from dimorph.formula.grouped import Groups
 from dimorph.model.regimen import Regimen, interpolated
-from dimorph.model.system import MAX_COLUMNS, Course, Dynamics, SystemNames, check_times
+from dimorph.model.system import MAX_COLUMNS, Conditions, Course, Dynamics, SystemNames, check_times
 
 LEAST_READINGS = 6  # of each state, beyond the first of each run
 MAX_ROWS = 10_000_000
@@ -45,11 +45,12 @@ class Series:
     names: SystemNames
     times: np.ndarray
     values: np.ndarray  # the states, with NaN where one was not read, and then the inputs
-    starts: np.ndarray  # whether each row is a run's first
+    starts: np.ndarray  # whether each row is the first of a run, or of a stretch of it
     rows: np.ndarray  # their positions among those that were given
     codes: np.ndarray  # each row's run. Thinning may cut a run into stretches.
     groups: Groups  # the runs' labels
     named: bool = True  # false if the names were made up
+    regimen: Regimen = Regimen()  # noqa: RUF009
 
     @classmethod
     def of(
@@ -94,16 +95,21 @@ class Series:
             rows = self.rows[run][np.searchsorted(given, range(len(times)))]
             runs.append((times, np.c_[states, inputs], np.arange(len(times)) == 0, rows))
         times, values, starts, rows = map(np.concatenate, zip(*runs, strict=True))
-        return Series(names, times, values, starts, rows, self.codes[rows], self.groups, self.named)
+        codes = self.codes[rows]
+        return Series(names, times, values, starts, rows, codes, self.groups, self.named, regimen)
 
-    def require_readings(self, states: Iterable[int]) -> None:
-        each = np.add.reduceat(np.isfinite(self.states) * 1, np.flatnonzero(self.starts))
-        counts = np.maximum(each - 1, 0).sum(axis=0)
-        for j in (j for j in states if counts[j] < LEAST_READINGS):
+    def require_readings(self, j: int) -> None:
+        count = sum(max(np.isfinite(self.states[run, j]).sum() - 1, 0) for run in self.runs)
+        if count < LEAST_READINGS:
             raise InputError(
                 f"too few points: with no template, a state needs {LEAST_READINGS} readings beyond "
-                f"the first of each run, and {self.names.states[j]!r} has {counts[j]}"
+                f"the first of each run, and {self.names.states[j]!r} has {count}"
             )
+
+    @property
+    def count(self) -> int:
+        """Of the given runs."""
+        return len(self.groups.labels)
 
     @cached_property
     def is_read(self) -> np.ndarray:
@@ -129,17 +135,13 @@ class Series:
         A velocity that is not read has its state's slopes, and any other such state a typical size.
         """
         lines = np.vstack([interpolated(self.times[run], self.values[run]) for run in self.runs])
-        size = np.nanmax(np.abs(self.states))
-        for j, line in enumerate(lines.T):
-            line[np.isnan(line)] = size if np.isnan(line).all() else np.nanmean(line)
-            if (
-                j < len(self.is_read)
-                and not self.is_read[j]
-                and self.names.states[j] in self.names.rates
-            ):
-                state = lines[:, self.names.rates.index(self.names.states[j])]
-                slopes = np.diff(state, prepend=0) / np.where(self.gaps, self.gaps, np.nan)
-                line[:] = interpolated(np.arange(len(line)), np.roll(slopes, -1)[:, None])[:, 0]
+        for line in lines.T:
+            gaps = np.isnan(line)
+            line[gaps] = np.nanmax(np.abs(self.states)) if gaps.all() else np.nanmean(line)
+        for j, rate in enumerate(self.names.rates):
+            if rate in self.names.states and not self.is_read[k := self.names.states.index(rate)]:
+                slopes = np.diff(lines[:, j], prepend=0) / np.where(self.gaps, self.gaps, np.nan)
+                lines[:, [k]] = interpolated(np.arange(len(lines)), np.roll(slopes, -1)[:, None])
         return lines
 
     @cached_property
@@ -191,32 +193,20 @@ class Series:
 
     def courses(self, system: Dynamics) -> list[Course]:
         """The runs that the system was fitted to. A hidden state has no readings."""
-        d, hidden = len(self.names.states), len(system.names.states) - len(self.names.states)
-        values = np.insert(self.values, [d] * hidden, np.nan, axis=1)
-        return [
-            Course(self.times[first : last + 1], values[first : last + 1], np.array(start), run)
-            for (first, last, run), start in zip(system.pieces, system.starts, strict=True)
-        ]
+        d, found = len(self.names.states), []
+        readings = np.pad(self.states, [(0, 0), (0, len(system.noise) - d)], constant_values=np.nan)
+        for (first, last, run), start in zip(system.pieces, system.starts, strict=True):
+            rows = slice(first, last + 1)
+            given = Conditions(np.array(start), self.times[rows], self.values[rows, d:], run)
+            found.append((given, readings[rows]))
+        return found
 
-    def thinned(self, count: int, from_starts: bool = False) -> Series:
-        """About so many rows: evenly spaced if those resolve the paths, or else in stretches.
-
-        Where only a run's start tells the hidden states, those must begin `from_starts`.
-        """
+    def thinned(self, count: int) -> Series:
+        """About so many rows: evenly spaced if those resolve the paths, or else in stretches."""
         if (n := len(self.times)) <= count:
             return self
         stride = self._stride(math.ceil(n / count))
-        stretches = max(min(len(self.runs), count // STRETCH_ROWS), LEAST_STRETCHES)
-        inside = np.arange(n) * stretches % n < count * stride
-        if from_starts:
-            places = np.concatenate([np.arange(run.stop - run.start) for run in self.runs])
-            inside = places < max(count * stride // len(self.runs), STRETCH_ROWS)
-        for read in (
-            () if from_starts else np.isfinite(self.states).T
-        ):  # a rare state brings stretches of its own
-            if read[inside].sum() < LEAST_READINGS:
-                for row in np.flatnonzero(read)[: 2 * LEAST_READINGS]:
-                    inside[max(row - REACH * stride, 0) : row + REACH * stride] = True
+        inside = self._stretches(count, stride)
         starts = self.starts | (inside & ~np.roll(inside, 1))
         kept = starts | np.roll(starts, -1) | (np.arange(n) % stride == 0)
         for read in map(np.flatnonzero, np.isfinite(self.states).T):
@@ -230,6 +220,19 @@ class Series:
         rows = rows[~(starts[rows] & np.r_[starts[rows[1:]], True])]  # one row is no run
         taken = {name: getattr(self, name)[rows] for name in ("times", "values", "rows", "codes")}
         return replace(self, starts=starts[rows], **taken)
+
+    def _stretches(self, count: int, stride: int) -> np.ndarray:
+        """Whether each row lies in one. If only a start tells all states, they begin there."""
+        if self.regimen.starts or self.regimen.readings:
+            places = np.concatenate([np.arange(run.stop - run.start) for run in self.runs])
+            return places < max(count * stride // len(self.runs), STRETCH_ROWS)
+        n, stretches = len(self.times), max(min(self.count, count // STRETCH_ROWS), LEAST_STRETCHES)
+        inside = np.arange(n) * stretches % n < count * stride
+        for read in np.isfinite(self.states).T:  # a rare state brings stretches of its own
+            if read[inside].sum() < LEAST_READINGS:
+                for row in np.flatnonzero(read)[: 2 * LEAST_READINGS]:
+                    inside[max(row - REACH * stride, 0) : row + REACH * stride] = True
+        return inside
 
     def _stride(self, widest: int) -> int:
         """The most rows, up to `widest`, over which the states change little."""

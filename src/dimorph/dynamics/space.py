@@ -1,14 +1,13 @@
 """The systems that may be chosen, under the user's template and limits.
 
 A candidate is one tree. Its root lists the unknown functions, each in its own arguments, and then
-the template's named constants. Each free constant in it has a key: its name, or a tie of its own
-that it shares with its copies.
+the template's named constants. Free constants that are one share a tie.
 """
 
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 from itertools import repeat
 
@@ -18,6 +17,7 @@ from dimorph.constraints.constants import Rule
 from dimorph.constraints.parse import constraints_for_each, read_constraints
 from dimorph.dynamics.conservation import conserved_sums, conserving
 from dimorph.dynamics.equations import read_system
+from dimorph.dynamics.prior import CACHED, system_prior
 from dimorph.dynamics.series import Series
 from dimorph.errors import InputError
 from dimorph.formula.algebra.normal_form import Algebra
@@ -25,7 +25,6 @@ from dimorph.formula.algebra.simplify import Inexpressible, Writer
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operator_sets import resolve_operators
 from dimorph.formula.parameter import SHARED
-from dimorph.formula.template import Template
 from dimorph.formula.text import BARE_NAME
 from dimorph.formula.tree import (
     CONSTANT,
@@ -42,7 +41,6 @@ from dimorph.formula.tree import (
     leaves,
     opened,
     size,
-    substituted,
     variable,
     with_leaves,
     with_value,
@@ -50,12 +48,10 @@ from dimorph.formula.tree import (
 from dimorph.options import Options
 from dimorph.parameters.by_group import differing, identity, in_group
 from dimorph.settings import DEFAULT_MAX_SIZE
-from dimorph.units.dimensions import Mismatch
+from dimorph.units.dimensions import Mismatch, infer_units
 from dimorph.units.reading import read_units
-from dimorph.units.templates import checked_units, infer_units
 
 UNKNOWNS = "unknowns"  # the `op` of a candidate's root
-CACHED, RECENT = 4096, 32
 MOST_RUNS = 200  # between which constants may differ
 BY_RUN = 0  # the partition of a constant that differs
 
@@ -68,99 +64,91 @@ class SystemSpace:
             raise InputError("differential equations take no guesses, and no loss but auto and mse")
         self.options, self.operators = options, resolve_operators(options.operators)
         self.max_size = options.max_size or DEFAULT_MAX_SIZE
-        self.names, self.system, self.regimen = read_system(template, given, self.operators)
-        starts = zip(
-            self.regimen.starts, self.system.equations[len(self.names.states) :], strict=False
-        )
-        fixed = {j: evaluate(start, ()).item() for j, start in starts if not columns_in(start)}
-        self.series = given.arranged(self.names, self.regimen, fixed)
-        unwritten = [j for j, rate in enumerate(given.names.rates) if rate in self.system.calls]
-        given.require_readings(unwritten)
+        system, self.series = read_system(template, given, self.operators)
         is_free = not (template or options.constraints or options.max_size)
-        self.sums = conserved_sums(given) if is_free else np.zeros((0, 0))
-        if len(self.sums):
-            self.system = conserving(self.system, self.sums, given)
-        self.functions = [*self.system.calls]
+        self.sums = conserved_sums(given) if is_free else []
+        self.system = conserving(system, self.sums, given) if self.sums else system
+        self.names, self.functions = self.series.names, [*self.system.calls]
         self.arities = [len(calls[0].args) for calls in self.system.calls.values()]
-        written = definitions(self.system.filled(dict.fromkeys(self.functions, ONE)))
+        written = definitions(system.filled(dict.fromkeys(system.calls, ONE)))
         self.alphabet = (*dict.fromkeys([*self.operators, *written]),)
-        self._read_limits(self.series)
+        self._written, self.terms = lru_cache(CACHED)(self._write), lru_cache(CACHED)(self._terms)
+        self.prior = lru_cache(1)(self._prior)
+        self._read_limits()
         self.units = options.units and read_units(
             options.units, given.names.variables, given.names.time
         )
-        self._hidden = range(len(given.names.states), len(self.names.states))
-        if self.units:
-            checked_units(
-                self._as_times(self.system.equations, len(self.system.constants)), self.units
-            )
-        self.opened = lru_cache(RECENT)(self._opened)
-        self._written, self.terms = lru_cache(CACHED)(self._write), lru_cache(CACHED)(self._terms)
+        self._hidden = [*map(variable, range(len(given.names.states), len(self.names.states)))]
+        try:
+            self.units_in(self.candidate(free(1)))
+        except Mismatch as fault:
+            raise fault.in_template() from None
 
-    def _read_limits(self, series: Series) -> None:
+    def _read_limits(self) -> None:
         """They bind a constant, each unknown function, or a written equation that they name."""
-        system, given, rules = self.system, list[str](), list[str]()
+        system, series, on_constants, others = self.system, self.series, list[str](), list[str]()
         for text in self.options.constraints or ():
-            (rules if {*re.findall(BARE_NAME, text)} & {*system.constants} else given).append(text)
-        subjects = [*dict.fromkeys([*self.functions, *self.names.rates])]
-        self.rules = read_constraints(
-            rules,
-            system.variables,
-            "",
-            series.box,
-            self.operators,
-            self.max_size,
-            system.constants,
-            [*series.groups.columns, "run"],
-        ).constants
-        if len(series.groups.labels) > MOST_RUNS and any(rule.by for rule in self.rules.values()):
-            raise InputError(f"a constant may differ between at most {MOST_RUNS} runs")
-        for text in given if not self.functions else ():
-            if not any(rate in text for rate in self.names.rates):
+            if {*re.findall(BARE_NAME, text)} & {*system.constants}:
+                on_constants.append(text)
+            elif self.functions or any(rate in text for rate in self.names.rates):
+                others.append(text)
+            else:
                 raise InputError(f"the constraint {text!r} names no equation and no constant")
-        each = constraints_for_each(given, system.variables, subjects)
-        self.limit_texts, self.limits, self.positive = {}, {}, []
+        allowed, labels = (self.operators, self.max_size), [*series.groups.columns, "run"]
+        self.rules = read_constraints(
+            on_constants, system.variables, "", series.box, *allowed, system.constants, labels
+        ).constants
+        self._asked = [name for name, rule in self.rules.items() if rule.by]
+        if self._asked and series.count > MOST_RUNS:
+            raise InputError(f"a constant may differ between at most {MOST_RUNS} runs")
+
+        subjects = [*dict.fromkeys([*self.functions, *self.names.rates])]
+        each = constraints_for_each(others, system.variables, subjects)
+        self.limit_texts, self.limits, self.positive = each, {}, list[set[int]]()
         for subject, texts in zip(subjects, each, strict=True):
             variables, box = system.variables, series.box
             if calls := system.calls.get(subject):
-                columns = [*series.filled.T[: len(box)], *np.ones(len(system.constants))]
-                values = np.array([evaluate(arg, columns) for arg in calls[0].args])
-                variables, box = system.parameters(subject), np.c_[values.min(1), values.max(1)]
-                unsure = {*np.flatnonzero(~series.is_read), *range(len(series.box), len(columns))}
-                known = [unsure.isdisjoint(columns_in(arg)) for arg in calls[0].args]
-                positive = (box[:, 0] >= 0) & known & (len({*calls}) == 1)
-                self.positive.append({*np.flatnonzero(positive).tolist()})
+                variables, box = system.parameters(subject), self._box_of(calls)
             else:
                 texts = [text for text in texts or () if subject in text]
-            self.limit_texts[subject] = texts
-            self.limits[subject] = read_constraints(
-                texts or (), variables, subject, box, self.operators, self.max_size
-            )
+            self.limits[subject] = read_constraints(texts or (), variables, subject, box, *allowed)
 
-    def thinned(self, rows: int) -> Series:
-        return self.series.thinned(
-            rows, from_starts=bool(self.regimen.starts or self.regimen.readings)
-        )
+    def _box_of(self, calls: list[Node]) -> np.ndarray:
+        """Of a function's arguments. It notes those that are known never to be negative."""
+        series, args, variables = self.series, calls[0].args, len(self.names.variables)
+        columns = [*series.filled.T[:variables], *np.ones(len(self.system.constants))]
+        values = np.array([evaluate(arg, columns) for arg in args])
+        known = {*range(variables)} - {*np.flatnonzero(~series.is_read)}
+        sure = (k for k, arg in enumerate(args) if columns_in(arg) <= known and len({*calls}) == 1)
+        self.positive.append({k for k in sure if values[k].min() >= 0})
+        return np.c_[values.min(axis=1), values.max(axis=1)]
 
-    def candidate(self, parts: Iterable[Node], values: Iterable[float] = repeat(1.0)) -> Node:
-        """With these values of the named constants, or the nearest within their bounds."""
-        named = zip(self.system.constants, values, strict=False)
-        leaves = (
-            _ruled(free(value, name=name), self.rules.get(name, Rule())) for name, value in named
-        )
-        return call(UNKNOWNS, *parts, *leaves)
+    def candidate(self, part: Node = ZERO, values: Iterable[float] = repeat(1.0)) -> Node:
+        """With this for every function, and the named constants as near these values as allowed."""
+        named = []
+        for name, value in zip(self.system.constants, values, strict=False):
+            rule = self.rules.get(name, Rule())
+            named.append(rule.applied(free(value, name=name), BY_RUN if rule.by else SHARED))
+        return call(UNKNOWNS, *[part] * len(self.functions), *named)
 
-    def _opened(self, tree: Node) -> tuple[list[Node], list[Node]]:
-        """The equations with a further variable for each parameter; and those, the named first."""
-        named = tree.args[len(self.functions) :]
-        trees, parameters = opened([*named, *self.equations(tree)], len(self.names.variables))
-        return trees[len(named) :], parameters
+    def parts(self, tree: Node) -> dict[str, Node]:
+        return dict(zip(self.functions, tree.args, strict=False))
 
-    def parts(self, tree: Node) -> tuple[Node, ...]:
-        return tree.args[: len(self.functions)]
+    def named(self, tree: Node) -> tuple[Node, ...]:
+        return tree.args[len(self.functions) :]
 
     def equations(self, tree: Node) -> tuple[Node, ...]:
-        parts = dict(zip(self.functions, tree.args, strict=False))
-        return self.system.filled(parts, tree.args[len(parts) :]).args
+        return self.system.filled(self.parts(tree), self.named(tree)).args
+
+    def by_run(self, tree: Node, keys: Collection[object]) -> Node:
+        """With these constants free to differ, if there are several runs."""
+        runs = self.series.count
+
+        def spread(leaf: Node) -> Node:
+            is_new = leaf.key in keys and leaf.is_free and not leaf.differs
+            return leaf.in_groups([leaf.value] * runs, BY_RUN) if is_new else leaf
+
+        return with_leaves(tree, spread) if keys and runs > 1 else tree
 
     def _terms(self, part: Node, k: int, expand: bool = False) -> dict[Node, Node]:
         """Of the kth function, each with its factor."""
@@ -169,81 +157,85 @@ class SystemSpace:
             symbols = [(base.leaf, e) for base, e in powers if base.leaf]
             value = math.prod([number, *(leaf.value**e for leaf, e in symbols)])
             term = writer.tree(((tuple(power for power in powers if not power[0].leaf), 1.0),))
-            leaf = symbols[0][0] if symbols else constant(value)
-            if leaf.differs:  # a sign or a number before it goes into each run's value
-                leaf = leaf.in_groups(
-                    np.multiply(identity(leaf).values, value / leaf.value), BY_RUN
-                )
-            found[term] = with_value(leaf, value)
+            found[term] = rescaled(symbols[0][0], value) if symbols else constant(value)
         return found
 
+    def _prior(self, tree: Node) -> tuple[float, str]:
+        """The cost of its form, and a text that names it."""
+        parts = enumerate(self.parts(without_lone_ties(tree)).values())
+        cost, forms = system_prior([self.terms(part, k) for k, part in parts], self.arities)
+        return cost, repr([forms, [k for k, leaf in enumerate(leaves(tree)) if leaf.differs]])
+
     def simplified(self, tree: Node, factor: bool = False) -> Node | None:
-        """With a key for each constant. None if it needs an operator that is not allowed."""
+        """With constants by run where they are asked for. None if it needs a forbidden operator."""
+        parts = enumerate(self.parts(without_lone_ties(tree)).values())
         try:
-            parts = enumerate(self.parts(without_lone_ties(tree)))
-            simple = {k: self._written(part, k, factor) for k, part in parts}
+            tree = with_parts(tree, {k: self._written(part, k, factor) for k, part in parts})
         except Inexpressible:
             return None
-        return keyed(with_parts(tree, simple))
+        return self.by_run(tree, self._asked)
 
     def _write(self, part: Node, k: int, factor: bool) -> Node:
         return Writer(self.operators, factor).tree(Algebra(self.positive[k]).normal(part))
 
-    def obeying(self, tree: Node, only: int | None = None) -> Node | None:
-        """Factored, or else as it is, if that obeys the limits (on `only` that function)."""
-        if (factored := self.simplified(tree, factor=True)) and not self.breaks(factored, only):
-            return factored
-        return None if self.breaks(tree, only) else tree
+    def factored(self, tree: Node) -> Node:
+        """Unless that breaks more limits."""
+        return min(self.simplified(tree, factor=True) or tree, tree, key=self.breaches)
 
-    def units_in(self, tree: Node) -> list[str]:
-        """Of each parameter, as the equations need them."""
-        equations, parameters = self.opened(tree)
-        if not self.units or {*equations} == {ZERO}:
-            return [""] * len(parameters)
-        values = [*(leaf.value for leaf in parameters), *self._hidden]
-        found = infer_units(self._as_times(equations, len(parameters)), self.units, values)
-        return [*map(self.units.product, found.constants[: len(parameters)])]
+    def allows(self, tree: Node) -> bool:
+        return not (self.breaches(tree) and self.breaches(self.factored(tree)))
 
-    def _as_times(self, equations: Sequence[Node], constants: int) -> Template:
-        """A sum of times, which stand for the target: each state over its rate, and such a time
-        times a state over its reading, start or dose. Hidden states count as the last constants.
-        """
-        count, times, pure = len(self.names.variables) + constants, list[Node](), list[Node]()
-        subjects = self.regimen.subjects(len(self.names.states))
-        for (j, is_rate), equation in zip(subjects, equations, strict=True):
-            if columns_in(equation):
-                (times if is_rate else pure).append(call("/", variable(j), equation))
-        times += [call("*", time, ratio) for time in times[:1] for ratio in pure]
-        order = np.argsort(np.argsort(np.isin(range(count), self._hidden), kind="stable"))
-        tree = substituted(chained("+", times or [ZERO]), [*map(variable, order.tolist())])
-        known = len(self.names.variables) - len(self._hidden)
-        return Template(tree, ("",) * known, ("",) * (count - known))
-
-    def breaks(self, tree: Node, only: int | None = None) -> bool:
-        subjects = dict(zip(self.functions, tree.args, strict=False))
-        if only is not None:
-            subjects = {self.functions[only]: tree.args[only]}
-        if any(size(part) > self.max_size for part in subjects.values()):
-            return True
-        if not (self.options.constraints or self.units):
-            return False
-        if only is None:
-            try:
-                self.units_in(tree)
-            except Mismatch:
-                return True
+    def breaches(self, tree: Node) -> int:
+        """The count of the functions and equations that break a limit. Wrong units count once."""
+        subjects = self.parts(tree)
+        count = sum(size(part) > self.max_size for part in subjects.values())
+        try:
+            self.units_in(tree)
+        except Mismatch:
+            count += 1
+        if self.options.constraints:
             subjects |= zip(self.names.rates, self.equations(tree), strict=False)
-        runs = range(len(self.series.groups.labels)) if differing(tree) else [0]
-        each = (
-            (name, in_group(subject, {BY_RUN: run}))
-            for run in runs
-            for name, subject in subjects.items()
+            runs = range(self.series.count if differing(tree) else 1)
+            for name, subject in subjects.items():
+                each = (in_group(subject, {BY_RUN: run}) for run in runs)
+                count += any(map(self.limits[name].breach, each))
+        return count
+
+    def units_in(self, tree: Node) -> dict[object, str]:
+        """Of each free constant, by its key. A mere number suits a state of any unit."""
+        if not self.units:
+            return {}
+        sides = self.equations(tree := keyed(tree))
+        constants = opened([*self.named(tree), *sides], 0)[1]
+        times = self.as_times(
+            s if columns_in(s) or {*leaves(s)} & {*constants} else ZERO for s in sides
         )
-        return any(self.limits[name].breach(subject) for name, subject in each)
+        found = infer_units(times, self.units, [*constants, *self._hidden]) if times else {}
+        return {leaf.key: self.units.product(found[leaf]) for leaf in constants if found}
+
+    def as_times(self, equations: Iterable[Node]) -> Node | None:
+        """A sum whose terms are all times, which is what the equations demand of units and sizes.
+
+        A state over its rate is a time. Over its reading, start or dose it is a pure number.
+        """
+        times, ratios = list[Node](), list[Node]()
+        subjects = self.series.regimen.subjects(len(self.names.states))
+        for (j, is_rate), equation in zip(subjects, equations, strict=True):
+            if equation.op != CONSTANT or equation.value:
+                (times if is_rate else ratios).append(call("/", variable(j), equation))
+        times += [call("*", time, ratio) for time in times[:1] for ratio in ratios]
+        return chained("+", times) if times else None
 
 
 def with_parts(tree: Node, parts: Mapping[int, Node]) -> Node:
     return tree._replace(args=tuple(parts.get(k, part) for k, part in enumerate(tree.args)))
+
+
+def rescaled(leaf: Node, value: float) -> Node:
+    """If it differs by run, each run's value changes in proportion."""
+    if leaf.differs:
+        leaf = leaf.in_groups(np.multiply(identity(leaf).values, value / leaf.value), BY_RUN)
+    return with_value(leaf, value)
 
 
 def keyed(tree: Node) -> Node:
@@ -267,9 +259,8 @@ def without_lone_ties(tree: Node) -> Node:
             return leaf
         if counts[leaf.key] == 1:
             return leaf.with_identity(tie=0)
-        return (
-            leaf if leaf.value > 0 or leaf.differs else call("neg", with_value(leaf, -leaf.value))
-        )
+        is_signed = leaf.value < 0 and not leaf.differs
+        return call("neg", with_value(leaf, -leaf.value)) if is_signed else leaf
 
     return with_leaves(tree, plain)
 
@@ -281,7 +272,7 @@ def untied(tree: Node) -> Node:
 def released(tree: Node) -> Node:
     """With its pure numbers to be fitted again, but for whole exponents and ones."""
     if tree.op == "pow" and tree.args[1] == exact(round(tree.args[1].value)):
-        return call("pow", released(tree.args[0]), tree.args[1])
+        return tree.with_arg(0, released(tree.args[0]))
     if tree.op == CONSTANT and not tree.parameter and abs(tree.value) not in (0, 1):
         return free(tree.value)
     return tree._replace(args=tuple(map(released, tree.args)))
@@ -290,7 +281,3 @@ def released(tree: Node) -> Node:
 def sum_of(factors: Mapping[Node, Node]) -> Node:
     """Of these terms, each times its factor."""
     return chained("+", [ZERO, *(call("*", c, term) for term, c in factors.items())])
-
-
-def _ruled(leaf: Node, rule: Rule) -> Node:
-    return rule.applied(leaf, BY_RUN if rule.by else SHARED)

@@ -18,12 +18,9 @@ from dimorph.formula.tree import (
     chained,
     columns_in,
     free,
-    leaves,
     operators_in,
     substituted,
     variable,
-    with_each_leaf,
-    with_value,
 )
 from dimorph.inference.prior.grammar import unsigned_factors
 
@@ -92,16 +89,6 @@ def renamed(term: Node, count: int, rng: np.random.Generator) -> Iterator[Node]:
     """In other variables, as the equations of like states have it."""
     for order in (*(np.roll(range(count), k) for k in range(count)), rng.permutation(count)):
         yield substituted(term, [*map(variable, order.tolist())])
-
-
-def nudged(term: Node, count: int) -> list[Node]:
-    """So many copies, each with another of its fitted constants moved slightly, if any is left."""
-    moved = [
-        with_each_leaf(term, {place: with_value(leaf, leaf.value * (1 + SLIGHT))})
-        for place, leaf in enumerate(leaves(term))
-        if leaf.is_free
-    ]
-    return (moved + [term] * count)[:count]
 
 
 def bent(term: Node, args: np.ndarray, operators: tuple[str, ...]) -> Iterator[Node]:

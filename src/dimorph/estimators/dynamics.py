@@ -14,7 +14,6 @@ from sklearn.utils.validation import check_is_fitted
 from dimorph.dynamics.series import Series, names_for
 from dimorph.errors import InputError
 from dimorph.estimators.base import FormulaEstimator, estimates_frame, frame
-from dimorph.formula.evaluate import evaluate
 from dimorph.formula.formula import Formula
 from dimorph.formula.times import as_numbers
 from dimorph.io.files import PathLike
@@ -89,7 +88,7 @@ class DynamicsRegressor(FormulaEstimator):
         if not self.warm_start:
             self.__dict__.pop("_result", None)  # if this fit fails, no old model is left
         self._search(_series(t, states, inputs))
-        for sentence in cautions(self._result):
+        for sentence in cautions(self._system):
             warnings.warn(sentence, stacklevel=2)
         return self
 
@@ -162,12 +161,8 @@ class DynamicsRegressor(FormulaEstimator):
         """The derivatives at these states, as (n, d). A constant that differs has its median."""
         names = self._system.names
         values = _table(states, None, names.states, "states")
-        values = np.c_[values, _table(inputs, len(values), names.inputs, "inputs")]
-        chosen = self._system.rivals[0]
-        columns = [*values.T, *np.take(chosen.values, chosen.places(None))]
-        return np.column_stack(
-            [evaluate(tree, columns) for tree in chosen.trees(names.variables)[: len(names.states)]]
-        )
+        known = _table(inputs, len(values), names.inputs, "inputs")
+        return self._system.rates([*values.T, *known.T]).T
 
     def plot(self) -> Figure:
         """Draws the simulated paths over the data, and a phase portrait."""

@@ -29,6 +29,7 @@ from dimorph.inference.selection import finish
 from dimorph.model.model import Model, Run
 from dimorph.options import Options
 from dimorph.settings import DEFAULT_EVALUATIONS
+from dimorph.structure.entries import entry_of, rival_of
 from dimorph.structure.scalar import Structure
 
 if TYPE_CHECKING:
@@ -154,7 +155,7 @@ class Engine:
         if best is not self.noted:
             if abs(best.length - self.level) > LEAST_GAIN:
                 self.level, self.gained = best.length, self.search.evaluations
-            point = self.structure.users_loss(self.search.fitter.mean_loss(best)), best.size
+            point = self.structure.rows.loss(self.search.fitter.mean_loss(best)), best.size
             if not self.history or self.history[-1][2:] != point:
                 self.history.append((self.search.evaluations, self.seconds, *point))
         self.noted = best
@@ -168,13 +169,13 @@ class Engine:
             quick=stop == "running",
             deadline=deadline,
         )
-        entries = tuple(map(structure.entry, front))
+        entries = tuple(entry_of(finalist, structure) for finalist in front)
         state = checkpoint.save(
             search, self.budget if stop == "evaluations" else search.evaluations
         )
         run = Run(search.evaluations, self.seconds, stop, structure.unseen_rows, (*self.history,))
         options = self.options.to_json()
-        chosen, listed = front.index(rivals[0]), tuple(map(structure.rival, rivals))
+        chosen, listed = front.index(rivals[0]), tuple(rival_of(r, structure) for r in rivals)
         return Model(
             structure.training,
             entries,

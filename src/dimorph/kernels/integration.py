@@ -88,8 +88,26 @@ class Samples(NamedTuple):
 
 
 @helper
+def dot(a: np.ndarray, b: np.ndarray) -> float:
+    """The second may be longer."""
+    total = 0.0
+    for i in range(len(a)):
+        total += a[i] * b[i]
+    return total
+
+
+@helper
 def set_row(lanes: np.ndarray, row: int, value: float) -> None:
     fill(address(lanes) + row * lanes.strides[0], value, lanes.strides[0])
+
+
+@helper
+def set_nudged(lanes: np.ndarray, row: int, j: int, value: float, span: float) -> float:
+    """Puts the jth state in a row, with a nudge in its own lane. Gives that nudge."""
+    nudge = NUDGE * (abs(value) + SMALL * span)
+    set_row(lanes, row, value)
+    lanes[row, 1 + j] += nudge
+    return nudge
 
 
 @helper
@@ -133,18 +151,15 @@ def _combine(
 def _stiffness(work: Record, lanes: np.ndarray, data: Samples, jacobian: np.ndarray) -> float:
     """Fills in the Jacobian. The root of its square's trace is about its greatest eigenvalue."""
     d = len(data.spans)
-    here, trace = len(lanes) - d * (1 + STAGES), 0.0
+    here, nudges, trace = len(lanes) - d * (1 + STAGES), jacobian[d], 0.0
     for j in range(d):
-        set_row(lanes, j, lanes[here + j, 0])
-        lanes[j, 1 + j] += NUDGE * (abs(lanes[j, 0]) + SMALL * data.spans[j])
+        nudges[j] = set_nudged(lanes, j, j, lanes[here + j, 0], data.spans[j])
     _rates(work, lanes, here + d, data.floors)
     for j in range(d):
         for i in range(d):
-            change = lanes[here + d + i, 1 + j] - lanes[here + d + i, 0]
-            jacobian[i, j] = change / (NUDGE * (abs(lanes[j, 0]) + SMALL * data.spans[j]))
+            jacobian[i, j] = (lanes[here + d + i, 1 + j] - lanes[here + d + i, 0]) / nudges[j]
     for j in range(d):
-        for i in range(d):
-            trace += jacobian[i, j] * jacobian[j, i]
+        trace += dot(jacobian[j], jacobian[:, j])
     return math.sqrt(abs(trace))
 
 
@@ -212,7 +227,7 @@ def advance(
             _combine(lanes, d, 0, here, _WEIGHTS[method, stage, :stage], step)
             passed, to = 1 - (left - step * _TIMES[method, stage]) / gap, here + d * (1 + stage)
             for j in range(d, data.guesses.shape[1]):
-                set_row(lanes, j, data.guesses[k - 1, j] + passed * data.rises[k, j])
+                set_row(lanes, j, data.guesses[k - 1, j] + passed * data.rises[k, j - d])
             _rates(work, lanes, to, data.floors)
             if method == IMPLICIT:
                 _combine(lanes, d, to, to, _WEIGHTS[CARRIED, stage, :stage], 1.0)

@@ -13,11 +13,12 @@ from dimorph.kernels.expr.evaluation import append_karva
 from dimorph.kernels.integration import (
     EXPLICIT,
     NUDGE,
-    SMALL,
     STAGES,
     Samples,
     advance,
+    dot,
     equations,
+    set_nudged,
     set_row,
 )
 from dimorph.kernels.jit import helper, kernel
@@ -54,16 +55,13 @@ def _predict(trace: Trace, k: int, noise: np.ndarray, P: np.ndarray, product: np
     d, slopes, levels = len(noise), trace.slopes[k], trace.levels[k]
     for j in range(d):
         for i in range(d):
-            product[j, i] = 0.0
-            for m in range(d):
-                product[j, i] += slopes[j, m] * P[m, i]
+            product[j, i] = dot(P[i], slopes[j])
     for j in range(d):
         for i in range(j + 1):
-            total = 0.0
+            total = dot(product[j], slopes[i])
             for m in range(d):
                 drift = noise[m, 2] * levels[m, 2] + noise[m, 3] * levels[m, 3]
                 total += _halfway(slopes, j, m) * drift * _halfway(slopes, i, m)
-                total += product[j, m] * slopes[i, m]
             P[j, i] = P[i, j] = total
 
 
@@ -130,9 +128,7 @@ def run_filter(
                 set_row(lanes, first + i, value)
                 lanes[first + i, 1 + d + i] += NUDGE * value
         for j in range(d):
-            nudges[j] = NUDGE * (abs(x[j]) + SMALL * data.spans[j])
-            set_row(lanes, here + j, x[j])
-            lanes[here + j, 1 + j] += nudges[j]
+            nudges[j] = set_nudged(lanes, here + j, j, x[j], data.spans[j])
         pace = advance(work, lanes, data, k, noise, scratch[2:], pace)
         if pace[2] <= 0:
             return math.inf
@@ -195,11 +191,27 @@ def whiten(trace: Trace, pushes: np.ndarray, scratch: np.ndarray, out: np.ndarra
                     now[i, c] -= gain * before[0, c]
 
 
+@helper
+def _times(N: np.ndarray, u: np.ndarray, out: np.ndarray) -> float:
+    """Puts N u in `out`, and gives u' N u."""
+    for i in range(len(u)):
+        out[i] = dot(u, N[i])
+    return dot(u, out)
+
+
+@helper
+def _score(scores: np.ndarray, levels: np.ndarray, j: int, first: int, u: float, D: float) -> None:
+    """For two variances of the jth state."""
+    for part in range(first, first + 2):
+        scores[0, j, part] += levels[j, part] * u * u
+        scores[1, j, part] += levels[j, part] * D
+
+
 @kernel
 def smooth(
     trace: Trace, scratch: np.ndarray, path: np.ndarray, doubts: np.ndarray, scores: np.ndarray
 ) -> None:
-    """The states given all readings; and where no time has passed, their variances, P - P N P.
+    """The states given all readings, and their variances, P - P N P.
 
     `scores` starts as zeros of (2, d, 4). The log-likelihood's slope in each variance of the noise
     is half of its first layer less its second.
@@ -207,48 +219,26 @@ def smooth(
     n, d = path.shape
     r, pull, N, product = scratch[0, 0], scratch[0, 1], scratch[1], scratch[2]
     for k in range(n - 1, -1, -1):
-        for j in range(d - 1, -1, -1):
-            D = trace.precisions[k, j]
-            u = trace.errors[k, j] * D
-            for i in range(d):
-                pull[i] = 0.0
-                for m in range(d):
-                    pull[i] += N[i, m] * trace.gains[k, j, m]
-                u -= trace.gains[k, j, i] * r[i]
-                D += trace.gains[k, j, i] * pull[i]
+        slopes, levels = trace.slopes[k], trace.levels[k]
+        for j in range(d - 1, -1, -1):  # back through the readings
+            u = trace.errors[k, j] * trace.precisions[k, j] - dot(trace.gains[k, j], r)
+            D = trace.precisions[k, j] + _times(N, trace.gains[k, j], pull)
             for i in range(d):
                 N[i, j] -= pull[i]
                 N[j, i] -= pull[i]
             r[j] += u
             N[j, j] += D
-            for part in range(2):
-                scores[0, j, part] += trace.levels[k, j, part] * u * u
-                scores[1, j, part] += trace.levels[k, j, part] * D
+            _score(scores, levels, j, 0, u, D)
         for j in range(d):
-            u = D = 0.0
+            P, half = trace.covariances[k, j], product[d]
+            path[k, j], doubts[k, j] = trace.means[k, j] + dot(P, r), P[j] - _times(N, P, pull)
             for i in range(d):
-                u += _halfway(trace.slopes[k], i, j) * r[i]
-                for m in range(d):
-                    D += _halfway(trace.slopes[k], i, j) * N[i, m] * _halfway(trace.slopes[k], m, j)
-            for part in range(2, 4):
-                scores[0, j, part] += trace.levels[k, j, part] * u * u
-                scores[1, j, part] += trace.levels[k, j, part] * D
-            path[k, j], pull[j] = trace.means[k, j], 0.0
-            for i in range(d):
-                path[k, j] += trace.covariances[k, j, i] * r[i]
-                pull[j] += trace.slopes[k, i, j] * r[i]
-                product[j, i] = 0.0
-                for m in range(d):
-                    product[j, i] += N[j, m] * trace.slopes[k, m, i]
-        for j in range(d if trace.levels[k, 0, 2] == 0 else 0):
-            P, doubts[k, j] = trace.covariances[k, j], trace.covariances[k, j, j]
-            for i in range(d):
-                for m in range(d):
-                    doubts[k, j] -= P[i] * N[i, m] * P[m]
+                half[i] = _halfway(slopes, i, j)
+            _score(scores, levels, j, 2, dot(half, r), _times(N, half, pull))
+        for j in range(d):  # and through the interval: r becomes S' r, and N becomes S' N S
+            pull[j] = dot(r, slopes[:, j])
+            _times(N, slopes[:, j], product[j])
         for j in range(d):
             r[j] = pull[j]
             for i in range(j + 1):  # kept symmetric, or chaos would amplify the rounding
-                total = 0.0
-                for m in range(d):
-                    total += trace.slopes[k, m, j] * product[m, i]
-                N[j, i] = N[i, j] = total
+                N[j, i] = N[i, j] = dot(product[i], slopes[:, j])

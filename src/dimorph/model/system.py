@@ -1,36 +1,38 @@
 """A fitted system of differential equations, and its paths."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from pydantic import Field
 
 from dimorph.errors import InputError
+from dimorph.formula.evaluate import evaluate
 from dimorph.formula.formula import Formula
 from dimorph.formula.grouped import Groups
+from dimorph.formula.numbering import slopes_in
+from dimorph.formula.parser import parse
 from dimorph.formula.tidy import without_double_signs
-from dimorph.formula.tree import Node, columns_in, free, leaves, substituted, variable, with_value
+from dimorph.formula.tree import Node, columns_in, free, substituted, variable
 from dimorph.model.derived import Joint, estimate, with_names
 from dimorph.model.model import MAX_RIVALS, Constant, Model
 from dimorph.model.noise import Noise
 from dimorph.model.regimen import Regimen
 from dimorph.model.saved import Count, Figure, Loss, LowerEnd, Probability, SavedPart
 from dimorph.model.simulation import Kick, Simulation
-from dimorph.validation import Text
 
 MAX_COLUMNS = 20  # states and inputs
 
 
 @dataclass(frozen=True)
 class SystemNames:
-    states: Annotated[tuple[Text, ...], Field(max_length=MAX_COLUMNS)]  # the measured ones first
-    rates: tuple[Text, ...]  # such as dx/dt; a reading that is a formula has its own name
-    inputs: tuple[Text, ...]  # known over time, and not explained
-    time: Text
+    states: Annotated[tuple[str, ...], Field(max_length=MAX_COLUMNS)]  # the measured ones first
+    rates: tuple[str, ...]  # such as dx/dt; a reading that is a formula has its own name
+    inputs: tuple[str, ...]  # known over time, and not explained
+    time: str
 
     @property
     def variables(self) -> tuple[str, ...]:
@@ -47,13 +49,7 @@ class Conditions(NamedTuple):
     anew: bool = False  # whether the template's starts hold instead, where it has any
 
 
-class Course(NamedTuple):
-    """A run's readings, with its fitted start."""
-
-    times: np.ndarray
-    values: np.ndarray  # states, then inputs
-    start: np.ndarray
-    run: int
+Course = tuple[Conditions, np.ndarray]  # a run with its fitted start, and its readings
 
 
 @dataclass(frozen=True)
@@ -62,10 +58,10 @@ class Estimate:
 
     value: float
     standard_error: Figure
-    name: Text
-    equation: Text
-    unit: Text = ""
-    group: Text | None = None  # its run, if it differs
+    name: str
+    equation: str
+    unit: str = ""
+    group: str | None = None  # its run, if it differs
     interval: tuple[LowerEnd, Loss] | None = None  # at 95%
 
     @property
@@ -78,7 +74,7 @@ class Estimate:
 class Jump:
     """A change of a state that no equation explains, just before this time."""
 
-    state: Text
+    state: str
     time: float
     run: Count
     size: float
@@ -89,8 +85,8 @@ class RivalSystem:
     """A system that the data cannot rule out."""
 
     probability: Probability
-    equations: tuple[Text, ...]  # as a regimen orders them, in the variables and the parameters
-    parameters: dict[Text, list[float]] = field(default_factory=dict)  # one value, or one a run
+    equations: tuple[str, ...]  # as a regimen orders them, in the variables and the parameters
+    parameters: dict[str, list[float]] = field(default_factory=dict)  # one value, or one a run
     # Independent changes of one standard deviation: of those values, and then of the fitted starts.
     modes: list[list[float]] = field(default_factory=list)
 
@@ -98,58 +94,48 @@ class RivalSystem:
     def values(self) -> list[float]:
         return [value for values in self.parameters.values() for value in values]
 
+    @property
+    def names(self) -> list[str]:
+        """Of each value."""
+        return [name for name, values in self.parameters.items() for _ in values]
+
     def places(self, run: int | None) -> list[int]:
         """Of a run's constants among the values; else of each one's median."""
-        places, first = [], 0
-        for values in self.parameters.values():
+        places = []
+        for name, values in self.parameters.items():
             median = int(np.argsort(values)[len(values) // 2])
-            places.append(first + (median if run is None or len(values) == 1 else run))
-            first += len(values)
+            places.append(
+                self.names.index(name) + (run if run is not None and values[1:] else median)
+            )
         return places
 
     def trees(self, variables: tuple[str, ...]) -> list[Node]:
-        return [Formula.parse(text, (*variables, *self.parameters)).tree for text in self.equations]
+        return [parse(text, (*variables, *self.parameters))[0] for text in self.equations]
 
-    def printed(self, variables: tuple[str, ...], runs: Groups) -> list[tuple[Formula, np.ndarray]]:
-        """Each equation with its numbers; and how its constants change with each of the values."""
-        found, values = [], self.values
+    def formulas(self, variables: tuple[str, ...], runs: Groups) -> Iterator[Formula]:
+        """Each equation with its numbers. They are numbered by their places among the values."""
         for tree in self.trees(variables):
-            columns = [*map(variable, range(len(variables)))]
-            by_run, places = dict[str, list[float]](), list[int]()
-            for (name, each), first in zip(self.parameters.items(), self.places(0), strict=True):
-                if len(each) > 1 and len(columns) in columns_in(tree):
+            columns, by_run = [*map(variable, range(len(variables)))], dict[str, Any]()
+            for name, values in self.parameters.items():
+                if values[1:] and len(columns) in columns_in(tree):
                     columns.append(variable(len(variables) + len(by_run)))
-                    by_run[name] = each
-                    places += range(first, first + len(each))
+                    by_run[name] = runs, values
                 else:
-                    columns.append(free(each[0], tie=first + 1))
-            if self.parameters:
-                tree = without_double_signs(_signed(substituted(tree, columns)))
-            formula, shown = Formula(tree, (*variables, *by_run)), leaves(tree)
-            slopes = np.zeros((len(values), len(shown) + len(places)))
-            slopes[places, range(len(shown), slopes.shape[1])] = 1
-            for j, leaf in enumerate(shown):
-                if place := int(leaf.key):
-                    slopes[place - 1, j] = 1 if leaf.value == values[place - 1] else -1
-            found.append((formula.with_groups({n: (runs, v) for n, v in by_run.items()}), slopes))
-        return found
+                    columns.append(free(values[0], tie=self.names.index(name) + 1))
+            tree = without_double_signs(substituted(tree, columns)) if self.parameters else tree
+            yield Formula(tree, (*variables, *by_run)).with_groups(by_run)
 
-
-def _signed(node: Node) -> Node:
-    """With -(0.6)*x as -0.6*x, and -2*(-0.6) as 2*0.6."""
-    args = tuple(map(_signed, node.args))
-    if node.op == "neg" and args[0].key:
-        return with_value(args[0], -args[0].value)
-    if node.op == "*" and max(arg.value for arg in args) < 0:
-        args = tuple(with_value(arg, -arg.value) for arg in args)
-    return node._replace(args=args)
+    def slopes(self, formula: Formula) -> np.ndarray:
+        """How the constants of one of those change with each of the values."""
+        by_run = np.eye(len(self.names))[:, [name in formula.by_group for name in self.names]]
+        return np.c_[slopes_in(self.values, formula.tree), by_run]
 
 
 @dataclass(frozen=True)
 class Dynamics:
     names: SystemNames
     rivals: Annotated[list[RivalSystem], Field(min_length=1, max_length=MAX_RIVALS)]  # best first
-    parts: dict[Text, SavedPart]  # a template's unknown functions
+    parts: dict[str, SavedPart]  # a template's unknown functions
     constants: list[Estimate]
     noise: list[Noise]  # of each state's readings
     drift: list[Noise]  # how far each strays from its equation, in one unit of time
@@ -157,11 +143,11 @@ class Dynamics:
     pieces: list[tuple[Count, Count, Count]] = field(default_factory=list)  # first row, last, run
     sizes: list[float] = field(default_factory=list)  # the greatest that each state had
     regimen: Regimen = field(default_factory=Regimen)
-    run_columns: tuple[Text, ...] = ()
-    run_labels: tuple[tuple[Text, ...], ...] = ()
+    run_columns: tuple[str, ...] = ()
+    run_labels: tuple[tuple[str, ...], ...] = ()
     freedom: Figure = math.nan  # the degrees that the noise has; none in a file of format 2
     jumps: tuple[Jump, ...] = ()
-    conserved: tuple[Text, ...] = ()  # sums of states
+    conserved: tuple[str, ...] = ()  # sums of states
     is_sensitive: bool = False  # so that the printed digits do not pin a whole path down
     fits: bool = True  # else it is only the closest that was found
 
@@ -177,8 +163,7 @@ class Dynamics:
     @cached_property
     def formulas(self) -> list[list[Formula]]:
         """Of each rival."""
-        each = (rival.printed(self.names.variables, self.runs) for rival in self.rivals)
-        return [[formula for formula, _ in equations] for equations in each]
+        return [[*rival.formulas(self.names.variables, self.runs)] for rival in self.rivals]
 
     def describes(self, models: Sequence[Model]) -> bool:
         """Whether it agrees with the models of its rates, as one from a damaged file may not."""
@@ -210,11 +195,9 @@ class Dynamics:
     @property
     def named_constants(self) -> list[Constant]:
         """Those that the search brought in are c1, c2 and so on, as in the saved equations."""
-        names = [name for name, values in self.rivals[0].parameters.items() for _ in values]
         constants = with_names([estimate.constant for estimate in self.constants])
-        return [
-            c._replace(name=name) for c, name in zip(constants, names, strict=False)
-        ] or constants
+        pairs = zip(constants, self.rivals[0].names, strict=False)  # format 2 has no such names
+        return [constant._replace(name=name) for constant, name in pairs] or constants
 
     def derive(self, text: str, level: float) -> list[Constant]:
         self.require_modes()
@@ -228,7 +211,14 @@ class Dynamics:
 
     @property
     def differs(self) -> bool:
-        return any(len(values) > 1 for values in self.rivals[0].parameters.values())
+        return len(self.rivals[0].names) > len(self.rivals[0].parameters)
+
+    def rates(self, values: Sequence[np.ndarray], run: int | None = None) -> np.ndarray:
+        """Of each state, at these values of each variable."""
+        chosen = self.rivals[0]
+        columns = [*values, *np.take(chosen.values, chosen.places(run))]
+        trees = chosen.trees(self.names.variables)[: len(self.noise)]
+        return np.array([evaluate(tree, columns) for tree in trees])
 
     def simulate(self, given: Conditions) -> np.ndarray:
         """After a blow-up the path is NaN."""

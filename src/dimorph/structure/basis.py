@@ -6,17 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from dimorph.constraints.structural import NO_CONSTRAINTS, Constraints
 from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
 from dimorph.formula.linear import joined, split
 from dimorph.formula.tidy import without_double_signs
 from dimorph.formula.tree import ZERO, Node, columns_in, constant, variable
-from dimorph.inference.finalists import Finalist
-from dimorph.inference.likelihood.choice import is_squared
 from dimorph.kernels.workspace import MAX_GENES
-from dimorph.model.basis_rows import stack
-from dimorph.model.model import Entry
 from dimorph.structure.part import Part
 from dimorph.structure.problem import Problem
 from dimorph.structure.scalar import Structure
@@ -30,45 +25,21 @@ ALL_ELEMENTS, FIRST_ELEMENTS = 0.2, 0.4
 class BasisSum(Structure):
     """The dataset's last columns hold the elements."""
 
-    is_scalar = is_plain = False
+    is_plain = False
     shrinking = 10_000  # all coefficients must be found again at once
-    unseen_rows = 0  # the search saw the other rows of every point
 
-    def __init__(
-        self,
-        problem: Problem,
-        options: Any,
-        operators: Any,
-        constraints: Constraints = NO_CONSTRAINTS,
-        threads: int = 1,
-    ) -> None:
-        if constraints.shapes:
-            raise InputError("a basis fit takes limits on structure, but none on shape")
-        super().__init__(problem, options, operators, constraints, threads)
-        self.elements = range(len(problem.variables), len(self.box))
+    def __init__(self, problem: Problem, *rest: Any) -> None:
+        super().__init__(problem, *rest)
         if len(self.elements) > MAX_GENES:
             raise InputError(f"the count of basis elements must be at most {MAX_GENES}")
-        if not self.settings.links:
-            raise InputError("without links, as in the presets, there is no basis fit")
         head = min(self.settings.head, 256 // MAX_GENES - 1)
         self.settings = replace(self.settings, genes=MAX_GENES, head=head)
         self.varying = self.varying[self.varying < self.elements.start]
+        self.domain = problem.basis and problem.basis.domain
         if self.domain:
             self.box = np.r_[self.domain.box, self.box[self.elements]]
             self.forbids_poles = self.smooth_errors = True
             self.positive = frozenset(np.flatnonzero(self.box[:, 0] >= 0).tolist())
-
-    def _arrays(self, problem: Problem) -> tuple[Any, Any, Any]:
-        assert problem.basis
-        self.kind, self.domain = problem.basis.kind, problem.basis.domain
-        self._rows = stack(
-            problem.X, problem.y, problem.weights, problem.basis, is_squared(self.loss)
-        )
-        return self._rows[:3]
-
-    def positions(self, rows: list[int]) -> list[int]:
-        """Of their points."""
-        return np.unique(self._rows.points[super().positions(rows)]).tolist()
 
     @cached_property
     def part(self) -> Part:
@@ -96,16 +67,10 @@ class BasisSum(Structure):
 
     from_printed = printed
 
-    def users_loss(self, loss: float) -> float:
-        return self._rows.loss(loss)
-
-    def users_rms(self, rms: float) -> float:
-        return self._rows.rms(rms)
-
-    def _entry(self, finalist: Finalist) -> Entry:
-        parts = map(without_double_signs, split(finalist.fit.tree, self.elements) or ())
-        formulas = tuple(Formula(part, self.training.variables) for part in parts)
-        return replace(super()._entry(finalist), formulas=formulas, basis=self.training.basis)
+    def formula(self, tree: Node) -> Formula:
+        """Each coefficient keeps its sign."""
+        parts = [*map(without_double_signs, split(tree, self.elements) or ())]
+        return Formula(joined(parts, self.elements), self.columns)
 
 
 class _Coefficients(Part):

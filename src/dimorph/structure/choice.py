@@ -18,18 +18,17 @@ def structure_for(
     problem: Problem, options: Options, operators: Sequence[str]
 ) -> Callable[..., Structure]:
     """It still needs the constraints and the count of threads."""
-    if problem.basis:
-        if options.units is not None:
-            raise InputError("a basis fit takes no units: make its columns dimensionless first")
-        if options.template:
-            raise InputError("a basis fit takes no template")
-        return partial(BasisSum, problem, options, operators)
     units = None
     if options.units is not None:
+        if problem.basis:
+            raise InputError(
+                "a basis fit takes no units: its elements come with none, so those of their "
+                "coefficients are unknown. Make the columns dimensionless first"
+            )
         units = read_units(options.units, problem.variables, problem.target)
     if isinstance(options.template, str):
         template = read_template(problem, options.template, operators)
         return partial(Templated, template, units, problem, options, operators)
     if units:
         return partial(Dimensionless, units, problem, options, operators)
-    return partial(Structure, problem, options, operators)
+    return partial(BasisSum if problem.basis else Structure, problem, options, operators)

@@ -5,7 +5,7 @@ The dataset's columns are absolute: they count from their unit's true zero, as T
 
 from __future__ import annotations
 
-from dataclasses import replace
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -15,27 +15,27 @@ from dimorph.constraints.shape import Checks
 from dimorph.errors import InputError
 from dimorph.formula.algebra.simplify import simplify
 from dimorph.formula.evaluate import evaluate
-from dimorph.formula.tree import ONE, ZERO, Node, call, constant, operators_in, substituted
+from dimorph.formula.numbering import numbered
+from dimorph.formula.tree import ONE, ZERO, Node, call, constant, leaves, operators_in, substituted
 from dimorph.inference.dataset import JUDGED_ROWS
-from dimorph.inference.finalists import Finalist
 from dimorph.inference.likelihood.choice import counted_from
-from dimorph.model.model import Entry
 from dimorph.parameters.by_group import absorbed
 from dimorph.structure.part import Part
 from dimorph.structure.scalar import SAMPLE_ROWS, Structure
 from dimorph.units.buckingham import choose_groups
-from dimorph.units.dimensions import Mismatch, carriers, is_pure, unit_of
+from dimorph.units.dimensions import Mismatch, infer_units, is_pure, unit_of
 from dimorph.units.reading import Units
 from dimorph.units.rewriting import shortest
 
 
 class Dimensionless(Structure):
+    units: Units
     exhausted, units_known, is_plain = "units", True, False
 
     def __init__(self, units: Units, *rest: Any) -> None:
         self.units = units
         super().__init__(*rest)
-        self.training, rows = replace(self.training, units=units.names), slice(SAMPLE_ROWS)
+        rows = slice(SAMPLE_ROWS)
         self.groups = choose_groups(self.data.inputs(rows), self.data.y[rows], self.box, units)
         self.target = np.eye(1, len(units.names), len(self.box))[0]
         trees = self.groups.scale, *self.groups.trees
@@ -44,7 +44,7 @@ class Dimensionless(Structure):
             if not all(map(self.simplified, trees)):
                 self.operators += (more,)
 
-    def _offsets(self, columns: int) -> np.ndarray:
+    def _offsets(self) -> np.ndarray:
         self.loss = counted_from(self.loss, float(self.units.offsets[-1]))
         return self.units.offsets
 
@@ -69,26 +69,24 @@ class Dimensionless(Structure):
             return None
         return f"has the unit {self.units.product(unit)}, not {self.units.product(self.target)}"
 
-    def _with_carrier(self, tree: Node) -> Node:
-        """With a constant to carry the part of the target's unit that the columns cannot form."""
-        if self.groups.carried and not carriers(tree, self.target, self.units.dimensions):
-            return call("*", ONE, tree)
-        return tree
+    def _carriers(self, tree: Node) -> list[str] | None:
+        """Each constant's unit, if they can carry what the columns cannot form of the target's."""
+        constants = leaves(tree := numbered(tree))
+        with suppress(Mismatch):
+            found = infer_units(tree, self.units, constants)
+            return [self.units.product(found[leaf]) for leaf in constants]
+        return None
 
     def printed(self, tree: Node) -> Node:
-        return super().printed(self._with_carrier(tree))
+        lacks_carrier = self.groups.carried and not self._carriers(tree)
+        return super().printed(call("*", ONE, tree) if lacks_carrier else tree)
 
-    def _entry(self, finalist: Finalist) -> Entry:
-        """With the unit of each constant."""
-        entry = super()._entry(finalist)
-        if not self.groups.carried:
-            return entry
-        tree = self._with_carrier(finalist.fit.tree)
-        found = carriers(tree, self.target, self.units.dimensions) or []
-        units = [""] * len(entry.standard_errors)
-        for place, shown in np.argwhere(self.places(tree)):
-            units[shown] = "" if (unit := found[place]) is None else self.units.product(unit)
-        return replace(entry, units=tuple(units))
+    def units_in(self, printed: Node, constants: list[Node]) -> tuple[str, ...]:
+        if not (self.groups.carried and (found := self._carriers(printed))):
+            return ()
+        shown = leaves(printed)
+        shared = [unit for unit, leaf in zip(found, shown, strict=True) if not leaf.differs]
+        return *shared, *(found[shown.index(leaf)] for leaf in constants[len(shared) :])
 
 
 class _OfGroups(Part):

@@ -5,25 +5,18 @@ them, and the fitter then finds which constants of an island's formula differ.
 """
 
 import math
-from collections.abc import Collection, Sequence
-from dataclasses import replace
 from functools import cache, cached_property
 
 import numpy as np
 
 from dimorph.errors import InputError
 from dimorph.formula.evaluate import evaluate
-from dimorph.formula.formula import Formula
 from dimorph.formula.grouped import MAX_GROUPS, Groups
-from dimorph.formula.tree import Node, leaves, variable, with_leaves
+from dimorph.formula.tree import Node
 from dimorph.inference.dataset import JUDGED_ROWS
-from dimorph.inference.finalists import Finalist
 from dimorph.inference.likelihood.normal import Likelihood
-from dimorph.model.derived import unused_names
-from dimorph.model.model import Entry, Rival
-from dimorph.parameters.by_group import differing, identity, in_group
+from dimorph.parameters.by_group import differing, in_group
 from dimorph.parameters.dataset import GroupedDataset
-from dimorph.structure.filling import picked
 from dimorph.structure.part import Context
 from dimorph.structure.problem import Problem
 
@@ -56,20 +49,10 @@ def partitions_of(problem: Problem) -> list[tuple[Groups, np.ndarray]]:
 
 
 class Grouping:
-    """What groups add to any structure. `taken` are names that a new constant must not get."""
+    """What groups add to the search in any structure."""
 
-    def __init__(self, partitions: Sequence[Groups], data: GroupedDataset, taken: set[str]) -> None:
-        self.partitions, self.data, self.taken = partitions, data, taken
-        self._cells = cache(data.cells)
-
-    def partition_by(self, columns: Collection[str]) -> int:
-        for k, groups in enumerate(self.partitions):
-            if {*groups.columns} == {*columns}:
-                return len(self.data.box) + k
-        raise InputError(
-            f"no constant can differ by {' and '.join(columns)}: that makes one group, too many "
-            "for the rows, or the same groups as another column does"
-        )
+    def __init__(self, data: GroupedDataset) -> None:
+        self.data, self._cells = data, cache(data.cells)
 
     def in_each(self, tree: Node) -> list[Node]:
         """The formula of each group."""
@@ -113,67 +96,3 @@ class Grouping:
         by_ratio = (context.view == BY_RATIO) & (np.abs(np.log(ratios)) < math.log(MOST_RATIO))
         moved = typical + (data.y - expected) * np.where(by_ratio, ratios, 1.0)
         return np.where(np.isfinite(moved), moved, data.y)
-
-    def _grouped(self, formula: Formula, tree: Node) -> Formula:
-        """From the typical group's. Its constants get the names that they have in `tree`."""
-        if not (found := differing(formula.tree)):
-            return formula
-        made = unused_names(self.taken)
-        names = {_untied(leaf): leaf.name or next(made) for leaf in differing(tree)}
-        columns = {leaf: variable(k) for k, leaf in enumerate(found, len(formula.variables))}
-        values = {names[_untied(leaf)]: identity(leaf).values for leaf in found}
-        form = with_leaves(formula.tree, lambda node: columns.get(node, node))
-        places = [identity(leaf).partition - len(self.data.box) for leaf in found]
-        groups = [self.partitions[place] for place in places]
-        by_group = dict(zip(values, zip(groups, values.values(), strict=True), strict=True))
-        return Formula(form, (*formula.variables, *values)).with_groups(by_group)
-
-    def entry(self, entry: Entry, finalist: Finalist) -> Entry:
-        """From the typical group's."""
-        tree, known = finalist.fit.tree, finalist.uncertainty
-        if not (found := differing(entry.formula.tree)):
-            return entry
-        assert known
-        shown = leaves(entry.formula.tree)
-        shared = [place for place, leaf in enumerate(shown) if not leaf.differs]
-        errors, places = [entry.standard_errors[place] for place in shared], [*shared]
-        for leaf in found:
-            place, by_group = shown.index(leaf), np.hypot.reduce(known.by_group[leaf], axis=0)
-            is_known = (by_group > 0) & (entry.standard_errors[place] >= 0)
-            errors += np.where(is_known, by_group, np.nan).tolist()
-            places += [place] * len(by_group)
-        if filling := entry.filling:
-            named = [place for place, name in enumerate(filling.names) if name]
-            kept = [k for k, place in enumerate(named) if place in shared]
-            filling = replace(
-                filling,
-                names=picked(filling.names, shared),
-                parts={name: self._grouped(part, tree) for name, part in filling.parts.items()},
-                correlations=[[filling.correlations[i][j] for j in kept] for i in kept],
-            )
-        return replace(
-            entry,
-            formulas=(self._grouped(entry.formula, tree),),
-            standard_errors=tuple(errors),
-            units=picked(entry.units, places),
-            filling=filling,
-        )
-
-    def rival(self, rival: Rival, finalist: Finalist) -> Rival:
-        tree, known = finalist.fit.tree, finalist.uncertainty
-        if not (found := differing(rival.opened.tree)):
-            return rival
-        assert known
-        shared = [not leaf.differs for leaf in leaves(rival.opened.tree)]
-        modes = np.reshape(rival.modes, (len(rival.modes), len(shared)))[:, shared]
-        return replace(
-            rival,
-            formula=self._grouped(rival.formula, tree),
-            opened=self._grouped(rival.opened, tree),
-            modes=np.hstack([modes, *(known.by_group[leaf] for leaf in found)]).tolist(),
-        )
-
-
-def _untied(leaf: Node) -> Node:
-    """As it stands in a part of a template."""
-    return leaf.with_identity(tie=0)

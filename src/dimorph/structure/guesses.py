@@ -10,6 +10,7 @@ from dimorph.errors import InputError
 from dimorph.formula.algebra.simplify import usable
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.laws import Law, law_named, laws
+from dimorph.formula.linear import joined, split
 from dimorph.formula.operator_sets import resolve_operators
 from dimorph.formula.operators import name_of
 from dimorph.formula.parser import parse
@@ -56,7 +57,7 @@ def read_template(problem: Problem, text: str, operators: Sequence[str]) -> Temp
     text, aliases = _without_target(text, problem), short_names(problem.variables)
     if not problem.named and len(problem.variables) == 1:
         aliases["x"] = 0
-    template = Template.parse(text, problem.variables, operators, aliases)
+    template = Template.parse(text, problem.columns, operators, aliases)
     for name in template.constants:
         if find_column(name, [problem.target, *problem.labels]) is not None:
             role = "names groups" if name in problem.labels else "is the target"
@@ -68,9 +69,15 @@ def read_template(problem: Problem, text: str, operators: Sequence[str]) -> Temp
             )
     if template.constants == (text.strip(),) and (near := get_close_matches(text, laws(), 1, 0.75)):
         raise InputError(f"there is no law {text!r}: did you mean {near[0]}?")
-    if len(template.constants) > 1 and min(columns_in(template.tree)) >= len(problem.variables):
+    if len(template.constants) > 1 and min(columns_in(template.tree)) >= len(problem.columns):
         known = some_of(problem.variables)
         raise InputError(f"the template uses no variable; the variables are {known}")
+    if problem.basis:  # as it will be printed, with one term for each element
+        elements = range(len(problem.variables), len(problem.columns))
+        if not (parts := split(template.tree, elements)):
+            names = ", ".join(problem.basis.names)
+            raise InputError(f"the template must be a sum of formulas times {names}")
+        return replace(template, tree=joined(parts, elements))
     return template
 
 

@@ -7,6 +7,7 @@ for each output is 1 over that unit in its rows, and else 0.
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from dimorph.formula.tree import leaves, substituted, terms, variable
 from dimorph.model.model import Model, root_mean_square
 from dimorph.model.model_file import dumps, loads
 from dimorph.options import Options
-from dimorph.structure.filling import first_names, picked
+from dimorph.structure.entries import first_names
 from dimorph.structure.guesses import read_template
 from dimorph.structure.outputs import units_of_target
 from dimorph.structure.problem import Problem
@@ -167,3 +168,8 @@ class JointFit:
         if formula.by_group:
             places += range(len(leaves(joint.tree)), len(joint.constants))
         return formula, places
+
+
+def picked(values: Sequence[Any], places: list[int]) -> tuple[Any, ...]:
+    """Of a list that has something for each constant, or else is empty."""
+    return tuple(values[place] for place in places) if values else ()

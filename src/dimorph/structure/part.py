@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from dimorph.formula.serialization import Tree
-from dimorph.formula.tree import ONE, Node
+from dimorph.formula.tree import ONE, Node, call, free, variable
 from dimorph.inference.space import Space
 
 
@@ -42,6 +42,12 @@ class Part:
         """Its variables and its target."""
         inputs = self.data.inputs(rows)
         return self.variables(inputs), self.target(inputs, self.data.y[rows])[0]
+
+    def faint_terms(self, columns: list[int], level: float, faint: float) -> tuple[list[Node], ...]:
+        """Lines that are this share of the level, and the powers with it as exponent that exist."""
+        reach = np.abs(self.box).max(axis=1)
+        lines = [call("*", free(faint * level / (reach[j] or 1)), variable(j)) for j in columns]
+        return lines, [call("pow", variable(j), free(faint)) for j in columns if self.box[j, 0] > 0]
 
     def whole(self, tree: Node) -> Node:
         """The model with this tree as the part."""

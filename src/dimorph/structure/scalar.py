@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import copy
-import math
-from collections.abc import Collection, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -14,14 +12,13 @@ import numpy as np
 
 from dimorph.constraints.constants import MOST_ANCHORS, anchors, passes_through
 from dimorph.constraints.structural import NO_CONSTRAINTS, Constraints
+from dimorph.errors import InputError
 from dimorph.formula.algebra.regimes import has_narrow_side, hides_a_step
-from dimorph.formula.algebra.simplify import Inexpressible, simplify
 from dimorph.formula.formula import Formula
 from dimorph.formula.laws import Law
 from dimorph.formula.operator_sets import SWITCHES, in_genes, resolve_operators
 from dimorph.formula.tidy import without_double_signs
 from dimorph.formula.tree import (
-    ZERO,
     Node,
     call,
     chained,
@@ -29,20 +26,20 @@ from dimorph.formula.tree import (
     constant,
     free,
     leaves,
-    size,
-    substituted,
     variable,
-    with_each_leaf,
-    with_leaves,
 )
 from dimorph.inference.dataset import JUDGED_ROWS, Dataset
 from dimorph.inference.evidence import Fit, Fitter
-from dimorph.inference.finalists import Finalist
 from dimorph.inference.fitting.least_squares import compile_kernels
-from dimorph.inference.likelihood.choice import is_of_the_target, least_squares_only, likelihood_for
+from dimorph.inference.likelihood.choice import (
+    is_of_the_target,
+    is_squared,
+    least_squares_only,
+    likelihood_for,
+)
 from dimorph.inference.likelihood.normal import Likelihood
 from dimorph.inference.space import Space
-from dimorph.model.model import Entry, Rival
+from dimorph.model.basis_rows import Stacked, stack
 from dimorph.options import Options
 from dimorph.parameters.by_group import absorbed, is_as_prescribed
 from dimorph.parameters.catalogue import COMMON_COST, RARE_COST, SAMPLED_ROWS, Catalogue, law_of
@@ -50,28 +47,27 @@ from dimorph.parameters.curve_fit import optima
 from dimorph.parameters.dataset import GroupedDataset
 from dimorph.parameters.fitter import GroupFitter, compile_kernel
 from dimorph.settings import DEFAULT_MAX_SIZE, resolve_settings
-from dimorph.structure.filling import described, with_intervals
 from dimorph.structure.grouped import Grouping, partitions_of
+from dimorph.structure.offsets import offsets_of, shifted, tidily_shifted
 from dimorph.structure.part import Context, Part
 from dimorph.structure.problem import Problem
+from dimorph.units.reading import Units
 
 FAINT = 0.01  # the start of a slope or an exponent that is yet to be fitted
 ROUGH_EFFORT = 0.1  # of the search for the constants of a plain shape
 SAMPLE_ROWS = 1000  # that tell the target's typical size
 MOST_PLAIN = 8  # variables of a plain shape
 FEW_ROWS = 20  # on which any steep curve looks like a step
-FAR = 1e4  # ranges from zero
 DISGUISE = 15.0  # nats, for a step that is written with tanh: its steepness costs next to nothing
 LEAST_REGIME = 3  # rows: fewer are likelier to be bad readings
 LONGEST_SUM = 300  # nodes: a plane in 62 variables has as many constants as one fit can take
 
 
 class Structure(Space):
-    kind = "table"  # of the model
-    taken_names: Collection[str] = ()  # which a constant that the search brought in must not get
     exhausted = "constant"  # why a search stops in which no variable varies
     shrinking = 300  # the least evaluations that an exact formula gets, to shed a node
     is_plain = True  # a formula in the user's columns, with no template, units or basis
+    units: Units | None = None
 
     def __init__(
         self,
@@ -81,7 +77,11 @@ class Structure(Space):
         constraints: Constraints = NO_CONSTRAINTS,
         threads: int = 1,
     ) -> None:
-        self.training, self.tolerance = problem.summary, options.tolerance
+        self.training, self.columns = problem.summary, problem.columns
+        self.tolerance = options.tolerance
+        if self.units:
+            self.training = replace(self.training, units=self.units.names)
+        self.taken_names = {*problem.variables, *problem.labels}  # no new constant may get these
         self.loss = "relative" if options.tolerance else options.loss
         self.settings = resolve_settings(options.settings)
         self.gene_operators = in_genes(operators)  # writing the whole model may take more
@@ -89,24 +89,34 @@ class Structure(Space):
         self.unasked = [op for op in SWITCHES if self.takes_kinks and op not in operators]
         operators = (*operators, *self.unasked)
         if not self.settings.links:  # the paper knows only least squares
+            if problem.basis or options.template:
+                raise InputError("without links, as in the presets, there is no template or basis")
             self.loss = least_squares_only(self.loss)
-        X, y, weights = self._arrays(problem)
-        self.offsets = offsets = self._offsets(X.shape[1])
+        self.kind = problem.basis.kind if problem.basis else "table"  # of the model
+        self.rows = Stacked(problem.X, problem.y, problem.weights, 1.0, 0.0, None)  # type: ignore[arg-type]
+        if problem.basis:
+            if constraints.shapes:
+                raise InputError("a basis fit takes limits on structure, but none on shape")
+            self.rows = stack(*self.rows[:3], problem.basis, is_squared(self.loss))
+        (X, y, weights, *_), offsets = self.rows, self._offsets()
+        self.offsets, self.elements = offsets, range(len(problem.variables), X.shape[1])
         X = X + offsets[:-1] if offsets[:-1].any() else X
         y = y + offsets[-1] if offsets[-1] else y
-        self.grouping = None
+        self.grouping, self.partitions = None, {}
         if self.settings.links and (partitions := partitions_of(problem)):
             groups, codes = zip(*partitions, strict=True)
-            grouped = GroupedDataset(X, y, weights, threads, codes, problem.marks)
-            taken = {*problem.variables, *problem.labels, *self.taken_names}
-            self.grouping = Grouping(groups, grouped, taken)
-        data = grouped if self.grouping else Dataset(X, y, weights, threads, problem.marks)
+            self.grouping = Grouping(GroupedDataset(X, y, weights, threads, codes, problem.marks))
+            self.partitions = dict(enumerate(groups, X.shape[1]))  # by the column of their codes
+        data = (
+            self.grouping.data if self.grouping else Dataset(X, y, weights, threads, problem.marks)
+        )
         super().__init__(data, operators, options.max_size or DEFAULT_MAX_SIZE, constraints)
         if options.max_size is None and constraints.max_size is None:
             self.longest_sum = LONGEST_SUM
         if "sigma" in problem.source and weights is not None:
             self.precision = float(weights.sum())
-        self.is_scalar = self.is_scalar and is_of_the_target(self.loss)
+        self.is_scalar = not problem.basis and is_of_the_target(self.loss)
+        self.unseen_rows = 0 if problem.basis else data.unseen  # it saw other rows of each point
         if constraints.points:
             self.anchors = anchors(constraints.points, data.inputs(slice(MOST_ANCHORS)), offsets)
         if checks := self.checks:
@@ -119,20 +129,11 @@ class Structure(Space):
         given = Options(**options)
         return cls(Problem.of(X, y, weights), given, resolve_operators(given.operators))
 
-    def _arrays(self, problem: Problem) -> tuple[Any, Any, Any]:
-        """The inputs, target and weights that formulas are fitted to."""
-        return problem.X, problem.y, problem.weights
-
-    def _offsets(self, columns: int) -> np.ndarray:
-        """What the dataset adds to each column and to the target.
-
-        A column such as a timestamp, whose size would swamp its range, counts from its start.
-        """
-        offsets = np.zeros(columns + 1)
-        for column, (low, high) in enumerate(self.training.ranges):
-            if 0 < FAR * (high - low) < abs(low) and self.settings.links and self.is_plain:
-                offsets[column] = -round(low, -math.floor(math.log10(high - low)))
-        return offsets
+    def _offsets(self) -> np.ndarray:
+        """What the dataset adds to each column and to the target."""
+        if self.settings.links and self.is_plain:
+            return np.r_[offsets_of(self.training.ranges), 0.0]
+        return np.zeros(self.rows.X.shape[1] + 1)
 
     @cached_property
     def likelihood(self) -> Likelihood:
@@ -211,8 +212,7 @@ class Structure(Space):
         if not self.grouping:
             return []
         fitter, fits = self.fitter(), []
-        _, plane, power_law, _ = self.plain_shapes()
-        for shape in (plane, power_law):
+        for shape in self.plain_shapes()[1:3]:
             fits += optima(shape, fitter, self.clock, ROUGH_EFFORT)[:1] if shape.args else []
         return [fit.tree for fit in fits if not self.malformed(fit.tree)]
 
@@ -224,14 +224,15 @@ class Structure(Space):
     @np.errstate(all="ignore")
     def plain_shapes(self) -> list[Node]:
         """A constant, a plane, a power law and a parabola, all nearly flat and yet to be fitted."""
-        part, level = self.part, self._typical or FAINT
-        lines, squares, powers = [], [], []
-        for column in part.varying.tolist()[:MOST_PLAIN]:
-            x, unit = variable(column), np.abs(part.box[column]).max()
-            lines.append(call("*", free(FAINT * level / unit), x))
-            squares.append(chained("*", [free(FAINT * level / unit**2), x, x]))
-            if part.box[column, 0] > 0:
-                powers.append(call("pow", x, free(FAINT)))
+        part, level, columns = (
+            self.part,
+            self._typical or FAINT,
+            self.part.varying[:MOST_PLAIN].tolist(),
+        )
+        lines, powers = part.faint_terms(columns, level, FAINT)
+        squares = [
+            call("*", *pair) for pair in zip(lines, part.faint_terms(columns, 1, 1)[0], strict=True)
+        ]
         shapes = ("+", lines[:0]), ("+", lines), ("*", powers), ("+", lines + squares)
         trees = [part.whole(chained(op, [free(level), *args])) for op, args in shapes]
         return [self.simplified(tree) or trees[0] for tree in trees]
@@ -240,14 +241,9 @@ class Structure(Space):
         if not (missing := self.constraints.missing(tree)):
             return []
         part = self.part_in(self.draw_context(tree, np.random.default_rng(0)))
-        present, faint = part.within(tree), FAINT / 10
         level = np.median(np.abs(part.rows(slice(SAMPLE_ROWS))[1])) or self.data.spread
-        lines, powers = [], []
-        for column, ends in enumerate(part.box):
-            if columns_in(part.whole(x := variable(column))) & missing:
-                lines.append(call("*", free(faint * level / (np.abs(ends).max() or 1.0)), x))
-                if ends[0] > 0:
-                    powers.append(call("pow", x, free(faint)))
+        columns = [j for j in range(len(part.box)) if columns_in(part.whole(variable(j))) & missing]
+        (lines, powers), present = part.faint_terms(columns, level, FAINT / 10), part.within(tree)
         trees = [chained("+", [present, *lines])]
         if len(powers) == len(lines):
             trees.append(chained("*", [present, *powers]))
@@ -285,102 +281,21 @@ class Structure(Space):
         return super().breach(tree, shapes)
 
     def printed(self, tree: Node) -> Node:
-        if not self.offsets.any():
-            return tree
-        # Offsets may cancel. They cannot merge with the other constants, which are symbols here.
-        plain = _shifted(_numbered(tree), self.offsets)
-        with suppress(Inexpressible):
-            plain = min(plain, simplify(plain, self.operators), key=size)
-        constants = dict(enumerate(leaves(tree), 1))
-        return with_leaves(plain, lambda leaf: constants.get(_number_of(leaf), leaf))
+        return tidily_shifted(tree, self.offsets, self.operators) if self.offsets.any() else tree
 
     def from_printed(self, tree: Node) -> Node:
         if not self.offsets.any():
             return tree
-        return self.simplified(tree := _shifted(tree, -self.offsets)) or tree
-
-    def users_loss(self, loss: float) -> float:
-        """From the mean over the dataset's rows."""
-        return loss
-
-    def users_rms(self, rms: float) -> float:
-        return rms
-
-    @property
-    def unseen_rows(self) -> int:
-        return self.data.unseen
+        return self.simplified(tree := shifted(tree, -self.offsets)) or tree
 
     def positions(self, rows: list[int]) -> list[int]:
-        """Of these rows of the dataset, among the user's."""
-        return self.data.positions(np.array(rows, int)).tolist()
+        """Of these rows of the dataset, among the user's rows or points."""
+        places = self.data.positions(np.array(rows, int))
+        return (np.unique(self.rows.points[places]) if self.elements else places).tolist()
+
+    def units_in(self, printed: Node, constants: list[Node]) -> tuple[str, ...]:
+        """Of these constants of a printed tree, if any carries one."""
+        return ()
 
     def formula(self, tree: Node) -> Formula:
-        columns = self.training.variables + self.training.basis
-        return Formula(without_double_signs(self.printed(tree)), columns)
-
-    def places(self, tree: Node) -> np.ndarray:
-        """How each printed constant changes with each of the tree's, which may lose its sign."""
-        constants, shown = leaves(tree), leaves(self.formula(_numbered(tree)).tree)
-        places = np.zeros((len(constants), len(shown)))
-        for j, leaf in enumerate(shown):
-            if number := _number_of(leaf):
-                places[number - 1, j] = 1 if leaf.value == constants[number - 1].value else -1
-        return places
-
-    def entry(self, finalist: Finalist) -> Entry:
-        tree, known, entry = finalist.fit.tree, finalist.uncertainty, self._entry(finalist)
-        if law := self.law_of(tree):
-            entry = described(entry, known) if known and not entry.filling else entry
-            entry = replace(entry, law=law.name)
-        typical = entry.tree
-        entry = self.grouping.entry(entry, finalist) if self.grouping else entry
-        return with_intervals(entry, typical, self.places(tree), known) if known else entry
-
-    def _entry(self, finalist: Finalist) -> Entry:
-        fit, known, losses = finalist.fit, finalist.uncertainty, finalist.losses
-        errors = np.array(known.standard_errors if known else [0.0] * len(leaves(fit.tree)))
-        return Entry(
-            formulas=(self.formula(fit.tree),),
-            loss=self.users_loss(losses.loss),
-            standard_errors=tuple(np.abs(errors @ self.places(fit.tree)).tolist()),
-            unseen_loss=finalist.unseen_loss if self.unseen_rows else None,
-            squared_error=self.users_loss(losses.squared_error),
-            rms=self.users_rms(losses.rms),
-            fitted=fit.parameters,
-        )
-
-    def rival(self, finalist: Finalist) -> Rival:
-        fit, noise, known = finalist.fit, finalist.noise, finalist.uncertainty
-        origin = 0.0 - float(self.offsets[-1])
-        rival = Rival(
-            formula=self.formula(fit.tree),
-            probability=finalist.probability,
-            opened=self.formula(known.opened if known else fit.tree),
-            modes=(known.modes @ self.places(known.opened)).tolist() if known else [],
-            freedom=self.likelihood.freedom(fit.residuals, fit.parameters),
-            noise=replace(noise, outliers=self.positions(noise.outliers), origin=origin),
-            guess=finalist.guess,
-            rms=self.users_rms(finalist.losses.rms),
-            leverage=finalist.leverage,
-            description_length=fit.length,
-        )
-        return self.grouping.rival(rival, finalist) if self.grouping else rival
-
-
-def _plus(node: Node, offset: float) -> Node:
-    return call("+" if offset > 0 else "-", node, constant(abs(offset))) if offset else node
-
-
-def _shifted(tree: Node, offsets: np.ndarray) -> Node:
-    columns = [_plus(variable(j), offset) for j, offset in enumerate(offsets[:-1])]
-    return _plus(substituted(tree, columns), -offsets[-1])
-
-
-def _numbered(tree: Node) -> Node:
-    """With each constant's place, from 1, as its tie. A zero stays what it is."""
-    constants = enumerate(leaves(tree))
-    return with_each_leaf(tree, {k: c.with_identity(tie=k + 1) for k, c in constants if c != ZERO})
-
-
-def _number_of(leaf: Node) -> int:
-    return leaf.parameter.tie if leaf.parameter else 0
+        return Formula(without_double_signs(self.printed(tree)), self.columns)

@@ -7,7 +7,7 @@ structure and the prior count only those parts, since the rest is given.
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from contextlib import suppress
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -16,7 +16,7 @@ import numpy as np
 from dimorph.constraints.constants import Rule
 from dimorph.constraints.structural import Constraints
 from dimorph.errors import InputError
-from dimorph.formula.algebra.factoring import factored, monic, multiplied_out
+from dimorph.formula.algebra.factoring import monic, multiplied_out
 from dimorph.formula.formula import Formula
 from dimorph.formula.laws import Law
 from dimorph.formula.parameter import SHARED
@@ -28,21 +28,20 @@ from dimorph.formula.tree import (
     free,
     operators_in,
     size,
+    substituted,
+    variable,
 )
-from dimorph.inference.finalists import Finalist
-from dimorph.model.model import Entry
 from dimorph.options import Options
 from dimorph.parameters.by_group import absorbed
 from dimorph.parameters.catalogue import law_of
 from dimorph.parameters.curve_fit import optima
 from dimorph.structure.dimensionless import Dimensionless
-from dimorph.structure.filling import described
 from dimorph.structure.holes import Hole, InHole
 from dimorph.structure.part import Context, Part
 from dimorph.structure.problem import Problem
 from dimorph.structure.scalar import Structure
+from dimorph.units.dimensions import Mismatch, infer_units
 from dimorph.units.reading import Units
-from dimorph.units.templates import checked_units, units_of
 
 ROUGH_EFFORT = 0.15  # of the search for constants, while the functions are only plain shapes
 PLAIN_SHAPES = 4
@@ -62,11 +61,10 @@ class Templated(Structure):
     def __init__(self, template: Template, units: Units | None, *rest: Any) -> None:
         self.template, self.units = template.with_numbers_held(), units
         self.is_curve_fit = not template.calls
-        arguments = map(template.parameters, template.calls)
-        self.taken_names = {*template.constants, *template.calls}.union(*arguments)
         super().__init__(*rest)
-        if not self.settings.links:
-            raise InputError("without links, as in the presets, there is no template")
+        self.taken_names.update(
+            template.constants, template.calls, *map(template.parameters, template.calls)
+        )
         self._refuse_idle_limits()
         self.split = lru_cache(64)(self._matched)
         written = definitions(template.filled(dict.fromkeys(template.calls, ONE)))
@@ -77,19 +75,15 @@ class Templated(Structure):
         limits = self.constraints
         self._on_parts = {f: limits.in_arguments(nodes) for f, nodes in template.calls.items()}
         self._on_whole = Constraints(required=limits.required, shapes=limits.shapes)
-        if units:
-            self.training = replace(self.training, units=units.names)
 
     def _refuse_idle_limits(self) -> None:
         """No choice of the unknowns could meet these, so they must not pass unnoticed."""
         template, limits = self.template, self.constraints
         if missing := limits.missing(template.tree):
             raise InputError(f"the template does not use {limits.required[min(missing)]!r}")
-        rules = [limits.constants.get(name, Rule()) for name in template.constants]
-        if len(ways := {frozenset(rule.by) for rule in rules if rule.by}) > 1:
+        rules = (limits.constants.get(name, Rule()) for name in template.constants)
+        if len({frozenset(rule.by) for rule in rules if rule.by}) > 1:
             raise InputError("all constants that differ by group must do so by the same columns")
-        if ways and not self.grouping:
-            raise InputError("a constant is to differ by group, but the labels make no groups")
         constants = [ONE] * len(template.constants)
         if self.is_curve_fit and (fault := limits.breach(template.filled({}, constants), False)):
             raise InputError(f"the template {fault}")
@@ -97,7 +91,10 @@ class Templated(Structure):
     def _functions(self) -> dict[str, Structure]:
         template, inputs = self.template, self._judged
         y, constants = self.data.y[: self.data.judged], [free(1)] * len(template.constants)
-        inferred = self.units and checked_units(template, self.units)
+        try:
+            inferred = self._infer_units({})
+        except Mismatch as fault:
+            raise fault.in_template() from None
         parts, functions = dict.fromkeys(template.calls, free(1)), dict[str, Structure]()
         options = Options(loss="mse", operators=None if self.takes_kinks else self.gene_operators)
         for name in template.calls:
@@ -109,12 +106,34 @@ class Templated(Structure):
             arguments[~finite] = np.arange((~finite).sum())[:, None]
             given = Problem.of(arguments, wanted), options, self.gene_operators
             functions[name] = _InArguments(*given)
-            units = self.units and inferred and units_of(inferred.functions[name], self.units)
+            symbols = [*((name, k) for k in range(arguments.shape[1])), name]
+            units = self.units and self.units.of(np.array([inferred[s] for s in symbols]))
             # Where the arguments form no pure number, the function's constants carry units.
             if units and units.dimensions.any():
                 pure = Dimensionless(units, *given)
                 functions[name] = pure if len(pure.part.varying) else functions[name]
         return functions
+
+    def _infer_units(self, values: dict[str, float]) -> dict[Any, np.ndarray]:
+        """Of the constants, the functions and their arguments. An exponent's value matters."""
+        if not self.units:
+            return {}
+        template = self.template
+        named = [free(values.get(name, 1), name=name) for name in template.constants]
+        tree = substituted(template.tree, [*map(variable, range(len(self.columns))), *named])
+        args = [(f, k) for f, calls in template.calls.items() for k in range(len(calls[0].args))]
+        found = infer_units(tree, self.units, [*named, *template.calls, *args])
+        return found | {leaf.name: found[leaf] for leaf in named}
+
+    def units_in(self, printed: Node, constants: list[Node]) -> tuple[str, ...]:
+        with suppress(Mismatch):  # as with an exponent that the units fix, and the data do not
+            if self.units:
+                found = self._infer_units({leaf.name: leaf.value for leaf in constants})
+                return tuple(c.name and self.units.product(found[c.name]) for c in constants)
+        return ()
+
+    def parts(self, tree: Node) -> Parts:
+        return found[0] if (found := self.split(tree)) else {}
 
     def _matched(self, tree: Node) -> tuple[Parts, list[Node]] | None:
         """Its unknown functions and its named constants."""
@@ -128,8 +147,18 @@ class Templated(Structure):
         rule = self.constraints.constants.get(name, Rule())
         if self.template.law and name in self.template.law.positive and rule.low == -math.inf:
             rule = rule._replace(low=0.0)
-        partition = self.grouping.partition_by(rule.by) if self.grouping and rule.by else SHARED
-        return rule.applied(leaf.with_identity(name=name), partition)
+        return rule.applied(leaf.with_identity(name=name), self._partition_by(rule.by or ()))
+
+    def _partition_by(self, columns: tuple[str, ...]) -> int:
+        for partition, groups in self.partitions.items():
+            if {*groups.columns} == {*columns}:
+                return partition
+        if columns:
+            raise InputError(
+                f"no constant can differ by {' and '.join(columns)}: that makes no groups, too "
+                "many for the rows, or the same groups as another column does"
+            )
+        return SHARED
 
     def law_of(self, tree: Node) -> Law | None:
         return self.template.law or (law_of(tree) if self.is_curve_fit else None)
@@ -150,7 +179,7 @@ class Templated(Structure):
         functions = self.functions.values()
         for (part, whole), function in zip(self.branches(tree), functions, strict=False):
             given = part, function.operators, function.positive
-            others = multiplied_out(*given, refactor=True), factored(*given), *monic(*given)
+            others = multiplied_out(*given, refactor=True), *monic(*given)
             trees = {whole(other): None for other in others if other and other != part}
             yield from (other for other in trees if not self.malformed(other))
 
@@ -176,8 +205,7 @@ class Templated(Structure):
             return fault
         if (nodes := self.size(tree)) > self.max_size:
             return f"has size {nodes} in its unknown functions, and the limit is {self.max_size}"
-        parts, _ = self.split(tree) or ({}, [])
-        faults = [self._on_parts[name].breach(part, False) for name, part in parts.items()]
+        faults = [self._on_parts[f].breach(part, False) for f, part in self.parts(tree).items()]
         return next(filter(None, faults), None) or self._on_whole.breach(tree, shapes)
 
     def prior(self, tree: Node) -> tuple[float, str]:
@@ -232,8 +260,4 @@ class Templated(Structure):
 
     def formula(self, tree: Node) -> Formula:
         """Signs too stay as they are written."""
-        return Formula(tree, self.training.variables)
-
-    def _entry(self, finalist: Finalist) -> Entry:
-        assert finalist.uncertainty
-        return described(super()._entry(finalist), finalist.uncertainty, self.template, self.units)
+        return Formula(tree, self.columns)

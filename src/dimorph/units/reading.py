@@ -35,6 +35,14 @@ class Units(NamedTuple):
                 powers[symbol] = powers.get(symbol, 0.0) + e * exponent
         return written(tuple(powers.items()))
 
+    def of(self, exponents: np.ndarray) -> "Units":
+        """Those of some products of the columns."""
+        names, factors = (
+            tuple(map(self.product, exponents)),
+            np.exp(exponents @ np.log(self.factors)),
+        )
+        return Units(names, (self.dimensions @ exponents.T).round(9), factors, np.zeros(len(names)))
+
 
 def read_units(given: Any, variables: Sequence[str], target: str) -> Units:
     """`given` is True, a unit by column, or a unit for each variable and then the target's.
