@@ -49,66 +49,62 @@ _FORMS = {
     "mod": "{name}_mod({}, {})",
 }
 
-
-class C(Source):
-    reserved = (*C_KEYWORDS.split(), *OPERATORS, "rint")
-    library = re.compile(f"{C_LIBRARY.pattern}|{C_MACROS.pattern}")
-    suffixes = (*_HELPERS, "same", "group", "values")
-    forms = _FORMS
-    infinity, nan, comment = "INFINITY", "NAN", "//"
-
-    def wanted(self, column: str) -> str:
-        return f"v_{column}" if C_MACROS.fullmatch(column) else column
-
-    def write(self, tree: Node) -> str:
-        name, group, result = self.name, self.group, self.expression(tree)
-        before, statements = self.legend, [f"(void){unused};" for unused in self.unused]
-        if self.labels:
-            before = [self._tables(), *before]
-            statements.append(f"const int {group} = {name}_group({', '.join(self.labels)});")
-            statements.append(f"if ({group} < 0) return NAN;")
-        for k, constant in enumerate(self.looked_up):
-            statements.append(f"const double {constant} = {name}_values[{group}][{k}];")
-        statements += [*self.assignments("const double {} = {};"), f"return {result};"]
-        typed = [f"double {a}" for a in self.numbers] + [f"const char *{a}" for a in self.labels]
-        return self.file(before, f"double {name}({', '.join(typed) or 'void'})", statements)
-
-    def file(self, before: list[str], signature: str, statements: list[str]) -> str:
-        """With one public function, and the helpers that its statements need."""
-        lines = ["#include <math.h>\n"]
-        for op, helper in _HELPERS.items():
-            if op in self.called:
-                lines.append(helper.replace("NAME", f"{self.name}_{op}"))
-        lines += [*before, *wrap([signature], ""), "{", *wrap(statements, "    ")]
-        return "\n".join([*lines, "}\n"])
-
-    def _tables(self) -> str:
-        name, lookup = self.name, self.lookup
-        values = "".join(
-            f"    {{{self.listed(row)}}},\n" for row in zip(*lookup.values, strict=True)
-        )
-        labels = "".join(f"        {{{', '.join(map(_text, row))}}},\n" for row in lookup.labels)
-        columns = range(len(lookup.columns))
-        same = " && ".join(f"{name}_same(a{j}, labels[k][{j}])" for j in columns)
-        return f"""static const double {name}_values[][{len(lookup.names)}] = {{\n{values}}};
-
+_GROUPS = """\
 static int {name}_same(const char *a, const char *b)
 {{
     while (*a && *a == *b) a++, b++;
     return *a == *b;
 }}
 
-static int {name}_group({", ".join(f"const char *a{j}" for j in columns)})
+// A group's constants, or none if its labels are unknown.
+static const double *{name}_group(const char *const given[])
 {{
-    static const char *const labels[][{len(columns)}] = {{\n{labels}    }};
-    for (int k = 0; k < {len(lookup.labels)}; k++)
-        if ({same}) return k;
-    return -1;
+    static const struct {{
+        const char *labels[{columns}];
+        double values[{constants}];
+    }} groups[] = {{
+{rows}    }};
+    for (unsigned k = 0; k < sizeof groups/sizeof *groups; k++) {{
+        int j = 0;
+        while (j < {columns} && {name}_same(given[j], groups[k].labels[j])) j++;
+        if (j == {columns}) return groups[k].values;
+    }}
+    return 0;
 }}
 """
 
 
-def _text(label: str) -> str:
-    """In UTF-8, and with no trigraph."""
-    plain = (chr(b) if 32 <= b < 127 and b not in b'"?\\' else f"\\{b:03o}" for b in label.encode())
-    return f'"{"".join(plain)}"'
+class C(Source):
+    reserved = (*C_KEYWORDS.split(), *OPERATORS, "rint")
+    library = f"{C_LIBRARY}|{C_MACROS}"
+    suffixes = (*_HELPERS, "same", "group", "labels")
+    forms, helpers, group_function = _FORMS, _HELPERS, _GROUPS
+    infinity, nan, comment = "INFINITY", "NAN", "//"
+    ignore, assign, returns = "(void){};", "const double {} = {};", "return {};"
+    find_group = """const char *const {name}_labels[] = {{{labels}}};
+const double *{group} = {name}_group({name}_labels);
+if (!{group}) return NAN;"""
+    look_up = "const double {0} = {group}[{1}];"
+    group_row = "        {{{{{1}}}, {{{2}}}}},\n"
+
+    def wanted(self, column: str) -> str:
+        return f"v_{column}" if re.fullmatch(C_MACROS, column) else column
+
+    def quoted(self, label: str) -> str:
+        """In UTF-8, and with no trigraph."""
+        plain = re.sub(rb'[^ -~]|["?\\]', lambda byte: b"\\%03o" % byte[0][0], label.encode())
+        return f'"{plain.decode()}"'
+
+    def write(self, tree: Node) -> str:
+        typed = [f"double {a}" for a in self.numbers] + [f"const char *{a}" for a in self.labels]
+        signature = f"double {self.name}({', '.join(typed) or 'void'})"
+        groups = self.groups(columns=len(self.labels), constants=len(self.looked_up))
+        return self.file([*filter(None, [groups]), *self.legend], signature, self.statements(tree))
+
+    def file(self, before: list[str], signature: str, statements: list[str]) -> str:
+        """With one public function, and the helpers that its statements need."""
+        helpers = [
+            h.replace("NAME", f"{self.name}_{op}") for op, h in self.needed_helpers().items()
+        ]
+        function = [*wrap([signature], ""), "{", *wrap(statements, "    "), "}\n"]
+        return "\n".join(["#include <math.h>\n", *helpers, *before, *function])

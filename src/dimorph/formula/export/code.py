@@ -1,11 +1,11 @@
-"""What the exports to programming languages share: safe names, comments and short statements."""
+"""The printer of source code. Each language is a table of its names and its statements' forms."""
 
 import math
 import re
 import textwrap
 import unicodedata
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dimorph.errors import InputError
 from dimorph.formula.evaluate import evaluate, fold
@@ -15,13 +15,13 @@ from dimorph.formula.text import (
     INFIX,
     Piece,
     compare,
-    function,
     infix,
     literal,
     negate,
     number,
     power,
 )
+from dimorph.formula.tidy import without_double_signs
 from dimorph.formula.tree import (
     CONSTANT,
     ONE,
@@ -47,12 +47,11 @@ _is_legal = re.compile(rf"[A-Za-z]\w{{0,{MAX_NAME - 1}}}", re.ASCII).fullmatch
 
 def greek_name(character: str) -> str | None:
     """The letter's name in LaTeX's spelling, such as "Delta" for Δ."""
-    name = unicodedata.name(character.replace("µ", "μ").replace("\u2126", "Ω"), "")
-    match = re.fullmatch(r"GREEK (CAPITAL|SMALL) LETTER (\w+)", name)
-    if match is None:
+    name = unicodedata.name(unicodedata.normalize("NFKC", character)[0], "")
+    if not (match := re.fullmatch(r"GREEK (CAPITAL|SMALL) LETTER (\w+)", name)):
         return None
-    word = match[2].lower().replace("lamda", "lambda")
-    return word.capitalize() if match[1] == "CAPITAL" else word
+    word = match[2].replace("LAMDA", "LAMBDA")
+    return word.capitalize() if match[1] == "CAPITAL" else word.lower()
 
 
 class Names:
@@ -135,17 +134,27 @@ def as_cases(node: Node, args: list[Node]) -> Node:
 
 
 class Source:
-    """A function of these columns, as it is being written. Each language is a subclass."""
+    """A function of these columns, as it is being written. Each language is a subclass.
+
+    In the forms of its statements, a name in braces is an attribute, and a list stands with commas.
+    """
 
     reserved: Collection[str] = ()
-    library: re.Pattern | None = None  # names that a column may have, but not the function
+    library = ""  # the pattern of the names that a column may have, but not the function
     reserved_for_groups: Collection[str] = ()
     suffixes: Collection[str] = ()  # of the names that begin with the function's own
     forms: Mapping[str, str] = {}  # a name or a format for each operator that is not as in text
+    helpers: Mapping[str, str] = {}  # the source of the function that an operator needs
+    respelled: Mapping[str, str] = {}  # the signs of arithmetic that are not as in text
     infinity, nan = "Inf", "NaN"
     point = ".0"  # follows a whole number, where that would be an integer
     comment = "#"
     ignore_case = False
+    cast = ignore = ""  # for an argument that is used, and for one that is not
+    assign, returns = "{} = {}", "return {}"
+    find_group = look_up = ""  # the latter for each constant, with its place and its values
+    group_row = ""  # for each group, with its number, its labels and its values
+    group_function = ""  # with those `rows`
 
     def __init__(
         self,
@@ -154,7 +163,7 @@ class Source:
         lookup: Lookup = NO_GROUPS,
         reserved: Collection[str] = (),
     ) -> None:
-        if self.library and self.library.fullmatch(name):
+        if re.fullmatch(self.library, name, re.IGNORECASE if self.ignore_case else 0):
             raise InputError(
                 f"{name!r} cannot name a function: the language has an intrinsic or a library "
                 "function of that name"
@@ -175,26 +184,53 @@ class Source:
             if column != argument
         ]
         self.temporaries: dict[str, str] = {}  # by the text of their values
-        self.read: set[str] = set()  # the inputs that the expressions so far hold
-        self.called: set[str] = set()  # and their functions
+        self.unused = dict.fromkeys(self.numbers)  # by the expressions so far
+        self.called: set[str] = set()  # their functions
 
-    def write(self, tree: Node) -> str:
-        """The whole file."""
-        raise NotImplementedError
+    def quoted(self, label: str) -> str:
+        return repr(label)
 
     def wanted(self, column: str) -> str:
         return column
 
     @property
     def used(self) -> list[str]:
-        return [name for name in self.numbers if name in self.read]
+        return [name for name in self.numbers if name not in self.unused]
 
-    @property
-    def unused(self) -> list[str]:
-        return [name for name in self.numbers if name not in self.read]
+    def filled(self, form: str, *parts: Any, **more: Any) -> str:
+        lists = {key: ", ".join(vars(self)[key]) for key in ("arguments", "labels", "looked_up")}
+        return form.format(*parts, **vars(self) | lists | more)
 
-    def assignments(self, form: str = "{} = {}") -> list[str]:
+    def statements(self, tree: Node, tables: Iterable[str] = ()) -> list[str]:
+        """The function's body. `tables` may stand for the values of the constants of the groups."""
+        result = self.returns.format(self.expression(tree), **vars(self))
+        lines = [
+            *map(self.cast.format, self.used),
+            *(self.filled(self.ignore, a) for a in self.unused),
+        ]
+        lines += [self.filled(self.find_group)] if self.labels else []
+        for k, table in enumerate(tables or map(self.listed, self.lookup.values)):
+            lines.append(self.filled(self.look_up, self.looked_up[k], k, table))
+        for line in [*self.assignments(self.assign), result]:
+            lines.append(
+                re.sub(r"\*\*|[*/]", lambda sign: self.respelled.get(sign[0], sign[0]), line)
+            )
+        return "\n".join(filter(None, lines)).splitlines()
+
+    def assignments(self, form: str) -> list[str]:
         return [form.format(name, text) for text, name in self.temporaries.items()]
+
+    def needed_helpers(self) -> dict[str, str]:
+        return {op: source for op, source in self.helpers.items() if op in self.called}
+
+    def groups(self, **more: Any) -> str:
+        """What finds a group from its labels, if there are any."""
+        groups = zip(self.lookup.labels, *self.lookup.values, strict=True)
+        rows = "".join(
+            self.group_row.format(k, ", ".join(map(self.quoted, labels)), self.listed(values))
+            for k, (labels, *values) in enumerate(groups)
+        )
+        return rows and self.filled(self.group_function, rows=rows, **more)
 
     def number(self, value: float) -> str:
         text = self.nan if math.isnan(value) else number(value).replace("inf", self.infinity)
@@ -214,9 +250,8 @@ class Source:
             return power(args[0], Piece(str(EXPONENTS[form])))
         if form == "**":
             return power(*args)
-        if "{" in form:
-            return Piece(form.format(*(arg.text for arg in args), name=self.name))
-        return function(form, *args)
+        texts = [arg.text for arg in args]
+        return Piece(self.filled(form, *texts) if "{" in form else f"{form}({', '.join(texts)})")
 
     def expression(self, tree: Node) -> str:
         """Its value, once the temporaries are assigned. Arithmetic is alike in every language."""
@@ -233,7 +268,7 @@ class Source:
             return variable(len(self.inputs) - 1)
 
         def text(node: Node) -> str:
-            return fold(fold(node, as_cases), piece).text
+            return fold(fold(without_double_signs(node), as_cases), piece).text
 
         def written_out(node: Node) -> Node:
             """A definition may use an argument many times, so that is computed once."""
@@ -245,7 +280,7 @@ class Source:
             if node.op == CONSTANT:
                 return literal(self.number(node.value))
             if node.op == VARIABLE:
-                self.read.add(self.inputs[node.column])
+                self.unused.pop(self.inputs[node.column], None)
                 return Piece(self.inputs[node.column])
             for i, arg in enumerate(args):
                 twice = node.op in COMPARISONS and i < 2 and node.args[i].args

@@ -4,12 +4,14 @@ import math
 import re
 import sys
 from collections.abc import Sequence
+from string import ascii_uppercase
 
 from dimorph.errors import InputError
 from dimorph.formula.evaluate import expanded, fold
 from dimorph.formula.export.code import Lookup, as_cases, fold_constants
 from dimorph.formula.operators import COMPARISONS
-from dimorph.formula.text import ATOM, EXPONENTS, INFIX, POWER, PRODUCT, SIGN, Piece, infix, number
+from dimorph.formula.text import ATOM, INFIX, POWER, PRODUCT, SIGN, Piece, infix, number
+from dimorph.formula.tidy import without_double_signs
 from dimorph.formula.tree import CONSTANT, VARIABLE, Node
 
 # Excel's own limits
@@ -17,12 +19,23 @@ MAX_LENGTH = 8192
 MAX_NESTING = 64
 
 
+# In a form, {0} is an argument as it is, and {a} and {b} are the arguments in any brackets.
+_FORMS = {
+    "neg": ("-{a}", SIGN),  # in a spreadsheet, -A2^2 is (-A2)^2
+    "square": ("{a}^2", POWER),
+    "cube": ("{a}^3", POWER),
+    "pow": ("{a}^{b}", POWER),
+    "any power": ("IF({1}=0,1,{a}^{b})", ATOM),  # to Excel, 0^0 is an error
+    "cbrt": ("SIGN({0})*ABS({0})^(1/3)", PRODUCT),
+    "round": ("IF(MOD({0},1)=0.5,2*ROUND({a}/2,0),ROUND({0},0))", ATOM),  # halves go to even
+    "log": ("LN({0})", ATOM),
+    "floor": ("INT({0})", ATOM),
+} | dict.fromkeys(COMPARISONS, ("IF({0}{op}{1},{2},{3})", ATOM))
+
+
 def cell(column: int) -> str:
-    letters = ""
-    while column >= 0:
-        column, last = divmod(column, 26)
-        letters, column = chr(ord("A") + last) + letters, column - 1
-    return f"{letters}2"
+    before, last = divmod(column, len(ascii_uppercase))
+    return f"{cell(before - 1)[:-1] if before else ''}{ascii_uppercase[last]}2"
 
 
 def cell_legend(variables: Sequence[str]) -> str:
@@ -37,12 +50,12 @@ def moved(formula: str, places: Sequence[int]) -> str:
 
 def to_excel(tree: Node, variables: Sequence[str], lookup: Lookup) -> str:
     def checked(node: Node, args: list[tuple[Piece, int]]) -> tuple[Piece, int]:
+        """With the depth to which its functions are nested."""
         if node.op == VARIABLE and (k := node.column - len(variables)) >= 0:
             piece, nesting = _looked_up(lookup, len(variables), k), 2
         else:
             piece = _piece(node, [arg for arg, _ in args])
-            is_call = bool(args) and (piece.binding == ATOM or node.op == "cbrt")
-            calls = 2 if node.op == "round" else int(is_call)
+            calls = {"round": 2, "cbrt": 1}.get(node.op, bool(args) and piece.binding == ATOM)
             nesting = calls + max((depth for _, depth in args), default=0)
         if len(piece.text) >= MAX_LENGTH or nesting > MAX_NESTING:
             raise InputError(
@@ -51,7 +64,8 @@ def to_excel(tree: Node, variables: Sequence[str], lookup: Lookup) -> str:
             )
         return piece, nesting
 
-    return "=" + fold(fold(fold_constants(expanded(tree, MAX_LENGTH)), as_cases), checked)[0].text
+    tree = without_double_signs(fold_constants(expanded(tree, MAX_LENGTH)))
+    return "=" + fold(fold(tree, as_cases), checked)[0].text
 
 
 def _looked_up(lookup: Lookup, first: int, k: int) -> Piece:
@@ -77,21 +91,12 @@ def _piece(node: Node, args: list[Piece]) -> Piece:
     if node.op in INFIX:
         piece = infix(node.op, *args)
         return piece._replace(text=re.sub(r'("[^"]*")| ', r"\1", piece.text))
-    first = args[0].at_least(ATOM)
-    if node.op == "neg":  # in a spreadsheet, -A2^2 is (-A2)^2
-        return Piece(f"-{first}", SIGN)
-    if node.op in EXPONENTS:
-        return Piece(f"{first}^{EXPONENTS[node.op]}", POWER)
-    if node.op == "pow":
-        power = f"{first}^{args[1].at_least(ATOM)}"
-        if any(arg.op == CONSTANT and arg.value for arg in node.args):
-            return Piece(power, POWER)
-        return Piece(f"IF({args[1].text}=0,1,{power})")  # to Excel, 0^0 is an error
-    if node.op == "cbrt":
-        return Piece(f"SIGN({args[0].text})*ABS({args[0].text})^(1/3)", PRODUCT)
-    if node.op in COMPARISONS:
-        return Piece("IF({1}{0}{2},{3},{4})".format(node.op, *(arg.text for arg in args)))
-    if node.op == "round":  # ROUND takes a half away from zero
-        return Piece(f"IF(MOD({args[0].text},1)=0.5,2*ROUND({first}/2,0),ROUND({args[0].text},0))")
-    name = {"log": "LN", "floor": "INT"}.get(node.op, node.op.upper())
-    return Piece(f"{name}({','.join(arg.text for arg in args)})")
+    op, texts = node.op, [arg.text for arg in args]
+    if op == "pow" and not any(arg.op == CONSTANT and arg.value for arg in node.args):
+        op = "any power"
+    if op not in _FORMS:
+        return Piece(f"{op.upper()}({','.join(texts)})")
+    form, binding = _FORMS[op]
+    return Piece(
+        form.format(*texts, op=op, a=args[0].at_least(ATOM), b=args[-1].at_least(ATOM)), binding
+    )

@@ -2,9 +2,10 @@
 
 import math
 import re
-import struct
 import sys
 from collections.abc import Sequence
+
+import numpy as np
 
 from dimorph.formula.export.code import Source, wrap
 from dimorph.formula.export.reserved import FORTRAN_INTRINSICS
@@ -19,24 +20,21 @@ _ELEMENTAL = "elemental function"
 # power of a negative number even where the exponent is whole. Its floor is an integer, its
 # halves round away from zero, and a compiler refuses a modulus of 0.
 _HELPERS = {
-    "cbrt": ("cube_root", "c = sign(abs(a)**(1d0/3d0), a)"),
-    "sign": ("signum", "c = merge(sign(1d0, a), abs(a), abs(a) > 0)"),
-    "min": ("smaller", "c = merge(a, b, a < b .or. .not. a >= a)"),
-    "max": ("larger", "c = merge(a, b, a > b .or. .not. a >= a)"),
-    "floor": ("rounded_down", "c = aint(a)\nif (c > a) c = c - 1"),
-    "round": ("rounded", "c = anint(a)\nif (abs(c - a) >= 0.5d0) c = 2*anint(a/2)"),
-    "mod": ("wrapped", "c = modulo(a, b)"),
-    "pow": (
-        "real_power",
-        """\
+    "cbrt": "c = sign(abs(a)**(1d0/3d0), a)",
+    "sign": "c = merge(sign(1d0, a), abs(a), abs(a) > 0)",
+    "min": "c = merge(a, b, a < b .or. .not. a >= a)",
+    "max": "c = merge(a, b, a > b .or. .not. a >= a)",
+    "floor": "c = aint(a)\nif (c > a) c = c - 1",
+    "round": "c = anint(a)\nif (abs(c - a) >= 0.5d0) c = 2*anint(a/2)",
+    "mod": "c = modulo(a, b)",
+    "pow": """\
 if (a < 0 .and. abs(b - aint(b)) <= 0) then
   c = (1 - 2*abs(mod(b, 2d0)))*abs(a)**b
 else
   c = a**b
 end if""",
-    ),
 }
-_NAMES = {op: name for op, (name, _) in _HELPERS.items()}
+_NAMES = {op: f"real_{op}" for op in _HELPERS}
 _NAN = "transfer(9221120237041090560_int64, 1d0)"
 _HIGHEST_POWER = 64  # that is written with an integer, which a compiler multiplies out
 
@@ -51,14 +49,15 @@ class Fortran(Source):
         *OPERATORS,
         *_NAMES.values(),
     )
-    library = re.compile(FORTRAN_INTRINSICS.pattern, re.IGNORECASE)
     reserved_for_groups = ("char",)
+    library, helpers = FORTRAN_INTRINSICS, _HELPERS
     forms = _NAMES | {"where": f"merge({{1}}, merge({{3}}, {_NAN}, {{2}}), {{0}})"}
     comment, ignore_case = "  !", True
+    ignore, returns = "if (.false.) {name} = {}", "{name} = {}"
 
     def number(self, value: float) -> str:
         if not math.isfinite(value) or 0 < abs(value) < sys.float_info.min:  # these have no literal
-            return f"transfer({struct.unpack('q', struct.pack('d', value))[0]}_int64, 1d0)"
+            return f"transfer({np.float64(value).view(np.int64)}_int64, 1d0)"
         text = number(value)
         return text.replace("e", "d") if "e" in text else text + "d0"
 
@@ -75,22 +74,21 @@ class Fortran(Source):
         return super().spell(node, args)
 
     def write(self, tree: Node) -> str:
-        name, result = self.name, self.expression(tree)
-        statements = [
+        statements = self.statements(tree)
+        lines = [
             *declare("double precision, intent(in)", self.numbers),
             *declare("character(len=*), intent(in)", self.labels),
-            *declare("double precision", [name, *self.looked_up, *self.temporaries.values()]),
-            *(f"if (.false.) {name} = {unused}" for unused in self.unused),
+            *declare("double precision", [self.name, *self.looked_up, *self.temporaries.values()]),
         ]
-        for k, labels in enumerate(self.lookup.labels):
+        for k, (labels, *values) in enumerate(
+            zip(self.lookup.labels, *self.lookup.values, strict=True)
+        ):
             tests = map("({} == {})".format, self.labels, map(_text, labels))
-            statements.append(f"{'else if' if k else 'if'} ({' .and. '.join(tests)}) then")
-            for constant, values in zip(self.looked_up, self.lookup.values, strict=True):
-                statements.append(f"  {constant} = {self.number(values[k])}")
+            lines.append(f"{'else if' if k else 'if'} ({' .and. '.join(tests)}) then")
+            lines += map("  {} = {}".format, self.looked_up, map(self.number, values))
         if self.labels:
-            statements += ["else", f"  {name} = {_NAN}", "  return", "end if"]
-        statements += [*self.assignments(), f"{name} = {result}"]
-        return self.file(self.legend, _ELEMENTAL, f"({', '.join(self.arguments)})", statements)
+            lines += ["else", f"  {self.name} = {_NAN}", "  return", "end if"]
+        return self.file(self.legend, _ELEMENTAL, self.filled("({arguments})"), lines + statements)
 
     def file(self, comments: list[str], kind: str, signature: str, statements: list[str]) -> str:
         """A module with one public procedure, and the helpers that its statements need."""
@@ -101,14 +99,11 @@ class Fortran(Source):
         if "if (.false.)" in code:
             lines.append("  ! The lines with .false. keep compilers quiet about unused arguments.")
         lines += _procedure(kind, self.name, signature, statements)
-        for op, (helper, code) in _HELPERS.items():
-            if op in self.called:
-                dummies = ", ".join("ab"[: OPERATORS[op].arity])
-                body = f"double precision, intent(in) :: {dummies}\ndouble precision :: c\n{code}"
-                lines += [
-                    "",
-                    *_procedure(_ELEMENTAL, helper, f"({dummies}) result(c)", body.splitlines()),
-                ]
+        for op, code in self.needed_helpers().items():
+            dummies = ", ".join("ab"[: OPERATORS[op].arity])
+            body = f"double precision, intent(in) :: {dummies}\ndouble precision :: c\n{code}"
+            signature = f"({dummies}) result(c)"
+            lines += ["", *_procedure(_ELEMENTAL, _NAMES[op], signature, body.splitlines())]
         return "\n".join([*lines, f"end module {MODULE}", ""])
 
 

@@ -19,30 +19,28 @@ _HELPERS = {
     "erf": "(a) = ccall((:erf, Base.libm_name), Float64, (Float64,), a)",
 }
 _FORMS = {op: f"real_{op}" for op in _HELPERS} | {"where": "({} ? {} : {} ? {} : NaN)"}
-_LABEL = "a -> string(a isa AbstractFloat && isinteger(a) ? BigInt(a) : a)"
 
 
 class Julia(Source):
     reserved = (*JULIA_WORDS.split(), *OPERATORS, *_FORMS.values())
-    suffixes, forms = ("groups",), _FORMS
+    suffixes, forms, helpers, respelled = ("groups",), _FORMS, _HELPERS, {"**": "^"}
+    # This widens integers and Float32, and lets the numbers of automatic differentiation pass.
+    cast = "{0} = 1.0*{0}"
+    find_group = (
+        "{looked_up}, = {name}_groups["
+        "map(a -> string(a isa AbstractFloat && isinteger(a) ? BigInt(a) : a), ({labels},))]"
+    )
+    group_row, group_function = (
+        "    ({1},) => [{2}],\n",
+        "\nconst {name}_groups = Dict([\n{rows}])\n",
+    )
+
+    def quoted(self, label: str) -> str:
+        plain = (c if c.isprintable() and c not in '"$\\' else f"\\U{ord(c):08x}" for c in label)
+        return f'"{"".join(plain)}"'
 
     def write(self, tree: Node) -> str:
-        result, table = self.expression(tree), f"{self.name}_groups"
-        lines = self.legend + [_FORMS[op] + _HELPERS[op] for op in _HELPERS if op in self.called]
-        # This widens integers and Float32, and lets the numbers of automatic differentiation pass.
-        lines += [f"{used} = 1.0*{used}" for used in self.used]
-        if self.labels:
-            constants, labels = ", ".join(self.looked_up), ", ".join(self.labels)
-            lines.append(f"{constants}, = {table}[map({_LABEL}, ({labels},))]")
-        lines += [line.replace("**", "^") for line in [*self.assignments(), f"return {result}"]]
-        source = f"function {self.name}({', '.join(self.arguments)})\n{indented(lines)}\nend\n"
-        rows = "".join(
-            f"    ({', '.join(map(_text, labels))},) => [{self.listed(values)}],\n"
-            for labels, *values in zip(self.lookup.labels, *self.lookup.values, strict=True)
-        )
-        return f"{source}\nconst {table} = Dict([\n{rows}])\n" if rows else source
-
-
-def _text(label: str) -> str:
-    plain = (c if c.isprintable() and c not in '"$\\' else f"\\U{ord(c):08x}" for c in label)
-    return f'"{"".join(plain)}"'
+        statements = self.statements(tree)
+        helpers = [_FORMS[op] + source for op, source in self.needed_helpers().items()]
+        body = indented(self.legend + helpers + statements)
+        return self.filled("function {name}({arguments})\n{}\nend\n", body) + self.groups()

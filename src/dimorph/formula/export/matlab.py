@@ -2,9 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from itertools import groupby
 
-from dimorph.formula.export.code import Lookup, Names, Source, wrap
+from dimorph.formula.export.code import Names, Source, wrap
 from dimorph.formula.export.reserved import MATLAB_WORDS
 from dimorph.formula.operators import OPERATORS
 from dimorph.formula.tree import Node
@@ -49,7 +48,25 @@ c(a < 0 & ~isinf(a) & b ~= round(b)) = NaN;
 c(a == 1 | b == 0) = 1;""",
 }
 _FORMS = {op: f"real_{op}" for op in _HELPERS} | {"cbrt": "nthroot({}, 3)"}
-_LABEL_OF = """function a = label_of(a)
+_GROUPS = """\
+function group = {name}_group(varargin)
+    labels = {{
+{rows}    }};
+    given = cellfun(@label_of, varargin, 'UniformOutput', false);
+    group = 0;
+    for k = 1:size(labels, 1)
+        same = true;
+        for j = 1:nargin
+            same = same & strcmp(given{{j}}, labels{{k, j}});
+        end
+        group = group + k*same;
+    end
+    if ~all(group(:))
+        error('The formula has no constants for one of these groups.');
+    end
+end
+
+function a = label_of(a)
     if isnumeric(a)
         a = arrayfun(@mat2str, a, 'UniformOutput', false);
     elseif ~ischar(a)
@@ -57,34 +74,34 @@ _LABEL_OF = """function a = label_of(a)
     end
 end
 """
+_ARGUMENTS = {1: "a", 2: "a, b", 3: "first, a, second, b"}  # of a helper, by its operator's arity
 
 
 class Matlab(Source):
     reserved = (*MATLAB_WORDS.split(), *OPERATORS, *_FORMS.values())
-    suffixes, forms = ("group",), _FORMS
-    point, comment = "", "    %"
+    suffixes, forms, helpers, group_function = ("group",), _FORMS, _HELPERS, _GROUPS
+    point, comment, respelled = "", "    %", {"**": ".^", "*": ".*", "/": "./"}
+    cast, assign, returns = "{0} = double({0});", "{} = {};", "{output} = {};"
+    find_group, group_row = "{group} = {name}_group({labels});", "        {1}\n"
+    look_up = "{0} = [{2}];\n{0} = reshape({0}({group}), size({group}));"
+
+    def quoted(self, label: str) -> str:
+        """A character that cannot stand in the source is given by its bytes."""
+        if label.isprintable():
+            return "'" + label.replace("'", "''") + "'"
+        return f"native2unicode(uint8({[*label.encode()]}), 'UTF-8')"
 
     def write(self, tree: Node) -> str:
-        result, output, group = self.expression(tree), self.names.new("value"), self.group
+        self.output = self.names.new("value")
+        statements = self.statements(tree)
         if self.numbers and not (self.used or self.labels):
-            result = f"{result}*ones(size({self.numbers[0]}))"
-        statements, functions = [f"{used} = double({used});" for used in self.used], []
-        if self.labels:
-            statements.append(f"{group} = {self.name}_group({', '.join(self.labels)});")
-            functions += [_group_function(f"{self.name}_group", self.lookup), _LABEL_OF]
-        for constant, row in zip(self.looked_up, self.lookup.values, strict=True):
-            statements.append(f"{constant} = [{self.listed(row)}];")
-            statements.append(f"{constant} = reshape({constant}({group}), size({group}));")
-        for statement in [*self.assignments("{} = {};"), f"{output} = {result};"]:
-            statements.append(statement.replace("**", ".^").replace("*", ".*").replace("/", "./"))
-        for op, helper in _HELPERS.items():
-            if op in self.called:
-                taken = (
-                    ["first", "a", "second", "b"] if op == "where" else "ab"[: OPERATORS[op].arity]
-                )
-                functions.append(_function("c", _FORMS[op], taken, helper.splitlines()))
-        first = _function(output, self.name, self.arguments, statements, self.legend)
-        return "\n".join([first, *functions])
+            statements[-1] = f"{statements[-1][:-1]}.*ones(size({self.numbers[0]}));"
+        head = self.filled("{output} = {name}({arguments})")
+        functions = [_function(head, statements, self.legend), self.groups()]
+        for op, source in self.needed_helpers().items():
+            head = f"c = {_FORMS[op]}({_ARGUMENTS[OPERATORS[op].arity]})"
+            functions.append(_function(head, source.splitlines()))
+        return "\n".join(filter(None, functions))
 
 
 def as_one_file(name: str, calls: Mapping[str, Sequence[str]], sources: Sequence[str]) -> str:
@@ -100,46 +117,11 @@ def as_one_file(name: str, calls: Mapping[str, Sequence[str]], sources: Sequence
         f"{output} = {function}({', '.join(arguments[column] for column in row)});"
         for output, (function, row) in zip(outputs, calls.items(), strict=True)
     ]
-    first = _function(f"[{', '.join(outputs)}]", name, [*arguments.values()], statements)
+    head = f"[{', '.join(outputs)}] = {name}({', '.join(arguments.values())})"
     others = (part for source in sources for part in re.split(r"(?m)^\n(?=function)", source))
-    return "\n".join([first, *dict.fromkeys(others)])
+    return "\n".join([_function(head, statements), *dict.fromkeys(others)])
 
 
-def _group_function(name: str, lookup: Lookup) -> str:
-    labels = "".join(f"        {', '.join(map(_text, row))}\n" for row in lookup.labels)
-    columns = [f"a{j + 1}" for j in range(len(lookup.columns))]
-    texts = "".join(f"    {a} = label_of({a});\n" for a in columns)
-    same = " & ".join(f"strcmp({a}, labels{{k, {j + 1}}})" for j, a in enumerate(columns))
-    return f"""function group = {name}({", ".join(columns)})
-    labels = {{\n{labels}    }};
-{texts}    group = 0;
-    for k = 1:size(labels, 1)
-        group = group + k*({same});
-    end
-    if ~all(group(:))
-        error('The formula has no constants for one of these groups.');
-    end
-end
-"""
-
-
-def _text(label: str) -> str:
-    """A character that cannot stand in the source is given by its bytes."""
-    runs = [
-        "'" + "".join(run).replace("'", "''") + "'"
-        if printable
-        else f"native2unicode(uint8({[*''.join(run).encode()]}), 'UTF-8')"
-        for printable, run in groupby(label, str.isprintable)
-    ] or ["''"]
-    return runs[0] if len(runs) == 1 else f"[{', '.join(runs)}]"
-
-
-def _function(
-    output: str,
-    name: str,
-    arguments: Sequence[str],
-    statements: Sequence[str],
-    comments: Sequence[str] = (),
-) -> str:
-    first = wrap([f"function {output} = {name}({', '.join(arguments)})"], "", " ...")
+def _function(head: str, statements: Sequence[str], comments: Sequence[str] = ()) -> str:
+    first = wrap([f"function {head}"], "", " ...")
     return "\n".join([*first, *comments, *wrap(statements, "    ", " ..."), "end", ""])

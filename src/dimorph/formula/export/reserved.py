@@ -1,10 +1,8 @@
 """The names that languages keep for themselves."""
 
-import re
 
-
-def _any_of(patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(patterns.split()))
+def _any_of(patterns: str) -> str:
+    return "|".join(patterns.split())
 
 
 C_KEYWORDS = """
@@ -37,7 +35,7 @@ _C_MATHS = _any_of(r"""
     trunc u?fromfpx? [fd](32x?|64x?)?(add|div|fma|mul|sqrt|sub)
 """)
 C_LIBRARY = _any_of(rf"""
-    ({_C_MATHS.pattern})([fl]|f(16|32x?|64x?|128)|d(32|64|128))?(_r)?
+    ({_C_MATHS})([fl]|f(16|32x?|64x?|128)|d(32|64|128))?(_r)?
     std fpclassify signgam div l?labs imaxabs ffs(l?l|imax)?
     is(canonical|eqsig|finite|normal|signaling|subnormal|unordered|zero)
     is(greater|less)(equal|greater)?
@@ -85,5 +83,5 @@ MATLAB_WORDS = """
     return spmd switch try until unwind_protect unwind_protect_cleanup while
     Inf NaN ans double isinf isnan nargin nargout nthroot ones rem round size varargin varargout
     minus plus power rdivide times uminus label_of native2unicode uint8 any log2 true
-    all arrayfun cellstr error ischar isnumeric mat2str reshape strcmp zeros
+    all arrayfun cellfun cellstr error ischar isnumeric mat2str reshape strcmp zeros
 """

@@ -1,12 +1,10 @@
 """A PyTorch module and a JAX function, whose constants are one array that can be trained."""
 
 import math
-from collections.abc import Mapping
 
 from dimorph.formula.evaluate import expanded
 from dimorph.formula.export.code import ONCE, fold_constants, indented
 from dimorph.formula.export.python import Python, forms_in
-from dimorph.formula.operators import OPERATORS
 from dimorph.formula.tree import (
     CONSTANT,
     VARIABLE,
@@ -18,6 +16,7 @@ from dimorph.formula.tree import (
     fold,
     free,
     held,
+    rewritten,
     variable,
     walk,
     with_leaves,
@@ -25,64 +24,61 @@ from dimorph.formula.tree import (
 
 _MAX_NODES = 100_000  # with the user's operators written out
 _BRANCHES = {"if_true": "only({} != 0, {})", "if_false": "only({} == 0, {})"}
+_ONLY = (
+    "def only(rows, a):  # the other rows pass no gradient back\n    return {}.where(rows, a, {})\n"
+)
 
 
 class _Trainable(Python):
     array: str  # that holds the constants
     holder: str  # the format of the name of the class or the array that is outside the function
-    helpers: Mapping[str, str]  # local functions, by the operator that needs them
     template: str
+    look_up = "{0} = {2}[{group}]"
 
     def write(self, tree: Node) -> str:
-        holder = self.holder.format(name=self.name, Name=self.name[0].upper() + self.name[1:])
         tree, values = _opened(tree, len(self.inputs))
         self.inputs += (f"{self.array}[{k}]" for k in range(len(values)))
         tables = []
         for row in self.lookup.values:
             tables.append(f"{self.array}[{len(values)}:{len(values) + len(row)}]")
             values += row
-        holder, statements = self.names.new(holder), self.statements(_masked(tree), tables)
-        called = {op.replace("if_false", "if_true") for op in self.called}
-        lines = [helper for op, helper in self.helpers.items() if op in called] + statements
-        source = self.template.format(
-            name=self.name,
+        holder = self.names.new(self.filled(self.holder, self.name[0].upper() + self.name[1:]))
+        statements = self.body(_masked(tree), tables)
+        lines = [*dict.fromkeys(self.needed_helpers().values()), *statements]
+        source = self.filled(
+            self.template,
             holder=holder,
             values=values,
             numpy="import numpy as np\n" if self.labels else "",
-            arguments=", ".join(self.arguments),
             comma=", " if self.arguments else "",
             function=indented(lines),
             method=indented(lines, 2),
         )
-        return source + self.group_function()
+        return source + self.groups()
 
 
 class Torch(_Trainable):
-    array, holder, infinity, nan = "c", "{Name}Module", "torch.inf", "torch.nan"
+    array, holder, infinity, nan = "c", "{}Module", "torch.inf", "torch.nan"
     reserved = (*Python.reserved, "torch", "self", "super", "c", "tensor", "cbrt", "sign", "only")
     forms = (
-        {op: f"torch.{op}" for op in OPERATORS}
+        forms_in("torch")
         | _BRANCHES
         | {
-            "square": "square",
-            "cube": "cube",
-            "pow": "**",
             "cbrt": "cbrt",
             "sign": "sign",
+            "round": "torch.round",
             "min": "torch.minimum(tensor({}), tensor({}))",
             "max": "torch.maximum(tensor({}), tensor({}))",
             "mod": "torch.remainder(tensor({}), tensor({}))",
             "where": "torch.where({}, {}, torch.where({}, {}, tensor(torch.nan)))",
         }
     )
-    helpers: Mapping[str, str] = {
+    helpers = dict.fromkeys(_BRANCHES, _ONLY.format("torch", "a.detach()")) | {
         "cbrt": "def cbrt(a):\n    return a.sign()*a.abs()**(1/3)\n",
         "sign": "def sign(a):  # torch.sign makes 0 of a NaN\n"
         "    return torch.where(a.isnan(), a, a.sign())\n",
-        "if_true": "def only(rows, a):  # the other rows pass no gradient back\n"
-        "    return torch.where(rows, a, a.detach())\n",
     }
-    cast = "tensor({})"
+    cast = "{0} = tensor({0})"
     full = "tensor({1})*torch.ones_like(tensor({0}))"
     template = """\
 {numpy}import torch
@@ -111,13 +107,11 @@ class Jax(_Trainable):
     array, holder, infinity, nan = "constants", "{name}_constants", "jnp.inf", "jnp.nan"
     reserved = (*Python.reserved, "jax", "jnp", "constants", "sign", "only")
     forms = forms_in("jnp") | _BRANCHES | {"erf": "jax.lax.erf", "sign": "sign"}
-    helpers: Mapping[str, str] = {
+    helpers = dict.fromkeys(_BRANCHES, _ONLY.format("jnp", "jax.lax.stop_gradient(a)")) | {
         "sign": "def sign(a):  # jnp.sign keeps the sign of -0.0\n"
         "    return jnp.where(a == 0, 0.0, jnp.sign(a))\n",
-        "if_true": "def only(rows, a):  # the other rows pass no gradient back\n"
-        "    return jnp.where(rows, a, jax.lax.stop_gradient(a))\n",
     }
-    cast = "jnp.asarray({}, dtype=jnp.float64)"
+    cast = "{0} = jnp.asarray({0}, dtype=jnp.float64)"
     full = "jnp.full(jnp.asarray({}).shape, {}, dtype=jnp.float64)"
     template = """\
 import jax
@@ -172,17 +166,16 @@ def _masked(tree: Node) -> Node:
     def mask(branch: Node, op: str, test: Node) -> Node:
         if branch.op == VARIABLE:
             return call(op, test, branch)
-        if branch.op == ONCE:
-            return branch
-        return branch._replace(args=tuple(mask(arg, op, test) for arg in branch.args))
+        args = branch.args if branch.op == ONCE else (mask(arg, op, test) for arg in branch.args)
+        return branch._replace(args=tuple(args))
 
-    def masked(node: Node, args: list[Node]) -> Node:
-        if node.op == "where" and (args[1].args or args[2].args):
-            test = call(ONCE, args[0])
-            args = [test, mask(args[1], "if_true", test), mask(args[2], "if_false", test)]
-        return node._replace(args=tuple(args))
+    def masked(node: Node) -> Node:
+        if node.op != "where" or not any(branch.args for branch in node.args[1:]):
+            return node
+        test, first, second = call(ONCE, node.args[0]), *node.args[1:]
+        return call("where", test, mask(first, "if_true", test), mask(second, "if_false", test))
 
     bodies = [tree, *(op.body for op in definitions(tree))]
     if any(node.op == "where" for body in bodies for node in walk(body)):
-        return fold(fold_constants(expanded(tree, _MAX_NODES)), masked)
+        return rewritten(fold_constants(expanded(tree, _MAX_NODES)), masked)
     return tree

@@ -10,6 +10,7 @@ from dimorph.formula.evaluate import fold
 from dimorph.formula.export.code import greek_name
 from dimorph.formula.operators import COMPARISONS, name_of
 from dimorph.formula.text import ATOM, COMPARISON, EXPONENTS, POWER, PRODUCT, SIGN, SUM, number
+from dimorph.formula.tidy import tidied
 from dimorph.formula.tree import CONSTANT, VARIABLE, Defined, Node, call, definitions, variable
 
 # The letters that have a LaTeX command; the others look like Latin ones.
@@ -110,7 +111,7 @@ def typeset_definitions(tree: Node, write: Notation) -> list[str]:
         write(
             "where",
             typeset(call(op, *map(variable, range(len(op.parameters)))), op.parameters, write),
-            typeset(op.body, op.parameters, write),
+            typeset(tidied(op.body), op.parameters, write),
         )
         for op in definitions(tree)
     ]
