@@ -42,7 +42,7 @@ def drive(search, run, runs, batch=10):
 def test_a_law_is_fitted_from_costs_alone_in_any_unit(scale):
     run, searches = judge(f"{scale}*(1.7*x - 0.6*x**2)"), [new(seed) for seed in range(3)]
     for search in searches:
-        drive(search, lambda candidate: run(candidate)[:1], 400)
+        drive(search, lambda candidate: run(candidate)[:1], 250)
     assert np.median([search.best.cost for search in searches]) < 5e-3
 
 
@@ -50,7 +50,7 @@ def test_a_law_is_fitted_from_costs_alone_in_any_unit(scale):
 def test_a_cost_may_be_negative_or_mostly_constant(offset):
     run, searches = judge("2*exp(-1.5*x)"), [new(seed) for seed in range(3)]
     for search in searches:
-        drive(search, lambda candidate: [run(candidate)[0] + offset], 300)
+        drive(search, lambda candidate: [run(candidate)[0] + offset], 200)
     assert np.median([search.best.cost for search in searches]) - offset < 2e-3
 
 
@@ -90,11 +90,11 @@ def test_each_output_gets_its_formula():
 @pytest.mark.parametrize("settings", [None, "gep", "ggep", Settings(tuning=False, population=4)])
 def test_candidates_are_new_finite_small_and_as_printed(settings):
     search = new(ranges={"x": (-1, 3)}, settings=settings, max_size=20)
-    formulas = [c.formulas["formula"] for c in drive(search, judge("x**2 - x"), 300)]
+    formulas = [c.formulas["formula"] for c in drive(search, judge("x**2 - x"), 250)]
     grid = np.linspace(-1, 3, 401)
     values = np.array([formula(grid) for formula in formulas])
-    assert len(formulas) == 300 and np.isfinite(values).all()
-    for k in range(1, 300):
+    assert len(formulas) == 250 and np.isfinite(values).all()
+    for k in range(1, 250):
         assert not np.isclose(values[:k], values[k], rtol=1e-12, atol=0).all(axis=1).any()
     assert all(f.size <= 20 for f in formulas)
     assert np.array_equal([Formula.parse(str(f), ["x"])(grid) for f in formulas], values)

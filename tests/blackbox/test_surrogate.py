@@ -30,9 +30,9 @@ def behaviour_of(breeder, trees):
 
 def bred(breeder, model, parents, matings, rng):
     """The child as the kernel leaves it, and its predicted misfit."""
-    breeder.matings = matings
+    breeder.matings, breeder.rng = matings, rng
     with mock.patch.object(breeder, "_written", return_value=None) as written:
-        breeder.child(breeder.parents(parents), model, 0.01, 0.2, 0, rng)
+        breeder.child(breeder.parents(parents), model, 0.01, 0.2, 0)
     (chosen,) = written.call_args.args[0]
     return breeder.space.genome.read(chosen), chosen["error"]
 

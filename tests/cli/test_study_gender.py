@@ -84,7 +84,7 @@ def test_an_interrupted_study_resumes_without_a_folder(study, monkeypatch, tmp_p
     [
         ("--problem 4", "unknown problem '4'"),
         ("--method gp", "unknown method 'gp'"),
-        ("--population 3", "too small for its tournaments"),
+        ("--population 3", "population must be a whole number from 10"),
         ("--population 1000000", "population must be"),
         ("--generations 0", "generations must be"),
         ("--runs 0", "runs must be"),

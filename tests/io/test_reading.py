@@ -10,7 +10,9 @@ import pandas as pd
 import pytest
 
 from dimorph import InputError
+from dimorph.formula.grouped import BLANK
 from dimorph.io import table as table_module
+from dimorph.io.labels import labels_of
 from dimorph.io.selection import Choice, for_fitting
 from dimorph.io.table import read_table
 
@@ -264,11 +266,10 @@ def test_one_variable_a_row_is_refused(read, labels, header):
     assert len(read(text, Choice(target="-1")).y) == 3
 
 
-def test_labels_are_kept_as_codes(tmp_path):
-    (path := tmp_path / "table.csv").write_text("site,x\nnorth,1\n south,2\n,3\nnorth,2\n")
-    site, x = (column.labels() for column in read_table(path).columns)
-    assert (site[0].tolist(), site[1]) == ([0, 1, -1, 0], ["north", "south"])
-    assert (x[0].tolist(), x[1]) == ([0, 1, 2, 1], ["1", "2", "3"])
+def test_labels_lose_their_padding(tmp_path):
+    (path := tmp_path / "table.csv").write_text("site,x\nnorth,1\n south,2\n,3\nnorth ,2\n")
+    site, x = (labels_of(column).tolist() for column in read_table(path).columns)
+    assert (site, x) == (["north", "south", BLANK, "north"], ["1", "2", "3", "2"])
 
 
 def test_the_notes_name_each_dropped_row_and_column(read):

@@ -12,17 +12,19 @@ from dimorph.studies.jobs import run_jobs, stop_if_cancelled
 from dimorph.studies.recombination.outcome import mean_interval, median_time
 
 
-def test_results_keep_the_jobs_order_and_are_reported_as_they_end():
-    reported = threading.Event()
-    seen = []
+def test_results_keep_the_jobs_order_and_are_passed_on_as_they_come():
+    kept, second_is_done = threading.Event(), threading.Event()
 
-    def report(index, result):
-        seen.append((index, result))
-        reported.set()
+    def keep(result):
+        kept.set()
+        return result.upper()
 
-    jobs = [lambda: reported.wait(30) and "slow", lambda: "quick"]
-    assert run_jobs(jobs, n_jobs=2, on_result=report) == ["slow", "quick"]
-    assert seen == [(1, "quick"), (0, "slow")]
+    jobs = [
+        lambda: second_is_done.wait(30) and "slow",
+        lambda: second_is_done.set() or "quick",
+        lambda: kept.wait(30) and "last",
+    ]
+    assert run_jobs(jobs, keep, n_jobs=2) == ["SLOW", "QUICK", "LAST"]
 
 
 def test_an_error_stops_a_running_job():
@@ -38,7 +40,7 @@ def test_an_error_stops_a_running_job():
             stopped.set()
 
     with pytest.raises(ZeroDivisionError):
-        run_jobs([endless, lambda: started.wait(30) / 0], n_jobs=2)
+        run_jobs([lambda: started.wait(30) / 0, endless], n_jobs=2)
     assert stopped.is_set()
 
 
@@ -48,7 +50,7 @@ def test_the_bar_goes_to_standard_error_and_only_when_asked(capsys):
     run_jobs([partial(int, 1)] * 3, progress=True)
     out, err = capsys.readouterr()
     assert out == ""
-    assert "3/3" in err
+    assert "100%" in err
 
 
 def test_zero_workers_are_refused():

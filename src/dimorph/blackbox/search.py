@@ -208,7 +208,7 @@ class Search:
         given, space = self._given, self._space
         outputs = given.parse(formulas, "formulas")
         texts, individual = given.texts(outputs), space.examine(space.split(outputs))
-        bred = None if space.guided else self._breeding.propose(self._rng())
+        bred = None if space.guided else self._breeding.propose()
         if bred and given.texts(bred.outputs) == texts:
             individual = bred  # the papers' genes have silent symbols, which no text shows
         candidate = self._pending[self.asked] = Candidate(self.asked, given.formulas(outputs))
@@ -216,15 +216,12 @@ class Search:
         return candidate
 
     def _ask(self) -> Candidate | None:
-        guess, rng = next(filter(self.history.is_new, self._space.guesses), None), self._rng()
+        guess = next(filter(self.history.is_new, self._space.guesses), None)
         may_blend = self._space.guided and self._given.settings.gender == "sign" and not guess
-        blend = self._blending.propose(rng) if may_blend else None
-        if individual := guess or blend or self._breeding.propose(rng):
+        blend = self._blending.propose() if may_blend else None
+        if individual := guess or blend or self._breeding.propose():
             return self.recall("blend" if blend else "ask", self._given.texts(individual.outputs))
         return None
-
-    def _rng(self) -> np.random.Generator:
-        return np.random.default_rng([self.seed, 1, self.asked])
 
     def _result(self, cost: Any, bias: Any) -> tuple[float, Bias | None]:
         if (costs := numbers("cost", cost)).size != 1:

@@ -50,10 +50,6 @@ def usual_move(moves: np.ndarray) -> np.ndarray:
     return np.sort(moves, axis=0)[int(0.6 * len(moves))]
 
 
-def log_uniform(rng: np.random.Generator, ends: tuple[float, float]) -> float:
-    return ends[0] * (ends[1] / ends[0]) ** rng.random()
-
-
 def squares(rows: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", rows, rows)
 

@@ -1,7 +1,6 @@
 """`dimorph study gender` and `dimorph study recombination`."""
 
 import json
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -30,9 +29,13 @@ def _check_results(folder: Path, tables: list[str], figures: list[str], force: b
     check_outputs([(folder / name, KIND) for name in names], [], force)
 
 
-def _write_results(folder: Path, files: Mapping[str, str | bytes]) -> None:
-    for name, content in files.items():
-        write_output(folder / name, content, KIND)
+def _write_results(folder: Path, tables: dict, figures: dict) -> None:
+    from dimorph.studies.style import to_png
+
+    for name, table in tables.items():
+        write_output(folder / f"{name}.csv", table.to_csv(index=False), KIND)
+    for name, figure in figures.items():
+        write_output(folder / f"{name}.png", to_png(figure), KIND)
     say(f"The results are in {folder}")
 
 
@@ -104,7 +107,7 @@ def gender(
     whole_number("the seed", seed, 0)
     workers: dict = {"n_jobs": thread_count(jobs), "progress": True}
     workers["executor"] = common.cluster_for(context, scheduler)
-    journal = jit.CACHE and jit.CACHE / f"gender-{fingerprint(cells, seed)}-{runs}.jsonl"
+    journal = jit.CACHE and jit.CACHE / f"gender-{fingerprint(cells, seed, runs)}.jsonl"
     if out:
         pictures = ["figure4", "figure5", "figure6", "figure7", "methods", "courses"]
         _check_results(out, ["runs", "summary", "table2", "courses"], pictures, force)
@@ -115,12 +118,13 @@ def gender(
         say("Compiling the engine for this machine. Only the first run does this.")
     readings = run_cells(cells, runs, seed, journal=journal, **workers)
     summary = tables.summarize(readings)
-    typer.echo(json.dumps(tables.to_json(summary), indent=2) if as_json else tables.text(summary))
+    print(json.dumps(tables.to_json(summary), indent=2) if as_json else tables.text(summary))
     if out:
-        from dimorph.studies.gender.figures import images
+        from dimorph.studies.gender.figures import figures_of
 
         courses = mean_courses(cells if extended else [], runs, seed, **workers)
-        _write_results(out, tables.csv_files(readings, summary, courses) | images(summary, courses))
+        files = tables.files(runs=readings, summary=summary, courses=courses)
+        _write_results(out, files, figures_of(summary, courses))
     elif journal:
         journal.unlink(missing_ok=True)
 
@@ -189,8 +193,8 @@ def recombination(
         run_settings(settings, runs, seed, n_jobs=jobs, executor=cluster, progress=True)
     )
     results = [(name, next(outcomes)) for name, group in plan.items() for _ in group]
-    typer.echo(json.dumps(tables.summaries(results), indent=2) if as_json else tables.text(results))
+    print(json.dumps(tables.summaries(results), indent=2) if as_json else tables.text(results))
     if out:
-        from dimorph.studies.recombination.figures import images
+        from dimorph.studies.recombination.figures import figures_of
 
-        _write_results(out, tables.csv_files(results) | images(results))
+        _write_results(out, tables.files(results), figures_of(results))

@@ -22,6 +22,9 @@ _SYMBOL = (
 )
 UNIT = rf"(({_SYMBOL})(\^?-?\d|[²³])?([/*·. ]\(?|\)?$))+"
 CLOCK = r"^\s*(?P<h>-?[0-9]+):(?P<m>[0-5][0-9]):(?P<s>[0-5][0-9](?:\.[0-9]+)?)\s*$"
+LIMIT = r"^\s*=?[<>≤≥≦≧＜＞]=?\s*"  # before a censored reading, as in <0.01
+ABOVE = r"^\W*[>≥≧＞]"
+FORMULA = r"^(\s*[=+\-@]|[\t\r])"  # what a spreadsheet would run
 _GROUP_MARKS = " '’\u00a0\u2009\u202f"
 
 
@@ -36,14 +39,14 @@ DIGITS = rf"[-+−]?[.,]?\d(?:[\d.,{_GROUP_MARKS}]*\d)?(?:[eE][-+]?\d+)?"
 _POINT, _COMMA = (re.compile(SPELLINGS[mark]).match for mark in ".,")
 _QUANTITY = re.compile(
     r"(?!\d+ ?[AC]$|.*\d ?(?i:[ap]m)$|\d\d?\.\d\d?\.\d)"  # labels, times and dates
-    rf"(?:[(<>≤≥=~≈ ]*[-+−]?(?:{CURRENCY})?\s?{DIGITS}\s?(?:{CURRENCY}|{UNIT}|±.*|\*+)?\)?"
+    rf"(?:[(<>≤≥≦≧＜＞=~≈ ]*[-+−]?(?:{CURRENCY})?\s?{DIGITS}\s?(?:{CURRENCY}|{UNIT}|±.*|\*+)?\)?"
     r"|[-+−]?\d+[.,]\d+\s[^\s\d]{1,6})"
 )
 
 
 def as_text(cell: str) -> str:
     """For a CSV file. An apostrophe keeps a spreadsheet from running the cell as a formula."""
-    return f"'{cell}" if re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
+    return f"'{cell}" if re.match(FORMULA, cell) else cell
 
 
 def unescaped(cell: str) -> str:
@@ -83,33 +86,30 @@ def matching(text: pa.ChunkedArray, pattern: str) -> NDArray[np.bool_]:
     return pc.fill_null(pc.match_substring_regex(text, pattern), False).to_numpy()
 
 
-def to_seconds(text: pa.ChunkedArray) -> NDArray[np.float64]:
-    """Of clock times and durations such as 26:30:00, and NaN for any other cell."""
-    parts = pc.extract_regex(text, CLOCK)
-    hours, minutes, seconds = (
-        pc.cast(pc.struct_field(parts, unit), pa.float64()).to_numpy() for unit in "hms"
-    )
-    return np.copysign(3600 * abs(hours) + 60 * minutes + seconds, hours)
+def are_missing(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    words = pc.ascii_lower(pc.utf8_trim_whitespace(text))
+    return pc.is_in(words, pa.array([None, *MISSING]))
 
 
-def to_numbers(text: pa.Array, decimal: str) -> tuple[pa.Array, NDArray[np.int64]]:
-    """Correctly rounded values, null where there is none, and the rows that hold text instead."""
+def to_numbers(text: pa.ChunkedArray, decimal: str) -> NDArray[np.float64]:
+    """Correctly rounded values, and NaN where there is none."""
+    return pa.chunked_array([_numbers(part, decimal) for part in text.chunks], "float64").to_numpy()
+
+
+def _numbers(text: pa.Array, decimal: str) -> pa.Array:
+    """Each way is slower than the one before, and reads more."""
     simple = text
     if decimal == ",":
         nulls, offsets, content = text.buffers()
         swapped = pa.py_buffer(bytes(content or b"").translate(bytes.maketrans(b",.", b".,")))
         simple = pa.StringArray.from_buffers(len(text), offsets, swapped, nulls, -1, text.offset)
     with suppress(pa.ArrowInvalid):
-        pc.cast(simple[:20], pa.float64())  # a cast is slow to fail on many cells
-        return pc.cast(simple, pa.float64()), np.empty(0, dtype=int)
-    missing = pc.is_in(pc.ascii_lower(pc.utf8_trim_whitespace(text)), pa.array(MISSING))
+        simple[:20].cast("float64")  # a cast is slow to fail on many cells
+        return simple.cast("float64")
     with suppress(pa.ArrowInvalid):
-        simple = pc.if_else(missing, None, pc.ascii_trim_whitespace(simple))
-        return pc.cast(simple, pa.float64()), np.empty(0, dtype=int)
-    text = pc.utf8_trim_whitespace(text)
-    valid = pc.match_substring_regex(text, SPELLINGS[decimal])
-    text, groups = pc.if_else(valid, text, None), _GROUP_MARKS + ",.".replace(decimal, "")
+        return pc.if_else(are_missing(text), None, pc.ascii_trim_whitespace(simple)).cast("float64")
+    text, groups = pc.utf8_trim_whitespace(text), _GROUP_MARKS + ",.".replace(decimal, "")
+    text = pc.if_else(pc.match_substring_regex(text, SPELLINGS[decimal]), text, None)
     for old, new in ((f"[{groups}]", ""), (",", "."), ("[−–]", "-"), ("[dD]", "e")):
         text = pc.replace_substring_regex(text, old, new)
-    stray = pc.indices_nonzero(pc.invert(pc.or_(valid, missing)))
-    return pc.cast(text, pa.float64()), stray.to_numpy().astype(int)
+    return text.cast("float64")

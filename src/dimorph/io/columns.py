@@ -6,8 +6,9 @@ import re
 import unicodedata
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from itertools import groupby, pairwise
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -18,37 +19,38 @@ from dimorph.io import cells
 from dimorph.io.grid import Cells, Grid
 from dimorph.io.identifiers import is_identifier
 
-_SAMPLE_CELLS = 1_500
+_SAMPLE_CELLS, _SAMPLE_ROWS = 1_500, 50  # of a table, and of a column at least
+_SHORT = 30  # cells, of which most may be summaries
 _COLOUR_CODE = r"\x1b\[[0-9;]*m"
-_ADVICE = "pass --decimal . or --decimal ,"
 
 
-class Column(NamedTuple):
+@dataclass(eq=False)
+class Column:
     name: str
-    kind: str  # "numbers", "times", "text", "empty", "index" of rows, or "aside" for constants
-    values: NDArray[np.float64]  # NaN where a cell holds no number
     text: pa.ChunkedArray  # as in the file; null where it is empty or stores a number as such
-    stray: NDArray[np.int64]  # the rows that hold text, in a column of numbers
+    values: NDArray[np.float64]  # NaN where a cell holds no number
+    stray: NDArray[np.bool_]  # the rows that hold text, in a column of numbers
+    typed: Any  # as in Cells
+    kind: str = "text"  # or "numbers", "times", "empty", "index" of rows, "aside" for constants
     doubt: str | None = None  # why its numbers could be read in two ways
     affix: str = ""  # such as % or $, if its numbers carry one
-    typed: NDArray[np.object_] | pa.ChunkedArray | None = None  # as in Cells
     decimal: str = "."  # the mark that its numbers were read with
 
     def filtered(self, keep: NDArray[np.bool_]) -> Column:
-        stray = np.searchsorted(np.flatnonzero(keep), self.stray[keep[self.stray]])
-        typed = self.typed.filter(keep) if isinstance(self.typed, pa.ChunkedArray) else self.typed
-        typed = typed[keep] if isinstance(typed, np.ndarray) else typed
-        text = self.text.filter(keep)
-        return self._replace(values=self.values[keep], text=text, stray=stray, typed=typed)
+        typed = None if self.typed is None else self.typed[keep]
+        text, values = self.text.filter(keep), self.values[keep]
+        return replace(self, text=text, values=values, stray=self.stray[keep], typed=typed)
 
-    def labels(self) -> tuple[NDArray[np.int32], list[str]]:
-        """A code for each row, -1 where it is empty, and the label for which each code stands."""
-        numbers = pc.cast(pa.array(self.values, from_pandas=True), pa.string())
-        text = pc.utf8_trim_whitespace(pc.coalesce(self.text, numbers))
-        coded = pc.if_else(pc.equal(text, ""), None, text).combine_chunks().dictionary_encode()
-        spellings = pa.array(map(clean_label, coded.dictionary.to_pylist()), pa.string())
-        coded = spellings.dictionary_encode().take(coded.indices)
-        return pc.fill_null(coded.indices, -1).to_numpy(), coded.dictionary.to_pylist()
+    @property
+    def size(self) -> int:
+        """Its filled cells."""
+        if self.kind == "numbers":
+            return int(np.count_nonzero(self.stray | ~np.isnan(self.values)))
+        return len(self.text) - self.text.null_count
+
+    def spelled(self) -> pa.ChunkedArray:
+        """Each cell as text."""
+        return pc.coalesce(self.text, pa.array(self.values, from_pandas=True).cast(pa.string()))
 
 
 def clean_label(label: str) -> str:
@@ -63,75 +65,69 @@ def clean_name(name: str) -> str:
 
 
 def read_columns(grid: Grid, decimal: str | None, notes: list[str]) -> list[Column]:
-    count, width = len(grid.lines), len(grid.columns)
-    # Rows at random, since a regular step could fall in time with a pattern in the table.
-    wanted = min(count, max(50, _SAMPLE_CELLS // max(1, width)))
-    rows = np.sort(np.random.default_rng(0).choice(count, wanted, replace=False))
-    previews = [_preview(column, rows) for column in grid.columns]
-    votes = [_vote(preview.numbers) for preview in previews]
+    width = len(grid.columns)
     given = [*map(clean_name, grid.names or []), *[""] * width][:width]
     names = _distinct([name or f"col{j + 1}" for j, name in enumerate(given)], notes)
-    agreed = "".join({*votes, grid.decimal})
+    samples = [
+        _sample(column, max(_SAMPLE_ROWS, _SAMPLE_CELLS // width)) for column in grid.columns
+    ]
+    agreed = "".join({grid.decimal, *(_vote(numbers or []) for numbers, _ in samples)})
 
-    def read(name: str, column: Cells, preview: _Preview, vote: str) -> Column:
-        if any(re.match(cells.CLOCK, cell) for cell in column.text.drop_null()[:3].to_pylist()):
-            seconds = cells.to_seconds(column.text)
-            stray = np.flatnonzero(np.isnan(seconds) & column.text.is_valid().to_numpy())
-            if 2 * len(stray) < len(seconds):
-                return Column(name, "times", seconds, column.text, stray, typed=column.typed)
-        mark, doubt = decimal or vote or agreed, None
+    def read(j: int) -> Column:
+        (text, stored, typed), (numbers, affix) = grid.columns[j], samples[j]
+        values = np.broadcast_to(np.nan, len(text)) if stored is None else stored
+        column = Column(names[j], text, values, np.zeros(len(text), bool), typed)
+        if (times := _as_times(column)) or numbers is None:
+            return times or column
+        mark, doubt = decimal or _vote(numbers) or agreed, None
         if len(mark) != 1:
-            mark, doubt = _unsettled(preview.numbers, grid.separator, bool(agreed))
-        doubt = doubt and f"{doubt!r} in column {name!r} can be read in two ways; {_ADVICE}"
-        return _column(name, column, preview, mark)._replace(doubt=doubt, decimal=mark)
+            mark, doubt = _unsettled(numbers, grid.separator, bool(agreed))
+        column = _as_numbers(column, mark, affix, bool(numbers))
+        if doubt:
+            column.doubt = (
+                f"{doubt!r} in column {column.name!r} can be read in two ways; pass --decimal . "
+                "or --decimal ,"
+            )
+        is_named = grid.names and (j == 0 or given[j])
+        if is_named and column.kind == "numbers" and is_identifier(given[j], column.values):
+            column.kind = "index"
+        return column
 
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        columns = list(pool.map(read, names, grid.columns, previews, votes))
-    notes += [
-        f"Read column {c.name!r} as numbers in {c.affix}, so that 5 {c.affix} is 5."
-        for c in columns
-        if c.affix
-    ]
-    for j, (column, name) in enumerate(zip(columns, given, strict=True)):
-        is_named = bool(grid.names) and (j == 0 or bool(name))
-        if is_named and column.kind == "numbers" and is_identifier(name, column.values):
-            columns[j] = column._replace(kind="index")
+        columns = list(pool.map(read, range(width)))
+    for c in (column for column in columns if column.affix):
+        notes.append(f"Read column {c.name!r} as numbers in {c.affix}, so that 5 {c.affix} is 5.")
     spacers = [c.kind == "empty" and not name for c, name in zip(columns, given, strict=True)]
-    aside = _aside(columns, spacers, [cells.is_text(n) or not grid.names for n in given])
-    columns = [c._replace(kind="aside") if j in aside else c for j, c in enumerate(columns)]
-    return columns[: max((j + 1 for j, spacer in enumerate(spacers) if not spacer), default=0)]
+    _mark_asides(columns, spacers, [cells.is_text(name) or not grid.names for name in given])
+    while columns and spacers.pop():
+        columns.pop()
+    return columns
 
 
-class _Preview(NamedTuple):
-    is_text: bool
-    affix: str
-    numbers: list[str]  # as spelled, but without the affix
-
-
-def _preview(column: Cells, rows: NDArray) -> _Preview:
-    text, stored, _ = column
-    if text.null_count == len(text):
-        return _Preview(False, "", [])
-    if len(text) - text.null_count < len(text) // 10 or len(rows) == len(text):
-        found, share = text.drop_null()[: 2 * len(rows)].to_pylist(), len(text) - text.null_count
-    else:
-        found, share = [text[row].as_py() or "" for row in rows.tolist()], len(text)
-    filled = [cell for cell in map(str.strip, found) if not cells.is_missing(cell)]
-    known = 0 if stored is None else np.count_nonzero(~np.isnan(stored)) * len(found) / share
+def _sample(column: Cells, size: int) -> tuple[list[str] | None, str]:
+    """Some of its numbers as they are spelled, less the affix of most; None if it holds text."""
+    text = column.text.drop_null()
+    # Rows at random, since a regular step could fall in time with a pattern in the table.
+    rows = np.random.default_rng(0).choice(len(text), min(size, len(text)), replace=False)
+    found = (text[row].as_py().strip() for row in sorted(rows))
+    filled = [cell for cell in found if not cells.is_missing(cell)]
+    if not filled:
+        return [], ""
+    stored = (
+        0 if column.stored is None else np.sum(~np.isnan(column.stored)) * len(rows) / len(text)
+    )
     numbers = list(filter(cells.is_quantity, filled))
-    leads = len(filled) < 30 and all(map(cells.is_number, filled[:3]))  # over many summaries
-    if 3 * (known + len(numbers)) < known + len(filled) and not leads:
-        return _Preview(True, "", [])
-    if all(map(str.isdigit, "".join(numbers).replace("-", ""))) and cells.may_contain(text, b".,"):
-        numbers += map(str.strip, text.filter(cells.matching(text, "[.,]"))[:200].to_pylist())
-    numbers = [cell.lstrip("<>≤≥= ") for cell in numbers]  # a limit shows its decimal mark too
+    leads = len(filled) < _SHORT and all(map(cells.is_number, filled[:3]))
+    if 3 * (stored + len(numbers)) < stored + len(filled) and not leads:
+        return None, ""
+    if not re.search("[.,]", "".join(numbers)) and cells.may_contain(text, b".,"):  # a rare mark
+        numbers += map(str.strip, text.filter(cells.matching(text, "[.,]"))[:size].to_pylist())
+    numbers = [re.sub(cells.LIMIT, "", cell) for cell in numbers]  # which shows its mark too
     affixes = [re.sub(cells.DIGITS, "", c, count=1) for c in numbers if not cells.is_number(c)]
     for affix, count in Counter(cell.lstrip("-+−").strip() for cell in affixes).most_common(1):
-        if 2 * count > known + len(numbers) and not re.search(r"^$|^\(|[<>≤≥~≈±*#]", affix):
-            return _Preview(
-                False, affix, [re.sub(rf"\s*{re.escape(affix)}\s*", "", c) for c in numbers]
-            )
-    return _Preview(False, "", numbers)
+        if 2 * count > stored + len(numbers) and not re.search(r"^$|^\(|[<>≤≥~≈±*#]", affix):
+            return [re.sub(rf"\s*{re.escape(affix)}\s*", "", cell) for cell in numbers], affix
+    return numbers, ""
 
 
 def _vote(numbers: list[str]) -> str:
@@ -144,11 +140,11 @@ def _unsettled(numbers: list[str], separator: str | None, mixed: bool) -> tuple[
     """The likelier mark for cells such as 1.250, and such a cell if the other is likely too."""
     numbers = list(filter(cells.is_number, numbers))
     commas, points = ([cell for cell in numbers if mark in cell] for mark in ",.")
-    if commas or not points:
-        return (",", commas[0]) if commas else (".", None)
+    if commas:
+        return ",", commas[0]
     rounded = separator != " " and all(cell.endswith("0") for cell in points)
     grouped = separator == ";" or len(points) < len(numbers) or rounded  # as 950 beside 1.250
-    return ".", points[0] if mixed or (grouped and separator != ",") else None
+    return ".", points[0] if points and (mixed or (grouped and separator != ",")) else None
 
 
 def _distinct(names: list[str], notes: list[str]) -> list[str]:
@@ -162,52 +158,51 @@ def _distinct(names: list[str], notes: list[str]) -> list[str]:
     return names
 
 
-def _column(name: str, column: Cells, preview: _Preview, mark: str) -> Column:
-    (text, stored, typed), stray = column, np.empty(0, dtype=int)
-    values = np.broadcast_to(np.nan, len(text)) if stored is None else stored
-    if not preview.is_text and text.null_count < len(text):
-        bare, affix, space = text, re.escape(preview.affix).replace(r"\ ", " "), r"[\s\pZ]*"
+def _as_times(column: Column) -> Column | None:
+    """Clock times and durations, such as 26:30:00."""
+    if not cells.matching(column.text.drop_null()[:3], cells.CLOCK).any():
+        return None
+    parts = pc.extract_regex(column.text, cells.CLOCK).flatten()
+    hours, minutes, seconds = (part.cast(pa.float64()).to_numpy() for part in parts)
+    values = np.copysign(3600 * abs(hours) + 60 * minutes + seconds, hours)
+    stray = np.isnan(values) & column.text.is_valid().to_numpy()
+    return replace(column, kind="times", values=values, stray=stray) if stray.mean() < 0.5 else None
+
+
+def _as_numbers(column: Column, mark: str, affix: str, was_seen: bool) -> Column:
+    """It stays text if it holds a few remarks, or if it has no number and none `was_seen`."""
+    text, values, stray, limits = column.text, column.values, column.stray, 0
+    if text.null_count < len(text):
+        bare, sign, space = text, re.escape(affix).replace(r"\ ", " "), r"[\s\pZ]*"
         if affix:
-            pattern = rf"^{space}([-+−]?){affix}{space}|{affix}{space}$"
+            pattern = rf"^{space}([-+−]?){sign}{space}|{sign}{space}$"
             bare = pc.replace_substring_regex(text, pattern, r"\1")
-        parts, strays = zip(*(cells.to_numbers(chunk, mark) for chunk in bare.chunks), strict=True)
-        starts = np.cumsum([0, *map(len, parts)])
-        stray = np.concatenate([rows + start for rows, start in zip(strays, starts, strict=False)])
-        read = pa.chunked_array(parts).to_numpy()
-        values = read if stored is None else np.where(np.isnan(stored), read, stored)
-        if affix and not re.fullmatch(cells.CURRENCY, preview.affix):  # is 0.07 beside 6% 7%?
-            stray = np.union1d(
-                stray, np.flatnonzero(~cells.matching(text, affix) & (abs(read) > 0))
-            )
-    numbers = len(values) - np.count_nonzero(np.isnan(values)) if not preview.is_text else 0
-    remarks = len(stray) >= numbers and 2 * (numbers + len(stray)) <= len(values)
-    if preview.is_text or (len(stray) and (remarks or not (numbers or preview.numbers))):
-        return Column(name, "text", values, text, stray[:0], typed=typed)
-    kind = "numbers" if numbers or len(stray) else "empty"
-    return Column(name, kind, values, text, stray, None, preview.affix, typed)
+        read = cells.to_numbers(bare, mark)
+        values, stray = np.fmax(values, read), np.isnan(read)
+        stray[stray] = ~cells.are_missing(bare.filter(stray)).to_numpy()
+        if affix and not re.fullmatch(cells.CURRENCY, affix):  # is 0.07 beside 6% 7%?
+            stray |= ~cells.matching(text, sign) & (abs(read) > 0)
+        limits = cells.matching(text.filter(stray), cells.LIMIT + cells.DIGITS).sum()
+    numbers, words = np.count_nonzero(~np.isnan(values)) + limits, np.count_nonzero(stray) - limits
+    are_remarks = words >= numbers and 2 * (numbers + words) <= len(values)
+    if words and (are_remarks or not (numbers or was_seen)):
+        return replace(column, values=values)
+    kind = "numbers" if numbers or words else "empty"
+    return Column(column.name, text, values, stray, column.typed, kind, None, affix, mark)
 
 
-def _aside(columns: list[Column], spacers: list[bool], named: list[bool]) -> set[int]:
+def _mark_asides(columns: list[Column], spacers: list[bool], named: list[bool]) -> None:
     """The columns that hold a few constants beside the table, and no variable of it."""
-    sizes = [
-        len(c.values) - int(np.count_nonzero(np.isnan(c.values))) + len(c.stray)
-        if c.kind == "numbers"
-        else len(c.text) - c.text.null_count
-        for c in columns
-    ]
-    numeric = [j for j, column in enumerate(columns) if column.kind == "numbers"]
-    runs = [set(run) for _, run in groupby(range(len(columns)), spacers.__getitem__)]
-    table = max(runs, key=lambda run: sum(sizes[j] for j in run.intersection(numeric)), default={0})
-    rows = max((sizes[j] for j in numeric if j in table), default=0)
-    labelled = {
-        j
-        for i, j in pairwise(range(len(columns)))
-        if columns[i].kind == "text" and abs(sizes[i] - sizes[j]) <= 1
-    }
-
-    def is_aside(j: int) -> bool:
-        if j not in table:
-            return 2 * sizes[j] <= rows or not named[j] or (j in labelled and sizes[j] != rows)
-        return 2 * sizes[j] <= rows and (j in labelled or not named[j] or sizes[j] == 1 < rows - 2)
-
-    return set(filter(is_aside, numeric))
+    sizes = {j: column.size for j, column in enumerate(columns) if column.kind == "numbers"}
+    runs = [list(run) for _, run in groupby(range(len(columns)), spacers.__getitem__)]
+    table = set(max(runs, key=lambda run: sum(sizes.get(j, 0) for j in run), default=[]))
+    rows = max((sizes.get(j, 0) for j in table), default=0)
+    for j, size in sizes.items():
+        left, is_few = columns[max(j - 1, 0)], 2 * size <= rows
+        is_labelled = left.kind == "text" and abs(left.size - size) <= 1
+        if j in table:
+            is_aside = is_few and (is_labelled or not named[j] or size == 1 < rows - 2)
+        else:
+            is_aside = is_few or not named[j] or (is_labelled and size != rows)
+        if is_aside:
+            columns[j].kind = "aside"

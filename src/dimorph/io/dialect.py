@@ -10,7 +10,7 @@ import numpy as np
 
 from dimorph.errors import InputError
 from dimorph.io.cells import is_missing, is_number, is_text
-from dimorph.io.files import Content
+from dimorph.io.files import Content, if_damaged
 from dimorph.io.grid import ReadOptions
 from dimorph.io.layout import Row, data_rows, trimmed
 
@@ -34,12 +34,10 @@ def as_utf8(content: Content, encoding: str | None) -> tuple[Content, list[str]]
         encoding = found.encoding if found else "latin_1"
         if not encoding.startswith("utf"):
             notes.append(f"Read the text as {encoding}; if names look wrong, pass --encoding.")
-    try:
-        if encoding and (encoding != "utf_8" or content[0] > 127):
+    if encoding:
+        with if_damaged("cannot decode it with this --encoding: {}"):
             content = str(content, encoding).removeprefix("\ufeff").encode()
-    except (LookupError, ValueError) as error:
-        raise InputError(f"cannot decode it with --encoding {encoding}: {error}") from None
-    if content[:1000].count(0) > 0.2 * len(content[:1000]):
+    if 5 * (start := content[:1000]).count(0) > len(start):
         raise InputError("not a text table; if it is UTF-16, pass --encoding utf-16-le")
     return content, notes
 
@@ -106,12 +104,14 @@ def find_separator(head: list[str], options: ReadOptions) -> str:
         scores["\t"] = 0  # runs of tabs line the columns up, and stand for no empty cells
     best = max(scores.values())
     separator = next(s for s in _SEPARATORS if scores[s] >= _NEARLY_AS_GOOD * best) if best else ","
+    # One name may stand over rows such as 1,5.
     names = [line for line in lines if line.strip() and not re.match(r"\s*[-+]?\d+,\d+\s*$", line)]
-    if separator != "," or options.decimal == "." or names != lines[: len(names)]:
+    is_one_name = (
+        0 < len(names) < len(lines) and names == lines[: len(names)] and "," not in names[-1]
+    )
+    if separator != "," or not is_one_name or options.decimal == ".":
         return separator
-    if not names or len(names) == len(lines) or "," in names[-1]:
-        return separator
-    if options.decimal is None:  # one name stands over rows such as 1,5
+    if options.decimal is None:
         raise InputError(
             "it may be one column with decimal commas, or two columns; pass --decimal , for "
             "the first, or --separator , for the second"

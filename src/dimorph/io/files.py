@@ -1,20 +1,20 @@
 """Reading and writing whole files, with errors that a user can act on."""
 
 import io
-import mmap
 import os
 import secrets
 import shutil
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from mmap import ACCESS_READ, mmap
 from pathlib import Path
 from typing import IO
 
 from dimorph.errors import InputError
 
 PathLike = str | os.PathLike[str]
-Content = bytes | mmap.mmap
+Content = bytes | mmap
 
 
 def display_name(path: PathLike) -> str:
@@ -23,11 +23,13 @@ def display_name(path: PathLike) -> str:
 
 @contextmanager
 def about(subject: object) -> Iterator[None]:
-    """Puts a file's or a key's name before the message of any error in its input."""
+    """Puts a file's or a key's name before the message of any error in its input or files."""
     try:
         yield
     except InputError as error:
         raise InputError(f"{subject}: {error}") from None
+    except OSError as error:
+        raise InputError(f"{subject}: {error.strerror}") from error
 
 
 @contextmanager
@@ -51,15 +53,14 @@ def read_up_to(file: IO[bytes], limit: int) -> bytes:
 
 def read_content(path: PathLike, limit: int) -> Content:
     """Mapped where that can be, which saves a large file's copy. "-" is standard input."""
-    content: Content
-    try:
-        with nullcontext(sys.stdin.buffer) if str(path) == "-" else Path(path).open("rb") as file:
-            try:
-                content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ, offset=file.tell())
-            except (OSError, ValueError):  # such as a pipe, or an empty file
-                content = read_up_to(file, limit)
-    except OSError as error:
-        raise InputError(f"cannot read {display_name(path)}: {error.strerror}") from error
+    with (
+        about(f"cannot read {display_name(path)}"),
+        nullcontext(sys.stdin.buffer) if str(path) == "-" else Path(path).open("rb") as file,
+    ):
+        try:
+            content: Content = mmap(file.fileno(), 0, access=ACCESS_READ, offset=file.tell())
+        except (OSError, ValueError):  # such as a pipe, or an empty file
+            content = read_up_to(file, limit)
     if len(content) > limit:
         raise InputError(f"{display_name(path)}: larger than the limit of {limit // 10**6:,} MB")
     return content
@@ -67,14 +68,12 @@ def read_content(path: PathLike, limit: int) -> Content:
 
 def write_atomically(path: PathLike, content: str | bytes) -> None:
     """Replaces the file in one step, so that a kill or a full disk leaves the old one whole."""
-    content = content.encode() if isinstance(content, str) else content
-    try:
-        if Path(path).exists() and not Path(path).is_file():
-            Path(path).write_bytes(content)  # a pipe or a device must not be replaced
+    path, content = Path(path), content.encode() if isinstance(content, str) else content
+    with about(f"cannot write {path}"):
+        if path.exists() and not path.is_file():
+            path.write_bytes(content)  # a pipe or a device must not be replaced
         else:
-            _replace(Path(path).resolve(), content)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from error
+            _replace(path.resolve(), content)
 
 
 def _replace(path: Path, content: bytes) -> None:

@@ -1,7 +1,7 @@
 """A file's cells below its header, before any of them is read as a number."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -30,7 +30,7 @@ class Cells(NamedTuple):
 
     text: pa.ChunkedArray
     stored: NDArray[np.float64] | None = None
-    typed: NDArray[np.object_] | pa.ChunkedArray | None = None  # as in a workbook or Parquet file
+    typed: Any = None  # an array or a series of the cells of a workbook or Parquet file
 
 
 class Grid(NamedTuple):

@@ -4,10 +4,12 @@ import json
 import os
 import sys
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
 
 from dimorph.errors import InputError
+from dimorph.io.files import about
 
 
 class Journal:
@@ -18,40 +20,33 @@ class Journal:
 
         A damaged line is an error, unless a crash cut it short or the journal is `disposable`.
         """
-        try:
-            self.file = path.open("a+b")
-        except OSError as error:
-            raise InputError(f"cannot write {path}: {error.strerror}") from None
-        try:
-            _lock(self.file, path)
+        with about(path), ExitStack() as on_error:
+            self.file = on_error.enter_context(path.open("a+b"))
+            _lock(self.file)
             self.file.seek(0)
             for number, line in enumerate(self.file, 1):
                 try:
                     if line.strip():
                         take(json.loads(line))
-                    if not line.endswith(b"\n"):
-                        self.file.write(b"\n")
-                except InputError as error:
-                    raise InputError(f"{path}: {error}") from None
+                except InputError:
+                    raise
                 except (TypeError, ValueError, RecursionError):
                     if not line.endswith(b"\n"):
                         self.file.truncate(self.file.tell() - len(line))
-                    elif not disposable:
-                        raise InputError(f"{path}, line {number}: it is damaged") from None
-        except BaseException:
-            self.close()
-            raise
+                        break
+                    if not disposable:
+                        raise InputError(f"line {number} is damaged") from None
+                if not line.endswith(b"\n"):
+                    self.file.write(b"\n")
+            self.close = on_error.pop_all().close
 
     def add(self, entry: Any) -> None:
         self.file.write(json.dumps(entry).encode() + b"\n")
         self.file.flush()
         os.fsync(self.file.fileno())
 
-    def close(self) -> None:
-        self.file.close()
 
-
-def _lock(file: IO[bytes], path: Path) -> None:
+def _lock(file: IO[bytes]) -> None:
     """The system lifts it when the process ends, however that happens."""
     try:
         if sys.platform == "win32":
@@ -64,6 +59,6 @@ def _lock(file: IO[bytes], path: Path) -> None:
 
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except (BlockingIOError, PermissionError):
-        raise InputError(f"another dimorph is running in {path.parent}") from None
+        raise InputError("another dimorph is running in its folder") from None
     except OSError:  # some cluster file systems have no locks
         pass

@@ -3,7 +3,8 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from itertools import groupby, takewhile
+from itertools import dropwhile, groupby
+from operator import not_
 from typing import NamedTuple
 
 from dimorph.errors import InputError
@@ -42,7 +43,7 @@ class TableLayout(NamedTuple):
 
 
 def trimmed(cells: list[str]) -> list[str]:
-    return cells[: next((end for end in range(len(cells), 0, -1) if cells[end - 1]), 0)]
+    return list(dropwhile(not_, reversed(cells)))[::-1]
 
 
 def data_rows(rows: Iterable[Row]) -> list[list[str]]:
@@ -79,8 +80,8 @@ class _Outline:
     def over_numbers(self, cells: list[str]) -> list[str]:
         return [cells[j] for j in self.numeric if j < len(cells) and cells[j]]
 
-    def count(self, cells: list[str], test: Callable[[str], bool]) -> int:
-        return sum(map(test, self.over_numbers(cells)))
+    def count(self, cells: list[str], test: Callable[[str], object]) -> int:
+        return len([*filter(test, self.over_numbers(cells))])
 
     def fits(self, cells: list[str]) -> bool:
         if not self.aligned:
@@ -89,11 +90,11 @@ class _Outline:
             return len(cells) == self.width + 1 or is_number(cells[self.width - 1])
         return len(cells) == self.width
 
-    def is_data(self, cells: list[str]) -> bool:
-        return self.fits(cells) and self.count(cells, is_quantity) > 0
-
-    def is_mostly_numbers(self, cells: list[str]) -> bool:
-        return self.fits(cells) and 2 * self.count(cells, is_quantity) > len(self.numeric)
+    def is_data(self, row: Row, share: float = 0.0) -> bool:
+        """Whether more than that share of its places for numbers hold one."""
+        return self.fits(row.cells) and self.count(row.cells, is_quantity) > share * len(
+            self.numeric
+        )
 
     def is_names(self, cells: list[str]) -> bool:
         """Words over the numbers. A title fills one cell, and a header more."""
@@ -106,12 +107,11 @@ class _Outline:
         if len(names) != self.width - 1 or len(names) < 2 or not self.data[0][-1]:
             return False
         labels = [cells[0] for cells in self.data]
-        counted = labels[0] in ("0", "1") and self.aligned
-        return all(map(is_text, names)) and (
-            labels == [str(i + int(labels[0])) for i in range(len(labels))]
-            if counted
-            else self.numeric == list(range(1, self.width))
-        )
+        if self.aligned and labels[0] in ("0", "1"):
+            are_labels = labels == [str(i + int(labels[0])) for i in range(len(labels))]
+        else:
+            are_labels = self.numeric == list(range(1, self.width))
+        return are_labels and all(map(is_text, names))
 
 
 def find_layout(rows: Sequence[Row], header: int | None, aligned: bool = False) -> TableLayout:
@@ -129,7 +129,7 @@ def find_layout(rows: Sequence[Row], header: int | None, aligned: bool = False) 
 
 def _given(rows: list[Row], table: _Outline, header: int) -> TableLayout:
     if header == 0:
-        data = [row for row in rows if table.is_data(row.cells)]
+        data = [row for row in rows if table.is_data(row)]
         first = next((row for row in data if not table.count(row.cells, is_text)), data[0])
         return TableLayout(None, 0, first.line, table.width)
     if not (row := next((row for row in rows if row.line == header), None)):
@@ -144,8 +144,8 @@ def _given(rows: list[Row], table: _Outline, header: int) -> TableLayout:
 
 
 def _find_header(rows: list[Row], table: _Outline) -> TableLayout:
-    start = next(row for row in rows if table.is_data(row.cells))
-    first_full = next((row for row in rows if table.is_mostly_numbers(row.cells)), start)
+    start = next(row for row in rows if table.is_data(row))
+    first_full = next((row for row in rows if table.is_data(row, 0.5)), start)
     plain = [row for row in rows if row.line < first_full.line and not row.comment]
     if plain and table.has_row_names(plain[-1].cells):
         plain[-1] = plain[-1]._replace(cells=["", *plain[-1].cells])
@@ -185,26 +185,25 @@ def _header_among(
     rows: list[Row], table: _Outline, in_comments: bool = False
 ) -> TableLayout | None:
     """Of the last rows of words, the one with the names: not a title, groups or units."""
-    if not (ends := [i for i, row in enumerate(rows) if table.is_names(row.cells)]):
+    if not (headings := [row for row in rows if table.is_names(row.cells)]):
         return None
-    last, rule = rows[ends[-1]], rows[ends[-1] + 1 : ends[-1] + 2]
-
-    def is_heading(row: Row) -> bool:
-        odd = row.prose or table.count(row.cells, lambda cell: bool(_NO_NAME.fullmatch(cell)))
-        return table.is_names(row.cells) and not odd and last.line - row.line == step[row.line]
-
-    step = {row.line: n for n, row in enumerate(rows[ends[-1] :: -1])}
-    block = [last, *takewhile(is_heading, rows[: ends[-1]][::-1])][::-1]
+    block = [last := headings.pop()]
+    for row in reversed(headings):
+        if row.prose or row.line != block[0].line - 1 or table.count(row.cells, _NO_NAME.fullmatch):
+            break
+        block.insert(0, row)
     sizes = [len(set(table.over_numbers(row.cells))) for row in block]
     full = [i for i, size in enumerate(sizes) if size == max(sizes)]
-    over_units = [i for i in full if i + 1 < len(block) and _are_units(block[i + 1].cells)]
-    over_units += [i for i, row in enumerate(block[1:]) if _are_units(row.cells, "[(/°%²")]
     symbols = 2 * table.count(block[full[-1]].cells, _is_symbol) >= max(sizes)
     # Of two rows that could both be names, the second holds units that we do not know.
-    chosen = min(over_units or [full[-1 if symbols or in_comments or len(full) > 2 else 0]])
+    chosen = full[-1 if symbols or in_comments or len(full) > 2 else 0]
+    over_units = (
+        i for i, row in enumerate(block[1:]) if _are_units(row.cells, "" if i in full else "[(/°%²")
+    )
+    names, units, *_ = *block[next(over_units, chosen) :], Row(0, [])
+    rule = rows[rows.index(last) + 1 :][:1]  # such as a row of dashes
     end = next((row for row in rule if not re.search(r"[\w?]", "".join(row.cells))), last)
-    units = block[chosen + 1].cells if block[chosen] is not last else ()
-    return TableLayout(block[chosen].cells, block[chosen].line, end.line + 1, table.width, units)
+    return TableLayout(names.cells, names.line, end.line + 1, table.width, units.cells)
 
 
 def _is_symbol(cell: str) -> bool:

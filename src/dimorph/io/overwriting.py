@@ -15,7 +15,7 @@ from typing import Any
 import platformdirs
 
 from dimorph.errors import InputError
-from dimorph.io.files import PathLike, write_atomically
+from dimorph.io.files import PathLike, about, write_atomically
 
 # Kinds of output. Any phrase that completes "it is not ..." will do.
 MODEL = "a model"
@@ -25,7 +25,10 @@ ANYTHING = ""  # for a file that the user has told the command to go on from
 
 
 def _ledger() -> Path:
-    return platformdirs.user_state_path("dimorph", appauthor=False) / "outputs.sha256"
+    return (
+        platformdirs.user_state_path("dimorph", appauthor=False, ensure_exists=True)
+        / "outputs.sha256"
+    )
 
 
 def _digest(file: Any, kind: str) -> bytes:
@@ -35,10 +38,8 @@ def _digest(file: Any, kind: str) -> bytes:
 def write_output(path: PathLike, content: str | bytes, kind: str) -> None:
     """Writes a file that a later command may replace, as long as nobody changes it."""
     content = content.encode() if isinstance(content, str) else content
-    with suppress(OSError):  # without its entry, a file is only safer
-        _ledger().parent.mkdir(parents=True, exist_ok=True)
-        with _ledger().open("ab") as ledger:
-            ledger.write(_digest(io.BytesIO(content), kind))
+    with suppress(OSError), _ledger().open("ab") as ledger:  # with no entry, a file is only safer
+        ledger.write(_digest(io.BytesIO(content), kind))
     write_atomically(path, content)
 
 
@@ -61,23 +62,26 @@ def check_outputs(
             continue
         if str(path) == "-":
             raise InputError("an output needs a file's name, not '-'")
-        if path.is_dir():
-            raise InputError(f"cannot write {path}: it is a folder")
-        if path.exists() and not path.is_file():  # a pipe or a device
-            continue
-        if any(_is_same(path, other) for other in taken):
-            raise InputError(f"cannot write {path}: this command already uses that file")
         folder = path.resolve().parent
-        if not folder.is_dir():
-            raise InputError(f"cannot write {path}: there is no folder {path.parent}")
-        if not os.access(folder, os.W_OK) or (path.exists() and not os.access(path, os.W_OK)):
-            raise InputError(f"cannot write {path}: permission denied")
-        if not force and not is_replaceable(path, kind):
-            raise InputError(
-                f"cannot write {path}: it exists, and is not {kind} as dimorph wrote it here; "
-                "name another file, or pass --force to replace it"
+        if path.is_dir():
+            cause = "it is a folder"
+        elif path.exists() and not path.is_file():  # a pipe or a device
+            continue
+        elif any(_is_same(path, other) for other in taken):
+            cause = "this command already uses that file"
+        elif not folder.is_dir():
+            cause = f"there is no folder {path.parent}"
+        elif not all(os.access(each, os.W_OK) for each in (folder, path) if each.exists()):
+            cause = "permission denied"
+        elif force or is_replaceable(path, kind):
+            taken.append(path)
+            continue
+        else:
+            cause = (
+                f"it exists, and is not {kind} as dimorph wrote it here; name another file, or "
+                "pass --force to replace it"
             )
-        taken.append(path)
+        raise InputError(f"cannot write {path}: {cause}")
 
 
 def check_folder(folder: Path, may_hold_files: bool) -> None:
@@ -90,12 +94,10 @@ def check_folder(folder: Path, may_hold_files: bool) -> None:
 
 
 def make_folder(folder: Path) -> None:
-    try:
+    with about(f"cannot write the folder {folder}"):
+        if folder.is_file():
+            raise InputError("it is a file")
         folder.mkdir(parents=True, exist_ok=True)
-    except FileExistsError:
-        raise InputError(f"cannot write the folder {folder}: it is a file") from None
-    except OSError as error:
-        raise InputError(f"cannot write the folder {folder}: {error.strerror}") from None
 
 
 def _is_same(path: Path, other: Path) -> bool:

@@ -3,17 +3,19 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 import numpy as np
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dimorph.errors import InputError
 from dimorph.formula.grouped import BLANK
+from dimorph.io import cells
 from dimorph.io.columns import Column, clean_name
 from dimorph.io.grid import counted, places
 from dimorph.io.labels import labels_of, why_no_group
-from dimorph.io.limits import with_limits
 from dimorph.io.table import Table
 
 _REMARKS = re.compile(r"(?i)not[aei]|rem|[ck]omm?ent|merk|obs|примеч|备注|備考")
@@ -71,8 +73,8 @@ def _listed(names: Sequence[str]) -> str:
 
 def _match(table: Table, key: str) -> Column | None:
     name = clean_name(key)
-    for same in (lambda other: other == name, lambda other: other.casefold() == name.casefold()):
-        found = [column for column in table.columns if same(column.name)]
+    for spelled in (str, str.casefold):
+        found = [column for column in table.columns if spelled(column.name) == spelled(name)]
         if len(found) == 1:
             return found[0]
     if re.fullmatch(r"-?[0-9]{1,9}", name) and 0 < abs(int(name)) <= len(table.columns):
@@ -91,69 +93,59 @@ def find_column(table: Table, key: str, option: str) -> Column:
 
 def find_columns(table: Table, keys: Sequence[str], option: str) -> list[Column]:
     """Each key is a column, a range of positions such as 2-5, or several with commas between."""
-    found = {}
+    parts = []
     for key in keys:
         for part in [key] if _match(table, key) else filter(str.strip, key.split(",")):
-            parts = [part]
-            if not _match(table, part) and (ends := re.fullmatch(r" *(\d{1,5})-(\d{1,5}) *", part)):
-                parts = [str(j) for j in range(int(ends[1]), int(ends[2]) + 1)] or parts
-            for column in (find_column(table, one, option) for one in parts):
-                found[column.name] = column
-    return list(found.values())
+            ends = None if _match(table, part) else re.fullmatch(r" *(\d{1,5})-(\d{1,5}) *", part)
+            parts += (ends and range(int(ends[1]), int(ends[2]) + 1)) or [part]
+    return list(dict.fromkeys(find_column(table, str(part), option) for part in parts))
 
 
 def for_fitting(table: Table, roles: Choice) -> TableData:
     if roles.weights and roles.sigma:
         raise InputError("give --weights or --sigma, not both")
-    role = "sigma" if roles.sigma else "weights"
-    key = roles.sigma or roles.weights
+    role, key = ("sigma", roles.sigma) if roles.sigma else ("weights", roles.weights)
     weight = find_column(table, key, f"--{role}") if key else None
-    inputs = find_columns(table, roles.columns, "--columns")
-    ignored = {column.name for column in find_columns(table, roles.ignore, "--ignore")}
+    named = find_columns(table, roles.columns, "--columns")
+    taken = {weight, *find_columns(table, roles.ignore, "--ignore")}
     groups = find_columns(table, roles.groups, "--group")
-    taken = ignored | ({weight.name} if weight else set())
-    if twice := [column.name for column in groups if column.name in taken]:
-        raise table.error(f"column {twice[0]!r} cannot be a group and also have another role")
-    taken |= {column.name for column in groups}
-    free = [column for column in table.columns if column.name not in taken]
-    target = _target(table, roles.target, free, inputs)
-    if target.name in taken:
-        raise table.error(f"column {target.name!r} cannot be the target and also have another role")
-
-    if not (roles.target or roles.columns):
+    free = [column for column in table.columns if column not in taken and column not in groups]
+    target = find_column(table, roles.target, "--target") if roles.target else _last(table, free)
+    if target in named:
+        raise table.error(f"column {target.name!r} is in --columns, but is the target (--target)")
+    for column in (*groups, target):
+        if column in taken:
+            what = "the target" if column is target else "a group"
+            raise table.error(f"column {column.name!r} cannot be {what} and also have another role")
+        taken.add(column)
+    if not (roles.target or named):
         _refuse_sideways(table)
 
-    notes = []
-    if roles.columns:
-        inputs = [column for column in inputs if column.name not in taken]
-        if roles.finds_groups:
-            groups += [c for c in inputs if c.kind == "text" and not why_no_group(c)]
-    else:
-        numeric = [column for column in free if column.kind == "numbers"]
-        for column in (column for column in free if column is not target):
-            may_group = roles.finds_groups and column.kind == "text"
-            if column.kind == "numbers":
-                inputs.append(column)
-            elif column.kind == "times" and (column.typed is not None or len(numeric) < 2):
-                inputs.append(column)
-                notes.append(f"Column {column.name!r} holds times, which count in seconds.")
-            elif reason := why_no_group(column) if may_group else _REASONS[column.kind]:
-                notes.append(f"Dropped column {column.name!r}: {reason}.")
-            else:
-                groups.append(column)
-    labels = {column.name: labels_of(column) for column in groups}
-    inputs = [column for column in inputs if column.name not in labels]
-    target, sides = with_limits(target)
+    inputs, notes = [], []
+    is_alone = sum(column.kind == "numbers" for column in free) < 2
+    for column in (column for column in named or free if column not in taken):
+        reason = _REASONS.get(column.kind)
+        if roles.finds_groups and column.kind == "text" and not (reason := why_no_group(column)):
+            groups.append(column)
+        elif named or not reason:
+            inputs.append(column)
+        elif column.kind == "times" and (column.typed is not None or is_alone):
+            inputs.append(column)
+            notes.append(f"Column {column.name!r} holds times, which count in seconds.")
+        else:
+            notes.append(f"Dropped column {column.name!r}: {reason}.")
+    target, sides = _with_limits(target)
     table.numbers(target)
-    if not (inputs or labels):
+    if not (inputs or groups):
         raise table.error(f"no column of numbers is left to explain {target.name!r} with")
     source = {"columns": table.names} | ({role: weight.name} if weight else {})
-    if labels:  # a frame of the same file has its columns in this order
-        used = [*(column.name for column in inputs), *labels]
-        source["inputs"] = used if roles.columns else sorted(used, key=table.names.index)
+    if groups:  # a frame of the same file has its columns in this order
+        used = [column.name for column in inputs + groups]
+        source["inputs"] = used if named else sorted(used, key=table.names.index)
+    labels = {column.name: labels_of(column) for column in groups}
     data = _dataset(table, inputs, target, weight, source, notes, labels)
     for name, row_labels in data.labels.items():
-        if 1 < (count := len(set(row_labels.tolist()))) == len(row_labels):
+        if 1 < (count := len(set(row_labels))) == len(row_labels):
             raise table.error(f"column {name!r} cannot name groups, since its labels never repeat")
         blank = f", counting {BLANK}" if BLANK in row_labels else ""
         data.notes.append(f"Column {name!r} names {counted(count, 'group')}{blank}.")
@@ -161,18 +153,24 @@ def for_fitting(table: Table, roles: Choice) -> TableData:
     return data._replace(censored=sides) if sides.any() else data
 
 
-def _target(table: Table, key: str | None, free: list[Column], inputs: list[Column]) -> Column:
-    numeric = [column for column in free if column.kind == "numbers"]
-    if key is None and not numeric:
+def _last(table: Table, free: list[Column]) -> Column:
+    """The target, where none is named."""
+    if not (numeric := [column for column in free if column.kind == "numbers"]):
         raise table.error("every column of numbers is ignored")
-    if key is None and free[-1].kind == "empty" and not _REMARKS.search(free[-1].name):
-        raise table.error(
-            f"the last column, {free[-1].name!r}, is empty; name the target with --target"
-        )
-    target = numeric[-1] if key is None else find_column(table, key, "--target")
-    if any(column is target for column in inputs):
-        raise table.error(f"column {target.name!r} is in --columns, but is the target (--target)")
-    return target
+    if free[-1].kind == "empty" and not _REMARKS.search(name := free[-1].name):
+        raise table.error(f"the last column, {name!r}, is empty; name the target with --target")
+    return numeric[-1]
+
+
+def _with_limits(column: Column) -> tuple[Column, NDArray[np.int8]]:
+    """With a limit such as <0.01 as its value; and 1 where the truth is above, -1 where below."""
+    text, values = column.text.filter(column.stray), column.values.copy()
+    bare = pc.replace_substring_regex(text, rf"{cells.LIMIT}|\Q{column.affix}\E", "")
+    limits = cells.to_numbers(bare, column.decimal)
+    values[column.stray] = np.where(cells.matching(text, cells.LIMIT), limits, np.nan)
+    sides = np.zeros(len(values), np.int8)
+    sides[column.stray] = np.where(cells.matching(text, cells.ABOVE), 1, -1)
+    return replace(column, values=values, stray=column.stray & np.isnan(values)), sides
 
 
 def _refuse_sideways(table: Table) -> None:
@@ -267,44 +265,31 @@ def _dataset(
     keep = np.ones(len(table.lines), dtype=bool)
 
     def drop(rows: NDArray[np.bool_], reason: str) -> None:
-        if rows.any() and (lines := table.lines[rows & keep]).size:
-            keep[rows] = False
-            count = counted(len(lines), "row")
+        if len(lines := table.lines[rows & keep]):
+            keep[rows], count = False, counted(len(lines), "row")
             if not keep.any():
                 raise table.error(f"no rows are left after dropping {count} with {reason}")
             notes.append(f"Dropped {count} with {reason}: {places(table.unit, lines)}.")
 
-    for column in (target, *inputs, *([weight] if weight else [])):
-        values = table.numbers(column)
-        if np.isfinite(values).all():
-            continue
-        if len(column.stray):
-            example = column.text[int(column.stray[0])].as_py().strip()[:20]
-            worded = np.isin(np.arange(len(keep)), column.stray)
-            drop(worded, f"text such as {example!r} for {column.name!r}")
-        drop(np.isnan(values), f"no value for {column.name!r}")
-        drop(np.isinf(values), f"an infinite {column.name!r}")
+    for column in filter(None, (target, *inputs, weight)):
+        if not np.isfinite(values := table.numbers(column)).all():
+            for cell in column.text.filter(column.stray)[:1].to_pylist():
+                drop(column.stray, f"text such as {cell.strip()[:20]!r} for {column.name!r}")
+            drop(np.isnan(values), f"no value for {column.name!r}")
+            drop(np.isinf(values), f"an infinite {column.name!r}")
     weights = None
     if weight:
-        with np.errstate(all="ignore"):
-            weights = weight.values**-2.0 if "sigma" in source else weight.values
-        if (wrong := np.flatnonzero(keep & ((weight.values < 0) | np.isinf(weights)))).size:
-            rule = (
-                "an error bar must be above zero"
-                if "sigma" in source
-                else "a weight cannot be negative"
-            )
-            raise table.error(
-                f"{table.unit} {table.lines[wrong[0]]}, column {weight.name!r}: {rule}, "
-                f"but is {weight.values[wrong[0]]:g}"
-            )
+        weights, rule = weight.values, "a weight cannot be negative"
+        if "sigma" in source:
+            with np.errstate(all="ignore"):
+                weights, rule = weights**-2.0, "an error bar must be above zero"
+        for row in np.flatnonzero(keep & ((weight.values < 0) | np.isinf(weights)))[:1]:
+            where = f"{table.unit} {table.lines[row]}, column {weight.name!r}"
+            raise table.error(f"{where}: {rule}, but is {weight.values[row]:g}")
         drop(weights == 0, "a weight of zero")
     rows = slice(None) if keep.all() else keep
-    X = np.empty((np.count_nonzero(keep), len(inputs)), order="F")
-    for j, column in enumerate(inputs):
-        X[:, j] = column.values[rows]
     return TableData(
-        X=X,
+        X=np.array([column.values[rows] for column in inputs]).reshape(-1, keep.sum()).T,
         y=target.values[rows],
         weights=None if weights is None else weights[rows],
         variables=tuple(column.name for column in inputs),

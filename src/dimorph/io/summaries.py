@@ -115,7 +115,7 @@ class _Scan:
         self.texts = [  # but not the names of constants beside the table
             column
             for column, right in zip(columns, [*columns[1:], columns[-1]], strict=True)
-            if len(column.stray) or (column.kind == "text" and right.kind != "aside")
+            if column.stray.any() or (column.kind == "text" and right.kind != "aside")
         ][:4]
         self.usual: set[tuple] = set()  # the appearances of the rows that are readings
 

@@ -5,7 +5,6 @@ import gzip
 import io
 import lzma
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +15,15 @@ from numpy.typing import NDArray
 from dimorph.errors import InputError
 from dimorph.io import cells
 from dimorph.io.columns import Column, read_columns
-from dimorph.io.files import Content, PathLike, display_name, read_content, read_up_to
+from dimorph.io.files import (
+    Content,
+    PathLike,
+    about,
+    display_name,
+    if_damaged,
+    read_content,
+    read_up_to,
+)
 from dimorph.io.grid import Cells, Grid, ReadOptions, check_size, no_text, places
 from dimorph.io.summaries import summary_rows
 from dimorph.io.text_file import read_text
@@ -25,8 +32,13 @@ from dimorph.io.workbook import read_workbook
 MAX_BYTES = 2_000 * 10**6
 _PACKED: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh91AY": bz2, b"\xfd7zXZ": lzma}
 _UNREAD = {b"\x89HDF": "an HDF5", b"\x93NUMPY": "a NumPy", b"#!TDV": "a binary Tecplot"}
-_WORD = r"^\s*[^\s\pN<>≤≥#+.(-]|^\W*\pL+ "
-_NO_READING = r"^\s*[<>≤≥]|^\PN*$"  # a limit such as <0.01, or a word such as n.d.
+_WORD = r"^\s*[^\s\pN<>≤≥≦≧＜＞=#+.(-]|^\W*\pL+ "
+_NO_READING = rf"{cells.LIMIT}|^\PN*$"  # a limit such as <0.01, or a word such as n.d.
+_UNCALCULATED = (
+    "its formula was never calculated; open the workbook in a spreadsheet program, recalculate it "
+    "and save it"
+)
+_DAMAGED = ", or a damaged or locked one: {}"
 
 
 @dataclass(frozen=True)
@@ -57,22 +69,13 @@ class Table:
             raise self.error(f"column {column.name!r} {cause}, but must hold numbers")
         if column.doubt:
             raise self.error(column.doubt)
-        if len(column.stray):
-            text = column.text.take(column.stray)
-            few = len(text) <= max(2, len(self.lines) / 2)
-            wrong = ~(cells.matching(text, _NO_READING) & few)
-            for row in column.stray[wrong | cells.matching(text, cells.UNCALCULATED)][:1].tolist():
-                cell = column.text[row].as_py()[:40]
-                raise self.error(
-                    f"{self.unit} {self.lines[row]}, column {column.name!r}: "
-                    + (
-                        "its formula was never calculated; open the workbook in a spreadsheet "
-                        "program, recalculate it and save it"
-                        if cell == cells.UNCALCULATED
-                        else f"{cell!r} is not a number; mend or empty the cell, or leave the "
-                        "column out"
-                    )
-                )
+        text, lines = column.text.filter(column.stray), self.lines[column.stray]
+        wrong = ~cells.matching(text, _NO_READING) | (len(text) > max(2, len(self.lines) / 2))
+        for row in np.flatnonzero(wrong | cells.matching(text, cells.UNCALCULATED))[:1]:
+            cell = text[row].as_py()[:40]
+            cause = f"{cell!r} is not a number; mend or empty the cell, or leave the column out"
+            cause = _UNCALCULATED if cell == cells.UNCALCULATED else cause
+            raise self.error(f"{self.unit} {lines[row]}, column {column.name!r}: {cause}")
         return column.values
 
 
@@ -83,39 +86,40 @@ def read_table(path: PathLike, options: ReadOptions = ReadOptions()) -> Table:  
     if not 0 <= (options.header or 0) <= MAX_BYTES:
         raise InputError(f"--header takes the number of a line, or 0, not {options.header}")
     source, content = display_name(path), read_content(path, MAX_BYTES)
-    try:
-        return _table(source, _read_grid(content, options), options)
-    except InputError as error:
-        raise InputError(f"{source}: {error}") from None
+    with about(source):
+        grid = _read_grid(content, options)
+        columns = read_columns(grid, options.decimal, grid.notes)
+        if not (keep := _rows_to_keep(grid, columns, options.every_row)).any():
+            raise InputError("no rows of numbers")
+    if not keep.all():
+        columns = [column.filtered(keep) for column in columns]
+    units = {c.name: c.affix for c in columns if re.fullmatch(cells.UNIT, c.affix)}
+    units |= {c.name: "s" for c in columns if c.kind == "times"}
+    units |= {c.name: u for c, u in zip(columns, grid.units, strict=False) if u not in ("", c.name)}
+    named = grid.names is not None
+    return Table(source, columns, grid.lines[keep], grid.unit, named, grid.notes, units)
 
 
 def _read_grid(content: Content, options: ReadOptions) -> Grid:
-    for module in (_PACKED[magic] for magic in _PACKED if content[:9].startswith(magic)):
-        content = _guarded("a packed file", read_up_to, module.open(io.BytesIO(content)), MAX_BYTES)
+    if module := next((_PACKED[magic] for magic in _PACKED if content[:9].startswith(magic)), None):
+        with if_damaged(f"not a packed file{_DAMAGED}"):
+            content = read_up_to(module.open(io.BytesIO(content)), MAX_BYTES)
         if len(content) > MAX_BYTES:
             raise InputError(f"it unpacks past the limit of {MAX_BYTES // 10**6:,} MB")
     if len(start := content[:100]) < 100 and not start.strip(b"\xef\xbb\xbf\xff\xfe\0 \r\n"):
         raise InputError("it is empty")
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        return _guarded("a workbook", read_workbook, content[:], options)
+        with if_damaged(f"not a workbook{_DAMAGED}"):
+            return read_workbook(content[:], options)
     if start.startswith(b"PAR1\x15"):  # a header could start with PAR1 too
-        return _guarded("a Parquet file", _read_parquet, content)
+        with if_damaged(f"not a Parquet file{_DAMAGED}"):
+            return _read_parquet(content)
     for kind in (_UNREAD[magic] for magic in _UNREAD if start.startswith(magic)):
         raise InputError(f"it is {kind} file; save it as CSV or Parquet")
     return read_text(content, options)
 
 
-def _guarded(kind: str, read: Callable[..., Any], *arguments: Any) -> Any:
-    """The libraries raise errors of many types on a damaged file."""
-    try:
-        return read(*arguments)
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:
-        raise InputError(f"not {kind}, or a damaged or locked one: {error}") from error
-
-
-def _read_parquet(content: bytes) -> Grid:
+def _read_parquet(content: Content) -> Grid:
     import pyarrow.parquet
 
     source = pyarrow.parquet.ParquetFile(pa.BufferReader(content))
@@ -123,54 +127,38 @@ def _read_parquet(content: bytes) -> Grid:
     frame, columns = source.read().to_pandas(split_blocks=True, self_destruct=True), []
     if any(name is not None for name in frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
-    for _, column in frame.items():
-        typed = pa.table([pa.array(column)], [""])[0]
-        if column.dtype.kind == "m":
-            column = column.dt.total_seconds()
+    for _, typed in frame.items():
+        column = typed.dt.total_seconds() if typed.dtype.kind == "m" else typed
         if column.dtype.kind in "iuf":
             columns.append(Cells(no_text(count), column.to_numpy(float, na_value=np.nan), typed))
         else:
-            text = pa.array(column.astype(object).map(str, "ignore"), pa.string(), from_pandas=True)
-            columns.append(Cells(pa.table([text], [""])[0], None, typed))
+            text = pa.table(
+                [pa.array(column.astype(object).map(str, "ignore"), from_pandas=True)], [""]
+            )[0].cast(pa.string())
+            columns.append(Cells(text, None, typed))
     return Grid(list(map(str, frame.columns)), columns, np.arange(count) + 1, "row", [])
 
 
-def _table(source: str, grid: Grid, options: ReadOptions) -> Table:
-    notes = list(grid.notes)
-    columns = read_columns(grid, options.decimal, notes)
-    keep = _rows_to_keep(grid, columns, notes, options.every_row)
-    if not keep.any():
-        raise InputError("no rows of numbers")
-    if not keep.all():
-        columns = [column.filtered(keep) for column in columns]
-    units = {c.name: c.affix for c in columns if re.fullmatch(cells.UNIT, c.affix)}
-    units |= {c.name: "s" for c in columns if c.kind == "times"}
-    units |= {c.name: u for c, u in zip(columns, grid.units, strict=False) if u not in ("", c.name)}
-    return Table(source, columns, grid.lines[keep], grid.unit, grid.names is not None, notes, units)
-
-
-def _rows_to_keep(grid: Grid, columns: list[Column], notes: list[str], every: bool) -> NDArray:
+def _rows_to_keep(grid: Grid, columns: list[Column], every_row: bool) -> NDArray:
     """Leaves out blank rows, repeats of the header, remarks and summaries."""
-    numeric = [column for column in columns if column.kind == "numbers"]
-    keep = np.full(len(grid.lines), bool(numeric))
-    bare = np.flatnonzero(np.isnan(numeric[0].values)) if numeric else np.empty(0, int)
-    for column in numeric[1:]:
-        bare = bare[np.isnan(column.values[bare])]  # the rows with no number
+    if not (numeric := [column for column in columns if column.kind == "numbers"]):
+        return np.zeros(0)
+    keep = np.ones(len(grid.lines), bool)
 
     def drop(rows: Any, reason: str) -> None:
         if len(rows := np.asarray(rows, int)[keep[rows]]):
             keep[rows] = False
-            notes.append(f"Dropped {places(grid.unit, grid.lines[rows])}: a {reason}.")
+            grid.notes.append(f"Dropped {places(grid.unit, grid.lines[rows])}: a {reason}.")
 
-    if len(bare):
-        texts = {c.name: c.text.take(bare) for c in columns if c.kind != "aside"}
-        filled = np.sum([cells.matching(text, r"\S") for text in texts.values()], axis=0)
+    if len(bare := np.flatnonzero(np.all([np.isnan(c.values) for c in numeric], axis=0))):
+        texts = {column: column.text.take(bare) for column in columns if column.kind != "aside"}
+        filled = sum(cells.matching(text, r"\S") for text in texts.values())
         keep[bare[filled == 0]] = False
-        last = numeric[-1].name
-        drop(bare[cells.matching(texts[last], rf"^\s*\Q{last}\E\s*$")], "repeat of the header")
-        words = (np.isin(bare, c.stray) & cells.matching(texts[c.name], _WORD) for c in numeric)
-        remark = np.any(list(words), axis=0) & ((filled == 1) & (len(columns) > 1) | (not every))
-        drop(bare[remark], "remark")
-    if numeric and not every:
+        last = numeric[-1]
+        drop(bare[cells.matching(texts[last], rf"^\s*\Q{last.name}\E\s*$")], "repeat of the header")
+        words = sum(c.stray[bare] & cells.matching(texts[c], _WORD) for c in numeric) > 0
+        is_lone = (filled == 1) & (len(columns) > 1)
+        drop(bare[words & is_lone if every_row else words], "remark")
+    if not every_row:
         drop(summary_rows(columns, grid.lines, np.flatnonzero(keep)), "summary")
     return keep

@@ -53,9 +53,8 @@ def _text(value: Any) -> str:
     if isinstance(value, timedelta):
         minutes, seconds = divmod(abs(value.total_seconds()), 60)
         sign = "-" if value.days < 0 else ""
-        return f"{sign}{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}".removesuffix(
-            ".000000"
-        )
+        clock = f"{sign}{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
+        return clock.removesuffix(".000000")
     return value.value if isinstance(value, CellError) else str(value).strip()
 
 
@@ -68,17 +67,17 @@ def _column(typed: NDArray[np.object_]) -> Cells:
     text = np.full(len(typed), None)
     text[~stored] = [_text(value) or None for value in typed[~stored]]
     numbers = np.where(stored, typed, np.nan).astype(float)
-    return Cells(pa.chunked_array([text], pa.string()), numbers, typed)
+    return Cells(pa.chunked_array([text], pa.string()), numbers, np.where(typed == "", None, typed))
 
 
 def _choose_sheet(book: CalamineWorkbook, wanted: str | None) -> str:
     sheets = [sheet for sheet in book.sheets_metadata if sheet.typ == SheetTypeEnum.WorkSheet]
     titles = [sheet.name for sheet in sheets]
     if wanted is not None:
-        for keys in ([title.lower() for title in titles], [str(i + 1) for i in range(len(titles))]):
-            if wanted.lower() in keys:
-                return titles[keys.index(wanted.lower())]
-        raise InputError(f"no sheet {wanted!r}; the sheets are {', '.join(map(repr, titles))}")
+        keys = {str(k): title for k, title in enumerate(titles, 1)} | {t.lower(): t for t in titles}
+        if wanted.lower() not in keys:
+            raise InputError(f"no sheet {wanted!r}; the sheets are {', '.join(map(repr, titles))}")
+        return keys[wanted.lower()]
     data = {}
     for name in (s.name for s in sheets if sheets[1:] and s.visible == SheetVisibleEnum.Visible):
         sheet = book.get_sheet_by_name(name, load_merged_cells=False)
@@ -130,9 +129,8 @@ def _ods_merged(archive: ZipFile, title: str) -> Iterator[tuple[tuple[int, int],
     """Calamine finds the merged cells of the other formats."""
     if b"rows-spanned" in (content := archive.read("content.xml")):
         sheets, top = ElementTree.fromstring(content).iter(f"{_ODS}table"), 0
-        for row in next(s for s in sheets if s.get(f"{_ODS}name") == title).iter(
-            f"{_ODS}table-row"
-        ):
+        sheet = next(sheet for sheet in sheets if sheet.get(f"{_ODS}name") == title)
+        for row in sheet.iter(f"{_ODS}table-row"):
             left = 0
             for cell in row:
                 if (span := int(cell.get(f"{_ODS}number-rows-spanned", 1))) > 1:

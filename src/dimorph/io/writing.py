@@ -13,12 +13,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from dimorph.errors import InputError
-from dimorph.io.cells import as_text, matching
+from dimorph.io.cells import FORMULA, as_text, matching
 from dimorph.io.columns import Column
 from dimorph.io.table import Table
 
 Added = dict[str, NDArray]  # of numbers or, with NaN for none, of text
 
+SHEET_ROWS = 2**20
 _PLAIN_NUMBER = r"^[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?$"
 
 
@@ -46,33 +47,28 @@ def _added(value: float | str) -> float | str:
 
 def _spelled(column: Column) -> list[str]:
     plain = matching(column.text, _PLAIN_NUMBER)
-    spelled = pc.cast(pc.if_else(plain, column.text, None), pa.float64()).to_numpy()
-    is_sure = column.doubt is None and column.kind != "times"
-    respell = ~np.isnan(column.values) & (spelled != column.values) & is_sure
-    suffix = column.affix if column.affix in ("", "%") else f" {column.affix}"
     cells = pc.fill_null(column.text, "").to_pylist()
-    for row in np.flatnonzero(respell | ~plain).tolist():
-        if respell[row]:
-            digits = repr(float(column.values[row])).removesuffix(".0")
+    for row in np.flatnonzero(~plain & matching(column.text, FORMULA)):
+        cells[row] = as_text(cells[row])
+    if column.doubt is None and column.kind != "times":
+        shown = pc.if_else(plain, column.text, None).cast(pa.float64()).to_numpy()
+        suffix = column.affix if column.affix in ("", "%") else f" {column.affix}"
+        for row in np.flatnonzero(~np.isnan(column.values) & (shown != column.values)):
+            digits = repr(column.values.item(row)).removesuffix(".0")
             cells[row] = digits + suffix if column.affix in cells[row] else digits
-        else:
-            cells[row] = as_text(cells[row])
     return cells
 
 
-def _typed(column: Column) -> pa.ChunkedArray | pa.Array | list[Any]:
+def _typed(column: Column) -> Any:
     """The cells as the file stored them, or else as numbers where that loses nothing."""
-    if isinstance(column.typed, np.ndarray):
-        return [None if cell == "" else cell for cell in column.typed]
     if column.typed is not None:
         return column.typed
     is_label = matching(column.text, r"^(0[0-9]+|[0-9]{16,})$").any()
     if column.kind in ("text", "times") or column.doubt or column.affix or is_label:
-        return column.text
-    if not len(column.stray):
-        return pa.array(column.values, from_pandas=True)
-    pairs = zip(column.values.tolist(), column.text.to_pylist(), strict=True)
-    return [text if math.isnan(value) else value for value, text in pairs]
+        return column.text.to_numpy()
+    return (
+        np.where(column.stray, column.text, column.values) if column.stray.any() else column.values
+    )
 
 
 def to_parquet(table: Table, added: Added) -> bytes:
@@ -80,26 +76,23 @@ def to_parquet(table: Table, added: Added) -> bytes:
 
     def uniform(column: Column) -> Any:
         try:
-            return pa.array(cells) if isinstance(cells := _typed(column), list) else cells
+            return pa.array(_typed(column), from_pandas=True)
         except pa.ArrowException:  # a column of Parquet has one type
-            return pc.coalesce(
-                column.text, pa.array(column.values, from_pandas=True).cast("string")
-            )
+            return column.spelled()
 
-    columns = [
-        *map(uniform, table.columns),
-        *(pa.array(v, from_pandas=True) for v in added.values()),
-    ]
-    pyarrow.parquet.write_table(pa.table(columns, [*table.names, *added]), content := io.BytesIO())
+    more = (pa.array(values, from_pandas=True) for values in added.values())
+    whole = pa.table([*map(uniform, table.columns), *more], [*table.names, *added])
+    pyarrow.parquet.write_table(whole, content := io.BytesIO())
     return content.getvalue()
 
 
 def to_workbook(table: Table, added: Added) -> bytes:
     from openpyxl import Workbook
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE, WriteOnlyCell
+    from pandas import isna
     from python_calamine import CellError
 
-    if len(table.lines) >= 2**20:
+    if len(table.lines) >= SHEET_ROWS:
         raise table.error("it has more rows than a workbook can hold; write CSV or Parquet")
     book = Workbook(write_only=True)
     sheet = book.create_sheet("prediction")
@@ -107,11 +100,10 @@ def to_workbook(table: Table, added: Added) -> bytes:
     def cell(value: Any) -> Any:
         if isinstance(value, CellError):
             return value.value
-        if isinstance(value, float) and math.isnan(value):
+        if isna(value) is True:
             return None
-        if not isinstance(value, float | str | bytes | list | dict) and not getattr(
-            value, "tzinfo", None
-        ):
+        has_zone = getattr(value, "tzinfo", None)
+        if not (has_zone or isinstance(value, float | str | bytes | np.ndarray | list | dict)):
             return value
         # Left to itself, openpyxl drops a number's 17th digit, and takes "=1" for a formula.
         is_number = isinstance(value, float) and math.isfinite(value)
@@ -120,11 +112,8 @@ def to_workbook(table: Table, added: Added) -> bytes:
         made.data_type = "n" if is_number else "s"
         return made
 
-    columns = [c if isinstance(c, list) else c.to_pylist() for c in map(_typed, table.columns)]
-    for row in (
-        [*table.names, *added],
-        *zip(*columns, *(v.tolist() for v in added.values()), strict=True),
-    ):
+    columns = (cells.tolist() for cells in (*map(_typed, table.columns), *added.values()))
+    for row in ([*table.names, *added], *zip(*columns, strict=True)):
         sheet.append(list(map(cell, row)))
     book.save(content := io.BytesIO())
     return content.getvalue()

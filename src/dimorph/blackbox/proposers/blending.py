@@ -16,7 +16,7 @@ from dimorph.blackbox.proposers.proposer import RETREAT, Proposer
 from dimorph.blackbox.proposers.screening import screened
 from dimorph.blackbox.response import Response, fit_response
 from dimorph.blackbox.space import Individual, Trees
-from dimorph.blackbox.surrogate import log_uniform, squares
+from dimorph.blackbox.surrogate import squares
 from dimorph.formula.tree import ONE, call, chained, variable
 from dimorph.kernels.lsq.surrogate import Surrogate
 
@@ -52,14 +52,15 @@ class Mutation(NamedTuple):
 
 
 class Blending(Proposer):
-    matings, slack, lineage = 180, 1.5, 0.5
+    stream, matings, slack, lineage = 2, 180, 1.5, 0.5
 
     @np.errstate(all="ignore")
-    def propose(self, rng: np.random.Generator) -> Individual | None:
+    def propose(self) -> Individual | None:
         """None if it is the turn of breeding."""
-        if rng.random() >= self._share():
+        self.reseed()
+        if self.rng.random() >= self._share():
             return None
-        blends: Any = takewhile(bool, (self.attempt(number, rng) for number in count()))
+        blends: Any = takewhile(bool, (self.attempt(number) for number in count()))
         return screened(blends, self.history, len(self.space.scopes))
 
     def _share(self) -> float:
@@ -77,33 +78,31 @@ class Blending(Proposer):
         """What is blended."""
         return individual.behaviour
 
-    def attempt(self, number: int, rng: np.random.Generator) -> Individual | None:
+    def attempt(self, number: int) -> Individual | None:
         runs = [trial for trial in self.history.ranked() if trial.bias]
         if len(runs) < FEWEST_PARENTS:
             return None
         failures = [self.values(i) for t, i in self.history.recent.items() if t.cost == math.inf]
         try:
-            response, runs = self._response(runs, rng)
-            target, left = response.blend(log_uniform(rng, CAUTION), failures)
+            response, runs = self._response(runs)
+            target, left = response.blend(self.draw(CAUTION), failures)
             # Mutations, digits and nodes are priced by the error that is left to remove.
             left *= (1 - self.space.given.irreducible) * RETREAT**number
             starts = [parent.parts for parent in self.best_of_each_form(runs)[:STARTS]]
-            caution, price = log_uniform(rng, LOOSENESS), log_uniform(rng, PRICE)
-            if len(runs) >= TERSE_AFTER and rng.random() < TERSE:
-                price = log_uniform(rng, TERSE_PRICE)
-            elif rng.random() < MUTANTS:
-                change, _, parts = self._mutate(response, left, starts[0], rng)
-                target, caution, price = target + change, 1.0, log_uniform(rng, MUTANTS_PRICE)
+            caution, price = self.draw(LOOSENESS), self.draw(PRICE)
+            if len(runs) >= TERSE_AFTER and self.rng.random() < TERSE:
+                price = self.draw(TERSE_PRICE)
+            elif self.rng.random() < MUTANTS:
+                change, _, parts = self._mutate(response, left, starts[0])
+                target, caution, price = target + change, 1.0, self.draw(MUTANTS_PRICE)
                 left = min(left, response.effect(change))  # so that a small one is not lost
                 starts.insert(0, parts)
             model = response.surrogate(target.clip(*self.space.bounds), left, caution)
         except np.linalg.LinAlgError:
             return None
-        return self.express(starts, model, price, rng) if np.isfinite(model.target).all() else None
+        return self.express(starts, model, price) if np.isfinite(model.target).all() else None
 
-    def _response(
-        self, runs: list[Trial], rng: np.random.Generator
-    ) -> tuple[Response, list[Trial]]:
+    def _response(self, runs: list[Trial]) -> tuple[Response, list[Trial]]:
         """Some blends heed mostly the errors that are linear, such as the start of an oscillation.
 
         Those lead out of a hollow in which the others, far out of phase, hold the search.
@@ -113,16 +112,14 @@ class Blending(Proposer):
         errors = np.array([trial.bias.summary for trial in runs if trial.bias])
         errors = (errors / np.abs(errors[len(runs) // 2]).max()).clip(-LARGEST_ERROR, LARGEST_ERROR)
         response = fit_response(values, errors)
-        if rng.random() > REWEIGHTED:
+        if self.rng.random() > REWEIGHTED:
             return response, runs
         unpredictable = response.left_out_errors / response.left_out_errors.mean()
-        errors /= np.sqrt(unpredictable + log_uniform(rng, EVENNESS))
+        errors /= np.sqrt(unpredictable + self.draw(EVENNESS))
         order = np.argsort(squares(errors), kind="stable")
         return fit_response(values[order], errors[order]), [runs[k] for k in order]
 
-    def _mutate(
-        self, response: Response, left: float, best: Trees, rng: np.random.Generator
-    ) -> Mutation:
+    def _mutate(self, response: Response, left: float, best: Trees) -> Mutation:
         """A change that no run has tried."""
 
         def promise(mutation: Mutation) -> float:
@@ -130,24 +127,22 @@ class Blending(Proposer):
             novelty = response.unknown(step) @ step / (step @ step)
             return mutation.merit * np.nan_to_num(novelty)
 
-        mutation = max((self.mutation(best, rng) for _ in range(TRIES)), key=promise)
+        mutation = max((self.mutation(best) for _ in range(TRIES)), key=promise)
         step = response.unknown(mutation.change / response.scale)
-        wanted = log_uniform(rng, MUTATION) * left / response.effect(step * response.scale)
+        wanted = self.draw(MUTATION) * left / response.effect(step * response.scale)
         amount = np.sqrt(min(wanted, MOST_REACH * response.reach / (step @ step)))
-        return mutation._replace(change=rng.choice([-amount, amount]) * step * response.scale)
+        return mutation._replace(change=self.rng.choice([-amount, amount]) * step * response.scale)
 
-    def mutation(self, best: Trees, rng: np.random.Generator) -> Mutation:
+    def mutation(self, best: Trees) -> Mutation:
         """A further term in one part."""
-        space, parts, k = self.space, list(best), int(rng.integers(len(best)))
-        degree = rng.poisson(DEGREE) if space.scopes[k] else 0
-        factors = rng.choice(space.scopes[k], degree).tolist()
+        space, parts, k = self.space, list(best), int(self.rng.integers(len(best)))
+        degree = self.rng.poisson(DEGREE) if space.scopes[k] else 0
+        factors = self.rng.choice(space.scopes[k], degree).tolist()
         change = np.zeros((len(parts), space.probes.shape[1]))
         change[k] = space.probes[factors].prod(axis=0)
         parts[k] = call("+", best[k], chained("*", [*map(variable, factors)] or [ONE]))
         return Mutation(change.ravel(), SIMPLER**degree, parts)
 
-    def express(
-        self, starts: list[Trees], model: Surrogate, price: float, rng: np.random.Generator
-    ) -> Individual | None:
+    def express(self, starts: list[Trees], model: Surrogate, price: float) -> Individual | None:
         written = [genes for genes in map(self.space.genome.write, starts) if genes is not None]
-        return self.child(self.parents(written), model, price, IMMIGRANTS, 0, rng)
+        return self.child(self.parents(written), model, price, IMMIGRANTS, 0)

@@ -7,7 +7,7 @@ import numpy as np
 from dimorph.blackbox.history import FIRST_RUNS, Trial
 from dimorph.blackbox.proposers.proposer import IMMIGRANTS_TURN, Proposer
 from dimorph.blackbox.space import Individual
-from dimorph.blackbox.surrogate import TINY, fit_quadratic, log_uniform, root_mean_squares
+from dimorph.blackbox.surrogate import TINY, fit_quadratic, root_mean_squares
 from dimorph.kernels.gep.breeding import FORMS
 from dimorph.kernels.lsq.surrogate import Surrogate
 
@@ -27,7 +27,7 @@ INSIDE = 0.9  # of the room between two bounds: how far a target is folded back
 class Breeding(Proposer):
     matings, slack, lineage = 14, 2.5, 0.35
 
-    def attempt(self, number: int, rng: np.random.Generator) -> Individual | None:
+    def attempt(self, number: int) -> Individual | None:
         history, immigrants = self.history, IMMIGRANTS
         ranked = sorted((t for t in history.recent if t.cost < math.inf), key=self._unfitness)
         best = self.best_of_each_form(ranked)[: self.space.given.settings.population]
@@ -36,37 +36,35 @@ class Breeding(Proposer):
             form = individual.form % FORMS
             self.fatigue[form] = 0.0 if trial.is_record else self.fatigue[form] + FATIGUE
         # Strides differ, so that a batch is worth more than one run.
-        stride, model = rng.lognormal(0, STRIDE_SPREAD), None
+        stride, model = self.rng.lognormal(0, STRIDE_SPREAD), None
         if number < DOWNHILL_ATTEMPTS:
             model = fit_quadratic(*history.arrays(), history.zero, stride)
         if history.runs < FIRST_RUNS or (number + 1) % IMMIGRANTS_TURN == 0:
             immigrants = 1.0
         parents = self.parents([individual.chromosome for individual in best])
-        model = model or self._random_target(best, number, rng)
-        return self.child(parents, model, log_uniform(rng, PRICES), immigrants, number, rng)
+        model = model or self._random_target(best, number)
+        return self.child(parents, model, self.draw(PRICES), immigrants, number)
 
     def _unfitness(self, trial: Trial) -> float:
         history = self.history
         return math.log(trial.cost - history.zero + TINY) + PARSIMONY * history.recent[trial].size
 
-    def _random_target(
-        self, best: list[Individual], attempt: int, rng: np.random.Generator
-    ) -> Surrogate:
+    def _random_target(self, best: list[Individual], attempt: int) -> Surrogate:
         """A smooth function, added to a good behaviour or at any scale."""
         probes, parts = self.space.probes, len(self.space.scopes)
         unit = probes / root_mean_squares(probes)
         smooth = np.vstack([np.ones(probes.shape[1]), unit, unit**2 / root_mean_squares(unit**2)])
-        target = rng.standard_normal((parts, len(smooth))) ** 3 @ smooth  # a few of them lead
+        target = self.rng.standard_normal((parts, len(smooth))) ** 3 @ smooth  # a few of them lead
         target /= root_mean_squares(target)
         near, early, late = BREADTHS
         breadth = early if self.history.runs < FIRST_RUNS else late
-        if best and rng.random() < NEAR_A_PARENT:
-            known = best[int(rng.random() ** 3 * len(best))].behaviour.reshape(parts, -1)
+        if best and self.rng.random() < NEAR_A_PARENT:
+            known = best[int(self.rng.random() ** 3 * len(best))].behaviour.reshape(parts, -1)
             sizes = np.where(
                 known.any(1, keepdims=True), root_mean_squares(known), known.std() or 1
             )
-            target, breadth = known + target * sizes * rng.random() ** 2, near
-        target *= np.exp(np.clip(breadth * rng.standard_t(3, (parts, 1)), -WIDEST, WIDEST))
+            target, breadth = known + target * sizes * self.rng.random() ** 2, near
+        target *= np.exp(np.clip(breadth * self.rng.standard_t(3, (parts, 1)), -WIDEST, WIDEST))
         target = _within(target.ravel(), *self.space.bounds)
         # Later attempts ask for more digits, since the short numbers may be used up.
         scale = SHARPNESS * (1 + attempt) / root_mean_squares(target.reshape(parts, -1))

@@ -25,23 +25,21 @@ class Calibration(Blending):
     def values(self, individual: Individual) -> np.ndarray:
         return individual.values
 
-    def attempt(self, number: int, rng: np.random.Generator) -> Individual | None:
+    def propose(self) -> Individual | None:
         """Only a blend of the parts can change a function's form, so the two take turns."""
         is_turn = len(self.history.trials) % 2 == 0 or not any(self.space.scopes)
-        calibrated = super().attempt(number, rng) if is_turn else None
-        return calibrated or Blending(self.space, self.history).attempt(number, rng)
+        calibrated = super().propose() if is_turn else None
+        return calibrated or Blending(self.space, self.history).propose()
 
-    def mutation(self, best: Trees, rng: np.random.Generator) -> Mutation:
+    def mutation(self, best: Trees) -> Mutation:
         start = _numbers(best)
-        nudge = NUDGE * np.where(start, start, 1) * rng.standard_normal(len(start)) ** 3
+        nudge = NUDGE * np.where(start, start, 1) * self.rng.standard_normal(len(start)) ** 3
         return Mutation(self._at(best, start + nudge) - self._at(best, start), 1.0, best)
 
-    def express(
-        self, starts: list[Trees], model: Surrogate, price: float, rng: np.random.Generator
-    ) -> Individual | None:
+    def express(self, starts: list[Trees], model: Surrogate, price: float) -> Individual | None:
         """The nearest fit may lie beyond a pole, so other runs' numbers and signs are tried too."""
         others = [individual.parts for individual in self.history.recent.values()]
-        tries = [starts[0], *(others[k] for k in rng.integers(len(others), size=2))]
+        tries = [starts[0], *(others[k] for k in self.rng.integers(len(others), size=2))]
         fits = [self._fit(parts, model) for parts in tries if len(_numbers(parts))]
         for least, parts in sorted(fits, key=lambda fit: fit[0]):
             for tolerance in TOLERANCES:

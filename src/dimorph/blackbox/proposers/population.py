@@ -3,7 +3,7 @@
 import numpy as np
 
 from dimorph.blackbox.history import History, Trial
-from dimorph.blackbox.proposers.proposer import IMMIGRANTS_TURN, Parents, Proposer
+from dimorph.blackbox.proposers.proposer import IMMIGRANTS_TURN, Proposer
 from dimorph.blackbox.space import Individual, SearchSpace
 from dimorph.kernels.gep.breeding import admit
 from dimorph.kernels.gep.ranking import new_ranking
@@ -37,7 +37,7 @@ class Population(Proposer):
             ranking.errors[slot, : len(sections)] = list(map(np.sum, sections))
         admit(ranking, self.rules, new_state(given.random_state, trial.id))
 
-    def attempt(self, number: int, rng: np.random.Generator) -> Individual | None:
+    def attempt(self, number: int) -> Individual | None:
         is_random = self.history.runs < self.size or (number + 1) % IMMIGRANTS_TURN == 0
-        parents = Parents(self.chromosomes, self.ranking, self.rules)
-        return self.child(parents, NO_MODEL, 0.0, float(is_random), number, rng)
+        parents = self.chromosomes, self.ranking, self.rules
+        return self.child(parents, NO_MODEL, 0.0, float(is_random), number)

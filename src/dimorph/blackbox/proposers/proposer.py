@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -25,15 +24,13 @@ RETREAT = 0.3  # the factor on roundings, mutations and prices, for each further
 MOST_RETREATS = 8
 
 
-class Parents(NamedTuple):
-    chromosomes: np.ndarray
-    ranking: Ranking
-    rules: np.ndarray
+Parents = tuple[np.ndarray, Ranking, np.ndarray]  # their chromosomes, and the kernels' rules
 
 
 class Proposer:
     """A proposal depends only on the seed and the history, so loading need not repeat it."""
 
+    stream = 1  # of random numbers
     matings: int
     slack: float  # the factor that rounding may put on the predicted cost
     lineage = 0.0  # the share of matings that start from the best child yet
@@ -43,14 +40,23 @@ class Proposer:
         self.fatigue = np.zeros(FORMS)  # what counts against each form, as a logarithm of the cost
 
     @np.errstate(all="ignore")
-    def propose(self, rng: np.random.Generator) -> Individual | None:
-        children = filter(None, (self.attempt(k, rng) for k in range(MAX_ATTEMPTS)))
+    def propose(self) -> Individual | None:
+        self.reseed()
+        children = filter(None, (self.attempt(k) for k in range(MAX_ATTEMPTS)))
         if self.space.guided:
             return screened(children, self.history, len(self.space.scopes))
         return next(children, None)  # the papers' algorithms learn nothing from a failure
 
-    def attempt(self, number: int, rng: np.random.Generator) -> Individual | None:
+    def reseed(self) -> None:
+        seed = self.space.given.random_state
+        self.rng = np.random.default_rng([seed, self.stream, len(self.history.trials)])
+
+    def attempt(self, number: int) -> Individual | None:
         raise NotImplementedError
+
+    def draw(self, ends: tuple[float, float]) -> float:
+        """Evenly in the logarithm."""
+        return math.exp(self.rng.uniform(*np.log(ends)))
 
     def best_of_each_form(self, trials: Iterable[Trial]) -> list[Individual]:
         forms: dict[int, Individual] = {}
@@ -65,22 +71,19 @@ class Proposer:
         ranking.costs[:] = range(len(chromosomes))
         rules["population"], rules["tournament"] = len(chromosomes), 2
         rules["genders"] = rules["sections"] = 1
-        return Parents(copied(*chromosomes), ranking, rules)
+        return copied(*chromosomes), ranking, rules
 
     def child(
-        self,
-        parents: Parents,
-        model: Surrogate,
-        price: float,
-        immigrants: float,
-        attempt: int,
-        rng: np.random.Generator,
+        self, parents: Parents, model: Surrogate, price: float, immigrants: float, attempt: int
     ) -> Individual | None:
         """The most promising at `price` for each node, with no more digits than the model needs."""
         space, (chromosomes, ranking, rules) = self.space, parents
         children, mates = copied(*[space.genome.empty] * 4), np.zeros(MATES, np.int64)
         scopes = np.array([(scope.start, len(scope)) for scope in space.scopes], np.int64)
-        where, state = (space.probes, space.box, scopes), rng.integers(2**64, size=1, dtype="u8")
+        where, state = (
+            (space.probes, space.box, scopes),
+            self.rng.integers(2**64, size=1, dtype="u8"),
+        )
         breeders = Breeders(chromosomes, children, mates, self.fatigue, *where, state)
         how = self.matings, price, immigrants, self.lineage
         if breed(space.workspace(), breeders, ranking, model, rules, *how) < 0:

@@ -14,12 +14,15 @@ from dimorph.inference.dataset import Dataset
 from dimorph.inference.likelihood.normal import Likelihood
 from dimorph.inference.links import Link
 from dimorph.inference.space import Space
+from dimorph.kernels.gep.generation import evolve
 from dimorph.kernels.gep.population import Population, new_population
 from dimorph.kernels.lsq.columns import Sample
 from dimorph.kernels.rng import new_state
+from dimorph.kernels.workspace import workspace
 from dimorph.settings import Settings, whole_number
 from dimorph.structure.part import Part
 from dimorph.studies.gender.problems import LARGE, StudyProblem
+from dimorph.studies.jobs import stop_if_cancelled
 
 # Each method is the GGEP preset with one change.
 MAIN: dict[str, dict] = {"gep": {"gender": "none"}, "ggep": {}, "random": {"gender": "random"}}
@@ -42,6 +45,7 @@ METHODS = MAIN | PARTS | OUTLOOK
 
 COUNTS = (30, 50, 75, 100, 150, 200, 250, 300)  # the generations at which a run is read
 LEAST_POPULATION, LARGEST_POPULATION, MOST_GENERATIONS = 10, 10_000, 100_000
+_NO_TRACE = np.zeros(0)
 
 
 @dataclass(frozen=True)
@@ -54,11 +58,6 @@ class Cell:
     def __post_init__(self) -> None:
         if self.method not in METHODS:
             raise InputError(f"unknown method {self.method!r}: use {', '.join(METHODS)}")
-        if self.population < LEAST_POPULATION:
-            raise InputError(
-                f"a population of {self.population} is too small for its tournaments, which take "
-                f"a tenth of it: use at least {LEAST_POPULATION}"
-            )
         whole_number("the population", self.population, LEAST_POPULATION, LARGEST_POPULATION)
         whole_number("the number of generations", self.generations, 1, MOST_GENERATIONS)
 
@@ -70,8 +69,7 @@ class Cell:
     @cached_property
     def rules(self) -> np.ndarray:
         rules = make_rules(self.settings, tuple("+-*/"), len(self.sample.inputs), max_size=1)
-        if self.problem.tolerance:
-            rules["tolerance"] = self.problem.tolerance
+        rules["tolerance"] = self.problem.tolerance or -np.inf
         return rules
 
     @cached_property
@@ -89,6 +87,14 @@ class Cell:
 
     def start(self, seed: int, run: int) -> Population:
         return new_population(self.rules[0], new_state(seed, self.population, run))
+
+    def evolve(self, island: Population, evaluations: int, trace: np.ndarray = _NO_TRACE) -> int:
+        """Whole generations, until so many are spent. `trace` gets the best fitness of each."""
+        stop_if_cancelled()
+        return evolve(workspace(), island, self.sample, self.rules, evaluations, trace)
+
+    def is_solved(self, island: Population) -> bool:
+        return island.ranking.costs[island.ranking.order[0]] <= self.rules["tolerance"][0]
 
     def budgets(self) -> dict[int, int]:
         """The evaluations that every method gets, by the count of generations.

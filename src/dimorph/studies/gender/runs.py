@@ -1,6 +1,5 @@
 """Runs the cells on the engine, and reads each run's best fitness or its population."""
 
-import hashlib
 import sys
 import time
 from collections.abc import Sequence
@@ -9,16 +8,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import joblib
 import numpy as np
 import pandas as pd
-from pydantic import TypeAdapter
 
 from dimorph.io.journal import Journal
 from dimorph.kernels import jit
-from dimorph.kernels.gep.generation import evolve
-from dimorph.kernels.workspace import workspace
 from dimorph.studies.gender.cells import OUTLOOK, Cell
-from dimorph.studies.jobs import run_jobs, stop_if_cancelled
+from dimorph.studies.jobs import run_jobs
 
 MOST_RUNS = 10_000
 FOLLOWED_POPULATION, FOLLOWED_RUNS, FOLLOWED_GENERATIONS = 200, 50, 1000
@@ -41,12 +38,9 @@ class Reading(NamedTuple):
     seconds: float
 
 
-_JOURNAL_LINE = TypeAdapter(dict[str, list[Reading]])
-
-
 def _load_kernel(cell: Cell) -> None:
     """So that no run's time holds the compiler's, here or on a worker."""
-    evolve(workspace(), cell.start(0, 0), cell.sample, cell.rules, 0, np.zeros(1))
+    cell.evolve(cell.start(0, 0), 0)
 
 
 def run_batch(cell: Cell, seed: int, runs: range) -> list[Reading]:
@@ -54,30 +48,24 @@ def run_batch(cell: Cell, seed: int, runs: range) -> list[Reading]:
     readings, tolerance = [], cell.problem.tolerance
     for run in runs:
         island, trace = cell.start(seed, run), np.zeros(cell.generations + 1)
-        space, spent, seconds, solved = workspace(), 0, 0.0, False
+        spent, seconds, solved = 0, 0.0, False
         for generations, budget in cell.budgets().items():
             while spent < budget and not solved:
-                stop_if_cancelled()
-                more, started = min(budget - spent, _SLICE), _clock()
-                spent += evolve(space, island, cell.sample, cell.rules, more, trace)
+                started = _clock()
+                spent += cell.evolve(island, min(budget - spent, _SLICE), trace)
                 seconds += _clock() - started
-                solved = trace[island.generation[0]] <= cell.rules["tolerance"][0]
+                solved = cell.is_solved(island)
             # A generation that ends past the budget does not count yet.
             best = trace.item(max(0, island.generation[0] - (spent > budget)))
-            success = best <= tolerance if tolerance else None
-            counted = min(spent, budget)
+            success, counted = tolerance and best <= tolerance, min(spent, budget)
             taken = round(seconds * counted / spent, 7)
             readings.append(Reading(run, generations, budget, counted, best, success, taken))
     return readings
 
 
-def fingerprint(cells: Sequence[Cell], seed: int) -> str:
+def fingerprint(cells: Sequence[Cell], *more: object) -> str:
     """Of all that decides these cells' runs, but for the code."""
-    digest = hashlib.sha256()
-    for cell in cells:
-        digest.update(f"{cell.settings} {cell.problem.tolerance} {cell.generations}".encode())
-        digest.update(cell.problem.X.tobytes() + cell.problem.y.tobytes())
-    return f"{digest.hexdigest()[:20]}-{seed}"
+    return joblib.hash([more, *((c.problem, repr(c.settings), c.generations) for c in cells)])
 
 
 def run_cells(
@@ -88,31 +76,25 @@ def run_cells(
     `workers` are the options of `run_jobs`.
     """
     code = jit.source_hash(Path(__file__).parent, jit.PACKAGE / "kernels")
-    names = {cell: f"{code} {fingerprint([cell], seed)}" for cell in cells}
-    batches = [range(first, min(first + _BATCH, runs)) for first in range(0, runs, _BATCH)]
+    names = {cell: fingerprint([cell], seed, code) for cell in cells}
+    batches = [range(runs)[first : first + _BATCH] for first in range(0, runs, _BATCH)]
     # Cells take turns, so that a slow spell of the machine falls on every method alike.
-    jobs = {
-        f"{names[cell]} {batch}": partial(run_batch, cell, seed, batch)
-        for batch in batches
-        for cell in cells
-    }
-    done: dict[str, list[Reading]] = {}
-    log = journal and Journal(
-        journal, lambda e: done.update(_JOURNAL_LINE.validate_python(e)), True
-    )
-
-    def keep(index: int, readings: list[Reading]) -> None:
-        done[left[index]] = readings
-        if log:
-            log.add({left[index]: readings})
-
+    jobs = {f"{names[c]} {batch}": (c, seed, batch) for batch in batches for c in cells}
+    done: dict[str, list] = {}
+    log = journal and Journal(journal, done.update, disposable=True)
     with closing(log) if log else nullcontext():
         left = [key for key in jobs if key not in done]
         if left and not workers.get("executor"):  # Ctrl-C could not stop a compiler on a thread
             _load_kernel(cells[0])
-        run_jobs([jobs[key] for key in left], on_result=keep, **workers)
+
+        def keep(readings: list[Reading]) -> None:
+            done[key := left.pop(0)] = readings
+            if log:
+                log.add({key: readings})
+
+        run_jobs([partial(run_batch, *jobs[key]) for key in left], keep, **workers)
     return pd.DataFrame(
-        cell.keys | reading._asdict()
+        cell.keys | Reading(*reading)._asdict()
         for cell in cells
         for batch in batches
         for reading in done[f"{names[cell]} {batch}"]
@@ -132,11 +114,10 @@ def follow(cell: Cell, seed: int, run: int) -> list[dict[str, Any]]:
     island, rows = cell.start(seed, run), []
     ranking = island.ranking
     for generation in range(min(cell.generations, FOLLOWED_GENERATIONS) + 1):
-        stop_if_cancelled()
         before = ranking.costs.copy()
-        evolve(workspace(), island, cell.sample, cell.rules, 1, np.zeros(0))
+        cell.evolve(island, 1)
         living = ranking.order[: cell.population]
-        if ranking.costs[living[0]] <= cell.rules["tolerance"][0]:
+        if cell.is_solved(island):
             break
         errors = ranking.errors[living, 0]
         signed = errors[abs(errors) > 0]

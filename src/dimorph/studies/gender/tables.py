@@ -19,6 +19,7 @@ MEASURES = {  # each with its heading, the factor for that unit, and its format
     "against_gep": ("against gep", 1, "+.0%"),
     "seconds": ("run time (ms)", 1000, ".1f"),
 }
+_UNMEASURED: Any = np.full(3, np.nan)
 _PROPERTIES = ("success rate (%)", "best mean fitness", "worst mean fitness", "run time (s)")
 TABLE_II: dict[tuple, tuple] = {
     ("1", "gep"): ("59–100", "3e-07", "23402", "2–4"),
@@ -37,9 +38,8 @@ def share_interval(successes: int, trials: int) -> tuple[float, float]:
 
 def bootstrap(values: pd.Series) -> np.ndarray:
     """The mean, and then that of each resample. Samples of one length are resampled in step."""
-    sample = values.to_numpy(float)
-    picks = np.random.default_rng(0).integers(len(sample), size=(RESAMPLES, len(sample)))
-    return np.r_[sample.mean(), sample[picks].mean(axis=1) if len(sample) > 1 else np.nan]
+    resamples = np.random.default_rng(0).choice(values.to_numpy(float), (RESAMPLES, len(values)))
+    return np.r_[values.mean(), resamples.mean(axis=1) if len(values) > 1 else np.nan]
 
 
 def with_interval(means: np.ndarray) -> tuple[float, ...]:
@@ -47,35 +47,30 @@ def with_interval(means: np.ndarray) -> tuple[float, ...]:
     return means[0], *np.quantile(means[1:], [0.025, 0.975], method="nearest")
 
 
+def _columns(measure: str) -> list[str]:
+    return [measure, f"{measure}_low", f"{measure}_high"]
+
+
 @np.errstate(all="ignore")
-def _measures(runs: pd.DataFrame, gep: pd.DataFrame) -> dict[str, tuple[float, ...]]:
-    fitness, seconds = bootstrap(runs.best_fitness), bootstrap(runs.seconds)
-    measures = {"mean_best_fitness": with_interval(fitness), "seconds": with_interval(seconds)}
-    if runs.success.notna().all():
-        rates = bootstrap(runs.success)
-        low, high = share_interval(int(runs.success.sum()), len(runs))
-        speed, slow, fast = with_interval(rates / seconds)
-        measures["success_rate"] = rates[0], low, high
-        # Resampling sees no doubt where all runs ended alike, and the rate's interval does.
-        measures["success_speed"] = speed, min(slow, low / seconds[0]), max(fast, high / seconds[0])
-    elif len(gep) and not gep.equals(runs):
-        measures["against_gep"] = with_interval(fitness / bootstrap(gep.best_fitness) - 1)
-    return measures
-
-
 def summarize(readings: pd.DataFrame) -> pd.DataFrame:
     """A row for each cell and count of generations, with each interval's ends as columns."""
-    rows, keys = [], ["problem", "method", "population", "generations"]
-    for _, methods in readings.groupby(["problem", "population", "generations"], sort=False):
-        for _, runs in methods.groupby("method", sort=False):
-            row = {**runs[keys].iloc[0], "runs": len(runs), "evaluations": runs.budget.max()}
-            measures = _measures(runs, methods[methods.method == "gep"])
-            for name in MEASURES:
-                row[name], row[f"{name}_low"], row[f"{name}_high"] = measures.get(
-                    name, [np.nan] * 3
-                )
-            rows.append(row)
-    return pd.DataFrame(rows)
+    keys = ["problem", "method", "population", "generations"]
+    cells, rows = dict(list(readings.groupby(keys, sort=False))), []
+    for (problem, method, *size), runs in cells.items():
+        fitness, seconds = bootstrap(runs.best_fitness), bootstrap(runs.seconds)
+        success = speed = change = _UNMEASURED
+        if runs.success.notna().all():
+            rates = bootstrap(runs.success)
+            success = rates[0], *share_interval(int(runs.success.sum()), len(runs))
+            # Resampling sees no doubt where all runs ended alike, and the rate's interval does.
+            both = np.array([with_interval(rates / seconds), success / seconds[0]])
+            speed = both[0, 0], both[:, 1].min(), both[:, 2].max()
+        elif method != "gep" and (gep := cells.get((problem, "gep", *size))) is not None:
+            change = with_interval(fitness / bootstrap(gep.best_fitness) - 1)
+        measures = *success, *speed, *with_interval(fitness), *change, *with_interval(seconds)
+        rows.append([problem, method, *size, len(runs), runs.budget.max(), *measures])
+    names = (column for measure in MEASURES for column in _columns(measure))
+    return pd.DataFrame(rows, columns=[*keys, "runs", "evaluations", *names])
 
 
 def final(summary: pd.DataFrame) -> pd.DataFrame:
@@ -111,10 +106,9 @@ def table_ii(summary: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["problem", "method", "property", "measured", "paper"])
 
 
-def _printed(value: float, low: float, high: float, form: str) -> str:
-    if math.isnan(value):
-        return ""
-    return f"{value:{form}}" + ("" if math.isnan(high) else f" ({low:{form}} to {high:{form}})")
+def _printed(form: str, *value_and_ends: float) -> str:
+    texts = [format(value, form) for value in value_and_ends if not math.isnan(value)]
+    return "{} ({} to {})".format(*texts) if len(texts) == 3 else "".join(texts[:1])
 
 
 def text(summary: pd.DataFrame) -> str:
@@ -123,8 +117,8 @@ def text(summary: pd.DataFrame) -> str:
         table = cells[["population", "method"]].copy()
         for name, (heading, factor, form) in MEASURES.items():
             if cells[name].notna().any():
-                values = factor * cells[[name, f"{name}_low", f"{name}_high"]].to_numpy()
-                table[heading] = [_printed(value, low, high, form) for value, low, high in values]
+                values = factor * cells[_columns(name)].to_numpy()
+                table[heading] = [_printed(form, *row) for row in values]
         sections.append(
             f"{'Problem ' if problem in PAPER else ''}{problem}: {cells.runs.max()} runs of "
             f"{cells.generations.max()} generations, with 95% intervals\n"
@@ -135,15 +129,7 @@ def text(summary: pd.DataFrame) -> str:
     return "\n\n".join(sections)
 
 
-def csv_files(runs: pd.DataFrame, summary: pd.DataFrame, courses: pd.DataFrame) -> dict[str, str]:
-    tables = {
-        "runs.csv": runs,
-        "summary.csv": summary,
-        "table2.csv": table_ii(summary).replace("–", " to ", regex=True),
-        "courses.csv": courses,
-    }
-    return {  # a problem may bear the name of a user's file
-        name: table.assign(problem=table.problem.map(as_text)).to_csv(index=False)
-        for name, table in tables.items()
-        if len(table)
-    }
+def files(**tables: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """With Table II. A problem may bear the name of a user's file, which must stay text."""
+    tables["table2"] = table_ii(tables["summary"]).replace("–", " to ", regex=True)
+    return {k: t.assign(problem=t.problem.map(as_text)) for k, t in tables.items() if len(t)}

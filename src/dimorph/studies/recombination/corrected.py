@@ -59,7 +59,7 @@ def _binomial(trials: int, rate: float) -> tuple[int, np.ndarray]:
 
 def _drop_best(counts: np.ndarray, number: float) -> np.ndarray:
     """What is left of each class when `number` individuals are taken from the top."""
-    return np.asarray(np.clip(np.cumsum(counts[::-1])[::-1] - number, 0, counts))
+    return np.clip(np.cumsum(counts[::-1])[::-1] - number, 0, counts)
 
 
 def sexual_linear(

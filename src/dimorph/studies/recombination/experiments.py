@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from dimorph.studies.recombination.model import Setting
+from dimorph.studies.recombination.model import Setting, with_each
 
 Plan = dict[str, list[Setting]]
 
@@ -36,9 +36,7 @@ def one_setting(
     """With and without sex. What is None is as in the paper's model."""
     block = 1 if block is None else block
     length = _usual_length(block) if length is None else length
-    sexual = Setting(crossover or "uniform", block, length, 0.0, *size)
-    sexual = replace(sexual, mutation_rate=1 / (4 * length) if rate is None else rate)
-    return {"setting": [sexual, replace(sexual, crossover="none")]}
+    return {"setting": with_each([crossover or "uniform", "none"], block, length, rate, *size)}
 
 
 def paper(*size: int) -> Plan:
@@ -53,10 +51,10 @@ def extended(population: int, generations: int) -> Plan:
     size, on_plateau = (population, generations), (["uniform"], BLOCK_SIZES, [0.00001])
     return {
         "fixed_mb": [
-            setting
+            Setting(crossover, b, _usual_length(b), product / b, *size)
             for product in (0.0005, 0.005)
             for b in BLOCK_SIZES
-            for setting in _grid(_BOTH, [b], [product / b], *size)
+            for crossover in _BOTH
         ],
         # Each run lasts well past a fitness of 0.8, if it gets there at a useful pace.
         "information": [

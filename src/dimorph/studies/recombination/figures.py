@@ -1,9 +1,9 @@
 """The figures. A line is the mean of the runs, and its band spans them."""
 
-import pandas as pd
+from typing import Any
 
 from dimorph.studies.recombination.tables import Results, curves, frame
-from dimorph.studies.style import lines, to_png
+from dimorph.studies.style import lines
 
 _CURVES = {  # of each figure of fitness against time: what has a line, the titles and the rows
     "setting": ("kind", "b = {b}, G = {G}, N = {N}, m = {m}", 1),
@@ -13,12 +13,11 @@ _CURVES = {  # of each figure of fitness against time: what has a line, the titl
 }
 
 
-def images(results: Results) -> dict[str, bytes]:
+def figures_of(results: Results) -> dict[str, Any]:
     """Time is logarithmic, since one panel holds runs of 20 generations and of 2,000."""
-    whole, figures = frame(results), {}
+    whole, figures = frame(results), dict[Any, Any]()
     whole["blocks"] = whole.b.map("b = {}".format)
-    for name in whole.experiment.unique():
-        table = whole[whole.experiment == name]
+    for name, table in whole.groupby("experiment"):
         if name == "remedy":
             table = table.query("b in (2, 10, 25) and mutation_rate in (0.0001, 0.006)")
         if name in _CURVES:
@@ -35,13 +34,13 @@ def images(results: Results) -> dict[str, bytes]:
                 best, "G", "bits_per_generation", "kind", "b = {b}", xscale="log", yscale="log"
             )
         if name == "plateau":
-            long = _long(table, "plateau_generations", "diversity_after_plateau")
+            long = table.melt(
+                ["blocks", "N"], ["plateau_generations", "diversity_after_plateau"], "measure"
+            )
             figures[name] = lines(long, "N", "value", "blocks", xscale="log", yscale="log")
         if name == "mutation_rates":
-            long = _long(table, "generations_to_converge", "final_fitness")
+            long = table.melt(
+                ["kind", "b", "G", "mG"], ["generations_to_converge", "final_fitness"], "measure"
+            )
             figures[name] = lines(long, "mG", "value", "kind", "b = {b}, G = {G}", 2, xscale="log")
-    return {f"{name}.png": to_png(figure) for name, figure in figures.items()}
-
-
-def _long(table: pd.DataFrame, *measures: str) -> pd.DataFrame:
-    return table.melt(["kind", "blocks", "b", "G", "N", "mG"], measures, "measure")
+    return figures

@@ -1,6 +1,6 @@
 """One setting of the model, and one run of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from numbers import Real
 
@@ -47,32 +47,31 @@ class Setting:
             )
 
     @property
-    def reproduction(self) -> str:
-        return "asexual" if self.crossover == "none" else "sexual"
-
-    @property
     def blocks(self) -> int:
         return self.genome_length // self.block
-
-    @property
-    def scheme(self) -> bitstrings.Scheme:
-        crossover = _CROSSOVERS.index(self.crossover)
-        return bitstrings.Scheme(
-            int(self.blocks), int(self.block), crossover, float(self.mutation_rate)
-        )
 
 
 def working_bytes(setting: Setting, fitness: Fitness | None = None) -> int:
     """The memory that one run needs while it lasts."""
-    size, (blocks, block, *_) = int(setting.population), setting.scheme
+    size, blocks, block = int(setting.population), int(setting.blocks), int(setting.block)
     # A user's function gets a byte for each bit, and unpacking makes one copy on the way.
     unpacked = 4 * size * blocks * block if fitness else 0
     return bitstrings.population_bytes(size, blocks, block) + unpacked
 
 
+def with_each(
+    crossovers: Iterable[str], block: int, length: int, rate: float | None, *size: int
+) -> list[Setting]:
+    """`size` is the population and the generations. By default, one genome in four mutates."""
+    if rate is None:
+        rate = 0.25 / whole_number("the genome length", length, 1)
+    return [Setting(crossover, block, length, rate, *size) for crossover in crossovers]
+
+
 def simulate(setting: Setting, seed: int, run: int, fitness: Fitness | None = None) -> np.ndarray:
     """The parents' mean fitness and diversity: a row for the start, and one for each generation."""
-    scheme = setting.scheme
+    crossover, rate = _CROSSOVERS.index(setting.crossover), float(setting.mutation_rate)
+    scheme = bitstrings.Scheme(int(setting.blocks), int(setting.block), crossover, rate)
     population = bitstrings.new_population(setting.population, scheme, new_state(seed, run))
     if setting.clones:
         population.parents[1:] = population.parents[0].copy()
@@ -91,7 +90,7 @@ def simulate(setting: Setting, seed: int, run: int, fitness: Fitness | None = No
     else:
         bitstrings.count_odd_blocks(parents, scheme.block, scores)
         history[0, 0] = scores[: len(parents)].mean() / scheme.blocks
-        work = population.children.size * (1 + _WORDS_PER_FLIP * scheme.mutation_rate)
+        work = population.children.size * (1 + _WORDS_PER_FLIP * rate)
         stride = max(1, int(_WORDS_BETWEEN_CHECKS / work))
         for start in range(1, len(history), stride):
             stop_if_cancelled()

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from decimal import Decimal
 from functools import partial
 from pathlib import Path
@@ -18,7 +18,7 @@ from dimorph.errors import InputError
 from dimorph.parallel.threads import thread_count
 from dimorph.settings import whole_number
 from dimorph.studies.jobs import run_jobs
-from dimorph.studies.recombination.model import Fitness, Setting, simulate, working_bytes
+from dimorph.studies.recombination.model import Fitness, Setting, simulate, with_each, working_bytes
 
 CONVERGED = 0.99
 PLATEAU_END = 0.6  # on the plateau, selection alone holds 100 blocks at 0.54
@@ -73,12 +73,10 @@ def summarize(outcome: Outcome) -> dict[str, Any]:
     A block holds 2f − 1 bits, so the climb from 0.7 to 0.8 gains 0.2 bits for each.
     """
     ends = outcome.generations_to(PLATEAU_END)
-    left = [
-        run[int(end)] for run, end in zip(outcome.diversity, ends, strict=True) if end < math.inf
-    ]
+    left = [outcome.diversity[run, int(end)] for run, end in enumerate(ends) if end < math.inf]
     climb = median_time(list(map(_time_to_climb, outcome.fitness)))
     return {
-        "reproduction": outcome.setting.reproduction,
+        "reproduction": "asexual" if outcome.setting.crossover == "none" else "sexual",
         **asdict(outcome.setting),
         "runs": len(outcome.fitness),
         "seed": outcome.seed,
@@ -114,8 +112,10 @@ def run_settings(
     progress: bool = False,
 ) -> list[Outcome]:
     """An outcome for each setting, which depends on the seed and on nothing else."""
-    workers = affordable_workers(settings, runs, seed, n_jobs, fitness)
-    distinct = list(dict.fromkeys(settings))
+    workers, distinct = (
+        affordable_workers(settings, runs, seed, n_jobs, fitness),
+        dict.fromkeys(settings),
+    )
     jobs = [partial(simulate, each, seed, run, fitness) for each in distinct for run in range(runs)]
     histories = iter(run_jobs(jobs, n_jobs=workers, executor=executor, progress=progress))
     stacked = {each: np.stack([next(histories) for _ in range(runs)], 1) for each in distinct}
@@ -205,13 +205,14 @@ def compare(
         raise InputError(f"the fitness must be a function, not {type(fitness).__name__}")
     if target is not None and not math.isfinite(target):
         raise InputError(f"the target must be a finite number, not {target}")
-    base = Setting("none", 1 if block is None else block, genome_length, 0, population, generations)
-    rate = 0.25 / genome_length if mutation_rate is None else mutation_rate
     crossovers = {"asexual": "none", "sexual": "uniform"}
-    if block is not None:
+    if block is None:
+        block = 1
+    else:
         crossovers["blockwise"] = "block"
+    size = population, generations
     outcomes = run_settings(
-        [replace(base, crossover=each, mutation_rate=rate) for each in crossovers.values()],
+        with_each(crossovers.values(), block, genome_length, mutation_rate, *size),
         runs,
         random_state,
         fitness=fitness,

@@ -1,7 +1,8 @@
 """The results as tables, to print and to save."""
 
 import math
-from functools import lru_cache, partial
+from functools import lru_cache
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -45,15 +46,14 @@ def predict(setting: Setting) -> dict[str, np.ndarray]:
         return {}
     G, N, generations = setting.blocks, setting.population, setting.generations
     rate, curves = corrected.block_flip_rate(setting.block, setting.mutation_rate), {}
-    iterate = partial(theory.iterate, generations=generations)
     if setting.crossover == "none":
         if setting.block == 1:
-            curves["paper"] = iterate(lambda f: theory.asexual_step(f, G, rate))
+            curves["paper"] = theory.iterate(generations, theory.asexual_step, G, rate)
         curves["corrected"] = corrected.asexual(G, rate, N, generations)
     elif setting.block == 1 or setting.crossover == "block":  # a whole block acts as one bit
         if setting.block == 1:
-            curves["paper"] = iterate(lambda f: theory.sexual_step_as_printed(f, G))
-            curves["paper_mended"] = iterate(lambda f: theory.sexual_step(f, G))
+            curves["paper"] = theory.iterate(generations, theory.sexual_step_as_printed, G)
+            curves["paper_mended"] = theory.iterate(generations, theory.sexual_step, G)
         curves["corrected"] = corrected.sexual_linear(G, rate, N, generations)
     elif setting.block == 2:
         curves["paper"] = theory.sexual_pairs(G, generations)
@@ -70,7 +70,7 @@ def frame(results: Results) -> pd.DataFrame:
     """The summaries, with the paper's symbols and each result as text beside them."""
     table = pd.DataFrame(summaries(results))
     table = table.astype(dict.fromkeys(table.filter(regex="^generations_|plateau|bits"), float))
-    time = table.generations_to_converge
+    time, final = table.generations_to_converge, table.final_fitness.map("({:.3f})".format)
     return table.assign(
         kind=table.crossover.map(KINDS),
         b=table.block,
@@ -79,9 +79,7 @@ def frame(results: Results) -> pd.DataFrame:
         m=table.mutation_rate.map("{:g}".format),
         mb=(table.mutation_rate * table.block).map("{:g}".format),
         mG=(table.mutation_rate * table.genome_length).round(9),
-        result=time.map("{:.0f}".format).where(
-            time.notna(), table.final_fitness.map("({:.3f})".format)
-        ),
+        result=time.map("{:.0f}".format).where(time.notna(), final),
     )
 
 
@@ -147,21 +145,17 @@ def text(results: Results) -> str:
         paper = paper.assign(m=paper.m.where(paper.b == 1, "any"))
         gaps = theory_gaps(curves(results, paper)).round(3)
         tables.append(("Largest gap between theory and simulated fitness", gaps))
-    blocks = []
-    for title, shown_table in tables:
-        body = shown_table.to_string(na_rep="-", float_format="{:g}".format)
-        blocks.append(f"{title}\n{'not reached' if shown_table.empty else body}")
-    return "\n\n".join(blocks)
+    show = methodcaller("to_string", na_rep="-", float_format="{:g}".format)
+    return "\n\n".join(f"{title}\n{'not reached' if t.empty else show(t)}" for title, t in tables)
 
 
-def csv_files(results: Results) -> dict[str, str]:
+def files(results: Results) -> dict[str, pd.DataFrame]:
     table = frame(results)
     long = curves(results, table[table.experiment.str.match("setting|figure|remedy")])
-    summary = table.loc[:, :"bits_per_generation"].drop(columns="final_fitness_interval")
-    each_generation = long.drop(columns=table.loc[:, "population":].columns)
-    gaps = theory_gaps(long).rename_axis(["reproduction", "block", "mutation_rate"])
     return {
-        "summary.csv": summary.to_csv(index=False),
-        "curves.csv": each_generation.to_csv(index=False),
-        "theory_gaps.csv": gaps.to_csv(),
+        "summary": table.loc[:, :"bits_per_generation"].drop(columns="final_fitness_interval"),
+        "curves": long.drop(columns=table.loc[:, "population":].columns),
+        "theory_gaps": theory_gaps(long).reset_index(
+            names=["reproduction", "block", "mutation_rate"]
+        ),
     }

@@ -28,18 +28,17 @@ def sexual_step(fitness: float, genome_length: int) -> float:
     return fitness + math.sqrt(fitness * (1 - fitness) / (math.pi * genome_length))
 
 
-def iterate(step: Callable[[float], float], generations: int) -> np.ndarray:
+def iterate(generations: int, step: Callable[..., float], *setting: float) -> np.ndarray:
     """The fitness in generations 0 to `generations`, from one half. It is capped at 1."""
     curve = [0.5]
     for _ in range(generations):
-        curve.append(min(step(curve[-1]), 1.0))
+        curve.append(min(step(curve[-1], *setting), 1.0))
     return np.array(curve)
 
 
 def parity_fitness(genomes: np.ndarray, block: int) -> np.ndarray:
     """Equation 6: each row's number of blocks of odd parity. Blocks of 1 give equation 1."""
-    blocks = np.asarray(genomes, bool).reshape(len(genomes), -1, block)
-    return np.asarray(np.logical_xor.reduce(blocks, axis=2).sum(axis=1))
+    return (genomes.reshape(len(genomes), -1, block).sum(axis=2) % 2).sum(axis=1)
 
 
 class Pairs(NamedTuple):
