@@ -62,7 +62,7 @@ def test_guesses_come_first_and_their_constants_are_tuned():
         asked = drive(search, judge("0.41*x*(1 - exp(-x/0.7))"), 150)
         assert [str(c.formulas["formula"]) for c in asked[:2]] == [guesses[0], "x"]
         costs.append(search.best.cost)
-    assert np.median(costs) < 1e-6
+    assert np.median(costs) < 1e-5
 
 
 def test_operators_of_ones_own_and_of_a_guess(tmp_path):

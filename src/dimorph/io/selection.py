@@ -93,7 +93,7 @@ def find_column(table: Table, key: str, option: str) -> Column:
 
 def find_columns(table: Table, keys: Sequence[str], option: str) -> list[Column]:
     """Each key is a column, a range of positions such as 2-5, or several with commas between."""
-    parts = []
+    parts: list[object] = []
     for key in keys:
         for part in [key] if _match(table, key) else filter(str.strip, key.split(",")):
             ends = None if _match(table, part) else re.fullmatch(r" *(\d{1,5})-(\d{1,5}) *", part)

@@ -67,7 +67,8 @@ def _column(typed: NDArray[np.object_]) -> Cells:
     text = np.full(len(typed), None)
     text[~stored] = [_text(value) or None for value in typed[~stored]]
     numbers = np.where(stored, typed, np.nan).astype(float)
-    return Cells(pa.chunked_array([text], pa.string()), numbers, np.where(typed == "", None, typed))
+    typed[typed == ""] = None
+    return Cells(pa.chunked_array([text], pa.string()), numbers, typed)
 
 
 def _choose_sheet(book: CalamineWorkbook, wanted: str | None) -> str:

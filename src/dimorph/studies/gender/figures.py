@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
-from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm
 
 from dimorph.studies.gender.cells import MAIN
@@ -12,7 +12,7 @@ from dimorph.studies.gender.problems import PAPER
 from dimorph.studies.gender.tables import final
 from dimorph.studies.style import COLOURS, facets, lines
 
-_SPEED_COLOURS = ScalarMappable(LogNorm(1 / 18, 18), "PiYG")
+_SPEED_COLOURS = LogNorm(1 / 6, 6, clip=True)
 _COURSES = {
     "diversity": "Distinct fitness values\nin the population (%)",
     "parent_diversity": "Distinct fitness values\namong the parents (count)",
@@ -30,15 +30,18 @@ def _success(grid: pd.DataFrame, x: str, held: str, wanted: Sequence[int]) -> An
 
 
 def _speed(grid: pd.DataFrame) -> Any:
-    for panel, cells in facets(
-        grid, "Problem {problem}: GGEP ÷ GEP\nby generations and population"
-    ):
+    for panel, cells in facets(grid, "Problem {problem}: success speed,\nGGEP ÷ GEP"):
         speeds = cells.pivot_table("success_speed", ["method", "generations"], "population")
-        ratios = (speeds.loc["ggep"] / speeds.loc["gep"])[::-1]
-        shades = _SPEED_COLOURS.to_rgba(ratios.clip(1 / 6, 6).to_numpy())
-        labels = ratios.map("{:.1f}".format).replace({"nan": "–", "inf": "∞"})
-        pd.plotting.table(panel, labels, cellColours=shades, cellLoc="center", bbox=(0, 0, 1, 1))
-        panel.set_axis_off()
+        ratios = speeds.loc["ggep"] / speeds.loc["gep"]
+        shades = _SPEED_COLOURS(ratios.to_numpy())
+        panel.imshow(shades, cmap="PiYG", vmin=-0.3, vmax=1.3, origin="lower", aspect="auto")
+        for (row, column), ratio in np.ndenumerate(ratios):
+            label = f"{ratio:.1f}".replace("nan", "–").replace("inf", "∞")
+            panel.text(column, row, label, ha="center", va="center", size=8)
+        panel.set_xticks(range(ratios.shape[1]), ratios.columns, size=8)
+        panel.set_yticks(range(len(ratios)), ratios.index)
+        panel.set(xlabel="Population", ylabel="Generations")
+        panel.grid(False)
     return panel.figure
 
 

@@ -57,7 +57,7 @@ def run_batch(cell: Cell, seed: int, runs: range) -> list[Reading]:
                 solved = cell.is_solved(island)
             # A generation that ends past the budget does not count yet.
             best = trace.item(max(0, island.generation[0] - (spent > budget)))
-            success, counted = tolerance and best <= tolerance, min(spent, budget)
+            success, counted = best <= tolerance if tolerance else None, min(spent, budget)
             taken = round(seconds * counted / spent, 7)
             readings.append(Reading(run, generations, budget, counted, best, success, taken))
     return readings

@@ -5,7 +5,9 @@ from typing import Any
 from dimorph.studies.recombination.tables import Results, curves, frame
 from dimorph.studies.style import lines
 
-_CURVES = {  # of each figure of fitness against time: what has a line, the titles and the rows
+_CURVES: dict[
+    Any, tuple[str, str, int]
+] = {  # of each figure of fitness against time: what has a line, the titles and the rows
     "setting": ("kind", "b = {b}, G = {G}, N = {N}, m = {m}", 1),
     "figure1": ("kind", "mG = {mG:g}", 1),
     "figure2": ("blocks", "{kind}, m = {m}", 2),

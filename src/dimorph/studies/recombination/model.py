@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -60,11 +61,10 @@ def working_bytes(setting: Setting, fitness: Fitness | None = None) -> int:
 
 
 def with_each(
-    crossovers: Iterable[str], block: int, length: int, rate: float | None, *size: int
+    crossovers: Iterable[str], block: int, length: int, rate: float | None, *size: Any
 ) -> list[Setting]:
     """`size` is the population and the generations. By default, one genome in four mutates."""
-    if rate is None:
-        rate = 0.25 / whole_number("the genome length", length, 1)
+    rate = 0.25 / (length or 1) if rate is None else rate
     return [Setting(crossover, block, length, rate, *size) for crossover in crossovers]
 
 

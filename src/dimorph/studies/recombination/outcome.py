@@ -211,6 +211,7 @@ def compare(
     else:
         crossovers["blockwise"] = "block"
     size = population, generations
+    whole_number("the genome length", genome_length, 1)
     outcomes = run_settings(
         with_each(crossovers.values(), block, genome_length, mutation_rate, *size),
         runs,
