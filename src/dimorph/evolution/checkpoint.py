@@ -22,12 +22,14 @@ from dimorph.formula.serialization import Tree, written
 from dimorph.formula.tree import Node
 from dimorph.inference.evidence import Fit
 from dimorph.inference.proposals.schedule import PROPOSALS
+from dimorph.io.files import if_damaged
 from dimorph.kernels import jit
 from dimorph.kernels import symbols as s
 from dimorph.model.model import Model, Training
 
 _COUNTERS = ("issued", "evaluations", "islands", "searched_locally", "focused", "exact_since")
 _BUDGETS = ("seed", "max_evaluations", "time_limit", "guesses")  # these may change between runs
+ROUNDING = 1e-12  # of a column's size
 MOST_BYTES = 2**30  # of a population
 
 
@@ -60,23 +62,22 @@ def _check_population(island: Island) -> None:
     """The kernels check no index, so nothing that they index by may be out of range."""
     rules, population, ranking = island.rules[0], island.population, island.population.ranking
     genes, length, living = rules["genes"], rules["length"], ranking.order[: rules["population"]]
-    valid = np.array_equal(np.sort(ranking.order), np.arange(len(ranking.order)))
-    valid = valid and bool(np.isin(ranking.genders[living], range(rules["genders"])).all())
     started = population.generation[0] >= 0
     used = np.r_[
         population.chromosomes[living][started | (population.chromosomes["active"][living] != 0)],
         population.champions[population.champions["error"] != math.inf],
     ]
     symbols = used["symbols"][:, : genes * length].reshape(-1, genes, length)
-    for values, least, end in [
+    ranges = [
+        (ranking.genders[living], 0, rules["genders"]),
         (symbols, 0, s.VARIABLE + rules["variables"]),
         (symbols[:, :, rules["head"] :], s.CONSTANT, math.inf),
         (used["sizes"][:, :genes], 0, length + 1),
         (used["size"], 0, math.inf),
         (used["active"], 0, 1 << genes),
-    ]:
-        valid = valid and ((least <= values) & (values < end)).all()
-    if not valid:
+    ]
+    is_permutation = sorted(ranking.order) == [*range(len(ranking.order))]
+    if not (is_permutation and all(((low <= x) & (x < end)).all() for x, low, end in ranges)):
         raise ValueError
 
 
@@ -112,63 +113,46 @@ def restore(search: Archipelago, model: Model, options: dict[str, Any]) -> int:
 
     Where the search cannot go on exactly, it starts from the model's front.
     """
-    try:
-        return _restore(search, model, model.state or {}, options)
-    except _OtherData:
-        raise InputError(
-            "the saved search ran on other data: resuming needs the same rows and weights"
-        ) from None
-    except (LookupError, TypeError, ValueError, ArithmeticError, zlib.error) as error:
-        raise InputError("the saved search is damaged, so it cannot be resumed") from error
+    state: Any = model.state
+    with if_damaged("the saved search is damaged, so it cannot be resumed"):
+        same_engine = state["engine"] == engine_version()
+        same_setup = all(model.options.get(k) == v for k, v in options.items() if k not in _BUDGETS)
+        # The fingerprint depends on the engine and the structure too.
+        is_exact, same_data = same_engine and same_setup, state["data"] == search.data.fingerprint
+        if not same_data and (is_exact or not _alike(model.training, search.structure.training)):
+            raise InputError(
+                "the saved search ran on other data: resuming needs the same rows and weights"
+            )
+        if is_exact:
+            return _put_back(search, state)
+    cause = "other settings" if same_engine else "another version of dimorph"
+    warnings.warn(f"the saved search used {cause}: restarting from its front", stacklevel=2)
+    search.evaluations = model.run.evaluations
+    search.adopt([search.structure.from_printed(_plain(entry.formula)) for entry in model.front])
+    return search.evaluations
 
 
 def _plain(formula: Formula) -> Node:
     """That of any group will do, since a fit finds anew which constants differ."""
-    if formula.by_group:
-        formula = formula.in_group(
-            dict(zip(formula.groups.columns, formula.groups.labels[0], strict=True))
-        )
-    return formula.tree
+    columns, labels = formula.groups
+    return formula.in_group(dict(zip(columns, labels[0], strict=True))).tree
 
 
-class _OtherData(Exception):
-    pass
-
-
-def _same_ranges(then: Training, now: Training) -> bool:
+def _alike(then: Training, now: Training) -> bool:
     """Columns that were computed, as a closure's are, round differently on another processor."""
-    shapes = (then.rows, len(then.ranges)) == (now.rows, len(now.ranges))
-    slack = 1e-12 * np.abs(now.ranges).max(axis=-1, keepdims=True, initial=0)
-    return shapes and bool((np.abs(np.subtract(then.ranges, now.ranges)) <= slack).all())
+    slack = ROUNDING * np.abs(now.ranges).max(axis=-1, keepdims=True, initial=0)
+    return (
+        (then.rows, len(then.ranges)) == (now.rows, len(now.ranges))
+        and np.allclose(then.ranges, now.ranges, 0, slack)
+        and not abs(then.spread - now.spread) > ROUNDING * now.spread  # which may be unknown
+    )
 
 
-def _restore(search: Archipelago, model: Model, state: Any, options: dict[str, Any]) -> int:
-    then, now = model.training, search.structure.training
-    same_engine = state["engine"] == engine_version()
-    same_setup = all(model.options.get(k) == v for k, v in options.items() if k not in _BUDGETS)
-    exactly = same_engine and same_setup
-    if state["data"] != search.data.fingerprint:  # which depends on the engine and the structure
-        alike = np.isnan(then.spread) or np.isclose(then.spread, now.spread, 1e-12, 0)
-        if exactly or not alike or not _same_ranges(then, now):
-            raise _OtherData
-    if not exactly:
-        cause = "other settings" if same_engine else "another version of dimorph"
-        warnings.warn(f"the saved search used {cause}: restarting from its front", stacklevel=2)
-        search.evaluations = model.run.evaluations
-        search.adopt(
-            [search.structure.from_printed(_plain(entry.formula)) for entry in model.front]
-        )
-        return search.evaluations
-
+def _put_back(search: Archipelago, state: dict[str, Any]) -> int:
     if state["checksum"] != _checksum(state["search"]):
         raise ValueError
     columns = max(len(search.data.box), len(search.structure.part.box))
     saved = TypeAdapter(_SavedSearch).validate_python(state["search"], context={"columns": columns})
-    _put_back(search, saved)
-    return saved.granted
-
-
-def _put_back(search: Archipelago, saved: _SavedSearch) -> None:
     stand_in = search.archive.fits  # for an archive in which no formula obeyed the limits
 
     @cache
@@ -196,3 +180,4 @@ def _put_back(search: Archipelago, saved: _SavedSearch) -> None:
         search.queue.append(job)
     if not search.queue:
         search.islands = 0
+    return saved.granted

@@ -7,9 +7,9 @@ from dimorph.kernels.expr.evaluation import append_karva
 from dimorph.kernels.jit import helper
 from dimorph.kernels.workspace import Record
 
-MAX_CHECKS = 48
 MAX_GROUPS = 8  # the terminals, from the first on, that may stand for more than a variable
 _SYMBOLS = s.VARIABLE + MAX_GROUPS + 1  # the last stands for all further variables
+_NEAR = 0.03  # the share by which a weight may miss the number that it will be rounded to
 
 LIMITS = np.dtype(
     [
@@ -24,9 +24,6 @@ LIMITS = np.dtype(
         ("bans", "i8", _SYMBOLS),
         ("left_sizes", "i8", _SYMBOLS),
         ("right_sizes", "i8", _SYMBOLS),
-        # Each check is (i, j, a, b, c), for a*residual[i] + b*residual[j] + c >= 0.
-        ("check_count", "i8"),
-        ("checks", "f8", (MAX_CHECKS, 5)),
     ],
     align=True,
 )
@@ -53,22 +50,17 @@ def _needs_constant(child: Record, gene: int, powers: int) -> bool:
     """Whether a gene's weight is likely to be printed, and not shared with an earlier gene."""
     weight = abs(child.weights[gene])
     for other in range(gene):
-        if child.active >> other & 1 and abs(abs(child.weights[other]) - weight) < 0.03 * weight:
+        if child.active >> other & 1 and abs(abs(child.weights[other]) - weight) < _NEAR * weight:
             return False
-    if powers and (abs(weight - 2.0) < 0.06 or abs(weight - 0.5) < 0.015):
+    if powers and (abs(weight / 2.0 - 1.0) < _NEAR or abs(2.0 * weight - 1.0) < _NEAR):
         return False
-    return abs(weight - 1.0) > 0.03
+    return abs(weight - 1.0) > _NEAR
 
 
 @helper
 def obeys(work: Record, child: Record, rules: Record) -> bool:
-    """For a child that has just been scored, so that the residual is its own."""
+    """For a child whose weights have been fitted."""
     limits = rules.limits
-    checks = limits.checks
-    for k in range(limits.check_count):
-        first, second = work.residual[int(checks[k, 0])], work.residual[int(checks[k, 1])]
-        if checks[k, 2] * first + checks[k, 3] * second + checks[k, 4] < 0.0:
-            return False
     constants = total = 0
     for gene in range(rules.genes if limits.structural else 0):
         if child.active >> gene & 1:
