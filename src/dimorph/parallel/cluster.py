@@ -83,7 +83,6 @@ class Cluster(futures.Executor):
         if self._client.status != "running" or self._client.asynchronous:
             raise ClusterError("the Dask Client must be connected, and not asynchronous")
         self.address: str = self._client.scheduler.address
-        self.threads = 0  # of all workers, when they were prepared
         self._open: set[futures.Future[Any]] = set()
         self._lost = ClusterError(f"lost the Dask scheduler at {self.address}")
         self.limit(_AT_ONCE)
@@ -100,7 +99,6 @@ class Cluster(futures.Executor):
                 said = True
                 warnings.warn(f"waiting for a worker to join {self.address}", stacklevel=2)
             time.sleep(0.1)
-        self.threads = sum(workers.values())
         waiting = {self._send(job, workers=[w], allow_other_workers=True) for w in workers}
         while waiting:  # in short waits, which Ctrl-C can end on Windows too
             done, waiting = futures.wait(waiting, 0.2, futures.FIRST_EXCEPTION)
