@@ -165,7 +165,7 @@ DEVELOPMENT = {
         noise=0.05,
     ),
 }
-# The method was not tuned on these.
+# These came later, and were in view only when parts of the method were removed.
 UNSEEN = {
     "source": lambda: Problem(
         ["2.2*u*(1 - u) - 0.9*x*u"], {"u": (0, 1.2), "x": (0, 1)}, pde(True, 2.0)

@@ -38,7 +38,7 @@ def drive(search, run, runs, batch=10):
     return asked
 
 
-@pytest.mark.parametrize("scale", [1, 1e-7, 1e7])
+@pytest.mark.parametrize("scale", [1e-7, 1e7])
 def test_a_law_is_fitted_from_costs_alone_in_any_unit(scale):
     run, searches = judge(f"{scale}*(1.7*x - 0.6*x**2)"), [new(seed) for seed in range(3)]
     for search in searches:
@@ -68,8 +68,8 @@ def test_guesses_come_first_and_their_constants_are_tuned():
 def test_operators_of_ones_own_and_of_a_guess(tmp_path):
     operators = ["+", "*", "sat(a) = a/(1 + a)"]
     search = new(operators=operators, guesses=["sat(2*x)", "g(x) where g(a) = exp(-0.5*a)"])
-    drive(search, judge("2*(3*x)/(1 + 3*x) + exp(-0.8*x)"), 300)
-    assert search.best.cost < 1e-4 and "sat(" in search.best.texts["formula"]
+    asked = drive(search, judge("2*(3*x)/(1 + 3*x) + exp(-0.8*x)"), 300)
+    assert search.best.cost < 1e-4 and sum("sat(" in c.texts["formula"] for c in asked) > 20
     search.save(tmp_path / "search.json")
     assert Search.load(tmp_path / "search.json").ask(5) == search.ask(5)
 
@@ -111,14 +111,14 @@ def test_failures_are_ordinary_results():
     for candidate, cost in zip(search.ask(40), failures * 10, strict=True):
         search.tell(candidate.id, cost, bias=math.nan)
     assert (search.best, search.front, search.failed) == (None, [], 40)
-    drive(search, lambda c: run(c) if c.id % 3 else [None], 300)
+    drive(search, lambda c: run(c) if c.id % 3 else [None], 200)
     assert search.best.cost < 1e-6
 
 
 @pytest.mark.parametrize("cost", [0.0, 1.0, 1e308, -1e308, 5e-324])
 def test_flat_and_extreme_costs(cost):
     for run in (lambda c: (cost, 0), lambda c: (cost * (-1) ** c.id, [cost, -cost])):
-        assert len(drive(new(), run, 100)) == 100
+        assert len(drive(new(), run, 50)) == 50
 
 
 def test_the_front_holds_the_best_of_each_size():

@@ -257,3 +257,9 @@ def test_each_function_of_a_template_sees_only_its_arguments():
 def test_bad_templates(changes, cause):
     with pytest.raises(InputError, match=cause):
         new(**changes)
+
+
+def test_a_rough_candidate_has_few_digits():
+    search = Search(["a", "b"], operators=["+", "-", "*"], random_state=0)
+    constants = [value for c in search.ask(80) for value in c.formulas["formula"].constants]
+    assert [value for value in constants if float(f"{value:.7g}") != value] == []

@@ -26,3 +26,15 @@ def test_fewer_runs_fail(monkeypatch):
     for module in (blending, proposer):
         monkeypatch.setattr(module, "screened", lambda proposals, *_: next(proposals, None))
     assert screened < 0.7 * sum(map(failures, range(2)))
+
+
+def test_it_looks_at_other_scales_while_every_run_fails():
+    def runs_to_a_success(seed):
+        search = Search(["x"], ranges={"x": (0, 1)}, random_state=seed)
+        while not search.best and search.told < 150:
+            (candidate,) = search.ask()
+            size = np.abs(candidate.formulas["formula"](X[:, None])).max()
+            search.tell(candidate.id, 1.0 if 1e-8 < size < 1e-5 else None)
+        return search.told
+
+    assert np.median([runs_to_a_success(seed) for seed in range(5)]) < 60

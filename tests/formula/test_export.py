@@ -499,3 +499,9 @@ def test_spreadsheet_columns_go_past_z():
 def test_what_cannot_be_exported_is_refused(text, arguments, message):
     with pytest.raises(InputError, match=message):
         Formula.parse(text).export(*arguments)
+
+
+@pytest.mark.parametrize("language", ["python", "c", "torch", "jax", "latex", "excel"])
+def test_no_export_adds_a_negative_number(language):
+    code = Formula.parse("f(x) + (-0.8)*x where f(a) = exp(a + (-0.3))").export(language)
+    assert "0.8" in code and "0.3" in code and not re.search(r"[(\[]-0\.", code)

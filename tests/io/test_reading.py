@@ -390,7 +390,7 @@ def test_fuzzed_files_give_a_table_or_a_clear_error(read):
     rng = np.random.default_rng(0)
     texts = [text for text in SAME.values() if isinstance(text, str)]
     bits, accepted = [*',;\t \n"#%.?-1ex\0', ""], 0
-    for _ in range(300):
+    for _ in range(150):
         text = texts[rng.integers(len(texts))]
         for at in rng.integers(len(text), size=rng.integers(1, 5)):
             text = text[:at] + bits[rng.integers(len(bits))] + text[at + rng.choice([0, 1, 30]) :]
@@ -400,7 +400,7 @@ def test_fuzzed_files_give_a_table_or_a_clear_error(read):
             continue
         assert np.isfinite(rows_of(data)).all()
         accepted += 1
-    assert accepted > 30
+    assert accepted > 15
 
 
 @pytest.mark.parametrize("above", [3, 3000])

@@ -32,7 +32,6 @@ from dimorph.kernels.workspace import MAX_GENES, workspace
 
 MAX_TERMS = 5  # of each part
 LONGEST_HEAD = 64
-LAST_BITS = 1e-14
 
 Trees = Sequence[Node]
 
@@ -89,7 +88,7 @@ class SearchSpace:
                 inside = (self.probes.T.clip(*shape.box.T) == self.probes.T).all(axis=1)
                 low[k, inside] = low[k, inside].clip(min=shape.low)
                 high[k, inside] = high[k, inside].clip(max=shape.high)
-        self.bounds: Any = low.ravel(), high.ravel()  # that the constraints put on the behaviour
+        self.bounds: Any = low, high  # that the constraints put on the behaviour
 
     def assemble(self, parts: Trees) -> Trees:
         return parts
@@ -129,9 +128,9 @@ class SearchSpace:
 
     def tidy(self, tree: Node, tolerance: float) -> Node:
         """Simplified, and with its constants rounded within a relative tolerance."""
-        # Rounding may make a factor 1, and a simpler form may join numbers that were rounded.
-        tree = round_tree(self._writer.tree(self._algebra.normal(tree)), tolerance)
-        return round_tree(self._writer.tree(self._algebra.normal(tree)), tolerance and LAST_BITS)
+        for _ in range(2):  # rounding may make a factor 1, and simplifying makes new numbers
+            tree = round_tree(self._writer.tree(self._algebra.normal(tree)), tolerance)
+        return tree
 
     def _constraints_on(self, output: str) -> Constraints:
         """A constraint that names no output holds for each."""

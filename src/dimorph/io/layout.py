@@ -92,9 +92,8 @@ class _Outline:
 
     def is_data(self, row: Row, share: float = 0.0) -> bool:
         """Whether more than that share of its places for numbers hold one."""
-        return self.fits(row.cells) and self.count(row.cells, is_quantity) > share * len(
-            self.numeric
-        )
+        numbers = self.count(row.cells, is_quantity)
+        return self.fits(row.cells) and numbers > share * len(self.numeric)
 
     def is_names(self, cells: list[str]) -> bool:
         """Words over the numbers. A title fills one cell, and a header more."""

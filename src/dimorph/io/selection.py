@@ -102,6 +102,7 @@ def find_columns(table: Table, keys: Sequence[str], option: str) -> list[Column]
 
 
 def for_fitting(table: Table, roles: Choice) -> TableData:
+    """Gives each column a role, and keeps the rows that have a value in all those in use."""
     if roles.weights and roles.sigma:
         raise InputError("give --weights or --sigma, not both")
     role, key = ("sigma", roles.sigma) if roles.sigma else ("weights", roles.weights)
@@ -121,19 +122,20 @@ def for_fitting(table: Table, roles: Choice) -> TableData:
     if not (roles.target or named):
         _refuse_sideways(table)
 
-    inputs, notes = [], []
-    is_alone = sum(column.kind == "numbers" for column in free) < 2
+    inputs, notes = [], []  # each other column is an input or a group, or is dropped
+    needs_times = sum(column.kind == "numbers" for column in free) < 2  # as the only input
     for column in (column for column in named or free if column not in taken):
         reason = _REASONS.get(column.kind)
         if roles.finds_groups and column.kind == "text" and not (reason := why_no_group(column)):
             groups.append(column)
         elif named or not reason:
             inputs.append(column)
-        elif column.kind == "times" and (column.typed is not None or is_alone):
+        elif column.kind == "times" and (column.typed is not None or needs_times):
             inputs.append(column)
             notes.append(f"Column {column.name!r} holds times, which count in seconds.")
         else:
             notes.append(f"Dropped column {column.name!r}: {reason}.")
+
     target, sides = _with_limits(target)
     table.numbers(target)
     if not (inputs or groups):

@@ -16,6 +16,7 @@ from dimorph.io.columns import Column
 
 _FOOT = 20  # the last rows, which are always looked at
 _REACH = 2_000  # the longest block whose subtotal is found whatever its label
+_NUMBERS, _TEXTS = 12, 4  # the columns of each kind that are looked at
 _LONG = 100_000  # rows, past which a table is not searched as closely
 
 # The greatest chance that readings would agree so well, at which a row is ...
@@ -111,12 +112,12 @@ class _Scan:
 
     def __init__(self, columns: list[Column], lines: NDArray, rows: NDArray) -> None:
         self.rows, self.lines = rows, lines
-        self.numbers = [column.values for column in columns if column.kind == "numbers"][:12]
+        self.numbers = [column.values for column in columns if column.kind == "numbers"][:_NUMBERS]
         self.texts = [  # but not the names of constants beside the table
             column
             for column, right in zip(columns, [*columns[1:], columns[-1]], strict=True)
             if column.stray.any() or (column.kind == "text" and right.kind != "aside")
-        ][:4]
+        ][:_TEXTS]
         self.usual: set[tuple] = set()  # the appearances of the rows that are readings
 
     def label(self, place: int) -> str:

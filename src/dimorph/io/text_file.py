@@ -108,7 +108,7 @@ def _cut(
 ) -> tuple[pa.Table, dict[int, str]]:
     """The rows that have the table's width, with the column `line`; and the others by line."""
 
-    def holds(text: str) -> bool:
+    def holds(text: str) -> bool:  # without a copy of the body
         return content.find(text.encode(), offset) >= 0
 
     body: Any = memoryview(content)[offset:]
@@ -151,7 +151,8 @@ def _cut(
     lines = np.arange(count := len(table) + len(odd)) + layout.start
     texts = [text for text in table.columns if quoted and text.type == pa.string()]
     texts.append(pa.chunked_array([list(odd.values())], pa.string()))
-    if any(cells.may_contain(text, b"\r\n") for text in texts):  # maybe by a stray quote
+    # A line break in a cell shifts the lines below it, and may come from a stray quote.
+    if any(cells.may_contain(text, b"\r\n") for text in texts):
         rows = dialect.records(dialect.lines_of(body), separator, layout.start, strict=True)
         if len(lines := np.array([row.line for row in rows])) != count:
             raise InputError(_UNEVEN)

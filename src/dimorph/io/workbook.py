@@ -79,13 +79,15 @@ def _choose_sheet(book: CalamineWorkbook, wanted: str | None) -> str:
         if wanted.lower() not in keys:
             raise InputError(f"no sheet {wanted!r}; the sheets are {', '.join(map(repr, titles))}")
         return keys[wanted.lower()]
-    data = {}
-    for name in (s.name for s in sheets if sheets[1:] and s.visible == SheetVisibleEnum.Visible):
-        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
-        data[name] = data_rows(_rows(sheet.to_python(nrows=HEAD_LINES)))
     # A sheet of notes may hold a number or two, but not several rows with several each.
-    tables = [n for n, rows in data.items() if sum(sum(map(is_number, r)) > 1 for r in rows) > 1]
-    if len(tables := tables or [name for name, rows in data.items() if rows]) > 1:
+    with_numbers, with_tables = [], []
+    for name in (s.name for s in sheets if sheets[1:] and s.visible == SheetVisibleEnum.Visible):
+        head = book.get_sheet_by_name(name, load_merged_cells=False).to_python(nrows=HEAD_LINES)
+        if rows := data_rows(_rows(head)):
+            with_numbers.append(name)
+        if sum(sum(map(is_number, row)) > 1 for row in rows) > 1:
+            with_tables.append(name)
+    if len(tables := with_tables or with_numbers) > 1:
         listed = ", ".join(map(repr, tables))
         raise InputError(f"several sheets hold a table ({listed}); choose one with --sheet")
     return (tables or titles)[0]

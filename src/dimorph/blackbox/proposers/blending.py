@@ -97,7 +97,9 @@ class Blending(Proposer):
                 target, caution, price = target + change, 1.0, self.draw(MUTANTS_PRICE)
                 left = min(left, response.effect(change))  # so that a small one is not lost
                 starts.insert(0, parts)
-            model = response.surrogate(target.clip(*self.space.bounds), left, caution)
+            model = response.surrogate(
+                target.clip(*map(np.ravel, self.space.bounds)), left, caution
+            )
         except np.linalg.LinAlgError:
             return None
         return self.express(starts, model, price) if np.isfinite(model.target).all() else None

@@ -18,7 +18,7 @@ IMMIGRANTS = 0.35  # the share of matings that start from no parent
 STRIDE_SPREAD = 0.4  # of the logarithm of a step's length
 DOWNHILL_ATTEMPTS = 2  # after which the targets are random
 NEAR_A_PARENT = 0.5  # the share of random targets
-BREADTHS = (0.5, 1.5, 6.0)  # of the logarithm of their size: near a parent, at first, and later
+NEAR, EARLY, LATE = 0.5, 1.5, 6.0  # the breadths of the logarithm of their size
 WIDEST = 40  # that logarithm
 SHARPNESS = 1.5  # the inverse of the share of a random target that a child may miss
 INSIDE = 0.9  # of the room between two bounds: how far a target is folded back
@@ -51,25 +51,29 @@ class Breeding(Proposer):
 
     def _random_target(self, best: list[Individual], attempt: int) -> Surrogate:
         """A smooth function, added to a good behaviour or at any scale."""
-        probes, parts = self.space.probes, len(self.space.scopes)
-        unit = probes / root_mean_squares(probes)
-        smooth = np.vstack([np.ones(probes.shape[1]), unit, unit**2 / root_mean_squares(unit**2)])
-        target = self.rng.standard_normal((parts, len(smooth))) ** 3 @ smooth  # a few of them lead
-        target /= root_mean_squares(target)
-        near, early, late = BREADTHS
-        breadth = early if self.history.runs < FIRST_RUNS else late
-        if best and self.rng.random() < NEAR_A_PARENT:
-            known = best[int(self.rng.random() ** 3 * len(best))].behaviour.reshape(parts, -1)
-            sizes = np.where(
-                known.any(1, keepdims=True), root_mean_squares(known), known.std() or 1
-            )
-            target, breadth = known + target * sizes * self.rng.random() ** 2, near
-        target *= np.exp(np.clip(breadth * self.rng.standard_t(3, (parts, 1)), -WIDEST, WIDEST))
-        target = _within(target.ravel(), *self.space.bounds)
+        rng, target = self.rng, self._smooth_functions()
+        breadth = EARLY if len(self.history.recent) < FIRST_RUNS else LATE
+        if best and rng.random() < NEAR_A_PARENT:
+            parent = best[int(rng.random() ** 3 * len(best))]  # mostly one of the first
+            known = parent.behaviour.reshape(target.shape)
+            sizes = root_mean_squares(known)
+            sizes[~known.any(axis=1)] = known.std() or 1
+            target, breadth = known + target * sizes * rng.random() ** 2, NEAR
+        logarithms = breadth * rng.standard_t(3, (len(target), 1))
+        target = _within(target * np.exp(logarithms.clip(-WIDEST, WIDEST)), *self.space.bounds)
         # Later attempts ask for more digits, since the short numbers may be used up.
-        scale = SHARPNESS * (1 + attempt) / root_mean_squares(target.reshape(parts, -1))
-        scale, nothing = np.repeat(scale, probes.shape[1]), np.zeros((0, len(target)))
-        return Surrogate(scale, nothing, nothing, scale * target)
+        scale = np.repeat(SHARPNESS * (1 + attempt) / root_mean_squares(target), target.shape[1])
+        nothing = np.zeros((0, target.size))
+        return Surrogate(scale, nothing, nothing, scale * target.ravel())
+
+    def _smooth_functions(self) -> np.ndarray:
+        """For each part, a mix of 1, the variables and their squares, in which a few lead."""
+        probes = self.space.probes
+        terms = np.vstack([np.ones(probes.shape[1]), probes, probes**2])
+        terms /= np.abs(terms).max(axis=1, keepdims=True) + TINY
+        weights = self.rng.standard_normal((len(self.space.scopes), len(terms))) ** 3
+        mixes = weights @ (terms / root_mean_squares(terms))
+        return mixes / root_mean_squares(mixes)
 
 
 def _within(target: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from dimorph.formula.text import (
     INFIX,
     Piece,
     compare,
+    function,
     infix,
     literal,
     negate,
@@ -151,6 +152,7 @@ class Source:
     comment = "#"
     ignore_case = False
     cast = ignore = ""  # for an argument that is used, and for one that is not
+    full = "{1}"  # a constant, in the shape of an argument
     assign, returns = "{} = {}", "return {}"
     find_group = look_up = ""  # the latter for each constant, with its place and its values
     group_row = ""  # for each group, with its number, its labels and its values
@@ -203,19 +205,18 @@ class Source:
 
     def statements(self, tree: Node, tables: Iterable[str] = ()) -> list[str]:
         """The function's body. `tables` may stand for the values of the constants of the groups."""
-        result = self.returns.format(self.expression(tree), **vars(self))
-        lines = [
-            *map(self.cast.format, self.used),
-            *(self.filled(self.ignore, a) for a in self.unused),
-        ]
-        lines += [self.filled(self.find_group)] if self.labels else []
+        result = self.expression(tree)
+        if not (self.used or self.labels):
+            result = self.full.format([*self.numbers, 1][0], result)
+        lines = [self.cast.format(argument) for argument in self.used]
+        lines += [self.ignore.format(argument, name=self.name) for argument in self.unused]
+        if self.labels:
+            lines.append(self.filled(self.find_group))
         for k, table in enumerate(tables or map(self.listed, self.lookup.values)):
             lines.append(self.filled(self.look_up, self.looked_up[k], k, table))
-        for line in [*self.assignments(self.assign), result]:
-            lines.append(
-                re.sub(r"\*\*|[*/]", lambda sign: self.respelled.get(sign[0], sign[0]), line)
-            )
-        return "\n".join(filter(None, lines)).splitlines()
+        lines += [*self.assignments(self.assign), self.filled(self.returns, result)]
+        code = "\n".join(filter(None, lines))
+        return re.sub(r"\*\*|[*/]", lambda m: self.respelled.get(m[0], m[0]), code).splitlines()
 
     def assignments(self, form: str) -> list[str]:
         return [form.format(name, text) for text, name in self.temporaries.items()]
@@ -250,8 +251,9 @@ class Source:
             return power(args[0], Piece(str(EXPONENTS[form])))
         if form == "**":
             return power(*args)
-        texts = [arg.text for arg in args]
-        return Piece(self.filled(form, *texts) if "{" in form else f"{form}({', '.join(texts)})")
+        if "{" in form:
+            return Piece(form.format(*(arg.text for arg in args), name=self.name))
+        return function(form, *args)
 
     def expression(self, tree: Node) -> str:
         """Its value, once the temporaries are assigned. Arithmetic is alike in every language."""

@@ -83,6 +83,7 @@ class Matlab(Source):
     point, comment, respelled = "", "    %", {"**": ".^", "*": ".*", "/": "./"}
     cast, assign, returns = "{0} = double({0});", "{} = {};", "{output} = {};"
     find_group, group_row = "{group} = {name}_group({labels});", "        {1}\n"
+    full = "{1}*ones(size({0}))"
     look_up = "{0} = [{2}];\n{0} = reshape({0}({group}), size({group}));"
 
     def quoted(self, label: str) -> str:
@@ -94,8 +95,6 @@ class Matlab(Source):
     def write(self, tree: Node) -> str:
         self.output = self.names.new("value")
         statements = self.statements(tree)
-        if self.numbers and not (self.used or self.labels):
-            statements[-1] = f"{statements[-1][:-1]}.*ones(size({self.numbers[0]}));"
         head = self.filled("{output} = {name}({arguments})")
         functions = [_function(head, statements, self.legend), self.groups()]
         for op, source in self.needed_helpers().items():

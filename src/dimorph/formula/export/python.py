@@ -1,7 +1,7 @@
 """A Python function on NumPy, for numbers or arrays."""
 
 import keyword
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from dimorph.formula.export.code import Source, indented
 from dimorph.formula.operators import OPERATORS
@@ -40,7 +40,7 @@ class Python(Source):
     infinity, nan, point = "np.inf", "np.nan", ""
     # Python's own numbers would raise on 1/0, turn complex on (-1)**0.5, or stay integers.
     cast = "{0} = np.asarray({0}, dtype=np.float64)"
-    full = "np.full(np.shape({}), {}, dtype=np.float64)[()]"  # gives a constant an argument's shape
+    full = "np.full(np.shape({}), {}, dtype=np.float64)[()]"
     find_group, group_row = "{group} = {name}_group({labels})", "        ({1},): {0},\n"
     look_up, group_function = "{0} = np.array([{2}], dtype=np.float64)[{group}]", _GROUP_FUNCTION
 
@@ -49,13 +49,7 @@ class Python(Source):
         return "-0.0" if text == "-0" else text
 
     def write(self, tree: Node) -> str:
-        return self.file(self.arguments, self.body(tree)) + self.groups()
-
-    def body(self, tree: Node, tables: Sequence[str] = ()) -> list[str]:
-        *lines, last = self.statements(tree, tables)
-        if not (self.used or self.labels):
-            last = "return " + self.full.format([*self.numbers, 1][0], last.removeprefix("return "))
-        return [*self.legend, *lines, last]
+        return self.file(self.arguments, self.legend + self.statements(tree)) + self.groups()
 
     def file(self, arguments: list[str], lines: list[str]) -> str:
         head = "import numpy as np\n"

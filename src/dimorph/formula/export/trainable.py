@@ -43,7 +43,7 @@ class _Trainable(Python):
             tables.append(f"{self.array}[{len(values)}:{len(values) + len(row)}]")
             values += row
         holder = self.names.new(self.filled(self.holder, self.name[0].upper() + self.name[1:]))
-        statements = self.body(_masked(tree), tables)
+        statements = self.legend + self.statements(_masked(tree), tables)
         lines = [*dict.fromkeys(self.needed_helpers().values()), *statements]
         source = self.filled(
             self.template,

@@ -57,12 +57,16 @@ def _symbol(name: str, write: Notation) -> str:
     if match is None:  # brackets keep a name such as a-b from reading as arithmetic
         plain = re.fullmatch(r"[^\W\d][\w ]*(\[[^][]*\]|\([^()]*\))?", name)
         return write.word(name if plain else f"[{name}]")
-    if (len(match[1]) > 2 and match[1] not in GREEK) or match[1] in ("ln", "lg"):
-        return write.word(name) if not match[4] else write("plus", write.word(name[:-1]))
-    symbol = stem(match[1])  # a longer stem takes no subscript: log_Re is no logarithm to base Re
-    if index := match[2] or match[3]:
-        symbol = write("sub", symbol, write("number", index) if index.isdigit() else stem(index))
-    return write("plus", symbol) if match[4] else symbol
+    letters, subscript, digits, plus = match.groups()
+    # A word takes no subscript: log_Re is no logarithm to base Re.
+    if (len(letters) > 2 and letters not in GREEK) or letters in ("ln", "lg"):
+        symbol = write.word(name.removesuffix("+"))
+    elif index := subscript or digits:
+        lowered = write("number", index) if index.isdigit() else stem(index)
+        symbol = write("sub", stem(letters), lowered)
+    else:
+        symbol = stem(letters)
+    return write("plus", symbol) if plus else symbol
 
 
 def typeset(tree: Node, variables: Sequence[str], write: Notation) -> str:
