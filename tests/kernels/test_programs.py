@@ -15,7 +15,7 @@ from dimorph.formula.tree import call, constant, definitions, variable
 from dimorph.kernels import symbols as s
 from dimorph.kernels.expr import karva
 from dimorph.kernels.expr.alphabet import alphabet
-from dimorph.kernels.lsq.levenberg_marquardt import Rows, fit_constants, values
+from dimorph.kernels.lsq.levenberg_marquardt import Program, Rows, fit_constants, values
 from dimorph.kernels.simd.lanes import WIDTH, aligned_zeros
 from dimorph.kernels.workspace import BLOCK, MAX_COLUMNS, MAX_ROWS, workspace
 
@@ -55,7 +55,18 @@ def fitted(tree, inputs, target, weights=None, iterations=0, box=None, free=None
     free = np.flatnonzero(symbols == s.CONSTANT) if free is None else np.array(free, np.int64)
     box = np.c_[inputs.min(axis=1), inputs.max(axis=1)] if box is None else np.array(box, float)
     rows = Rows(inputs, target, np.ones(len(target)) if weights is None else weights, box)
-    error, bounded = fit_constants(space(tree), symbols, constants, free, rows, iterations)
+    owners, slots, count = np.full(len(symbols), -1), np.arange(len(free)), len(free) + 1
+    owners[free], bounds = slots, np.tile([-np.inf, np.inf], (len(free), 1))
+    program = Program(symbols, constants, owners, slots[None], np.array([0, len(target)]), bounds)
+    starts, scratch, errors = (
+        np.tile(constants[free], (2, 1)),
+        np.zeros((3, 1, count, count)),
+        np.zeros(1),
+    )
+    bounded = fit_constants(
+        space(tree), program, rows, starts, (0, 0, -1), iterations, scratch, errors
+    )
+    constants[free], (error,) = starts[0], errors
     return karva.decode(symbols.tolist(), constants.tolist(), definitions(tree)), error, bounded
 
 
@@ -179,7 +190,7 @@ def test_the_normal_equations_are_those_of_finite_differences(tree):
     same, error, _ = fitted(tree, inputs, target, weights)
     assert same == tree
     assert error == pytest.approx(columns[-1] @ columns[-1], rel=1e-12)
-    found = workspace()["best_gram"][0, : len(columns), : len(columns)]
+    found = workspace()["gram"][0, : len(columns), : len(columns)]
     np.testing.assert_allclose(found, columns @ columns.T, rtol=1e-6)
 
 

@@ -20,9 +20,11 @@ SIZES = [5, 16, 17, 300]  # within a vector, a whole one, and beyond a block
 def case(request):
     """A fitter and its problem, in which b stands twice, and the residuals for a dense solver."""
     rng = np.random.default_rng(request.param)
-    own = np.array([[True, False, False], [False, True, True], [True, True, False]][request.param])
+    differs = np.array(
+        [[True, False, False], [False, True, True], [True, True, False]][request.param]
+    )
     groups, x = np.repeat(range(4), SIZES), rng.uniform(0.2, 3, sum(SIZES))
-    table = [2.0, 0.7, 1.3] * (1 + own * rng.uniform(-0.3, 0.3, (4, 3)))
+    table = [2.0, 0.7, 1.3] * (1 + differs * rng.uniform(-0.3, 0.3, (4, 3)))
 
     def law(table):
         a, b, c = table[groups].T
@@ -36,9 +38,8 @@ def case(request):
     tree = space.template.filled(
         {}, [free(1.7, name="a"), free(0.9, name="b"), free(1.1, name="c")]
     )
-    problem = fitter.problem(tree, partition=1)
-    problem.choose(own)
-    places = np.where(own, np.arange(12).reshape(4, 3), np.arange(3))
+    problem = fitter.problem(fitter.problem(tree, partition=1).regrouped(differs))
+    places = np.where(differs, np.arange(12).reshape(4, 3), np.arange(3))
     places = np.unique(places, return_inverse=True)[1].reshape(4, 3)
     start = np.zeros(places.max() + 1)
     start[places] = table

@@ -14,6 +14,7 @@ import numpy as np
 from dimorph.formula.operator_sets import SWITCHES
 from dimorph.formula.tree import Node, leaves, size, walk
 from dimorph.hyperparameters import TUNED
+from dimorph.inference.dataset import values_of
 from dimorph.inference.evidence import Fit
 from dimorph.inference.extrapolation import UNLIMITED, singularity, within_limits
 from dimorph.inference.linear_algebra import TINY
@@ -49,7 +50,7 @@ def approximations(contest: Contest, fits: Sequence[Fit]) -> list[tuple[Node, fl
     limits = sample.range if sample.range[1] == 1 else UNLIMITED
     scored = []
     for tree in trees:
-        values = sample.values(tree, probes)
+        values = values_of(tree, probes)
         distance = ((values.clip(*sample.range) - reference) / sample.spread) ** 2 @ weights
         limited = within_limits(tree, values, sample.range, sample.space)
         nodes = size(limited) + KINK * sum(node.op in SWITCHES for node in walk(tree))
@@ -68,9 +69,7 @@ def _reference(
     sample, predictors = contest.sample, []
     for fit in fits:
         optimism = TUNED.search_optimism * fit.size + TUNED.ridge_optimism * fit.parameters
-        predictors.append(
-            Predictor(partial(sample.values, fit.tree), contest.left_out(fit), optimism)
-        )
+        predictors.append(Predictor(partial(values_of, fit.tree), contest.left_out(fit), optimism))
     for rival in contest.rivals:
         optimism = TUNED.ridge_optimism * rival.ridge.freedom
         predictors.append(Predictor(rival.predict, rival.ridge.left_out, optimism))

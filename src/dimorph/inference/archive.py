@@ -110,7 +110,7 @@ class Archive(Leaders[Fit]):
     def repaired(self, fit: Fit, fitter: Fitter | None = None) -> Fit:
         """If it breaks only a limit on shape, the fit with constants that obey, where some do."""
         checks = self.space.checks
-        if checks is None or not (self.refits and len(fit.free)) or fit.size > self.space.max_size:
+        if checks is None or not (self.refits and fit.parameters) or fit.size > self.space.max_size:
             return fit
         if self.space.breach(fit.tree, shapes=False) or self.admits(fit):
             return fit

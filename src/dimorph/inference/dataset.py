@@ -4,14 +4,15 @@ import hashlib
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dimorph.errors import InputError
+from dimorph.formula.tree import Node
 from dimorph.kernels.lsq.levenberg_marquardt import Rows
 from dimorph.kernels.simd.lanes import WIDTH, aligned_zeros
-from dimorph.parallel.blocks import block_length, column_ranges, map_blocks
+from dimorph.parallel.blocks import Forest, block_length, column_ranges, map_blocks
 
 MAX_VARIABLES = 30_000  # a symbol has 16 bits
 JUDGED_ROWS = 4096  # on which formulas are refitted and compared during the search
@@ -41,6 +42,12 @@ def padded_copy(values: np.ndarray) -> np.ndarray:
     result = np.zeros(padded(len(values)))
     result[: len(values)] = values
     return result
+
+
+@np.errstate(all="ignore")
+def values_of(tree: Node, columns: Any) -> np.ndarray:
+    """With each row's own constants. The last of the dataset's `columns` hold the groups' codes."""
+    return next(Forest([tree]).values(columns, columns.shape[1]))[1]
 
 
 def row_hashes(X: np.ndarray, y: np.ndarray, threads: int) -> np.ndarray:
@@ -182,7 +189,6 @@ class Dataset:
         variance = self._average(lambda y: ((y - first) / unit - mean) ** 2)
         self.mean, self.spread = first + mean * unit, unit * (variance**0.5 or 1.0)
         self.is_nonnegative = low >= 0
-        self.reach = max(high - self.mean, self.mean - low)
         self.rounding = _rounding(abs(self.mean) / self.spread)
 
     @property
@@ -249,9 +255,9 @@ class Dataset:
 
     def inputs(self, rows: np.ndarray | slice) -> np.ndarray:
         """These rows, with a variable in each row of the result."""
-        return self._X[self._rows[rows]].T
+        return self.columns(rows)[: len(self.box)]
 
-    def columns(self, rows: np.ndarray) -> np.ndarray:
+    def columns(self, rows: np.ndarray | slice) -> np.ndarray:
         """The same, with any columns that follow the variables."""
         return self._X[self._rows[rows]].T
 
@@ -261,7 +267,7 @@ class Dataset:
 
     def point_hashes(self, rows: np.ndarray) -> np.ndarray:
         """Equal for rows with the same inputs."""
-        return row_hashes(self.inputs(rows).T, np.zeros(len(rows)), 1)
+        return row_hashes(self.columns(rows).T, np.zeros(len(rows)), 1)
 
     def positions(self, rows: np.ndarray) -> np.ndarray:
         """Where these rows stand in the user's arrays, with their duplicates."""

@@ -4,30 +4,25 @@ import copy
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from dimorph.formula.parameter import SHARED
-from dimorph.formula.tree import Node, constant, held
+from dimorph.formula.tree import Node
 from dimorph.hyperparameters import NODE_PRICE, TUNED
-from dimorph.inference.extrapolation import Outskirts
 from dimorph.inference.fitting.arrangement import Arrangement
 from dimorph.inference.fitting.least_squares import LeastSquares
+from dimorph.inference.fitting.rounding import released
 from dimorph.inference.importance_sampling import NO_WORST_ROWS, WorstRows
 from dimorph.inference.likelihood.normal import ALMOST_EXACT, FAILED, Likelihood, Residuals
 from dimorph.inference.space import Space
-from dimorph.kernels.expr.karva import with_constants
 from dimorph.model.noise import Noise
 
-ROUGH = 0.1  # likewise
-WILD = 5.0  # times the target's reach
-MOST_WILDNESS = 3.0
 NODES_PER_ROW = 8  # choosing so many can fit one row, as one constant can
-ROUGH_SURCHARGE = 2.0  # a rough fit's faults cost so many times more again
-POLE_ROWS, WILD_ROWS = 20, 100  # added to the rows, so that these faults cost on few rows too
-SOMEWHAT_ROUGH = 0.2
+ROUGH = 0.1  # of the variance: a fit with such an error is no law
+ROUGH_SURCHARGE = 2.0  # its pole costs so many times more again
+POLE_ROWS = 20  # added to the rows, so that a pole costs on few rows too
 
 
 class Fit(NamedTuple):
@@ -35,8 +30,7 @@ class Fit(NamedTuple):
     size: int
     residuals: Residuals
     length: float = math.inf  # minus the log of its evidence times its prior
-    free: np.ndarray = np.zeros(0, np.int64)  # where the fitted constants stand, in Karva order
-    information: np.ndarray = np.zeros((0, 0))  # Fisher's, on their relative changes
+    information: np.ndarray = np.zeros((0, 0))  # Fisher's, on its parameters' relative changes
     form: str = ""
     parameters: int = 0  # how many numbers were fitted
 
@@ -61,10 +55,6 @@ class Fitter:
         self.least_spare = 1 if space.is_curve_fit else 2  # rows beyond the fitted constants
         self._pick(count, NO_WORST_ROWS)
 
-    @cached_property
-    def outskirts(self) -> Outskirts:
-        return Outskirts(self.space)
-
     def _pick(self, count: int, worst: WorstRows) -> None:
         self.picks, self.shares = worst.with_first(self.data, count)
         self.count, self.worst = len(self.picks), worst
@@ -85,13 +75,8 @@ class Fitter:
         fitter._pick(count, worst)
         return fitter
 
-    def problem(
-        self, tree: Node, everything: bool = False, partition: int = SHARED
-    ) -> LeastSquares:
-        """For the free constants, or with `everything` for the pure numbers too."""
-        return LeastSquares(
-            tree, self.operators, self.rows, everything, self.arrangements, partition
-        )
+    def problem(self, tree: Node, partition: int = SHARED) -> LeastSquares:
+        return LeastSquares(tree, self.operators, self.rows, self.arrangements, partition)
 
     def adapted(self, tree: Node) -> Node:
         """An island's formula, made ready for all the rows."""
@@ -115,46 +100,47 @@ class Fitter:
             return self.likelihood.fit(problem, iterations, like.residuals if like else None)
 
     def fit(
-        self, tree: Node, iterations: int = 12, everything: bool = False, like: Fit | None = None
+        self, tree: Node, iterations: int = 12, like: Fit | None = None, everything: bool = False
     ) -> Fit:
         """`like` is a fit of a similar formula on the same rows."""
-        problem = self.problem(tree, everything)
-        before = problem.constants.copy()
+        problem = self.problem(released(tree) if everything else tree)
+        start = problem.constants.copy()
         residuals = self.solve(problem, iterations, like)
         if self.space.forbids_poles and not problem.bounded and residuals.error > ALMOST_EXACT:
-            problem, residuals = self._without_pole(problem, before, iterations)
-        size = self.space.evolved_size(tree, len(problem.symbols))
-        count, spare = problem.parameters, residuals.rows - problem.parameters
+            residuals = self._without_pole(problem, start, iterations)
+        nodes, count = len(problem.symbols), problem.parameters
+        size, spare = self.space.evolved_size(tree, nodes), residuals.rows - count
         if not residuals.misfit < math.inf or spare < min(self.least_spare, self.count - 1) - 0.01:
             return Fit(tree, size, residuals if spare > 0 else FAILED)
         if count and iterations:
             tree = problem.tree()
-            if everything and self.problem(tree).parameters < count:  # some stayed pure numbers
-                return self.fit(tree, 0)
 
         # The constants have used up some of the rows, so the noise is larger than it looks.
         shrunk = max(spare, 1) / max(residuals.rows, 1)
         information, by_group = problem.information(shrunk / residuals.variance)
         length = residuals.misfit - residuals.rows / 2 * math.log(shrunk) - count / 2
-        length += self.occam_cost(information, residuals) + by_group
+        length += self._occam_cost(information, residuals) + by_group
         cost, form = self.space.prior(tree)
-        length += cost + self._further_costs(tree, problem, residuals)
+        if problem.differing:
+            form += f" by {problem.partitions}: {problem.differing}"
+        # Exact formulas differ only in how they are written, and the shortest reads best.
+        by_size = self.noiseless or self.space.smooth_errors
+        length += cost + (NODE_PRICE if by_size else TUNED.node_cost) * nodes
+        length += NODE_PRICE * self.space.constraints.surcharge(tree)
+        if not problem.bounded:
+            severity = 1 + ROUGH_SURCHARGE * min(1.0, residuals.error / ROUGH)
+            length += TUNED.pole_cost * (self.count + POLE_ROWS) * severity
         length = self.likelihood.rank(length, residuals, size)
         length = length if length < math.inf else math.inf
-        return Fit(tree, size, residuals, length, problem.free, information, form, count)
+        return Fit(tree, size, residuals, length, information, form, count)
 
-    def _without_pole(
-        self, problem: LeastSquares, start: np.ndarray, iterations: int
-    ) -> tuple[LeastSquares, Residuals]:
+    def _without_pole(self, problem: LeastSquares, start: np.ndarray, iterations: int) -> Residuals:
         """A constant that kept a divisor from zero has usually changed its sign: it is held."""
-        free = problem.free
-        crossed = free[start[free] * problem.constants[free] <= 0].tolist()
-        short = {place: held(float(f"{start[place]:.1e}")) for place in crossed}
-        problem = self.problem(with_constants(problem.nodes, short))
-        residuals = self.solve(problem, iterations) if crossed else FAILED
-        for place, leaf in short.items():  # for this fit only
-            problem.nodes[place] = constant(leaf.value)
-        return problem, residuals if problem.bounded else FAILED
+        crossed = start * problem.constants <= 0
+        problem.constants[:] = start
+        with problem.holding(crossed):
+            residuals = self.solve(problem, iterations) if crossed.any() else FAILED
+        return residuals if problem.bounded else FAILED
 
     def stretches(self, information: np.ndarray, residuals: Residuals) -> np.ndarray:
         """The width of each constant's prior, as a share of the constant.
@@ -164,41 +150,17 @@ class Fitter:
         signal = residuals.rows / max(residuals.error, self.data.rounding) * TUNED.signal_share
         return np.sqrt(np.maximum(signal / (information.diagonal() + 1e-300), 1.0).clip(max=1e30))
 
-    def occam_cost(self, information: np.ndarray, residuals: Residuals) -> float:
+    def _occam_cost(self, information: np.ndarray, residuals: Residuals) -> float:
         """The digits of the constants that the data pin down: ½ log det(I + WFW).
 
         That is Laplace's integral for the information F and the prior widths W (MacKay 2003, 28).
         """
-        if not (count := len(information)):
-            return 0.0
+        count = len(information)
         with np.errstate(all="ignore"):
             widths = self.stretches(information, residuals)
             scaled = information * widths * widths[:, None]
             scaled.flat[:: count + 1] = 1 + scaled.diagonal() * (1 + 1e-12)
             return float(np.linalg.slogdet(scaled)[1]) / 2 + TUNED.constant_cost * count
-
-    def _further_costs(self, tree: Node, problem: LeastSquares, residuals: Residuals) -> float:
-        nodes = len(problem.symbols)
-        # Exact formulas differ only in how they are written, and the shortest reads best.
-        by_size = self.noiseless or self.space.smooth_errors
-        cost = (NODE_PRICE if by_size else TUNED.node_cost) * nodes
-        cost += NODE_PRICE * self.space.constraints.surcharge(tree)
-        # A rough fit is no law, so nothing but these checks says how it behaves on other rows.
-        roughness = min(1.0, residuals.error / ROUGH)
-        severity = 1 + ROUGH_SURCHARGE * roughness
-        if not problem.bounded:
-            cost += TUNED.pole_cost * (self.count + POLE_ROWS) * severity
-        if residuals.error > self.data.rounding and not self.noiseless and nodes > 1:
-            wildness = self._wildness(problem.values(self.outskirts.points)) * severity
-            if roughness > SOMEWHAT_ROUGH and len(self.space.varying) > 1:
-                wildness += self._wildness(problem.values(self.outskirts.recombined)) * roughness
-            cost += TUNED.wildness_cost * (self.count + WILD_ROWS) * wildness
-        return cost
-
-    def _wildness(self, values: np.ndarray) -> float:
-        """From 0 for values in reach of the target's, to the most if any is not finite."""
-        farthest = np.abs(values - self.likelihood.centre).max() / self.likelihood.reach / WILD
-        return 0.0 if farthest <= 1 else float(np.fmin(np.log(farthest), MOST_WILDNESS))
 
     def values(self, tree: Node) -> np.ndarray:
         return self.problem(tree).values()[: self.count]
@@ -208,17 +170,19 @@ class Fitter:
         """Of a new reading. With `outliers`, it lists those rows of the dataset."""
         if fit.error <= self.data.rounding:
             return Noise()
-        if self.data.has_marks:  # the formula's values alone do not tell the noise then
-            noise, rows = fit.residuals.noise, fit.residuals.rows
-            wider = math.sqrt(rows / max(rows - fit.parameters, 1))
-            return replace(noise, absolute=noise.absolute * wider, relative=noise.relative * wider)
-        tree = fit.tree if outliers else None
-        return self.likelihood.noise(self.values(fit.tree), fit.parameters, tree)
+        tree, rows = fit.tree if outliers else None, fit.residuals.rows
+        noise = self.likelihood.noise(fit.residuals, self.values(fit.tree), tree)
+        # The constants have used up some of the rows, so the noise is larger than it looks.
+        ratio = 1.0 if self.likelihood.is_known(noise) else rows / max(rows - fit.parameters, 1)
+        absolute, relative = noise.absolute * ratio**0.5, noise.relative * ratio**0.5
+        return replace(
+            noise, absolute=absolute, relative=relative, dispersion=noise.dispersion * ratio
+        )
 
+    @np.errstate(all="ignore")
     def mean_loss(self, fit: Fit) -> float:
         p = self.values(fit.tree)
-        with np.errstate(all="ignore"):
-            return float(self.likelihood.losses(self.likelihood.y, p, self.shares) @ self.shares)
+        return float(self.likelihood.losses(self.likelihood.y, p, self.shares) @ self.shares)
 
     def is_exact(self, fit: Fit) -> bool:
         """Exact on so many rows that it cannot be interpolation."""

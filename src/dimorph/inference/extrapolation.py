@@ -7,81 +7,39 @@ import numpy as np
 
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import CONSTANT, Node, call, columns_in, exact, walk
-from dimorph.inference.dataset import JUDGED_ROWS, padded
+from dimorph.inference.dataset import JUDGED_ROWS
 from dimorph.inference.space import Space
-from dimorph.kernels.simd.lanes import aligned_copy, aligned_zeros
 
-PROBES = 128
-PROBES_EACH = 12  # for each variable
-AT_AN_END = 0.2  # of the variables of a recombined row
-LAST_ROWS = 3  # whose gaps show how far the next may lie
-NEXT_ROWS, FARTHEST = 5, 0.25  # or so many mean gaps, up to this share of the range
-ROWS_FOR_GAPS = 50  # of fewer, the last gaps are a matter of chance
+PROBES = 512
+AT_AN_END = 0.2  # of a probe's variables
 NEAR = 1.0  # ranges beyond the data, within which a pole counts
 UNLIMITED = (-np.inf, np.inf)
 STEPS, SCANNED_ROWS = 48, 6
 
 
-class Outskirts:
-    """`points` are rows with one variable beyond its range; `recombined` mix several rows."""
-
-    def __init__(self, space: Space, reach: float = 0.0) -> None:
-        """A variable moves at least by `reach`, as a share of its range."""
-        data, rng = space.data, np.random.default_rng(0)
-        inputs, columns = data.inputs(slice(JUDGED_ROWS)), space.varying[:PROBES]
-        rows = inputs.shape[1]
-        count = padded(min(PROBES, 1 + PROBES_EACH * len(columns)))
-        self.points = aligned_zeros((len(inputs), count))
-        self.points[:] = inputs[:, rng.integers(rows, size=count)]
-
-        shape = len(inputs), 4 * PROBES if len(inputs) < PROBES else PROBES
-        mixed = np.take_along_axis(inputs, rng.integers(rows, size=shape), axis=1)
-        ends = np.take_along_axis(data.box, rng.integers(2, size=shape), axis=1)
-        self.recombined = aligned_copy(np.where(rng.random(shape) < AT_AN_END, ends, mixed))
-        if not len(columns):
-            return
-
-        values, (low, high) = inputs[columns], data.box[columns].T
-        last, ordered = min(LAST_ROWS, rows - 1), np.sort(values)
-        # The fewer the rows, the farther beyond them the next one may lie.
-        ranges = max(reach, min(FARTHEST, NEXT_ROWS / data.count))
-        gaps = min(1, rows / ROWS_FOR_GAPS) * rows / data.count
-        beyond = [
-            _beyond(low, ordered[:, last], high, gaps, ranges),
-            _beyond(high, ordered[:, -last - 1], low, gaps, ranges),
-        ]
-        # Each end of each variable in turn, and at first from the row that is there.
-        turn = np.arange(count)
-        which, side = turn // 2 % len(columns), turn % 2
-        extreme = np.array([values.argmin(axis=1), values.argmax(axis=1)])[side, which]
-        is_first = turn < 2 * len(columns)
-        self.points[:, is_first] = inputs[:, extreme[is_first]]
-        self.points[columns[which], turn] = np.array(beyond)[side, which]
-
-
 @np.errstate(all="ignore")
-def _beyond(
-    end: np.ndarray, near: np.ndarray, far: np.ndarray, gaps: Any, ranges: Any
-) -> np.ndarray:
-    """Past the end by so many of its gaps to `near`, and so many of its ranges to `far`.
+def beyond(ends: np.ndarray, ranges: Any, near: np.ndarray | None = None) -> np.ndarray:
+    """Past both ends of a variable, by so many times their distance from the values `near` them.
 
-    A variable that keeps one sign nears zero by ratios, and so never passes it.
+    By default those are the other ends. A variable that keeps one sign nears zero by ratios, and so
+    never passes it.
     """
-    moved = end + (end - near) * gaps + (end - far) * ranges
-    slowly = end * (end / near) ** gaps * (end / far) ** ranges
-    slowly = np.where(end * near > 0, np.fmin(np.abs(slowly), np.abs(end)), 0.0)
-    is_inward = (np.sign(end) * far >= 0) & (np.abs(end) < np.abs(far))
+    far = ends[::-1]
+    near = far if near is None else near
+    moved = ends + (ends - near) * ranges
+    slowly = np.where(ends * near > 0, np.abs(ends * (ends / near) ** ranges), 0.0)
+    is_inward = (np.sign(ends) * far >= 0) & (np.abs(ends) < np.abs(far))
     return np.where(is_inward, np.sign(far) * np.maximum(slowly, moved * np.sign(far)), moved)
 
 
-def beyond_the_ends(levels: np.ndarray, gaps: np.ndarray) -> np.ndarray:
-    """Below and above these sorted values, by multiples of the span of the last few."""
-    last = min(LAST_ROWS, len(levels) - 1)
-    ends, near = levels[[0, -1], None], levels[[last, -last - 1], None]
-    points = _beyond(ends, near, ends[::-1], gaps, 0.0)
-    if 0 < levels[0] <= levels[1] - levels[0]:  # one more step would reach 0
-        points[0, gaps > np.median(gaps)] = 0
-    return points
+def values_around(tree: Node, space: Space, reach: float) -> np.ndarray:
+    """At points that mix several rows, with some variables beyond their ranges by this share."""
+    inputs, points = space.data.inputs(slice(PROBES)), {-1: np.zeros(PROBES)}
+    for column in columns_in(tree):
+        rng = np.random.default_rng(column)
+        mixed, ends = rng.choice(inputs[column], PROBES), beyond(space.box[column], reach)
+        points[column] = np.where(rng.random(PROBES) < AT_AN_END, rng.choice(ends, PROBES), mixed)
+    return evaluate(tree, points)
 
 
 def within_limits(
@@ -111,9 +69,9 @@ def _paths(tree: Node, space: Space) -> Iterator[tuple[int, list[np.ndarray]]]:
     """Some rows, with one of the formula's variables moving out from one end of its range."""
     inputs, steps = space.data.inputs(slice(SCANNED_ROWS)), np.linspace(0, NEAR, STEPS)
     for column in columns_in(tree) & {*space.varying.tolist()}:
-        for end, far in (space.box[column], space.box[column][::-1]):
+        for path in beyond(space.box[column, :, None], steps):
             points = [*inputs[:, :, None]]
-            points[column] = _beyond(np.array(end), end, far, 0.0, steps)[None]
+            points[column] = path[None]
             yield column, points
 
 

@@ -12,6 +12,7 @@ from dimorph.inference.archive import RIVAL_MARGIN, Archive
 from dimorph.inference.constants import round_constants, shortened
 from dimorph.inference.dataset import CHECKED_ROWS
 from dimorph.inference.evidence import Fit, Fitter
+from dimorph.inference.fitting.rounding import released
 from dimorph.inference.importance_sampling import NO_WORST_ROWS
 from dimorph.inference.scores import Losses, losses_of
 from dimorph.inference.uncertainty import Uncertainty
@@ -53,7 +54,7 @@ def fit_guess(tree: Node, number: int, archive: Archive) -> Guess:
     fitter = archive.fitter
     if breach := archive.space.breach(tree):
         raise InputError(f"guess {number} {breach}")
-    typed, fitted = fitter.fit(tree, 0), fitter.fit(tree, THOROUGH, everything=True)
+    typed, fitted = fitter.fit(tree, 0), fitter.fit(released(tree), THOROUGH)
     if archive.space.malformed(fitted.tree):  # such as an exponent that the units fix
         fitted = fitter.fit(tree, THOROUGH)
     if not fitted.error < math.inf:

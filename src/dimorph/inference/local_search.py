@@ -6,15 +6,16 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from dimorph.formula.algebra.factoring import factored, monic, multiplied_out
+from dimorph.formula.algebra.factoring import monic, multiplied_out
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import CONSTANT, Node, call, constant, leaves, size, variable
 from dimorph.hyperparameters import NODE_PRICE
 from dimorph.inference.constants import round_constants
 from dimorph.inference.evidence import Fit, Fitter
+from dimorph.inference.fitting.rounding import released
 from dimorph.inference.joining import ROWS, Joiner
-from dimorph.inference.links import STEP
 
+STEP = 1e-6  # relative, of a finite difference
 FOR_THE_FRONT = 4  # prunings that are tried though they fit worse
 PROBED_ROWS = 15  # which tell a branch's typical value
 SWITCHED_COLUMNS = 16  # the most that a switch may depend on
@@ -58,8 +59,8 @@ def neighbours(fit: Fit, fitter: Fitter, deadline: float = math.inf) -> Iterator
     """Refitted formulas that are one step simpler, or the same one written another way."""
     space, tried = fitter.space, {fit.tree, None}
 
-    def refitted(tree: Node, everything: bool = False) -> Fit:
-        return round_constants(fitter.fit(tree, everything=everything, like=fit), fitter)
+    def refitted(tree: Node) -> Fit:
+        return round_constants(fitter.fit(tree, like=fit), fitter)
 
     def untried(trees: Iterable[Node | None], growth: float = math.inf) -> Iterator[Node]:
         for tree in map(space.simplified, filter(None, trees)):
@@ -72,9 +73,9 @@ def neighbours(fit: Fit, fitter: Fitter, deadline: float = math.inf) -> Iterator
     if space.is_curve_fit:
         return
     if any(leaf.parameter is None for leaf in leaves(fit.tree)):
-        yield refitted(fit.tree, everything=True)
+        yield refitted(released(fit.tree))
     given = fit.tree, fitter.operators, space.positive
-    yield from map(refitted, untried([multiplied_out(*given, refactor=True), factored(*given)]))
+    yield from map(refitted, untried([multiplied_out(*given, refactor=True)]))
     columns = space.varying.tolist()[:SWITCHED_COLUMNS]
     joiner = Joiner(fitter.rows.inputs[:, :ROWS], columns, fitter.operators, space.positive)
     yield from map(refitted, untried(joiner.restated(fit.tree), SWITCHED_GROWTH))
@@ -88,13 +89,22 @@ def neighbours(fit: Fit, fitter: Fitter, deadline: float = math.inf) -> Iterator
 @np.errstate(all="ignore")
 def _promising(fit: Fit, fitter: Fitter, deadline: float) -> list[Node]:
     """The prunings worth simplifying and judging, which costs far more than a quick fit does."""
-    misfit = fitter.likelihood.rough_misfit
-    before, net_losses = misfit(fitter.problem(fit.tree), 0, fit.residuals), {}
+    whole, net_losses = fitter.problem(fit.tree), {}
+    residuals = fitter.solve(whole, 0)
+    floor = residuals.variance * residuals.rows / 2  # half of what the noise alone leaves
+
+    def misfit(tree: Node, iterations: int) -> float:
+        """Up to a constant, and under the weights of the whole formula."""
+        problem = fitter.problem(tree)
+        problem.aim(whole.rows.target, whole.rows.inputs)
+        return residuals.rows / 2 * np.log(max(problem.solve(iterations, whole.factors), floor))
+
+    before = misfit(fit.tree, 0)
     for tree in dict.fromkeys(_prunings(fit.tree, fitter.rows.inputs[:, :PROBED_ROWS])):
         saved = size(fit.tree) - size(tree) + RAW_GROWTH
         if saved >= 0 and time.perf_counter() <= deadline:
-            loss = misfit(fitter.problem(tree), BRIEF, fit.residuals) - before
-            if loss < math.inf:
-                net_losses[tree] = loss - NODE_PRICE * saved
-    ranked = sorted(net_losses, key=net_losses.__getitem__)
+            net_losses[tree] = misfit(tree, BRIEF) - before - NODE_PRICE * saved
+    ranked = sorted(
+        (tree for tree in net_losses if net_losses[tree] < math.inf), key=net_losses.__getitem__
+    )
     return [tree for k, tree in enumerate(ranked) if k < FOR_THE_FRONT or net_losses[tree] < 0]

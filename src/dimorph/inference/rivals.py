@@ -8,13 +8,14 @@ import numpy as np
 from dimorph.formula.tree import Node
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.evidence import Fit, Fitter
-from dimorph.inference.extrapolation import Outskirts
-from dimorph.kernels.simd.lanes import aligned_copy
+from dimorph.inference.extrapolation import values_around
 
 MOST_LISTED = 10
 LEAST_ODDS = 1e-3  # against the chosen formula
 MOST_LOG_ODDS = 50.0
 SAME = 0.02  # of the noise: formulas that differ by less, even beyond the data, are one function
+ROUNDING = 1e-9  # and so are those that differ by this share of their values
+REACH = 0.5  # of a variable's range, beyond the data
 
 
 def distinct(fits: Sequence[Fit], trees: Sequence[Node], fitter: Fitter) -> list[int]:
@@ -25,19 +26,16 @@ def distinct(fits: Sequence[Fit], trees: Sequence[Node], fitter: Fitter) -> list
     likely = [k for k, fit in enumerate(fits) if fit.length <= fits[0].length - np.log(LEAST_ODDS)]
     if len(likely) <= 1:
         return [0]
-    points = aligned_copy(np.c_[Outskirts(fitter.space, 0.5).points, fitter.rows.inputs[:, :128]])
-    noise = fitter.noise(fits[0])
-    kept: dict[int, np.ndarray] = {}
+    noise, kept = fitter.noise(fits[0]), dict[int, np.ndarray]()
     for k in likely:
-        values = fitter.problem(trees[k]).values(points)
-        with np.errstate(all="ignore"):
-            slack = SAME * noise.at(values) + 1e-9 * (np.abs(values) + fitter.data.spread)
-            twins = (
-                fits[j].form == fits[k].form or not (abs(values - v) > slack).any()
-                for j, v in kept.items()
-            )
-            if len(kept) < MOST_LISTED and not any(twins):
-                kept[k] = values
+        values = values_around(trees[k], fitter.space, REACH)
+        slack = SAME * noise.at(values) + ROUNDING * (np.abs(values) + fitter.data.spread)
+        is_new = all(
+            fits[j].form != fits[k].form and (np.abs(values - other) > slack).any()
+            for j, other in kept.items()
+        )
+        if is_new and len(kept) < MOST_LISTED:
+            kept[k] = values
     return list(kept)
 
 
@@ -62,5 +60,5 @@ def unmet_log_odds(fit: Fit, fitter: Fitter) -> float:
     A search meets nearly all plain forms, and only a few of those as involved as this. An involved
     form passes for another law only by fitting its constants to it.
     """
-    involvement = fitter.space.prior(fit.tree)[0] * math.sqrt(len(fit.free))
+    involvement = fitter.space.prior(fit.tree)[0] * math.sqrt(len(fit.information))
     return TUNED.unmet_base + TUNED.unmet_growth * involvement

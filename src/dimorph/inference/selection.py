@@ -12,13 +12,14 @@ from dimorph.hyperparameters import TUNED
 from dimorph.inference.approximation import approximations
 from dimorph.inference.archive import Archive
 from dimorph.inference.checks import autoregressive_pairs, checks_of
+from dimorph.inference.constants import unrounded
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.extrapolation import (
     NEAR,
     UNLIMITED,
-    Outskirts,
     singularity,
     turns_back,
+    values_around,
     within_limits,
 )
 from dimorph.inference.finalists import (
@@ -31,9 +32,8 @@ from dimorph.inference.finalists import (
     score,
 )
 from dimorph.inference.memorizing import memorizes
-from dimorph.inference.rivals import LEAST_ODDS, distinct, probabilities, unmet_log_odds
+from dimorph.inference.rivals import LEAST_ODDS, distinct, posterior, unmet_log_odds
 from dimorph.inference.uncertainty import uncertainty
-from dimorph.inference.unrounding import unrounded
 from dimorph.inference.verdict import Contest
 from dimorph.model.model import Check, Verdict
 
@@ -42,6 +42,7 @@ LEADERS = 4  # formulas that meet the plain rivals, beside those of the front
 TRIED_PROJECTIONS = 24
 FAR_BETTER = 0.2  # of the variance
 MISFIT_PER_ROW = 0.4  # nats, which is half as much noise again
+NEXT_ROWS, FARTHEST = 5, 0.25  # new rows may lie so many mean gaps out, up to this share of a range
 DECISIVE = 10.0  # log-odds
 TREND = 3.5  # the least log-odds against a formula whose errors have one
 
@@ -117,7 +118,7 @@ class _Choice:
         self.worst = min([fitter.likelihood.worst_acceptable(least), *typed])
 
     def _badness(self, finalist: Finalist) -> float:
-        return self.fitter.likelihood.badness(finalist.fit.residuals, finalist.error)
+        return finalist.fit.misfit if self.fitter.likelihood.infers_noise else finalist.error
 
     def _is_acceptable(self, finalist: Finalist) -> bool:
         return self._badness(finalist) <= self.worst and finalist.error < math.inf
@@ -156,7 +157,8 @@ class _Choice:
         self._describe(rivals, ranked[0], unmet)
         front = self._front(rivals[0])
         for finalist in {*front, *rivals} if self.archive.refits else ():
-            finalist.uncertainty = uncertainty(finalist.fit, fitter, finalist is rivals[0])
+            is_chosen, is_optimum = finalist is rivals[0], finalist in ranked
+            finalist.uncertainty = uncertainty(finalist.fit, fitter, is_chosen, is_optimum)
         return Selection(front, rivals, tuple(checks), verdict)
 
     def _by_evidence(self, is_noisy: bool) -> list[Finalist]:
@@ -195,13 +197,10 @@ class _Choice:
 
     def _within_range(self, fit: Fit, fitter: Fitter) -> Fit | None:
         """A count or a share keeps to its range. A doubtful form keeps the readings' sign."""
-        problem, limits = fitter.problem(fit.tree), fit.residuals.noise.range
-        near = [fitter.rows.inputs, fitter.outskirts.points, fitter.outskirts.recombined]
-        if limits != UNLIMITED:
-            near.append(Outskirts(fitter.space, NEAR).points)
-        elif fitter.data.is_nonnegative and unmet_log_odds(fit, fitter) > 0:
-            limits = 0.0, math.inf
-        values = np.concatenate([problem.values(points) for points in near])
+        limits, reach = fit.residuals.noise.range, NEAR
+        if limits == UNLIMITED and fitter.data.is_nonnegative and unmet_log_odds(fit, fitter) > 0:
+            limits, reach = (0.0, math.inf), min(FARTHEST, NEXT_ROWS / fitter.data.count)
+        values = np.r_[fitter.values(fit.tree), values_around(fit.tree, fitter.space, reach)]
         tree = within_limits(fit.tree, values, limits, fitter.space)
         return None if tree is fit.tree else fitter.fit(tree, 0)
 
@@ -248,10 +247,10 @@ class _Choice:
 
     def _describe(self, rivals: list[Finalist], best: Finalist, unmet: float) -> None:
         """`unmet` is the log of the odds of all other forms against the `best` one."""
-        fits = [best.fit, *(rival.fit for rival in rivals if rival is not best)]
+        lengths = [best.fit.length, *(rival.fit.length for rival in rivals if rival is not best)]
         temper = 1.0 if self.is_given else TUNED.evidence_temper
-        shares = probabilities(fits, unmet, temper)
-        for rival, share in zip(rivals, shares[len(fits) - len(rivals) :], strict=True):
+        shares = posterior(lengths, unmet, temper)
+        for rival, share in zip(rivals, shares[-len(rivals) :], strict=True):
             rival.probability = share
             rival.noise = self.fitter.noise(rival.fit, outliers=rival is rivals[0])
             rival.leverage = 0.0 if self.is_given else 1 / max(rival.fit.residuals.rows, 1)

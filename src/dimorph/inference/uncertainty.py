@@ -1,7 +1,5 @@
 """How well a formula's constants are known, allowing for those that were rounded."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -9,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from dimorph.formula.evaluate import evaluate
-from dimorph.formula.tree import POWERS, Node, call, exact, free, leaves, with_each_leaf
+from dimorph.formula.tree import Node, free, leaves, with_each_leaf
+from dimorph.inference.constants import with_exponents
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.fitting.errors import DISTINCT, Errors, from_roots
 from dimorph.inference.fitting.least_squares import LeastSquares
@@ -23,7 +22,7 @@ ROUNDED_DISTINCT = 3e-5  # a pure number is exact if the others can mimic all bu
 HUGE = 1e300  # stands for an end that is infinite
 MOST_PROFILED = 64  # constants; of more, only the shared ones are
 MOST_WORK = 2e5  # rows times the square of the constants, for the profiles of a searched formula
-NUDGE = 1.001
+NUDGE, PROBED_ROWS = 1.001, 16  # a pure number may move if these rows stay finite under that factor
 
 
 class Uncertainty(NamedTuple):
@@ -40,11 +39,13 @@ class Uncertainty(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def uncertainty(fit: Fit, fitter: Fitter, is_chosen: bool = False) -> Uncertainty:
+def uncertainty(
+    fit: Fit, fitter: Fitter, is_chosen: bool = False, is_optimum: bool = True
+) -> Uncertainty:
     """A pure number is exact only if the structure fixes it, or another constant does its job.
 
     Where the data have an exact formula, all are taken at their word. Only the chosen formula
-    gets profile intervals; the others get linear ones.
+    gets profile intervals, and only if it is an optimum of the likelihood; others get linear ones.
     """
     opened = released = fit.tree
     if not (fitter.noiseless or fit.error <= fitter.data.rounding):
@@ -55,11 +56,11 @@ def uncertainty(fit: Fit, fitter: Fitter, is_chosen: bool = False) -> Uncertaint
     problem = fitter.problem(released)
     constants, places = leaves(opened), printed_order(problem.symbols)
     owners = problem.owners[places]
-    least = np.full(len(problem.free) + 1, DISTINCT)  # the last is for what no parameter owns
+    least = np.full(len(problem.leaves) + 1, DISTINCT)  # the last is for what no parameter owns
     least[[k for k, leaf in zip(owners, constants, strict=True) if not leaf.parameter]] = (
         ROUNDED_DISTINCT
     )
-    is_fittable = len(problem.free) and not problem.is_too_large
+    is_fittable = len(problem.leaves) and not problem.is_too_large
     unit = fitter.likelihood.precision(problem, fit.parameters) if is_fittable else 0.0
     errors = _errors(problem, unit, least[:-1])
 
@@ -67,12 +68,11 @@ def uncertainty(fit: Fit, fitter: Fitter, is_chosen: bool = False) -> Uncertaint
     modes[:, problem.slots] = (errors.modes * units_of(problem.table)).clip(-HUGE, HUGE)
     critical = student(fitter.likelihood.freedom(fit.residuals, fit.parameters), PROFILE_LEVEL)
     reach = critical * np.hypot.reduce(modes, axis=0, initial=0) * [[-1], [1]]
-    if is_chosen and unit and _has_profiles(problem, fit, fitter):
+    if is_chosen and is_optimum and unit and _has_profiles(problem, fit, fitter):
         _profile(problem, modes, fitter, unit, critical, reach)
     rows = np.r_[reach.clip(-HUGE, HUGE), modes]
-    printed = rows[:, np.r_[problem.slots[0], 0][owners]] * (owners >= 0)
-    parameters = enumerate(problem.leaves)
-    by_group = {leaf: rows[:, problem.group_slots(k)] for k, leaf in parameters if leaf.differs}
+    printed = np.c_[rows[:, problem.slots[0]], np.zeros(len(rows))][:, owners]
+    by_group = {problem.leaves[k]: rows[:, slots] for k, slots in problem.group_slots.items()}
     originals = {id(leaf) for leaf in leaves(fit.tree)}
     shown = printed[:, [id(leaf) in originals for leaf in constants]]
     kept = None if is_chosen else 2
@@ -105,46 +105,30 @@ def _profile(
     reach: np.ndarray,
 ) -> None:
     """Writes the ways to the ends of the profile intervals over the linear ones in `reach`."""
-    slots, firsts = np.unique(problem.slots, return_index=True)  # the shared ones come first
-    groups, parameters = np.divmod(firsts, len(problem.free))
-    bounds, given = problem.bounds[:, groups, parameters], problem.constants[slots]
-    units = np.hypot.reduce(modes[:, slots], axis=0, initial=1e-300)  # so that no square overflows
-    shared, modes = np.count_nonzero(~problem.differs), modes[:, slots] / units
-    units[~modes.any(axis=0)] = 1.0
-    profiled = slice(len(slots) if len(slots) <= MOST_PROFILED else shared)
-    # A mode that moves no shared constant stands for one in each group.
-    apart = modes[~modes[:, :shared].any(axis=1)]
-    across = groups[profiled, None] != groups
-    covariance = modes[:, profiled].T @ modes - apart[:, profiled].T @ apart * across
-    redundant = slots[~modes.any(axis=0)].tolist()  # else any interval would be endless
+    given, bounds, space = problem.constants.copy(), problem.bounds.T.copy(), fitter.space
+    is_redundant = (
+        np.count_nonzero(modes, axis=0) == 0
+    )  # it is held, or any interval would be endless
+    units = np.where(is_redundant, 1.0, np.hypot.reduce(modes, axis=0))  # so no square overflows
+    profiled = slice(None if problem.parameters <= MOST_PROFILED else len(problem.leaves))
+    covariance = (modes / units)[:, profiled].T @ (modes / units)
     deviance = fitter.likelihood.deviance(problem, unit)
-    with problem.holding(redundant):
+    with problem.holding(is_redundant):
         least = deviance()
-    values = problem.constants[slots] / units  # not those given, where some were rounded
+    values = problem.constants / units  # not those given, where some were rounded
 
     def refit(k: int, start: np.ndarray) -> tuple[float, np.ndarray]:
-        problem.constants[slots] = (start * units).clip(*bounds)
-        with problem.holding([slots[k], *redundant]):
-            return deviance() - least, problem.constants[slots] / units
+        problem.constants[:] = (start * units).clip(*bounds)
+        with problem.holding(is_redundant | (np.arange(len(start)) == k)):
+            return deviance() - least, problem.constants / units
 
-    space = fitter.space
     in_time = (
         k for k in range(len(covariance)) if not (space.is_curve_fit and space.clock.is_up())
     )
     if least < math.inf:
         ends = profile_ends(values, covariance, bounds / units, refit, critical, in_time)
         ends = (ends * units[profiled]).clip(*bounds[:, profiled]) - given[profiled]
-        reach[:, slots[profiled]] = np.fmin(ends[0], 0), np.fmax(ends[1], 0)
-    problem.constants[slots] = given
-
-
-def with_exponents(node: Node, inputs: np.ndarray) -> Node:
-    """The search found x**2 in a product by rounding an exponent."""
-    if node.op in ("*", "/"):
-        return node._replace(args=tuple(with_exponents(arg, inputs) for arg in node.args))
-    if node.op in ("square", "cube", "sqrt") and evaluate(node.args[0], inputs).min() > 0:
-        return call("pow", node.args[0], exact(POWERS[node.op]))
-    return node
+        reach[:, profiled] = np.fmin(ends[0], 0), np.fmax(ends[1], 0)
 
 
 def _released(tree: Node, fitter: Fitter, most: int) -> Node:
@@ -152,7 +136,7 @@ def _released(tree: Node, fitter: Fitter, most: int) -> Node:
 
     def may_move(place: int) -> bool:
         moved = with_each_leaf(tree, {place: free(constants[place].value * NUDGE)})
-        finite = np.isfinite(evaluate(moved, fitter.outskirts.points[:, :2])).all()
+        finite = np.isfinite(evaluate(moved, fitter.rows.inputs[:, :PROBED_ROWS])).all()
         return bool(finite) and not fitter.space.malformed(moved)
 
     constants = leaves(tree)
@@ -164,7 +148,7 @@ def _released(tree: Node, fitter: Fitter, most: int) -> Node:
 def _errors(problem: LeastSquares, unit: float, least: np.ndarray) -> Errors:
     """Of relative changes."""
     if not unit:
-        return Errors(np.zeros((0, *problem.table.shape)), np.zeros((0, len(problem.free))))
+        return Errors(np.zeros((0, *problem.table.shape)), np.zeros((0, len(problem.leaves))))
     roots = problem.roots(unit)
     if not problem.is_crossed:
         return from_roots(roots, problem.differs, least)

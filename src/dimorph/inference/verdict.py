@@ -6,6 +6,7 @@ import numpy as np
 
 from dimorph.formula.tree import Node
 from dimorph.hyperparameters import TUNED
+from dimorph.inference.dataset import values_of
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.linear_algebra import finite, leverages, scaled
 from dimorph.inference.smooth.additive import Smooth, plain_rivals
@@ -72,7 +73,7 @@ class Contest:
         if 0 < fit.parameters <= MANY_PARAMETERS:
             leverage = self._leverages(fit) * len(sample.y) / self.fitter.count
         leverage /= np.maximum(sample.shares * sample.readings, 1)
-        errors = sample.y - sample.values(fit.tree, sample.columns)
+        errors = sample.y - values_of(fit.tree, sample.columns)
         # Of a row that has a constant to itself, the others tell no more than a plane does.
         plane = self.rivals[0].ridge.left_out
         return np.where(leverage < MOST_LEVERAGE, sample.y - errors / (1 - leverage), plane)

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 import numpy as np
 
 from dimorph.formula.evaluate import operate
-from dimorph.formula.parameter import FREE, Parameter
 from dimorph.formula.tree import (
     CONSTANT,
     ONE,
@@ -19,10 +18,7 @@ from dimorph.formula.tree import (
     terms,
     with_leaves,
 )
-
-
-def identity(leaf: Node) -> Parameter:
-    return leaf.parameter or FREE
+from dimorph.inference.fitting.layout import identity
 
 
 def differing(tree: Node) -> list[Node]:

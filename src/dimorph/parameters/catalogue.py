@@ -1,7 +1,5 @@
 """The named laws in a search: each is fitted, and a result that is one of them gets its name."""
 
-from __future__ import annotations
-
 import math
 from functools import cache
 
@@ -27,11 +25,9 @@ from dimorph.formula.tree import (
 from dimorph.inference.clock import Clock
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.fitting.errors import inverse
-from dimorph.kernels.expr.karva import level_order
-from dimorph.kernels.lsq.arrowhead import THOROUGH
-from dimorph.kernels.simd.lanes import aligned_copy
+from dimorph.kernels.lsq.levenberg_marquardt import THOROUGH
 from dimorph.parameters.by_group import differing, identity
-from dimorph.parameters.multistart import Multistart
+from dimorph.parameters.multistart import Multistart, weightings
 
 COMMON_COST, RARE_COST = 4.5, 8.0  # nats: the prior of a law, beside 3.4 for a straight line
 SAMPLED_ROWS = 128
@@ -88,12 +84,13 @@ def anonymous(tree: Node) -> Node:
     return with_leaves(tree, bare)
 
 
-def _is_itself(fit: Fit) -> bool:
+def _is_itself(fit: Fit, fitter: Fitter) -> bool:
     """If the data allow a positive constant to be 0 or endless, they show a limit of the law."""
-    nodes, variances = level_order(fit.tree), inverse(fit.information).diagonal()
-    is_positive = [identity(nodes[place]).low == 0 for place in fit.free]
-    is_known = (variances > 0) & (variances < MOST_ERROR**2)
-    return law_of(fit.tree) is not None and bool(is_known[is_positive].all())
+    pairs = zip(fitter.problem(fit.tree).leaves, inverse(fit.information).diagonal(), strict=False)
+    is_known = all(
+        0 < variance < MOST_ERROR**2 for leaf, variance in pairs if not identity(leaf).low
+    )
+    return is_known and law_of(fit.tree) is not None
 
 
 class Catalogue:
@@ -121,14 +118,14 @@ class Catalogue:
                 starts.append(self._starts[tree])
         best = sorted(starts, key=lambda start: start[0])[:JUDGED]
         fits = [fitter.fit(tree) for score, tree in best if score < math.inf]
-        return sorted((fit for fit in fits if _is_itself(fit)), key=lambda fit: fit.length)
+        return sorted((fit for fit in fits if _is_itself(fit, fitter)), key=lambda fit: fit.length)
 
     @np.errstate(all="ignore")
     def _start(self, tree: Node) -> tuple[float, Node]:
         """The global optimum on a sample, with its Bayesian information criterion."""
         sample, best = self.sample, (math.inf, tree)
         problem, rng = sample.problem(tree), np.random.default_rng(0)
-        for factors in sample.likelihood.start_weightings(sample.rows.weights, sample.rows.target):
+        for factors in weightings(sample):
             if self.clock.is_up():
                 break
             search = Multistart(problem, factors, rng, self.clock, EFFORT)
@@ -136,9 +133,9 @@ class Catalogue:
                 search.follow(problem.table)
             search.fresh_round(len(search.nonlinear))
             if search.optima:
-                problem.assign(search.optima[0].values[None])
+                problem.constants[:] = search.optima[0].values
                 misfit = sample.solve(problem, 0).misfit
-                if (score := misfit + len(problem.free) / 2 * math.log(sample.count)) < best[0]:
+                if (score := misfit + problem.parameters / 2 * math.log(sample.count)) < best[0]:
                     best = score, problem.tree()
         return best
 
@@ -146,7 +143,7 @@ class Catalogue:
         """The same function as a law with no more constants, if there is one."""
         if any(leaf.name for leaf in leaves(fit.tree)):
             return fit
-        values = aligned_copy(fitter.problem(fit.tree).values())
+        values = fitter.problem(fit.tree).values()
         candidates = self.fits(fitter, len(leaves(fit.tree)))
         for candidate in sorted(candidates, key=lambda candidate: candidate.parameters):
             problem = fitter.problem(candidate.tree)

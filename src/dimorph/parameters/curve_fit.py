@@ -1,7 +1,5 @@
 """Fits a form that comes with no starting values."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from dimorph.formula.parameter import SHARED
@@ -10,10 +8,10 @@ from dimorph.inference.clock import Clock
 from dimorph.inference.dataset import CHECKED_ROWS
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.fitting.least_squares import LeastSquares
-from dimorph.kernels.lsq.arrowhead import THOROUGH
+from dimorph.kernels.lsq.levenberg_marquardt import THOROUGH
 from dimorph.parameters.by_group import identity
 from dimorph.parameters.fitter import GroupFitter
-from dimorph.parameters.multistart import Multistart, runaway_cost
+from dimorph.parameters.multistart import Multistart, runaway_cost, weightings
 from dimorph.parameters.term_by_term import build_up, separate_terms
 
 SAMPLED_ROWS = 768  # on which the starts are tried
@@ -30,22 +28,19 @@ def optima(tree: Node, fitter: Fitter, clock: Clock, effort: float = 1.0) -> lis
     rng, data = np.random.default_rng(0), fitter.data
     sample = fitter.on(min(data.seen, SAMPLED_ROWS))
     problem, trees = sample.problem(tree), []
-    if not len(problem.free):
+    if not problem.leaves:
         return [fitter.fit(tree, 0)]
-    weightings = sample.likelihood.start_weightings(sample.rows.weights, sample.rows.target)
-    for k, factors in enumerate(weightings):
+    for k, factors in enumerate(weightings(sample)):
         search = Multistart(problem, factors, rng, clock, effort / (1 + k))
         with clock.interruptible():
             _search(search)
         for values in search.results()[:FOLLOWED]:
-            problem.assign(values[None])
+            problem.constants[:] = values
             trees.append(problem.tree())
         if trees and clock.is_up():
             return [fitter.fit(trees[0])]
     if trees and isinstance(fitter, GroupFitter) and fitter.partitions and effort >= 1:
-        trees = [
-            Fitter.fit(fitter, tree, DESCENT).tree for tree in trees
-        ]  # under the likelihood itself
+        trees = [Fitter.fit(fitter, tree, DESCENT).tree for tree in trees]  # with no groups yet
         # A first step with the wrong constant can lead down a valley with no way back.
         trees += fitter.choices(trees[0])
         trees += _group_by_group(trees[0], fitter.on(min(data.count, CHECKED_ROWS)), rng, clock)
@@ -72,7 +67,7 @@ def _group_by_group(
     pooled: Node, fitter: GroupFitter, rng: np.random.Generator, clock: Clock
 ) -> list[Node]:
     """For groups so unlike, as in frequency, that no descent leads there from the pooled fit."""
-    whole = fitter.problem(pooled, partition=fitter.partitions_for(pooled)[-1])
+    whole = fitter.problem(pooled, fitter.partitions_for(pooled)[-1])
     table, arrangement, gained = whole.table, whole.arrangement, False
     for k, code in enumerate(arrangement.present):
         if (k >= TRIED_GROUPS and not gained) or clock.is_up():
@@ -80,13 +75,14 @@ def _group_by_group(
         members = np.flatnonzero(arrangement.codes == code)[:SAMPLED_ROWS]
         rows = fitter.data.rows(fitter.picks[members], fitter.shares[members], fitter.space.box)
         problem = LeastSquares(pooled, fitter.operators, rows)
-        descended, table[k] = problem.solve(DESCENT), problem.table[0]
-        if len(members) > len(problem.free) + 2:
+        descended, table[k] = problem.solve(DESCENT), problem.constants
+        if len(members) > len(problem.leaves) + 2:
             search = Multistart(problem, rows.weights, rng, clock, GROUP_EFFORT)
             search.follow(table[max(k - TRIED_GROUPS, 0) : k + 1])
             search.run()
             if search.error < descended / ANOTHER_BASIN:
                 table[k], gained = search.results()[0], True
-    whole.choose(np.array([identity(leaf).prescribed != SHARED for leaf in whole.leaves]))
-    whole.assign(table)
+    may_differ = np.array([identity(leaf).prescribed != SHARED for leaf in whole.leaves])
+    whole = fitter.problem(whole.regrouped(may_differ), *whole.partitions)
+    whole.constants[whole.slots] = table
     return [whole.tree()] if gained else []

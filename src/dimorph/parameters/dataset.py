@@ -7,8 +7,7 @@ from typing import Self
 import numpy as np
 
 from dimorph.formula.tree import Node
-from dimorph.inference.dataset import JUDGED_ROWS, Dataset, row_hashes
-from dimorph.parallel.blocks import Forest
+from dimorph.inference.dataset import JUDGED_ROWS, Dataset, values_of
 
 SEARCHED_GROUPS = 32  # the form is searched for on so many, and then fitted to all
 
@@ -57,9 +56,6 @@ class GroupedDataset(Dataset):
         self.count = self.seen = len(rows)
         self.unseen = 0
 
-    def inputs(self, rows: np.ndarray | slice) -> np.ndarray:
-        return super().inputs(rows)[: len(self.box)]
-
     def groups(self, rows: np.ndarray | slice, column: int) -> np.ndarray:
         return self._X[self._rows[rows], column].astype(np.intp)
 
@@ -69,9 +65,6 @@ class GroupedDataset(Dataset):
         cells = np.unique(codes, axis=0).tolist()
         return [dict(zip(self.group_counts, cell, strict=True)) for cell in cells]
 
-    def point_hashes(self, rows: np.ndarray) -> np.ndarray:
-        return row_hashes(super().inputs(rows).T, np.zeros(len(rows)), 1)
-
     def view(self, rows: np.ndarray) -> Self:
         """These rows, for islands to draw from."""
         view = copy.copy(self)
@@ -80,8 +73,4 @@ class GroupedDataset(Dataset):
 
     def values(self, tree: Node) -> np.ndarray:
         """With each row's own constants."""
-        forest = Forest([tree])
-        with np.errstate(all="ignore"):
-            return next(forest.values(self.block(slice(None), forest.columns).inputs, self.count))[
-                1
-            ]
+        return values_of(tree, self.columns(slice(None)))

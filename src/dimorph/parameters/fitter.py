@@ -11,8 +11,9 @@ from dimorph.formula.tree import factors as factors_of
 from dimorph.inference.constants import round_constants
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.fitting.arrangement import Arrangement
-from dimorph.inference.fitting.least_squares import LeastSquares, mask_of
-from dimorph.inference.fitting.shrinkage import LEAST_GROUPS, shrink
+from dimorph.inference.fitting.least_squares import LeastSquares
+from dimorph.inference.fitting.population import Population, units_of
+from dimorph.inference.fitting.rounding import released
 from dimorph.inference.importance_sampling import WorstRows
 from dimorph.inference.likelihood.normal import Residuals, Weighting
 from dimorph.kernels.workspace import workspace
@@ -20,9 +21,10 @@ from dimorph.parameters.by_group import differing, identity, in_group, is_as_pre
 from dimorph.parameters.dataset import GroupedDataset
 from dimorph.parameters.hierarchy import Linearization
 
-ROUNDS = 5  # of choosing and refitting
+ROUNDS = 5  # of choosing and refitting, or of shrinking and refitting
 STEPS, UNSEEN_STEPS = 4, 20  # of each refit
 BRIEF = 6  # iterations
+LEAST_GROUPS = 4  # fewer say too little of a population's width
 SMALL_OFFSET = 1e-3  # the start of a new one
 
 
@@ -50,28 +52,20 @@ class GroupFitter(Fitter):
         return [] if len(used) > 1 else [*used] or self.partitions
 
     def fit(
-        self, tree: Node, iterations: int = 12, everything: bool = False, like: Fit | None = None
+        self, tree: Node, iterations: int = 12, like: Fit | None = None, everything: bool = False
     ) -> Fit:
         """It also chooses which constants differ, unless it is brief and the tree has a choice."""
+        tree = released(tree) if everything else tree
         is_brief = iterations <= BRIEF and differing(tree) and like
         if is_brief or not (iterations and self.partitions_for(tree)):
-            return self.fit_as_it_is(tree, iterations, everything, like)
-        tree = self.adapted(tree, like.residuals if like else None)
-        fit = self.fit_as_it_is(tree, iterations, everything, like)
+            return super().fit(tree, iterations, like)
+        fit = super().fit(self.adapted(tree, like.residuals if like else None), iterations, like)
         assumed = Weighting(like.residuals.weighting.knee) if like else None
         if fit.residuals.weighting != assumed and fit.residuals.factors is not None:
             tree = self._regrouped(fit.tree, fit.residuals.factors)  # now the noise is known
             if _pattern(tree) != _pattern(fit.tree):
-                other = self.fit_as_it_is(tree, iterations, like=fit)
-                return other if other.length < fit.length else fit
+                return min(fit, super().fit(tree, iterations, fit), key=lambda fit: fit.length)
         return fit
-
-    @np.errstate(all="ignore")
-    def fit_as_it_is(
-        self, tree: Node, iterations: int = 12, everything: bool = False, like: Fit | None = None
-    ) -> Fit:
-        fit = super().fit(tree, iterations, everything, like)
-        return fit._replace(form=f"{fit.form.partition(' by ')[0]} by {_pattern(fit.tree)}")
 
     def adapted(self, tree: Node, like: Residuals | None = None) -> Node:
         """With the constants that differ. No row is left out, or a whole group could be."""
@@ -82,16 +76,15 @@ class GroupFitter(Fitter):
         factors = self.likelihood.working(y, None, weights**2)[1] / np.hypot(1, y / knee)
         return self._regrouped(tree, factors * (weights.max() / factors.max()))
 
+    @np.errstate(all="ignore")
     def _regrouped(self, tree: Node, factors: np.ndarray) -> Node:
-        scaled, gains = self._scaled(tree), []
-        with np.errstate(all="ignore"):
-            for column in self.partitions_for(tree):
-                problem = self.problem(scaled or tree, partition=column)
-                if problem.is_too_large or not len(problem.free):
-                    return tree
-                gains.append((self._choose(problem, factors), problem))
-        gain, problem = max(gains, key=lambda pair: pair[0])
-        if not (gain > 0 or problem.differs.any()) or not np.isfinite(problem.constants).all():
+        scaled = self._scaled(tree)
+        problems = [self.problem(scaled or tree, column) for column in self.partitions_for(tree)]
+        if problems[0].is_too_large or not problems[0].leaves:
+            return tree
+        choices = [self._chosen(problem, factors) for problem in problems]
+        gain, problem = max(choices, key=lambda pair: pair[0])
+        if not (gain > 0 or problem.differing) or not np.isfinite(problem.constants).all():
             return tree
         before, tree = {*_pattern(scaled or tree)}, problem.tree()
         now_shared = before - {*_pattern(tree)}  # and may merge with others
@@ -106,55 +99,62 @@ class GroupFitter(Fitter):
         is_evolved_whole = [branch for branch, _ in self.space.branches(tree)] == [tree]
         return scaled if is_evolved_whole and tree.args else None
 
-    def _choose(self, problem: LeastSquares, factors: np.ndarray) -> float:
-        """Stepwise selection and refitting, in turn. Gives the gain in nats."""
+    def _chosen(self, problem: LeastSquares, factors: np.ndarray) -> tuple[float, LeastSquares]:
+        """By stepwise selection and refitting, in turn. With the gain in nats."""
         total, floor = 0.0, self.data.rounding * float(np.sum((factors * self.data.spread) ** 2))
         # Groups that the search never saw start from typical values, and need more steps.
-        rows, steps = (
-            int(np.count_nonzero(factors)),
-            UNSEEN_STEPS if self.count > self.data.seen else STEPS,
-        )
-        met: set[int] = set()
+        steps = UNSEEN_STEPS if self.count > self.data.seen else STEPS
         prescribed = [identity(leaf).prescribed for leaf in problem.leaves]
         undecided = [1 << k for k, partition in enumerate(prescribed) if partition is None]
-        if any(required := [partition not in (None, SHARED) for partition in prescribed]):
-            problem.choose(problem.differs | required)
+        wanted = problem.differs | [partition not in (None, SHARED) for partition in prescribed]
+        met: set[int] = set()
         for turn in range(ROUNDS):
-            weights = self.likelihood.linearize(problem, factors)
-            if not problem.solve(steps if turn or problem.differs.any() else 0, weights) < math.inf:
-                return -math.inf
-            before = mask_of(problem.differs)
+            if (wanted != problem.differs).any():
+                problem = self.problem(problem.regrouped(wanted), *problem.partitions)
+            weights, before = self.likelihood.linearize(problem, factors), problem.differing
+            if not problem.solve(steps if turn or before else 0, weights) < math.inf:
+                return -math.inf, problem
+            rows = int(np.count_nonzero(factors))
             near = Linearization(problem.work, problem.grams, problem.table, rows, floor)
             mask, gain = near.best(before, undecided)
             # A linearization may promise too much for a step back, which then is undone.
             if mask == before or (mask in met and mask.bit_count() <= before.bit_count()):
                 break
             met.add(before)
-            total += gain
-            problem.choose(mask >> np.arange(len(problem.differs)) & 1 > 0)
-        return total
+            total, wanted = total + gain, mask >> np.arange(len(wanted)) & 1 > 0
+        return total, problem
 
     @np.errstate(all="ignore")
     def finished(self, fit: Fit) -> Fit:
-        """With the groups' values shrunk. Who writes the whole form expects its best fit."""
+        """With each group's values at their posterior mode, so that a small one borrows.
+
+        Who writes the whole form expects its best fit instead.
+        """
         problem = self.problem((fit := super().finished(fit)).tree)
-        is_open = problem.differs.any() and not (problem.is_crossed or self.space.is_curve_fit)
+        is_open = problem.differing and not (problem.is_crossed or self.space.is_curve_fit)
         if not is_open or len(problem.slots) < LEAST_GROUPS or fit.error <= self.data.rounding:
             return fit
-        if any(identity(leaf).width for leaf in problem.leaves):
+        unit, differs = self.likelihood.precision(problem, fit.parameters), problem.differs
+        if not unit or any(identity(leaf).width for leaf in problem.leaves):
             return fit
-        widths = shrink(problem, self.likelihood.precision(problem, fit.parameters))
-        for place, width in zip(problem.free, widths.tolist(), strict=True):
-            if width:
-                problem.nodes[place] = problem.nodes[place].with_identity(width=width)
-        shrunk = self.fit_as_it_is(problem.tree(), 0)
-        return fit._replace(tree=shrunk.tree) if shrunk.length < math.inf else fit
+        variances = Population(problem.grams[:, :-1, :-1] * unit, problem.table, differs).variances
+        for _ in range(ROUNDS):
+            grams, slots = problem.grams * unit, problem.slots[:, differs]
+            population = Population(grams[:, :-1, :-1], problem.table, differs)
+            steps = population.steps(grams[:, :-1, -1][:, differs], variances)
+            problem.constants[slots] += steps * units_of(problem.constants[slots])
+            with problem.holding(slots):
+                problem.solve(STEPS, problem.factors)
+        for k, variance in zip(problem.group_slots, variances, strict=True):
+            problem.leaves[k] = problem.leaves[k].with_identity(width=math.sqrt(variance))
+        shrunk = problem.tree()
+        return fit._replace(tree=shrunk) if super().fit(shrunk, 0).length < math.inf else fit
 
     def variants(self, fit: Fit) -> Iterator[Fit]:
         if not self.partitions_for(fit.tree) or not fit.length < math.inf:
             return
         for tree in self.choices(fit.tree):
-            yield self.fit_as_it_is(tree, like=fit)
+            yield super().fit(tree, like=fit)
         for tree in self._widenings(fit.tree):
             trial = self.space.simplified(self.adapted(tree, fit.residuals))
             if trial and _pattern(trial) != _pattern(fit.tree):
@@ -162,16 +162,14 @@ class GroupFitter(Fitter):
 
     def choices(self, tree: Node) -> Iterator[Node]:
         """With one constant more or one fewer that differs, and by the other partitions."""
-        return filter(is_as_prescribed, self._choices(tree))
-
-    def _choices(self, tree: Node) -> Iterator[Node]:
-        differs = self.problem(tree).differs
+        differs, trees = self.problem(tree).differs, list[Node]()
         for column in self.partitions:
-            is_new = column not in self.partitions_for(tree)
-            for choice in [differs] if is_new else differs ^ np.eye(len(differs), dtype=bool):
-                problem = self.problem(in_group(tree) if is_new else tree, partition=column)
-                problem.choose(choice)
-                yield problem.tree()
+            if column in self.partitions_for(tree):
+                flips = differs ^ np.eye(len(differs), dtype=bool)
+                trees += map(self.problem(tree, column).regrouped, flips)
+            else:
+                trees.append(self.problem(in_group(tree), column).regrouped(differs))
+        return filter(is_as_prescribed, trees)
 
     def _widenings(self, tree: Node) -> Iterator[Node]:
         """With a new constant that differs: a factor, an offset, or one that had been rounded."""

@@ -8,9 +8,9 @@ import math
 import numpy as np
 
 from dimorph.inference.fitting.errors import DISTINCT_IN_GRAM, INVOLVED
-from dimorph.inference.fitting.least_squares import mask_of
+from dimorph.inference.fitting.layout import mask_of
 from dimorph.inference.fitting.population import PRICE, TINY, units_of
-from dimorph.kernels.lsq.arrowhead import promised_error
+from dimorph.kernels.lsq.levenberg_marquardt import promised_error
 
 MOST_ADDED = 2  # on one linearization
 SWAP_PRICE = 0.5  # nats, which keeps two equal choices from taking turns

@@ -1,7 +1,5 @@
 """The global optimum of a form's parameters: many cheap starts, of which few are followed up."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from itertools import combinations, cycle
@@ -9,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dimorph.formula.tree import columns_in, walk
+from dimorph.formula.tree import columns_in, variable, walk
 from dimorph.inference.clock import Clock
+from dimorph.inference.evidence import Fitter
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.fitting.population import units_of
 from dimorph.parameters.starts import Starts
@@ -22,6 +21,7 @@ STAGES = ((1, 1 / 6), (6, 1 / 6), (40, 1 / 3), (200, 1))  # iterations, and the 
 WORK = 5e7  # multiplications between two looks at the clock
 MOST_IDLE = 24  # rounds in a row that gain nothing
 MOST_OPTIMA = 8
+DECADES = 10.0  # a target with such a range may have a noise that grows with it
 USUAL_DECADES = 35  # of a constant, either way from 1
 
 # Shares by which two sums of squares differ.
@@ -46,9 +46,9 @@ class Multistart:
     ) -> None:
         """The problem has one group. `factors` are on its rows' errors."""
         self.problem, self.factors, self.rng, self.clock = problem, factors, rng, clock
-        self.effort, self.count, self.real = effort, len(problem.free), factors != 0
+        self.effort, self.count, self.real = effort, len(problem.leaves), factors != 0
         inputs, y = problem.rows.inputs[:, self.real], problem.rows.target[self.real]
-        self.form = problem.form(len(inputs))
+        self.form = problem.filled([variable(len(inputs) + k) for k in range(self.count)])
         self.sampler = Starts(self.form, inputs, y, rng)
         self.nonlinear = [k for k in range(self.count) if not problem.linear >> k & 1]
         self.exact = float(np.sum((1e-15 * y * factors[self.real]) ** 2))  # an error of rounding
@@ -84,7 +84,7 @@ class Multistart:
         return [members for key, members in found.items() if 0 < len(key) < len(self.nonlinear)]
 
     def residuals(self, values: np.ndarray) -> np.ndarray:
-        self.problem.assign(values[None])
+        self.problem.constants[:] = values
         return self.problem.rows.target - self.problem.values()
 
     def fresh_round(self, share: float) -> None:
@@ -118,7 +118,7 @@ class Multistart:
         self, starts: np.ndarray, iterations: int, moving: int = -1
     ) -> tuple[np.ndarray, np.ndarray]:
         """Where each start ends, and its error, which is infinite if there was no time for it."""
-        ends, errors = starts[:, None].copy(), np.full(len(starts), math.inf)
+        ends, errors = starts.copy(), np.full(len(starts), math.inf)
         batch = math.ceil(WORK / (iterations * len(self.factors) * len(self.problem.symbols)))
         for some in (slice(first, first + batch) for first in range(0, len(starts), batch)):
             ends[some], errors[some] = self.problem.descend(
@@ -127,7 +127,7 @@ class Multistart:
             if self.clock.is_up() and errors.min() < math.inf:
                 break
         with np.errstate(all="ignore"):
-            return ends[:, 0], errors * np.exp(2 * runaway_cost(ends[:, 0]) / self.real.sum())
+            return ends, errors * np.exp(2 * runaway_cost(ends) / self.real.sum())
 
     def keep(self, new: Optimum) -> None:
         twins = [old for old in self.optima if abs(old.error - new.error) <= SAME * old.error]
@@ -154,6 +154,15 @@ class Multistart:
                 break
             values = best
         return values
+
+
+def weightings(sample: Fitter) -> list[np.ndarray]:
+    """The factors under which to try starts: even ones, and relative ones if the noise may grow."""
+    _, target, factors, _ = sample.rows
+    low, high = np.quantile(np.abs(target[: sample.count]), [0.05, 1])
+    if sample.likelihood.may_grow and 0 < DECADES * low < high:
+        return [factors, factors * sample.data.spread / np.hypot(target, low)]
+    return [factors]
 
 
 def runaway_cost(values: np.ndarray) -> np.ndarray:

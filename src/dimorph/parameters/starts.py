@@ -12,6 +12,8 @@ import numpy as np
 from dimorph.formula.evaluate import operate
 from dimorph.formula.operators import COMPARISONS
 from dimorph.formula.tree import CONSTANT, POWERS, VARIABLE, Node, columns_in, factors, terms
+from dimorph.inference.linear_algebra import finite
+from dimorph.inference.proposals.periodogram import axis, strongest
 
 PROBES = 24  # rows
 _MEETING = ("min", "max", *COMPARISONS)  # their sides are equal somewhere among the rows
@@ -25,15 +27,15 @@ NARROWING = (1.0, 300.0)  # a further factor on an argument, for a narrow featur
 OFFSET = (0.03, 10.0)  # times the size of the terms beside it
 CANCELLING = (0.999, 1.001)
 BESIDE_A_NUMBER = (0.3, 10.0)  # as for b*x in 1 + b*x, which often outweighs it
-FEW_CYCLES, PART_OF_A_CYCLE = (0.1, 2.0), (0.05, 0.5)
+FEWEST_CYCLES, PART_OF_A_CYCLE = 0.1, (0.05, 0.5)
 
 # Shares of the starts.
 POSITIVE, POSITIVE_FACTOR, SAME_SIGN = 0.75, 0.6, 0.8
-NARROW, CANCELS, FAVOURED = 0.25, 0.55, 0.7
+NARROW, CANCELS, FAVOURED = 0.25, 0.55, 0.5
 BY_PIVOT, BY_RANGE = 0.4, 0.6  # how a branch's size is measured; the second is of the rest
 
-OVERSAMPLING, PADDING = 4, 6  # of the periodogram's bins, and of its spectrum
-SHARPENING = 1.5  # the power of the periodogram that gives each frequency's odds
+BINS = 1 << 14  # of a periodogram
+PEAK_WIDTH = 0.3  # cycles
 
 
 class Aim(NamedTuple):
@@ -41,20 +43,6 @@ class Aim(NamedTuple):
 
     size: np.ndarray
     is_phase: bool = False  # then `size` is its range over the rows
-
-
-def periodogram(x: np.ndarray, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Counts of cycles across the range of x, up to Nyquist's, and the power at each."""
-    points = len(np.unique(x))
-    bins = OVERSAMPLING * (points - 1) + 1
-    places = np.rint((x - x.min()) / (np.ptp(x) or 1.0) * (bins - 1)).astype(int)
-    sums = np.bincount(places, residuals - residuals.mean(), bins)
-    # Uneven samples can tell apart more cycles than half their count.
-    even = np.count_nonzero(np.bincount(places)[::OVERSAMPLING]) == points
-    power = np.abs(np.fft.rfft(sums, PADDING * bins)) ** 2
-    cycles = np.arange(len(power)) * (bins - 1) / (PADDING * bins)
-    kept = (cycles > 0) & (cycles < (0.5 if even else 1.0) * (points - 1) + 0.2)
-    return cycles[kept], power[kept]
 
 
 class Starts:
@@ -94,7 +82,7 @@ class Starts:
 
     def _size(self, values: np.ndarray) -> np.ndarray:
         """Its value at the pivot, its range, or its largest value."""
-        values = np.broadcast_to(np.nan_to_num(values, posinf=0, neginf=0), self.rows.shape)
+        values = np.broadcast_to(finite(values), self.rows.shape)
         largest = np.abs(values).max(axis=1)
         size = self._either(
             BY_PIVOT, np.abs(values[:, 0]), self._either(BY_RANGE, np.ptp(values, 1), largest)
@@ -155,19 +143,20 @@ class Starts:
                 self._value(arg, Aim(modest))
 
     def _cycles(self, phase: Node) -> np.ndarray:
-        along = min(columns_in(phase))
-        if along >= self.columns:
+        """Across the range of its variable."""
+        if (along := min(columns_in(phase))) >= self.columns:
             return self._between(PART_OF_A_CYCLE)
-        residuals = np.nan_to_num(self.residuals)
-        residuals = residuals / (np.abs(residuals).max() or 1.0)  # or the power may overflow
-        cycles, power = periodogram(self.inputs[along], residuals)
-        if not power.any():
-            return self._between(FEW_CYCLES)
-        odds = (power / power.max()) ** SHARPENING
-        favoured = self.rng.choice(cycles, self.count, p=odds / odds.sum())
-        return self._either(
-            FAVOURED, favoured, self._between((FEW_CYCLES[0], cycles[-1] + FEW_CYCLES[0]))
-        )
+        x = self.inputs[along]
+        cycles = self._between((FEWEST_CYCLES, len(np.unique(x)) / 2))
+        if bins := axis(x, BINS):
+            residuals = finite(self.residuals)
+            peak = strongest([bins], residuals - residuals.mean(), np.ones(len(x)), slow=True)
+            for frequency in peak.frequencies:
+                favoured = self.rng.normal(
+                    frequency * np.ptp(x) / (2 * np.pi), PEAK_WIDTH, self.count
+                )
+                cycles = self._either(FAVOURED, np.abs(favoured), cycles)
+        return cycles
 
     def _draw_sum(self, node: Node, aim: Aim | None) -> None:
         """The terms that are settled come first, and bare parameters last."""

@@ -11,7 +11,6 @@ import numpy as np
 
 from dimorph.formula.tree import Node, call, columns_in, free, held, substituted, terms, variable
 from dimorph.inference.fitting.least_squares import LeastSquares
-from dimorph.kernels.simd.lanes import aligned_copy
 from dimorph.parameters.multistart import GAIN, Multistart, Optimum
 
 LEAST_TERMS = 3
@@ -71,7 +70,7 @@ def _placed(search: Multistart, term: SeparateTerm, values: np.ndarray, moving: 
     for k in term.parameters:
         leaves[k] = whole.leaves[k].with_identity(name="", tie=1 + k)
     tree = substituted(term.form, [*map(variable, range(search.sampler.columns)), *leaves])
-    rows = whole.rows._replace(target=aligned_copy(search.residuals(values)))
+    rows = whole.rows._replace(target=search.residuals(values))
     alone = LeastSquares(call("+", tree, free(1)), whole.operators, rows)
     inner = Multistart(alone, search.factors, search.rng, search.clock, EFFORT)
     inner.fresh_round(1)

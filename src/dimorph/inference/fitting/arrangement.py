@@ -18,11 +18,11 @@ class Arrangement(NamedTuple):
     Each group also gets the anchors: rows of such weight that the formula passes through them.
     """
 
-    rows: Rows
+    rows: Rows  # with groups, its weights only tell the padding from the rest
     starts: np.ndarray  # each group's first place, and then the end
-    sources: np.ndarray | slice  # the fitter's row at each place
-    places: np.ndarray | slice  # of each of the fitter's rows
-    present: np.ndarray  # the codes of the groups that have rows
+    sources: np.ndarray | slice = slice(None)  # the fitter's row at each place
+    places: np.ndarray | slice = slice(None)  # of each of the fitter's rows
+    present: np.ndarray = np.zeros(1, np.intp)  # the codes of the groups that have rows
     total: int = 1  # of groups, with those that have none
     codes: np.ndarray | None = None  # of each of the fitter's rows
     anchored: np.ndarray | bool = False  # marks the anchors' places
@@ -30,8 +30,7 @@ class Arrangement(NamedTuple):
     @classmethod
     def whole(cls, rows: Rows) -> Arrangement:
         """All rows as one group."""
-        ends = np.array([0, len(rows.target)], np.int64)
-        return cls(rows, ends, slice(None), slice(None), np.zeros(1, np.intp))
+        return cls(rows, np.array([0, len(rows.target)], np.int64))
 
     @classmethod
     def of(
@@ -49,34 +48,25 @@ class Arrangement(NamedTuple):
         places = np.zeros(len(rows.target), np.intp)
         places[sources[real]] = np.flatnonzero(real)
         inputs, target = aligned_copy(rows.inputs[:, sources]), aligned_copy(rows.target[sources])
-        weights = aligned_copy(
-            rows.weights[sources] * real + anchored * ANCHOR * rows.weights.max()
-        )
         if anchors is not None:
             points = anchors[:, beyond[anchored]]
             inputs[:, anchored], target[anchored] = points[:-1], points[-1]
-        arranged = Rows(inputs, target, weights, rows.box)
+        arranged = Rows(inputs, target, real | anchored, rows.box)
         return cls(arranged, starts, sources, places, present, total, codes, anchored)
 
     def aimed(self, rows: Rows, inputs: bool) -> Arrangement:
         """With the target, and perhaps the inputs, of these rows in the fitter's order."""
-
-        def arranged(new: np.ndarray, old: np.ndarray) -> np.ndarray:
-            return aligned_copy(np.where(self.anchored, old, new[..., self.sources]))
-
-        moved = arranged(rows.inputs, self.rows.inputs) if inputs else self.rows.inputs
-        target = arranged(rows.target, self.rows.target)
-        return self._replace(rows=self.rows._replace(inputs=moved, target=target))
+        if self.codes is not None:
+            moved = self._arranged(rows.inputs, self.rows.inputs) if inputs else self.rows.inputs
+            target = self._arranged(rows.target, self.rows.target)
+            rows = self.rows._replace(inputs=moved, target=target)
+        return self._replace(rows=rows)
 
     def weighted(self, factors: np.ndarray) -> Rows:
         """With other factors on the errors, given in the fitter's order."""
         if self.codes is not None:
-            arranged = factors[self.sources] * (self.rows.weights > 0)
-            factors = np.where(self.anchored, ANCHOR * factors.max(), arranged)
-        return self.rows._replace(weights=aligned_copy(factors))
+            factors = self._arranged(factors, ANCHOR * factors.max()) * self.rows.weights
+        return Rows(self.rows.inputs, self.rows.target, factors, self.rows.box)
 
-
-def typical_group(table: np.ndarray) -> int:
-    """The row that is nearest to the middle in all columns. Medians would mix several groups."""
-    ranks = table.argsort(axis=0, kind="stable").argsort(axis=0) - (len(table) - 1) / 2
-    return int((ranks**2).sum(axis=1).argmin())
+    def _arranged(self, values: np.ndarray, at_anchors: np.ndarray) -> np.ndarray:
+        return aligned_copy(np.where(self.anchored, at_anchors, values[..., self.sources]))

@@ -5,125 +5,98 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from dimorph.formula.parameter import FREE, SHARED
-from dimorph.formula.tree import CONSTANT, Node, exact, free, variable, with_value
-from dimorph.inference.fitting.arrangement import Arrangement, typical_group
+from dimorph.formula.parameter import FREE, SHARED, Parameter
+from dimorph.formula.tree import Node, exact, with_value
+from dimorph.inference.fitting.arrangement import Arrangement
 from dimorph.kernels import symbols as s
-from dimorph.kernels.expr.karva import arities, encode_nodes, level_order, with_constants
+from dimorph.kernels.expr.karva import encode_nodes, level_order, with_constants
 from dimorph.kernels.lsq.levenberg_marquardt import Rows
 from dimorph.kernels.workspace import MAX_COLUMNS, MAX_NODES
+
+
+def identity(leaf: Node) -> Parameter:
+    return leaf.parameter or FREE
+
+
+def mask_of(flags: np.ndarray) -> int:
+    return sum(1 << k for k in np.flatnonzero(flags).tolist())
 
 
 class Layout:
     """One formula's numbers, as the kernels take them.
 
-    `constants` is its whole state: the number beside each symbol and then, with groups, a table
-    with a row for each group. A shared parameter stands at its first place, which `free` lists.
+    `constants` is its whole state: a value for each parameter, and then the groups' values of those
+    that differ. `slots[group, k]` is the place there of parameter k in a group that has rows.
     """
+
+    partitions: list[int] = []  # noqa: RUF012, that its groups are of
+    differing = 0  # the mask of the parameters that differ by group
 
     def __init__(
         self,
         tree: Node,
         operators: Collection[str],
         rows: Rows,
-        everything: bool = False,
         arrangements: Mapping[int, Arrangement] = {},
         partition: int = SHARED,
     ) -> None:
-        """With `everything`, pure numbers move too. A tree's own partition overrides the given."""
+        """With no `arrangements`, the rows are a typical group's. A tree's own partition wins."""
         self.nodes, self.rows, self.operators = level_order(tree), rows, operators
-        self.symbols, self.constants = encode_nodes(self.nodes, operators)
-
-        self._places: dict[object, list[int]] = {}  # of each parameter
-        self._is_plain = True  # whether each parameter is no more than a number in one place
-        released = _releasable(self.nodes, self.symbols) if everything else ()
+        self.symbols, self.numbers = encode_nodes(self.nodes, operators)
+        self.owners = np.full(len(self.nodes), -1, np.int64)  # each symbol's parameter
+        self.leaves: list[Node] = []  # of each parameter
+        known: dict[object, int] = {}
         for place, node in enumerate(self.nodes):
-            if node.op != CONSTANT:
-                continue
-            if not arrangements:  # then the rows are those of a typical group
-                node = self.nodes[place] = node.shared()
-            if node.parameter == FREE or place in released:
-                self._places[place] = [place]
-            elif node.parameter and not node.parameter.held:
-                key = (node.key,) if node.key else place
-                self._places.setdefault(key, []).append(place)
-                self._is_plain = False
-        self.free = np.array([places[0] for places in self._places.values()], np.int64)
-        self.differs = np.zeros(len(self.free), bool)  # by group, for each parameter
-        self.slots = self.free[None]  # where each group's parameters stand in `constants`
-        self.partitions: list[int] = []  # of each parameter, if there are groups
-        if arrangements and (partition != SHARED or any(leaf.differs for leaf in self.leaves)):
-            self._use_groups(arrangements, partition)
-        elif SHARED in arrangements:  # which has anchors
-            self.arrangement, self._is_plain = arrangements[SHARED], False
+            if node.parameter and not node.parameter.held:
+                self.owners[place] = known.setdefault(node.key or (place,), len(known))
+                if len(known) > len(self.leaves):
+                    self.leaves.append(node if arrangements else node.shared())
 
-    def _use_groups(self, arrangements: Mapping[int, Arrangement], given: int) -> None:
+        identities = [identity(leaf) for leaf in self.leaves]
+        self.constants = np.array([leaf.value for leaf in self.leaves])
+        self.bounds = np.array([(i.low, i.high) for i in identities]).reshape(-1, 2)
+        self.slots = np.arange(len(known), dtype=np.int64)[None]
+        self.differs = np.zeros(len(known), bool)
+        self.group_slots: dict[int, np.ndarray] = {}  # of every group, by the parameter
+        if partitions := {i.partition for i in identities} - {SHARED} or {partition} - {SHARED}:
+            self._use_groups(sorted(partitions), arrangements)
+        else:
+            self.arrangement = arrangements.get(SHARED) or Arrangement.whole(rows)
+
+    def _use_groups(self, partitions: list[int], arrangements: Mapping[int, Arrangement]) -> None:
         """With several partitions, each combination of groups is one, and their values are held."""
-        identities = [leaf.parameter or FREE for leaf in self.leaves]
-        used = sorted({identity.partition for identity in identities} - {SHARED}) or [given]
-        self.partitions = [max(identity.partition, used[0]) for identity in identities] or used
-        self.arrangement, self._is_plain = arrangements[used[0]], False
-        self._totals = [arrangements[partition].total for partition in self.partitions]
+        self.partitions, self.arrangement = partitions, arrangements[partitions[0]]
         cells = self.arrangement.present[:, None]
         if self.is_crossed:
-            codes = np.array([arrangements[partition].codes for partition in used]).T
+            codes = np.array([arrangements[partition].codes for partition in partitions]).T
             cells, codes = np.unique(codes, axis=0, return_inverse=True)
             self.arrangement = Arrangement.of(self.rows, codes.ravel(), len(cells))
-        self._codes = cells[:, np.searchsorted(used, self.partitions)][:, : len(self.free)]
-        self._typical = self.constants[self.free]
-        self.constants = np.r_[self.constants, np.tile(self._typical, max(self._totals))]
-        for k, identity in enumerate(identities):
-            self.constants[self.group_slots(k)[: len(identity.values)]] = identity.values
-        self._set_differing(np.array([leaf.differs for leaf in self.leaves], bool))
-
-    def _set_differing(self, differs: np.ndarray) -> None:
-        in_table = len(self.symbols) + self._codes * len(differs) + np.arange(len(differs))
-        self.differs, self.slots = differs, np.where(differs, in_table, self.free)
-
-    def group_slots(self, k: int) -> np.ndarray:
-        """Where parameter k stands for every group, with those that have no rows here."""
-        return len(self.symbols) + np.arange(self._totals[k]) * len(self.free) + k
+        self.slots = self.slots.repeat(len(cells), axis=0)
+        for k, parameter in enumerate(map(identity, self.leaves)):
+            if parameter.partition != SHARED:
+                slots = self.group_slots[k] = len(self.constants) + np.arange(len(parameter.values))
+                self.slots[:, k] = slots[cells[:, partitions.index(parameter.partition)]]
+                self.constants = np.append(self.constants, parameter.values)
+                self.bounds = np.vstack([self.bounds, self.bounds[[k] * len(slots)]])
+                self.differs[k] = True
+        self.differing = mask_of(self.differs)
 
     @property
     def is_crossed(self) -> bool:
-        return len({*self.partitions}) > 1
-
-    @cached_property
-    def arrangement(self) -> Arrangement:
-        return Arrangement.whole(self.rows)
-
-    @property
-    def leaves(self) -> list[Node]:
-        """Each parameter, as the given tree has it."""
-        return [self.nodes[place] for place in self.free.tolist()]
+        return len(self.partitions) > 1
 
     @property
     def is_too_large(self) -> bool:
-        return len(self.symbols) > MAX_NODES or len(self.free) >= MAX_COLUMNS
+        return len(self.symbols) > MAX_NODES or len(self.leaves) >= MAX_COLUMNS
 
     @property
     def parameters(self) -> int:
         """How many numbers are fitted."""
-        return len(np.unique(self.slots)) if self.partitions else len(self.free)
-
-    @cached_property
-    def owners(self) -> np.ndarray:
-        """Each symbol's parameter, or -1."""
-        owners = np.full(len(self.symbols), -1, np.int64)
-        for k, places in enumerate(self._places.values()):
-            owners[places] = k
-        return owners
-
-    @cached_property
-    def bounds(self) -> np.ndarray:
-        """A table of the parameters' lower bounds, and one of their upper ones."""
-        limits = [leaf.parameter or FREE for leaf in self.leaves]
-        ends = np.array([[limit.low for limit in limits], [limit.high for limit in limits]])
-        return np.repeat(ends[:, None], len(self.arrangement.present), axis=1)
+        return len(np.unique(self.slots)) if self.differing else len(self.leaves)
 
     @cached_property
     def linear(self) -> int:
-        """The mask of the parameters that are solved for exactly at each step."""
+        """The mask of the parameters that can be solved for exactly at each step."""
         return _linear_parameters(tuple(self.symbols.tolist()), tuple(self.owners.tolist()))
 
     @property
@@ -131,57 +104,43 @@ class Layout:
         """The parameters of each group that has rows."""
         return self.constants[self.slots]
 
-    def assign(self, table: np.ndarray) -> None:
-        self.constants[self.slots] = table
-
-    def choose(self, differs: np.ndarray) -> None:
-        """Lets these parameters differ by group, and no others."""
-        self.constants[self.free] = self._typical = np.median(self.table, axis=0)
-        for k in np.flatnonzero(~self.differs).tolist():
-            self.constants[self.group_slots(k)] = self._typical[k]
-        self._set_differing(differs)
-
-    def tree(self, rounded: Collection[int] = ()) -> Node:
-        """With the present values. The parameters at the places `rounded` become pure numbers."""
-        leaves: dict[int, Node] = {}
-        for places, leaf in zip(self._places.values(), self._fitted(), strict=True):
-            for place in places:
-                leaves[place] = exact(leaf.value) if places[0] in rounded else leaf
-        return with_constants(self.nodes, leaves)
-
-    def form(self, first: int) -> Node:
-        """With the variable `first + k` in the places of parameter k."""
+    def filled(self, leaves: list[Node]) -> Node:
+        """With these in the places of the parameters."""
         owners = enumerate(self.owners.tolist())
-        return with_constants(self.nodes, {at: variable(first + k) for at, k in owners if k >= 0})
+        return with_constants(self.nodes, {place: leaves[k] for place, k in owners if k >= 0})
 
-    def _fitted(self) -> list[Node]:
-        """Each parameter's leaf. A pure number that has moved is free from now on."""
-        leaves = [
-            with_value(leaf, value) if leaf.parameter or value == leaf.value else free(value)
-            for leaf, value in zip(self.leaves, self.constants[self.free].tolist(), strict=True)
-        ]
-        if not self.partitions:
-            return leaves
-        typical = self._codes[typical_group(self.table[:, self.differs])]
-        for k, leaf in enumerate(leaves):
-            if self.differs[k]:  # a change of the typical value is one of all groups
-                ratio = leaf.value / self._typical[k] if self._typical[k] else 1.0
-                by_group = self.constants[self.group_slots(k)] * ratio
-                leaves[k] = leaf.in_groups(by_group, self.partitions[k], typical[k])
-            elif leaf.differs:
-                leaves[k] = leaf.shared()
+    def fitted_leaves(self) -> list[Node]:
+        """With the present values. That of a leaf that differs is the most typical group's."""
+        leaves = list(map(with_value, self.leaves, self.constants.tolist()))
+        if self.differing:
+            typical = self.slots[_typical_group(self.table[:, self.differs])]
+            for k, slots in self.group_slots.items():
+                partition, code = identity(leaves[k]).partition, typical[k] - slots[0]
+                leaves[k] = leaves[k].in_groups(self.constants[slots], partition, code)
         return leaves
 
+    def tree(self, rounded: Collection[int] = ()) -> Node:
+        """With the present values. The `rounded` parameters become pure numbers."""
+        leaves = self.fitted_leaves()
+        for k in rounded:
+            leaves[k] = exact(leaves[k].value)
+        return self.filled(leaves)
 
-def exponents(symbols: np.ndarray) -> np.ndarray:
-    """Where the exponents stand."""
-    return np.cumsum(arities(symbols))[symbols == s.POW]
+    def regrouped(self, differs: np.ndarray) -> Node:
+        """The tree in which these parameters differ by group, and no others."""
+        leaves, medians = self.fitted_leaves(), np.median(self.table, axis=0)
+        for k in np.flatnonzero(differs != self.differs):
+            leaves[k] = with_value(leaves[k].shared(), medians[k])
+            if differs[k]:
+                values = [medians[k]] * self.arrangement.total
+                leaves[k] = leaves[k].in_groups(values, self.partitions[0])
+        return self.filled(leaves)
 
 
-def _releasable(nodes: list[Node], symbols: np.ndarray) -> set[int]:
-    """Where the pure numbers stand. A whole exponent is left out: its base may be negative."""
-    pure = {place for place, node in enumerate(nodes) if node.op == CONSTANT and not node.parameter}
-    return pure - {place for place in exponents(symbols).tolist() if nodes[place].value % 1 == 0}
+def _typical_group(table: np.ndarray) -> int:
+    """The row that is nearest to the middle in all columns. Medians would mix several groups."""
+    ranks = table.argsort(axis=0, kind="stable").argsort(axis=0) - (len(table) - 1) / 2
+    return int((ranks**2).sum(axis=1).argmin())
 
 
 @lru_cache(maxsize=256)

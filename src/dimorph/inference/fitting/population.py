@@ -1,4 +1,4 @@
-"""What it costs to let a parameter differ by group.
+"""What it costs to let a parameter differ by group, and what its groups tell of each other.
 
 The groups' values are draws from one normal population, on a logarithmic scale if they keep one
 sign. Its width is inferred, so a parameter that all groups share gains nothing from being set free,
@@ -11,9 +11,11 @@ from contextlib import suppress
 
 import numpy as np
 
+from dimorph.inference.linear_algebra import TINY
+
 PRICE = 2.0  # nats, for the choice of a parameter and for the width of its population
-WIDTH_CHANGE = (1e-4, 3.0)  # the least and greatest factor by which a step changes a variance
-TINY = 1e-300
+LEAST_SHARE, MOST_SHARE = 1e-4, 3.0  # of the values' scatter, that a population's variance can be
+LONGEST_STEP = 0.6  # on the common scale, beyond which a linearization is not trusted
 
 
 def units_of(table: np.ndarray) -> np.ndarray:
@@ -26,10 +28,7 @@ def marginalized(
 ) -> tuple[np.ndarray, float]:
     """From each group's information: that on the means, and the cost of the values about them."""
     with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
-        offsets, stretch = on_common_scale(table, differs)
-        information = information * stretch[:, None] * stretch[:, :, None]
-        variances = _population_variances(information, offsets, differs)
-        total, cost = _integrated(information, offsets, differs, variances)
+        total, cost = Population(information, table, differs).integrated()
         if np.isfinite(total).all() and math.isfinite(cost):
             return total, cost
     return np.zeros(information.shape[1:]), math.inf
@@ -48,43 +47,57 @@ def on_common_scale(table: np.ndarray, differs: np.ndarray) -> tuple[np.ndarray,
     return offsets, stretch
 
 
-def _posterior(
-    information: np.ndarray, differs: np.ndarray, variances: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each group's precision P = H_dd + 1/variances on its own values; and the gains P⁻¹ H_d."""
-    rows, identity = information[:, differs], np.eye(len(variances))
-    precision = rows[:, :, differs] * (1 + 1e-10 * identity) + identity / variances
-    return precision, np.linalg.inv(precision) @ rows
+class Population:
+    """Of the values in a table, given each group's information H on their relative changes."""
 
+    def __init__(self, information: np.ndarray, table: np.ndarray, differs: np.ndarray) -> None:
+        offsets, stretch = on_common_scale(table, differs)
+        self.differs, self.offsets, self.stretch = differs, offsets, stretch[:, differs]
+        self.information = information * stretch[:, None] * stretch[:, :, None]
+        # The values' own scatter, less what noise alone would give: one step of MacKay (1992).
+        scatter = offsets[:, differs].var(axis=0) + TINY
+        _, gains = self._posterior(scatter)
+        shrunk = (gains @ offsets[:, :, None])[..., 0]
+        well_determined = np.einsum("gii->i", gains[:, :, differs]) * (1 - 1 / len(table))
+        variances = shrunk.var(axis=0) * len(table) / well_determined
+        self.variances = np.fmin(np.fmax(variances, LEAST_SHARE * scatter), MOST_SHARE * scatter)
 
-def _population_variances(
-    information: np.ndarray, offsets: np.ndarray, differs: np.ndarray
-) -> np.ndarray:
-    """The values' own scatter, less what noise alone would give: one step of MacKay (1992)."""
-    groups, scatter = len(offsets), offsets[:, differs].var(axis=0) + TINY
-    _, gains = _posterior(information, differs, scatter)
-    shrunk = (gains @ offsets[:, :, None])[..., 0]
-    well_determined = np.einsum("gii->i", gains[:, :, differs]) * (1 - 1 / groups)
-    variances = shrunk.var(axis=0) * groups / well_determined
-    return np.fmin(np.fmax(variances, WIDTH_CHANGE[0] * scatter), WIDTH_CHANGE[1] * scatter)
+    def _posterior(self, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each group's precision P = H_dd + 1/variances on its own values; the gains P⁻¹ H_d."""
+        rows, identity = self.information[:, self.differs], np.eye(len(variances))
+        precision = rows[:, :, self.differs] * (1 + 1e-10 * identity) + identity / variances
+        return precision, np.linalg.inv(precision) @ rows
 
+    def integrated(self) -> tuple[np.ndarray, float]:
+        """The Gaussian integral over each group's values, which leaves H - H_d' P⁻¹ H_d."""
+        differs, offsets, variances = self.differs, self.offsets, self.variances
+        precision, gains = self._posterior(variances)
+        remaining = self.information - self.information[:, differs].mT @ gains
+        # The same, but free of cancellation where the data leave no doubt about a group's values.
+        remaining[:, differs] = gains / variances[:, None]
+        remaining[:, :, differs] = remaining[:, differs].mT
+        total = remaining.sum(axis=0)
 
-def _integrated(
-    information: np.ndarray, offsets: np.ndarray, differs: np.ndarray, variances: np.ndarray
-) -> tuple[np.ndarray, float]:
-    """The Gaussian integral over each group's values, which leaves H - H_d' P⁻¹ H_d."""
-    precision, gains = _posterior(information, differs, variances)
-    remaining = information - information[:, differs].mT @ gains
-    # The same, but free of cancellation where the data leave no doubt about a group's values.
-    remaining[:, differs] = gains / variances[:, None]
-    remaining[:, :, differs] = remaining[:, differs].mT
-    total = remaining.sum(axis=0)
+        # The χ² of the offsets about their best common mean.
+        scores = (remaining @ offsets[:, :, None])[..., 0]
+        score, on_means = scores.sum(axis=0)[differs], total[np.ix_(differs, differs)]
+        on_means = on_means + np.diag(
+            1e-9 * on_means.diagonal() + 1e-12 / variances
+        )  # never singular
+        chi_squared = (scores * offsets).sum() - score @ np.linalg.solve(on_means, score)
 
-    # The χ² of the offsets about their best common mean.
-    scores = (remaining @ offsets[:, :, None])[..., 0]
-    score, on_means = scores.sum(axis=0)[differs], total[np.ix_(differs, differs)]
-    on_means = on_means + np.diag(1e-9 * on_means.diagonal() + 1e-12 / variances)  # never singular
-    chi_squared = (scores * offsets).sum() - score @ np.linalg.solve(on_means, score)
+        log_volume = np.linalg.slogdet(precision)[1].sum() + len(offsets) * np.log(variances).sum()
+        return total, float(max(chi_squared, 0) + log_volume) / 2 + PRICE * len(variances)
 
-    log_volume = np.linalg.slogdet(precision)[1].sum() + len(offsets) * np.log(variances).sum()
-    return total, float(max(chi_squared, 0) + log_volume) / 2 + PRICE * len(variances)
+    def steps(self, gradients: np.ndarray, variances: np.ndarray) -> np.ndarray:
+        """Newton's, toward the values' posterior modes, from the log-likelihood's gradients."""
+        precision, gains = self._posterior(variances)
+        offsets, known = (
+            self.offsets[:, self.differs],
+            np.einsum("gii->gi", gains[:, :, self.differs]),
+        )
+        pulls = (
+            gradients * self.stretch - (offsets - np.average(offsets, 0, known + TINY)) / variances
+        )
+        steps = np.linalg.solve(precision, pulls[..., None])[..., 0]
+        return steps.clip(-LONGEST_STEP, LONGEST_STEP) * self.stretch

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dimorph.formula.parameter import ROUND
+from dimorph.formula.tree import CONSTANT, Node, free
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.fitting.population import units_of
 
@@ -43,7 +44,7 @@ def round_values(
     error over the noise's variance, which is less than 1 only where rounding sets that variance.
     """
     values, units, gain = values.copy(), units_of(values), 0.0
-    free, pure, ties = np.ones(len(values), bool), list[int](), list[tuple[int, int]]()
+    is_free, pure, ties = np.ones(len(values), bool), list[int](), list[tuple[int, int]]()
 
     # Each test is that a contrast, k + weight*other, has some value: a round one, or 0 for a tie.
     each = other = np.arange(len(values))
@@ -63,17 +64,17 @@ def round_values(
         variances = np.abs(pulls[tests, each] + relative_weights * pulls[tests, other])[:, None]
         gaps = ((values[each] + weights * values[other])[:, None] - VALUES) / units[each, None]
         errors = error + gaps**2 / variances / rows
-        misfits = np.log(np.maximum(errors, 1) / max(error, 1)) * (rows - free.sum()) / 2
+        misfits = np.log(np.maximum(errors, 1) / max(error, 1)) * (rows - is_free.sum()) / 2
         occam = np.log1p(widths[each, None] ** 2 / variances) / 2 + TUNED.constant_cost
         gains = occam - misfits - prices
-        gains[~(free[each] & free[other])[:, None] | np.isnan(gains)] = -np.inf
+        gains[~(is_free[each] & is_free[other])[:, None] | np.isnan(gains)] = -np.inf
         test, choice = divmod(int(gains.argmax()), len(VALUES))
         if not gains[test, choice] > least_gain:
             break
         k, pull = int(each[test]), pulls[test] / variances[test]
-        values[free] -= (units * pull * gaps[test, choice])[free]
+        values[is_free] -= (units * pull * gaps[test, choice])[is_free]
         covariance = covariance - np.outer(pull, pulls[test])
-        free[k], error, gain = False, errors[test, choice], gain + gains[test, choice]
+        is_free[k], error, gain = False, errors[test, choice], gain + gains[test, choice]
         if weights[test]:
             ties.append((k, int(other[test])))
         else:
@@ -82,6 +83,15 @@ def round_values(
     for k, leader in reversed(ties):
         values[k] = math.copysign(values[leader], values[k])
     return Rounding(values, pure, ties, gain)
+
+
+def released(node: Node) -> Node:
+    """With its pure numbers set free. A whole exponent stays, since its base may be negative."""
+    if node.op == CONSTANT:
+        return node if node.parameter else free(node.value)
+    if node.op == "pow" and node.args[1].op == CONSTANT and node.args[1].value % 1 == 0:
+        return node.with_arg(0, released(node.args[0]))
+    return node._replace(args=tuple(map(released, node.args)))
 
 
 def by_digits(value: float) -> Iterator[float]:

@@ -111,8 +111,8 @@ class AnyNoise(InferredNoise):
             noise=replace(white.noise, correlation=correlation),
         )
 
-    def noise(self, p: np.ndarray, parameters: int, tree: Node | None = None) -> Noise:
-        return replace(super().noise(p, parameters, tree), is_nonnegative=self.data.is_nonnegative)
+    def noise(self, residuals: Residuals, p: np.ndarray, tree: Node | None) -> Noise:
+        return replace(super().noise(residuals, p, tree), is_nonnegative=self.data.is_nonnegative)
 
 
 class NamedFamily(Reweighted):
@@ -137,11 +137,8 @@ class NamedFamily(Reweighted):
         misfit, weights, noise = self._family.judge(p)
         if not misfit < math.inf:
             return FAILED
-        factors = padded_copy(np.sqrt(weights))
+        factors, noise = padded_copy(np.sqrt(weights)), replace(noise, is_nonnegative=True)
         return Residuals(misfit, self._squared_error(p), self.readings, 1.0, factors, noise=noise)
-
-    def noise(self, p: np.ndarray, parameters: int, tree: Node | None = None) -> Noise:
-        return replace(self.judge(p).noise, is_nonnegative=self.data.is_nonnegative)
 
     def losses(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return self._kind.deviances(y, self._family.inside(p))

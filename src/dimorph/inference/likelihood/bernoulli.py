@@ -6,7 +6,6 @@ from typing import Self
 import numpy as np
 
 from dimorph.errors import InputError
-from dimorph.formula.tree import Node
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.dataset import padded_copy
 from dimorph.inference.fitting.least_squares import LeastSquares
@@ -16,7 +15,7 @@ from dimorph.inference.space import Space
 from dimorph.model.noise import Noise
 from dimorph.options import LOG_ODDS
 
-SURE = 10.0  # log-odds
+SURE = 50.0  # log-odds
 # The least variance of a row: in a fit, in a step of plain least squares, and on an island.
 FINE, SAFE, ROUGH = 1e-8, 0.02, 0.005
 
@@ -32,7 +31,7 @@ class Bernoulli(Reweighted):
     a prior on the formula's values, it depends neither on the units nor on how that is written.
     """
 
-    inner_steps, halvings = 2, 5
+    inner_steps, halvings, may_grow = 2, 5, False
     _null_loss: float
 
     def is_known(self, noise: Noise) -> bool:
@@ -48,7 +47,7 @@ class Bernoulli(Reweighted):
         self._imagined = TUNED.imagined_readings / (readings + TUNED.imagined_readings)
         self.complexity_weight = 1 - TUNED.classifier_discount
         rate = self._softened(np.array(data.mean))
-        self.centre, self.reach = math.log(rate / (1 - rate)), SURE
+        self.centre = math.log(rate / (1 - rate))
         self._null_loss = float(_log_losses(rate, np.array(self.centre)))
 
     def _softened(self, y: np.ndarray) -> np.ndarray:
@@ -74,7 +73,7 @@ class Bernoulli(Reweighted):
         self, y: np.ndarray, p: np.ndarray | None, weights: np.ndarray, damping: float = 1.0
     ) -> tuple[np.ndarray, np.ndarray]:
         """Without `damping`, a formula that is sure of itself leaves few rows with any weight."""
-        p = np.zeros(len(y)) if p is None else np.nan_to_num(p).clip(-5 * SURE, 5 * SURE) * damping
+        p = np.zeros(len(y)) if p is None else np.nan_to_num(p).clip(-SURE, SURE) * damping
         return self._newton(y, p, weights, ROUGH)
 
     def linearize(self, problem: LeastSquares, factors: np.ndarray) -> np.ndarray:
@@ -95,12 +94,6 @@ class Bernoulli(Reweighted):
         )
         misfit, error = mean * self.readings, mean / self._null_loss
         return Residuals(misfit, error, self.readings, 1.0, factors, response=response)
-
-    def noise(self, p: np.ndarray, parameters: int, tree: Node | None = None) -> Noise:
-        return Noise()
-
-    def start_weightings(self, factors: np.ndarray, target: np.ndarray) -> list[np.ndarray]:
-        return [factors]
 
     def emphasis(self, best: Residuals | None, rng: np.random.Generator) -> Emphasis:
         return Emphasis(needs_reference=best is None or rng.random() >= TUNED.unweighted)

@@ -10,7 +10,6 @@ import numpy as np
 
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.dataset import padded_copy
-from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.likelihood.normal import FAILED, NEARLY_EXACT, Residuals, Weighting
 from dimorph.inference.likelihood.reweighted import Reweighted
 from dimorph.inference.space import Space
@@ -22,7 +21,7 @@ LEAST_CURVATURE = 1e-6  # of a limit that is far from the formula, and so says n
 
 
 class Censored(Reweighted):
-    inner_steps = 3
+    inner_steps, infers_noise = 3, True
     is_of_the_mean = False  # a plain rival would take the limits for readings
 
     def __init__(self, space: Space, linear: bool, logarithmic: bool) -> None:
@@ -101,15 +100,6 @@ class Censored(Reweighted):
             if abs(h - before) < 1e-8 * h:
                 break
         return 1 / h
-
-    def precision(self, problem: LeastSquares, parameters: int) -> float:
-        residuals = self.fit(problem, 0, None)
-        if self.space.precision or not residuals.misfit < math.inf:
-            return float(residuals.misfit < math.inf)
-        return max(residuals.rows - parameters, 1) / residuals.rows
-
-    def badness(self, residuals: Residuals, loss: float) -> float:
-        return residuals.misfit
 
 
 def _mills(u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

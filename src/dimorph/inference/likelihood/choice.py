@@ -16,19 +16,19 @@ from dimorph.inference.likelihood.errors_in_x import ErrorsInX
 from dimorph.inference.likelihood.families import Binomial, Gamma, Poisson
 from dimorph.inference.likelihood.inferred import InferredNoise
 from dimorph.inference.likelihood.losses import Huber, Logarithmic, Loss, Relative, UsersLoss
-from dimorph.inference.likelihood.normal import Likelihood
+from dimorph.inference.likelihood.normal import Likelihood, Residuals
 from dimorph.inference.space import Space
 from dimorph.model.noise import Noise
 from dimorph.options import LOG_ODDS
 
 
 class SquaredError(Likelihood):
-    def noise(self, p: np.ndarray, parameters: int, tree: Node | None = None) -> Noise:
+    def noise(self, residuals: Residuals, p: np.ndarray, tree: Node | None) -> Noise:
         """Where weights state the rows' precisions, a new reading's must be inferred."""
         if self.data.weights_count and self.space.precision is None:
-            return super().noise(p, parameters)
+            return super().noise(residuals, p, None)
         inferred = InferredNoise(self.space, outliers=False)
-        return inferred.on(self.picks, self.shares).noise(p, parameters)
+        return inferred.on(self.picks, self.shares).noise(residuals, p, None)
 
 
 LOSSES: dict[str, Callable[[Space], Likelihood]] = {

@@ -35,6 +35,7 @@ class _Adjusted(NamedTuple):
 
 
 class ErrorsInX(Likelihood):
+    infers_noise = True
     is_of_the_mean = False  # at the inputs as they were read
 
     def on(self, picks: np.ndarray, shares: np.ndarray) -> Self:
@@ -115,18 +116,6 @@ class ErrorsInX(Likelihood):
             variance += chi_squared * (chi_squared / len(errors) - 1) / fall  # on 1/χ², near linear
         return variance
 
-    def rough_misfit(self, problem: LeastSquares, iterations: int, like: Residuals) -> float:
-        return like.rows / 2 * math.log(max(problem.solve(iterations, like.factors), 1e-300))
-
-    def precision(self, problem: LeastSquares, parameters: int) -> float:
-        residuals = self.fit(problem, 0, None)
-        if self.space.precision or not residuals.misfit < math.inf:
-            return float(residuals.misfit < math.inf)
-        return max(len(self.y) - parameters, 1) / len(self.y)
-
     def deviance(self, problem: LeastSquares, unit: float) -> Callable[[], float]:
         variance = self._adjusted(problem, 0, 1.0 if self.space.precision else None).from_y
         return lambda: unit * self._adjusted(problem, MOST_TURNS, variance).chi_squared
-
-    def badness(self, residuals: Residuals, loss: float) -> float:
-        return residuals.misfit

@@ -6,7 +6,6 @@ the family's variance function (McCullagh and Nelder 1989, chapter 2).
 
 import math
 from abc import ABC, abstractmethod
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -30,15 +29,6 @@ def _gammaln(values: np.ndarray) -> np.ndarray:
 def _y_log(y: np.ndarray, ratio: np.ndarray) -> np.ndarray:
     """y*log(ratio), which is 0 where y is."""
     return y * np.log(np.where(y > 0, ratio, 1.0))
-
-
-def _gamma_cost(y: np.ndarray, counts: np.ndarray, deviance: float) -> tuple[float, float]:
-    """With the approximate estimate of the dispersion in McCullagh and Nelder's 8.3.6."""
-    total = float(counts.sum())
-    each = max(deviance / total, 1e-12)
-    shape = (6 + 2 * each) / (each * (6 + each))
-    normalizer = math.lgamma(shape) + shape - shape * math.log(shape)
-    return float(np.log(y) @ counts) + shape * deviance / 2 + total * normalizer, 1 / shape
 
 
 class Family(ABC):
@@ -84,7 +74,13 @@ class Family(ABC):
         # Beyond what a mean can be, the cost goes on as a parabola, which leads a fit back.
         cost += float(weights @ (values - mean) ** 2) / 2
         typical = math.sqrt(variance(self.typical, dispersion))
-        return cost + self.price, weights, Noise(typical, kind=self.kind, dispersion=dispersion)
+        relative = math.sqrt(dispersion) if self.kind == "gamma" else 0.0
+        kind = self.kind if dispersion else "poisson"
+        return (
+            cost + self.price,
+            weights,
+            Noise(typical, relative, kind=kind, dispersion=dispersion),
+        )
 
 
 class Poisson(Family):
@@ -136,10 +132,6 @@ class Counts(Poisson):
         logs = (self.y + size) * np.log1p(mean / size) - self.y * np.log(mean / size)
         return min(poisson, (float(logs @ self.counts - ways) + DISPERSION_COST, float(dispersion)))
 
-    def judge(self, values: np.ndarray) -> tuple[float, np.ndarray, Noise]:
-        cost, weights, noise = super().judge(values)
-        return cost, weights, noise if noise.dispersion else replace(noise, kind="poisson")
-
 
 class Gamma(Family):
     kind, needs, price = "gamma", "is positive", 3.5  # a normal noise that grows comes first
@@ -158,11 +150,11 @@ class Gamma(Family):
         return 2 * (excess - np.log(y / mean))
 
     def _cost(self, mean: np.ndarray, deviance: float) -> tuple[float, float]:
-        return _gamma_cost(self.y, self.counts, deviance)
-
-    def judge(self, values: np.ndarray) -> tuple[float, np.ndarray, Noise]:
-        cost, weights, noise = super().judge(values)
-        return cost, weights, replace(noise, relative=math.sqrt(noise.dispersion))
+        """With the approximate estimate of the dispersion in McCullagh and Nelder's 8.3.6."""
+        each = max(deviance / self.total, 1e-12)
+        shape = (6 + 2 * each) / (each * (6 + each))
+        normalizer = self.total * (math.lgamma(shape) + shape - shape * math.log(shape))
+        return float(np.log(self.y) @ self.counts) + shape * deviance / 2 + normalizer, 1 / shape
 
 
 class Tweedie(Poisson):
@@ -188,18 +180,7 @@ class Tweedie(Poisson):
         dispersion = max(deviance / counts.sum(), 1e-12 * math.sqrt(self.typical))
         widths = np.log(2 * math.pi * dispersion * amounts**TWEEDIE_POWER) @ counts / 2
         zeros = (self.total - counts.sum()) * math.log(amounts.min(initial=self.typical))
-        cost = min(deviance / dispersion / 2 + widths, self._hurdle(mean) + DISPERSION_COST)
-        return float(cost + zeros), float(dispersion)
-
-    def _hurdle(self, mean: np.ndarray) -> float:
-        """Or a zero is as likely everywhere, and the other readings are gamma (Cragg 1971)."""
-        happened = self.y > 0
-        amounts, counts, mean = self.y[happened], self.counts[happened], mean[happened]
-        events = counts.sum()
-        chance = min(events / (amounts / mean @ counts), 1 - EDGE)  # as the mean implies
-        deviance = Gamma.deviances(amounts, mean / chance) @ counts
-        whether = events * math.log(chance) + (self.total - events) * math.log1p(-chance)
-        return _gamma_cost(amounts, counts, deviance)[0] - whether
+        return float(deviance / dispersion / 2 + widths + zeros), float(dispersion)
 
 
 class Binomial(Family):

@@ -21,7 +21,7 @@ from dimorph.inference.likelihood.normal import (
 )
 from dimorph.inference.likelihood.reweighted import Reweighted
 from dimorph.inference.space import Space
-from dimorph.kernels.lsq.arrowhead import THOROUGH
+from dimorph.kernels.lsq.levenberg_marquardt import THOROUGH
 from dimorph.kernels.noise import BINS, TRANSFORM, TRIAL_ROWS, Readings, infer_noise
 from dimorph.model.noise import Kind, Noise, transformed
 from dimorph.parallel.blocks import Forest, map_blocks
@@ -39,7 +39,7 @@ Growth = Literal["any", "none", "relative"]
 
 
 class InferredNoise(Reweighted):
-    halvings = 1
+    halvings, infers_noise = 1, True
 
     def __init__(self, space: Space, growth: Growth = "any", outliers: bool = True) -> None:
         super().__init__(space)
@@ -115,7 +115,7 @@ class InferredNoise(Reweighted):
         return knee, variance, floor, costs
 
     def fit(self, problem: LeastSquares, iterations: int, like: Residuals | None) -> Residuals:
-        if iterations < THOROUGH or like or not len(problem.free):
+        if iterations < THOROUGH or like or not problem.leaves:
             return super().fit(problem, iterations, like)
         # Errors of a poor start can pass for noise, so plain least squares gets a turn too.
         start = problem.constants.copy()
@@ -134,10 +134,6 @@ class InferredNoise(Reweighted):
         is_even = before.weighting == after.weighting == Weighting()
         is_even &= before.noise.kind == after.noise.kind == "absolute"
         return (is_even and not len(self._sample.points)) or None
-
-    def rough_misfit(self, problem: LeastSquares, iterations: int, like: Residuals) -> float:
-        squares = problem.solve(iterations, like.factors)
-        return like.rows / 2 * math.log(max(squares, like.rows / 2))
 
     def judge(self, p: np.ndarray, turn: int = 0) -> Residuals:
         spread, rounding, transforms = self.data.spread, self.data.rounding, self._transforms
@@ -195,24 +191,14 @@ class InferredNoise(Reweighted):
         noise = Noise(absolute, relative, shared=ratio / (1 + ratio))
         return Residuals(misfit, error, rows, 1.0, factors / spread, weighting, noise=noise)
 
-    def noise(self, p: np.ndarray, parameters: int, tree: Node | None = None) -> Noise:
+    def noise(self, residuals: Residuals, p: np.ndarray, tree: Node | None) -> Noise:
         new = self.unweighted(self.picks, self.shares)
-        residuals = new.judge(p)
-        noise = residuals.noise
-        if residuals.factors is None or self.is_known(noise):
-            return noise
-        # The constants have used up some of the rows, so the noise is larger than it looks.
-        widening = math.sqrt(residuals.rows / max(residuals.rows - parameters, 1))
-        lost = new.counts[residuals.factors[: len(p)] == 0].sum() / new.readings
-        return replace(
-            noise,
-            kind=self._kind(noise),
-            absolute=noise.absolute * widening,
-            relative=noise.relative * widening,
-            dispersion=noise.dispersion * widening**2,
-            outlier_share=float(lost),
-            outliers=self._outliers(tree, self.judge(p)) if tree else [],
-        )
+        unweighted = new.judge(p)
+        if unweighted.factors is None:
+            return unweighted.noise
+        lost = float(new.counts[unweighted.factors[: len(p)] == 0].sum() / new.readings)
+        kind, outliers = self._kind(unweighted.noise), self._outliers(tree, p) if tree else []
+        return replace(unweighted.noise, kind=kind, outlier_share=lost, outliers=outliers)
 
     def _kind(self, noise: Noise) -> Kind:
         if not noise.is_transformed:
@@ -221,8 +207,9 @@ class InferredNoise(Reweighted):
             return "mixed"
         return "logarithmic" if noise.relative > LOGARITHMIC else "relative"
 
-    def _outliers(self, tree: Node, residuals: Residuals) -> list[int]:
+    def _outliers(self, tree: Node, p: np.ndarray) -> list[int]:
         """Among all rows of the dataset."""
+        residuals = self.judge(p)
         weighting, noise = residuals.weighting, residuals.noise
         forest, power = Forest([tree]), 0.5 if self.has_precisions else 0.0
         unit = self.roots[0] / self.data.weights[self.picks[0]] ** power
@@ -246,9 +233,6 @@ class InferredNoise(Reweighted):
         follows = best.error > ALMOST_EXACT and rng.random() < TUNED.follows_noise
         skips_outliers = best.weighting.cutoff < math.inf and rng.random() >= TUNED.unweighted
         return Emphasis(None if follows else 1.0, needs_reference=skips_outliers)
-
-    def badness(self, residuals: Residuals, loss: float) -> float:
-        return residuals.misfit
 
 
 def _knees(sizes: np.ndarray) -> list[tuple[float, float]]:

@@ -12,7 +12,7 @@ from dimorph.hyperparameters import TUNED
 from dimorph.inference.dataset import JUDGED_ROWS, padded_copy
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.likelihood.inferred import Growth, InferredNoise
-from dimorph.inference.likelihood.normal import FAILED, Emphasis, Residuals
+from dimorph.inference.likelihood.normal import FAILED, Emphasis, Residuals, Weighting
 from dimorph.inference.likelihood.reweighted import Reweighted
 from dimorph.inference.linear_algebra import finite
 from dimorph.inference.space import Space
@@ -30,20 +30,13 @@ FLOORS = (0.3, 0.015, 7.5e-4, 4e-5, 2e-6, 1e-6)
 WIDE_FLOOR = 2.0  # for an island, and for the information
 TRIMMED = (0.0, 0.08, 0.15, 0.25)  # shares of the rows that an island may leave out
 MANY_ROWS, THEIR_TURNS = 10_000, 10
-SHORT_SORT = 2000  # rows
+LOGARITHMIC = 1e-9  # of the least reading: a knee above which the scale is logarithmic
 
 
 def quantile(values: np.ndarray, weights: np.ndarray, share: float) -> float:
-    wanted = share * (total := weights.sum())
-    if len(values) > SHORT_SORT:
-        # Sorting numbers is much quicker than sorting by them, and no row outweighs the heaviest.
-        ranks = np.array([wanted, wanted - total]) / weights.max() + [-2, len(values) + 1]
-        low, high = np.sort(values)[ranks.astype(int).clip(0, len(values) - 1)]
-        wanted -= (weights * (below := values < low)).sum()
-        kept = np.flatnonzero(~(below | (values > high)))
-        values, weights = values[kept], weights[kept]
     order = np.argsort(values)
-    return float(values[order[np.searchsorted(np.cumsum(weights[order])[:-1], wanted)]])
+    cumulative = np.cumsum(weights[order])
+    return float(values[order[np.searchsorted(cumulative[:-1], share * cumulative[-1])]])
 
 
 def _on_arrays(function: Callable[..., Any], y: np.ndarray, p: np.ndarray) -> RowLoss:
@@ -163,12 +156,9 @@ class Loss(Reweighted):
         problem.solve(0, padded_copy(np.nan_to_num(factors * (max(error, 1e-32) ** 0.5 / norm))))
         return self._of_error(error)
 
-    def rough_misfit(self, problem: LeastSquares, iterations: int, like: Residuals) -> float:
-        return self.fit(problem, min(iterations, 2), like).misfit
-
-    def noise(self, p: np.ndarray, parameters: int, tree: Node | None = None) -> Noise:
+    def noise(self, residuals: Residuals, p: np.ndarray, tree: Node | None) -> Noise:
         inferred = InferredNoise(self.space, self.growth, outliers=self._robust)
-        return inferred.on(self.picks, self.shares).noise(p, parameters, tree)
+        return inferred.on(self.picks, self.shares).noise(residuals, p, tree)
 
     def emphasis(self, best: Residuals | None, rng: np.random.Generator) -> Emphasis:
         """Reweighting discounts what the best formula misses, so some islands go without."""
@@ -237,11 +227,8 @@ class Logarithmic(Relative):
     def losses(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return np.log1p((p - y) / y) ** 2
 
-    @np.errstate(all="ignore")
     def _roots(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, floor: float) -> np.ndarray:
-        ratios = finite(p - y) / y
-        slopes = np.log1p(ratios) / (ratios * (1 + ratios))
-        return np.sqrt(np.where((ratios > -1) & (ratios != 0), slopes, 1)) / np.abs(y)
+        return Weighting(LOGARITHMIC * np.abs(y).min()).factors(y, np.where(p / y > 0, p, y))
 
 
 class UsersLoss(Loss):

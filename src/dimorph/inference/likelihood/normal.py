@@ -78,6 +78,10 @@ class Likelihood:
     is_of_the_mean = True  # whether its best formula is the mean reading
     has_noise = True  # else its loss is that of the worst row, and nothing is inferred
     is_rowwise = True  # whether a row's loss depends on no other row
+    infers_noise = (
+        False  # then its misfit tells which fit is better, and the reported loss does not
+    )
+    may_grow = False  # whether the noise may grow with the target
     picks: np.ndarray
     y: np.ndarray
     shares: np.ndarray
@@ -86,7 +90,6 @@ class Likelihood:
     def __init__(self, space: Space) -> None:
         self.space, self.data = space, space.data
         self.centre = space.data.mean  # the best constant
-        self.reach = space.data.reach or 1.0  # how far from that a formula's values usually lie
 
     @property
     def noiseless(self) -> Likelihood:
@@ -117,10 +120,6 @@ class Likelihood:
         """The mean one, as a share of the target's variance."""
         return float(((self.y - p) / self.data.spread) ** 2 @ self.shares)
 
-    def rough_misfit(self, problem: LeastSquares, iterations: int, like: Residuals) -> float:
-        """Up to a constant, and for less where a likelihood can."""
-        return self.fit(problem, iterations, like).misfit
-
     def _of_error(self, error: float) -> Residuals:
         if not error < math.inf:
             return FAILED
@@ -139,11 +138,11 @@ class Likelihood:
         residuals = self.fit(problem, 0, None)
         if not residuals.misfit < math.inf:
             return 0.0
-        if stated := self.space.precision:  # then the error bars count, and not the scatter
+        stated = self.space.precision  # then the error bars count, and not the scatter
+        if stated and not self.data.has_marks:
             kept = True if residuals.factors is None else residuals.factors > 0
             problem.solve(0, padded_copy(np.sqrt(stated * self.shares)) * kept)
-            return 1.0
-        if self.is_known(residuals.noise):
+        if stated or self.is_known(residuals.noise):
             return 1.0
         return max(residuals.rows - parameters, 1) / max(residuals.rows, 1) / residuals.variance
 
@@ -167,10 +166,10 @@ class Likelihood:
         """The same, but that it may find errors alike in these pairs of rows."""
         return self
 
-    def noise(self, p: np.ndarray, parameters: int, tree: Node | None = None) -> Noise:
+    def noise(self, residuals: Residuals, p: np.ndarray, tree: Node | None) -> Noise:
         """Of a new reading. Given the formula's tree, it lists the dataset's outliers."""
-        variance = self._squared_error(p) * self.readings / max(self.readings - parameters, 1)
-        return Noise(self.data.spread * math.sqrt(variance))
+        even = Noise(self.data.spread * math.sqrt(self._squared_error(p)))
+        return even if residuals.factors is None else residuals.noise
 
     def expected(self, p: np.ndarray) -> np.ndarray:
         """The mean reading, where the formula's value is `p`."""
@@ -185,10 +184,6 @@ class Likelihood:
     def linearize(self, problem: LeastSquares, factors: np.ndarray) -> np.ndarray:
         """Readies the problem for a step of plain least squares, and gives that step's factors."""
         return factors
-
-    def start_weightings(self, factors: np.ndarray, target: np.ndarray) -> list[np.ndarray]:
-        """The factors under which a global fit tries its starts."""
-        return [factors]
 
     def emphasis(self, best: Residuals | None, rng: np.random.Generator) -> Emphasis:
         """For an island. `best` are the residuals of the best formula, if it is to be followed."""
@@ -207,10 +202,6 @@ class Likelihood:
         """
         return squared, squared * self.data.spread * self.data.spread
 
-    def badness(self, residuals: Residuals, loss: float) -> float:
-        """The measure by which a result is never worse than the user's guess."""
-        return loss
-
     def worst_acceptable(self, least: float) -> float:
-        """The greatest badness of a formula that may be chosen, beside one with the least."""
+        """The greatest loss of a formula that may be chosen, beside one with the least."""
         return math.inf

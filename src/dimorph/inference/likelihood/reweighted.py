@@ -11,11 +11,11 @@ from dimorph.model.noise import VARIANCES
 
 TOLERANCE = 24.0  # nats, over the square of the iterations: a smaller gain ends the loop
 CONVERGED = 0.01  # nats: a step that loses less was not too long, but at the optimum
-DECADES = 10.0  # a target with such a range may have a noise that grows with it
 
 
 class Reweighted(Likelihood):
     inner_steps: int | None = None  # of least squares, between two reweightings; by default, all
+    may_grow = True
     halvings = 3  # of a step that goes uphill
     _null_loss: float | None = None  # the best constant's, unless the squared error is reported
 
@@ -42,7 +42,7 @@ class Reweighted(Likelihood):
         self, problem: LeastSquares, iterations: int, start: Residuals | None
     ) -> Residuals:
         """The first step takes the weights of `start`, if they suit any formula."""
-        turns = self.turns(iterations) if iterations and len(problem.free) else 0
+        turns = self.turns(iterations) if iterations and problem.leaves else 0
         if turns and start and start.factors is not None and start.response is None:
             best = start._replace(misfit=math.inf)
         else:
@@ -102,10 +102,3 @@ class Reweighted(Likelihood):
         if best.response is None and best.noise.kind not in VARIANCES:
             return super().deviance(problem, unit)
         return lambda: 2 * unit * best.variance * self._descend(problem, REFIT, None).misfit
-
-    def start_weightings(self, factors: np.ndarray, target: np.ndarray) -> list[np.ndarray]:
-        """Plain least squares and, if the noise may grow with the target, relative errors."""
-        low, high = np.quantile(np.abs(target[: len(self.y)]), [0.05, 1])
-        if not 0 < DECADES * low < high:
-            return [factors]
-        return [factors, factors * self.data.spread / np.hypot(target, low)]

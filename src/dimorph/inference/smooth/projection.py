@@ -23,6 +23,7 @@ from dimorph.formula.tree import (
     size,
     variable,
 )
+from dimorph.inference.dataset import values_of
 from dimorph.inference.linear_algebra import TINY, scaled
 from dimorph.inference.proposals.stepwise import forward_selection
 from dimorph.inference.smooth.additive import CURVED, MULTIPLIED
@@ -80,7 +81,7 @@ class Projector:
             if operators_in(tree) <= allowed:
                 is_product = tree.op == "*" and all(arg in self._values for arg in tree.args)
                 factors = [self._values[arg] for arg in tree.args] if is_product else []
-                values = np.prod(factors, axis=0) if factors else sample.values(tree, probes)
+                values = np.prod(factors, axis=0) if factors else values_of(tree, probes)
                 if np.isfinite(values).all():
                     self._values[tree] = values
                     self.terms += [Term(tree)] if tree != ONE else []

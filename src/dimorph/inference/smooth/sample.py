@@ -7,9 +7,9 @@ import numpy as np
 from dimorph.formula.parameter import SHARED
 from dimorph.formula.tree import Node, leaves
 from dimorph.inference.evidence import Fitter
-from dimorph.inference.extrapolation import beyond_the_ends
+from dimorph.inference.extrapolation import beyond
+from dimorph.inference.fitting.arrangement import Arrangement
 from dimorph.model.noise import Noise
-from dimorph.parallel.blocks import Forest
 
 MOST_ROWS = 2048
 MOST_VARIABLES = 60  # of a wider table, those that follow the target best
@@ -19,7 +19,8 @@ FEW_VALUES = 3  # a variable with no more has none in between
 PROBES = 256  # of each kind
 RESAMPLES = 200
 NEAR_SHARE = 0.3  # of the weight, for probes near the rows
-FAR_GAPS = 1.5  # times the span of a variable's last few values, on average
+LAST_VALUES = 3  # of a variable, whose span shows how far the next may lie
+FAR_GAPS = 1.5  # times that span, on average
 JITTER = 0.3  # of the difference between two rows
 AT_AN_END = 0.25  # of a far probe's variables
 
@@ -41,14 +42,10 @@ class RivalSample:
         self.mean, self.spread = float(self.shares @ self.y), data.spread
         self.range = 0.0 if data.is_nonnegative else -math.inf, noise.range[1]  # of the target
 
-        counts = {c: rows.total for c, rows in fitter.arrangements.items() if c != SHARED}
-        # That of all label columns together has a group only for the combinations that occur.
-        *singles, joint = counts.values() or [0]
-        is_lacking = len(singles) > 1 and max(singles) < joint < math.prod(singles)
-        self._lacking = max(counts) if is_lacking else None
-        self.partitions = {
-            c: n for c, n in counts.items() if n <= MOST_GROUPS and c != self._lacking
-        }
+        groups = {c: rows for c, rows in fitter.arrangements.items() if c != SHARED}
+        self._lacking = _lacking_partition(groups)
+        totals = {c: rows.total for c, rows in groups.items() if c != self._lacking}
+        self.partitions = {c: total for c, total in totals.items() if total <= MOST_GROUPS}
         self.variables = self._by_promise()[:MOST_VARIABLES]
         self.levels = {j: np.unique(self.columns[j]) for j in self.variables}
 
@@ -75,9 +72,6 @@ class RivalSample:
         least = levels[levels > 0][0]
         return float(f"{least:.1g}") if levels[0] <= levels[1] - levels[0] else 0.0
 
-    def values(self, tree: Node, columns: np.ndarray) -> np.ndarray:
-        return next(Forest([tree]).values(dict(enumerate(columns)), columns.shape[1]))[1]
-
     def error(self, predicted: np.ndarray) -> float:
         """As a share of the target's variance."""
         return float(((predicted - self.y) / self.spread) ** 2 @ self.shares)
@@ -100,7 +94,10 @@ class RivalSample:
             x = self.columns[j]
             if len(levels) <= FEW_VALUES:
                 continue
-            ends = beyond_the_ends(levels, rng.exponential(FAR_GAPS, len(rows)))
+            gaps, last = rng.exponential(FAR_GAPS, len(rows)), [LAST_VALUES, -1 - LAST_VALUES]
+            ends = beyond(levels[[0, -1], None], gaps, levels[last, None])
+            if 0 < levels[0] <= levels[1] - levels[0]:  # one more step would reach 0
+                ends[0, gaps > np.median(gaps)] = 0
             if levels[0] > 0:
                 probes[j] *= (x[first] / x[second]) ** JITTER
             else:
@@ -112,6 +109,16 @@ class RivalSample:
         near, far = NEAR_SHARE, 2 / (self.readings + 1)
         weights = np.r_[self.shares * (1 - near), np.repeat([near, far], PROBES) / PROBES]
         return np.c_[self.columns, probes], weights / weights.sum()
+
+
+def _lacking_partition(groups: dict[int, Arrangement]) -> int | None:
+    """That of all label columns together, if some combinations of labels have no group in it."""
+    if len(groups) <= 2:
+        return None
+    *singles, joint = groups.values()
+    combinations = len(np.unique(np.array([rows.codes for rows in singles]).T, axis=0))
+    is_lacking = len(joint.present) == combinations < math.prod(rows.total for rows in singles)
+    return max(groups) if is_lacking else None
 
 
 def ranks(lines: np.ndarray) -> np.ndarray:
