@@ -8,8 +8,7 @@ from sklearn.linear_model import RidgeCV
 
 from dimorph import Formula, SymbolicRegressor
 from dimorph.inference.extrapolation import singularity
-from dimorph.inference.smooth.additive import Design, Spline
-from dimorph.inference.smooth.ridge import IDENTITY, design_of, fit_ridge
+from dimorph.inference.smooth.additive import IDENTITY, Design, Smooth, Spline
 from dimorph.inference.smooth.sample import RivalSample
 from dimorph.model.noise import Noise
 from dimorph.structure.scalar import Structure
@@ -39,8 +38,8 @@ def test_left_out_predictions_are_those_of_fitting_again():
     rng = np.random.default_rng(0)
     X = rng.normal(size=(25, 1))
     sample = RivalSample(Structure.of(X, X[:, 0] + rng.normal(size=25)).fitter(25), Noise())
-    blocks = Design(sample, logarithms=False, is_plane=True).blocks(sample.columns)
-    ridge, design = fit_ridge(blocks, sample, IDENTITY), design_of(blocks, 25).T
+    ridge = Smooth(Design(sample, logarithms=False, is_plane=True), IDENTITY)
+    design = ridge.design.on_sample.T
     # The penalty follows from the normal equations: X'(y - Xw) = λw.
     penalty = np.diag([0, design[:, 1] @ (sample.y - ridge.fitted) / ridge.weights[1]])
     for row in range(25):
@@ -181,3 +180,30 @@ def test_a_close_formula_is_kept_on_a_heavy_tail_though_it_is_no_law(noise):
     model = fit(X[:300], (y * rng.normal(1, noise, 600))[:300], evaluations=3000)
     assert not model._model.verdict.is_law
     assert np.abs(model.predict(X[300:]) / y[300:] - 1).max() < 1e-4 + 20 * noise
+
+
+def test_a_wave_with_under_two_rows_to_a_period_is_refused():
+    x = 3.25 + 0.5 * np.r_[:40, 45, 90]
+    space = Structure.of(np.c_[x], np.sin(x))
+    trees = [Formula.parse(f"2*cos({rate}*x0 + 0.3)").tree for rate in (0.9, 6.2, 6.4, -11.3)]
+    assert [*map(space.is_aliased, trees)] == [False, False, True, True]
+
+
+def test_the_label_with_the_most_groups_counts_where_every_row_is_a_combination_of_its_own():
+    rng, (n, p, k, half) = np.random.default_rng(0), np.indices((2, 2, 2, 3)).reshape(4, -1)
+    block = 2 * half + (n + p + k) % 2
+    X = pd.DataFrame({"n": n, "p": p, "k": k, "block": block}).astype("category")
+    mean = 50 + 6 * n + np.array([0, 9, 14, -7, -3, 4])[block]
+    model = fit(X, mean + rng.normal(0, 1, 24))
+    assert model.predict(X) == pytest.approx(mean, abs=2)
+
+
+def test_a_shrunk_value_lies_in_the_middle_of_its_interval():
+    rng, (first, second) = np.random.default_rng(0), np.indices((3, 4, 5)).reshape(3, -1)[:2]
+    X = pd.DataFrame({"first": first, "second": second}).astype("category")
+    y = 30 + 6 * second + 2 * first + rng.normal(0, 6, 60)
+    constants = fit(X, y).constants_.dropna(subset="low")
+    assert len(constants) >= 4
+    assert ((constants["low"] + constants["high"]) / 2).tolist() == pytest.approx(
+        constants["value"].tolist()
+    )

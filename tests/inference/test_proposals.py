@@ -11,7 +11,6 @@ from dimorph.api import find_formulas
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operator_sets import DEFAULT_OPERATORS
 from dimorph.formula.tree import call, constant, size, variable, walk
-from dimorph.inference.aliases import grid_of, lowest
 from dimorph.inference.proposals.periodogram import axis, strongest
 from dimorph.inference.proposals.relations import relations
 from dimorph.inference.proposals.stepwise import Stepwise, forward_selection
@@ -132,16 +131,6 @@ def test_a_wave_is_found_in_noise_as_large_as_itself():
 def test_no_wave_or_peak_is_seen_in_noise(seed):
     rng = np.random.default_rng(seed)
     assert found(rng.uniform(0, 9, (300, 2)), rng.normal(3, 1, 300))[0].size == 1
-
-
-@pytest.mark.parametrize("rate", [0.9, 7.0, -11.3, 40.1])
-def test_an_alias_folds_to_the_lowest_frequency(rate):
-    x = 3.25 + 0.5 * np.array([0, 1, 2, 5, 6, 9, 30])
-    fast = tree(f"2*cos({rate}*a + b + 0.3) + a")
-    slow = lowest(fast, lambda column: None if column else grid_of(x))
-    assert evaluate(slow, [x, x**2]) == pytest.approx(evaluate(fast, [x, x**2]))
-    rates = [n.args[0].value for n in walk(slow) if n.op == "*" and n.args[1] == variable(0)]
-    assert 0 < abs(rates[0]) <= 2 * np.pi
 
 
 def test_on_an_even_grid_the_lowest_frequency_is_taken():

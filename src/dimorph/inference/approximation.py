@@ -5,9 +5,7 @@ predicts rows left out. A formula's expected error is then the reference's, plus
 """
 
 import math
-from collections.abc import Callable, Sequence
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -26,12 +24,6 @@ TEMPER = 0.5  # on the left-out log-likelihoods
 NEGLIGIBLE = 1e-3  # a predictor's share
 HEADROOM = 0.3  # of the target's range, by which the reference may leave it
 SINGULAR = 20  # nodes, that a formula pays for a pole near the data
-
-
-class Predictor(NamedTuple):
-    predict: Callable[[np.ndarray], np.ndarray]  # on the dataset's columns
-    left_out: np.ndarray  # each reading's prediction from the others
-    optimism: float  # nats, by which choosing it has flattered those predictions
 
 
 def approximations(contest: Contest, fits: Sequence[Fit]) -> list[tuple[Node, float]]:
@@ -66,24 +58,21 @@ def _reference(
     contest: Contest, fits: Sequence[Fit], probes: np.ndarray
 ) -> tuple[np.ndarray, float]:
     """Its values, and its left-out error. The shares are those of pseudo-BMA+ (Yao et al. 2018)."""
-    sample, predictors = contest.sample, []
-    for fit in fits:
-        optimism = TUNED.search_optimism * fit.size + TUNED.ridge_optimism * fit.parameters
-        predictors.append(Predictor(partial(values_of, fit.tree), contest.left_out(fit), optimism))
-    for rival in contest.rivals:
-        optimism = TUNED.ridge_optimism * rival.ridge.freedom
-        predictors.append(Predictor(rival.predict, rival.ridge.left_out, optimism))
-    errors = sample.resampled_errors([predictor.left_out for predictor in predictors])
-    costs = sample.readings / 2 * np.log(errors) + [predictor.optimism for predictor in predictors]
+    sample, rivals = contest.sample, contest.rivals
+    left_out = [*map(contest.left_out, fits), *(rival.left_out for rival in rivals)]
+    # Nats, by which fitting and choosing each has flattered those predictions.
+    optimism = [TUNED.search_optimism * f.size + TUNED.ridge_optimism * f.parameters for f in fits]
+    optimism += [TUNED.ridge_optimism * rival.freedom for rival in rivals]
+    costs = sample.readings / 2 * np.log(sample.resampled_errors(left_out)) + optimism
     odds = np.exp(TEMPER * (costs.min(axis=1, keepdims=True) - costs))
     shares = (odds / odds.sum(axis=1, keepdims=True)).mean(axis=0)
 
-    members = [predictors[k] for k in np.flatnonzero(shares > NEGLIGIBLE)]
-    shares = shares[shares > NEGLIGIBLE]
-    values = np.nan_to_num([member.predict(probes) for member in members], nan=sample.mean)
-    left_out = np.average([member.left_out for member in members], 0, shares)
-    noise = sample.error(left_out)
+    values = [values_of(fit.tree, probes) for fit in fits] + [r.predict(probes) for r in rivals]
+    kept = shares > NEGLIGIBLE
+    noise = sample.error(np.average(np.array(left_out)[kept], 0, shares[kept]))
     # The more precisely the reference predicts, the farther it may be trusted beyond the readings.
     room = HEADROOM * np.ptp(sample.y) * max(1, PRECISE / (noise + TINY))
-    values = values.clip(sample.y.min() - room, sample.y.max() + room).clip(*sample.range)
-    return np.average(values, 0, shares), noise
+    limited = np.nan_to_num(values, nan=sample.mean).clip(
+        sample.y.min() - room, sample.y.max() + room
+    )
+    return np.average(limited.clip(*sample.range), 0, shares * kept), noise

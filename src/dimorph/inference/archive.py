@@ -94,7 +94,10 @@ class Archive(Leaders[Fit]):
     def admits(self, fit: Fit) -> bool:
         if self.space.is_too_large(fit.tree, fit.size) or self.space.breach(fit.tree):
             return False
-        return fit.error <= ALMOST_EXACT or (fit.error < math.inf and self.space.is_tame(fit.tree))
+        is_tame = fit.error <= ALMOST_EXACT or (
+            fit.error < math.inf and self.space.is_tame(fit.tree)
+        )
+        return is_tame and not self.space.is_aliased(fit.tree)
 
     def offer(self, fit: Fit) -> None:
         self.take(fit)

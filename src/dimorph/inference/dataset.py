@@ -65,24 +65,6 @@ def row_hashes(X: np.ndarray, y: np.ndarray, threads: int) -> np.ndarray:
     return hashes
 
 
-def _in_order(hashes: np.ndarray) -> np.ndarray:
-    """Sorts them in place, and gives each one's old place.
-
-    NumPy sorts numbers much faster than it sorts by them, so the place rides in the low bits.
-    """
-    low = np.uint64((1 << len(hashes).bit_length()) - 1)
-    keys = hashes & ~low
-    keys |= np.arange(len(keys), dtype=np.uint64)
-    keys.sort()
-    tied = (keys[1:] ^ keys[:-1]) <= low
-    keys &= low
-    order = keys.view(np.int64)
-    ties = np.flatnonzero(np.r_[tied, False] | np.r_[False, tied])
-    order[ties] = order[ties][np.argsort(hashes[order[ties]], kind="stable")]
-    hashes[:] = hashes[order]
-    return order
-
-
 def fewer_digits(values: np.ndarray, bits: int) -> np.ndarray:
     mantissas, exponents = np.frexp(values)
     return np.ldexp(np.round(mantissas * 2.0**bits), exponents - bits)
@@ -94,7 +76,8 @@ def _distinct_rows(
     """Those that have weight, in order; the weights that they add up to, over the largest; that
     largest one; and a digest of it all.
     """
-    order = _in_order(hashes)
+    order = np.argsort(hashes)
+    hashes[:] = hashes[order]
     if weights is not None and not weights.all():
         kept = (weights > 0)[order]
         order, hashes = order[kept], hashes[kept]

@@ -1,7 +1,5 @@
 """The hypothesis space: which formulas may be chosen. Each structure is one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -12,15 +10,14 @@ from dimorph.formula.algebra.factoring import is_polynomial
 from dimorph.formula.algebra.simplify import Inexpressible, simplify
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import Node, columns_in, size, walk
-from dimorph.inference.aliases import EvenGrid, grid_of, lowest
 from dimorph.inference.clock import Clock
 from dimorph.inference.dataset import CHECKED_ROWS, Dataset
 from dimorph.inference.prior.forms import prior
 from dimorph.settings import DEFAULT_MAX_SIZE
 
 WAVES = ("sin", "cos", "tan")
-FEW_LEVELS = 16
-LONGEST_PHASE_STEP = 2.1  # radians: three points in a period
+FEW_LEVELS, PROBED_LEVELS = 16, 256
+TRACED = 2.1  # radians from one value to the next: three points in a period
 
 
 class Space:
@@ -51,25 +48,11 @@ class Space:
         self.positive = frozenset(np.flatnonzero(data.box[:, 0] >= 0).tolist())
         self.clock = Clock()
         self.checks = constraints.checks  # in the dataset's columns
-        self._known_levels: dict[int, np.ndarray] = {}
-        self._grids: dict[int, EvenGrid | None] = {}
-
-    def _levels(self, column: int) -> np.ndarray:
-        if column not in self._known_levels:
-            values = self.data.block(slice(CHECKED_ROWS), [column]).inputs[column]
-            self._known_levels[column] = np.unique(values)
-        return self._known_levels[column]
-
-    def _grid(self, column: int) -> EvenGrid | None:
-        if column not in self._grids and 0 <= column < len(self.data.box):  # else a placeholder
-            self._grids[column] = grid_of(self._levels(column))
-        return self._grids.get(column)
+        self._levels: dict[int, np.ndarray] = {}  # the distinct values of some columns
 
     def simplified(self, tree: Node) -> Node | None:
         try:
-            tree = simplify(tree, self.operators, self.positive)
-            slow = lowest(tree, self._grid)
-            return tree if slow is tree else simplify(slow, self.operators, self.positive)
+            return simplify(tree, self.operators, self.positive)
         except Inexpressible:
             return None
 
@@ -115,16 +98,31 @@ class Space:
         return None
 
     def is_tame(self, tree: Node) -> bool:
-        """Whether it behaves between and beyond the data, as one must that is not all but exact."""
-        return not any(self._is_look_up(node.args[0]) for node in walk(tree) if node.op in WAVES)
+        """Whether it behaves between and beyond the data, as one must that is not all but exact.
 
-    def _is_look_up(self, phase: Node) -> bool:
-        """A wave that a variable's few values do not trace can give each one any value."""
-        columns = columns_in(phase) & {*self.varying.tolist()}
-        if len(columns) != 1 or len(levels := self._levels(*columns)) > FEW_LEVELS:
-            return False
-        points = [levels if j in columns else low for j, (low, _) in enumerate(self.data.box)]
-        return bool(np.abs(np.diff(evaluate(phase, points))).max(initial=0) > LONGEST_PHASE_STEP)
+        A wave that a variable's few values do not trace can give each one any value.
+        """
+        phases = self._phase_steps(tree)
+        return not any(
+            len(steps) < FEW_LEVELS and steps.max(initial=0) > TRACED for steps in phases
+        )
+
+    def is_aliased(self, tree: Node) -> bool:
+        """With under two rows to a period, a slower wave gives the same values."""
+        return not self.is_curve_fit and any(
+            steps.min(initial=np.inf) > np.pi for steps in self._phase_steps(tree)
+        )
+
+    def _phase_steps(self, tree: Node) -> Iterator[np.ndarray]:
+        """For each wave in one variable: from each of that variable's first values to the next."""
+        for phase in (node.args[0] for node in walk(tree) if node.op in WAVES):
+            if len(columns := columns_in(phase) & {*self.varying.tolist()}) == 1:
+                column, points = columns.pop(), [*self.data.box[:, 0]]
+                if column not in self._levels:
+                    values = self.data.block(slice(CHECKED_ROWS), [column]).inputs[column]
+                    self._levels[column] = np.unique(values)[:PROBED_LEVELS]
+                points[column] = self._levels[column]
+                yield np.abs(np.diff(evaluate(phase, points)))
 
     def breach(self, tree: Node, shapes: bool = True) -> str | None:
         """Why the tree is not in the space, in words that follow its name."""

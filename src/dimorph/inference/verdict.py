@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from dimorph.formula.tree import Node
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.dataset import values_of
 from dimorph.inference.evidence import Fit, Fitter
+from dimorph.inference.fitting.layout import identity
 from dimorph.inference.linear_algebra import finite, leverages, scaled
 from dimorph.inference.smooth.additive import Smooth, plain_rivals
 from dimorph.inference.smooth.sample import RivalSample
@@ -18,6 +18,7 @@ NO_EFFECT = 3.0  # nats: that nothing matters is a hypothesis of its own
 FEW_READINGS = 40.0  # nats over their count: a few can be smoothed in many ways, of which one fits
 LACKING = 10.0  # nats, for a formula that has no value at some combination of known labels
 CLEARLY, SURE = 1.2, 0.9  # times a rival's squared error, in this share of the resamples
+FAR = 0.1  # of the variance: so much more is worse, however few the rows
 PRECISE = 0.02  # of the variance
 FAINT = 1e-8  # a smaller singular value is rounding
 MOST_LEVERAGE = 0.9999
@@ -34,7 +35,7 @@ class Contest:
 
     def verdict(self, is_law: bool, error: float | None = None) -> Verdict:
         """`error` is the chosen formula's, if that is not the one with the most evidence."""
-        errors = [self.sample.error(rival.ridge.left_out) for rival in self.rivals]
+        errors = [rival.error for rival in self.rivals]
         error = self.error if error is None else error
         return Verdict(bool(is_law), 1 - float(error), 1 - errors[0], 1 - min(errors))
 
@@ -45,7 +46,7 @@ class Contest:
         that predicts clearly worse than a plain rival is none, whatever noise would excuse it.
         """
         sample, best = self.sample, self.best
-        by_error = sorted(self.rivals, key=lambda rival: sample.error(rival.ridge.left_out))
+        by_error = sorted(self.rivals, key=lambda rival: rival.error)
         flexible = [rival for rival in by_error if not rival.design.is_plane][:JUDGED_RIVALS]
         precision = -math.log(min(max(self.error, 1e-30), 1))
         price = TUNED.smooth_cost + TUNED.precision_favours_law * precision
@@ -55,15 +56,16 @@ class Contest:
         lead = best.length - min(map(self._length, flexible), default=math.inf) - price
         if self.error < PRECISE or best.residuals.noise.correlation:
             return lead  # then a few large rows, or a row's neighbours, decide the left-out error
-        formula, plain = sample.resampled_errors([self._left_out, by_error[0].ridge.left_out]).T
-        return max(lead, 1.0) if np.mean(formula > CLEARLY * plain) > SURE else lead
+        formula, plain = sample.resampled_errors([self._left_out, by_error[0].left_out]).T
+        is_worse = np.mean(formula > CLEARLY * plain) > SURE or self.error > by_error[0].error + FAR
+        return max(lead, 1.0) if is_worse else lead
 
     def _length(self, rival: Smooth) -> float:
         """Under the same likelihood as a formula's."""
-        fitter, values = self.fitter, rival.ridge.fitted
+        fitter, values = self.fitter, rival.fitted
         if len(values) < fitter.count:
             values = rival.predict(fitter.data.columns(fitter.picks))
-        length = fitter.likelihood.judge(values).misfit + rival.ridge.complexity
+        length = fitter.likelihood.judge(values).misfit + rival.complexity
         return length if length < math.inf else math.inf
 
     def left_out(self, fit: Fit) -> np.ndarray:
@@ -75,21 +77,16 @@ class Contest:
         leverage /= np.maximum(sample.shares * sample.readings, 1)
         errors = sample.y - values_of(fit.tree, sample.columns)
         # Of a row that has a constant to itself, the others tell no more than a plane does.
-        plane = self.rivals[0].ridge.left_out
+        plane = self.rivals[0].left_out
         return np.where(leverage < MOST_LEVERAGE, sample.y - errors / (1 - leverage), plane)
 
     def _leverages(self, fit: Fit) -> np.ndarray:
         """The diagonal of the hat matrix of the linearized fit."""
         problem = self.fitter.problem(fit.tree)
-        factors = problem.rows.weights if fit.residuals.factors is None else fit.residuals.factors
+        factors = problem.factors if fit.residuals.factors is None else fit.residuals.factors
         jacobian = finite(problem.slopes() * factors)
-        pairs = zip(jacobian[:, self.sample.places], problem.leaves, strict=True)
-        design = np.vstack([slopes * self._indicators(leaf) for slopes, leaf in pairs])
-        return leverages(scaled(design), FAINT)
-
-    def _indicators(self, leaf: Node) -> np.ndarray:
-        """Of the rows that each of this constant's values meets."""
-        if not (leaf.parameter and leaf.differs):
-            return np.ones((1, 1))
-        codes = self.sample.columns[leaf.parameter.partition]
-        return codes == np.unique(codes)[:, None]
+        design = []
+        for slopes, leaf in zip(jacobian[:, self.sample.places], problem.leaves, strict=True):
+            codes = self.sample.columns[identity(leaf).partition] if leaf.differs else 0
+            design += [slopes * (codes == code) for code in np.unique(codes)]
+        return leverages(scaled(np.array(design)), FAINT)

@@ -37,6 +37,7 @@ TRANSFORM = np.dtype(
     ]
 )
 TRIAL_ROWS = 1024  # on which the transforms compete; the two best then get all rows
+STEEPEST = 10.0  # a row's slope counts for at most so many times its secant
 LINEAR = 0.02  # below this distance, the transform is as good as a straight line
 
 MOST_OUTLIERS = 0.2  # of the rows
@@ -44,13 +45,11 @@ USUAL_OUTLIERS = 0.05  # their mean share, where there are any
 LEAST_INLIERS = 4.5  # rows
 FIRST_CUT = 4.9  # variances, beyond which a row is suspect
 OUTLIER_COST = 2.0  # nats, for there being any
-BINS = 16  # along each variable, to see whether outliers crowd
-BIN_PRIOR = 0.25  # outliers that each bin is taken to hold already
-CROWDED = 3.0  # log-odds, against a Pólya urn
-LEANING = 1.0  # nats, for there being an end that they favour
+LEANING = 4.0  # nats, for there being an end that they favour
 PROBED = 8  # rows, whose neighbours are looked at
 SMOOTH = 0.2  # variances: three in four of the squared steps between noisy neighbours are more
-GROSS = 100.0  # times the limit
+FAR = 4.0  # variances, for a neighbour's squared error
+GROSS = 100.0  # the ratio of two squared errors, of which the less is negligible
 
 SHARED_COST = 2.5  # nats, for there being a shared error
 # Nats for an error that claims all of the target's variance: inputs are chosen because they matter.
@@ -68,7 +67,6 @@ class Readings(NamedTuple):
     ranks: np.ndarray  # for each variable, each row's, in [0, 1); empty if none may be an outlier
     errors: np.ndarray  # scratch
     sums: np.ndarray  # scratch: each point's weight and weighted error
-    tally: np.ndarray  # scratch: for each bin
 
 
 @inlined
@@ -100,21 +98,15 @@ def _within(data: Readings, rows: int, limit: float) -> tuple[float, float]:
 
 
 @helper
-def _are_crowded(data: Readings, rows: int, limit: float) -> bool:
-    """Whether the outliers gather along a variable: in bins, or toward one end."""
+def _lean_to_an_end(data: Readings, rows: int, limit: float) -> bool:
+    """Whether the outliers gather toward one end of some variable's range."""
     for ranks in data.ranks:
-        log_odds, found, lean = 0.0, 0, 0.0
-        for k in range(BINS):
-            data.tally[k] = BIN_PRIOR
+        found, lean = 0, 0.0
         for i in range(rows):
-            if data.errors[i] * data.errors[i] > limit:
-                k = int64(ranks[i] * BINS)
-                log_odds += math.log(BINS * data.tally[k] / (found + BIN_PRIOR * BINS))
-                data.tally[k] += 1.0
+            if data.errors[i] ** 2 > limit:
                 found, lean = found + 1, lean + ranks[i] - 0.5
         # A mean rank has the variance 1/(12 found), so this is half of its z².
-        leaning = 6.0 * lean * lean / max(found, 1) - LEANING
-        if max(log_odds, leaning) > CROWDED + math.log(len(data.ranks)):
+        if 6.0 * lean * lean / max(found, 1) > LEANING + math.log(len(data.ranks)):
             return True
     return False
 
@@ -138,13 +130,11 @@ def _have_company(data: Readings, rows: int, limit: float, variance: float) -> b
     """Whether most outliers have a neighbour that is one too, or that errs far the same way."""
     probed = accompanied = 0
     for i in range(rows):
-        square = data.errors[i] * data.errors[i]
+        square = data.errors[i] ** 2
         if square > limit and probed < PROBED:
             beside = data.errors[_nearest(data, rows, i)]
-            is_far = beside * beside > max(4.0 * variance, square / 100.0)
-            accompanied += int64(
-                beside * beside > limit or (is_far and beside * data.errors[i] > 0)
-            )
+            is_far = beside**2 > max(FAR * variance, square / GROSS)
+            accompanied += int64(beside**2 > limit or (is_far and beside * data.errors[i] > 0))
             probed += 1
     return 2 * accompanied > probed
 
@@ -153,7 +143,7 @@ def _have_company(data: Readings, rows: int, limit: float, variance: float) -> b
 def _end_a_trend(data: Readings, rows: int, limit: float, variance: float) -> bool:
     """Whether the errors are a smooth curve and no noise, with no outlier far beyond it."""
     for i in range(rows):
-        if data.errors[i] * data.errors[i] > GROSS * limit:
+        if data.errors[i] ** 2 > GROSS * limit:
             return False
     smooth = 0
     for i in range(min(rows, PROBED)):
@@ -163,11 +153,13 @@ def _end_a_trend(data: Readings, rows: int, limit: float, variance: float) -> bo
 
 
 @helper
-def _are_bad_readings(data: Readings, rows: int, limit: float, variance: float) -> bool:
-    """Those strike anywhere. Rows that err together are a regime of the law."""
-    if _are_crowded(data, rows, limit) or _have_company(data, rows, limit, variance):
-        return False
-    return not _end_a_trend(data, rows, limit, variance)
+def _are_a_regime(data: Readings, rows: int, limit: float, variance: float) -> bool:
+    """Bad readings strike anywhere. Rows that err together are a part of the law."""
+    return (
+        _lean_to_an_end(data, rows, limit)
+        or _have_company(data, rows, limit, variance)
+        or _end_a_trend(data, rows, limit, variance)
+    )
 
 
 @helper
@@ -199,7 +191,7 @@ def _outliers(
     how_many = lost * math.log1p(1.0 / (USUAL_OUTLIERS * count)) + OUTLIER_COST * min(lost, 1.0)
     cost = which + how_many + 0.5 * lost * math.log(wide)
     for i in range(rows):
-        square = data.errors[i] * data.errors[i]
+        square = data.errors[i] ** 2
         if square > limit:
             cost += data.counts[i] * math.log1p(square / transform.variance)
     return limit, cost, kept, rest
@@ -217,7 +209,7 @@ def _shared(
     for point in range(len(sums)):
         sums[point, 0] = sums[point, 1] = 0.0
     for i in range(rows):
-        if data.errors[i] * data.errors[i] <= limit:
+        if data.errors[i] ** 2 <= limit:
             sums[data.points[i], 0] += data.counts[i] * data.roots[i] ** 2
             sums[data.points[i], 1] += data.counts[i] * data.roots[i] * data.errors[i]
     for point in range(len(sums)):
@@ -259,7 +251,7 @@ def _fit(
     if len(data.ranks):
         edge, cost, kept, rest = _outliers(data, rows, count, squares, transform)
         pays = cost + _normal(kept, rest, floor) < _normal(count, squares, floor)
-        if pays and _are_bad_readings(data, rows, edge, rest / kept):
+        if pays and not _are_a_regime(data, rows, edge, rest / kept):
             limit, extra, count, squares = edge, cost, kept, rest
     if len(data.points):
         found, rest, cost = _shared(data, rows, limit, count, squares, transform)
@@ -296,7 +288,7 @@ def infer_noise(
 
     knee, independent = transforms[best].knee, 0.0
     for i in range(rows):
-        weight = data.counts[i] * (data.errors[i] * data.errors[i] <= limit)
+        weight = data.counts[i] * (data.errors[i] ** 2 <= limit)
         if ratio > 0.0:
             weight /= 1.0 + data.sums[data.points[i], 0] * ratio
         independent += weight * (1.0 + ratio * data.roots[i] ** 2)
@@ -304,6 +296,6 @@ def infer_noise(
         if knee < math.inf:
             slope = 1.0 / math.sqrt(knee * knee + (data.y[i] - residuals[i]) ** 2)
             secant = data.errors[i] / (data.roots[i] * residuals[i]) if residuals[i] else slope
-            weight *= secant * min(slope, 10.0 * secant)
+            weight *= secant * min(slope, STEEPEST * secant)
         factors[i] = math.sqrt(weight)
     return cost, best, variance, limit, ratio, independent

@@ -145,6 +145,7 @@ class GroupFitter(Fitter):
             problem.constants[slots] += steps * units_of(problem.constants[slots])
             with problem.holding(slots):
                 problem.solve(STEPS, problem.factors)
+            problem.solve(0, problem.factors)  # for the slopes in what was held
         for k, variance in zip(problem.group_slots, variances, strict=True):
             problem.leaves[k] = problem.leaves[k].with_identity(width=math.sqrt(variance))
         shrunk = problem.tree()

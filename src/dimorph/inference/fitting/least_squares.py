@@ -9,7 +9,6 @@ import numpy as np
 
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import ONE
-from dimorph.inference.fitting.errors import inverse
 from dimorph.inference.fitting.layout import Layout, identity
 from dimorph.inference.fitting.population import marginalized, on_common_scale, units_of
 from dimorph.inference.fitting.thresholds import STEPS, Profile, thresholds, within_steps
@@ -28,8 +27,7 @@ from dimorph.kernels.workspace import workspace
 
 BRIEF = 30  # iterations, within which variable projection costs more than it saves
 MAX_SCANS = 6  # of the thresholds, in one solution
-ILL_CONDITIONED = 1e10  # a parameter's variance inflation factor
-REFINEMENTS = 3
+REFINEMENTS, REFINED_GAIN = 3, 1e-12
 REFINED_RANK = 1e-14  # of the largest singular value: less is only rounding
 SHIFTS = np.outer([1, -1], np.geomspace(1e-6, 0.5, 14)).ravel()  # as shares of a constant
 OUTLYING = 16.0  # the most that an outlier's squared error counts for, in units of the noise
@@ -79,10 +77,6 @@ class LeastSquares(Layout):
         """On the rows, with their padding."""
         return self._on_arranged_rows(0)[0, self.arrangement.places]
 
-    def errors(self) -> np.ndarray:
-        """Weighted as in the last solution."""
-        return (self.rows.target - self.values()) * self.factors
-
     def slopes(self) -> np.ndarray:
         """The Jacobian: for each parameter, each row's slope in its relative change."""
         return self._on_arranged_rows(len(self.leaves))[1:, self.arrangement.places]
@@ -101,7 +95,7 @@ class LeastSquares(Layout):
             if not self._move_thresholds():
                 break
             squares = self._by_slopes(iterations)
-        if iterations >= THOROUGH and squares < math.inf and self._nearly_cancels():
+        if iterations >= THOROUGH and squares < math.inf and self.leaves and not self.differing:
             squares = self._by_jacobian(squares)
         return squares
 
@@ -139,21 +133,19 @@ class LeastSquares(Layout):
         self.arrangement = self.arrangement._replace(rows=rows._replace(target=target))
         self._by_slopes(THOROUGH)
 
-    def _nearly_cancels(self) -> bool:
-        """Whether some shared parameter does so little of its own that a Gram matrix loses it."""
-        gram = self.grams.sum(axis=0)[:-1, :-1]
-        inflations = inverse(gram).diagonal() * gram.diagonal()
-        return not self.differing and bool((np.abs(inflations) > ILL_CONDITIONED).any())
-
     @np.errstate(all="ignore")
     def _by_jacobian(self, squares: float) -> float:
-        """Gauss-Newton steps by the Jacobian's singular values, as a parabola far from 0 needs."""
+        """Gauss-Newton steps by the Jacobian's singular values.
+
+        A Gram matrix loses constants that nearly cancel, as those of a parabola far from 0 do.
+        """
         for _ in range(REFINEMENTS):
             before, slopes = self.constants.copy(), finite(self.slopes() * self.factors)
             lengths = np.hypot.reduce(slopes, axis=1) + TINY
-            step = np.linalg.lstsq(slopes.T / lengths, finite(self.errors()), REFINED_RANK)[0]
+            errors = finite((self.rows.target - self.values()) * self.factors)
+            step = np.linalg.lstsq(slopes.T / lengths, errors, REFINED_RANK)[0]
             self.constants += step / lengths * units_of(before)
-            if not (trial := self._by_slopes(0)) < squares:
+            if not (trial := self._by_slopes(0)) < (1 - REFINED_GAIN) * squares:
                 self.constants[:] = before
                 return self._by_slopes(0)
             squares = trial

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from itertools import chain
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,12 +13,6 @@ from dimorph.kernels.expr.karva import arguments
 STEPS = frozenset([s.LESS, s.AT_MOST, s.AT_LEAST, s.GREATER, s.FLOOR, s.ROUND, s.MOD])
 
 
-class Threshold(NamedTuple):
-    place: int  # in Karva order
-    compared: int  # the place of the other side
-    ties_below: bool  # whether a row that equals it goes with the smaller ones
-
-
 def within_steps(symbols: np.ndarray) -> np.ndarray:
     """Marks the places at which the least change may move a row across a jump."""
     within = np.array([symbol in STEPS for symbol in symbols.tolist()])
@@ -28,13 +21,16 @@ def within_steps(symbols: np.ndarray) -> np.ndarray:
     return within
 
 
-def thresholds(symbols: np.ndarray) -> Iterator[Threshold]:
-    """Both sides of each comparison."""
+def thresholds(symbols: np.ndarray) -> Iterator[tuple[int, int, bool]]:
+    """The place of each side of a comparison, and that of the other side.
+
+    Last, whether a row in which the other equals it goes with those in which that is smaller.
+    """
     for symbol, sides in zip(symbols.tolist(), arguments(symbols), strict=True):
         if s.LESS <= symbol <= s.GREATER:
             (left, right), ties_below = sides, symbol in (s.GREATER, s.AT_MOST)
-            yield Threshold(right, left, ties_below)
-            yield Threshold(left, right, not ties_below)
+            yield right, left, ties_below
+            yield left, right, not ties_below
 
 
 class Profile:

@@ -55,7 +55,7 @@ class AnyNoise(InferredNoise):
         ordered._successors = successors
         return ordered
 
-    def judge(self, p: np.ndarray, turn: int = 0) -> Residuals:
+    def judge(self, p: np.ndarray) -> Residuals:
         best = normal = super().judge(p)
         if not self.data.rounding < normal.error < math.inf:
             return normal
@@ -133,7 +133,7 @@ class NamedFamily(Reweighted):
         bound._family = self._kind(self.data, picks, shares * bound.readings)
         return bound
 
-    def judge(self, p: np.ndarray, turn: int = 0) -> Residuals:
+    def judge(self, p: np.ndarray) -> Residuals:
         misfit, weights, noise = self._family.judge(p)
         if not misfit < math.inf:
             return FAILED

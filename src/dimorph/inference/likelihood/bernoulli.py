@@ -85,7 +85,7 @@ class Bernoulli(Reweighted):
     def turns(self, iterations: int) -> int:
         return iterations + 4
 
-    def judge(self, p: np.ndarray, turn: int = 0) -> Residuals:
+    def judge(self, p: np.ndarray) -> Residuals:
         mean = float(_log_losses(self._softened(self.y), p) @ self.shares)
         if not mean < math.inf:
             return FAILED

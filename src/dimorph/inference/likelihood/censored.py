@@ -45,7 +45,7 @@ class Censored(Reweighted):
         )
         self._count_readings(precisions)
 
-    def judge(self, p: np.ndarray, turn: int = 0) -> Residuals:
+    def judge(self, p: np.ndarray) -> Residuals:
         return min((self._on_scale(p, knee) for knee in self.knees), key=lambda on: on.misfit)
 
     def _on_scale(self, p: np.ndarray, knee: float) -> Residuals:

@@ -44,10 +44,10 @@ class Family(ABC):
         self.typical = data.mean
         self.edge = EDGE * min(data.mean, self.most - data.mean)
 
-    @staticmethod
-    @abstractmethod
-    def allows(y: np.ndarray) -> bool:
+    @classmethod
+    def allows(cls, y: np.ndarray) -> bool:
         """Whether such readings can come from this family."""
+        return bool(0 <= y.min() < cls.most and 0 < y.max() <= cls.most)
 
     @classmethod
     def suits(cls, y: np.ndarray, weights: np.ndarray) -> bool:
@@ -86,10 +86,6 @@ class Family(ABC):
 class Poisson(Family):
     kind: Kind = "poisson"
     needs, price = "is never negative", 0.0
-
-    @staticmethod
-    def allows(y: np.ndarray) -> bool:
-        return bool(y.min() >= 0 < y.max())
 
     @staticmethod
     def deviances(y: np.ndarray, mean: np.ndarray) -> np.ndarray:
@@ -140,8 +136,8 @@ class Gamma(Family):
         super().__init__(data, picks, counts)
         self.edge = float(self.y.min())
 
-    @staticmethod
-    def allows(y: np.ndarray) -> bool:
+    @classmethod
+    def allows(cls, y: np.ndarray) -> bool:
         return bool(y.min() > 0)
 
     @staticmethod
@@ -197,10 +193,6 @@ class Binomial(Family):
             self._repeats, self._known = np.ones(len(trials)), 1 / float(trials.mean())
             self.counts, self.total = trials * self._known, len(trials)
         self._is_binary = not (self.y % 1).any()
-
-    @staticmethod
-    def allows(y: np.ndarray) -> bool:
-        return bool(0 <= y.min() < y.max() <= 1)
 
     @classmethod
     def suits(cls, y: np.ndarray, weights: np.ndarray) -> bool:

@@ -22,7 +22,7 @@ from dimorph.inference.likelihood.normal import (
 from dimorph.inference.likelihood.reweighted import Reweighted
 from dimorph.inference.space import Space
 from dimorph.kernels.lsq.levenberg_marquardt import THOROUGH
-from dimorph.kernels.noise import BINS, TRANSFORM, TRIAL_ROWS, Readings, infer_noise
+from dimorph.kernels.noise import TRANSFORM, TRIAL_ROWS, Readings, infer_noise
 from dimorph.model.noise import Kind, Noise, transformed
 from dimorph.parallel.blocks import Forest, map_blocks
 
@@ -86,7 +86,6 @@ class InferredNoise(Reweighted):
             self._ranks(),
             np.zeros(padded(rows)),
             np.zeros((len(distinct), 2)),
-            np.zeros(BINS),
         )
         self._strictness = self.data.strictness(self.y)
         self._transforms = np.array([self._transform(y, *knee) for knee in knees], TRANSFORM)
@@ -129,13 +128,13 @@ class InferredNoise(Reweighted):
     def turns(self, iterations: int) -> int:
         return 2 + iterations // 6
 
-    def is_settled(self, turn: int, before: Residuals, after: Residuals) -> bool | None:
+    def is_settled(self, before: Residuals, after: Residuals) -> bool:
         """Under even weights one turn does all."""
         is_even = before.weighting == after.weighting == Weighting()
         is_even &= before.noise.kind == after.noise.kind == "absolute"
-        return (is_even and not len(self._sample.points)) or None
+        return is_even and not len(self._sample.points)
 
-    def judge(self, p: np.ndarray, turn: int = 0) -> Residuals:
+    def judge(self, p: np.ndarray) -> Residuals:
         spread, rounding, transforms = self.data.spread, self.data.rounding, self._transforms
         errors = (self.y - p) / spread
         error = float(np.einsum("i,i,i", errors, errors, self.shares))
@@ -159,9 +158,7 @@ class InferredNoise(Reweighted):
         # A log-normal reading has the mean median*exp(s²/2). Its errors about that mean have the
         # mean square s² + s⁴/4, which gives s².
         skew = math.exp(math.sqrt(1 + min(log_variance, MOST_LOG_VARIANCE)) - 1)
-        chosen = transforms[
-            np.isclose(transforms["knee"] * spread, residuals.weighting.knee, atol=0)
-        ]
+        chosen = transforms[transforms["knee"] * spread == residuals.weighting.knee]
         residuals = self._about_median((self.y - p / skew) / spread, chosen)
         if residuals.factors is None:
             return FAILED

@@ -25,9 +25,8 @@ HUBER = 2.0  # median errors, which is the usual 1.345 standard deviations of no
 USUAL_SHARE = 0.8  # of the rows, whose losses are usual
 OUTLYING = 4.0  # times the greatest usual loss
 ROBUST_DEGREE = 1.5  # a loss that grows more slowly shrugs off outliers
-# In a step, an error counts as at least this share of the usual one. It falls from turn to turn.
-FLOORS = (0.3, 0.015, 7.5e-4, 4e-5, 2e-6, 1e-6)
-WIDE_FLOOR = 2.0  # for an island, and for the information
+# An error counts as at least this share of the usual one, so that no row takes over:
+FLOOR, WIDE_FLOOR = 0.01, 2.0  # in a step; and for an island, or for the information
 TRIMMED = (0.0, 0.08, 0.15, 0.25)  # shares of the rows that an island may leave out
 MANY_ROWS, THEIR_TURNS = 10_000, 10
 LOGARITHMIC = 1e-9  # of the least reading: a knee above which the scale is logarithmic
@@ -69,7 +68,7 @@ class Loss(Reweighted):
     """
 
     inner_steps, halvings = 3, 2
-    degree, is_of_the_mean = 1.0, False
+    degree, floor, is_of_the_mean = 1.0, FLOOR, False
     growth: Growth = "none"  # of the noise that suits it
 
     def __init__(self, space: Space) -> None:
@@ -96,22 +95,18 @@ class Loss(Reweighted):
         mean = float(self._excess(y, p, weights) @ weights / weights.sum())
         return mean if mean < math.inf else math.inf
 
-    def _roots(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, floor: float) -> np.ndarray:
+    def _roots(self, y: np.ndarray, p: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         """The roots of loss'(e)/e, under which least squares has the loss's gradient at `p`."""
-        return self._sizes(y, p, weights, floor) ** -0.5
-
-    def _sizes(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, floor: float) -> np.ndarray:
-        """Of the errors, and at least `floor` times the usual one, so that no row takes over."""
-        sizes = np.abs(finite(p - y))
-        usual = quantile(sizes, weights, 0.5) if self._robust else np.average(sizes, None, weights)
-        return np.maximum(sizes, max(floor * usual, 1e-16 * self.data.spread))
+        return sizes**-0.5
 
     def _factors(
         self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, floor: float
     ) -> np.ndarray:
-        factors = np.nan_to_num(self._roots(y, p, weights, floor), posinf=0) * np.sqrt(weights)
-        largest = np.abs(factors * finite(p - y)).max()
-        return factors / (largest or factors.max() * self.data.spread or 1.0)
+        sizes = np.abs(finite(p - y))
+        usual = quantile(sizes, weights, 0.5) if self._robust else np.average(sizes, None, weights)
+        floored = np.maximum(sizes, max(floor * usual, 1e-16 * self.data.spread))
+        factors = finite(self._roots(y, p, floored)) * np.sqrt(weights)
+        return factors / ((factors * sizes).max() or factors.max() * self.data.spread or 1.0)
 
     def working(
         self, y: np.ndarray, p: np.ndarray | None, weights: np.ndarray, damping: float = 1.0
@@ -121,19 +116,15 @@ class Loss(Reweighted):
     def _error(self, mean: float) -> float:
         return float(np.float64(mean / self._unit) ** (2 / self.degree))
 
-    def judge(self, p: np.ndarray, turn: int = 0) -> Residuals:
+    def judge(self, p: np.ndarray) -> Residuals:
         error = self._error(self._mean(self.y, p, self.shares))
         if not error < math.inf:
             return FAILED
-        factors = self._factors(self.y, p, self.shares, FLOORS[min(turn, len(FLOORS) - 1)])
+        factors = self._factors(self.y, p, self.shares, self.floor)
         return self._of_error(error)._replace(factors=padded_copy(factors))
 
     def turns(self, iterations: int) -> int:
         return min(iterations, THEIR_TURNS) if len(self.y) > MANY_ROWS else iterations
-
-    def is_settled(self, turn: int, before: Residuals, after: Residuals) -> bool | None:
-        """Not while the floor still hides the tip of the loss."""
-        return False if self.degree < ROBUST_DEGREE and turn < 2 else None
 
     def fit(self, problem: LeastSquares, iterations: int, like: Residuals | None) -> Residuals:
         """Under a robust loss an outlier costs only its digits in the misfit.
@@ -182,16 +173,13 @@ class Loss(Reweighted):
 class Huber(Loss):
     """The absolute error, with its tip rounded to a parabola."""
 
-    is_rowwise = False
+    floor, is_rowwise = HUBER, False
 
     def losses(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray) -> np.ndarray:
         sizes = np.abs(p - y)
         if width := HUBER * quantile(sizes, weights, 0.5):
             return np.where(sizes < width, (sizes / width * sizes + width) / 2, sizes)
         return sizes
-
-    def _roots(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, floor: float) -> np.ndarray:
-        return super()._roots(y, p, weights, HUBER)
 
 
 class Relative(Loss):
@@ -206,7 +194,7 @@ class Relative(Loss):
     def losses(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return ((p - y) / y) ** 2
 
-    def _roots(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, floor: float) -> np.ndarray:
+    def _roots(self, y: np.ndarray, p: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         return 1 / np.abs(y)
 
     def working(
@@ -227,7 +215,7 @@ class Logarithmic(Relative):
     def losses(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return np.log1p((p - y) / y) ** 2
 
-    def _roots(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, floor: float) -> np.ndarray:
+    def _roots(self, y: np.ndarray, p: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         return Weighting(LOGARITHMIC * np.abs(y).min()).factors(y, np.where(p / y > 0, p, y))
 
 
@@ -262,8 +250,8 @@ class UsersLoss(Loss):
         excess = np.maximum(self._function(y, y + errors) - self._function(y, y), 0)
         return excess * ((p - y) / errors) ** self.degree
 
-    def _roots(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, floor: float) -> np.ndarray:
-        sizes = np.maximum(self._sizes(y, p, weights, floor), self._resolved)
+    def _roots(self, y: np.ndarray, p: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        sizes = np.maximum(sizes, self._resolved)
         errors = np.copysign(sizes, np.nan_to_num(p - y))
         rises = self._function(y, y + 1.01 * errors) - self._function(y, y + 0.99 * errors)
         return np.sqrt(rises) / sizes

@@ -14,13 +14,13 @@ from dimorph.formula.tree import Node
 from dimorph.inference.dataset import padded_copy
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.space import Space
+from dimorph.kernels.noise import STEEPEST
 from dimorph.model.noise import Noise, transformed
 
 REFIT = 90  # iterations, for a point of a profile
 ALMOST_EXACT = 1e-6  # of the variance
 NEARLY_EXACT = 2.0  # times the rounding: the least error of a formula that is not exact
 ENDLESS_FREEDOM = 1e6
-STEEPEST = 10.0  # a row's slope counts for at most so many times its secant
 
 
 class Weighting(NamedTuple):
@@ -112,7 +112,7 @@ class Likelihood:
                 error = max(problem.solve(0), NEARLY_EXACT * rounding)
         return self._of_error(error)
 
-    def judge(self, p: np.ndarray, turn: int = 0) -> Residuals:
+    def judge(self, p: np.ndarray) -> Residuals:
         """The misfit of these values, with the padded factors and response of any next step."""
         return self._of_error(self._squared_error(p))
 

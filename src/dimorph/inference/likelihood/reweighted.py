@@ -28,9 +28,9 @@ class Reweighted(Likelihood):
     def turns(self, iterations: int) -> int:
         return iterations
 
-    def is_settled(self, turn: int, before: Residuals, after: Residuals) -> bool | None:
-        """Whether to stop, or None to let the gain decide."""
-        return None
+    def is_settled(self, before: Residuals, after: Residuals) -> bool:
+        """Whether another turn would change nothing, however much this one gained."""
+        return False
 
     def fit(self, problem: LeastSquares, iterations: int, like: Residuals | None) -> Residuals:
         residuals = self._descend(problem, iterations, like)
@@ -46,28 +46,26 @@ class Reweighted(Likelihood):
         if turns and start and start.factors is not None and start.response is None:
             best = start._replace(misfit=math.inf)
         else:
-            best = self._judged(problem, 0)
-        for turn in range(turns if best.factors is not None else 0):
+            best = self._judged(problem)
+        for _ in range(turns if best.factors is not None else 0):
             before = problem.constants.copy()
             self._step(problem, best, self.inner_steps or iterations)
-            trial = self._downhill(problem, before, best.misfit, turn + 1)
+            trial = self._downhill(problem, before, best.misfit)
             if trial is None:
                 problem.constants[:] = before
                 break
-            settled = self.is_settled(turn, best, trial)
-            if settled is None:
-                settled = best.misfit - trial.misfit < TOLERANCE / iterations**2
-            best = trial
+            gain = best.misfit - trial.misfit
+            settled, best = gain < TOLERANCE / iterations**2 or self.is_settled(best, trial), trial
             if settled or best.error <= self.data.rounding:
                 break
         return best if best.misfit < math.inf else FAILED
 
     def _downhill(
-        self, problem: LeastSquares, before: np.ndarray, misfit: float, turn: int
+        self, problem: LeastSquares, before: np.ndarray, misfit: float
     ) -> Residuals | None:
         """Halves the step from the constants `before`, until the misfit is no greater."""
         for _ in range(1 + self.halvings):
-            trial = self._judged(problem, turn)
+            trial = self._judged(problem)
             if trial is not FAILED and (
                 trial.misfit <= misfit or trial.error <= self.data.rounding
             ):
@@ -77,8 +75,8 @@ class Reweighted(Likelihood):
             problem.constants[:] = (problem.constants + before) / 2
         return None
 
-    def _judged(self, problem: LeastSquares, turn: int) -> Residuals:
-        return self.judge(problem.values()[: len(self.y)], turn)
+    def _judged(self, problem: LeastSquares) -> Residuals:
+        return self.judge(problem.values()[: len(self.y)])
 
     def _step(self, problem: LeastSquares, residuals: Residuals, iterations: int) -> None:
         measured = problem.rows.target
@@ -98,7 +96,7 @@ class Reweighted(Likelihood):
 
     def deviance(self, problem: LeastSquares, unit: float) -> Callable[[], float]:
         """Under normal noise the weights stay as they are; else it is the likelihood ratio's."""
-        best = self._judged(problem, 0)
+        best = self._judged(problem)
         if best.response is None and best.noise.kind not in VARIANCES:
             return super().deviance(problem, unit)
         return lambda: 2 * unit * best.variance * self._descend(problem, REFIT, None).misfit

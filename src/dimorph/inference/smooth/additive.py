@@ -1,29 +1,43 @@
 """The plain rivals: shrunk planes, power laws, and additive models of splines (Wood 2017)."""
 
-from itertools import combinations
+import math
+from collections.abc import Callable
+from itertools import chain, combinations
 from typing import NamedTuple
 
 import numpy as np
 
-from dimorph.inference.smooth.ridge import (
-    IDENTITY,
-    LOG,
-    LOGIT,
-    Columns,
-    LinkFunction,
-    Ridge,
-    design_of,
-    fit_ridge,
-)
 from dimorph.inference.smooth.sample import FEW_VALUES, RivalSample
 
-SLOPES, LABELS, CURVES, PRODUCTS, SLOPES_BY_GROUP = range(5)  # the kinds of block
 CURVED, MULTIPLIED = 12, 9  # variables at most
 MOST_COLUMNS = 160  # beyond which no further slopes differ by group
 KNOTS, KNOTS_OF_FEW = 7, 12  # for each variable, and for each of one or two
 BEYOND = 1.5  # standard deviations past its range, where a variable ceases to matter
 LEAST_SPARE = 2  # readings beyond the effective constants
 FAR_FROM_ZERO = 20.0  # spreads: the logarithm of such a target is as good as a straight line
+TURNS = 8
+LEAST_SLOPE = 0.05  # of the mean target's: no row is taken as more precise than that gives
+LARGEST_EXPONENT = 300.0
+# Shares of the target's variance, at first: the noise's, and a curve's or a product's weight's.
+NOISE_SHARE, CURVE_SHARE, PRODUCT_SHARE = 0.3, 0.1, 0.02
+
+
+class LinkFunction(NamedTuple):
+    of: Callable[[np.ndarray], np.ndarray]
+    inverse: Callable[[np.ndarray], np.ndarray]
+    # Of the mean along the linear predictor. These links are canonical, so it is the variance too.
+    slope: Callable[[np.ndarray], np.ndarray]
+
+
+def _exp(values: np.ndarray) -> np.ndarray:
+    return np.exp(values.clip(-LARGEST_EXPONENT, LARGEST_EXPONENT))
+
+
+IDENTITY = LinkFunction(np.asarray, np.asarray, np.ones_like)
+LOG = LinkFunction(np.log, _exp, np.asarray)
+LOGIT = LinkFunction(
+    lambda m: np.log(m / (1 - m)), lambda z: 1 / (1 + _exp(-z)), lambda m: m * (1 - m)
+)
 
 
 class Spline:
@@ -69,6 +83,13 @@ class Design:
             for k, j in enumerate(() if is_plane else sample.variables[:CURVED])
             if len(sample.levels[j]) >= FEW_VALUES
         }
+        self.on_sample, sizes = (
+            self.matrix(sample.columns),
+            [*map(len, self.blocks(sample.columns))],
+        )
+        self.kinds = np.repeat(range(len(sizes)), sizes)  # of each column but the intercept
+        shares = [1 / max(len(z), 1), 1 / max(len(sample.partitions), 1)]
+        self.first_scales = np.array([*shares, CURVE_SHARE, PRODUCT_SHARE, PRODUCT_SHARE])
 
     def _transformed(self, columns: np.ndarray) -> np.ndarray:
         values = columns[self.sample.variables].astype(float)
@@ -77,58 +98,88 @@ class Design:
                 line[:] = np.log(np.maximum(line + start, 1e-300))
         return values
 
-    def blocks(self, columns: np.ndarray) -> list[Columns]:
+    def blocks(self, columns: np.ndarray) -> list[list[np.ndarray]]:
+        """Its columns by their kind: slopes, labels, curves, products, and slopes by group."""
         z = (self._transformed(columns) / self._unit - self._mean) / self._deviation
-        z = z.clip(*self._ends)
+        z, partitions = z.clip(*self._ends), self.sample.partitions.items()
         labels = [
-            (columns[column] == np.arange(count)[:, None]) - 1 / count
-            for column, count in self.sample.partitions.items()
+            (columns[c] == code) - 1 / count for c, count in partitions for code in range(count)
         ]
-        blocks = [Columns(SLOPES, 1 / len(z), line[None]) for line in z]
-        blocks += [Columns(LABELS, 1 / len(labels), groups) for groups in labels]
-        if self.is_plane:
-            return blocks
-        blocks += [Columns(CURVES, 0.1, spline(z[k])) for k, spline in self._splines.items()]
-        soft = 2 * np.tanh(z[:MULTIPLIED] / 2)  # so that a product does not grow as a square
-        blocks += [Columns(PRODUCTS, 0.02, (a * b)[None]) for a, b in combinations(soft, 2)]
-        for groups in labels:
-            if sum(len(block.values) for block in blocks) + len(groups) * len(soft) <= MOST_COLUMNS:
-                blocks += [Columns(SLOPES_BY_GROUP, 0.02, groups * line) for line in soft]
-        return blocks
+        curves = [curve for k, spline in self._splines.items() for curve in spline(z[k])]
+        # So that a product does not grow as a square:
+        soft = 2 * np.tanh(z[: 0 if self.is_plane else MULTIPLIED] / 2)
+        blocks = [[*z], labels, curves, [a * b for a, b in combinations(soft, 2)]]
+        has_room = sum(map(len, blocks)) + len(labels) * len(soft) <= MOST_COLUMNS
+        return [*blocks, [a * b for a in labels for b in soft] if has_room else []]
+
+    def matrix(self, columns: np.ndarray) -> np.ndarray:
+        """The intercept first."""
+        return np.array([np.ones(columns.shape[1]), *chain(*self.blocks(columns))])
 
 
-class Smooth(NamedTuple):
-    design: Design
-    link: LinkFunction
-    ridge: Ridge
+class Smooth:
+    """Ridge regression under a link. The weights of each kind are draws from one normal population.
+
+    It is fitted by penalized reweighted least squares, with the scales by MacKay's (1992) updates.
+    """
+
+    def __init__(self, design: Design, link: LinkFunction) -> None:
+        self.design, self.link, sample = design, link, design.sample
+        y, counts, matrix = sample.y, sample.shares * sample.readings, design.on_sample
+        mean = y if link is IDENTITY else (5 * y + sample.mean) / 6  # which is in the link's range
+        predictor, typical_slope = link.of(mean), float(link.slope(np.array(sample.mean)))
+        unit = float(np.std(predictor / sample.spread)) * sample.spread or 1.0  # of the predictor
+        scales, noise = design.first_scales, NOISE_SHARE  # variances, in those units
+        for turn in range(TURNS):
+            if turn == 0 or link is not IDENTITY:
+                slopes = link.slope(mean) / typical_slope + 1e-12
+                variances = np.maximum(slopes, LEAST_SLOPE)
+                precisions = counts * slopes**2 / variances
+                response = (predictor + (y - mean) / (slopes * typical_slope)) / unit
+                gram, moments = matrix * precisions @ matrix.T, matrix @ (precisions * response)
+            penalties = np.r_[0.0, noise / scales[design.kinds]]
+            inverse = np.linalg.inv(gram + np.diag(penalties))
+            weights = inverse @ moments
+            predictor = weights @ matrix * unit
+            mean = link.inverse(predictor)
+
+            determined = 1 - penalties * inverse.diagonal()  # each weight's degrees of freedom
+            spare = sample.readings - determined.sum()
+            squares = counts @ (((y - mean) / (typical_slope * unit)) ** 2 / variances)
+            last_noise, noise = noise, max(squares / max(spare, 1), 1e-10)
+            sizes = np.bincount(design.kinds, weights[1:] ** 2)
+            scales = (sizes + 1e-8) / (np.bincount(design.kinds, determined[1:]) + 1e-6)
+        self.weights, self.fitted = weights * unit, mean
+        self.freedom = float(determined.sum())  # the effective count of constants
+
+        # Leaving out a reading of leverage h moves its prediction by h/(1 - h) of its error.
+        leverages = (inverse @ matrix * matrix).sum(axis=0) * precisions / np.maximum(counts, 1)
+        moves = leverages / np.maximum(1 - leverages, 1e-9) * (y - mean) / (slopes * typical_slope)
+        self.left_out = link.inverse(predictor - moves)
+        self.error = sample.error(self.left_out)
+
+        # Minus the log of the Occam factor. The weights have used up some of the rows too.
+        volume = -np.linalg.slogdet(inverse)[1] - np.log(penalties[1:]).sum() - math.log(last_noise)
+        used_up = sample.readings * np.log(spare / sample.readings) + self.freedom
+        self.complexity = (volume + penalties @ weights**2 / last_noise - used_up) / 2
 
     def predict(self, columns: np.ndarray) -> np.ndarray:
-        design = design_of(self.design.blocks(columns), columns.shape[1])
-        return self.link.inverse(self.ridge.weights @ design)
+        return self.link.inverse(self.weights @ self.design.matrix(columns))
 
 
 def links_for(sample: RivalSample) -> list[LinkFunction]:
     least, most = sample.range
     if most == 1:
         return [IDENTITY, LOGIT]
-    return (
-        [IDENTITY, LOG]
-        if least == 0 and sample.mean < FAR_FROM_ZERO * sample.spread
-        else [IDENTITY]
-    )
+    has_logarithm = least == 0 and sample.mean < FAR_FROM_ZERO * sample.spread
+    return [IDENTITY, LOG] if has_logarithm else [IDENTITY]
 
 
 def plain_rivals(sample: RivalSample) -> list[Smooth]:
     """The first is the plane. A plane in the logarithms, under the log link, is a power law."""
-    rivals: list[Smooth] = []
     has_logarithms = any(sample.start(j) is not None for j in sample.variables)
-    for logarithms in (False, True) if has_logarithms else (False,):
-        for is_plane in (True, False):
-            design = Design(sample, logarithms, is_plane)
-            blocks = design.blocks(sample.columns)
-            for link in links_for(sample):
-                ridge = fit_ridge(blocks, sample, link)
-                is_usable = np.isfinite(ridge.left_out + ridge.complexity).all()
-                if not rivals or (is_usable and ridge.freedom + LEAST_SPARE < sample.readings):
-                    rivals.append(Smooth(design, link, ridge))
-    return rivals
+    scales = (False, True) if has_logarithms else (False,)
+    designs = [Design(sample, logarithms, flat) for logarithms in scales for flat in (True, False)]
+    plane, *others = [Smooth(design, link) for design in designs for link in links_for(sample)]
+    most = sample.readings - LEAST_SPARE
+    return [plane, *(s for s in others if s.freedom < most and s.error + s.complexity < math.inf)]

@@ -12,22 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from dimorph.formula.algebra.simplify import usable
-from dimorph.formula.tree import (
-    ONE,
-    ZERO,
-    Node,
-    call,
-    chained,
-    free,
-    operators_in,
-    size,
-    variable,
-)
+from dimorph.formula.tree import ONE, ZERO, Node, call, chained, free, operators_in, size, variable
 from dimorph.inference.dataset import values_of
 from dimorph.inference.linear_algebra import TINY, scaled
 from dimorph.inference.proposals.stepwise import forward_selection
-from dimorph.inference.smooth.additive import CURVED, MULTIPLIED
-from dimorph.inference.smooth.ridge import IDENTITY, LOG, LinkFunction
+from dimorph.inference.smooth.additive import CURVED, IDENTITY, LOG, LOGIT, MULTIPLIED, LinkFunction
 from dimorph.inference.smooth.sample import FEW_VALUES, RivalSample
 
 BEAM, MOST_TERMS, PATIENCE = 8, 16, 2
@@ -75,16 +64,10 @@ class Projector:
         plain, bent = _shapes(sample)
         products = [call("*", a, b) for a, b in combinations(plain, 2)]
         allowed = usable(sample.space.operators)
-        self.terms: list[Term] = []
-        self._values: dict[Node, np.ndarray] = {}
-        for tree in (ONE, *plain, *bent, *products):
-            if operators_in(tree) <= allowed:
-                is_product = tree.op == "*" and all(arg in self._values for arg in tree.args)
-                factors = [self._values[arg] for arg in tree.args] if is_product else []
-                values = np.prod(factors, axis=0) if factors else values_of(tree, probes)
-                if np.isfinite(values).all():
-                    self._values[tree] = values
-                    self.terms += [Term(tree)] if tree != ONE else []
+        trees = [tree for tree in (ONE, *plain, *bent, *products) if operators_in(tree) <= allowed]
+        values = {tree: values_of(tree, probes) for tree in trees}
+        self._values = {tree: line for tree, line in values.items() if np.isfinite(line).all()}
+        self.terms = [Term(tree) for tree in self._values if tree != ONE]
         for partition in sample.partitions:
             self.terms += [Term(tree, partition) for tree in (ONE, *plain) if tree in self._values]
 
@@ -142,12 +125,8 @@ class Projector:
             return (np.bincount(codes, shares * of) / np.bincount(codes, shares))[codes]
 
         if term.tree == ONE:  # beside the variables, which may differ between the groups too
-            others = [Term(variable(j)) for j in self.sample.variables[:CURVED]]
-            terms = [
-                term,
-                *others,
-                *(Term(ONE, p) for p in self.sample.partitions if p < partition),
-            ]
+            terms = [term, *(Term(variable(j)) for j in self.sample.variables[:CURVED])]
+            terms += [Term(ONE, other) for other in self.sample.partitions if other < partition]
             return self._solved(terms, predictor, np.sqrt(shares))[0][codes]
         values = values - group_means(values)
         return values * np.nan_to_num(group_means(values * predictor) / group_means(values**2))
@@ -178,35 +157,27 @@ class Projector:
             response = predictor + (reference - mean) / (link.slope(mean) + TINY)
             if not np.isfinite(response).all():
                 break
-        return _written(terms, _with_plain_offsets(terms, weights), link)
-
-
-def _with_plain_offsets(terms: list[Term], weights: list[np.ndarray]) -> list[np.ndarray]:
-    """The first offset carries the level, and the others average 0."""
-    first, *others = [k for k, term in enumerate(terms) if term.tree == ONE]
-    for k in others:
-        level = weights[k].mean()
-        weights[first], weights[k] = weights[first] + level, weights[k] - level
-    return weights
+        # The first offset carries the level, and the others average 0.
+        first, *others = [w for w, term in zip(weights, terms, strict=True) if term.tree == ONE]
+        for offsets in others:
+            first += offsets.mean()
+            offsets -= offsets.mean()
+        return _written(terms, weights, link)
 
 
 def _written(terms: list[Term], weights: list[np.ndarray], link: LinkFunction) -> Node:
     """Under the log link, offsets become factors and logarithms become powers."""
-
-    def leaf(term: Term, values: np.ndarray) -> Node:
-        return (
-            free(values[0]) if term.partition is None else free(0).in_groups(values, term.partition)
-        )
-
     factors, summands = [], []
-    for term, values in zip(terms, weights, strict=True):
-        if link is LOG and term.tree == ONE:
-            factors.append(leaf(term, np.exp(values)))
-        elif link is LOG and term.tree.op == "log":
-            factors.append(call("pow", term.tree.args[0], leaf(term, values)))
+    for (tree, partition), values in zip(terms, weights, strict=True):
+        is_factor = link is LOG and tree == ONE
+        values = np.exp(values) if is_factor else -values if link is LOGIT else values
+        weight = free(values[0]) if partition is None else ONE.in_groups(values, partition)
+        if is_factor:
+            factors.append(weight)
+        elif link is LOG and tree.op == "log":
+            factors.append(call("pow", tree.args[0], weight))
         else:
-            weight = leaf(term, values if link is IDENTITY or link is LOG else -values)
-            summands.append(weight if term.tree == ONE else call("*", weight, term.tree))
+            summands.append(weight if tree == ONE else call("*", weight, tree))
     if link is IDENTITY:
         return chained("+", summands)
     exponential = [call("exp", chained("+", summands))] if summands else []

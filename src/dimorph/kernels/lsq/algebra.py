@@ -73,11 +73,3 @@ def sweep_in(work: Record, first: int, last: int, count: int) -> int:
             sweep(work, k, count)
             swept |= 1 << k
     return swept
-
-
-@helper
-def damped_step(work: Record, first: int, count: int, damping: float) -> int:
-    """Marquardt's step for the columns from `first` on, as `sweep_in`."""
-    for k in range(first, count - 1):
-        work.gram[k, k] *= 1.0 + damping
-    return sweep_in(work, first, count - 1, count)

@@ -11,10 +11,8 @@ import numpy as np
 from dimorph.kernels import symbols as s
 from dimorph.kernels.expr.evaluation import (
     adjoint,
-    append_karva,
     differentiate,
     evaluate,
-    mark_tuned,
 )
 from dimorph.kernels.expr.operations import apply, copy, fill
 from dimorph.kernels.jit import helper, inlined
@@ -33,13 +31,13 @@ from dimorph.kernels.lsq.variable_projection import (
     LOWERED,
     RAISED,
     keep_best,
+    load_genes,
     step_from_best,
     store_best,
 )
 from dimorph.kernels.simd.lanes import address
 from dimorph.kernels.workspace import MAX_COLUMNS, Record
 
-MAX_TUNED = 12
 MAX_STEPS = 8
 MOST_DAMPING = 100.0
 STALLED, SLOW_PROMISE = 0.98, 0.2  # as in `variable_projection`
@@ -53,22 +51,6 @@ class Surrogate(NamedTuple):
     left: np.ndarray
     right: np.ndarray
     target: np.ndarray
-
-
-@helper
-def load_genes(work: Record, chromosome: Record, rules: Record) -> tuple[int, int]:
-    """Makes the active genes one program. Returns the counts of its terms and constants."""
-    work.nodes = terms = tuned = 0
-    for gene in range(rules.genes):
-        if chromosome.active >> gene & 1:
-            root = append_karva(work, chromosome.symbols, chromosome.constants, gene * rules.length)
-            work.terms[terms], work.roots[terms] = gene, root
-            for node in range(root + 1, work.nodes):  # a constant at the root is only a weight
-                if work.symbol[node] == s.CONSTANT and tuned < MAX_TUNED:
-                    work.tuned[tuned], work.owners[tuned] = node, terms
-                    tuned += 1
-            terms += 1
-    return terms, tuned
 
 
 @inlined
@@ -150,7 +132,6 @@ def fit(
     Drops the terms that do not pay `price` for each node, and returns the misfit.
     """
     terms, tuned = load_genes(work, child, rules)
-    mark_tuned(work, tuned)
     last, end = terms + tuned, 8 * len(model.target)
     best, damping, linear = math.inf, FIRST_DAMPING, 0
     for step in range(MAX_STEPS):

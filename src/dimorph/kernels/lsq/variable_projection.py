@@ -13,7 +13,7 @@ from dimorph.kernels.expr.evaluation import (
 from dimorph.kernels.expr.operations import apply, copy, fill
 from dimorph.kernels.genome import express
 from dimorph.kernels.jit import helper, inlined
-from dimorph.kernels.lsq.algebra import column, copy_gram, damped_step, gram, sweep_in
+from dimorph.kernels.lsq.algebra import column, copy_gram, gram, sweep_in
 from dimorph.kernels.lsq.columns import (
     project,
     row_weights,
@@ -36,18 +36,19 @@ SLOW, SLOW_PROMISE = 0.8, 0.5  # while the goal is out of reach
 
 
 @helper
-def _load(work: Record, chromosome: Record, terms: int, rules: Record) -> int:
-    """Makes the terms one program and lists their constants. Returns how many."""
+def load_genes(work: Record, chromosome: Record, rules: Record) -> tuple[int, int]:
+    """Makes the active genes one program. Returns the counts of its terms and constants."""
+    terms = list_terms(work, chromosome, rules)
     work.nodes = tuned = 0
     for k in range(terms):
         start = work.terms[k] * rules.length
         work.roots[k] = append_karva(work, chromosome.symbols, chromosome.constants, start)
-        for node in range(work.roots[k], work.nodes):
+        for node in range(work.roots[k] + 1, work.nodes):  # a constant at the root is only a weight
             if work.symbol[node] == s.CONSTANT and tuned < MAX_TUNED:
                 work.tuned[tuned], work.owners[tuned] = node, k
                 tuned += 1
     mark_tuned(work, tuned)
-    return tuned
+    return terms, tuned
 
 
 @helper
@@ -88,7 +89,9 @@ def step_from_best(work: Record, terms: int, tuned: int, linear: int, damping: f
     """Moves the constants, and gives the error that this promises. `linear` is the terms' mask."""
     last = terms + tuned
     copy_gram(address(work.gram), address(work.best_gram), last + 1)
-    swept = damped_step(work, terms, last + 1, damping)
+    for k in range(terms, last):
+        work.gram[k, k] *= 1.0 + damping
+    swept = sweep_in(work, terms, last, last + 1)
     for k in range(tuned):
         owner, change = work.owners[k], 0.0
         if swept >> (terms + k) & 1 and linear >> owner & 1:
@@ -115,8 +118,7 @@ def tune(work: Record, chromosome: Record, goal: float, rules: Record) -> int:
 
     Returns the mask of the genes that changed.
     """
-    terms = list_terms(work, chromosome, rules)
-    tuned = _load(work, chromosome, terms, rules)
+    terms, tuned = load_genes(work, chromosome, rules)
     last = terms + tuned  # the target's column
     best, damping, improved, linear = math.inf, FIRST_DAMPING, False, 0
     for step in range(MAX_STEPS if tuned else 0):
