@@ -154,3 +154,11 @@ def test_correlated_errors_are_named_and_widen_the_band():
         sizes.append(model.formula_.size)
         assert model.noise_.correlation > 0.7 and "correlated" in str(model.noise_)
     assert np.median(sizes) <= 7 and np.mean(inside) > 0.7
+
+
+def test_no_correlation_swallows_a_trend_along_a_scattered_variable():
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-3, 3, 80)
+    y = 3 * np.sin(2 * x) * np.exp(x / 3) + np.abs(x) ** 0.5 + rng.normal(0, 0.3, 80)
+    model = fit(x, y, evaluations=3000, operators="+,*", max_size=7)
+    assert not model.noise_.correlation and model.score(np.c_[x], y) > 0.1

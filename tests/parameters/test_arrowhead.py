@@ -62,9 +62,9 @@ def test_standard_errors_are_those_of_the_dense_covariance(case):
     known = uncertainty(fitter.fit(problem.tree(), 0), fitter)
     variance = 2 * dense.cost / (fitter.count - len(dense.x))
     wanted = np.sqrt(np.linalg.inv(dense.jac.T @ dense.jac).diagonal() * variance)[places]
-    found = np.hypot.reduce(list(known.by_group.values()), axis=1).T
+    found = np.hypot.reduce([table[2:] for table in known.by_group.values()], axis=1).T
     np.testing.assert_allclose(found, wanted[:, problem.differs], rtol=1e-3)
-    shared = np.array(known.standard_errors)[[0, 1, 3]]
+    shared = np.hypot.reduce(known.table[2:])[[0, 1, 3]]
     np.testing.assert_allclose(shared[~problem.differs], wanted[0, ~problem.differs], rtol=1e-3)
 
 
@@ -111,6 +111,8 @@ def test_constants_may_differ_by_different_columns():
     assert fit.parameters == 6 and fit.error * 90 * y.var() == pytest.approx(squares)
     np.testing.assert_allclose(fitter.values(fit.tree), fitter.data.values(fit.tree))
     known = uncertainty(fit, fitter)
-    found = np.hypot.reduce(np.hstack([known.by_group[c] for c in leaves(fit.tree)[:2]]), axis=0)
+    found = np.hypot.reduce(
+        np.hstack([known.by_group[c][2:] for c in leaves(fit.tree)[:2]]), axis=0
+    )
     wanted = np.sqrt(np.linalg.inv(design.T @ design).diagonal() * squares / 84)
-    np.testing.assert_allclose([*found, known.standard_errors[-1]], wanted, rtol=1e-4)
+    np.testing.assert_allclose([*found, np.hypot.reduce(known.table[2:, -1])], wanted, rtol=1e-4)

@@ -97,3 +97,12 @@ def test_the_log_odds_may_differ_by_group(fitted):
     y = 1.0 * (rng.logistic(size=3000) < 2 * x + 2 * groups - 1)
     formula = fitted({"x": x}, y, {"g": groups}, template="a*x + b", loss=LOG_ODDS).entry().formula
     np.testing.assert_allclose(formula.constants, [2, -1, 1, 3], atol=0.5)
+
+
+def test_a_group_with_no_optimum_spoils_no_other(fitted):
+    rng, (groups, t) = np.random.default_rng(0), np.indices((12, 12)).reshape(2, -1)
+    sigmoid = rng.uniform(150, 400, 12)[groups] * np.exp(-np.exp(-0.3 * (t - 3)))
+    y = np.where(groups < 3, 40 * np.exp(0.1 * t + 0.01 * t**2), sigmoid) * rng.normal(1, 0.02, 144)
+    values = fitted({"x": t * 1.0}, y, {"g": groups}, template="gompertz").entry().formula
+    errors = values.at(np.c_[t * 1.0], {"g": groups}) / y - 1
+    assert np.abs(errors[groups >= 3]).max() < 0.1

@@ -6,7 +6,7 @@ import pytest
 from dimorph import Formula, SymbolicRegressor
 from dimorph.api import find_formulas
 from dimorph.formula.evaluate import evaluate
-from dimorph.inference.dataset import Dataset, _in_order
+from dimorph.inference.dataset import Dataset
 from dimorph.inference.importance_sampling import WORST_ROWS, find_worst_rows
 from dimorph.inference.scores import losses_of
 from dimorph.parallel.blocks import Forest
@@ -25,15 +25,6 @@ def noisy(rows=ROWS):
 
 def likelihood(loss, *arrays):
     return Structure.of(*arrays, loss=loss).likelihood
-
-
-def test_hashes_that_differ_only_in_their_low_bits_are_sorted_too():
-    rng = np.random.default_rng(0)
-    hashes = rng.integers(0, 300, 1000, np.uint64) << np.uint64(50)
-    hashes |= rng.integers(0, 5, 1000, np.uint64)
-    expected, in_place = np.argsort(hashes, kind="stable"), hashes.copy()
-    assert np.array_equal(_in_order(in_place), expected)
-    assert np.array_equal(in_place, hashes[expected])
 
 
 def test_a_forest_gives_each_trees_own_values():

@@ -14,6 +14,7 @@ SURPRISE = 0.002  # the chance below which a test fails
 PROBED_ROWS = 1024
 LEAST_ROWS = 8
 LEAST_IN_A_SERIES = 20  # rows
+EVEN = 0.8  # one correlation between neighbours presumes even steps
 MOST_ORDERS = 8  # variables, that are tried as the time
 FINDINGS = {
     "trend": "Neighbouring rows err alike, so the formula misses a part of the trend.",
@@ -63,10 +64,10 @@ def _correlation_check(name: str, correlation: float, pairs: float) -> Check:
     return _check(name, correlation, _chance(correlation, pairs))
 
 
-def _series(errors: np.ndarray, fitter: Fitter) -> np.ndarray | None:
+def _series(errors: np.ndarray, fitter: Fitter, evenness: float = 0.0) -> np.ndarray | None:
     """Pairs of successive rows in a group, along the variable where they err most alike.
 
-    A time takes no value twice in a group.
+    A time takes no value twice in a group, and most of its steps are `evenness` of the usual one.
     """
     columns, best, found = fitter.data.columns(fitter.picks), -math.inf, None
     has_groups = len(columns) > len(fitter.space.box)
@@ -74,7 +75,9 @@ def _series(errors: np.ndarray, fitter: Fitter) -> np.ndarray | None:
     for times in columns[fitter.space.varying[:MOST_ORDERS]]:
         order = np.lexsort((times, groups))
         pairs = np.array([order[:-1], order[1:]])[:, np.diff(groups[order]) == 0]
-        if pairs.shape[1] >= LEAST_IN_A_SERIES and (times[pairs[0]] < times[pairs[1]]).all():
+        steps = times[pairs[1]] - times[pairs[0]]
+        is_time = len(steps) >= LEAST_IN_A_SERIES and steps.min() > 0
+        if is_time and np.quantile(steps, 0.25) >= evenness * np.median(steps):
             correlation = _correlation(*errors[pairs[:, :MOST_ROWS]])
             best, found = (correlation, pairs) if correlation > best else (best, found)
     return found
@@ -88,7 +91,7 @@ def autoregressive_pairs(fit: Fit, fitter: Fitter) -> np.ndarray | None:
     last one matters as well (Box and Jenkins 1970, 6.2).
     """
     errors = np.nan_to_num(_errors(fit, fitter)[1])
-    if (pairs := _series(errors, fitter)) is None:
+    if (pairs := _series(errors, fitter, EVEN)) is None:
         return None
     before, after = errors[pairs]
     slope = before @ after / (before @ before)

@@ -36,6 +36,7 @@ class Finalist:
     before: Fit  # on the rows that the search saw
     guess: int = 0  # its number, if it is the user's
     typed: bool = False  # with the constants that the user gave it
+    is_chosen: bool = False
     size: int = 0  # as printed
     losses: Losses = Losses()  # noqa: RUF009
     unseen_loss: float | None = None

@@ -39,12 +39,6 @@ def distinct(fits: Sequence[Fit], trees: Sequence[Node], fitter: Fitter) -> list
     return list(kept)
 
 
-def probabilities(
-    fits: Sequence[Fit], unmet: float = -math.inf, temper: float = 1.0
-) -> list[float]:
-    return posterior([fit.length for fit in fits], unmet, temper)
-
-
 def posterior(lengths: list[float], unmet: float = -math.inf, temper: float = 1.0) -> list[float]:
     """What they lack of 1 goes to other forms, whose log-odds against the first are `unmet`.
 

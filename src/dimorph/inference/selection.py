@@ -156,9 +156,12 @@ class _Choice:
             checks.append(Check("pole", at, math.nan, False, variable=pole.column))
         self._describe(rivals, ranked[0], unmet)
         front = self._front(rivals[0])
+        # An approximation's constants mean nothing, and may be no optimum of the likelihood.
+        rivals[0].is_chosen, has_meaning = True, self.is_given or not verdict or verdict.is_law
         for finalist in {*front, *rivals} if self.archive.refits else ():
-            is_chosen, is_optimum = finalist is rivals[0], finalist in ranked
-            finalist.uncertainty = uncertainty(finalist.fit, fitter, is_chosen, is_optimum)
+            finalist.uncertainty = uncertainty(
+                finalist.fit, fitter, finalist.is_chosen and has_meaning
+            )
         return Selection(front, rivals, tuple(checks), verdict)
 
     def _by_evidence(self, is_noisy: bool) -> list[Finalist]:

@@ -11,6 +11,7 @@ from dimorph.formula.tree import Node, free, leaves, with_each_leaf
 from dimorph.inference.constants import with_exponents
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.fitting.errors import DISTINCT, Errors, from_roots
+from dimorph.inference.fitting.layout import identity
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.fitting.population import units_of
 from dimorph.inference.fitting.profile import profile_ends
@@ -29,23 +30,20 @@ class Uncertainty(NamedTuple):
     """Columns are the constants of `opened`, in printed order."""
 
     opened: Node  # the formula, with the exponents of a power law written as constants
-    modes: np.ndarray  # independent changes of its constants, of one standard deviation each
-    standard_errors: tuple[float, ...]  # of those constants that the formula itself shows
-    by_group: Mapping[Node, np.ndarray]  # the modes of each group's value, by the leaf
+    # The ways to the two ends of each interval, and then the modes: independent changes of one
+    # standard deviation each.
+    table: np.ndarray
+    by_group: Mapping[Node, np.ndarray]  # the same for each group's value, by the leaf
+    shown: list[bool]  # which of the constants the formula itself has
     blind: np.ndarray  # changes of the constants that the data cannot see
-    # The ways to the two ends of each shown constant's interval, and then any modes to keep.
-    reach: np.ndarray
-    reach_by_group: Mapping[Node, np.ndarray]
 
 
 @np.errstate(all="ignore")
-def uncertainty(
-    fit: Fit, fitter: Fitter, is_chosen: bool = False, is_optimum: bool = True
-) -> Uncertainty:
+def uncertainty(fit: Fit, fitter: Fitter, profiles: bool = False) -> Uncertainty:
     """A pure number is exact only if the structure fixes it, or another constant does its job.
 
-    Where the data have an exact formula, all are taken at their word. Only the chosen formula
-    gets profile intervals, and only if it is an optimum of the likelihood; others get linear ones.
+    Where the data have an exact formula, all are taken at their word. Without `profiles`, the
+    intervals are linear.
     """
     opened = released = fit.tree
     if not (fitter.noiseless or fit.error <= fitter.data.rounding):
@@ -57,9 +55,7 @@ def uncertainty(
     constants, places = leaves(opened), printed_order(problem.symbols)
     owners = problem.owners[places]
     least = np.full(len(problem.leaves) + 1, DISTINCT)  # the last is for what no parameter owns
-    least[[k for k, leaf in zip(owners, constants, strict=True) if not leaf.parameter]] = (
-        ROUNDED_DISTINCT
-    )
+    least[owners[[not leaf.parameter for leaf in constants]]] = ROUNDED_DISTINCT
     is_fittable = len(problem.leaves) and not problem.is_too_large
     unit = fitter.likelihood.precision(problem, fit.parameters) if is_fittable else 0.0
     errors = _errors(problem, unit, least[:-1])
@@ -68,28 +64,25 @@ def uncertainty(
     modes[:, problem.slots] = (errors.modes * units_of(problem.table)).clip(-HUGE, HUGE)
     critical = student(fitter.likelihood.freedom(fit.residuals, fit.parameters), PROFILE_LEVEL)
     reach = critical * np.hypot.reduce(modes, axis=0, initial=0) * [[-1], [1]]
-    if is_chosen and is_optimum and unit and _has_profiles(problem, fit, fitter):
+    if profiles and unit and _has_profiles(problem, fit, fitter):
         _profile(problem, modes, fitter, unit, critical, reach)
-    rows = np.r_[reach.clip(-HUGE, HUGE), modes]
-    printed = np.c_[rows[:, problem.slots[0]], np.zeros(len(rows))][:, owners]
-    by_group = {problem.leaves[k]: rows[:, slots] for k, slots in problem.group_slots.items()}
-    originals = {id(leaf) for leaf in leaves(fit.tree)}
-    shown = printed[:, [id(leaf) in originals for leaf in constants]]
-    kept = None if is_chosen else 2
+    table, originals = np.r_[reach.clip(-HUGE, HUGE), modes], {*map(id, leaves(fit.tree))}
+
+    def printed(by_parameter: np.ndarray) -> np.ndarray:
+        return np.c_[by_parameter, np.zeros(len(by_parameter))][:, owners]
+
     return Uncertainty(
         opened,
-        printed[2:],
-        tuple(np.hypot.reduce(shown[2:], axis=0, initial=0).tolist()),
-        {leaf: table[2:] for leaf, table in by_group.items()},
-        np.c_[errors.blind, np.zeros(len(errors.blind))][:, owners],
-        shown[:kept],
-        {leaf: table[:kept] for leaf, table in by_group.items()},
+        printed(table[:, problem.slots[0]]),
+        {problem.leaves[k]: table[:, slots] for k, slots in problem.group_slots.items()},
+        [id(leaf) in originals for leaf in constants],
+        printed(errors.blind),
     )
 
 
 def _has_profiles(problem: LeastSquares, fit: Fit, fitter: Fitter) -> bool:
     """Shrunk values are no optimum of the likelihood, and a search has little time left."""
-    is_shrunk = problem.is_crossed or any(c.parameter and c.parameter.width for c in problem.leaves)
+    is_shrunk = problem.is_crossed or any(identity(leaf).width for leaf in problem.leaves)
     is_quick = fitter.count * problem.parameters**2 <= MOST_WORK or fitter.space.is_curve_fit
     return is_quick and not (
         is_shrunk or fitter.space.clock.stop or fit.error <= fitter.data.rounding

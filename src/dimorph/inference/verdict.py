@@ -18,7 +18,8 @@ NO_EFFECT = 3.0  # nats: that nothing matters is a hypothesis of its own
 FEW_READINGS = 40.0  # nats over their count: a few can be smoothed in many ways, of which one fits
 LACKING = 10.0  # nats, for a formula that has no value at some combination of known labels
 CLEARLY, SURE = 1.2, 0.9  # times a rival's squared error, in this share of the resamples
-FAR = 0.1  # of the variance: so much more is worse, however few the rows
+FAR = 0.1  # of the variance, that a plane may predict better; and by chance:
+BY_CHANCE = 3.0  # over the count of readings
 PRECISE = 0.02  # of the variance
 FAINT = 1e-8  # a smaller singular value is rounding
 MOST_LEVERAGE = 0.9999
@@ -57,7 +58,8 @@ class Contest:
         if self.error < PRECISE or best.residuals.noise.correlation:
             return lead  # then a few large rows, or a row's neighbours, decide the left-out error
         formula, plain = sample.resampled_errors([self._left_out, by_error[0].left_out]).T
-        is_worse = np.mean(formula > CLEARLY * plain) > SURE or self.error > by_error[0].error + FAR
+        is_worse = np.mean(formula > CLEARLY * plain) > SURE
+        is_worse |= self.error > self.rivals[0].error + FAR + BY_CHANCE / sample.readings
         return max(lead, 1.0) if is_worse else lead
 
     def _length(self, rival: Smooth) -> float:

@@ -17,7 +17,7 @@ from dimorph.parameters.term_by_term import build_up, separate_terms
 SAMPLED_ROWS = 768  # on which the starts are tried
 FOLLOWED = 3  # optima, on all rows
 FEW_PARAMETERS = 10  # for many more, random starts add little to a sum that was built up
-DESCENT = 40  # iterations
+DESCENT = 80  # iterations
 GROUP_EFFORT = 0.15
 ANOTHER_BASIN = 3.0  # the factor by which its error must be less
 TRIED_GROUPS = 8  # if none of so many needs starts of its own, the others get none
@@ -43,7 +43,7 @@ def optima(tree: Node, fitter: Fitter, clock: Clock, effort: float = 1.0) -> lis
         trees = [Fitter.fit(fitter, tree, DESCENT).tree for tree in trees]  # with no groups yet
         # A first step with the wrong constant can lead down a valley with no way back.
         trees += fitter.choices(trees[0])
-        trees += _group_by_group(trees[0], fitter.on(min(data.count, CHECKED_ROWS)), rng, clock)
+        trees += [_group_by_group(trees[0], fitter.on(min(data.count, CHECKED_ROWS)), rng, clock)]
     fits = [fitter.fit(start, THOROUGH) for start in trees]
 
     def misfit(fit: Fit) -> float:
@@ -65,18 +65,18 @@ def _search(search: Multistart) -> None:
 
 def _group_by_group(
     pooled: Node, fitter: GroupFitter, rng: np.random.Generator, clock: Clock
-) -> list[Node]:
-    """For groups so unlike, as in frequency, that no descent leads there from the pooled fit."""
+) -> Node:
+    """Each alone: in a joint fit a runaway stalls all, and some need starts of their own."""
     whole = fitter.problem(pooled, fitter.partitions_for(pooled)[-1])
     table, arrangement, gained = whole.table, whole.arrangement, False
     for k, code in enumerate(arrangement.present):
-        if (k >= TRIED_GROUPS and not gained) or clock.is_up():
-            return []
+        if clock.is_up():
+            break
         members = np.flatnonzero(arrangement.codes == code)[:SAMPLED_ROWS]
         rows = fitter.data.rows(fitter.picks[members], fitter.shares[members], fitter.space.box)
         problem = LeastSquares(pooled, fitter.operators, rows)
         descended, table[k] = problem.solve(DESCENT), problem.constants
-        if len(members) > len(problem.leaves) + 2:
+        if len(members) > len(problem.leaves) + 2 and (gained or k < TRIED_GROUPS):
             search = Multistart(problem, rows.weights, rng, clock, GROUP_EFFORT)
             search.follow(table[max(k - TRIED_GROUPS, 0) : k + 1])
             search.run()
@@ -85,4 +85,4 @@ def _group_by_group(
     may_differ = np.array([identity(leaf).prescribed != SHARED for leaf in whole.leaves])
     whole = fitter.problem(whole.regrouped(may_differ), *whole.partitions)
     whole.constants[whole.slots] = table
-    return [whole.tree()] if gained else []
+    return whole.tree()

@@ -73,20 +73,19 @@ def entry_of(finalist: Finalist, structure: Structure) -> Entry:
     )
     if not known:
         return entry
-    by_group = {leaf: np.hypot.reduce(modes, axis=0) for leaf, modes in known.by_group.items()}
-    errors = np.abs(printed.changes(np.array(known.standard_errors), by_group))
+    table = printed.changes(known.table[:, known.shown], known.by_group)
+    errors = np.hypot.reduce(table[2:], axis=0, initial=0)
     filling = _filling(printed, known) if law or isinstance(structure, Templated) else None
     lost = set().union(*filling.confounded) if filling else set()
     for k, leaf in enumerate(printed.leaves):
         if leaf.name in lost or (leaf.differs and not errors[k] > 0):
             errors[k] = np.nan
-    table = printed.changes(known.reach, known.reach_by_group)
     reach = np.sort(np.where(np.abs(table[:2]) < HUGE, table[:2], table[:2] * np.inf), axis=0)
     return replace(
         entry,
         standard_errors=tuple(errors.tolist()),
         intervals=tuple(map(tuple, (formula.constants + reach).T.tolist())),
-        modes=tuple(map(tuple, table[2:].tolist())),
+        modes=tuple(map(tuple, table[2:].tolist())) if finalist.is_chosen else (),
         filling=filling,
     )
 
@@ -101,7 +100,7 @@ def rival_of(finalist: Finalist, structure: Structure) -> Rival:
         formula=opened.with_groups(structure.formula(fit.tree)),
         probability=finalist.probability,
         opened=opened.formula,
-        modes=opened.changes(known.modes, known.by_group).tolist() if known else [],
+        modes=opened.changes(known.table, known.by_group)[2:].tolist() if known else [],
         freedom=structure.likelihood.freedom(fit.residuals, fit.parameters),
         noise=replace(
             noise, outliers=structure.positions(noise.outliers), origin=float(origin + 0)
@@ -173,7 +172,7 @@ def _is_at_bound(leaf: Node) -> bool:
 def _correlations(known: Uncertainty, places: list[int]) -> list[list[float]]:
     """Along a direction that the data cannot see, constants are wholly correlated."""
     blind = known.blind[:, places]
-    modes = np.r_[known.modes[:, places] * ~blind.any(axis=0), blind]
+    modes = np.r_[known.table[2:, places] * ~blind.any(axis=0), blind]
     modes = np.nan_to_num(modes / np.hypot.reduce(modes, axis=0))
     correlations = (modes.T @ modes).clip(-1, 1)
     np.fill_diagonal(correlations, 1.0)

@@ -13,6 +13,8 @@ from dimorph.kernels.expr.karva import encode_nodes, level_order, with_constants
 from dimorph.kernels.lsq.levenberg_marquardt import Rows
 from dimorph.kernels.workspace import MAX_COLUMNS, MAX_NODES
 
+RUNAWAY = 1e35  # times a typical value: a group that has no optimum stops there, short of overflow
+
 
 def identity(leaf: Node) -> Parameter:
     return leaf.parameter or FREE
@@ -77,7 +79,9 @@ class Layout:
                 slots = self.group_slots[k] = len(self.constants) + np.arange(len(parameter.values))
                 self.slots[:, k] = slots[cells[:, partitions.index(parameter.partition)]]
                 self.constants = np.append(self.constants, parameter.values)
-                self.bounds = np.vstack([self.bounds, self.bounds[[k] * len(slots)]])
+                farthest = RUNAWAY * (abs(self.leaves[k].value) or 1.0)
+                bounds = self.bounds[[k] * len(slots)].clip(-farthest, farthest)
+                self.bounds = np.vstack([self.bounds, bounds])
                 self.differs[k] = True
         self.differing = mask_of(self.differs)
 

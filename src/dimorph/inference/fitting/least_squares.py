@@ -25,7 +25,7 @@ from dimorph.kernels.lsq.levenberg_marquardt import (
 from dimorph.kernels.simd.lanes import WIDTH
 from dimorph.kernels.workspace import workspace
 
-BRIEF = 30  # iterations, within which variable projection costs more than it saves
+BRIEF = 60  # iterations, within which variable projection costs more than it saves
 MAX_SCANS = 6  # of the thresholds, in one solution
 REFINEMENTS, REFINED_GAIN = 3, 1e-12
 REFINED_RANK = 1e-14  # of the largest singular value: less is only rounding

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable
-from typing import Annotated, Any, NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
@@ -29,6 +29,7 @@ class Weighting(NamedTuple):
     knee: Annotated[float, Field(gt=0)] = math.inf  # above it, the noise grows with the target
     cutoff: float = math.inf  # the transformed error beyond which a row is an outlier
 
+    @np.errstate(all="ignore")
     def factors(self, y: np.ndarray, p: np.ndarray) -> np.ndarray:
         """On the errors, under which least squares has this noise's gradient at the values `p`."""
         errors = transformed(y, self.knee) - transformed(p, self.knee)
@@ -61,7 +62,6 @@ class Residuals(NamedTuple):
     factors: np.ndarray | None = None  # that problem's, if they depend on the formula
     weighting: Weighting = Weighting()
     response: np.ndarray | None = None  # what that problem fits, if not the readings
-    variances: Any = None  # a Kalman filter's, which `dynamics` defines
     noise: Noise = Noise()  # as the likelihood has it, with no allowance for the constants
 
 
