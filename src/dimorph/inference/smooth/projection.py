@@ -159,9 +159,9 @@ class Projector:
                 break
         # The first offset carries the level, and the others average 0.
         first, *others = [w for w, term in zip(weights, terms, strict=True) if term.tree == ONE]
-        for offsets in others:
-            first += offsets.mean()
-            offsets -= offsets.mean()
+        for other in others:
+            first += other.mean()
+            other -= other.mean()
         return _written(terms, weights, link)
 
 
