@@ -40,7 +40,6 @@ class Hyperparameters:
     best_parent: float = _tuned(0.3)  # else a smaller formula of the front
     immigrant: float = _tuned(0.45)  # the island starts with the parent's genes
     immigrant_outputs: float = _tuned(0.6)  # the same, where it evolves several coefficients
-    over_one_variable: float = _tuned(0.5)  # where the target separates
     over_symmetry: float = _tuned(0.5)
     symmetry_of_best: float = _tuned(0.4)  # else of the data
     smoothed_target: float = _tuned(0.25, 0, 0.5)

@@ -7,7 +7,6 @@ from dimorph import Formula
 from dimorph.api import find_formulas
 from dimorph.evolution.archipelago import Archipelago
 from dimorph.evolution.screening import Screen
-from dimorph.evolution.separability import AdditiveModel
 from dimorph.evolution.symmetry import Symmetries
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operator_sets import DEFAULT_OPERATORS
@@ -121,19 +120,10 @@ def test_a_local_search_straightens_a_function_that_is_nearly_linear():
 
 
 @pytest.mark.parametrize("op", "+*")
-def test_a_stand_in_leaves_the_function_of_the_variable_that_a_formula_misses(op):
-    right, wrong = (f"(a + 2)**1.5 {op} (2 + cos(b)) {op} {c}" for c in ("log(1 + c)", "c"))
-    part = Structure.of(X[:, :3], y := evaluate(tree(right), X.T)).part
-    column, rest = AdditiveModel(part, op).draw(tree(wrong), np.random.default_rng(0))
-    undo = np.subtract if op == "+" else np.divide
-    assert column == 2
-    assert np.ptp(undo(undo(y, evaluate(rest, X.T)), np.log(1 + X[:, 2]))) < 1e-6
-    assert AdditiveModel(part, op).draw(tree(right), np.random.default_rng(0)) is None
-
-
-def test_a_target_that_does_not_separate_gets_no_stand_in():
-    part, close = structure("sin(a*b) + c").part, tree("sin(a*b) + 1.01*c")
-    assert not any(AdditiveModel(part, op).draw(close, np.random.default_rng(0)) for op in "+*")
+def test_a_sum_or_product_of_four_functions_is_found(op):
+    law = op.join(["tanh(0.7*a)", "cos(2.3*b)", "(1 + 0.4*c**1.5)", "(d/(d + 1.3))"])
+    result = find_formulas(X[:, :4], evaluate(tree(law), X.T), max_evaluations=600_000)
+    assert result.entry().loss < 1e-12
 
 
 @pytest.mark.parametrize("outer", OUTERS)

@@ -12,9 +12,11 @@ from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operator_sets import DEFAULT_OPERATORS
 from dimorph.formula.tree import call, constant, size, variable, walk
 from dimorph.inference.proposals.periodogram import axis, strongest
+from dimorph.inference.proposals.pursuit import sums_of_monomials
 from dimorph.inference.proposals.relations import relations
+from dimorph.inference.proposals.separability import AdditiveModel, branches
 from dimorph.inference.proposals.stepwise import Stepwise, forward_selection
-from dimorph.inference.proposals.table import WeightedTable
+from dimorph.inference.proposals.table import QuickFit, WeightedTable
 from dimorph.inference.proposals.tangent import Tangent, replaced_at, times
 
 NAMES = ("a", "b", "c", "d", "e")
@@ -32,7 +34,7 @@ def table_of(law, seed=0, rows=400, noise=0.0):
         x, y, np.ones(rows), np.c_[x.min(1), x.max(1)], DEFAULT_OPERATORS, 50, rng
     )
     table.varying = sorted({n.column for n in walk(tree(law)) if n.op == "variable"})
-    table.least_error = 1e-4
+    table.best = QuickFit(constant(1), 1e-4, 1, 0)
     return table
 
 
@@ -84,19 +86,51 @@ def test_stepwise_regression_keeps_just_the_terms_that_matter(seed):
 
 
 @pytest.mark.parametrize(
-    "law",
+    ("propose", "turn", "law"),
     [
-        "(1.7*a*b - 0.3*c)/(1 + 0.6*a + 2.2*b*c)",
-        "sqrt((1 + 0.3*a**2*b**2)/(2.1 + a**4 + 0.7*b**2))",
-        "1/(0.8/(a*b) + 1.3*log(c)/d + 2.1*e/b**2)",
-        "asin((0.3*a - 0.1*b)/(1 + 0.2*a*b))",
+        (relations, 1, "(1.7*a*b - 0.3*c)/(1 + 0.6*a + 2.2*b*c)"),
+        (relations, 1, "sqrt((1 + 0.3*a**2*b**2)/(2.1 + a**4 + 0.7*b**2))"),
+        (relations, 1, "asin((0.3*a - 0.1*b)/(1 + 0.2*a*b))"),
+        (relations, 1, "0.4*a - b*sqrt(1 + 0.3*a*b)"),
+        (relations, 2, "(a + 0.7*sin(c))/(3.5 + b*sin(c))"),
+        (sums_of_monomials, 2, "1/(0.8/(a*b) + 1.3*log(c)/d + 2.1*e/b**2)"),
+        (sums_of_monomials, 4, "sqrt(a*b + 0.3*c**2 + 0.2*d*cos(e))"),
+        (sums_of_monomials, 5, "(a*b - 0.7*c**2/d + e)/(1 + 0.6*d)"),
+        (sums_of_monomials, 7, "1.3*a*b + sqrt(c**2*d + 0.4*e**3)"),
     ],
 )
-def test_an_exact_relation_is_found_by_linear_algebra(law):
+def test_an_exact_relation_is_found_by_linear_algebra(propose, turn, law):
     table = table_of(law)
+    table.turn = turn
     with np.errstate(all="ignore"):
-        exact = [t for t in relations(table, constant(1)) if table.fit(t).error < 1e-20]
+        exact = [t for t in propose(table, constant(1)) if table.fit(t).error < 1e-20]
     assert min(map(size, exact)) <= 2 * size(tree(law))
+
+
+@pytest.mark.parametrize("op", "+*")
+def test_backfitting_leaves_the_function_of_one_variable(op):
+    table = table_of(f"(a + 2)**1.5 {op} cos(2*b) {op} log(1 + c)")
+    model, undo = AdditiveModel(table, op, 16), np.subtract if op == "+" else np.divide
+    target, weights = model.partial_residuals(2)
+    gaps = undo(target, np.log(1 + table.x[2]))[weights >= np.median(weights)]
+    assert model.lead > 1e6
+    assert gaps == pytest.approx(np.median(gaps), rel=1e-3)
+
+
+@pytest.mark.parametrize("op", "+*")
+def test_a_target_that_does_not_separate_has_no_lead(op):
+    table = table_of("sin(a*b) + c")
+    table.best = table.fit(tree("sin(a*b) + 1.01*c"), 0)
+    assert AdditiveModel(table, op, 16).lead < 1
+
+
+def test_a_branch_is_searched_for_on_the_values_that_the_rest_leaves_for_it():
+    table, asked = table_of("a*(b + c/(c + 2))"), {}
+    table.best = table.fit(tree("a*(b + 0.34*c**0.53)"), 0)
+    table.search = lambda task: asked.update({(*task.columns,): task.target}) or constant(1)
+    for _ in range(10):
+        next(branches(table, constant(1)))
+    assert np.ptp(asked[2,] - table.x[2] / (table.x[2] + 2)) < 1e-6
 
 
 @pytest.mark.parametrize(

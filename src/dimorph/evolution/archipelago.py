@@ -22,6 +22,7 @@ from dimorph.inference.likelihood.bounded import may_be_rounding
 from dimorph.inference.likelihood.choice import is_squared
 from dimorph.inference.memorizing import memorizes
 from dimorph.inference.proposals.schedule import PROPOSALS
+from dimorph.parallel.threads import is_abandoned
 from dimorph.parameters.catalogue import anonymous
 from dimorph.structure.scalar import Structure
 
@@ -43,7 +44,7 @@ UNFIT = 1e300  # the length of a stand-in for an empty front
 class Archipelago:
     def __init__(self, structure: Structure, seed: int = 0) -> None:
         self.structure, self.data, self.settings = structure, structure.data, structure.settings
-        self.worker, self.focus = Worker(structure, seed), Focus()
+        self.worker, self.focus = Worker(structure, seed, short_search), Focus()
         self.archive = Archive(self.worker.base, bool(self.settings.links))
         self.queue: deque[Job] = deque()
         self.issued = self.evaluations = self.islands = 0
@@ -140,14 +141,14 @@ class Archipelago:
         if self.focus.noiseless or not (self.settings.restarts and self.evaluations):
             return migration.archive
         if any(job.proposal == PLANE for job in self.queue):  # no search may lose to a plane
-            for tree in proposed(migration, self.worker.seed, *PLANE):
+            for tree in proposed(migration, short_search, self.worker.seed, *PLANE):
                 migration.take_in(tree)
         for job in self.queue:
             if job.island and job.island.cost < math.inf and time.perf_counter() < deadline:
                 island = self.worker.island(job)
                 others = island.champions() if island.number < PIONEERS else ()
                 for chromosome in (island.leader, *others):
-                    migration.migrate(island, chromosome)
+                    migration.take_in(island.whole(chromosome))
         return migration.archive
 
     def refocus(self, focus: Focus, iterations: int = 0) -> None:
@@ -217,3 +218,16 @@ class Archipelago:
             if not self._is_exact(self.focus._replace(worst=worst), JUDGED_ROWS):
                 self.refocus(Focus(worst), 3)
         return self.has_shrunk
+
+
+def short_search(
+    structure: Structure, guess: Node, seed: int, evaluations: int, deadline: float
+) -> Node:
+    """The best formula of a whole search within one job."""
+    search = Archipelago(structure, seed)
+    search.adopt([guess])
+    while search.evaluations < evaluations and not search.has_shrunk:
+        if time.perf_counter() > deadline or is_abandoned():
+            break
+        search.advance(search.worker.run(search.next_job(), deadline), deadline)
+    return structure.printed(search.archive.best.tree)

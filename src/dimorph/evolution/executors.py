@@ -10,7 +10,7 @@ from contextlib import ExitStack
 from functools import cached_property
 from itertools import islice
 
-from dimorph.evolution.archipelago import Archipelago
+from dimorph.evolution.archipelago import Archipelago, short_search
 from dimorph.evolution.jobs import Job, JobOutcome, Worker
 from dimorph.evolution.warm_up import load_kernels
 from dimorph.parallel.processes import one_blas_thread, processes, warm
@@ -31,7 +31,7 @@ def run_elsewhere(key: str, recipe: bytes | None, job: Job | None) -> JobOutcome
     """In another process. None if that lacks the search, and must be sent the recipe."""
     if not (worker := _workers.get(key)) and recipe:
         build, seed = pickle.loads(recipe)
-        worker = _workers[key] = Worker(build(), seed)
+        worker = _workers[key] = Worker(build(), seed, short_search)
         for old in [*_workers][:-REMEMBERED]:
             _workers.pop(old, None)
     if not (worker and job):

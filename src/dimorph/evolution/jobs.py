@@ -11,7 +11,7 @@ import numpy as np
 
 from dimorph.evolution.island import Island, PackedIsland, built, immigrate, unpacked
 from dimorph.evolution.migration import Migration, emigrants
-from dimorph.evolution.proposing import proposed
+from dimorph.evolution.proposing import ShortSearch, proposed
 from dimorph.evolution.restarts import Choices, RestartDraw
 from dimorph.formula.serialization import Tree
 from dimorph.inference.archive import Archive
@@ -87,8 +87,8 @@ class JobOutcome(NamedTuple):
 class Worker:
     """Does jobs. It keeps nothing but caches, so threads may share one."""
 
-    def __init__(self, structure: Structure, seed: int) -> None:
-        self.structure, self.seed = structure, seed
+    def __init__(self, structure: Structure, seed: int, search: ShortSearch) -> None:
+        self.structure, self.seed, self.search = structure, seed, search
         self.base = structure.fitter()
         self.fitter = lru_cache(2)(lambda focus: focus.fitter(self.base, self.base.count))
         self._choices = lru_cache(16)(lambda context: Choices(structure, context))
@@ -103,7 +103,7 @@ class Worker:
         known = {*map(id, job.snapshot.fits.values()), *map(id, job.snapshot.rivals.values())}
         island, spent = None, 0
         if job.proposal:
-            for tree in proposed(migration, self.seed, *job.proposal):
+            for tree in proposed(migration, self.search, self.seed, *job.proposal):
                 migration.take_in(tree)
         else:
             before = self.island(job)
@@ -112,7 +112,7 @@ class Worker:
             for chromosome in emigrants(
                 before, island, stalled, job.quota, self.structure.settings
             ):
-                migration.migrate(island, chromosome)
+                migration.take_in(island.whole(chromosome))
             spent = island.age - before.age
             island = None if stalled else island
         fits = [fit for fit in migration.archive.members if id(fit) not in known]

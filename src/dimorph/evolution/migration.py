@@ -5,9 +5,8 @@ import math
 import numpy as np
 
 from dimorph.evolution.island import Island
-from dimorph.evolution.separability import without_column
 from dimorph.formula.algebra.normal_form import Algebra
-from dimorph.formula.tree import CONSTANT, Node, walk
+from dimorph.formula.tree import CONSTANT, ONE, Node, call, rewritten, walk
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.archive import Archive
 from dimorph.inference.constants import round_constants
@@ -21,7 +20,7 @@ LONG_LIFE = 4  # epochs
 NEARLY_EXACT = 1e-10  # of the variance: as close as six digits allow
 KEPT_SHARE = 0.6  # of a formula's nodes, after rounding and simplifying, at the least
 ROWS_PER_NAT = 40  # by which a formula may trail before it is thoroughly fitted
-USUAL_EXPONENTS = (1e-5, 200)
+USUAL_EXPONENTS, TINY_EXPONENT = (1e-5, 200), 3e-3
 
 
 def emigrants(
@@ -52,20 +51,19 @@ def _has_runaway_power(tree: Node) -> bool:
     return any(not USUAL_EXPONENTS[0] < abs(e.value) <= USUAL_EXPONENTS[1] for e in exponents)
 
 
+def _as_logarithm(node: Node) -> Node:
+    """u**c is 1 + c*log(u) for a tiny c."""
+    if node.op == "pow" and node.args[1].is_free and abs(node.args[1].value) < TINY_EXPONENT:
+        return call("+", ONE, call("*", node.args[1], call("log", node.args[0])))
+    return node
+
+
 class Migration:
     """Local search is dear, so it gets a share of the work: `credit` evaluations pay for it."""
 
     def __init__(self, structure: Structure, archive: Archive, credit: int, deadline: float):
         self.structure, self.archive, self.fitter = structure, archive, archive.fitter
         self.credit, self.debit, self.deadline = credit, 0, deadline
-
-    def migrate(self, island: Island, chromosome: np.void) -> None:
-        """One variable's function takes the place of its like in the best formula."""
-        whole, batch = island.whole(chromosome), island.batch
-        if island.configuration.separated:
-            rest = without_column(self.archive.best.tree, batch.terminals[0].column, batch.part)
-            whole = whole._replace(args=(rest, whole.args[1]))
-        self.take_in(whole)
 
     def take_in(self, whole: Node) -> None:
         """Refits a formula on more rows, and offers it to the archive."""
@@ -90,7 +88,11 @@ class Migration:
             return None
         if not (tree := self.structure.simplified(whole)):
             return None
-        fit = round_constants(fitter.fit(tree, 20, like=Fit(whole, 0, quick)), fitter)
+        fit = fitter.fit(tree, 20, like=Fit(whole, 0, quick))
+        limit = rewritten(fit.tree, _as_logarithm)
+        if limit != fit.tree and (limit := self.structure.simplified(limit)):
+            fit = min(fit, fitter.fit(limit, 20, like=fit), key=lambda one: one.length)
+        fit = round_constants(fit, fitter)
         if self.structure.checks and fit.misfit < archive.misfit_at(fit.size):
             fit = archive.repaired(fit)
         return None if _has_runaway_power(fit.tree) else fit

@@ -14,7 +14,7 @@ from dimorph.inference.dataset import Dataset, padded
 from dimorph.inference.likelihood.normal import Likelihood, Weighting
 from dimorph.inference.linear_algebra import TINY, beyond, finite
 from dimorph.inference.links import Link
-from dimorph.inference.proposals.stepwise import INDEPENDENT, best_columns
+from dimorph.inference.proposals.stepwise import INDEPENDENT, best_columns, unit
 from dimorph.kernels.lsq.columns import Sample
 from dimorph.kernels.simd.lanes import aligned_copy
 from dimorph.kernels.workspace import MAX_GENES, MAX_ROWS
@@ -54,7 +54,6 @@ class Configuration(NamedTuple):
     # of all rows into a few.
     response: str = "measured"
     context: Context | None = None
-    separated: bool = False  # the link joins one variable's function to a stand-in for the rest
     kinks: bool = False  # whether genes may hold min, max and abs, though the user named none
 
 
@@ -178,11 +177,11 @@ class Minibatch:
         self.powers: list[int] = []
         if self.link.product and self.configuration.powers:
             usable = self.part.varying
-            if len(usable) > WIDE or self.configuration.separated:
+            if len(usable) > WIDE:
                 usable = np.intersect1d(usable, [t.column for t in self.terminals if not t.args])
             usable = usable.astype(int)
             usable = usable[np.c_[self.inputs[usable], self.part.box[usable]].all(axis=1)]
-            logs = _unit(np.log(np.abs(self.inputs[usable])) * self.weights)
+            logs = unit(np.log(np.abs(self.inputs[usable])) * self.weights)
             whole = _orthonormal(np.vstack([basis, logs]))
             if len(usable) > min(self.configuration.powers, len(whole) - len(basis)):
                 left = beyond(basis, self.target * self.weights)
@@ -262,10 +261,6 @@ def _quantile(values: np.ndarray, share: float) -> float:
     return float(np.sort(values)[int(share * len(values))])
 
 
-def _unit(columns: np.ndarray) -> np.ndarray:
-    return finite(columns / np.hypot.reduce(columns, axis=1)[:, None])
-
-
 def _orthonormal(columns: np.ndarray) -> np.ndarray:
-    _, sizes, directions = np.linalg.svd(_unit(columns), False)
+    _, sizes, directions = np.linalg.svd(unit(columns), False)
     return directions[sizes > INDEPENDENT * sizes.max(initial=0)]

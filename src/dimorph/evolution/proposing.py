@@ -1,21 +1,33 @@
 """Gives the proposals their turns, on the part of the model that islands evolve."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from dimorph.evolution.migration import Migration
 from dimorph.formula.evaluate import evaluate
-from dimorph.formula.tree import ONE, Node
+from dimorph.formula.tree import ONE, Node, substituted, variable
 from dimorph.inference.likelihood.bounded import half_units
 from dimorph.inference.proposals.schedule import PROPOSALS
-from dimorph.inference.proposals.table import ROWS, WeightedTable
+from dimorph.inference.proposals.table import ROWS, Subproblem, WeightedTable
 from dimorph.structure.part import Part
+from dimorph.structure.scalar import Structure
 
 LEAST_ROWS = 5
+SMALLER_ROWS = 256  # of a smaller search, the most
+SMALLER_EVALUATIONS = 300_000  # likewise, since later jobs wait for this one
+SMALLER_SIZES = (9, 26)
+FAINT = 0.05  # of the median weight: such a row's target is mostly error
+
+# From a structure, a guess, a seed, a count of evaluations and a deadline, to the best formula.
+ShortSearch = Callable[[Structure, Node, int, int, float], Node]
 
 
-def proposed(migration: Migration, seed: int, number: int, turn: int) -> Iterator[Node]:
+def proposed(
+    migration: Migration, search: ShortSearch, seed: int, number: int, turn: int
+) -> Iterator[Node]:
     """The whole formulas of a proposal's turn, until one is exact."""
     structure, archive = migration.structure, migration.archive
     rng = np.random.default_rng([seed, number, turn, 1])
@@ -25,6 +37,8 @@ def proposed(migration: Migration, seed: int, number: int, turn: int) -> Iterato
         return
     with np.errstate(all="ignore"):
         parent = part.within((archive.best if turn == 1 else archive.draw(rng)).tree)
+    table.evaluations = PROPOSALS[number].evaluations(turn)
+    table.search = partial(_smaller_search, search, structure, table)
     trees = PROPOSALS[number].propose(table, parent)
     first = archive.best
     while not (table.late or (archive.best is not first and archive.fitter.is_exact(archive.best))):
@@ -56,6 +70,28 @@ def _table(
     rest = structure.operators, structure.max_size, rng, migration.deadline, data.count
     table = WeightedTable(x[:, usable], y[usable], factors[usable], part.box, *rest)
     table.varying, table.turn = part.varying.tolist(), turn
-    table.least_error = table.fit(part.within(best.tree), 0).error
+    table.best = table.fit(part.within(best.tree), 0)
     table.rounding = float(np.sum((half_units(data.y[rows])[usable] * table.weights) ** 2))
     return table
+
+
+def _smaller_search(
+    search: ShortSearch, structure: Structure, table: WeightedTable, task: Subproblem
+) -> Node:
+    """It infers its own noise, so the weights only pick its rows."""
+    columns, target, weights, guess, max_size, evaluations = task
+    rows = np.flatnonzero(weights > FAINT * np.median(weights))[:SMALLER_ROWS]
+    if len(rows) < LEAST_ROWS:
+        return guess
+    smaller = Structure.of(
+        table.x[np.ix_(columns, rows)].T,
+        target[rows],
+        operators=None if structure.takes_kinks else structure.gene_operators,
+        settings=replace(structure.settings, catalogue=False),
+        max_size=int(np.clip(max_size, *SMALLER_SIZES)),
+    )
+    renumbered = [variable(columns.index(j) if j in columns else 0) for j in range(len(table.x))]
+    evaluations = min(evaluations, SMALLER_EVALUATIONS)
+    seed = int(table.rng.integers(2**62))
+    found = search(smaller, substituted(guess, renumbered), seed, evaluations, table.deadline)
+    return substituted(found, [*map(variable, columns)])

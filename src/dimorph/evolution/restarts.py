@@ -4,23 +4,22 @@ No one configuration suits all tables, so each is drawn at random, with the odds
 """
 
 import math
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from dimorph.evolution.minibatch import FEW_ROWS, Configuration, most_rows
 from dimorph.evolution.screening import MANY, WIDE, Screen
-from dimorph.evolution.separability import AdditiveModel
 from dimorph.evolution.symmetry import Symmetries
 from dimorph.formula.algebra.regimes import has_switch
-from dimorph.formula.tree import ZERO, Node, call, constant, size, variable
+from dimorph.formula.tree import ZERO, Node, call, constant, size
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.archive import Archive
 from dimorph.inference.likelihood.normal import ALMOST_EXACT, Emphasis
 from dimorph.inference.links import Link, fixed_links, genes_of, power_link
 from dimorph.kernels.workspace import MAX_ROWS
-from dimorph.structure.part import Context, Part
+from dimorph.structure.part import Context
 from dimorph.structure.scalar import Structure
 
 Genes = list[tuple[int, Node]]  # each with its output
@@ -33,7 +32,6 @@ OUTPUTS_FACTOR = 4  # more again, for several outputs
 SLACK = 10  # beyond the limit: an island counts weights and exponents that rounding will take away
 ROOM_TO_GROW, ROOM_TO_SHRINK = 14, 6  # beyond the best formula, if it is rough and if it is exact
 ROOM_FOR_OUTPUTS = 16
-ROOM_FOR_ONE = (7, 20)  # variable's function, which a long formula would only imitate
 GENE_OVERHEAD = 3  # its weight and two operators
 NODES_PER_ROW = 3  # more would interpolate
 FEW_POWERS = 6  # the most variables of a wide table that get a free exponent
@@ -44,7 +42,6 @@ class Start(NamedTuple):
     terminals: tuple[Node, ...]
     link: Link
     genes: Genes
-    separated: bool = False
 
 
 class Choices:
@@ -60,15 +57,6 @@ class Choices:
         self.sign = math.copysign(1.0, y.mean())
         self.screen = Screen(part) if len(part.varying) > MANY else None
         self.symmetries = lru_cache(4)(lambda tree: Symmetries(part, operators, tree))
-
-    @cached_property
-    def additive_models(self) -> list[AdditiveModel]:
-        """An island checks the user's limits on its link, so only where there are none."""
-        part, limits = self.part, self.structure.constraints
-        is_whole = type(part) is Part and part.is_function and not self.context
-        if not is_whole or limits.structural or part.checks or not 1 < len(part.varying) <= WIDE:
-            return []
-        return [AdditiveModel(part, op) for op in "+*" if op in self.structure.operators]
 
 
 class RestartDraw:
@@ -114,21 +102,15 @@ class RestartDraw:
         outputs = self.part.draw_outputs(parent, self.rng)
         kink_odds = TUNED.with_more_kinks if has_switch(best.tree) else TUNED.with_kinks
         kinks = self.structure.takes_kinks and self.rng.random() < kink_odds
-        start = (
-            self._over_one_variable(kind)
-            or self._over_groups(kind)
-            or self._over_variables(kind, parent, outputs, kinks)
-        )
+        start = self._over_groups(kind) or self._over_variables(kind, parent, outputs, kinks)
 
         emphasis = self.loss.emphasis(best.residuals, self.rng)
-        response = "measured" if start.separated else self._response(emphasis)
+        response = self._response(emphasis)
         rows = FEW_ROWS if response == "smoothed" else self._rows(start)
         room = max(TUNED.most_room, best.size + ROOM_TO_GROW)
         if emphasis.shrinks or self.archive.fitter.is_exact(best):
             room = best.size + ROOM_TO_SHRINK
         tuning_odds, more_room = TUNED.with_tuning, 0
-        if start.separated:
-            room, tuning_odds = self.rng.uniform(*ROOM_FOR_ONE), 1.0
         if len(outputs) > 1 and best.error > ALMOST_EXACT:  # they are seldom all found in one go
             rows, tuning_odds, more_room = rows * OUTPUTS_FACTOR, LIKELY, ROOM_FOR_OUTPUTS
 
@@ -159,7 +141,6 @@ class RestartDraw:
             context=self.choices.context,
             link=start.link,
             terminals=start.terminals,
-            separated=start.separated,
             seed=int(self.rng.integers(2**62)),
             rows=rows,
             powers=min(powers, rows // 4),
@@ -167,18 +148,6 @@ class RestartDraw:
             tuning=self.settings.tuning and self.settings.constants is None,
             max_size=round(least * (most / least) ** self.rng.random()),
         )
-
-    def _over_one_variable(self, kind: str) -> Start | None:
-        """At times genes are in one variable, whose function is a term or a factor of y."""
-        wanted = self.settings.symmetries and self.rng.random() < TUNED.over_one_variable
-        models = self.choices.additive_models if wanted and kind != "outer" else []
-        for model in models:
-            if found := model.draw(self.archive.best.tree, self.rng):
-                # A term is known only up to a constant, which no other link would fit.
-                (column, rest), link = found, Link() if model.op == "+" else self._link(kind)
-                link = link._replace(outer=call(model.op, rest, link.outer))
-                return Start((variable(column),), link, [], True)
-        return None
 
     def _over_groups(self, kind: str) -> Start | None:
         """At times genes are made of the groups of a symmetry, such as a Reynolds number."""

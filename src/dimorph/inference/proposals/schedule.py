@@ -7,8 +7,10 @@ from typing import NamedTuple
 from dimorph.formula.tree import Node
 from dimorph.inference.proposals.bumps import bumps
 from dimorph.inference.proposals.polynomials import polynomials
+from dimorph.inference.proposals.pursuit import sums_of_monomials
 from dimorph.inference.proposals.relations import relations
 from dimorph.inference.proposals.repeats import repeats
+from dimorph.inference.proposals.separability import branches, separated
 from dimorph.inference.proposals.stairs import stairs
 from dimorph.inference.proposals.switches import switches
 from dimorph.inference.proposals.table import WeightedTable
@@ -22,14 +24,16 @@ class Proposal(NamedTuple):
     propose: Callable[[WeightedTable, Node], Iterator[Node]]
     first: int  # the evaluations at its first turn
     factor: float  # by which they grow until the next
+    last: float = math.inf  # turn
 
     def turns(self, evaluations: int) -> int:
         """How many have come by then."""
-        return (
-            0
-            if evaluations < self.first
-            else 1 + int(math.log(evaluations / self.first, self.factor))
-        )
+        if evaluations < self.first:
+            return 0
+        return int(min(1 + math.log(evaluations / self.first, self.factor), self.last))
+
+    def evaluations(self, turn: int) -> int:
+        return round(self.first * self.factor ** (turn - 1))
 
 
 PROPOSALS = [
@@ -39,5 +43,8 @@ PROPOSALS = [
     Proposal(waves, 6000, 5),
     Proposal(bumps, 12_000, 12),
     Proposal(repeats, 20_000, 1.6),
-    Proposal(relations, 30_000, 2.5),
+    Proposal(sums_of_monomials, 40_000, 2.1),
+    Proposal(relations, 30_000, 6, last=2),
+    Proposal(separated, 60_000, 3),
+    Proposal(branches, 250_000, 1.8),
 ]

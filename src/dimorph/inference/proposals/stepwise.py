@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dimorph.inference.linear_algebra import TINY, basis_of, beyond, regress
+from dimorph.inference.linear_algebra import TINY, basis_of, beyond, finite, regress, scaled
 from dimorph.inference.proposals.table import EXACT, quick_score
 from dimorph.kernels.workspace import MAX_COLUMNS
 
@@ -58,6 +58,12 @@ def forward_selection(
         row = (both[new] @ both.T - explained) / np.sqrt(pivots[parents, new])[:, None]
         cholesky = np.concatenate([cholesky, row[:, None]], axis=1)
         squares, products = squares[parents] - row**2, products[parents] - row * row[:, -1:]
+
+
+def unit(columns: np.ndarray) -> np.ndarray:
+    """Each with length 1. One that is not finite becomes 0."""
+    columns = scaled(columns)
+    return finite(columns / np.sqrt(np.einsum("ij,ij->i", columns, columns))[:, None])
 
 
 def best_columns(columns: np.ndarray, target: np.ndarray, count: int) -> list[int]:

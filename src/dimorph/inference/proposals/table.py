@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,10 +18,22 @@ from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.kernels.lsq.levenberg_marquardt import Rows
 from dimorph.kernels.simd.lanes import aligned_copy
 from dimorph.kernels.workspace import MAX_NODES
+from dimorph.settings import DEFAULT_MAX_SIZE
 
 ROWS = 2048  # the most that a proposal sees
 EXACT = 1e-22  # of the variance
 CLOSE_ENOUGH = 1e-15  # a closer approximation is no better, and might pass for the law
+
+
+class Subproblem(NamedTuple):
+    """For a smaller search, on the same rows."""
+
+    columns: list[int]
+    target: np.ndarray
+    weights: np.ndarray  # how well each row tells its target
+    guess: Node
+    max_size: int
+    evaluations: int
 
 
 def quick_score(error: Any, rows: int, constants: int) -> Any:
@@ -40,34 +53,30 @@ class QuickFit(NamedTuple):
     constants: int  # how many were fitted
 
 
+@dataclass
 class WeightedTable:
     """The rows are in random order. They may stand for a part of a model, in its own variables."""
 
-    def __init__(
-        self,
-        x: np.ndarray,
-        y: np.ndarray,
-        weights: np.ndarray,
-        box: np.ndarray,
-        operators: Collection[str],
-        max_size: int,
-        rng: np.random.Generator,
-        deadline: float = math.inf,
-        whole: int = 0,
-    ) -> None:
-        """`x` has a variable in each row, and `weights` are factors on the errors.
+    x: np.ndarray  # a variable in each row
+    y: np.ndarray
+    weights: np.ndarray  # factors on the errors
+    box: np.ndarray
+    operators: Collection[str]
+    max_size: int = DEFAULT_MAX_SIZE
+    rng: np.random.Generator = field(default_factory=np.random.default_rng)
+    deadline: float = math.inf
+    whole: int = 0  # how many rows these are a sample of
+    turn: int = 1  # of the proposal
+    evaluations: int = 0  # of the search, at this turn
+    best: QuickFit = field(init=False)  # the search's best formula
+    search: Callable[[Subproblem], Node] = field(init=False)
+    rounding: float = 0.0  # the error that the target's digits alone would leave
 
-        The rows are a sample of `whole` ones.
-        """
-        self.x, self.y, self.box, self.count = x, y, box, len(y)
-        self.operators, self.max_size, self.rng = operators, max_size, rng
-        self.deadline, self.whole = deadline, max(whole, len(y))
-        self.turn = 1  # of the proposal
-        self.least_error = math.inf  # that of the search's best formula
-        self.rounding = 0.0  # the error that the target's digits alone would leave
+    def __post_init__(self) -> None:
+        x, y, box, self.count = self.x, self.y, self.box, len(self.y)
         self.varying: list[int] = np.flatnonzero(np.less(*box.T)).tolist()
         self.positive = frozenset(np.flatnonzero(box[:, 0] >= 0).tolist())
-        weights = weights / (weights.max() or 1.0)
+        weights = self.weights / (self.weights.max() or 1.0)
         self.mean = float(weights**2 @ y / (weights @ weights))
         deviations = (y - self.mean) * weights
         unit = np.abs(deviations).max() or 1.0
@@ -82,8 +91,7 @@ class WeightedTable:
     def with_rows(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> WeightedTable:
         """Another table for the same search."""
         box = np.c_[x.min(axis=1), x.max(axis=1)]
-        search = self.operators, self.max_size, self.rng, self.deadline
-        return WeightedTable(x, y, weights, box, *search)
+        return replace(self, x=x, y=y, weights=weights, box=box, whole=0)
 
     @property
     def late(self) -> bool:

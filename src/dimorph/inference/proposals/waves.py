@@ -83,7 +83,7 @@ class _Waves:
     def __init__(self, table: WeightedTable) -> None:
         self.table, rng = table, table.rng
         self.variables = [*map(variable, rng.permutation(table.varying)[:MAX_VARIABLES].tolist())]
-        longest = min(LONGEST // len(self.variables), BINS_PER_ROW * table.whole)
+        longest = min(LONGEST // len(self.variables), BINS_PER_ROW * max(table.whole, table.count))
         self.plain = self._phases([(x,) for x in self.variables], [1 << longest.bit_length() - 1])
         derived = list(self._derived())
         chosen = sorted(rng.permutation(len(derived))[:MAX_DERIVED].tolist())

@@ -1,0 +1,191 @@
+"""Exact laws in which a power of the target is a short sum of monomials, perhaps under a link.
+
+Without noise, any terms that include the right ones fit exactly, and pruning then leaves just
+those. So this search can be far more generous than one that must stay short on its way.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from dimorph.formula.tree import ONE, Node, call, constant, size, variable, walk, with_leaves
+from dimorph.inference.linear_algebra import basis_of, beyond, regress
+from dimorph.inference.links import Link
+from dimorph.inference.proposals.equations import (
+    Monomials,
+    Polynomial,
+    may_be_an_angle,
+    may_have_a_law,
+    outer_links,
+)
+from dimorph.inference.proposals.stepwise import Stepwise, best_columns, unit
+from dimorph.inference.proposals.table import WeightedTable
+
+ROWS = 144
+POWERS = (1, -1, 2, -2)  # of the target
+MAX_DEGREE = 6
+MAX_TERMS, FEW_TERMS, TERMS_PER_STEP = 48, 12, 6  # in a pursuit; few under an outer function
+KEPT_TERMS, SHORT = 8, 10  # from one round to the next, and in a law
+ROUNDS = 3
+# A first round earns a second with this error, and with at most so many times the search's least.
+PROMISING, BEHIND = 1e-3, 30
+GAIN = 10  # by which a later round must lower the error, to earn another
+JITTER = 0.25  # of the first exponents, before they are rounded
+BRANCHES = ("+", "-", "exp", "log", "sin", "cos", "tanh")  # of a formula, that serve as bases
+MAX_BRANCHES, BRANCH_SIZE = 2, 6
+KINDS = ("", "log", "y", "cos", "y", "pow", "y")  # of further terms, in turn
+FRACTIONS = (1 / 2, -1 / 2, 1 / 3, -1 / 3)  # further exponents
+
+
+def sums_of_monomials(table: WeightedTable, parent: Node) -> Iterator[Node]:
+    """Terms that are not needed mislead a pursuit, so each turn allows one further kind at most."""
+    if not may_have_a_law(table):
+        return
+    plain, kind = [*map(variable, table.varying)], KINDS[(table.turn - 1) % len(KINDS)]
+    bases, logarithms = plain + _branches(table, parent), _logarithms(table, plain)
+    cosines = [
+        call("cos", x) for x in plain if may_be_an_angle(table, x) and kind in table.operators
+    ]
+    for link in outer_links(table) if kind == KINDS[0] else ():
+        is_exp = link.outer.op == "*"  # ±exp(u) is common, and the other links are rare
+        pursuit = Pursuit(table, bases, logarithms if link.product or is_exp else [], link)
+        yield from pursuit.laws(1, most=MAX_TERMS if is_exp else FEW_TERMS)
+
+    extras = {"log": logarithms, "cos": cosines}.get(kind, [])
+    pursuit = Pursuit(table, bases, [x for x in extras if x not in bases], Link(), kind == "pow")
+    yield from pursuit.laws(1)
+    leading = table.rng.permutation(pursuit.kept)
+    for power in POWERS[1:]:
+        yield from pursuit.laws(power)
+    if kind != "y":
+        return
+    # One more term may hold y. With y² it is for y = m + sqrt(sum); with y, for sum/(1 + m).
+    single = table.rng.permutation(np.eye(len(plain), len(pursuit.units)))
+    for power, monomials in ((2, leading), (1, single)):
+        for monomial in monomials[: table.turn]:
+            yield from pursuit.laws(power, monomial)
+
+
+def _branches(table: WeightedTable, parent: Node) -> list[Node]:
+    """Some short brackets and functions of it and of the best formula, with short constants.
+
+    No weight outside a branch could make up for a constant that is only nearly right.
+    """
+
+    def rounded(leaf: Node) -> Node:
+        short = float(f"{leaf.value:.2g}") if abs(leaf.value) > 10 else round(leaf.value)
+        return constant(short) if leaf.is_free else leaf
+
+    nodes = (node for tree in (parent, table.best.tree) for node in walk(tree))
+    short = (node for node in nodes if node.op in BRANCHES and size(node) < 2 * BRANCH_SIZE)
+    found = dict.fromkeys(table.simplified(with_leaves(node, rounded)) for node in short)
+    branches = [
+        node for node in found if node and node.op in BRANCHES and size(node) <= BRANCH_SIZE
+    ]
+    branches = [node for node in branches if 0 < np.ptp(table.values(node)) < np.inf]
+    table.rng.shuffle(branches)
+    branches.sort(key=lambda node: node.op not in ("sin", "cos"))  # no sum of powers imitates these
+    waves = sum(node.op in ("sin", "cos") for node in branches[:1])
+    return branches[: table.rng.integers(waves, MAX_BRANCHES + 1)]
+
+
+def _logarithms(table: WeightedTable, plain: list[Node]) -> list[Node]:
+    """In log y, the exponent of (1 - x)**n is a factor of the logarithm of its base."""
+    positive = [x for x in plain if table.box[x.column, 0] > 0]
+    shares = [x for x in plain if np.abs(table.box[x.column]).max() < 1]
+    bases = positive + [call(op, ONE, x) for x in shares for op in "+-"]
+    return [call("log", base) for base in bases if "log" in table.operators]
+
+
+class Pursuit(Monomials):
+    """A term has powers of the bases, and at most one of the `extras`."""
+
+    def __init__(
+        self,
+        table: WeightedTable,
+        bases: list[Node],
+        extras: list[Node],
+        link: Link,
+        roots: bool = False,
+    ) -> None:
+        super().__init__(table, bases + extras, link, ROWS)
+        count = len(self.units)
+        self.kept = np.zeros((0, count))  # the terms that the last round kept
+        self._is_extra = np.arange(count) >= len(bases)
+        self._is_extra[-1] = False
+        self._divides = self.columns.all(axis=1) & ~self._is_extra
+        whole = np.eye(count)[:-1]
+        rooted = [k for k, base in enumerate(bases) if not base.args and self.columns[k].min() > 0]
+        fractions = FRACTIONS if roots and "pow" in table.operators else ()
+        self._steps = np.vstack(
+            [0 * whole[:1], whole, -whole, *(whole[rooted] * e for e in fractions)]
+        )
+
+    def laws(
+        self, power: int, times_y: np.ndarray | None = None, most: int = MAX_TERMS
+    ) -> Iterator[Node]:
+        """Each round grows many terms, from 1 and from the best power law, and keeps a few."""
+        if self.table.late or not self.is_usable:
+            return
+        y = np.eye(len(self.units))[-1:]
+        target = self.values(power * y)[0]
+        weights = 1 / (np.abs(target) + np.median(np.abs(target)) / 4)  # relative, but near 0
+        weights /= np.linalg.norm(weights * target)
+        goal, starts = target * weights, np.vstack([0 * y, self._power_law(power)])
+        terms = y[:0] if times_y is None else np.vstack([y + times_y, power * times_y])
+        bar, most = min(PROMISING, BEHIND * self.table.best.error), min(most, len(goal) // 3)
+        for _ in range(ROUNDS if most > FEW_TERMS else 1):
+            terms, error = self._grown(terms, starts, goal, weights, most)
+            if not len(terms) or not error < 1:
+                return
+            regression = Stepwise(self.values(terms) * weights, goal, 2 * abs(terms).sum(axis=1))
+            if error > max(bar, self.solved) and (power != 1 or times_y is not None):
+                return
+            kept = regression.pruned([*range(len(terms))], SHORT)
+            if regression.error(kept) <= self.solved:
+                exponents = np.vstack([terms[kept], power * y])
+                yield from self.solutions(
+                    Polynomial(exponents, np.r_[regression.weights(kept), -1])
+                )
+                return
+            self.kept = terms = terms[regression.pruned(kept, KEPT_TERMS)]
+            if error > bar:
+                return
+            bar = error / GAIN
+
+    def _power_law(self, power: int) -> np.ndarray:
+        logs = self.logs * self._divides[:, None]
+        logs[-1] = 1
+        slopes = regress(logs, power * self.logs[-1])[:-1]
+        return np.r_[np.round(slopes + self.table.rng.uniform(-JITTER, JITTER, len(slopes))), 0]
+
+    def _neighbours(self, exponents: np.ndarray) -> np.ndarray:
+        """The monomials without y that differ from one of these by a small step in one exponent."""
+        near = (exponents[exponents[:, -1] == 0, None] + self._steps).reshape(-1, len(self.units))
+        near = np.round(6 * near) / 6 + 0.0  # so that thirds add up exactly, and no 0 is negative
+        allowed = ((near >= 0) | self._divides) & (np.abs(near) <= MAX_DEGREE)
+        return near[allowed.all(axis=1) & (near @ self._is_extra < 2)]
+
+    def _grown(
+        self,
+        terms: np.ndarray,
+        starts: np.ndarray,
+        goal: np.ndarray,
+        weights: np.ndarray,
+        most: int,
+    ) -> tuple[np.ndarray, float]:
+        """Forward selection among the neighbours of the terms so far. Also gives the error."""
+        new = np.vstack([starts, terms])
+        pool: dict[bytes, np.ndarray] = {}
+        columns = np.zeros((0, len(goal)))  # what the terms leave of each in the pool
+        while True:
+            basis = basis_of(self.values(terms) * weights)
+            left = beyond(basis, goal)
+            if not left @ left > self.solved or not len(new) or len(terms) >= most:
+                return terms, float(left @ left)
+            pool |= {row.tobytes(): row for row in self._neighbours(new)}
+            rows = np.array([*pool.values()])
+            fresh = unit(self.values(rows[len(columns) :]) * weights)
+            columns = np.vstack([beyond(basis[-len(new) :], columns), beyond(basis, fresh)])
+            new = rows[best_columns(columns, left, TERMS_PER_STEP)]
+            terms = np.vstack([terms, new])
