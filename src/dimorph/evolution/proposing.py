@@ -19,6 +19,7 @@ LEAST_ROWS = 5
 SMALLER_ROWS = 256  # of a smaller search, the most
 SMALLER_EVALUATIONS = 300_000  # likewise, since later jobs wait for this one
 SMALLER_SIZES = (9, 26)
+SMALLER_ISLANDS = 3  # so that they restart within a short search
 FAINT = 0.05  # of the median weight: such a row's target is mostly error
 
 # From a structure, a guess, a seed, a count of evaluations and a deadline, to the best formula.
@@ -79,7 +80,7 @@ def _smaller_search(
     search: ShortSearch, structure: Structure, table: WeightedTable, task: Subproblem
 ) -> Node:
     """It infers its own noise, so the weights only pick its rows."""
-    columns, target, weights, guess, max_size, evaluations = task
+    columns, target, weights, guess, max_size, evaluations, _ = task
     rows = np.flatnonzero(weights > FAINT * np.median(weights))[:SMALLER_ROWS]
     if len(rows) < LEAST_ROWS:
         return guess
@@ -87,7 +88,12 @@ def _smaller_search(
         table.x[np.ix_(columns, rows)].T,
         target[rows],
         operators=None if structure.takes_kinks else structure.gene_operators,
-        settings=replace(structure.settings, catalogue=False),
+        settings=replace(
+            structure.settings,
+            catalogue=False,
+            islands=SMALLER_ISLANDS,
+            links=task.links or structure.settings.links,
+        ),
         max_size=int(np.clip(max_size, *SMALLER_SIZES)),
     )
     renumbered = [variable(columns.index(j) if j in columns else 0) for j in range(len(table.x))]

@@ -27,13 +27,15 @@ from dimorph.formula.tree import (
 from dimorph.inference.linear_algebra import TINY, finite, regress
 from dimorph.inference.links import HOLE, newton_step
 from dimorph.inference.proposals.table import Subproblem, WeightedTable
+from dimorph.settings import LinkName
 
 MAX_VARIABLES = 12
-ROWS, ROWS_PER_TERM = 1024, 6
-LEAST_DEGREE, MAX_DEGREE, TREND_DEGREE = 6, 28, 4  # of the polynomials
+ROWS, ROWS_PER_TERM = 2048, 6
+LEAST_DEGREE, MAX_DEGREE, TREND_DEGREE = 6, 40, 4  # of the polynomials
 SKEWED = 0.25  # a column's median over its greatest value, below which its logarithm serves
 SWEEPS, SETTLED = 30, 0.9  # of backfitting, which ends with one that leaves this share of the error
 LEAD = 5  # times the model's error, that the best formula must have for a search of each variable
+LINKS: dict[str, tuple[LinkName, ...]] = {"+": ("sum",), "*": ("product", "inverse")}
 AS_WELL = 2  # times the model's error
 LEAST_BRANCH, SLACK = 5, 3  # nodes
 BRANCH_SHARE = 8  # the evaluations so far, over those of a branch's search
@@ -57,7 +59,9 @@ def separated(table: WeightedTable, parent: Node) -> Iterator[Node]:
         target, weights = model.partial_residuals(k)
         task = [table.varying[k]], target, weights * model.trends[k], model.sections[k]
         pieces.append(
-            table.search(Subproblem(*task, room + SLACK, table.evaluations // len(unknown)))
+            table.search(
+                Subproblem(*task, room + SLACK, table.evaluations // len(unknown), LINKS[model.op])
+            )
         )
         model.put(k, pieces[-1])
     yield chained(model.op, pieces)

@@ -18,7 +18,7 @@ from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.kernels.lsq.levenberg_marquardt import Rows
 from dimorph.kernels.simd.lanes import aligned_copy
 from dimorph.kernels.workspace import MAX_NODES
-from dimorph.settings import DEFAULT_MAX_SIZE
+from dimorph.settings import DEFAULT_MAX_SIZE, LinkName
 
 ROWS = 2048  # the most that a proposal sees
 EXACT = 1e-22  # of the variance
@@ -34,6 +34,7 @@ class Subproblem(NamedTuple):
     guess: Node
     max_size: int
     evaluations: int
+    links: tuple[LinkName, ...] = ()  # by default, all
 
 
 def quick_score(error: Any, rows: int, constants: int) -> Any:
