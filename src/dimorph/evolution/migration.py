@@ -90,8 +90,8 @@ class Migration:
             return None
         fit = fitter.fit(tree, 20, like=Fit(whole, 0, quick))
         limit = rewritten(fit.tree, _as_logarithm)
-        if limit != fit.tree and (limit := self.structure.simplified(limit)):
-            fit = min(fit, fitter.fit(limit, 20, like=fit), key=lambda one: one.length)
+        if limit != fit.tree and (tree := self.structure.simplified(limit)):
+            fit = min(fit, fitter.fit(tree, 20, like=fit), key=lambda one: one.length)
         fit = round_constants(fit, fitter)
         if self.structure.checks and fit.misfit < archive.misfit_at(fit.size):
             fit = archive.repaired(fit)

@@ -85,7 +85,7 @@ def _smaller_search(
     if len(rows) < LEAST_ROWS:
         return guess
     smaller = Structure.of(
-        table.x[np.ix_(columns, rows)].T,
+        table.x[columns][:, rows].T,
         target[rows],
         operators=None if structure.takes_kinks else structure.gene_operators,
         settings=replace(

@@ -29,7 +29,6 @@ MAX_DEGREE = 8
 KEPT_TERMS = 24
 MOST_WITH_ANGLE = 4  # variables. With more, the degree would be too low to find much.
 TERM_PRICE = 8.0  # nats
-ROUNDING = 1e-12  # of a column's length: what others leave of it, if they explain it exactly
 DROP = 1e-3  # of the least that is left of any earlier column. An approximation gains gradually.
 
 
@@ -76,19 +75,19 @@ def _equation(monomials: Monomials, most: int) -> Polynomial | None:
     has_root = most == MOST_TERMS and "sqrt" in monomials.table.operators
     most = min(most, int(monomials.logs.shape[1] / ROWS_PER_TERM))
     exponents = _exponents(len(monomials.bases), most, has_root)
+    levels = [len(np.unique(column)) for column in monomials.columns]
+    exponents = exponents[(exponents < levels).all(axis=1)]  # higher powers would repeat these
     columns = monomials.values(exponents)
     columns /= np.abs(columns).max(axis=0)  # so that no row with large values decides
 
     # The diagonal of a QR decomposition holds what the earlier columns leave of each.
     left = np.abs(np.asarray(np.linalg.qr(unit(columns).T, "r")).diagonal())
-    is_new = (left > ROUNDING) | (exponents[:, -1] > 0)  # a variable of few values repeats itself
-    kept, left = np.flatnonzero(is_new), left[is_new]
     drops = np.flatnonzero(left[1:] < DROP * np.minimum.accumulate(left)[:-1])
     if not len(drops):
         return None
-    kept, last = kept[: drops[0] + 1], kept[drops[0] + 1]
+    last = int(drops[0]) + 1
     length = np.linalg.norm(columns[last])
-    regression = Stepwise(columns[kept], columns[last] / length, np.full(len(kept), TERM_PRICE))
-    used = regression.pruned([*range(len(kept))])
+    regression = Stepwise(columns[:last], columns[last] / length, np.full(last, TERM_PRICE))
+    used = regression.pruned([*range(last)])
     weights = np.r_[regression.weights(used), -1 / length]
-    return Polynomial(exponents[[*kept[used], last]], weights) if len(used) < KEPT_TERMS else None
+    return Polynomial(exponents[[*used, last]], weights) if len(used) < KEPT_TERMS else None
