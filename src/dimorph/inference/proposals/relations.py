@@ -33,12 +33,12 @@ DROP = 1e-3  # of the least that is left of any earlier column. An approximation
 
 
 def relations(table: WeightedTable, parent: Node) -> Iterator[Node]:
-    """In the variables at its first turn, and then with each angle among them."""
+    """In the variables, and at its second turn also with each angle among them."""
     if not may_have_a_law(table):
         return
     plain = [*map(variable, table.varying)]
     outers = [link for link in outer_links(table) if not link.product]
-    for bases in [plain] if table.turn == 1 else _with_an_angle(table, plain):
+    for bases in [plain] if table.turn == 1 else [plain, *_with_an_angle(table, plain)]:
         for link in (Link(), *outers):
             monomials = Monomials(table, bases, link, ROWS)
             most = FEW_TERMS if link in outers else MOST_TERMS
