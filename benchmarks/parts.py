@@ -35,8 +35,8 @@ from dimorph.inference.proposals.schedule import PROPOSALS
 OFF = {"signal_share": 0.01, "prior_weight": 0.5}
 BREEDING = """edit_copy edit_again centred_constant copied_subtree renamed_subtree elite_parent
     near_miss"""
-RESTARTS = """inverse_link root_link outer_link immigrant over_one_variable over_symmetry
-    symmetry_of_best with_kinks bounded function_price"""
+RESTARTS = """inverse_link root_link outer_link immigrant over_symmetry relative_if_wide
+    with_sign_factor     symmetry_of_best with_kinks bounded function_price"""
 NOISE = """smoothed_target linearized_target unweighted follows_noise
     migration_margin local_search_margin"""
 PRICES = """prior_weight node_cost constant_cost signal_share coincidence_cost relative_noise_cost
@@ -68,10 +68,10 @@ def without(parts: list[str]) -> Iterator[list[str]]:
 
     def watched_take_in(migration, *args):
         best, solved = migration.archive.best, migration.fitter.is_exact(migration.archive.best)
+        origin, source[0] = source[0], "islands"
         take_in(migration, *args)
         if migration.archive.best is not best and not solved:
-            winners.append(source[0])
-        source[0] = "islands"
+            winners.append(origin)
 
     vars(TUNED).update({name: OFF.get(name, 0.0) for name in parts if name in numbers})
     PROPOSALS[:], Migration.take_in = map(watched, proposals), watched_take_in

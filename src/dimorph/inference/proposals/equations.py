@@ -27,7 +27,8 @@ class Polynomial(NamedTuple):
 
 
 def may_have_a_law(table: WeightedTable) -> bool:
-    is_close = table.best.error < ROUGH or table.evaluations > LONG_SEARCH
+    is_computed = len(np.unique(table.y)) == table.count  # readings of few digits often tie
+    is_close = table.best.error < ROUGH or (is_computed and table.evaluations > LONG_SEARCH)
     is_small = len(table.varying) <= MAX_VARIABLES
     return is_close and is_small and table.count >= LEAST_ROWS and "/" in table.operators
 
