@@ -21,10 +21,14 @@ class Law(NamedTuple):
 
     def written(self, variable: str, columns: Collection[str]) -> Law:
         """In this variable. A constant that is named like one of the columns gets another name."""
-        taken = {column.casefold() for column in columns if column[2:]} | {*columns}
+
+        def key(name: str) -> str:
+            return name.casefold() if len(name) > 2 else name  # in a symbol, the case matters
+
+        taken = {*map(key, columns)}
 
         def renamed(name: str) -> str:
-            while name in taken or (name[2:] and name.casefold() in taken):
+            while key(name) in taken:
                 name += "_0"
             return name
 

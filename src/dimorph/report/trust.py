@@ -94,9 +94,12 @@ def _believable(chi2: float, freedom: int) -> str:
 def on_the_verdict(model: Model) -> Iterator[str]:
     """Whether it is a law, and what the checks of the residuals found."""
     if verdict := model.verdict:
-        kind = "is an approximation, and not a law"
-        if verdict.is_law or not model.was_searched:
-            kind = "may be a law" if verdict.is_law else "does no better than its plain rivals"
+        if verdict.is_law:
+            kind = "may be a law"
+        elif model.was_searched:
+            kind = "is an approximation, and not a law"
+        else:
+            kind = "does no better than its plain rivals"
         yield (
             f"The formula {kind}. On rows left out its R² is {r2_text(verdict.r2)}, against "
             f"{r2_text(verdict.plane_r2)} for a plane and {r2_text(verdict.smooth_r2)} for a "
@@ -106,8 +109,9 @@ def on_the_verdict(model: Model) -> Iterator[str]:
     if model.checks and not failed:
         yield f"It passes the checks for {listed([check.name for check in model.checks])}."
     for check in failed:
-        name = dict(enumerate(model.training.variables)).get(check.variable)  # type: ignore[arg-type]
-        where = f", at {name} = {check.statistic:.3g}" if name else ""
+        names, where = model.training.variables, ""
+        if check.variable is not None and check.variable < len(names):
+            where = f", at {names[check.variable]} = {check.statistic:.3g}"
         yield check.finding or f"The formula has a pole near the data{where}."
 
 

@@ -12,9 +12,7 @@ from dimorph.formula.algebra.normal_form import (
     Factors,
     Sum,
     added,
-    alone,
     bracket,
-    number,
     over,
     scaled,
 )
@@ -52,28 +50,6 @@ def over_common_factor(tree: Node, positive: Collection[int]) -> Node:
     common = common_factor(total, denominators=True)
     rest = algebra.normal(writer.tree(divided(total, common, algebra)))
     return call("*", writer.tree(((common, 1.0),)), writer.tree(rest))
-
-
-def _primitive(total: Sum, algebra: Algebra) -> Sum:
-    terms = []
-    for factors, c in total:
-        term = number(c)
-        for base, e in factors:
-            inner = alone(base)
-            if base.op == GROUP and e % 1 == 0:
-                inner = _primitive(base.args[0], algebra)
-            term = algebra.product(term, algebra.power(inner, e))
-        terms.append(term)
-    total = added(*terms)
-    return taken_out(total, common_factor(total), algebra)
-
-
-def factored(tree: Node, operators: Collection[str], positive: Collection[int]) -> Node | None:
-    """With the powers that a bracket's terms share taken out: x*(x**2 - x**3) as x**3*(1 - x)."""
-    algebra = Algebra(positive)
-    with suppress(Inexpressible, OverflowError):
-        return Writer(operators).tree(_primitive(algebra.normal(tree), algebra))
-    return None
 
 
 def monic(tree: Node, operators: Collection[str], positive: Collection[int]) -> Iterator[Node]:
