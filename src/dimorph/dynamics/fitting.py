@@ -14,9 +14,8 @@ from dimorph.dynamics.likelihood import (
     is_even,
 )
 from dimorph.dynamics.prior import ROUND_FACTOR, TIE
-from dimorph.dynamics.space import MOST_RUNS
-from dimorph.formula.algebra.factoring import is_polynomial
-from dimorph.formula.tree import Node, call, exact, walk
+from dimorph.dynamics.space import MOST_RUNS, UNKNOWNS
+from dimorph.formula.tree import Node, call, exact, leaves, walk
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.fitting.profile import profile_ends
 from dimorph.inference.fitting.rounding import COSTS, IS_ZERO, VALUES, round_values
@@ -71,18 +70,20 @@ def _descended(
 ) -> SystemFit:
     """By Gauss-Newton steps in the constants, each with a step in the variances.
 
-    Constants that multiply each other, as in A*exp(-E/T), do better with steps in their
-    logarithms. After a step that fails, it tries the other kind.
+    A named constant steps in its logarithm, and so does the A of A*exp(-E/T), whose valley is
+    then straight. After a step that fails, it tries the other kind.
     """
     system, settled = fit.system, SETTLED * math.sqrt(fit.filter.data.tolerance / ROUGH)
-    by_logarithm = not all(is_polynomial(arg) and not arg.name for arg in system.tree.args)
-    share, small_steps = 1.0, 0
+    functions = (node for node in walk(system.tree) if node.op not in (UNKNOWNS, *"+-*/", "neg"))
+    inner = {leaf for node in functions if node.args for leaf in leaves(node) if leaf.is_free}
+    is_factor = [bool(leaf.name or (inner and leaf not in inner)) for leaf in system.owners]
+    share, small_steps, by_logarithm = 1.0, 0, True
     speeds = last_change = np.zeros_like(fit.variances)
     for turn in range(iterations):
         if small_steps > 1 or share < SHORTEST or not fit.filter.has_time():
             break
         step = share * _bounded_step(fit, held)
-        curved = by_logarithm & (np.abs(step) < LONGEST_LOG_STEP)
+        curved = by_logarithm & np.array(is_factor, bool) & (np.abs(step) < LONGEST_LOG_STEP)
         values = fit.values * np.where(curved, np.exp(step), 1 + step)
 
         change = _variance_step(fit)
