@@ -1,7 +1,6 @@
 """Constraints on a template's constants, and points that a curve must pass through."""
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from dimorph.formula.parameter import SHARED
 from dimorph.formula.tree import Node
 
 MOST_ANCHORS = 16  # for one point
-MISS = 1e-6  # of the target's spread: how far from a point a formula may pass
+MISS = 1e-6  # of a formula's range: how far from a point it may pass
 
 
 class Rule(NamedTuple):
@@ -35,21 +34,16 @@ class Point(NamedTuple):
     text: str
     inputs: dict[int, float]  # by column
     value: float
+    samples: np.ndarray  # of all variables, one in each row
 
+    def anchors(self, samples: np.ndarray) -> np.ndarray:
+        """Columns of the variables and last the target. One that it leaves open is as sampled."""
+        block = np.r_[samples, np.full((1, samples.shape[1]), self.value)]
+        block[[*self.inputs]] = np.c_[[*self.inputs.values()]]
+        return np.unique(block, axis=1)
 
-def anchors(points: Sequence[Point], samples: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    """A column for each point, with the variables and last the target, as the dataset counts them.
-
-    A variable that a point leaves open takes its values in the sampled rows.
-    """
-    blocks = []
-    for point in points:
-        block = np.r_[samples, np.full((1, samples.shape[1]), point.value + offsets[-1])]
-        for column, value in point.inputs.items():
-            block[column] = value + offsets[column]
-        blocks.append(np.unique(block, axis=1))
-    return np.hstack(blocks)
-
-
-def passes_through(tree: Node, anchors: np.ndarray, spread: float) -> bool:
-    return bool((np.abs(evaluate(tree, anchors[:-1]) - anchors[-1]) <= MISS * spread).all())
+    def is_met(self, tree: Node) -> bool:
+        """Wherever the formula has a value, and it must have one somewhere."""
+        values = np.ma.masked_invalid(evaluate(tree, self.samples))
+        misses = np.abs(evaluate(tree, self.anchors(self.samples)) - self.value)
+        return bool(np.fmax.reduce(misses) <= MISS * np.ma.ptp(values))

@@ -29,7 +29,7 @@ class Constraints:
     shapes: tuple[Shape, ...] = ()
     constants: dict[str, Rule] = field(default_factory=dict)  # by their names in a template
     points: tuple[Point, ...] = ()
-    checks: Checks | None = None  # samples of the shapes, which steer a search and prove nothing
+    checks: Checks | None = None  # samples of the shapes, which serve to repair a formula
 
     @property
     def structural(self) -> bool:
@@ -45,6 +45,9 @@ class Constraints:
             return f"does not use {self.required[min(missing)]!r}"
         if self.structural and (breach := self._structural_breach(tree)):
             return breach
+        for point in self.points if shapes else ():
+            if not point.is_met(tree):
+                return f"does not obey {point.text!r}"
         if not (shapes and self.shapes):
             return None
         from dimorph.constraints.proofs import is_proved  # imports Numba

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import filterfalse, islice
 
 import numpy as np
 
-from dimorph.dynamics.prior import TERM, term_cost
+from dimorph.dynamics.prior import SHARED_TERM, TERM, term_cost
 from dimorph.dynamics.space import rescaled, sum_of
-from dimorph.dynamics.terms import SLIGHT, bent, products, shaped
+from dimorph.dynamics.terms import SLIGHT, bent, products, renamed, shaped
 from dimorph.dynamics.weak_form import WeakForm
+from dimorph.formula.algebra.factoring import is_polynomial
 from dimorph.formula.tree import Node, call, free, leaves
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.linear_algebra import TINY, beyond, regress
@@ -34,6 +35,7 @@ class Regression:
         self.products, errors = products(len(weak.args)), weak.fit.errors
         terms = [*dict.fromkeys([*self.factors, *self.products, *further])]
         self.effects = dict(zip(terms, weak.effects(terms), strict=True))
+        self.shared = {term_cost(term, len(weak.args)).form for term in weak.others}
         self.prices = {term: self._price(term) for term in terms}
         self.absent = terms[len(self.factors) :]
         # What the function has to explain. A term's prior is as wide as that.
@@ -48,9 +50,12 @@ class Regression:
         self.other_squares = errors @ errors - self.squares
 
     def _price(self, term: Node) -> float:
+        """As the prior will see it, if another function has the term too."""
+        priced = term_cost(term, len(self.weak.args))
+        if priced.form in self.shared and priced.degree > 1:
+            return TERM + TUNED.constant_cost + SHARED_TERM + math.log(len(self.shared))
         inner = sum(leaf.is_free for leaf in leaves(term))
-        nats = term_cost(term, len(self.weak.args)).nats
-        return nats + TERM + TUNED.constant_cost + INNER_CONSTANT * inner
+        return TERM + TUNED.constant_cost + priced.nats + INNER_CONSTANT * inner
 
     def _misfit(self, squares: np.ndarray, count: int) -> np.ndarray:
         """With the noise of the states that the function moves fitted anew; terms have no order."""
@@ -125,9 +130,11 @@ def polynomials(weak: WeakForm) -> list[ProposedSums]:
 
 
 def any_sums(weak: WeakForm, known: Sequence[Node], rng: np.random.Generator) -> list[ProposedSums]:
-    """Likewise, with `known` terms and drawn ones."""
+    """Likewise, with `known` terms, drawn ones, and the system's own in other variables."""
+    present = filterfalse(is_polynomial, [*weak.factors, *weak.others])
+    copies = [copy for term in present for copy in renamed(term, len(weak.args), rng)]
     drawn = shaped(weak.args, [*weak.factors], weak.fit.space.operators, rng)
-    regression = Regression(weak, [*known, *drawn])
+    regression = Regression(weak, [*known, *copies, *drawn])
     pools = [*regression.effects], [*weak.factors], regression.products
     added = regression.sums(regression.absent, anew=False)
     return [*map(regression.sums, pools), added, regression.bends()]

@@ -15,7 +15,6 @@ from dimorph.dynamics.likelihood import KalmanFilter, SystemFit
 from dimorph.dynamics.proposals import any_sums, polynomials
 from dimorph.dynamics.space import released, sum_of, with_parts
 from dimorph.dynamics.starts import global_fit
-from dimorph.dynamics.terms import renamed
 from dimorph.dynamics.weak_form import WeakForm
 from dimorph.errors import InputError
 from dimorph.formula.algebra.factoring import is_polynomial
@@ -150,7 +149,9 @@ class SystemSearch:
             return self.visits.clear()
         weak = WeakForm(fit, k)
         enough, leap = self.tries.total() + TRIALS, self.least - LEAP
-        kinds = polynomials(weak) if plain else any_sums(weak, self._known(fit, k), self.rng)
+        kinds = (
+            polynomials(weak) if plain else any_sums(weak, self.known[k][-KNOWN_TERMS:], self.rng)
+        )
         # The best of each kind come first, then the second best, then the rest.
         ranked = [(min(rank, 2), *found) for kind in kinds for rank, found in enumerate(kind)]
         for rank, change, part in sorted(ranked, key=lambda row: row[:2]):
@@ -158,15 +159,6 @@ class SystemSearch:
                 break
             if change < (MARGIN if rank else WIDE_MARGIN):
                 self.offer(with_parts(fit.tree, {k: part}), fit.for_similar(), fit.length + change)
-
-    def _known(self, fit: SystemFit, k: int) -> list[Node]:
-        """The terms that the search for formulas has found, and those of the other functions."""
-        known, arities = self.known[k][-KNOWN_TERMS:], self.space.arities
-        for j in self.functions:
-            for term in self.space.terms(fit.tree.args[j], j):
-                if arities[j] == arities[k] and not is_polynomial(term):
-                    known += renamed(term, arities[k], self.rng)
-        return known
 
     def _renew_all(self, fit: SystemFit) -> None:
         """A new polynomial for every function, since wrong equations can prop each other up."""

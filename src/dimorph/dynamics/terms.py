@@ -12,7 +12,6 @@ from dimorph.formula.algebra.simplify import Writer, usable
 from dimorph.formula.parser import parse
 from dimorph.formula.tree import (
     ONE,
-    VARIABLE,
     Node,
     call,
     chained,
@@ -97,18 +96,3 @@ def bent(term: Node, args: np.ndarray, operators: tuple[str, ...]) -> Iterator[N
         given = [variable(u), ONE, free(SLIGHT), free(np.abs(values).mean())]
         for bend in _writable(_BENDS, operators):
             yield call("*", term, substituted(bend, given))
-    yield from _bent_within(term, np.ptp(args, axis=1), False)
-
-
-def _bent_within(node: Node, ranges: np.ndarray, in_function: bool) -> Iterator[Node]:
-    if node.op == VARIABLE:
-        yield call("+", node, free(SLIGHT * ranges[node.column]))
-        if in_function:
-            yield call("*", free(1 + SLIGHT), node)
-            yield call("pow", node, free(1 + SLIGHT))
-    elif node.op in ("+", "-"):
-        yield call("pow", node, free(1 + SLIGHT))
-    in_function |= node.op not in ("*", "/", "square", "cube")
-    for i, arg in enumerate(node.args):
-        for new in _bent_within(arg, ranges, in_function):
-            yield node.with_arg(i, new)

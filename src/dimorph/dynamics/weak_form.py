@@ -38,6 +38,8 @@ class WeakForm:
         space, series, (n, d) = fit.space, fit.series, fit.path.shape
         self.fit, self.n, self.part = fit, n, fit.tree.args[k]
         self.factors = space.terms(self.part, k)
+        alike = (j for j, arity in enumerate(space.arities) if j != k and arity == space.arities[k])
+        self.others = [term for j in alike for term in space.terms(fit.tree.args[j], j)]
         moving, name = series.gaps > 0, space.functions[k]
         moves = np.diff(fit.path, axis=0)[moving[1:]] / series.gaps[moving, None]
         self.speeds = np.sqrt(np.square(moves).mean(axis=0) + TINY)
@@ -45,7 +47,7 @@ class WeakForm:
         # For each call of the function: its arguments, and the rates' slopes in its value.
         self.calls, points = [], _points(fit)
         for called in dict.fromkeys(space.system.calls[name]):
-            hole = Hole(space.system, name, space.parts(fit.tree), space.named(fit.tree), called)
+            hole = Hole.of(space.system, called, space.parts(fit.tree), space.named(fit.tree))
             values = evaluate(self.part, args := hole.arguments(points))
             slopes = [newton_step(rate, points, values, values)[1] for rate in hole.outer.args[:d]]
             self.calls.append((args, np.column_stack(slopes)))

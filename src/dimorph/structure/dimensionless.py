@@ -3,23 +3,20 @@
 The dataset's columns are absolute: they count from their unit's true zero, as T + 273.15 does.
 """
 
-from __future__ import annotations
-
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from dimorph.constraints.shape import Checks
 from dimorph.errors import InputError
 from dimorph.formula.algebra.simplify import simplify
-from dimorph.formula.evaluate import evaluate
 from dimorph.formula.numbering import numbered
 from dimorph.formula.tree import ONE, ZERO, Node, call, constant, leaves, operators_in, substituted
-from dimorph.inference.dataset import JUDGED_ROWS
 from dimorph.inference.likelihood.choice import counted_from
+from dimorph.inference.links import HOLE
 from dimorph.parameters.by_group import absorbed
+from dimorph.structure.holes import Hole, InHole
 from dimorph.structure.part import Part
 from dimorph.structure.scalar import SAMPLE_ROWS, Structure
 from dimorph.units.buckingham import choose_groups
@@ -49,8 +46,21 @@ class Dimensionless(Structure):
         return self.units.offsets
 
     @cached_property
-    def part(self) -> _OfGroups:
-        return _OfGroups(self)
+    def part(self) -> Part:
+        """A search needs at least one variable."""
+        hole = Hole(call("*", self.groups.scale, HOLE), self.groups.trees or [ONE])
+        part = InHole(self, hole, Part(self), self._in_columns, self._in_groups)
+        if not part.target(self._judged, self.data.y[: self.data.judged])[1].any():
+            raise InputError("units: in every row, a dimensionless group divides by zero")
+        return part
+
+    def _in_columns(self, tree: Node) -> Node:
+        whole = call("*", self.groups.scale, substituted(tree, self.groups.trees))
+        simple = self.simplified(whole)
+        return simple if simple and not self.malformed(simple) else whole
+
+    def _in_groups(self, whole: Node) -> Node:
+        return simplify(substituted(call("/", whole, self.groups.scale), self.groups.columns))
 
     def simplest(self, centre: float) -> list[Node]:
         return [self.part.whole(constant(self._typical)), *self._rough]
@@ -87,47 +97,3 @@ class Dimensionless(Structure):
         shown = leaves(printed)
         shared = [unit for unit, leaf in zip(found, shown, strict=True) if not leaf.differs]
         return *shared, *(found[shown.index(leaf)] for leaf in constants[len(shared) :])
-
-
-class _OfGroups(Part):
-    def __init__(self, structure: Dimensionless) -> None:
-        super().__init__(structure)
-        self.structure, self.groups = structure, structure.groups
-        values = self._values(self.data.inputs(slice(JUDGED_ROWS)))
-        values = values[:-1, np.isfinite(values).all(axis=0) & (values[-1] != 0)]
-        if not values.size:
-            raise InputError("units: in every row, a dimensionless group divides by zero")
-        self.box = np.c_[values.min(axis=1), values.max(axis=1)]
-        self.varying = np.flatnonzero(np.less(*self.box.T))
-        if checks := self.checks:
-            values = self._values(checks.points)
-            usable = np.flatnonzero(np.isfinite(values).all(axis=(0, 1)))
-            with np.errstate(all="ignore"):
-                checks = Checks(
-                    values[:-1], values[-1, 0] * checks.a, values[-1, 1] * checks.b, checks.c
-                )
-            self.checks = checks.pick(np.resize(usable, len(checks.a))) if len(usable) else None
-
-    def _values(self, inputs: np.ndarray) -> np.ndarray:
-        """The groups, of which a search needs at least one, and then the scale."""
-        trees = *(self.groups.trees or [ONE]), self.groups.scale
-        return np.array([evaluate(tree, inputs) for tree in trees])
-
-    def variables(self, inputs: np.ndarray) -> np.ndarray:
-        values = self._values(inputs)[:-1]
-        return np.where(np.isfinite(values), values, self.box[:, 1:])
-
-    def target(self, inputs: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        with np.errstate(all="ignore"):
-            values = self._values(inputs)
-            wanted = y / values[-1]
-        usable = np.isfinite([*values, wanted]).all(axis=0)
-        return np.where(usable, wanted, 0.0), np.where(usable, values[-1], 0.0)
-
-    def whole(self, tree: Node) -> Node:
-        whole = call("*", self.groups.scale, substituted(tree, self.groups.trees))
-        simple = self.structure.simplified(whole)
-        return simple if simple and not self.structure.malformed(simple) else whole
-
-    def within(self, whole: Node) -> Node:
-        return simplify(substituted(call("/", whole, self.groups.scale), self.groups.columns))

@@ -5,12 +5,12 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 
-from dimorph.constraints.constants import MOST_ANCHORS, anchors, passes_through
+from dimorph.constraints.constants import MOST_ANCHORS
 from dimorph.constraints.structural import NO_CONSTRAINTS, Constraints
 from dimorph.errors import InputError
 from dimorph.formula.algebra.regimes import has_narrow_side, hides_a_step
@@ -118,7 +118,10 @@ class Structure(Space):
         self.is_scalar = not problem.basis and is_of_the_target(self.loss)
         self.unseen_rows = 0 if problem.basis else data.unseen  # it saw other rows of each point
         if constraints.points:
-            self.anchors = anchors(constraints.points, data.inputs(slice(MOST_ANCHORS)), offsets)
+            samples = data.inputs(slice(MOST_ANCHORS)) - offsets[:-1, None]
+            self.anchors = (
+                np.hstack([p.anchors(samples) for p in constraints.points]) + np.c_[offsets]
+            )
         if checks := self.checks:
             c = checks.c - (checks.a + checks.b) * offsets[-1]
             self.checks = checks._replace(points=checks.points + offsets[:-1, None, None], c=c)
@@ -224,15 +227,10 @@ class Structure(Space):
     @np.errstate(all="ignore")
     def plain_shapes(self) -> list[Node]:
         """A constant, a plane, a power law and a parabola, all nearly flat and yet to be fitted."""
-        part, level, columns = (
-            self.part,
-            self._typical or FAINT,
-            self.part.varying[:MOST_PLAIN].tolist(),
-        )
+        part, level = self.part, self._typical or FAINT
+        columns = part.varying[:MOST_PLAIN].tolist()
         lines, powers = part.faint_terms(columns, level, FAINT)
-        squares = [
-            call("*", *pair) for pair in zip(lines, part.faint_terms(columns, 1, 1)[0], strict=True)
-        ]
+        squares = [*map(partial(call, "*"), lines, part.faint_terms(columns, 1, 1)[0])]
         shapes = ("+", lines[:0]), ("+", lines), ("*", powers), ("+", lines + squares)
         trees = [part.whole(chained(op, [free(level), *args])) for op, args in shapes]
         return [self.simplified(tree) or trees[0] for tree in trees]
@@ -262,17 +260,13 @@ class Structure(Space):
         return self.data.inputs(slice(self.data.judged))
 
     def breach(self, tree: Node, shapes: bool = True) -> str | None:
-        """A shape must hold in every group."""
+        """A shape or a point must hold in every group."""
         limits, each = self.constraints, [tree]
         if limits.constants and not is_as_prescribed(tree):
             return "does not share its constants as the constraints ask"
         if self.grouping and shapes and (limits.points or limits.shapes):
             each = self.grouping.in_each(tree)
-        for one in each if shapes else ():
-            if self.anchors is not None and not passes_through(one, self.anchors, self.data.spread):
-                return "does not obey " + " and ".join(repr(p.text) for p in limits.points)
-        faults = (self._breach(one, shapes) for one in (each if limits.shapes else [tree]))
-        return next(filter(None, faults), None)
+        return next(filter(None, (self._breach(one, shapes) for one in each)), None)
 
     def _breach(self, tree: Node, shapes: bool) -> str | None:
         judged = self.unasked and self.data.seen <= JUDGED_ROWS

@@ -74,7 +74,9 @@ class Templated(Structure):
         # A limit on structure holds within each unknown function, and any other for the whole.
         limits = self.constraints
         self._on_parts = {f: limits.in_arguments(nodes) for f, nodes in template.calls.items()}
-        self._on_whole = Constraints(required=limits.required, shapes=limits.shapes)
+        self._on_whole = Constraints(
+            required=limits.required, shapes=limits.shapes, points=limits.points
+        )
 
     def _refuse_idle_limits(self) -> None:
         """No choice of the unknowns could meet these, so they must not pass unnoticed."""
@@ -97,8 +99,8 @@ class Templated(Structure):
             raise fault.in_template() from None
         parts, functions = dict.fromkeys(template.calls, free(1)), dict[str, Structure]()
         options = Options(loss="mse", operators=None if self.takes_kinks else self.gene_operators)
-        for name in template.calls:
-            hole = Hole(template, name, parts, constants)
+        for name, calls in template.calls.items():
+            hole = Hole.of(template, calls[0], parts, constants)
             arguments, wanted = hole.arguments(inputs).T, hole.wanted(inputs, y)[0]
             finite = np.isfinite(arguments).all(axis=1)
             if not finite.all() and not template.constants:
@@ -168,7 +170,7 @@ class Templated(Structure):
         return self.template.filled(*found) if (found := self.split(tree)) else tree
 
     def evolved_size(self, tree: Node, symbols: int) -> int:
-        return self.size(tree) if self.split(tree) else symbols
+        return self.size(tree)
 
     def branches(self, tree: Node) -> Iterator[tuple[Node, Callable[[Node], Node]]]:
         parts, constants = self.split(tree) or ({}, [])
@@ -255,8 +257,12 @@ class Templated(Structure):
     def _part_in(self, context: Context | None) -> Part:
         if context is None or (found := self.split(context.parent)) is None:
             return self.part
-        name = [*self.functions][context.function]
-        return InHole(self, Hole(self.template, name, *found), self.functions[name].part)
+        name, function = [*self.functions.items()][context.function]
+        hole = Hole.of(self.template, self.template.calls[name][0], *found)
+        _, put = [*self.branches(context.parent)][context.function]
+        part = InHole(self, hole, function.part, put, lambda t: self.parts(t).get(name, hole.now))
+        part.varying = function.part.varying  # whatever the constants in its arguments are now
+        return part
 
     def formula(self, tree: Node) -> Formula:
         """Signs too stay as they are written."""
