@@ -274,7 +274,7 @@ class _Reader:
 
     def _listed(self, text: str) -> list[str]:
         """A column's name may hold a space."""
-        names = []
+        names: list[str] = []
         for part in _OR.split(text):
             names += part.split() if find_column(part, self.variables) is None else [part]
         return names

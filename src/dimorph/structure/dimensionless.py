@@ -63,7 +63,7 @@ class Dimensionless(Structure):
         return simplify(substituted(call("/", whole, self.groups.scale), self.groups.columns))
 
     def simplest(self, centre: float) -> list[Node]:
-        return [self.part.whole(constant(self._typical)), *self._rough]
+        return [self.part.whole(constant(self._typical))]
 
     def simplified(self, tree: Node) -> Node | None:
         """Without breaking up a group."""

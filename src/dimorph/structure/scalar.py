@@ -41,20 +41,18 @@ from dimorph.inference.likelihood.normal import Likelihood
 from dimorph.inference.space import Space
 from dimorph.model.basis_rows import Stacked, stack
 from dimorph.options import Options
-from dimorph.parameters.by_group import absorbed, is_as_prescribed
+from dimorph.parameters.by_group import absorbed, differing, in_group, is_as_prescribed
 from dimorph.parameters.catalogue import COMMON_COST, RARE_COST, SAMPLED_ROWS, Catalogue, law_of
-from dimorph.parameters.curve_fit import optima
 from dimorph.parameters.dataset import GroupedDataset
 from dimorph.parameters.fitter import GroupFitter, compile_kernel
 from dimorph.settings import DEFAULT_MAX_SIZE, resolve_settings
-from dimorph.structure.grouped import Grouping, partitions_of
+from dimorph.structure.grouped import as_typical, draw_view, partitions_of
 from dimorph.structure.offsets import offsets_of, shifted, tidily_shifted
 from dimorph.structure.part import Context, Part
 from dimorph.structure.problem import Problem
 from dimorph.units.reading import Units
 
 FAINT = 0.01  # the start of a slope or an exponent that is yet to be fitted
-ROUGH_EFFORT = 0.1  # of the search for the constants of a plain shape
 SAMPLE_ROWS = 1000  # that tell the target's typical size
 MOST_PLAIN = 8  # variables of a plain shape
 FEW_ROWS = 20  # on which any steep curve looks like a step
@@ -68,6 +66,7 @@ class Structure(Space):
     shrinking = 300  # the least evaluations that an exact formula gets, to shed a node
     is_plain = True  # a formula in the user's columns, with no template, units or basis
     units: Units | None = None
+    data: Any  # a Dataset, with groups if there are `partitions`
 
     def __init__(
         self,
@@ -102,14 +101,13 @@ class Structure(Space):
         self.offsets, self.elements = offsets, range(len(problem.variables), X.shape[1])
         X = X + offsets[:-1] if offsets[:-1].any() else X
         y = y + offsets[-1] if offsets[-1] else y
-        self.grouping, self.partitions = None, {}
-        if self.settings.links and (partitions := partitions_of(problem)):
-            groups, codes = zip(*partitions, strict=True)
-            self.grouping = Grouping(GroupedDataset(X, y, weights, threads, codes, problem.marks))
-            self.partitions = dict(enumerate(groups, X.shape[1]))  # by the column of their codes
-        data = (
-            self.grouping.data if self.grouping else Dataset(X, y, weights, threads, problem.marks)
-        )
+        partitions = partitions_of(problem) if self.settings.links else {}
+        self.partitions = dict(enumerate(partitions, X.shape[1]))  # by the column of their codes
+        given = X, y, weights, threads
+        if partitions:
+            data: Dataset = GroupedDataset(*given, [*partitions.values()], problem.marks)
+        else:
+            data = Dataset(*given, problem.marks)
         super().__init__(data, operators, options.max_size or DEFAULT_MAX_SIZE, constraints)
         if options.max_size is None and constraints.max_size is None:
             self.longest_sum = LONGEST_SUM
@@ -150,25 +148,24 @@ class Structure(Space):
         """Before the clock starts."""
         self.likelihood  # noqa: B018, since it may compile the user's loss
         compile_kernels()
-        if self.grouping:
+        if self.partitions:
             compile_kernel()
 
     def draw_context(self, parent: Node, rng: np.random.Generator) -> Context | None:
         """None if every island evolves the same `part`."""
         context = self._draw_context(parent, rng)
-        if not self.grouping:
+        if not differing(parent):
             return context
-        return self.grouping.with_view(context or Context(parent), rng)
+        return (context or Context(parent))._replace(view=draw_view(self.data, rng))
 
     def _draw_context(self, parent: Node, rng: np.random.Generator) -> Context | None:
         return None
 
     def part_in(self, context: Context | None) -> Part:
-        if not (self.grouping and context and context.view):
-            return self._part_in(context)
-        context, data = self.grouping.viewed(context, self.likelihood)
-        part = copy.copy(self._part_in(context))
-        part.data = data
+        part = self._part_in(context)
+        if context and context.view:
+            part = copy.copy(part)
+            part.data = as_typical(self.data, context, self.likelihood)
         return part
 
     def _part_in(self, context: Context | None) -> Part:
@@ -176,12 +173,12 @@ class Structure(Space):
 
     def fitter(self, count: int = 0) -> Fitter:
         """On so many rows, or else on those that the search judges by."""
-        kind = GroupFitter if self.grouping else Fitter
+        kind = GroupFitter if self.partitions else Fitter
         return kind(self, self.likelihood, count or self.data.judged)
 
     def simplified(self, tree: Node) -> Node | None:
         simple = super().simplified(tree)
-        return absorbed(simple) if self.grouping else simple
+        return absorbed(simple) if self.partitions else simple
 
     @cached_property
     def catalogue(self) -> Catalogue | None:
@@ -207,17 +204,7 @@ class Structure(Space):
         starts = [constant(centre)]
         if self.constraints.shapes:
             starts.append(constant(self.constraints.nearest_constant(centre, self.data.spread)))
-        return starts + self._rough
-
-    @cached_property
-    def _rough(self) -> list[Node]:
-        """A plane and a power law already tell much about how groups differ."""
-        if not self.grouping:
-            return []
-        fitter, fits = self.fitter(), []
-        for shape in self.plain_shapes()[1:3]:
-            fits += optima(shape, fitter, self.clock, ROUGH_EFFORT)[:1] if shape.args else []
-        return [fit.tree for fit in fits if not self.malformed(fit.tree)]
+        return starts
 
     @property
     def _typical(self) -> float:
@@ -264,9 +251,13 @@ class Structure(Space):
         limits, each = self.constraints, [tree]
         if limits.constants and not is_as_prescribed(tree):
             return "does not share its constants as the constraints ask"
-        if self.grouping and shapes and (limits.points or limits.shapes):
-            each = self.grouping.in_each(tree)
+        if shapes and (limits.points or limits.shapes) and differing(tree):
+            each = [*dict.fromkeys(in_group(tree, cell) for cell in self._cells)]
         return next(filter(None, (self._breach(one, shapes) for one in each)), None)
+
+    @cached_property
+    def _cells(self) -> list[dict[int, int]]:
+        return self.data.cells()
 
     def _breach(self, tree: Node, shapes: bool) -> str | None:
         judged = self.unasked and self.data.seen <= JUDGED_ROWS
