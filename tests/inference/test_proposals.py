@@ -64,8 +64,8 @@ def test_the_score_test_predicts_what_a_refit_gains():
     table = table_of("2.3*a*exp(0.4*b)/(c + 1.3) + 3e-5*d*e + 2e-5*a*a")
     trial = table.fit(tree("2.3*a*exp(0.4*b)/(c + 1.3) + 1e-4"), 50)
     tangent = Tangent(table, trial.tree)
-    gains, weights = tangent.scores(np.array([s.effect for s in tangent.sites]), table.x[3:])
-    for site, own, starts in zip(tangent.sites, gains, weights, strict=True):
+    gains, weights = tangent.scores(np.array([*tangent.effects.values()]), table.x[3:])
+    for site, own, starts in zip(tangent.effects, gains, weights, strict=True):
         for k in range(2):
             term = times(starts[k], variable(3 + k))
             node = call("*", site.node, call("+", constant(1), term))

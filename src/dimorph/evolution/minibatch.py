@@ -14,7 +14,7 @@ from dimorph.inference.dataset import Dataset, padded
 from dimorph.inference.likelihood.normal import Likelihood, Weighting
 from dimorph.inference.linear_algebra import TINY, beyond, finite
 from dimorph.inference.links import Link
-from dimorph.inference.proposals.stepwise import INDEPENDENT, best_columns, unit
+from dimorph.inference.proposals.stepwise import best_columns, orthonormal, unit
 from dimorph.kernels.lsq.columns import Sample
 from dimorph.kernels.simd.lanes import aligned_copy
 from dimorph.kernels.workspace import MAX_GENES, MAX_ROWS
@@ -173,7 +173,7 @@ class Minibatch:
 
     def _free_columns(self, outputs: np.ndarray) -> np.ndarray:
         """An orthonormal basis of what the link gets without a gene: intercepts and exponents."""
-        basis = _orthonormal(outputs * self.weights)
+        basis = orthonormal(outputs * self.weights)
         self.powers: list[int] = []
         if self.link.product and self.configuration.powers:
             usable = self.part.varying
@@ -182,11 +182,11 @@ class Minibatch:
             usable = usable.astype(int)
             usable = usable[np.c_[self.inputs[usable], self.part.box[usable]].all(axis=1)]
             logs = unit(np.log(np.abs(self.inputs[usable])) * self.weights)
-            whole = _orthonormal(np.vstack([basis, logs]))
+            whole = orthonormal(np.vstack([basis, logs]))
             if len(usable) > min(self.configuration.powers, len(whole) - len(basis)):
                 left = beyond(basis, self.target * self.weights)
                 picks = best_columns(beyond(basis, logs), left, self.configuration.powers)
-                usable, whole = usable[picks], _orthonormal(np.vstack([basis, logs[picks]]))
+                usable, whole = usable[picks], orthonormal(np.vstack([basis, logs[picks]]))
             self.powers, basis = usable.tolist(), whole
         return basis
 
@@ -259,8 +259,3 @@ def _times(a: Node, b: Node) -> Node:
 def _quantile(values: np.ndarray, share: float) -> float:
     """Without NumPy's interpolation, which takes twenty times as long."""
     return float(np.sort(values)[int(share * len(values))])
-
-
-def _orthonormal(columns: np.ndarray) -> np.ndarray:
-    _, sizes, directions = np.linalg.svd(unit(columns), False)
-    return directions[sizes > INDEPENDENT * sizes.max(initial=0)]

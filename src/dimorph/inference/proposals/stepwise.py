@@ -66,6 +66,12 @@ def unit(columns: np.ndarray) -> np.ndarray:
     return finite(columns / np.sqrt(np.einsum("ij,ij->i", columns, columns))[:, None])
 
 
+def orthonormal(columns: np.ndarray) -> np.ndarray:
+    """A basis of columns that need not be independent."""
+    _, sizes, directions = np.linalg.svd(unit(columns), False)
+    return directions[sizes > INDEPENDENT * sizes.max(initial=0)]
+
+
 def best_columns(columns: np.ndarray, target: np.ndarray, count: int) -> list[int]:
     """At most so many, each the one that lowers the squared error most."""
     beams = list(islice(forward_selection(columns, target, lambda errors, _: errors), count))

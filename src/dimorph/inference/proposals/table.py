@@ -113,6 +113,11 @@ class WeightedTable:
         problem = LeastSquares(tree, self.operators, self._rows)
         return self.y * np.nan if problem.is_too_large else problem.values()[: self.count]
 
+    def slopes(self, tree: Node) -> np.ndarray:
+        """In each of its free constants."""
+        problem = LeastSquares(tree, self.operators, self._rows)
+        return self.x[:0] if problem.is_too_large else problem.slopes()[:, : self.count]
+
     def fits(self, trees: Iterable[Node]) -> list[QuickFit]:
         """Of those that the operators can write, simplified. The best comes first."""
         fits = map(self.fit, filter(None, map(self.simplified, trees)))

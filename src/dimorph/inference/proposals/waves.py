@@ -9,7 +9,7 @@ import numpy as np
 
 from dimorph.formula.algebra.factoring import multiplied_out
 from dimorph.formula.evaluate import evaluate
-from dimorph.formula.tree import ONE, Node, call, chained, constant, variable
+from dimorph.formula.tree import ONE, Node, call, chained, columns_in, constant, variable, walk
 from dimorph.inference.linear_algebra import regress
 from dimorph.inference.proposals.climbing import GLANCE, climb
 from dimorph.inference.proposals.periodogram import Axis, axis, strongest
@@ -44,6 +44,7 @@ class Wave(NamedTuple):
     power: float  # the fall in the squared error
     angle: Node
     frequencies: int  # how many it has
+    carrier: np.ndarray  # on the weighted values, the effect of its term
     site: Site
     factor: Node  # of the wave
 
@@ -68,9 +69,9 @@ def waves(table: WeightedTable, parent: Node) -> Iterator[Node]:
 
 def _trends(tangent: Tangent) -> Iterator[Node]:
     """A variable as a new term anywhere, or in a factor that damps: those that promise most."""
-    table, sites = tangent.table, tangent.sites
+    table, sites = tangent.table, [*tangent.effects]
     columns = table.varying[:MAX_VARIABLES]
-    gains, weights = tangent.scores(np.array([site.effect for site in sites]), table.x[columns])
+    gains, weights = tangent.scores(np.array([*tangent.effects.values()]), table.x[columns])
     for best in np.argsort(-gains, axis=None, kind="stable")[:FITTED]:
         site, column = sites[best // len(columns)], columns[best % len(columns)]
         term = times(weights.flat[best], variable(column))
@@ -118,11 +119,12 @@ class _Waves:
         self,
         left: np.ndarray,
         phases: list[Phase],
+        carrier: np.ndarray,
         site: Site,
         factor: Node = ONE,
         slow: bool = False,
     ) -> list[Wave]:
-        carrier, found = site.effect * evaluate(factor, self.table.x), []
+        carrier, found = carrier * evaluate(factor, self.table.x), []
         # The rows that count are those where both the carrier and the residuals are large.
         total = np.sum((signal := left * carrier) ** 2)
         noise, rows = total / (carrier @ carrier), total**2 / np.sum(signal**4)
@@ -131,7 +133,7 @@ class _Waves:
             chance = sum(math.log(along.length / 4) for along in phase.axes)
             if (nats := peak.power / noise / 2 - chance) > min(SIGNIFICANT, rows / 4):
                 angle = chained("+", map(times, peak.frequencies, phase.features))
-                found.append(Wave(nats, peak.power, angle, len(phase.axes), site, factor))
+                found.append(Wave(nats, peak.power, angle, len(phase.axes), carrier, site, factor))
         return found
 
     def first(self, tangent: Tangent) -> Iterator[Node]:
@@ -142,7 +144,7 @@ class _Waves:
 
     def modulating(self, tangent: Tangent) -> Iterator[Node]:
         """Also as a factor of some term, or in the phase of another wave."""
-        sites = [site for site in tangent.sites if site.scales or site.above in ("sin", "cos")]
+        sites = [site for site in tangent.effects if site.scales or site.above in ("sin", "cos")]
         return self.added(tangent, sites[:MAX_SITES])
 
     def added(
@@ -150,18 +152,18 @@ class _Waves:
     ) -> Iterator[Node]:
         """The formula with each of the strongest waves, and with the strongest plain one."""
         left, table = tangent.left, self.table
-        root = Site((), tangent.tree, False, table.weights)
-        plain = self._scan(left, self.plain, root, slow=slow)
+        root = Site((), tangent.tree)
+        plain = self._scan(left, self.plain, table.weights, root, slow=slow)
         found = [*plain]
         if not any(wave.power > DOMINANT * tangent.error for wave in found):
-            branches = [p.branch.node for p in tangent.places[::-1] if len(p.branch.columns) > 1]
+            branches = [node for node in walk(tangent.tree) if len(columns_in(node)) > 1][::-1]
             phases = self._phases([(node,) for node in branches[:MAX_SITES]], DERIVED_BINS)
-            found += self._scan(left, self.others + phases, root)
+            found += self._scan(left, self.others + phases, table.weights, root)
         for site in sites:
-            found += self._scan(left, self.plain, site)
+            found += self._scan(left, self.plain, tangent.effects[site], site)
         if not any(wave.power > CLEAR * tangent.error for wave in found):
             for factor in self._envelopes(left, root):
-                found += self._scan(left, self.plain, root, factor)
+                found += self._scan(left, self.plain, table.weights, root, factor)
         found.sort(key=lambda wave: -wave.power * SECOND_FREQUENCY**wave.frequencies)
         plain.sort(key=lambda wave: -wave.power)
         for wave in {id(wave): wave for wave in found[:FITTED] + plain[:1]}.values():
@@ -171,9 +173,9 @@ class _Waves:
         """A factor that changes sign hides a wave. If it is a wave too, the squares show it."""
         yield from [x for x in self.variables if self.table.box[x.column].prod() < 0][:MAX_SITES]
         squares = np.abs(left) - np.abs(left).mean()
-        level = root._replace(effect=np.ones(len(left)))
-        for one in sorted(self._scan(squares, self.plain, level), key=lambda f: -f.nats)[:2]:
-            _, shift = self._fitted(one.angle, squares, level.effect)
+        level = np.ones(len(left))
+        for one in sorted(self._scan(squares, self.plain, level, root), key=lambda f: -f.nats)[:2]:
+            _, shift = self._fitted(one.angle, squares, level)
             yield self._cosine(times(0.5, one.angle), shift / 2)
 
     def _fitted(self, angle: Node, left: np.ndarray, carrier: np.ndarray) -> tuple[float, float]:
@@ -191,6 +193,5 @@ class _Waves:
         table, angle = self.table, wave.angle
         if wave.frequencies > 1:
             angle = multiplied_out(angle, table.operators, ()) or angle
-        carrier = wave.site.effect * evaluate(wave.factor, table.x)
-        amplitude, shift = self._fitted(angle, left, carrier)
+        amplitude, shift = self._fitted(angle, left, wave.carrier)
         return call("*", times(amplitude, self._cosine(angle, shift)), wave.factor)
