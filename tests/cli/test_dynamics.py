@@ -66,6 +66,17 @@ def test_dates_inputs_and_a_template(dimorph):
     assert result["constants"][0]["value"] == pytest.approx(0.63 * 6 / 39 / 86_400, rel=0.01)
 
 
+def test_only_labels_name_runs(dimorph):
+    """Neither dates that every run repeats do, nor a column that is left out."""
+    dates = pd.date_range("2024-01-01", periods=40).strftime("%Y/%m/%d")
+    table = pd.concat([decay().assign(batch="a"), decay(2.0).assign(batch="b")])
+    table = table.assign(Date=[*dates] * 2, shift=["day", "night"] * 40).drop(columns="time [s]")
+    table.to_csv("daily.csv", index=False)
+    assert len(found(dimorph, "daily.csv --ignore shift --template A=-k*A;B=k*A")[0]["starts"]) == 2
+    table.assign(Date="01/02/2024").to_csv("unclear.csv", index=False)
+    assert "written like 2024-03-01" in dimorph("dynamics unclear.csv", status=2).err
+
+
 def test_bad_input_and_outputs(dimorph):
     decay(count=5).to_csv("short.csv", index=False)
     decay().to_csv("one.csv", index=False)

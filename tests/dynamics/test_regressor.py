@@ -227,6 +227,12 @@ def test_a_limit_holds_even_against_the_data():
     assert 4 < system.predict(np.linspace(0, 64, 200)).max() <= 5
 
 
+def test_a_rate_passes_through_a_point_against_the_data():
+    system = DynamicsRegressor(**QUICK, constraints=["dx0/dt = 0 at x0 = 0"])
+    system.fit(T, 3 - 2 * np.exp(-0.4 * T))
+    assert system.predict([0.0, 2.0])[:, 0] == pytest.approx([0, 0.4], rel=0.05, abs=1e-6)
+
+
 def test_a_frame_with_dates_as_its_index_and_missing_values():
     index = pd.date_range("2024-01-01", periods=30, freq="h", name="when", tz="UTC")
     frame = pd.DataFrame({"c": np.exp(-0.13 * np.arange(30))}, index, dtype="Float64")

@@ -95,9 +95,8 @@ def _series(
     from dimorph.dynamics.series import Series, names_for
     from dimorph.formula.grouped import Groups
     from dimorph.io.grid import counted
-    from dimorph.io.labels import labels_of
     from dimorph.io.selection import find_column, find_columns
-    from dimorph.io.time_series import run_columns, runs_in, time_column, times_in
+    from dimorph.io.time_series import readings_in, runs_in, time_column
     from dimorph.report.wording import listed
 
     first = tables[0]
@@ -115,22 +114,16 @@ def _series(
     states = [name for name in states if name not in (clock, *known, *ignored, *labels)]
     if not states:
         raise first.error(f"no column of numbers is left beside the time, {clock!r}")
-    names, runs, origins = names_for(states, known, clock), [], []
-    labelled: list[dict[str, str]] = []
+    names, runs, origins, labelled = names_for(states, known, clock), [], [], []
     for table in tables:
         if table.named != first.named or (not table.named and table.names != first.names):
             raise table.error(f"its columns are not laid out as those of {first.source}")
-        times = times_in(table, find_column(table, clock, "the time"))
-        found = (find_column(table, name, "a state or input") for name in names.variables)
-        values = np.column_stack(
-            [c.values if c.kind == "empty" else table.numbers(c) for c in found]
-        )
         find_columns(table, labels, "--group")  # every file must have them
-        naming = run_columns(table, times, labels)
-        texts = {column.name: labels_of(column) for column in naming}
-        for rows in runs_in(table, times, naming):
+        times, found = runs_in(table, find_column(table, clock, "the time"), labels, ignored)
+        values = np.column_stack([readings_in(table, name) for name in names.variables])
+        for label, rows in found:
             runs.append((times[rows], values[rows]))
-            labelled.append({name: text[rows[0]] for name, text in texts.items()})
+            labelled.append(label)
             origins.append((f"{table.source}: {table.unit}", table.lines[rows]))
     series = Series.of(names, runs, lambda run, row: f"{origins[run][0]} {origins[run][1][row]}")
     keys = [(*run.values(),) for run in labelled]
@@ -138,10 +131,7 @@ def _series(
         series = replace(series, groups=Groups((*labelled[0],), (*keys,)))
     use = f"Using {counted(len(series.times), 'row')} in {counted(len(runs), 'run')} to explain "
     use += f"{listed(states)} over {clock}" + (f", given {listed(known)}." if known else ".")
-    notes = [
-        use,
-        *(f"{t.source}: {note}" if tables[1:] else note for t in tables for note in t.notes),
-    ]
+    notes = [use, *(f"{t.source}: {n}" if tables[1:] else n for t in tables for n in t.notes)]
     if gaps := int(np.isnan(series.states).sum()):
         notes.append(f"The states lack {counted(gaps, 'reading')}.")
     return replace(series, named=first.named), notes

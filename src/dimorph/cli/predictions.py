@@ -11,10 +11,9 @@ from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
 from dimorph.formula.grouped import BLANK, label
 from dimorph.io.grid import places
-from dimorph.io.labels import labels_of
 from dimorph.io.selection import find_column, find_columns, labels_in, match_columns
 from dimorph.io.table import Table
-from dimorph.io.time_series import run_columns, runs_in, times_in
+from dimorph.io.time_series import readings_in, runs_in
 from dimorph.model import intervals, suggestion
 from dimorph.model.bands import band
 from dimorph.model.classes import likeliest, probabilities
@@ -145,28 +144,26 @@ def classified(added: Columns, classes: Sequence[Any]) -> Columns:
 def of_system(table: Table, system: Dynamics, training: Training, level: float | None) -> Columns:
     """Each run from its first row or the template's starts. One begins where the time falls."""
     names, d = system.names, len(system.names.states)
-    times = times_in(table, find_column(table, names.time, "the time (--target gives a rate)"))
-    values = np.full((len(times), len(names.variables)), np.nan)
-    given = [*system.regimen.starts, *system.regimen.readings]
-    values[:, given] = 0.0  # the template says what they are
-    unread = {*names.rates} - {*table.names}  # velocities
+    clock = find_column(table, names.time, "the time (--target gives a rate)")
+    times, labelled = runs_in(table, clock, training.groups)
+    # The template says what some states start as, and the fit what a velocity does.
+    given, unread = system.regimen.starts + system.regimen.readings, {*names.rates} - {*table.names}
+    values = np.zeros((len(times), len(names.variables)))
     for j, name in enumerate(names.variables):
         if j not in given and name not in unread:
-            column = find_column(table, name, "a state or input")
-            values[:, j] = column.values if column.kind == "empty" else table.numbers(column)
-    naming = run_columns(table, times, training.groups)
-    labelled = runs_in(table, times, naming)
-    falls = (np.flatnonzero(np.diff(times[rows]) < 0) + 1 for rows in labelled)
-    runs = [run for pair in zip(labelled, falls, strict=True) for run in np.split(*pair)]
-    codes = np.zeros(len(times), int)  # among the fitted runs, or -1
-    if system.run_labels[1:]:
-        codes[:] = system.runs.codes({c.name: labels_of(c) for c in naming}, strict=False)
-    if system.differs and (codes < 0).any():
+            values[:, j] = readings_in(table, name)
+    runs = []
+    for labels, rows in labelled:
+        code = int(system.runs.codes(labels, strict=False)[0]) if system.run_labels[1:] else 0
+        runs += [
+            (code, part) for part in np.split(rows, np.flatnonzero(np.diff(times[rows]) < 0) + 1)
+        ]
+    if system.differs and any(code < 0 for code, _ in runs):
         table.notes.append("A run that the fit did not see has the median constants.")
 
     found = np.full((3, len(times), d), np.nan)
-    for rows in runs:
-        run, start, inputs = int(codes[rows[0]]), values[rows[0], :d], values[rows, d:]
+    for run, rows in runs:
+        start, inputs = values[rows[0], :d], values[rows, d:]
         for k in [k for k, (*_, code) in enumerate(system.pieces) if code == run][:1]:
             start = np.where([state in unread for state in names.states], system.starts[k], start)
         if np.isnan(start).any() or system.regimen.lacks(inputs):

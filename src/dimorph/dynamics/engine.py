@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 from dimorph.dynamics.likelihood import FINE, KalmanFilter, SystemFit
 from dimorph.dynamics.search import SystemSearch, TableSearch
 from dimorph.dynamics.series import Series
-from dimorph.dynamics.space import UNKNOWNS, SystemSpace, released, untied
+from dimorph.dynamics.space import UNKNOWNS, SystemSpace, unrounded, untied
 from dimorph.dynamics.summary import distinct, summary
 from dimorph.errors import InputError
 from dimorph.evolution.progress import Progress
@@ -151,7 +151,7 @@ class SystemEngine:
         kalman.deadline = max(self.started + self.limit - spare, time.perf_counter() + spare)
         final = SystemSearch(kalman, self.search.table_search)
         for fit in fits[: FINALISTS if more else None]:
-            for tree in [fit.tree, released(untied(fit.tree))] if more else [fit.tree]:
+            for tree in [fit.tree, unrounded(untied(fit.tree))] if more else [fit.tree]:
                 if kalman.has_time():
                     final.offer(tree, fit.variances, settle=False)
             if not final.archive.fits:  # without the best, the others would win unfairly

@@ -7,7 +7,7 @@ import numpy as np
 
 from dimorph.dynamics.fitting import intervals
 from dimorph.dynamics.likelihood import DRIFT, READING, SystemFit
-from dimorph.dynamics.space import released
+from dimorph.dynamics.space import unrounded
 from dimorph.formula.algebra.simplify import simplify
 from dimorph.formula.text import to_text
 from dimorph.formula.tree import Node, leaves, opened
@@ -21,6 +21,7 @@ from dimorph.model.system import Estimate, RivalSystem
 FAR = 5.0  # standard deviations, for an outlier
 UNSEEN = 0.05  # the χ² that dropping a constant's digits may add
 SHORT = 0.02  # the prior odds that a constant has so few digits, over √(2π)
+NAMED = 0.03  # times the slack, for a template's constant: users compare it with other programs'
 UNDETERMINED = 0.5  # of its prior's width: an error that only this prior keeps finite
 NARROW = 1.5  # the ratio of a state's sizes, below which a relative noise looks absolute
 SKEWED = 0.02  # of a constant: with a larger error, its interval is profiled
@@ -38,8 +39,9 @@ class PrintedSystem:
         self.space = space = fit.space
         fit = _rewritten(fit, space.factored(fit.tree))
         shares = fit.widths * np.sqrt(fit.inflation / fit.precision.diagonal())
+        shares[[bool(leaf.name) for leaf in fit.system.owners]] *= NAMED
         short = fit.system.with_values(np.array([*map(_shortest, fit.values, shares)]))
-        self.fit = fit = _rewritten(fit, released(min(short, fit.tree, key=space.breaches)))
+        self.fit = fit = _rewritten(fit, unrounded(min(short, fit.tree, key=space.breaches)))
 
         found = from_information(fit.precision)
         units = fit.widths * np.abs(fit.values) * math.sqrt(fit.inflation)

@@ -13,7 +13,7 @@ import numpy as np
 from dimorph.dynamics.fitting import by_run, fitted, rounded
 from dimorph.dynamics.likelihood import KalmanFilter, SystemFit
 from dimorph.dynamics.proposals import any_sums, polynomials
-from dimorph.dynamics.space import released, sum_of, with_parts
+from dimorph.dynamics.space import sum_of, unrounded, with_parts
 from dimorph.dynamics.starts import global_fit
 from dimorph.dynamics.weak_form import WeakForm
 from dimorph.errors import InputError
@@ -201,7 +201,7 @@ class SystemSearch:
         with suppress(Inexpressible):
             each = (self.space.terms(part, k, expand) for expand in (False, True))
             for terms in {len(terms): terms for terms in each}.values():
-                factors = {released(term): free(c.value) for term, c in terms.items()}
+                factors = {unrounded(term): free(c.value) for term, c in terms.items()}
                 self.known[k] += itertools.filterfalse(is_polynomial, factors)
                 yield sum_of(factors)
         if self.space.options.constraints:  # a constant may lie right on a limit

@@ -68,7 +68,9 @@ class Series:
             )
         for k, (times, values) in enumerate(runs):
             if len(times) < 2 or times.min() == times.max():
-                raise InputError(f"{place(k, 0)}: a run needs at least two times")
+                raise InputError(
+                    f"{place(k, 0)}: a run needs at least two times; is a label mistyped?"
+                )
             check_times(times, lambda row, k=k: place(k, row))  # type: ignore[misc]
             for row, j in np.argwhere(np.abs(values) > LARGEST)[:1]:
                 raise InputError(f"{place(k, row)}: {names.variables[j]!r} is {values[row, j]:g}")

@@ -269,13 +269,13 @@ def untied(tree: Node) -> Node:
     return with_leaves(tree, lambda leaf: leaf.with_identity(tie=0) if leaf.is_free else leaf)
 
 
-def released(tree: Node) -> Node:
+def unrounded(tree: Node) -> Node:
     """With its pure numbers to be fitted again, but for whole exponents and ones."""
     if tree.op == "pow" and tree.args[1] == exact(round(tree.args[1].value)):
-        return tree.with_arg(0, released(tree.args[0]))
+        return tree.with_arg(0, unrounded(tree.args[0]))
     if tree.op == CONSTANT and not tree.parameter and abs(tree.value) not in (0, 1):
         return free(tree.value)
-    return tree._replace(args=tuple(map(released, tree.args)))
+    return tree._replace(args=tuple(map(unrounded, tree.args)))
 
 
 def sum_of(factors: Mapping[Node, Node]) -> Node:

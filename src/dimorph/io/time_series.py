@@ -1,13 +1,12 @@
 """From a table to runs over time: which column is the time, and which rows make a run."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection
 from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from dimorph.formula.times import in_seconds
 from dimorph.io.columns import Column
@@ -29,37 +28,55 @@ def time_column(table: Table, key: str | None) -> Column:
         return find_column(table, key, "--time")
     filled = [column for column in table.columns if column.kind in ("numbers", "times", "text")]
     named = [c for pattern in _TIMES for c in filled if re.fullmatch(pattern, c.name)]
-    return next(iter(named + [column for column in filled if column.kind != "text"]))
+    for column in named + [column for column in filled if column.kind != "text"]:
+        return column
+    raise table.error("no column holds times")
 
 
-def times_in(table: Table, column: Column) -> NDArray[np.float64]:
-    """Dates such as 2024-03-01 12:00 count in seconds since 1970."""
-    for zone in (None, "UTC") if column.kind == "text" else ():
+def _times_in(table: Table, column: Column) -> np.ndarray:
+    """Dates count in seconds since 1970. Only those that begin with the year are unambiguous."""
+    if column.kind != "text":
+        return table.numbers(column)
+    text = pc.replace_substring(pc.utf8_trim_whitespace(column.text), "/", "-")
+    for zone in (None, "UTC"):
         with suppress(pa.ArrowInvalid):
-            text = pc.utf8_trim_whitespace(column.text)
             dates = pc.cast(pc.if_else(pc.equal(text, ""), None, text), pa.timestamp("us", zone))
             table.notes.append(f"Column {column.name!r} holds dates, so time counts in seconds.")
             return in_seconds(dates.to_numpy())[0]
-    return table.numbers(column)
+    raise table.error(
+        f"column {column.name!r} must hold numbers, or dates written like 2024-03-01 12:00"
+    )
 
 
-def run_columns(table: Table, times: NDArray, names: Sequence[str]) -> list[Column]:
-    """Those of these names that it has. With none, repeated text names runs if the time falls."""
-    if named := [column for column in table.columns if column.name in names]:
-        return named
-    falls = (np.diff(times[~np.isnan(times)]) <= 0).any()
-    return [c for c in table.columns if falls and c.kind == "text" and not why_no_group(c)]
+def runs_in(
+    table: Table, clock: Column, groups: Collection[str], ignored: Collection[str] = ()
+) -> tuple[np.ndarray, list[tuple[dict[str, str], np.ndarray]]]:
+    """The times; and each run's labels and rows.
 
-
-def runs_in(table: Table, times: NDArray, labels: Sequence[Column]) -> list[NDArray[np.intp]]:
-    """The rows of each run that these columns name."""
+    Those of the `groups` that the table has name the runs. With none, any repeated text does, if
+    the time falls somewhere.
+    """
+    times = _times_in(table, clock)
     if not (timed := np.flatnonzero(~np.isnan(times))).size:
         raise table.error("no row has a time")
     if len(timed) < len(times):
         table.notes.append(f"Dropped {places(table.unit, table.lines[np.isnan(times)])}: no time.")
-    if not labels:
-        return [timed]
+    naming = [column for column in table.columns if column.name in groups]
+    if not naming and (np.diff(times[timed]) <= 0).any():
+        others = (column for column in table.columns if column.name not in (clock.name, *ignored))
+        naming = [column for column in others if column.kind == "text" and not why_no_group(column)]
+    if not naming:
+        return times, [({}, timed)]
     runs: dict[tuple, list[int]] = {}
-    for row, *key in zip(timed, *(labels_of(c)[timed] for c in labels), strict=True):
+    for row, *key in zip(timed, *(labels_of(column)[timed] for column in naming), strict=True):
         runs.setdefault((*key,), []).append(row)
-    return [np.array(rows) for rows in runs.values()]
+    names = [column.name for column in naming]
+    return times, [
+        (dict(zip(names, key, strict=True)), np.array(rows)) for key, rows in runs.items()
+    ]
+
+
+def readings_in(table: Table, name: str) -> np.ndarray:
+    """Of a state or an input, which may have none at all."""
+    column = find_column(table, name, "a state or input")
+    return column.values if column.kind == "empty" else table.numbers(column)
