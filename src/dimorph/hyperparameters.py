@@ -47,6 +47,7 @@ class Hyperparameters:
     unweighted: float = _tuned(0.15)  # the rows' weights ignore the best formula
     relative_if_wide: float = _tuned(0.5)  # errors are relative, where the target spans decades
     with_sign_factor: float = _tuned(0.6)
+    with_compounds: float = _tuned(0.3)
     with_kinks: float = _tuned(0.2)  # min, max and abs are among the genes
     with_more_kinks: float = _tuned(0.6)  # the same, where the best formula has one
     with_tuning: float = _tuned(0.55)

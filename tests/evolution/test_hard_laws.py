@@ -6,13 +6,14 @@ import pytest
 from dimorph import Formula
 from dimorph.api import find_formulas
 from dimorph.evolution.archipelago import Archipelago
+from dimorph.evolution.compounds import COMPOUNDS, written_out
 from dimorph.evolution.screening import Screen
 from dimorph.evolution.symmetry import Symmetries
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operator_sets import DEFAULT_OPERATORS
-from dimorph.formula.tree import constant, size, walk
+from dimorph.formula.tree import call, constant, operators_in, size, variable, walk
 from dimorph.inference.archive import Archive
-from dimorph.inference.links import OUTERS, Link
+from dimorph.inference.links import OUTERS, Link, sign_factor
 from dimorph.structure.scalar import Structure
 
 NAMES = ("a", "b", "c", "d", "e")
@@ -131,6 +132,25 @@ def test_each_outer_link_inverts(outer):
     u = np.linspace(1.1, 3, 9) if evaluate(outer, [np.array([2.0])])[0] > 1.2 else X[:9, 0] / 4
     y = evaluate(outer, [u])
     assert Link(outer).inverted(X[:9].T, y)[0] == pytest.approx(u)
+
+
+@pytest.mark.parametrize("compound", COMPOUNDS)
+def test_a_compound_is_written_out_in_the_usual_operators(compound):
+    gene = call("*", variable(1), call(compound, tree("a/4" if "tangent" in compound else "a")))
+    assert operators_in(written_out(gene)) <= {*DEFAULT_OPERATORS, "neg"}
+    assert evaluate(written_out(gene), X.T) == pytest.approx(evaluate(gene, X.T))
+
+
+def test_two_peaks_in_two_variables_are_found():
+    law = "2*exp(-9*(a - 1.5)**2 - 7*(b - 2.4)**2) + exp(-6*(a - 2.5)**2 - 11*(b - 1.6)**2)"
+    result = find_formulas(X[:, :2], evaluate(tree(law), X.T), max_evaluations=50_000)
+    assert result.run.stop == "exact"
+
+
+def test_a_factor_with_the_sign_of_the_target_is_found():
+    y, quantities = evaluate(tree("(2.2 - b)*exp(3*a)"), X.T), [*map(variable, range(5))]
+    assert evaluate(sign_factor(X.T, y, quantities), X.T) == pytest.approx(2.2 - X[:, 1], abs=0.01)
+    assert sign_factor(X.T, y * np.cos(9 * X[:, 0]), quantities) is None
 
 
 def test_a_real_power_under_a_link_is_found():

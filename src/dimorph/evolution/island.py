@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dimorph.evolution.compounds import COMPOUNDS, EXTRA_NODES, written_out
 from dimorph.evolution.feasibility import constrain
 from dimorph.evolution.kernel_settings import add_operators, make_rules
 from dimorph.evolution.minibatch import FEW_ROWS, Configuration, Minibatch
@@ -19,6 +20,7 @@ from dimorph.hyperparameters import TUNED
 from dimorph.inference.prior.forms import surcharge
 from dimorph.kernels import rules as r
 from dimorph.kernels import symbols as s
+from dimorph.kernels.expr.alphabet import alphabet
 from dimorph.kernels.expr.karva import decode, encode
 from dimorph.kernels.gep.generation import evolve
 from dimorph.kernels.gep.population import Population, new_population
@@ -101,7 +103,10 @@ class Island:
                 at = slice(k * length, (k + 1) * length)
                 gene = decode(symbols[at].tolist(), constants[at].tolist(), self.operators)
                 genes.append(
-                    (k % len(self.configuration.outputs), substituted(gene, self.batch.terminals))
+                    (
+                        k % len(self.configuration.outputs),
+                        substituted(written_out(gene), self.batch.terminals),
+                    )
                 )
         if self.configuration.kind == "plain":
             return self.batch.part.whole(chained("+", (gene for _, gene in genes)))
@@ -144,6 +149,8 @@ def _words(array: np.ndarray) -> np.ndarray:
 
 def built(number: int, configuration: Configuration, structure: Structure, part: Part) -> Island:
     settings, operators = structure.settings, structure.gene_operators
+    if configuration.compounds:
+        operators = (*operators, *COMPOUNDS)
     batch = Minibatch(part, structure.likelihood, configuration, settings.sections)
     rules = _common_rules(settings, tuple(operators)).copy()
     if configuration.kind != "plain":
@@ -162,8 +169,11 @@ def built(number: int, configuration: Configuration, structure: Structure, part:
 @lru_cache(4)
 def _common_rules(settings: Settings, operators: tuple[str, ...]) -> np.ndarray:
     rules = make_rules(settings, operators, 0, 0)
-    for op in (op for op in operators if op in s.CODES and settings.links):
-        rules["surcharges"][0, s.CODES[op]] = round(TUNED.function_price * surcharge(op))
+    for op, code in alphabet(operators).codes.items() if settings.links else ():
+        if op in COMPOUNDS:
+            rules["surcharges"][0, code] = EXTRA_NODES
+        elif op in operators and op in s.CODES:
+            rules["surcharges"][0, code] = round(TUNED.function_price * surcharge(op))
     return rules
 
 

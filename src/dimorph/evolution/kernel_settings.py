@@ -24,6 +24,7 @@ _LIKELIHOOD = {
     "sin": 2,
     "cos": 2,
     "exp": 2,
+    "pow": 2,
 }
 _OWN = 3  # an operator of the user's
 _GENDERS = {"none": r.NO_GENDER, "sign": r.BY_SIGN, "random": r.BY_CHANCE}

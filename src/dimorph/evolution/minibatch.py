@@ -54,6 +54,7 @@ class Configuration(NamedTuple):
     # of all rows into a few.
     response: str = "measured"
     context: Context | None = None
+    compounds: bool = False  # whether genes may hold the `COMPOUNDS`
     kinks: bool = False  # whether genes may hold min, max and abs, though the user named none
 
 

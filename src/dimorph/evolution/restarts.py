@@ -63,6 +63,7 @@ class Choices:
         )
         low, high = np.quantile(np.abs(y), [0.1, 0.9])
         self.spans_decades = 0 < DECADES * low < high
+        self.takes_compounds = structure.takes_kinks and not structure.constraints.structural
         self.screen = Screen(part) if len(part.varying) > MANY else None
         self.symmetries = lru_cache(4)(lambda tree: Symmetries(part, operators, tree))
 
@@ -128,6 +129,7 @@ class RestartDraw:
         configuration = basic._replace(
             outputs=outputs,
             kinks=kinks,
+            compounds=self.choices.takes_compounds and self.rng.random() < TUNED.with_compounds,
             response=response,
             tuning=basic.tuning and self.rng.random() < tuning_odds,
             bounded=self.rng.random() < (LIKELY if self.structure.forbids_poles else TUNED.bounded),

@@ -1,4 +1,4 @@
-"""Sums of peaks, of steps and of decays along one variable, taken one at a time."""
+"""Sums of peaks, steps or decays in one variable, or of peaks in two, taken one at a time."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -21,34 +21,52 @@ WINDOW_ROWS, WIDTH = 8, 0.7  # the fewest in one; and a bump's width over its wi
 DECAYS = 20  # lifetimes, from the first hundredth of the rows to a few spans
 SHORTEST, LONGEST = 1e-6, 3  # of those, in spans
 GROWTHS = np.array([8, 3, 1])  # factors of e in a span
+SMOOTH = 1.0  # a greater roughness leaves a variable too little to explain
+CENTRES, WIDTHS = 96, (0.1, 0.25)  # of peaks in two variables; widths are in spans
 BASELINE = 1 / 4  # of the best curve's gain, from which a slope is tried too
 
 GAUSSIAN, LORENTZIAN, LOGISTIC, DECAY = (
     parse(text, "xab")[0]
     for text in ("exp(b*(x - a)**2)", "1/((x - a)**2 + b)", "1/(1 + exp(b*(x - a)))", "exp(a*x)")
 )
+ROUND_PEAKS = [
+    parse(text, "xyabcd")[0]
+    for text in ("exp(c*(x - a)**2 + d*(y - b)**2)", "1/(1 - c*(x - a)**2 - d*(y - b)**2)")
+]
 
 
 def bumps(table: WeightedTable, parent: Node) -> Iterator[Node]:
-    for column in _leading(table):
-        sums = []
-        for curve, grid in _grids(np.sort(table.x[column])).items():
-            if table.simplified(curve):
-                values = evaluate(curve, [table.x[column], *grid.T[:, :, None]])
-                move = partial(_added, variable(column), curve, grid, np.nan_to_num(values))
-                sums.append(climb(table, constant(table.mean), [move]))
-        yield from (fit.tree for fit in sorted(filter(None, sums), key=table.score)[:PROPOSED])
+    jumps = {column: _roughness(table, column) for column in table.varying}
+    leading = sorted(jumps, key=jumps.__getitem__)[:MAX_VARIABLES]
+    for column in leading:
+        if jumps[column] < SMOOTH:
+            yield from _sums(table, [column], _grids(np.sort(table.x[column])))
+    if len(leading) == len(table.varying) == 2:
+        yield from _sums(table, leading, dict.fromkeys(ROUND_PEAKS, _round_grid(table, leading)))
 
 
-def _leading(table: WeightedTable) -> list[int]:
-    """The variables along which neighbouring rows have much the same target.
+def _roughness(table: WeightedTable, column: int) -> float:
+    """The squared jumps of the target between neighbours. In a random order they add up to 2."""
+    return float(np.sum(np.diff(table.deviations[np.argsort(table.x[column], kind="stable")]) ** 2))
 
-    Rows in a random order would have squared jumps that add up to 2.
-    """
-    jumps = {}
-    for j in table.varying:
-        jumps[j] = np.sum(np.diff(table.deviations[np.argsort(table.x[j], kind="stable")]) ** 2)
-    return sorted((j for j in jumps if jumps[j] < 1), key=jumps.__getitem__)[:MAX_VARIABLES]
+
+def _sums(table: WeightedTable, columns: list[int], grids: dict[Node, np.ndarray]) -> list[Node]:
+    sums = []
+    for curve, grid in grids.items():
+        if table.simplified(curve):
+            values = np.nan_to_num(evaluate(curve, [*table.x[columns], *grid.T[:, :, None]]))
+            move = partial(_added, [*map(variable, columns)], curve, grid, values)
+            sums.append(climb(table, constant(table.mean), [move]))
+    return [fit.tree for fit in sorted(filter(None, sums), key=table.score)[:PROPOSED]]
+
+
+def _round_grid(table: WeightedTable, columns: list[int]) -> np.ndarray:
+    """Centres at some rows, each with a few widths."""
+    spans = np.ptp(table.box[columns], axis=1)
+    centres = table.x[columns, :CENTRES].T
+    return np.array(
+        [[*centre, *-((share * spans) ** -2)] for centre in centres for share in WIDTHS]
+    )
 
 
 def _grids(x: np.ndarray) -> dict[Node, np.ndarray]:
@@ -70,16 +88,17 @@ def _grids(x: np.ndarray) -> dict[Node, np.ndarray]:
 
 
 def _added(
-    x: Node, curve: Node, grid: np.ndarray, values: np.ndarray, tangent: Tangent
+    inputs: list[Node], curve: Node, grid: np.ndarray, values: np.ndarray, tangent: Tangent
 ) -> Iterator[Node]:
     """The formula with a sloping baseline, and with each of the best few curves that lie apart."""
     table, effect = tangent.table, tangent.table.weights[None]
+    x = inputs[0]
     (gains,), (weights,) = tangent.scores(effect, values)
     line_gain, slope = tangent.scores(effect, table.x[[x.column]])
     if line_gain.item() > BASELINE * gains.max():
         yield call("+", tangent.tree, times(slope.item(), x))
     for _ in range(FITTED):
         if gains[k := int(gains.argmax())] > 0:
-            bump = substituted(curve, [x, *map(free, grid[k])])
+            bump = substituted(curve, [*inputs, *map(free, grid[k])])
             yield call("+", tangent.tree, times(weights[k], bump))
         gains[max(k - NEAR, 0) : k + NEAR + 1] = 0

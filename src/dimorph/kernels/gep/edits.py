@@ -15,7 +15,7 @@ from dimorph.kernels.workspace import Record
 
 # The odds of the lesser choices. Those of the edits themselves are in `TUNED`.
 CONSTANT_LEAF, SWAPPED, TWIG_GROWS, RENAMED_VARIABLE = 0.15, 0.4, 0.45, 0.7
-RESCALED_CONSTANT, FLIPPED_SIGN = 0.6, 0.1
+RESCALED_CONSTANT, FLIPPED_SIGN, VARIABLE_EXPONENT = 0.6, 0.1, 0.5
 # These share out one uniform draw: each takes what lies below it and above the last.
 SHIFT, POWER, UNIT_FACTOR, FACTOR, FUNCTION = 0.3, 0.42, 0.6, 0.7, 0.9  # the rest: function ± 1
 KINK, PEAK = 0.5, 0.6  # the rest: a step
@@ -65,8 +65,8 @@ def _clone(work: Record, node: int) -> int:
 
 @helper
 def _join(work: Record, op: int, a: int, b: int, rules: Record, rng: np.ndarray) -> int:
-    """`op` on a alone, or on a and b in either order. A power gets a constant exponent."""
-    if op == s.POW and rules.constant_count:
+    """`op` on a alone, or on a and b in either order. Most exponents are constant."""
+    if op == s.POW and rules.constant_count and uniform(rng) >= VARIABLE_EXPONENT:
         return _node(work, op, a, _constant(work, random_constant(rules, rng)))
     if op < s.FIRST_UNARY and uniform(rng) < SWAPPED:
         return _node(work, op, b, a)
