@@ -147,3 +147,17 @@ def test_a_limit_on_shape_is_refused():
     X = np.random.default_rng(0).uniform(1, 2, (20, 2))
     with pytest.raises(InputError, match="none on shape"):
         BasisRegressor(constraints=["rises with x0"]).fit(X, X, basis=np.stack([X, X**2], 1))
+
+
+def test_a_template_may_tie_coefficients_and_leave_one_out(tmp_path):
+    rng = np.random.default_rng(0)
+    x, basis = rng.uniform(0.5, 2, (100, 1)), rng.normal(size=(100, 4, 2))
+    y = 2 * x * basis[:, 0] - 0.7 * (x * basis[:, 1] + basis[:, 2]) + rng.normal(0, 0.01, (100, 2))
+    template = "f(x0)*T1 - k*(x0*T2 + T3) + g(x0)*T4"
+    model = BasisRegressor(template=template, max_evaluations=3000, random_state=0)
+    model.fit(x, y, basis=basis).save(tmp_path / "model.json")
+    model = load(tmp_path / "model.json")
+    assert [f([1.5])[0] for f in model.formulas_] == pytest.approx([3, -1.05, -0.7, 0], abs=0.01)
+    assert model.derive("k").value[0] == pytest.approx(0.7, abs=0.005)
+    with pytest.raises(InputError, match="sum of formulas times T1"):
+        BasisRegressor(template="a*T1*T2").fit(x, y, basis=basis)

@@ -16,6 +16,7 @@ from dimorph.constraints.parse import constraints_for_each
 from dimorph.model import model_file
 from dimorph.options import Options
 from dimorph.structure.outputs import MOMENT, search_each
+from dimorph.structure.problem import Problem
 
 rng = np.random.default_rng(0)
 X = pd.DataFrame(rng.uniform(1, 3, (60, 2)), columns=["u", "v"])
@@ -69,11 +70,12 @@ def test_half_the_budget_saved_and_the_other_half_is_the_whole(model, tmp_path):
 def test_the_time_limit_is_shared_and_ctrl_c_ends_all(model, stop, expected):
     own, limits = model.estimators_[0]._model, []
 
-    def search(k, options):
+    def search(k, problem, options, previous):
         limits.append(options.time_limit)
         return replace(own, run=replace(own.run, seconds=1.0, stop=stop))
 
-    search_each(Options(time_limit=12), ["u"], "abc", (), search)
+    problems = [Problem(X.to_numpy(), X.u, None, ("u", "v"), target) for target in "abc"]
+    search_each(Options(time_limit=12), problems, (), search)
     assert limits == expected
 
 

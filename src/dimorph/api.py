@@ -50,57 +50,36 @@ def fit(
         raise InputError(
             f"cannot resume: the model explains {', '.join(map(repr, previous.names))}"
         )
-    before = previous.models if previous else ()
-    if not classes and (system := shared_system(problems, options)):
-        joint = JointFit(system, problems, options)
+    models = list(previous.models) if previous else []
+    system = None if classes else shared_system(problems, options)
+    joint = system and JointFit(system, problems, options)
 
-        def whole(model: Model) -> Result:
-            return Result(names, joint.models(model), options.to_json())
+    def result(k: int, model: Model) -> Result:
+        """With this as the kth model, or as that of all outputs together."""
+        each = joint.models(model) if joint else (*models[:k], model, *models[k + 1 :])
+        return Result(names, each, options.to_json(), tuple(classes))
 
-        search_all = partial(_searched, whole, on_progress, where)
-        return whole(joint.run(search_all, before[0] if before else None))
-    models = list(before)
+    def search(k: int, problem: Problem, share: Options, start: Model | None) -> Model:
+        def report(progress: Progress) -> None:
+            assert on_progress
+            on_progress(progress._replace(checkpoint=lambda: result(k, progress.checkpoint())))
 
-    def with_model(k: int, model: Model) -> Result:
-        return Result(
-            names, (*models[:k], model, *models[k + 1 :]), options.to_json(), tuple(classes)
-        )
-
-    def search(k: int, share: Options) -> Model:
-        start = before[k] if k < len(before) else None
-        model = _searched(partial(with_model, k), on_progress, where, problems[k], share, start)
+        try:
+            watcher = report if on_progress else None
+            model = fit_target(problem, share, previous=start, on_progress=watcher, **where)
+        except ClusterError as error:
+            error.model = error.model and result(k, error.model)
+            raise
         models[k : k + 1] = [model]
         return model
 
-    if classes or names[1:]:
-        targets = [problem.target for problem in problems]
-        each = options.for_classes() if classes else options
-        search_each(each, problems[0].variables, targets, before, search)
-    else:
-        search(0, options)
-    return with_model(0, models[0])
-
-
-def _searched(
-    whole: Callable[[Model], Result],
-    on_progress: Callable[[Progress], None] | None,
-    where: dict[str, Any],
-    problem: Problem,
-    options: Options,
-    previous: Model | None,
-) -> Model:
-    """`fit_target`, with each checkpoint made a `whole` result."""
-
-    def report(progress: Progress) -> None:
-        assert on_progress
-        on_progress(progress._replace(checkpoint=lambda: whole(progress.checkpoint())))
-
-    watcher = report if on_progress else None
-    try:
-        return fit_target(problem, options, previous=previous, on_progress=watcher, **where)
-    except ClusterError as error:
-        error.model = error.model and whole(error.model)
-        raise
+    first = models[0] if models else None
+    if joint:
+        return result(0, joint.run(partial(search, 0), first))
+    if not (classes or names[1:]):
+        return result(0, search(0, problems[0], options, first))
+    each = options.for_classes() if classes else options
+    return result(0, search_each(each, problems, [*models], search)[0])
 
 
 def fit_target(

@@ -187,6 +187,18 @@ def test_a_template_has_constants_by_run():
     assert told.constants_.name.tolist() == ["ka", *"VVVVVV", "ke"]
 
 
+def test_a_hidden_state_passes_its_unit_on_to_the_constants():
+    t = np.array([0, 0.5, 1, 2, 4, 7, 12, 24])
+    levels = pd.DataFrame({"C": noisy(9 * (np.exp(-0.1 * t) - np.exp(-0.7 * t)), 0.01)})
+    given = t, levels, pd.DataFrame({"dose": [4.0] * 8})
+    units = {"C": "mg/L", "t": "h", "dose": "mg"}
+    template = "dA/dt = -ka*A; dC/dt = ka*A/V - ke*C; A(0) = dose; C(0) = 0"
+    found = fit(*given, template=template, units=units).constants_.unit.str.lower()
+    assert found.tolist() == ["1/h", "l", "1/h"]
+    with pytest.raises(InputError, match="only a named constant can carry a unit"):
+        fit(*given, template="dC/dt = -C", units=units)
+
+
 def test_a_law_is_found_with_a_constant_by_run():
     t, rates = np.linspace(0, 1, 13), np.linspace(0.25, 0.55, 8)
     exact = [1 / (1 / 0.9 - rate * t) for rate in rates]

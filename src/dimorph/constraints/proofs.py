@@ -1,6 +1,7 @@
 """Proves that a formula has a shape, by interval arithmetic on ever smaller boxes."""
 
 import sys
+from collections import Counter
 from functools import lru_cache
 
 import numpy as np
@@ -10,8 +11,7 @@ from dimorph.errors import InputError
 from dimorph.formula.algebra.derivative import JUMPING, derivative
 from dimorph.formula.algebra.factoring import over_common_factor
 from dimorph.formula.evaluate import expanded
-from dimorph.formula.tree import Node, columns_in, operators_in, size
-from dimorph.kernels import symbols as s
+from dimorph.formula.tree import VARIABLE, Node, columns_in, operators_in, size, walk
 from dimorph.kernels.expr.alphabet import straight_line
 from dimorph.kernels.expr.proofs import stays_within
 
@@ -35,7 +35,9 @@ def is_proved(shape: Shape, tree: Node) -> bool:
         boxes = np.zeros((MAX_SPLITS + 1, len(columns) + 1, 2))
         boxes[0, :-1] = shape.box[columns]
         spans = np.zeros((len(columns) + len(steps), 2))
-        splittable = _repeated(steps, len(columns))
+        # For a variable that enters only once, the bounds are already tight.
+        uses = Counter(node.column for node in walk(tree) if node.op == VARIABLE)
+        splittable = np.flatnonzero([uses[column] > 1 for column in columns])
         return stays_within(steps, boxes, spans, splittable, (low, high), is_slope, MAX_BOXES)
 
     if shape.column is None:
@@ -51,12 +53,3 @@ def is_proved(shape: Shape, tree: Node) -> bool:
     # Intervals do not see terms cancel, as they do in the slope of x/(1 + x).
     positive = [column for column in columns if shape.box[column, 0] >= 0]
     return within(over_common_factor(slope, positive), shape.low, shape.high, True)
-
-
-def _repeated(steps: np.ndarray, variables: int) -> np.ndarray:
-    """The variables that enter more than once. For the others, the bounds are already tight."""
-    paths = [0] * (variables + len(steps) - 1) + [1]
-    for k, (op, left, right) in reversed(list(enumerate(steps.tolist()))):
-        for operand in (left, right)[: s.arity(int(op))]:
-            paths[int(operand)] += paths[variables + k]
-    return np.array([j for j in range(variables) if paths[j] > 1], np.int64)

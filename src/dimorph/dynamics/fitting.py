@@ -90,7 +90,7 @@ def _descended(
         speeds = np.where(change * last_change > 0, (SPEEDUP * speeds).clip(1, MOST_SPEEDUP), 1)
         variances = _moved(fit, share * speeds * change)
 
-        trial = fit.at(values.clip(system.low, system.high), variances)
+        trial = fit.at(values.clip(*system.bounds), variances)
         gain = fit.misfit - trial.misfit
         small_steps = small_steps + 1 if abs(gain) < settled else 0
         if gain > 0:
@@ -130,8 +130,7 @@ def by_run(fit: SystemFit) -> list[Node]:
 
 def intervals(fit: SystemFit, modes: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """The values' profile intervals. Those that are not `wanted` are symmetric."""
-    bounds = np.array([fit.system.low, fit.system.high])
-    freedom = fit.filter.readings - len(fit.values)
+    bounds, freedom = fit.system.bounds, fit.filter.readings - len(fit.values)
 
     def refit(k: int, values: np.ndarray) -> tuple[float, np.ndarray]:
         other = fit.at(values.clip(*bounds), fit.variances)
@@ -175,7 +174,7 @@ def _bounded_step(fit: SystemFit, held: np.ndarray) -> np.ndarray:
         rest = pull - precision @ (step * held / widths)
         step[~held] = widths[~held] * np.linalg.solve(precision[~held][:, ~held], rest[~held])
         reached = fit.values * (1 + step)
-        allowed = reached.clip(fit.system.low, fit.system.high)
+        allowed = reached.clip(*fit.system.bounds)
         if not (passes := (np.abs(reached - allowed) > 0) & ~held).any():
             break
         step[passes], held = TOWARD_BOUND * (allowed / fit.values - 1)[passes], held | passes

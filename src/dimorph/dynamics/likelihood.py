@@ -61,8 +61,8 @@ class EncodedSystem:
         each = {leaf: identity(leaf).values or [leaf.value] for leaf in self.parameters}
         self.values = np.array([value for values in each.values() for value in values])
         self.owners = [leaf for leaf, values in each.items() for _ in values]
-        self.low = np.array([identity(leaf).low for leaf in self.owners])
-        self.high = np.array([identity(leaf).high for leaf in self.owners])
+        bounds = [(identity(leaf).low, identity(leaf).high) for leaf in self.owners]
+        self.bounds = np.reshape(bounds, (-1, 2)).T
         # Of the parameters among the values: a row for each run, or one for all.
         counts = np.array([*map(len, each.values())], int)
         self.places = counts.cumsum() - counts + np.c_[: counts.max(initial=1)] % counts

@@ -73,4 +73,4 @@ class Scales:
         targets[0] += rng.uniform(*self.log_times)
         sizes = np.exp(rng.normal(self.solver @ targets, SCATTER))
         values = np.where(rng.random(len(sizes)) < NEGATIVE, -sizes, sizes)
-        return values.clip(self.system.low, self.system.high)
+        return values.clip(*self.system.bounds)

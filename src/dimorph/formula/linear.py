@@ -41,7 +41,9 @@ def split(tree: Node, columns: Sequence[int]) -> list[Node] | None:
 
 
 def _added(op: str, a: Node, b: Node) -> Node:
-    return a if b == ZERO else b if a == ZERO and op == "+" else call(op, a, b)
+    if a == ZERO != b:
+        return b if op == "+" else call("neg", b)
+    return a if b == ZERO else call(op, a, b)
 
 
 def _replaced(tree: Node, side: int, part: Node) -> Node:

@@ -60,12 +60,7 @@ class BasisSum(Structure):
     def is_tame(self, tree: Node) -> bool:
         return not self.domain or self.domain.is_tame(tree)
 
-    def printed(self, tree: Node) -> Node:
-        """With one term for each element."""
-        parts = split(tree, self.elements)
-        return joined(parts, self.elements) if parts else tree
-
-    from_printed = printed
+    from_printed = Structure.printed
 
     def formula(self, tree: Node) -> Formula:
         """Each coefficient keeps its sign."""

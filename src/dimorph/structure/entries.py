@@ -26,8 +26,8 @@ class PrintedTree:
     def __init__(self, tree: Node, structure: Structure) -> None:
         self.structure, self.typical = structure, structure.formula(tree)
         self.differing, shown = differing(self.typical.tree), leaves(self.typical.tree)
-        self.shared = [k for k, leaf in enumerate(shown) if not leaf.differs]
-        self.leaves = [shown[k] for k in self.shared]
+        shared = [k for k, leaf in enumerate(shown) if not leaf.differs]
+        self.leaves = [shown[k] for k in shared]
         self.leaves += [leaf for leaf in self.differing for _ in identity(leaf).values]
         made = unused_names(structure.taken_names)
         self.names = {_untied(leaf): leaf.name or next(made) for leaf in differing(tree)}
@@ -36,7 +36,7 @@ class PrintedTree:
         values, tree = constants_in(tree), numbered(tree)
         for leaf in filter(number_of, leaves(structure.printed(tree))):  # an offset may join one
             values[number_of(leaf) - 1] = leaf.value
-        self.slopes = slopes_in(values, structure.formula(tree).tree)[:, self.shared]
+        self.slopes = slopes_in(values, structure.formula(tree).tree)[:, shared]
 
     def with_groups(self, typical: Formula) -> Formula:
         """From the typical group's formula, or a part of it. Each that differs gets a name."""
@@ -75,7 +75,9 @@ def entry_of(finalist: Finalist, structure: Structure) -> Entry:
         return entry
     table = printed.changes(known.table[:, known.shown], known.by_group)
     errors = np.hypot.reduce(table[2:], axis=0, initial=0)
-    filling = _filling(printed, known) if law or isinstance(structure, Templated) else None
+    filling = (
+        _filling(fit.tree, printed, known) if law or isinstance(structure, Templated) else None
+    )
     lost = set().union(*filling.confounded) if filling else set()
     for k, leaf in enumerate(printed.leaves):
         if leaf.name in lost or (leaf.differs and not errors[k] > 0):
@@ -92,19 +94,15 @@ def entry_of(finalist: Finalist, structure: Structure) -> Entry:
 
 def rival_of(finalist: Finalist, structure: Structure) -> Rival:
     fit, noise, known = finalist.fit, finalist.noise, finalist.uncertainty
-    opened, origin = (
-        PrintedTree(known.opened if known else fit.tree, structure),
-        -structure.offsets[-1],
-    )
+    opened = PrintedTree(known.opened if known else fit.tree, structure)
+    origin = 0.0 - structure.offsets.item(-1)
     return Rival(
         formula=opened.with_groups(structure.formula(fit.tree)),
         probability=finalist.probability,
         opened=opened.formula,
         modes=opened.changes(known.table, known.by_group)[2:].tolist() if known else [],
         freedom=structure.likelihood.freedom(fit.residuals, fit.parameters),
-        noise=replace(
-            noise, outliers=structure.positions(noise.outliers), origin=float(origin + 0)
-        ),
+        noise=replace(noise, outliers=structure.positions(noise.outliers), origin=origin),
         guess=finalist.guess,
         rms=structure.rows.rms(finalist.losses.rms),
         leverage=finalist.leverage,
@@ -112,7 +110,7 @@ def rival_of(finalist: Finalist, structure: Structure) -> Rival:
     )
 
 
-def _filling(printed: PrintedTree, known: Uncertainty) -> Filling:
+def _filling(fitted: Node, printed: PrintedTree, known: Uncertainty) -> Filling:
     """Without a template, the formula is a named law."""
     structure, tree = printed.structure, printed.typical.tree
     named = {leaf.name: leaf for leaf in leaves(tree) if leaf.name}
@@ -120,7 +118,7 @@ def _filling(printed: PrintedTree, known: Uncertainty) -> Filling:
     # A constant's source is its name, or that of the function in which it stands.
     if isinstance(structure, Templated):
         template = structure.template
-        for f, part in structure.parts(tree).items():
+        for f, part in structure.parts(fitted).items():
             parts[f] = printed.with_groups(Formula(part, template.parameters(f)))
         marked = {f: _all_named(part, f) for f, part in structure.parts(known.opened).items()}
         constants = [free(0, name=name) for name in template.constants]
@@ -131,7 +129,7 @@ def _filling(printed: PrintedTree, known: Uncertainty) -> Filling:
         found = {sources[k] for k in np.flatnonzero(row)}
         found = found.union(*(other for other in together if other & found))
         together = [*(other for other in together if not other & found), found]
-    names = first_names(printed.leaves[: len(printed.shared)])
+    names = first_names(leaves(printed.formula.tree))
     columns = [*printed.typical.variables, *named]
     form = with_leaves(tree, lambda leaf: variable(columns.index(leaf.name)) if leaf.name else leaf)
     return Filling(

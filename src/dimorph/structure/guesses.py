@@ -10,7 +10,7 @@ from dimorph.errors import InputError
 from dimorph.formula.algebra.simplify import usable
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.laws import Law, law_named, laws
-from dimorph.formula.linear import joined, split
+from dimorph.formula.linear import split
 from dimorph.formula.operator_sets import resolve_operators
 from dimorph.formula.operators import name_of
 from dimorph.formula.parser import parse
@@ -72,12 +72,11 @@ def read_template(problem: Problem, text: str, operators: Sequence[str]) -> Temp
     if len(template.constants) > 1 and min(columns_in(template.tree)) >= len(problem.columns):
         known = some_of(problem.variables)
         raise InputError(f"the template uses no variable; the variables are {known}")
-    if problem.basis:  # as it will be printed, with one term for each element
-        elements = range(len(problem.variables), len(problem.columns))
-        if not (parts := split(template.tree, elements)):
-            names = ", ".join(problem.basis.names)
-            raise InputError(f"the template must be a sum of formulas times {names}")
-        return replace(template, tree=joined(parts, elements))
+    if problem.basis and not split(
+        template.tree, range(len(problem.variables), len(problem.columns))
+    ):
+        names = ", ".join(problem.basis.names)
+        raise InputError(f"the template must be a sum of formulas times {names}")
     return template
 
 

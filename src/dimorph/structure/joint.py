@@ -62,7 +62,7 @@ class JointFit:
             for k, target in enumerate(targets):
                 given = units_of_target(k, options.units, variables, targets)
                 self.units.append(read_units(given, variables, target).names)
-            marks = [f"({names[-1] or 1})**-1" if names[-1] else "" for names in self.units]
+            marks = [f"({names[-1]})**-1" if names[-1] else "" for names in self.units]
             self.options.units = [*self.units[0][:-1], *marks, ""]
         self.scales = [problem.summary.spread or 1.0 for problem in problems]
 
@@ -120,7 +120,7 @@ class JointFit:
         assert entry.filling
         names, labels = [*filter(None, entry.filling.names)], first_names(leaves(formula.tree))
         kept = [names.index(name) for name in labels if name]
-        correlations = np.reshape(entry.filling.correlations, (len(names),) * 2)[np.ix_(kept, kept)]
+        correlations = [[entry.filling.correlations[i][j] for j in kept] for i in kept]
         entry = replace(
             entry,
             formulas=(formula,),
@@ -132,9 +132,7 @@ class JointFit:
             units=picked(entry.units, places),
             intervals=picked(entry.intervals, places),
             modes=tuple(picked(mode, places) for mode in entry.modes),
-            filling=replace(
-                entry.filling, names=labels, form="", correlations=correlations.tolist()
-            ),
+            filling=replace(entry.filling, names=labels, form="", correlations=correlations),
         )
 
         rivals, first = [], sum(len(other.y) for other in self.problems[:k])

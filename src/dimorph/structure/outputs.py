@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 from dimorph.constraints.parse import constraints_for_each, find_column
@@ -9,37 +10,34 @@ from dimorph.errors import InputError
 from dimorph.model.model import Model
 from dimorph.model.result import MAX_OUTPUTS
 from dimorph.options import Options
+from dimorph.structure.problem import Problem
 
 MOMENT = 0.02  # seconds, for a target that comes after the time limit or after Ctrl-C
 
 
 def search_each(
     options: Options,
-    variables: Sequence[str],
-    targets: Sequence[str],
+    problems: Sequence[Problem],
     previous: Sequence[Model],
-    search: Callable[[int, Options], Model],
-) -> tuple[Model, ...]:
-    """`search` gives the kth target's model, going on from the kth of `previous` if there is one.
+    search: Callable[[int, Problem, Options, Model | None], Model],
+) -> list[Model]:
+    """Each goes on from its model in `previous`, if it has one.
 
     Time that one search leaves over goes to the rest. Each has the whole count of evaluations.
     """
+    variables, targets = problems[0].variables, [problem.target for problem in problems]
     if len(targets) > MAX_OUTPUTS:
         raise InputError(f"that takes {len(targets):,} formulas, and the limit is {MAX_OUTPUTS:,}")
-    constraints = constraints_for_each(options.constraints or (), variables, targets)
-    models, left, interrupted = [], options.time_limit, False
-    for k in range(len(targets)):
-        share = MOMENT if interrupted else left and max(left / (len(targets) - k), MOMENT)
+    limits = constraints_for_each(options.constraints or (), variables, targets)
+    models, left = [], options.time_limit
+    for k, (problem, start) in enumerate(zip_longest(problems, previous)):
         units = units_of_target(k, options.units, variables, targets)
-        model = search(
-            k, replace(options, time_limit=share, constraints=constraints[k], units=units)
-        )
-        models.append(model)
-        interrupted |= model.run.stop == "interrupt"
-        if left:
-            before = previous[k].run.seconds if k < len(previous) else 0.0
-            left = max(left - (model.run.seconds - before), MOMENT)
-    return tuple(models)
+        seconds = left and max(left / (len(targets) - k), MOMENT)
+        share = replace(options, time_limit=seconds, constraints=limits[k], units=units)
+        models.append(model := search(k, problem, share, start))
+        spent = model.run.seconds - (start.run.seconds if start else 0.0)
+        left = MOMENT if model.run.stop == "interrupt" else left and max(left - spent, MOMENT)
+    return models
 
 
 def units_of_target(k: int, units: Any, variables: Sequence[str], targets: Sequence[str]) -> Any:

@@ -22,9 +22,8 @@ class Part:
     """A function of its own variables. This one is the whole formula, in the dataset's columns."""
 
     def __init__(self, space: Space) -> None:
-        self.data, self.checks = space.data, space.checks
+        self.data, self.box, self.varying = space.data, space.box, space.varying
         self.is_function = space.is_scalar  # of its variables alone, so that links can invert it
-        self.box, self.varying = space.box, space.varying
 
     @property
     def positive(self) -> frozenset[int]:

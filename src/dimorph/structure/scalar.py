@@ -16,6 +16,7 @@ from dimorph.errors import InputError
 from dimorph.formula.algebra.regimes import has_narrow_side, hides_a_step
 from dimorph.formula.formula import Formula
 from dimorph.formula.laws import Law
+from dimorph.formula.linear import joined, split
 from dimorph.formula.operator_sets import SWITCHES, in_genes, resolve_operators
 from dimorph.formula.tidy import without_double_signs
 from dimorph.formula.tree import (
@@ -266,6 +267,8 @@ class Structure(Space):
         return super().breach(tree, shapes)
 
     def printed(self, tree: Node) -> Node:
+        if self.elements and (parts := split(tree, self.elements)):  # one term for each
+            return joined(parts, self.elements)
         return tidily_shifted(tree, self.offsets, self.operators) if self.offsets.any() else tree
 
     def from_printed(self, tree: Node) -> Node:

@@ -266,4 +266,4 @@ class Templated(Structure):
 
     def formula(self, tree: Node) -> Formula:
         """Signs too stay as they are written."""
-        return Formula(tree, self.columns)
+        return Formula(self.printed(tree), self.columns)
