@@ -61,7 +61,11 @@ class BasisRegressor(RegressorMixin, FormulaEstimator):
         """Searches until the budget is spent, the fit is exact or Ctrl-C is pressed."""
         problem = self._problem(X, y, sample_weight)
         if problem.labels:
-            raise InputError(f"a basis fit has no groups: drop the column {min(problem.labels)!r}")
+            raise InputError(
+                "a basis fit has no groups, since its model keeps one plain formula for each "
+                f"element: drop the column {min(problem.labels)!r}, and give a group elements of its own "
+                "that are 0 in the other rows"
+            )
         elements = _checked_basis(basis, len(problem.X))
         _checked_target(problem.y, elements)
         names = _names(elements.shape[1], problem.variables)
