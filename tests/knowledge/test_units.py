@@ -79,6 +79,18 @@ def test_a_constant_carries_what_the_columns_cannot_form(tmp_path):
     assert "<td>s/cm**0.5</td>" in model._repr_html_()
 
 
+def test_the_data_decide_an_exponent_that_is_nearly_whole():
+    model = fitted({"a [m]": A}, "t [s]", 3.3 * A**1.02)
+    assert model.formula_.constants == pytest.approx((3.3, 1.02))
+
+
+def test_many_columns_get_their_groups_from_some_choices():
+    X = np.random.default_rng(0).uniform(1, 2, (100, 16))
+    columns = {f"c{j} [{('m', 's', 'kg', 'm/s')[j % 4]}]": X[:, j] for j in range(16)}
+    model = fitted(columns, "y [m]", X[:, 1] * X[:, 3])
+    assert model.formula_.used_variables == ("c1 [s]", "c3 [m/s]")
+
+
 def test_a_constant_of_one_is_printed_if_it_has_a_unit():
     model = fitted({"a [m]": A, "b [s]": B}, "F [N]", A * B)
     assert (str(model.formula_)[:2], list(model.constants_["unit"])) == ("1*", ["N/(m*s)"])

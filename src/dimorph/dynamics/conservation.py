@@ -80,5 +80,6 @@ def text_of(weights: np.ndarray, states: tuple[str, ...]) -> str:
 
 
 def _weighted(weights: np.ndarray, trees: list[Node]) -> Node:
+    """The sum of the first trees, each times its weight."""
     pairs = [(w, tree) for w, tree in zip(weights, trees, strict=False) if w]
     return chained("+", [tree if w == 1 else call("*", exact(w), tree) for w, tree in pairs])

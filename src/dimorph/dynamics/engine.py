@@ -145,13 +145,14 @@ class SystemEngine:
 
     def _refitted(self, fits: list[SystemFit]) -> list[SystemFit]:
         """The rivals, integrated finely. With more rows, what seemed round is fitted again."""
-        rows, more = round(self.batch * max(self.batches, 1)), self.batches > 1
+        has_more = self.batches > 1
+        rows = round(self.batch * self.batches) if has_more else self.batch
         kalman = KalmanFilter(self.space, self.space.series.thinned(rows), FINE)
         spare = SPARE_SHARE * (self.space.options.time_limit or 0.0)
         kalman.deadline = max(self.started + self.limit - spare, time.perf_counter() + spare)
         final = SystemSearch(kalman, self.search.table_search)
-        for fit in fits[: FINALISTS if more else None]:
-            for tree in [fit.tree, unrounded(untied(fit.tree))] if more else [fit.tree]:
+        for fit in fits[: FINALISTS if has_more else None]:
+            for tree in [fit.tree, unrounded(untied(fit.tree))] if has_more else [fit.tree]:
                 if kalman.has_time():
                     final.offer(tree, fit.variances, settle=False)
             if not final.archive.fits:  # without the best, the others would win unfairly

@@ -9,6 +9,7 @@ from dimorph.dynamics.likelihood import (
     ROUGH,
     VARIANCE_COSTS,
     WIDEST,
+    EncodedSystem,
     KalmanFilter,
     SystemFit,
     is_even,
@@ -57,10 +58,8 @@ def fitted(
     # The constants use up some of the readings, so the noise is larger than it looks.
     costs -= count / 2 + readings / 2 * math.log(1 - count / readings)
     fit = _descended(fit, np.full(count, hold), iterations, bar - costs)
-    is_idle = (
-        w >= WIDEST and not c.name for w, c in zip(fit.widths, fit.system.owners, strict=True)
-    )
-    if not any(is_idle):
+    idle = itertools.compress(fit.system.owners, fit.widths >= WIDEST)
+    if all(leaf.name for leaf in idle):  # a searched constant must do something
         fit.length, fit.form = fit.misfit + fit.occam_cost + costs, form
     return fit
 
@@ -74,16 +73,14 @@ def _descended(
     then straight. After a step that fails, it tries the other kind.
     """
     system, settled = fit.system, SETTLED * math.sqrt(fit.filter.data.tolerance / ROUGH)
-    functions = (node for node in walk(system.tree) if node.op not in (UNKNOWNS, *"+-*/", "neg"))
-    inner = {leaf for node in functions if node.args for leaf in leaves(node) if leaf.is_free}
-    is_factor = [bool(leaf.name or (inner and leaf not in inner)) for leaf in system.owners]
+    is_factor = _are_factors(system)
     share, small_steps, by_logarithm = 1.0, 0, True
     speeds = last_change = np.zeros_like(fit.variances)
     for turn in range(iterations):
         if small_steps > 1 or share < SHORTEST or not fit.filter.has_time():
             break
         step = share * _bounded_step(fit, held)
-        curved = by_logarithm & np.array(is_factor, bool) & (np.abs(step) < LONGEST_LOG_STEP)
+        curved = by_logarithm & is_factor & (np.abs(step) < LONGEST_LOG_STEP)
         values = fit.values * np.where(curved, np.exp(step), 1 + step)
 
         change = _variance_step(fit)
@@ -100,6 +97,13 @@ def _descended(
         else:
             share, last_change, by_logarithm = share / 3, 0 * change, not by_logarithm
     return fit
+
+
+def _are_factors(system: EncodedSystem) -> np.ndarray:
+    """Whether each value is named, or stands outside the functions while others stand within."""
+    functions = (n for n in walk(system.tree) if n.args and n.op not in (UNKNOWNS, *"+-*/", "neg"))
+    inner = {leaf for node in functions for leaf in leaves(node) if leaf.is_free}
+    return np.fromiter((c.name or (inner and c not in inner) for c in system.owners), bool)
 
 
 def _moved(fit: SystemFit, step: np.ndarray) -> np.ndarray:
@@ -160,9 +164,8 @@ def rounded(fit: SystemFit) -> tuple[Node, float]:
     others: dict[object, Node] = {owners[k].key: exact(found.values[k]) for k in found.pure}
     for k, leader in reversed(found.ties):
         same = others.get(owners[leader].key, owners[leader])
-        others[owners[k].key] = (
-            same if found.values[k] == found.values[leader] else call("neg", same)
-        )
+        is_opposite = found.values[k] != found.values[leader]
+        others[owners[k].key] = call("neg", same) if is_opposite else same
     return system.with_values(found.values, others), found.gain
 
 

@@ -52,10 +52,10 @@ class Regression:
     def _price(self, term: Node) -> float:
         """As the prior will see it, if another function has the term too."""
         priced = term_cost(term, len(self.weak.args))
+        nats = priced.nats + INNER_CONSTANT * sum(leaf.is_free for leaf in leaves(term))
         if priced.form in self.shared and priced.degree > 1:
-            return TERM + TUNED.constant_cost + SHARED_TERM + math.log(len(self.shared))
-        inner = sum(leaf.is_free for leaf in leaves(term))
-        return TERM + TUNED.constant_cost + priced.nats + INNER_CONSTANT * inner
+            nats = SHARED_TERM + math.log(len(self.shared))
+        return TERM + TUNED.constant_cost + nats
 
     def _misfit(self, squares: np.ndarray, count: int) -> np.ndarray:
         """With the noise of the states that the function moves fitted anew; terms have no order."""

@@ -9,7 +9,6 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
-from itertools import repeat
 
 import numpy as np
 
@@ -42,6 +41,7 @@ from dimorph.formula.tree import (
     opened,
     size,
     variable,
+    walk,
     with_leaves,
     with_value,
 )
@@ -123,12 +123,12 @@ class SystemSpace:
         self.positive.append({k for k in sure if values[k].min() >= 0})
         return np.c_[values.min(axis=1), values.max(axis=1)]
 
-    def candidate(self, part: Node = ZERO, values: Iterable[float] = repeat(1.0)) -> Node:
-        """With this for every function, and the named constants as near these values as allowed."""
+    def candidate(self, part: Node = ZERO) -> Node:
+        """With this for every function, and the named constants as near 1 as is allowed."""
         named = []
-        for name, value in zip(self.system.constants, values, strict=False):
+        for name in self.system.constants:
             rule = self.rules.get(name, Rule())
-            named.append(rule.applied(free(value, name=name), BY_RUN if rule.by else SHARED))
+            named.append(rule.applied(free(1, name=name), BY_RUN if rule.by else SHARED))
         return call(UNKNOWNS, *[part] * len(self.functions), *named)
 
     def parts(self, tree: Node) -> dict[str, Node]:
@@ -207,11 +207,10 @@ class SystemSpace:
             return {}
         sides = self.equations(tree := keyed(tree))
         constants = opened([*self.named(tree), *sides], 0)[1]
-        times = self.as_times(
-            s if columns_in(s) or {*leaves(s)} & {*constants} else ZERO for s in sides
-        )
+        symbols = {*constants, *map(variable, range(len(self.names.variables)))}
+        times = self.as_times(ZERO if symbols.isdisjoint(walk(side)) else side for side in sides)
         found = infer_units(times, self.units, [*constants, *self._hidden]) if times else {}
-        return {leaf.key: self.units.product(found[leaf]) for leaf in constants if found}
+        return {leaf.key: self.units.product(found[leaf]) for leaf in constants if leaf in found}
 
     def as_times(self, equations: Iterable[Node]) -> Node | None:
         """A sum whose terms are all times, which is what the equations demand of units and sizes.

@@ -1,7 +1,6 @@
 """Finds a template's constants from no starting values, by many fits from random ones."""
 
 import math
-from itertools import cycle, islice
 
 import numpy as np
 
@@ -22,12 +21,11 @@ NEGATIVE = 0.1  # the odds that a constant starts so
 
 def global_fit(by: KalmanFilter, rng: np.random.Generator) -> SystemFit | None:
     """With a constant for each unknown function."""
-    space, scales, found = by.space, Scales(by), dict[SystemFit, float]()
-    # Drift lets a poor start follow the readings. With even noise, all rests on the equations.
-    noises = by.first_variances, by.even_variances
-    for turn, variances in enumerate(
-        islice(cycle(noises[: 1 if space.functions else 2]), MOST_FITS)
-    ):
+    scales, found = Scales(by), dict[SystemFit, float]()
+    for turn in range(MOST_FITS):
+        # Drift lets a poor start follow the readings. With even noise, all rests on the equations.
+        is_even = turn % 2 and not by.space.functions
+        variances = by.even_variances if is_even else by.first_variances
         draws = (SystemFit(by, scales.system, scales.drawn(rng), variances) for _ in range(DRAWS))
         start = min(draws, key=lambda fit: fit.misfit)
         bar = min((fit.length for fit in found), default=math.inf) + MARGIN

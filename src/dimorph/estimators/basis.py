@@ -63,8 +63,8 @@ class BasisRegressor(RegressorMixin, FormulaEstimator):
         if problem.labels:
             raise InputError(
                 "a basis fit has no groups, since its model keeps one plain formula for each "
-                f"element: drop the column {min(problem.labels)!r}, and give a group elements of its own "
-                "that are 0 in the other rows"
+                f"element: drop the column {min(problem.labels)!r}, and give a group elements "
+                "of its own that are 0 in the other rows"
             )
         elements = _checked_basis(basis, len(problem.X))
         _checked_target(problem.y, elements)

@@ -22,11 +22,10 @@ def band(system: Dynamics, given: Conditions, level: float, noise: bool) -> np.n
     system.require_modes()
     widening = student(system.freedom, level) / student(math.inf, level)  # as the noise is fitted
     rng, total = np.random.default_rng(0), sum(rival.probability for rival in system.rivals)
-    counts = [round(PAIRS * rival.probability / total) for rival in system.rivals]
-    rivals = zip(system.rivals, counts, strict=True)
-    each = [
-        _paths(system, rival, given, pairs, rng) for rival, pairs in rivals if pairs >= LEAST_PAIRS
-    ]
+    each = []
+    for rival in system.rivals:
+        if (pairs := round(PAIRS * rival.probability / total)) >= LEAST_PAIRS:
+            each.append(_paths(system, rival, given, pairs, rng))
     paths, ends = np.concatenate(each, axis=2), []
     for first in range(0, len(paths), BLOCK):
         states = paths[first : first + BLOCK].swapaxes(0, 1)

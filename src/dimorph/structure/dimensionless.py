@@ -74,8 +74,8 @@ class Dimensionless(Structure):
             unit = unit_of(tree, self.units.dimensions)
         except Mismatch as mismatch:
             return str(mismatch)
-        free = self.groups.carried or tree == ZERO
-        if free or is_pure(unit - self.target, self.units.dimensions):
+        takes_any = self.groups.carried or tree == ZERO
+        if takes_any or is_pure(unit - self.target, self.units.dimensions):
             return None
         return f"has the unit {self.units.product(unit)}, not {self.units.product(self.target)}"
 

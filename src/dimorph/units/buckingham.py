@@ -24,7 +24,7 @@ VANISHING_PRICE = 20  # for a scale that is zero on some row
 LEAST_SPREAD = 0.05  # of that logarithm: a scale gains little by leaving less
 MOST_DRAWN = 3000  # choices times columns, where the choices are drawn at random
 MAX_DEGREE = 5  # of the polynomial that stands for the unknown function of a group
-NEAR = 0.03  # within which an exponent is rounded
+NEAR = 1e-3  # within which an exponent is rounded at once. The search fits any other.
 DENOMINATORS = math.factorial(7)  # a multiple of all that exponents have: it makes them exact
 _power = Writer().power
 
@@ -71,9 +71,8 @@ def choose_groups(inputs: np.ndarray, y: np.ndarray, box: np.ndarray, units: Uni
     columns, trees = [ONE] * len(inputs), list[Node]()
     for column, group in best.groups.items():
         factor = _factor(group, units)
-        columns[column] = _power(
-            call("/", variable(len(trees)), constant(factor)), 1 / group[column]
-        )
+        pure = call("/", variable(len(trees)), constant(factor))
+        columns[column] = _power(pure, 1 / group[column])
         trees.append(_monomial(group, factor, is_signed))
     if best.scale is None:
         scale = _monomial(_fitted_scale(logs, y, best, is_signed), 1.0, is_signed)
@@ -144,6 +143,8 @@ def _factor(exponents: np.ndarray, units: Units) -> float:
 
 
 def _monomial(exponents: np.ndarray, factor: float, is_signed: np.ndarray) -> Node:
+    """The factor times a power of each column. A root of a signed one is that of its size."""
+
     def base(column: int) -> Node:
         signed = exponents[column] % 1 and is_signed[column]
         return call("abs", variable(column)) if signed else variable(column)
