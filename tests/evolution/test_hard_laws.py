@@ -122,7 +122,7 @@ def test_a_local_search_straightens_a_function_that_is_nearly_linear():
 
 @pytest.mark.parametrize("op", "+*")
 def test_a_sum_or_product_of_four_functions_is_found(op):
-    law = op.join(["log(a)", "cos(2.3*b)", "(1 + 0.4*c**2)", "(d/(d + 1.3))"])
+    law = op.join(["log(a)", "cos(7.3*b)", "(1 + 0.4*c**2)", "(d/(d + 1.3))"])
     result = find_formulas(X[:, :4], evaluate(tree(law), X.T), max_evaluations=400_000)
     assert result.run.stop == "exact"
 
