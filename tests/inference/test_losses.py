@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy import stats
 from scipy.optimize import minimize
 
 from dimorph import Formula
@@ -112,3 +113,15 @@ def test_a_quantile_is_the_least_value_with_its_share_of_the_weight(count, share
     for weights in (np.ones(count), few_light, rng.integers(1, 9, count) ** 4.0):
         wanted = np.quantile(values, share, weights=weights, method="inverted_cdf")
         assert quantile(values, weights, share) == wanted
+
+
+def test_a_profile_under_the_log_loss_is_that_of_the_logarithms():
+    x = np.linspace(1, 9, 8)
+    y = 3 * np.exp(-0.4 * x + np.random.default_rng(0).normal(0, 0.6, 8))
+    line = stats.linregress(x, np.log(y))
+    reach = stats.t.ppf(0.975, 6) * np.array([-1, 1])
+    entry = find_formulas(np.c_[x], y, template="a*exp(b*x0)", loss="log").entry()
+    assert entry.intervals[0] == pytest.approx(
+        np.exp(line.intercept + reach * line.intercept_stderr), rel=5e-3
+    )
+    assert entry.intervals[1] == pytest.approx(line.slope + reach * line.stderr, rel=5e-3)

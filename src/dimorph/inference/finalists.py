@@ -55,9 +55,14 @@ def fit_guess(tree: Node, number: int, archive: Archive) -> Guess:
     fitter = archive.fitter
     if breach := archive.space.breach(tree):
         raise InputError(f"guess {number} {breach}")
-    typed, fitted = fitter.fit(tree, 0), fitter.fit(released(tree), THOROUGH)
-    if archive.space.malformed(fitted.tree):  # such as an exponent that the units fix
-        fitted = fitter.fit(tree, THOROUGH)
+    # Errors of a poor start can pass for noise, so plain least squares gets a turn too.
+    typed, opened = fitter.fit(tree, 0), released(tree)
+    problem = fitter.problem(tree if archive.space.malformed(opened) else opened)
+    starts = [problem.tree()]
+    if not problem.is_too_large:
+        problem.solve(THOROUGH)
+        starts.append(problem.tree())
+    fitted = min((fitter.fit(start, THOROUGH) for start in starts), key=lambda fit: fit.misfit)
     if not fitted.error < math.inf:
         raise InputError(f"guess {number} is not finite on every row, or has too many constants")
     return Guess(typed, archive.repaired(fitted if fitted.misfit <= typed.misfit else typed))

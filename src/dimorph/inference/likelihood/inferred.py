@@ -9,7 +9,6 @@ import numpy as np
 from dimorph.formula.tree import Node
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.dataset import JUDGED_ROWS, padded, padded_copy
-from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.likelihood.normal import (
     ALMOST_EXACT,
     FAILED,
@@ -21,7 +20,6 @@ from dimorph.inference.likelihood.normal import (
 )
 from dimorph.inference.likelihood.reweighted import Reweighted
 from dimorph.inference.space import Space
-from dimorph.kernels.lsq.levenberg_marquardt import THOROUGH
 from dimorph.kernels.noise import TRANSFORM, TRIAL_ROWS, Readings, infer_noise
 from dimorph.model.noise import Kind, Noise, transformed
 from dimorph.parallel.blocks import Forest, map_blocks
@@ -113,18 +111,6 @@ class InferredNoise(Reweighted):
         floor = max(variance * self.data.rounding, step * step / (2 * math.pi))
         return knee, variance, floor, costs
 
-    def fit(self, problem: LeastSquares, iterations: int, like: Residuals | None) -> Residuals:
-        if iterations < THOROUGH or like or not problem.leaves:
-            return super().fit(problem, iterations, like)
-        # Errors of a poor start can pass for noise, so plain least squares gets a turn too.
-        start = problem.constants.copy()
-        direct = self._descend(problem, iterations, None)
-        reached, problem.constants[:] = problem.constants.copy(), start
-        problem.solve(iterations)
-        if self._descend(problem, iterations, None).misfit >= direct.misfit:
-            problem.constants[:] = reached
-        return super().fit(problem, 0, None)
-
     def turns(self, iterations: int) -> int:
         return 2 + iterations // 6
 
@@ -149,7 +135,7 @@ class InferredNoise(Reweighted):
                 transforms = transforms[1:]
 
         residuals = self._about_median(errors, transforms)
-        if (log_variance := residuals.noise.relative**2) <= FAINT_SKEW:
+        if (log_variance := residuals.noise.relative**2) <= FAINT_SKEW or not self.is_of_the_mean:
             return residuals
         # Beyond this, errors of many decades or of the wrong sign would pass for noise.
         most = MOST_LOG_VARIANCE if self.data.is_nonnegative else 1.0

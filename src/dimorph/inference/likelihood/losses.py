@@ -149,6 +149,7 @@ class Loss(Reweighted):
 
     def noise(self, residuals: Residuals, p: np.ndarray, tree: Node | None) -> Noise:
         inferred = InferredNoise(self.space, self.growth, outliers=self._robust)
+        inferred.is_of_the_mean = False
         return inferred.on(self.picks, self.shares).noise(residuals, p, tree)
 
     def emphasis(self, best: Residuals | None, rng: np.random.Generator) -> Emphasis:

@@ -6,7 +6,13 @@ from collections.abc import Callable
 import numpy as np
 
 from dimorph.inference.fitting.least_squares import LeastSquares
-from dimorph.inference.likelihood.normal import FAILED, REFIT, Likelihood, Residuals
+from dimorph.inference.likelihood.normal import (
+    ENDLESS_FREEDOM,
+    FAILED,
+    REFIT,
+    Likelihood,
+    Residuals,
+)
 from dimorph.model.noise import VARIANCES
 
 TOLERANCE = 24.0  # nats, over the square of the iterations: a smaller gain ends the loop
@@ -95,8 +101,17 @@ class Reweighted(Likelihood):
         return mean / self._null_loss, mean
 
     def deviance(self, problem: LeastSquares, unit: float) -> Callable[[], float]:
-        """Under normal noise the weights stay as they are; else it is the likelihood ratio's."""
+        """By the likelihood ratio, unless the weights are the same for every formula.
+
+        Where the noise was fitted too, it is put in the form of Fisher's F (Bates and Watts 1988).
+        """
         best = self._judged(problem)
-        if best.response is None and best.noise.kind not in VARIANCES:
+        is_even = best.weighting.knee == math.inf and best.noise.kind not in VARIANCES
+        if self.infers_noise and is_even and best.response is None:
             return super().deviance(problem, unit)
-        return lambda: 2 * unit * best.variance * self._descend(problem, REFIT, None).misfit
+        freedom = self.freedom(best, problem.parameters)
+        rows = freedom if freedom == ENDLESS_FREEDOM else best.rows
+        return lambda: (
+            freedom
+            * np.expm1(2 * (self._descend(problem, REFIT, None).misfit - best.misfit) / rows)
+        )
