@@ -17,10 +17,11 @@ from dimorph.parallel.blocks import Forest, block_length, column_ranges, map_blo
 MAX_VARIABLES = 30_000  # a symbol has 16 bits
 JUDGED_ROWS = 4096  # on which formulas are refitted and compared during the search
 CHECKED_ROWS = 100_000  # on which the front is refitted at the end
-LEAST_TO_HOLD_OUT = 500  # distinct rows; a tenth of them is then kept from the search
+LEAST_TO_HOLD_OUT, HELD_OUT = 500, 10  # of so many distinct rows, one in ten is kept from a search
 EXACT = 1e-12  # of the target's spread: the RMS error of an exact fit
 EXACT_WITH_OFFSET, COARSEST = 1e-8, 1e-3  # the same at most: beside an offset, and a huge one
 EXACT_ON_A_ROW = 1e-6  # of a reading, however small beside the others
+SMALL_SHARE = 0.05  # of the readings, that count as the small ones
 SHARE_DIGITS = 5.1e-4  # a share may have been saved with three decimals
 WEIGHT_BITS = 24
 DRAWN_FROM = 50 * JUDGED_ROWS
@@ -162,7 +163,7 @@ class Dataset:
         del hashes
         self.y = y[self._rows]
         self.count = len(self.y)
-        self.unseen = self.count // 10 if self.count >= LEAST_TO_HOLD_OUT else 0
+        self.unseen = self.count // HELD_OUT if self.count >= LEAST_TO_HOLD_OUT else 0
         self.seen = self.count - self.unseen
 
         # Errors are measured in units of the target's spread, which keeps their squares in range.
@@ -195,7 +196,7 @@ class Dataset:
         sizes = np.unique(np.abs(self.y[:JUDGED_ROWS]))
         gaps = np.flatnonzero(sizes[:-1] <= EXACT_ON_A_ROW * sizes[1:])
         sizes = sizes[gaps.max(initial=-1) + 1 :]
-        return max(float(sizes[len(sizes) // 20]), 1e-100 * self.spread)
+        return max(float(sizes[int(SMALL_SHARE * len(sizes))]), 1e-100 * self.spread)
 
     @cached_property
     def step(self) -> float:

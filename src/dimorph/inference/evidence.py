@@ -16,12 +16,14 @@ from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.fitting.rounding import released
 from dimorph.inference.importance_sampling import NO_WORST_ROWS, WorstRows
 from dimorph.inference.likelihood.normal import ALMOST_EXACT, FAILED, Likelihood, Residuals
+from dimorph.inference.linear_algebra import TINY
 from dimorph.inference.space import Space
 from dimorph.model.noise import Noise
 
 NODES_PER_ROW = 8  # choosing so many can fit one row, as one constant can
 ROUGH = 0.1  # of the variance: a fit with such an error is no law
 ROUGH_SURCHARGE = 2.0  # its pole costs so many times more again
+WIDEST = 1e15  # prior, for a constant that does nothing
 POLE_ROWS = 20  # added to the rows, so that a pole costs on few rows too
 
 
@@ -148,7 +150,7 @@ class Fitter:
         It is about its own size, or else what would move the formula by the target's spread.
         """
         signal = residuals.rows / max(residuals.error, self.data.rounding) * TUNED.signal_share
-        return np.sqrt(np.maximum(signal / (information.diagonal() + 1e-300), 1.0).clip(max=1e30))
+        return np.sqrt(signal / (information.diagonal() + TINY)).clip(1, WIDEST)
 
     def _occam_cost(self, information: np.ndarray, residuals: Residuals) -> float:
         """The digits of the constants that the data pin down: ½ log det(I + WFW).

@@ -159,9 +159,8 @@ class _Choice:
         # An approximation's constants mean nothing, and may be no optimum of the likelihood.
         rivals[0].is_chosen, has_meaning = True, self.is_given or not verdict or verdict.is_law
         for finalist in {*front, *rivals} if self.archive.refits else ():
-            finalist.uncertainty = uncertainty(
-                finalist.fit, fitter, finalist.is_chosen and has_meaning
-            )
+            profiles = finalist.is_chosen and has_meaning
+            finalist.uncertainty = uncertainty(finalist.fit, fitter, profiles)
         return Selection(front, rivals, tuple(checks), verdict)
 
     def _by_evidence(self, is_noisy: bool) -> list[Finalist]:

@@ -10,6 +10,7 @@ from dimorph.formula.tree import Node
 from dimorph.inference.dataset import JUDGED_ROWS, Dataset, values_of
 
 SEARCHED_GROUPS = 32  # the form is searched for on so many, and then fitted to all
+SEARCHED_ROWS = 384  # or on as many as it takes to have these rows
 
 
 def _ranks_within(codes: np.ndarray) -> np.ndarray:
@@ -39,14 +40,12 @@ class GroupedDataset(Dataset):
         self.group_counts = {
             X.shape[1] + k: int(groups.max()) + 1 for k, groups in enumerate(codes)
         }
-        self.finest = max(self.group_counts)
-        groups = self.groups(slice(None), self.finest)
+        groups = self.groups(slice(None), max(self.group_counts))
         ranks, enough = _ranks_within(groups), JUDGED_ROWS // SEARCHED_GROUPS
         later = np.zeros(len(groups), bool)
         if len(met := groups[ranks == 0]) > SEARCHED_GROUPS:
-            # Tiny groups say little about a form, so it then takes more of them.
             sizes = np.cumsum(np.bincount(groups)[met])
-            count = max(SEARCHED_GROUPS, int(np.searchsorted(sizes, 12 * SEARCHED_GROUPS)))
+            count = max(SEARCHED_GROUPS, int(np.searchsorted(sizes, SEARCHED_ROWS)))
             later = ~np.isin(groups, met[:count]) | (ranks >= enough)
         self._keep(np.lexsort((np.minimum(ranks, enough), later)))
         self.seen = int((~later).sum())
@@ -59,10 +58,9 @@ class GroupedDataset(Dataset):
     def groups(self, rows: np.ndarray | slice, column: int) -> np.ndarray:
         return self._X[self._rows[rows], column].astype(np.intp)
 
-    def cells(self, rows: slice = slice(None)) -> list[dict[int, int]]:
-        """Each combination of groups that these rows have, as its code in each partition."""
-        codes = np.column_stack([self.groups(rows, column) for column in self.group_counts])
-        cells = np.unique(codes, axis=0).tolist()
+    def cells(self) -> list[dict[int, int]]:
+        """Each combination of groups that has rows, as its code in each partition."""
+        cells = np.unique(self._X[self._rows, len(self.box) :].astype(int), axis=0).tolist()
         return [dict(zip(self.group_counts, cell, strict=True)) for cell in cells]
 
     def view(self, rows: np.ndarray) -> Self:

@@ -37,12 +37,10 @@ class GroupFitter(Fitter):
 
     def _pick(self, count: int, worst: WorstRows) -> None:
         super()._pick(count, worst)
-        self.arrangements = {**self.arrangements} | {
-            column: Arrangement.of(
-                self.rows, self.data.groups(self.picks, column), total, self.space.anchors
-            )
-            for column, total in self.data.group_counts.items()
-        }
+        self.arrangements = dict(self.arrangements)  # since a copy of this fitter shares it
+        for column, total in self.data.group_counts.items():
+            codes = self.data.groups(self.picks, column)
+            self.arrangements[column] = Arrangement.of(self.rows, codes, total, self.space.anchors)
         self.partitions = [c for c, rows in self.arrangements.items() if len(rows.present) > 1]
 
     def partitions_for(self, tree: Node) -> list[int]:

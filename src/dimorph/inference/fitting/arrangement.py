@@ -69,4 +69,5 @@ class Arrangement(NamedTuple):
         return Rows(self.rows.inputs, self.rows.target, factors, self.rows.box)
 
     def _arranged(self, values: np.ndarray, at_anchors: np.ndarray) -> np.ndarray:
+        """From the fitter's order into this one."""
         return aligned_copy(np.where(self.anchored, at_anchors, values[..., self.sources]))

@@ -19,6 +19,7 @@ from dimorph.kernels.noise import CLAIM_COST
 from dimorph.model.noise import STUDENT_FREEDOM, Noise
 
 PRECISE = 1e-3  # of the variance: with less noise, every family is as good as a normal one
+STUDENT_STEPS = 6
 STUDENT_COST = 2.0  # nats
 CORRELATION_COST = 3.0
 MOST_CORRELATION = 0.99
@@ -78,7 +79,7 @@ class AnyNoise(InferredNoise):
         freedom, squares = STUDENT_FREEDOM, ((self.y - p) * self.roots / self.data.spread) ** 2
         least = max(self.data.rounding, (self.data.step / self.data.spread) ** 2 / (2 * math.pi))
         variance = max(float(np.median(squares)), least)
-        for _ in range(6):
+        for _ in range(STUDENT_STEPS):
             weights = self.counts * (freedom + 1) / (freedom + squares / variance)
             variance = max(float(weights @ squares / weights.sum()), least)
         tails = (freedom + 1) / 2 * np.log1p(squares / variance / freedom) @ self.counts

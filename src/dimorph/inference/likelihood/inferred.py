@@ -26,6 +26,7 @@ from dimorph.parallel.blocks import Forest, map_blocks
 
 FAINT_SKEW = 0.01  # a variance of the logarithm below which the median serves as the mean
 MOST_LOG_VARIANCE = 8.0
+ITERATIONS_PER_TURN = 6
 MAX_KNEES = 5
 KNEE_STEP = 3.0  # the least ratio of two knees
 RELATIVE_KNEE = 1 / 30  # of the least reading: below all of them
@@ -112,7 +113,7 @@ class InferredNoise(Reweighted):
         return knee, variance, floor, costs
 
     def turns(self, iterations: int) -> int:
-        return 2 + iterations // 6
+        return 2 + iterations // ITERATIONS_PER_TURN
 
     def is_settled(self, before: Residuals, after: Residuals) -> bool:
         """Under even weights one turn does all."""

@@ -27,6 +27,7 @@ OUTLYING = 4.0  # times the greatest usual loss
 ROBUST_DEGREE = 1.5  # a loss that grows more slowly shrugs off outliers
 # An error counts as at least this share of the usual one, so that no row takes over:
 FLOOR, WIDE_FLOOR = 0.01, 2.0  # in a step; and for an island, or for the information
+CENTRES = (0.5, 0.02, 0.2, 0.8, 0.98)  # quantiles of the target, tried as the best constant
 TRIMMED = (0.0, 0.08, 0.15, 0.25)  # shares of the rows that an island may leave out
 MANY_ROWS, THEIR_TURNS = 10_000, 10
 LOGARITHMIC = 1e-9  # of the least reading: a knee above which the scale is logarithmic
@@ -74,7 +75,7 @@ class Loss(Reweighted):
     def __init__(self, space: Space) -> None:
         super().__init__(space)
         y, weights = self.data.y[:JUDGED_ROWS], self.data.weights[:JUDGED_ROWS]
-        centres = [quantile(y, weights, share) for share in (0.5, 0.02, 0.2, 0.8, 0.98)]
+        centres = [quantile(y, weights, share) for share in CENTRES]
         with np.errstate(all="ignore"):
             means = [self._mean(y, np.full(len(y), centre), weights) for centre in centres]
         self.centre = centres[int(np.argmin(means))]

@@ -17,6 +17,7 @@ LEAST_SPARE = 2  # readings beyond the effective constants
 FAR_FROM_ZERO = 20.0  # spreads: the logarithm of such a target is as good as a straight line
 TURNS = 8
 LEAST_SLOPE = 0.05  # of the mean target's: no row is taken as more precise than that gives
+INWARD = 1 / 6  # of the way to their mean: where the readings start, to be in a link's range
 LARGEST_EXPONENT = 300.0
 # Shares of the target's variance, at first: the noise's, and a curve's or a product's weight's.
 NOISE_SHARE, CURVE_SHARE, PRODUCT_SHARE = 0.3, 0.1, 0.02
@@ -126,7 +127,7 @@ class Smooth:
     def __init__(self, design: Design, link: LinkFunction) -> None:
         self.design, self.link, sample = design, link, design.sample
         y, counts, matrix = sample.y, sample.shares * sample.readings, design.on_sample
-        mean = y if link is IDENTITY else (5 * y + sample.mean) / 6  # which is in the link's range
+        mean = y if link is IDENTITY else y + INWARD * (sample.mean - y)
         predictor, typical_slope = link.of(mean), float(link.slope(np.array(sample.mean)))
         unit = float(np.std(predictor / sample.spread)) * sample.spread or 1.0  # of the predictor
         scales, noise = design.first_scales, NOISE_SHARE  # variances, in those units

@@ -21,6 +21,7 @@ from dimorph.inference.smooth.sample import FEW_VALUES, RivalSample
 
 BEAM, MOST_TERMS, PATIENCE = 8, 16, 2
 KINKS = np.linspace(0.1, 0.9, 9)  # quantiles of a variable's values
+SCALES = (0.2, 0.5, 0.8)  # and those at which a decay or a saturation may set in
 LEAST_RATIO = 1.5  # over a narrower range, every power is all but a straight line
 LEAST_MEAN = 0.02  # of the mean target: where a link's predictor is cut off
 # Further nodes that a term counts for: for each group's value, as a kink, and as a product.
@@ -50,7 +51,7 @@ def _shapes(sample: RivalSample) -> tuple[list[Node], list[Node]]:
             logarithm = call("log", started)
             (plain if rank < MULTIPLIED else bent).append(logarithm)
             bent += [call("square", logarithm), call("sqrt", x), call("/", ONE, started)]
-            scales = np.quantile(levels[levels > 0], [0.2, 0.5, 0.8])
+            scales = np.quantile(levels[levels > 0], SCALES)
             bent += [call("/", ONE, call("+", x, free(scale))) for scale in scales]
             bent += [call("exp", call("*", free(-1 / scale), x)) for scale in scales]
         for knot in np.unique(np.quantile(levels, KINKS)):
