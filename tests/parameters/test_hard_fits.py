@@ -90,3 +90,11 @@ def test_too_many_groups_are_refused(fitted):
     x = np.linspace(1, 2, 3003)
     with pytest.raises(InputError, match="'batch' names 1,001 groups"):
         fitted({"x": x}, x, {"batch": np.arange(3003) // 3})
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_of_two_mirrored_optima_that_with_a_positive_factor_is_given(fitted, seed):
+    t = np.geomspace(0.2, 24, 12)
+    y = 9 * (np.exp(-0.08 * t) - np.exp(-1.5 * t)) + np.random.default_rng(seed).normal(0, 0.2, 12)
+    entry = fitted({"t": t}, y, template="A*(exp(-k*t) - exp(-j*t))", loss="mse").entry()
+    assert entry.parameters[0].value == pytest.approx(9, rel=0.15)

@@ -141,14 +141,15 @@ class Multistart:
         return [*map(self._plainest, found[:1]), *found[1:]]
 
     def _plainest(self, values: np.ndarray) -> np.ndarray:
-        """Of the optima that symmetry makes equal: positive widths, and phases within a turn."""
+        """Of the optima that symmetry makes equal: positive factors, and phases within a turn."""
         each = np.eye(self.count)[self.nonlinear]
-        flips = 1 - 2 * np.array([np.zeros(self.count), *each, *map(sum, combinations(each, 2))])
+        pairs = list(combinations(each, 2))
+        flips = 1 - 2 * np.array([np.zeros(self.count), *each, *map(sum, pairs)])
         for _ in range(self.count):
             turns = [each * (np.round(values / np.pi) + more) for more in (-1, 0, 1)]
-            trials = np.concatenate([values * flips, *(values - np.pi * shift for shift in turns)])
-            is_plainer = _oddness(trials) < _oddness(values)
-            ends, errors = self.descend(trials[is_plainer | (trials == values).all(axis=1)], 1)
+            swaps = [values + (a - b) * ((b - a) @ values) for a, b in pairs]
+            trials = np.vstack([values * flips, *swaps, *(values - np.pi * turn for turn in turns)])
+            ends, errors = self.descend(trials[_oddness(trials) <= _oddness(values)], 1)
             equal = ends[errors <= self.error * (1 + SAME) + self.exact]
             if not _oddness(best := min(equal, key=_oddness, default=values)) < _oddness(values):
                 break

@@ -103,15 +103,17 @@ class Reweighted(Likelihood):
     def deviance(self, problem: LeastSquares, unit: float) -> Callable[[], float]:
         """By the likelihood ratio, unless the weights are the same for every formula.
 
-        Where the noise was fitted too, it is put in the form of Fisher's F (Bates and Watts 1988).
+        Where the noise was fitted to whole readings, it becomes Fisher's F (Bates and Watts 1988).
         """
         best = self._judged(problem)
         is_even = best.weighting.knee == math.inf and best.noise.kind not in VARIANCES
         if self.infers_noise and is_even and best.response is None:
             return super().deviance(problem, unit)
+
+        def ratio() -> float:
+            return 2 * (self._descend(problem, REFIT, None).misfit - best.misfit)
+
         freedom = self.freedom(best, problem.parameters)
-        rows = freedom if freedom == ENDLESS_FREEDOM else best.rows
-        return lambda: (
-            freedom
-            * np.expm1(2 * (self._descend(problem, REFIT, None).misfit - best.misfit) / rows)
-        )
+        if freedom == ENDLESS_FREEDOM or self.data.has_marks:
+            return lambda: unit * ratio()
+        return lambda: freedom * np.expm1(ratio() / best.rows)

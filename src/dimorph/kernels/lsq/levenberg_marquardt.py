@@ -31,6 +31,7 @@ ROUGH, FINE = 1e-7, 1e-14  # of the error: the least that a step must promise
 THOROUGH = 100  # iterations, from which on a fit is fine
 WORTH_SOLVING = 1e-4  # of the error: the least gain for which the linear parameters are moved
 COLLINEAR = 1e-15  # a column that keeps less of its squared norm than this adds nothing
+LARGEST = 1e305  # of a constant: a formula may stay finite where one overflows
 ROUNDING = 1e-29  # an error that cannot fall further
 
 
@@ -244,7 +245,10 @@ def _move(
                 for j in range(count):
                     if work.best_constants[j]:
                         step -= rules[group, k, j] * work.best_constants[j]
-            constants[slots[group, k]] += step * _unit_of(constants[slots[group, k]])
+            slot = slots[group, k]
+            moved = constants[slot] + step * _unit_of(constants[slot])
+            if abs(moved) < LARGEST:
+                constants[slot] = moved
 
 
 @inlined
