@@ -141,7 +141,8 @@ class LeastSquares(Layout):
         """
         for _ in range(REFINEMENTS):
             before, slopes = self.constants.copy(), finite(self.slopes() * self.factors)
-            lengths = np.hypot.reduce(slopes, axis=1) + TINY
+            lengths = np.hypot.reduce(slopes, axis=1)
+            lengths += REFINED_RANK * lengths.max() + TINY  # what has no effect takes no leap
             errors = finite((self.rows.target - self.values()) * self.factors)
             step = np.linalg.lstsq(slopes.T / lengths, errors, REFINED_RANK)[0]
             self.constants += step / lengths * units_of(before)

@@ -31,7 +31,7 @@ ROUGH, FINE = 1e-7, 1e-14  # of the error: the least that a step must promise
 THOROUGH = 100  # iterations, from which on a fit is fine
 WORTH_SOLVING = 1e-4  # of the error: the least gain for which the linear parameters are moved
 COLLINEAR = 1e-15  # a column that keeps less of its squared norm than this adds nothing
-LARGEST = 1e305  # of a constant: a formula may stay finite where one overflows
+LARGEST = 1e308  # of a constant: a formula may stay finite where one overflows
 ROUNDING = 1e-29  # an error that cannot fall further
 
 
@@ -140,7 +140,8 @@ def _linearize(work: Record, program: Program, constants: np.ndarray, grams: np.
     The constants are first brought within their bounds.
     """
     for k in range(len(constants)):
-        constants[k] = min(max(constants[k], program.bounds[k, 0]), program.bounds[k, 1])
+        low, high = max(program.bounds[k, 0], -LARGEST), min(program.bounds[k, 1], LARGEST)
+        constants[k] = min(max(constants[k], low), high)
     count, squares = program.slots.shape[1], 0.0
     errors = column(work, count)
     for group in range(len(grams)):
@@ -245,10 +246,7 @@ def _move(
                 for j in range(count):
                     if work.best_constants[j]:
                         step -= rules[group, k, j] * work.best_constants[j]
-            slot = slots[group, k]
-            moved = constants[slot] + step * _unit_of(constants[slot])
-            if abs(moved) < LARGEST:
-                constants[slot] = moved
+            constants[slots[group, k]] += step * _unit_of(constants[slots[group, k]])
 
 
 @inlined
