@@ -45,8 +45,6 @@ class Hyperparameters:
     smoothed_target: float = _tuned(0.25, 0, 0.5)
     linearized_target: float = _tuned(0.3, 0, 0.5)
     unweighted: float = _tuned(0.15)  # the rows' weights ignore the best formula
-    relative_if_wide: float = _tuned(0.5)  # errors are relative, where the target spans decades
-    with_sign_factor: float = _tuned(0.6)
     with_compounds: float = _tuned(0.3)
     with_kinks: float = _tuned(0.2)  # min, max and abs are among the genes
     with_more_kinks: float = _tuned(0.6)  # the same, where the best formula has one
@@ -80,8 +78,6 @@ class Hyperparameters:
     imagined_readings: float = _tuned(1.0, 0.2, 8)  # half of each class, for a classifier
     classifier_discount: float = _tuned(0.45, 0, 0.6)  # labels seldom follow a short law
     pole_cost: float = _tuned(0.1, 0, 0.3)  # for each row
-    wildness_cost: float = _tuned(0.01, 0, 0.05)  # likewise, for shooting off beyond the data
-
     near_pole_cost: float = _tuned(4.0, 0, 10)  # for a pole or a turn just beyond the data
 
     # Law or approximation.

@@ -13,7 +13,7 @@ from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operator_sets import DEFAULT_OPERATORS
 from dimorph.formula.tree import call, constant, operators_in, size, variable, walk
 from dimorph.inference.archive import Archive
-from dimorph.inference.links import OUTERS, Link, sign_factor
+from dimorph.inference.links import OUTERS, Link
 from dimorph.structure.scalar import Structure
 
 NAMES = ("a", "b", "c", "d", "e")
@@ -145,12 +145,6 @@ def test_two_peaks_in_two_variables_are_found():
     law = "2*exp(-9*(a - 1.5)**2 - 7*(b - 2.4)**2) + exp(-6*(a - 2.5)**2 - 11*(b - 1.6)**2)"
     result = find_formulas(X[:, :2], evaluate(tree(law), X.T), max_evaluations=50_000)
     assert result.run.stop == "exact"
-
-
-def test_a_factor_with_the_sign_of_the_target_is_found():
-    y, quantities = evaluate(tree("(2.2 - b)*exp(3*a)"), X.T), [*map(variable, range(5))]
-    assert evaluate(sign_factor(X.T, y, quantities), X.T) == pytest.approx(2.2 - X[:, 1], abs=0.01)
-    assert sign_factor(X.T, y * np.cos(9 * X[:, 0]), quantities) is None
 
 
 def test_a_real_power_under_a_link_is_found():

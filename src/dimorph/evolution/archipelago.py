@@ -17,6 +17,7 @@ from dimorph.inference.archive import Archive
 from dimorph.inference.constants import round_constants
 from dimorph.inference.dataset import CHECKED_ROWS, JUDGED_ROWS
 from dimorph.inference.evidence import Fit, Fitter
+from dimorph.inference.fitting.rounding import released
 from dimorph.inference.importance_sampling import find_worst_rows
 from dimorph.inference.likelihood.bounded import may_be_rounding
 from dimorph.inference.likelihood.choice import is_squared
@@ -63,7 +64,7 @@ class Archipelago:
     def _offer_simplest(self) -> None:
         fitter = self.fitter
         for start in (starts := self.structure.simplest(fitter.likelihood.centre)):
-            fit = fitter.fit(start, 20, everything=True)
+            fit = fitter.fit(released(start), 20)
             fit = fitter.fit(start, 20) if self.structure.malformed(fit.tree) else fit
             self.archive.offer(self.archive.repaired(fit))
             self.archive.offer(round_constants(fit, fitter))

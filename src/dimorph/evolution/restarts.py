@@ -16,9 +16,8 @@ from dimorph.formula.algebra.regimes import has_switch
 from dimorph.formula.tree import ZERO, Node, call, constant, size
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.archive import Archive
-from dimorph.inference.joining import quantities
 from dimorph.inference.likelihood.normal import ALMOST_EXACT, Emphasis
-from dimorph.inference.links import Link, fixed_links, genes_of, power_link, sign_factor
+from dimorph.inference.links import Link, fixed_links, genes_of, power_link
 from dimorph.kernels.workspace import MAX_ROWS
 from dimorph.structure.part import Context
 from dimorph.structure.scalar import Structure
@@ -37,7 +36,6 @@ GENE_OVERHEAD = 3  # its weight and two operators
 NODES_PER_ROW = 3  # more would interpolate
 FEW_POWERS = 6  # the most variables of a wide table that get a free exponent
 LIKELY = 0.9
-DECADES = 100  # the ninth decile of a target's size over the first
 
 
 class Start(NamedTuple):
@@ -52,17 +50,11 @@ class Choices:
     def __init__(self, structure: Structure, context: Context | None) -> None:
         self.structure, self.context = structure, context
         self.part = part = structure.part_in(context)
-        operators, (x, y) = structure.gene_operators, part.rows(slice(MAX_ROWS))
+        operators, y = structure.gene_operators, part.rows(slice(MAX_ROWS))[1]
         kinds = structure.settings.links if part.is_function else ()
         links: dict[str, list[Link]] = {kind: fixed_links(kind, y, operators) for kind in kinds}
         self.links = {kind: found for kind, found in links.items() if found} or {"sum": [Link()]}
         self.sign = math.copysign(1.0, y.mean())
-        compared = quantities(x, part.varying.tolist()[:WIDE], {*operators} - {"abs"})
-        self.sign_factor = (
-            sign_factor(x, y, compared) if kinds and {"-", "*"} <= {*operators} else None
-        )
-        low, high = np.quantile(np.abs(y), [0.1, 0.9])
-        self.spans_decades = 0 < DECADES * low < high
         self.takes_compounds = structure.takes_kinks and not structure.constraints.structural
         self.screen = Screen(part) if len(part.varying) > MANY else None
         self.symmetries = lru_cache(4)(lambda tree: Symmetries(part, operators, tree))
@@ -188,14 +180,7 @@ class RestartDraw:
         return start
 
     def _link(self, kind: str) -> Link:
-        """Logarithms lose a target's sign, so a product may get a factor that has it."""
-        link, factor = (
-            self.links[kind][self.rng.integers(len(self.links[kind]))],
-            self.choices.sign_factor,
-        )
-        if factor and kind == "product" and self.rng.random() < TUNED.with_sign_factor:
-            return link._replace(outer=call("*", factor, link.outer))
-        return link
+        return self.links[kind][self.rng.integers(len(self.links[kind]))]
 
     def _variables(self, parent: Node) -> tuple[Node, ...]:
         """None stand for all."""
@@ -226,9 +211,6 @@ class RestartDraw:
         """With its rows weighted by the best formula's noise, or else toward relative errors."""
         best, measured = self.archive.best, configuration.response == "measured"
         share = float(self.rng.choice([0.0, 0.5, 1.0] if measured else [0.0, 0.0, 0.5]))
-        # A formula that misses the small values makes any noise look absolute.
-        if self.choices.spans_decades and self.rng.random() < TUNED.relative_if_wide:
-            emphasis, share = emphasis._replace(relative=float(emphasis.relative != 0)), 1.0
         parsimony = configuration.parsimony
         if configuration.response == "smoothed":  # which carries the evidence of half of all rows
             parsimony *= min(1, 2 * configuration.rows / self.archive.fitter.count)

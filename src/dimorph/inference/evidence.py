@@ -13,7 +13,6 @@ from dimorph.formula.tree import Node
 from dimorph.hyperparameters import NODE_PRICE, TUNED
 from dimorph.inference.fitting.arrangement import Arrangement
 from dimorph.inference.fitting.least_squares import LeastSquares
-from dimorph.inference.fitting.rounding import released
 from dimorph.inference.importance_sampling import NO_WORST_ROWS, WorstRows
 from dimorph.inference.likelihood.normal import ALMOST_EXACT, FAILED, Likelihood, Residuals
 from dimorph.inference.linear_algebra import TINY
@@ -101,11 +100,9 @@ class Fitter:
         with np.errstate(all="ignore"):
             return self.likelihood.fit(problem, iterations, like.residuals if like else None)
 
-    def fit(
-        self, tree: Node, iterations: int = 12, like: Fit | None = None, everything: bool = False
-    ) -> Fit:
+    def fit(self, tree: Node, iterations: int = 12, like: Fit | None = None) -> Fit:
         """`like` is a fit of a similar formula on the same rows."""
-        problem = self.problem(released(tree) if everything else tree)
+        problem = self.problem(tree)
         start = problem.constants.copy()
         residuals = self.solve(problem, iterations, like)
         if self.space.forbids_poles and not problem.bounded and residuals.error > ALMOST_EXACT:

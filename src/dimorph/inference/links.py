@@ -25,7 +25,6 @@ from dimorph.formula.tree import (
 HOLE = variable(-1)  # evaluates as the last column
 STEP = 1e-6  # relative, of a finite difference
 MOSTLY, NEARLY_ALL = 0.6, 0.95  # of the rows: those of one sign, and those in a function's range
-STRAY = 0.01  # likewise, those whose sign noise may have turned
 RANGES = {  # of the outer functions that may hold a sum or a product, which is u
     "asin(u)": (-np.pi / 2, np.pi / 2),
     "acos(u)": (0, np.pi),
@@ -143,21 +142,6 @@ def fixed_links(kind: str, y: np.ndarray, operators: Collection[str]) -> list[Li
     if one_sign and "exp" in operators:
         links.append(Link(call("*", sign, call("exp", HOLE))))
     return links
-
-
-def sign_factor(inputs: np.ndarray, y: np.ndarray, quantities: list[Node]) -> Node | None:
-    """Some q - c or c - q that has the sign of y in nearly all rows, for one of the quantities."""
-    below = np.count_nonzero(y < 0)
-    if min(below, np.count_nonzero(y > 0)) < (1 - NEARLY_ALL) * len(y):
-        return None
-    for quantity in quantities:
-        values = evaluate(quantity, inputs)
-        for sign in (1, -1):
-            ordered = np.sort(sign * values)
-            root = ordered[below - 1] / 2 + ordered[below] / 2
-            if np.mean((sign * values - root) * y < 0) < STRAY:
-                return call("-", call("*", constant(sign), quantity), constant(root))
-    return None
 
 
 def power_link(

@@ -13,7 +13,6 @@ from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.fitting.arrangement import Arrangement
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.fitting.population import Population, units_of
-from dimorph.inference.fitting.rounding import released
 from dimorph.inference.importance_sampling import WorstRows
 from dimorph.inference.likelihood.normal import Residuals, Weighting
 from dimorph.kernels.workspace import workspace
@@ -49,11 +48,8 @@ class GroupFitter(Fitter):
         used = {c for i in identities for c in (i.partition, i.prescribed or SHARED)} - {SHARED}
         return [] if len(used) > 1 else [*used] or self.partitions
 
-    def fit(
-        self, tree: Node, iterations: int = 12, like: Fit | None = None, everything: bool = False
-    ) -> Fit:
+    def fit(self, tree: Node, iterations: int = 12, like: Fit | None = None) -> Fit:
         """It also chooses which constants differ, unless it is brief and the tree has a choice."""
-        tree = released(tree) if everything else tree
         is_brief = iterations <= BRIEF and differing(tree) and like
         if is_brief or not (iterations and self.partitions_for(tree)):
             return super().fit(tree, iterations, like)
