@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -250,17 +251,24 @@ def _series(t: Any, states: Any, inputs: Any) -> Series:
     inputs = inputs if isinstance(inputs, list | tuple) else [inputs] * count
     if not len(t) == len(inputs) == count:
         raise InputError("t, states and inputs must each hold the same count of runs, as a list")
-    times = [*map(_times, t)]
-    given, known = _names(states[0]), _names(inputs[0])
-    d = _table(states[0], None, None, "states").shape[1]
-    m = _table(inputs[0], None, None, "inputs").shape[1]
-    given, known = given or [f"x{j}" for j in range(d)], known or [f"u{j}" for j in range(m)]
-    names = names_for(given, known, *_names(t[0])[:1])
+    names = names_for(
+        _columns(states[0], "states"), _columns(inputs[0], "inputs"), *_names(t[0])[:1]
+    )
     runs = []
-    for clock, x, u in zip(times, states, inputs, strict=True):
+    for clock, x, u in zip(map(_times, t), states, inputs, strict=True):
         values = _table(x, len(clock), names.states, "states")
         runs.append((clock, np.c_[values, _table(u, len(clock), names.inputs, "inputs")]))
     return replace(Series.of(names, runs), named=bool(_names(states[0])))
+
+
+def _columns(table: Any, what: str) -> list[str]:
+    """Their names. Those of an array are x0, x1, ... for states, and u0, u1, ... for inputs."""
+    if table is None:
+        return []
+    stem = "x" if what == "states" else "u"
+    return _names(table) or [
+        f"{stem}{j}" for j in range(math.prod(as_numbers(table, what).shape[1:]))
+    ]
 
 
 def _is_named(row: Any) -> bool:
@@ -280,19 +288,16 @@ def _times(t: Any) -> NDArray[np.float64]:
     return times.ravel()
 
 
-def _table(table: Any, rows: int | None, names: Sequence[str] | None, what: str) -> NDArray:
+def _table(table: Any, rows: int | None, names: Sequence[str], what: str) -> NDArray:
     """With the columns of these names in order. A table that has names is matched by them."""
     if table is None:
         values = np.zeros((rows or 0, 0))
-    elif (present := _names(table)) and getattr(table, "ndim", 2) == 2:
-        if absent := [name for name in names or () if name not in present]:
+    elif names and (present := _names(table)) and getattr(table, "ndim", 2) == 2:
+        if absent := [name for name in names if name not in present]:
             raise InputError(f"{what} has no column {absent[0]!r}")
-        values = np.column_stack([as_numbers(table[name], repr(name)) for name in names or present])
+        values = np.column_stack([as_numbers(table[name], repr(name)) for name in names])
     else:
-        values = as_numbers(table, what)
-        values = values[:, None] if values.ndim == 1 else values
-    shape = len(values) if rows is None and values.ndim else rows, len(names or ())
-    if values.ndim != 2 or (names is not None and values.shape != shape):
-        columns = f" for {', '.join(names)}" if names else ""
-        raise InputError(f"{what} has shape {values.shape}, but needs {shape}{columns}")
+        values = np.c_[as_numbers(table, what)]
+    if values.shape != (shape := (rows or len(values), len(names))):
+        raise InputError(f"{what} has shape {values.shape}, but needs {shape} for {names}")
     return values

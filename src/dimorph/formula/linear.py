@@ -32,7 +32,7 @@ def split(tree: Node, columns: Sequence[int]) -> list[Node] | None:
         first, second = (split(arg, columns) for arg in tree.args)
         if first is None or second is None:
             return None
-        return [_added(tree.op, a, b) for a, b in zip(first, second, strict=True)]
+        return [added(tree.op, a, b) for a, b in zip(first, second, strict=True)]
     if (tree.op, sides) not in (("neg", [0]), ("*", [0]), ("*", [1]), ("/", [0])):
         return None
     (side,) = sides
@@ -40,7 +40,8 @@ def split(tree: Node, columns: Sequence[int]) -> list[Node] | None:
     return parts and [_replaced(tree, side, part) for part in parts]
 
 
-def _added(op: str, a: Node, b: Node) -> Node:
+def added(op: str, a: Node, b: Node) -> Node:
+    """A sum or a difference, without a side that is 0."""
     if a == ZERO != b:
         return b if op == "+" else call("neg", b)
     return a if b == ZERO else call(op, a, b)

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any
 
@@ -28,29 +29,24 @@ Kick = Callable[[np.ndarray, float], np.ndarray]  # a random change of states, f
 Function = Callable[[Sequence[Any]], Any]  # of the states, the inputs and the constants
 
 
+@dataclass
 class Simulation:
     """Of one path, or of many at once if the start and the constants have a further axis.
 
-    The `program` and the count of `pulses` are a regimen's. `sizes` are the states' typical ones.
+    The `program` and the count of `pulses` are a regimen's.
     """
 
-    def __init__(
-        self,
-        program: Sequence[Node],
-        pulses: int,
-        start: np.ndarray,
-        constants: np.ndarray,
-        sizes: np.ndarray,
-    ) -> None:
-        self.program, self.start, self.constants, self.sizes = program, start, constants, sizes
-        self.pulses, self.is_single = pulses, start.ndim == 1
+    program: Sequence[Node]
+    pulses: int
+    start: np.ndarray
+    constants: np.ndarray
+    sizes: np.ndarray  # the states' typical ones
 
     def path(self, t: np.ndarray, inputs: np.ndarray, kick: Kick | None = None) -> np.ndarray:
         """NaN after a blow-up."""
         d, clock, gaps = len(self.start), t - t[0], np.diff(t, prepend=t[0])
-        point = np.r_[
-            self.start.T.flat[:d], inputs[0], self.constants.T.flat[: len(self.constants)]
-        ]
+        constants = self.constants.T.flat[: len(self.constants)]  # of the first path
+        point = np.r_[self.start.T.flat[:d], inputs[0], constants]
         functions = [_compiled(tree, point, self.sizes) for tree in self.program]
         self.rates, updates = functions[:d], functions[d:]
         slopes = rises(gaps, inputs) / np.where(gaps, gaps, 1)[:, None]
@@ -97,35 +93,32 @@ class Simulation:
         """From time 0, with inputs that run straight. SciPy sees the paths' states in turn."""
         from scipy.integrate import LSODA
 
-        shape, sizes = start.T.shape, np.resize(self.sizes, start.size)
+        if not np.isfinite(start).all():
+            raise FloatingPointError
+        shape, sizes, is_single = start.T.shape, np.resize(self.sizes, start.size), start.ndim == 1
 
         def rates(time: float, flat: np.ndarray) -> np.ndarray:
-            for _ in range(2):
-                found = self._values(
-                    self.rates, flat.reshape(shape).T, inputs + time * slopes
-                ).T.ravel()
-                if not self.is_single:
-                    # A path that blows up slows down as a whole. At a sudden stop the solver,
-                    # whose steps all paths share, would stall.
-                    reach = np.abs(flat / sizes).reshape(shape).max(axis=1) / BLOWN_UP
-                    found /= np.repeat(1 + reach**4, len(start))
-                    return np.where(np.isfinite(found), found, 0)
-                if np.isfinite(found).all():
-                    return found
-                # Rounding can take a state that is used up below zero, where it has no root.
-                flat = np.where(flat > -NEARLY_ZERO * sizes, flat.clip(0), flat)
+            now = inputs + time * slopes
+            found = self._values(self.rates, flat.reshape(shape).T, now).T.ravel()
+            if not is_single:
+                # A path that blows up slows down as a whole. At a sudden stop the solver, whose
+                # steps all paths share, would stall.
+                reach = np.abs(flat / sizes).reshape(shape).max(axis=1) / BLOWN_UP
+                found /= np.repeat(1 + reach**4, len(start))
+                return np.where(np.isfinite(found), found, 0)
+            if np.isfinite(found).all():
+                return found
+            # Rounding can take a state that is used up below zero, where it has no root.
+            if (is_used_up := (flat < 0) & (flat > -NEARLY_ZERO * sizes)).any():
+                return rates(time, np.where(is_used_up, 0.0, flat))
             raise FloatingPointError
 
-        first = start.T.ravel()
-        if not np.isfinite(first).all():
-            raise FloatingPointError
-        least = np.where(
-            self.start.T.ravel() == 0, sizes, np.abs(self.start.T.ravel())
-        )  # a tiny start may grow
-        how: dict[str, Any] = {"rtol": RELATIVE_TOLERANCE, "atol": ABSOLUTE_TOLERANCE * least}
-        if not self.is_single:
-            how |= {"rtol": ENSEMBLE_TOLERANCE, "lband": len(start) - 1, "uband": len(start) - 1}
-        solver, row, steps = LSODA(rates, 0.0, first, times[-1], **how), 0, 0
+        least = np.abs(self.start.T.ravel())  # a tiny start may grow
+        how: dict[str, Any] = {"atol": ABSOLUTE_TOLERANCE * np.where(least, least, sizes)}
+        how["rtol"] = RELATIVE_TOLERANCE if is_single else ENSEMBLE_TOLERANCE
+        if not is_single:
+            how["lband"] = how["uband"] = len(start) - 1
+        solver, row, steps = LSODA(rates, 0.0, start.T.ravel(), times[-1], **how), 0, 0
         while solver.status == "running":
             steps += 1
             if solver.step() or steps > MAX_STEPS or solver.t == solver.t_old:

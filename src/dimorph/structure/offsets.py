@@ -8,9 +8,11 @@ from decimal import Decimal
 import numpy as np
 
 from dimorph.formula.algebra.simplify import Inexpressible, simplify
+from dimorph.formula.linear import added
 from dimorph.formula.numbering import number_of, numbered
 from dimorph.formula.tree import (
     CONSTANT,
+    ZERO,
     Node,
     call,
     constant,
@@ -65,11 +67,8 @@ def _merged(node: Node) -> Node:
         return node
     offset, leaf = numbers
     total = Decimal(repr(leaf.value)) + Decimal(repr(offset.value * signs[offset] * signs[leaf]))
-    whole = None
+    whole = ZERO
     for term, sign in (pair for pair in terms(node) if pair[0] is not offset):
         term = with_value(leaf, float(total)) if term is leaf else term
-        if whole:
-            whole = call("+" if sign > 0 else "-", whole, term)
-        else:
-            whole = term if sign > 0 else call("neg", term)
-    return whole or node
+        whole = added("+" if sign > 0 else "-", whole, term)
+    return whole

@@ -8,7 +8,7 @@ structure and the prior count only those parts, since the rest is given.
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -173,9 +173,12 @@ class Templated(Structure):
         return self.size(tree)
 
     def branches(self, tree: Node) -> Iterator[tuple[Node, Callable[[Node], Node]]]:
+        for name, part in self.parts(tree).items():
+            yield part, partial(self._with_part, tree, name)
+
+    def _with_part(self, tree: Node, name: str, part: Node) -> Node:
         parts, constants = self.split(tree) or ({}, [])
-        for name, part in parts.items():
-            yield part, lambda other, f=name: self.template.filled(parts | {f: other}, constants)  # type: ignore[misc]
+        return self.template.filled(parts | {name: part}, constants)
 
     def rewritings(self, tree: Node) -> Iterator[Node]:
         functions = self.functions.values()
@@ -259,7 +262,7 @@ class Templated(Structure):
             return self.part
         name, function = [*self.functions.items()][context.function]
         hole = Hole.of(self.template, self.template.calls[name][0], *found)
-        _, put = [*self.branches(context.parent)][context.function]
+        put = partial(self._with_part, context.parent, name)
         part = InHole(self, hole, function.part, put, lambda t: self.parts(t).get(name, hole.now))
         part.varying = function.part.varying  # whatever the constants in its arguments are now
         return part
