@@ -30,7 +30,7 @@ SETTLED = 0.05  # nats: a step that changes the misfit by less is small, at the 
 SHORTEST = 0.02  # of a full step
 HOPE = 12  # times its last gain, which is all that a fit is expected to gain yet
 SPEEDUP, MOST_SPEEDUP = 1.6, 4  # of a variance that keeps moving one way
-LONGEST_LOG_STEP, LONGEST_VARIANCE_STEP = 3, 5
+LONGEST_VARIANCE_STEP = 5  # in its logarithm
 LEAST_FREEDOM = 0.01  # that a variance keeps, so that it can grow back
 TOWARD_BOUND = 0.99
 LEAST_GAIN = 1.5  # nats, for which a constant is rounded
@@ -80,8 +80,7 @@ def _descended(
         if small_steps > 1 or share < SHORTEST or not fit.filter.has_time():
             break
         step = share * _bounded_step(fit, held)
-        curved = by_logarithm & is_factor & (np.abs(step) < LONGEST_LOG_STEP)
-        values = fit.values * np.where(curved, np.exp(step), 1 + step)
+        values = fit.values * np.where(by_logarithm & is_factor, np.exp(step), 1 + step)
 
         change = _variance_step(fit)
         speeds = np.where(change * last_change > 0, (SPEEDUP * speeds).clip(1, MOST_SPEEDUP), 1)

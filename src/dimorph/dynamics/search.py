@@ -12,14 +12,15 @@ import numpy as np
 
 from dimorph.dynamics.fitting import by_run, fitted, rounded
 from dimorph.dynamics.likelihood import KalmanFilter, SystemFit
-from dimorph.dynamics.proposals import any_sums, polynomials
+from dimorph.dynamics.proposals import Regression, any_sums, polynomials
 from dimorph.dynamics.space import sum_of, unrounded, with_parts
 from dimorph.dynamics.starts import global_fit
+from dimorph.dynamics.terms import SLIGHT
 from dimorph.dynamics.weak_form import WeakForm
 from dimorph.errors import InputError
 from dimorph.formula.algebra.factoring import is_polynomial
 from dimorph.formula.algebra.simplify import Inexpressible
-from dimorph.formula.tree import Node, free
+from dimorph.formula.tree import ONE, Node, call, chained, free, variable
 from dimorph.inference.archive import Leaders
 from dimorph.model.model import Model
 from dimorph.options import Options
@@ -43,6 +44,7 @@ TIME_SHARE = 0.7  # of the time that is left, for such a search
 LARGEST = 30  # of its formulas
 MOST_TAKEN, SHORTER = 10, 3  # of them: those nearest in size to its choice, less so many nodes
 KNOWN_TERMS = 40
+FROM_AFAR = 150  # iterations, for constants that start near 0
 BY_RUN_TRIALS, BY_RUN_PARENTS = 2, 3  # constants that are tried by run, in so many best systems
 MOST_BY_RUN = 2  # of a system that is searched for
 
@@ -218,6 +220,9 @@ class SystemSearch:
             for noise in () if self.functions else (self.filter.even_variances, variances):
                 self.offer(first.tree, noise)
             self._renew_all(first)
+            if space.options.template and "pow" in space.operators:
+                for k in self.functions:
+                    self._try_product(first, k)
             self._try_runs()
             if not self.archive.fits:
                 self.offer(self._within_limits(first), first.variances)
@@ -229,6 +234,25 @@ class SystemSearch:
         for _ in range(PLAIN_STEPS * len(self.functions)):
             yield
             self._vary(plain=True)
+
+    def _try_product(self, first: SystemFit, k: int) -> None:
+        """A template's function is often a rate law: one product, with a factor for each argument.
+
+        Sums do not lead there, so it starts as a power law too, which is then bent.
+        """
+
+        def offered(part: Node, like: SystemFit) -> SystemFit:
+            """Fitted to the end, since such a fit gains slowly at first."""
+            tree = with_parts(like.tree, {k: part})
+            fit = self._fit(tree, like.for_similar(), iterations=FROM_AFAR)
+            self.offer(fit.tree, fit.variances)
+            return fit
+
+        powers = [call("pow", variable(j), free(SLIGHT)) for j in sorted(self.space.positive[k])]
+        for _, level in Regression(WeakForm(first, k)).sums([ONE]):
+            if (law := offered(chained("*", [level, *powers]), first)).length < math.inf:
+                for _, part in Regression(WeakForm(law, k)).bends():
+                    offered(part, law)
 
     def _within_limits(self, fit: SystemFit) -> Node:
         """With an evolved formula wherever that breaks fewer of them."""
