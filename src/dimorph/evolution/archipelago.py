@@ -207,7 +207,7 @@ class Archipelago:
         wait = (best.size - COMPACT) * each
         if self.focus.to_digits:  # with enough constants, a mere approximation meets the digits too
             wait = max(wait, DOUBT * max(best.parameters - 2, 0) ** 2)
-        if self.data.rounding > COARSE:  # a large offset leaves few digits, which many forms meet
+        if self.focus.to_digits or self.data.rounding > COARSE:  # many forms meet few digits
             wait = max(wait, LAWS_TURN)
         return self.evaluations >= self.exact_since + wait
 
