@@ -23,6 +23,8 @@ if TYPE_CHECKING:
     from dimorph.blackbox.history import Candidate
     from dimorph.parallel.cluster import Cluster
 
+QUIET_SECONDS, NEWS_SECONDS = 60, 1  # between two lines of progress
+
 
 def _option(metavar: str, text: str) -> Any:
     return typer.Option(metavar=metavar, help=text)
@@ -126,7 +128,7 @@ def _progress(runner: Runner) -> Callable[[], None]:
     def show() -> None:
         nonlocal last, shown
         best, count = runner.leader, len(runner.runs)
-        if best and time.monotonic() - last > (60 if best is shown else 1):
+        if best and time.monotonic() - last > (QUIET_SECONDS if best is shown else NEWS_SECONDS):
             last, shown = time.monotonic(), best
             say(f"{count:,} of {runner.case.runs:,} runs, cost {best.cost:.4g}: {_line(best)}")
 

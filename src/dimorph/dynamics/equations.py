@@ -165,6 +165,7 @@ def _with_hidden(given: SystemNames, rates: list[Side]) -> tuple[SystemNames, li
     if len(given.variables) + len(hidden) > MAX_COLUMNS:
         raise InputError(f"a system has 1 to {MAX_COLUMNS} states and inputs")
 
+    # Beside hidden states, `c = ...` gives a column as a formula of those, and not its rate.
     lefts, readings = [*given.rates], []
     for side in rates if any(side.order == 1 for side in hidden) else ():
         if side.state in given.states and not (side.order or uses(side, side.state)):

@@ -98,10 +98,12 @@ class PrintedSystem:
     def noise(self, j: int) -> Noise:
         """The scatter of the jth state's readings."""
         fit, series = self.fit, self.fit.series
-        path, readings, least = fit.path[:, j], series.states[:, j], fit.filter.least[j]
-        is_real = series.is_read[j] & (fit.variances[j][READING] > [2 * least, 0])
+        path, readings = fit.path[:, j], series.states[:, j]
+        floor = fit.filter.least[j]  # the filter's least variance, which is no noise of the data
+        absolute, relative = fit.variances[j][READING]
+        is_real = series.is_read[j] & np.array([absolute > 2 * floor, relative > 0])
         noise = self._noise(j, READING, is_real)
-        far = np.abs(readings - path) > FAR * (noise.at(path) + math.sqrt(least))
+        far = np.abs(readings - path) > FAR * (noise.at(path) + math.sqrt(floor))
         are_few = 2 * far.sum() < np.isfinite(readings).sum()
         return replace(noise, outliers=series.rows[far].tolist()) if are_few else noise
 

@@ -163,11 +163,13 @@ class Series:
 
         rows = run.start + np.flatnonzero(np.isfinite(self.states[run, j]))
         rows = rows[np.diff(self.times[rows], prepend=-np.inf) > 0]
-        thirds = np.diff(self.states[rows, j], 3, prepend=self.states[rows[:3], j]) ** 2
-        nearby = (
-            median_filter(thirds, NEARBY) / THIRD if len(rows) > NEARBY else np.zeros(len(rows))
-        )
-        return rows, CLEAR * np.sqrt(np.maximum(nearby, self.roughness[j]))
+        readings = self.states[rows, j]
+        # A third difference removes a smooth trend, and leaves the noise.
+        squared_differences = np.diff(readings, 3, prepend=readings[:3]) ** 2
+        local_variance = np.zeros(len(rows))
+        if len(rows) > NEARBY:
+            local_variance = median_filter(squared_differences, NEARBY) / THIRD
+        return rows, CLEAR * np.sqrt(np.maximum(local_variance, self.roughness[j]))
 
     @cached_property
     def may_jump(self) -> np.ndarray:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from dimorph.io.columns import Column
 
+RANKED_ROWS, RANK_TOLERANCE = 100, 1e-9  # to tell whether a block lies on a line
 _FOOT = 20  # the last rows, which are always looked at
 _REACH = 2_000  # the longest block whose subtotal is found whatever its label
 _NUMBERS, _TEXTS = 12, 4  # the columns of each kind that are looked at
@@ -223,8 +224,8 @@ class _Scan:
 
     def is_scattered(self, block: NDArray, centred: bool) -> bool:
         """On a straight line, a reading that is the mean in one column is the mean in all."""
-        table = np.array([values[block[:100]] for values in self.numbers])
+        table = np.array([values[block[:RANKED_ROWS]] for values in self.numbers])
         table = np.nan_to_num(table / np.fmax.reduce(abs(table), axis=1, keepdims=True))
         if centred:
             table -= table.mean(axis=1, keepdims=True)
-        return bool(np.linalg.matrix_rank(table, 1e-9) >= (len(table) if centred else 2))
+        return bool(np.linalg.matrix_rank(table, RANK_TOLERANCE) >= (len(table) if centred else 2))

@@ -224,12 +224,15 @@ class Structure(Space):
         return [self.simplified(tree) or trees[0] for tree in trees]
 
     def completions(self, tree: Node) -> list[Node]:
+        """With a faint term, and with a faint power, of each required variable that it lacks."""
         if not (missing := self.constraints.missing(tree)):
             return []
         part = self.part_in(self.draw_context(tree, np.random.default_rng(0)))
-        level = np.median(np.abs(part.rows(slice(SAMPLE_ROWS))[1])) or self.data.spread
+        _, target = part.rows(slice(SAMPLE_ROWS))
+        level = np.median(np.abs(target)) or self.data.spread
         columns = [j for j in range(len(part.box)) if columns_in(part.whole(variable(j))) & missing]
-        (lines, powers), present = part.faint_terms(columns, level, FAINT / 10), part.within(tree)
+        lines, powers = part.faint_terms(columns, level, FAINT / 10)
+        present = part.within(tree)
         trees = [chained("+", [present, *lines])]
         if len(powers) == len(lines):
             trees.append(chained("*", [present, *powers]))

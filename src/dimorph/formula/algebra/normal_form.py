@@ -184,7 +184,7 @@ class Algebra:
         return self._function(op, args)
 
     def is_positive(self, total: Sum) -> bool:
-        """Whether a sum is certain not to be negative."""
+        """Whether a sum is certain not to be negative. Only an odd power keeps a sign."""
         return all(
             c > 0 and all(e % 2 != 1 or self._is_positive(base) for base, e in factors)
             for factors, c in total
@@ -220,6 +220,7 @@ class Algebra:
         return self._collected([*first, *second], c * d)
 
     def _collected(self, factors: list[tuple[Atom, float]], c: float) -> Sum:
+        """The term c times these powers, with each base once and all exponentials as one."""
         exponents: dict[Atom, float] = {}
         in_exp = []
         for base, e in factors:
@@ -237,7 +238,7 @@ class Algebra:
             c = _in_range(c) * factor
         kept = tuple(sorted(factor for factor in exponents.items() if factor[1]))
         if len(kept) == 1 and kept[0][0].op == GROUP and kept[0][1] == 1.0:
-            return scaled(kept[0][0].args[0], c)
+            return scaled(kept[0][0].args[0], c)  # a lone bracket is multiplied out
         return ((kept, _in_range(c)),)
 
     def _merge_powers(self, exponents: dict[Atom, float]) -> None:

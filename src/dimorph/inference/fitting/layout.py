@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from functools import cached_property, lru_cache
+from itertools import product
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from dimorph.formula.parameter import FREE, SHARED, Parameter
 from dimorph.formula.tree import Node, exact, with_value
 from dimorph.inference.fitting.arrangement import Arrangement
 from dimorph.kernels import symbols as s
-from dimorph.kernels.expr.karva import encode_nodes, level_order, with_constants
+from dimorph.kernels.expr.karva import arguments, encode_nodes, level_order, with_constants
 from dimorph.kernels.lsq.levenberg_marquardt import Rows
 from dimorph.kernels.workspace import MAX_COLUMNS, MAX_NODES
 
@@ -150,25 +151,27 @@ def _typical_group(table: np.ndarray) -> int:
 @lru_cache(maxsize=256)
 def _linear_parameters(symbols: tuple[int, ...], owners: tuple[int, ...]) -> int:
     """The mask of a large set of parameters in all of which together the formula is linear."""
-    count, end = max(owners) + 1, len(symbols)
-    within = [0] * end  # for each node, the mask of the parameters in its branch
-    multiplied = [0] * count  # for each parameter, the mask of those that it is multiplied by
-    nonlinear = 0
-    for node in reversed(range(end)):
-        symbol = symbols[node]
-        if symbol >= s.CONSTANT:
-            within[node] = 1 << owners[node] if owners[node] >= 0 else 0
+    count = max(owners) + 1
+    within: list[set[int]] = [set() for _ in symbols]  # the parameters in each node's branch
+    multiplied: list[set[int]] = [set() for _ in range(count)]  # those that each is multiplied by
+    nonlinear: set[int] = set()
+    for node, below in reversed([*enumerate(arguments(np.array(symbols)))]):
+        if not below:
+            within[node] = {owners[node]} - {-1}
             continue
-        last, end = end - 1, end - 1 - (symbol < s.FIRST_UNARY)
-        left, right = within[end], within[last]
+        left, right = within[below[0]], within[below[-1]]
         within[node] = left | right
-        if symbol == s.MULTIPLY:
-            for k in range(count):
-                multiplied[k] |= right * (left >> k & 1) | left * (right >> k & 1)
-        elif symbol not in (s.ADD, s.SUBTRACT, s.NEG):
-            nonlinear |= right if symbol == s.DIVIDE else left | right
-    linear = 0
-    for k in sorted(range(count), key=lambda k: (multiplied[k] & ~nonlinear).bit_count()):
-        if not (nonlinear >> k & 1 or multiplied[k] & (linear | 1 << k)):
-            linear |= 1 << k
-    return linear
+        if symbols[node] == s.MULTIPLY:
+            for a, b in product(left, right):
+                multiplied[a].add(b)
+                multiplied[b].add(a)
+        elif symbols[node] == s.DIVIDE:
+            nonlinear |= right
+        elif symbols[node] not in (s.ADD, s.SUBTRACT, s.NEG):
+            nonlinear |= left | right
+
+    linear: set[int] = set()  # of two that are multiplied, only one can be in it
+    for k in sorted(range(count), key=lambda k: len(multiplied[k] - nonlinear)):
+        if k not in nonlinear and multiplied[k].isdisjoint({*linear, k}):
+            linear.add(k)
+    return sum(1 << k for k in linear)

@@ -190,8 +190,10 @@ class LeastSquares(Layout):
 
     def _with_values(self, k: int, values: np.ndarray | float) -> np.ndarray:
         """The formula's values, if parameter k had these."""
-        before, self.constants[self.slots[:, k]] = self.constants.copy(), values
-        moved, self.constants[:] = self.values(), before
+        before = self.constants.copy()
+        self.constants[self.slots[:, k]] = values
+        moved = self.values()
+        self.constants[:] = before
         return moved
 
     @np.errstate(all="ignore")

@@ -68,9 +68,8 @@ class Tangent:
         """How fast the weighted values change with a term at each site, by a finite difference."""
         effects = {}
         for site in _sites(self.tree):
-            step = STEP * (
-                1.0 if site.scales else np.abs(self.table.values(site.node)).mean() or 1.0
-            )
+            typical = 1.0 if site.scales else np.abs(self.table.values(site.node)).mean()
+            step = STEP * (typical or 1.0)
             change = self.table.values(self.changed(site, exact(step))) - self.values
             effects[site] = change / step * self.table.weights
         return {site: effect for site, effect in effects.items() if 0 < effect @ effect < np.inf}

@@ -170,12 +170,14 @@ class _Waves:
             yield tangent.changed(wave.site, self._term(wave, left))
 
     def _envelopes(self, left: np.ndarray, root: Site) -> Iterator[Node]:
-        """A factor that changes sign hides a wave. If it is a wave too, the squares show it."""
+        """A factor that changes sign hides a wave. If it is a wave too, the errors' sizes show it,
+        at twice its frequency.
+        """
         yield from [x for x in self.variables if self.table.box[x.column].prod() < 0][:MAX_SITES]
-        squares = np.abs(left) - np.abs(left).mean()
+        sizes = np.abs(left) - np.abs(left).mean()
         level = np.ones(len(left))
-        for one in sorted(self._scan(squares, self.plain, level, root), key=lambda f: -f.nats)[:2]:
-            _, shift = self._fitted(one.angle, squares, level)
+        for one in sorted(self._scan(sizes, self.plain, level, root), key=lambda f: -f.nats)[:2]:
+            _, shift = self._fitted(one.angle, sizes, level)
             yield self._cosine(times(0.5, one.angle), shift / 2)
 
     def _fitted(self, angle: Node, left: np.ndarray, carrier: np.ndarray) -> tuple[float, float]:

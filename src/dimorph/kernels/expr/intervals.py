@@ -21,7 +21,10 @@ def _reaches(low: float, high: float, phase: float, period: float) -> bool:
 
 @helper
 def _switch(op: int, a: float, b: float, c: float, d: float) -> tuple[float, float]:
-    """The bounds of a branch that is never taken are the mark, -0.0, and count for nothing."""
+    """Of an operator with a jump, on [a, b] and [c, d].
+
+    The bounds of a branch that is never taken are the mark, -0.0, and count for nothing.
+    """
     if op == s.WHERE:
         return (-0.0, -0.0) if a == b == 0.0 else (c + 0.0, d + 0.0)
     if op == s.ELSE:
@@ -34,8 +37,9 @@ def _switch(op: int, a: float, b: float, c: float, d: float) -> tuple[float, flo
         low, high = a % c, b % c
         unbroken = c == d and b - a < abs(c) and low <= high
         return (low, high) if unbroken else (min(c, 0.0), max(d, 0.0))
-    if op < s.AT_LEAST:
+    if op < s.AT_LEAST:  # x < y is y > x
         a, b, c, d = c, d, a, b
+    # A comparison is 1 at its lowest if it always holds, and at its highest if it ever does.
     if op == s.LESS or op == s.GREATER:
         return 1.0 * (a > d), 1.0 * (b > c)
     return 1.0 * (a >= d), 1.0 * (b >= c)
