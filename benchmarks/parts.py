@@ -37,12 +37,12 @@ BREEDING = """edit_copy edit_again centred_constant copied_subtree renamed_subtr
     near_miss"""
 RESTARTS = """inverse_link root_link outer_link immigrant over_symmetry
     with_compounds     symmetry_of_best with_kinks bounded function_price"""
-NOISE = """smoothed_target linearized_target unweighted follows_noise
+NOISE = """unweighted follows_noise
     migration_margin local_search_margin"""
 PRICES = """prior_weight node_cost constant_cost signal_share coincidence_cost relative_noise_cost
     mixed_noise_cost pole_cost"""
 NUMBERS = {
-    "clean": f"{BREEDING} {RESTARTS} smoothed_target",
+    "clean": f"{BREEDING} {RESTARTS}",
     "noisy": f"{NOISE} {PRICES} over_symmetry function_price",
     "tables": f"{NOISE} {PRICES} function_price bounded",
 }

@@ -42,8 +42,6 @@ class Hyperparameters:
     immigrant_outputs: float = _tuned(0.6)  # the same, where it evolves several coefficients
     over_symmetry: float = _tuned(0.5)
     symmetry_of_best: float = _tuned(0.4)  # else of the data
-    smoothed_target: float = _tuned(0.25, 0, 0.5)
-    linearized_target: float = _tuned(0.3, 0, 0.5)
     unweighted: float = _tuned(0.15)  # the rows' weights ignore the best formula
     with_compounds: float = _tuned(0.3)
     with_kinks: float = _tuned(0.2)  # min, max and abs are among the genes

@@ -156,7 +156,7 @@ def built(number: int, configuration: Configuration, structure: Structure, part:
     if configuration.kind != "plain":
         rules["link"] = r.PRODUCT if configuration.link.product else r.SUM
     rules["tuning"] = TUNED.tuned_by_chance if configuration.tuning else 0.0
-    rules["parsimony"], rules["floor"] = configuration.parsimony, batch.floor
+    rules["parsimony"] = configuration.parsimony
     rules["bounded"], rules["max_size"] = configuration.bounded, configuration.max_size
     rules["variables"], rules["outputs"] = len(batch.terminals), len(configuration.outputs)
     if configuration.kinks:

@@ -24,7 +24,7 @@ from dimorph.structure.part import Context, Part
 
 FEW_ROWS = 64
 DAMPING = (0.1, 1.0)  # the range of a step toward a likelihood's working response
-HEAVIEST, HEAVIEST_MEASURED = 50.0, 8.0  # a row's weight, over that of the ninth decile
+HEAVIEST = 8.0  # a row's weight, over that of the ninth decile
 LEAST_REST = 1e-2  # of the target's length
 LARGE_OFFSET = 1e3  # times the target's spread
 
@@ -49,10 +49,6 @@ class Configuration(NamedTuple):
     trimmed: Annotated[float, Field(ge=0, lt=0.5)] = 0.0  # the share left out, as its outliers
     worst: tuple[int, ...] = ()  # rows that the sample must hold
     outputs: Annotated[tuple[Tree, ...], Field(min_length=1, max_length=MAX_GENES)] = (ONE,)
-    # The target: as "measured"; "linearized" about the reference, so that noise passes through
-    # the link without bias; or "smoothed", the reference's own values, which carry the evidence
-    # of all rows into a few.
-    response: str = "measured"
     context: Context | None = None
     compounds: bool = False  # whether genes may hold the `COMPOUNDS`
     kinks: bool = False  # whether genes may hold min, max and abs, though the user named none
@@ -107,17 +103,14 @@ class Minibatch:
         self.inputs = part.variables(columns)
         self.weights = np.sqrt(shares / shares.sum())  # factors on the errors
 
-        y, p = self._weigh_by_noise(loss, columns, data.y[rows], rng)
+        y = self._weigh_by_noise(loss, columns, data.y[rows], rng)
         outputs = np.array([evaluate(output, self.inputs) for output in self.outputs])
-        self.floor = 0.0  # the noise that a smoothed target leaves out
         if configuration.kind == "plain":
             target, basis = y * self.weights, np.zeros((0, len(rows)))
         else:
-            noise = self._pass_through_link(y, p)
+            self._pass_through_link(y)
             basis = self._free_columns(outputs)
             target = self._scaled_rest(basis)
-            if configuration.response == "smoothed":
-                self.floor = float(np.sum((noise * self.weights * self._inliers) ** 2))
 
         values = np.array([evaluate(t, self.inputs) for t in self.terminals]).reshape(-1, len(rows))
         box = np.c_[values.min(axis=1), values.max(axis=1)]
@@ -128,49 +121,41 @@ class Minibatch:
 
     def _weigh_by_noise(
         self, loss: Likelihood, columns: np.ndarray, y: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Gives the part's target, and the values about which the link is to be linearized."""
-        reference, response = self.configuration.reference, self.configuration.response
+    ) -> np.ndarray:
+        """Gives the part's target."""
+        reference = self.configuration.reference
         p = evaluate(reference, columns) if reference else y
         damping = rng.uniform(*DAMPING)
         y, self.weights = loss.working(y, p if reference else None, self.weights**2, damping)
 
         knee, cutoff = self.configuration.weighting
-        self._inliers = np.abs(transformed(y, knee) - transformed(p, knee)) <= cutoff
-        if response != "smoothed" and self._inliers.mean() >= 0.5:
-            self.weights *= self._inliers
-        self._noise_sizes = np.hypot(1, (y if response == "measured" else p) / knee)
+        inliers = np.abs(transformed(y, knee) - transformed(p, knee)) <= cutoff
+        if inliers.mean() >= 0.5:
+            self.weights *= inliers
+        self._noise_sizes = np.hypot(1, y / knee)
 
         y, slope = self.part.target(columns, y)
         if self.configuration.relative is None:
             self._noise_sizes /= np.abs(slope)
         else:
             self.weights *= np.abs(slope) / (np.abs(slope).max() or 1.0)
-        return y, finite(y if response == "measured" else self.part.target(columns, p)[0])
+        return finite(y)
 
-    def _pass_through_link(self, y: np.ndarray, p: np.ndarray) -> np.ndarray:
-        """Sets what the genes must add up to, and weights under which its errors stand for y's.
-
-        Gives y - p in those terms, to first order.
-        """
-        response, relative = self.configuration.response, self.configuration.relative
-        self.wanted, slope = self.link.inverted(self.inputs, p)
+    def _pass_through_link(self, y: np.ndarray) -> None:
+        """Sets what the genes must add up to, and weights under which its errors stand for y's."""
+        relative = self.configuration.relative
+        self.wanted, slope = self.link.inverted(self.inputs, y)
         self.target = self.wanted
         if self.link.product:
             slope = slope * self.wanted
             self.target = np.log(np.abs(np.where(slope, self.wanted, 1.0)))
-        noise = finite((y - p) / slope)
-        if response == "linearized":
-            self.target = self.target + noise
 
-        small = _quantile(np.abs(p[p != 0]), 0.25) if p.any() else 1.0
-        scales = self._noise_sizes if relative is None else (np.abs(p) + small) ** relative
+        small = _quantile(np.abs(y[y != 0]), 0.25) if y.any() else 1.0
+        scales = self._noise_sizes if relative is None else (np.abs(y) + small) ** relative
         slope = finite(np.abs(slope) / scales)
         # No few rows may outweigh all others: near a root, the slope has no bound.
-        heaviest = HEAVIEST_MEASURED if response == "measured" else HEAVIEST
-        self.weights *= np.minimum(slope / (_quantile(slope, 0.9) or 1.0), heaviest)
+        self.weights *= np.minimum(slope / (_quantile(slope, 0.9) or 1.0), HEAVIEST)
         self.weights /= np.abs(self.target * self.weights).max() or 1.0
-        return noise
 
     def _free_columns(self, outputs: np.ndarray) -> np.ndarray:
         """An orthonormal basis of what the link gets without a gene: intercepts and exponents."""

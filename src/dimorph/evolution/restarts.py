@@ -36,6 +36,7 @@ GENE_OVERHEAD = 3  # its weight and two operators
 NODES_PER_ROW = 3  # more would interpolate
 FEW_POWERS = 6  # the most variables of a wide table that get a free exponent
 LIKELY = 0.9
+RELATIVE_SHARES = (0.0, 0.5, 1.0)  # an error is divided by the target to one of these powers
 
 
 class Start(NamedTuple):
@@ -106,8 +107,7 @@ class RestartDraw:
         start = self._over_groups(kind) or self._over_variables(kind, parent, outputs, kinks)
 
         emphasis = self.loss.emphasis(best.residuals, self.rng)
-        response = self._response(emphasis)
-        rows = FEW_ROWS if response == "smoothed" else self._rows(start)
+        rows = self._rows(start)
         room = max(TUNED.most_room, best.size + ROOM_TO_GROW)
         if emphasis.shrinks or self.archive.fitter.is_exact(best):
             room = best.size + ROOM_TO_SHRINK
@@ -122,7 +122,6 @@ class RestartDraw:
             outputs=outputs,
             kinks=kinks,
             compounds=self.choices.takes_compounds and self.rng.random() < TUNED.with_compounds,
-            response=response,
             tuning=basic.tuning and self.rng.random() < tuning_odds,
             bounded=self.rng.random() < (LIKELY if self.structure.forbids_poles else TUNED.bounded),
             max_size=min(max_size, self.structure.max_size + SLACK),
@@ -197,29 +196,14 @@ class RestartDraw:
             return FEW_ROWS * IMMIGRANT_FACTOR
         return FEW_ROWS * int(self.rng.choice(ROW_FACTORS))
 
-    def _response(self, emphasis: Emphasis) -> str:
-        """Only a close formula can stand in for the data, and only noise calls for that."""
-        if not ALMOST_EXACT < self.archive.best.error < TUNED.close_error:
-            return "measured"
-        draw = self.rng.random() - TUNED.smoothed_target
-        if draw < 0:
-            return "smoothed" if self.part.is_function else "measured"
-        is_linearized = emphasis.may_linearize and draw < TUNED.linearized_target
-        return "linearized" if is_linearized else "measured"
-
     def _weighted(self, configuration: Configuration, emphasis: Emphasis) -> Configuration:
         """With its rows weighted by the best formula's noise, or else toward relative errors."""
-        best, measured = self.archive.best, configuration.response == "measured"
-        share = float(self.rng.choice([0.0, 0.5, 1.0] if measured else [0.0, 0.0, 0.5]))
-        parsimony = configuration.parsimony
-        if configuration.response == "smoothed":  # which carries the evidence of half of all rows
-            parsimony *= min(1, 2 * configuration.rows / self.archive.fitter.count)
+        best, share = self.archive.best, float(self.rng.choice(RELATIVE_SHARES))
         return configuration._replace(
             relative=emphasis.relative and emphasis.relative * share * self.part.is_function,
             trimmed=emphasis.trimmed,
             weighting=best.residuals.weighting,
-            reference=best.tree if emphasis.needs_reference or not measured else None,
-            parsimony=parsimony,
+            reference=best.tree if emphasis.needs_reference else None,
         )
 
     def _worst_rows(self, rows: int) -> tuple[int, ...]:

@@ -64,7 +64,6 @@ RULES = np.dtype(
         ("link", "i8"),
         ("parsimony", "f8"),
         ("surcharges", "i8", CONSTANT),  # for each operator, in nodes
-        ("floor", "f8"),  # added to every error
         ("max_size", "i8"),
         ("tuning", "f8"),
         ("bounded", "?"),

@@ -166,7 +166,7 @@ class Tolerance(Likelihood):
         return y, np.sqrt(weights) * np.abs(y).min() / np.abs(y)
 
     def emphasis(self, best: Residuals | None, rng: np.random.Generator) -> Emphasis:
-        return Emphasis(0.0, may_linearize=False, shrinks=bool(best and self._excess(best) <= 0))
+        return Emphasis(0.0, shrinks=bool(best and self._excess(best) <= 0))
 
     def losses(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         return np.abs(p / y - 1)

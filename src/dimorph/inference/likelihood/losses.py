@@ -158,7 +158,6 @@ class Loss(Reweighted):
         return Emphasis(
             trimmed=float(rng.choice(TRIMMED)) if self._robust else 0.0,
             needs_reference=best is None or rng.random() >= TUNED.unweighted,
-            may_linearize=not self._robust,
         )
 
     def mean_loss(

@@ -48,7 +48,6 @@ class Emphasis(NamedTuple):
     relative: float | None = 1.0  # the most that errors count by their size; None: by the noise
     trimmed: float = 0.0  # the share of the rows that it leaves out, as the best formula's outliers
     needs_reference: bool = False  # whether the weights depend on the best formula
-    may_linearize: bool = True  # whether its target may be linearized about that formula
     shrinks: bool = False  # whether that formula fits well enough, so that only a shorter one helps
 
 

@@ -39,7 +39,7 @@ def _eliminate(work: Record, chromosome: Record, swept: int, count: int, rules: 
     Leaves the size, and the price of that size as the cost.
     """
     while True:
-        size, price, error = 1, 0.0, max(work.gram[count, count], 1e-15) + rules.floor
+        size, price, error = 1, 0.0, max(work.gram[count, count], 1e-15)
         worst, least = -1, math.inf
         for k in range(count):
             if swept >> k & 1:
@@ -84,7 +84,7 @@ def score_fitted(work: Record, chromosome: Record, fresh: int, rules: Record) ->
             chromosome.active |= 1 << work.terms[k]
             chromosome.weights[work.terms[k]] = work.gram[k, count]
             add_scaled(residual, column(work, k), -work.gram[k, count], end)
-    error = summarize(work, rules) + rules.floor
+    error = summarize(work, rules)
     chromosome.error = error = max(error, EXACT) if error < math.inf else math.inf
     chromosome.cost += math.log(error)
     for section in range(rules.sections):

@@ -127,7 +127,7 @@ def tune(work: Record, chromosome: Record, goal: float, rules: Record) -> int:
         if _linearize(work, terms, tuned, rules):
             gram(work, last + 1, work.rows, False)
             swept = sweep_in(work, 0, terms, last + 1)
-            error = max(work.gram[last, last], EXACT) + rules.floor
+            error = max(work.gram[last, last], EXACT)
         if error < best:
             stalled = error > STALLED * best or (error > goal and error > SLOW * best)
             best, damping, improved, linear = error, damping * LOWERED, step > 0, swept
@@ -139,7 +139,7 @@ def tune(work: Record, chromosome: Record, goal: float, rules: Record) -> int:
             most = MOST_DAMPING if best < goal else MOST_DAMPING / RAISED
             if step == 0 or damping > most or best < GRAM_ROUNDING:
                 break
-        promise = step_from_best(work, terms, tuned, linear, damping) + rules.floor
+        promise = step_from_best(work, terms, tuned, linear, damping)
         if not promise < STALLED * best or (promise > goal and promise > SLOW_PROMISE * best):
             break
 
