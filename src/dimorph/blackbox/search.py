@@ -19,7 +19,7 @@ from dimorph.blackbox.history import Candidate, History
 from dimorph.blackbox.proposers.blending import Blending
 from dimorph.blackbox.proposers.breeding import Breeding
 from dimorph.blackbox.proposers.calibration import Calibration
-from dimorph.blackbox.proposers.population import Population
+from dimorph.blackbox.proposers.population import GeneticAlgorithm
 from dimorph.blackbox.space import SearchSpace, TemplateSpace
 from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
@@ -106,7 +106,9 @@ class Search:
         self._space = TemplateSpace(given, given.system) if given.system else SearchSpace(given)
         self.variables, self.outputs, self.seed = given.variables, given.outputs, given.random_state
         self.history = History(given.settings.restarts and self._space.guided)
-        self._breeding = (Breeding if self._space.guided else Population)(self._space, self.history)
+        self._breeding = (Breeding if self._space.guided else GeneticAlgorithm)(
+            self._space, self.history
+        )
         self._blending = (Calibration if given.system else Blending)(self._space, self.history)
         self._pending: dict[int, Candidate] = {}
         self._front: list[Candidate] = []
@@ -134,7 +136,7 @@ class Search:
         cost, bias = self._result(cost, bias)
         trial, candidate = self.history.trials[id], self._pending.pop(id)
         individual = self.history.close(trial, cost, bias)
-        if individual and cost < math.inf and isinstance(self._breeding, Population):
+        if individual and cost < math.inf and isinstance(self._breeding, GeneticAlgorithm):
             self._breeding.learn(trial, individual)
         self.told, self.failed = self.told + 1, self.failed + (cost == math.inf)
         costs = [self.history.trials[c.id].cost for c in self._front if c.size <= candidate.size]

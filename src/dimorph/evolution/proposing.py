@@ -87,7 +87,7 @@ def _smaller_search(
     smaller = Structure.of(
         table.x[columns][:, rows].T,
         target[rows],
-        operators=None if structure.takes_kinks else structure.gene_operators,
+        operators=None if structure.has_default_operators else structure.gene_operators,
         settings=replace(
             structure.settings,
             catalogue=False,

@@ -56,7 +56,9 @@ class Choices:
         links: dict[str, list[Link]] = {kind: fixed_links(kind, y, operators) for kind in kinds}
         self.links = {kind: found for kind, found in links.items() if found} or {"sum": [Link()]}
         self.sign = math.copysign(1.0, y.mean())
-        self.takes_compounds = structure.takes_kinks and not structure.constraints.structural
+        self.takes_compounds = (
+            structure.has_default_operators and not structure.constraints.structural
+        )
         self.screen = Screen(part) if len(part.varying) > MANY else None
         self.symmetries = lru_cache(4)(lambda tree: Symmetries(part, operators, tree))
 

@@ -21,7 +21,7 @@ from dimorph.formula.grouped import label
 from dimorph.formula.parser import define, names_in, parse, within_limits
 from dimorph.formula.text import NAME, quoted, unquoted
 from dimorph.formula.tree import CONSTANT, Node, variable, with_leaves
-from dimorph.model.model import Constant, Model, Rows
+from dimorph.model.model import Constant, Model, TrainingRows
 
 PROFILE_LEVEL = 0.95  # of the constants' own intervals
 RADII = 8  # steps outward
@@ -77,7 +77,7 @@ def with_names(constants: Sequence[Constant], taken: Collection[str] = ()) -> li
 
 
 def derive(
-    model: Model, text: str, level: float = PROFILE_LEVEL, rows: Rows | None = None
+    model: Model, text: str, level: float = PROFILE_LEVEL, rows: TrainingRows | None = None
 ) -> list[Constant]:
     """Of the chosen formula's constants: by name, or as name['group']."""
     entry, rival = model.entry(), model.required_rivals()[0]
@@ -92,7 +92,7 @@ def derive(
     return estimate(text, Joint(constants, modes, rival.freedom, apart, on_rows), level)
 
 
-def _residuals(model: Model, rows: Rows, constants: NDArray) -> NDArray:
+def _residuals(model: Model, rows: TrainingRows, constants: NDArray) -> NDArray:
     """In units of the noise. `constants` has a row for each, in the formula's order."""
     formula, noise, each = model.formula(), model.noise, iter(constants)
     places, codes = count(len(formula.form.variables)), formula.codes(rows.labels)

@@ -283,7 +283,7 @@ class Model:
         return r_squared(entry.rms, self.training.spread)
 
 
-class Rows(NamedTuple):
+class TrainingRows(NamedTuple):
     """Some of the rows that a model was fitted to."""
 
     X: NDArray

@@ -12,7 +12,7 @@ from dimorph.inference.constants import round_constants
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.fitting.arrangement import Arrangement
 from dimorph.inference.fitting.least_squares import LeastSquares
-from dimorph.inference.fitting.population import Population, units_of
+from dimorph.inference.fitting.population import GroupPopulation, units_of
 from dimorph.inference.importance_sampling import WorstRows
 from dimorph.inference.likelihood.normal import Residuals, Weighting
 from dimorph.kernels.workspace import workspace
@@ -131,10 +131,12 @@ class GroupFitter(Fitter):
         unit, differs = self.likelihood.precision(problem, fit.parameters), problem.differs
         if not unit or any(identity(leaf).width for leaf in problem.leaves):
             return fit
-        variances = Population(problem.grams[:, :-1, :-1] * unit, problem.table, differs).variances
+        variances = GroupPopulation(
+            problem.grams[:, :-1, :-1] * unit, problem.table, differs
+        ).variances
         for _ in range(ROUNDS):
             grams, slots = problem.grams * unit, problem.slots[:, differs]
-            population = Population(grams[:, :-1, :-1], problem.table, differs)
+            population = GroupPopulation(grams[:, :-1, :-1], problem.table, differs)
             steps = population.steps(grams[:, :-1, -1][:, differs], variances)
             problem.constants[slots] += steps * units_of(problem.constants[slots])
             with problem.holding(slots):

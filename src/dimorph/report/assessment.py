@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dimorph.formula.formula import Formula
 from dimorph.model.derived import derive
-from dimorph.model.model import Constant, Model, Rows, Score, score
+from dimorph.model.model import Constant, Model, Score, TrainingRows, score
 from dimorph.report.estimates import named_quantities
 from dimorph.structure.problem import Problem
 
@@ -19,7 +19,7 @@ MAX_POINTS = 1500  # rows that are kept
 
 class Assessment(NamedTuple):
     model: Model
-    dots: Rows | None = None
+    dots: TrainingRows | None = None
     inliers: Score | None = None  # without the outliers
     precisions: tuple[float, float] | None = None  # the sums of 1/σ², with and without outliers
     notes: Sequence[str] = ()  # on what was read
@@ -43,7 +43,7 @@ class Assessment(NamedTuple):
             kept = np.random.default_rng(0).choice(kept, MAX_POINTS, replace=False)
         shown = {name: np.asarray(column)[kept] for name, column in labels.items()}
         marks, has_bars = (weights[kept], outlier[kept], censored[kept]), "sigma" in rows.source
-        fit = cls(model, Rows(X[kept], y[kept], shown, *marks, has_bars))
+        fit = cls(model, TrainingRows(X[kept], y[kept], shown, *marks, has_bars))
         # χ² holds only where each reading is a value, and only the target has errors.
         if has_bars and rows.censored is None and not rows.x_sigma:
             fit = fit._replace(precisions=(weights.sum(), weights[~outlier].sum()))

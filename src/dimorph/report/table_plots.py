@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from dimorph.formula.grouped import label
 from dimorph.model.intervals import interval, likely
-from dimorph.model.model import Model, Rows
+from dimorph.model.model import Model, TrainingRows
 from dimorph.model.noise import Noise
 from dimorph.report import drawing
 from dimorph.report.assessment import MAX_POINTS
@@ -27,7 +27,7 @@ MANY = 200  # dots, which are then drawn smaller
 Panels = list[tuple[str, Draw]]
 
 
-def overview(model: Model, dots: Rows | None) -> Plots:
+def overview(model: Model, dots: TrainingRows | None) -> Plots:
     """The front and the fit. A curve fit has its residuals in the place of a front."""
     front = of_the_front(model)
     if dots is None:
@@ -57,7 +57,7 @@ class FitFigures:
     A series is a group and, where all variables but one take few levels, one of those levels.
     """
 
-    def __init__(self, model: Model, dots: Rows) -> None:
+    def __init__(self, model: Model, dots: TrainingRows) -> None:
         self.model, self.dots, self.noise = model, dots, model.noise
         self.formula = formula = model.formula()
         self.names, self.target = model.training.variables, model.training.target

@@ -17,7 +17,7 @@ from dimorph.formula.algebra.regimes import has_narrow_side, hides_a_step
 from dimorph.formula.formula import Formula
 from dimorph.formula.laws import Law
 from dimorph.formula.linear import joined, split
-from dimorph.formula.operator_sets import SWITCHES, in_genes, resolve_operators
+from dimorph.formula.operator_sets import DEFAULT_OPERATORS, SWITCHES, in_genes, resolve_operators
 from dimorph.formula.tidy import without_double_signs
 from dimorph.formula.tree import (
     Node,
@@ -86,6 +86,7 @@ class Structure(Space):
         self.settings = resolve_settings(options.settings)
         self.gene_operators = in_genes(operators)  # writing the whole model may take more
         self.takes_kinks = bool(self.settings.links) and not (options.operators or problem.basis)
+        self.has_default_operators = self.takes_kinks and {*operators} == {*DEFAULT_OPERATORS}
         self.unasked = [op for op in SWITCHES if self.takes_kinks and op not in operators]
         operators = (*operators, *self.unasked)
         if not self.settings.links:  # the paper knows only least squares

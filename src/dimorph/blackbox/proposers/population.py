@@ -15,7 +15,7 @@ LEAST_OF_A_GENDER = 3  # individuals, on average
 NO_MODEL = Surrogate(np.zeros(0), np.zeros((0, 0)), np.zeros((0, 0)), np.zeros(0))
 
 
-class Population(Proposer):
+class GeneticAlgorithm(Proposer):
     matings = 1
 
     def __init__(self, space: SearchSpace, history: History) -> None:

@@ -28,7 +28,7 @@ def marginalized(
 ) -> tuple[np.ndarray, float]:
     """From each group's information: that on the means, and the cost of the values about them."""
     with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
-        total, cost = Population(information, table, differs).integrated()
+        total, cost = GroupPopulation(information, table, differs).integrated()
         if np.isfinite(total).all() and math.isfinite(cost):
             return total, cost
     return np.zeros(information.shape[1:]), math.inf
@@ -47,7 +47,7 @@ def on_common_scale(table: np.ndarray, differs: np.ndarray) -> tuple[np.ndarray,
     return offsets, stretch
 
 
-class Population:
+class GroupPopulation:
     """Of the values in a table, given each group's information H on their relative changes."""
 
     def __init__(self, information: np.ndarray, table: np.ndarray, differs: np.ndarray) -> None:
