@@ -182,6 +182,16 @@ def test_a_close_formula_is_kept_on_a_heavy_tail_though_it_is_no_law(noise):
     assert np.abs(model.predict(X[300:]) / y[300:] - 1).max() < 1e-4 + 20 * noise
 
 
+def test_one_huge_reading_does_not_unseat_a_formula_that_follows_all_decades():
+    rng = np.random.default_rng(0)
+    X = np.exp(rng.uniform(-2, 2, (600, 2)))
+    X[0] = 60, 0.02
+    law = X[:, 0] ** 3 / (X[:, 1] ** 2 + 0.1 * X[:, 1] ** 3)
+    y = law * rng.normal(1, 0.003, 600) * np.r_[0.3, np.ones(599)]
+    model = fit(X[:300], y[:300], evaluations=20_000)
+    assert np.abs(model.predict(X[300:]) / law[300:] - 1).max() < 0.02
+
+
 def test_a_wave_with_under_two_rows_to_a_period_is_refused():
     x = 3.25 + 0.5 * np.r_[:40, 45, 90]
     space = Structure.of(np.c_[x], np.sin(x))

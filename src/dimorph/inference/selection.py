@@ -147,7 +147,8 @@ class _Choice:
                 unmet = float(np.logaddexp(lead, unmet_log_odds(ranked[0].fit, fitter)))
             # Where errors are correlated, a row left out is predicted by its neighbours' errors.
             least_lead = DECISIVE if ranked[0].fit.residuals.noise.correlation else 0.0
-            if lead >= least_lead and not self.is_given and fitter.likelihood.is_of_the_mean:
+            is_open = not (self.is_given or contest.follows_decades)
+            if lead >= least_lead and is_open and fitter.likelihood.is_of_the_mean:
                 chosen, error = self._approximation(contest, ranked)
                 rivals = [chosen, *(rival for rival in rivals if rival.guess and rival != chosen)]
                 verdict, checks = contest.verdict(False, error), checks_of(chosen.fit, fitter)

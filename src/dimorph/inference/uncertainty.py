@@ -22,6 +22,7 @@ from dimorph.model.derived import PROFILE_LEVEL, student
 ROUNDED_DISTINCT = 3e-5  # a pure number is exact if the others can mimic all but this share of it
 HUGE = 1e300  # stands for an end that is infinite
 MOST_PROFILED = 64  # constants; of more, only the shared ones are
+USUAL_REFITS = 16  # for both ends of an interval
 MOST_WORK = 2e5  # rows times the square of the constants, for the profiles of a searched formula
 NUDGE, PROBED_ROWS = 1.001, 16  # a pure number may move if these rows stay finite under that factor
 
@@ -99,9 +100,8 @@ def _profile(
 ) -> None:
     """Writes the ways to the ends of the profile intervals over the linear ones in `reach`."""
     given, bounds, space = problem.constants.copy(), problem.bounds.T.copy(), fitter.space
-    is_redundant = (
-        np.count_nonzero(modes, axis=0) == 0
-    )  # it is held, or any interval would be endless
+    # Such a constant is held, or any interval would be endless.
+    is_redundant = np.count_nonzero(modes, axis=0) == 0
     units = np.where(is_redundant, 1.0, np.hypot.reduce(modes, axis=0))  # so no square overflows
     profiled = slice(None if problem.parameters <= MOST_PROFILED else len(problem.leaves))
     covariance = (modes / units)[:, profiled].T @ (modes / units)
@@ -110,14 +110,19 @@ def _profile(
         least = deviance()
     values = problem.constants / units  # not those given, where some were rounded
 
+    refits: list[int] = []
+
     def refit(k: int, start: np.ndarray) -> tuple[float, np.ndarray]:
+        refits.append(k)
         problem.constants[:] = (start * units).clip(*bounds)
         with problem.holding(is_redundant | (np.arange(len(start)) == k)):
             return deviance() - least, problem.constants / units
 
-    in_time = (
-        k for k in range(len(covariance)) if not (space.is_curve_fit and space.clock.is_up())
-    )
+    def is_in_time(k: int) -> bool:
+        """A search has little time left, so it gives up after a profile that was slow."""
+        return not space.clock.is_up() if space.is_curve_fit else len(refits) <= USUAL_REFITS * k
+
+    in_time = filter(is_in_time, range(len(covariance)))
     if least < math.inf:
         ends = profile_ends(values, covariance, bounds / units, refit, critical, in_time)
         ends = (ends * units[profiled]).clip(*bounds[:, profiled]) - given[profiled]

@@ -21,6 +21,7 @@ CLEARLY, SURE = 1.2, 0.9  # times a rival's squared error, in this share of the 
 FAR = 0.1  # of the variance, that a plane may predict better; and by chance:
 BY_CHANCE = 3.0  # over the count of readings
 PRECISE = 0.02  # of the variance
+DECADES_ERROR = 1e-3  # of the variance of the logarithms
 FAINT = 1e-8  # a smaller singular value is rounding
 MOST_LEVERAGE = 0.9999
 MANY_PARAMETERS = 128  # beyond which all rows are taken to have the same leverage
@@ -33,6 +34,8 @@ class Contest:
         self.rivals = plain_rivals(self.sample)
         self._left_out = self.left_out(best)
         self.error = self.sample.error(self._left_out)
+        # A formula that follows all decades closely is not to be judged by one huge reading.
+        self.follows_decades = bool(best.residuals.noise.relative) and best.error < DECADES_ERROR
 
     def verdict(self, is_law: bool, error: float | None = None) -> Verdict:
         """`error` is the chosen formula's, if that is not the one with the most evidence."""
@@ -55,7 +58,7 @@ class Contest:
         price += NO_EFFECT if best.size == best.parameters == 1 else 0.0
         price -= LACKING if sample.lacks_combinations(best.tree) else 0.0
         lead = best.length - min(map(self._length, flexible), default=math.inf) - price
-        if self.error < PRECISE or best.residuals.noise.correlation:
+        if self.error < PRECISE or self.follows_decades or best.residuals.noise.correlation:
             return lead  # then a few large rows, or a row's neighbours, decide the left-out error
         formula, plain = sample.resampled_errors([self._left_out, by_error[0].left_out]).T
         is_worse = np.mean(formula > CLEARLY * plain) > SURE
