@@ -51,11 +51,20 @@ def _has_runaway_power(tree: Node) -> bool:
     return any(not USUAL_EXPONENTS[0] < abs(e.value) <= USUAL_EXPONENTS[1] for e in exponents)
 
 
-def _as_logarithm(node: Node) -> Node:
-    """u**c is 1 + c*log(u) for a tiny c."""
-    if node.op == "pow" and node.args[1].is_free and abs(node.args[1].value) < TINY_EXPONENT:
+def _limits(tree: Node) -> list[Node]:
+    """With each power u**c of a tiny c as 1 + c*log(u), and as 1. Such powers may cancel."""
+
+    def is_tiny(node: Node) -> bool:
+        return node.op == "pow" and node.args[1].is_free and abs(node.args[1].value) < TINY_EXPONENT
+
+    def to_first_order(node: Node) -> Node:
+        if not is_tiny(node):
+            return node
         return call("+", ONE, call("*", node.args[1], call("log", node.args[0])))
-    return node
+
+    if not any(map(is_tiny, walk(tree))):
+        return []
+    return [rewritten(tree, lambda n: ONE if is_tiny(n) else n), rewritten(tree, to_first_order)]
 
 
 class Migration:
@@ -89,9 +98,8 @@ class Migration:
         if not (tree := self.structure.simplified(whole)):
             return None
         fit = fitter.fit(tree, 20, like=Fit(whole, 0, quick))
-        limit = rewritten(fit.tree, _as_logarithm)
-        if limit != fit.tree and (tree := self.structure.simplified(limit)):
-            fit = min(fit, fitter.fit(tree, 20, like=fit), key=lambda one: one.length)
+        for limit in filter(None, map(self.structure.simplified, _limits(fit.tree))):
+            fit = min(fit, fitter.fit(limit, 20, like=fit), key=lambda one: one.length)
         fit = round_constants(fit, fitter)
         if self.structure.checks and fit.misfit < archive.misfit_at(fit.size):
             fit = archive.repaired(fit)
