@@ -192,6 +192,14 @@ def test_one_huge_reading_does_not_unseat_a_formula_that_follows_all_decades():
     assert np.abs(model.predict(X[300:]) / law[300:] - 1).max() < 0.02
 
 
+def test_an_approximation_has_a_value_past_the_root_of_a_broken_power():
+    x = np.linspace(0, 4, 200)
+    y = (4.3 - x) ** 2.6 * (1 + 0.002 * np.sin(x**2))
+    model = SymbolicRegressor(max_evaluations=1, guesses=["(4.3 - x0)**2.6"], random_state=0)
+    model.fit(np.c_[x], y)
+    assert model.predict([[3.0], [5.0]]) == pytest.approx([1.3**2.6, 0], abs=0.05)
+
+
 def test_a_wave_with_under_two_rows_to_a_period_is_refused():
     x = 3.25 + 0.5 * np.r_[:40, 45, 90]
     space = Structure.of(np.c_[x], np.sin(x))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dimorph.formula.evaluate import evaluate
-from dimorph.formula.tree import CONSTANT, Node, call, columns_in, exact, walk
+from dimorph.formula.tree import CONSTANT, Node, call, columns_in, exact, rewritten, walk
 from dimorph.inference.dataset import JUDGED_ROWS
 from dimorph.inference.space import Space
 
@@ -50,6 +50,19 @@ def within_limits(
         if op in space.operators and is_beyond(values, limit).any():
             tree = call(op, tree, exact(limit))
     return tree
+
+
+def without_gaps(tree: Node, space: Space) -> Node:
+    """With max(u, 0) under each root or broken power whose u turns negative near the data."""
+
+    def guarded(node: Node) -> Node:
+        is_broken = node.op == "pow" and node.args[1].value > 0 and node.args[1].value % 1 != 0
+        if not (is_broken or node.op == "sqrt"):
+            return node
+        values = values_around(node.args[0], space, NEAR)
+        return node.with_arg(0, within_limits(node.args[0], values, (0.0, np.inf), space))
+
+    return rewritten(tree, guarded)
 
 
 class Singularity(NamedTuple):

@@ -21,6 +21,7 @@ from dimorph.inference.extrapolation import (
     turns_back,
     values_around,
     within_limits,
+    without_gaps,
 )
 from dimorph.inference.finalists import (
     Finalist,
@@ -152,6 +153,8 @@ class _Choice:
                 chosen, error = self._approximation(contest, ranked)
                 rivals = [chosen, *(rival for rival in rivals if rival.guess and rival != chosen)]
                 verdict, checks = contest.verdict(False, error), checks_of(chosen.fit, fitter)
+        if verdict and not (verdict.is_law or self.is_given):
+            rivals[0] = self._without_gaps(rivals[0])
         if is_noisy and (pole := singularity(rivals[0].fit.tree, fitter.space)):
             at = pole.at - fitter.space.offsets[pole.column]
             checks.append(Check("pole", at, math.nan, False, variable=pole.column))
@@ -206,6 +209,14 @@ class _Choice:
         values = np.r_[fitter.values(fit.tree), values_around(fit.tree, fitter.space, reach)]
         tree = within_limits(fit.tree, values, limits, fitter.space)
         return None if tree is fit.tree else fitter.fit(tree, 0)
+
+    def _without_gaps(self, chosen: Finalist) -> Finalist:
+        """An approximation's domain ends by accident, so it should have a value beyond that."""
+        tree = without_gaps(chosen.fit.tree, self.fitter.space)
+        if tree == chosen.fit.tree or not (whole := self._added(self.fitter.fit(tree, 0))):
+            return chosen
+        whole.guess = chosen.guess
+        return whole
 
     def _approximation(
         self, contest: Contest, ranked: list[Finalist]

@@ -61,10 +61,14 @@ def _sides(node: Node, x: np.ndarray) -> tuple[np.ndarray, Node, Node] | None:
 def has_narrow_side(tree: Node, x: np.ndarray, operators: Collection[str], least: int) -> bool:
     """Whether one of these operators has a side with fewer than `least` rows.
 
-    `abs` can hold no constant for a row, so it only needs one that is negative.
+    `abs` can hold no constant for a row, so it only needs one that is negative. A max(u, 0) under a
+    root needs no row at all, since it also keeps the formula defined beyond the data.
     """
+    radicands = [node.args[0] for node in walk(tree) if node.op in ("sqrt", "pow")]
 
     def is_narrow(node: Node) -> bool:
+        if node in radicands and node.op == "max" and node.args[1] == ZERO:
+            return 0 < np.count_nonzero(evaluate(node.args[0], x) < 0) < least
         if node.op == "abs":
             return not (evaluate(node.args[0], x) < 0).any()
         sides = _sides(node, x)
