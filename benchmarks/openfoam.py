@@ -24,9 +24,7 @@ from dimorph.blackbox.external.job import Failed
 from dimorph.cli.main import run
 from dimorph.closure import Closure, write_case
 from dimorph.io.table import read_table
-from dimorph.turbulence.openfoam import programs
 from dimorph.turbulence.openfoam.baseline import Baseline, converge
-from dimorph.turbulence.openfoam.export import SST
 from dimorph.turbulence.openfoam.reference import read_reference
 
 FILES = {
@@ -36,12 +34,11 @@ FILES = {
 }
 REYNOLDS = {"duct": 2500, "hill": 5600, "channel": 10060}
 CELLS = {"duct": 20, "hill": 36, "channel": 48}
-QCR2000 = Closure.load("qcr2000")
 
 
 class Bench:
     def __init__(self, data: Path, work: Path) -> None:
-        self.data, self.work, self.library = data, work, programs.library(print)
+        self.data, self.work = data, work
         self.baseline = cache(self._baseline)
         work.mkdir(exist_ok=True)
         for flow in FILES:
@@ -60,23 +57,23 @@ class Bench:
         areas = np.interp(places, centres, np.gradient(centres)).prod(axis=1)
         return pd.concat([places, velocity], axis=1).assign(weight=areas)
 
-    def _baseline(self, flow: str, fineness: int = 1) -> Baseline:
-        case = self.work / f"{flow}-{fineness}"
+    def _baseline(self, flow: str) -> Baseline:
+        case = self.work / flow
         shutil.rmtree(case, ignore_errors=True)
-        write_case(flow, case, REYNOLDS[flow], fineness * CELLS[flow])
+        write_case(flow, case, REYNOLDS[flow], CELLS[flow])
         reference = read_reference(read_table(self.work / f"{flow}.csv"), {})
-        return converge(case, reference, self.work / "baselines", self.library, lambda _: None)
+        return converge(case, reference, self.work / "baselines")
 
-    def score(self, closure: Closure, flow: str, fineness: int = 1) -> str:
-        baseline = self.baseline(flow, fineness)
+    def score(self, closure: Closure, flow: str) -> str:
+        baseline = self.baseline(flow)
         try:
-            return f"{baseline.rms(baseline.solve(closure, self.library))['velocity']:.4f}"
+            return f"{baseline.rms(baseline.solve(closure))['velocity']:.4f}"
         except Failed as failure:
             return str(failure).removeprefix(f"{baseline.name} ")
 
-    def peers(self, flow: str, fineness: int = 1) -> None:
-        for name, closure in (("SST", SST), ("QCR2000", QCR2000)):
-            print(f"{flow} x{fineness}, {name}: {self.score(closure, flow, fineness)}", flush=True)
+    def peers(self, flow: str) -> None:
+        for name in ("SST", "QCR2000"):
+            print(f"{flow}, {name}: {self.score(Closure.load(name), flow)}", flush=True)
 
 
 def closure_command(*arguments: object) -> dict:

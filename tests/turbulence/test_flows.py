@@ -6,12 +6,12 @@ import pytest
 from dimorph import InputError
 from dimorph.io.table import read_table
 from dimorph.turbulence.flows import GRADIENT, parse_mapping, read_flow
-from dimorph.turbulence.tensors import boussinesq
+from dimorph.turbulence.model import SST
 
 
 @pytest.fixture
 def table(flow_table):
-    return flow_table(lambda gradient, tau, _: boussinesq(gradient, tau), rows=20, plane=True)
+    return flow_table(SST.predict, rows=20, plane=True)
 
 
 @pytest.fixture

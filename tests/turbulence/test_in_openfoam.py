@@ -13,7 +13,8 @@ import pytest
 
 from dimorph import Formula, InputError
 from dimorph.closure import Closure, anisotropy, solve, write_case
-from dimorph.turbulence.openfoam.export import SST, write_library
+from dimorph.turbulence.model import SST
+from dimorph.turbulence.openfoam.export import write_library
 from dimorph.turbulence.openfoam.staging import needed_folders
 
 pytestmark = [
@@ -53,7 +54,8 @@ def duct(tmp_path_factory):
     """Makes a case as the exported README says, but with the library's full path."""
     model = tmp_path_factory.mktemp("model")
     write_library(CLOSURE, model, "trial")
-    call(model, "wmake", "libso", FOAM_USER_LIBBIN=str(model))
+    # Optimizing it would take longer than all its runs. Training's build is optimized.
+    call(model, "wmake", "libso", FOAM_USER_LIBBIN=str(model), FOAM_EXTRA_CXXFLAGS="-O0")
 
     def make(case, reynolds, wall_functions=False, flow="duct"):
         write_case(flow, case, reynolds, 14, wall_functions)
@@ -100,7 +102,8 @@ def test_training_on_the_example(dimorph):
     solution = Path("duct/system/fvSolution")  # this would end every run at its first iteration
     solution.write_text(solution.read_text() + 'SIMPLE { residualControl { ".*" 10; } }')
     files = sorted(Path("duct").rglob("*"))
-    line = "closure duct.csv --openfoam duct --seed 1 --jobs 1 --json --no-finer --runs"
+    line = "closure duct.csv --openfoam duct --seed 1 --jobs 1 --json --no-finer"
+    line += " --channel-weight 0 --runs"
     dimorph(f"{line} 8 --out", "my duct.json")
     out, err = dimorph(f"{line} 14 --out", "my duct.json")
     assert "Resuming after 8 runs" in err
@@ -115,7 +118,9 @@ def test_training_on_the_example(dimorph):
 
     table = np.genfromtxt("duct.csv", delimiter=",", names=True)
     velocity = solve(Closure.load("my duct.json"), "duct", {"y": table["y"], "z": table["z"]})
-    assert np.sqrt(np.mean((velocity[:, 0] - table["U"]) ** 2)) < 1.5 * result["rms"][-1]
+    unconverged = 5e-4  # what two runs of one closure may differ by
+    error = np.sqrt(np.mean((velocity[:, 0] - table["U"]) ** 2))
+    assert error < 1.5 * result["rms"][-1] + unconverged
     assert (
         "another --folder" in dimorph(f"{line} 9 --tensors 1 --out", "my duct.json", status=2).err
     )
@@ -135,25 +140,26 @@ def test_training_on_a_wall_is_proved_on_other_cases(dimorph):
     for name, reynolds in (("hill", 5600), ("other", 4000)):
         write_case("hill", name, reynolds, 14)
     Path("r.csv").write_text("x,y,reattachment\n4,0,4.7\n")
-    line = "closure r.csv --openfoam hill --test r.csv --test-openfoam other --tensors T1"
-    options = "--invariants I1 --features viscous --runs 8 --seed 1 --jobs 1 --json --out c.json"
-    result = json.loads(dimorph(f"{line} {options}").out)
+    line = "closure r.csv --openfoam hill --test r.csv --test-openfoam other --runs 3 --jobs 1"
+    template = "g1 = -0.09 + a; gk = b*near_wall"
+    result = json.loads(dimorph(f"{line} --json --out c.json --template", template).out)
     assert "Pk" in result["coefficients"]
     scores = result["scores"]
-    assert [score["role"] for score in scores] == ["guard", "guard", "training", "test", "finer"]
-    for score in scores[2:]:
+    assert [score["role"] for score in scores] == [*["guard"] * 3, "training", "test", "finer"]
+    for score in scores[3:]:
         ours, sst = score["errors"]["reattachment"]
         assert ours < sst
         assert score["walls"]["reattachment"][1] == pytest.approx(4.7 + sst)
-    ours, sst = scores[0]["walls"]["friction"]
+    ours, sst = scores[1]["walls"]["friction"]
     assert ours == pytest.approx(sst, rel=0.02)
-    assert sst == pytest.approx(0.073 / 2 * (2 * 10_900) ** -0.25, rel=0.08)  # Dean's law
+    assert sst == pytest.approx(0.073 / 2 * (2 * 40_000) ** -0.25, rel=0.08)  # Dean's law
     # More eddy viscosity everywhere shortens the bubble too, but is harmful.
-    runs = map(json.loads, Path("c-runs/search/runs.jsonl").read_text().splitlines()[1:])
-    assert next(run["cost"] for run in runs if run["formulas"]["g1"] == "-0.0936") > 1
+    viscous = json.loads(Path("c-runs/search/runs.jsonl").read_text().splitlines()[2])
+    assert Formula.parse(viscous["formulas"]["g1"], ["I1"])(np.ones((1, 1))) < -0.09
+    assert viscous["cost"] > 1.5
 
     printed = dimorph("predict c.json r.csv --openfoam other").out
-    assert f"{scores[3]['walls']['reattachment'][0]:.4g}" in printed
+    assert f"{scores[4]['walls']['reattachment'][0]:.4g}" in printed
 
 
 def edit(path, old, new):
@@ -217,8 +223,8 @@ def test_a_case_that_starts_at_rest_trains(dimorph):
     )
     mesh.write_text(coarser)
     Path("r.csv").write_text("x,y,U\n0.05,0.01,9\n0.1,0.01,8\n0.2,0,6\n")
-    out = dimorph("closure r.csv --openfoam pitz --runs 2 --jobs 1 --json --no-finer").out
-    assert json.loads(out)["failed"] == 0
+    line = "closure r.csv --openfoam pitz --runs 2 --jobs 1 --json --no-finer --channel-weight 0"
+    assert json.loads(dimorph(line).out)["failed"] == 0
 
 
 @pytest.mark.xdist_group("cached")

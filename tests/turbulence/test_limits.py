@@ -53,7 +53,7 @@ def shear_flow(count=300):
     gradient = np.zeros((count, 3, 3))
     gradient[:, 0, 1] = np.linspace(0.01, 5, count)
     b = np.tile(np.diag([0.4, -0.25, -0.15]), (count, 1, 1))
-    return Flow("shear", gradient, np.ones(count), {}, b, {}, [])
+    return Flow("shear", gradient, np.ones(count), {}, b, {}, [], np.ones(count))
 
 
 @pytest.mark.parametrize(
@@ -66,7 +66,7 @@ def shear_flow(count=300):
     ],
 )
 def test_what_a_fit_may_not_do(formula, tame):
-    problem, _ = training_problem([shear_flow()], ["T1", "T2", "T3", "T4"])
+    problem = training_problem([shear_flow()], ["T1", "T2", "T3", "T4"])
     assert problem.basis.domain.is_tame(Formula.parse(formula, problem.columns).tree) is tame
 
 
@@ -80,7 +80,7 @@ def test_a_finer_mesh_is_no_more_evidence():
 def test_a_weak_secondary_flow_brings_no_more_tensors():
     gradient = RNG.normal(0, 0.01, (500, 3, 3))
     gradient[:, 0, 1:] = RNG.normal(size=(500, 2)) + 2
-    problem, _ = training_problem([shear_flow(500)._replace(gradient=gradient)])
+    problem = training_problem([shear_flow(500)._replace(gradient=gradient)])
     assert (problem.basis.names, problem.variables) == (("T1", "T2", "T3"), ("I1",))
 
 

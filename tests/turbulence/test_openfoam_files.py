@@ -9,11 +9,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dimorph import InputError, Search
+from dimorph import Formula, InputError, Search
 from dimorph.closure import solve, write_case
 from dimorph.io.table import read_table
-from dimorph.turbulence.openfoam.export import SST, write_library
-from dimorph.turbulence.openfoam.guesses import over_sst
+from dimorph.options import Options
+from dimorph.turbulence.model import SST
+from dimorph.turbulence.openfoam.baseline import _SAMPLE
+from dimorph.turbulence.openfoam.export import FEATURES, write_library
+from dimorph.turbulence.openfoam.plan import Plan, over_sst
 from dimorph.turbulence.openfoam.reference import read_reference
 
 RELEASED = str(Path(__file__).parents[1] / "released" / "0.1.0" / "closure.json")
@@ -92,6 +95,11 @@ def test_a_reference_may_lack_axes_and_components(tmp_path):
         ("r.csv --openfoam duct --time-limit 5", "does not go with --openfoam"),
         ("r.csv --openfoam duct --folder a$b", "cannot run in"),
         ("r.csv --openfoam duct --test r.csv", "--test-openfoam"),
+        ("r.csv --openfoam duct --case-weight 1 --case-weight 2", "once for each --openfoam"),
+        ("r.csv --openfoam duct --case-weight 0", "positive"),
+        ("r.csv --openfoam duct --template b=1", "g1 to g10 and gk"),
+        ("r.csv --openfoam duct --template g2=-0.01", "constants"),
+        ("r.csv --openfoam duct --template g2=f(I1)", "'f'"),
         ("r.csv --channel-weight 0", "needs --openfoam"),
     ],
 )
@@ -141,6 +149,43 @@ def test_the_other_fork_is_named_when_it_is_set_up(tmp_path, monkeypatch):
         solve(SST, tmp_path, {"y": [0.5]})
 
 
+def test_a_users_folder_is_not_taken_for_that_of_the_runs(dimorph):
+    write_case("duct", "duct", 2500)
+    Path("r.csv").write_text("y,U\n0.1,0.5\n0.5,1\n")
+    Path("mine/baselines").mkdir(parents=True)
+    line = "closure r.csv --openfoam duct --folder mine"
+    assert "already holds other files" in dimorph(line, status=2).err
+
+
+def cells(shield):
+    rng = np.random.default_rng(0)
+    found = np.zeros(200, _SAMPLE)
+    found["gradient"][:, :2, :2], found["time_scale"] = rng.normal(size=(200, 2, 2)), 1
+    for name in FEATURES:
+        found[name] = rng.uniform(size=200)
+    found["shield"] *= shield
+    return found
+
+
+def first_runs(flow, template):
+    plan = Plan([], [], None, True, [], template, Options(), None, 1, 1)
+    arguments = plan.search(plan.names([flow]), flow, 10)
+    return [run.texts for run in Search(**arguments).ask(len(arguments["guesses"]))]
+
+
+def test_only_a_separated_flow_brings_the_production():
+    sst, start, *steps = first_runs(cells(shield=0), {})
+    assert (sst, start) == ({"g1": "-0.09", "g2": "0"}, {"g1": "-0.09", "g2": "-0.016"})
+    assert len(steps) == 2 * 4  # along 1, I1, I2 and viscous
+    assert any("vortex" in run["gk"] for run in first_runs(cells(shield=1), {}))
+
+
+def test_a_template_starts_at_zero_and_moves_each_constant():
+    runs = first_runs(cells(shield=1), {"T1": "-0.09 + a*shield", "Pk": "b*exp(I2)"})
+    g1, gk = np.array([[Formula.parse(g).constants[-1] for g in run.values()] for run in runs]).T
+    assert ((g1 != 0).tolist(), np.sign(gk).tolist()) == ([0, 1, 0], [0, 0, 1])
+
+
 def test_a_case_is_not_written_over(tmp_path):
     write_case("hill", tmp_path, 5600)
     with pytest.raises(InputError, match="not empty"):
@@ -149,10 +194,13 @@ def test_a_case_is_not_written_over(tmp_path):
 
 def test_a_frozen_guess_takes_its_settings_along(closure_of):
     frozen = replace(closure_of(T1="0.01*I1 - 0.1", T2="-0.02"), k_ratio=1.5, least_viscosity=1)
-    g1, g2 = over_sst(frozen, 1.0).terms.values()
-    X = np.array([[0.0] * 5, [8.0] * 5])
-    np.testing.assert_allclose([g1(X), g2(X)], [[-0.15, -0.09], [-0.03, -0.03]])
-    np.testing.assert_allclose(over_sst(frozen, 1.5).terms["T1"](X), [-0.1, -0.06])
+
+    def values(k_ratio):
+        texts = over_sst(frozen, k_ratio).values()
+        return [Formula.parse(g, ["I1"])(np.array([[0.0], [8.0]])) for g in texts]
+
+    np.testing.assert_allclose(values(1.0), [[-0.15, -0.09], [-0.03, -0.03]])
+    np.testing.assert_allclose(values(1.5)[0], [-0.1, -0.06])
 
 
 def test_a_limit_on_all_outputs_together(tmp_path):

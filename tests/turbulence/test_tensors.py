@@ -5,7 +5,8 @@ from scipy.spatial.transform import Rotation
 from dimorph import InputError
 from dimorph.closure import anisotropy, pope_basis
 from dimorph.turbulence.flows import Flow
-from dimorph.turbulence.tensors import barycentric, boussinesq, unrealizable
+from dimorph.turbulence.model import SST
+from dimorph.turbulence.tensors import eigenvalues, unrealizable
 from dimorph.turbulence.training import training_problem
 
 RNG = np.random.default_rng(0)
@@ -39,7 +40,7 @@ def test_the_basis_is_popes():
 def test_signs_in_a_simple_shear():
     shear = np.array([[[0, 2.0, 0], [0, 0, 0], [0, 0, 0]]])
     np.testing.assert_allclose(pope_basis(shear, 1.0)[1][0, 1], np.diag([-2, 2, 0]))
-    assert boussinesq(shear, np.array([3.0]))[0, 0, 1] == pytest.approx(-0.27)
+    assert SST.predict(shear, np.array([3.0]))[0, 0, 1] == pytest.approx(-0.27)
     np.testing.assert_allclose(anisotropy([np.diag([2, 1, 1])])[0] * 12, np.diag([2, -1, -1]))
 
 
@@ -52,14 +53,17 @@ def test_the_prediction_turns_with_the_frame(closure_of, turn):
 
 def test_realizability():
     corners = anisotropy([np.diag(d) for d in ([1, 0, 0], [1, 1, 0], [1, 1, 1])])
-    np.testing.assert_allclose(barycentric(TURN @ corners @ TURN.T), np.eye(3), atol=1e-14)
+    np.testing.assert_allclose(
+        eigenvalues(TURN @ corners @ TURN.T)[:, 0] * 3, [-1, -1, 0], atol=1e-14
+    )
     assert not unrealizable(TURN @ corners @ TURN.T).any()
     beyond = anisotropy([np.diag([1, 1, -0.01]), [[1, 1.1, 0], [1.1, 1, 0], [0, 0, 1]]])
     assert unrealizable(np.concatenate([beyond, np.full((1, 3, 3), np.nan)])).all()
 
 
 def flow(gradient):
-    return Flow("flow", gradient, np.ones(len(gradient)), {}, np.zeros_like(gradient), {}, [])
+    ones = np.ones(len(gradient))
+    return Flow("flow", gradient, ones, {}, np.zeros_like(gradient), {}, [], ones)
 
 
 SHEAR = GRADIENT * [[0, 1, 0], [0, 0, 0], [0, 0, 0]]
@@ -80,7 +84,7 @@ STRAIN = TAU[:, None, None] * np.diag([2.0, -1, -1])
 )
 def test_what_a_flow_makes_redundant_in_any_frame(gradients, tensors, invariants):
     for turn in (np.eye(3), TURN):
-        data, _ = training_problem([flow(turn @ gradient @ turn.T) for gradient in gradients])
+        data = training_problem([flow(turn @ gradient @ turn.T) for gradient in gradients])
         assert data.basis.names == tuple(f"T{j + 1}" for j in range(tensors))
         assert " ".join(data.variables) == invariants
 

@@ -1,15 +1,17 @@
 """Quantities at walls, and what they cost, on faces that are made by hand."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from dimorph import InputError
+from dimorph.blackbox.bias import Bias
 from dimorph.io.table import read_table
 from dimorph.turbulence.openfoam import walls
 from dimorph.turbulence.openfoam.baseline import _SAMPLE, Baseline, Solution
-from dimorph.turbulence.openfoam.objective import Objective, Share
+from dimorph.turbulence.openfoam.objective import Objective, against_sst, within
 from dimorph.turbulence.openfoam.reference import Reference, read_reference
 
 X = np.arange(0.5, 10)
@@ -36,6 +38,9 @@ class Given(Baseline):
     @property
     def solution(self):
         return flow(len(self.reference.points), self.faces)
+
+    def judged(self, case):
+        return self.solution
 
 
 @pytest.mark.parametrize(
@@ -76,14 +81,13 @@ def test_a_reference_mixes_velocities_and_walls(tmp_path):
 def test_each_quantity_counts_equally_and_a_pressure_has_no_level():
     columns = {"x": [1.5, 2.5, 3.5], "U": [3, NAN, NAN], "wall_pressure": [NAN, 101, 104]}
     baseline = Given("case", None, Reference.of(columns), floor(1, X))
-    share = Share.of(baseline, 1.0)
+    share = against_sst(baseline, 1.0)
 
     def cost(pressure):
-        misses = baseline.misses(flow(3, floor(1, pressure)))
-        return Objective({"case": share}).cost(share.flattened(misses))
+        return Objective({"case": share}).cost(share.errors(flow(3, floor(1, pressure))))
 
     assert [cost(X), cost(3 * X - 50)] == pytest.approx([1, 0.5])
-    errors = share.flattened(baseline.misses(baseline.solution))
+    errors = share.errors(baseline.solution)
     assert Objective({"case": share}).rms(errors) == pytest.approx([2])
 
 
@@ -91,7 +95,19 @@ def test_each_quantity_counts_equally_and_a_pressure_has_no_level():
 def test_passing_a_tolerance_anywhere_costs_more_than_sst(change, is_harmful):
     reference = Reference.of({"x": X, "friction": X})
     baseline = Given("guard", None, reference, floor(X))
-    share = Share.guarding(baseline, 0.02 * reference.values, 0.1)
+    share = within(baseline, 0.02 * reference.values, 0.1)
     changed = flow(len(X), floor(X * np.r_[change, np.ones(9)]))
-    cost = Objective({"guard": share}).cost(share.flattened(baseline.misses(changed)))
+    cost = Objective({"guard": share}).cost(share.errors(changed))
     assert (cost > 1) == is_harmful
+
+
+def test_the_errors_of_a_guard_keep_their_size_in_the_summary_of_a_large_reference():
+    measured = np.random.default_rng(0).normal(0, 0.005, 10)
+    guard = Given("guard", None, Reference.of({"x": X, "friction": 1 + measured}), floor(1))
+    large = Given("case", None, Reference.of({"x": np.ones(9000), "U": [2] * 9000}), floor(1))
+    allowed = 0.02 * np.ones_like(guard.reference.values)
+    objective = Objective({"guard": within(guard, allowed, 100), "case": against_sst(large, 1e-9)})
+    errors = objective.errors(Path())
+    assert np.sum(Bias.of(errors).summary ** 2) == pytest.approx(errors @ errors, rel=0.05)
+    assert objective.cost(errors) == pytest.approx(100 * np.mean((measured / 0.02) ** 2))
+    assert objective.rms(errors)[1] == pytest.approx(1)

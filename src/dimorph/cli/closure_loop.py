@@ -3,51 +3,71 @@
 from __future__ import annotations
 
 import re
-import tempfile
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dimorph.blackbox.external.runner import Runner
-from dimorph.cli.common import say
+from dimorph.cli.closure_flags import BasisFlags, LoopFlags
+from dimorph.cli.common import ResultFlags, SearchFlags, say
 from dimorph.cli.evolve import drive, explain_failure, say_how_it_ended
+from dimorph.cli.running import deliver
 from dimorph.errors import InputError
-from dimorph.io.overwriting import check_folder
+from dimorph.io.overwriting import check_folder, make_folder
 from dimorph.io.table import ReadOptions, read_table
-from dimorph.model.model import Model
+from dimorph.model.model import Run
+from dimorph.model.result import Result
+from dimorph.options import Options
+from dimorph.parallel.threads import thread_count
 from dimorph.report import terminal
 from dimorph.report.closure_runs import score_findings, training_findings
-from dimorph.report.findings import Findings
+from dimorph.settings import whole_number
 from dimorph.turbulence.flows import parse_mapping
 from dimorph.turbulence.model import Closure
-from dimorph.turbulence.openfoam import programs, staging
-from dimorph.turbulence.openfoam.baseline import Baseline, converge
-from dimorph.turbulence.openfoam.loop import Plan, loop_case
-from dimorph.turbulence.openfoam.proof import CaseScore, held_on_finer_meshes, score
+from dimorph.turbulence.openfoam import programs, proof, staging
+from dimorph.turbulence.openfoam.baseline import converge
+from dimorph.turbulence.openfoam.guard import guards
+from dimorph.turbulence.openfoam.loop import loop_case
+from dimorph.turbulence.openfoam.objective import against_sst
+from dimorph.turbulence.openfoam.plan import Plan
 from dimorph.turbulence.openfoam.reference import QUANTITIES, Reference, read_reference
+from dimorph.turbulence.tensors import ELEMENTS, coefficient
 
 if TYPE_CHECKING:
     from dimorph.parallel.cluster import Cluster
 
+MARK = ".dimorph-closure"  # an empty file, by which the command knows its own folder
 Pairs = Sequence[tuple[Path, Reference]]  # each case with its reference
 
 
-def runs_folder(folder: Path | None, out: Path | None, cases: Sequence[Path], force: bool) -> Path:
-    """With all that can be refused before any solver runs."""
-    beside = out or Path("closure")
-    folder = (folder or beside.with_name("-".join([*beside.stem.split(), "runs"]))).resolve()
-    if unfit := re.search(r"""[\s"'$]""", str(folder)):
-        raise InputError(
-            f"OpenFOAM cannot run in {folder}, which holds {unfit[0]!r}; name another --folder"
-        )
-    for case in cases:
-        if folder.is_relative_to(case.resolve()) and folder.parent != case.resolve():
-            raise InputError(f"--folder must lie apart from the files of the case {case}")
-        staging.needed_folders(case)
-    # Only search/ has files removed, and that folder must prove itself by its journal.
-    check_folder(folder, force or (folder / "baselines").is_dir())
-    return folder
+def plan_of(
+    tensors: list[str],
+    invariants: list[str],
+    basis: BasisFlags,
+    loop: LoopFlags,
+    search: SearchFlags,
+) -> Plan:
+    listed = re.findall(r"[^,\s]+", " ".join(basis.features or ()))
+    template = {"T1": "-0.09"} if loop.template else {}
+    elements = {coefficient(name): name for name in ELEMENTS}
+    for equation in filter(str.strip, (loop.template or "").split(";")):
+        left, _, right = map(str.strip, equation.partition("="))
+        if left not in elements:
+            raise InputError("--template takes some of g1 to g10 and gk, as in 'g2 = a; gk = b'")
+        template[elements[left]] = right
+    return Plan(
+        tensors,
+        invariants,
+        [name for name in listed if name != "none"] if listed else None,
+        not basis.no_production,
+        [*map(Closure.load, loop.guess or ())],
+        template,
+        Options(operators=search.operators, max_size=search.max_size, settings=loop.preset),
+        search.seed and whole_number("--seed", search.seed, 0, 2**63 - 1),
+        whole_number("--runs", loop.runs, 1),
+        None if search.jobs == -1 else thread_count(search.jobs),
+    )
 
 
 def read_pairs(
@@ -60,32 +80,56 @@ def read_pairs(
         )
     mapped = parse_mapping(mapping, QUANTITIES)
     references = [read_reference(read_table(path, reading), mapped) for path in files]
+    for case in cases:
+        staging.needed_folders(case)
+    say(*(note for reference in references for note in reference.notes))
     return list(zip(cases, references, strict=True))
-
-
-def _converged(pairs: Pairs, home: Path, library: Path) -> list[Baseline]:
-    say(*(note for _, reference in pairs for note in reference.notes))
-    return [converge(case, reference, home, library, say) for case, reference in pairs]
 
 
 def show_scores(closure: Closure, pairs: Pairs) -> None:
     """For `dimorph predict`."""
-    library = programs.library(say)
-    with tempfile.TemporaryDirectory() as home:
-        baselines = _converged(pairs, Path(home), library)
-        scores = [score(closure, baseline, "test", library) for baseline in baselines]
-    if failure := scores[0].failure:
-        raise InputError(f"with this closure, {failure}")
-    terminal.show(score_findings(scores))
+    runs = [proof.solve_once(closure, *pair, say) for pair in pairs]
+    terminal.show(score_findings([proof.beside_sst(*run, "test") for run in runs]))
+
+
+def _claim_folder(folder: Path | None, results: ResultFlags, pairs: Pairs) -> Path:
+    """Files are only ever removed in its `search`, which must prove itself by its journal."""
+    beside = results.out or Path("closure")
+    folder = (folder or beside.with_name("-".join([*beside.stem.split(), "runs"]))).resolve()
+    if unfit := re.search(r"""[\s"'$]""", str(folder)):
+        raise InputError(
+            f"OpenFOAM cannot run in {folder}, which holds {unfit[0]!r}; name another --folder"
+        )
+    for case, _ in pairs:
+        if folder.is_relative_to(case.resolve()) and folder.parent != case.resolve():
+            raise InputError(f"--folder must lie apart from the files of the case {case}")
+    check_folder(folder, results.force or (folder / MARK).exists())
+    programs.library(say)  # without OpenFOAM, no folder is left behind
+    make_folder(folder)
+    (folder / MARK).touch()
+    return folder
 
 
 def train(
-    training: Pairs, tests: Pairs, plan: Plan, folder: Path, cluster: Cluster | None
-) -> tuple[Model, Findings]:
-    library = programs.library(say)
-    baselines = _converged(training, folder / "baselines", library)
-    tested = _converged(tests, folder / "baselines", library)  # so that a bad one is refused early
-    case = loop_case(baselines, folder / "search", library, plan)
+    training: Pairs,
+    tests: Pairs,
+    plan: Plan,
+    flags: LoopFlags,
+    results: ResultFlags,
+    cluster: Cluster | None,
+) -> None:
+    weights = flags.case_weight or [1.0] * len(training)
+    if len(weights) != len(training) or not all(0 < weight <= 1e6 for weight in weights):
+        raise InputError("give --case-weight once for each --openfoam, as a positive number")
+    if not 0 <= flags.channel_weight <= 100:
+        raise InputError(f"--channel-weight must be from 0 to 100, not {flags.channel_weight}")
+    folder = _claim_folder(flags.folder, results, [*training, *tests])
+    home = folder / "baselines"
+    baselines = [converge(*pair, home, say) for pair in training]
+    tested = [converge(*pair, home, say) for pair in tests]  # so that a bad one is refused early
+    users = [*map(against_sst, baselines, [weight / sum(weights) for weight in weights])]
+    built_in = [*guards(home, flags.channel_weight)] if flags.channel_weight else []
+    case = loop_case(users, built_in, plan, folder / "search")
     with closing(Runner(case)) as runner:
         if runner.leader and runner.header and runner.header.solver != case.fingerprint():
             raise InputError(
@@ -93,19 +137,19 @@ def train(
                 "their costs do not hold; name another --folder"
             )
         stopped = drive(runner, cluster)
-    if runner.search.best is None:
+    search = runner.search
+    if search.best is None:
         explain_failure(runner, stopped)
     say_how_it_ended(runner, stopped)
     seconds = sum(run.seconds for run in runner.runs.values())
-    model = case.model(runner.search, seconds, "interrupt" if stopped else "evaluations")
-    scores: list[CaseScore] = []
+    stop = "interrupt" if stopped else "evaluations"
+    model = case.model(search, Run(search.told, seconds, stop, 0, ()))
+    scores: list[proof.CaseScore] = []
+    roles = {"guard": [s.baseline for s in built_in], "training": baselines, "test": tested}
     with suppress(KeyboardInterrupt):  # it ends the checks, and the closure is kept
-        on_finer: list[CaseScore] = []
-        if plan.finer and not stopped:
-            model, on_finer = held_on_finer_meshes(model, baselines, library, say)
-        guards = [share.baseline for share in case.objective.shares.values()][: -len(baselines)]
-        roles = {} if stopped else {"guard": guards, "training": baselines, "test": tested}
-        for role, cases in roles.items():
-            scores += [score(Closure.of(model), baseline, role, library) for baseline in cases]
-        scores += on_finer
-    return model, training_findings(model, runner.search, case.objective, scores)
+        if not stopped:
+            if model.chosen and not flags.no_finer:
+                model, scores = proof.held_on_finer_meshes(model, baselines, say)
+            closure = Closure.of(model)
+            scores[:0] = [proof.score(closure, b, role) for role in roles for b in roles[role]]
+    deliver(Result.of(model), [training_findings(model, search, case.objective, scores)], results)

@@ -3,6 +3,7 @@
 import math
 import re
 from itertools import groupby, takewhile
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -25,7 +26,7 @@ def read_tecplot(content: Content, head: list[str]) -> Grid | None:
         return None
     names = [a or b for a, b in re.findall(r"\"([^\"]*)\"|([^\s,']+)", listed[1])]
     filled = ((n, s) for n, s in enumerate(content[:].splitlines(), 1) if s.strip()[:1] not in b"#")
-    zones, lines, zone = [np.empty((0, len(names)), object)], [np.empty(0, int)], ""
+    zones, zone = [np.empty((0, len(names), 2), object)], ""
     for is_data, run in groupby(filled, lambda pair: bool(_NUMBERS(pair[1]))):
         if not is_data:
             zone = re.sub(r'"[^"]*"', "", b" ".join(line for _, line in run).decode()).upper()
@@ -41,14 +42,12 @@ def read_tecplot(content: Content, head: list[str]) -> Grid | None:
                 f"a Tecplot zone does not hold {len(names)} variables at each of {points:,} "
                 "points; write all variables at the nodes, in every zone"
             )
-        words = np.array(found, object).reshape(points, len(names), 2)
-        if re.search(r"=\s*(FE)?BLOCK", zone):
-            words = words.reshape(len(names), points, 2).swapaxes(0, 1)
-        zones.append(words[..., 0])
-        lines.append(words[:, :1, 1].ravel().astype(int))
-    columns = [Cells(pa.chunked_array([cells], pa.string())) for cells in np.concatenate(zones).T]
+        order: Any = "F" if re.search(r"=\s*(FE)?BLOCK", zone) else "C"
+        zones.append(np.array(found, object).reshape((points, len(names), 2), order=order))
+    words, lines = np.concatenate(zones).T
+    columns = [Cells(pa.chunked_array([cells], pa.string())) for cells in words]
     notes = [f"Read {len(zones) - 1} Tecplot zones as one table."] if len(zones) > 2 else []
-    return Grid(names, columns, np.concatenate(lines), "line", notes, ",")
+    return Grid(names, columns, lines[:1].ravel().astype(int), "line", notes, ",")
 
 
 def flatten_openfoam(content: Content, head: list[str]) -> bytes | None:

@@ -1,39 +1,46 @@
-"""What is said about a closure."""
+"""What is said about a closure that was fitted to frozen data."""
 
-import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from dimorph.model.model import Entry, Model, root_mean_square
-from dimorph.report.closure_comparison import Comparison
 from dimorph.report.constants import constants_json
 from dimorph.report.findings import Code, Equations, Exports, Findings, Listing, Sections, Sentences
 from dimorph.report.table_findings import data_section, front_section, on_the_search, search_json
-from dimorph.report.wording import brief
 from dimorph.turbulence.export import conventions
 from dimorph.turbulence.flows import Flow
-from dimorph.turbulence.model import Closure
-from dimorph.turbulence.tensors import boussinesq
+from dimorph.turbulence.model import SST, Closure
+from dimorph.turbulence.tensors import unrealizable
 
 _LANGUAGES = ("Text", "LaTeX", "Python", "C", "Fortran")
+_FRONT = {
+    "size": "size",
+    "n_constants": "constants",
+    "fitted_rms": "as fitted",
+    "rms": "RMS error",
+    "test_rms": "on test",
+}
+_FILES = {
+    "rms": "RMS error\nclosure",
+    "boussinesq_rms": "RMS error\nBoussinesq",
+    "unrealizable": "unrealizable\nclosure",
+    "boussinesq_unrealizable": "unrealizable\nBoussinesq",
+    "role": "role",
+    "file": "file",
+}
 
 
 def closure_findings(
     model: Model, training: Sequence[Flow], tests: Sequence[Flow], notes: Sequence[str]
 ) -> Findings:
     closure = Closure.of(model)
-    comparisons = [
-        Comparison(flow, role, closure.predict(*flow.inputs), boussinesq(*flow.inputs[:2]))
-        for role, flows in (("training", training), ("test", tests))
-        for flow in flows
-    ]
-    files = [comparison.facts() for comparison in comparisons]
+    roles = [(flow, "training") for flow in training] + [(flow, "test") for flow in tests]
+    files = [_file_facts(closure, flow, role) for flow, role in roles]
     front = [_entry_facts(model, entry, training, tests) for entry in model.front]
     # The formulas of a closure's front are too long for a terminal, so it shows their tensors.
-    tensors = [_figures(row) | {"tensors": " ".join(row["coefficients"])} for row in front]
+    with_tensors = [row | {"tensors": " ".join(row["coefficients"])} for row in front]
     verdict = [
         "The error is over the nine components of b. Boussinesq's closure is b = -0.09*T1.",
         on_the_search(model),
@@ -50,18 +57,40 @@ def closure_findings(
         **search_json(model, notes),
         "front": front,
     }
+
+    def details() -> Sections:
+        from dimorph.report.closure_plots import flow_section
+
+        with_formulas = Listing.of(front, _FRONT | {"formula": "formula"}, model.chosen)
+        return {
+            "Conventions": [Code("\n".join(conventions(closure.terms, closure.reach)))],
+            **{f"{flow.name} ({role})": flow_section(closure, flow) for flow, role in roles},
+            "The front": front_section(model, with_formulas),
+            "Exports": [Exports(closure.export, _LANGUAGES)],
+            "Data": data_section([model], notes),
+        }
+
     return Findings(
-        title="A closure for the anisotropy",
-        front=Listing(tensors, model.chosen),
-        summary=[
+        "A closure for the anisotropy",
+        Listing.of(with_tensors, _FRONT | {"tensors": "tensors"}, model.chosen),
+        [
             Equations(closure.equations),
             Sentences(closure.remarks),
-            Listing([*map(_file_figures, files)]),
+            Listing.of(files, _FILES),
             Sentences(verdict),
         ],
-        details=partial(_details, model, comparisons, front, notes),
-        to_json=facts.copy,
+        details,
+        facts.copy,
     )
+
+
+def _file_facts(closure: Closure, flow: Flow, role: str) -> dict[str, Any]:
+    facts: dict[str, Any] = {"file": flow.name, "role": role, "rows": len(flow.b)}
+    for prefix, each in ("", closure), ("boussinesq_", SST):
+        b = each.predict(*flow.inputs)
+        facts[f"{prefix}rms"] = root_mean_square(b - flow.b)
+        facts[f"{prefix}unrealizable"] = unrealizable(b).mean()
+    return facts
 
 
 def _entry_facts(
@@ -74,41 +103,9 @@ def _entry_facts(
         "formula": entry.formula,
         "size": entry.size,
         "n_constants": len(entry.formula.constants),
-        "fitted_rms": math.sqrt(entry.loss),
+        "fitted_rms": entry.loss**0.5,
     }
-    for key, flows in (("rms", training), ("test_rms", tests)):
+    for key, flows in ("rms", training), ("test_rms", tests):
         if errors := [root_mean_square(closure.predict(*f.inputs) - f.b) for f in flows]:
             facts[key] = root_mean_square(np.array(errors))
     return facts
-
-
-def _figures(row: dict[str, Any]) -> dict[str, str]:
-    headings = {"fitted_rms": "as fitted", "rms": "RMS error", "test_rms": "on test"}
-    errors = {heading: f"{row[key]:.4g}" for key, heading in headings.items() if key in row}
-    return {"size": str(row["size"]), "constants": str(row["n_constants"])} | errors
-
-
-def _file_figures(file: dict[str, Any]) -> dict[str, str]:
-    return {
-        "RMS error\nclosure": f"{file['rms']:.4g}",
-        "RMS error\nBoussinesq": f"{file['boussinesq_rms']:.4g}",
-        "unrealizable\nclosure": f"{100 * file['unrealizable']:.3g}%",
-        "unrealizable\nBoussinesq": f"{100 * file['boussinesq_unrealizable']:.3g}%",
-        "file": f"{file['file']} ({file['role']})",
-    }
-
-
-def _details(
-    model: Model, comparisons: list[Comparison], front: list[dict[str, Any]], notes: Sequence[str]
-) -> Sections:
-    from dimorph.report.closure_plots import flow_section
-
-    closure = Closure.of(model)
-    rows = [_figures(row) | {"formula": brief(row["formula"])} for row in front]
-    return {
-        "Conventions": [Code("\n".join(conventions(closure.terms, closure.reach)))],
-        **{f"{c.flow.name} ({c.role})": flow_section(c) for c in comparisons},
-        "The front": front_section(model, Listing(rows, model.chosen)),
-        "Exports": [Exports(closure.export, _LANGUAGES)],
-        "Data": data_section([model], notes),
-    }

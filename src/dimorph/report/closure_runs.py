@@ -1,7 +1,6 @@
 """What is said about a closure in a solver."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -28,10 +27,8 @@ def score_findings(scores: Sequence[CaseScore]) -> Findings:
                 rows.append({"figure": name, **figures, "case": case})
                 case = ""
     failures = [f"With this closure, {score.failure}." for score in scores if score.failure]
-    facts = {"scores": [score._asdict() for score in scores]}
-    summary: list[Listing | Sentences] = [Listing(rows)] if rows else []
-    summary.append(Sentences(failures))
-    return Findings("A closure in OpenFOAM", None, summary, dict, facts.copy)
+    listings = [Listing(rows)] if rows else []
+    return Findings("A closure in OpenFOAM", None, [*listings, Sentences(failures)], dict)
 
 
 def _figure(value: float) -> str:
@@ -41,33 +38,38 @@ def _figure(value: float) -> str:
 def training_findings(
     model: Model, search: Search, objective: Objective, scores: Sequence[CaseScore]
 ) -> Findings:
-    errors = {candidate.cost: candidate.bias for candidate in search.front}
-    front: list[dict[str, Any]] = []
-    rows = []
-    for entry in model.front:
-        signed = errors.get(entry.loss)
-        rms = objective.rms(np.array(signed)) if signed else []
-        terms = Closure.of(model, entry.size).terms
-        facts = {"size": entry.size, "cost": entry.loss, "rms": rms}
-        front.append({"coefficients": terms, "formula": entry.formula, **facts})
-        figures = {"size": str(entry.size), "cost": f"{entry.loss:.4g}"}
-        velocities = "  ".join(_figure(value) for value in rms if not np.isnan(value))
-        rows.append(figures | {"RMS error of the velocity": velocities})
+    rms = {run.cost: objective.rms(np.array(run.bias)) for run in search.front if run.bias}
+    front = [
+        {
+            "coefficients": Closure.of(model, entry.size).terms,
+            "formula": entry.formula,
+            "size": entry.size,
+            "cost": entry.loss,
+            "rms": rms.get(entry.loss, []),
+        }
+        for entry in model.front
+    ]
     cases = [
         {"case": baseline.name, "sst_rms": baseline.rms(baseline.solution).get("velocity")}
         for baseline, *_ in objective.shares.values()
     ]
-    closure, on_cases = Closure.of(model), score_findings(scores)
-    ending = Sentences([_BUILT_IN, f"After {search.told:,} runs with seed {search.seed}."])
-    counts = {"runs": search.told, "failed": search.failed, "seed": search.seed}
-    facts = {**front[model.chosen], "reach": closure.reach, "cases": cases, **counts}
+    closure = Closure.of(model)
+    facts = front[model.chosen] | {
+        "reach": closure.reach,
+        "cases": cases,
+        "runs": search.told,
+        "failed": search.failed,
+        "seed": search.seed,
+        "scores": [score._asdict() for score in scores],
+        "front": front,
+    }
     return search_findings(search, "A closure trained in OpenFOAM")._replace(
-        front=Listing(rows, model.chosen),
+        front=Listing.of(front, {"size": "size", "cost": "cost"}, model.chosen),
         summary=[
             Equations(closure.equations),
             Sentences(closure.remarks),
-            *on_cases.summary,
-            ending,
+            *score_findings(scores).summary,
+            Sentences([_BUILT_IN, f"After {search.told:,} runs with seed {search.seed}."]),
         ],
-        to_json=lambda: {**facts, **on_cases.to_json(), "front": front},
+        to_json=facts.copy,
     )

@@ -11,8 +11,10 @@ from dimorph.inference.likelihood.normal import ALMOST_EXACT
 from dimorph.model.model import Model
 from dimorph.turbulence.domain import REACH
 from dimorph.turbulence.flows import Flow
+from dimorph.turbulence.limiter import WIDENING
 from dimorph.turbulence.model import Closure
-from dimorph.turbulence.training import WIDENING, row_weights
+from dimorph.turbulence.tensors import TINY
+from dimorph.turbulence.training import row_weights
 
 FEWEST, MOST = 30, 200  # independent points that a flow with smooth errors is worth
 NODE_PRICE = 0.25  # nats
@@ -28,7 +30,7 @@ def independent_points(flow: Flow, errors: np.ndarray) -> float | None:
     kept = np.random.default_rng(0).permutation(len(rows))[:_LOOKED_AT]
     places, errors = places[kept], errors[rows[kept]]
     beside = errors[KDTree(places).query(places, 2)[1][:, 1]]
-    alike = 2 * np.sum(errors * beside) / (np.sum(errors**2 + beside**2) + 1e-300)
+    alike = 2 * np.sum(errors * beside) / (np.sum(errors**2 + beside**2) + TINY)
     # The effective size of a sample with this lag-one correlation (Bartlett 1935)
     count = len(places) * (1 - alike) / (1 + abs(alike))
     return float(np.clip(count, FEWEST, MOST)) if alike > _NOISE_CORRELATION else None

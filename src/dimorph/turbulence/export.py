@@ -9,7 +9,7 @@ from dimorph.formula.export.fortran import Fortran, declare
 from dimorph.formula.export.python import Python
 from dimorph.formula.formula import Formula
 from dimorph.formula.tree import ZERO
-from dimorph.turbulence.limiter import LEAST_EIGENVALUE, LEAST_GK, MOST_GK, ON_PRODUCTION, in_words
+from dimorph.turbulence.limiter import LEAST_EIGENVALUE, LEAST_GK, MOST_GK, in_words
 from dimorph.turbulence.tensors import (
     ELEMENTS,
     INVARIANTS,
@@ -148,8 +148,8 @@ def conventions(terms: Terms, reach: float | None) -> list[str]:
         "S = dev(tau (grad + grad^T)/2) and R = tau (grad - grad^T)/2; dev removes the trace.",
         *(f"{name} = tr({word})" for name, word in _invariants(terms).items()),
         *(f"{name} = dev({TENSORS[name]})" for name in terms if name in TENSORS),
-        *(ON_PRODUCTION if PRODUCTION in terms else ()),
-        *(in_words(reach) if reach else ["b is not clipped to the realizable range."]),
+        *in_words(reach, PRODUCTION in terms),
+        *([] if reach else ["b is not clipped to the realizable range."]),
     ]
 
 

@@ -1,12 +1,12 @@
 """From a table to a flow: its velocity gradients, time scales, Reynolds stresses and features."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.linalg import trace
 
 from dimorph.errors import InputError
 from dimorph.io.columns import Column, clean_name
@@ -14,10 +14,12 @@ from dimorph.io.grid import counted, places
 from dimorph.io.selection import find_column
 from dimorph.io.table import Table
 from dimorph.model.model import Training
-from dimorph.turbulence.tensors import ATTACHED, C_MU, SHIELD, Array, anisotropy, trace
+from dimorph.turbulence.tensors import ATTACHED, C_MU, SHIELD, Array, anisotropy
 
 GRADIENT = tuple(f"d{velocity}d{axis}" for velocity in "UVW" for axis in "xyz")
 STRESSES = {"uu": (0, 0), "uv": (0, 1), "uw": (0, 2), "vv": (1, 1), "vw": (1, 2), "ww": (2, 2)}
+_NORMAL = ("uu", "vv", "ww")
+_SYMMETRIC = [[0, 1, 2], [1, 3, 4], [2, 4, 5]]  # the place of each entry among the stresses
 SCALES = ("epsilon", "omega", "tau")
 COORDINATES = ("x", "y", "z")
 QUANTITIES = (*GRADIENT, *STRESSES, "k", "k_rans", "k_deficit", "u_tau", *SCALES, *COORDINATES)
@@ -44,7 +46,7 @@ class Flow(NamedTuple):
     b: Array
     coordinates: dict[str, Array]  # those of x, y and z that the file has
     notes: list[str]
-    energy: Array | None = None  # k
+    energy: Array  # k
     energy_ratio: float | None = None  # k over a baseline solution's, if the file has that
     deficit: Array | None = None  # what the equation of k lacks, over k; it comes with a shield
 
@@ -102,19 +104,15 @@ class Quantities:
     def __init__(self, table: Table, mapping: Mapping[str, str]) -> None:
         self.table, self.mapping, self.notes = table, mapping, list(table.notes)
         self.usable = np.ones(len(table.lines), dtype=bool)
-        self.faults: list[str] = []  # such as "2 rows with no value for 'k': lines 3-4"
-
-    @property
-    def remarks(self) -> list[str]:
-        return [*self.notes, *(f"Dropped {fault}." for fault in self.faults)]
+        self.dropped: list[str] = []  # a note on each kind of row that cannot be used
 
     def column(self, quantity: str) -> Column | None:
-        if quantity in self.mapping:
-            return find_column(self.table, self.mapping[quantity], f"--map {quantity}")
+        """None also if it is mapped to 0."""
+        if given := self.mapping.get(quantity):
+            return None if given == "0" else find_column(self.table, given, f"--map {quantity}")
         for name in (quantity, *_ALSO_NAMED.get(quantity, ())):
-            found = [c for c in self.table.columns if c.name == name] or [
-                c for c in self.table.columns if _plain(c.name) == _plain(name)
-            ]
+            alike = [c for c in self.table.columns if _plain(c.name) == _plain(name)]
+            found = [c for c in alike if c.name == name] or alike
             if len(found) > 1:
                 raise self.table.error(
                     f"both {found[0].name!r} and {found[1].name!r} could be {quantity}; choose "
@@ -124,137 +122,110 @@ class Quantities:
                 return found[0]
         return None
 
-    def refuse(self, rows: NDArray[np.bool_], reason: str) -> None:
+    def refuse(self, rows: np.ndarray, reason: str) -> None:
         if (lines := self.table.lines[rows & self.usable]).size:
             self.usable &= ~rows
             count = f"{counted(len(lines), 'row')} with {reason}"
             if not self.usable.any():
                 raise self.table.error(f"no rows are left after dropping {count}")
-            self.faults.append(f"{count}: {places(self.table.unit, lines)}")
+            self.dropped.append(f"Dropped {count}: {places(self.table.unit, lines)}.")
 
     def numbers(self, column: Column) -> Array:
         values = self.table.numbers(column)
         self.refuse(~np.isfinite(values), f"no finite value for {column.name!r}")
         return values
 
-    def components(self, names: Sequence[str]) -> list[Array]:
-        columns = {name: self.column(name) for name in names if self.mapping.get(name) != "0"}
-        absent = [name for name, column in columns.items() if column is None]
-        zero = {*absent, *names} - {name for name, column in columns.items() if column}
-        if absent and zero not in _ABSENT_TOGETHER:
-            raise self.table.error(
-                f"no column for {', '.join(absent)}; name one with --map {absent[0]}=COLUMN, or "
-                f"give --map {absent[0]}=0 if it vanishes"
-            )
-        if absent:
+    def components(self, names: Collection[str]) -> Array:
+        """With a column for each."""
+        columns = {name: self.column(name) for name in names}
+        zero = [name for name in names if not columns[name]]
+        if absent := [name for name in zero if name not in self.mapping]:
+            if set(zero) not in _ABSENT_TOGETHER:
+                raise self.table.error(
+                    f"no column for {', '.join(absent)}; name one with --map {absent[0]}=COLUMN, "
+                    f"or give --map {absent[0]}=0 if it vanishes"
+                )
             self.notes.append(f"There is no column for {', '.join(absent)}, so they count as 0.")
-        return [
-            self.numbers(column) if (column := columns.get(name)) else np.zeros(len(self.usable))
-            for name in names
-        ]
+        zeros = np.zeros(len(self.usable))
+        return np.column_stack([self.numbers(c) if c else zeros for c in columns.values()])
 
     def gradient(self) -> Array:
-        return np.column_stack(self.components(GRADIENT)).reshape(-1, 3, 3)
+        return self.components(GRADIENT).reshape(-1, 3, 3)
 
     def stress(self) -> Array:
-        stress = np.empty((len(self.usable), 3, 3))
-        for (i, j), values in zip(STRESSES.values(), self.components(list(STRESSES)), strict=True):
-            stress[:, i, j] = stress[:, j, i] = values
+        """If a column k disagrees with the stresses, they are most often RMS values."""
+        stress = self.components(STRESSES)[:, _SYMMETRIC]
         self.refuse(~(trace(stress) > 0), "uu + vv + ww of zero or less")
-        return stress
-
-    def energy(self, stress: Array | None) -> Array:
-        """k. If a column disagrees with the stresses, they are most often RMS values."""
-        if (column := self.column("k")) is None:
-            if stress is None and not all(map(self.column, ("uu", "vv", "ww"))):
-                raise self.table.error("no column for k; name one with --map k=COLUMN")
-            return np.sum(self.components(("uu", "vv", "ww")), axis=0) / 2
-        k = self.numbers(column)
-        if stress is not None and "k" not in self.mapping:
-            ratio = np.median(2 * k[self.usable] / trace(stress[self.usable]))
+        if "k" not in self.mapping and (k := self.column("k")):
+            ratio = np.median(2 * self.numbers(k)[self.usable] / trace(stress[self.usable]))
             if abs(ratio - 1) > _K_MISMATCH:
                 raise self.table.error(
-                    f"column {column.name!r} is about {ratio:.3g} times (uu + vv + ww)/2; give the "
+                    f"column {k.name!r} is about {ratio:.3g} times (uu + vv + ww)/2; give the "
                     "stresses as mean products such as ⟨u′u′⟩, or pass --map k=COLUMN if this k "
                     "is meant for the time scale alone"
                 )
-        return k
+        return stress
 
-    def time_scale(self, stress: Array | None = None) -> tuple[Array, str]:
+    def energy(self) -> Array:
+        if k := self.column("k"):
+            return self.numbers(k)
+        if not any(map(self.column, _NORMAL)):
+            raise self.table.error("no column for k; name one with --map k=COLUMN")
+        return self.components(_NORMAL).sum(axis=1) / 2
+
+    @np.errstate(all="ignore")
+    def time_scale(self) -> tuple[Array, str]:
         """With the rule that gave it."""
         # A column named tau is more often a shear stress, so it is used only on request.
-        wanted = [name for name in SCALES if name in self.mapping] or ["epsilon", "omega"]
-        name, column = next(((n, c) for n in wanted if (c := self.column(n))), ("", None))
-        if column is None:
+        for name in [name for name in SCALES if name in self.mapping] or ["epsilon", "omega"]:
+            if column := self.column(name):
+                break
+        else:
             raise self.table.error(
                 "no column for epsilon or omega; name one with --map epsilon=COLUMN or --map "
                 "omega=COLUMN, or the time scale itself with --map tau=COLUMN"
             )
-        values = self.numbers(column)
+        values, rule = self.numbers(column), column.name
         if np.median(values[self.usable]) < 0:
-            raise self.table.error(f"column {column.name!r} is negative, but {name} is positive")
-        self.refuse(values <= 0, f"{column.name!r} of zero or less")
-        with np.errstate(all="ignore"):
-            if name == "epsilon":
-                values, rule = self.energy(stress) / values, f"k/{column.name}"
-            elif name == "omega":
-                if stress is not None and self.column("k"):
-                    self.energy(stress)  # for its check of the stresses
-                values, rule = 1 / (C_MU * values), f"1/({C_MU}*{column.name})"
-            else:
-                rule = column.name
+            raise self.table.error(f"column {rule!r} is negative, but {name} is positive")
+        self.refuse(values <= 0, f"{rule!r} of zero or less")
+        if name == "epsilon":
+            values, rule = self.energy() / values, f"k/{rule}"
+        elif name == "omega":
+            values, rule = 1 / (C_MU * values), f"1/({C_MU}*{rule})"
         self.refuse(~(values >= 0) | np.isinf(values), "a negative or infinite time scale")
         return values, rule
 
-    def optional(self, quantity: str) -> Column | None:
-        return None if self.mapping.get(quantity) == "0" else self.column(quantity)
+    @np.errstate(all="ignore")
+    def feature(self, name: str) -> Array:
+        """The shield may come from the friction velocity of the nearest wall."""
+        for column in self.table.columns:
+            if column.name == clean_name(name):
+                return self.numbers(column)
+        if name == SHIELD and (u_tau := self.column("u_tau")):
+            return np.fmax(1 - ATTACHED * self.numbers(u_tau) ** 2 / self.energy(), 0)
+        raise self.table.error(f"no column for the feature {name!r}")
 
     def features(self, names: Sequence[str]) -> dict[str, Array]:
-        """The shield may come from the friction velocity of the nearest wall."""
-        columns = {column.name: column for column in self.table.columns}
-        found = {}
-        for name in names:
-            if clean_name(name) in columns:
-                found[name] = self.numbers(columns[clean_name(name)])
-            elif name == SHIELD and (u_tau := self.column("u_tau")):
-                with np.errstate(all="ignore"):
-                    share = ATTACHED * self.numbers(u_tau) ** 2 / self.energy(None)
-                found[name] = np.fmax(1 - share, 0)
-            else:
-                raise self.table.error(f"no column for the feature {name!r}")
-        return found
-
-    def deficit(self) -> Array | None:
-        """The source that the equation of k lacks. It is of no use without a shield."""
-        column = self.optional("k_deficit")
-        if column and (SHIELD in self.table.names or self.column("u_tau")):
-            return self.numbers(column)
-        if column:
-            self.notes.append(f"To fit {column.name!r} too, add a column u_tau or {SHIELD}.")
-        return None
-
-
-def _ratio(table: Table, energy: Array, baseline: Array) -> float:
-    known = np.isfinite(baseline)
-    total, baselines = energy[known].sum(), baseline[known].sum()
-    if not 0 < total / _K_RANS_FACTOR < baselines < _K_RANS_FACTOR * total:
-        raise table.error(
-            f"k_rans is not within a factor of {_K_RANS_FACTOR} of k; give it in the unit of the "
-            "stresses, or leave it out with --map k_rans=0"
-        )
-    return float(total / baselines)
+        return {name: self.feature(name) for name in names}
 
 
 def read_flow(table: Table, mapping: Mapping[str, str], features: Sequence[str] = ()) -> Flow:
     """The rows that have all that a fit needs."""
     quantities = Quantities(table, mapping)
     gradient, stress = quantities.gradient(), quantities.stress()
-    (time_scale, rule), deficit = quantities.time_scale(stress), quantities.deficit()
-    columns = quantities.features(features if deficit is None else [*features, SHIELD])
+    time_scale, rule = quantities.time_scale()
+    deficit = None
+    if column := quantities.column("k_deficit"):
+        if SHIELD in table.names or quantities.column("u_tau"):
+            deficit, features = quantities.numbers(column), [*features, SHIELD]
+        else:
+            quantities.notes.append(f"To fit {column.name!r} too, add a column u_tau or {SHIELD}.")
+    columns = quantities.features(features)
     with np.errstate(all="ignore"):  # T10 is of the fifth degree, and is squared
         huge = np.abs(gradient).max(axis=(1, 2)) * time_scale > 1e25
     quantities.refuse(huge, "a gradient times the time scale above 1e25")
-    k_rans = quantities.optional("k_rans")
+
     rows, name = quantities.usable, Path(table.source).name
     coordinates = {}
     for axis in COORDINATES:
@@ -263,17 +234,27 @@ def read_flow(table: Table, mapping: Mapping[str, str], features: Sequence[str] 
             coordinates[axis] = column.values[rows]
         elif column:
             quantities.notes.append(f"Profiles cannot use {column.name!r}: a row has no number.")
-    energy = trace(stress[rows]) / 2
-    count = counted(int(rows.sum()), "row")
+    energy, ratio = trace(stress[rows]) / 2, None
+    if column := quantities.column("k_rans"):
+        k_rans = table.numbers(column)[rows]
+        known = np.isfinite(k_rans)
+        with np.errstate(all="ignore"):
+            ratio = energy[known].sum() / k_rans[known].sum()
+        if not 1 / _K_RANS_FACTOR < ratio < _K_RANS_FACTOR:
+            raise table.error(
+                f"k_rans is not within a factor of {_K_RANS_FACTOR} of k; give it in the unit of "
+                "the stresses, or leave it out with --map k_rans=0"
+            )
+    using = f"Using {counted(len(energy), 'row')} of {name}, with the time scale {rule}."
     return Flow(
-        name=name,
-        gradient=gradient[rows],
-        time_scale=time_scale[rows],
-        features={feature: values[rows] for feature, values in columns.items()},
-        b=anisotropy(stress[rows]),
-        coordinates=coordinates,
-        notes=[f"Using {count} of {name}, with the time scale {rule}.", *quantities.remarks],
-        energy=energy,
-        energy_ratio=None if k_rans is None else _ratio(table, energy, table.numbers(k_rans)[rows]),
-        deficit=None if deficit is None else deficit[rows] / energy,
+        name,
+        gradient[rows],
+        time_scale[rows],
+        {feature: values[rows] for feature, values in columns.items()},
+        anisotropy(stress[rows]),
+        coordinates,
+        [using, *quantities.notes, *quantities.dropped],
+        energy,
+        ratio,
+        None if deficit is None else deficit[rows] / energy,
     )

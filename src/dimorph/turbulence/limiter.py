@@ -3,45 +3,39 @@
 import math
 
 import numpy as np
+from numpy.linalg import matrix_norm
 
-from dimorph.turbulence.tensors import ATTACHED, Array, barycentric
+from dimorph.turbulence.tensors import ATTACHED, Array, eigenvalues, inner, part_along
 
+WIDENING = 2  # the reach, over the largest scaled gradient in the data
 LEAST_EIGENVALUE = -0.333  # of b; rounding cannot take it past -1/3
 LEAST_GK, MOST_GK = -1.0, 2.0  # so the production is neither negative nor over threefold
 
 
-def reach_for(gradient: Array, factor: float) -> float:
-    """So many times the largest of these scaled gradients, rounded up to two digits."""
-    largest = factor * float(np.linalg.norm(gradient, axis=(1, 2)).max())
+def reach_for(gradient: Array) -> float:
+    """For these scaled gradients, rounded up to two digits."""
+    largest = WIDENING * matrix_norm(gradient).max()
     unit = 10.0 ** (math.floor(math.log10(largest)) - 1)
     return float(f"{math.ceil(largest / unit) * unit:.2g}")
 
 
-def within_reach(gradient: Array, time_scale: Array, reach: float) -> Array:
-    """The time scale, cut where the scaled gradient would be larger than `reach`."""
-    with np.errstate(all="ignore"):
-        return np.minimum(time_scale, reach / np.linalg.norm(gradient, axis=(-2, -1)))
-
-
+@np.errstate(all="ignore")
 def admissible(b: Array, strain: Array) -> Array:
     """With no negative eddy viscosity, and scaled towards isotropy until it is realizable."""
-    with np.errstate(all="ignore"):
-        work = np.maximum((b * strain).sum(axis=(1, 2)), 0)
-        b = b - (work / ((strain * strain).sum(axis=(1, 2)) + 1e-300))[:, None, None] * strain
-        least = (barycentric(b)[:, 2] - 1) / 3
-        return b / np.maximum(least / LEAST_EIGENVALUE, 1)[:, None, None]
+    b = np.where(inner(b, strain) > 0, b - part_along(b, strain), b)
+    return b / np.maximum(eigenvalues(b)[:, :1, None] / LEAST_EIGENVALUE, 1)
 
 
-ON_PRODUCTION = [
-    f"The production of k is (1 + shield*gk) times the model's, with gk held within {LEAST_GK:g} "
-    f"and {MOST_GK:g}.",
-    f"shield = max(0, 1 - {ATTACHED}*u_tau^2/k), with the friction velocity of the nearest wall.",
-]
-
-
-def in_words(reach: float) -> list[str]:
-    return [
+def in_words(reach: float | None, has_production: bool) -> list[str]:
+    on_stress = [
         f"Limits: tau is cut so that |tau*grad| <= {reach!r}; where b:S > 0, b loses its part "
         "along S;",
         f"and b is scaled down until no eigenvalue is below {LEAST_EIGENVALUE}.",
     ]
+    on_production = [
+        "The production of k is (1 + shield*gk) times the model's, with gk held within "
+        f"{LEAST_GK:g} and {MOST_GK:g}.",
+        f"shield = max(0, 1 - {ATTACHED}*u_tau^2/k), with the friction velocity of the nearest "
+        "wall.",
+    ]
+    return (on_stress if reach else []) + (on_production if has_production else [])

@@ -29,6 +29,8 @@ from dimorph.turbulence.tensors import (
     Array,
     coefficient,
     pope_basis,
+    scaled_gradient,
+    strain,
 )
 
 _UNBOUNDED = 1e300
@@ -96,8 +98,8 @@ class Closure:
         return next(iter(self.coefficients.values())).variables
 
     @property
-    def features(self) -> tuple[str, ...]:
-        return tuple(name for name in self.variables if name not in INVARIANTS)
+    def features(self) -> list[str]:
+        return [name for name in self.variables if name not in INVARIANTS]
 
     @property
     def terms(self) -> dict[str, Formula]:
@@ -109,10 +111,10 @@ class Closure:
         return [name for name in self.terms if name in TENSORS]
 
     @property
-    def used_variables(self) -> tuple[str, ...]:
+    def used_variables(self) -> list[str]:
         used = {name for formula in self.terms.values() for name in formula.used_variables}
         used |= {SHIELD} if PRODUCTION in self.terms else set()
-        return tuple(name for name in self.variables if name in used)
+        return [name for name in self.variables if name in used]
 
     @property
     def used_features(self) -> list[str]:
@@ -127,7 +129,7 @@ class Closure:
         if values.ndim != 2:
             raise InputError(f"the gradient must have shape (n, 3, 3), not {np.shape(gradient)}")
         X = np.zeros((len(values), len(self.variables)))
-        X[:, [self.variables.index(name) for name in invariants]] = values
+        X[:, [*map(self.variables.index, invariants)]] = values
         for name in self.used_features:
             if name not in features or np.shape(features[name]) not in ((), (len(X),)):
                 raise InputError(f"the closure needs the feature {name!r} at each point")
@@ -141,30 +143,20 @@ class Closure:
         features: Mapping[str, ArrayLike] | None = None,
     ) -> Array:
         """b, of shape (n, 3, 3). `gradient[n, i, j]` is ∂Uᵢ/∂xⱼ at point n."""
-        time_scale = self._cut(gradient, time_scale)
-        formulas = [self.terms[name] for name in self.tensors]
-        b = combine(
-            formulas, *self.inputs(gradient, time_scale, {} if features is None else features)
-        )
-        if self.reach is None:
-            return b
-        return limiter.admissible(b, pope_basis(gradient, time_scale, (), ("T1",))[1][:, 0])
+        scaled = scaled_gradient(gradient, time_scale, self.reach)
+        inputs = self.inputs(scaled, 1.0, {} if features is None else features)
+        b = combine([self.terms[name] for name in self.tensors], *inputs)
+        return limiter.admissible(b, strain(scaled)) if self.reach else b
 
     def production(
         self, gradient: ArrayLike, time_scale: ArrayLike, features: Mapping[str, ArrayLike]
     ) -> Array:
         """The share by which the production of k grows at each point."""
-        X = self.inputs(gradient, self._cut(gradient, time_scale), features)[0]
+        X, _ = self.inputs(scaled_gradient(gradient, time_scale, self.reach), 1.0, features)
         if PRODUCTION not in self.terms:
             return np.zeros(len(X))
         gk = np.clip(self.terms[PRODUCTION](X), limiter.LEAST_GK, limiter.MOST_GK)
         return X[:, self.variables.index(SHIELD)] * gk
-
-    def _cut(self, gradient: ArrayLike, time_scale: ArrayLike) -> Array:
-        pope_basis(gradient, time_scale, (), ())  # for its check of the shapes
-        return limiter.within_reach(
-            np.asarray(gradient), np.asarray(time_scale), self.reach or np.inf
-        )
 
     def export(self, to: str = "text", name: str = "formula") -> str:
         """One routine in c, fortran or python, or the formulas as text or latex."""
@@ -176,7 +168,7 @@ class Closure:
             lines = [f"b = {weighted_sum(stress).export('latex') if stress else 0}"]
             if PRODUCTION in self.terms:
                 lines.append(rf"\quad g_k = {self.terms[PRODUCTION].export('latex')}")
-            return "\n".join([*lines, *(f"% {line}" for line in self._limits)])
+            return "\n".join([*lines, *(f"% {line}" for line in self.remarks)])
         if language not in WRITERS:
             raise InputError(
                 f"cannot export a closure to {to!r}; choose from text, latex, python, c, fortran, "
@@ -191,13 +183,8 @@ class Closure:
         return {"b": Formula.parse(total)} | {coefficient(n): g for n, g in self.terms.items()}
 
     @property
-    def _limits(self) -> list[str]:
-        on_stress = limiter.in_words(self.reach) if self.reach else []
-        return on_stress + (limiter.ON_PRODUCTION if PRODUCTION in self.terms else [])
-
-    @property
     def remarks(self) -> list[str]:
-        lines = self._limits
+        lines = limiter.in_words(self.reach, PRODUCTION in self.terms)
         if self.k_ratio != 1 or self.least_viscosity:
             lines.append(
                 f"In OpenFOAM: kRatio {self.k_ratio:g}, leastViscosity {self.least_viscosity:g}."
@@ -215,11 +202,10 @@ class Closure:
 
     def model(self) -> Model:
         """With no data, no search, and no other closure on its front."""
-        ranges = tuple((-_UNBOUNDED, _UNBOUNDED) for _ in self.variables)
-        basis = tuple(self.coefficients)
-        training = Training("b", self.variables, True, ranges, 0, 1.0, self.settings, basis)
-        run = Run(0, 0.0, "evaluations", 0, ())
-        return Model(training, (self.entry(0.0),), 0, {"seed": 0}, run, kind="closure")
+        ranges = ((-_UNBOUNDED, _UNBOUNDED),) * len(self.variables)
+        entry, run = self.entry(0.0), Run(0, 0.0, "evaluations", 0, ())
+        training = Training("b", self.variables, True, ranges, 0, 1.0, self.settings, entry.basis)
+        return Model(training, (entry,), 0, {"seed": 0}, run, kind="closure")
 
     def save(self, path: PathLike) -> None:
         """As a model file, for `dimorph export`, `dimorph predict` and `--guess`."""
@@ -233,6 +219,7 @@ STANDARD = {
         "qcr2000": {"T1": "-0.09", "T2": "-0.054/sqrt(I1 - I2 + 1e-20)"},  # Spalart (2000)
     }.items()
 }
+SST = STANDARD["sst"]
 
 
 def load_or_standard(path: PathLike) -> Result:

@@ -1,13 +1,16 @@
 """Pope's ten tensors and five invariants (J. Fluid Mech. 72, 1975), and the anisotropy."""
 
+import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+from numpy.linalg import trace
 from numpy.typing import ArrayLike, NDArray
 
 from dimorph.errors import InputError
 
 C_MU = 0.09
+TINY = 1e-300  # keeps a tensor of zero from a division by zero
 
 # A word is a matrix product of the strain S and the rotation R. An invariant is a word's trace,
 # and a tensor is the trace-free part of a sum of words. The exported routines use this table too.
@@ -45,14 +48,38 @@ def products(definitions: Iterable[str]) -> list[str]:
     return sorted(beginnings, key=lambda word: (len(word), word))
 
 
-def trace(tensor: Array) -> Array:
-    return np.einsum("...ii->...", tensor)
-
-
 def trace_free(tensor: Array) -> Array:
     return tensor - trace(tensor)[..., None, None] / 3 * np.eye(3)
 
 
+def inner(first: Array, second: Array) -> Array:
+    """The double contraction, in the shape of a tensor's factor."""
+    return (first * second).sum(axis=(-2, -1), keepdims=True)
+
+
+def part_along(tensor: Array, axis: Array) -> Array:
+    return inner(tensor, axis) / (inner(axis, axis) + TINY) * axis
+
+
+def strain(gradient: Array) -> Array:
+    return trace_free(gradient + gradient.mT) / 2
+
+
+@np.errstate(all="ignore")
+def scaled_gradient(gradient: ArrayLike, time_scale: ArrayLike, reach: float | None) -> Array:
+    """Their product. The time scale is cut where that would be larger than any `reach`."""
+    gradient, time_scale = np.asarray(gradient, dtype=float), np.asarray(time_scale, dtype=float)
+    if gradient.shape[-2:] != (3, 3) or time_scale.shape not in (gradient.shape[:-2], ()):
+        raise InputError(
+            "the gradient must have shape (n, 3, 3) and the time scale (n,), not "
+            f"{gradient.shape} and {time_scale.shape}"
+        )
+    if reach:
+        time_scale = np.minimum(time_scale, reach / np.linalg.matrix_norm(gradient))
+    return gradient * time_scale[..., None, None]
+
+
+@np.errstate(all="ignore")
 def pope_basis(
     gradient: ArrayLike,
     time_scale: ArrayLike,
@@ -63,56 +90,36 @@ def pope_basis(
 
     `gradient[n, i, j]` is ∂Uᵢ/∂xⱼ at point n. The time scale is k/ε or 1/(0.09ω).
     """
-    gradient, time_scale = np.asarray(gradient, dtype=float), np.asarray(time_scale, dtype=float)
-    points = gradient.shape[:-2]
-    if gradient.shape[-2:] != (3, 3) or time_scale.shape not in (points, ()):
-        raise InputError(
-            "the gradient must have shape (n, 3, 3) and the time scale (n,), not "
-            f"{gradient.shape} and {time_scale.shape}"
-        )
-    for names, known in ((invariants, INVARIANTS), (tensors, TENSORS)):
+    scaled = scaled_gradient(gradient, time_scale, None)
+    for names, known in (invariants, INVARIANTS), (tensors, TENSORS):
         if unknown := [name for name in names if name not in known]:
             raise InputError(f"{unknown[0]!r} is not one of {', '.join(known)}")
+    words = {"S": strain(scaled), "R": (scaled - scaled.mT) / 2}
+    for word in products(map((INVARIANTS | TENSORS).__getitem__, [*invariants, *tensors])):
+        words[word] = words[word[:-1]] @ words[word[-1]]
+    points = scaled.shape[:-2]
     scalars, basis = np.empty((*points, len(invariants))), np.empty((*points, len(tensors), 3, 3))
-    with np.errstate(all="ignore"):
-        scaled = gradient * time_scale[..., None, None]
-        words = {"S": trace_free(scaled + scaled.mT) / 2, "R": (scaled - scaled.mT) / 2}
-        for word in products(
-            [*map(INVARIANTS.__getitem__, invariants), *map(TENSORS.__getitem__, tensors)]
-        ):
-            words[word] = words[word[:-1]] @ words[word[-1]]
-        for j, name in enumerate(invariants):
-            scalars[..., j] = trace(words[INVARIANTS[name]])
-        for j, name in enumerate(tensors):
-            first, *rest = TENSORS[name].split()
-            total = words[first]
-            if rest:
-                total = total + words[rest[1]] if rest[0] == "+" else total - words[rest[1]]
-            basis[..., j, :, :] = trace_free(total)
-    return scalars, basis
+    for j, name in enumerate(invariants):
+        scalars[..., j] = trace(words[INVARIANTS[name]])
+    for j, name in enumerate(tensors):
+        signed = re.findall(r"(-?) ?(\w+)", TENSORS[name])
+        basis[..., j, :, :] = sum(-words[word] if minus else words[word] for minus, word in signed)
+    return scalars, trace_free(basis)
 
 
 def anisotropy(stress: ArrayLike) -> Array:
     """b = ⟨uᵢuⱼ⟩/2k − δᵢⱼ/3 from Reynolds stresses of shape (n, 3, 3)."""
-    stress = np.asarray(stress, dtype=float)
-    return stress / trace(stress)[..., None, None] - np.eye(3) / 3
+    return stress / trace(np.asarray(stress))[..., None, None] - np.eye(3) / 3
 
 
-def boussinesq(gradient: Array, time_scale: Array) -> Array:
-    return -C_MU * pope_basis(gradient, time_scale, (), ("T1",))[1][..., 0, :, :]
+def eigenvalues(b: Array) -> Array:
+    """The least first. They are NaN where b is not finite."""
+    finite = np.isfinite(b).all(axis=(1, 2))
+    values = np.full((len(b), 3), np.nan)
+    values[finite] = np.linalg.eigvalsh(b[finite])
+    return values
 
 
-def barycentric(b: Array) -> Array:
-    """The shares of one-, two- and three-component turbulence, after Banerjee et al. (2007).
-
-    They sum to 1. The last is negative where a normal stress is, and all are NaN where b is.
-    """
-    finite = np.isfinite(b.sum(axis=(1, 2)))
-    low, middle, high = np.linalg.eigvalsh(np.where(finite[:, None, None], b, 0)).T
-    shares = np.column_stack([high - middle, 2 * (middle - low), 3 * low + 1])
-    return np.where(finite[:, None], shares, np.nan)
-
-
-def unrealizable(b: Array) -> NDArray[np.bool_]:
+def unrealizable(b: Array) -> np.ndarray:
     """Where no velocity field has these stresses, as b has an eigenvalue below −1/3."""
-    return ~(barycentric(b)[:, 2] >= -1e-9)
+    return ~(eigenvalues(b)[:, 0] >= -1 / 3 - 1e-9)

@@ -1,31 +1,30 @@
 """A case that has converged with k-ω SST, from which every run of a closure starts."""
 
-from __future__ import annotations
-
 import math
 import os
 import re
-import tempfile
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dimorph.blackbox.external.job import Failed
 from dimorph.errors import InputError
-from dimorph.turbulence.model import Closure
+from dimorph.io.overwriting import make_folder
+from dimorph.turbulence.model import SST, Closure
 from dimorph.turbulence.openfoam import programs, staging, walls
-from dimorph.turbulence.openfoam.export import FEATURES, LIBRARY, SST, routine
-from dimorph.turbulence.openfoam.programs import Say, silent
-from dimorph.turbulence.openfoam.reference import COLUMNS, MEASURED, VELOCITY, Reference
+from dimorph.turbulence.openfoam.export import FEATURES, LIBRARY, routine
+from dimorph.turbulence.openfoam.reference import COLUMNS, PRESSURE, Reference
 from dimorph.turbulence.tensors import Array
 
 TOLERANCE = 2e-4  # of the change of U between two comparisons, which the monitor makes
 MOST_ITERATIONS = 20_000  # of the baseline
 WINDOW = 20  # the fewest iterations between two comparisons
 PATIENCE = 8  # comparisons without progress, after which a run has stalled
+CELLS_FOR_PATIENCE = 4  # across a fine mesh, for each such comparison
 LAMINAR = 0.05  # of the baseline's k
 UNLIKE = 0.6  # a relative error of SST that shows a velocity to be of another flow
 GROWTH = 10  # of the greatest speed, at which a run has diverged
@@ -33,14 +32,12 @@ LONGEST, LONGEST_OVER_SST = 1000, 10  # iterations of a run; it may take the mos
 LONGEST_FOR_A_CELL = 40  # across the mesh
 SOURCE = "closure.c"
 
-
 # A run's flow at each point of the reference, as monitor.H writes it. Outside the mesh, cell is -1.
 _SAMPLE = np.dtype(
     [(name, float) for name in ("cell", "volume", "energy")]
     + [("velocity", float, 3), ("gradient", float, (3, 3))]
     + [(name, float) for name in ("time_scale", *FEATURES)]
 )
-_PRESSURE = MEASURED.index("wall_pressure")
 
 
 class Solution(NamedTuple):
@@ -48,34 +45,25 @@ class Solution(NamedTuple):
     cells: np.recarray  # some from all over the mesh
     walls: walls.Faces
 
-    @classmethod
-    def read(cls, folder: Path, count: int) -> Solution:
-        samples: Any = np.rec.fromfile(folder / "samples.bin", _SAMPLE)
-        return cls(
-            samples[:count], samples[count:], np.rec.fromfile(folder / "walls.bin", walls.FACE)
-        )
-
     @property
     def energy(self) -> float:
-        return float(self.cells.volume @ self.cells.energy)
+        return self.cells.volume @ self.cells.energy
 
 
 def verdict(folder: Path) -> tuple[int, str]:
     """The count of iterations, and "converged" or what the run did instead."""
-    if not (folder / "verdict.txt").is_file():
+    if not (path := folder / "verdict.txt").is_file():
         return 0, "did not converge"
-    count, word = (folder / "verdict.txt").read_text("ascii").split()
+    count, word = path.read_text("ascii").split()
     return int(count), word
 
 
-def compiling() -> list[str]:
-    """The command that turns a run's source into its library."""
-    flags = ["-O1", "-shared", "-fPIC", f"-I{LIBRARY}"]
-    return [programs.c_compiler(), *flags, SOURCE, "-o", staging.CLOSURE, "-lm"]
-
-
-def solving(library: Path, case: str) -> list[str]:
-    return ["simpleFoam", "-case", case, "-lib", f'"{library}"']
+def commands(*cases: str) -> list[list[str]]:
+    """Those that compile a run's source, and then solve the cases beside it."""
+    flags = "-O1", "-shared", "-fPIC", f"-I{LIBRARY}"
+    compiling = [programs.c_compiler(), *flags, SOURCE, "-o", staging.CLOSURE, "-lm"]
+    library = f'"{programs.library()}"'
+    return [compiling, *(["simpleFoam", "-case", case, "-lib", library] for case in cases)]
 
 
 @dataclass(frozen=True)
@@ -84,11 +72,16 @@ class Baseline:
     folder: Path
     reference: Reference
 
-    @cached_property
-    def solution(self) -> Solution:
-        return Solution.read(self.folder, len(self.reference.points))
+    def read(self, case: Path) -> Solution:
+        samples: Any = np.rec.fromfile(case / "samples.bin", _SAMPLE)
+        faces, count = np.rec.fromfile(case / "walls.bin", walls.FACE), len(self.reference.points)
+        return Solution(samples[:count], samples[count:], faces)
 
     @cached_property
+    def solution(self) -> Solution:
+        return self.read(self.folder)
+
+    @property
     def inside(self) -> np.ndarray:
         return self.solution.points.cell >= 0
 
@@ -99,100 +92,97 @@ class Baseline:
         By default, the velocities in a cell share its volume, so clustered points count less.
         """
         points, given = self.solution.points, self.reference.weights
+        _, cell, counts = np.unique(points.cell, return_inverse=True, return_counts=True)
         weights = self.reference.given * (1.0 if given is None else given[:, None])
-        weights[:, : len(VELOCITY)] *= self.inside[:, None]
-        if given is None:
-            _, cell, counts = np.unique(points.cell, return_inverse=True, return_counts=True)
-            weights[:, : len(VELOCITY)] *= (points.volume / counts[cell])[:, None]
+        shares = points.volume / counts[cell] if given is None else 1
+        weights[:, COLUMNS["velocity"]] *= (self.inside * shares)[:, None]
         return weights / np.where(weights.any(axis=0), weights.sum(axis=0), 1)
+
+    def weighted(self, values: Array) -> Array:
+        """The squares of a column add up to its mean square. A pressure counts from its mean."""
+        values = np.where(self.weights > 0, values, 0)
+        values[:, PRESSURE] -= self.weights[:, PRESSURE] @ values[:, PRESSURE]
+        return values * np.sqrt(self.weights)
 
     @property
     def sizes(self) -> Array:
         """The RMS of each column of the reference."""
-        return np.linalg.norm(self._weighted(self.reference.values), axis=0)
+        return np.linalg.norm(self.weighted(self.reference.values), axis=0)
 
-    def measured(self, solution: Solution | None = None) -> Array:
-        """What that flow, or else SST's, has in the places of the reference's values."""
-        points, _, faces = solution or self.solution
-        return np.column_stack([points.velocity, walls.at_points(faces, self.reference)])
-
-    def levelled(self, values: Array) -> Array:
-        """Their pressures less the mean, since only differences of pressure have a meaning."""
-        weights = self.weights[:, _PRESSURE]
-        pressures = np.nan_to_num(values[:, _PRESSURE])
-        return np.where(weights > 0, pressures - weights @ pressures, 0)
-
-    def _weighted(self, values: Array) -> Array:
-        values = np.where(self.weights > 0, values, 0)
-        values[:, _PRESSURE] = self.levelled(values)
-        return values * np.sqrt(self.weights)
+    def measured(self, solution: Solution) -> Array:
+        """What that flow has in the places of the reference's values."""
+        at_walls = walls.at_points(solution.walls, self.reference)
+        return np.column_stack([solution.points.velocity, at_walls])
 
     def misses(self, solution: Solution) -> Array:
-        """Reference less result. The squares of a column add up to its mean square."""
-        return self._weighted(self.reference.values - self.measured(solution))
+        return self.weighted(self.reference.values - self.measured(solution))
 
     def rms(self, solution: Solution) -> dict[str, float]:
         """The error of each quantity of the reference."""
         misses, names = self.misses(solution), self.reference.quantities
         return {name: float(np.linalg.norm(misses[:, COLUMNS[name]])) for name in names}
 
-    def link(self, case: Path, seen_from: Path | None = None) -> None:
+    def link(self, case: Path, seen_from: Path) -> None:
         """A case that shares this one's mesh and fields, and writes only files of its own."""
         case.mkdir(parents=True, exist_ok=True)
         for path in self.folder.iterdir():
-            if not re.fullmatch(staging.OUTPUT, path.name) and not (case / path.name).is_symlink():
-                target = os.path.relpath(path.resolve(), (seen_from or case).resolve())
-                (case / path.name).symlink_to(target)
+            link = case / path.name
+            if not re.fullmatch(staging.OUTPUT, path.name) and not link.is_symlink():
+                link.symlink_to(os.path.relpath(path.resolve(), seen_from.resolve()))
 
     def judged(self, case: Path) -> Solution:
         """The flow of a run that has ended. It raises `Failed` unless that is worth a cost."""
         if (outcome := verdict(case)[1]) != "converged":
             raise Failed(f"{self.name} {outcome}")
-        solution = Solution.read(case, len(self.inside))
+        solution = self.read(case)
         if not solution.energy >= LAMINAR * self.solution.energy:
             raise Failed(f"{self.name} turned laminar")
         return solution
 
-    def solve(self, closure: Closure, library: Path) -> Solution:
+    def run(self, closure: Closure, case: Path) -> None:
+        (case.parent / SOURCE).write_text(routine(closure), encoding="utf-8")
+        for command in commands(case.name):
+            programs.run(command, case.parent, self.name)
+
+    def solve(self, closure: Closure) -> Solution:
         """One run, apart from any search."""
-        with tempfile.TemporaryDirectory(dir=self.folder.parent) as name:
-            self.link(Path(name, "case"))
-            _run(closure, library, Path(name), self.name)
-            return self.judged(Path(name, "case"))
-
-
-def _run(closure: Closure, library: Path, folder: Path, subject: str) -> None:
-    (folder / SOURCE).write_text(routine(closure), encoding="utf-8")
-    programs.run(compiling(), folder, subject)
-    programs.run(solving(library, "case"), folder, subject)
+        with TemporaryDirectory(dir=self.folder.parent) as scratch:
+            case = Path(scratch, "case")
+            self.link(case, case)
+            self.run(closure, case)
+            return self.judged(case)
 
 
 def converge(
-    case: Path, reference: Reference, home: Path, library: Path, say: Say = silent
+    case: Path,
+    reference: Reference,
+    home: Path,
+    say: programs.Say = programs.silent,
+    name: str = "",
 ) -> Baseline:
     """It is kept in `home`, under a name that changes with the case or the reference's points."""
-    home.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=home) as scratch:
+    library, name = programs.library(say), name or str(case)
+    make_folder(home)
+    with TemporaryDirectory(dir=home) as scratch:
         copy, content = staging.copy_case(case, Path(scratch))
-        key = programs.short_digest(
-            content, library.name, reference.points.tobytes(), reference.absent
-        )
-        baseline = Baseline(str(case), home / key, reference)
-        if not baseline.folder.is_dir():
-            say(f"Converging {case} with k-omega SST.")
-            staging.prepare(copy, baseline.name)
-            _first_run(copy, reference, library, baseline.name)
-            copy.rename(baseline.folder)
+        points = reference.points.tobytes()
+        folder = home / programs.short_digest(content, library.name, points, reference.absent)
+        if not folder.is_dir():
+            say(f"Converging {name} with k-omega SST.")
+            _first_run(Baseline(name, copy, reference))
+            copy.rename(folder)
+    baseline = Baseline(name, folder, reference)
     _check_match(baseline, say)
     return baseline
 
 
-def _check_match(baseline: Baseline, say: Say) -> None:
+def _check_match(baseline: Baseline, say: programs.Say) -> None:
     """That the reference is of this case, and in its units."""
-    reference, case = baseline.reference, baseline.name
+    reference, case, sizes = baseline.reference, baseline.name, baseline.sizes
     if not len(baseline.solution.walls):
         raise InputError(f"{case} has no patch of the type wall, which k-omega SST needs")
-    in_flow = reference.given[:, COLUMNS["velocity"]].any(axis=1) | ~reference.given.any(axis=1)
+    velocity = COLUMNS["velocity"]
+    in_flow = reference.given[:, velocity].any(axis=1) | ~reference.given.any(axis=1)
     outside = np.count_nonzero(in_flow & ~baseline.inside)
     if outside > in_flow.sum() / 2:
         raise InputError(
@@ -201,37 +191,39 @@ def _check_match(baseline: Baseline, say: Say) -> None:
         )
     if outside:
         say(f"Dropped {outside:,} points of {reference.name} that lie outside the mesh.")
-    for name, error in baseline.rms(baseline.solution).items():
-        size = np.linalg.norm(baseline.sizes[COLUMNS[name]])
-        if not size:
-            raise InputError(f"{reference.name} needs different pressures at two points or more")
-        # At a wall, SST itself may miss by more than the value, as with a bubble's length.
-        if error > UNLIKE * size and name == "velocity":
-            raise InputError(
-                f"SST misses the {name} of {reference.name} by {error / size:.0%} in {case}; give "
-                "each case its own reference, in the case's units"
-            )
+    errors, speed = baseline.rms(baseline.solution), np.linalg.norm(sizes[velocity])
+    if "wall_pressure" in errors and not sizes[PRESSURE]:
+        raise InputError(f"{reference.name} needs different pressures at two points or more")
+    # At a wall, SST itself may miss by more than the value, as with a bubble's length.
+    if (error := errors.get("velocity", 0)) > UNLIKE * speed:
+        raise InputError(
+            f"SST misses the velocity of {reference.name} by {error / speed:.0%} in {case}; give "
+            "each case its own reference, in the case's units"
+        )
 
 
-def _first_run(copy: Path, reference: Reference, library: Path, subject: str) -> None:
-    """It leaves the copy ready for runs that start from its result."""
+def _first_run(baseline: Baseline) -> None:
+    """It leaves the folder ready for runs that start from its result."""
+    copy, reference = baseline.folder, baseline.reference
     monitor = {
         "tolerance": TOLERANCE,
         "features": list(FEATURES),
         "absent": [int(axis) for axis in reference.absent],
         "points": reference.points.tolist(),
     }
+    staging.prepare(copy, baseline.name)
     staging.set_run(copy, MOST_ITERATIONS, monitor | {"patience": 4 * PATIENCE})
-    _run(SST, library, copy.parent, subject)
+    baseline.run(SST, copy)
     iterations, outcome = verdict(copy)
     if outcome != "converged":
         raise InputError(
-            f"{subject} {outcome} with k-omega SST itself, so no closure can be judged on it; "
-            "try lower relaxation factors or more diffusive schemes"
+            f"{baseline.name} {outcome} with k-omega SST itself, so no closure can be judged on "
+            "it; try lower relaxation factors or more diffusive schemes"
         )
-    monitor["cells"] = Solution.read(copy, len(reference.points)).points.cell.astype(int).tolist()
-    monitor |= {"window": max(WINDOW, iterations // WINDOW), "patience": PATIENCE, "growth": GROWTH}
+    monitor["cells"] = baseline.solution.points.cell.astype(int).tolist()
     # A case that came converged took few iterations, so the size of its mesh counts too.
     across = math.isqrt(staging.cell_count(copy, "constant"))
+    patience = max(PATIENCE, across // CELLS_FOR_PATIENCE)
+    monitor |= {"window": max(WINDOW, iterations // WINDOW), "patience": patience, "growth": GROWTH}
     longest = max(LONGEST, LONGEST_OVER_SST * iterations, LONGEST_FOR_A_CELL * across)
     staging.set_run(copy, longest, monitor)

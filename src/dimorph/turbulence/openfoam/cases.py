@@ -4,8 +4,6 @@ Each runs along x with a bulk velocity of 1. All but the step are periodic.
 Run blockMesh on it first.
 """
 
-from __future__ import annotations
-
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +14,6 @@ from scipy.optimize import brentq
 from dimorph.errors import InputError
 from dimorph.io.files import PathLike
 from dimorph.settings import whole_number
-from dimorph.turbulence.tensors import Array
 
 # The hill of Almeida, Durão and Heitor (1993), which is 28 mm high: up to each x, a cubic.
 _HILL = {
@@ -56,6 +53,16 @@ _OPEN_ENDS = {
     "omega": _INFLOW % "2",
     "nut": '"(in|out)flow" { type calculated; value uniform 0; }',
 }
+_HEADER = "FoamFile { version 2.0; format ascii; class %s; object %s; }\n\n"
+_FIELD = """dimensions [%s 0 0 0 0];
+internalField uniform %s;
+boundaryField
+{
+    #includeEtc "caseDicts/setConstraintTypes"
+    wall { type %s; }
+    %s
+}
+"""
 _DRIVE = "drive { type meanVelocityForce; selectionMode all; fields (U); Ubar (%.8g 0 0); }\n"
 _CONTROL = """application simpleFoam;
 startFrom latestTime;
@@ -92,19 +99,10 @@ relaxationFactors { equations { U %s; "(k|omega)" %s; } }
 """
 
 
-def _write_dictionary(path: Path, text: str, kind: str = "dictionary") -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    header = f"FoamFile {{ version 2.0; format ascii; class {kind}; object {path.name}; }}"
-    path.write_text(f"{header}\n\n{text}", encoding="utf-8")
-
-
 class _Layout(NamedTuple):
-    mesh: str  # of blockMeshDict; a periodic flow's is one block, with no boundary yet
-    patches: (
-        dict[str, str] | None
-    )  # their types, where they are not those of a plane, periodic channel
+    mesh: str  # of blockMeshDict
     relaxation: tuple[float, float]  # of U, and of k and omega
-    mean_velocity: float = 1.0
+    mean_velocity: float | None = 1.0  # of a periodic flow
 
 
 def write_case(
@@ -129,8 +127,12 @@ def write_case(
     wall_functions : bool
         Whether to use them, on an even mesh. Otherwise the mesh resolves the walls.
     """
-    flows = {"channel": (_channel, 48), "duct": (_duct, 20), "hill": (_hill, 36)}
-    flows |= {"step": (_step, 24)}
+    flows = {
+        "channel": (_channel, 48),
+        "duct": (_duct, 20),
+        "hill": (_hill, 36),
+        "step": (_step, 24),
+    }
     if flow not in flows:
         raise InputError(f"the flows are {', '.join(flows)}, and {flow!r} is none of them")
     if not 0 < reynolds < 1e12:
@@ -139,26 +141,43 @@ def write_case(
         raise InputError(f"{folder} is not empty: name another folder for the case")
     lay_out, usual = flows[flow]
     cells = whole_number("cells", usual if cells is None else cells, 4)
-    layout = lay_out(cells, 1 if wall_functions else _grading(reynolds, usual))
-    _write(Path(folder), layout, float(reynolds), wall_functions)
+    mesh, relaxation, drive = lay_out(cells, 1 if wall_functions else _grading(reynolds, usual))
+    files = {
+        "system/blockMeshDict": mesh,
+        "system/controlDict": _CONTROL,
+        "system/fvSchemes": _SCHEMES,
+        "system/fvSolution": _SOLUTION % ((0.85, 0.9) if wall_functions else relaxation),
+        "constant/transportProperties": f"transportModel Newtonian;\nnu {1 / reynolds};\n",
+        "constant/turbulenceProperties": "simulationType RAS;\nRAS { RASModel kOmegaSST; }\n",
+    }
+    if drive:
+        files["constant/fvOptions"] = _DRIVE % drive
+    for name, (dimensions, value, wall) in _FIELDS.items():
+        wall = _WALL_FUNCTIONS.get(name, wall) if wall_functions else wall
+        files[f"0/{name}"] = _FIELD % (dimensions, value, wall, "" if drive else _OPEN_ENDS[name])
+    for name, text in files.items():
+        path = Path(folder, name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        field = "volVectorField" if name == "0/U" else "volScalarField"
+        kind = field if path.name in _FIELDS else "dictionary"
+        path.write_text(_HEADER % (kind, path.name) + text, encoding="utf-8")
 
 
 def _channel(cells: int, grading: float) -> _Layout:
-    """Half of it: the wall is at y = 0 and the centre at 1."""
-    mesh = _block((_FAR, 1, 1), f"(1 {cells} 1) simpleGrading (1 {grading} 1)")
-    return _Layout(mesh, {}, (0.95, 0.95))
+    return _Layout(_periodic(f"(1 {cells} 1) simpleGrading (1 {grading} 1)"), (0.95, 0.95))
 
 
 def _duct(cells: int, grading: float) -> _Layout:
-    """A quarter of a square duct, with walls at y = 0 and z = 0, and its axis at y = z = 1."""
-    mesh = _block((_FAR, 1, 1), f"(1 {cells} {cells}) simpleGrading (1 {grading} {grading})")
-    return _Layout(mesh, {"back": "wall", "front": "symmetryPlane"}, (0.95, 0.9))
+    shape = f"(1 {cells} {cells}) simpleGrading (1 {grading} {grading})"
+    return _Layout(_periodic(shape, back="wall", front="symmetryPlane"), (0.95, 0.9))
 
 
 def _hill(cells: int, grading: float) -> _Layout:
     """Periodic hills of height 1, with crests at x = 0 and 9. The bulk velocity is at a crest."""
     x = np.linspace(0, _LENGTH, 721)
-    y = _hill_height(x)
+    mm = 28 * np.minimum(x, _LENGTH - x)
+    cubics = [polyval(mm, coefficients) for coefficients in _HILL.values()]
+    y = np.select([mm < end for end in _HILL], cubics).clip(0, 28) / 28
     outline = np.c_[x, y][1:-1]
     edges = "".join(
         f"    polyLine {ends} ({' '.join(f'({a:.6g} {b:.8g} {z})' for a, b in outline)})\n"
@@ -166,8 +185,8 @@ def _hill(cells: int, grading: float) -> _Layout:
     )
     to_both_walls = "1" if grading == 1 else "((0.5 0.58 30) (0.5 0.42 0.025))"
     shape = f"({round(4 * cells / 3)} {cells} 1) simpleGrading (1 {to_both_walls} 1)"
-    mesh = _block((_LENGTH, _HEIGHT, 1), shape, floor=1) + f"edges\n(\n{edges});\n"
-    return _Layout(mesh, {"top": "wall"}, (0.9, 0.9), (_HEIGHT - 1) / (_HEIGHT - y[1:].mean()))
+    mesh = _periodic(shape, _LENGTH, 1, _HEIGHT, top="wall") + f"edges\n(\n{edges});\n"
+    return _Layout(mesh, (0.9, 0.9), (_HEIGHT - 1) / (_HEIGHT - y[1:].mean()))
 
 
 def _step(cells: int, grading: float) -> _Layout:
@@ -193,13 +212,7 @@ boundary
     top {{ type symmetryPlane; faces ((6 15 16 7) (7 16 17 8)); }}
 );
 """
-    return _Layout(mesh, None, (0.9, 0.8))
-
-
-def _hill_height(x: Array) -> Array:
-    mm = 28 * np.minimum(x, _LENGTH - x)
-    cubics = [polyval(mm, coefficients) for coefficients in _HILL.values()]
-    return np.select([mm < end for end in _HILL], cubics).clip(0, 28) / 28
+    return _Layout(mesh, (0.9, 0.8), None)
 
 
 def _grading(reynolds: float, cells: int) -> float:
@@ -211,43 +224,15 @@ def _grading(reynolds: float, cells: int) -> float:
     return round(growth ** (cells - 1), 2)
 
 
-def _block(extent: tuple[float, float, float], shape: str, floor: float = 0) -> str:
-    length, height, depth = extent
+def _periodic(
+    shape: str, length: float = _FAR, floor: float = 0, height: float = 1, **types: str
+) -> str:
+    """One block. Its patches have these types, or else those of half a channel."""
     outline = [(0, floor), (length, floor), (length, height), (0, height)]
-    corners = " ".join(f"({x} {y} {z})" for z in (0, depth) for x, y in outline)
-    return f"vertices ({corners});\nblocks (hex (0 1 2 3 4 5 6 7) {shape});\n"
-
-
-def _write(folder: Path, layout: _Layout, reynolds: float, wall_functions: bool) -> None:
-    files = {
-        "system/blockMeshDict": layout.mesh,
-        "system/controlDict": _CONTROL,
-        "system/fvSchemes": _SCHEMES,
-        "system/fvSolution": _SOLUTION % ((0.85, 0.9) if wall_functions else layout.relaxation),
-        "constant/transportProperties": f"transportModel Newtonian;\nnu {1 / reynolds!r};\n",
-        "constant/turbulenceProperties": "simulationType RAS;\nRAS { RASModel kOmegaSST; }\n",
-    }
-    if layout.patches is not None:
-        boundary = "".join(
-            f"    {name} {{ type {layout.patches.get(name, kind)}; faces (({corners})); }}\n"
-            for name, (corners, kind) in _PATCHES.items()
-        )
-        files["system/blockMeshDict"] += f"boundary\n(\n{boundary});\n"
-        files["constant/fvOptions"] = _DRIVE % layout.mean_velocity
-    for name, text in files.items():
-        _write_dictionary(folder / name, text)
-    for name, (dimensions, value, wall) in _FIELDS.items():
-        wall = _WALL_FUNCTIONS.get(name, wall) if wall_functions else wall
-        ends = _OPEN_ENDS[name] if layout.patches is None else ""
-        text = f"""dimensions [{dimensions} 0 0 0 0];
-internalField uniform {value};
-boundaryField
-{{
-    #includeEtc "caseDicts/setConstraintTypes"
-    wall {{ type {wall}; }}
-    {ends}
-}}
-"""
-        _write_dictionary(
-            folder / "0" / name, text, f"vol{'Vector' if name == 'U' else 'Scalar'}Field"
-        )
+    corners = " ".join(f"({x} {y} {z})" for z in (0, 1) for x, y in outline)
+    patches = "".join(
+        f"    {name} {{ type {types.get(name, usual)}; faces (({face})); }}\n"
+        for name, (face, usual) in _PATCHES.items()
+    )
+    block = f"hex (0 1 2 3 4 5 6 7) {shape}"
+    return f"vertices ({corners});\nblocks ({block});\nboundary\n(\n{patches});\n"

@@ -1,44 +1,37 @@
 """A closure as a folder that `wmake libso` builds into a RAS model over k-ω SST."""
 
 import re
-from dataclasses import replace
 from pathlib import Path
 
 from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
 from dimorph.io.overwriting import check_folder, check_outputs, make_folder, write_output
-from dimorph.turbulence.model import STANDARD, Closure
+from dimorph.turbulence.export import Routine
+from dimorph.turbulence.model import Closure
 from dimorph.turbulence.tensors import PRODUCTION, SHIELD
 
 KIND = "a file of an OpenFOAM model"
 NAME = "dimorphSST"  # of the model, as the library's sources spell it
 LIBRARY = Path(__file__).with_name("library")
 SOURCES = ("Make/files", "Make/options", "closure.H", "model.H", "model.C", "monitor.H")
-SST = STANDARD["sst"]
 
-# The features that the model computes, with their ranges. Any other is a field of the case.
-FEATURES = dict.fromkeys(("limited", "outer", "viscous", "low_re", "vortex", SHIELD), (0.0, 1.0))
+# The features that the model computes, each from 0 to 1. Any other is a field of the case.
+FEATURES = ("limited", "outer", "viscous", "low_re", "near_wall", "vortex", SHIELD)
 WALL = "wall_distance"  # which it knows too, in the case's unit
 _WORD = re.compile(r"[A-Za-z][A-Za-z0-9_]*").fullmatch
-
-
-def check_features(names: list[str]) -> None:
-    if unfit := [name for name in names if not _WORD(name)]:
-        raise InputError(
-            f"the feature {unfit[0]!r} cannot name a field in OpenFOAM: use only letters, digits "
-            "and _ in the name"
-        )
 
 
 def routine(closure: Closure, name: str = NAME) -> str:
     """The content of closure.C. A feature that no formula uses is not asked of the case."""
     used = closure.used_features
-    check_features(used)
+    if unfit := [feature for feature in used if not _WORD(feature)]:
+        raise InputError(
+            f"the feature {unfit[0]!r} cannot name a field in OpenFOAM: use only letters, digits "
+            "and _ in the name"
+        )
     kept = [v for v in closure.variables if v not in closure.features or v in used] or ["I1"]
     terms = {tensor: Formula.parse(str(g), kept) for tensor, g in closure.terms.items()}
-    source = replace(closure, coefficients=terms or {"T1": Formula.parse("0", kept)}).export(
-        "c", f"{name}_b"
-    )
+    source = Routine(terms, kept, f"{name}_b", closure.reach).c()
     arguments = "".join(f"values[{k}], " for k in range(len(used)))
     outputs = "b, &production" if PRODUCTION in closure.terms else "b"
     return f"""#include "closure.H"

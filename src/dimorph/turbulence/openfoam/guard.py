@@ -1,51 +1,46 @@
-"""Two flows that training adds to the user's, so that a closure does no harm where SST is right.
+"""Flows that training adds to the user's, so that a closure does no harm where SST is right.
 
-One is a plane channel. The other is a flat plate's boundary layer, which then separates at a step.
-The reference of each is SST's own solution.
+Two are plane channels, as friction answers differently at a low Reynolds number. The third is a
+flat plate's boundary layer, which then separates at a step. Each one's reference is from SST.
 """
 
-import tempfile
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from dimorph.turbulence.openfoam import cases
-from dimorph.turbulence.openfoam.baseline import converge
-from dimorph.turbulence.openfoam.objective import Share
-from dimorph.turbulence.openfoam.reference import MEASURED, Reference
+from dimorph.turbulence.openfoam.baseline import Baseline, converge
+from dimorph.turbulence.openfoam.cases import write_case
+from dimorph.turbulence.openfoam.objective import Share, within
+from dimorph.turbulence.openfoam.reference import MEASURED, PRESSURE, Reference
 
 # The share by which each value may change. That of a pressure is of its range.
 TOLERANCES = {"U": 0.03, "friction": 0.02, "wall_pressure": 0.2, "drag": 0.08, "reattachment": 0.08}
-# Each flow's Reynolds number, and for each quantity its points (x, y)
-_FLOWS: dict[str, tuple[float, dict[str, list[tuple[float, float]]]]] = {
-    "channel": (10_900, {"U": [(0, y) for y in np.linspace(0.05, 0.95, 10)], "friction": [(0, 0)]}),
-    "step": (
-        40_000,
-        {
-            "friction": [(x, 1) for x in range(-45, -10, 5)],
-            "wall_pressure": [(x, 0) for x in range(1, 13)],
-            "drag": [(1, 0)],
-            "reattachment": [(1, 0)],
-        },
-    ),
+# For each quantity, its points (x, y)
+_WALL = {"friction": [(0, 0)]}
+_CHANNEL = _WALL | {"U": [(0, y) for y in np.linspace(0.05, 0.95, 10)]}
+_STEP = {
+    "friction": [(x, 1) for x in range(-45, -10, 5)],
+    "wall_pressure": [(x, 0) for x in range(1, 13)],
+    "drag": [(1, 0)],
+    "reattachment": [(1, 0)],
 }
+_FLOWS = ("channel", 2800, _WALL), ("channel", 40_000, _CHANNEL), ("step", 40_000, _STEP)
 
 
-def guards(home: Path, library: Path, weight: float) -> Iterator[Share]:
-    for flow, (reynolds, places) in _FLOWS.items():
+def guards(home: Path, weight: float) -> Iterator[Share]:
+    for flow, reynolds, places in _FLOWS:
         names = [name for name, points in places.items() for _ in points]
         x, y = np.concatenate([*places.values()]).T
         points = Reference.of({"x": x, "y": y, "weight": np.ones(len(x))})
-        with tempfile.TemporaryDirectory() as case:
-            # The channel resolves the wall layer, so the step need not, and converges far sooner.
-            cases.write_case(flow, case, reynolds, wall_functions=flow == "step")
-            baseline = converge(Path(case), points, home, library)
-        is_held = np.equal.outer(names, MEASURED)
-        reference = points._replace(values=np.where(is_held, baseline.measured(), np.nan))
-        baseline = replace(baseline, name=f"the built-in {flow}", reference=reference)
-        sizes = np.abs(reference.values)
-        sizes[:, MEASURED.index("wall_pressure")] = np.ptp(baseline.levelled(reference.values))
-        allowed = sizes * [TOLERANCES.get(name, 0.0) for name in MEASURED]
-        yield Share.guarding(baseline, allowed, weight)
+        with TemporaryDirectory() as case:
+            # The channels resolve the wall layer, so the step need not, and converges far sooner.
+            write_case(flow, case, reynolds, wall_functions=flow == "step")
+            sst = converge(Path(case), points, home)
+        values = np.where(np.equal.outer(names, MEASURED), sst.measured(sst.solution), np.nan)
+        sizes, pressures = np.abs(values), values[:, PRESSURE]
+        sizes[:, PRESSURE] = np.fmax.reduce(pressures) - np.fmin.reduce(pressures)
+        name = f"the built-in {flow} at Re {reynolds}"
+        baseline = Baseline(name, sst.folder, points._replace(values=values))
+        yield within(baseline, sizes * [TOLERANCES.get(name, 0) for name in MEASURED], weight)

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from dimorph.blackbox.external.processes import running
 from dimorph.errors import InputError
-from dimorph.turbulence.openfoam.export import LIBRARY, NAME, SOURCES, SST, write_library
+from dimorph.turbulence.model import SST
+from dimorph.turbulence.openfoam.export import LIBRARY, NAME, SOURCES, write_library
 
 HOW_TO_INSTALL = (
     "Source the etc/bashrc of an OpenFOAM from openfoam.com that has its headers, or install one: "
@@ -28,7 +29,7 @@ def c_compiler() -> str:
     return shutil.which(os.environ.get("CC", "cc")) or "gcc"
 
 
-def require() -> None:
+def _require() -> None:
     if re.fullmatch(r"\d\d?|dev", version := os.environ.get("WM_PROJECT_VERSION", "")):
         raise InputError(f"this is OpenFOAM {version} from openfoam.org. {HOW_TO_INSTALL}")
     for program in ("simpleFoam", "wmake"):
@@ -74,7 +75,7 @@ def silent(_: str) -> None:
 
 def library(say: Say = silent) -> Path:
     """The built model, which loads each closure from a small library of its own."""
-    require()
+    _require()
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dimorph")
     build = [os.environ.get(f"WM_{key}") for key in ("PROJECT_DIR", "PROJECT_VERSION", "OPTIONS")]
     sources = [(LIBRARY / name).read_bytes() for name in SOURCES]

@@ -1,25 +1,27 @@
 """What a closure does in cases, beside SST; and whether it holds on finer meshes."""
 
 import shutil
-import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from dimorph.blackbox.external.job import Failed
 from dimorph.errors import InputError
+from dimorph.io.files import PathLike
 from dimorph.model.model import Model
 from dimorph.turbulence.model import Closure
 from dimorph.turbulence.openfoam import programs, staging, walls
 from dimorph.turbulence.openfoam.baseline import Baseline, Solution, converge
-from dimorph.turbulence.openfoam.objective import Share
-from dimorph.turbulence.openfoam.programs import Say
+from dimorph.turbulence.openfoam.objective import against_sst
+from dimorph.turbulence.openfoam.reference import Reference
+from dimorph.turbulence.tensors import Array
 
 FINER_TRIES = 4  # closures of the front
-
 
 Pairs = dict[str, tuple[float, float]]  # the closure's figure, and SST's
 
@@ -32,61 +34,80 @@ class CaseScore(NamedTuple):
     failure: str = ""
 
 
-def score(closure: Closure, baseline: Baseline, role: str, library: Path) -> CaseScore:
+def beside_sst(baseline: Baseline, solution: Solution, role: str) -> CaseScore:
+    def paired(ours: dict[str, float], sst: dict[str, float]) -> Pairs:
+        return {name: (ours[name], sst[name]) for name in sst}
+
+    errors = paired(baseline.rms(solution), baseline.rms(baseline.solution))
+    at_walls = paired(walls.summary(solution.walls), walls.summary(baseline.solution.walls))
+    return CaseScore(baseline.name, role, errors, at_walls)
+
+
+def score(closure: Closure, baseline: Baseline, role: str) -> CaseScore:
     try:
-        return _beside_sst(baseline.solve(closure, library), baseline, role)
+        return beside_sst(baseline, baseline.solve(closure), role)
     except Failed as failure:
         return CaseScore(baseline.name, role, {}, {}, str(failure))
 
 
-def _beside_sst(solution: Solution, baseline: Baseline, role: str) -> CaseScore:
-    def paired(figures: Callable[[Solution], dict[str, float]]) -> Pairs:
-        ours, sst = figures(solution), figures(baseline.solution)
-        return {name: (ours[name], sst[name]) for name in sst}
+def solve_once(
+    closure: Closure, case: Path, reference: Reference, say: programs.Say = programs.silent
+) -> tuple[Baseline, Solution]:
+    """It leaves no file behind."""
+    with TemporaryDirectory() as home:
+        baseline = converge(case, reference, Path(home), say)
+        try:
+            return baseline, baseline.solve(closure)
+        except Failed as failure:
+            raise InputError(f"with this closure, {failure}") from None
 
-    at_walls = paired(lambda flow: walls.summary(flow.walls))
-    return CaseScore(baseline.name, role, paired(baseline.rms), at_walls)
+
+def solve(closure: Closure, case: PathLike, points: Mapping[str, ArrayLike]) -> Array:
+    """The converged velocity, (n, 3), at points that are given by some of x, y and z.
+
+    It is NaN outside the mesh. The case is only read.
+    """
+    reference = Reference.of({axis: points[axis] for axis in "xyz" if axis in points})
+    baseline, solution = solve_once(closure, Path(case), reference)
+    return np.where(baseline.inside[:, None], solution.points.velocity, np.nan)
 
 
-def finer(baseline: Baseline, library: Path) -> Baseline:
+def finer(baseline: Baseline) -> Baseline:
     """The same case with each cell halved each way, converged from the coarse flow."""
-    coarse, latest = baseline.folder, staging.times(baseline.folder)[-1]
-    with tempfile.TemporaryDirectory(dir=coarse.parent) as scratch:
-        case = Path(shutil.copytree(coarse, Path(scratch, "case"), symlinks=True))
+    coarse = baseline.folder.resolve()
+    with TemporaryDirectory(dir=coarse.parent) as scratch:
+        case = shutil.copytree(coarse, Path(scratch, "case"), symlinks=True)
         programs.run(["refineMesh", "-overwrite"], case, baseline.name)
-        for field in [path for path in (case / latest.name).iterdir() if path.is_file()]:
+        for field in filter(Path.is_file, [*staging.times(case)[-1].iterdir()]):
             field.unlink()
-        mapping = ["mapFields", str(coarse.resolve()), "-consistent", "-sourceTime", "latestTime"]
+        mapping = ["mapFields", str(coarse), "-consistent", "-sourceTime", "latestTime"]
         programs.run(mapping, case, baseline.name)
-        fine = converge(case, baseline.reference, coarse.parent, library)
-    return replace(fine, name=f"{baseline.name} on a finer mesh")
+        name = f"{baseline.name} on a finer mesh"
+        return converge(case, baseline.reference, coarse.parent, name=name)
 
 
 def held_on_finer_meshes(
-    model: Model, baselines: Sequence[Baseline], library: Path, say: Say
+    model: Model, baselines: Sequence[Baseline], say: programs.Say
 ) -> tuple[Model, list[CaseScore]]:
     """A coarse mesh can damp an instability. So the choice moves to shorter closures, until one
     converges on every finer mesh, and costs no more there than SST.
     """
-    shares = []
+    refined = []
     for baseline in baselines:
         say(f"Refining the mesh of {baseline.name}.")
         try:
-            shares.append(Share.of(finer(baseline, library), 1 / len(baselines)))
+            refined.append(finer(baseline))
         except InputError as error:
-            say(f"Warning: the closure is not checked on a finer mesh of {baseline.name}: {error}.")
-    for index in range(model.chosen, -1, -1)[:FINER_TRIES]:
+            say(f"Warning: the closure is not checked there: {error}.")
+    for index in range(model.chosen, 0, -1)[:FINER_TRIES]:
         size = model.front[index].size
         try:
-            solutions = [s.baseline.solve(Closure.of(model, size), library) for s in shares]
+            runs = [(fine, fine.solve(Closure.of(model, size))) for fine in refined]
         except Failed as failure:
             say(f"With the closure of size {size}, {failure}.")
             continue
-        pairs = list(zip(shares, solutions, strict=True))
-        cost = sum(np.sum(s.flattened(s.baseline.misses(flow)) ** 2) for s, flow in pairs)
-        if cost <= len(shares) / len(baselines):
-            scores = [_beside_sst(flow, share.baseline, "finer") for share, flow in pairs]
-            return replace(model, chosen=index), scores
+        if sum(np.sum(against_sst(fine, 1).errors(flow) ** 2) for fine, flow in runs) <= len(runs):
+            return replace(model, chosen=index), [beside_sst(*run, "finer") for run in runs]
         say(f"On the finer meshes, the closure of size {size} is worse than SST.")
     say("Warning: no closure held on the finer meshes, so the shortest is chosen.")
     return replace(model, chosen=0), []

@@ -19,6 +19,7 @@ MEASURED = (*VELOCITY, *AT_WALLS)
 QUANTITIES = (*COORDINATES, *MEASURED, "weight")
 # The columns of each quantity among those that are measured
 COLUMNS = {"velocity": [0, 1, 2]} | {name: [MEASURED.index(name)] for name in AT_WALLS}
+PRESSURE = MEASURED.index("wall_pressure")
 MAX_POINTS = 33_000  # in all cases together, so that a search can take every signed error
 
 
@@ -48,7 +49,7 @@ class Reference(NamedTuple):
 
     @property
     def given(self) -> np.ndarray:
-        return ~np.isnan(self.values)
+        return np.isfinite(self.values)
 
     @property
     def quantities(self) -> list[str]:
@@ -66,18 +67,21 @@ def read_reference(table: Table, mapping: dict[str, str]) -> Reference:
             raise table.error(
                 f"no column for any of {', '.join(names)}; name one with --map {names[0]}=COLUMN"
             )
-    values = {name: table.numbers(column) for name, column in found.items()}
-    at_wall = np.isfinite([values[name] for name in AT_WALLS if name in found]).any(axis=0)
-    for name, column in found.items():
-        may_lack = at_wall if name in MEASURED else False
-        if name not in AT_WALLS or found.keys().isdisjoint(VELOCITY):
-            lacking = ~np.isfinite(values[name]) & np.logical_not(may_lack)
-            quantities.refuse(lacking, f"no finite value for {column.name!r}")
+    # A point and a weight must be there, and any other cell may be empty.
+    values = {
+        name: (table if name in MEASURED else quantities).numbers(column)
+        for name, column in found.items()
+    }
+    velocity, at_wall = (
+        [np.isfinite(values[n]) for n in names if n in found] for names in (VELOCITY, AT_WALLS)
+    )
+    is_whole = (np.all(velocity, axis=0) & bool(velocity)) | np.any(at_wall, axis=0)
+    quantities.refuse(~is_whole, "neither a whole velocity nor a quantity at a wall")
     if "weight" in values:
         quantities.refuse(values["weight"] <= 0, "a weight of zero or less")
-    kept = {name: np.where(np.isinf(v), np.nan, v)[quantities.usable] for name, v in values.items()}
+    kept = {name: column[quantities.usable] for name, column in values.items()}
     reference = Reference.of(kept, table.source)
     for name in reference.quantities:
-        if not np.nan_to_num(reference.values[:, COLUMNS[name]]).any():
+        if not np.any(reference.values[:, COLUMNS[name]], where=reference.given[:, COLUMNS[name]]):
             raise table.error(f"the {name} is zero in every row")
-    return reference._replace(notes=quantities.remarks)
+    return reference._replace(notes=quantities.notes + quantities.dropped)

@@ -4,12 +4,12 @@ OpenFOAM's `foamDictionary` expands the includes and macros, so the copy stands 
 """
 
 import gzip
-import hashlib
 import os
 import re
 import shutil
 from collections.abc import Mapping
 from contextlib import suppress
+from hashlib import sha256
 from pathlib import Path
 
 from dimorph.errors import InputError
@@ -42,7 +42,7 @@ functions {{ monitor {{ type {name}Monitor; #include "monitorDict" }} }}
 
 
 def times(case: Path) -> list[Path]:
-    found = (path for path in case.iterdir() if re.fullmatch(_TIME, path.name) and path.is_dir())
+    found = (path for path in case.glob("*/") if re.fullmatch(_TIME, path.name))
     return sorted(found, key=lambda path: float(path.name))
 
 
@@ -119,7 +119,7 @@ def cell_count(case: Path, folders: str) -> int:
     return sum(map(int, re.findall(rb"nCells: *(\d+)", headers)))
 
 
-def copy_case(case: Path, scratch: Path) -> tuple[Path, bytes]:
+def copy_case(case: Path, scratch: Path) -> tuple[Path, object]:
     """A copy somewhere in `scratch`, and a digest of all that it holds."""
     case, folders = case.resolve(), needed_folders(case)
     copy = scratch.resolve() / "root" / case.relative_to(case.anchor)
@@ -132,12 +132,8 @@ def copy_case(case: Path, scratch: Path) -> tuple[Path, bytes]:
                 if not is_state and not (mirror / path.name).exists():
                     (mirror / path.name).symlink_to(path)
     _expand([path for path in files if path.parent.parent == copy], copy)
-    digest = hashlib.sha256()
-    for path in sorted(set(files)):
-        with path.open("rb") as file:
-            digest.update(os.fsencode(path.relative_to(copy)))
-            digest.update(hashlib.file_digest(file, "sha256").digest())
-    return copy.rename(scratch / "case"), digest.digest()
+    content = [(path.relative_to(copy), sha256(path.read_bytes()).digest()) for path in files]
+    return copy.rename(scratch / "case"), sorted(content)
 
 
 def _copy_folder(top: Path, case: Path) -> list[Path]:

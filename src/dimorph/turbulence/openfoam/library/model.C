@@ -124,6 +124,11 @@ tmp<scalarField> dimorphSST::feature
         const scalarField reynolds(0.09*tau*k_.primitiveField()/viscosity.primitiveField());
         return name == "viscous" ? 1/(1 + reynolds) : 1/(1 + sqr(reynolds/100));
     }
+    if (name == "near_wall")
+    {
+        const volScalarField reynolds(sqrt(k_)*y_/nu());
+        return 1/(1 + sqr(reynolds.primitiveField()/500));
+    }
     if (name == "outer")
     {
         const volScalarField blending
