@@ -1,8 +1,8 @@
 """One closure for the Closure Challenge (arXiv:2603.28884). It needs OpenFOAM to be set up.
 
-    python benchmarks/challenge.py DATA WORK train [--out general.json] [--runs 60] [--scrambled]
+    python benchmarks/challenge.py DATA WORK train [--out general.json] [--runs N] [--scrambled]
     python benchmarks/challenge.py DATA WORK score [--model general.json] [--cases NAME,...]
-    python benchmarks/challenge.py DATA WORK harm [--model general.json] [--cases NAME,...]
+    python benchmarks/challenge.py DATA WORK harm [--model general.json] [--finer]
 
 DATA is the folder `data` of github.com/rmcconke/closure-challenge-benchmark, and WORK keeps the
 cases and the runs. `train` reads only training and validation cases. `score` runs the test cases on
@@ -17,44 +17,61 @@ import re
 import shutil
 import subprocess
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from dimorph import Formula
 from dimorph.blackbox.external.job import Failed
 from dimorph.cli.main import run
 from dimorph.closure import Closure, solve, write_case
-from dimorph.io.table import read_table
-from dimorph.model.model_file import load, save
 from dimorph.turbulence.openfoam import baseline as baselines
-from dimorph.turbulence.openfoam import programs, staging, walls
-from dimorph.turbulence.openfoam.baseline import Baseline, converge
+from dimorph.turbulence.openfoam import staging, walls
+from dimorph.turbulence.openfoam.baseline import Baseline, converge, verdict
 from dimorph.turbulence.openfoam.objective import Objective
-from dimorph.turbulence.openfoam.reference import Reference, read_reference
+from dimorph.turbulence.openfoam.reference import Reference
 
 GENERAL = Path(__file__).parents[1] / "examples" / "closures" / "general.json"
-# A short hill, a long one, a low one and two ducts, each with its cells along and across
+# A short hill, a long one, a low one and two ducts: the cells along and across, and the weight. The
+# score is an absolute error, so a case with more error left to remove weighs more.
 TRAINING = {
-    "alpha_05_4071_3036": (24, 28),
-    "alpha_15_13929_3036": (36, 28),
-    "alpha_10_12000_2024": (36, 24),
-    "AR_1_Ret_180": (16, 16),
-    "AR_3_Ret_180": (21, 16),
+    "alpha_05_4071_3036": (36, 28, 1),
+    "alpha_15_13929_3036": (36, 28, 3),
+    "alpha_10_12000_2024": (36, 24, 6),
+    "AR_1_Ret_180": (16, 16, 4),
+    "AR_5_Ret_180": (24, 16, 4),
 }
 VALIDATION = {
-    "alpha_05_10071_4048": (36, 32),
-    "alpha_15_7929_2024": (32, 24),
+    "alpha_05_7071_2024": (36, 24),
+    "alpha_10_6000_4048": (36, 32),
+    "alpha_15_10929_4048": (36, 32),
+    "AR_3_Ret_180": (21, 16),
     "AR_7_Ret_180": (26, 16),
 }
-# From a model's trials on the training hills and on OpenFOAM's backward-facing step
-GUESS = {"T1": "-0.09", "T2": "-0.016", "Pk": "low_re*(1.1 - 5*vortex)"}
-ITERATIONS = 1000  # the most on a test case
+# The form came from a model's trials on training cases. The search starts with c1 and c2 at 0.
+# More of `vortex` would suit the short hill, but keeps the long one from converging on fine meshes.
+TEMPLATE = """
+g1 = -0.09 - 0.22*c1*near_wall*shield*(1 - vortex);
+g2 = -0.016 + c2*near_wall*(viscous**2 - 0.035);
+gk = c1*near_wall*(min(I1, -I2) - 21*vortex)
+"""
+ITERATIONS, TOLERANCE = 2000, baselines.TOLERANCE  # of a run on a test case
+SST_TOLERANCE = 1e-3  # SST starts from the Challenge's solution, which drifts in the widest duct
 ROWS = 1500  # of each reference
 DUCT_VISCOSITY, DUCT_HALF_HEIGHT = 1.5e-5, 1e-3
-STEP_HEIGHT = 0.0127
+STEP_HEIGHTS = {"backwardFacingStep2D": 0.0127, "pitzDaily": 0.0254}
+HUMP, HUMP_CELLS, HUMP_VISCOSITY = "NASA_2DWMH", (622, 83), 1.5537e-05
+HUMP_BLOCK = """vertices ((0 0 0) (1 0 0) (1 0 1) (0 0 1) (0 -1 0) (1 -1 0) (1 -1 1) (0 -1 1));
+blocks (hex (0 1 2 3 4 5 6 7) (%d %d 1) simpleGrading (1 1 1));
+defaultPatch { name sides; type empty; }
+boundary
+(
+    inlet { type patch; faces ((0 4 7 3)); }
+    bottom { type wall; faces ((0 1 5 4)); }
+    outlet { type patch; faces ((1 2 6 5)); }
+    top { type symmetry; faces ((3 7 6 2)); }
+);
+"""
 
 
 def source(data: Path, name: str) -> Path:
@@ -117,41 +134,30 @@ def coarse(data: Path, work: Path, name: str, along: int, across: int) -> list[P
 
 def train(options: argparse.Namespace) -> None:
     words: list[object] = ["closure"]
-    for name, cells in TRAINING.items():
+    for name, (*cells, weight) in TRAINING.items():
         table, case = coarse(options.data, options.work, name, *cells)
-        words += [table, "--openfoam", case]
+        words += [table, "--openfoam", case, "--case-weight", weight]
     for name, cells in VALIDATION.items():
         table, case = coarse(options.data, options.work, name, *cells)
         words += ["--test", table, "--test-openfoam", case]
     if options.scrambled:
-        signed, rng = Objective.errors, np.random.default_rng(options.seed)
-        Objective.errors = lambda *run: (e := signed(*run)) * rng.choice([-1, 1], len(e))
+        scramble(np.random.default_rng(options.seed))
     folder = options.work / f"{'scrambled' if options.scrambled else 'runs'}-{options.seed}"
-    words += ["--runs", options.runs, "--seed", options.seed, "--jobs", 1, "--invariants", "I1"]
-    words += ["--no-finer"]  # the test cases have finer meshes
-    terms = {name: Formula.parse(g, ["low_re", "vortex"]) for name, g in GUESS.items()}
-    Closure(terms).save(guess := options.work / "guess.json")
-    words += ["--guess", guess, "--folder", folder, "--out", options.out, *options.more]
-    if status := run([*map(str, words)]):
-        raise SystemExit(status)
-    validate(options.out, options.work, folder / "baselines")
+    words += ["--runs", options.runs, "--seed", options.seed, "--jobs", 1]
+    words += ["--template", TEMPLATE]
+    words += ["--folder", folder, "--out", options.out, *options.more]
+    raise SystemExit(run([*map(str, words)]))
 
 
-def validate(path: Path, work: Path, home: Path) -> None:
-    """Moves the choice to the best closure of the front that converges on the validation cases."""
-    (model,), library = load(path).models, programs.library(print)
-    references = {name: read_reference(read_table(work / f"{name}.csv"), {}) for name in VALIDATION}
-    cases = [converge(work / name, table, home, library) for name, table in references.items()]
-    for index in range(model.chosen, -1, -1):
-        closure = Closure.of(model, model.front[index].size)
-        try:
-            errors = [b.rms(b.solve(closure, library))["velocity"] for b in cases]
-        except Failed as failure:
-            print(f"Size {model.front[index].size}: {failure}")
-            continue
-        print(closure, errors, [b.rms(b.solution)["velocity"] for b in cases], sep="\n")
-        save(replace(model, chosen=index), path)
-        return
+def scramble(rng: np.random.Generator) -> None:
+    """Each error of each run gets a random sign, which leaves its cost as it is."""
+    signed = Objective.errors
+
+    def errors(objective: Objective, folder: Path) -> np.ndarray:
+        values = signed(objective, folder)
+        return values * rng.choice([-1, 1], len(values))
+
+    Objective.errors = errors
 
 
 def on_its_own_mesh(data: Path, work: Path, name: str) -> Path:
@@ -166,6 +172,8 @@ def on_its_own_mesh(data: Path, work: Path, name: str) -> Path:
     if name.startswith("AR"):
         substitute(case / "constant/transportProperties", r"nu .*", f"nu {DUCT_VISCOSITY};")
         substitute(case / "constant/fvOptions", r"Ubar \(\S+", f"Ubar ({bulk_velocity(given)}")
+        if int(name.split("_")[1]) > 10:  # only diffusion spreads a change over its width
+            substitute(case / "system/fvSolution", r"U 0\.95;(.*) 0\.9;", r"U 0.98;\1 0.97;")
         # Nothing varies along its one periodic cell, and a long one converges sooner.
         stretching = ["transformPoints", "-scale", "(1000 1 1)"]
         subprocess.run(stretching, cwd=case, check=True, capture_output=True)
@@ -179,8 +187,34 @@ def on_its_own_mesh(data: Path, work: Path, name: str) -> Path:
     return case
 
 
-def at_the_end(closure: Closure, baseline: Baseline, library: Path) -> tuple[np.ndarray, str]:
-    """The velocity in the cells of the points, converged or not, and how the run ended."""
+def hump(data: Path, work: Path) -> Path:
+    """Its file of faces may be missing, so they are made anew over its own points.
+
+    Those stand in upright columns, and its cells are numbered row by row, as blockMesh's are.
+    """
+    given, case = source(data, HUMP), work / f"test-{HUMP}"
+    shutil.rmtree(case, ignore_errors=True)
+    write_case("step", case, 1 / HUMP_VISCOSITY)
+    for name in ("fvSchemes", "fvSolution"):
+        shutil.copy(given / "system" / name, case / "system")
+    for variable in staging.FIELDS:
+        shutil.copy(staging.times(given)[-1] / variable, case / "0")
+    substitute(case / "0/omega", r"blended +0;", "")
+    substitute(case / "system/blockMeshDict", r"(?s)vertices.*", HUMP_BLOCK % HUMP_CELLS)
+    subprocess.run(["blockMesh"], cwd=case, check=True, capture_output=True)
+    text = (given / "constant/polyMesh/points").read_text()
+    x, y, z = np.array(re.findall(r"\((\S+) (\S+) (\S+)\)", text), float).T
+    in_front = np.flatnonzero(y > y.mean())
+    columns = in_front[np.argsort(x[in_front])].reshape(HUMP_CELLS[0] + 1, -1)
+    by_rows = np.take_along_axis(columns, np.argsort(z[columns]), 1).T.ravel()
+    lines = [f"({x[n]} {side} {z[n]})" for side in (y.max(), y.min()) for n in by_rows]
+    listed = "\n".join(["", str(len(lines)), "(", *lines, ")"])
+    substitute(case / "constant/polyMesh/points", r"(?s)\n\d+\n\(.*\)", listed)
+    return case
+
+
+def at_the_end(closure: Closure, baseline: Baseline) -> tuple[np.ndarray, str]:
+    """The velocity at the points, converged or not, and how the run ended."""
     with tempfile.TemporaryDirectory() as scratch:
         case = Path(shutil.copytree(baseline.folder, Path(scratch, "case"), symlinks=True))
         (case / "verdict.txt").unlink()
@@ -188,11 +222,15 @@ def at_the_end(closure: Closure, baseline: Baseline, library: Path) -> tuple[np.
         with (case / "system/controlDict").open("a") as file:
             file.write(f"endTime {end}; writeControl runTime; writeInterval {ITERATIONS};")
             file.write("writeFormat ascii;")
-        baselines._run(closure, library, case.parent, baseline.name)
+        with (case / "system/monitorDict").open("a") as file:
+            file.write(f"tolerance {TOLERANCE};")
+        baseline.run(closure, case)
         moved = re.findall(r"moved by (\S+)", (case.parent / "log.simpleFoam").read_text())[-1]
+        iterations, outcome = verdict(case)
+        outcome += f" in {iterations or ITERATIONS} iterations, last change {float(moved):.2g}"
+        if iterations:
+            return baseline.read(case).points.velocity, outcome
         cells = baseline.solution.points.cell.astype(int)
-        assert baseline.inside.all()
-        outcome = f"{baselines.verdict(case)}, last change {float(moved):.2g}"
         return field(staging.times(case)[-1] / "U")[cells], outcome
 
 
@@ -200,63 +238,68 @@ def score(options: argparse.Namespace) -> None:
     from closure_challenge import case_names, evaluation_points
     from closure_challenge.eval import evaluate_individual_case
 
-    closure, library = Closure.load(options.model), programs.library(print)
-    baselines.TOLERANCE, baselines.WINDOW = 1e-3, 40  # a change that is small beside the errors
-    for name in options.cases or [name for name in case_names() if "NASA" not in name]:
-        case = on_its_own_mesh(options.data, options.work, name)
+    closure, places = Closure.load(options.model), (options.data, options.work)
+    baselines.TOLERANCE = SST_TOLERANCE
+    for name in options.cases or case_names():
+        case = hump(*places) if name == HUMP else on_its_own_mesh(*places, name)
         points = dict(zip("xyz", evaluation_points(name).T, strict=True))
-        del points["x" if name.startswith("AR") else "z"]
-        baseline = converge(case, Reference.of(points), options.work / "baselines", library)
+        del points["y" if name == HUMP else "x" if name.startswith("AR") else "z"]
+        baseline = converge(case, Reference.of(points), options.work / "baselines")
+        assert baseline.inside.all()
         sst = evaluate_individual_case(name, baseline.solution.points.velocity)
-        velocity, outcome = at_the_end(closure, baseline, library)
+        velocity, outcome = at_the_end(closure, baseline)
         ours = evaluate_individual_case(name, velocity)
         print(f"{name}: {ours:.4f}, SST {sst:.4f}, ratio {ours / sst:.3f}; {outcome}", flush=True)
 
 
-def tutorial(work: Path, name: str) -> Path:
-    """The plate has an eighth of its cells each way, and y+ below 1. The step has half."""
+def tutorial(work: Path, name: str, fineness: int) -> Path:
+    """At a fineness of 1, the plate has an eighth of its cells each way, and the steps half."""
     given = Path(os.environ["WM_PROJECT_DIR"], "tutorials/incompressible/simpleFoam", name)
     shutil.rmtree(case := work / name, ignore_errors=True)
+    mesh = case / "system/blockMeshDict"
     if name.startswith("channel"):
-        write_case("channel", case, float(name.removeprefix("channel")), 96)
-    elif name == "turbulentFlatPlate":
+        write_case("channel", case, float(name.removeprefix("channel")), 48 * fineness)
+        return case
+    if name in STEP_HEIGHTS:
+        shutil.copytree(given, case)
+    else:
         for part in ("common", "kOmegaSST"):
             shutil.copytree(given / "setups.orig" / part, case, dirs_exist_ok=True)
-        mesh = (case / "system/blockMeshDict.template").rename(case / "system/blockMeshDict")
-        substitute(mesh, "GRADING", "30000")
-        substitute(mesh, r"(\d+) 385 1\)", lambda cells: f"{int(cells[1]) // 8} 48 1)")
-    else:
-        shutil.copytree(given, case)
-    if name == "backwardFacingStep2D":
-        substitute(
-            case / "system/blockMeshDict",
-            r"(hex \([^)]*\)\s*)\((\d+) (\d+) 1\)",
-            lambda block: f"{block[1]}({max(2, int(block[2]) // 2)} {int(block[3]) // 2} 1)",
-        )
+        (case / "system/blockMeshDict.template").rename(mesh)
+        substitute(mesh, "GRADING", "30000")  # for a y+ below 1
+
+    def coarser(block: re.Match) -> str:
+        share = fineness / (2 if name in STEP_HEIGHTS else 8)
+        along, across = (max(2, int(int(cells) * share)) for cells in block.groups()[1:])
+        return f"{block[1]}({along} {across} 1)"
+
+    substitute(mesh, r"(hex\s*\([^)]*\)[^(]*)\(\s*(\d+) (\d+) 1\)", coarser)
     return case
 
 
 def harm(options: argparse.Namespace) -> None:
-    closure, library = Closure.load(options.model), programs.library(print)
-    usual = "channel2800,channel125000,turbulentFlatPlate,backwardFacingStep2D,pitzDaily"
-    for name in options.cases or usual.split(","):
-        case, point = tutorial(options.work, name), Reference.of({"x": [0.1], "y": [0.01]})
-        baseline = converge(case, point, options.work / "baselines", library)
+    closure, point = Closure.load(options.model), Reference.of({"x": [0.1], "y": [0.01]})
+    for name in options.cases or [
+        "channel2800",
+        "channel125000",
+        "turbulentFlatPlate",
+        *STEP_HEIGHTS,
+    ]:
+        case = tutorial(options.work, name, 2 if options.finer else 1)
+        baseline = converge(case, point, options.work / "baselines")
         try:
-            ours, sst = baseline.solve(closure, library).walls, baseline.solution.walls
+            ours, sst = baseline.solve(closure).walls, baseline.solution.walls
         except Failed as failure:
             print(failure, flush=True)
             continue
-        if name in ("backwardFacingStep2D", "pitzDaily"):
-            ends = [walls.summary(faces)["reattachment"] for faces in (ours, sst)]
-            ends = np.divide(ends, 0.0254 if name == "pitzDaily" else STEP_HEIGHT)
-            print(f"{name}: reattaches at {ends[0]:.3f} steps, SST at {ends[1]:.3f}", flush=True)
+        if name in STEP_HEIGHTS:
+            ends = [walls.summary(f)["reattachment"] / STEP_HEIGHTS[name] for f in (ours, sst)]
+            figure = f"reattaches at {ends[0]:.3f} steps, SST at {ends[1]:.3f}"
         else:
             turbulent = (sst.centre[:, 1] < 1e-9) & (sst.centre[:, 0] > 0.1)
             ratios = walls.friction(ours[turbulent]) / walls.friction(sst[turbulent])
-            print(
-                f"{name}: friction over SST's {ratios.min():.4f} to {ratios.max():.4f}", flush=True
-            )
+            figure = f"friction over SST's {ratios.min():.4f} to {ratios.max():.4f}"
+        print(f"{name}: {figure}", flush=True)
 
 
 def main() -> None:
@@ -264,9 +307,10 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("work", type=Path)
     parser.add_argument("part", choices=["train", "score", "harm"])
-    parser.add_argument("--runs", type=int, default=60)
-    parser.add_argument("--seed", type=int, default=4)
+    parser.add_argument("--runs", type=int, default=20)
+    parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--scrambled", action="store_true")
+    parser.add_argument("--finer", action="store_true")
     parser.add_argument("--out", default="general.json")
     parser.add_argument("--model", default=GENERAL)
     parser.add_argument("--cases", type=lambda text: text.split(","))
