@@ -68,7 +68,7 @@ def has_narrow_side(tree: Node, x: np.ndarray, operators: Collection[str], least
 
     def is_narrow(node: Node) -> bool:
         if node in radicands and node.op == "max" and node.args[1] == ZERO:
-            return 0 < np.count_nonzero(evaluate(node.args[0], x) < 0) < least
+            return 0 < int(np.sum(evaluate(node.args[0], x) < 0)) < least
         if node.op == "abs":
             return not (evaluate(node.args[0], x) < 0).any()
         sides = _sides(node, x)
