@@ -1,4 +1,4 @@
-"""Quantities at walls, and what they cost, on faces that are made by hand."""
+"""Quantities at walls, and what they cost, on made-up faces."""
 
 from dataclasses import dataclass
 from pathlib import Path
