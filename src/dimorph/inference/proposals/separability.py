@@ -38,7 +38,7 @@ LEAD = 5  # times the model's error, that the best formula must have for a searc
 LINKS: dict[str, tuple[LinkName, ...]] = {"+": ("sum",), "*": ("product", "inverse")}
 AS_WELL = 2  # times the model's error
 LEAST_BRANCH, SLACK = 5, 3  # nodes
-BRANCH_SHARE = 8  # the evaluations so far, over those of a branch's search
+BRANCH_EVALUATIONS = 32_000  # no more, since on many cores all later jobs wait for this one
 CLOSE = 1e-2  # of the variance: with a greater error, a formula's branches mean little
 
 
@@ -171,7 +171,7 @@ def branches(table: WeightedTable, parent: Node) -> Iterator[Node]:
     tree, outer = found[table.rng.choice(len(found), p=odds / odds.sum())]
     target, slope = newton_step(outer, table.x, table.y, evaluate(tree, table.x))
     task = sorted(columns_in(tree)), target, table.weights * np.abs(slope), tree
-    better = table.search(Subproblem(*task, size(tree) + SLACK, table.evaluations // BRANCH_SHARE))
+    better = table.search(Subproblem(*task, size(tree) + SLACK, BRANCH_EVALUATIONS))
     yield replaced(outer, HOLE, better)
 
 
