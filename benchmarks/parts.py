@@ -18,6 +18,7 @@ import dataclasses
 import json
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -36,7 +37,7 @@ OFF = {"signal_share": 0.01, "prior_weight": 0.5}
 BREEDING = """edit_copy edit_again centred_constant copied_subtree renamed_subtree elite_parent
     near_miss"""
 RESTARTS = """inverse_link root_link outer_link immigrant over_symmetry
-    with_compounds     symmetry_of_best with_kinks bounded function_price"""
+    with_compounds symmetry_of_best with_kinks bounded function_price"""
 NOISE = """unweighted follows_noise
     migration_margin local_search_margin"""
 PRICES = """prior_weight node_cost constant_cost signal_share coincidence_cost relative_noise_cost
@@ -52,17 +53,24 @@ SHARE_LEFT_OUT = 0.12
 
 
 @contextmanager
-def without(parts: list[str]) -> Iterator[list[str]]:
-    """Gives a list that will hold the source of each new best formula."""
+def without(parts: list[str], seconds: Counter | None = None) -> Iterator[list[str]]:
+    """Gives a list that will hold the source of each new best formula.
+
+    `seconds` gets the CPU time of each proposal, with that of judging its formulas.
+    """
     numbers, proposals, take_in = dict(vars(TUNED)), [*PROPOSALS], Migration.take_in
     source, winners = ["islands"], []
 
     def watched(proposal):
         def propose(table, parent):
-            name = proposal.propose.__name__
-            for tree in () if name in parts else proposal.propose(table, parent):
-                source[0] = name
-                yield tree
+            name, started = proposal.propose.__name__, time.process_time()
+            try:
+                for tree in () if name in parts else proposal.propose(table, parent):
+                    source[0] = name
+                    yield tree
+            finally:
+                if seconds is not None:
+                    seconds[name] += time.process_time() - started
 
         return proposal._replace(propose=propose)
 
@@ -85,10 +93,10 @@ def without(parts: list[str]) -> Iterator[list[str]]:
 def clean(law, seed: int, evaluations: int) -> dict:
     X, y = law.sample(500, np.random.default_rng(seed))
     started = time.process_time()
-    run = find_formulas(X, y, seed=seed, max_evaluations=evaluations).run
+    run = find_formulas(X, y, seed=seed, max_evaluations=evaluations, n_jobs=1).run
     seconds, found = time.process_time() - started, run.stop == "exact"
     score = np.log(seconds if found else 2 * seconds)
-    return {"score": score, "found": found, "evaluations": run.evaluations}
+    return {"score": score, "found": found, "seconds": seconds, "evaluations": run.evaluations}
 
 
 def noisy(law, seed: int, evaluations: int) -> dict:

@@ -10,7 +10,7 @@ from collections import deque
 from typing import Any
 
 from dimorph.evolution.jobs import Focus, Job, JobOutcome, Snapshot, Worker
-from dimorph.evolution.migration import COMPACT, PIONEERS, Migration
+from dimorph.evolution.migration import COMPACT, PIONEERS, THOROUGH, Migration
 from dimorph.evolution.proposing import proposed
 from dimorph.formula.tree import Node
 from dimorph.inference.archive import Archive
@@ -36,13 +36,18 @@ FIRST_REFOCUS = 20_000  # evaluations
 SHRINKING_SHARE = 1 / 40  # of the evaluations that an exact formula took, to shed one node
 LAWS_TURN = 10_000  # evaluations, within which the islands find an easy law for less
 ADOPTED_LAWS = 3  # from the catalogue, which the search may then improve on
-DOUBT = 40_000  # evaluations
-COARSE = 1e-15  # of the variance
+ADOPTING, BRIEF = 12, 3  # iterations of a fit: to a new formula, and to other rows
+DOUBT = 40_000  # evaluations, times the square of the constants beyond the first few
+UNDOUBTED = 2  # constants
+COARSE = 1e-15  # of the variance: a table whose digits leave more is met by many forms
+SCANNED_ROWS = 4  # for each evaluation so far, in a search for the worst rows
 PLANE = (0, 1)  # the first turn of the polynomials
 UNFIT = 1e300  # the length of a stand-in for an empty front
 
 
 class Archipelago:
+    """The state of a search: its archive, its queue of jobs and its counts."""
+
     def __init__(self, structure: Structure, seed: int = 0) -> None:
         self.structure, self.data, self.settings = structure, structure.data, structure.settings
         self.worker, self.focus = Worker(structure, seed, short_search), Focus()
@@ -62,10 +67,13 @@ class Archipelago:
         return self.archive.fitter
 
     def _offer_simplest(self) -> None:
+        """Starts the archive with the simplest formulas of the structure, such as a constant."""
         fitter = self.fitter
-        for start in (starts := self.structure.simplest(fitter.likelihood.centre)):
-            fit = fitter.fit(released(start), 20)
-            fit = fitter.fit(start, 20) if self.structure.malformed(fit.tree) else fit
+        starts = self.structure.simplest(fitter.likelihood.centre)
+        for start in starts:
+            fit = fitter.fit(released(start), THOROUGH)
+            if self.structure.malformed(fit.tree):
+                fit = fitter.fit(start, THOROUGH)
             self.archive.offer(self.archive.repaired(fit))
             self.archive.offer(round_constants(fit, fitter))
             if not self.archive.fits:
@@ -74,33 +82,35 @@ class Archipelago:
             self.archive.fits[0] = fitter.fit(starts[0], 0)._replace(length=UNFIT)
 
     def adopt(self, trees: list[Node]) -> None:
-        """Starts from these formulas, as far as the operators can write them."""
+        """Offers these formulas to the archive, as far as the operators can write them."""
         for tree in filter(None, map(self.structure.simplified, trees)):
-            fit = self.fitter.fit(tree, 12 if self.archive.refits else 0)
+            fit = self.fitter.fit(tree, ADOPTING if self.archive.refits else 0)
             self.archive.offer(self.archive.repaired(fit))
             if self.archive.refits:
                 self.archive.offer(round_constants(fit, self.fitter))
         self._note_exact()
 
     def next_job(self) -> Job:
-        """It is first in the queue, which gets more islands when their time has come."""
+        """Returns the first job of the queue, after adding any islands whose time has come."""
         wanted = self.settings.islands
         if self.settings.restarts:
             grown = int(ROUND_SHARE * self.evaluations / LONGEST_EPOCH)
             wanted = max(wanted, min(grown, MOST_ISLANDS))
-        first, new, self.islands = not self.islands, wanted - self.islands, wanted
-        for _ in range(new):
+        before, self.islands = self.islands, wanted
+        for _ in range(before, wanted):
             self._issue(quota=self._quota)
-        if first and self.settings.proposals:
+        if not before and self.settings.proposals:
             self._issue(proposal=PLANE)
         return self.queue[0]
 
     @property
     def _quota(self) -> int:
+        """Gives the evaluations of the next epoch."""
         share = int(ROUND_SHARE * self.evaluations / self.islands)
         return min(max(FIRST_EPOCH, share), LONGEST_EPOCH)
 
     def _issue(self, **task: Any) -> None:
+        """Queues a job. It shares the last snapshot of the archive, unless that has changed."""
         fits, rivals = self.archive.fits, self.archive.rivals
         members = [*fits.values(), *rivals.values()]
         if [*map(id, members)] != [*map(id, self._members)]:
@@ -111,12 +121,13 @@ class Archipelago:
 
     def advance(self, outcome: JobOutcome, deadline: float = math.inf) -> None:
         """Takes in the outcome of the first job, and queues what follows from it."""
-        job, before, best = self.queue.popleft(), self.evaluations, self.archive.best
+        job = self.queue.popleft()
+        before, best = self.evaluations, self.archive.best
         self.evaluations += outcome.evaluations
         if outcome.debit:
             self.searched_locally = max(self.searched_locally + outcome.debit, self.evaluations)
+        is_current = job.snapshot.focus == self.focus
         for fit in outcome.fits:
-            is_current = job.snapshot.focus == self.focus
             self.archive.offer(fit if is_current else self.fitter.fit(fit.tree, 0))
         if self.archive.best is not best and self._note_exact():
             Migration(self.structure, self.archive, 0, deadline).improve(self.archive.best)
@@ -129,15 +140,15 @@ class Archipelago:
             self._find_worst_rows()
         self._issue(quota=self._quota, island=outcome.island)
         is_exact = self.focus.noiseless and not self.focus.to_digits
-        for number, proposal in enumerate(
-            PROPOSALS if self.settings.proposals and not is_exact else ()
-        ):
+        if is_exact or not self.settings.proposals:
+            return
+        for number, proposal in enumerate(PROPOSALS):
             turn = proposal.turns(self.evaluations)
             if turn > proposal.turns(before) and (number, turn) != PLANE:
                 self._issue(proposal=(number, turn))
 
     def gathered(self, deadline: float = math.inf) -> Archive:
-        """A copy of the archive, with what the islands have found since they last reported."""
+        """Returns a copy of the archive, with what the islands have found since they reported."""
         migration = Migration(self.structure, self.archive.copy(), 0, deadline)
         if self.focus.noiseless or not (self.settings.restarts and self.evaluations):
             return migration.archive
@@ -153,9 +164,10 @@ class Archipelago:
         return migration.archive
 
     def refocus(self, focus: Focus, iterations: int = 0) -> None:
-        """Judges the archive anew."""
+        """Judges the whole archive anew, on other rows or under another likelihood."""
         archive, fits = self.archive, self.archive.members
-        self.focus, archive.fits, archive.rivals = focus, {}, {}
+        archive.fits, archive.rivals = {}, {}
+        self.focus = focus
         archive.fitter = self.worker.fitter(focus)
         self.exact_since = self.evaluations if focus.noiseless else None
         for fit in fits:
@@ -165,16 +177,20 @@ class Archipelago:
             self._offer_simplest()
 
     def _find_worst_rows(self) -> None:
-        """A pass over many rows is dear, so it waits until the evaluations have doubled."""
+        """Adds the rows on which the best formula errs most to those that formulas are judged on.
+
+        A pass over many rows is dear, so it waits until the evaluations have doubled.
+        """
         due = self.evaluations > 2 * self.focused + FIRST_REFOCUS
         if self.data.seen > JUDGED_ROWS and due and not self.focus.noiseless:
-            self.focused, tree = self.evaluations, self.archive.best.tree
-            worst = find_worst_rows(self.data, self.fitter.likelihood, tree, 4 * self.evaluations)
-            self.refocus(Focus(worst), 3)
+            self.focused = self.evaluations
+            tree, rows = self.archive.best.tree, SCANNED_ROWS * self.evaluations
+            worst = find_worst_rows(self.data, self.fitter.likelihood, tree, rows)
+            self.refocus(Focus(worst), BRIEF)
             self._note_exact()
 
     def _note_exact(self) -> bool:
-        """Whether the best formula has just become exact. Then size is all that counts."""
+        """Tells whether the best formula has just become exact. From then on only size counts."""
         best, worst = self.archive.best, self.focus.worst
         is_exact = self.fitter.is_exact(best)
         if self.focus.noiseless:
@@ -185,46 +201,48 @@ class Archipelago:
         y = self.data.y[: self.fitter.count]
         if not (is_exact or (is_plain and may_be_rounding(y, best.error, best.size))):
             return False
-        focus = Focus(worst, True, None if is_exact else best.tree)
-        if self._is_exact(focus._replace(worst=Focus().worst), min(self.data.count, CHECKED_ROWS)):
-            self.refocus(focus, 0 if is_exact else 3)
+        focus = Focus(noiseless=True, to_digits=None if is_exact else best.tree)
+        if self._is_exact(focus, min(self.data.count, CHECKED_ROWS)):
+            self.refocus(focus._replace(worst=worst), 0 if is_exact else BRIEF)
         return self.focus.noiseless
 
     def _is_exact(self, focus: Focus, rows: int) -> bool:
+        """Tells whether the best formula is exact on so many rows, once it is refitted to them."""
         checker = focus.fitter(self.worker.base, rows)
         problem = checker.problem(self.archive.best.tree)
-        return checker.solve(problem, 3).error <= self.data.rounding and not memorizes(problem)
+        return checker.solve(problem, BRIEF).error <= self.data.rounding and not memorizes(problem)
 
     @property
     def has_shrunk(self) -> bool:
-        """Whether a formula is exact, and has had its time to shed nodes."""
+        """Tells whether a formula is exact, and has had its time to shed nodes."""
         if self.exact_since is None or not len(self.structure.part.varying):
             return self.exact_since is not None
-        best, each = (
-            self.archive.best,
-            self.structure.shrinking + SHRINKING_SHARE * self.exact_since,
-        )
-        wait = (best.size - COMPACT) * each
+        best = self.archive.best
+        for_a_node = self.structure.shrinking + SHRINKING_SHARE * self.exact_since
+        wait = (best.size - COMPACT) * for_a_node
         if self.focus.to_digits:  # with enough constants, a mere approximation meets the digits too
-            wait = max(wait, DOUBT * max(best.parameters - 2, 0) ** 2)
-        if self.focus.to_digits or self.data.rounding > COARSE:  # many forms meet few digits
+            wait = max(wait, DOUBT * max(best.parameters - UNDOUBTED, 0) ** 2)
+        if self.focus.to_digits or self.data.rounding > COARSE:  # so the named laws get their turn
             wait = max(wait, LAWS_TURN)
         return self.evaluations >= self.exact_since + wait
 
     def is_solved(self) -> bool:
-        """Exact means on every row. If it is not, the search goes on with the rows that differ."""
+        """Tells whether the best formula has shrunk and is exact on every row of a large table.
+
+        If some rows differ, the search goes on with them.
+        """
         if self.has_shrunk and self.data.count > CHECKED_ROWS:
             tree, likelihood = self.archive.best.tree, self.fitter.likelihood
             worst = find_worst_rows(self.data, likelihood, tree, self.data.count, unseen=True)
             if not self._is_exact(self.focus._replace(worst=worst), JUDGED_ROWS):
-                self.refocus(Focus(worst), 3)
+                self.refocus(Focus(worst), BRIEF)
         return self.has_shrunk
 
 
 def short_search(
     structure: Structure, guess: Node, seed: int, evaluations: int, deadline: float
 ) -> Node:
-    """The best formula of a whole search within one job."""
+    """Runs a whole search within one job, and returns its best formula."""
     search = Archipelago(structure, seed)
     search.adopt([guess])
     while search.evaluations < evaluations and not search.has_shrunk:

@@ -54,19 +54,19 @@ class _SavedSearch(NamedTuple):
 
 @cache
 def engine_version() -> str:
-    """Any change to the code may change a search's course, and so counts as another engine."""
+    """Hashes the package's source, since any change to it may change a search's course."""
     return jit.source_hash(jit.PACKAGE)
 
 
 def _check_population(island: Island) -> None:
-    """The kernels check no index, so nothing that they index by may be out of range."""
-    rules, population, ranking = island.rules[0], island.population, island.population.ranking
-    genes, length, living = rules["genes"], rules["length"], ranking.order[: rules["population"]]
-    started = population.generation[0] >= 0
-    used = np.r_[
-        population.chromosomes[living][started | (population.chromosomes["active"][living] != 0)],
-        population.champions[population.champions["error"] != math.inf],
-    ]
+    """Raises ValueError if the population holds an index out of range, as kernels check none."""
+    rules, population = island.rules[0], island.population
+    genes, length, ranking = rules["genes"], rules["length"], population.ranking
+    living = ranking.order[: rules["population"]]
+    chromosomes, champions = population.chromosomes[living], population.champions
+    if population.generation[0] < 0:  # it holds an immigrant at most
+        chromosomes = chromosomes[chromosomes["active"] != 0]
+    used = np.r_[chromosomes, champions[champions["error"] != math.inf]]
     symbols = used["symbols"][:, : genes * length].reshape(-1, genes, length)
     ranges = [
         (ranking.genders[living], 0, rules["genders"]),
@@ -86,12 +86,14 @@ def _checksum(saved: Any) -> int:
 
 
 def save(search: Archipelago, granted: float) -> dict[str, Any]:
-    queue, archive = () if search.has_shrunk else search.queue, search.archive
-    now = Snapshot(search.focus, archive.fits, archive.rivals)
+    """Returns the state of a search as JSON values. `granted` is its budget so far."""
+    queue = () if search.has_shrunk else search.queue
+    now = Snapshot(search.focus, search.archive.fits, search.archive.rivals)
     snapshots = [*dict.fromkeys([now, *(job.snapshot for job in queue)])]
     trees: dict[Node, int] = {}
 
     def places(fits: dict[Any, Fit]) -> tuple[int, ...]:
+        """Lists the trees once, and returns the places of these."""
         return tuple(trees.setdefault(fit.tree, len(trees)) for key, fit in fits.items() if key)
 
     def saved(job: Job) -> tuple[Any, ...]:
@@ -118,7 +120,8 @@ def restore(search: Archipelago, model: Model, options: dict[str, Any]) -> int:
         same_engine = state["engine"] == engine_version()
         same_setup = all(model.options.get(k) == v for k, v in options.items() if k not in _BUDGETS)
         # The fingerprint depends on the engine and the structure too.
-        is_exact, same_data = same_engine and same_setup, state["data"] == search.data.fingerprint
+        same_data = state["data"] == search.data.fingerprint
+        is_exact = same_engine and same_setup
         if not same_data and (is_exact or not _alike(model.training, search.structure.training)):
             raise InputError(
                 "the saved search ran on other data: resuming needs the same rows and weights"
@@ -133,13 +136,15 @@ def restore(search: Archipelago, model: Model, options: dict[str, Any]) -> int:
 
 
 def _plain(formula: Formula) -> Node:
-    """That of any group will do, since a fit finds anew which constants differ."""
+    """Returns the first group's tree. Any will do, since a fit finds anew which constants
+    differ.
+    """
     columns, labels = formula.groups
     return formula.in_group(dict(zip(columns, labels[0], strict=True))).tree
 
 
 def _alike(then: Training, now: Training) -> bool:
-    """Columns that were computed, as a closure's are, round differently on another processor."""
+    """Tells whether two tables agree but for rounding, which differs between processors."""
     slack = ROUNDING * np.abs(now.ranges).max(axis=-1, keepdims=True, initial=0)
     return (
         (then.rows, len(then.ranges)) == (now.rows, len(now.ranges))
@@ -149,6 +154,7 @@ def _alike(then: Training, now: Training) -> bool:
 
 
 def _put_back(search: Archipelago, state: dict[str, Any]) -> int:
+    """Rebuilds the archive and the queue exactly as they were saved."""
     if state["checksum"] != _checksum(state["search"]):
         raise ValueError
     columns = max(len(search.data.box), len(search.structure.part.box))
@@ -160,6 +166,7 @@ def _put_back(search: Archipelago, state: dict[str, Any]) -> int:
         return search.worker.fitter(focus).fit(saved.trees[place], 0)
 
     def leaders(focus: Focus, front: Sequence[int], rivals: Sequence[int]) -> tuple[Any, Any]:
+        """Refits a saved front and its rivals, and returns them by size and by form."""
         by_size = {fit.size: fit for fit in (fit_of(focus, k) for k in front)}
         return by_size or stand_in, {fit.form: fit for fit in (fit_of(focus, k) for k in rivals)}
 

@@ -19,6 +19,8 @@ EXTRA_NODES = 2  # that an island charges for one
 
 
 def written_out(gene: Node) -> Node:
+    """Replaces each compound in a gene by the operators that it stands for."""
+
     def body(node: Node) -> Node:
         return substituted(_BODIES[node.op], node.args) if node.op in _BODIES else node
 

@@ -92,15 +92,17 @@ class Engine:
         on_progress: Callable[[Progress], None] | None = None,
         build: Callable[[], Structure] | None = None,
     ) -> Model:
-        """`build` makes the structure anew, which lets other processes help."""
+        """Searches until there is a reason to stop, and returns the model.
+
+        `build` makes the structure anew, which lets other processes help.
+        """
         deadlines = Deadlines(self.search, self.started, self.options.time_limit or math.inf)
         try:
             with closing(Dispatcher(self.search, build, cores)) as dispatcher:
                 if self.cluster:
                     dispatcher.remote = self.cluster
-                    self.cluster.prepare(
-                        partial(run_elsewhere, dispatcher.key, dispatcher.recipe, None)
-                    )
+                    setup = partial(run_elsewhere, dispatcher.key, dispatcher.recipe, None)
+                    self.cluster.prepare(setup)
                 while not (stop := self._reason_to_stop(until := deadlines.search())):
                     if on_progress:
                         self._report(on_progress, until, deadlines.refit)
@@ -114,6 +116,7 @@ class Engine:
         return self.result(stop, deadlines.local_search)
 
     def _reason_to_stop(self, until: float) -> str:
+        """Returns the word for why the search should stop now, or '' if it should go on."""
         search = self.search
         self._note(search.archive.best)
         if self.structure.clock.stop:
@@ -129,7 +132,7 @@ class Engine:
         return "time" if time.perf_counter() >= until else ""
 
     def _has_settled(self) -> bool:
-        """Whether the best formula has gained nothing for longer than it took to get there.
+        """Tells whether the best formula has gained nothing for long.
 
         More rows can bear out a longer formula, which takes longer to find. And a formula that is
         all but exact only approximates a law, which is worth the whole budget.
@@ -140,18 +143,23 @@ class Engine:
         return waited and search.archive.best.error > ALMOST_EXACT and search.archive.refits
 
     def _report(self, on_progress: Callable[[Progress], None], until: float, saving: float) -> None:
-        """A report may lead to a checkpoint, which must end in time too."""
+        """Reports progress if that is due, and if the seconds for `saving` a checkpoint are
+        left.
+        """
         search, structure, now = self.search, self.structure, time.perf_counter()
         if self.reported and not self.reported + PROGRESS_INTERVAL <= now < until - saving:
             return
-        self.reported, timed = now, (now - self.started) / (until - self.started)
-        done = max((search.evaluations - self.first) / (self.budget - self.first), timed)
+        self.reported = now
+        of_evaluations = (search.evaluations - self.first) / (self.budget - self.first)
+        done = max(of_evaluations, (now - self.started) / (until - self.started))
         best = tidied(structure.printed(shortened(search.archive.best, search.fitter)))
         text = expression(best, structure.training.variables + structure.training.basis)
-        save, loss = partial(self.result, "running"), self.history[-1][2]
+        _, _, loss, _ = self.history[-1]
+        save = partial(self.result, "running")
         on_progress(Progress(search.evaluations, self.seconds, done, text, loss, save))
 
     def _note(self, best: Fit) -> None:
+        """Adds a new best formula to the history, and notes when it last gained."""
         if best is not self.noted:
             if abs(best.length - self.level) > LEAST_GAIN:
                 self.level, self.gained = best.length, self.search.evaluations
@@ -161,6 +169,7 @@ class Engine:
         self.noted = best
 
     def result(self, stop: str, deadline: float = math.inf) -> Model:
+        """Finishes a copy of the search, and returns it as a model that can be resumed."""
         search, structure = self.search, self.structure
         front, rivals, checks, verdict = finish(
             search.gathered(deadline),
@@ -169,22 +178,18 @@ class Engine:
             quick=stop == "running",
             deadline=deadline,
         )
-        entries = tuple(entry_of(finalist, structure) for finalist in front)
-        state = checkpoint.save(
-            search, self.budget if stop == "evaluations" else search.evaluations
-        )
-        run = Run(search.evaluations, self.seconds, stop, structure.unseen_rows, (*self.history,))
-        options = self.options.to_json()
-        chosen, listed = front.index(rivals[0]), tuple(rival_of(r, structure) for r in rivals)
+        granted = self.budget if stop == "evaluations" else search.evaluations
         return Model(
-            structure.training,
-            entries,
-            chosen,
-            options,
-            run,
-            state,
-            structure.kind,
-            listed,
-            checks,
-            verdict,
+            training=structure.training,
+            front=tuple(entry_of(finalist, structure) for finalist in front),
+            chosen=front.index(rivals[0]),
+            options=self.options.to_json(),
+            state=checkpoint.save(search, granted),
+            kind=structure.kind,
+            rivals=tuple(rival_of(rival, structure) for rival in rivals),
+            checks=checks,
+            verdict=verdict,
+            run=Run(
+                search.evaluations, self.seconds, stop, structure.unseen_rows, (*self.history,)
+            ),
         )

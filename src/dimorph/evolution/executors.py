@@ -28,8 +28,9 @@ _workers: dict[str, Worker] = {}
 
 
 def run_elsewhere(key: str, recipe: bytes | None, job: Job | None) -> JobOutcome | None:
-    """In another process. None if that lacks the search, and must be sent the recipe."""
-    if not (worker := _workers.get(key)) and recipe:
+    """Runs a job in another process. Returns None if that lacks the search and needs its recipe."""
+    worker = _workers.get(key)
+    if not worker and recipe:
         build, seed = pickle.loads(recipe)
         worker = _workers[key] = Worker(build(), seed, short_search)
         for old in [*_workers][:-REMEMBERED]:
@@ -42,7 +43,10 @@ def run_elsewhere(key: str, recipe: bytes | None, job: Job | None) -> JobOutcome
 
 
 class Dispatcher(ExitStack):
-    """`build` makes the search's structure anew, for another process."""
+    """Runs a search's jobs, at first here, then on threads, and then on processes.
+
+    `build` makes the search's structure anew, for another process.
+    """
 
     def __init__(
         self, search: Archipelago, build: Callable[[], Structure] | None, cores: int
@@ -59,6 +63,7 @@ class Dispatcher(ExitStack):
 
     @cached_property
     def recipe(self) -> bytes:
+        """Gives what another process needs to make a worker for this search."""
         from joblib import wrap_non_picklable_objects
 
         return pickle.dumps((wrap_non_picklable_objects(self.build), self.search.worker.seed))
@@ -68,7 +73,7 @@ class Dispatcher(ExitStack):
         return self.enter_context(threads(min(self.cores, MOST_THREADS)))
 
     def next_outcome(self, deadline: float) -> JobOutcome | None:
-        """That of the queue's first job, or None if it takes a while."""
+        """Returns the outcome of the queue's first job, or None if that is not yet done."""
         search, seconds = self.search, time.perf_counter() - self.started
         if not self.remote and (self.cores == 1 or seconds < BEFORE_THREADS):
             return search.worker.run(search.queue[0], deadline)
@@ -84,6 +89,7 @@ class Dispatcher(ExitStack):
         return None
 
     def _submit(self, deadline: float) -> None:
+        """Starts the jobs that are waiting, and sends the recipe wherever it was lacking."""
         queue, running = self.search.queue, self.running
         for k, future in enumerate([*running]):
             if future.done() and not future.result():

@@ -10,7 +10,6 @@ import numpy as np
 
 from dimorph.evolution.minibatch import Configuration, Minibatch
 from dimorph.formula.tree import CONSTANT, Node, columns_in, size, walk
-from dimorph.inference.links import HOLE
 from dimorph.kernels import symbols as s
 from dimorph.kernels.constraints import MAX_GROUPS
 from dimorph.kernels.expr.alphabet import alphabet
@@ -56,13 +55,11 @@ def constrain(
         record["bans"][codes[op]] |= 1 << bit
 
     # The link's outer part uses up some of each limit.
-    node, banned = batch.link.outer, set[str]()
-    room = (limits.max_size or _AMPLE) - cost(node) + 1
-    while node != HOLE:
-        side = int(HOLE not in walk(node.args[0]))
+    banned = set[str]()
+    room = (limits.max_size or _AMPLE) - cost(batch.link.outer) + 1
+    for node, side in batch.link.path():
         banned |= limits.bans.get(node.op, set())
         room = min(room, limits.argument_sizes.get((node.op, side), _AMPLE))
-        node = node.args[side]
     record["size"], record["banned"] = room + _SHED, bits(banned)
     spent = sum(n.op == CONSTANT and abs(n.value) not in _UNPRINTED for n in walk(batch.link.outer))
     record["constants"] = _AMPLE if limits.max_constants is None else limits.max_constants - spent

@@ -6,17 +6,18 @@ import math
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from dimorph.evolution.compounds import COMPOUNDS, EXTRA_NODES, written_out
 from dimorph.evolution.feasibility import constrain
-from dimorph.evolution.kernel_settings import add_operators, make_rules
+from dimorph.evolution.kernel_settings import make_rules
 from dimorph.evolution.minibatch import FEW_ROWS, Configuration, Minibatch
 from dimorph.formula.operator_sets import KINKS
 from dimorph.formula.tree import Node, chained, substituted
 from dimorph.hyperparameters import TUNED
+from dimorph.inference.linear_algebra import TINY
 from dimorph.inference.prior.forms import surcharge
 from dimorph.kernels import rules as r
 from dimorph.kernels import symbols as s
@@ -24,7 +25,6 @@ from dimorph.kernels.expr.alphabet import alphabet
 from dimorph.kernels.expr.karva import decode, encode
 from dimorph.kernels.gep.generation import evolve
 from dimorph.kernels.gep.population import Population, new_population
-from dimorph.kernels.gep.ranking import Ranking
 from dimorph.kernels.rng import new_state
 from dimorph.kernels.workspace import workspace
 from dimorph.settings import Settings
@@ -37,9 +37,11 @@ LEAST_GAIN, FEW_NODES = 0.02, 6  # in cost, which is the logarithm of the error
 _NO_TRACE = np.zeros(0)
 
 
-def _copy(records: np.ndarray) -> np.ndarray:
-    """NumPy copies records field by field, and bytes much faster."""
-    return records.view(np.uint8).copy().view(records.dtype)
+def _copy(state: Any) -> Any:
+    """Copies a named tuple of arrays. NumPy copies bytes much faster than it does records."""
+    if isinstance(state, np.ndarray):
+        return state.view(np.uint8).copy().view(state.dtype)
+    return state._make(map(_copy, state))
 
 
 class PackedIsland(NamedTuple):
@@ -58,6 +60,8 @@ class PackedIsland(NamedTuple):
 
 @dataclass(frozen=True)
 class Island:
+    """A population with the rows, the link and the rules under which it evolves."""
+
     number: int  # of the job that started it
     configuration: Configuration
     batch: Minibatch
@@ -73,47 +77,44 @@ class Island:
         return self.population.chromosomes[self.population.ranking.order[0]]
 
     def evolved(self, quota: int) -> Island:
-        """After an epoch, which takes about as long on any count of rows."""
-        parts = self.population._asdict()
-        ranking = Ranking(*map(np.copy, parts.pop("ranking")))
-        population = Population(ranking=ranking, **{k: _copy(part) for k, part in parts.items()})
+        """Returns the island after one more epoch."""
+        population = _copy(self.population)
         work, sample = workspace(self.rules["definitions"]), self.batch.sample
         spent = evolve(work, population, sample, self.rules, self._scaled(quota), _NO_TRACE)
 
-        cost, age = float(ranking.costs[ranking.order[0]]), self.age + spent
+        ranking, age = population.ranking, self.age + spent
+        cost = float(ranking.costs[ranking.order[0]])
         # A gain that a few more nodes could buy is no sign of life.
         if cost < self.cost - max(LEAST_GAIN, FEW_NODES * self.configuration.parsimony):
             return replace(self, population=population, age=age, improved=age, cost=cost)
         return replace(self, population=population, age=age)
 
     def _scaled(self, quota: int) -> int:
+        """Scales a quota of evaluations, so that an epoch takes as long on any count of rows."""
         rows = max(FEW_ROWS, min(self.configuration.rows, self.batch.part.data.seen))
         return quota * (BREEDING_ROWS + FEW_ROWS) // (BREEDING_ROWS + rows)
 
     def has_stalled(self, quota: int) -> bool:
+        """Tells whether its best cost has not fallen for long, so that it should restart."""
         patience = max(self._scaled(quota), TUNED.patience_share * self.improved, TUNED.patience)
         return self.age - self.improved >= patience
 
     def whole(self, chromosome: np.void) -> Node:
-        """The whole model's formula, with this chromosome's as its part."""
+        """Returns the whole model's formula, with this chromosome's as its part."""
         symbols, constants = chromosome["symbols"], chromosome["constants"]
         length, genes = int(self.rules["length"][0]), []
         for k in range(self.rules["genes"][0]):
             if chromosome["active"] >> k & 1:
                 at = slice(k * length, (k + 1) * length)
                 gene = decode(symbols[at].tolist(), constants[at].tolist(), self.operators)
-                genes.append(
-                    (
-                        k % len(self.configuration.outputs),
-                        substituted(written_out(gene), self.batch.terminals),
-                    )
-                )
+                output = k % len(self.configuration.outputs)
+                genes.append((output, substituted(written_out(gene), self.batch.terminals)))
         if self.configuration.kind == "plain":
             return self.batch.part.whole(chained("+", (gene for _, gene in genes)))
         return self.batch.part.whole(self.batch.formula(genes, self.operators))
 
     def packed(self) -> PackedIsland:
-        """Most of a population is zeros, so only a mask and the other words are kept."""
+        """Packs the population as a mask and the words that are not 0, which most are."""
         words = np.concatenate([*map(_words, _state(self.population))])
         used = words != 0
         population = np.packbits(used).tobytes() + words[used].tobytes()
@@ -122,12 +123,12 @@ class Island:
         )
 
     def champions(self) -> Iterator[np.void]:
-        """Those that are the best for some price on size: the lower hull of log error by size.
+        """Yields those that are best at some price on size: the lower hull of log error by size.
 
         On few rows the hull runs straight to a formula that interpolates, so all of them count.
         """
         champions = self.population.champions
-        logs = np.log(champions["error"] + 1e-300)
+        logs = np.log(champions["error"] + TINY)
         sizes = np.flatnonzero(logs < np.inf)
         while len(sizes):
             size, sizes = sizes[0], sizes[1:]
@@ -138,7 +139,7 @@ class Island:
 
 
 def _state(population: Population) -> tuple[np.ndarray, ...]:
-    """All that an epoch changes. Mere scratch is left out."""
+    """Returns all arrays that an epoch changes, but for mere scratch."""
     chromosomes, ranking, _, *others = population
     return chromosomes, *ranking[:5], *others
 
@@ -148,40 +149,43 @@ def _words(array: np.ndarray) -> np.ndarray:
 
 
 def built(number: int, configuration: Configuration, structure: Structure, part: Part) -> Island:
+    """Returns a new island, whose first population is yet to be drawn."""
     settings, operators = structure.settings, structure.gene_operators
     if configuration.compounds:
         operators = (*operators, *COMPOUNDS)
     batch = Minibatch(part, structure.likelihood, configuration, settings.sections)
-    rules = _common_rules(settings, tuple(operators)).copy()
+    rules = _common_rules(settings, tuple(operators), configuration.kinks).copy()
     if configuration.kind != "plain":
         rules["link"] = r.PRODUCT if configuration.link.product else r.SUM
     rules["tuning"] = TUNED.tuned_by_chance if configuration.tuning else 0.0
     rules["parsimony"] = configuration.parsimony
     rules["bounded"], rules["max_size"] = configuration.bounded, configuration.max_size
     rules["variables"], rules["outputs"] = len(batch.terminals), len(configuration.outputs)
-    if configuration.kinks:
-        add_operators(rules, KINKS)
     constrain(structure, configuration, batch, rules)
     population = new_population(rules[0], new_state(configuration.seed))
     return Island(number, configuration, batch, rules, operators, population)
 
 
 @lru_cache(4)
-def _common_rules(settings: Settings, operators: tuple[str, ...]) -> np.ndarray:
+def _common_rules(settings: Settings, operators: tuple[str, ...], kinks: bool) -> np.ndarray:
+    """Returns the rules that many islands share, in which rare functions count as more nodes."""
+    operators += KINKS if kinks else ()
     rules = make_rules(settings, operators, 0, 0)
-    for op, code in alphabet(operators).codes.items() if settings.links else ():
+    for op, code in alphabet(operators).codes.items():
         if op in COMPOUNDS:
             rules["surcharges"][0, code] = EXTRA_NODES
-        elif op in operators and op in s.CODES:
+        elif op in operators and op in s.CODES and settings.links:
             rules["surcharges"][0, code] = round(TUNED.function_price * surcharge(op))
     return rules
 
 
 def unpacked(packed: PackedIsland, structure: Structure, part: Part) -> Island:
+    """Builds the island again, and puts its population back."""
     island = built(packed.number, packed.configuration, structure, part)
     arrays = [*map(_words, _state(island.population))]
     ends = np.cumsum([*map(len, arrays)])
-    raw, words = np.frombuffer(packed.population, np.uint8), np.zeros(ends[-1], np.uint64)
+    words = np.zeros(ends[-1], np.uint64)
+    raw = np.frombuffer(packed.population, np.uint8)
     mask, used = np.split(raw, [math.ceil(len(words) / 8)])
     words[np.unpackbits(mask, count=len(words)).view(bool)] = used.view(np.uint64)
     for array, content in zip(arrays, np.split(words, ends[:-1]), strict=True):
@@ -190,7 +194,9 @@ def unpacked(packed: PackedIsland, structure: Structure, part: Part) -> Island:
 
 
 def immigrate(island: Island, genes: Sequence[tuple[int, Node]]) -> None:
-    """Writes the genes that fit, each with its output, into a population that has not started."""
+    """Writes the genes that fit, each with its output, into the first chromosome of a new
+    island.
+    """
     rules, chromosome = island.rules[0], island.population.chromosomes[0]
     chromosome["symbols"][:] = s.VARIABLE
     for output, gene in genes:

@@ -29,6 +29,7 @@ class Focus(NamedTuple):
     to_digits: Tree | None = None  # that formula, if it is exact only to the table's digits
 
     def fitter(self, base: Fitter, count: int) -> Fitter:
+        """Returns a fitter that judges in this way, on so many rows and the worst ones."""
         likelihood = base.likelihood.noiseless if self.noiseless else base.likelihood
         if self.to_digits:
             likelihood = Digits(base.space, self.to_digits)
@@ -59,7 +60,7 @@ def _unpickled(snapshot: bytes) -> Snapshot:
 
 
 def _slim(fit: Fit) -> Fit:
-    """Without what it holds for each row."""
+    """Drops what a fit holds for each row, which is too large to send."""
     return fit._replace(residuals=fit.residuals._replace(factors=None, response=None))
 
 
@@ -94,11 +95,13 @@ class Worker:
         self._choices = lru_cache(16)(lambda context: Choices(structure, context))
 
     def archive(self, snapshot: Snapshot) -> Archive:
+        """Returns an archive for one job to work on."""
         archive = Archive(self.fitter(snapshot.focus), bool(self.structure.settings.links))
         archive.fits, archive.rivals = dict(snapshot.fits), dict(snapshot.rivals)
         return archive
 
     def run(self, job: Job, deadline: float = math.inf) -> JobOutcome:
+        """Does a job, and returns the formulas that it would add to the archive."""
         migration = Migration(self.structure, self.archive(job.snapshot), job.credit, deadline)
         known = {*map(id, job.snapshot.fits.values()), *map(id, job.snapshot.rivals.values())}
         island, spent = None, 0
@@ -108,10 +111,9 @@ class Worker:
         else:
             before = self.island(job)
             island = before.evolved(job.quota)
-            stalled = self.structure.settings.restarts and island.has_stalled(job.quota)
-            for chromosome in emigrants(
-                before, island, stalled, job.quota, self.structure.settings
-            ):
+            settings = self.structure.settings
+            stalled = settings.restarts and island.has_stalled(job.quota)
+            for chromosome in emigrants(before, island, stalled, job.quota, settings):
                 migration.take_in(island.whole(chromosome))
             spent = island.age - before.age
             island = None if stalled else island
@@ -119,7 +121,7 @@ class Worker:
         return JobOutcome(island, spent, fits, migration.debit)
 
     def island(self, job: Job) -> Island:
-        """As it is before the job."""
+        """Returns the job's island as it is before the job, which may be newly drawn."""
         if isinstance(job.island, PackedIsland):
             part = self._choices(job.island.configuration.context).part
             return unpacked(job.island, self.structure, part)

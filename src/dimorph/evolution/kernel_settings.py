@@ -7,14 +7,12 @@ import numpy as np
 
 from dimorph.formula.tree import Defined
 from dimorph.hyperparameters import TUNED
-from dimorph.inference.prior.forms import surcharge
 from dimorph.kernels import rules as r
-from dimorph.kernels import symbols as s
 from dimorph.kernels.expr.alphabet import alphabet
 from dimorph.settings import Settings
 
 # How much likelier than the others an operator is drawn, where genes are edited.
-_LIKELIHOOD = {
+_ODDS = {
     "*": 12,
     "/": 9,
     "+": 7,
@@ -26,7 +24,7 @@ _LIKELIHOOD = {
     "exp": 2,
     "pow": 2,
 }
-_OWN = 3  # an operator of the user's
+_ODDS_OF_DEFINED = 3  # an operator of the user's
 _GENDERS = {"none": r.NO_GENDER, "sign": r.BY_SIGN, "random": r.BY_CHANCE}
 
 
@@ -36,21 +34,22 @@ def make_rules(
     variables: int,
     max_size: int,
 ) -> np.ndarray:
-    """The kernels' record of the settings, with the plain link."""
+    """Returns the kernels' record of the settings, with the plain link."""
     rules = np.zeros(1, r.RULES)
     for name in r.RULES.names or ():
         if isinstance(value := getattr(settings, name, getattr(TUNED, name, None)), int | float):
             rules[name] = value
-    female = settings.female_tournament_share
-    for name, share in [
-        ("tournament", settings.tournament_share),
-        ("female_tournament", settings.tournament_share if female is None else female),
-    ]:
-        rules[name] = max(1, round(share * settings.population))
-    likelihood = _LIKELIHOOD if settings.edit else {}
-    letters = alphabet(operators)
-    repeats = {op: _OWN if isinstance(op, Defined) and settings.edit else 1 for op in operators}
-    codes = [letters.codes[op] for op in operators for _ in range(likelihood.get(op, repeats[op]))]
+    female_share = settings.female_tournament_share
+    if female_share is None:
+        female_share = settings.tournament_share
+    rules["tournament"] = max(1, round(settings.tournament_share * settings.population))
+    rules["female_tournament"] = max(1, round(female_share * settings.population))
+
+    # An operator stands in the list as often as its odds say.
+    letters, codes = alphabet(operators), []
+    for op in operators:
+        odds = _ODDS_OF_DEFINED if isinstance(op, Defined) else _ODDS.get(op, 1)
+        codes += [letters.codes[op]] * (odds if settings.edit else 1)
     rules["operators"][0, : len(codes)], rules["operator_count"] = codes, len(codes)
     rules["allowed"] = sum(1 << code for code in set(codes))
     rules["constant_count"] = -1 if settings.constants is None else len(settings.constants)
@@ -61,13 +60,3 @@ def make_rules(
     if letters.definitions is not None:
         rules["definitions"] = letters.definitions
     return rules
-
-
-def add_operators(rules: np.ndarray, operators: Sequence[str]) -> None:
-    """Built-in ones, for one island."""
-    for op in operators:
-        code = s.CODES[op]
-        rules["operators"][0, rules["operator_count"]] = code
-        rules["operator_count"] += 1
-        rules["allowed"] |= 1 << code
-        rules["surcharges"][0, code] = round(TUNED.function_price * surcharge(op))

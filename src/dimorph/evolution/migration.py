@@ -20,13 +20,15 @@ LONG_LIFE = 4  # epochs
 NEARLY_EXACT = 1e-10  # of the variance: as close as six digits allow
 KEPT_SHARE = 0.6  # of a formula's nodes, after rounding and simplifying, at the least
 ROWS_PER_NAT = 40  # by which a formula may trail before it is thoroughly fitted
-USUAL_EXPONENTS, TINY_EXPONENT = (1e-5, 200), 3e-3
+GLANCE, THOROUGH = 2, 20  # iterations of a fit
+LEAST_EXPONENT, TINY_EXPONENT, MOST_EXPONENT = 1e-5, 3e-3, 200
+EXCESS_NODES = 3  # beyond the limit, for which a local search costs as much again
 
 
 def emigrants(
     before: Island, island: Island, stalled: bool, quota: int, settings: Settings
 ) -> list[np.void]:
-    """Whom to take to the archive after an epoch. Each costs as much as thousands of children."""
+    """Picks whom to take to the archive after an epoch. Each costs thousands of children."""
     if not settings.restarts:
         known = before.population.champions["error"]
         return [best for best in island.champions() if best["error"] < known[best["size"]]]
@@ -37,22 +39,21 @@ def emigrants(
         if others and island.number >= PIONEERS:
             others = [others[island.number % len(others)]]
         return [island.leader, *others]
-    doubled = island.age.bit_length() > before.age.bit_length()
-    due = (doubled and island.age > LONG_LIFE * quota) or (
-        island.number < PIONEERS and not before.age
-    )
-    wanted = due or island.leader["error"] < NEARLY_EXACT
+    # A long-lived island reports whenever its age has doubled.
+    is_due = island.age > LONG_LIFE * quota and island.age.bit_length() > before.age.bit_length()
+    is_first = island.number < PIONEERS and not before.age
+    wanted = is_due or is_first or island.leader["error"] < NEARLY_EXACT
     return [island.leader] if wanted and island.cost < before.cost else []
 
 
 def _has_runaway_power(tree: Node) -> bool:
-    """Such as cos(x/1e6)**1e12 or x**1e-8, which stand in for exp or log and lose their digits."""
+    """Finds a power such as cos(x/1e6)**1e12, which stands in for exp or log and loses digits."""
     exponents = (n.args[1] for n in walk(tree) if n.op == "pow" and n.args[1].op == CONSTANT)
-    return any(not USUAL_EXPONENTS[0] < abs(e.value) <= USUAL_EXPONENTS[1] for e in exponents)
+    return any(not LEAST_EXPONENT < abs(e.value) <= MOST_EXPONENT for e in exponents)
 
 
-def _limits(tree: Node) -> list[Node]:
-    """With each power u**c of a tiny c as 1 + c*log(u), and as 1. Such powers may cancel."""
+def _without_tiny_powers(tree: Node) -> list[Node]:
+    """Returns the tree with each u**c of a tiny c as 1, and as 1 + c*log(u), if it has any."""
 
     def is_tiny(node: Node) -> bool:
         return node.op == "pow" and node.args[1].is_free and abs(node.args[1].value) < TINY_EXPONENT
@@ -68,7 +69,10 @@ def _limits(tree: Node) -> list[Node]:
 
 
 class Migration:
-    """Local search is dear, so it gets a share of the work: `credit` evaluations pay for it."""
+    """Takes formulas into an archive.
+
+    Local search is dear, so it gets a share of the work: `credit` evaluations pay for it.
+    """
 
     def __init__(self, structure: Structure, archive: Archive, credit: int, deadline: float):
         self.structure, self.archive, self.fitter = structure, archive, archive.fitter
@@ -87,33 +91,34 @@ class Migration:
                 self.improve(fit)
 
     def _refitted(self, whole: Node) -> Fit | None:
-        """None if a quick fit shows that it is far behind the front."""
+        """Simplifies, fits and rounds a formula, unless a glance shows it far behind the front."""
         archive, fitter = self.archive, self.fitter
         bar = archive.misfit_at(int(self.structure.size(whole) * KEPT_SHARE) + 1)
         whole = fitter.adapted(whole)
-        quick = fitter.solve(fitter.problem(whole), 2)
+        quick = fitter.solve(fitter.problem(whole), GLANCE)
         close = quick.misfit < bar + fitter.count / ROWS_PER_NAT + TUNED.migration_margin
         if not (close or quick.error < NEARLY_EXACT):
             return None
         if not (tree := self.structure.simplified(whole)):
             return None
-        fit = fitter.fit(tree, 20, like=Fit(whole, 0, quick))
-        for limit in filter(None, map(self.structure.simplified, _limits(fit.tree))):
-            fit = min(fit, fitter.fit(limit, 20, like=fit), key=lambda one: one.length)
+        fit = fitter.fit(tree, THOROUGH, like=Fit(whole, 0, quick))
+        for limit in filter(None, map(self.structure.simplified, _without_tiny_powers(fit.tree))):
+            fit = min(fit, fitter.fit(limit, THOROUGH, like=fit), key=lambda one: one.length)
         fit = round_constants(fit, fitter)
         if self.structure.checks and fit.misfit < archive.misfit_at(fit.size):
             fit = archive.repaired(fit)
         return None if _has_runaway_power(fit.tree) else fit
 
     def improve(self, fit: Fit) -> None:
-        """By a local search: for an exact formula unless it is a monomial, and else on credit."""
+        """Runs a local search: on an exact formula unless it is a monomial, and else on credit."""
         excess = fit.size - self.structure.max_size
         if fit.error <= self.structure.data.rounding and excess <= COMPACT:
             normal = Algebra(self.structure.positive).normal(fit.tree)
-            if len(normal) < 2 and not any(base.args for term, _ in normal for base, _ in term):
+            bases = [base for factors, _ in normal for base, _ in factors]
+            if len(normal) < 2 and not any(base.args for base in bases):
                 return
         else:
-            cost = round(TUNED.local_search_gap * fit.size**2 * (1 + max(0, excess) / 3))
+            cost = round(TUNED.local_search_gap * fit.size**2 * (1 + max(0, excess) / EXCESS_NODES))
             if self.debit or cost > self.credit:
                 return
             self.debit = cost

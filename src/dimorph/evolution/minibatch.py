@@ -16,7 +16,7 @@ from dimorph.inference.linear_algebra import TINY, beyond, finite
 from dimorph.inference.links import Link
 from dimorph.inference.proposals.stepwise import best_columns, orthonormal, unit
 from dimorph.kernels.lsq.columns import Sample
-from dimorph.kernels.simd.lanes import aligned_copy
+from dimorph.kernels.simd.lanes import WIDTH, aligned_copy
 from dimorph.kernels.workspace import MAX_GENES, MAX_ROWS
 from dimorph.model.noise import transformed
 from dimorph.settings import LARGEST_SIZE
@@ -24,7 +24,8 @@ from dimorph.structure.part import Context, Part
 
 FEW_ROWS = 64
 DAMPING = (0.1, 1.0)  # the range of a step toward a likelihood's working response
-HEAVIEST = 8.0  # a row's weight, over that of the ninth decile
+SMALL_READINGS = 0.25  # the quantile below which errors no longer count as relative
+USUAL_WEIGHTS, HEAVIEST = 0.9, 8.0  # a quantile, and the most that a row may weigh over it
 LEAST_REST = 1e-2  # of the target's length
 LARGE_OFFSET = 1e3  # times the target's spread
 
@@ -55,7 +56,7 @@ class Configuration(NamedTuple):
 
 
 def _sections(count: int, sections: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The row at each padded place, whether it is real, and where each section ends."""
+    """Pads each section. Returns the row at each place, whether it is real, and the ends."""
     parts = np.array_split(np.arange(count), sections)
     places = np.concatenate([np.resize(part, padded(len(part))) for part in parts])
     real = np.concatenate([np.arange(padded(len(part))) < len(part) for part in parts])
@@ -63,13 +64,13 @@ def _sections(count: int, sections: int) -> tuple[np.ndarray, np.ndarray, np.nda
 
 
 def most_rows(sections: int) -> int:
-    return MAX_ROWS - 16 * (sections - 1)  # each section is padded
+    return MAX_ROWS - WIDTH * (sections - 1)  # each section is padded
 
 
 def _draw_rows(
     data: Dataset, configuration: Configuration, rng: np.random.Generator
 ) -> tuple[np.ndarray, float]:
-    """With the least weight that a row of the sample has."""
+    """Draws an island's rows. Also returns the least weight that one of them must carry."""
     trimmed, worst = configuration.trimmed, configuration.worst
     rows, least = data.draw(round(configuration.rows / (1 - trimmed)) - len(worst), rng)
     if configuration.reference and trimmed:
@@ -115,14 +116,15 @@ class Minibatch:
         values = np.array([evaluate(t, self.inputs) for t in self.terminals]).reshape(-1, len(rows))
         box = np.c_[values.min(axis=1), values.max(axis=1)]
         for k, terminal in enumerate(self.terminals):
-            box[k] = box[k] if terminal.args else part.box[terminal.column]
+            if not terminal.args:  # a variable's range is known beyond the sample
+                box[k] = part.box[terminal.column]
         arrays = map(aligned_copy, (values, target, self.weights * outputs, basis))
         self.sample = Sample._make([*arrays, ends, box])
 
     def _weigh_by_noise(
         self, loss: Likelihood, columns: np.ndarray, y: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        """Gives the part's target."""
+        """Weights the rows as the likelihood and the part ask, and returns the part's target."""
         reference = self.configuration.reference
         p = evaluate(reference, columns) if reference else y
         damping = rng.uniform(*DAMPING)
@@ -150,23 +152,26 @@ class Minibatch:
             slope = slope * self.wanted
             self.target = np.log(np.abs(np.where(slope, self.wanted, 1.0)))
 
-        small = _quantile(np.abs(y[y != 0]), 0.25) if y.any() else 1.0
+        small = _quantile(np.abs(y[y != 0]), SMALL_READINGS) if y.any() else 1.0
         scales = self._noise_sizes if relative is None else (np.abs(y) + small) ** relative
         slope = finite(np.abs(slope) / scales)
         # No few rows may outweigh all others: near a root, the slope has no bound.
-        self.weights *= np.minimum(slope / (_quantile(slope, 0.9) or 1.0), HEAVIEST)
+        self.weights *= np.minimum(slope / (_quantile(slope, USUAL_WEIGHTS) or 1.0), HEAVIEST)
         self.weights /= np.abs(self.target * self.weights).max() or 1.0
 
     def _free_columns(self, outputs: np.ndarray) -> np.ndarray:
-        """An orthonormal basis of what the link gets without a gene: intercepts and exponents."""
+        """Returns an orthonormal basis of what the link fits without a gene.
+
+        That is the intercepts and, for a product, the exponents of some variables.
+        """
         basis = orthonormal(outputs * self.weights)
         self.powers: list[int] = []
         if self.link.product and self.configuration.powers:
             usable = self.part.varying
             if len(usable) > WIDE:
-                usable = np.intersect1d(usable, [t.column for t in self.terminals if not t.args])
-            usable = usable.astype(int)
-            usable = usable[np.c_[self.inputs[usable], self.part.box[usable]].all(axis=1)]
+                usable = usable[[variable(column) in self.terminals for column in usable]]
+            is_never_zero = np.c_[self.inputs[usable], self.part.box[usable]].all(axis=1)
+            usable = usable[is_never_zero]
             logs = unit(np.log(np.abs(self.inputs[usable])) * self.weights)
             whole = orthonormal(np.vstack([basis, logs]))
             if len(usable) > min(self.configuration.powers, len(whole) - len(basis)):
@@ -177,7 +182,9 @@ class Minibatch:
         return basis
 
     def _scaled_rest(self, basis: np.ndarray) -> np.ndarray:
-        """What the basis leaves of the weighted target. It and the weights are scaled to 1."""
+        """Returns what the basis leaves of the weighted target, and scales it and the weights to
+        1.
+        """
         data, target = self.part.data, self.target * self.weights
         rest = beyond(basis, beyond(basis, target))  # the second pass removes the first's rounding
         # A target that the basis explains in full must not be blown up into noise.
@@ -188,7 +195,9 @@ class Minibatch:
         return rest / norm
 
     def narrowed(self, tree: Node) -> Node:
-        """A tree as a gene, in the terminals' numbers. Any other variable is held."""
+        """Writes a tree as a gene, in the terminals' numbers. Any other variable becomes its
+        mean.
+        """
         if tree in self.terminals:
             return variable(self.terminals.index(tree))
         if tree.op == VARIABLE:
@@ -197,7 +206,9 @@ class Minibatch:
 
     @np.errstate(all="ignore")
     def formula(self, genes: list[tuple[int, Node]], operators: Collection[str]) -> Node:
-        """The whole part around genes, each with its output. The link is fitted on this sample."""
+        """Fits the link around these genes, each with its output, and returns the part's
+        formula.
+        """
         if self.link.product:
             return self.link.around(self._product([gene for _, gene in genes], operators))
         terms = [*self.outputs, *(_times(gene, self.outputs[k]) for k, gene in genes)]
@@ -205,7 +216,7 @@ class Minibatch:
         return self.link.around(chained("+", map(_times, map(constant, weights), terms)))
 
     def _product(self, genes: list[Node], operators: Collection[str]) -> Node:
-        """A constant times powers of the bases, by least squares on their logarithms."""
+        """Fits a constant times powers of the genes, by least squares on their logarithms."""
         bases = [ONE, *map(variable, self.powers), *genes]
         is_exp = np.array([base.op == "exp" for base in bases])
         values = np.array([evaluate(base, self.inputs) for base in bases])
@@ -216,9 +227,12 @@ class Minibatch:
         exponents = self._solve(logs, self.target)
 
         # A base that changes sign, like any base where pow is banned, needs a whole exponent.
-        steps = np.where(is_exp, 0, 0 if "pow" in operators else 0.5 if "sqrt" in operators else 1)
-        steps[(values.min(axis=1) < 0) & (values.max(axis=1) > 0)], steps[0] = 1, 0
-        if (held := steps > 0).any():
+        step = 0 if "pow" in operators else 0.5 if "sqrt" in operators else 1
+        steps = np.where(is_exp, 0, step)
+        steps[(values.min(axis=1) < 0) & (values.max(axis=1) > 0)] = 1
+        steps[0] = 0
+        held = steps > 0
+        if held.any():
             exponents[held] = np.round(exponents[held] / steps[held]) * steps[held]
             exponents[~held] = self._solve(logs[~held], self.target - exponents[held] @ logs[held])
 
@@ -233,6 +247,7 @@ class Minibatch:
         return chained("*", [constant(scale), *factors])
 
     def _solve(self, design: np.ndarray, target: np.ndarray) -> np.ndarray:
+        """Returns the coefficients of weighted least squares."""
         weighted = finite(design * self.weights)
         scales = np.maximum(np.abs(weighted).max(axis=1), TINY)
         return np.linalg.lstsq(weighted.T / scales, target * self.weights)[0] / scales
@@ -243,5 +258,5 @@ def _times(a: Node, b: Node) -> Node:
 
 
 def _quantile(values: np.ndarray, share: float) -> float:
-    """Without NumPy's interpolation, which takes twenty times as long."""
+    """Returns a quantile without NumPy's interpolation, which takes twenty times as long."""
     return float(np.sort(values)[int(share * len(values))])

@@ -29,7 +29,7 @@ ShortSearch = Callable[[Structure, Node, int, int, float], Node]
 def proposed(
     migration: Migration, search: ShortSearch, seed: int, number: int, turn: int
 ) -> Iterator[Node]:
-    """The whole formulas of a proposal's turn, until one is exact."""
+    """Yields the whole formulas of a proposal's turn, until the archive has a new exact one."""
     structure, archive = migration.structure, migration.archive
     rng = np.random.default_rng([seed, number, turn, 1])
     part = structure.part_in(structure.draw_context(archive.best.tree, rng))
@@ -42,7 +42,7 @@ def proposed(
     table.search = partial(_smaller_search, search, structure, table)
     trees = PROPOSALS[number].propose(table, parent)
     first = archive.best
-    while not (table.late or (archive.best is not first and archive.fitter.is_exact(archive.best))):
+    while not table.late and (archive.best is first or not archive.fitter.is_exact(archive.best)):
         with np.errstate(all="ignore"):
             tree = next(trees, None)
         if tree is None:
@@ -54,6 +54,7 @@ def proposed(
 def _table(
     migration: Migration, part: Part, rng: np.random.Generator, turn: int
 ) -> WeightedTable | None:
+    """Returns the part's variables, target and weights, or None if there are too few rows."""
     structure, data, best = migration.structure, part.data, migration.archive.best
     if data.seen < LEAST_ROWS or not len(part.varying):
         return None
@@ -79,8 +80,10 @@ def _table(
 def _smaller_search(
     search: ShortSearch, structure: Structure, table: WeightedTable, task: Subproblem
 ) -> Node:
-    """It infers its own noise, so the weights only pick its rows."""
-    columns, target, weights, guess, max_size, evaluations, _ = task
+    """Searches a subproblem. That search infers its own noise, so the weights only pick its
+    rows.
+    """
+    columns, target, weights, guess, max_size, evaluations, links = task
     rows = np.flatnonzero(weights > FAINT * np.median(weights))[:SMALLER_ROWS]
     if len(rows) < LEAST_ROWS:
         return guess
@@ -92,7 +95,7 @@ def _smaller_search(
             structure.settings,
             catalogue=False,
             islands=SMALLER_ISLANDS,
-            links=task.links or structure.settings.links,
+            links=links or structure.settings.links,
         ),
         max_size=int(np.clip(max_size, *SMALLER_SIZES)),
     )

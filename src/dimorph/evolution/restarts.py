@@ -35,11 +35,15 @@ ROOM_FOR_OUTPUTS = 16
 GENE_OVERHEAD = 3  # its weight and two operators
 NODES_PER_ROW = 3  # more would interpolate
 FEW_POWERS = 6  # the most variables of a wide table that get a free exponent
+ROWS_PER_POWER = 4
+WORST_SHARE = 3  # one row in so many is among the worst
 LIKELY = 0.9
-RELATIVE_SHARES = (0.0, 0.5, 1.0)  # an error is divided by the target to one of these powers
+RELATIVE_POWERS = (0.0, 0.5, 1.0)  # an error is divided by the target to one of these powers
 
 
 class Start(NamedTuple):
+    """What an island begins with: the variables of its genes, its link and any immigrant."""
+
     terminals: tuple[Node, ...]
     link: Link
     genes: Genes
@@ -73,11 +77,11 @@ class RestartDraw:
         self.loss = archive.fitter.likelihood
 
     def draw(self, number: int) -> tuple[Configuration, Genes]:
-        """For a search's nth job, with the genes of an immigrant if the island gets one."""
+        """Draws the island of a search's nth job, and the genes of an immigrant if it gets one."""
         if not self.settings.links:
-            rows, seed = most_rows(self.settings.sections), int(self.rng.integers(2**62))
-            size, context = self.structure.max_size, self.choices.context
-            return Configuration("plain", Link(), seed, rows, max_size=size, context=context), []
+            seed, rows = int(self.rng.integers(2**62)), most_rows(self.settings.sections)
+            plain = Configuration("plain", Link(), seed, rows, max_size=self.structure.max_size)
+            return plain._replace(context=self.choices.context), []
         if number < self.settings.islands:
             return self._first(number), []
         kinds = list(self.links)
@@ -85,22 +89,19 @@ class RestartDraw:
         return self._later(kinds[self.rng.choice(len(kinds), p=odds / odds.sum())])
 
     def _first(self, number: int) -> Configuration:
-        """The first islands take the links in turn, and nothing from the archive."""
+        """Configures one of the first islands, which take the links in turn and no immigrant."""
         kinds = [kind for kind in self.links if kind != "outer"] or list(self.links)
-        kind, centre = kinds[number % len(kinds)], self.archive.best.tree
+        kind = kinds[number % len(kinds)]
         start = Start(self._variables(ZERO), self._link(kind), [])
         basic = self._basic(kind, start, FEW_ROWS, TUNED.most_room)
-        emphasis = self.loss.emphasis(None, self.rng)
-        return basic._replace(
-            relative=emphasis.relative and emphasis.relative * self.part.is_function,
-            trimmed=emphasis.trimmed,
+        weighted = self._weighted(basic, self.loss.emphasis(None, self.rng), 1.0)
+        return weighted._replace(
             tuning=basic.tuning and number >= len(kinds),
-            reference=centre if emphasis.needs_reference else None,
             outputs=self.part.draw_outputs(None, self.rng),
         )
 
     def _later(self, kind: str) -> tuple[Configuration, Genes]:
-        """A later island builds on the archive: on a parent, and on the best formula's noise."""
+        """Configures a later island, which builds on a parent and on the best formula's noise."""
         best = self.archive.best
         parent = self.part.within(self.archive.draw(self.rng).tree)
         outputs = self.part.draw_outputs(parent, self.rng)
@@ -113,13 +114,15 @@ class RestartDraw:
         room = max(TUNED.most_room, best.size + ROOM_TO_GROW)
         if emphasis.shrinks or self.archive.fitter.is_exact(best):
             room = best.size + ROOM_TO_SHRINK
-        tuning_odds, more_room = TUNED.with_tuning if len(self.part.varying) > 1 else LIKELY, 0
-        if len(outputs) > 1 and best.error > ALMOST_EXACT:  # they are seldom all found in one go
-            rows, tuning_odds, more_room = rows * OUTPUTS_FACTOR, LIKELY, ROOM_FOR_OUTPUTS
+        # The coefficients of several outputs are seldom all found in one go, so these get more.
+        is_hard = len(outputs) > 1 and best.error > ALMOST_EXACT
+        tuning_odds = LIKELY if is_hard or len(self.part.varying) < 2 else TUNED.with_tuning
+        if is_hard:
+            rows *= OUTPUTS_FACTOR
 
         basic = self._basic(kind, start, rows, room)
         immigrant_size = 1 + sum(size(gene) + GENE_OVERHEAD for _, gene in start.genes)
-        max_size = max(basic.max_size, immigrant_size) + more_room
+        max_size = max(basic.max_size, immigrant_size) + (ROOM_FOR_OUTPUTS if is_hard else 0)
         configuration = basic._replace(
             outputs=outputs,
             kinks=kinks,
@@ -129,9 +132,12 @@ class RestartDraw:
             max_size=min(max_size, self.structure.max_size + SLACK),
             worst=self._worst_rows(basic.rows),
         )
-        return self._weighted(configuration, emphasis), start.genes
+        power = float(self.rng.choice(RELATIVE_POWERS))
+        weighted = self._weighted(configuration, emphasis, power)
+        return weighted._replace(weighting=best.residuals.weighting), start.genes
 
     def _basic(self, kind: str, start: Start, rows: int, room: float) -> Configuration:
+        """Draws what every island has: a seed, a price for a node and a limit on size."""
         rows = min(rows, most_rows(self.settings.sections), self.part.data.seen)
         # With room to spare, genes grow into an approximation before they meet the law.
         most = min(self.structure.max_size + SLACK, room, NODES_PER_ROW * rows + 1)
@@ -146,15 +152,18 @@ class RestartDraw:
             terminals=start.terminals,
             seed=int(self.rng.integers(2**62)),
             rows=rows,
-            powers=min(powers, rows // 4),
+            powers=min(powers, rows // ROWS_PER_POWER),
             parsimony=price * math.exp(self.rng.uniform(0, TUNED.parsimony_span)),
             tuning=self.settings.tuning and self.settings.constants is None,
             max_size=round(least * (most / least) ** self.rng.random()),
         )
 
     def _over_groups(self, kind: str) -> Start | None:
-        """At times genes are made of the groups of a symmetry, such as a Reynolds number."""
-        best, wanted = self.archive.best, self.settings.symmetries and self.part.is_function
+        """At times, starts with a symmetry's groups, such as a Reynolds number, as the
+        variables.
+        """
+        best = self.archive.best
+        wanted = self.settings.symmetries and self.part.is_function
         if not wanted or self.rng.random() >= TUNED.over_symmetry:
             return None
         of_best = best.error < TUNED.close_error / 2 and self.rng.random() < TUNED.symmetry_of_best
@@ -169,7 +178,10 @@ class RestartDraw:
     def _over_variables(
         self, kind: str, parent: Node, outputs: tuple[Node, ...], kinks: bool
     ) -> Start:
-        """At times the parent immigrates, taken apart into the genes that this link would join."""
+        """Starts with the plain variables, and at times with the parent as an immigrant.
+
+        That is taken apart into the genes that this link would join.
+        """
         start = Start(self._variables(parent), self._link(kind), [])
         if self.rng.random() < (TUNED.immigrant if len(outputs) == 1 else TUNED.immigrant_outputs):
             if exponent := {"inverse": -1, "root": 2}.get(kind):
@@ -184,12 +196,12 @@ class RestartDraw:
         return self.links[kind][self.rng.integers(len(self.links[kind]))]
 
     def _variables(self, parent: Node) -> tuple[Node, ...]:
-        """None stand for all."""
+        """Draws the island's variables from a wide table. An empty tuple stands for all."""
         screen = self.choices.screen
         return screen.terminals(parent, self.rng) if screen else ()
 
     def _rows(self, start: Start) -> int:
-        """The better the best formula, the fewer rows it takes to see an improvement."""
+        """Draws the count of rows. The better the best formula, the fewer show an improvement."""
         if self.archive.best.error <= ALMOST_EXACT:
             return FEW_ROWS
         if (count := self.archive.fitter.count) <= 2 * FEW_ROWS:
@@ -198,20 +210,19 @@ class RestartDraw:
             return FEW_ROWS * IMMIGRANT_FACTOR
         return FEW_ROWS * int(self.rng.choice(ROW_FACTORS))
 
-    def _weighted(self, configuration: Configuration, emphasis: Emphasis) -> Configuration:
-        """With its rows weighted by the best formula's noise, or else toward relative errors."""
-        best, share = self.archive.best, float(self.rng.choice(RELATIVE_SHARES))
-        return configuration._replace(
-            relative=emphasis.relative and emphasis.relative * share * self.part.is_function,
-            trimmed=emphasis.trimmed,
-            weighting=best.residuals.weighting,
-            reference=best.tree if emphasis.needs_reference else None,
-        )
+    def _weighted(self, basic: Configuration, emphasis: Emphasis, power: float) -> Configuration:
+        """Weights the rows as the likelihood asks, or else by this power of the target."""
+        relative = emphasis.relative  # None stands for the best formula's noise
+        if relative:
+            relative = relative * power if self.part.is_function else 0.0
+        reference = self.archive.best.tree if emphasis.needs_reference else None
+        return basic._replace(relative=relative, trimmed=emphasis.trimmed, reference=reference)
 
     def _worst_rows(self, rows: int) -> tuple[int, ...]:
-        """For half of the islands, a third of the sample. The very worst are the likeliest."""
+        """Draws some of the rows that the best formula fits worst, for half of the islands."""
         worst = self.archive.fitter.worst.rows
         has_own_rows = self.choices.context and self.choices.context.view
         if not worst or has_own_rows or self.rng.random() < 0.5:
             return ()
-        return tuple(sorted({worst[int(len(worst) * u**2)] for u in self.rng.random(rows // 3)}))
+        places = len(worst) * self.rng.random(rows // WORST_SHARE) ** 2  # the worst come first
+        return tuple(sorted({worst[int(place)] for place in places}))

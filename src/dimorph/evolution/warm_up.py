@@ -15,13 +15,13 @@ _KERNELS: tuple[Any, ...] = (evolve, fit_constants)
 
 
 def is_compiled() -> bool:
-    """False if the next search must compile the kernels first."""
+    """Tells whether the next search can start without compiling the kernels."""
     return all(map(jit.is_compiled, _KERNELS))
 
 
 @cache
 def load_kernels() -> None:
-    """Compiles or loads them, by the smallest search."""
+    """Compiles or loads the kernels, by running the smallest search."""
     x = np.arange(1.0, 5.0)
     search = Archipelago(Structure.of(x[:, None], x, operators="+"))
     search.worker.island(search.next_job()).evolved(0)

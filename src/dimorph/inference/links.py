@@ -1,6 +1,6 @@
 """Links: the fixed outer part of a model, around a hole that an island's genes fill."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,15 +66,16 @@ _SECOND: dict[str, Callable[..., np.ndarray]] = {
     "*": np.divide,
     "/": lambda t, a: a / t,
 }
+_INVERSE_IN: tuple[dict[str, Any], ...] = _FIRST, _SECOND, {}  # by the place of the argument
 
 
 @np.errstate(all="ignore")
 def newton_step(
     outer: Node, inputs: np.ndarray, y: np.ndarray, now: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """From the hole's values `now` toward those at which `outer` is y, with the slope there.
+    """Takes a Newton step from the hole's values `now` toward those at which `outer` is y.
 
-    A row in which the hole has no say gets the value 1 and the slope 0.
+    Returns the new values and the slopes. A row in which the hole has no say gets 1 and 0.
     """
     step = np.where(now, -STEP * now, STEP)  # toward 0, which keeps it in most domains
     reached = evaluate(outer, [*inputs, now])
@@ -85,6 +86,8 @@ def newton_step(
 
 
 class Link(NamedTuple):
+    """A fixed outer formula, and the way in which the genes fill its hole."""
+
     outer: Tree = HOLE
     product: bool = False  # whether the hole is a product of powers, fitted on logarithms
 
@@ -93,29 +96,33 @@ class Link(NamedTuple):
 
     @property
     def inverts(self) -> bool:
+        """Tells whether the hole stands once, and each operator above it has an inverse."""
+        is_once = [*walk(self.outer)].count(HOLE) == 1
+        return is_once and all(node.op in _INVERSE_IN[side] for node, side in self.path())
+
+    def path(self) -> Iterator[tuple[Node, int]]:
+        """Yields each operator above the hole, with the place of the argument that holds it."""
         node = self.outer
-        while len(sides := [k for k, arg in enumerate(node.args) if HOLE in walk(arg)]) == 1:
-            if node.op not in (_SECOND if sides[0] else _FIRST):
-                return False
-            node = node.args[sides[0]]
-        return node == HOLE
+        while node != HOLE:
+            side = [HOLE in walk(arg) for arg in node.args].index(True)
+            yield node, side
+            node = node.args[side]
 
     def inverted(self, inputs: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """What the hole must be in each row, and how fast y changes with it there.
+        """Returns what the hole must be in each row, and how fast y changes with it there.
 
         The slope is 0 in a row that the link cannot reach.
         """
         if self.outer == HOLE:
             return y, np.ones(len(y))
-        node, wanted = self.outer, y
+        wanted = y
         with np.errstate(all="ignore"):
-            if node in _INVERSES:
-                node, wanted = HOLE, _INVERSES[node](y)
-            while node != HOLE:
-                side = int(HOLE not in walk(node.args[0]))
-                others = [evaluate(arg, inputs) for arg in node.args[:side] + node.args[side + 1 :]]
-                wanted = (_SECOND if side else _FIRST)[node.op](wanted, *others)
-                node = node.args[side]
+            if self.outer in _INVERSES:
+                wanted = _INVERSES[self.outer](y)
+            else:
+                for node, side in self.path():
+                    others = [evaluate(arg, inputs) for arg in node.args if HOLE not in walk(arg)]
+                    wanted = _INVERSE_IN[side][node.op](wanted, *others)
             reached = evaluate(self.outer, [*inputs, wanted])
             usable = np.abs(reached - y) <= STEP * np.abs(y)
         slope = newton_step(self.outer, inputs, y, wanted)[1] * usable
@@ -123,9 +130,10 @@ class Link(NamedTuple):
 
 
 def fixed_links(kind: str, y: np.ndarray, operators: Collection[str]) -> list[Link]:
-    """The links of a kind that these operators can write and this target can use."""
+    """Returns the links of a kind that these operators can write and this target can use."""
     below, above = np.count_nonzero(y < 0), np.count_nonzero(y > 0)
-    sign, one_sign = constant(-1.0 if below > above else 1.0), max(below, above) > MOSTLY * len(y)
+    sign = constant(-1.0 if below > above else 1.0)
+    one_sign = max(below, above) > MOSTLY * len(y)
     if kind == "sum" or (kind == "product" and "*" in operators):
         return [Link(product=kind == "product")]
     if kind == "inverse" and "/" in operators:
@@ -147,7 +155,7 @@ def fixed_links(kind: str, y: np.ndarray, operators: Collection[str]) -> list[Li
 def power_link(
     factor: Node, sign: float, operators: Collection[str], rng: np.random.Generator
 ) -> Link:
-    """This factor times a power of the sum of genes."""
+    """Draws a link that is this factor times a power of the sum of the genes."""
     roots = [0.5, -0.5] if "sqrt" in operators else []
     power = rng.choice([1.0, 1.0, 1.0, -1.0, -1.0, *roots])
     return Link(chained("*", [constant(sign), factor, call("pow", HOLE, constant(power))]))
@@ -156,7 +164,7 @@ def power_link(
 def genes_of(
     tree: Node, link: Link, positive: Collection[int], operators: Collection[str]
 ) -> list[Node]:
-    """A formula's terms or, for a product link, its factors."""
+    """Takes a formula apart into its terms or, for a product link, into its factors."""
     algebra = Algebra(positive)
     normal = algebra.normal(tree)  # a sum of terms, each its factors and its coefficient
     products: list[tuple[Any, ...]]

@@ -14,8 +14,8 @@ from dimorph.inference.constants import round_constants
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.fitting.rounding import released
 from dimorph.inference.joining import ROWS, Joiner
+from dimorph.inference.links import STEP
 
-STEP = 1e-6  # relative, of a finite difference
 FOR_THE_FRONT = 4  # prunings that are tried though they fit worse
 PROBED_ROWS = 15  # which tell a branch's typical value
 SWITCHED_COLUMNS = 16  # the most that a switch may depend on
@@ -25,7 +25,7 @@ RAW_GROWTH, PRUNED_GROWTH, SWITCHED_GROWTH = 4, 2, 6
 
 
 def _tangent(node: Node, probe: np.ndarray) -> Iterator[Node]:
-    """A function as a straight line in its argument, which a refit would seldom find by itself."""
+    """Yields a function as its tangent at the median argument, which a refit would seldom find."""
     arg = node.args[0]
     at = np.median(evaluate(arg, probe)) * np.array([1, 1 + STEP])
     here, beside = evaluate(node.with_arg(0, variable(0)), [at])
@@ -35,7 +35,7 @@ def _tangent(node: Node, probe: np.ndarray) -> Iterator[Node]:
 
 
 def _prunings(node: Node, probe: np.ndarray) -> Iterator[Node]:
-    """The tree with one branch made a constant, or one operator taken out."""
+    """Yields the tree with each branch made a constant, and with each operator taken out."""
     if not node.args:
         if node.op != CONSTANT:
             yield constant(probe[node.column].mean())
@@ -56,13 +56,14 @@ def _prunings(node: Node, probe: np.ndarray) -> Iterator[Node]:
 
 
 def neighbours(fit: Fit, fitter: Fitter, deadline: float = math.inf) -> Iterator[Fit]:
-    """Refitted formulas that are one step simpler, or the same one written another way."""
+    """Yields refitted formulas that are one step simpler, or are written in another way."""
     space, tried = fitter.space, {fit.tree, None}
 
     def refitted(tree: Node) -> Fit:
         return round_constants(fitter.fit(tree, like=fit), fitter)
 
     def untried(trees: Iterable[Node | None], growth: float = math.inf) -> Iterator[Node]:
+        """Simplifies trees, and yields those that are new and have grown by few nodes."""
         for tree in map(space.simplified, filter(None, trees)):
             if tree and tree not in tried and size(tree) <= size(fit.tree) + growth:
                 tried.add(tree)
@@ -88,23 +89,23 @@ def neighbours(fit: Fit, fitter: Fitter, deadline: float = math.inf) -> Iterator
 
 @np.errstate(all="ignore")
 def _promising(fit: Fit, fitter: Fitter, deadline: float) -> list[Node]:
-    """The prunings worth simplifying and judging, which costs far more than a quick fit does."""
-    whole, net_losses = fitter.problem(fit.tree), {}
+    """Returns the prunings that a quick fit finds worth simplifying and judging in full."""
+    whole = fitter.problem(fit.tree)
     residuals = fitter.solve(whole, 0)
     floor = residuals.variance * residuals.rows / 2  # half of what the noise alone leaves
 
     def misfit(tree: Node, iterations: int) -> float:
-        """Up to a constant, and under the weights of the whole formula."""
+        """Returns the misfit up to a constant, under the whole formula's weights."""
         problem = fitter.problem(tree)
         problem.aim(whole.rows.target, whole.rows.inputs)
         return residuals.rows / 2 * np.log(max(problem.solve(iterations, whole.factors), floor))
 
     before = misfit(fit.tree, 0)
+    net_losses = {}
     for tree in dict.fromkeys(_prunings(fit.tree, fitter.rows.inputs[:, :PROBED_ROWS])):
         saved = size(fit.tree) - size(tree) + RAW_GROWTH
         if saved >= 0 and time.perf_counter() <= deadline:
             net_losses[tree] = misfit(tree, BRIEF) - before - NODE_PRICE * saved
-    ranked = sorted(
-        (tree for tree in net_losses if net_losses[tree] < math.inf), key=net_losses.__getitem__
-    )
+    fitted = [tree for tree, loss in net_losses.items() if loss < math.inf]
+    ranked = sorted(fitted, key=net_losses.__getitem__)
     return [tree for k, tree in enumerate(ranked) if k < FOR_THE_FRONT or net_losses[tree] < 0]

@@ -24,18 +24,20 @@ GROWTHS = np.array([8, 3, 1])  # factors of e in a span
 SMOOTH = 1.0  # a greater roughness leaves a variable too little to explain
 CENTRES, WIDTHS = 96, (0.1, 0.25)  # of peaks in two variables; widths are in spans
 BASELINE = 1 / 4  # of the best curve's gain, from which a slope is tried too
+FIRST_SHARE = 100  # the shortest decay lasts for one in so many rows
 
-GAUSSIAN, LORENTZIAN, LOGISTIC, DECAY = (
-    parse(text, "xab")[0]
-    for text in ("exp(b*(x - a)**2)", "1/((x - a)**2 + b)", "1/(1 + exp(b*(x - a)))", "exp(a*x)")
+GAUSSIAN = parse("exp(b*(x - a)**2)", "xab")[0]
+LORENTZIAN = parse("1/((x - a)**2 + b)", "xab")[0]
+LOGISTIC = parse("1/(1 + exp(b*(x - a)))", "xab")[0]
+DECAY = parse("exp(a*x)", "xab")[0]
+ROUND_PEAKS = (
+    parse("exp(c*(x - a)**2 + d*(y - b)**2)", "xyabcd")[0],
+    parse("1/(1 - c*(x - a)**2 - d*(y - b)**2)", "xyabcd")[0],
 )
-ROUND_PEAKS = [
-    parse(text, "xyabcd")[0]
-    for text in ("exp(c*(x - a)**2 + d*(y - b)**2)", "1/(1 - c*(x - a)**2 - d*(y - b)**2)")
-]
 
 
 def bumps(table: WeightedTable, parent: Node) -> Iterator[Node]:
+    """Proposes sums of curves along the variables in which the target is smoothest."""
     jumps = {column: _roughness(table, column) for column in table.varying}
     leading = sorted(jumps, key=jumps.__getitem__)[:MAX_VARIABLES]
     for column in leading:
@@ -46,11 +48,13 @@ def bumps(table: WeightedTable, parent: Node) -> Iterator[Node]:
 
 
 def _roughness(table: WeightedTable, column: int) -> float:
-    """The squared jumps of the target between neighbours. In a random order they add up to 2."""
-    return float(np.sum(np.diff(table.deviations[np.argsort(table.x[column], kind="stable")]) ** 2))
+    """Adds up the squared jumps of the target along a column. A random order gives 2."""
+    order = np.argsort(table.x[column], kind="stable")
+    return float(np.sum(np.diff(table.deviations[order]) ** 2))
 
 
 def _sums(table: WeightedTable, columns: list[int], grids: dict[Node, np.ndarray]) -> list[Node]:
+    """Builds a sum of each curve by matching pursuit, and returns the best of these sums."""
     sums = []
     for curve, grid in grids.items():
         if table.simplified(curve):
@@ -61,7 +65,7 @@ def _sums(table: WeightedTable, columns: list[int], grids: dict[Node, np.ndarray
 
 
 def _round_grid(table: WeightedTable, columns: list[int]) -> np.ndarray:
-    """Centres at some rows, each with a few widths."""
+    """Returns starting constants for round peaks: some rows as centres, at a few widths."""
     spans = np.ptp(table.box[columns], axis=1)
     centres = table.x[columns, :CENTRES].T
     return np.array(
@@ -70,14 +74,14 @@ def _round_grid(table: WeightedTable, columns: list[int]) -> np.ndarray:
 
 
 def _grids(x: np.ndarray) -> dict[Node, np.ndarray]:
-    """For each curve, the pairs of constants from which a fit to these sorted values can start."""
+    """Returns the starting constants (a, b) of each curve, spread over the sorted values x."""
     counts = [count for count in WINDOWS if count <= max(WINDOWS[1], len(x) / WINDOW_ROWS)]
     edges = [x[np.linspace(0, len(x) - 1, count + 1).astype(int)] for count in counts]
-    low, high = np.concatenate([e[:-1] for e in edges]), np.concatenate([e[1:] for e in edges])
+    low, high = np.hstack([(points[:-1], points[1:]) for points in edges])
     centres, widths = (low + high) / 2, WIDTH * (high - low)
 
     span = x[-1] - x[0] or 1.0
-    first_rows = max(x[1 + len(x) // 100] - x[0], SHORTEST * span)
+    first_rows = max(x[1 + len(x) // FIRST_SHARE] - x[0], SHORTEST * span)
     lifetimes = np.r_[np.geomspace(first_rows, LONGEST * span, DECAYS), -span / GROWTHS]
     return {
         GAUSSIAN: np.c_[centres, -1 / widths**2],
@@ -90,15 +94,19 @@ def _grids(x: np.ndarray) -> dict[Node, np.ndarray]:
 def _added(
     inputs: list[Node], curve: Node, grid: np.ndarray, values: np.ndarray, tangent: Tangent
 ) -> Iterator[Node]:
-    """The formula with a sloping baseline, and with each of the best few curves that lie apart."""
-    table, effect = tangent.table, tangent.table.weights[None]
-    x = inputs[0]
+    """Yields the formula plus a sloping baseline, and plus each of the few best curves.
+
+    `values` holds the curve for each row of constants in `grid`.
+    """
+    table, x = tangent.table, inputs[0]
+    effect = table.weights[None]  # of a term that is added to the whole formula
     (gains,), (weights,) = tangent.scores(effect, values)
     line_gain, slope = tangent.scores(effect, table.x[[x.column]])
     if line_gain.item() > BASELINE * gains.max():
         yield call("+", tangent.tree, times(slope.item(), x))
     for _ in range(FITTED):
-        if gains[k := int(gains.argmax())] > 0:
+        k = int(gains.argmax())
+        if gains[k] > 0:
             bump = substituted(curve, [*inputs, *map(free, grid[k])])
             yield call("+", tangent.tree, times(weights[k], bump))
         gains[max(k - NEAR, 0) : k + NEAR + 1] = 0

@@ -10,7 +10,7 @@ from dimorph.inference.proposals.tangent import Tangent
 Move = Callable[[Tangent], Iterable[Node]]  # the few changes of one kind that promise most
 
 SLACK = 8  # nodes beyond the limit, which rounding and pruning may take away
-GLANCE, THOROUGH = 3, 12  # iterations of a fit
+GLANCE, THOROUGH = 3, 12  # iterations of a rough fit, and of a full one
 FITTED_CHANGES = 2
 LEAST_GAIN = 1.0  # nats
 
@@ -18,7 +18,7 @@ LEAST_GAIN = 1.0  # nats
 def climb(
     table: WeightedTable, start: Node, moves: Sequence[Move], steps: int = 12
 ) -> QuickFit | None:
-    """The last formula on the way up, or None if no step pays."""
+    """Applies the best move for as long as one pays. Returns None if not even the first does."""
     fit = first = table.fit(start)
     for _ in range(steps):
         if not EXACT < fit.error < math.inf or table.late:

@@ -8,7 +8,7 @@ import numpy as np
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import Node, call, chained, constant
 from dimorph.inference.linear_algebra import TINY
-from dimorph.inference.links import Link, fixed_links
+from dimorph.inference.links import Link
 from dimorph.inference.proposals.table import WeightedTable
 
 LEAST_ROWS, MAX_VARIABLES = 40, 10
@@ -27,17 +27,15 @@ class Polynomial(NamedTuple):
 
 
 def may_have_a_law(table: WeightedTable) -> bool:
+    """Tells whether the table is clean and small enough to search for an exact equation."""
     is_computed = len(np.unique(table.y)) == table.count  # readings of few digits often tie
     is_close = table.best.error < ROUGH or (is_computed and table.evaluations > LONG_SEARCH)
     is_small = len(table.varying) <= MAX_VARIABLES
     return is_close and is_small and table.count >= LEAST_ROWS and "/" in table.operators
 
 
-def outer_links(table: WeightedTable) -> list[Link]:
-    return fixed_links("outer", table.y, table.operators)
-
-
 def may_be_an_angle(table: WeightedTable, x: Node) -> bool:
+    """Tells whether x is a variable whose range would suit an angle in radians."""
     return not x.args and ANGLE_SPANS[0] < np.ptp(table.box[x.column]) < ANGLE_SPANS[1]
 
 
@@ -51,7 +49,8 @@ class Monomials:
         self.table, self.bases, self.link = table, bases, link
         self.solved = max(LEAST_ERROR, AMPLIFIED * table.rounding)
         target, slope = link.inverted(table.x[:, :rows], table.y[:rows])
-        target = np.log(target) if link.product else target  # a product is exp of a sum
+        if link.product:  # a product is the exponential of a sum
+            target = np.log(target)
         self.columns = np.array([*(evaluate(base, table.x[:, :rows]) for base in bases), target])
         self.units = np.median(np.abs(self.columns), axis=1)
         self.logs = np.log(np.abs(self.columns) / self.units[:, None] + TINY)
@@ -59,26 +58,30 @@ class Monomials:
         self._negative = (self.columns < 0).astype(float)
 
     def values(self, exponents: np.ndarray) -> np.ndarray:
+        """Evaluates each monomial on the rows, by adding logarithms."""
         sizes = np.exp(exponents @ self.logs)
         if not self._negative.any():
             return sizes
-        return np.where((exponents @ self._negative).astype(int) & 1, -sizes, sizes)
+        negative_factors = exponents @ self._negative
+        return np.where(negative_factors.astype(int) % 2, -sizes, sizes)
 
     def solutions(self, equation: Polynomial) -> Iterator[Node]:
-        """The formulas for y that make it vanish, and that fit all rows exactly."""
+        """Solves a linear or quadratic equation for y, and yields the roots that fit exactly."""
         weights = equation.weights / np.prod(self.units**equation.exponents, axis=1)
         powers = equation.exponents[:, -1] - equation.exponents[:, -1].min()
         c, b, a = (
             Polynomial(equation.exponents[powers == k, :-1], weights[powers == k]) for k in range(3)
         )
-        for root in self._roots(a, b, c) if powers.any() else ():
+        if not powers.any():  # the equation does not hold the target
+            return
+        for root in self._roots(a, b, c):
             tree = self.link.around(call("exp", root) if self.link.product else root)
             fit = self.table.fit(tree, ITERATIONS)
             if fit.error <= self.solved and (simple := self.table.simplified(fit.tree)):
                 yield simple
 
     def _roots(self, a: Polynomial, b: Polynomial, c: Polynomial) -> Iterator[Node]:
-        """Of a*t**2 + b*t + c. The first term of a divisor becomes 1."""
+        """Yields the roots of a·t² + b·t + c, scaled so that the divisor's first term is 1."""
         divisor = a if len(a.weights) else b
         common, scale = divisor.exponents.min(axis=0), divisor.weights[0]
         a, b, c = (Polynomial(part.exponents - common, part.weights / scale) for part in (a, b, c))
@@ -101,6 +104,7 @@ class Monomials:
             yield call("/", call("+", top, self._tree(b, -1 / 2)), self._tree(a))
 
     def _tree(self, polynomial: Polynomial, factor: float = 1.0) -> Node:
+        """Writes a multiple of a polynomial as a formula in the bases."""
         terms = [constant(0)]
         for row, weight in zip(*polynomial, strict=True):
             powers = [call("pow", self.bases[k], constant(row[k])) for k in np.flatnonzero(row)]
@@ -109,12 +113,12 @@ class Monomials:
 
 
 def _discriminant(a: Polynomial, b: Polynomial, c: Polynomial) -> Polynomial:
-    """b**2 - 4*a*c, without the terms that cancel."""
-    products = [p.exponents + row for p, q in ((b, b), (c, a)) for row in q.exponents]
-    weights = np.r_[
-        np.outer(b.weights, b.weights).ravel(), -4 * np.outer(a.weights, c.weights).ravel()
-    ]
+    """Returns b² − 4ac, without the terms that cancel."""
+    products = [b.exponents + row for row in b.exponents]
+    products += [c.exponents + row for row in a.exponents]
+    weights = np.append(np.outer(b.weights, b.weights), -4 * np.outer(a.weights, c.weights))
     terms, places = np.unique(np.vstack(products), axis=0, return_inverse=True)
-    sums, sizes = (np.bincount(places.ravel(), each) for each in (weights, np.abs(weights)))
+    sums = np.bincount(places.ravel(), weights)
+    sizes = np.bincount(places.ravel(), np.abs(weights))
     is_left = np.abs(sums) > CANCELLED * sizes
     return Polynomial(terms[is_left], sums[is_left])

@@ -31,24 +31,32 @@ class Peak(NamedTuple):
 
 
 def axis(u: np.ndarray, length: int, padding: int = 4) -> Axis | None:
-    """A bin is no finer than an even grid, so of its aliases only the lowest is seen."""
+    """Puts the values u into at most `length` bins, or returns None if they can show no wave.
+
+    On an even grid a bin is no finer than its step, so only the lowest alias is seen.
+    """
     distinct = np.unique(u)
-    if len(distinct) < LEAST_VALUES or not np.isfinite(distinct[-1] - distinct[0]):
+    if len(distinct) < LEAST_VALUES or not np.isfinite(np.ptp(distinct)):
         return None
     tail = len(distinct) // TAIL  # a few far values must not coarsen the bins
     span = WHOLE_SPAN * (distinct[-1 - tail] - distinct[tail])
     if not 1 / LARGEST_SPAN < span < LARGEST_SPAN:
         return None
     step = padding * span / length
-    if (grid := grid_of(distinct, JITTER)) and grid.step > step / 2:
-        step, points = grid.step, (distinct[-1] - distinct[0]) / grid.step
-        length = min(length, 1 << int(2 * padding * points).bit_length())
+    grid = grid_of(distinct, JITTER)
+    if grid and grid.step > step / 2:
+        step = grid.step
+        points = np.ptp(distinct) / step
+        length = min(length, 2 ** int(2 * padding * points).bit_length())
     places = np.minimum((u - distinct[0]) / step + 0.5, FARTHEST_BIN)
     return Axis(places.astype(np.int64) % length, length, step, length * step / span)
 
 
 def strongest(axes: list[Axis], residuals: np.ndarray, carrier: np.ndarray, slow: bool) -> Peak:
-    """Of the waves that multiply the carrier. A `slow` one may have less than a few periods."""
+    """Finds the wave that, times the carrier, explains most of the residuals.
+
+    With `slow`, it may have less than a few periods.
+    """
     shape = [along.length for along in axes]
     places = np.ravel_multi_index([along.bins for along in axes], shape)
     signal = residuals * carrier
@@ -57,17 +65,24 @@ def strongest(axes: list[Axis], residuals: np.ndarray, carrier: np.ndarray, slow
     sizes = np.abs(np.fft.rfftn(grid))
     at = np.array(np.unravel_index(sizes.argmax(), sizes.shape))
     lines = np.where(2 * at > shape, at - shape, at)  # the upper half are negative frequencies
-    if (np.abs(lines) / [along.per_period for along in axes]).max() < (SLOW if slow else FEW):
+    periods = np.abs(lines) / [along.per_period for along in axes]
+    if periods.max() < (SLOW if slow else FEW):
         if len(axes) > 1 or not (line := _above_trend(sizes, axes[0])):
             return Peak(0.0, ())
         at = lines = np.array([line])
     frequencies = 2 * np.pi * lines / [along.length * along.step for along in axes]
-    return Peak(2 * (float(sizes[*at]) * unit) ** 2 / (carrier @ carrier), tuple(frequencies))
+    # Schuster's periodogram: a wave of this frequency explains 2·|Σ signal·exp(iωu)|² / Σ carrier².
+    power = 2 * (float(sizes[*at]) * unit) ** 2 / (carrier @ carrier)
+    return Peak(power, tuple(frequencies))
 
 
 def _above_trend(sizes: np.ndarray, along: Axis) -> int:
-    """A trend leaks into all frequencies, less and less, so a line stands above lower ones."""
-    if len(sizes) <= (low := int(FEW * along.per_period) + 1):
+    """Returns the strongest fast line if it stands out from a trend, and else 0.
+
+    A trend leaks into all frequencies, less and less, so a true line is above the lower ones.
+    """
+    low = int(FEW * along.per_period) + 1
+    if len(sizes) <= low:
         return 0
     line = low + int(sizes[low:].argmax())
     leak = sizes[line // 2 : line - low // 2].max(initial=0)

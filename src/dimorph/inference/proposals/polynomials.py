@@ -19,13 +19,17 @@ MAX_DENSE = 130  # terms of a full polynomial
 
 
 def polynomials(table: WeightedTable, parent: Node) -> Iterator[Node]:
-    """Each full polynomial less its idle terms, and the one that grows from a constant."""
+    """Proposes a pruned plane, and the best sparse polynomial.
+
+    That one is either pruned from a full polynomial, or grown from a constant or the plane.
+    """
     columns = table.varying
-    degrees = range(2, MAX_DEGREE + 1 if "*" in table.operators else 2)
-    fitting = (d for d in degrees if math.comb(len(columns) + d, d) <= MAX_CANDIDATES)
-    degree = max(fitting, default=1)
+    most = MAX_DEGREE if "*" in table.operators else 1
+    counts = [math.comb(len(columns) + d, d) for d in range(1, most + 1)]  # of monomials, by degree
+    degree = max(1, sum(count <= MAX_CANDIDATES for count in counts))
+    # A monomial is the tuple of its factors' columns.
     monomials = [m for d in range(degree + 1) for m in combinations_with_replacement(columns, d)]
-    if degree == 1 and degrees:
+    if degree == 1 < most:
         monomials += _likely_products(table)
     units = np.abs(table.box).max(axis=1)
     values: dict[tuple[int, ...], np.ndarray] = {(): table.weights / table.weights.max()}
@@ -36,25 +40,25 @@ def polynomials(table: WeightedTable, parent: Node) -> Iterator[Node]:
     )
     regression = Stepwise(np.array([*values.values()]), table.y * table.weights, prices)
 
-    counts = (math.comb(len(columns) + d, d) for d in range(1, degree + 1))
-    dense = [range(n) for n in counts if n <= min(MAX_DENSE, table.count - 2)]
-    plane = [regression.pruned([*start]) for start in dense[:1]]
-    found = [regression.pruned([*start]) for start in dense[1:] if not table.late]
+    full = [[*range(count)] for count in counts if count <= min(MAX_DENSE, table.count - 2)]
+    plane = [regression.pruned(terms) for terms in full[:1]]
+    found = [regression.pruned(terms) for terms in full[1:] if not table.late]
     found += [regression.grown(terms) for terms in ([0], *plane) if not table.late]
-    for terms in dict.fromkeys(map(tuple, [*plane, *sorted(found, key=regression.score)[:1]])):
+    best = sorted(found, key=regression.score)[:1]
+    for terms in plane if best == plane else plane + best:
         # A long one of high degree fits anything, and says nothing.
         is_long = len(terms) > SHORT and len(monomials[terms[-1]]) > 2
-        if is_long and regression.error([*terms]) > EXACT:
+        if is_long and regression.error(terms) > EXACT:
             continue
         products = []
-        for k, weight in zip(terms, regression.weights([*terms]), strict=True):
+        for k, weight in zip(terms, regression.weights(terms), strict=True):
             coefficient = weight / table.weights.max() / np.prod(units[[*monomials[k]]])
             products.append(chained("*", [constant(coefficient), *map(variable, monomials[k])]))
         yield chained("+", products)
 
 
 def _likely_products(table: WeightedTable) -> list[tuple[int, ...]]:
-    """Of a wide table's pairs, those that follow the plane's residuals best."""
+    """Returns the pairs of columns whose products correlate best with a plane's residuals."""
     columns = np.array(table.varying[:MAX_CANDIDATES])
     x = table.x[columns] / np.abs(table.box[columns]).max(axis=1)[:, None]
     x = (x - x.mean(axis=1)[:, None]) / (x.std(axis=1)[:, None] + TINY)

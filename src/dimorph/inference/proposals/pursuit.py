@@ -10,19 +10,18 @@ import numpy as np
 
 from dimorph.formula.tree import ONE, Node, call, constant, size, variable, walk, with_leaves
 from dimorph.inference.linear_algebra import basis_of, beyond, regress
-from dimorph.inference.links import Link
+from dimorph.inference.links import Link, fixed_links
 from dimorph.inference.proposals.equations import (
     Monomials,
     Polynomial,
     may_be_an_angle,
     may_have_a_law,
-    outer_links,
 )
 from dimorph.inference.proposals.stepwise import Stepwise, best_columns, unit
 from dimorph.inference.proposals.table import WeightedTable
 
 ROWS = 144
-POWERS = (1, -1, 2, -2)  # of the target
+OTHER_POWERS = (-1, 2, -2)  # of the target
 MAX_DEGREE = 6
 MAX_TERMS, FEW_TERMS, TERMS_PER_STEP = 48, 12, 6  # in a pursuit; few under an outer function
 KEPT_TERMS, SHORT = 8, 10  # from one round to the next, and in a law
@@ -33,47 +32,57 @@ GAIN = 10  # by which a later round must lower the error, to earn another
 JITTER = 0.25  # of the first exponents, before they are rounded
 BRANCHES = ("+", "-", "exp", "log", "sin", "cos", "tanh")  # of a formula, that serve as bases
 MAX_BRANCHES, BRANCH_SIZE = 2, 6
-KINDS = ("", "log", "y", "cos", "y", "pow", "y")  # of further terms, in turn
+# What each turn allows beyond plain monomials. It is one thing only, since idle terms mislead.
+TURNS = ("outer", "log", "target", "cos", "target", "pow", "target")
+FACTOR_PRICE = 2  # nats, for each power of a base
+ROWS_PER_TERM = 3
+SMALL_TARGET = 1 / 4  # of the median: below it, errors count as absolute and not as relative
+EXPONENT_STEPS = 6  # in a whole power, so that halves and thirds add up exactly
+LARGE_CONSTANT = 10  # beyond which one keeps two digits in a branch, and is not made whole
 FRACTIONS = (1 / 2, -1 / 2, 1 / 3, -1 / 3)  # further exponents
 
 
 def sums_of_monomials(table: WeightedTable, parent: Node) -> Iterator[Node]:
-    """Terms that are not needed mislead a pursuit, so each turn allows one further kind at most."""
+    """Proposes the exact formulas in which y, 1/y, y² or 1/y² is a short sum of monomials."""
     if not may_have_a_law(table):
         return
-    plain, kind = [*map(variable, table.varying)], KINDS[(table.turn - 1) % len(KINDS)]
-    bases, logarithms = plain + _branches(table, parent), _logarithms(table, plain)
-    cosines = [
-        call("cos", x) for x in plain if may_be_an_angle(table, x) and kind in table.operators
-    ]
-    for link in outer_links(table) if kind == KINDS[0] else ():
-        is_exp = link.outer.op == "*"  # ±exp(u) is common, and the other links are rare
-        pursuit = Pursuit(table, bases, logarithms if link.product or is_exp else [], link)
-        yield from pursuit.laws(1, most=MAX_TERMS if is_exp else FEW_TERMS)
+    allowed = TURNS[(table.turn - 1) % len(TURNS)]
+    plain = [*map(variable, table.varying)]
+    bases = plain + _branches(table, parent)
+    extras = []
+    if allowed == "outer":
+        for link in fixed_links("outer", table.y, table.operators):
+            is_exp = link.outer.op == "*"  # ±exp(u) is common, and the other links are rare
+            logarithms = _logarithms(table, plain) if link.product or is_exp else []
+            most = MAX_TERMS if is_exp else FEW_TERMS
+            yield from Pursuit(table, bases, logarithms, link).laws(1, most=most)
+    elif allowed == "log":
+        extras = _logarithms(table, plain)
+    elif allowed == "cos" and "cos" in table.operators:
+        extras = [call("cos", x) for x in plain if may_be_an_angle(table, x)]
 
-    extras = {"log": logarithms, "cos": cosines}.get(kind, [])
-    pursuit = Pursuit(table, bases, [x for x in extras if x not in bases], Link(), kind == "pow")
+    pursuit = Pursuit(table, bases, [x for x in extras if x not in bases], Link(), allowed == "pow")
     yield from pursuit.laws(1)
     leading = table.rng.permutation(pursuit.kept)
-    for power in POWERS[1:]:
+    for power in OTHER_POWERS:
         yield from pursuit.laws(power)
-    if kind != "y":
-        return
-    # One more term may hold y. With y² it is for y = m + sqrt(sum); with y, for sum/(1 + m).
-    single = table.rng.permutation(np.eye(len(plain), len(pursuit.units)))
-    for power, monomials in ((2, leading), (1, single)):
-        for monomial in monomials[: table.turn]:
-            yield from pursuit.laws(power, monomial)
+    if allowed == "target":  # one more term is y times a monomial m
+        variables = table.rng.permutation(np.eye(len(plain), len(pursuit.units)))
+        for monomial in leading[: table.turn]:
+            yield from pursuit.laws(2, monomial)  # y = m + sqrt(sum)
+        for monomial in variables[: table.turn]:
+            yield from pursuit.laws(1, monomial)  # y = sum/(1 + m)
 
 
 def _branches(table: WeightedTable, parent: Node) -> list[Node]:
-    """Some short brackets and functions of it and of the best formula, with short constants.
+    """Draws a few short brackets and functions from the parent and the best formula.
 
-    No weight outside a branch could make up for a constant that is only nearly right.
+    Their constants are rounded: no weight outside a branch can mend one that is nearly right.
     """
 
     def rounded(leaf: Node) -> Node:
-        short = float(f"{leaf.value:.2g}") if abs(leaf.value) > 10 else round(leaf.value)
+        is_large = abs(leaf.value) > LARGE_CONSTANT
+        short = float(f"{leaf.value:.2g}") if is_large else round(leaf.value)
         return constant(short) if leaf.is_free else leaf
 
     nodes = (node for tree in (parent, table.best.tree) for node in walk(tree))
@@ -85,12 +94,12 @@ def _branches(table: WeightedTable, parent: Node) -> list[Node]:
     branches = [node for node in branches if 0 < np.ptp(table.values(node)) < np.inf]
     table.rng.shuffle(branches)
     branches.sort(key=lambda node: node.op not in ("sin", "cos"))  # no sum of powers imitates these
-    waves = sum(node.op in ("sin", "cos") for node in branches[:1])
-    return branches[: table.rng.integers(waves, MAX_BRANCHES + 1)]
+    least = 1 if branches and branches[0].op in ("sin", "cos") else 0
+    return branches[: table.rng.integers(least, MAX_BRANCHES + 1)]
 
 
 def _logarithms(table: WeightedTable, plain: list[Node]) -> list[Node]:
-    """In log y, the exponent of (1 - x)**n is a factor of the logarithm of its base."""
+    """Returns log(x) and log(1 ± x) where they exist. In log y, an exponent multiplies these."""
     positive = [x for x in plain if table.box[x.column, 0] > 0]
     shares = [x for x in plain if np.abs(table.box[x.column]).max() < 1]
     bases = positive + [call(op, ONE, x) for x in shares for op in "+-"]
@@ -98,7 +107,10 @@ def _logarithms(table: WeightedTable, plain: list[Node]) -> list[Node]:
 
 
 class Pursuit(Monomials):
-    """A term has powers of the bases, and at most one of the `extras`."""
+    """Forward selection among monomials. Each has powers of the bases, and one extra at most.
+
+    With `roots`, an exponent may also be a multiple of a half or a third.
+    """
 
     def __init__(
         self,
@@ -124,23 +136,31 @@ class Pursuit(Monomials):
     def laws(
         self, power: int, times_y: np.ndarray | None = None, most: int = MAX_TERMS
     ) -> Iterator[Node]:
-        """Each round grows many terms, from 1 and from the best power law, and keeps a few."""
+        """Yields the formulas for which this power of the target is exactly a sum of monomials.
+
+        Each round grows up to `most` terms, from 1 and from the best power law, and keeps a few.
+        `times_y` is a monomial whose product with y is one more term.
+        """
         if self.table.late or not self.is_usable:
             return
-        y = np.eye(len(self.units))[-1:]
+        y = np.eye(len(self.units))[-1:]  # the target, as a monomial
         target = self.values(power * y)[0]
-        weights = 1 / (np.abs(target) + np.median(np.abs(target)) / 4)  # relative, but near 0
+        weights = 1 / (np.abs(target) + SMALL_TARGET * np.median(np.abs(target)))
         weights /= np.linalg.norm(weights * target)
-        goal, starts = target * weights, np.vstack([0 * y, self._power_law(power)])
+        goal = target * weights
+        starts = np.vstack([0 * y, self._power_law(power)])
         terms = y[:0] if times_y is None else np.vstack([y + times_y, power * times_y])
-        bar, most = min(PROMISING, BEHIND * self.table.best.error), min(most, len(goal) // 3)
+        most = min(most, len(goal) // ROWS_PER_TERM)
+        bar = min(PROMISING, BEHIND * self.table.best.error)
         for _ in range(ROUNDS if most > FEW_TERMS else 1):
             terms, error = self._grown(terms, starts, goal, weights, most)
             if not len(terms) or not error < 1:
                 return
-            regression = Stepwise(self.values(terms) * weights, goal, 2 * abs(terms).sum(axis=1))
-            if error > max(bar, self.solved) and (power != 1 or times_y is not None):
+            is_plain = power == 1 and times_y is None  # then later calls want its kept terms
+            if error > max(bar, self.solved) and not is_plain:
                 return
+            prices = FACTOR_PRICE * abs(terms).sum(axis=1)
+            regression = Stepwise(self.values(terms) * weights, goal, prices)
             kept = regression.pruned([*range(len(terms))], SHORT)
             if regression.error(kept) <= self.solved:
                 exponents = np.vstack([terms[kept], power * y])
@@ -154,15 +174,16 @@ class Pursuit(Monomials):
             bar = error / GAIN
 
     def _power_law(self, power: int) -> np.ndarray:
+        """Returns the exponents of the best power law for this power of the target, made whole."""
         logs = self.logs * self._divides[:, None]
         logs[-1] = 1
         slopes = regress(logs, power * self.logs[-1])[:-1]
         return np.r_[np.round(slopes + self.table.rng.uniform(-JITTER, JITTER, len(slopes))), 0]
 
     def _neighbours(self, exponents: np.ndarray) -> np.ndarray:
-        """The monomials without y that differ from one of these by a small step in one exponent."""
+        """Returns the monomials without y that are one step in one exponent from one of these."""
         near = (exponents[exponents[:, -1] == 0, None] + self._steps).reshape(-1, len(self.units))
-        near = np.round(6 * near) / 6 + 0.0  # so that thirds add up exactly, and no 0 is negative
+        near = np.round(EXPONENT_STEPS * near) / EXPONENT_STEPS + 0.0  # + 0.0 turns -0.0 into 0.0
         allowed = ((near >= 0) | self._divides) & (np.abs(near) <= MAX_DEGREE)
         return near[allowed.all(axis=1) & (near @ self._is_extra < 2)]
 
@@ -174,7 +195,7 @@ class Pursuit(Monomials):
         weights: np.ndarray,
         most: int,
     ) -> tuple[np.ndarray, float]:
-        """Forward selection among the neighbours of the terms so far. Also gives the error."""
+        """Adds the best neighbouring terms, a few at a time. Returns all terms and the error."""
         new = np.vstack([starts, terms])
         pool: dict[bytes, np.ndarray] = {}
         columns = np.zeros((0, len(goal)))  # what the terms leave of each in the pool

@@ -12,13 +12,12 @@ from itertools import combinations, combinations_with_replacement
 import numpy as np
 
 from dimorph.formula.tree import Node, call, columns_in, variable
-from dimorph.inference.links import Link
+from dimorph.inference.links import Link, fixed_links
 from dimorph.inference.proposals.equations import (
     Monomials,
     Polynomial,
     may_be_an_angle,
     may_have_a_law,
-    outer_links,
 )
 from dimorph.inference.proposals.stepwise import Stepwise, unit
 from dimorph.inference.proposals.table import WeightedTable
@@ -33,11 +32,14 @@ DROP = 1e-3  # of the least that is left of any earlier column. An approximation
 
 
 def relations(table: WeightedTable, parent: Node) -> Iterator[Node]:
-    """In the variables, and at its second turn also with each angle among them."""
+    """Proposes the solutions of the simplest equation in y and the variables.
+
+    At its second turn it also tries each angle's sine and cosine in that angle's place.
+    """
     if not may_have_a_law(table):
         return
     plain = [*map(variable, table.varying)]
-    outers = [link for link in outer_links(table) if not link.product]
+    outers = [link for link in fixed_links("outer", table.y, table.operators) if not link.product]
     for bases in [plain] if table.turn == 1 else [plain, *_with_an_angle(table, plain)]:
         for link in (Link(), *outers):
             monomials = Monomials(table, bases, link, ROWS)
@@ -47,7 +49,7 @@ def relations(table: WeightedTable, parent: Node) -> Iterator[Node]:
 
 
 def _with_an_angle(table: WeightedTable, plain: list[Node]) -> Iterator[list[Node]]:
-    """With one variable as its cosine or its sine, or two as the cosine of their difference."""
+    """Yields the variables with one as its sine or cosine, or two as the cosine of their gap."""
     angles = [x for x in plain if may_be_an_angle(table, x) and len(plain) <= MOST_WITH_ANGLE]
     functions = [call(op, x) for op in ("cos", "sin") for x in angles]
     functions += [call("cos", call("-", *pair)) for pair in combinations(angles, 2)]
@@ -57,13 +59,13 @@ def _with_an_angle(table: WeightedTable, plain: list[Node]) -> Iterator[list[Nod
 
 
 @cache
-def _exponents(bases: int, most: int, has_root: bool) -> np.ndarray:
-    """Of all monomials up to some degree, the lowest first. The last of each row is y's."""
+def _exponents(bases: int, most: int, degree_in_y: int) -> np.ndarray:
+    """Lists the monomials of as many whole degrees as fit, the lowest first and y last in a row."""
     rows: list[np.ndarray] = []
     for degree in range(MAX_DEGREE + 1):
         picks = combinations_with_replacement(range(bases + 1), degree)
         further = [np.bincount(np.array(pick, int), minlength=bases + 1) for pick in picks]
-        further = [row for row in further if row[-1] <= 1 + has_root]
+        further = [row for row in further if row[-1] <= degree_in_y]
         if len(rows) + len(further) > most:
             break
         rows += further
@@ -71,10 +73,10 @@ def _exponents(bases: int, most: int, has_root: bool) -> np.ndarray:
 
 
 def _equation(monomials: Monomials, most: int) -> Polynomial | None:
-    """The simplest polynomial in the bases and the target that vanishes on all rows."""
+    """Finds the simplest polynomial in the bases and the target that vanishes on all rows."""
     has_root = most == MOST_TERMS and "sqrt" in monomials.table.operators
     most = min(most, int(monomials.logs.shape[1] / ROWS_PER_TERM))
-    exponents = _exponents(len(monomials.bases), most, has_root)
+    exponents = _exponents(len(monomials.bases), most, 2 if has_root else 1)
     levels = [len(np.unique(column)) for column in monomials.columns]
     exponents = exponents[(exponents < levels).all(axis=1)]  # higher powers would repeat these
     columns = monomials.values(exponents)

@@ -15,7 +15,7 @@ MAX_VARIABLES = 64
 
 
 def repeats(table: WeightedTable, parent: Node) -> Iterator[Node]:
-    """Stepwise regression on the parent's terms, and on each in one variable in every other."""
+    """Copies each term in one variable to every other variable, and proposes the best sum."""
     present = [term for term, _ in terms(parent)]
     copies = [
         replaced(term, variable(*columns_in(term)), variable(column))

@@ -18,7 +18,10 @@ from dimorph.inference.proposals.waves import waves
 
 
 class Proposal(NamedTuple):
-    """Its turns go by evaluations alone, so a seed repeats and a checkpoint holds nothing more."""
+    """A source of formulas, with its turns.
+
+    These go by evaluations alone, so a seed repeats and a checkpoint need hold nothing more.
+    """
 
     # From a table and a parent to formulas, each dear to judge. It may be dropped at any yield.
     propose: Callable[[WeightedTable, Node], Iterator[Node]]
@@ -27,12 +30,13 @@ class Proposal(NamedTuple):
     last: float = math.inf  # turn
 
     def turns(self, evaluations: int) -> int:
-        """How many have come by then."""
+        """Counts its turns up to so many evaluations."""
         if evaluations < self.first:
             return 0
         return int(min(1 + math.log(evaluations / self.first, self.factor), self.last))
 
     def evaluations(self, turn: int) -> int:
+        """Returns the count of evaluations at which this turn comes."""
         return round(self.first * self.factor ** (turn - 1))
 
 

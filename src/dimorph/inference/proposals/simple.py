@@ -19,15 +19,17 @@ EXPONENT_PLACES = 11  # which drops the rounding of a whole one
 def part_of(
     table: WeightedTable, rows: np.ndarray, x: np.ndarray | None = None, y: np.ndarray | None = None
 ) -> WeightedTable:
-    """Some of its rows, perhaps with other values."""
-    x, y = table.x if x is None else x, table.y if y is None else y
+    """Returns a table of these rows, with other inputs or another target if they are given."""
+    x = table.x if x is None else x
+    y = table.y if y is None else y
     part = table.with_rows(x[:, rows], y[rows], table.weights[rows])
-    part.varying, part.positive = [j for j in part.varying if j in table.varying], table.positive
+    part.varying = [j for j in part.varying if j in table.varying]
+    part.positive = table.positive
     return part
 
 
 def likely_columns(table: WeightedTable) -> list[int]:
-    """Of a wide table, those whose sections differ most in the target."""
+    """Returns all varying columns or, of many, those along which the mean target changes most."""
     if len(table.varying) <= MAX_COLUMNS:
         return table.varying
     along = table.deviations[np.argsort(table.x[table.varying], kind="stable")]
@@ -36,7 +38,7 @@ def likely_columns(table: WeightedTable) -> list[int]:
 
 
 def logarithms(table: WeightedTable, columns: list[int]) -> np.ndarray:
-    """Of the variables that have one, and the others as they are."""
+    """Returns these columns, each as its logarithm if it is positive."""
     return np.array([np.log(x) if x.min() > 0 else x for x in table.x[columns]])
 
 
@@ -45,7 +47,7 @@ def has_one_sign(table: WeightedTable) -> bool:
 
 
 def simplest(table: WeightedTable, columns: list[int], parent: Node) -> Node:
-    """The best of some simple formulas for all its rows."""
+    """Returns the best of a constant, a polynomial, a product and the parent, in these columns."""
     table.varying = [j for j in table.varying if j in columns]
     level = constant(table.mean)
     if not table.varying or np.ptp(table.y) <= FLAT * abs(table.mean):
@@ -59,7 +61,7 @@ def simplest(table: WeightedTable, columns: list[int], parent: Node) -> Node:
 
 
 def product(table: WeightedTable, logged: bool) -> Node:
-    """A power law or an exponential, without the variables that it does not need."""
+    """Fits a power law if `logged`, and else an exponential, without its idle variables."""
     x = logarithms(table, table.varying) if logged else table.x[table.varying]
     target = np.log(np.abs(table.y))
     weights = np.abs(table.y) * table.weights
@@ -70,7 +72,7 @@ def product(table: WeightedTable, logged: bool) -> Node:
     factors = [constant(math.copysign(1.0, table.mean))]
     for k, weight in zip(kept, regression.weights(kept), strict=True):
         column = variable(table.varying[k - 1])
-        if not k:
+        if k == 0:  # the intercept
             factors.append(constant(np.exp(weight)))
         elif logged and table.x[column.column].min() > 0:
             factors.append(call("pow", column, constant(round(weight, EXPONENT_PLACES))))

@@ -37,14 +37,15 @@ class LinearModel:
         self.least = len(self.x) + 2  # rows of a regime
 
     def score(self, error: float, constants: int) -> float:
+        """Returns the quick score of a fit with this error, by which models can be compared."""
         return float(quick_score(max(error, FLOOR), self.count, constants)) + self.offset
 
     def errors(self, rows: np.ndarray) -> np.ndarray:
-        """On all rows, of the fit to these."""
+        """Fits the model to these rows, and returns its errors on all rows."""
         return self.target - _solved(self.columns[:, rows], self.target[rows]) @ self.columns
 
     def smooth_score(self, along: np.ndarray, degree: int) -> float:
-        """At best, with weights that change as polynomials of a quantity, or of its rank."""
+        """Returns the best score with weights that are polynomials of a quantity or of its rank."""
         scores = []
         for position in (along, np.argsort(np.argsort(along, kind="stable"), kind="stable")):
             position = np.interp(position, (position.min(), position.max()), (-1, 1))
@@ -57,13 +58,14 @@ class LinearModel:
 
 
 def _solved(columns: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """Solves the normal equations, with a faint ridge that keeps them regular."""
     gram = columns @ columns.T
     gram.flat[:: len(gram) + 1] += FLOOR * gram.trace() + TINY
     return np.linalg.solve(gram, columns @ target)
 
 
 def _least_squares(grams: np.ndarray) -> np.ndarray:
-    """The error of each problem, whose Gram matrix has the target last."""
+    """Returns the squared error of each regression, from Gram matrices with the target last."""
     size = grams.shape[-1] - 1
     pull = np.eye(size) * (FLOOR * grams[..., :1, :1] * size + TINY)
     weights = np.linalg.solve(grams[..., :-1, :-1] + pull, grams[..., :-1, -1:])
@@ -71,7 +73,10 @@ def _least_squares(grams: np.ndarray) -> np.ndarray:
 
 
 def _binned(model: LinearModel, compared: np.ndarray, bins: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each quantity, where each bin starts, and the Gram matrix of the rows before that."""
+    """Sorts the rows into bins along each quantity.
+
+    Returns where each bin starts, and the Gram matrix of the rows before it.
+    """
     each = model.count // bins
     orders = np.argsort(compared[:, : bins * each], kind="stable")
     rows = np.vstack([model.columns, model.target]).T[orders.reshape(-1, bins, each)]
@@ -81,20 +86,23 @@ def _binned(model: LinearModel, compared: np.ndarray, bins: int) -> tuple[np.nda
 
 
 def best_split(model: LinearModel, compared: np.ndarray) -> Split | None:
-    """In two or in three, along one of the `compared` quantities or at a crease."""
+    """Finds the best split in two or three, along one of the `compared` quantities or a crease."""
     if model.count < 3 * model.least or not np.isfinite(model.offset + compared.sum()):
         return None
     bins = min(BINS, model.count // 2)
     narrowest = math.ceil(model.least / (model.count // bins))  # bins of a regime
-    if not len(cuts := np.arange(narrowest, bins - narrowest + 1)):
+    cuts = np.arange(narrowest, bins - narrowest + 1)
+    if not len(cuts):
         return None
     starts, grams = _binned(model, compared, bins)
-    before, after = (_least_squares(g) for g in (grams[:, cuts], grams[:, -1:] - grams[:, cuts]))
+    before = _least_squares(grams[:, cuts])
+    after = _least_squares(grams[:, -1:] - grams[:, cuts])
     k, cut = divmod(int(np.nan_to_num(before + after, nan=np.inf).argmin()), len(cuts))
     along, edges = compared[k], starts[k, cuts]
     candidates = [_along(model, along, [edges[cut]])]
     candidates += [_creased(model, along >= edges[cut], sign) for sign in (1, -1)]
 
+    # Three regimes take two cuts along the same quantity.
     first, second = np.triu_indices(len(cuts), narrowest)
     if len(first):
         middle = _least_squares(grams[k, cuts[second]] - grams[k, cuts[first]])
@@ -104,7 +112,7 @@ def best_split(model: LinearModel, compared: np.ndarray) -> Split | None:
 
 
 def _along(model: LinearModel, along: np.ndarray, edges: list[float]) -> Split | None:
-    """Fits the sides and moves the edges between them, in turn."""
+    """Refines the edges between regimes: it fits the sides and moves the edges, in turn."""
     for turn in range(TURNS):
         ends = [-math.inf, *edges, math.inf]
         sides = [(low <= along) & (along < high) for low, high in pairwise(ends)]
@@ -122,7 +130,7 @@ def _along(model: LinearModel, along: np.ndarray, edges: list[float]) -> Split |
 
 
 def _core(along: np.ndarray, rows: np.ndarray, model: LinearModel) -> np.ndarray:
-    """Without the rows next to another regime, since a bin's edge is only near the true one."""
+    """Drops a regime's rows next to another one, since a bin's edge is only near the true one."""
     ordered = np.flatnonzero(rows)[np.argsort(along[rows], kind="stable")]
     cut = min(model.count // BINS, (len(ordered) - model.least) // 2)
     first = cut if along[ordered[0]] > along.min() else 0
@@ -131,7 +139,10 @@ def _core(along: np.ndarray, rows: np.ndarray, model: LinearModel) -> np.ndarray
 
 
 def _creased(model: LinearModel, rows: np.ndarray, sign: int) -> Split | None:
-    """Each row goes to the side whose fit is the larger or the smaller there, until none moves."""
+    """Splits the rows where two planes cross, as their min or max does.
+
+    Each row goes to the side whose fit is the larger (or the smaller) there, until none moves.
+    """
     if rows.all() or not rows.any():
         return None
     for _ in range(TURNS):

@@ -13,6 +13,8 @@ from dimorph.kernels.workspace import MAX_COLUMNS
 
 INDEPENDENT = 1e-9  # the least share of a column's length that the others must leave
 LEAST_PIVOT = 1e-11  # the same for its square, where only inner products are known
+TALL = 8  # rows for each column
+DROPPED_TOGETHER = 1 / 4  # of the idle terms
 PATIENCE = 4  # steps of forward selection that do not pay
 REPEATS = 3  # about so many of a beam's extensions are the same set in another order
 
@@ -61,25 +63,25 @@ def forward_selection(
 
 
 def unit(columns: np.ndarray) -> np.ndarray:
-    """Each with length 1. One that is not finite becomes 0."""
+    """Scales each column to length 1. One that is not finite becomes 0."""
     columns = scaled(columns)
     return finite(columns / np.sqrt(np.einsum("ij,ij->i", columns, columns))[:, None])
 
 
 def orthonormal(columns: np.ndarray) -> np.ndarray:
-    """A basis of columns that need not be independent."""
+    """Returns an orthonormal basis of columns that need not be independent."""
     _, sizes, directions = np.linalg.svd(unit(columns), False)
     return directions[sizes > INDEPENDENT * sizes.max(initial=0)]
 
 
 def best_columns(columns: np.ndarray, target: np.ndarray, count: int) -> list[int]:
-    """At most so many, each the one that lowers the squared error most."""
+    """Picks up to `count` columns, each time the one that lowers the squared error most."""
     beams = list(islice(forward_selection(columns, target, lambda errors, _: errors), count))
     return beams[-1][0].picks if beams else []
 
 
 def _best_steps(scores: np.ndarray, subsets: list[list[int]], width: int) -> list[tuple[int, int]]:
-    """Pairs of a subset and a column, best first, of which no two give the same set."""
+    """Returns the best pairs of a subset and a column to add, of which no two give one set."""
     flat, count = scores.ravel(), min(REPEATS * width, scores.size)
     best = np.argpartition(flat, count - 1)[:count]
     steps: dict[frozenset[int], tuple[int, int]] = {}
@@ -90,7 +92,7 @@ def _best_steps(scores: np.ndarray, subsets: list[list[int]], width: int) -> lis
 
 
 def _triangle(columns: np.ndarray) -> np.ndarray:
-    """The R of a QR decomposition, which has all the columns' inner products in a few rows."""
+    """Returns the R of a QR decomposition, which keeps all the columns' inner products."""
     return np.asarray(np.linalg.qr(columns.T, "r"))
 
 
@@ -102,11 +104,12 @@ class Stepwise:
         self.norms = np.linalg.norm(columns, axis=1) + TINY
         self.count, self.prices = len(target), prices
         both = np.vstack([columns / self.norms[:, None], target])
-        if len(both) < self.count / 8:  # then the decomposition saves more than it costs
+        if len(both) < self.count / TALL:  # then the decomposition saves more than it costs
             both = _triangle(both).T
         self.columns, self.target = both[:-1], both[-1]
 
     def error(self, terms: list[int]) -> float:
+        """Returns the squared error of the regression on these terms."""
         return float(_triangle(np.vstack([self.columns[terms], self.target]))[-1, -1] ** 2)
 
     def score(self, terms: list[int]) -> float:
@@ -117,7 +120,7 @@ class Stepwise:
         return regress(self.columns[terms], self.target) / self.norms[terms]
 
     def pruned(self, terms: list[int], most: int = MAX_COLUMNS - 1) -> list[int]:
-        """Backward elimination, down to `most` terms or fewer."""
+        """Drops idle terms by backward elimination, and more until at most `most` are left."""
         r = _triangle(np.vstack([self.columns[terms], self.target]))
         while len(terms) > 1 and len(weakest := self._weakest(terms, r, most)):
             terms = np.delete(terms, weakest).tolist()
@@ -125,19 +128,20 @@ class Stepwise:
         return terms
 
     def _weakest(self, terms: list[int], r: np.ndarray, most: int) -> np.ndarray:
-        """The places of the terms to drop next. While many are idle, a quarter go together."""
+        """Returns the places of the terms to drop next, from the triangle r of their regression."""
         count = len(terms)
         if (dependent := np.abs(r.diagonal()[:count]) < INDEPENDENT).any():
             return np.flatnonzero(dependent)[1 - count :]
         inverse, error = np.linalg.inv(r[:-1, :-1]), r[-1, -1] ** 2
+        # Without term k the squared error rises by weight² / (XᵀX)⁻¹ₖₖ.
         rises = (inverse @ r[:-1, -1]) ** 2 / (inverse**2).sum(axis=1)
         losses = quick_score(error + rises, self.count, count - 1) - self.prices[terms]
         losses -= quick_score(error, self.count, count)
         idle = max(int((losses < 0).sum()), count - most)
-        return np.argsort(losses, kind="stable")[: math.ceil(idle / 4)]
+        return np.argsort(losses, kind="stable")[: math.ceil(idle * DROPPED_TOGETHER)]
 
     def grown(self, terms: list[int]) -> list[int]:
-        """Forward selection, which goes on a little after it stops paying, and then pruning."""
+        """Adds terms by forward selection, a few beyond those that pay, and then prunes them."""
         basis = basis_of(self.columns[terms])
         columns, target = beyond(basis, self.columns), beyond(basis, self.target)
 

@@ -30,11 +30,13 @@ MARGIN_ROWS = 30  # so that a small table has a margin too
 NEAR_ONSET = 0.15  # of the distances from a threshold, where the noise has its say
 BEHIND = 4.0  # times the parent's error
 LEAST_PLATEAU, PLATEAU_SHARE = 3, 1 / 30  # rows, and their share
+LEAST_REST = 5  # rows beside the plateaus
 SAME = 1e-12  # the share by which the values of a plateau may differ
 MOST_SQUARED = 3  # variables of a quadratic
 
 
 def switches(table: WeightedTable, parent: Node) -> Iterator[Node]:
+    """Proposes a formula for each way to part the rows into regimes, with a simple one in each."""
     allowed = {"min", "max", "where", *COMPARISONS}
     if table.count < LEAST_ROWS or allowed.isdisjoint(table.operators):
         return
@@ -52,7 +54,7 @@ def switches(table: WeightedTable, parent: Node) -> Iterator[Node]:
 
 
 def _breaks(table: WeightedTable, columns: list[int], parent: Node) -> Iterator[list[np.ndarray]]:
-    """The best split, if it beats each model with any smooth change along the same quantity."""
+    """Yields the sides of the best split, if it beats any smooth change along the same quantity."""
     compared = np.array([evaluate(q, table.x) for q in quantities(table.x, columns, ("abs", "/"))])
     models = list(_models(table, columns, parent))
     found = [split for model in models if not table.late and (split := best_split(model, compared))]
@@ -67,10 +69,10 @@ def _breaks(table: WeightedTable, columns: list[int], parent: Node) -> Iterator[
 
 
 def _plateaus(table: WeightedTable) -> Iterator[list[np.ndarray]]:
-    """The rows that share the target's least or greatest value, if other values seldom repeat."""
+    """Yields the rows at the target's least or greatest value, if other values seldom repeat."""
     ends = table.y.min(), table.y.max()
     rest = table.y[~np.isin(table.y, ends)]
-    is_continuous = len(np.unique(rest)) > len(rest) / 2 > 2
+    is_continuous = len(rest) >= LEAST_REST and len(np.unique(rest)) > len(rest) / 2
     for end in ends:
         flat = np.abs(table.y - end) <= SAME * abs(end)
         if is_continuous and flat.sum() >= max(LEAST_PLATEAU, PLATEAU_SHARE * table.count):
@@ -78,7 +80,7 @@ def _plateaus(table: WeightedTable) -> Iterator[list[np.ndarray]]:
 
 
 def _onsets(table: WeightedTable, switch: Node) -> Iterator[Node]:
-    """Where one side is flat: the other as a power of the distance from the threshold."""
+    """If one side of a switch is flat, fits the other as a power of the distance from it."""
     if switch.op != "where" or not {"max", "pow"} <= {*table.operators}:
         return
     test, above, below = switch.args
@@ -97,7 +99,7 @@ def _onsets(table: WeightedTable, switch: Node) -> Iterator[Node]:
 
 
 def _models(table: WeightedTable, columns: list[int], parent: Node) -> Iterator[LinearModel]:
-    """A plane, a quadratic, a power law, and the parent's terms."""
+    """Yields models that may break: a plane, a quadratic, a power law, the parent's terms."""
     x = scaled(table.x[columns])
     yield LinearModel(x, table.y, table.weights)
     if len(columns) <= MOST_SQUARED:

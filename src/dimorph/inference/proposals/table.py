@@ -21,12 +21,13 @@ from dimorph.kernels.workspace import MAX_NODES
 from dimorph.settings import DEFAULT_MAX_SIZE, LinkName
 
 ROWS = 2048  # the most that a proposal sees
+LEAST_SPARE = 0.1  # degrees of freedom
 EXACT = 1e-22  # of the variance
 CLOSE_ENOUGH = 1e-15  # a closer approximation is no better, and might pass for the law
 
 
 class Subproblem(NamedTuple):
-    """For a smaller search, on the same rows."""
+    """The task of a smaller search, on the same rows."""
 
     columns: list[int]
     target: np.ndarray
@@ -43,7 +44,8 @@ def quick_score(error: Any, rows: int, constants: int) -> Any:
     The first term is the normal likelihood with an unbiased variance. The second is for the
     digits of the constants: half of Laplace's Occam factor for one that explains all the variance.
     """
-    error, spare = np.maximum(error, EXACT), max(rows - constants - 1, 0.1)
+    error = np.maximum(error, EXACT)
+    spare = max(rows - constants - 1, LEAST_SPARE)
     return rows / 2 * np.log(error / spare) + constants * np.log1p(rows / error) / 4
 
 
@@ -56,7 +58,7 @@ class QuickFit(NamedTuple):
 
 @dataclass
 class WeightedTable:
-    """The rows are in random order. They may stand for a part of a model, in its own variables."""
+    """Weighted rows in random order. They may stand for a part of a model, in its own variables."""
 
     x: np.ndarray  # a variable in each row
     y: np.ndarray
@@ -74,7 +76,9 @@ class WeightedTable:
     rounding: float = 0.0  # the error that the target's digits alone would leave
 
     def __post_init__(self) -> None:
-        x, y, box, self.count = self.x, self.y, self.box, len(self.y)
+        """Scales the weights so that the weighted target's variance is 1."""
+        x, y, box = self.x, self.y, self.box
+        self.count = len(y)
         self.varying: list[int] = np.flatnonzero(np.less(*box.T)).tolist()
         self.positive = frozenset(np.flatnonzero(box[:, 0] >= 0).tolist())
         weights = self.weights / (self.weights.max() or 1.0)
@@ -90,17 +94,17 @@ class WeightedTable:
         self._rows = Rows._make([*map(aligned_copy, arrays), box])
 
     def with_rows(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> WeightedTable:
-        """Another table for the same search."""
+        """Returns a table of other rows, for the same search."""
         box = np.c_[x.min(axis=1), x.max(axis=1)]
         return replace(self, x=x, y=y, weights=weights, box=box, whole=0)
 
     @property
     def late(self) -> bool:
-        """A proposal asks this in every long loop."""
+        """Tells whether the deadline has passed. A proposal asks this in every long loop."""
         return time.perf_counter() > self.deadline
 
     def fit(self, tree: Node, iterations: int = 8) -> QuickFit:
-        """Round constants are held."""
+        """Fits a formula's free constants by least squares."""
         problem = LeastSquares(tree, self.operators, self._rows)
         if problem.is_too_large:
             return QuickFit(tree, math.inf, MAX_NODES, 0)
@@ -110,21 +114,22 @@ class WeightedTable:
         return QuickFit(problem.tree() if iterations else tree, error, size, problem.parameters)
 
     def values(self, tree: Node) -> np.ndarray:
+        """Evaluates a formula on the rows."""
         problem = LeastSquares(tree, self.operators, self._rows)
         return self.y * np.nan if problem.is_too_large else problem.values()[: self.count]
 
     def slopes(self, tree: Node) -> np.ndarray:
-        """In each of its free constants."""
+        """Returns a formula's derivative in each free constant."""
         problem = LeastSquares(tree, self.operators, self._rows)
         return self.x[:0] if problem.is_too_large else problem.slopes()[:, : self.count]
 
     def fits(self, trees: Iterable[Node]) -> list[QuickFit]:
-        """Of those that the operators can write, simplified. The best comes first."""
+        """Simplifies and fits the formulas that the operators can write, the best first."""
         fits = map(self.fit, filter(None, map(self.simplified, trees)))
         return sorted(fits, key=self.score)
 
     def score(self, fit: QuickFit) -> float:
-        """The quick score with a price for each constant and node. Less is better."""
+        """Returns the quick score plus a price for each constant and node. Less is better."""
         error = EXACT if fit.error <= EXACT else max(fit.error, CLOSE_ENOUGH)
         misfit = quick_score(error, self.count, fit.constants)
         return float(misfit + TUNED.constant_cost * fit.constants + NODE_PRICE * fit.size)

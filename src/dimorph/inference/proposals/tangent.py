@@ -31,6 +31,7 @@ class Site(NamedTuple):
 
 
 def replaced_at(tree: Node, path: Path, new: Node) -> Node:
+    """Replaces the node that this series of arguments leads to."""
     if not path:
         return new
     side = path[0]
@@ -38,11 +39,12 @@ def replaced_at(tree: Node, path: Path, new: Node) -> Node:
 
 
 def times(weight: float, node: Node) -> Node:
+    """Returns the node times a free constant."""
     return call("*", free(weight), node)
 
 
 def _sites(node: Node, path: Path = (), above: str = "") -> Iterator[Site]:
-    """The terms of one sum share a site, as do the factors of one product."""
+    """Yields the sites at and below a node. The terms of a sum share one, as factors do."""
     varies = bool(columns_in(node))
     if above not in _SUMS and (varies or above not in ("*", "/")):
         yield Site(path, node, False, above)
@@ -53,6 +55,8 @@ def _sites(node: Node, path: Path = (), above: str = "") -> Iterator[Site]:
 
 
 class Tangent:
+    """A formula with its slopes in all its constants, and the errors that those cannot remove."""
+
     def __init__(self, table: WeightedTable, tree: Node) -> None:
         self.table, self.tree, self.values = table, tree, table.values(tree)
         # Of all that an offset and the constants can change.
@@ -65,7 +69,7 @@ class Tangent:
 
     @cached_property
     def effects(self) -> dict[Site, np.ndarray]:
-        """How fast the weighted values change with a term at each site, by a finite difference."""
+        """Gives how fast the weighted values change with a term at each site, by differences."""
         effects = {}
         for site in _sites(self.tree):
             typical = 1.0 if site.scales else np.abs(self.table.values(site.node)).mean()
@@ -75,7 +79,11 @@ class Tangent:
         return {site: effect for site, effect in effects.items() if 0 < effect @ effect < np.inf}
 
     def scores(self, effects: np.ndarray, features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each effect times each feature: the fall in the error, and the weight it takes."""
+        """Returns the fall in the error, and the best weight, for each effect times each feature.
+
+        With z the new column, r the errors and P the projection on the slopes, the weight is zᵀr /
+        |z − Pz|² and the fall is the weight times zᵀr (Rao 1948).
+        """
         squares = effects**2 @ (features**2).T
         within = (effects[:, None] * self.basis).reshape(-1, len(self.left)) @ features.T
         new = squares - (within**2).reshape(len(effects), -1, len(features)).sum(axis=1)
@@ -84,6 +92,6 @@ class Tangent:
         return np.nan_to_num(weights * products).clip(0, self.error), weights
 
     def changed(self, site: Site, term: Node) -> Node:
-        """The formula with the term added at a site, or with the factor 1 + term."""
+        """Returns the formula with the term added at a site, or with the factor 1 + term there."""
         op, change = ("*", call("+", ONE, term)) if site.scales else ("+", term)
         return replaced_at(self.tree, site.path, call(op, site.node, change))

@@ -18,7 +18,9 @@ from dimorph.inference.proposals.tangent import Site, Tangent, replaced_at, time
 
 MAX_VARIABLES = 12
 MAX_DERIVED = 24  # features other than variables
-MAX_PAIRS = 3  # of variables, for a plane wave
+MAX_PAIRS, MAX_CHIRPS = 3, 2  # of variables for a plane wave, and variables for a chirp
+PADDINGS = {1: 4, 2: 2}  # of a periodogram, by its count of axes
+ROWS_PER_NAT = 4  # on few rows, so many nats are significant too
 LONGEST, BINS_PER_ROW = 2**20, 32  # the first is for about 100,000 periods
 SIGNIFICANT = 9.0  # nats beyond the best that noise would give
 STRONG = 0.8  # of the error, which a line must not leave if more are to be looked for
@@ -50,10 +52,12 @@ class Wave(NamedTuple):
 
 
 def waves(table: WeightedTable, parent: Node) -> Iterator[Node]:
-    """From the parent, and from nothing: a parent may imitate a few periods."""
+    """Proposes the parent plus waves. The first turn also starts from a constant, since a parent
+    may imitate a few periods.
+    """
     if not {"sin", "cos"} & {*table.operators} or "*" not in table.operators:
         return
-    finder = _Waves(table)
+    finder = _WaveFinder(table)
     for start in dict.fromkeys([constant(table.mean), parent] if table.turn == 1 else [parent]):
         if not (first := climb(table, start, [finder.first], 1)):
             continue
@@ -68,7 +72,9 @@ def waves(table: WeightedTable, parent: Node) -> Iterator[Node]:
 
 
 def _trends(tangent: Tangent) -> Iterator[Node]:
-    """A variable as a new term anywhere, or in a factor that damps: those that promise most."""
+    """Yields the formula with a variable as a new term, or in a damping factor, where it gains
+    most.
+    """
     table, sites = tangent.table, [*tangent.effects]
     columns = table.varying[:MAX_VARIABLES]
     gains, weights = tangent.scores(np.array([*tangent.effects.values()]), table.x[columns])
@@ -80,22 +86,30 @@ def _trends(tangent: Tangent) -> Iterator[Node]:
         yield tangent.changed(site, term)
 
 
-class _Waves:
+class _WaveFinder:
+    """The moves that add a wave to a formula.
+
+    A `plain` phase is one variable. The `others` are derived features, plane waves and chirps.
+    """
+
     def __init__(self, table: WeightedTable) -> None:
-        self.table, rng = table, table.rng
-        self.variables = [*map(variable, rng.permutation(table.varying)[:MAX_VARIABLES].tolist())]
-        longest = min(LONGEST // len(self.variables), BINS_PER_ROW * max(table.whole, table.count))
-        self.plain = self._phases([(x,) for x in self.variables], [1 << longest.bit_length() - 1])
+        self.table = table
+        columns = table.rng.permutation(table.varying)[:MAX_VARIABLES]
+        self.variables = [*map(variable, columns.tolist())]
+        longest = min(LONGEST // len(columns), BINS_PER_ROW * max(table.whole, table.count))
+        power_of_two = 2 ** (longest.bit_length() - 1)
+        self.plain = self._phases([(x,) for x in self.variables], [power_of_two])
+
         derived = list(self._derived())
-        chosen = sorted(rng.permutation(len(derived))[:MAX_DERIVED].tolist())
+        chosen = sorted(table.rng.permutation(len(derived))[:MAX_DERIVED])
         self.others = self._phases([(derived[k],) for k in chosen], DERIVED_BINS)
-        pairs = list(combinations(self.variables, 2))[:MAX_PAIRS]
-        middles = table.box.mean(axis=1)
-        centred = {x: call("-", x, constant(middles[x.column])) for x in self.variables[:2]}
-        chirps = [(x, call("*", u, u)) for x, u in centred.items()]
-        self.others += self._phases(pairs, PLANE_BINS) + self._phases(chirps, CHIRP_BINS)
+        self.others += self._phases([*combinations(self.variables, 2)][:MAX_PAIRS], PLANE_BINS)
+        for x in self.variables[:MAX_CHIRPS]:
+            centred = call("-", x, constant(table.box[x.column].mean()))
+            self.others += self._phases([(x, call("*", centred, centred))], CHIRP_BINS)
 
     def _derived(self) -> Iterator[Node]:
+        """Yields the simple functions, products and ratios of the variables."""
         table = self.table
         divisors = [x for x in self.variables if table.box[x.column].prod() > 0]
         divisors = divisors if "/" in table.operators else []
@@ -107,10 +121,13 @@ class _Waves:
             yield from (call("/", top, x) for x in divisors if x not in (top, *top.args))
 
     def _phases(self, sums: Sequence[tuple[Node, ...]], lengths: list[int]) -> list[Phase]:
-        padding, phases = 4 if len(lengths) == 1 else 2, []
+        """Bins each sum of features for a periodogram, unless it can show no wave."""
+        phases = []
         for features in sums:
             values = (evaluate(feature, self.table.x) for feature in features)
-            axes = [axis(u, n, padding) for u, n in zip(values, lengths, strict=True)]
+            axes = [
+                axis(u, n, PADDINGS[len(lengths)]) for u, n in zip(values, lengths, strict=True)
+            ]
             if all(axes):
                 phases.append(Phase(features, [*filter(None, axes)]))
         return phases
@@ -124,33 +141,39 @@ class _Waves:
         factor: Node = ONE,
         slow: bool = False,
     ) -> list[Wave]:
-        carrier, found = carrier * evaluate(factor, self.table.x), []
-        # The rows that count are those where both the carrier and the residuals are large.
-        total = np.sum((signal := left * carrier) ** 2)
-        noise, rows = total / (carrier @ carrier), total**2 / np.sum(signal**4)
-        for phase in phases if noise > 0 and not self.table.late else ():
+        """Returns the significant waves in the errors `left`, with one at most for each phase."""
+        carrier = carrier * evaluate(factor, self.table.x)
+        squares = (left * carrier) ** 2
+        noise = squares.sum() / (carrier @ carrier)
+        rows = squares.sum() ** 2 / (squares @ squares)  # Kish's effective count
+        if not noise > 0 or self.table.late:
+            return []
+        found = []
+        for phase in phases:
             peak = strongest(phase.axes, left, carrier, slow)
-            chance = sum(math.log(along.length / 4) for along in phase.axes)
-            if (nats := peak.power / noise / 2 - chance) > min(SIGNIFICANT, rows / 4):
+            # Of n independent frequencies in noise, the best gains about log n nats by chance.
+            chance = sum(math.log(along.length / PADDINGS[1]) for along in phase.axes)
+            nats = peak.power / noise / 2 - chance
+            if nats > min(SIGNIFICANT, rows / ROWS_PER_NAT):
                 angle = chained("+", map(times, peak.frequencies, phase.features))
                 found.append(Wave(nats, peak.power, angle, len(phase.axes), carrier, site, factor))
         return found
 
     def first(self, tangent: Tangent) -> Iterator[Node]:
-        """Only a clear line of many periods is worth a climb."""
+        """Yields the formula with a first wave, if that is clear and has many periods."""
         for tree in self.added(tangent, slow=False):
             if self.table.fit(tree, GLANCE).error < (1 - FAINT) * tangent.error:
                 yield tree
 
     def modulating(self, tangent: Tangent) -> Iterator[Node]:
-        """Also as a factor of some term, or in the phase of another wave."""
+        """Yields the formula with a wave as a term, as a factor, or in another wave's phase."""
         sites = [site for site in tangent.effects if site.scales or site.above in ("sin", "cos")]
         return self.added(tangent, sites[:MAX_SITES])
 
     def added(
         self, tangent: Tangent, sites: Sequence[Site] = (), slow: bool = True
     ) -> Iterator[Node]:
-        """The formula with each of the strongest waves, and with the strongest plain one."""
+        """Yields the formula with each of the strongest waves, and with the strongest plain one."""
         left, table = tangent.left, self.table
         root = Site((), tangent.tree)
         plain = self._scan(left, self.plain, table.weights, root, slow=slow)
@@ -170,28 +193,32 @@ class _Waves:
             yield tangent.changed(wave.site, self._term(wave, left))
 
     def _envelopes(self, left: np.ndarray, root: Site) -> Iterator[Node]:
-        """A factor that changes sign hides a wave. If it is a wave too, the errors' sizes show it,
-        at twice its frequency.
+        """Yields factors that change sign, and so may hide a wave.
+
+        If such a factor is a wave too, the errors' sizes show it, at twice its frequency.
         """
         yield from [x for x in self.variables if self.table.box[x.column].prod() < 0][:MAX_SITES]
         sizes = np.abs(left) - np.abs(left).mean()
         level = np.ones(len(left))
-        for one in sorted(self._scan(sizes, self.plain, level, root), key=lambda f: -f.nats)[:2]:
-            _, shift = self._fitted(one.angle, sizes, level)
-            yield self._cosine(times(0.5, one.angle), shift / 2)
+        beats = self._scan(sizes, self.plain, level, root)
+        for beat in sorted(beats, key=lambda wave: -wave.nats)[:2]:
+            _, shift = self._fitted(beat.angle, sizes, level)
+            yield self._cosine(times(0.5, beat.angle), shift / 2)
 
     def _fitted(self, angle: Node, left: np.ndarray, carrier: np.ndarray) -> tuple[float, float]:
-        """The amplitude and the shift of a cosine."""
+        """Fits the amplitude and the shift of a cosine of this angle."""
         angles = evaluate(angle, self.table.x)
         a, b = regress(np.array([np.cos(angles), np.sin(angles)]) * carrier, left)
         return math.hypot(a, b), -math.atan2(b, a)
 
     def _cosine(self, angle: Node, shift: float) -> Node:
+        """Writes cos(angle + shift), as a sine if that is allowed."""
         if "sin" in self.table.operators:
             return call("sin", call("+", angle, constant(shift + math.pi / 2)))
         return call("cos", call("+", angle, constant(shift)))
 
     def _term(self, wave: Wave, left: np.ndarray) -> Node:
+        """Writes a wave as a term, with its amplitude and shift fitted."""
         table, angle = self.table, wave.angle
         if wave.frequencies > 1:
             angle = multiplied_out(angle, table.operators, ()) or angle
