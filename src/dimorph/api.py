@@ -55,12 +55,15 @@ def fit(
     joint = system and JointFit(system, problems, options)
 
     def result(k: int, model: Model) -> Result:
-        """With this as the kth model, or as that of all outputs together."""
+        """Returns all that is known, with this as the kth model or as that of all outputs."""
         each = joint.models(model) if joint else (*models[:k], model, *models[k + 1 :])
         return Result(names, each, options.to_json(), tuple(classes))
 
     def search(k: int, problem: Problem, share: Options, start: Model | None) -> Model:
+        """Searches for the kth target, and notes its model."""
+
         def report(progress: Progress) -> None:
+            """Passes progress on, with a checkpoint that holds every target."""
             assert on_progress
             on_progress(progress._replace(checkpoint=lambda: result(k, progress.checkpoint())))
 
@@ -92,7 +95,7 @@ def fit_target(
     on_progress: Callable[[Progress], None] | None = None,
     constants: Collection[str] = (),
 ) -> Model:
-    """The search for one formula. Constraints may also name the `constants` of other templates."""
+    """Searches for one formula. Constraints may also name the `constants` of other templates."""
     if isinstance(options.loss, str) and options.loss.startswith(FUNCTION):
         raise InputError(
             f"the model's loss is the Python function {options.loss.removeprefix(FUNCTION)}, of "
@@ -141,7 +144,7 @@ def find_formulas(
     on_progress: Callable[[Progress], None] | None = None,
     **options: Any,
 ) -> Model:
-    """`fit_target` for finite float64 arrays, whose columns are x0, x1, ..."""
+    """Calls `fit_target` on finite float64 arrays, whose columns are x0, x1 and so on."""
     how = {"scheduler": scheduler, "previous": previous, "on_progress": on_progress}
     problem = replace(Problem.of(X, y, weights), labels=labels or {})
     return fit_target(problem, Options(**options), jobs=n_jobs, **how)

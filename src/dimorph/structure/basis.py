@@ -23,7 +23,7 @@ ALL_ELEMENTS, FIRST_ELEMENTS = 0.2, 0.4
 
 
 class BasisSum(Structure):
-    """The dataset's last columns hold the elements."""
+    """A sum of a formula times each element. The dataset's last columns hold the elements."""
 
     is_plain = False
     shrinking = 10_000  # all coefficients must be found again at once
@@ -49,6 +49,7 @@ class BasisSum(Structure):
         return [ZERO, joined([constant(0.1)] * len(self.elements), self.elements)]
 
     def simplified(self, tree: Node) -> Node | None:
+        """Simplifies each coefficient alone."""
         parts: list[Any] = list(map(super().simplified, split(tree, self.elements) or []))
         return joined(parts, self.elements) if parts and all(parts) else None
 
@@ -63,17 +64,20 @@ class BasisSum(Structure):
     from_printed = Structure.printed
 
     def formula(self, tree: Node) -> Formula:
-        """Each coefficient keeps its sign."""
+        """Returns the printed formula, in which each coefficient keeps its sign."""
         parts = [*map(without_double_signs, split(tree, self.elements) or ())]
         return Formula(joined(parts, self.elements), self.columns)
 
 
 class _Coefficients(Part):
+    """The coefficients of some of the elements, which one island evolves together."""
+
     def __init__(self, structure: BasisSum) -> None:
         super().__init__(structure)
         self.elements = structure.elements
 
     def draw_outputs(self, parent: Node | None, rng: np.random.Generator) -> tuple[Node, ...]:
+        """Draws the elements whose coefficients an island evolves."""
         used = set(self.elements)
         if len(used) > FEW and (draw := rng.random()) >= ALL_ELEMENTS:
             if parent is None or draw < FIRST_ELEMENTS:  # a basis starts with its simplest

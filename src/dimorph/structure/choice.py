@@ -17,7 +17,7 @@ from dimorph.units.reading import read_units
 def structure_for(
     problem: Problem, options: Options, operators: Sequence[str]
 ) -> Callable[..., Structure]:
-    """It still needs the constraints and the count of threads."""
+    """Returns what builds the structure, once it is given the constraints and the threads."""
     units = None
     if options.units is not None:
         if problem.basis:

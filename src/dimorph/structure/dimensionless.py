@@ -26,6 +26,8 @@ from dimorph.units.rewriting import shortest
 
 
 class Dimensionless(Structure):
+    """Formulas with the target's unit, which islands evolve in Buckingham's groups."""
+
     units: Units
     exhausted, units_known, is_plain = "units", True, False
 
@@ -36,7 +38,7 @@ class Dimensionless(Structure):
         self.groups = choose_groups(self.data.inputs(rows), self.data.y[rows], self.box, units)
         self.target = np.eye(1, len(units.names), len(self.box))[0]
         trees = self.groups.scale, *self.groups.trees
-        self.operators += ("/", *operators_in(call("*", *trees)) & {"abs"})
+        self.operators += ("/", "abs") if "abs" in operators_in(call("*", *trees)) else ("/",)
         for more in ("sqrt", "pow"):  # as few as the groups need
             if not all(map(self.simplified, trees)):
                 self.operators += (more,)
@@ -47,7 +49,7 @@ class Dimensionless(Structure):
 
     @cached_property
     def part(self) -> Part:
-        """A search needs at least one variable."""
+        """Gives the function of the groups. Without any, it has one variable that is always 1."""
         hole = Hole(call("*", self.groups.scale, HOLE), self.groups.trees or [ONE])
         part = InHole(self, hole, Part(self), self._in_columns, self._in_groups)
         if not part.target(self._judged, self.data.y[: self.data.judged])[1].any():
@@ -55,18 +57,20 @@ class Dimensionless(Structure):
         return part
 
     def _in_columns(self, tree: Node) -> Node:
+        """Writes a formula in the groups as one in the columns."""
         whole = call("*", self.groups.scale, substituted(tree, self.groups.trees))
         simple = self.simplified(whole)
         return simple if simple and not self.malformed(simple) else whole
 
     def _in_groups(self, whole: Node) -> Node:
+        """Writes a formula in the columns as one in the groups."""
         return simplify(substituted(call("/", whole, self.groups.scale), self.groups.columns))
 
     def simplest(self, centre: float) -> list[Node]:
         return [self.part.whole(constant(self._typical))]
 
     def simplified(self, tree: Node) -> Node | None:
-        """Without breaking up a group."""
+        """Simplifies a formula without breaking up a group."""
         return absorbed(shortest(tree, self.operators, self.positive, self.units.dimensions))
 
     def malformed(self, tree: Node) -> str | None:
@@ -80,8 +84,11 @@ class Dimensionless(Structure):
         return f"has the unit {self.units.product(unit)}, not {self.units.product(self.target)}"
 
     def _carriers(self, tree: Node) -> list[str] | None:
-        """Each constant's unit, if they can carry what the columns cannot form of the target's."""
-        constants = leaves(tree := numbered(tree))
+        """Returns each constant's unit, if the constants can supply what the columns' units
+        lack.
+        """
+        tree = numbered(tree)
+        constants = leaves(tree)
         with suppress(Mismatch):
             found = infer_units(tree, self.units, constants)
             return [self.units.product(found[leaf]) for leaf in constants]

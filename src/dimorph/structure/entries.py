@@ -21,11 +21,13 @@ from dimorph.structure.templated import Templated
 
 
 class PrintedTree:
-    """A tree of a structure as a formula. That lists its shared constants, then each group's."""
+    """A structure's tree as a formula, which lists its shared constants and then each group's."""
 
     def __init__(self, tree: Node, structure: Structure) -> None:
-        self.structure, self.typical = structure, structure.formula(tree)
-        self.differing, shown = differing(self.typical.tree), leaves(self.typical.tree)
+        self.structure = structure
+        self.typical = structure.formula(tree)  # with the constants of a typical group
+        self.differing = differing(self.typical.tree)
+        shown = leaves(self.typical.tree)
         shared = [k for k, leaf in enumerate(shown) if not leaf.differs]
         self.leaves = [shown[k] for k in shared]
         self.leaves += [leaf for leaf in self.differing for _ in identity(leaf).values]
@@ -33,13 +35,16 @@ class PrintedTree:
         self.names = {_untied(leaf): leaf.name or next(made) for leaf in differing(tree)}
         self.formula = self.with_groups(self.typical)
 
+        # Printing may move or merge constants, so each is numbered and followed.
         values, tree = constants_in(tree), numbered(tree)
         for leaf in filter(number_of, leaves(structure.printed(tree))):  # an offset may join one
             values[number_of(leaf) - 1] = leaf.value
         self.slopes = slopes_in(values, structure.formula(tree).tree)[:, shared]
 
     def with_groups(self, typical: Formula) -> Formula:
-        """From the typical group's formula, or a part of it. Each that differs gets a name."""
+        """Names the constants that differ in the typical formula or a part, and adds their
+        tables.
+        """
         found, by_group = differing(typical.tree), {}
         for leaf in found:
             groups = self.structure.partitions[identity(leaf).partition]
@@ -49,12 +54,13 @@ class PrintedTree:
         return Formula(form, (*typical.variables, *by_group)).with_groups(by_group)
 
     def changes(self, table: np.ndarray, by_group: Mapping[Node, np.ndarray]) -> np.ndarray:
-        """Of the formula's constants, from rows of changes of the tree's."""
+        """Turns rows of changes in the tree's constants into changes in the formula's."""
         return np.hstack([table @ self.slopes, *(by_group[leaf] for leaf in self.differing)])
 
 
 @np.errstate(all="ignore")
 def entry_of(finalist: Finalist, structure: Structure) -> Entry:
+    """Returns a finalist's row of the front."""
     fit, known, losses = finalist.fit, finalist.uncertainty, finalist.losses
     printed, law = PrintedTree(fit.tree, structure), structure.law_of(fit.tree)
     formula, training = printed.formula, structure.training
@@ -73,11 +79,11 @@ def entry_of(finalist: Finalist, structure: Structure) -> Entry:
     )
     if not known:
         return entry
+    # Its first two rows reach to the ends of the intervals, and the others are the modes.
     table = printed.changes(known.table[:, known.shown], known.by_group)
     errors = np.hypot.reduce(table[2:], axis=0, initial=0)
-    filling = (
-        _filling(fit.tree, printed, known) if law or isinstance(structure, Templated) else None
-    )
+    has_names = law or isinstance(structure, Templated)
+    filling = _filling(fit.tree, printed, known) if has_names else None
     lost = set().union(*filling.confounded) if filling else set()
     for k, leaf in enumerate(printed.leaves):
         if leaf.name in lost or (leaf.differs and not errors[k] > 0):
@@ -93,6 +99,7 @@ def entry_of(finalist: Finalist, structure: Structure) -> Entry:
 
 
 def rival_of(finalist: Finalist, structure: Structure) -> Rival:
+    """Returns a finalist as a rival, with what intervals need of it."""
     fit, noise, known = finalist.fit, finalist.noise, finalist.uncertainty
     opened = PrintedTree(known.opened if known else fit.tree, structure)
     origin = 0.0 - structure.offsets.item(-1)
@@ -111,7 +118,7 @@ def rival_of(finalist: Finalist, structure: Structure) -> Rival:
 
 
 def _filling(fitted: Node, printed: PrintedTree, known: Uncertainty) -> Filling:
-    """Without a template, the formula is a named law."""
+    """Describes what stands in the gaps of the user's template, or of a named law."""
     structure, tree = printed.structure, printed.typical.tree
     named = {leaf.name: leaf for leaf in leaves(tree) if leaf.name}
     parts, sources = {}, [leaf.name for leaf in leaves(tree)]
@@ -124,6 +131,7 @@ def _filling(fitted: Node, printed: PrintedTree, known: Uncertainty) -> Filling:
         constants = [free(0, name=name) for name in template.constants]
         sources = [leaf.name for leaf in leaves(template.filled(marked, constants))]
 
+    # The sources along a direction that the data cannot see form a set. Sets that overlap merge.
     together: list[set[str]] = []
     for row in known.blind:
         found = {sources[k] for k in np.flatnonzero(row)}
@@ -145,7 +153,7 @@ def _filling(fitted: Node, printed: PrintedTree, known: Uncertainty) -> Filling:
 
 
 def first_names(constants: list[Node]) -> tuple[str | None, ...]:
-    """Each one's name, or None for a written number or a repeat."""
+    """Returns each constant's name, or None for a written number or a repeat."""
     keys = [leaf.key for leaf in constants]
     return tuple(
         None if leaf.parameter == HELD or (leaf.key and leaf.key in keys[:place]) else leaf.name
@@ -154,11 +162,12 @@ def first_names(constants: list[Node]) -> tuple[str | None, ...]:
 
 
 def _all_named(tree: Node, name: str) -> Node:
+    """Gives every constant of a tree this name."""
     return with_leaves(tree, lambda leaf: free(0, name=name) if leaf.op == CONSTANT else leaf)
 
 
 def _untied(leaf: Node) -> Node:
-    """As it stands in a part of a template."""
+    """Returns a constant as it stands in one part of a template, without its tie to others."""
     return leaf.with_identity(tie=0)
 
 
@@ -168,7 +177,7 @@ def _is_at_bound(leaf: Node) -> bool:
 
 
 def _correlations(known: Uncertainty, places: list[int]) -> list[list[float]]:
-    """Along a direction that the data cannot see, constants are wholly correlated."""
+    """Returns the correlations of these constants, which are ±1 where the data cannot part them."""
     blind = known.blind[:, places]
     modes = np.r_[known.table[2:, places] * ~blind.any(axis=0), blind]
     modes = np.nan_to_num(modes / np.hypot.reduce(modes, axis=0))

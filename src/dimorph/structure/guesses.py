@@ -32,7 +32,7 @@ from dimorph.structure.problem import Problem
 
 
 def read_guesses(problem: Problem, options: Options) -> tuple[list[Node], tuple[str, ...]]:
-    """The guesses and the search's operators.
+    """Returns the guesses and the search's operators.
 
     A guess brings the operators that it defines and, unless a set is given, all that it uses.
     """
@@ -52,9 +52,11 @@ def read_guesses(problem: Problem, options: Options) -> tuple[list[Node], tuple[
 
 
 def read_template(problem: Problem, text: str, operators: Sequence[str]) -> Template:
+    """Parses a template or the name of a law, and checks it against the table's columns."""
     if law := _law(problem, text):
         return replace(read_template(problem, law.formula, operators), law=law)
-    text, aliases = _without_target(text, problem), short_names(problem.variables)
+    text = _without_target(text, problem)
+    aliases = short_names(problem.variables)
     if not problem.named and len(problem.variables) == 1:
         aliases["x"] = 0
     template = Template.parse(text, problem.columns, operators, aliases)
@@ -67,21 +69,21 @@ def read_template(problem: Problem, text: str, operators: Sequence[str]) -> Temp
                 f"the template: the column {name!r} is not among the inputs; make it one, or give "
                 "the constant another name"
             )
-    if template.constants == (text.strip(),) and (near := get_close_matches(text, laws(), 1, 0.75)):
+    is_one_word = template.constants == (text.strip(),)
+    if is_one_word and (near := get_close_matches(text, laws(), n=1, cutoff=0.75)):
         raise InputError(f"there is no law {text!r}: did you mean {near[0]}?")
     if len(template.constants) > 1 and min(columns_in(template.tree)) >= len(problem.columns):
         known = some_of(problem.variables)
         raise InputError(f"the template uses no variable; the variables are {known}")
-    if problem.basis and not split(
-        template.tree, range(len(problem.variables), len(problem.columns))
-    ):
+    elements = range(len(problem.variables), len(problem.columns))
+    if problem.basis and not split(template.tree, elements):
         names = ", ".join(problem.basis.names)
         raise InputError(f"the template must be a sum of formulas times {names}")
     return template
 
 
 def _law(problem: Problem, text: str) -> Law | None:
-    """Such as "gompertz" or, where there are several inputs, "gompertz in age"."""
+    """Reads "gompertz", or "gompertz in age" if there are several inputs. Else returns None."""
     name, _, variable = text.partition(" in ")
     if find_column(text, problem.variables) is not None or not (law := law_named(name)):
         return None
@@ -94,7 +96,7 @@ def _law(problem: Problem, text: str) -> Law | None:
 
 
 def _without_target(text: str, problem: Problem) -> str:
-    """A text may begin with the target, as in "y = "."""
+    """Blanks out the target at the start of a text, as in "y = "."""
     head = re.match(r"\s*`?([^=(`]*?)`?\s*=", text)
     if head and (head[1] == "y" or find_column(head[1], [problem.target]) is not None):
         return text[head.end() :].rjust(len(text))  # so that a message counts places as typed
@@ -102,6 +104,7 @@ def _without_target(text: str, problem: Problem) -> str:
 
 
 def _read_guess(text: str, number: int, problem: Problem, operators: Sequence[str]) -> Node:
+    """Parses one guess into a tree in the table's columns."""
     columns, short = problem.columns, short_names(problem.columns)
     try:
         tree, _ = parse(_without_target(text, problem), [*columns, *short], operators)
@@ -113,5 +116,5 @@ def _read_guess(text: str, number: int, problem: Problem, operators: Sequence[st
 
 
 def _as_one_number(node: Node) -> Node:
-    """Such as 1/1.3, which is one constant to fit."""
+    """Evaluates a branch without variables, such as 1/1.3, which is one constant to fit."""
     return constant(evaluate(node, ()).item()) if node.args and not columns_in(node) else node

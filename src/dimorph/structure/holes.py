@@ -29,17 +29,18 @@ class Hole(NamedTuple):
     def of(
         cls, template: Template, called: Node, parts: Mapping[str, Node], constants: Sequence[Node]
     ) -> Self:
-        """Of one call, with the rest of the template filled in."""
+        """Returns the place of one call in a template, with the rest filled in."""
         columns = [*map(variable, range(len(template.variables))), *constants]
         cut = replace(template, tree=replaced(template.tree, called, HOLE))
         args = [substituted(arg, columns) for arg in called.args]
         return cls(cut.filled(parts, constants), args, parts[name_of(called.op)])
 
     def arguments(self, inputs: np.ndarray) -> np.ndarray:
+        """Evaluates the function's arguments on the rows."""
         return np.array([evaluate(arg, inputs) for arg in self.args])
 
     def wanted(self, inputs: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """What the function must be in each row, and how fast y changes with it.
+        """Returns what the function must be in each row, and how fast y changes with it.
 
         Where the formula cannot be inverted, that is one Newton step from the function as it is.
         """
@@ -49,7 +50,10 @@ class Hole(NamedTuple):
 
 
 class InHole(Part):
-    """`inner` is the part of a formula in the hole's arguments, as units may lay it out."""
+    """The function in a hole, as a part.
+
+    `inner` is its part as a formula in the hole's arguments, which units may turn into groups.
+    """
 
     def __init__(
         self, space: Space, hole: Hole, inner: Part, put: Rewriting, take: Rewriting
@@ -67,8 +71,11 @@ class InHole(Part):
         return np.where(np.isfinite(values), values, self.box[:, 1:])
 
     def target(self, inputs: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A row in which an argument is not finite has no say."""
-        arguments, (wanted, slope) = self.hole.arguments(inputs), self.hole.wanted(inputs, y)
+        """Inverts the formula around the hole. A row with an argument that is not finite has no
+        say.
+        """
+        arguments = self.hole.arguments(inputs)
+        wanted, slope = self.hole.wanted(inputs, y)
         wanted, gain = self.inner.target(arguments, wanted)
         return wanted, slope * gain * np.isfinite(arguments).all(axis=0)
 

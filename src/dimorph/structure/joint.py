@@ -18,7 +18,7 @@ from dimorph.formula.operator_sets import resolve_operators
 from dimorph.formula.system import System, sides_of
 from dimorph.formula.text import expression
 from dimorph.formula.tree import leaves, substituted, terms, variable
-from dimorph.model.model import Model, root_mean_square
+from dimorph.model.model import Entry, Model, Rival, root_mean_square
 from dimorph.model.model_file import dumps, loads
 from dimorph.options import Options
 from dimorph.structure.entries import first_names
@@ -35,7 +35,7 @@ TargetSearch = Callable[[Problem, Options, Model | None], Model]
 
 
 def shared_system(problems: Sequence[Problem], options: Options) -> System | None:
-    """If the template has an equation for each output, as "u = k*x; v = k*f(x)" has."""
+    """Reads a template with an equation for each output, as "u = k*x; v = k*f(x)". Else None."""
     targets = [problem.target for problem in problems]
     lefts = map(re.escape, [*targets, *short_names(targets)])
     sides = sides_of(options.template, lefts) if isinstance(options.template, str) else []
@@ -53,11 +53,14 @@ def shared_system(problems: Sequence[Problem], options: Options) -> System | Non
 
 
 class JointFit:
+    """Fits the outputs as one stacked table, and gives each its own model again."""
+
     def __init__(self, system: System, problems: Sequence[Problem], options: Options) -> None:
         self.problems, self.template = problems, system.stacked()
         variables, targets = system.variables, [problem.target for problem in problems]
         text = expression(self.template.tree, self.template.variables + system.constants)
-        self.options, self.units = replace(options, template=text), []
+        self.options = replace(options, template=text)
+        self.units = []  # for each output: those of the variables, and its own
         if options.units is not None:
             for k, target in enumerate(targets):
                 given = units_of_target(k, options.units, variables, targets)
@@ -67,7 +70,10 @@ class JointFit:
         self.scales = [problem.summary.spread or 1.0 for problem in problems]
 
     def run(self, search: TargetSearch, previous: Model | None) -> Model:
-        """The model of the stacked table. `previous` is the first output's."""
+        """Returns the model of the stacked table. `previous` is the first output's.
+
+        A brief first fit tells each output's noise, unless the user has stated it.
+        """
         options, before = self.options, None
         if previous:
             try:
@@ -78,7 +84,8 @@ class JointFit:
         elif "sigma" in self.problems[0].source:
             self.scales = [1.0] * len(self.problems)
         else:
-            limit, most = options.time_limit, options.max_evaluations or FIRST_EVALUATIONS
+            limit = options.time_limit
+            most = options.max_evaluations or FIRST_EVALUATIONS
             evaluations = min(int(FIRST_SHARE * most), FIRST_EVALUATIONS)
             brief = replace(
                 options, time_limit=limit and FIRST_SHARE * limit, max_evaluations=evaluations
@@ -92,6 +99,7 @@ class JointFit:
         return search(self._stacked(), options, before)
 
     def _stacked(self) -> Problem:
+        """Puts the rows of all outputs in one table, each in units of its scale."""
         problems, first = self.problems, self.problems[0]
         marks = np.repeat(np.diag(np.reciprocal(self.scales)), [len(p.y) for p in problems], axis=0)
         sides = [0 * p.y if p.censored is None else p.censored for p in problems]
@@ -107,21 +115,33 @@ class JointFit:
         return stacked.with_censored(np.hstack(sides))
 
     def models(self, joint: Model) -> tuple[Model, ...]:
-        """Each output's. The first holds the state of the search."""
+        """Returns each output's model. The first holds the state of the search."""
         first, *others = (self._model(joint, k) for k in range(len(self.problems)))
         return replace(first, state={"joint": [dumps(joint), self.scales]}), *others
 
     def _model(self, joint: Model, k: int) -> Model:
-        problem, scale, entry = self.problems[k], self.scales[k], joint.entry()
+        """Cuts the kth output's model out of the joint one."""
+        problem = self.problems[k]
+        entry = self._entry(joint.entry(), k)
+        rivals = tuple(self._rival(rival, k) for rival in joint.rivals)
+        training = replace(problem.summary, units=self.units[k] if self.units else ())
+        run = replace(joint.run, evaluations=0 if k else joint.run.evaluations, unseen_rows=0)
+        options = joint.options | {"template": None, "units": None}
+        return Model(training, (entry,), 0, options, run, rivals=rivals)
+
+    def _entry(self, entry: Entry, k: int) -> Entry:
+        """Keeps the kth equation of an entry, with the figures of its constants."""
+        problem = self.problems[k]
         formula, places = self._equation(entry.formula, k)
         rms = root_mean_square(formula.at(problem.X, problem.labels) - problem.y, problem.weights)
 
         # A name that an earlier equation has too is no repeat in this one.
         assert entry.filling
-        names, labels = [*filter(None, entry.filling.names)], first_names(leaves(formula.tree))
+        names = [*filter(None, entry.filling.names)]
+        labels = first_names(leaves(formula.tree))
         kept = [names.index(name) for name in labels if name]
         correlations = [[entry.filling.correlations[i][j] for j in kept] for i in kept]
-        entry = replace(
+        return replace(
             entry,
             formulas=(formula,),
             loss=rms * rms,
@@ -135,25 +155,26 @@ class JointFit:
             filling=replace(entry.filling, names=labels, form="", correlations=correlations),
         )
 
-        rivals, first = [], sum(len(other.y) for other in self.problems[:k])
-        for rival in joint.rivals:
-            opened, places = self._equation(rival.opened, k)
-            outliers = [
-                row - first for row in rival.noise.outliers if 0 <= row - first < len(problem.y)
-            ]
-            noise = replace(rival.noise, absolute=rival.noise.absolute * scale, outliers=outliers)
-            modes = [[*picked(mode, places)] for mode in rival.modes]
-            formula = self._equation(rival.formula, k)[0]
-            rivals.append(
-                replace(rival, formula=formula, opened=opened, modes=modes, noise=noise, rms=None)
-            )
-        training = replace(problem.summary, units=self.units[k] if self.units else ())
-        run = replace(joint.run, evaluations=0 if k else joint.run.evaluations, unseen_rows=0)
-        options = joint.options | {"template": None, "units": None}
-        return Model(training, (entry,), 0, options, run, rivals=(*rivals,))
+    def _rival(self, rival: Rival, k: int) -> Rival:
+        """Keeps the kth equation of a rival, with its noise in that output's own unit."""
+        first = sum(len(other.y) for other in self.problems[:k])
+        rows = range(first, first + len(self.problems[k].y))
+        outliers = [row - first for row in rival.noise.outliers if row in rows]
+        absolute = rival.noise.absolute * self.scales[k]
+        opened, places = self._equation(rival.opened, k)
+        return replace(
+            rival,
+            formula=self._equation(rival.formula, k)[0],
+            opened=opened,
+            modes=[[*picked(mode, places)] for mode in rival.modes],
+            noise=replace(rival.noise, absolute=absolute, outliers=outliers),
+            rms=None,
+        )
 
     def _equation(self, joint: Formula, k: int) -> tuple[Formula, list[int]]:
-        """The kth, with the places of its constants among all."""
+        """Returns the kth equation of the joint formula, and the places of its constants among
+        all.
+        """
         variables, marks = self.problems[0].variables, len(self.problems)
         trees = [term.args[1] for term, _ in terms(joint.tree)]
         names = variables + joint.form.variables[len(variables) + marks :]
@@ -169,5 +190,5 @@ class JointFit:
 
 
 def picked(values: Sequence[Any], places: list[int]) -> tuple[Any, ...]:
-    """Of a list that has something for each constant, or else is empty."""
+    """Picks from a list that has a value for each constant, unless that list is empty."""
     return tuple(values[place] for place in places) if values else ()

@@ -30,21 +30,25 @@ FAR = 1e4  # ranges from zero
 
 
 def offsets_of(ranges: Iterable[tuple[float, float]]) -> list[float]:
-    """A column such as a timestamp, whose size would swamp its range, counts from its start."""
-    return [
-        -round(low, -math.floor(math.log10(high - low))) if 0 < FAR * (high - low) < abs(low) else 0
-        for low, high in ranges
-    ]
+    """Returns what to add to each column, so that one such as a timestamp counts from its start."""
+    offsets = []
+    for low, high in ranges:
+        is_far = 0 < FAR * (high - low) < abs(low)
+        offsets.append(-round(low, -math.floor(math.log10(high - low))) if is_far else 0)
+    return offsets
 
 
 def shifted(tree: Node, offsets: np.ndarray) -> Node:
-    """With an offset added to each column, and the last one taken from the target."""
+    """Adds an offset to each column of a formula, and takes the last one from its value."""
     columns = [_plus(variable(j), offset) for j, offset in enumerate(offsets[:-1])]
     return _plus(substituted(tree, columns), -offsets[-1])
 
 
 def tidily_shifted(tree: Node, offsets: np.ndarray, operators: Collection[str]) -> Node:
-    """Offsets may cancel. The other constants are symbols meanwhile, so each keeps its error."""
+    """Shifts a formula, and lets the offsets cancel or join a constant.
+
+    The constants are symbols meanwhile, so each keeps its standard error.
+    """
     plain, constants = shifted(numbered(tree), offsets), leaves(tree)
     with suppress(Inexpressible):
         plain = min(plain, simplify(plain, operators), key=size)
@@ -60,7 +64,7 @@ def _plus(node: Node, offset: float) -> Node:
 
 
 def _merged(node: Node) -> Node:
-    """As a - 1000004.2 for a - 1000001 - 3.2. The numbered constant takes the offset in."""
+    """Lets a constant take in the offset beside it, as a - 1000004.2 for a - 1000001 - 3.2."""
     signs = dict(terms(node))
     numbers = sorted((t for t in signs if t.op == CONSTANT and not t.differs), key=number_of)
     if [bool(number_of(leaf)) for leaf in numbers] != [False, True]:
@@ -68,7 +72,9 @@ def _merged(node: Node) -> Node:
     offset, leaf = numbers
     total = Decimal(repr(leaf.value)) + Decimal(repr(offset.value * signs[offset] * signs[leaf]))
     whole = ZERO
-    for term, sign in (pair for pair in terms(node) if pair[0] is not offset):
-        term = with_value(leaf, float(total)) if term is leaf else term
-        whole = added("+" if sign > 0 else "-", whole, term)
+    for term, sign in terms(node):
+        if term is leaf:
+            term = with_value(leaf, float(total))
+        if term is not offset:
+            whole = added("+" if sign > 0 else "-", whole, term)
     return whole

@@ -21,7 +21,7 @@ def search_each(
     previous: Sequence[Model],
     search: Callable[[int, Problem, Options, Model | None], Model],
 ) -> list[Model]:
-    """Each goes on from its model in `previous`, if it has one.
+    """Searches for each target in turn, from its model in `previous` if it has one.
 
     Time that one search leaves over goes to the rest. Each has the whole count of evaluations.
     """
@@ -41,7 +41,7 @@ def search_each(
 
 
 def units_of_target(k: int, units: Any, variables: Sequence[str], targets: Sequence[str]) -> Any:
-    """Without those of the other targets."""
+    """Returns the units of the variables and the kth target, without those of the other targets."""
     count = len(variables)
     if isinstance(units, Mapping):
         others = set(range(count, count + len(targets))) - {count + k}

@@ -27,38 +27,43 @@ class Part:
 
     @property
     def positive(self) -> frozenset[int]:
-        """The variables that are never negative."""
+        """Gives the variables that are never negative."""
         return frozenset(np.flatnonzero(self.box[:, 0] >= 0).tolist())
 
     def variables(self, inputs: np.ndarray) -> np.ndarray:
+        """Computes its variables from the dataset's columns."""
         return inputs
 
     def target(self, inputs: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
-        """What the part must be for the model to give y, and how fast y changes with it."""
+        """Returns what the part must be for the model to give y, and how fast y changes with it."""
         return y, 1.0
 
     def rows(self, rows: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
-        """Its variables and its target."""
+        """Returns its variables and its target on these rows."""
         inputs = self.data.inputs(rows)
         return self.variables(inputs), self.target(inputs, self.data.y[rows])[0]
 
     def faint_terms(self, columns: list[int], level: float, faint: float) -> tuple[list[Node], ...]:
-        """Lines that are this share of the level, and the powers with it as exponent that exist."""
+        """Returns nearly flat terms in these columns: lines, and powers of the positive ones.
+
+        A line reaches the share `faint` of the level, and a power has `faint` as its exponent.
+        """
         reach = np.abs(self.box).max(axis=1)
         lines = [call("*", free(faint * level / (reach[j] or 1)), variable(j)) for j in columns]
         return lines, [call("pow", variable(j), free(faint)) for j in columns if self.box[j, 0] > 0]
 
     def whole(self, tree: Node) -> Node:
-        """The model with this tree as the part."""
+        """Returns the model with this tree as the part."""
         return tree
 
     def within(self, whole: Node) -> Node:
-        """The inverse of `whole`."""
+        """Returns the part of a whole model."""
         return whole
 
     def draw_outputs(self, parent: Node | None, rng: np.random.Generator) -> tuple[Node, ...]:
-        """An island's formula is the sum of a coefficient times each of these."""
+        """Draws the outputs. An island's formula is the sum of a coefficient times each."""
         return (ONE,)
 
     def coefficients(self, tree: Node, outputs: tuple[Node, ...]) -> list[Node]:
+        """Returns a formula's coefficient of each output."""
         return [tree]

@@ -43,6 +43,7 @@ class Problem:
             raise InputError("the weights are all zero: at least one must be above zero")
 
     def with_censored(self, sides: NDArray | None) -> Problem:
+        """Marks the readings that are only limits: 1 if the truth is above, and -1 if below."""
         if sides is None or not sides.any():
             return self
         if sides.all():
@@ -54,16 +55,17 @@ class Problem:
 
     @classmethod
     def of(cls, X: Any, y: Any, weights: Any = None) -> Problem:
+        """Makes a problem of bare arrays, whose columns are x0, x1 and so on."""
         return cls(X, y, weights, tuple(f"x{j}" for j in range(X.shape[1])))
 
     @property
     def columns(self) -> tuple[str, ...]:
-        """What the formulas are written in."""
+        """Gives the names that formulas are written in."""
         return self.variables + self.summary.basis
 
     @property
     def marks(self) -> NDArray[np.float64] | None:
-        """For each row, if any has them: the side of its limit, and then each input's error."""
+        """Gives each row's side of a limit and its inputs' errors, if any row has either."""
         if self.censored is None and not self.x_sigma:
             return None
         columns = self.censored, *map(self.x_sigma.get, self.variables)
@@ -71,6 +73,7 @@ class Problem:
 
     @cached_property
     def summary(self) -> Training:
+        """Gives what a model keeps of these data."""
         return Training(
             target=self.target,
             variables=self.variables,

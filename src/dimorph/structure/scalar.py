@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -54,6 +54,7 @@ from dimorph.structure.problem import Problem
 from dimorph.units.reading import Units
 
 FAINT = 0.01  # the start of a slope or an exponent that is yet to be fitted
+FAINTER = 0.001  # likewise, beside a formula that already fits
 SAMPLE_ROWS = 1000  # that tell the target's typical size
 MOST_PLAIN = 8  # variables of a plain shape
 FEW_ROWS = 20  # on which any steep curve looks like a step
@@ -63,6 +64,8 @@ LONGEST_SUM = 300  # nodes: a plane in 62 variables has as many constants as one
 
 
 class Structure(Space):
+    """The user's problem as a space of formulas, with the part that islands evolve."""
+
     exhausted = "constant"  # why a search stops in which no variable varies
     shrinking = 300  # the least evaluations that an exact formula gets, to shed a node
     is_plain = True  # a formula in the user's columns, with no template, units or basis
@@ -78,62 +81,72 @@ class Structure(Space):
         threads: int = 1,
     ) -> None:
         self.training, self.columns = problem.summary, problem.columns
-        self.tolerance = options.tolerance
         if self.units:
             self.training = replace(self.training, units=self.units.names)
         self.taken_names = {*problem.variables, *problem.labels}  # no new constant may get these
+        self.kind = problem.basis.kind if problem.basis else "table"  # of the model
+        self.tolerance = options.tolerance
         self.loss = "relative" if options.tolerance else options.loss
         self.settings = resolve_settings(options.settings)
-        self.gene_operators = in_genes(operators)  # writing the whole model may take more
-        self.takes_kinks = bool(self.settings.links) and not (options.operators or problem.basis)
-        self.has_default_operators = self.takes_kinks and {*operators} == {*DEFAULT_OPERATORS}
-        self.unasked = [op for op in SWITCHES if self.takes_kinks and op not in operators]
-        operators = (*operators, *self.unasked)
         if not self.settings.links:  # the paper knows only least squares
             if problem.basis or options.template:
                 raise InputError("without links, as in the presets, there is no template or basis")
             self.loss = least_squares_only(self.loss)
-        self.kind = problem.basis.kind if problem.basis else "table"  # of the model
-        self.rows = Stacked(problem.X, problem.y, problem.weights, 1.0, 0.0, None)  # type: ignore[arg-type]
-        if problem.basis:
-            if constraints.shapes:
-                raise InputError("a basis fit takes limits on structure, but none on shape")
-            self.rows = stack(*self.rows[:3], problem.basis, is_squared(self.loss))
-        (X, y, weights, *_), offsets = self.rows, self._offsets()
-        self.offsets, self.elements = offsets, range(len(problem.variables), X.shape[1])
-        X = X + offsets[:-1] if offsets[:-1].any() else X
-        y = y + offsets[-1] if offsets[-1] else y
-        partitions = partitions_of(problem) if self.settings.links else {}
-        self.partitions = dict(enumerate(partitions, X.shape[1]))  # by the column of their codes
-        given = X, y, weights, threads
-        if partitions:
-            data: Dataset = GroupedDataset(*given, [*partitions.values()], problem.marks)
-        else:
-            data = Dataset(*given, problem.marks)
-        super().__init__(data, operators, options.max_size or DEFAULT_MAX_SIZE, constraints)
+        if problem.basis and constraints.shapes:
+            raise InputError("a basis fit takes limits on structure, but none on shape")
+
+        self.gene_operators = in_genes(operators)  # writing the whole model may take more
+        self.takes_kinks = bool(self.settings.links) and not (options.operators or problem.basis)
+        self.has_default_operators = self.takes_kinks and {*operators} == {*DEFAULT_OPERATORS}
+        self.unasked = [op for op in SWITCHES if self.takes_kinks and op not in operators]
+
+        data, max_size = self._dataset(problem, threads), options.max_size or DEFAULT_MAX_SIZE
+        super().__init__(data, (*operators, *self.unasked), max_size, constraints)
         if options.max_size is None and constraints.max_size is None:
             self.longest_sum = LONGEST_SUM
-        if "sigma" in problem.source and weights is not None:
-            self.precision = float(weights.sum())
+        if "sigma" in problem.source and problem.weights is not None:
+            self.precision = float(problem.weights.sum())
         self.is_scalar = not problem.basis and is_of_the_target(self.loss)
         self.unseen_rows = 0 if problem.basis else data.unseen  # it saw other rows of each point
-        if constraints.points:
-            samples = data.inputs(slice(MOST_ANCHORS)) - offsets[:-1, None]
-            self.anchors = (
-                np.hstack([p.anchors(samples) for p in constraints.points]) + np.c_[offsets]
-            )
+        self._shift_limits()
+
+    def _dataset(self, problem: Problem, threads: int) -> Dataset:
+        """Lays the problem out as rows: one for each component, with offsets and groups' codes."""
+        self.rows = Stacked(problem.X, problem.y, problem.weights, 1.0, 0.0, None)  # type: ignore[arg-type]
+        if problem.basis:
+            self.rows = stack(*self.rows[:3], problem.basis, is_squared(self.loss))
+        X, y, weights = self.rows[:3]
+        self.elements = range(len(problem.variables), X.shape[1])
+        self.offsets = self._offsets()
+        if self.offsets[:-1].any():  # else a large X is not copied
+            X = X + self.offsets[:-1]
+        if self.offsets[-1]:
+            y = y + self.offsets[-1]
+        partitions = partitions_of(problem) if self.settings.links else {}
+        self.partitions = dict(enumerate(partitions, X.shape[1]))  # by the column of their codes
+        if partitions:
+            return GroupedDataset(X, y, weights, threads, [*partitions.values()], problem.marks)
+        return Dataset(X, y, weights, threads, problem.marks)
+
+    def _shift_limits(self) -> None:
+        """Moves the points at which limits hold or are checked into the dataset's columns."""
+        offsets = self.offsets
+        if points := self.constraints.points:
+            samples = self.data.inputs(slice(MOST_ANCHORS)) - offsets[:-1, None]
+            anchors = np.hstack([point.anchors(samples) for point in points])
+            self.anchors = anchors + offsets[:, None]
         if checks := self.checks:
             c = checks.c - (checks.a + checks.b) * offsets[-1]
             self.checks = checks._replace(points=checks.points + offsets[:-1, None, None], c=c)
 
     @classmethod
     def of(cls, X: Any, y: Any, weights: Any = None, **options: Any) -> Self:
-        """For bare arrays."""
+        """Makes a structure for bare arrays."""
         given = Options(**options)
         return cls(Problem.of(X, y, weights), given, resolve_operators(given.operators))
 
     def _offsets(self) -> np.ndarray:
-        """What the dataset adds to each column and to the target."""
+        """Returns what the dataset adds to each column, and last to the target."""
         if self.settings.links and self.is_plain:
             return np.r_[offsets_of(self.training.ranges), 0.0]
         return np.zeros(self.rows.X.shape[1] + 1)
@@ -144,17 +157,18 @@ class Structure(Space):
 
     @cached_property
     def part(self) -> Part:
+        """Gives the part that islands evolve, where no context says otherwise."""
         return Part(self)
 
     def compile(self) -> None:
-        """Before the clock starts."""
+        """Compiles all kernels that its fits need, before the clock starts."""
         self.likelihood  # noqa: B018, since it may compile the user's loss
         compile_kernels()
         if self.partitions:
             compile_kernel()
 
     def draw_context(self, parent: Node, rng: np.random.Generator) -> Context | None:
-        """None if every island evolves the same `part`."""
+        """Draws the rest of the model for a new island, or None if all evolve the same part."""
         context = self._draw_context(parent, rng)
         if not differing(parent):
             return context
@@ -164,6 +178,7 @@ class Structure(Space):
         return None
 
     def part_in(self, context: Context | None) -> Part:
+        """Returns the part that an island evolves in this context, with its view of the rows."""
         part = self._part_in(context)
         if context and context.view:
             part = copy.copy(part)
@@ -174,7 +189,7 @@ class Structure(Space):
         return self.part
 
     def fitter(self, count: int = 0) -> Fitter:
-        """On so many rows, or else on those that the search judges by."""
+        """Returns a fitter on so many rows, or else on those that the search judges by."""
         kind = GroupFitter if self.partitions else Fitter
         return kind(self, self.likelihood, count or self.data.judged)
 
@@ -184,7 +199,7 @@ class Structure(Space):
 
     @cached_property
     def catalogue(self) -> Catalogue | None:
-        """The named laws are curves in one variable, whose constants carry any unit."""
+        """Gives the named laws, if the table is a curve in one variable without units."""
         is_wanted = self.settings.catalogue and self.settings.links and self.is_plain
         if not (is_wanted and len(self.varying) == 1 and self.is_scalar) or self.offsets.any():
             return None
@@ -202,7 +217,9 @@ class Structure(Space):
         return law_of(tree) if self.catalogue and any(leaf.name for leaf in leaves(tree)) else None
 
     def simplest(self, centre: float) -> list[Node]:
-        """The formulas that a search starts with, for a target that is typically `centre`."""
+        """Returns the formulas that a search starts with, for a target that is typically
+        `centre`.
+        """
         starts = [constant(centre)]
         if self.constraints.shapes:
             starts.append(constant(self.constraints.nearest_constant(centre, self.data.spread)))
@@ -210,29 +227,32 @@ class Structure(Space):
 
     @property
     def _typical(self) -> float:
-        """Of the target of the part that islands evolve."""
+        """Gives the median target of the part that islands evolve."""
         return np.median(self.part.rows(slice(SAMPLE_ROWS))[1])
 
     @np.errstate(all="ignore")
     def plain_shapes(self) -> list[Node]:
-        """A constant, a plane, a power law and a parabola, all nearly flat and yet to be fitted."""
+        """Returns a constant, a plane, a power law and a parabola, all nearly flat and unfitted."""
         part, level = self.part, self._typical or FAINT
         columns = part.varying[:MOST_PLAIN].tolist()
         lines, powers = part.faint_terms(columns, level, FAINT)
-        squares = [*map(partial(call, "*"), lines, part.faint_terms(columns, 1, 1)[0])]
+        unit_lines, _ = part.faint_terms(columns, 1, 1)
+        squares = [call("*", *pair) for pair in zip(lines, unit_lines, strict=True)]
         shapes = ("+", lines[:0]), ("+", lines), ("*", powers), ("+", lines + squares)
         trees = [part.whole(chained(op, [free(level), *args])) for op, args in shapes]
         return [self.simplified(tree) or trees[0] for tree in trees]
 
     def completions(self, tree: Node) -> list[Node]:
-        """With a faint term, and with a faint power, of each required variable that it lacks."""
+        """Returns the tree with a faint term, and with a faint power, of each variable it must
+        use.
+        """
         if not (missing := self.constraints.missing(tree)):
             return []
         part = self.part_in(self.draw_context(tree, np.random.default_rng(0)))
         _, target = part.rows(slice(SAMPLE_ROWS))
         level = np.median(np.abs(target)) or self.data.spread
         columns = [j for j in range(len(part.box)) if columns_in(part.whole(variable(j))) & missing]
-        lines, powers = part.faint_terms(columns, level, FAINT / 10)
+        lines, powers = part.faint_terms(columns, level, FAINTER)
         present = part.within(tree)
         trees = [chained("+", [present, *lines])]
         if len(powers) == len(lines):
@@ -240,6 +260,7 @@ class Structure(Space):
         return [*filter(None, (self.simplified(part.whole(tree)) for tree in trees))]
 
     def prior(self, tree: Node) -> tuple[float, str]:
+        """Returns the cost and the name of a form. A named law has a cost of its own."""
         cost, form = super().prior(tree)
         if law := self.law_of(tree):
             return COMMON_COST if law.common else RARE_COST, law.name
@@ -249,10 +270,11 @@ class Structure(Space):
 
     @cached_property
     def _judged(self) -> np.ndarray:
+        """Gives the inputs of the rows that formulas are judged on."""
         return self.data.inputs(slice(self.data.judged))
 
     def breach(self, tree: Node, shapes: bool = True) -> str | None:
-        """A shape or a point must hold in every group."""
+        """Says which limit the tree breaks, if any. A shape or a point must hold in every group."""
         limits, each = self.constraints, [tree]
         if limits.constants and not is_as_prescribed(tree):
             return "does not share its constants as the constraints ask"
@@ -265,28 +287,32 @@ class Structure(Space):
         return self.data.cells()
 
     def _breach(self, tree: Node, shapes: bool) -> str | None:
+        """Says the same of one group."""
         judged = self.unasked and self.data.seen <= JUDGED_ROWS
         if judged and has_narrow_side(tree, self._judged, self.unasked, LEAST_REGIME):
             return "switches for hardly a row"
         return super().breach(tree, shapes)
 
     def printed(self, tree: Node) -> Node:
+        """Writes a tree in the user's columns."""
         if self.elements and (parts := split(tree, self.elements)):  # one term for each
             return joined(parts, self.elements)
         return tidily_shifted(tree, self.offsets, self.operators) if self.offsets.any() else tree
 
     def from_printed(self, tree: Node) -> Node:
+        """Writes a tree of the user's in the dataset's columns."""
         if not self.offsets.any():
             return tree
-        return self.simplified(tree := shifted(tree, -self.offsets)) or tree
+        tree = shifted(tree, -self.offsets)
+        return self.simplified(tree) or tree
 
     def positions(self, rows: list[int]) -> list[int]:
-        """Of these rows of the dataset, among the user's rows or points."""
+        """Returns where these rows of the dataset stand among the user's rows or points."""
         places = self.data.positions(np.array(rows, int))
         return (np.unique(self.rows.points[places]) if self.elements else places).tolist()
 
     def units_in(self, printed: Node, constants: list[Node]) -> tuple[str, ...]:
-        """Of these constants of a printed tree, if any carries one."""
+        """Returns the units of these constants of a printed tree, if any carries one."""
         return ()
 
     def formula(self, tree: Node) -> Formula:

@@ -56,15 +56,16 @@ class _InArguments(Structure):
 
 
 class Templated(Structure):
+    """The formulas that have the template's form."""
+
     exhausted, is_plain = "fitted", False
 
     def __init__(self, template: Template, units: Units | None, *rest: Any) -> None:
         self.template, self.units = template.with_numbers_held(), units
         self.is_curve_fit = not template.calls
         super().__init__(*rest)
-        self.taken_names.update(
-            template.constants, template.calls, *map(template.parameters, template.calls)
-        )
+        parameters = map(template.parameters, template.calls)
+        self.taken_names.update(template.constants, template.calls, *parameters)
         self._refuse_idle_limits()
         self.split = lru_cache(64)(self._matched)
         written = definitions(template.filled(dict.fromkeys(template.calls, ONE)))
@@ -79,7 +80,7 @@ class Templated(Structure):
         )
 
     def _refuse_idle_limits(self) -> None:
-        """No choice of the unknowns could meet these, so they must not pass unnoticed."""
+        """Raises an error for limits that no choice of the unknowns could meet."""
         template, limits = self.template, self.constraints
         if missing := limits.missing(template.tree):
             raise InputError(f"the template does not use {limits.required[min(missing)]!r}")
@@ -91,21 +92,25 @@ class Templated(Structure):
             raise InputError(f"the template {fault}")
 
     def _functions(self) -> dict[str, Structure]:
+        """Makes a structure for each unknown function, whose columns are its arguments."""
         template, inputs = self.template, self._judged
-        y, constants = self.data.y[: self.data.judged], [free(1)] * len(template.constants)
+        y = self.data.y[: self.data.judged]
         try:
             inferred = self._infer_units({})
         except Mismatch as fault:
             raise fault.in_template() from None
-        parts, functions = dict.fromkeys(template.calls, free(1)), dict[str, Structure]()
+        constants = [free(1)] * len(template.constants)
+        parts = dict.fromkeys(template.calls, free(1))
+        functions: dict[str, Structure] = {}
         options = Options(loss="mse", operators=None if self.takes_kinks else self.gene_operators)
         for name, calls in template.calls.items():
             hole = Hole.of(template, calls[0], parts, constants)
-            arguments, wanted = hole.arguments(inputs).T, hole.wanted(inputs, y)[0]
+            arguments = hole.arguments(inputs).T
+            wanted, _ = hole.wanted(inputs, y)
             finite = np.isfinite(arguments).all(axis=1)
             if not finite.all() and not template.constants:
                 raise InputError(f"the template: an argument of {name} is not finite on every row")
-            arguments[~finite] = np.arange((~finite).sum())[:, None]
+            arguments[~finite] = np.arange((~finite).sum())[:, None]  # any distinct stand-ins
             given = Problem.of(arguments, wanted), options, self.gene_operators
             functions[name] = _InArguments(*given)
             symbols = [*((name, k) for k in range(arguments.shape[1])), name]
@@ -117,7 +122,10 @@ class Templated(Structure):
         return functions
 
     def _infer_units(self, values: dict[str, float]) -> dict[Any, np.ndarray]:
-        """Of the constants, the functions and their arguments. An exponent's value matters."""
+        """Infers the units of the constants, the functions and their arguments.
+
+        It takes the constants' values, since an exponent's matters.
+        """
         if not self.units:
             return {}
         template = self.template
@@ -131,27 +139,33 @@ class Templated(Structure):
         with suppress(Mismatch):  # as with an exponent that the units fix, and the data do not
             if self.units:
                 found = self._infer_units({leaf.name: leaf.value for leaf in constants})
-                return tuple(c.name and self.units.product(found[c.name]) for c in constants)
+                names = (leaf.name for leaf in constants)
+                return tuple(self.units.product(found[name]) if name else "" for name in names)
         return ()
 
     def parts(self, tree: Node) -> Parts:
+        """Returns a tree's unknown functions by name."""
         return found[0] if (found := self.split(tree)) else {}
 
     def _matched(self, tree: Node) -> tuple[Parts, list[Node]] | None:
-        """Its unknown functions and its named constants."""
+        """Returns a tree's unknown functions and named constants, or None if it has another
+        form.
+        """
         if (found := self.template.matched(tree)) is None:
             return None
+        parts, constants = found
         names = enumerate(self.template.constants)
-        return found[0], [self._named(found[1].get(k, ONE), name) for k, name in names]
+        return parts, [self._named(constants.get(k, ONE), name) for k, name in names]
 
     def _named(self, leaf: Node, name: str) -> Node:
-        """With all that the template and the constraints say of this constant."""
+        """Gives a constant its name, and all that the template and the constraints say of it."""
         rule = self.constraints.constants.get(name, Rule())
         if self.template.law and name in self.template.law.positive and rule.low == -math.inf:
             rule = rule._replace(low=0.0)
         return rule.applied(leaf.with_identity(name=name), self._partition_by(rule.by or ()))
 
     def _partition_by(self, columns: tuple[str, ...]) -> int:
+        """Returns the partition of the rows by these columns of labels."""
         for partition, groups in self.partitions.items():
             if {*groups.columns} == {*columns}:
                 return partition
@@ -166,7 +180,7 @@ class Templated(Structure):
         return self.template.law or (law_of(tree) if self.is_curve_fit else None)
 
     def from_printed(self, tree: Node) -> Node:
-        """With the identities that the template gives its constants."""
+        """Gives a user's formula the identities of the template's constants."""
         return self.template.filled(*found) if (found := self.split(tree)) else tree
 
     def evolved_size(self, tree: Node, symbols: int) -> int:
@@ -177,10 +191,12 @@ class Templated(Structure):
             yield part, partial(self._with_part, tree, name)
 
     def _with_part(self, tree: Node, name: str, part: Node) -> Node:
+        """Returns the tree with this formula as the function of that name."""
         parts, constants = self.split(tree) or ({}, [])
         return self.template.filled(parts | {name: part}, constants)
 
     def rewritings(self, tree: Node) -> Iterator[Node]:
+        """Yields the tree with each unknown function multiplied out or factored."""
         functions = self.functions.values()
         for (part, whole), function in zip(self.branches(tree), functions, strict=False):
             given = part, function.operators, function.positive
@@ -202,6 +218,7 @@ class Templated(Structure):
         return next(filter(None, faults), None)
 
     def size(self, tree: Node) -> int:
+        """Counts the nodes of the unknown functions alone."""
         found = self.split(tree)
         return max(1, sum(map(size, found[0].values()))) if found else size(tree)
 
@@ -214,6 +231,7 @@ class Templated(Structure):
         return next(filter(None, faults), None) or self._on_whole.breach(tree, shapes)
 
     def prior(self, tree: Node) -> tuple[float, str]:
+        """Adds up the costs of the unknown functions' forms."""
         if (found := self.split(tree)) is None:
             return math.inf, ""
         priors = [self.functions[name].prior(part) for name, part in found[0].items()]
@@ -224,7 +242,7 @@ class Templated(Structure):
 
     @cached_property
     def _simplest(self) -> list[Node]:
-        """The global optimum, for each of some plain shapes that the functions may have."""
+        """Gives the global optimum for each of some plain shapes that the functions may have."""
         fitter = self.fitter()
         constants = [self._named(ONE, name) for name in self.template.constants]
         if self.data.count <= len(constants):
@@ -247,13 +265,14 @@ class Templated(Structure):
 
     @cached_property
     def part(self) -> Part:
-        """That with the most variables."""
+        """Gives the unknown function with the most variables."""
         parts = [self.part_in(Context(self._simplest[0], k)) for k in range(len(self.functions))]
         none = Part(self)
         none.varying = none.varying[:0]
         return max(parts, key=lambda part: (len(part.varying), len(part.box)), default=none)
 
     def _draw_context(self, parent: Node, rng: np.random.Generator) -> Context:
+        """Draws the function that an island evolves. One with more variables is likelier."""
         counts = np.array([len(function.part.varying) for function in self.functions.values()])
         return Context(parent, int(rng.choice(len(counts), p=counts / counts.sum())))
 
@@ -268,5 +287,5 @@ class Templated(Structure):
         return part
 
     def formula(self, tree: Node) -> Formula:
-        """Signs too stay as they are written."""
+        """Returns the printed formula, with its signs as the user wrote them."""
         return Formula(self.printed(tree), self.columns)
