@@ -169,7 +169,7 @@ class Minibatch:
         if self.link.product and self.configuration.powers:
             usable = self.part.varying
             if len(usable) > WIDE:
-                usable = usable[[variable(column) in self.terminals for column in usable]]
+                usable = usable[[variable(column) in self.terminals for column in usable.tolist()]]
             is_never_zero = np.c_[self.inputs[usable], self.part.box[usable]].all(axis=1)
             usable = usable[is_never_zero]
             logs = unit(np.log(np.abs(self.inputs[usable])) * self.weights)
