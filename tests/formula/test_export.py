@@ -12,11 +12,11 @@ import openpyxl
 import pytest
 
 from dimorph import Formula, InputError
-from dimorph.formula.evaluate import evaluate, expanded, fold, operate
+from dimorph.formula.evaluate import evaluate, expanded, operate
 from dimorph.formula.export.excel import cell
 from dimorph.formula.export.mathml import to_mathml
 from dimorph.formula.operators import COMPARISONS, OPERATORS, arity
-from dimorph.formula.tree import call, variable, walk
+from dimorph.formula.tree import call, fold, variable, walk
 
 X = np.vstack(
     [

@@ -12,7 +12,15 @@ import numpy as np
 
 from dimorph.errors import InputError
 from dimorph.formula.evaluate import evaluate
-from dimorph.formula.grouped import ByGroup, Groups, crossed, split_tables, tables_text
+from dimorph.formula.grouped import (
+    NO_GROUPS,
+    ByGroup,
+    Groups,
+    Lookup,
+    crossed,
+    split_tables,
+    tables_text,
+)
 from dimorph.formula.parser import as_columns, names_in, parse, within_limits
 from dimorph.formula.text import to_text
 from dimorph.formula.tidy import tidied
@@ -187,14 +195,21 @@ class Formula:
         Every digit is kept. Code defines `name`, to call with one argument for each variable, and
         then with any labels.
         """
-        from dimorph.formula.export import Lookup, export
+        from dimorph.formula.export import export
 
-        if str(to).lower() == "text":
+        if (language := str(to).lower()) == "text":
             return str(self)
-        labels = dict(zip(self.groups.columns, zip(*self.groups.labels, strict=True), strict=True))
-        values = [row.tolist() for row in self.looked_up(self.codes(labels))]
-        lookup = Lookup(*self.groups, [*self.by_group], values) if values else Lookup()
-        return export(self.tree, self.variables, to, name, lookup)
+        return export(tidied(self.tree), self.variables, language, name, self.lookup)
+
+    @property
+    def lookup(self) -> Lookup:
+        """Tabulates the constants that differ by group, for each combination of the labels."""
+        if not self.by_group:
+            return NO_GROUPS
+        columns, labels = self.groups
+        by_column = dict(zip(columns, zip(*labels, strict=True), strict=True))
+        values = np.array(self.looked_up(self.codes(by_column))).tolist()
+        return Lookup(columns, labels, list(self.by_group), values)
 
     @property
     def arguments(self) -> tuple[str, ...]:

@@ -99,6 +99,26 @@ def crossed(partitions: Iterable[Groups]) -> Groups:
 ByGroup = Mapping[str, tuple[Groups, Sequence[float]]]  # constants by name, with a value a group
 
 
+class Lookup(NamedTuple):
+    """One table of all the constants that differ by group, for an export.
+
+    In a tree, they are the variables after the columns.
+    """
+
+    columns: Sequence[str] = ()  # of labels
+    labels: Sequence[Sequence[str]] = ()  # for each group, in each of those columns
+    names: Sequence[str] = ()
+    values: Sequence[Sequence[float]] = ()  # for each name, in each group
+
+    @property
+    def rows(self) -> Iterable[tuple]:
+        """Yields each group's labels, followed by its values."""
+        return zip(self.labels, *self.values, strict=True)
+
+
+NO_GROUPS = Lookup()
+
+
 def tables_text(groups: Groups, constants: Mapping[str, Sequence[float]]) -> str:
     """Such as "a = {'A': 1, 'B': 2} and b = {'A': 0.1, 'B': 0.3} by wool"."""
     keys = [labels if labels[1:] else labels[0] for labels in groups.labels]

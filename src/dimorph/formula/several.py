@@ -1,44 +1,44 @@
 """Several formulas in one text: an equation or a function for each."""
 
-import re
 from collections.abc import Mapping
 
 from dimorph.formula.export import excel, fortran, matlab
-from dimorph.formula.export.code import MAX_NAME, Names, identifier
+from dimorph.formula.export.code import SUFFIXES
 from dimorph.formula.export.latex import name_in_latex
+from dimorph.formula.export.names import MAX_NAME, Names, identifier
 from dimorph.formula.formula import Formula
 from dimorph.formula.text import quoted
+from dimorph.formula.tidy import tidied
 
-_HELPERS = "constants|groups?|max|min|same|sign|values"
+_ROOM = 6  # characters, for what makes a function's name distinct
 
 
 def export_several(outputs: Mapping[str, Formula], language: str, name: str) -> str:
-    """A function's name is `name` and then its target's."""
-    language, names, functions = str(language).lower(), Names(name, (), ignore_case=True), []
-    for k, target in enumerate(outputs):
-        wanted = f"{name}_{identifier(target, k)}"[: MAX_NAME - 6]
-        # Beside T, the target T_min must not take the name of a helper of T's function.
-        functions.append(names.new(re.sub(rf"_({_HELPERS})$", r"_\1_", wanted)))
-    sources = [
-        output.export(language, f) for output, f in zip(outputs.values(), functions, strict=True)
-    ]
-    pairs = list(zip(outputs, sources, strict=True))
+    """Writes a formula for each target. A function's name is `name` and then its target's."""
+    language = str(language).lower()
     if language == "text":
-        return "\n".join(f"{quoted(target)} = {source}" for target, source in pairs)
+        return "\n".join(f"{quoted(target)} = {formula}" for target, formula in outputs.items())
     if language == "latex":
-        return " \\\\\n".join(f"{name_in_latex(t)} = {source}" for t, source in pairs)
-    if language == "excel":  # pasted into row 2, they fill neighbouring cells
-        columns = list(dict.fromkeys(c for output in outputs.values() for c in output.arguments))
-        return "\t".join(
-            excel.moved(source, [columns.index(column) for column in output.arguments])
-            for source, output in zip(sources, outputs.values(), strict=True)
+        return " \\\\\n".join(
+            f"{name_in_latex(target)} = {formula.export(language)}"
+            for target, formula in outputs.items()
         )
-    if language == "fortran":
-        module = re.compile(f"(?m)^((?:end )?module) {fortran.MODULE}$")
-        sources = [
-            module.sub(rf"\1 dimorph_{f}", s) for f, s in zip(functions, sources, strict=True)
-        ]
+    if language == "excel":  # pasted into row 2, they fill neighbouring cells
+        sheet = list(dict.fromkeys(column for f in outputs.values() for column in f.arguments))
+        return "\t".join(
+            excel.to_excel(tidied(f.tree), f.variables, f.lookup, sheet) for f in outputs.values()
+        )
+
+    names = Names(name, (), ignore_case=True)
+    arguments, sources = {}, []
+    for k, (target, formula) in enumerate(outputs.items()):
+        wanted = f"{name}_{identifier(target, k)}"[: MAX_NAME - _ROOM]
+        # Beside T, the target T_min must not take the name of a helper of T's function.
+        function = names.new(f"{wanted}_" if wanted.rpartition("_")[2] in SUFFIXES else wanted)
+        arguments[function] = formula.arguments
+        source = formula.export(language, function)
+        # In Fortran, each function has a module of its own.
+        sources.append(source.replace(f"module {fortran.MODULE}\n", f"module dimorph_{function}\n"))
     if language == "matlab":
-        calls = dict(zip(functions, (output.arguments for output in outputs.values()), strict=True))
-        return matlab.as_one_file(name, calls, sources)
+        return matlab.as_one_file(name, arguments, sources)
     return ("\n\n" if language in ("python", "torch", "jax") else "\n").join(sources)

@@ -8,34 +8,13 @@ from dimorph.formula.operators import OPERATORS
 from dimorph.formula.tree import Node
 
 _HELPERS = {
-    "min": """\
-// Unlike fmin, this passes a NaN on.
-static double NAME(double a, double b)
-{
-    return (a < b || isnan(a)) ? a : b;
-}
-""",
-    "max": """\
-// Unlike fmax, this passes a NaN on.
-static double NAME(double a, double b)
-{
-    return (a > b || isnan(a)) ? a : b;
-}
-""",
-    "sign": """\
-static double NAME(double a)
-{
-    return a > 0.0 ? 1.0 : a < 0.0 ? -1.0 : a + 0.0;
-}
-""",
+    "min": "return (a < b || isnan(a)) ? a : b;  // Unlike fmin, this passes a NaN on.",
+    "max": "return (a > b || isnan(a)) ? a : b;  // Unlike fmax, this passes a NaN on.",
+    "sign": "return a > 0.0 ? 1.0 : a < 0.0 ? -1.0 : a + 0.0;",
     "mod": """\
 // Unlike that of fmod, the result has the sign of b.
-static double NAME(double a, double b)
-{
-    const double c = fmod(a, b);
-    return c*copysign(1.0, b) < 0.0 ? c + b : copysign(c, b);
-}
-""",
+const double c = fmod(a, b);
+return c*copysign(1.0, b) < 0.0 ? c + b : copysign(c, b);""",
 }
 _FORMS = {
     "abs": "fabs",
@@ -43,12 +22,7 @@ _FORMS = {
     "square": "pow({}, 2.0)",
     "cube": "pow({}, 3.0)",
     "where": "({} ? {} : {} ? {} : NAN)",
-    "min": "{name}_min({}, {})",
-    "max": "{name}_max({}, {})",
-    "sign": "{name}_sign({})",
-    "mod": "{name}_mod({}, {})",
 }
-
 _GROUPS = """\
 static int {name}_same(const char *a, const char *b)
 {{
@@ -77,10 +51,18 @@ static const double *{name}_group(const char *const given[])
 class C(Source):
     reserved = (*C_KEYWORDS.split(), *OPERATORS, "rint")
     library = f"{C_LIBRARY}|{C_MACROS}"
-    suffixes = (*_HELPERS, "same", "group", "labels")
-    forms, helpers, group_function = _FORMS, _HELPERS, _GROUPS
-    infinity, nan, comment = "INFINITY", "NAN", "//"
-    ignore, assign, returns = "(void){};", "const double {} = {};", "return {};"
+    comment = "//"
+    infinity = "INFINITY"
+    nan = "NAN"
+    forms = _FORMS
+    helpers = _HELPERS
+    helper = "static double {name}({parameters})\n{{\n    {body}\n}}\n"
+    helper_prefix = "{}_"
+    helper_parameters = ("double a", "double a, double b")
+    ignore = "(void){};"
+    assign = "const double {} = {};"
+    returns = "return {};"
+    group_function = _GROUPS
     find_group = """const char *const {name}_labels[] = {{{labels}}};
 const double *{group} = {name}_group({name}_labels);
 if (!{group}) return NAN;"""
@@ -88,23 +70,23 @@ if (!{group}) return NAN;"""
     group_row = "        {{{{{1}}}, {{{2}}}}},\n"
 
     def wanted(self, column: str) -> str:
+        """Puts a prefix before a macro's name, since a suffix may make another macro of it."""
         return f"v_{column}" if re.fullmatch(C_MACROS, column) else column
 
     def quoted(self, label: str) -> str:
-        """In UTF-8, and with no trigraph."""
+        """Returns the label in UTF-8, and with no trigraph."""
         plain = re.sub(rb'[^ -~]|["?\\]', lambda byte: b"\\%03o" % byte[0][0], label.encode())
         return f'"{plain.decode()}"'
 
     def write(self, tree: Node) -> str:
+        """Writes the file for a formula."""
         typed = [f"double {a}" for a in self.numbers] + [f"const char *{a}" for a in self.labels]
         signature = f"double {self.name}({', '.join(typed) or 'void'})"
         groups = self.groups(columns=len(self.labels), constants=len(self.looked_up))
-        return self.file([*filter(None, [groups]), *self.legend], signature, self.statements(tree))
+        return self.file([groups, *self.legend], signature, self.statements(tree))
 
     def file(self, before: list[str], signature: str, statements: list[str]) -> str:
-        """With one public function, and the helpers that its statements need."""
-        helpers = [
-            h.replace("NAME", f"{self.name}_{op}") for op, h in self.needed_helpers().items()
-        ]
-        function = [*wrap([signature], ""), "{", *wrap(statements, "    "), "}\n"]
-        return "\n".join(["#include <math.h>\n", *helpers, *before, *function])
+        """Writes a file with one public function, and the helpers that its statements need."""
+        function = [wrap([signature], ""), "{", wrap(statements, "    "), "}\n"]
+        parts = ["#include <math.h>\n", *self.needed_helpers(), *before, *function]
+        return "\n".join(filter(None, parts))

@@ -7,17 +7,22 @@ from collections.abc import Sequence
 from string import ascii_uppercase
 
 from dimorph.errors import InputError
-from dimorph.formula.evaluate import expanded, fold
-from dimorph.formula.export.code import Lookup, as_cases, fold_constants
+from dimorph.formula.evaluate import expanded
+from dimorph.formula.export.code import as_cases, fold_constants
+from dimorph.formula.grouped import Lookup
 from dimorph.formula.operators import COMPARISONS
-from dimorph.formula.text import ATOM, INFIX, POWER, PRODUCT, SIGN, Piece, infix, number
+from dimorph.formula.text import ATOM, POWER, PRODUCT, SIGN, Piece, applied, literal, number
 from dimorph.formula.tidy import without_double_signs
-from dimorph.formula.tree import CONSTANT, VARIABLE, Node
+from dimorph.formula.tree import CONSTANT, VARIABLE, Node, fold
 
 # Excel's own limits
 MAX_LENGTH = 8192
 MAX_NESTING = 64
-
+MAX_LABEL = 255
+_TOO_LARGE = (
+    f"the formula passes Excel's limits of {MAX_LENGTH:,} characters and {MAX_NESTING} nested "
+    "functions"
+)
 
 # In a form, {0} is an argument as it is, and {a} and {b} are the arguments in any brackets.
 _FORMS = {
@@ -34,69 +39,78 @@ _FORMS = {
 
 
 def cell(column: int) -> str:
+    """Returns the address of a column's cell in row 2."""
     before, last = divmod(column, len(ascii_uppercase))
     return f"{cell(before - 1)[:-1] if before else ''}{ascii_uppercase[last]}2"
 
 
 def cell_legend(variables: Sequence[str]) -> str:
+    """Says in which cell each variable belongs."""
     return ", ".join(f"{name} in {cell(column)}" for column, name in enumerate(variables))
 
 
-def moved(formula: str, places: Sequence[int]) -> str:
-    """With column j in `places[j]`."""
-    cells = {cell(j): cell(place) for j, place in enumerate(places)}
-    return re.sub(r'"[^"]*"|\b[A-Z]+2\b', lambda match: cells.get(match[0], match[0]), formula)
+def to_excel(
+    tree: Node, variables: Sequence[str], lookup: Lookup, sheet: Sequence[str] = ()
+) -> str:
+    """Writes the formula. `sheet` lists the columns, if they are not just the formula's own."""
+    sheet = sheet or [*variables, *lookup.columns]
+    inputs = [Piece(cell(sheet.index(name))) for name in variables]
+    inputs += [_looked_up(values, lookup, sheet) for values in lookup.values]
 
-
-def to_excel(tree: Node, variables: Sequence[str], lookup: Lookup) -> str:
-    def checked(node: Node, args: list[tuple[Piece, int]]) -> tuple[Piece, int]:
-        """With the depth to which its functions are nested."""
-        if node.op == VARIABLE and (k := node.column - len(variables)) >= 0:
-            piece, nesting = _looked_up(lookup, len(variables), k), 2
-        else:
-            piece = _piece(node, [arg for arg, _ in args])
-            calls = {"round": 2, "cbrt": 1}.get(node.op, bool(args) and piece.binding == ATOM)
-            nesting = calls + max((depth for _, depth in args), default=0)
-        if len(piece.text) >= MAX_LENGTH or nesting > MAX_NESTING:
-            raise InputError(
-                f"the formula passes Excel's limits of {MAX_LENGTH:,} characters and "
-                f"{MAX_NESTING} nested functions"
-            )
-        return piece, nesting
+    def piece(node: Node, args: list[Piece]) -> Piece:
+        printed = inputs[node.column] if node.op == VARIABLE else _operation(node, args)
+        if len(printed.text) >= MAX_LENGTH:  # at each step, since a form may repeat its argument
+            raise InputError(_TOO_LARGE)
+        return printed
 
     tree = without_double_signs(fold_constants(expanded(tree, MAX_LENGTH)))
-    return "=" + fold(fold(tree, as_cases), checked)[0].text
+    text = fold(fold(tree, as_cases), piece).text
+    _check_nesting(text)
+    return f"={text}"
 
 
-def _looked_up(lookup: Lookup, first: int, k: int) -> Piece:
-    """MATCH would ignore case, and read ? and * as wildcards. An unknown group divides by zero."""
+def _check_nesting(text: str) -> None:
+    """Refuses calls that are nested too deeply. A plain bracket does not count."""
+    are_calls = []  # for each bracket that is open
+    for function, bracket in re.findall(r'"[^"]*"|(\w?)([()])', text):
+        if bracket == "(":
+            are_calls.append(bool(function))
+        elif bracket:
+            are_calls.pop()
+        if sum(are_calls) > MAX_NESTING:
+            raise InputError(_TOO_LARGE)
+
+
+def _looked_up(values: Sequence[float], lookup: Lookup, sheet: Sequence[str]) -> Piece:
+    """Writes a constant that differs by group. An unknown group divides by zero.
+
+    MATCH would ignore case, and read ? and * as wildcards.
+    """
     tests = []
-    for j, labels in enumerate(zip(*lookup.labels, strict=True)):
-        if not all(len(label) <= 255 and label.isprintable() for label in labels):
-            raise InputError("Excel takes labels of up to 255 characters, with no line break")
+    for column, *labels in zip(lookup.columns, *lookup.labels, strict=True):
+        if not all(len(label) <= MAX_LABEL and label.isprintable() for label in labels):
+            raise InputError(
+                f"Excel takes labels of up to {MAX_LABEL} characters, with no line break"
+            )
         texts = ",".join('"' + label.replace('"', '""') + '"' for label in labels)
-        tests.append(f"EXACT({cell(first + j)},{{{texts}}})")
-    same, values = "*".join(tests), ",".join(number(value).upper() for value in lookup.values[k])
-    return Piece(f"SUMPRODUCT({same}*{{{values}}})/SUMPRODUCT({same}*1)", PRODUCT)
+        tests.append(f"EXACT({cell(sheet.index(column))},{{{texts}}})")
+    is_same = "*".join(tests)
+    numbers = ",".join(map(number, values)).upper()
+    return Piece(f"SUMPRODUCT({is_same}*{{{numbers}}})/SUMPRODUCT({is_same}*1)", PRODUCT)
 
 
-def _piece(node: Node, args: list[Piece]) -> Piece:
-    if node.op == CONSTANT:
-        if not math.isfinite(node.value):
-            return Piece("NA()")
-        value = node.value if abs(node.value) >= sys.float_info.min else 0.0  # no subnormals
-        return Piece(number(value).upper(), SIGN if value < 0 else ATOM)
-    if node.op == VARIABLE:
-        return Piece(cell(node.column))
-    if node.op in INFIX:
-        piece = infix(node.op, *args)
-        return piece._replace(text=re.sub(r'("[^"]*")| ', r"\1", piece.text))
-    op, texts = node.op, [arg.text for arg in args]
+def _operation(node: Node, args: list[Piece]) -> Piece:
+    """Prints a constant or an operator, with no spaces."""
+    op = node.op
+    if op == CONSTANT:
+        value = 0 if abs(node.value) < sys.float_info.min else node.value  # it has no subnormals
+        return literal(number(value).upper() if math.isfinite(value) else "NA()")
     if op == "pow" and not any(arg.op == CONSTANT and arg.value for arg in node.args):
         op = "any power"
     if op not in _FORMS:
-        return Piece(f"{op.upper()}({','.join(texts)})")
+        text, binding = applied(op.upper(), *args)
+        return Piece(re.sub(r'("[^"]*")| ', r"\1", text), binding)
     form, binding = _FORMS[op]
-    return Piece(
-        form.format(*texts, op=op, a=args[0].at_least(ATOM), b=args[-1].at_least(ATOM)), binding
-    )
+    texts = [arg.text for arg in args]
+    text = form.format(*texts, op=op, a=args[0].at_least(ATOM), b=args[-1].at_least(ATOM))
+    return Piece(text, binding)

@@ -10,11 +10,10 @@ import numpy as np
 from dimorph.formula.export.code import Source, wrap
 from dimorph.formula.export.reserved import FORTRAN_INTRINSICS
 from dimorph.formula.operators import OPERATORS
-from dimorph.formula.text import Piece, literal, number, power
+from dimorph.formula.text import Piece, applied, literal, number
 from dimorph.formula.tree import CONSTANT, Node
 
 MODULE = "dimorph_formula"
-_ELEMENTAL = "elemental function"
 
 # Fortran has no cube root and no sign of 0, leaves min and max of a NaN open, and forbids a real
 # power of a negative number even where the exponent is whole. Its floor is an integer, its
@@ -34,89 +33,89 @@ else
   c = a**b
 end if""",
 }
-_NAMES = {op: f"real_{op}" for op in _HELPERS}
+_HELPER = """
+  elemental function {name}({parameters}) result(c)
+    double precision, intent(in) :: {parameters}
+    double precision :: c
+    {body}
+  end function {name}"""
 _NAN = "transfer(9221120237041090560_int64, 1d0)"
+_DECLARED = 50  # names in one statement, which may have only so many lines
 _HIGHEST_POWER = 64  # that is written with an integer, which a compiler multiplies out
 
 
 class Fortran(Source):
-    reserved = (
-        MODULE,
-        "transfer",
-        "merge",
-        "int64",
-        "iso_fortran_env",
-        *OPERATORS,
-        *_NAMES.values(),
-    )
-    reserved_for_groups = ("char",)
-    library, helpers = FORTRAN_INTRINSICS, _HELPERS
-    forms = _NAMES | {"where": f"merge({{1}}, merge({{3}}, {_NAN}, {{2}}), {{0}})"}
-    comment, ignore_case = "  !", True
-    ignore, returns = "if (.false.) {name} = {}", "{name} = {}"
+    reserved = (MODULE, "transfer", "merge", "char", "int64", "iso_fortran_env", *OPERATORS)
+    library = FORTRAN_INTRINSICS
+    ignore_case = True
+    comment = "  !"
+    forms = {"where": f"merge({{1}}, merge({{3}}, {_NAN}, {{2}}), {{0}})"}  # noqa: RUF012
+    helpers = _HELPERS
+    helper = _HELPER
+    ignore = "if (.false.) {name} = {}"
+    returns = "{name} = {}"
 
     def number(self, value: float) -> str:
+        """Returns a literal in double precision, or else the number by its bits."""
         if not math.isfinite(value) or 0 < abs(value) < sys.float_info.min:  # these have no literal
             return f"transfer({np.float64(value).view(np.int64)}_int64, 1d0)"
         text = number(value)
         return text.replace("e", "d") if "e" in text else text + "d0"
 
     def spell(self, node: Node, args: list[Piece]) -> Piece:
+        """Prints an operator. A power with a constant exponent mostly needs no helper."""
         if node.op == "pow" and node.args[1].op == CONSTANT:
             exponent = node.args[1].value
             if not exponent.is_integer():
-                return power(*args)
+                return applied("**", *args)
             if abs(exponent) <= _HIGHEST_POWER:
-                return power(args[0], literal(str(int(exponent))))
+                return applied("**", args[0], literal(number(exponent)))
         if node.op in ("sin", "cos") and node.args[0].op == "atan":
             # Without the parentheses, gfortran 12 at -O1 rewrites this and turns a NaN into 1.
             args = [Piece(f"({args[0].text})")]
         return super().spell(node, args)
 
     def write(self, tree: Node) -> str:
+        """Writes the module for a formula, in which a chain of tests finds the group."""
         statements = self.statements(tree)
         lines = [
             *declare("double precision, intent(in)", self.numbers),
             *declare("character(len=*), intent(in)", self.labels),
             *declare("double precision", [self.name, *self.looked_up, *self.temporaries.values()]),
         ]
-        for k, (labels, *values) in enumerate(
-            zip(self.lookup.labels, *self.lookup.values, strict=True)
-        ):
+        for k, (labels, *values) in enumerate(self.lookup.rows):
             tests = map("({} == {})".format, self.labels, map(_text, labels))
             lines.append(f"{'else if' if k else 'if'} ({' .and. '.join(tests)}) then")
             lines += map("  {} = {}".format, self.looked_up, map(self.number, values))
         if self.labels:
             lines += ["else", f"  {self.name} = {_NAN}", "  return", "end if"]
-        return self.file(self.legend, _ELEMENTAL, self.filled("({arguments})"), lines + statements)
+        signature = self.filled("({arguments})")
+        return self.file(self.legend, "elemental function", signature, lines + statements)
 
     def file(self, comments: list[str], kind: str, signature: str, statements: list[str]) -> str:
-        """A module with one public procedure, and the helpers that its statements need."""
-        lines, code = [f"module {MODULE}"], "\n".join(statements)
-        if "transfer(" in code:
+        """Writes a module with one public procedure, and the helpers that its statements need."""
+        body = wrap(statements, "    ", " &")
+        lines = [f"module {MODULE}"]
+        if "transfer(" in body:
             lines.append("  use, intrinsic :: iso_fortran_env, only: int64")
-        lines += ["  implicit none", "  private", f"  public :: {self.name}", "contains", *comments]
-        if "if (.false.)" in code:
+        lines += [f"  implicit none\n  private\n  public :: {self.name}\ncontains", *comments]
+        if "if (.false.)" in body:
             lines.append("  ! The lines with .false. keep compilers quiet about unused arguments.")
-        lines += _procedure(kind, self.name, signature, statements)
-        for op, code in self.needed_helpers().items():
-            dummies = ", ".join("ab"[: OPERATORS[op].arity])
-            body = f"double precision, intent(in) :: {dummies}\ndouble precision :: c\n{code}"
-            signature = f"({dummies}) result(c)"
-            lines += ["", *_procedure(_ELEMENTAL, _NAMES[op], signature, body.splitlines())]
-        return "\n".join([*lines, f"end module {MODULE}", ""])
+        head = wrap([f"{kind} {self.name}{signature}"], "  ", " &")
+        lines += [head, body, f"  end {kind.split()[-1]} {self.name}", *self.needed_helpers()]
+        return "\n".join([*lines, f"end module {MODULE}\n"])
 
 
 def _text(label: str) -> str:
-    """In UTF-8, and in short pieces with nothing in them at which a line could be broken."""
-    pieces = re.findall(rb"([\w.:%-]{1,30})|(.)", label.encode(), re.DOTALL)
-    return " // ".join(f"'{p.decode()}'" if p else f"char({b[0]})" for p, b in pieces) or "''"
+    """Returns a label in UTF-8, in short pieces that hold nothing at which a line could break."""
+    pieces = [
+        f"'{plain.decode()}'" if plain else f"char({other[0]})"
+        for plain, other in re.findall(rb"([\w.:%-]{1,30})|(.)", label.encode(), re.DOTALL)
+    ]
+    return " // ".join(pieces) or "''"
 
 
 def declare(kind: str, names: Sequence[str]) -> list[str]:
-    return [f"{kind} :: {', '.join(names[i : i + 50])}" for i in range(0, len(names), 50)]
-
-
-def _procedure(kind: str, name: str, signature: str, statements: list[str]) -> list[str]:
-    first = wrap([f"{kind} {name}{signature}"], "  ", " &")
-    return [*first, *wrap(statements, "    ", " &"), f"  end {kind.split()[-1]} {name}"]
+    """Writes the statements that declare these names."""
+    starts = range(0, len(names), _DECLARED)
+    return [f"{kind} :: {', '.join(names[start : start + _DECLARED])}" for start in starts]

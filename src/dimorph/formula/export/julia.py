@@ -7,40 +7,41 @@ from dimorph.formula.tree import Node
 
 # Julia throws a DomainError where NumPy gives NaN.
 _HELPERS = {
-    "sqrt": "(a) = a < 0 ? NaN : sqrt(a)",
-    "log": "(a) = a < 0 ? NaN : log(a)",
-    "asin": "(a) = abs(a) > 1 ? NaN : asin(a)",
-    "acos": "(a) = abs(a) > 1 ? NaN : acos(a)",
-    "sin": "(a) = isinf(a) ? NaN : sin(a)",
-    "cos": "(a) = isinf(a) ? NaN : cos(a)",
-    "tan": "(a) = isinf(a) ? NaN : tan(a)",
-    "pow": "(a, b) = a >= 0 || isinteger(b) ? a^b : isinf(a) || isinf(b) ? abs(a)^b : NaN",
-    "sign": "(a) = sign(a) + 0.0",
-    "erf": "(a) = ccall((:erf, Base.libm_name), Float64, (Float64,), a)",
+    "sqrt": "a < 0 ? NaN : sqrt(a)",
+    "log": "a < 0 ? NaN : log(a)",
+    "asin": "abs(a) > 1 ? NaN : asin(a)",
+    "acos": "abs(a) > 1 ? NaN : acos(a)",
+    "sin": "isinf(a) ? NaN : sin(a)",
+    "cos": "isinf(a) ? NaN : cos(a)",
+    "tan": "isinf(a) ? NaN : tan(a)",
+    "pow": "a >= 0 || isinteger(b) ? a^b : isinf(a) || isinf(b) ? abs(a)^b : NaN",
+    "sign": "sign(a) + 0.0",
+    "erf": "ccall((:erf, Base.libm_name), Float64, (Float64,), a)",
 }
-_FORMS = {op: f"real_{op}" for op in _HELPERS} | {"where": "({} ? {} : {} ? {} : NaN)"}
 
 
 class Julia(Source):
-    reserved = (*JULIA_WORDS.split(), *OPERATORS, *_FORMS.values())
-    suffixes, forms, helpers, respelled = ("groups",), _FORMS, _HELPERS, {"**": "^"}
+    reserved = (*JULIA_WORDS.split(), *OPERATORS)
+    forms = {"where": "({} ? {} : {} ? {} : NaN)"}  # noqa: RUF012
+    respelled = {"**": "^"}  # noqa: RUF012
+    helpers = _HELPERS
+    helper = "{name}({parameters}) = {body}"
     # This widens integers and Float32, and lets the numbers of automatic differentiation pass.
     cast = "{0} = 1.0*{0}"
     find_group = (
         "{looked_up}, = {name}_groups["
         "map(a -> string(a isa AbstractFloat && isinteger(a) ? BigInt(a) : a), ({labels},))]"
     )
-    group_row, group_function = (
-        "    ({1},) => [{2}],\n",
-        "\nconst {name}_groups = Dict([\n{rows}])\n",
-    )
+    group_row = "    ({1},) => [{2}],\n"
+    group_function = "\nconst {name}_groups = Dict([\n{rows}])\n"
 
     def quoted(self, label: str) -> str:
+        """Returns the label as a string in which nothing is interpolated."""
         plain = (c if c.isprintable() and c not in '"$\\' else f"\\U{ord(c):08x}" for c in label)
         return f'"{"".join(plain)}"'
 
     def write(self, tree: Node) -> str:
+        """Writes the function for a formula, with its helpers inside it."""
         statements = self.statements(tree)
-        helpers = [_FORMS[op] + source for op, source in self.needed_helpers().items()]
-        body = indented(self.legend + helpers + statements)
+        body = indented(self.legend + self.needed_helpers() + statements)
         return self.filled("function {name}({arguments})\n{}\nend\n", body) + self.groups()

@@ -4,38 +4,39 @@ import re
 from collections.abc import Sequence
 from html import escape
 
-from dimorph.formula.export.typeset import Notation, typeset, typeset_definitions, typeset_names
+from dimorph.formula.export.typeset import Notation
 from dimorph.formula.tree import Node
 
 _BREAKS = ("<mo>+", "<mo>−", "<mo>⋅", "<mo>,")
 _MATHML = Notation(
     forms={
-        "number": "<mn>#1</mn>",
-        "+": "#1<mo>+</mo>#2",
-        "-": "#1<mo>−</mo>#2",
-        "*": "#1<mo>⋅</mo>#2",
-        "times": "#1<mo>×</mo>#2",
-        "/": "<mfrac><mrow>#1</mrow><mrow>#2</mrow></mfrac>",
-        "neg": '<mo form="prefix">−</mo>#1',
-        "pow": "<msup><mrow>#1</mrow><mrow>#2</mrow></msup>",
-        "sub": "<msub>#1#2</msub>",
-        "plus": "<msup>#1<mo>+</mo></msup>",
-        "sqrt": "<msqrt>#1</msqrt>",
-        "cbrt": "<mroot><mrow>#1</mrow><mn>3</mn></mroot>",
-        "abs": "<mrow><mo>|</mo>#1<mo>|</mo></mrow>",
-        "floor": "<mrow><mo>⌊</mo>#1<mo>⌋</mo></mrow>",
-        "<": "#1<mo>&lt;</mo>#2",
-        "<=": "#1<mo>≤</mo>#2",
-        ">=": "#1<mo>≥</mo>#2",
-        ">": "#1<mo>&gt;</mo>#2",
-        "[]": "<mrow><mo>[</mo>#1<mo>]</mo></mrow>",
-        "cases": "<mrow><mo>{</mo><mtable>"
-        '<mtr><mtd>#2</mtd><mtd><mtext>if</mtext><mspace width="0.3em"/>#1</mtd></mtr>'
-        "<mtr><mtd>#3</mtd><mtd><mtext>otherwise</mtext></mtd></mtr></mtable></mrow>",
-        "()": "<mrow><mo>(</mo>#1<mo>)</mo></mrow>",
-        ",": "#1<mo>,</mo>#2",
-        "where": '<mo>,</mo><mspace width="1em"/>#1<mo>=</mo>#2',
-        "call": "<mi>#1</mi>#2",
+        "number": "<mn>%s</mn>",
+        "+": "%s<mo>+</mo>%s",
+        "-": "%s<mo>−</mo>%s",
+        "*": "%s<mo>⋅</mo>%s",
+        "times": "%s<mo>×</mo>%s",
+        "/": "<mfrac><mrow>%s</mrow><mrow>%s</mrow></mfrac>",
+        "neg": '<mo form="prefix">−</mo>%s',
+        "pow": "<msup><mrow>%s</mrow><mrow>%s</mrow></msup>",
+        "sub": "<msub>%s%s</msub>",
+        "plus": "<msup>%s<mo>+</mo></msup>",
+        "sqrt": "<msqrt>%s</msqrt>",
+        "cbrt": "<mroot><mrow>%s</mrow><mn>3</mn></mroot>",
+        "abs": "<mrow><mo>|</mo>%s<mo>|</mo></mrow>",
+        "floor": "<mrow><mo>⌊</mo>%s<mo>⌋</mo></mrow>",
+        "<": "%s<mo>&lt;</mo>%s",
+        "<=": "%s<mo>≤</mo>%s",
+        ">=": "%s<mo>≥</mo>%s",
+        ">": "%s<mo>&gt;</mo>%s",
+        "[": "<mrow><mo>[</mo>",
+        "]": "<mo>]</mo></mrow>",
+        "where": "<mrow><mo>{</mo><mtable>"
+        '<mtr><mtd>%s</mtd><mtd><mtext>if</mtext><mspace width="0.3em"/>%s</mtd></mtr>'
+        "<mtr><mtd>%s</mtd><mtd><mtext>otherwise</mtext></mtd></mtr></mtable></mrow>",
+        "()": "<mrow><mo>(</mo>%s<mo>)</mo></mrow>",
+        ",": "<mo>,</mo>",
+        "with": '<mo>,</mo><mspace width="1em"/>%s<mo>=</mo>%s',
+        "call": "<mi>%s</mi>",
     },
     letter=lambda letter: f"<mi>{letter}</mi>",
     word=lambda text: f"<mtext>{escape(text)}</mtext>",
@@ -43,12 +44,13 @@ _MATHML = Notation(
 
 
 def to_mathml(tree: Node, variables: Sequence[str], target: str) -> str:
-    """An equation with one <math> for each term and factor, so that a line can break there."""
-    right = typeset(tree, variables, _MATHML) + "".join(typeset_definitions(tree, _MATHML))
-    pieces, depth = [typeset_names([target], _MATHML)[0] + "<mo>=</mo><mspace/>", ""], 0
-    for tag in re.findall("<[^<]*", right):  # each with the text that follows it
+    """Typesets an equation with one <math> for each term and factor, where a line can break."""
+    pieces = [_MATHML.symbol(target) + "<mo>=</mo><mspace/>", ""]
+    depth = 0
+    for tag in re.findall("<[^<]*", _MATHML.formula(tree, variables)):  # with the text after it
         if depth == 0 and tag in _BREAKS:
             pieces.append("<mspace/>")  # which keeps the space before an operator
         pieces[-1] += tag
-        depth += -1 if tag.startswith("</") else not tag.endswith("/>")
+        if not tag.endswith("/>"):
+            depth += -1 if tag.startswith("</") else 1
     return "<wbr>".join(f'<math displaystyle="true">{piece}</math>' for piece in pieces)

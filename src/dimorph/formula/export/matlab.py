@@ -3,7 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from dimorph.formula.export.code import Names, Source, wrap
+from dimorph.formula.export.code import Source, wrap
+from dimorph.formula.export.names import Names
 from dimorph.formula.export.reserved import MATLAB_WORDS
 from dimorph.formula.operators import OPERATORS
 from dimorph.formula.tree import Node
@@ -47,7 +48,6 @@ c = abs(a).^b.*(1 - 2*((a < 0 | 1./a < 0) & abs(rem(b, 2)) == 1));
 c(a < 0 & ~isinf(a) & b ~= round(b)) = NaN;
 c(a == 1 | b == 0) = 1;""",
 }
-_FORMS = {op: f"real_{op}" for op in _HELPERS} | {"cbrt": "nthroot({}, 3)"}
 _GROUPS = """\
 function group = {name}_group(varargin)
     labels = {{
@@ -74,39 +74,49 @@ function a = label_of(a)
     end
 end
 """
-_ARGUMENTS = {1: "a", 2: "a, b", 3: "first, a, second, b"}  # of a helper, by its operator's arity
 
 
 class Matlab(Source):
-    reserved = (*MATLAB_WORDS.split(), *OPERATORS, *_FORMS.values())
-    suffixes, forms, helpers, group_function = ("group",), _FORMS, _HELPERS, _GROUPS
-    point, comment, respelled = "", "    %", {"**": ".^", "*": ".*", "/": "./"}
-    cast, assign, returns = "{0} = double({0});", "{} = {};", "{output} = {};"
-    find_group, group_row = "{group} = {name}_group({labels});", "        {1}\n"
+    reserved = (*MATLAB_WORDS.split(), *OPERATORS)
+    comment = "    %"
+    point = ""
+    forms = {"cbrt": "nthroot({}, 3)"}  # noqa: RUF012
+    respelled = {"**": ".^", "*": ".*", "/": "./"}  # noqa: RUF012
+    helpers = _HELPERS
+    helper = "function c = {name}({parameters})\n    {body}\nend\n"
+    cast = "{0} = double({0});"
+    assign = "{} = {};"
+    returns = "{output} = {};"
+    find_group = "{group} = {name}_group({labels});"
+    group_row = "        {1}\n"
+    group_function = _GROUPS
     full = "{1}*ones(size({0}))"
     look_up = "{0} = [{2}];\n{0} = reshape({0}({group}), size({group}));"
 
     def quoted(self, label: str) -> str:
-        """A character that cannot stand in the source is given by its bytes."""
+        """Returns the label as a literal, or by its bytes if it cannot stand in the source."""
         if label.isprintable():
             return "'" + label.replace("'", "''") + "'"
         return f"native2unicode(uint8({[*label.encode()]}), 'UTF-8')"
 
     def write(self, tree: Node) -> str:
+        """Writes the file for a formula."""
         self.output = self.names.new("value")
         statements = self.statements(tree)
         head = self.filled("{output} = {name}({arguments})")
-        functions = [_function(head, statements, self.legend), self.groups()]
-        for op, source in self.needed_helpers().items():
-            head = f"c = {_FORMS[op]}({_ARGUMENTS[OPERATORS[op].arity]})"
-            functions.append(_function(head, source.splitlines()))
+        functions = [
+            _function(head, statements, self.legend),
+            self.groups(),
+            *self.needed_helpers(),
+        ]
         return "\n".join(filter(None, functions))
 
 
 def as_one_file(name: str, calls: Mapping[str, Sequence[str]], sources: Sequence[str]) -> str:
-    """Only a file's first function can be called, so that one returns each of the others' values.
+    """Joins several files under a function that returns all their values.
 
-    `calls` has those functions, each with its columns.
+    Only a file's first function can be called from outside. `calls` has the others, each with its
+    columns. A helper that several of them need is written once.
     """
     names = Names(name, [*Matlab.reserved, *calls])
     columns = list(dict.fromkeys(column for row in calls.values() for column in row))
@@ -122,5 +132,6 @@ def as_one_file(name: str, calls: Mapping[str, Sequence[str]], sources: Sequence
 
 
 def _function(head: str, statements: Sequence[str], comments: Sequence[str] = ()) -> str:
+    """Writes a function, with its long lines broken."""
     first = wrap([f"function {head}"], "", " ...")
-    return "\n".join([*first, *comments, *wrap(statements, "    ", " ..."), "end", ""])
+    return "\n".join([first, *comments, wrap(statements, "    ", " ..."), "end\n"])

@@ -2,6 +2,7 @@
 
 
 def _any_of(patterns: str) -> str:
+    """Joins patterns that stand between spaces into one."""
     return "|".join(patterns.split())
 
 

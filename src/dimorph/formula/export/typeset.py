@@ -6,132 +6,132 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from dimorph.formula.evaluate import fold
-from dimorph.formula.export.code import greek_name
+from dimorph.formula.export.names import greek_name
 from dimorph.formula.operators import COMPARISONS, name_of
-from dimorph.formula.text import ATOM, COMPARISON, EXPONENTS, POWER, PRODUCT, SIGN, SUM, number
+from dimorph.formula.text import (
+    ATOM,
+    COMPARISON,
+    EXPONENTS,
+    INFIX,
+    POWER,
+    PRODUCT,
+    SIGN,
+    Piece,
+    number,
+)
 from dimorph.formula.tidy import tidied
-from dimorph.formula.tree import CONSTANT, VARIABLE, Defined, Node, call, definitions, variable
+from dimorph.formula.tree import CONSTANT, VARIABLE, Node, definitions, fold
 
 # The letters that have a LaTeX command; the others look like Latin ones.
-GREEK = {str(greek_name(letter)): letter for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"}
-_FUNCTIONS = {"log": "ln", "asin": "arcsin", "acos": "arccos", "atan": "arctan"}
-_WORDS = ("erf", "sign", "round", "mod")  # LaTeX has no command for these as functions
+GREEK = {greek_name(letter): letter for letter in "αβγδεζηθικλμνξπρστυφχψωΓΔΘΛΞΠΣΥΦΨΩ"}
+# The functions that have one, with its name.
+_FUNCTIONS = {op: op for op in ("exp", "sin", "cos", "tan", "sinh", "cosh", "tanh", "min", "max")}
+_FUNCTIONS |= {"log": "ln", "asin": "arcsin", "acos": "arccos", "atan": "arctan"}
 
 
 class Notation(NamedTuple):
-    """`forms` holds templates, in which #1, #2 and #3 stand for the parts."""
+    """A language for mathematics. In its `forms`, each %s stands for a part."""
 
     forms: dict[str, str]
     letter: Callable[[str], str]  # one Latin or Greek letter
     word: Callable[[str], str]  # any text, upright
 
-    def __call__(self, form: str, *parts: str) -> str:
-        return re.sub("#([123])", lambda match: parts[int(match[1]) - 1], self.forms[form])
+    def __call__(self, form: str, *parts: object) -> str:
+        return self.forms[form] % parts
 
+    def formula(self, tree: Node, variables: Sequence[str]) -> str:
+        """Typesets a tree, and after it the definition of each operator of the user's."""
+        symbols = self.symbols(variables)
 
-class _Box(NamedTuple):
-    text: str
-    binding: int = ATOM
-    signed: bool = False  # starts with a minus sign
-    test: str = ""  # of a comparison, without the brackets that make it a number
+        def piece(node: Node, args: list[Piece]) -> Piece:
+            if node.op == VARIABLE:
+                return Piece(symbols[node.column])
+            return self.number(node.value) if node.op == CONSTANT else self._operation(node, args)
 
+        text = fold(tree, piece).text
+        for op in definitions(tree):
+            head = self._call(op.name, self.symbols(op.parameters))
+            text += self("with", head, self.formula(tidied(op.body), op.parameters))
+        return text
 
-def typeset_names(names: Sequence[str], write: Notation) -> list[str]:
-    """Symbols such as x₀, ρ and y⁺. Names that would look alike are written out instead."""
-    symbols = [_symbol(name, write) for name in names]
-    counts = Counter(symbols)
-    return [
-        symbol if counts[symbol] == 1 else write.word(name)
-        for name, symbol in zip(names, symbols, strict=True)
-    ]
+    def symbols(self, names: Sequence[str]) -> list[str]:
+        """Returns a symbol for each name. Names that would look alike are written out instead."""
+        symbols = list(map(self.symbol, names))
+        counts = Counter(symbols)
+        return [
+            symbol if counts[symbol] == 1 else self.word(name)
+            for name, symbol in zip(names, symbols, strict=True)
+        ]
 
+    def symbol(self, name: str) -> str:
+        """Typesets a name such as x0, rho or y+ as x₀, ρ or y⁺, and any other as text."""
+        match = re.fullmatch(r"([^\W\d_]+)(?:_([^\W_]+)|([0-9]+))?(\+?)", name)
+        if match is None:  # brackets keep a name such as a-b from reading as arithmetic
+            is_plain = re.fullmatch(r"[^\W\d][\w ]*(\[[^][]*\]|\([^()]*\))?", name)
+            return self.word(name if is_plain else f"[{name}]")
+        letters, subscript, digits, plus = match.groups()
+        # A word takes no subscript: log_Re is no logarithm to base Re.
+        if (len(letters) > 2 and letters not in GREEK) or letters in ("ln", "lg"):
+            symbol = self.word(name.removesuffix("+"))
+        elif index := subscript or digits:
+            symbol = self("sub", self._stem(letters), self._stem(index))
+        else:
+            symbol = self._stem(letters)
+        return self("plus", symbol) if plus else symbol
 
-def _symbol(name: str, write: Notation) -> str:
-    def stem(text: str) -> str:
+    def _stem(self, text: str) -> str:
+        """Typesets a part of a name as digits, as one letter, or as a word. π is only a number."""
+        if text.isdigit():
+            return self("number", text)
         letter = GREEK.get(text, text)
         is_letter = re.fullmatch("[A-Za-z]", letter) or letter in GREEK.values()
-        return write.letter(letter) if is_letter and letter != "π" else write.word(text)
+        return self.letter(letter) if is_letter and letter != "π" else self.word(text)
 
-    match = re.fullmatch(r"([^\W\d_]+)(?:_([^\W_]+)|([0-9]+))?(\+?)", name)
-    if match is None:  # brackets keep a name such as a-b from reading as arithmetic
-        plain = re.fullmatch(r"[^\W\d][\w ]*(\[[^][]*\]|\([^()]*\))?", name)
-        return write.word(name if plain else f"[{name}]")
-    letters, subscript, digits, plus = match.groups()
-    # A word takes no subscript: log_Re is no logarithm to base Re.
-    if (len(letters) > 2 and letters not in GREEK) or letters in ("ln", "lg"):
-        symbol = write.word(name.removesuffix("+"))
-    elif index := subscript or digits:
-        lowered = write("number", index) if index.isdigit() else stem(index)
-        symbol = write("sub", stem(letters), lowered)
-    else:
-        symbol = stem(letters)
-    return write("plus", symbol) if plus else symbol
+    def number(self, value: float) -> Piece:
+        """Typesets a number, with a power of ten where its text has an exponent."""
+        if value < 0:
+            text, binding = self.number(-value)
+            return Piece(self("neg", text), min(SIGN, binding))
+        if value == math.pi:
+            return Piece(self.letter("π"))
+        digits, _, exponent = number(abs(value)).partition("e")
+        text = self("number", digits) if math.isfinite(value) else self.word(digits)
+        if not exponent:
+            return Piece(text)
+        scale = self("pow", self("number", 10), self.number(int(exponent)).text)
+        return Piece(scale if digits == "1" else self("times", text, scale), PRODUCT)
 
-
-def typeset(tree: Node, variables: Sequence[str], write: Notation) -> str:
-    symbols = typeset_names(variables, write)
-
-    def enclosed(box: _Box, binding: int, first: bool = False) -> str:
-        needs = box.binding < binding or (box.signed and not first)
-        return write("()", box.text) if needs else box.text
-
-    def box(node: Node, args: list[_Box]) -> _Box:
-        op = node.op
-        if op == CONSTANT:
-            return _number(node.value, write)
-        if op == VARIABLE:
-            return _Box(symbols[node.column])
+    def _operation(self, node: Node, args: list[Piece]) -> Piece:
+        """Typesets an operator with its arguments."""
+        op, first, texts = node.op, args[0], [arg.text for arg in args]
         if op in ("+", "-", "*"):
-            binding = PRODUCT if op == "*" else SUM
-            left, right = enclosed(args[0], binding, first=True), enclosed(args[1], PRODUCT)
-            signed = args[0].signed and args[0].binding >= binding
-            return _Box(write(op, left, right), binding, signed)
+            left = self._at_least(INFIX[op], first)
+            return Piece(self(op, left, self._after_sign(args[1])), INFIX[op])
         if op == "neg":
-            return _Box(write(op, enclosed(args[0], PRODUCT)), SIGN, signed=True)
+            return Piece(self(op, self._after_sign(first)), SIGN)
         if op == "pow" or op in EXPONENTS:
-            exponent = args[1].text if op == "pow" else write("number", str(EXPONENTS[op]))
-            return _Box(write("pow", enclosed(args[0], ATOM), exponent), POWER)
-        if op in ("/", "sqrt", "cbrt", "abs", "floor"):
-            binding = ATOM if op in ("abs", "floor") else POWER
-            return _Box(write(op, *(arg.text for arg in args)), binding)
-        if op in COMPARISONS:
-            test = write(op, args[0].text, args[1].text)
-            return _Box(write("[]", test), test=test)
-        if op == "where":  # a lone brace would seem to hold all that follows it
-            cases = write("cases", args[0].test or args[0].text, args[1].text, args[2].text)
-            return _Box(cases, COMPARISON)
-        inside = args[0].text if len(args) == 1 else write(",", args[0].text, args[1].text)
-        if isinstance(op, Defined) or op in _WORDS:
-            return _Box(write.word(name_of(op)) + write("()", inside), POWER)
-        return _Box(write("call", _FUNCTIONS.get(op, op), write("()", inside)), POWER)
+            exponent = texts[1] if op == "pow" else self("number", EXPONENTS[op])
+            return Piece(self("pow", self._at_least(ATOM, first), exponent), POWER)
+        if op in COMPARISONS:  # Iverson's brackets make it a number
+            return Piece(self("[") + self(op, *texts) + self("]"))
+        if op == "where":  # it binds loosely, since a lone brace seems to hold all that follows
+            test, if_true, if_false = texts
+            if node.args[0].op in COMPARISONS:
+                test = test.removeprefix(self("[")).removesuffix(self("]"))
+            return Piece(self(op, if_true, test, if_false), COMPARISON)
+        if op in self.forms:
+            return Piece(self(op, *texts), ATOM if op in ("abs", "floor") else POWER)
+        return Piece(self._call(name_of(op), texts), POWER)
 
-    return fold(tree, box).text
+    def _call(self, function: str, texts: list[str]) -> str:
+        """Typesets a function's name, and its arguments in brackets."""
+        name = self("call", _FUNCTIONS[function]) if function in _FUNCTIONS else self.word(function)
+        return name + self("()", self(",").join(texts))
 
+    def _at_least(self, binding: int, piece: Piece) -> str:
+        """Returns the text, in brackets if it binds less tightly than this."""
+        return piece.text if piece.binding >= binding else self("()", piece.text)
 
-def typeset_definitions(tree: Node, write: Notation) -> list[str]:
-    """What follows a formula with operators of the user's: each one's definition."""
-    return [
-        write(
-            "where",
-            typeset(call(op, *map(variable, range(len(op.parameters)))), op.parameters, write),
-            typeset(tidied(op.body), op.parameters, write),
-        )
-        for op in definitions(tree)
-    ]
-
-
-def _number(value: float, write: Notation) -> _Box:
-    digits, _, exponent = number(abs(value)).partition("e")
-    if abs(value) == math.pi:
-        box = _Box(write.letter("π"))
-    elif not math.isfinite(value):
-        box = _Box(write.word(digits))
-    elif exponent:
-        sign = write("number", exponent.lstrip("-"))
-        scale = write("pow", write("number", "10"), write("neg", sign) if "-" in exponent else sign)
-        text = scale if digits == "1" else write("times", write("number", digits), scale)
-        box = _Box(text, PRODUCT)
-    else:
-        box = _Box(write("number", digits))
-    return _Box(write("neg", box.text), min(SIGN, box.binding), True) if value < 0 else box
+    def _after_sign(self, piece: Piece) -> str:
+        """Returns the text, in brackets if it is a sum or has a minus sign of its own."""
+        return self._at_least(ATOM if piece.text.startswith(self("neg", "")) else PRODUCT, piece)
