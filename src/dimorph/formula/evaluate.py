@@ -3,37 +3,43 @@
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dimorph.errors import InputError
 from dimorph.formula.operators import OPERATORS
-from dimorph.formula.tree import CONSTANT, VARIABLE, Defined, Node, rewritten, size, substituted
-from dimorph.formula.tree import fold as fold
+from dimorph.formula.tree import (
+    CONSTANT,
+    VARIABLE,
+    Defined,
+    Node,
+    fold,
+    rewritten,
+    size,
+    substituted,
+)
 
 
 def expanded(tree: Node, limit: int) -> Node:
-    """With the user's operators written out. Nesting multiplies the size, hence the limit."""
+    """Writes the user's operators out. Nesting multiplies the size, hence the limit."""
 
     def expand(node: Node) -> Node:
-        if (
-            isinstance(node.op, Defined)
-            and size(node := substituted(node.op.body, node.args)) > limit
-        ):
-            raise InputError(
-                f"with its operators written out, the formula has over {limit:,} nodes"
-            )
+        if isinstance(node.op, Defined):
+            node = substituted(node.op.body, node.args)
+            if size(node) > limit:
+                raise InputError(
+                    f"with its operators written out, the formula has over {limit:,} nodes"
+                )
         return node
 
     return rewritten(tree, expand)
 
 
 def operate(op: str, args: list[Any]) -> Any:
-    """One operator on numbers or arrays."""
+    """Applies one operator to numbers or arrays."""
     return evaluate(op.body, args) if isinstance(op, Defined) else OPERATORS[op].function(*args)
 
 
-def evaluate(tree: Node, columns: Any) -> NDArray[np.float64]:
-    """The tree's value on each row, as a new array. It never warns or raises on NaN or overflow.
+def evaluate(tree: Node, columns: Any) -> np.ndarray:
+    """Returns the tree's value on each row, as a new array. NaN and overflow pass silently.
 
     `columns[j]` is column j, so `X.T` will do. With no columns, the result has shape ().
     """

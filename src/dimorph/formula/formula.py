@@ -63,10 +63,11 @@ class Formula:
         text, by_group = split_tables(within_limits(text))
         if variables is None:
             variables = as_columns([name for name in names_in(text) if name not in by_group])
-        return Formula(*parse(text, (*_checked(variables), *by_group))).with_groups(by_group)
+        form = Formula(*parse(text, (*_checked(variables), *by_group)))
+        return form.with_groups(by_group)
 
     def with_groups(self, by_group: Mapping[str, tuple[Groups, Any]]) -> Formula:
-        """Its last variables become these constants. It is plain if it uses none of them."""
+        """Turns its last variables into these constants. It is plain if it uses none of them."""
         if not by_group:
             return self
         tables = {}
@@ -79,12 +80,12 @@ class Formula:
 
     @cached_property
     def form(self) -> Formula:
-        """With any constants that differ by group as further variables."""
+        """This is the formula with any constants that differ by group as further variables."""
         return Formula(self.tree, (*self.variables, *self.by_group)) if self.by_group else self
 
     @cached_property
     def by_partition(self) -> dict[Groups, dict[str, Sequence[float]]]:
-        """The constants that differ by the same groups, with their values."""
+        """These are the constants that differ by the same groups, with their values."""
         found: dict[Groups, dict[str, Sequence[float]]] = {}
         for name, (groups, values) in self.by_group.items():
             found.setdefault(groups, {})[name] = values
@@ -92,42 +93,42 @@ class Formula:
 
     @cached_property
     def groups(self) -> Groups:
-        """Those within which it is one plain formula."""
+        """These are the groups within which it is one plain formula."""
         return crossed(self.by_partition)
 
     @property
     def label_columns(self) -> tuple[str, ...]:
-        """Those by whose groups some constant differs."""
+        """These are the columns by whose groups some constant differs."""
         return tuple({column: None for groups in self.by_partition for column in groups.columns})
 
     @property
     def size(self) -> int:
-        """The count of operators, variables and constants."""
+        """This is the count of operators, variables and constants."""
         return size(self.tree)
 
     @property
     def constants(self) -> tuple[float, ...]:
-        """The shared constants in printed order, and then the values of those that differ."""
+        """These are the shared constants in printed order, and then the groups' values."""
         by_group = (value for _, values in self.by_group.values() for value in values)
         return (*constants_in(self.tree), *by_group)
 
     @property
     def used_variables(self) -> tuple[str, ...]:
-        """Those of `variables` that appear in the expression."""
+        """These are the `variables` that appear in the expression."""
         used = columns_in(self.tree)
         return tuple(name for column, name in enumerate(self.variables) if column in used)
 
     def codes(self, labels: Any, strict: bool = True) -> dict[Groups, np.ndarray]:
-        """Each row's group in each partition. Unless `strict`, an unknown one gives -1."""
+        """Finds each row's group in each partition. Unless `strict`, an unknown one is -1."""
         return {groups: groups.codes(labels, strict) for groups in self.by_partition}
 
     def looked_up(self, codes: Mapping[Groups, np.ndarray]) -> list[np.ndarray]:
-        """The value on each row of each constant that differs, which is NaN for the code -1."""
+        """Returns each row's value of each constant that differs, which is NaN for code -1."""
         tables = self.by_group.values()
         return [np.take((*values, np.nan), codes[groups]) for groups, values in tables]
 
     def __call__(self, X: Any) -> Any:
-        """The value on each row of X, which is NaN or infinite where NumPy's would be.
+        """Returns the value on each row of X, which is NaN or infinite where NumPy's would be.
 
         An array has one column for each variable. A data frame or a dict is matched by name,
         and also holds any labels. Dates count in seconds since 1970, and durations in seconds.
@@ -143,11 +144,12 @@ class Formula:
         return self.at(X)
 
     def at(self, X: Any, labels: Any = None, strict: bool = True) -> Any:
-        """On an array of the variables. `labels` maps each group column to its rows' labels.
+        """Evaluates it on an array. `labels` maps each group column to its rows' labels.
 
         Unless `strict`, a group that the formula has no constants for gives NaN.
         """
-        values, count = as_numbers(X, "X"), len(self.variables)
+        values = as_numbers(X, "X")
+        count = len(self.variables)
         if count <= 1 and values.ndim <= 1:
             values = values[..., None]
         if count and values.shape[-1:] != (count,):
@@ -158,6 +160,7 @@ class Formula:
         return self._values(columns, self.codes(labels, strict), values.shape[:-1])
 
     def _by_name(self, table: Any, names: list[Any], shape: tuple[int, ...]) -> Any:
+        """Evaluates it on a table whose columns have these names."""
         columns = {}
         for name in self.used_variables:
             if names.count(name) != 1:
@@ -166,22 +169,21 @@ class Formula:
         return self._values(columns, self.codes(table), shape)
 
     def _values(self, columns: dict[int, Any], codes: Any, shape: tuple[int, ...]) -> Any:
-        """A formula that is one number is repeated to this shape."""
+        """Evaluates the tree. A formula that is one number is repeated to this shape."""
         columns.update(enumerate(map(np.squeeze, self.looked_up(codes)), len(self.variables)))
         values = evaluate(self.tree, columns)
         return (values if values.ndim else np.full(shape, values))[()]
 
     def in_group(self, group: Any) -> Formula:
-        """The plain formula of one group, such as {"state": "treated"}, or of a lone label."""
-        labels = (
-            group if isinstance(group, Mapping) else dict.fromkeys(self.label_columns[:1], group)
-        )
-        constants = [constant(value) for (value,) in self.looked_up(self.codes(labels))]
+        """Returns the plain formula of a group, such as {"state": "treated"}, or of a label."""
+        if not isinstance(group, Mapping):
+            group = dict.fromkeys(self.label_columns[:1], group)
+        constants = [constant(value) for (value,) in self.looked_up(self.codes(group))]
         columns = [*map(variable, range(len(self.variables))), *constants]
         return Formula(substituted(self.tree, columns), self.variables)
 
     def sympy(self) -> sympy.Expr:
-        """The same expression in SymPy, over symbols with no assumptions.
+        """Returns the same expression in SymPy, over symbols with no assumptions.
 
         The constants that differ by group are symbols too.
         """
@@ -190,7 +192,7 @@ class Formula:
         return to_sympy(self.tree, self.form.variables)
 
     def export(self, to: str = "text", name: str = "formula") -> str:
-        """The formula as text, latex, excel, python, c, fortran, torch, jax, julia or matlab.
+        """Writes it as text, latex, excel, python, c, fortran, torch, jax, julia or matlab.
 
         Every digit is kept. Code defines `name`, to call with one argument for each variable, and
         then with any labels.
@@ -213,45 +215,44 @@ class Formula:
 
     @property
     def arguments(self) -> tuple[str, ...]:
-        """The columns that an export takes."""
+        """These are the columns that an export takes."""
         return self.variables + self.label_columns
 
     def _repr_latex_(self) -> str:
         return rf"$\displaystyle {self.export('latex')}$"
 
     def __str__(self) -> str:
-        return self._tidy_text
+        return self._key[0]
 
     @cached_property
-    def _tidy_text(self) -> str:
+    def _key(self) -> tuple[str, Sequence[str]]:
+        """Holds the printed text and the variables, by which two formulas are equal."""
         form = to_text(tidied(self.tree), self.form.variables)
         tables = "; ".join(map(tables_text, self.by_partition, self.by_partition.values()))
-        return f"{form} with {tables}" if tables else form
+        return f"{form} with {tables}" if tables else form, self.variables
 
     @property
     def literal(self) -> str:
-        """The text of its form, from which each constant is read back with its own sign."""
+        """This is its form's text, from which each constant reads back with its own sign."""
         return to_text(self.tree, self.form.variables)
 
     def __repr__(self) -> str:
         return f"Formula({str(self)!r})"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Formula) and self._key() == other._key()
+        return isinstance(other, Formula) and self._key == other._key
 
     def __hash__(self) -> int:
-        return hash(self._key())
+        return hash(self._key)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple:
         if self.by_group:
             return Formula.with_groups, (self.form, self.by_group)
         return Formula.parse, (self.literal, self.variables)  # pickling the tree would recurse
 
-    def _key(self) -> tuple[str, tuple[str, ...]]:
-        return str(self), self.variables
-
 
 def _checked(variables: Sequence[str]) -> tuple[str, ...]:
+    """Returns the names, and refuses any that is no text or stands twice."""
     if isinstance(variables, str) or not all(isinstance(name, str) for name in variables):
         raise InputError("variables must be a list of names")
     names = tuple(map(str, variables))

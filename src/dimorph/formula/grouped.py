@@ -10,10 +10,11 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dimorph.errors import InputError
-from dimorph.formula.text import NAME, number, quoted, unquoted
+from dimorph.formula.text import NAME, number, quoted, some_of, unquoted
+
+Labels = tuple[str, ...]  # of a group, with one for each column
 
 MAX_GROUPS = 1000
 BLANK = "(blank)"  # the label of a row that has none
@@ -21,32 +22,34 @@ MAX_COMBINATIONS = 1_000_000  # of the labels of several columns, in an export o
 
 _TABLES = re.compile(rf"(?P<form>(?:`[^`]*`|[^`{{])*?)\swith\s+(?=(?:{NAME})\s*=\s*\{{)")
 _LABEL = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
-_TABLE = re.compile(
-    rf"""(?P<name>{NAME})\s*=\s*(?P<table>\{{(?:{_LABEL}|[^'"{{}}])*+\}})\s*
-    (?:and\s+|by\s+(?P<columns>(?:{NAME})(?:\s*,\s*(?:{NAME}))*)\s*;?\s*)""",
+_TABLE = rf"""({NAME})\s*=\s*(\{{(?:{_LABEL}|[^'"{{}}])*+\}})\s*"""
+_PARTITION = re.compile(
+    rf"""(?P<tables>{_TABLE}(?:and\s+{_TABLE})*)
+    by\s+(?P<columns>(?:{NAME})(?:\s*,\s*(?:{NAME}))*)\s*;?\s*""",
     re.VERBOSE,
 )
+_EXAMPLE = "a formula with groups ends like this: with c = {'a': 1, 'b': 2} by batch"
 
 
 def label(value: Any) -> str:
-    """A group is known by its text, which is the same for 3 and 3.0, and however é is encoded."""
+    """Returns a value's label, which is the same for 3 and 3.0, and however é is encoded."""
     value = value.item() if isinstance(value, np.number | np.bool_) else value
     value = int(value) if isinstance(value, float) and value.is_integer() else value
     return unicodedata.normalize("NFC", str(value))
 
 
-def _distinct(columns: Sequence[Any]) -> tuple[list[tuple[str, ...]], NDArray[np.intp]]:
-    """The rows' distinct labels in order of appearance, and each row's place among them."""
+def _distinct(columns: Sequence[Any]) -> tuple[list[Labels], np.ndarray]:
+    """Returns the rows' distinct labels in order of appearance, and each row's place there."""
     lists = [np.asarray(column, object).ravel().tolist() for column in columns]
     if len({*map(len, lists)}) > 1:
         raise InputError("the group columns differ in length")
-    seen: dict[tuple[Any, ...], int] = {}
+    seen: dict[tuple, int] = {}
     places = [seen.setdefault(row, len(seen)) for row in zip(*lists, strict=True)]
     return [tuple(map(label, row)) for row in seen], np.array(places, np.intp)
 
 
-def numbers_first(labels: Iterable[str]) -> list[tuple[int, str]]:
-    """A key by which labels such as 2 and 10 go in the order of their numbers."""
+def _numbers_first(labels: Iterable[str]) -> list[tuple[int, str]]:
+    """Returns a key by which labels such as 2 and 10 go in the order of their numbers."""
     return [(len(text) if text.isdigit() else 2**31, text) for text in labels]
 
 
@@ -54,20 +57,21 @@ class Groups(NamedTuple):
     """A partition of rows. A group has one label in each of the columns."""
 
     columns: tuple[str, ...]
-    labels: tuple[tuple[str, ...], ...]
+    labels: tuple[Labels, ...]
 
     @classmethod
     def of(cls, table: Mapping[str, Any]) -> Groups:
-        """Those that occur, in an order that does not depend on that of the rows."""
+        """Returns the groups that occur, in an order that does not depend on that of the rows."""
         found = set(_distinct(list(table.values()))[0])
-        return cls(tuple(table), tuple(sorted(found, key=numbers_first)))
+        return cls(tuple(table), tuple(sorted(found, key=_numbers_first)))
 
     @property
     def names(self) -> list[str]:
+        """Lists each group's labels as one text."""
         return [", ".join(labels) for labels in self.labels]
 
-    def codes(self, table: Any, strict: bool = True) -> NDArray[np.intp]:
-        """Each row's group, from a frame or a dict. Unless `strict`, an unknown one gives -1."""
+    def codes(self, table: Any, strict: bool = True) -> np.ndarray:
+        """Finds each row's group in a frame or a dict. Unless `strict`, an unknown one is -1."""
         if missing := [c for c in self.columns if not hasattr(table, "keys") or c not in table]:
             if not strict:
                 return np.array([-1])
@@ -76,22 +80,22 @@ class Groups(NamedTuple):
             )
         found, places = _distinct([table[column] for column in self.columns])
         known = {tuple(map(label, labels)): code for code, labels in enumerate(self.labels)}
-        for labels in (labels for labels in found if strict and labels not in known):
-            listed = ", ".join(map(repr, self.names[:8])) + (", ..." if self.labels[8:] else "")
+        if strict and (unknown := [labels for labels in found if labels not in known]):
             raise InputError(
-                f"the fit saw no group {', '.join(labels)!r} in {' and '.join(self.columns)}, so "
-                f"it has no constants for it; the groups are {listed}"
+                f"the fit saw no group {', '.join(unknown[0])!r} in {' and '.join(self.columns)}, "
+                f"so it has no constants for it; the groups are {some_of(self.names)}"
             )
         return np.array([known.get(labels, -1) for labels in found], np.intp)[places]
 
 
 def crossed(partitions: Iterable[Groups]) -> Groups:
-    """Every combination of their groups that agrees in the columns that they have in common."""
+    """Combines the groups of several partitions, where they agree in their common columns."""
     rows: list[dict[str, str]] = [{}]
     for columns, labels in partitions:
         if len(rows) * len(labels) > MAX_COMBINATIONS:
             raise InputError(f"the labels have over {MAX_COMBINATIONS:,} combinations")
         groups = [dict(zip(columns, group, strict=True)) for group in labels]
+        # The order of a union matters only where the two disagree.
         rows = [row | group for row in rows for group in groups if row | group == group | row]
     return Groups(tuple(rows[0]), tuple(tuple(row.values()) for row in rows))
 
@@ -120,7 +124,7 @@ NO_GROUPS = Lookup()
 
 
 def tables_text(groups: Groups, constants: Mapping[str, Sequence[float]]) -> str:
-    """Such as "a = {'A': 1, 'B': 2} and b = {'A': 0.1, 'B': 0.3} by wool"."""
+    """Prints constants as in "a = {'A': 1, 'B': 2} and b = {'A': 0.1, 'B': 0.3} by wool"."""
     keys = [labels if labels[1:] else labels[0] for labels in groups.labels]
     tables = [
         f"{quoted(name)} = {{{', '.join(map('{!r}: {}'.format, keys, map(number, values)))}}}"
@@ -130,24 +134,25 @@ def tables_text(groups: Groups, constants: Mapping[str, Sequence[float]]) -> str
 
 
 def split_tables(text: str) -> tuple[str, ByGroup]:
-    """A formula's text up to its tables, and what those hold."""
+    """Returns a formula's text up to its tables, and the constants that those hold."""
     if not (start := _TABLES.match(text)):
         return text, {}
-    by_group, waiting, at = {}, {}, start.end()
-    while found := _TABLE.match(text, at):
-        waiting[unquoted(found["name"])], at = _read_table(found["table"]), found.end()
-        columns = tuple(map(unquoted, re.findall(NAME, found["columns"] or "")))
-        if {len(labels) for table in waiting.values() for labels in table} == {len(columns)}:
-            for name, table in waiting.items():
-                by_group[name] = Groups(columns, tuple(table)), [*table.values()]
-            waiting.clear()
-    if waiting or at < len(text):
-        raise InputError("a formula with groups ends like this: with c = {'a': 1, 'b': 2} by batch")
+    by_group, position = {}, start.end()
+    while position < len(text):
+        if not (partition := _PARTITION.match(text, position)):
+            raise InputError(_EXAMPLE)
+        columns = tuple(map(unquoted, re.findall(NAME, partition["columns"])))
+        for name, table in re.findall(_TABLE, partition["tables"]):
+            values = _read_table(table)
+            if set(map(len, values)) != {len(columns)}:
+                raise InputError(_EXAMPLE)
+            by_group[unquoted(name)] = Groups(columns, tuple(values)), list(values.values())
+        position = partition.end()
     return start["form"], by_group
 
 
-def _read_table(text: str) -> dict[tuple[str, ...], float]:
-    """Python's reader of literals runs no code."""
+def _read_table(text: str) -> dict[Labels, float]:
+    """Reads one constant's values, by Python's reader of literals, which runs no code."""
     with suppress(ValueError, SyntaxError, TypeError, AttributeError, MemoryError, RecursionError):
         return {
             tuple(map(label, key if isinstance(key, tuple) else [key])): float(value)

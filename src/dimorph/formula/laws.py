@@ -20,7 +20,7 @@ class Law(NamedTuple):
     same_as: str = ""
 
     def written(self, variable: str, columns: Collection[str]) -> Law:
-        """In this variable. A constant that is named like one of the columns gets another name."""
+        """Writes the law in this variable. A constant named like a column is renamed."""
 
         def key(name: str) -> str:
             return name.casefold() if len(name) > 2 else name  # in a symbol, the case matters
@@ -41,15 +41,18 @@ class Law(NamedTuple):
 
 @cache
 def laws() -> dict[str, Law]:
+    """Reads the catalogue, with each law under its key."""
     tables = tomllib.loads(files("dimorph.formula").joinpath("laws.toml").read_text("utf-8"))
     return {key: Law(**table) for key, table in tables.items()}
 
 
 def law_named(text: str) -> Law | None:
-    """By its key or its printed name, in any case, and with or without hyphens."""
+    """Finds a law by its key or its printed name, in any case, and with or without hyphens."""
 
     def letters(name: str) -> str:
         return re.sub(r"[\s_–-]", "", name).casefold()
 
-    wanted = letters(text)
-    return next((law for k, law in laws().items() if wanted in map(letters, (k, law.name))), None)
+    for key, law in laws().items():
+        if letters(text) in (letters(key), letters(law.name)):
+            return law
+    return None

@@ -7,12 +7,13 @@ from dimorph.formula.tree import ONE, VARIABLE, ZERO, Node, call, chained, colum
 
 
 def joined(parts: Sequence[Node], columns: Sequence[int]) -> Node:
+    """Returns the sum of each part times its column."""
     terms = [call("*", p, variable(c)) for p, c in zip(parts, columns, strict=True) if p != ZERO]
     return chained("+", terms) if terms else ZERO
 
 
 def weighted_sum(coefficients: Mapping[str, Formula]) -> Formula:
-    """Its variables are the coefficients' own, and then the elements."""
+    """Returns the whole sum. Its variables are the coefficients' own, and then the elements."""
     formulas = list(coefficients.values())
     variables = (*formulas[0].variables, *coefficients)
     columns = range(len(variables) - len(formulas), len(variables))
@@ -20,7 +21,7 @@ def weighted_sum(coefficients: Mapping[str, Formula]) -> Formula:
 
 
 def split(tree: Node, columns: Sequence[int]) -> list[Node] | None:
-    """Each column's coefficient, or None if the tree is not a sum of multiples of them."""
+    """Returns each column's coefficient, or None if the tree is no sum of multiples of them."""
 
     def uses(node: Node) -> bool:
         return not columns_in(node).isdisjoint(columns)
@@ -41,13 +42,14 @@ def split(tree: Node, columns: Sequence[int]) -> list[Node] | None:
 
 
 def added(op: str, a: Node, b: Node) -> Node:
-    """A sum or a difference, without a side that is 0."""
+    """Returns a sum or a difference, without a side that is 0."""
     if a == ZERO != b:
         return b if op == "+" else call("neg", b)
     return a if b == ZERO else call(op, a, b)
 
 
 def _replaced(tree: Node, side: int, part: Node) -> Node:
+    """Puts a coefficient on one side of a product, without a factor of 0 or 1."""
     if part == ZERO:
         return ZERO
     if part == ONE and tree.op == "*":

@@ -8,18 +8,20 @@ from dimorph.formula.tree import ZERO, Node, leaves, with_each_leaf
 
 
 def numbered(tree: Node) -> Node:
-    """With each constant's place, from 1, as its tie. A zero stays what it is."""
+    """Gives each constant its place, from 1, as its tie. A zero stays what it is."""
     constants = enumerate(leaves(tree))
     return with_each_leaf(tree, {k: c.with_identity(tie=k + 1) for k, c in constants if c != ZERO})
 
 
 def number_of(leaf: Node) -> int:
+    """Returns the place that `numbered` gave a constant, or 0 if it gave none."""
     return leaf.parameter.tie if leaf.parameter else 0
 
 
 def slopes_in(values: Sequence[float], rewritten: Node) -> np.ndarray:
-    """How each constant of the tree changes with each of the values that were numbered."""
-    slopes = np.zeros((len(values), len(shown := leaves(rewritten))))
+    """Returns the slope of each of the tree's constants in each value that was numbered."""
+    shown = leaves(rewritten)
+    slopes = np.zeros((len(values), len(shown)))
     for j, leaf in enumerate(shown):
         if number := number_of(leaf):
             slopes[number - 1, j] = 1 if leaf.value == values[number - 1] else -1

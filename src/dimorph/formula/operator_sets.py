@@ -9,39 +9,37 @@ from dimorph.formula.parser import define
 
 ARITHMETIC = ("+", "-", "*", "/")
 DEFAULT_OPERATORS = (
-    *(*ARITHMETIC, "pow", "square", "sqrt"),
-    *("exp", "log", "sin", "cos", "tanh", "asin", "acos"),
-)
+    *ARITHMETIC, "pow", "square", "sqrt", "exp", "log", "sin", "cos", "tanh", "asin", "acos",
+)  # fmt: skip
 KINKS = ("min", "max", "abs")
 SWITCHES = (*KINKS, "sign", "where")  # a default search takes these up on evidence
 SPELLINGS = {"^": "pow", "**": "pow", "power": "pow", "×": "*", "÷": "/", "−": "-"}
 SPELLINGS |= {"%": "mod", "if": "where", "ifelse": "where", "≤": "<=", "≥": ">="}
+_OPERATOR = re.compile(r"(?s)\w+\s*\(.*|\w+|\*\*|[<>]=|\S")  # a definition, a name or a sign
 
 
 def in_genes(operators: Sequence[str]) -> tuple[str, ...]:
-    """A gene has room for two arguments, so a comparison stands in for `where`."""
+    """Puts a comparison in the place of `where`, since a gene has room for two arguments."""
     return (*dict.fromkeys(">" if op == "where" else op for op in operators),)
 
 
 def split_operators(text: str) -> list[str]:
-    """Takes "+,-,*,sqrt", "+ - * sqrt" and "+-*/" alike. A definition runs to a comma or a ";"."""
-    names, depth, start = [], 0, 0
-    for at, character in enumerate(text + ";"):
-        depth += (character == "(") - (character == ")")
-        if character == ";" or (character == "," and depth <= 0):
-            piece, depth, start = text[start:at], 0, at + 1
-            head = re.search(r"\b\w+\s*\(", piece)
-            cut = head.start() if head else len(piece)
-            names += re.findall(r"\w+|\*\*|[<>]=|\S", piece[:cut])
-            if head:
-                names.append(piece[cut:].strip())
+    """Splits "+,-,*,sqrt", "+ - * sqrt" and "+-*/" alike. A definition runs to a "," or ";"."""
+    names: list[str] = []
+    piece = ""
+    for character in text + ";":
+        if character == ";" or (character == "," and piece.count("(") <= piece.count(")")):
+            names += _OPERATOR.findall(piece.strip())
+            piece = ""
+        else:
+            piece += character
     return names
 
 
 def resolve_operators(
     operators: Sequence[str] | None, default: Sequence[str] = DEFAULT_OPERATORS
 ) -> tuple[str, ...]:
-    """The built-in operators in their table's order, then the user's own."""
+    """Returns the built-in operators in their table's order, and then the user's own."""
     if isinstance(operators, str):
         operators = split_operators(operators)
     names: set[str] = set()

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 SHARED = -1  # the partition of a constant that is the same in all rows
+PI_COST = 3.5  # in nats, of rounding to a simple multiple of π or its inverse
+ROUNDING = 3e-16  # of a number times its inverse
 
 
 class Parameter(NamedTuple):
@@ -26,7 +28,7 @@ class Parameter(NamedTuple):
 
     @property
     def key(self) -> str | int:
-        """Equal for the leaves of one parameter, and false for one that stands alone."""
+        """This is equal for the leaves of one parameter, and false for one that stands alone."""
         return self.name or self.tie
 
 
@@ -35,12 +37,13 @@ HELD = Parameter(held=True)
 
 
 def _round_numbers() -> dict[float, float]:
+    """Lists the simple fractions and multiples of π. A fraction p/q costs log(p*q)."""
     costs = {0.0: 0.0}
     for top in range(1, 13):
         for bottom in (b for b in (1, 2, 3, 4) if math.gcd(top, b) == 1):
             costs[top / bottom] = math.log(top * bottom)
     for factor in (1 / 2, 1, 2, 4):
-        costs[factor * math.pi] = costs[1 / (factor * math.pi)] = 3.5
+        costs[factor * math.pi] = costs[1 / (factor * math.pi)] = PI_COST
     return costs | {-value: cost for value, cost in costs.items()}
 
 
@@ -48,6 +51,8 @@ ROUND = _round_numbers()  # what a constant may be rounded to, with each one's c
 
 
 def _staying_fitted(operation: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns the method of `float`, with a result that is `Fitted` too."""
+
     def method(*operands: Any) -> Any:
         result = operation(*operands)
         return Fitted(result) if type(result) is float else result
@@ -66,13 +71,18 @@ class Fitted(float):
     __slots__ = ()
     __hash__ = float.__hash__
     __add__ = __radd__ = _staying_fitted(float.__add__)
-    __sub__, __rsub__ = _staying_fitted(float.__sub__), _staying_fitted(float.__rsub__)
-    __neg__, __abs__ = _staying_fitted(float.__neg__), _staying_fitted(float.__abs__)
-    __pow__, __rtruediv__ = _staying_fitted(float.__pow__), _staying_fitted(float.__rtruediv__)
+    __sub__ = _staying_fitted(float.__sub__)
+    __rsub__ = _staying_fitted(float.__rsub__)
+    __neg__ = _staying_fitted(float.__neg__)
+    __abs__ = _staying_fitted(float.__abs__)
+    __pow__ = _staying_fitted(float.__pow__)
+    __rtruediv__ = _staying_fitted(float.__rtruediv__)
 
     def __mul__(self, other: float) -> float:
         product = float(self) * float(other)
-        undoes = type(other) is Fitted and abs(abs(product) - 1) < 3e-16 < abs(math.fabs(self) - 1)
+        undoes = type(other) is Fitted and abs(abs(product) - 1) < ROUNDING < abs(
+            math.fabs(self) - 1
+        )
         return math.copysign(1, product) if undoes else Fitted(product)
 
     __rmul__ = __mul__
@@ -89,5 +99,5 @@ class Fitted(float):
 
 
 def computed_from(value: float, *sources: float) -> float:
-    """A function's value, which is free if any of its arguments is."""
+    """Returns a function's value as a free constant, if any of its arguments is one."""
     return Fitted(value) if Fitted in map(type, sources) else value

@@ -22,14 +22,15 @@ from dimorph.formula.tree import (
 _PARAMETER = TypeAdapter(Parameter)
 
 
-@lru_cache(8)
+@lru_cache
 def _names(columns: int) -> list[str]:
+    """Names the columns, and last the hole, which is column -1."""
     return [*(f"x{column}" for column in range(columns)), "hole"]
 
 
 def _write(tree: Node) -> Any:
-    """Each identity that the text would not give back follows it, with its constant's place."""
-    text = to_text(tree, _names(1 << max({0, *columns_in(tree)}).bit_length()))
+    """Returns the text, with the place and identity of each constant that it would lose."""
+    text = to_text(tree, _names(1 + max(columns_in(tree), default=0)))
     identities = [
         [place, written(leaf.parameter)]
         for place, leaf in enumerate(leaves(tree))
@@ -39,11 +40,12 @@ def _write(tree: Node) -> Any:
 
 
 def _read(saved: Any, info: ValidationInfo) -> Node:
-    """The context gives the count of columns."""
+    """Undoes `_write`. The context gives the count of columns."""
     columns = (info.context or {})["columns"]
     text, identities = saved if isinstance(saved, list) else (saved, ())
     tree = substituted(parse(text, _names(columns))[0], [*map(variable, [*range(columns), -1])])
-    constants, restored = leaves(tree), {}
+    constants = leaves(tree)
+    restored = {}
     for place, fields in identities:
         parameter = fields and _PARAMETER.validate_python(fields)
         restored[place] = constants[place]._replace(parameter=parameter)
@@ -51,7 +53,7 @@ def _read(saved: Any, info: ValidationInfo) -> Node:
 
 
 def written(value: Any) -> Any:
-    """With each tree in it as text. Older versions of pydantic do not look inside a named tuple."""
+    """Turns each tree in a value into text. Older versions of pydantic skip named tuples."""
     if isinstance(value, Node):
         return _write(value)
     if isinstance(value, tuple):

@@ -19,17 +19,19 @@ _HYPERBOLIC = ("sinh", "cosh", "tanh")
 
 
 def _rounded(a: Any) -> Any:
-    """SymPy has no function for it. A half goes to the even neighbour."""
+    """Rounds a half to the even neighbour, for which SymPy has no function."""
     half = sympy.S.Half
     down = sympy.Eq(sympy.Mod(a, 2, evaluate=False), half, evaluate=False)
     return _piecewise(down, a - half, sympy.floor(a + half, evaluate=False))
 
 
 def _piecewise(test: Any, a: Any, b: Any) -> Any:
+    """Returns `a` where the test holds, and `b` elsewhere."""
     return sympy.Piecewise((a, test), (b, True), evaluate=False)
 
 
 def _where(condition: Any, a: Any, b: Any) -> Any:
+    """Returns a `where` as a Piecewise, on the plain comparison if its condition is one."""
     if condition.is_Number:
         return condition if condition is sympy.nan else a if condition else b
     if condition.is_Piecewise and [branch.expr for branch in condition.args] == [1, 0]:
@@ -58,6 +60,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def to_sympy(tree: Node, variables: Sequence[str]) -> sympy.Expr:
+    """Builds the tree's expression, with whole numbers and simple exponents exact."""
     # SymPy would ask of each hyperbolic function if it is real, which takes seconds when they nest.
     stand_ins: defaultdict[Any, Any] = defaultdict(sympy.Dummy)
 
@@ -85,7 +88,7 @@ def to_sympy(tree: Node, variables: Sequence[str]) -> sympy.Expr:
 
 
 def _restored(part: Any, originals: dict[Any, Any]) -> Any:
-    """Without its stand-ins, and with terms and factors in SymPy's own order."""
+    """Undoes the stand-ins, and puts terms and factors in SymPy's own order."""
     part = originals.get(part, part)
     args = [_restored(arg, originals) for arg in part.args]
     if tuple(args) == part.args:
@@ -98,6 +101,7 @@ def _restored(part: Any, originals: dict[Any, Any]) -> Any:
 
 
 def _number(value: float) -> Any:
+    """Returns an Integer, or a Float with the digits that give the same double back."""
     if float(value).is_integer() and abs(value) < 1e15:
         return sympy.Integer(int(value))
     # With 15 digits SymPy would print, and lambdify, another double than this one.
@@ -105,6 +109,7 @@ def _number(value: float) -> Any:
 
 
 def _power(base: Any, exponent: Any) -> Any:
+    """Returns a power, whose exponent is exact if it is in halves, thirds or quarters."""
     if exponent.is_Float and abs(exponent) < 100:
         fractions = (sympy.Rational(round(float(exponent) * q), q) for q in (2, 3, 4))
         exponent = next((r for r in fractions if r.p / r.q == float(exponent)), exponent)

@@ -24,16 +24,14 @@ class System(Template):
 
     @classmethod
     def of(cls, templates: Mapping[str, Template]) -> System:
-        """From templates in the same variables. A name that stands in several is one thing."""
-        each = list(templates.values())
-        variables = each[0].variables
-        constants = tuple(dict.fromkeys(name for one in each for name in one.constants))
-        columns = [variable(j) for j in range(len(variables))]
-        leaves = {name: variable(len(variables) + k) for k, name in enumerate(constants)}
-        equations = [
-            substituted(one.tree, columns + [leaves[name] for name in one.constants])
-            for one in each
-        ]
+        """Joins templates in the same variables. A name that stands in several is one thing."""
+        variables = next(iter(templates.values())).variables
+        constants = tuple({name: None for one in templates.values() for name in one.constants})
+        equations = []
+        for template in templates.values():
+            places = [len(variables) + constants.index(name) for name in template.constants]
+            leaves = [variable(j) for j in (*range(len(variables)), *places)]
+            equations.append(substituted(template.tree, leaves))
         system = cls(call(EQUATIONS, *equations), variables, constants, tuple(templates))
         for name, calls in system.calls.items():
             if name in constants or len({len(node.args) for node in calls}) > 1:
@@ -42,10 +40,11 @@ class System(Template):
 
     @property
     def equations(self) -> tuple[Node, ...]:
+        """These are the right sides, in the order of `names`."""
         return self.tree.args
 
     def stacked(self) -> Template:
-        """One formula for a table that holds the rows of every equation.
+        """Returns one formula for a table that holds the rows of every equation.
 
         That table has a further column for each equation, which is 1 in its rows and else 0.
         """
@@ -57,7 +56,7 @@ class System(Template):
 
 
 def sides_of(text: str, lefts: Iterable[str]) -> list[tuple[str, str]]:
-    """The left and right side of each equation in a text such as "y = a*x; z = a*f(x)".
+    """Returns the left and right side of each equation in a text like "y = a*x; z = a*f(x)".
 
     `lefts` are regular expressions for what may be a left side. What precedes the first is a right
     side whose left one is empty.

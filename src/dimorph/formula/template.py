@@ -14,7 +14,7 @@ from dimorph.errors import InputError
 from dimorph.formula.laws import Law
 from dimorph.formula.operators import OPERATORS, name_of
 from dimorph.formula.parser import names_in, parse
-from dimorph.formula.text import NAMED_CONSTANTS
+from dimorph.formula.text import NAMED_CONSTANTS, some_of
 from dimorph.formula.tree import (
     CONSTANT,
     VARIABLE,
@@ -23,6 +23,7 @@ from dimorph.formula.tree import (
     call,
     columns_in,
     held,
+    operators_in,
     rewritten,
     size,
     substituted,
@@ -68,24 +69,27 @@ class Template:
         operators: Iterable[str] = (),
         aliases: Mapping[str, int] | None = None,
     ) -> Template:
-        """`aliases` are further names for columns. It may call the user's among `operators`."""
+        """Reads a template, which may call the user's among `operators`.
+
+        `aliases` are further names for columns.
+        """
         columns = {**(aliases or {}), **{name: j for j, name in enumerate(variables)}}
         try:
-            names = [name for name in names_in(text) if name not in columns]
-            every = [*columns, *names]
-            tree, _ = parse(text, every, operators, partial(_unknown, every))
-            if "e" in names:
-                tree = _with_exponentials(tree, variable(len(columns) + names.index("e")))
-            used = columns_in(tree)
-            kept = [name for k, name in enumerate(names, len(columns)) if k in used]
-            places = [*columns.values(), *(len(variables) + (*kept, n).index(n) for n in names)]
-            template = cls(substituted(tree, [*map(variable, places)]), (*variables,), (*kept,))
+            names = list(dict.fromkeys([*columns, *names_in(text)]))
+            tree, _ = parse(text, names, operators, partial(_unknown, names))
+            if "e" in names[len(columns) :]:
+                tree = _with_exponentials(tree, variable(names.index("e")))
+            constants = [names[j] for j in sorted(columns_in(tree)) if j >= len(columns)]
+            places = columns | {name: j for j, name in enumerate(constants, len(variables))}
+            tree = substituted(tree, [variable(places.get(name, 0)) for name in names])
+            template = cls(tree, tuple(variables), tuple(constants))
             template._check(columns)
         except InputError as error:
             raise InputError(f"the template: {error}") from None
         return template
 
     def _check(self, columns: Mapping[str, int]) -> None:
+        """Refuses a template that is too large, misspells a column, or cannot be searched."""
         for what, amount, limit in (
             ("nodes", size(self.tree), MAX_SIZE),
             ("named constants", len(self.constants), MAX_CONSTANTS),
@@ -101,22 +105,22 @@ class Template:
                         f"{name!r} is no column: did you mean {column!r}? If it is a constant to "
                         "fit, give it a name that is less alike"
                     )
-        for name, calls in self.calls.items():
-            for arg in (arg for node in calls for arg in node.args):
-                if any(isinstance(node.op, Unknown) for node in walk(arg)):
-                    raise InputError(f"an argument of {name} holds another unknown function")
-                if columns_in(arg).isdisjoint(columns.values()):
-                    known = ", ".join(map(repr, self.variables[:12]))
-                    raise InputError(f"an argument of {name} holds none of the columns {known}")
+        for node in walk(self.tree):
+            for arg in node.args if isinstance(node.op, Unknown) else ():
+                if any(isinstance(op, Unknown) for op in operators_in(arg)):
+                    raise InputError(f"an argument of {node.op} holds another unknown function")
+                if columns_in(arg).isdisjoint(used):
+                    known = some_of(self.variables)
+                    raise InputError(f"an argument of {node.op} holds none of the columns {known}")
 
     def with_numbers_held(self) -> Self:
-        """So that no fit moves what the user wrote."""
+        """Returns the template with the user's numbers held, so that no fit moves them."""
         tree = with_leaves(self.tree, lambda n: held(n.value) if n.op == CONSTANT else n)
         return replace(self, tree=tree)
 
     @cached_property
     def calls(self) -> dict[str, list[Node]]:
-        """Each unknown function, with the nodes that call it."""
+        """These are the unknown functions, each with the nodes that call it."""
         calls: dict[str, list[Node]] = {}
         for node in walk(self.tree):
             if isinstance(node.op, Unknown):
@@ -124,21 +128,24 @@ class Template:
         return calls
 
     def parameters(self, function: str) -> tuple[str, ...]:
-        """Names for its arguments: a column's own where it is passed as it is, else u1, u2, ..."""
+        """Names a function's arguments u1, u2, ..., or after a column that is passed as it is."""
         args = self.calls[function][0].args
         columns = [self.variables[arg.column] if arg.op == VARIABLE else "" for arg in args]
         stem = "u"
         while any(re.fullmatch(rf"{stem}\d*", name) for name in self.variables + self.constants):
             stem += "u"
-        made = [stem] if columns == [""] else [f"{stem}{k + 1}" for k in range(len(args))]
+        if columns == [""]:
+            return (stem,)
         return tuple(
-            name if name and columns.count(name) == 1 else made[k] for k, name in enumerate(columns)
+            name if name and columns.count(name) == 1 else f"{stem}{k}"
+            for k, name in enumerate(columns, 1)
         )
 
     def filled(self, parts: Mapping[str, Node], constants: Sequence[Node] = ()) -> Node:
-        """A part's variable i is its argument i. Without `constants`, they stay variables.
+        """Puts a part in the place of each function, and a leaf in that of each constant.
 
-        The constants of a function that is called twice are tied, so that a fit keeps them one.
+        A part's variable i is its argument i. Without `constants`, those stay variables. The
+        constants of a function that is called twice are tied, so that a fit keeps them one.
         """
         ties = count(1)
 
@@ -160,23 +167,28 @@ class Template:
         return rewritten(self.tree, fill)
 
     def matched(self, tree: Node) -> tuple[dict[str, Node], dict[int, Node]] | None:
-        """The inverse of `filled`, or None. A constant that left no trace is missing."""
+        """Undoes `filled`, or returns None. A constant that left no trace is missing."""
         constants: dict[int, Node] = {}
         bodies: list[tuple[Node, Node]] = []
         if not self._match(self.tree, tree, constants, bodies):
             return None
         parts: dict[str, Node] = {}
         for called, body in bodies:
-            if name_of(called.op) not in parts:
+            if (name := name_of(called.op)) not in parts:
                 args = sorted(enumerate(called.args), key=lambda pair: -size(pair[1]))
                 if (part := self._abstracted(body, args, constants)) is None:
                     return None
-                parts[name_of(called.op)] = part
+                parts[name] = part
         return parts, constants
 
     def _match(
         self, pattern: Node, node: Node, found: dict[int, Node], bodies: list[tuple[Node, Node]]
     ) -> bool:
+        """Tells whether a node has the pattern's form.
+
+        It adds the named constants to `found`, and each call of an unknown function, with the
+        branch that stands in its place, to `bodies`.
+        """
         if isinstance(pattern.op, Unknown):
             bodies.append((pattern, node))
             return True
@@ -190,6 +202,7 @@ class Template:
     def _abstracted(
         self, node: Node, args: list[tuple[int, Node]], found: dict[int, Node]
     ) -> Node | None:
+        """Writes a branch in a function's `args`, or returns None if it has other variables."""
         if node.op == CONSTANT:
             return node.with_identity(tie=0) if node.key else node
         for k, arg in args:
@@ -201,6 +214,7 @@ class Template:
 
 
 def _unknown(names: Collection[str], name: str, count: int) -> Unknown:
+    """Makes an unknown function, unless its name is likely to be a mistake."""
     if name in names or name in NAMED_CONSTANTS:
         raise InputError(f"{name} is called as a function: write {name}*(...) for a product")
     if written := _WELL_KNOWN.get(name.lower().replace("arc", "a")):
@@ -212,21 +226,23 @@ def _unknown(names: Collection[str], name: str, count: int) -> Unknown:
                 "it a name that is less alike, such as f"
             )
     op = Unknown(name)
-    op.name, op.parameters = name, tuple(f"u{k + 1}" for k in range(count))
+    op.name = name
+    op.parameters = tuple(f"u{k + 1}" for k in range(count))
     return op
 
 
 def _with_exponentials(tree: Node, e: Node) -> Node:
-    """If `e` is only ever raised to a power, it is Euler's number."""
+    """Takes `e` for Euler's number, if it is only ever raised to a power."""
 
     def as_exponential(node: Node) -> Node:
         return call("exp", node.args[1]) if node.op == "pow" and node.args[0] == e else node
 
-    return tree if e in walk(plain := rewritten(tree, as_exponential)) else plain
+    plain = rewritten(tree, as_exponential)
+    return tree if e in walk(plain) else plain
 
 
 def _one_slip(a: str, b: str) -> bool:
-    """A letter is missing, added or wrong, or two are swapped."""
+    """Tells whether the words differ by at most one letter, or by a swap of two."""
     if abs(len(a) - len(b)) > 1:
         return False
     shared = sum(block.size for block in SequenceMatcher(None, a, b).get_matching_blocks())
@@ -234,9 +250,10 @@ def _one_slip(a: str, b: str) -> bool:
 
 
 def _misspells(name: str, column: str, is_used: bool, any_is_used: bool) -> bool:
-    """A constant is often named after a column that stands beside it, as T0, rho_w and tau are.
+    """Tells whether a constant's name is likely to be meant for this column.
 
-    In short symbols the case matters: a rate r is not the column R.
+    A constant is often named after a column that stands beside it, as T0, rho_w and tau are. In
+    short symbols the case matters: a rate r is not the column R.
     """
     a, b = name.casefold(), column.casefold()
     if a == b:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from dimorph.formula.tree import CONSTANT, Node, call, exact, fold, with_leaves, with_value
 
 LARGEST_DENOMINATOR = 24
+SHORT_DECIMALS = 6  # a number that ends within so many stays as it is
 
 
 class _Term(NamedTuple):
@@ -16,25 +17,26 @@ class _Term(NamedTuple):
 
 
 def tidied(tree: Node) -> Node:
-    """With a - 0.8*x for a + (-0.8)*x, and x**(4/3) for x**1.3333333333333333."""
+    """Writes a - 0.8*x for a + (-0.8)*x, and x**(4/3) for x**1.3333333333333333."""
     numbers = with_leaves(tree, lambda leaf: leaf._replace(parameter=None))
     return with_leaves(without_double_signs(numbers), _as_fraction)
 
 
 def without_double_signs(tree: Node) -> Node:
-    """With a + 2*b for a - (-2*b). The constants keep their order, and named ones their signs."""
+    """Writes a + 2*b for a - (-2*b). Constants keep their order, and named ones their signs."""
     return fold(tree, _signed).tree
 
 
 def _signed(node: Node, args: list[_Term]) -> _Term:
+    """Moves the signs of a product's numbers into the sum around it. It is a rule for `fold`."""
     if node.op == "neg" and _is_number(leaf := args[0].tree):
-        node, args = with_value(leaf, -leaf.value), []
+        node = with_value(leaf, -leaf.value)
     if _is_number(node) and node.value < 0:
         return _Term(node, with_value(node, -node.value), True)
     if node.op in ("+", "-"):
         subtracts = (node.op == "-") != args[1].is_negative
         node = call("-" if subtracts else "+", args[0].tree, args[1].unsigned)
-    elif args:
+    elif node.args:
         node = call(node.op, *(arg.tree for arg in args))
     if node.op not in ("*", "/"):
         return _Term(node, node)
@@ -45,12 +47,13 @@ def _signed(node: Node, args: list[_Term]) -> _Term:
 
 
 def _is_number(node: Node) -> bool:
+    """Tells whether a node is a constant whose sign may be moved."""
     return node.op == CONSTANT and not (node.name or node.differs)
 
 
 def _as_fraction(leaf: Node) -> Node:
-    """Only a number whose decimals never end."""
-    if math.isfinite(value := leaf.value) and round(value, 6) != value:
+    """Writes a number whose decimals never end as a fraction, if a simple one equals it."""
+    if math.isfinite(value := leaf.value) and round(value, SHORT_DECIMALS) != value:
         top, bottom = Fraction(value).limit_denominator(LARGEST_DENOMINATOR).as_integer_ratio()
         if top / bottom == value:
             return call("/", exact(top), exact(bottom))

@@ -8,11 +8,12 @@ import numpy as np
 from dimorph.errors import InputError
 
 _KINDS = {"M": "dates", "m": "durations"}
-_DATES, _DURATIONS = (datetime.date, np.datetime64), (datetime.timedelta, np.timedelta64)
+_DATES = (datetime.date, np.datetime64)
+_DURATIONS = (datetime.timedelta, np.timedelta64)
 
 
 def as_numbers(values: Any, what: str) -> np.ndarray:
-    """Floats, with times in seconds, and NaN where a value is masked or missing."""
+    """Returns floats, with times in seconds, and NaN where a value is masked or missing."""
     try:
         if np.iscomplexobj(values):
             raise ValueError("they are complex")
@@ -25,13 +26,14 @@ def as_numbers(values: Any, what: str) -> np.ndarray:
 
 
 def in_seconds(values: Any) -> tuple[Any, list[str]]:
-    """The values with times as numbers, and "dates", "durations" or "" for each column.
+    """Returns the values with times as numbers, and each column's "dates", "durations" or "".
 
     Dates count from 1970 in UTC. Without any times, these are the same object and no kinds.
     """
     dtype = getattr(values, "dtype", None)
     if getattr(dtype, "kind", "O") not in "OMm":
         return values, []
+    # With a time zone, NumPy would get an object for each date.
     array = np.asarray(values, getattr(dtype, "base", None) if hasattr(dtype, "tz") else None)
     if array.dtype.kind not in "OMm" or not array.size:
         return values, []
@@ -44,13 +46,13 @@ def in_seconds(values: Any) -> tuple[Any, list[str]]:
 
 
 def _seconds(times: np.ndarray) -> np.ndarray:
-    """Whole seconds and the rest apart, so that every resolution rounds alike."""
+    """Counts whole seconds and the rest apart, so that every resolution rounds alike."""
     whole = times.astype(f"{times.dtype.kind}8[s]")
     return whole.astype(np.int64) + (times - whole) / np.timedelta64(1, "s")
 
 
 def _typed(column: np.ndarray) -> np.ndarray:
-    """With NumPy's own type for times, if its objects are any."""
+    """Gives a column NumPy's own type for times, if its objects are any."""
     types = set(map(type, column)) if column.dtype == object else ()
     if not any(issubclass(kind, _DATES + _DURATIONS) for kind in types):
         return column

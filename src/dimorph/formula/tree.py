@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial, reduce
+from itertools import count
 from typing import Any, NamedTuple, TypeVar
 
 from dimorph.formula.parameter import FREE, HELD, ROUND, SHARED, Fitted, Parameter
@@ -26,43 +27,44 @@ class Node(NamedTuple):
 
     @property
     def is_free(self) -> bool:
-        """Whether it is a constant that a fit moves."""
+        """Tells whether it is a constant that a fit moves."""
         return self.parameter is not None and not self.parameter.held
 
     @property
     def differs(self) -> bool:
-        """Whether it is a constant with a value for each group."""
+        """Tells whether it is a constant with a value for each group."""
         return self.parameter is not None and self.parameter.partition != SHARED
 
     @property
     def name(self) -> str:
+        """This is a constant's name, if a template gave it one."""
         return self.parameter.name if self.parameter else ""
 
     @property
     def key(self) -> str | int:
-        """Equal for the leaves of one parameter, and false for any that stands alone."""
+        """This is equal for the leaves of one parameter, and false for any that stands alone."""
         return self.parameter.key if self.parameter else 0
 
     @property
     def number(self) -> float:
-        """A constant's value, to compute with. `constant` turns the result into a leaf."""
+        """This is a constant's value to compute with. `constant` turns the result into a leaf."""
         return Fitted(self.value) if self.is_free else self.value
 
     def with_arg(self, place: int, new: Node) -> Node:
-        """This operator, with another argument in that place."""
+        """Returns this operator with another argument in that place."""
         return Node(self.op, (*self.args[:place], new, *self.args[place + 1 :]))
 
     def with_identity(self, **changes: Any) -> Node:
-        """This constant as a parameter, with these fields changed."""
+        """Returns this constant as a parameter, with these fields changed."""
         return self._replace(parameter=(self.parameter or FREE)._replace(**changes))
 
     def in_groups(self, values: Iterable[float], partition: int, typical: int = 0) -> Node:
-        """This constant with a value for each group. Its own is that of the `typical` one."""
+        """Gives this constant a value for each group. Its own is that of the `typical` one."""
         numbers = tuple(map(float, values))
         return with_value(self, numbers[typical]).with_identity(partition=partition, values=numbers)
 
     def shared(self, group: int | None = None) -> Node:
-        """This constant with one value for all rows: a group's, or the typical one."""
+        """Gives this constant one value for all rows: a group's, or the typical one."""
         if not (self.parameter and self.differs):
             return self
         value = self.value if group is None else self.parameter.values[group]
@@ -82,30 +84,32 @@ class Defined(str):
 
 
 def exact(value: float) -> Node:
-    """A pure number, which a fit leaves alone."""
+    """Makes a pure number, which a fit leaves alone."""
     return Node(CONSTANT, (), float(value))
 
 
 def free(value: float, **identity: Any) -> Node:
-    """A constant to fit, from this value on. `identity` are fields of `Parameter`."""
+    """Makes a constant to fit, from this value on. `identity` are fields of `Parameter`."""
     return Node(CONSTANT, (), float(value), 0, Parameter(**identity) if identity else FREE)
 
 
 def held(value: float) -> Node:
-    """A number that the user wrote, which nothing may change or merge with another."""
+    """Makes a number that the user wrote, which nothing may change or merge with another."""
     return Node(CONSTANT, (), float(value), 0, HELD)
 
 
 def constant(value: float) -> Node:
-    """A bare number as it comes in, from genes, text or arithmetic: exact if round, else free."""
+    """Makes a leaf of a number from genes, text or arithmetic: exact if round, else free."""
     return Node(CONSTANT, (), float(value), 0, None if value in ROUND else FREE)
 
 
 def with_value(leaf: Node, value: float) -> Node:
+    """Returns the same constant at another value."""
     return Node(CONSTANT, (), float(value), 0, leaf.parameter)
 
 
 def variable(column: int) -> Node:
+    """Makes the leaf that stands for a column."""
     return Node(VARIABLE, (), 0.0, column)
 
 
@@ -113,29 +117,31 @@ ZERO, ONE = exact(0), exact(1)
 
 
 def call(op: str, *args: Node) -> Node:
+    """Applies an operator to its arguments."""
     return Node(op, args)
 
 
 def chained(op: str, args: Iterable[Node]) -> Node:
-    """Such as a*b*c."""
+    """Joins the arguments by one operator, from the left, as in a*b*c."""
     return reduce(partial(call, op), args)
 
 
 def walk(root: Node) -> Iterator[Node]:
-    """Every node, parents first and left to right, which is the order in which they print."""
+    """Yields every node in printed order, which is parents first and left to right."""
     stack = [root]
     while stack:
         node = stack.pop()
         yield node
-        stack.extend(node.args[::-1])
+        stack += node.args[::-1]
 
 
 def fold(root: Node, combine: Callable[[Node, list[T]], T]) -> T:
     """Combines each node with its arguments' results, left to right and without recursion."""
     order, stack = [], [root]
     while stack:
-        order.append(stack.pop())
-        stack.extend(order[-1].args)
+        node = stack.pop()
+        order.append(node)
+        stack += node.args
     results: list[T] = []
     for node in reversed(order):
         first = len(results) - len(node.args)
@@ -144,19 +150,19 @@ def fold(root: Node, combine: Callable[[Node, list[T]], T]) -> T:
 
 
 def terms(node: Node, sign: float = 1.0) -> list[tuple[Node, float]]:
-    """A sum's terms, each with its sign."""
-    if node.op == "+" or node.op == "-":
+    """Lists a sum's terms, each with its sign."""
+    if node.op in ("+", "-"):
         return terms(node.args[0], sign) + terms(node.args[1], -sign if node.op == "-" else sign)
     return terms(node.args[0], -sign) if node.op == "neg" else [(node, sign)]
 
 
 def factors(node: Node, exponent: float = 1.0, powers: bool = True) -> list[tuple[Node, float]]:
-    """A product's factors, each with its exponent. A negation is the factor -1.
+    """Lists a product's factors, each with its exponent. A negation is the factor -1.
 
     With `powers`, a constant power of a product is taken apart too.
     """
     op, args = node.op, node.args
-    if op == "*" or op == "/":
+    if op in ("*", "/"):
         second = -exponent if op == "/" else exponent
         return factors(args[0], exponent, powers) + factors(args[1], second, powers)
     if op == "neg":
@@ -171,36 +177,41 @@ def factors(node: Node, exponent: float = 1.0, powers: bool = True) -> list[tupl
 
 
 def columns_in(root: Node) -> set[int]:
+    """Returns the columns of the tree's variables."""
     return {node.column for node in walk(root) if node.op == VARIABLE}
 
 
 def operators_in(root: Node) -> set[str]:
+    """Returns the operators that the tree uses."""
     return {node.op for node in walk(root) if node.args}
 
 
 def leaves(root: Node) -> list[Node]:
-    """The constants, in printed order."""
+    """Lists the constants, in printed order."""
     return [node for node in walk(root) if node.op == CONSTANT]
 
 
 def rewritten(root: Node, rule: Callable[[Node], Node]) -> Node:
-    """With each node passed through `rule`, once its arguments have been."""
+    """Passes each node through `rule`, once its arguments have been."""
     return fold(root, lambda node, args: rule(Node(node.op, tuple(args)) if args else node))
 
 
 def with_leaves(root: Node, change: Callable[[Node], Node]) -> Node:
-    """With each constant and variable passed through `change`, in printed order."""
+    """Passes each constant and variable through `change`, in printed order."""
     return fold(root, lambda node, args: Node(node.op, tuple(args)) if args else change(node))
 
 
 def with_each_leaf(root: Node, new: Mapping[int, Node]) -> Node:
-    """With these in the places of some constants, which are counted in printed order."""
-    places = iter(range(size(root)))
+    """Puts these nodes in the places of some constants, counted in printed order."""
+    places = count()
     return with_leaves(root, lambda n: new.get(next(places), n) if n.op == CONSTANT else n)
 
 
 def opened(trees: Iterable[Node], first: int) -> tuple[list[Node], list[Node]]:
-    """The trees with a variable for each free parameter, from column `first` on; and its leaf."""
+    """Makes each free parameter a variable, from column `first` on.
+
+    It returns the trees, and a leaf of each parameter.
+    """
     columns: dict[object, int] = {}
     parameters: list[Node] = []
 
@@ -217,11 +228,12 @@ def opened(trees: Iterable[Node], first: int) -> tuple[list[Node], list[Node]]:
 
 
 def constants_in(root: Node) -> list[float]:
-    """In printed order."""
-    return [node.value for node in walk(root) if node.op == CONSTANT]
+    """Lists the constants' values, in printed order."""
+    return [leaf.value for leaf in leaves(root)]
 
 
 def size(root: Node) -> int:
+    """Counts the operators, variables and constants."""
     nodes = [root]
     for node in nodes:
         nodes += node.args
@@ -229,21 +241,17 @@ def size(root: Node) -> int:
 
 
 def substituted(root: Node, columns: Sequence[Node]) -> Node:
-    """The tree with `columns[j]` in the place of variable j."""
-    done: list[Node] = []  # a stack, as a typed formula may be too deep to recurse through
-    for node in reversed(list(walk(root))):
-        if node.args:
-            node = Node(node.op, tuple([done.pop() for _ in node.args]))
-        done.append(columns[node.column] if node.op == VARIABLE else node)
-    return done[0]
+    """Puts `columns[j]` in the place of each variable j."""
+    return with_leaves(root, lambda leaf: columns[leaf.column] if leaf.op == VARIABLE else leaf)
 
 
 def replaced(tree: Node, old: Node, new: Node) -> Node:
+    """Puts one branch in the place of another, wherever that stands."""
     if tree == old:
         return new
     return tree._replace(args=tuple(replaced(arg, old, new) for arg in tree.args))
 
 
 def definitions(root: Node) -> list[Defined]:
-    """The user's operators in a tree, once each and in printed order."""
+    """Lists the user's operators in a tree, once each and in printed order."""
     return list(dict.fromkeys(node.op for node in walk(root) if isinstance(node.op, Defined)))

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from dimorph.formula.evaluate import evaluate, fold, operate
+from dimorph.formula.evaluate import evaluate, operate
 from dimorph.formula.operators import COMPARISONS
-from dimorph.formula.tree import CONSTANT, VARIABLE, Node, columns_in
+from dimorph.formula.tree import CONSTANT, VARIABLE, Node, columns_in, fold
 from dimorph.model.regimen import rises
 
 RELATIVE_TOLERANCE = 1e-10
