@@ -1,6 +1,7 @@
 """The derivative of a tree, as a tree whose branches may be shared."""
 
 import math
+from functools import cache
 
 from dimorph.formula.parser import parse
 from dimorph.formula.tree import (
@@ -16,78 +17,83 @@ from dimorph.formula.tree import (
     substituted,
 )
 
-# Each operator's slope in each argument, where y is its own value. A jump counts as a slope
-# that is infinite there and, with 0*inf taken as 0, vanishes elsewhere.
+# Each operator's slope in its arguments a and b, where y is its own value. A jump counts as a
+# slope that is infinite there and, with 0*inf taken as 0, vanishes elsewhere.
 _SLOPES = {
-    "+": ("1", "1"),
-    "-": ("1", "-1"),
-    "*": ("b", "a"),
-    "/": ("1/b", "-a/b**2"),
-    "pow": ("b*a**(b - 1)", "y*log(a)"),
-    "min": ("(1 + sign(b - a))/2", "(1 + sign(a - b))/2"),
-    "max": ("(1 + sign(a - b))/2", "(1 + sign(b - a))/2"),
-    "neg": ("-1",),
-    "square": ("2*a",),
-    "cube": ("3*a**2",),
-    "sqrt": ("0.5/y",),
-    "cbrt": ("1/(3*y**2)",),
-    "abs": ("sign(a)",),
-    "mod": ("1", "-floor(a/b)"),
-    "exp": ("y",),
-    "log": ("1/a",),
-    "sin": ("cos(a)",),
-    "cos": ("-sin(a)",),
-    "tan": ("1 + y**2",),
-    "sinh": ("cosh(a)",),
-    "cosh": ("sinh(a)",),
-    "tanh": ("1 - y**2",),
-    "asin": ("1/sqrt(1 - a**2)",),
-    "acos": ("-1/sqrt(1 - a**2)",),
-    "atan": ("1/(1 + a**2)",),
-    "erf": (f"{2 / math.sqrt(math.pi)}*exp(-a**2)",),
+    "+": "1; 1",
+    "-": "1; -1",
+    "*": "b; a",
+    "/": "1/b; -a/b**2",
+    "pow": "b*a**(b - 1); y*log(a)",
+    "min": "(1 + sign(b - a))/2; (1 + sign(a - b))/2",
+    "max": "(1 + sign(a - b))/2; (1 + sign(b - a))/2",
+    "neg": "-1",
+    "square": "2*a",
+    "cube": "3*a**2",
+    "sqrt": "0.5/y",
+    "cbrt": "1/(3*y**2)",
+    "abs": "sign(a)",
+    "mod": "1; -floor(a/b)",
+    "exp": "y",
+    "log": "1/a",
+    "sin": "cos(a)",
+    "cos": "-sin(a)",
+    "tan": "1 + y**2",
+    "sinh": "cosh(a)",
+    "cosh": "sinh(a)",
+    "tanh": "1 - y**2",
+    "asin": "1/sqrt(1 - a**2)",
+    "acos": "-1/sqrt(1 - a**2)",
+    "atan": "1/(1 + a**2)",
+    "erf": f"{2 / math.sqrt(math.pi)}*exp(-a**2)",
 }
-_TIE, _WRAP = "(1 - sign(a - b)**2)*inf", "(1 - sign(y)**2)*inf"
+_TIE = "(1 - sign(a - b)**2)*inf"
+_WRAP = "(1 - sign(y)**2)*inf"
 _JUMPS = {
-    "sign": ("(1 - y**2)*inf",),
-    "floor": ("(1 - sign(mod(a, 1)))*inf",),
-    "round": ("(1 - sign(mod(a + 0.5, 1)))*inf",),
-    "mod": (f"-{_WRAP}", f"a/b*{_WRAP}"),
-    **dict.fromkeys((">", ">="), (_TIE, f"-{_TIE}")),
-    **dict.fromkeys(("<", "<="), (f"-{_TIE}", _TIE)),
-    "where": ("sign(a)*(1 - sign(a)**2)*inf*b",),  # b is the height of the jump
+    "sign": "(1 - y**2)*inf",
+    "floor": "(1 - sign(mod(a, 1)))*inf",
+    "round": "(1 - sign(mod(a + 0.5, 1)))*inf",
+    "mod": f"-{_WRAP}; a/b*{_WRAP}",
+    ">": f"{_TIE}; -{_TIE}",
+    ">=": f"{_TIE}; -{_TIE}",
+    "<": f"-{_TIE}; {_TIE}",
+    "<=": f"-{_TIE}; {_TIE}",
+    "where": "sign(a)*(1 - sign(a)**2)*inf*b",  # b is the height of the jump
 }
 JUMPING = frozenset(_JUMPS)
-_SMOOTH, _STEEP = (
-    {op: [parse(text, "aby")[0] for text in texts] for op, texts in table.items()}
-    for table in (_SLOPES, _JUMPS)
-)
+
+
+@cache
+def _rules(op: str, jumps: bool) -> list[tuple[int, Node]]:
+    """Lists an operator's slopes as trees in a, b and y, each with the place of its argument."""
+    texts = [table[op] for table in ([_SLOPES, _JUMPS] if jumps else [_SLOPES]) if op in table]
+    return [(k, parse(rule, "aby")[0]) for text in texts for k, rule in enumerate(text.split(";"))]
 
 
 def derivative(tree: Node, column: int, jumps: bool = False) -> Node:
-    """Of a tree of built-in operators. Without `jumps`, a step counts as flat."""
+    """Differentiates a tree of built-in operators. Without `jumps`, a step counts as flat."""
 
-    def slope(node: Node, inner: list[Node]) -> Node:
+    def chain_rule(node: Node, inner: list[Node]) -> Node:
         if node.op == VARIABLE:
             return ONE if node.column == column else ZERO
-        terms = [
-            _times(_slope(node, rule), below)
-            for table in ((_SMOOTH, _STEEP) if jumps else (_SMOOTH,))
-            for rule, below in zip(table.get(node.op, ()), inner, strict=False)
-            if below is not ZERO
-        ]
-        if node.op == "where" and any(below is not ZERO for below in inner[1:]):
+        rules = _rules(node.op, jumps)
+        terms = [_times(_slope(node, rule), inner[k]) for k, rule in rules if inner[k] is not ZERO]
+        if node.op == "where" and any(slope is not ZERO for slope in inner[1:]):
             terms.append(call("where", node.args[0], *inner[1:]))
         return chained("+", terms) if terms else ZERO
 
-    return fold(tree, slope)
+    return fold(tree, chain_rule)
 
 
 def _slope(node: Node, rule: Node) -> Node:
-    a, b = node.args[0], call("-", *node.args[1:]) if node.op == "where" else node.args[-1]
+    """Puts a node and its arguments into the rule for one of its slopes."""
+    a = node.args[0]
+    b = call("-", *node.args[1:]) if node.op == "where" else node.args[-1]
     if node.op == "pow" and b.op == CONSTANT:  # a negative base needs the exponent as one number
         return call("*", b, call("pow", a, constant(b.value - 1)))
     return substituted(rule, (a, b, node))
 
 
 def _times(a: Node, b: Node) -> Node:
+    """Returns a product, without a factor of 1."""
     return b if a == ONE else a if b == ONE else call("*", a, b)

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -9,13 +10,15 @@ import numpy as np
 from dimorph.formula.algebra.factoring import common_factor, divided, multiplied_out
 from dimorph.formula.algebra.normal_form import (
     Algebra,
-    Factors,
     Sum,
     added,
     atom,
+    difference,
     lone_power,
+    number,
     over,
     scaled,
+    split_constant,
 )
 from dimorph.formula.algebra.simplify import Inexpressible, Writer, simplify
 from dimorph.formula.evaluate import evaluate
@@ -26,8 +29,9 @@ MAX_REGIMES = 8
 CHOOSING = ("min", "max", "where")
 _SWITCHING = frozenset([*CHOOSING, "abs", "sign", *COMPARISONS])
 _STEEP = 3.0  # beyond it, tanh is all but a sign
-_SLOPING, _LEAST_ON_SLOPE = 2.0, 3  # within this argument a tanh needs so many rows
-_MOST = 0.8  # of the rows
+_MOST = 0.8  # of the rows, which lie beyond that if a tanh is a switch
+_SLOPING = 2.0  # within it, tanh still has a slope
+_LEAST_ON_SLOPE = 3  # rows
 
 
 class Regime(NamedTuple):
@@ -36,30 +40,33 @@ class Regime(NamedTuple):
 
 
 def has_switch(tree: Node) -> bool:
+    """Tells whether the tree has a kink or a jump."""
     return any(node.op in _SWITCHING for node in walk(tree))
 
 
 def _sides(node: Node, x: np.ndarray) -> tuple[np.ndarray, Node, Node] | None:
-    """If the node switches: the rows of its first side, and what it is on either side."""
+    """Returns the rows of a switch's first side and its two sides, or None for another node."""
     if node.op not in _SWITCHING and node.op != "tanh":
         return None
     if node.op in COMPARISONS:
         return evaluate(node, x) > 0, ONE, ZERO
-    values = evaluate(node.args[0], x)
+    first, *others = node.args
+    values = evaluate(first, x)
     if node.op == "where":
-        return values != 0, node.args[1], node.args[2]
+        return values != 0, others[0], others[1]
     if node.op in ("min", "max"):
-        return values == evaluate(node, x), node.args[0], node.args[1]
+        return values == evaluate(node, x), first, others[0]
     if node.op == "abs":
-        return values > 0, node.args[0], call("neg", node.args[0])
+        return values > 0, first, call("neg", first)
     # A tanh is a switch if it is flat on most rows, and on both of its sides.
     has_both_sides = values.min() < -_STEEP and values.max() > _STEEP
-    steep = has_both_sides and np.mean(abs(values) > _STEEP) > _MOST
-    return (values > 0, ONE, constant(-1)) if steep or node.op == "sign" else None
+    if node.op == "sign" or (has_both_sides and np.mean(abs(values) > _STEEP) > _MOST):
+        return values > 0, ONE, constant(-1)
+    return None
 
 
 def has_narrow_side(tree: Node, x: np.ndarray, operators: Collection[str], least: int) -> bool:
-    """Whether one of these operators has a side with fewer than `least` rows.
+    """Tells whether one of these operators has a side with fewer than `least` rows.
 
     `abs` can hold no constant for a row, so it only needs one that is negative. A max(u, 0) under a
     root needs no row at all, since it also keeps the formula defined beyond the data.
@@ -68,7 +75,7 @@ def has_narrow_side(tree: Node, x: np.ndarray, operators: Collection[str], least
 
     def is_narrow(node: Node) -> bool:
         if node in radicands and node.op == "max" and node.args[1] == ZERO:
-            return 0 < int(np.sum(evaluate(node.args[0], x) < 0)) < least
+            return 0 < np.count_nonzero(evaluate(node.args[0], x) < 0) < least
         if node.op == "abs":
             return not (evaluate(node.args[0], x) < 0).any()
         sides = _sides(node, x)
@@ -78,7 +85,7 @@ def has_narrow_side(tree: Node, x: np.ndarray, operators: Collection[str], least
 
 
 def hides_a_step(tree: Node, x: np.ndarray) -> bool:
-    """Whether a tanh goes from -1 to 1 with hardly a row on the way."""
+    """Tells whether a tanh goes from -1 to 1 with hardly a row on the way."""
     for node in walk(tree):
         if node.op == "tanh" and _sides(node, x):
             return bool(np.sum(abs(evaluate(node.args[0], x)) < _SLOPING) < _LEAST_ON_SLOPE)
@@ -88,18 +95,19 @@ def hides_a_step(tree: Node, x: np.ndarray) -> bool:
 def regimes(
     tree: Node, x: np.ndarray, operators: Collection[str], positive: Collection[int]
 ) -> list[Regime]:
-    """Those that hold some of the rows `x`, the largest first. None if there are too many."""
-    pending, found = [Regime(tree, np.ones(x.shape[1], bool))], list[Regime]()
+    """Lists the regimes that hold rows of `x`, the largest first, or none if they are too many."""
+    pending = [Regime(tree, np.ones(x.shape[1], bool))]
+    found: list[Regime] = []
     while pending:
         if len(pending) + len(found) > MAX_REGIMES:
             return []
         tree, rows = pending.pop()
         for node in walk(tree):
             if sides := _sides(node, x):
-                parts = (sides[1], rows & sides[0]), (sides[2], rows & ~sides[0])
-                pending += [
-                    Regime(replaced(tree, node, n), mask) for n, mask in parts if mask.any()
-                ]
+                takes_first, first, second = sides
+                for side, mask in (first, rows & takes_first), (second, rows & ~takes_first):
+                    if mask.any():
+                        pending.append(Regime(replaced(tree, node, side), mask))
                 break
         else:
             found.append(Regime(tree, rows))
@@ -109,7 +117,8 @@ def regimes(
     for tree, rows in found:
         with suppress(Inexpressible):
             tree = simplify(tree, operators, positive)
-            tree = min(multiplied_out(tree, operators, positive, True) or tree, tree, key=size)
+            expanded = multiplied_out(tree, operators, positive, refactor=True)
+            tree = min(expanded or tree, tree, key=size)
         merged[tree] = rows | merged.get(tree, False)
     return sorted(map(Regime._make, merged.items()), key=lambda regime: -regime.rows.sum())
 
@@ -117,73 +126,82 @@ def regimes(
 def hoisted(
     tree: Node, operators: Collection[str], positive: Collection[int], tolerance: float
 ) -> Node | None:
-    """With the terms and factors that all sides of a switch share taken out of it.
+    """Takes the terms and factors that both sides of a switch share out of it.
 
     Two coefficients or exponents count as one if they differ by less than this share.
     """
-    with suppress(Inexpressible, OverflowError):
-        return Writer(operators).tree(_Hoisting(positive, tolerance).normal(tree))
+    with suppress(Inexpressible):
+        return Writer(operators).tree(_Hoisting(positive, tolerance=tolerance).normal(tree))
     return None
 
 
+@dataclass
 class _Hoisting(Algebra):
-    def __init__(self, positive: Collection[int], tolerance: float) -> None:
-        super().__init__(positive)
-        self.tolerance = tolerance
+    tolerance: float = 0.0
 
-    def _near(self, a: float, b: float) -> bool:
-        return abs(a - b) <= self.tolerance * min(abs(a), abs(b))
+    def _shared(self, first: tuple, second: tuple) -> dict:
+        """Returns the terms of two sums, or the powers of two products, that are nearly equal.
 
-    def _function(self, op: str, args: list[Sum]) -> Sum:
+        Each has the mean of its two coefficients or exponents.
+        """
+        others, shared = dict(second), {}
+        for key, a in first:
+            b = others.get(key, 0.0)
+            if abs(a - b) <= self.tolerance * min(abs(a), abs(b)):
+                shared[key] = (a + b) / 2
+        return shared
+
+    def _are_opposite(self, first: Sum, second: Sum) -> bool:
+        """Tells whether one sum is nearly the negative of the other."""
+        return 0 < len(first) == len(second) == len(self._shared(first, scaled(second, -1.0)))
+
+    def function(self, op: str, args: list[Sum]) -> Sum:
+        """Applies an operator, and takes the shared terms out of one that chooses."""
         if op not in CHOOSING:
-            return super()._function(op, args)
-        first, second = dict(args[-2]), dict(args[-1])
-        alike = [f for f, c in first.items() if self._near(c, second.get(f, 0.0))]
-        shared = tuple((f, (first.pop(f) + second.pop(f)) / 2) for f in alike)
-        sides: list[Sum] = [tuple(first.items()), tuple(second.items())]
-        if not any(sides):
-            return shared
-        if fold := self._signed(args[0], *sides) if op == "where" else self._folded(op, *sides):
-            return added(shared, fold)
-        powers = [dict(common_factor(side)) for side in sides if side]
-        # A negative factor would exchange min and max.
-        bases = [b for b in powers[0] if op == "where" or self._is_positive(b)]
-        bases = [b for b in bases if self._near(powers[0][b], powers[-1].get(b, 0.0))]
-        taken: list[Factors] = [
-            tuple((b, side_powers[b]) for b in bases) for side_powers in (powers[0], powers[-1])
-        ]
+            return super().function(op, args)
+        *test, first, second = args
+        shared = self._shared(first, second)
+        first = tuple(term for term in first if term[0] not in shared)
+        second = tuple(term for term in second if term[0] not in shared)
+        if not (first or second):
+            return tuple(shared.items())
+        odd = self._as_sign(test[0], first, second) if test else self._as_abs(op, first, second)
+        return added(tuple(shared.items()), odd or self._factored(op, test, first, second))
+
+    def _factored(self, op: str, test: list[Sum], first: Sum, second: Sum) -> Sum:
+        """Takes the shared factors out of a choice. A side that is 0 has every factor."""
+        shared = self._shared(common_factor(first or second), common_factor(second or first))
+        if not test:  # a negative factor would exchange min and max
+            shared = {base: e for base, e in shared.items() if self.is_positive_atom(base)}
         rests = [
-            divided(side, side_powers, self) for side, side_powers in zip(sides, taken, strict=True)
+            divided(side, tuple(f for f in common_factor(side) if f[0] in shared), self)
+            for side in (first, second)
         ]
-        common = tuple((b, (powers[0][b] + powers[-1][b]) / 2) for b in bases)
         # Beside 0 a coefficient can go too, which shows where the knee is.
-        unit = abs((rests[0] or rests[1])[-1][1]) if op != "where" and not all(rests) else 1.0
-        rests = [*args[:-2], *(over(rest, unit) for rest in rests)]
-        inner = self._function(op, rests) if common else atom(op, *rests)
-        return added(shared, self.product(((common, unit),), inner))
+        unit = 1.0 if test or all(rests) else abs(added(*rests)[-1][1])
+        args = test + [over(rest, unit) for rest in rests]
+        inner = self.function(op, args) if shared else atom(op, *args)
+        return self.product(((tuple(shared.items()), unit),), inner)
 
-    def _signed(self, test: Sum, first: Sum, second: Sum) -> Sum | None:
-        """With `sign`, if the sides are opposite."""
-        a, b = dict(first), dict(second)
-        if a.keys() != b.keys() or not all(self._near(a[f], -b[f]) for f in a):
-            return None
+    def _as_sign(self, test: Sum, first: Sum, second: Sum) -> Sum | None:
+        """Writes where(u > v, h, -h) as h*sign(u - v), or with abs(u - v) if that divides h."""
         base, e = lone_power(test) or (None, 0.0)
-        if base is None or base.op not in COMPARISONS or e != 1:
+        if not (base and base.op in COMPARISONS and e == 1 and self._are_opposite(first, second)):
             return None
-        gap = added(base.args[0], scaled(base.args[1], -1.0))
-        half = scaled(added(first, scaled(second, -1.0)), 0.5 if base.op[0] == ">" else -0.5)
+        gap = difference(*base.args)
+        height = scaled(difference(first, second), 0.5 if ">" in base.op else -0.5)
         factor = lone_power(gap)
-        if factor and dict(common_factor(half)).get(factor[0], 0) >= factor[1] > 0:
-            return self.product(divided(half, (factor,), self), atom("abs", gap))
-        return self.product(half, atom("sign", gap))
+        if factor and dict(common_factor(height)).get(factor[0], 0) >= factor[1] > 0:
+            return self.product(divided(height, (factor,), self), atom("abs", gap))
+        return self.product(height, atom("sign", gap))
 
-    def _folded(self, op: str, first: Sum, second: Sum) -> Sum | None:
-        """With `abs`, if each term but a constant has its opposite on the other side."""
-        a, b = (dict(term for term in side if term[0]) for side in (first, second))
-        if not a or a.keys() != b.keys() or not all(self._near(a[f], -b[f]) for f in a):
+    def _as_abs(self, op: str, first: Sum, second: Sum) -> Sum | None:
+        """Writes max(c + h, c - h) as c + abs(h) and their min as c - abs(h), for a constant c."""
+        if not self._are_opposite(split_constant(first)[1], split_constant(second)[1]):
             return None
-        middle = scaled(added(first, second), 0.5)
-        half, sign = scaled(added(first, scaled(second, -1.0)), 0.5), 1.0 if op == "max" else -1.0
-        common = tuple(f for f in common_factor(half) if self._is_positive(f[0]))
-        size = self.product(((common, sign),), self._function("abs", [divided(half, common, self)]))
-        return added(tuple(term for term in middle if not term[0]), size)
+        twice_the_middle, _ = split_constant(added(first, second))
+        height = scaled(difference(first, second), 0.5)
+        common = tuple(f for f in common_factor(height) if self.is_positive_atom(f[0]))
+        absolute = self.function("abs", [divided(height, common, self)])
+        sign = 1.0 if op == "max" else -1.0
+        return added(number(twice_the_middle / 2), self.product(((common, sign),), absolute))
