@@ -22,7 +22,9 @@ MAX_TEXTS = 100
 CLASS_OPERATORS = ("+", "-", "*", "/", "pow", "square", "sqrt", "abs", "exp", "log")
 CLASS_EVALUATIONS = 500_000
 
-_Template = Annotated[str, Field(min_length=1)]
+_FEW = Field(max_length=MAX_TEXTS)
+_FILLED = Field(min_length=1)
+_Template = Annotated[str, _FILLED]
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -35,17 +37,14 @@ class Parameters:
     operators: Sequence[str] | None = None
     loss: Text | Callable[..., Any] = "auto"
     tolerance: Annotated[float, Field(ge=1e-14, lt=1)] | None = None
-    guesses: Annotated[Sequence[str | InstanceOf[Formula]], Field(max_length=MAX_TEXTS)] | None = (
-        None
-    )
-    constraints: Annotated[Sequence[Text], Field(max_length=MAX_TEXTS)] | None = None
+    guesses: Annotated[Sequence[str | InstanceOf[Formula]], _FEW] | None = None
+    constraints: Annotated[Sequence[Text], _FEW] | None = None
     units: bool | Mapping[str, Any] | Sequence[Any] | None = None
-    template: (
-        _Template | Annotated[list[_Template], Field(min_length=1, max_length=MAX_TEXTS)] | None
-    ) = None
+    template: _Template | Annotated[list[_Template], _FILLED, _FEW] | None = None
     settings: str | InstanceOf[Settings] | None = None
 
     def parameters(self) -> dict[str, Any]:
+        """Returns these fields alone, by their names."""
         return {field.name: getattr(self, field.name) for field in fields(Parameters)}
 
 
@@ -76,7 +75,7 @@ class Options(Parameters):
             raise InputError("a tolerance takes the place of a loss, so loss must be 'auto'")
 
     def for_classes(self) -> Options:
-        """With a classifier's loss and defaults."""
+        """Returns the options with a classifier's loss and defaults."""
         if self.loss != "auto":
             raise InputError("a classifier has only one loss, so loss must be 'auto'")
         has_budget = self.max_evaluations is not None or self.time_limit
@@ -88,6 +87,7 @@ class Options(Parameters):
         )
 
     def to_json(self) -> dict[str, Any]:
+        """Returns the options as a model file has them."""
         saved = plain(vars(self))
         if callable(self.loss):
             saved["loss"] = FUNCTION + getattr(self.loss, "__name__", type(self.loss).__name__)
@@ -99,28 +99,31 @@ class Options(Parameters):
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Options:
+        """Reads saved options. Settings that this release refuses give way to the default."""
         options = _known(cls, saved)
         if isinstance(options.get("settings"), dict):
             try:
                 options["settings"] = Settings(**_known(Settings, options["settings"]))
             except ValueError as error:  # the formulas do not depend on them
-                message = (
-                    f"a further search will use the default settings, not the model's: {error}"
-                )
-                warnings.warn(message, stacklevel=3)
+                message = "a further search will use the default settings, not the model's"
+                warnings.warn(f"{message}: {error}", stacklevel=3)
                 del options["settings"]
         return cls(**options)
 
 
 def _known(cls: Any, saved: dict[str, Any]) -> dict[str, Any]:
+    """Picks the saved values that are fields of the class, and are not null."""
     return {f.name: saved[f.name] for f in fields(cls) if saved.get(f.name) is not None}
 
 
 def _texts(given: Any, name: str, example: str) -> list[str] | None:
-    """One text or formula stands for a list of it."""
-    items = [given] if isinstance(given, str | Formula) else [] if given is None else given
-    if isinstance(items, Iterable) and not isinstance(items, Mapping):
-        items = list(items)
+    """Returns a list of texts, for which one text or formula may stand."""
+    if given is None:
+        return None
+    if isinstance(given, str | Formula):
+        return [str(given)]
+    if isinstance(given, Iterable) and not isinstance(given, Mapping):
+        items = list(given)
         if all(isinstance(item, str | Formula) for item in items):
             return list(map(str, items)) or None
     raise InputError(f"{name} must be a list of texts, such as {example!r}")

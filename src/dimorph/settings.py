@@ -80,37 +80,37 @@ class Settings:
 
     @classmethod
     def preset(cls, name: str, **changes: Any) -> Settings:
-        """The paper's "gep" or "ggep", with any changes."""
+        """Returns the paper's "gep" or "ggep", with any changes."""
         if name not in _PRESETS:
             raise InputError(f"unknown preset {name!r}: use gep or ggep")
         return replace(_PRESETS[name], **changes)
 
     @property
     def children(self) -> int:
-        """In each generation."""
+        """Counts the children of each generation."""
         return 2 * int(self.mating_share * self.population / 2)
 
     @property
     def default_operators(self) -> tuple[str, ...]:
+        """Returns the operators to search with, which are only the paper's four without links."""
         return DEFAULT_OPERATORS if self.links else ARITHMETIC
 
     @property
     def genders(self) -> int:
+        """Counts the genders: one for each pattern of signs over the sections."""
         return 1 if self.gender == "none" else 2**self.sections
 
 
 def whole_number(name: str, value: Any, least: int, most: float = math.inf) -> int:
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, Integral)
-        or not least <= int(value) <= most
-    ):
-        span = f"from {least} to {most}" if most < math.inf else f"of at least {least}"
-        raise InputError(f"{name} must be a whole number {span}, not {value!r}")
-    return int(value)
+    """Returns the value as an int, or refuses it if it is none within these limits."""
+    if isinstance(value, Integral) and not isinstance(value, bool) and least <= int(value) <= most:
+        return int(value)
+    span = f"from {least} to {most}" if most < math.inf else f"of at least {least}"
+    raise InputError(f"{name} must be a whole number {span}, not {value!r}")
 
 
 def resolve_settings(settings: str | Settings | None) -> Settings:
+    """Returns the settings that a name of a preset, or None, stands for."""
     if settings is None or isinstance(settings, Settings):
         return settings or _DEFAULT
     return Settings.preset(str(settings).lower())
@@ -145,7 +145,7 @@ _PRESETS = {"ggep": _GGEP, "gep": replace(_GGEP, gender="none")}
 
 
 def migrated_settings(saved: Any) -> Any:
-    """A model or a search of format 1 may list the peeled link, which is gone."""
+    """Takes out the peeled link, which a model or a search of format 1 may list."""
     if not (isinstance(saved, dict) and type(saved.get("links")) is list):
         return saved
     return saved | {"links": [link for link in saved["links"] if link != "peeled"]}

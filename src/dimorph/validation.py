@@ -15,7 +15,7 @@ Text = Annotated[str, Field(min_length=0)]  # which refuses half a surrogate pai
 
 
 def plain(value: Any) -> Any:
-    """As JSON would give it back."""
+    """Returns the value as JSON would give it back."""
     if is_dataclass(value) and not isinstance(value, type):
         value = asdict(value)
     if isinstance(value, np.generic):
@@ -28,12 +28,13 @@ def plain(value: Any) -> Any:
 
 @cache
 def _adapters(cls: type) -> dict[str, TypeAdapter[Any]]:
+    """Returns a strict validator for each field of the class."""
     hints = get_type_hints(cls, include_extras=True)
     return {name: TypeAdapter(hint, config=STRICT) for name, hint in hints.items()}
 
 
 def checked(cls: Any, name: str, value: Any) -> Any:
-    """The value for a field of the class."""
+    """Returns the value if it suits this field of the class, and else words the fault."""
     try:
         return _adapters(cls)[name].validate_python(value)
     except ValidationError as error:

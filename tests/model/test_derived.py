@@ -1,5 +1,7 @@
 """A derived quantity has the interval that it would have as a constant of the template."""
 
+import warnings
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -25,8 +27,13 @@ def test_on_six_rows_it_is_the_profile_and_near_it_without_them(quantity, direct
         model.derive(quantity).loc[0, ["low", "high"]].astype(float), wanted, 2e-3
     )
     model.save(tmp_path / "m.json")
-    rough = load(tmp_path / "m.json").derive(quantity).loc[0, ["low", "high"]].astype(float)
+    loaded = load(tmp_path / "m.json")
+    with pytest.warns(UserWarning, match="approximate: give derive X and y"):
+        rough = loaded.derive(quantity).loc[0, ["low", "high"]].astype(float)
     np.testing.assert_allclose(rough, wanted, 0.25)
+    with warnings.catch_warnings(action="error"):
+        pd.testing.assert_frame_equal(loaded.derive(quantity, X=X, y=Y), model.derive(quantity))
+        pd.testing.assert_frame_equal(loaded.derive("1/k"), model.derive("1/k"))
 
 
 def test_so_it_is_in_each_group():

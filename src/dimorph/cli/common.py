@@ -10,7 +10,7 @@ from dataclasses import dataclass, is_dataclass
 from functools import partial
 from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, get_type_hints
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -19,17 +19,22 @@ if TYPE_CHECKING:
     from dimorph.parallel.cluster import Cluster
 
 
-def _valued(panel: str, metavar: str, text: str) -> Any:
+def option(metavar: str, text: str, panel: str | None = None) -> Any:
+    """Declares an option that takes a value, and is named after its parameter."""
     return typer.Option(metavar=metavar, help=text, rich_help_panel=panel)
 
 
-def _named(panel: str, flag: str, text: str, metavar: str | None = None) -> Any:
+def named_option(flag: str, text: str, metavar: str | None = None, panel: str | None = None) -> Any:
+    """Declares an option with this name, which is a switch unless it has a `metavar`."""
     return typer.Option(flag, metavar=metavar, help=text, rich_help_panel=panel)
 
 
-_reading, search_option = partial(_valued, "Reading the file"), partial(_valued, "Search")
-columns_option = partial(_valued, "Columns, by name or position")
-known_option, results_option = partial(_named, "What you know"), partial(_named, "Results")
+_READING = "Reading the file"
+_reading = partial(option, panel=_READING)
+search_option = partial(option, panel="Search")
+columns_option = partial(option, panel="Columns, by name or position")
+known_option = partial(named_option, panel="What you know")
+results_option = partial(named_option, panel="Results")
 
 TableFile = Annotated[
     Path,
@@ -38,19 +43,15 @@ TableFile = Annotated[
     ),
 ]
 ModelFile = Annotated[Path, typer.Argument(metavar="MODEL", help="A file from `--out`.")]
-Size = Annotated[
-    int | None, typer.Option(metavar="N", help="Use the front's formula of this size instead.")
-]
-Target = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Of several targets or classes, use this one.")
-]
+Size = Annotated[int | None, option("N", "Use the front's formula of this size instead.")]
+Target = Annotated[str | None, option("NAME", "Of several targets or classes, use this one.")]
 Mapping = Annotated[
     list[str] | None,
-    _named(
-        "Reading the file",
+    named_option(
         "--map",
-        "For a closure: columns with other names, such as epsilon=diss,uv=Rxy.",
+        "A closure's columns with other names, such as uv=Rxy.",
         "QUANTITY=COLUMN",
+        _READING,
     ),
 ]
 Islands = Annotated[
@@ -58,7 +59,7 @@ Islands = Annotated[
 ]
 _ON_CLUSTER = "Run on this Dask cluster, such as tcp://host:8786."
 SearchScheduler = Annotated[str | None, search_option("ADDRESS", _ON_CLUSTER)]
-Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help=_ON_CLUSTER)]
+Scheduler = Annotated[str | None, option("ADDRESS", _ON_CLUSTER)]
 Report = Annotated[Path | None, results_option("--report", "Write an HTML page.", "FILE")]
 Derive = Annotated[
     list[str] | None,
@@ -69,9 +70,7 @@ Derive = Annotated[
     ),
 ]
 Force = Annotated[bool, results_option("--force", "Replace a file that is not dimorph's own.")]
-ForceFolder = Annotated[
-    bool, typer.Option("--force", help="Write among other files, and over them.")
-]
+ForceFolder = Annotated[bool, named_option("--force", "Write among other files, and over them.")]
 AsJson = Annotated[bool, results_option("--json", "Print one JSON object.")]
 
 
@@ -79,9 +78,7 @@ AsJson = Annotated[bool, results_option("--json", "Print one JSON object.")]
 class ReadFlags:
     """What settles an ambiguous file."""
 
-    sheet: Annotated[str | None, _reading("NAME", "The workbook's sheet, by name or position.")] = (
-        None
-    )
+    sheet: Annotated[str | None, _reading("NAME", "The sheet, by name or position.")] = None
     separator: Annotated[str | None, _reading("CHAR", "A character, 'tab' or 'space'.")] = None
     decimal: Annotated[str | None, _reading("MARK", "The decimal mark: . or ,")] = None
     header: Annotated[
@@ -92,6 +89,7 @@ class ReadFlags:
     ] = None
 
     def options(self, every_row: bool = False) -> ReadOptions:
+        """Returns the flags as the reader takes them."""
         from dimorph.io.grid import ReadOptions  # it loads Arrow
 
         return ReadOptions(**vars(self), every_row=every_row)
@@ -109,9 +107,7 @@ class SearchFlags:
         float | None,
         search_option("N", "Try this many formulas. A seed then repeats on any count of cores."),
     ] = None
-    seed: Annotated[int | None, search_option("N", "Default: a random one, which is printed.")] = (
-        None
-    )
+    seed: Annotated[int | None, search_option("N", "Default: a random one, printed.")] = None
     operators: Annotated[
         str | None, search_option("LIST", "Such as '+,-,*,/,exp' or 'default, f(a) = a/(1 + a)'.")
     ] = None
@@ -148,33 +144,35 @@ class ResultFlags:
         """Refuses, before any work is done, to write over an input or a stranger's file."""
         from dimorph.io.overwriting import ANYTHING, MODEL, REPORT, check_outputs
 
-        reports = [(path, REPORT) for path in self.reports or ()]
-        check_outputs(
-            [(self.out, ANYTHING if self.resume else MODEL), *reports], inputs, self.force
-        )
+        outputs = [(self.out, ANYTHING if self.resume else MODEL)]
+        outputs += [(path, REPORT) for path in self.reports or ()]
+        check_outputs(outputs, inputs, self.force)
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:
-    """For Typer, which knows no nested options: each dataclass's fields take its place."""
-    hints = get_type_hints(command)
-    records: dict[str, Any] = {name: hint for name, hint in hints.items() if is_dataclass(hint)}
+    """Puts each dataclass's fields in its place, since Typer knows no nested options."""
+    records: dict[str, Any] = {}
     parameters: list[Parameter] = []
     for name, parameter in signature(command, eval_str=True).parameters.items():
-        fields = signature(records[name], eval_str=True).parameters if name in records else {}
-        parameters += fields.values() or [parameter]
+        if is_dataclass(parameter.annotation):
+            records[name] = parameter.annotation
+            parameters += signature(records[name], eval_str=True).parameters.values()
+        else:
+            parameters.append(parameter)
 
     def flat(**given: Any) -> None:
         for name, record in records.items():
             given[name] = record(**{field: given.pop(field) for field in record.__annotations__})
         command(**given)
 
-    flat.__name__, flat.__doc__ = command.__name__, command.__doc__
+    flat.__name__ = command.__name__
+    flat.__doc__ = command.__doc__
     flat.__signature__ = Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])  # type: ignore[attr-defined]
     return flat
 
 
 def cluster_for(context: typer.Context, scheduler: str | None) -> Cluster | None:
-    """With its workers checked. It stays connected until the command ends."""
+    """Connects until the command ends, and checks the workers."""
     from dimorph.parallel.cluster_access import connected
 
     if cluster := context.with_resource(connected(scheduler)):
@@ -184,7 +182,7 @@ def cluster_for(context: typer.Context, scheduler: str | None) -> Cluster | None
 
 @contextmanager
 def stop_on_terminate() -> Iterator[None]:
-    """A batch system's SIGTERM and a closed terminal act as Ctrl-C, which keeps the best so far."""
+    """Makes a batch system's SIGTERM and a closed terminal act as Ctrl-C does."""
     with ExitStack() as stack:
         for number in {signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)}:
             if (before := signal.getsignal(number)) != signal.SIG_IGN:
@@ -194,7 +192,7 @@ def stop_on_terminate() -> Iterator[None]:
 
 
 def one_line(text: str) -> str:
-    """Text that cannot move the cursor or change a terminal's state."""
+    """Escapes all that could move the cursor or change a terminal's state."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in " ".join(text.splitlines()))
 
 

@@ -5,41 +5,37 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from dimorph.cli.common import Force, ModelFile, Size, Target, say
+from dimorph.cli.common import Force, ModelFile, Size, Target, named_option, option, say
 from dimorph.errors import InputError
 
 if TYPE_CHECKING:
     from dimorph.turbulence.model import Closure
 
-_SUFFIXES = {".tex": "latex", ".py": "python", ".c": "c", ".h": "c", ".f90": "fortran"}
-_SUFFIXES |= {".jl": "julia", ".m": "matlab"}
+_SUFFIXES = {
+    ".tex": "latex", ".py": "python", ".c": "c", ".h": "c", ".f90": "fortran", ".jl": "julia",
+    ".m": "matlab",
+}  # fmt: skip
 
 
 def export(
     model_file: ModelFile,
     to: Annotated[
         str | None,
-        typer.Option(
-            metavar="LANGUAGE",
-            help="text, latex, excel, python, c, fortran, torch, jax, julia or matlab; "
+        option(
+            "LANGUAGE",
+            "text, latex, excel, python, c, fortran, torch, jax, julia or matlab; "
             "openfoam for a closure. Default: by --out's suffix, or text.",
         ),
     ] = None,
     size: Size = None,
     group: Annotated[
-        list[str] | None,
-        typer.Option(metavar="LABEL", help="One group's formula: treated, or state=treated."),
+        list[str] | None, option("LABEL", "One group's formula: treated, or state=treated.")
     ] = None,
     target: Target = None,
     name: Annotated[
-        str | None,
-        typer.Option("--name", help="The function's name: formula, or a MATLAB file's own."),
+        str | None, named_option("--name", "The function's name: formula, or a MATLAB file's own.")
     ] = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The file, or OpenFOAM's folder.")
-    ] = None,
+    out: Annotated[Path | None, option("FILE", "The file, or OpenFOAM's folder.")] = None,
     force: Force = False,
 ) -> None:
     """Print the formula as code, LaTeX or a spreadsheet formula, with every digit."""
@@ -49,19 +45,21 @@ def export(
     from dimorph.turbulence.model import Closure, load_or_standard
 
     models = load_or_standard(model_file).by_name(target)
-    model = next(iter(models.values()))
-    if to and to.lower() == "openfoam":
+    model, *others = models.values()
+    language = (to or _SUFFIXES.get(out.suffix.lower() if out else "", "text")).lower()
+    if language == "openfoam":
         _to_openfoam(Closure.of(model, size), name, out, force)
         return
     wanted = _group(group, model.training.groups) if group else None
     formulas = {key: each.formula(size, wanted) for key, each in models.items()}
-    columns = list(dict.fromkeys(column for f in formulas.values() for column in f.arguments))
-    language = (to or _SUFFIXES.get(out.suffix.lower() if out else "", "text")).lower()
     if name is None:  # MATLAB calls a function by its file's name
         name = out.stem if out and language == "matlab" else "formula"
-    first, *others = formulas.values()
-    source = Closure.of(model, size) if model.kind == "closure" else first
-    text = export_several(formulas, language, name) if others else source.export(language, name)
+    if others:
+        text = export_several(formulas, language, name)
+    elif model.kind == "closure":
+        text = Closure.of(model, size).export(language, name)
+    else:
+        text = model.formula(size, wanted).export(language, name)
     kind = f"an export of {name!r}"
     check_outputs([(out, kind)], [model_file], force)
     if out is None:
@@ -71,10 +69,12 @@ def export(
     if model.kind == "basis":
         say(f"{', '.join(model.training.basis)} stand for one component of each basis element.")
     if language == "excel":
-        say(f"The formula expects {cell_legend(columns)}.")
+        columns = {column: None for formula in formulas.values() for column in formula.arguments}
+        say(f"The formula expects {cell_legend(list(columns))}.")
 
 
 def _to_openfoam(closure: Closure, name: str | None, out: Path | None, force: bool) -> None:
+    """Writes the folder of a turbulence model, and prints how to use it."""
     from dimorph.turbulence.model import STANDARD
     from dimorph.turbulence.openfoam.export import NAME, instructions, write_library
 
@@ -88,7 +88,7 @@ def _to_openfoam(closure: Closure, name: str | None, out: Path | None, force: bo
 
 
 def _group(items: list[str], columns: tuple[str, ...]) -> dict[str, str] | str:
-    """A label may hold an equals sign itself."""
+    """Reads --group as labels by column, or as one label, which may hold an equals sign."""
     given = {c: item[len(c) + 1 :] for item in items for c in columns if item.startswith(f"{c}=")}
     if len(given) == len(items):
         return given

@@ -119,10 +119,10 @@ def fit(
         islands,
         settings=preset,
         loss=loss,
-        template=templates or None,
+        template=templates,
         tolerance=tolerance and _share(tolerance),
-        guesses=guesses or None,
-        constraints=constraints or None,
+        guesses=guesses,
+        constraints=constraints,
     )
     table = read_table(file, reading.options())
     choice = Choice(target, columns or (), ignore or (), weights, sigma, group or (), not previous)
@@ -140,12 +140,14 @@ def fit(
     result = run_search(problems, options, search.jobs, scheduler, previous, results.out, notes)
     assessed = [*map(TargetColumn.assessment, targets, result.models)]
     try:
-        assessed = [each.with_derived(derive or ()) for each in assessed]
+        for assessment in assessed:
+            assessment.derive(derive or ())
     finally:  # a slip in --derive must not cost the search
         deliver(result, [*map(table_findings, assessed)], results)
 
 
 def _share(text: str) -> float:
+    """Reads a share that is written as a number or in percent."""
     try:
         return float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
     except ValueError:

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+import dimorph
 from dimorph.cli.closure import closure
 from dimorph.cli.common import say, with_flags
 from dimorph.cli.dynamics import dynamics
@@ -28,10 +29,9 @@ app.add_typer(study, name="study")
 
 
 def _print_version(wanted: bool) -> None:
+    """Ends the command at once if --version is given."""
     if wanted:
-        from dimorph import __version__
-
-        print(f"dimorph {__version__}")
+        print(f"dimorph {dimorph.__version__}")
         raise typer.Exit
 
 
@@ -50,16 +50,15 @@ def run(arguments: list[str]) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
             return app(arguments or ["--help"], prog_name="dimorph", standalone_mode=False) or 0
-    except InputError as error:
+    except (InputError, OSError) as error:  # such as no room for standard output
         say(f"dimorph: {error}")
     except typer.TyperException as error:
         say(f"dimorph: {error.format_message()} See --help.")
-    except OSError as error:  # such as a path that is too long, or no room for standard output
-        say(f"dimorph: {error}")
     return 2
 
 
 def main() -> None:
+    """Sets the process up, runs its command line and exits."""
     for stream in (sys.stdout, sys.stderr):
         # Files and pipes get UTF-8 on every system, so that no column's name is lost.
         if isinstance(stream, io.TextIOWrapper):

@@ -1,13 +1,10 @@
 """`dimorph predict`: apply a saved formula to a table."""
 
-import sys
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
 from dimorph.cli import common
-from dimorph.cli.common import say
+from dimorph.cli.common import named_option, option, say
 from dimorph.errors import InputError
 
 # For a kind of model or an option: the options that have no meaning with it, and the reason.
@@ -18,10 +15,7 @@ _REFUSED = {
     "table": ("map", "only a closure's columns go by --map, and any other's by --columns"),
     "basis": ("map invert", "a basis model gives a component, and takes --columns"),
     "several": ("suggest invert", "the model has several formulas, so name one with --target"),
-    "size": (
-        "interval suggest invert",
-        "the formulas of --size are saved without bands",
-    ),
+    "size": ("interval suggest invert", "the formulas of --size are saved without bands"),
     "invert": ("columns suggest", "--invert takes its columns by name, and suggests no rows"),
     "openfoam": ("out", "--openfoam prints scores"),
 }
@@ -34,35 +28,31 @@ def predict(
     target: common.Target = None,
     interval: Annotated[
         float | None,
-        typer.Option(
-            metavar="LEVEL",
-            help="Add TARGET_low and TARGET_high, which hold a new reading with this "
+        option(
+            "LEVEL",
+            "Add TARGET_low and TARGET_high, which hold a new reading with this "
             "probability, such as 0.9.",
         ),
     ] = None,
     suggest: Annotated[
-        int | None, typer.Option(metavar="N", help="Rank the N rows most worth measuring next.")
+        int | None, option("N", "Rank the N rows most worth measuring next.")
     ] = None,
     invert: Annotated[
         bool,
-        typer.Option(
+        named_option(
             "--invert",
-            help="Read an input off the curve, from the target's column, with a 95% interval or "
+            "Read an input off the curve, from the target's column, with a 95% interval or "
             "that of --interval. Of several inputs, it is the one that the file lacks.",
         ),
     ] = False,
     columns: Annotated[
-        list[str] | None,
-        typer.Option(metavar="LIST", help="The columns for the model's variables, in its order."),
+        list[str] | None, option("LIST", "The columns for the model's variables, in its order.")
     ] = None,
     mapping: common.Mapping = None,
     openfoam: Annotated[
-        Path | None,
-        typer.Option(metavar="CASE", help="Score a closure in this case, against the table."),
+        Path | None, option("CASE", "Score a closure in this case, against the table.")
     ] = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Write a .csv, .xlsx or .parquet file.")
-    ] = None,
+    out: Annotated[Path | None, option("FILE", "Write a .csv, .xlsx or .parquet file.")] = None,
     force: common.Force = False,
     *,
     reading: common.ReadFlags,
@@ -81,20 +71,26 @@ def predict(
     check_outputs([(out, PREDICTION)], [model_file, file], force)
     write = writer_for(out)
     result = load_or_standard(model_file)
-    model, *others = models = [*result.by_name(target).values()]
-    kind = "table" if result.system and target else result.kind
-    options: dict[str, object] = {
+    models = result.by_name(target).values()
+    model, *others = models
+    system = None if target else result.system  # one rate alone is a formula like any other
+    options = {
         "size": size,
         "interval": interval,
         "suggest": suggest,
         "invert": invert or None,
+        "columns": columns,
+        "map": mapping,
+        "openfoam": openfoam,
+        "out": out,
     }
-    options |= {"columns": columns, "map": mapping, "openfoam": openfoam, "out": out}
-    given = [option for option, value in options.items() if value is not None]
+    given = [name for name, value in options.items() if value is not None]
+    kind = "table" if result.system and target else result.kind
     for case in (kind, "several" if others else "", *given):
         refused, reason = _REFUSED.get(case, ("", ""))
-        if clash := [option for option in given if option in refused.split()]:
-            raise InputError(f"--{clash[0]} cannot be used here: {reason}")
+        for name in given:
+            if name in refused.split():
+                raise InputError(f"--{name} cannot be used here: {reason}")
 
     if openfoam:
         from dimorph.cli.closure_loop import read_pairs, show_scores
@@ -102,12 +98,13 @@ def predict(
         pairs = read_pairs([file], [openfoam], reading.options(), mapping or ())
         show_scores(Closure.of(model, size), pairs)
         return
-    table, added = read_table(file, reading.options(every_row=True)), {}
-    if result.system and not target:
-        added = predictions.of_system(table, result.system, model.training, interval)
+    table = read_table(file, reading.options(every_row=True))
+    added = {}
+    if system:
+        added = predictions.of_system(table, system, model.training, interval)
     elif invert:
         added = predictions.inverted(table, model, 0.95 if interval is None else interval)
-    elif result.kind == "closure":
+    elif kind == "closure":
         added = predictions.of_closure(table, model, size, mapping or [])
     else:
         for model in models:
@@ -116,8 +113,9 @@ def predict(
         added = predictions.classified(added, result.classes)
     while any(name in table.names for name in added):
         added = {f"{name}_again": column for name, column in added.items()}
-    if out is None:
-        sys.stdout.write(write(table, added))
+    content = write(table, added)
+    if out:
+        write_output(out, content, PREDICTION)
     else:
-        write_output(out, write(table, added), PREDICTION)
+        print(content, end="")
     say(*dict.fromkeys(table.notes))

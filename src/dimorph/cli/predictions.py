@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dimorph.errors import InputError
+from dimorph.cli.matching import labels_in, match_columns
+from dimorph.errors import InputError, in_quotes
 from dimorph.formula.formula import Formula
 from dimorph.formula.grouped import BLANK, label
+from dimorph.io.files import about
 from dimorph.io.grid import places
-from dimorph.io.selection import find_column, find_columns, labels_in, match_columns
+from dimorph.io.selection import find_column, find_columns
 from dimorph.io.table import Table
 from dimorph.io.time_series import readings_in, runs_in
 from dimorph.model import intervals, suggestion
@@ -36,8 +38,9 @@ def of_formula(
     level: float | None,
     count: int | None,
 ) -> Columns:
-    """With an interval of this `level`, and this `count` of suggestions."""
-    training, formula = model.training, model.formula(size)
+    """Returns the predictions, with any interval of this `level` and `count` of suggestions."""
+    training = model.training
+    formula = model.formula(size)
     rivals = [] if level is None and count is None else intervals.likely(model.required_rivals())
     inputs = _inputs(table, training, [formula, *(rival.formula for rival in rivals)], keys)
     X = np.zeros((len(table.lines), len(formula.variables)), order="F")
@@ -55,46 +58,51 @@ def of_formula(
         added["suggested"][best] = np.arange(len(best)) + 1
         lines = ", ".join(map(str, table.lines[complete][best[:_MOST_LISTED]]))
         table.notes.append(f"Most worth measuring next, by {table.unit}: {lines or 'none'}.")
-    columns = np.full((len(added), len(complete)), np.nan)
-    columns[:, complete] = [*added.values()]
-    remark(table, training, inputs, complete, columns[0])
+    columns = _on_all_rows(list(added.values()), complete)
+    _remark(table, training, inputs, complete, columns[0])
     return dict(zip(added, columns, strict=True))
 
 
+def _on_all_rows(columns: Any, complete: NDArray) -> NDArray:
+    """Puts NaN into each column, at the rows that were not complete."""
+    whole = np.full((len(columns), len(complete)), np.nan)
+    whole[:, complete] = columns
+    return whole
+
+
 def inverted(table: Table, model: Model, level: float) -> Columns:
-    """The input at which the formula has each row's value of the target.
+    """Returns the input at which the formula has each row's value of the target.
 
     Of several inputs, it is the one that the table lacks.
     """
-    training, formula = model.training, model.formula()
-    unknown = training.variables[unknown_of(model, table.names)]
+    training = model.training
+    formula = model.formula()
+    unknown = unknown_of(model, table.names)
     names = [training.target, *(name for name in formula.used_variables if name != unknown)]
     columns = np.array([*map(table.numbers, match_columns(table, training, names))])
     complete, labels = _usable_rows(table, model, formula, ~np.isfinite(columns).all(axis=0))
     given = dict(zip(names, columns[:, complete], strict=True)) | labels
-    found = np.full((len(complete), 4), np.nan)
-    estimates = invert(model, given[training.target], level, given)
-    for row, x in zip(np.flatnonzero(complete), estimates, strict=True):
-        found[row] = x.value, x.standard_error, x.low, x.high
+    figures = [x.figures for x in invert(model, given[training.target], level, given)]
+    found = _on_all_rows(np.reshape(figures, (-1, 4)).T, complete)
     lack = "the curve never has the value, or has it twice"
-    remark(table, training, {unknown: found[:, 0]}, complete, found[:, 0], lack)
+    _remark(table, training, {unknown: found[0]}, complete, found[0], lack)
     headings = (f"{unknown}_{what}" for what in ("predicted", "standard_error", "low", "high"))
-    return dict(zip(headings, found.T, strict=True))
+    return dict(zip(headings, found, strict=True))
 
 
 def _inputs(
     table: Table, training: Training, formulas: Sequence[Formula], keys: list[str] | None
 ) -> Columns:
-    """The variables that these formulas use. Other columns may be absent."""
+    """Reads the variables that these formulas use. Other columns may be absent."""
     variables = formulas[0].variables  # with the elements of any basis
     used = {name for formula in formulas for name in formula.used_variables}
     names = [name for name in variables if name in used]
     if keys:
         given = find_columns(table, keys, "--columns")
         if len(given) != len(variables):
-            known = ", ".join(map(repr, variables))
             raise table.error(
-                f"--columns gives {len(given)}, but the model's variables are {known}"
+                f"--columns gives {len(given)}, but the model's variables are "
+                f"{in_quotes(variables)}"
             )
         columns = [given[variables.index(name)] for name in names]
     else:
@@ -116,29 +124,35 @@ def _inputs(
 def _usable_rows(
     table: Table, model: Model, formula: Formula, missing: NDArray
 ) -> tuple[NDArray, Columns]:
-    """A mask, and those rows' labels. An empty label is a missing input, a new one an error."""
-    labels, usable = labels_in(table, model.training, model.known_labels), ~missing
+    """Marks the rows that can be predicted, and returns their labels too.
+
+    An empty label is a missing input, and a new one is an error.
+    """
+    labels = labels_in(table, model.training, model.known_labels)
+    usable = ~missing
     for groups in formula.by_partition:
-        place = ""
-        try:
-            known = groups.codes(labels, strict=not {*groups.columns} <= {*labels}) >= 0
-            for row in np.flatnonzero(usable & ~known):
-                place = f"{table.unit} {table.lines[row]}: "
-                if BLANK not in (key := {c: labels[c][row] for c in groups.columns}).values():
-                    groups.codes(key)
-        except InputError as error:
-            raise table.error(f"{place}{error}") from None
-        usable &= known
+        with about(table.source):
+            lacks_column = not set(groups.columns) <= set(labels)
+            is_known = groups.codes(labels, strict=lacks_column) >= 0
+        for row in np.flatnonzero(usable & ~is_known):
+            group = {column: labels[column][row] for column in groups.columns}
+            if BLANK not in group.values():
+                with about(f"{table.source}: {table.unit} {table.lines[row]}"):
+                    groups.codes(group)  # which refuses it, and lists the known ones
+        usable &= is_known
     return usable, {name: column[usable] for name, column in labels.items()}
 
 
 def classified(added: Columns, classes: Sequence[Any]) -> Columns:
-    """With probabilities and the class, in the place of the log-odds."""
-    odds = np.column_stack([added.pop(name) for name in [*added] if name != "suggested"])
-    unknown, names = np.isnan(odds).any(axis=1), np.array([*map(label, classes)], dtype=object)
-    shares = np.where(unknown[:, None], np.nan, probabilities(np.nan_to_num(odds)))
+    """Puts the probabilities and the likeliest class in the place of the log-odds."""
+    odds = np.column_stack([added.pop(name) for name in list(added) if name != "suggested"])
+    names = np.array([*map(label, classes)], object)
+    shares = probabilities(np.nan_to_num(odds))
     columns = {f"P({name})": column for name, column in zip(names, shares.T, strict=True)}
-    return columns | {"class_predicted": np.where(unknown, np.nan, names[likeliest(odds)])} | added
+    columns["class_predicted"] = names[likeliest(odds)]
+    for column in columns.values():
+        column[np.isnan(odds).any(axis=1)] = np.nan
+    return columns | added
 
 
 def of_system(table: Table, system: Dynamics, training: Training, level: float | None) -> Columns:
@@ -176,7 +190,7 @@ def of_system(table: Table, system: Dynamics, training: Training, level: float |
     reached = dict(zip(names.variables, np.c_[found[0], values[:, d:]].T, strict=True))
     table.notes.append(f"Runs simulated from their first row: {len(runs):,}.")
     seen = {name: column for name, column in reached.items() if name in table.names}
-    remark(table, training, seen, np.isfinite(times), found[0, :, 0])
+    _remark(table, training, seen, np.isfinite(times), found[0, :, 0])
     kinds = ("predicted",) if level is None else ("predicted", "low", "high")
     return {
         f"{name}_{kind}": found[k, :, j]
@@ -186,7 +200,7 @@ def of_system(table: Table, system: Dynamics, training: Training, level: float |
 
 
 def of_closure(table: Table, model: Model, size: int | None, mapping: list[str]) -> Columns:
-
+    """Returns each component of the anisotropy, and any correction to the production."""
     closure = Closure.of(model, size)
     quantities = Quantities(table, recalled_mapping(model.training, table, parse_mapping(mapping)))
     used = closure.used_variables
@@ -200,7 +214,7 @@ def of_closure(table: Table, model: Model, size: int | None, mapping: list[str])
         name: np.where(complete, X[:, closure.variables.index(name)], np.nan) for name in used
     }
     table.notes.extend([f"The time scale is {rule}.", *quantities.notes])
-    remark(table, model.training, inputs, complete, b.sum(axis=(1, 2)))
+    _remark(table, model.training, inputs, complete, b.sum(axis=(1, 2)))
     table.notes.append(f"Rows where b is unrealizable: {unrealizable(b[complete]).sum():,}.")
     columns = {f"b_{name}_predicted": b[:, i, j] for name, (i, j) in STRESSES.items()}
     if PRODUCTION in closure.terms:
@@ -209,7 +223,7 @@ def of_closure(table: Table, model: Model, size: int | None, mapping: list[str])
     return columns
 
 
-def remark(
+def _remark(
     table: Table,
     training: Training,
     inputs: Columns,
@@ -217,17 +231,19 @@ def remark(
     values: NDArray,
     lack: str = "the formula has no finite value",
 ) -> None:
-    """On the rows that lie outside the training range, or have no value."""
-    outside, details = np.zeros(len(values), dtype=bool), []
+    """Notes the rows that lie outside the training range, or have no value."""
+    outside = np.zeros(len(values), bool)
+    details = []
     for name, (low, high) in zip(training.variables, training.ranges, strict=True):
         if name in inputs and (beyond := (inputs[name] < low) | (inputs[name] > high)).any():
             outside |= beyond
             details.append(f"  {beyond.sum():,} with {name} outside {low:.6g} to {high:.6g}")
     table.notes.append(f"Rows outside the training range: {outside.sum():,} of {len(values):,}.")
     table.notes.extend(details)
-    for rows, what in (
-        (~complete, "Rows left empty, as an input is missing"),
-        (complete & ~np.isfinite(values), f"Rows where {lack}"),
-    ):
+    without_value = {
+        "Rows left empty, as an input is missing": ~complete,
+        f"Rows where {lack}": complete & ~np.isfinite(values),
+    }
+    for what, rows in without_value.items():
         if rows.any():
             table.notes.append(f"{what}: {rows.sum():,} ({places(table.unit, table.lines[rows])}).")

@@ -4,7 +4,7 @@ import json
 import secrets
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,40 +26,45 @@ from dimorph.settings import resolve_settings
 from dimorph.structure.problem import Problem
 
 FIRST_CHECKPOINT = 1.0  # seconds
-LONGEST_GAP = 60.0
+LONGEST_GAP = 59.0  # besides that
 GAP_SHARE = 0.2  # of the time so far
 SAVING_SHARE = 0.1  # of all time, at most
+_SEEDS = 1_000_000  # few enough to type
 
 
+@dataclass
 class Checkpoints:
     """Saves at growing intervals. Where saving is slow, it waits longer."""
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.start, self.due, self.failed = path, 0.0, FIRST_CHECKPOINT, False
+    path: Path
+    start: float = 0.0  # the time of the first report of progress
+    wait: float = 0.0  # from then until the next checkpoint, beyond the shortest gap
+    has_failed: bool = False
 
     def __call__(self, progress: Progress) -> None:
-        before = time.monotonic()
-        self.start = self.start or before
-        if before - self.start < self.due:
+        now = time.monotonic()
+        self.start = self.start or now
+        elapsed = now - self.start
+        if elapsed < self.wait + FIRST_CHECKPOINT:
             return
         try:
             save(progress.checkpoint(), self.path)
         except InputError as error:  # the disk may have room again by the end
-            if not self.failed:
+            if not self.has_failed:
                 say(f"Warning: {error}. The search goes on, and will try again.")
-            self.failed = True
-        now = time.monotonic()
-        elapsed, saving = now - self.start, now - before
-        gap = min(max(FIRST_CHECKPOINT, GAP_SHARE * elapsed), LONGEST_GAP)
-        self.due = elapsed + max(gap, saving / SAVING_SHARE - saving)
+            self.has_failed = True
+        saving = time.monotonic() - now
+        self.wait = elapsed + max(min(GAP_SHARE * elapsed, LONGEST_GAP), saving / SAVING_SHARE)
 
 
 def previous_model(results: ResultFlags, kind: str) -> Result | None:
+    """Loads the model to go on from, if --resume is given."""
     if not results.resume:
         return None
     if results.out is None:
         raise InputError("--resume needs --out, the model file to go on from")
-    if (saved := load(results.out)).kind != kind:
+    saved = load(results.out)
+    if saved.kind != kind:
         raise InputError(
             f"cannot resume: {results.out} holds a {saved.kind} model, not a {kind} model"
         )
@@ -69,16 +74,17 @@ def previous_model(results: ResultFlags, kind: str) -> Result | None:
 def search_options(
     previous: Result | None, search: SearchFlags, islands: int | None, **given: Any
 ) -> Options:
-    """A resumed search keeps its seed and whatever is not given anew, but for its budget."""
-    given |= vars(search) | {"jobs": None}
-    if previous is None:
-        options = Options(seed=secrets.randbelow(10**6))
-    else:
-        options = Options.from_json(
-            previous.options | {"max_evaluations": None, "time_limit": None}
+    """Returns the options. A resumed search keeps its seed and all but its budget, unless given."""
+    given |= vars(search)
+    del given["jobs"]
+    if previous:
+        options = replace(
+            Options.from_json(previous.options), max_evaluations=None, time_limit=None
         )
         del given["seed"]
-    options = replace(options, **{name: v for name, v in given.items() if v is not None})
+    else:
+        options = Options(seed=secrets.randbelow(_SEEDS))
+    options = replace(options, **{key: value for key, value in given.items() if value is not None})
     if islands is None:
         return options
     return replace(options, settings=replace(resolve_settings(options.settings), islands=islands))
@@ -111,6 +117,7 @@ def run_search(
     out: Path | None,
     notes: Sequence[str],
 ) -> Result:
+    """Searches with its progress shown, and with checkpoints in `out`."""
     threads = thread_count(jobs)
     checkpoints = None
     if out and (out.is_file() or not out.exists()):  # a pipe takes only the final model
@@ -138,7 +145,7 @@ def run_search(
         except ClusterError as error:
             if error.model is None:
                 raise
-            path = out if out and checkpoints else Path(f"dimorph-{secrets.token_hex(4)}.json")
+            path = checkpoints.path if checkpoints else f"dimorph-{secrets.token_hex(4)}.json"
             save(error.model, path)
             advice = f"The search so far is saved: go on with --out {path} --resume"
             raise ClusterError(f"{error}. {advice}") from None

@@ -1,10 +1,11 @@
 """What the estimators share: their parameters, the search, its result and saving."""
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from numbers import Integral
+from operator import attrgetter
 from typing import Any, Self
 
 import numpy as np
@@ -16,11 +17,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from dimorph import api
 from dimorph.errors import ClusterError, InputError
-from dimorph.estimators import inputs, readings
+from dimorph.estimators import inputs
 from dimorph.formula.formula import Formula
 from dimorph.formula.times import in_seconds
 from dimorph.io.files import PathLike
-from dimorph.model import derived, intervals, model_file
+from dimorph.model import derived, model_file
+from dimorph.model.intervals import interval
 from dimorph.model.model import Absent, Constant, Model, Verdict
 from dimorph.model.noise import Noise
 from dimorph.model.result import Result
@@ -30,6 +32,8 @@ from dimorph.report.assessment import Assessment
 from dimorph.report.findings import Findings
 from dimorph.report.table_findings import front_facts, table_findings
 from dimorph.structure.problem import Problem
+
+Floats = NDArray[np.float64]
 
 FIGURES = ("value", "standard_error", "low", "high")
 _SEEDS = 2**31 - 1  # that are drawn from
@@ -47,18 +51,20 @@ class FormulaEstimator(Parameters, BaseEstimator):
 
     @classmethod
     def _of(cls, result: Result, assessed: Sequence[Assessment] = ()) -> Self:
-        """As if it had just found this result."""
-        options, training = Options.from_json(result.options), result.models[0].training
+        """Returns an estimator that is as if it had just found this result."""
+        options = Options.from_json(result.options)
+        training = result.models[0].training
         estimator = cls(random_state=options.seed, **options.parameters())
         estimator._result = result
         estimator._assessed = [*(assessed or map(Assessment, result.by_name().values()))]
-        estimator.n_features_in_ = len(inputs.features(training))
+        features = inputs.features(training)
+        estimator.n_features_in_ = len(features)
         if training.named:
-            estimator.feature_names_in_ = np.array(inputs.features(training), dtype=object)
+            estimator.feature_names_in_ = np.array(features, object)
         return estimator
 
     def _problem(self, X: Any, y: Any, sample_weight: Any) -> Problem:
-        """Its y may have several columns."""
+        """Checks the data of a fit, whose y may have several columns."""
         if not self.warm_start:
             self.__dict__.pop("_result", None)  # if this fit fails, no old model meets new columns
         before = self._result.models[0].training if hasattr(self, "_result") else None
@@ -67,24 +73,24 @@ class FormulaEstimator(Parameters, BaseEstimator):
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
         X, labels, names, times = inputs.read_columns(self, X, before)
-        check_consistent_length(X, y := numbers(y, "y"))
+        y = numbers(y, "y")
+        check_consistent_length(X, y)
         inputs.check_labels(labels, before)
         variables = tuple(name for name in names if name not in labels)
         source: dict[str, Any] = {"inputs": names} if labels else {}
         if times := before.source.get("times", {}) if before else times:
             source["times"] = times
-        X, weights = (
-            readings.without_identifiers(X, variables),
-            checked_weights(sample_weight, len(X)),
-        )
+        X = inputs.without_identifiers(X, variables)
+        weights = checked_weights(sample_weight, len(X))
         is_named = hasattr(self, "feature_names_in_")
         return Problem(X, y, weights, variables, named=is_named, source=source, labels=labels)
 
     def _inputs(self, X: Any) -> tuple[NDArray, dict[str, NDArray]]:
-        """Other rows of the columns that were fitted, and their labels."""
+        """Reads other rows of the columns that were fitted, and their labels."""
         return inputs.read_columns(self, X, self._models[0].training)[:2]
 
     def _search(self, problems: Any, classes: Sequence[Any] = ()) -> Self:
+        """Runs the search and keeps its result, or what there is of it if a cluster fails."""
         from dimorph.report import terminal
 
         previous: Result | None = getattr(self, "_result", None)
@@ -117,6 +123,7 @@ class FormulaEstimator(Parameters, BaseEstimator):
         self._assessed = [*map(Assessment.of, self._models, problems)]
 
     def _findings(self) -> list[Findings]:
+        """Returns what is said about each formula."""
         check_is_fitted(self)
         return [*map(table_findings, self._assessed)]
 
@@ -132,6 +139,7 @@ class FormulaEstimator(Parameters, BaseEstimator):
 
     @property
     def _model(self) -> Model:
+        """Returns the one model, and refuses if there are several."""
         model, *others = self._models
         if others:
             raise Absent(
@@ -140,15 +148,16 @@ class FormulaEstimator(Parameters, BaseEstimator):
             )
         return model
 
-    def _stacked(self, of_model: Callable[[Model], Any]) -> NDArray[np.float64]:
-        """With a last axis along the models, if there are several."""
-        values = [*map(of_model, self._models)]
-        return np.stack(values, axis=-1) if values[1:] else values[0]
-
-    def _interval(self, X: Any, level: float, noise: bool) -> tuple[NDArray, NDArray]:
+    def _values(self, X: Any, size: int | None = None) -> Floats:
+        """Evaluates the formula, with a column for each if there are several."""
         rows, labels = self._inputs(X)
-        low, high = self._stacked(
-            lambda model: intervals.interval(model.required_rivals(), rows, level, noise, labels)
+        return _stacked([model.formula(size).at(rows, labels) for model in self._models])
+
+    def _interval(self, X: Any, level: float, noise: bool) -> tuple[Floats, Floats]:
+        """Returns the lower and the upper bounds, each in the shape of the values."""
+        rows, labels = self._inputs(X)
+        low, high = _stacked(
+            [interval(m.required_rivals(), rows, level, noise, labels) for m in self._models]
         )
         return low, high
 
@@ -162,11 +171,9 @@ class FormulaEstimator(Parameters, BaseEstimator):
 
     @property
     def front_(self) -> pd.DataFrame:
-        model = self._model
-        front = frame(
-            front_facts(Assessment(model)), ["size", "loss", "formula", "r2", "unseen_loss"]
-        )
-        return front.astype({"unseen_loss": float}).assign(chosen=front.index == model.chosen)
+        facts = front_facts(Assessment(self._model))
+        front = frame(facts, ["size", "loss", "formula", "r2", "unseen_loss"])
+        return front.astype({"unseen_loss": float}).assign(chosen=front.index == self._model.chosen)
 
     @property
     def constants_(self) -> pd.DataFrame:
@@ -176,10 +183,11 @@ class FormulaEstimator(Parameters, BaseEstimator):
         return constants.astype(dict.fromkeys(FIGURES, float))
 
     def derive(self, text: str, level: float = 0.95) -> pd.DataFrame:
-        """A quantity that follows from the constants, such as "log(2)/k" or "K['a']/K['b']".
+        """Estimates a formula of the constants, such as "log(2)/k" or "K['a']/K['b']".
 
         It gives the value, standard_error, low and high, with a row for each group. Constants that
-        have no name are c1, c2 and so on, in printed order.
+        have no name are c1, c2 and so on, in printed order. The interval of a quantity of several
+        constants is approximate, since it is rebuilt from theirs.
         """
         return estimates_frame(derived.derive(self._model, text, level, self._assessed[0].dots))
 
@@ -202,10 +210,8 @@ class FormulaEstimator(Parameters, BaseEstimator):
 
     @property
     def rivals_(self) -> pd.DataFrame:
-        rivals = pd.DataFrame(
-            [vars(r) | {"size": r.formula.size} for r in self._model.required_rivals()]
-        )
-        return rivals[["formula", "size", "probability", "guess", "template"]]
+        columns = ["formula", "size", "probability", "guess", "template"]
+        return frame([*map(attrgetter(*columns), self._model.required_rivals())], columns)
 
     @property
     def loss_(self) -> float:
@@ -221,14 +227,14 @@ class FormulaEstimator(Parameters, BaseEstimator):
         return self._result.evaluations
 
     def __getstate__(self) -> dict[str, Any]:
-        """A Dask Client cannot be pickled, so its address stands for it."""
+        """Puts the address of a Dask Client in its place, since that cannot be pickled."""
         state = dict(super().__getstate__())
         if hasattr(self.scheduler, "scheduler"):
             state["scheduler"] = getattr(self.scheduler.scheduler, "address", None)
         return state
 
     def __sklearn_clone__(self) -> Self:
-        """A clone shares a Dask Client."""
+        """Returns a clone that shares any Dask Client."""
         twin = super(FormulaEstimator, copy.copy(self)).__sklearn_clone__()
         twin.scheduler = self.scheduler
         return twin
@@ -247,21 +253,29 @@ class FormulaEstimator(Parameters, BaseEstimator):
         return {"text/plain": repr(self), "text/html": self._repr_html_()}
 
 
+def _stacked(by_model: list[Any]) -> Any:
+    """Gives the models a last axis, if there are several."""
+    return np.stack(by_model, axis=-1) if len(by_model) > 1 else by_model[0]
+
+
 def frame(rows: Sequence[Any], columns: Sequence[str]) -> pd.DataFrame:
+    """Returns a data frame with these columns, also if there are no rows."""
     return pd.DataFrame(rows, columns=[*columns])
 
 
 def estimates_frame(estimates: Sequence[Constant]) -> pd.DataFrame:
+    """Tabulates derived or inverted values."""
     return frame(estimates, Constant._fields)[[*FIGURES, "group"]]
 
 
-def numbers(values: Any, name: str) -> NDArray[np.float64]:
-    """Finite ones, in any shape."""
-    how = {"dtype": np.float64, "ensure_2d": False, "allow_nd": True}
-    return check_array(in_seconds(values)[0], input_name=name, **how)
+def numbers(values: Any, name: str) -> Floats:
+    """Returns finite numbers in any shape, with times in seconds."""
+    seconds, _ = in_seconds(values)
+    return check_array(seconds, input_name=name, dtype=np.float64, ensure_2d=False, allow_nd=True)
 
 
 def seed_from(random_state: Any) -> int:
+    """Takes an integer as the seed, and else draws one."""
     if isinstance(random_state, Integral):
         return int(random_state)
     if isinstance(random_state, np.random.Generator):
@@ -269,7 +283,8 @@ def seed_from(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(_SEEDS))
 
 
-def checked_weights(sample_weight: Any, rows: int) -> NDArray[np.float64] | None:
+def checked_weights(sample_weight: Any, rows: int) -> Floats | None:
+    """Returns a weight for each row, or None if none were given."""
     if sample_weight is None:
         return None
     if np.isscalar(sample_weight):

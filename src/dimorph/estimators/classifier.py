@@ -13,15 +13,15 @@ from sklearn.utils import assert_all_finite, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
 from dimorph.errors import InputError
-from dimorph.estimators.base import FormulaEstimator
+from dimorph.estimators.base import Floats, FormulaEstimator
 from dimorph.estimators.symbolic import SymbolicRegressor, one_for_each
 from dimorph.model.classes import formula_names, likeliest, probabilities
 from dimorph.model.result import Result
 from dimorph.report.assessment import Assessment
 
 
-def _classes(y: Any) -> tuple[NDArray, NDArray[np.intp]]:
-    """The sorted labels, and each row's place among them."""
+def _classes(y: Any) -> tuple[NDArray, NDArray]:
+    """Returns the sorted labels, and each row's place among them."""
     if y.dtype != object:
         assert_all_finite(y, input_name="y")
         check_classification_targets(y)
@@ -81,28 +81,27 @@ class SymbolicClassifier(ClassifierMixin, FormulaEstimator):
         estimator.classes_ = np.array(result.classes)
         return estimator
 
-    def decision_function(self, X: ArrayLike) -> NDArray[np.float64]:
-        """The log-odds: of the second of two classes, or else in a column for each class.
+    def decision_function(self, X: ArrayLike) -> Floats:
+        """Returns the log-odds of the second of two classes, or else a column for each class.
 
         Where a formula has no value, as with the root of a negative number, the odds are even.
         """
-        rows, labels = self._inputs(X)
-        values = self._stacked(lambda model: model.formula().at(rows, labels))
-        if count := np.isnan(values.reshape(len(rows), -1)).any(axis=1).sum():
+        values = self._values(X)
+        if count := np.isnan(values.reshape(len(values), -1)).any(axis=1).sum():
             message = f"a formula has no value in {count:,} of the rows, so its odds there are even"
             warnings.warn(message, stacklevel=2)
         return np.nan_to_num(values)
 
     def decision_interval(self, X: ArrayLike, level: float = 0.9) -> tuple[NDArray, NDArray]:
-        """Bounds on the log-odds, each in the shape of `decision_function`."""
+        """Returns bounds on the log-odds, each in the shape of `decision_function`."""
         return self._interval(X, level, noise=False)
 
-    def predict_proba(self, X: ArrayLike) -> NDArray[np.float64]:
-        """A column for each of `classes_`."""
+    def predict_proba(self, X: ArrayLike) -> Floats:
+        """Returns the probabilities, with a column for each of `classes_`."""
         return probabilities(self.decision_function(X))
 
     def predict(self, X: ArrayLike) -> NDArray:
-        """The most probable class."""
+        """Returns the most probable class of each row."""
         best = likeliest(self.decision_function(X))
         return self.classes_[best]
 

@@ -1,5 +1,6 @@
 """The columns of X that are not plain numbers: times become seconds, and labels name groups."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -10,35 +11,41 @@ from sklearn.utils.validation import validate_data
 from dimorph.errors import InputError
 from dimorph.formula.grouped import BLANK
 from dimorph.formula.times import in_seconds
+from dimorph.io.identifiers import is_identifier
 from dimorph.model.model import Training
 
 
 def features(training: Training) -> list[str]:
-    """The variables and the group columns, in the order in which X has them."""
-    both, order = [*training.variables, *training.groups], training.source.get("inputs", [])
+    """Returns the variables and the group columns, in the order in which X has them."""
+    both = [*training.variables, *training.groups]
+    order = training.source.get("inputs", [])
     return order if sorted(order) == sorted(both) else both
 
 
 def read_columns(
     estimator: Any, X: Any, training: Training | None
 ) -> tuple[NDArray, dict[str, NDArray], list[str], dict[str, str]]:
-    """The variables, the labels, the names of both, and the kind of each column of times.
+    """Returns the variables, the labels, the names of both, and the kinds of any times.
 
     A fitted model knows its group columns. It finds them anywhere, and they may be absent.
     """
-    order, groups = (features(training), training.groups) if training else ([], ())
-    places, absent, labels = [*map(order.index, groups)], list[str](), {}
+    order = features(training) if training else []
+    groups = training.groups if training else ()
     X = X.to_pandas() if hasattr(X, "to_pandas") else X  # from Polars or Arrow
+    absent: list[str] = []
     if groups and np.ndim(X) == 2:
         X, absent = _with_groups(pd.DataFrame(X), order, groups)
+    labels = {}
     if isinstance(X, pd.DataFrame):
-        columns, X, kinds = [column for _, column in X.items()], X.copy(deep=False), []
-        for j, column in enumerate(columns):
-            seconds, found = (column, []) if j in places else in_seconds(column)
+        given, X = X, X.copy(deep=False)
+        kinds = []
+        for j, (_, column) in enumerate(given.items()):
+            is_group = j in map(order.index, groups)
+            seconds, found = (column, []) if is_group else in_seconds(column)
             kinds += found or [""]
             if found:
                 X.isetitem(j, seconds)
-            elif j in places if training else _holds_labels(column):
+            elif is_group or (not training and _holds_labels(column)):
                 labels[j] = np.where(column.isna(), BLANK, column.to_numpy(object))
                 X.isetitem(j, np.zeros(len(X)))  # so that scikit-learn can check the names
     else:
@@ -61,7 +68,7 @@ def read_columns(
 def _with_groups(
     frame: pd.DataFrame, order: list[str], groups: tuple[str, ...]
 ) -> tuple[pd.DataFrame, list[str]]:
-    """With each group column in the place that it had; and the names of those that it lacked."""
+    """Puts each group column in the place that it had, and also names those that are absent."""
     is_named = any(isinstance(name, str) for name in frame)
     if not is_named and frame.shape[1] == len(order):
         return frame, []
@@ -75,7 +82,7 @@ def _with_groups(
 
 
 def _holds_labels(column: pd.Series) -> bool:
-    """Text that reads as measurements stays numbers, as everywhere in scikit-learn."""
+    """Says whether a column names groups. Text that reads as measurements stays numbers."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         return True
     if column.dtype.kind in "biufc" or not any(isinstance(v, str) for v in column):
@@ -97,8 +104,19 @@ def _holds_labels(column: pd.Series) -> bool:
     return True
 
 
+def without_identifiers(X: NDArray, names: tuple[str, ...]) -> NDArray:
+    """Makes any column that only numbers the rows constant, so that no search can use it."""
+    for j, name in enumerate(names):
+        if len(names) > 1 and is_identifier(name, X[:, j]):
+            message = f"column {name!r} numbers the rows, so it is ignored: rename it to use it"
+            warnings.warn(message, stacklevel=4)
+            X = X.copy()
+            X[:, j] = X[0, j]
+    return X
+
+
 def check_labels(labels: dict[str, NDArray], before: Training | None) -> None:
-    """Of the group columns, in a fit that may go on from an earlier one."""
+    """Refuses labels that never repeat, and the lack of a column that the fit before had."""
     if before and (absent := [name for name in before.groups if name not in labels]):
         raise InputError(f"cannot resume with other data: X lacks the column {absent[0]!r}")
     for name, column in labels.items():

@@ -15,11 +15,17 @@ from sklearn.utils.validation import check_is_fitted
 
 from dimorph.errors import InputError
 from dimorph.estimators import readings
-from dimorph.estimators.base import FormulaEstimator, checked_weights, estimates_frame, numbers
+from dimorph.estimators.base import (
+    Floats,
+    FormulaEstimator,
+    checked_weights,
+    estimates_frame,
+    numbers,
+)
 from dimorph.formula.formula import Formula
 from dimorph.formula.times import as_numbers
 from dimorph.io.files import PathLike
-from dimorph.model import inversion, suggestion
+from dimorph.model import derived, inversion, suggestion
 from dimorph.model.model import Model, score, spread
 from dimorph.model.result import Result
 from dimorph.report.assessment import Assessment
@@ -144,19 +150,33 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
         whole = readings.with_x_sigma(self._problem(X, y, sample_weight), x_sigma)
         return self._search([*readings.for_each(whole, _targets(y, whole.y), sigma, censored)])
 
-    def predict(self, X: ArrayLike, size: int | None = None) -> NDArray[np.float64]:
-        """The values of the chosen formula, or of the front's formula of this size."""
-        rows, labels = self._inputs(X)
-        return self._stacked(lambda model: model.formula(size).at(rows, labels))
+    def predict(self, X: ArrayLike, size: int | None = None) -> Floats:
+        """Returns the values of the chosen formula, or of the front's formula of this size."""
+        return self._values(X, size)
 
     def predict_interval(
         self, X: ArrayLike, level: float = 0.9, noise: bool = True
-    ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Bounds on a new reading at each row or, with `noise=False`, on the curve itself."""
+    ) -> tuple[Floats, Floats]:
+        """Returns bounds on a new reading at each row or, with `noise=False`, on the curve."""
         return self._interval(X, level, noise)
 
+    def derive(
+        self, text: str, level: float = 0.95, X: ArrayLike | None = None, y: ArrayLike | None = None
+    ) -> pd.DataFrame:
+        """Estimates a formula of the constants, such as "log(2)/k" or "K['a']/K['b']".
+
+        It gives the value, standard_error, low and high, with a row for each group. Constants that
+        have no name are c1, c2 and so on, in printed order.
+
+        The interval of a quantity of several constants is profiled on the rows, if the fit was one
+        of least squares with up to 24 constants and 1,500 rows. Otherwise it is approximate, and on
+        a few rows it can be 20% off. A model file holds no rows, so give a loaded model the X and y
+        of its fit, if that had no weights.
+        """
+        return estimates_frame(derived.derive(self._model, text, level, self._shown(X, y)[0].dots))
+
     def invert(self, y: ArrayLike, level: float = 0.95, X: Any = None) -> pd.DataFrame:
-        """The input at which the curve has each value: value, standard_error, low and high.
+        """Returns the input at which the curve has each value, with its error and interval.
 
         The interval allows for the noise of one reading and for the doubt about the curve. `X` is
         a frame or a dict with any other inputs and labels; without labels, each group gets a row.
@@ -168,13 +188,13 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
         return estimates_frame(inversion.invert(self._model, values, level, () if X is None else X))
 
     def suggest(self, X: ArrayLike, count: int = 1) -> NDArray[np.intp]:
-        """The positions of the rows of X that are most worth measuring next, best first."""
+        """Returns the positions of the rows of X that are most worth measuring next, best first."""
         rows, labels = self._inputs(X)
         picks = [suggestion.suggest(m.required_rivals(), rows, count, labels) for m in self._models]
         return suggestion.in_turn(picks)
 
     def score(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
-        """R², at any scale of y. Of several targets, its mean."""
+        """Returns R², at any scale of y. Of several targets it is their mean."""
         rows, labels = self._inputs(X)
         weights = checked_weights(sample_weight, len(rows))
         scores = [
@@ -184,7 +204,7 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
         return float(np.mean(scores))
 
     def formula(self, size: int | None = None, group: Any = None) -> Formula:
-        """The chosen formula, or the front's formula of this size.
+        """Returns the chosen formula, or the front's formula of this size.
 
         With a group, such as ``{"state": "treated"}``, the plain formula that holds in it.
         """
@@ -210,6 +230,7 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
         write_report(path, [*map(table_findings, self._shown(X, y))])
 
     def _shown(self, X: Any, y: Any) -> Sequence[Assessment]:
+        """Assesses each model on X and y, or on its training rows if they are not given."""
         check_is_fitted(self)
         if X is None and y is None:
             return self._assessed
@@ -224,8 +245,9 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
         return shown
 
     def _with_targets(self, y: Any, rows: NDArray) -> Iterator[tuple[Model, NDArray]]:
-        """Each model with its column of y: by name if y has the same names, else by position."""
-        names, columns = self._result.names, _targets(y, numbers(y, "y"))
+        """Pairs each model with its column of y: by name if the names agree, else by position."""
+        names = self._result.names
+        columns = _targets(y, numbers(y, "y"))
         check_consistent_length(y, rows)
         if len(columns) != len(names):
             raise InputError(f"y needs a column for each of {', '.join(names)}")
@@ -252,13 +274,13 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
 
 
 def one_for_each(whole: FormulaEstimator) -> list[SymbolicRegressor]:
-    """An estimator for each of its formulas."""
+    """Returns an estimator for each of its formulas."""
     check_is_fitted(whole)
     return [SymbolicRegressor._of(Result.of(fit.model), [fit]) for fit in whole._assessed]
 
 
-def _targets(y: Any, values: NDArray[np.float64]) -> dict[str, NDArray[np.float64]]:
-    """The columns of the values, by the names that they have in y."""
+def _targets(y: Any, values: Floats) -> dict[str, Floats]:
+    """Returns the columns of the values, by the names that they have in y."""
     if values.ndim != 2 or values.shape[1] == 1:
         name = getattr(y, "name", None)
         return {name if isinstance(name, str) else "y": column_or_1d(values, warn=True)}

@@ -8,6 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
+
 # Compared in lower case. The last ones are a spreadsheet's errors.
 MISSING = frozenset(
     {"", "?", "-", "--", "–", "—", ".", "na", "n/a", "n.a.", "<na>", "nan", "-nan", "null", "none"}
@@ -21,22 +24,24 @@ _SYMBOL = (
     r"|(?i:(meter|metre|second|minute|hour|day|degree|kelvin|celsius|volt|percent|count)s?)"
 )
 UNIT = rf"(({_SYMBOL})(\^?-?\d|[²³])?([/*·. ]\(?|\)?$))+"
-CLOCK = r"^\s*(?P<h>-?[0-9]+):(?P<m>[0-5][0-9]):(?P<s>[0-5][0-9](?:\.[0-9]+)?)\s*$"
 LIMIT = r"^\s*=?[<>≤≥≦≧＜＞]=?\s*"  # before a censored reading, as in <0.01
-ABOVE = r"^\W*[>≥≧＞]"
 FORMULA = r"^(\s*[=+\-@]|[\t\r])"  # what a spreadsheet would run
-_GROUP_MARKS = " '’\u00a0\u2009\u202f"
+LONGEST_NUMBER = 400  # characters
+LONGEST_QUANTITY = 40
+_GROUP_MARKS = " '’\u00a0\u2009\u202f"  # between thousands, besides a point or a comma
+_THOUSANDS = {".": "," + _GROUP_MARKS, ",": "." + _GROUP_MARKS}  # by the decimal mark
 
 
-def _spelling(decimal: str, groups: str) -> str:
-    whole = rf"([0-9]+|[1-9][0-9]{{0,2}}([{groups}][0-9]{{3}})+)"
+def _spelling(decimal: str) -> str:
+    """Returns the pattern of a number with this decimal mark."""
+    whole = rf"([0-9]+|[1-9][0-9]{{0,2}}([{_THOUSANDS[decimal]}][0-9]{{3}})+)"
     digits = rf"({whole}([{decimal}][0-9]*)?|[{decimal}][0-9]+)"
     return rf"(?i)^[-+−–]?({digits}([ed][-+−]?[0-9]+)?|inf|infinity)$"
 
 
-SPELLINGS = {".": _spelling(".", "," + _GROUP_MARKS), ",": _spelling(",", "." + _GROUP_MARKS)}
 DIGITS = rf"[-+−]?[.,]?\d(?:[\d.,{_GROUP_MARKS}]*\d)?(?:[eE][-+]?\d+)?"
-_POINT, _COMMA = (re.compile(SPELLINGS[mark]).match for mark in ".,")
+_WITH_POINT = re.compile(_spelling("."))
+_WITH_COMMA = re.compile(_spelling(","))
 _QUANTITY = re.compile(
     r"(?!\d+ ?[AC]$|.*\d ?(?i:[ap]m)$|\d\d?\.\d\d?\.\d)"  # labels, times and dates
     rf"(?:[(<>≤≥≦≧＜＞=~≈ ]*[-+−]?(?:{CURRENCY})?\s?{DIGITS}\s?(?:{CURRENCY}|{UNIT}|±.*|\*+)?\)?"
@@ -45,71 +50,79 @@ _QUANTITY = re.compile(
 
 
 def as_text(cell: str) -> str:
-    """For a CSV file. An apostrophe keeps a spreadsheet from running the cell as a formula."""
+    """Puts an apostrophe before a cell that a spreadsheet would run as a formula."""
     return f"'{cell}" if re.match(FORMULA, cell) else cell
 
 
 def unescaped(cell: str) -> str:
-    """The inverse of `as_text`."""
+    """Takes off the apostrophe that `as_text` puts on."""
     return cell[1:] if as_text(cell[1:]) == cell else cell
 
 
 def is_missing(cell: str) -> bool:
+    """Says whether the cell is empty, or has a word for a missing value."""
     return cell.lower() in MISSING
 
 
 def decimal_marks(cell: str) -> str:
-    """The decimal marks with which the cell is a number."""
-    return ("." if _POINT(cell) else "") + ("," if _COMMA(cell) else "")
+    """Returns the decimal marks with which the cell is a number."""
+    return ("." if _WITH_POINT.match(cell) else "") + ("," if _WITH_COMMA.match(cell) else "")
 
 
 def is_number(cell: str) -> bool:
-    return len(cell) < 400 and bool(_POINT(cell) or _COMMA(cell))
+    """Says whether the cell is a number, with either decimal mark."""
+    return len(cell) < LONGEST_NUMBER and bool(decimal_marks(cell))
 
 
 def is_text(cell: str) -> bool:
+    """Says whether the cell holds something other than a number."""
     return not is_missing(cell) and not is_number(cell)
 
 
 def is_quantity(cell: str) -> bool:
-    """Also "12%", "<0.1", "(3.5)" or "5 kg": a column of these holds no mere labels."""
-    return is_number(cell) or cell == UNCALCULATED or bool(_QUANTITY.fullmatch(cell[:40]))
+    """Says whether the cell is a number, or one with trimmings such as 12%, <0.1 or 5 kg."""
+    if is_number(cell) or cell == UNCALCULATED:
+        return True
+    return bool(_QUANTITY.fullmatch(cell[:LONGEST_QUANTITY]))
 
 
 def may_contain(text: pa.ChunkedArray, characters: bytes) -> bool:
-    """Looks through the column's bytes, which is many times quicker than through its cells."""
+    """Looks for any of these in the column's bytes, which is much quicker than in its cells."""
     blocks = (bytes(chunk.buffers()[2] or b"") for chunk in text.chunks)
     return any(character in block for block in blocks for character in characters)
 
 
-def matching(text: pa.ChunkedArray, pattern: str) -> NDArray[np.bool_]:
-    return pc.fill_null(pc.match_substring_regex(text, pattern), False).to_numpy()
+def matching(text: pa.ChunkedArray, pattern: str) -> Mask:
+    """Marks the cells in which the pattern is found."""
+    return pc.match_substring_regex(text, pattern).fill_null(False).to_numpy()
 
 
 def are_missing(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Applies `is_missing` to a whole column."""
     words = pc.ascii_lower(pc.utf8_trim_whitespace(text))
     return pc.is_in(words, pa.array([None, *MISSING]))
 
 
-def to_numbers(text: pa.ChunkedArray, decimal: str) -> NDArray[np.float64]:
-    """Correctly rounded values, and NaN where there is none."""
+def to_numbers(text: pa.ChunkedArray, decimal: str) -> Floats:
+    """Returns the correctly rounded value of each cell, or NaN where there is none."""
     return pa.chunked_array([_numbers(part, decimal) for part in text.chunks], "float64").to_numpy()
 
 
 def _numbers(text: pa.Array, decimal: str) -> pa.Array:
-    """Each way is slower than the one before, and reads more."""
-    simple = text
+    """Tries three ways, of which each is slower than the one before and reads more."""
+    with_points = text
     if decimal == ",":
         nulls, offsets, content = text.buffers()
         swapped = pa.py_buffer(bytes(content or b"").translate(bytes.maketrans(b",.", b".,")))
-        simple = pa.StringArray.from_buffers(len(text), offsets, swapped, nulls, -1, text.offset)
+        with_points = text.from_buffers(len(text), offsets, swapped, nulls, -1, text.offset)
     with suppress(pa.ArrowInvalid):
-        simple[:20].cast("float64")  # a cast is slow to fail on many cells
-        return simple.cast("float64")
+        with_points[:20].cast("float64")  # a cast is slow to fail on many cells
+        return with_points.cast("float64")
     with suppress(pa.ArrowInvalid):
-        return pc.if_else(are_missing(text), None, pc.ascii_trim_whitespace(simple)).cast("float64")
-    text, groups = pc.utf8_trim_whitespace(text), _GROUP_MARKS + ",.".replace(decimal, "")
-    text = pc.if_else(pc.match_substring_regex(text, SPELLINGS[decimal]), text, None)
-    for old, new in ((f"[{groups}]", ""), (",", "."), ("[−–]", "-"), ("[dD]", "e")):
+        bare = pc.ascii_trim_whitespace(with_points)
+        return pc.if_else(are_missing(text), None, bare).cast("float64")
+    text = pc.utf8_trim_whitespace(text)
+    text = pc.if_else(pc.match_substring_regex(text, _spelling(decimal)), text, None)
+    for old, new in {f"[{_THOUSANDS[decimal]}]": "", ",": ".", "[−–]": "-", "[dD]": "e"}.items():
         text = pc.replace_substring_regex(text, old, new)
     return text.cast("float64")

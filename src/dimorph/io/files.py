@@ -16,8 +16,11 @@ from dimorph.errors import InputError
 PathLike = str | os.PathLike[str]
 Content = bytes | mmap
 
+_BLOCK_BYTES = 16_000_000
+
 
 def display_name(path: PathLike) -> str:
+    """Returns what a message calls the file."""
     return "standard input" if str(path) == "-" else str(path)
 
 
@@ -34,7 +37,7 @@ def about(subject: object) -> Iterator[None]:
 
 @contextmanager
 def if_damaged(message: str) -> Iterator[None]:
-    """Libraries raise errors of many types on a damaged file. `message` may show theirs at {}."""
+    """Words any error of a library as `message`, which may show that error at {}."""
     try:
         yield
     except (InputError, MemoryError):
@@ -44,15 +47,15 @@ def if_damaged(message: str) -> Iterator[None]:
 
 
 def read_up_to(file: IO[bytes], limit: int) -> bytes:
-    """All of a stream, or else a little more than the limit."""
+    """Reads all of a stream, or else a little more than the limit."""
     copy = io.BytesIO()
-    while copy.tell() <= limit and (block := file.read(1 << 24)):
+    while copy.tell() <= limit and (block := file.read(_BLOCK_BYTES)):
         copy.write(block)
     return copy.getvalue()
 
 
 def read_content(path: PathLike, limit: int) -> Content:
-    """Mapped where that can be, which saves a large file's copy. "-" is standard input."""
+    """Maps the file into memory if it can, and else reads it. "-" is standard input."""
     with (
         about(f"cannot read {display_name(path)}"),
         nullcontext(sys.stdin.buffer) if str(path) == "-" else Path(path).open("rb") as file,
@@ -68,7 +71,8 @@ def read_content(path: PathLike, limit: int) -> Content:
 
 def write_atomically(path: PathLike, content: str | bytes) -> None:
     """Replaces the file in one step, so that a kill or a full disk leaves the old one whole."""
-    path, content = Path(path), content.encode() if isinstance(content, str) else content
+    path = Path(path)
+    content = content.encode() if isinstance(content, str) else content
     with about(f"cannot write {path}"):
         if path.exists() and not path.is_file():
             path.write_bytes(content)  # a pipe or a device must not be replaced
@@ -77,6 +81,7 @@ def write_atomically(path: PathLike, content: str | bytes) -> None:
 
 
 def _replace(path: Path, content: bytes) -> None:
+    """Writes a draft beside the file, and renames it once it is on the disk."""
     draft = path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}.tmp")
     try:
         with draft.open("xb") as file:

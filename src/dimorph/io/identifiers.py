@@ -9,7 +9,7 @@ SPARSEST = 3  # numbers for each row: an "ID" that skips more may be an inner di
 
 
 def is_identifier(name: str, values: np.ndarray) -> bool:
-    """Its values alone cannot tell, since days and doses count from 1 too."""
+    """Judges by its name and its values, since days and doses count from 1 too."""
     if not _NAME.fullmatch(name.strip()):
         return False
     values = values[~np.isnan(values)]

@@ -25,13 +25,13 @@ ANYTHING = ""  # for a file that the user has told the command to go on from
 
 
 def _ledger() -> Path:
-    return (
-        platformdirs.user_state_path("dimorph", appauthor=False, ensure_exists=True)
-        / "outputs.sha256"
-    )
+    """Returns the file that lists the digests of this user's outputs."""
+    folder = platformdirs.user_state_path("dimorph", appauthor=False, ensure_exists=True)
+    return folder / "outputs.sha256"
 
 
 def _digest(file: Any, kind: str) -> bytes:
+    """Hashes a file's content together with its kind."""
     return hashlib.file_digest(file, lambda: hashlib.sha256(f"{kind}\0".encode())).digest()
 
 
@@ -44,7 +44,7 @@ def write_output(path: PathLike, content: str | bytes, kind: str) -> None:
 
 
 def is_replaceable(path: Path, kind: str) -> bool:
-    """Whether it is absent, empty, or byte for byte an output of this kind."""
+    """Says whether the file is absent, empty, or byte for byte an output of this kind."""
     if kind == ANYTHING or not path.exists() or not path.stat().st_size:
         return True
     with suppress(OSError), path.open("rb") as file:
@@ -58,34 +58,32 @@ def check_outputs(
     """Refuses, before any work is done, an output that is unwritable or would destroy a file."""
     taken = [path for path in inputs if path]
     for path, kind in outputs:
-        if path is None:
-            continue
         if str(path) == "-":
             raise InputError("an output needs a file's name, not '-'")
+        if path is None or (path.exists() and not path.is_file() and not path.is_dir()):
+            continue  # writing to a pipe or a device destroys nothing
         folder = path.resolve().parent
         if path.is_dir():
             cause = "it is a folder"
-        elif path.exists() and not path.is_file():  # a pipe or a device
-            continue
         elif any(_is_same(path, other) for other in taken):
             cause = "this command already uses that file"
         elif not folder.is_dir():
             cause = f"there is no folder {path.parent}"
         elif not all(os.access(each, os.W_OK) for each in (folder, path) if each.exists()):
             cause = "permission denied"
-        elif force or is_replaceable(path, kind):
-            taken.append(path)
-            continue
-        else:
+        elif not (force or is_replaceable(path, kind)):
             cause = (
                 f"it exists, and is not {kind} as dimorph wrote it here; name another file, or "
                 "pass --force to replace it"
             )
+        else:
+            taken.append(path)
+            continue
         raise InputError(f"cannot write {path}: {cause}")
 
 
 def check_folder(folder: Path, may_hold_files: bool) -> None:
-    """A command that deletes files in its folder needs an empty one, or one that it made."""
+    """Refuses a folder that holds files, since a command may delete files in its folder."""
     if not may_hold_files and (other := next(folder.glob("*"), None)):
         raise InputError(
             f"{folder} already holds other files, such as {other.name}; name another folder, "
@@ -94,6 +92,7 @@ def check_folder(folder: Path, may_hold_files: bool) -> None:
 
 
 def make_folder(folder: Path) -> None:
+    """Makes the folder and its parents, unless they exist."""
     with about(f"cannot write the folder {folder}"):
         if folder.is_file():
             raise InputError("it is a file")
@@ -101,6 +100,7 @@ def make_folder(folder: Path) -> None:
 
 
 def _is_same(path: Path, other: Path) -> bool:
+    """Says whether two paths lead to one file, also by a link or as standard input."""
     with suppress(OSError):  # a file is absent, or standard input is none
         status = os.fstat(sys.stdin.fileno()) if str(other) == "-" else other.stat()
         return os.path.samestat(path.stat(), status)

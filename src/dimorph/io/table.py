@@ -13,31 +13,25 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from dimorph.errors import InputError
-from dimorph.io import cells
+from dimorph.io import files
+from dimorph.io.cells import LIMIT, LONGEST_QUANTITY, UNCALCULATED, UNIT, Floats, Mask, matching
 from dimorph.io.columns import Column, read_columns
-from dimorph.io.files import (
-    Content,
-    PathLike,
-    about,
-    display_name,
-    if_damaged,
-    read_content,
-    read_up_to,
-)
+from dimorph.io.files import Content, PathLike, if_damaged
 from dimorph.io.grid import Cells, Grid, ReadOptions, check_size, no_text, places
 from dimorph.io.summaries import summary_rows
 from dimorph.io.text_file import read_text
 from dimorph.io.workbook import read_workbook
 
-MAX_BYTES = 2_000 * 10**6
+MAX_BYTES = 2_000_000_000
+# By the bytes that such a file starts with.
 _PACKED: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh91AY": bz2, b"\xfd7zXZ": lzma}
 _UNREAD = {b"\x89HDF": "an HDF5", b"\x93NUMPY": "a NumPy", b"#!TDV": "a binary Tecplot"}
+_WORKBOOKS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_PARQUET = b"PAR1\x15"  # with one byte more, as a header could start with PAR1 too
+_BLANK = b"\xef\xbb\xbf\xff\xfe\0 \r\n"  # byte-order marks and white space
+
 _WORD = r"^\s*[^\s\pN<>≤≥≦≧＜＞=#+.(-]|^\W*\pL+ "
-_NO_READING = rf"{cells.LIMIT}|^\PN*$"  # a limit such as <0.01, or a word such as n.d.
-_UNCALCULATED = (
-    "its formula was never calculated; open the workbook in a spreadsheet program, recalculate it "
-    "and save it"
-)
+_NO_READING = rf"{LIMIT}|^\PN*$"  # a limit such as <0.01, or a word such as n.d.
 _DAMAGED = ", or a damaged or locked one: {}"
 
 
@@ -55,28 +49,35 @@ class Table:
     def names(self) -> list[str]:
         return [column.name for column in self.columns]
 
-    def summaries(self) -> list[int]:
-        """The rows that sum up others, in a table that was read with `every_row`."""
-        return summary_rows(self.columns, self.lines, np.arange(len(self.lines)))
-
     def error(self, cause: str) -> InputError:
+        """Returns an error that names the file."""
         return InputError(f"{self.source}: {cause}")
 
-    def numbers(self, column: Column) -> NDArray[np.float64]:
-        """The column's values. A few cells may hold a word or a limit, and so have none."""
+    def numbers(self, column: Column) -> Floats:
+        """Returns the column's values. Up to half may be missing for a word or a limit."""
         if column.kind in ("text", "empty"):
             cause = "holds text" if column.kind == "text" else "is empty"
             raise self.error(f"column {column.name!r} {cause}, but must hold numbers")
         if column.doubt:
-            raise self.error(column.doubt)
-        text, lines = column.text.filter(column.stray), self.lines[column.stray]
-        wrong = ~cells.matching(text, _NO_READING) | (len(text) > max(2, len(self.lines) / 2))
-        for row in np.flatnonzero(wrong | cells.matching(text, cells.UNCALCULATED))[:1]:
-            cell = text[row].as_py()[:40]
-            cause = f"{cell!r} is not a number; mend or empty the cell, or leave the column out"
-            cause = _UNCALCULATED if cell == cells.UNCALCULATED else cause
-            raise self.error(f"{self.unit} {lines[row]}, column {column.name!r}: {cause}")
-        return column.values
+            raise self.error(
+                f"{column.doubt!r} in column {column.name!r} can be read in two ways; pass "
+                "--decimal . or --decimal ,"
+            )
+        text = column.text.filter(column.stray)
+        are_too_many = len(text) > max(2, len(self.lines) / 2)
+        is_wrong = are_too_many | ~matching(text, _NO_READING) | matching(text, UNCALCULATED)
+        if not is_wrong.any():
+            return column.values
+        first = is_wrong.argmax()
+        cell = text[first].as_py()[:LONGEST_QUANTITY]
+        cause = f"{cell!r} is not a number; mend or empty the cell, or leave the column out"
+        if cell == UNCALCULATED:
+            cause = (
+                "its formula was never calculated; open the workbook in a spreadsheet program, "
+                "recalculate it and save it"
+            )
+        line = self.lines[column.stray][first]
+        raise self.error(f"{self.unit} {line}, column {column.name!r}: {cause}")
 
 
 def read_table(path: PathLike, options: ReadOptions = ReadOptions()) -> Table:  # noqa: B008
@@ -85,80 +86,98 @@ def read_table(path: PathLike, options: ReadOptions = ReadOptions()) -> Table:  
         raise InputError(f"--decimal takes '.' or ',', not {options.decimal!r}")
     if not 0 <= (options.header or 0) <= MAX_BYTES:
         raise InputError(f"--header takes the number of a line, or 0, not {options.header}")
-    source, content = display_name(path), read_content(path, MAX_BYTES)
-    with about(source):
+    source = files.display_name(path)
+    content = files.read_content(path, MAX_BYTES)
+    with files.about(source):
         grid = _read_grid(content, options)
-        columns = read_columns(grid, options.decimal, grid.notes)
-        if not (keep := _rows_to_keep(grid, columns, options.every_row)).any():
+        columns = read_columns(grid, options.decimal)
+        kept = _rows_to_keep(grid, columns, options.every_row)
+        if not kept.any():
             raise InputError("no rows of numbers")
-    if not keep.all():
-        columns = [column.filtered(keep) for column in columns]
-    units = {c.name: c.affix for c in columns if re.fullmatch(cells.UNIT, c.affix)}
-    units |= {c.name: "s" for c in columns if c.kind == "times"}
-    units |= {c.name: u for c, u in zip(columns, grid.units, strict=False) if u not in ("", c.name)}
+    units = {}
+    for column in columns:
+        if not kept.all():
+            column.keep(kept)
+        if column.kind == "times":
+            units[column.name] = "s"
+        elif re.fullmatch(UNIT, column.affix):
+            units[column.name] = column.affix
+    for column, unit in zip(columns, grid.units, strict=False):
+        if unit not in ("", column.name):
+            units[column.name] = unit
     named = grid.names is not None
-    return Table(source, columns, grid.lines[keep], grid.unit, named, grid.notes, units)
+    return Table(source, columns, grid.lines[kept], grid.unit, named, grid.notes, units)
 
 
 def _read_grid(content: Content, options: ReadOptions) -> Grid:
-    if module := next((_PACKED[magic] for magic in _PACKED if content[:9].startswith(magic)), None):
-        with if_damaged(f"not a packed file{_DAMAGED}"):
-            content = read_up_to(module.open(io.BytesIO(content)), MAX_BYTES)
-        if len(content) > MAX_BYTES:
-            raise InputError(f"it unpacks past the limit of {MAX_BYTES // 10**6:,} MB")
-    if len(start := content[:100]) < 100 and not start.strip(b"\xef\xbb\xbf\xff\xfe\0 \r\n"):
+    """Unpacks the file if it is packed, and reads it as what its first bytes show."""
+    for magic, packer in _PACKED.items():
+        if content[: len(magic)] == magic:
+            with if_damaged(f"not a packed file{_DAMAGED}"):
+                content = files.read_up_to(packer.open(io.BytesIO(content)), MAX_BYTES)
+    if len(content) > MAX_BYTES:
+        raise InputError(f"it unpacks past the limit of {MAX_BYTES // 10**6:,} MB")
+    start = content[:100]
+    if len(start) == len(content) and not start.strip(_BLANK):
         raise InputError("it is empty")
-    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+    if start.startswith(_WORKBOOKS):
         with if_damaged(f"not a workbook{_DAMAGED}"):
             return read_workbook(content[:], options)
-    if start.startswith(b"PAR1\x15"):  # a header could start with PAR1 too
+    if start.startswith(_PARQUET):
         with if_damaged(f"not a Parquet file{_DAMAGED}"):
             return _read_parquet(content)
-    for kind in (_UNREAD[magic] for magic in _UNREAD if start.startswith(magic)):
-        raise InputError(f"it is {kind} file; save it as CSV or Parquet")
+    for magic, kind in _UNREAD.items():
+        if start.startswith(magic):
+            raise InputError(f"it is {kind} file; save it as CSV or Parquet")
     return read_text(content, options)
 
 
 def _read_parquet(content: Content) -> Grid:
+    """Reads every column, and any named index. A duration counts in seconds."""
     import pyarrow.parquet
 
     source = pyarrow.parquet.ParquetFile(pa.BufferReader(content))
-    check_size(count := source.metadata.num_rows, source.metadata.num_columns)
-    frame, columns = source.read().to_pandas(split_blocks=True, self_destruct=True), []
+    count = source.metadata.num_rows
+    check_size(count, source.metadata.num_columns)
+    frame = source.read().to_pandas(split_blocks=True, self_destruct=True)
     if any(name is not None for name in frame.index.names):
         frame = frame.reset_index(allow_duplicates=True)
+    empty = no_text(count)
+    columns = []
     for _, typed in frame.items():
         column = typed.dt.total_seconds() if typed.dtype.kind == "m" else typed
         if column.dtype.kind in "iuf":
-            columns.append(Cells(no_text(count), column.to_numpy(float, na_value=np.nan), typed))
+            columns.append(Cells(empty, column.to_numpy(float, na_value=np.nan), typed))
         else:
-            text = pa.table(
-                [pa.array(column.astype(object).map(str, "ignore"), from_pandas=True)], [""]
-            )[0].cast(pa.string())
-            columns.append(Cells(text, None, typed))
+            text = column.astype(object).map(str, "ignore").to_numpy(object, na_value=None)
+            columns.append(Cells(pa.chunked_array([text], "string"), typed=typed))
     return Grid(list(map(str, frame.columns)), columns, np.arange(count) + 1, "row", [])
 
 
-def _rows_to_keep(grid: Grid, columns: list[Column], every_row: bool) -> NDArray:
-    """Leaves out blank rows, repeats of the header, remarks and summaries."""
-    if not (numeric := [column for column in columns if column.kind == "numbers"]):
-        return np.zeros(0)
-    keep = np.ones(len(grid.lines), bool)
+def _rows_to_keep(grid: Grid, columns: list[Column], every_row: bool) -> Mask:
+    """Marks all but blank rows, repeats of the header, remarks and summaries."""
+    numeric = [column for column in columns if column.kind == "numbers"]
+    keep = np.full(len(grid.lines), bool(numeric))
+    if not numeric:
+        return keep
 
-    def drop(rows: Any, reason: str) -> None:
-        if len(rows := np.asarray(rows, int)[keep[rows]]):
+    def drop(rows: NDArray, reason: str) -> None:
+        rows = rows[keep[rows]]
+        if len(rows):
             keep[rows] = False
             grid.notes.append(f"Dropped {places(grid.unit, grid.lines[rows])}: a {reason}.")
 
-    if len(bare := np.flatnonzero(np.all([np.isnan(c.values) for c in numeric], axis=0))):
-        texts = {column: column.text.take(bare) for column in columns if column.kind != "aside"}
-        filled = sum(cells.matching(text, r"\S") for text in texts.values())
-        keep[bare[filled == 0]] = False
+    numberless = np.flatnonzero(np.all([np.isnan(column.values) for column in numeric], axis=0))
+    if len(numberless):
+        texts = {c: c.text.take(numberless) for c in columns if c.kind != "aside"}
+        filled = sum(matching(text, r"\S") for text in texts.values())
+        keep[numberless[filled == 0]] = False
         last = numeric[-1]
-        drop(bare[cells.matching(texts[last], rf"^\s*\Q{last.name}\E\s*$")], "repeat of the header")
-        words = sum(c.stray[bare] & cells.matching(texts[c], _WORD) for c in numeric) > 0
-        is_lone = (filled == 1) & (len(columns) > 1)
-        drop(bare[words & is_lone if every_row else words], "remark")
+        drop(numberless[matching(texts[last], rf"^\s*\Q{last.name}\E\s*$")], "repeat of the header")
+        is_remark = sum(c.stray[numberless] & matching(texts[c], _WORD) for c in numeric) > 0
+        if every_row:  # a prediction keeps any row that has a label
+            is_remark &= (filled == 1) & (len(columns) > 1)
+        drop(numberless[is_remark], "remark")
     if not every_row:
         drop(summary_rows(columns, grid.lines, np.flatnonzero(keep)), "summary")
     return keep

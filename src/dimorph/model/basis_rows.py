@@ -13,6 +13,8 @@ from dimorph.model.model import root_mean_square
 
 Array = NDArray[np.float64]
 
+_INDEPENDENT = 1e-9  # the least part of an element that counts as a new direction
+
 
 class Domain(NamedTuple):
     """Where a model must behave beyond its data, unless it fits them all but exactly."""
@@ -22,6 +24,7 @@ class Domain(NamedTuple):
     ceiling: float  # on its absolute value at the probes
 
     def is_tame(self, tree: Node) -> bool:
+        """Says whether the tree stays below the ceiling at every probe."""
         return bool((np.abs(evaluate(tree, self.probes)) <= self.ceiling).all())
 
 
@@ -41,15 +44,16 @@ class Stacked(NamedTuple):
     points: NDArray[np.intp]  # where each row comes from
 
     def loss(self, on_rows: float) -> float:
-        """The mean over all points and components, from the mean over these rows."""
+        """Turns the mean over these rows into that over all points and components."""
         return float(self.scale * on_rows + self.offset * self.offset)
 
     def rms(self, on_rows: float) -> float:
+        """Does the same for the root mean square, without squaring it."""
         return float(np.hypot(self.scale**0.5 * on_rows, self.offset))
 
 
 def combine(formulas: Sequence[Formula], X: Array, basis: Array) -> Array:
-    """The sum of each formula's value times its element."""
+    """Returns the sum of each formula's value times its element."""
     total = np.zeros(basis.shape[:1] + basis.shape[2:])
     with np.errstate(all="ignore"):
         for formula, element in zip(formulas, np.moveaxis(basis, 1, 0), strict=True):
@@ -59,44 +63,51 @@ def combine(formulas: Sequence[Formula], X: Array, basis: Array) -> Array:
 
 
 def by_component(X: Array, basis: Array) -> Array:
-    """The whole sum's inputs, with shape (points, components, columns)."""
+    """Returns the whole sum's inputs, with the shape (points, components, columns)."""
     elements = basis.reshape(*basis.shape[:2], -1).mT
     return np.concatenate([np.repeat(X[:, None], elements.shape[1], axis=1), elements], axis=2)
 
 
 def _frames(elements: Array) -> Array:
-    """Gram-Schmidt at each point. An element that adds no direction there gets a zero axis."""
+    """Applies Gram-Schmidt at each point. An element with no new direction gets a zero axis."""
     largest = np.abs(elements).max(axis=2, keepdims=True)
     axes = elements / np.where(largest > 0, largest, 1)
     for j in range(axes.shape[1]):
-        axis, before = axes[:, j : j + 1], axes[:, :j]
+        axis = axes[:, j : j + 1]
+        before = axes[:, :j]
         for _ in range(2):  # the second pass removes the first one's rounding
             axis -= axis @ before.mT @ before
         norm = np.linalg.norm(axis, axis=2, keepdims=True)
-        axis /= np.where(norm > 1e-9, norm, np.inf)
+        axis /= np.where(norm > _INDEPENDENT, norm, np.inf)
     return axes
 
 
 def stack(X: Array, y: Array, weights: Array | None, basis: Basis, squared: bool) -> Stacked:
-    """Under a `squared` loss, the components are taken along the axes that the basis spans.
+    """Makes a table with a row for each point and component.
 
-    That leaves the loss as it is. But repeated and vanishing components then no longer pass for
+    Under a `squared` loss, the components are taken along the axes that the basis spans. That
+    leaves the loss as it is. But repeated and vanishing components then no longer pass for
     evidence, the rows are fewer, and they are the same in every frame.
     """
     weights = np.ones(len(X)) if weights is None else weights
     weights = weights / weights.max()
     used = weights > 0
-    X, weights, y = X[used], weights[used], y.reshape(len(y), -1)[used]
+    weights = weights[used]
+    y = y.reshape(len(y), -1)[used]
     elements = basis.values.reshape(len(used), len(basis.names), -1)[used]
-    total, offset = weights.sum() * y.shape[1], 0.0
-    kept = np.ones(y.shape, dtype=bool)
+    total = weights.sum() * y.shape[1]
+    offset = 0.0
+    kept = np.ones(y.shape, bool)
     if squared:
         axes = _frames(elements)
         along = y[:, None] @ axes.mT
         offset = root_mean_square(y - (along @ axes)[:, 0], weights)
-        y, elements, kept = along[:, 0], elements @ axes.mT, np.abs(axes).max(axis=2) > 0
+        y = along[:, 0]
+        elements = elements @ axes.mT
+        kept = np.abs(axes).max(axis=2) > 0
         kept[:, 0] |= ~kept.any(axis=1)  # the formulas must be finite at this point too
     points, components = np.nonzero(kept)
-    rows = np.hstack([X[points], elements[points, :, components]])
-    y, weights = y[kept], weights[points]
-    return Stacked(rows, y, weights, weights.sum() / total, offset, np.flatnonzero(used)[points])
+    origins = np.flatnonzero(used)[points]
+    rows = np.hstack([X[origins], elements[points, :, components]])
+    weights = weights[points]
+    return Stacked(rows, y[kept], weights, weights.sum() / total, offset, origins)

@@ -10,21 +10,23 @@ from dimorph.formula.grouped import label
 
 
 def formula_names(classes: Sequence[Any]) -> tuple[str, ...]:
-    """Of the classes that have a formula: all, or the second of two."""
+    """Names the classes that have a formula: all, or the second of two."""
     return tuple(map(label, classes[1:] if len(classes) == 2 else classes))
 
 
 def _by_class(log_odds: NDArray) -> NDArray[np.float64]:
+    """Returns a column for each class, where two classes had only one."""
     columns = log_odds if log_odds.ndim == 2 else log_odds[:, None]
     return np.c_[-columns, columns] if columns.shape[1] == 1 else columns
 
 
 def likeliest(log_odds: NDArray) -> NDArray[np.intp]:
+    """Returns the index of each row's likeliest class."""
     return _by_class(log_odds).argmax(axis=1)
 
 
 def probabilities(log_odds: NDArray) -> NDArray[np.float64]:
-    """Each class's probability against all others, scaled so that a row's add up to one."""
+    """Returns each class's probability against all others, scaled to add up to one."""
     from scipy.special import log_expit, softmax
 
     return softmax(log_expit(_by_class(log_odds)), axis=1)

@@ -6,6 +6,7 @@ on the scales that make those symmetric, it is close to normal (Bates and Watts 
 
 import math
 import re
+import warnings
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from itertools import count
@@ -20,7 +21,8 @@ from dimorph.formula.evaluate import evaluate
 from dimorph.formula.grouped import label
 from dimorph.formula.parser import define, names_in, parse, within_limits
 from dimorph.formula.text import NAME, quoted, unquoted
-from dimorph.formula.tree import CONSTANT, Node, variable, with_leaves
+from dimorph.formula.tree import Node, variable, with_each_leaf
+from dimorph.io.files import about
 from dimorph.model.model import Constant, Model, TrainingRows
 
 PROFILE_LEVEL = 0.95  # of the constants' own intervals
@@ -30,11 +32,12 @@ ENDLESS = 1e9  # standard errors
 SYMMETRIC = 2e-3  # an interval that is within this share of the linear one is linear
 STEP = 1e-3  # standard deviations, for a slope
 MOST_ON_ROWS = 24  # constants
+MOST_LISTED = 40  # in a message
 AGREES = 0.05  # the most by which the rows' slope and curvature may differ from the fit's
 _INDEXED = re.compile(rf"""({NAME})\s*\[\s*(['"]?)(.*?)\2\s*\]""")
 _LOGARITHMS = [define(f"log{base}(x) = log(x)/log({base})") for base in (2, 10)]
 
-Function = Callable[[NDArray], NDArray]
+Function = Callable[[NDArray], NDArray]  # of a point in each row
 
 
 class Joint(NamedTuple):
@@ -45,9 +48,10 @@ class Joint(NamedTuple):
     freedom: float
     apart: NDArray | None = None  # marks the modes that stand for one in each group
     residuals: Function | None = None  # at each column of values
+    caveat: str = ""  # a warning, for a quantity whose interval the rows would improve
 
     def root(self, places: list[int]) -> NDArray:
-        """A square root of the covariance of these constants."""
+        """Returns a square root of the covariance of these constants."""
         modes = self.modes[:, places]
         if self.apart is not None:
             groups = np.array([self.constants[place].group for place in places], object)
@@ -57,7 +61,7 @@ class Joint(NamedTuple):
 
 
 def student(freedom: float, level: float) -> float:
-    """The t within which this share of Student's distribution lies."""
+    """Returns the t within which this share of Student's distribution lies."""
     from scipy.special import stdtrit
 
     if not (isinstance(level, Real) and 0 < level < 1):
@@ -66,126 +70,142 @@ def student(freedom: float, level: float) -> float:
 
 
 def unused_names(taken: Collection[str]) -> Iterator[str]:
-    """For constants that the search brought in: c1, c2 and so on."""
+    """Yields c1, c2 and so on, as far as they are not taken."""
     return (name for k in count(1) if (name := f"c{k}") not in taken)
 
 
 def with_names(constants: Sequence[Constant], taken: Collection[str] = ()) -> list[Constant]:
-    """Those whose name is empty are c1, c2 and so on, as far as those names are free."""
-    made = unused_names({*taken, *(constant.name for constant in constants)})
-    return [c._replace(name=next(made)) if c.name == "" else c for c in constants]
+    """Calls the constants that the search brought in c1, c2 and so on."""
+    names = unused_names({*taken, *(constant.name for constant in constants)})
+    return [c._replace(name=next(names)) if c.name == "" else c for c in constants]
 
 
 def derive(
     model: Model, text: str, level: float = PROFILE_LEVEL, rows: TrainingRows | None = None
 ) -> list[Constant]:
-    """Of the chosen formula's constants: by name, or as name['group']."""
-    entry, rival = model.entry(), model.required_rivals()[0]
+    """Estimates a formula of the model's constants, in which K['a'] is one group's value."""
+    entry = model.entry()
+    freedom = model.required_rivals()[0].freedom
     if not entry.intervals:
         raise InputError("this model was saved without its constants' intervals: refit it")
     constants = with_names(entry.constants, model.training.variables)
     modes = np.reshape(entry.modes, (len(entry.modes), len(constants)))
-    apart = None
+    apart: Any = None
     if len(entry.formula.by_partition) == 1:
-        apart = np.count_nonzero(modes[:, [c.group is None for c in constants]], axis=1) == 0
-    on_rows = partial(_residuals, model, rows) if rows and len(constants) <= MOST_ON_ROWS else None
-    return estimate(text, Joint(constants, modes, rival.freedom, apart, on_rows), level)
+        apart = ~modes[:, [constant.group is None for constant in constants]].any(axis=1)
+    residuals = None
+    if rows and len(constants) <= MOST_ON_ROWS:
+        residuals = partial(_residuals, model, rows)
+    caveat = ""
+    if not rows and not model.training.basis:
+        caveat = "a loaded model has no rows, so this interval is approximate: give derive X and y"
+    return estimate(text, Joint(constants, modes, freedom, apart, residuals, caveat), level)
 
 
 def _residuals(model: Model, rows: TrainingRows, constants: NDArray) -> NDArray:
-    """In units of the noise. `constants` has a row for each, in the formula's order."""
-    formula, noise, each = model.formula(), model.noise, iter(constants)
-    places, codes = count(len(formula.form.variables)), formula.codes(rows.labels)
-    tree = with_leaves(formula.tree, lambda n: variable(next(places)) if n.op == CONSTANT else n)
-    shared = [next(each)[:, None] for _ in formula.form.constants]
-    by_group = [
-        np.array([next(each) for _ in values])[codes[groups]].T
-        for groups, values in formula.by_group.values()
-    ]
-    values = noise.median(evaluate(tree, [*rows.X.T, *by_group, *shared]))
-    return noise.deviations(values, rows.y) * np.sqrt(rows.weights) * ~rows.outlier
+    """Returns them in units of the noise. `constants` has a row for each, in printed order."""
+    formula = model.formula()
+    codes = formula.codes(rows.labels)
+    first = shared = len(formula.form.constants)
+    columns = list(rows.X.T)
+    for groups, values in formula.by_group.values():
+        columns.append(constants[first + codes[groups]].T)
+        first += len(values)
+    tree = with_each_leaf(formula.tree, {k: variable(len(columns) + k) for k in range(shared)})
+    predicted = model.noise.median(evaluate(tree, [*columns, *constants[:shared, :, None]]))
+    return model.noise.deviations(predicted, rows.y) * np.sqrt(rows.weights) * ~rows.outlier
 
 
+@np.errstate(all="ignore")
 def estimate(text: str, joint: Joint, level: float = PROFILE_LEVEL) -> list[Constant]:
-    """One result, or one for each group if the text leaves the group of some constant open."""
-    known: dict[str, dict[str | None, int]] = {}
+    """Returns one result, or one for each group if the text leaves some constant's group open."""
+    known: dict[str, dict[str | None, int]] = {}  # each constant's place, by its name and group
     for place, (name, group, *_) in enumerate(joint.constants):
         known.setdefault(name, {})[group] = place
         if group is not None:
             known[f"{name}[{group}]"] = {None: place}
-    try:
-        plain = _INDEXED.sub(
-            lambda m: quoted(f"{unquoted(m[1])}[{label(m[3])}]"), within_limits(text)
-        )
+    with about(f"cannot derive {text!r:.80}"):
+        plain = _INDEXED.sub(_as_one_name, within_limits(text))
         tree, used = parse(plain, names_in(plain), _LOGARITHMS)
-        if unknown := [name for name in used if name not in known]:
-            names = ", ".join([*filter(None, known)][:40])
-            raise InputError(f"there is no constant {unknown[0]!r}; they are {names}")
-        groups, *others = {tuple(known[n]) for n in used if None not in known[n]} or [(None,)]
-        if others or not used:
+        for name in used:
+            if name not in known:
+                names = ", ".join([*filter(None, known)][:MOST_LISTED])
+                raise InputError(f"there is no constant {name!r}; they are {names}")
+        partitions = {tuple(known[name]) for name in used if None not in known[name]}
+        if len(partitions) > 1 or not used:
             raise InputError("it needs constants, of which those by group have the same groups")
-    except InputError as cause:
-        raise InputError(f"cannot derive {text!r:.80}: {cause}") from None
-    critical, results = student(joint.freedom, level), []
-    with np.errstate(all="ignore"):
-        for group in groups:
-            places = [known[name][group if group in known[name] else None] for name in used]
-            value, error, *ends = map(float, _profiled(tree, joint, places, critical))
-            results.append(Constant(text, group, value, error, "", *ends))
+    critical = student(joint.freedom, level)
+    if joint.caveat and len(used) > 1:
+        warnings.warn(joint.caveat, stacklevel=5)
+    results = []
+    for group in partitions.pop() if partitions else [None]:
+        places = [known[name][group if group in known[name] else None] for name in used]
+        value, error, *ends = map(float, _profiled(tree, joint, places, critical))
+        results.append(Constant(text, group, value, error, "", *ends))
     return results
+
+
+def _as_one_name(indexed: re.Match) -> str:
+    """Writes K['a'] so that the parser takes it for a variable."""
+    return quoted(f"{unquoted(indexed[1])}[{label(indexed[3])}]")
 
 
 class _Normalized:
     """Some constants as functions of independent standard normal variables z."""
 
     def __init__(self, joint: Joint, places: list[int]) -> None:
-        chosen = [joint.constants[place] for place in places]
-        figures = np.array([(c.value, c.standard_error, c.low, c.high) for c in chosen]).T
-        self.values, errors, ends = figures[0], figures[1], figures[2:]
+        self.values, errors, *ends = np.array([joint.constants[k].figures for k in places]).T
         # Each constant counts on a linear or a logarithmic scale, whichever is more symmetric.
-        linear, logarithmic = ends - self.values, np.log(ends / self.values)
-        skews = [np.abs(np.log(-reach[0] / reach[1])) for reach in (linear, logarithmic)]
+        linear = ends - self.values
+        logarithmic = np.log(ends / self.values)
         critical = student(joint.freedom, PROFILE_LEVEL) * np.array([[-1], [1]])
         is_linear = (np.abs(linear / (critical * errors) - 1) < SYMMETRIC).all(axis=0)
-        self.by_ratio = (skews[1] < skews[0]) & ~is_linear
+        self.by_ratio = (_skew(*logarithmic) < _skew(*linear)) & ~is_linear
         self.errors = np.where(self.by_ratio, errors / self.values, errors)
         # What is left of the skew is the k of t/(1 - k*t), which meets the interval on each side.
         bends = 1 / critical - self.errors / np.where(self.by_ratio, logarithmic, linear)
         self.bends = np.where(is_linear, 0.0, bends)
         root = joint.root(places)
         self.directions = np.nan_to_num(root / np.hypot.reduce(root, axis=0, initial=0))
-        self.centre = np.zeros(len(root))
 
     def __call__(self, z: NDArray) -> NDArray:
+        """Returns a column of the constants for each row of z."""
         t = z @ self.directions
         bends = np.where(t < 0, *self.bends)
         moves = np.nan_to_num(self.errors * t / np.fmax(1 - bends * t, 1e-12))
         return np.where(self.by_ratio, self.values * np.exp(moves), self.values + moves).T
 
 
+def _skew(down: NDArray, up: NDArray) -> NDArray:
+    """Measures how unequal the ways to an interval's ends are."""
+    return np.abs(np.log(-down / up))
+
+
 def _profiled(tree: Node, joint: Joint, places: list[int], critical: float) -> list[float]:
-    """The value, standard error and ends of a tree whose variables are these constants."""
-    on_rows = joint.residuals if places[1:] else None  # a lone constant has its profile already
-    moving = [*range(len(joint.constants))] if on_rows else places
-    constants, columns = _Normalized(joint, moving), [*map(moving.index, places)]
-    centre = constants.centre
+    """Returns the value, standard error and ends of a tree whose variables are these constants."""
+    on_rows = joint.residuals if len(places) > 1 else None  # a lone constant has its profile
+    moving = list(range(len(joint.constants))) if on_rows else places
+    columns = list(map(moving.index, places))
+    constants = _Normalized(joint, moving)
+    centre = np.zeros(len(constants.directions))
 
     def quantity(z: NDArray) -> NDArray:
         return evaluate(tree, constants(z)[columns])
 
     value, slopes = _with_slopes(quantity, centre)
     error = math.hypot(*slopes)
-    if np.isnan([joint.constants[place].low for place in places]).any():
+    if any(math.isnan(joint.constants[place].low) for place in places):
         error = math.nan
     if not 0 < error < math.inf:
-        return [value, error, *np.full(2, math.nan if error else value)]
+        end = math.nan if error else value
+        return [value, error, end, end]
     residuals = _standardized(lambda z: on_rows(constants(z)), centre) if on_rows else np.asarray
     ends = [_end(quantity, residuals, centre, radius, error) for radius in (-critical, critical)]
     return [value, error, *ends]
 
 
 def _standardized(residuals: Function, centre: NDArray) -> Function:
-    """Scaled so that the rise in the sum of their squares is the deviance.
+    """Scales the residuals so that the rise in the sum of their squares is the deviance.
 
     Unless least squares on them has the fit's optimum and its errors, z itself stands for them.
     """
@@ -197,23 +217,27 @@ def _standardized(residuals: Function, centre: NDArray) -> Function:
 
 
 def _end(quantity: Function, residuals: Function, z: NDArray, radius: float, error: float) -> float:
-    """Its greatest value at a deviance of up to radius**2; its least, if that is negative.
+    """Returns its greatest value at a deviance of up to radius**2; its least, if that is negative.
 
     Each step goes to that extreme of the linearized fit (Venzon and Moolgavkar 1988).
     """
-    sign, least = math.copysign(1, radius), np.sum(residuals(z[None]) ** 2)
+    sign = math.copysign(1, radius)
+    least = np.sum(residuals(z[None]) ** 2)
     best = value = quantity(z[None]).item()
     for distance in np.linspace(0, radius, RADII + 1)[1:]:
         for share in SHARES:
-            misfits, jacobian = map(np.nan_to_num, _with_slopes(residuals, z))
-            gradient = _with_slopes(quantity, z)[1] / error
-            if sign * gradient @ z < 0:  # it has passed its extreme
+            gradient = sign * _with_slopes(quantity, z)[1] / error
+            if gradient @ z < 0:  # it has passed its extreme
                 return best
+            if not gradient.any():
+                break
+            misfits, jacobian = map(np.nan_to_num, _with_slopes(residuals, z))
             inverse = np.linalg.pinv(jacobian)
-            to_optimum, uphill = -misfits @ inverse, inverse @ gradient
+            to_optimum = -misfits @ inverse
             room = distance**2 + least - np.sum((misfits + to_optimum @ jacobian) ** 2)
-            outward = sign * np.sqrt(max(room, 0)) * uphill / np.hypot.reduce(uphill) @ inverse
-            z = z + share * (to_optimum + outward) if gradient.any() else z
+            uphill = inverse @ gradient
+            outward = np.sqrt(max(room, 0)) * uphill / np.hypot.reduce(uphill) @ inverse
+            z = z + share * (to_optimum + outward)
         best = quantity(z[None]).item()
         if not (0 <= sign * (best - value) < ENDLESS * error and np.isfinite(z).all()):
             return sign * math.inf  # it has met a pole, or the end of its domain
@@ -221,7 +245,7 @@ def _end(quantity: Function, residuals: Function, z: NDArray, radius: float, err
 
 
 def _with_slopes(function: Function, z: NDArray) -> tuple[Any, NDArray]:
-    """Of a function that takes a point in each row. The slopes have a row for each variable."""
+    """Returns its value at z, and by central differences a row of slopes for each variable."""
     steps = STEP * np.eye(len(z))
     values = function(np.vstack([z, z + steps, z - steps]))
     above, below = np.split(values[1:], 2)

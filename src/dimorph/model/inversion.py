@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dimorph.errors import InputError
+from dimorph.errors import InputError, in_quotes
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.times import in_seconds
 from dimorph.model.derived import student
@@ -21,26 +21,33 @@ POINTS = 64  # on the range of the data, and as many beyond it, where a crossing
 FARTHEST = 1e3  # ranges from the data
 HALVINGS = 52
 BAND_HALVINGS = 16
+STEP = 1e-6  # of the input, for a slope
+GROWTH = 4  # of each step toward the edge of the band
 
 
 @np.errstate(all="ignore")
 def invert(model: Model, y: Any, level: float = 0.95, given: Any = ()) -> list[Constant]:
-    """One result for each value and, if no labels are given, each group.
+    """Returns the input for each value and, if no labels are given, for each group.
 
     `given` has the other inputs and the labels, by name. A value gives NaN if the curve never has
     it, or has it twice within the range of the data.
     """
-    formula, rivals = model.formula(), model.required_rivals()
-    y, column = np.asarray(y, float), unknown_of(model, given)
+    formula = model.formula()
+    rivals = model.required_rivals()
+    name = unknown_of(model, given)
+    column = formula.variables.index(name)
     X, labels = _inputs(model, given, len(y))
-    columns, every = groups = formula.groups
+    groups = formula.groups
     if not labels:
-        labels = dict(zip(columns, np.tile(np.array(every, object).T, len(y)), strict=True))
-        y, X = y.repeat(len(every)), X.repeat(len(every), axis=0)
-    looked_up = formula.looked_up(formula.codes(labels))
+        in_turn = np.tile(np.array(groups.labels, object).T, len(y))
+        labels = dict(zip(groups.columns, in_turn, strict=True))
+        X = X.repeat(len(groups.labels), axis=0)
+        y = np.repeat(y, len(groups.labels))
+    columns = [*X.T, *formula.looked_up(formula.codes(labels))]
 
     def excess(x: NDArray) -> NDArray:
-        return evaluate(formula.tree, [*X.T[:column], x, *X.T[column + 1 :], *looked_up]) - y
+        columns[column] = x
+        return evaluate(formula.tree, columns) - y
 
     def band(x: NDArray) -> tuple[NDArray, NDArray]:
         X[:, column] = x
@@ -51,29 +58,33 @@ def invert(model: Model, y: Any, level: float = 0.95, given: Any = ()) -> list[C
         return (low <= y) & (y <= high)
 
     least, most = model.training.ranges[column]
+    span = most - least
     x = _crossing(excess, least, most, len(y))
-    step = 1e-6 * np.where(x == 0, most - least, np.minimum(np.abs(x), most - least))
+    # To first order, the interval reaches as far as half the band's width over the curve's slope.
+    step = STEP * np.where(x == 0, span, np.minimum(np.abs(x), span))
     low, high = band(x)
     reach = (high - low) * step / np.abs(excess(x + step) - excess(x - step))
-    ends = [_edge(is_inside, x, sign * reach, FARTHEST * (most - least)) for sign in (-1, 1)]
-    errors, name = reach / student(rivals[0].freedom, level), model.training.variables[column]
-    names = np.take(groups.names, groups.codes(labels)).tolist() if columns else [None] * len(y)
+    errors = reach / student(rivals[0].freedom, level)
+    ends = [_edge(is_inside, x, sign * reach, FARTHEST * span) for sign in (-1, 1)]
+    names = [None] * len(y)
+    if groups.columns:
+        names = np.take(groups.names, groups.codes(labels)).tolist()
     rows = zip(names, *np.array([x, errors, *ends]).tolist(), strict=True)
     return [Constant(name, group, x, error, "", *ends) for group, x, error, *ends in rows]
 
 
-def unknown_of(model: Model, given: Container[str]) -> int:
-    """The column of the formula's one input, or of that one among several which is not given."""
+def unknown_of(model: Model, given: Container[str]) -> str:
+    """Returns the formula's one input, or that one among several which is not given."""
     used = model.formula().used_variables
     unknown = [name for name in used if name not in given] if used[1:] else used
     if len(unknown) != 1:
-        names = ", ".join(map(repr, used)) or "no input"
+        names = in_quotes(used) or "no input"
         raise InputError(f"the formula depends on {names}: to invert it, give all but one of them")
-    return model.training.variables.index(unknown[0])
+    return unknown[0]
 
 
 def _inputs(model: Model, given: Any, count: int) -> tuple[NDArray, dict[str, Any]]:
-    """With the labels. An input that is not given gets a usual value."""
+    """Returns so many rows, and their labels. An input that is not given gets a usual value."""
     training = model.training
     X = np.tile(np.mean(training.ranges, axis=1), (count, 1))
     try:
@@ -86,12 +97,10 @@ def _inputs(model: Model, given: Any, count: int) -> tuple[NDArray, dict[str, An
 
 
 def _crossing(excess: Callable[[Any], NDArray], least: float, most: float, count: int) -> NDArray:
-    """The zero within the range of the data or, if there is none, the nearest one."""
+    """Returns the one zero within the range of the data or, if there is none, the nearest."""
     beyond = (most - least) * np.geomspace(1 / POINTS, FARTHEST, POINTS // 2)
-    small = most * np.geomspace(1e-12, 1, POINTS) * (least >= 0)
-    grid = np.unique(
-        [*np.linspace(least, most, POINTS), *(least - beyond), *(most + beyond), *small]
-    )
+    small = most * np.geomspace(1e-12, 1, POINTS) if least >= 0 else 0  # as doses span decades
+    grid = np.unique(np.r_[np.linspace(least, most, POINTS), least - beyond, most + beyond, small])
     signs = np.sign([excess(np.full(count, x)) for x in grid])
     crosses = (signs[:-1] * signs[1:] < 0) | (signs[:-1] == 0)
     distances = np.maximum(least - grid[:-1], grid[1:] - most).clip(0)
@@ -104,17 +113,20 @@ def _crossing(excess: Callable[[Any], NDArray], least: float, most: float, count
 
 
 def _edge(holds: Callable[[NDArray], NDArray], x: NDArray, step: NDArray, far: float) -> NDArray:
-    """How far from x it holds, in the step's direction. It is infinite if that is far."""
-    inner, step = x, np.where(np.abs(step) < far, step, np.copysign(far, step))
+    """Returns the point up to which it holds in the step's direction, or infinity if far."""
+    inner = x  # the farthest point that is known to hold
+    step = np.where(np.abs(step) < far, step, np.copysign(far, step))
     while (goes_on := holds(x + step) & (step != 0) & np.isfinite(inner)).any():
-        inner = np.where(goes_on, np.where(np.abs(step) < far, x + step, step * np.inf), inner)
-        step = np.where(goes_on, 4 * step, step)
+        reached = np.where(np.abs(step) < far, x + step, step * np.inf)
+        inner = np.where(goes_on, reached, inner)
+        step = np.where(goes_on, GROWTH * step, step)
     return np.where(np.isinf(inner), inner, _bisected(holds, inner, x + step, BAND_HALVINGS))
 
 
 def _bisected(
     holds: Callable[[NDArray], NDArray], inner: NDArray, outer: NDArray, halvings: int
 ) -> NDArray:
+    """Returns the point between `inner` and `outer` at which the condition stops holding."""
     for _ in range(halvings):
         middle = (inner + outer) / 2
         inner, outer = np.where(holds(middle), (middle, outer), (inner, middle))

@@ -10,7 +10,7 @@ Json = dict[str, Any]
 
 
 def _from_format_1(model: Json) -> None:
-    """It had mse as the default, a peeled link, and a closure's limit on constants apart."""
+    """Converts format 1, which had mse as the default, and a closure's limit on constants apart."""
     options = model["options"]
     options["loss"] = options.get("loss") or "mse"
     if "settings" in options:
@@ -22,6 +22,7 @@ def _from_format_1(model: Json) -> None:
 
 
 def _from_format_2(document: Json) -> None:
+    """Converts format 2, which kept groups beside a formula, and a system's names loose."""
     for model in document.get("models", [document]):
         for entry in model["front"]:
             entry["basis"] = model.get("basis", [])
@@ -40,7 +41,7 @@ def _from_format_2(document: Json) -> None:
 
 
 def _estimates(named: Json, document: Json) -> list[Json]:
-    """It listed only the named constants, and those of equal size were one."""
+    """Lists a system's constants. Format 2 had only the named ones, and equal ones were one."""
     rows = {abs(value): (value, error, name, "") for name, (value, error) in named.items()}
     for rate, model in zip(document["names"], document["models"], strict=False):
         entry = model["front"][0]
@@ -53,7 +54,7 @@ def _estimates(named: Json, document: Json) -> list[Json]:
 
 
 def _with_groups(text: str, row: Json) -> str | Json:
-    """The constants that differ by group stood beside the formula, and are now a part of it."""
+    """Joins a formula with the constants that differ by group, which stood beside it."""
     return {"form": text, **row["by_group"]} if row.get("by_group") else text
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field
 
-from dimorph.errors import InputError
+from dimorph.errors import InputError, in_quotes
 from dimorph.formula.formula import Formula
 from dimorph.formula.linear import weighted_sum
 from dimorph.formula.tree import Node
@@ -43,6 +43,11 @@ class Constant(NamedTuple):
     unit: str = ""
     low: float = math.nan  # of its 95% interval
     high: float = math.nan
+
+    @property
+    def figures(self) -> tuple[float, ...]:
+        """Returns the value, the standard error and the ends."""
+        return self.value, self.standard_error, self.low, self.high
 
 
 @dataclass(frozen=True)
@@ -83,12 +88,12 @@ class Entry:
 
     @property
     def has_square(self) -> bool:
-        """Whether a double can hold the squared error."""
+        """Says whether a double can hold the squared error."""
         return 1e-150 < self.rms < 1e150 or self.rms in (0, math.inf)
 
     @property
     def formula(self) -> Formula:
-        """With a basis, the whole sum."""
+        """Returns the one formula or, with a basis, the whole sum."""
         if self.basis:
             return weighted_sum(dict(zip(self.basis, self.formulas, strict=True)))
         (formula,) = self.formulas
@@ -104,16 +109,16 @@ class Entry:
 
     @property
     def constants(self) -> list[Constant]:
-        """In the formula's order. A written number and a repeat have None for a name."""
+        """Returns them in printed order. A written number and a repeat have None for a name."""
         formula = self.formula
         names: Any = self.filling.names if self.filling else ["" for _ in formula.form.constants]
         keys: list[Any] = [(name, None) for name in names]
         for name, (groups, _) in formula.by_group.items():
             keys += [(name, group) for group in groups.names]
-        errors, units = self.standard_errors or repeat(math.nan), self.units or repeat("")
-        rows = zip(
-            keys, formula.constants, errors, units, self.intervals or repeat(()), strict=False
-        )
+        errors = self.standard_errors or repeat(math.nan)
+        units = self.units or repeat("")
+        intervals = self.intervals or repeat(())
+        rows = zip(keys, formula.constants, errors, units, intervals, strict=False)
         return [
             Constant(name, group, value, error, unit, *(ends if error >= 0 else ()))
             for (name, group), value, error, unit, ends in rows
@@ -121,7 +126,7 @@ class Entry:
 
     @property
     def parameters(self) -> list[Constant]:
-        """Each constant once, and once for each group where it differs. No written number."""
+        """Returns each constant once, or once for each group, and no written number."""
         return [constant for constant in self.constants if constant.name is not None]
 
 
@@ -142,6 +147,10 @@ class Rival:
     template: str = ""  # which one it fills, where several were compared
     # The least variance of the curve, over the noise's: a searched form may have lost an offset.
     leverage: Size = 0.0
+
+    @property
+    def size(self) -> int:
+        return self.formula.size
 
 
 @dataclass(frozen=True)
@@ -209,11 +218,11 @@ class Model:
 
     @property
     def unmet(self) -> float:
-        """The probability of the forms that the search did not meet."""
+        """Returns the probability of the forms that the search did not meet."""
         return unmet_share(self.rivals)
 
     def entry(self, size: int | None = None) -> Entry:
-        """The chosen row of the front, or the one of this size."""
+        """Returns the chosen row of the front, or the one of this size."""
         if size is None:
             return self.front[self.chosen]
         for entry in self.front:
@@ -224,40 +233,44 @@ class Model:
 
     @property
     def loss_name(self) -> str:
+        """Returns the name of the loss, which is "worst" under a tolerance."""
         return "worst" if self.options.get("tolerance") else self.options.get("loss") or "mse"
 
     @property
     def is_squared(self) -> bool:
-        """Whether the loss that is reported is the mean squared error."""
+        """Says whether the loss that is reported is the mean squared error."""
         return self.loss_name in ("auto", "mse")
 
     @property
     def was_searched(self) -> bool:
-        """A curve fit has no front to speak of, and nor has a fit to labels alone."""
+        """Says whether it has a front, unlike a curve fit or a fit to labels alone."""
         if not self.training.variables:
             return False
-        filling, is_given = self.entry().filling, self.options.get("template")
-        return not filling or bool(filling.parts) or not (is_given or self.run.stop == "fitted")
+        filling = self.entry().filling
+        is_given = self.options.get("template") or self.run.stop == "fitted"
+        return not filling or bool(filling.parts) or not is_given
 
     def formula(self, size: int | None = None, group: Any = None) -> Formula:
-        """`group` maps group columns to labels. With one such column, the label alone will do."""
-        formula, columns = self.entry(size).formula, self.training.groups
+        """Returns a formula of the front. A `group` is labels by their columns, or a lone label."""
+        formula = self.entry(size).formula
         if group is None:
             return formula
-        needed = formula.label_columns or columns
-        given = group if isinstance(group, Mapping) else dict.fromkeys(needed[:1] or [""], group)
-        for column in given:
+        columns = self.training.groups
+        if not columns:
+            raise InputError("the model has no groups")
+        if not isinstance(group, Mapping):
+            group = {(formula.label_columns or columns)[0]: group}
+        for column, label in group.items():
             if column not in columns:
-                known = f"its group columns are {', '.join(map(repr, columns))}"
-                cause = f"no group column {column!r}; {known}" if columns else "no groups"
-                raise InputError(f"the model has {cause}")
-            if np.ndim(given[column]):
-                raise InputError(f"give one label for {column!r}, not {given[column]!r:.60}")
-        return formula.in_group(given)
+                known = f"its group columns are {in_quotes(columns)}"
+                raise InputError(f"the model has no group column {column!r}; {known}")
+            if np.ndim(label):
+                raise InputError(f"give one label for {column!r}, not {label!r:.60}")
+        return formula.in_group(group)
 
     @property
     def known_labels(self) -> dict[str, set[str]]:
-        """Those that any of its formulas has constants for, by the group column."""
+        """Returns by group column the labels that any of its formulas has constants for."""
         known: dict[str, set[str]] = {column: set() for column in self.training.groups}
         for formula in [entry.formula for entry in self.front] + [r.formula for r in self.rivals]:
             for columns, labels in formula.by_partition:
@@ -266,20 +279,18 @@ class Model:
         return known
 
     def required_rivals(self) -> tuple[Rival, ...]:
+        """Returns the rivals, and refuses a model of format 1, which has none."""
         if not self.rivals:
             raise Absent("this model was saved without its uncertainty: resume or refit it")
         return self.rivals
 
     @property
     def noise(self) -> Noise:
-        """About the chosen formula. A file of format 1 knows of none."""
+        """Returns the noise about the chosen formula. A file of format 1 knows of none."""
         return self.rivals[0].noise if self.rivals else Noise()
 
-    def degrees_of_freedom(self, entry: Entry) -> int:
-        """A rounded constant has a standard error, but was not fitted."""
-        return self.training.rows - (entry.fitted or 0)
-
     def r2(self, entry: Entry) -> float:
+        """Returns the share of the target's variance that the entry explains."""
         return r_squared(entry.rms, self.training.spread)
 
 
@@ -289,13 +300,14 @@ class TrainingRows(NamedTuple):
     X: NDArray
     y: NDArray
     labels: dict[str, NDArray]
+    has_error_bars: bool  # then the weights are 1/σ²
     weights: NDArray
     outlier: NDArray
     censored: NDArray  # 1 where the truth is above the reading, -1 below
-    has_error_bars: bool  # then the weights are 1/σ²
 
 
 def unmet_share(rivals: Sequence[Rival]) -> float:
+    """Returns what the rivals' probabilities lack of 1."""
     return max(1 - math.fsum(rival.probability for rival in rivals), 0.0)
 
 
@@ -306,26 +318,29 @@ class Score(NamedTuple):
 
 @np.errstate(all="ignore")
 def score(predicted: NDArray, y: NDArray, weights: NDArray | None) -> Score:
-    """Weighted, over all components. A value that is not finite makes the error infinite."""
+    """Scores over all components. A value that is not finite makes the error infinite."""
     rms = root_mean_square(predicted - y, weights)
     return Score(rms, r_squared(rms, spread(y, weights)))
 
 
 def r_squared(rms: float, spread: float) -> float:
-    """As in scikit-learn, a constant target scores 1 if it is matched and 0 if not."""
-    return 1 - (rms / spread) * (rms / spread) if spread else float(rms == 0)
+    """Returns R². As in scikit-learn, a constant target scores 1 if it is matched, else 0."""
+    if not spread:
+        return float(rms == 0)
+    ratio = rms / spread
+    return 1 - ratio * ratio  # a power would raise an error where this is infinite
 
 
 @np.errstate(all="ignore")
 def spread(y: NDArray, weights: NDArray | None) -> float:
-    """The standard deviation. A tensor's is the root mean square of its components'."""
+    """Returns the standard deviation. A tensor's is the root mean square of its components'."""
     y, weights = _weighty(y, weights)
     y = y - y[0]  # which makes a constant target's spread exactly zero
     return root_mean_square(y - np.average(y, 0, weights), weights)
 
 
 def root_mean_square(values: NDArray, weights: NDArray | None = None) -> float:
-    """Right at any scale, also where the squares would leave double precision."""
+    """Returns the weighted root mean square, also where the squares would overflow."""
     values, weights = _weighty(values, weights)
     unit = float(np.abs(values).max())
     if not 0 < unit < math.inf:
@@ -334,7 +349,7 @@ def root_mean_square(values: NDArray, weights: NDArray | None = None) -> float:
 
 
 def _weighty(values: NDArray, weights: NDArray | None) -> tuple[NDArray, NDArray | None]:
-    """Without the rows that have no weight, whose values may be anything."""
+    """Leaves out the rows that have no weight, whose values may be anything."""
     if weights is None:
         return values, None
     return values[weights > 0], weights[weights > 0] / weights.max()

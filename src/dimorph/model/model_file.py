@@ -22,23 +22,25 @@ T = TypeVar("T")
 
 FORMAT = "dimorph model"
 VERSION = 3
-MAX_BYTES = 100 * 10**6
+MAX_BYTES = 100_000_000
 _SINGLE = ("table", "basis", "closure")
 _SEVERAL = {"table": "outputs", "classifier": "classes", "dynamics": "dynamics"}  # as saved
 
 
 def save(result: Result | Model, path: PathLike) -> None:
+    """Writes the file in one step."""
     write_output(path, dumps(result), MODEL)
 
 
 def load(path: PathLike) -> Result:
+    """Reads a file of this format or an earlier one."""
     content = read_content(path, MAX_BYTES)[:]
     with about(display_name(path)):
         return loads(content)
 
 
 def dumps(result: Result | Model) -> str:
-    """A single model is saved as it is, and several in a list under what they share."""
+    """Returns the JSON of a single model as it is, and of several in a list."""
     result = Result.of(result) if isinstance(result, Model) else result
     if not all(isinstance(label, str | int | float) for label in result.classes):
         raise InputError("only classes that are text or numbers can be saved")
@@ -50,7 +52,7 @@ def dumps(result: Result | Model) -> str:
 
 
 def _model_json(model: Model) -> Json:
-    """The facts of its training come first, and the long state last."""
+    """Lays a model out, with the facts of its training first and the long state last."""
     partitions: list[Groups] = []
     saved = as_json(replace(model, state=None), partitions)
     training = saved.pop("training")
@@ -62,18 +64,19 @@ def _model_json(model: Model) -> Json:
     training["partitions"] = [groups._asdict() for groups in partitions]
     rows = zip(model.front, saved["front"], strict=True)
     saved["front"] = [{"size": entry.size} | row for entry, row in rows]
-    del saved["state"]
+    del saved["state"]  # so that it comes last
     return {"kind": model.kind} | training | saved | {"state": model.state}
 
 
 def _line(key: str, value: Any) -> str:
-    """One line for each key, variable and formula: readable, and the long state stays compact."""
+    """Writes a line for a key, or one for each item of its list. The long state stays compact."""
     if isinstance(value, list) and value:
         return f' "{key}": [\n' + ",\n".join(f"  {json.dumps(item)}" for item in value) + "\n ]"
     return f' "{key}": {json.dumps(value)}'
 
 
 def loads(content: bytes | str) -> Result:
+    """Reads JSON of this format or an earlier one, and names the place of any damage."""
     with if_damaged("not a dimorph model, or a damaged one: {}"):
         document = json.loads(content)
     if not isinstance(document, dict) or document.get("format") != FORMAT:
@@ -122,6 +125,7 @@ class _Header:
 
 
 def _read_result(document: Json) -> Result:
+    """Checks the document, and that its models belong together."""
     if document.get("kind") in _SINGLE:
         return Result.of(_read_model(document))
     _require(document.get("kind") in _SEVERAL.values(), "kind")
@@ -129,7 +133,8 @@ def _read_result(document: Json) -> Result:
     inputs = {(model.kind, model.training.variables) for model in models}
     _require(len(inputs) == 1 and models[0].kind == "table", "models")
     result = _validated(Result, document | {"models": models}, Scope(models[0].training.variables))
-    names, classes = result.names, result.classes
+    names = result.names
+    classes = result.classes
     _require(_SEVERAL[result.kind] == document["kind"], "kind")
     _require(len(models) <= len(names) == len({*names}), "names")
     _require(len({*classes}) == len(classes) in (0, max(len(names), 2)), "classes")
@@ -139,6 +144,7 @@ def _read_result(document: Json) -> Result:
 
 
 def _read_model(document: Json) -> Model:
+    """Checks each field, and that the fields agree with each other."""
     header = _validated(_Header, document)
     variables = [variable.name for variable in header.variables]
     ranges = [(variable.min, variable.max) for variable in header.variables]
@@ -162,7 +168,7 @@ def _read_model(document: Json) -> Model:
 
 
 def _is_whole(entry: Entry) -> bool:
-    """Whether it has a formula for each element, and its figures for each constant."""
+    """Says whether it has a formula for each element, and its figures for each constant."""
     if len(entry.formulas) != max(len(entry.basis), 1):
         return False
     if entry.basis and any(formula.by_group for formula in entry.formulas):
@@ -170,7 +176,8 @@ def _is_whole(entry: Entry) -> bool:
     figures = entry.standard_errors, entry.units, entry.intervals, *entry.modes
     if {*map(len, figures)} - {0, len(entry.formula.constants)} or not all(entry.modes):
         return False
-    if not (filling := entry.filling):
+    filling = entry.filling
+    if not filling:
         return True
     named = sum(map(bool, filling.names))
     is_square = [*map(len, filling.correlations)] == [named] * named
@@ -178,24 +185,27 @@ def _is_whole(entry: Entry) -> bool:
 
 
 def _check_options(options: Json) -> None:
-    """Settings that this release refuses must not lock the formulas away."""
+    """Checks all but the settings, which must not lock the formulas away."""
     _require("seed" in options, "options.seed")
     Options.from_json(options | {"settings": None})
 
 
 def _require(condition: bool, place: str) -> None:
+    """Names the place as damaged unless the condition holds."""
     if not condition:
         raise InputError(f"{place} is not valid")
 
 
 @cache
 def _adapter(record: Any) -> TypeAdapter[Any]:
+    """Returns the validator of a list of such records."""
     # A dataclass takes its configuration only from a type around it. Any limit on a text's length
     # also refuses half a surrogate pair.
     return TypeAdapter(list[record], config=ConfigDict(allow_inf_nan=False, str_min_length=0))
 
 
 def _validated(record: Callable[..., T], saved: Any, scope: Scope | None = None) -> T:
+    """Builds a record from JSON values, or names the place of the first fault."""
     try:
         return _adapter(record).validate_python([saved], context=scope)[0]
     except ValidationError as error:

@@ -26,7 +26,7 @@ VARIANCES = {
 
 
 def transformed(y: Any, knee: float) -> Any:
-    """The scale on which the noise is the same everywhere."""
+    """Returns y on the scale on which the noise is the same everywhere."""
     return y if knee == math.inf else np.arcsinh(y / knee)
 
 
@@ -51,40 +51,44 @@ class Noise:
 
     @property
     def knee(self) -> float:
+        """Returns the value at which the relative noise is as large as the absolute."""
         return self.absolute / self.relative if self.relative else math.inf
 
     @property
     def is_transformed(self) -> bool:
+        """Says whether the noise is normal on a scale other than that of the readings."""
         return bool(self.relative) and self.kind not in VARIANCES
 
     @property
     def is_lopsided(self) -> bool:
-        """Whether most readings may be on one side of the mean, at 0 or at 1."""
+        """Says whether most readings may be on one side of the mean, at 0 or at 1."""
         return self.kind in VARIANCES and self.kind != "gamma"
 
     @property
     def range(self) -> tuple[float, float]:
-        """Outside which a mean makes no sense."""
+        """Returns the limits outside which a mean makes no sense."""
         is_positive = self.kind in VARIANCES or (self.skew > 1 and self.is_nonnegative)
         return 0.0 if is_positive else -math.inf, 1.0 if self.kind == "binomial" else math.inf
 
     def at(self, values: Any) -> Any:
+        """Returns the standard deviation of a reading at each of these means."""
         if variance := VARIANCES.get(self.kind):
             return np.sqrt(variance(np.maximum(values - self.origin, 0), self.dispersion))
         return np.hypot(self.absolute, self.relative * (values - self.origin))
 
     def median(self, values: Any) -> Any:
+        """Returns the median reading at each of these means."""
         return (values - self.origin) / self.skew + self.origin if self.skew > 1 else values
 
     def moved(self, values: Any, deviations: Any) -> Any:
-        """The values after so many standard deviations of noise."""
+        """Returns the values after so many standard deviations of noise."""
         if not self.is_transformed:
             return values + self.at(values) * deviations
         scaled = transformed(values - self.origin, self.knee) + self.relative * deviations
         return self.knee * np.sinh(scaled) + self.origin
 
     def deviations(self, values: Any, readings: Any) -> Any:
-        """How many standard deviations the readings lie above the values."""
+        """Returns by how many standard deviations the readings lie above the values."""
         if not self.is_transformed:
             return (readings - values) / np.maximum(self.at(values), 1e-3 * self.absolute)
         low, high = (transformed(y - self.origin, self.knee) for y in (values, readings))
@@ -93,20 +97,19 @@ class Noise:
     def __str__(self) -> str:
         share = f"{float(f'{100 * self.relative:.2g}'):g}% of the value"
         dispersion = self.dispersion or 1.0
-        parts = [
-            {
-                "absolute": f"±{self.absolute:.3g}" if self.absolute else "none",
-                "relative": share,
-                "logarithmic": f"log-normal, a factor of {math.exp(min(self.relative, 700)):.3g}",
-                "mixed": f"±{self.absolute:.2g} and {share}",
-                "student": f"heavy-tailed (Student's t), with a scale of {self.absolute:.3g}",
-                "poisson": "that of counts (Poisson)",
-                "negative binomial": f"that of counts whose rate varies by {dispersion**0.5:.0%}",
-                "gamma": f"skewed (gamma), {share}",
-                "tweedie": "skewed, with many zeros (Tweedie)",
-                "binomial": f"binomial, as for a share of {1 / dispersion:.3g}",
-            }[self.kind]
-        ]
+        by_kind = {
+            "absolute": f"±{self.absolute:.3g}" if self.absolute else "none",
+            "relative": share,
+            "logarithmic": f"log-normal, a factor of {math.exp(min(self.relative, 700)):.3g}",
+            "mixed": f"±{self.absolute:.2g} and {share}",
+            "student": f"heavy-tailed (Student's t), with a scale of {self.absolute:.3g}",
+            "poisson": "that of counts (Poisson)",
+            "negative binomial": f"that of counts whose rate varies by {dispersion**0.5:.0%}",
+            "gamma": f"skewed (gamma), {share}",
+            "tweedie": "skewed, with many zeros (Tweedie)",
+            "binomial": f"binomial, as for a share of {1 / dispersion:.3g}",
+        }
+        parts = [by_kind[self.kind]]
         if self.shared:
             parts.append(f"repeated readings share {self.shared:.0%} of it")
         if self.correlation:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from dimorph.errors import InputError
+from dimorph.errors import InputError, in_quotes
 from dimorph.model.model import Model
 from dimorph.model.system import Dynamics
 
@@ -25,30 +25,32 @@ class Result:
 
     @classmethod
     def of(cls, model: Model) -> Result:
+        """Wraps a single model."""
         return cls((model.training.target,), (model,), model.options)
 
     @property
     def kind(self) -> str:
-        """One of table, basis, closure, classifier and dynamics."""
+        """Returns one of table, basis, closure, classifier and dynamics."""
         return "dynamics" if self.system else "classifier" if self.classes else self.models[0].kind
 
     @property
     def evaluations(self) -> int:
-        """The rates of a system share one search."""
+        """Counts the formulas tried. The rates of a system share one search."""
         return sum(model.run.evaluations for model in self.models[: 1 if self.system else None])
 
     @property
     def is_single(self) -> bool:
-        """Whether its one model says all."""
+        """Says whether its one model says all."""
         return len(self.names) == 1 and not (self.classes or self.system)
 
     def by_name(self, name: str | None = None) -> dict[str, Model]:
-        """All models, or the one of this target or class."""
+        """Returns all models, or the one of this target or class."""
         if name is not None and name not in self.names:
-            known = ", ".join(map(repr, self.names[:12]))
-            raise InputError(f"the model has no formula for {name!r}; it has {known}")
+            raise InputError(
+                f"the model has no formula for {name!r}; it has {in_quotes(self.names)}"
+            )
         models = dict(zip(self.names, self.models, strict=False))
-        wanted = self.names if name is None else (name,)
-        if absent := [target for target in wanted if target not in models]:
-            raise InputError(f"the search ended before it came to {absent[0]!r}: resume it")
-        return {target: models[target] for target in wanted}
+        try:
+            return {target: models[target] for target in self.names if name in (None, target)}
+        except KeyError as absent:
+            raise InputError(f"the search ended before it came to {absent}: resume it") from None

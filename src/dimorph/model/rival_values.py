@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from dimorph.formula.algebra.derivative import derivative
 from dimorph.formula.evaluate import evaluate, operate
 from dimorph.formula.grouped import Groups
-from dimorph.formula.tree import CONSTANT, VARIABLE, Defined, Node, call, fold, leaves, variable
+from dimorph.formula.tree import CONSTANT, VARIABLE, Defined, Node, call, fold, variable
 from dimorph.model.model import Rival
 
-BLOCK = 4096  # rows
+BLOCK = 8192  # rows
 
 Labels = Mapping[str, Any] | None  # of each row, by group column
 Codes = dict[Groups, NDArray]  # each row's group, in each partition
@@ -30,7 +30,7 @@ class OnRows(NamedTuple):
 
 
 def group_codes(rivals: Sequence[Rival], labels: Labels, rows: int) -> Codes:
-    """A group that only a rival does not know is -1, and that rival has no say there."""
+    """Returns each row's groups. One that a rival does not know is -1, where it has no say."""
     codes = rivals[0].formula.codes(labels)
     for groups in {groups for rival in rivals for groups in rival.formula.by_partition} - {*codes}:
         codes[groups] = groups.codes(labels, strict=False)
@@ -40,6 +40,7 @@ def group_codes(rivals: Sequence[Rival], labels: Labels, rows: int) -> Codes:
 def blocks(
     rivals: Sequence[Rival], X: NDArray, codes: Codes
 ) -> Iterator[tuple[slice, list[OnRows]]]:
+    """Evaluates the rivals on a block of rows at a time, which fits into the cache."""
     for first in range(0, len(X), BLOCK):
         rows = slice(first, first + BLOCK)
         columns = np.ascontiguousarray(X[rows].T)
@@ -48,14 +49,17 @@ def blocks(
 
 
 def _on_rows(rival: Rival, variables: NDArray, codes: Codes) -> OnRows:
-    """By forward differentiation."""
-    opened, (width, length), places = rival.opened, variables.shape, count()
-    columns, shared = [*variables, *opened.looked_up(codes)], len(leaves(opened.tree))
+    """Evaluates a rival, with its slopes by forward differentiation."""
+    opened = rival.opened
+    width, length = variables.shape
+    columns = [*variables, *opened.looked_up(codes)]
     modes = np.reshape(rival.modes, (len(rival.modes), len(opened.constants)))
-    steps, first = [modes[:, [place]] for place in range(shared)], shared
+    first = shared = len(opened.form.constants)
+    steps = [modes[:, [place]] for place in range(shared)]  # of each constant, along each mode
     for groups, values in opened.by_group.values():
         steps.append(modes[:, first + codes[groups].clip(0)])
         first += len(values)
+    places = count()
 
     def with_slopes(node: Node, args: list[tuple[Any, Slopes]]) -> tuple[Any, Slopes]:
         if node.op == VARIABLE:
@@ -80,11 +84,12 @@ def _on_rows(rival: Rival, variables: NDArray, codes: Codes) -> OnRows:
 
 @cache
 def _slope(op: str, arguments: int, side: int) -> Node:
+    """Returns an operator's derivative in one of its arguments."""
     body = op.body if isinstance(op, Defined) else call(op, *map(variable, range(arguments)))
     return derivative(body, side)
 
 
 def lengths(vectors: NDArray) -> NDArray:
-    """Of each column, at any scale."""
+    """Returns the Euclidean length of each column, also where the squares would overflow."""
     unit = np.abs(vectors).max(axis=0, initial=1e-300)
     return unit * np.sqrt(((vectors / unit) ** 2).sum(axis=0))

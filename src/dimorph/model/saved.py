@@ -18,6 +18,7 @@ NAMES_PER_CHARACTER = 20  # checking so many variables' names costs as much as r
 
 
 def _null_is(number: float) -> BeforeValidator:
+    """Makes a field read null as this number."""
     return BeforeValidator(lambda value: number if value is None else value)
 
 
@@ -37,9 +38,12 @@ class _Grouped:
     values: dict[str, list[float]]
 
 
+_Saved = str | _Grouped
+
+
 @dataclass
 class _Part:
-    formula: str | _Grouped
+    formula: _Saved
     arguments: list[str]
 
 
@@ -52,11 +56,13 @@ class Scope:
     partitions: Sequence[Groups] = ()
     characters: int = 0  # read so far
 
-    def formula(self, saved: str | _Grouped, columns: Sequence[str]) -> Formula:
+    def formula(self, saved: _Saved, columns: Sequence[str]) -> Formula:
+        """Reads a formula in these columns, with any values by group."""
         if isinstance(saved, str):
             return self._parsed(saved, columns)
         places = saved.partition
-        places = places if isinstance(places, list) else [places for _ in saved.values]
+        if isinstance(places, int):
+            places = [places] * len(saved.values)
         if max(places, default=0) >= len(self.partitions):
             raise InputError("it has no such partition")
         tables = zip(saved.values.items(), places, strict=True)
@@ -64,6 +70,7 @@ class Scope:
         return self._parsed(saved.form, [*columns, *by_group]).with_groups(by_group)
 
     def _parsed(self, text: str, columns: Sequence[str]) -> Formula:
+        """Parses a text, unless the model has had too much text to read in good time."""
         self.characters += len(text) + len(columns) // NAMES_PER_CHARACTER
         if self.characters > MAX_FORMULA_TEXT:
             raise InputError(f"the formulas pass the limit of {MAX_FORMULA_TEXT:,} characters")
@@ -71,20 +78,19 @@ class Scope:
 
 
 def _saved_as(layout: Any, read: Callable[[Scope, Any], Formula]) -> GetPydanticSchema:
+    """Makes a field check its JSON against `layout`, and then `read` it within the scope."""
     reader = AfterValidator(lambda saved, info: read(info.context, saved))
     return GetPydanticSchema(lambda _, schema_of: schema_of(Annotated[layout, reader]))
 
 
 # In the model's variables.
 SavedFormula = Annotated[
-    Formula, _saved_as(str | _Grouped, lambda scope, saved: scope.formula(saved, scope.variables))
+    Formula, _saved_as(_Saved, lambda scope, saved: scope.formula(saved, scope.variables))
 ]
 # In those and the elements of any basis.
 SavedSum = Annotated[
     Formula,
-    _saved_as(
-        str | _Grouped, lambda scope, saved: scope.formula(saved, [*scope.variables, *scope.basis])
-    ),
+    _saved_as(_Saved, lambda scope, saved: scope.formula(saved, [*scope.variables, *scope.basis])),
 ]
 # A template's unknown function, in its own arguments. A record keeps them by name in `parts`.
 SavedPart = Annotated[
@@ -93,7 +99,7 @@ SavedPart = Annotated[
 
 
 def as_json(value: Any, partitions: list[Groups] | None = None) -> Any:
-    """A record as JSON values.
+    """Returns a record as JSON values.
 
     To be read back it needs `partitions`, to which the groups of its formulas are added.
     """
@@ -118,4 +124,5 @@ def as_json(value: Any, partitions: list[Groups] | None = None) -> Any:
 
 
 def with_arguments(parts: Mapping[str, Formula]) -> dict[str, Any]:
+    """Pairs each of a template's unknown functions with the names of its arguments."""
     return {name: {"formula": part, "arguments": part.variables} for name, part in parts.items()}

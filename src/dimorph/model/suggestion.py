@@ -20,7 +20,7 @@ TINY = 1e-300
 def suggest(
     rivals: Sequence[Rival], X: NDArray, count: int, labels: Labels = None
 ) -> NDArray[np.intp]:
-    """The rows where the rivals and their constants part most, in units of the noise.
+    """Picks the rows where the rivals and their constants part most, in units of the noise.
 
     This is greedy design by the greatest predictive variance (MacKay 1992, Neural Computation 4,
     590). Each pick allows for what those before it will tell. X may have a middle axis of
@@ -34,9 +34,11 @@ def suggest(
     variances = effects.power(2).sum(axis=1).astype(float).reshape(len(X), -1)
     components = variances.shape[1]
     # A Kalman filter. The unknowns' covariance is the identity, less gains.T @ gains.
-    gains, picks = np.zeros((0, effects.shape[1])), []
+    gains = np.zeros((0, effects.shape[1]))
+    picks = []
     for _ in range(min(count, len(X))):
-        picks.append(best := int(variances.sum(axis=1).argmax()))
+        best = variances.sum(axis=1).argmax()
+        picks.append(best)
         for reading in effects[best * components : (best + 1) * components].toarray():
             gain = reading - (gains @ reading) @ gains
             gain /= np.sqrt(1 + max(gain @ reading, 0))
@@ -46,8 +48,9 @@ def suggest(
     return np.array(picks, np.intp)
 
 
+@np.errstate(all="ignore")
 def _effects(rivals: Sequence[Rival], X: NDArray, labels: Labels) -> Any:
-    """A sparse matrix: how far each row moves with each unknown, which is standard normal.
+    """Returns a sparse matrix of how far each row moves with each standard normal unknown.
 
     There is one for each rival, and one for each mode of its constants. A mode that moves no
     shared constant has one in each group, since one group tells nothing of another.
@@ -55,25 +58,26 @@ def _effects(rivals: Sequence[Rival], X: NDArray, labels: Labels) -> Any:
     from scipy.sparse import csr_array
 
     codes = group_codes(rivals, labels, len(X))
-    groups: list[Any] = [0 for _ in rivals]
+    groups: list[Any] = [0] * len(rivals)  # of each row, for each rival and then each mode
     for rival in rivals:
-        shared, partitions = len(rival.opened.form.constants), [*rival.opened.by_partition]
+        shared = len(rival.opened.form.constants)
+        partitions = list(rival.opened.by_partition)
         group = codes[partitions[0]].clip(0) if len(partitions) == 1 else 0
         groups += [0 if any(mode[:shared]) else group for mode in rival.modes]
     values = np.empty((len(X), len(groups)), np.float32)
-    unknowns, width = np.empty(values.shape, np.int32), 0
+    unknowns = np.empty(values.shape, np.int32)
+    width = 0
     for column, group in enumerate(groups):
         unknowns[:, column] = width + group
         width += np.max(group) + 1
-    with np.errstate(all="ignore"):
-        for rows, block in blocks(rivals, X, codes):
-            values[rows] = _departures(block).T
+    for rows, block in blocks(rivals, X, codes):
+        values[rows] = _departures(block).T
     starts = np.arange(len(X) + 1) * len(groups)
     return csr_array((values.ravel(), unknowns.ravel(), starts), shape=(len(X), width))
 
 
 def _departures(block: list[OnRows]) -> NDArray:
-    """Of each rival from their mean, and then along each mode. Large ones are compressed."""
+    """Returns how each rival departs from their mean, and along each mode; compressed if large."""
     weights = np.sqrt([on.rival.probability for on in block])  # the unlikely ones teach too
     weights /= weights.sum()
     values = np.array([on.values for on in block])
@@ -88,5 +92,5 @@ def _departures(block: list[OnRows]) -> NDArray:
 
 
 def in_turn(picks: Sequence[NDArray[np.intp]]) -> NDArray[np.intp]:
-    """One list from those of several targets: each one's best, then each one's next, and so on."""
+    """Merges the picks for several targets: each one's best, then each one's next, and so on."""
     return np.array([*dict.fromkeys(np.transpose(picks).ravel())][: len(picks[0])], np.intp)

@@ -1,23 +1,24 @@
 """What the rows say about a model, which itself keeps none."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dimorph.formula.formula import Formula
 from dimorph.model.derived import derive
-from dimorph.model.model import Constant, Model, Score, TrainingRows, score
+from dimorph.model.model import Constant, Entry, Model, Score, TrainingRows, score
 from dimorph.report.estimates import named_quantities
 from dimorph.structure.problem import Problem
 
 MAX_POINTS = 1500  # rows that are kept
 
 
-class Assessment(NamedTuple):
+@dataclass
+class Assessment:
     model: Model
     dots: TrainingRows | None = None
     inliers: Score | None = None  # without the outliers
@@ -30,46 +31,55 @@ class Assessment(NamedTuple):
     untested: int = 0  # test rows in groups that the chosen formula has no constants for
 
     @classmethod
-    def of(cls, model: Model, rows: Problem, is_fitted: bool = True) -> Assessment:
-        """A model lists its outliers by position, which holds only for the rows that it had."""
+    def of(cls, model: Model, rows: Problem, is_fitted: bool = True) -> Self:
+        """Judges the model on these rows. Outliers are marked only if it `is_fitted` to them."""
+        fit = cls(model)
         if model.training.basis:
-            return cls(model)
-        X, y, labels, count = rows.X, rows.y, rows.labels, len(rows.y)
+            return fit
+        count = len(rows.y)
         weights = np.ones(count) if rows.weights is None else rows.weights
-        outlier = np.isin(np.arange(count), model.noise.outliers if is_fitted else [])
         censored = np.zeros(count) if rows.censored is None else rows.censored
+        outlier = np.isin(np.arange(count), model.noise.outliers if is_fitted else [])
+        has_bars = "sigma" in rows.source
         kept = np.flatnonzero(weights)
         if len(kept) > MAX_POINTS:
             kept = np.random.default_rng(0).choice(kept, MAX_POINTS, replace=False)
-        shown = {name: np.asarray(column)[kept] for name, column in labels.items()}
-        marks, has_bars = (weights[kept], outlier[kept], censored[kept]), "sigma" in rows.source
-        fit = cls(model, TrainingRows(X[kept], y[kept], shown, *marks, has_bars))
+        X, y, *marks = (values[kept] for values in (rows.X, rows.y, weights, outlier, censored))
+        labels = {name: np.asarray(column)[kept] for name, column in rows.labels.items()}
+        fit.dots = TrainingRows(X, y, labels, has_bars, *marks)
         # χ² holds only where each reading is a value, and only the target has errors.
         if has_bars and rows.censored is None and not rows.x_sigma:
-            fit = fit._replace(precisions=(weights.sum(), weights[~outlier].sum()))
+            fit.precisions = weights.sum(), weights[~outlier].sum()
         if outlier.any():
-            predicted = model.formula().at(X, labels)
-            fit = fit._replace(inliers=score(predicted, y, weights * ~outlier))
+            fit.inliers = score(model.formula().at(rows.X, rows.labels), rows.y, weights * ~outlier)
         return fit
 
-    def with_derived(self, texts: Sequence[str]) -> Assessment:
-        """Each text is a formula of the constants, which may begin with its name and =."""
-        found = named_quantities(lambda text: derive(self.model, text, rows=self.dots), texts)
-        return self._replace(derived=found)
+    def chi2(self, entry: Entry) -> tuple[float, int]:
+        """Returns χ² and its degrees of freedom. A constant that was rounded costs none."""
+        assert self.precisions
+        freedom = self.model.training.rows - (entry.fitted or 0)
+        return self.precisions[0] * entry.rms * entry.rms, freedom
 
-    def tested(self, X: NDArray, y: NDArray, weights: NDArray | None, labels: dict) -> Assessment:
-        """In the groups that the chosen formula knows. A formula that knows fewer has no score."""
+    def derive(self, texts: Sequence[str]) -> None:
+        """Estimates formulas of the constants, of which each may begin with its name and =."""
+        self.derived = named_quantities(partial(derive, self.model, rows=self.dots), texts)
 
-        def known(formula: Formula) -> NDArray:
-            codes = formula.codes(labels, strict=False).values()
-            return sum((column < 0 for column in codes), np.zeros(len(y))) == 0
+    def score_test(self, X: NDArray, y: NDArray, weights: NDArray | None, labels: dict) -> None:
+        """Scores the front in the groups that the chosen formula knows, as far as it knows them."""
 
-        kept = known(self.model.formula())
+        def knows(formula: Formula) -> NDArray:
+            is_known = np.ones(len(y), bool)
+            for codes in formula.codes(labels, strict=False).values():
+                is_known &= codes >= 0
+            return is_known
+
+        kept = knows(self.model.formula())
+        self.test_rows = int(kept.sum())
+        self.untested = len(y) - self.test_rows
         weights = kept * (1.0 if weights is None else weights)
-        scores = [
+        self.test = [
             score(entry.formula.at(X, labels, strict=False), y, weights)
-            if kept.any() and known(entry.formula)[kept].all()
+            if kept.any() and knows(entry.formula)[kept].all()
             else Score(np.nan, np.nan)
             for entry in self.model.front
         ]
-        return self._replace(test=scores, test_rows=int(kept.sum()), untested=int((~kept).sum()))

@@ -19,18 +19,19 @@ LEAST_CORRELATION = 0.1  # that is named
 
 
 def fitted_constants(model: Model) -> list[Constant]:
-    """Without those that the structure fixes, and with the names that `derive` knows them by."""
+    """Returns the constants that the structure does not fix, named as `derive` knows them."""
     constants = model.entry().parameters
     pairs = zip(constants, with_names(constants, model.training.variables), strict=True)
     return [named for c, named in pairs if c.name or c.unit or 0 < c.standard_error < math.inf]
 
 
 def in_names(model: Model) -> Formula:
-    """The chosen formula, with the names of the table of constants in the place of numbers."""
+    """Returns the chosen formula with the names of its constants in the place of numbers."""
     entry = model.entry()
     if entry.filling and entry.filling.form and not entry.filling.parts:
         return Formula.parse(entry.filling.form)
-    form, constants = entry.formula.form, with_names(entry.constants, model.training.variables)
+    form = entry.formula.form
+    constants = with_names(entry.constants, model.training.variables)
     fitted = {c.name for c in fitted_constants(model) if c.group is None}
     names = {place: c.name for place, c in enumerate(constants) if c.name in fitted}
     columns = {place: variable(k) for k, place in enumerate(names, len(form.variables))}
@@ -38,34 +39,39 @@ def in_names(model: Model) -> Formula:
 
 
 def correlations(entry: Entry) -> dict[str, dict[str, float]]:
-    """Of a template's constants that all groups share, by their names."""
+    """Returns those of a template's constants that all groups share, by their names."""
     names = [c.name for c in entry.parameters if c.name and c.group is None]
     rows = zip(names, entry.filling.correlations if entry.filling else (), strict=False)
     return {name: dict(zip(names, row, strict=True)) for name, row in rows}
 
 
 def on_the_constants(model: Model) -> Iterator[str]:
-    entry, form = model.entry(), in_names(model)
+    """Yields sentences on the form, on the bounds that act and on what the data cannot fix."""
+    entry = model.entry()
+    form = in_names(model)
     if entry.law:
         yield f"Its form has a name. {entry.law}: {form}."
     elif model.was_searched and form.used_variables != entry.formula.form.used_variables:
         yield f"In the names of the table it is {brief(form)}."
-    if not (filling := entry.filling):
+    filling = entry.filling
+    if not filling:
         return
     for name in filling.at_bounds:
         yield f"The bound on {name} acts: without it, the fit would take {name} beyond it."
     yield from _on_correlations(correlations(entry), lost=set().union(*filling.confounded))
     for together in filling.confounded:
         subject = listed([*map(quoted, together)])
-        yield (
-            f"The data cannot tell {subject} apart, since a change in one makes up for another. "
-            "Write a number for one, or merge them."
-            if together[1:]
-            else f"The data do not determine {subject}."
-        )
+        if len(together) == 1:
+            yield f"The data do not determine {subject}."
+        else:
+            yield (
+                f"The data cannot tell {subject} apart, since a change in one makes up for "
+                "another. Write a number for one, or merge them."
+            )
 
 
 def _on_correlations(matrix: dict[str, dict[str, float]], lost: set[str]) -> Iterator[str]:
+    """Yields a sentence on the strongest correlations, but for constants that are `lost`."""
     pairs = combinations([name for name in matrix if name not in lost], 2)
     strongest = sorted(((matrix[a][b], a, b) for a, b in pairs), key=lambda item: -abs(item[0]))
     texts = [
@@ -79,10 +85,12 @@ def _on_correlations(matrix: dict[str, dict[str, float]], lost: set[str]) -> Ite
 
 
 def on_the_groups(model: Model) -> Iterator[str]:
+    """Yields sentences on which constants differ by which columns."""
     formula = model.formula()
     for groups, names in formula.by_partition.items():
-        count, verb = len(groups.labels), "differ" if len(names) > 1 else "differs"
-        every, subject = "both" if count == 2 else f"all {count:,}", listed([*map(quoted, names)])
+        every = "both" if len(groups.labels) == 2 else f"all {len(groups.labels):,}"
+        subject = listed([*map(quoted, names)])
+        verb = "differ" if len(names) > 1 else "differs"
         yield f"One form fits {every} groups; {subject} {verb} by {listed(groups.columns)}."
     if idle := [column for column in model.training.groups if column not in formula.label_columns]:
         is_preset = not resolve_settings(Options.from_json(model.options).settings).links
@@ -91,10 +99,10 @@ def on_the_groups(model: Model) -> Iterator[str]:
 
 
 def with_left_sides(parts: Mapping[str, Formula]) -> dict[str, Formula]:
-    """A template's unknown functions, by texts such as f(x, z)."""
+    """Returns a template's unknown functions by texts such as f(x, z)."""
     return {f"{name}({', '.join(map(quoted, f.variables))})": f for name, f in parts.items()}
 
 
 def constants_json(constants: Sequence[Constant]) -> list[dict[str, Any]]:
-    """A name, a group and a unit only where there is one."""
+    """Returns the constants as JSON, with a name, group and unit only where there is one."""
     return [{k: v for k, v in c._asdict().items() if v not in ("", None)} for c in constants]

@@ -2,15 +2,16 @@
 
 import io
 import math
-import re
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps, rc_context
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
@@ -18,6 +19,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import Formatter, LogLocator, MaxNLocator, NullFormatter, ScalarFormatter
 from numpy.typing import ArrayLike, NDArray
 
+from dimorph.formula.text import number
 from dimorph.report.findings import Plots
 
 BLUE, ORANGE, GREY, RED = "#2563a8", "#d9601c", "#8a94a0", "#b3202c"
@@ -28,8 +30,10 @@ _LEGEND = 1.0  # inches
 _ON_SCREEN = 1.2  # times the size in print
 _PRINT_DPI = 300
 _CROWDED = 0.3  # of a linear axis, within which half the values then lie
-_FEW_DECADES = 2  # on an axis, which then has labels at 2 and 5 too
+_FEW_DECADES = 100  # the ratio of an axis's ends, below which it has labels at 2 and 5 too
 _LONGEST_LABEL = 40
+_LARGE = 1e5  # a tick from here on has an exponent
+_TICK_DIGITS = 3  # of the span of an axis
 _LEGEND_STYLE: Any = {
     "frameon": False,
     "fontsize": 8.5,
@@ -43,19 +47,19 @@ _LEGEND_STYLE: Any = {
 
 
 def overview(plots: Plots) -> Figure:
-    """One figure with all the panels, for the user to show or to change."""
-    if "matplotlib.pyplot" not in sys.modules and "ipykernel" not in sys.modules:
-        return _drawn(plots, Figure(), _ON_SCREEN)
-    from matplotlib import pyplot  # only its figures appear in a notebook or with show()
+    """Returns one figure with all the panels, for the user to show or to change."""
+    figure = Figure()
+    if "matplotlib.pyplot" in sys.modules or "ipykernel" in sys.modules:
+        from matplotlib import pyplot  # only its figures appear in a notebook or with show()
 
-    figure = pyplot.figure()
-    if "inline" in pyplot.get_backend():
-        pyplot.close(figure)  # or the notebook would show it twice
+        figure = pyplot.figure()
+        if "inline" in pyplot.get_backend():
+            pyplot.close(figure)  # or the notebook would show it twice
     return _drawn(plots, figure, _ON_SCREEN)
 
 
 def to_file(blocks: Sequence[Plots], suffix: str) -> bytes:
-    """A PDF has a page for each panel. A picture has those of the first block, side by side."""
+    """Returns a PDF with a page for each panel, or a picture of the first block of panels."""
     file = io.BytesIO()
     # Journals refuse Matplotlib's default, Type 3 fonts.
     with warnings.catch_warnings(), rc_context({"pdf.fonttype": 42}):
@@ -72,15 +76,16 @@ def to_file(blocks: Sequence[Plots], suffix: str) -> bytes:
     return file.getvalue()
 
 
+@np.errstate(all="ignore")
 def _drawn(plots: Plots, figure: Figure, zoom: float = 1.0) -> Figure:
+    """Draws the panels on the figure in rows, with their legend beside them."""
     across = min(len(plots.panels), _MOST_ACROSS)
     down = math.ceil(len(plots.panels) / across)
     width, height = zoom * _PANEL * (across, down)
     size = width + (_LEGEND if plots.legend else 0), height
     figure.set(size_inches=size, layout_engine="constrained")
     for place, (_, draw) in enumerate(plots.panels, start=1):
-        with np.errstate(all="ignore"):
-            draw(figure.add_subplot(down, across, place))
+        draw(figure.add_subplot(down, across, place))
     if plots.legend:
         heading, colour_of = plots.legend
         keys = [key(colour, label) for label, colour in colour_of.items()]
@@ -91,26 +96,27 @@ def _drawn(plots: Plots, figure: Figure, zoom: float = 1.0) -> Figure:
 
 
 def colours(count: int) -> list[str]:
-    """So many that can be told apart, or else a gradient."""
+    """Returns so many colours that can be told apart, or else a gradient."""
     if count > MOST_NAMED:
         return [*map(to_hex, colormaps["turbo"](np.linspace(0.1, 0.9, count).round(1)))]
-    dark, light = (4, 8, 18, 10, 12, 14, 16, 6), range(1, 20, 2)
-    return [BLUE, ORANGE, *(to_hex(colormaps["tab20"](k)) for k in (*dark, *light))][:count]
+    dark = 4, 8, 18, 10, 12, 14, 16, 6  # red comes last, since it marks an outlier
+    others = colormaps["tab20"]([*dark, *range(1, 20, 2)])
+    return [BLUE, ORANGE, *map(to_hex, others)][:count]
 
 
 def key(colour: str, label: str) -> Line2D:
-    """A legend's entry for dots."""
+    """Returns a legend's entry for dots."""
     return Line2D([], [], color=colour, marker="o", ls="", label=_literal(label))
 
 
 def _literal(text: str) -> str:
-    """Shortened, and not to be read as mathematics."""
+    """Shortens a text, and keeps Matplotlib from reading it as mathematics."""
     short = text if len(text) <= _LONGEST_LABEL else text[: _LONGEST_LABEL - 1] + "…"
     return short.replace("$", r"\$")
 
 
 def legend_above(axes: Axes, keys: Sequence[Any] = ()) -> None:
-    """In one line. By default it has all that was drawn with a label."""
+    """Puts a legend in one line above the axes, by default of all that has a label."""
     keys = keys or axes.get_legend_handles_labels()[0]
     axes.legend(
         handles=keys, ncols=len(keys), loc="lower center", bbox_to_anchor=(0.5, 1), **_LEGEND_STYLE
@@ -118,7 +124,7 @@ def legend_above(axes: Axes, keys: Sequence[Any] = ()) -> None:
 
 
 def set_scale(axes: Axes, axis: str, values: NDArray, ratio: float = 30) -> None:
-    """Logarithmic where the values span this ratio, and a linear axis would crowd them.
+    """Makes an axis logarithmic if the values span this ratio and would be crowded.
 
     On x, a zero such as a control's dose is set a short way before the rest.
     """
@@ -136,7 +142,7 @@ def set_scale(axes: Axes, axis: str, values: NDArray, ratio: float = 30) -> None
 
 
 def loss_axis(axes: Axes, losses: ArrayLike) -> NDArray:
-    """Logarithmic where the losses span a decade. Gives them as shown, with 0 below the rest."""
+    """Makes y logarithmic if the losses span a decade, and returns them with 0 below the rest."""
     values = np.array(losses, dtype=float)
     top = values[np.isfinite(values)].max(initial=0)
     if top > 10 * values.min() >= 0:
@@ -148,6 +154,7 @@ def loss_axis(axes: Axes, losses: ArrayLike) -> NDArray:
 
 
 def draw_front(sizes: list[int], losses: list[Any], chosen: int, name: str, axes: Axes) -> None:
+    """Draws the loss against the size, with a ring around the chosen formula."""
     shown = loss_axis(axes, losses)
     axes.step(sizes, shown, "o-", where="post", color=BLUE, ms=3.5, lw=1)
     axes.plot(
@@ -159,50 +166,45 @@ def draw_front(sizes: list[int], losses: list[Any], chosen: int, name: str, axes
 
 
 def whole_numbers(axes: Axes) -> None:
+    """Puts the ticks of x at whole numbers."""
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, nbins=6))
 
 
 def frame(axes: Axes, dots: NDArray, curves: NDArray) -> None:
     """Shows all dots, and the curves near them: a pole must not flatten the picture."""
     scale = axes.yaxis.get_transform()
-    dots, curves = (v[np.isfinite(v)] for v in map(scale.transform, (dots, curves)))
+    dots, curves = (y[np.isfinite(y)] for y in map(scale.transform, (dots, curves)))
     if len(dots) and (span := np.ptp(dots)) > 0:
-        every = np.r_[dots, curves.clip(dots.min() - span / 8, dots.max() + span / 3)]
-        ends = np.array([every.min() - span / 25, every.max() + span / 25])
-        axes.set_ylim(*scale.inverted().transform(ends))
+        shown = np.append(dots, curves.clip(dots.min() - span / 8, dots.max() + span / 3))
+        margin = span / 25
+        axes.set_ylim(*scale.inverted().transform([shown.min() - margin, shown.max() + margin]))
 
 
-class _Whole(Formatter):
-    """Each label in full, where Matplotlib would put a factor or an offset in a corner."""
-
-    def __call__(self, x: float, pos: int | None = None) -> str:
-        return f"{x:g}"
-
-    def format_ticks(self, values: Any) -> list[str]:
-        values = np.asarray(values, float)
-        step = np.ptp(values) / (len(values) - 1) if len(values) > 1 else abs(values).sum()
-        shown = np.where(abs(values) < 1e-6 * step, 0.0, values)
-        for digits in range(5, 18):
-            if all(abs(float(f"{v:.{digits}g}") - v) <= step / 50 for v in shown):
-                break
-        texts = (re.sub(r"e\+?(-?)0*", r"e\1", f"{v:.{digits}g}") for v in shown)
-        return list(map(self.fix_minus, texts))
+def _tick_label(axis: Axis, value: float, _position: int | None) -> str:
+    """Writes a value in full, where Matplotlib would put a factor or an offset in a corner."""
+    places = _TICK_DIGITS - math.floor(math.log10(np.ptp(axis.get_view_interval())))
+    value = round(float(value), places) or 0  # and not -0
+    text = number(value)
+    if abs(value) >= _LARGE:
+        text = np.format_float_scientific(value, trim="-", exp_digits=1).replace("+", "")
+    return Formatter.fix_minus(text)
 
 
 def finish(axes: Axes, x_label: str, y_label: str) -> None:
+    """Labels the axes, and gives them the style that all figures share."""
     axes.set_xlabel(_literal(x_label), usetex=False)
     axes.set_ylabel(_literal(y_label), usetex=False)
     for axis in (axes.xaxis, axes.yaxis):
+        low, high = axis.get_view_interval()
         if isinstance(axis.get_major_formatter(), ScalarFormatter):
-            axis.set_major_formatter(_Whole())
-        elif (
-            axis.get_scale() == "log" and np.ptp(np.log10(axis.get_view_interval())) < _FEW_DECADES
-        ):
+            axis.set_major_formatter(partial(_tick_label, axis))
+        elif axis.get_scale() == "log" and high < _FEW_DECADES * low:
             axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
             axis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
     if axes.get_xscale() == "linear":
         low, high = axes.get_xlim()
-        axes.locator_params("x", nbins=5 if abs(low) < 1e4 * abs(high - low) else 2)
+        has_long_labels = abs(low) > 1e4 * abs(high - low)
+        axes.locator_params("x", nbins=2 if has_long_labels else 5)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(color="#e6e9ed", lw=0.6)
     axes.set_axisbelow(True)

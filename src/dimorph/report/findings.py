@@ -38,7 +38,7 @@ class Listing(NamedTuple):
         chosen: int | None = None,
         limit: int | None = None,
     ) -> Listing:
-        """With a column for each of these keys that has a value in some row."""
+        """Makes a table with a column for each of these keys that has a value in some row."""
         keys = [key for key in headings if any(row.get(key) not in (None, "") for row in facts)]
         rows = [{headings[key]: cell_text(key, row.get(key)) for key in keys} for row in facts]
         return cls(rows, chosen, limit)

@@ -10,11 +10,14 @@ from dimorph.report.wording import brief, listed, loss_in_words
 
 
 def methods(model: Model) -> str:
+    """Returns the paragraph for a table's fit."""
     return " ".join(_sentences(model))
 
 
 def _sentences(model: Model) -> Iterator[str]:
-    training, entry = model.training, model.entry()
+    """Yields its sentences in order."""
+    training = model.training
+    entry = model.entry()
     inputs = [*entry.formula.used_variables, *entry.formula.label_columns]
     against = f" against {listed(inputs)}" if inputs else ""
     readings = counted(training.rows, "reading")
@@ -36,7 +39,9 @@ def _sentences(model: Model) -> Iterator[str]:
 
 
 def system_methods(result: Result) -> str:
-    system, model = result.system, result.models[0]
+    """Returns the paragraph for a fit of differential equations."""
+    system = result.system
+    model = result.models[0]
     assert system
     template = result.options.get("template")
     form = f"The template was {template}. " if template else ""
@@ -51,10 +56,12 @@ def system_methods(result: Result) -> str:
 
 
 def _program(model: Model) -> str:
+    """Names this release and the seed."""
     return f"dimorph {version('dimorph')} (seed {model.options['seed']})"
 
 
 def on_the_readings(model: Model) -> Iterator[str]:
+    """Yields sentences on censored readings and on errors in the inputs."""
     if count := model.training.source.get("censored"):
         yield f"The likelihood takes {counted(count, 'reading')} as censored."
     if variables := model.training.source.get("x_sigma"):
@@ -62,13 +69,16 @@ def on_the_readings(model: Model) -> Iterator[str]:
 
 
 def template_of(model: Model) -> str | None:
-    """Of several, the one that was chosen."""
+    """Returns the template or, of several, the one that was chosen."""
     given = model.options.get("template")
     return model.rivals[0].template if isinstance(given, list) and model.rivals else given
 
 
 def _on_the_form(model: Model) -> str:
-    entry, given, template = model.entry(), model.options.get("template"), template_of(model)
+    """Says where the formula's form came from."""
+    entry = model.entry()
+    given = model.options.get("template")
+    template = template_of(model)
     if entry.law and entry.filling:
         template = f"{entry.filling.form} ({entry.law})"
     if not model.was_searched:
@@ -84,6 +94,7 @@ def _on_the_form(model: Model) -> str:
 
 
 def _on_the_fit(model: Model) -> str:
+    """Says how the constants were estimated."""
     source = model.training.source
     if model.loss_name == "auto":
         how = f"by maximum likelihood, with the noise inferred from the data ({model.noise})"

@@ -2,7 +2,7 @@
 
 import re
 from base64 import b64encode
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from importlib.resources import files
 
@@ -29,7 +29,7 @@ _LONGEST_UNFOLDED = 2000  # characters of an export
 
 
 def to_html(parts: Sequence[Findings]) -> str:
-    """One page, with a part for each target."""
+    """Returns one page, with a part for each target."""
     style = files("dimorph.report").joinpath("page.css").read_text(encoding="utf-8")
     return f"""<!doctype html>
 <html lang="en">
@@ -50,14 +50,18 @@ def to_html(parts: Sequence[Findings]) -> str:
 
 
 def notebook_view(findings: Findings) -> str:
+    """Returns the summary, with the other formulas folded away."""
     front = _folded("Other formulas", _table(findings.front)) if findings.front else ""
     return f'<div class="tex2jax_ignore mathjax_ignore">{_blocks(findings.summary)}{front}</div>'
 
 
 def _part(findings: Findings) -> str:
+    """Writes the summary of one target, and then each section of its details."""
     sections = [f"<h1>{escape(findings.title)}</h1>", _blocks(findings.summary)]
-    table = {"The table of constants": estimates.section(findings.estimates)}
-    for heading, blocks in (findings.details() | (table if findings.estimates else {})).items():
+    details = findings.details()
+    if findings.estimates:
+        details["The table of constants"] = estimates.section(findings.estimates)
+    for heading, blocks in details.items():
         sections += [f"<h2>{escape(heading)}</h2>", _blocks(blocks)]
     return "\n".join(sections)
 
@@ -67,11 +71,13 @@ def _blocks(blocks: Iterable[Block]) -> str:
 
 
 def _block(block: Block) -> str:
+    """Writes one block of findings."""
     match block:
         case Equations(sides, named):
-            in_names, in_numbers = ("".join(map(_equation, e, e.values())) for e in (named, sides))
-            in_numbers = f"<small>{in_numbers}</small>" if named else in_numbers
-            return f'<div class="equation">{in_names}{in_numbers}</div>'
+            html = _equations(sides)
+            if named:
+                html = f"{_equations(named)}<small>{html}</small>"
+            return f'<div class="equation">{html}</div>'
         case Sentences(lines):
             return f"<p>{'<br>'.join(map(escape, lines))}</p>"
         case Listing():
@@ -84,32 +90,44 @@ def _block(block: Block) -> str:
             return "".join(_export(block, language) for language in block.languages)
 
 
-def _equation(left: str, formula: Formula) -> str:
-    name = re.sub("`(`?)", r"\1", left)
-    typeset = to_mathml(tidied(formula.tree), formula.form.variables, name)
-    # A name such as dx/dt is bracketed for use within a formula, but here it stands alone.
-    typeset = re.sub(r"<mtext>\[([^<]*)\](</mtext><mo>=)", r"<mtext>\1\2", typeset, count=1)
-    return f'<div class="hanging">{typeset}</div>'
+def _equations(sides: Mapping[str, Formula]) -> str:
+    """Typesets each formula after its left side."""
+    html = ""
+    for left, formula in sides.items():
+        name = re.sub("`(`?)", r"\1", left)
+        typeset = to_mathml(tidied(formula.tree), formula.form.variables, name)
+        # A name such as dx/dt is bracketed for use within a formula, but here it stands alone.
+        typeset = re.sub(r"<mtext>\[([^<]*)\](</mtext><mo>=)", r"<mtext>\1\2", typeset, count=1)
+        html += f'<div class="hanging">{typeset}</div>'
+    return html
 
 
 def _table(table: Listing) -> str:
-    """Its few styles are written out, since a notebook has no style sheet of ours."""
-    has_formulas, rows = table.chosen is not None, []
-    for index, texts in enumerate([table.rows[0], *(row.values() for row in table.rows)], -1):
-        tag, marks = "th" if index < 0 else "td", ""
+    """Writes a table with its few styles inline, since a notebook has no style sheet of ours."""
+    has_formulas = table.chosen is not None
+
+    def row(tag: str, texts: Iterable[str], is_chosen: bool = False) -> str:
         *figures, last = (escape(text).replace("\n", "<br>") for text in texts)
-        if index == table.chosen:
-            marks, figures[0] = ' class="chosen" style="font-weight:bold"', f"▸ {figures[0]}"
-        last = f' style="text-align:left"><code>{last}</code>' if has_formulas else f">{last}"
-        cells = "".join(f"<{tag}>{figure}</{tag}>" for figure in figures)
-        rows.append(f"<tr{marks}>{cells}<{tag}{last}</{tag}></tr>")
+        html = "<tr>"
+        if is_chosen:
+            html = '<tr class="chosen" style="font-weight:bold">'
+            figures[0] = f"▸ {figures[0]}"
+        html += "".join(f"<{tag}>{figure}</{tag}>" for figure in figures)
+        if has_formulas:
+            return f'{html}<{tag} style="text-align:left"><code>{last}</code></{tag}></tr>'
+        return f"{html}<{tag}>{last}</{tag}></tr>"
+
+    html = row("th", table.rows[0])
+    for index, cells in enumerate(table.rows):
+        html += row("td", cells.values(), index == table.chosen)
     kind = "formulas" if has_formulas else "plain"
-    html = f'<div class="scroll"><table class="{kind}">{"".join(rows)}</table></div>'
+    html = f'<div class="scroll"><table class="{kind}">{html}</table></div>'
     is_long = not has_formulas and len(table.rows) > _MOST_UNFOLDED
     return _folded(f"{len(table.rows):,} rows", html) if is_long else html
 
 
 def _plots(plots: Plots) -> str:
+    """Writes the legend, and each panel as a picture within the page."""
     from dimorph.report.drawing import to_file  # Matplotlib loads slowly
 
     heading, colours = plots.legend or ("", {})
@@ -119,13 +137,15 @@ def _plots(plots: Plots) -> str:
     )
     html = f'<p>{keys and escape(heading) + ":" + keys}</p><div class="figures">'
     for panel in plots.panels:
-        text, picture = escape(panel[0]), b64encode(to_file([Plots([panel])], "svg")).decode()
+        text = escape(panel[0])
+        picture = b64encode(to_file([Plots([panel])], "svg")).decode()
         image = f'<img alt="{text}" src="data:image/svg+xml;base64,{picture}">'
         html += f"<figure><figcaption>{text}</figcaption>{image}</figure>"
     return html + "</div>"
 
 
 def _export(exports: Exports, language: str) -> str:
+    """Writes the formula in one language, folded away unless it is short text."""
     try:
         body = _block(Code(exports.export(language)))
     except InputError as error:
@@ -136,4 +156,5 @@ def _export(exports: Exports, language: str) -> str:
 
 
 def _folded(summary: str, body: str, is_open: bool = False) -> str:
+    """Puts HTML under a heading that opens on a click."""
     return f"<details{' open' if is_open else ''}><summary>{summary}</summary>{body}</details>"

@@ -13,6 +13,7 @@ _PICTURES = ("pdf", "svg", "png")
 
 
 def write_report(path: PathLike, parts: Sequence[Findings]) -> None:
+    """Writes a page, unless the suffix asks for the figures or the table."""
     suffix = Path(path).suffix.lower().removeprefix(".")
     if suffix in _PICTURES:
         content: str | bytes = _figures(parts, suffix)
@@ -26,15 +27,13 @@ def write_report(path: PathLike, parts: Sequence[Findings]) -> None:
 
 
 def _figures(parts: Sequence[Findings], suffix: str) -> bytes:
+    """Draws the figures that a page would have."""
     from dimorph.report.drawing import to_file  # Matplotlib loads slowly
 
-    sections = (blocks for findings in parts for blocks in findings.details().values())
-    plots = [
-        block
-        for blocks in sections
-        for block in blocks
-        if isinstance(block, Plots) and block.panels
-    ]
+    plots = []
+    for findings in parts:
+        for blocks in findings.details().values():
+            plots += [block for block in blocks if isinstance(block, Plots) and block.panels]
     if not plots:
         raise InputError("there is nothing to draw without rows: give X and y")
     return to_file(plots, suffix)

@@ -29,6 +29,18 @@ from dimorph.report.wording import loss_in_words
 
 Facts = dict[str, Any]
 
+_HEADINGS = {  # in the order of the columns, of which a table has those that its facts fill
+    "size": "size",
+    "probability": "probability",
+    "loss": "loss",
+    "unseen_loss": "unseen loss",
+    "r2": "R²",
+    "chi2": "χ²",
+    "test_r2": "test R²",
+    "guess": "your guess",
+    "template": "template",
+    "formula": "formula",
+}
 _STOPS = {
     "exact": "the fit is exact",
     "constant": "it was clear that no input varies",
@@ -44,10 +56,14 @@ _STOPS = {
 
 
 def table_findings(fit: Assessment) -> Findings:
-    model, entry = fit.model, fit.model.entry()
-    target, filling = quoted(model.training.target), entry.filling
-    sides = {target: entry.formula} | constants.with_left_sides(filling.parts if filling else {})
-    named = {target: constants.in_names(model)} if filling else {}
+    """Gathers what a terminal, a page and --json say about a fit."""
+    model = fit.model
+    target = quoted(model.training.target)
+    sides = {target: model.formula()}
+    named = {}
+    if filling := model.entry().filling:
+        sides |= constants.with_left_sides(filling.parts)
+        named[target] = constants.in_names(model)
     estimated = [*constants.fitted_constants(model), *fit.derived]
     front = _front_table(fit) if model.was_searched else None
     return Findings(
@@ -61,15 +77,16 @@ def table_findings(fit: Assessment) -> Findings:
 
 
 def front_facts(fit: Assessment) -> list[Facts]:
-    model, rows = fit.model, []
+    """Returns the facts of each formula of the front."""
+    model = fit.model
+    rows = []
     for index, entry in enumerate(model.front):
-        facts: Facts = {"formula": entry.formula, "size": entry.size, "r2": model.r2(entry)}
-        facts |= _picked(entry, "loss", "unseen_loss", "squared_error", "rms")
+        facts = _picked(entry, "formula", "size", "loss", "unseen_loss", "squared_error", "rms")
+        facts["r2"] = model.r2(entry)
         if model.training.groups:
             facts["form"] = entry.formula.form
         if fit.precisions:
-            facts["chi2"] = fit.precisions[0] * entry.rms * entry.rms
-            facts["degrees_of_freedom"] = model.degrees_of_freedom(entry)
+            facts["chi2"], facts["degrees_of_freedom"] = fit.chi2(entry)
         if fit.test:
             rms, facts["test_r2"] = fit.test[index]
             facts["test_squared_error"] = rms * rms
@@ -80,16 +97,20 @@ def front_facts(fit: Assessment) -> list[Facts]:
 
 
 def _rival_facts(model: Model) -> list[Facts]:
+    """Returns the facts of each rival."""
     return [
-        _picked(rival, "formula", "probability", "rms")
-        | {"size": rival.formula.size, "r2": r_squared(rival.rms or 0.0, model.training.spread)}
+        _picked(rival, "formula", "size", "probability", "rms")
+        | {"r2": r_squared(rival.rms or 0.0, model.training.spread)}
         | {"guess": rival.guess or None, "template": rival.template or None}
         for rival in model.rivals
     ]
 
 
 def _facts(fit: Assessment) -> Facts:
-    model, entry, front = fit.model, fit.model.entry(), front_facts(fit)
+    """Returns all that --json prints."""
+    model = fit.model
+    entry = model.entry()
+    front = front_facts(fit)
     facts = front[model.chosen] | _picked(model.training, "target", "variables", "groups", "rows")
     facts |= _picked(model, "loss_name", "verdict", "unmet", "checks")
     if filling := entry.filling:
@@ -99,13 +120,13 @@ def _facts(fit: Assessment) -> Facts:
             "parts": with_arguments({name: part.form for name, part in filling.parts.items()}),
             "correlations": constants.correlations(entry),
         }
-    noise = _picked(model.noise, "kind", "absolute", "relative", "shared", "outliers")
+    noise = {"text": str(model.noise), **vars(model.noise)}
     if fit.origin:
         noise["outliers"] = fit.origin[1][model.noise.outliers]
     return facts | {
         "unseen_rows": model.run.unseen_rows,
         "test_rows": fit.test_rows,
-        "noise": {"text": str(model.noise), **noise},
+        "noise": noise,
         "chi2_verdict": trust.chi2_verdict(fit),
         "doubt": trust.doubt(model),
         "rivals": _rival_facts(model),
@@ -118,37 +139,41 @@ def _facts(fit: Assessment) -> Facts:
 
 
 def search_json(model: Model, notes: Sequence[str]) -> Facts:
+    """Returns the facts of the run."""
     run = _picked(model.run, "evaluations", "seconds", "stop")
     return {"seed": model.options["seed"], **run, "notes": notes}
 
 
 def _picked(record: Any, *keys: str) -> Facts:
+    """Returns these attributes by their names."""
     return {key: getattr(record, key) for key in keys}
 
 
 def _front_table(fit: Assessment) -> Listing:
-    model, rows = fit.model, front_facts(fit)
+    """Tabulates the front. A loss that no double can hold is squared as a decimal."""
+    model = fit.model
+    rows = front_facts(fit)
     for row, entry in zip(rows, model.front, strict=True):
         if model.is_squared and not entry.has_square:
             row["loss"] = Decimal(entry.rms) ** 2
-    loss = "worst error" if model.loss_name == "worst" else "loss"
-    headings = {"size": "size", "loss": loss, "unseen_loss": f"unseen {loss}", "r2": "R²"}
-    headings |= {"chi2": "χ²", "test_r2": "test R²", "formula": "formula"}
+    headings = _HEADINGS
+    if model.loss_name == "worst":
+        headings = _HEADINGS | {"loss": "worst error", "unseen_loss": "unseen worst error"}
     return Listing.of(rows, headings, model.chosen)
 
 
 def _templates_table(model: Model) -> Listing | None:
-    """Where several were compared: each one's probability, and the R² of its best formula."""
+    """Tabulates any templates that were compared, with the R² of each one's best formula."""
     best: dict[str, Facts] = {}
     for rival in _rival_facts(model):
         row = best.setdefault(rival["template"], rival | {"probability": 0.0})
         row["probability"] += rival["probability"]
-    headings = {"probability": "probability", "r2": "R²", "template": "template"}
+    headings = {key: _HEADINGS[key] for key in ("probability", "r2", "template")}
     return Listing.of([*best.values()], headings, 0) if any(best) else None
 
 
 def verdict(fit: Assessment) -> list[str]:
-    """Sentences on the chosen formula and on the search."""
+    """Returns the sentences on the chosen formula and on the search."""
     model = fit.model
     lines = [
         *trust.on_the_errors(model),
@@ -168,6 +193,7 @@ def verdict(fit: Assessment) -> list[str]:
 
 
 def _on_what_was_known(model: Model) -> Iterator[str]:
+    """Yields sentences on the template, the units and the constraints."""
     training = model.training
     if (template := template_of(model)) and not model.entry().law:
         yield f"The template is {template}."
@@ -181,7 +207,9 @@ def _on_what_was_known(model: Model) -> Iterator[str]:
 
 
 def on_the_search(model: Model) -> str:
-    run, seed = model.run, model.options["seed"]
+    """Says how long the search took, and why it stopped."""
+    run = model.run
+    seed = model.options["seed"]
     if not model.was_searched:
         return f"The fit took {run.seconds:.1f} s with seed {seed}."
     return (
@@ -191,23 +219,25 @@ def on_the_search(model: Model) -> str:
 
 
 def _details(fit: Assessment, front: Listing | None) -> Sections:
+    """Returns the sections that only a page has."""
     from dimorph.report.table_plots import FitFigures
 
-    model, formula = fit.model, fit.model.formula()
+    model = fit.model
+    formula = model.formula()
     sections = FitFigures(model, fit.dots).sections() if fit.dots else {}
     sections["Methods"] = [Sentences([methods(model)])]
     if model.rivals[1:]:
         remark = "The probabilities weigh fit against simplicity, among the formulas found."
-        headings = {"size": "size", "probability": "probability", "r2": "R²"}
-        headings |= {"guess": "your guess", "template": "template", "formula": "formula"}
-        sections["Rivals"] = [Sentences([remark]), Listing.of(_rival_facts(model), headings, 0)]
+        sections["Rivals"] = [Sentences([remark]), Listing.of(_rival_facts(model), _HEADINGS, 0)]
     if front:
         sections["The front"] = front_section(model, front)
     sections["Exports"] = [Exports(formula.export, arguments=formula.arguments)]
-    return sections | {"Data": data_section([model], fit.notes)}
+    sections["Data"] = data_section([model], fit.notes)
+    return sections
 
 
 def front_section(model: Model, front: Listing) -> list[Block]:
+    """Returns the figure and the table of the front."""
     from dimorph.report.table_plots import of_the_front
 
     remark = f"The best formula of each size. The loss is {loss_in_words(model.loss_name)}."
@@ -216,7 +246,7 @@ def front_section(model: Model, front: Listing) -> list[Block]:
 
 
 def data_section(models: Sequence[Model], notes: Sequence[str]) -> list[Block]:
-    """The models have the same variables."""
+    """Returns the ranges of the variables, which the models have in common, and the notes."""
     used = {name for model in models for name in model.formula().used_variables}
     training = models[0].training
     ranges = [

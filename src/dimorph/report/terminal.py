@@ -24,6 +24,7 @@ _HINT = "Ctrl-C stops, and keeps the best so far."
 
 
 def _console(stderr: bool) -> Console:
+    """Returns a console that prints text as it is."""
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
@@ -35,7 +36,9 @@ def watch(introduction: Sequence[str] = ()) -> Iterator[Callable[[Progress], Non
     """
     from dimorph.evolution.warm_up import is_compiled
 
-    console, unsaid, next_line = _console(stderr=True), deque(introduction), _LOG_SECONDS
+    console = _console(stderr=True)
+    unsaid = deque(introduction)
+    next_line = _LOG_SECONDS
     live = Live(console=console, auto_refresh=False, transient=True)
 
     def introduce() -> None:
@@ -45,15 +48,17 @@ def watch(introduction: Sequence[str] = ()) -> Iterator[Callable[[Progress], Non
     def update(progress: Progress) -> None:
         nonlocal next_line
         introduce()
-        best = Text(progress.best, "bold", overflow="fold")
+        seconds = progress.seconds
+        status = f"{seconds:.0f} s, {progress.evaluations:,} formulas, loss {progress.loss:.4g}"
         if console.is_interactive:
             line = Table.grid(padding=(0, 1))
-            line.add_row(ProgressBar(1, progress.done, width=20), _status(progress))
+            line.add_row(ProgressBar(1, progress.done, width=20), status)
+            best = Text(progress.best, "bold", overflow="fold")
             live.start()
             live.update(Group(line, best, Text(_HINT, "dim")), refresh=True)
-        elif progress.seconds >= next_line:
-            next_line = progress.seconds + max(_LOG_SECONDS, progress.seconds / 10)
-            console.print(f"{_status(progress)}: {best}", soft_wrap=True)
+        elif seconds >= next_line:
+            next_line = seconds + max(_LOG_SECONDS, seconds / 10)
+            console.print(f"{status}: {progress.best}", soft_wrap=True)
 
     timer = Timer(0.5, introduce)
     if not is_compiled():
@@ -67,12 +72,8 @@ def watch(introduction: Sequence[str] = ()) -> Iterator[Callable[[Progress], Non
         live.stop()
 
 
-def _status(progress: Progress) -> str:
-    return f"{progress.seconds:.0f} s, {progress.evaluations:,} formulas, loss {progress.loss:.4g}"
-
-
 def show(*parts: Findings, stderr: bool = False) -> None:
-    """The front with the chosen row marked, then the chosen formula on one unbroken line."""
+    """Prints the front with the chosen row marked, then that formula on one line, and the rest."""
     console = _console(stderr)
     for index, findings in enumerate(parts):
         if index:
@@ -90,12 +91,12 @@ def show(*parts: Findings, stderr: bool = False) -> None:
 
 
 def _whole(formula: Formula) -> str:
-    """With every digit of the constants that differ by group, unless those are very many."""
+    """Writes a formula with the values that differ by group, unless those are very many."""
     return str(formula if len(formula.constants) <= _MOST_CONSTANTS else formula.form)
 
 
 def _print_table(console: Console, table: Listing) -> None:
-    """Only its last column may be folded."""
+    """Prints a table, of which only the last column may be folded."""
     rows = table.rows[: table.limit]
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     grid.add_column("", no_wrap=True, min_width=1)
@@ -105,8 +106,10 @@ def _print_table(console: Console, table: Listing) -> None:
     is_text = table.chosen is not None or not rows[0][last].lstrip("-")[:1].isdigit()
     grid.add_column(last, overflow="fold", justify="left" if is_text else "right")
     for index, row in enumerate(rows):
-        mark, style = (">", "bold green") if index == table.chosen else ("", None)
-        grid.add_row(mark, *row.values(), style=style)
+        if index == table.chosen:
+            grid.add_row(">", *row.values(), style="bold green")
+        else:
+            grid.add_row("", *row.values())
     if console.is_terminal or console.is_jupyter:
         console.print(grid)
     else:  # a file or a pipe has no width, so no formula is folded

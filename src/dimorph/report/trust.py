@@ -12,24 +12,27 @@ SURPRISE = 0.005  # the chance of a χ² in either tail that is not believed
 
 
 def _scores(rms: float, r2: float) -> str:
+    """Words the two scores of a formula."""
     return f"R² {r2_text(r2)} and RMS error {rms:.4g}"
 
 
 def on_the_errors(model: Model) -> Iterator[str]:
-    entry, rows = model.entry(), counted(model.training.rows, "row")
+    """Yields sentences on the error, on all rows and on those that the search did not see."""
+    entry = model.entry()
+    rows = counted(model.training.rows, "row")
     yield f"Size {entry.size}; {_scores(entry.rms, model.r2(entry))} on {rows}."
     if model.training.source.get("censored"):
         yield "Both count each limit as if it were a value, so they say little."
-    loss, unseen = entry.loss, entry.unseen_loss
+    loss = entry.loss
+    unseen = entry.unseen_loss
     there = f"on the {model.run.unseen_rows:,} of them that the search did not see"
     if tolerance := model.options.get("tolerance"):
         within = "within" if loss <= tolerance else "which is not within"
         yield f"Its worst error is {loss:.3g}, {within} the tolerance of {tolerance:g}."
-        yield (
-            "The table is too short to check the error between its rows."
-            if unseen is None
-            else f"Between the rows it is {unseen:.3g}, {there}."
-        )
+        if unseen is None:
+            yield "The table is too short to check the error between its rows."
+        else:
+            yield f"Between the rows it is {unseen:.3g}, {there}."
     elif not model.is_squared:
         more = "" if unseen is None else f", and {unseen:.4g} {there}"
         yield f"The loss, {loss_in_words(model.loss_name)}, is {loss:.4g} on these rows{more}."
@@ -38,6 +41,7 @@ def on_the_errors(model: Model) -> Iterator[str]:
 
 
 def on_the_test(fit: Assessment) -> Iterator[str]:
+    """Yields sentences on any test rows."""
     if fit.test_rows:
         yield f"{_scores(*fit.test[fit.model.chosen])} on {counted(fit.test_rows, 'test row')}."
     if fit.untested:
@@ -46,13 +50,15 @@ def on_the_test(fit: Assessment) -> Iterator[str]:
 
 
 def on_the_noise(fit: Assessment) -> Iterator[str]:
-    """Error bars are judged by χ² instead."""
-    noise, is_inferred = fit.model.noise, fit.model.loss_name == "auto"
+    """Yields sentences on the noise and the outliers. Error bars are judged by χ² instead."""
+    noise = fit.model.noise
+    is_inferred = fit.model.loss_name == "auto"
     is_stated = "sigma" in fit.model.training.source
     if noise.outliers:
-        unit, lines = fit.origin or ("row", None)
-        where = places(unit, noise.outliers if lines is None else lines[noise.outliers])
-        where += "" if fit.origin else ", counted from 0"
+        where = f"{places('row', noise.outliers)}, counted from 0"
+        if fit.origin:
+            unit, lines = fit.origin
+            where = places(unit, lines[noise.outliers])
         found = counted(len(noise.outliers), "outlier") if is_stated else f"Noise: {noise}"
         yield f"{found} ({where}){', which the fit leaves out' if is_inferred else ''}."
     elif noise.absolute and is_inferred and not is_stated:
@@ -62,24 +68,26 @@ def on_the_noise(fit: Assessment) -> Iterator[str]:
 
 
 def chi2_verdict(fit: Assessment) -> str | None:
+    """Says whether the scatter agrees with the error bars, if there are any."""
     if not fit.precisions:
         return None
-    model, entry = fit.model, fit.model.entry()
-    chi2, freedom = fit.precisions[0] * entry.rms * entry.rms, model.degrees_of_freedom(entry)
+    chi2, freedom = fit.chi2(fit.model.entry())
     text = f"χ² {chi2:.5g} for {counted(freedom, 'degree')} of freedom"
     if fit.inliers:
         chi2 = fit.precisions[1] * fit.inliers.rms * fit.inliers.rms
-        freedom -= len(model.noise.outliers)
+        freedom -= len(fit.model.noise.outliers)
         text += f", or {chi2:.5g} for {freedom:,} without the outliers"
     return f"{text}: {_believable(chi2, freedom)}."
 
 
 def _believable(chi2: float, freedom: int) -> str:
+    """Judges χ² by the upper tail of its distribution."""
     from scipy.special import chdtrc
 
     if freedom < 1:
         return "too few to judge the error bars"
-    chance, ratio = chdtrc(freedom, chi2), float(f"{(chi2 / freedom) ** 0.5:.2g}")
+    chance = chdtrc(freedom, chi2)
+    ratio = float(f"{(chi2 / freedom) ** 0.5:.2g}")
     scatter = f"the scatter is {ratio:g} times the error bars"
     if chance < SURPRISE:
         return (
@@ -92,7 +100,7 @@ def _believable(chi2: float, freedom: int) -> str:
 
 
 def on_the_verdict(model: Model) -> Iterator[str]:
-    """Whether it is a law, and what the checks of the residuals found."""
+    """Yields sentences on whether it is a law, and on what the checks of the residuals found."""
     if verdict := model.verdict:
         if verdict.is_law:
             kind = "may be a law"
@@ -109,17 +117,20 @@ def on_the_verdict(model: Model) -> Iterator[str]:
     if model.checks and not failed:
         yield f"It passes the checks for {listed([check.name for check in model.checks])}."
     for check in failed:
-        names, where = model.training.variables, ""
+        names = model.training.variables
+        where = ""
         if check.variable is not None and check.variable < len(names):
             where = f", at {names[check.variable]} = {check.statistic:.3g}"
         yield check.finding or f"The formula has a pole near the data{where}."
 
 
 def doubt(model: Model) -> str | None:
+    """Names the best of the rivals that the data cannot tell from the chosen formula."""
     close = [r for r in model.rivals[1:] if r.probability >= CLOSE * model.rivals[0].probability]
     if not close:
         return None
-    chosen, best = model.rivals[0], max(close, key=lambda rival: rival.probability)
+    chosen = model.rivals[0]
+    best = max(close, key=lambda rival: rival.probability)
     more = f" and {counted(len(close) - 1, 'other')}" if close[1:] else ""
     return (
         f"The data cannot tell this formula (probability {percent(chosen.probability)}) from "
@@ -128,6 +139,7 @@ def doubt(model: Model) -> str | None:
 
 
 def on_the_rivals(model: Model) -> Iterator[str]:
+    """Yields sentences on the forms that the search did not meet, and on the user's guesses."""
     if model.verdict and model.verdict.is_law and model.unmet >= CLOSE:
         yield (
             f"This formula has a probability of {percent(model.rivals[0].probability)}, and the "

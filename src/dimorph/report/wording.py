@@ -28,7 +28,7 @@ _LOSSES = {
 
 
 def r2_text(r2: float) -> str:
-    """Enough decimals to tell a close fit from an exact one."""
+    """Writes R² with enough decimals to tell a close fit from an exact one."""
     if math.isnan(r2):
         return "?"
     if r2 <= -10:
@@ -39,7 +39,7 @@ def r2_text(r2: float) -> str:
 
 
 def supported(value: float, error: float, *others: float) -> list[str]:
-    """The value, its error and any others, to the place of the error's second digit.
+    """Writes the value, its error and any others to the place of the error's second digit.
 
     So the GUM advises (JCGM 100:2008, 7.2.6).
     """
@@ -65,23 +65,27 @@ def supported(value: float, error: float, *others: float) -> list[str]:
 
 
 def loss_in_words(name: str) -> str:
+    """Says what a loss measures. A user's function is known by its name."""
     return _LOSSES.get(name, f"the mean of {name.rpartition(':')[2]}")
 
 
 def percent(probability: float) -> str:
+    """Writes a probability, which is never quite 0% or 100%."""
     return "<1%" if probability < 0.01 else ">99%" if probability > 0.99 else f"{probability:.0%}"
 
 
 def listed(items: Sequence[str], word: str = "and") -> str:
+    """Joins items as in "a, b and c"."""
     return f" {word} ".join(filter(None, [", ".join(items[:-1]), items[-1]]))
 
 
 def printable(text: str) -> str:
+    """Escapes a text that has characters which cannot be printed."""
     return text if text.isprintable() else repr(text)
 
 
 def brief(formula: Formula) -> str:
-    """Without the values that differ by group, and the definitions of the user's operators."""
+    """Writes a formula without its groups' values and the definitions of the user's operators."""
     form = expression(tidied(formula.tree), formula.form.variables)
     clauses = "; ".join(
         f"{listed([*map(quoted, names)])} by {listed(groups.columns)}"
@@ -91,10 +95,13 @@ def brief(formula: Formula) -> str:
 
 
 def cell_text(key: str, value: Any) -> str:
-    """A fact as a table shows it."""
+    """Writes a fact as a table shows it."""
     if isinstance(value, Formula):
         return brief(value)
-    if not isinstance(value, float | Decimal):
-        return "" if value is None else str(value)
-    writer = r2_text if key.endswith("r2") else percent if key == "probability" else "{:.4g}".format
-    return writer(value)  # type: ignore[arg-type]
+    if value is None:
+        return ""
+    if isinstance(value, float) and key.endswith("r2"):
+        return r2_text(value)
+    if isinstance(value, float) and key == "probability":
+        return percent(value)
+    return f"{value:.4g}" if isinstance(value, float | Decimal) else str(value)
