@@ -63,6 +63,16 @@ def test_a_mixture_agrees_with_monte_carlo(level, noise, scatter):
     np.testing.assert_allclose(tails, (1 - level) / 2, rtol=0.12, atol=0.004)
 
 
+@pytest.mark.parametrize("level", [0.5, 0.9, 0.99])
+@pytest.mark.parametrize("shape", [0.3, 4, 10.1, 30, 2500])
+def test_a_skewed_reading_has_the_quantiles_of_its_gamma_distribution(shape, level):
+    skewed = rival("2*x", noise=Noise(0.1, kind="gamma", dispersion=1 / shape), freedom=1e9)
+    exact = stats.gamma(shape, scale=2 * GRID[:, 0] / shape).interval(level)
+    exact = np.minimum(exact[0], 2 * GRID[:, 0]), np.maximum(exact[1], 2 * GRID[:, 0])
+    misses = np.subtract(interval([skewed], GRID, level, True), exact)
+    assert (abs(misses) < 0.004 * (exact[1] - exact[0])).all()
+
+
 def test_a_wild_or_undefined_rival_counts_only_by_its_probability():
     alone = interval([rival("2*x")], GRID, 0.9, True)
     for other in ("exp(200*x)", "sqrt(-x)"):
