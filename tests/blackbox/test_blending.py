@@ -140,7 +140,7 @@ def test_a_long_bias_is_kept_for_the_front_and_loading_repeats_no_blend(tmp_path
     search.save(path := tmp_path / "search.json")
     assert path.stat().st_size < 1.1e6 * len(search.front) + 5000 * 24
     with monkeypatch.context() as patch:
-        patch.delattr(Blending, "propose")
+        patch.delattr(Blending, "attempt")
         loaded = Search.load(path)
     assert (loaded.front, loaded.pending) == (search.front, waiting)
     assert drive(loaded, run, 12) == drive(search, run, 12)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dimorph import Search
-from dimorph.blackbox.proposers import blending, proposer
+from dimorph.blackbox.proposers import proposer
 
 X = np.linspace(0, 1, 30)
 LAW = 1 + 0.3 * np.sin(5 * X)
@@ -23,8 +23,7 @@ def failures(seed):
 
 def test_fewer_runs_fail(monkeypatch):
     screened = sum(map(failures, range(2)))
-    for module in (blending, proposer):
-        monkeypatch.setattr(module, "screened", lambda proposals, *_: next(proposals, None))
+    monkeypatch.setattr(proposer, "screened", lambda proposals, *_: next(proposals, None))
     assert screened < 0.7 * sum(map(failures, range(2)))
 
 

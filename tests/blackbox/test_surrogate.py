@@ -31,9 +31,10 @@ def behaviour_of(breeder, trees):
 def bred(breeder, model, parents, matings, rng):
     """The child as the kernel leaves it, and its predicted misfit."""
     breeder.matings, breeder.rng = matings, rng
-    with mock.patch.object(breeder, "_written", return_value=None) as written:
-        breeder.child(breeder.parents(parents), model, 0.01, 0.2, 0)
-    (chosen,) = written.call_args.args[0]
+    with mock.patch.object(breeder, "rounded", return_value=None) as rounded:
+        breeder.set_parents(parents)
+        breeder.child(model, 0.01, 0.2, 0)
+    (chosen,) = rounded.call_args.args[0]
     return breeder.space.genome.read(chosen), chosen["error"]
 
 
@@ -53,7 +54,9 @@ def test_a_childs_promise_is_its_misfit(outputs):
         trees, predicted = bred(breeder, model, [], 20, rng)
         behaviour = behaviour_of(breeder, trees)
         assert predicted == pytest.approx(misfit(model, behaviour), rel=1e-5)
-        np.testing.assert_allclose(breeder.space.examine(trees).behaviour, behaviour, 1e-9, 1e-9)
+        np.testing.assert_allclose(
+            breeder.space.examine(trees).behaviour.ravel(), behaviour, 1e-9, 1e-9
+        )
 
 
 def test_inner_constants_are_fitted_and_idle_terms_dropped():
@@ -72,7 +75,7 @@ def test_the_surrogate_points_to_the_bottom_of_a_quadratic():
     behaviours = 5 + (rng.normal(size=(40, 3)) + 2) @ basis
     errors = (behaviours - 5) @ senses.T
     order = np.argsort(costs := (errors**2).sum(axis=1))
-    model = fit_quadratic(behaviours[order], costs[order], 0.0)
+    model = fit_quadratic(behaviours[order, None], costs[order], 0.0)
     bottom = np.linalg.solve(np.diag(model.scale) + model.left.T @ model.right, model.target)
     assert np.sum((senses @ (bottom - 5)) ** 2) < 0.3 * costs.min()
 

@@ -28,7 +28,7 @@ class Bias(NamedTuple):
 
     @classmethod
     def of(cls, errors: np.ndarray) -> Bias | None:
-        """None if they are missing or not finite, and so have no sign."""
+        """Returns the bias, or None if the errors are missing or not finite."""
         if len(errors) > MAX_ERRORS:
             raise InputError(f"bias has {len(errors):,} errors, and the limit is {MAX_ERRORS:,}")
         summary = errors if len(errors) <= KEPT else _summarize(errors)
@@ -37,6 +37,7 @@ class Bias(NamedTuple):
 
     @classmethod
     def from_json(cls, saved: Any) -> Bias | None:
+        """Returns the bias that `to_json` wrote."""
         if not isinstance(saved, dict):
             return cls.of(np.array(saved or [], float).ravel())
         long = LongBias.model_validate(saved)
@@ -44,6 +45,7 @@ class Bias(NamedTuple):
         return cls(long.count, np.reshape(long.summary, KEPT), errors)
 
     def to_json(self) -> Any:
+        """Returns a list of few errors, or the fields of a `LongBias`."""
         if self.length <= KEPT:
             return self.summary.tolist()
         long = {"count": self.length, "summary": self.summary.tolist()}
@@ -54,12 +56,12 @@ class Bias(NamedTuple):
 
 @np.errstate(all="ignore")
 def _summarize(errors: np.ndarray) -> np.ndarray:
-    """A linear map that keeps inner products, on average, so that summaries cancel as errors do.
+    """Returns a linear sketch that keeps inner products, so that summaries cancel as errors do.
 
     Each stretch gives its mean, which is exact for a smooth error and averages noise out, and the
     rest summed with fixed random signs, which serves errors in any order, as on a mesh.
     """
-    starts = np.arange(KEPT // 2) * len(errors) // (KEPT // 2)
+    starts = np.arange(0, KEPT, 2) * len(errors) // KEPT
     lengths = np.diff(starts, append=len(errors))
     means = np.add.reduceat(errors, starts) / lengths
     # Saved summaries depend on these signs, and NumPy does not promise to keep its streams.

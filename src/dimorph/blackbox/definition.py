@@ -1,6 +1,5 @@
 """What a search is asked to find: the arguments of `Search`, checked."""
 
-import math
 import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -32,10 +31,11 @@ UNSTATED_RANGE = (0.01, 10.0)
 
 
 class Definition:
-    """It has an attribute for each argument."""
+    """It has an attribute for each argument, and the probes on which formulas are compared."""
 
     def __init__(self, given: dict[str, Any]) -> None:
-        self._arguments = [name for name in given if name != "self"]
+        del given["self"]
+        self._arguments = list(given)
         self.variables = names("variables", given["variables"], MAX_VARIABLES)
         self.outputs = names("outputs", given["outputs"], MAX_OUTPUTS)
         self.random_state = _seed(given["random_state"])
@@ -53,9 +53,10 @@ class Definition:
         self.guesses = list(map(self.texts, self.guessed))
         sizes = [size(tree) + ROOM_TO_GROW for trees in self.guessed for tree in trees]
 
-        self.template, self.system, unknowns = given["template"], None, len(self.outputs)
-        if self.template is not None:
-            self.template = self._by_output(self.template, "the template needs a text")
+        self.template = self.system = None
+        unknowns = len(self.outputs)
+        if given["template"] is not None:
+            self.template = self._by_output(given["template"], "the template needs a text")
             self.system = System.of(
                 {
                     output: Template.parse(text, self.variables, operators=self.operators)
@@ -67,13 +68,13 @@ class Definition:
         if not 0 < unknowns <= MAX_OUTPUTS:
             raise InputError(f"the template must have 1 to {MAX_OUTPUTS} unknown names")
 
-        max_size, self.max_total_size = given["max_size"], given["max_total_size"]
+        max_size, total = given["max_size"], given["max_total_size"]
         if max_size is None:
             max_size = min(max([DEFAULT_MAX_SIZE, *sizes]), LARGEST_SIZE)
         self.max_size = whole_number("max_size", max_size, 1, LARGEST_SIZE)
-        if self.max_total_size is None:
-            self.max_total_size = self.max_size * len(self.outputs)
-        whole_number("max_total_size", self.max_total_size, len(self.outputs))
+        if total is None:
+            total = self.max_size * len(self.outputs)
+        self.max_total_size = whole_number("max_total_size", total, len(self.outputs))
 
         points = {} if given["points"] is None else self._columns(given["points"])
         self.ranges = self._ranges(given["ranges"], points)
@@ -85,10 +86,11 @@ class Definition:
         self.points = self.probes.T if points else None
 
     def to_json(self) -> dict[str, Any]:
+        """Returns the arguments that make the same search again."""
         return {name: plain(getattr(self, name)) for name in self._arguments}
 
     def parse(self, formulas: Any, key: str) -> list[Node]:
-        """The search has symbols for its own operators alone, so others are written out."""
+        """Returns the tree of each output. An operator that the search lacks is written out."""
         with about(key):
             texts = self._by_output(formulas, "it needs a formula").values()
             trees = [parse(text, self.variables, self.operators)[0] for text in texts]
@@ -96,13 +98,15 @@ class Definition:
             return [t if known(definitions(t)) else expanded(t, MAX_NODES) for t in trees]
 
     def formulas(self, trees: Sequence[Node]) -> dict[str, Formula]:
-        return {k: Formula(t, self.variables) for k, t in zip(self.outputs, trees, strict=True)}
+        """Returns the formulas of the outputs' trees, by name."""
+        return {name: Formula(trees[k], self.variables) for k, name in enumerate(self.outputs)}
 
     def texts(self, trees: Sequence[Node]) -> dict[str, str]:
+        """Returns the texts of the outputs' trees, by name."""
         return {name: formula.literal for name, formula in self.formulas(trees).items()}
 
     def _by_output(self, given: Any, what: str) -> dict[str, str]:
-        """A text for each output, by name. A single output needs no name."""
+        """Returns a text for each output, by name. A single output needs no name."""
         if isinstance(given, str | Formula):
             given = {self.outputs[0]: given}
         if not isinstance(given, Mapping) or set(given) != set(self.outputs):
@@ -110,11 +114,13 @@ class Definition:
         return {output: str(given[output]) for output in self.outputs}
 
     def _columns(self, points: Any) -> dict[str, np.ndarray]:
-        """A frame or a dict has the variables by name, and an array in their order."""
+        """Returns the variables' columns. A frame or a dict has them by name, an array in order."""
         if hasattr(points, "keys"):
-            if missing := [name for name in self.variables if name not in points]:
-                raise InputError(f"points has no column {missing[0]!r}")
-            columns = [numbers(f"the points' {name!r}", points[name]) for name in self.variables]
+            columns = []
+            for name in self.variables:
+                if name not in points:
+                    raise InputError(f"points has no column {name!r}")
+                columns.append(numbers(f"the points' {name!r}", points[name]))
         else:
             columns = list(np.atleast_2d(numbers("points", points).T))
         shapes = {column.shape for column in columns}
@@ -125,26 +131,28 @@ class Definition:
         return dict(zip(self.variables, columns, strict=True))
 
     def _ranges(self, given: Any, points: dict[str, np.ndarray]) -> dict[str, tuple[float, float]]:
-        """They take in the points."""
+        """Returns the stated ranges, widened to take in the points."""
         if not isinstance(given, Mapping | None):
             raise InputError("ranges must give each variable's range by name, as in {'y': (0, 1)}")
         ranges = {}
         for name, ends in (given or {}).items():
             if name not in self.variables:
                 raise InputError(f"ranges names {name!r}, which is not a variable")
-            pair = numbers(key := f"the range of {name!r}", ends)
+            key = f"the range of {name!r}"
+            pair = numbers(key, ends)
             if pair.shape != (2,) or not -LARGEST < pair[0] < pair[1] < LARGEST:
                 raise InputError(f"{key} must be two finite numbers, the lesser first: {ends!r}")
             ranges[name] = tuple(pair)
         for name, column in points.items():
-            low, high = ranges.get(name, (math.inf, -math.inf))
-            ranges[name] = low, high = column.min(initial=low), column.max(initial=high)
-            if low == high:
+            values = np.r_[column, ranges.get(name, ())]
+            ranges[name] = values.min(), values.max()
+            if not np.ptp(values):
                 raise InputError(f"{name!r} has one value in all points: state its range")
         return ranges
 
 
 def names(key: str, given: Any, most: int) -> tuple[str, ...]:
+    """Returns the distinct names that an argument lists. One name may stand alone."""
     listed = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
     if not 0 < len(listed) <= most or not all(isinstance(name, str) and name for name in listed):
         raise InputError(f"{key} must be a list of 1 to {most} names")
@@ -155,6 +163,7 @@ def names(key: str, given: Any, most: int) -> tuple[str, ...]:
 
 
 def numbers(key: str, given: Any) -> np.ndarray:
+    """Returns an argument as an array of real numbers, in which None is NaN."""
     with suppress(TypeError, ValueError, OverflowError):
         if (values := np.asarray(given)).dtype.kind in "iufO":
             return values.astype(float)
@@ -162,6 +171,7 @@ def numbers(key: str, given: Any) -> np.ndarray:
 
 
 def _seed(random_state: Any) -> int:
+    """Returns the seed that scikit-learn's `random_state` stands for."""
     if random_state is None:
         return secrets.randbelow(10**6)
     if isinstance(random_state, np.random.Generator | np.random.RandomState):

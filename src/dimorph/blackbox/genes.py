@@ -23,22 +23,24 @@ from dimorph.kernels.genome import CHROMOSOME
 
 
 def copied(*arrays: np.ndarray) -> np.ndarray:
-    """These chromosomes as one new array. NumPy copies bytes much faster than records."""
+    """Returns these chromosomes as one new array. NumPy copies bytes much faster than records."""
     return np.concatenate([array.view(np.uint8) for array in arrays]).view(CHROMOSOME)
 
 
 def round_tree(tree: Node, tolerance: float) -> Node:
-    """With the fewest digits in each constant that are within a relative tolerance."""
+    """Returns the tree with the fewest digits in each constant, within a relative tolerance."""
 
     def rounded(leaf: Node) -> Node:
-        close = (v for v in by_digits(leaf.value) if math.isclose(v, leaf.value, rel_tol=tolerance))
-        return constant(next(close, leaf.value)) if leaf.is_free else leaf
+        for value in by_digits(leaf.value) if leaf.is_free else ():
+            if math.isclose(value, leaf.value, rel_tol=tolerance):
+                return constant(value)
+        return leaf
 
     return with_leaves(tree, rounded)
 
 
 def _unweighted(node: Node) -> tuple[float, Node]:
-    """A term's leading number, and the term without it."""
+    """Returns a term's leading number, and the term without it."""
     if node.op == CONSTANT:
         return node.value, ONE
     if node.op not in ("neg", "*", "/"):
@@ -48,49 +50,58 @@ def _unweighted(node: Node) -> tuple[float, Node]:
         return -weight, rest
     if rest is ONE and node.op == "*":
         return weight, node.args[1]
-    return weight, call(node.op, rest, node.args[1])
+    return weight, node.with_arg(0, rest)
 
 
 def _sum(genes: Sequence[tuple[Node, float]]) -> Node:
-    weighted = [gene if w == 1 else call("*", constant(w), gene) for gene, w in genes]
+    """Returns the sum of the trees, each times its weight."""
+    weighted = [
+        gene if weight == 1 else call("*", constant(weight), gene) for gene, weight in genes
+    ]
     return chained("+", weighted or [ZERO])
 
 
 class Genome:
+    """The layout of a chromosome. Its genes are dealt to the outputs in turn."""
+
     def __init__(self, genes: int, head: int, outputs: int, operators: Sequence[str]) -> None:
-        self.genes, self.head, self.outputs, self.operators = genes, head, outputs, operators
+        self.head, self.operators = head, operators
         self.length = 2 * head + 1
+        self.genes = [range(output, genes, outputs) for output in range(outputs)]
         self.empty = np.zeros(1, CHROMOSOME)
-        self.empty["symbols"], self.empty["weights"] = s.VARIABLE, 1.0
+        self.empty["symbols"] = s.VARIABLE
+        self.empty["weights"] = 1.0
         self.empty["cost"] = math.inf
 
     def read(self, chromosome: np.void) -> list[Node]:
-        """The tree of each output."""
-        sums: list[list[tuple[Node, float]]] = [[] for _ in range(self.outputs)]
-        for gene in range(self.genes):
-            if chromosome["active"] >> gene & 1:
-                place = slice(gene * self.length, (gene + 1) * self.length)
-                symbols, constants = chromosome["symbols"][place], chromosome["constants"][place]
-                tree = decode(symbols.tolist(), constants.tolist(), self.operators)
-                sums[gene % self.outputs].append((tree, chromosome["weights"][gene]))
-        return list(map(_sum, sums))
+        """Returns the tree of each output."""
+
+        def term(gene: int) -> tuple[Node, float]:
+            place = slice(gene * self.length, (gene + 1) * self.length)
+            symbols, constants = chromosome["symbols"][place], chromosome["constants"][place]
+            return decode(symbols.tolist(), constants.tolist(), self.operators), chromosome[
+                "weights"
+            ][gene]
+
+        active = chromosome["active"]
+        return [_sum([term(gene) for gene in genes if active >> gene & 1]) for genes in self.genes]
 
     def write(self, trees: Sequence[Node]) -> np.ndarray | None:
-        """An array of one chromosome, or None if a term is too long for a gene."""
+        """Returns an array of one chromosome, or None if a term is too long for a gene."""
         array = copied(self.empty)
-        chromosome, room = array[0], self.genes // self.outputs
-        for output, tree in enumerate(trees):
-            signed = terms(tree)
-            if len(signed) > room:
-                signed[room - 1 :] = [(_sum(signed[room - 1 :]), 1.0)]
-            for k, (whole, sign) in enumerate(signed):
+        chromosome = array[0]
+        for tree, genes in zip(trees, self.genes, strict=True):
+            signed, last = terms(tree), len(genes) - 1
+            if len(signed) > len(genes):  # the last gene takes all terms that are left
+                signed[last:] = [(_sum(signed[last:]), 1.0)]
+            for gene, (whole, sign) in zip(genes, signed, strict=False):
                 weight, term = _unweighted(whole)
                 symbols, constants = encode(term, self.operators)
-                if len(symbols) > self.head and symbols[self.head :].min() < s.CONSTANT:
+                if any(symbols[self.head :] < s.CONSTANT):  # a tail holds no operator
                     return None
-                gene = output + k * self.outputs
                 place = slice(gene * self.length, gene * self.length + len(symbols))
-                chromosome["symbols"][place], chromosome["constants"][place] = symbols, constants
+                chromosome["symbols"][place] = symbols
+                chromosome["constants"][place] = constants
                 chromosome["weights"][gene] = sign * weight
                 chromosome["active"] |= 1 << gene
         return array

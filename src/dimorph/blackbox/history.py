@@ -2,9 +2,12 @@
 
 import hashlib
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from operator import attrgetter
+from statistics import median_high
+from typing import Any
 
 import numpy as np
 
@@ -39,12 +42,22 @@ class Candidate:
 
     @property
     def texts(self) -> dict[str, str]:
+        """The text of each formula, with every digit."""
         return {name: formula.literal for name, formula in self.formulas.items()}
+
+
+def pareto_front(members: Iterable[Any], cost: str = "cost") -> list[Any]:
+    """Returns those that cost less than every smaller one, smallest first. The first wins a tie."""
+    front: list[Any] = []
+    for member in sorted(members, key=attrgetter("size", cost)):
+        if not front or getattr(member, cost) < getattr(front[-1], cost):
+            front.append(member)
+    return front
 
 
 @dataclass(slots=True, eq=False)
 class Trial:
-    """Its formulas are kept as text, since trees would fill the memory."""
+    """A run. Its formulas are kept as text, since trees would fill the memory."""
 
     id: int
     origin: str  # "blend", "add", or "ask" for a guess or a bred one
@@ -61,58 +74,68 @@ class History:
         self.trials: list[Trial] = []
         self.calls: list[tuple[str, Trial]] = []  # each under its origin, and again under "tell"
         self.seen: set[bytes] = set()  # the fingerprint of each candidate's values
-        self.sections = 0  # the count of each run's signed errors
+        self.bias_length = 0  # the count of each run's signed errors
         self._restart()
 
     def _restart(self) -> None:
+        """Forgets all that the proposers learn from."""
         self.open: dict[Trial, Individual] = {}  # those that can breed, once they are told
         self.recent: dict[Trial, Individual] = {}  # those that were, as far as remembered
         self.first_costs: list[float] = []
-        self.least = self.milestone = math.inf
+        self.least = self.milestone = math.inf  # the best cost, and that at the last progress
         self.zero = 0.0  # what a perfect formula is taken to cost
         self.runs = self.improved = 0  # the successes, and their count at the last progress
 
     def add(
         self, origin: str, texts: dict[str, str], values: np.ndarray, individual: Individual | None
     ) -> None:
-        self.trials.append(trial := Trial(len(self.trials), origin, texts, np.zeros(0)))
+        """Records that a run has been asked for."""
+        trial = Trial(len(self.trials), origin, texts, np.zeros(0))
+        self.trials.append(trial)
         self.calls.append((origin, trial))
         self.seen.add(_fingerprint(values))
         if individual and individual.is_finite:
-            self.open[trial], trial.behaviour = individual, individual.behaviour
+            self.open[trial] = individual
+            trial.behaviour = individual.behaviour
 
     def is_new(self, individual: Individual) -> bool:
+        """Says whether no candidate so far has had its values."""
         return _fingerprint(individual.values) not in self.seen
 
     def close(self, trial: Trial, cost: float, bias: Bias | None) -> Individual | None:
-        """Returns its individual, if that can breed."""
-        trial.cost, trial.is_record = cost, cost < self.least
+        """Records a run's result. Returns its individual, if that has succeeded and can breed."""
+        trial.cost = cost
+        trial.is_record = cost < self.least
         if bias:
-            trial.bias, self.sections = bias._replace(errors=None), bias.length
+            trial.bias = bias._replace(errors=None)
+            self.bias_length = bias.length
         self.calls.append(("tell", trial))
         if individual := self.open.pop(trial, None):
             if len(self.recent) == MEMORY:
                 del self.recent[min(self.ranked()[ELITES:], key=attrgetter("id"))]
             self.recent[trial] = individual
             if cost < math.inf:
-                self._follow(cost)
-        return individual
+                self._follow_progress(cost)
+                return individual
+        return None
 
     def ranked(self) -> list[Trial]:
-        """The recent trials, best first."""
+        """Returns the recent trials, best first."""
         return sorted(self.recent, key=attrgetter("cost"))
 
     def arrays(self) -> tuple[np.ndarray, np.ndarray]:
-        """Their behaviours and costs."""
+        """Returns the behaviours and the costs of the recent trials, best first."""
         trials = self.ranked()
         return np.array([t.behaviour for t in trials]), np.array([t.cost for t in trials])
 
-    def _follow(self, cost: float) -> None:
-        """A cost may be negative or mostly a constant, so `zero` follows the gain so far."""
-        self.runs, self.least = self.runs + 1, min(self.least, cost)
+    def _follow_progress(self, cost: float) -> None:
+        """Updates the estimate `zero`, and restarts a search that has stalled or is exact."""
+        self.runs += 1
+        self.least = min(self.least, cost)
         if self.runs <= FIRST_RUNS:
-            self.first_costs = sorted([*self.first_costs, cost])
-        gain = self.first_costs[len(self.first_costs) // 2] - self.least
+            self.first_costs.append(cost)
+        # A cost may be negative or mostly a constant, so only the gain so far gives a scale.
+        gain = median_high(self.first_costs) - self.least
         to_come = gain * max(MOST_TO_COME / (1 + (self.runs / HALFWAY) ** 2), LEAST_TO_COME)
         self.zero = self.least - (to_come or abs(self.least))
         if self.least >= 0:
@@ -126,6 +149,7 @@ class History:
 
 
 def _fingerprint(values: np.ndarray) -> bytes:
+    """Returns a hash of the values, rounded."""
     bits = (values + 0.0).view(np.int64)  # the sum turns -0 into 0
-    rounded = (bits + (1 << (DROPPED_BITS - 1))) >> DROPPED_BITS
+    rounded = (bits + 2**DROPPED_BITS // 2) >> DROPPED_BITS
     return hashlib.blake2b(rounded.tobytes(), digest_size=8).digest()

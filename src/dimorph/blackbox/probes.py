@@ -8,12 +8,14 @@ from dimorph.kernels.workspace import MAX_ROWS
 WIDE = 30  # the ratio of a range's ends from which it spans decades
 NEAR_ZERO = 1e-3  # of a range that ends at 0: where its logarithm is taken to end
 DRAWN, LOOKED_AT = 512, 10_000  # the points to pick from: in the ranges, and of the user's
+ON_A_LINE, IN_A_BOX, OF_THE_USERS = 32, 64, 128  # the points that are picked
 
 
 def make_probes(box: np.ndarray, outputs: int, seed: int) -> np.ndarray:
-    """Where a range spans decades, half of its points are even in the logarithm.
+    """Returns points within the ranges.
 
-    What a formula does near a wall may decide the cost.
+    Where a range spans decades, half of its points are even in the logarithm, since what a formula
+    does near a wall may decide the cost.
     """
     rng, rows = np.random.default_rng([seed, 0]), []
     for ends in box:
@@ -22,15 +24,16 @@ def make_probes(box: np.ndarray, outputs: int, seed: int) -> np.ndarray:
         if near * np.sign(far) >= 0 and abs(far) > WIDE * abs(near):
             points[1::2] = np.geomspace(near or NEAR_ZERO * far, far, DRAWN // 2, endpoint=False)
         rows.append(rng.permutation(points))
-    return pick_probes(np.array(rows), outputs, 32 if len(box) == 1 else 64)
+    return pick_probes(np.array(rows), outputs, ON_A_LINE if len(box) == 1 else IN_A_BOX)
 
 
-def pick_probes(points: np.ndarray, outputs: int, most: int = 128) -> np.ndarray:
-    """Half as they come, and half as far from all others as can be, which fills the corners.
+def pick_probes(points: np.ndarray, outputs: int, most: int = OF_THE_USERS) -> np.ndarray:
+    """Returns some of the points: half at random, and half as far from all others as can be.
 
-    To pick from what was picked changes nothing.
+    The latter fill the corners. To pick from what was picked changes nothing.
     """
-    count, total = min(most, MAX_ROWS // outputs // WIDTH * WIDTH), points.shape[1]
+    count = min(most, MAX_ROWS // outputs // WIDTH * WIDTH)
+    total = points.shape[1]
     if total <= count:  # the kernels take whole vectors
         return points.take(range(total + -total % WIDTH), axis=1, mode="wrap")
     drawn = np.random.default_rng(0).choice(total, min(total, LOOKED_AT), replace=False)

@@ -9,129 +9,123 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dimorph.blackbox.surrogate import root_mean_squares, squares, usual_move
+from dimorph.blackbox.surrogate import bowl, miss, probe_scales, squares
 from dimorph.kernels.lsq.surrogate import Surrogate
 
 PARENTS = 36  # the runs that the model is fitted to
 AXES = 16  # in which it has a slope
-UNEVEN = 0.7  # how far each probe has a scale of its own, and not its output's
+LEAST_EFFECT = 1e-12  # of a run on the errors, as a share of the median one
 JITTER = 1e-3  # the variance of a run about the line, as a share of its change
 ROUGH = 0.3  # that of the curvature which no other run shares
-SATURATION = 0.3  # that of a change as large as a poor formula's errors
 REACHES = 0.01 * 8.0 ** np.arange(7)  # squared, in typical steps: where the curve leaves the line
-NUGGETS = np.array([0.0, 0.03, 1.0])  # the solver's own noise, likewise
+NUGGETS = 0.0, 0.03, 1.0  # the solver's own noise, likewise
 TRUST = 2.0  # the damping of a step that is as long as the reach
 LEAST_LEFT = 0.1  # no step is expected to leave less of the squared error
 TO_FAILURE = 0.6  # the share of the way to a failed run that a step may go
 DAMPING_ROUNDS = 8
-FLATTEST = 1e-4  # the least curvature
-SELDOM_MOVED = 0.05  # of the scale that a part gets from all its moves, however few
-MILDEST = 12  # the runs that set each probe's scale
+LEAST_CURVATURE = 1e-4
 
 
 class Response(NamedTuple):
-    """A step is a change of the behaviour, divided by `scale`."""
+    """The model. A step is a change of the behaviour, divided by `scales`."""
 
     centre: np.ndarray
     errors: np.ndarray  # at the centre
-    scale: np.ndarray
+    scales: np.ndarray
     axes: np.ndarray  # orthonormal steps, as columns
     slopes: np.ndarray  # of the errors, along each axis
-    covariance: np.ndarray  # the slopes' covariance, as a share of `variance`
+    covariance: np.ndarray  # of the slopes, as a share of `variance`
     variance: float  # of the slope in a direction that no run has taken
     reach: float  # the squared step at which the curvature matters as much as the slope
     left_out_errors: np.ndarray  # how badly the line predicts each error of an unseen run
 
+    def hessian(self, caution: float) -> np.ndarray:
+        """Returns Gauss-Newton's matrix, with this share of the slopes' uncertainty as a ridge."""
+        return self.slopes @ self.slopes.T + caution * self.variance * self.covariance
+
     def blend(self, caution: float, failures: list[np.ndarray]) -> tuple[np.ndarray, float]:
-        """The mix of the parents whose errors cancel, and the squared error that is left.
+        """Returns the mix of the runs whose errors cancel, and the squared error that is left.
 
-        It is a Levenberg-Marquardt step, with the slopes' uncertainty as a ridge.
+        It is a Levenberg-Marquardt step, which stops short of the behaviours that failed.
         """
-        gradient, unit = self.slopes @ self.errors, np.eye(len(self.slopes))
-        hessian = self.slopes @ self.slopes.T + caution * self.variance * self.covariance
-        along, damping = -np.linalg.solve(hessian, gradient), 0.0
+        gradient, hessian = self.slopes @ self.errors, self.hessian(caution)
+        step, damping = -np.linalg.solve(hessian, gradient), 0.0
         for _ in range(DAMPING_ROUNDS):  # the curvature's error grows with the step
-            wanted = TRUST * self.variance * (along @ along) / self.reach
+            wanted = TRUST * self.variance * squares(step) / self.reach
             damping = np.sqrt(damping * wanted) if damping else wanted
-            along = -np.linalg.solve(hessian + damping * unit, gradient)
-        for failure in failures:  # it stops short of them
-            way = (failure - self.centre) / self.scale
-            share = way @ self.axes @ along / max(way @ way, along @ along / 4)
-            along *= TO_FAILURE / max(share, TO_FAILURE)
-        now = self.errors @ self.errors
-        left = max(now + (2 * gradient + hessian @ along) @ along, LEAST_LEFT * now)
-        return self.centre + self.scale * (self.axes @ along), left
-
-    def unknown(self, step: np.ndarray) -> np.ndarray:
-        """The part of it whose effect the runs have not shown."""
-        along = step @ self.axes
-        return step - self.axes @ (along - self.covariance @ along)
-
-    def effect(self, change: np.ndarray) -> float:
-        """The expected square of what it does to the errors."""
-        along = (step := change / self.scale) @ self.axes
-        uncertain = step @ step - along @ along + along @ self.covariance @ along
-        return np.sum((along @ self.slopes) ** 2) + self.variance * uncertain
+            step = -np.linalg.solve(hessian + damping * np.eye(len(step)), gradient)
+        for failure in failures:
+            way = (failure.ravel() - self.centre) / self.scales
+            share = way @ self.axes @ step / max(squares(way), squares(step / 2))
+            step *= TO_FAILURE / max(share, TO_FAILURE)
+        now = squares(self.errors)
+        left = max(now + (2 * gradient + hessian @ step) @ step, LEAST_LEFT * now)
+        return self.centre + self.scales * (self.axes @ step), left
 
     def surrogate(self, target: np.ndarray, left: float, caution: float) -> Surrogate:
-        """The cost of missing the target. With little caution, what no run has seen is cheap."""
+        """Returns the model of the cost of missing the target, where the error `left` remains.
+
+        With little caution, a miss in a direction that no run has taken is cheap.
+        """
         off_axis = caution * self.variance
-        curvatures, rotation = np.linalg.eigh(
-            self.slopes @ self.slopes.T / off_axis + self.covariance
-        )
-        axes, scale = rotation.T @ self.axes.T, np.sqrt(off_axis / left) / self.scale
-        right = (np.sqrt(np.maximum(curvatures, FLATTEST)) - 1)[:, None] * axes * scale
-        return Surrogate(scale, axes, right, scale * target + (right @ target) @ axes)
+        curvatures, rotation = np.linalg.eigh(self.hessian(caution) / off_axis)
+        weights = np.sqrt(off_axis / left) / self.scales
+        return bowl(target, weights, rotation.T @ self.axes.T, curvatures.clip(LEAST_CURVATURE))
+
+    def unknown(self, change: np.ndarray) -> np.ndarray:
+        """Returns the part of a change of the behaviour whose effect the runs have not shown."""
+        along = change / self.scales @ self.axes
+        return change - self.scales * (self.axes @ (along - self.covariance @ along))
+
+    def effect(self, change: np.ndarray) -> float:
+        """Returns the expected square of what a change of the behaviour does to the errors."""
+        return float(squares(miss(self.surrogate(0 * change, left=1, caution=1), change)))
 
 
 def fit_response(behaviours: np.ndarray, errors: np.ndarray) -> Response:
-    """Around the first run. The reach and the nugget are those of the greatest likelihood.
+    """Returns the model around the first run.
 
     `behaviours` has an axis each for the runs, the parts and the probes.
     It raises LinAlgError if the runs say nothing, as when all have the same errors.
     """
-    moves, changes = behaviours[1:] - behaviours[0], errors[1:] - errors[0]
+    moves = behaviours[1:] - behaviours[0]
+    changes = errors[1:] - errors[0]
     effects = squares(changes)
-    scale = _scale(moves, effects + 1e-12 * np.median(effects))
-    lengths = squares(steps := moves.reshape(len(moves), -1) / scale)
-    near = np.argsort(lengths * (effects + errors[0] @ errors[0]), kind="stable")[:PARENTS]
-    if not len(near := near[lengths[near] > 0]):
+    scales = probe_scales(moves, effects + LEAST_EFFECT * np.median(effects))
+    steps = moves.reshape(len(moves), -1) / scales
+    lengths = squares(steps)
+    near = np.argsort(lengths * (effects + squares(errors[0])), kind="stable")[:PARENTS]
+    near = near[lengths[near] > 0]
+    if not near.size:
         raise np.linalg.LinAlgError
-    steps, changes, effects, lengths = steps[near], changes[near], effects[near], lengths[near]
+    steps, changes, lengths = steps[near], changes[near], lengths[near]
 
-    nearest = slice(max(3, len(near) // 2))
-    typical, gain = np.median(lengths[nearest]), np.mean((effects / lengths)[nearest])
-    gain = np.median((effects / lengths)[nearest]) or gain
-    saturated = effects / gain * effects / (effects + np.median(squares(errors)))
+    # Each pair of a reach and a nugget gives a kernel: a line, a parabola and noise.
+    typical = np.median(lengths[: max(3, len(near) // 2)])
+    reaches, nuggets = typical * np.reshape(np.meshgrid(REACHES, NUGGETS), (2, -1, 1, 1))
     inner = steps @ steps.T
-    straight = inner + np.diag(JITTER * lengths + SATURATION * saturated)
-    curved = inner**2 + np.diag(ROUGH * lengths**2)
-    reaches, nuggets = (typical * grid.reshape(-1, 1, 1) for grid in np.meshgrid(REACHES, NUGGETS))
-    kernels = straight + curved / reaches + nuggets * (1 + np.eye(len(near)))
+    line = inner + np.diag(JITTER * lengths)
+    parabola = inner**2 + np.diag(ROUGH * lengths**2)
+    kernels = line + parabola / reaches + nuggets * (1 + np.eye(len(near)))
+
+    # The marginal likelihood chooses one (equation 5.8, with the variance at its maximum).
     inverses = np.linalg.inv(kernels)
     variances = np.einsum("kij,ij->k", inverses, changes @ changes.T) / len(near)
-    k = np.argmin(np.linalg.slogdet(kernels)[1] + len(near) * np.log(variances))
+    best = np.argmin(np.linalg.slogdet(kernels).logabsdet + len(near) * np.log(variances))
+    inverse = inverses[best]
 
-    trusted = steps / np.sqrt(np.diag(kernels[k]))[:, None]
-    axes = np.linalg.svd(trusted, full_matrices=False)[2][:AXES].T
-    weights = (along := steps @ axes).T @ inverses[k]
+    trusted_steps = steps / np.sqrt(np.diag(kernels[best]))[:, None]
+    axes = np.linalg.svd(trusted_steps, full_matrices=False).Vh[:AXES].T
+    along = steps @ axes
+    weights = along.T @ inverse
     return Response(
         centre=behaviours[0].ravel(),
         errors=errors[0],
-        scale=scale,
+        scales=scales,
         axes=axes,
         slopes=weights @ changes,
         covariance=np.eye(len(weights)) - weights @ along,
-        variance=variances[k],
-        reach=reaches[k].item(),
-        left_out_errors=(1 / np.diag(inverses[k])) @ (inverses[k] @ changes) ** 2,
+        variance=variances[best],
+        reach=reaches[best].item(),
+        left_out_errors=1 / np.diag(inverse) @ (inverse @ changes) ** 2,  # equation 5.12
     )
-
-
-def _scale(moves: np.ndarray, effects: np.ndarray) -> np.ndarray:
-    """How far the value at each probe must move for the same effect on the errors."""
-    mildest = np.argsort(effects, kind="stable")[:MILDEST]
-    local = usual_move(np.abs(moves[mildest]) / np.sqrt(effects[mildest, None, None]))
-    overall = np.sqrt((moves**2).mean(axis=(0, 2)) / effects.mean())
-    floor = SELDOM_MOVED * np.where(overall > 0, overall, overall.max())
-    return (UNEVEN * local + (1 - UNEVEN) * root_mean_squares(local) + floor[:, None]).ravel()

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from dimorph.blackbox.bias import Bias
 from dimorph.blackbox.choice import choose
 from dimorph.blackbox.definition import Definition, numbers
-from dimorph.blackbox.history import Candidate, History
+from dimorph.blackbox.history import Candidate, History, pareto_front
 from dimorph.blackbox.proposers.blending import Blending
 from dimorph.blackbox.proposers.breeding import Breeding
 from dimorph.blackbox.proposers.calibration import Calibration
@@ -33,7 +33,7 @@ Formulas = str | Formula | Mapping[str, str | Formula]
 
 
 def readable(content: Any) -> Any:
-    """A later format need not fit the schema, and must not pass for damage."""
+    """Returns the content, unless it is of a later format, which must not pass for damage."""
     if isinstance(content, dict) and content.get("version", 1) not in range(1, VERSION + 1):
         raise InputError("a later release of dimorph wrote it")
     return content
@@ -103,19 +103,20 @@ class Search:
         random_state: int | np.random.Generator | np.random.RandomState | None = None,
     ) -> None:
         self._given = given = Definition(locals())
-        self._space = TemplateSpace(given, given.system) if given.system else SearchSpace(given)
-        self.variables, self.outputs, self.seed = given.variables, given.outputs, given.random_state
-        self.history = History(given.settings.restarts and self._space.guided)
-        self._breeding = (Breeding if self._space.guided else GeneticAlgorithm)(
-            self._space, self.history
-        )
-        self._blending = (Calibration if given.system else Blending)(self._space, self.history)
+        space = TemplateSpace(given, given.system) if given.system else SearchSpace(given)
+        self._space = space
+        self.variables, self.outputs = given.variables, given.outputs
+        self.seed = given.random_state
+        self.history = History(given.settings.restarts and space.guided)
+        self._breeding = (Breeding if space.guided else GeneticAlgorithm)(space, self.history)
+        self._blending = (Calibration if given.system else Blending)(space, self.history)
         self._pending: dict[int, Candidate] = {}
         self._front: list[Candidate] = []
         self.told = self.failed = 0
 
     @property
     def asked(self) -> int:
+        """The count of candidates so far."""
         return len(self.history.trials)
 
     def ask(self, count: int = 1) -> list[Candidate]:
@@ -134,17 +135,19 @@ class Search:
             cause = "was told before" if id < self.asked else "was never asked for"
             raise InputError(f"candidate {id} {cause}")
         cost, bias = self._result(cost, bias)
-        trial, candidate = self.history.trials[id], self._pending.pop(id)
+        trial = self.history.trials[id]
+        candidate = replace(self._pending.pop(id), cost=cost)
         individual = self.history.close(trial, cost, bias)
-        if individual and cost < math.inf and isinstance(self._breeding, GeneticAlgorithm):
+        if individual and isinstance(self._breeding, GeneticAlgorithm):
             self._breeding.learn(trial, individual)
-        self.told, self.failed = self.told + 1, self.failed + (cost == math.inf)
-        costs = [self.history.trials[c.id].cost for c in self._front if c.size <= candidate.size]
-        if cost < min(costs, default=math.inf):
-            errors = tuple(bias.errors.tolist()) if bias and bias.errors is not None else None
-            smaller = [c for c in self._front if c.size < candidate.size]
-            better = [c for c in self._front if self.history.trials[c.id].cost < cost]
-            self._front = [*smaller, replace(candidate, cost=cost, bias=errors), *better]
+        self.told += 1
+        if cost == math.inf:
+            self.failed += 1
+            return
+        self._front = pareto_front([*self._front, candidate])
+        if bias and bias.errors is not None and candidate in self._front:
+            whole = replace(candidate, bias=tuple(bias.errors.tolist()))
+            self._front[self._front.index(candidate)] = whole
 
     def add(self, formulas: Formulas, cost: float | None, bias: Any = None) -> int:
         """Reports a run that was not asked for, as from an earlier search. Returns its id."""
@@ -175,7 +178,8 @@ class Search:
 
     def save(self, path: PathLike) -> None:
         """Writes the search as JSON (format 1): its arguments, and every call in order."""
-        whole, calls = {c.id: np.array(c.bias) for c in self._front if c.bias}, list[list]()
+        whole = {c.id: np.array(c.bias) for c in self._front if c.bias}
+        calls: list[list] = []
         for kind, trial in self.history.calls:
             if kind == "tell":
                 cost = trial.cost if trial.cost < math.inf else None
@@ -209,15 +213,18 @@ class Search:
         """Opens a candidate. A new one passes through its text too, so loading changes nothing."""
         given, space = self._given, self._space
         outputs = given.parse(formulas, "formulas")
-        texts, individual = given.texts(outputs), space.examine(space.split(outputs))
+        candidate = Candidate(self.asked, given.formulas(outputs))
+        texts = candidate.texts
+        individual = space.examine(space.split(outputs))
         bred = None if space.guided else self._breeding.propose()
         if bred and given.texts(bred.outputs) == texts:
             individual = bred  # the papers' genes have silent symbols, which no text shows
-        candidate = self._pending[self.asked] = Candidate(self.asked, given.formulas(outputs))
+        self._pending[candidate.id] = candidate
         self.history.add(origin, texts, space.values(outputs), individual)
         return candidate
 
     def _ask(self) -> Candidate | None:
+        """Opens the next guess, or else a blend or a bred candidate, if a new one is left."""
         guess = next(filter(self.history.is_new, self._space.guesses), None)
         may_blend = self._space.guided and self._given.settings.gender == "sign" and not guess
         blend = self._blending.propose() if may_blend else None
@@ -226,12 +233,13 @@ class Search:
         return None
 
     def _result(self, cost: Any, bias: Any) -> tuple[float, Bias | None]:
+        """Returns a run's cost and bias, checked. A failure costs infinity."""
         if (costs := numbers("cost", cost)).size != 1:
             raise InputError(f"cost must be one number, not {costs.size}")
         if not math.isfinite(costs.item()):
             return math.inf, None
         if not isinstance(bias, Bias | None):
             bias = Bias.of(numbers("bias", bias).ravel())
-        if bias and (before := self.history.sections) not in (0, bias.length):
+        if bias and (before := self.history.bias_length) not in (0, bias.length):
             raise InputError(f"bias has {bias.length} sections, but had {before} before")
         return costs.item(), bias

@@ -1,7 +1,7 @@
 """The formulas that a search may propose.
 
 What evolves is a *part*: an output itself, or an unknown function or constant of a template. The
-parts' values on the probes, end to end, are a candidate's *behaviour*.
+parts' values on the probes, a row for each, are a candidate's *behaviour*.
 """
 
 import re
@@ -19,8 +19,7 @@ from dimorph.constraints.shape import Shape
 from dimorph.constraints.structural import Constraints
 from dimorph.errors import InputError
 from dimorph.evolution.kernel_settings import make_rules
-from dimorph.formula.algebra.normal_form import Algebra
-from dimorph.formula.algebra.simplify import Writer
+from dimorph.formula.algebra.simplify import Inexpressible, simplify
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.system import EQUATIONS, System
 from dimorph.formula.tree import ONE, Node, call, operators_in, size, substituted, variable
@@ -52,6 +51,8 @@ class Individual(NamedTuple):
 
 
 class SearchSpace:
+    """Without a template, each output is a part, and takes all variables."""
+
     def __init__(self, given: Definition) -> None:
         self.given, settings = given, given.settings
         self.guided = settings.tuning and settings.constants is None  # else it is the papers' GEP
@@ -62,63 +63,84 @@ class SearchSpace:
         genes = min(terms, MAX_GENES // parts) * parts
         head = given.max_size if self.guided else settings.head
         head = min(head, (MAX_SYMBOLS // genes - 1) // 2, LONGEST_HEAD)
+        self.genome = Genome(genes, head, parts, given.operators)
         settings = replace(settings, genes=genes, head=head)
         room = min(self.room, given.max_total_size)
         self.rules = make_rules(settings, given.operators, len(self.box), room)
         self.rules["outputs"], self.rules["tuning"] = parts, self.guided
         self.rules["link"] = SUM if self.guided else PLAIN
-        self.genome = Genome(genes, head, parts, given.operators)
         # A child may keep the operators of a guess, though it draws only the search's.
-        inherited = (op for trees in given.guessed for tree in trees for op in operators_in(tree))
-        self._writer = Writer({*given.operators, *inherited})
-        self._algebra = Algebra(self.positive)
+        self.operators = set(given.operators)
         self.guesses = [self._guess(trees, k) for k, trees in enumerate(given.guessed, 1)]
 
     def _lay_out(self) -> None:
+        """Sets what the parts take as arguments, and how large they may be."""
         given = self.given
-        self.box, self.probes = given.box, given.probes  # of all that the parts take as arguments
+        self.box, self.probes = given.box, given.probes  # of all the parts' arguments
         self.scopes = [range(len(self.box))] * len(given.outputs)  # which of those each part takes
         stated = map(given.variables.index, given.ranges)
         self.positive = [j for j in stated if self.box[j, 0] >= 0]
         self.room = given.max_size * len(given.outputs)  # the nodes of all parts together
-        high = np.full((len(given.outputs), self.probes.shape[1]), np.inf)
-        low = -high
-        for k, limits in enumerate(self.constraints):
-            for shape in (shape for shape in limits.shapes if shape.column is None):
-                inside = (self.probes.T.clip(*shape.box.T) == self.probes.T).all(axis=1)
-                low[k, inside] = low[k, inside].clip(min=shape.low)
-                high[k, inside] = high[k, inside].clip(max=shape.high)
-        self.bounds: Any = low, high  # that the constraints put on the behaviour
+        self.bounds: Any = np.hstack(list(map(self._bounds, self.constraints)))
+
+    def _bounds(self, constraints: Constraints) -> np.ndarray:
+        """Returns the least and the greatest value that they allow an output at each probe."""
+        points = self.probes.T
+        low, high = bounds = np.outer([-np.inf, np.inf], np.ones(len(points)))
+        for shape in constraints.shapes:
+            if shape.column is None:  # else it bounds a slope
+                inside = (points.clip(*shape.box.T) == points).all(axis=1)
+                np.maximum(low, shape.low, out=low, where=inside)
+                np.minimum(high, shape.high, out=high, where=inside)
+        return bounds
 
     def assemble(self, parts: Trees) -> Trees:
+        """Returns the outputs that these parts make."""
         return parts
 
     def split(self, outputs: Trees) -> Trees | None:
+        """Returns the parts of these outputs, or None if no parts make them."""
         return outputs
 
     def values(self, outputs: Trees) -> np.ndarray:
-        return np.concatenate([evaluate(tree, self.given.probes) for tree in outputs])
+        """Returns a row for each output with its values on the probes."""
+        return np.array([evaluate(tree, self.given.probes) for tree in outputs])
 
     def workspace(self) -> np.ndarray:
+        """Returns this thread's scratch memory for the kernels."""
         return workspace(alphabet(self.given.operators).definitions)
 
     def examine(self, parts: Trees | None, bred: np.ndarray | None = None) -> Individual | None:
-        """None if there are no parts, or they do not fit into a chromosome."""
+        """Returns the individual with these parts, or None if they do not fit into a chromosome."""
         if not parts or (genes := self.genome.write(parts) if bred is None else bred) is None:
             return None
-        behaviour = np.empty(len(parts) * self.probes.shape[1])
+        behaviour = np.empty((len(parts), self.probes.shape[1]))
         form, oddity, bounded = behave(
-            self.workspace(), genes, self.probes, self.box, self.rules, behaviour
+            self.workspace(), genes, self.probes, self.box, self.rules, behaviour.ravel()
         )
-        total, outputs = sum(map(size, parts)) + oddity, self.assemble(parts)
-        values = self.values(outputs)
-        return Individual(parts, outputs, total, genes, behaviour, values, form, bounded)
+        nodes = sum(map(size, parts)) + oddity
+        outputs = self.assemble(parts)
+        return Individual(
+            parts, outputs, nodes, genes, behaviour, self.values(outputs), form, bounded
+        )
+
+    def expressed(self, genes: np.ndarray, tolerance: float) -> Individual | None:
+        """Returns the individual of these genes, simplified and rounded within the tolerance."""
+        parts = self.genome.read(genes[0])
+        try:
+            for _ in range(2):  # rounding may make a factor 1, and simplifying makes new numbers
+                simple = (simplify(tree, self.operators, self.positive) for tree in parts)
+                parts = [round_tree(tree, tolerance) for tree in simple]
+        except Inexpressible:
+            return None
+        return self.examine(parts, None if self.guided else genes)
 
     def admits(self, individual: Individual) -> bool:
+        """Says whether it is finite on the ranges and keeps to all limits."""
         return individual.bounded and individual.is_finite and not self.breach(individual.outputs)
 
     def breach(self, outputs: Trees) -> str | None:
-        """How they break a limit on size or a constraint, if they do."""
+        """Says how the outputs break a limit on size or a constraint, if they do."""
         sizes, given = list(map(size, outputs)), self.given
         if max(sizes) > given.max_size:
             return f"has the size {max(sizes)}, and max_size is {given.max_size}"
@@ -126,14 +148,8 @@ class SearchSpace:
             return f"has the size {sum(sizes)}, and max_total_size is {given.max_total_size}"
         return next(filter(None, map(Constraints.breach, self.constraints, outputs)), None)
 
-    def tidy(self, tree: Node, tolerance: float) -> Node:
-        """Simplified, and with its constants rounded within a relative tolerance."""
-        for _ in range(2):  # rounding may make a factor 1, and simplifying makes new numbers
-            tree = round_tree(self._writer.tree(self._algebra.normal(tree)), tolerance)
-        return tree
-
     def _constraints_on(self, output: str) -> Constraints:
-        """A constraint that names no output holds for each."""
+        """Returns the constraints that name this output, with those that name none."""
         given, texts = self.given, []
         names = set(given.outputs) - {*given.variables, "formula"}
         for text in given.constraints:
@@ -145,9 +161,13 @@ class SearchSpace:
         )
 
     def _guess(self, outputs: Trees, number: int) -> Individual:
-        if not (parts := self.split(outputs)):
+        """Returns the individual of a guess, or raises an error that says why it cannot be one."""
+        self.operators.update(*map(operators_in, outputs))
+        parts = self.split(outputs)
+        individual = self.examine(parts)
+        if not parts:
             cause = "it must be the template as written, with each unknown name filled in"
-        elif (individual := self.examine(parts)) and not individual.is_finite:
+        elif individual and not individual.is_finite:
             cause = "it is not finite on the variables' ranges"
         elif breach := self.breach(outputs):
             cause = f"it {breach}"
@@ -159,33 +179,39 @@ class SearchSpace:
 
 
 class TemplateSpace(SearchSpace):
-    """A part for each unknown function of the template, and then for each named constant."""
+    """It has a part for each unknown function of the template, and then for each named constant."""
 
     def __init__(self, given: Definition, system: System) -> None:
         self.system = system
         super().__init__(given)
 
     def _lay_out(self) -> None:
-        given, system, places = self.given, self.system, np.arange(self.given.probes.shape[1])
+        """Sets the probes to the values of the functions' arguments."""
+        given, system = self.given, self.system
+        places = np.arange(given.probes.shape[1])
         # Where the arguments hold named constants, the parts are compared with those at 1.
-        columns = np.vstack([given.probes, np.ones((len(system.constants), len(places)))])
-        self.scopes, ends = [], list[tuple[float, float]]()
-        rows: list[np.ndarray] = []
+        columns = [*given.probes, *np.ones((len(system.constants), len(places)))]
+        self.scopes, probes, box = [], list[np.ndarray](), []
         for name, calls in system.calls.items():
-            values = np.array([[evaluate(arg, columns) for arg in node.args] for node in calls])
-            if not np.isfinite(values).all():
-                raise InputError(f"the template: an argument of {name} is not finite on the ranges")
-            self.scopes.append(range(len(rows), len(rows) + len(values[0])))
-            rows += list(values[places % len(calls), :, places].T)  # its calls take turns
-            ends += zip(values.min(axis=(0, 2)), values.max(axis=(0, 2)), strict=True)
+            self.scopes.append(range(len(probes), len(probes) + len(calls[0].args)))
+            for in_each_call in zip(*(node.args for node in calls), strict=True):
+                values = np.array([evaluate(argument, columns) for argument in in_each_call])
+                if not np.isfinite(values).all():
+                    raise InputError(
+                        f"the template: an argument of {name} is not finite on the ranges"
+                    )
+                probes.append(values[places % len(calls), places])  # its calls take turns
+                box.append((values.min(), values.max()))
         self.scopes += [range(0)] * len(system.constants)
-        self.probes, self.box = np.array(rows or given.probes[:1]), np.array(ends or given.box[:1])
+        self.probes = np.array(probes or given.probes[:1])
+        self.box = np.array(box or given.box[:1])
         self.positive = np.flatnonzero(self.box[:, 0] >= 0).tolist()
         spare = sum(max(given.max_size - size(tree), 0) for tree in system.equations)
         self.room = spare + 2 * len(self.scopes)  # each name has a node in the template already
         self.bounds = -np.inf, np.inf
 
     def assemble(self, parts: Trees) -> Trees:
+        """Returns the template's equations with these parts in their gaps."""
         functions = {
             name: substituted(tree, [variable(j - scope.start) for j in range(scope.stop)])
             for name, tree, scope in zip(self.system.calls, parts, self.scopes, strict=False)
@@ -193,8 +219,8 @@ class TemplateSpace(SearchSpace):
         return self.system.filled(functions, parts[len(functions) :]).args
 
     def split(self, outputs: Trees) -> Trees | None:
-        """None if they do not have the template's form."""
-        if (found := self.system.matched(call(EQUATIONS, *outputs))) is None:
+        """Returns what fills the template's gaps, or None if the outputs have another form."""
+        if not (found := self.system.matched(call(EQUATIONS, *outputs))):
             return None
         functions, constants = found
         parts = [
@@ -206,5 +232,8 @@ class TemplateSpace(SearchSpace):
         return parts if is_same else None
 
     def admits(self, individual: Individual) -> bool:
+        """Also proves the outputs finite, since the kernels see only the parts."""
         finite = Shape("finite", self.given.box)
-        return super().admits(individual) and all(is_proved(finite, t) for t in individual.outputs)
+        return super().admits(individual) and all(
+            is_proved(finite, tree) for tree in individual.outputs
+        )

@@ -13,10 +13,10 @@ from dimorph.io.files import about
 
 
 class Journal:
-    """It holds the file's lock until it is closed."""
+    """An open journal, which holds the file's lock until it is closed."""
 
     def __init__(self, path: Path, take: Callable[[Any], None], disposable: bool = False) -> None:
-        """`take` gets each entry so far, and raises ValueError if it is damaged.
+        """Passes each entry so far to `take`, which raises ValueError if it is damaged.
 
         A damaged line is an error, unless a crash cut it short or the journal is `disposable`.
         """
@@ -41,13 +41,14 @@ class Journal:
             self.close = on_error.pop_all().close
 
     def add(self, entry: Any) -> None:
+        """Appends an entry, and waits until it is on the disk."""
         self.file.write(json.dumps(entry).encode() + b"\n")
         self.file.flush()
         os.fsync(self.file.fileno())
 
 
 def _lock(file: IO[bytes]) -> None:
-    """The system lifts it when the process ends, however that happens."""
+    """Locks the file. The system lifts that when the process ends, however that happens."""
     try:
         if sys.platform == "win32":
             import msvcrt

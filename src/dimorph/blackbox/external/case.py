@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shlex
 import shutil
 import tomllib
@@ -11,7 +12,14 @@ from difflib import get_close_matches
 from pathlib import Path, PurePath
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    PositiveFloat,
+    ValidationError,
+)
 
 from dimorph.blackbox.definition import MAX_OUTPUTS, names
 from dimorph.blackbox.external import sources
@@ -22,91 +30,123 @@ from dimorph.io.files import about, if_damaged, read_content
 from dimorph.settings import Settings, resolve_settings
 
 MAX_BYTES = 10**6
-MAX_BATCH = 10_000
 _CODE = {*sources.SUFFIXES, ".f", ".sh", ".m", ".jl"} - {".txt"}
 _SHELL_WORDS = {"&&", "||", "|", ">", ">>", "<", "2>&1", "&"}
 
 
-def _must_be(wanted: str, **limits: Any) -> Any:
-    return Field(description=wanted, **limits)
-
-
 def _whole(value: Any) -> Any:
-    """So that 1e4 will do."""
+    """Returns a float such as 1e4 as an integer, and anything else as it is."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def _inside(name: str) -> str:
+    """Returns a path that stays within its folder, and refuses any other."""
     if (path := PurePath(name)).anchor or ".." in path.parts or not path.parts:
         raise ValueError
     return name
 
 
 _Text = Annotated[str, Field(pattern=r"^[^\x00]+$")]
-_Name = Annotated[_Text, AfterValidator(_inside)]
+_File = Annotated[_Text, AfterValidator(_inside)]
 _Variable = Annotated[str, Field(pattern=r"^[^\x00=]+(=[^\x00]*)?$")]
 _Words = Annotated[list[Annotated[str, Field(pattern=r"^[^\x00]*$")]], Field(min_length=1)]
-_Path = Annotated[Path, _must_be("text in quotes", strict=False)]
 _Whole = Annotated[int, BeforeValidator(_whole)]
-_Count = Annotated[_Whole, _must_be("a whole number of at least 1", ge=1)]
-_Batch = Annotated[_Count | None, _must_be(f"a whole number from 1 to {MAX_BATCH}", le=MAX_BATCH)]
-_FILE = _must_be("the name of a file inside the template")
-_VARIABLES = 'a list of variables, such as ["LICENCE_SERVER", "OMP_NUM_THREADS=4"]'
-_COMMAND = 'a list of words in quotes, such as ["./solver", "in.dat"], or a list of such lists'
+_Count = Annotated[_Whole, Field(ge=1)]
+_Batch = Annotated[_Count, Field(le=10_000)]
 
 
-class Keys(BaseModel, strict=True):
-    """`Search` checks those that may be anything."""
+class Keys(BaseModel, strict=True, use_attribute_docstrings=True):
+    """The text under a key says what it must be. `Search` checks those that may be anything."""
 
-    variables: Annotated[dict[str, Any], _must_be("a table of ranges: [variables] y = [0, 1]")]
+    variables: dict[str, Any]
+    """a table of ranges: [variables] y = [0, 1]"""
     outputs: Any = "formula"
-    template: _Path
-    file: Annotated[_Name, _FILE]
-    language: Annotated[sources.Language, _must_be("one of fortran, c, python, text")]
-    command: Annotated[Annotated[list[_Words], Field(min_length=1)], _must_be(_COMMAND)]
-    result: Annotated[_Name | None, _FILE] = None
-    bias_file: Annotated[_Name | None, _FILE] = None
-    time_limit: Annotated[float, _must_be("a positive number of seconds", gt=0)] = 3600
-    environment: Annotated[list[_Variable], _must_be(_VARIABLES)] = []
+    template: Path = Field(strict=False)
+    """text in quotes"""
+    file: _File
+    """the name of a file inside the template"""
+    language: sources.Language
+    """one of fortran, c, python, text"""
+    command: list[_Words]
+    """a list of words in quotes, such as ["./solver", "in.dat"], or a list of such lists"""
+    result: _File | None = None
+    """the name of a file inside the template"""
+    bias_file: _File | None = None
+    """the name of a file inside the template"""
+    time_limit: PositiveFloat = 3600
+    """a positive number of seconds"""
+    environment: list[_Variable] = []
+    """a list of variables, such as ["LICENCE_SERVER", "OMP_NUM_THREADS=4"]"""
     runs: _Count = 1000
-    jobs: _Batch = None
-    batch: _Batch = None
-    seed: Annotated[_Whole | None, _must_be("a whole number of at least 0", ge=0, lt=2**63)] = None
-    folder: _Path
-    keep: Annotated[Literal["best", "all"], _must_be("one of best, all")] = "best"
+    """a whole number of at least 1"""
+    jobs: _Batch | None = None
+    """a whole number from 1 to 10000"""
+    batch: _Batch | None = None
+    """a whole number from 1 to 10000"""
+    seed: _Whole | None = Field(None, ge=0, lt=2**63)
+    """a whole number of at least 0"""
+    folder: Path = Field(strict=False)
+    """text in quotes"""
+    keep: Literal["best", "all"] = "best"
+    """one of best, all"""
     give_up_after: _Count = 20
-    points: Annotated[_Text | None, _must_be("the name of a table")] = None
+    """a whole number of at least 1"""
+    points: _Text | None = None
+    """the name of a table"""
     guesses: Any = None
     constraints: Any = None
     formula_template: Any = None
-    operators: Annotated[str | list[Any] | None, _must_be('a list, such as ["+", "exp"]')] = None
+    operators: str | list | None = None
+    """a list, such as ["+", "exp"]"""
     max_size: Any = None
-    settings: Annotated[str | dict[str, Any] | None, _must_be('"gep", "ggep" or a table')] = None
+    settings: str | dict | None = None
+    """one of gep, ggep, or a table"""
 
 
 KEYS = tuple(Keys.model_fields)
 
 
 class Case(Keys):
+    """The keys, with what follows from them."""
+
     path: Path
-    inputs: list[str]  # the arguments that the command line added
+    inputs: list[str] = []  # the arguments that the command line added
     search: dict[str, Any] = {}  # the arguments of `Search`, but for the seed
     exported: dict[str, str] = {}  # the value of each variable in `environment`
     form: bytes | None = None  # the template's own `file`, if it has marks to fill
+    judge: Any = None  # a `Judge`, if the solver prints no cost
+    if_changed: str = (  # what is said when the runs on disk are of another solver
+        "had another template, command, variables or outputs, so their costs may no longer hold; "
+        "name another --folder, or say --same-solver"
+    )
+
+    def source(self, formulas: Mapping[str, Formula]) -> bytes:
+        """Returns what `file` holds in the run of these formulas."""
+        return sources.fill(self.form, formulas, self.language)
 
     def job(self, formulas: Mapping[str, Formula], folder: Path) -> SolverJob:
-        source = sources.fill(self.form, formulas, self.language)
-        how = self.command, self.time_limit, self.result, self.exported, self.bias_file
-        return SolverJob(self.template, folder, self.file, source, *how)
+        """Returns the run of these formulas in that folder."""
+        return SolverJob(
+            self.template,
+            folder,
+            self.file,
+            self.source(formulas),
+            self.command,
+            self.time_limit,
+            self.result,
+            self.exported,
+            self.bias_file,
+            self.judge,
+        )
 
     def fingerprint(self) -> str:
-        """Of what decides a formula's cost, wherever the case has been moved to."""
-        digest = hashlib.sha256(
-            repr((self.search["variables"], self.search["outputs"], self.result)).encode()
-        )
+        """Returns a hash of what decides a formula's cost, wherever the case has been moved to."""
+        meaning = self.search["variables"], self.search["outputs"], self.result
+        digest = hashlib.sha256(repr(meaning).encode())
         for folder, folders, files in os.walk(self.template, followlinks=True):
-            folders[:] = sorted(name for name in folders if not _is_incidental(name))
-            for path in (Path(folder, name) for name in sorted(files) if not _is_incidental(name)):
+            folders[:] = _essential(folders)
+            for name in _essential(files):
+                path = Path(folder, name)
                 digest.update(os.fsencode(path.relative_to(self.template).as_posix()))
                 digest.update(_content(path))
         home = str(self.path.resolve().parent)
@@ -121,11 +161,13 @@ class Case(Keys):
         return digest.hexdigest()[:16]
 
 
-def _is_incidental(name: str) -> bool:
-    return name.startswith(".") or name.endswith("~") or name == "__pycache__"
+def _essential(names: list[str]) -> list[str]:
+    """Returns the names in order, without hidden files, backups and Python's caches."""
+    return sorted(name for name in names if not re.search(r"^\.|~$|^__pycache__$", name))
 
 
 def _content(path: Path) -> bytes:
+    """Returns the hash of a file."""
     if not path.is_file():
         raise InputError(f"template: cannot copy {path}, which is not an ordinary file")
     with path.open("rb") as file:
@@ -133,7 +175,10 @@ def _content(path: Path) -> bytes:
 
 
 def read_case(path: Path, extra: Sequence[str] = (), **overrides: Any) -> Case:
-    """`extra` goes to the end of the last command. Overrides that are not None replace keys."""
+    """Reads and checks a case file.
+
+    `extra` goes to the end of the last command. Overrides that are not None replace keys.
+    """
     content = read_content(path, MAX_BYTES)[:]
     with about(path):
         with if_damaged("it is not valid TOML in UTF-8: {}"):
@@ -143,9 +188,15 @@ def read_case(path: Path, extra: Sequence[str] = (), **overrides: Any) -> Case:
 
 
 def _validated(path: Path, keys: dict[str, Any]) -> Case:
+    """Returns the case with its defaults, or raises an error that names the first bad key."""
     _refuse_unknown(keys, KEYS, "")
-    usual = {"template": "template", "folder": f"{path.stem}-runs", "path": path, "inputs": []}
-    usual["language"] = sources.SUFFIXES.get(PurePath(str(keys.get("file"))).suffix.lower())
+    language = sources.SUFFIXES.get(PurePath(str(keys.get("file"))).suffix.lower())
+    usual = {
+        "template": "template",
+        "folder": f"{path.stem}-runs",
+        "language": language,
+        "path": path,
+    }
     given = {k: str(v).lower() if k in ("language", "keep") else v for k, v in keys.items()}
     try:
         return Case.model_validate(usual | given | {"command": _steps(keys.get("command"))})
@@ -158,11 +209,12 @@ def _validated(path: Path, keys: dict[str, Any]) -> Case:
 
 
 def _completed(case: Case, extra: Sequence[str]) -> Case:
-    """With its paths resolved, and its files and commands checked."""
+    """Returns the case with its paths resolved, and its files and commands checked."""
     for name, ends in case.variables.items():
         if name in KEYS and not (isinstance(ends, list) and set(map(type, ends)) <= {int, float}):
             raise InputError(f"the key {name} fell under [variables]: move it above that line")
-    home, outputs = case.path.resolve().parent, names("outputs", case.outputs, MAX_OUTPUTS)
+    home = case.path.resolve().parent
+    outputs = names("outputs", case.outputs, MAX_OUTPUTS)
     with if_damaged("template or folder: {}"):
         case.template = (home / case.template).resolve()
         case.folder = (home / case.folder).resolve()
@@ -191,7 +243,7 @@ def _completed(case: Case, extra: Sequence[str]) -> Case:
 
 
 def _variable(entry: str) -> tuple[str, str]:
-    """NAME=value, or a bare name, which has the value that it has here."""
+    """Returns the name and value of NAME=value. A bare name has the value that it has here."""
     name, equals, value = entry.partition("=")
     if not equals and name not in os.environ:
         raise InputError(f"environment: {name} is not set; set it, or write {name}=VALUE")
@@ -199,6 +251,7 @@ def _variable(entry: str) -> tuple[str, str]:
 
 
 def _refuse_unknown(keys: dict[str, Any], known: Sequence[str], prefix: str) -> None:
+    """Raises an error with a hint for the first key that is not known."""
     for key in keys:
         if key not in known:
             close = get_close_matches(key.lower(), known, 1)
@@ -209,12 +262,14 @@ def _refuse_unknown(keys: dict[str, Any], known: Sequence[str], prefix: str) -> 
 
 
 def _settings(changes: dict[str, Any]) -> Settings:
+    """Returns the settings that a table changes, starting from its preset."""
     _refuse_unknown(changes, ["preset", *vars(Settings())], "settings.")
     with about("settings"):
         return replace(resolve_settings(changes.pop("preset", None)), **changes)
 
 
 def _points(path: Path, variables: Iterable[str]) -> dict[str, Any]:
+    """Returns the variables' columns in a table's file."""
     from dimorph.io.selection import find_column  # most cases need none of its libraries
     from dimorph.io.table import read_table
 
@@ -223,7 +278,10 @@ def _points(path: Path, variables: Iterable[str]) -> dict[str, Any]:
 
 
 def _form(path: Path, language: str, outputs: Sequence[str]) -> bytes | None:
-    """A file with no marks may be a stand-in, which lets the template build on its own."""
+    """Returns the template's own `file` if it has marks to fill.
+
+    One with no marks may be a stand-in, which lets the template build on its own.
+    """
     with about("outputs"):
         sources.definitions(dict.fromkeys(outputs, Formula.parse("1")), language)
     if path.is_dir():
@@ -244,6 +302,7 @@ def _form(path: Path, language: str, outputs: Sequence[str]) -> bytes | None:
 
 
 def _steps(given: Any) -> list[Any]:
+    """Returns a list of commands, where a line of text or one list of words may stand for it."""
     if isinstance(given, str):
         words = shlex.shlex(given, posix=True)
         words.whitespace_split, words.commenters, words.escape = True, "", ""  # for Windows paths
@@ -253,12 +312,14 @@ def _steps(given: Any) -> list[Any]:
 
 
 def _checked(step: list[str], home: Path) -> list[str]:
+    """Returns a command with the case's folder filled in, if it can run without a shell."""
     if found := _SHELL_WORDS.intersection(step):
         raise InputError(
             f"command: no shell runs it, so {min(found)} has no meaning; list several commands "
             'as [["make"], ["./solver"]], or call a script'
         )
-    program, *_ = step = [word.replace("{case}", str(home)) for word in step]
+    step = [word.replace("{case}", str(home)) for word in step]
+    program = step[0]
     if "/" not in program and os.sep not in program and not shutil.which(program):
         raise InputError(
             f"command: there is no program {program!r} on the PATH; for one in the template "

@@ -15,8 +15,7 @@ from typing import IO, NamedTuple, Protocol
 import numpy as np
 
 from dimorph.blackbox.bias import Bias
-from dimorph.blackbox.external.output import Failed as Failed
-from dimorph.blackbox.external.output import read_bias, read_cost
+from dimorph.blackbox.external.output import Failed, read_bias, read_cost
 from dimorph.blackbox.external.processes import INTERRUPTED, running
 from dimorph.errors import ClusterError
 from dimorph.parallel.threads import is_abandoned
@@ -33,13 +32,13 @@ class Judge(Protocol):
     """Reads a run's folder, for a solver that prints no cost. Its methods may raise `Failed`."""
 
     def check(self, folder: Path) -> None:
-        """After each command."""
+        """Raises `Failed` if the commands so far show that the run is lost."""
 
     def errors(self, folder: Path) -> np.ndarray:
-        """The signed errors."""
+        """Returns the run's signed errors."""
 
     def cost(self, errors: np.ndarray) -> float:
-        """The sum of their squares, and any penalty."""
+        """Returns the sum of their squares, and any penalty."""
 
 
 class SolverJob(NamedTuple):
@@ -52,14 +51,13 @@ class SolverJob(NamedTuple):
     result: str | None  # the file with the cost, if it is not printed
     environment: dict[str, str]  # added to the worker's; it crosses the network
     bias_file: str | None = None
-    judge: Judge | None = None
-    keeps_links: bool = False  # else the copy gets what the template's links point to
+    judge: Judge | None = None  # with one, the template's links are copied as links
 
 
 class JobResult(NamedTuple):
     folder: Path  # where it ran
     seconds: float
-    cost: float | None  # None for a failure
+    cost: float | None = None  # None for a failure
     bias: Bias | None = None
     error: str = ""
     log: str = ""  # of a failure: the end of what it wrote
@@ -70,7 +68,10 @@ class Stopped(Exception):
 
 
 def run_job(job: SolverJob) -> JobResult:
-    """Whatever the solver does is a result. An OSError, such as a full disk, is not its fault."""
+    """Runs the solver in a copy of the template.
+
+    Whatever the solver does is a result. An OSError, such as a full disk, is not its fault.
+    """
     job = job._replace(folder=_claim(job.folder))
     _prepare(job)
     start = time.monotonic()
@@ -84,18 +85,18 @@ def run_job(job: SolverJob) -> JobResult:
             return JobResult(job.folder, time.monotonic() - start, cost, bias)
         except Failed as failure:
             log = _tail(output, LOG_BYTES) + _tail(errors, LOG_BYTES)
-            return JobResult(job.folder, time.monotonic() - start, None, None, str(failure), log)
+            return JobResult(job.folder, time.monotonic() - start, error=str(failure), log=log)
 
 
 def check_shared(*folders: Path) -> None:
-    """On a worker of a cluster."""
+    """Raises an error if this worker of a cluster cannot see the folders."""
     for folder in folders:
         if not folder.is_dir():
             raise ClusterError(f"a Dask worker cannot see {folder}: it must be on a shared disk")
 
 
 def _claim(wanted: Path) -> Path:
-    """A new folder. A lost worker's solver may still write in its own, so a rerun gets another."""
+    """Makes a new folder. A lost worker may still write in its own, so a rerun gets another."""
     folder, attempts = wanted, count(2)
     while True:
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -106,13 +107,14 @@ def _claim(wanted: Path) -> Path:
 
 
 def _prepare(job: SolverJob) -> None:
-    """The copy keeps its times, for make, and is writable even where the template is not."""
-    shutil.copytree(job.template, job.folder, job.keeps_links, dirs_exist_ok=True)
+    """Makes a writable copy of the template, with its times for make, and adds the formulas."""
+    shutil.copytree(job.template, job.folder, job.judge is not None, dirs_exist_ok=True)
     for path in (job.folder, *job.folder.rglob("*")):
         if not path.is_symlink():
             path.chmod(path.stat().st_mode | stat.S_IWUSR)
-    (job.folder / job.file).parent.mkdir(parents=True, exist_ok=True)
-    (job.folder / job.file).write_bytes(job.source)
+    file = job.folder / job.file
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.write_bytes(job.source)
     for name in filter(None, (job.result, job.bias_file)):
         (job.folder / name).unlink(missing_ok=True)  # the template's would pass for this run's
 
@@ -120,6 +122,7 @@ def _prepare(job: SolverJob) -> None:
 def _run(
     command: Sequence[str], job: SolverJob, files: tuple[IO[bytes], ...], deadline: float
 ) -> None:
+    """Runs one command, and raises `Failed` unless it succeeds before the deadline."""
     name = shlex.quote(command[0])
     with ExitStack() as stack:
         try:
@@ -143,13 +146,14 @@ def _run(
 
 
 def _tail(file: IO[bytes], count: int) -> str:
-    """Whole lines only."""
+    """Returns the whole lines among the last so many bytes."""
     if file.seek(max(0, file.seek(0, os.SEEK_END) - count)):
         file.readline(count)
     return file.read(count).decode("utf-8-sig", errors="replace")
 
 
 def _cost(job: SolverJob, output: IO[bytes]) -> tuple[float, Bias | None]:
+    """Returns the cost and the bias of a run whose commands have succeeded."""
     if job.judge:
         signed = job.judge.errors(job.folder)
         return job.judge.cost(signed), Bias.of(signed)
@@ -164,6 +168,7 @@ def _cost(job: SolverJob, output: IO[bytes]) -> tuple[float, Bias | None]:
 
 
 def _written(job: SolverJob, name: str) -> IO[bytes]:
+    """Opens a file that the solver must have written."""
     if not (job.folder / name).is_file():
         raise Failed(f"it wrote no {name}")
     return (job.folder / name).open("rb")

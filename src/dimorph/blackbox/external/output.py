@@ -7,10 +7,8 @@ from contextlib import suppress
 from dimorph.blackbox.bias import MAX_ERRORS
 
 # Fortran writes 1.0D-05, and drops the letter where an exponent has three digits.
-_NUMBER = re.compile(
-    r"(?ia)([+-]?(?:\d+(?:\.\d*)?|\.\d+))(?:[ed]([+-]?\d+)|([+-]\d{3}))?"
-    r"|[+-]?(?:nan(?:\(\w*\))?|inf(?:inity)?)"
-)
+_EXPONENT = re.compile(r"(?i)(?<=[\d.])(d|(?=[+-]\d{3}$))")
+_PAYLOAD = re.compile(r"(?i)(?<=nan)\(\w*\)$")  # as in C's nan(ind)
 _LINE = re.compile(
     r"(cost|bias)(?:\s*[=:]|\s(?=\s*(?:[-+.\d\[*]|nan\b|inf(?:inity)?\b)))(.*)", re.I
 )
@@ -21,24 +19,21 @@ class Failed(Exception):
 
 
 def _numbers(text: str) -> list[float] | None:
-    """None unless it is only numbers. A comma between digits may be a decimal mark."""
-    if re.search(r"\d,\d", text) and "." not in text:
+    """Returns the numbers of a text, or None if it holds anything else."""
+    if re.search(r"\d,\d", text) and "." not in text:  # the comma may be a decimal mark
         return None
     words = re.findall(r"[^\s,;\[\]]+", text.strip().removeprefix("(").removesuffix(")"))
     with suppress(ValueError):  # the quick way, for 100,000 of them
         return list(map(float, words))
-    values = []
-    for word in words:
-        if not (match := _NUMBER.fullmatch(word)):
-            return None
-        values.append(float(f"{match[1]}e{match[2] or match[3] or 0}") if match[1] else math.nan)
-    return values
+    with suppress(ValueError):
+        return [float(_EXPONENT.sub("e", _PAYLOAD.sub("", word))) for word in words]
+    return None
 
 
 def read_cost(text: str) -> tuple[float, list[float]]:
-    """From the last lines `cost = ...` and `bias = ...`, or from one line of bare numbers."""
+    """Returns the last `cost = ...` and `bias = ...`, or what one line of bare numbers gives."""
     lines = [line.strip() for line in text.splitlines() if line.strip()]
-    found = {m[1].lower(): m[2].strip() for line in lines if (m := _LINE.fullmatch(line))}
+    found = {match[1].lower(): match[2] for match in map(_LINE.fullmatch, lines) if match}
     if not found and len(lines) == 1 and (bare := _numbers(lines[0])):
         cost, bias = bare[:1], bare[1:]
     elif "cost" not in found:
@@ -52,11 +47,12 @@ def read_cost(text: str) -> tuple[float, list[float]]:
 
 
 def read_bias(text: str) -> list[float]:
-    """Numbers on any count of lines, less the comments."""
+    """Returns the numbers on any count of lines, less the comments."""
     return _read("bias", re.sub(r"#.*", "", text), MAX_ERRORS)
 
 
 def _read(key: str, text: str, most: int) -> list[float]:
+    """Returns from one to `most` numbers, or raises `Failed`."""
     values = _numbers(text)
     if not values or len(values) > most:
         wanted = "one number" if most == 1 else f"1 to {most:,} numbers"

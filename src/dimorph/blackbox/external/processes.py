@@ -30,17 +30,19 @@ kill_tree(int(sys.argv[1]))
 def running(
     command: Sequence[str], folder: Path, variables: Mapping[str, str], files: Sequence[IO[bytes]]
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """`files` get its output and its errors. At the end, none of its processes is left.
+    """Starts a command in the folder. When the context ends, none of its processes is left.
 
-    It has the environment of this process, and the `variables`.
+    `files` get its output and its errors. It has this process's environment, and the `variables`.
     """
     environment = {**os.environ, **variables}
     local = "/" in command[0] or os.sep in command[0]  # Windows would look in our own folder
     program = str(folder / command[0]) if local else command[0]
     # Windows itself adds only .exe to a name, and so would not find a .bat.
     program = shutil.which(program, path=environment.get("PATH")) or program
-    streams = {"stdin": DEVNULL, "stdout": files[0], "stderr": files[1]}
-    process = _start([program, *command[1:]], cwd=folder, env=environment, **streams)
+    words = [program, *command[1:]]
+    process = _start(
+        words, cwd=folder, env=environment, stdin=DEVNULL, stdout=files[0], stderr=files[1]
+    )
     try:
         watch = [sys.executable, "-I", "-S", "-c", _WATCHDOG, str(process.pid), *sys.path]
         with _start(watch, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL) as watchdog:
@@ -54,7 +56,7 @@ def running(
 
 
 def _start(command: list[str], **options: Any) -> subprocess.Popen[bytes]:
-    """Apart from the terminal, so that a Ctrl-C is ours to act on and no failure of the run."""
+    """Starts it apart from the terminal, so that a Ctrl-C is no failure of the run."""
     flags = _NEW_GROUP if sys.platform == "win32" else 0
     return subprocess.Popen(command, start_new_session=True, creationflags=flags, **options)
 

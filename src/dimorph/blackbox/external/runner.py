@@ -5,7 +5,6 @@ order asked. So neither the timing nor the count of jobs changes the search, and
 repeat it from the journal without the solver.
 """
 
-import io
 import shutil
 import warnings
 from collections.abc import Callable
@@ -22,7 +21,7 @@ from pydantic import BaseModel, FiniteFloat, PlainValidator, PositiveInt
 from dimorph.blackbox.bias import KEPT, Bias
 from dimorph.blackbox.external import sources
 from dimorph.blackbox.external.case import Case
-from dimorph.blackbox.external.job import RERUN, JobResult, SolverJob, run_job
+from dimorph.blackbox.external.job import RERUN, JobResult, run_job
 from dimorph.blackbox.search import VERSION, Candidate, Search, readable
 from dimorph.errors import InputError
 from dimorph.formula.formula import Formula
@@ -32,6 +31,7 @@ from dimorph.io.overwriting import check_folder, is_replaceable, make_folder, wr
 
 JOURNAL = "runs.jsonl"
 DEFAULT_BATCH = 16
+LONGEST_WAIT = 0.5  # seconds, since on Windows a Ctrl-C takes effect only after it
 _SOURCE = "a source file for a solver"
 _remove = partial(shutil.rmtree, ignore_errors=True)
 
@@ -54,29 +54,30 @@ class FinishedRun(BaseModel):
     origin: Literal["ask", "blend"] = "ask"
 
     def rank(self) -> tuple:
-        """As `Search.best` breaks a tie."""
+        """Returns what orders the runs. It breaks a tie as `Search.best` does."""
         size = sum(Formula.parse(text).size for text in self.formulas.values())
         return self.cost, size, self.number
 
 
 class Runner:
-    """It holds the folder's lock until it is closed."""
+    """A search with its folder, whose lock it holds until it is closed."""
 
     def __init__(self, case: Case, force: bool = False) -> None:
-        self.case, folder = case, case.folder
+        self.case = case
         with about(case.path):  # a mistake in the case must leave no folder behind
             self.search = Search(**case.search)
-        check_folder(folder, force or _holds_runs(folder))
-        make_folder(folder)
+        check_folder(case.folder, force or _holds_runs(case.folder))
+        make_folder(case.folder)
         self.header: Header | None = None
         self.runs: dict[int, FinishedRun] = {}  # by number
-        self.journal = Journal(folder / JOURNAL, self._take)
+        self.journal = Journal(case.folder / JOURNAL, self._take)
         self.close = self.journal.close
         succeeded = [run for run in self.runs.values() if run.cost is not None]
         self.leader = min(succeeded, key=FinishedRun.rank, default=None)
         self.running: dict[Future[JobResult], Candidate] = {}
 
     def _take(self, line: Any) -> None:
+        """Takes in a line of the journal."""
         if self.header is None:
             self.header = Header.model_validate(readable(line))
         else:
@@ -85,12 +86,10 @@ class Runner:
 
     def resume(self, same_solver: bool = False) -> None:
         """Brings the search to where the journal ends, without the solver."""
-        case, solver, old = self.case, self.case.fingerprint(), self.header
+        case, old = self.case, self.header
+        solver = case.fingerprint()
         if old and self.leader and old.solver != solver and not same_solver:
-            raise InputError(
-                f"the runs in {case.folder} had another template, command, variables or outputs, "
-                "so their costs may no longer hold; name another --folder, or say --same-solver"
-            )
+            raise InputError(f"the runs in {case.folder} {case.if_changed}")
         seed = old.seed if old and case.seed is None else case.seed
         self.search = search = Search(**case.search, random_state=seed)
         batch = old.batch if old and self.leader else DEFAULT_BATCH
@@ -112,7 +111,7 @@ class Runner:
                 search.recall(run.origin, run.formulas)
 
     def _clear_unfinished(self) -> None:
-        """The folders of runs that were stopped or lost."""
+        """Removes the folders of runs that were stopped or lost."""
         for folder in self.case.folder.glob("runs/*"):
             if folder.name.isdecimal() and int(folder.name) not in self.runs:
                 _remove(folder)
@@ -120,39 +119,41 @@ class Runner:
             _remove(folder)
 
     def _tell(self, candidate: Candidate) -> bool:
-        """Its result, if that is there."""
+        """Tells the search a candidate's result, and says whether that was there."""
         if not (run := self.runs.get(candidate.id + 1)):
             return False
-        bias, search, before = run.bias, self.search, self.search.front
-        if bias and search.history.sections not in (0, bias.length):
+        bias, search = run.bias, self.search
+        if bias and search.history.bias_length not in (0, bias.length):
             warnings.warn("the count of biases changes; runs with another have none", stacklevel=1)
             bias = None
         if bias and bias.errors is None:
             with suppress(OSError, ValueError, EOFError):  # only the front's are kept
                 bias = bias._replace(errors=np.load(self._errors(run.number)))
+        contenders = [*search.front, candidate]
         search.tell(candidate.id, run.cost, bias)
-        for id in {c.id for c in (candidate, *before)} - {c.id for c in search.front}:
+        for id in {c.id for c in contenders} - {c.id for c in search.front}:
             self._errors(id + 1).unlink(missing_ok=True)
         return True
 
     def run(self, executor: Executor, show_progress: Callable[[], None] = lambda: None) -> None:
-        """Until the budget is spent, nothing new is left, or the first runs have all failed."""
+        """Runs until the budget is spent, nothing new is left, or the first runs all failed."""
         search, case = self.search, self.case
         fresh = [candidate for candidate in search.pending if candidate.id + 1 not in self.runs]
         while self.leader or search.told < case.give_up_after:
             room = min(search.told + self.batch, case.runs) - search.asked
             for candidate in fresh + search.ask(max(room, 0)):
-                self.running[executor.submit(run_job, self._job(candidate))] = candidate
+                job = case.job(candidate.formulas, self.folder(candidate.id + 1))
+                self.running[executor.submit(run_job, job)] = candidate
             fresh = []
             self._record_finished()
             show_progress()
             if not search.pending:
                 return
             if not self._tell(search.pending[0]):
-                wait(self.running, 0.5, FIRST_COMPLETED)  # on Windows, Ctrl-C waits for this
+                wait(self.running, LONGEST_WAIT, FIRST_COMPLETED)
 
     def finish(self) -> None:
-        """Once the executor has stopped: keeps the runs that ended in time, and tells them all."""
+        """Keeps and tells the runs that ended in time. The executor must have stopped."""
         for future in list(self.running):
             if not future.done() or future.cancelled() or future.exception():
                 del self.running[future]
@@ -165,40 +166,43 @@ class Runner:
                 self._write_source(name, found)
 
     def folder(self, number: int) -> Path:
+        """Returns the folder of a run's copy of the template."""
         return self.case.folder / "runs" / f"{number:06}"
 
     def log(self, number: int) -> Path:
+        """Returns the file that explains a failed run."""
         return self.case.folder / "logs" / f"{number:06}.log"
 
     def _errors(self, number: int) -> Path:
+        """Returns the file for a run's bias, if that is too long for the journal."""
         return self.case.folder / "errors" / f"{number:06}.npy"
 
     def source_file(self, name: str) -> Path:
+        """Returns the file for the "best" or the "chosen" formulas."""
         return self.case.folder / f"{name}{Path(self.case.file).suffix}"
 
     def _write_source(self, name: str, candidate: Candidate) -> None:
-        """A file that the user has edited is moved aside, since the runs must go on."""
-        path, source = self.source_file(name), self._job(candidate).source
+        """Writes that file. One that the user has edited is moved aside, as the runs must go on."""
+        path = self.source_file(name)
+        source = self.case.source(candidate.formulas)
         if not is_replaceable(path, _SOURCE) and path.read_bytes() != source:
             backups = (path.with_stem(f"{name}-kept-{number}") for number in count(1))
             backup = path.rename(next(backup for backup in backups if not backup.exists()))
             warnings.warn(f"{path} may have been edited, so it is now {backup.name}", stacklevel=1)
         write_output(path, source, _SOURCE)
 
-    def _job(self, candidate: Candidate) -> SolverJob:
-        return self.case.job(candidate.formulas, self.folder(candidate.id + 1))
-
     def _record_finished(self) -> None:
+        """Records the runs that have ended since the last call."""
         for future in [future for future in self.running if future.done()]:
             self._record(self.running[future], future.result())
             del self.running[future]
 
     def _record(self, candidate: Candidate, result: JobResult) -> None:
+        """Puts a run in the journal, and removes the folder that is no longer worth keeping."""
         number, bias = candidate.id + 1, result.bias
-        if bias and bias.errors is not None and bias.length > KEPT:  # too long for the journal
-            np.save(content := io.BytesIO(), bias.errors)
+        if bias and bias.errors is not None and bias.length > KEPT:
             make_folder(self._errors(number).parent)
-            write_atomically(self._errors(number), content.getvalue())
+            np.save(self._errors(number), bias.errors)
             bias = bias._replace(errors=None)
         line = {
             "number": number,
@@ -211,9 +215,10 @@ class Runner:
         }
         self.journal.add(line)
         self._take(line)
-        if result.folder != self.folder(number):  # a rerun takes the lost run's place
-            _remove(self.folder(number))
-            shutil.move(result.folder, self.folder(number))
+        folder = self.folder(number)
+        if result.folder != folder:  # a rerun takes the lost run's place
+            _remove(folder)
+            shutil.move(result.folder, folder)
         run = self.runs[number]
         spare = run if self.leader else None  # the first failures are there to be looked into
         if run.cost is None:
@@ -228,7 +233,7 @@ class Runner:
 
 
 def _holds_runs(folder: Path) -> bool:
-    """Whether it has a journal of runs, or nothing but one that a crash left empty."""
+    """Says whether it has a journal of runs, or nothing but one that a crash left empty."""
     with suppress(OSError), (folder / JOURNAL).open("rb") as journal:
         start = journal.read(100)
         return b'"dimorph runs"' in start or (not start and len(list(folder.iterdir())) == 1)

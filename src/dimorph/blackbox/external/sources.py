@@ -23,12 +23,12 @@ _MARK = re.compile(rb"\{\{ *(.*?) *\}\}")
 
 
 def _expression(formula: Formula) -> str:
-    """A solver does not know the user's operators, so they are written out."""
+    """Returns its text with the user's operators written out, since no solver knows them."""
     return to_text(expanded(formula.tree, MAX_NODES), formula.variables)
 
 
 def definitions(formulas: Mapping[str, Formula], language: str) -> str:
-    """A function for each output, under its name. As text, a line for each."""
+    """Returns a function for each output, under its name. As text, it is a line for each."""
     if language == "text":
         return "".join(f"{name} = {_expression(formula)}\n" for name, formula in formulas.items())
     parts = [formula.export(language, name) for name, formula in formulas.items()]
@@ -45,16 +45,15 @@ def definitions(formulas: Mapping[str, Formula], language: str) -> str:
 
 
 def marks(form: bytes) -> set[str]:
-    """The names that stand in double braces."""
+    """Returns the names that stand in double braces."""
     return {name.decode(errors="replace") for name in _MARK.findall(form)}
 
 
 def fill(form: bytes | None, formulas: Mapping[str, Formula], language: str) -> bytes:
-    """The template's file with its marks replaced or, with no form, the definitions alone."""
+    """Returns the template's file with its marks replaced or, with none, the definitions alone."""
     whole = definitions(formulas, language).encode()
     if form is None:
         return whole
-    values = {ALL.encode(): whole} | {
-        name.encode(): _expression(f).encode() for name, f in formulas.items()
-    }
+    values = {name.encode(): _expression(formula).encode() for name, formula in formulas.items()}
+    values.setdefault(ALL.encode(), whole)
     return _MARK.sub(lambda mark: values.get(mark[1], mark[0]), form)

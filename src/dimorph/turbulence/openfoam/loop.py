@@ -38,7 +38,7 @@ class LoopCase(Case, arbitrary_types_allowed=True):
     def job(self, formulas: Mapping[str, Formula], folder: Path) -> SolverJob:
         source = routine(self.closure(formulas)).encode()
         how = self.command, self.time_limit, None, programs.VARIABLES
-        return SolverJob(self.template, folder, self.file, source, *how, None, self.objective, True)
+        return SolverJob(self.template, folder, self.file, source, *how, None, self.objective)
 
     def fingerprint(self) -> str:
         cases = [
