@@ -21,7 +21,7 @@ class Rule(NamedTuple):
     by: tuple[str, ...] | None = None  # the columns by which it differs; none if it is shared
 
     def applied(self, leaf: Node, partition: int = SHARED) -> Node:
-        """`partition` is the one that `by` names."""
+        """Gives a constant these bounds and groups. `partition` is the one that `by` names."""
         leaf = leaf._replace(value=min(max(leaf.value, self.low), self.high))
         prescribed = None if self.by is None else partition
         held = self.low == self.high
@@ -37,13 +37,13 @@ class Point(NamedTuple):
     samples: np.ndarray  # of all variables, one in each row
 
     def anchors(self, samples: np.ndarray) -> np.ndarray:
-        """Columns of the variables and last the target. One that it leaves open is as sampled."""
+        """Returns the samples moved to the point, with the target as a last row."""
         block = np.r_[samples, np.full((1, samples.shape[1]), self.value)]
         block[[*self.inputs]] = np.c_[[*self.inputs.values()]]
         return np.unique(block, axis=1)
 
     def is_met(self, tree: Node) -> bool:
-        """Wherever the formula has a value, and it must have one somewhere."""
+        """Tells whether the formula passes through the point. It must have a value there."""
         values = np.ma.masked_invalid(evaluate(tree, self.samples))
         misses = np.abs(evaluate(tree, self.anchors(self.samples)) - self.value)
         return bool(np.fmax.reduce(misses) <= MISS * np.ma.ptp(values))

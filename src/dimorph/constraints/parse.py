@@ -17,10 +17,11 @@ from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operator_sets import SPELLINGS
 from dimorph.formula.operators import OPERATORS, arity, name_of
 from dimorph.formula.parser import parse
+from dimorph.formula.text import some_of
 from dimorph.io.files import about
 
-MAX_CONSTRAINTS, MAX_LENGTH = 100, 1000
-MOST_NAMED = 12  # columns in a message
+MAX_CONSTRAINTS = 100
+MAX_LENGTH = 1000  # characters
 NOT_UNDERSTOOD = (
     "it is not understood; write one like "
     "'size <= 20', 'constants <= 2', 'sin costs 3', 'no sin in sin', 'no x in log', "
@@ -29,7 +30,8 @@ NOT_UNDERSTOOD = (
     "'0 < K < 5', 'K shared' and 'K by batch'"
 )
 _COMPARES = re.compile(" ?(<=|>=|[<>≤≥]) ?")
-_AND, _OR = re.compile(r",? and |, ?"), re.compile(r",? (?:or|and) |, ?")
+_AND = re.compile(r",? and |, ?")
+_OR = re.compile(r",? (?:or|and) |, ?")
 _POSITIVE = re.compile(r"(?i)(?:(.+?) )??(?:is )?positive")
 _EVERY = re.compile(r"(?i)(every|each|all)( the)? (variable|column|input|feature)s?")
 _COUNT = re.compile(r"(?i)(?:formula )?(?:(constants)|size(?: (?:in|inside|within) (.+))?)")
@@ -46,7 +48,7 @@ def read_constraints(
     constants: Collection[str] = (),
     labels: Sequence[str] = (),
 ) -> Constraints:
-    """`box` holds the data's ranges, which stand wherever no others are stated.
+    """Reads them all. `box` holds the data's ranges, which stand where none are stated.
 
     `constants` are the names in a template, and `labels` the columns that name groups.
     """
@@ -56,14 +58,16 @@ def read_constraints(
     for text in constraints:
         with about(f"in the constraint {text!r}"):
             reader.read(text)
-    limits, is_stated = reader.limits, np.isfinite(reader.ranges)
+    limits = reader.limits
+    is_stated = np.isfinite(reader.ranges)
     if is_stated.any() and not limits.shapes:
         raise InputError(
             f"a range of {variables[is_stated.any(axis=1).argmax()]!r} only says where a limit on "
             f"shape holds: add one, such as '{target} > 0'"
         )
     for shape in limits.shapes:
-        np.copyto(shape.box, np.where(is_stated, reader.ranges, box), where=np.isinf(shape.box))
+        for ranges in (reader.ranges, box):  # for the ends that are still open
+            np.copyto(shape.box, ranges, where=np.isinf(shape.box))
         for name, (low, high) in zip(variables, shape.box, strict=True):
             if low > high:
                 raise InputError(f"the range of {name!r}, from {low:g} to {high:g}, is empty")
@@ -78,51 +82,50 @@ def read_constraints(
 def constraints_for_each(
     constraints: Sequence[str], variables: Sequence[str], targets: Sequence[str]
 ) -> list[list[str] | None]:
-    """A limit on shape or a point that names one of several targets is that target's alone."""
-    owners, ranges, shaped = dict[str, list[str]](), set[str](), set[str]()
+    """Lists each target's constraints. A shape or a point that names one is that one's alone."""
+    owners: dict[str, set[str]] = {text: set() for text in constraints}
+    ranges, shaped = set(), set()  # the texts that are ranges, and the targets that have a shape
     for text, target in product(constraints, targets):
         columns = [*variables, *(other for other in targets if other != target)]
         reader = _Reader(columns, target, np.zeros((len(columns), 2)))
         with suppress(InputError):  # `read_constraints` will say what is wrong
             reader.read(text[:MAX_LENGTH])
         if reader.limits.shapes or reader.limits.points:
-            owners.setdefault(text, []).append(target)
+            owners[text].add(target)
         if reader.limits.shapes:
             shaped.add(target)
         if np.isfinite(reader.ranges).any():
             ranges.add(text)
-    # A range goes with the shapes.
-    owners |= {text: list(shaped or targets) for text in ranges - {*owners}}
+    for text in ranges:  # a range goes with the shapes
+        owners[text] = owners[text] or shaped
     return [
-        [c for c in constraints if target in owners.get(c, targets)] or None for target in targets
+        [c for c in constraints if target in (owners[c] or targets)] or None for target in targets
     ]
 
 
 def _refuse_contradictions(shapes: Sequence[Shape]) -> None:
+    """Refuses bounds that leave the formula no value where their boxes meet."""
     bounds = [shape for shape in shapes if shape.column is None]
     for a, b in product(bounds, bounds):
-        meet = (np.maximum(a.box, b.box)[:, 0] <= np.minimum(a.box, b.box)[:, 1]).all()
-        if meet and max(a.low, b.low) > min(a.high, b.high):
+        boxes_meet = (a.box[:, 0] <= b.box[:, 1]) & (b.box[:, 0] <= a.box[:, 1])
+        if a.low > b.high and boxes_meet.all():
             texts = " and ".join(map(repr, dict.fromkeys([a.text, b.text])))
             raise InputError(f"no formula, not even a constant, can obey {texts}")
 
 
-def some_of(names: Sequence[str]) -> str:
-    return ", ".join(map(repr, names[:MOST_NAMED])) + (", ..." if names[MOST_NAMED:] else "")
-
-
 def without_unit(name: str) -> str:
+    """Returns a column's name without the brackets at its end."""
     return re.sub(r"\s*(\[.*\]|\(.*\))$", "", name)
 
 
 def short_names(columns: Sequence[str]) -> dict[str, int]:
-    """A column may go without the unit in its name."""
+    """Maps each name that is clear without its unit to its column."""
     stems = {*map(without_unit, columns)} - {*columns}
     return {s: j for s in sorted(stems) if (j := find_column(s, columns)) is not None}
 
 
 def find_column(name: str, columns: Sequence[str]) -> int | None:
-    """By its whole name, or else by its name before a unit: `dp` for `dp [Pa]`."""
+    """Finds a column by its whole name, or else by that before a unit: `dp` for `dp [Pa]`."""
     if name in columns:
         return columns.index(name)
     stems = list(map(without_unit, columns))
@@ -131,6 +134,8 @@ def find_column(name: str, columns: Sequence[str]) -> int | None:
 
 @dataclass
 class _Reader:
+    """Adds each constraint that it reads to `limits`."""
+
     variables: Sequence[str]
     target: str
     box: np.ndarray
@@ -140,17 +145,21 @@ class _Reader:
 
     def __post_init__(self) -> None:
         self.operators = {name_of(op): op for op in (*OPERATORS, *self.defined)}
-        self.limits, self.quoted = Constraints(), list[str]()
+        self.limits = Constraints()
+        self.quoted: list[str] = []  # the names in backticks, each hidden behind its place here
         self.ranges = np.tile(_ANYWHERE, (len(self.variables), 1))  # for all shapes
 
     def read(self, whole: str) -> None:
+        """Reads one constraint, by the first form that it matches."""
+
         def hide(match: re.Match[str]) -> str:
             self.quoted.append(match[1].replace("``", "`"))
             return f"`{len(self.quoted) - 1}`"
 
         text = " ".join(re.sub(r"`((?:[^`]|``)*+)`", hide, whole).split())
         text, _, self.scope = text.partition(" for ")
-        self.text, shapes = whole, len(self.limits.shapes)
+        self.text = whole
+        shapes = self.limits.shapes
         if match := _POSITIVE.fullmatch(text):
             text = f"{match[1] or 'formula'} > 0"
         forms: dict[str, Callable[..., None]] = {
@@ -171,10 +180,11 @@ class _Reader:
                 break
         else:
             raise InputError(NOT_UNDERSTOOD)
-        if self.scope and len(self.limits.shapes) == shapes:
+        if self.scope and self.limits.shapes is shapes:
             raise InputError("only a limit on shape takes ranges after 'for'")
 
     def _point(self, subject: str, value: str, where: str) -> None:
+        """Reads 'y = 0 at x = 0'."""
         if not self._is_formula(subject):
             raise InputError(f"a point begins with the target, as in '{self.target} = 0 at x = 0'")
         pairs = (part.partition("=") for part in _AND.split(where))
@@ -183,6 +193,7 @@ class _Reader:
         self.limits.points += (Point(self.text, inputs, _number(value), samples),)
 
     def _compare(self, text: str) -> None:
+        """Reads bounds on a constant, a count, the formula or a variable."""
         subject, low, high = _comparison(text, strict=True)
         if self._name(subject) in self.constants:
             self._bound(*_comparison(text))
@@ -201,20 +212,22 @@ class _Reader:
             self._narrow(self.ranges, text)
 
     def _hold(self, name: str, value: str) -> None:
+        """Reads 'K = 2'."""
         self._compare(f"{value} <= {name} <= {value}")
 
     def _bound(self, subject: str, low: float, high: float) -> None:
-        rule = self.limits.constants.get(name := self._name(subject), Rule())
+        """Narrows a named constant's bounds."""
+        name = self._name(subject)
+        rule = self.limits.constants.get(name, Rule())
         low, high = max(low, rule.low), min(high, rule.high)
         if low > high:
             raise InputError(f"no value of {name} lies between {low:g} and {high:g}")
         self.limits.constants[name] = Rule(low, high, rule.by)
 
     def _share(self, names: str, columns: str | None) -> None:
-        rules, by = (
-            self.limits.constants,
-            tuple(map(self._name, _AND.split(columns))) if columns else (),
-        )
+        """Reads 'K shared' and 'K by batch'."""
+        rules = self.limits.constants
+        by = tuple(map(self._name, _AND.split(columns))) if columns else ()
         if unknown := {*by} - {*self.labels}:
             raise InputError(f"{min(unknown)!r} is not among the columns of labels: make it one")
         for name in map(self._name, self._listed(names)):
@@ -223,25 +236,29 @@ class _Reader:
             rules[name] = rules.get(name, Rule())._replace(by=by)
 
     def _slope(self, subject: str | None, rises: str | None, column: str) -> None:
+        """Reads 'rises with x' and 'falls with x'."""
         if subject and not self._is_formula(subject):
             raise InputError(f"{self._name(subject)!r} is not the target, which is {self.target!r}")
         low, high = (0.0, math.inf) if rises else (-math.inf, 0.0)
         self._shape(low, high, self._column(column))
 
     def _shape(self, low: float, high: float, column: int | None = None) -> None:
-        """An end of its box that is not stated is infinite as yet."""
+        """Adds a limit on shape. An end of its box that is not stated is infinite as yet."""
         box = np.full_like(self.ranges, _ANYWHERE)
         for part in re.split(r",? and |, ", self.scope) if self.scope else ():
             self._narrow(box, part)
         self.limits.shapes += (Shape(self.text, box, low, high, column),)
 
     def _narrow(self, box: np.ndarray, text: str) -> None:
+        """Narrows a box by a range such as '0 <= x <= 10'."""
         subject, low, high = _comparison(text)
         ends = box[self._column(subject)]
         ends[:] = max(low, ends[0]), min(high, ends[1])
 
     def _count(self, most: int, constants: str | None, within: str | None) -> None:
-        limits, most = self.limits, _whole(most, 0 if constants else 1)
+        """Limits the constants, the size, or the size within some operators."""
+        limits = self.limits
+        _whole(most, 0 if constants else 1)
         if constants:
             limits.max_constants = _least(most, limits.max_constants)
         elif not within:
@@ -254,7 +271,7 @@ class _Reader:
                 limits.argument_sizes[place] = _least(most, limits.argument_sizes.get(place))
 
     def _ban(self, names: str, within: str) -> None:
-        """A name that is both an operator's and a column's means the operator, unless quoted."""
+        """Reads 'no sin in sin'. A name is an operator's before a column's, unless quoted."""
         for name, op in product(self._listed(names), self._operators(within)):
             if self._operator(name):
                 self.limits.bans.setdefault(op, set()).update(self._operators(name))
@@ -264,32 +281,39 @@ class _Reader:
                 raise InputError(f"there is no operator {self._name(name)!r}, and no such variable")
 
     def _require(self, names: str) -> None:
+        """Reads 'use x' and 'use every variable'."""
         columns = np.flatnonzero(np.less(*self.box.T)).tolist()  # the others are no variables
         if not _EVERY.fullmatch(names):
             columns = [*map(self._column, self._listed(names))]
         self.limits.required |= {column: self.variables[column] for column in columns}
 
     def _price(self, names: str, cost: str) -> None:
+        """Reads 'sin costs 3'."""
         self.limits.costs |= dict.fromkeys(self._operators(names), _whole(_number(cost), 1))
 
     def _listed(self, text: str) -> list[str]:
-        """A column's name may hold a space."""
+        """Splits a list of names, in which a column's may hold a space."""
         names: list[str] = []
         for part in _OR.split(text):
             names += part.split() if find_column(part, self.variables) is None else [part]
         return names
 
     def _name(self, text: str) -> str:
+        """Gives a name that was in backticks back, and any other as it is."""
         return self.quoted[int(text[1:-1])] if re.fullmatch(r"`\d+`", text) else text
 
     def _is_formula(self, text: str) -> bool:
+        """Tells whether a name stands for the formula's value."""
         if text.lower() in ("formula", "the formula") and text not in self.variables:
             return True
-        column = find_column(name := self._name(text), [*self.variables, self.target])
+        name = self._name(text)
+        column = find_column(name, [*self.variables, self.target])
         return column == len(self.variables) or (column is None and name == "y")
 
     def _column(self, text: str) -> int:
-        if (column := find_column(name := self._name(text), self.variables)) is None:
+        """Returns the column of a variable, which must exist."""
+        name = self._name(text)
+        if (column := find_column(name, self.variables)) is None:
             raise InputError(
                 f"there is no variable {name!r}: the target is {self.target!r}, and the variables "
                 f"are {some_of(self.variables)}"
@@ -297,9 +321,11 @@ class _Reader:
         return column
 
     def _operator(self, name: str) -> str | None:
+        """Returns the operator that is spelled so, if there is one."""
         return self.operators.get(name) or self.operators.get(SPELLINGS.get(name, name.lower()))
 
     def _operators(self, text: str) -> list[str]:
+        """Reads a list of operators, which must all exist."""
         ops = []
         for name in self._listed(text):
             if (op := self._operator(name)) is None:
@@ -309,39 +335,47 @@ class _Reader:
 
 
 def _comparison(text: str, strict: bool = False) -> tuple[str, float, float]:
-    """What is compared, and its bounds. With `strict`, < and > leave the number itself out."""
+    """Returns what is compared, and its bounds. With `strict`, < and > leave the number out."""
     parts = _COMPARES.split(text)
     if len(parts) not in (3, 5):
         raise InputError(NOT_UNDERSTOOD)
-    at = 2 if len(parts) == 5 or _finite(parts[0]) is not None else 0
+    subject = 2 if len(parts) == 5 or _finite(parts[0]) is not None else 0  # its place
     low, high = _ANYWHERE
-    for k in range(1, len(parts), 2):
-        is_upper = (parts[k][0] in "<≤") == (k > at)
-        bound = _number(parts[k + 1 if k > at else k - 1])
+    for k in range(1, len(parts), 2):  # the signs
+        bound = _number(parts[k + 1 if k > subject else k - 1])
+        is_upper = (parts[k][0] in "<≤") == (k > subject)
         if strict and parts[k] in "<>":
             bound = math.nextafter(bound, -math.inf if is_upper else math.inf)
-        low, high = (low, min(high, bound)) if is_upper else (max(low, bound), high)
-    return parts[at], low, high
+        if is_upper:
+            high = min(high, bound)
+        else:
+            low = max(low, bound)
+    return parts[subject], low, high
 
 
 def _number(text: str) -> float:
+    """Reads a finite number, which may be an expression such as pi/2."""
     if (value := _finite(text)) is None:
         raise InputError(f"{text!r} is not a finite number")
     return value
 
 
 def _finite(text: str) -> float | None:
+    """Returns the value of an expression with no variables, if it is one and is finite."""
     with suppress(InputError):
-        if math.isfinite(value := float(evaluate(parse(text, ())[0], ()))):
+        tree, _ = parse(text, ())
+        if math.isfinite(value := evaluate(tree, ()).item()):
             return value
     return None
 
 
 def _least(limit: int, before: int | None) -> int:
+    """Returns the tighter of a limit and any earlier one."""
     return limit if before is None else min(limit, before)
 
 
 def _whole(value: float, least: int) -> int:
-    if value % 1 or not least <= value <= 10**6:
+    """Returns a count, and refuses one that is broken or out of range."""
+    if value % 1 or not least <= value <= 1_000_000:
         raise InputError(f"it needs a whole number from {least} to a million")
     return int(value)

@@ -24,6 +24,7 @@ _LARGEST = sys.float_info.max
 
 @lru_cache(maxsize=256)
 def is_proved(shape: Shape, tree: Node) -> bool:
+    """Tells whether the formula is proved to have the shape. False may mean undecided."""
     try:
         tree = expanded(tree, MAX_EXPANDED)
     except InputError:
@@ -31,6 +32,7 @@ def is_proved(shape: Shape, tree: Node) -> bool:
     columns = sorted(columns_in(tree))
 
     def within(tree: Node, low: float, high: float, is_slope: bool) -> bool:
+        """Tells whether a tree's values are proved to stay between the bounds."""
         steps = straight_line(tree, columns)
         boxes = np.zeros((MAX_SPLITS + 1, len(columns) + 1, 2))
         boxes[0, :-1] = shape.box[columns]

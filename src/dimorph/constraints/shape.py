@@ -9,8 +9,10 @@ import numpy as np
 
 CHECKS = 256  # for each shape
 STEP = 1e-3  # between the two points of a slope, as a share of the range
+MOST_RELATIVE_STEP = 0.01  # as a share of a positive coordinate
 CORNERS = 12  # among those points
-ON_FACES, MOST_ON_FACES = 0.15, 0.4  # the odds for a coordinate: for each other variable; in all
+ON_FACES = 0.15  # the chance that a coordinate is at an end, for each other variable
+MOST_ON_FACES = 0.4  # in all
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,33 +35,38 @@ class Checks(NamedTuple):
     c: np.ndarray
 
     def margins(self, values: np.ndarray) -> np.ndarray:
-        """From the values at `points`."""
+        """Returns the left sides, from the formula's values at `points`."""
         return self.a * values[..., 0, :] + self.b * values[..., 1, :] + self.c
 
 
 def sample_checks(shapes: Iterable[Shape]) -> Checks:
+    """Samples each bound at single points, and each slope at pairs of close points."""
     pairs, factors = [], []
     for shape in shapes:
-        first, second = pair = np.array([points_in(shape.box)] * 2)
+        first, second = points_in(shape.box), points_in(shape.box)
         if (j := shape.column) is not None:
             low, high = shape.box[j]
-            step = STEP * np.minimum(high - low, 10 * first[j] if low > 0 else math.inf)
+            step = STEP * (high - low)
+            if low > 0:
+                step = np.minimum(step, MOST_RELATIVE_STEP * first[j])
             first[j] = np.minimum(first[j], high - step)
             second[j] = np.minimum(first[j] + step, high)
         for sign, bound in ((1.0, shape.low), (-1.0, shape.high)):
             if math.isfinite(bound):
-                pairs.append(pair.swapaxes(0, 1))
+                pairs.append(np.stack([first, second], axis=1))
                 factors.append((sign, 0.0, -sign * bound) if j is None else (-sign, sign, 0.0))
     return Checks(np.dstack(pairs), *np.repeat(factors, CHECKS, axis=0).T)
 
 
 @np.errstate(all="ignore")
 def points_in(box: np.ndarray) -> np.ndarray:
-    """Spread evenly or, for every other point, toward small values, and often on a face."""
-    rng, (low, high) = np.random.default_rng(0), box.T[:, :, None]
+    """Draws a Latin hypercube, with many points on a face, and every other one nearer to 0."""
+    rng = np.random.default_rng(0)
+    low, high = box.T[:, :, None]
     shares = rng.permuted(np.tile(np.linspace(0, 1, CHECKS), (len(box), 1)), axis=1)
-    on_face = np.less(rng.random(shares.shape), min(MOST_ON_FACES, ON_FACES * (len(box) - 1)))
-    on_face[:, :CORNERS], shares[:, :2] = True, (0, 1)
+    on_face = rng.random(shares.shape) < min(MOST_ON_FACES, ON_FACES * (len(box) - 1))
+    on_face[:, :CORNERS] = True
+    shares[:, :2] = 0, 1  # the lowest corner and the highest
     shares[on_face] = shares[on_face].round()
     crowded = np.where(low > 0, low * (high / low) ** shares, high * shares**3)
     is_even = (np.arange(CHECKS) % 2 == 0) | (low < 0)

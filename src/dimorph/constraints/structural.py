@@ -9,15 +9,19 @@ from dataclasses import dataclass, field, replace
 from dimorph.constraints.constants import Point, Rule
 from dimorph.constraints.shape import Checks, Shape
 from dimorph.formula.operators import name_of
-from dimorph.formula.tree import Node, columns_in, constants_in, walk
+from dimorph.formula.tree import Node, columns_in, leaves, operators_in, size, walk
 from dimorph.io.grid import counted
 
 Columns = dict[int, str]  # with their names
+SHORT_DIGITS = 3  # of a constant, after the first digit of the target's spread
 
 
 @dataclass(eq=False)
 class Constraints:
-    """Every size here counts an operator at its cost, which is 1 unless given."""
+    """All that a user has asked of a formula.
+
+    Every size here counts an operator at its cost, which is 1 unless given.
+    """
 
     max_constants: int | None = None
     max_size: int | None = None
@@ -33,11 +37,12 @@ class Constraints:
 
     @property
     def structural(self) -> bool:
-        counted = self.max_constants is not None or self.max_size is not None
-        return counted or bool(self.bans or self.barred or self.argument_sizes)
+        """Tells whether there is a limit on sizes, on constants or on what stands within what."""
+        has_limit = self.max_size or self.bans or self.barred or self.argument_sizes
+        return bool(has_limit) or self.max_constants is not None
 
     def breach(self, tree: Node, shapes: bool = True) -> str | None:
-        """How the tree breaks a limit, in words that follow its name. None if it breaks none.
+        """Says how the tree breaks a limit, in words that follow its name, or returns None.
 
         Without `shapes`, only the limits count that hold for each part of a formula too.
         """
@@ -45,18 +50,23 @@ class Constraints:
             return f"does not use {self.required[min(missing)]!r}"
         if self.structural and (breach := self._structural_breach(tree)):
             return breach
-        for point in self.points if shapes else ():
+        if not shapes:
+            return None
+        for point in self.points:
             if not point.is_met(tree):
                 return f"does not obey {point.text!r}"
-        if not (shapes and self.shapes):
-            return None
-        from dimorph.constraints.proofs import is_proved  # imports Numba
+        for shape in self.shapes:
+            from dimorph.constraints.proofs import is_proved  # imports Numba
 
-        unproved = (shape for shape in self.shapes if not is_proved(shape, tree))
-        return next((f"cannot be proved to obey {shape.text!r}" for shape in unproved), None)
+            if not is_proved(shape, tree):
+                return f"cannot be proved to obey {shape.text!r}"
+        return None
 
     def in_arguments(self, calls: Sequence[Node]) -> Constraints:
-        """For a function that is called so. An argument is barred where a variable in it is."""
+        """Returns the limits for a function that is called so.
+
+        An argument is barred where a variable in it is.
+        """
         args = [(k, columns_in(arg)) for node in calls for k, arg in enumerate(node.args)]
         barred = {
             op: {k: names[j] for k, columns in args for j in columns & names.keys()}
@@ -65,47 +75,44 @@ class Constraints:
         return replace(self, barred=barred)
 
     def missing(self, tree: Node) -> set[int]:
+        """Returns the required columns that the tree does not use."""
         return self.required.keys() - columns_in(tree) if self.required else set()
 
     def _structural_breach(self, tree: Node) -> str | None:
-        count = len(constants_in(tree))
+        """Says how the tree breaks a limit on its structure, or returns None."""
+        count = len(leaves(tree))
         if self.max_constants is not None and count > self.max_constants:
             return f"has {counted(count, 'constant')}, and the limit is {self.max_constants}"
-        faults: list[str] = []
-        if (size := self._size(tree, {}, faults)) > (self.max_size or math.inf):
-            faults.append(f"has size {size}, and the limit is {self.max_size}")
-        return faults[0] if faults else None
+        for node in walk(tree):
+            op = node.op
+            for side, arg in enumerate(node.args):
+                if op in self.barred and (columns := columns_in(arg) & self.barred[op].keys()):
+                    name = self.barred[op][min(columns)]
+                    return f"has {name!r} within {name_of(op)}, which is banned"
+                if op in self.bans and (banned := operators_in(arg) & self.bans[op]):
+                    return f"has {name_of(min(banned))} within {name_of(op)}, which is banned"
+                limit = self.argument_sizes.get((op, side))
+                if limit and (found := self._size(arg)) > limit:
+                    return f"has size {found} within {name_of(op)}, and the limit is {limit}"
+        if self.max_size and self._size(tree) > self.max_size:
+            return f"has size {self._size(tree)}, and the limit is {self.max_size}"
+        return None
 
-    def _size(self, node: Node, banned: dict[str, str], faults: list[str]) -> int:
-        """Adds how the branch breaks a limit to `faults`.
-
-        `banned` gives, for each operator that may not stand here, the one that forbids it.
-        """
-        op, total = node.op, self.costs.get(node.op, 1)
-        if op in banned:
-            faults.append(f"has {name_of(op)} within {name_of(banned[op])}, which is banned")
-        if op in self.barred and (found := self.barred[op].keys() & columns_in(node)):
-            name = self.barred[op][min(found)]
-            faults.append(f"has {name!r} within {name_of(op)}, which is banned")
-        if op in self.bans:
-            banned = banned | dict.fromkeys(self.bans[op], op)
-        for side, arg in enumerate(node.args):
-            size = self._size(arg, banned, faults)
-            if size > (limit := self.argument_sizes.get((op, side), size)):
-                faults.append(f"has size {size} within {name_of(op)}, and the limit is {limit}")
-            total += size
-        return total
+    def _size(self, tree: Node) -> int:
+        """Counts the nodes, with each operator at its cost."""
+        return size(tree) + self.surcharge(tree)
 
     def nearest_constant(self, value: float, spread: float) -> float:
-        """A short number near `value` that is within all bounds, if there is one."""
+        """Returns a short number near `value` that is within all bounds, if there is one."""
         low = max((s.low for s in self.shapes if s.column is None), default=-math.inf)
         high = min((s.high for s in self.shapes if s.column is None), default=math.inf)
-        value, digits = min(max(value, low), high), 3 - math.floor(math.log10(spread))
+        value = min(max(value, low), high)
+        digits = SHORT_DIGITS - math.floor(math.log10(spread))
         short = (round(value + k * 10.0**-digits, digits) for k in (0, 1, -1))
         return next((number for number in short if low <= number <= high), value)
 
     def surcharge(self, tree: Node) -> int:
-        """What the operators' costs add to the count of nodes."""
+        """Returns what the operators' costs add to the count of nodes."""
         return sum(self.costs.get(node.op, 1) - 1 for node in walk(tree)) if self.costs else 0
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from dimorph.formula.algebra.simplify import Writer
 from dimorph.formula.tree import ONE, Node, call, chained, constant, variable
-from dimorph.units.dimensions import is_pure
+from dimorph.units.dimensions import ROUNDING, is_pure
 from dimorph.units.reading import Units
 
 MAX_CHOICES = 300  # of the repeating columns
@@ -24,7 +24,9 @@ VANISHING_PRICE = 20  # for a scale that is zero on some row
 LEAST_SPREAD = 0.05  # of that logarithm: a scale gains little by leaving less
 MOST_DRAWN = 3000  # choices times columns, where the choices are drawn at random
 MAX_DEGREE = 5  # of the polynomial that stands for the unknown function of a group
+ROWS_PER_TERM = 4  # of that polynomial
 NEAR = 1e-3  # within which an exponent is rounded at once. The search fits any other.
+LARGEST_DENOMINATOR = 12  # of an exponent that is made whole
 DENOMINATORS = math.factorial(7)  # a multiple of all that exponents have: it makes them exact
 _power = Writer().power
 
@@ -46,19 +48,24 @@ class _RepeatingSet(NamedTuple):
 
 @np.errstate(all="ignore")
 def choose_groups(inputs: np.ndarray, y: np.ndarray, box: np.ndarray, units: Units) -> PiGroups:
-    """From a sample, with a variable in each row of `inputs`, and all rows' `box`."""
+    """Chooses the groups from a sample, with a variable in each row of `inputs`.
+
+    `box` has each variable's least and greatest value in all rows.
+    """
     logs, log_y = np.log(np.abs(inputs)), np.log(np.abs(y))
-    is_signed, vanishes = box[:, 0] < 0, (box[:, 0] <= 0) & (box[:, 1] >= 0)
+    least, greatest = box.T
+    is_signed = least < 0
+    vanishes = (least <= 0) & (greatest >= 0)
 
     def price(exponents: np.ndarray) -> float:
-        """A group should be short, finite and real."""
+        """Prices a group, which should be short, finite and real."""
         faults = (vanishes & (exponents < 0)) | (is_signed & (exponents % 1 != 0))
         used = np.abs(exponents[exponents != 0])
         length = len(used) + np.abs(np.log2(used)).sum() / 2
-        return float(length + FAULT_PRICE * faults.sum())
+        return length + FAULT_PRICE * faults.sum()
 
     def cost(choice: _RepeatingSet) -> float:
-        """The scale should explain much of the target, and vanish nowhere."""
+        """Prices a choice, whose scale should explain much of the target and vanish nowhere."""
         total = sum(map(price, choice.groups.values()))
         if choice.scale is None:
             return total + VANISHING_PRICE * vanishes[choice.repeating].sum()
@@ -68,7 +75,8 @@ def choose_groups(inputs: np.ndarray, y: np.ndarray, box: np.ndarray, units: Uni
         return total + SPREAD_PRICE * math.log(spread + LEAST_SPREAD)
 
     best = min(_choices(units.dimensions), key=cost)
-    columns, trees = [ONE] * len(inputs), list[Node]()
+    columns = [ONE] * len(inputs)
+    trees: list[Node] = []
     for column, group in best.groups.items():
         factor = _factor(group, units)
         pure = call("/", variable(len(trees)), constant(factor))
@@ -82,10 +90,12 @@ def choose_groups(inputs: np.ndarray, y: np.ndarray, box: np.ndarray, units: Uni
 
 
 def _choices(dimensions: np.ndarray) -> Iterator[_RepeatingSet]:
-    """Every way to pick the repeating columns or, if there are many, some ways."""
-    matrix, count = dimensions[:, :-1], dimensions.shape[1] - 1
-    rank, measured = int(np.linalg.matrix_rank(matrix)), np.flatnonzero(matrix.any(axis=0))
-    picks: Iterable[Iterable[int]] = combinations(measured, rank)
+    """Yields every way to pick the repeating columns or, if there are many, some ways."""
+    matrix = dimensions[:, :-1]
+    count = matrix.shape[1]
+    rank = np.linalg.matrix_rank(matrix)
+    measured = np.flatnonzero(matrix.any(axis=0))  # the columns that have a dimension
+    picks: Iterable = combinations(measured, rank)
     if math.comb(len(measured), rank) > MAX_CHOICES:
         from scipy.linalg import qr
 
@@ -93,9 +103,10 @@ def _choices(dimensions: np.ndarray) -> Iterator[_RepeatingSet]:
         lengths = np.random.default_rng(0).lognormal(size=(1 + MOST_DRAWN // count, count))
         picks = (qr(matrix * row, pivoting=True)[2][:rank] for row in lengths)
     for repeating in map(list, picks):
-        powers, _, found, _ = np.linalg.lstsq(matrix[:, repeating], dimensions, 1e-9)
+        powers, _, found, _ = np.linalg.lstsq(matrix[:, repeating], dimensions, ROUNDING)
         if found < rank:
             continue
+        # Each column's dimension, and last the target's, as powers of the repeating columns.
         solved = np.zeros((count + 1, count))
         solved[:, repeating] = np.round(powers.T * DENOMINATORS, 6) / DENOMINATORS
         groups = {
@@ -108,23 +119,26 @@ def _choices(dimensions: np.ndarray) -> Iterator[_RepeatingSet]:
 
 
 def _whole(exponents: np.ndarray) -> np.ndarray:
-    fractions = exponents[exponents % 1 != 0].tolist()
-    multiple = math.lcm(*(Fraction(e).limit_denominator(12).denominator for e in fractions))
+    """Raises a group to the least power that makes its exponents whole."""
+    fractions = (Fraction(e).limit_denominator(LARGEST_DENOMINATOR) for e in exponents if e % 1)
+    multiple = math.lcm(*(fraction.denominator for fraction in fractions))
     return np.round(exponents * multiple, 10)
 
 
 def _fitted_scale(
     logs: np.ndarray, y: np.ndarray, choice: _RepeatingSet, is_signed: np.ndarray
 ) -> np.ndarray:
-    """Where the units leave the repeating columns' exponents open, the data decide.
+    """Fits the scale's exponents, where the units leave them open.
 
     The logarithm of the target is linear in theirs, plus a polynomial in each group's.
     """
-    exponents, rows = np.zeros(len(logs)), np.isfinite([*logs, np.log(np.abs(y))]).all(axis=0)
+    exponents = np.zeros(len(logs))
+    rows = np.isfinite(logs).all(axis=0) & (y != 0)
     if not rows.any():
         return exponents
-    y, logs = np.abs(y[rows]), logs[:, rows] - logs[:, rows].mean(axis=1, keepdims=True)
-    degrees = range(1, 1 + min(MAX_DEGREE, len(y) // (4 * len(choice.groups) + 1)))
+    y, logs = np.abs(y[rows]), logs[:, rows]
+    logs -= logs.mean(axis=1, keepdims=True)
+    degrees = range(1, 1 + min(MAX_DEGREE, len(y) // (ROWS_PER_TERM * len(choice.groups) + 1)))
     powers = [(group @ logs) ** k for group in choice.groups.values() for k in degrees]
     weights = y / (y + np.median(y))  # noise swamps the smallest values
     design = np.array([*logs[choice.repeating], *powers, np.ones(len(y))]) * weights
@@ -136,23 +150,21 @@ def _fitted_scale(
 
 
 def _factor(exponents: np.ndarray, units: Units) -> float:
-    """What turns a product of the columns' numbers into a pure number, such as 0.001 for mm/m."""
+    """Returns what makes a product of the columns a pure number, such as 0.001 for mm/m."""
     factor = float(np.prod(units.factors[: len(exponents)] ** exponents))
     short = float(f"{factor:.11g}")
     return short if math.isclose(short, factor, rel_tol=1e-14) else factor
 
 
 def _monomial(exponents: np.ndarray, factor: float, is_signed: np.ndarray) -> Node:
-    """The factor times a power of each column. A root of a signed one is that of its size."""
-
-    def base(column: int) -> Node:
-        signed = exponents[column] % 1 and is_signed[column]
-        return call("abs", variable(column)) if signed else variable(column)
-
-    above, below = (
-        [_power(base(j), sign * e) for j, e in enumerate(exponents.tolist()) if sign * e > 0]
-        for sign in (1, -1)
-    )
+    """Writes the factor times a power of each column. A signed one gives a root of its size."""
+    above, below = [], []
+    for column, e in enumerate(exponents.tolist()):
+        base = call("abs", variable(column)) if e % 1 and is_signed[column] else variable(column)
+        if e > 0:
+            above.append(_power(base, e))
+        elif e < 0:
+            below.append(_power(base, -e))
     if factor != 1 or not above:
         above.insert(0, constant(factor))
     return chained("/", [chained("*", above), *below])

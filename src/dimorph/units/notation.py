@@ -9,10 +9,11 @@ import unicodedata
 from collections.abc import Iterator
 from fractions import Fraction
 from functools import cache
-from itertools import islice, product
+from itertools import islice, product, starmap
 from typing import Any
 
 Powers = tuple[tuple[str, float], ...]  # symbols and their exponents
+_Word = tuple[str, float, float]  # with the exponent on its last symbol, and that on all of it
 
 _MAX_READINGS = 64
 _MAX_SYMBOLS = 4  # in one word
@@ -46,24 +47,17 @@ _SPELLINGS = {
     r"K(g|J(?![-^*]))": r"k\1",
     r"Ohm": "ohm",
     r"\bgms?\b(?![-^*])": "g",
+    r"\bcfm(?![a-z])": "(ft3/min)",  # which Pint takes for a centifermi
+    r"\bgpm(?![a-z])": "(gal/min)",
+    r"\blpm(?![a-z])": "(L/min)",
+    r"\bpH(?![a-z])": "(1)",
 }
-# Words that Pint lacks or takes for something rare, such as cfm for a centifermi.
-_WORDS: dict[str, list[Powers]] = {
-    "%": [(("percent", 1),)],
-    "‰": [(("permille", 1),)],
-    "°": [(("degree", 1),)],
-    "pH": [()],
-    "PS": [(("metric_horsepower", 1),)],
-    "cfm": [(("ft", 3), ("min", -1))],
-    "gpm": [(("gal", 1), ("min", -1))],
-    "lpm": [(("L", 1), ("min", -1))],
-    "mil": [(("thou", 1),)],
-    "mils": [(("thou", 1),)],
-    "ton": [(("tonne", 1),), (("short_ton", 1),)],
-    "tons": [(("tonne", 1),), (("short_ton", 1),)],
-}
+# Words that Pint lacks or takes for something rare, each with what it may mean.
+_WORDS = {"%": "percent", "‰": "permille", "°": "degree", "PS": "metric_horsepower"}
+_WORDS |= {"mil": "thou", "mils": "thou", "ton": "tonne short_ton", "tons": "tonne short_ton"}
+_WORDS |= {"C": "degC coulomb", "F": "degF farad"}
+_ELECTRIC_WORDS = _WORDS | {"C": "coulomb", "F": "farad"}
 _RARE = re.compile(r"\w*number_meter|terameter|(milli|kilo)(minute|hour|day|year|inch|foot)")
-_DEGREES = {"C": ("degC", "coulomb"), "F": ("degF", "farad")}
 _TOKEN = re.compile(
     r"""\s*(?:
         (?P<base>(?:H2O|_[^\W_]+|[^\W\d_])+ | [%‰°)] | 1(?![\d.]))
@@ -81,31 +75,35 @@ class Ambiguous(ValueError):
 
 @cache
 def registry() -> Any:
+    """Returns Pint's registry of units, which is slow to load."""
     import pint
 
     return pint.UnitRegistry()
 
 
 def read_unit(text: str, electric: bool = False) -> Any:
-    """Pint's unit. With `electric`, C and F are no temperatures. Raises ValueError."""
+    """Returns Pint's unit, or raises ValueError. With `electric`, C and F are no temperatures."""
     text = _normalized(text)
     readings: dict[Any, Powers] = {}
-    for powers in islice(_readings(text, electric), _MAX_READINGS):
+    words = _ELECTRIC_WORDS if electric else _WORDS
+    for powers in islice(_readings(text, words), _MAX_READINGS):
         readings.setdefault(_unit(powers), powers)
-    familiar = [unit for unit in readings if unit.dimensionality in _familiar()]
-    if len(readings) > 1:
-        if len(familiar) != 1:
-            raise Ambiguous(*map(written, readings.values()))
+    dimensions = list(map(_dimension, _FAMILIAR.split()))
+    familiar = [unit for unit in readings if unit.dimensionality in dimensions]
+    if len(familiar) == 1:
         return familiar[0]
-    ((unit, powers),) = readings.items()
+    if len(readings) > 1:
+        raise Ambiguous(*map(written, readings.values()))
+    ((unit, powers),) = readings.items()  # a ValueError, if there is none
     # In kgm3 or kmh, the slash may have been left out.
-    if not familiar and powers[1:] and text.isalnum() and min(e for _, e in powers) > 0:
+    if powers[1:] and text.isalnum() and min(e for _, e in powers) > 0:
         quotient = (powers[0], *((symbol, -e) for symbol, e in powers[1:]))
         raise Ambiguous(written(quotient), written(powers))
     return unit
 
 
 def _normalized(text: str) -> str:
+    """Brings the many ways to type a sign or a degree to one."""
     text = text.translate(str.maketrans("º˚−–‐⁻⋅∙•×", "°°----····"))
     text = unicodedata.normalize("NFKC", text)  # ² is 2, and ℃ is °C
     for pattern, replacement in _SPELLINGS.items():
@@ -113,112 +111,110 @@ def _normalized(text: str) -> str:
     return text.strip()
 
 
-def _readings(text: str, electric: bool) -> Iterator[Powers]:
-    tokens, at = [], 0
-    while at < len(text):
-        if not (match := _TOKEN.match(text, at)):
+def _readings(text: str, meanings: dict[str, str]) -> Iterator[Powers]:
+    """Yields each way to read a text. `meanings` are those of the words that are not Pint's."""
+    tokens, position = [], 0
+    while position < len(text):
+        if not (match := _TOKEN.match(text, position)):
             raise ValueError
         exponent = float(Fraction(match["bracketed"] or match["bare"] or 1))
         tokens.append((match["base"] or match["sign"], exponent))
-        at = match.end()
+        position = match.end()
+
+    def ways_to_read(word: str, last: float, outer: float) -> Iterator[Powers]:
+        for symbols in [(word,)] if word in meanings else _symbols(word, last, outer, text):
+            exponents = [outer] * (len(symbols) - 1) + [last * outer]
+            for names in product(*(meanings.get(symbol, symbol).split() for symbol in symbols)):
+                yield tuple(zip(names, exponents, strict=True))
+
     # All that follows a slash divides. But a program reads a/b*c otherwise, and a/b c-1 is odd.
-    unclear = re.search(r"/.*(?:(?<!\*)\*(?!\*)|-\d)", text)
-    for to_the_end in (True, False) if unclear else (True,):
+    is_unclear = re.search(r"/.*(?:(?<!\*)\*(?!\*)|-\d)", text)
+    for to_the_end in (True, False) if is_unclear else (True,):
         words = _group(iter([*tokens, ("", 1.0)]), "", to_the_end)
-        choices = [_meanings(*word, text, electric) for word in words]
-        yield from (sum(choice, ()) for choice in product(*choices))
+        for choice in product(*starmap(ways_to_read, words)):
+            yield sum(choice, ())
 
 
-def _group(
-    tokens: Iterator[tuple[str, float]], end: str, to_the_end: bool
-) -> list[tuple[str, float, float]]:
-    """Each word up to `end`, with the exponent on its `last` symbol, and the `outer` one."""
-    words: list[tuple[str, float, float]] = []
-    sign, awaited = 1, True
+def _group(tokens: Iterator[tuple[str, float]], end: str, to_the_end: bool) -> list[_Word]:
+    """Reads the words up to the token `end`. With `to_the_end`, a slash holds for all of them."""
+    words: list[_Word] = []
+    sign, awaits_word = 1, True
     for token, exponent in tokens:
-        if token in ("", ")"):
-            if token != end or awaited:
-                break
+        if token == end and not awaits_word:
             return [(word, last, outer * exponent) for word, last, outer in words]
+        if token in ("", ")"):
+            break
         if token in ("/", "*", "·", ".", "-"):
-            if awaited and (words or token != "/"):
+            if awaits_word and (words or token != "/"):  # only a slash may stand first
                 break
-            sign, awaited = -1 if token == "/" else sign, token != "."
-            continue
-        inner = _group(tokens, ")", to_the_end) if token == "(" else [(token, exponent, 1.0)]
-        words += [(word, last, outer * sign) for word, last, outer in inner if word != "1"]
-        sign, awaited = sign if to_the_end else 1, False
+            if token == "/":
+                sign = -1
+            awaits_word = token != "."  # which may end an abbreviation
+        else:
+            inner = _group(tokens, ")", to_the_end) if token == "(" else [(token, exponent, 1.0)]
+            words += [(word, last, outer * sign) for word, last, outer in inner if word != "1"]
+            awaits_word = False
+            if not to_the_end:
+                sign = 1
     raise ValueError
 
 
-def _meanings(word: str, last: float, outer: float, text: str, electric: bool) -> list[Powers]:
-    if word in _WORDS:
-        return [tuple((symbol, e * last * outer) for symbol, e in m) for m in _WORDS[word]]
-    meanings = []
-    for symbols in _symbols(word, last, outer, text):
-        exponents = [outer] * (len(symbols) - 1) + [last * outer]
-        options = [_DEGREES[s][electric:] if s in _DEGREES else (s,) for s in symbols]
-        meanings += [tuple(zip(names, exponents, strict=True)) for names in product(*options)]
-    if not meanings:
-        raise ValueError
-    return meanings
-
-
 def _symbols(word: str, last: float, outer: float, text: str) -> list[tuple[str, ...]]:
-    """The ways to take a word: whole, or as symbols that were run together."""
-    name, splits, divides = _name(word), _splits(word), last * outer < 0
+    """Lists the ways to take a word: whole, or as symbols that were run together."""
+    name, splits = _name(word), _splits(word)
+    divides = last * outer < 0
     if word[0] == "K" and word[1:]:  # KW is a kilowatt, but KW-1 is kelvin per watt
         splits += [s for s in _splits(f"k{word[1:]}") if s[0] != "k"]
     if not name:
-        plain = word[2:] and ("", _name(word.lower()), "") in _parses(word.lower())
-        return splits or ([(word.lower(),)] if plain else [])
-    if not splits or splits == [(word,)]:
-        return [(word,)]
-    if _RARE.fullmatch(name):
+        lower = word.lower()  # as in Meter; but in a symbol, or with a prefix, the case matters
+        is_spelled_out = word[2:] and ("", _name(lower), "") in registry().parse_unit_name(lower)
+        return splits or ([(lower,)] if is_spelled_out else [])
+    if splits and _RARE.fullmatch(name):
         return splits
     if word == "ms":
         return [("millisecond",), *splits] if last < 0 or (divides and "g" in text) else [(word,)]
-    if word == "mK":
-        return [("millikelvin",), *splits] if divides else [(word,)]
-    if word[-1] == "s" and _name(word[:-1]) == name:  # kgs is a plural, but Pas is not
-        counted = _unit(((word, 1),)).dimensionality in ({"[mass]": 1}, {"[length]": 1})
-        return [(word,)] if counted and (not divides or word == "lbs") else splits
+    if word == "mK" and divides:
+        return [("millikelvin",), *splits]
+    if splits and word[-1] == "s" and _name(word[:-1]) == name:  # kgs is a plural, but Pas is not
+        is_counted = _dimension(word) in ({"[mass]": 1}, {"[length]": 1})
+        if not is_counted or (divides and word != "lbs"):
+            return splits
     return [(word,)]
 
 
 def _splits(word: str) -> list[tuple[str, ...]]:
-    """Into the fewest symbols, each of another dimension: so mins is not min·s."""
+    """Splits a word into the fewest symbols of unlike dimensions, so that mins is not min·s."""
     ways: list[tuple[str, ...]] = [()]
     for _ in range(_MAX_SYMBOLS):
         ways = [(*w, s) for w in ways for s in _SYMBOLS.split() if word.startswith("".join(w) + s)]
-        ways = [w for w in ways if len({_unit(((s, 1),)).dimensionality for s in w}) == len(w)]
-        if whole := [w for w in ways if "".join(w) == word]:
+        ways = [way for way in ways if len(set(map(_dimension, way))) == len(way)]
+        if whole := [way for way in ways if "".join(way) == word]:
             return whole
     return []
 
 
-def _parses(word: str) -> tuple[tuple[str, str, str], ...]:
-    """Pint's prefixes, units and suffixes."""
-    return tuple(registry().parse_unit_name(word))
-
-
 def _name(word: str) -> str:
-    unparsed = word if word == "dimensionless" else ""
-    return next((prefix + unit for prefix, unit, _ in _parses(word)), unparsed)
-
-
-def _unit(powers: Powers) -> Any:
-    return registry().parse_units("*".join(f"{symbol}**{e:.17g}" for symbol, e in powers))
+    """Returns Pint's full name for a symbol, or "" if it has none."""
+    for prefix, unit, _ in registry().parse_unit_name(word):
+        return prefix + unit
+    return word if word == "dimensionless" else ""
 
 
 @cache
-def _familiar() -> list[Any]:
-    return [registry().parse_units(text).dimensionality for text in _FAMILIAR.split()]
+def _dimension(text: str) -> Any:
+    """Returns the dimension of a unit in Pint's own notation."""
+    return registry().parse_units(text).dimensionality
+
+
+def _unit(powers: Powers) -> Any:
+    """Returns Pint's unit for a product of powers."""
+    return registry().parse_units("*".join(f"{symbol}**{e:.17g}" for symbol, e in powers))
 
 
 def written(powers: Powers) -> str:
-    """As in "kg/(m*s**2)"."""
-    above, below = list[str](), list[str]()
+    """Prints a product of powers, as in "kg/(m*s**2)"."""
+    above: list[str] = []
+    below: list[str] = []
     for symbol, e in powers:
         if round(e, 9):
             text = symbol if round(abs(e), 9) == 1 else f"{symbol}**{abs(e):.6g}"

@@ -11,7 +11,7 @@ from dimorph.constraints.parse import find_column
 from dimorph.errors import InputError
 from dimorph.units.notation import Ambiguous, read_unit, registry, written
 
-_IN_NAME = re.compile(r".+?(?:\[([^][]*)\]|\((.*)\))\s*")
+_IN_NAME = re.compile(r"^.+?(?:\[([^][]*)\]|\((.*)\))\s*$|(?s:.+)")  # or else a name with no unit
 _NONE = ("", "-", "–", "—", "1", "none")
 # In a column of such a name, C and F are not degrees.
 _ELECTRIC = re.compile(r"(?:[qQeC](?:_?\d*|_\w)|(?i:charge|capacitance))\s*(?:[\[(].*)?")
@@ -19,7 +19,10 @@ _MAX_LENGTH = 100
 
 
 class Units(NamedTuple):
-    """Of each variable, and last of the target. `factors*(value + offsets)` is in base units."""
+    """The units of the variables, and last of the target.
+
+    `factors*(value + offsets)` is in base units.
+    """
 
     names: tuple[str, ...]  # written out; empty for a pure number
     dimensions: np.ndarray  # a row for each base dimension
@@ -27,7 +30,7 @@ class Units(NamedTuple):
     offsets: np.ndarray
 
     def product(self, exponents: np.ndarray) -> str:
-        """The columns' units at these powers, as in "kg/(m*s**2)". An offset counts for nothing."""
+        """Prints the columns' units at these powers, as in "kg/(m*s**2)", without any offset."""
         powers: dict[str, float] = {}
         for name, exponent in zip(self.names, exponents.tolist(), strict=True):
             for part, e in registry().Quantity(1, name).unit_items() if exponent else ():
@@ -36,22 +39,19 @@ class Units(NamedTuple):
         return written(tuple(powers.items()))
 
     def of(self, exponents: np.ndarray) -> "Units":
-        """Those of some products of the columns."""
-        names, factors = (
-            tuple(map(self.product, exponents)),
-            np.exp(exponents @ np.log(self.factors)),
-        )
+        """Returns the units of some products of the columns, with one in each row of exponents."""
+        names = tuple(map(self.product, exponents))
+        factors = np.exp(exponents @ np.log(self.factors))
         return Units(names, (self.dimensions @ exponents.T).round(9), factors, np.zeros(len(names)))
 
 
 def read_units(given: Any, variables: Sequence[str], target: str) -> Units:
-    """`given` is True, a unit by column, or a unit for each variable and then the target's.
+    """Reads units from True, a dict by column, or a list that ends with the target's.
 
     A column that is not given one has the unit in its name, or else is a pure number.
     """
     columns = [*variables, target]
-    matches = map(_IN_NAME.fullmatch, columns)
-    texts = [match[1] or match[2] or "" if match else "" for match in matches]
+    texts = [_IN_NAME.sub(r"\1\2", column) for column in columns]
     if isinstance(given, Mapping):
         for name, text in given.items():
             column = find_column(str(name), columns)
@@ -73,7 +73,8 @@ def read_units(given: Any, variables: Sequence[str], target: str) -> Units:
     return Units(names, matrix, np.array(factors), np.array(offsets))
 
 
-def _unit(given: Any, column: str) -> tuple[str, dict[str, float], float, float]:
+def _unit(given: Any, column: str) -> tuple[str, Mapping, float, float]:
+    """Returns a unit's full name, its dimension, and its factor and offset to base units."""
     text = re.sub(r"^\[(.*)\]$|^\(([^()]*)\)$", r"\1\2", str(given).strip())
     if text.lower() in _NONE:
         return "", {}, 1.0, 0.0
@@ -94,6 +95,7 @@ def _unit(given: Any, column: str) -> tuple[str, dict[str, float], float, float]
         raise unknown from None
     if not 0 < one - zero < math.inf or not math.isclose(two - one, one - zero, rel_tol=1e-9):
         raise InputError(f"the unit {text!r} of the column {column!r} is not linear: convert it")
+    # A difference has rounding errors that the unit's definition has not.
     factor = float(f"{one - zero:.12g}") if zero else one
     name = "" if unit == registry().dimensionless else f"{unit:C}"
-    return name, dict(unit.dimensionality), factor, float(f"{zero / factor:.10g}")
+    return name, unit.dimensionality, factor, float(f"{zero / factor:.10g}")
