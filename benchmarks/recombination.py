@@ -63,7 +63,7 @@ def speed() -> None:
         rounds = [[seconds_a_generation(*each) for each in contestants] for _ in range(5)]
         ours, plain, longer = np.min(rounds, axis=0)
         print(
-            f"{case.reproduction:8} {case.block:2} {case.mutation_rate:7} {1 / ours:14,.0f} "
+            f"{case.crossover:8} {case.block:2} {case.mutation_rate:7} {1 / ours:14,.0f} "
             f"{1 / plain:8.0f} {plain / ours:5.0f}× {longer / ours:12.1f}×"
         )
 
@@ -76,7 +76,7 @@ def accuracy() -> None:
             curve = predict(setting)["corrected"]
             outcomes = [run_settings([setting], seed=seed, n_jobs=1)[0] for seed in range(10)]
             gaps = [np.abs(curve - outcome.fitness.mean(axis=0)).max() for outcome in outcomes]
-            print(f"{setting.reproduction:8} mG = {flips:<4} {min(gaps):.3f} to {max(gaps):.3f}")
+            print(f"{setting.crossover:8} mG = {flips:<4} {min(gaps):.3f} to {max(gaps):.3f}")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ def pair_by_gender(
     tournament_size: int = 3,
     random_state: int | np.random.Generator | None = None,
 ) -> NDArray[np.intp]:
-    """Indices of parents, with a male and a female in each of `pairs` rows.
+    """Returns indices of parents, with a male and a female in each of `pairs` rows.
 
     An individual is male if its signed error is above zero, and female if it is below. An error
     of zero, NaN or infinity gives a random gender. Each parent wins a tournament within its own

@@ -23,13 +23,14 @@ KIND = "a result of a study"
 
 
 def _check_results(folder: Path, tables: list[str], figures: list[str], force: bool) -> None:
-    """Fails before the runs, not after them."""
+    """Refuses a folder that cannot take the results, before the runs and not after them."""
     names = [f"{name}.csv" for name in tables] + [f"{name}.png" for name in figures]
     make_folder(folder)
     check_outputs([(folder / name, KIND) for name in names], [], force)
 
 
 def _write_results(folder: Path, tables: dict, figures: dict) -> None:
+    """Saves the tables as CSV and the figures as PNG."""
     from dimorph.studies.style import to_png
 
     for name, table in tables.items():
@@ -40,6 +41,7 @@ def _write_results(folder: Path, tables: dict, figures: dict) -> None:
 
 
 def _part(metavar: str, text: str) -> Any:
+    """Makes an option that picks a part of the gender study's grid."""
     panel = "Part of the grid; each option may be repeated"
     return typer.Option(metavar=metavar, help=text, rich_help_panel=panel)
 
@@ -130,11 +132,13 @@ def gender(
 
 
 def _names(options: list[str] | None) -> list[str]:
+    """Lists the names in options that may be repeated or hold commas, once each."""
     names = (name.strip().lower() for option in options or () for name in option.split(","))
     return list(dict.fromkeys(names))
 
 
 def _one(text: str) -> Any:
+    """Makes an option of the one setting that replaces the paper's figures."""
     panel = "One setting, in place of the paper's figures"
     return typer.Option(help=text, case_sensitive=False, rich_help_panel=panel)
 
@@ -168,10 +172,11 @@ def recombination(
 ) -> None:
     """When does recombination beat mutation? Runs the paper's Figures 1 and 2."""
     from dimorph.studies.recombination import experiments, tables
+    from dimorph.studies.recombination.model import with_each
     from dimorph.studies.recombination.outcome import affordable_workers, run_settings
 
-    chosen = block, genome_length, mutation_rate, crossover
-    if all(option is None for option in chosen):
+    chosen = block, genome_length, mutation_rate
+    if not crossover and chosen == (None, None, None):
         plan = experiments.paper(population, generations)
         if extended:
             plan |= experiments.extended(population, generations)
@@ -181,7 +186,8 @@ def recombination(
             "--genome-length and --crossover"
         )
     else:
-        plan = experiments.one_setting(*chosen, population, generations)
+        crossovers = [crossover or "uniform", "none"]
+        plan = {"setting": with_each(crossovers, *chosen, population, generations)}
     settings = [setting for group in plan.values() for setting in group]
     affordable_workers(settings, runs, seed, jobs)  # refuses before anything is written
     cluster = common.cluster_for(context, scheduler)
@@ -189,10 +195,9 @@ def recombination(
         _check_results(out, ["summary", "curves", "theory_gaps"], list(plan), force)
 
     say(f"Seed {seed}")
-    outcomes = iter(
-        run_settings(settings, runs, seed, n_jobs=jobs, executor=cluster, progress=True)
-    )
-    results = [(name, next(outcomes)) for name, group in plan.items() for _ in group]
+    outcomes = run_settings(settings, runs, seed, n_jobs=jobs, executor=cluster, progress=True)
+    names = [name for name, group in plan.items() for _ in group]
+    results = list(zip(names, outcomes, strict=True))
     print(json.dumps(tables.summaries(results), indent=2) if as_json else tables.text(results))
     if out:
         from dimorph.studies.recombination.figures import figures_of

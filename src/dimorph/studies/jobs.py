@@ -13,7 +13,7 @@ from dimorph.parallel.threads import is_abandoned, thread_count, threads
 
 
 def stop_if_cancelled() -> None:
-    """A long job calls this now and then, because Ctrl-C does not reach a thread."""
+    """Ends a job that no one waits for. Ctrl-C does not reach a thread, so long jobs call this."""
     if is_abandoned():
         raise CancelledError
 
@@ -26,7 +26,7 @@ def run_jobs(
     executor: Executor | None = None,
     progress: bool = False,
 ) -> list:
-    """The results in order, each passed through `keep` as it comes. An error cancels the rest.
+    """Returns the results in order, each passed through `keep`. An error cancels the rest.
 
     The jobs run on `executor`, or else on `n_jobs` threads.
     """

@@ -1,6 +1,7 @@
 """The look that the studies' figures share. It uses no pyplot, so it needs no display."""
 
 import io
+import math
 import re
 from collections.abc import Iterator
 from itertools import cycle
@@ -22,13 +23,14 @@ THEORIES = {  # the columns that hold a theory's curve, each with its dashes and
 def facets(
     table: pd.DataFrame, title: str, rows: int = 1, share_y: bool = True
 ) -> Iterator[tuple[Axes, pd.DataFrame]]:
-    """A panel of one new figure for each title, which is a format of the columns.
+    """Yields a panel of one new figure, and its rows, for each title that the format gives.
 
     If the table has the column `measure`, each of those gets its own panels.
     """
     groups = table.groupby([*re.findall(r"{(\w+)", title), *table.filter(["measure"])], sort=False)
-    columns = -(-len(groups) // rows)
-    figure = Figure(figsize=(max(3.3 * columns, 7.5), 2.9 * rows + 0.9), layout="constrained")
+    columns = math.ceil(len(groups) / rows)
+    inches = max(3.3 * columns, 7.5), 2.9 * rows + 0.9  # with room for the legend
+    figure = Figure(inches, layout="constrained")
     panels = figure.subplots(rows, columns, sharey=share_y, squeeze=False).flat
     for panel, (_, group) in zip(panels, groups, strict=False):
         panel.spines[["top", "right"]].set_visible(False)
@@ -48,7 +50,7 @@ def lines(
     share_y: bool = False,
     **axes: Any,
 ) -> Any:
-    """A line for each value of `label`, in the band from y_low to y_high if there is one."""
+    """Draws a line for each value of `label`, in the band from y_low to y_high if there is one."""
     colours = dict(zip(table[label].unique(), cycle(COLOURS)))
     for panel, group in facets(table, title, rows, share_y):
         for name, line in group.groupby(label, sort=False):
@@ -66,12 +68,12 @@ def lines(
 
 
 def _in_words(column: str) -> str:
-    """A symbol such as mG stays as it is."""
+    """Turns a column's name into an axis label. A symbol such as mG stays as it is."""
     return column.replace("_", " ").capitalize() if len(column) > 2 else column
 
 
 def to_png(figure: Any) -> bytes:
-    """The figure with one legend below it, in which each label stands once."""
+    """Renders the figure with one legend below it, in which each label stands once."""
     entries = {
         line.get_label(): line
         for panel in figure.axes
@@ -81,5 +83,6 @@ def to_png(figure: Any) -> bytes:
     figure.legend(
         handles=entries.values(), loc="outside lower center", ncols=columns, frameon=False
     )
-    figure.savefig(image := io.BytesIO(), format="png", dpi=100)
+    image = io.BytesIO()
+    figure.savefig(image, format="png", dpi=100)
     return image.getvalue()

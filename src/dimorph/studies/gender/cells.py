@@ -44,12 +44,16 @@ OUTLOOK: dict[str, dict] = {
 METHODS = MAIN | PARTS | OUTLOOK
 
 COUNTS = (30, 50, 75, 100, 150, 200, 250, 300)  # the generations at which a run is read
-LEAST_POPULATION, LARGEST_POPULATION, MOST_GENERATIONS = 10, 10_000, 100_000
+LEAST_POPULATION = 10
+LARGEST_POPULATION = 10_000
+MOST_GENERATIONS = 100_000
 _NO_TRACE = np.zeros(0)
 
 
 @dataclass(frozen=True)
 class Cell:
+    """A problem, a method and a population, on which runs are repeated."""
+
     problem: StudyProblem
     method: str
     population: int
@@ -63,17 +67,20 @@ class Cell:
 
     @cached_property
     def settings(self) -> Settings:
+        """These are the GGEP preset's, with the problem's and the method's changes."""
         changes = self.problem.changes | METHODS[self.method]
         return Settings.preset("ggep", population=self.population, **changes)
 
     @cached_property
     def rules(self) -> np.ndarray:
+        """These are the settings as the kernel takes them."""
         rules = make_rules(self.settings, tuple("+-*/"), len(self.sample.inputs), max_size=1)
         rules["tolerance"] = self.problem.tolerance or -np.inf
         return rules
 
     @cached_property
     def sample(self) -> Sample:
+        """These are the problem's rows as the kernel takes them."""
         data, sections = Dataset(self.problem.X, self.problem.y), self.settings.sections
         data.seen, data.unseen = data.count, 0  # the paper holds no rows back
         plain = Configuration("plain", Link(), 0, most_rows(sections))
@@ -82,22 +89,24 @@ class Cell:
 
     @property
     def keys(self) -> dict[str, Any]:
-        """Which name it in a table."""
+        """These name the cell in a table."""
         return {"problem": self.problem.name, "method": self.method, "population": self.population}
 
     def start(self, seed: int, run: int) -> Population:
+        """Returns a run's empty population. Every method gets the same random numbers."""
         return new_population(self.rules[0], new_state(seed, self.population, run))
 
     def evolve(self, island: Population, evaluations: int, trace: np.ndarray = _NO_TRACE) -> int:
-        """Whole generations, until so many are spent. `trace` gets the best fitness of each."""
+        """Runs whole generations until so many are spent. `trace` gets each one's best fitness."""
         stop_if_cancelled()
         return evolve(workspace(), island, self.sample, self.rules, evaluations, trace)
 
     def is_solved(self, island: Population) -> bool:
+        """Tells whether the best individual is within the problem's tolerance."""
         return island.ranking.costs[island.ranking.order[0]] <= self.rules["tolerance"][0]
 
     def budgets(self) -> dict[int, int]:
-        """The evaluations that every method gets, by the count of generations.
+        """Returns the evaluations that every method gets, by the count of generations.
 
         Balancing and floods are paid out of them.
         """
@@ -112,7 +121,7 @@ def plan(
     generations: int = 300,
     extended: bool = False,
 ) -> list[Cell]:
-    """By default the three main methods, at each problem's own populations."""
+    """Lists the cells: by default the three main methods, at each problem's own populations."""
     cells = []
     for problem in problems:
         for population in sorted(set(populations)) or problem.populations:

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.colors import LogNorm
 
 from dimorph.studies.gender.cells import MAIN
 from dimorph.studies.gender.problems import PAPER
 from dimorph.studies.gender.tables import final
 from dimorph.studies.style import COLOURS, facets, lines
 
-_SPEED_COLOURS = LogNorm(1 / 6, 6, clip=True)
+_LARGEST_RATIO = 6  # of two speeds, that the colours tell apart
 _COURSES = {
     "diversity": "Distinct fitness values\nin the population (%)",
     "parent_diversity": "Distinct fitness values\namong the parents (count)",
@@ -22,19 +21,22 @@ _COURSES = {
 
 
 def _success(grid: pd.DataFrame, x: str, held: str, wanted: Sequence[int]) -> Any:
-    """At the paper's values of `held` where the study has them, and otherwise at its largest."""
+    """Draws the success rate at the paper's values of `held`, or else at the study's largest."""
     present = sorted(set(grid[held]))
     cells = grid[grid[held].isin(set(wanted) & set(present) or present[-len(wanted) :])]
-    title, rows = f"Problem {{problem}}, {held} {{{held}}}", cells.problem.nunique()
+    title = f"Problem {{problem}}, {held} {{{held}}}"
+    rows = cells.problem.nunique()
     return lines(cells, x, "success_rate", "method", title, rows, share_y=True, ylim=(-0.02, 1.02))
 
 
 def _speed(grid: pd.DataFrame) -> Any:
+    """Draws a map of GGEP's success speed divided by GEP's."""
     for panel, cells in facets(grid, "Problem {problem}: success speed,\nGGEP ÷ GEP"):
         speeds = cells.pivot_table("success_speed", ["method", "generations"], "population")
         ratios = speeds.loc["ggep"] / speeds.loc["gep"]
-        shades = _SPEED_COLOURS(ratios.to_numpy())
-        panel.imshow(shades, cmap="PiYG", vmin=-0.3, vmax=1.3, origin="lower", aspect="auto")
+        shades = ratios.clip(1 / _LARGEST_RATIO, _LARGEST_RATIO)
+        # The scale reaches further, so that the text stays legible on the darkest shade.
+        panel.imshow(shades, "PiYG", "log", vmin=1 / 18, vmax=18, origin="lower", aspect="auto")
         for (row, column), ratio in np.ndenumerate(ratios):
             label = f"{ratio:.1f}".replace("nan", "–").replace("inf", "∞")
             panel.text(column, row, label, ha="center", va="center", size=8)
@@ -46,7 +48,7 @@ def _speed(grid: pd.DataFrame) -> Any:
 
 
 def _methods(cells: pd.DataFrame) -> Any:
-    """Every method's success rate, against a line at GGEP's. Problem 1 is too easy to tell."""
+    """Draws each method's success rate, against a line at GGEP's. Problem 1 is too easy to tell."""
     cells = cells[cells.problem != "1"] if cells.problem.nunique() > 1 else cells
     cells = cells[cells.population.isin(cells.population[~cells.method.isin(MAIN)])]
     for panel, group in facets(cells, "Problem {problem}, population {population}"):
@@ -60,9 +62,11 @@ def _methods(cells: pd.DataFrame) -> Any:
 
 
 def figures_of(summary: pd.DataFrame, courses: pd.DataFrame) -> dict[str, Any]:
-    """Each figure for which the study has the cells, by its name."""
-    exact, figures, title = summary[summary.problem.isin(PAPER)], {}, "Problem {problem}"
-    if len(grid := exact[exact.method.isin(MAIN)]):
+    """Draws each figure for which the study has the cells, and returns them by name."""
+    exact = summary[summary.problem.isin(PAPER)]
+    grid = exact[exact.method.isin(MAIN)]
+    figures, title = {}, "Problem {problem}"
+    if len(grid):
         figures["figure4"] = _success(grid, "population", "generations", (50, 100, 200, 300))
         figures["figure5"] = _success(grid, "generations", "population", (60, 80, 140, 200))
         if {"gep", "ggep"} <= set(grid.method):

@@ -25,7 +25,7 @@ class StudyProblem:
 
 
 def named_problem(name: str) -> StudyProblem:
-    """Problem "1", "2" or "3". "sine" adds sin(πx) to 3, and "scattered" takes random points."""
+    """Returns problem "1", "2" or "3". "sine" adds sin(πx) to 3; "scattered" has random points."""
     if name == "1":
         x = np.array(_FERREIRA_POINTS)
         changes = {"constants": (), "mutation": 0.06}
@@ -47,7 +47,7 @@ def named_problem(name: str) -> StudyProblem:
 
 
 def table_problem(name: str, X: np.ndarray, y: np.ndarray) -> StudyProblem:
-    """Finite measurements, scaled to the reach of ±1, which are the paper's only constants.
+    """Scales measurements to the reach of ±1, which are the paper's only constants.
 
     Each input's root mean square becomes 1, and the target gets mean 0 and variance 1.
     """

@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,7 +19,9 @@ from dimorph.studies.gender.cells import OUTLOOK, Cell
 from dimorph.studies.jobs import run_jobs
 
 MOST_RUNS = 10_000
-FOLLOWED_POPULATION, FOLLOWED_RUNS, FOLLOWED_GENERATIONS = 200, 50, 1000
+FOLLOWED_POPULATION = 200
+FOLLOWED_RUNS = 50
+FOLLOWED_GENERATIONS = 1000
 
 _BATCH = 10  # runs in a job
 _SLICE = 200_000  # evaluations between two looks at Ctrl-C
@@ -39,39 +42,42 @@ class Reading(NamedTuple):
 
 
 def _load_kernel(cell: Cell) -> None:
-    """So that no run's time holds the compiler's, here or on a worker."""
+    """Loads or compiles the kernel, so that no run's time holds that."""
     cell.evolve(cell.start(0, 0), 0)
 
 
 def run_batch(cell: Cell, seed: int, runs: range) -> list[Reading]:
+    """Makes these runs of a cell, and reads each one at every count of generations."""
     _load_kernel(cell)
-    readings, tolerance = [], cell.problem.tolerance
+    tolerance = cell.problem.tolerance
+    readings = []
     for run in runs:
-        island, trace = cell.start(seed, run), np.zeros(cell.generations + 1)
-        spent, seconds, solved = 0, 0.0, False
+        island = cell.start(seed, run)
+        trace = np.zeros(cell.generations + 1)
+        spent, seconds = 0, 0.0
         for generations, budget in cell.budgets().items():
-            while spent < budget and not solved:
+            while spent < budget and not (spent and cell.is_solved(island)):
                 started = _clock()
                 spent += cell.evolve(island, min(budget - spent, _SLICE), trace)
                 seconds += _clock() - started
-                solved = cell.is_solved(island)
             # A generation that ends past the budget does not count yet.
             best = trace.item(max(0, island.generation[0] - (spent > budget)))
-            success, counted = best <= tolerance if tolerance else None, min(spent, budget)
+            success = best <= tolerance if tolerance else None
+            counted = min(spent, budget)
             taken = round(seconds * counted / spent, 7)
             readings.append(Reading(run, generations, budget, counted, best, success, taken))
     return readings
 
 
 def fingerprint(cells: Sequence[Cell], *more: object) -> str:
-    """Of all that decides these cells' runs, but for the code."""
+    """Returns a hash of all that decides these cells' runs, but for the code."""
     return joblib.hash([more, *((c.problem, repr(c.settings), c.generations) for c in cells)])
 
 
 def run_cells(
     cells: Sequence[Cell], runs: int, seed: int = 0, *, journal: Path | None = None, **workers: Any
 ) -> pd.DataFrame:
-    """A row for each reading. Runs that the file `journal` holds are not run again.
+    """Returns a row for each reading. Runs that the file `journal` holds are not run again.
 
     `workers` are the options of `run_jobs`.
     """
@@ -88,7 +94,8 @@ def run_cells(
             _load_kernel(cells[0])
 
         def keep(readings: list[Reading]) -> None:
-            done[key := left.pop(0)] = readings
+            key = left.pop(0)
+            done[key] = readings
             if log:
                 log.add({key: readings})
 
@@ -102,17 +109,18 @@ def run_cells(
 
 
 def _distinct(costs: np.ndarray) -> int:
-    """Single precision, so that two spellings of one function count once."""
+    """Counts the costs in single precision, so that two spellings of one function count once."""
     return len(np.unique(np.minimum(costs, 1e38).astype(np.float32)))
 
 
-def follow(cell: Cell, seed: int, run: int) -> list[dict[str, Any]]:
-    """The diversity and the gender ratio in each generation before a success.
+def follow(cell: Cell, seed: int, run: int) -> list[dict]:
+    """Returns the diversity and the gender ratio in each generation before a success.
 
     In every method, a male here is one that undershoots, and one with no sign is left out.
     """
-    island, rows = cell.start(seed, run), []
+    island = cell.start(seed, run)
     ranking = island.ranking
+    rows = []
     for generation in range(min(cell.generations, FOLLOWED_GENERATIONS) + 1):
         before = ranking.costs.copy()
         cell.evolve(island, 1)
@@ -122,21 +130,19 @@ def follow(cell: Cell, seed: int, run: int) -> list[dict[str, Any]]:
         errors = ranking.errors[living, 0]
         signed = errors[abs(errors) > 0]
         males = 100 * np.mean(signed > 0) if len(signed) else np.nan
-        rows.append(
-            cell.keys
-            | {
-                "generation": generation,
-                "diversity": 100 * _distinct(ranking.costs[living]) / cell.population,
-                "parent_diversity": _distinct(before[island.parents]) if generation else np.nan,
-                "males": males,
-                "rarer_sign": min(males, 100 - males),
-            }
-        )
+        measures = {
+            "generation": generation,
+            "diversity": 100 * _distinct(ranking.costs[living]) / cell.population,
+            "parent_diversity": _distinct(before[island.parents]) if generation else np.nan,
+            "males": males,
+            "rarer_sign": min(males, 100 - males),
+        }
+        rows.append(cell.keys | measures)
     return rows
 
 
 def mean_courses(cells: Sequence[Cell], runs: int, seed: int, **workers: Any) -> pd.DataFrame:
-    """The means of `follow` over the runs that are still unsolved, and how many those are.
+    """Returns the means of `follow` over the runs that are still unsolved, and their count.
 
     It follows the methods with two genders or none, at one population. Problem 1 is over too soon.
     """
@@ -149,7 +155,8 @@ def mean_courses(cells: Sequence[Cell], runs: int, seed: int, **workers: Any) ->
         if cell.population == populations[0]
         for run in range(min(runs, FOLLOWED_RUNS))
     ]
-    if not (jobs and (rows := [row for course in run_jobs(jobs, **workers) for row in course])):
-        return pd.DataFrame()
-    groups = pd.DataFrame(rows).groupby([*cells[0].keys, "generation"], sort=False)
+    rows = pd.DataFrame(chain(*run_jobs(jobs, **workers)) if jobs else None)
+    if rows.empty:
+        return rows
+    groups = rows.groupby([*cells[0].keys, "generation"], sort=False)
     return groups.mean().assign(runs=groups.size()).reset_index()

@@ -1,7 +1,7 @@
 """The paper's measures of each cell, with 95% intervals, as tables to print and to save."""
 
 import math
-from typing import Any
+from itertools import chain
 
 import numpy as np
 import pandas as pd
@@ -19,8 +19,7 @@ MEASURES = {  # each with its heading, the factor for that unit, and its format
     "against_gep": ("against gep", 1, "+.0%"),
     "seconds": ("run time (ms)", 1000, ".1f"),
 }
-_UNMEASURED: Any = np.full(3, np.nan)
-_PROPERTIES = ("success rate (%)", "best mean fitness", "worst mean fitness", "run time (s)")
+# The paper's success rate, best and worst mean fitness, and run time.
 TABLE_II: dict[tuple, tuple] = {
     ("1", "gep"): ("59–100", "3e-07", "23402", "2–4"),
     ("1", "ggep"): ("62–100", "4e-24", "1e-06", "2–7"),
@@ -32,53 +31,66 @@ TABLE_II: dict[tuple, tuple] = {
 
 
 def share_interval(successes: int, trials: int) -> tuple[float, float]:
-    """Wilson's 95% interval, which also holds near 0 and 1."""
+    """Returns Wilson's 95% interval, which also holds near 0 and 1."""
     return binomtest(successes, trials).proportion_ci(method="wilson")
 
 
 def bootstrap(values: pd.Series) -> np.ndarray:
-    """The mean, and then that of each resample. Samples of one length are resampled in step."""
+    """Returns the mean, and then each resample's. Samples of one length are resampled in step."""
     resamples = np.random.default_rng(0).choice(values.to_numpy(float), (RESAMPLES, len(values)))
     return np.r_[values.mean(), resamples.mean(axis=1) if len(values) > 1 else np.nan]
 
 
 def with_interval(means: np.ndarray) -> tuple[float, ...]:
-    """The value and its ends, from `bootstrap` or a function of it."""
+    """Returns the value and its percentile interval, from `bootstrap` or a function of it."""
     return means[0], *np.quantile(means[1:], [0.025, 0.975], method="nearest")
 
 
 def _columns(measure: str) -> list[str]:
+    """Names the columns of a measure and of its interval."""
     return [measure, f"{measure}_low", f"{measure}_high"]
 
 
 @np.errstate(all="ignore")
+def _measures(runs: pd.DataFrame, gep: pd.DataFrame | None) -> dict[str, tuple]:
+    """Returns each measure of a cell with its interval, as in the paper's equations 7 and 8.
+
+    Where there is no exact answer, the best fitness is compared with that of the runs `gep`.
+    """
+    fitness, seconds = bootstrap(runs.best_fitness), bootstrap(runs.seconds)
+    found = {"mean_best_fitness": with_interval(fitness), "seconds": with_interval(seconds)}
+    if runs.success.notna().all():
+        rates = bootstrap(runs.success)
+        least, most = share_interval(int(runs.success.sum()), len(runs))
+        speed, low, high = with_interval(rates / seconds)
+        found["success_rate"] = rates[0], least, most
+        # Resampling sees no doubt where all runs ended alike, and the rate's interval does.
+        found["success_speed"] = speed, min(low, least / seconds[0]), max(high, most / seconds[0])
+    elif gep is not None and gep is not runs:
+        found["against_gep"] = with_interval(fitness / bootstrap(gep.best_fitness) - 1)
+    return found
+
+
 def summarize(readings: pd.DataFrame) -> pd.DataFrame:
-    """A row for each cell and count of generations, with each interval's ends as columns."""
+    """Returns a row for each cell and count of generations, with the intervals' ends as columns."""
     keys = ["problem", "method", "population", "generations"]
-    cells, rows = dict(list(readings.groupby(keys, sort=False))), []
+    cells = dict(list(readings.groupby(keys, sort=False)))
+    rows = []
     for (problem, method, *size), runs in cells.items():
-        fitness, seconds = bootstrap(runs.best_fitness), bootstrap(runs.seconds)
-        success = speed = change = _UNMEASURED
-        if runs.success.notna().all():
-            rates = bootstrap(runs.success)
-            success = rates[0], *share_interval(int(runs.success.sum()), len(runs))
-            # Resampling sees no doubt where all runs ended alike, and the rate's interval does.
-            both = np.array([with_interval(rates / seconds), success / seconds[0]])
-            speed = both[0, 0], both[:, 1].min(), both[:, 2].max()
-        elif method != "gep" and (gep := cells.get((problem, "gep", *size))) is not None:
-            change = with_interval(fitness / bootstrap(gep.best_fitness) - 1)
-        measures = *success, *speed, *with_interval(fitness), *change, *with_interval(seconds)
-        rows.append([problem, method, *size, len(runs), runs.budget.max(), *measures])
-    names = (column for measure in MEASURES for column in _columns(measure))
+        found = _measures(runs, cells.get((problem, "gep", *size)))
+        values = chain(*(found.get(name, [np.nan] * 3) for name in MEASURES))
+        rows.append([problem, method, *size, len(runs), runs.budget.max(), *values])
+    names = chain(*map(_columns, MEASURES))
     return pd.DataFrame(rows, columns=[*keys, "runs", "evaluations", *names])
 
 
 def final(summary: pd.DataFrame) -> pd.DataFrame:
+    """Returns the rows of the last count of generations."""
     return summary[summary.generations == summary.generations.max()]
 
 
-def to_json(summary: pd.DataFrame) -> list[dict[Any, Any]]:
-    """The last generation. What cannot be measured is None."""
+def to_json(summary: pd.DataFrame) -> list[dict]:
+    """Returns the measures at the last count. What cannot be measured is None."""
     rows = final(summary).to_dict("records")
     for row in rows:
         for name in MEASURES:
@@ -89,29 +101,32 @@ def to_json(summary: pd.DataFrame) -> list[dict[Any, Any]]:
 
 
 def table_ii(summary: pd.DataFrame) -> pd.DataFrame:
-    """Ranges over the populations, beside the paper's over its whole grid at 300 generations."""
+    """Returns the ranges over the populations, beside those of the paper's Table II."""
     cells = final(summary)
     cells = cells[cells.problem.isin(PAPER) & cells.method.isin(MAIN)]
     rows = []
     for key, group in cells.groupby(["problem", "method"]):
-        rate, fitness, time = 100 * group.success_rate, group.mean_best_fitness, group.seconds
-        ours = (
-            f"{rate.min():.0f}–{rate.max():.0f}",
-            f"{fitness.min():.3g}",
-            f"{fitness.max():.3g}",
-            f"{time.min():.2g}–{time.max():.2g}",
-        )
+        rate = 100 * group.success_rate
+        ours = {
+            "success rate (%)": f"{rate.min():.0f}–{rate.max():.0f}",
+            "best mean fitness": f"{group.mean_best_fitness.min():.3g}",
+            "worst mean fitness": f"{group.mean_best_fitness.max():.3g}",
+            "run time (s)": f"{group.seconds.min():.2g}–{group.seconds.max():.2g}",
+        }
         theirs = TABLE_II.get(key, [""] * len(ours))
-        rows += [key + row for row in zip(_PROPERTIES, ours, theirs, strict=True)]
+        rows += [key + row for row in zip(ours, ours.values(), theirs, strict=True)]
     return pd.DataFrame(rows, columns=["problem", "method", "property", "measured", "paper"])
 
 
-def _printed(form: str, *value_and_ends: float) -> str:
-    texts = [format(value, form) for value in value_and_ends if not math.isnan(value)]
-    return "{} ({} to {})".format(*texts) if len(texts) == 3 else "".join(texts[:1])
+def _printed(form: str, value: float, low: float, high: float) -> str:
+    """Prints a value with its interval, as far as those could be measured."""
+    if math.isnan(high):
+        return "" if math.isnan(value) else f"{value:{form}}"
+    return f"{value:{form}} ({low:{form}} to {high:{form}})"
 
 
 def text(summary: pd.DataFrame) -> str:
+    """Prints a table for each problem, and Table II if there are several populations."""
     sections = []
     for problem, cells in final(summary).groupby("problem", sort=False):
         table = cells[["population", "method"]].copy()
@@ -130,6 +145,10 @@ def text(summary: pd.DataFrame) -> str:
 
 
 def files(**tables: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """With Table II. A problem may bear the name of a user's file, which must stay text."""
+    """Adds Table II to the tables to save. A user's file may name a problem, and must stay text."""
     tables["table2"] = table_ii(tables["summary"]).replace("–", " to ", regex=True)
-    return {k: t.assign(problem=t.problem.map(as_text)) for k, t in tables.items() if len(t)}
+    return {
+        name: table.assign(problem=table.problem.map(as_text))
+        for name, table in tables.items()
+        if len(table)
+    }

@@ -17,7 +17,7 @@ _NEGLIGIBLE = 1e-12  # a share of the population that is dropped, to keep the su
 
 
 def block_flip_rate(block: int, mutation_rate: float) -> float:
-    """The chance that an odd number of a block's bits flip: about m·b."""
+    """Returns the chance that an odd number of a block's bits flip, which is about m·b."""
     return (1 - (1 - 2 * mutation_rate) ** block) / 2
 
 
@@ -31,6 +31,7 @@ def asexual(blocks: int, flip_rate: float, population: int, generations: int) ->
 
     @cache
     def offspring(good: int) -> tuple[int, np.ndarray]:
+        """Returns a child's least count of good blocks, and the chances from there on."""
         fewest_gains, gains = _binomial(blocks - good, flip_rate)
         fewest_losses, losses = _binomial(good, flip_rate)
         most_losses = fewest_losses + len(losses) - 1
@@ -51,14 +52,14 @@ def asexual(blocks: int, flip_rate: float, population: int, generations: int) ->
 
 
 def _binomial(trials: int, rate: float) -> tuple[int, np.ndarray]:
-    """The lowest count that matters, and the chances from there on."""
+    """Returns the lowest count that matters, and the chances from there on."""
     chances = binom.pmf(np.arange(trials + 1), trials, rate)
     first, last = np.flatnonzero(chances > _NEGLIGIBLE)[[0, -1]]
     return int(first), chances[first : last + 1].copy()
 
 
 def _drop_best(counts: np.ndarray, number: float) -> np.ndarray:
-    """What is left of each class when `number` individuals are taken from the top."""
+    """Returns what is left of each class when `number` individuals are taken from the top."""
     return np.clip(np.cumsum(counts[::-1])[::-1] - number, 0, counts)
 
 
@@ -93,7 +94,7 @@ def recombine(pairs: Pairs) -> Pairs:
 
 
 def mutate(pairs: Pairs, mutation_rate: float) -> Pairs:
-    """The step that equations 11 to 16 leave out."""
+    """Adds the step of mutation, which equations 11 to 16 leave out."""
     m = mutation_rate
     neither, both, one = (1 - m) ** 2, m**2, 2 * m * (1 - m) * pairs.gamma
     return Pairs(

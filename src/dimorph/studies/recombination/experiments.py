@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import replace
+from itertools import product
 from typing import Any
 
 from dimorph.studies.recombination.model import Setting, with_each
@@ -14,32 +14,16 @@ MUTATION_RATES = (0.00001, 0.0001, 0.00025, 0.006)
 _BOTH = ("none", "uniform")
 
 
-def _usual_length(block: int) -> int:
-    return 1000 if block == 1 else 100 * block
-
-
 def _grid(
     crossovers: Iterable[str], blocks: Iterable[int], rates: Iterable[float], *size: Any
 ) -> list[Setting]:
-    """`size` is the rest of a `Setting`, from the population on."""
-    return [
-        Setting(crossover, b, _usual_length(b), m, *size)
-        for crossover in crossovers
-        for m in rates
-        for b in blocks
-    ]
-
-
-def one_setting(
-    block: int | None, length: int | None, rate: float | None, crossover: str | None, *size: Any
-) -> Plan:
-    """With and without sex. What is None is as in the paper's model."""
-    block = 1 if block is None else block
-    length = _usual_length(block) if length is None else length
-    return {"setting": with_each([crossover or "uniform", "none"], block, length, rate, *size)}
+    """Lists every combination, at the paper's lengths. `size` is as for `with_each`."""
+    combinations = product(crossovers, rates, blocks)
+    return [with_each([crossover], b, None, m, *size)[0] for crossover, m, b in combinations]
 
 
 def paper(*size: int) -> Plan:
+    """Returns the settings of the paper's two figures, at this population and these generations."""
     return {
         "figure1": _grid(_BOTH, [1], [0.00025, 0.006], *size),
         "figure2": _grid(_BOTH, BLOCK_SIZES, MUTATION_RATES, *size),
@@ -47,14 +31,14 @@ def paper(*size: int) -> Plan:
 
 
 def extended(population: int, generations: int) -> Plan:
-    """What the paper only conjectures, and crossover that keeps blocks whole."""
-    size, on_plateau = (population, generations), (["uniform"], BLOCK_SIZES, [0.00001])
+    """Returns the settings that test the paper's conjectures, and crossover of whole blocks."""
+    size = population, generations
+    on_plateau = ["uniform"], BLOCK_SIZES, [0.00001]
     return {
         "fixed_mb": [
-            Setting(crossover, b, _usual_length(b), product / b, *size)
-            for product in (0.0005, 0.005)
-            for b in BLOCK_SIZES
-            for crossover in _BOTH
+            setting
+            for mb, b in product((0.0005, 0.005), BLOCK_SIZES)
+            for setting in _grid(_BOTH, [b], [mb / b], *size)
         ],
         # Each run lasts well past a fitness of 0.8, if it gets there at a useful pace.
         "information": [
@@ -68,7 +52,7 @@ def extended(population: int, generations: int) -> Plan:
             for parents in (50, 100, 200, 500, 1000)
             for setting in _grid(*on_plateau, parents, 2 * generations)
         ],
-        "clones": [replace(setting, clones=True) for setting in _grid(*on_plateau, *size)],
+        "clones": _grid(*on_plateau, *size, True),  # which is `clones`
         # mG doubles from 1/128 to past what either kind bears. High rates are slow to simulate.
         "mutation_rates": [
             Setting(crossover, b, G, 2**k / G, *size)

@@ -1,13 +1,10 @@
 """The figures. A line is the mean of the runs, and its band spans them."""
 
-from typing import Any
-
 from dimorph.studies.recombination.tables import Results, curves, frame
 from dimorph.studies.style import lines
 
-_CURVES: dict[
-    Any, tuple[str, str, int]
-] = {  # of each figure of fitness against time: what has a line, the titles and the rows
+# For each figure of fitness against time: what has a line, the titles and the count of rows.
+_CURVES: dict = {
     "setting": ("kind", "b = {b}, G = {G}, N = {N}, m = {m}", 1),
     "figure1": ("kind", "mG = {mG:g}", 1),
     "figure2": ("blocks", "{kind}, m = {m}", 2),
@@ -15,15 +12,16 @@ _CURVES: dict[
 }
 
 
-def figures_of(results: Results) -> dict[str, Any]:
-    """Time is logarithmic, since one panel holds runs of 20 generations and of 2,000."""
-    whole, figures = frame(results), dict[Any, Any]()
+def figures_of(results: Results) -> dict:
+    """Draws each experiment's figure. Time is logarithmic, as runs take from 20 to 2,000 steps."""
+    whole = frame(results)
+    figures = {}
     whole["blocks"] = whole.b.map("b = {}".format)
     for name, table in whole.groupby("experiment"):
         if name == "remedy":
             table = table.query("b in (2, 10, 25) and mutation_rate in (0.0001, 0.006)")
         if name in _CURVES:
-            long = curves(results, table).query("generation > 0")
+            long = curves(table).query("generation > 0")
             long = long.rename(columns={"lowest": "fitness_low", "highest": "fitness_high"})
             figures[name] = lines(
                 long, "generation", "fitness", *_CURVES[name], "-", True, xscale="log"

@@ -23,7 +23,10 @@ _WORDS_PER_FLIP = 500  # the work of flipping all bits of a word, against that o
 
 @dataclass(frozen=True)
 class Setting:
-    """Fitness is the share of blocks of odd parity, so blocks of 1 give the linear fitness."""
+    """One choice of the model's parameters.
+
+    Fitness is the share of blocks of odd parity, so blocks of 1 give the linear fitness.
+    """
 
     crossover: str  # "none", "uniform", or "block", which keeps blocks whole
     block: int
@@ -49,11 +52,12 @@ class Setting:
 
     @property
     def blocks(self) -> int:
+        """This is the count of blocks in a genome."""
         return self.genome_length // self.block
 
 
 def working_bytes(setting: Setting, fitness: Fitness | None = None) -> int:
-    """The memory that one run needs while it lasts."""
+    """Returns the memory that one run needs while it lasts."""
     size, blocks, block = int(setting.population), int(setting.blocks), int(setting.block)
     # A user's function gets a byte for each bit, and unpacking makes one copy on the way.
     unpacked = 4 * size * blocks * block if fitness else 0
@@ -61,16 +65,26 @@ def working_bytes(setting: Setting, fitness: Fitness | None = None) -> int:
 
 
 def with_each(
-    crossovers: Iterable[str], block: int, length: int, rate: float | None, *size: Any
+    crossovers: Iterable[str], block: int | None, length: int | None, rate: float | None, *size: Any
 ) -> list[Setting]:
-    """`size` is the population and the generations. By default, one genome in four mutates."""
-    rate = 0.25 / (length or 1) if rate is None else rate
+    """Returns a setting for each crossover. `size` is the rest of it, from the population on.
+
+    What is None is as in the paper: the linear fitness on 1,000 bits, or else 100 blocks; and
+    mutation in one genome of four.
+    """
+    if block is None:
+        block = 1
+    if length is None:
+        length = 1000 if block == 1 else 100 * block
+    if rate is None:
+        rate = 0.25 / (length or 1)
     return [Setting(crossover, block, length, rate, *size) for crossover in crossovers]
 
 
 def simulate(setting: Setting, seed: int, run: int, fitness: Fitness | None = None) -> np.ndarray:
-    """The parents' mean fitness and diversity: a row for the start, and one for each generation."""
-    crossover, rate = _CROSSOVERS.index(setting.crossover), float(setting.mutation_rate)
+    """Makes one run. It returns the parents' mean fitness and diversity, from generation 0 on."""
+    crossover = _CROSSOVERS.index(setting.crossover)
+    rate = float(setting.mutation_rate)
     scheme = bitstrings.Scheme(int(setting.blocks), int(setting.block), crossover, rate)
     population = bitstrings.new_population(setting.population, scheme, new_state(seed, run))
     if setting.clones:
@@ -99,6 +113,7 @@ def simulate(setting: Setting, seed: int, run: int, fitness: Fitness | None = No
 
 
 def _evaluate(fitness: Fitness, genomes: np.ndarray) -> np.ndarray:
+    """Calls a user's fitness function, and checks what it returns."""
     values = np.asarray(fitness(genomes))
     if values.shape != (len(genomes),) or values.dtype.kind not in "biuf":
         raise InputError(

@@ -22,13 +22,15 @@ from dimorph.studies.recombination.model import Fitness, Setting, simulate, with
 
 CONVERGED = 0.99
 PLATEAU_END = 0.6  # on the plateau, selection alone holds 100 blocks at 0.54
+CLIMB = np.array([0.7, 0.8])  # the fitnesses between which the gain of information is timed
 _BYTES_PER_JOB = 3000
 
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """`fitness` and `diversity` have a row for each run and a column for each generation from 0.
+    """The runs of one setting.
 
+    `fitness` and `diversity` have a row for each run and a column for each generation from 0.
     Fitness is the parents' mean. Diversity is the share of bits in which two parents differ.
     """
 
@@ -39,28 +41,29 @@ class Outcome:
     diversity: np.ndarray = field(repr=False)
 
     def generations_to(self, level: float) -> np.ndarray:
-        """The generation in which each run first reaches `level`, or infinity."""
+        """Returns the generation in which each run first reaches `level`, or infinity."""
         reached = self.fitness >= level
         return np.where(reached.any(axis=1), reached.argmax(axis=1), np.inf)
 
     @property
     def generations_to_converge(self) -> float | None:
-        """The median over the runs. None if half of them or more never reach the target."""
+        """This is the runs' median, or None if half of them or more never reach the target."""
         return None if self.target is None else median_time(self.generations_to(self.target))
 
     @property
     def final_fitness(self) -> float:
+        """This is the runs' mean in the last generation."""
         return float(self.fitness[:, -1].mean())
 
 
 def median_time(times: Any) -> float | None:
-    """The median of times in which infinity means "never", or None if that is the median."""
+    """Returns the median of times in which infinity means "never", or None if it is that."""
     median = float(np.median(times))
     return median if median < math.inf else None
 
 
 def mean_interval(sample: np.ndarray) -> tuple[float, float] | None:
-    """Student's 95% interval for the mean, or None for a single value."""
+    """Returns Student's 95% interval for the mean, or None for a single value."""
     if len(sample) < 2:
         return None
     error = stdtrit(len(sample) - 1, 0.975) * sample.std(ddof=1) / math.sqrt(len(sample))
@@ -68,7 +71,7 @@ def mean_interval(sample: np.ndarray) -> tuple[float, float] | None:
 
 
 def summarize(outcome: Outcome) -> dict[str, Any]:
-    """A setting and its measures, as plain values, for a fitness that is a share of the optimum.
+    """Returns a setting and its measures, for a fitness that is a share of the optimum.
 
     A block holds 2f − 1 bits, so the climb from 0.7 to 0.8 gains 0.2 bits for each.
     """
@@ -91,12 +94,11 @@ def summarize(outcome: Outcome) -> dict[str, Any]:
 
 
 def _time_to_climb(run: np.ndarray) -> float:
-    """From a fitness of 0.7 to 0.8. It is interpolated, since sex may need only two generations."""
-    levels = np.array([0.7, 0.8])
-    after = np.argmax(run[:, None] >= levels, axis=0)
+    """Returns the generations of the climb, interpolated, since sex may need only two."""
+    after = np.argmax(run[:, None] >= CLIMB, axis=0)
     if not after.all():
         return math.inf
-    start, end = after - (run[after] - levels) / (run[after] - run[after - 1])
+    start, end = after - (run[after] - CLIMB) / (run[after] - run[after - 1])
     return end - start
 
 
@@ -111,11 +113,9 @@ def run_settings(
     executor: Executor | None = None,
     progress: bool = False,
 ) -> list[Outcome]:
-    """An outcome for each setting, which depends on the seed and on nothing else."""
-    workers, distinct = (
-        affordable_workers(settings, runs, seed, n_jobs, fitness),
-        dict.fromkeys(settings),
-    )
+    """Returns an outcome for each setting, which depends on the seed and on nothing else."""
+    workers = affordable_workers(settings, runs, seed, n_jobs, fitness)
+    distinct = dict.fromkeys(settings)
     jobs = [partial(simulate, each, seed, run, fitness) for each in distinct for run in range(runs)]
     histories = iter(run_jobs(jobs, n_jobs=workers, executor=executor, progress=progress))
     stacked = {each: np.stack([next(histories) for _ in range(runs)], 1) for each in distinct}
@@ -123,7 +123,7 @@ def run_settings(
 
 
 def free_memory() -> int:
-    """In bytes. In a container, no more than its limit."""
+    """Returns the bytes that are free, and in a container no more than its limit."""
     free = psutil.virtual_memory().available
     with suppress(OSError, ValueError):  # ValueError: the limit is "max"
         free = min(free, int(Path("/sys/fs/cgroup/memory.max").read_text()))
@@ -133,11 +133,12 @@ def free_memory() -> int:
 def affordable_workers(
     settings: Sequence[Setting], runs: int, seed: int, n_jobs: int, fitness: Fitness | None = None
 ) -> int:
-    """As many of `n_jobs` as fit in memory. Raises InputError if the runs cannot be made."""
+    """Returns as many of `n_jobs` as fit in memory, and refuses runs that cannot be made."""
     runs = whole_number("the number of runs", runs, 1)
     whole_number("the seed", seed, 0)
     largest = max(settings, key=lambda setting: working_bytes(setting, fitness))
-    each, free = working_bytes(largest, fitness), free_memory()
+    each = working_bytes(largest, fitness)
+    free = free_memory()
     # Two numbers a generation, held twice while the runs are stacked.
     curves = runs * sum(32 * (int(s.generations) + 1) + _BYTES_PER_JOB for s in settings)
     if each + curves > free:
@@ -206,14 +207,13 @@ def compare(
     if target is not None and not math.isfinite(target):
         raise InputError(f"the target must be a finite number, not {target}")
     crossovers = {"asexual": "none", "sexual": "uniform"}
-    if block is None:
-        block = 1
-    else:
+    if block is not None:
         crossovers["blockwise"] = "block"
-    size = population, generations
     whole_number("the genome length", genome_length, 1)
     outcomes = run_settings(
-        with_each(crossovers.values(), block, genome_length, mutation_rate, *size),
+        with_each(
+            crossovers.values(), block, genome_length, mutation_rate, population, generations
+        ),
         runs,
         random_state,
         fitness=fitness,

@@ -2,8 +2,6 @@
 
 import math
 from functools import lru_cache
-from operator import methodcaller
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -37,7 +35,7 @@ _PIVOTS = (  # the experiment, the title, the rows, the columns and the values
 
 @lru_cache
 def predict(setting: Setting) -> dict[str, np.ndarray]:
-    """The curve of each version of the theory that covers the setting.
+    """Returns the curve of each version of the theory that covers the setting.
 
     The least repair divides equation 5's step by G, and starts equations 11 to 16 with the
     imbalance of α and β that a random population has.
@@ -45,7 +43,8 @@ def predict(setting: Setting) -> dict[str, np.ndarray]:
     if setting.clones or setting.blocks > MOST_BLOCKS:
         return {}
     G, N, generations = setting.blocks, setting.population, setting.generations
-    rate, curves = corrected.block_flip_rate(setting.block, setting.mutation_rate), {}
+    rate = corrected.block_flip_rate(setting.block, setting.mutation_rate)
+    curves = {}
     if setting.crossover == "none":
         if setting.block == 1:
             curves["paper"] = theory.iterate(generations, theory.asexual_step, G, rate)
@@ -62,15 +61,16 @@ def predict(setting: Setting) -> dict[str, np.ndarray]:
     return curves
 
 
-def summaries(results: Results) -> list[dict[str, Any]]:
+def summaries(results: Results) -> list[dict]:
+    """Returns each outcome's experiment, setting and measures."""
     return [{"experiment": name, **summarize(outcome)} for name, outcome in results]
 
 
 def frame(results: Results) -> pd.DataFrame:
-    """The summaries, with the paper's symbols and each result as text beside them."""
+    """Tabulates the summaries, with the paper's symbols, each result as text, and its outcome."""
     table = pd.DataFrame(summaries(results))
     table = table.astype(dict.fromkeys(table.filter(regex="^generations_|plateau|bits"), float))
-    time, final = table.generations_to_converge, table.final_fitness.map("({:.3f})".format)
+    time = table.generations_to_converge.map("{:.0f}".format, na_action="ignore")
     return table.assign(
         kind=table.crossover.map(KINDS),
         b=table.block,
@@ -79,15 +79,15 @@ def frame(results: Results) -> pd.DataFrame:
         m=table.mutation_rate.map("{:g}".format),
         mb=(table.mutation_rate * table.block).map("{:g}".format),
         mG=(table.mutation_rate * table.genome_length).round(9),
-        result=time.map("{:.0f}".format).where(time.notna(), final),
+        result=time.astype(object).fillna(table.final_fitness.map("({:.3f})".format)),
+        outcome=[outcome for _, outcome in results],
     )
 
 
-def curves(results: Results, table: pd.DataFrame) -> pd.DataFrame:
-    """These rows of the results' frame, once for each generation, with the theories' curves."""
+def curves(table: pd.DataFrame) -> pd.DataFrame:
+    """Repeats these rows of a `frame` for each generation, with the theories' curves."""
     each = {}
-    for row in table.index:
-        _, outcome = results[row]
+    for row, outcome in table.outcome.items():
         columns = {
             "generation": range(outcome.setting.generations + 1),
             "fitness": outcome.fitness.mean(axis=0),
@@ -101,19 +101,19 @@ def curves(results: Results, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def theory_gaps(curves: pd.DataFrame) -> pd.DataFrame:
-    """For each version of the theory, its largest distance from the mean of the runs."""
+    """Returns each theory's largest distance from the mean of the runs."""
     gaps = curves[VERSIONS].sub(curves.fitness, axis=0).abs().round(6)
     return gaps.groupby([curves.kind, curves.b, curves.m], sort=False).max().dropna(how="all")
 
 
 def _rate_limits(ladder: pd.DataFrame) -> pd.Series:
-    """The highest bearable mG is interpolated in its logarithm."""
+    """Finds the best mG of a series, and the highest bearable, interpolated in its logarithm."""
     converged = ladder.dropna(subset="generations_to_converge")
     fastest = converged.nsmallest(1, "generations_to_converge")
-    rates, fitness, highest = ladder.mG.to_numpy(), ladder.final_fitness.to_numpy(), np.nan
-    if len(borne := np.flatnonzero(fitness >= BEARABLE)):
-        around = slice(borne[-1], borne[-1] + 2)
-        highest = np.exp(np.interp(-BEARABLE, -fitness[around], np.log(rates[around])))
+    highest = np.nan
+    if len(borne := np.flatnonzero(ladder.final_fitness >= BEARABLE)):
+        around = ladder.iloc[borne[-1] :].head(2)  # the last rate that is borne, and the next
+        highest = np.exp(np.interp(-BEARABLE, -around.final_fitness, np.log(around.mG)))
     return pd.Series(
         {
             "best mG": fastest.mG.max(),
@@ -125,7 +125,7 @@ def _rate_limits(ladder: pd.DataFrame) -> pd.Series:
 
 
 def text(results: Results) -> str:
-    """Every table, for a terminal."""
+    """Prints every table, for a terminal."""
     table = frame(results).round({"bits_per_generation": 1})
     tables: list[tuple] = []
     for name, group in table.groupby("experiment", sort=False):
@@ -143,15 +143,19 @@ def text(results: Results) -> str:
         ]
     if len(paper := table[table.experiment.str.startswith("figure")]):
         paper = paper.assign(m=paper.m.where(paper.b == 1, "any"))
-        gaps = theory_gaps(curves(results, paper)).round(3)
+        gaps = theory_gaps(curves(paper)).round(3)
         tables.append(("Largest gap between theory and simulated fitness", gaps))
-    show = methodcaller("to_string", na_rep="-", float_format="{:g}".format)
-    return "\n\n".join(f"{title}\n{'not reached' if t.empty else show(t)}" for title, t in tables)
+    printed = []
+    for title, cells in tables:
+        body = cells.to_string(na_rep="-", float_format="{:g}".format)
+        printed.append(f"{title}\n{'not reached' if cells.empty else body}")
+    return "\n\n".join(printed)
 
 
 def files(results: Results) -> dict[str, pd.DataFrame]:
+    """Returns the tables to save, by name."""
     table = frame(results)
-    long = curves(results, table[table.experiment.str.match("setting|figure|remedy")])
+    long = curves(table[table.experiment.str.match("setting|figure|remedy")])
     return {
         "summary": table.loc[:, :"bits_per_generation"].drop(columns="final_fitness_interval"),
         "curves": long.drop(columns=table.loc[:, "population":].columns),

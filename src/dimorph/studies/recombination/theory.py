@@ -13,23 +13,23 @@ UPPER_HALF_MEAN = math.sqrt(2 / math.pi)  # of a standard Gaussian, whose 75th p
 
 
 def asexual_step(fitness: float, genome_length: int, mutation_rate: float) -> float:
-    """Equations 2 and 3: the next generation's fitness under mutation alone."""
+    """Returns the next generation's fitness under mutation alone, by equations 2 and 3."""
     m = mutation_rate
     return fitness * (1 - 2 * m) + m + UPPER_HALF_MEAN * math.sqrt(m * (1 - m) / genome_length)
 
 
 def sexual_step_as_printed(fitness: float, genome_length: int) -> float:
-    """Equations 4 and 5, which add a count of bits to a share."""
+    """Returns the next fitness by equations 4 and 5, which add a count of bits to a share."""
     return fitness + math.sqrt(fitness * (1 - fitness) * genome_length / math.pi)
 
 
 def sexual_step(fitness: float, genome_length: int) -> float:
-    """Equations 4 and 5 with the step divided by G, so that it is a share too."""
+    """Returns the same with the step divided by G, so that it is a share too."""
     return fitness + math.sqrt(fitness * (1 - fitness) / (math.pi * genome_length))
 
 
 def iterate(generations: int, step: Callable[..., float], *setting: float) -> np.ndarray:
-    """The fitness in generations 0 to `generations`, from one half. It is capped at 1."""
+    """Returns the fitness in generations 0 to `generations`, from one half, and capped at 1."""
     curve = [0.5]
     for _ in range(generations):
         curve.append(min(step(curve[-1], *setting), 1.0))
@@ -37,7 +37,7 @@ def iterate(generations: int, step: Callable[..., float], *setting: float) -> np
 
 
 def parity_fitness(genomes: np.ndarray, block: int) -> np.ndarray:
-    """Equation 6: each row's number of blocks of odd parity. Blocks of 1 give equation 1."""
+    """Counts each row's blocks of odd parity, which is equation 6, or 1 for blocks of one bit."""
     return (genomes.reshape(len(genomes), -1, block).sum(axis=2) % 2).sum(axis=1)
 
 
@@ -49,28 +49,29 @@ class Pairs(NamedTuple):
 
     @property
     def fitness(self) -> float:
+        """This is the share of good blocks."""
         return self.alpha + self.beta
 
     @property
     def gamma(self) -> float:
-        """Equation 16: the share of 01, and that of 10."""
+        """This is the share of 01, and that of 10, by equation 16."""
         return (1 - self.fitness) / 2
 
 
 def recombine(pairs: Pairs) -> Pairs:
-    """Equations 11 to 13, which draw each bit from the whole population."""
+    """Breeds by equations 11 to 13, which draw each bit from the whole population."""
     return Pairs((pairs.alpha + pairs.gamma) ** 2, (pairs.beta + pairs.gamma) ** 2)
 
 
 def select(pairs: Pairs, blocks: int) -> Pairs:
-    """Equations 14 and 15, which can push the fitness past 1."""
+    """Selects by equations 14 and 15, which can push the fitness past 1."""
     p = pairs.fitness
     factor = 1 + UPPER_HALF_MEAN * math.sqrt(max(1 - p, 0) / (p * blocks))
     return Pairs(pairs.alpha * factor, pairs.beta * factor)
 
 
 def sexual_pairs(blocks: int, generations: int, imbalance: float = 0.0) -> np.ndarray:
-    """Equations 11 to 16 in turn, from random genomes in which α − β is `imbalance`."""
+    """Repeats equations 11 to 16, from random genomes in which α − β is `imbalance`."""
     pairs = Pairs(0.25 + imbalance / 2, 0.25 - imbalance / 2)
     curve = [pairs.fitness]
     for _ in range(generations):
