@@ -55,6 +55,7 @@ class Options(Parameters):
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
 
     def __post_init__(self) -> None:
+        """Brings each option to one spelling, and then checks it against its annotation."""
         if isinstance(self.loss, str) and not self.loss.startswith(FUNCTION):
             self.loss = self.loss.lower()
         if isinstance(self.operators, str):

@@ -16,6 +16,8 @@ from dimorph.validation import checked, plain
 DEFAULT_MAX_SIZE = 50
 DEFAULT_EVALUATIONS = 3_000_000
 LARGEST_SIZE = 120  # a formula this large can hold as many constants as one fit can take
+_MOST_SYMBOLS = 512  # of a genome
+_MOST_SECTIONS = 6  # with gender
 
 LinkName = Literal["product", "sum", "inverse", "root", "outer"]
 LINKS = get_args(LinkName)
@@ -68,13 +70,15 @@ class Settings:
     restarts: bool = True
 
     def __post_init__(self) -> None:
+        """Checks each setting against its annotation, and then those that limit each other."""
         for name, value in plain(vars(self)).items():
             value = tuple(value) if isinstance(value, list) else value
             object.__setattr__(self, name, checked(Settings, name, value))
-        if self.genes * (2 * self.head + 1) > 512:
-            raise InputError("settings: genes × (2 × head + 1) must be at most 512")
-        if self.gender != "none" and self.sections > 6:
-            raise InputError("settings: with gender, sections must be at most 6 (64 genders)")
+        if self.genes * (2 * self.head + 1) > _MOST_SYMBOLS:
+            raise InputError(f"settings: genes × (2 × head + 1) must be at most {_MOST_SYMBOLS}")
+        if self.gender != "none" and self.sections > _MOST_SECTIONS:
+            limit = f"{_MOST_SECTIONS} ({2**_MOST_SECTIONS} genders)"
+            raise InputError(f"settings: with gender, sections must be at most {limit}")
         if self.children < 2:
             raise InputError("settings: mating_share × population must give at least two children")
 

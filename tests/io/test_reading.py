@@ -82,6 +82,10 @@ SAME = {
     "labels": "run,Re,T °C,y\n" + "".join(f"#{i},{r}\n" for i, r in enumerate(BODY.split())),
     "dates": "day,Re,T °C,y\n" + "".join(f"1.2.2024,{row}\n" for row in BODY.split()),
     "R's row names": 'Re "T °C" y\n' + "".join(f'"a" {r}\n' for r in SPACED.splitlines()),
+    "pandas' row numbers": 'Re "T °C" y\n'
+    + "".join(f"{i} {row}\n" for i, row in enumerate(SPACED.splitlines())),
+    "a sentence between spaces": 'Re "T °C" y\n' + SPACED + "End of the second run\n",
+    "a comment after a row": 'Re "T °C" y\n' + SPACED.replace("05\n", "05 # 2 leaks\n"),
     "Markdown": "|Re|T °C|y|\n|--:|---|---|\n|" + BODY.replace(",", "|").replace("\n", "|\n|"),
     "a logger's preamble": "Gain\t12\n" * 30 + "\n" + CLEAN + "1,?,2\n" * 40,
     "gzip": gzip.compress(CLEAN.encode(), mtime=0),
@@ -407,6 +411,11 @@ def test_fuzzed_files_give_a_table_or_a_clear_error(read):
 def test_hexadecimal_is_no_number_anywhere(read, above):
     with pytest.raises(InputError, match=f"line {above + 2}, column 'y': '0x1F' is not a number"):
         read("x,y\n" + "".join(f"{i},{i * i}\n" for i in range(above)) + "7,0x1F\n")
+
+
+def test_hexadecimal_is_no_number_among_whole_numbers_with_no_decimal_mark(read):
+    with pytest.raises(InputError, match="line 3002, column 'y': '0x1F' is not a number"):
+        read("x;y\n" + "".join(f"{i};{i * i}\n" for i in range(3000)) + "7;0x1F\n")
 
 
 def test_a_probe_outside_the_mesh_has_no_reading(read):

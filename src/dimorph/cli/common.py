@@ -161,6 +161,7 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
             parameters.append(parameter)
 
     def flat(**given: Any) -> None:
+        """Gathers the fields into their dataclasses, and runs the command."""
         for name, record in records.items():
             given[name] = record(**{field: given.pop(field) for field in record.__annotations__})
         command(**given)

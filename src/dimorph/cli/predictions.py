@@ -156,44 +156,47 @@ def classified(added: Columns, classes: Sequence[Any]) -> Columns:
 
 
 def of_system(table: Table, system: Dynamics, training: Training, level: float | None) -> Columns:
-    """Each run from its first row or the template's starts. One begins where the time falls."""
-    names, d = system.names, len(system.names.states)
+    """Simulates each run from its first row, as far as the model does not give its start."""
+    names = system.names
     clock = find_column(table, names.time, "the time (--target gives a rate)")
     times, labelled = runs_in(table, clock, training.groups)
     # The template says what some states start as, and the fit what a velocity does.
-    given, unread = system.regimen.starts + system.regimen.readings, {*names.rates} - {*table.names}
+    from_template = system.regimen.starts + system.regimen.readings
+    from_fit = set(names.rates) - set(table.names)
     values = np.zeros((len(times), len(names.variables)))
     for j, name in enumerate(names.variables):
-        if j not in given and name not in unread:
+        if j not in from_template and name not in from_fit:
             values[:, j] = readings_in(table, name)
-    runs = []
+    states, inputs = np.hsplit(values, [len(names.states)])
+    runs = []  # the rows of each, with its number in the fit or -1
     for labels, rows in labelled:
-        code = int(system.runs.codes(labels, strict=False)[0]) if system.run_labels[1:] else 0
-        runs += [
-            (code, part) for part in np.split(rows, np.flatnonzero(np.diff(times[rows]) < 0) + 1)
-        ]
-    if system.differs and any(code < 0 for code, _ in runs):
+        run = int(system.runs.codes(labels, strict=False)[0]) if len(system.run_labels) > 1 else 0
+        falls = np.flatnonzero(np.diff(times[rows]) < 0) + 1  # where the time starts again
+        runs += [(part, run) for part in np.split(rows, falls)]
+    if system.differs and any(run < 0 for _, run in runs):
         table.notes.append("A run that the fit did not see has the median constants.")
 
-    found = np.full((3, len(times), d), np.nan)
-    for run, rows in runs:
-        start, inputs = values[rows[0], :d], values[rows, d:]
-        for k in [k for k, (*_, code) in enumerate(system.pieces) if code == run][:1]:
-            start = np.where([state in unread for state in names.states], system.starts[k], start)
-        if np.isnan(start).any() or system.regimen.lacks(inputs):
+    fitted_runs = [run for *_, run in system.pieces]
+    paths = np.full((3, *states.shape), np.nan)  # with the lower and the upper bounds
+    for rows, run in runs:
+        start = states[rows[0]]
+        if run in fitted_runs:
+            fitted = system.starts[fitted_runs.index(run)]
+            start = np.where([state in from_fit for state in names.states], fitted, start)
+        if np.isnan(start).any() or system.regimen.lacks(inputs[rows]):
             place = f"{table.unit} {table.lines[rows[0]]}"
             raise table.error(f"{place} starts a run, so it needs every state and input")
-        conditions = Conditions(start, times[rows], inputs, run if run >= 0 else None, anew=True)
-        found[0, rows] = system.simulate(conditions)
+        given = Conditions(start, times[rows], inputs[rows], run if run >= 0 else None, anew=True)
+        paths[0, rows] = system.simulate(given)
         if level is not None:
-            found[1:, rows] = band(system, conditions, level, noise=True)
-    reached = dict(zip(names.variables, np.c_[found[0], values[:, d:]].T, strict=True))
+            paths[1:, rows] = band(system, given, level, noise=True)
     table.notes.append(f"Runs simulated from their first row: {len(runs):,}.")
-    seen = {name: column for name, column in reached.items() if name in table.names}
-    _remark(table, training, seen, np.isfinite(times), found[0, :, 0])
-    kinds = ("predicted",) if level is None else ("predicted", "low", "high")
+    reached = zip(names.variables, [*paths[0].T, *inputs.T], strict=True)
+    in_table = {name: column for name, column in reached if name in table.names}
+    _remark(table, training, in_table, np.isfinite(times), paths[0, :, 0])
+    kinds = ["predicted"] if level is None else ["predicted", "low", "high"]
     return {
-        f"{name}_{kind}": found[k, :, j]
+        f"{name}_{kind}": paths[k, :, j]
         for j, name in enumerate(names.states)
         for k, kind in enumerate(kinds)
     }

@@ -42,6 +42,7 @@ class Checkpoints:
     has_failed: bool = False
 
     def __call__(self, progress: Progress) -> None:
+        """Saves the search so far, if that is due."""
         now = time.monotonic()
         self.start = self.start or now
         elapsed = now - self.start

@@ -134,6 +134,7 @@ class FormulaEstimator(Parameters, BaseEstimator):
 
     @property
     def _models(self) -> list[Model]:
+        """Returns the model of each target, and refuses an estimator that is not fitted."""
         check_is_fitted(self)
         return [*self._result.by_name().values()]
 
@@ -163,20 +164,24 @@ class FormulaEstimator(Parameters, BaseEstimator):
 
     @property
     def formula_(self) -> Formula:
+        """The chosen formula."""
         return self._model.formula()
 
     @property
     def formulas_(self) -> tuple[Formula, ...]:
+        """The chosen formula of each target, class or element."""
         return tuple(formula for model in self._models for formula in model.entry().formulas)
 
     @property
     def front_(self) -> pd.DataFrame:
+        """The best formula of each size."""
         facts = front_facts(Assessment(self._model))
         front = frame(facts, ["size", "loss", "formula", "r2", "unseen_loss"])
         return front.astype({"unseen_loss": float}).assign(chosen=front.index == self._model.chosen)
 
     @property
     def constants_(self) -> pd.DataFrame:
+        """The chosen formula's constants, with their errors and intervals."""
         units = ["unit"] if self._model.training.units else []
         constants = frame(self._model.entry().parameters, Constant._fields)
         constants = constants[["value", "standard_error", *units, "name", "group", "low", "high"]]
@@ -193,36 +198,44 @@ class FormulaEstimator(Parameters, BaseEstimator):
 
     @property
     def law_(self) -> str:
+        """The usual name of the formula's form, if it has one."""
         return self._model.entry().law
 
     @property
     def checks_(self) -> pd.DataFrame:
+        """The tests of the residuals."""
         columns = ["name", "statistic", "p_value", "passed", "finding"]
         return frame([*map(vars, self._model.checks)], columns)
 
     @property
     def verdict_(self) -> Verdict | None:
+        """How the formula stands beside plain rivals."""
         return self._model.verdict
 
     @property
     def noise_(self) -> Noise:
+        """How readings scatter about the formula."""
         return self._model.required_rivals()[0].noise
 
     @property
     def rivals_(self) -> pd.DataFrame:
+        """The formulas that the data cannot rule out."""
         columns = ["formula", "size", "probability", "guess", "template"]
         return frame([*map(attrgetter(*columns), self._model.required_rivals())], columns)
 
     @property
     def loss_(self) -> float:
+        """The loss on all rows."""
         return self._model.entry().loss
 
     @property
     def unseen_loss_(self) -> float | None:
+        """The loss on the rows that were kept from the search."""
         return self._model.entry().unseen_loss
 
     @property
     def n_evaluations_(self) -> int:
+        """The count of candidates tried."""
         check_is_fitted(self)
         return self._result.evaluations
 
@@ -240,14 +253,17 @@ class FormulaEstimator(Parameters, BaseEstimator):
         return twin
 
     def __sklearn_is_fitted__(self) -> bool:
+        """Counts as fitted once it has a result."""
         return hasattr(self, "_result")
 
     def _repr_html_(self) -> str:
+        """Shows a fitted model's summary in a notebook."""
         if not self.__sklearn_is_fitted__():
             return super()._repr_html_()
         return "".join(map(page.notebook_view, self._findings()))
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
+        """Overrules scikit-learn's diagram, which a notebook would prefer."""
         if not self.__sklearn_is_fitted__():
             return super()._repr_mimebundle_(**kwargs)
         return {"text/plain": repr(self), "text/html": self._repr_html_()}

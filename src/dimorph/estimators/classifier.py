@@ -77,6 +77,7 @@ class SymbolicClassifier(ClassifierMixin, FormulaEstimator):
 
     @classmethod
     def _of(cls, result: Result, assessed: Sequence[Assessment] = ()) -> Self:
+        """Restores the classes too."""
         estimator = super()._of(result, assessed)
         estimator.classes_ = np.array(result.classes)
         return estimator

@@ -53,10 +53,12 @@ def _in_column(value: float, readings: NDArray) -> Chances:
         return {}
     size = abs(value)
     resolution = min(map(_last_digit, readings[:_SHOWING_DIGITS]))
+    # A value such as 2 may be 2.00, so its digit is no coarser than the readings' or a third of it.
     digit = min(_last_digit(value), max(resolution, size / 3))
     unshown = resolution / 2 if resolution < 1 else 0  # a sheet holds more digits than it shows
     statistics = _statistics(readings)
     in_percent = digit / 2 + 100 * unshown / abs(statistics["mean"])
+    # A quartile is a reading itself, so it must agree to 1%. In a sum, the unshown digits add up.
     tolerances = dict.fromkeys(_QUARTILES, min(digit / 2, size / 100)) | {
         "sum": digit / 2 + unshown * len(readings) ** 0.5,
         "count": 0,
@@ -75,8 +77,9 @@ def _in_column(value: float, readings: NDArray) -> Chances:
 
 
 def _last_digit(value: float) -> float:
-    """Returns one unit of it. Only a long whole number is taken to be rounded to its zeros."""
+    """Returns one unit of the value's last digit, such as 0.01 for 2.35."""
     exponent = Decimal(f"{value:.12g}").normalize().as_tuple().exponent
+    # Trailing zeros count as digits up to the third, so 200 is exact but 123,000 may be rounded.
     return min(10.0 ** int(exponent), max(1, abs(value) / 100))
 
 

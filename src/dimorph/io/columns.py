@@ -83,6 +83,7 @@ def read_columns(grid: Grid, decimal: str | None) -> list[Column]:
     marks_in_table = "".join({grid.decimal, *(_vote(sample or []) for sample in samples)})
 
     def read(column: Column, sample: list[str] | None, heading: str) -> None:
+        """Reads one column, with the given decimal mark, or its own, or else the table's."""
         if _read_times(column) or sample is None:
             return
         column.decimal = decimal or _vote(sample) or marks_in_table
@@ -225,8 +226,9 @@ def _mark_asides(columns: list[Column], spacers: list[bool], named: list[bool]) 
         left = columns[max(j - 1, 0)]
         has_labels = left.kind == "text" and abs(left.size - size) <= 1
         has_few = size <= rows / 2
-        if j in table:
-            is_aside = has_few and (has_labels or not named[j] or size == 1 < rows - 2)
+        if j in table:  # a variable that is known for only a few rows stays one
+            is_lone = size == 1 and rows > 3
+            is_aside = has_few and (has_labels or not named[j] or is_lone)
         else:
             is_aside = has_few or not named[j] or (has_labels and size != rows)
         if size and is_aside:

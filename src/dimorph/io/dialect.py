@@ -74,7 +74,7 @@ def split(line: str, separator: str) -> list[str]:
 
 
 def is_marked(text: str) -> bool:
-    """Says whether it starts with # or %, other than as a spreadsheet's error such as #N/A."""
+    """Says whether a text starts with # or %, other than as an error such as #N/A does."""
     marked = re.match(r'[ \t"]*([#%][^\s,;|"]*)', text)
     return marked is not None and not is_missing(marked[1])
 
@@ -124,7 +124,7 @@ def find_separator(head: list[str], options: ReadOptions) -> str:
 
 
 def _score(lines: list[str], separator: str) -> float:
-    """Counts the lines that it cuts into rows of numbers, less a cost where some stay joined."""
+    """Counts the lines that a separator cuts into numbers, less a cost where some stay joined."""
     score = 0.0
     for row in data_rows(split(line, separator)[:_TRIED_CELLS] for line in lines):
         if len(row) > 1:

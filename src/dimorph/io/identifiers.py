@@ -13,6 +13,7 @@ def is_identifier(name: str, values: np.ndarray) -> bool:
     if not _NAME.fullmatch(name.strip()):
         return False
     values = values[~np.isnan(values)]
-    if not len(values) or (values % 1).any() or len(np.unique(values)) < len(values):
+    are_whole_and_distinct = not (values % 1).any() and 0 < len(np.unique(values)) == len(values)
+    if not are_whole_and_distinct:
         return False
     return name in ("", "Unnamed: 0") or np.ptp(values) < SPARSEST * len(values)

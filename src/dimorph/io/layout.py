@@ -72,6 +72,7 @@ class _Outline:
     """The width of the data, and which of its columns hold the table's numbers."""
 
     def __init__(self, rows: list[list[str]], aligned: bool) -> None:
+        """Finds the columns of numbers: those with over half as many as the fullest has."""
         self.aligned = aligned
         self.data = data_rows(rows)
         if not self.data:

@@ -77,7 +77,7 @@ def find_column(table: Table, key: str, option: str) -> Column:
 
 
 def find_columns(table: Table, keys: Sequence[str], option: str) -> list[Column]:
-    """Returns each once. A key is a column, a range such as 2-5, or several with commas between."""
+    """Returns the columns for keys, each a name, a range such as 2-5, or a list with commas."""
     parts: list[object] = []
     for key in keys:
         for part in [key] if _match(table, key) else filter(str.strip, key.split(",")):
@@ -177,6 +177,7 @@ def _refuse_sideways(table: Table) -> None:
     rows = len(table.lines)
     has_labels = table.columns[0].kind == "text"
     are_numbered = len({re.sub(r"[\d.]+", "", name) for name in names}) == 1  # run1, run2, ...
+    # A few rows of a few more columns are still a table, and more so without labels.
     widest = rows if has_labels and are_numbered else max(2 * rows, 4 if has_labels else 7)
     if rows > 1 and len(names) > widest:
         raise table.error(
@@ -198,6 +199,7 @@ def usable_rows(
     keep = np.ones(len(table.lines), bool)
 
     def drop(rows: Mask, reason: str) -> None:
+        """Leaves these rows out, and notes those that were still in."""
         lines = table.lines[rows & keep]
         count = counted(len(lines), "row")
         keep[rows] = False

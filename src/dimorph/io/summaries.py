@@ -61,6 +61,7 @@ class _Scan:
     """Goes through `rows` in their order. A *place* is an index into them."""
 
     def __init__(self, columns: list[Column], lines: NDArray, rows: NDArray) -> None:
+        """Picks the columns of numbers, and those of text that may hold labels."""
         self.rows = rows
         self.lines = lines
         self.numbers = [c.values for c in columns if c.kind == "numbers"][:_MOST_NUMBERS]
@@ -90,7 +91,7 @@ class _Scan:
         return stem, follows_gap, math.isnan(self.numbers[0][row])
 
     def summaries(self, unlabelled: int) -> NDArray:
-        """Returns their rows. So many `unlabelled` last rows are tried even if they look usual."""
+        """Returns the summaries' rows. The last `unlabelled` rows are tried however they look."""
         count = len(self.rows)
         foot = range(max(0, count - _FOOT), count)
         reach = _REACH  # of a block, beyond which the scan skips to the foot

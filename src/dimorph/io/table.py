@@ -162,6 +162,7 @@ def _rows_to_keep(grid: Grid, columns: list[Column], every_row: bool) -> Mask:
         return keep
 
     def drop(rows: NDArray, reason: str) -> None:
+        """Leaves these rows out, and notes those that were still in."""
         rows = rows[keep[rows]]
         if len(rows):
             keep[rows] = False

@@ -141,10 +141,12 @@ def _cut(
     odd_rows: dict[int, str] = {}
 
     def set_aside(row: csv.InvalidRow) -> str:
+        """Keeps a row of another width for later."""
         odd_rows[row.number - 1] = row.text
         return "skip"
 
     def read(types: dict, on_odd_row: Any = None) -> pa.Table:
+        """Cuts the body, with these columns as numbers and the others as text."""
         return csv.read_csv(
             pa.py_buffer(body or b"\n"),
             csv.ReadOptions(use_threads=not on_odd_row, column_names=list(all_text)),

@@ -67,6 +67,7 @@ def _text(value: Any) -> str:
 
 
 def _texts(row: Any) -> list[str]:
+    """Writes each cell of a row as text."""
     return list(map(_text, row))
 
 

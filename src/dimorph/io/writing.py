@@ -106,6 +106,7 @@ def to_workbook(table: Table, added: Added) -> bytes:
     sheet = book.create_sheet("prediction")
 
     def cell(value: Any) -> Any:
+        """Returns a value as openpyxl is to write it."""
         if isinstance(value, CellError):
             return value.value
         if isna(value) is True:  # and not an array, as for a list

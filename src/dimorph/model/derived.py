@@ -103,7 +103,7 @@ def derive(
 
 
 def _residuals(model: Model, rows: TrainingRows, constants: NDArray) -> NDArray:
-    """Returns them in units of the noise. `constants` has a row for each, in printed order."""
+    """Returns the residuals in units of the noise, for each column of values of the constants."""
     formula = model.formula()
     codes = formula.codes(rows.labels)
     first = shared = len(formula.form.constants)
@@ -154,6 +154,7 @@ class _Normalized:
     """Some constants as functions of independent standard normal variables z."""
 
     def __init__(self, joint: Joint, places: list[int]) -> None:
+        """Chooses each constant's scale so that its interval lies at Student's t."""
         self.values, errors, *ends = np.array([joint.constants[k].figures for k in places]).T
         # Each constant counts on a linear or a logarithmic scale, whichever is more symmetric.
         linear = ends - self.values
@@ -190,6 +191,7 @@ def _profiled(tree: Node, joint: Joint, places: list[int], critical: float) -> l
     centre = np.zeros(len(constants.directions))
 
     def quantity(z: NDArray) -> NDArray:
+        """Evaluates the tree at each row of z."""
         return evaluate(tree, constants(z)[columns])
 
     value, slopes = _with_slopes(quantity, centre)
@@ -217,9 +219,10 @@ def _standardized(residuals: Function, centre: NDArray) -> Function:
 
 
 def _end(quantity: Function, residuals: Function, z: NDArray, radius: float, error: float) -> float:
-    """Returns its greatest value at a deviance of up to radius**2; its least, if that is negative.
+    """Returns the quantity's greatest value within the radius, or its least for a negative one.
 
-    Each step goes to that extreme of the linearized fit (Venzon and Moolgavkar 1988).
+    The radius is the root of the deviance. Each step goes to that extreme of the linearized fit
+    (Venzon and Moolgavkar 1988).
     """
     sign = math.copysign(1, radius)
     least = np.sum(residuals(z[None]) ** 2)
@@ -245,7 +248,7 @@ def _end(quantity: Function, residuals: Function, z: NDArray, radius: float, err
 
 
 def _with_slopes(function: Function, z: NDArray) -> tuple[Any, NDArray]:
-    """Returns its value at z, and by central differences a row of slopes for each variable."""
+    """Returns the value at z, and by central differences a row of slopes for each variable."""
     steps = STEP * np.eye(len(z))
     values = function(np.vstack([z, z + steps, z - steps]))
     above, below = np.split(values[1:], 2)

@@ -13,8 +13,9 @@ from dimorph.model.rival_values import Labels, OnRows, blocks, group_codes, leng
 
 NEGLIGIBLE = 0.004  # a probability
 UNMET_WIDTH = 1.5  # times that of the chosen formula's band
-_NEARLY_NORMAL = 10  # the shape of a gamma distribution, from which on its cube root is
+_NEARLY_NORMAL = 10  # from this shape on, the cube root of a gamma variable is nearly normal
 _TINY = 1e-9
+_ROUNDING = 1e-7  # of the root of a difference
 _HALVINGS = 12
 _WILD = 1e9  # times the chosen formula's width
 # 1/(1 + exp(-a*z - b*z**3)) is the normal distribution function to 2e-4, and ten times as quick
@@ -25,7 +26,7 @@ _SIDES = np.array([[-1.0], [1.0]])
 
 
 def likely(rivals: Sequence[Rival]) -> list[Rival]:
-    """Returns those that an interval is made of."""
+    """Returns the rivals that an interval is made of."""
     return [rivals[0], *(rival for rival in rivals[1:] if rival.probability > NEGLIGIBLE)]
 
 
@@ -53,7 +54,10 @@ def interval(
 
 
 def _bounds(on: OnRows, level: float, reading: bool, width: float) -> NDArray:
-    """Returns a rival's lower bound, its value and its upper bound, by Student's t."""
+    """Returns a rival's lower bound, its value and its upper bound, by Student's t.
+
+    The doubt about the curve is its standard error by the delta method, times `width`.
+    """
     rival, values, changes = on
     noise = rival.noise
     freedom = rival.freedom
@@ -72,11 +76,14 @@ def _bounds(on: OnRows, level: float, reading: bool, width: float) -> NDArray:
         ends = noise.origin + _skewed(noise, values - noise.origin, widened, level, reading)
     elif noise.is_transformed:
         # Up to half the value, the curve's doubt is a factor, as the noise is. The rest is added.
-        factor = np.minimum(doubt / scatter, 0.5 / noise.relative)
-        centre = noise.median(values) if reading else values
-        away = noise.moved(centre, _SIDES * t * np.sqrt(reading + factor**2)) - centre
+        factor = np.minimum(doubt / scatter, 0.5 / noise.relative)  # in units of the noise
         rest = doubt * np.sqrt(np.fmax(1 - (factor * scatter / doubt) ** 2, 0))
-        if (rest > 1e-7 * doubt).any():
+        centre = values
+        if reading:
+            centre = noise.median(values)
+            factor = np.sqrt(1 + factor**2)
+        away = noise.moved(centre, _SIDES * t * factor) - centre
+        if (rest > _ROUNDING * doubt).any():
             away = _SIDES * np.hypot(away, t * rest)
         ends = centre + away
     else:
@@ -137,7 +144,7 @@ def _gamma_quantiles(shape: NDArray, shares: NDArray) -> NDArray:
 
 
 def _within_limits(ends: NDArray, chosen: NDArray, noise: Noise) -> tuple[NDArray, NDArray]:
-    """Keeps the ends to what the target can be, where the formula does; and about the formula."""
+    """Keeps the ends within the target's limits where the formula is, and the formula between."""
     low, high = ends
     chosen_low, values, chosen_high = chosen
     if noise.is_nonnegative:

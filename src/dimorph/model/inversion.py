@@ -46,14 +46,17 @@ def invert(model: Model, y: Any, level: float = 0.95, given: Any = ()) -> list[C
     columns = [*X.T, *formula.looked_up(formula.codes(labels))]
 
     def excess(x: NDArray) -> NDArray:
+        """Returns by how much the formula passes each value."""
         columns[column] = x
         return evaluate(formula.tree, columns) - y
 
     def band(x: NDArray) -> tuple[NDArray, NDArray]:
+        """Returns the bounds on a new reading."""
         X[:, column] = x
         return interval(rivals, X, level, True, labels)
 
     def is_inside(x: NDArray) -> NDArray:
+        """Marks the values that could be readings at these inputs."""
         low, high = band(x)
         return (low <= y) & (y <= high)
 
@@ -101,19 +104,21 @@ def _crossing(excess: Callable[[Any], NDArray], least: float, most: float, count
     beyond = (most - least) * np.geomspace(1 / POINTS, FARTHEST, POINTS // 2)
     small = most * np.geomspace(1e-12, 1, POINTS) if least >= 0 else 0  # as doses span decades
     grid = np.unique(np.r_[np.linspace(least, most, POINTS), least - beyond, most + beyond, small])
+    # These have a row for each step of the grid, and a column for each value.
     signs = np.sign([excess(np.full(count, x)) for x in grid])
     crosses = (signs[:-1] * signs[1:] < 0) | (signs[:-1] == 0)
-    distances = np.maximum(least - grid[:-1], grid[1:] - most).clip(0)
+    distances = np.maximum(least - grid[:-1], grid[1:] - most).clip(0)  # from the data
     nearest = np.where(crosses, distances[:, None], np.inf).argmin(axis=0)
-    first = signs[nearest, range(count)]
-    x = _bisected(lambda x: excess(x) * first > 0, grid[nearest], grid[nearest + 1], HALVINGS)
-    is_pole = np.abs(excess(x)) > np.abs(excess(grid[nearest]))
+    before = excess(grid[nearest])
+    side = np.sign(before)
+    x = _bisected(lambda x: excess(x) * side > 0, grid[nearest], grid[nearest + 1], HALVINGS)
+    is_pole = np.abs(excess(x)) > np.abs(before)
     is_lone = crosses.any(axis=0) & (crosses[distances == 0].sum(axis=0) <= 1)
     return np.where(is_lone & ~is_pole, x, np.nan)
 
 
 def _edge(holds: Callable[[NDArray], NDArray], x: NDArray, step: NDArray, far: float) -> NDArray:
-    """Returns the point up to which it holds in the step's direction, or infinity if far."""
+    """Returns how far the condition holds from x in the step's direction, or else infinity."""
     inner = x  # the farthest point that is known to hold
     step = np.where(np.abs(step) < far, step, np.copysign(far, step))
     while (goes_on := holds(x + step) & (step != 0) & np.isfinite(inner)).any():

@@ -81,6 +81,7 @@ class Entry:
     law: str = ""  # the name of its form, if the catalogue has it
 
     def __post_init__(self) -> None:
+        """Fills in the squared error and its root, where they are not given."""
         if math.isnan(self.squared_error):
             object.__setattr__(self, "squared_error", self.loss)
         if math.isnan(self.rms):
@@ -109,18 +110,19 @@ class Entry:
 
     @property
     def constants(self) -> list[Constant]:
-        """Returns them in printed order. A written number and a repeat have None for a name."""
+        """Lists the constants in printed order. A written number or a repeat has the name None."""
         formula = self.formula
         names: Any = self.filling.names if self.filling else ["" for _ in formula.form.constants]
         keys: list[Any] = [(name, None) for name in names]
         for name, (groups, _) in formula.by_group.items():
             keys += [(name, group) for group in groups.names]
+        # An entry may lack any of these. A constant with no error has no interval either.
         errors = self.standard_errors or repeat(math.nan)
         units = self.units or repeat("")
         intervals = self.intervals or repeat(())
         rows = zip(keys, formula.constants, errors, units, intervals, strict=False)
         return [
-            Constant(name, group, value, error, unit, *(ends if error >= 0 else ()))
+            Constant(name, group, value, error, unit, *(() if math.isnan(error) else ends))
             for (name, group), value, error, unit, ends in rows
         ]
 

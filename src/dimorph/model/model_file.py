@@ -168,7 +168,7 @@ def _read_model(document: Json) -> Model:
 
 
 def _is_whole(entry: Entry) -> bool:
-    """Says whether it has a formula for each element, and its figures for each constant."""
+    """Says whether an entry has a formula for each element, and its figures for each constant."""
     if len(entry.formulas) != max(len(entry.basis), 1):
         return False
     if entry.basis and any(formula.by_group for formula in entry.formulas):

@@ -95,6 +95,7 @@ class Noise:
         return (high - low) / self.relative
 
     def __str__(self) -> str:
+        """Describes the noise in words."""
         share = f"{float(f'{100 * self.relative:.2g}'):g}% of the value"
         dispersion = self.dispersion or 1.0
         by_kind = {

@@ -62,6 +62,7 @@ def _on_rows(rival: Rival, variables: NDArray, codes: Codes) -> OnRows:
     places = count()
 
     def with_slopes(node: Node, args: list[tuple[Any, Slopes]]) -> tuple[Any, Slopes]:
+        """Returns a node's value, and its slope in each constant below it."""
         if node.op == VARIABLE:
             differs = node.column >= width
             return columns[node.column], {shared + node.column - width: 1.0} if differs else {}

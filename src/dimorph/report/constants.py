@@ -39,7 +39,7 @@ def in_names(model: Model) -> Formula:
 
 
 def correlations(entry: Entry) -> dict[str, dict[str, float]]:
-    """Returns those of a template's constants that all groups share, by their names."""
+    """Returns the correlations of a template's shared constants, by their names."""
     names = [c.name for c in entry.parameters if c.name and c.group is None]
     rows = zip(names, entry.filling.correlations if entry.filling else (), strict=False)
     return {name: dict(zip(names, row, strict=True)) for name, row in rows}

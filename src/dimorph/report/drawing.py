@@ -98,8 +98,10 @@ def _drawn(plots: Plots, figure: Figure, zoom: float = 1.0) -> Figure:
 def colours(count: int) -> list[str]:
     """Returns so many colours that can be told apart, or else a gradient."""
     if count > MOST_NAMED:
-        return [*map(to_hex, colormaps["turbo"](np.linspace(0.1, 0.9, count).round(1)))]
-    dark = 4, 8, 18, 10, 12, 14, 16, 6  # red comes last, since it marks an outlier
+        steps = np.linspace(0.1, 0.9, count).round(1)  # only nine, since each is drawn apart
+        return [*map(to_hex, colormaps["turbo"](steps))]
+    # This palette alternates dark and light. Its red comes late, since red marks an outlier.
+    dark = 4, 8, 18, 10, 12, 14, 16, 6
     others = colormaps["tab20"]([*dark, *range(1, 20, 2)])
     return [BLUE, ORANGE, *map(to_hex, others)][:count]
 

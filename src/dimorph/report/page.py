@@ -67,6 +67,7 @@ def _part(findings: Findings) -> str:
 
 
 def _blocks(blocks: Iterable[Block]) -> str:
+    """Writes blocks of findings, one after another."""
     return "\n".join(map(_block, blocks))
 
 
@@ -107,6 +108,7 @@ def _table(table: Listing) -> str:
     has_formulas = table.chosen is not None
 
     def row(tag: str, texts: Iterable[str], is_chosen: bool = False) -> str:
+        """Writes a row whose cells have this tag."""
         *figures, last = (escape(text).replace("\n", "<br>") for text in texts)
         html = "<tr>"
         if is_chosen:

@@ -60,6 +60,7 @@ class FitFigures:
     """
 
     def __init__(self, model: Model, dots: TrainingRows) -> None:
+        """Decides on the series, their legend and the scale of the target."""
         self.model = model
         self.dots = dots
         self.formula = formula = model.formula()

@@ -42,10 +42,12 @@ def watch(introduction: Sequence[str] = ()) -> Iterator[Callable[[Progress], Non
     live = Live(console=console, auto_refresh=False, transient=True)
 
     def introduce() -> None:
+        """Prints the introduction, once."""
         while unsaid:
             console.print(unsaid.popleft(), soft_wrap=True)
 
     def update(progress: Progress) -> None:
+        """Shows the best formula so far."""
         nonlocal next_line
         introduce()
         seconds = progress.seconds

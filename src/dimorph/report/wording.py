@@ -51,6 +51,7 @@ def supported(value: float, error: float, *others: float) -> list[str]:
     style = "zf" if first_place in _PLAIN_PLACES else "ze"
 
     def text(figure: float, place: int) -> str:
+        """Rounds a figure to the digit of 10**place."""
         rounded = Decimal(figure).quantize(Decimal(1).scaleb(place), context=Context(prec=999))
         return "0" if style == "ze" and not rounded else f"{rounded:{style}}".replace("+", "")
 
