@@ -10,11 +10,10 @@ SPREADS = {"sd", "population_sd", "se", "ci", "variance"}  # which a reading sel
 _QUARTILES = ("min", "lower", "median", "upper", "max")
 _MOST_SORTED = 100_000  # readings, for their quartiles
 _SHOWING_DIGITS = 8  # the first readings, which show how many digits a column has
-_ROUGH = 0.03  # of a value; an agreement that is no closer is no evidence
+_CLOSE = 0.01  # of a value
+_ROUNDING = 1e-9  # of a value, or of a singular value
 _REPEATED = 0.3  # the chance of a value that its column holds elsewhere too
-_SHORT = 2_000  # readings; in a shorter block, one column of a wide row may disagree
 _RANKED_ROWS = 100  # to tell whether a block lies on a line
-_RANK_TOLERANCE = 1e-9
 
 Chances = dict[str, float]  # by the statistics that agree: that a reading would come as close
 
@@ -22,12 +21,12 @@ Chances = dict[str, float]  # by the statistics that agree: that a reading would
 def agreements(columns: list[NDArray], row: int, block: NDArray, named: set[str]) -> Chances:
     """Returns the statistics of the block that fit the whole row.
 
-    A total, or a statistic that the label has `named`, may hold something else in a few columns.
+    If its label has `named` a statistic, a few of its columns may hold something else.
     """
     filled = [values for values in columns if np.isfinite(values[row])]
     if not filled:
         return dict.fromkeys(named, 1)
-    excused = (len(filled) - 1) // 2 if named else int(len(filled) > 3 and len(block) < _SHORT)
+    excused = (len(filled) - 1) // 2 if named else 0
     by_column: list[Chances] = []
     for values in filled:
         chances = _in_column(float(values[row]), values[block])
@@ -41,7 +40,7 @@ def agreements(columns: list[NDArray], row: int, block: NDArray, named: set[str]
         # A row of totals may give the mean of a column that has no meaningful sum.
         instead = "mean" if name == "sum" else name
         each = [chances.get(name, chances.get(instead)) for chances in by_column]
-        if each.count(None) <= (excused if name in {"sum", *named} else 0):
+        if each.count(None) <= (excused if name in named else 0):
             joint[name] = math.prod(filter(None, each))
     return joint
 
@@ -51,28 +50,24 @@ def _in_column(value: float, readings: NDArray) -> Chances:
     readings = readings[np.isfinite(readings)]
     if not len(readings):
         return {}
-    size = abs(value)
-    resolution = min(map(_last_digit, readings[:_SHOWING_DIGITS]))
-    # A value such as 2 may be 2.00, so its digit is no coarser than the readings' or a third of it.
-    digit = min(_last_digit(value), max(resolution, size / 3))
-    unshown = resolution / 2 if resolution < 1 else 0  # a sheet holds more digits than it shows
     statistics = _statistics(readings)
-    in_percent = digit / 2 + 100 * unshown / abs(statistics["mean"])
-    # A quartile is a reading itself, so it must agree to 1%. In a sum, the unshown digits add up.
-    tolerances = dict.fromkeys(_QUARTILES, min(digit / 2, size / 100)) | {
-        "sum": digit / 2 + unshown * len(readings) ** 0.5,
-        "count": 0,
-        "percent": in_percent,
-        "population_percent": in_percent,
-    }
-    # The chance is the width of the window that the value hits, over that of all readings.
+    digit = _last_digit(value)
+    resolution = min(map(_last_digit, readings[:_SHOWING_DIGITS]))
+    # A sheet holds more digits than it shows. These add up in a sum, and are magnified in percent.
+    unshown = resolution / 2 if resolution < 1 else 0
+    in_percent = 100 / abs(statistics["mean"])
+    gains = {"sum": len(readings) ** 0.5, "percent": in_percent, "population_percent": in_percent}
     span = max(statistics["range"], abs(value - statistics["mean"]))
     chances = {}
     for name, exact in statistics.items():
         miss = abs(value - exact)
-        if miss <= tolerances.get(name, (digit + unshown) / 2) + 1e-9 * size:
+        tolerance = digit / 2 + unshown * gains.get(name, 0.5)
+        if name in (*_QUARTILES, "count"):  # any reading is near these, so rounding is no excuse
+            tolerance = min(digit / 2, _CLOSE * abs(value))
+        if miss <= tolerance + _ROUNDING * abs(value):
+            # The chance is the width of the window that the value hits, over that of the readings.
             window = max(2 * miss, min(digit, resolution))
-            chances[name] = min(1, window / span) if miss <= _ROUGH * size else 1
+            chances[name] = min(1, window / span)
     return chances
 
 
@@ -117,4 +112,4 @@ def is_scattered(columns: list[NDArray], block: NDArray, centred: bool) -> bool:
     table = np.nan_to_num(table / np.fmax.reduce(abs(table), axis=1, keepdims=True))
     if centred:
         table -= table.mean(axis=1, keepdims=True)
-    return np.linalg.matrix_rank(table, _RANK_TOLERANCE) >= (len(table) if centred else 2)
+    return np.linalg.matrix_rank(table, _ROUNDING) >= (len(table) if centred else 2)

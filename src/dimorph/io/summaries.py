@@ -134,8 +134,7 @@ class _Scan:
             label = self.label(place)
             named = _named_by(label)
             is_unusual = self.appearance(place) not in self.usual and label != self.label(place + 1)
-            may_be_summary = (stands_out and is_unusual) or (place == first and named)
-            if (label or self.label(first)) and not may_be_summary:
+            if (label or self.label(first)) and not (stands_out and is_unusual):
                 break
             chances = agreements(self.numbers, self.rows[place], block, named)
             is_sure |= not named.isdisjoint(chances)
@@ -144,7 +143,7 @@ class _Scan:
             has_telling_label = labels_are_regular and label
             if chances:
                 end = place + 1
-            elif not has_telling_label or self.found or count - place > _FOOT:
+            elif not has_telling_label or self.found:
                 break
 
             # A mean alone may be the centre of a design. A deviation never comes before its mean.
