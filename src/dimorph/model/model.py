@@ -274,10 +274,12 @@ class Model:
     def known_labels(self) -> dict[str, set[str]]:
         """Returns by group column the labels that any of its formulas has constants for."""
         known: dict[str, set[str]] = {column: set() for column in self.training.groups}
-        for formula in [entry.formula for entry in self.front] + [r.formula for r in self.rivals]:
-            for columns, labels in formula.by_partition:
-                for column, texts in zip(columns, zip(*labels, strict=True), strict=True):
-                    known[column].update(texts)
+        formulas = [entry.formula for entry in self.front]
+        formulas += [rival.formula for rival in self.rivals]
+        for formula in formulas:
+            for groups in formula.by_partition:
+                for j, column in enumerate(groups.columns):
+                    known[column].update(labels[j] for labels in groups.labels)
         return known
 
     def required_rivals(self) -> tuple[Rival, ...]:

@@ -30,6 +30,7 @@ def in_names(model: Model) -> Formula:
     entry = model.entry()
     if entry.filling and entry.filling.form and not entry.filling.parts:
         return Formula.parse(entry.filling.form)
+    # Each fitted constant that all groups share becomes a further variable, with its name.
     form = entry.formula.form
     constants = with_names(entry.constants, model.training.variables)
     fitted = {c.name for c in fitted_constants(model) if c.group is None}

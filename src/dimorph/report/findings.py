@@ -39,8 +39,12 @@ class Listing(NamedTuple):
         limit: int | None = None,
     ) -> Listing:
         """Makes a table with a column for each of these keys that has a value in some row."""
-        keys = [key for key in headings if any(row.get(key) not in (None, "") for row in facts)]
-        rows = [{headings[key]: cell_text(key, row.get(key)) for key in keys} for row in facts]
+        rows: list[dict[str, str]] = [{} for _ in facts]
+        for key, heading in headings.items():
+            texts = [cell_text(key, row.get(key)) for row in facts]
+            if any(texts):
+                for row, text in zip(rows, texts, strict=True):
+                    row[heading] = text
         return cls(rows, chosen, limit)
 
 
