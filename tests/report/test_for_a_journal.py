@@ -10,7 +10,7 @@ import pytest
 
 from dimorph import Formula, SymbolicRegressor
 from dimorph.cli.main import run
-from dimorph.report.wording import supported
+from dimorph.report.wording import range_ends, supported
 
 rng = np.random.default_rng(0)
 DOSES = pd.DataFrame(
@@ -45,6 +45,12 @@ def doses():
 )
 def test_a_value_has_the_digits_that_its_error_supports(value, error, text):
     assert " ± ".join(supported(value, error)) == text
+
+
+def test_the_ends_of_a_range_can_be_told_apart():
+    assert range_ends(1.7e9, 1.7e9 + 29) == ("1700000000", "1700000029")
+    assert range_ends(-1 / 3, 0.0) == ("-0.333333", "0")
+    assert range_ends(2.5, 2.5) == ("2.5", "2.5")
 
 
 def test_the_screen_has_the_table_and_the_formula_that_is_evaluated(tmp_path, capsys):

@@ -22,6 +22,7 @@ from dimorph.model.classes import likeliest, probabilities
 from dimorph.model.inversion import invert, unknown_of
 from dimorph.model.model import Model, Training
 from dimorph.model.system import Conditions, Dynamics
+from dimorph.report.wording import range_ends
 from dimorph.turbulence.flows import STRESSES, Quantities, parse_mapping, recalled_mapping
 from dimorph.turbulence.model import Closure
 from dimorph.turbulence.tensors import PRODUCTION, unrealizable
@@ -240,7 +241,8 @@ def _remark(
     for name, (low, high) in zip(training.variables, training.ranges, strict=True):
         if name in inputs and (beyond := (inputs[name] < low) | (inputs[name] > high)).any():
             outside |= beyond
-            details.append(f"  {beyond.sum():,} with {name} outside {low:.6g} to {high:.6g}")
+            ends = " to ".join(range_ends(low, high))
+            details.append(f"  {beyond.sum():,} with {name} outside {ends}")
     table.notes.append(f"Rows outside the training range: {outside.sum():,} of {len(values):,}.")
     table.notes.extend(details)
     without_value = {

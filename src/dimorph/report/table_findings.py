@@ -25,7 +25,7 @@ from dimorph.report.findings import (
     Sentences,
 )
 from dimorph.report.methods import methods, on_the_readings, template_of
-from dimorph.report.wording import loss_in_words
+from dimorph.report.wording import loss_in_words, range_ends
 
 Facts = dict[str, Any]
 
@@ -249,10 +249,10 @@ def data_section(models: Sequence[Model], notes: Sequence[str]) -> list[Block]:
     """Returns the ranges of the variables, which the models have in common, and the notes."""
     used = {name for model in models for name in model.formula().used_variables}
     training = models[0].training
-    ranges = [
-        {"variable": name, "from": f"{low:.6g}", "to": f"{high:.6g}"}
-        | {"used": "yes" if name in used else "no"}
-        for name, (low, high) in zip(training.variables, training.ranges, strict=True)
-    ]
+    ranges = []
+    for name, ends in zip(training.variables, training.ranges, strict=True):
+        low, high = range_ends(*ends)
+        is_used = "yes" if name in used else "no"
+        ranges.append({"variable": name, "from": low, "to": high, "used": is_used})
     remark = "Away from the data, which lie in these ranges, a formula is an extrapolation."
     return [Sentences([remark]), Listing(ranges), Sentences(notes)]

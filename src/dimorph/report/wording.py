@@ -65,6 +65,14 @@ def supported(value: float, error: float, *others: float) -> list[str]:
     return [text(value, last_place), text(error, last_place), *ends]
 
 
+def range_ends(low: float, high: float) -> tuple[str, str]:
+    """Writes the ends of a range, with more digits where they lie close, as Unix times do."""
+    digits = _UNSUPPORTED_DIGITS
+    if high > low:
+        digits = max(digits, Decimal(high).adjusted() - Decimal(high - low).adjusted() + 2)
+    return f"{low:.{digits}g}", f"{high:.{digits}g}"
+
+
 def loss_in_words(name: str) -> str:
     """Says what a loss measures. A user's function is known by its name."""
     return _LOSSES.get(name, f"the mean of {name.rpartition(':')[2]}")
