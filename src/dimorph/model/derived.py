@@ -23,7 +23,7 @@ from dimorph.formula.parser import define, names_in, parse, within_limits
 from dimorph.formula.text import NAME, quoted, unquoted
 from dimorph.formula.tree import Node, variable, with_each_leaf
 from dimorph.io.files import about
-from dimorph.model.model import Constant, Model, TrainingRows
+from dimorph.model.model import Constant, KeptRows, Model
 
 PROFILE_LEVEL = 0.95  # of the constants' own intervals
 RADII = 8  # steps outward
@@ -81,7 +81,7 @@ def with_names(constants: Sequence[Constant], taken: Collection[str] = ()) -> li
 
 
 def derive(
-    model: Model, text: str, level: float = PROFILE_LEVEL, rows: TrainingRows | None = None
+    model: Model, text: str, level: float = PROFILE_LEVEL, rows: KeptRows | None = None
 ) -> list[Constant]:
     """Estimates a formula of the model's constants, in which K['a'] is one group's value."""
     entry = model.entry()
@@ -102,7 +102,7 @@ def derive(
     return estimate(text, Joint(constants, modes, freedom, apart, residuals, caveat), level)
 
 
-def _residuals(model: Model, rows: TrainingRows, constants: NDArray) -> NDArray:
+def _residuals(model: Model, rows: KeptRows, constants: NDArray) -> NDArray:
     """Returns the residuals in units of the noise, for each column of values of the constants."""
     formula = model.formula()
     codes = formula.codes(rows.labels)

@@ -298,7 +298,7 @@ class Model:
         return r_squared(entry.rms, self.training.spread)
 
 
-class TrainingRows(NamedTuple):
+class KeptRows(NamedTuple):
     """Some of the rows that a model was fitted to."""
 
     X: NDArray

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dimorph.formula.formula import Formula
 from dimorph.model.derived import derive
-from dimorph.model.model import Constant, Entry, Model, Score, TrainingRows, score
+from dimorph.model.model import Constant, Entry, KeptRows, Model, Score, score
 from dimorph.report.estimates import named_quantities
 from dimorph.structure.problem import Problem
 
@@ -20,7 +20,7 @@ MAX_POINTS = 1500  # rows that are kept
 @dataclass
 class Assessment:
     model: Model
-    dots: TrainingRows | None = None
+    dots: KeptRows | None = None
     inliers: Score | None = None  # without the outliers
     precisions: tuple[float, float] | None = None  # the sums of 1/σ², with and without outliers
     notes: Sequence[str] = ()  # on what was read
@@ -46,7 +46,7 @@ class Assessment:
             kept = np.random.default_rng(0).choice(kept, MAX_POINTS, replace=False)
         X, y, *marks = (values[kept] for values in (rows.X, rows.y, weights, outlier, censored))
         labels = {name: np.asarray(column)[kept] for name, column in rows.labels.items()}
-        fit.dots = TrainingRows(X, y, labels, has_bars, *marks)
+        fit.dots = KeptRows(X, y, labels, has_bars, *marks)
         # χ² holds only where each reading is a value, and only the target has errors.
         if has_bars and rows.censored is None and not rows.x_sigma:
             fit.precisions = weights.sum(), weights[~outlier].sum()

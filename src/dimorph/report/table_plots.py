@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from dimorph.formula.grouped import label
 from dimorph.model.intervals import interval, likely
-from dimorph.model.model import Model, TrainingRows
+from dimorph.model.model import KeptRows, Model
 from dimorph.model.noise import Noise
 from dimorph.report import drawing
 from dimorph.report.assessment import MAX_POINTS
@@ -28,7 +28,7 @@ MANY = 200  # dots, which are then drawn smaller
 Panel = tuple[str, Draw]  # with its caption
 
 
-def overview(model: Model, dots: TrainingRows | None) -> Plots:
+def overview(model: Model, dots: KeptRows | None) -> Plots:
     """Returns the front and the fit. A curve fit has its residuals in the place of a front."""
     front = of_the_front(model)
     if dots is None:
@@ -59,7 +59,7 @@ class FitFigures:
     A series is a group and, where all variables but one take few levels, one of those levels.
     """
 
-    def __init__(self, model: Model, dots: TrainingRows) -> None:
+    def __init__(self, model: Model, dots: KeptRows) -> None:
         """Decides on the series, their legend and the scale of the target."""
         self.model = model
         self.dots = dots
