@@ -24,9 +24,10 @@ from dimorph.model.result import Result
 from dimorph.model.saved import Count
 from dimorph.options import Options
 
-SEARCHED_ROWS = 1000
+SEARCHED_ROWS = 1000  # which make a batch
 FEW_STATES = 4  # more of them get fewer rows
-MOST_BATCHES = 20  # of as many rows, in the last fit. It gets one for each second of the limit.
+MOST_BATCHES = 20  # in the last fit. It gets one for each second of the limit.
+LEAST_GAIN = 1.0  # nats, which count as progress
 PATIENCE, MOST_ROUNDS = 4, 16  # of a search with no budget
 EXACT_PATIENCE = 2  # rounds, in which an exact system may yet get shorter
 FINALISTS = 4  # on more rows than the search saw
@@ -35,14 +36,17 @@ SPARE_SHARE, SPARE_SECONDS = 0.02, 0.1  # of that limit, and beyond it, for the 
 
 _STATE = TypeAdapter(tuple[Count, list[list[Tree]]])  # the rounds, and the archive
 
+Watcher = Callable[[Progress], None] | None
+
 
 def find_system(
     series: Series,
     options: Options,
     table_search: TableSearch,
     previous: Result | None = None,
-    on_progress: Callable[[Progress], None] | None = None,
+    on_progress: Watcher = None,
 ) -> Result:
+    """Searches for the equations of a series, anew or on from the `previous` result."""
     spaces = [SystemSpace(series, options, text) for text in _templates(series, options)]
     if previous and previous.system:
         spaces = [space for space in spaces if space.names == previous.system.names]
@@ -52,8 +56,9 @@ def find_system(
             raise InputError("cannot resume with another template than the model's")
     with np.errstate(all="ignore"):
         engines = [SystemEngine(space, table_search, previous) for space in spaces]
-        for engine in engines if engines[1:] else ():  # the order that begins better goes on
-            all(engine.search.has_time() for _ in engine.search.begin())
+        if len(engines) > 1:  # the order that begins better goes on
+            for engine in engines:
+                all(engine.search.filter.has_time() for _ in engine.search.begin())
         engine = min(engines, key=lambda engine: engine.search.least)
         try:
             return engine.result(engine.run(on_progress))
@@ -64,11 +69,11 @@ def find_system(
 
 
 def _templates(series: Series, options: Options) -> list[str]:
-    """The user's or none. A lone state that turns may also be of second order."""
-    names = series.names
-    if options.template or options.constraints or names.states[1:] or not series.turns:
+    """Returns the user's template or none. A lone state that turns may also be of second order."""
+    if options.template or options.constraints or series.dimension > 1 or not series.turns:
         return [str(options.template or "")]
-    arguments = ", ".join(map(quoted, [*names.states, *names.rates, *names.inputs]))
+    names = series.names
+    arguments = ", ".join(map(quoted, names.states + names.rates + names.inputs))
     return ["", f"{names.states[0]}'' = acceleration({arguments})"]
 
 
@@ -78,65 +83,81 @@ class SystemEngine:
     def __init__(
         self, space: SystemSpace, table_search: TableSearch, previous: Result | None
     ) -> None:
-        self.space, self.limit = space, space.options.time_limit or math.inf
-        self.batch = int(SEARCHED_ROWS * min(1, FEW_STATES / len(space.names.states)))
-        self.batches = min(len(space.series.times) / self.batch, self.limit, MOST_BATCHES)
+        self.space = space
+        self.time_limit = limit = space.options.time_limit or math.inf
+        self.batch = int(SEARCHED_ROWS * min(1, FEW_STATES / space.series.dimension))
+        self.batches = min(len(space.series.times) / self.batch, limit, MOST_BATCHES)
         kalman = KalmanFilter(space, space.series.thinned(self.batch))
-        load_kernels()  # Compiling is not on the clock: of the search, the filter and the proofs.
+        # Compiling is not on the clock: neither of the search, nor of the filter or the proofs.
+        load_kernels()
         kalman.filtered(space.candidate(), kalman.first_variances)
         space.breaches(space.candidate())
 
         self.started = time.perf_counter()
-        kept = min(FINAL_SHARE * self.batches + SPARE_SECONDS, FINAL_SHARE * self.limit)
-        kalman.deadline = self.started + (1 - SPARE_SHARE) * self.limit - kept
-        self.past = previous.models[0].run if previous else Run(0, 0.0, "", 0, ())
-        state: object = (previous.models[0].state or {}).get("search") if previous else (0, [])
+        last_fit = min(FINAL_SHARE * self.batches + SPARE_SECONDS, FINAL_SHARE * limit)
+        kalman.deadline = self.started + (1 - SPARE_SHARE) * limit - last_fit
+        self.search = SystemSearch(kalman, table_search)
+        self.past = Run(0, 0.0, "", 0, ())
+        if previous:
+            self.past = previous.models[0].run
+            self._resume(previous.models[0].state or {})
+
+    def _resume(self, state: dict) -> None:
+        """Fills the archive with the systems of a saved search."""
+        context = {"columns": max(self.space.arities, default=0)}
         try:
-            context = {"columns": max([0, *space.arities])}
-            rounds, archive = _STATE.validate_python(state, context=context)
-            self.search = SystemSearch(kalman, table_search, rounds)
+            rounds, archive = _STATE.validate_python(state["search"], context=context)
+            self.search = SystemSearch(self.search.filter, self.search.table_search, rounds)
             for unknowns in archive:
-                self.search.offer(call(UNKNOWNS, *unknowns), kalman.first_variances)
+                self.search.offer(call(UNKNOWNS, *unknowns), self.search.filter.first_variances)
         except (ValueError, LookupError):
             raise InputError(
                 "the model holds no state of a search for these runs, so it cannot be resumed"
             ) from None
 
-    def _spent(self, stop: str) -> Run:
-        seconds = self.past.seconds + time.perf_counter() - self.started
-        return Run(self.past.evaluations + self.search.evaluations, seconds, stop, 0, ())
-
-    def run(self, on_progress: Callable[[Progress], None] | None) -> str:
-        """Gives why it stopped."""
-        search, most = self.search, self.space.options.max_evaluations
+    def run(self, on_progress: Watcher) -> str:
+        """Searches until the budget is spent or the answer has settled, and returns which it was."""
+        search = self.search
+        most = self.space.options.max_evaluations
         budget = math.inf if most is None else max(most, 1)
-        level, gained, first = math.inf, search.rounds, search.rounds
+        record = math.inf  # the length at the last progress
+        first_round = record_round = search.rounds
         for _ in search.steps():
-            if search.least < level - 1:
-                level, gained = search.least, search.rounds
-            if not search.has_time():
+            if search.least < record - LEAST_GAIN:
+                record = search.least
+                record_round = search.rounds
+            if not search.filter.has_time():
                 return "time"
-            if search.evaluations >= budget:
+            if search.filter.evaluations >= budget:
                 return "evaluations"
-            idle = search.rounds - gained
+            idle = search.rounds - record_round
             if idle >= EXACT_PATIENCE and search.archive.best.is_exact:
                 return "exact"
-            is_settled = idle >= PATIENCE or search.rounds >= first + MOST_ROUNDS
-            if is_settled and self.limit == budget == math.inf:
+            is_settled = idle >= PATIENCE or search.rounds >= first_round + MOST_ROUNDS
+            if is_settled and self.time_limit == budget == math.inf:
                 break
             if on_progress:
-                on_progress(self._progress(search.archive.best, search.evaluations / budget))
+                on_progress(self._progress(search.filter.evaluations / budget))
         return "settled"
 
-    def _progress(self, best: SystemFit, done: float) -> Progress:
-        names, spent = self.space.names, self._spent("")
+    def _progress(self, done: float) -> Progress:
+        """Returns the report on a search that has `done` this share of its evaluations."""
+        names = self.space.names
+        best = self.search.archive.best
         sides = zip(names.rates, self.space.equations(best.tree), strict=False)
         text = "; ".join(f"{left} = {expression(right, names.variables)}" for left, right in sides)
-        done = max(done, (spent.seconds - self.past.seconds) / self.limit)
+        spent = self._spent("")
+        done = max(done, (spent.seconds - self.past.seconds) / self.time_limit)
         checkpoint = partial(self.result, "running")
         return Progress(spent.evaluations, spent.seconds, done, text, best.misfit, checkpoint)
 
+    def _spent(self, stop: str) -> Run:
+        """Returns the evaluations and the seconds so far, with those before any resuming."""
+        seconds = self.past.seconds + time.perf_counter() - self.started
+        return Run(self.past.evaluations + self.search.filter.evaluations, seconds, stop, 0, ())
+
     def result(self, stop: str) -> Result:
+        """Returns what has been found. A search that has ended in time gets its last fit first."""
         fits = self.search.archive.members
         state = {"search": [self.search.rounds, [written(fit.tree.args) for fit in fits]]}
         if stop not in ("interrupt", "running"):
@@ -144,17 +165,18 @@ class SystemEngine:
         return summary(fits, self._spent(stop), state)
 
     def _refitted(self, fits: list[SystemFit]) -> list[SystemFit]:
-        """The rivals, integrated finely. With more rows, what seemed round is fitted again."""
-        has_more = self.batches > 1
-        rows = round(self.batch * self.batches) if has_more else self.batch
+        """Fits the rivals again with a finer integrator, and on more rows if there are any."""
+        rows = round(self.batch * max(self.batches, 1))
         kalman = KalmanFilter(self.space, self.space.series.thinned(rows), FINE)
         spare = SPARE_SHARE * (self.space.options.time_limit or 0.0)
-        kalman.deadline = max(self.started + self.limit - spare, time.perf_counter() + spare)
+        kalman.deadline = max(self.started + self.time_limit - spare, time.perf_counter() + spare)
         final = SystemSearch(kalman, self.search.table_search)
-        for fit in fits[: FINALISTS if has_more else None]:
-            for tree in [fit.tree, unrounded(untied(fit.tree))] if has_more else [fit.tree]:
-                if kalman.has_time():
-                    final.offer(tree, fit.variances, settle=False)
+        has_more = self.batches > 1
+        for fit in fits[:FINALISTS] if has_more else fits:
+            if kalman.has_time():
+                final.offer(fit.tree, fit.variances, settle=False)
+            if has_more and kalman.has_time():  # what seemed round or equal may not be
+                final.offer(unrounded(untied(fit.tree)), fit.variances, settle=False)
             if not final.archive.fits:  # without the best, the others would win unfairly
                 break
         return final.archive.members

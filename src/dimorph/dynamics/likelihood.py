@@ -1,22 +1,23 @@
 """The likelihood of a system: an extended Kalman filter integrates it from reading to reading.
 
 This does the job of multiple shooting. Each state has four variances: of a reading, absolute and
-relative, and likewise of its drift, the random change that a unit of time adds. A variance that
-starts at 0 stays there.
+relative, and likewise of its drift, which is the process noise that a unit of time adds. A variance
+that starts at 0 stays there.
 """
 
 from __future__ import annotations
 
 import math
 import time
-from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dimorph.dynamics.series import Series
-from dimorph.dynamics.space import BY_RUN, SystemSpace, keyed
-from dimorph.formula.tree import Node, opened, size, with_leaves, with_value
+from dimorph.dynamics.space import BY_RUN, SystemSpace, keyed, with_parameters
+from dimorph.formula.tree import Node, opened, size, with_value
 from dimorph.inference.fitting.population import marginalized
 from dimorph.kernels import kalman
 from dimorph.kernels.expr.alphabet import alphabet
@@ -30,14 +31,14 @@ from dimorph.parameters.by_group import identity
 READING, DRIFT = np.s_[..., :2], np.s_[..., 2:]  # among the variances
 # Nats for each variance, times the logarithm of the degrees of freedom that it takes.
 VARIANCE_COSTS = np.array([0.5, 0.5, 2.0, 2.0])
-UNEVEN = 12.0  # nats, by which a template's fit must beat that of plain least squares
+UNEVEN_COST = 12.0  # nats, by which a template's fit must beat that of plain least squares
 LEAST_NOISE = 1e-6  # of a state's range
 HIDDEN_FLOOR = 1e-6  # of the other states' size: a hidden one that is less needs no digits
-SPARK = 0.1  # the degrees of freedom with which a variance that was negligible starts again
+RESTART_FREEDOM = 0.1  # the degrees with which a variance that was negligible starts again
 ROUGH, FINE, EXACT = 1e-2, 1e-4, 1e-9  # the integrator's error in one step, over the noise
 STEPS, MOST_STEPS = 12, 360  # of the integrator for each row: at ROUGH, and at any tolerance
 SPARE_STEPS = 2000
-OUTLIER = 12.0  # variances
+OUTLIER = 12.0  # the squared error, in variances, past which a reading loses weight
 BELOW_ZERO = 5  # standard deviations, by which noise may take a positive state there
 WIDEST = 1e6  # prior of a constant, in units of itself
 JITTER = 1e-13  # of a precision's diagonal, so that it can be inverted
@@ -46,52 +47,56 @@ JITTER = 1e-13  # of a precision's diagonal, so that it can be inverted
 class EncodedSystem:
     """A candidate as the kernel takes it, with a further variable for each parameter.
 
-    The named parameters come first. Each has one value, or one for each run.
+    The named parameters come first. Each has one of the `values`, or one for each run. `owners` has
+    the parameter of each value. `places[run, k]` is the place of parameter k among the values, and
+    has only one row if no parameter differs.
     """
 
     def __init__(self, tree: Node, space: SystemSpace) -> None:
         self.tree = tree = keyed(tree)
-        variables, named = len(space.names.variables), space.named(tree)
+        variables = len(space.names.variables)
+        named = space.named(tree)
         trees, self.parameters = opened([*named, *space.equations(tree)], variables)
         self.equations = trees[len(named) :]
         program = space.series.regimen.program(self.equations, variables)
-        encoded = (encode(one, space.alphabet) for one in program)
+        encoded = (encode(equation, space.alphabet) for equation in program)
         self.symbols, self.numbers = map(np.concatenate, zip(*encoded, strict=True))
 
-        each = {leaf: identity(leaf).values or [leaf.value] for leaf in self.parameters}
-        self.values = np.array([value for values in each.values() for value in values])
-        self.owners = [leaf for leaf, values in each.items() for _ in values]
+        by_leaf = {leaf: identity(leaf).values or [leaf.value] for leaf in self.parameters}
+        self.values = np.array([value for values in by_leaf.values() for value in values])
+        self.owners = [leaf for leaf, values in by_leaf.items() for _ in values]
         bounds = [(identity(leaf).low, identity(leaf).high) for leaf in self.owners]
         self.bounds = np.reshape(bounds, (-1, 2)).T
-        # Of the parameters among the values: a row for each run, or one for all.
-        counts = np.array([*map(len, each.values())], int)
-        self.places = counts.cumsum() - counts + np.c_[: counts.max(initial=1)] % counts
+        counts = np.array([*map(len, by_leaf.values())], int)
+        runs = np.arange(counts.max(initial=1))[:, None]
+        self.places = counts.cumsum() - counts + runs % counts
 
-    def with_values(self, values: np.ndarray, others: Mapping[object, Node] = {}) -> Node:
-        """The tree. Some of its parameters may give way to `others`, by their keys."""
+    def with_values(self, values: NDArray) -> Node:
+        """Returns the candidate with these values. A constant that differs shows its median."""
         new = {}
         for leaf, column in zip(self.parameters, values[self.places].T, strict=True):
-            new[leaf.key] = with_value(leaf, column[0])
             if leaf.differs:
                 new[leaf.key] = leaf.in_groups(column, BY_RUN, column.argsort()[len(column) // 2])
-
-        def changed(leaf: Node) -> Node:
-            return with_leaves(others.get(leaf.key, leaf), lambda one: new.get(one.key, one))
-
-        return with_leaves(self.tree, changed)
+            else:
+                new[leaf.key] = with_value(leaf, column[0])
+        return with_parameters(self.tree, new)
 
 
 class KalmanFilter:
-    deadline = math.inf  # of any fit
+    """The rows of a series as the kernel takes them, and the budget of the fits to them."""
+
+    deadline = math.inf
+    evaluations = 0
 
     def __init__(self, space: SystemSpace, series: Series, tolerance: float = ROUGH) -> None:
-        self.series, self.space, self.passes = series, space, 0
-        self.d = d = len(series.names.states)
+        self.space = space
+        self.series = series
         self.readings = int(np.isfinite(series.states).sum())
+        d = series.dimension
         low, high = series.box[:d].T
-        spans = np.where(high > low, high - low, np.where(high, np.abs(high), 1.0))
-        self.least = (LEAST_NOISE * spans) ** 2
-        noise = series.roughness + self.least
+        self.spans = spans = np.where(high > low, high - low, np.where(high, np.abs(high), 1.0))
+        self.least_variances = least = (LEAST_NOISE * spans) ** 2
+        noise = series.roughness + least
         floors = np.where(low > -BELOW_ZERO * np.sqrt(noise), 0.0, -np.inf)
 
         is_formula = np.isin(range(d), series.regimen.readings)
@@ -99,15 +104,17 @@ class KalmanFilter:
         breaks = np.where(series.may_jump & ~is_formula, kalman.MAY_JUMP, kalman.GOES_ON)
         breaks[series.starts] = kalman.STARTS_FREELY
         breaks[np.ix_(np.diff(series.codes, prepend=-1) > 0, is_given)] = kalman.STARTS_AS_GIVEN
-        inputs = rises(series.gaps, series.filled[:, d:])
-        rows = series.gaps, series.codes, series.states.copy(), series.filled.copy(), inputs
-        self.data = Samples(*rows, breaks, spans, floors, tolerance, OUTLIER)
+        rows = series.gaps, series.codes, series.states.copy(), series.filled.copy()
+        input_rises = rises(series.gaps, series.inputs)
+        self.data = Samples(*rows, input_rises, breaks, spans, floors, tolerance, OUTLIER)
 
-        # To begin with, the noise is what smoothness leaves, and all change is drift.
-        states, moving = series.filled[:, :d], series.gaps > 0
-        level = (states**2).mean(axis=0) + self.least
+        # To begin with, the noise is what smoothness leaves, and all change is drift. Half of each
+        # is absolute, and half relative.
+        states = series.filled[:, :d]
+        moving = series.gaps > 0
+        level = (states**2).mean(axis=0) + least
         steps = np.diff(states, axis=0)[moving[1:]] ** 2 / series.gaps[moving, None]
-        drift = steps.mean(axis=0) + self.least / series.gaps.max()
+        drift = steps.mean(axis=0) + least / series.gaps.max()
         # A state has no drift of its own if its velocity has; and none is known of a hidden one.
         drift[np.isin(series.names.rates, series.names.states) | (is_given & ~series.is_read)] = 0
         self.first_variances = np.c_[noise, noise / level, drift, drift / level] / 2
@@ -118,85 +125,109 @@ class KalmanFilter:
     def has_time(self) -> bool:
         return time.perf_counter() < self.deadline
 
-    def filtered(self, tree: Node, variances: np.ndarray) -> SystemFit:
-        """With its constants as they are."""
+    def filtered(self, tree: Node, variances: NDArray) -> SystemFit:
+        """Returns one pass of the filter, with the tree's constants as they are."""
         system = EncodedSystem(tree, self.space)
         return SystemFit(self, system, system.values, variances)
 
     def run(
-        self, system: EncodedSystem, values: np.ndarray, variances: np.ndarray, data: Samples
+        self, system: EncodedSystem, values: NDArray, variances: NDArray, data: Samples
     ) -> tuple[float, kalman.Trace]:
-        """Minus the log-likelihood is infinite if the system explodes, or takes too many steps."""
-        (n, columns), d, count = data.guesses.shape, self.d, len(system.parameters)
-        shapes = (d, d + count), (d,), (d, d), (d, d), (d,), (d,), (d, 4), (d,)
-        trace = kalman.Trace(*(np.empty((n, *shape)) for shape in shapes))
-        trace.means[:], trace.jumps[:] = np.nan, 0
-        self.passes += 1
+        """Returns minus the log-likelihood, and what the filter found in each row.
+
+        The first is infinite if the system explodes, or takes too many steps.
+        """
+        self.evaluations += 1
+        n, d = data.states.shape
+        count = len(system.parameters)
+        trace = kalman.Trace.empty(n, d, count)
         width = math.ceil((1 + d + count) / WIDTH) * WIDTH
         if len(system.symbols) > MAX_NODES or width > BLOCK:
             return math.inf, trace
-        lanes = aligned_zeros((columns + count + d * (1 + STAGES), width))
+        variables = aligned_zeros((data.guesses.shape[1] + count, width))
+        stages = aligned_zeros((STAGES + 1, d, width))
         work = workspace(alphabet(self.space.alphabet).definitions)
-        # The error of a step grows with its fifth power.
+        # The error of a step grows with its fifth power, and so that of a row with the fourth.
         budget = round(min(STEPS * (ROUGH / data.tolerance) ** 0.25, MOST_STEPS)) * n + SPARE_STEPS
-        data = data._replace(outlier=math.inf) if is_even(variances) else data
-        given = system.symbols, system.numbers, values[system.places], self._with_hidden(variances)
-        scratch = np.zeros((4, d + 1, d))
-        return kalman.run_filter(work, *given, data, budget, lanes, scratch, trace), trace
+        if is_even(variances):
+            data = data._replace(outlier=math.inf)
+        model = system.symbols, system.numbers, values[system.places], self._with_hidden(variances)
+        scratch = variables, stages, np.zeros((4, d + 1, d))
+        return kalman.run_filter(work, *model, data, budget, *scratch, trace), trace
 
-    def _with_hidden(self, variances: np.ndarray) -> np.ndarray:
-        """A state that is not read is integrated as finely, for its size, as the best read one."""
-        if (read := self.series.is_read).all():
+    def _with_hidden(self, variances: NDArray) -> NDArray:
+        """Gives a hidden state the relative noise of the best read one, to integrate it as finely."""
+        read = self.series.is_read
+        if read.all():
             return variances
-        spans, noise = self.data.spans, variances.copy()
-        share = (variances[read, 0] / spans[read] ** 2 + variances[read, 1]).min()
-        noise[~read, 0], noise[~read, 1] = share * (HIDDEN_FLOOR * spans[~read]) ** 2, share
-        return noise
+        relative = (variances[read, 0] / self.spans[read] ** 2 + variances[read, 1]).min()
+        variances = variances.copy()
+        variances[~read, 0] = relative * (HIDDEN_FLOOR * self.spans[~read]) ** 2
+        variances[~read, 1] = relative
+        return variances
 
 
+@dataclass(eq=False)
 class SystemFit:
     """A system with its constants and its noise: one pass of the filter, and the slopes about it.
 
-    If the pass fails, the misfit is infinite and there is nothing else. `fitted` adds the length.
+    If the pass fails, the misfit is infinite and there is nothing else. `fitted` adds the length,
+    which is minus the log of the evidence times the prior.
     """
 
-    length, form = math.inf, ""
+    filter: KalmanFilter
+    system: EncodedSystem
+    values: NDArray
+    variances: NDArray
+    length = math.inf
+    form = ""
 
-    def __init__(
-        self, by: KalmanFilter, system: EncodedSystem, values: np.ndarray, variances: np.ndarray
-    ) -> None:
-        self.filter, self.space, self.series = by, by.space, by.series
-        self.system, self.values, self.variances = system, values, variances
-        self.misfit, self.trace = by.run(system, values, variances, by.data)
+    def __post_init__(self) -> None:
+        self.space = self.filter.space
+        self.series = self.filter.series
+        self.misfit, trace = self.filter.run(
+            self.system, self.values, self.variances, self.filter.data
+        )
+        self.trace = trace
         if self.misfit == math.inf:
             return
-        self.path, self.doubts = np.zeros((2, *self.trace.means.shape))  # see `kalman.smooth`
-        self.scores = np.zeros((2, by.d, 4))
-        kalman.smooth(
-            self.trace, np.zeros((3, by.d + 1, by.d)), self.path, self.doubts, self.scores
-        )
-        self.freedom = variances * self.scores[1]  # the degrees that each takes from the readings
+        n, d = trace.means.shape
+        self.path, self.path_variances = np.zeros((2, n, d))
+        self.scores = np.zeros((2, d, 4))  # see `kalman.smooth`
+        kalman.smooth(trace, np.zeros((3, d + 1, d)), self.path, self.path_variances, self.scores)
+        self.freedom = self.variances * self.scores[1]  # the degrees that each variance takes
         self.misfit += np.sum(VARIANCE_COSTS * np.log1p(self.freedom))
-        if not (by.space.functions or is_even(variances)):
-            self.misfit += UNEVEN
+        if not (self.space.functions or is_even(self.variances)):
+            self.misfit += UNEVEN_COST
 
-        # In standard deviations: each reading's error, and its slope in each relative change.
-        self.errors = (self.trace.errors * np.sqrt(self.trace.precisions)).ravel()
-        self.slopes = self.jacobian = self.whitened(self.trace.slopes[:, :, by.d :])
-        if len(system.places) > 1:  # the Jacobian is in the values, and not in the parameters
-            self.jacobian, runs = np.zeros((len(self.errors), len(values))), by.series.codes
-            np.put_along_axis(self.jacobian, system.places[runs.repeat(by.d)], self.slopes, 1)
+        # In standard deviations: each reading's error, and its slopes in the relative changes of
+        # the parameters. The Jacobian has those in the values.
+        self.errors = (trace.errors * np.sqrt(trace.precisions)).ravel()
+        self.slopes = self.jacobian = self.whitened(trace.slopes[:, :, d:])
+        if len(self.system.places) > 1:
+            self.jacobian = np.zeros((n * d, len(self.values)))
+            np.put_along_axis(self.jacobian, self.system.places[self.runs], self.slopes, 1)
         if not np.isfinite(self.misfit + np.square(self.slopes).sum()):
             self.misfit = math.inf
 
-    def at(self, values: np.ndarray, variances: np.ndarray) -> SystemFit:
+    def at(self, values: NDArray, variances: NDArray) -> SystemFit:
+        """Returns another pass for the same system."""
         return SystemFit(self.filter, self.system, values, variances)
 
-    def whitened(self, pushes: np.ndarray) -> np.ndarray:
-        """A row for each reading, and a column for each of the (n, d) pushes on the states."""
-        (n, d, count), out = pushes.shape, np.empty(pushes.shape)
-        kalman.whiten(self.trace, np.ascontiguousarray(pushes), np.zeros((2, d, count)), out)
+    def whitened(self, changes: NDArray) -> NDArray:
+        """Returns how each reading's prediction moves, for each column of changes of the states.
+
+        `changes` is (n, d, columns), and the result (n*d, columns), in standard deviations.
+        """
+        n, d, count = changes.shape
+        out = np.empty(changes.shape)
+        kalman.whiten(self.trace, np.ascontiguousarray(changes), np.zeros((2, d, count)), out)
         return out.reshape(n * d, count)
+
+    @property
+    def runs(self) -> NDArray:
+        """The run of each of the errors."""
+        return self.series.codes.repeat(self.series.dimension)
 
     @cached_property
     def tree(self) -> Node:
@@ -204,78 +235,88 @@ class SystemFit:
 
     @cached_property
     def size(self) -> int:
+        """The count of nodes in the unknown functions, and 1 if there are none."""
         return max(sum(map(size, self.space.parts(self.tree).values())), 1)
 
     @cached_property
-    def widths(self) -> np.ndarray:
-        """Of each value's prior, as a share of it: 1, or the change that would double a rate."""
+    def widths(self) -> NDArray:
+        """The width of each value's prior, as a share of it: 1, or what would double a rate."""
         moves = np.square(np.diff(self.path, axis=0)[~self.series.starts[1:]]).sum(axis=0)
-        pushes = np.square(self.trace.slopes[:, :, self.filter.d :]).sum(axis=0)
-        effects = (pushes / (moves + self.filter.least)[:, None]).max(axis=0)
+        slopes = np.square(self.trace.slopes[:, :, len(moves) :]).sum(axis=0)
+        effects = (slopes / (moves + self.filter.least_variances)[:, None]).max(axis=0)
         widths = np.empty(len(self.values))
         widths[self.system.places] = (effects**-0.5).clip(1, WIDEST)
         return widths
 
     @cached_property
-    def precision(self) -> np.ndarray:
-        """Of the values' posterior, in units of those widths."""
+    def precision(self) -> NDArray:
+        """The precision of the values' posterior in units of those widths W, which is I + WJ'JW."""
         information = self.jacobian.T @ self.jacobian * np.outer(self.widths, self.widths)
         return information + np.diag(1 + JITTER * information.diagonal())
 
     @property
     def inflation(self) -> float:
-        """Of the variances, which allow for the fitted starts but not for the constants."""
+        """The factor on the variances, which allow for the fitted starts but not the constants."""
         freedom = self.freedom.sum()
         return max(freedom / max(freedom - len(self.values), 1), 1.0)
 
     @property
     def occam_cost(self) -> float:
-        """By Laplace's method. The values of a constant that differs come from one population."""
-        places, precision, cost = self.system.places, self.precision, 0.0
-        if len(places) > 1:
-            table, runs = self.values[places], self.series.codes.repeat(self.filter.d)
-            each = (self.slopes[runs == run] * np.sign(row) for run, row in enumerate(table))
-            information = np.array([slopes.T @ slopes for slopes in each])
-            on_means, cost = marginalized(information, table, places[0] != places[1])
-            widths = self.widths[places[0]]
-            precision = np.eye(len(widths)) + on_means * np.outer(widths, widths)
+        """Half the log determinant of the precision: Laplace's method (MacKay 2003, chapter 28).
+
+        The values of a constant that differs come from one population, and are integrated out.
+        """
+        places = self.system.places
+        if len(places) == 1:
+            return np.linalg.slogdet(self.precision)[1] / 2
+        table = self.values[places]
+        jacobians = (self.slopes[self.runs == run] * np.sign(row) for run, row in enumerate(table))
+        information = np.array([jacobian.T @ jacobian for jacobian in jacobians])
+        on_means, cost = marginalized(information, table, places[0] != places[1])
+        widths = self.widths[places[0]]
+        precision = np.eye(len(widths)) + on_means * np.outer(widths, widths)
         return np.linalg.slogdet(precision)[1] / 2 + cost
 
     @property
-    def drifts(self) -> np.ndarray:
+    def drifts(self) -> NDArray:
         """Whether each state strays from what its equation says."""
         return self.freedom[DRIFT].sum(axis=1) > 1
 
     @property
     def is_exact(self) -> bool:
-        greatest = self.variances[:, 0] + self.variances[:, 1] * self.filter.data.spans**2
-        return (greatest < 2 * self.filter.least)[self.series.is_read].all() and not any(
-            self.drifts
-        )
+        """Whether no state drifts, and all readings have about the least noise that is allowed."""
+        greatest = self.variances[:, 0] + self.variances[:, 1] * self.filter.spans**2
+        is_noisy = self.series.is_read & (greatest >= 2 * self.filter.least_variances)
+        return not any(is_noisy | self.drifts)
 
-    def for_similar(self, steady: bool = False) -> np.ndarray:
-        """The variances to start a similar system from. One that another hides would not grow back.
+    def next_variances(self, steady: bool = False) -> NDArray:
+        """Returns the variances from which to start a similar system.
 
-        A `steady` start blames the readings for all, and in equal parts.
+        A reading's noise that drift has hidden would not grow back, so it is raised. A `steady`
+        start blames the readings for all, half as absolute noise and half as relative.
         """
-        values, drift = self.variances.copy(), self.freedom[DRIFT].sum(axis=1, keepdims=True)
-        wanted = self.freedom.sum(axis=1, keepdims=True) / 2 if steady else SPARK * drift
-        values[READING] *= np.maximum(wanted / np.maximum(self.freedom[READING], SPARK / 100), 1)
+        variances = self.variances.copy()
+        drift = self.freedom[DRIFT].sum(axis=1, keepdims=True)
+        wanted = RESTART_FREEDOM * drift
         if steady:
-            values[DRIFT] *= (SPARK / np.maximum(drift, SPARK)) ** 2
-        return values
+            wanted = self.freedom.sum(axis=1, keepdims=True) / 2
+            variances[DRIFT] *= (RESTART_FREEDOM / drift.clip(RESTART_FREEDOM)) ** 2
+        variances[READING] *= (wanted / self.freedom[READING].clip(RESTART_FREEDOM / 100)).clip(1)
+        return variances
 
     @cached_property
-    def simulated(self) -> np.ndarray:
+    def simulated(self) -> NDArray:
         """The paths from the fitted starts, and from after each jump, unaided by readings."""
-        data, unread = self.filter.data, np.full_like(self.path, np.nan)
-        guesses = np.c_[self.path, data.guesses[:, self.filter.d :]]
-        breaks = np.where(self.trace.jumps, kalman.STARTS_FREELY, data.breaks)
-        data = data._replace(states=unread, guesses=guesses, breaks=breaks, tolerance=EXACT)
+        data = self.filter.data._replace(
+            states=np.full_like(self.path, np.nan),
+            guesses=np.c_[self.path, self.series.inputs],
+            breaks=np.where(self.trace.jumps, kalman.STARTS_FREELY, self.filter.data.breaks),
+            tolerance=EXACT,
+        )
         units = np.array([[span**2, 1, 0, 0] for span in data.spans])  # of that tolerance
         return self.filter.run(self.system, self.values, units, data)[1].means
 
 
-def is_even(variances: np.ndarray) -> bool:
-    """Whether they are those of plain least squares: one variance for all readings."""
+def is_even(variances: NDArray) -> bool:
+    """Returns whether they are those of plain least squares: one variance for all readings."""
     return not variances[:, 1:].any()

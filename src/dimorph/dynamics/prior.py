@@ -18,67 +18,75 @@ from dimorph.formula.tree import (
 from dimorph.inference.prior.forms import coincidences, prior
 from dimorph.inference.prior.grammar import unsigned_factors
 
-TERM = 0.7
-DEGREES = (1.9, 0.9, 1.4, 2.3, 4.5, 4.5)  # of a term's product of variables
-OTHER_FACTOR = -0.8  # beyond what the prior of formulas asks for it alone
-ROUND_FACTOR = 3.0
+TERM = 0.7  # for each term
+DEGREES = (1.9, 0.9, 1.4, 2.3, 4.5, 4.5)  # for a monomial of degree 0, 1 and so on
+OTHER_FACTOR = -0.8  # for any other factor, beyond what the prior of formulas asks for it alone
+ROUND_FACTOR = 3.0  # for a term's factor that is a round number
 ROUND_WITHIN = 1.0  # for each constant inside a term that is round only in these units
-TIE = 1.0  # two factors are one
-SHARED_TERM = 0.3  # what leaves one state often enters another
+TIE = 1.0  # for a factor that equals an earlier one
+SHARED_TERM = 0.3  # for a term of an earlier function: what leaves one state often enters another
 NOT_QUADRATIC = 2.5  # once for a system, since many end at that degree
 
-CACHED = 4096
-_ANY = free(1.5)  # stands for a fitted constant
+CACHED = 4096  # terms
+ANY_CONSTANT = free(1.5)
 
 
 class TermCost(NamedTuple):
     nats: float
     form: str  # the same for terms that differ only in their fitted constants
-    degree: float  # infinite unless it is a product of variables
+    degree: float  # infinite unless it is a monomial
 
 
-def term_cost(term: Node, arguments: int) -> TermCost:
-    """That of its product of variables, and what the prior of formulas asks for the rest."""
-    return _form_cost(with_leaves(term, lambda leaf: _ANY if leaf.is_free else leaf), arguments)
+def term_cost(term: Node, arity: int) -> TermCost:
+    """Returns the cost of a term, without its factor, in a function of so many arguments."""
+    return _form_cost(with_leaves(term, lambda c: ANY_CONSTANT if c.is_free else c), arity)
 
 
 @lru_cache(CACHED)
-def _form_cost(term: Node, arguments: int) -> TermCost:
-    degree, nats = 0, 0.0
-    for base, e in unsigned_factors(term):
-        if base.op == VARIABLE and e % 1 == 0 and 0 < e < len(DEGREES) - degree:
-            degree += int(e)
+def _form_cost(term: Node, arity: int) -> TermCost:
+    """Adds the cost of a term's monomial to what the prior of formulas asks for the rest."""
+    degree = 0
+    nats = 0.0
+    for base, exponent in unsigned_factors(term):
+        if base.op == VARIABLE and exponent % 1 == 0 and 0 < exponent < len(DEGREES) - degree:
+            degree += int(exponent)
         elif base.op != CONSTANT:
-            alone, count = call("*", _ANY, call("pow", base, constant(e))), len(columns_in(base))
-            nats += prior(alone, count, True)[0] + OTHER_FACTOR + count * math.log(arguments)
+            alone = call("*", ANY_CONSTANT, call("pow", base, constant(exponent)))
+            variables = len(columns_in(base))
+            nats += prior(alone, variables, True)[0] + OTHER_FACTOR + variables * math.log(arity)
             nats += ROUND_WITHIN * coincidences(alone)
-    products = math.comb(arguments + degree - 1, degree)  # of this degree
-    product = DEGREES[degree or bool(nats)] + math.log(products)
-    return TermCost(nats + product, repr(term), math.inf if nats else degree)
+    choices = math.comb(arity + degree - 1, degree)  # the monomials of this degree
+    # A lone other factor is as usual as a lone variable.
+    monomial = DEGREES[degree or bool(nats)] + math.log(choices)
+    return TermCost(nats + monomial, repr(term), math.inf if nats else degree)
 
 
 def system_prior(sums: list[dict[Node, Node]], arities: list[int]) -> tuple[float, list]:
-    """From each function's terms, with their factors: the cost, and what tells the form."""
-    cost, forms, earlier, factors = 0.0, [], list[TermCost](), list[Node]()
+    """Returns the cost of functions with these terms and factors, and a list that names the form.
+
+    What a free factor costs is no part of it, but of the evidence.
+    """
+    cost = 0.0
+    form = []
+    earlier: list[TermCost] = []
+    keys = []  # of the earlier factors
     for k, terms in enumerate(sums):
-        fluxes = {term.form for term in earlier if term.degree > 1}
+        fluxes = {other.form for other in earlier if other.degree > 1}
         cost += TERM * len(terms) - math.lgamma(len(terms) + 1)  # in any order
         for term, factor in terms.items():
             priced = term_cost(term, arities[k])
             as_flux = SHARED_TERM + math.log(len(fluxes)) if priced.form in fluxes else math.inf
-            price, kind = _factor_cost(factor, factors)
-            cost += min(priced.nats, as_flux) + price
-            forms.append((k, priced.form, kind))
+            cost += min(priced.nats, as_flux)
+            kind = "free"
+            if not factor.is_free:
+                kind = str(factor.value)
+                cost += ROUND_FACTOR + ROUND.get(factor.value, 0.0)
+            elif factor.key and factor.key in keys:
+                kind = "tied"
+                cost += TIE + math.log(len(keys))
+            form.append((k, priced.form, kind))
             earlier.append(priced)
-            factors.append(factor)
-    is_quadratic = all(term.degree <= 2 for term in earlier)
-    return cost + (0 if is_quadratic else NOT_QUADRATIC), sorted(forms)
-
-
-def _factor_cost(factor: Node, earlier: list[Node]) -> tuple[float, str]:
-    """And its kind. What a free one costs is a part of the evidence."""
-    if not factor.is_free:
-        return ROUND_FACTOR + ROUND.get(factor.value, 0.0), str(factor.value)
-    if factor.key and any(other.key == factor.key for other in earlier):
-        return TIE + math.log(len(earlier)), "tied"
-    return 0.0, "free"
+            keys.append(factor.key)
+    if any(term.degree > 2 for term in earlier):
+        cost += NOT_QUADRATIC
+    return cost, sorted(form)

@@ -1,144 +1,118 @@
-"""Sums of terms for one function of a system, chosen by least squares on the weak form."""
+"""Sums of terms for one function of a system, chosen by sparse regression on the weak form."""
 
 import math
-from collections.abc import Iterator, Sequence
-from itertools import filterfalse, islice
+from collections.abc import Iterable
+from itertools import islice
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dimorph.dynamics.prior import SHARED_TERM, TERM, term_cost
 from dimorph.dynamics.space import rescaled, sum_of
-from dimorph.dynamics.terms import SLIGHT, bent, products, renamed, shaped
+from dimorph.dynamics.terms import SLIGHT, monomials
 from dimorph.dynamics.weak_form import WeakForm
-from dimorph.formula.algebra.factoring import is_polynomial
 from dimorph.formula.tree import Node, call, free, leaves
 from dimorph.hyperparameters import TUNED
-from dimorph.inference.linear_algebra import TINY, beyond, regress
-from dimorph.inference.proposals.stepwise import forward_selection
+from dimorph.inference.linear_algebra import beyond, regress
+from dimorph.inference.proposals.stepwise import forward_selection, orthonormal, unit
 
-BEAM, BEST_OF_SIZE, MOST_TERMS, MOST_ADDED = 60, 3, 7, 2
+BEAM_WIDTH = 60
+BEST_OF_SIZE = 3  # sums that are proposed for each count of terms
+MOST_TERMS, MOST_ADDED = 7, 2  # in a new sum, and in one that is added to the function
 LEAST_SHARE = 0.01  # of the squared errors; a linear prediction is not trusted further
-INNER_CONSTANT = 2.5  # nats, as a guess before it is fitted
-DISTINCT = 1e-6  # the least share of a constant's effect that the others must leave
-
-ProposedSums = list[tuple[float, Node]]  # the best first, each with its likely change in length
+LEAST_SQUARES = 1e-6  # keeps that share finite for an exact fit
+INNER_CONSTANT = 2.5  # nats, as a guess for a constant within a term before it is fitted
 
 
-class Regression:
-    """Of a function on its present terms, on products of its arguments and on `further` ones.
+class TermRegression:
+    """The regression of a function on its present terms, on monomials and on `further` terms.
 
-    A sum is either the function `anew`, or is added to it.
+    This is SINDy's regression (Brunton, Proctor and Kutz 2016), with the description length to
+    choose the terms.
     """
 
-    def __init__(self, weak: WeakForm, further: Sequence[Node] = ()) -> None:
-        self.weak, self.fit, self.factors = weak, weak.fit, weak.factors
-        self.products, errors = products(len(weak.args)), weak.fit.errors
-        terms = [*dict.fromkeys([*self.factors, *self.products, *further])]
-        self.effects = dict(zip(terms, weak.effects(terms), strict=True))
-        self.shared = {term_cost(term, len(weak.args)).form for term in weak.others}
-        self.prices = {term: self._price(term) for term in terms}
-        self.absent = terms[len(self.factors) :]
-        # What the function has to explain. A term's prior is as wide as that.
-        self.whole = errors + sum(c.value * self.effects[term] for term, c in self.factors.items())
+    def __init__(self, weak: WeakForm, further: Iterable[Node] = ()) -> None:
+        self.weak = weak
+        self.fit = fit = weak.fit
+        self.terms = [*dict.fromkeys([*weak.factors, *monomials(len(weak.args)), *further])]
+        self.effects = weak.effects(self.terms)
+        costs = [term_cost(term, len(weak.args)) for term in self.terms]
+        self.degrees = np.array([cost.degree for cost in costs])
+
+        # Each term's price, as the prior will see it. One that another function has is cheap.
+        shared = {term_cost(term, len(weak.args)).form for term in weak.others}
+        self.prices = np.full(len(costs), TERM + TUNED.constant_cost)
+        for k, (term, cost) in enumerate(zip(self.terms, costs, strict=True)):
+            if cost.form in shared and cost.degree > 1:
+                self.prices[k] += SHARED_TERM + math.log(len(shared))
+            else:
+                self.prices[k] += cost.nats + INNER_CONSTANT * sum(c.is_free for c in leaves(term))
+
+        # What the whole function has to explain. A factor's prior is as wide as that.
+        values = [factor.value for factor in weak.factors.values()]
+        self.whole = fit.errors + values @ self.effects[: len(values)]
         self.variance = self.whole @ self.whole
 
-        series = weak.fit.series
-        moved = np.any([slopes.any(axis=0) for _, slopes in weak.calls], axis=0)  # of the states
-        moved |= not series.is_read.all()  # a hidden one moves the others
-        self.rows = np.isfinite(series.states[:, moved]).sum()
-        self.squares = np.square(errors.reshape(-1, len(moved))[:, moved]).sum() + DISTINCT
-        self.other_squares = errors @ errors - self.squares
+        # The states whose rates hold the function. A hidden one moves all the others.
+        is_moved = np.any([slopes.any(axis=0) for _, slopes in weak.calls], axis=0)
+        is_moved |= not fit.series.is_read.all()
+        self.readings = np.isfinite(fit.series.states[:, is_moved]).sum()
+        self.squares = (fit.errors.reshape(fit.path.shape)[:, is_moved] ** 2).sum() + LEAST_SQUARES
+        self.all_squares = fit.errors @ fit.errors
 
-    def _price(self, term: Node) -> float:
-        """As the prior will see it, if another function has the term too."""
-        priced = term_cost(term, len(self.weak.args))
-        nats = priced.nats + INNER_CONSTANT * sum(leaf.is_free for leaf in leaves(term))
-        if priced.form in self.shared and priced.degree > 1:
-            nats = SHARED_TERM + math.log(len(self.shared))
-        return TERM + TUNED.constant_cost + nats
+    def sums(self, degree: float = math.inf, anew: bool = True) -> list[tuple[float, Node]]:
+        """Returns new functions, the best first, each after its likely change in length.
 
-    def _misfit(self, squares: np.ndarray, count: int) -> np.ndarray:
-        """With the noise of the states that the function moves fitted anew; terms have no order."""
-        share = (squares - self.other_squares) / self.squares
-        logarithm = np.log(share.clip(LEAST_SHARE)) + (share - LEAST_SHARE).clip(max=0)
-        return self.rows / 2 * logarithm - math.lgamma(count + 1)
+        Each is a sum of terms up to this degree. Unless `anew`, that is added to the function.
+        """
+        fit = self.fit
+        pool = np.flatnonzero(self.degrees <= degree)
+        replaced = len(self.weak.factors) if anew else 0  # the count of terms that go
+        # The constants that stay may move too, so what they can do is projected out.
+        gone = {leaf.key for leaf in leaves(self.weak.part) if anew}
+        staying = orthonormal(fit.jacobian.T[[leaf.key not in gone for leaf in fit.system.owners]])
+        columns = beyond(staying, unit(self.effects[pool]))
+        target = beyond(staying, self.whole if anew else fit.errors)
+        norms = np.linalg.norm(self.effects[pool], axis=1)
 
-    def _score_to_beat(self, anew: bool) -> float:
-        terms, errors = [*self.factors] if anew else [], self.fit.errors
-        effects = np.reshape([self.effects[term] for term in terms], (-1, len(errors)))
-        directions = _directions(effects)
-        precision = np.eye(len(terms)) + self.variance * directions @ directions.T
-        cost = np.linalg.slogdet(precision)[1] / 2 + sum(self.prices[term] for term in terms)
-        return self._misfit(errors @ errors, len(terms)) + cost
-
-    def _best(
-        self, effects: np.ndarray, prices: np.ndarray, most: int, anew: bool
-    ) -> Iterator[tuple[float, list[int], np.ndarray]]:
-        """The best few subsets of each size: each one's change in length, places and factors."""
-        # The constants that stay may move too, so what they can do is taken out.
-        replaced = {leaf.key for leaf in leaves(self.weak.part) if anew}
-        staying = self.fit.jacobian.T[[leaf.key not in replaced for leaf in self.fit.system.owners]]
-        _, strengths, basis = np.linalg.svd(_directions(staying), full_matrices=False)
-        both = np.vstack([_directions(effects), self.whole if anew else self.fit.errors])
-        left = beyond(basis[strengths > DISTINCT], both)
-
-        level, norms = self._score_to_beat(anew), np.linalg.norm(effects, axis=1)
-        beams = forward_selection(left[:-1], left[-1], self._misfit, prices, self.variance, BEAM)
-        for beam in islice(beams, most):
+        proposals = []
+        to_beat = self._present_score(replaced)
+        beams = forward_selection(
+            columns, target, self._misfit, self.prices[pool], self.variance, BEAM_WIDTH
+        )
+        for beam in islice(beams, max(MOST_TERMS, replaced) if anew else MOST_ADDED):
             for score, picks in beam[:BEST_OF_SIZE]:
-                yield score - level, picks, regress(left[picks], left[-1]) / norms[picks]
+                values = regress(columns[picks], target) / norms[picks]
+                if anew:
+                    part = self._sum(pool[picks], values)
+                else:  # it starts small, since the other terms must make room
+                    part = call("+", self.weak.part, self._sum(pool[picks], SLIGHT * values))
+                proposals.append((score - to_beat, part))
+        return sorted(proposals, key=lambda proposal: proposal[0])
 
-    def _sum(self, factors: dict[Node, float]) -> Node:
-        """To be fitted. A factor that differed by run does so still."""
-        new = {term: free(value) for term, value in factors.items()}
-        for term, old in self.factors.items():
-            if old.differs and term in new:
-                new[term] = rescaled(old, factors[term]).with_identity(tie=0)
-        return sum_of(new)
+    def _misfit(self, squares: NDArray, count: int) -> NDArray:
+        """Returns n/2 log(share of the squares that is left), as the noise would be fitted anew.
 
-    def sums(self, pool: Sequence[Node], anew: bool = True) -> ProposedSums:
-        """Of these terms. One that is only added starts small, since the rest must make room."""
-        found, most = [], max(MOST_TERMS, len(self.factors)) if anew else MOST_ADDED
-        effects = np.reshape([self.effects[term] for term in pool], (-1, len(self.whole)))
-        prices = np.array([self.prices[term] for term in pool])
-        for change, picks, values in self._best(effects, prices, most, anew):
-            factors = values if anew else SLIGHT * values
-            part = self._sum({pool[k]: factor for k, factor in zip(picks, factors, strict=True)})
-            found.append((change, part if anew else call("+", self.weak.part, part)))
-        return sorted(found, key=lambda proposal: proposal[0])
+        The `count` terms may stand in any order, which makes their sum more probable.
+        """
+        share = 1 + (squares - self.all_squares) / self.squares
+        logarithm = np.log(share.clip(LEAST_SHARE)) + (share - LEAST_SHARE).clip(max=0)
+        return self.readings / 2 * logarithm - math.lgamma(count + 1)
 
-    def bends(self) -> ProposedSums:
-        """The function with one term bent."""
-        args, operators = self.weak.args, self.fit.space.operators
-        pairs = [(old, new) for old in self.factors for new in bent(old, args, operators)]
-        if not pairs:
-            return []
-        found, effects = [], self.weak.effects([call("-", new, old) for old, new in pairs])
-        for change, (k,), _ in self._best(effects, np.full(len(pairs), INNER_CONSTANT), 1, False):
-            old, new = pairs[k]
-            factors = {new if term == old else term: c.value for term, c in self.factors.items()}
-            found.append((change, self._sum(factors)))
-        return found
+    def _present_score(self, count: int) -> NDArray:
+        """Returns the score that forward selection would give the function's first terms."""
+        columns = unit(self.effects[:count])
+        precision = np.eye(count) + self.variance * columns @ columns.T
+        occam_cost = np.linalg.slogdet(precision)[1] / 2
+        return self._misfit(self.all_squares, count) + occam_cost + self.prices[:count].sum()
 
-
-def polynomials(weak: WeakForm) -> list[ProposedSums]:
-    """Up to degree 2, of any degree, and with terms added."""
-    regression = Regression(weak)
-    quadratics = regression.products[: math.comb(len(weak.args) + 2, 2)]
-    added = regression.sums(regression.absent, anew=False)
-    return [regression.sums(quadratics), regression.sums(regression.products), added]
-
-
-def any_sums(weak: WeakForm, known: Sequence[Node], rng: np.random.Generator) -> list[ProposedSums]:
-    """Likewise, with `known` terms, drawn ones, and the system's own in other variables."""
-    present = filterfalse(is_polynomial, [*weak.factors, *weak.others])
-    copies = [copy for term in present for copy in renamed(term, len(weak.args), rng)]
-    drawn = shaped(weak.args, [*weak.factors], weak.fit.space.operators, rng)
-    regression = Regression(weak, [*known, *copies, *drawn])
-    pools = [*regression.effects], [*weak.factors], regression.products
-    added = regression.sums(regression.absent, anew=False)
-    return [*map(regression.sums, pools), added, regression.bends()]
-
-
-def _directions(effects: np.ndarray) -> np.ndarray:
-    return effects / (np.linalg.norm(effects, axis=1, keepdims=True) + TINY)
+    def _sum(self, places: NDArray, values: NDArray) -> Node:
+        """Returns the sum of the terms in these places. A factor that differed by run still does."""
+        factors = {}
+        for place, value in zip(places, values, strict=True):
+            term = self.terms[place]
+            old = self.weak.factors.get(term, free(value))
+            factors[term] = (
+                rescaled(old, value).with_identity(tie=0) if old.differs else free(value)
+            )
+        return sum_of(factors)

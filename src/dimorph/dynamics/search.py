@@ -1,26 +1,25 @@
 """The search: the weak form proposes equations, and integration chooses among them."""
 
-import itertools
 import math
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
+from operator import attrgetter
 
 import numpy as np
+from numpy.typing import NDArray
 
-from dimorph.dynamics.fitting import by_run, fitted, rounded
+from dimorph.dynamics.fitting import fitted, rounded, variants_by_run
 from dimorph.dynamics.likelihood import KalmanFilter, SystemFit
-from dimorph.dynamics.proposals import Regression, any_sums, polynomials
+from dimorph.dynamics.proposals import TermRegression
 from dimorph.dynamics.space import sum_of, unrounded, with_parts
 from dimorph.dynamics.starts import global_fit
-from dimorph.dynamics.terms import SLIGHT
+from dimorph.dynamics.terms import SLIGHT, corrections, random_terms
 from dimorph.dynamics.weak_form import WeakForm
 from dimorph.errors import InputError
-from dimorph.formula.algebra.factoring import is_polynomial
 from dimorph.formula.algebra.simplify import Inexpressible
-from dimorph.formula.tree import ONE, Node, call, chained, free, variable
+from dimorph.formula.tree import Node, call, chained, free, variable
 from dimorph.inference.archive import Leaders
 from dimorph.model.model import Model
 from dimorph.options import Options
@@ -31,84 +30,133 @@ from dimorph.structure.problem import Problem
 # In nats:
 MARGIN = 6.0  # by which a proposal may seem worse than the best, and still be integrated
 WIDE_MARGIN = 18.0  # the same for the first of its kind
-WORTHWHILE = 2.0  # the least gain for which anything is done again
-ROUNDING_GAIN = 8.0  # the most that is hoped for from rounding a constant
-LEAP = 60.0  # a gain after which the other proposals are out of date
+WORTHWHILE = 2.0  # the least gain for which a form is fitted again
+ROUNDING_GAIN = 8.0  # the most that is expected from rounding a constant
+OUTDATING_GAIN = 60.0  # after which the other proposals are out of date
 
 TRIALS = 10  # proposals that are integrated, for one function of one system
 TRIES, MOST_TRIES = 3, 9  # fits of one form: of one that is not the best, and before no rounding
-PARENTS = 8  # the best systems, which are varied
-PLAIN_STEPS, STEPS = 3, 4  # for each function: with polynomials at first, and then in each round
+POLYNOMIAL_STEPS, STEPS = 3, 4  # for each function: at first, and then in each round
 EVALUATIONS, GROWTH = 25_000, 0.25  # of the first search for formulas; and more in each round
 TIME_SHARE = 0.7  # of the time that is left, for such a search
-LARGEST = 30  # of its formulas
+LARGEST = 30  # nodes, in its formulas
 MOST_TAKEN, SHORTER = 10, 3  # of them: those nearest in size to its choice, less so many nodes
-KNOWN_TERMS = 40
-FROM_AFAR = 150  # iterations, for constants that start near 0
+POWER_LAW_ITERATIONS = 150  # since constants that start near 0 gain slowly at first
 BY_RUN_TRIALS, BY_RUN_PARENTS = 2, 3  # constants that are tried by run, in so many best systems
-MOST_BY_RUN = 2  # of a system that is searched for
+MOST_BY_RUN = 2  # constants, in a system that is searched for
 
 TableSearch = Callable[[Problem, Options], Model]
+by_length = attrgetter("length")
 
 
 class SystemSearch:
-    def __init__(self, by: KalmanFilter, table_search: TableSearch, rounds: int = 0) -> None:
+    """A local search that replaces one unknown function at a time in the best systems."""
+
+    def __init__(self, kalman: KalmanFilter, table_search: TableSearch, rounds: int = 0) -> None:
         """`rounds` are those of an earlier search, which this one resumes."""
-        self.filter, self.space, self.has_time = by, by.space, by.has_time
-        self._fit = partial(fitted, by)
-        self.table_search, self.rounds, self.evolved = table_search, rounds, 0
-        self.functions = range(len(self.space.functions))
+        self.filter = kalman
+        self.space = kalman.space
+        self.table_search = table_search
+        self.rounds = rounds
+        self.functions = [*range(len(self.space.functions))]
         self.rng = np.random.default_rng([self.space.options.seed, rounds])
-        self.archive, self.least = Leaders[SystemFit](), math.inf
+        self.archive = Leaders[SystemFit]()
+        self.least = math.inf  # of all lengths
         self.lengths: dict[str, float] = {}  # the least of each form
-        self.tries: Counter[str] = Counter()
-        self.visits: dict[tuple, float] = {}  # the length at which a function was last varied
-        self.known: list[list[Node]] = [[] for _ in self.functions]  # the evolved terms of each
-        self.turn = 0
+        self.tries: Counter[str] = Counter()  # the fits of each form
+        self.varied: set[tuple[str, int]] = set()  # in this round: a form, and which function
         self.run_gain = 0.0  # the most that constants by run have gained
 
-    @property
-    def evaluations(self) -> int:
-        return self.evolved + self.filter.passes
+    def steps(self) -> Iterator[None]:
+        """Searches, and pauses after each step. Only a template with no unknown function ends."""
+        if not self.archive.fits:
+            yield from self.begin()
+        while self.functions:
+            self.varied.clear()
+            self._try_runs()
+            for k in self.functions * STEPS:
+                yield
+                self._vary(k)
+            for k in self.functions:
+                yield
+                best = self.archive.best
+                for part in self._evolved(best, k):
+                    if self.filter.has_time():
+                        self.offer(with_parts(best.tree, {k: part}), best.next_variances())
+            self.rounds += 1
+
+    def begin(self) -> Iterator[None]:
+        """Goes from rates of 0, or the template's constants, to a polynomial for each function."""
+        kalman = self.filter
+        first = fitted(kalman, self.space.candidate(), kalman.first_variances, iterations=0)
+        if self.space.system.constants or first.length == math.inf:
+            first = global_fit(kalman, self.rng)
+        if first.length < math.inf:
+            self._start_from(first)
+        if not self.archive.fits:
+            raise InputError(
+                "no system was found that has the template's form, obeys the limits and can be "
+                "integrated: search longer, or loosen them"
+            )
+        for k in self.functions * POLYNOMIAL_STEPS:
+            yield
+            self._vary(k, only_polynomials=True)
+
+    def _start_from(self, first: SystemFit) -> None:
+        """Fills the archive from a fit in which each unknown function is a constant."""
+        self.offer(first.tree, first.variances)
+        if self.functions:
+            self._replace_all(first)
+        else:
+            self.offer(first.tree, self.filter.even_variances)
+            self.offer(first.tree, self.filter.first_variances)
+        if self.space.options.template and "pow" in self.space.operators:
+            for k in self.functions:
+                self._try_power_law(first, k)
+        self._try_runs()
+        if not self.archive.fits:
+            self.offer(self._within_limits(first), first.variances)
 
     def offer(
-        self, given: Node, variances: np.ndarray, hope: float = -math.inf, settle: bool = True
+        self, given: Node, variances: NDArray, expected: float = -math.inf, settle: bool = True
     ) -> None:
-        """Fits it, unless its form has already done as well as is hoped; then tries it rounded.
+        """Fits a system for the archive, unless its form has already reached the `expected` length.
 
-        To `settle` the noise, a promising system is fitted once more from a steady start.
+        To `settle` the noise, a promising system is fitted once more, from a start without drift.
         """
         if not (tree := self.space.simplified(given)):
             return
         form = self.space.prior(tree)[1]
         to_beat = self.least if self.tries[form] >= TRIES else self.lengths.get(form, math.inf)
-        if hope > to_beat - WORTHWHILE or not self.space.allows(tree):
+        if expected > to_beat - WORTHWHILE or not self.space.allows(tree):
             return
         self.tries[form] += 1
-        fit = self._fit(tree, variances, self.least + WIDE_MARGIN + self.run_gain)
+        fit = fitted(self.filter, tree, variances, self._cutoff())
         if fit.length == math.inf:
             return
         if self.run_gain or not self.functions:
             fit = self._by_run(fit)
         if settle and fit.length < self.least + (MARGIN if any(fit.drifts) else -MARGIN):
-            again = self._fit(fit.tree, fit.for_similar(steady=True), fit.length)
-            fit = min(fit, again, key=_length)
+            again = fitted(self.filter, fit.tree, fit.next_variances(steady=True), fit.length)
+            fit = min(fit, again, key=by_length)
         if not self.space.allows(fit.tree):  # its first constants obey a limit, its best do not
             if fit.length > self.least:
                 return
-            fit = self._fit(tree, variances, hold=True)
+            fit = fitted(self.filter, tree, variances, hold=True)
         self.archive.take(fit)
         self.lengths[form] = min(fit.length, self.lengths.get(form, math.inf))
         self.least = min(self.least, fit.length)
-        if (
-            fit.length < self.least + ROUNDING_GAIN * len(fit.values)
-            and self.tries[form] < MOST_TRIES
-        ):
-            self._round(fit)
+        if self.tries[form] < MOST_TRIES:
+            self._try_rounding(fit)
 
-    def _round(self, fit: SystemFit) -> None:
-        """Of the systems that drift, only the best is worth the time."""
-        if len(fit.values) and (fit.length == self.least or not any(fit.drifts)):
+    def _cutoff(self) -> float:
+        """Returns the length above which a fit is of no more interest."""
+        return self.least + WIDE_MARGIN + self.run_gain
+
+    def _try_rounding(self, fit: SystemFit) -> None:
+        """Offers the system with round constants. Of those that drift, only the best is worth it."""
+        may_lead = fit.length < self.least + ROUNDING_GAIN * len(fit.values)
+        if may_lead and (fit.length == self.least or not any(fit.drifts)):
             simpler, gain = rounded(fit)
             if gain and fit.length - gain < self.least + MARGIN:
                 self.offer(simpler, fit.variances, fit.length - gain, settle=False)
@@ -119,13 +167,14 @@ class SystemSearch:
         A wrong law gains from that too. So a searched one may have only a few such constants, and
         they must leave no drift.
         """
-        fit, variances = shared, shared.for_similar(steady=True)
-        while self.has_time() and fit.length < self.least + WIDE_MARGIN + self.run_gain:
+        fit = shared
+        variances = shared.next_variances(steady=True)
+        while self.filter.has_time() and fit.length < self._cutoff():
             if self.functions and len(differing(fit.tree)) >= MOST_BY_RUN:
                 break
-            trees = by_run(fit)[:BY_RUN_TRIALS]
-            best = min([fit, *(self._fit(tree, variances) for tree in trees)], key=_length)
-            if best is fit:
+            trees = variants_by_run(fit)[:BY_RUN_TRIALS]
+            trials = [fitted(self.filter, tree, variances) for tree in trees]
+            if (best := min([fit, *trials], key=by_length)) is fit:
                 break
             fit = best
         if self.functions and any(fit.drifts):
@@ -134,52 +183,102 @@ class SystemSearch:
         return fit
 
     def _try_runs(self) -> None:
-        """Only once that has helped one of the best systems, every system may differ by run."""
-        for fit in self.archive.members[:BY_RUN_PARENTS] if not self.run_gain else ():
-            if (found := self._by_run(fit)) is not fit:
-                self.offer(found.tree, found.variances)
+        """Tries constants by run in the best systems. Once that has paid, `offer` tries it in all."""
+        if not self.run_gain:
+            for fit in self.archive.members[:BY_RUN_PARENTS]:
+                if (found := self._by_run(fit)) is not fit:
+                    self.offer(found.tree, found.variances)
 
-    def _vary(self, plain: bool = False) -> None:
-        """Tries other sums of terms for one function, in the best system that has not had that."""
-        order = np.roll(self.functions, -self.turn).tolist()
-        self.turn += 1
-        for fit, k in itertools.product(self.archive.members[:PARENTS], order):
-            if fit.length < self.visits.get((fit.form, k), math.inf) - WORTHWHILE:
-                self.visits[fit.form, k] = fit.length
-                break
-        else:
-            return self.visits.clear()
+    def _vary(self, k: int, only_polynomials: bool = False) -> None:
+        """Tries other sums for the kth function, in the best system that has not had that yet."""
+        parents = (fit for fit in self.archive.members if (fit.form, k) not in self.varied)
+        fit = next(parents, self.archive.best)
+        self.varied.add((fit.form, k))
         weak = WeakForm(fit, k)
-        enough, leap = self.tries.total() + TRIALS, self.least - LEAP
-        kinds = (
-            polynomials(weak) if plain else any_sums(weak, self.known[k][-KNOWN_TERMS:], self.rng)
-        )
+        if only_polynomials:
+            regression = TermRegression(weak)
+            kinds = [regression.sums(degree=2)]
+        else:
+            drawn = random_terms(weak.args, [*weak.factors], self.space.operators, self.rng)
+            regression = TermRegression(weak, [*weak.others, *drawn])
+            kinds = []
+        kinds += regression.sums(), regression.sums(anew=False)
+
         # The best of each kind come first, then the second best, then the rest.
         ranked = [(min(rank, 2), *found) for kind in kinds for rank, found in enumerate(kind)]
+        most_tries = self.tries.total() + TRIALS
+        outdated = self.least - OUTDATING_GAIN
         for rank, change, part in sorted(ranked, key=lambda row: row[:2]):
-            if self.tries.total() >= enough or self.least < leap or not self.has_time():
+            if self.tries.total() >= most_tries or self.least < outdated:
                 break
-            if change < (MARGIN if rank else WIDE_MARGIN):
-                self.offer(with_parts(fit.tree, {k: part}), fit.for_similar(), fit.length + change)
+            if change < (MARGIN if rank else WIDE_MARGIN) and self.filter.has_time():
+                tree = with_parts(fit.tree, {k: part})
+                self.offer(tree, fit.next_variances(), fit.length + change)
 
-    def _renew_all(self, fit: SystemFit) -> None:
-        """A new polynomial for every function, since wrong equations can prop each other up."""
-        each = [polynomials(WeakForm(fit, k))[:2] for k in self.functions if self.has_time()]
-        for kind in zip(*each, strict=True):
-            parts = {k: proposals[0][1] for k, proposals in enumerate(kind) if proposals}
-            self.offer(with_parts(fit.tree, parts), fit.for_similar())
+    def _replace_all(self, fit: SystemFit) -> None:
+        """Offers a polynomial for every function at once: up to degree 2, and then of any."""
+        each = {
+            k: TermRegression(WeakForm(fit, k)) for k in self.functions if self.filter.has_time()
+        }
+        for degree in (2, math.inf):
+            parts = {k: sums[0][1] for k in each if (sums := each[k].sums(degree))}
+            self.offer(with_parts(fit.tree, parts), fit.next_variances())
+
+    def _try_power_law(self, first: SystemFit, k: int) -> None:
+        """Offers a power law for the kth function, and then that times each of the corrections.
+
+        A template's function is often a rate law such as Arrhenius's, to which sums do not lead.
+        """
+
+        def offered(part: Node, parent: SystemFit) -> SystemFit:
+            tree = with_parts(parent.tree, {k: part})
+            fit = fitted(
+                self.filter, tree, parent.next_variances(), iterations=POWER_LAW_ITERATIONS
+            )
+            self.offer(fit.tree, fit.variances)
+            return fit
+
+        weak = WeakForm(first, k)
+        powers = [call("pow", variable(j), free(SLIGHT)) for j in sorted(self.space.positive[k])]
+        for _, level in TermRegression(weak).sums(degree=0):
+            law = offered(chained("*", [level, *powers]), first)
+            for factor in corrections(weak.args, self.space.operators):
+                if law.length < math.inf and self.filter.has_time():
+                    offered(call("*", law.tree.args[k], factor), law)
+
+    def _within_limits(self, fit: SystemFit) -> Node:
+        """Returns the system with an evolved formula wherever that breaks fewer limits."""
+        tree = fit.tree
+        for k in self.functions:
+            others = (with_parts(tree, {k: part}) for part in self._evolved(fit, k))
+            tree = min([tree, *others], key=self.space.breaches)
+        return tree
 
     def _evolved(self, fit: SystemFit, k: int) -> Iterator[Node]:
-        """Formulas for the kth function, from the search of the table that the weak form gives."""
-        table, name = WeakForm(fit, k).table(self.rng), self.space.functions[k]
-        *X, y, weights = table[np.isfinite(table).all(axis=1) & (table[:, -1] > 0)].T.copy()
+        """Yields formulas for the kth function, from a search of the weak form's table."""
+        *X, y, weights = WeakForm(fit, k).table(self.rng).T.copy()
         if len(y) <= SHORTER:
             return
-        given, left = self.space.options, self.filter.deadline - time.perf_counter()
+        name = self.space.functions[k]
+        variables = self.space.system.parameters(name)
+        problem = Problem(np.column_stack(X), y, weights, variables, name, named=True)
+        with suppress(InputError):  # as where no formula in that table obeys the limits
+            model = self.table_search(problem, self._table_options(k))
+            self.filter.evaluations += model.run.evaluations
+            if model.run.stop == "interrupt":
+                raise KeyboardInterrupt
+            wanted = model.entry().size - SHORTER
+            for entry in sorted(model.front, key=lambda e: abs(e.size - wanted))[:MOST_TAKEN]:
+                yield from self._versions(entry.tree, k)
+
+    def _table_options(self, k: int) -> Options:
+        """Returns the budget and the limits of a search for the kth function's formula."""
+        given = self.space.options
+        seconds = self.filter.deadline - time.perf_counter()
         evaluations = int(EVALUATIONS * (1 + GROWTH * self.rounds))
-        options = Options(
+        return Options(
             seed=int(self.rng.integers(2**31)),
-            time_limit=None if left == math.inf else max(TIME_SHARE * left, MOMENT),
+            time_limit=given.time_limit and max(TIME_SHARE * seconds, MOMENT),
             max_evaluations=min(evaluations, given.max_evaluations or evaluations),
             max_size=given.max_size or LARGEST,
             operators=given.operators,
@@ -187,101 +286,12 @@ class SystemSearch:
             loss="mse",
             settings=given.settings,
         )
-        variables = self.space.system.parameters(name)
-        problem = Problem(np.column_stack(X), y, weights, variables, name, named=True)
-        with suppress(InputError):  # as where no formula in that table obeys the limits
-            model = self.table_search(problem, options)
-            self.evolved += model.run.evaluations
-            if model.run.stop == "interrupt":
-                raise KeyboardInterrupt
-            wanted = model.entry().size - SHORTER
-            for entry in sorted(model.front, key=lambda e: abs(e.size - wanted))[:MOST_TAKEN]:
-                yield from self._versions(entry.tree, k)
 
     def _versions(self, part: Node, k: int) -> Iterator[Node]:
-        """As found, and multiplied out. What seemed round in the table is to be fitted again."""
+        """Yields a formula as found and multiplied out, with what seemed round to be fitted again."""
         with suppress(Inexpressible):
-            each = (self.space.terms(part, k, expand) for expand in (False, True))
-            for terms in {len(terms): terms for terms in each}.values():
-                factors = {unrounded(term): free(c.value) for term, c in terms.items()}
-                self.known[k] += itertools.filterfalse(is_polynomial, factors)
-                yield sum_of(factors)
+            both = (self.space.terms(part, k, expand) for expand in (False, True))
+            for terms in {len(terms): terms for terms in both}.values():
+                yield sum_of({unrounded(term): free(c.value) for term, c in terms.items()})
         if self.space.options.constraints:  # a constant may lie right on a limit
             yield part
-
-    def begin(self) -> Iterator[None]:
-        """From no change at all, or the template's constants, to a polynomial for each function."""
-        space, variances = self.space, self.filter.first_variances
-        first: SystemFit | None = self._fit(space.candidate(), variances, iterations=0)
-        if space.system.constants or not first or first.length == math.inf:
-            first = global_fit(self.filter, self.rng)
-        if first:
-            self.offer(first.tree, first.variances)
-            for noise in () if self.functions else (self.filter.even_variances, variances):
-                self.offer(first.tree, noise)
-            self._renew_all(first)
-            if space.options.template and "pow" in space.operators:
-                for k in self.functions:
-                    self._try_product(first, k)
-            self._try_runs()
-            if not self.archive.fits:
-                self.offer(self._within_limits(first), first.variances)
-        if not self.archive.fits:
-            raise InputError(
-                "no system was found that has the template's form, obeys the limits and can be "
-                "integrated: search longer, or loosen them"
-            )
-        for _ in range(PLAIN_STEPS * len(self.functions)):
-            yield
-            self._vary(plain=True)
-
-    def _try_product(self, first: SystemFit, k: int) -> None:
-        """A template's function is often a rate law: one product, with a factor for each argument.
-
-        Sums do not lead there, so it starts as a power law too, which is then bent.
-        """
-
-        def offered(part: Node, like: SystemFit) -> SystemFit:
-            """Fitted to the end, since such a fit gains slowly at first."""
-            tree = with_parts(like.tree, {k: part})
-            fit = self._fit(tree, like.for_similar(), iterations=FROM_AFAR)
-            self.offer(fit.tree, fit.variances)
-            return fit
-
-        powers = [call("pow", variable(j), free(SLIGHT)) for j in sorted(self.space.positive[k])]
-        for _, level in Regression(WeakForm(first, k)).sums([ONE]):
-            if (law := offered(chained("*", [level, *powers]), first)).length < math.inf:
-                for _, part in Regression(WeakForm(law, k)).bends():
-                    offered(part, law)
-
-    def _within_limits(self, fit: SystemFit) -> Node:
-        """With an evolved formula wherever that breaks fewer of them."""
-        tree = fit.tree
-        for k in self.functions:
-            others = (with_parts(tree, {k: part}) for part in self._evolved(fit, k))
-            tree = min([tree, *others], key=self.space.breaches)
-        return tree
-
-    def steps(self) -> Iterator[None]:
-        """Without end, but for a template that has no unknown function."""
-        if not self.archive.fits:
-            yield from self.begin()
-        while self.functions:
-            self.visits.clear()  # the best get new terms to try
-            self._try_runs()
-            yield
-            self._renew_all(self.archive.best)
-            for _ in range(STEPS * len(self.functions)):
-                yield
-                self._vary()
-            for k in self.functions:
-                yield
-                best = self.archive.best
-                for part in self._evolved(best, k):
-                    if self.has_time():
-                        self.offer(with_parts(best.tree, {k: part}), best.for_similar())
-            self.rounds += 1
-
-
-def _length(fit: SystemFit) -> float:
-    return fit.length

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import lru_cache
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dimorph.constraints.constants import Rule
 from dimorph.constraints.parse import constraints_for_each, read_constraints
@@ -57,136 +58,157 @@ BY_RUN = 0  # the partition of a constant that differs
 
 
 class SystemSpace:
-    """`series` is the given one, arranged for the template."""
+    """The candidates for one template. Its `series` is the given one, arranged for that."""
 
     def __init__(self, given: Series, options: Options, template: str) -> None:
         if options.guesses or options.loss not in ("auto", "mse"):
             raise InputError("differential equations take no guesses, and no loss but auto and mse")
-        self.options, self.operators = options, resolve_operators(options.operators)
+        self.options = options
+        self.operators = resolve_operators(options.operators)
         self.max_size = options.max_size or DEFAULT_MAX_SIZE
         system, self.series = read_system(template, given, self.operators)
-        is_free = not (template or options.constraints or options.max_size)
-        self.sums = conserved_sums(given) if is_free else []
-        self.system = conserving(system, self.sums, given) if self.sums else system
-        self.names, self.functions = self.series.names, [*self.system.calls]
+        is_limited = template or options.constraints or options.max_size
+        self.conserved = [] if is_limited else conserved_sums(given)
+        self.system = conserving(system, self.conserved, given) if self.conserved else system
+        self.names = self.series.names
+        self.functions = [*self.system.calls]
         self.arities = [len(calls[0].args) for calls in self.system.calls.values()]
-        written = definitions(system.filled(dict.fromkeys(system.calls, ONE)))
-        self.alphabet = (*dict.fromkeys([*self.operators, *written]),)
-        self._written, self.terms = lru_cache(CACHED)(self._write), lru_cache(CACHED)(self._terms)
-        self.prior = lru_cache(1)(self._prior)
+        defined = definitions(system.filled(dict.fromkeys(system.calls, ONE)))
+        self.alphabet = (*dict.fromkeys([*self.operators, *defined]),)
+        # Most functions of a candidate are those of its parent.
+        self.terms = lru_cache(CACHED)(self._terms)
+        self._simplified_part = lru_cache(CACHED)(self._simplify_part)
         self._read_limits()
+
         self.units = options.units and read_units(
             options.units, given.names.variables, given.names.time
         )
-        self._hidden = [*map(variable, range(len(given.names.states), len(self.names.states)))]
+        self._hidden = [*map(variable, range(given.dimension, self.series.dimension))]
         try:
             self.units_in(self.candidate(free(1)))
         except Mismatch as fault:
             raise fault.in_template() from None
 
     def _read_limits(self) -> None:
-        """They bind a constant, each unknown function, or a written equation that they name."""
-        system, series, on_constants, others = self.system, self.series, list[str](), list[str]()
+        """Sorts the constraints: each binds a constant, the unknown functions, or a rate it names."""
+        system = self.system
+        series = self.series
+        on_constants = []
+        on_formulas = []
         for text in self.options.constraints or ():
             if {*re.findall(BARE_NAME, text)} & {*system.constants}:
                 on_constants.append(text)
             elif self.functions or any(rate in text for rate in self.names.rates):
-                others.append(text)
+                on_formulas.append(text)
             else:
                 raise InputError(f"the constraint {text!r} names no equation and no constant")
-        allowed, labels = (self.operators, self.max_size), [*series.groups.columns, "run"]
+        allowed = self.operators, self.max_size
+        labels = [*series.groups.columns, "run"]
         self.rules = read_constraints(
             on_constants, system.variables, "", series.box, *allowed, system.constants, labels
         ).constants
-        self._asked = [name for name, rule in self.rules.items() if rule.by]
-        if self._asked and series.count > MOST_RUNS:
+        self._asked_by_run = [name for name, rule in self.rules.items() if rule.by]
+        if self._asked_by_run and series.count > MOST_RUNS:
             raise InputError(f"a constant may differ between at most {MOST_RUNS} runs")
 
         subjects = [*dict.fromkeys([*self.functions, *self.names.rates])]
-        each = constraints_for_each(others, system.variables, subjects)
-        self.limit_texts, self.limits, self.positive = each, {}, list[set[int]]()
-        for subject, texts in zip(subjects, each, strict=True):
-            variables, box = system.variables, series.box
-            if calls := system.calls.get(subject):
-                variables, box = system.parameters(subject), self._box_of(calls)
+        self.limit_texts = constraints_for_each(on_formulas, system.variables, subjects)
+        self.limits = {}
+        self.positive = []  # of each function, the arguments that are never negative
+        for name, texts in zip(subjects, self.limit_texts, strict=True):
+            variables = system.variables
+            box = series.box
+            if name in system.calls:
+                variables = system.parameters(name)
+                box, positive = self._ranges(system.calls[name])
+                self.positive.append(positive)
             else:
-                texts = [text for text in texts or () if subject in text]
-            self.limits[subject] = read_constraints(texts or (), variables, subject, box, *allowed)
+                texts = [text for text in texts or () if name in text]
+            self.limits[name] = read_constraints(texts or (), variables, name, box, *allowed)
 
-    def _box_of(self, calls: list[Node]) -> np.ndarray:
-        """Of a function's arguments. It notes those that are known never to be negative."""
-        series, args, variables = self.series, calls[0].args, len(self.names.variables)
-        columns = [*series.filled.T[:variables], *np.ones(len(self.system.constants))]
+    def _ranges(self, calls: list[Node]) -> tuple[NDArray, set[int]]:
+        """Returns the ranges of a function's arguments, and which are surely never negative."""
+        args = calls[0].args
+        count = len(self.names.variables)
+        columns = [*self.series.filled.T[:count], *np.ones(len(self.system.constants))]
         values = np.array([evaluate(arg, columns) for arg in args])
-        known = {*range(variables)} - {*np.flatnonzero(~series.is_read)}
-        sure = (k for k, arg in enumerate(args) if columns_in(arg) <= known and len({*calls}) == 1)
-        self.positive.append({k for k in sure if values[k].min() >= 0})
-        return np.c_[values.min(axis=1), values.max(axis=1)]
+        box = np.c_[values.min(axis=1), values.max(axis=1)]
+        known = {*range(count)} - {*np.flatnonzero(~self.series.is_read)}
+        positive = {k for k, arg in enumerate(args) if columns_in(arg) <= known and box[k, 0] >= 0}
+        return box, positive if len({*calls}) == 1 else set()
 
     def candidate(self, part: Node = ZERO) -> Node:
-        """With this for every function, and the named constants as near 1 as is allowed."""
+        """Returns the system with this for every function, and its constants as near 1 as allowed."""
         named = []
         for name in self.system.constants:
             rule = self.rules.get(name, Rule())
             named.append(rule.applied(free(1, name=name), BY_RUN if rule.by else SHARED))
-        return call(UNKNOWNS, *[part] * len(self.functions), *named)
+        return call(UNKNOWNS, *(part for _ in self.functions), *named)
 
     def parts(self, tree: Node) -> dict[str, Node]:
+        """Returns a candidate's unknown functions by their names."""
         return dict(zip(self.functions, tree.args, strict=False))
 
     def named(self, tree: Node) -> tuple[Node, ...]:
+        """Returns a candidate's named constants."""
         return tree.args[len(self.functions) :]
 
     def equations(self, tree: Node) -> tuple[Node, ...]:
+        """Returns the template's equations, filled in with a candidate."""
         return self.system.filled(self.parts(tree), self.named(tree)).args
 
     def by_run(self, tree: Node, keys: Collection[object]) -> Node:
-        """With these constants free to differ, if there are several runs."""
+        """Returns the candidate with these constants free to differ, if there are several runs."""
         runs = self.series.count
-
-        def spread(leaf: Node) -> Node:
-            is_new = leaf.key in keys and leaf.is_free and not leaf.differs
-            return leaf.in_groups([leaf.value] * runs, BY_RUN) if is_new else leaf
-
-        return with_leaves(tree, spread) if keys and runs > 1 else tree
+        if runs == 1 or not keys:
+            return tree
+        shared = (leaf for leaf in leaves(tree) if leaf.key in keys and not leaf.differs)
+        new = {leaf.key: leaf.in_groups(np.full(runs, leaf.value), BY_RUN) for leaf in shared}
+        return with_parameters(tree, new)
 
     def _terms(self, part: Node, k: int, expand: bool = False) -> dict[Node, Node]:
-        """Of the kth function, each with its factor."""
-        writer, found = Writer(self.operators), {}
+        """Returns the terms of the kth function, each with its factor."""
+        factors = {}
         for powers, number in Algebra(self.positive[k], expand).normal(part):
-            symbols = [(base.leaf, e) for base, e in powers if base.leaf]
-            value = math.prod([number, *(leaf.value**e for leaf, e in symbols)])
-            term = writer.tree(((tuple(power for power in powers if not power[0].leaf), 1.0),))
-            found[term] = rescaled(symbols[0][0], value) if symbols else constant(value)
-        return found
+            # To algebra a tied constant is a symbol, but here it is a part of the factor.
+            tied = [(base.leaf, exponent) for base, exponent in powers if base.leaf]
+            others = tuple(power for power in powers if not power[0].leaf)
+            value = math.prod([number, *(leaf.value**exponent for leaf, exponent in tied)])
+            term = Writer(self.operators).tree(((others, 1.0),))
+            factors[term] = rescaled(tied[0][0], value) if tied else constant(value)
+        return factors
 
-    def _prior(self, tree: Node) -> tuple[float, str]:
-        """The cost of its form, and a text that names it."""
+    def prior(self, tree: Node) -> tuple[float, str]:
+        """Returns the cost of a candidate's form, and a text that names the form."""
         parts = enumerate(self.parts(without_lone_ties(tree)).values())
-        cost, forms = system_prior([self.terms(part, k) for k, part in parts], self.arities)
-        return cost, repr([forms, [k for k, leaf in enumerate(leaves(tree)) if leaf.differs]])
+        cost, form = system_prior([self.terms(part, k) for k, part in parts], self.arities)
+        return cost, repr([form, [k for k, leaf in enumerate(leaves(tree)) if leaf.differs]])
 
     def simplified(self, tree: Node, factor: bool = False) -> Node | None:
-        """With constants by run where they are asked for. None if it needs a forbidden operator."""
+        """Returns the candidate simplified, or None if that needs a forbidden operator.
+
+        The constants that the user wants by run then differ.
+        """
         parts = enumerate(self.parts(without_lone_ties(tree)).values())
         try:
-            tree = with_parts(tree, {k: self._written(part, k, factor) for k, part in parts})
+            simple = {k: self._simplified_part(part, k, factor) for k, part in parts}
         except Inexpressible:
             return None
-        return self.by_run(tree, self._asked)
+        return self.by_run(with_parts(tree, simple), self._asked_by_run)
 
-    def _write(self, part: Node, k: int, factor: bool) -> Node:
+    def _simplify_part(self, part: Node, k: int, factor: bool) -> Node:
         return Writer(self.operators, factor).tree(Algebra(self.positive[k]).normal(part))
 
     def factored(self, tree: Node) -> Node:
-        """Unless that breaks more limits."""
+        """Returns the candidate with common factors taken out, unless that breaks more limits."""
         return min(self.simplified(tree, factor=True) or tree, tree, key=self.breaches)
 
     def allows(self, tree: Node) -> bool:
+        """Returns whether the candidate obeys all limits, as it is or factored."""
         return not (self.breaches(tree) and self.breaches(self.factored(tree)))
 
     def breaches(self, tree: Node) -> int:
-        """The count of the functions and equations that break a limit. Wrong units count once."""
+        """Counts the functions and equations that break a limit. Wrong units count once."""
         subjects = self.parts(tree)
         count = sum(size(part) > self.max_size for part in subjects.values())
         try:
@@ -197,48 +219,58 @@ class SystemSpace:
             subjects |= zip(self.names.rates, self.equations(tree), strict=False)
             runs = range(self.series.count if differing(tree) else 1)
             for name, subject in subjects.items():
-                each = (in_group(subject, {BY_RUN: run}) for run in runs)
-                count += any(map(self.limits[name].breach, each))
+                in_runs = (in_group(subject, {BY_RUN: run}) for run in runs)
+                count += any(map(self.limits[name].breach, in_runs))
         return count
 
     def units_in(self, tree: Node) -> dict[object, str]:
-        """Of each free constant, by its key. A mere number suits a state of any unit."""
+        """Returns the unit of each free constant by its key, or raises a Mismatch."""
         if not self.units:
             return {}
-        sides = self.equations(tree := keyed(tree))
+        tree = keyed(tree)
+        sides = self.equations(tree)
         constants = opened([*self.named(tree), *sides], 0)[1]
+        # A mere number suits a state of any unit, as 0 does.
         symbols = {*constants, *map(variable, range(len(self.names.variables)))}
         times = self.as_times(ZERO if symbols.isdisjoint(walk(side)) else side for side in sides)
         found = infer_units(times, self.units, [*constants, *self._hidden]) if times else {}
         return {leaf.key: self.units.product(found[leaf]) for leaf in constants if leaf in found}
 
     def as_times(self, equations: Iterable[Node]) -> Node | None:
-        """A sum whose terms are all times, which is what the equations demand of units and sizes.
+        """Returns a sum whose terms are all times, if the equations have the right units.
 
         A state over its rate is a time. Over its reading, start or dose it is a pure number.
         """
-        times, ratios = list[Node](), list[Node]()
-        subjects = self.series.regimen.subjects(len(self.names.states))
+        times: list[Node] = []
+        ratios: list[Node] = []
+        subjects = self.series.regimen.subjects(self.series.dimension)
         for (j, is_rate), equation in zip(subjects, equations, strict=True):
             if equation.op != CONSTANT or equation.value:
                 (times if is_rate else ratios).append(call("/", variable(j), equation))
-        times += [call("*", time, ratio) for time in times[:1] for ratio in ratios]
-        return chained("+", times) if times else None
+        if not times:
+            return None
+        return chained("+", times + [call("*", times[0], ratio) for ratio in ratios])
 
 
 def with_parts(tree: Node, parts: Mapping[int, Node]) -> Node:
-    return tree._replace(args=tuple(parts.get(k, part) for k, part in enumerate(tree.args)))
+    """Returns the candidate with other unknown functions in these places."""
+    return call(tree.op, *(parts.get(k, part) for k, part in enumerate(tree.args)))
+
+
+def with_parameters(tree: Node, new: Mapping[str | int, Node]) -> Node:
+    """Returns the tree with other nodes in the places of the constants that have these keys."""
+    return with_leaves(tree, lambda leaf: new.get(leaf.key, leaf))
 
 
 def rescaled(leaf: Node, value: float) -> Node:
-    """If it differs by run, each run's value changes in proportion."""
+    """Returns the constant with this value. If it differs by run, all change in proportion."""
     if leaf.differs:
         leaf = leaf.in_groups(np.multiply(identity(leaf).values, value / leaf.value), BY_RUN)
     return with_value(leaf, value)
 
 
 def keyed(tree: Node) -> Node:
-    """With a tie for each free constant that has no name. Those that had one stay together."""
+    """Gives a tie to each free constant that has no name. Those that had one stay together."""
     ties: dict[object, int] = {}
 
     def tied(leaf: Node) -> Node:
@@ -250,7 +282,10 @@ def keyed(tree: Node) -> Node:
 
 
 def without_lone_ties(tree: Node) -> Node:
-    """To algebra a constant with a key is a symbol: it merges with no other, and has no sign."""
+    """Takes the tie from each constant that stands only once, and the sign from the others.
+
+    To algebra a constant with a key is a symbol: it merges with no other, and has no sign.
+    """
     counts = Counter(leaf.key for leaf in leaves(tree))
 
     def plain(leaf: Node) -> Node:
@@ -265,11 +300,12 @@ def without_lone_ties(tree: Node) -> Node:
 
 
 def untied(tree: Node) -> Node:
+    """Returns the tree with each searched constant on its own."""
     return with_leaves(tree, lambda leaf: leaf.with_identity(tie=0) if leaf.is_free else leaf)
 
 
 def unrounded(tree: Node) -> Node:
-    """With its pure numbers to be fitted again, but for whole exponents and ones."""
+    """Sets the pure numbers free to be fitted again, but for whole exponents, zeros and ones."""
     if tree.op == "pow" and tree.args[1] == exact(round(tree.args[1].value)):
         return tree.with_arg(0, unrounded(tree.args[0]))
     if tree.op == CONSTANT and not tree.parameter and abs(tree.value) not in (0, 1):
@@ -278,5 +314,5 @@ def unrounded(tree: Node) -> Node:
 
 
 def sum_of(factors: Mapping[Node, Node]) -> Node:
-    """Of these terms, each times its factor."""
-    return chained("+", [ZERO, *(call("*", c, term) for term, c in factors.items())])
+    """Returns the sum of these terms, each times its factor."""
+    return chained("+", [ZERO, *(call("*", factor, term) for term, factor in factors.items())])

@@ -1,4 +1,4 @@
-"""The terms that the weak form tries in a function, and the ways in which it bends one."""
+"""The library of terms that the weak form tries in an unknown function."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,9 +6,9 @@ from functools import cache
 from itertools import combinations_with_replacement
 
 import numpy as np
+from numpy.typing import NDArray
 
-from dimorph.dynamics.prior import DEGREES
-from dimorph.formula.algebra.simplify import Writer, usable
+from dimorph.formula.algebra.simplify import Writer, simplify, usable
 from dimorph.formula.parser import parse
 from dimorph.formula.tree import (
     ONE,
@@ -23,76 +23,74 @@ from dimorph.formula.tree import (
 )
 from dimorph.inference.prior.grammar import unsigned_factors
 
-# What may multiply a product of variables. u and v are variables, c is near a value of u, w is a
-# part of its range, and p is a power. The search for formulas brings all else.
-_SHAPES = """
+# What may multiply a monomial. u and v are variables, c is near a value of u, w is a part of its
+# range, and p is a power. The search for formulas brings all else.
+SHAPES = """
     sin(u); cos(u); sin(u - v); sin(u/w); cos(u/w); sqrt(u**2); sqrt(u); log(u); 1/u; 1/u**2; u**p;
     1/(u + c); 1/(u + w); 1/(1 + (u/c)**2); 1/(1 + (u/c)**(1 + p)); exp(-u/w); exp(-c*p**2/u);
     1/(1 + exp((u - c)/w)); 1/(1 + exp((c - u)/w)); tanh(u/w); sin(u)*cos(v)
 """
-_BENDS = "u**c; exp(c*u/w); exp(c*w/u); 1/(1 + c*u/w)"  # each is 1 for c = 0
-NEAR, LOG_WIDTHS, POWERS = 0.5, (-3, 0.5), (0.2, 4)  # from which c, w and p are drawn
-MOST_CUBICS, MOST_HIGHER = 160, 6  # products up to that degree
-MOST_SHAPED, SHAPES_FOR_EACH = 320, 40  # terms; and shapes for each variable
-SLIGHT = 1e-3
+CORRECTIONS = "exp(c*u/w); exp(c*w/u); 1/(1 + c*u/w)"  # of a power law; each is 1 for c = 0
+LOG_SCATTER, LOG_WIDTHS, POWERS = 0.5, (-3, 0.5), (0.2, 4)  # from which c, w and p are drawn
+MOST_MONOMIALS = (
+    math.inf,
+    math.inf,
+    160,
+    6,
+    6,
+)  # up to degree 1, 2 and so on, or that one is left out
+MOST_TERMS, SHAPES_PER_VARIABLE = 320, 40  # that are drawn at a time
+SLIGHT = 1e-3  # the start of a constant that should hardly change the function at first
 
 
 @cache
-def products(count: int) -> list[Node]:
-    """Of so many variables. The fewer they are, the higher the degree."""
+def monomials(count: int) -> list[Node]:
+    """Returns the products of so many variables. Fewer variables reach a higher degree."""
     found = [ONE]
-    for degree in range(1, len(DEGREES)):
-        most = math.inf if degree < 3 else MOST_CUBICS if degree == 3 else MOST_HIGHER
+    for degree, most in enumerate(MOST_MONOMIALS, 1):
         if math.comb(count + degree, degree) <= most:
-            found += map(_product, combinations_with_replacement(range(count), degree))
+            for factors in combinations_with_replacement(map(variable, range(count)), degree):
+                found.append(simplify(chained("*", factors)))
     return found
 
 
-def _product(columns: tuple[int, ...]) -> Node:
-    return chained("*", [Writer().power(variable(j), columns.count(j)) for j in sorted({*columns})])
+def random_terms(
+    args: NDArray, present: Sequence[Node], operators: tuple[str, ...], rng: np.random.Generator
+) -> Iterator[Node]:
+    """Yields terms that hold one of the SHAPES, with constants drawn to suit these arguments.
+
+    A shape stands alone, beside a variable or two, or beside the factors of one of the `present`
+    terms that lack its variable.
+    """
+    count = len(args)
+    shapes = _allowed(SHAPES, operators)
+    draws = min(MOST_TERMS // (count + 3), SHAPES_PER_VARIABLE * count) if shapes else 0
+    variables = [*map(variable, range(count))]
+    for _ in range(draws):
+        u, v, z = rng.integers(count, size=3)
+        c = rng.choice(args[u]) * rng.lognormal(0, LOG_SCATTER)
+        w = np.ptp(args[u]) * math.exp(rng.uniform(*LOG_WIDTHS))
+        p = rng.uniform(*POWERS)
+        symbols = variables[u], variables[v], free(c), free(w), free(p)
+        shape = substituted(shapes[rng.integers(len(shapes))], symbols)
+
+        term = present[rng.integers(len(present))] if present else ONE
+        rest = [Writer().power(f, e) for f, e in unsigned_factors(term) if u not in columns_in(f)]
+        pair = call("*", variables[u], variables[z])
+        for factor in (ONE, *variables, pair, chained("*", rest or [ONE])):
+            yield call("*", factor, shape)
+
+
+def corrections(args: NDArray, operators: tuple[str, ...]) -> Iterator[Node]:
+    """Yields factors in one argument each, whose constant as yet keeps them close to 1."""
+    for u, values in enumerate(args):
+        symbols = variable(u), ONE, free(SLIGHT), free(np.abs(values).mean())
+        for correction in _allowed(CORRECTIONS, operators):
+            yield substituted(correction, symbols)
 
 
 @cache
-def _writable(texts: str, operators: tuple[str, ...]) -> list[Node]:
+def _allowed(texts: str, operators: tuple[str, ...]) -> list[Node]:
+    """Returns those of the formulas that these operators can write."""
     trees = (parse(text.strip(), "uvcwp")[0] for text in texts.split(";"))
-    allowed = usable([*operators, "square"])
-    return [tree for tree in trees if operators_in(tree) <= allowed]
-
-
-def shaped(
-    args: np.ndarray, present: Sequence[Node], operators: tuple[str, ...], rng: np.random.Generator
-) -> Iterator[Node]:
-    """Terms with constants drawn to suit these arguments.
-
-    Some are one of the `present` terms, with a new shape for one of its variables.
-    """
-    count, shapes = len(args), _writable(_SHAPES, operators)
-    for _ in range(min(MOST_SHAPED // (count + 3), SHAPES_FOR_EACH * count) if shapes else 0):
-        shape, (u, v, z) = shapes[rng.integers(len(shapes))], rng.integers(count, size=3).tolist()
-        c = rng.choice(args[u]) * math.exp(rng.normal(0, NEAR))
-        w = np.ptp(args[u]) * math.exp(rng.uniform(*LOG_WIDTHS))
-        p = rng.uniform(*POWERS)
-        drawn = substituted(shape, [variable(u), variable(v), free(c), free(w), free(p)])
-        term = present[int(rng.integers(len(present)))] if present else ONE
-        rest = [Writer().power(f, e) for f, e in unsigned_factors(term) if u not in columns_in(f)]
-        for other in (
-            ONE,
-            *map(variable, range(count)),
-            _product((u, z)),
-            chained("*", rest or [ONE]),
-        ):
-            yield call("*", other, drawn)
-
-
-def renamed(term: Node, count: int, rng: np.random.Generator) -> Iterator[Node]:
-    """In other variables, as the equations of like states have it."""
-    for order in (*(np.roll(range(count), k) for k in range(count)), rng.permutation(count)):
-        yield substituted(term, [*map(variable, order.tolist())])
-
-
-def bent(term: Node, args: np.ndarray, operators: tuple[str, ...]) -> Iterator[Node]:
-    """With one more constant, which as yet changes it only slightly."""
-    for u, values in enumerate(args):
-        given = [variable(u), ONE, free(SLIGHT), free(np.abs(values).mean())]
-        for bend in _writable(_BENDS, operators):
-            yield call("*", term, substituted(bend, given))
+    return [tree for tree in trees if operators_in(tree) <= usable([*operators, "square"])]

@@ -1,27 +1,32 @@
 """Integrates a system from one row to the next, with implicit steps only where it is stiff.
 
-Each row of `lanes` holds one variable: the states at a stage, the inputs, the constants, the states
-at the step's start, and the rates of each stage. Lane 0 carries the path. Each further lane has one
-state or constant nudged and takes the same steps, so their differences are the path's derivatives.
+Every number here is a row of lanes. Lane 0 carries the path. Each further lane has one state or
+constant nudged and takes the same steps, so their differences are the path's derivatives.
+
+`variables` has the rows that the equations read: the states at a stage, the inputs and the
+constants. `stages[s]` has the rates of stage s, and `stages[START]` the states at the step's start.
 """
 
 import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dimorph.kernels.expr.evaluation import evaluate
-from dimorph.kernels.expr.operations import fill
+from dimorph.kernels.expr.operations import copy, fill
 from dimorph.kernels.jit import helper
 from dimorph.kernels.simd.lanes import STRIDE, address, load, store
 from dimorph.kernels.workspace import Record
 
 NUDGE, SMALL = 1e-7, 1e-3  # of a state's size; which counts as at least this share of its range
 STAGES, IMPLICIT_STAGES = 6, 4
+START = STAGES
 EXPLICIT, IMPLICIT, CARRIED = range(3)  # the tables of weights
 STEP, ERROR = STAGES, STAGES + 1  # their rows after the stages'
 SAFETY, LEAST_CHANGE, MOST_CHANGE = 0.9, 0.1, 4.0  # factors on the length of a step
 SHORTEST = 1e-14  # of an interval
+WORST = 1e12  # the greatest squared error of a step that is told apart, over what is allowed
 CHECK_EVERY, FEW_STEPS = 16, 4  # stiffness is tested so often, in an interval that needs more
 STIFF, NOT_STIFF = 1.5, 0.3  # the step times the Jacobian's greatest eigenvalue
 IMPLICIT_TOLERANCE = 1e-6  # of a state: its method is of too low an order to be asked for more
@@ -56,14 +61,18 @@ _GAMMAS = [
 ]
 
 
-def _tables() -> tuple[np.ndarray, np.ndarray]:
-    """The weights, and each stage's time. The implicit stages are transformed, so that none
-    multiplies by the Jacobian (Hairer and Wanner 1996, eq. IV.7.25).
+def _tables() -> tuple[NDArray, NDArray]:
+    """Returns the weights, and each stage's time.
+
+    The implicit stages are transformed, so that none multiplies by the Jacobian (Hairer and Wanner
+    1996, eq. IV.7.25). Each then carries on a share of the earlier stages' rates.
     """
-    weights, rows = np.zeros((3, ERROR + 1, STAGES)), [*range(IMPLICIT_STAGES), STEP, ERROR]
-    weights[EXPLICIT], weights[IMPLICIT, rows, :IMPLICIT_STAGES] = _EXPLICIT, _IMPLICIT
+    weights = np.zeros((3, ERROR + 1, STAGES))
+    weights[EXPLICIT] = _EXPLICIT
+    weights[IMPLICIT, [*range(IMPLICIT_STAGES), STEP, ERROR], :IMPLICIT_STAGES] = _IMPLICIT
     weights[:, ERROR] -= weights[:, STEP]
-    times, inverse = weights.sum(axis=2), GAMMA * np.linalg.inv(_GAMMAS)
+    times = weights.sum(axis=2)
+    inverse = GAMMA * np.linalg.inv(_GAMMAS)
     weights[IMPLICIT, :, :IMPLICIT_STAGES] @= inverse
     weights[CARRIED, :IMPLICIT_STAGES, :IMPLICIT_STAGES] = -inverse
     return weights, times
@@ -75,21 +84,21 @@ _WEIGHTS, _TIMES = _tables()
 class Samples(NamedTuple):
     """Runs one after another, in n rows of d states."""
 
-    gaps: np.ndarray  # the time since the row before
-    runs: np.ndarray  # each row's place in the table of constants
-    states: np.ndarray  # NaN where there is no reading
-    guesses: np.ndarray  # each state and then each known input, with no gaps
-    rises: np.ndarray  # of those inputs, along the interval before the row; 0 if they are held
-    breaks: np.ndarray  # (n, d): see `kalman`
-    spans: np.ndarray  # how far each state may start from its guess
-    floors: np.ndarray  # where a state is held if a rate has no value below that
+    gaps: NDArray  # the time since the row before
+    runs: NDArray  # each row's place in the table of constants
+    states: NDArray  # NaN where there is no reading
+    guesses: NDArray  # each state and then each known input, with no gaps
+    rises: NDArray  # of those inputs, along the interval before the row; 0 if they are held
+    breaks: NDArray  # (n, d): see `kalman`
+    spans: NDArray  # how far each state may start from its guess
+    floors: NDArray  # where a state is held if a rate has no value below that
     tolerance: float  # the error of one step, as a share of the noise
     outlier: float  # the squared error, in variances, past which a reading loses weight
 
 
 @helper
-def dot(a: np.ndarray, b: np.ndarray) -> float:
-    """The second may be longer."""
+def dot(a: NDArray, b: NDArray) -> float:
+    """Returns the inner product over the length of `a`. The second may be longer."""
     total = 0.0
     for i in range(len(a)):
         total += a[i] * b[i]
@@ -97,79 +106,79 @@ def dot(a: np.ndarray, b: np.ndarray) -> float:
 
 
 @helper
-def set_row(lanes: np.ndarray, row: int, value: float) -> None:
-    fill(address(lanes) + row * lanes.strides[0], value, lanes.strides[0])
+def set_lanes(row: NDArray, value: float) -> None:
+    fill(address(row), value, row.nbytes)
 
 
 @helper
-def set_nudged(lanes: np.ndarray, row: int, j: int, value: float, span: float) -> float:
-    """Puts the jth state in a row, with a nudge in its own lane. Gives that nudge."""
+def set_nudged(rows: NDArray, j: int, value: float, span: float) -> float:
+    """Sets the jth state, with a nudge in its own lane, and returns that nudge."""
     nudge = NUDGE * (abs(value) + SMALL * span)
-    set_row(lanes, row, value)
-    lanes[row, 1 + j] += nudge
+    set_lanes(rows[j], value)
+    rows[j, 1 + j] += nudge
     return nudge
 
 
 @helper
-def equations(work: Record, lanes: np.ndarray, first: int, d: int, to: int) -> float:
-    """Puts the values of d equations from the `first` in the rows from `to`. Gives their sum."""
-    work.nodes, total = work.queue[first + d], 0.0
-    evaluate(work, 0, lanes.shape[1])
-    for j in range(d):
-        for at in range(0, lanes.strides[0], STRIDE):
-            value = load(work.location[work.queue[first + j]] + at)
-            store(address(lanes) + (to + j) * lanes.strides[0] + at, value)
-        total += lanes[to + j, 0]
+def evaluate_equations(work: Record, first: int, out: NDArray) -> float:
+    """Fills `out` with the values of the equations from the `first` on, and returns their sum."""
+    work.nodes = work.queue[first + len(out)]
+    evaluate(work, 0, out.shape[1])
+    total = 0.0
+    for j, row in enumerate(out):
+        copy(address(row), work.location[work.queue[first + j]], row.nbytes)
+        total += row[0]
     return total
 
 
 @helper
-def _rates(work: Record, lanes: np.ndarray, to: int, floors: np.ndarray) -> None:
+def _rates(work: Record, variables: NDArray, floors: NDArray, out: NDArray) -> None:
+    """Fills `out` with the rates. If one has no value, the states are raised to their floors."""
     for _ in range(2):
-        if not math.isnan(equations(work, lanes, 0, len(floors), to)):
+        if not math.isnan(evaluate_equations(work, 0, out)):
             return
-        for j in range(len(floors)):  # a root of a concentration that noise took below zero
-            for lane in range(lanes.shape[1]):
-                lanes[j, lane] = max(lanes[j, lane], floors[j])
+        for j, floor in enumerate(floors):  # a root of a concentration that noise took below zero
+            for lane in range(variables.shape[1]):
+                variables[j, lane] = max(variables[j, lane], floor)
 
 
 @helper
-def _combine(
-    lanes: np.ndarray, d: int, to: int, base: int, weights: np.ndarray, step: float
-) -> None:
-    """The d rows from `base`, moved by the rates of as many stages as there are weights."""
-    first, size = address(lanes), lanes.strides[0]
-    rates = first + (len(lanes) - d * STAGES) * size
-    for at in range(0, d * size, STRIDE):
-        value = load(first + base * size + at)
+def _combine(out: NDArray, base: NDArray, stages: NDArray, weights: NDArray, step: float) -> None:
+    """Fills `out` with base + step*Σ weights[s]*stages[s]."""
+    for at in range(0, base.nbytes, STRIDE):
+        value = load(address(base) + at)
         for stage in range(len(weights)):
-            value = value + load(rates + stage * d * size + at) * (step * weights[stage])
-        store(first + to * size + at, value)
+            value = value + load(address(stages[stage]) + at) * (step * weights[stage])
+        store(address(out) + at, value)
 
 
 @helper
-def _stiffness(work: Record, lanes: np.ndarray, data: Samples, jacobian: np.ndarray) -> float:
-    """Fills in the Jacobian. The root of its square's trace is about its greatest eigenvalue."""
+def _stiffness(
+    work: Record, variables: NDArray, stages: NDArray, data: Samples, jacobian: NDArray
+) -> float:
+    """Fills in the Jacobian J, and returns √|trace J²|, which is about its greatest eigenvalue."""
     d = len(data.spans)
-    here, nudges, trace = len(lanes) - d * (1 + STAGES), jacobian[d], 0.0
+    nudges = jacobian[d]
+    rates = stages[0]
     for j in range(d):
-        nudges[j] = set_nudged(lanes, j, j, lanes[here + j, 0], data.spans[j])
-    _rates(work, lanes, here + d, data.floors)
+        nudges[j] = set_nudged(variables, j, stages[START, j, 0], data.spans[j])
+    _rates(work, variables, data.floors, rates)
     for j in range(d):
         for i in range(d):
-            jacobian[i, j] = (lanes[here + d + i, 1 + j] - lanes[here + d + i, 0]) / nudges[j]
+            jacobian[i, j] = (rates[i, 1 + j] - rates[i, 0]) / nudges[j]
+    trace = 0.0
     for j in range(d):
         trace += dot(jacobian[j], jacobian[:, j])
     return math.sqrt(abs(trace))
 
 
 @helper
-def _solve(rows: np.ndarray, jacobian: np.ndarray, scale: float, matrix: np.ndarray) -> None:
+def _solve(rows: NDArray, jacobian: NDArray, scale: float, matrix: NDArray) -> None:
     """Divides the rows by I - scale*jacobian, by Gauss and Jordan. A bad pivot fails the step."""
     d, width = rows.shape
     for j in range(d):
         for i in range(d):
-            matrix[j, i] = (1.0 if i == j else 0.0) - scale * jacobian[j, i]
+            matrix[j, i] = (i == j) - scale * jacobian[j, i]
     for j in range(d):
         for i in range(d):
             factor = matrix[i, j] / matrix[j, j] if i != j else 0.0
@@ -184,58 +193,62 @@ def _solve(rows: np.ndarray, jacobian: np.ndarray, scale: float, matrix: np.ndar
 
 @helper
 def _worst_error(
-    lanes: np.ndarray, data: Samples, noise: np.ndarray, method: int, step: float
+    variables: NDArray, stages: NDArray, data: Samples, noise: NDArray, method: int, step: float
 ) -> float:
-    """The square of a step's greatest error, over what is allowed."""
-    d, worst = len(noise), 1e-12
-    here = len(lanes) - d * (1 + STAGES)
-    for j in range(d):
-        error = 0.0
-        for stage in range(IMPLICIT_STAGES if method else STAGES):
-            error += step * _WEIGHTS[method, ERROR, stage] * lanes[here + d * (1 + stage) + j, 0]
-        level = max(lanes[here + j, 0] ** 2, min(lanes[j, 0] ** 2, data.spans[j] ** 2))
+    """Returns the square of a step's greatest error, over what is allowed."""
+    weights = _WEIGHTS[method, ERROR, : IMPLICIT_STAGES if method else STAGES]
+    worst = 1 / WORST
+    for j in range(len(noise)):
+        error = step * dot(weights, stages[:, j, 0])
+        level = max(stages[START, j, 0] ** 2, min(variables[j, 0] ** 2, data.spans[j] ** 2))
         allowed = data.tolerance**2 * (noise[j, 0] + noise[j, 1] * level)
         ratio = error**2 / (allowed + method * IMPLICIT_TOLERANCE**2 * level)
-        worst = max(worst, ratio if ratio < 1e12 else 1e12)  # also for NaN
+        worst = max(worst, ratio if ratio < WORST else WORST)  # also for NaN
     return worst
 
 
 @helper
 def advance(
     work: Record,
-    lanes: np.ndarray,
+    variables: NDArray,
+    stages: NDArray,
     data: Samples,
     k: int,
-    noise: np.ndarray,
-    scratch: np.ndarray,
+    noise: NDArray,
+    scratch: NDArray,
     pace: tuple[float, int, int],
 ) -> tuple[float, int, int]:
-    """From the row before to row k. The `pace` is the next step's length and method, and the count
-    of steps that are left.
+    """Takes the states from the row before to row k, and returns the new `pace`.
+
+    That is the next step's length and method, and the count of steps that are left.
     """
-    (step, method, budget), d, gap = pace, len(noise), data.gaps[k]
-    here, left, jacobian = len(lanes) - d * (1 + STAGES), gap, scratch[0]
+    step, method, budget = pace
+    d = len(noise)
+    states = stages[START]
+    jacobian = scratch[0]
+    left = gap = data.gaps[k]
     while left > 0 and budget > 0:
         budget -= 1
-        count = max(np.ceil(left / step), 1.0)
-        step = left / count
-        if method == IMPLICIT or (count > FEW_STEPS and budget % CHECK_EVERY == 0):
-            stiffness = step * _stiffness(work, lanes, data, jacobian)
+        steps_left = max(np.ceil(left / step), 1.0)
+        step = left / steps_left
+        if method == IMPLICIT or (steps_left > FEW_STEPS and budget % CHECK_EVERY == 0):
+            stiffness = step * _stiffness(work, variables, stages, data, jacobian)
             method = IMPLICIT if stiffness > (NOT_STIFF if method else STIFF) else EXPLICIT
-        stages = IMPLICIT_STAGES if method else STAGES
-        for stage in range(stages):
-            _combine(lanes, d, 0, here, _WEIGHTS[method, stage, :stage], step)
-            passed, to = 1 - (left - step * _TIMES[method, stage]) / gap, here + d * (1 + stage)
+        count = IMPLICIT_STAGES if method else STAGES
+        for stage in range(count):
+            _combine(variables, states, stages, _WEIGHTS[method, stage, :stage], step)
+            passed = 1 - (left - step * _TIMES[method, stage]) / gap
             for j in range(d, data.guesses.shape[1]):
-                set_row(lanes, j, data.guesses[k - 1, j] + passed * data.rises[k, j - d])
-            _rates(work, lanes, to, data.floors)
+                set_lanes(variables[j], data.guesses[k - 1, j] + passed * data.rises[k, j - d])
+            rates = stages[stage]
+            _rates(work, variables, data.floors, rates)
             if method == IMPLICIT:
-                _combine(lanes, d, to, to, _WEIGHTS[CARRIED, stage, :stage], 1.0)
-                _solve(lanes[to : to + d], jacobian, GAMMA * step, scratch[1])
-        worst = _worst_error(lanes, data, noise, method, step)
+                _combine(rates, rates, stages, _WEIGHTS[CARRIED, stage, :stage], 1.0)
+                _solve(rates, jacobian, GAMMA * step, scratch[1])
+        worst = _worst_error(variables, stages, data, noise, method, step)
         if worst <= 1:
-            _combine(lanes, d, here, here, _WEIGHTS[method, STEP, :stages], step)
-            left = left - step if count > 1 else 0.0
+            _combine(states, states, stages, _WEIGHTS[method, STEP, :count], step)
+            left = left - step if steps_left > 1 else 0.0
         order = 3 if method else 5
         step *= min(max(SAFETY * worst ** (-0.5 / order), LEAST_CHANGE), MOST_CHANGE)
         if step < SHORTEST * gap:

@@ -5,21 +5,23 @@ P is the states' covariance, and r and N are the slope and curvature that later 
 """
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dimorph.kernels.expr.evaluation import append_karva
+from dimorph.kernels.expr.operations import copy
 from dimorph.kernels.integration import (
     EXPLICIT,
     NUDGE,
-    STAGES,
+    START,
     Samples,
     advance,
     dot,
-    equations,
+    evaluate_equations,
+    set_lanes,
     set_nudged,
-    set_row,
 )
 from dimorph.kernels.jit import helper, kernel
 from dimorph.kernels.simd.lanes import address
@@ -33,26 +35,36 @@ JUMP_COST = 4.0  # nats, for where a jump is
 class Trace(NamedTuple):
     """What the filter leaves for each row."""
 
-    slopes: np.ndarray  # (n, d, d + constants): of the states, by those a row before and constants
-    means: np.ndarray  # (n, d) and (n, d, d), before the row's readings
-    covariances: np.ndarray
-    gains: np.ndarray  # (n, d, d): of each reading, on each state
-    errors: np.ndarray  # (n, d): each reading less its prediction
-    precisions: np.ndarray  # of the errors; 0 without a reading
-    levels: np.ndarray  # (n, d, 4): what multiplies each of the four variances of the noise
-    jumps: np.ndarray  # (n, d): the size of each one that was taken
+    slopes: NDArray  # of the states, in those a row before and in the constants' relative changes
+    means: NDArray  # of the states, before the row's readings
+    covariances: NDArray
+    gains: NDArray  # of each reading, on each state
+    errors: NDArray  # each reading less its prediction
+    precisions: NDArray  # of the errors; 0 without a reading
+    levels: NDArray  # what multiplies each of a state's four variances
+    jumps: NDArray  # the size of each one that was taken
+
+    @classmethod
+    def empty(cls, n: int, d: int, constants: int) -> Self:
+        """Returns the arrays for n rows of d states. A row that is not reached has no mean."""
+        shapes = (d + constants,), (), (d,), (d,), (), (), (4,), ()
+        trace = cls(*(np.zeros((n, d, *shape)) for shape in shapes))
+        trace.means[:] = np.nan
+        return trace
 
 
 @helper
-def _halfway(slopes: np.ndarray, i: int, j: int) -> float:
-    """The slope of state i in state j at the middle of an interval, which is where drift enters."""
-    return (slopes[i, j] + (1.0 if i == j else 0.0)) / 2
+def _halfway(slopes: NDArray, i: int, j: int) -> float:
+    """Returns the slope of state i in state j at an interval's middle, where drift enters."""
+    return (slopes[i, j] + (i == j)) / 2
 
 
 @helper
-def _predict(trace: Trace, k: int, noise: np.ndarray, P: np.ndarray, product: np.ndarray) -> None:
-    """P becomes S P S' and the drift, for the slopes S."""
-    d, slopes, levels = len(noise), trace.slopes[k], trace.levels[k]
+def _predict(
+    slopes: NDArray, levels: NDArray, noise: NDArray, P: NDArray, product: NDArray
+) -> None:
+    """Carries P through an interval: it becomes S P S' plus the drift, for the slopes S."""
+    d = len(noise)
     for j in range(d):
         for i in range(d):
             product[j, i] = dot(P[i], slopes[j])
@@ -66,88 +78,114 @@ def _predict(trace: Trace, k: int, noise: np.ndarray, P: np.ndarray, product: np
 
 
 @helper
-def _read(
-    trace: Trace, k: int, j: int, data: Samples, noise: np.ndarray, x: np.ndarray, P: np.ndarray
+def _update(
+    trace: Trace, k: int, j: int, data: Samples, noise: NDArray, x: NDArray, P: NDArray
 ) -> float:
-    """Corrects the states x and P by a reading of the jth. Gives minus its log-likelihood."""
-    reading = data.states[k, j]
-    error, precision, cost, levels = 0.0, 0.0, 0.0, trace.levels[k, j]
-    levels[0], levels[1] = 1.0, x[j] * x[j]
-    if not math.isnan(reading):
-        error, doubt = reading - x[j], max(P[j, j], 0.0)
-        levels[1] += min(doubt, error * error)
-        variance = doubt + noise[j, 0] + noise[j, 1] * levels[1]
-        square = error * error / variance
+    """Corrects the states x and P by a reading of the jth, and returns minus its log-likelihood.
+
+    An outlier gets a larger variance, so that its cost grows only with the log of its error.
+    """
+    error = precision = cost = 0.0
+    levels = trace.levels[k, j]
+    levels[0] = 1.0
+    levels[1] = x[j] ** 2
+    if not math.isnan(data.states[k, j]):
+        error = data.states[k, j] - x[j]
+        state_variance = max(P[j, j], 0.0)
+        levels[1] += min(state_variance, error**2)
+        variance = state_variance + noise[j, 0] + noise[j, 1] * levels[1]
+        square = error**2 / variance
         excess = max(square / data.outlier, 1.0)
         cost = (math.log(variance) + square / excess) / 2
         if excess > 1:
             cost += data.outlier / 2 * math.log(excess)
         precision = 1 / (variance * excess)
-    trace.errors[k, j], trace.precisions[k, j] = error, precision
-    gains, column = trace.gains[k, j], P[len(x)]
-    for i in range(len(x)):
-        column[i], gains[i] = P[j, i], P[j, i] * precision
-    for i in range(len(x)):
+    trace.errors[k, j] = error
+    trace.precisions[k, j] = precision
+    d = len(x)
+    gains = trace.gains[k, j]
+    column = P[d]  # a spare row, for a copy of the jth
+    for i in range(d):
+        column[i] = P[j, i]
+        gains[i] = P[j, i] * precision
+    for i in range(d):
         x[i] += gains[i] * error
-        for m in range(len(x)):
+        for m in range(d):
             P[i, m] -= gains[i] * column[m]
     return cost
 
 
 @kernel
 def run_filter(
-    space: np.ndarray,
-    symbols: np.ndarray,
-    numbers: np.ndarray,
-    constants: np.ndarray,
-    noise: np.ndarray,
+    space: NDArray,
+    symbols: NDArray,
+    numbers: NDArray,
+    constants: NDArray,
+    noise: NDArray,
     data: Samples,
     budget: int,
-    lanes: np.ndarray,
-    scratch: np.ndarray,
+    variables: NDArray,
+    stages: NDArray,
+    scratch: NDArray,
     trace: Trace,
 ) -> float:
-    """Minus the log-likelihood, or infinity if that takes more steps than the `budget`.
+    """Returns minus the log-likelihood, or infinity if that takes more steps than the `budget`.
 
     The d rates follow each other in Karva order. After them may stand what each state becomes at
     every row. Their variables are the states, the inputs, and a run's row of `constants`. A state's
     `noise` is four variances: of a reading, absolute and relative, and likewise of its drift.
     """
-    work, d, first, count = space[0], len(noise), data.guesses.shape[1], 0
-    work.inputs, work.input_stride, work.nodes = address(lanes), lanes.strides[0], 0
+    work = space[0]
+    work.inputs = address(variables)
+    work.input_stride = variables.strides[0]
+    work.nodes = equations = 0
     while work.nodes < len(symbols):
-        work.queue[count] = append_karva(work, symbols, numbers, work.nodes)
-        count += 1
-    work.queue[count] = work.nodes
-    x, nudges, P, product = scratch[0, 0], scratch[0, 1], scratch[1], scratch[2]
-    here, pace, cost = len(lanes) - d * (1 + STAGES), (math.inf, EXPLICIT, budget), 0.0
-    for k in range(len(data.gaps)):
-        gap, slopes, levels, breaks = data.gaps[k], trace.slopes[k], trace.levels[k], data.breaks[k]
+        work.queue[equations] = append_karva(work, symbols, numbers, work.nodes)
+        equations += 1
+    work.queue[equations] = work.nodes
+
+    d = len(noise)
+    first_constant = data.guesses.shape[1]
+    states = stages[START]
+    x = scratch[0, 0]
+    nudges = scratch[0, 1]
+    P = scratch[1]
+    pace = math.inf, EXPLICIT, budget
+    cost = 0.0
+    for k, gap in enumerate(data.gaps):
+        slopes = trace.slopes[k]
+        levels = trace.levels[k]
+        breaks = data.breaks[k]
+
+        # Integrate from the corrected states of the row before.
         if k == 0 or data.runs[k] != data.runs[k - 1]:
             for i, value in enumerate(constants[min(data.runs[k], len(constants) - 1)]):
-                set_row(lanes, first + i, value)
-                lanes[first + i, 1 + d + i] += NUDGE * value
+                set_lanes(variables[first_constant + i], value)
+                variables[first_constant + i, 1 + d + i] += NUDGE * value
         for j in range(d):
-            nudges[j] = set_nudged(lanes, here + j, j, x[j], data.spans[j])
-        pace = advance(work, lanes, data, k, noise, scratch[2:], pace)
+            nudges[j] = set_nudged(states, j, x[j], data.spans[j])
+        pace = advance(work, variables, stages, data, k, noise, scratch[2:], pace)
         if pace[2] <= 0:
             return math.inf
 
+        # Apply the starts and doses of this row, and read off the means and the slopes.
         for j in range(d):
-            levels[j, 2], levels[j, 3] = gap, gap * (x[j] * x[j] + lanes[here + j, 0] ** 2) / 2
+            levels[j, 2] = gap
+            levels[j, 3] = gap * (x[j] ** 2 + states[j, 0] ** 2) / 2
             if STARTS_FREELY <= breaks[j] <= STARTS_AS_GIVEN:
-                set_row(lanes, here + j, data.guesses[k, j])
-        if count > d:
-            for j in range(first):
-                for lane in range(lanes.shape[1]):
-                    lanes[j, lane] = lanes[here + j, lane] if j < d else data.guesses[k, j]
-            equations(work, lanes, d, d, here)
+                set_lanes(states[j], data.guesses[k, j])
+        if equations > d:
+            copy(address(variables), address(states), states.nbytes)
+            for j in range(d, first_constant):
+                set_lanes(variables[j], data.guesses[k, j])
+            evaluate_equations(work, d, states)
         for j in range(d):
-            x[j] = trace.means[k, j] = lanes[here + j, 0]
-            for i in range(slopes.shape[1]):  # by a constant's relative change
-                slopes[j, i] = (lanes[here + j, 1 + i] - x[j]) / (nudges[i] if i < d else NUDGE)
+            x[j] = trace.means[k, j] = states[j, 0]
+            for i in range(slopes.shape[1]):
+                slopes[j, i] = (states[j, 1 + i] - x[j]) / (nudges[i] if i < d else NUDGE)
 
-        _predict(trace, k, noise, P, product)
+        # Widen the covariance, and then let the readings correct the states.
+        _predict(slopes, levels, noise, P, scratch[2])
         for j in range(d):
             if breaks[j] == STARTS_FREELY:
                 P[j, j] += data.spans[j] ** 2
@@ -161,84 +199,93 @@ def run_filter(
             for i in range(d):
                 trace.covariances[k, j, i] = P[j, i]
         for j in range(d):
-            cost += _read(trace, k, j, data, noise, x, P)
+            cost += _update(trace, k, j, data, noise, x, P)
     return cost if cost < math.inf else math.inf
 
 
 @kernel
-def whiten(trace: Trace, pushes: np.ndarray, scratch: np.ndarray, out: np.ndarray) -> None:
-    """How each prediction moves, in standard deviations, when the states are pushed.
+def whiten(trace: Trace, changes: NDArray, scratch: NDArray, out: NDArray) -> None:
+    """Fills `out` with how each prediction moves, in standard deviations, as the states change.
 
-    `pushes` and `out` are (n, d, columns), and `scratch` is zeros of (2, d, columns).
+    `changes` and `out` are (n, d, columns), and `scratch` is zeros of (2, d, columns).
     """
     n, d, columns = out.shape
     for k in range(n):
-        before, now = scratch[k % 2], scratch[1 - k % 2]
-        for j in range(d):
+        before = scratch[k % 2]
+        now = scratch[1 - k % 2]
+        for j in range(d):  # the flow carries the earlier changes on
             for c in range(columns):
-                now[j, c] = pushes[k, j, c]
+                now[j, c] = changes[k, j, c]
             for i in range(d):
                 slope = trace.slopes[k, j, i]
                 for c in range(columns):
                     now[j, c] += slope * before[i, c]
-        for j in range(d):
+        seen = before[0]
+        for j in range(d):  # and each reading takes back what it sees of them
             for c in range(columns):
-                before[0, c] = now[j, c]
+                seen[c] = now[j, c]
                 out[k, j, c] = now[j, c] * math.sqrt(trace.precisions[k, j])
             for i in range(d):
                 gain = trace.gains[k, j, i]
                 for c in range(columns):
-                    now[i, c] -= gain * before[0, c]
+                    now[i, c] -= gain * seen[c]
 
 
 @helper
-def _times(N: np.ndarray, u: np.ndarray, out: np.ndarray) -> float:
-    """Puts N u in `out`, and gives u' N u."""
+def _quadratic_form(N: NDArray, u: NDArray, out: NDArray) -> float:
+    """Puts N u in `out`, and returns u' N u."""
     for i in range(len(u)):
         out[i] = dot(u, N[i])
     return dot(u, out)
 
 
 @helper
-def _score(scores: np.ndarray, levels: np.ndarray, j: int, first: int, u: float, D: float) -> None:
-    """For two variances of the jth state."""
+def _add_scores(scores: NDArray, levels: NDArray, j: int, first: int, u: float, D: float) -> None:
+    """Adds u² and its expectation D to the scores of two variances of the jth state."""
     for part in range(first, first + 2):
-        scores[0, j, part] += levels[j, part] * u * u
+        scores[0, j, part] += levels[j, part] * u**2
         scores[1, j, part] += levels[j, part] * D
 
 
 @kernel
 def smooth(
-    trace: Trace, scratch: np.ndarray, path: np.ndarray, doubts: np.ndarray, scores: np.ndarray
+    trace: Trace, scratch: NDArray, path: NDArray, variances: NDArray, scores: NDArray
 ) -> None:
-    """The states given all readings, and their variances, P - P N P.
+    """Fills in the states given all readings, x + P r, and their variances, P - P N P.
 
     `scores` starts as zeros of (2, d, 4). The log-likelihood's slope in each variance of the noise
-    is half of its first layer less its second.
+    is half of its first layer less its second (Durbin and Koopman 2012, section 7.3.3).
     """
     n, d = path.shape
-    r, pull, N, product = scratch[0, 0], scratch[0, 1], scratch[1], scratch[2]
+    r = scratch[0, 0]
+    vector = scratch[0, 1]
+    N = scratch[1]
+    product = scratch[2]
     for k in range(n - 1, -1, -1):
-        slopes, levels = trace.slopes[k], trace.levels[k]
+        slopes = trace.slopes[k]
+        levels = trace.levels[k]
         for j in range(d - 1, -1, -1):  # back through the readings
-            u = trace.errors[k, j] * trace.precisions[k, j] - dot(trace.gains[k, j], r)
-            D = trace.precisions[k, j] + _times(N, trace.gains[k, j], pull)
+            gains = trace.gains[k, j]
+            u = trace.errors[k, j] * trace.precisions[k, j] - dot(gains, r)
+            D = trace.precisions[k, j] + _quadratic_form(N, gains, vector)
             for i in range(d):
-                N[i, j] -= pull[i]
-                N[j, i] -= pull[i]
+                N[i, j] -= vector[i]
+                N[j, i] -= vector[i]
             r[j] += u
             N[j, j] += D
-            _score(scores, levels, j, 0, u, D)
+            _add_scores(scores, levels, j, 0, u, D)
         for j in range(d):
-            P, half = trace.covariances[k, j], product[d]
-            path[k, j], doubts[k, j] = trace.means[k, j] + dot(P, r), P[j] - _times(N, P, pull)
+            P = trace.covariances[k, j]
+            path[k, j] = trace.means[k, j] + dot(P, r)
+            variances[k, j] = P[j] - _quadratic_form(N, P, vector)
+            half = product[d]
             for i in range(d):
                 half[i] = _halfway(slopes, i, j)
-            _score(scores, levels, j, 2, dot(half, r), _times(N, half, pull))
+            _add_scores(scores, levels, j, 2, dot(half, r), _quadratic_form(N, half, vector))
         for j in range(d):  # and through the interval: r becomes S' r, and N becomes S' N S
-            pull[j] = dot(r, slopes[:, j])
-            _times(N, slopes[:, j], product[j])
+            vector[j] = dot(r, slopes[:, j])
+            _quadratic_form(N, slopes[:, j], product[j])
         for j in range(d):
-            r[j] = pull[j]
+            r[j] = vector[j]
             for i in range(j + 1):  # kept symmetric, or chaos would amplify the rounding
                 N[j, i] = N[i, j] = dot(product[i], slopes[:, j])
