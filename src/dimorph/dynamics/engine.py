@@ -116,7 +116,7 @@ class SystemEngine:
             ) from None
 
     def run(self, on_progress: Watcher) -> str:
-        """Searches until the budget is spent or the answer has settled, and returns which it was."""
+        """Searches until the budget is spent or all has settled, and returns why it ended."""
         search = self.search
         most = self.space.options.max_evaluations
         budget = math.inf if most is None else max(most, 1)

@@ -207,7 +207,7 @@ def intervals(fit: SystemFit, modes: NDArray, wanted: NDArray) -> NDArray:
 
 
 def rounded(fit: SystemFit) -> tuple[Node, float]:
-    """Returns the system with the constants that seem round or equal made so, and the likely gain."""
+    """Returns the system with constants that seem round or equal made so, and the likely gain."""
     owners = fit.system.owners
     exponents = [node.args[1] for node in walk(fit.system.tree) if node.op == "pow"]
     surcharges = np.c_[[0 if leaf in exponents else ROUND_FACTOR for leaf in owners]]

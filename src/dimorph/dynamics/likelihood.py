@@ -156,7 +156,7 @@ class KalmanFilter:
         return kalman.run_filter(work, *model, data, budget, *scratch, trace), trace
 
     def _with_hidden(self, variances: NDArray) -> NDArray:
-        """Gives a hidden state the relative noise of the best read one, to integrate it as finely."""
+        """Gives a hidden state the least relative noise of a read one, to set its accuracy."""
         read = self.series.is_read
         if read.all():
             return variances

@@ -84,7 +84,7 @@ class PrintedSystem:
         return modes
 
     def estimates(self) -> list[Estimate]:
-        """Returns the named constants, and then the others with the first equation that has each."""
+        """Returns the named constants, and then each other one with its first equation."""
         space = self.space
         fit = self.fit
         ends = intervals(fit, self.modes, self.errors > SKEWED * np.abs(fit.values))

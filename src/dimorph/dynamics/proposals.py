@@ -107,7 +107,7 @@ class TermRegression:
         return self._misfit(self.all_squares, count) + occam_cost + self.prices[:count].sum()
 
     def _sum(self, places: NDArray, values: NDArray) -> Node:
-        """Returns the sum of the terms in these places. A factor that differed by run still does."""
+        """Returns the sum of the terms in these places. A factor by run stays so."""
         factors = {}
         for place, value in zip(places, values, strict=True):
             term = self.terms[place]

@@ -154,7 +154,7 @@ class SystemSearch:
         return self.least + WIDE_MARGIN + self.run_gain
 
     def _try_rounding(self, fit: SystemFit) -> None:
-        """Offers the system with round constants. Of those that drift, only the best is worth it."""
+        """Offers the system with round constants. If it drifts, only the best is worth it."""
         may_lead = fit.length < self.least + ROUNDING_GAIN * len(fit.values)
         if may_lead and (fit.length == self.least or not any(fit.drifts)):
             simpler, gain = rounded(fit)
@@ -183,7 +183,7 @@ class SystemSearch:
         return fit
 
     def _try_runs(self) -> None:
-        """Tries constants by run in the best systems. Once that has paid, `offer` tries it in all."""
+        """Tries constants by run in the best systems. Once that has paid, `offer` always does."""
         if not self.run_gain:
             for fit in self.archive.members[:BY_RUN_PARENTS]:
                 if (found := self._by_run(fit)) is not fit:
@@ -288,7 +288,7 @@ class SystemSearch:
         )
 
     def _versions(self, part: Node, k: int) -> Iterator[Node]:
-        """Yields a formula as found and multiplied out, with what seemed round to be fitted again."""
+        """Yields a formula as found and multiplied out, with its round numbers set free."""
         with suppress(Inexpressible):
             both = (self.space.terms(part, k, expand) for expand in (False, True))
             for terms in {len(terms): terms for terms in both}.values():

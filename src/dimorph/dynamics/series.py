@@ -187,12 +187,12 @@ class Series:
 
     @cached_property
     def roughness(self) -> NDArray:
-        """The variance of each state's noise, from third differences, which remove a smooth trend."""
+        """The variance of each state's noise, from third differences, which remove any trend."""
         thirds = (np.diff(state[np.isfinite(state)], 3) for state in self.states.T)
         return np.array([np.median(third**2) / THIRD if third.size else 0 for third in thirds])
 
     def _readings(self, run: slice, j: int) -> tuple[NDArray, NDArray]:
-        """Returns the rows that read a state, less replicates, and what noise may change in each."""
+        """Returns the rows that read a state, less replicates, and the reach of noise in each."""
         from scipy.ndimage import median_filter
 
         rows = run.start + np.flatnonzero(np.isfinite(self.states[run, j]))
@@ -206,7 +206,7 @@ class Series:
 
     @cached_property
     def may_jump(self) -> NDArray:
-        """Whether each reading ends an abrupt step, after which the state goes on much as before."""
+        """Whether each reading ends an abrupt step, after which the state goes on as before."""
         found = np.zeros(self.states.shape, bool)
         for run, j in product(self.runs, np.flatnonzero(self.is_read)):
             rows, noise = self._readings(run, j)
@@ -245,7 +245,7 @@ class Series:
         return courses
 
     def thinned(self, count: int) -> Series:
-        """Returns about so many rows: evenly spaced if that resolves the paths, else in stretches."""
+        """Returns about so many rows: even ones if they resolve the paths, or in stretches."""
         n = len(self.times)
         if n <= count:
             return self

@@ -90,7 +90,7 @@ class SystemSpace:
             raise fault.in_template() from None
 
     def _read_limits(self) -> None:
-        """Sorts the constraints: each binds a constant, the unknown functions, or a rate it names."""
+        """Sorts the constraints: each binds a constant, the functions or a named rate."""
         system = self.system
         series = self.series
         on_constants = []
@@ -138,7 +138,7 @@ class SystemSpace:
         return box, positive if len({*calls}) == 1 else set()
 
     def candidate(self, part: Node = ZERO) -> Node:
-        """Returns the system with this for every function, and its constants as near 1 as allowed."""
+        """Returns the system with this for every function, and constants as near 1 as allowed."""
         named = []
         for name in self.system.constants:
             rule = self.rules.get(name, Rule())

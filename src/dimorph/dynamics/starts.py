@@ -21,7 +21,7 @@ NEGATIVE = 0.1  # the share of the constants that start below 0
 
 
 def global_fit(kalman: KalmanFilter, rng: np.random.Generator) -> SystemFit:
-    """Returns the best fit with a constant for each unknown function, or a failed one if all fail."""
+    """Returns the best fit with a constant for each unknown function. It may have failed."""
     scales = ConstantScales(kalman)
     scores: dict[SystemFit, float] = {}
     for turn in range(MOST_FITS):

@@ -82,7 +82,7 @@ class DynamicsRegressor(FormulaEstimator):
     _courses: Sequence[Course] = ()
 
     def fit(self, t: Any, states: Any, inputs: Any = None) -> Self:
-        """From times (n,), states (n, d) and any known inputs (n, m), or a list of each.
+        """Searches from times (n,), states (n, d) and any known inputs (n, m), or a list of each.
 
         A state is NaN where it was not read. Frames give the names.
         """
@@ -94,8 +94,9 @@ class DynamicsRegressor(FormulaEstimator):
         return self
 
     def parameters(self) -> dict[str, Any]:
+        """Returns the search's options, in which a list of equations is one template."""
         given = super().parameters()
-        if isinstance(given["template"], list | tuple):  # of equations
+        if isinstance(given["template"], list | tuple):
             given["template"] = "; ".join(map(str, given["template"])) or None
         return given
 
@@ -109,15 +110,15 @@ class DynamicsRegressor(FormulaEstimator):
     def simulate(
         self, start: Any, t: ArrayLike, inputs: Any = None, run: Any = None
     ) -> NDArray[np.float64]:
-        """The states at the times `t`, from `start` at the first. `inputs` are at those times.
+        """Returns the states at the times `t`, from `start` at the first, under these `inputs`.
 
         Constants that differ are those of the `run` with this label, or of the run that has this
         start in `starts_`, or else the median ones.
         """
         given = self._conditions(start, t, inputs, run)
         path = self._system.simulate(given)
-        for lost in given.times[np.isnan(path[:, 0])][:1]:
-            warnings.warn(f"the path has no finite value from t = {lost:g} on", stacklevel=2)
+        if len(lost := given.times[np.isnan(path[:, 0])]):
+            warnings.warn(f"the path has no finite value from t = {lost[0]:g} on", stacklevel=2)
         return path
 
     def simulate_interval(
@@ -129,7 +130,7 @@ class DynamicsRegressor(FormulaEstimator):
         level: float = 0.9,
         noise: bool = True,
     ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Bounds on new readings along a simulated path or, with `noise=False`, on the path itself.
+        """Returns bounds on new readings along a path or, with `noise=False`, on the path itself.
 
         A start from `starts_` counts as fitted, and any other as exact.
         """
@@ -137,12 +138,17 @@ class DynamicsRegressor(FormulaEstimator):
         return low, high
 
     def _conditions(self, start: Any, t: Any, inputs: Any, run: Any) -> Conditions:
-        system, times = self._system, _times(t)
-        check_times(times, lambda row: f"t[{row}]")
-        row = {key: [value] for key, value in dict(start).items()} if _is_named(start) else None
-        if row:  # a reading that is a formula needs no start
-            row = {system.names.states[j]: [0.0] for j in system.regimen.readings} | row
-        (first,) = _table(row or np.reshape(start, (1, -1)), 1, system.names.states, "start")
+        """Checks the arguments of a simulation, and finds the run whose constants hold."""
+        system = self._system
+        states = system.names.states
+        times = _times(t)
+        check_times(times, "t[{}]".format)
+        if hasattr(start, "keys") and _names(dict(start)):
+            # A reading that is a formula needs no start.
+            row: Any = {states[j]: 0.0 for j in system.regimen.readings} | dict(start)
+        else:
+            row = np.reshape(start, (1, -1))
+        (first,) = _table(row, 1, states, "start")
         known = _table(inputs, len(times), system.names.inputs, "inputs")
         if not np.isfinite(first).all() or system.regimen.lacks(known):
             raise InputError("each state needs a finite start, and each input a value")
@@ -155,11 +161,11 @@ class DynamicsRegressor(FormulaEstimator):
         return Conditions(first, times, known, min(runs, default=None))
 
     def derive(self, text: str, level: float = 0.95) -> pd.DataFrame:
-        """A formula of the constants, such as "b/g": its value, standard error and interval."""
+        """Returns the value, standard error and interval of a formula of constants, as "b/g"."""
         return estimates_frame(self._system.derive(text, level))
 
     def predict(self, states: Any, inputs: Any = None) -> NDArray[np.float64]:
-        """The derivatives at these states, as (n, d). A constant that differs has its median."""
+        """Returns the rates at these states, as (n, d). A constant that differs has its median."""
         names = self._system.names
         values = _table(states, None, names.states, "states")
         known = _table(inputs, len(values), names.inputs, "inputs")
@@ -201,11 +207,10 @@ class DynamicsRegressor(FormulaEstimator):
 
     @property
     def rivals_(self) -> pd.DataFrame:
-        system, d = self._system, len(self._models)
-        rows = [
-            (formulas[:d], sum(formula.size for formula in formulas[:d]), rival.probability)
-            for rival, formulas in zip(system.rivals, system.formulas, strict=True)
-        ]
+        rows = []
+        for rival, formulas in zip(self._system.rivals, self._system.formulas, strict=True):
+            rates = formulas[: len(self._models)]
+            rows.append((rates, sum(rate.size for rate in rates), rival.probability))
         return frame(rows, ["formulas", "size", "probability"])
 
     @property
@@ -238,50 +243,50 @@ class DynamicsRegressor(FormulaEstimator):
 
 
 def _series(t: Any, states: Any, inputs: Any) -> Series:
-    """Several runs may share one array of times, or of inputs."""
-
-    def holds(values: Any, dimensions: int) -> bool:
-        is_list = isinstance(values, list | tuple | np.ndarray) and np.iterable(values)
-        return is_list and len(values) > 0 and np.ndim(values[0]) >= dimensions
-
-    if not (holds(t, 1) and not isinstance(t, np.ndarray)) and not holds(states, 2):
+    """Returns the arguments of `fit` as a series. Several runs may share their times or inputs."""
+    lists_times = isinstance(t, list | tuple) and _holds(t, 1)
+    if not (lists_times or _holds(states, 2)):  # a single run
         t, states, inputs = [t], [states], [inputs]
-    count = len(states)
-    t = t if holds(t, 1) and np.shape(t[0]) != (1,) else [t] * count
-    inputs = inputs if isinstance(inputs, list | tuple) else [inputs] * count
-    if not len(t) == len(inputs) == count:
+    if not _holds(t, 1) or np.shape(t[0]) == (1,):
+        t = [t] * len(states)
+    if not isinstance(inputs, list | tuple):
+        inputs = [inputs] * len(states)
+    if not len(t) == len(inputs) == len(states):
         raise InputError("t, states and inputs must each hold the same count of runs, as a list")
-    names = names_for(
-        _columns(states[0], "states"), _columns(inputs[0], "inputs"), *_names(t[0])[:1]
-    )
+    state_names = _columns(states[0], "states", "x")
+    input_names = _columns(inputs[0], "inputs", "u")
+    names = names_for(state_names, input_names, *_names(t[0])[:1])
     runs = []
     for clock, x, u in zip(map(_times, t), states, inputs, strict=True):
-        values = _table(x, len(clock), names.states, "states")
-        runs.append((clock, np.c_[values, _table(u, len(clock), names.inputs, "inputs")]))
+        readings = _table(x, len(clock), names.states, "states")
+        runs.append((clock, np.c_[readings, _table(u, len(clock), names.inputs, "inputs")]))
     return replace(Series.of(names, runs), named=bool(_names(states[0])))
 
 
-def _columns(table: Any, what: str) -> list[str]:
-    """Their names. Those of an array are x0, x1, ... for states, and u0, u1, ... for inputs."""
+def _holds(values: Any, dimensions: int) -> bool:
+    """Returns whether this is a list or an array whose items have at least so many dimensions."""
+    is_list = isinstance(values, list | tuple | np.ndarray) and np.iterable(values)
+    return is_list and len(values) > 0 and np.ndim(values[0]) >= dimensions
+
+
+def _columns(table: Any, what: str, stem: str) -> list[str]:
+    """Returns the names of a table's columns. An array's are the stem with 0, 1 and so on."""
     if table is None:
         return []
-    stem = "x" if what == "states" else "u"
     return _names(table) or [
         f"{stem}{j}" for j in range(math.prod(as_numbers(table, what).shape[1:]))
     ]
 
 
-def _is_named(row: Any) -> bool:
-    return any(isinstance(key, str) for key in getattr(row, "keys", tuple)())
-
-
 def _names(table: Any) -> list[str]:
-    keys = table.keys() if isinstance(table, Mapping) else getattr(table, "columns", None)
+    """Returns the names in a dict, a frame or a column, or none unless they are all text."""
+    keys = table if isinstance(table, Mapping) else getattr(table, "columns", None)
     keys = [getattr(table, "name", None)] if keys is None else list(keys)
     return keys if all(isinstance(key, str) for key in keys) else []
 
 
-def _times(t: Any) -> NDArray[np.float64]:
+def _times(t: Any) -> NDArray:
+    """Returns one column of times or dates as numbers."""
     times = as_numbers(t, "t")
     if not times.size or times.shape not in ((times.size,), (times.size, 1)):
         raise InputError(f"t must be one column of times, but has shape {times.shape}")
@@ -289,7 +294,7 @@ def _times(t: Any) -> NDArray[np.float64]:
 
 
 def _table(table: Any, rows: int | None, names: Sequence[str], what: str) -> NDArray:
-    """With the columns of these names in order. A table that has names is matched by them."""
+    """Returns an array with these columns in order. A table that has names is matched by them."""
     if table is None:
         values = np.zeros((rows or 0, 0))
     elif names and (present := _names(table)) and getattr(table, "ndim", 2) == 2:
@@ -298,6 +303,7 @@ def _table(table: Any, rows: int | None, names: Sequence[str], what: str) -> NDA
         values = np.column_stack([as_numbers(table[name], repr(name)) for name in names])
     else:
         values = np.c_[as_numbers(table, what)]
-    if values.shape != (shape := (rows or len(values), len(names))):
+    shape = rows or len(values), len(names)
+    if values.shape != shape:
         raise InputError(f"{what} has shape {values.shape}, but needs {shape} for {names}")
     return values

@@ -7,6 +7,7 @@ from contextlib import suppress
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from dimorph.formula.times import in_seconds
 from dimorph.io.columns import Column
@@ -23,18 +24,18 @@ _TIMES = (
 
 
 def time_column(table: Table, key: str | None) -> Column:
-    """The one that is named, or that is called like a time, or else the first with numbers."""
+    """Returns the column of this key, or one called like a time, or else the first with numbers."""
     if key is not None:
         return find_column(table, key, "--time")
     filled = [column for column in table.columns if column.kind in ("numbers", "times", "text")]
     named = [c for pattern in _TIMES for c in filled if re.fullmatch(pattern, c.name)]
-    for column in named + [column for column in filled if column.kind != "text"]:
-        return column
+    if candidates := named + [column for column in filled if column.kind != "text"]:
+        return candidates[0]
     raise table.error("no column holds times")
 
 
-def _times_in(table: Table, column: Column) -> np.ndarray:
-    """Dates count in seconds since 1970. Only those that begin with the year are unambiguous."""
+def _times_in(table: Table, column: Column) -> NDArray:
+    """Returns the times, with dates in seconds since 1970. Those must begin with the year."""
     if column.kind != "text":
         return table.numbers(column)
     text = pc.replace_substring(pc.utf8_trim_whitespace(column.text), "/", "-")
@@ -50,14 +51,15 @@ def _times_in(table: Table, column: Column) -> np.ndarray:
 
 def runs_in(
     table: Table, clock: Column, groups: Collection[str], ignored: Collection[str] = ()
-) -> tuple[np.ndarray, list[tuple[dict[str, str], np.ndarray]]]:
-    """The times; and each run's labels and rows.
+) -> tuple[NDArray, list[tuple[dict[str, str], NDArray]]]:
+    """Returns the times, and each run's labels and rows.
 
     Those of the `groups` that the table has name the runs. With none, any repeated text does, if
     the time falls somewhere.
     """
     times = _times_in(table, clock)
-    if not (timed := np.flatnonzero(~np.isnan(times))).size:
+    timed = np.flatnonzero(~np.isnan(times))
+    if not timed.size:
         raise table.error("no row has a time")
     if len(timed) < len(times):
         table.notes.append(f"Dropped {places(table.unit, table.lines[np.isnan(times)])}: no time.")
@@ -69,14 +71,14 @@ def runs_in(
         return times, [({}, timed)]
     runs: dict[tuple, list[int]] = {}
     for row, *key in zip(timed, *(labels_of(column)[timed] for column in naming), strict=True):
-        runs.setdefault((*key,), []).append(row)
+        runs.setdefault(tuple(key), []).append(row)
     names = [column.name for column in naming]
     return times, [
         (dict(zip(names, key, strict=True)), np.array(rows)) for key, rows in runs.items()
     ]
 
 
-def readings_in(table: Table, name: str) -> np.ndarray:
-    """Of a state or an input, which may have none at all."""
+def readings_in(table: Table, name: str) -> NDArray:
+    """Returns the numbers of a state or an input, which may have none at all."""
     column = find_column(table, name, "a state or input")
     return column.values if column.kind == "empty" else table.numbers(column)

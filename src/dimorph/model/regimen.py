@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
-from dimorph.formula.tree import ZERO, Node, call, chained, columns_in, substituted, variable
+from dimorph.formula.tree import ZERO, Node, call, columns_in, substituted, variable
 from dimorph.model.saved import Count
 
 SAME_TIME = 1e-9  # of a run's duration
+MOST_CHANGES = 2 / 3  # of the rows of an input that is held
 
 
 @dataclass(frozen=True)
@@ -27,93 +29,100 @@ class Regimen:
 
     @property
     def pulses(self) -> int:
+        """The count of the pulses."""
         return 1 + len(self.doses) if self.readings or self.starts or self.doses else 0
 
     def subjects(self, count: int) -> list[tuple[int, bool]]:
-        """For each equation of so many states: its state, and whether it is that state's rate."""
+        """Returns the state of each equation, and whether it gives the rate, for so many states."""
         others = [*self.starts, *(state for state, _ in self.doses)]
         return [(j, j not in self.readings) for j in range(count)] + [(j, False) for j in others]
 
-    def lacks(self, inputs: np.ndarray) -> bool:
-        """Whether an input that is no dose has no value at all."""
-        return bool(np.isnan(np.delete(inputs, self.amounts, 1)).all(axis=0).any())
+    def lacks(self, inputs: NDArray) -> bool:
+        """Returns whether an input that is no dose has no value at all."""
+        return any(np.isnan(np.delete(inputs, self.amounts, 1)).all(axis=0))
 
     def program(self, equations: Sequence[Node], variables: int) -> list[Node]:
-        """The rates, and then what each state becomes at a row, in the variables, the pulses and
-        the constants. The equations lack the pulses.
+        """Returns each state's rate and then, if there are pulses, what each becomes at a row.
+
+        The equations are in so many variables and then the constants. The pulses go between them.
         """
         if not self.pulses:
             return [*equations]
-        d, count = len(equations) - len(self.starts) - len(self.doses), variables + self.pulses
-        constants = max({0}.union(*map(columns_in, equations)))
-        columns = [*map(variable, [*range(variables), *range(count, count + constants)])]
-        trees = [substituted(equation, columns) for equation in equations]
+        d = len(equations) - len(self.starts) - len(self.doses)
+        count = variables + self.pulses
+        constants = max({0}.union(*map(columns_in, equations)))  # at most
         columns = [*map(variable, range(count + constants))]
         is_first, *pulses = columns[variables:count]
+        trees = [substituted(tree, columns[:variables] + columns[count:]) for tree in equations]
 
-        updated, starts = columns.copy(), dict(zip(self.starts, trees[d:], strict=False))
-        for j in range(d):
-            doses = zip(self.doses, pulses, trees[d + len(starts) :], strict=True)
-            added = [call("*", pulse, amount) for (state, _), pulse, amount in doses if state == j]
+        updated = columns.copy()
+        starts = dict(zip(self.starts, trees[d:], strict=False))
+        for (j, _), pulse, amount in zip(self.doses, pulses, trees[d + len(starts) :], strict=True):
+            dose = call("*", pulse, amount)
+            updated[j] = call("+", updated[j], dose)
             # A start that is not given is a reading, which has had its row's dose.
-            start = chained("+", [starts[j], *added]) if j in starts else columns[j]
-            later = chained("+", [columns[j], *added])
-            updated[j] = later if later == start else call("where", is_first, start, later)
+            starts[j] = call("+", starts[j], dose) if j in self.starts else columns[j]
+        for j, start in starts.items():
+            updated[j] = call("where", is_first, start, updated[j])
         for j in self.readings:
-            updated[j], columns[j] = substituted(trees[j], updated), trees[j]
+            updated[j] = substituted(trees[j], updated)
+            columns[j] = trees[j]
         rates = [ZERO if j in self.readings else substituted(trees[j], columns) for j in range(d)]
         return rates + updated[:d]
 
     def timeline(
-        self, times: np.ndarray, inputs: np.ndarray, anew: bool
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """A run's times with those of its doses; its inputs and pulses; and the given rows' places.
+        self, times: NDArray, inputs: NDArray, anew: bool
+    ) -> tuple[NDArray, NDArray, NDArray]:
+        """Returns a run's times with those of its doses, its inputs and pulses, and the given rows.
 
         Only a run that begins `anew` gets the given starts.
         """
         first = min(self.origin, times[0]) if anew and self.origin is not None else times[0]
-        events = [first, *(time for _, time in self.doses if time is not None)]
+        events = sorted({first, *(time for _, time in self.doses if time is not None)})
         slack = SAME_TIME * (times[-1] - first)
-        added = sorted(
-            {t for t in events if first <= t < times[-1] and abs(times - t).min() > slack}
-        )
-        clock = np.insert(times, np.searchsorted(times, added), added)
-        given = np.arange(len(times)) + np.searchsorted(added, times)
-        columns = np.full((len(clock), inputs.shape[1]), np.nan)
-        columns[given] = inputs
+        added = [t for t in events if first <= t < times[-1] and abs(times - t).min() > slack]
+        places = np.searchsorted(times, added)
+        clock = np.insert(times, places, added)
+        columns = np.insert(inputs, places, np.nan, axis=0)
         amounts = columns[:, self.amounts] = np.nan_to_num(columns[:, self.amounts])
 
         pulses = np.zeros((len(clock), self.pulses))
         pulses[0, :1] = anew
         for k, (_, time) in enumerate(self.doses, 1):
-            rows = amounts.any(axis=1) if time is None else abs(clock - time) <= slack
-            pulses[np.flatnonzero(rows)[: None if time is None else 1], k] = 1
+            if time is None:
+                pulses[:, k] = amounts.any(axis=1)
+            else:  # in the first of any replicates
+                pulses[np.flatnonzero(abs(clock - time) <= slack)[:1], k] = 1
+        given = np.arange(len(times)) + np.searchsorted(added, times)
         return clock, np.c_[filled_inputs(clock, columns), pulses], given
 
 
-def is_held(gaps: np.ndarray, values: np.ndarray) -> bool:
-    """Whether an input is constant but for jumps: after most changes, it stays as it is."""
+def is_held(gaps: NDArray, values: NDArray) -> bool:
+    """Returns whether an input is constant but for jumps: after most changes, it stays as it is."""
     changes = np.diff(values)[gaps > 0] != 0
-    return bool(2 * (changes[1:] & changes[:-1]).sum() < changes.sum() < len(changes) / 1.5)
+    repeated = changes[1:] & changes[:-1]
+    return 2 * repeated.sum() < changes.sum() < MOST_CHANGES * len(changes)
 
 
-def rises(gaps: np.ndarray, inputs: np.ndarray) -> np.ndarray:
-    """Of each input, along the interval before each row. A held one jumps at the interval's end."""
+def rises(gaps: NDArray, inputs: NDArray) -> NDArray:
+    """Returns each input's rise in the interval before each row. A held one jumps at its end."""
     moves = [not is_held(gaps[1:], column) for column in inputs.T]
     return np.diff(inputs, axis=0, prepend=inputs[:1]) * moves * (gaps > 0)[:, None]
 
 
-def filled_inputs(times: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+def filled_inputs(times: NDArray, inputs: NDArray) -> NDArray:
+    """Fills each input's gaps with straight lines or, if it is held, with its last value."""
     lines = interpolated(times, inputs)
     for line, column in zip(lines.T, inputs.T, strict=True):
         given = np.flatnonzero(~np.isnan(column))
         if len(given) < len(times) and is_held(np.diff(times[given]), column[given]):
-            line[:] = column[given[np.searchsorted(given, range(len(times)), "right").clip(1) - 1]]
+            last = np.searchsorted(given, range(len(times)), "right").clip(1) - 1
+            line[:] = column[given[last]]
     return lines
 
 
-def interpolated(times: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """With straight lines through each column's gaps, and level ends."""
+def interpolated(times: NDArray, values: NDArray) -> NDArray:
+    """Fills each column's gaps with straight lines, and its ends with level ones."""
     lines = values.copy()
     for line in lines.T:
         if (read := ~np.isnan(line)).any():

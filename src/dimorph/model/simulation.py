@@ -9,6 +9,7 @@ from operator import itemgetter
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dimorph.formula.evaluate import evaluate, operate
 from dimorph.formula.operators import COMPARISONS
@@ -25,30 +26,33 @@ ENSEMBLE_TOLERANCE = 1e-6
 BLOWN_UP = 1e9  # sizes, beyond which one path of many all but stops
 MOST_KICKS = 100
 
-Kick = Callable[[np.ndarray, float], np.ndarray]  # a random change of states, for so much time
+Kick = Callable[[NDArray, float], NDArray]  # a random change of states, for so much time
 Function = Callable[[Sequence[Any]], Any]  # of the states, the inputs and the constants
 
 
 @dataclass
 class Simulation:
-    """Of one path, or of many at once if the start and the constants have a further axis.
+    """The integration of one path, or of many if the start and the constants have a further axis.
 
     The `program` and the count of `pulses` are a regimen's.
     """
 
     program: Sequence[Node]
     pulses: int
-    start: np.ndarray
-    constants: np.ndarray
-    sizes: np.ndarray  # the states' typical ones
+    start: NDArray
+    constants: NDArray
+    sizes: NDArray  # the states' typical ones
 
-    def path(self, t: np.ndarray, inputs: np.ndarray, kick: Kick | None = None) -> np.ndarray:
-        """NaN after a blow-up."""
-        d, clock, gaps = len(self.start), t - t[0], np.diff(t, prepend=t[0])
+    def path(self, t: NDArray, inputs: NDArray, kick: Kick | None = None) -> NDArray:
+        """Returns the states at these times, which are NaN after a blow-up."""
+        d = len(self.start)
+        clock = t - t[0]
+        gaps = np.diff(t, prepend=t[0])
         constants = self.constants.T.flat[: len(self.constants)]  # of the first path
         point = np.r_[self.start.T.flat[:d], inputs[0], constants]
         functions = [_compiled(tree, point, self.sizes) for tree in self.program]
-        self.rates, updates = functions[:d], functions[d:]
+        self.rates = functions[:d]
+        updates = functions[d:]
         slopes = rises(gaps, inputs) / np.where(gaps, gaps, 1)[:, None]
 
         # The solver starts afresh where an input bends or jumps, or it could step over a pulse.
@@ -59,47 +63,52 @@ class Simulation:
         if kick:
             stops[:: math.ceil(len(t) / MOST_KICKS)] = True
 
-        path, first = np.full((len(t), *self.start.shape), np.nan), 0
+        path = np.full((len(t), *self.start.shape), np.nan)
+        states = self.start
+        first = -1  # the row of those states
         with suppress(FloatingPointError), warnings.catch_warnings(action="ignore"):
-            for last in np.flatnonzero(stops).tolist():
+            for last in np.flatnonzero(stops):
                 rows = slice(first + 1, last + 1)
-                if clock[last] > clock[first]:
+                if gaps[last]:
                     times = clock[rows] - clock[first]
-                    self._integrate(path[first], times, inputs[first], slopes[last], path[rows])
+                    self._integrate(states, times, inputs[first], slopes[last], path[rows])
                     path[last] += kick(path[last], times[-1]) if kick else 0
                 else:
-                    path[last] = path[first] if last else self.start
-                for row in range(first + 1 if last else 0, last + 1) if updates else ():
-                    path[row] = self._values(updates, path[row], inputs[row])
+                    path[last] = states
+                if updates:
+                    for row in range(first + 1, last + 1):
+                        path[row] = self._values(updates, path[row], inputs[row])
+                states = path[last]
                 first = last
         return path
 
-    def _values(
-        self, functions: list[Function], states: np.ndarray, inputs: np.ndarray
-    ) -> np.ndarray:
-        values, found = [*states, *inputs, *self.constants], np.empty(states.shape)
+    def _values(self, functions: list[Function], states: NDArray, inputs: NDArray) -> NDArray:
+        """Returns the values of these functions, of which there is one for each state."""
+        variables = [*states, *inputs, *self.constants]
+        values = np.empty(states.shape)
         for j, function in enumerate(functions):
-            found[j] = function(values)
-        return found
+            values[j] = function(variables)
+        return values
 
     def _integrate(
-        self,
-        start: np.ndarray,
-        times: np.ndarray,
-        inputs: np.ndarray,
-        slopes: np.ndarray,
-        out: np.ndarray,
+        self, start: NDArray, times: NDArray, inputs: NDArray, slopes: NDArray, out: NDArray
     ) -> None:
-        """From time 0, with inputs that run straight. SciPy sees the paths' states in turn."""
+        """Fills `out` from time 0 on, with inputs that run straight. A blow-up raises an error.
+
+        SciPy sees the states of one path after those of another, so its Jacobian is banded.
+        """
         from scipy.integrate import LSODA
 
         if not np.isfinite(start).all():
             raise FloatingPointError
-        shape, sizes, is_single = start.T.shape, np.resize(self.sizes, start.size), start.ndim == 1
+        shape = start.T.shape
+        sizes = np.resize(self.sizes, start.size)
+        is_single = start.ndim == 1
 
-        def rates(time: float, flat: np.ndarray) -> np.ndarray:
-            now = inputs + time * slopes
-            found = self._values(self.rates, flat.reshape(shape).T, now).T.ravel()
+        def rates(time: float, flat: NDArray) -> NDArray:
+            found = self._values(
+                self.rates, flat.reshape(shape).T, inputs + time * slopes
+            ).T.ravel()
             if not is_single:
                 # A path that blows up slows down as a whole. At a sudden stop the solver, whose
                 # steps all paths share, would stall.
@@ -114,24 +123,26 @@ class Simulation:
             raise FloatingPointError
 
         least = np.abs(self.start.T.ravel())  # a tiny start may grow
-        how: dict[str, Any] = {"atol": ABSOLUTE_TOLERANCE * np.where(least, least, sizes)}
-        how["rtol"] = RELATIVE_TOLERANCE if is_single else ENSEMBLE_TOLERANCE
-        if not is_single:
-            how["lband"] = how["uband"] = len(start) - 1
-        solver, row, steps = LSODA(rates, 0.0, start.T.ravel(), times[-1], **how), 0, 0
+        atol = ABSOLUTE_TOLERANCE * np.where(least, least, sizes)
+        rtol = RELATIVE_TOLERANCE if is_single else ENSEMBLE_TOLERANCE
+        band = None if is_single else len(start) - 1
+        solver = LSODA(
+            rates, 0, start.T.ravel(), times[-1], rtol=rtol, atol=atol, lband=band, uband=band
+        )
+        row = steps = 0
         while solver.status == "running":
             steps += 1
             if solver.step() or steps > MAX_STEPS or solver.t == solver.t_old:
                 raise FloatingPointError
             if solver.t >= times[row]:
                 reached = int(np.searchsorted(times, solver.t, "right"))
-                dense = solver.dense_output()(times[row:reached])
-                out[row:reached] = dense.reshape(*shape, -1).T
-                row, steps = reached, 0
+                out[row:reached] = solver.dense_output()(times[row:reached]).reshape(*shape, -1).T
+                row = reached
+                steps = 0
 
 
-def _compiled(rate: Node, point: np.ndarray, sizes: np.ndarray) -> Function:
-    """The rate as a function, with a steep ramp for each jump that the states bring about.
+def _compiled(rate: Node, point: NDArray, sizes: NDArray) -> Function:
+    """Returns the rate as a function, with a steep ramp for each jump that the states bring about.
 
     A path may slide along a jump, as x' = -sign(x) does along 0 (Filippov 1988). No step is short
     enough for that, but on a ramp it is merely stiff.
@@ -139,7 +150,7 @@ def _compiled(rate: Node, point: np.ndarray, sizes: np.ndarray) -> Function:
     moved = point + np.pad(sizes, (0, len(point) - len(sizes)))
 
     def width(node: Node) -> float:
-        """Of the ramp: a tiny share of how far the states move the operator's arguments."""
+        """Returns a tiny share of how far the states move the operator's arguments."""
         moves = [abs(evaluate(arg, moved) - evaluate(arg, point)) for arg in node.args]
         return RAMP * float(np.nan_to_num(max(moves), posinf=0) or 1.0)
 
@@ -160,7 +171,7 @@ def _compiled(rate: Node, point: np.ndarray, sizes: np.ndarray) -> Function:
 
 
 def _ramped(op: str, width: float, a: Any, b: Any = 0.0) -> Any:
-    """Beyond the ramp it is the operator, and so is a comparison of equal sides."""
+    """Returns the operator's value, but for a ramp of this width. Equal sides compare as usual."""
     if op == "abs":  # as in x/abs(x)
         return np.maximum(np.abs(a), width)
     if op == "sign":
@@ -170,5 +181,5 @@ def _ramped(op: str, width: float, a: Any, b: Any = 0.0) -> Any:
 
 
 def _blend(share: Any, a: Any, b: Any) -> Any:
-    """A side that is not taken may have no value."""
+    """Returns this share of a and the rest of b. A side that is not taken may have no value."""
     return np.where(share == 1, a, np.where(share == 0, b, share * a + (1 - share) * b))

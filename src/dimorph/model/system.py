@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from pydantic import Field
 
 from dimorph.errors import InputError
@@ -40,16 +41,16 @@ class SystemNames:
 
 
 class Conditions(NamedTuple):
-    """Of a simulation."""
+    """What a simulation starts from, and runs under."""
 
-    start: np.ndarray  # at the first time
-    times: np.ndarray
-    inputs: np.ndarray  # at those times, with NaN for a gap
+    start: NDArray  # at the first time
+    times: NDArray
+    inputs: NDArray  # at those times, with NaN for a gap
     run: int | None = None  # whose constants hold; else the median ones
     anew: bool = False  # whether the template's starts hold instead, where it has any
 
 
-Course = tuple[Conditions, np.ndarray]  # a run with its fitted start, and its readings
+Course = tuple[Conditions, NDArray]  # a run with its fitted start, and its readings
 
 
 @dataclass(frozen=True)
@@ -96,28 +97,28 @@ class RivalSystem:
 
     @property
     def names(self) -> list[str]:
-        """Of each value."""
+        """The name of each value."""
         return [name for name, values in self.parameters.items() for _ in values]
 
     def places(self, run: int | None) -> list[int]:
-        """Of a run's constants among the values; else of each one's median."""
+        """Returns the places of a run's constants among the values, or else of their medians."""
         places = []
         for name, values in self.parameters.items():
-            median = int(np.argsort(values)[len(values) // 2])
-            places.append(
-                self.names.index(name) + (run if run is not None and values[1:] else median)
-            )
+            median = np.argsort(values)[len(values) // 2]
+            places.append(self.names.index(name) + (median if run is None else run % len(values)))
         return places
 
     def trees(self, variables: tuple[str, ...]) -> list[Node]:
+        """Returns the equations, with a further variable for each parameter."""
         return [parse(text, (*variables, *self.parameters))[0] for text in self.equations]
 
     def formulas(self, variables: tuple[str, ...], runs: Groups) -> Iterator[Formula]:
-        """Each equation with its numbers. They are numbered by their places among the values."""
+        """Yields each equation with its numbers, whose ties are their places among the values."""
         for tree in self.trees(variables):
-            columns, by_run = [*map(variable, range(len(variables)))], dict[str, Any]()
+            columns = [*map(variable, range(len(variables)))]
+            by_run: dict[str, Any] = {}
             for name, values in self.parameters.items():
-                if values[1:] and len(columns) in columns_in(tree):
+                if len(values) > 1 and len(columns) in columns_in(tree):
                     columns.append(variable(len(variables) + len(by_run)))
                     by_run[name] = runs, values
                 else:
@@ -125,14 +126,16 @@ class RivalSystem:
             tree = without_double_signs(substituted(tree, columns)) if self.parameters else tree
             yield Formula(tree, (*variables, *by_run)).with_groups(by_run)
 
-    def slopes(self, formula: Formula) -> np.ndarray:
-        """How the constants of one of those change with each of the values."""
+    def slopes(self, formula: Formula) -> NDArray:
+        """Returns how the constants of one of its formulas change with each of the values."""
         by_run = np.eye(len(self.names))[:, [name in formula.by_group for name in self.names]]
         return np.c_[slopes_in(self.values, formula.tree), by_run]
 
 
 @dataclass(frozen=True)
 class Dynamics:
+    """What a result holds of a system, beside the model of each rate."""
+
     names: SystemNames
     rivals: Annotated[list[RivalSystem], Field(min_length=1, max_length=MAX_RIVALS)]  # best first
     parts: dict[str, SavedPart]  # a template's unknown functions
@@ -162,17 +165,19 @@ class Dynamics:
 
     @cached_property
     def formulas(self) -> list[list[Formula]]:
-        """Of each rival."""
+        """The equations of each rival."""
         return [[*rival.formulas(self.names.variables, self.runs)] for rival in self.rivals]
 
     def describes(self, models: Sequence[Model]) -> bool:
-        """Whether it agrees with the models of its rates, as one from a damaged file may not."""
-        d, regimen, runs = len(models), self.regimen, len(self.run_labels)
+        """Returns whether it agrees with the models of its rates. A damaged file's may not."""
+        d = len(models)
+        runs = len(self.run_labels)
+        regimen = self.regimen
         by_state = [self.names.states, self.names.rates, self.noise, self.drift, *self.starts]
-        by_state.append(self.sizes or self.noise)
         subjects = regimen.subjects(d)
         return (
             {*map(len, by_state)} == {d}
+            and len(self.sizes) in (0, d)
             and self.names.variables == models[0].training.variables
             and max(subjects)[0] < d
             and max(regimen.readings, default=0) < d
@@ -194,54 +199,60 @@ class Dynamics:
 
     @property
     def named_constants(self) -> list[Constant]:
-        """Those that the search brought in are c1, c2 and so on, as in the saved equations."""
+        """The constants, with the searched ones as c1, c2 and so on, as in the saved equations."""
         constants = with_names([estimate.constant for estimate in self.constants])
         pairs = zip(constants, self.rivals[0].names, strict=False)  # format 2 has no such names
         return [constant._replace(name=name) for constant, name in pairs] or constants
 
     def derive(self, text: str, level: float) -> list[Constant]:
+        """Returns a formula of the constants with its interval, for each run if they differ."""
         self.require_modes()
-        modes, count = self.rivals[0].modes, len(self.constants)
+        modes = self.rivals[0].modes
+        count = len(self.constants)
         of_constants = np.reshape([mode[:count] for mode in modes], (len(modes), count))
         return estimate(text, Joint(self.named_constants, of_constants, self.freedom), level)
 
-    def pieces_from(self, start: np.ndarray) -> list[int]:
-        """Those that have this fitted start."""
+    def pieces_from(self, start: NDArray) -> list[int]:
+        """Returns the pieces that have this fitted start."""
         return [k for k in range(len(self.pieces)) if self.starts[k] == start.tolist()]
 
     @property
     def differs(self) -> bool:
+        """Whether some constant differs by run."""
         return len(self.rivals[0].names) > len(self.rivals[0].parameters)
 
-    def rates(self, values: Sequence[np.ndarray], run: int | None = None) -> np.ndarray:
-        """Of each state, at these values of each variable."""
+    def rates(self, values: Sequence[NDArray], run: int | None = None) -> NDArray:
+        """Returns the rate of each state, at these values of each variable."""
         chosen = self.rivals[0]
         columns = [*values, *np.take(chosen.values, chosen.places(run))]
         trees = chosen.trees(self.names.variables)[: len(self.noise)]
         return np.array([evaluate(tree, columns) for tree in trees])
 
-    def simulate(self, given: Conditions) -> np.ndarray:
-        """After a blow-up the path is NaN."""
+    def simulate(self, given: Conditions) -> NDArray:
+        """Returns the chosen system's path, which is NaN after a blow-up."""
         chosen = self.rivals[0]
         return self.paths(chosen, given, np.take(chosen.values, chosen.places(given.run)))
 
     def paths(
-        self, rival: RivalSystem, given: Conditions, constants: np.ndarray, kick: Kick | None = None
-    ) -> np.ndarray:
-        variables, regimen = self.names.variables, self.regimen
+        self, rival: RivalSystem, given: Conditions, constants: NDArray, kick: Kick | None = None
+    ) -> NDArray:
+        """Returns a rival's path, or one for each column of the start and the constants."""
+        variables = self.names.variables
+        regimen = self.regimen
         program = regimen.program(rival.trees(variables), len(variables))
         sizes = np.abs(np.vstack([given.start.T, self.sizes or self.starts])).max(axis=0)
-        simulation = Simulation(
-            program, regimen.pulses, given.start, constants, np.where(sizes, sizes, 1)
-        )
+        sizes[sizes == 0] = 1
+        simulation = Simulation(program, regimen.pulses, given.start, constants, sizes)
         clock, inputs, rows = regimen.timeline(given.times, given.inputs, given.anew)
         return simulation.path(clock, inputs, kick)[rows]
 
 
-def check_times(times: np.ndarray, place: Callable[[int], str]) -> None:
-    for row in np.flatnonzero(~np.isfinite(times))[:1].tolist():
-        raise InputError(f"{place(row)}: the time is missing or infinite")
-    for row in np.flatnonzero(np.diff(times) < 0)[:1].tolist():
+def check_times(times: NDArray, place: Callable[[int], str]) -> None:
+    """Refuses times that are missing or that fall. `place` names a row."""
+    if not (is_finite := np.isfinite(times)).all():
+        raise InputError(f"{place(is_finite.argmin())}: the time is missing or infinite")
+    if (falls := np.diff(times) < 0).any():
+        row = falls.argmax()
         raise InputError(
             f"{place(row + 1)}: times must rise, but {times[row + 1]:.12g} follows "
             f"{times[row]:.12g}; sort the rows, or give each run apart (a file each, or --group)"

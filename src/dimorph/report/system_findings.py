@@ -29,6 +29,7 @@ from dimorph.report.wording import listed, percent
 _MOST_SYSTEMS = 4  # that a terminal shows
 _MOST_JUMPS = 5  # that a sentence names
 _ROUNDING = 1e-9  # of a probability
+_AS_SAVED = "fits", "parts", "noise", "drift", "jumps", "conserved"  # keys of the JSON
 _NOTHING = (
     "Nothing fits: no system that was found follows the readings with R² of 0.5. A state may be "
     "missing, or an input or a dose; a template can name them."
@@ -41,26 +42,36 @@ def system_findings(
     notes: Sequence[str] = (),
     derived: Sequence[Constant] = (),
 ) -> Findings:
+    """Returns what the terminal, the page and the JSON say of a system that has these runs."""
     system = result.system
     assert system
-    constants, equations = [*system.named_constants, *derived], _equations(result, system)
-    states = [
-        facts | {"noise": str(noise), "rms": f"{facts['rms']:.3g}"}
-        for facts, noise, model in zip(equations, system.noise, result.models, strict=True)
-        if not math.isnan(model.training.spread)
-    ]
+    constants = [*system.named_constants, *derived]
+    equations = []
+    states = []  # that are read
+    for state, model, noise in zip(system.names.states, result.models, system.noise, strict=True):
+        entry = model.entry()
+        facts = {
+            "state": state,
+            "formula": entry.formula,
+            "size": entry.size,
+            "r2": model.r2(entry),
+        }
+        equations.append(facts | {"rms": entry.rms})
+        if not math.isnan(model.training.spread):
+            states.append(facts | {"rms": f"{entry.rms:.3g}", "noise": str(noise)})
     headings = {"state": "state", "r2": "R²", "rms": "RMS error", "noise": "noise of a reading"}
     sides = _sides(system, 0) | with_left_sides(system.parts)
     found = Equations(sides, _in_names(system)), Listing.of(states, headings), listing(constants)
-    verdict = Sentences([*cautions(system), *_verdict(system), on_the_search(result.models[0])])
-    rivals = _rivals_table(system) if system.rivals[1:] else None
+    trust = _verdict(system) if system.fits else ()
+    verdict = Sentences([*cautions(system), *trust, on_the_search(result.models[0])])
+    rivals = _rivals_table(system) if len(system.rivals) > 1 else None
 
     def details() -> Sections:
         from dimorph.report.system_plots import paths_section
 
-        sections: Sections = (
-            {} if system.fits else {"The closest system, which does not fit": found}
-        )
+        sections: Sections = {}
+        if not system.fits:
+            sections["The closest system, which does not fit"] = found
         sections["The paths"] = paths_section(result, runs)
         sections["Methods"] = [Sentences([system_methods(result)])]
         if rivals:
@@ -69,62 +80,80 @@ def system_findings(
         sections["Exports"] = [Exports(partial(export_several, outputs, name="formula"))]
         return sections | {"Data": data_section(result.models, notes)}
 
+    def to_json() -> dict[str, Any]:
+        saved = as_json(system)
+        return {
+            "equations": equations,
+            **saved["names"],
+            **{key: saved[key] for key in _AS_SAVED},
+            "starts": system.starts[: system.run_starts],
+            "rivals": [
+                {"probability": rival.probability, "formulas": formulas[: len(equations)]}
+                for rival, formulas in zip(system.rivals, system.formulas, strict=True)
+            ],
+            "constants": [
+                c.constant._asdict() | {"equation": c.equation} for c in system.constants
+            ],
+            "derived": [constant._asdict() for constant in derived],
+            "rows": result.models[0].training.rows,
+            **search_json(result.models[0], notes),
+        }
+
     return Findings(
         title="Differential equations",
         front=rivals if system.fits else None,
         summary=[*found, verdict] if system.fits else [verdict],
         details=details,
-        to_json=partial(_facts, result, system, notes, derived),
+        to_json=to_json,
         estimates=constants,
     )
 
 
 def cautions(system: Dynamics) -> list[str]:
-    """What a caller in Python must hear too."""
-    lines, runs = [] if system.fits else [_NOTHING], system.runs.names
+    """Returns the sentences that a caller in Python gets as warnings."""
+    lines = [] if system.fits else [_NOTHING]
+    runs = system.runs.names
     jumps = [
         f"{jump.state} by {jump.size:+.3g} at {system.names.time} = {jump.time:g}"
-        + (f" in run {runs[jump.run]}" if runs[1:] else "")
+        + (f" in run {runs[jump.run]}" if len(runs) > 1 else "")
         for jump in system.jumps
     ]
     if jumps:
-        named, first = listed([*jumps[:_MOST_JUMPS], "more"][: len(jumps)]), system.jumps[0]
+        if len(jumps) > _MOST_JUMPS:
+            jumps[_MOST_JUMPS:] = ["more"]
+        first = system.jumps[0]
         lines.append(
-            f"The equations leave out what looks like a jump: {named}. A template can give a dose, "
-            f"as in '{quoted(first.state)}({first.time:g}) += D'."
+            f"The equations leave out what looks like a jump: {listed(jumps)}. A template can give "
+            f"a dose, as in '{quoted(first.state)}({first.time:g}) += D'."
         )
     return lines
 
 
 def _sides(system: Dynamics, rival: int) -> dict[str, Formula]:
-    """But for the equation that only says what a velocity is."""
+    """Returns a rival's equations by their left sides, but none that only names a velocity."""
     sides = zip(system.names.rates, system.formulas[rival], strict=False)
     return {left: right for left, right in sides if str(right) != quoted(left)}
 
 
 def _in_names(system: Dynamics) -> dict[str, Formula]:
-    """Where a template has named the constants."""
+    """Returns the equations with names for their constants, if a template has given any."""
     texts = dict(zip(system.names.rates, system.rivals[0].equations, strict=False))
     has_names = any(constant.name for constant in system.constants)
     return {left: Formula.parse(texts[left]) for left in _sides(system, 0) if has_names}
 
 
 def _rivals_table(system: Dynamics) -> Listing:
-    rows = [
-        {
-            "probability": percent(rival.probability),
-            "size": str(sum(formula.size for formula in sides.values())),
-            "equations": "; ".join(f"{left} = {right.form}" for left, right in sides.items()),
-        }
-        for k, rival in enumerate(system.rivals)
-        for sides in [_sides(system, k)]
-    ]
+    rows = []
+    for k, rival in enumerate(system.rivals):
+        sides = _sides(system, k)
+        size = str(sum(formula.size for formula in sides.values()))
+        text = "; ".join(f"{left} = {right.form}" for left, right in sides.items())
+        rows.append({"probability": percent(rival.probability), "size": size, "equations": text})
     return Listing(rows, chosen=0, limit=_MOST_SYSTEMS)
 
 
 def _verdict(system: Dynamics) -> Iterator[str]:
-    if not system.fits:
-        return
+    """Yields the sentences on how far a system that fits can be trusted."""
     yield (
         "R² and the error are those of the fitted path. One that is simulated with the printed "
         "digits departs from it in the end, as in chaos."
@@ -147,31 +176,3 @@ def _verdict(system: Dynamics) -> Iterator[str]:
             f"that were not found have {percent(unmet)}. "
             "A run from another start tells them apart best."
         )
-
-
-def _equations(result: Result, system: Dynamics) -> list[dict[str, Any]]:
-    return [
-        {"state": state, "formula": e.formula, "size": e.size, "r2": model.r2(e), "rms": e.rms}
-        for state, model in zip(system.names.states, result.models, strict=True)
-        for e in model.front
-    ]
-
-
-def _facts(
-    result: Result, system: Dynamics, notes: Sequence[str], derived: Sequence[Constant]
-) -> dict[str, Any]:
-    saved, rivals = as_json(system), zip(system.rivals, system.formulas, strict=True)
-    return {
-        "equations": _equations(result, system),
-        **saved["names"],
-        **{key: saved[key] for key in ("fits", "parts", "noise", "drift", "jumps", "conserved")},
-        "starts": system.starts[: system.run_starts],
-        "rivals": [
-            {"probability": rival.probability, "formulas": formulas[: len(result.names)]}
-            for rival, formulas in rivals
-        ],
-        "constants": [c.constant._asdict() | {"equation": c.equation} for c in system.constants],
-        "derived": [constant._asdict() for constant in derived],
-        "rows": result.models[0].training.rows,
-        **search_json(result.models[0], notes),
-    }

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from numpy.typing import NDArray
 
 from dimorph.model.bands import band
 from dimorph.model.regimen import filled_inputs
@@ -17,7 +18,8 @@ from dimorph.report.drawing import BLUE, GREY, colours, finish, frame, set_scale
 from dimorph.report.findings import Block, Draw, Plots, Sentences
 
 MOST_RUNS, MOST_DOTS, MOST_PORTRAITS = 10, 2000, 3
-LEVEL = 0.9
+FEW_DOTS = 50  # are drawn larger
+LEVEL = 0.9  # of a band
 LOG_TIME = 300  # the ratio of the times, from which on their axis may be logarithmic
 FINE, ARROWS = 400, 40  # points of a curve, and along each side of a field
 MARGIN = 0.1  # of a state's range
@@ -25,34 +27,37 @@ COLOURS = colours(MOST_RUNS)
 
 
 class _DrawnRun:
-    """With fewer readings, and a smooth path."""
+    """A run as it is drawn: with no more readings than can be seen, and a smooth path."""
 
-    def __init__(self, system: Dynamics, given: Conditions, readings: np.ndarray) -> None:
-        rows, self.run = np.arange(len(readings)), given.run or 0
-        dots = rows % math.ceil(len(rows) / MOST_DOTS) == 0
-        self.read_at, self.readings = given.times[dots], readings[dots]
+    def __init__(self, system: Dynamics, given: Conditions, readings: NDArray) -> None:
+        self.run = given.run or 0
         self.style: Any = {"color": COLOURS[self.run % MOST_RUNS], "zorder": 3}
+        rows = np.arange(len(readings))
+        is_dot = rows % math.ceil(len(rows) / MOST_DOTS) == 0
+        self.read_at = given.times[is_dot]
+        self.readings = readings[is_dot]
 
-        kept = dots | np.nan_to_num(given.inputs[:, system.regimen.amounts]).any(axis=1)
-        # Evenly between the readings, which may span decades.
+        # The path keeps every dose. Its further times lie evenly between the readings, which may
+        # span decades.
+        kept = is_dot | np.nan_to_num(given.inputs[:, system.regimen.amounts]).any(axis=1)
         between = np.linspace(0, rows[-1], FINE if len(rows) < FINE else 0)[1:-1]
-        fine = np.interp(between, rows, given.times)
-        places = np.searchsorted(given.times[kept], fine)
-        self.times = np.insert(given.times[kept], places, fine)
+        further = np.interp(between, rows, given.times)
+        places = np.searchsorted(given.times[kept], further)
+        self.times = np.insert(given.times[kept], places, further)
         inputs = np.insert(given.inputs[kept], places, np.nan, axis=0)
         given = given._replace(times=self.times, inputs=inputs)
         self.path = np.c_[system.simulate(given), filled_inputs(self.times, inputs)].T
         has_band = system.fits and not system.is_sensitive
         self.bounds = band(system, given, LEVEL, noise=False) if has_band else None
 
-    def draw(self, axes: Axes, dots: Sequence[np.ndarray], line: Sequence[np.ndarray]) -> None:
-        axes.plot(
-            *dots, "o", ms=4 if len(self.read_at) < 50 else 2.5, alpha=0.6, mew=0, **self.style
-        )
+    def draw(self, axes: Axes, dots: Sequence[NDArray], line: Sequence[NDArray]) -> None:
+        size = 4 if len(self.read_at) < FEW_DOTS else 2.5
+        axes.plot(*dots, "o", ms=size, alpha=0.6, mew=0, **self.style)
         axes.plot(*line, lw=1.1, **self.style)
 
 
 def paths_section(result: Result, runs: Sequence[Course]) -> list[Block]:
+    """Returns the figures for a page, after the remarks on how to read them."""
     remarks = ["Dots are readings, and lines are simulated, with a 90% band."] if runs else []
     if len(runs) > MOST_RUNS:
         remarks.append(f"The first {MOST_RUNS} runs are shown.")
@@ -62,9 +67,12 @@ def paths_section(result: Result, runs: Sequence[Course]) -> list[Block]:
 
 
 def system_plots(result: Result, runs: Sequence[Course]) -> Plots:
-    system, box = result.system, np.array(result.models[0].training.ranges)
+    """Returns a panel for each state over time, if there are runs, and the phase portraits."""
+    system = result.system
     assert system
-    states, drawn = system.names.states, [_DrawnRun(system, *run) for run in runs[:MOST_RUNS]]
+    box = np.array(result.models[0].training.ranges)
+    states = system.names.states
+    drawn = [_DrawnRun(system, *run) for run in runs[:MOST_RUNS]]
     panels: list[tuple[str, Draw]] = [
         (f"{name} over time", partial(_draw_state, system, drawn, j))
         for j, name in enumerate(states if runs else ())
@@ -73,13 +81,12 @@ def system_plots(result: Result, runs: Sequence[Course]) -> Plots:
         panels.append(("Phase portrait", partial(_draw_portrait, system, drawn, box, [*pair])))
     if len(states) == 1:
         panels.append(("Phase portrait", partial(_draw_rate, system, drawn, box)))
-    legend = dict(zip(system.runs.names, COLOURS, strict=False))
-    return Plots(
-        panels, (", ".join(system.run_columns), legend) if runs and len(legend) > 1 else None
-    )
+    legend = ", ".join(system.run_columns), dict(zip(system.runs.names, COLOURS, strict=False))
+    return Plots(panels, legend if runs and len(system.run_labels) > 1 else None)
 
 
 def _draw_state(system: Dynamics, runs: list[_DrawnRun], j: int, axes: Axes) -> None:
+    """Draws the jth state over time: each run's readings, path and band."""
     for run in runs:
         run.draw(axes, [run.read_at, run.readings[:, j]], [run.times, run.path[j]])
         if run.bounds is not None:
@@ -92,8 +99,9 @@ def _draw_state(system: Dynamics, runs: list[_DrawnRun], j: int, axes: Axes) -> 
 
 
 def _draw_portrait(
-    system: Dynamics, runs: list[_DrawnRun], box: np.ndarray, pair: list[int], axes: Axes
+    system: Dynamics, runs: list[_DrawnRun], box: NDArray, pair: list[int], axes: Axes
 ) -> None:
+    """Draws two states against each other, with arrows if the two settle their own rates."""
     names = [system.names.states[j] for j in pair]
     margins = MARGIN * (np.ptp(box, axis=1) + (box[:, 0] == box[:, 1]))
     x, y = np.linspace(box[:, 0] - margins, box[:, 1] + margins, ARROWS).T[pair]
@@ -109,12 +117,13 @@ def _draw_portrait(
     finish(axes, *names)
 
 
-def _draw_rate(system: Dynamics, runs: list[_DrawnRun], box: np.ndarray, axes: Axes) -> None:
-    """Of a lone state: against itself, and with inputs along each run."""
+def _draw_rate(system: Dynamics, runs: list[_DrawnRun], box: NDArray, axes: Axes) -> None:
+    """Draws a lone state's rate against the state. With inputs, that is a curve for each run."""
     axes.axhline(0, color=GREY, lw=1)
-    if not system.names.inputs:
+    if system.names.inputs:
+        for run in runs:
+            axes.plot(run.path[0], *system.rates(run.path, run.run), lw=1.1, **run.style)
+    else:
         x = np.linspace(box[0, 0], box[0, 1], FINE)
         axes.plot(x, *system.rates([x]), color=BLUE)
-    for run in runs if system.names.inputs else ():
-        axes.plot(run.path[0], *system.rates(run.path, run.run), lw=1.1, **run.style)
     finish(axes, system.names.states[0], system.names.rates[0])
