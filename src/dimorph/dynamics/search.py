@@ -233,7 +233,10 @@ class SystemSearch:
         def offered(part: Node, parent: SystemFit) -> SystemFit:
             tree = with_parts(parent.tree, {k: part})
             fit = fitted(
-                self.filter, tree, parent.next_variances(), iterations=POWER_LAW_ITERATIONS
+                self.filter,
+                tree,
+                parent.next_variances(steady=True),
+                iterations=POWER_LAW_ITERATIONS,
             )
             self.offer(fit.tree, fit.variances)
             return fit

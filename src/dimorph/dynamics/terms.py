@@ -16,6 +16,7 @@ from dimorph.formula.tree import (
     call,
     chained,
     columns_in,
+    exact,
     free,
     operators_in,
     substituted,
@@ -84,7 +85,7 @@ def random_terms(
 def corrections(args: NDArray, operators: tuple[str, ...]) -> Iterator[Node]:
     """Yields factors in one argument each, whose constant as yet keeps them close to 1."""
     for u, values in enumerate(args):
-        symbols = variable(u), ONE, free(SLIGHT), free(np.abs(values).mean())
+        symbols = variable(u), ONE, free(SLIGHT), exact(np.abs(values).mean())
         for correction in _allowed(CORRECTIONS, operators):
             yield substituted(correction, symbols)
 
