@@ -30,8 +30,7 @@ ITERATIONS, PROFILE_ITERATIONS = 30, 12
 SETTLED = 0.05  # nats: a step that changes the misfit by less is small, at the rough tolerance
 SHORTEST = 0.02  # of a full step
 GAIN_LEFT = 12  # times its last gain, which is all that a fit is expected to gain yet
-SPEEDUP, MOST_SPEEDUP = 1.6, 4  # of a variance that keeps moving one way
-LONGEST_VARIANCE_STEP = 5  # in its logarithm
+MOST_CHANGE = 150  # the factor on a variance in one step
 LEAST_FREEDOM = 0.01  # that a variance keeps, so that it can grow back
 TOWARD_BOUND = 0.99  # of the way, for a step that would pass a bound
 LEAST_GAIN = 1.5  # nats, for which a constant is rounded
@@ -83,34 +82,23 @@ def _descended(
     by_logarithm = True
     share = 1.0  # of a full step
     small_steps = 0
-    speeds = last_change = np.zeros_like(fit.variances)
     for turn in range(iterations):
         if small_steps > 1 or share < SHORTEST or not fit.filter.has_time():
             break
         step = share * _gauss_newton_step(fit, held)
         values = fit.values * np.where(by_logarithm & is_factor, np.exp(step), 1 + step)
-        change = _variance_step(fit)
-        speeds = np.where(change * last_change > 0, (SPEEDUP * speeds).clip(1, MOST_SPEEDUP), 1)
-        trial = fit.at(
-            values.clip(*fit.system.bounds), _moved_variances(fit, share * speeds * change)
-        )
-
+        trial = fit.at(values.clip(*fit.system.bounds), _stepped_variances(fit, share))
         gain = fit.misfit - trial.misfit
         small_steps = small_steps + 1 if abs(gain) < settled else 0
         if gain > 0:
-            if (
-                turn > 1
-                and cutoff < math.inf
-                and cutoff < fit.misfit + fit.occam_cost - GAIN_LEFT * gain
-            ):
+            may_give_up = turn > 1 and cutoff < math.inf
+            if may_give_up and fit.misfit + fit.occam_cost - GAIN_LEFT * gain > cutoff:
                 return trial
             fit = trial
             share = min(1.0, 2 * share)
-            last_change = change
         else:
             share /= 3
             by_logarithm = not by_logarithm
-            last_change = 0 * change
     return fit
 
 
@@ -144,23 +132,19 @@ def _gauss_newton_step(fit: SystemFit, held: NDArray) -> NDArray:
     return step
 
 
-def _variance_step(fit: SystemFit) -> NDArray:
-    """Returns the step toward the most probable variances, in their logarithms.
+def _stepped_variances(fit: SystemFit, share: float) -> NDArray:
+    """Returns the variances after this share of a step toward the most probable ones.
 
-    A variance is multiplied by the squares that it sees over those that it expects (MacKay 1992).
+    A full step multiplies each by the squares that it sees over those it expects (MacKay 1992).
     """
     seen, expected = fit.scores
     expected = expected * (1 + 2 * VARIANCE_COSTS / (1 + fit.freedom))
-    if is_even(fit.variances):
+    least = fit.filter.least_variances
+    if is_even(fit.variances):  # the states have one variance between them
         seen = seen.sum(axis=0)
         expected = expected.sum(axis=0)
-    return np.log((seen + TINY) / (expected + TINY))
-
-
-def _moved_variances(fit: SystemFit, step: NDArray) -> NDArray:
-    """Returns the variances after this step in their logarithms, but none below its least."""
-    least = fit.filter.least_variances
-    variances = fit.variances * np.exp(step.clip(-LONGEST_VARIANCE_STEP, LONGEST_VARIANCE_STEP))
+    factors = ((seen + TINY) / (expected + TINY)) ** share
+    variances = fit.variances * factors.clip(1 / MOST_CHANGE, MOST_CHANGE)
     if is_even(variances):
         return variances.clip([least[fit.series.is_read].max(), 0, 0, 0])
     variances = variances.clip(LEAST_FREEDOM / fit.scores[1])

@@ -52,13 +52,7 @@ class TermRegression:
         values = [factor.value for factor in weak.factors.values()]
         self.whole = fit.errors + values @ self.effects[: len(values)]
         self.variance = self.whole @ self.whole
-
-        # The states whose rates hold the function. A hidden one moves all the others.
-        is_moved = np.any([slopes.any(axis=0) for _, slopes in weak.calls], axis=0)
-        is_moved |= not fit.series.is_read.all()
-        self.readings = np.isfinite(fit.series.states[:, is_moved]).sum()
-        self.squares = (fit.errors.reshape(fit.path.shape)[:, is_moved] ** 2).sum() + LEAST_SQUARES
-        self.all_squares = fit.errors @ fit.errors
+        self.squares = fit.errors @ fit.errors
 
     def sums(self, degree: float = math.inf, anew: bool = True) -> list[tuple[float, Node]]:
         """Returns new functions, the best first, each after its likely change in length.
@@ -95,16 +89,16 @@ class TermRegression:
 
         The `count` terms may stand in any order, which makes their sum more probable.
         """
-        share = 1 + (squares - self.all_squares) / self.squares
+        share = 1 - (self.squares - squares) / (self.squares + LEAST_SQUARES)
         logarithm = np.log(share.clip(LEAST_SHARE)) + (share - LEAST_SHARE).clip(max=0)
-        return self.readings / 2 * logarithm - math.lgamma(count + 1)
+        return self.fit.filter.readings / 2 * logarithm - math.lgamma(count + 1)
 
     def _present_score(self, count: int) -> NDArray:
         """Returns the score that forward selection would give the function's first terms."""
         columns = unit(self.effects[:count])
         precision = np.eye(count) + self.variance * columns @ columns.T
         occam_cost = np.linalg.slogdet(precision)[1] / 2
-        return self._misfit(self.all_squares, count) + occam_cost + self.prices[:count].sum()
+        return self._misfit(self.squares, count) + occam_cost + self.prices[:count].sum()
 
     def _sum(self, places: NDArray, values: NDArray) -> Node:
         """Returns the sum of the terms in these places. A factor by run stays so."""

@@ -32,7 +32,6 @@ MARGIN = 6.0  # by which a proposal may seem worse than the best, and still be i
 WIDE_MARGIN = 18.0  # the same for the first of its kind
 WORTHWHILE = 2.0  # the least gain for which a form is fitted again
 ROUNDING_GAIN = 8.0  # the most that is expected from rounding a constant
-OUTDATING_GAIN = 60.0  # after which the other proposals are out of date
 
 TRIALS = 10  # proposals that are integrated, for one function of one system
 TRIES, MOST_TRIES = 3, 9  # fits of one form: of one that is not the best, and before no rounding
@@ -117,13 +116,8 @@ class SystemSearch:
         if not self.archive.fits:
             self.offer(self._within_limits(first), first.variances)
 
-    def offer(
-        self, given: Node, variances: NDArray, expected: float = -math.inf, settle: bool = True
-    ) -> None:
-        """Fits a system for the archive, unless its form has already reached the `expected` length.
-
-        To `settle` the noise, a promising system is fitted once more, from a start without drift.
-        """
+    def offer(self, given: Node, variances: NDArray, expected: float = -math.inf) -> None:
+        """Fits a system for the archive, unless its form has reached the `expected` length."""
         if not (tree := self.space.simplified(given)):
             return
         form = self.space.prior(tree)[1]
@@ -136,9 +130,6 @@ class SystemSearch:
             return
         if self.run_gain or not self.functions:
             fit = self._by_run(fit)
-        if settle and fit.length < self.least + (MARGIN if any(fit.drifts) else -MARGIN):
-            again = fitted(self.filter, fit.tree, fit.next_variances(steady=True), fit.length)
-            fit = min(fit, again, key=by_length)
         if not self.space.allows(fit.tree):  # its first constants obey a limit, its best do not
             if fit.length > self.least:
                 return
@@ -159,7 +150,7 @@ class SystemSearch:
         if may_lead and (fit.length == self.least or not any(fit.drifts)):
             simpler, gain = rounded(fit)
             if gain and fit.length - gain < self.least + MARGIN:
-                self.offer(simpler, fit.variances, fit.length - gain, settle=False)
+                self.offer(simpler, fit.variances, fit.length - gain)
 
     def _by_run(self, shared: SystemFit) -> SystemFit:
         """Lets one constant after another differ by run, for as long as that pays.
@@ -207,11 +198,9 @@ class SystemSearch:
         # The best of each kind come first, then the second best, then the rest.
         ranked = [(min(rank, 2), *found) for kind in kinds for rank, found in enumerate(kind)]
         most_tries = self.tries.total() + TRIALS
-        outdated = self.least - OUTDATING_GAIN
         for rank, change, part in sorted(ranked, key=lambda row: row[:2]):
-            if self.tries.total() >= most_tries or self.least < outdated:
-                break
-            if change < (MARGIN if rank else WIDE_MARGIN) and self.filter.has_time():
+            is_promising = change < (MARGIN if rank else WIDE_MARGIN)
+            if is_promising and self.tries.total() < most_tries and self.filter.has_time():
                 tree = with_parts(fit.tree, {k: part})
                 self.offer(tree, fit.next_variances(), fit.length + change)
 
@@ -272,7 +261,12 @@ class SystemSearch:
                 raise KeyboardInterrupt
             wanted = model.entry().size - SHORTER
             for entry in sorted(model.front, key=lambda e: abs(e.size - wanted))[:MOST_TAKEN]:
-                yield from self._versions(entry.tree, k)
+                # Multiplied out, and with what seemed round in the table to be fitted again.
+                with suppress(Inexpressible):
+                    terms = self.space.terms(entry.tree, k, expand=True).items()
+                    yield sum_of({unrounded(term): free(factor.value) for term, factor in terms})
+                if self.space.options.constraints:  # a constant may lie right on a limit
+                    yield entry.tree
 
     def _table_options(self, k: int) -> Options:
         """Returns the budget and the limits of a search for the kth function's formula."""
@@ -289,12 +283,3 @@ class SystemSearch:
             loss="mse",
             settings=given.settings,
         )
-
-    def _versions(self, part: Node, k: int) -> Iterator[Node]:
-        """Yields a formula as found and multiplied out, with its round numbers set free."""
-        with suppress(Inexpressible):
-            both = (self.space.terms(part, k, expand) for expand in (False, True))
-            for terms in {len(terms): terms for terms in both}.values():
-                yield sum_of({unrounded(term): free(c.value) for term, c in terms.items()})
-        if self.space.options.constraints:  # a constant may lie right on a limit
-            yield part

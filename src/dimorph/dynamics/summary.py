@@ -75,15 +75,21 @@ def summary(fits: list[SystemFit], run: Run, state: dict) -> Result:
     box = whole.box.copy()
     hidden = np.flatnonzero(~whole.is_read)
     box[hidden] = np.c_[fit.path.min(axis=0), fit.path.max(axis=0)][hidden]
-    data = (
-        whole.names.variables,
-        whole.named,
-        tuple(map(tuple, box.tolist())),
-        whole.rows.item(-1) + 1,
-    )
+    ranges = tuple(map(tuple, box.tolist()))
+    rows = whole.rows.item(-1) + 1
     models = []
     for j, rate in enumerate(whole.names.rates):
-        training = Training(rate, *data, agreement.spreads.item(j), {}, groups=whole.groups.columns)
+        spread = agreement.spreads.item(j)
+        training = Training(
+            rate,
+            whole.names.variables,
+            whole.named,
+            ranges,
+            rows,
+            spread,
+            {},
+            groups=whole.groups.columns,
+        )
         entry, rivals = _as_in_a_table(j, system, printed, agreement.errors.item(j))
         models.append(
             Model(training, (entry,), 0, options, run, None if j else state, rivals=rivals)
