@@ -174,9 +174,9 @@ class SystemEngine:
         has_more = self.batches > 1
         for fit in fits[:FINALISTS] if has_more else fits:
             if kalman.has_time():
-                final.offer(fit.tree, fit.variances)
+                final.offer(fit.tree, fit.variances, settle=False)
             if has_more and kalman.has_time():  # what seemed round or equal may not be
-                final.offer(unrounded(untied(fit.tree)), fit.variances)
+                final.offer(unrounded(untied(fit.tree)), fit.variances, settle=False)
             if not final.archive.fits:  # without the best, the others would win unfairly
                 break
         return final.archive.members

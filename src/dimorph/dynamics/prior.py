@@ -69,7 +69,7 @@ def system_prior(sums: list[dict[Node, Node]], arities: list[int]) -> tuple[floa
     cost = 0.0
     form = []
     earlier: list[TermCost] = []
-    keys = []  # of the earlier factors
+    keys: list[object] = []  # of the earlier factors
     for k, terms in enumerate(sums):
         fluxes = {other.form for other in earlier if other.degree > 1}
         cost += TERM * len(terms) - math.lgamma(len(terms) + 1)  # in any order

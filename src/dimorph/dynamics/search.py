@@ -116,8 +116,14 @@ class SystemSearch:
         if not self.archive.fits:
             self.offer(self._within_limits(first), first.variances)
 
-    def offer(self, given: Node, variances: NDArray, expected: float = -math.inf) -> None:
-        """Fits a system for the archive, unless its form has reached the `expected` length."""
+    def offer(
+        self, given: Node, variances: NDArray, expected: float = -math.inf, settle: bool = True
+    ) -> None:
+        """Fits a system for the archive, unless its form has reached the `expected` length.
+
+        Drift can take the place of the readings' noise. To `settle` that, a promising system that
+        drifts is fitted once more, from a start without drift.
+        """
         if not (tree := self.space.simplified(given)):
             return
         form = self.space.prior(tree)[1]
@@ -130,6 +136,9 @@ class SystemSearch:
             return
         if self.run_gain or not self.functions:
             fit = self._by_run(fit)
+        if settle and any(fit.drifts) and fit.length < self.least + MARGIN:
+            again = fitted(self.filter, fit.tree, fit.next_variances(steady=True), fit.length)
+            fit = min(fit, again, key=by_length)
         if not self.space.allows(fit.tree):  # its first constants obey a limit, its best do not
             if fit.length > self.least:
                 return
@@ -150,7 +159,7 @@ class SystemSearch:
         if may_lead and (fit.length == self.least or not any(fit.drifts)):
             simpler, gain = rounded(fit)
             if gain and fit.length - gain < self.least + MARGIN:
-                self.offer(simpler, fit.variances, fit.length - gain)
+                self.offer(simpler, fit.variances, fit.length - gain, settle=False)
 
     def _by_run(self, shared: SystemFit) -> SystemFit:
         """Lets one constant after another differ by run, for as long as that pays.

@@ -57,7 +57,7 @@ class ConstantScales:
         times = space.as_times(space.equations(system.tree)) or ONE
         sizes = {variable(j): size for j, size in enumerate(np.abs(series.box).max(axis=1))}
         sizes |= {leaf: abs(leaf.value) for leaf in leaves(times) if not leaf.is_free}
-        hidden = [*map(variable, np.flatnonzero(~series.is_read))]
+        hidden = [*map(variable, np.flatnonzero(~series.is_read).tolist())]
         known = {symbol: size for symbol, size in sizes.items() if size and symbol not in hidden}
 
         time, demands = demands_of(times, [*known, *system.parameters, *hidden])

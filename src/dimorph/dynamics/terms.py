@@ -1,7 +1,7 @@
 """The library of terms that the weak form tries in an unknown function."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cache
 from itertools import combinations_with_replacement
 
@@ -56,7 +56,7 @@ def monomials(count: int) -> list[Node]:
 
 
 def random_terms(
-    args: NDArray, present: Sequence[Node], operators: tuple[str, ...], rng: np.random.Generator
+    args: NDArray, present: list[Node], operators: tuple[str, ...], rng: np.random.Generator
 ) -> Iterator[Node]:
     """Yields terms that hold one of the SHAPES, with constants drawn to suit these arguments.
 

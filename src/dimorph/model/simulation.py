@@ -67,7 +67,7 @@ class Simulation:
         states = self.start
         first = -1  # the row of those states
         with suppress(FloatingPointError), warnings.catch_warnings(action="ignore"):
-            for last in np.flatnonzero(stops):
+            for last in np.flatnonzero(stops).tolist():
                 rows = slice(first + 1, last + 1)
                 if gaps[last]:
                     times = clock[rows] - clock[first]

@@ -247,7 +247,7 @@ class Dynamics:
         return simulation.path(clock, inputs, kick)[rows]
 
 
-def check_times(times: NDArray, place: Callable[[int], str]) -> None:
+def check_times(times: NDArray, place: Callable[[Any], str]) -> None:
     """Refuses times that are missing or that fall. `place` names a row."""
     if not (is_finite := np.isfinite(times)).all():
         raise InputError(f"{place(is_finite.argmin())}: the time is missing or infinite")
