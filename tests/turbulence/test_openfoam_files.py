@@ -181,7 +181,7 @@ def test_only_a_separated_flow_brings_the_production():
 
 
 def test_a_template_starts_at_zero_and_moves_each_constant():
-    runs = first_runs(cells(shield=1), {"T1": "-0.09 + a*shield", "Pk": "b*exp(I2)"})
+    runs = first_runs(cells(shield=1), {"g1": "-0.09 + a*shield", "gk": "b*exp(I2)"})
     g1, gk = np.array([[Formula.parse(g).constants[-1] for g in run.values()] for run in runs]).T
     assert ((g1 != 0).tolist(), np.sign(gk).tolist()) == ([0, 1, 0], [0, 0, 1])
 

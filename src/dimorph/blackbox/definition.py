@@ -51,6 +51,7 @@ class Definition:
             guesses = [] if guesses is None else [guesses]
         self.guessed = [self.parse(g, f"guesses, number {k}") for k, g in enumerate(guesses, 1)]
         self.guesses = list(map(self.texts, self.guessed))
+        # The default limit on size leaves room around each guess and in the template's gaps.
         sizes = [size(tree) + ROOM_TO_GROW for trees in self.guessed for tree in trees]
 
         self.template = self.system = None

@@ -120,7 +120,7 @@ class Search:
         return len(self.history.trials)
 
     def ask(self, count: int = 1) -> list[Candidate]:
-        """New candidates. There are fewer only if the arguments allow no more."""
+        """Returns new candidates. There are fewer only if the arguments allow no more."""
         count = whole_number("the count of candidates", count, 0)
         return list(islice(iter(self._ask, None), count))
 
@@ -192,7 +192,7 @@ class Search:
 
     @classmethod
     def load(cls, path: PathLike) -> Search:
-        """A saved search, which goes on as if it had never stopped.
+        """Returns a saved search, which goes on as if it had never stopped.
 
         Loading repeats no run. Another release or processor may choose differently from there on,
         but keeps every result and pending candidate.

@@ -47,6 +47,7 @@ class Individual(NamedTuple):
 
     @property
     def is_finite(self) -> bool:
+        """Whether its parts and its outputs are finite on all probes."""
         return bool(np.isfinite(self.behaviour).all() and np.isfinite(self.values).all())
 
 

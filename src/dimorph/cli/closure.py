@@ -57,7 +57,8 @@ def closure(
     from dimorph.turbulence.flows import parse_mapping, read_flow, recalled_mapping
     from dimorph.turbulence.tensors import INVARIANTS, PRODUCTION, SHIELD, TENSORS
 
-    tests, mapping, how = test or [], mapping or [], reading.options()
+    tests, mapping = test or [], mapping or []
+    how = reading.options()
     results.check(*files, *tests, *(loop.guess or ()))
     tensors = named(basis.tensors, TENSORS, "--tensors")
     invariants = named(basis.invariants, INVARIANTS, "--invariants")
@@ -76,8 +77,9 @@ def closure(
     resumed = running.previous_model(results, "closure")
     saved = resumed.models[0].training if resumed else None
     mapped = parse_mapping([*mapping, *(["k_deficit=0"] if basis.no_production else ())])
-    features, a_priori, source = basis.features or [], basis.a_priori, {"map": mapped}
-    if saved:
+    source = {"map": mapped}
+    features, a_priori = basis.features or [], basis.a_priori
+    if saved:  # what is not given anew stays as it was
         if "solver" in saved.source:
             raise InputError(f"{results.out} was trained in OpenFOAM: repeat that command to go on")
         a_priori = a_priori or saved.source.get("a_priori") is not False
@@ -88,8 +90,9 @@ def closure(
         if PRODUCTION in saved.basis:  # the shield comes with the deficit, and may be no column
             features = [name for name in features if name != SHIELD]
     options = running.search_options(resumed, search, islands, constraints=limit)
-    unset = [name for name in training.DEFAULTS if getattr(options, name) in (None, "auto")]
-    options = replace(options, **{name: training.DEFAULTS[name] for name in unset})
+    for name, default in training.DEFAULTS.items():
+        if getattr(options, name) in (None, "auto"):
+            options = replace(options, **{name: default})
 
     tables = [read_table(path, how) for path in [*files, *tests]]
     # The first file says what the features are called, and the others must agree by name.
@@ -100,7 +103,7 @@ def closure(
     ]
     if len({flow.name for flow in flows}) < len(flows):  # cases often differ only in their folder
         flows = [flow._replace(name=t.source) for flow, t in zip(flows, tables, strict=True)]
-    fitted = flows[: len(files)]
+    fitted, tested = flows[: len(files)], flows[len(files) :]
     problem = training.training_problem(fitted, tensors, invariants, a_priori)
     problem = replace(problem, source=source | problem.source)
     notes = [note for flow in flows for note in flow.notes]
@@ -112,5 +115,5 @@ def closure(
         [problem], options, search.jobs, scheduler, resumed, results.out, notes
     ).models
     model = settled(found, fitted)
-    findings = closure_findings(model, fitted, flows[len(files) :], notes)
+    findings = closure_findings(model, fitted, tested, notes)
     running.deliver(Result.of(model), [findings], results)

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from dimorph.blackbox.external.runner import Runner
+import numpy as np
+
 from dimorph.cli.closure_flags import BasisFlags, LoopFlags
 from dimorph.cli.common import ResultFlags, SearchFlags, say
-from dimorph.cli.evolve import drive, explain_failure, say_how_it_ended
 from dimorph.cli.running import deliver
+from dimorph.cli.solver_loop import run_case
 from dimorph.errors import InputError
 from dimorph.io.overwriting import check_folder, make_folder
 from dimorph.io.table import ReadOptions, read_table
@@ -32,12 +33,13 @@ from dimorph.turbulence.openfoam.loop import loop_case
 from dimorph.turbulence.openfoam.objective import against_sst
 from dimorph.turbulence.openfoam.plan import Plan
 from dimorph.turbulence.openfoam.reference import QUANTITIES, Reference, read_reference
-from dimorph.turbulence.tensors import ELEMENTS, coefficient
+from dimorph.turbulence.tensors import BY_COEFFICIENT
 
 if TYPE_CHECKING:
     from dimorph.parallel.cluster import Cluster
 
 MARK = ".dimorph-closure"  # an empty file, by which the command knows its own folder
+MOST_WEIGHT = 1e6  # of a case
 Pairs = Sequence[tuple[Path, Reference]]  # each case with its reference
 
 
@@ -48,20 +50,20 @@ def plan_of(
     loop: LoopFlags,
     search: SearchFlags,
 ) -> Plan:
+    """Returns what the options ask of a search in the loop."""
     listed = re.findall(r"[^,\s]+", " ".join(basis.features or ()))
-    template = {"T1": "-0.09"} if loop.template else {}
-    elements = {coefficient(name): name for name in ELEMENTS}
+    template = {"g1": "-0.09"} if loop.template else {}
     for equation in filter(str.strip, (loop.template or "").split(";")):
         left, _, right = map(str.strip, equation.partition("="))
-        if left not in elements:
+        if left not in BY_COEFFICIENT:
             raise InputError("--template takes some of g1 to g10 and gk, as in 'g2 = a; gk = b'")
-        template[elements[left]] = right
+        template[left] = right
     return Plan(
         tensors,
         invariants,
         [name for name in listed if name != "none"] if listed else None,
         not basis.no_production,
-        [*map(Closure.load, loop.guess or ())],
+        list(map(Closure.load, loop.guess or ())),
         template,
         Options(operators=search.operators, max_size=search.max_size, settings=loop.preset),
         search.seed and whole_number("--seed", search.seed, 0, 2**63 - 1),
@@ -73,6 +75,7 @@ def plan_of(
 def read_pairs(
     files: Sequence[Path], cases: Sequence[Path], reading: ReadOptions, mapping: Sequence[str]
 ) -> Pairs:
+    """Returns each case, checked, with the reference from its file."""
     if len(files) != len(cases):
         raise InputError(
             f"give a case once for each reference file, not {len(cases)} for {len(files)}: with "
@@ -87,13 +90,16 @@ def read_pairs(
 
 
 def show_scores(closure: Closure, pairs: Pairs) -> None:
-    """For `dimorph predict`."""
+    """Runs a closure in the cases and prints its figures beside SST's, for `dimorph predict`."""
     runs = [proof.solve_once(closure, *pair, say) for pair in pairs]
     terminal.show(score_findings([proof.beside_sst(*run, "test") for run in runs]))
 
 
 def _claim_folder(folder: Path | None, results: ResultFlags, pairs: Pairs) -> Path:
-    """Files are only ever removed in its `search`, which must prove itself by its journal."""
+    """Makes the folder for the baselines and the runs, unless it is unfit or someone else's.
+
+    Files are only ever removed in its `search`, which must prove itself by its journal.
+    """
     beside = results.out or Path("closure")
     folder = (folder or beside.with_name("-".join([*beside.stem.split(), "runs"]))).resolve()
     if unfit := re.search(r"""[\s"'$]""", str(folder)):
@@ -118,8 +124,9 @@ def train(
     results: ResultFlags,
     cluster: Cluster | None,
 ) -> None:
+    """Trains a closure on the training cases, scores it on all, and delivers the result."""
     weights = flags.case_weight or [1.0] * len(training)
-    if len(weights) != len(training) or not all(0 < weight <= 1e6 for weight in weights):
+    if len(weights) != len(training) or not all(0 < weight <= MOST_WEIGHT for weight in weights):
         raise InputError("give --case-weight once for each --openfoam, as a positive number")
     if not 0 <= flags.channel_weight <= 100:
         raise InputError(f"--channel-weight must be from 0 to 100, not {flags.channel_weight}")
@@ -127,20 +134,11 @@ def train(
     home = folder / "baselines"
     baselines = [converge(*pair, home, say) for pair in training]
     tested = [converge(*pair, home, say) for pair in tests]  # so that a bad one is refused early
-    users = [*map(against_sst, baselines, [weight / sum(weights) for weight in weights])]
-    built_in = [*guards(home, flags.channel_weight)] if flags.channel_weight else []
+    users = list(map(against_sst, baselines, np.divide(weights, sum(weights))))
+    built_in = list(guards(home, flags.channel_weight)) if flags.channel_weight else []
     case = loop_case(users, built_in, plan, folder / "search")
-    with closing(Runner(case)) as runner:
-        if runner.leader and runner.header and runner.header.solver != case.fingerprint():
-            raise InputError(
-                f"the runs in {folder} had other cases, references, variables or weights, so "
-                "their costs do not hold; name another --folder"
-            )
-        stopped = drive(runner, cluster)
+    runner, stopped = run_case(case, cluster)
     search = runner.search
-    if search.best is None:
-        explain_failure(runner, stopped)
-    say_how_it_ended(runner, stopped)
     seconds = sum(run.seconds for run in runner.runs.values())
     stop = "interrupt" if stopped else "evaluations"
     model = case.model(search, Run(search.told, seconds, stop, 0, ()))
@@ -152,4 +150,4 @@ def train(
                 model, scores = proof.held_on_finer_meshes(model, baselines, say)
             closure = Closure.of(model)
             scores[:0] = [proof.score(closure, b, role) for role in roles for b in roles[role]]
-    deliver(Result.of(model), [training_findings(model, search, case.objective, scores)], results)
+    deliver(Result.of(model), [training_findings(model, search, case.judge, scores)], results)

@@ -207,16 +207,13 @@ def of_closure(table: Table, model: Model, size: int | None, mapping: list[str])
     """Returns each component of the anisotropy, and any correction to the production."""
     closure = Closure.of(model, size)
     quantities = Quantities(table, recalled_mapping(model.training, table, parse_mapping(mapping)))
-    used = closure.used_variables
     gradient, (time_scale, rule) = quantities.gradient(), quantities.time_scale()
-    features = quantities.features([name for name in closure.features if name in used])
+    features = quantities.features(closure.used_features)
     complete = quantities.usable
     b = closure.predict(gradient, time_scale, features)
     b[~complete] = np.nan
-    X = closure.inputs(gradient, time_scale, features)[0]
-    inputs = {
-        name: np.where(complete, X[:, closure.variables.index(name)], np.nan) for name in used
-    }
+    inputs = closure.inputs(gradient, time_scale, features)
+    inputs = {name: np.where(complete, values, np.nan) for name, values in inputs.items()}
     table.notes.extend([f"The time scale is {rule}.", *quantities.notes])
     _remark(table, model.training, inputs, complete, b.sum(axis=(1, 2)))
     table.notes.append(f"Rows where b is unrealizable: {unrealizable(b[complete]).sum():,}.")

@@ -2,7 +2,7 @@
 
 import math
 import re
-from itertools import groupby, takewhile
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -20,47 +20,57 @@ _COMPONENTS = {3: "x y z", 6: "xx xy xz yy yz zz", 9: "xx xy xz yx yy yz zx zy z
 
 
 def read_tecplot(content: Content, head: list[str]) -> Grid | None:
-    """All zones as one table, in POINT or BLOCK order. None if it is no such file."""
+    """Returns all zones, in POINT or BLOCK order, as one table, or None if it is no such file."""
     above = "".join(takewhile(lambda line: not _NUMBERS(line.encode()), head))
     if not (listed := _VARIABLES.search(above)):
         return None
-    names = [a or b for a, b in re.findall(r"\"([^\"]*)\"|([^\s,']+)", listed[1])]
-    filled = ((n, s) for n, s in enumerate(content[:].splitlines(), 1) if s.strip()[:1] not in b"#")
-    zones, zone = [np.empty((0, len(names), 2), object)], ""
-    for is_data, run in groupby(filled, lambda pair: bool(_NUMBERS(pair[1]))):
-        if not is_data:
-            zone = re.sub(r'"[^"]*"', "", b" ".join(line for _, line in run).decode()).upper()
-            continue
-        found = [(word, n) for n, line in run for word in line.decode().replace(",", " ").split()]
-        sizes = dict(re.findall(r"\b([IJKN])(?:ODES)?\s*=\s*(\d{1,9})", zone.partition("ZONE")[2]))
-        points = math.prod(map(int, sizes.values())) if sizes else len(found) // max(len(names), 1)
-        count = points * len(names)
-        if "N" in sizes:
-            del found[count:]  # the elements follow the nodes
-        if len(found) != count or re.search("CELLCENTERED|VARSHARE|PASSIVEVAR", zone):
-            raise InputError(
-                f"a Tecplot zone does not hold {len(names)} variables at each of {points:,} "
-                "points; write all variables at the nodes, in every zone"
-            )
-        order: Any = "F" if re.search(r"=\s*(FE)?BLOCK", zone) else "C"
-        zones.append(np.array(found, object).reshape((points, len(names), 2), order=order))
-    words, lines = np.concatenate(zones).T
+    names = [quoted or bare for quoted, bare in re.findall(r"\"([^\"]*)\"|([^\s,']+)", listed[1])]
+    zones: list[tuple[bytes, list]] = []  # each one's header, and its words with their lines
+    header = b" "
+    for number, line in enumerate(content[:].splitlines(), 1):
+        if _NUMBERS(line):
+            if header:
+                zones.append((header, []))
+                header = b""
+            zones[-1][1].extend((word, number) for word in line.decode().replace(",", " ").split())
+        elif line.strip()[:1] not in b"#":  # neither blank nor a comment
+            header += b" " + line
+    tables = [_zone(header.decode(), words, len(names)) for header, words in zones]
+    words, lines = np.concatenate([np.empty((0, len(names), 2), object), *tables]).T
     columns = [Cells(pa.chunked_array([cells], pa.string())) for cells in words]
-    notes = [f"Read {len(zones) - 1} Tecplot zones as one table."] if len(zones) > 2 else []
+    notes = [f"Read {len(zones)} Tecplot zones as one table."] if len(zones) > 1 else []
     return Grid(names, columns, lines[:1].ravel().astype(int), "line", notes, ",")
 
 
+def _zone(header: str, words: list[tuple[str, int]], variables: int) -> np.ndarray:
+    """Returns a zone's words and their lines, with a row for each point."""
+    header = re.sub(r'"[^"]*"', "", header).upper()
+    sizes = dict(re.findall(r"\b([IJKN])(?:ODES)?\s*=\s*(\d{1,9})", header.partition("ZONE")[2]))
+    points = math.prod(map(int, sizes.values())) if sizes else len(words) // max(variables, 1)
+    if "N" in sizes:
+        del words[points * variables :]  # the elements follow the nodes
+    if len(words) != points * variables or re.search("CELLCENTERED|VARSHARE|PASSIVEVAR", header):
+        raise InputError(
+            f"a Tecplot zone does not hold {variables} variables at each of {points:,} "
+            "points; write all variables at the nodes, in every zone"
+        )
+    order: Any = "F" if re.search(r"=\s*(FE)?BLOCK", header) else "C"
+    return np.array(words, object).reshape((points, variables, 2), order=order)
+
+
 def flatten_openfoam(content: Content, head: list[str]) -> bytes | None:
-    """The same lines with a name for each probe and component, and no brackets, or else None."""
+    """Returns the lines with no brackets and a name for each column, or None for another file."""
     above = list(takewhile(lambda line: line.startswith("#"), head))
     first = "".join(head[len(above) : len(above) + 1])
     probes = re.findall(r"(?m)^# Probe (\d+) \(", "".join(above))
     if not above or not (probes or _WITH_VECTORS(first)):
         return None
     names = ["Time", *(f"probe{number}" for number in probes)] if probes else []
+    # Without probes, the last comment has the names, and forces(pressure viscous) stands for two.
     for stem, parts in re.findall(r"([^\s()#]*)(?:\(([^()]*)\))?", "" if probes else above[-1]):
         names += ["_".join(filter(None, (stem, part))) for part in parts.split() or [""]]
     names = list(filter(None, names))
+    # Each item of the first row is a number, or a vector or a tensor in brackets.
     sizes = [len(item.split()) for item in re.findall(r"(?<=\()[^()]+(?=\))|[^\s()]+", first)]
     if len(names) == len(sizes):
         names = [

@@ -35,6 +35,7 @@ _FILES = {
 def closure_findings(
     model: Model, training: Sequence[Flow], tests: Sequence[Flow], notes: Sequence[str]
 ) -> Findings:
+    """Returns a frozen fit's equations, its front, and its errors in each file."""
     closure = Closure.of(model)
     roles = [(flow, "training") for flow in training] + [(flow, "test") for flow in tests]
     files = [_file_facts(closure, flow, role) for flow, role in roles]
@@ -85,6 +86,7 @@ def closure_findings(
 
 
 def _file_facts(closure: Closure, flow: Flow, role: str) -> dict[str, Any]:
+    """Returns how the closure and Boussinesq's do in one file."""
     facts: dict[str, Any] = {"file": flow.name, "role": role, "rows": len(flow.b)}
     for prefix, each in ("", closure), ("boussinesq_", SST):
         b = each.predict(*flow.inputs)
@@ -96,7 +98,7 @@ def _file_facts(closure: Closure, flow: Flow, role: str) -> dict[str, Any]:
 def _entry_facts(
     model: Model, entry: Entry, training: Sequence[Flow], tests: Sequence[Flow]
 ) -> dict[str, Any]:
-    """Each test file counts equally, as each training file does."""
+    """Returns the figures of a row of the front. Each file counts equally in its errors."""
     closure = Closure.of(model, entry.size)
     facts = {
         "coefficients": closure.terms,
@@ -106,6 +108,6 @@ def _entry_facts(
         "fitted_rms": entry.loss**0.5,
     }
     for key, flows in ("rms", training), ("test_rms", tests):
-        if errors := [root_mean_square(closure.predict(*f.inputs) - f.b) for f in flows]:
+        if errors := [root_mean_square(closure.predict(*flow.inputs) - flow.b) for flow in flows]:
             facts[key] = root_mean_square(np.array(errors))
     return facts

@@ -18,10 +18,12 @@ _CORNERS = np.array([[1, 0], [0, 0], [0.5, 0.75**0.5]])  # one, two and three co
 _STATIONS = 5
 _MAP_POINTS = 600
 _LINE_POINTS = 200
+_LAYERS = 1.5  # of the mesh, in each band of a profile
 _VISIBLE = 0.05  # the least share of the largest component that has a profile
 
 
 def flow_section(closure: Closure, flow: Flow) -> list[Block]:
+    """Returns the figures that compare the closure and Boussinesq's with one flow's data."""
     remark = (
         "A point outside the triangle is unrealizable. In the profiles, circles are the data, "
         "lines the closure and dotted lines Boussinesq's."
@@ -37,7 +39,7 @@ def flow_section(closure: Closure, flow: Flow) -> list[Block]:
 
 
 def _stations(along: Array, others: dict[str, Array]) -> Iterator[tuple[str, np.ndarray]]:
-    """A few places in the other coordinates, each with the rows of its profile in order."""
+    """Yields a few places in the other coordinates, each with the rows of its profile in order."""
     order = np.argsort(along, kind="stable")
     if not others:
         yield "", order[:: 1 + len(order) // _LINE_POINTS]
@@ -45,10 +47,11 @@ def _stations(along: Array, others: dict[str, Array]) -> Iterator[tuple[str, np.
     places = np.column_stack(list(others.values()))
     distinct = np.unique(places, axis=0)
     # Bands along the profile that hold equal counts, so that a fine mesh at a wall is followed.
-    count = int(min(_LINE_POINTS, len(along) ** (1 / (1 + len(others))) / 1.5)) + 1
+    across = len(along) ** (1 / (1 + len(others)))  # the points along each axis
+    count = int(min(_LINE_POINTS, across / _LAYERS)) + 1
     bands = np.array_split(order, count)
-    wanted = np.linspace(0, len(distinct), 2 * _STATIONS + 1)[1::2].astype(int)
-    for station in distinct[np.unique(wanted)]:
+    for stretch in np.array_split(distinct, min(_STATIONS, len(distinct))):
+        station = stretch[len(stretch) // 2]
         label = ", ".join(f"{axis} = {v:.3g}" for axis, v in zip(others, station, strict=True))
         distance = np.linalg.norm((places - station) / np.ptp(places, axis=0), axis=1)
         nearest = np.array([band[distance[band].argmin()] for band in bands])
@@ -56,6 +59,7 @@ def _stations(along: Array, others: dict[str, Array]) -> Iterator[tuple[str, np.
 
 
 def _draw_profile(b: Array, along: Array, axis: str, axes: Axes) -> None:
+    """Draws the larger components of Boussinesq's, the measured and the predicted b."""
     boussinesq, measured, predicted = b
     largest = np.abs(measured).max(axis=0)
     for (name, (i, j)), colour in zip(STRESSES.items(), _COLOURS, strict=True):
@@ -71,7 +75,7 @@ def _draw_profile(b: Array, along: Array, axis: str, axes: Axes) -> None:
 
 
 def _draw_map(b: Array, axes: Axes) -> None:
-    """By the shares of one-, two- and three-component turbulence (Banerjee et al. 2007)."""
+    """Draws the shares of one-, two- and three-component turbulence (Banerjee et al. 2007)."""
     rows = np.random.default_rng(0).permutation(b.shape[1])[:_MAP_POINTS]
     axes.fill(*_CORNERS.T, facecolor="#f4f6f9", edgecolor="#444b55", lw=0.8)
     for values, colour in zip(b[:, rows], _SOURCES.values(), strict=True):

@@ -16,6 +16,7 @@ _BUILT_IN = "In a built-in flow, an error is the change from SST."
 
 
 def score_findings(scores: Sequence[CaseScore]) -> Findings:
+    """Returns a table of each case's figures beside SST's, and a sentence for each failure."""
     rows = []
     for score in scores:
         errors = {f"RMS error of {name}": pair for name, pair in score.errors.items()}
@@ -32,12 +33,14 @@ def score_findings(scores: Sequence[CaseScore]) -> Findings:
 
 
 def _figure(value: float) -> str:
+    """Returns a number as the table shows it."""
     return "none" if np.isnan(value) else f"{value:.4g}"
 
 
 def training_findings(
     model: Model, search: Search, objective: Objective, scores: Sequence[CaseScore]
 ) -> Findings:
+    """Returns a trained closure's equations, front and scores, with the figures of its search."""
     rms = {run.cost: objective.rms(np.array(run.bias)) for run in search.front if run.bias}
     front = [
         {

@@ -18,6 +18,7 @@ MAX_DOTS = 2000  # beyond which they are drawn as a picture, to keep the page sm
 
 
 def search_findings(search: Search, title: str) -> Findings:
+    """Returns the chosen formulas, the front, and figures of how the search went."""
     best, chosen, front = search.best, search.chosen, search.front
     assert best and chosen
     told = [trial for trial in search.history.trials if not math.isnan(trial.cost)]
@@ -49,6 +50,7 @@ def search_findings(search: Search, title: str) -> Findings:
 
 
 def _draw_runs(told: Sequence[Trial], axes: Axes) -> None:
+    """Draws each run's cost by its proposer, the failures, and the best cost so far."""
     numbers, costs = np.array([(trial.id + 1, trial.cost) for trial in told]).T
     blended, ran = np.array([trial.origin == "blend" for trial in told]), costs < math.inf
     costs[ran] = drawing.loss_axis(axes, costs[ran])
@@ -69,6 +71,7 @@ def _draw_runs(told: Sequence[Trial], axes: Axes) -> None:
 
 
 def _draw_errors(errors: Sequence[float], axes: Axes) -> None:
+    """Draws the signed errors in their order."""
     many = len(errors) > MAX_DOTS
     axes.axhline(0, color=GREY, lw=1)
     style: Any = {"ms": 1 if many else 3, "mew": 0, "alpha": 0.3 if many else 1, "rasterized": many}

@@ -1,6 +1,5 @@
 """Which closure of the front to choose, given that neighbouring points err alike."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -23,13 +22,17 @@ _LOOKED_AT = 20_000
 
 
 def independent_points(flow: Flow, errors: np.ndarray) -> float | None:
-    """From how far each error repeats that at the nearest gradient. None if they are noise."""
+    """Returns how many independent points the errors are worth, or None if they are noise.
+
+    It is judged from how far each error repeats that at the nearest gradient.
+    """
     places, rows = np.unique(flow.scaled_gradient.reshape(-1, 9), axis=0, return_index=True)
     if len(rows) <= FEWEST:
         return None
     kept = np.random.default_rng(0).permutation(len(rows))[:_LOOKED_AT]
     places, errors = places[kept], errors[rows[kept]]
-    beside = errors[KDTree(places).query(places, 2)[1][:, 1]]
+    _, nearest = KDTree(places).query(places, 2)  # the first is the point itself
+    beside = errors[nearest[:, 1]]
     alike = 2 * np.sum(errors * beside) / (np.sum(errors**2 + beside**2) + TINY)
     # The effective size of a sample with this lag-one correlation (Bartlett 1935)
     count = len(places) * (1 - alike) / (1 + abs(alike))
@@ -37,33 +40,33 @@ def independent_points(flow: Flow, errors: np.ndarray) -> float | None:
 
 
 def settled(model: Model, flows: Sequence[Flow]) -> Model:
-    """With the choice made on the independent points alone, and with an exact law left whole."""
-    closure, entry = Closure.of(model), model.entry()
-    if entry.rms**2 <= ALMOST_EXACT * model.training.spread**2:
-        return _as_a_law(model, closure, flows)
-    a_priori, counts = model.training.source["a_priori"], []
+    """Returns the model with its choice made on the independent points, or with a law's reach."""
+    closure = Closure.of(model)
+    unlimited = replace(closure, reach=None)
+    if model.entry().rms ** 2 <= ALMOST_EXACT * model.training.spread**2:
+        # A law holds far beyond the data. If the data themselves break the limits, it has none.
+        reach = None
+        keeps = all(
+            np.allclose(closure.predict(*f.inputs), unlimited.predict(*f.inputs)) for f in flows
+        )
+        if closure.reach and keeps:
+            reach = float(f"{closure.reach * REACH / WIDENING:.3g}")
+        source = model.training.source | {"reach": reach}
+        return replace(model, training=replace(model.training, source=source))
+    counts = []
     for flow in flows:
-        errors = replace(closure, reach=None).predict(*flow.inputs) - flow.b
-        errors *= np.sqrt(row_weights(flow, a_priori))[:, None, None]
+        errors = unlimited.predict(*flow.inputs) - flow.b
+        errors *= np.sqrt(row_weights(flow, model.training.source["a_priori"]))[:, None, None]
         counts.append(independent_points(flow, errors))
     if not any(counts):  # the search has counted the points rightly
         return model
     count = sum(points or len(flow.b) for points, flow in zip(counts, flows, strict=True))
     # Half the Bayesian information criterion, and a price for each node
     prices = [
-        count * math.log(entry.rms)
-        + len(entry.constants) * math.log(count) / 2
+        count * np.log(entry.rms)
+        + len(entry.constants) * np.log(count) / 2
         + NODE_PRICE * entry.size
         for entry in model.front[: model.chosen + 1]
     ]
     chosen = int(np.argmin(prices))
     return model if chosen == model.chosen else replace(model, chosen=chosen, rivals=())
-
-
-def _as_a_law(model: Model, closure: Closure, flows: Sequence[Flow]) -> Model:
-    """It holds far beyond the data. If the data themselves break the limits, it has none."""
-    bare = replace(closure, reach=None)
-    keeps = all(np.allclose(closure.predict(*f.inputs), bare.predict(*f.inputs)) for f in flows)
-    reach = float(f"{closure.reach * REACH / WIDENING:.3g}") if closure.reach and keeps else None
-    source = model.training.source | {"reach": reach}
-    return replace(model, training=replace(model.training, source=source))

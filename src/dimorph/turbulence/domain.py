@@ -29,31 +29,32 @@ WEAK = 1 / 3  # of the typical gradient
 ONE_COMPONENT = (2 / 3) ** 0.5  # the size of b in such turbulence, which is the largest
 _ROWS, _RAYS = 120, 4  # that are probed, and those of them that are followed along a ray
 _WEAK_ROWS, _FADES = 12, 50  # of the loose domain, and how often each is probed
+_WEAKEST = 0.1  # the share of the rows that those are taken from
 _FADING = np.r_[0, np.geomspace(1e-4, 1, 11)]  # shares of a weak gradient
 _ALONG = 1.02 ** -np.arange(240.0)  # a ray runs from a row's gradient towards zero
 _SIGNS = {"I1": (0, 1), "I2": (-1, 0), "I3": (-1, 1), "I4": (-1, 1), "I5": (-1, 0)}
 
 
-class _Smooth(Domain):
-    """Its last probes are the rays, with the elements in turn at each place."""
+class SmoothDomain(Domain):
+    """A domain whose last probes lie on rays, with the elements in turn at each place."""
 
     def is_tame(self, tree: Node) -> bool:
+        """Says whether the formula stays below the ceiling, and has no step along a ray."""
         elements = len(self.probes) - len(self.box)
         values = evaluate(tree, self.probes)
         rays = values[-_RAYS * len(_ALONG) * elements :].reshape(_RAYS, -1, elements)
-        is_bounded = np.abs(values).max() <= self.ceiling
-        return bool(
-            is_bounded and np.abs(np.diff(rays, 2, axis=1)).max() <= BEND / 2 * self.ceiling
-        )
+        bend = np.abs(np.diff(rays, 2, axis=1)).max()
+        return bool(np.abs(values).max() <= self.ceiling and bend <= BEND / 2 * self.ceiling)
 
 
 def invariant_range(name: str, reach: float) -> list[float]:
-    """For all scaled gradients up to this size."""
-    return [sign * reach ** len(INVARIANTS[name]) for sign in _SIGNS[name]]
+    """Returns the least and greatest value of an invariant for scaled gradients up to this size."""
+    degree = len(INVARIANTS[name])
+    return [sign * reach**degree for sign in _SIGNS[name]]
 
 
-class TrainingRows(NamedTuple):
-    """Those of all flows."""
+class FlowRows(NamedTuple):
+    """The rows of all training flows."""
 
     gradient: Array  # scaled
     X: Array  # the invariants, and then the features
@@ -64,23 +65,27 @@ class TrainingRows(NamedTuple):
 
     @property
     def sizes(self) -> Array:
+        """The norm of each row's scaled gradient."""
         return np.linalg.norm(self.gradient, axis=(1, 2))
 
     @property
     def weak(self) -> float:
+        """The size of a weak gradient."""
         return WEAK * root_mean_square(self.sizes, self.weights)
 
     @property
     def largest(self) -> float:
+        """The largest size that b may have."""
         return matrix_norm(self.b).max(initial=ONE_COMPONENT)
 
     def attainable(self) -> Array:
-        """b, faded with the gradient where only a formula outside the strict domain could follow.
+        """Returns b, faded with the gradient where no formula in the strict domain could follow.
 
         Else the best constants of every good form would lie outside, and the forms would be lost.
         """
 
         def held(part: Array, degree: int) -> Array:
+            """Returns it cut to what a tensor of this degree in the gradient may reach."""
             most = MARGIN * self.largest * (self.sizes / self.weak) ** degree
             return part * np.minimum(most / (matrix_norm(part) + TINY), 1)[:, None, None]
 
@@ -88,51 +93,58 @@ class TrainingRows(NamedTuple):
         return held(linear, 1) + held(self.b - linear, 2)
 
     def loose_domain(self) -> Domain:
-        """It only keeps each term from peaking where the gradient fades, and data are sparse."""
-        rows = np.tile(self._spread(_WEAK_ROWS, share=0.1), _FADES)
+        """Returns the domain that only keeps a term from peaking where the gradient fades."""
+        rows = np.tile(self._evenly(_WEAK_ROWS, share=_WEAKEST), _FADES)
         sizes = self.sizes[rows]
+        # The probes' gradients run from far below the weakest row's up to the last row's.
         shares = np.geomspace(sizes[0] / REACH, sizes[-1], len(rows)) / sizes
         probes = self._probes(rows, self.gradient[rows] * shares[:, None, None])
-        return Domain(self._box(), probes.T.copy(), matrix_norm(self.b).max() / 2)
+        return Domain(self._box(), probes, matrix_norm(self.b).max() / 2)
 
     def strict_domain(self) -> Domain:
-        """On the data, no term is more than twice the largest b. As the gradient fades, no
-        coefficient grows past what would give that b at a weak gradient.
+        """Returns the domain for a closure that is to run in a solver.
+
+        On the data, no term is more than twice the largest b. As the gradient fades, no coefficient
+        grows past what would give that b at a weak gradient.
         """
-        rows = self._spread(_ROWS, share=1)
+        rows = self._evenly(_ROWS, share=1)
         # The data's directions, and the pure strains and rotations among which a solver may pass
         unit = self.gradient[rows] / self.sizes[rows, None, None]
         fading = np.concatenate([unit, (unit + unit.mT) / 2, (unit - unit.mT) / 2])
         fading *= self.weak * np.resize(_FADING, (len(fading), 1, 1))
-        ends = np.repeat(rows[_ROWS // _RAYS - 1 :: _ROWS // _RAYS], len(_ALONG))
-        probes = np.r_[
+        # Each ray starts at the strongest of a band of the rows.
+        ends = rows.reshape(_RAYS, -1)[:, -1].repeat(len(_ALONG))
+        probes = np.c_[
             self._probes(np.tile(rows, 3), fading, self.weak),
             self._probes(rows, self.gradient[rows]),
             self._probes(ends, self.gradient[ends] * np.tile(_ALONG, _RAYS)[:, None, None]),
         ]
-        return _Smooth(self._box(), probes.T.copy(), self.largest)
+        return SmoothDomain(self._box(), probes, self.largest)
 
-    def _spread(self, count: int, share: float) -> np.ndarray:
-        """So many rows, evenly from the weakest share of those that have a gradient."""
+    def _evenly(self, count: int, share: float) -> np.ndarray:
+        """Returns so many rows, evenly from the weakest share of those that have a gradient."""
         by_size = np.argsort(self.sizes, kind="stable")[np.sum(self.sizes == 0) :]
         return by_size[np.linspace(0, share * (len(by_size) - 1), count).astype(int)]
 
     def _probes(self, rows: np.ndarray, gradient: Array, weak: float = 0) -> Array:
-        """These rows, if they had this gradient. Each probe holds one tensor, so none can cancel.
+        """Returns probes, as columns, of these rows as if they had this gradient.
 
-        A tensor counts with half its size, or else with what it has at a `weak` gradient. The
-        correction of the production is held as an eddy viscosity of the same share is.
+        Each probe holds one tensor, so none can cancel. A tensor counts with half its size, or else
+        with what it has at a `weak` gradient. The correction of the production is held as an eddy
+        viscosity of the same share is.
         """
         tensors = ["T1" if name == PRODUCTION else name for name in self.elements]
         scalars, basis = pope_basis(gradient, 1.0, self.invariants, tensors)
         factors = matrix_norm(basis) / 2
         if weak:
-            factors[:] = [weak ** len(TENSORS[name].split()[0]) for name in tensors]
+            degrees = [len(TENSORS[name].split()[0]) for name in tensors]
+            factors[:] = np.power(weak, degrees)
         scales = np.where(np.equal(self.elements, PRODUCTION), C_MU, 1)
         X = np.column_stack([scalars, self.X[rows, len(self.invariants) :]])
-        return np.concatenate(by_component(X, factors[:, :, None] * np.diag(scales)))
+        return np.concatenate(by_component(X, factors[:, :, None] * np.diag(scales))).T.copy()
 
     def _box(self) -> Array:
+        """Returns the range of each variable in which a formula may have no pole."""
         box = np.column_stack([self.X.min(axis=0), self.X.max(axis=0)])
         for j, name in enumerate(self.invariants):
             box[j] = invariant_range(name, REACH * self.sizes.max())

@@ -1,5 +1,6 @@
 """A closure as one routine in C, Fortran or Python, from the velocity gradient to b."""
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -8,10 +9,9 @@ from dimorph.formula.export.code import Source
 from dimorph.formula.export.fortran import Fortran, declare
 from dimorph.formula.export.python import Python
 from dimorph.formula.formula import Formula
-from dimorph.formula.tree import ZERO
 from dimorph.turbulence.limiter import LEAST_EIGENVALUE, LEAST_GK, MOST_GK, in_words
 from dimorph.turbulence.tensors import (
-    ELEMENTS,
+    BY_COEFFICIENT,
     INVARIANTS,
     PRODUCTION,
     SHIELD,
@@ -22,13 +22,10 @@ from dimorph.turbulence.tensors import (
 
 Terms = Mapping[str, Formula]
 
-_LOCALS = {
-    *("tau_cut", "b_work", "b_radius", "b_unit", "b_cosine", "b_least", "production"),
-    *("grad", "tau", "b", "S", "R", "i", "j", "n", "third", "matmul", "transpose"),
-    *INVARIANTS,
-    *map(coefficient, ELEMENTS),
-    *products([*INVARIANTS.values(), *TENSORS.values()]),
-}
+_WORDS = """grad tau b production S R i j n third matmul transpose trace dev
+tau_cut b_third b_work b_radius b_unit b_cosine b_least"""
+# The names that a routine uses itself, so that no feature may have them
+_LOCALS = {*_WORDS.split(), *INVARIANTS, *BY_COEFFICIENT, *products(INVARIANTS | TENSORS)}
 
 
 class _Syntax(NamedTuple):
@@ -39,12 +36,9 @@ class _Syntax(NamedTuple):
     """
 
     cut: str
-    unused: str  # keeps a compiler from warning of an argument
-    strain: str
-    rotation: str
+    strain_and_rotation: str
     product: str
     invariant: str
-    scalar: str
     production: str
     total: str
     limits: str
@@ -55,15 +49,14 @@ _C = _Syntax(
     cut="""double tau_cut = 0.0;
 for (int n = 0; n < 9; n++) tau_cut = hypot(tau_cut, grad[n]);
 tau_cut = tau*tau_cut > {reach} ? {reach}/tau_cut : tau;""",
-    unused="(void){};",
-    strain="""const double third = (grad[0] + grad[4] + grad[8])/3.0;
+    strain_and_rotation="""const double third = (grad[0] + grad[4] + grad[8])/3.0;
 for (int n = 0; n < 9; n++)
-    S[n] = {tau}*((grad[n] + grad[n%3*3 + n/3])/2.0 - (n%4 ? 0.0 : third));""",
-    rotation="for (int n = 0; n < 9; n++) R[n] = {tau}*(grad[n] - grad[n%3*3 + n/3])/2.0;",
+    S[n] = {tau}*((grad[n] + grad[n%3*3 + n/3])/2.0 - (n%4 ? 0.0 : third));
+for (int n = 0; n < 9; n++) R[n] = {tau}*(grad[n] - grad[n%3*3 + n/3])/2.0;
+(void)S, (void)R;""",
     product="""for (int n = 0; n < 9; n++)
     {0}[n] = {1}[n/3*3]*{2}[n%3] + {1}[n/3*3 + 1]*{2}[3 + n%3] + {1}[n/3*3 + 2]*{2}[6 + n%3];""",
     invariant="const double {0} = {1}[0] + {1}[4] + {1}[8];",
-    scalar="const double {} = {};",
     production="*production = {}*fmax({}, fmin(gk, {}));",
     total="""for (int n = 0; n < 9; n++) b[n] = {};
 const double b_third = (b[0] + b[4] + b[8])/3.0;
@@ -87,16 +80,14 @@ _FORTRAN = _Syntax(
     cut="""double precision :: tau_cut, b_work, b_radius, b_unit(3,3), b_cosine, b_least
 tau_cut = tau
 if (tau*norm2(grad) > {reach}) tau_cut = {reach}/norm2(grad)""",
-    unused="if (.false.) third = {}",
-    strain="""S = {tau}*(grad + transpose(grad))/2
+    strain_and_rotation="""S = {tau}*(grad + transpose(grad))/2
 third = (S(1,1) + S(2,2) + S(3,3))/3
 do i = 1, 3
   S(i,i) = S(i,i) - third
-end do""",
-    rotation="R = {tau}*(grad - transpose(grad))/2",
+end do
+R = {tau}*(grad - transpose(grad))/2""",
     product="{} = matmul({}, {})",
     invariant="{0} = {1}(1,1) + {1}(2,2) + {1}(3,3)",
-    scalar="{} = {}",
     production="production = {}*max({}d0, min(gk, {}d0))",
     total="""b = {}
 third = (b(1,1) + b(2,2) + b(3,3))/3
@@ -115,12 +106,10 @@ if (b_least > {bound}d0) b = b*{bound}d0/b_least""",
 _PYTHON = _Syntax(
     cut="""tau_cut = np.linalg.norm(grad, axis=(-2, -1), keepdims=True)
 tau_cut = tau/np.maximum(tau*tau_cut/{reach}, 1)""",
-    unused="",
-    strain="S = dev({tau}*(grad + grad.swapaxes(-1, -2))/2)",
-    rotation="R = {tau}*(grad - grad.swapaxes(-1, -2))/2",
+    strain_and_rotation="""S = dev({tau}*(grad + grad.swapaxes(-1, -2))/2)
+R = {tau}*(grad - grad.swapaxes(-1, -2))/2""",
     product="{} = {} @ {}",
     invariant="{} = trace({})",
-    scalar="{} = {}",
     production="production = ({}*np.clip(gk, {}, {}))[..., 0, 0]",
     total="b = dev({})",
     limits="""b = b - np.maximum(trace(b @ S), 0)/(trace(S @ S) + 1e-300)*S
@@ -135,12 +124,13 @@ grad = np.asarray(grad, dtype=np.float64)"""
 
 
 def _invariants(terms: Terms) -> dict[str, str]:
+    """Returns the invariants that the coefficients use, each with its word."""
     used = {name for g in terms.values() for name in g.used_variables}
     return {name: word for name, word in INVARIANTS.items() if name in used}
 
 
 def conventions(terms: Terms, reach: float | None) -> list[str]:
-    """What a solver must agree on, in ASCII, and the definitions that this closure uses."""
+    """Returns what a solver must agree on, in ASCII, and the definitions that this closure uses."""
     return [
         "b_ij = <u_i u_j>/(2k) - delta_ij/3, so the Reynolds stress is 2k (b_ij + delta_ij/3).",
         "grad_ij = dU_i/dx_j. OpenFOAM's grad(U) is the transpose of this.",
@@ -159,91 +149,90 @@ class Routine:
     def __init__(
         self, terms: Terms, variables: Sequence[str], name: str, reach: float | None
     ) -> None:
-        self.tensors = [name for name in terms if name in TENSORS] or ["T1"]
-        self.terms = dict.fromkeys(self.tensors, Formula(ZERO, tuple(variables))) | dict(terms)
-        self.variables, self.name, self.reach = variables, name, reach
+        self.terms, self.variables, self.name, self.reach = terms, variables, name, reach
+        self.tensors = [name for name in terms if name in TENSORS]
         self.features = [name for name in variables if name not in INVARIANTS]
-        self.outputs = ["b", "production"] if PRODUCTION in terms else ["b"]
         self.invariants = _invariants(terms)
-        words = [*self.invariants.values(), *(TENSORS[name] for name in self.tensors)]
-        letters = "".join(words) + ("S" if reach else "")
-        self.matrices = [*(letter for letter in "SR" if letter in letters), *products(words)]
+        self.products = products([*self.invariants, *self.tensors])
+        self.production = ["production"] if PRODUCTION in terms else []  # the output after b
 
     def c(self) -> str:
-        source = C(self.name, self.features, reserved={*_LOCALS, "b_third"})
+        """Returns a file with one function, which stores matrices as arrays of nine."""
+        source = C(self.name, self.features, reserved=_LOCALS)
         statements = self._statements(_C, source)
-        matrices = ", ".join(f"{word}[9]" for word in self.matrices)
-        layout = "Matrices are stored by rows: grad[3*i + j] is dU_i/dx_j."
+        matrices = "".join(f", {word}[9]" for word in self.products)
         features = "".join(f"double {argument}, " for argument in source.arguments)
-        outputs = ", double *".join(["double b[9]", *self.outputs[1:]])
-        signature = f"void {self.name}(const double grad[9], double tau, {features}{outputs})"
-        comments = self._comments(source, layout)
-        return source.file(comments, signature, [f"double {matrices};", *statements])
+        outputs = ", double *production" if self.production else ""
+        signature = (
+            f"void {self.name}(const double grad[9], double tau, {features}double b[9]{outputs})"
+        )
+        comments = self._comments(
+            source, "Matrices are stored by rows: grad[3*i + j] is dU_i/dx_j."
+        )
+        return source.file(comments, signature, [f"double S[9], R[9]{matrices};", *statements])
 
     def fortran(self) -> str:
+        """Returns a module with one pure subroutine."""
         source = Fortran(self.name, self.features, reserved=_LOCALS)
-        arguments, statements = source.arguments, self._statements(_FORTRAN, source)
+        statements = self._statements(_FORTRAN, source)
         scalars = [*self.invariants, *source.temporaries.values(), *map(coefficient, self.terms)]
         declarations = [
-            *declare("double precision, intent(in)", ["grad(3,3)", "tau", *arguments]),
-            *declare("double precision, intent(out)", ["b(3,3)", *self.outputs[1:]]),
-            *declare("double precision, dimension(3,3)", self.matrices),
+            *declare("double precision, intent(in)", ["grad(3,3)", "tau", *source.arguments]),
+            *declare("double precision, intent(out)", ["b(3,3)", *self.production]),
+            *declare("double precision, dimension(3,3)", ["S", "R", *self.products]),
             *declare("double precision", ["third", *scalars]),
             "integer :: i",
         ]
-        signature = f"({', '.join(['grad', 'tau', *arguments, *self.outputs])})"
+        signature = f"({', '.join(['grad', 'tau', *source.arguments, 'b', *self.production])})"
         comments = self._comments(source, "grad(i,j) is dU_i/dx_j.")
         return source.file(comments, "pure subroutine", signature, declarations + statements)
 
     def python(self) -> str:
-        source = Python(self.name, self.features, reserved={*_LOCALS, "trace", "dev"})
-        layout = "grad has shape (..., 3, 3), and the other arguments shape (...)."
-        as_matrices = "{0} = np.asarray({0}, dtype=np.float64)[..., None, None]"
+        """Returns a function that works on arrays of points."""
+        source = Python(self.name, self.features, reserved=_LOCALS)
+        scalars = ["tau", *source.arguments]
         statements = [
-            *self._comments(source, layout),
+            *self._comments(
+                source, "grad has shape (..., 3, 3), and the other arguments shape (...)."
+            ),
             *_PYTHON_HELPERS.splitlines(),
-            *map(as_matrices.format, ["tau", *source.arguments]),
+            *(
+                f"{name} = np.asarray({name}, dtype=np.float64)[..., None, None]"
+                for name in scalars
+            ),
             *self._statements(_PYTHON, source),
-            f"return {', '.join(self.outputs)}",
+            "return b, production" if self.production else "return b",
         ]
-        return source.file(["grad", "tau", *source.arguments], statements)
+        return source.file(["grad", *scalars], statements)
 
     def _comments(self, source: Source, layout: str) -> list[str]:
+        """Returns the comment above the routine."""
         purpose = "The anisotropy b of the Reynolds stress, from the mean velocity gradient."
         lines = [purpose, layout, *conventions(self.terms, self.reach)]
         return [f"{source.comment} {line}" for line in lines] + source.legend
 
     def _statements(self, syntax: _Syntax, source: Source) -> list[str]:
+        """Returns the routine's body, without the declarations of its matrices."""
         renamed = dict(zip(self.features, source.arguments, strict=True))
         source.inputs = [renamed.get(name, name) for name in self.variables]
+        # Writing the coefficients shows which temporaries they need, and which features are unused.
         coefficients = [
-            syntax.scalar.format(coefficient(element), source.expression(g.tree))
+            source.assign.format(coefficient(element), source.expression(g.tree))
             for element, g in self.terms.items()
         ]
-        total = []
-        for tensor in self.tensors:
-            words = [w + syntax.entry if w.isalpha() else w for w in TENSORS[tensor].split()]
-            matrix = f"({' '.join(words)})" if words[1:] else words[0]
-            total.append(f"{coefficient(tensor)}*{matrix}")
-        tau = "tau_cut" if self.reach else "tau"
-        letters = {"S": syntax.strain, "R": syntax.rotation}
+        total = " + ".join(f"{coefficient(name)}*({TENSORS[name]})" for name in self.tensors)
         lines = [
-            *map(syntax.unused.format, source.unused),
-            *(
-                letters.get(word, syntax.product).format(word, word[:-1], word[-1], tau=tau)
-                for word in self.matrices
-            ),
-            *(syntax.invariant.format(*pair) for pair in self.invariants.items()),
-            *source.assignments(syntax.scalar),
+            *(source.ignore.format(feature, name="third") for feature in source.unused),
+            syntax.strain_and_rotation.format(tau="tau_cut" if self.reach else "tau"),
+            *(syntax.product.format(word, word[:-1], word[-1]) for word in self.products),
+            *map(syntax.invariant.format, self.invariants, self.invariants.values()),
+            *source.assignments(source.assign),
             *coefficients,
-            syntax.total.format(" + ".join(total)),
+            syntax.total.format(re.sub("([SR]+)", rf"\1{syntax.entry}", total or "0*S")),
         ]
-        if PRODUCTION in self.terms:
+        if self.production:
             lines.append(syntax.production.format(renamed[SHIELD], LEAST_GK, MOST_GK))
         if self.reach:
             cut = syntax.cut.format(reach=source.number(self.reach))
             lines = [cut, *lines, syntax.limits.format(bound=-LEAST_EIGENVALUE)]
         return "\n".join(filter(None, lines)).splitlines()
-
-
-WRITERS = {"python": Routine.python, "c": Routine.c, "fortran": Routine.fortran}

@@ -24,10 +24,16 @@ SCALES = ("epsilon", "omega", "tau")
 COORDINATES = ("x", "y", "z")
 QUANTITIES = (*GRADIENT, *STRESSES, "k", "k_rans", "k_deficit", "u_tau", *SCALES, *COORDINATES)
 
-_ALSO_NAMED: dict[str, tuple[str, ...]] = {"epsilon": ("eps", "ε"), "omega": ("omega_rans", "ω")}
-# As OpenFOAM and ParaView name them
-_ALSO_NAMED |= {"U": ("Ux", "U:0"), "V": ("Uy", "U:1"), "W": ("Uz", "U:2")}
-_ALSO_NAMED |= {"x": ("Points:0",), "y": ("Points:1",), "z": ("Points:2",)}
+_ALSO_NAMED = {  # the later ones as OpenFOAM and ParaView name them
+    "epsilon": "eps ε",
+    "omega": "omega_rans ω",
+    "U": "Ux U:0",
+    "V": "Uy U:1",
+    "W": "Uz U:2",
+    "x": "Points:0",
+    "y": "Points:1",
+    "z": "Points:2",
+}
 # A file may leave out one of these groups as a whole: a plane flow's, or a simple shear's.
 _ABSENT_TOGETHER = (
     {"dUdz", "dVdz", "dWdx", "dWdy", "dWdz"},
@@ -36,6 +42,7 @@ _ABSENT_TOGETHER = (
 )
 _K_MISMATCH = 0.05  # the most that a column k may differ from the stresses
 _K_RANS_FACTOR = 5
+_HUGE = 1e25  # T10 is of the fifth degree in the scaled gradient, and is squared
 
 
 class Flow(NamedTuple):
@@ -52,20 +59,22 @@ class Flow(NamedTuple):
 
     @property
     def inputs(self) -> tuple[Array, Array, dict[str, Array]]:
-        """Those of a closure."""
+        """The arguments of `Closure.predict`."""
         return self.gradient, self.time_scale, self.features
 
     @property
     def scaled_gradient(self) -> Array:
+        """The gradient times the time scale."""
         return self.gradient * self.time_scale[:, None, None]
 
 
 def parse_mapping(items: Sequence[str], quantities: Sequence[str] = QUANTITIES) -> dict[str, str]:
     """Reads QUANTITY=COLUMN, with commas between several."""
-    known, mapping = {name.casefold(): name for name in quantities}, {}
+    known = {name.casefold(): name for name in quantities}
+    mapping = {}
     for item in items:
         for pair in re.split(r",(?=\s*\w+\s*=)", item):
-            quantity, _, column = (part.strip() for part in pair.partition("="))
+            quantity, _, column = map(str.strip, pair.partition("="))
             if quantity.casefold() not in known or not column:
                 raise InputError(
                     f"--map takes QUANTITY=COLUMN, not {pair!r}; the quantities are "
@@ -80,7 +89,7 @@ def parse_mapping(items: Sequence[str], quantities: Sequence[str] = QUANTITIES) 
 
 
 def recalled_mapping(training: Training, table: Table, given: dict[str, str]) -> dict[str, str]:
-    """What is given, and those of the training's names that this table has too.
+    """Returns the given mapping, with those of the training's names that this table has too.
 
     A position is not recalled, nor a 0: in another file, either could be silently wrong.
     """
@@ -94,7 +103,7 @@ def recalled_mapping(training: Training, table: Table, given: dict[str, str]) ->
 
 
 def _plain(name: str) -> str:
-    """So that dU/dy, dudy, <u'v'> and u_v are known. A minus sign or an "rms" stays."""
+    """Returns a name without its decoration, as in dU/dy or <u'v'>. A minus sign stays."""
     return re.sub(r"[\s_:/'′<>⟨⟩]", "", name.replace("∂", "d")).casefold()
 
 
@@ -102,15 +111,16 @@ class Quantities:
     """A table's columns by their meaning. Values are NaN in a row that cannot be used."""
 
     def __init__(self, table: Table, mapping: Mapping[str, str]) -> None:
-        self.table, self.mapping, self.notes = table, mapping, list(table.notes)
+        self.table, self.mapping = table, mapping
+        self.notes = list(table.notes)
         self.usable = np.ones(len(table.lines), dtype=bool)
         self.dropped: list[str] = []  # a note on each kind of row that cannot be used
 
     def column(self, quantity: str) -> Column | None:
-        """None also if it is mapped to 0."""
+        """Returns the quantity's column, or None if it has none or is mapped to 0."""
         if given := self.mapping.get(quantity):
             return None if given == "0" else find_column(self.table, given, f"--map {quantity}")
-        for name in (quantity, *_ALSO_NAMED.get(quantity, ())):
+        for name in (quantity, *_ALSO_NAMED.get(quantity, "").split()):
             alike = [c for c in self.table.columns if _plain(c.name) == _plain(name)]
             found = [c for c in alike if c.name == name] or alike
             if len(found) > 1:
@@ -123,6 +133,7 @@ class Quantities:
         return None
 
     def refuse(self, rows: np.ndarray, reason: str) -> None:
+        """Marks the rows as unusable and notes why. It is an error if none is left."""
         if (lines := self.table.lines[rows & self.usable]).size:
             self.usable &= ~rows
             count = f"{counted(len(lines), 'row')} with {reason}"
@@ -131,12 +142,13 @@ class Quantities:
             self.dropped.append(f"Dropped {count}: {places(self.table.unit, lines)}.")
 
     def numbers(self, column: Column) -> Array:
+        """Returns a column's values, and refuses the rows in which they are not finite."""
         values = self.table.numbers(column)
         self.refuse(~np.isfinite(values), f"no finite value for {column.name!r}")
         return values
 
     def components(self, names: Collection[str]) -> Array:
-        """With a column for each."""
+        """Returns a column for each name. Some groups of them may be absent, and are then 0."""
         columns = {name: self.column(name) for name in names}
         zero = [name for name in names if not columns[name]]
         if absent := [name for name in zero if name not in self.mapping]:
@@ -150,10 +162,11 @@ class Quantities:
         return np.column_stack([self.numbers(c) if c else zeros for c in columns.values()])
 
     def gradient(self) -> Array:
+        """Returns the velocity gradients, of shape (n, 3, 3)."""
         return self.components(GRADIENT).reshape(-1, 3, 3)
 
     def stress(self) -> Array:
-        """If a column k disagrees with the stresses, they are most often RMS values."""
+        """Returns the Reynolds stresses. If a column k disagrees, they are often RMS values."""
         stress = self.components(STRESSES)[:, _SYMMETRIC]
         self.refuse(~(trace(stress) > 0), "uu + vv + ww of zero or less")
         if "k" not in self.mapping and (k := self.column("k")):
@@ -167,6 +180,7 @@ class Quantities:
         return stress
 
     def energy(self) -> Array:
+        """Returns k, from its own column or from the normal stresses."""
         if k := self.column("k"):
             return self.numbers(k)
         if not any(map(self.column, _NORMAL)):
@@ -175,7 +189,7 @@ class Quantities:
 
     @np.errstate(all="ignore")
     def time_scale(self) -> tuple[Array, str]:
-        """With the rule that gave it."""
+        """Returns the time scale, and the rule that gave it."""
         # A column named tau is more often a shear stress, so it is used only on request.
         for name in [name for name in SCALES if name in self.mapping] or ["epsilon", "omega"]:
             if column := self.column(name):
@@ -197,8 +211,8 @@ class Quantities:
         return values, rule
 
     @np.errstate(all="ignore")
-    def feature(self, name: str) -> Array:
-        """The shield may come from the friction velocity of the nearest wall."""
+    def _feature(self, name: str) -> Array:
+        """Returns a feature's column. The shield may come from the wall's friction velocity."""
         for column in self.table.columns:
             if column.name == clean_name(name):
                 return self.numbers(column)
@@ -207,26 +221,28 @@ class Quantities:
         raise self.table.error(f"no column for the feature {name!r}")
 
     def features(self, names: Sequence[str]) -> dict[str, Array]:
-        return {name: self.feature(name) for name in names}
+        """Returns the values of these features, by name."""
+        return {name: self._feature(name) for name in names}
 
 
+@np.errstate(all="ignore")
 def read_flow(table: Table, mapping: Mapping[str, str], features: Sequence[str] = ()) -> Flow:
-    """The rows that have all that a fit needs."""
+    """Returns the flow in those rows of a table that have all that a fit needs."""
     quantities = Quantities(table, mapping)
     gradient, stress = quantities.gradient(), quantities.stress()
     time_scale, rule = quantities.time_scale()
     deficit = None
     if column := quantities.column("k_deficit"):
         if SHIELD in table.names or quantities.column("u_tau"):
-            deficit, features = quantities.numbers(column), [*features, SHIELD]
+            deficit = quantities.numbers(column)
+            features = [*features, SHIELD]
         else:
             quantities.notes.append(f"To fit {column.name!r} too, add a column u_tau or {SHIELD}.")
     columns = quantities.features(features)
-    with np.errstate(all="ignore"):  # T10 is of the fifth degree, and is squared
-        huge = np.abs(gradient).max(axis=(1, 2)) * time_scale > 1e25
-    quantities.refuse(huge, "a gradient times the time scale above 1e25")
+    is_huge = np.abs(gradient).max(axis=(1, 2)) * time_scale > _HUGE
+    quantities.refuse(is_huge, "a gradient times the time scale above 1e25")
 
-    rows, name = quantities.usable, Path(table.source).name
+    rows = quantities.usable
     coordinates = {}
     for axis in COORDINATES:
         column = quantities.column(axis)
@@ -234,17 +250,18 @@ def read_flow(table: Table, mapping: Mapping[str, str], features: Sequence[str] 
             coordinates[axis] = column.values[rows]
         elif column:
             quantities.notes.append(f"Profiles cannot use {column.name!r}: a row has no number.")
-    energy, ratio = trace(stress[rows]) / 2, None
+    energy = trace(stress[rows]) / 2
+    ratio = None
     if column := quantities.column("k_rans"):
         k_rans = table.numbers(column)[rows]
         known = np.isfinite(k_rans)
-        with np.errstate(all="ignore"):
-            ratio = energy[known].sum() / k_rans[known].sum()
+        ratio = energy[known].sum() / k_rans[known].sum()
         if not 1 / _K_RANS_FACTOR < ratio < _K_RANS_FACTOR:
             raise table.error(
                 f"k_rans is not within a factor of {_K_RANS_FACTOR} of k; give it in the unit of "
                 "the stresses, or leave it out with --map k_rans=0"
             )
+    name = Path(table.source).name
     using = f"Using {counted(len(energy), 'row')} of {name}, with the time scale {rule}."
     return Flow(
         name,

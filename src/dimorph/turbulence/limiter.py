@@ -1,6 +1,6 @@
 """What keeps a closure bounded, dissipative and realizable at every gradient."""
 
-import math
+from decimal import ROUND_CEILING, Context
 
 import numpy as np
 from numpy.linalg import matrix_norm
@@ -13,29 +13,32 @@ LEAST_GK, MOST_GK = -1.0, 2.0  # so the production is neither negative nor over 
 
 
 def reach_for(gradient: Array) -> float:
-    """For these scaled gradients, rounded up to two digits."""
+    """Returns the reach for these scaled gradients, rounded up to two digits."""
     largest = WIDENING * matrix_norm(gradient).max()
-    unit = 10.0 ** (math.floor(math.log10(largest)) - 1)
-    return float(f"{math.ceil(largest / unit) * unit:.2g}")
+    return float(Context(2, ROUND_CEILING).create_decimal(str(largest)))
 
 
 @np.errstate(all="ignore")
 def admissible(b: Array, strain: Array) -> Array:
-    """With no negative eddy viscosity, and scaled towards isotropy until it is realizable."""
+    """Returns b with no negative eddy viscosity, and scaled down until it is realizable."""
     b = np.where(inner(b, strain) > 0, b - part_along(b, strain), b)
     return b / np.maximum(eigenvalues(b)[:, :1, None] / LEAST_EIGENVALUE, 1)
 
 
 def in_words(reach: float | None, has_production: bool) -> list[str]:
-    on_stress = [
-        f"Limits: tau is cut so that |tau*grad| <= {reach!r}; where b:S > 0, b loses its part "
-        "along S;",
-        f"and b is scaled down until no eigenvalue is below {LEAST_EIGENVALUE}.",
-    ]
-    on_production = [
-        "The production of k is (1 + shield*gk) times the model's, with gk held within "
-        f"{LEAST_GK:g} and {MOST_GK:g}.",
-        f"shield = max(0, 1 - {ATTACHED}*u_tau^2/k), with the friction velocity of the nearest "
-        "wall.",
-    ]
-    return (on_stress if reach else []) + (on_production if has_production else [])
+    """Returns the lines that state a closure's limits."""
+    lines = []
+    if reach:
+        lines += [
+            f"Limits: tau is cut so that |tau*grad| <= {reach!r}; where b:S > 0, b loses its part "
+            "along S;",
+            f"and b is scaled down until no eigenvalue is below {LEAST_EIGENVALUE}.",
+        ]
+    if has_production:
+        lines += [
+            "The production of k is (1 + shield*gk) times the model's, with gk held within "
+            f"{LEAST_GK:g} and {MOST_GK:g}.",
+            f"shield = max(0, 1 - {ATTACHED}*u_tau^2/k), with the friction velocity of the "
+            "nearest wall.",
+        ]
+    return lines

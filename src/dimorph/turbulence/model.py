@@ -14,12 +14,11 @@ from dimorph.formula.formula import Formula
 from dimorph.formula.linear import weighted_sum
 from dimorph.formula.tree import ZERO
 from dimorph.io.files import PathLike
-from dimorph.model.basis_rows import combine
 from dimorph.model.model import Entry, Model, Run, Training
 from dimorph.model.model_file import load, save
 from dimorph.model.result import Result
 from dimorph.turbulence import limiter
-from dimorph.turbulence.export import WRITERS, Routine, conventions
+from dimorph.turbulence.export import Routine, conventions
 from dimorph.turbulence.tensors import (
     ELEMENTS,
     INVARIANTS,
@@ -74,7 +73,7 @@ class Closure:
 
     @classmethod
     def load(cls, path: PathLike, size: int | None = None) -> Closure:
-        """The chosen closure of a model file, or the front's closure of this size.
+        """Returns the chosen closure of a model file, or the front's closure of this size.
 
         The names "sst" and "qcr2000" stand for those closures.
         """
@@ -82,6 +81,7 @@ class Closure:
 
     @classmethod
     def of(cls, model: Model, size: int | None = None) -> Closure:
+        """Returns the chosen closure of a model, or the front's closure of this size."""
         if model.kind != "closure":
             raise InputError("the model is not a closure; `dimorph closure --out` writes one")
         coefficients = dict(zip(model.training.basis, model.entry(size).formulas, strict=True))
@@ -95,10 +95,12 @@ class Closure:
 
     @property
     def variables(self) -> tuple[str, ...]:
+        """The invariants and features that the coefficients may use."""
         return next(iter(self.coefficients.values())).variables
 
     @property
     def features(self) -> list[str]:
+        """The variables that are no invariants."""
         return [name for name in self.variables if name not in INVARIANTS]
 
     @property
@@ -108,82 +110,91 @@ class Closure:
 
     @property
     def tensors(self) -> list[str]:
+        """The tensors whose coefficients are not zero."""
         return [name for name in self.terms if name in TENSORS]
 
     @property
     def used_variables(self) -> list[str]:
+        """The variables that the closure needs."""
         used = {name for formula in self.terms.values() for name in formula.used_variables}
-        used |= {SHIELD} if PRODUCTION in self.terms else set()
+        if PRODUCTION in self.terms:
+            used.add(SHIELD)
         return [name for name in self.variables if name in used]
 
     @property
     def used_features(self) -> list[str]:
+        """The features that the closure needs."""
         return [name for name in self.used_variables if name not in INVARIANTS]
 
     def inputs(
         self, gradient: ArrayLike, time_scale: ArrayLike, features: Mapping[str, ArrayLike]
-    ) -> tuple[Array, Array]:
-        """The variables' values, and those of `tensors`. An idle feature may be absent."""
-        invariants = [name for name in self.variables if name in INVARIANTS]
-        values, tensors = pope_basis(gradient, time_scale, invariants, self.tensors)
-        if values.ndim != 2:
+    ) -> dict[str, Array]:
+        """Returns the values of the variables that are used. An idle feature may be absent."""
+        invariants = [name for name in self.used_variables if name in INVARIANTS]
+        scalars, _ = pope_basis(gradient, time_scale, invariants, ())
+        if scalars.ndim != 2:
             raise InputError(f"the gradient must have shape (n, 3, 3), not {np.shape(gradient)}")
-        X = np.zeros((len(values), len(self.variables)))
-        X[:, [*map(self.variables.index, invariants)]] = values
+        values = dict(zip(invariants, scalars.T, strict=True))
         for name in self.used_features:
-            if name not in features or np.shape(features[name]) not in ((), (len(X),)):
+            if name not in features or np.shape(features[name]) not in ((), (len(scalars),)):
                 raise InputError(f"the closure needs the feature {name!r} at each point")
-            X[:, self.variables.index(name)] = features[name]
-        return X, tensors
+            values[name] = np.full(len(scalars), features[name], float)
+        return values
 
+    @np.errstate(all="ignore")
     def predict(
         self,
         gradient: ArrayLike,
         time_scale: ArrayLike,
         features: Mapping[str, ArrayLike] | None = None,
     ) -> Array:
-        """b, of shape (n, 3, 3). `gradient[n, i, j]` is ∂Uᵢ/∂xⱼ at point n."""
+        """Returns b, of shape (n, 3, 3). `gradient[n, i, j]` is ∂Uᵢ/∂xⱼ at point n."""
         scaled = scaled_gradient(gradient, time_scale, self.reach)
-        inputs = self.inputs(scaled, 1.0, {} if features is None else features)
-        b = combine([self.terms[name] for name in self.tensors], *inputs)
+        values = self.inputs(scaled, 1.0, {} if features is None else features)
+        _, basis = pope_basis(scaled, 1.0, (), self.tensors)
+        b = np.zeros_like(scaled)
+        for j, name in enumerate(self.tensors):
+            b += self.terms[name](values).reshape(-1, 1, 1) * basis[:, j]
         return limiter.admissible(b, strain(scaled)) if self.reach else b
 
     def production(
         self, gradient: ArrayLike, time_scale: ArrayLike, features: Mapping[str, ArrayLike]
     ) -> Array:
-        """The share by which the production of k grows at each point."""
-        X, _ = self.inputs(scaled_gradient(gradient, time_scale, self.reach), 1.0, features)
+        """Returns the share by which the production of k grows at each point."""
+        scaled = scaled_gradient(gradient, time_scale, self.reach)
+        values = self.inputs(scaled, 1.0, features)
         if PRODUCTION not in self.terms:
-            return np.zeros(len(X))
-        gk = np.clip(self.terms[PRODUCTION](X), limiter.LEAST_GK, limiter.MOST_GK)
-        return X[:, self.variables.index(SHIELD)] * gk
+            return np.zeros(len(scaled))
+        gk = self.terms[PRODUCTION](values)
+        return values[SHIELD] * gk.clip(limiter.LEAST_GK, limiter.MOST_GK)
 
     def export(self, to: str = "text", name: str = "formula") -> str:
-        """One routine in c, fortran or python, or the formulas as text or latex."""
+        """Returns one routine in c, fortran or python, or the formulas as text or latex."""
         language = str(to).lower()
         if language == "text":
-            return self._with(["", *conventions(self.terms, self.reach)])
+            return self._text(["", *conventions(self.terms, self.reach)])
         if language == "latex":
             stress = {name: g for name, g in self.coefficients.items() if name in TENSORS}
             lines = [f"b = {weighted_sum(stress).export('latex') if stress else 0}"]
             if PRODUCTION in self.terms:
                 lines.append(rf"\quad g_k = {self.terms[PRODUCTION].export('latex')}")
             return "\n".join([*lines, *(f"% {line}" for line in self.remarks)])
-        if language not in WRITERS:
+        if language not in ("python", "c", "fortran"):
             raise InputError(
                 f"cannot export a closure to {to!r}; choose from text, latex, python, c, fortran, "
                 "or openfoam with `dimorph export`"
             )
-        return WRITERS[language](Routine(self.terms, self.variables, name, self.reach))
+        return getattr(Routine(self.terms, self.variables, name, self.reach), language)()
 
     @property
     def equations(self) -> dict[str, Formula]:
-        """By their left sides: b, and its coefficients."""
+        """The formulas for b and its coefficients, by their left sides."""
         total = " + ".join(f"{coefficient(name)}*{name}" for name in self.tensors) or "0"
         return {"b": Formula.parse(total)} | {coefficient(n): g for n, g in self.terms.items()}
 
     @property
     def remarks(self) -> list[str]:
+        """The lines that state its limits, and its settings in OpenFOAM."""
         lines = limiter.in_words(self.reach, PRODUCTION in self.terms)
         if self.k_ratio != 1 or self.least_viscosity:
             lines.append(
@@ -191,38 +202,38 @@ class Closure:
             )
         return lines
 
-    def _with(self, lines: list[str]) -> str:
+    def _text(self, lines: list[str]) -> str:
+        """Returns the equations, followed by these lines."""
         return "\n".join([*(f"{left} = {right}" for left, right in self.equations.items()), *lines])
 
     def __str__(self) -> str:
-        return self._with(self.remarks)
+        return self._text(self.remarks)
 
     def entry(self, loss: float) -> Entry:
+        """Returns the closure as a row of a model's front."""
         return Entry(tuple(self.coefficients.values()), loss, (), None, tuple(self.coefficients))
 
     def model(self) -> Model:
-        """With no data, no search, and no other closure on its front."""
+        """Returns the closure as a model with no data, no search, and no other on its front."""
         ranges = ((-_UNBOUNDED, _UNBOUNDED),) * len(self.variables)
-        entry, run = self.entry(0.0), Run(0, 0.0, "evaluations", 0, ())
+        entry = self.entry(0.0)
         training = Training("b", self.variables, True, ranges, 0, 1.0, self.settings, entry.basis)
-        return Model(training, (entry,), 0, {"seed": 0}, run, kind="closure")
+        return Model(
+            training, (entry,), 0, {"seed": 0}, Run(0, 0.0, "evaluations", 0, ()), kind="closure"
+        )
 
     def save(self, path: PathLike) -> None:
-        """As a model file, for `dimorph export`, `dimorph predict` and `--guess`."""
+        """Writes a model file, for `dimorph export`, `dimorph predict` and `--guess`."""
         save(self.model(), path)
 
 
-STANDARD = {
-    name: Closure({tensor: Formula.parse(g, ["I1", "I2"]) for tensor, g in texts.items()})
-    for name, texts in {
-        "sst": {"T1": "-0.09"},
-        "qcr2000": {"T1": "-0.09", "T2": "-0.054/sqrt(I1 - I2 + 1e-20)"},  # Spalart (2000)
-    }.items()
-}
-SST = STANDARD["sst"]
+_BOUSSINESQ = Formula.parse("-0.09", ["I1", "I2"])
+_SPALART = Formula.parse("-0.054/sqrt(I1 - I2 + 1e-20)")  # Int. J. Heat Fluid Flow 21 (2000)
+SST = Closure({"T1": _BOUSSINESQ})
+STANDARD = {"sst": SST, "qcr2000": Closure({"T1": _BOUSSINESQ, "T2": _SPALART})}
 
 
 def load_or_standard(path: PathLike) -> Result:
-    """A model file. Where there is none, the name of a standard closure stands for that."""
+    """Reads a model file. Where there is none, a standard closure's name stands for that."""
     closure = STANDARD.get(str(path).lower())
     return load(path) if closure is None or Path(path).is_file() else Result.of(closure.model())

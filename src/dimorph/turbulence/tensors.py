@@ -11,6 +11,7 @@ from dimorph.errors import InputError
 
 C_MU = 0.09
 TINY = 1e-300  # keeps a tensor of zero from a division by zero
+ROUNDING = 1e-9  # of an eigenvalue of b
 
 # A word is a matrix product of the strain S and the rotation R. An invariant is a word's trace,
 # and a tensor is the trace-free part of a sum of words. The exported routines use this table too.
@@ -37,38 +38,47 @@ Array = NDArray[np.float64]
 
 
 def coefficient(element: str) -> str:
-    """Such as g1 for T1."""
+    """Returns the name of an element's coefficient, such as g1 for T1."""
     return f"g{element[1:]}"
 
 
-def products(definitions: Iterable[str]) -> list[str]:
-    """The words to multiply out for these definitions. Each comes after its own beginning."""
-    words = [word for definition in definitions for word in definition.split()[::2]]
+BY_COEFFICIENT = {coefficient(element): element for element in ELEMENTS}
+
+
+def products(names: Iterable[str]) -> list[str]:
+    """Returns the words to multiply out for these invariants and tensors, shortest first."""
+    words = [word for name in names for word in (INVARIANTS | TENSORS)[name].split()[::2]]
     beginnings = {word[:end] for word in words for end in range(2, len(word) + 1)}
     return sorted(beginnings, key=lambda word: (len(word), word))
 
 
 def trace_free(tensor: Array) -> Array:
+    """Returns the deviatoric part of each tensor."""
     return tensor - trace(tensor)[..., None, None] / 3 * np.eye(3)
 
 
 def inner(first: Array, second: Array) -> Array:
-    """The double contraction, in the shape of a tensor's factor."""
+    """Returns the double contraction, in the shape of a tensor's factor."""
     return (first * second).sum(axis=(-2, -1), keepdims=True)
 
 
 def part_along(tensor: Array, axis: Array) -> Array:
+    """Returns the projection of each tensor on another."""
     return inner(tensor, axis) / (inner(axis, axis) + TINY) * axis
 
 
 def strain(gradient: Array) -> Array:
+    """Returns the trace-free rate of strain."""
     return trace_free(gradient + gradient.mT) / 2
 
 
 @np.errstate(all="ignore")
-def scaled_gradient(gradient: ArrayLike, time_scale: ArrayLike, reach: float | None) -> Array:
-    """Their product. The time scale is cut where that would be larger than any `reach`."""
-    gradient, time_scale = np.asarray(gradient, dtype=float), np.asarray(time_scale, dtype=float)
+def scaled_gradient(
+    gradient: ArrayLike, time_scale: ArrayLike, reach: float | None = None
+) -> Array:
+    """Returns their product. The time scale is cut where that would be larger than `reach`."""
+    gradient = np.asarray(gradient, float)
+    time_scale = np.asarray(time_scale, float)
     if gradient.shape[-2:] != (3, 3) or time_scale.shape not in (gradient.shape[:-2], ()):
         raise InputError(
             "the gradient must have shape (n, 3, 3) and the time scale (n,), not "
@@ -86,19 +96,20 @@ def pope_basis(
     invariants: Sequence[str] = tuple(INVARIANTS),
     tensors: Sequence[str] = tuple(TENSORS),
 ) -> tuple[Array, Array]:
-    """The invariants, (n, 5), and the tensors, (n, 10, 3, 3), or those that are named.
+    """Returns the invariants, (n, 5), and the tensors, (n, 10, 3, 3), or those that are named.
 
     `gradient[n, i, j]` is ∂Uᵢ/∂xⱼ at point n. The time scale is k/ε or 1/(0.09ω).
     """
-    scaled = scaled_gradient(gradient, time_scale, None)
+    scaled = scaled_gradient(gradient, time_scale)
     for names, known in (invariants, INVARIANTS), (tensors, TENSORS):
         if unknown := [name for name in names if name not in known]:
             raise InputError(f"{unknown[0]!r} is not one of {', '.join(known)}")
     words = {"S": strain(scaled), "R": (scaled - scaled.mT) / 2}
-    for word in products(map((INVARIANTS | TENSORS).__getitem__, [*invariants, *tensors])):
+    for word in products([*invariants, *tensors]):
         words[word] = words[word[:-1]] @ words[word[-1]]
     points = scaled.shape[:-2]
-    scalars, basis = np.empty((*points, len(invariants))), np.empty((*points, len(tensors), 3, 3))
+    scalars = np.empty((*points, len(invariants)))
+    basis = np.empty((*points, len(tensors), 3, 3))
     for j, name in enumerate(invariants):
         scalars[..., j] = trace(words[INVARIANTS[name]])
     for j, name in enumerate(tensors):
@@ -108,12 +119,12 @@ def pope_basis(
 
 
 def anisotropy(stress: ArrayLike) -> Array:
-    """b = ⟨uᵢuⱼ⟩/2k − δᵢⱼ/3 from Reynolds stresses of shape (n, 3, 3)."""
+    """Returns b = ⟨uᵢuⱼ⟩/2k − δᵢⱼ/3 from Reynolds stresses of shape (n, 3, 3)."""
     return stress / trace(np.asarray(stress))[..., None, None] - np.eye(3) / 3
 
 
 def eigenvalues(b: Array) -> Array:
-    """The least first. They are NaN where b is not finite."""
+    """Returns those of each b, the least first. They are NaN where b is not finite."""
     finite = np.isfinite(b).all(axis=(1, 2))
     values = np.full((len(b), 3), np.nan)
     values[finite] = np.linalg.eigvalsh(b[finite])
@@ -121,5 +132,5 @@ def eigenvalues(b: Array) -> Array:
 
 
 def unrealizable(b: Array) -> np.ndarray:
-    """Where no velocity field has these stresses, as b has an eigenvalue below −1/3."""
-    return ~(eigenvalues(b)[:, 0] >= -1 / 3 - 1e-9)
+    """Says where no velocity field has these stresses, as b has an eigenvalue below −1/3."""
+    return ~(eigenvalues(b)[:, 0] >= -1 / 3 - ROUNDING)

@@ -9,7 +9,7 @@ import numpy as np
 from dimorph.errors import InputError
 from dimorph.model.basis_rows import Basis
 from dimorph.structure.problem import Problem
-from dimorph.turbulence.domain import TrainingRows
+from dimorph.turbulence.domain import FlowRows
 from dimorph.turbulence.flows import Flow
 from dimorph.turbulence.limiter import reach_for
 from dimorph.turbulence.redundancy import independent
@@ -32,17 +32,19 @@ DEFAULTS: dict[str, Any] = {
     "constraints": ["formula constants <= 16"],
 }
 PRODUCTION_AS_STRESS = 0.2  # the size of b in a log layer, where the production is k/tau
+LEAST_ENERGY = 1e-6  # that a row counts with, as a share of the largest k
 STREAMWISE = 0.25  # the factor on an error in the streamwise normal stress
 
 
 def row_weights(flow: Flow, a_priori: bool) -> Array:
-    """The mean flow feels 2k b. At a wall k vanishes, and only a near-pole could follow b."""
-    weights = np.maximum(flow.energy / flow.energy.max(), 1e-6) ** (0 if a_priori else 2)
+    """Returns the weight of each row, which goes as k² unless the fit is a priori."""
+    # The mean flow feels 2k b. At a wall k vanishes, and only a near-pole could follow b.
+    weights = np.maximum(flow.energy / flow.energy.max(), LEAST_ENERGY) ** (0 if a_priori else 2)
     return weights / weights.sum()
 
 
 def as_felt(tensors: Array, gradient: Array) -> Array:
-    """Tensors of shape (n, k, 3, 3), with their streamwise normal stress made less of.
+    """Returns tensors of shape (n, k, 3, 3) with less of their streamwise normal stress.
 
     In a shear flow that is the largest part of b, and moves nothing. Left whole, its error drowns
     the small difference between the other two normal stresses, which drives secondary flows.
@@ -55,7 +57,7 @@ def as_felt(tensors: Array, gradient: Array) -> Array:
 def needed_basis(
     gradients: Sequence[Array], tensors: Sequence[str], invariants: Sequence[str]
 ) -> tuple[Sequence[str], Sequence[str]]:
-    """Those that are given, or else all that some flow can tell apart."""
+    """Returns the tensors and invariants that are given, or else all that some flow needs."""
     if not (moving := [gradient for gradient in gradients if gradient.any()]):
         raise InputError("the velocity gradient is zero in every row, and so is every tensor")
     # A small flow must not drown among a large one's points, but two flows may differ.
@@ -71,6 +73,7 @@ def training_problem(
     invariants: Sequence[str] = (),
     a_priori: bool = False,
 ) -> Problem:
+    """Returns the fit of b, and of any deficit in the equation of k, on Pope's basis."""
     features = tuple(flows[0].features)
     if taken := [name for name in features if name in INVARIANTS or name in ELEMENTS]:
         raise InputError(f"a feature cannot be named {taken[0]!r}, as Pope's basis has that name")
@@ -81,15 +84,17 @@ def training_problem(
     if 0 < len(deficits) < len(flows):
         raise InputError("only some files have k_deficit; leave it out with --no-production")
     elements = (*tensors, PRODUCTION) if deficits else tuple(tensors)
+
     gradient = np.concatenate(gradients)
     scalars, basis = pope_basis(gradient, 1.0, invariants, tensors)
     columns = [np.concatenate([flow.features[name] for flow in flows]) for name in features]
     X = np.column_stack([scalars, *columns])
     b = np.concatenate([flow.b for flow in flows])
     weights = np.concatenate([row_weights(flow, a_priori) for flow in flows])
-    rows = TrainingRows(gradient, X, b, weights, invariants, elements)
+    rows = FlowRows(gradient, X, b, weights, invariants, elements)
     if not a_priori:
-        basis, b = as_felt(basis, gradient), as_felt(rows.attainable()[:, None], gradient)[:, 0]
+        basis = as_felt(basis, gradient)
+        b = as_felt(rows.attainable()[:, None], gradient)[:, 0]
     ratios = [flow.energy_ratio for flow in flows if flow.energy_ratio]
     if deficits:
         # The equation of k is a tenth component: deficit = gk * production, both over k/tau. The
@@ -99,6 +104,7 @@ def training_problem(
         basis[:, -1, -1] = PRODUCTION_AS_STRESS * production
         b = np.column_stack([b.reshape(-1, 9), PRODUCTION_AS_STRESS * np.concatenate(deficits)])
         ratios = []  # the corrected k is to be the true one
+
     source = {
         "a_priori": a_priori,
         "reach": reach_for(gradient),
@@ -106,5 +112,6 @@ def training_problem(
         "least_viscosity": 1.0,
     }
     domain = rows.loose_domain() if a_priori else rows.strict_domain()
-    pope = Basis(basis, elements, domain, "closure")
-    return Problem(X, b, weights, variables, "b", True, source, pope)
+    return Problem(
+        X, b, weights, variables, "b", True, source, Basis(basis, elements, domain, "closure")
+    )

@@ -282,13 +282,13 @@ def _form(path: Path, language: str, outputs: Sequence[str]) -> bytes | None:
 
     One with no marks may be a stand-in, which lets the template build on its own.
     """
-    with about("outputs"):
+    with about("outputs"):  # a trial export shows whether the language allows their names
         sources.definitions(dict.fromkeys(outputs, Formula.parse("1")), language)
     if path.is_dir():
         raise InputError(f"file: {path} is a folder")
     form = path.read_bytes() if path.is_file() else b""
     found = sources.marks(form)
-    named = found & set(outputs)
+    named = found & set(outputs)  # the outputs that have a mark of their own
     if named and language != "text":
         raise InputError(
             f"file: {path.name} holds {{{{{min(named)}}}}}, but in {language} each output is a "

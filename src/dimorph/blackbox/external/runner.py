@@ -73,6 +73,7 @@ class Runner:
         self.journal = Journal(case.folder / JOURNAL, self._take)
         self.close = self.journal.close
         succeeded = [run for run in self.runs.values() if run.cost is not None]
+        # The best run so far, which the search may not have been told of yet
         self.leader = min(succeeded, key=FinishedRun.rank, default=None)
         self.running: dict[Future[JobResult], Candidate] = {}
 
@@ -91,17 +92,21 @@ class Runner:
         if old and self.leader and old.solver != solver and not same_solver:
             raise InputError(f"the runs in {case.folder} {case.if_changed}")
         seed = old.seed if old and case.seed is None else case.seed
-        self.search = search = Search(**case.search, random_state=seed)
+        self.search = Search(**case.search, random_state=seed)
         batch = old.batch if old and self.leader else DEFAULT_BATCH
         self.batch = case.batch or max(batch, case.jobs or 1)
         if self.leader is None:  # what made every run fail may have been mended
             _remove(case.folder / "logs")
             self.runs.clear()
             self.journal.file.truncate(0)
-            self.header = Header(solver=solver, seed=search.seed, batch=self.batch)
+            self.header = Header(solver=solver, seed=self.search.seed, batch=self.batch)
             self.journal.add(dict(self.header))
         self._clear_unfinished()
-        last = max(self.runs, default=0)
+        self._replay()
+
+    def _replay(self) -> None:
+        """Opens and tells the journal's runs in the order in which the search first did."""
+        search, last = self.search, max(self.runs, default=0)
         for number in range(1, last + 1):
             while search.asked - search.told >= self.batch and self._tell(search.pending[0]):
                 pass
@@ -138,13 +143,14 @@ class Runner:
     def run(self, executor: Executor, show_progress: Callable[[], None] = lambda: None) -> None:
         """Runs until the budget is spent, nothing new is left, or the first runs all failed."""
         search, case = self.search, self.case
-        fresh = [candidate for candidate in search.pending if candidate.id + 1 not in self.runs]
+        # These were under way when an earlier search stopped.
+        lost = [candidate for candidate in search.pending if candidate.id + 1 not in self.runs]
         while self.leader or search.told < case.give_up_after:
             room = min(search.told + self.batch, case.runs) - search.asked
-            for candidate in fresh + search.ask(max(room, 0)):
+            for candidate in lost + search.ask(max(room, 0)):
                 job = case.job(candidate.formulas, self.folder(candidate.id + 1))
                 self.running[executor.submit(run_job, job)] = candidate
-            fresh = []
+            lost = []
             self._record_finished()
             show_progress()
             if not search.pending:
@@ -198,7 +204,7 @@ class Runner:
             del self.running[future]
 
     def _record(self, candidate: Candidate, result: JobResult) -> None:
-        """Puts a run in the journal, and removes the folder that is no longer worth keeping."""
+        """Puts a run in the journal. A long bias goes into a file of its own."""
         number, bias = candidate.id + 1, result.bias
         if bias and bias.errors is not None and bias.length > KEPT:
             make_folder(self._errors(number).parent)
@@ -215,16 +221,19 @@ class Runner:
         }
         self.journal.add(line)
         self._take(line)
-        folder = self.folder(number)
+        self._keep_files(self.runs[number], candidate, result)
+
+    def _keep_files(self, run: FinishedRun, candidate: Candidate, result: JobResult) -> None:
+        """Writes a failure's log or a new leader's source, and removes the folder that is spare."""
+        folder, log = self.folder(run.number), self.log(run.number)
         if result.folder != folder:  # a rerun takes the lost run's place
             _remove(folder)
             shutil.move(result.folder, folder)
-        run = self.runs[number]
         spare = run if self.leader else None  # the first failures are there to be looked into
         if run.cost is None:
             formulas = sources.definitions(candidate.formulas, "text")
-            make_folder(self.log(number).parent)
-            write_atomically(self.log(number), f"{formulas}Failed: {run.error}\n\n{result.log}")
+            make_folder(log.parent)
+            write_atomically(log, f"{formulas}Failed: {run.error}\n\n{result.log}")
         elif self.leader is None or run.rank() < self.leader.rank():
             self._write_source("best", candidate)
             spare, self.leader = self.leader, run

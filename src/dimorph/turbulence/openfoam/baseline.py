@@ -24,6 +24,7 @@ TOLERANCE = 2e-4  # of the change of U between two comparisons, which the monito
 MOST_ITERATIONS = 20_000  # of the baseline
 WINDOW = 20  # the fewest iterations between two comparisons
 PATIENCE = 8  # comparisons without progress, after which a run has stalled
+FIRST_PATIENCE = 32  # the same for the baseline, which may start far from its solution
 CELLS_FOR_PATIENCE = 4  # across a fine mesh, for each such comparison
 LAMINAR = 0.05  # of the baseline's k
 UNLIKE = 0.6  # a relative error of SST that shows a velocity to be of another flow
@@ -47,11 +48,12 @@ class Solution(NamedTuple):
 
     @property
     def energy(self) -> float:
+        """The turbulent energy in the sampled cells."""
         return self.cells.volume @ self.cells.energy
 
 
 def verdict(folder: Path) -> tuple[int, str]:
-    """The count of iterations, and "converged" or what the run did instead."""
+    """Returns a run's count of iterations, and "converged" or what it did instead."""
     if not (path := folder / "verdict.txt").is_file():
         return 0, "did not converge"
     count, word = path.read_text("ascii").split()
@@ -59,35 +61,51 @@ def verdict(folder: Path) -> tuple[int, str]:
 
 
 def commands(*cases: str) -> list[list[str]]:
-    """Those that compile a run's source, and then solve the cases beside it."""
-    flags = "-O1", "-shared", "-fPIC", f"-I{LIBRARY}"
-    compiling = [programs.c_compiler(), *flags, SOURCE, "-o", staging.CLOSURE, "-lm"]
+    """Returns the commands that compile a run's source, and then solve the cases beside it."""
+    compiling = [
+        programs.c_compiler(),
+        "-O1",
+        "-shared",
+        "-fPIC",
+        f"-I{LIBRARY}",
+        SOURCE,
+        "-o",
+        staging.CLOSURE,
+        "-lm",
+    ]
     library = f'"{programs.library()}"'
     return [compiling, *(["simpleFoam", "-case", case, "-lib", library] for case in cases)]
 
 
 @dataclass(frozen=True)
 class Baseline:
+    """A case that SST has solved, with the reference that a closure's flow is compared with."""
+
     name: str  # the case, as the user gave it
     folder: Path
     reference: Reference
 
     def read(self, case: Path) -> Solution:
+        """Returns the flow that the monitor has written in a case's folder."""
         samples: Any = np.rec.fromfile(case / "samples.bin", _SAMPLE)
-        faces, count = np.rec.fromfile(case / "walls.bin", walls.FACE), len(self.reference.points)
-        return Solution(samples[:count], samples[count:], faces)
+        count = len(self.reference.points)
+        return Solution(
+            samples[:count], samples[count:], np.rec.fromfile(case / "walls.bin", walls.FACE)
+        )
 
     @cached_property
     def solution(self) -> Solution:
+        """The flow with SST."""
         return self.read(self.folder)
 
     @property
     def inside(self) -> np.ndarray:
+        """Which of the reference's points lie in the mesh."""
         return self.solution.points.cell >= 0
 
     @cached_property
     def weights(self) -> Array:
-        """Of each value of the reference. Those of a column add up to 1, if it has any.
+        """The weight of each value of the reference. Those of a column add up to 1, if it has any.
 
         By default, the velocities in a cell share its volume, so clustered points count less.
         """
@@ -99,7 +117,10 @@ class Baseline:
         return weights / np.where(weights.any(axis=0), weights.sum(axis=0), 1)
 
     def weighted(self, values: Array) -> Array:
-        """The squares of a column add up to its mean square. A pressure counts from its mean."""
+        """Returns values whose squares add up to each column's mean square.
+
+        A pressure counts from its mean.
+        """
         values = np.where(self.weights > 0, values, 0)
         values[:, PRESSURE] -= self.weights[:, PRESSURE] @ values[:, PRESSURE]
         return values * np.sqrt(self.weights)
@@ -110,20 +131,27 @@ class Baseline:
         return np.linalg.norm(self.weighted(self.reference.values), axis=0)
 
     def measured(self, solution: Solution) -> Array:
-        """What that flow has in the places of the reference's values."""
+        """Returns what that flow has in the places of the reference's values."""
         at_walls = walls.at_points(solution.walls, self.reference)
         return np.column_stack([solution.points.velocity, at_walls])
 
     def misses(self, solution: Solution) -> Array:
+        """Returns the reference less that flow, weighted."""
         return self.weighted(self.reference.values - self.measured(solution))
 
     def rms(self, solution: Solution) -> dict[str, float]:
-        """The error of each quantity of the reference."""
-        misses, names = self.misses(solution), self.reference.quantities
-        return {name: float(np.linalg.norm(misses[:, COLUMNS[name]])) for name in names}
+        """Returns the error of each quantity of the reference."""
+        misses = self.misses(solution)
+        return {
+            name: float(np.linalg.norm(misses[:, COLUMNS[name]]))
+            for name in self.reference.quantities
+        }
 
     def link(self, case: Path, seen_from: Path) -> None:
-        """A case that shares this one's mesh and fields, and writes only files of its own."""
+        """Makes a case that shares this one's mesh and fields, and writes only files of its own.
+
+        Its links are relative, and hold in a copy of the case at `seen_from`.
+        """
         case.mkdir(parents=True, exist_ok=True)
         for path in self.folder.iterdir():
             link = case / path.name
@@ -131,7 +159,7 @@ class Baseline:
                 link.symlink_to(os.path.relpath(path.resolve(), seen_from.resolve()))
 
     def judged(self, case: Path) -> Solution:
-        """The flow of a run that has ended. It raises `Failed` unless that is worth a cost."""
+        """Returns the flow of a run that has ended, or raises `Failed` if it has no cost."""
         if (outcome := verdict(case)[1]) != "converged":
             raise Failed(f"{self.name} {outcome}")
         solution = self.read(case)
@@ -140,12 +168,13 @@ class Baseline:
         return solution
 
     def run(self, closure: Closure, case: Path) -> None:
+        """Compiles the closure beside the case, and solves the case with it."""
         (case.parent / SOURCE).write_text(routine(closure), encoding="utf-8")
         for command in commands(case.name):
             programs.run(command, case.parent, self.name)
 
     def solve(self, closure: Closure) -> Solution:
-        """One run, apart from any search."""
+        """Returns the flow with this closure, from a run apart from any search."""
         with TemporaryDirectory(dir=self.folder.parent) as scratch:
             case = Path(scratch, "case")
             self.link(case, case)
@@ -160,8 +189,12 @@ def converge(
     say: programs.Say = programs.silent,
     name: str = "",
 ) -> Baseline:
-    """It is kept in `home`, under a name that changes with the case or the reference's points."""
-    library, name = programs.library(say), name or str(case)
+    """Returns the case's baseline, which is solved unless `home` already holds it.
+
+    Its folder there has a name that changes with the case or the reference's points.
+    """
+    library = programs.library(say)
+    name = name or str(case)
     make_folder(home)
     with TemporaryDirectory(dir=home) as scratch:
         copy, content = staging.copy_case(case, Path(scratch))
@@ -177,8 +210,8 @@ def converge(
 
 
 def _check_match(baseline: Baseline, say: programs.Say) -> None:
-    """That the reference is of this case, and in its units."""
-    reference, case, sizes = baseline.reference, baseline.name, baseline.sizes
+    """Raises an error unless the reference is of this case, and in its units."""
+    reference, case = baseline.reference, baseline.name
     if not len(baseline.solution.walls):
         raise InputError(f"{case} has no patch of the type wall, which k-omega SST needs")
     velocity = COLUMNS["velocity"]
@@ -191,8 +224,9 @@ def _check_match(baseline: Baseline, say: programs.Say) -> None:
         )
     if outside:
         say(f"Dropped {outside:,} points of {reference.name} that lie outside the mesh.")
-    errors, speed = baseline.rms(baseline.solution), np.linalg.norm(sizes[velocity])
-    if "wall_pressure" in errors and not sizes[PRESSURE]:
+    errors = baseline.rms(baseline.solution)
+    speed = np.linalg.norm(baseline.sizes[velocity])
+    if "wall_pressure" in errors and not baseline.sizes[PRESSURE]:
         raise InputError(f"{reference.name} needs different pressures at two points or more")
     # At a wall, SST itself may miss by more than the value, as with a bubble's length.
     if (error := errors.get("velocity", 0)) > UNLIKE * speed:
@@ -203,16 +237,16 @@ def _check_match(baseline: Baseline, say: programs.Say) -> None:
 
 
 def _first_run(baseline: Baseline) -> None:
-    """It leaves the folder ready for runs that start from its result."""
+    """Solves the case with SST, and leaves its folder ready for runs that start from there."""
     copy, reference = baseline.folder, baseline.reference
     monitor = {
         "tolerance": TOLERANCE,
         "features": list(FEATURES),
-        "absent": [int(axis) for axis in reference.absent],
+        "absent": list(map(int, reference.absent)),
         "points": reference.points.tolist(),
     }
     staging.prepare(copy, baseline.name)
-    staging.set_run(copy, MOST_ITERATIONS, monitor | {"patience": 4 * PATIENCE})
+    staging.set_run(copy, MOST_ITERATIONS, monitor | {"patience": FIRST_PATIENCE})
     baseline.run(SST, copy)
     iterations, outcome = verdict(copy)
     if outcome != "converged":

@@ -26,6 +26,8 @@ _HILL = {
 }
 _LENGTH, _HEIGHT = 9.0, 3.036
 _FAR = 1000  # the length of a single periodic cell, whose faces then hardly couple it to itself
+_MILLIMETRES = 28  # the hill's height
+_CAUTIOUS = 0.85, 0.9  # the relaxation with wall functions
 _PATCHES = {  # their corners, and their types in a channel
     "inlet": ("0 4 7 3", "cyclic; neighbourPatch outlet"),
     "outlet": ("1 2 6 5", "cyclic; neighbourPatch inlet"),
@@ -127,26 +129,21 @@ def write_case(
     wall_functions : bool
         Whether to use them, on an even mesh. Otherwise the mesh resolves the walls.
     """
-    flows = {
-        "channel": (_channel, 48),
-        "duct": (_duct, 20),
-        "hill": (_hill, 36),
-        "step": (_step, 24),
-    }
-    if flow not in flows:
-        raise InputError(f"the flows are {', '.join(flows)}, and {flow!r} is none of them")
+    if flow not in _FLOWS:
+        raise InputError(f"the flows are {', '.join(_FLOWS)}, and {flow!r} is none of them")
     if not 0 < reynolds < 1e12:
         raise InputError(f"the Reynolds number must be positive, not {reynolds!r}")
     if any(Path(folder).glob("*")):
         raise InputError(f"{folder} is not empty: name another folder for the case")
-    lay_out, usual = flows[flow]
+    lay_out, usual = _FLOWS[flow]
     cells = whole_number("cells", usual if cells is None else cells, 4)
-    mesh, relaxation, drive = lay_out(cells, 1 if wall_functions else _grading(reynolds, usual))
+    grading = 1 if wall_functions else _grading(reynolds, usual)
+    mesh, relaxation, drive = lay_out(cells, grading)
     files = {
         "system/blockMeshDict": mesh,
         "system/controlDict": _CONTROL,
         "system/fvSchemes": _SCHEMES,
-        "system/fvSolution": _SOLUTION % ((0.85, 0.9) if wall_functions else relaxation),
+        "system/fvSolution": _SOLUTION % (_CAUTIOUS if wall_functions else relaxation),
         "constant/transportProperties": f"transportModel Newtonian;\nnu {1 / reynolds};\n",
         "constant/turbulenceProperties": "simulationType RAS;\nRAS { RASModel kOmegaSST; }\n",
     }
@@ -164,20 +161,22 @@ def write_case(
 
 
 def _channel(cells: int, grading: float) -> _Layout:
+    """Lays out half a channel. Its last cell is `grading` times as high as that at the wall."""
     return _Layout(_periodic(f"(1 {cells} 1) simpleGrading (1 {grading} 1)"), (0.95, 0.95))
 
 
 def _duct(cells: int, grading: float) -> _Layout:
+    """Lays out a quarter of a square duct."""
     shape = f"(1 {cells} {cells}) simpleGrading (1 {grading} {grading})"
     return _Layout(_periodic(shape, back="wall", front="symmetryPlane"), (0.95, 0.9))
 
 
 def _hill(cells: int, grading: float) -> _Layout:
-    """Periodic hills of height 1, with crests at x = 0 and 9. The bulk velocity is at a crest."""
+    """Lays out hills of height 1, with crests at x = 0 and 9. The bulk velocity is at a crest."""
     x = np.linspace(0, _LENGTH, 721)
-    mm = 28 * np.minimum(x, _LENGTH - x)
+    mm = _MILLIMETRES * np.minimum(x, _LENGTH - x)
     cubics = [polyval(mm, coefficients) for coefficients in _HILL.values()]
-    y = np.select([mm < end for end in _HILL], cubics).clip(0, 28) / 28
+    y = np.select([mm < end for end in _HILL], cubics).clip(0, _MILLIMETRES) / _MILLIMETRES
     outline = np.c_[x, y][1:-1]
     edges = "".join(
         f"    polyLine {ends} ({' '.join(f'({a:.6g} {b:.8g} {z})' for a, b in outline)})\n"
@@ -190,18 +189,19 @@ def _hill(cells: int, grading: float) -> _Layout:
 
 
 def _step(cells: int, grading: float) -> _Layout:
-    """A flat plate at y = 1 from x = -60, which steps down to y = 0 at x = 0."""
+    """Lays out a flat plate at y = 1 from x = -60, which steps down to y = 0 at x = 0."""
     outline = [(x, y) for y in (0, 1, 7) for x in (-60, 0, 30)]
     corners = " ".join(f"({x} {y} {z})" for z in (0, 1) for x, y in outline)
-    plate, behind, below = cells // 2, cells, cells // 2
-    up, down = 8 * grading, f"((0.5 0.5 {grading**0.5}) (0.5 0.5 {grading**-0.5}))"
+    half = cells // 2
+    up = 8 * grading
+    down = f"((0.5 0.5 {grading**0.5}) (0.5 0.5 {grading**-0.5}))"
     along = "((0.3 0.7 1.5) (0.7 0.3 6))"
     mesh = f"""vertices ({corners});
 blocks
 (
-    hex (3 4 7 6 12 13 16 15) ({plate} {cells} 1) simpleGrading (((1 1 8) (1 1 0.03)) {up} 1)
-    hex (4 5 8 7 13 14 17 16) ({behind} {cells} 1) simpleGrading ({along} {up} 1)
-    hex (1 2 5 4 10 11 14 13) ({behind} {below} 1) simpleGrading ({along} {down} 1)
+    hex (3 4 7 6 12 13 16 15) ({half} {cells} 1) simpleGrading (((1 1 8) (1 1 0.03)) {up} 1)
+    hex (4 5 8 7 13 14 17 16) ({cells} {cells} 1) simpleGrading ({along} {up} 1)
+    hex (1 2 5 4 10 11 14 13) ({cells} {half} 1) simpleGrading ({along} {down} 1)
 );
 defaultPatch {{ name sides; type empty; }}
 boundary
@@ -215,9 +215,14 @@ boundary
     return _Layout(mesh, (0.9, 0.8), None)
 
 
+# Each flow's layout, and its usual count of cells across
+_FLOWS = {"channel": (_channel, 48), "duct": (_duct, 20), "hill": (_hill, 36), "step": (_step, 24)}
+
+
 def _grading(reynolds: float, cells: int) -> float:
-    """With so many cells, the first is about a wall unit high, by Dean's law of friction."""
-    first = 1 / (reynolds * np.sqrt(0.0365 * (2 * reynolds) ** -0.25))
+    """Returns the grading at which the first of so many cells is about a wall unit high."""
+    friction = 0.073 * (2 * reynolds) ** -0.25  # the coefficient, by Dean (1978)
+    first = 1 / (reynolds * np.sqrt(friction / 2))
     if first * cells >= 1:
         return 1.0
     growth = brentq(lambda r: first * (r**cells - 1) / (r - 1) - 1, 1 + 1e-9, 10)
@@ -227,7 +232,7 @@ def _grading(reynolds: float, cells: int) -> float:
 def _periodic(
     shape: str, length: float = _FAR, floor: float = 0, height: float = 1, **types: str
 ) -> str:
-    """One block. Its patches have these types, or else those of half a channel."""
+    """Returns a mesh of one block. Its patches have these types, or else a half channel's."""
     outline = [(0, floor), (length, floor), (length, height), (0, height)]
     corners = " ".join(f"({x} {y} {z})" for z in (0, 1) for x, y in outline)
     patches = "".join(

@@ -22,14 +22,14 @@ _WORD = re.compile(r"[A-Za-z][A-Za-z0-9_]*").fullmatch
 
 
 def routine(closure: Closure, name: str = NAME) -> str:
-    """The content of closure.C. A feature that no formula uses is not asked of the case."""
+    """Returns the content of closure.C. A feature that no formula uses is not asked of the case."""
     used = closure.used_features
     if unfit := [feature for feature in used if not _WORD(feature)]:
         raise InputError(
             f"the feature {unfit[0]!r} cannot name a field in OpenFOAM: use only letters, digits "
             "and _ in the name"
         )
-    kept = [v for v in closure.variables if v not in closure.features or v in used] or ["I1"]
+    kept = closure.used_variables
     terms = {tensor: Formula.parse(str(g), kept) for tensor, g in closure.terms.items()}
     source = Routine(terms, kept, f"{name}_b", closure.reach).c()
     arguments = "".join(f"values[{k}], " for k in range(len(used)))
@@ -51,6 +51,7 @@ const {name}Closure {name}_closure =
 
 
 def instructions(closure: Closure, name: str) -> str:
+    """Returns the text that says how to build the model, and how to use it in a case."""
     fields = [f for f in closure.used_features if f not in (*FEATURES, WALL)]
     wanted = "".join(f"The first time's folder needs a scalar field named {f}.\n" for f in fields)
     return f"""Run `wmake libso` in the model's folder. Then add to the case's system/controlDict:
@@ -66,6 +67,7 @@ The fields, wall functions, schemes and kOmegaSSTCoeffs stay as they are for kOm
 
 
 def write_library(closure: Closure, folder: Path, name: str = NAME, force: bool = False) -> None:
+    """Writes the model's sources into the folder, under this name."""
     if not _WORD(name):
         raise InputError(f"{name!r} cannot name a model: use only letters, digits and _")
     if name in ("kOmegaSST", "SST", "RASModel"):
@@ -77,11 +79,11 @@ def write_library(closure: Closure, folder: Path, name: str = NAME, force: bool 
     make_folder(folder)
     make_folder(folder / "Make")
     # wmake goes by the times, so a new closure then costs only its own file.
-    changed = {
-        path: text
-        for name, text in files.items()
-        if not (path := folder / name).is_file() or path.read_bytes() != text.encode()
-    }
+    changed = {}
+    for file, text in files.items():
+        path = folder / file
+        if not path.is_file() or path.read_bytes() != text.encode():
+            changed[path] = text
     check_outputs([(path, KIND) for path in changed], [], force)
     for path, text in changed.items():
         write_output(path, text, KIND)

@@ -30,17 +30,20 @@ _FLOWS = ("channel", 2800, _WALL), ("channel", 40_000, _CHANNEL), ("step", 40_00
 
 
 def guards(home: Path, weight: float) -> Iterator[Share]:
+    """Yields each built-in flow's share of the cost. Their baselines are kept in `home`."""
     for flow, reynolds, places in _FLOWS:
         names = [name for name, points in places.items() for _ in points]
-        x, y = np.concatenate([*places.values()]).T
+        x, y = np.concatenate(list(places.values())).T
         points = Reference.of({"x": x, "y": y, "weight": np.ones(len(x))})
         with TemporaryDirectory() as case:
             # The channels resolve the wall layer, so the step need not, and converges far sooner.
             write_case(flow, case, reynolds, wall_functions=flow == "step")
             sst = converge(Path(case), points, home)
+        # Each point keeps SST's value of its own quantity alone.
         values = np.where(np.equal.outer(names, MEASURED), sst.measured(sst.solution), np.nan)
-        sizes, pressures = np.abs(values), values[:, PRESSURE]
-        sizes[:, PRESSURE] = np.fmax.reduce(pressures) - np.fmin.reduce(pressures)
+        sizes = np.abs(values)
+        pressures = values[:, PRESSURE]
+        sizes[:, PRESSURE] = np.fmax.reduce(pressures) - np.fmin.reduce(pressures)  # or NaN
         name = f"the built-in {flow} at Re {reynolds}"
         baseline = Baseline(name, sst.folder, points._replace(values=values))
         yield within(baseline, sizes * [TOLERANCES.get(name, 0) for name in MEASURED], weight)

@@ -1,12 +1,13 @@
 """From the runs of a closure to its signed errors and its cost."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from dimorph.turbulence.openfoam.baseline import Baseline, Solution, verdict
-from dimorph.turbulence.openfoam.reference import COLUMNS, MEASURED, VELOCITY
+from dimorph.turbulence.openfoam.reference import COLUMNS, MEASURED
 from dimorph.turbulence.tensors import Array
 
 FAVOUR = 0.2  # the power of its smallness by which a small component's errors count more
@@ -19,7 +20,7 @@ class Share(NamedTuple):
 
     baseline: Baseline
     factors: Array  # on the misses of each measured column
-    allowed: Array | float = np.inf  # the greatest miss of each value
+    allowed: Array | float = np.inf  # the greatest miss of each value, if the case is a guard
 
     @property
     def counted(self) -> np.ndarray:
@@ -27,75 +28,77 @@ class Share(NamedTuple):
         return self.baseline.weights.T > 0
 
     def errors(self, solution: Solution) -> Array:
+        """Returns the case's signed errors in this solution."""
         return (self.baseline.misses(solution) * self.factors).T[self.counted]
-
-    def misses(self, errors: Array) -> Array:
-        """The inverse of `errors`."""
-        misses = np.zeros(self.counted.shape)
-        misses[self.counted] = errors / self.factors[np.nonzero(self.counted)[0]]
-        return misses.T
 
 
 def against_sst(baseline: Baseline, weight: float) -> Share:
-    """Its quantities count equally. Each one's squared error counts against SST's."""
-    sizes, factors = baseline.sizes, np.zeros(len(MEASURED))
+    """Returns the share in which the quantities count equally, each against SST's error in it."""
+    factors = np.zeros(len(MEASURED))
     by_sst = np.linalg.norm(baseline.misses(baseline.solution), axis=0)
     quantities = baseline.reference.quantities
     for quantity in quantities:
         columns = COLUMNS[quantity]
-        largest = sizes[columns].max()
-        favours = np.maximum(sizes[columns] / largest, NEGLIGIBLE) ** -FAVOUR
-        error = max(np.linalg.norm(favours * by_sst[columns]), NEGLIGIBLE * largest)
+        sizes = baseline.sizes[columns]
+        favours = np.maximum(sizes / sizes.max(), NEGLIGIBLE) ** -FAVOUR
+        error = max(np.linalg.norm(favours * by_sst[columns]), NEGLIGIBLE * sizes.max())
         factors[columns] = favours / error * np.sqrt(weight / len(quantities))
     return Share(baseline, factors)
 
 
 def within(baseline: Baseline, allowed: Array, weight: float) -> Share:
-    """Each quantity costs this weight, if all its values change by all that is allowed."""
+    """Returns a guard's share. A quantity costs `weight` if all its values change as allowed."""
     allowed = np.nan_to_num(allowed) * np.sqrt(baseline.weights)
     sizes = np.linalg.norm(allowed, axis=0)
     return Share(baseline, np.sqrt(weight) / np.where(sizes > 0, sizes, np.inf), allowed)
 
 
 class Objective(NamedTuple):
+    """The `Judge` of a closure's runs."""
+
     shares: dict[str, Share]  # by the case's folder in a run
 
     def check(self, folder: Path) -> None:
-        """So that a failure spares the cases after it."""
+        """Raises `Failed` if a case has ended badly, which spares the cases after it."""
         for name, share in self.shares.items():
             if verdict(folder / name)[0]:
                 share.baseline.judged(folder / name)
 
     def errors(self, folder: Path) -> Array:
+        """Returns the signed errors of all cases in a run's folder."""
         each = [s.errors(s.baseline.judged(folder / name)) for name, s in self.shares.items()]
-        return np.concatenate(each)[self._order]
+        return np.concatenate(each)[self._order()]
 
     def cost(self, errors: Array) -> float:
-        """A harmful closure keeps its errors, so that blending learns from it."""
-        is_harmful = any((np.abs(m) > share.allowed).any() for share, m in self._by_case(errors))
+        """Returns their squares, and a penalty for harm. Blending still learns from such a run."""
+        is_harmful = any(
+            np.any(abs(misses) > share.allowed) for share, misses in self._misses(errors)
+        )
         return float(errors @ errors) + (HARM if is_harmful else 0.0)
 
     def rms(self, errors: Array) -> list[float]:
-        """The error of the velocity in each case that has one."""
-        velocities = (misses[:, : len(VELOCITY)] for _, misses in self._by_case(errors))
+        """Returns the error of the velocity in each case, or NaN where it has no velocities."""
+        velocities = (misses[:, COLUMNS["velocity"]] for _, misses in self._misses(errors))
         return [float(np.linalg.norm(misses)) or np.nan for misses in velocities]
 
-    @property
     def _order(self) -> np.ndarray:
-        """The search sums the errors up by stretches. Side by side, the guards' few would fall
-        into one stretch and hide each other, so they are spread over all.
+        """Returns the order that spreads the guards' errors, which come first, among the rest.
+
+        The search sums errors up by stretches, and in one the guards' would hide each other.
         """
         shares = self.shares.values()
-        is_guard = np.repeat(
-            [np.ndim(s.allowed) for s in shares], [s.counted.sum() for s in shares]
+        guards = sum(share.counted.sum() for share in shares if np.ndim(share.allowed))
+        others = sum(share.counted.sum() for share in shares) - guards
+        return np.argsort(
+            np.r_[np.linspace(0, 1, guards), np.linspace(0, 1, others)], kind="stable"
         )
-        places = np.empty(len(is_guard))
-        for kind in is_guard > 0, is_guard == 0:
-            places[kind] = np.linspace(0, 1, kind.sum())
-        return np.argsort(places, kind="stable")
 
-    def _by_case(self, errors: Array) -> list[tuple[Share, Array]]:
-        shares = self.shares.values()
-        ends = np.cumsum([share.counted.sum() for share in shares])
-        parts = np.split(errors[np.argsort(self._order)], ends)
-        return [(share, share.misses(part)) for share, part in zip(shares, parts, strict=False)]
+    def _misses(self, errors: Array) -> Iterator[tuple[Share, Array]]:
+        """Yields each share with its baseline's `misses`, as they follow from the signed errors."""
+        errors = errors[np.argsort(self._order())]
+        for share in self.shares.values():
+            columns, rows = np.nonzero(share.counted)
+            misses = np.zeros_like(share.baseline.weights)
+            misses[rows, columns] = errors[: len(rows)] / share.factors[columns]
+            errors = errors[len(rows) :]
+            yield share, misses

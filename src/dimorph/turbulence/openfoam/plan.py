@@ -20,10 +20,9 @@ from dimorph.turbulence.domain import invariant_range
 from dimorph.turbulence.model import Closure
 from dimorph.turbulence.openfoam.export import FEATURES
 from dimorph.turbulence.tensors import (
+    BY_COEFFICIENT,
     C_MU,
-    ELEMENTS,
     INVARIANTS,
-    PRODUCTION,
     SHIELD,
     TENSORS,
     Array,
@@ -39,9 +38,10 @@ SEPARATED = 0.05  # the least mean shield of a flow that has left its wall
 STEP = 0.15  # of Boussinesq's b
 FRICTION = 8  # how much more the eddy viscosity matters in an attached layer
 QUADRATIC = -0.016  # QCR2000's g2 in a logarithmic layer
+ROUNDING = 1e-4  # of the numbers in the first runs
 
 Cells = np.ndarray  # with the fields of a solution's
-Texts = dict[str, str]  # a closure's coefficients, by their elements
+Texts = dict[str, str]  # a closure's coefficients, by names such as g1
 
 
 @dataclass
@@ -60,7 +60,7 @@ class Plan:
     jobs: int | None
 
     def __post_init__(self) -> None:
-        """Checked now, as the baselines may take long."""
+        """Checks the plan now, since the baselines may take long."""
         resolve_settings(self.options.settings)
         self.in_template = {n for g in self.template.values() for n in Formula.parse(g).variables}
         self.constants = self.in_template - {*INVARIANTS, *FEATURES}
@@ -76,24 +76,31 @@ class Plan:
         self.k_ratio = self.guesses[0].k_ratio if self.guesses else 1.0
 
     def names(self, flows: Sequence[Cells]) -> set[str]:
-        """The elements and variables for the user's flows.
+        """Returns the coefficients and the variables to search with, for the user's flows.
 
         Runs are too few for more than T1 and T2. In a shear flow, T3 and T4 act just as T2 does.
         """
         if self.template:
             return {"I1", *self.template, *self.in_template}
         tensors, invariants = needed_basis([*map(scaled, flows)], self.tensors, self.invariants)
-        names = {"T1", *(self.tensors or {*tensors} & {"T2"})}
+        names = {"g1", *map(coefficient, self.tensors or {*tensors} & {"T2"})}
         names.update(self.invariants or {*invariants} & {"I1", "I2"})
         features = ["viscous"]  # the invariants cannot tell a wall layer from the core
         if any(cells[SHIELD].mean() > SEPARATED for cells in flows):
             features += "near_wall", "vortex", SHIELD
-            names.update([PRODUCTION] if self.production else [])
+            if self.production:
+                names.add("gk")
         names.update(features if self.features is None else self.features)
-        return names.union(*([*guess.terms, *guess.used_variables] for guess in self.guesses))
+        for guess in self.guesses:
+            names.update(map(coefficient, guess.terms), guess.used_variables)
+        return names
 
     def first_runs(self, points: dict[str, Array], effects: dict[str, Array]) -> list[Texts]:
-        """Without a template: the guesses, SST, and a start with a term added in each variable."""
+        """Returns the closures to run first.
+
+        Without a template, they are the guesses, SST, and a start with a term added in each
+        variable. `effects` says what a unit of each coefficient does at each point.
+        """
         if self.template:
             if len(steps := _steps(self.template, points, effects)) <= len(self.constants):
                 raise InputError(
@@ -101,9 +108,9 @@ class Plan:
                     f"act while the others are 0; the features are {', '.join(FEATURES)}"
                 )
             return steps
-        sst = dict.fromkeys(effects, "0") | {"T1": f"{-C_MU / self.k_ratio:.4g}"}
+        sst = dict.fromkeys(effects, "0") | {"g1": f"{-C_MU / self.k_ratio:.4g}"}
         given = [sst | over_sst(guess, self.k_ratio) for guess in self.guesses]
-        start = given[0] if given else sst | {"T2": str(QUADRATIC)}
+        start = given[0] if given else sst | {"g2": str(QUADRATIC)}
         widened = {
             name: f"{start[name]} + {name}" + "".join(f" + {name}_{v}*{v}" for v in points)
             for name in effects
@@ -111,18 +118,20 @@ class Plan:
         return [*given, sst, *map(_simplified, _steps(widened, points, effects))]
 
     def search(self, names: set[str], cells: Cells, reach: float) -> dict[str, Any]:
-        """The arguments of `Search`, which compares formulas in these cells."""
+        """Returns the arguments of `Search`, which compares formulas in these cells."""
         invariants = [name for name in INVARIANTS if name in names]
         scalars, basis = pope_basis(scaled(cells), 1.0, invariants)
         points = dict(zip(invariants, scalars.T, strict=True))
         points |= {name: cells[name] for name in FEATURES if name in names}
 
         # What a unit of each coefficient does to the flow, as a share of Boussinesq's b
-        norms = dict(zip(TENSORS, np.linalg.norm(basis, axis=(2, 3)).T, strict=True))
-        boussinesq = C_MU * root_mean_square(norms["T1"]) / self.k_ratio
-        norms[PRODUCTION] = C_MU * norms["T1"] * cells[SHIELD]
-        norms["T1"] *= np.where(cells[SHIELD] > 0, 1, FRICTION)
-        effects = {name: norms[name] / boussinesq for name in ELEMENTS if name in names}
+        norms = dict(
+            zip(map(coefficient, TENSORS), np.linalg.norm(basis, axis=(2, 3)).T, strict=True)
+        )
+        boussinesq = C_MU * root_mean_square(norms["g1"]) / self.k_ratio
+        norms["gk"] = C_MU * norms["g1"] * cells[SHIELD]
+        norms["g1"] *= np.where(cells[SHIELD] > 0, 1, FRICTION)
+        effects = {name: norms[name] / boussinesq for name in BY_COEFFICIENT if name in names}
 
         guesses = self.first_runs(points, effects)
         joining = 3 * len(effects) - 1  # the nodes of the sum that are no coefficient's
@@ -132,12 +141,12 @@ class Plan:
             raise InputError(f"--max-size must be at least {needed + joining} for this start")
         return {
             "variables": list(points),
-            "outputs": [*map(coefficient, effects)],
+            "outputs": list(effects),
             "ranges": dict.fromkeys(points, (0, 1))
             | {name: invariant_range(name, reach) for name in invariants},
             "points": points,
-            "guesses": [_by_output(guess) for guess in guesses if _size(guess) <= room],
-            "template": _by_output(self.template) or None,
+            "guesses": [guess for guess in guesses if _size(guess) <= room],
+            "template": self.template or None,
             "operators": self.options.operators or (None if self.options.settings else OPERATORS),
             "max_size": room,
             "max_total_size": room,
@@ -147,32 +156,37 @@ class Plan:
 
 
 def scaled(cells: Cells) -> Array:
+    """Returns each cell's gradient times its time scale."""
     return cells["gradient"] * cells["time_scale"][:, None, None]
 
 
 def over_sst(closure: Closure, k_ratio: float) -> Texts:
-    """For a search with this `k_ratio`. Its least viscosity goes into g1, which may then vary."""
-    texts = {"T1": "0"} | {name: str(g) for name, g in closure.terms.items()}
-    texts |= {name: f"{closure.k_ratio / k_ratio!r}*({texts[name]})" for name in closure.tensors}
+    """Returns a guess for a search with this `k_ratio`. Its least viscosity goes into g1."""
+    texts = {"g1": "0"}
+    for element, g in closure.terms.items():
+        factor = closure.k_ratio / k_ratio if element in TENSORS else 1
+        texts[coefficient(element)] = f"{factor}*({g})"
     if closure.least_viscosity:
-        texts["T1"] = f"min({texts['T1']}, {-C_MU * closure.least_viscosity / k_ratio!r})"
+        texts["g1"] = f"min({texts['g1']}, {-C_MU * closure.least_viscosity / k_ratio!r})"
     return _simplified(texts)
 
 
 def _steps(template: Texts, points: dict[str, Array], effects: dict[str, Array]) -> list[Texts]:
-    """The template with all its constants 0, and then with each one moved.
+    """Returns the template with all its constants 0, and then with each one moved.
 
     Random formulas would be far too large, and fail. These give blending its first slopes.
     """
 
     def filled(moved: str = "", value: float = 0) -> Texts:
+        """Returns the template with one constant at this value, and the others at 0."""
+
         def number(word: re.Match) -> str:
             return word[0] if word[0] in points else f"({value if word[0] == moved else 0:.2g})"
 
         return {name: re.sub(r"\b[A-Za-z_]\w*\b(?!\()", number, g) for name, g in template.items()}
 
     def values(text: str) -> Array:
-        return Formula.parse(text, list(points))(np.column_stack([*points.values()]))
+        return Formula.parse(text)(points)
 
     steps = [filled()]
     for name, g in template.items():
@@ -181,22 +195,20 @@ def _steps(template: Texts, points: dict[str, Array], effects: dict[str, Array])
             if size := root_mean_square(change):
                 # More eddy viscosity is safer than less, and so are more k and less normal stress.
                 step = np.copysign(STEP / size, change.mean())
-                steps.append(filled(constant, -step if name == "T1" else step))
+                steps.append(filled(constant, -step if name == "g1" else step))
     return steps
 
 
-def _by_output(texts: Texts) -> dict[str, str]:
-    return {coefficient(name): g for name, g in texts.items()}
-
-
 def _size(texts: Texts) -> int:
+    """Returns the count of nodes in all the coefficients."""
     return sum(Formula.parse(g).size for g in texts.values())
 
 
 def _simplified(texts: Texts) -> Texts:
+    """Returns the coefficients simplified and rounded."""
     simple = {}
     for name, text in texts.items():
         g = Formula.parse(text)
         tree = simplify(g.tree, {*ARITHMETIC, *operators_in(g.tree)})
-        simple[name] = str(Formula(round_tree(tree, 1e-4), g.variables))
+        simple[name] = str(Formula(round_tree(tree, ROUNDING), g.variables))
     return simple

@@ -19,6 +19,7 @@ HOW_TO_INSTALL = (
     "micromamba create -n openfoam -c conda-forge openfoam=2412; micromamba activate openfoam; "
     "export GXX=g++; ln -s include/OpenFOAM-2412/src $CONDA_PREFIX/src"
 )
+LONGEST_CAUSE = 400  # characters of a log, in an error
 Say = Callable[[str], None]
 
 # A run that blows up is left to say so, and not stopped with a trace.
@@ -26,11 +27,13 @@ VARIABLES = {"FOAM_SIGFPE": "false"}
 
 
 def c_compiler() -> str:
-    return shutil.which(os.environ.get("CC", "cc")) or "gcc"
+    """Returns the compiler that CC names, or else cc or gcc."""
+    return shutil.which(os.getenv("CC", "cc")) or "gcc"
 
 
 def _require() -> None:
-    if re.fullmatch(r"\d\d?|dev", version := os.environ.get("WM_PROJECT_VERSION", "")):
+    """Raises an error unless OpenFOAM from openfoam.com and a C compiler are set up."""
+    if re.fullmatch(r"\d\d?|dev", version := os.getenv("WM_PROJECT_VERSION", "")):
         raise InputError(f"this is OpenFOAM {version} from openfoam.org. {HOW_TO_INSTALL}")
     for program in ("simpleFoam", "wmake"):
         if not shutil.which(program) or "WM_PROJECT_DIR" not in os.environ:
@@ -42,22 +45,23 @@ def _require() -> None:
 
 
 def run(command: Sequence[str], folder: Path, subject: str, **variables: str) -> None:
-    """Its output goes to log.PROGRAM in the folder, whose end explains a failure."""
+    """Runs a program in the folder, and raises an error with the cause from its log if it fails."""
     program = Path(command[0]).name
+    log = folder / f"log.{program}"
     with (
-        (log := folder / f"log.{program}").open("wb") as file,
+        log.open("wb") as file,
         running(command, folder, VARIABLES | variables, [file, file]) as process,
     ):
         status = process.wait()
     if status:
         text = log.read_text("utf-8", errors="replace")
         start = max(text.find("FOAM FATAL"), text.find("error:"))
-        cause = " ".join((text[start:] if start >= 0 else text[-400:]).split())[:400]
+        cause = " ".join(text[start if start >= 0 else -LONGEST_CAUSE :].split())[:LONGEST_CAUSE]
         raise InputError(f"{subject}: {program} failed: {cause}")
 
 
 def expanded(dictionary: Path, case: Path) -> bytes:
-    """Its text with no include or macro left, or nothing if OpenFOAM cannot read it."""
+    """Returns a dictionary's text with no include or macro left, or nothing if it is unreadable."""
     name = dictionary.relative_to(case).as_posix()
     command = ["foamDictionary", "-expand", "-precision", "17", name]
     output = subprocess.run(command, cwd=case, capture_output=True).stdout
@@ -65,19 +69,19 @@ def expanded(dictionary: Path, case: Path) -> bytes:
 
 
 def short_digest(*parts: object) -> str:
-    """Of values that `repr` writes in full."""
+    """Returns a hash of values that `repr` writes in full."""
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
 def silent(_: str) -> None:
-    """For a caller that wants no word of progress."""
+    """Prints nothing, for a caller that wants no word of progress."""
 
 
 def library(say: Say = silent) -> Path:
-    """The built model, which loads each closure from a small library of its own."""
+    """Returns the built model, which loads each closure from a small library of its own."""
     _require()
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "dimorph")
-    build = [os.environ.get(f"WM_{key}") for key in ("PROJECT_DIR", "PROJECT_VERSION", "OPTIONS")]
+    cache = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache", "dimorph")
+    build = list(map(os.getenv, ("WM_PROJECT_DIR", "WM_PROJECT_VERSION", "WM_OPTIONS")))
     sources = [(LIBRARY / name).read_bytes() for name in SOURCES]
     path = cache / f"lib{NAME}-{short_digest(build, sources)}.so"
     if not path.is_file():

@@ -35,6 +35,8 @@ class CaseScore(NamedTuple):
 
 
 def beside_sst(baseline: Baseline, solution: Solution, role: str) -> CaseScore:
+    """Returns the figures of a closure's flow, each paired with SST's."""
+
     def paired(ours: dict[str, float], sst: dict[str, float]) -> Pairs:
         return {name: (ours[name], sst[name]) for name in sst}
 
@@ -44,6 +46,7 @@ def beside_sst(baseline: Baseline, solution: Solution, role: str) -> CaseScore:
 
 
 def score(closure: Closure, baseline: Baseline, role: str) -> CaseScore:
+    """Runs the closure in a case, and returns its figures or why it failed."""
     try:
         return beside_sst(baseline, baseline.solve(closure), role)
     except Failed as failure:
@@ -53,7 +56,7 @@ def score(closure: Closure, baseline: Baseline, role: str) -> CaseScore:
 def solve_once(
     closure: Closure, case: Path, reference: Reference, say: programs.Say = programs.silent
 ) -> tuple[Baseline, Solution]:
-    """It leaves no file behind."""
+    """Returns a case's baseline and its flow with the closure, and leaves no file behind."""
     with TemporaryDirectory() as home:
         baseline = converge(case, reference, Path(home), say)
         try:
@@ -63,7 +66,7 @@ def solve_once(
 
 
 def solve(closure: Closure, case: PathLike, points: Mapping[str, ArrayLike]) -> Array:
-    """The converged velocity, (n, 3), at points that are given by some of x, y and z.
+    """Returns the converged velocity, (n, 3), at points that are given by some of x, y and z.
 
     It is NaN outside the mesh. The case is only read.
     """
@@ -73,7 +76,7 @@ def solve(closure: Closure, case: PathLike, points: Mapping[str, ArrayLike]) -> 
 
 
 def finer(baseline: Baseline) -> Baseline:
-    """The same case with each cell halved each way, converged from the coarse flow."""
+    """Returns the same case with each cell halved each way, converged from the coarse flow."""
     coarse = baseline.folder.resolve()
     with TemporaryDirectory(dir=coarse.parent) as scratch:
         case = shutil.copytree(coarse, Path(scratch, "case"), symlinks=True)
@@ -89,7 +92,9 @@ def finer(baseline: Baseline) -> Baseline:
 def held_on_finer_meshes(
     model: Model, baselines: Sequence[Baseline], say: programs.Say
 ) -> tuple[Model, list[CaseScore]]:
-    """A coarse mesh can damp an instability. So the choice moves to shorter closures, until one
+    """Returns the model with a choice that holds on finer meshes, and its scores there.
+
+    A coarse mesh can damp an instability. So the choice moves to shorter closures, until one
     converges on every finer mesh, and costs no more there than SST.
     """
     refined = []
@@ -106,7 +111,8 @@ def held_on_finer_meshes(
         except Failed as failure:
             say(f"With the closure of size {size}, {failure}.")
             continue
-        if sum(np.sum(against_sst(fine, 1).errors(flow) ** 2) for fine, flow in runs) <= len(runs):
+        costs = [np.sum(against_sst(fine, 1).errors(flow) ** 2) for fine, flow in runs]
+        if sum(costs) <= len(costs):
             return replace(model, chosen=index), [beside_sst(*run, "finer") for run in runs]
         say(f"On the finer meshes, the closure of size {size} is worse than SST.")
     say("Warning: no closure held on the finer meshes, so the shortest is chosen.")

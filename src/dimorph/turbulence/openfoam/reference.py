@@ -33,7 +33,7 @@ class Reference(NamedTuple):
 
     @classmethod
     def of(cls, columns: Mapping[str, ArrayLike], name: str = "the points") -> Reference:
-        """From columns that are named as in a file."""
+        """Returns the reference with these columns, which are named as in a file."""
         arrays = {key: np.ravel(columns[key]).astype(float) for key in QUANTITIES if key in columns}
         axes = [arrays[axis] for axis in COORDINATES if axis in arrays]
         if len(set(map(len, axes))) != 1 or not np.isfinite(axes).all():
@@ -44,20 +44,23 @@ class Reference(NamedTuple):
             return np.column_stack([arrays.get(key, gap) for key in keys])
 
         absent = tuple(axis not in arrays for axis in COORDINATES)
-        points, values = side_by_side(COORDINATES, 0.0), side_by_side(MEASURED, np.nan)
+        points = side_by_side(COORDINATES, 0.0)
+        values = side_by_side(MEASURED, np.nan)
         return cls(name, points, absent, values, arrays.get("weight"))
 
     @property
     def given(self) -> np.ndarray:
+        """Which of the values there are."""
         return np.isfinite(self.values)
 
     @property
     def quantities(self) -> list[str]:
+        """The quantities that have a value somewhere."""
         return [name for name, columns in COLUMNS.items() if self.given[:, columns].any()]
 
 
 def read_reference(table: Table, mapping: dict[str, str]) -> Reference:
-    """A row needs its whole velocity, or else a quantity at a wall."""
+    """Returns the reference in a table. A row needs its whole velocity, or a quantity at a wall."""
     if len(table.lines) > MAX_POINTS:
         raise table.error(f"a reference may have up to {MAX_POINTS:,} rows; thin it out")
     quantities = Quantities(table, mapping)
@@ -72,16 +75,15 @@ def read_reference(table: Table, mapping: dict[str, str]) -> Reference:
         name: (table if name in MEASURED else quantities).numbers(column)
         for name, column in found.items()
     }
-    velocity, at_wall = (
-        [np.isfinite(values[n]) for n in names if n in found] for names in (VELOCITY, AT_WALLS)
-    )
-    is_whole = (np.all(velocity, axis=0) & bool(velocity)) | np.any(at_wall, axis=0)
-    quantities.refuse(~is_whole, "neither a whole velocity nor a quantity at a wall")
+    velocity = np.isfinite([values[name] for name in VELOCITY if name in found])
+    at_wall = np.isfinite([values[name] for name in AT_WALLS if name in found])
+    is_whole = (velocity.any(axis=0) & velocity.all(axis=0)) | at_wall.any(axis=0)
+    quantities.refuse(np.logical_not(is_whole), "neither a whole velocity nor a quantity at a wall")
     if "weight" in values:
         quantities.refuse(values["weight"] <= 0, "a weight of zero or less")
     kept = {name: column[quantities.usable] for name, column in values.items()}
     reference = Reference.of(kept, table.source)
     for name in reference.quantities:
-        if not np.any(reference.values[:, COLUMNS[name]], where=reference.given[:, COLUMNS[name]]):
+        if not np.nan_to_num(reference.values[:, COLUMNS[name]]).any():
             raise table.error(f"the {name} is zero in every row")
     return reference._replace(notes=quantities.notes + quantities.dropped)

@@ -42,16 +42,18 @@ functions {{ monitor {{ type {name}Monitor; #include "monitorDict" }} }}
 
 
 def times(case: Path) -> list[Path]:
+    """Returns the case's folders of times, in order."""
     found = (path for path in case.glob("*/") if re.fullmatch(_TIME, path.name))
     return sorted(found, key=lambda path: float(path.name))
 
 
 def _has(path: Path) -> bool:
+    """Says whether the file is there, compressed or not."""
     return path.is_file() or path.with_name(f"{path.name}.gz").is_file()
 
 
 def needed_folders(case: Path) -> list[Path]:
-    """Those that simpleFoam reads. It raises unless the case can be one for k-ω SST."""
+    """Returns the folders that simpleFoam reads, or raises unless the case can run k-ω SST."""
     if _has(case / "constant/momentumTransport"):
         raise InputError(
             f"{case} is for the OpenFOAM of openfoam.org, as it has constant/momentumTransport; "
@@ -65,7 +67,7 @@ def needed_folders(case: Path) -> list[Path]:
 
 
 def _start(case: Path) -> Path:
-    """The latest time that has all the fields."""
+    """Returns the latest time that has all the fields."""
     folders = [*case.glob("0.orig"), *times(case)] or [case / "0"]
     missing = {folder: [name for name in FIELDS if not _has(folder / name)] for folder in folders}
     start = min(reversed(folders), key=lambda folder: len(missing[folder]))
@@ -77,7 +79,7 @@ def _start(case: Path) -> Path:
 
 
 def _mesh_times(case: Path, start: Path) -> list[Path]:
-    """The times with a mesh of their own. It raises if another mesh than the case's would run."""
+    """Returns the times with a mesh of their own, or raises if the wrong mesh would run."""
     meshed = [folder for folder in times(case) if (folder / "polyMesh").is_dir()]
     if meshed and float(meshed[-1].name) > float(start.name.removesuffix(".orig")):
         raise InputError(
@@ -100,7 +102,10 @@ def _mesh_times(case: Path, start: Path) -> list[Path]:
 
 
 def _is_meshed_in_parallel(case: Path) -> bool:
-    """The parts of a decomposed mesh have their addressing in it, and its cells between them."""
+    """Says whether the processor folders hold another mesh than the case's own, decomposed.
+
+    The parts of a decomposed mesh have their addressing in it, and its cells between them.
+    """
     parts = [faces.parent for faces in case.glob("processor*/*/polyMesh/faces*")]
     if not all(_has(part / "cellProcAddressing") for part in parts):
         return True
@@ -111,7 +116,7 @@ def _is_meshed_in_parallel(case: Path) -> bool:
 
 
 def cell_count(case: Path, folders: str) -> int:
-    """As the headers of the meshes in these folders state them."""
+    """Returns the count of cells that the headers of the meshes in these folders state."""
     headers = b""
     for path in case.glob(f"{folders}/polyMesh/owner*"):
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
@@ -120,8 +125,9 @@ def cell_count(case: Path, folders: str) -> int:
 
 
 def copy_case(case: Path, scratch: Path) -> tuple[Path, object]:
-    """A copy somewhere in `scratch`, and a digest of all that it holds."""
-    case, folders = case.resolve(), needed_folders(case)
+    """Returns a copy of the case somewhere in `scratch`, and a digest of all that it holds."""
+    folders = needed_folders(case)
+    case = case.resolve()
     copy = scratch.resolve() / "root" / case.relative_to(case.anchor)
     files = [file for folder in folders for file in _copy_folder(folder, copy)]
     # An include may climb out of the case, so the copy gets links to all that lies around it.
@@ -137,7 +143,7 @@ def copy_case(case: Path, scratch: Path) -> tuple[Path, object]:
 
 
 def _copy_folder(top: Path, case: Path) -> list[Path]:
-    """Without links that lead nowhere, and editors' backups. Returns the new files."""
+    """Copies a folder without broken links and editors' backups, and returns the new files."""
     copies = []
     for folder, _, names in os.walk(top, followlinks=True):
         target = case / top.name.removesuffix(".orig") / Path(folder).relative_to(top)
@@ -149,7 +155,10 @@ def _copy_folder(top: Path, case: Path) -> list[Path]:
 
 
 def _expand(files: list[Path], case: Path) -> None:
-    """One that cannot be expanded stays as it is: the solver says why, if it reads that file."""
+    """Writes out the files' includes and macros.
+
+    A file that cannot be expanded stays as it is: the solver says why, if it reads that file.
+    """
     control = case / "system/controlDict"
     if not programs.expanded(control, case):  # its function objects are not needed
         removal = ["-disableFunctionEntries", "-entry", "functions", "-remove", str(control)]
@@ -161,7 +170,7 @@ def _expand(files: list[Path], case: Path) -> None:
 
 
 def prepare(copy: Path, subject: str) -> None:
-    """A later entry of a dictionary overrules an earlier one, so settings are only appended."""
+    """Makes the mesh if there is none, and sets the copy to use the model."""
     if not any(copy.glob("*/polyMesh/faces*")):
         programs.run(["blockMesh"], copy, subject)
     model = f'RASModel {NAME}; model {NAME}; closureLibrary "<case>/../{CLOSURE}";'
@@ -173,7 +182,7 @@ def prepare(copy: Path, subject: str) -> None:
 
 
 def set_run(copy: Path, iterations: int, monitor: Mapping[str, object]) -> None:
-    """For a run from the latest time."""
+    """Sets the copy to run from its latest time, with these settings of the monitor."""
     end = float(times(copy)[-1].name) + iterations
     _append(copy / "system/controlDict", _CONTROL.format(end=end, name=NAME))
     settings = "".join(f"{key} {_written(value)};\n" for key, value in monitor.items())
@@ -181,9 +190,11 @@ def set_run(copy: Path, iterations: int, monitor: Mapping[str, object]) -> None:
 
 
 def _written(value: object) -> str:
+    """Returns a number, a word or a list as OpenFOAM writes it."""
     return f"({' '.join(map(_written, value))})" if isinstance(value, list) else str(value)
 
 
 def _append(path: Path, text: str) -> None:
+    """Adds entries to a dictionary, in which a later entry overrules an earlier one."""
     with path.open("a", encoding="utf-8") as file:
         file.write(f"\n{text}\n")

@@ -19,27 +19,29 @@ Faces = np.recarray
 
 
 def areas(faces: Faces) -> Array:
+    """Returns the area of each face."""
     return np.linalg.norm(faces.area, axis=1)
 
 
 def friction(faces: Faces) -> Array:
-    """The shear stress, which is negative where the flow runs back."""
+    """Returns each face's shear stress, which is negative where the flow runs back."""
     return np.copysign(np.linalg.norm(faces.shear, axis=1), faces.shear[:, 0])
 
 
 def drag(faces: Faces) -> float:
-    """The force of friction and pressure along x."""
+    """Returns the force of friction and pressure along x."""
     return float(faces.shear[:, 0] @ areas(faces) + faces.p @ faces.area[:, 0])
 
 
 def bubble(faces: Faces) -> tuple[float, float]:
-    """The length and the end of the longest stretch of one patch on which the flow runs back.
+    """Returns the length and the end of the longest stretch of a patch where the flow runs back.
 
     Where it nowhere does, the end is the place of least friction, at which a bubble would begin.
     """
     lengthwise = faces[np.abs(faces.area[:, 0]) < _FACING_X * areas(faces)]
     if not len(lengthwise):
         return 0.0, float(faces.centre[0, 0])
+    # The mean shear at each x, and the stretches in which it is negative
     x, station = np.unique(lengthwise.centre[:, 0], return_inverse=True)
     shear = np.bincount(station, lengthwise.shear[:, 0]) / np.bincount(station)
     starts, ends = np.flatnonzero(np.diff(np.r_[0, shear < 0, 0])).reshape(-1, 2).T
@@ -52,9 +54,9 @@ def bubble(faces: Faces) -> tuple[float, float]:
 
 
 def at_points(faces: Faces, reference: Reference) -> Array:
-    """Each of AT_WALLS at each point. Drag and reattachment are those of the nearest patch."""
+    """Returns each of AT_WALLS at each point. Drag and reattachment are the nearest patch's."""
     axes = np.logical_not(reference.absent)
-    both = [1, min(2, len(faces))]
+    both = [1, min(2, len(faces))]  # the nearest face and the next
     distances, nearest = KDTree(faces.centre[:, axes]).query(reference.points[:, axes], both)
     # Between two faces, this is linear interpolation.
     shares = distances[:, ::-1] + np.finfo(float).tiny
@@ -67,7 +69,7 @@ def at_points(faces: Faces, reference: Reference) -> Array:
 
 
 def summary(faces: Faces) -> dict[str, float]:
-    """Of all walls: the mean size of the friction, the drag, and the end of the longest bubble."""
+    """Returns the mean size of the friction, the drag and the end of the longest bubble."""
     length, end = max(bubble(faces[faces.patch == number]) for number in np.unique(faces.patch))
     mean_friction = np.average(np.abs(friction(faces)), weights=areas(faces))
     return {
