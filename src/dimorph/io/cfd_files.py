@@ -26,7 +26,7 @@ def read_tecplot(content: Content, head: list[str]) -> Grid | None:
         return None
     names = [quoted or bare for quoted, bare in re.findall(r"\"([^\"]*)\"|([^\s,']+)", listed[1])]
     zones: list[tuple[bytes, list]] = []  # each one's header, and its words with their lines
-    header = b" "
+    header = b" "  # the text since the last numbers; after any, numbers begin a new zone
     for number, line in enumerate(content[:].splitlines(), 1):
         if _NUMBERS(line):
             if header:
@@ -36,6 +36,7 @@ def read_tecplot(content: Content, head: list[str]) -> Grid | None:
         elif line.strip()[:1] not in b"#":  # neither blank nor a comment
             header += b" " + line
     tables = [_zone(header.decode(), words, len(names)) for header, words in zones]
+    # The empty table gives the shape where there is no zone.
     words, lines = np.concatenate([np.empty((0, len(names), 2), object), *tables]).T
     columns = [Cells(pa.chunked_array([cells], pa.string())) for cells in words]
     notes = [f"Read {len(zones)} Tecplot zones as one table."] if len(zones) > 1 else []

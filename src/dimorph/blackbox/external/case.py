@@ -305,7 +305,8 @@ def _steps(given: Any) -> list[Any]:
     """Returns a list of commands, where a line of text or one list of words may stand for it."""
     if isinstance(given, str):
         words = shlex.shlex(given, posix=True)
-        words.whitespace_split, words.commenters, words.escape = True, "", ""  # for Windows paths
+        words.whitespace_split = True
+        words.commenters = words.escape = ""  # a path may hold a #, and on Windows a backslash
         with if_damaged("command: a quotation mark is never closed"):
             given = list(words)
     return given if isinstance(given, list) and given and isinstance(given[0], list) else [given]

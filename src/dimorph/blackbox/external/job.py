@@ -147,8 +147,10 @@ def _run(
 
 def _tail(file: IO[bytes], count: int) -> str:
     """Returns the whole lines among the last so many bytes."""
-    if file.seek(max(0, file.seek(0, os.SEEK_END) - count)):
-        file.readline(count)
+    start = max(0, file.seek(0, os.SEEK_END) - count)
+    file.seek(start)
+    if start:
+        file.readline(count)  # the rest of a line
     return file.read(count).decode("utf-8-sig", errors="replace")
 
 

@@ -188,7 +188,10 @@ class Runner:
         return self.case.folder / f"{name}{Path(self.case.file).suffix}"
 
     def _write_source(self, name: str, candidate: Candidate) -> None:
-        """Writes that file. One that the user has edited is moved aside, as the runs must go on."""
+        """Writes the "best" or the "chosen" formulas to their file.
+
+        If the user has edited that, it is moved aside, since the runs must go on.
+        """
         path = self.source_file(name)
         source = self.case.source(candidate.formulas)
         if not is_replaceable(path, _SOURCE) and path.read_bytes() != source:

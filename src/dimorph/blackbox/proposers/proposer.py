@@ -83,6 +83,7 @@ class Proposer:
         The share `immigrants` of the matings start from no parent.
         """
         space = self.space
+        # The kernel allocates nothing, so it is given room for the children and their parents.
         children = copied(*[space.genome.empty] * CHILDREN)
         mates = np.zeros(MATES, np.int64)
         scopes = np.array([(scope.start, len(scope)) for scope in space.scopes])
@@ -98,9 +99,10 @@ class Proposer:
             state,
         )
         mating = self.matings, price, immigrants, self.lineage
-        if breed(space.workspace(), breeders, self.ranking, model, self.rules, *mating) < 0:
+        form = breed(space.workspace(), breeders, self.ranking, model, self.rules, *mating)
+        if form < 0:  # no child was finite and small enough
             return None
-        child = self.rounded(children[CHOSEN:][:1], model, attempt)
+        child = self.rounded(children[CHOSEN : CHOSEN + 1], model, attempt)
         return child if self.is_allowed(child) else None
 
     def rounded(self, genes: np.ndarray, model: Surrogate, attempt: int) -> Individual | None:
