@@ -66,7 +66,8 @@ def kill_tree(pid: int, alive: bool = True) -> None:
     family = []
     if alive:
         with suppress(psutil.Error):
-            family = [parent := psutil.Process(pid), *parent.children(recursive=True)]
+            parent = psutil.Process(pid)
+            family = [parent, *parent.children(recursive=True)]
     if sys.platform != "win32":
         with suppress(ProcessLookupError, PermissionError):
             os.killpg(pid, signal.SIGKILL)
