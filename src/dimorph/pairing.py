@@ -43,7 +43,7 @@ def pair_by_gender(
     for gender in (male, ~male):
         pool = np.flatnonzero(gender if gender.any() else ~gender)
         pool = pool[np.argsort(costs[pool])]
-        # The least of `size` ranks, from one random number.
+        # The least of `size` uniform ranks, from one random number, by its inverse distribution.
         ranks = (len(pool) * (1 - rng.random(pairs) ** (1 / size))).astype(int)
         winning = costs[pool[np.minimum(ranks, len(pool) - 1)]]
         first, end = (np.searchsorted(costs[pool], winning, side) for side in ("left", "right"))

@@ -38,8 +38,9 @@ class Point(NamedTuple):
 
     def anchors(self, samples: np.ndarray) -> np.ndarray:
         """Returns the samples moved to the point, with the target as a last row."""
-        block = np.r_[samples, np.full((1, samples.shape[1]), self.value)]
-        block[[*self.inputs]] = np.c_[[*self.inputs.values()]]
+        block = np.vstack([samples, np.full(samples.shape[1], self.value)])
+        for column, value in self.inputs.items():
+            block[column] = value
         return np.unique(block, axis=1)
 
     def is_met(self, tree: Node) -> bool:

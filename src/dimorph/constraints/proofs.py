@@ -34,6 +34,7 @@ def is_proved(shape: Shape, tree: Node) -> bool:
     def within(tree: Node, low: float, high: float, is_slope: bool) -> bool:
         """Tells whether a tree's values are proved to stay between the bounds."""
         steps = straight_line(tree, columns)
+        # The kernel allocates nothing, so it gets a stack of boxes and an interval for each step.
         boxes = np.zeros((MAX_SPLITS + 1, len(columns) + 1, 2))
         boxes[0, :-1] = shape.box[columns]
         spans = np.zeros((len(columns) + len(steps), 2))

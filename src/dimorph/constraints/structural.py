@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 
 from dimorph.constraints.constants import Point, Rule
 from dimorph.constraints.shape import Checks, Shape
@@ -67,11 +68,11 @@ class Constraints:
 
         An argument is barred where a variable in it is.
         """
-        args = [(k, columns_in(arg)) for node in calls for k, arg in enumerate(node.args)]
-        barred = {
-            op: {k: names[j] for k, columns in args for j in columns & names.keys()}
-            for op, names in self.barred.items()
-        }
+        barred: dict[str, Columns] = {op: {} for op in self.barred}
+        for op, node in product(self.barred, calls):
+            for k, arg in enumerate(node.args):
+                for column in columns_in(arg) & self.barred[op].keys():
+                    barred[op][k] = self.barred[op][column]
         return replace(self, barred=barred)
 
     def missing(self, tree: Node) -> set[int]:

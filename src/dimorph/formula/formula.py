@@ -150,7 +150,7 @@ class Formula:
         """
         values = as_numbers(X, "X")
         count = len(self.variables)
-        if count <= 1 and values.ndim <= 1:
+        if count <= 1 and values.ndim <= 1:  # the values of the only variable
             values = values[..., None]
         if count and values.shape[-1:] != (count,):
             raise InputError(
@@ -170,9 +170,10 @@ class Formula:
 
     def _values(self, columns: dict[int, Any], codes: Any, shape: tuple[int, ...]) -> Any:
         """Evaluates the tree. A formula that is one number is repeated to this shape."""
-        columns.update(enumerate(map(np.squeeze, self.looked_up(codes)), len(self.variables)))
+        for column, row in enumerate(self.looked_up(codes), len(self.variables)):
+            columns[column] = np.squeeze(row)  # a lone label serves all rows
         values = evaluate(self.tree, columns)
-        return (values if values.ndim else np.full(shape, values))[()]
+        return (values if values.ndim else np.full(shape, values))[()]  # a scalar, for one row
 
     def in_group(self, group: Any) -> Formula:
         """Returns the plain formula of a group, such as {"state": "treated"}, or of a label."""
@@ -219,6 +220,7 @@ class Formula:
         return self.variables + self.label_columns
 
     def _repr_latex_(self) -> str:
+        """Typesets it in a notebook."""
         return rf"$\displaystyle {self.export('latex')}$"
 
     def __str__(self) -> str:

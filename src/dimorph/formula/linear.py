@@ -28,12 +28,13 @@ def split(tree: Node, columns: Sequence[int]) -> list[Node] | None:
 
     if tree == ZERO or (tree.op == VARIABLE and uses(tree)):
         return [ONE if tree == variable(column) else ZERO for column in columns]
-    sides = [k for k, arg in enumerate(tree.args) if uses(arg)]
     if tree.op in ("+", "-"):
         first, second = (split(arg, columns) for arg in tree.args)
         if first is None or second is None:
             return None
         return [added(tree.op, a, b) for a, b in zip(first, second, strict=True)]
+    # Else the columns must stand in one factor only, and not in a denominator.
+    sides = [k for k, arg in enumerate(tree.args) if uses(arg)]
     if (tree.op, sides) not in (("neg", [0]), ("*", [0]), ("*", [1]), ("/", [0])):
         return None
     (side,) = sides
@@ -43,9 +44,11 @@ def split(tree: Node, columns: Sequence[int]) -> list[Node] | None:
 
 def added(op: str, a: Node, b: Node) -> Node:
     """Returns a sum or a difference, without a side that is 0."""
-    if a == ZERO != b:
+    if b == ZERO:
+        return a
+    if a == ZERO:
         return b if op == "+" else call("neg", b)
-    return a if b == ZERO else call(op, a, b)
+    return call(op, a, b)
 
 
 def _replaced(tree: Node, side: int, part: Node) -> Node:

@@ -40,8 +40,8 @@ def _round_numbers() -> dict[float, float]:
     """Lists the simple fractions and multiples of π. A fraction p/q costs log(p*q)."""
     costs = {0.0: 0.0}
     for top in range(1, 13):
-        for bottom in (b for b in (1, 2, 3, 4) if math.gcd(top, b) == 1):
-            costs[top / bottom] = math.log(top * bottom)
+        for bottom in (1, 2, 3, 4):  # a fraction comes first in its lowest terms
+            costs.setdefault(top / bottom, math.log(top * bottom))
     for factor in (1 / 2, 1, 2, 4):
         costs[factor * math.pi] = costs[1 / (factor * math.pi)] = PI_COST
     return costs | {-value: cost for value, cost in costs.items()}
@@ -80,10 +80,10 @@ class Fitted(float):
 
     def __mul__(self, other: float) -> float:
         product = float(self) * float(other)
-        undoes = type(other) is Fitted and abs(abs(product) - 1) < ROUNDING < abs(
-            math.fabs(self) - 1
-        )
-        return math.copysign(1, product) if undoes else Fitted(product)
+        # A constant times its own inverse is a pure 1, but two constants that are both 1 are not.
+        if type(other) is Fitted and abs(abs(product) - 1) < ROUNDING < abs(math.fabs(self) - 1):
+            return math.copysign(1, product)
+        return Fitted(product)
 
     __rmul__ = __mul__
 

@@ -111,8 +111,9 @@ def _number(value: float) -> Any:
 def _power(base: Any, exponent: Any) -> Any:
     """Returns a power, whose exponent is exact if it is in halves, thirds or quarters."""
     if exponent.is_Float and abs(exponent) < 100:
-        fractions = (sympy.Rational(round(float(exponent) * q), q) for q in (2, 3, 4))
-        exponent = next((r for r in fractions if r.p / r.q == float(exponent)), exponent)
+        fraction = sympy.Rational(exponent).limit_denominator(4)
+        if float(fraction) == float(exponent):
+            exponent = fraction
     if exponent.is_Rational and abs(exponent) > 1000:  # an exact 3**(10**9) would never finish
         return sympy.Pow(base, exponent, evaluate=False)
     return base**exponent

@@ -48,10 +48,10 @@ class System(Template):
 
         That table has a further column for each equation, which is 1 in its rows and else 0.
         """
-        count, marks = len(self.variables), len(self.names)
-        places = [*range(count), *range(count + marks, count + marks + len(self.constants))]
-        equations = substituted(self.tree, [variable(j) for j in places]).args
-        terms = [call("*", variable(count + k), tree) for k, tree in enumerate(equations)]
+        leaves = [variable(j) for j in range(len(self.variables + self.names + self.constants))]
+        marks = [leaves.pop(len(self.variables)) for _ in self.names]
+        equations = substituted(self.tree, leaves).args
+        terms = [call("*", mark, tree) for mark, tree in zip(marks, equations, strict=True)]
         return Template(chained("+", terms), self.variables + self.names, self.constants)
 
 

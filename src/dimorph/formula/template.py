@@ -175,6 +175,7 @@ class Template:
         parts: dict[str, Node] = {}
         for called, body in bodies:
             if (name := name_of(called.op)) not in parts:
+                # The largest argument is tried first, since a smaller one may be part of it.
                 args = sorted(enumerate(called.args), key=lambda pair: -size(pair[1]))
                 if (part := self._abstracted(body, args, constants)) is None:
                     return None
@@ -206,7 +207,8 @@ class Template:
         if node.op == CONSTANT:
             return node.with_identity(tie=0) if node.key else node
         for k, arg in args:
-            if arg.op == node.op and self._match(arg, node, trial := dict(found), []):
+            trial = dict(found)  # a match that fails must leave no constants behind
+            if arg.op == node.op and self._match(arg, node, trial, []):
                 found.update(trial)
                 return variable(k)
         inner = [self._abstracted(arg, args, found) for arg in node.args]
@@ -258,8 +260,8 @@ def _misspells(name: str, column: str, is_used: bool, any_is_used: bool) -> bool
     a, b = name.casefold(), column.casefold()
     if a == b:
         return len(a) > 2 or not any_is_used
-    if re.fullmatch(r"x[1-9]\d*", name) and re.fullmatch(r"x\d+", column):
+    if re.fullmatch(r"x[1-9]\d*", name) and re.fullmatch(r"x\d+", column):  # a column too many
         return True
-    if is_used and (a.startswith(b) or len(a) < 4):
+    if is_used and (a.startswith(b) or len(a) < 4):  # named after it, or too short to tell
         return False
     return min(len(a), len(b)) > 1 and max(len(a), len(b)) > 2 and _one_slip(a, b)

@@ -37,7 +37,8 @@ def in_seconds(values: Any) -> tuple[Any, list[str]]:
     array = np.asarray(values, getattr(dtype, "base", None) if hasattr(dtype, "tz") else None)
     if array.dtype.kind not in "OMm" or not array.size:
         return values, []
-    columns = [*map(_typed, array.reshape(-1, array.shape[-1] if array.ndim > 1 else 1).T)]
+    width = array.shape[-1] if array.ndim > 1 else 1
+    columns = [_typed(column) for column in array.reshape(-1, width).T]
     kinds = [_KINDS.get(column.dtype.kind, "") for column in columns]
     if not any(kinds):
         return values, []

@@ -186,8 +186,12 @@ def _splits(word: str) -> list[tuple[str, ...]]:
     """Splits a word into the fewest symbols of unlike dimensions, so that mins is not min·s."""
     ways: list[tuple[str, ...]] = [()]
     for _ in range(_MAX_SYMBOLS):
-        ways = [(*w, s) for w in ways for s in _SYMBOLS.split() if word.startswith("".join(w) + s)]
-        ways = [way for way in ways if len(set(map(_dimension, way))) == len(way)]
+        ways = [
+            (*way, symbol)
+            for way, symbol in product(ways, _SYMBOLS.split())
+            if word.startswith("".join(way) + symbol)
+            and _dimension(symbol) not in map(_dimension, way)
+        ]
         if whole := [way for way in ways if "".join(way) == word]:
             return whole
     return []

@@ -34,7 +34,7 @@ class Units(NamedTuple):
         powers: dict[str, float] = {}
         for name, exponent in zip(self.names, exponents.tolist(), strict=True):
             for part, e in registry().Quantity(1, name).unit_items() if exponent else ():
-                symbol = registry().get_symbol({"degree_Celsius": "K"}.get(part, part))
+                symbol = "K" if part == "degree_Celsius" else registry().get_symbol(part)
                 powers[symbol] = powers.get(symbol, 0.0) + e * exponent
         return written(tuple(powers.items()))
 

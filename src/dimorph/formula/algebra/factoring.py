@@ -56,7 +56,7 @@ def monic(tree: Node, operators: Collection[str], positive: Collection[int]) -> 
     total = Algebra(positive).normal(tree)
     for i, (factors, c) in enumerate(total):
         for j, (base, e) in enumerate(factors):
-            inner = base.args[0] if base.op == GROUP else ()
+            inner = base.args[0] if base.op == GROUP else ()  # the sum in a bracket
             for unit in {abs(d) for _, d in inner} - {1.0}:
                 with suppress(Inexpressible, OverflowError):
                     changed = (*factors[:j], (bracket(over(inner, unit)), e), *factors[j + 1 :])

@@ -29,6 +29,7 @@ NEAR_QUARTER = 0.02  # radians: a phase so near to a quarter turn counts from th
 CANCELLED = 1e-14  # of a term: a sum that is smaller is only rounding
 LARGEST_PHASE = 1e6  # radians: a larger one has too few digits left within a turn
 ROUNDED = 1e-15  # of an exponent: a sum so near to a half or whole number is that number
+WIDEST_RATIO = 1e300  # of two coefficients, if one is to be divided by the other
 MAX_EXPANDED = 24  # terms
 MAX_COPIED = 400  # atoms in an expanded product: nested squares would double them at each level
 
@@ -247,11 +248,14 @@ class Algebra:
         return base.op == "pow" and bool(base.args[0]) and self.is_positive_atom(base)
 
     def as_term(self, total: Sum, any_sign: bool = True) -> Term:
-        """Brackets a sum, with a coefficient taken out so that one of those within is 1 or -1."""
+        """Brackets a sum, with a coefficient taken out so that one of those within is 1 or -1.
+
+        With `any_sign`, a minus sign that all terms have is taken out too.
+        """
         if len(total) == 1:
             return total[0]
         sizes = [abs(c) for _, c in total]
-        unit = 1.0 if 1.0 in sizes or max(sizes) > 1e300 * min(sizes) else sizes[-1]
+        unit = 1.0 if 1.0 in sizes or max(sizes) > WIDEST_RATIO * min(sizes) else sizes[-1]
         if any_sign and all(c < 0 for _, c in total):
             unit = -unit
         return ((bracket(over(total, unit)), 1.0),), unit

@@ -143,7 +143,8 @@ def _with_trained_constants(tree: Node) -> Node:
 def _exponents(op: str) -> set[int]:
     """Returns the places of the arguments that end up in an exponent."""
     if isinstance(op, Defined):
-        return {k for node in walk(op.body) if node.op == "pow" for k in columns_in(node.args[1])}
+        in_exponents = [columns_in(node.args[1]) for node in walk(op.body) if node.op == "pow"]
+        return set().union(*in_exponents)
     return {1} if op == "pow" else set()
 
 

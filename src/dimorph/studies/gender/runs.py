@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from contextlib import closing, nullcontext
 from functools import partial
-from itertools import chain
+from itertools import chain, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -148,15 +148,16 @@ def mean_courses(cells: Sequence[Cell], runs: int, seed: int, **workers: Any) ->
     """
     cells = [cell for cell in cells if cell.problem.tolerance and cell.method not in OUTLOOK]
     cells = [cell for cell in cells if cell.problem.name != "1"] or cells
-    populations = sorted((c.population for c in cells), key=lambda n: abs(n - FOLLOWED_POPULATION))
+    if not cells:
+        return pd.DataFrame()
+    nearest = min(cells, key=lambda cell: abs(cell.population - FOLLOWED_POPULATION))
     jobs = [
         partial(follow, cell, seed, run)
-        for cell in cells
-        if cell.population == populations[0]
-        for run in range(min(runs, FOLLOWED_RUNS))
+        for cell, run in product(cells, range(min(runs, FOLLOWED_RUNS)))
+        if cell.population == nearest.population
     ]
-    rows = pd.DataFrame(chain(*run_jobs(jobs, **workers)) if jobs else None)
-    if rows.empty:
+    rows = pd.DataFrame(chain(*run_jobs(jobs, **workers)))
+    if rows.empty:  # every run was solved at once
         return rows
-    groups = rows.groupby([*cells[0].keys, "generation"], sort=False)
+    groups = rows.groupby([*nearest.keys, "generation"], sort=False)
     return groups.mean().assign(runs=groups.size()).reset_index()

@@ -8,12 +8,13 @@ import math
 from functools import cache
 
 import numpy as np
-from scipy.special import ndtr, ndtri
-from scipy.stats import binom
+from scipy.special import ndtr
+from scipy.stats import binom, halfnorm
 
 from dimorph.studies.recombination.theory import UPPER_HALF_MEAN, Pairs
 
 _NEGLIGIBLE = 1e-12  # a share of the population that is dropped, to keep the sums short
+_QUANTILES = 100  # of the gap between α and β, which stand for all blocks
 
 
 def block_flip_rate(block: int, mutation_rate: float) -> float:
@@ -72,15 +73,18 @@ def sexual_linear(
     inbreeding = 0.0  # how much less often two parents differ at a bit than 2f(1 − f)
     curve = [fitness]
     for _ in range(generations):
+        # Crossover: a child inherits half the variance, and gains some where its parents differ.
         differing = 2 * fitness * (1 - fitness) * (1 - inbreeding)
         variance = variance / 2 + differing / (4 * length)
 
+        # Mutation, and then drift.
         fitness = fitness * (1 - 2 * m) + m
         variance = variance * (1 - 2 * m) ** 2 + m * (1 - m) / length
         differing = differing * (1 - 2 * m) ** 2 + 2 * m * (1 - m)
         kept = differing / (2 * fitness * (1 - fitness)) if 0 < fitness < 1 else 1.0
         inbreeding = 1 - kept * (1 - 1 / population)
 
+        # Selection keeps the upper half of a Gaussian.
         fitness = min(fitness + UPPER_HALF_MEAN * math.sqrt(variance), 1.0)
         variance *= 1 - UPPER_HALF_MEAN**2
         curve.append(fitness)
@@ -121,23 +125,25 @@ def sexual_pairs(
     """Replaces equations 11 to 16, for blocks of two bits.
 
     Only chance breaks the tie between α and β, and by a different amount in each block. So this
-    follows 100 quantiles of α − β, and widens them each generation by the variance of drift.
+    follows quantiles of α − β, and widens them each generation by the variance of drift.
     """
-    quantiles = ndtri(0.5 + (np.arange(100) + 0.5) / 200)
+    quantiles = halfnorm.ppf((np.arange(_QUANTILES) + 0.5) / _QUANTILES)
 
     def drift(pairs: Pairs) -> Pairs:
         p, lead = pairs.fitness, pairs.alpha - pairs.beta
-        lead = np.minimum(np.sqrt(lead**2 + quantiles**2 * (p - lead**2) / population), p)
+        deviation = np.sqrt((p - lead**2) / population)  # of the lead, in a multinomial sample
+        lead = np.minimum(np.hypot(lead, quantiles * deviation), p)
         return Pairs((p + lead) / 2, (p - lead) / 2)
 
     pairs = Pairs(0.25, 0.25)
-    covariance = 0.0  # between blocks: selection makes it negative, and that slows the climb
+    covariance = 0.0  # between blocks: selection makes it negative (Bulmer's effect)
     curve = [pairs.fitness]
     for _ in range(generations):
         pairs = drift(pairs)
         # The slope of a child's block's fitness on that of one parent's block.
         heredity = np.mean(1 + (pairs.alpha - pairs.beta) ** 2 / pairs.fitness) / 4
         pairs = mutate(recombine(pairs), mutation_rate)
+        # The variance of the count of good blocks, first as if they were independent.
         separate = max(blocks * np.mean(pairs.fitness * (1 - pairs.fitness)), _NEGLIGIBLE)
         covariance *= 2 * heredity**2
         variance = max(separate + covariance, _NEGLIGIBLE)

@@ -92,7 +92,7 @@ def simulate(setting: Setting, seed: int, run: int, fitness: Fitness | None = No
     parents, scores = population.parents, population.scores
     history = np.empty((setting.generations + 1, 2))
     history[0, 1] = bitstrings.diversity(parents, scheme)
-    if fitness:
+    if fitness:  # a generation at a time, since the kernel cannot call it
         history[0, 0] = _evaluate(fitness, bitstrings.unpack(parents, scheme)).mean()
         for row in history[1:]:
             stop_if_cancelled()
