@@ -91,6 +91,15 @@ def test_c(tmp_path, compiler):
     assert_right(numbers_from(tmp_path, files, build, [tmp_path / "all"]))
 
 
+@needs("gcc")
+def test_a_target_never_takes_the_name_of_another_ones_helper(tmp_path):
+    outputs = {"T": Formula.parse("mod(x, 2)"), "T_mod": Formula.parse("2*x")}
+    main = '#include <stdio.h>\nint main(void) { printf("%g %g", law_T(5), law_T_mod_(5)); }'
+    files = {"all.c": export_several(outputs, "c", "law") + main}
+    build = ["gcc", "all.c", "-lm", "-o", "all"]
+    assert numbers_from(tmp_path, files, build, [tmp_path / "all"]).tolist() == [1, 10]
+
+
 @needs("gfortran")
 def test_fortran(tmp_path):
     main = f"""program all
