@@ -94,9 +94,12 @@ def gender(
 
     if target and not table:
         raise InputError("--target names a column of --table, but no table is given")
-    usual = [*PAPER, "sine"] if extended else [] if table else PAPER
+    usual: tuple = () if table else PAPER
+    if extended:
+        usual = (*PAPER, "sine")
     problems = [named_problem(name) for name in _names(problem) or usual]
     for path in dict.fromkeys(table or ()):
+        # A table is named after its file, or after its whole path if that name is taken.
         taken = {*PAPER, *(known.name for known in problems)}
         name = one_line(path.name if path.name not in taken else str(path.absolute()))
         data = for_fitting(read_table(path, reading.options()), Choice(target))
@@ -172,7 +175,7 @@ def recombination(
 ) -> None:
     """When does recombination beat mutation? Runs the paper's Figures 1 and 2."""
     from dimorph.studies.recombination import experiments, tables
-    from dimorph.studies.recombination.model import with_each
+    from dimorph.studies.recombination.model import usual_setting
     from dimorph.studies.recombination.outcome import affordable_workers, run_settings
 
     chosen = block, genome_length, mutation_rate
@@ -187,7 +190,7 @@ def recombination(
         )
     else:
         crossovers = [crossover or "uniform", "none"]
-        plan = {"setting": with_each(crossovers, *chosen, population, generations)}
+        plan = {"setting": [usual_setting(c, *chosen, population, generations) for c in crossovers]}
     settings = [setting for group in plan.values() for setting in group]
     affordable_workers(settings, runs, seed, jobs)  # refuses before anything is written
     cluster = common.cluster_for(context, scheduler)

@@ -31,7 +31,7 @@ def is_proved(shape: Shape, tree: Node) -> bool:
         return False
     columns = sorted(columns_in(tree))
 
-    def within(tree: Node, low: float, high: float, is_slope: bool) -> bool:
+    def within(tree: Node, low: float, high: float, is_slope: bool = False) -> bool:
         """Tells whether a tree's values are proved to stay between the bounds."""
         steps = straight_line(tree, columns)
         # The kernel allocates nothing, so it gets a stack of boxes and an interval for each step.
@@ -44,15 +44,15 @@ def is_proved(shape: Shape, tree: Node) -> bool:
         return stays_within(steps, boxes, spans, splittable, (low, high), is_slope, MAX_BOXES)
 
     if shape.column is None:
-        return within(tree, max(shape.low, -_LARGEST), min(shape.high, _LARGEST), False)
+        return within(tree, max(shape.low, -_LARGEST), min(shape.high, _LARGEST))
     # Across a pole the slope may keep its sign, so the values must be finite too.
-    if not within(tree, -_LARGEST, _LARGEST, False):
+    if not within(tree, -_LARGEST, _LARGEST):
         return False
     slope = derivative(tree, shape.column, jumps=True)
-    if within(slope, shape.low, shape.high, True):
+    if within(slope, shape.low, shape.high, is_slope=True):
         return True
     if size(tree) > MAX_FACTORED or operators_in(tree).intersection(JUMPING):
         return False
     # Intervals do not see terms cancel, as they do in the slope of x/(1 + x).
     positive = [column for column in columns if shape.box[column, 0] >= 0]
-    return within(over_common_factor(slope, positive), shape.low, shape.high, True)
+    return within(over_common_factor(slope, positive), shape.low, shape.high, is_slope=True)

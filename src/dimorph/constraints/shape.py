@@ -63,11 +63,13 @@ def points_in(box: np.ndarray) -> np.ndarray:
     """Draws a Latin hypercube, with many points on a face, and every other one nearer to 0."""
     rng = np.random.default_rng(0)
     low, high = box.T[:, :, None]
+    # Each coordinate as a share of its range, with a variable in each row.
     shares = rng.permuted(np.tile(np.linspace(0, 1, CHECKS), (len(box), 1)), axis=1)
     on_face = rng.random(shares.shape) < min(MOST_ON_FACES, ON_FACES * (len(box) - 1))
     on_face[:, :CORNERS] = True
     shares[:, :2] = 0, 1  # the lowest corner and the highest
     shares[on_face] = shares[on_face].round()
+    # Evenly in the logarithm or, for a range that starts at 0, in the cube root.
     crowded = np.where(low > 0, low * (high / low) ** shares, high * shares**3)
     is_even = (np.arange(CHECKS) % 2 == 0) | (low < 0)
     return np.where(is_even, low + (high - low) * shares, crowded).clip(low, high)

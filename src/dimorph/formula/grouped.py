@@ -38,7 +38,7 @@ def label(value: Any) -> str:
     return unicodedata.normalize("NFC", str(value))
 
 
-def _distinct(columns: Sequence[Any]) -> tuple[list[Labels], np.ndarray]:
+def _distinct(columns: Iterable) -> tuple[list[Labels], np.ndarray]:
     """Returns the rows' distinct labels in order of appearance, and each row's place there."""
     lists = [np.asarray(column, object).ravel().tolist() for column in columns]
     if len({*map(len, lists)}) > 1:
@@ -62,8 +62,8 @@ class Groups(NamedTuple):
     @classmethod
     def of(cls, table: Mapping[str, Any]) -> Groups:
         """Returns the groups that occur, in an order that does not depend on that of the rows."""
-        found = set(_distinct(list(table.values()))[0])
-        return cls(tuple(table), tuple(sorted(found, key=_numbers_first)))
+        found, _ = _distinct(table.values())
+        return cls(tuple(table), tuple(sorted(set(found), key=_numbers_first)))
 
     @property
     def names(self) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 SHARED = -1  # the partition of a constant that is the same in all rows
+LARGEST_NUMERATOR = 12  # of a round number
 PI_COST = 3.5  # in nats, of rounding to a simple multiple of π or its inverse
 ROUNDING = 3e-16  # of a number times its inverse
 
@@ -39,7 +40,7 @@ HELD = Parameter(held=True)
 def _round_numbers() -> dict[float, float]:
     """Lists the simple fractions and multiples of π. A fraction p/q costs log(p*q)."""
     costs = {0.0: 0.0}
-    for top in range(1, 13):
+    for top in range(1, LARGEST_NUMERATOR + 1):
         for bottom in (1, 2, 3, 4):  # a fraction comes first in its lowest terms
             costs.setdefault(top / bottom, math.log(top * bottom))
     for factor in (1 / 2, 1, 2, 4):

@@ -15,6 +15,7 @@ from dimorph.formula.operators import COMPARISONS
 from dimorph.formula.tree import CONSTANT, VARIABLE, Node, columns_in, fold
 
 MAX_EXPANDED = 100_000  # nodes
+MAX_EXACT_POWER = 1000  # an exact 3**(10**9) would never finish
 _HYPERBOLIC = ("sinh", "cosh", "tanh")
 
 
@@ -110,10 +111,10 @@ def _number(value: float) -> Any:
 
 def _power(base: Any, exponent: Any) -> Any:
     """Returns a power, whose exponent is exact if it is in halves, thirds or quarters."""
-    if exponent.is_Float and abs(exponent) < 100:
+    if exponent.is_Float and abs(exponent) < MAX_EXACT_POWER:
         fraction = sympy.Rational(exponent).limit_denominator(4)
         if float(fraction) == float(exponent):
             exponent = fraction
-    if exponent.is_Rational and abs(exponent) > 1000:  # an exact 3**(10**9) would never finish
+    if exponent.is_Rational and abs(exponent) > MAX_EXACT_POWER:
         return sympy.Pow(base, exponent, evaluate=False)
     return base**exponent

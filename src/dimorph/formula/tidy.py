@@ -29,13 +29,14 @@ def without_double_signs(tree: Node) -> Node:
 
 def _signed(node: Node, args: list[_Term]) -> _Term:
     """Moves the signs of a product's numbers into the sum around it. It is a rule for `fold`."""
-    if node.op == "neg" and _is_number(leaf := args[0].tree):
+    if node.op == "neg" and _is_number(leaf := args[0].tree):  # -(2) is the number -2
         node = with_value(leaf, -leaf.value)
     if _is_number(node) and node.value < 0:
         return _Term(node, with_value(node, -node.value), True)
     if node.op in ("+", "-"):
-        subtracts = (node.op == "-") != args[1].is_negative
-        node = call("-" if subtracts else "+", args[0].tree, args[1].unsigned)
+        left, right = args
+        subtracts = (node.op == "-") != right.is_negative
+        node = call("-" if subtracts else "+", left.tree, right.unsigned)
     elif node.args:
         node = call(node.op, *(arg.tree for arg in args))
     if node.op not in ("*", "/"):

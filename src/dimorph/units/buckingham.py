@@ -61,6 +61,7 @@ def choose_groups(inputs: np.ndarray, y: np.ndarray, box: np.ndarray, units: Uni
         """Prices a group, which should be short, finite and real."""
         faults = (vanishes & (exponents < 0)) | (is_signed & (exponents % 1 != 0))
         used = np.abs(exponents[exponents != 0])
+        # A column counts 1, and a square or a root of it a half more.
         length = len(used) + np.abs(np.log2(used)).sum() / 2
         return length + FAULT_PRICE * faults.sum()
 
@@ -79,6 +80,7 @@ def choose_groups(inputs: np.ndarray, y: np.ndarray, box: np.ndarray, units: Uni
     trees: list[Node] = []
     for column, group in best.groups.items():
         factor = _factor(group, units)
+        # With the repeating columns at 1, the group is the factor times a power of this column.
         pure = call("/", variable(len(trees)), constant(factor))
         columns[column] = _power(pure, 1 / group[column])
         trees.append(_monomial(group, factor, is_signed))

@@ -84,17 +84,20 @@ def infer_units(
 
     Where that leaves a choice, the later ones are pure. `units` lacks a variable that is unknown.
     """
+    # The symbols are the variables with units, then the target, and then the unknown ones.
     known = len(units.names)
+    target = known - 1
     variables = [x for x in map(variable, range(known + len(unknown))) if x not in unknown]
-    whole, demands = demands_of(tree, [*variables[: known - 1], "the target", *unknown])
+    whole, demands = demands_of(tree, [*variables[:target], "the target", *unknown])
     alone = np.eye(len(whole))
-    demands.append((whole - alone[known - 1], "does not have the target's unit"))
+    demands.append((whole - alone[target], "does not have the target's unit"))
     demands += [(unit, "") for unit in reversed(alone[known:])]  # to be met only if they can
     solution = alone.copy()  # each unit, in terms of those that are still open
     for demand, fault in demands:  # by Gaussian elimination
         rest = demand @ solution
-        if len(pivots := known + np.flatnonzero(np.abs(rest[known:]) > ROUNDING)):
-            solution -= np.outer(solution[:, pivots[0]], rest / rest[pivots[0]])
+        if len(still_open := np.flatnonzero(np.abs(rest[known:]) > ROUNDING)):
+            pivot = known + still_open[0]  # the unit that this demand decides
+            solution -= np.outer(solution[:, pivot], rest / rest[pivot])
         elif fault and not is_pure(rest[:known], units.dimensions):
             raise Mismatch(fault)
     return dict(zip(unknown, solution[known:, :known], strict=True))

@@ -66,8 +66,11 @@ JUMPING = frozenset(_JUMPS)
 @cache
 def _rules(op: str, jumps: bool) -> list[tuple[int, Node]]:
     """Lists an operator's slopes as trees in a, b and y, each with the place of its argument."""
-    texts = [table[op] for table in ([_SLOPES, _JUMPS] if jumps else [_SLOPES]) if op in table]
-    return [(k, parse(rule, "aby")[0]) for text in texts for k, rule in enumerate(text.split(";"))]
+    rules = []
+    for table in [_SLOPES, _JUMPS] if jumps else [_SLOPES]:
+        if op in table:
+            rules += [(k, parse(text, "aby")[0]) for k, text in enumerate(table[op].split(";"))]
+    return rules
 
 
 def derivative(tree: Node, column: int, jumps: bool = False) -> Node:

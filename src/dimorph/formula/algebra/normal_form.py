@@ -400,16 +400,17 @@ class Algebra:
         offset, left = split_constant(left)
         factors, leading = left[0]
         unit = 1.0 if any(c == 1.0 for _, c in left) else leading
-        left, right = over(left, unit), over(difference(right, number(offset)), unit)
+        left = over(left, unit)
+        right = over(difference(right, number(offset)), unit)
         below = tuple((base, -e) for base, e in factors if e < 0 and self.is_positive_atom(base))
-        if len(left) == 2 and not right and min(c for _, c in left) < 0:  # a - b > 0 is a > b
+        if len(left) == 2 and not right and min(c for _, c in left) < 0:
+            # a - b > 0 becomes a > b.
             negative, positive = sorted(left, key=itemgetter(1))
             left, right = (positive,), scaled((negative,), -1.0)
         elif len(left) == 1 and value_of(right) == 1 and 0 < len(below) < len(factors):
-            left, right = (
-                self.product(left, ((below, 1.0),)),
-                self.collected(below),
-            )  # so is a/b > 1
+            # So does a/b > 1, for a positive b.
+            left = self.product(left, ((below, 1.0),))
+            right = self.collected(below)
         return atom(op if unit > 0 else MIRRORED[op], left, right)
 
     def _exp(self, arg: Sum) -> Sum:

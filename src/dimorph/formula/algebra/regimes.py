@@ -75,7 +75,7 @@ def has_narrow_side(tree: Node, x: np.ndarray, operators: Collection[str], least
 
     def is_narrow(node: Node) -> bool:
         if node in radicands and node.op == "max" and node.args[1] == ZERO:
-            return 0 < np.count_nonzero(evaluate(node.args[0], x) < 0) < least
+            return 0 < int(np.sum(evaluate(node.args[0], x) < 0)) < least
         if node.op == "abs":
             return not (evaluate(node.args[0], x) < 0).any()
         sides = _sides(node, x)
@@ -113,7 +113,7 @@ def regimes(
             found.append(Regime(tree, rows))
     if len(found) == 1:
         return found
-    merged: dict[Node, np.ndarray] = {}
+    merged: dict[Node, np.ndarray] = {}  # two ways through the switches may give one formula
     for tree, rows in found:
         with suppress(Inexpressible):
             tree = simplify(tree, operators, positive)
@@ -169,16 +169,21 @@ class _Hoisting(Algebra):
         return added(tuple(shared.items()), odd or self._factored(op, test, first, second))
 
     def _factored(self, op: str, test: list[Sum], first: Sum, second: Sum) -> Sum:
-        """Takes the shared factors out of a choice. A side that is 0 has every factor."""
+        """Takes the shared factors out of a choice. A side that is 0 has every factor.
+
+        `test` holds the condition of a `where`, and is empty for `min` and `max`.
+        """
         shared = self._shared(common_factor(first or second), common_factor(second or first))
         if not test:  # a negative factor would exchange min and max
             shared = {base: e for base, e in shared.items() if self.is_positive_atom(base)}
-        rests = [
-            divided(side, tuple(f for f in common_factor(side) if f[0] in shared), self)
-            for side in (first, second)
-        ]
-        # Beside 0 a coefficient can go too, which shows where the knee is.
-        unit = 1.0 if test or all(rests) else abs(added(*rests)[-1][1])
+        rests = []
+        for side in (first, second):
+            own = tuple((base, e) for base, e in common_factor(side) if base in shared)
+            rests.append(divided(side, own, self))
+        unit = 1.0
+        if not test and () in rests:  # beside 0 a coefficient can go too, which shows the knee
+            _, last = added(*rests)[-1]
+            unit = abs(last)
         args = test + [over(rest, unit) for rest in rests]
         inner = self.function(op, args) if shared else atom(op, *args)
         return self.product(((tuple(shared.items()), unit),), inner)
@@ -190,9 +195,9 @@ class _Hoisting(Algebra):
             return None
         gap = difference(*base.args)
         height = scaled(difference(first, second), 0.5 if ">" in base.op else -0.5)
-        factor = lone_power(gap)
-        if factor and dict(common_factor(height)).get(factor[0], 0) >= factor[1] > 0:
-            return self.product(divided(height, (factor,), self), atom("abs", gap))
+        base, e = lone_power(gap) or (None, 0.0)
+        if base and dict(common_factor(height)).get(base, 0) >= e > 0:
+            return self.product(divided(height, ((base, e),), self), atom("abs", gap))
         return self.product(height, atom("sign", gap))
 
     def _as_abs(self, op: str, first: Sum, second: Sum) -> Sum | None:

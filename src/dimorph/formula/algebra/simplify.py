@@ -106,7 +106,8 @@ class Writer:
         if unlike:
             unit = 1.0
         rest = [(tuple(f for f in factors if f not in common), c / unit) for factors, c in inside]
-        powers, group = dict(common), bracket(tuple(sorted(rest)))
+        group = bracket(tuple(sorted(rest)))
+        powers = dict(common)
         powers[group] = powers.get(group, 0.0) + 1  # the bracket may be a common factor too
         product = tuple(sorted(factor for factor in powers.items() if factor[1]))
         others = [term for term in total if term not in inside]
@@ -126,7 +127,7 @@ class Writer:
                 above, below = up + above, down + below
             elif up and (not down or "/" in self.operators):
                 above.append(self.power(self._ratio(up, down), e))
-            elif e % 0.5 and "pow" in self.operators and not up:
+            elif e % 0.5 and "pow" in self.operators and not up:  # a**-0.8, and not 1/a**0.8
                 above.append(self.power(chained("*", down), -e))
             else:
                 above += [self.power(node, e) for node in up]
@@ -151,12 +152,12 @@ class Writer:
         """Writes a constant power. Without `pow`, it takes roots and products, or exp and log."""
         if e == 1:
             return base
-        if e % 1 and base.op == "square" and "abs" in self.operators:
+        if e % 1 and base.op == "square" and "abs" in self.operators:  # as sqrt(a**2) is abs(a)
             return self.power(call("abs", *base.args), 2 * e)
         if _POWER_NAMES.get(e) in self.operators:
             return call(_POWER_NAMES[e], base)
-        is_product = type(e) is not Fitted and e % (0.5 if "sqrt" in self.operators else 1) == 0
-        if "pow" in self.operators or not is_product:
+        step = 0.5 if "sqrt" in self.operators else 1  # between the exponents that products reach
+        if "pow" in self.operators or type(e) is Fitted or e % step:
             return self._raised(base, constant(e))
         if e > MAX_REPEATS or size(base) > MAX_REPEATED_SIZE:
             raise Inexpressible

@@ -82,14 +82,17 @@ def run_cells(
     `workers` are the options of `run_jobs`.
     """
     code = jit.source_hash(Path(__file__).parent, jit.PACKAGE / "kernels")
-    names = {cell: fingerprint([cell], seed, code) for cell in cells}
-    batches = [range(runs)[first : first + _BATCH] for first in range(0, runs, _BATCH)]
-    # Cells take turns, so that a slow spell of the machine falls on every method alike.
-    jobs = {f"{names[c]} {batch}": (c, seed, batch) for batch in batches for c in cells}
+    jobs = {}  # by a key that changes with anything that decides their runs
+    for cell in cells:
+        name = fingerprint([cell], seed, code)
+        for first in range(0, runs, _BATCH):
+            batch = range(first, min(first + _BATCH, runs))
+            jobs[f"{first:05} {batch.stop} {name}"] = cell, seed, batch
     done: dict[str, list] = {}
     log = journal and Journal(journal, done.update, disposable=True)
     with closing(log) if log else nullcontext():
-        left = [key for key in jobs if key not in done]
+        # By their keys the cells take turns, so a slow spell falls on every method alike.
+        left = sorted(jobs.keys() - done.keys())
         if left and not workers.get("executor"):  # Ctrl-C could not stop a compiler on a thread
             _load_kernel(cells[0])
 
@@ -102,9 +105,8 @@ def run_cells(
         run_jobs([partial(run_batch, *jobs[key]) for key in left], keep, **workers)
     return pd.DataFrame(
         cell.keys | Reading(*reading)._asdict()
-        for cell in cells
-        for batch in batches
-        for reading in done[f"{names[cell]} {batch}"]
+        for key, (cell, _, _) in jobs.items()
+        for reading in done[key]
     )
 
 

@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import product
-from typing import Any
 
-from dimorph.studies.recombination.model import Setting, with_each
+from dimorph.studies.recombination.model import Setting, usual_setting
 
 Plan = dict[str, list[Setting]]
 
@@ -15,11 +15,11 @@ _BOTH = ("none", "uniform")
 
 
 def _grid(
-    crossovers: Iterable[str], blocks: Iterable[int], rates: Iterable[float], *size: Any
+    crossovers: Iterable[str], blocks: Iterable[int], rates: Iterable[float], *size: int
 ) -> list[Setting]:
-    """Lists every combination, at the paper's lengths. `size` is as for `with_each`."""
+    """Lists every combination, at the paper's lengths. `size` is as for `usual_setting`."""
     combinations = product(crossovers, rates, blocks)
-    return [with_each([crossover], b, None, m, *size)[0] for crossover, m, b in combinations]
+    return [usual_setting(crossover, b, None, m, *size) for crossover, m, b in combinations]
 
 
 def paper(*size: int) -> Plan:
@@ -36,9 +36,8 @@ def extended(population: int, generations: int) -> Plan:
     on_plateau = ["uniform"], BLOCK_SIZES, [0.00001]
     return {
         "fixed_mb": [
-            setting
-            for mb, b in product((0.0005, 0.005), BLOCK_SIZES)
-            for setting in _grid(_BOTH, [b], [mb / b], *size)
+            usual_setting(crossover, b, None, mb / b, *size)
+            for mb, b, crossover in product((0.0005, 0.005), BLOCK_SIZES, _BOTH)
         ],
         # Each run lasts well past a fitness of 0.8, if it gets there at a useful pace.
         "information": [
@@ -52,7 +51,7 @@ def extended(population: int, generations: int) -> Plan:
             for parents in (50, 100, 200, 500, 1000)
             for setting in _grid(*on_plateau, parents, 2 * generations)
         ],
-        "clones": _grid(*on_plateau, *size, True),  # which is `clones`
+        "clones": [replace(setting, clones=True) for setting in _grid(*on_plateau, *size)],
         # mG doubles from 1/128 to past what either kind bears. High rates are slow to simulate.
         "mutation_rates": [
             Setting(crossover, b, G, 2**k / G, *size)

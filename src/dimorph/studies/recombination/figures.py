@@ -23,8 +23,9 @@ def figures_of(results: Results) -> dict:
         if name in _CURVES:
             long = curves(table).query("generation > 0")
             long = long.rename(columns={"lowest": "fitness_low", "highest": "fitness_high"})
+            label, title, rows = _CURVES[name]
             figures[name] = lines(
-                long, "generation", "fitness", *_CURVES[name], "-", True, xscale="log"
+                long, "generation", "fitness", label, title, rows, "-", share_y=True, xscale="log"
             )
         if name == "information":
             best = table.groupby(["b", "kind", "G"]).bits_per_generation.max().reset_index()

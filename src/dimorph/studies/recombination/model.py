@@ -1,9 +1,8 @@
 """One setting of the model, and one run of it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -64,10 +63,10 @@ def working_bytes(setting: Setting, fitness: Fitness | None = None) -> int:
     return bitstrings.population_bytes(size, blocks, block) + unpacked
 
 
-def with_each(
-    crossovers: Iterable[str], block: int | None, length: int | None, rate: float | None, *size: Any
-) -> list[Setting]:
-    """Returns a setting for each crossover. `size` is the rest of it, from the population on.
+def usual_setting(
+    crossover: str, block: int | None, length: int | None, rate: float | None, *size: int
+) -> Setting:
+    """Returns a setting whose `size` is the population and the generations.
 
     What is None is as in the paper: the linear fitness on 1,000 bits, or else 100 blocks; and
     mutation in one genome of four.
@@ -78,7 +77,8 @@ def with_each(
         length = 1000 if block == 1 else 100 * block
     if rate is None:
         rate = 0.25 / (length or 1)
-    return [Setting(crossover, block, length, rate, *size) for crossover in crossovers]
+    population, generations = size
+    return Setting(crossover, block, length, rate, population, generations)
 
 
 def simulate(setting: Setting, seed: int, run: int, fitness: Fitness | None = None) -> np.ndarray:

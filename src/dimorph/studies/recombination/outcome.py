@@ -18,7 +18,13 @@ from dimorph.errors import InputError
 from dimorph.parallel.threads import thread_count
 from dimorph.settings import whole_number
 from dimorph.studies.jobs import run_jobs
-from dimorph.studies.recombination.model import Fitness, Setting, simulate, with_each, working_bytes
+from dimorph.studies.recombination.model import (
+    Fitness,
+    Setting,
+    simulate,
+    usual_setting,
+    working_bytes,
+)
 
 CONVERGED = 0.99
 PLATEAU_END = 0.6  # on the plateau, selection alone holds 100 blocks at 0.54
@@ -210,10 +216,12 @@ def compare(
     if block is not None:
         crossovers["blockwise"] = "block"
     whole_number("the genome length", genome_length, 1)
+    settings = [
+        usual_setting(crossover, block, genome_length, mutation_rate, population, generations)
+        for crossover in crossovers.values()
+    ]
     outcomes = run_settings(
-        with_each(
-            crossovers.values(), block, genome_length, mutation_rate, population, generations
-        ),
+        settings,
         runs,
         random_state,
         fitness=fitness,

@@ -69,6 +69,7 @@ def summaries(results: Results) -> list[dict]:
 def frame(results: Results) -> pd.DataFrame:
     """Tabulates the summaries, with the paper's symbols, each result as text, and its outcome."""
     table = pd.DataFrame(summaries(results))
+    # A measure that is None in every row would not be taken for a number.
     table = table.astype(dict.fromkeys(table.filter(regex="^generations_|plateau|bits"), float))
     time = table.generations_to_converge.map("{:.0f}".format, na_action="ignore")
     return table.assign(
@@ -80,7 +81,7 @@ def frame(results: Results) -> pd.DataFrame:
         mb=(table.mutation_rate * table.block).map("{:g}".format),
         mG=(table.mutation_rate * table.genome_length).round(9),
         result=time.astype(object).fillna(table.final_fitness.map("({:.3f})".format)),
-        outcome=[outcome for _, outcome in results],
+        outcome=np.array([outcome for _, outcome in results]),
     )
 
 
@@ -142,6 +143,7 @@ def text(results: Results) -> str:
             if experiment == name
         ]
     if len(paper := table[table.experiment.str.startswith("figure")]):
+        # On parity blocks, one row stands for all mutation rates.
         paper = paper.assign(m=paper.m.where(paper.b == 1, "any"))
         gaps = theory_gaps(curves(paper)).round(3)
         tables.append(("Largest gap between theory and simulated fitness", gaps))
