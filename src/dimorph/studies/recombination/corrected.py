@@ -131,8 +131,8 @@ def sexual_pairs(
 
     def drift(pairs: Pairs) -> Pairs:
         p, lead = pairs.fitness, pairs.alpha - pairs.beta
-        deviation = np.sqrt((p - lead**2) / population)  # of the lead, in a multinomial sample
-        lead = np.minimum(np.hypot(lead, quantiles * deviation), p)
+        variance = (p - lead**2) / population  # of the lead, in a multinomial sample
+        lead = np.minimum(np.sqrt(lead**2 + quantiles**2 * variance), p)
         return Pairs((p + lead) / 2, (p - lead) / 2)
 
     pairs = Pairs(0.25, 0.25)
