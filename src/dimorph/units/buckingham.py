@@ -70,6 +70,7 @@ def choose_groups(inputs: np.ndarray, y: np.ndarray, box: np.ndarray, units: Uni
         total = sum(map(price, choice.groups.values()))
         if choice.scale is None:
             return total + VANISHING_PRICE * vanishes[choice.repeating].sum()
+        # The logarithm of what the scale leaves of the target, and its spread over the rows.
         rest = (log_y - choice.scale @ np.nan_to_num(logs, neginf=0))[y != 0]
         spread = np.ptp(np.quantile(rest, [0.2, 0.8])) if len(rest) else 0.0
         total += price(choice.scale) / 2 + VANISHING_PRICE * vanishes[choice.scale != 0].sum()

@@ -136,7 +136,10 @@ def difference(a: Sum, b: Sum) -> Sum:
 
 
 def _added_exponents(a: float, b: float) -> float:
-    """Adds two exponents. Rounding does not keep the sum from a whole or half number."""
+    """Adds two exponents, and gives a whole or half number if only rounding misses it.
+
+    A free exponent and a pure one never cancel.
+    """
     total = a + b
     near = round(2 * float(total)) / 2
     cancels = type(a) is type(b) and fabs(float(total) - near) <= ROUNDED * fabs(b)
