@@ -82,7 +82,11 @@ def read_constraints(
 def constraints_for_each(
     constraints: Sequence[str], variables: Sequence[str], targets: Sequence[str]
 ) -> list[list[str] | None]:
-    """Lists each target's constraints. A shape or a point that names one is that one's alone."""
+    """Lists the constraints that hold for each of several targets.
+
+    Each text is read once for each target. If it is then a shape or a point, it is that target's. A
+    text that is no target's holds for all.
+    """
     owners: dict[str, set[str]] = {text: set() for text in constraints}
     ranges, shaped = set(), set()  # the texts that are ranges, and the targets that have a shape
     for text, target in product(constraints, targets):
@@ -98,9 +102,11 @@ def constraints_for_each(
             ranges.add(text)
     for text in ranges:  # a range goes with the shapes
         owners[text] = owners[text] or shaped
-    return [
-        [c for c in constraints if target in (owners[c] or targets)] or None for target in targets
-    ]
+    each = []
+    for target in targets:
+        texts = [text for text in constraints if target in owners[text] or not owners[text]]
+        each.append(texts or None)
+    return each
 
 
 def _refuse_contradictions(shapes: Sequence[Shape]) -> None:

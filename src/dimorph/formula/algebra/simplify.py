@@ -114,7 +114,10 @@ class Writer:
         return self._shortest(tuple(sorted([*others, (product, unit)])))
 
     def _term(self, factors: Factors, c: float) -> Node:
-        """Writes a term as a fraction. Factors with one exponent share it, as in (a*b/c)**2."""
+        """Writes a term as a fraction. Factors with one exponent share it, as in (a*b/c)**2.
+
+        Of those, `up` are the ones with a positive exponent, and `down` the ones with a negative.
+        """
         by_exponent: dict[float, list[Factor]] = {}
         for base, e in factors:
             by_exponent.setdefault(abs(e), []).append((base, e))
