@@ -76,7 +76,7 @@ class Hyperparameters:
     imagined_readings: float = _tuned(1.0, 0.2, 8)  # half of each class, for a classifier
     classifier_discount: float = _tuned(0.45, 0, 0.6)  # labels seldom follow a short law
     pole_cost: float = _tuned(0.1, 0, 0.3)  # for each row
-    near_pole_cost: float = _tuned(4.0, 0, 10)  # for a pole or a turn just beyond the data
+    near_pole_cost: float = _tuned(4.0, 0, 10)  # for a pole just beyond the data
 
     # Law or approximation.
     evidence_temper: float = _tuned(0.4, 0.2, 1)

@@ -8,6 +8,7 @@ from scipy import optimize, special, stats
 from dimorph import InputError, SymbolicClassifier, SymbolicRegressor
 from dimorph.inference.dataset import Dataset
 from dimorph.inference.likelihood.families import Binomial, Counts, Gamma, Poisson, Tweedie
+from dimorph.inference.space import Space
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(1, 5, 600)
@@ -23,9 +24,9 @@ def judged(kind, y, mean_of, weights=None):
     data = Dataset(np.c_[X], y * 1.0, weights)
     rows = np.arange(data.count)
     mean = mean_of(data.inputs(rows)[0])
-    family = kind(data, rows, np.ones(data.count))
-    cost, _, noise = family.judge(mean)
-    return cost - family.price, noise, data.y, mean
+    family = kind(Space(data, ())).on(rows, np.full(data.count, 1 / data.count))
+    residuals = family.judge(mean)
+    return residuals.misfit - family.price, residuals.noise, data.y, mean
 
 
 def test_the_costs_are_those_of_scipys_densities():
@@ -118,6 +119,15 @@ def test_shares_get_a_curve_between_0_and_1(has_totals):
     assert model.noise_.kind == "binomial"
     assert low.min() >= 0 and high.max() <= 1
     assert model.predict(np.c_[dose]) == pytest.approx(shares, abs=0.1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_share_keeps_below_1_though_no_row_reaches_that(seed):
+    rng = np.random.default_rng(seed)
+    x = rng.uniform(0.5, 4, 80)
+    model = fit(x, rng.binomial(20, x / 4.4) / 20, np.full(80, 20.0), 5000)
+    assert model.predict(np.c_[x]).max() < 1
+    assert 0.8 < model.predict([[6.0]]) <= 1
 
 
 def test_a_shared_error_swallows_no_trend_in_counts():

@@ -53,7 +53,7 @@ def test_it_reaches_the_optimum_of_a_dense_solver(case):
     assert problem.solve(100) * scale == pytest.approx(2 * dense.cost, rel=1e-8)
     np.testing.assert_allclose(problem.table, dense.x[places], rtol=1e-5)
     on_rows = fitter.data.values(problem.tree())
-    np.testing.assert_allclose(problem.values()[: fitter.count], on_rows, rtol=1e-12)
+    np.testing.assert_allclose(problem.values(), on_rows, rtol=1e-12)
 
 
 def test_standard_errors_are_those_of_the_dense_covariance(case):

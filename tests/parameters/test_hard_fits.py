@@ -1,10 +1,13 @@
 """Curve fits that defeat plain Levenberg-Marquardt, or its standard errors."""
 
+import time
+
 import numpy as np
 import pytest
 
 from dimorph.errors import InputError
 from dimorph.inference.clock import Clock
+from dimorph.inference.likelihood.normal import Likelihood
 
 PEAKS = " + ".join(f"a{k}*exp(-((x - m{k})/s{k})**2)" for k in range(13))
 
@@ -28,6 +31,23 @@ def test_the_time_limit_ends_a_curve_fit(fitted):
     x, y, _ = spectrum(1)
     model = fitted({"x": x}, y, template=PEAKS, time_limit=0.01)
     assert model.run.stop == "time" and np.isfinite(model.entry().formula(x)).all()
+
+
+def test_a_slow_profile_ends_at_the_time_limit(fitted, monkeypatch):
+    """Each refit takes 0.2 s here, and the first interval alone would take several."""
+    refits, deviance = [], Likelihood.deviance
+
+    def slow(*given):
+        refit = deviance(*given)
+        return lambda: refits.append(time.sleep(0.2)) or refit()
+
+    monkeypatch.setattr(Likelihood, "deviance", slow)
+    x = np.linspace(0.1, 1, 12)
+    y = 3 * x / (2 + x) + 0.02 * np.random.default_rng(0).normal(size=12)
+    model = fitted({"x": x}, y, template="a*x/(b + x)", loss="mse", time_limit=0.5)
+    assert len(refits) <= 4
+    for constant in model.entry().parameters:
+        assert (constant.low + constant.high) / 2 == pytest.approx(constant.value)
 
 
 def test_an_interrupt_keeps_the_best_fit_so_far(fitted, monkeypatch):

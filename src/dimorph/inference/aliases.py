@@ -13,7 +13,7 @@ class EvenGrid(NamedTuple):
 
 
 def grid_of(distinct: np.ndarray, slack: float = 1e-6) -> EvenGrid | None:
-    """Of sorted values, which may skip points and lie off them by this share of a step."""
+    """Returns the grid of sorted values, which may skip points and miss them by `slack` steps."""
     gaps = np.diff(distinct)
     if len(gaps) < 2 or not gaps.min() > FINEST * (span := gaps.sum()):
         return None

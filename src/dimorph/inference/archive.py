@@ -35,6 +35,7 @@ class Leaders(Generic[Member]):
 
     @property
     def best(self) -> Member:
+        """The most probable member, and of equals the shortest."""
         return min(self.fits.values(), key=lambda fit: (fit.length, fit.size))
 
     @property
@@ -48,18 +49,20 @@ class Leaders(Generic[Member]):
 
     @property
     def members(self) -> list[Member]:
-        """The most probable first."""
+        """All that it holds, the most probable first."""
         every = {fit.tree: fit for fit in (*self.fits.values(), *self.rivals.values())}
         return sorted(every.values(), key=lambda fit: (fit.length, fit.size))
 
     def admits(self, fit: Member) -> bool:
+        """Returns whether a fit may be held at all."""
         return True
 
     def take(self, fit: Member) -> None:
+        """Keeps a fit if it is the best of its size, or the best of a probable form."""
         held, twin = self.fits.get(fit.size), self.rivals.get(fit.form)
         on_front = fit.length < (held.length if held else math.inf)
         bar = self.best.length + RIVAL_MARGIN if self.fits else math.inf
-        is_rival = fit.length < min(bar, twin.length if twin else bar)
+        is_rival = fit.length < bar and (not twin or fit.length < twin.length)
         if not (on_front or is_rival) or not self.admits(fit):
             return
         if on_front:
@@ -80,13 +83,14 @@ class Archive(Leaders[Fit]):
         self.fitter, self.space, self.refits = fitter, fitter.space, refits
 
     def draw(self, rng: np.random.Generator) -> Fit:
-        """A parent: the best formula, or a smaller one where the front bends."""
+        """Draws a parent: the best formula, or a smaller one where the front bends."""
         price = math.exp(rng.uniform(*NODE_WORTHS)) * self.fitter.count / 2
         fits = sorted(self.fits.values(), key=lambda fit: fit.size)
         parent = min(fits[1:] or fits, key=lambda fit: fit.length + price * fit.size)
         return self.best if rng.random() < TUNED.best_parent else parent
 
     def copy(self) -> Archive:
+        """Returns an archive with the same members, which can change on its own."""
         archive = copy.copy(self)
         archive.fits, archive.rivals = dict(self.fits), dict(self.rivals)
         return archive
@@ -94,24 +98,21 @@ class Archive(Leaders[Fit]):
     def admits(self, fit: Fit) -> bool:
         if self.space.is_too_large(fit.tree, fit.size) or self.space.breach(fit.tree):
             return False
-        is_tame = fit.error <= ALMOST_EXACT or (
-            fit.error < math.inf and self.space.is_tame(fit.tree)
-        )
-        return is_tame and not self.space.is_aliased(fit.tree)
+        if not fit.error < math.inf or self.space.is_aliased(fit.tree):
+            return False
+        return fit.error <= ALMOST_EXACT or self.space.is_tame(fit.tree)
 
     def offer(self, fit: Fit) -> None:
+        """Takes a fit, and the same with any required variables that it lacks."""
         self.take(fit)
-        if self.space.constraints.required and self.refits and self._might_lead(fit):
-            for tree in self.space.completions(fit.tree):
-                self.take(self.fitter.fit(tree, like=fit))
-
-    def _might_lead(self, fit: Fit) -> bool:
-        """Once it has the variables that it lacks."""
-        lengths = (held.length for size, held in self.fits.items() if size <= fit.size + COMPLETION)
-        return fit.length < min(lengths, default=math.inf)
+        if self.space.constraints.required and self.refits:
+            peers = (held for size, held in self.fits.items() if size <= fit.size + COMPLETION)
+            if all(fit.length < held.length for held in peers) and fit.length < math.inf:
+                for tree in self.space.completions(fit.tree):
+                    self.take(self.fitter.fit(tree, like=fit))
 
     def repaired(self, fit: Fit, fitter: Fitter | None = None) -> Fit:
-        """If it breaks only a limit on shape, the fit with constants that obey, where some do."""
+        """Returns a fit that breaks only a limit on shape with constants that obey, if some do."""
         checks = self.space.checks
         if checks is None or not (self.refits and fit.parameters) or fit.size > self.space.max_size:
             return fit
@@ -120,16 +121,13 @@ class Archive(Leaders[Fit]):
         return repaired(fit, fitter or self.fitter, checks, self.admits) or fit
 
     def misfit_at(self, size: int) -> float:
-        """The least of this size or less."""
+        """Returns the least misfit of a formula of this size or less."""
         return min((f.misfit for n, f in self.fits.items() if 0 < n <= size), default=math.inf)
 
     def local_search(self, fit: Fit, deadline: float = math.inf) -> Fit:
         """Takes the best simplifying step for as long as one pays, or a limit is broken."""
-        if (
-            not self.refits
-            or fit.size > self.space.max_size + LONG
-            or time.perf_counter() > deadline
-        ):
+        is_long = fit.size > self.space.max_size + LONG
+        if not self.refits or is_long or time.perf_counter() > deadline:
             return fit
         for _ in range(fit.size):
             best, admitted = None, self.admits(fit)

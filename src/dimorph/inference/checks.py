@@ -3,10 +3,11 @@
 import math
 
 import numpy as np
+import scipy  # which loads `special` only when it is used
 
 from dimorph.formula.tree import columns_in
 from dimorph.inference.evidence import Fit, Fitter
-from dimorph.inference.linear_algebra import TINY
+from dimorph.inference.linear_algebra import cosine, group_means
 from dimorph.inference.smooth.sample import MOST_ROWS, ranks
 from dimorph.model.model import Check
 
@@ -16,6 +17,7 @@ LEAST_ROWS = 8
 LEAST_IN_A_SERIES = 20  # rows
 EVEN = 0.8  # one correlation between neighbours presumes even steps
 MOST_ORDERS = 8  # variables, that are tried as the time
+JITTER = 1e-5  # of the ranks, so that ties go by chance and no one point is the nearest to many
 FINDINGS = {
     "trend": "Neighbouring rows err alike, so the formula misses a part of the trend.",
     "lack of fit": "The formula misses the means of the replicates by more than their scatter "
@@ -25,67 +27,25 @@ FINDINGS = {
 }
 
 
-def _errors(fit: Fit, fitter: Fitter) -> tuple[np.ndarray, np.ndarray]:
-    """The mean readings, and the errors in units of the noise. An outlier's is NaN."""
-    means = fitter.likelihood.expected(fitter.values(fit.tree))
-    errors, noise = fitter.likelihood.y - means, fit.residuals.noise
-    if fitter.space.precision or not fitter.data.weights_count:
-        errors = errors * np.sqrt(fitter.shares)
-    if noise.absolute:
-        errors = errors / noise.at(means)
-    if fit.residuals.factors is not None:
-        errors[fit.residuals.factors[: fitter.count] == 0] = np.nan
-    return means, errors
+def checks_of(fit: Fit, fitter: Fitter) -> list[Check]:
+    """Returns the tests that apply. Under correlated noise they test what is new in an error."""
+    means, errors = _errors(fit, fitter)
+    if np.isfinite(errors).sum() < LEAST_ROWS or fit.error <= fitter.data.rounding:
+        return []
+    pairs, noise = _series(errors, fitter), fit.residuals.noise
+    if pairs is not None and noise.correlation:
+        errors[pairs[1]] -= noise.correlation * errors[pairs[0]]
+    checks = [_trend(fit, fitter, errors), *_lack_of_fit(fit, fitter)]
+    if not noise.is_lopsided and fitter.space.is_scalar:
+        sizes = np.abs([means, np.nan_to_num(errors)])
+        checks.append(_pearson("spread", *ranks(sizes[:, :MOST_ROWS])))
+    if pairs is not None:
+        checks.append(_pearson("correlation", *errors[pairs[:, :MOST_ROWS]]))
+    return checks
 
 
-def _cosine(first: np.ndarray, second: np.ndarray) -> float:
-    return float(first @ second / (np.linalg.norm(first) * np.linalg.norm(second) + TINY))
-
-
-def _correlation(first: np.ndarray, second: np.ndarray) -> float:
-    """Of the pairs that are finite."""
-    kept = np.isfinite(first + second)
-    if not kept.any():
-        return 0.0
-    return _cosine(first[kept] - first[kept].mean(), second[kept] - second[kept].mean())
-
-
-def _chance(correlation: float, pairs: float) -> float:
-    """Of one as large. By chance alone it is about normal, with the variance 1/pairs."""
-    return math.erfc(correlation * math.sqrt(pairs / 2)) / 2
-
-
-def _check(name: str, statistic: float, chance: float) -> Check:
-    passed = chance >= SURPRISE
-    return Check(name, statistic, chance, passed, "" if passed else FINDINGS[name])
-
-
-def _correlation_check(name: str, correlation: float, pairs: float) -> Check:
-    return _check(name, correlation, _chance(correlation, pairs))
-
-
-def _series(errors: np.ndarray, fitter: Fitter, evenness: float = 0.0) -> np.ndarray | None:
-    """Pairs of successive rows in a group, along the variable where they err most alike.
-
-    A time takes no value twice in a group, and most of its steps are `evenness` of the usual one.
-    """
-    columns, best, found = fitter.data.columns(fitter.picks), -math.inf, None
-    has_groups = len(columns) > len(fitter.space.box)
-    groups = columns[-1] if has_groups else np.zeros(fitter.count)
-    for times in columns[fitter.space.varying[:MOST_ORDERS]]:
-        order = np.lexsort((times, groups))
-        pairs = np.array([order[:-1], order[1:]])[:, np.diff(groups[order]) == 0]
-        steps = times[pairs[1]] - times[pairs[0]]
-        is_time = len(steps) >= LEAST_IN_A_SERIES and steps.min() > 0
-        if is_time and np.quantile(steps, 0.25) >= evenness * np.median(steps):
-            correlation = _correlation(*errors[pairs[:, :MOST_ROWS]])
-            best, found = (correlation, pairs) if correlation > best else (best, found)
-    return found
-
-
-@np.errstate(all="ignore")
 def autoregressive_pairs(fit: Fit, fitter: Fitter) -> np.ndarray | None:
-    """The rows that follow each other in time, if each error is in part the one before it.
+    """Returns the rows that follow each other in time, if each error is in part the one before it.
 
     A smooth curve that the formula misses makes errors alike too, but then the error before the
     last one matters as well (Box and Jenkins 1970, 6.2).
@@ -102,66 +62,90 @@ def autoregressive_pairs(fit: Fit, fitter: Fitter) -> np.ndarray | None:
     return pairs if is_correlated and not has_memory else None
 
 
-@np.errstate(all="ignore")
-def checks_of(fit: Fit, fitter: Fitter) -> list[Check]:
-    """Where the noise is known to be correlated, they test what is new in each error."""
-    means, errors = _errors(fit, fitter)
-    if np.isfinite(errors).sum() < LEAST_ROWS or fit.error <= fitter.data.rounding:
-        return []
-    pairs = _series(errors, fitter)
-    if pairs is not None and (correlation := fit.residuals.noise.correlation):
-        errors[pairs[1]] -= correlation * errors[pairs[0]]
-    growth = _correlation(*ranks(np.abs([means, np.nan_to_num(errors)])[:, :MOST_ROWS]))
-    checks = [_trend(fit, fitter, errors), *_lack_of_fit(fit, fitter)]
-    if not fit.residuals.noise.is_lopsided and fitter.space.is_scalar:
-        checks.append(_correlation_check("spread", growth, min(fitter.count, MOST_ROWS)))
-    if pairs is not None:
-        before, after = errors[pairs[:, :MOST_ROWS]]
-        checks.append(_correlation_check("correlation", _correlation(before, after), len(after)))
-    return checks
+def _errors(fit: Fit, fitter: Fitter) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the mean readings, and the errors in units of the noise. An outlier's is NaN."""
+    means = fitter.likelihood.expected(fitter.values(fit.tree))
+    errors, noise = fitter.likelihood.y - means, fit.residuals.noise
+    if fitter.space.precision or not fitter.data.weights_count:
+        errors *= np.sqrt(fitter.shares)
+    if noise.absolute:
+        errors /= noise.at(means)
+    if fit.residuals.factors is not None:
+        errors[fit.residuals.factors == 0] = np.nan
+    return means, errors
+
+
+def _correlation(first: np.ndarray, second: np.ndarray) -> float:
+    """Returns Pearson's correlation of the pairs that are finite."""
+    kept = np.isfinite(first + second)
+    first, second = first[kept], second[kept]
+    return cosine(first - first.mean(), second - second.mean()) if kept.any() else 0.0
+
+
+def _chance(correlation: float, pairs: float) -> float:
+    """Returns the chance of so large a correlation, which is normal with the variance 1/pairs."""
+    return math.erfc(correlation * math.sqrt(pairs / 2)) / 2
+
+
+def _check(name: str, statistic: float, chance: float) -> Check:
+    """Returns the record of a test, with its finding if it fails."""
+    passed = chance >= SURPRISE
+    return Check(name, statistic, chance, passed, "" if passed else FINDINGS[name])
+
+
+def _pearson(name: str, first: np.ndarray, second: np.ndarray) -> Check:
+    """Tests for a positive correlation."""
+    correlation = _correlation(first, second)
+    return _check(name, correlation, _chance(correlation, len(first)))
+
+
+def _series(errors: np.ndarray, fitter: Fitter, evenness: float = 0.0) -> np.ndarray | None:
+    """Returns pairs of successive rows in a group, along the time in which they err most alike.
+
+    A time takes no value twice in a group, and most of its steps are `evenness` of the usual one.
+    """
+    columns, found = fitter.data.columns(fitter.picks), []
+    groups = columns[-1] if len(columns) > len(fitter.space.box) else np.zeros(fitter.count)
+    for times in columns[fitter.space.varying[:MOST_ORDERS]]:
+        order = np.lexsort((times, groups))
+        pairs = np.array([order[:-1], order[1:]])[:, np.diff(groups[order]) == 0]
+        steps = times[pairs[1]] - times[pairs[0]]
+        is_time = len(steps) >= LEAST_IN_A_SERIES and steps.min() > 0
+        if is_time and np.quantile(steps, 0.25) >= evenness * np.median(steps):
+            found.append(pairs)
+    return max(found, key=lambda pairs: _correlation(*errors[pairs[:, :MOST_ROWS]]), default=None)
 
 
 def _trend(fit: Fit, fitter: Fitter, errors: np.ndarray) -> Check:
-    """Whether the mean error at a point is like that at its nearest neighbour."""
+    """Tests whether the mean error at a point is like that at its nearest neighbour, by ranks."""
     rows = np.flatnonzero(np.isfinite(errors))[: 2 * MOST_ROWS]
-    hashes = fitter.data.point_hashes(fitter.picks[rows])
-    _, firsts, points = np.unique(hashes, return_index=True, return_inverse=True)
-    shares = fitter.shares[rows]
-    means = np.bincount(points, errors[rows] * shares) / np.bincount(points, shares)
+    _, firsts, codes, _ = np.unique_all(fitter.data.points(fitter.picks[rows]))
+    means = group_means(codes, errors[rows], fitter.shares[rows])
     varying = fitter.space.varying.tolist()
     used = sorted(columns_in(fit.tree) & {*varying}) or varying[:MOST_ORDERS]
-    neighbours = _nearest(ranks(fitter.rows.inputs[used][:, rows[firsts]]).T)
-    correlation = _cosine(means[: len(neighbours)], means[neighbours])
-    return _correlation_check("trend", correlation, len(neighbours) / 2)  # many pairs are met twice
-
-
-def _nearest(points: np.ndarray) -> np.ndarray:
-    """For each of the first points. Ties go by chance, so that no one point serves for many."""
-    points = points + 1e-5 * np.random.default_rng(0).random(points.shape)
+    points = ranks(fitter.rows.inputs[used][:, rows[firsts]]).T
+    points += JITTER * np.random.default_rng(0).random(points.shape)
+    # The squared distances, less what is the same along a row.
     distances = points[:PROBED_ROWS] @ (-2 * points.T)
     distances += (points**2).sum(axis=1)
     np.fill_diagonal(distances, np.inf)
-    return distances.argmin(axis=1)
+    correlation = cosine(means[:PROBED_ROWS], means[distances.argmin(axis=1)])
+    return _check("trend", correlation, _chance(correlation, len(distances) / 2))  # pairs repeat
 
 
 def _lack_of_fit(fit: Fit, fitter: Fitter) -> list[Check]:
-    """The F test of the replicates' means against their scatter (Draper and Smith 1998, 2.1)."""
-    if not fitter.data.has_replicates:
+    """Tests the replicates' means against their scatter, by F (Draper and Smith 1998, 2.1)."""
+    problem = fitter.problem(fit.tree)
+    if not (fitter.data.has_replicates and fitter.likelihood.precision(problem, fit.parameters)):
         return []
-    from scipy.special import fdtrc
-
-    problem, rows = fitter.problem(fit.tree), slice(fitter.count)
-    if not fitter.likelihood.precision(problem, fit.parameters):
-        return []
-    errors, weights = (problem.rows.target - problem.values())[rows], problem.factors[rows] ** 2
-    kept = weights > 0
-    errors, weights = errors[kept], weights[kept]
-    points = np.unique(fitter.data.point_hashes(fitter.picks[kept]), return_inverse=True)[1]
-    means = np.bincount(points, weights * errors) / np.bincount(points, weights)
+    kept = problem.factors**2 > 0
+    errors, weights = (problem.rows.target - problem.values())[kept], problem.factors[kept] ** 2
+    points = fitter.data.points(fitter.picks[kept])
+    means = group_means(points, errors, weights)
     pure, missed = weights @ (errors - means[points]) ** 2, weights @ means[points] ** 2
     between = len(means) - fit.parameters
     within = fitter.data.readings(fitter.picks[kept]) - len(means)
     if min(between, within) < 1 or not pure > 0:
         return []
     ratio = float(missed / between / (pure / within))
-    return [_check("lack of fit", ratio, float(fdtrc(between, within, ratio)))]
+    return [_check("lack of fit", ratio, float(scipy.special.fdtrc(between, within, ratio)))]

@@ -1,4 +1,4 @@
-"""When the work of a curve fit must end: its search for starting values, and its profiles."""
+"""When a curve fit must end its search for starting values."""
 
 import math
 import time
@@ -11,6 +11,7 @@ class Clock:
     stop = ""  # "time" or "interrupt", once it has cut some work short
 
     def is_up(self) -> bool:
+        """Returns whether the work must stop, and notes it if the deadline is why."""
         if not self.stop and time.perf_counter() > self.deadline:
             self.stop = "time"
         return bool(self.stop)

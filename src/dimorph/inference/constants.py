@@ -31,29 +31,11 @@ SNAPPED = 1e-11  # of a constant: so near to nine digits, the others are only ro
 JUMP = 1e-3  # of the target's spread: a row that changes by more has crossed a step
 
 
-@np.errstate(all="ignore")
-def _rounded(fit: Fit, fitter: Fitter, limit: int) -> tuple[Node, int]:
-    """With up to `limit` constants made round; and how many."""
-    problem, covariance = fitter.problem(fit.tree), inverse(fit.information)
-    exponents = problem.owners[arities(problem.symbols).cumsum()[problem.symbols == s.POW]]
-    is_exponent = (np.arange(len(covariance))[:, None] == exponents).any(axis=1, keepdims=True)
-    is_redundant = covariance.diagonal() * fit.information.diagonal() > REDUNDANT
-    # What the prior is likely to say. One that another constant can stand in for is no coincidence.
-    coincidence = 0.0 if fitter.space.units_known else TUNED.coincidence_cost
-    prices = COSTS - TERM_SAVED * IS_ZERO - coincidence * (is_redundant[:, None] & IS_ONE)
-    prices += np.where(is_exponent, -POWER_SAVED * IS_ONE, coincidence * ~IS_ZERO)
-    prices[[leaf.differs or bool(leaf.name) for leaf in problem.leaves]] = np.inf
-
-    values = problem.constants[: len(covariance)]
-    widths, rows = fitter.stretches(fit.information, fit.residuals), fit.residuals.rows
-    error = min(fit.error / fitter.data.rounding, 1.0)
-    found = round_values(values, covariance, widths, prices, rows, limit=limit, error=error)
-    values[:] = found.values
-    return problem.tree(found.pure) if found.pure else fit.tree, len(found.pure)
-
-
 def round_constants(fit: Fit, fitter: Fitter) -> Fit:
-    """The linear prediction may fail for many constants at once; then it tries fewer."""
+    """Returns the fit with each constant made round where that shortens its description.
+
+    The linear prediction may fail for many constants at once, and then it tries fewer.
+    """
     limit = len(fit.information)
     while limit and fit.length < math.inf:
         tree, count = _rounded(fit, fitter, limit)
@@ -68,34 +50,58 @@ def round_constants(fit: Fit, fitter: Fitter) -> Fit:
     return fit
 
 
+@np.errstate(all="ignore")
+def _rounded(fit: Fit, fitter: Fitter, limit: int) -> tuple[Node, int]:
+    """Returns the tree with up to `limit` constants made round, and how many those are."""
+    problem, covariance = fitter.problem(fit.tree), inverse(fit.information)
+    # The prices are what the prior is likely to say of each round value for each constant.
+    coincidence = 0.0 if fitter.space.units_known else TUNED.coincidence_cost
+    prices = np.tile(np.where(IS_ZERO, -TERM_SAVED, COSTS + coincidence), (len(covariance), 1))
+    exponents = problem.owners[arities(problem.symbols).cumsum()[problem.symbols == s.POW]]
+    prices[exponents[exponents >= 0]] = COSTS - TERM_SAVED * IS_ZERO - POWER_SAVED * IS_ONE
+    # A factor of 1 that another constant can stand in for is no coincidence.
+    prices[covariance.diagonal() * fit.information.diagonal() > REDUNDANT] -= coincidence * IS_ONE
+    prices[[leaf.differs or bool(leaf.name) for leaf in problem.leaves]] = np.inf
+
+    values = problem.constants[: len(covariance)]
+    widths, rows = fitter.prior_widths(fit.information, fit.residuals), fit.residuals.rows
+    error = min(fit.error / fitter.data.rounding, 1.0)
+    found = round_values(values, covariance, widths, prices, rows, limit=limit, error=error)
+    values[:] = found.values
+    return problem.tree(found.pure) if found.pure else fit.tree, len(found.pure)
+
+
 def with_exponents(node: Node, inputs: np.ndarray) -> Node:
-    """The search found x**2 in a product by rounding an exponent."""
+    """Writes a product's squares, cubes and roots as powers, whose exponents were rounded."""
     if node.op in ("*", "/"):
-        return node._replace(args=tuple(with_exponents(arg, inputs) for arg in node.args))
+        return call(node.op, *(with_exponents(arg, inputs) for arg in node.args))
     if node.op in ("square", "cube", "sqrt") and evaluate(node.args[0], inputs).min() > 0:
         return call("pow", node.args[0], exact(POWERS[node.op]))
     return node
 
 
 def unrounded(fit: Fit, fitter: Fitter) -> Fit | None:
-    """With a constant for a pure number, or an unwritten factor or offset, that the data exclude.
+    """Returns a fit that frees a pure number, or adds a factor or an offset, if the data demand it.
 
-    That is by the likelihood-ratio test, however much the prior likes the round value.
+    That is by the likelihood-ratio test with Bartlett's correction, whatever the prior says.
     """
     space, opened = fitter.space, with_exponents(fit.tree, fitter.rows.inputs)
-    pure = [(place, leaf) for place, leaf in enumerate(leaves(opened)) if not leaf.parameter]
-    wider = [with_each_leaf(opened, {place: free(leaf.value)}) for place, leaf in pure]
+    wider = [
+        with_each_leaf(opened, {place: free(leaf.value)})
+        for place, leaf in enumerate(leaves(opened))
+        if not leaf.parameter
+    ]
     wider += call("*", free(1), fit.tree), call("+", fit.tree, free(SMALL * fitter.data.spread))
     trees = [tree for tree in map(space.simplified, wider) if tree and not space.malformed(tree)]
     trials = [fitter.fit(tree, like=fit) for tree in trees if tree != fit.tree]
-    best, rows = min(trials, key=lambda trial: trial.misfit, default=fit), fit.residuals.rows
-    corrected = (fit.misfit - best.misfit) * max(1 - (fit.parameters + BARTLETT) / max(rows, 1), 0)
-    return best if 2 * corrected > EXCLUDED else None
+    best = min(trials, key=lambda trial: trial.misfit, default=fit)
+    correction = max(1 - (fit.parameters + BARTLETT) / max(fit.residuals.rows, 1), 0)
+    return best if 2 * (fit.misfit - best.misfit) * correction > EXCLUDED else None
 
 
 @np.errstate(all="ignore")
 def shortened(fit: Fit, fitter: Fitter) -> Node:
-    """Without the digits that the data do not support."""
+    """Returns the tree without the digits that the data do not support."""
     problem, is_given = fitter.problem(fit.tree), fitter.space.is_curve_fit
     constants, sharpness = problem.constants, _sharpness(problem, fit, fitter)
     if fit.error <= fitter.data.rounding:
@@ -104,6 +110,7 @@ def shortened(fit: Fit, fitter: Fitter) -> Node:
     else:
         allowance = min(ROW_ALLOWANCE * fit.residuals.rows, NOISY_ALLOWANCE)
         allowance /= CURVE_FIT if is_given else 1
+    jump = JUMP * fitter.data.spread
     for k, slack in enumerate(np.sqrt(allowance / sharpness)):
         # In a form that is given, no rounding has made a constant 0.
         value = 0.0 if is_given and 1 < slack < math.inf else constants[k]
@@ -111,26 +118,23 @@ def shortened(fit: Fit, fitter: Fitter) -> Node:
         before = problem.values() if k in problem.stepped else None
         for short in shortenings(value, slack):
             constants[k] = short
-            if (
-                before is None
-                or np.abs(problem.values() - before).max() <= JUMP * fitter.data.spread
-            ):
+            if before is None or np.abs(problem.values() - before).max() <= jump:
                 break
     return problem.tree()
 
 
 def _sharpness(problem: LeastSquares, fit: Fit, fitter: Fitter) -> np.ndarray:
-    """The information on each of the constants alone."""
+    """Returns the information on each of the constants while the others are held."""
     if not (len(fit.information) and problem.differing):
         return fit.information.diagonal()
-    unit = 1 / fitter.solve(problem, 0).variance
-    each = np.einsum("gii->gi", problem.grams)[:, :-1] * unit
+    variance = fitter.solve(problem, 0).variance
+    each = np.einsum("gii->gi", problem.grams)[:, :-1] / variance
     each[:, problem.differs] *= len(each)  # the groups share one allowance
     return np.bincount(problem.slots.ravel(), each.ravel())
 
 
 def _snap(problem: LeastSquares, fitter: Fitter) -> None:
-    """Such as 412.29999999999995 and its phase, whose last digits can only go together."""
+    """Drops last digits that can only go together, as of 412.29999999999995 and its phase."""
     before = problem.constants.copy()
     short = [float(f"{value:.8e}") for value in before]
     problem.constants[:] = np.where(np.isclose(short, before, SNAPPED, 0), short, before)

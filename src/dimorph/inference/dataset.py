@@ -34,12 +34,13 @@ class Block(NamedTuple):
     weights: np.ndarray
 
 
-def padded(count: int) -> int:
-    return -(-count // WIDTH) * WIDTH
+def padded(count: Any) -> Any:
+    """Returns the count rounded up to the kernels' vector width."""
+    return count + -count % WIDTH
 
 
 def padded_copy(values: np.ndarray) -> np.ndarray:
-    """With zeros up to the kernels' vector width."""
+    """Returns the values with zeros up to the kernels' vector width."""
     result = np.zeros(padded(len(values)))
     result[: len(values)] = values
     return result
@@ -47,87 +48,48 @@ def padded_copy(values: np.ndarray) -> np.ndarray:
 
 @np.errstate(all="ignore")
 def values_of(tree: Node, columns: Any) -> np.ndarray:
-    """With each row's own constants. The last of the dataset's `columns` hold the groups' codes."""
+    """Returns the values under each row's own constants. The last columns hold groups' codes."""
     return next(Forest([tree]).values(columns, columns.shape[1]))[1]
 
 
-def row_hashes(X: np.ndarray, y: np.ndarray, threads: int) -> np.ndarray:
-    hashes = np.zeros(len(y), np.uint64)
+def row_hashes(X: np.ndarray, *more: np.ndarray, threads: int = 1) -> np.ndarray:
+    """Returns a hash of each row of X, together with its values in any further columns."""
+    hashes = np.zeros(len(X), np.uint64)
 
     def on_block(rows: slice) -> None:
         block = hashes[rows]
-        for values in (*X[rows].T, y[rows]):
+        for values in (*X[rows].T, *(column[rows] for column in more)):
             block ^= (values + 0.0).view(np.uint64)  # adding zero clears the sign of -0.0
             for multiplier in (0xBF58476D1CE4E5B9, 0x94D049BB133111EB):  # SplitMix64's
-                block ^= block >> np.uint64(31)
-                block *= np.uint64(multiplier)
+                block ^= block >> 31
+                block *= multiplier
 
-    map_blocks(on_block, range(len(y)), threads, block_length(X))
+    map_blocks(on_block, range(len(X)), threads, block_length(X))
     return hashes
 
 
 def fewer_digits(values: np.ndarray, bits: int) -> np.ndarray:
+    """Returns the values rounded to so many significant bits."""
     mantissas, exponents = np.frexp(values)
     return np.ldexp(np.round(mantissas * 2.0**bits), exponents - bits)
 
 
-def _distinct_rows(
-    hashes: np.ndarray, weights: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray, float, str]:
-    """Those that have weight, in order; the weights that they add up to, over the largest; that
-    largest one; and a digest of it all.
-    """
-    order = np.argsort(hashes)
-    hashes[:] = hashes[order]
-    if weights is not None and not weights.all():
-        kept = (weights > 0)[order]
-        order, hashes = order[kept], hashes[kept]
-    first = np.r_[True, hashes[1:] != hashes[:-1]]
-    merged = np.broadcast_to(1.0, len(order))  # which takes no memory
-    if weights is not None:
-        merged = weights[order]
-        merged /= weights.max()
-    if not first.all():
-        merged = np.add.reduceat(merged, np.flatnonzero(first))
-        order, hashes = order[first], hashes[first]
-    digest, largest = hashlib.sha256(hashes.data), merged.max()
-
-    def scale(rows: slice) -> None:
-        if merged.flags.writeable:  # so that weights that differ by a factor come out the same
-            merged[rows] = fewer_digits(merged[rows] / largest, WEIGHT_BITS)
-        digest.update(merged[rows].tobytes())
-
-    map_blocks(scale, range(len(merged)))
-    unit = float(largest * (1.0 if weights is None else weights.max()))
-    return order, merged, unit, digest.hexdigest()
-
-
-def _weight_of_a_reading(weights: np.ndarray | None) -> float | None:
-    """What all weights are whole multiples of. None if they state precisions instead."""
-    if weights is None:
-        return 1.0
+def _weight_of_a_reading(weights: np.ndarray) -> float | None:
+    """Returns what all weights are whole multiples of, or None if they state precisions."""
     weights = weights[weights > 0][:CHECKED_ROWS]
-    unit = float(weights.min())
+    unit = weights.min()
     if not (weights % 1).any() and weights.max() < 2**53:
-        unit = float(np.gcd.reduce(weights.astype(np.int64)))
+        unit = np.gcd.reduce(weights.astype(np.int64))
     if weights.max() > MOST_COUNTED * unit:
         return None
-    return unit if np.allclose(weights / unit, np.round(weights / unit), 0, 1e-3) else None
+    return float(unit) if np.allclose(weights / unit, np.round(weights / unit), 0, 1e-3) else None
 
 
 def _are_trials(weights: np.ndarray, y: np.ndarray) -> bool:
-    """Whether each reading is a share of its weight, as the dead are of a total."""
-    weights, y = weights[:CHECKED_ROWS], y[:CHECKED_ROWS]
+    """Returns whether each reading is a share of its weight, as the dead are of a total."""
     if y.min() < 0 or y.max() > 1 or not (y % 1).any() or (weights % 1).any():
         return False
-    return bool((np.abs(y * weights - np.round(y * weights)) <= SHARE_DIGITS * weights).all())
-
-
-def _rounding(offset: float) -> float:
-    """The squared error of an exact fit, for a target that lies so many spreads from 0."""
-    lost_digits = 2 * math.ulp(1.0) * offset
-    excused = max(EXACT, min(EXACT * offset, EXACT_WITH_OFFSET), lost_digits)
-    return min(excused, COARSEST) ** 2
+    return (np.abs(y * weights - np.round(y * weights)) <= SHARE_DIGITS * weights).all()
 
 
 class Dataset:
@@ -135,6 +97,9 @@ class Dataset:
 
     X is never copied, so it may be memory-mapped.
     """
+
+    weights_are_trials = False
+    _per_reading: float | None = 1.0  # the weight of one reading, unless weights are precisions
 
     def __init__(
         self,
@@ -147,33 +112,71 @@ class Dataset:
         """`marks` are further numbers for each row, which only a likelihood reads."""
         if X.shape[1] > MAX_VARIABLES:
             raise InputError(f"the table has {X.shape[1]} columns; the limit is {MAX_VARIABLES}")
-        self._X, self._stored_y, self._stored_weights, self.threads = X, y, weights, threads
+        self._X, self._stored_y, self._stored_weights, self._marks = X, y, weights, marks
+        self.threads, self.box = threads, column_ranges(X, weights, threads)
+        self.has_marks = marks is not None and marks.any()
         self._heaviest = 1.0 if weights is None else weights.max()
-        hashes, self.box = row_hashes(X, y, threads), column_ranges(X, weights, threads)
-        self._marks, self.has_marks = marks, marks is not None and bool(marks.any())
-        if marks is not None:
-            hashes += row_hashes(marks, np.zeros(len(y)), threads)
-        self._rows, self.weights, self.weight_unit, self.fingerprint = _distinct_rows(
-            hashes, weights
-        )
-        self.given_rows = len(y) if weights is None else int(np.count_nonzero(weights))
-        self.weights_are_trials = weights is not None and _are_trials(weights, y)
-        self._per_reading = None if self.weights_are_trials else _weight_of_a_reading(weights)
+        if weights is not None:
+            self.weights_are_trials = _are_trials(weights[:CHECKED_ROWS], y[:CHECKED_ROWS])
+            self._per_reading = None if self.weights_are_trials else _weight_of_a_reading(weights)
         self.weights_count = self._per_reading is not None  # readings, and are no precisions
-        del hashes
+        self._merge_equal_rows(weights)
         self.y = y[self._rows]
         self.count = len(self.y)
         self.unseen = self.count // HELD_OUT if self.count >= LEAST_TO_HOLD_OUT else 0
         self.seen = self.count - self.unseen
 
         # Errors are measured in units of the target's spread, which keeps their squares in range.
-        low, high = float(self.y.min()), float(self.y.max())
-        first, unit = float(self.y[0]), high / 2 - low / 2 or abs(low) or 1.0
+        low, high, first = float(self.y.min()), float(self.y.max()), float(self.y[0])
+        unit = high / 2 - low / 2 or abs(low) or 1.0
         mean = self._average(lambda y: (y - first) / unit)
         variance = self._average(lambda y: ((y - first) / unit - mean) ** 2)
         self.mean, self.spread = first + mean * unit, unit * (variance**0.5 or 1.0)
         self.is_nonnegative = low >= 0
-        self.rounding = _rounding(abs(self.mean) / self.spread)
+
+        # The squared error of an exact fit. A target far from 0 has lost some digits.
+        offset = abs(self.mean) / self.spread
+        excused = max(EXACT, min(EXACT * offset, EXACT_WITH_OFFSET), 2 * math.ulp(1.0) * offset)
+        self.rounding = min(excused, COARSEST) ** 2
+
+    def _hashes(self) -> np.ndarray:
+        """Returns a hash of each of the user's rows."""
+        marks = () if self._marks is None else self._marks.T
+        return row_hashes(self._X, self._stored_y, *marks, threads=self.threads)
+
+    def _merge_equal_rows(self, weights: np.ndarray | None) -> None:
+        """Orders the distinct rows and adds up their weights, of which the largest becomes 1."""
+        hashes = self._hashes()
+        rows = np.argsort(hashes)
+        if weights is None:
+            merged = np.broadcast_to(1.0, len(rows))  # which takes no memory
+        else:
+            rows = rows[(weights > 0)[rows]]
+            merged = weights[rows] / self._heaviest
+        hashes, self.given_rows = hashes[rows], len(rows)
+        is_first = np.r_[True, hashes[1:] != hashes[:-1]]
+        if not is_first.all():
+            merged = np.add.reduceat(merged, np.flatnonzero(is_first))
+            rows, hashes = rows[is_first], hashes[is_first]
+        digest, largest = hashlib.sha256(hashes.data), merged.max()
+
+        def scale(block: slice) -> None:
+            if merged.flags.writeable:  # so that weights that differ by a factor come out the same
+                merged[block] = fewer_digits(merged[block] / largest, WEIGHT_BITS)
+            digest.update(merged[block].tobytes())
+
+        map_blocks(scale, range(len(merged)))
+        self._rows, self.weights, self.fingerprint = rows, merged, digest.hexdigest()
+        self.weight_unit = float(largest * self._heaviest)
+
+    def _average(self, function: Callable[[np.ndarray], np.ndarray]) -> float:
+        """Returns the weighted mean of a function of the target."""
+
+        def sums(rows: slice) -> tuple[float, float]:
+            return (function(self.y[rows]) * self.weights[rows]).sum(), self.weights[rows].sum()
+
+        total, weight = np.sum(map_blocks(sums, range(self.count)), axis=0)
+        return float(total / weight)
 
     @property
     def judged(self) -> int:
@@ -181,9 +184,9 @@ class Dataset:
         return min(self.seen, JUDGED_ROWS)
 
     def strictness(self, y: np.ndarray) -> np.ndarray | None:
-        """How many times closer than `rounding` an exact formula is to each of these readings.
+        """Returns how many times closer than `rounding` an exact formula is to each reading.
 
-        None if that is 1 for all, as it is unless the target spans many decades.
+        It is None if that is 1 for all, as it is unless the target spans many decades.
         """
         usual = math.sqrt(self.rounding) * self.spread
         if EXACT_ON_A_ROW * self._least_size >= usual:
@@ -192,34 +195,34 @@ class Dataset:
 
     @cached_property
     def _least_size(self) -> float:
-        """Of the small readings. Those far below all others, as sin(π) is, stand for zeros."""
+        """The size of the small readings. Those far below all others, as sin(π) is, are zeros."""
         sizes = np.unique(np.abs(self.y[:JUDGED_ROWS]))
         gaps = np.flatnonzero(sizes[:-1] <= EXACT_ON_A_ROW * sizes[1:])
         sizes = sizes[gaps.max(initial=-1) + 1 :]
-        return max(float(sizes[int(SMALL_SHARE * len(sizes))]), 1e-100 * self.spread)
+        return max(sizes[int(SMALL_SHARE * len(sizes))], 1e-100 * self.spread)
 
     @cached_property
     def step(self) -> float:
-        """Between the values of a target that takes few, as a score or a count does. Else 0."""
+        """The step between the values of a target that takes few, as a score does, or else 0."""
         rows = np.arange(min(self.count, JUDGED_ROWS))
         values = np.unique(self.y[rows])
-        return float(np.diff(values).min()) if 1 < len(values) <= self.readings(rows) / 2 else 0.0
+        return np.diff(values).min() if 1 < len(values) <= self.readings(rows) / 2 else 0.0
 
     @cached_property
     def is_mostly_one_value(self) -> bool:
-        """Such as 0. The other readings are then events, and no outliers."""
-        places = np.unique(self.y[:JUDGED_ROWS], return_inverse=True)[1]
-        weights, counts = np.bincount(places, self.weights[:JUDGED_ROWS]), np.bincount(places)
-        return bool(counts[weights.argmax()] > 1 and weights.max() >= weights.sum() / 2)
+        """Whether most readings are one value, such as 0. The others are then no outliers."""
+        _, _, places, counts = np.unique_all(self.y[:JUDGED_ROWS])
+        weights = np.bincount(places, self.weights[:JUDGED_ROWS])
+        return counts[weights.argmax()] > 1 and weights.max() >= weights.sum() / 2
 
     @cached_property
     def has_replicates(self) -> bool:
         """Whether some point has readings that differ."""
-        rows = np.arange(min(self.count, JUDGED_ROWS))
-        return len(np.unique(self.point_hashes(rows))) < len(rows)
+        points = self.points(slice(JUDGED_ROWS))
+        return points.max() + 1 < len(points)
 
     def readings(self, rows: np.ndarray, copies_count: bool = False) -> float:
-        """How many readings these rows stand for.
+        """Returns how many readings these rows stand for.
 
         Where readings of one point differ, equal ones are equal by chance, and each counts. Where
         none ever do, equal rows are copies of one reading.
@@ -228,45 +231,35 @@ class Dataset:
             return float(self.weights[rows].sum()) * self.weight_unit / self._per_reading
         return len(rows) * (self.given_rows / self.count if copies_count else 1.0)
 
-    def _average(self, function: Callable[[np.ndarray], np.ndarray]) -> float:
-        """Of a function of the target."""
-
-        def sums(rows: slice) -> tuple[float, float]:
-            return (function(self.y[rows]) * self.weights[rows]).sum(), self.weights[rows].sum()
-
-        total, weight = np.sum(map_blocks(sums, range(self.count)), axis=0)
-        return float(total / weight)
-
     def inputs(self, rows: np.ndarray | slice) -> np.ndarray:
-        """These rows, with a variable in each row of the result."""
+        """Returns these rows, with a variable in each row of the result."""
         return self.columns(rows)[: len(self.box)]
 
     def columns(self, rows: np.ndarray | slice) -> np.ndarray:
-        """The same, with any columns that follow the variables."""
+        """Returns the inputs of these rows, and below them any columns of groups' codes."""
         return self._X[self._rows[rows]].T
 
     def marks(self, rows: np.ndarray | slice) -> np.ndarray:
+        """Returns the marks of these rows, with a kind of mark in each row of the result."""
         assert self._marks is not None
         return self._marks[self._rows[rows]].T
 
-    def point_hashes(self, rows: np.ndarray) -> np.ndarray:
-        """Equal for rows with the same inputs."""
-        return row_hashes(self.columns(rows).T, np.zeros(len(rows)), 1)
+    def points(self, rows: np.ndarray | slice) -> np.ndarray:
+        """Returns a number from 0 on for each of these rows, which is equal for equal inputs."""
+        return np.unique_inverse(row_hashes(self.columns(rows).T))[1]
 
     def positions(self, rows: np.ndarray) -> np.ndarray:
-        """Where these rows stand in the user's arrays, with their duplicates."""
+        """Returns where these rows stand in the user's arrays, with their duplicates."""
         if self.given_rows == self.count or not len(rows):
             return np.sort(self._rows[rows])
-        hashes = row_hashes(self._X, self._stored_y, self.threads)
-        found = np.isin(hashes, hashes[self._rows[rows]], kind="sort")
-        return np.flatnonzero(
-            found if self._stored_weights is None else found * self._stored_weights
-        )
+        hashes = self._hashes()
+        found = np.flatnonzero(np.isin(hashes, hashes[self._rows[rows]], kind="sort"))
+        return found if self._stored_weights is None else found[self._stored_weights[found] > 0]
 
     def draw(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, float]:
-        """Rows by priority sampling, so that a few heavy ones get their share of a sample.
+        """Draws rows by priority sampling, so that a few heavy ones get their share of a sample.
 
-        Also gives the least weight that one of them must carry to stand for those left out.
+        It also returns the least weight that one of them must carry to stand for those left out.
         """
         pool = self.weights[: min(self.seen, DRAWN_FROM)]
         if count >= len(pool) or pool.strides == (0,) or pool.min() == pool.max():
@@ -276,16 +269,14 @@ class Dataset:
         return order[:count], float(priorities[order[count]])
 
     def rows(self, picks: np.ndarray, shares: np.ndarray, box: np.ndarray) -> Rows:
-        """For the kernels, weighted so that the sum of squares is a share of the variance."""
-        count = len(picks)
-        picks = np.pad(picks, (0, padded(count) - count), "edge")
+        """Returns padded rows, weighted so that their sum of squares is a share of the variance."""
+        picks = np.resize(picks, padded(len(picks)))
         inputs = aligned_zeros((len(self.box), len(picks)))
-        target, weights = aligned_zeros((2, len(picks)))
-        inputs[:], target[:] = self.inputs(picks), self.y[picks]
-        weights[:count] = np.sqrt(shares) / self.spread
-        return Rows(inputs, target, weights, box)
+        inputs[:] = self.inputs(picks)
+        return Rows(inputs, self.y[picks], padded_copy(np.sqrt(shares) / self.spread), box)
 
     def block(self, rows: slice, columns: Sequence[int]) -> Block:
+        """Returns these rows with only some of their columns."""
         places = self._rows[rows]
         if self._X.flags.c_contiguous and self._X.shape[1] <= 4 * len(columns):
             taken = self._X.take(places, axis=0)  # one miss of the cache serves a whole row
@@ -294,8 +285,14 @@ class Dataset:
             inputs = {j: self._X[:, j][places] for j in columns}
         return Block(inputs, self.y[rows], np.ascontiguousarray(self.weights[rows]))
 
+    def predicted(self, tree: Node, rows: slice) -> tuple[np.ndarray, ...]:
+        """Returns the readings of these rows, a formula's values on them, and their weights."""
+        forest = Forest([tree])
+        inputs, y, weights = self.block(rows, forest.columns)
+        return y, next(forest.values(inputs, len(y)))[1], weights
+
     def stored_block(self, rows: slice, columns: Sequence[int]) -> Block:
-        """Rows as the user's arrays hold them, so that memory or a file is read in order."""
+        """Returns rows as the user's arrays hold them, so that a file is read in order."""
         kept: slice | np.ndarray = slice(None)
         weights = np.ones(rows.stop - rows.start)
         if self._stored_weights is not None:
@@ -306,4 +303,5 @@ class Dataset:
 
     @property
     def stored_rows(self) -> range:
+        """The places of all rows in the user's arrays."""
         return range(len(self._X))

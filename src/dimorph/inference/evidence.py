@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -11,7 +11,7 @@ import numpy as np
 from dimorph.formula.parameter import SHARED
 from dimorph.formula.tree import Node
 from dimorph.hyperparameters import NODE_PRICE, TUNED
-from dimorph.inference.fitting.arrangement import Arrangement
+from dimorph.inference.fitting.arrangement import Arrangement, rows_at
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.importance_sampling import NO_WORST_ROWS, WorstRows
 from dimorph.inference.likelihood.normal import ALMOST_EXACT, FAILED, Likelihood, Residuals
@@ -19,6 +19,7 @@ from dimorph.inference.linear_algebra import TINY
 from dimorph.inference.space import Space
 from dimorph.model.noise import Noise
 
+ITERATIONS = 12  # of a usual fit
 NODES_PER_ROW = 8  # choosing so many can fit one row, as one constant can
 ROUGH = 0.1  # of the variance: a fit with such an error is no law
 ROUGH_SURCHARGE = 2.0  # its pole costs so many times more again
@@ -30,7 +31,7 @@ class Fit(NamedTuple):
     tree: Node
     size: int
     residuals: Residuals
-    length: float = math.inf  # minus the log of its evidence times its prior
+    length: float = math.inf  # of its description: minus the log of its evidence times its prior
     information: np.ndarray = np.zeros((0, 0))  # Fisher's, on its parameters' relative changes
     form: str = ""
     parameters: int = 0  # how many numbers were fitted
@@ -47,61 +48,67 @@ class Fit(NamedTuple):
 class Fitter:
     """Fits formulas on a dataset's first rows, and on the `worst` ones."""
 
-    arrangements: Mapping[int, Arrangement] = {}  # of the rows, by each partition into groups
+    noiseless = False  # whether some formula is exact, so that the others hardly matter
 
     def __init__(self, space: Space, likelihood: Likelihood, count: int) -> None:
-        self.space, self.likelihood, self.data = space, likelihood, space.data
-        self.operators = space.operators
-        self.noiseless = False  # whether some formula is exact, so that the others hardly matter
-        self.least_spare = 1 if space.is_curve_fit else 2  # rows beyond the fitted constants
+        self.space, self.likelihood = space, likelihood
+        self.data, self.operators = space.data, space.operators
         self._pick(count, NO_WORST_ROWS)
 
     def _pick(self, count: int, worst: WorstRows) -> None:
+        """Lays these rows out for the kernels, and binds the likelihood to them."""
         self.picks, self.shares = worst.with_first(self.data, count)
         self.count, self.worst = len(self.picks), worst
-        self.rows = self.data.rows(self.picks, self.shares, self.space.box)
         self.likelihood = self.likelihood.on(self.picks, self.shares)
-        target = self.rows.target
-        target[:] = self.likelihood.working(target, None, np.ones(len(target)))[0]
-        if (anchors := self.space.anchors) is not None:
-            one_group = np.zeros(self.count, np.intp)
-            self.arrangements = {SHARED: Arrangement.of(self.rows, one_group, 1, anchors)}
+        padded = self.data.rows(self.picks, self.shares, self.space.box)
+        padded.target[:] = self.likelihood.working(padded.target, None, padded.weights)[0]
+        self.rows = rows_at(padded, slice(self.count))
+        self.arrangements = {SHARED: Arrangement.whole(padded, self.count)}  # by each partition
+        if self.space.anchors is not None:
+            self.arrangements[SHARED] = Arrangement.of(self.rows, anchors=self.space.anchors)
 
     def on(
         self, count: int, worst: WorstRows = NO_WORST_ROWS, likelihood: Likelihood | None = None
     ) -> Self:
-        """The same on other rows."""
+        """Returns the same fitter on other rows."""
         fitter = copy.copy(self)
         fitter.likelihood = likelihood or self.likelihood
         fitter._pick(count, worst)
         return fitter
 
     def problem(self, tree: Node, partition: int = SHARED) -> LeastSquares:
+        """Returns the least-squares problem of a formula on the fitter's rows."""
         return LeastSquares(tree, self.operators, self.rows, self.arrangements, partition)
 
+    def values(self, tree: Node) -> np.ndarray:
+        """Returns a formula's values on the fitter's rows."""
+        return self.problem(tree).values()
+
     def adapted(self, tree: Node) -> Node:
-        """An island's formula, made ready for all the rows."""
+        """Returns an island's formula, made ready for all the rows."""
         return tree
 
     def finished(self, fit: Fit) -> Fit:
-        """A finalist, with the constants to report."""
+        """Returns a finalist with the constants to report, which meet any anchors closely."""
         if self.space.anchors is None or self.solve(problem := self.problem(fit.tree), 0) is FAILED:
             return fit
         problem.meet_anchors()
         return fit._replace(tree=problem.tree())
 
     def variants(self, fit: Fit) -> Iterator[Fit]:
-        """The neighbours that only this kind of model has."""
-        return iter(())
+        """Yields the neighbours that only this kind of model has."""
+        yield from ()
 
+    @np.errstate(all="ignore")
     def solve(self, problem: LeastSquares, iterations: int, like: Fit | None = None) -> Residuals:
+        """Moves the problem's constants toward the greatest likelihood."""
         if problem.is_too_large:
             return FAILED
-        with np.errstate(all="ignore"):
-            return self.likelihood.fit(problem, iterations, like.residuals if like else None)
+        return self.likelihood.fit(problem, iterations, like.residuals if like else None)
 
-    def fit(self, tree: Node, iterations: int = 12, like: Fit | None = None) -> Fit:
-        """`like` is a fit of a similar formula on the same rows."""
+    @np.errstate(all="ignore")
+    def fit(self, tree: Node, iterations: int = ITERATIONS, like: Fit | None = None) -> Fit:
+        """Fits and prices a formula. `like` is a fit of a similar one on the same rows."""
         problem = self.problem(tree)
         start = problem.constants.copy()
         residuals = self.solve(problem, iterations, like)
@@ -109,7 +116,8 @@ class Fitter:
             residuals = self._without_pole(problem, start, iterations)
         nodes, count = len(problem.symbols), problem.parameters
         size, spare = self.space.evolved_size(tree, nodes), residuals.rows - count
-        if not residuals.misfit < math.inf or spare < min(self.least_spare, self.count - 1) - 0.01:
+        least_spare = min(1 if self.space.is_curve_fit else 2, self.count - 1)
+        if not residuals.misfit < math.inf or spare < least_spare - 0.01:
             return Fit(tree, size, residuals if spare > 0 else FAILED)
         if count and iterations:
             tree = problem.tree()
@@ -130,19 +138,19 @@ class Fitter:
             severity = 1 + ROUGH_SURCHARGE * min(1.0, residuals.error / ROUGH)
             length += TUNED.pole_cost * (self.count + POLE_ROWS) * severity
         length = self.likelihood.rank(length, residuals, size)
-        length = length if length < math.inf else math.inf
+        length = length if length < math.inf else math.inf  # and never NaN
         return Fit(tree, size, residuals, length, information, form, count)
 
     def _without_pole(self, problem: LeastSquares, start: np.ndarray, iterations: int) -> Residuals:
-        """A constant that kept a divisor from zero has usually changed its sign: it is held."""
+        """Fits again with each constant held that changed its sign, as a pole's usually has."""
         crossed = start * problem.constants <= 0
         problem.constants[:] = start
         with problem.holding(crossed):
             residuals = self.solve(problem, iterations) if crossed.any() else FAILED
         return residuals if problem.bounded else FAILED
 
-    def stretches(self, information: np.ndarray, residuals: Residuals) -> np.ndarray:
-        """The width of each constant's prior, as a share of the constant.
+    def prior_widths(self, information: np.ndarray, residuals: Residuals) -> np.ndarray:
+        """Returns the width of each constant's prior, as a share of the constant.
 
         It is about its own size, or else what would move the formula by the target's spread.
         """
@@ -150,40 +158,38 @@ class Fitter:
         return np.sqrt(signal / (information.diagonal() + TINY)).clip(1, WIDEST)
 
     def _occam_cost(self, information: np.ndarray, residuals: Residuals) -> float:
-        """The digits of the constants that the data pin down: ½ log det(I + WFW).
+        """Returns the cost of the digits that the data pin down: ½ log det(I + WFW).
 
         That is Laplace's integral for the information F and the prior widths W (MacKay 2003, 28).
         """
-        count = len(information)
-        with np.errstate(all="ignore"):
-            widths = self.stretches(information, residuals)
-            scaled = information * widths * widths[:, None]
-            scaled.flat[:: count + 1] = 1 + scaled.diagonal() * (1 + 1e-12)
-            return float(np.linalg.slogdet(scaled)[1]) / 2 + TUNED.constant_cost * count
-
-    def values(self, tree: Node) -> np.ndarray:
-        return self.problem(tree).values()[: self.count]
+        widths = self.prior_widths(information, residuals)
+        scaled = information * widths * widths[:, None]
+        np.fill_diagonal(scaled, 1 + scaled.diagonal() * (1 + 1e-12))  # which is never singular
+        return float(np.linalg.slogdet(scaled)[1]) / 2 + TUNED.constant_cost * len(widths)
 
     @np.errstate(all="ignore")
     def noise(self, fit: Fit, outliers: bool = False) -> Noise:
-        """Of a new reading. With `outliers`, it lists those rows of the dataset."""
+        """Returns the noise of a new reading. With `outliers`, it lists those of the dataset."""
         if fit.error <= self.data.rounding:
             return Noise()
         tree, rows = fit.tree if outliers else None, fit.residuals.rows
         noise = self.likelihood.noise(fit.residuals, self.values(fit.tree), tree)
         # The constants have used up some of the rows, so the noise is larger than it looks.
         ratio = 1.0 if self.likelihood.is_known(noise) else rows / max(rows - fit.parameters, 1)
-        absolute, relative = noise.absolute * ratio**0.5, noise.relative * ratio**0.5
         return replace(
-            noise, absolute=absolute, relative=relative, dispersion=noise.dispersion * ratio
+            noise,
+            absolute=noise.absolute * ratio**0.5,
+            relative=noise.relative * ratio**0.5,
+            dispersion=noise.dispersion * ratio,
         )
 
     @np.errstate(all="ignore")
     def mean_loss(self, fit: Fit) -> float:
+        """Returns the loss as it is reported, on the fitter's rows."""
         p = self.values(fit.tree)
         return float(self.likelihood.losses(self.likelihood.y, p, self.shares) @ self.shares)
 
     def is_exact(self, fit: Fit) -> bool:
-        """Exact on so many rows that it cannot be interpolation."""
+        """Returns whether a formula is exact on so many rows that it cannot be interpolation."""
         spare = self.count - fit.parameters - fit.size / NODES_PER_ROW
         return fit.error <= self.data.rounding and (spare > 2 or fit.size == 1)

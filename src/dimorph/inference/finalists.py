@@ -11,14 +11,13 @@ from dimorph.formula.tree import Node, columns_in, size, terms
 from dimorph.inference.archive import RIVAL_MARGIN, Archive
 from dimorph.inference.constants import round_constants, shortened
 from dimorph.inference.dataset import CHECKED_ROWS
-from dimorph.inference.evidence import Fit, Fitter
+from dimorph.inference.evidence import ITERATIONS, Fit, Fitter
 from dimorph.inference.fitting.rounding import released
-from dimorph.inference.importance_sampling import NO_WORST_ROWS
 from dimorph.inference.scores import Losses, losses_of
 from dimorph.inference.uncertainty import Uncertainty
 from dimorph.model.noise import Noise
 
-THOROUGH, BRIEF, HASTY = 200, 12, 3  # iterations
+THOROUGH, HASTY = 200, 3  # iterations
 MANY_ROWS = 10_000
 CERTAIN = -1e300  # the length of an exact formula
 # Times its size, that an exact polynomial may take when multiplied out.
@@ -47,18 +46,23 @@ class Finalist:
 
     @property
     def error(self) -> float:
+        """The loss, in a form that ranks at any scale."""
         return self.losses.ranking
+
+    def merit(self) -> tuple[float, int]:
+        """Returns the key that sorts the most probable first, and of equals the shortest."""
+        return self.fit.length, self.size
 
 
 def fit_guess(tree: Node, number: int, archive: Archive) -> Guess:
-    """Even a round constant is fitted: a user types 1 for one that is unknown."""
+    """Fits even the round constants of a guess, since a user types 1 for one that is unknown."""
     fitter = archive.fitter
     if breach := archive.space.breach(tree):
         raise InputError(f"guess {number} {breach}")
-    # Errors of a poor start can pass for noise, so plain least squares gets a turn too.
     typed, opened = fitter.fit(tree, 0), released(tree)
     problem = fitter.problem(tree if archive.space.malformed(opened) else opened)
     starts = [problem.tree()]
+    # Errors of a poor start can pass for noise, so plain least squares gets a turn too.
     if not problem.is_too_large:
         problem.solve(THOROUGH)
         starts.append(problem.tree())
@@ -68,83 +72,127 @@ def fit_guess(tree: Node, number: int, archive: Archive) -> Guess:
     return Guess(typed, archive.repaired(fitted if fitted.misfit <= typed.misfit else typed))
 
 
-def finalists_of(archive: Archive, guesses: Sequence[Guess], only_guesses: bool) -> list[Finalist]:
-    rivals = () if archive.fitter.noiseless else archive.rivals.values()
-    found = {fit.tree: fit for fit in (*archive.front, *rivals)}
-    finalists = [Finalist(fit, fit) for fit in found.values() if fit.size == 1 or not only_guesses]
-    for number, guess in enumerate(guesses, 1):
-        for fit, typed in ((guess.fitted, False), (guess.typed, True)):
-            if archive.admits(fit):
-                finalists.append(Finalist(fit, fit, number, typed))
-    if not finalists:
-        raise InputError(
-            "no formula that obeys the limits was found: loosen them, or search longer"
-        )
-    return finalists
+class Shortlist:
+    """The archive's front and rivals, and the guesses, as the last fitter judges them."""
 
+    def __init__(
+        self,
+        archive: Archive,
+        fitter: Fitter,
+        guesses: Sequence[Guess],
+        only_guesses: bool,
+        quick: bool,
+    ) -> None:
+        """A `quick` one estimates the losses of a large table."""
+        self.archive, self.fitter, self.space = archive, fitter, fitter.space
+        self.only_guesses = only_guesses
+        self._scored_rows = range(fitter.data.count)[: CHECKED_ROWS if quick else None]
+        rivals = () if fitter.noiseless else archive.rivals.values()
+        fits = {fit.tree: fit for fit in (*archive.front, *rivals)}.values()
+        self.finalists = [Finalist(fit, fit) for fit in fits if fit.size == 1 or not only_guesses]
+        for number, guess in enumerate(guesses, 1):
+            for fit, typed in ((guess.fitted, False), (guess.typed, True)):
+                if archive.admits(fit):
+                    self.finalists.append(Finalist(fit, fit, number, typed))
+        if not self.finalists:
+            raise InputError(
+                "no formula that obeys the limits was found: loosen them, or search longer"
+            )
+        if archive.refits:
+            best = min(self.finalists, key=lambda finalist: (finalist.typed, finalist.fit.length))
+            for finalist in self.finalists:
+                finalist.fit = self._refitted(finalist, best)
+        self._score(self.finalists)
+        self._score_unseen()
+        # None may fit worse than a guess as it was typed.
+        least = min(map(self._badness, self.finalists))
+        as_typed = [self._badness(finalist) for finalist in self.finalists if finalist.typed]
+        self._worst = min([fitter.likelihood.worst_acceptable(least), *as_typed])
 
-def final_fitter(archive: Archive) -> Fitter:
-    """On more rows than the search saw."""
-    seen, count = archive.fitter, min(archive.fitter.data.count, CHECKED_ROWS)
-    if not archive.refits or count == seen.count:
-        return seen
-    return seen.on(count, seen.worst if seen.worst.pool > count else NO_WORST_ROWS)
-
-
-def refit(finalists: list[Finalist], archive: Archive, fitter: Fitter) -> None:
-    best = min(finalists, key=lambda finalist: (finalist.typed, finalist.fit.length))
-    for finalist in finalists:
+    def _refitted(self, finalist: Finalist, best: Finalist) -> Fit:
+        """Returns the fit on the last fitter's rows. The `best` finalist gets the most care."""
+        fitter, before, admits = self.fitter, finalist.before, self.archive.admits
         if finalist.typed:
-            finalist.fit = fitter.fit(finalist.fit.tree, 0)
-            continue
-        steps = BRIEF if fitter.count <= MANY_ROWS else HASTY
-        fit = fitter.fit(
-            finalist.fit.tree, THOROUGH if finalist is best or finalist.guess else steps
-        )
+            return fitter.fit(before.tree, 0)
+        steps = ITERATIONS if fitter.count <= MANY_ROWS else HASTY
+        fit = fitter.fit(before.tree, THOROUGH if finalist is best or finalist.guess else steps)
         if finalist is best and not finalist.guess:
-            named = archive.space.as_law(fit, fitter)
-            fit = named if archive.admits(named) else fit
-        if finalist.fit.length < best.before.length + RIVAL_MARGIN:
+            named = self.space.as_law(fit, fitter)
+            fit = named if admits(named) else fit
+        if before.length < best.before.length + RIVAL_MARGIN:
             fit = fitter.finished(fit)
-        if archive.fitter.noiseless and finalist is best:
+        if fitter.noiseless and finalist is best:
             plain = _as_polynomial(fit, fitter)
-            fit = (plain if archive.admits(plain) else fit)._replace(length=CERTAIN)
-        finalist.fit = printable(fit, finalist.before, archive, fitter)
+            fit = (plain if admits(plain) else fit)._replace(length=CERTAIN)
+        return self._printable(fit, before)
+
+    def _printable(self, fit: Fit, before: Fit) -> Fit:
+        """Returns the fit with as few digits as obey the limits, which a refit may have broken."""
+        fitter, admits = self.fitter, self.archive.admits
+        if not admits(short := fit._replace(tree=shortened(fit, fitter))):
+            fit = self.archive.repaired(fit, fitter)
+            fit = fit if admits(fit) else fitter.fit(before.tree, 0)
+            short = fit._replace(tree=shortened(fit, fitter))
+        return short if admits(short) else fit
+
+    def _score(self, finalists: list[Finalist]) -> None:
+        """Gives each its losses and its printed size."""
+        trees = [finalist.fit.tree for finalist in finalists]
+        scores = losses_of(trees, self.fitter.likelihood, self._scored_rows)
+        for finalist, losses in zip(finalists, scores, strict=True):
+            finalist.losses, finalist.size = losses, size(self.space.printed(finalist.fit.tree))
+
+    def _score_unseen(self) -> None:
+        """Gives each its loss on any rows that were held out, as it was before it saw them."""
+        data = self.fitter.data
+        if data.unseen:
+            rows = range(data.seen, data.count)[: len(self._scored_rows)]
+            trees = [finalist.before.tree for finalist in self.finalists]
+            scores = losses_of(trees, self.fitter.likelihood, rows)
+            for finalist, losses in zip(self.finalists, scores, strict=True):
+                finalist.unseen_loss = losses.loss
+
+    def _badness(self, finalist: Finalist) -> float:
+        """Returns the figure by which the likelihood tells the worse of two fits."""
+        return finalist.fit.misfit if self.fitter.likelihood.infers_noise else finalist.error
+
+    def is_acceptable(self, finalist: Finalist) -> bool:
+        """Returns whether it fits well enough to be chosen."""
+        return self._badness(finalist) <= self._worst and finalist.error < math.inf
+
+    def fitted_guesses(self) -> list[Finalist]:
+        """Returns the guesses with their fitted constants."""
+        return [f for f in self.finalists if f.guess and not f.typed and f.error < math.inf]
+
+    def added(self, fit: Fit) -> Finalist | None:
+        """Makes a finalist of a fit on the last fitter's rows. Returns it if it may be chosen."""
+        if not (fit.length < math.inf and self.archive.admits(fit)):
+            return None
+        finalist = Finalist(self._printable(fit, fit), fit)
+        self._score([finalist])
+        self.finalists.append(finalist)
+        return finalist if self.is_acceptable(finalist) else None
+
+    def amended(self, finalist: Finalist, fit: Fit | None) -> Finalist:
+        """Returns a finalist that takes this one's place with another formula, if that may."""
+        if not fit or fit.tree == finalist.fit.tree or not (new := self.added(fit)):
+            return finalist
+        new.fit = new.fit._replace(length=min(finalist.fit.length, fit.length))
+        new.guess = finalist.guess
+        return new
 
 
 def _as_polynomial(fit: Fit, fitter: Fitter) -> Fit:
-    """An exact polynomial reads best multiplied out, even if a little longer.
+    """Multiplies an exact polynomial out, since that reads best even if it is a little longer.
 
     In several variables, only a sum does: a product such as a*(b - c) says more as it is.
     """
     is_in_one = len(columns_in(fit.tree)) == 1
-    room = ROOM_IN_ONE if is_in_one else ROOM_IN_SEVERAL if len(terms(fit.tree)) > 2 else 0
-    given = fit.tree, fitter.operators, fitter.space.positive
-    if room and is_polynomial(fit.tree) and (tree := multiplied_out(*given)):
+    if not (is_polynomial(fit.tree) and (is_in_one or len(terms(fit.tree)) > 2)):
+        return fit
+    if tree := multiplied_out(fit.tree, fitter.operators, fitter.space.positive):
         plain = round_constants(fitter.fit(tree), fitter)
+        room = ROOM_IN_ONE if is_in_one else ROOM_IN_SEVERAL
         if plain.size <= room * fit.size and fitter.is_exact(plain):
             return plain
     return fit
-
-
-def printable(fit: Fit, before: Fit, archive: Archive, fitter: Fitter) -> Fit:
-    """With as few digits as keep to the constraints, which new constants may have broken."""
-    if not archive.admits(short := fit._replace(tree=shortened(fit, fitter))):
-        fit = archive.repaired(fit, fitter)
-        fit = fit if archive.admits(fit) else fitter.fit(before.tree, 0)
-        short = fit._replace(tree=shortened(fit, fitter))
-    return short if archive.admits(short) else fit
-
-
-def score(finalists: list[Finalist], fitter: Fitter, quick: bool) -> None:
-    """A `quick` one estimates the losses of a large table."""
-    data, likelihood = fitter.data, fitter.likelihood
-    rows = range(data.count)[: CHECKED_ROWS if quick else None]
-    losses = losses_of([finalist.fit.tree for finalist in finalists], likelihood, rows)
-    for finalist, its_losses in zip(finalists, losses, strict=True):
-        finalist.losses, finalist.size = its_losses, size(fitter.space.printed(finalist.fit.tree))
-    if data.unseen:
-        rows = range(data.seen, data.count)[: len(rows)]
-        losses = losses_of([finalist.before.tree for finalist in finalists], likelihood, rows)
-        for finalist, unseen in zip(finalists, losses, strict=True):
-            finalist.unseen_loss = unseen.loss

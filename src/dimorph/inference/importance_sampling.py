@@ -7,7 +7,7 @@ import numpy as np
 from dimorph.formula.tree import Node
 from dimorph.inference.dataset import JUDGED_ROWS, Dataset
 from dimorph.inference.likelihood.normal import Likelihood
-from dimorph.parallel.blocks import Forest, map_blocks
+from dimorph.parallel.blocks import map_blocks
 
 WORST_ROWS = 512
 
@@ -17,8 +17,8 @@ class WorstRows(NamedTuple):
     pool: int = 0  # how many of the dataset's first rows they were picked from
 
     def with_first(self, data: Dataset, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """These and the first `count` rows, with shares that keep a mean true to the pool's."""
-        first = np.setdiff1d(np.arange(count), self.rows) if self.rows else np.arange(count)
+        """Returns the first `count` rows and these, with shares that keep the pool's means."""
+        first = np.setdiff1d(np.arange(count), self.rows, assume_unique=True)
         picks = np.r_[first, np.array(self.rows, int)]
         shares = data.weights[picks]
         if self.rows:
@@ -32,17 +32,14 @@ NO_WORST_ROWS = WorstRows()
 def find_worst_rows(
     data: Dataset, loss: Likelihood, tree: Node, pool: int, unseen: bool = False
 ) -> WorstRows:
-    """Among the dataset's first `pool` rows, which stop short of the unseen ones unless asked."""
+    """Returns the worst of the first `pool` rows, which stop short of the unseen unless asked."""
     pool = min(data.count if unseen else data.seen, max(pool, 2 * JUDGED_ROWS))
-    forest = Forest([tree])
 
     def worst(block: slice) -> tuple[np.ndarray, np.ndarray]:
-        inputs, y, weights = data.block(block, forest.columns)
-        ((_, p),) = forest.values(inputs, len(y))
+        y, p, weights = data.predicted(tree, block)
         losses = loss.losses(y, np.nan_to_num(p), weights) * weights
         losses[~np.isfinite(losses + p)] = np.inf  # a row with no value is the worst of all
-        count = min(WORST_ROWS, len(y))
-        rows = np.argpartition(losses, -count)[-count:]
+        rows = np.argpartition(losses, -min(WORST_ROWS, len(y)))[-WORST_ROWS:]
         return block.start + rows, losses[rows]
 
     blocks = map_blocks(worst, range(pool), data.threads)

@@ -10,7 +10,7 @@ FAINT = 1e-6  # of an effect: less is as good as none
 
 @np.errstate(all="ignore")
 def memorizes(problem: LeastSquares, factors: np.ndarray | None = None) -> bool:
-    """Whether some change of the constants moves one row alone, which then has leverage 1."""
+    """Returns whether some change of the constants moves one row alone, whose leverage is 1."""
     real = (problem.rows.weights if factors is None else factors) > 0
     slopes = np.delete(problem.slopes()[:, real], [*problem.stepped], axis=0)
     if not len(slopes) or real.sum() <= 2:

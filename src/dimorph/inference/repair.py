@@ -3,12 +3,14 @@
 from collections.abc import Callable
 
 import numpy as np
+import scipy  # which loads `optimize` only when it is used
 
 from dimorph.constraints.shape import Checks
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.fitting.population import units_of
 from dimorph.inference.linear_algebra import TINY, finite
+from dimorph.kernels.lsq.levenberg_marquardt import Rows
 
 STEPS = 6
 DAMPING, LEAST_CURVATURE = 1e-8, 1e-12  # which keep a step finite where the data leave it open
@@ -20,12 +22,12 @@ _ROOM = ((1e-4, 6), (3e-3, 4), (3e-2, 3))
 
 @np.errstate(all="ignore")
 def repaired(fit: Fit, fitter: Fitter, checks: Checks, admits: Callable[[Fit], bool]) -> Fit | None:
-    """Gauss-Newton steps under the checks, until `admits` proves the shapes.
+    """Takes Gauss-Newton steps under the checks, and returns the first fit that `admits` proves.
 
     The checks are on a typical group, and a step changes a constant alike in all groups.
     """
     problem, points = fitter.problem(fit.tree), checks.points.reshape(len(checks.points), -1)
-    on_points = fitter.rows._replace(inputs=np.ascontiguousarray(points), target=points[0])
+    on_points = Rows(np.ascontiguousarray(points), points[0], points[0], fitter.space.box)
     for room, digits in _ROOM:
         for _ in range(STEPS):
             fitter.solve(problem, 0)
@@ -50,16 +52,16 @@ def _least_squares_above(gram: np.ndarray, G: np.ndarray, h: np.ndarray) -> np.n
 
     `gram` is that of A's columns and b.
     """
-    from scipy.optimize import nnls
-
-    gram, norms = gram / gram.diagonal()[:-1].max(), np.linalg.norm(G, axis=1) + TINY
+    gram = gram / gram.diagonal()[:-1].max()
+    norms = np.linalg.norm(G, axis=1) + TINY
     G, h = G / norms[:, None], h / norms * G.any(axis=1)
     normal = gram[:-1, :-1] + np.diag(DAMPING * (gram.diagonal()[:-1] + LEAST_CURVATURE))
     try:
         inverse = np.linalg.inv(np.linalg.cholesky(normal)).T
         unlimited = inverse @ (inverse.T @ gram[:-1, -1])
-        system, goal = np.r_[(G @ inverse).T, [h - G @ unlimited]], np.eye(len(gram))[-1]
-        rest = system @ nnls(system, goal)[0] - goal
+        system = np.r_[(G @ inverse).T, [h - G @ unlimited]]
+        goal = np.eye(len(gram))[-1]
+        rest = system @ scipy.optimize.nnls(system, goal)[0] - goal
     except (RuntimeError, ValueError):  # it did not converge, or a number is not finite
         return None
     return unlimited - inverse @ rest[:-1] / rest[-1] if rest[-1] < -FEASIBLE else None

@@ -1,14 +1,14 @@
-"""The formulas that the data cannot rule out, each with its probability and its noise."""
+"""The formulas that the data cannot rule out, each with its probability."""
 
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from dimorph.formula.tree import Node
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.extrapolation import values_around
+from dimorph.inference.finalists import Finalist
 
 MOST_LISTED = 10
 LEAST_ODDS = 1e-3  # against the chosen formula
@@ -18,29 +18,23 @@ ROUNDING = 1e-9  # and so are those that differ by this share of their values
 REACH = 0.5  # of a variable's range, beyond the data
 
 
-def distinct(fits: Sequence[Fit], trees: Sequence[Node], fitter: Fitter) -> list[int]:
-    """Of these, which are in order of merit, the first of each function that is likely enough.
-
-    `trees` are the same formulas with all their digits.
-    """
-    likely = [k for k, fit in enumerate(fits) if fit.length <= fits[0].length - np.log(LEAST_ODDS)]
-    if len(likely) <= 1:
-        return [0]
-    noise, kept = fitter.noise(fits[0]), dict[int, np.ndarray]()
-    for k in likely:
-        values = values_around(trees[k], fitter.space, REACH)
+def distinct(ranked: Sequence[Finalist], fitter: Fitter) -> list[Finalist]:
+    """Returns the first finalist of each function that is likely enough."""
+    bar = ranked[0].fit.length - math.log(LEAST_ODDS)
+    noise, kept = fitter.noise(ranked[0].fit), dict[Finalist, np.ndarray]()
+    for finalist in (finalist for finalist in ranked if finalist.fit.length <= bar):
+        values = values_around(finalist.before.tree, fitter.space, REACH)  # with all its digits
         slack = SAME * noise.at(values) + ROUNDING * (np.abs(values) + fitter.data.spread)
-        is_new = all(
-            fits[j].form != fits[k].form and (np.abs(values - other) > slack).any()
-            for j, other in kept.items()
-        )
-        if is_new and len(kept) < MOST_LISTED:
-            kept[k] = values
-    return list(kept)
+        if all(
+            other.fit.form != finalist.fit.form and (np.abs(values - theirs) > slack).any()
+            for other, theirs in kept.items()
+        ):
+            kept[finalist] = values
+    return list(kept)[:MOST_LISTED]
 
 
 def posterior(lengths: list[float], unmet: float = -math.inf, temper: float = 1.0) -> list[float]:
-    """What they lack of 1 goes to other forms, whose log-odds against the first are `unmet`.
+    """Returns the probabilities. The rest goes to forms with the log-odds `unmet` to the first.
 
     No prior is quite right, so the evidence is tempered (Grünwald and van Ommen 2017).
     """
@@ -49,7 +43,7 @@ def posterior(lengths: list[float], unmet: float = -math.inf, temper: float = 1.
 
 
 def unmet_log_odds(fit: Fit, fitter: Fitter) -> float:
-    """That the truth is a formula which the search did not meet, against this one.
+    """Returns the log-odds that the truth is a formula which the search did not meet.
 
     A search meets nearly all plain forms, and only a few of those as involved as this. An involved
     form passes for another law only by fitting its constants to it.

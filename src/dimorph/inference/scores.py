@@ -26,7 +26,7 @@ class Losses(NamedTuple):
 def losses_of(
     trees: Sequence[Node], likelihood: Likelihood, rows: range | None = None
 ) -> list[Losses]:
-    """On these rows of the dataset, or on all."""
+    """Returns each formula's losses on these rows of the dataset, or on all."""
     data, forest = likelihood.data, Forest(trees)
     rows = range(data.count) if rows is None else rows
     # Reading in the stored order is quickest, but a block is then no fair sample.
@@ -34,6 +34,7 @@ def losses_of(
     read = data.stored_block if as_stored else data.block
 
     def on_block(block: slice) -> tuple[float, np.ndarray]:
+        """Returns the block's weight and its losses. The last is still a share of the variance."""
         inputs, y, weights = read(block, forest.columns)
         total, means = weights.sum(), np.zeros((len(trees), len(Losses._fields)))
         for k, p in forest.values(inputs, len(y)) if total else ():
@@ -45,12 +46,12 @@ def losses_of(
             means[k] = (*losses, share * data.spread * data.spread, share)
         return total, means
 
-    blocks = map_blocks(on_block, data.stored_rows if as_stored else rows, data.threads)
-    weight = sum(total for total, _ in blocks)
-    means = np.sum([total / weight * block for total, block in blocks], axis=0)
+    results = map_blocks(on_block, data.stored_rows if as_stored else rows, data.threads)
+    totals, blocks = map(np.array, zip(*results, strict=True))
+    means = np.einsum("b,btl->tl", totals / totals.sum(), blocks)
     if not likelihood.has_noise:
-        means[:, :2] = np.max([block[:, :2] for _, block in blocks], axis=0)
+        means[:, :2] = blocks[:, :, :2].max(axis=0)
     means = fewer_digits(means, STABLE_BITS) if as_stored else means
     means[:, -1] = np.sqrt(means[:, -1]) * data.spread
     means[~np.isfinite(means[:, -1])] = np.inf
-    return [Losses(*row) for row in np.where(np.isnan(means), np.inf, means).tolist()]
+    return list(map(Losses._make, np.fmin(means, np.inf).tolist()))  # which turns NaN infinite

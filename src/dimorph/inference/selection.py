@@ -2,6 +2,7 @@
 
 import copy
 import math
+import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,29 +10,15 @@ import numpy as np
 
 from dimorph.errors import InputError
 from dimorph.hyperparameters import TUNED
+from dimorph.inference import extrapolation
 from dimorph.inference.approximation import approximations
 from dimorph.inference.archive import Archive
 from dimorph.inference.checks import autoregressive_pairs, checks_of
 from dimorph.inference.constants import unrounded
+from dimorph.inference.dataset import CHECKED_ROWS
 from dimorph.inference.evidence import Fit, Fitter
-from dimorph.inference.extrapolation import (
-    NEAR,
-    UNLIMITED,
-    singularity,
-    turns_back,
-    values_around,
-    within_limits,
-    without_gaps,
-)
-from dimorph.inference.finalists import (
-    Finalist,
-    Guess,
-    final_fitter,
-    finalists_of,
-    printable,
-    refit,
-    score,
-)
+from dimorph.inference.finalists import Finalist, Guess, Shortlist
+from dimorph.inference.importance_sampling import NO_WORST_ROWS
 from dimorph.inference.memorizing import memorizes
 from dimorph.inference.rivals import LEAST_ODDS, distinct, posterior, unmet_log_odds
 from dimorph.inference.uncertainty import uncertainty
@@ -46,6 +33,7 @@ MISFIT_PER_ROW = 0.4  # nats, which is half as much noise again
 NEXT_ROWS, FARTHEST = 5, 0.25  # new rows may lie so many mean gaps out, up to this share of a range
 DECISIVE = 10.0  # log-odds
 TREND = 3.5  # the least log-odds against a formula whose errors have one
+PROFILE_SECONDS = 0.15  # that the intervals get once the deadline has passed
 
 
 class Selection(NamedTuple):
@@ -59,22 +47,20 @@ class Selection(NamedTuple):
 def finish(
     archive: Archive, guesses: Sequence[Guess], *, searched: bool, quick: bool, deadline: float
 ) -> Selection:
-    """A `quick` one estimates the losses of a large table."""
-    is_noisy = (
-        archive.refits and not archive.fitter.noiseless and archive.fitter.likelihood.has_noise
-    )
+    """Chooses among the archive and the guesses. A `quick` one estimates a large table's losses."""
+    fitter = archive.fitter
+    is_noisy = archive.refits and not fitter.noiseless and fitter.likelihood.has_noise
     if is_noisy:
         archive = _allowing_for_correlation(archive)
     if is_noisy and searched:
         _search_near_the_best(archive, deadline)
-        for law in archive.space.law_fits(archive.fitter):  # no local search may rewrite these
-            archive.offer(law)
-    choice = _Choice(archive, guesses, bool(guesses) and not searched, quick)
-    return choice.selection(is_noisy)
+    only_guesses = bool(guesses) and not searched
+    choice = _Choice(archive, _final_fitter(archive), guesses, only_guesses, quick)
+    return choice.selection(is_noisy, deadline)
 
 
 def _in_order(fitter: Fitter, fit: Fit) -> Fitter:
-    """One whose noise may be correlated in time, if this formula's errors are."""
+    """Returns a fitter whose noise may be correlated in time, if this formula's errors are."""
     if not fitter.space.is_scalar or (pairs := autoregressive_pairs(fit, fitter)) is None:
         return fitter
     ordered = copy.copy(fitter)
@@ -83,7 +69,7 @@ def _in_order(fitter: Fitter, fit: Fit) -> Fitter:
 
 
 def _allowing_for_correlation(archive: Archive) -> Archive:
-    """Ranked anew: the waves that white noise would call for are then only chance."""
+    """Ranks the archive anew under a correlated noise, which explains waves as chance."""
     if (fitter := _in_order(archive.fitter, archive.best)) is archive.fitter:
         return archive
     ranked = Archive(fitter)
@@ -93,87 +79,80 @@ def _allowing_for_correlation(archive: Archive) -> Archive:
 
 
 def _search_near_the_best(archive: Archive, deadline: float) -> None:
-    """Each local search may change which formula is next in line."""
+    """Offers the neighbours of the most probable forms, and then the named laws as they are."""
     done: set[str] = set()
-    for _ in range(LOCAL_SEARCHES):
+    for _ in range(LOCAL_SEARCHES):  # each may change which formula is next in line
         if fit := next((fit for fit in archive.members if fit.form not in done), None):
             done |= {fit.form, archive.local_search(fit, deadline).form}
+    for law in archive.space.law_fits(archive.fitter):
+        archive.offer(law)
 
 
-class _Choice:
-    def __init__(
-        self, archive: Archive, guesses: Sequence[Guess], only_guesses: bool, quick: bool
-    ) -> None:
-        self.archive, self.quick, self.only_guesses = archive, quick, only_guesses
-        self.is_given = only_guesses or archive.space.is_curve_fit  # the form, by the user
-        self.finalists, fitter = finalists_of(archive, guesses, only_guesses), final_fitter(archive)
-        if fitter is not archive.fitter and not fitter.noiseless:
-            fitter = _in_order(fitter, fitter.fit(archive.best.tree, 0))
-        self.fitter = fitter
-        if archive.refits:
-            refit(self.finalists, archive, fitter)
-        score(self.finalists, fitter, quick)
-        # None may fit worse than a guess as it was typed.
-        least = min(map(self._badness, self.finalists))
-        typed = [self._badness(finalist) for finalist in self.finalists if finalist.typed]
-        self.worst = min([fitter.likelihood.worst_acceptable(least), *typed])
+def _final_fitter(archive: Archive) -> Fitter:
+    """Returns a fitter on more rows than the search saw, if there are more."""
+    seen, count = archive.fitter, min(archive.fitter.data.count, CHECKED_ROWS)
+    if not archive.refits or count == seen.count:
+        return seen
+    fitter = seen.on(count, seen.worst if seen.worst.pool > count else NO_WORST_ROWS)
+    return fitter if fitter.noiseless else _in_order(fitter, fitter.fit(archive.best.tree, 0))
 
-    def _badness(self, finalist: Finalist) -> float:
-        return finalist.fit.misfit if self.fitter.likelihood.infers_noise else finalist.error
 
-    def _is_acceptable(self, finalist: Finalist) -> bool:
-        return self._badness(finalist) <= self.worst and finalist.error < math.inf
+class _Choice(Shortlist):
+    """It chooses by the evidence, unless no formula is a law, and then by prediction."""
 
-    def _added(self, fit: Fit) -> Finalist | None:
-        """As a finalist, if it may be chosen."""
-        if not (fit.length < math.inf and self.archive.admits(fit)):
-            return None
-        finalist = Finalist(printable(fit, fit, self.archive, self.fitter), fit)
-        score([finalist], self.fitter, self.quick)
-        finalist.unseen_loss = None  # it has seen all rows
-        self.finalists.append(finalist)
-        return finalist if self._is_acceptable(finalist) else None
+    @property
+    def is_given(self) -> bool:
+        """Whether the user gave the form."""
+        return self.only_guesses or self.space.is_curve_fit
 
-    def selection(self, is_noisy: bool) -> Selection:
-        ranked, fitter = self._by_evidence(is_noisy), self.fitter
-        rivals, unmet, verdict = self._rivals(ranked), -math.inf, None
-        checks = checks_of(ranked[0].fit, fitter) if is_noisy else []
-        if is_noisy and fitter.space.is_scalar and not fitter.data.has_marks:
-            contest = Contest(ranked[0].fit, fitter)
+    def selection(self, is_noisy: bool, deadline: float) -> Selection:
+        """Makes the choice, and describes the finalists that are listed."""
+        fitter, space = self.fitter, self.space
+        ranked = self._by_evidence(is_noisy)
+        best, rivals = ranked[0], self._rivals(ranked)
+        checks = checks_of(best.fit, fitter) if is_noisy else []
+        unmet, verdict = -math.inf, None
+        if is_noisy and space.is_scalar and fitter.likelihood.has_plain_rows:
+            contest = Contest(best.fit, fitter)
             lead = contest.smooth_lead()
             if any(check.name == "trend" and not check.passed for check in checks):
                 lead = max(lead, TREND)
             verdict = contest.verdict(is_law=lead < 0)
             if not self.is_given:
-                unmet = float(np.logaddexp(lead, unmet_log_odds(ranked[0].fit, fitter)))
+                unmet = np.logaddexp(lead, unmet_log_odds(best.fit, fitter))
             # Where errors are correlated, a row left out is predicted by its neighbours' errors.
-            least_lead = DECISIVE if ranked[0].fit.residuals.noise.correlation else 0.0
+            least_lead = DECISIVE if best.fit.residuals.noise.correlation else 0.0
             is_open = not (self.is_given or contest.follows_decades)
             if lead >= least_lead and is_open and fitter.likelihood.is_of_the_mean:
                 chosen, error = self._approximation(contest, ranked)
                 rivals = [chosen, *(rival for rival in rivals if rival.guess and rival != chosen)]
                 verdict, checks = contest.verdict(False, error), checks_of(chosen.fit, fitter)
-        if verdict and not (verdict.is_law or self.is_given):
-            rivals[0] = self._without_gaps(rivals[0])
-        if is_noisy and (pole := singularity(rivals[0].fit.tree, fitter.space)):
-            at = pole.at - fitter.space.offsets[pole.column]
+
+        # An approximation's domain ends by accident, and its constants mean nothing.
+        has_meaning = self.is_given or not verdict or verdict.is_law
+        if not has_meaning:
+            whole = extrapolation.without_gaps(rivals[0].fit.tree, space)
+            rivals[0] = self.amended(rivals[0], fitter.fit(whole, 0))
+        chosen = rivals[0]
+        chosen.is_chosen = True
+        if is_noisy and (pole := extrapolation.singularity(chosen.fit.tree, space)):
+            at = pole.at - space.offsets[pole.column]
             checks.append(Check("pole", at, math.nan, False, variable=pole.column))
-        self._describe(rivals, ranked[0], unmet)
-        front = self._front(rivals[0])
-        # An approximation's constants mean nothing, and may be no optimum of the likelihood.
-        rivals[0].is_chosen, has_meaning = True, self.is_given or not verdict or verdict.is_law
+        self._describe(rivals, best, unmet)
+        front = self._front(chosen)
         for finalist in {*front, *rivals} if self.archive.refits else ():
-            profiles = finalist.is_chosen and has_meaning
-            finalist.uncertainty = uncertainty(finalist.fit, fitter, profiles)
+            until = max(deadline, time.perf_counter()) + PROFILE_SECONDS
+            profiles = finalist is chosen and has_meaning
+            finalist.uncertainty = uncertainty(finalist.fit, fitter, until if profiles else 0)
         return Selection(front, rivals, tuple(checks), verdict)
 
     def _by_evidence(self, is_noisy: bool) -> list[Finalist]:
-        ranked = [finalist for finalist in self.finalists if self._is_acceptable(finalist)]
+        """Returns the acceptable finalists, the most probable first."""
+        ranked = sorted(filter(self.is_acceptable, self.finalists), key=Finalist.merit)
         if not ranked:
             raise InputError("the loss is not finite for any formula that was found")
         if self.only_guesses:
             ranked = [f for f in ranked if f.guess and not f.typed] or ranked
-        ranked.sort(key=lambda finalist: (finalist.fit.length, finalist.size))
         if self.is_given or not is_noisy:
             return ranked
 
@@ -182,46 +161,33 @@ class _Choice:
             if (fit := finalist.fit).length < least - math.log(LEAST_ODDS):
                 finalist.fit = fit._replace(length=fit.length + self._suspicion(fit))
                 least = min(least, finalist.fit.length)
-        ranked.sort(key=lambda finalist: (finalist.fit.length, finalist.size))
-        for amend in (unrounded, self._within_range):
-            best = ranked[0]
-            if (other := amend(best.fit, self.fitter)) and (amended := self._added(other)):
-                amended.fit = amended.fit._replace(length=min(best.fit.length, other.length))
-                amended.guess, ranked[0] = best.guess, amended
-        return ranked
+        best, *others = sorted(ranked, key=Finalist.merit)
+        best = self.amended(best, unrounded(best.fit, self.fitter))
+        return [self.amended(best, self._within_range(best.fit)), *others]
 
     def _suspicion(self, fit: Fit) -> float:
-        """Nats for faults that are too dear to look for during the search."""
-        noise, factors = fit.residuals.noise, fit.residuals.factors
+        """Returns the nats for faults that are too dear to look for during the search."""
+        noise, tree, space = fit.residuals.noise, fit.tree, self.space
         has_outliers = fit.residuals.weighting.cutoff < math.inf
-        is_exact = fit.error <= self.fitter.data.rounding or (has_outliers and not noise.absolute)
-        if is_exact and memorizes(self.fitter.problem(fit.tree), factors):
+        is_exact = fit.error <= space.data.rounding or (has_outliers and not noise.absolute)
+        if is_exact and memorizes(self.fitter.problem(tree), fit.residuals.factors):
             return math.inf
-        space = self.fitter.space
-        is_erratic = singularity(fit.tree, space, noise.range) or turns_back(fit.tree, space)
-        return TUNED.near_pole_cost if is_erratic else 0.0
+        return TUNED.near_pole_cost if extrapolation.singularity(tree, space, noise.range) else 0.0
 
-    def _within_range(self, fit: Fit, fitter: Fitter) -> Fit | None:
-        """A count or a share keeps to its range. A doubtful form keeps the readings' sign."""
-        limits, reach = fit.residuals.noise.range, NEAR
-        if limits == UNLIMITED and fitter.data.is_nonnegative and unmet_log_odds(fit, fitter) > 0:
-            limits, reach = (0.0, math.inf), min(FARTHEST, NEXT_ROWS / fitter.data.count)
-        values = np.r_[fitter.values(fit.tree), values_around(fit.tree, fitter.space, reach)]
-        tree = within_limits(fit.tree, values, limits, fitter.space)
-        return None if tree is fit.tree else fitter.fit(tree, 0)
-
-    def _without_gaps(self, chosen: Finalist) -> Finalist:
-        """An approximation's domain ends by accident, so it should have a value beyond that."""
-        tree = without_gaps(chosen.fit.tree, self.fitter.space)
-        if tree == chosen.fit.tree or not (whole := self._added(self.fitter.fit(tree, 0))):
-            return chosen
-        whole.guess = chosen.guess
-        return whole
+    def _within_range(self, fit: Fit) -> Fit:
+        """Keeps a count or a share to its range, and a doubtful form to the readings' sign."""
+        fitter, data = self.fitter, self.fitter.data
+        limits, reach = fit.residuals.noise.range, extrapolation.NEAR
+        if limits[0] < 0 and data.is_nonnegative and unmet_log_odds(fit, fitter) > 0:
+            limits, reach = (0.0, math.inf), min(FARTHEST, NEXT_ROWS / data.count)
+        around = extrapolation.values_around(fit.tree, self.space, reach)
+        values = np.r_[fitter.values(fit.tree), around]
+        return fitter.fit(extrapolation.within_limits(fit.tree, values, limits, self.space), 0)
 
     def _approximation(
         self, contest: Contest, ranked: list[Finalist]
     ) -> tuple[Finalist, float | None]:
-        """With its expected squared error on new rows.
+        """Returns the formula that should predict best, with its squared error on new rows.
 
         That error sees only the large values. So it takes the first that the likelihood does not
         reject, or that predicts far better than the formula with the most evidence does.
@@ -239,38 +205,33 @@ class _Choice:
             if tree in searched:
                 if searched[tree].fit.misfit < most_misfit:
                     return searched[tree], error
-            elif rank < TRIED_PROJECTIONS and (simple := self.fitter.space.simplified(tree)):
+            elif rank < TRIED_PROJECTIONS and (simple := self.space.simplified(tree)):
                 fit = self.fitter.fit(simple, 0)
-                if fit.misfit < most_misfit and (projected := self._added(fit)):
+                if fit.misfit < most_misfit and (projected := self.added(fit)):
                     return projected, error
         return ranked[0], None
 
     def _rivals(self, ranked: list[Finalist]) -> list[Finalist]:
-        """A guess stays among them for comparison, however unlikely it is."""
-        fits, trees = [f.fit for f in ranked], [f.before.tree for f in ranked]
-        rivals = [ranked[k] for k in distinct(fits, trees, self.fitter)]
-        for guess in self._guesses():
+        """Returns the likely functions. A guess stays among them, however unlikely it is."""
+        rivals = distinct(ranked, self.fitter)
+        for guess in self.fitted_guesses():
             if twin := next((r for r in rivals if r.fit.form == guess.fit.form), None):
                 twin.guess = guess.guess
             elif guess.guess not in (rival.guess for rival in rivals):
                 rivals.append(guess)
         return rivals
 
-    def _guesses(self) -> list[Finalist]:
-        return [f for f in self.finalists if f.guess and not f.typed and f.error < math.inf]
-
     def _describe(self, rivals: list[Finalist], best: Finalist, unmet: float) -> None:
-        """`unmet` is the log of the odds of all other forms against the `best` one."""
+        """Gives each rival a probability and a noise. `unmet` are log-odds against `best`."""
         lengths = [best.fit.length, *(rival.fit.length for rival in rivals if rival is not best)]
-        temper = 1.0 if self.is_given else TUNED.evidence_temper
-        shares = posterior(lengths, unmet, temper)
+        shares = posterior(lengths, unmet, 1.0 if self.is_given else TUNED.evidence_temper)
         for rival, share in zip(rivals, shares[-len(rivals) :], strict=True):
             rival.probability = share
-            rival.noise = self.fitter.noise(rival.fit, outliers=rival is rivals[0])
+            rival.noise = self.fitter.noise(rival.fit, outliers=rival.is_chosen)
             rival.leverage = 0.0 if self.is_given else 1 / max(rival.fit.residuals.rows, 1)
 
     def _front(self, chosen: Finalist) -> list[Finalist]:
-        """Sizes rise and losses fall. What would hide the chosen one is too unlikely to list."""
+        """Returns finalists whose sizes rise and losses fall, but none that would hide this one."""
         is_exact = chosen.fit.error <= self.fitter.data.rounding
         smaller = [f for f in self.finalists if f.size < chosen.size and f.error > chosen.error]
         larger = [f for f in self.finalists if f.size > chosen.size and not is_exact]
@@ -279,5 +240,5 @@ class _Choice:
             if finalist.error < (kept[-1].error if kept else math.inf):
                 kept.append(finalist)
         # A guess has a place too, unless the chosen formula has its size.
-        by_size = {finalist.size: finalist for finalist in (*kept, *self._guesses(), chosen)}
+        by_size = {finalist.size: finalist for finalist in (*kept, *self.fitted_guesses(), chosen)}
         return [by_size[size] for size in sorted(by_size)]

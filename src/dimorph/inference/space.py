@@ -51,70 +51,71 @@ class Space:
         self._levels: dict[int, np.ndarray] = {}  # the distinct values of some columns
 
     def simplified(self, tree: Node) -> Node | None:
+        """Returns the simplest form that the operators can write, or None if there is none."""
         try:
             return simplify(tree, self.operators, self.positive)
         except Inexpressible:
             return None
 
     def prior(self, tree: Node) -> tuple[float, str]:
-        """The cost of the form, and a text that names it."""
+        """Returns the cost of the form, and a text that names it."""
         return prior(tree, len(self.varying), self.units_known)
 
     def size(self, tree: Node) -> int:
-        """As `max_size` counts it."""
+        """Returns the size as `max_size` counts it."""
         return size(tree)
 
     def evolved_size(self, tree: Node, symbols: int) -> int:
-        """Of what the search wrote, in a tree of so many symbols."""
+        """Returns the size of what the search wrote, in a tree of so many symbols."""
         return symbols
 
     def branches(self, tree: Node) -> Iterator[tuple[Node, Callable[[Node], Node]]]:
-        """What the search wrote, each with the way to put another in its place."""
+        """Yields what the search wrote, each with the way to put another in its place."""
         yield tree, lambda other: other
 
     def rewritings(self, tree: Node) -> Iterator[Node]:
-        """The same function in other forms, where the usual rewrites cannot reach."""
-        return iter(())
+        """Yields the same function in other forms, where the usual rewrites cannot reach."""
+        yield from ()
 
     def law_fits(self, fitter: Any) -> list[Any]:
-        """The fits of the named laws that suit the table."""
+        """Returns the fits of the named laws that suit the table."""
         return []
 
     def as_law(self, fit: Any, fitter: Any) -> Any:
+        """Returns the fit of a named law that is the same function, or else this fit."""
         return fit
 
     def is_too_large(self, tree: Node, nodes: int) -> bool:
+        """Returns whether so many nodes are over the limit. A polynomial may have more."""
         return nodes > self.max_size and not (nodes <= self.longest_sum and is_polynomial(tree))
 
     def printed(self, tree: Node) -> Node:
-        """In the user's columns."""
+        """Returns the tree in the user's columns."""
         return tree
 
     def completions(self, tree: Node) -> list[Node]:
-        """With the required variables that it lacks, whose constants are yet to be fitted."""
+        """Returns the tree with required variables that it lacks, under unfitted constants."""
         return []
 
     def malformed(self, tree: Node) -> str | None:
+        """Returns how the tree departs from the structure, in words, or None."""
         return None
 
     def is_tame(self, tree: Node) -> bool:
-        """Whether it behaves between and beyond the data, as one must that is not all but exact.
+        """Returns whether it behaves between and beyond the data, as an inexact formula must.
 
         A wave that a variable's few values do not trace can give each one any value.
         """
         phases = self._phase_steps(tree)
-        return not any(
-            len(steps) < FEW_LEVELS and steps.max(initial=0) > TRACED for steps in phases
-        )
+        return not any(len(steps) < FEW_LEVELS and (steps > TRACED).any() for steps in phases)
 
     def is_aliased(self, tree: Node) -> bool:
-        """With under two rows to a period, a slower wave gives the same values."""
-        return not self.is_curve_fit and any(
-            steps.min(initial=np.inf) > np.pi for steps in self._phase_steps(tree)
-        )
+        """Returns whether a wave has under two rows to a period, so that a slower one would do."""
+        phases = self._phase_steps(tree)
+        return not self.is_curve_fit and any((steps > np.pi).all() for steps in phases)
 
     def _phase_steps(self, tree: Node) -> Iterator[np.ndarray]:
-        """For each wave in one variable: from each of that variable's first values to the next."""
+        """Yields for each wave in one variable its phase's steps between that variable's values."""
         for phase in (node.args[0] for node in walk(tree) if node.op in WAVES):
             if len(columns := columns_in(phase) & {*self.varying.tolist()}) == 1:
                 column, points = columns.pop(), [*self.data.box[:, 0]]
@@ -125,7 +126,7 @@ class Space:
                 yield np.abs(np.diff(evaluate(phase, points)))
 
     def breach(self, tree: Node, shapes: bool = True) -> str | None:
-        """Why the tree is not in the space, in words that follow its name."""
+        """Returns why the tree is not in the space, in words that follow its name, or None."""
         if fault := self.malformed(tree):
             return fault
         printed = self.printed(tree)

@@ -28,23 +28,26 @@ MANY_PARAMETERS = 128  # beyond which all rows are taken to have the same levera
 
 
 class Contest:
+    """The formula with the most evidence against the plain rivals, on a sample of the rows."""
+
     def __init__(self, best: Fit, fitter: Fitter) -> None:
         self.best, self.fitter = best, fitter
         self.sample = RivalSample(fitter, best.residuals.noise)
         self.rivals = plain_rivals(self.sample)
+        self.plane = self.rivals[0]
         self._left_out = self.left_out(best)
         self.error = self.sample.error(self._left_out)
         # A formula that follows all decades closely is not to be judged by one huge reading.
-        self.follows_decades = bool(best.residuals.noise.relative) and best.error < DECADES_ERROR
+        self.follows_decades = best.residuals.noise.relative > 0 and best.error < DECADES_ERROR
 
     def verdict(self, is_law: bool, error: float | None = None) -> Verdict:
-        """`error` is the chosen formula's, if that is not the one with the most evidence."""
-        errors = [rival.error for rival in self.rivals]
-        error = self.error if error is None else error
-        return Verdict(bool(is_law), 1 - float(error), 1 - errors[0], 1 - min(errors))
+        """Returns the record. `error` is the chosen formula's, if that is not the best one."""
+        least = min(rival.error for rival in self.rivals)
+        error = self.error if error is None else float(error)
+        return Verdict(bool(is_law), 1 - error, 1 - self.plane.error, 1 - least)
 
     def smooth_lead(self) -> float:
-        """The log of the odds that the truth is some smooth function, and not the best formula.
+        """Returns the log-odds that the truth is some smooth function, and not the best formula.
 
         The closer a formula fits, the likelier it is that the table follows a law at all. But one
         that predicts clearly worse than a plain rival is none, whatever noise would excuse it.
@@ -55,43 +58,46 @@ class Contest:
         precision = -math.log(min(max(self.error, 1e-30), 1))
         price = TUNED.smooth_cost + TUNED.precision_favours_law * precision
         price += FEW_READINGS / sample.readings
-        price += NO_EFFECT if best.size == best.parameters == 1 else 0.0
-        price -= LACKING if sample.lacks_combinations(best.tree) else 0.0
+        if best.size == best.parameters == 1:
+            price += NO_EFFECT
+        if sample.lacks_combinations(best.tree):
+            price -= LACKING
         lead = best.length - min(map(self._length, flexible), default=math.inf) - price
         if self.error < PRECISE or self.follows_decades or best.residuals.noise.correlation:
             return lead  # then a few large rows, or a row's neighbours, decide the left-out error
         formula, plain = sample.resampled_errors([self._left_out, by_error[0].left_out]).T
         is_worse = np.mean(formula > CLEARLY * plain) > SURE
-        is_worse |= self.error > self.rivals[0].error + FAR + BY_CHANCE / sample.readings
+        is_worse |= self.error > self.plane.error + FAR + BY_CHANCE / sample.readings
         return max(lead, 1.0) if is_worse else lead
 
     def _length(self, rival: Smooth) -> float:
-        """Under the same likelihood as a formula's."""
+        """Returns a rival's description length, under the same likelihood as a formula's."""
         fitter, values = self.fitter, rival.fitted
         if len(values) < fitter.count:
             values = rival.predict(fitter.data.columns(fitter.picks))
-        length = fitter.likelihood.judge(values).misfit + rival.complexity
-        return length if length < math.inf else math.inf
+        return fitter.likelihood.judge(values).misfit + rival.complexity
 
     def left_out(self, fit: Fit) -> np.ndarray:
-        """A reading of leverage h would be missed by 1/(1 - h) times its error (Cook 1977)."""
-        sample = self.sample
-        leverage = np.full(len(sample.y), fit.parameters / self.fitter.count)
-        if 0 < fit.parameters <= MANY_PARAMETERS:
-            leverage = self._leverages(fit) * len(sample.y) / self.fitter.count
-        leverage /= np.maximum(sample.shares * sample.readings, 1)
+        """Returns the prediction of each reading by a fit to the others.
+
+        That misses a reading of leverage h by 1/(1 - h) times its error (Cook 1977).
+        """
+        sample, count = self.sample, self.fitter.count
+        has_few = 0 < fit.parameters <= MANY_PARAMETERS
+        leverage = (self._leverages(fit) * len(sample.y) if has_few else fit.parameters) / count
+        leverage /= np.maximum(sample.counts, 1)
         errors = sample.y - values_of(fit.tree, sample.columns)
         # Of a row that has a constant to itself, the others tell no more than a plane does.
-        plane = self.rivals[0].left_out
+        plane = self.plane.left_out
         return np.where(leverage < MOST_LEVERAGE, sample.y - errors / (1 - leverage), plane)
 
     def _leverages(self, fit: Fit) -> np.ndarray:
-        """The diagonal of the hat matrix of the linearized fit."""
+        """Returns the diagonal of the hat matrix of the linearized fit."""
         problem = self.fitter.problem(fit.tree)
         factors = problem.factors if fit.residuals.factors is None else fit.residuals.factors
-        jacobian = finite(problem.slopes() * factors)
+        jacobian = finite(problem.slopes() * factors)[:, self.sample.places]
         design = []
-        for slopes, leaf in zip(jacobian[:, self.sample.places], problem.leaves, strict=True):
+        for slopes, leaf in zip(jacobian, problem.leaves, strict=True):
             codes = self.sample.columns[identity(leaf).partition] if leaf.differs else 0
-            design += [slopes * (codes == code) for code in np.unique(codes)]
+            design += [np.where(codes == code, slopes, 0) for code in np.unique(codes)]
         return leverages(scaled(np.array(design)), FAINT)

@@ -1,6 +1,6 @@
 """Trees in which some constants differ by group."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -12,9 +12,9 @@ from dimorph.formula.tree import (
     Node,
     call,
     factors,
-    fold,
     free,
     leaves,
+    rewritten,
     terms,
     with_leaves,
 )
@@ -22,44 +22,47 @@ from dimorph.inference.fitting.layout import identity
 
 
 def differing(tree: Node) -> list[Node]:
-    """Once each, in printed order."""
+    """Returns the constants that differ by group, once each and in printed order."""
     return list(dict.fromkeys(leaf for leaf in leaves(tree) if leaf.differs))
 
 
 def is_as_prescribed(tree: Node) -> bool:
+    """Returns whether each constant is shared or differs as the user asked."""
     return all(i.prescribed in (None, i.partition) for i in map(identity, leaves(tree)))
 
 
 def in_group(tree: Node, codes: Mapping[int, int] = {}) -> Node:
-    """A plain tree: that of one group, by its code in each partition, or the typical one."""
+    """Returns the plain tree of the group with these codes, or of the typical one."""
     return with_leaves(tree, lambda leaf: leaf.shared(codes.get(identity(leaf).partition)))
 
 
 @np.errstate(all="ignore")
 def absorbed(tree: Node | None) -> Node | None:
-    """A constant that differs takes in any other of its sum or product, and any function of it."""
+    """Lets a constant that differs take in the others of its sum or product, and its functions."""
     if tree is None or not differing(tree):
         return tree
-    tree = fold(tree, _absorbed)
+    tree = rewritten(tree, _absorbed)
     is_finite = all(np.isfinite(identity(leaf).values).all() for leaf in differing(tree))
     return tree if is_finite else None
 
 
-def _can_merge(nodes: list[Node]) -> bool:
-    """Whether they are constants, of which some differ, all by the same partition."""
+def _can_merge(nodes: Sequence[Node]) -> bool:
+    """Returns whether they are constants, of which some differ, all by the same partition."""
     partitions = {identity(node).partition for node in nodes if node.differs}
     return len(partitions) == 1 and all(node.op == CONSTANT for node in nodes)
 
 
-def _merged(op: str, args: list[Node]) -> Node:
+def _merged(op: str, args: Sequence[Node]) -> Node:
+    """Returns the one constant that the operator makes of these, group by group."""
     partition = next(identity(arg).partition for arg in args if arg.differs)
     values = operate(op, [np.array(identity(arg).values or arg.value) for arg in args])
     typical = operate(op, [np.float64(arg.value) for arg in args])
     return free(typical, partition=partition, values=tuple(values.tolist()))
 
 
-def _absorbed(node: Node, args: list[Node]) -> Node:
-    node = Node(node.op, tuple(args)) if args else node
+def _absorbed(node: Node) -> Node:
+    """Merges the constants of one operator, or of the sum or product that ends in it."""
+    args = node.args
     if _can_merge(args):
         return _merged(node.op, args)
     if node.op == "pow" and args[1].op == CONSTANT and args[0].op == "*":

@@ -10,7 +10,6 @@ from dimorph.formula.laws import Law, laws
 from dimorph.formula.parser import parse
 from dimorph.formula.tree import (
     CONSTANT,
-    VARIABLE,
     Node,
     constant,
     free,
@@ -19,7 +18,6 @@ from dimorph.formula.tree import (
     operators_in,
     substituted,
     variable,
-    walk,
     with_leaves,
 )
 from dimorph.inference.clock import Clock
@@ -39,42 +37,44 @@ SAME = 1e-18  # of the variance: a smaller difference between two formulas is on
 
 @cache
 def _trees(column: int, taken: tuple[str, ...] = ()) -> list[tuple[Law, Node]]:
-    """Each law in this column. No constant has one of the `taken` names."""
+    """Returns each law with its tree in this column. No constant has one of the `taken` names."""
     trees = []
     for law in (law.written("x", taken) for law in laws().values()):
         form, names = parse(law.formula)
         form = with_leaves(form, lambda leaf: held(leaf.value) if leaf.op == CONSTANT else leaf)
-        lows = {name: 0.0 if name in law.positive else -math.inf for name in names}
-        columns = [variable(column) if n == "x" else free(1, name=n, low=lows[n]) for n in names]
+        columns = [free(1, name=n, low=0.0 if n in law.positive else -math.inf) for n in names]
+        columns[names.index("x")] = variable(column)
         trees.append((law, substituted(form, columns)))
     return trees
 
 
-def _outline(tree: Node) -> tuple[object, ...]:
-    """The same for trees that differ only in the names and the values of their constants."""
-    order: dict[object, int] = {}
-    return tuple(
-        order.setdefault(node.name or node.column, len(order))
-        if node.name or node.op == VARIABLE
-        else (node.op, node.value)
-        for node in walk(tree)
-    ) + tuple(type(key) for key in order)
+def _outline(tree: Node) -> Node:
+    """Returns the tree with its variables and named constants numbered as they first appear."""
+    numbers: dict[object, int] = {}
+
+    def numbered(leaf: Node) -> Node:
+        if leaf.op == CONSTANT and not leaf.name:
+            return held(leaf.value)
+        return Node(leaf.op, column=numbers.setdefault(leaf.name or leaf.column, len(numbers)))
+
+    return with_leaves(tree, numbered)
 
 
 @cache
-def _by_outline() -> dict[tuple[object, ...], tuple[Law, Node]]:
+def _by_outline() -> dict[Node, tuple[Law, Node]]:
+    """Returns the first law that has each outline, with its tree."""
     return {_outline(tree): (law, tree) for law, tree in reversed(_trees(0))}
 
 
 def law_of(tree: Node) -> Law | None:
-    """The law that a tree with named constants spells out, if its signs suit that."""
+    """Returns the law that a tree with named constants spells out, if its signs suit that."""
     law, pattern = _by_outline().get(_outline(tree), (None, tree))
     pairs = zip(leaves(pattern), leaves(tree), strict=True)
-    return law if all(b.value >= identity(a).low for a, b in pairs) else None
+    return law if all(leaf.value >= identity(limits).low for limits, leaf in pairs) else None
 
 
 def anonymous(tree: Node) -> Node:
-    """As the search would have written it."""
+    """Returns a law's tree without names and bounds, as the search would have written it."""
 
     def bare(leaf: Node) -> Node:
         if leaf.is_free:
@@ -85,16 +85,14 @@ def anonymous(tree: Node) -> Node:
 
 
 def _is_itself(fit: Fit, fitter: Fitter) -> bool:
-    """If the data allow a positive constant to be 0 or endless, they show a limit of the law."""
-    pairs = zip(fitter.problem(fit.tree).leaves, inverse(fit.information).diagonal(), strict=False)
-    is_known = all(
-        0 < variance < MOST_ERROR**2 for leaf, variance in pairs if not identity(leaf).low
-    )
-    return is_known and law_of(fit.tree) is not None
+    """Returns whether the data show the law, and no limit with a positive constant 0 or endless."""
+    variances = inverse(fit.information).diagonal()
+    variances = variances[fitter.problem(fit.tree).bounds[: len(variances), 0] == 0]
+    return all(0 < variance < MOST_ERROR**2 for variance in variances) and bool(law_of(fit.tree))
 
 
 class Catalogue:
-    """For a table in which one variable varies."""
+    """The laws that the operators can write, for a table in which one variable varies."""
 
     def __init__(self, sample: Fitter, clock: Clock, column: int, taken: tuple[str, ...]) -> None:
         """`sample` is for the starts. `taken` are the names of the table's columns."""
@@ -109,7 +107,7 @@ class Catalogue:
         self._starts: dict[Node, tuple[float, Node]] = {}
 
     def fits(self, fitter: Fitter, most_constants: float = math.inf) -> list[Fit]:
-        """Of the laws that fit the sample best, the most probable first."""
+        """Returns the fits of the laws that suit the sample best, the most probable first."""
         most_constants, starts = min(most_constants, self.points - 2), []
         for tree in self.trees:
             if len({leaf.name for leaf in leaves(tree)} - {""}) <= most_constants:
@@ -122,28 +120,29 @@ class Catalogue:
 
     @np.errstate(all="ignore")
     def _start(self, tree: Node) -> tuple[float, Node]:
-        """The global optimum on a sample, with its Bayesian information criterion."""
+        """Returns the Bayesian information criterion of the optimum on the sample, and its tree."""
         sample, best = self.sample, (math.inf, tree)
         problem, rng = sample.problem(tree), np.random.default_rng(0)
         for factors in weightings(sample):
             if self.clock.is_up():
                 break
-            search = Multistart(problem, factors, rng, self.clock, EFFORT)
+            problem.weigh(factors)
+            search = Multistart(problem, rng, self.clock, EFFORT)
             if best[0] < math.inf:
                 search.follow(problem.table)
             search.fresh_round(len(search.nonlinear))
             if search.optima:
                 problem.constants[:] = search.optima[0].values
-                misfit = sample.solve(problem, 0).misfit
-                if (score := misfit + problem.parameters / 2 * math.log(sample.count)) < best[0]:
+                score = sample.solve(problem, 0).misfit + search.count / 2 * math.log(sample.count)
+                if score < best[0]:
                     best = score, problem.tree()
         return best
 
     def named(self, fit: Fit, fitter: Fitter) -> Fit:
-        """The same function as a law with no more constants, if there is one."""
+        """Returns the same function as a law with no more constants, or else this fit."""
         if any(leaf.name for leaf in leaves(fit.tree)):
             return fit
-        values = fitter.problem(fit.tree).values()
+        values = fitter.values(fit.tree)
         candidates = self.fits(fitter, len(leaves(fit.tree)))
         for candidate in sorted(candidates, key=lambda candidate: candidate.parameters):
             problem = fitter.problem(candidate.tree)

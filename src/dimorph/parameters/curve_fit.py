@@ -7,6 +7,7 @@ from dimorph.formula.tree import Node, constants_in
 from dimorph.inference.clock import Clock
 from dimorph.inference.dataset import CHECKED_ROWS
 from dimorph.inference.evidence import Fit, Fitter
+from dimorph.inference.fitting.arrangement import Arrangement, rows_at
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.kernels.lsq.levenberg_marquardt import THOROUGH
 from dimorph.parameters.by_group import identity
@@ -24,14 +25,15 @@ TRIED_GROUPS = 8  # if none of so many needs starts of its own, the others get n
 
 
 def optima(tree: Node, fitter: Fitter, clock: Clock, effort: float = 1.0) -> list[Fit]:
-    """The best first. The values of the tree's free constants do not matter."""
+    """Returns the fits at the best optima, in order. The tree's own values do not matter."""
     rng, data = np.random.default_rng(0), fitter.data
     sample = fitter.on(min(data.seen, SAMPLED_ROWS))
     problem, trees = sample.problem(tree), []
     if not problem.leaves:
         return [fitter.fit(tree, 0)]
     for k, factors in enumerate(weightings(sample)):
-        search = Multistart(problem, factors, rng, clock, effort / (1 + k))
+        problem.weigh(factors)
+        search = Multistart(problem, rng, clock, effort / (1 + k))
         with clock.interruptible():
             _search(search)
         for values in search.results()[:FOLLOWED]:
@@ -47,6 +49,7 @@ def optima(tree: Node, fitter: Fitter, clock: Clock, effort: float = 1.0) -> lis
     fits = [fitter.fit(start, THOROUGH) for start in trees]
 
     def misfit(fit: Fit) -> float:
+        """Returns the misfit, in which the last digits do not count and a runaway does."""
         return round(fit.misfit + float(runaway_cost(np.array(constants_in(fit.tree)))), 4)
 
     # Under one choice of the constants that differ, the likelihood decides.
@@ -55,6 +58,7 @@ def optima(tree: Node, fitter: Fitter, clock: Clock, effort: float = 1.0) -> lis
 
 
 def _search(search: Multistart) -> None:
+    """Builds a long sum up term by term, and then tries random starts."""
     if separate := separate_terms(search):
         search.fresh_round(0)
         if search.optima:
@@ -66,18 +70,19 @@ def _search(search: Multistart) -> None:
 def _group_by_group(
     pooled: Node, fitter: GroupFitter, rng: np.random.Generator, clock: Clock
 ) -> Node:
-    """Each alone: in a joint fit a runaway stalls all, and some need starts of their own."""
+    """Fits each group alone. In a joint fit a runaway stalls all, and some need new starts."""
     whole = fitter.problem(pooled, fitter.partitions_for(pooled)[-1])
     table, arrangement, gained = whole.table, whole.arrangement, False
     for k, code in enumerate(arrangement.present):
         if clock.is_up():
             break
         members = np.flatnonzero(arrangement.codes == code)[:SAMPLED_ROWS]
-        rows = fitter.data.rows(fitter.picks[members], fitter.shares[members], fitter.space.box)
-        problem = LeastSquares(pooled, fitter.operators, rows)
-        descended, table[k] = problem.solve(DESCENT), problem.constants
+        rows = rows_at(fitter.rows, members)
+        problem = LeastSquares(pooled, fitter.operators, rows, {SHARED: Arrangement.of(rows)})
+        descended = problem.solve(DESCENT)
+        table[k] = problem.constants
         if len(members) > len(problem.leaves) + 2 and (gained or k < TRIED_GROUPS):
-            search = Multistart(problem, rows.weights, rng, clock, GROUP_EFFORT)
+            search = Multistart(problem, rng, clock, GROUP_EFFORT)
             search.follow(table[max(k - TRIED_GROUPS, 0) : k + 1])
             search.run()
             if search.error < descended / ANOTHER_BASIN:

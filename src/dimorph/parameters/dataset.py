@@ -8,15 +8,10 @@ import numpy as np
 
 from dimorph.formula.tree import Node
 from dimorph.inference.dataset import JUDGED_ROWS, Dataset, values_of
+from dimorph.inference.fitting.arrangement import ranks_within
 
 SEARCHED_GROUPS = 32  # the form is searched for on so many, and then fitted to all
 SEARCHED_ROWS = 384  # or on as many as it takes to have these rows
-
-
-def _ranks_within(codes: np.ndarray) -> np.ndarray:
-    order, ranks = np.argsort(codes, kind="stable"), np.empty(len(codes), np.intp)
-    ranks[order] = np.arange(len(codes)) - np.searchsorted(codes[order], codes[order])
-    return ranks
 
 
 class GroupedDataset(Dataset):
@@ -37,13 +32,11 @@ class GroupedDataset(Dataset):
     ) -> None:
         super().__init__(np.column_stack([X, *codes]), y, weights, threads, marks)
         self.box = self.box[: X.shape[1]]
-        self.group_counts = {
-            X.shape[1] + k: int(groups.max()) + 1 for k, groups in enumerate(codes)
-        }
+        self.group_counts = {j: int(each.max()) + 1 for j, each in enumerate(codes, X.shape[1])}
         groups = self.groups(slice(None), max(self.group_counts))
-        ranks, enough = _ranks_within(groups), JUDGED_ROWS // SEARCHED_GROUPS
-        later = np.zeros(len(groups), bool)
-        if len(met := groups[ranks == 0]) > SEARCHED_GROUPS:
+        ranks, enough = ranks_within(groups), JUDGED_ROWS // SEARCHED_GROUPS
+        met, later = groups[ranks == 0], np.zeros(len(groups), bool)
+        if len(met) > SEARCHED_GROUPS:
             sizes = np.cumsum(np.bincount(groups)[met])
             count = max(SEARCHED_GROUPS, int(np.searchsorted(sizes, SEARCHED_ROWS)))
             later = ~np.isin(groups, met[:count]) | (ranks >= enough)
@@ -51,24 +44,26 @@ class GroupedDataset(Dataset):
         self.seen = int((~later).sum())
 
     def _keep(self, rows: np.ndarray) -> None:
+        """Keeps only these rows, in this order."""
         self._rows, self.y, self.weights = self._rows[rows], self.y[rows], self.weights[rows]
         self.count = self.seen = len(rows)
         self.unseen = 0
 
     def groups(self, rows: np.ndarray | slice, column: int) -> np.ndarray:
+        """Returns the codes of these rows in one partition."""
         return self._X[self._rows[rows], column].astype(np.intp)
 
     def cells(self) -> list[dict[int, int]]:
-        """Each combination of groups that has rows, as its code in each partition."""
+        """Returns each combination of groups that has rows, as its code in each partition."""
         cells = np.unique(self._X[self._rows, len(self.box) :].astype(int), axis=0).tolist()
         return [dict(zip(self.group_counts, cell, strict=True)) for cell in cells]
 
     def view(self, rows: np.ndarray) -> Self:
-        """These rows, for islands to draw from."""
+        """Returns a dataset of these rows, for islands to draw from."""
         view = copy.copy(self)
         view._keep(rows)
         return view
 
     def values(self, tree: Node) -> np.ndarray:
-        """With each row's own constants."""
+        """Returns a formula's values on all rows, under each row's own constants."""
         return values_of(tree, self.columns(slice(None)))

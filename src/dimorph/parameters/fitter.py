@@ -9,12 +9,12 @@ from dimorph.formula.parameter import SHARED
 from dimorph.formula.tree import CONSTANT, VARIABLE, Node, call, free, leaves
 from dimorph.formula.tree import factors as factors_of
 from dimorph.inference.constants import round_constants
-from dimorph.inference.evidence import Fit, Fitter
+from dimorph.inference.evidence import ITERATIONS, Fit, Fitter
 from dimorph.inference.fitting.arrangement import Arrangement
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.fitting.population import GroupPopulation, units_of
 from dimorph.inference.importance_sampling import WorstRows
-from dimorph.inference.likelihood.normal import Residuals, Weighting
+from dimorph.inference.likelihood.normal import Weighting
 from dimorph.kernels.workspace import workspace
 from dimorph.parameters.by_group import differing, identity, in_group, is_as_prescribed
 from dimorph.parameters.dataset import GroupedDataset
@@ -24,36 +24,42 @@ ROUNDS = 5  # of choosing and refitting, or of shrinking and refitting
 STEPS, UNSEEN_STEPS = 4, 20  # of each refit
 BRIEF = 6  # iterations
 LEAST_GROUPS = 4  # fewer say too little of a population's width
+SETTLED = 1e-5  # a smaller relative step ends the shrinking
 SMALL_OFFSET = 1e-3  # the start of a new one
 
 
 def compile_kernel() -> None:
+    """Loads the kernel of the stepwise selection, so that no clock need run meanwhile."""
     Linearization(workspace(None), np.zeros((1, 2, 2)), np.ones((1, 1)), 1, 0.0).error(0)
 
 
 class GroupFitter(Fitter):
+    """A fitter for rows that belong to groups, in one partition or in several."""
+
     data: GroupedDataset
 
     def _pick(self, count: int, worst: WorstRows) -> None:
         super()._pick(count, worst)
-        self.arrangements = dict(self.arrangements)  # since a copy of this fitter shares it
         for column, total in self.data.group_counts.items():
             codes = self.data.groups(self.picks, column)
-            self.arrangements[column] = Arrangement.of(self.rows, codes, total, self.space.anchors)
+            arrangement = Arrangement.of(self.rows, codes, self.space.anchors)
+            self.arrangements[column] = arrangement._replace(total=total)
         self.partitions = [c for c, rows in self.arrangements.items() if len(rows.present) > 1]
+        self._has_new_groups = self.count > self.data.seen  # that the search never saw
 
     def partitions_for(self, tree: Node) -> list[int]:
-        """The tree's own, or else all that it could have. With several, it has no choice."""
-        identities = [identity(leaf) for leaf in leaves(tree)]
-        used = {c for i in identities for c in (i.partition, i.prescribed or SHARED)} - {SHARED}
+        """Returns the tree's own partition, or else all. A tree with several has no choice."""
+        identities = list(map(identity, leaves(tree)))
+        used = {i.partition for i in identities} | {i.prescribed or SHARED for i in identities}
+        used.discard(SHARED)
         return [] if len(used) > 1 else [*used] or self.partitions
 
-    def fit(self, tree: Node, iterations: int = 12, like: Fit | None = None) -> Fit:
+    def fit(self, tree: Node, iterations: int = ITERATIONS, like: Fit | None = None) -> Fit:
         """It also chooses which constants differ, unless it is brief and the tree has a choice."""
-        is_brief = iterations <= BRIEF and differing(tree) and like
-        if is_brief or not (iterations and self.partitions_for(tree)):
+        keeps_choice = iterations <= BRIEF and differing(tree) and not self._has_new_groups
+        if keeps_choice or not (iterations and self.partitions_for(tree)):
             return super().fit(tree, iterations, like)
-        fit = super().fit(self.adapted(tree, like.residuals if like else None), iterations, like)
+        fit = super().fit(self.adapted(tree, like), iterations, like)
         assumed = Weighting(like.residuals.weighting.knee) if like else None
         if fit.residuals.weighting != assumed and fit.residuals.factors is not None:
             tree = self._regrouped(fit.tree, fit.residuals.factors)  # now the noise is known
@@ -61,83 +67,87 @@ class GroupFitter(Fitter):
                 return min(fit, super().fit(tree, iterations, fit), key=lambda fit: fit.length)
         return fit
 
-    def adapted(self, tree: Node, like: Residuals | None = None) -> Node:
-        """With the constants that differ. No row is left out, or a whole group could be."""
+    def adapted(self, tree: Node, like: Fit | None = None) -> Node:
+        """Chooses the constants that differ. No row is left out, or a whole group could be."""
         if not self.partitions_for(tree):
             return tree
-        knee = (like or self.solve(self.problem(tree), 0)).weighting.knee
-        y, weights = self.rows.target, self.rows.weights
+        knee = (like.residuals if like else self.solve(self.problem(tree), 0)).weighting.knee
+        _, y, weights, _ = self.rows
         factors = self.likelihood.working(y, None, weights**2)[1] / np.hypot(1, y / knee)
         return self._regrouped(tree, factors * (weights.max() / factors.max()))
 
     @np.errstate(all="ignore")
     def _regrouped(self, tree: Node, factors: np.ndarray) -> Node:
+        """Returns the tree with the best choice in any partition, under these factors."""
         scaled = self._scaled(tree)
-        problems = [self.problem(scaled or tree, column) for column in self.partitions_for(tree)]
+        problems = [self.problem(scaled, column) for column in self.partitions_for(tree)]
         if problems[0].is_too_large or not problems[0].leaves:
             return tree
         choices = [self._chosen(problem, factors) for problem in problems]
-        gain, problem = max(choices, key=lambda pair: pair[0])
+        gain, problem = max(choices, key=lambda choice: choice[0])
         if not (gain > 0 or problem.differing) or not np.isfinite(problem.constants).all():
             return tree
-        before, tree = {*_pattern(scaled or tree)}, problem.tree()
-        now_shared = before - {*_pattern(tree)}  # and may merge with others
-        tree = tree.args[1] if scaled and not tree.args[0].differs else tree
-        return (self.space.simplified(tree) or tree) if now_shared else tree
+        chosen = problem.tree()
+        may_merge = _pattern(scaled) - _pattern(chosen)  # the constants that have become shared
+        if scaled is not tree and not chosen.args[0].differs:
+            chosen = chosen.args[1]
+        return (self.space.simplified(chosen) or chosen) if may_merge else chosen
 
-    def _scaled(self, tree: Node) -> Node | None:
-        """With an overall factor, if it has none: that is what differs most often."""
-        if any(base.is_free for base, _ in factors_of(tree)):
-            return None
-        scaled = call("*", free(1), tree)
+    def _scaled(self, tree: Node) -> Node:
+        """Gives a tree that has none an overall factor, which is what differs most often."""
+        has_factor = any(base.is_free for base, _ in factors_of(tree))
         is_evolved_whole = [branch for branch, _ in self.space.branches(tree)] == [tree]
-        return scaled if is_evolved_whole and tree.args else None
+        may_scale = is_evolved_whole and tree.args and not has_factor
+        return call("*", free(1), tree) if may_scale else tree
 
     def _chosen(self, problem: LeastSquares, factors: np.ndarray) -> tuple[float, LeastSquares]:
-        """By stepwise selection and refitting, in turn. With the gain in nats."""
-        total, floor = 0.0, self.data.rounding * float(np.sum((factors * self.data.spread) ** 2))
-        # Groups that the search never saw start from typical values, and need more steps.
-        steps = UNSEEN_STEPS if self.count > self.data.seen else STEPS
+        """Selects stepwise and refits in turn. Returns the gain in nats, and the last problem."""
+        floor = self.data.rounding * np.sum((factors * self.data.spread) ** 2)
+        rows = np.count_nonzero(factors)
+        # New groups start from typical values, and so need more steps.
+        steps = UNSEEN_STEPS if self._has_new_groups else STEPS
         prescribed = [identity(leaf).prescribed for leaf in problem.leaves]
         undecided = [1 << k for k, partition in enumerate(prescribed) if partition is None]
         wanted = problem.differs | [partition not in (None, SHARED) for partition in prescribed]
-        met: set[int] = set()
+        total, met = 0.0, set[int]()
         for turn in range(ROUNDS):
             if (wanted != problem.differs).any():
                 problem = self.problem(problem.regrouped(wanted), *problem.partitions)
             weights, before = self.likelihood.linearize(problem, factors), problem.differing
             if not problem.solve(steps if turn or before else 0, weights) < math.inf:
                 return -math.inf, problem
-            rows = int(np.count_nonzero(factors))
-            near = Linearization(problem.work, problem.grams, problem.table, rows, floor)
-            mask, gain = near.best(before, undecided)
+            linearized = Linearization(problem.work, problem.grams, problem.table, rows, floor)
+            mask, gain = linearized.best(before, undecided)
             # A linearization may promise too much for a step back, which then is undone.
             if mask == before or (mask in met and mask.bit_count() <= before.bit_count()):
                 break
             met.add(before)
-            total, wanted = total + gain, mask >> np.arange(len(wanted)) & 1 > 0
+            total += gain
+            wanted = np.array([mask >> k & 1 for k in range(len(wanted))], bool)
         return total, problem
 
-    @np.errstate(all="ignore")
     def finished(self, fit: Fit) -> Fit:
-        """With each group's values at their posterior mode, so that a small one borrows.
+        """Moves each group's values to their posterior mode, so that a small group borrows.
 
         Who writes the whole form expects its best fit instead.
         """
-        problem = self.problem((fit := super().finished(fit)).tree)
-        is_open = problem.differing and not (problem.is_crossed or self.space.is_curve_fit)
-        if not is_open or len(problem.slots) < LEAST_GROUPS or fit.error <= self.data.rounding:
+        fit = super().finished(fit)
+        problem, is_exact = self.problem(fit.tree), fit.error <= self.data.rounding
+        is_shrunk = problem.is_crossed or any(identity(leaf).width for leaf in problem.leaves)
+        if len(problem.slots) < LEAST_GROUPS or is_shrunk or is_exact or self.space.is_curve_fit:
             return fit
-        unit, differs = self.likelihood.precision(problem, fit.parameters), problem.differs
-        if not unit or any(identity(leaf).width for leaf in problem.leaves):
+        if not (unit := self.likelihood.precision(problem, fit.parameters)):
             return fit
-        variances = GroupPopulation(
-            problem.grams[:, :-1, :-1] * unit, problem.table, differs
-        ).variances
+        differs, slots = problem.differs, problem.slots[:, problem.differs]
+
+        def population() -> GroupPopulation:
+            return GroupPopulation(problem.grams[:, :-1, :-1] * unit, problem.table, differs)
+
+        variances = population().variances
         for _ in range(ROUNDS):
-            grams, slots = problem.grams * unit, problem.slots[:, differs]
-            population = GroupPopulation(grams[:, :-1, :-1], problem.table, differs)
-            steps = population.steps(grams[:, :-1, -1][:, differs], variances)
+            steps = population().steps(problem.grams[:, :-1, -1][:, differs] * unit, variances)
+            if np.abs(steps).max() < SETTLED:
+                break
             problem.constants[slots] += steps * units_of(problem.constants[slots])
             with problem.holding(slots):
                 problem.solve(STEPS, problem.factors)
@@ -145,20 +155,21 @@ class GroupFitter(Fitter):
         for k, variance in zip(problem.group_slots, variances, strict=True):
             problem.leaves[k] = problem.leaves[k].with_identity(width=math.sqrt(variance))
         shrunk = problem.tree()
-        return fit._replace(tree=shrunk) if super().fit(shrunk, 0).length < math.inf else fit
+        return fit._replace(tree=shrunk) if self.fit(shrunk, 0).length < math.inf else fit
 
     def variants(self, fit: Fit) -> Iterator[Fit]:
+        """Yields fits with other choices of the constants that differ, and with new ones."""
         if not self.partitions_for(fit.tree) or not fit.length < math.inf:
             return
         for tree in self.choices(fit.tree):
             yield super().fit(tree, like=fit)
         for tree in self._widenings(fit.tree):
-            trial = self.space.simplified(self.adapted(tree, fit.residuals))
+            trial = self.space.simplified(self.adapted(tree, fit))
             if trial and _pattern(trial) != _pattern(fit.tree):
                 yield round_constants(self.fit(trial, like=fit), self)
 
     def choices(self, tree: Node) -> Iterator[Node]:
-        """With one constant more or one fewer that differs, and by the other partitions."""
+        """Yields trees with one constant more or fewer that differs, and by other partitions."""
         differs, trees = self.problem(tree).differs, list[Node]()
         for column in self.partitions:
             if column in self.partitions_for(tree):
@@ -169,10 +180,11 @@ class GroupFitter(Fitter):
         return filter(is_as_prescribed, trees)
 
     def _widenings(self, tree: Node) -> Iterator[Node]:
-        """With a new constant that differs: a factor, an offset, or one that had been rounded."""
+        """Yields trees with a new factor or offset that differs by group."""
         for column in self.partitions_for(tree):
             count = self.arrangements[column].total
-            one, zero = (free(v).in_groups([v] * count, column) for v in (1.0, SMALL_OFFSET))
+            one = free(1).in_groups([1] * count, column)
+            zero = one.in_groups([SMALL_OFFSET] * count, column)
             for branch, whole in self.space.branches(tree):
                 around = call("+", branch, zero), call("*", one, branch)
                 wider = map(whole, (*around, *_within(branch, one, zero)))
@@ -180,7 +192,7 @@ class GroupFitter(Fitter):
 
 
 def _within(node: Node, one: Node, zero: Node) -> Iterator[Node]:
-    """Beside each variable, or on a pure number. Elsewhere it would merge with another."""
+    """Puts a factor or an offset at a variable or a pure number. Elsewhere it would merge."""
     for k, arg in enumerate(node.args):
         others = list(_within(arg, one, zero))
         if arg.op == VARIABLE:
@@ -192,6 +204,6 @@ def _within(node: Node, one: Node, zero: Node) -> Iterator[Node]:
             yield node.with_arg(k, other)
 
 
-def _pattern(tree: Node) -> list[tuple[int, int]]:
-    """Which constants differ, and by which partition."""
-    return [(k, identity(leaf).partition) for k, leaf in enumerate(leaves(tree)) if leaf.differs]
+def _pattern(tree: Node) -> set[tuple[int, int]]:
+    """Returns the place of each constant that differs, with its partition."""
+    return {(k, identity(leaf).partition) for k, leaf in enumerate(leaves(tree)) if leaf.differs}

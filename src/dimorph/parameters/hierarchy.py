@@ -4,12 +4,13 @@ A choice is a mask, with a bit for each parameter that differs.
 """
 
 import math
+from itertools import product
 
 import numpy as np
 
-from dimorph.inference.fitting.errors import DISTINCT_IN_GRAM, INVOLVED
+from dimorph.inference.fitting.errors import DISTINCT_IN_GRAM, INVOLVED, normalized
 from dimorph.inference.fitting.layout import mask_of
-from dimorph.inference.fitting.population import PRICE, TINY, units_of
+from dimorph.inference.fitting.population import PRICE, units_of
 from dimorph.kernels.lsq.levenberg_marquardt import promised_error
 
 MOST_ADDED = 2  # on one linearization
@@ -18,9 +19,8 @@ PRECISION = 1e-8  # of a prediction, as a share of the error that it starts from
 
 
 def _redundant(gram: np.ndarray) -> list[int]:
-    """The masks of parameters that can be scaled together to no effect, as in a*(b*x + c)."""
-    scale = 1 / np.sqrt(gram.diagonal() + TINY)
-    sizes, directions = np.linalg.eigh(np.nan_to_num(gram * scale * scale[:, None]))
+    """Returns the masks of parameters that can change together to no effect, as in a*(b*x + c)."""
+    sizes, directions = np.linalg.eigh(normalized(gram)[0])
     blind = directions.T[sizes < DISTINCT_IN_GRAM**2]
     return [mask_of(np.abs(direction) > INVOLVED) for direction in blind]
 
@@ -33,11 +33,12 @@ class Linearization:
     ) -> None:
         """`floor` is the sum of squares of an exact fit."""
         groups, count = table.shape
-        units, medians = units_of(table), np.sort(table, axis=0)[groups // 2]
+        units = units_of(table)
+        medians = np.sort(table, axis=0)[groups // 2]
         # The slopes in common units, and the errors as if every group had the median values.
         change = np.zeros(grams.shape)
         change[:, range(count), range(count)] = units.max(axis=0) / units
-        change[:, :count, count], change[:, count, count] = (table - medians) / units, 1.0
+        change[:, :, count] = np.c_[(table - medians) / units, np.ones(groups)]
         self._work, self._grams = work, np.ascontiguousarray(change.mT @ grams @ change)
         self._known: dict[int, float] = {}
         self.count, self.freedom, self.between_freedom = count, rows - count, groups - 1
@@ -45,7 +46,7 @@ class Linearization:
         self._redundant = _redundant(grams[:, :-1, :-1].sum(axis=0))
 
     def error(self, mask: int) -> float:
-        """The sum of squares under this choice."""
+        """Returns the sum of squares under this choice."""
         if mask not in self._known:
             # One shared member of each redundant set is held. Else their common change, which is
             # none, could stand for the differences between groups.
@@ -58,10 +59,11 @@ class Linearization:
         return self._known[mask]
 
     def _within_freedom(self, mask: int) -> int:
+        """Returns the degrees of freedom that this choice leaves within the groups."""
         return self.freedom - self.between_freedom * mask.bit_count()
 
     def gain(self, without: int, mask: int) -> float:
-        """The log Bayes factor for one more parameter that differs.
+        """Returns the log Bayes factor for one more parameter that differs.
 
         It is the likelihood ratio for a random effect in a balanced one-way analysis of variance,
         from the mean squares between and within groups (Searle, Casella and McCulloch 1992).
@@ -78,7 +80,7 @@ class Linearization:
         return deviance / 2 - PRICE
 
     def best(self, mask: int, bits: list[int]) -> tuple[int, float]:
-        """The choice that steps in these bits lead to from this one; and what the steps gain."""
+        """Adds, drops and swaps these bits while that pays. Returns the choice and the gain."""
         most, total = mask.bit_count() + MOST_ADDED, 0.0
         for _ in range(self.count + 2):
             inside = [bit for bit in bits if mask & bit]
@@ -86,7 +88,8 @@ class Linearization:
             steps = [(-self.gain(mask ^ bit, mask), mask ^ bit) for bit in reversed(inside)]
             if mask.bit_count() < most:
                 steps += [(self.gain(mask, mask | bit), mask | bit) for bit in outside]
-            for swap in (mask ^ old ^ new for old in inside for new in outside):
+            for old, new in product(inside, outside):
+                swap = mask ^ old ^ new
                 ratio = self.error(mask) / self.error(swap)
                 gain = max(self._within_freedom(mask), 1) / 2 * math.log(ratio)
                 steps.append((gain - SWAP_PRICE, swap))

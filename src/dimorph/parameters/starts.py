@@ -1,10 +1,10 @@
 """Random starting values, drawn so that each constant suits the data that it meets.
 
 The terms of a sum get like sizes, a function's argument a modest one, a constant beside a variable
-one of its values, and a wave a frequency that the periodogram favours.
+one of its values, and a wave a frequency that the periodogram favours. All starts are drawn at
+once, each on a few rows of its own. The first of those is its pivot.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -12,10 +12,12 @@ import numpy as np
 from dimorph.formula.evaluate import operate
 from dimorph.formula.operators import COMPARISONS
 from dimorph.formula.tree import CONSTANT, POWERS, VARIABLE, Node, columns_in, factors, terms
+from dimorph.inference.fitting.population import units_of
 from dimorph.inference.linear_algebra import finite
 from dimorph.inference.proposals.periodogram import axis, strongest
 
 PROBES = 24  # rows
+MOST_ENDS = 8  # variables, whose least and greatest rows are among those
 _MEETING = ("min", "max", *COMPARISONS)  # their sides are equal somewhere among the rows
 _WAVES = ("sin", "cos", "tan")
 
@@ -46,166 +48,161 @@ class Aim(NamedTuple):
 
 
 class Starts:
-    """For a form whose variables after the last column are its parameters."""
+    """It draws for a form whose variables after the last column are its parameters."""
 
     def __init__(
         self, form: Node, inputs: np.ndarray, y: np.ndarray, rng: np.random.Generator
     ) -> None:
         self.form, self.inputs, self.y, self.rng = form, inputs, y, rng
-        self.columns = len(inputs)
-        used = inputs[[j for j in sorted(columns_in(form)) if j < self.columns][:8]]
-        self._ends = np.r_[used.argmin(axis=1), used.argmax(axis=1)].astype(int)
+        used = inputs[self._variables(form)[:MOST_ENDS]]
+        self._ends = np.r_[used.argmin(axis=1), used.argmax(axis=1)]
 
+    @np.errstate(all="ignore")
     def draw(self, table: np.ndarray, residuals: np.ndarray) -> np.ndarray:
-        """Fills in the NaNs of a table with a row for each start. They are whole columns."""
-        self.table, self.count, self.residuals = table.copy(), len(table), residuals
-        self.unset = {self.columns + k for k in np.flatnonzero(np.isnan(table[0])).tolist()}
-        rows = self.rng.integers(len(self.y), size=(self.count, PROBES))
-        # The first row is a start's pivot. It is often where most is left to explain.
-        odds = np.nan_to_num((residuals / (np.abs(residuals).max() or 1.0)) ** 2) + 1e-12
-        rows[::2, 0] = self.rng.choice(len(odds), len(rows[::2]), p=odds / odds.sum())
-        rows[:, PROBES - len(self._ends) :] = self._ends
-        self.rows = rows
-        with np.errstate(all="ignore"):
-            self._value(self.form, Aim(self._size(self.y[rows])))
-        return np.where(np.isfinite(self.table) & (self.table != 0), self.table, 1.0)
+        """Returns a table with a row for each start, in which the columns of NaN are drawn."""
+        self.count, self.residuals = len(table), residuals
+        # The values of each parameter that has any, by its column in the form.
+        given = enumerate(table.T, len(self.inputs))
+        self.drawn = {column: values for column, values in given if not np.isnan(values[0])}
+        self.rows = self.rng.integers(len(self.y), size=(self.count, PROBES))
+        # Every other pivot is where much is left to explain.
+        odds = finite(residuals / np.abs(residuals).max()) ** 2 + 1e-12
+        self.rows[::2, 0] = self.rng.choice(len(odds), len(table[::2]), p=odds / odds.sum())
+        self.rows[:, PROBES - len(self._ends) :] = self._ends
+        self._value(self.form, Aim(self._size(self.y[self.rows])))
+        table = finite(np.transpose([self.drawn[column] for column in sorted(self.drawn)]))
+        return np.where(table, table, 1.0).copy("C")
 
     def _between(self, ends: tuple[float, float]) -> np.ndarray:
-        low, high = ends
-        return np.exp(self.rng.uniform(math.log(low), math.log(high), self.count))
-
-    def _signs(self, positive: float) -> np.ndarray:
-        return self._either(positive, 1.0, -1.0)
+        """Draws evenly on a logarithmic scale."""
+        return np.exp(self.rng.uniform(*np.log(ends), self.count))
 
     def _either(self, share: float, a: np.ndarray | float, b: np.ndarray | float) -> np.ndarray:
+        """Gives this share of the starts a, and the others b."""
         return np.where(self.rng.random(self.count) < share, a, b)
 
     def _size(self, values: np.ndarray) -> np.ndarray:
-        """Its value at the pivot, its range, or its largest value."""
+        """Draws a measure of a branch: its value at the pivot, its range, or its largest value."""
         values = np.broadcast_to(finite(values), self.rows.shape)
         largest = np.abs(values).max(axis=1)
-        size = self._either(
-            BY_PIVOT, np.abs(values[:, 0]), self._either(BY_RANGE, np.ptp(values, 1), largest)
-        )
-        return np.where(size > 0, size, np.where(largest > 0, largest, 1.0))
+        overall = self._either(BY_RANGE, np.ptp(values, 1), largest)
+        size = self._either(BY_PIVOT, np.abs(values[:, 0]), overall)
+        return np.where(size > 0, size, units_of(largest))
+
+    def _variables(self, node: Node) -> list[int]:
+        """Returns the columns of the table that a branch uses."""
+        return sorted(column for column in columns_in(node) if column < len(self.inputs))
 
     def _is_open(self, node: Node) -> bool:
-        return not self.unset.isdisjoint(columns_in(node))
+        """Returns whether a branch has a parameter that is yet to be drawn."""
+        return any(j >= len(self.inputs) and j not in self.drawn for j in columns_in(node))
 
     def _is_bare(self, node: Node) -> bool:
-        return node.op == VARIABLE and node.column in self.unset
+        """Returns whether a branch is such a parameter, and nothing more."""
+        return node.op == VARIABLE and self._is_open(node)
 
-    def _set(self, node: Node, values: np.ndarray) -> np.ndarray:
-        if node.column in self.unset:
-            self.unset.remove(node.column)
-            self.table[:, node.column - self.columns] = values
-        return self.table[:, node.column - self.columns, None]
-
-    def _value(self, node: Node, aim: Aim | None) -> np.ndarray:
-        """On each start's rows, once the parameters in it are drawn."""
+    def _value(self, node: Node, aim: Aim | None = None) -> np.ndarray:
+        """Draws a branch's open parameters, and returns its values on each start's rows."""
         if node.op == CONSTANT:
             return np.full((1, 1), node.value)
-        if node.op == VARIABLE and node.column < self.columns:
+        if node.op == VARIABLE and node.column < len(self.inputs):
             return self.inputs[node.column][self.rows]
         if node.op == VARIABLE:
             size = self._between(ABOUT_ONE) * (aim.size if aim else self._between(ABOUT_ONE))
-            return self._set(node, size * self._signs(POSITIVE))
+            return self.drawn.setdefault(node.column, self._either(POSITIVE, size, -size))[:, None]
         if self._is_open(node):
             if node.op in ("+", "-", "neg", *_MEETING):
                 self._draw_sum(node, None if node.op in COMPARISONS else aim)
-            elif node.op == "where":
-                for arg in node.args:
-                    self._value(arg, aim)
             elif node.op in ("*", "/"):
                 self._draw_product(node, aim)
             else:
                 self._draw_function(node, aim)
-        return operate(node.op, [self._value(arg, None) for arg in node.args])
+        return operate(node.op, list(map(self._value, node.args)))
 
     def _draw_function(self, node: Node, aim: Aim | None) -> None:
+        """Gives the arguments sizes at which the function varies, or at which it meets its aim."""
         arg, op = node.args[0], node.op
-        if op == "pow" and min(columns_in(node.args[1]), default=self.columns) < self.columns:
+        if op == "pow" and self._variables(node.args[1]):
             if self._is_bare(arg):
-                self._set(arg, self._between(BASE))
-            self._value(arg, None)
-            self._value(node.args[1], Aim(self._between(EXPONENT)))
-        elif op == "pow" or op in POWERS or op == "abs":
+                self.drawn[arg.column] = self._between(BASE)
+            self._value(arg)
+            aim = Aim(self._between(EXPONENT))
+        elif op in ("pow", "abs", *POWERS):
             exponent: np.ndarray | float = POWERS.get(op, 1.0)
             if op == "pow":
                 exponent = self._value(node.args[1], Aim(np.ones(self.count)))[:, 0]
-            self._value(arg, aim and aim._replace(size=aim.size ** (1 / exponent)))
+            aim = aim and aim._replace(size=aim.size ** (1 / exponent))
         elif op in _WAVES:
-            self._value(arg, Aim(2 * np.pi * self._cycles(arg), is_phase=True))
-        else:
+            aim = Aim(2 * np.pi * self._cycles(arg), is_phase=True)
+        elif op != "where":
             modest = self._between(ARC_ARGUMENT if op in ("asin", "acos") else ARGUMENT)
-            modest *= self._either(NARROW, self._between(NARROWING), 1.0)
-            for arg in node.args:
-                self._value(arg, Aim(modest))
+            aim = Aim(modest * self._either(NARROW, self._between(NARROWING), 1.0))
+        for arg in node.args:
+            self._value(arg, aim)
 
     def _cycles(self, phase: Node) -> np.ndarray:
-        """Across the range of its variable."""
-        if (along := min(columns_in(phase))) >= self.columns:
+        """Draws how many cycles a wave makes across the range of its variable."""
+        if not (variables := self._variables(phase)):
             return self._between(PART_OF_A_CYCLE)
-        x = self.inputs[along]
+        x, residuals = self.inputs[variables[0]], finite(self.residuals)
         cycles = self._between((FEWEST_CYCLES, len(np.unique(x)) / 2))
         if bins := axis(x, BINS):
-            residuals = finite(self.residuals)
             peak = strongest([bins], residuals - residuals.mean(), np.ones(len(x)), slow=True)
             for frequency in peak.frequencies:
-                favoured = self.rng.normal(
-                    frequency * np.ptp(x) / (2 * np.pi), PEAK_WIDTH, self.count
-                )
-                cycles = self._either(FAVOURED, np.abs(favoured), cycles)
+                near = self.rng.normal(frequency * np.ptp(x) / (2 * np.pi), PEAK_WIDTH, self.count)
+                cycles = self._either(FAVOURED, np.abs(near), cycles)
         return cycles
 
     def _draw_sum(self, node: Node, aim: Aim | None) -> None:
-        """The terms that are settled come first, and bare parameters last."""
-        sides = sorted(_sides(node), key=lambda s: (self._is_open(s[0]), self._is_bare(s[0])))
-        (first, sign), is_phase = sides[0], bool(aim and aim.is_phase)
-        total = sign * self._value(first, aim)
+        """Draws terms as large as the first. Settled terms come first, and bare parameters last."""
+        sides = _sides(node)
+        sides.sort(key=lambda side: (self._is_open(side[0]), self._is_bare(side[0])))
+        first, sign = sides[0]
+        total, is_phase = sign * self._value(first, aim), aim and aim.is_phase
         if not is_phase:
             is_number = total.shape[1] == 1
             aim = Aim(self._size(total) * (self._between(BESIDE_A_NUMBER) if is_number else 1.0))
         for term, sign in sides[1:]:
             if self._is_bare(term) and is_phase:
-                self._set(term, self.rng.uniform(-np.pi, np.pi, self.count))
+                self.drawn[term.column] = self.rng.uniform(-np.pi, np.pi, self.count)
             elif self._is_bare(term):  # it cancels the rest at the pivot, or is of its size
-                pivot = np.broadcast_to(total, self.rows.shape)[:, 0]
-                alike = np.copysign(self._size(total), pivot) * self._between(OFFSET)
-                alike *= self._signs(SAME_SIGN) * sign
+                pivot = total[:, 0]
+                alike = sign * np.copysign(self._size(total), pivot) * self._between(OFFSET)
+                alike = self._either(SAME_SIGN, alike, -alike)
                 centre = pivot if node.op in _MEETING else -sign * pivot
-                self._set(term, self._either(CANCELS, centre * self._between(CANCELLING), alike))
+                centre = centre * self._between(CANCELLING)
+                self.drawn[term.column] = self._either(CANCELS, centre, alike)
             total = total + sign * self._value(term, aim)
 
     def _draw_product(self, node: Node, aim: Aim | None) -> None:
+        """Draws all factors but one freely. That one gives the product the size of its aim."""
         pairs = factors(node, powers=False)
-        open_ = [pair for pair in pairs if self._is_open(pair[0])]
-        # One factor gives the product its size: at best a constant, else a power of one, or a sum.
-        last, power = min(open_, key=lambda pair: _stiffness(pair[0], self.columns))
-        rest: np.ndarray = np.ones((1, 1))
+        last, power = min((pair for pair in pairs if self._is_open(pair[0])), key=self._stiffness)
+        rest = np.ones((1, 1))
         for factor, exponent in pairs:
             if factor is not last:
-                rest = rest * self._value(factor, None) ** exponent
-        if aim and aim.is_phase and rest.shape[1] > 1:
-            size = aim.size / np.ptp(rest, axis=1)
-        elif aim:
-            size = aim.size / self._size(rest)
-        else:
-            self._value(last, None)
+                rest = rest * self._value(factor) ** exponent
+        if not aim:
+            self._value(last)
             return
+        rest_varies = rest.shape[1] > 1
+        rest_size = np.ptp(rest, axis=1) if aim.is_phase and rest_varies else self._size(rest)
+        size = aim.size / rest_size
         if self._is_bare(last):
-            self._set(last, size**power * (1 if aim.is_phase else self._signs(POSITIVE_FACTOR)))
+            signs = 1 if aim.is_phase else self._either(POSITIVE_FACTOR, 1, -1)
+            self.drawn[last.column] = signs * size**power
         else:
-            self._value(last, Aim(size**power, aim.is_phase and rest.shape[1] == 1))
+            self._value(last, Aim(size**power, aim.is_phase and not rest_varies))
 
-
-def _stiffness(node: Node, columns: int) -> tuple[bool, bool, bool]:
-    scales = node.op in ("+", "-", "neg", "pow", VARIABLE, *POWERS)
-    return not scales, min(columns_in(node)) < columns, node.op != VARIABLE
+    def _stiffness(self, pair: tuple[Node, float]) -> tuple[bool, ...]:
+        """Ranks factors by how hard they are to scale: a constant, its power, a sum, the rest."""
+        node = pair[0]
+        scales = node.op in ("+", "-", "neg", "pow", VARIABLE, *POWERS)
+        return not scales, bool(self._variables(node)), node.op != VARIABLE
 
 
 def _sides(node: Node) -> list[tuple[Node, float]]:
-    """A sum's terms with their signs. The sides of a comparison or a kink count as terms too."""
+    """Returns a sum's terms with their signs. The sides of a comparison or a kink count too."""
     if node.op in _MEETING:
-        return [side for arg in node.args for side in _sides(arg)]
+        return _sides(node.args[0]) + _sides(node.args[1])
     return terms(node)

@@ -1,7 +1,7 @@
 """A long sum, such as a spectrum's peaks, is built up one term at a time: matching pursuit.
 
 Random starts would have to place all terms well at once. Here each is fitted alone to what the
-others leave, and then all are fitted together. Last, the weakest is taken out and placed anew.
+others leave, and then all are fitted together. Last, each in turn is taken out and placed anew.
 """
 
 from collections import Counter
@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dimorph.formula.tree import Node, call, columns_in, free, held, substituted, terms, variable
+from dimorph.formula.parameter import SHARED
+from dimorph.formula.tree import Node, call, free, held, substituted, terms, variable
+from dimorph.inference.fitting.arrangement import Arrangement
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.parameters.multistart import GAIN, Multistart, Optimum
 
@@ -28,12 +30,11 @@ class SeparateTerm(NamedTuple):
 
 
 def separate_terms(search: Multistart) -> list[SeparateTerm]:
-    """Those with an amplitude and a shape of their own. None, unless there are enough."""
-    first, found = search.sampler.columns, []
+    """Returns the terms with an amplitude and a shape of their own, if there are enough."""
     forms = [term if sign > 0 else call("neg", term) for term, sign in terms(search.form)]
-    uses = Counter(column for form in forms for column in columns_in(form))
+    uses, found = Counter(k for form in forms for k in search.parameters_in(form)), []
     for form in forms:
-        parameters = [j - first for j in sorted(columns_in(form)) if j >= first and uses[j] == 1]
+        parameters = [k for k in search.parameters_in(form) if uses[k] == 1]
         linear = [k for k in parameters if k not in search.nonlinear]
         if len(parameters) > len(linear) == 1:
             found.append(SeparateTerm(form, parameters, linear[0], sum(1 << k for k in parameters)))
@@ -41,44 +42,53 @@ def separate_terms(search: Multistart) -> list[SeparateTerm]:
 
 
 def build_up(search: Multistart, separate: list[SeparateTerm]) -> None:
-    """It starts from the best optimum so far, for the parameters that the terms share."""
+    """Adds optima to the search. The parameters that the terms share start from its best one."""
     values, absent = search.optima[0].values.copy(), sum(term.mask for term in separate)
     values[[term.amplitude for term in separate]] = 0.0
-    (values,), (error,) = search.descend(values[None], 1, ~absent)
+    best = _best_descent(search, [values], 1, ~absent)
     for term in separate:
         absent -= term.mask
-        error, values = _placed(search, term, values, ~absent)
-        search.keep(best := Optimum(error, values))
+        best = _placed(search, term, best.values, ~absent)
+        search.keep(best)
     for _ in range(SWEEPS):
         before = best.error
         for term in separate:
             if search.clock.is_up() or best.error <= search.exact:
                 return
-            without = best.values.copy()
-            without[term.amplitude] = 0.0
-            (without,), _ = search.descend(without[None], ITERATIONS, ~term.mask)
-            best = min(best, _placed(search, term, without, -1), key=lambda found: found.error)
+            values = best.values.copy()
+            values[term.amplitude] = 0.0
+            without = _best_descent(search, [values], ITERATIONS, ~term.mask)
+            best = min(best, _placed(search, term, without.values), key=lambda found: found.error)
             search.keep(best)
         if best.error > (1 - GAIN) * before:
             break
     search.follow(best.values[None])
 
 
-def _placed(search: Multistart, term: SeparateTerm, values: np.ndarray, moving: int) -> Optimum:
-    """The term is absent from `values`. Alone, it gets an offset to stand for the baseline."""
+def _best_descent(
+    search: Multistart, starts: list[np.ndarray], iterations: int, moving: int
+) -> Optimum:
+    """Returns the best point that these starts lead to."""
+    ends, errors = search.descend(np.array(starts), iterations, moving)
+    return Optimum(errors.min(), ends[errors.argmin()])
+
+
+def _placed(
+    search: Multistart, term: SeparateTerm, values: np.ndarray, moving: int = -1
+) -> Optimum:
+    """Fits a term that is absent from `values`: alone, with an offset, and then with the others."""
     whole, leaves = search.problem, list(map(held, values))
-    for k in term.parameters:
+    for k in term.parameters:  # the tie tells afterwards which parameter a leaf is
         leaves[k] = whole.leaves[k].with_identity(name="", tie=1 + k)
-    tree = substituted(term.form, [*map(variable, range(search.sampler.columns)), *leaves])
-    rows = whole.rows._replace(target=search.residuals(values))
-    alone = LeastSquares(call("+", tree, free(1)), whole.operators, rows)
-    inner = Multistart(alone, search.factors, search.rng, search.clock, EFFORT)
+    tree = substituted(term.form, [*map(variable, range(search.first)), *leaves])
+    rows = whole.rows._replace(target=search.residuals(values), weights=whole.factors)
+    arranged = {SHARED: Arrangement.of(rows)}
+    alone = LeastSquares(call("+", tree, free(1)), whole.operators, rows, arranged)
+    inner = Multistart(alone, search.rng, search.clock, EFFORT)
     inner.fresh_round(1)
 
-    starts = np.tile(values, (1 + len(inner.optima[:TRIED]), 1))
-    for start, optimum in zip(starts, inner.optima[:TRIED], strict=False):
-        for leaf, value in zip(alone.leaves, optimum.values, strict=True):
-            if leaf.key:
-                start[int(leaf.key) - 1] = value
-    ends, errors = search.descend(starts[: max(len(starts) - 1, 1)], ITERATIONS, moving)
-    return Optimum(float(errors.min()), ends[errors.argmin()])
+    starts = []
+    for optimum in inner.optima[:TRIED]:
+        found = {leaf.key: value for leaf, value in zip(alone.leaves, optimum.values, strict=True)}
+        starts.append(np.array([found.get(1 + k, value) for k, value in enumerate(values)]))
+    return _best_descent(search, starts or [values], ITERATIONS, moving)

@@ -4,9 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dimorph.inference.linear_algebra import beyond, finite
+
 DISTINCT = 1e-12  # the least share of a parameter's effect that the others must be unable to mimic
 DISTINCT_IN_GRAM = 3e-7  # the same where the slopes were squared, which costs half of the digits
 INVOLVED = 1e-4  # a smaller part in a blind direction is only rounding
+LEAST_EFFECT = 1e-145  # the square of the inverse of a smaller one would overflow
 
 
 class Errors(NamedTuple):
@@ -20,30 +23,38 @@ class Errors(NamedTuple):
 
     @property
     def standard(self) -> np.ndarray:
-        """By group and parameter."""
+        """The standard errors, by group and parameter."""
         return np.hypot.reduce(self.modes, axis=0)
 
 
+def normalized(information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the matrix scaled to a diagonal of ones, and the factor on each row and column."""
+    scale = finite(information.diagonal() ** -0.5)
+    return finite(information * scale[:, None] * scale), scale
+
+
+@np.errstate(all="ignore")
+def inverse(information: np.ndarray) -> np.ndarray:
+    """Returns a quick covariance, which is huge but finite along what the data leave open."""
+    unit, scale = normalized(information)
+    return np.linalg.inv(unit + 1e-13 * np.eye(len(unit))) * scale[:, None] * scale
+
+
+@np.errstate(all="ignore")
 def from_information(information: np.ndarray) -> Errors:
-    """For one group, where Fisher's information is all that is at hand."""
-    information = np.nan_to_num(information, posinf=0, neginf=0)
-    effects = np.sqrt(np.abs(information.diagonal()))
-    scale = _reciprocal(effects)
-    # A root R with R'R = information, by way of the matrix with a diagonal of ones.
-    sizes, directions = np.linalg.eigh(information * scale * scale[:, None])
-    root = (directions * np.sqrt(sizes.clip(0))).T * effects
-    return from_roots(root[None], np.zeros(len(root), bool), DISTINCT_IN_GRAM)
+    """Returns the errors of one group, where Fisher's information is all that is at hand."""
+    unit, scale = normalized(information)
+    sizes, directions = np.linalg.eigh(unit)
+    root = (directions * np.sqrt(sizes.clip(0))).T * _reciprocal(scale)
+    return from_roots(root[None], np.zeros(len(root), bool), np.full(len(root), DISTINCT_IN_GRAM))
 
 
-def from_roots(
-    roots: np.ndarray, differs: np.ndarray, least: float | np.ndarray = DISTINCT
-) -> Errors:
-    """`roots[g]` is any R for which R'R is group g's information, such as its weighted Jacobian.
+def from_roots(roots: np.ndarray, differs: np.ndarray, least: np.ndarray) -> Errors:
+    """Returns the errors, if R'R is group g's information for R = `roots[g]`.
 
     `least` is DISTINCT for each parameter. Those with the smallest are the first to be kept.
     """
-    least, shared = np.broadcast_to(least, differs.shape), np.flatnonzero(~differs)
-    effects = np.hypot.reduce(roots, axis=1)
+    shared, effects = np.flatnonzero(~differs), np.hypot.reduce(roots, axis=1)
 
     # Within a group, its own values follow a change of the shared ones as far as they can.
     scale = _reciprocal(effects[:, differs])
@@ -56,7 +67,7 @@ def from_roots(
     # What they cannot follow, summed over the groups, is what is known of the shared ones.
     scale = _reciprocal(np.hypot.reduce(effects[:, shared], axis=0))
     rest = np.concatenate((roots[:, :, shared] - left @ explained) * scale)
-    kept = _identifiable(rest, least[shared])
+    kept = _identifiable(rest.T, least[shared])
     basis, triangle = np.linalg.qr(rest[:, kept])
     inverse = np.linalg.inv(triangle)
     changes = np.zeros((len(kept), len(shared)))
@@ -67,38 +78,29 @@ def from_roots(
     modes[: len(kept), :, differs] = np.einsum("gds,ms->mgd", follows, changes)
     modes[len(kept) :, :, differs] = within.transpose(2, 0, 1)
 
-    dropped = sorted({*range(len(shared))} - {*kept})
+    # A shared parameter that was dropped can change unseen, if the others make up for it.
+    dropped = np.delete(range(len(shared)), kept)
     blind = np.zeros((len(dropped), len(differs)))
     for row, k in zip(blind, dropped, strict=True):
-        row[shared[k]], row[shared[kept]] = 1.0, -inverse @ (basis.T @ rest[:, k])
+        row[shared[k]] = 1.0
+        row[shared[kept]] = -inverse @ (basis.T @ rest[:, k])
         row[differs] = np.abs(follows @ (row[shared] * scale) * effects[:, differs]).max(axis=0)
     if differs.any() and not seen[:, -1].any():  # in every group, and not only in a small one
-        blind = np.r_[np.zeros((1, len(differs))), blind]
+        blind = np.insert(blind, 0, 0.0, axis=0)
         blind[0, differs] = right[0, -1]
-    return Errors(modes, blind * (np.abs(blind) > INVOLVED))
+    return Errors(modes, np.where(np.abs(blind) > INVOLVED, blind, 0.0))
 
 
 def _reciprocal(sizes: np.ndarray) -> np.ndarray:
-    """Zero for what has no effect, or too little to be inverted."""
-    return 1 / np.where(sizes > 1e-145, sizes, np.inf)
+    """Returns one over each size, or 0 for one that is too small to be inverted."""
+    return 1 / np.where(sizes > LEAST_EFFECT, sizes, np.inf)
 
 
 def _identifiable(columns: np.ndarray, least: np.ndarray) -> list[int]:
-    """Each column that does something which those before it cannot, by Gram and Schmidt."""
+    """Returns each column that does something which those before it cannot (Gram-Schmidt)."""
     kept = []
     for k in np.argsort(least, kind="stable").tolist():
-        if (length := np.linalg.norm(columns[:, k])) > least[k]:
-            direction = columns[:, k] / length
-            columns = columns - np.outer(direction, direction @ columns)
+        if (length := np.linalg.norm(columns[k])) > least[k]:
+            columns = beyond(columns[None, k] / length, columns)
             kept.append(k)
     return kept
-
-
-@np.errstate(all="ignore")
-def inverse(information: np.ndarray) -> np.ndarray:
-    """A quick covariance. It is huge, but finite, along what the data leave open."""
-    scale = 1 / np.sqrt(np.diag(information))
-    scale[~np.isfinite(scale)] = 0
-    unit = information * scale[:, None] * scale
-    unit[~np.isfinite(unit)] = 0
-    return np.linalg.inv(unit + 1e-13 * np.eye(len(unit))) * scale[:, None] * scale

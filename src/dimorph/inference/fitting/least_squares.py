@@ -11,7 +11,7 @@ from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import ONE
 from dimorph.inference.fitting.layout import Layout, identity
 from dimorph.inference.fitting.population import marginalized, on_common_scale, units_of
-from dimorph.inference.fitting.thresholds import STEPS, Profile, thresholds, within_steps
+from dimorph.inference.fitting.thresholds import Profile, thresholds, within_steps
 from dimorph.inference.linear_algebra import TINY, finite
 from dimorph.kernels.expr.alphabet import alphabet
 from dimorph.kernels.expr.karva import level_order
@@ -25,6 +25,7 @@ from dimorph.kernels.lsq.levenberg_marquardt import (
 from dimorph.kernels.simd.lanes import WIDTH
 from dimorph.kernels.workspace import workspace
 
+ANCHOR = 1e4  # the factor on an anchor's error, over the greatest on a row's
 BRIEF = 60  # iterations, within which variable projection costs more than it saves
 MAX_SCANS = 6  # of the thresholds, in one solution
 REFINEMENTS, REFINED_GAIN = 3, 1e-12
@@ -34,62 +35,68 @@ OUTLYING = 16.0  # the most that an outlier's squared error counts for, in units
 
 
 class LeastSquares(Layout):
-    """One formula on some rows."""
+    """One formula on some rows. Its methods take and give arrays in the order of those rows."""
 
     bounded = False  # whether the last solution is finite on the whole box
 
     def __init__(self, *layout: Any) -> None:
         super().__init__(*layout)
-        self.work, self.factors = workspace(alphabet(self.operators).definitions), self.rows.weights
+        self.work = workspace(alphabet(self.operators).definitions)
+        inputs, target, starts, self._places = self.arrangement[:4]
+        self._padded = Rows(inputs, target.copy(), np.zeros(len(target)), self.rows.box)
+        self.weigh(self.rows.weights)
         self._program = Program(
-            self.symbols,
-            self.numbers,
-            self.owners,
-            self.slots,
-            self.arrangement.starts,
-            self.bounds,
+            self.symbols, self.numbers, self.owners, self.slots, starts, self.bounds
         )
         size = len(self.leaves) + 1
         self._scratch = np.zeros((3, len(self.slots), size, size))
         # Each group's Gram matrix of the slopes and the errors, at the last solution.
         self.grams = self._scratch[0]
         # The parameters that may move a row across a jump.
-        self.stepped: set[int] = set()
-        if not STEPS.isdisjoint(self.symbols.tolist()):
-            self.stepped = {*self.owners[within_steps(self.symbols)].tolist()} - {-1}
+        self.stepped = {self.owners[place] for place in within_steps(self.symbols)} - {-1}
 
     def aim(self, target: np.ndarray, inputs: np.ndarray | None = None) -> None:
-        """Fits these values from now on, perhaps at other inputs. Both are padded."""
-        moved = self.rows.inputs if inputs is None else inputs
-        self.rows = self.rows._replace(target=target, inputs=moved)
-        self.arrangement = self.arrangement.aimed(self.rows, inputs is not None)
+        """Fits these values from now on, perhaps at other inputs."""
+        self.rows = self.rows._replace(target=target)
+        self._padded.target[self._places] = target
+        if inputs is not None and inputs is not self.rows.inputs:
+            self.rows = self.rows._replace(inputs=inputs)
+            self._padded = self._padded._replace(inputs=self._padded.inputs.copy())
+            self._padded.inputs[:, self._places] = inputs
+
+    def weigh(self, factors: np.ndarray) -> None:
+        """Multiplies the errors by these factors from now on."""
+        self.factors = self._padded.weights[self._places] = factors
+        if self.arrangement.anchored.size:
+            self._padded.weights[self.arrangement.anchored] = ANCHOR * factors.max()
 
     @contextmanager
     def holding(self, held: np.ndarray) -> Iterator[None]:
         """Within the block, these of the `constants` stay as they are."""
-        before, self.bounds[held] = self.bounds.copy(), self.constants[held, None]
+        before = self.bounds.copy()
+        self.bounds[held] = self.constants[held, None]
         try:
             yield
         finally:
             self.bounds[:] = before
 
     def values(self) -> np.ndarray:
-        """On the rows, with their padding."""
-        return self._on_arranged_rows(0)[0, self.arrangement.places]
+        """Returns the formula's value on each row."""
+        return self._on_padded_rows(0)[0, self._places]
 
     def slopes(self) -> np.ndarray:
-        """The Jacobian: for each parameter, each row's slope in its relative change."""
-        return self._on_arranged_rows(len(self.leaves))[1:, self.arrangement.places]
+        """Returns the Jacobian: for each parameter, each row's slope in its relative change."""
+        return self._on_padded_rows(len(self.leaves))[1:, self._places]
 
-    def _on_arranged_rows(self, slopes: int) -> np.ndarray:
-        inputs = self.arrangement.rows.inputs
-        out = np.empty((1 + slopes, inputs.shape[1]))
-        values_and_slopes(self.work, self._program, self.constants, inputs, out)
+    def _on_padded_rows(self, slopes: int) -> np.ndarray:
+        """Returns the values, and below them the slopes in so many parameters."""
+        out = np.empty((1 + slopes, len(self._padded.target)))
+        values_and_slopes(self.work, self._program, self.constants, self._padded.inputs, out)
         return out
 
     def solve(self, iterations: int, factors: np.ndarray | None = None) -> float:
-        """Moves the constants, and gives the sum of squares. `factors` on the errors are padded."""
-        self.factors = self.rows.weights if factors is None else factors
+        """Moves the constants, and returns the sum of the squared errors times their factors."""
+        self.weigh(self.rows.weights if factors is None else factors)
         squares = self._by_slopes(iterations)
         for _ in range(min(iterations, MAX_SCANS) if self.stepped else 0):
             if not self._move_thresholds():
@@ -100,63 +107,61 @@ class LeastSquares(Layout):
         return squares
 
     def _by_slopes(self, iterations: int) -> float:
+        """Moves the constants by Levenberg-Marquardt, and returns the sum of squares."""
         projects = iterations > BRIEF or bool(self.partitions)
-        ends, squares = self.descend(self.constants[None], iterations, self.factors, -1, projects)
+        ends, squares = self.descend(self.constants[None], iterations, projects=projects)
         self.constants[:] = ends[0]
         return float(squares[0])
 
     def descend(
-        self,
-        starts: np.ndarray,
-        iterations: int,
-        factors: np.ndarray,
-        moving: int = -1,
-        projects: bool = True,
+        self, starts: np.ndarray, iterations: int, moving: int = -1, projects: bool = True
     ) -> tuple[np.ndarray, np.ndarray]:
-        """From each of these sets of constants: where it ends, and the sum of squares.
+        """Returns where each of these sets of constants ends, and its sum of squares there.
 
         `moving` is a mask. If it `projects`, the linear parameters are solved for at each step.
         """
-        ends, squares = np.concatenate([starts, starts[:1]]), np.empty(len(starts))
-        moving &= ~self.differing if self.is_crossed else -1
-        rows = self.arrangement.weighted(factors)
+        ends = np.concatenate([starts, starts[:1]])  # the last is the kernel's scratch
+        squares = np.empty(len(starts))
+        if self.is_crossed:  # the kernel cannot move a value that stands in several groups
+            moving &= ~self.differing
         masks = self.differing, self.linear if projects else 0, moving
         self.bounded = fit_constants(
-            self.work, self._program, rows, ends, masks, iterations, self._scratch, squares
+            self.work, self._program, self._padded, ends, masks, iterations, self._scratch, squares
         )
         return ends[:-1], squares
 
     def meet_anchors(self) -> None:
         """Aims past each anchor by as much as it was missed: the method of multipliers."""
-        rows, anchored = self.arrangement.rows, self.arrangement.anchored
-        target = np.where(anchored, 2 * rows.target - self._on_arranged_rows(0)[0], rows.target)
-        self.arrangement = self.arrangement._replace(rows=rows._replace(target=target))
+        misses = self._padded.target - self._on_padded_rows(0)[0]
+        self._padded.target[self.arrangement.anchored] += misses[self.arrangement.anchored]
         self._by_slopes(THOROUGH)
 
     @np.errstate(all="ignore")
     def _by_jacobian(self, squares: float) -> float:
-        """Gauss-Newton steps by the Jacobian's singular values.
+        """Takes Gauss-Newton steps by the Jacobian's singular values, and returns the squares.
 
         A Gram matrix loses constants that nearly cancel, as those of a parabola far from 0 do.
         """
         for _ in range(REFINEMENTS):
-            before, slopes = self.constants.copy(), finite(self.slopes() * self.factors)
+            before = self.constants.copy()
+            slopes = finite(self.slopes() * self.factors)
             lengths = np.hypot.reduce(slopes, axis=1)
             lengths += REFINED_RANK * lengths.max() + TINY  # what has no effect takes no leap
             errors = finite((self.rows.target - self.values()) * self.factors)
             step = np.linalg.lstsq(slopes.T / lengths, errors, REFINED_RANK)[0]
             self.constants += step / lengths * units_of(before)
-            if not (trial := self._by_slopes(0)) < (1 - REFINED_GAIN) * squares:
+            trial = self._by_slopes(0)
+            if not trial < (1 - REFINED_GAIN) * squares:
                 self.constants[:] = before
                 return self._by_slopes(0)
             squares = trial
         return squares
 
     def information(self, unit: float) -> tuple[np.ndarray, float]:
-        """Fisher's, on relative changes, if `unit` is the inverse variance of the weighted errors.
+        """Returns Fisher's information on relative changes, and the cost of the groups' values.
 
-        For a parameter that differs, it is on the mean of the groups' population. The second result
-        is then the Occam cost of the groups' values about that mean.
+        `unit` is the inverse variance of the weighted errors. For a parameter that differs, the
+        information is on the mean of its population, and the cost is that of the values about it.
         """
         each = self.grams[:, :-1, :-1] * unit
         if self.differing:
@@ -167,17 +172,15 @@ class LeastSquares(Layout):
             information[k, k] = information[k, k] or self._from_shifts(k, unit)
         return information, cost
 
-    @np.errstate(all="ignore")
     def roots(self, unit: float) -> np.ndarray:
-        """Each group's square root of its information, as the R of its weighted Jacobian's QR.
+        """Returns each group's root of its information: the R of its weighted Jacobian's QR.
 
-        It keeps the digits that a Gram matrix loses where parameters nearly cancel.
+        That keeps the digits which a Gram matrix loses where parameters nearly cancel.
         """
-        count, arrangement = len(self.leaves), self.arrangement
-        weights = arrangement.weighted(self.factors).weights * math.sqrt(unit)
-        slopes = finite(self._on_arranged_rows(count)[1:] * weights)
+        count = len(self.leaves)
+        slopes = finite(self._on_padded_rows(count)[1:] * self._padded.weights * math.sqrt(unit))
         roots = np.zeros((len(self.slots), 2 * count, count))
-        for group, block in enumerate(np.split(slopes.T, arrangement.starts[1:-1])):
+        for group, block in enumerate(np.split(slopes.T, self.arrangement.starts[1:-1])):
             root = np.linalg.qr(block, "r")
             roots[group, : len(root)] = root
         for k, leaf in enumerate(self.leaves):
@@ -188,26 +191,32 @@ class LeastSquares(Layout):
                 roots[:, count + k, k] = 1 / (width * stretch)
         return roots
 
-    def _with_values(self, k: int, values: np.ndarray | float) -> np.ndarray:
-        """The formula's values, if parameter k had these."""
+    def _errors_with(self, k: int, values: np.ndarray | float) -> np.ndarray:
+        """Returns the errors that the formula would make if parameter k had these values."""
         before = self.constants.copy()
         self.constants[self.slots[:, k]] = values
-        moved = self.values()
+        errors = self.rows.target - self.values()
         self.constants[:] = before
-        return moved
+        return errors
 
     @np.errstate(all="ignore")
     def _from_shifts(self, k: int, unit: float) -> float:
-        """The information on a parameter that has no slope: it may shift while no row jumps."""
+        """Returns the information on a parameter that has no slope, as a threshold has none.
+
+        That is one over the variance of its posterior, on a logarithmic grid of shifts.
+        """
         now = self.table[:, k]
-        moved = [self._with_values(k, now + shift) for shift in SHIFTS[:, None] * units_of(now)]
-        costs = (self.rows.target - moved) ** 2 @ self.factors**2
+        errors = [self._errors_with(k, now + shift * units_of(now)) for shift in SHIFTS]
+        costs = np.square(errors) @ self.factors**2
         odds = np.abs(SHIFTS) * np.exp((np.fmin.reduce(costs) - costs) * (unit / 2))
         return float(np.nan_to_num(np.nansum(odds) / np.nansum(odds * SHIFTS**2)))
 
     @np.errstate(all="ignore")
     def _move_thresholds(self) -> bool:
-        """Each that stands nowhere else and that all groups share goes to the best gap."""
+        """Puts each threshold into the best gap between rows, and returns whether any has moved.
+
+        One that differs by group, or that also stands elsewhere, stays.
+        """
         before, real = self.constants.copy(), self.rows.weights > 0
         # A row that passes for an outlier may only be on the wrong side, so it keeps some say.
         is_outlier = self.factors == 0
@@ -216,9 +225,8 @@ class LeastSquares(Layout):
             k = self.owners[place]
             if k < 0 or self.differs[k] or np.count_nonzero(self.owners == k) > 1:
                 continue
-            sides = [self._with_values(k, end) for end in (math.inf, -math.inf)]
-            costs = ((self.rows.target - sides) * factors) ** 2
-            costs = np.fmin(costs, np.where(is_outlier, OUTLYING, np.inf))
+            errors = [self._errors_with(k, end) * factors for end in (math.inf, -math.inf)]
+            costs = np.fmin(np.square(errors), np.where(is_outlier, OUTLYING, np.inf))
             values = evaluate(level_order(self.tree())[compared], self.rows.inputs)
             if profile := Profile(values[real], *costs[:, real]):
                 best = profile.best(ties_below, self.constants[k])
@@ -227,7 +235,7 @@ class LeastSquares(Layout):
 
 
 def compile_kernels() -> None:
-    """So that a clock need not run while they load."""
+    """Loads the kernels, so that no clock need run meanwhile."""
     zeros = np.zeros(WIDTH)
     problem = LeastSquares(ONE, (), Rows(zeros[None], zeros, zeros, np.zeros((1, 2))))
     problem.solve(0)

@@ -3,10 +3,9 @@
 An end is where the root of the deviance reaches Student's t (Bates and Watts 1988, section 6.1).
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +16,8 @@ FAR = 2.0  # times the critical value: a secant through a higher point would onl
 GROWTH = 4.0  # the most by which one step multiplies the distance
 UNBOUNDED = 1e6  # times the linear prediction: an interval that goes on so far has no end
 
-# With constant k held, from these values on: the deviance from the optimum, and the new values.
+# It holds constant k and fits the others from these values on. It returns the deviance from the
+# optimum and the new values, or raises TimeoutError to leave the remaining intervals linear.
 Refit = Callable[[int, np.ndarray], tuple[float, np.ndarray]]
 
 
@@ -35,48 +35,59 @@ def profile_ends(
     critical: float,
     wanted: Iterable[int],
 ) -> np.ndarray:
-    """The lower ends and the upper ends, as `bounds` has them. Those not `wanted` are linear.
+    """Returns the lower ends and the upper ends. Those of constants not `wanted` are linear.
 
     They are those of the first constants, for which `covariance` has rows.
     """
     errors = np.sqrt(covariance.diagonal())
     first = slice(len(errors))
     ends = np.clip(values[first] + critical * errors * [[-1], [1]], *bounds[:, first])
-    for k in wanted:
-        for side, sign in enumerate((-1, 1) if 0 < errors[k] < math.inf else ()):
-            step = sign * critical * covariance[k] / errors[k]
-            limit = (bounds[side, k] - values[k]) / step[k]
-            distance = _end(k, values, step, limit, refit, critical) if limit > 0 else limit
-            ends[side, k] = bounds[side, k] if distance >= limit else values[k] + distance * step[k]
+
+    def end(k: int, sign: int, bound: float) -> float:
+        step = sign * critical * covariance[k] / errors[k]
+        limit = (bound - values[k]) / step[k]
+        distance = _distance(k, values, step, limit, refit, critical) if limit > 0 else limit
+        return bound if distance >= limit else values[k] + distance * step[k]
+
+    with suppress(TimeoutError):
+        for k in wanted:
+            if 0 < errors[k] < math.inf:
+                ends[:, k] = end(k, -1, bounds[0, k]), end(k, 1, bounds[1, k])
     return ends
 
 
 @np.errstate(all="ignore")
-def _end(
+def _distance(
     k: int, values: np.ndarray, step: np.ndarray, limit: float, refit: Refit, critical: float
 ) -> float:
-    """By the secant method, within a bracket. Each fit starts on the line through the last two."""
+    """Returns how many steps from the optimum the interval of constant k ends.
+
+    It is the secant method within a bracket, from an `inner` point to an `outer` distance. Each fit
+    starts on the line through the last two inner points.
+    """
     inner = before = _Point(0.0, 0.0, values)
-    outer, distance, tangent = math.inf, min(1.0, limit), step
+    outer, distance = math.inf, min(1.0, limit)
     for _ in range(MOST_STEPS):
-        deviance, reached = refit(k, inner.values + (distance - inner.distance) * tangent)
+        deviance, reached = refit(k, inner.values + (distance - inner.distance) * step)
         point = _Point(distance, math.sqrt(max(deviance, 0)) / critical, reached)
-        slope = np.float64(point.height - before.height) / (distance - before.distance)
-        secant = float(distance + (1 - point.height) / slope)
+        slope = np.divide(point.height - before.height, distance - before.distance)
+        secant = distance + (1 - point.height) / slope
         if abs(point.height - 1) < TOLERANCE:
             return secant if abs(secant / distance - 1) < 10 * TOLERANCE else distance
         if point.height < 1:
             if distance >= min(limit, UNBOUNDED):
                 return math.inf
-            tangent, inner = (reached - inner.values) / (distance - inner.distance), point
+            step = (reached - inner.values) / (distance - inner.distance)
+            inner = point
             outer = outer if outer > distance else math.inf
         elif distance - inner.distance < TOLERANCE * distance:  # a jump, or the formula's domain
             return secant if inner.distance < secant < distance else inner.distance
         else:
             outer = distance
-        before, secant = (point, secant) if point.height < FAR else (inner, math.nan)
+
+        before = point if point.height < FAR else inner
         farthest = min(outer, GROWTH * inner.distance or 1.0, limit)
-        if inner.distance < secant < farthest:
+        if point.height < FAR and inner.distance < secant < farthest:
             distance = secant
         elif outer > farthest or outer - inner.distance < TOLERANCE * outer:
             distance = farthest  # a fit from afar may have missed the valley, so it is tried again

@@ -36,15 +36,16 @@ def round_values(
     limit: int | None = None,
     error: float = 1.0,
 ) -> Rounding:
-    """One at a time, best first, with the others moved to make up for each.
+    """Rounds constants one at a time, best first, and moves the others to make up for each.
 
     A step is taken if its Bayes factor, by the ratio of Savage and Dickey, beats its price.
     The covariance and the priors' `widths` are of relative changes. `prices[k, j]` is what it costs
     to make constant k VALUES[j], and infinite if that is not allowed. `error` is the mean squared
     error over the noise's variance, which is less than 1 only where rounding sets that variance.
     """
-    values, units, gain = values.copy(), units_of(values), 0.0
-    is_free, pure, ties = np.ones(len(values), bool), list[int](), list[tuple[int, int]]()
+    values, units = values.copy(), units_of(values)
+    is_free = np.ones(len(values), bool)
+    pure, ties, gain = [], [], 0.0
 
     # Each test is that a contrast, k + weight*other, has some value: a round one, or 0 for a tie.
     each = other = np.arange(len(values))
@@ -57,10 +58,11 @@ def round_values(
         weights = np.r_[weights, -np.sign(values[first]) * values[second] / units[second]]
         each, other = np.r_[each, first], np.r_[other, second]
     relative_weights = weights * units[other] / units[each]
+    tests = np.arange(len(each))
 
-    for _ in range(len(values))[:limit]:
+    for _ in values[:limit]:
+        # A row is a test, and a column a value. The pulls are a contrast's covariances.
         pulls = covariance[each] + relative_weights[:, None] * covariance[other]
-        tests = np.arange(len(each))
         variances = np.abs(pulls[tests, each] + relative_weights * pulls[tests, other])[:, None]
         gaps = ((values[each] + weights * values[other])[:, None] - VALUES) / units[each, None]
         errors = error + gaps**2 / variances / rows
@@ -71,10 +73,12 @@ def round_values(
         test, choice = divmod(int(gains.argmax()), len(VALUES))
         if not gains[test, choice] > least_gain:
             break
+        # The others move to their means, given that the contrast has this value.
         k, pull = int(each[test]), pulls[test] / variances[test]
         values[is_free] -= (units * pull * gaps[test, choice])[is_free]
         covariance = covariance - np.outer(pull, pulls[test])
-        is_free[k], error, gain = False, errors[test, choice], gain + gains[test, choice]
+        is_free[k], error = False, errors[test, choice]
+        gain += gains[test, choice]
         if weights[test]:
             ties.append((k, int(other[test])))
         else:
@@ -86,7 +90,7 @@ def round_values(
 
 
 def released(node: Node) -> Node:
-    """With its pure numbers set free. A whole exponent stays, since its base may be negative."""
+    """Sets the pure numbers free. A whole exponent stays, since its base may be negative."""
     if node.op == CONSTANT:
         return node if node.parameter else free(node.value)
     if node.op == "pow" and node.args[1].op == CONSTANT and node.args[1].value % 1 == 0:
@@ -95,12 +99,12 @@ def released(node: Node) -> Node:
 
 
 def by_digits(value: float) -> Iterator[float]:
-    """The value with one significant digit, with two, and so on to all."""
+    """Yields the value with one significant digit, with two, and so on to all."""
     return (float(f"{value:.{digits}e}") for digits in range(17))
 
 
 def shortenings(value: float, slack: float) -> Iterator[float]:
-    """The numbers within this share of the value, those with the fewest digits first."""
+    """Yields the numbers within this share of the value, those with the fewest digits first."""
     allowed = min(slack, MOST_CHANGE) * abs(value)
     yield from (short for short in by_digits(value) if abs(short - value) <= allowed)
     yield value

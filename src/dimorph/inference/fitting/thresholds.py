@@ -11,30 +11,33 @@ from dimorph.kernels import symbols as s
 from dimorph.kernels.expr.karva import arguments
 
 STEPS = frozenset([s.LESS, s.AT_MOST, s.AT_LEAST, s.GREATER, s.FLOOR, s.ROUND, s.MOD])
+SLACK = 0.5  # of a row's share of the least cost, within which all gaps are as good
 
 
-def within_steps(symbols: np.ndarray) -> np.ndarray:
-    """Marks the places at which the least change may move a row across a jump."""
-    within = np.array([symbol in STEPS for symbol in symbols.tolist()])
-    for place, below in enumerate(arguments(symbols)):
-        within[below.start : below.stop] |= within[place]
-    return within
+def within_steps(symbols: np.ndarray) -> list[int]:
+    """Returns the places at which the least change may move a row across a jump."""
+    places = [place for place, symbol in enumerate(symbols.tolist()) if symbol in STEPS]
+    below = arguments(symbols) if places else []
+    for place in places:  # the list grows by the arguments of each
+        places += below[place]
+    return places
 
 
 def thresholds(symbols: np.ndarray) -> Iterator[tuple[int, int, bool]]:
-    """The place of each side of a comparison, and that of the other side.
+    """Yields the place of each side of a comparison, and that of the other side.
 
-    Last, whether a row in which the other equals it goes with those in which that is smaller.
+    Last comes whether a row in which the two are equal goes with those where the other is smaller.
     """
     for symbol, sides in zip(symbols.tolist(), arguments(symbols), strict=True):
         if s.LESS <= symbol <= s.GREATER:
-            (left, right), ties_below = sides, symbol in (s.GREATER, s.AT_MOST)
+            left, right = sides
+            ties_below = symbol in (s.GREATER, s.AT_MOST)
             yield right, left, ties_below
             yield left, right, not ties_below
 
 
 class Profile:
-    """The total cost with a threshold in each gap between the values."""
+    """The total cost with a threshold in each gap between the values. It is false if none has."""
 
     def __init__(self, values: np.ndarray, below: np.ndarray, above: np.ndarray) -> None:
         """Each row has a cost if it lies below the threshold, and one if it lies above."""
@@ -44,15 +47,15 @@ class Profile:
         gaps = (values[1:] > values[:-1]) & np.isfinite(costs + np.diff(values))
         self.costs, self.lows, self.highs = costs[gaps], values[:-1][gaps], values[1:][gaps]
 
-    def __bool__(self) -> bool:
-        return bool(len(self.costs))
+    def __len__(self) -> int:
+        return len(self.costs)
 
     def best(self, ties_below: bool = True, now: float = math.nan) -> float:
-        """The shortest number whose cost is the least, give or take half a row's share."""
-        k = int(self.costs.argmin())
-        worse = np.flatnonzero(self.costs > self.costs[k] * (1 + 0.5 / self.count))
+        """Returns the shortest number in the run of best gaps, which may be near that of `now`."""
+        k = self.costs.argmin()
+        worse = np.flatnonzero(self.costs > self.costs[k] * (1 + SLACK / self.count))
         low = float(self.lows[worse[worse < k].max(initial=-1) + 1])
-        high = float(self.highs[worse[worse > k].min(initial=len(self.costs)) - 1])
+        high = float(self.highs[worse[worse > k].min(initial=len(self)) - 1])
         middle, end = low / 2 + high / 2, low if ties_below else high
-        short = chain.from_iterable(zip(*map(by_digits, (now, middle, end)), strict=True))
-        return next((v for v in (0.0, *short) if low < v < high or v == end), end)
+        shortest_first = chain([0.0], *zip(*map(by_digits, (now, middle, end)), strict=True))
+        return next((value for value in shortest_first if low < value < high or value == end), end)

@@ -1,13 +1,11 @@
 """The likelihood of a target that is 0 or 1, under a formula for its log-odds."""
 
 import math
-from typing import Self
 
 import numpy as np
 
 from dimorph.errors import InputError
 from dimorph.hyperparameters import TUNED
-from dimorph.inference.dataset import padded_copy
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.likelihood.normal import FAILED, Emphasis, Residuals
 from dimorph.inference.likelihood.reweighted import Reweighted
@@ -16,11 +14,14 @@ from dimorph.model.noise import Noise
 from dimorph.options import LOG_ODDS
 
 SURE = 50.0  # log-odds
+LARGEST_EXPONENT = 700.0
+FURTHER_TURNS = 4  # since each has only two steps
 # The least variance of a row: in a fit, in a step of plain least squares, and on an island.
 FINE, SAFE, ROUGH = 1e-8, 0.02, 0.005
 
 
-def _log_losses(y: np.ndarray, p: np.ndarray) -> np.ndarray:
+def _log_losses(y: np.ndarray | float, p: np.ndarray | float) -> np.ndarray:
+    """Returns minus the log-probability of each class y, under the log-odds p."""
     return np.maximum(p, 0) - y * p + np.log(1 + np.exp(-np.abs(p)))
 
 
@@ -31,11 +32,8 @@ class Bernoulli(Reweighted):
     a prior on the formula's values, it depends neither on the units nor on how that is written.
     """
 
-    inner_steps, halvings, may_grow = 2, 5, False
-    _null_loss: float
-
-    def is_known(self, noise: Noise) -> bool:
-        return True
+    inner_steps, halvings = 2, 5
+    may_grow = reports_squares = False
 
     def __init__(self, space: Space) -> None:
         super().__init__(space)
@@ -45,26 +43,35 @@ class Bernoulli(Reweighted):
         readings = max(data.given_rows, data.weight_unit * data.weights.sum())
         self._per_weight = readings / data.weights.sum()
         self._imagined = TUNED.imagined_readings / (readings + TUNED.imagined_readings)
-        self.complexity_weight = 1 - TUNED.classifier_discount
-        rate = self._softened(np.array(data.mean))
+        rate = self._softened(data.mean)
         self.centre = math.log(rate / (1 - rate))
-        self._null_loss = float(_log_losses(rate, np.array(self.centre)))
+        self._null_loss = float(_log_losses(rate, self.centre))
 
-    def _softened(self, y: np.ndarray) -> np.ndarray:
-        return y + self._imagined * (0.5 - y)
+    def _softened(self, y: np.ndarray | float) -> np.ndarray:
+        """Returns the classes as shares, once the imagined readings have joined them."""
+        return np.add(y, self._imagined * (0.5 - y))
 
-    def on(self, picks: np.ndarray, shares: np.ndarray) -> Self:
-        bound = super().on(picks, shares)
-        bound.readings = self._per_weight * float(self.data.weights[picks].sum())
-        return bound
+    def _prepare(self) -> None:
+        self.readings = float(self._per_weight * self.data.weights[self.picks].sum())
+        self.counts = self.readings * self.shares
+
+    def is_known(self, noise: Noise) -> bool:
+        return True
+
+    def rank(self, length: float, residuals: Residuals, size: int) -> float:
+        """Labels seldom follow a short law, so all that is no misfit gets a discount."""
+        return length - TUNED.classifier_discount * (length - residuals.misfit)
 
     def expected(self, p: np.ndarray) -> np.ndarray:
-        return 1 / (1 + np.exp(np.minimum(-p, 700)))
+        return 1 / (1 + np.exp(np.minimum(-p, LARGEST_EXPONENT)))
 
     def _newton(
         self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, least: float
     ) -> tuple[np.ndarray, np.ndarray]:
-        """z = p + (y - μ)/V with the weight V = μ(1 - μ) (McCullagh and Nelder 1989, 4.4.2)."""
+        """Returns the response p + (y - μ)/V and the factor √V, where V = μ(1 - μ) or the least.
+
+        Least squares on these is Newton's step (McCullagh and Nelder 1989, 4.4.2).
+        """
         mean = self.expected(p)
         variance = np.maximum(mean * (1 - mean), least)
         return p + (self._softened(y) - mean) / variance, np.sqrt(variance * weights)
@@ -77,23 +84,20 @@ class Bernoulli(Reweighted):
         return self._newton(y, p, weights, ROUGH)
 
     def linearize(self, problem: LeastSquares, factors: np.ndarray) -> np.ndarray:
-        p = problem.values()[: len(self.y)]
-        response, factors = self._newton(self.y, p, self.readings * self.shares, SAFE)
-        problem.aim(padded_copy(response))
-        return padded_copy(factors)
+        response, factors = self._newton(self.y, problem.values(), self.counts, SAFE)
+        problem.aim(response)
+        return factors
 
     def turns(self, iterations: int) -> int:
-        return iterations + 4
+        return iterations + FURTHER_TURNS
 
     def judge(self, p: np.ndarray) -> Residuals:
-        mean = float(_log_losses(self._softened(self.y), p) @ self.shares)
-        if not mean < math.inf:
+        misfit = float(_log_losses(self._softened(self.y), p) @ self.counts)
+        if not misfit < math.inf:
             return FAILED
-        response, factors = map(
-            padded_copy, self._newton(self.y, p, self.readings * self.shares, FINE)
-        )
-        misfit, error = mean * self.readings, mean / self._null_loss
-        return Residuals(misfit, error, self.readings, 1.0, factors, response=response)
+        response, factors = self._newton(self.y, p, self.counts, FINE)
+        error = misfit / self.readings / self._null_loss
+        return Residuals(misfit, error, self.readings, factors, response=response)
 
     def emphasis(self, best: Residuals | None, rng: np.random.Generator) -> Emphasis:
         return Emphasis(needs_reference=best is None or rng.random() >= TUNED.unweighted)

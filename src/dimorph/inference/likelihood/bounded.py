@@ -2,7 +2,6 @@
 
 import math
 from functools import lru_cache
-from typing import Self
 
 import numpy as np
 
@@ -12,16 +11,15 @@ from dimorph.errors import InputError
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import Node, columns_in
 from dimorph.hyperparameters import NODE_PRICE
-from dimorph.inference.dataset import padded_copy
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.likelihood.normal import (
     ALMOST_EXACT,
     FAILED,
-    NEARLY_EXACT,
     Emphasis,
     Likelihood,
     Residuals,
 )
+from dimorph.inference.linear_algebra import finite
 from dimorph.inference.space import Space
 from dimorph.settings import LARGEST_SIZE
 
@@ -38,44 +36,46 @@ LAWSON_TURNS = 2  # for each iteration that a fit is given
 MARGIN, AIM, CLOSE_ENOUGH = 0.99, 0.8, 1e-3
 
 
+def _last_place(values: np.ndarray, digits: np.ndarray | float) -> np.ndarray:
+    """Returns the unit of each value's last place, if it has so many significant digits."""
+    return 10.0 ** (np.floor(np.log10(np.abs(values))) + 1 - digits)
+
+
 @lru_cache(64)
 def _rounding(probe: bytes) -> tuple[float, float, float]:
-    """A column's significant digits, its finest decimal place, and its error in binary."""
-    values = np.abs(np.frombuffer(probe))
+    """Returns a column's significant digits, its finest decimal place, and its error in binary."""
+    values = np.frombuffer(probe)
     if not (values % 1).any():
         return UNROUNDED
-    values = values[values > 0]
+    values = values[values != 0]
     in_single = np.abs(values.astype(np.float32) - values)
-    units = 10.0 ** (np.floor(np.log10(values)) + 1 - DIGITS[:, None])
-    is_whole = np.abs(values / units - np.round(values / units)) < 1e-15 * 10.0 ** DIGITS[:, None]
+    multiples = values / _last_place(values, DIGITS[:, None])
+    is_whole = np.abs(multiples - multiples.round()) < 1e-15 * 10.0 ** DIGITS[:, None]
     if not is_whole.any(axis=0).all():
         return UNROUNDED if in_single.any() else (math.inf, 0.0, SINGLE_ERROR)
-    shortest = is_whole.argmax(axis=0)
-    places, digits = units[shortest, range(len(values))], DIGITS[shortest.max()]
-    is_single = digits >= SINGLE_DIGITS and (in_single <= places / 2).all()
-    return (
-        (digits, places.min(), SINGLE_ERROR if is_single else 0)
-        if digits >= LEAST_DIGITS
-        else UNROUNDED
-    )
+    digits = DIGITS[is_whole.argmax(axis=0)]  # the fewest that write each value
+    if digits.max() < LEAST_DIGITS:
+        return UNROUNDED
+    places = _last_place(values, digits)
+    is_single = digits.max() >= SINGLE_DIGITS and (in_single <= places / 2).all()
+    return digits.max(), places.min(), SINGLE_ERROR if is_single else 0.0
 
 
 @np.errstate(all="ignore")
 def half_units(values: np.ndarray) -> np.ndarray:
-    """How far rounding may have moved each value of a column, as its first rows show.
+    """Returns how far rounding may have moved each value of a column, as its first rows show.
 
     A file keeps so many digits or so many decimals. The larger unit is right in either case.
     """
     digits, place, binary = _rounding(values[:PROBED_ROWS].astype(float).tobytes())
-    unit = np.maximum(10.0 ** (np.floor(np.log10(np.abs(values))) + 1 - digits), place)
+    unit = np.maximum(_last_place(values, digits), place)
     return np.maximum(unit / 2, binary * np.abs(values))
 
 
 def may_be_rounding(y: np.ndarray, error: float, size: int) -> bool:
-    """Whether it is worth asking if the readings' digits explain all of a formula's error."""
-    if error > ALMOST_EXACT or len(y) < ROWS_PER_NODE * size:
-        return False
-    return bool(half_units(y[:PROBED_ROWS]).any())
+    """Returns whether it is worth asking if the readings' digits explain a formula's error."""
+    is_close = error <= ALMOST_EXACT and len(y) >= ROWS_PER_NODE * size
+    return is_close and half_units(y[:PROBED_ROWS]).any()
 
 
 class Digits(Likelihood):
@@ -84,31 +84,28 @@ class Digits(Likelihood):
     The slopes of the `reference`, which is one such formula, carry the latter to the target.
     """
 
-    bounds: np.ndarray
-
     def __init__(self, space: Space, reference: Node) -> None:
         super().__init__(space)
         self.reference = reference
 
     @np.errstate(all="ignore")
-    def on(self, picks: np.ndarray, shares: np.ndarray) -> Self:
-        bound = super().on(picks, shares)
-        inputs = self.data.inputs(picks)
-        values, bounds = evaluate(self.reference, inputs), half_units(bound.y)
+    def _prepare(self) -> None:
+        inputs = self.data.inputs(self.picks)
+        values, bounds = evaluate(self.reference, inputs), half_units(self.y)
         for column in columns_in(self.reference):
             moved = inputs.copy()
             moved[column] += half_units(inputs[column])
-            bounds += np.nan_to_num(np.abs(evaluate(self.reference, moved) - values), posinf=0)
-        bound.bounds = SLACK * np.maximum(bounds, bounds.max() * 1e-100)
-        return bound
+            bounds += finite(np.abs(evaluate(self.reference, moved) - values))
+        self.bounds = SLACK * np.maximum(bounds, bounds.max() * 1e-100)
 
     def fit(self, problem: LeastSquares, iterations: int, like: Residuals | None) -> Residuals:
-        if (error := problem.solve(iterations)) <= ALMOST_EXACT:
-            squares = problem.solve(iterations, padded_copy(1 / self.bounds))
-            if (np.abs(problem.values()[: len(self.y)] - self.y) <= self.bounds).all():
+        error = problem.solve(iterations)
+        if error <= ALMOST_EXACT:
+            squares = problem.solve(iterations, 1 / self.bounds)
+            if (np.abs(problem.values() - self.y) <= self.bounds).all():
                 return self._of_error(0.0)._replace(variance=max(squares, 1) / len(self.y))
             error = problem.solve(0)
-        return self._of_error(max(error, NEARLY_EXACT * self.data.rounding))
+        return self._of_error(self._inexact(error))
 
 
 class Tolerance(Likelihood):
@@ -123,39 +120,41 @@ class Tolerance(Likelihood):
         self.bound, self._finite = bound, Shape("", space.box)
 
     def fit(self, problem: LeastSquares, iterations: int, like: Residuals | None) -> Residuals:
-        """Lawson's algorithm: least squares tends to the minimax fit, if each row's weight is
-        multiplied by its error again and again. Its RMS error is a lower bound on the worst one.
+        """Tends to the minimax fit by Lawson's algorithm.
+
+        That multiplies each row's weight by its error again and again. The RMS error under any such
+        weights is a lower bound on the worst error.
         """
-        shares = np.full(len(self.y), 1 / len(self.y))
+        rows = len(self.y)
+        shares = np.full(rows, 1 / rows)
         worst, best = self._errors(problem).max(), problem.constants.copy()
         for turn in range(1 + LAWSON_TURNS * iterations if iterations else 0):
-            factors = padded_copy(np.sqrt(shares) / np.abs(self.y))
-            least = math.sqrt(problem.solve(2 if turn else iterations, factors))
+            squares = problem.solve(2 if turn else iterations, np.sqrt(shares) / np.abs(self.y))
             errors = self._errors(problem)
-            if not errors.max() >= worst:
+            if errors.max() < worst:
                 worst, best = errors.max(), problem.constants.copy()
-            if not least < self.bound or worst <= AIM * self.bound:
+            if not squares < self.bound**2 or worst <= AIM * self.bound:
                 break
             shares *= errors / (shares @ errors)
         problem.constants[:] = best
-        if not problem.solve(0, padded_copy(1 / np.abs(self.y))) < math.inf:
+        if not problem.solve(0, 1 / np.abs(self.y)) < math.inf:
             return FAILED
         # The rows say nothing of a pole between them.
         if worst <= self.bound and not (problem.bounded or is_proved(self._finite, problem.tree())):
             worst = 2 * self.bound
         error = max(worst, CLOSE_ENOUGH * self.bound) ** 2
-        rows = len(self.y)
-        residuals = Residuals(rows / 2 * math.log(error), error, rows, error)
-        return residuals._replace(error=max(error, NEARLY_EXACT * self.data.rounding))
+        return Residuals(rows / 2 * math.log(error), self._inexact(error), rows, variance=error)
 
     def _errors(self, problem: LeastSquares) -> np.ndarray:
-        return np.nan_to_num(self.losses(self.y, problem.values()[: len(self.y)]), nan=np.inf)
+        """Returns each row's relative error, which is infinite where the formula has no value."""
+        return np.fmin(self.losses(self.y, problem.values(), self.shares), np.inf)
 
     def _excess(self, residuals: Residuals) -> float:
-        """The logarithm of the worst error over the bound, with a margin for shorter digits."""
+        """Returns the log of the worst error over the bound, with a margin for shorter digits."""
         return residuals.misfit / residuals.rows - math.log(MARGIN * self.bound)
 
     def rank(self, length: float, residuals: Residuals, size: int) -> float:
+        """Within the bound the size decides, and any formula beyond it comes after all those."""
         if (excess := self._excess(residuals)) <= 0:
             return NODE_PRICE * size + excess / LARGEST_SIZE
         return NODE_PRICE * (size + LARGEST_SIZE * (1 + excess))
@@ -168,11 +167,11 @@ class Tolerance(Likelihood):
     def emphasis(self, best: Residuals | None, rng: np.random.Generator) -> Emphasis:
         return Emphasis(0.0, shrinks=bool(best and self._excess(best) <= 0))
 
-    def losses(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    def losses(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return np.abs(p / y - 1)
 
     def mean_loss(
         self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, squared: float
     ) -> tuple[float, float]:
-        worst = float(self.losses(y, p).max())
+        worst = self.losses(y, p, weights).max()
         return worst, worst

@@ -1,14 +1,13 @@
 """Which likelihood a loss stands for. Nothing else asks."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from dimorph.errors import InputError
 from dimorph.formula.tree import Node
-from dimorph.inference.likelihood.automatic import AnyNoise, NamedFamily
+from dimorph.inference.likelihood.automatic import AnyNoise
 from dimorph.inference.likelihood.bernoulli import Bernoulli
 from dimorph.inference.likelihood.bounded import Tolerance
 from dimorph.inference.likelihood.censored import Censored
@@ -21,8 +20,12 @@ from dimorph.inference.space import Space
 from dimorph.model.noise import Noise
 from dimorph.options import LOG_ODDS
 
+LossOption = str | Callable[..., Any]  # a loss, as the options give it
+
 
 class SquaredError(Likelihood):
+    """Plain least squares, as the loss "mse"."""
+
     def noise(self, residuals: Residuals, p: np.ndarray, tree: Node | None) -> Noise:
         """Where weights state the rows' precisions, a new reading's must be inferred."""
         if self.data.weights_count and self.space.precision is None:
@@ -38,30 +41,31 @@ LOSSES: dict[str, Callable[[Space], Likelihood]] = {
     "huber": Huber,
     "relative": Relative,
     "log": Logarithmic,
-    "poisson": partial(NamedFamily, kind=Poisson),
-    "binomial": partial(NamedFamily, kind=Binomial),
-    "gamma": partial(NamedFamily, kind=Gamma),
+    "poisson": Poisson,
+    "binomial": Binomial,
+    "gamma": Gamma,
 }
 
 
-def is_squared(loss: str | Callable[..., Any]) -> bool:
-    """Whether the loss that is reported is the squared error."""
+def is_squared(loss: LossOption) -> bool:
+    """Returns whether the loss that is reported is the squared error."""
     return loss in ("auto", "mse")
 
 
-def is_of_the_target(loss: str | Callable[..., Any]) -> bool:
-    """Whether a formula gives the target itself, so that a link can be inverted around it."""
+def is_of_the_target(loss: LossOption) -> bool:
+    """Returns whether a formula gives the target itself, so that a link can be inverted."""
     return loss != LOG_ODDS
 
 
-def least_squares_only(loss: str | Callable[..., Any]) -> str:
+def least_squares_only(loss: LossOption) -> str:
+    """Returns the loss of the paper's presets, and refuses any other."""
     if not is_squared(loss):
         raise InputError("without links, as in the presets, there is only mse")
     return "mse"
 
 
-def counted_from(loss: str | Callable[..., Any], offset: float) -> str | Callable[..., Any]:
-    """The loss of a target to which the offset has been added, as 273.15 to degrees Celsius."""
+def counted_from(loss: LossOption, offset: float) -> LossOption:
+    """Returns the loss of a target to which the offset has been added, as 273.15 to °C."""
     if offset and loss in ("relative", "log", "poisson", "binomial", "gamma"):
         raise InputError(f"the {loss} loss needs a target whose unit has a true zero, as K has")
     if offset and callable(loss):
@@ -69,7 +73,8 @@ def counted_from(loss: str | Callable[..., Any], offset: float) -> str | Callabl
     return loss
 
 
-def _for_marked_rows(loss: str | Callable[..., Any], space: Space) -> Likelihood:
+def _for_marked_rows(loss: LossOption, space: Space) -> Likelihood:
+    """Returns the likelihood of censored readings, or that of errors in x."""
     is_censored, *has_errors = map(np.any, space.data.marks(slice(None)))
     if is_censored and any(has_errors):
         raise InputError("censored readings and errors in x cannot be fitted together")
@@ -81,7 +86,8 @@ def _for_marked_rows(loss: str | Callable[..., Any], space: Space) -> Likelihood
     raise InputError(needs if is_censored else "errors in x need the loss auto or mse")
 
 
-def likelihood_for(loss: str | Callable[..., Any], space: Space) -> Likelihood:
+def likelihood_for(loss: LossOption, space: Space) -> Likelihood:
+    """Returns the likelihood that the loss stands for on this table."""
     if space.data.has_marks:
         return _for_marked_rows(loss, space)
     if space.tolerance:

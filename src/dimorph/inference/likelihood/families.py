@@ -6,98 +6,109 @@ the family's variance function (McCullagh and Nelder 1989, chapter 2).
 
 import math
 from abc import ABC, abstractmethod
-from functools import cached_property
 
 import numpy as np
+import scipy  # which loads `special` only when it is used
 
-from dimorph.inference.dataset import Dataset
+from dimorph.errors import InputError
+from dimorph.inference.likelihood.normal import FAILED, Residuals
+from dimorph.inference.likelihood.reweighted import Reweighted
+from dimorph.inference.space import Space
 from dimorph.model.noise import TWEEDIE_POWER, VARIANCES, Kind, Noise
 
 EDGE = 1e-3  # of the mean target: so close to what a mean cannot be, its variance falls no further
 DISPERSION_COST = 2.0  # nats, for a dispersion that might have been none
 LARGEST_COUNT = 1e7
 MANY_ZEROS = 0.05  # of the readings
-LEAST_OVERDISPERSION, MOST_OVERDISPERSION = 1e-4, 100.0  # of counts
-
-
-def _gammaln(values: np.ndarray) -> np.ndarray:
-    from scipy.special import gammaln
-
-    return gammaln(values)
+LEAST_DISPERSION = 1e-12
+OVERDISPERSIONS = (1e-4, 100.0)  # the range of those of counts
+OVERDISPERSION_STEPS = 3
+SHARE_DISPERSIONS = (1e-9, 0.5)  # the range of one over the count of trials
 
 
 def _y_log(y: np.ndarray, ratio: np.ndarray) -> np.ndarray:
-    """y*log(ratio), which is 0 where y is."""
+    """Returns y*log(ratio), which is 0 where y is."""
     return y * np.log(np.where(y > 0, ratio, 1.0))
 
 
-class Family(ABC):
-    """For some readings, each of which stands for a count of them."""
+def _log_factorial(counts: np.ndarray) -> np.ndarray:
+    return scipy.special.gammaln(counts + 1)
 
+
+class Family(Reweighted, ABC):
+    """Its misfit is minus the log of the readings' density, and its loss is the deviance."""
+
+    reports_squares = False
     kind: Kind
     needs: str  # of the target, in words
     most = math.inf  # that a mean can be
     price = 2.0  # nats, beside normal noise of one size
 
-    def __init__(self, data: Dataset, picks: np.ndarray, counts: np.ndarray) -> None:
-        self.y, self.counts, self.total = data.y[picks], counts, float(counts.sum())
-        self.typical = data.mean
-        self.edge = EDGE * min(data.mean, self.most - data.mean)
+    def __init__(self, space: Space) -> None:
+        super().__init__(space)
+        if not self.allows(self.data.y):
+            raise InputError(f"the {self.kind} loss needs a target that {self.needs}")
+        self.edge = EDGE * min(self.centre, self.most - self.centre)
 
     @classmethod
     def allows(cls, y: np.ndarray) -> bool:
-        """Whether such readings can come from this family."""
-        return bool(0 <= y.min() < cls.most and 0 < y.max() <= cls.most)
+        """Returns whether such readings can come from this family."""
+        return 0 <= y.min() < cls.most and 0 < y.max() <= cls.most
 
     @classmethod
     def suits(cls, y: np.ndarray, weights: np.ndarray) -> bool:
-        """Whether it is worth trying, when the user has named no loss."""
-        return cls.allows(y)
+        """Returns whether it is worth trying on readings that it allows, if no loss is named."""
+        return True
 
     @staticmethod
     @abstractmethod
     def deviances(y: np.ndarray, mean: np.ndarray) -> np.ndarray:
-        """Twice the log-likelihood that each reading loses by this mean, at a dispersion of 1."""
+        """Returns twice the log-likelihood that each reading loses, at a dispersion of 1."""
 
     @abstractmethod
     def _cost(self, mean: np.ndarray, deviance: float) -> tuple[float, float]:
-        """Minus the log of the readings' density, and the dispersion that makes it least."""
+        """Returns minus the log of the density, and the dispersion that makes that least."""
 
-    def inside(self, values: np.ndarray) -> np.ndarray:
-        return values.clip(self.edge * EDGE, self.most - self.edge * EDGE)
+    def _inside(self, p: np.ndarray, margin: float = EDGE) -> np.ndarray:
+        """Returns the values kept from what a mean cannot be, by this share of the edge."""
+        return p.clip(self.edge * margin, self.most - self.edge * margin)
 
-    def judge(self, values: np.ndarray) -> tuple[float, np.ndarray, Noise]:
-        """The cost in nats, each row's weight in least squares, and the noise."""
-        mean, variance = self.inside(values), VARIANCES[self.kind]
-        cost, dispersion = self._cost(mean, float(self.deviances(self.y, mean) @ self.counts))
-        weights = self.counts / variance(values.clip(self.edge, self.most - self.edge), dispersion)
+    def losses(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return self.deviances(y, self._inside(p))
+
+    def judge(self, p: np.ndarray) -> Residuals:
+        mean, variance = self._inside(p), VARIANCES[self.kind]
+        cost, dispersion = self._cost(mean, self.deviances(self.y, mean) @ self.counts)
+        weights = self.counts / variance(self._inside(p, 1), dispersion)
         # Beyond what a mean can be, the cost goes on as a parabola, which leads a fit back.
-        cost += float(weights @ (values - mean) ** 2) / 2
-        typical = math.sqrt(variance(self.typical, dispersion))
-        relative = math.sqrt(dispersion) if self.kind == "gamma" else 0.0
-        kind = self.kind if dispersion else "poisson"
-        return (
-            cost + self.price,
-            weights,
-            Noise(typical, relative, kind=kind, dispersion=dispersion),
+        cost += weights @ (p - mean) ** 2 / 2 + self.price
+        if not cost < math.inf:
+            return FAILED
+        noise = Noise(
+            absolute=math.sqrt(variance(self.centre, dispersion)),
+            relative=math.sqrt(dispersion) if self.kind == "gamma" else 0.0,
+            kind=self.kind if dispersion else "poisson",
+            dispersion=float(dispersion),
+            is_nonnegative=True,
         )
+        return Residuals(float(cost), self._squared_error(p), self.readings, weights**0.5, noise)
 
 
 class Poisson(Family):
     kind: Kind = "poisson"
     needs, price = "is never negative", 0.0
 
+    def _prepare(self) -> None:
+        super()._prepare()
+        # The cost where each mean is its reading.
+        self._saturated = (_log_factorial(self.y) + self.y - _y_log(self.y, self.y)) @ self.counts
+
     @staticmethod
     def deviances(y: np.ndarray, mean: np.ndarray) -> np.ndarray:
         return 2 * (_y_log(y, y / mean) - y + mean)
 
-    @cached_property
-    def _perfect(self) -> float:
-        """The cost where each mean is its reading."""
-        return float((_gammaln(self.y + 1) + self.y - _y_log(self.y, self.y)) @ self.counts)
-
     def _cost(self, mean: np.ndarray, deviance: float) -> tuple[float, float]:
-        return self._perfect + deviance / 2, 0.0
+        return self._saturated + deviance / 2, 0.0
 
 
 class Counts(Poisson):
@@ -107,12 +118,12 @@ class Counts(Poisson):
 
     @classmethod
     def suits(cls, y: np.ndarray, weights: np.ndarray) -> bool:
-        return cls.allows(y) and 1 < y.max() < LARGEST_COUNT and not (y % 1).any()
+        return 1 < y.max() < LARGEST_COUNT and not (y % 1).any()
 
-    @cached_property
-    def _tally(self) -> tuple[np.ndarray, np.ndarray]:
-        values, places = np.unique(self.y, return_inverse=True)
-        return values, np.bincount(places, self.counts)
+    def _prepare(self) -> None:
+        super()._prepare()
+        self._values, places = np.unique_inverse(self.y)
+        self._tally = np.bincount(places, self.counts)
 
     def _cost(self, mean: np.ndarray, deviance: float) -> tuple[float, float]:
         """The dispersion makes Pearson's χ² equal the count of readings (Breslow 1984)."""
@@ -120,63 +131,63 @@ class Counts(Poisson):
         dispersion = (squares - mean) @ self.counts / (mean**2 @ self.counts)
         if not dispersion > 0:
             return poisson
-        for _ in range(3):
-            dispersion *= squares / (mean + dispersion * mean**2) @ self.counts / self.total
-            dispersion = min(max(dispersion, LEAST_OVERDISPERSION), MOST_OVERDISPERSION)
-        size, (values, tally) = 1 / dispersion, self._tally
-        ways = (_gammaln(values + size) - _gammaln(values + 1) - math.lgamma(size)) @ tally
+        for _ in range(OVERDISPERSION_STEPS):
+            dispersion *= squares / (mean + dispersion * mean**2) @ self.counts / self.readings
+            dispersion = dispersion.clip(*OVERDISPERSIONS)
+        size = 1 / dispersion
+        ways = _log_factorial(self._values + size - 1) - _log_factorial(self._values)
         logs = (self.y + size) * np.log1p(mean / size) - self.y * np.log(mean / size)
-        return min(poisson, (float(logs @ self.counts - ways) + DISPERSION_COST, float(dispersion)))
+        cost = logs @ self.counts - (ways - math.lgamma(size)) @ self._tally
+        return min(poisson, (cost + DISPERSION_COST, dispersion))
 
 
 class Gamma(Family):
-    kind, needs, price = "gamma", "is positive", 3.5  # a normal noise that grows comes first
-
-    def __init__(self, data: Dataset, picks: np.ndarray, counts: np.ndarray) -> None:
-        super().__init__(data, picks, counts)
-        self.edge = float(self.y.min())
+    kind, needs = "gamma", "is positive"
+    price = 3.5  # a normal noise that grows comes first
 
     @classmethod
     def allows(cls, y: np.ndarray) -> bool:
-        return bool(y.min() > 0)
+        return y.min() > 0
+
+    def _prepare(self) -> None:
+        super()._prepare()
+        self.edge, self._jacobian = self.y.min(), np.log(self.y) @ self.counts
 
     @staticmethod
     def deviances(y: np.ndarray, mean: np.ndarray) -> np.ndarray:
-        excess = (y - mean) / mean
-        return 2 * (excess - np.log(y / mean))
+        return 2 * ((y - mean) / mean - np.log(y / mean))
 
     def _cost(self, mean: np.ndarray, deviance: float) -> tuple[float, float]:
-        """With the approximate estimate of the dispersion in McCullagh and Nelder's 8.3.6."""
-        each = max(deviance / self.total, 1e-12)
+        """The dispersion is the approximate estimate in McCullagh and Nelder's section 8.3.6."""
+        each = max(deviance / self.readings, LEAST_DISPERSION)
         shape = (6 + 2 * each) / (each * (6 + each))
-        normalizer = self.total * (math.lgamma(shape) + shape - shape * math.log(shape))
-        return float(np.log(self.y) @ self.counts) + shape * deviance / 2 + normalizer, 1 / shape
+        normalizer = self.readings * (math.lgamma(shape) + shape - shape * math.log(shape))
+        return self._jacobian + shape * deviance / 2 + normalizer, 1 / shape
 
 
-class Tweedie(Poisson):
+class Tweedie(Family):
     """A Poisson count of gamma amounts, so that a reading is often exactly 0."""
 
-    kind, price = "tweedie", Family.price
+    kind = "tweedie"
 
     @classmethod
     def suits(cls, y: np.ndarray, weights: np.ndarray) -> bool:
-        zeros = weights[y == 0].sum() / weights.sum()
-        return cls.allows(y) and zeros > MANY_ZEROS and bool((y % 1).any())
+        return np.average(y == 0, weights=weights) > MANY_ZEROS and (y % 1).any()
 
     @staticmethod
     def deviances(y: np.ndarray, mean: np.ndarray) -> np.ndarray:
         return 4 * (np.sqrt(y) - np.sqrt(mean)) ** 2 / np.sqrt(mean)  # for the power 1.5
 
     def _cost(self, mean: np.ndarray, deviance: float) -> tuple[float, float]:
-        """By the saddlepoint approximation (Dunn and Smyth 2018, 12.2), which is exact at 0.
+        """It is the saddlepoint approximation (Dunn and Smyth 2018, 12.2), which is exact at 0.
 
         To compare with a density, a zero stands for all that is below the least other reading.
         """
         amounts, counts = self.y[self.y > 0], self.counts[self.y > 0]
-        dispersion = max(deviance / counts.sum(), 1e-12 * math.sqrt(self.typical))
+        dispersion = max(deviance / counts.sum(), LEAST_DISPERSION * math.sqrt(self.centre))
         widths = np.log(2 * math.pi * dispersion * amounts**TWEEDIE_POWER) @ counts / 2
-        zeros = (self.total - counts.sum()) * math.log(amounts.min(initial=self.typical))
-        return float(deviance / dispersion / 2 + widths + zeros), float(dispersion)
+        zeros = (self.readings - counts.sum()) * math.log(amounts.min(initial=self.centre))
+        return deviance / dispersion / 2 + widths + zeros, dispersion
 
 
 class Binomial(Family):
@@ -185,36 +196,38 @@ class Binomial(Family):
     kind, needs, most = "binomial", "lies between 0 and 1", 1.0
     price = -4.0  # readings that fill this range and keep to it are most likely shares
 
-    def __init__(self, data: Dataset, picks: np.ndarray, counts: np.ndarray) -> None:
-        super().__init__(data, picks, counts)
-        self._repeats, self._known = counts, None  # the dispersion, if the trials are known
-        if data.weights_are_trials:
-            trials = data.weights[picks] * data.weight_unit
-            self._repeats, self._known = np.ones(len(trials)), 1 / float(trials.mean())
-            self.counts, self.total = trials * self._known, len(trials)
-        self._is_binary = not (self.y % 1).any()
-
     @classmethod
     def suits(cls, y: np.ndarray, weights: np.ndarray) -> bool:
-        return cls.allows(y) and y.max() > 0.5
+        return y.max() > 0.5
+
+    def _prepare(self) -> None:
+        super()._prepare()
+        self._is_binary = not (self.y % 1).any()
+        self._repeats, self._known = self.counts, 0.0  # the dispersion, if the trials are known
+        if self.data.weights_are_trials:
+            trials = self.data.weights[self.picks] * self.data.weight_unit
+            self._repeats, self._known = np.ones(len(trials)), 1 / trials.mean()
+            self.counts = trials * self._known
 
     @staticmethod
     def deviances(y: np.ndarray, mean: np.ndarray) -> np.ndarray:
         return 2 * (_y_log(y, y / mean) + _y_log(1 - y, (1 - y) / (1 - mean)))
 
-    def _at(self, dispersion: float, deviance: float) -> float:
-        """The binomial probability for any count of trials, times that count for a density."""
+    def _cost_at(self, dispersion: float, deviance: float) -> float:
+        """It takes the binomial probability for any count of trials, times that for a density."""
         y, trials = self.y, self.counts / self._repeats / dispersion
-        ways = _gammaln(trials + 1) - _gammaln(trials * y + 1) - _gammaln(trials * (1 - y) + 1)
-        perfect = ways + trials * (_y_log(y, y) + _y_log(1 - y, 1 - y)) + np.log(trials)
-        return deviance / dispersion / 2 - float(perfect @ self._repeats)
+        hits = trials * y
+        ways = _log_factorial(trials) - _log_factorial(hits) - _log_factorial(trials - hits)
+        saturated = ways + trials * (_y_log(y, y) + _y_log(1 - y, 1 - y)) + np.log(trials)
+        return deviance / dispersion / 2 - saturated @ self._repeats
 
     def _cost(self, mean: np.ndarray, deviance: float) -> tuple[float, float]:
+        """Shares may scatter more than their known trials would make them, but not less."""
         if self._is_binary:
             return deviance / 2, 1.0
-        dispersion = min(max(deviance / self.total, 1e-9), 0.5)
-        options = [(self._at(dispersion, deviance) + DISPERSION_COST, dispersion)]
-        if self._known:
-            known = self._at(self._known, deviance), self._known
-            options = [known, *options] if dispersion > self._known else [known]
-        return min(options)
+        dispersion = np.clip(deviance / self._repeats.sum(), *SHARE_DISPERSIONS)
+        fitted = self._cost_at(dispersion, deviance) + DISPERSION_COST, dispersion
+        if not self._known:
+            return fitted
+        known = self._cost_at(self._known, deviance), self._known
+        return min(known, fitted) if dispersion > self._known else known

@@ -1,5 +1,6 @@
 """Normal noise whose growth, outliers and shared part are inferred from each formula's errors."""
 
+import copy
 import math
 from dataclasses import replace
 from typing import Literal, Self
@@ -22,7 +23,7 @@ from dimorph.inference.likelihood.reweighted import Reweighted
 from dimorph.inference.space import Space
 from dimorph.kernels.noise import TRANSFORM, TRIAL_ROWS, Readings, infer_noise
 from dimorph.model.noise import Kind, Noise, transformed
-from dimorph.parallel.blocks import Forest, map_blocks
+from dimorph.parallel.blocks import map_blocks
 
 FAINT_SKEW = 0.01  # a variance of the logarithm below which the median serves as the mean
 MOST_LOG_VARIANCE = 8.0
@@ -38,12 +39,14 @@ Growth = Literal["any", "none", "relative"]
 
 
 class InferredNoise(Reweighted):
+    """Errors are normal between asinh(y/knee) and asinh(p/knee), for the best of some knees."""
+
     halvings, infers_noise = 1, True
 
     def __init__(self, space: Space, growth: Growth = "any", outliers: bool = True) -> None:
         super().__init__(space)
         self.finds_outliers = outliers and not self.data.is_mostly_one_value
-        self.has_precisions = space.precision is not None or not self.data.weights_count
+        self.weights_are_precisions = space.precision is not None or not self.data.weights_count
         self._knees = _knees(np.abs(self.data.y[:JUDGED_ROWS]) / self.data.spread)
         if growth == "none" or not space.is_scalar:
             self._knees = self._knees[:1]
@@ -54,55 +57,46 @@ class InferredNoise(Reweighted):
     def noiseless(self) -> Likelihood:
         return Likelihood(self.space)
 
-    def on(self, picks: np.ndarray, shares: np.ndarray) -> Self:
-        bound = super().on(picks, shares)
-        precisions = self.data.weights[picks] if self.has_precisions else np.ones(len(picks))
-        bound._read(precisions, self._knees[:1] if self.space.precision else self._knees)
-        return bound
-
-    def unweighted(self, picks: np.ndarray, shares: np.ndarray) -> Self:
-        """For a new reading, whose weight is not known."""
-        if self.has_precisions:
-            shares = shares / self.data.weights[picks]
-        elif hasattr(self, "_sample"):
+    def unweighted(self) -> Self:
+        """Returns the likelihood of a new reading, whose precision is not known."""
+        if not self.weights_are_precisions:
             return self
-        bound = super().on(picks, shares / shares.sum())
-        bound._read(np.ones(len(picks)), self._knees)
-        return bound
+        new = copy.copy(self)
+        new.weights_are_precisions = False
+        return new.on(self.picks, self.counts / self.readings)
 
-    def _read(self, precisions: np.ndarray, knees: list[tuple[float, float]]) -> None:
+    def _prepare(self) -> None:
         """Lays the rows out for the kernel, in units of the target's spread."""
+        super()._prepare()
         rows, y = len(self.y), self.y / self.data.spread
-        self._count_readings(precisions)
-        distinct, points = np.unique(self.data.point_hashes(self.picks), return_inverse=True)
-        may_share = 1 < len(distinct) < rows and self.space.precision is None
+        points = self.data.points(self.picks)
+        distinct = points.max() + 1
+        may_share = 1 < distinct < rows and self.space.precision is None
         self._sample = Readings(
             rows,
-            padded_copy(y),
-            padded_copy(self.counts),
-            padded_copy(self.roots),
-            points if may_share else points[:0],
-            self._ranks(),
-            np.zeros(padded(rows)),
-            np.zeros((len(distinct), 2)),
+            *map(padded_copy, (y, self.counts, self.roots)),
+            points=points if may_share else points[:0],
+            ranks=self._ranks(),
+            errors=np.zeros(padded(rows)),
+            sums=np.zeros((distinct, 2)),
         )
         self._strictness = self.data.strictness(self.y)
+        is_stated = self.space.precision and self.weights_are_precisions  # then it does not grow
+        knees = self._knees[:1] if is_stated else self._knees
         self._transforms = np.array([self._transform(y, *knee) for knee in knees], TRANSFORM)
         # All exact formulas tie, whatever their rounding errors.
         floors, costs = self._transforms["floor"], self._transforms["cost"][:, 1]
-        exact = costs + self.readings / 2 * np.log(floors)
-        self._exact_misfit = float(exact.min())
+        self._exact_misfit = float(min(costs + self.readings / 2 * np.log(floors)))
 
     def _ranks(self) -> np.ndarray:
-        """Of the rows along each variable. Their own order is as if random."""
-        rows, columns = len(self.y), self.space.varying[:MAX_RANKED]
-        ranks = np.zeros((max(len(columns), 1) if self.finds_outliers else 0, rows), np.float32)
-        ranks[:] = even = np.arange(rows) / rows
-        for line, values in zip(ranks, self.data.inputs(self.picks)[columns], strict=False):
-            line[np.argsort(values, kind="stable")] = even
-        return ranks
+        """Returns the rows' ranks along each variable, from 0 to 1. Ties fall as if by chance."""
+        inputs = self.data.inputs(self.picks)[self.space.varying[:MAX_RANKED]]
+        order = np.argsort(inputs if len(inputs) else [self.picks], kind="stable")
+        ranks = (order.argsort() / len(self.y)).astype(np.float32, "C")
+        return ranks if self.finds_outliers else ranks[:0]
 
     def _transform(self, y: np.ndarray, knee: float, price: float) -> tuple:
+        """Returns the kernel's record of one knee."""
         values = transformed(y, knee) - transformed(y[0], knee)
         variance = max(self.shares @ (values - self.shares @ values) ** 2, 1e-30)
         jacobian = self.counts * (np.log(np.hypot(knee, y)) if knee < math.inf else 0.0)
@@ -129,14 +123,16 @@ class InferredNoise(Reweighted):
             return FAILED
         if error <= rounding:
             strictness = 1.0 if self._strictness is None else self._strictness
-            if (error := float((errors * strictness) ** 2 @ self.shares)) <= rounding:
+            error = float((errors * strictness) ** 2 @ self.shares)
+            if error <= rounding:
                 factors = strictness * np.sqrt(self.shares * self.readings / rounding) / spread
-                return Residuals(self._exact_misfit, error, self.readings, 1, padded_copy(factors))
+                return Residuals(self._exact_misfit, error, self.readings, factors)
             if len(transforms) > 1:  # an absolute noise cannot see the small rows
                 transforms = transforms[1:]
 
         residuals = self._about_median(errors, transforms)
-        if (log_variance := residuals.noise.relative**2) <= FAINT_SKEW or not self.is_of_the_mean:
+        log_variance = residuals.noise.relative**2
+        if log_variance <= FAINT_SKEW or not self.is_of_the_mean:
             return residuals
         # Beyond this, errors of many decades or of the wrong sign would pass for noise.
         most = MOST_LOG_VARIANCE if self.data.is_nonnegative else 1.0
@@ -151,63 +147,68 @@ class InferredNoise(Reweighted):
             return FAILED
         return residuals._replace(
             factors=residuals.factors / skew,
-            response=padded_copy(self.y * skew),
+            response=self.y * skew,
             noise=replace(residuals.noise, skew=skew, is_nonnegative=self.data.is_nonnegative),
         )
 
     def _about_median(self, errors: np.ndarray, transforms: np.ndarray) -> Residuals:
-        spread, factors = self.data.spread, np.zeros(padded(len(errors)))
-        misfit, k, variance, limit, ratio, rows = infer_noise(
+        """Judges errors about the median reading, under the best of these transforms."""
+        spread, factors = self.data.spread, np.zeros(len(errors))
+        misfit, best, variance, limit, shared, rows = infer_noise(
             self._sample, transforms, padded_copy(errors), factors
         )
         if not misfit < math.inf:
             return FAILED
-        knee, whole_variance, floor, _ = transforms[k].item()
-        error = max(variance * (1 + ratio) / whole_variance, NEARLY_EXACT * self.data.rounding)
+        knee, whole_variance, floor, _ = transforms[best].item()
         unit = spread if knee == math.inf else 1.0  # of the transformed errors
-        weighting = Weighting(knee * spread, math.sqrt(limit) * unit)
-
-        level = math.sqrt(variance * (1 + ratio)) * unit
-        if variance <= NEARLY_EXACT * floor:  # exact but for the outliers, or within a step
-            is_kept = factors[: len(errors)] > 0
-            level *= np.abs(errors[is_kept]).max() ** 2 > self.data.rounding * len(errors)
+        level = math.sqrt(variance * (1 + shared)) * unit
+        is_floored = variance <= NEARLY_EXACT * floor  # within a step, or exact but for outliers
+        if is_floored and np.max(errors[factors > 0] ** 2) <= self.data.rounding * len(errors):
+            level = 0.0
         absolute, relative = (level, 0.0) if knee == math.inf else (level * knee * spread, level)
-        noise = Noise(absolute, relative, shared=ratio / (1 + ratio))
-        return Residuals(misfit, error, rows, 1.0, factors / spread, weighting, noise=noise)
+        return Residuals(
+            misfit,
+            self._inexact(variance * (1 + shared) / whole_variance),
+            rows,
+            factors / spread,
+            Noise(absolute, relative, shared=shared / (1 + shared)),
+            Weighting(knee * spread, math.sqrt(limit) * unit),
+        )
 
     def noise(self, residuals: Residuals, p: np.ndarray, tree: Node | None) -> Noise:
-        new = self.unweighted(self.picks, self.shares)
-        unweighted = new.judge(p)
-        if unweighted.factors is None:
-            return unweighted.noise
-        lost = float(new.counts[unweighted.factors[: len(p)] == 0].sum() / new.readings)
-        kind, outliers = self._kind(unweighted.noise), self._outliers(tree, p) if tree else []
-        return replace(unweighted.noise, kind=kind, outlier_share=lost, outliers=outliers)
+        new = self.unweighted()
+        judged = new.judge(p)
+        if judged.factors is None:
+            return judged.noise
+        return replace(
+            judged.noise,
+            kind=self._kind(judged.noise),
+            outlier_share=float(new.counts[judged.factors == 0].sum() / new.readings),
+            outliers=self._outliers(tree, self.judge(p)) if tree else [],
+        )
 
     def _kind(self, noise: Noise) -> Kind:
+        """Returns the name that tells best how the noise grows over the readings."""
         if not noise.is_transformed:
             return noise.kind
         if noise.knee > np.abs(self.y).min() / 2:
             return "mixed"
         return "logarithmic" if noise.relative > LOGARITHMIC else "relative"
 
-    def _outliers(self, tree: Node, p: np.ndarray) -> list[int]:
-        """Among all rows of the dataset."""
-        residuals = self.judge(p)
-        weighting, noise = residuals.weighting, residuals.noise
-        forest, power = Forest([tree]), 0.5 if self.has_precisions else 0.0
+    def _outliers(self, tree: Node, residuals: Residuals) -> list[int]:
+        """Returns the formula's outliers among all rows of the dataset."""
+        knee, cutoff = residuals.weighting
+        if cutoff == math.inf or residuals.noise.kind != "absolute":
+            return []
+        power = 0.5 if self.weights_are_precisions else 0.0
         unit = self.roots[0] / self.data.weights[self.picks[0]] ** power
 
-        def on_block(rows: slice) -> np.ndarray:
-            inputs, y, weights = self.data.block(rows, forest.columns)
-            ((_, p),) = forest.values(inputs, len(y))
-            errors = transformed(y, weighting.knee) - transformed(noise.median(p), weighting.knee)
-            is_far = np.abs(errors) * unit * weights**power > weighting.cutoff
-            return rows.start + np.flatnonzero(is_far)
+        def in_block(rows: slice) -> np.ndarray:
+            y, p, weights = self.data.predicted(tree, rows)
+            errors = transformed(y, knee) - transformed(residuals.noise.median(p), knee)
+            return rows.start + np.flatnonzero(np.abs(errors) * unit * weights**power > cutoff)
 
-        if weighting.cutoff == math.inf or noise.kind != "absolute":
-            return []
-        blocks = map_blocks(on_block, range(self.data.count), self.data.threads)
+        blocks = map_blocks(in_block, range(self.data.count), self.data.threads)
         return np.concatenate(blocks).tolist()
 
     def emphasis(self, best: Residuals | None, rng: np.random.Generator) -> Emphasis:
@@ -220,13 +221,13 @@ class InferredNoise(Reweighted):
 
 
 def _knees(sizes: np.ndarray) -> list[tuple[float, float]]:
-    """Each with its price: absolute noise, relative noise, and then mixtures of the two."""
-    knees, nonzero = [(math.inf, 0.0)], np.sort(sizes[sizes > 0])
+    """Returns knees with their prices: for absolute noise, for relative noise, and for mixtures."""
+    knees, nonzero = [(math.inf, 0.0)], sizes[sizes > 0]
     if len(nonzero) < (1 - MOST_ZEROS) * len(sizes) or len(sizes) < 3:
         return knees
-    low, high = max(nonzero[0], 1e-100), nonzero[-1] / KNEE_STEP
-    if len(nonzero) == len(sizes):
+    low, high = max(nonzero.min(), 1e-100), nonzero.max() / KNEE_STEP
+    if sizes.all():
         knees.append((low * RELATIVE_KNEE, TUNED.relative_noise_cost))
     count = min(MAX_KNEES, math.ceil(math.log(max(high / low, 1), KNEE_STEP)))
     price = TUNED.mixed_noise_cost + math.log(count or 1)
-    return knees + [(knee, price) for knee in np.geomspace(high, low, count).tolist()]
+    return knees + [(knee, price) for knee in np.geomspace(high, low, count)]

@@ -11,7 +11,6 @@ import numpy as np
 from pydantic import Field
 
 from dimorph.formula.tree import Node
-from dimorph.inference.dataset import padded_copy
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.space import Space
 from dimorph.kernels.noise import STEEPEST
@@ -21,6 +20,7 @@ REFIT = 90  # iterations, for a point of a profile
 ALMOST_EXACT = 1e-6  # of the variance
 NEARLY_EXACT = 2.0  # times the rounding: the least error of a formula that is not exact
 ENDLESS_FREEDOM = 1e6
+NO_SECANT = 1e-6  # over a smaller transformed error, a secant is only rounding
 
 
 class Weighting(NamedTuple):
@@ -31,14 +31,14 @@ class Weighting(NamedTuple):
 
     @np.errstate(all="ignore")
     def factors(self, y: np.ndarray, p: np.ndarray) -> np.ndarray:
-        """On the errors, under which least squares has this noise's gradient at the values `p`."""
+        """Returns the factors under which least squares has this noise's gradient at `p`."""
         errors = transformed(y, self.knee) - transformed(p, self.knee)
         kept = np.abs(errors) <= self.cutoff
-        kept |= kept.mean() < 0.5
+        kept |= kept.mean() < 0.5  # most rows cannot be outliers
         if self.knee == math.inf:
-            return kept * 1.0
+            return kept.astype(float)
         slopes = 1 / np.hypot(self.knee, p)
-        secants = np.where(np.abs(errors) > 1e-6, errors / (y - p), slopes)
+        secants = np.where(np.abs(errors) > NO_SECANT, errors / (y - p), slopes)
         return kept * np.sqrt(secants) * np.sqrt(np.minimum(slopes, STEEPEST * secants))
 
 
@@ -57,11 +57,11 @@ class Residuals(NamedTuple):
     misfit: float  # minus the log-likelihood at the noise that fits best, with that noise's prior
     error: float  # on the scale of a squared error: about 1 for a constant, and 0 for an exact fit
     rows: float = 0.0  # how many count as independent
-    variance: float = 1.0  # of the weighted errors in the last least-squares problem
-    factors: np.ndarray | None = None  # that problem's, if they depend on the formula
-    weighting: Weighting = Weighting()
-    response: np.ndarray | None = None  # what that problem fits, if not the readings
+    factors: np.ndarray | None = None  # on the errors in least squares, if they depend on the fit
     noise: Noise = Noise()  # as the likelihood has it, with no allowance for the constants
+    weighting: Weighting = Weighting()
+    response: np.ndarray | None = None  # what least squares fits, if not the readings
+    variance: float = 1.0  # of its weighted errors
 
 
 FAILED = Residuals(math.inf, math.inf)
@@ -73,17 +73,16 @@ class Likelihood:
     `on` binds it to some rows. The `p` of a method are a formula's values on the rows.
     """
 
-    complexity_weight = 1.0  # on all that a formula costs beyond its misfit
-    is_of_the_mean = True  # whether its best formula is the mean reading
     has_noise = True  # else its loss is that of the worst row, and nothing is inferred
-    is_rowwise = True  # whether a row's loss depends on no other row
-    infers_noise = (
-        False  # then its misfit tells which fit is better, and the reported loss does not
-    )
+    infers_noise = False  # then its misfit tells which fit is better, and its loss does not
     may_grow = False  # whether the noise may grow with the target
-    picks: np.ndarray
+    is_of_the_mean = True  # whether its best formula is the mean reading
+    is_rowwise = True  # whether a row's loss depends on no other row
+    reports_squares = True  # whether its loss is the squared error
+    has_plain_rows = True  # whether each is a reading at known inputs, as plain rivals assume
+    picks: np.ndarray  # the rows of the dataset that it is bound to
     y: np.ndarray
-    shares: np.ndarray
+    shares: np.ndarray  # of the rows' weight
     readings: float  # that the rows stand for
 
     def __init__(self, space: Space) -> None:
@@ -92,45 +91,54 @@ class Likelihood:
 
     @property
     def noiseless(self) -> Likelihood:
-        """What serves as well where a formula is exact."""
+        """The likelihood that serves as well where a formula is exact."""
         return self
 
     def on(self, picks: np.ndarray, shares: np.ndarray) -> Self:
-        """For fits to these rows of the dataset."""
+        """Returns a copy for fits to these rows of the dataset."""
         bound = copy.copy(self)
         bound.picks, bound.y, bound.shares = picks, self.data.y[picks], shares
         bound.readings = self.data.readings(picks, copies_count=self.space.is_curve_fit)
+        bound._prepare()
         return bound
 
+    def _prepare(self) -> None:
+        """Computes what depends on the rows, and on no formula."""
+
     def fit(self, problem: LeastSquares, iterations: int, like: Residuals | None) -> Residuals:
-        """`like` are the residuals of a similar formula, whose weights are a good start."""
+        """Fits the constants. `like` are a similar formula's, whose weights are a good start."""
         error, rounding = problem.solve(iterations), self.data.rounding
         if error <= rounding and (strictness := self.data.strictness(self.y)) is not None:
-            factors = padded_copy(problem.rows.weights[: len(self.y)] * strictness)
-            if (error := problem.solve(iterations, factors)) > rounding:
-                error = max(problem.solve(0), NEARLY_EXACT * rounding)
+            error = problem.solve(iterations, problem.rows.weights * strictness)
+            if error > rounding:  # it is not exact on the small readings
+                error = self._inexact(problem.solve(0))
         return self._of_error(error)
 
     def judge(self, p: np.ndarray) -> Residuals:
-        """The misfit of these values, with the padded factors and response of any next step."""
+        """Returns the misfit of these values, with the factors and response of any next step."""
         return self._of_error(self._squared_error(p))
 
     def _squared_error(self, p: np.ndarray) -> float:
-        """The mean one, as a share of the target's variance."""
+        """Returns the mean squared error as a share of the target's variance."""
         return float(((self.y - p) / self.data.spread) ** 2 @ self.shares)
 
+    def _inexact(self, error: float) -> float:
+        """Returns the error, raised so far that it cannot pass for that of an exact fit."""
+        return max(error, NEARLY_EXACT * self.data.rounding)
+
     def _of_error(self, error: float) -> Residuals:
+        """Returns the misfit n/2 log(error) that normal noise has at its best variance."""
         if not error < math.inf:
             return FAILED
         count, floored = self.readings, max(error, self.data.rounding)
-        return Residuals(count / 2 * math.log(floored), error, count, floored / count)
+        return Residuals(count / 2 * math.log(floored), error, count, variance=floored / count)
 
     def rank(self, length: float, residuals: Residuals, size: int) -> float:
-        """The number that ranks a formula, from its description length."""
-        return self.complexity_weight * length + (1 - self.complexity_weight) * residuals.misfit
+        """Returns the number that ranks a formula, which by default is its description length."""
+        return length
 
     def precision(self, problem: LeastSquares, parameters: int) -> float:
-        """Readies the problem for its standard errors, and gives the unit of its information.
+        """Readies the problem for its standard errors, and returns the unit of its information.
 
         That is 0 where the formula has no fit.
         """
@@ -138,69 +146,71 @@ class Likelihood:
         if not residuals.misfit < math.inf:
             return 0.0
         stated = self.space.precision  # then the error bars count, and not the scatter
-        if stated and not self.data.has_marks:
-            kept = True if residuals.factors is None else residuals.factors > 0
-            problem.solve(0, padded_copy(np.sqrt(stated * self.shares)) * kept)
+        if stated and self.has_plain_rows:
+            problem.solve(0, np.where(problem.factors > 0, np.sqrt(stated * self.shares), 0))
         if stated or self.is_known(residuals.noise):
             return 1.0
         return max(residuals.rows - parameters, 1) / max(residuals.rows, 1) / residuals.variance
 
     def deviance(self, problem: LeastSquares, unit: float) -> Callable[[], float]:
-        """What refits the problem and gives its χ², up to a constant. `precision` came before."""
+        """Returns what refits the problem and gives its χ², up to a constant. After `precision`."""
         factors = problem.factors
         return lambda: unit * problem.solve(REFIT, factors)
 
     def freedom(self, residuals: Residuals, parameters: int) -> float:
-        """The degrees of freedom of the noise's estimate."""
+        """Returns the degrees of freedom of the noise's estimate."""
         if self.space.precision or self.is_known(residuals.noise):
             return ENDLESS_FREEDOM
         correlation = residuals.noise.correlation
         return max((residuals.rows - parameters) * (1 - correlation) / (1 + correlation), 1.0)
 
     def is_known(self, noise: Noise) -> bool:
-        """Whether the mean alone gives the variance, so that none is estimated."""
+        """Returns whether the mean alone gives the variance, so that none is estimated."""
         return noise.kind == "poisson" or (noise.kind == "binomial" and noise.dispersion == 1)
 
     def in_order(self, successors: np.ndarray) -> Self:
-        """The same, but that it may find errors alike in these pairs of rows."""
+        """Returns a likelihood that may find errors alike in these pairs of rows, or this one."""
         return self
 
     def noise(self, residuals: Residuals, p: np.ndarray, tree: Node | None) -> Noise:
-        """Of a new reading. Given the formula's tree, it lists the dataset's outliers."""
+        """Returns the noise of a new reading. Given the formula's tree, it lists the outliers."""
         even = Noise(self.data.spread * math.sqrt(self._squared_error(p)))
         return even if residuals.factors is None else residuals.noise
 
     def expected(self, p: np.ndarray) -> np.ndarray:
-        """The mean reading, where the formula's value is `p`."""
+        """Returns the mean reading, where the formula's value is `p`."""
         return p
 
     def working(
         self, y: np.ndarray, p: np.ndarray | None, weights: np.ndarray, damping: float = 1.0
     ) -> tuple[np.ndarray, np.ndarray]:
-        """What least squares fits to improve on the values `p`, and the factors on its errors."""
+        """Returns what least squares fits to improve on `p`, and the factors on its errors."""
         return y, np.sqrt(weights)
 
     def linearize(self, problem: LeastSquares, factors: np.ndarray) -> np.ndarray:
-        """Readies the problem for a step of plain least squares, and gives that step's factors."""
+        """Readies the problem for a step of plain least squares, and returns the step's factors."""
         return factors
 
     def emphasis(self, best: Residuals | None, rng: np.random.Generator) -> Emphasis:
-        """For an island. `best` are the residuals of the best formula, if it is to be followed."""
+        """Draws how an island weights its rows. `best` is given if it follows the best formula."""
         return Emphasis()
 
     def losses(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Of each row, as they are reported."""
+        """Returns each row's loss, as it is reported."""
         return (p - y) ** 2
 
     def mean_loss(
         self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, squared: float
     ) -> tuple[float, float]:
-        """In a form that ranks at any scale, and as reported.
+        """Returns the mean loss in a form that ranks at any scale, and as it is reported.
 
         `squared` is the mean squared error as a share of the target's variance.
         """
-        return squared, squared * self.data.spread * self.data.spread
+        if self.reports_squares:
+            return squared, squared * self.data.spread * self.data.spread
+        mean = np.average(self.losses(y, p, weights), weights=weights)
+        return mean, mean
 
     def worst_acceptable(self, least: float) -> float:
-        """The greatest loss of a formula that may be chosen, beside one with the least."""
+        """Returns the greatest loss of a formula that may be chosen, beside one with the least."""
         return math.inf

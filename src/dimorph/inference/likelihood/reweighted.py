@@ -20,100 +20,87 @@ CONVERGED = 0.01  # nats: a step that loses less was not too long, but at the op
 
 
 class Reweighted(Likelihood):
-    inner_steps: int | None = None  # of least squares, between two reweightings; by default, all
-    may_grow = True
-    halvings = 3  # of a step that goes uphill
-    _null_loss: float | None = None  # the best constant's, unless the squared error is reported
+    """A likelihood whose `judge` gives the factors, and any response, of each step."""
 
-    def _count_readings(self, precisions: np.ndarray) -> None:
+    may_grow = True
+    inner_steps: int | None = None  # of least squares, between two reweightings; by default, all
+    halvings = 3  # of a step that goes uphill
+    weights_are_precisions = False  # else they count readings
+
+    def _prepare(self) -> None:
         """Splits each row's weight into a count of readings and the root of their precision."""
-        counts = self.shares / precisions
+        counts = self.shares / (self.data.weights[self.picks] if self.weights_are_precisions else 1)
         self.counts = counts * (self.readings / counts.sum())
         self.roots = np.sqrt(self.shares * self.readings / self.counts)
 
     def turns(self, iterations: int) -> int:
+        """Returns the most reweightings of a fit that is given so many iterations."""
         return iterations
 
     def is_settled(self, before: Residuals, after: Residuals) -> bool:
-        """Whether another turn would change nothing, however much this one gained."""
+        """Returns whether another turn would change nothing, however much this one gained."""
         return False
 
     def fit(self, problem: LeastSquares, iterations: int, like: Residuals | None) -> Residuals:
         residuals = self._descend(problem, iterations, like)
-        if residuals.misfit < math.inf:
-            self._step(problem, residuals, 0)
+        if residuals is not FAILED:
+            self._step(problem, residuals, 0)  # which leaves the information under the last weights
         return residuals
 
     def _descend(
-        self, problem: LeastSquares, iterations: int, start: Residuals | None
+        self, problem: LeastSquares, iterations: int, like: Residuals | None = None
     ) -> Residuals:
-        """The first step takes the weights of `start`, if they suit any formula."""
+        """Reweights and steps in turn, and returns the residuals where that ends.
+
+        The first step takes the weights of `like`, if they suit any formula.
+        """
         turns = self.turns(iterations) if iterations and problem.leaves else 0
-        if turns and start and start.factors is not None and start.response is None:
-            best = start._replace(misfit=math.inf)
+        if turns and like and like.factors is not None and like.response is None:
+            best = like._replace(misfit=math.inf)
         else:
-            best = self._judged(problem)
-        for _ in range(turns if best.factors is not None else 0):
-            before = problem.constants.copy()
-            self._step(problem, best, self.inner_steps or iterations)
-            trial = self._downhill(problem, before, best.misfit)
-            if trial is None:
-                problem.constants[:] = before
-                break
-            gain = best.misfit - trial.misfit
-            settled, best = gain < TOLERANCE / iterations**2 or self.is_settled(best, trial), trial
-            if settled or best.error <= self.data.rounding:
+            best = self.judge(problem.values())
+        for _ in range(0 if best.factors is None else turns):
+            last, best = best, self._downhill(problem, best, iterations)
+            is_small = last.misfit - best.misfit < TOLERANCE / iterations**2
+            is_exact = best.error <= self.data.rounding
+            if best is last or is_small or is_exact or self.is_settled(last, best):
                 break
         return best if best.misfit < math.inf else FAILED
 
-    def _downhill(
-        self, problem: LeastSquares, before: np.ndarray, misfit: float
-    ) -> Residuals | None:
-        """Halves the step from the constants `before`, until the misfit is no greater."""
+    def _downhill(self, problem: LeastSquares, last: Residuals, iterations: int) -> Residuals:
+        """Takes a step and halves it until the misfit is no greater, or else takes it back."""
+        before = problem.constants.copy()
+        self._step(problem, last, self.inner_steps or iterations)
         for _ in range(1 + self.halvings):
-            trial = self._judged(problem)
-            if trial is not FAILED and (
-                trial.misfit <= misfit or trial.error <= self.data.rounding
-            ):
+            trial = self.judge(problem.values())
+            is_better = trial.misfit <= last.misfit or trial.error <= self.data.rounding
+            if is_better and trial is not FAILED:
                 return trial
-            if trial.misfit < misfit + CONVERGED:
+            if trial.misfit < last.misfit + CONVERGED:
                 break
             problem.constants[:] = (problem.constants + before) / 2
-        return None
-
-    def _judged(self, problem: LeastSquares) -> Residuals:
-        return self.judge(problem.values()[: len(self.y)])
+        problem.constants[:] = before
+        return last
 
     def _step(self, problem: LeastSquares, residuals: Residuals, iterations: int) -> None:
-        measured = problem.rows.target
-        if residuals.response is not None:
-            problem.aim(residuals.response)
+        """Solves the least-squares problem that these residuals pose."""
+        problem.aim(self.y if residuals.response is None else residuals.response)
         problem.solve(iterations, residuals.factors)
-        if residuals.response is not None and iterations:
-            problem.aim(measured)
-
-    def mean_loss(
-        self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, squared: float
-    ) -> tuple[float, float]:
-        if self._null_loss is None:
-            return super().mean_loss(y, p, weights, squared)
-        mean = float(np.average(self.losses(y, p, weights), weights=weights))
-        return mean / self._null_loss, mean
 
     def deviance(self, problem: LeastSquares, unit: float) -> Callable[[], float]:
-        """By the likelihood ratio, unless the weights are the same for every formula.
+        """Goes by the likelihood ratio, unless the weights are the same for every formula.
 
         Where the noise was fitted to whole readings, it becomes Fisher's F (Bates and Watts 1988).
         """
-        best = self._judged(problem)
+        best = self.judge(problem.values())
         is_even = best.weighting.knee == math.inf and best.noise.kind not in VARIANCES
         if self.infers_noise and is_even and best.response is None:
             return super().deviance(problem, unit)
 
         def ratio() -> float:
-            return 2 * (self._descend(problem, REFIT, None).misfit - best.misfit)
+            return 2 * (self._descend(problem, REFIT).misfit - best.misfit)
 
         freedom = self.freedom(best, problem.parameters)
-        if freedom == ENDLESS_FREEDOM or self.data.has_marks:
+        if freedom == ENDLESS_FREEDOM or not self.has_plain_rows:
             return lambda: unit * ratio()
         return lambda: freedom * np.expm1(ratio() / best.rows)

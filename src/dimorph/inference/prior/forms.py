@@ -6,6 +6,7 @@
 
 import json
 import math
+from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
 
@@ -26,11 +27,13 @@ Unit = dict[int, float]  # the power of each column's unit; the target's is colu
 
 @cache
 def _counts() -> dict[str, dict[str, int]]:
+    """Returns how often the textbook formulas have each outcome, by its context."""
     return json.loads(files("dimorph.inference.prior").joinpath("grammar.json").read_bytes())
 
 
 @cache
 def _cost(choice: Choice) -> float:
+    """Returns minus the log of a choice's probability, with each context smoothed by the wider."""
     context, outcome = choice
     if outcome == "defined":  # who defines an operator expects it
         return min(_cost((context, kind)) for kind in ("exp", "bracket")) / 2
@@ -44,14 +47,14 @@ def _cost(choice: Choice) -> float:
 
 @cache
 def surcharge(op: str) -> float:
-    """What a function costs beyond a bracket, in any context."""
+    """Returns what a function costs beyond a bracket, in any context."""
     if op in ("+", "-", "*", "/", "neg", "pow", "square", "cube", "sqrt", "cbrt"):
         return 0.0
     return max(LEAST_SURCHARGE, _cost((("factor",), kind_of(op))) - _cost((("factor",), "bracket")))
 
 
 def prior(tree: Node, variables: int, units_known: bool) -> tuple[float, str]:
-    """The cost of the form, and a text that names it."""
+    """Returns the cost of the form, and a text that names it."""
     choices, cost, form = derive(tree, variables)
     cost += NO_LAW if tree.op == CONSTANT else sum(map(_cost, choices))
     # Where one constant is round in the columns' units, others are likelier to be.
@@ -61,9 +64,10 @@ def prior(tree: Node, variables: int, units_known: bool) -> tuple[float, str]:
 
 
 def coincidences(tree: Node) -> int:
-    """How many fitted constants the formula would need, to keep its form in other units.
+    """Returns how many fitted constants the formula would need, to keep its form in other units.
 
-    Each is a constant that happens to be round in these units, as the 1 in exp(1*x) or x + 1.
+    Each is a constant that happens to be round in these units, as the 1 in exp(1*x) or x + 1. Their
+    count is the rank of the units that the formula demands to be pure.
     """
     demands: list[Unit] = []
     unit, shifts = _unit(tree, demands)
@@ -71,7 +75,8 @@ def coincidences(tree: Node) -> int:
         demands.append(_product(unit, {-1: 1.0}, -1.0))
     demands, rank = [demand for demand in demands + shifts if demand], 0
     while demands:  # Gaussian elimination
-        pivot, rank = demands.pop(), rank + 1
+        rank += 1
+        pivot = demands.pop()
         column, power = next(iter(pivot.items()))
         reduced = (_product(other, pivot, -other.get(column, 0.0) / power) for other in demands)
         demands = [demand for demand in reduced if demand]
@@ -79,14 +84,16 @@ def coincidences(tree: Node) -> int:
 
 
 def _product(unit: Unit, other: Unit, exponent: float) -> Unit:
+    """Returns the unit times a power of the other."""
     total = {j: unit.get(j, 0.0) + float(exponent) * other.get(j, 0.0) for j in (*unit, *other)}
     return {column: power for column, power in total.items() if abs(power) > 1e-9}
 
 
 def _unit(node: Node, demands: list[Unit]) -> tuple[Unit | None, list[Unit]]:
-    """Adds the units that must be pure to `demands`.
+    """Returns a branch's unit, and adds the units that must be pure to `demands`.
 
-    Also gives those of logarithms' arguments, which a fitted offset may still take up.
+    It also returns the shifts: the units of logarithms' arguments, which a fitted offset may still
+    take up.
     """
     if node.op == VARIABLE:
         return {node.column: 1.0}, []
@@ -96,14 +103,12 @@ def _unit(node: Node, demands: list[Unit]) -> tuple[Unit | None, list[Unit]]:
         if node.op == "where":
             _unit(node.args[0], demands)
         parts = [term for term, _ in terms(node)] if node.op in "+-" else node.args[-2:]
-        found = [_unit(part, demands) for part in parts]
-        known = [unit for unit, _ in found if unit is not _ANY]
+        known, shifts = _units(parts, demands)
         demands += [_product(known[0], unit, -1.0) for unit in known[1:]]
         if node.op in COMPARISONS:
             return {}, []
         has_offset = any(part.is_free for part in parts)
-        shifts = [] if has_offset else [shift for _, inner in found for shift in inner]
-        return known[0] if known else _ANY, shifts
+        return known[0] if known else _ANY, [] if has_offset else shifts
     if (powers := unsigned_factors(node)) != [(node, 1.0)]:
         whole: Unit | None = {}
         shifts = []
@@ -113,10 +118,20 @@ def _unit(node: Node, demands: list[Unit]) -> tuple[Unit | None, list[Unit]]:
             whole = _ANY if whole is _ANY or unit is _ANY else _product(whole, unit, exponent)
             (shifts if linear and exponent == 1 else demands).extend(inner)
         return whole, shifts
-    found = [_unit(arg, demands) for arg in node.args]
-    demands += [shift for _, inner in found for shift in inner]
-    units = [unit for unit, _ in found if unit]
+    units, shifts = _units(node.args, demands)
+    demands += shifts
     if node.op == "log":
         return {}, units
     demands += units
     return {}, []
+
+
+def _units(nodes: Sequence[Node], demands: list[Unit]) -> tuple[list[Unit], list[Unit]]:
+    """Returns the units of those branches that have a known one, and the shifts of all."""
+    known, shifts = [], []
+    for node in nodes:
+        unit, inner = _unit(node, demands)
+        shifts += inner
+        if unit is not _ANY:
+            known.append(unit)
+    return known, shifts

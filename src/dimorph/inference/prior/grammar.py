@@ -29,12 +29,12 @@ _WHICH_ROUND = math.log(
 
 
 def unsigned_factors(node: Node) -> list[tuple[Node, float]]:
-    """A sign is no choice."""
+    """Returns a product's factors without its sign, which is no choice."""
     return [factor for factor in factors(node) if factor[0] != _MINUS]
 
 
 def derive(tree: Node, variables: int) -> tuple[list[Choice], float, str]:
-    """The choices, in a table in which so many columns vary; a cost; and the form.
+    """Returns the choices, in a table in which so many columns vary; a cost; and the form.
 
     The cost is of what needs no statistics: which variables, which round numbers, in any order.
     The form is equal for formulas that differ only in their constants or their order.
@@ -45,19 +45,22 @@ def derive(tree: Node, variables: int) -> tuple[list[Choice], float, str]:
 
 
 class _Deriver:
+    """Each method notes the choices that write its part, and returns that part's form."""
+
     def __init__(self, variables: int) -> None:
         self.variables, self.many = variables, "many" if variables > 1 else "one"
         self.choices: list[Choice] = []
         self.cost = 0.0
 
     def sum(self, node: Node, parent: str, depth: str) -> str:
-        """`depth` says whether it stands within a function."""
+        """Chooses how many terms, and whether an offset. `depth` says if it is in a function."""
         every = [term for term, _ in terms(node)]
         varying = [term for term in every if term.op != CONSTANT]
         for k in range(len(varying) + 1):
             outcome = "more" if k < len(varying) else "end"
             self.choices.append((("term", str(min(k, 3)), parent), outcome))
-        offset, several = len(varying) < len(every), "sum" if len(varying) > 1 else "single"
+        offset = len(varying) < len(every)
+        several = "sum" if len(varying) > 1 else "single"
         if varying:
             self.choices.append((("offset", several, parent), "yes" if offset else "no"))
         self.cost += sum(ROUND.get(term.number, 0.0) for term in every if term.op == CONSTANT)
@@ -66,10 +69,12 @@ class _Deriver:
         return "+".join([*forms, "c"] if offset else forms)
 
     def term(self, node: Node, parent: str, depth: str, several: str) -> str:
+        """Chooses the bare variables of a product, and then the kinds of its other factors."""
         every = unsigned_factors(node)
         bare = [(base, e) for base, e in every if base.op == VARIABLE]
         others = [(base, e) for base, e in every if base.args]
-        self.cost += sum(1 + ROUND.get(b.number, -1.0) for b, _ in every if b.op == CONSTANT)
+        numbers = [base.number for base, _ in every if base.op == CONSTANT]
+        self.cost += sum(1 + ROUND[number] for number in numbers if number in ROUND)
         count, variables = len(bare), max(self.variables, len(bare))
         for k in range(min(count + 1, variables)):
             context = "variable", str(min(k, 3)), self.many, parent, several
@@ -87,6 +92,7 @@ class _Deriver:
         return "*".join(sorted(forms))
 
     def factor(self, node: Node, kind: str, depth: str) -> str:
+        """Chooses the function of this kind, and its arguments."""
         if kind == "bracket":
             return f"({self.sum(node, kind, depth)})"
         if kind == "power" and node.args[0].op == CONSTANT:  # an exponential in another base
@@ -102,7 +108,9 @@ class _Deriver:
         return f"{node.op}({','.join(sorted(forms) if kind == 'kink' else forms)})"
 
     def exponent(self, exponent: float, kind: str, used: set[float], parent: str) -> str:
-        size, base = abs(exponent), kind if kind in ("variable", "bracket", "exp") else "function"
+        """Chooses an exponent's size and sign. `used` are the term's sizes so far, other than 1."""
+        size = abs(exponent)
+        base = kind if kind in ("variable", "bracket", "exp") else "function"
         outcome = _EXPONENTS.get(size, "round" if size in ROUND else "fitted")
         if size != 1 and size in used:
             outcome = "same"
@@ -123,9 +131,10 @@ class _Deriver:
 
 
 def _differ_by_whole(size: float, other: float) -> bool:
-    """With either sign."""
+    """Returns whether the sum or the difference of two exponents is a whole number."""
     return any(abs(math.remainder(size + sign * other, 1)) < 1e-9 for sign in (1, -1))
 
 
 def kind_of(op: str) -> str:
+    """Returns the kind of factor that an operator makes."""
     return "defined" if isinstance(op, Defined) else _KINDS.get(op, op)

@@ -31,6 +31,7 @@ class LinkFunction(NamedTuple):
 
 
 def _exp(values: np.ndarray) -> np.ndarray:
+    """Returns exponentials that never overflow."""
     return np.exp(values.clip(-LARGEST_EXPONENT, LARGEST_EXPONENT))
 
 
@@ -56,18 +57,21 @@ class Spline:
         self._size = np.linalg.norm(curves - self._along_line @ _line(z)) / np.sqrt(len(z))
 
     def _cubes(self, z: np.ndarray) -> np.ndarray:
+        """Returns the cubed distances from each knot."""
         return np.abs(z - self._knots[:, None]) ** 3
 
     def __call__(self, z: np.ndarray) -> np.ndarray:
+        """Returns the basis functions at these values."""
         return (self._basis @ self._cubes(z) - self._along_line @ _line(z)) / (self._size or 1.0)
 
 
 def _line(z: np.ndarray) -> np.ndarray:
+    """Returns the two columns of a straight line."""
     return np.array([np.ones(len(z)), z])
 
 
 class Design:
-    """Of the variables as they are, or of the logarithms of those that have one."""
+    """A design matrix in the variables as they are, or in the logarithms of those that have one."""
 
     def __init__(self, sample: RivalSample, logarithms: bool, is_plane: bool) -> None:
         self.sample, self.is_plane = sample, is_plane
@@ -75,7 +79,8 @@ class Design:
         values = self._transformed(sample.columns)
         self._unit = np.abs(values).max(axis=1, keepdims=True, initial=0)
         values = values / self._unit
-        self._mean, self._deviation = (f(values, axis=1, keepdims=True) for f in (np.mean, np.std))
+        self._mean = values.mean(axis=1, keepdims=True)
+        self._deviation = values.std(axis=1, keepdims=True)
         z = (values - self._mean) / self._deviation
         self._ends = z.min(axis=1, keepdims=True) - BEYOND, z.max(axis=1, keepdims=True) + BEYOND
         knots = KNOTS if len(z) > 2 else KNOTS_OF_FEW
@@ -84,29 +89,29 @@ class Design:
             for k, j in enumerate(() if is_plane else sample.variables[:CURVED])
             if len(sample.levels[j]) >= FEW_VALUES
         }
-        self.on_sample, sizes = (
-            self.matrix(sample.columns),
-            [*map(len, self.blocks(sample.columns))],
-        )
+        self.on_sample = self.matrix(sample.columns)
+        sizes = list(map(len, self._blocks(sample.columns[:, :1])))
         self.kinds = np.repeat(range(len(sizes)), sizes)  # of each column but the intercept
         shares = [1 / max(len(z), 1), 1 / max(len(sample.partitions), 1)]
         self.first_scales = np.array([*shares, CURVE_SHARE, PRODUCT_SHARE, PRODUCT_SHARE])
 
     def _transformed(self, columns: np.ndarray) -> np.ndarray:
+        """Returns the variables, or their logarithms."""
         values = columns[self.sample.variables].astype(float)
         for line, start in zip(values, self.starts, strict=True):
             if start is not None:
                 line[:] = np.log(np.maximum(line + start, 1e-300))
         return values
 
-    def blocks(self, columns: np.ndarray) -> list[list[np.ndarray]]:
-        """Its columns by their kind: slopes, labels, curves, products, and slopes by group."""
+    def _blocks(self, columns: np.ndarray) -> list[list[np.ndarray]]:
+        """Returns the columns by kind: slopes, labels, curves, products, and slopes by group."""
         z = (self._transformed(columns) / self._unit - self._mean) / self._deviation
-        z, partitions = z.clip(*self._ends), self.sample.partitions.items()
-        labels = [
-            (columns[c] == code) - 1 / count for c, count in partitions for code in range(count)
-        ]
-        curves = [curve for k, spline in self._splines.items() for curve in spline(z[k])]
+        z = z.clip(*self._ends)
+        labels, curves = list[np.ndarray](), list[np.ndarray]()
+        for partition, count in self.sample.partitions.items():
+            labels += [(columns[partition] == code) - 1 / count for code in range(count)]
+        for k, spline in self._splines.items():
+            curves.extend(spline(z[k]))
         # So that a product does not grow as a square:
         soft = 2 * np.tanh(z[: 0 if self.is_plane else MULTIPLIED] / 2)
         blocks = [[*z], labels, curves, [a * b for a, b in combinations(soft, 2)]]
@@ -114,8 +119,8 @@ class Design:
         return [*blocks, [a * b for a in labels for b in soft] if has_room else []]
 
     def matrix(self, columns: np.ndarray) -> np.ndarray:
-        """The intercept first."""
-        return np.array([np.ones(columns.shape[1]), *chain(*self.blocks(columns))])
+        """Returns the design at these rows, with the intercept first."""
+        return np.array([np.ones(columns.shape[1]), *chain(*self._blocks(columns))])
 
 
 class Smooth:
@@ -126,7 +131,7 @@ class Smooth:
 
     def __init__(self, design: Design, link: LinkFunction) -> None:
         self.design, self.link, sample = design, link, design.sample
-        y, counts, matrix = sample.y, sample.shares * sample.readings, design.on_sample
+        y, counts, matrix = sample.y, sample.counts, design.on_sample
         mean = y if link is IDENTITY else y + INWARD * (sample.mean - y)
         predictor, typical_slope = link.of(mean), float(link.slope(np.array(sample.mean)))
         unit = float(np.std(predictor / sample.spread)) * sample.spread or 1.0  # of the predictor
@@ -165,10 +170,12 @@ class Smooth:
         self.complexity = (volume + penalties @ weights**2 / last_noise - used_up) / 2
 
     def predict(self, columns: np.ndarray) -> np.ndarray:
+        """Returns the mean reading at these rows."""
         return self.link.inverse(self.weights @ self.design.matrix(columns))
 
 
 def links_for(sample: RivalSample) -> list[LinkFunction]:
+    """Returns the links that the target's range allows."""
     least, most = sample.range
     if most == 1:
         return [IDENTITY, LOGIT]
@@ -177,7 +184,7 @@ def links_for(sample: RivalSample) -> list[LinkFunction]:
 
 
 def plain_rivals(sample: RivalSample) -> list[Smooth]:
-    """The first is the plane. A plane in the logarithms, under the log link, is a power law."""
+    """Returns the rivals, the plane first. With logs on both sides, a plane is a power law."""
     has_logarithms = any(sample.start(j) is not None for j in sample.variables)
     scales = (False, True) if has_logarithms else (False,)
     designs = [Design(sample, logarithms, flat) for logarithms in scales for flat in (True, False)]

@@ -14,7 +14,7 @@ import numpy as np
 from dimorph.formula.algebra.simplify import usable
 from dimorph.formula.tree import ONE, ZERO, Node, call, chained, free, operators_in, size, variable
 from dimorph.inference.dataset import values_of
-from dimorph.inference.linear_algebra import TINY, scaled
+from dimorph.inference.linear_algebra import TINY, finite, group_means, scaled
 from dimorph.inference.proposals.stepwise import forward_selection
 from dimorph.inference.smooth.additive import CURVED, IDENTITY, LOG, LOGIT, MULTIPLIED, LinkFunction
 from dimorph.inference.smooth.sample import FEW_VALUES, RivalSample
@@ -24,8 +24,9 @@ KINKS = np.linspace(0.1, 0.9, 9)  # quantiles of a variable's values
 SCALES = (0.2, 0.5, 0.8)  # and those at which a decay or a saturation may set in
 LEAST_RATIO = 1.5  # over a narrower range, every power is all but a straight line
 LEAST_MEAN = 0.02  # of the mean target: where a link's predictor is cut off
-# Further nodes that a term counts for: for each group's value, as a kink, and as a product.
-GROUP_VALUE, KINK, PRODUCT = 0.1, 2.0, 3.0
+GROUP_VALUE, KINK = 0.1, 2.0  # further nodes that a group's value and a kink count for
+SURCHARGES = {"min": KINK, "max": KINK, "*": 3.0, "/": -2.0}  # a weight takes the place of a 1/
+LINK_STEPS = 3  # of Gauss and Newton
 LARGE_TERM = 3.0  # nodes, for one with the target's whole variance
 FAINT_RIDGE = 1e-9
 
@@ -36,11 +37,12 @@ class Term(NamedTuple):
 
 
 def _shapes(sample: RivalSample) -> tuple[list[Node], list[Node]]:
-    """Each variable and its logarithm; and other functions of one variable."""
+    """Returns the functions of one variable: the plain ones, which may multiply, and the rest."""
     plain, bent = list[Node](), list[Node]()
     for rank, j in enumerate(sample.variables):
         x, levels, start = variable(j), sample.levels[j], sample.start(j)
-        (plain if rank < MULTIPLIED else bent).append(x)
+        leading = plain if rank < MULTIPLIED else bent
+        leading.append(x)
         if rank >= CURVED or len(levels) < FEW_VALUES:
             continue
         is_narrow = levels[0] > 0 and levels[-1] < LEAST_RATIO * levels[0]
@@ -49,7 +51,7 @@ def _shapes(sample: RivalSample) -> tuple[list[Node], list[Node]]:
         if start is not None and not is_narrow:
             started = call("+", x, free(start)) if start else x
             logarithm = call("log", started)
-            (plain if rank < MULTIPLIED else bent).append(logarithm)
+            leading.append(logarithm)
             bent += [call("square", logarithm), call("sqrt", x), call("/", ONE, started)]
             scales = np.quantile(levels[levels > 0], SCALES)
             bent += [call("/", ONE, call("+", x, free(scale))) for scale in scales]
@@ -60,6 +62,8 @@ def _shapes(sample: RivalSample) -> tuple[list[Node], list[Node]]:
 
 
 class Projector:
+    """It selects sums of simple terms that follow the reference on some weighted probes."""
+
     def __init__(self, sample: RivalSample, probes: np.ndarray, weights: np.ndarray) -> None:
         self.sample, self.probes, self.weights = sample, probes, weights
         plain, bent = _shapes(sample)
@@ -73,6 +77,7 @@ class Projector:
             self.terms += [Term(tree, partition) for tree in (ONE, *plain) if tree in self._values]
 
     def _columns(self, term: Term) -> np.ndarray:
+        """Returns the term's values on the probes, in a column for each of its weights."""
         values = self._values[term.tree]
         if term.partition is None:
             return values[None]
@@ -80,19 +85,17 @@ class Projector:
         return (self.probes[term.partition] == groups) * values
 
     def _nodes(self, term: Term) -> float:
-        """That it adds to a sum."""
-        nodes: float = 2 if term.tree == ONE else 3 + size(term.tree) - 2 * (term.tree.op == "/")
-        nodes += PRODUCT * (term.tree.op == "*")
-        nodes += KINK * (term.tree.op in ("min", "max"))
+        """Returns how many nodes the term counts for in a sum, with its weight."""
+        nodes = 2 if term.tree == ONE else 3 + size(term.tree) + SURCHARGES.get(term.tree.op, 0)
         return nodes + GROUP_VALUE * self.sample.partitions.get(term.partition or -1, 0)
 
     def formulas(self, reference: np.ndarray, link: LinkFunction, price: float) -> Iterator[Node]:
-        """With ever more terms. `price` is the mean squared distance that a node is worth."""
-        mean, spread = reference, self.sample.spread
+        """Yields ever longer sums. `price` is the mean squared distance that a node is worth."""
+        mean = reference
         if link is not IDENTITY:
             least = LEAST_MEAN * self.sample.mean
             mean = reference.clip(least, math.inf if link is LOG else 1 - LEAST_MEAN)
-        factors = np.sqrt(self.weights) * link.slope(mean) / spread
+        factors = np.sqrt(self.weights) * link.slope(mean) / self.sample.spread
         predictor = link.of(mean)
 
         # The intercept is always there, so the columns and the target go without their means.
@@ -110,32 +113,30 @@ class Projector:
         beams = forward_selection(lines, target, lambda errors, _: errors, prices, width=BEAM)
         best, idle = float(target @ target), 0
         for beam in islice(beams, MOST_TERMS):
-            best, idle = (beam[0].score, 0) if beam[0].score < best else (best, idle + 1)
+            idle = 0 if beam[0].score < best else idle + 1
+            best = min(best, beam[0].score)
             if idle > PATIENCE:
                 return
             yield self._fitted([self.terms[k] for k in beam[0].picks], reference, mean, link)
 
     def _direction(self, term: Term, predictor: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        """One column for a term that has many: its values with each group's best weight."""
+        """Returns one column for a term that has many: its values with each group's best weight."""
         values = self._values[term.tree]
         if (partition := term.partition) is None:
             return values
         codes = self.probes[partition].astype(int)
-
-        def group_means(of: np.ndarray) -> np.ndarray:
-            return (np.bincount(codes, shares * of) / np.bincount(codes, shares))[codes]
-
         if term.tree == ONE:  # beside the variables, which may differ between the groups too
             terms = [term, *(Term(variable(j)) for j in self.sample.variables[:CURVED])]
             terms += [Term(ONE, other) for other in self.sample.partitions if other < partition]
             return self._solved(terms, predictor, np.sqrt(shares))[0][codes]
-        values = values - group_means(values)
-        return values * np.nan_to_num(group_means(values * predictor) / group_means(values**2))
+        values = values - group_means(codes, values, shares)[codes]
+        covariances = np.bincount(codes, shares * values * predictor)
+        return values * finite(covariances / np.bincount(codes, shares * values**2))[codes]
 
     def _solved(
         self, terms: list[Term], target: np.ndarray, factors: np.ndarray
     ) -> list[np.ndarray]:
-        """Each term's weights, by least squares. Of equal fits it takes the least weights."""
+        """Returns each term's weights by least squares. Of equal fits it takes the least."""
         blocks = [self._columns(term) for term in terms]
         design = np.vstack(blocks) * factors
         sizes = np.abs(design).max(axis=1) + TINY
@@ -145,13 +146,17 @@ class Projector:
     def _fitted(
         self, terms: list[Term], reference: np.ndarray, mean: np.ndarray, link: LinkFunction
     ) -> Node:
-        """A slope that differs by group brings an offset that does, and replaces a shared one."""
-        offsets = [Term(ONE, term.partition) for term in terms if term.partition is not None]
-        differing = {term.tree for term in terms if term.partition is not None}
-        terms = [term for term in terms if term.partition is not None or term.tree not in differing]
+        """Returns the formula with these terms that comes closest to the reference.
+
+        A slope that differs by group brings an offset that does, and replaces a shared slope.
+        """
+        grouped = [term for term in terms if term.partition is not None]
+        offsets = [Term(ONE, term.partition) for term in grouped]
+        replaced = {Term(term.tree) for term in grouped}
+        terms = [term for term in terms if term not in replaced]
         terms = list(dict.fromkeys([*terms, *(offsets or [Term(ONE)])]))
         response = link.of(mean)
-        for _ in range(1 if link is IDENTITY else 3):  # Gauss and Newton's steps
+        for _ in range(1 if link is IDENTITY else LINK_STEPS):
             weights = self._solved(terms, response, np.sqrt(self.weights) * link.slope(mean))
             predictor = sum(w @ self._columns(t) for w, t in zip(weights, terms, strict=True))
             mean = link.inverse(np.asarray(predictor))
@@ -167,11 +172,14 @@ class Projector:
 
 
 def _written(terms: list[Term], weights: list[np.ndarray], link: LinkFunction) -> Node:
-    """Under the log link, offsets become factors and logarithms become powers."""
+    """Returns the formula. Under the log link, offsets become factors and logarithms powers."""
     factors, summands = [], []
     for (tree, partition), values in zip(terms, weights, strict=True):
         is_factor = link is LOG and tree == ONE
-        values = np.exp(values) if is_factor else -values if link is LOGIT else values
+        if is_factor:
+            values = np.exp(values)
+        elif link is LOGIT:  # which is written as 1/(1 + exp(-sum))
+            values = -values
         weight = free(values[0]) if partition is None else ONE.in_groups(values, partition)
         if is_factor:
             factors.append(weight)

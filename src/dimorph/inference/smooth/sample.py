@@ -9,6 +9,8 @@ from dimorph.formula.tree import Node, leaves
 from dimorph.inference.evidence import Fitter
 from dimorph.inference.extrapolation import beyond
 from dimorph.inference.fitting.arrangement import Arrangement
+from dimorph.inference.fitting.layout import identity
+from dimorph.inference.linear_algebra import TINY
 from dimorph.model.noise import Noise
 
 MOST_ROWS = 2048
@@ -18,6 +20,7 @@ MOSTLY_SHARED = 0.9  # of the noise: the readings of a point then tell no more t
 FEW_VALUES = 3  # a variable with no more has none in between
 PROBES = 256  # of each kind
 RESAMPLES = 200
+LEAST_COUNT = 1e-3  # of readings, that a row stands for in a resample
 NEAR_SHARE = 0.3  # of the weight, for probes near the rows
 LAST_VALUES = 3  # of a variable, whose span shows how far the next may lie
 FAR_GAPS = 1.5  # times that span, on average
@@ -33,12 +36,12 @@ class RivalSample:
         data, self.space = fitter.data, fitter.space
         self.places = np.arange(0, fitter.count, math.ceil(fitter.count / MOST_ROWS))
         if one_for_each_point:
-            hashes = data.point_hashes(fitter.picks[self.places])
-            self.places = self.places[np.unique(hashes, return_index=True)[1]]
+            self.places = self.places[np.unique_all(data.points(fitter.picks[self.places])).indices]
         picks = fitter.picks[self.places]
         self.columns, self.y = data.columns(picks), data.y[picks]
         self.shares = fitter.shares[self.places] / fitter.shares[self.places].sum()
         self.readings = len(picks) if one_for_each_point else data.readings(picks)
+        self.counts = self.shares * self.readings
         self.mean, self.spread = float(self.shares @ self.y), data.spread
         self.range = 0.0 if data.is_nonnegative else -math.inf, noise.range[1]  # of the target
 
@@ -50,19 +53,18 @@ class RivalSample:
         self.levels = {j: np.unique(self.columns[j]) for j in self.variables}
 
     def _by_promise(self) -> list[int]:
-        """By how well the target's ranks follow a line or a parabola in each one's."""
+        """Sorts the variables by how well the target follows a line or a parabola, in ranks."""
         varying = self.space.varying[np.ptp(self.columns[self.space.varying], axis=1) > 0]
         lines, target = ranks(self.columns[varying]) - 0.5, ranks(self.y[None])[0] - 0.5
         scores = (lines @ target) ** 2 + (4 * lines**2 @ target) ** 2
         return varying[np.argsort(-scores, kind="stable")].tolist()
 
     def lacks_combinations(self, tree: Node) -> bool:
-        return any(
-            leaf.parameter.partition == self._lacking for leaf in leaves(tree) if leaf.parameter
-        )
+        """Returns whether a formula has no value at some combination of known labels."""
+        return any(identity(leaf).partition == self._lacking for leaf in leaves(tree))
 
     def start(self, column: int) -> float | None:
-        """What to add before taking a logarithm. None if there is none to take.
+        """Returns what to add before taking a logarithm, or None if there is none to take.
 
         Where a further step would reach 0, as from the least dose, 0 is a likely reading too.
         """
@@ -73,29 +75,30 @@ class RivalSample:
         return float(f"{least:.1g}") if levels[0] <= levels[1] - levels[0] else 0.0
 
     def error(self, predicted: np.ndarray) -> float:
-        """As a share of the target's variance."""
+        """Returns the mean squared error as a share of the target's variance."""
         return float(((predicted - self.y) / self.spread) ** 2 @ self.shares)
 
     def resampled_errors(self, predictions: list[np.ndarray]) -> np.ndarray:
-        """Those of each, in each draw of a Bayesian bootstrap (Rubin 1981)."""
-        counts = np.maximum(self.shares * self.readings, 1e-3)
+        """Returns the error of each, in each draw of a Bayesian bootstrap (Rubin 1981)."""
+        counts = np.maximum(self.counts, LEAST_COUNT)
         draws = np.random.default_rng(0).gamma(counts, size=(RESAMPLES, len(counts)))
         squares = ((np.array(predictions) - self.y) / self.spread) ** 2
         errors = np.nan_to_num(draws @ squares.T, nan=np.inf) / draws.sum(axis=1, keepdims=True)
         rounding = (self.space.data.step / self.spread) ** 2 / 12
-        return errors + rounding + 1e-300
+        return errors + rounding + TINY
 
     def probes(self) -> tuple[np.ndarray, np.ndarray]:
-        """Where new rows may fall, with weights: at the rows, near them, and at the ends."""
-        rng, count = np.random.default_rng(0), len(self.y)
-        rows, first, second = rng.choice(count, (3, 2 * PROBES), p=self.shares)
+        """Returns where new rows may fall, with weights: at the rows, near them, at the ends."""
+        rng = np.random.default_rng(0)
+        rows, first, second = rng.choice(len(self.y), (3, 2 * PROBES), p=self.shares)
         probes, is_far = self.columns[:, rows], np.arange(2 * PROBES) >= PROBES
         for j, levels in self.levels.items():
             x = self.columns[j]
             if len(levels) <= FEW_VALUES:
                 continue
-            gaps, last = rng.exponential(FAR_GAPS, len(rows)), [LAST_VALUES, -1 - LAST_VALUES]
-            ends = beyond(levels[[0, -1], None], gaps, levels[last, None])
+            gaps = rng.exponential(FAR_GAPS, len(rows))
+            near_ends = levels[[LAST_VALUES, -1 - LAST_VALUES], None]
+            ends = beyond(levels[[0, -1], None], gaps, near_ends)
             if 0 < levels[0] <= levels[1] - levels[0]:  # one more step would reach 0
                 ends[0, gaps > np.median(gaps)] = 0
             if levels[0] > 0:
@@ -112,7 +115,7 @@ class RivalSample:
 
 
 def _lacking_partition(groups: dict[int, Arrangement]) -> int | None:
-    """That of all label columns together, if some combinations of labels have no group in it."""
+    """Returns the partition by all labels together, if some of their combinations have no group."""
     if len(groups) <= 2:
         return None
     *singles, joint = groups.values()
@@ -122,7 +125,7 @@ def _lacking_partition(groups: dict[int, Arrangement]) -> int | None:
 
 
 def ranks(lines: np.ndarray) -> np.ndarray:
-    """Within each line: from 0 to 1, and equal for equal values."""
+    """Returns the ranks within each line, from 0 to 1. Equal values get equal ranks."""
     result = np.empty(lines.shape)
     for line, ordered, out in zip(lines, np.sort(lines), result, strict=True):
         out[:] = ordered.searchsorted(line) + ordered.searchsorted(line, "right")
