@@ -23,6 +23,7 @@ from dimorph.formula.algebra.normal_form import (
 from dimorph.formula.algebra.simplify import Inexpressible, Writer, simplify
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operators import COMPARISONS
+from dimorph.formula.parameter import HELD
 from dimorph.formula.tree import ONE, ZERO, Node, call, constant, replaced, size, walk
 
 MAX_REGIMES = 8
@@ -68,14 +69,13 @@ def _sides(node: Node, x: np.ndarray) -> tuple[np.ndarray, Node, Node] | None:
 def has_narrow_side(tree: Node, x: np.ndarray, operators: Collection[str], least: int) -> bool:
     """Tells whether one of these operators has a side with fewer than `least` rows.
 
-    `abs` can hold no constant for a row, so it only needs one that is negative. A max(u, 0) under a
-    root needs no row at all, since it also keeps the formula defined beyond the data.
+    Such a side could serve a bad reading. `abs` can hold no constant for a row, so it only needs
+    one that is negative. A held number is a limit that no search chose, so it needs no row at all.
     """
-    radicands = [node.args[0] for node in walk(tree) if node.op in ("sqrt", "pow")]
 
     def is_narrow(node: Node) -> bool:
-        if node in radicands and node.op == "max" and node.args[1] == ZERO:
-            return 0 < int(np.sum(evaluate(node.args[0], x) < 0)) < least
+        if node.args[-1].parameter == HELD:
+            return False
         if node.op == "abs":
             return not (evaluate(node.args[0], x) < 0).any()
         sides = _sides(node, x)
