@@ -109,6 +109,7 @@ def test_two_last_readings_that_fall_away_are_a_bend_or_lie_in_the_band():
         model = fit(x, y, seed)
         low, high = model.predict_interval([[10.0]], level=0.99)
         assert low <= 14.2 <= high or model.predict([[10.0]]) == pytest.approx(14.2, abs=0.5)
+        assert high - low > 0.01  # no formula has spent a constant on one of the two
 
 
 def test_a_round_value_that_the_data_exclude_is_not_chosen():

@@ -19,6 +19,7 @@ from dimorph.inference.dataset import CHECKED_ROWS
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.finalists import Finalist, Guess, Shortlist
 from dimorph.inference.importance_sampling import NO_WORST_ROWS
+from dimorph.inference.likelihood.normal import ALMOST_EXACT
 from dimorph.inference.memorizing import memorizes
 from dimorph.inference.rivals import LEAST_ODDS, distinct, posterior, unmet_log_odds
 from dimorph.inference.uncertainty import uncertainty
@@ -169,7 +170,8 @@ class _Choice(Shortlist):
         """Returns the nats for faults that are too dear to look for during the search."""
         noise, tree, space = fit.residuals.noise, fit.tree, self.space
         has_outliers = fit.residuals.weighting.cutoff < math.inf
-        is_exact = fit.error <= space.data.rounding or (has_outliers and not noise.absolute)
+        fits_the_rest = has_outliers and (fit.error <= ALMOST_EXACT or not noise.absolute)
+        is_exact = fit.error <= space.data.rounding or fits_the_rest
         if is_exact and memorizes(self.fitter.problem(tree), fit.residuals.factors):
             return math.inf
         return TUNED.near_pole_cost if extrapolation.singularity(tree, space, noise.range) else 0.0

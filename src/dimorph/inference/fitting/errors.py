@@ -27,6 +27,7 @@ class Errors(NamedTuple):
         return np.hypot.reduce(self.modes, axis=0)
 
 
+@np.errstate(all="ignore")
 def normalized(information: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns the matrix scaled to a diagonal of ones, and the factor on each row and column."""
     scale = finite(information.diagonal() ** -0.5)
@@ -40,7 +41,6 @@ def inverse(information: np.ndarray) -> np.ndarray:
     return np.linalg.inv(unit + 1e-13 * np.eye(len(unit))) * scale[:, None] * scale
 
 
-@np.errstate(all="ignore")
 def from_information(information: np.ndarray) -> Errors:
     """Returns the errors of one group, where Fisher's information is all that is at hand."""
     unit, scale = normalized(information)
