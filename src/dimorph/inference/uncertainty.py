@@ -102,8 +102,9 @@ def _profiled(
 ) -> np.ndarray:
     """Returns the ways from the first constants to the ends of their profile intervals."""
     given, bounds = problem.constants.copy(), problem.bounds.T.copy()
-    is_redundant = ~modes.any(axis=0)  # such a constant is held, or any interval would be endless
-    units = units_of(np.hypot.reduce(modes, axis=0))  # in which no square overflows
+    errors = np.hypot.reduce(modes, axis=0, initial=0)
+    is_redundant = errors == 0  # such a constant is held, or any interval would be endless
+    units = units_of(errors)  # in which no square overflows
     count = len(given) if problem.parameters <= MOST_PROFILED else len(problem.leaves)
     covariance = (modes / units)[:, :count].T @ (modes / units)
     deviance, refits = fitter.likelihood.deviance(problem, unit), itertools.count()

@@ -103,7 +103,7 @@ class GroupFitter(Fitter):
     def _chosen(self, problem: LeastSquares, factors: np.ndarray) -> tuple[float, LeastSquares]:
         """Selects stepwise and refits in turn. Returns the gain in nats, and the last problem."""
         floor = self.data.rounding * np.sum((factors * self.data.spread) ** 2)
-        rows = np.count_nonzero(factors)
+        rows = int(np.count_nonzero(factors))
         # New groups start from typical values, and so need more steps.
         steps = UNSEEN_STEPS if self._has_new_groups else STEPS
         prescribed = [identity(leaf).prescribed for leaf in problem.leaves]

@@ -75,7 +75,8 @@ class Starts:
 
     def _between(self, ends: tuple[float, float]) -> np.ndarray:
         """Draws evenly on a logarithmic scale."""
-        return np.exp(self.rng.uniform(*np.log(ends), self.count))
+        low, high = np.log(ends)
+        return np.exp(self.rng.uniform(low, high, self.count))
 
     def _either(self, share: float, a: np.ndarray | float, b: np.ndarray | float) -> np.ndarray:
         """Gives this share of the starts a, and the others b."""

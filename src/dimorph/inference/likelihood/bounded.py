@@ -75,7 +75,7 @@ def half_units(values: np.ndarray) -> np.ndarray:
 def may_be_rounding(y: np.ndarray, error: float, size: int) -> bool:
     """Returns whether it is worth asking if the readings' digits explain a formula's error."""
     is_close = error <= ALMOST_EXACT and len(y) >= ROWS_PER_NODE * size
-    return is_close and half_units(y[:PROBED_ROWS]).any()
+    return is_close and any(half_units(y[:PROBED_ROWS]))
 
 
 class Digits(Likelihood):

@@ -74,11 +74,13 @@ class InferredNoise(Reweighted):
         may_share = 1 < distinct < rows and self.space.precision is None
         self._sample = Readings(
             rows,
-            *map(padded_copy, (y, self.counts, self.roots)),
-            points=points if may_share else points[:0],
-            ranks=self._ranks(),
-            errors=np.zeros(padded(rows)),
-            sums=np.zeros((distinct, 2)),
+            padded_copy(y),
+            padded_copy(self.counts),
+            padded_copy(self.roots),
+            points if may_share else points[:0],
+            self._ranks(),
+            np.zeros(padded(rows)),
+            np.zeros((distinct, 2)),
         )
         self._strictness = self.data.strictness(self.y)
         is_stated = self.space.precision and self.weights_are_precisions  # then it does not grow
