@@ -246,7 +246,8 @@ class Dataset:
 
     def points(self, rows: np.ndarray | slice) -> np.ndarray:
         """Returns a number from 0 on for each of these rows, which is equal for equal inputs."""
-        return np.unique_inverse(row_hashes(self.columns(rows).T))[1]
+        points = self.columns(rows).T
+        return np.unique_inverse(row_hashes(points, np.zeros(len(points))))[1]
 
     def positions(self, rows: np.ndarray) -> np.ndarray:
         """Returns where these rows stand in the user's arrays, with their duplicates."""
