@@ -58,7 +58,9 @@ def find_system(
         engines = [SystemEngine(space, table_search, previous) for space in spaces]
         if len(engines) > 1:  # the order that begins better goes on
             for engine in engines:
-                all(engine.search.filter.has_time() for _ in engine.search.begin())
+                for _ in engine.search.begin():
+                    if not engine.search.filter.has_time():
+                        break
         engine = min(engines, key=lambda engine: engine.search.least)
         try:
             return engine.result(engine.run(on_progress))

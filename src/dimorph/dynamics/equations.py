@@ -34,6 +34,7 @@ class Statement(NamedTuple):
     time: float | None = None  # of a start or a dose
 
     def uses(self, state: str) -> bool:
+        """Returns whether the right side names this state."""
         return bool(re.search(rf"(?<!\w){re.escape(without_unit(state))}(?!\w)", self.text))
 
 
@@ -51,6 +52,8 @@ def read_system(text: str, series: Series, operators: Sequence[str]) -> tuple[Sy
     amounts: list[Template] = []  # of the doses
     doses = []  # the state and the time of each
     dosing: set[int] = set()  # the inputs that give doses
+
+    # Parse and check each statement.
     for kind, state, _, right, time in statements:
         if state not in names.states:
             raise InputError(f"the template has no equation for the rate of {state}")
@@ -75,23 +78,20 @@ def read_system(text: str, series: Series, operators: Sequence[str]) -> tuple[Sy
         elif (rates if kind == "rate" else starts).setdefault(j, template) is not template:
             raise InputError("the template has two equations for one state")
 
+    # Fill in the rates and the starts that the template lacks.
     arguments = [variable(j) for j in range(len(variables)) if j not in {*dosing, *readings}]
     for j in {*range(d)} - {*rates}:
         series.require_readings(j)
         unknown = Unknown(names.rates[j])
         unknown.name = names.rates[j]
         rates[j] = Template(call(unknown, *arguments), variables, ())
-
-    # A state needs a start unless it is read, or is the velocity of one that is. That start is a
-    # further constant, or 0 if no other rate depends on the state.
-    read = np.flatnonzero(series.is_read)
-    velocities = [names.rates[j] for j in read]
-    for j, state in enumerate(names.states):
-        if j not in read and j not in starts and state not in velocities:
-            if any(j in columns_in(rate.tree) for i, rate in rates.items() if i != j):
-                starts[j] = Template(variable(len(variables)), variables, (f"{state}(0)",))
-            else:
-                starts[j] = Template(ZERO, variables, ())
+    for j in _needing_starts(names, series):
+        # A start that is not given is a further constant, or 0 if no other rate depends on it.
+        if any(j in columns_in(rate.tree) for i, rate in rates.items() if i != j):
+            start = Template(variable(len(variables)), variables, (f"{names.states[j]}(0)",))
+        else:
+            start = Template(ZERO, variables, ())
+        starts.setdefault(j, start)
 
     templates = {rate: rates[j] for j, rate in enumerate(names.rates)}
     templates |= {f"{names.states[j]}(0)": start for j, start in starts.items()}
@@ -104,6 +104,13 @@ def read_system(text: str, series: Series, operators: Sequence[str]) -> tuple[Sy
     regimen = Regimen(tuple(readings), tuple(starts), origin, tuple(doses), dose_inputs)
     fixed = {j: evaluate(s.tree, ()) for j, s in starts.items() if not columns_in(s.tree)}
     return system, series.arranged(names, regimen, fixed)
+
+
+def _needing_starts(names: SystemNames, series: Series) -> list[int]:
+    """Returns the states that are neither read nor the velocity of one that is."""
+    read = np.flatnonzero(series.is_read)
+    velocities = [names.rates[j] for j in read]
+    return [j for j, state in enumerate(names.states) if j not in read and state not in velocities]
 
 
 def _statements(text: str, names: SystemNames) -> list[Statement]:
@@ -143,6 +150,7 @@ def _statements(text: str, names: SystemNames) -> list[Statement]:
 
 
 def _wrong_left_side(names: SystemNames) -> InputError:
+    """Returns the error that shows how an equation should start."""
     return InputError(
         f"each equation of a template starts with one of {', '.join(names.rates)}, or with the "
         "rate of a state that is not measured, as in "

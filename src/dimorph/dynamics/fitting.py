@@ -22,6 +22,7 @@ from dimorph.hyperparameters import TUNED
 from dimorph.inference.fitting.profile import profile_ends
 from dimorph.inference.fitting.rounding import COSTS, IS_ZERO, VALUES, round_values
 from dimorph.inference.linear_algebra import TINY, basis_of, beyond, regress
+from dimorph.kernels.integration import ABSOLUTE
 from dimorph.kernels.kalman import STARTS_FREELY
 from dimorph.model.derived import PROFILE_LEVEL, student
 from dimorph.parameters.by_group import identity
@@ -54,6 +55,7 @@ def fitted(
     """
     fit = kalman.filtered(tree, variances)
     count = len(fit.values)
+    # The readings must outnumber the constants and the fitted starts.
     starts = max((kalman.data.breaks == STARTS_FREELY).sum(), kalman.series.is_read.sum())
     if fit.misfit == math.inf or count + starts >= kalman.readings:
         return fit
@@ -62,8 +64,9 @@ def fitted(
     # The constants use up some of the readings, so the noise is larger than it looks.
     costs -= count / 2 + kalman.readings / 2 * math.log(1 - count / kalman.readings)
     fit = _descended(fit, np.full(count, hold), iterations, cutoff - costs)
+    # A constant that has no effect has the widest prior. Only a template may have one.
     idle = itertools.compress(fit.system.owners, fit.widths >= WIDEST)
-    if all(leaf.name for leaf in idle):  # a searched constant must do something
+    if all(leaf.name for leaf in idle):
         fit.length = fit.misfit + fit.occam_cost + costs
         fit.form = form
     return fit
@@ -138,6 +141,7 @@ def _stepped_variances(fit: SystemFit, share: float) -> NDArray:
     A full step multiplies each by the squares that it sees over those it expects (MacKay 1992).
     """
     seen, expected = fit.scores
+    # The slope of a variance's own cost counts as if more were expected of it.
     expected = expected * (1 + 2 * VARIANCE_COSTS / (1 + fit.freedom))
     least = fit.filter.least_variances
     if is_even(fit.variances):  # the states have one variance between them
@@ -147,9 +151,10 @@ def _stepped_variances(fit: SystemFit, share: float) -> NDArray:
     variances = fit.variances * factors.clip(1 / MOST_CHANGE, MOST_CHANGE)
     if is_even(variances):
         return variances.clip([least[fit.series.is_read].max(), 0, 0, 0])
+    # None falls so low that it cannot grow back, and one that has no effect stays as it is.
     variances = variances.clip(LEAST_FREEDOM / fit.scores[1])
     variances = np.where(fit.freedom > 0, variances, fit.variances)
-    variances[:, 0] = variances[:, 0].clip(least)
+    variances[:, ABSOLUTE] = variances[:, ABSOLUTE].clip(least)
     return variances
 
 
@@ -179,6 +184,7 @@ def intervals(fit: SystemFit, modes: NDArray, wanted: NDArray) -> NDArray:
     freedom = fit.filter.readings - len(fit.values)
 
     def refit(k: int, values: NDArray) -> tuple[float, NDArray]:
+        """Fits the others with value k held, and returns the deviance and the new values."""
         other = fit.at(values.clip(*bounds), fit.variances)
         if other.misfit < math.inf:
             other = _descended(other, np.arange(len(values)) == k, PROFILE_ITERATIONS)
@@ -195,6 +201,7 @@ def rounded(fit: SystemFit) -> tuple[Node, float]:
     owners = fit.system.owners
     exponents = [node.args[1] for node in walk(fit.system.tree) if node.op == "pow"]
     surcharges = np.c_[[0 if leaf in exponents else ROUND_FACTOR for leaf in owners]]
+    # The price of making each value each round number. Named ones and those by run are kept.
     prices = np.where(IS_ZERO, DROPPED_TERM, COSTS + surcharges)
     prices[:, IS_IRRATIONAL] = np.inf
     prices[[leaf.differs or bool(leaf.name) for leaf in owners]] = np.inf

@@ -22,7 +22,7 @@ from dimorph.inference.fitting.population import marginalized
 from dimorph.kernels import kalman
 from dimorph.kernels.expr.alphabet import alphabet
 from dimorph.kernels.expr.karva import encode
-from dimorph.kernels.integration import STAGES, Samples
+from dimorph.kernels.integration import ABSOLUTE, RELATIVE, STAGES, Samples
 from dimorph.kernels.simd.lanes import WIDTH, aligned_zeros
 from dimorph.kernels.workspace import BLOCK, MAX_NODES, workspace
 from dimorph.model.regimen import rises
@@ -56,20 +56,23 @@ class EncodedSystem:
         self.tree = tree = keyed(tree)
         variables = len(space.names.variables)
         named = space.named(tree)
+        # The named constants are opened first only so that they come first among the parameters.
         trees, self.parameters = opened([*named, *space.equations(tree)], variables)
         self.equations = trees[len(named) :]
         program = space.series.regimen.program(self.equations, variables)
         encoded = (encode(equation, space.alphabet) for equation in program)
         self.symbols, self.numbers = map(np.concatenate, zip(*encoded, strict=True))
 
+        # The values of all parameters in one row, with their bounds and places.
         by_leaf = {leaf: identity(leaf).values or [leaf.value] for leaf in self.parameters}
-        self.values = np.array([value for values in by_leaf.values() for value in values])
+        self.values = np.concatenate([(), *by_leaf.values()])
         self.owners = [leaf for leaf, values in by_leaf.items() for _ in values]
         bounds = [(identity(leaf).low, identity(leaf).high) for leaf in self.owners]
         self.bounds = np.reshape(bounds, (-1, 2)).T
         counts = np.array([*map(len, by_leaf.values())], int)
         runs = np.arange(counts.max(initial=1))[:, None]
-        self.places = counts.cumsum() - counts + runs % counts
+        firsts = counts.cumsum() - counts
+        self.places = firsts + runs % counts
 
     def with_values(self, values: NDArray) -> Node:
         """Returns the candidate with these values. A constant that differs shows its median."""
@@ -93,12 +96,15 @@ class KalmanFilter:
         self.series = series
         self.readings = int(np.isfinite(series.states).sum())
         d = series.dimension
+
+        # Each state's range and noise. One that never goes clearly below 0 has its floor there.
         low, high = series.box[:d].T
         self.spans = spans = np.where(high > low, high - low, np.where(high, np.abs(high), 1.0))
         self.least_variances = least = (LEAST_NOISE * spans) ** 2
         noise = series.roughness + least
         floors = np.where(low > -BELOW_ZERO * np.sqrt(noise), 0.0, -np.inf)
 
+        # Where a state may jump, and where it starts.
         is_formula = np.isin(range(d), series.regimen.readings)
         is_given = is_formula | np.isin(range(d), series.regimen.starts)
         breaks = np.where(series.may_jump & ~is_formula, kalman.MAY_JUMP, kalman.GOES_ON)
@@ -123,6 +129,7 @@ class KalmanFilter:
             self.first_variances = self.even_variances
 
     def has_time(self) -> bool:
+        """Returns whether the deadline is still ahead."""
         return time.perf_counter() < self.deadline
 
     def filtered(self, tree: Node, variances: NDArray) -> SystemFit:
@@ -160,10 +167,12 @@ class KalmanFilter:
         read = self.series.is_read
         if read.all():
             return variances
-        relative = (variances[read, 0] / self.spans[read] ** 2 + variances[read, 1]).min()
+        relative = (
+            variances[read, ABSOLUTE] / self.spans[read] ** 2 + variances[read, RELATIVE]
+        ).min()
         variances = variances.copy()
-        variances[~read, 0] = relative * (HIDDEN_FLOOR * self.spans[~read]) ** 2
-        variances[~read, 1] = relative
+        variances[~read, ABSOLUTE] = relative * (HIDDEN_FLOOR * self.spans[~read]) ** 2
+        variances[~read, RELATIVE] = relative
         return variances
 
 
@@ -183,6 +192,7 @@ class SystemFit:
     form = ""
 
     def __post_init__(self) -> None:
+        """Runs the filter forward and the smoother backward."""
         self.space = self.filter.space
         self.series = self.filter.series
         self.misfit, trace = self.filter.run(
@@ -191,11 +201,13 @@ class SystemFit:
         self.trace = trace
         if self.misfit == math.inf:
             return
+
+        # The smoothed path, and what the noise pays for the degrees of freedom that it takes.
         n, d = trace.means.shape
         self.path, self.path_variances = np.zeros((2, n, d))
         self.scores = np.zeros((2, d, 4))  # see `kalman.smooth`
         kalman.smooth(trace, np.zeros((3, d + 1, d)), self.path, self.path_variances, self.scores)
-        self.freedom = self.variances * self.scores[1]  # the degrees that each variance takes
+        self.freedom = self.variances * self.scores[1]
         self.misfit += np.sum(VARIANCE_COSTS * np.log1p(self.freedom))
         if not (self.space.functions or is_even(self.variances)):
             self.misfit += UNEVEN_COST
@@ -204,7 +216,7 @@ class SystemFit:
         # the parameters. The Jacobian has those in the values.
         self.errors = (trace.errors * np.sqrt(trace.precisions)).ravel()
         self.slopes = self.jacobian = self.whitened(trace.slopes[:, :, d:])
-        if len(self.system.places) > 1:
+        if len(self.system.places) > 1:  # a run's value moves only that run's readings
             self.jacobian = np.zeros((n * d, len(self.values)))
             np.put_along_axis(self.jacobian, self.system.places[self.runs], self.slopes, 1)
         if not np.isfinite(self.misfit + np.square(self.slopes).sum()):
@@ -241,8 +253,9 @@ class SystemFit:
     @cached_property
     def widths(self) -> NDArray:
         """The width of each value's prior, as a share of it: 1, or what would double a rate."""
+        # A constant's effect on a state, from row to row, as a share of that state's whole change.
         moves = np.square(np.diff(self.path, axis=0)[~self.series.starts[1:]]).sum(axis=0)
-        slopes = np.square(self.trace.slopes[:, :, len(moves) :]).sum(axis=0)
+        slopes = np.square(self.trace.slopes[:, :, self.series.dimension :]).sum(axis=0)
         effects = (slopes / (moves + self.filter.least_variances)[:, None]).max(axis=0)
         widths = np.empty(len(self.values))
         widths[self.system.places] = (effects**-0.5).clip(1, WIDEST)
@@ -285,7 +298,8 @@ class SystemFit:
     @property
     def is_exact(self) -> bool:
         """Whether no state drifts, and all readings have about the least noise that is allowed."""
-        greatest = self.variances[:, 0] + self.variances[:, 1] * self.filter.spans**2
+        absolute, relative = self.variances[READING].T
+        greatest = absolute + relative * self.filter.spans**2
         is_noisy = self.series.is_read & (greatest >= 2 * self.filter.least_variances)
         return not any(is_noisy | self.drifts)
 
@@ -319,4 +333,4 @@ class SystemFit:
 
 def is_even(variances: NDArray) -> bool:
     """Returns whether they are those of plain least squares: one variance for all readings."""
-    return not variances[:, 1:].any()
+    return not variances[:, RELATIVE:].any()

@@ -40,11 +40,14 @@ class PrintedSystem:
     def __init__(self, fit: SystemFit) -> None:
         self.space = space = fit.space
         fit = _rewritten(fit, space.factored(fit.tree))
+        # Each value's relative error with the others held says which of its digits may go.
         slacks = fit.widths * np.sqrt(fit.inflation / fit.precision.diagonal())
         slacks[[bool(leaf.name) for leaf in fit.system.owners]] *= NAMED_SLACK
         short = fit.system.with_values(np.array([*map(_shortest, fit.values, slacks)]))
-        self.fit = fit = _rewritten(fit, unrounded(min(short, fit.tree, key=space.breaches)))
+        tree = min(short, fit.tree, key=space.breaches)  # short, unless that breaks a limit
+        self.fit = fit = _rewritten(fit, unrounded(tree))
 
+        # The modes are independent changes of the values, of one standard deviation each.
         found = from_information(fit.precision)
         units = fit.widths * np.abs(fit.values) * math.sqrt(fit.inflation)
         is_known = (found.standard[0] < UNDETERMINED) & ~found.blind.any(axis=0)
@@ -110,6 +113,7 @@ class PrintedSystem:
         noise = self._noise(j, READING, is_real)
         errors = np.abs(fit.series.states - fit.path)[:, j]
         is_far = errors > OUTLIER_DISTANCE * (noise.at(fit.path[:, j]) + math.sqrt(least))
+        # If half of the readings are far off, the fault is the system's.
         are_few = 2 * is_far.sum() < np.isfinite(errors).sum()
         return replace(noise, outliers=fit.series.rows[is_far].tolist()) if are_few else noise
 

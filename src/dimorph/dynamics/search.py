@@ -38,6 +38,7 @@ TRIES, MOST_TRIES = 3, 9  # fits of one form: of one that is not the best, and b
 POLYNOMIAL_STEPS, STEPS = 3, 4  # for each function: at first, and then in each round
 EVALUATIONS, GROWTH = 25_000, 0.25  # of the first search for formulas; and more in each round
 TIME_SHARE = 0.7  # of the time that is left, for such a search
+LEAST_ROWS = 4  # of its table
 LARGEST = 30  # nodes, in its formulas
 MOST_TAKEN, SHORTER = 10, 3  # of them: those nearest in size to its choice, less so many nodes
 POWER_LAW_ITERATIONS = 150  # since constants that start near 0 gain slowly at first
@@ -106,7 +107,7 @@ class SystemSearch:
         self.offer(first.tree, first.variances)
         if self.functions:
             self._replace_all(first)
-        else:
+        else:  # the fit may have ended with either kind of noise, so both get a turn
             self.offer(first.tree, self.filter.even_variances)
             self.offer(first.tree, self.filter.first_variances)
         if self.space.options.template and "pow" in self.space.operators:
@@ -127,6 +128,7 @@ class SystemSearch:
         if not (tree := self.space.simplified(given)):
             return
         form = self.space.prior(tree)[1]
+        # A form that has had its tries must promise to be the best of all.
         to_beat = self.least if self.tries[form] >= TRIES else self.lengths.get(form, math.inf)
         if expected > to_beat - WORTHWHILE or not self.space.allows(tree):
             return
@@ -134,7 +136,7 @@ class SystemSearch:
         fit = fitted(self.filter, tree, variances, self._cutoff())
         if fit.length == math.inf:
             return
-        if self.run_gain or not self.functions:
+        if self.run_gain or not self.functions:  # see `_try_runs`
             fit = self._by_run(fit)
         if settle and any(fit.drifts) and fit.length < self.least + MARGIN:
             again = fitted(self.filter, fit.tree, fit.next_variances(steady=True), fit.length)
@@ -205,7 +207,9 @@ class SystemSearch:
         kinds += regression.sums(), regression.sums(anew=False)
 
         # The best of each kind come first, then the second best, then the rest.
-        ranked = [(min(rank, 2), *found) for kind in kinds for rank, found in enumerate(kind)]
+        ranked = []
+        for kind in kinds:
+            ranked += [(min(rank, 2), *proposal) for rank, proposal in enumerate(kind)]
         most_tries = self.tries.total() + TRIALS
         for rank, change, part in sorted(ranked, key=lambda row: row[:2]):
             is_promising = change < (MARGIN if rank else WIDE_MARGIN)
@@ -229,13 +233,10 @@ class SystemSearch:
         """
 
         def offered(part: Node, parent: SystemFit) -> SystemFit:
+            """Fits the parent with this function to the end, offers it and returns it."""
             tree = with_parts(parent.tree, {k: part})
-            fit = fitted(
-                self.filter,
-                tree,
-                parent.next_variances(steady=True),
-                iterations=POWER_LAW_ITERATIONS,
-            )
+            variances = parent.next_variances(steady=True)
+            fit = fitted(self.filter, tree, variances, iterations=POWER_LAW_ITERATIONS)
             self.offer(fit.tree, fit.variances)
             return fit
 
@@ -258,7 +259,7 @@ class SystemSearch:
     def _evolved(self, fit: SystemFit, k: int) -> Iterator[Node]:
         """Yields formulas for the kth function, from a search of the weak form's table."""
         *X, y, weights = WeakForm(fit, k).table(self.rng).T.copy()
-        if len(y) <= SHORTER:
+        if len(y) < LEAST_ROWS:
             return
         name = self.space.functions[k]
         variables = self.space.system.parameters(name)
@@ -270,12 +271,17 @@ class SystemSearch:
                 raise KeyboardInterrupt
             wanted = model.entry().size - SHORTER
             for entry in sorted(model.front, key=lambda e: abs(e.size - wanted))[:MOST_TAKEN]:
-                # Multiplied out, and with what seemed round in the table to be fitted again.
-                with suppress(Inexpressible):
-                    terms = self.space.terms(entry.tree, k, expand=True).items()
-                    yield sum_of({unrounded(term): free(factor.value) for term, factor in terms})
-                if self.space.options.constraints:  # a constant may lie right on a limit
-                    yield entry.tree
+                yield from self._versions(entry.tree, k)
+
+    def _versions(self, part: Node, k: int) -> Iterator[Node]:
+        """Yields a formula as found and multiplied out, with its round numbers set free."""
+        with suppress(Inexpressible):
+            found = self.space.terms(part, k)
+            expanded = self.space.terms(part, k, expand=True)
+            for terms in [expanded] if len(expanded) == len(found) else [found, expanded]:
+                yield sum_of({unrounded(term): free(c.value) for term, c in terms.items()})
+        if self.space.options.constraints:  # a constant may lie right on a limit
+            yield part
 
     def _table_options(self, k: int) -> Options:
         """Returns the budget and the limits of a search for the kth function's formula."""

@@ -252,7 +252,9 @@ class Series:
         stride = self._stride(math.ceil(n / count))
         inside = self._stretches(count, stride)
         starts = self.starts | (inside & ~np.roll(inside, 1))
-        kept = starts | np.roll(starts, -1) | (np.arange(n) % stride == 0)
+
+        # Every `stride`th row is kept, and both ends of each run.
+        kept = (np.arange(n) % stride == 0) | starts | np.roll(starts, -1)
         for read in map(np.flatnonzero, np.isfinite(self.states).T):  # a rare state keeps more
             kept[read[:: max(1, stride * len(read) // n)]] = True
         for column in self.inputs.T:  # an input keeps its corners
@@ -260,8 +262,10 @@ class Series:
             sharpest = np.argsort(bends)[-int(CORNER_SHARE * count) :]
             kept[1 + sharpest[bends[sharpest] > CORNER * np.ptp(column)]] = True
         kept |= self.values[:, len(self.names.variables) :].any(axis=1)  # and each pulse stays
+
         rows = np.flatnonzero(kept & inside)
-        rows = rows[~(starts[rows] & np.r_[starts[rows[1:]], True])]  # one row is no run
+        is_last = np.r_[starts[rows[1:]], True]
+        rows = rows[~(starts[rows] & is_last)]  # one row is no run
         taken = {name: getattr(self, name)[rows] for name in ("times", "values", "rows", "codes")}
         return replace(self, starts=starts[rows], **taken)
 
@@ -285,11 +289,12 @@ class Series:
         run = np.cumsum(self.starts)
 
         def squared_change(rows: int) -> NDArray:
-            """Returns its mean over so many rows, or infinity if most runs are shorter."""
+            """Returns each state's mean one in so many rows, or infinity if runs are too short."""
             within = run[rows:] == run[:-rows]
             steps = (states[rows:] - states[:-rows])[within]
             return (steps**2).mean(axis=0) if 2 * within.sum() > len(run) else np.array(np.inf)
 
+        # The change from one row to the next is mostly noise, so that much is allowed too.
         most = squared_change(1) + SMOOTH**2 * states.var(axis=0)
         stride = 1
         while stride < widest and all(squared_change(wider := min(2 * stride, widest)) <= most):

@@ -197,6 +197,7 @@ class SystemSpace:
         return self.by_run(with_parts(tree, simple), self._asked_by_run)
 
     def _simplify_part(self, part: Node, k: int, factor: bool) -> Node:
+        """Returns the kth function in its normal form, or factored."""
         return Writer(self.operators, factor).tree(Algebra(self.positive[k]).normal(part))
 
     def factored(self, tree: Node) -> Node:
@@ -229,8 +230,8 @@ class SystemSpace:
             return {}
         tree = keyed(tree)
         sides = self.equations(tree)
-        constants = opened([*self.named(tree), *sides], 0)[1]
-        # A mere number suits a state of any unit, as 0 does.
+        _, constants = opened([*self.named(tree), *sides], 0)
+        # A side with no variable and no free constant is a mere number. Like 0, it has any unit.
         symbols = {*constants, *map(variable, range(len(self.names.variables)))}
         times = self.as_times(ZERO if symbols.isdisjoint(walk(side)) else side for side in sides)
         found = infer_units(times, self.units, [*constants, *self._hidden]) if times else {}

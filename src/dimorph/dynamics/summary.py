@@ -64,15 +64,17 @@ def summary(fits: list[SystemFit], run: Run, state: dict) -> Result:
     """Returns the result of a search whose fits are these, in order of merit."""
     # One that drifts may blow up when it runs free of the readings, and then loses its place.
     stable = (f for f in fits[:MOST_LISTED] if not any(f.drifts) or np.isfinite(f.simulated).all())
-    fits = distinct(fits[fits.index(next(stable, fits[0])) :])
+    best = next(stable, fits[0])
+    fits = distinct(fits[fits.index(best) :])
     printed = [*map(PrintedSystem, fits)]
     agreement = Agreement(printed[0])
     system = _dynamics(fits, printed, agreement)
 
+    # Each rate also gets a model like a table's. The first one holds the state of the search.
     fit = printed[0].fit
-    whole = fit.space.series
+    whole = fit.space.series  # before thinning
     options = fit.space.options.to_json()
-    box = whole.box.copy()
+    box = whole.box.copy()  # in which a hidden state gets the range of its path
     hidden = np.flatnonzero(~whole.is_read)
     box[hidden] = np.c_[fit.path.min(axis=0), fit.path.max(axis=0)][hidden]
     ranges = tuple(map(tuple, box.tolist()))
@@ -109,16 +111,20 @@ def _dynamics(
     shares = posterior([rival.length for rival in fits], unmet, TEMPER)
     firsts, lasts = _pieces(fit)
     pieces = np.c_[series.rows[firsts], series.rows[lasts], series.codes[firsts]]
+    # Noise may put the fitted start of a positive state below 0.
     floors = np.where(series.is_read, fit.filter.data.floors, -np.inf)
-    parts = space.parts(fit.tree).items() if space.options.template else ()
     names = space.names
+    parts = {}  # the functions that the user's template names
+    for name, part in space.parts(fit.tree).items():
+        if space.options.template and name not in names.rates:
+            parts[name] = Formula(part, space.system.parameters(name))
     jumps = fit.trace.jumps
     system = Dynamics(
         names=names,
         rivals=[
             one.rival(p, firsts, one is chosen) for one, p in zip(printed, shares, strict=True)
         ],
-        parts={f: Formula(p, space.system.parameters(f)) for f, p in parts if f not in names.rates},
+        parts=parts,
         constants=chosen.estimates(),
         noise=agreement.noises,
         drift=[*map(chosen.drift, range(series.dimension))],

@@ -51,7 +51,8 @@ class WeakForm:
         velocities = np.diff(fit.path, axis=0)[gaps[1:] > 0] / gaps[gaps > 0, None]
         self.speeds = np.sqrt(np.square(velocities).mean(axis=0) + TINY)
 
-        self.calls = []  # of the function: its arguments, and the rates' slopes in its value
+        # For each call of the function: its arguments, and the rates' slopes in its value.
+        self.calls = []
         points = _points(fit)
         for called in dict.fromkeys(space.system.calls[space.functions[k]]):
             hole = Hole.of(space.system, called, space.parts(fit.tree), space.named(fit.tree))
@@ -74,6 +75,7 @@ class WeakForm:
         """Returns a row of whitened effects for each column of `values` that the function gains.
 
         That is Simpson's rule, in which the flow carries each change to the end of its interval.
+        From the middle, the flow is taken as halfway between that of the whole interval and none.
         """
         fit = self.fit
         flow = fit.trace.slopes[:, :, : fit.series.dimension]

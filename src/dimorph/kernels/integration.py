@@ -22,6 +22,8 @@ from dimorph.kernels.workspace import Record
 NUDGE, SMALL = 1e-7, 1e-3  # of a state's size; which counts as at least this share of its range
 STAGES, IMPLICIT_STAGES = 6, 4
 START = STAGES
+# A state's four variances: of a reading, and of its drift in a unit of time.
+ABSOLUTE, RELATIVE, ABSOLUTE_DRIFT, RELATIVE_DRIFT = range(4)
 EXPLICIT, IMPLICIT, CARRIED = range(3)  # the tables of weights
 STEP, ERROR = STAGES, STAGES + 1  # their rows after the stages'
 SAFETY, LEAST_CHANGE, MOST_CHANGE = 0.9, 0.1, 4.0  # factors on the length of a step
@@ -107,6 +109,7 @@ def dot(a: NDArray, b: NDArray) -> float:
 
 @helper
 def set_lanes(row: NDArray, value: float) -> None:
+    """Puts one value in every lane of a row."""
     fill(address(row), value, row.nbytes)
 
 
@@ -201,7 +204,7 @@ def _worst_error(
     for j in range(len(noise)):
         error = step * dot(weights, stages[:, j, 0])
         level = max(stages[START, j, 0] ** 2, min(variables[j, 0] ** 2, data.spans[j] ** 2))
-        allowed = data.tolerance**2 * (noise[j, 0] + noise[j, 1] * level)
+        allowed = data.tolerance**2 * (noise[j, ABSOLUTE] + noise[j, RELATIVE] * level)
         ratio = error**2 / (allowed + method * IMPLICIT_TOLERANCE**2 * level)
         worst = max(worst, ratio if ratio < WORST else WORST)  # also for NaN
     return worst

@@ -13,8 +13,12 @@ from numpy.typing import NDArray
 from dimorph.kernels.expr.evaluation import append_karva
 from dimorph.kernels.expr.operations import copy
 from dimorph.kernels.integration import (
+    ABSOLUTE,
+    ABSOLUTE_DRIFT,
     EXPLICIT,
     NUDGE,
+    RELATIVE,
+    RELATIVE_DRIFT,
     START,
     Samples,
     advance,
@@ -72,9 +76,31 @@ def _predict(
         for i in range(j + 1):
             total = dot(product[j], slopes[i])
             for m in range(d):
-                drift = noise[m, 2] * levels[m, 2] + noise[m, 3] * levels[m, 3]
+                drift = dot(noise[m, ABSOLUTE_DRIFT:], levels[m, ABSOLUTE_DRIFT:])
                 total += _halfway(slopes, j, m) * drift * _halfway(slopes, i, m)
             P[j, i] = P[i, j] = total
+
+
+@helper
+def _allow_breaks(trace: Trace, k: int, data: Samples, noise: NDArray, P: NDArray) -> float:
+    """Widens P for each state that starts freely or jumps, and returns the cost of the jumps.
+
+    A jump is a variance as large as the squared error, and is taken if that is the likelier.
+    """
+    cost = 0.0
+    for j, mean in enumerate(trace.means[k]):
+        if data.breaks[k, j] == STARTS_FREELY:
+            P[j, j] += data.spans[j] ** 2
+        if data.breaks[k, j] == MAY_JUMP:
+            error = data.states[k, j] - mean
+            square = error**2 / (P[j, j] + noise[j, ABSOLUTE] + noise[j, RELATIVE] * mean**2)
+            if square > 1 + math.log1p(square) + 2 * JUMP_COST:
+                trace.jumps[k, j] = error
+                P[j, j] += error**2
+                cost += JUMP_COST
+        for i in range(len(noise)):
+            trace.covariances[k, j, i] = P[j, i]
+    return cost
 
 
 @helper
@@ -87,13 +113,14 @@ def _update(
     """
     error = precision = cost = 0.0
     levels = trace.levels[k, j]
-    levels[0] = 1.0
-    levels[1] = x[j] ** 2
+    levels[ABSOLUTE] = 1.0
+    levels[RELATIVE] = x[j] ** 2
     if not math.isnan(data.states[k, j]):
         error = data.states[k, j] - x[j]
         state_variance = max(P[j, j], 0.0)
-        levels[1] += min(state_variance, error**2)
-        variance = state_variance + noise[j, 0] + noise[j, 1] * levels[1]
+        # A relative noise goes with the true value, which may be larger than the predicted one.
+        levels[RELATIVE] += min(state_variance, error**2)
+        variance = state_variance + dot(levels[:ABSOLUTE_DRIFT], noise[j])
         square = error**2 / variance
         excess = max(square / data.outlier, 1.0)
         cost = (math.log(variance) + square / excess) / 2
@@ -102,6 +129,8 @@ def _update(
         precision = 1 / (variance * excess)
     trace.errors[k, j] = error
     trace.precisions[k, j] = precision
+
+    # With the gains K = P[j]/variance, x becomes x + K error, and P becomes P - K P[j]'.
     d = len(x)
     gains = trace.gains[k, j]
     column = P[d]  # a spare row, for a copy of the jth
@@ -135,6 +164,7 @@ def run_filter(
     every row. Their variables are the states, the inputs, and a run's row of `constants`. A state's
     `noise` is four variances: of a reading, absolute and relative, and likewise of its drift.
     """
+    # Load the equations. The queue holds the first node of each, and then the end of the last.
     work = space[0]
     work.inputs = address(variables)
     work.input_stride = variables.strides[0]
@@ -147,7 +177,7 @@ def run_filter(
     d = len(noise)
     first_constant = data.guesses.shape[1]
     states = stages[START]
-    x = scratch[0, 0]
+    x = scratch[0, 0]  # the states' means
     nudges = scratch[0, 1]
     P = scratch[1]
     pace = math.inf, EXPLICIT, budget
@@ -155,9 +185,8 @@ def run_filter(
     for k, gap in enumerate(data.gaps):
         slopes = trace.slopes[k]
         levels = trace.levels[k]
-        breaks = data.breaks[k]
 
-        # Integrate from the corrected states of the row before.
+        # Integrate from the corrected states of the row before, with this run's constants.
         if k == 0 or data.runs[k] != data.runs[k - 1]:
             for i, value in enumerate(constants[min(data.runs[k], len(constants) - 1)]):
                 set_lanes(variables[first_constant + i], value)
@@ -165,14 +194,14 @@ def run_filter(
         for j in range(d):
             nudges[j] = set_nudged(states, j, x[j], data.spans[j])
         pace = advance(work, variables, stages, data, k, noise, scratch[2:], pace)
-        if pace[2] <= 0:
+        if pace[-1] <= 0:  # the budget is spent
             return math.inf
 
         # Apply the starts and doses of this row, and read off the means and the slopes.
         for j in range(d):
-            levels[j, 2] = gap
-            levels[j, 3] = gap * (x[j] ** 2 + states[j, 0] ** 2) / 2
-            if STARTS_FREELY <= breaks[j] <= STARTS_AS_GIVEN:
+            levels[j, ABSOLUTE_DRIFT] = gap
+            levels[j, RELATIVE_DRIFT] = gap * (x[j] ** 2 + states[j, 0] ** 2) / 2
+            if STARTS_FREELY <= data.breaks[k, j] <= STARTS_AS_GIVEN:
                 set_lanes(states[j], data.guesses[k, j])
         if equations > d:
             copy(address(variables), address(states), states.nbytes)
@@ -186,18 +215,7 @@ def run_filter(
 
         # Widen the covariance, and then let the readings correct the states.
         _predict(slopes, levels, noise, P, scratch[2])
-        for j in range(d):
-            if breaks[j] == STARTS_FREELY:
-                P[j, j] += data.spans[j] ** 2
-            if breaks[j] == MAY_JUMP:  # by the likelier of the two explanations
-                error = data.states[k, j] - x[j]
-                square = error**2 / (P[j, j] + noise[j, 0] + noise[j, 1] * x[j] ** 2)
-                if square > 1 + math.log1p(square) + 2 * JUMP_COST:
-                    trace.jumps[k, j] = error
-                    P[j, j] += error**2
-                    cost += JUMP_COST
-            for i in range(d):
-                trace.covariances[k, j, i] = P[j, i]
+        cost += _allow_breaks(trace, k, data, noise, P)
         for j in range(d):
             cost += _update(trace, k, j, data, noise, x, P)
     return cost if cost < math.inf else math.inf
@@ -241,7 +259,7 @@ def _quadratic_form(N: NDArray, u: NDArray, out: NDArray) -> float:
 
 @helper
 def _add_scores(scores: NDArray, levels: NDArray, j: int, first: int, u: float, D: float) -> None:
-    """Adds u² and its expectation D to the scores of two variances of the jth state."""
+    """Adds u² and its expectation D to the scores of the jth state's `first` and next variance."""
     for part in range(first, first + 2):
         scores[0, j, part] += levels[j, part] * u**2
         scores[1, j, part] += levels[j, part] * D
@@ -273,7 +291,7 @@ def smooth(
                 N[j, i] -= vector[i]
             r[j] += u
             N[j, j] += D
-            _add_scores(scores, levels, j, 0, u, D)
+            _add_scores(scores, levels, j, ABSOLUTE, u, D)
         for j in range(d):
             P = trace.covariances[k, j]
             path[k, j] = trace.means[k, j] + dot(P, r)
@@ -281,7 +299,9 @@ def smooth(
             half = product[d]
             for i in range(d):
                 half[i] = _halfway(slopes, i, j)
-            _add_scores(scores, levels, j, 2, dot(half, r), _quadratic_form(N, half, vector))
+            _add_scores(
+                scores, levels, j, ABSOLUTE_DRIFT, dot(half, r), _quadratic_form(N, half, vector)
+            )
         for j in range(d):  # and through the interval: r becomes S' r, and N becomes S' N S
             vector[j] = dot(r, slopes[:, j])
             _quadratic_form(N, slopes[:, j], product[j])

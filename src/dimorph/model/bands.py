@@ -48,16 +48,18 @@ def _paths(
     """Returns random paths of one rival, by row, state and draw."""
     count = len(rival.values)
     d = len(given.start)
+    # A draw changes the `count` values, and then the d starts of each piece.
     modes = np.reshape(rival.modes, (len(rival.modes), count + d * len(system.starts)))
     draws = rng.normal(size=(len(modes), pairs))
     draws *= np.sqrt(system.freedom / rng.chisquare(system.freedom, pairs))  # Student's t
     changes = modes.T @ np.c_[draws, -draws]
     places = rival.places(given.run)
     constants = _moved(np.take(rival.values, places), changes[places])
-    pieces = system.pieces_from(given.start)
+    pieces = system.pieces_from(given.start)  # none if the start was not fitted, and so is exact
     shifts = changes[count + d * pieces[0] :][:d] if pieces else np.zeros((d, 2 * pairs))
 
     def kick(states: NDArray, time: float) -> NDArray:
+        """Draws the drift of so much time, which is a random walk."""
         return _scatter(system.drift, states, rng) * math.sqrt(time)
 
     drifts = any(drift.at(1.0) for drift in system.drift)

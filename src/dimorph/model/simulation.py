@@ -106,6 +106,7 @@ class Simulation:
         is_single = start.ndim == 1
 
         def rates(time: float, flat: NDArray) -> NDArray:
+            """Returns the rates of all paths, in SciPy's order."""
             found = self._values(
                 self.rates, flat.reshape(shape).T, inputs + time * slopes
             ).T.ravel()
@@ -155,6 +156,7 @@ def _compiled(rate: Node, point: NDArray, sizes: NDArray) -> Function:
         return RAMP * float(np.nan_to_num(max(moves), posinf=0) or 1.0)
 
     def function(node: Node, args: list[Function]) -> Function:
+        """Returns a node's function, from those of its arguments."""
         op = node.op
         if op == CONSTANT:
             return lambda _: node.value

@@ -67,6 +67,7 @@ class Estimate:
 
     @property
     def constant(self) -> Constant:
+        """The same figures as a table's model gives them."""
         ends = self.interval or (math.nan, math.nan)
         return Constant(self.name, self.group, self.value, self.standard_error, self.unit, *ends)
 
@@ -93,6 +94,7 @@ class RivalSystem:
 
     @property
     def values(self) -> list[float]:
+        """The values of all parameters in one row."""
         return [value for values in self.parameters.values() for value in values]
 
     @property
@@ -113,17 +115,21 @@ class RivalSystem:
         return [parse(text, (*variables, *self.parameters))[0] for text in self.equations]
 
     def formulas(self, variables: tuple[str, ...], runs: Groups) -> Iterator[Formula]:
-        """Yields each equation with its numbers, whose ties are their places among the values."""
+        """Yields each equation with its numbers, whose ties are their places among the values.
+
+        A constant that differs by run stays a variable, with a table of its values.
+        """
         for tree in self.trees(variables):
-            columns = [*map(variable, range(len(variables)))]
+            columns = [*map(variable, range(len(variables)))]  # what each column becomes
             by_run: dict[str, Any] = {}
-            for name, values in self.parameters.items():
-                if len(values) > 1 and len(columns) in columns_in(tree):
+            for column, (name, values) in enumerate(self.parameters.items(), len(variables)):
+                if len(values) > 1 and column in columns_in(tree):
                     columns.append(variable(len(variables) + len(by_run)))
                     by_run[name] = runs, values
                 else:
                     columns.append(free(values[0], tie=self.names.index(name) + 1))
-            tree = without_double_signs(substituted(tree, columns)) if self.parameters else tree
+            if self.parameters:  # a file of format 2 has none, and its signs must stay
+                tree = without_double_signs(substituted(tree, columns))
             yield Formula(tree, (*variables, *by_run)).with_groups(by_run)
 
     def slopes(self, formula: Formula) -> NDArray:
@@ -156,6 +162,7 @@ class Dynamics:
 
     @property
     def runs(self) -> Groups:
+        """The runs, by their labels."""
         return Groups(self.run_columns, self.run_labels)
 
     @property
@@ -194,6 +201,7 @@ class Dynamics:
         )
 
     def require_modes(self) -> None:
+        """Refuses a model from a file that lacks what intervals need."""
         if math.isnan(self.freedom):
             raise InputError("this model was saved without its uncertainty: refit it")
 

@@ -143,6 +143,7 @@ def _in_names(system: Dynamics) -> dict[str, Formula]:
 
 
 def _rivals_table(system: Dynamics) -> Listing:
+    """Returns a row for each rival, with the chosen one first."""
     rows = []
     for k, rival in enumerate(system.rivals):
         sides = _sides(system, k)
