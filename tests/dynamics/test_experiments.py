@@ -132,6 +132,16 @@ def test_a_sum_that_the_data_keep_is_kept(isomers):
     assert system.predict(anywhere).sum(axis=1) == pytest.approx(0, abs=1e-12)
 
 
+@pytest.mark.parametrize(("unit", "conserved"), [("g", ["A + B"]), ("mL", [])])
+def test_a_conserved_sum_adds_only_like_units(unit, conserved):
+    t = np.linspace(0, 6, 80)
+    left = 5 * np.exp(-0.63 * t)
+    frame = pd.DataFrame(noisy(np.c_[left, 6 - left], 0.005), columns=["A", "B"])
+    system = fit(t, frame, units={"A": "g", "B": unit, "t": "s"})
+    assert system.conserved_ == conserved
+    assert system.predict([[2.0, 4.0]])[0] == pytest.approx([-1.26, 1.26], rel=0.02)
+
+
 @pytest.fixture(scope="module")
 def dosed():
     t = np.linspace(0, 24, 50)

@@ -67,8 +67,11 @@ class SystemSpace:
         self.operators = resolve_operators(options.operators)
         self.max_size = options.max_size or DEFAULT_MAX_SIZE
         system, self.series = read_system(template, given, self.operators)
+        self.units = options.units and read_units(
+            options.units, given.names.variables, given.names.time
+        )
         is_limited = template or options.constraints or options.max_size
-        self.conserved = [] if is_limited else conserved_sums(given)
+        self.conserved = [] if is_limited else [*filter(self._can_add, conserved_sums(given))]
         self.system = conserving(system, self.conserved, given) if self.conserved else system
         self.names = self.series.names
         self.functions = [*self.system.calls]
@@ -80,14 +83,16 @@ class SystemSpace:
         self._simplified_part = lru_cache(CACHED)(self._simplify_part)
         self._read_limits()
 
-        self.units = options.units and read_units(
-            options.units, given.names.variables, given.names.time
-        )
         self._hidden = [*map(variable, range(given.dimension, self.series.dimension))]
         try:
             self.units_in(self.candidate(free(1)))
         except Mismatch as fault:
             raise fault.in_template() from None
+
+    def _can_add(self, weights: NDArray) -> bool:
+        """Returns whether the states that have a weight are alike in their units, if known."""
+        states = np.flatnonzero(weights)
+        return not (self.units and np.ptp(self.units.dimensions[:, states], axis=1).any())
 
     def _read_limits(self) -> None:
         """Sorts the constraints: each binds a constant, the functions or a named rate."""
@@ -182,7 +187,8 @@ class SystemSpace:
         """Returns the cost of a candidate's form, and a text that names the form."""
         parts = enumerate(self.parts(without_lone_ties(tree)).values())
         cost, form = system_prior([self.terms(part, k) for k, part in parts], self.arities)
-        return cost, repr([form, [k for k, leaf in enumerate(leaves(tree)) if leaf.differs]])
+        by_run = [k for k, leaf in enumerate(leaves(tree)) if leaf.differs]
+        return cost, repr([form, by_run])
 
     def simplified(self, tree: Node, factor: bool = False) -> Node | None:
         """Returns the candidate simplified, or None if that needs a forbidden operator.

@@ -113,6 +113,7 @@ class WeakForm:
         fit = self.fit
         n = len(fit.path)
         hats = _hats(fit.series.starts, max(n / MOST_WINDOWS, rng.uniform(*WINDOW_ROWS)))
+        # How wrong each rate may be at each point: by its drift in the interval, and a little more.
         drifts = (fit.variances * fit.trace.levels)[DRIFT].sum(axis=2) ** 0.5
         drifts = interpolated(np.arange(n), drifts / fit.series.gaps[:, None])
         rate_widths = np.tile(DRIFT_WIDTH * drifts + LEAST_WIDTH * self.speeds, (2, 1))
@@ -120,10 +121,12 @@ class WeakForm:
         for args, slopes in self.calls:
             values = evaluate(self.part, args)
             relative = values * rng.uniform(*RELATIVE_WIDTH)
-            widths = np.hypot(relative, _moving_rates_by(rate_widths, slopes))
+            widths = np.hypot(relative, _moving_rates_by(rate_widths, slopes))  # of the prior
+            # Bayesian linear regression: for columns C, the mean is (CC' + I)⁻¹ C errors.
             columns = self._integrals(slopes, hats * widths[:, None])
             covariance = np.linalg.inv(columns @ columns.T + np.eye(len(columns)))
             values += hats @ (covariance @ columns @ fit.errors) * widths
+            # The weights are the inverse posterior variances, but none stands far out.
             variances = (hats @ covariance.diagonal() * widths**2)[:n]
             weights = 1 / (variances + np.quantile(variances, BEST_KNOWN))
             tables.append(np.c_[args.T[:n], values[:n], weights])

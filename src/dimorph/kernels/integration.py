@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from dimorph.kernels.expr.evaluation import evaluate
 from dimorph.kernels.expr.operations import copy, fill
-from dimorph.kernels.jit import helper
+from dimorph.kernels.jit import helper, inlined
 from dimorph.kernels.simd.lanes import STRIDE, address, load, store
 from dimorph.kernels.workspace import Record
 
@@ -145,7 +145,7 @@ def _rates(work: Record, variables: NDArray, floors: NDArray, out: NDArray) -> N
                 variables[j, lane] = max(variables[j, lane], floor)
 
 
-@helper
+@inlined
 def _combine(out: NDArray, base: NDArray, stages: NDArray, weights: NDArray, step: float) -> None:
     """Fills `out` with base + step*Σ weights[s]*stages[s]."""
     for at in range(0, base.nbytes, STRIDE):
@@ -194,7 +194,7 @@ def _solve(rows: NDArray, jacobian: NDArray, scale: float, matrix: NDArray) -> N
             rows[j, lane] /= matrix[j, j]
 
 
-@helper
+@inlined
 def _worst_error(
     variables: NDArray, stages: NDArray, data: Samples, noise: NDArray, method: int, step: float
 ) -> float:

@@ -27,7 +27,7 @@ from dimorph.kernels.integration import (
     set_lanes,
     set_nudged,
 )
-from dimorph.kernels.jit import helper, kernel
+from dimorph.kernels.jit import helper, inlined, kernel
 from dimorph.kernels.simd.lanes import address
 
 # What may happen to a state at a row. It goes on; or it starts anew, from anywhere near its guess
@@ -52,8 +52,9 @@ class Trace(NamedTuple):
     def empty(cls, n: int, d: int, constants: int) -> Self:
         """Returns the arrays for n rows of d states. A row that is not reached has no mean."""
         shapes = (d + constants,), (), (d,), (d,), (), (), (4,), ()
-        trace = cls(*(np.zeros((n, d, *shape)) for shape in shapes))
+        trace = cls(*(np.empty((n, d, *shape)) for shape in shapes))
         trace.means[:] = np.nan
+        trace.jumps[:] = 0
         return trace
 
 
@@ -76,12 +77,13 @@ def _predict(
         for i in range(j + 1):
             total = dot(product[j], slopes[i])
             for m in range(d):
-                drift = dot(noise[m, ABSOLUTE_DRIFT:], levels[m, ABSOLUTE_DRIFT:])
+                drift = noise[m, ABSOLUTE_DRIFT] * levels[m, ABSOLUTE_DRIFT]
+                drift += noise[m, RELATIVE_DRIFT] * levels[m, RELATIVE_DRIFT]
                 total += _halfway(slopes, j, m) * drift * _halfway(slopes, i, m)
             P[j, i] = P[i, j] = total
 
 
-@helper
+@inlined
 def _allow_breaks(trace: Trace, k: int, data: Samples, noise: NDArray, P: NDArray) -> float:
     """Widens P for each state that starts freely or jumps, and returns the cost of the jumps.
 
@@ -120,7 +122,7 @@ def _update(
         state_variance = max(P[j, j], 0.0)
         # A relative noise goes with the true value, which may be larger than the predicted one.
         levels[RELATIVE] += min(state_variance, error**2)
-        variance = state_variance + dot(levels[:ABSOLUTE_DRIFT], noise[j])
+        variance = state_variance + noise[j, ABSOLUTE] + noise[j, RELATIVE] * levels[RELATIVE]
         square = error**2 / variance
         excess = max(square / data.outlier, 1.0)
         cost = (math.log(variance) + square / excess) / 2
