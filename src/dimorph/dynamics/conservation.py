@@ -30,6 +30,7 @@ def conserved_sums(series: Series) -> list[NDArray]:
         if len(complete := states[np.isfinite(states).all(axis=1)]) > 2:
             runs.append(complete)
     freedom = sum(len(run) - 1 for run in runs)
+    # The greatest weight is as large as keeps the count of sums within its limit.
     most = min(MOST_WEIGHT, int(MOST_SUMS ** (1 / d)) - 1)
     if freedom < LEAST_READINGS or d < 2 or not most:
         return []
@@ -38,6 +39,7 @@ def conserved_sums(series: Series) -> list[NDArray]:
     for weights in _constant_sums(sums, runs, freedom):
         # A multiple of one that is kept would hide a trend in the rest, so it must lack a term.
         is_new = not any(weights[other > 0].all() for other in kept)
+        # It must also be independent of those, and leave some state free to change.
         if is_new and len(kept) < np.linalg.matrix_rank([*kept, weights]) < d:
             kept.append(weights)
     return kept

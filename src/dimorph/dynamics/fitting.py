@@ -122,6 +122,7 @@ def _gauss_newton_step(fit: SystemFit, held: NDArray) -> NDArray:
     gradient = fit.widths * (fit.errors @ fit.jacobian)
     step = np.zeros(len(held))
     while (moving := ~held).any():
+        # The normal equations, less what the steps of the held values already do.
         rest = gradient - fit.precision @ (step * held / fit.widths)
         solved = np.linalg.solve(fit.precision[moving][:, moving], rest[moving])
         step[moving] = fit.widths[moving] * solved
