@@ -216,6 +216,8 @@ def rounded(fit: SystemFit) -> tuple[Node, float]:
         tie_price=TIE + math.log(len(fit.system.parameters)),
         least_gain=LEAST_GAIN,
     )
+
+    # A round one becomes a pure number, and a tied one its leader or minus that.
     new = {owners[k].key: exact(found.values[k]) for k in found.pure}
     for k, leader in reversed(found.ties):
         same = new.get(owners[leader].key, with_value(owners[leader], found.values[leader]))

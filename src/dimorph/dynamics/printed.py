@@ -149,6 +149,7 @@ def _shortest(value: float, slack: float) -> float:
         # Zeros that run on for several digits before the error begins are no coincidence.
         last_place = 10.0 ** (math.floor(math.log10(abs(value))) - digits)
         odds = max(SHORT_ODDS * last_place / abs(value * slack), 1)
+        # Those odds pay for twice their logarithm in χ².
         if short in shortenings(value, slack * math.sqrt(DIGITS_ALLOWANCE + 2 * math.log(odds))):
             return short
     return value

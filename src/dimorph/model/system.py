@@ -186,11 +186,13 @@ class Dynamics:
             {*map(len, by_state)} == {d}
             and len(self.sizes) in (0, d)
             and self.names.variables == models[0].training.variables
+            # The regimen and the pieces name only states, inputs and runs that exist.
             and max(subjects)[0] < d
             and max(regimen.readings, default=0) < d
             and max(regimen.amounts, default=-1) < len(self.names.inputs)
             and len(self.pieces) in (0, len(self.starts))
             and all(run < runs for _, _, run in self.pieces)
+            # Each rival has all equations, a value for one run or for each, and whole modes.
             and all(
                 len(rival.equations) == len(subjects)
                 and {*map(len, rival.parameters.values())} <= {1, runs}
