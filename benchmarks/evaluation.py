@@ -14,14 +14,31 @@ import pyoperon as operon
 
 from dimorph.formula.tree import Node, call, variable
 from dimorph.kernels import symbols as s
+from dimorph.kernels.expr.evaluation import append_karva, use_inputs
 from dimorph.kernels.expr.karva import encode
-from dimorph.kernels.lsq.levenberg_marquardt import values
-from dimorph.kernels.simd.lanes import aligned_copy, aligned_zeros
-from dimorph.kernels.workspace import MEMO_VARIABLES, workspace
+from dimorph.kernels.expr.plan import forget, plan, run
+from dimorph.kernels.jit import kernel
+from dimorph.kernels.simd.lanes import address, aligned_copy, aligned_zeros
+from dimorph.kernels.workspace import BLOCK, MEMO_VARIABLES, workspace
 
 EXPRESSIONS, NODES, ROWS, VARIABLES, ROUNDS = 1000, 31, 1024, 5, 15
 ARITHMETIC = ["+", "-", "*", "/"]
 OPERON_NODES = {"+": "Add", "-": "Sub", "*": "Mul", "/": "Div"}
+
+
+@kernel
+def values(space, symbols, constants, inputs, out):
+    """Evaluates each row of `symbols` in turn, as an island does, into the rows of `out`."""
+    work = space[0]
+    forget(work)
+    use_inputs(work, inputs)
+    for k in range(len(symbols)):
+        work.nodes = 0
+        append_karva(work, symbols[k], constants[k], 0)
+        plan(work)
+        work.homes[0], work.moves[0] = address(out[k]), -1
+        for start in range(0, ROWS, BLOCK):
+            run(work, start, BLOCK)
 
 
 def random_tree(size: int, operators: list[str], rng: np.random.Generator) -> Node:

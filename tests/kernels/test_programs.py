@@ -15,8 +15,12 @@ from dimorph.formula.tree import call, constant, definitions, variable
 from dimorph.kernels import symbols as s
 from dimorph.kernels.expr import karva
 from dimorph.kernels.expr.alphabet import alphabet
-from dimorph.kernels.lsq.levenberg_marquardt import Program, Rows, fit_constants, values
-from dimorph.kernels.simd.lanes import WIDTH, aligned_zeros
+from dimorph.kernels.expr.evaluation import append_karva, use_inputs
+from dimorph.kernels.expr.operations import copy
+from dimorph.kernels.expr.plan import forget, plan, run
+from dimorph.kernels.jit import kernel
+from dimorph.kernels.lsq.levenberg_marquardt import Program, Rows, fit_constants
+from dimorph.kernels.simd.lanes import WIDTH, address, aligned_zeros
 from dimorph.kernels.workspace import BLOCK, MAX_COLUMNS, MAX_ROWS, workspace
 
 X, Y = variable(0), variable(1)
@@ -25,6 +29,25 @@ EDGES += [math.pi / 2, math.pi, 709.78, 709.79, 745.1, 745.2, 1e13, 2.0**53, 1e2
 EDGES = np.r_[EDGES, np.negative(EDGES, dtype=float), -0.0, np.nan]
 UNARY, BINARY = ([name for name in OPERATORS if OPERATORS[name].arity == n] for n in (1, 2))
 DEFINED = [define("sigmoid(a) = 1/(1 + exp(-a))"), define("hill(a, n) = a**n/(2 + a**n) - a")]
+
+
+@kernel
+def values(space, symbols, constants, inputs, out):
+    """Evaluates each row of `symbols` in turn, as an island does, into the rows of `out`."""
+    work = space[0]
+    for first in range(0, inputs.shape[1], MAX_ROWS):
+        forget(work)
+        use_inputs(work, inputs)
+        work.inputs += 8 * first
+        work.rows = min(work.rows - first, MAX_ROWS)
+        for k in range(len(symbols)):
+            work.nodes = 0
+            append_karva(work, symbols[k], constants[k], 0)
+            plan(work)
+            for start in range(0, work.rows, BLOCK):
+                rows = min(BLOCK, work.rows - start)
+                run(work, start, rows)
+                copy(address(out[k]) + 8 * (first + start), work.location[0], 8 * rows)
 
 
 def parsed(text):
@@ -91,6 +114,12 @@ def random_tree(rng, nodes, names):
         condition = random_tree(rng, 3, [">", "<=", "min"])
         return call(name, condition, *(random_tree(rng, size, names) for size in sizes))
     return call(name, *(random_tree(rng, size, names) for size in sizes))
+
+
+def test_each_symbol_has_the_code_of_its_name():
+    signs = {"+": "add", "-": "subtract", "*": "multiply", "/": "divide"}
+    signs |= {"<": "less", "<=": "at_most", ">=": "at_least", ">": "greater"}
+    assert {name: getattr(s, signs.get(name, name).upper()) for name in s.CODES} == s.CODES
 
 
 @pytest.mark.parametrize("name", UNARY)
@@ -255,7 +284,7 @@ def test_a_formula_that_is_not_finite_has_no_error_and_keeps_its_constants():
 def bounds(tree, box):
     ones = np.ones((2, WIDTH))
     bounded = fitted(tree, ones, ones[0], box=box, free=[])[2]
-    return (workspace()["low"][0, 0], workspace()["high"][0, 0]) if bounded else None
+    return tuple(workspace()["bounds"][0, 0]) if bounded else None
 
 
 def test_the_bounds_hold_every_value_and_are_tight_for_one_operator():

@@ -224,5 +224,5 @@ def test_the_flood_takes_the_worse_share_of_each_gender_that_has_grown_alike(sha
             floods[bool(alike)] += 1
         ranking, rules = ranked(costs, genders, flood_share=share)
         drowned = _flood(ranking, rules)
-        assert ranking.pools[-1, :drowned].tolist() == expected
+        assert ranking.spare[:drowned].tolist() == expected
     assert min(floods[True], floods[False]) > 20

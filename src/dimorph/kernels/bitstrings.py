@@ -10,12 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dimorph.kernels.jit import helper, inlined, kernel
-from dimorph.kernels.rng import below, bits, gap, mix
-from dimorph.kernels.simd.lanes import popcount
+from dimorph.kernels.rng import INCREMENT, Rng, below, bits, gap, mix
+from dimorph.kernels.simd.lanes import copy_array, popcount
 
 NO_CROSSOVER, UNIFORM_CROSSOVER, BLOCK_CROSSOVER = range(3)
-
-_STRIDE = np.uint64(0x9E3779B97F4A7C15)  # SplitMix64's step
 
 
 class Scheme(NamedTuple):
@@ -31,26 +29,28 @@ class BitPopulation(NamedTuple):
     scores: np.ndarray  # (2N,) whole numbers below len(tally), one for each child
     survivors: np.ndarray  # (N,) the child that each parent was
     tally: np.ndarray
-    rng: np.ndarray
+    rng: Rng
 
 
 def genome_words(blocks: int, block: int) -> int:
+    """Returns the count of 64-bit words in a genome."""
     return block * ((blocks + 63) // 64)
 
 
 def population_bytes(size: int, blocks: int, block: int) -> int:
+    """Returns the memory that `new_population` takes."""
     return 8 * (3 * size * genome_words(blocks, block) + 3 * size + max(blocks + 1, 2 * size))
 
 
-def new_population(size: int, scheme: Scheme, rng: np.ndarray) -> BitPopulation:
-    """Parents whose every bit is a coin toss."""
+def new_population(size: int, scheme: Scheme, rng: Rng) -> BitPopulation:
+    """Returns parents whose every bit is a coin toss."""
     words = genome_words(scheme.blocks, scheme.block)
     population = BitPopulation(
         parents=np.empty((size, words), np.uint64),
         children=np.empty((2 * size, words), np.uint64),
-        scores=np.zeros(2 * size, np.int64),
-        survivors=np.zeros(size, np.int64),
-        tally=np.zeros(max(scheme.blocks + 1, 2 * size), np.int64),
+        scores=np.zeros(2 * size, int),
+        survivors=np.zeros(size, int),
+        tally=np.zeros(max(scheme.blocks + 1, 2 * size), int),
         rng=rng,
     )
     _randomize(population.parents, scheme, rng)
@@ -58,7 +58,7 @@ def new_population(size: int, scheme: Scheme, rng: np.ndarray) -> BitPopulation:
 
 
 def unpack(genomes: np.ndarray, scheme: Scheme) -> np.ndarray:
-    """Booleans of shape (genomes, G), in which each block's bits are neighbours."""
+    """Returns booleans of shape (genomes, G), in which each block's bits are neighbours."""
     octets = genomes.astype("<u8", copy=False).view(np.uint8)
     octets = octets.reshape(len(genomes), scheme.block, -1)
     planes = np.unpackbits(octets, axis=2, count=scheme.blocks, bitorder="little")
@@ -66,7 +66,8 @@ def unpack(genomes: np.ndarray, scheme: Scheme) -> np.ndarray:
 
 
 @kernel
-def _randomize(genomes: np.ndarray, scheme: Scheme, rng: np.ndarray) -> None:
+def _randomize(genomes: np.ndarray, scheme: Scheme, rng: Rng) -> None:
+    """Tosses a coin for each bit but those that pad a plane."""
     width = genomes.shape[1] // scheme.block
     padding = np.uint64(64 * width - scheme.blocks)
     for i in range(len(genomes)):
@@ -76,39 +77,37 @@ def _randomize(genomes: np.ndarray, scheme: Scheme, rng: np.ndarray) -> None:
 
 
 @inlined
-def _copy(source: np.ndarray, target: np.ndarray) -> None:
-    for w in range(len(target)):
-        target[w] = source[w]
-
-
-@inlined
 def _cross(
     mother: np.ndarray, father: np.ndarray, child: np.ndarray, period: int, key: np.uint64
 ) -> None:
-    """The mask repeats every `period` words. It is a function of the index, so this vectorizes."""
+    """Crosses two genomes by a random mask, which repeats every `period` words.
+
+    The mask is a function of the index, so the loop vectorizes.
+    """
     for start in range(0, len(child), period):
         for w in range(period):
             at = np.uint64(start + w)
-            mask = mix(key + np.uint64(w) * _STRIDE)
+            mask = mix(key + np.uint64(w) * INCREMENT)
             child[at] = (mother[at] & mask) | (father[at] & ~mask)
 
 
 @helper
-def _mutate(genomes: np.ndarray, scheme: Scheme, rng: np.ndarray) -> None:
+def _mutate(genomes: np.ndarray, scheme: Scheme, rng: Rng) -> None:
+    """Flips each bit at the rate of mutation, by jumping from one flip to the next."""
     width = genomes.shape[1] // scheme.block
     length = scheme.blocks * scheme.block
     position = gap(rng, scheme.mutation_rate)
     for i in range(len(genomes)):
         while position < length:
             plane, block = divmod(position, scheme.blocks)
-            genomes[i, plane * width + (block >> 6)] ^= np.uint64(1) << np.uint64(block & 63)
+            genomes[i, plane * width + block // 64] ^= np.uint64(1) << block % 64
             position += 1 + gap(rng, scheme.mutation_rate)
         position -= length
 
 
 @kernel
 def breed(population: BitPopulation, scheme: Scheme) -> None:
-    """Two children for each parent, or four for each pair of neighbours, all mutated.
+    """Makes two children for each parent, or four for each pair of neighbours, all mutated.
 
     `select` leaves the parents in random order, so neighbours are random mates. The last of an
     odd number has its two children with the first.
@@ -118,9 +117,9 @@ def breed(population: BitPopulation, scheme: Scheme) -> None:
     period = words // scheme.block if scheme.crossover == BLOCK_CROSSOVER else words
     for i in range(2 * size):
         if scheme.crossover == NO_CROSSOVER:
-            _copy(parents[i >> 1], children[i])
+            copy_array(children[i], parents[i // 2])
         else:
-            mother = 2 * (i >> 2)
+            mother = 2 * (i // 4)
             father = mother + 1 if mother + 1 < size else 0
             _cross(parents[mother], parents[father], children[i], period, bits(population.rng))
     _mutate(children, scheme, population.rng)
@@ -128,10 +127,11 @@ def breed(population: BitPopulation, scheme: Scheme) -> None:
 
 @kernel
 def count_odd_blocks(genomes: np.ndarray, block: int, scores: np.ndarray) -> None:
+    """Writes each genome's count of blocks with odd parity into `scores`."""
     width = genomes.shape[1] // block
     for i in range(len(genomes)):
         genome = genomes[i]
-        count = np.int64(0)
+        count = 0
         if block == 1:  # a loop of its own, which vectorizes
             for w in range(width):
                 count += popcount(genome[w])
@@ -149,6 +149,8 @@ def select(population: BitPopulation) -> None:
     """Makes the better half of the children the parents, in random order. Ties fall at random."""
     scores, survivors, tally = population.scores, population.survivors, population.tally
     size = len(survivors)
+
+    # All above the score `cut` survive, and the `tied` who have it draw for the `places` left.
     cut = 0
     for score in scores:
         tally[score] += 1
@@ -168,29 +170,29 @@ def select(population: BitPopulation) -> None:
             places -= survives
             tied -= 1
         if survives:
-            slot = below(population.rng, kept + 1)
+            slot = below(population.rng, kept + 1)  # which shuffles them
             survivors[kept] = survivors[slot]
             survivors[slot] = i
             kept += 1
     for i in range(size):
-        _copy(population.children[survivors[i]], population.parents[i])
+        copy_array(population.parents[i], population.children[survivors[i]])
 
 
 @kernel
 def diversity(parents: np.ndarray, scheme: Scheme) -> float:
-    """The share of bits in which two neighbours differ, averaged over the pairs."""
+    """Returns the share of bits in which two neighbours differ, averaged over the pairs."""
     pairs = len(parents) // 2
-    different = np.int64(0)
+    different = 0
     for pair in range(pairs):
         first, second = parents[2 * pair], parents[2 * pair + 1]
         for w in range(len(first)):
             different += popcount(first[w] ^ second[w])
-    return float(different / (pairs * scheme.blocks * scheme.block))
+    return different / (pairs * scheme.blocks * scheme.block)
 
 
 @kernel
 def evolve(population: BitPopulation, scheme: Scheme, history: np.ndarray) -> None:
-    """A generation for each row, which gets the parents' share of odd blocks and diversity."""
+    """Runs a generation for each row, which gets the parents' mean fitness and diversity."""
     for generation in range(len(history)):
         breed(population, scheme)
         count_odd_blocks(population.children, scheme.block, population.scores)

@@ -26,15 +26,13 @@ from dimorph.kernels.simd.lanes import (
     total,
     where,
 )
-from dimorph.kernels.workspace import Record
+from dimorph.kernels.workspace import Record, record_type
 
-TRANSFORM = np.dtype(
-    [
-        ("knee", "f8"),  # infinite for absolute noise
-        ("variance", "f8"),  # of the transformed target
-        ("floor", "f8"),  # a smaller variance of the errors is rounding
-        ("cost", "f8", 2),  # its prior and its Jacobian: on the first `TRIAL_ROWS` rows, and on all
-    ]
+TRANSFORM = record_type(
+    knee=float,  # infinite for absolute noise
+    variance=float,  # of the transformed target
+    floor=float,  # a smaller variance of the errors is rounding
+    cost=(float, 2),  # its prior and its Jacobian: on the first `TRIAL_ROWS` rows, and on all
 )
 TRIAL_ROWS = 1024  # on which the transforms compete; the two best then get all rows
 STEEPEST = 10.0  # a row's slope counts for at most so many times its secant
@@ -44,13 +42,19 @@ MOST_OUTLIERS = 0.2  # of the rows
 USUAL_OUTLIERS = 0.05  # their mean share, where there are any
 LEAST_INLIERS = 4.5  # rows
 FIRST_CUT = 4.9  # variances, beyond which a row is suspect
+MOST_TIERS = 10  # of outliers, of which the larger hide the smaller
+TIER_SQUARES, TIER_ROWS = 0.5, 0.75  # a tier must leave less of the squares, and more of the rows
+MOST_CROSSINGS = 5  # iterations for the limit between the two densities
+NO_READINGS = 1e-9  # a count that is only rounding
 OUTLIER_COST = 2.0  # nats, for there being any
 LEANING = 4.0  # nats, for there being an end that they favour
 PROBED = 8  # rows, whose neighbours are looked at
 SMOOTH = 0.2  # variances: three in four of the squared steps between noisy neighbours are more
 FAR = 4.0  # variances, for a neighbour's squared error
 GROSS = 100.0  # the ratio of two squared errors, of which the less is negligible
+FARTHER, NEARER = 1.01, 0.99  # the ratios of two distances, between which they tie
 
+LEAST_WITHIN = 1e-14  # of the squares: what rounding leaves within the points
 SHARED_COST = 2.5  # nats, for there being a shared error
 # Nats for an error that claims all of the target's variance: inputs are chosen because they matter.
 CLAIM_COST = 8.0
@@ -71,7 +75,7 @@ class Readings(NamedTuple):
 
 @inlined
 def _distance(y: Lanes, residual: Lanes, knee: float) -> Lanes:
-    """asinh(y/knee) - asinh(f/knee), with one logarithm."""
+    """Returns asinh(y/knee) - asinh(f/knee), with one logarithm."""
     if knee == math.inf:
         return residual
     middle = y - 0.5 * residual
@@ -87,7 +91,7 @@ def _distance(y: Lanes, residual: Lanes, knee: float) -> Lanes:
 
 @helper
 def _within(data: Readings, rows: int, limit: float) -> tuple[float, float]:
-    """The count of readings whose squared error is at most the limit, and the sum of those."""
+    """Returns the count of readings whose squared error is within the limit, and their sum."""
     count = squares = splat(0.0)
     for at in range(0, 8 * rows, STRIDE):
         error = load(address(data.errors) + at)
@@ -99,12 +103,13 @@ def _within(data: Readings, rows: int, limit: float) -> tuple[float, float]:
 
 @helper
 def _lean_to_an_end(data: Readings, rows: int, limit: float) -> bool:
-    """Whether the outliers gather toward one end of some variable's range."""
+    """Returns whether the outliers gather toward one end of some variable's range."""
     for ranks in data.ranks:
         found, lean = 0, 0.0
         for i in range(rows):
             if data.errors[i] ** 2 > limit:
-                found, lean = found + 1, lean + ranks[i] - 0.5
+                found += 1
+                lean = lean + ranks[i] - 0.5
         # A mean rank has the variance 1/(12 found), so this is half of its z².
         if 6.0 * lean * lean / max(found, 1) > LEANING + math.log(len(data.ranks)):
             return True
@@ -113,71 +118,61 @@ def _lean_to_an_end(data: Readings, rows: int, limit: float) -> bool:
 
 @helper
 def _nearest(data: Readings, rows: int, row: int) -> int:
-    """By the ranks, and of two the one that errs more."""
+    """Returns a row's nearest neighbour by the ranks, and of two the one that errs more."""
     nearest, least = row, math.inf
     for i in range(rows):
         distance = 0.0
         for j in range(len(data.ranks)):
             distance += abs(data.ranks[j, i] - data.ranks[j, row])
-        tied = distance < 1.01 * least and abs(data.errors[i]) > abs(data.errors[nearest])
-        if i != row and (distance < 0.99 * least or tied):
+        tied = distance < FARTHER * least and abs(data.errors[i]) > abs(data.errors[nearest])
+        if i != row and (distance < NEARER * least or tied):
             nearest, least = i, distance
     return nearest
 
 
 @helper
 def _have_company(data: Readings, rows: int, limit: float, variance: float) -> bool:
-    """Whether most outliers have a neighbour that is one too, or that errs far the same way."""
+    """Returns whether most outliers have a neighbour that is one too, or errs far the same way."""
     probed = accompanied = 0
     for i in range(rows):
         square = data.errors[i] ** 2
         if square > limit and probed < PROBED:
             beside = data.errors[_nearest(data, rows, i)]
             is_far = beside**2 > max(FAR * variance, square / GROSS)
-            accompanied += int64(beside**2 > limit or (is_far and beside * data.errors[i] > 0))
+            accompanied += beside**2 > limit or (is_far and beside * data.errors[i] > 0)
             probed += 1
     return 2 * accompanied > probed
 
 
 @helper
 def _end_a_trend(data: Readings, rows: int, limit: float, variance: float) -> bool:
-    """Whether the errors are a smooth curve and no noise, with no outlier far beyond it."""
+    """Returns whether the errors are a smooth curve, with no outlier far beyond it."""
     for i in range(rows):
         if data.errors[i] ** 2 > GROSS * limit:
             return False
     smooth = 0
     for i in range(min(rows, PROBED)):
         step = data.errors[i] - data.errors[_nearest(data, rows, i)]
-        smooth += int64(step * step < SMOOTH * variance)
+        smooth += step * step < SMOOTH * variance
     return smooth >= PROBED - 2
-
-
-@helper
-def _are_a_regime(data: Readings, rows: int, limit: float, variance: float) -> bool:
-    """Bad readings strike anywhere. Rows that err together are a part of the law."""
-    return (
-        _lean_to_an_end(data, rows, limit)
-        or _have_company(data, rows, limit, variance)
-        or _end_a_trend(data, rows, limit, variance)
-    )
 
 
 @helper
 def _outliers(
     data: Readings, rows: int, count: float, squares: float, transform: Record
 ) -> tuple[float, float, float, float]:
-    """The squared error beyond which a row comes from a wide Cauchy, and what those rows cost.
+    """Returns the squared error beyond which a row comes from a wide Cauchy distribution.
 
-    Then the count and the squares of the others.
+    After it come what those rows cost, and the count and the squares of the others.
     """
     kept, rest, limit = count, squares, 0.0
     wide = math.pi / 2 * transform.variance  # a normal with this variance has the Cauchy's peak
-    for _ in range(10):  # large outliers hide smaller ones, so they go tier by tier
+    for _ in range(MOST_TIERS):
         before = rest
         kept, rest = _within(data, rows, FIRST_CUT * rest / kept)
-        if rest > 0.5 * before or kept < 0.75 * count:
+        if rest > TIER_SQUARES * before or kept < TIER_ROWS * count:
             break
-    for _ in range(5):  # the limit is where the two densities cross
+    for _ in range(MOST_CROSSINGS):  # the limit is where the two densities cross
         before, variance = kept, max(rest / kept, transform.floor)
         rarity = math.log(kept / max(count - kept, 1.0))
         limit = variance * (2.0 * rarity + math.log1p(wide / variance))
@@ -185,8 +180,9 @@ def _outliers(
         if kept == before:
             break
     lost = count - kept
-    if not 1e-9 < lost <= MOST_OUTLIERS * count or kept < LEAST_INLIERS:
+    if not NO_READINGS < lost <= MOST_OUTLIERS * count or kept < LEAST_INLIERS:
         return math.inf, math.inf, count, squares
+    # The cost says how many rows are lost, which ones, and what each one reads.
     which = math.lgamma(count + 1.0) - math.lgamma(kept + 1.0) - math.lgamma(lost + 1.0)
     how_many = lost * math.log1p(1.0 / (USUAL_OUTLIERS * count)) + OUTLIER_COST * min(lost, 1.0)
     cost = which + how_many + 0.5 * lost * math.log(wide)
@@ -201,11 +197,12 @@ def _outliers(
 def _shared(
     data: Readings, rows: int, limit: float, count: float, squares: float, transform: Record
 ) -> tuple[float, float, float]:
-    """A point's variance over a reading's, the squares under it, and the cost of that.
+    """Returns a point's variance over a reading's, the squares under it, and the cost of that.
 
     It is the one-way model of random effects, with the ratio from the analysis of variance.
     """
-    sums, weight, points, between = data.sums, 0.0, 0.0, 0.0
+    sums = data.sums
+    weight = points = between = 0.0
     for point in range(len(sums)):
         sums[point, 0] = sums[point, 1] = 0.0
     for i in range(rows):
@@ -213,24 +210,27 @@ def _shared(
             sums[data.points[i], 0] += data.counts[i] * data.roots[i] ** 2
             sums[data.points[i], 1] += data.counts[i] * data.roots[i] * data.errors[i]
     for point in range(len(sums)):
-        if sums[point, 0] > 0.0:
-            points, weight = points + 1.0, weight + sums[point, 0]
-            between += sums[point, 1] ** 2 / sums[point, 0]
-    within = max(squares - between, 1e-14 * squares)
+        precision = sums[point, 0]
+        if precision > 0.0:
+            points += 1.0
+            weight += precision
+            between += sums[point, 1] ** 2 / precision
+    within = max(squares - between, LEAST_WITHIN * squares)
     ratio = (between / within * (count - points) / points - 1.0) * points / weight
     if not 0.0 < ratio < math.inf:
         return 0.0, squares, 0.0
     cost = SHARED_COST + CLAIM_COST * min(between / weight / transform.variance, 1.0)
     for point in range(len(sums)):
-        if sums[point, 0] > 0.0:
-            within += sums[point, 1] ** 2 / sums[point, 0] / (1.0 + sums[point, 0] * ratio)
-            cost += 0.5 * math.log1p(sums[point, 0] * ratio)
+        precision = sums[point, 0]
+        if precision > 0.0:
+            within += sums[point, 1] ** 2 / precision / (1.0 + precision * ratio)
+            cost += 0.5 * math.log1p(precision * ratio)
     return ratio, within, cost
 
 
 @inlined
 def _normal(count: float, squares: float, floor: float) -> float:
-    """Minus the log-likelihood at the best variance, without its term in 2π."""
+    """Returns minus the log-likelihood at the best variance, without its term in 2π."""
     variance = max(squares / count, floor)
     return 0.5 * (count * math.log(variance) + squares / variance)
 
@@ -239,7 +239,7 @@ def _normal(count: float, squares: float, floor: float) -> float:
 def _fit(
     data: Readings, residuals: np.ndarray, rows: int, transform: Record
 ) -> tuple[float, float, float, float]:
-    """The cost, the variance, the outliers' limit and the shared ratio under one transform."""
+    """Returns the cost, variance, outliers' limit and shared ratio under one transform."""
     for at in range(0, 8 * rows, STRIDE):
         y, residual = load(address(data.y) + at), load(address(residuals) + at)
         error = _distance(y, residual, transform.knee) * load(address(data.roots) + at)
@@ -247,16 +247,23 @@ def _fit(
     count, squares = _within(data, rows, math.inf)
     if not (squares < math.inf and count > 0.0):
         return math.inf, math.inf, math.inf, 0.0
-    limit, extra, ratio, floor = math.inf, 0.0, 0.0, transform.floor
+    limit, floor = math.inf, transform.floor
+    extra = ratio = 0.0
     if len(data.ranks):
         edge, cost, kept, rest = _outliers(data, rows, count, squares, transform)
-        pays = cost + _normal(kept, rest, floor) < _normal(count, squares, floor)
-        if pays and not _are_a_regime(data, rows, edge, rest / kept):
-            limit, extra, count, squares = edge, cost, kept, rest
+        # Bad readings strike anywhere. Rows that err together are a part of the law.
+        if cost + _normal(kept, rest, floor) < _normal(count, squares, floor) and not (
+            _lean_to_an_end(data, rows, edge)
+            or _have_company(data, rows, edge, rest / kept)
+            or _end_a_trend(data, rows, edge, rest / kept)
+        ):
+            limit, extra = edge, cost
+            count, squares = kept, rest
     if len(data.points):
         found, rest, cost = _shared(data, rows, limit, count, squares, transform)
         if cost + _normal(count, rest, floor) < _normal(count, squares, floor):
-            ratio, squares, extra = found, rest, extra + cost
+            ratio, squares = found, rest
+            extra += cost
     extra += transform.cost[int64(rows == data.rows)]
     return extra + _normal(count, squares, floor), max(squares / count, floor), limit, ratio
 
@@ -265,10 +272,11 @@ def _fit(
 def infer_noise(
     data: Readings, transforms: np.ndarray, residuals: np.ndarray, factors: np.ndarray
 ) -> tuple[float, int, float, float, float, float]:
-    """Gives the cost in nats, the transform, the variance, the outliers' limit, the shared ratio
-    and the count of independent readings.
+    """Finds the best transform, with its outliers and its shared error.
 
-    Writes the factors on the residuals under which least squares has the cost's gradient.
+    It returns the cost in nats, the transform, the variance, the outliers' limit, the shared
+    ratio and the count of independent readings.
+    It writes the factors on the residuals under which least squares has the cost's gradient.
     The residuals are padded as the readings are.
     """
     rows = data.rows
@@ -277,7 +285,8 @@ def infer_noise(
     for k in range(len(transforms)):
         cost = _fit(data, residuals, min(rows, TRIAL_ROWS), transforms[k])[0]
         if cost < least:
-            best, second, least, next_least = k, best, cost, least
+            second, next_least = best, least
+            best, least = k, cost
         elif cost < next_least:
             second, next_least = k, cost
     other = _fit(data, residuals, rows, transforms[second])[0] if rows > TRIAL_ROWS else math.inf
@@ -288,7 +297,7 @@ def infer_noise(
 
     knee, independent = transforms[best].knee, 0.0
     for i in range(rows):
-        weight = data.counts[i] * (data.errors[i] ** 2 <= limit)
+        weight = data.counts[i] if data.errors[i] ** 2 <= limit else 0.0
         if ratio > 0.0:
             weight /= 1.0 + data.sums[data.points[i], 0] * ratio
         independent += weight * (1.0 + ratio * data.roots[i] ** 2)

@@ -1,46 +1,53 @@
-"""Random numbers from an explicit state: SplitMix64 in an array of one unsigned integer."""
+"""Random numbers from an explicit state: SplitMix64 (Steele, Lea and Flood 2014)."""
 
 import math
+from typing import TypeAlias
 
 import numpy as np
 
 from dimorph.kernels.jit import helper, inlined
 
-_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+Rng: TypeAlias = np.ndarray  # the state, as an array of one unsigned integer
+
+INCREMENT = 0x9E3779B97F4A7C15
+_NEVER = 1 << 60  # trials
 
 
-def new_state(*seeds: int) -> np.ndarray:
-    """An independent stream for each tuple of seeds."""
+def new_state(*seeds: int) -> Rng:
+    """Returns an independent stream for each tuple of seeds."""
     return np.random.SeedSequence(seeds).generate_state(1, np.uint64)
 
 
 @inlined
 def mix(z: np.uint64) -> np.uint64:
-    z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return z ^ (z >> np.uint64(31))
+    """Returns a hash in which each bit depends on all bits of z."""
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9
+    z = (z ^ z >> 27) * 0x94D049BB133111EB
+    return z ^ z >> 31
 
 
 @inlined
-def bits(rng: np.ndarray) -> np.uint64:
-    rng[0] += _GOLDEN
+def bits(rng: Rng) -> np.uint64:
+    """Returns 64 random bits."""
+    rng[0] += INCREMENT
     return mix(rng[0])
 
 
 @inlined
-def uniform(rng: np.ndarray) -> float:
-    """In [0, 1)."""
-    return float(np.int64(bits(rng) >> np.uint64(11))) * 2.0**-53
+def uniform(rng: Rng) -> float:
+    """Returns a number in [0, 1), from as many bits as a double holds."""
+    return np.int64(bits(rng) >> 11) * 2.0**-53
 
 
 @inlined
-def below(rng: np.ndarray, count: int) -> int:
+def below(rng: Rng, count: int) -> int:
+    """Returns a whole number from 0 to count - 1."""
     return int(uniform(rng) * count)
 
 
 @helper
-def gap(rng: np.ndarray, rate: float) -> int:
-    """How many trials fail before one succeeds, so that rare events cost one draw each."""
+def gap(rng: Rng, rate: float) -> int:
+    """Returns how many trials fail before one succeeds, so that rare events cost one draw each."""
     if rate <= 0.0:
-        return 1 << 60
-    return int(min(math.log(1.0 - uniform(rng)) / math.log1p(-rate), 2.0**60))
+        return _NEVER
+    return int(min(math.log(1.0 - uniform(rng)) / math.log1p(-rate), _NEVER))

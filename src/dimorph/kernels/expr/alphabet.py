@@ -20,6 +20,7 @@ class Alphabet(NamedTuple):
 
 
 def alphabet(operators: Collection[str]) -> Alphabet:
+    """Returns the symbols of all built-in operators, and of the user's among these."""
     return _alphabet(tuple(operators))
 
 
@@ -35,17 +36,22 @@ def _alphabet(operators: tuple[str, ...]) -> Alphabet:
         if code is None:
             raise InputError(f"up to {s.SLOTS} operators of each count of arguments may be defined")
         names[code], codes[op] = op, code
-        for k, tree in enumerate([op.body, *(derivative(op.body, j) for j in range(count))]):
+        slopes = [derivative(op.body, j) for j in range(count)]
+        for k, tree in enumerate([op.body, *slopes]):
             steps = straight_line(tree, range(2))
-            if len(steps) > MAX_STEPS or end + len(steps) > len(table):
+            start, end = end, end + len(steps)
+            if len(steps) > MAX_STEPS or end > len(table):
                 raise InputError(f"the definitions, up to that of {op.name}, are too long")
-            table[3 * code + k, :2] = end, end + len(steps)
-            table[end : end + len(steps)], end = steps, end + len(steps)
+            table[3 * code + k, :2] = start, end
+            table[start:end] = steps
     return Alphabet(names, codes, table if defined else None)
 
 
 def straight_line(tree: Node, columns: Sequence[int]) -> np.ndarray:
-    """Steps as in `DEFINITIONS`, whose first operands are `columns`. Equal branches share one."""
+    """Returns a tree's steps as in `DEFINITIONS`, with `columns` as the first operands.
+
+    Equal branches share one step.
+    """
     steps: dict[tuple[float, ...], int] = {}
     done: dict[int, int] = {}  # by identity, since a derivative's branches are shared
 

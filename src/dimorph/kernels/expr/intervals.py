@@ -5,23 +5,38 @@ import math
 import numpy as np
 
 from dimorph.kernels import symbols as s
-from dimorph.kernels.jit import helper
+from dimorph.kernels.jit import helper, inlined
 from dimorph.kernels.workspace import Record
+
+Interval = tuple[float, float]
+UNDEFINED = math.nan, math.nan  # the bounds of what may have no value
+
+
+@inlined
+def get_bounds(table: np.ndarray, row: int) -> Interval:
+    return table[row, 0], table[row, 1]
+
+
+@inlined
+def set_bounds(table: np.ndarray, row: int, bounds: Interval) -> None:
+    table[row, 0], table[row, 1] = bounds
 
 
 @helper
-def hull(a: float, b: float, c: float, d: float) -> tuple[float, float]:
-    return min(min(a, b), min(c, d)), max(max(a, b), max(c, d))
+def hull(a: float, b: float, c: float, d: float) -> Interval:
+    """Returns the least interval that holds four numbers."""
+    return min(a, b, c, d), max(a, b, c, d)
 
 
 @helper
 def _reaches(low: float, high: float, phase: float, period: float) -> bool:
+    """Returns whether an interval holds the phase plus some whole number of periods."""
     return np.ceil((low - phase) / period) * period + phase <= high
 
 
 @helper
-def _switch(op: int, a: float, b: float, c: float, d: float) -> tuple[float, float]:
-    """Of an operator with a jump, on [a, b] and [c, d].
+def _switch(op: int, a: float, b: float, c: float, d: float) -> Interval:
+    """Returns the bounds of an operator with a jump, on [a, b] and [c, d].
 
     The bounds of a branch that is never taken are the mark, -0.0, and count for nothing.
     """
@@ -33,7 +48,7 @@ def _switch(op: int, a: float, b: float, c: float, d: float) -> tuple[float, flo
         return (a, b) if c == d == 0.0 and math.copysign(1.0, d) < 0.0 else (min(a, c), max(b, d))
     if op == s.MOD:
         if c <= 0.0 <= d:
-            return math.nan, math.nan
+            return UNDEFINED
         low, high = a % c, b % c
         unbroken = c == d and b - a < abs(c) and low <= high
         return (low, high) if unbroken else (min(c, 0.0), max(d, 0.0))
@@ -46,7 +61,8 @@ def _switch(op: int, a: float, b: float, c: float, d: float) -> tuple[float, flo
 
 
 @helper
-def _binary(op: int, a: float, b: float, c: float, d: float) -> tuple[float, float]:
+def _binary(op: int, a: float, b: float, c: float, d: float) -> Interval:
+    """Returns the bounds of a binary operator on [a, b] and [c, d]."""
     if op == s.ADD:
         return a + c, b + d
     if op == s.SUBTRACT:
@@ -58,18 +74,18 @@ def _binary(op: int, a: float, b: float, c: float, d: float) -> tuple[float, flo
     if op == s.MAX:
         return max(a, c), max(b, d)
     if op == s.DIVIDE:
-        return (math.nan, math.nan) if c <= 0.0 <= d else hull(a / c, a / d, b / c, b / d)
+        return UNDEFINED if c <= 0.0 <= d else hull(a / c, a / d, b / c, b / d)
     if op != s.POW:
         return _switch(op, a, b, c, d)
     if a < 0.0 and (c != d or c != np.rint(c)):
-        return math.nan, math.nan
+        return UNDEFINED
     low, high = hull(a**c, a**d, b**c, b**d)
     return hull(low, high, 0.0**c, 0.0**c) if a < 0.0 < b else (low, high)
 
 
 @helper
 def _monotonic(op: int, x: float) -> float:
-    """The functions that only rise, or only fall."""
+    """Returns the value of a function that only rises, or only falls."""
     if op == s.NEG:
         return -x
     if op == s.CUBE:
@@ -95,72 +111,76 @@ def _monotonic(op: int, x: float) -> float:
     if op == s.ERF:
         return math.erf(x)
     if op == s.SIGN:
-        return (x > 0.0) * 1.0 - (x < 0.0)
+        return np.sign(x) + 0.0
     if op == s.FLOOR:
         return np.floor(x)
     return np.rint(x) if op == s.ROUND else math.atan(x)
 
 
 @helper
-def _unary(op: int, a: float, b: float) -> tuple[float, float]:
+def _unary(op: int, a: float, b: float) -> Interval:
+    """Returns the bounds of a unary operator on [a, b]."""
     if op == s.SQUARE or op == s.ABS or op == s.COSH:
-        low, high = max(max(a, -b), 0.0), max(-a, b)
+        low, high = max(a, -b, 0.0), max(-a, b)  # of the absolute value
         if op == s.COSH:
             return math.cosh(low), math.cosh(high)
         return (low, high) if op == s.ABS else (low * low, high * high)
     if op == s.SIN or op == s.COS:
-        u, v, peak = math.cos(a), math.cos(b), 0.0
-        if op == s.SIN:
-            u, v, peak = math.sin(a), math.sin(b), math.pi / 2
-        low = -1.0 if _reaches(a, b, peak - math.pi, 2 * math.pi) else min(u, v)
-        return low, 1.0 if _reaches(a, b, peak, 2 * math.pi) else max(u, v)
+        at_ends = (math.sin(a), math.sin(b)) if op == s.SIN else (math.cos(a), math.cos(b))
+        peak = math.pi / 2 if op == s.SIN else 0.0
+        low = -1.0 if _reaches(a, b, peak - math.pi, math.tau) else min(at_ends)
+        high = 1.0 if _reaches(a, b, peak, math.tau) else max(at_ends)
+        return low, high
     if op == s.TAN and _reaches(a, b, math.pi / 2, math.pi):
-        return math.nan, math.nan
+        return UNDEFINED
     if op == s.NEG or op == s.ACOS:
         a, b = b, a
     return _monotonic(op, a), _monotonic(op, b)
 
 
 @helper
-def enclose(op: int, a: float, b: float, c: float, d: float) -> tuple[float, float]:
-    """The bounds of a built-in operator on [a, b] and, if it takes two arguments, [c, d]."""
-    return _unary(op, a, b) if op >= s.FIRST_UNARY else _binary(op, a, b, c, d)
+def enclose(op: int, x: Interval, y: Interval) -> Interval:
+    """Returns the bounds of a built-in operator. A unary one ignores y."""
+    return _unary(op, x[0], x[1]) if op >= s.FIRST_UNARY else _binary(op, x[0], x[1], y[0], y[1])
 
 
 @helper
-def _defined(work: Record, op: int) -> tuple[float, float]:
-    """The bounds of a user's operator, whose arguments are the first two of `work.spans`."""
-    first, spans = int(work.definitions[3 * op, 0]), work.spans
-    low = high = math.nan
-    for row in range(first, int(work.definitions[3 * op, 1])):
-        step = int(work.definitions[row, 0])
-        low = high = work.definitions[row, 1]
-        if step != s.CONSTANT:
-            i, j = int(low), int(work.definitions[row, 2])
-            low, high = enclose(step, spans[i, 0], spans[i, 1], spans[j, 0], spans[j, 1])
-        if not low <= high:  # a step may overflow, as in a sigmoid, but not fail
+def _defined(work: Record, op: int, x: Interval, y: Interval) -> Interval:
+    """Returns the bounds of a user's operator."""
+    steps, operands = work.definitions, work.operand_bounds
+    set_bounds(operands, 0, x)
+    set_bounds(operands, 1, y)
+    first, bounds = int(steps[3 * op, 0]), UNDEFINED
+    for row in range(first, int(steps[3 * op, 1])):
+        symbol, left, right = int(steps[row, 0]), steps[row, 1], steps[row, 2]
+        bounds = left, left
+        if symbol != s.CONSTANT:
+            x, y = get_bounds(operands, int(left)), get_bounds(operands, int(right))
+            bounds = enclose(symbol, x, y)
+        if not bounds[0] <= bounds[1]:  # a step may overflow, as in a sigmoid, but not fail
             break
-        spans[2 + row - first, 0], spans[2 + row - first, 1] = low, high
-    return low, high
+        set_bounds(operands, 2 + row - first, bounds)
+    return bounds
 
 
 @helper
 def is_bounded(work: Record, box: np.ndarray) -> bool:
-    """Leaves each node's bounds in `work.low` and `work.high`. `box[i]` bounds variable i."""
+    """Returns whether the program is certain to be finite, if `box[i]` bounds variable i.
+
+    It leaves each node's bounds in `work.bounds`.
+    """
     for node in range(work.nodes - 1, -1, -1):
-        symbol, left, right = work.symbol[node], work.left[node], work.right[node]
+        symbol = work.symbol[node]
         if symbol > s.CONSTANT:
-            low, high = box[symbol - s.VARIABLE, 0], box[symbol - s.VARIABLE, 1]
+            low, high = get_bounds(box, symbol - s.VARIABLE)
         elif symbol == s.CONSTANT:
             low = high = work.constant[node]
-        elif s.is_defined(symbol):
-            work.spans[0, 0], work.spans[0, 1] = work.low[left], work.high[left]
-            work.spans[1, 0], work.spans[1, 1] = work.low[right], work.high[right]
-            low, high = _defined(work, symbol)
         else:
-            a, b = work.low[left], work.high[left]
-            low, high = enclose(symbol, a, b, work.low[right], work.high[right])
+            x = get_bounds(work.bounds, work.left[node])
+            y = get_bounds(work.bounds, work.right[node])
+            is_defined = s.is_defined(symbol)
+            low, high = _defined(work, symbol, x, y) if is_defined else enclose(symbol, x, y)
         if not high - low < math.inf:
             return False
-        work.low[node], work.high[node] = low, high
+        set_bounds(work.bounds, node, (low, high))
     return True

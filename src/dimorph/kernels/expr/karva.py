@@ -11,7 +11,7 @@ from dimorph.kernels.expr.alphabet import alphabet
 
 
 def level_order(root: Node) -> list[Node]:
-    """A node for each symbol, so two for a `where`."""
+    """Returns a node for each symbol, so two for a `where`."""
     nodes = [root]
     for at, node in enumerate(nodes):
         if len(node.args) == 3:
@@ -21,7 +21,7 @@ def level_order(root: Node) -> list[Node]:
 
 
 def encode(root: Node, operators: Collection[str] = ()) -> tuple[np.ndarray, np.ndarray]:
-    """The symbols, and the constant beside each. The user's operators must be in `operators`."""
+    """Returns the symbols, and the constant beside each. `operators` must hold the user's own."""
     return encode_nodes(level_order(root), operators)
 
 
@@ -32,11 +32,12 @@ def encode_nodes(nodes: list[Node], operators: Collection[str]) -> tuple[np.ndar
 
 
 def with_constants(nodes: list[Node], leaves: Mapping[int, Node]) -> Node:
-    """The inverse of `level_order`, with these leaves in their places. The rest keep identity."""
-    built, end = [leaves.get(place, node) for place, node in enumerate(nodes)], len(nodes)
+    """Undoes `level_order`, with these leaves in their places. The rest keep their identity."""
+    built = [leaves.get(place, node) for place, node in enumerate(nodes)]
     for place in reversed(range(len(nodes))):
         if count := len(nodes[place].args):
-            op, args, end = nodes[place].op, tuple(built[end - count : end]), end - count
+            op, args = nodes[place].op, tuple(built[-count:])
+            del built[-count:]  # so that the next operator's arguments are the last
             if op == "else":
                 op, args = "where", (*args[0].args, args[1])
             built[place] = Node(op, args)
@@ -44,14 +45,14 @@ def with_constants(nodes: list[Node], leaves: Mapping[int, Node]) -> Node:
 
 
 def arguments(symbols: np.ndarray) -> list[range]:
-    """The places of each symbol's arguments."""
+    """Returns the places of each symbol's arguments."""
     counts = arities(symbols)
     ends = 1 + counts.cumsum()
     return list(map(range, (ends - counts).tolist(), ends.tolist()))
 
 
 def printed_order(symbols: np.ndarray) -> list[int]:
-    """The places of the constants, in the order in which they print."""
+    """Returns the places of the constants, in the order in which they print."""
     below, stack, places = arguments(symbols), [0], []
     while stack:
         places.append(stack.pop())
@@ -66,25 +67,27 @@ def arities(symbols: np.ndarray) -> np.ndarray:
 def decode(
     symbols: Sequence[int], constants: Sequence[float], operators: Collection[str] = ()
 ) -> Node:
-    """The tree of a Karva string's expressed part. Its constants come in as bare numbers."""
-    ends, names = [1], alphabet(operators).names
+    """Returns the tree of a Karva string's expressed part, whose constants are bare numbers."""
+    names = alphabet(operators).names
+    ends = [1]  # the arguments of symbol i lie from ends[i] to before ends[i + 1]
     for symbol in symbols:
         ends.append(ends[-1] + (symbol < s.FIRST_UNARY) + (symbol < s.CONSTANT))
         if len(ends) > ends[-1]:
             break
-    nodes: list[Node] = [tree.ZERO] * ends[-1]
+    nodes = [tree.ZERO] * ends[-1]
     for i in reversed(range(len(nodes))):
         symbol = symbols[i]
-        if symbol == s.WHERE:
-            nodes[i] = Node("where", (*nodes[ends[i] : ends[i + 1]], tree.ZERO))
-        elif symbol == s.ELSE:  # breeding may have parted it from its WHERE
-            first, other = nodes[ends[i] : ends[i + 1]]
-            paired = symbols[ends[i]] == s.WHERE
-            nodes[i] = Node("where", (*first.args[:2], other)) if paired else first
-        elif symbol < s.CONSTANT:
-            nodes[i] = Node(names[symbol], tuple(nodes[ends[i] : ends[i + 1]]))
-        elif symbol == s.CONSTANT:
-            nodes[i] = tree.constant(constants[i])
-        else:
+        if symbol > s.CONSTANT:
             nodes[i] = Node(tree.VARIABLE, (), 0.0, symbol - s.VARIABLE)
+            continue
+        args = tuple(nodes[ends[i] : ends[i + 1]])
+        if symbol == s.CONSTANT:
+            nodes[i] = tree.constant(constants[i])
+        elif symbol == s.WHERE:
+            nodes[i] = Node("where", (*args, tree.ZERO))
+        elif symbol == s.ELSE:  # breeding may have parted it from its WHERE
+            is_paired = symbols[ends[i]] == s.WHERE
+            nodes[i] = args[0].with_arg(2, args[1]) if is_paired else args[0]
+        else:
+            nodes[i] = Node(names[symbol], args)
     return nodes[0]

@@ -22,7 +22,7 @@ from dimorph.kernels.simd.lanes import (
     store,
     where,
 )
-from dimorph.kernels.workspace import BLOCK, Record
+from dimorph.kernels.workspace import Record
 
 _PAIRS = s.CONSTANT + 1  # the first of their codes
 _SWAPPED = 4  # added to an arithmetic operator, it swaps the arguments
@@ -30,7 +30,7 @@ _SWAPPED = 4  # added to an arithmetic operator, it swaps the arguments
 
 @inlined
 def pair(inner: int, outer: int, second: bool) -> int:
-    """The code for `outer` of `inner(a, b)` and c, with the former as its first or second argument.
+    """Returns the code for outer(inner(a, b), c), or if `second` for outer(c, inner(a, b)).
 
     Both are arithmetic. Of the four, - and / have the odd codes, and only they mind the order.
     """
@@ -39,7 +39,7 @@ def pair(inner: int, outer: int, second: bool) -> int:
 
 @inlined
 def is_marked(x: Lanes) -> Lanes:
-    """1 for the -0.0 that WHERE leaves for ELSE, and otherwise 0."""
+    """Returns 1 for the -0.0 that WHERE leaves for ELSE, and otherwise 0."""
     return where(x == 0.0, 0.5 - copysign(0.5, x), 0.0)
 
 
@@ -71,8 +71,9 @@ def _binary(op: int, x: Lanes, y: Lanes) -> Lanes:
         return where(x == 0.0, -0.0, where(x == x, y + 0.0, x))
     if op == s.ELSE:
         return where(is_marked(x) > 0.0, y, x)
-    rising, tie = 1.0 * (op >= s.AT_LEAST), 1.0 * (s.LESS < op < s.GREATER)
-    return where(x > y, rising, where(x < y, 1.0 - rising, where(x == y, tie, math.nan)))
+    if_above = 1.0 if op >= s.AT_LEAST else 0.0  # what is left is a comparison
+    if_equal = 1.0 if s.LESS < op < s.GREATER else 0.0
+    return where(x > y, if_above, where(x < y, 1.0 - if_above, where(x == y, if_equal, math.nan)))
 
 
 @inlined
@@ -119,7 +120,7 @@ def _loop(code: int, out: int, a: int, b: int, c: int, end: int) -> None:
     while i < end:
         x = load(a + i)
         if code >= _PAIRS:
-            inner = _arithmetic((code - _PAIRS) & 3, x, load(b + i))
+            inner = _arithmetic((code - _PAIRS) & 3, x, load(b + i))  # this undoes `pair`
             store(out + i, _arithmetic((code - _PAIRS) >> 2, inner, load(c + i)))
         elif code >= s.FIRST_UNARY:
             store(out + i, _unary(code, x))
@@ -134,17 +135,19 @@ _loops = specialized(_loop, [*s.CODES.values(), *sorted(_pairs)])
 
 @separate
 def operate(code: int, out: int, a: int, b: int, c: int, end: int) -> None:
-    """A built-in operator or a `pair` on `end` bytes of the values at as many of a, b and c."""
+    """Applies a built-in operator or a `pair` to `end` bytes of the values at a, b and c."""
     _loops(code, out, a, b, c, end)
 
 
 @inlined
 def apply(op: int, out: int, a: int, b: int, end: int) -> None:
+    """Applies a built-in operator. A unary one ignores b."""
     operate(op, out, a, b, b, end)
 
 
 @inlined
 def fill(out: int, value: float, end: int) -> None:
+    """Sets `end` bytes of doubles to one value."""
     i = 0
     while i < end:
         store(out + i, splat(value))
@@ -153,6 +156,7 @@ def fill(out: int, value: float, end: int) -> None:
 
 @inlined
 def copy(out: int, a: int, end: int) -> None:
+    """Copies `end` bytes of doubles."""
     i = 0
     while i < end:
         store(out + i, load(a + i))
@@ -161,12 +165,12 @@ def copy(out: int, a: int, end: int) -> None:
 
 @helper
 def apply_defined(work: Record, program: int, out: int, a: int, b: int, end: int) -> None:
-    """A program of a user's operator. Its last step writes to `out`."""
+    """Runs a program of a user's operator. Its last step writes to `out`."""
     first, last = int(work.definitions[program, 0]), int(work.definitions[program, 1]) - 1
     work.operands[0], work.operands[1] = a, b
     for row in range(first, last + 1):
         op, left = int(work.definitions[row, 0]), work.definitions[row, 1]
-        to = out if row == last else address(work.scratch) + (row - first) * (8 * BLOCK)
+        to = out if row == last else address(work.scratch[row - first])
         work.operands[2 + row - first] = to
         if op == s.CONSTANT:
             fill(to, left, end)

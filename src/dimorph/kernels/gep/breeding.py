@@ -6,18 +6,18 @@ from typing import NamedTuple
 import numpy as np
 
 from dimorph.kernels import symbols as s
-from dimorph.kernels.expr.evaluation import evaluate
+from dimorph.kernels.expr.evaluation import evaluate, use_inputs
 from dimorph.kernels.expr.intervals import is_bounded
 from dimorph.kernels.expr.operations import fill
-from dimorph.kernels.genome import copy_chromosome, express, randomize
+from dimorph.kernels.genome import copy_chromosome, express, hashes, randomize
 from dimorph.kernels.gep.mating import select_parents
-from dimorph.kernels.gep.population import hashes, propose
+from dimorph.kernels.gep.population import propose
 from dimorph.kernels.gep.ranking import Ranking, gender_of, sort
 from dimorph.kernels.gep.survival import accept
 from dimorph.kernels.jit import helper, int64, kernel
 from dimorph.kernels.lsq.algebra import add_scaled, column, dot
 from dimorph.kernels.lsq.surrogate import Surrogate, fit, load_genes, term_size
-from dimorph.kernels.rng import mix, uniform
+from dimorph.kernels.rng import Rng, mix, uniform
 from dimorph.kernels.rules import PLAIN
 from dimorph.kernels.simd.lanes import address
 from dimorph.kernels.workspace import Record
@@ -37,12 +37,7 @@ class Breeders(NamedTuple):
     probes: np.ndarray  # a variable in each row
     box: np.ndarray
     scopes: np.ndarray  # each output's first variable, and its count of them
-    rng: np.ndarray
-
-
-@helper
-def _bind(work: Record, probes: np.ndarray) -> None:
-    work.inputs, work.input_stride, work.rows = address(probes), probes.strides[0], probes.shape[1]
+    rng: Rng
 
 
 @helper
@@ -53,7 +48,7 @@ def _summarize(child: Record, rules: Record) -> int:
         if child.active >> gene & 1:
             express(child, gene, rules)
             child.size += term_size(child, gene, rules)
-    return int64(mix(hashes(child, rules)[1]) >> np.uint64(1))
+    return int64(mix(hashes(child, rules)[1]) >> 1)
 
 
 @helper
@@ -147,7 +142,7 @@ def breed(
     A share `strangers` of the matings start from nothing, and `lineage` from the best child yet.
     """
     work, rules, candidates, rng = space[0], settings[0], breeders.candidates, breeders.rng
-    _bind(work, breeders.probes)
+    use_inputs(work, breeders.probes)
     select_parents(ranking, breeders.parents, rules, rng)
     candidates[CHOSEN].cost = math.inf
     children = candidates[FIRST], candidates[SECOND]
@@ -186,13 +181,13 @@ def behave(
 ) -> tuple[int, float, bool]:
     """Writes the first chromosome's behaviour. Returns its form, oddity and boundedness."""
     work, rules, child = space[0], settings[0], chromosomes[0]
-    _bind(work, probes)
+    use_inputs(work, probes)
     oddity = _behave(work, child, address(out), rules)
     return _summarize(child, rules), oddity, is_bounded(work, box)
 
 
 @kernel
-def admit(ranking: Ranking, settings: np.ndarray, rng: np.ndarray) -> None:
+def admit(ranking: Ranking, settings: np.ndarray, rng: Rng) -> None:
     """Lets the child in the first slot after the living compete for a place among them."""
     rules = settings[0]
     slot = ranking.order[rules.population]

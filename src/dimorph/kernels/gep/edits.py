@@ -2,70 +2,86 @@
 
 import math
 
-import numpy as np
-
 from dimorph.kernels import symbols as s
-from dimorph.kernels.expr.evaluation import append_karva, evaluate
+from dimorph.kernels.expr.evaluation import append_gene, evaluate, load_gene
 from dimorph.kernels.expr.operations import copy
 from dimorph.kernels.genome import copy_gene, express, random_constant, random_operator
 from dimorph.kernels.jit import helper, inlined
-from dimorph.kernels.rng import below, uniform
+from dimorph.kernels.rng import Rng, below, uniform
 from dimorph.kernels.simd.lanes import WIDTH, address, fabs, load, popcount, total
 from dimorph.kernels.workspace import Record
 
 # The odds of the lesser choices. Those of the edits themselves are in `TUNED`.
-CONSTANT_LEAF, SWAPPED, TWIG_GROWS, RENAMED_VARIABLE = 0.15, 0.4, 0.45, 0.7
-RESCALED_CONSTANT, FLIPPED_SIGN, VARIABLE_EXPONENT = 0.6, 0.1, 0.5
+NEW_GENE_STAYS = 0.5  # else it is edited at once
+CONSTANT_LEAF = 0.15
+SWAPPED = 0.4  # the new operand comes first
+TREE_GROWS = 0.45  # a small tree gets one more operator
+RENAMED_VARIABLE = 0.7
+RESCALED_CONSTANT = 0.6  # else another leaf takes its place
+FLIPPED_SIGN = 0.1
+VARIABLE_EXPONENT = 0.5
+BARE_DISTANCE = 0.4  # no function goes around a peak's or a step's distance
 # These share out one uniform draw: each takes what lies below it and above the last.
 SHIFT, POWER, UNIT_FACTOR, FACTOR, FUNCTION = 0.3, 0.42, 0.6, 0.7, 0.9  # the rest: function ± 1
 KINK, PEAK = 0.5, 0.6  # the rest: a step
-BARE_DISTANCE = 0.4  # no function goes around a peak's or a step's distance
+
+OPERATOR_DRAWS = 16  # in search of one arity
+SMALL_TREE = 4  # operators, at most
+# As logarithms.
+SCALE_SPAN, LEAST_SCALE = 3.0, -2.0  # of a new constant, over the values that it meets
+WAVE_SPAN = 2.5  # of a wave's frequency, beyond that
+RESCALING_SPAN = 4.0
 
 
 @helper
 def _node(work: Record, symbol: int, left: int, right: int) -> int:
+    """Adds a node to the program, and returns it. So do the functions below."""
     node = work.nodes
-    work.symbol[node], work.left[node], work.right[node] = symbol, left, right
-    work.constant[node] = 0.0
+    work.symbol[node], work.constant[node] = symbol, 0.0
+    work.left[node], work.right[node] = left, right
     work.nodes += 1
     return node
 
 
 @helper
 def _constant(work: Record, value: float) -> int:
-    node = _node(work, s.CONSTANT, work.nodes, work.nodes)
+    node = _node(work, s.CONSTANT, 0, 0)
     work.constant[node] = value
     return node
 
 
-@helper
-def _variable(work: Record, rules: Record, rng: np.ndarray) -> int:
-    return _node(work, s.VARIABLE + below(rng, rules.variables), work.nodes, work.nodes)
+@inlined
+def _random_variable(rules: Record, rng: Rng) -> int:
+    """Returns the symbol of any variable."""
+    return s.VARIABLE + below(rng, rules.variables)
 
 
 @helper
-def _leaf(work: Record, rules: Record, rng: np.ndarray) -> int:
+def _leaf(work: Record, rules: Record, rng: Rng) -> int:
+    """Returns a random variable, or at times a constant."""
     if rules.constant_count and uniform(rng) < CONSTANT_LEAF:
         return _constant(work, random_constant(rules, rng))
-    return _variable(work, rules, rng)
+    return _node(work, _random_variable(rules, rng), 0, 0)
 
 
 @helper
 def _overwrite(work: Record, node: int, source: int) -> None:
+    """Gives a node the symbol, the constant and the arguments of another."""
     work.symbol[node], work.constant[node] = work.symbol[source], work.constant[source]
     work.left[node], work.right[node] = work.left[source], work.right[source]
 
 
 @helper
 def _clone(work: Record, node: int) -> int:
+    """Returns a copy of a node, with the same arguments."""
     work.nodes += 1
     _overwrite(work, work.nodes - 1, node)
     return work.nodes - 1
 
 
 @helper
-def _join(work: Record, op: int, a: int, b: int, rules: Record, rng: np.ndarray) -> int:
-    """`op` on a alone, or on a and b in either order. Most exponents are constant."""
+def _join(work: Record, op: int, a: int, b: int, rules: Record, rng: Rng) -> int:
+    """Returns `op` on a alone, or on a and b in either order. Most exponents are constant."""
     if op == s.POW and rules.constant_count and uniform(rng) >= VARIABLE_EXPONENT:
         return _node(work, op, a, _constant(work, random_constant(rules, rng)))
     if op < s.FIRST_UNARY and uniform(rng) < SWAPPED:
@@ -74,10 +90,10 @@ def _join(work: Record, op: int, a: int, b: int, rules: Record, rng: np.ndarray)
 
 
 @helper
-def _operator(arity: int, rules: Record, rng: np.ndarray) -> int:
-    """One of that arity, if the set has any."""
+def _operator(arity: int, rules: Record, rng: Rng) -> int:
+    """Returns a random operator, which has that arity if the set has any."""
     op = random_operator(rules, rng)
-    for _ in range(16):
+    for _ in range(OPERATOR_DRAWS):
         if s.arity(op) == arity:
             break
         op = random_operator(rules, rng)
@@ -85,54 +101,50 @@ def _operator(arity: int, rules: Record, rng: np.ndarray) -> int:
 
 
 @helper
-def _function(rules: Record, rng: np.ndarray) -> int:
-    """A unary operator other than a power: a power of a scaled value is only a scaled power."""
+def _function(rules: Record, rng: Rng) -> int:
+    """Returns a unary operator other than a power, from which a factor would only come out."""
     op = _operator(1, rules, rng)
     return s.EXP if op < s.EXP and _allows(rules, s.EXP) else op
 
 
 @helper
-def _twig(work: Record, rules: Record, rng: np.ndarray) -> int:
-    """A small random tree."""
-    node = _variable(work, rules, rng)
-    for _ in range(4):
-        if uniform(rng) > TWIG_GROWS:
+def _small_tree(work: Record, rules: Record, rng: Rng) -> int:
+    """Returns a variable with a few random operators around it."""
+    node = _node(work, _random_variable(rules, rng), 0, 0)
+    for _ in range(SMALL_TREE):
+        if uniform(rng) > TREE_GROWS:
             break
         node = _join(work, random_operator(rules, rng), node, _leaf(work, rules, rng), rules, rng)
     return node
 
 
 @helper
-def _pick(mask: int, rng: np.ndarray) -> int:
-    """One of the bits that are set."""
+def _pick(mask: int, rng: Rng) -> int:
+    """Returns the place of one of the bits that are set."""
     for _ in range(below(rng, popcount(mask))):
         mask &= mask - 1
     return popcount(~mask & (mask - 1))  # the zeros below its lowest bit
 
 
 @helper
-def _open(work: Record, chromosome: Record, gene: int, rules: Record) -> int:
-    return append_karva(work, chromosome.symbols, chromosome.constants, gene * rules.length)
-
-
-@helper
-def _graft(work: Record, donor: Record, rules: Record, rng: np.ndarray) -> int:
-    """A subtree of the donor, at times in other variables: laws repeat their patterns."""
+def _graft(work: Record, donor: Record, rules: Record, rng: Rng) -> int:
+    """Returns a subtree of the donor, at times in other variables: laws repeat their patterns."""
     if not donor.active:
-        return _twig(work, rules, rng)
-    root = _open(work, donor, _pick(donor.active, rng), rules)
+        return _small_tree(work, rules, rng)
+    root = append_gene(work, donor, _pick(donor.active, rng), rules)
     if uniform(rng) < rules.renamed_subtree:
         for node in range(root, work.nodes):
             if work.symbol[node] > s.CONSTANT and uniform(rng) < RENAMED_VARIABLE:
-                work.symbol[node] = s.VARIABLE + below(rng, rules.variables)
+                work.symbol[node] = _random_variable(rules, rng)
     span = work.nodes - root
-    return root + min(below(rng, span), below(rng, span))
+    return root + min(below(rng, span), below(rng, span))  # more often near the root
 
 
 @helper
-def _material(work: Record, child: Record, mate: Record, rules: Record, rng: np.ndarray) -> int:
+def _subtree(work: Record, child: Record, mate: Record, rules: Record, rng: Rng) -> int:
+    """Returns a small random tree, or a copy from the child or its mate."""
     if uniform(rng) >= rules.copied_subtree:
-        return _twig(work, rules, rng)
+        return _small_tree(work, rules, rng)
     return _graft(work, mate if uniform(rng) < rules.graft else child, rules, rng)
 
 
@@ -142,19 +154,17 @@ def _allows(rules: Record, op: int) -> bool:
 
 
 @helper
-def _scale(work: Record, node: int, rng: np.ndarray) -> float:
-    """A number of about the node's magnitude, of either sign."""
+def _scale(work: Record, node: int, rng: Rng) -> float:
+    """Returns a number of about the node's magnitude, of either sign."""
     evaluate(work, WIDTH * below(rng, work.rows // WIDTH), WIDTH)
     magnitude = total(fabs(load(work.location[node]))) / WIDTH
-    value = magnitude * math.exp(3.0 * uniform(rng) - 2.0)
+    value = magnitude * math.exp(SCALE_SPAN * uniform(rng) + LEAST_SCALE)
     return math.copysign(value if 0.0 < value < math.inf else 1.0, uniform(rng) - 0.5)
 
 
 @helper
-def _centred(
-    work: Record, node: int, pivot: float, scale: float, rules: Record, rng: np.ndarray
-) -> int:
-    """A kink, a peak or a step where the subtree's value is `pivot`."""
+def _centred(work: Record, node: int, pivot: float, scale: float, rules: Record, rng: Rng) -> int:
+    """Returns a kink, a peak or a step where the subtree's value is `pivot`."""
     draw, at = uniform(rng), _constant(work, pivot)
     kink = s.MAX if uniform(rng) < 0.5 else s.MIN
     if draw < KINK and _allows(rules, kink):
@@ -163,7 +173,8 @@ def _centred(
         return node
     node = _node(work, s.SUBTRACT, node, at)
     if draw < PEAK and _allows(rules, s.SQUARE):
-        node, scale = _node(work, s.SQUARE, node, node), -scale * scale
+        node = _node(work, s.SQUARE, node, node)
+        scale *= -scale
     if uniform(rng) < BARE_DISTANCE or not _allows(rules, s.MULTIPLY):
         return node
     scaled = _node(work, s.MULTIPLY, _constant(work, 1.0 / scale), node)
@@ -171,8 +182,8 @@ def _centred(
 
 
 @helper
-def _with_constant(work: Record, node: int, rules: Record, rng: np.ndarray) -> int:
-    """The subtree with a new constant, at the scale of the values that it meets."""
+def _with_constant(work: Record, node: int, rules: Record, rng: Rng) -> int:
+    """Returns the subtree with a new constant, at the scale of the values that it meets."""
     scale, draw = _scale(work, node, rng), uniform(rng)
     copy(address(work.residual), work.location[node], 8 * WIDTH)
     pivot = work.residual[below(rng, WIDTH)]
@@ -190,7 +201,7 @@ def _with_constant(work: Record, node: int, rules: Record, rng: np.ndarray) -> i
         return _node(work, s.MULTIPLY, _constant(work, factor), inner)
     op = _function(rules, rng)
     if op == s.SIN or op == s.COS:  # a wave may have many periods
-        scale *= math.exp(-2.5 * uniform(rng))
+        scale *= math.exp(-WAVE_SPAN * uniform(rng))
     scaled = _node(work, s.MULTIPLY, _constant(work, 1.0 / scale), inner)
     wrapped = _join(work, op, scaled, _leaf(work, rules, rng), rules, rng)
     if draw > FUNCTION and _allows(rules, s.ADD):
@@ -200,15 +211,14 @@ def _with_constant(work: Record, node: int, rules: Record, rng: np.ndarray) -> i
 
 
 @helper
-def _change(work: Record, node: int, rules: Record, rng: np.ndarray) -> int:
-    """Another symbol of the same arity."""
+def _change(work: Record, node: int, rules: Record, rng: Rng) -> int:
+    """Returns a node with the same arguments and another symbol or constant."""
     symbol = work.symbol[node]
     if symbol == s.CONSTANT and rules.constant_count < 0 and uniform(rng) < RESCALED_CONSTANT:
-        spread = 4.0 * uniform(rng) ** 2
-        factor = math.exp(spread * (uniform(rng) - 0.5)) * (
-            -1.0 if uniform(rng) < FLIPPED_SIGN else 1.0
-        )
-        return _constant(work, work.constant[node] * factor)
+        span = RESCALING_SPAN * uniform(rng) ** 2
+        factor = math.exp(span * (uniform(rng) - 0.5))
+        sign = -1.0 if uniform(rng) < FLIPPED_SIGN else 1.0
+        return _constant(work, work.constant[node] * factor * sign)
     if symbol >= s.CONSTANT:
         return _leaf(work, rules, rng)
     op = _operator(s.arity(symbol), rules, rng)
@@ -216,8 +226,8 @@ def _change(work: Record, node: int, rules: Record, rng: np.ndarray) -> int:
 
 
 @helper
-def _edit(work: Record, child: Record, mate: Record, rules: Record, rng: np.ndarray) -> None:
-    """One edit of the tree whose root is node 0."""
+def _edit(work: Record, child: Record, mate: Record, rules: Record, rng: Rng) -> None:
+    """Replaces a random node of the tree whose root is node 0."""
     node = below(rng, work.nodes)
     draw = uniform(rng) - rules.change_symbol
     joined = rules.wrap_subtree + rules.join_subtree
@@ -229,27 +239,29 @@ def _edit(work: Record, child: Record, mate: Record, rules: Record, rng: np.ndar
         other = _leaf(work, rules, rng)
         new = _join(work, random_operator(rules, rng), _clone(work, node), other, rules, rng)
     elif draw < joined:
-        other = _material(work, child, mate, rules, rng)
+        other = _subtree(work, child, mate, rules, rng)
         op = _operator(2, rules, rng)
         new = _join(work, op, _clone(work, node), other, rules, rng)
     elif draw < joined + rules.hoist_subtree and work.symbol[node] < s.CONSTANT:
         new = work.left[node] if uniform(rng) < 0.5 else work.right[node]
     else:
-        new = _material(work, child, mate, rules, rng)
+        new = _subtree(work, child, mate, rules, rng)
     _overwrite(work, node, new)
 
 
 @helper
-def _close(work: Record, root: int, child: Record, gene: int, rules: Record) -> bool:
-    """Writes the tree as a gene, level by level, unless an operator would fall in the tail."""
-    work.queue[0], at, end = root, 0, 1
+def _write_gene(work: Record, root: int, child: Record, gene: int, rules: Record) -> bool:
+    """Writes the tree as a gene, unless an operator would fall in the tail. Returns if it did."""
+    work.queue[0] = root
+    at, end = 0, 1
     while at < end:
         node = work.queue[at]
         arity = s.arity(work.symbol[node])
         if arity and at >= rules.head:
             return False
         work.queue[end], work.queue[end + 1] = work.left[node], work.right[node]
-        at, end = at + 1, end + arity
+        at += 1
+        end += arity
     for at in range(end):
         child.symbols[gene * rules.length + at] = work.symbol[work.queue[at]]
         child.constants[gene * rules.length + at] = work.constant[work.queue[at]]
@@ -259,8 +271,8 @@ def _close(work: Record, root: int, child: Record, gene: int, rules: Record) -> 
 
 
 @helper
-def _vacancy(child: Record, output: int, rules: Record, rng: np.ndarray) -> int:
-    """A silent gene of that output, or else any of its genes."""
+def _vacancy(child: Record, output: int, rules: Record, rng: Rng) -> int:
+    """Returns a silent gene of that output, or else any of its genes."""
     for gene in range(output, rules.genes, rules.outputs):
         if not child.active >> gene & 1:
             return gene
@@ -268,45 +280,43 @@ def _vacancy(child: Record, output: int, rules: Record, rng: np.ndarray) -> int:
 
 
 @helper
-def edit(child: Record, mate: Record, rules: Record, work: Record, rng: np.ndarray) -> int:
+def edit(child: Record, mate: Record, rules: Record, work: Record, rng: Rng) -> int:
     """Edits a gene, in place or as a copy beside it, or adds a new one. Returns its mask."""
-    work.nodes = 0
     if not child.active or uniform(rng) < rules.new_gene:
-        root = _material(work, child, mate, rules, rng)
-        gene = _vacancy(child, below(rng, rules.outputs), rules, rng)
-        if not _close(work, root, child, gene, rules):
-            return 0
-        if uniform(rng) < 0.5:
-            return 1 << gene
         work.nodes = 0
-        _open(work, child, gene, rules)
+        root = _subtree(work, child, mate, rules, rng)
+        source = gene = _vacancy(child, below(rng, rules.outputs), rules, rng)
+        if not _write_gene(work, root, child, gene, rules):
+            return 0
+        if uniform(rng) < NEW_GENE_STAYS:
+            return 1 << gene
     else:
-        gene = _pick(child.active, rng)
-        _open(work, child, gene, rules)
+        source = gene = _pick(child.active, rng)
         if uniform(rng) < rules.edit_copy:
             gene = _vacancy(child, gene % rules.outputs, rules, rng)
     changed = 0
-    while True:
+    while not changed or uniform(rng) < rules.edit_again:
+        load_gene(work, child, source, rules)
         _edit(work, child, mate, rules, rng)
-        if not _close(work, 0, child, gene, rules):
-            return changed
-        changed = 1 << gene
-        if uniform(rng) >= rules.edit_again:
-            return changed
-        work.nodes = 0
-        _open(work, child, gene, rules)
+        if not _write_gene(work, 0, child, gene, rules):
+            break
+        source, changed = gene, 1 << gene
+    return changed
 
 
 @helper
-def share_genes(child: Record, mate: Record, rules: Record, rng: np.ndarray) -> int:
+def share_genes(child: Record, mate: Record, rules: Record, rng: Rng) -> int:
     """Offers the child its mate's genes, for the link to choose from. Returns their mask."""
     shared = 0
     for other in range(rules.genes):
-        new = mate.active >> other & 1 == 1
-        for gene in range(other % rules.outputs, rules.genes, rules.outputs):
-            new &= not (child.active >> gene & 1 and child.shapes[gene] == mate.shapes[other])
-        if new:
-            gene = _vacancy(child, other % rules.outputs, rules, rng)
+        if not mate.active >> other & 1:
+            continue
+        output = other % rules.outputs
+        for gene in range(output, rules.genes, rules.outputs):
+            if child.active >> gene & 1 and child.shapes[gene] == mate.shapes[other]:
+                break  # the child has one like it
+        else:
+            gene = _vacancy(child, output, rules, rng)
             copy_gene(child, gene, mate, other, rules)
             child.active |= 1 << gene
             shared |= 1 << gene

@@ -22,22 +22,23 @@ from dimorph.kernels.workspace import Record
 
 @helper
 def _generation(island: Population, box: np.ndarray, rules: Record, work: Record) -> None:
+    """Breeds and scores one generation's children, and lets them replace some of the old."""
     ranking, chromosomes, parents = island.ranking, island.chromosomes, island.parents
     select_parents(ranking, parents, rules, island.rng)
     for k in range(0, rules.children, 2):
+        mother, father = chromosomes[parents[k]], chromosomes[parents[k + 1]]
+        if rules.link != PLAIN and uniform(island.rng) < rules.elite_parent:
+            mother = champion_below(island, mother)
         slots = ranking.order[rules.population + k], ranking.order[rules.population + k + 1]
         children = chromosomes[slots[0]], chromosomes[slots[1]]
-        pair = chromosomes[parents[k]], chromosomes[parents[k + 1]]
-        if rules.link != PLAIN and uniform(island.rng) < rules.elite_parent:
-            pair = champion_below(island, pair[0]), pair[1]
-        fresh = propose(children, pair, rules, work, island.rng)
+        fresh = propose(children, (mother, father), rules, work, island.rng)
         for sibling in range(2):
             score(island, slots[sibling], fresh[sibling], box, rules, work)
     accept(ranking, rules.children, rules, island.rng)
     if rules.flood_threshold > 0.0:
         drowned = flood(ranking, rules)
         for k in range(drowned):
-            create(island, ranking.pools[-1, k], box, rules, work)
+            create(island, ranking.spare[k], box, rules, work)
         if drowned:
             sort(ranking, 0, rules.population)
 
@@ -65,8 +66,9 @@ def evolve(
         else:
             _generation(island, sample.box, rules, work)
         island.generation[0] += 1
+        best = ranking.costs[ranking.order[0]]
         if len(trace):
-            trace[island.generation[0]] = ranking.costs[ranking.order[0]]
-        if ranking.costs[ranking.order[0]] <= rules.tolerance:
+            trace[island.generation[0]] = best
+        if best <= rules.tolerance:
             break
     return work.evaluations

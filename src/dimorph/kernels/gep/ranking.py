@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dimorph.kernels.jit import helper, inlined
-from dimorph.kernels.rng import below, uniform
+from dimorph.kernels.rng import Rng, below, uniform
 from dimorph.kernels.rules import BY_CHANCE, BY_SIGN
 from dimorph.kernels.workspace import Record
 
@@ -18,34 +18,40 @@ class Ranking(NamedTuple):
     genders: np.ndarray
     kin: np.ndarray  # equal for individuals that differ only in their constants
     order: np.ndarray  # the slots of the living, best first, then those kept for children
-    pools: np.ndarray  # scratch: the living of each gender, best first, and a spare row
-    counts: np.ndarray  # scratch: the length of each pool, and each gender's head count
+    # Scratch.
+    pools: np.ndarray  # the living of each gender, best first
+    pool_sizes: np.ndarray
+    head_counts: np.ndarray  # of each gender, with those who are not in its pool
+    spare: np.ndarray  # room for a list of slots
 
 
 def new_ranking(population: int, children: int, genders: int, sections: int) -> Ranking:
+    """Returns a ranking in which every slot costs infinity."""
     slots = population + children
     return Ranking(
         costs=np.full(slots, np.inf),
         errors=np.zeros((slots, sections)),
-        genders=np.zeros(slots, np.int64),
+        genders=np.zeros(slots, int),
         kin=np.zeros(slots, np.uint64),
-        order=np.arange(slots, dtype=np.int64),
-        pools=np.zeros((genders + 1, slots), np.int64),
-        counts=np.zeros((2, genders), np.int64),
+        order=np.arange(slots, dtype=int),
+        pools=np.zeros((genders, slots), int),
+        pool_sizes=np.zeros(genders, int),
+        head_counts=np.zeros(genders, int),
+        spare=np.zeros(slots, int),
     )
 
 
 @inlined
-def gender_of(errors: np.ndarray, slot: int, rules: Record, rng: np.ndarray) -> int:
-    """A bit for each section, set where the individual undershoots. So a male is 1."""
+def gender_of(errors: np.ndarray, slot: int, rules: Record, rng: Rng) -> int:
+    """Returns a bit for each section, set where the individual undershoots. So a male is 1."""
     if rules.gender == BY_CHANCE:
         return below(rng, rules.genders)
     gender = 0
     if rules.gender == BY_SIGN:
         for section in range(rules.sections):
             error = errors[slot, section]
-            signed = 0.0 < abs(error) < np.inf
-            gender |= int(error > 0.0 if signed else uniform(rng) < 0.5) << section
+            undershoots = error > 0.0 if 0.0 < abs(error) < np.inf else uniform(rng) < 0.5
+            gender |= int(undershoots) << section
     return gender
 
 
@@ -53,57 +59,63 @@ def gender_of(errors: np.ndarray, slot: int, rules: Record, rng: np.ndarray) -> 
 def fill_pools(ranking: Ranking, rules: Record, by_gender: bool) -> None:
     """Splits the living by gender, or puts them all in the first pool."""
     for gender in range(rules.genders):
-        ranking.counts[0, gender] = 0
+        ranking.pool_sizes[gender] = 0
     for rank in range(rules.population):
         slot = ranking.order[rank]
         gender = ranking.genders[slot] if by_gender else 0
-        ranking.pools[gender, ranking.counts[0, gender]] = slot
-        ranking.counts[0, gender] += 1
+        ranking.pools[gender, ranking.pool_sizes[gender]] = slot
+        ranking.pool_sizes[gender] += 1
 
 
 @inlined
-def best_of(count: int, size: int, rng: np.ndarray) -> int:
-    """The least of `size` ranks drawn with replacement from `count`, by one random number."""
+def best_of(count: int, size: int, rng: Rng) -> int:
+    """Returns the least of `size` ranks drawn from `count` with replacement, in one draw."""
     return min(int(count * (1.0 - uniform(rng) ** (1.0 / size))), count - 1)
+
+
+@inlined
+def _end_of_tie(costs: np.ndarray, pool: np.ndarray, rank: int, limit: int) -> int:
+    """Returns the last rank on the way to `limit` that has the same cost.
+
+    It gallops, since a converged population is one long tie.
+    """
+    cost = costs[pool[rank]]
+    direction, step = 1 if limit > rank else -1, 1
+    while step:
+        if step <= abs(limit - rank) and costs[pool[rank + direction * step]] == cost:
+            rank += direction * step
+            step *= 2
+        else:
+            step //= 2
+    return rank
 
 
 @helper
 def break_tie(
-    costs: np.ndarray, pool: np.ndarray, rank: int, first: int, end: int, rng: np.ndarray
+    costs: np.ndarray, pool: np.ndarray, rank: int, first: int, end: int, rng: Rng
 ) -> int:
-    """Any rank from `first` to before `end` with the same cost, as a real tournament would give."""
-    cost = costs[pool[rank]]
-    low = high = rank
-    step = 1
-    while step:  # gallops, since a converged population is one long tie
-        if low - step >= first and costs[pool[low - step]] == cost:
-            low, step = low - step, 2 * step
-        else:
-            step //= 2
-    step = 1
-    while step:
-        if high + step < end and costs[pool[high + step]] == cost:
-            high, step = high + step, 2 * step
-        else:
-            step //= 2
+    """Returns any rank from `first` to before `end` with the same cost, as a tournament would."""
+    low, high = _end_of_tie(costs, pool, rank, first), _end_of_tie(costs, pool, rank, end - 1)
     return low + below(rng, high - low + 1)
 
 
 @helper
 def merge(ranking: Ranking, first: int, middle: int, end: int) -> None:
     """Merges two sorted runs of `order`."""
-    costs, order, spare = ranking.costs, ranking.order, ranking.pools[-1]
+    costs, order, spare = ranking.costs, ranking.order, ranking.spare
     i, j = first, middle
     for k in range(first, end):
         left = j == end or (i < middle and costs[order[i]] <= costs[order[j]])
         spare[k] = order[i if left else j]
-        i, j = i + left, j + (not left)
+        i += left
+        j += not left
     for k in range(first, end):
         order[k] = spare[k]
 
 
 @helper
 def sort(ranking: Ranking, first: int, end: int) -> None:
+    """Sorts a stretch of `order` by cost, and keeps equal ones in their order."""
     run = 1
     while run < end - first:
         for start in range(first, end - run, 2 * run):

@@ -6,9 +6,9 @@ Each returns a mask of the genes whose symbols it may have changed.
 import numpy as np
 
 from dimorph.kernels import symbols as s
-from dimorph.kernels.genome import express, randomize_symbol
+from dimorph.kernels.genome import express_genes, randomize_symbol
 from dimorph.kernels.jit import helper, inlined
-from dimorph.kernels.rng import below, gap, uniform
+from dimorph.kernels.rng import Rng, below, gap, uniform
 from dimorph.kernels.workspace import Record
 
 MAX_TRANSPOSON = 3
@@ -16,12 +16,14 @@ MAX_TRANSPOSON = 3
 
 @inlined
 def _swap(a: Record, i: int | np.uint64, b: Record, j: int | np.uint64) -> None:
+    """Exchanges two symbols with their constants."""
     a.symbols[i], b.symbols[j] = b.symbols[j], a.symbols[i]
     a.constants[i], b.constants[j] = b.constants[j], a.constants[i]
 
 
 @helper
-def mutate(child: Record, rules: Record, rng: np.ndarray) -> int:
+def mutate(child: Record, rules: Record, rng: Rng) -> int:
+    """Draws each symbol anew, at the rate of mutation."""
     touched = 0
     at = gap(rng, rules.mutation)
     while at < rules.genes * rules.length:
@@ -32,22 +34,22 @@ def mutate(child: Record, rules: Record, rng: np.ndarray) -> int:
 
 
 @helper
-def invert(child: Record, rules: Record, rng: np.ndarray) -> int:
+def invert(child: Record, rules: Record, rng: Rng) -> int:
     """Reverses a stretch of one head."""
     gene = below(rng, rules.genes)
     i, j = below(rng, rules.head), below(rng, rules.head)
-    for k in range((abs(i - j) + 1) // 2):
-        _swap(
-            child, gene * rules.length + min(i, j) + k, child, gene * rules.length + max(i, j) - k
-        )
+    first, last = gene * rules.length + min(i, j), gene * rules.length + max(i, j)
+    for k in range((last - first + 1) // 2):
+        _swap(child, first + k, child, last - k)
     return 1 << gene
 
 
 @helper
-def _insert(child: Record, at: int, source: int, rules: Record, rng: np.ndarray) -> None:
+def _insert(child: Record, at: int, source: int, rules: Record, rng: Rng) -> None:
     """Copies a short stretch into a head, whose end falls off."""
     head_end = at - at % rules.length + rules.head
     count = min(1 + below(rng, MAX_TRANSPOSON), head_end - at, rules.genes * rules.length - source)
+    # The stretch is set aside, since the shift may overwrite it.
     second, third = source + min(1, count - 1), source + count - 1
     symbols = (child.symbols[source], child.symbols[second], child.symbols[third])
     constants = (child.constants[source], child.constants[second], child.constants[third])
@@ -58,8 +60,8 @@ def _insert(child: Record, at: int, source: int, rules: Record, rng: np.ndarray)
 
 
 @helper
-def transpose_is(child: Record, rules: Record, rng: np.ndarray) -> int:
-    """An insertion sequence from anywhere goes into a head, but not to its root."""
+def transpose_is(child: Record, rules: Record, rng: Rng) -> int:
+    """Copies an insertion sequence from anywhere into a head, but not to its root."""
     if rules.head < 2:
         return 0
     gene = below(rng, rules.genes)
@@ -69,8 +71,8 @@ def transpose_is(child: Record, rules: Record, rng: np.ndarray) -> int:
 
 
 @helper
-def transpose_ris(child: Record, rules: Record, rng: np.ndarray) -> int:
-    """A sequence that starts with an operator becomes its gene's root."""
+def transpose_ris(child: Record, rules: Record, rng: Rng) -> int:
+    """Copies a sequence that starts with an operator to its gene's root."""
     gene = below(rng, rules.genes)
     start = gene * rules.length
     for source in range(start + below(rng, rules.head), start + rules.head):
@@ -82,38 +84,39 @@ def transpose_ris(child: Record, rules: Record, rng: np.ndarray) -> int:
 
 @helper
 def _swap_stretch(a: Record, i: int, b: Record, j: int, count: int, rules: Record) -> None:
-    """A gene's weight goes where its root goes."""
-    for k in range(np.uint64(count)):
-        _swap(a, np.uint64(i) + k, b, np.uint64(j) + k)
+    """Exchanges two stretches of symbols. A gene's weight goes where its root goes."""
+    for k in range(count):  # unsigned indices let it vectorize
+        _swap(a, np.uint64(i + k), b, np.uint64(j + k))
     shift = (j - i) // rules.length
-    for gene in range(-(-i // rules.length), -(-(i + count) // rules.length)):
+    for gene in range((i - 1) // rules.length + 1, (i + count - 1) // rules.length + 1):
         a.weights[gene], b.weights[gene + shift] = b.weights[gene + shift], a.weights[gene]
 
 
 @helper
-def transpose_gene(child: Record, rules: Record, rng: np.ndarray) -> int:
-    """A gene that is not at the front of its output's genes moves there."""
+def transpose_gene(child: Record, rules: Record, rng: Rng) -> int:
+    """Moves a later gene to the front of its output's genes."""
     if rules.genes <= rules.outputs:
         return 0
-    gene = last = rules.outputs + below(rng, rules.genes - rules.outputs)
-    while gene >= rules.outputs:
+    last = rules.outputs + below(rng, rules.genes - rules.outputs)
+    for gene in range(last, rules.outputs - 1, -rules.outputs):
         before = gene - rules.outputs
         _swap_stretch(child, gene * rules.length, child, before * rules.length, rules.length, rules)
-        gene = before
     return (2 << last) - 1
 
 
 @helper
 def exchange(a: Record, b: Record, start: int, end: int, rules: Record) -> int:
-    """Recombination: two chromosomes swap the symbols from `start` to before `end`."""
+    """Lets two chromosomes swap the symbols from `start` to before `end`."""
     if start >= end:
         return 0
     _swap_stretch(a, start, b, start, end - start, rules)
-    return (2 << ((end - 1) // rules.length)) - (1 << (start // rules.length))
+    first, last = start // rules.length, (end - 1) // rules.length
+    return (2 << last) - (1 << first)
 
 
 @helper
-def recombine(a: Record, b: Record, rules: Record, rng: np.ndarray) -> int:
+def recombine(a: Record, b: Record, rules: Record, rng: Rng) -> int:
+    """Applies one-point, two-point and gene recombination, each at its rate."""
     touched, total = 0, rules.genes * rules.length
     if uniform(rng) < rules.one_point:
         touched |= exchange(a, b, 1 + below(rng, total - 1), total, rules)
@@ -127,8 +130,8 @@ def recombine(a: Record, b: Record, rules: Record, rng: np.ndarray) -> int:
 
 
 @helper
-def vary(child: Record, touched: int, rules: Record, rng: np.ndarray) -> int:
-    """All that happens to one child alone. Returns the genes that now express something new."""
+def vary(child: Record, touched: int, rules: Record, rng: Rng) -> int:
+    """Applies the operators on one child. Returns the genes that now express something new."""
     touched |= mutate(child, rules, rng)
     if uniform(rng) < rules.inversion:
         touched |= invert(child, rules, rng)
@@ -138,11 +141,6 @@ def vary(child: Record, touched: int, rules: Record, rng: np.ndarray) -> int:
         touched |= transpose_ris(child, rules, rng)
     if uniform(rng) < rules.gene_transposition:
         touched |= transpose_gene(child, rules, rng)
-    changed = 0
-    for gene in range(rules.genes):
-        if touched >> gene & 1:
-            before = child.keys[gene]
-            express(child, gene, rules)
-            changed |= int(child.keys[gene] != before) << gene
+    changed = express_genes(child, touched, rules)
     child.active |= changed
     return changed

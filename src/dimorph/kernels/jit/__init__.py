@@ -1,11 +1,11 @@
 """The kinds of compiled function, and Numba's flags for them.
 
-They cannot allocate, and have no closures, comprehensions, recursion or default arguments. An index
-into a record's array must not be negative.
+They cannot allocate, and have no closures, comprehensions, recursion, default arguments or `:=`. An
+index into a record's array must not be negative.
 """
 
 from collections.abc import Callable, Iterable
-from functools import lru_cache
+from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
@@ -36,7 +36,7 @@ def kernel(function: Function) -> Function:
 
 
 def separate(function: Function) -> Function:
-    """A helper of integers with no result, compiled at once and called by its symbol.
+    """Compiles a helper of integers with no result at once. Kernels call it by its symbol.
 
     Any other helper is optimized again in each kernel that calls it.
     """
@@ -55,23 +55,23 @@ def helper(function: Function) -> Function:
 
 
 def inlined(function: Function) -> Function:
-    """A helper that is always merged into its caller."""
+    """Compiles a helper that is always merged into its caller."""
     _compiler.register(function, forceinline=True, **_FLAGS)
     return function
 
 
 def specialized(function: Function, cases: Iterable[int]) -> Function:
-    """A helper with no result, as one copy for each of these values of its first argument.
+    """Compiles a helper with no result once for each of these values of its first argument.
 
     What depends on that argument alone is then decided once, and not within its loops.
     """
     return cast(Function, _compiler.switch(inlined(function), tuple(cases)))
 
 
-def for_each_row(function: Callable[..., Any]) -> Callable[[Any, Any], Any]:
-    """A user's function of two numbers as one of two arrays. Its first call compiles it."""
+def for_each_row(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns a user's function of two numbers as one of two arrays. Its first call compiles it."""
 
-    @lru_cache
+    @cache
     def compiled() -> Any:
         row = numba.njit(getattr(function, "py_func", function), error_model="numpy")
 

@@ -20,7 +20,7 @@ USES_INTERNALS = numba.version_info.short <= _LAST_TESTED and not os.getenv("DIM
 
 
 def source_hash(*paths: Path) -> str:
-    """Of these Python files, and of all those at any depth in these folders."""
+    """Returns a hash of these Python files, and of all those at any depth in these folders."""
     digest = hashlib.sha256()
     for path in paths:
         for source in sorted(path.rglob("*.py"), key=Path.as_posix) if path.is_dir() else [path]:
@@ -29,7 +29,7 @@ def source_hash(*paths: Path) -> str:
 
 
 def _cache_folder() -> Path | None:
-    """A writable folder for these sources on this type of processor.
+    """Returns a writable folder for these sources on this type of processor.
 
     Numba misses a change in another file's callee. It also writes its index without a lock, so
     two machines that share a home folder could each load the other's machine code.
@@ -56,7 +56,7 @@ CACHE = _cache_folder()
 
 @contextmanager
 def in_our_folder() -> Iterator[None]:
-    """A function that Numba begins to cache meanwhile goes into `CACHE`."""
+    """Sends each function that Numba begins to cache meanwhile into `CACHE`."""
     previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(CACHE)
     try:
         yield
@@ -65,7 +65,7 @@ def in_our_folder() -> Iterator[None]:
 
 
 def is_compiled(function: Callable[..., Any]) -> bool:
-    """Whether a kernel is in memory or on disk, so that calling it will not start the compiler."""
+    """Returns whether a kernel is in memory or on disk, so that a call will not compile it."""
     if cast(Any, function).signatures:
         return True
     return CACHE is not None and any(CACHE.glob(f"*/*.{function.__name__}-*.nbc"))

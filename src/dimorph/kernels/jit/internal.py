@@ -54,9 +54,10 @@ class _Program(JITCodeLibrary):
     """A kernel's code, with one private copy of each helper."""
 
     def _optimize_functions(self, ll_module: Any) -> None:
-        """That waits until the program is whole."""
+        """Does nothing, since optimizing waits until the program is whole."""
 
     def finalize(self) -> None:
+        """Links in the helpers, and theirs, each once."""
         self.entries = {f.name for f in self._final_module.functions if not f.is_declaration}
         pending: list[Any] = self._linking_libraries
         linked = set()
@@ -72,6 +73,7 @@ class _Program(JITCodeLibrary):
         super().finalize()
 
     def _optimize_final_module(self) -> None:
+        """Optimizes the whole, in which only the entries can be called from outside."""
         for function in self._final_module.functions:
             if not function.is_declaration and function.name not in self.entries:
                 function.linkage = "internal"
@@ -84,6 +86,8 @@ class _Program(JITCodeLibrary):
 
 
 class _HelperCompiler(compiler.Compiler):
+    """Numba's compiler with our shortcuts, and without its idle passes."""
+
     library_type: type[JITCodeLibrary] = _HelperCode
 
     def compile_extra(self, func: Callable[..., Any]) -> Any:
@@ -104,7 +108,7 @@ class KernelCompiler(_HelperCompiler):
     library_type = _Program
 
     def compile_extra(self, func: Callable[..., Any]) -> Any:
-        """The collector would spend a tenth of the time on objects that are still in use."""
+        """Compiles without the garbage collector, which would take a tenth of the time."""
         collecting = gc.isenabled()
         try:
             gc.disable()
@@ -118,7 +122,7 @@ class _ForgivingCache(FunctionCache):
     """A damaged file or a full disk costs a compilation, and no more."""
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        """Numba would first import all that its compiler needs, which doubles the time."""
+        """Loads without importing Numba's compiler first, which would double the time."""
         try:
             with self._guard_against_spurious_io_errors():
                 return self._load_overload(sig, target_context)
@@ -133,14 +137,14 @@ class _ForgivingCache(FunctionCache):
             self._discard()
 
     def _discard(self) -> None:
-        """The index goes with its data files, or a new one could point to an old file."""
+        """Deletes the index with its data files, or a new one could point to an old file."""
         with suppress(OSError):
             for path in Path(self.cache_path).glob(f"{self._impl.filename_base}.*"):
                 path.unlink(missing_ok=True)
 
 
 def _with_cache(compiled: Any, function: Callable[..., Any]) -> Any:
-    """Where Numba cannot write in our folder it picks another, whose kernels could be stale."""
+    """Caches a function in our folder only. Any other that Numba picks could be stale."""
     with in_our_folder(), suppress(RuntimeError):  # it found no folder at all
         if CACHE and Path((disk := _ForgivingCache(function)).cache_path).parent == CACHE:
             compiled._cache = disk
@@ -190,7 +194,7 @@ def register(function: Callable[..., Any], **options: Any) -> None:
 
 
 def switch(function: Callable[..., None], cases: tuple[int, ...]) -> Callable[..., None]:
-    """A jump to a call of `function` in which the first argument is a constant."""
+    """Returns a jump to a call of `function` in which the first argument is a constant."""
 
     @wraps(function)
     def jump(*arguments: Any) -> None:

@@ -20,6 +20,7 @@ class Flags(compiler.Flags):
 
 
 def _parts(index: Any) -> list[Any]:
+    """Returns the type of an index along each axis."""
     return list(index) if isinstance(index, types.BaseTuple) else [index]
 
 
@@ -28,10 +29,13 @@ def _element(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
 
     The test for one would delay each step down a tree.
     """
-    (kind, index_kind, *value_kind), (array, index, *value) = signature.args, arguments
+    kind, index_kind, *value_kind = signature.args
+    array, index, *value = arguments  # only a write has a value
     data = context.data_model_manager[kind].get_field_position("data")
-    pointer, is_tuple = builder.extract_value(array, data), isinstance(index_kind, types.BaseTuple)
-    indices = cgutils.unpack_tuple(builder, index) if is_tuple else [index]
+    pointer = builder.extract_value(array, data)
+    indices = (
+        cgutils.unpack_tuple(builder, index) if isinstance(index_kind, types.BaseTuple) else [index]
+    )
     for part, at, stride in zip(_parts(index_kind), indices, kind.strides, strict=True):
         at = context.cast(builder, at, part, types.intp)
         offset = builder.mul(at, at.type(stride // kind.strides[-1]))
@@ -56,7 +60,8 @@ class _Operator(types.Function):
         if self.typing_key in (operator.getitem, operator.setitem):
             array, parts = sig.args[0], _parts(sig.args[1])
             in_record = isinstance(array, types.NestedArray) and array.dtype in types.number_domain
-            if in_record and [isinstance(p, types.Integer) for p in parts] == [True] * array.ndim:
+            are_whole = all(isinstance(part, types.Integer) for part in parts)
+            if in_record and are_whole and len(parts) == array.ndim:
                 return _element
         return super().get_impl_key(sig)
 
@@ -68,7 +73,7 @@ def _signature(function: _Operator, context: Any, kinds: tuple[Any, ...]) -> Any
 
 @cache
 def typing_context() -> Any:
-    """Numba's own, but with each operator as an `_Operator`."""
+    """Returns Numba's typing context, but with each operator as an `_Operator`."""
     usual = registry.cpu_target.typing_context
 
     def resolve(value: Any) -> Any:

@@ -1,24 +1,28 @@
 """Least squares on the workspace's columns, by the sweep operator on their Gram matrix.
 
 Once columns are swept, the target's entry in each one's row is its weight, and the target's
-diagonal entry is the residual sum of squares. Sweeping a column again takes it back out.
+diagonal entry is the residual sum of squares. Sweeping a column again takes it back out
+(Goodnight 1979).
 """
 
-from dimorph.kernels.expr.operations import copy
+import numpy as np
+
 from dimorph.kernels.jit import helper, inlined
 from dimorph.kernels.simd.lanes import STRIDE, address, load, muladd, splat, store, total
-from dimorph.kernels.workspace import MAX_COLUMNS, MAX_ROWS, Record
+from dimorph.kernels.workspace import Record
 
 COLLINEAR = 1e-12  # a column that keeps less of its squared norm than this adds nothing
 
 
 @inlined
 def column(work: Record, index: int) -> int:
-    return address(work.columns) + index * (8 * (MAX_ROWS + 8))
+    """Returns the address of one of the workspace's columns."""
+    return address(work.columns[index])
 
 
 @inlined
 def dot(a: int, b: int, end: int) -> float:
+    """Returns the dot product of `end` bytes of the doubles at a and b."""
     sums, i = splat(0.0), 0
     while i < end:
         sums = muladd(load(a + i), load(b + i), sums)
@@ -28,6 +32,7 @@ def dot(a: int, b: int, end: int) -> float:
 
 @inlined
 def add_scaled(out: int, a: int, factor: float, end: int) -> None:
+    """Adds a multiple of `end` bytes of the doubles at a to those at `out`."""
     i = 0
     while i < end:
         store(out + i, muladd(load(a + i), factor, load(out + i)))
@@ -36,6 +41,7 @@ def add_scaled(out: int, a: int, factor: float, end: int) -> None:
 
 @helper
 def gram(work: Record, count: int, rows: int, accumulate: bool) -> None:
+    """Sets `work.gram` to the first columns' dot products, or adds those to it."""
     for i in range(count):
         for j in range(i + 1):
             value = dot(column(work, i), column(work, j), 8 * rows)
@@ -44,20 +50,21 @@ def gram(work: Record, count: int, rows: int, accumulate: bool) -> None:
 
 
 @helper
-def copy_gram(out: int, source: int, count: int) -> None:
-    for i in range(count):
-        copy(out + 8 * MAX_COLUMNS * i, source + 8 * MAX_COLUMNS * i, 8 * count)
+def copy_square(out: np.ndarray, source: np.ndarray, size: int) -> None:
+    """Copies the first rows and columns of a matrix."""
+    for i in range(size):
+        for j in range(size):
+            out[i, j] = source[i, j]
 
 
 @helper
 def sweep(work: Record, k: int, count: int) -> None:
+    """Takes column k of `count` into the regression, or back out of it."""
     inverse = 1.0 / work.gram[k, k]
-    base = address(work.gram)
-    pivot_row = base + 8 * MAX_COLUMNS * k
     for i in range(count):
         if i != k:
             factor = -work.gram[i, k] * inverse
-            add_scaled(base + 8 * MAX_COLUMNS * i, pivot_row, factor, 8 * count)
+            add_scaled(address(work.gram[i]), address(work.gram[k]), factor, 8 * count)
             work.gram[i, k] = factor
     for j in range(count):
         work.gram[k, j] *= inverse

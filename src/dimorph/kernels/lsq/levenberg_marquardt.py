@@ -10,21 +10,22 @@ from typing import NamedTuple
 import numpy as np
 
 from dimorph.kernels import symbols as s
-from dimorph.kernels.expr.evaluation import adjoint, append_karva, differentiate, evaluate
+from dimorph.kernels.expr.adjoints import adjoint, differentiate, mark_paths
+from dimorph.kernels.expr.evaluation import append_karva, evaluate, use_inputs
 from dimorph.kernels.expr.intervals import is_bounded
 from dimorph.kernels.expr.operations import apply, copy, fill
-from dimorph.kernels.expr.plan import forget, write_root
 from dimorph.kernels.jit import helper, inlined, kernel
-from dimorph.kernels.lsq.algebra import add_scaled, column, gram, sweep
-from dimorph.kernels.simd.lanes import address
-from dimorph.kernels.workspace import BLOCK, MAX_ROWS, Record
+from dimorph.kernels.lsq.algebra import add_scaled, column, copy_square, gram, sweep
+from dimorph.kernels.simd.lanes import address, copy_array
+from dimorph.kernels.workspace import BLOCK, Record
 
-FIRST_DAMPING, LOWERED, RAISED, MOST_DAMPING = 1e-5, 0.05, 100.0, 1e4
+FIRST_DAMPING, MOST_DAMPING = 1e-5, 1e4
+LOWERED, RAISED = 0.05, 100.0  # the factors on it, after a step that gained and one that failed
 LEAST_DAMPING = 1e-9  # after a step that failed
 UNDAMPED = 1e-14  # for a last try: more would hide a direction in which constants nearly cancel
 CAUTION = 0.1  # of the error: the price, under full damping, of doubling a parameter
 UPHILL = 2  # steps in a row
-UPHILL_DAMPING = (1e-7, 1e-3)  # the least and the most with which they are taken
+LEAST_UPHILL, MOST_UPHILL = 1e-7, 1e-3  # the dampings with which they are taken
 FREE_STEP = 0.8  # one that leaves less of the error does not count as an iteration
 PATIENCE = 6  # times the iterations asked for, while the error keeps falling fast
 ROUGH, FINE = 1e-7, 1e-14  # of the error: the least that a step must promise
@@ -61,16 +62,18 @@ Masks = tuple[int, int, int]
 
 @helper
 def _load(work: Record, program: Program, inputs: np.ndarray) -> None:
-    work.inputs, work.input_stride, work.nodes = address(inputs), inputs.strides[0], 0
+    """Makes the formula the workspace's program, in which the parameters vary."""
+    use_inputs(work, inputs)
+    work.nodes = 0
     append_karva(work, program.symbols, program.numbers, 0)
-    for node in range(work.nodes - 1, -1, -1):
+    for node in range(work.nodes):
         work.varies[node] = program.owners[node] >= 0
-        if work.symbol[node] < s.CONSTANT:
-            work.varies[node] = work.varies[work.left[node]] | work.varies[work.right[node]]
+    mark_paths(work)
 
 
 @inlined
 def _assign(work: Record, program: Program, constants: np.ndarray, group: int) -> None:
+    """Puts one group's constants into the program."""
     for node in range(work.nodes):
         if program.owners[node] >= 0:
             work.constant[node] = constants[program.slots[group, program.owners[node]]]
@@ -78,13 +81,13 @@ def _assign(work: Record, program: Program, constants: np.ndarray, group: int) -
 
 @inlined
 def _unit_of(constant: float) -> float:
-    """A constant changes in units of itself, so that 1e-200 squares no worse than 1."""
+    """Returns the unit of a constant's changes: itself, so 1e-200 squares no worse than 1."""
     return abs(constant) if constant else 1.0
 
 
 @helper
 def _slopes(work: Record, program: Program, rows: int) -> None:
-    """Column k gets the slope in parameter k's relative change, times the root's adjoint."""
+    """Writes into column k the slope in parameter k's relative change, times the root's adjoint."""
     differentiate(work, rows)
     for k in range(program.slots.shape[1]):
         fill(column(work, k), 0.0, 8 * rows)
@@ -95,29 +98,10 @@ def _slopes(work: Record, program: Program, rows: int) -> None:
 
 
 @kernel
-def values(
-    space: np.ndarray,
-    symbols: np.ndarray,
-    constants: np.ndarray,
-    inputs: np.ndarray,
-    out: np.ndarray,
-) -> None:
-    """Evaluates each row of `symbols` in turn, as an island does, into the rows of `out`."""
-    work = space[0]
-    for first in range(0, inputs.shape[1], MAX_ROWS):
-        forget(work)
-        work.inputs, work.input_stride = address(inputs) + 8 * first, inputs.strides[0]
-        for k in range(len(symbols)):
-            work.nodes, work.rows = 0, min(inputs.shape[1] - first, MAX_ROWS)
-            append_karva(work, symbols[k], constants[k], 0)
-            write_root(work, address(out[k % len(out)]) + 8 * first, len(symbols) > 1)
-
-
-@kernel
 def values_and_slopes(
     space: np.ndarray, program: Program, constants: np.ndarray, inputs: np.ndarray, out: np.ndarray
 ) -> None:
-    """Any further rows of `out` get the slopes in the parameters' relative changes."""
+    """Writes the formula's values into `out`, and its slopes into any further rows of it."""
     work = space[0]
     _load(work, program, inputs)
     for group in range(len(program.slots)):
@@ -135,7 +119,7 @@ def values_and_slopes(
 
 @helper
 def _linearize(work: Record, program: Program, constants: np.ndarray, grams: np.ndarray) -> float:
-    """Each group's Gram matrix of the slopes and the errors, and the sum of squared errors.
+    """Writes each group's Gram matrix of the slopes and the errors; returns the sum of squares.
 
     The constants are first brought within their bounds.
     """
@@ -155,16 +139,9 @@ def _linearize(work: Record, program: Program, constants: np.ndarray, grams: np.
             copy(adjoint(work, 0), weights, end)
             _slopes(work, program, rows)
             gram(work, count + 1, rows, start > program.starts[group])
-        _copy_square(grams[group], work.gram, count + 1)
+        copy_square(grams[group], work.gram, count + 1)
         squares += work.gram[count, count]
     return squares if squares < math.inf else math.inf
-
-
-@inlined
-def _copy_square(out: np.ndarray, source: np.ndarray, size: int) -> None:
-    for i in range(size):
-        for j in range(size):
-            out[i, j] = source[i, j]
 
 
 @helper
@@ -187,7 +164,10 @@ def _pin(program: Program, constants: np.ndarray, grams: np.ndarray, differing: 
 def _sweep(
     work: Record, size: int, moving: int, linear: int, damping: float, caution: float
 ) -> int:
-    """The linear columns first, so that the others are damped by what those leave of them."""
+    """Sweeps the moving parameters, and returns the mask of those that add something.
+
+    The linear ones go first, so that the others are damped by what those leave of them.
+    """
     swept = 0
     for mask, factor in ((moving & linear, 0.0), (moving & ~linear, damping)):
         for k in range(size - 1):
@@ -202,57 +182,59 @@ def _sweep(
 
 @helper
 def _solve(
-    work: Record, grams: np.ndarray, rules: np.ndarray, masks: Masks, damping: float, caution: float
+    work: Record,
+    grams: np.ndarray,
+    own_steps: np.ndarray,
+    masks: Masks,
+    damping: float,
+    caution: float,
 ) -> float:
-    """The sum of squares that a step promises, by the Schur complement of the groups' own values.
+    """Solves for a step, and returns the sum of squares that it promises.
 
-    It leaves the shared parameters' steps in `best_constants`, and in `rules` how each group's own
-    follow from those.
+    Each group's own values are swept out, and what is left, their Schur complement, is added up.
+    The shared parameters' steps go into `work.solution`, and `own_steps` gets how each group's
+    own follow from those.
     """
     groups, size, _ = grams.shape
     differing, linear, moving = masks
+    total_norms = work.solution  # as scratch
     for i in range(size):
-        work.best_constants[i] = 0.0
-        fill(address(work.best_gram[i]), 0.0, 8 * size)
+        total_norms[i] = 0.0
+        fill(address(work.saved_gram[i]), 0.0, 8 * size)
     for group in range(groups):
-        _copy_square(work.gram, grams[group], size)
+        copy_square(work.gram, grams[group], size)
         for i in range(size):
             work.norms[i] = work.gram[i, i]
-            work.best_constants[i] += work.gram[i, i]
+            total_norms[i] += work.gram[i, i]
         swept = _sweep(work, size, moving & differing, linear, damping, caution / groups)
         for i in range(size):
-            add_scaled(address(work.best_gram[i]), address(work.gram[i]), 1.0, 8 * size)
+            add_scaled(address(work.saved_gram[i]), address(work.gram[i]), 1.0, 8 * size)
             for j in range(size if differing else 0):
-                rules[group, i, j] = work.gram[i, j] if swept >> i & 1 else 0.0
-    _copy_square(work.gram, work.best_gram, size)
-    copy(address(work.norms), address(work.best_constants), 8 * size)
+                own_steps[group, i, j] = work.gram[i, j] if swept >> i & 1 else 0.0
+    copy_square(work.gram, work.saved_gram, size)
+    copy(address(work.norms), address(total_norms), 8 * size)
     swept = _sweep(work, size, moving & ~differing, linear, damping, caution)
     for k in range(size - 1):
-        work.best_constants[k] = work.gram[k, size - 1] if swept >> k & 1 else 0.0
+        work.solution[k] = work.gram[k, size - 1] if swept >> k & 1 else 0.0
     return work.gram[size - 1, size - 1]
 
 
 @helper
 def _move(
-    work: Record, slots: np.ndarray, rules: np.ndarray, differing: int, constants: np.ndarray
+    work: Record, slots: np.ndarray, own_steps: np.ndarray, differing: int, constants: np.ndarray
 ) -> None:
-    """By the step that was solved for last."""
+    """Moves the constants by the step that was solved for last."""
     groups, count = slots.shape
     for k in range(count):
         for group in range(groups if differing >> k & 1 else 1):
-            step = work.best_constants[k]
+            step = work.solution[k]
             if differing >> k & 1:
-                step = rules[group, k, count]
+                step = own_steps[group, k, count]
                 for j in range(count):
-                    if work.best_constants[j]:
-                        step -= rules[group, k, j] * work.best_constants[j]
-            constants[slots[group, k]] += step * _unit_of(constants[slots[group, k]])
-
-
-@inlined
-def _copy_into(out: np.ndarray, source: np.ndarray) -> None:
-    for k in range(len(out)):
-        out[k] = source[k]
+                    if work.solution[j]:
+                        step -= own_steps[group, k, j] * work.solution[j]
+            slot = slots[group, k]
+            constants[slot] += step * _unit_of(constants[slot])
 
 
 @helper
@@ -265,49 +247,59 @@ def _descend(
     masks: Masks,
     iterations: int,
 ) -> float:
-    """Levenberg-Marquardt, with the linear parameters solved for exactly after each step."""
+    """Moves the constants by Levenberg-Marquardt steps, and returns the sum of squares.
+
+    The linear parameters are solved for exactly after each step (Golub and Pereyra 1973).
+    """
     differing, linear, moving = masks
-    best_grams, grams, rules = scratch[0], scratch[1], scratch[2]
-    tolerance, left = ROUGH if iterations < THOROUGH else FINE, iterations - (linear != 0)
-    best, damping, uphill, failed = math.inf, FIRST_DAMPING, 0, False
-    _copy_into(trial, constants)
+    best_grams, grams, own_steps = scratch[0], scratch[1], scratch[2]
+    tolerance = ROUGH if iterations < THOROUGH else FINE
+    left = iterations - (linear != 0)
+    best, damping = math.inf, FIRST_DAMPING
+    uphill, failed = 0, False
+    copy_array(trial, constants)
     for _ in range(PATIENCE * iterations + 1):
         error = _linearize(work, program, trial, grams)
         if linear and iterations and error < math.inf:
             _pin(program, trial, grams, differing)
-            promise = _solve(work, grams, rules, (differing, linear, linear & moving), 0.0, 0.0)
+            only_linear = differing, linear, linear & moving
+            promise = _solve(work, grams, own_steps, only_linear, 0.0, 0.0)
             if promise < (1 - WORTH_SOLVING) * error or promise < best <= error:
-                _move(work, program.slots, rules, differing, trial)
+                _move(work, program.slots, own_steps, differing, trial)
                 error = _linearize(work, program, trial, grams)
         _pin(program, trial, grams, differing)
+
         if error < best:
-            left += uphill + 1 if error < FREE_STEP * best < math.inf else 0
-            best, damping, uphill = error, damping * LOWERED, 0
-            _copy_into(constants, trial)
+            if error < FREE_STEP * best < math.inf:
+                left += uphill + 1
+            best, uphill = error, 0
+            damping *= LOWERED
+            copy_array(constants, trial)
             for group in range(len(grams)):
-                _copy_square(best_grams[group], grams[group], len(grams[group]))
+                copy_square(best_grams[group], grams[group], len(grams[group]))
         elif best == math.inf or best < ROUNDING:
             break
-        elif uphill < UPHILL and error < math.inf and damping < UPHILL_DAMPING[1]:
+        elif uphill < UPHILL and error < math.inf and damping < MOST_UPHILL:
             uphill += 1  # a step along a curved valley leaves its floor, and the next returns
         else:
-            damping, uphill, failed = max(damping * RAISED, LEAST_DAMPING), 0, True
-            _copy_into(trial, constants)
+            damping = max(damping * RAISED, LEAST_DAMPING)
+            uphill, failed = 0, True
+            copy_array(trial, constants)
         left -= 1
         if left < 0 or damping > MOST_DAMPING:
             break
+
         caution = CAUTION * best if linear else 0.0
         if uphill:
-            _solve(work, grams, rules, masks, max(damping, UPHILL_DAMPING[0]), caution)
-        else:
-            while (
-                not best - _solve(work, best_grams, rules, masks, damping, caution)
-                > tolerance * best
-            ):
-                if failed or damping <= UNDAMPED:
-                    return best
-                damping = UNDAMPED
-        _move(work, program.slots, rules, differing, trial)
+            _solve(work, grams, own_steps, masks, max(damping, LEAST_UPHILL), caution)
+        while not uphill:
+            promise = _solve(work, best_grams, own_steps, masks, damping, caution)
+            if best - promise > tolerance * best:
+                break
+            if failed or damping <= UNDAMPED:
+                return best
+            damping = UNDAMPED
+        _move(work, program.slots, own_steps, differing, trial)
     return best
 
 
@@ -322,7 +314,7 @@ def fit_constants(
     scratch: np.ndarray,
     errors: np.ndarray,
 ) -> bool:
-    """From each row of `starts` but the last, which is scratch. Gives each one's sum of squares.
+    """Fits from each row of `starts` but the last, which is scratch, and writes their `errors`.
 
     If some parameters are marked as linear, a first iteration solves for them alone. The last fit
     leaves its Gram matrices in `scratch[0]`. Returns whether it is finite on the whole box.
@@ -341,7 +333,7 @@ def fit_constants(
 
 @kernel
 def promised_error(
-    space: np.ndarray, grams: np.ndarray, rules: np.ndarray, differing: int, moving: int
+    space: np.ndarray, grams: np.ndarray, own_steps: np.ndarray, differing: int, moving: int
 ) -> float:
-    """The linearized sum of squares, with these masks of the parameters. `rules` is scratch."""
-    return _solve(space[0], grams, rules, (differing, 0, moving), LEAST_DAMPING, 0.0)
+    """Returns the linearized sum of squares under these masks. `own_steps` is scratch."""
+    return _solve(space[0], grams, own_steps, (differing, 0, moving), LEAST_DAMPING, 0.0)

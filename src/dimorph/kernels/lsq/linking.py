@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from dimorph.kernels.expr.evaluation import append_karva
+from dimorph.kernels.expr.evaluation import load_gene
 from dimorph.kernels.expr.intervals import is_bounded
 from dimorph.kernels.expr.operations import copy
 from dimorph.kernels.jit import helper
@@ -15,11 +15,15 @@ from dimorph.kernels.workspace import Record
 
 TERM_SIZE = 3  # the nodes that join a gene: its weight or exponent, that operator, and + or *
 EXACT = 1e-25  # a relative squared error that is only rounding
+GRAM_EXACT = 1e-15  # the same, if it comes from a Gram matrix
 
 
 @helper
 def list_terms(work: Record, chromosome: Record, rules: Record) -> int:
-    """Lists the active genes, smallest first, so that of two alike the smaller stays."""
+    """Lists the active genes, smallest first, and returns their count.
+
+    Of two that are alike, the sweep then keeps the smaller.
+    """
     count = 0
     for gene in range(rules.genes):
         if chromosome.active >> gene & 1:
@@ -34,20 +38,23 @@ def list_terms(work: Record, chromosome: Record, rules: Record) -> int:
 
 @helper
 def _eliminate(work: Record, chromosome: Record, swept: int, count: int, rules: Record) -> int:
-    """Backward elimination: drops the terms that do not pay for their size, worst first.
+    """Drops the terms that do not pay for their size, worst first, and returns the others' mask.
 
-    Leaves the size, and the price of that size as the cost.
+    It is backward elimination. It leaves the size, and the price of that size as the cost.
     """
     while True:
-        size, price, error = 1, 0.0, max(work.gram[count, count], 1e-15)
+        error = max(work.gram[count, count], GRAM_EXACT)
+        size, price = 1, 0
         worst, least = -1, math.inf
         for k in range(count):
             if swept >> k & 1:
                 gene = work.terms[k]
                 nodes = chromosome.sizes[gene] + chromosome.surcharges[gene] + TERM_SIZE
                 priced = nodes + chromosome.numbers[gene]  # a constant counts twice
+                # The rise in the logarithm of the error without this term, for each node.
                 worth = math.log1p(work.gram[k, count] ** 2 / (work.gram[k, k] * error)) / priced
-                size, price = size + nodes, price + priced
+                size += nodes
+                price += priced
                 if worth < least:
                     worst, least = k, worth
         chromosome.size, chromosome.cost = size, rules.parsimony * price
@@ -59,7 +66,7 @@ def _eliminate(work: Record, chromosome: Record, swept: int, count: int, rules: 
 
 @helper
 def score_fitted(work: Record, chromosome: Record, fresh: int, rules: Record) -> bool:
-    """Fits the weights, silences idle genes, and sets the cost. False if a gene is not finite.
+    """Fits the weights, silences idle genes and sets the cost. Returns whether that is finite.
 
     The `fresh` genes bypass the cache: most are never seen again.
     """
@@ -69,7 +76,6 @@ def score_fitted(work: Record, chromosome: Record, fresh: int, rules: Record) ->
         if not fresh >> gene & 1:
             copy(column(work, k), cached_column(work, chromosome, gene, rules), end)
         elif not compute_column(work, chromosome, gene, column(work, k), rules):
-            chromosome.cost = chromosome.error = math.inf
             return False
     copy(column(work, count), work.target, end)
     gram(work, count + 1, work.rows, False)
@@ -96,13 +102,12 @@ def score_fitted(work: Record, chromosome: Record, fresh: int, rules: Record) ->
 def are_bounded(
     work: Record, chromosome: Record, genes: int, box: np.ndarray, rules: Record
 ) -> bool:
-    """Whether these genes' columns are finite on the whole box, and not only on the sample."""
+    """Returns whether these genes' columns are finite on the whole box, if the rules ask that."""
     for gene in range(rules.genes):
-        if genes >> gene & 1:
-            work.nodes = 0
-            root = append_karva(work, chromosome.symbols, chromosome.constants, gene * rules.length)
+        if rules.bounded and genes >> gene & 1:
+            load_gene(work, chromosome, gene, rules)
             if not is_bounded(work, box):
                 return False
-            if takes_logarithm(work, root, rules) and work.low[root] <= 0.0 <= work.high[root]:
+            if takes_logarithm(work, 0, rules) and work.bounds[0, 0] <= 0.0 <= work.bounds[0, 1]:
                 return False
     return True

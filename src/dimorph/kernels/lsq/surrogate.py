@@ -9,17 +9,14 @@ from typing import NamedTuple
 import numpy as np
 
 from dimorph.kernels import symbols as s
-from dimorph.kernels.expr.evaluation import (
-    adjoint,
-    differentiate,
-    evaluate,
-)
+from dimorph.kernels.expr.adjoints import adjoint, differentiate
+from dimorph.kernels.expr.evaluation import evaluate
 from dimorph.kernels.expr.operations import apply, copy, fill
 from dimorph.kernels.jit import helper, inlined
 from dimorph.kernels.lsq.algebra import (
     add_scaled,
     column,
-    copy_gram,
+    copy_square,
     dot,
     gram,
     sweep,
@@ -152,7 +149,7 @@ def fit(
     if not best < math.inf:
         return math.inf
 
-    copy_gram(address(work.gram), address(work.best_gram), last + 1)
+    copy_square(work.gram, work.saved_gram, last + 1)
     kept = _prune(work, child, linear, (terms, last), price, rules)
     child.active = 0
     for k in range(terms):

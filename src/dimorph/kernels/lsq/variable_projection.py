@@ -3,26 +3,15 @@
 import math
 
 from dimorph.kernels import symbols as s
-from dimorph.kernels.expr.evaluation import (
-    adjoint,
-    append_karva,
-    differentiate,
-    evaluate,
-    mark_tuned,
-)
+from dimorph.kernels.expr.adjoints import adjoint, differentiate, mark_paths
+from dimorph.kernels.expr.evaluation import append_gene, evaluate
 from dimorph.kernels.expr.operations import apply, copy, fill
-from dimorph.kernels.genome import express
+from dimorph.kernels.genome import express_genes
 from dimorph.kernels.jit import helper, inlined
-from dimorph.kernels.lsq.algebra import column, copy_gram, gram, sweep_in
-from dimorph.kernels.lsq.columns import (
-    project,
-    row_weights,
-    takes_logarithm,
-    write_term,
-)
+from dimorph.kernels.lsq.algebra import column, copy_square, gram, sweep_in
+from dimorph.kernels.lsq.columns import project, row_weights, takes_logarithm, write_term
 from dimorph.kernels.lsq.linking import EXACT, list_terms
 from dimorph.kernels.rules import PRODUCT
-from dimorph.kernels.simd.lanes import address
 from dimorph.kernels.workspace import BLOCK, Record
 
 MAX_TUNED = 10
@@ -41,13 +30,15 @@ def load_genes(work: Record, chromosome: Record, rules: Record) -> tuple[int, in
     terms = list_terms(work, chromosome, rules)
     work.nodes = tuned = 0
     for k in range(terms):
-        start = work.terms[k] * rules.length
-        work.roots[k] = append_karva(work, chromosome.symbols, chromosome.constants, start)
-        for node in range(work.roots[k] + 1, work.nodes):  # a constant at the root is only a weight
-            if work.symbol[node] == s.CONSTANT and tuned < MAX_TUNED:
+        root = work.roots[k] = append_gene(work, chromosome, work.terms[k], rules)
+        for node in range(root, work.nodes):  # a constant at the root is only a weight
+            work.varies[node] = (
+                work.symbol[node] == s.CONSTANT and node > root and tuned < MAX_TUNED
+            )
+            if work.varies[node]:
                 work.tuned[tuned], work.owners[tuned] = node, k
                 tuned += 1
-    mark_tuned(work, tuned)
+    mark_paths(work)
     return terms, tuned
 
 
@@ -79,24 +70,24 @@ def _linearize(work: Record, terms: int, tuned: int, rules: Record) -> bool:
 
 @inlined
 def keep_best(work: Record, terms: int, tuned: int) -> None:
-    copy_gram(address(work.best_gram), address(work.gram), terms + tuned + 1)
+    copy_square(work.saved_gram, work.gram, terms + tuned + 1)
     for k in range(tuned):
-        work.best_constants[k] = work.constant[work.tuned[k]]
+        work.solution[k] = work.constant[work.tuned[k]]
 
 
 @helper
 def step_from_best(work: Record, terms: int, tuned: int, linear: int, damping: float) -> float:
     """Moves the constants, and gives the error that this promises. `linear` is the terms' mask."""
     last = terms + tuned
-    copy_gram(address(work.gram), address(work.best_gram), last + 1)
+    copy_square(work.gram, work.saved_gram, last + 1)
     for k in range(terms, last):
         work.gram[k, k] *= 1.0 + damping
     swept = sweep_in(work, terms, last, last + 1)
     for k in range(tuned):
         owner, change = work.owners[k], 0.0
         if swept >> (terms + k) & 1 and linear >> owner & 1:
-            change = work.gram[terms + k, last] / work.best_gram[owner, last]
-        work.constant[work.tuned[k]] = work.best_constants[k] + change
+            change = work.gram[terms + k, last] / work.saved_gram[owner, last]
+        work.constant[work.tuned[k]] = work.solution[k] + change
     return work.gram[last, last]
 
 
@@ -107,7 +98,7 @@ def store_best(work: Record, chromosome: Record, tuned: int, rules: Record) -> i
     for k in range(tuned):
         owner = work.owners[k]
         at = work.terms[owner] * rules.length + work.tuned[k] - work.roots[owner]
-        chromosome.constants[at] = work.best_constants[k]
+        chromosome.constants[at] = work.solution[k]
         changed |= 1 << work.terms[owner]
     return changed
 
@@ -144,7 +135,5 @@ def tune(work: Record, chromosome: Record, goal: float, rules: Record) -> int:
             break
 
     changed = store_best(work, chromosome, tuned if improved else 0, rules)
-    for gene in range(rules.genes):
-        if changed >> gene & 1:
-            express(chromosome, gene, rules)
+    express_genes(chromosome, changed, rules)
     return changed

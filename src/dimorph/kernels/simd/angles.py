@@ -9,6 +9,7 @@ from functools import cache, partial
 
 from dimorph.kernels.jit import inlined
 from dimorph.kernels.simd.lanes import (
+    EXPONENTS,
     Lanes,
     bit_add,
     bit_subtract,
@@ -23,25 +24,26 @@ from dimorph.kernels.simd.lanes import (
 )
 
 _BITS = 1300  # of 1/pi: the largest exponent, three doubles, and some to spare
+_MACHIN_TERMS = 300  # enough for those
+_LAST_DIGIT_BIAS = 1023 + 52  # a biased exponent less this is that of the last digit
 
 
 @cache
 def _inverse_pi() -> int:
-    """Times 2^_BITS, by Machin's formula."""
+    """Returns 2^_BITS/pi, by Machin's formula."""
 
     def arccot(n: int) -> int:
-        return sum(
-            (-1) ** k * ((1 << _BITS) // n ** (2 * k + 1) // (2 * k + 1)) for k in range(300)
-        )
+        odd = range(1, 2 * _MACHIN_TERMS, 2)
+        return sum((-1) ** (k // 2) * ((1 << _BITS) // n**k // k) for k in odd)
 
     return (1 << 2 * _BITS) // (16 * arccot(5) - 4 * arccot(239))
 
 
 def _table(part: int) -> list[float]:
-    """For each exponent, 52 more bits of the last digit's worth over pi, modulo 2."""
+    """Returns, for each exponent, 52 more bits of the last digit's worth over pi, modulo 2."""
     values = []
-    for exponent in range(2048):
-        bits = _inverse_pi() >> (_BITS - 52 * (part + 1) - (exponent - 1075))
+    for exponent in range(EXPONENTS):
+        bits = _inverse_pi() >> (_BITS - 52 * (part + 1) - (exponent - _LAST_DIGIT_BIAS))
         values.append(math.ldexp(bits % 2 ** (52 + (part == 0)), -52 * (part + 1)))
     return values
 
@@ -51,7 +53,7 @@ _first, _second, _third = (by_exponent(f"over_pi_{k}", partial(_table, k)) for k
 
 @inlined
 def half_turns(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    """Three parts of x/pi modulo 2. The first is exact, and the last is tiny."""
+    """Returns three parts of x/pi modulo 2. The first is exact, and the last is tiny."""
     power = bits_to_exponent(exponent_to_bits(fabs(x)))
     digits = copysign(bit_add(bit_subtract(fabs(x), power), 2.0**52), x)  # a whole number
     first, second = _first(x), _second(x)

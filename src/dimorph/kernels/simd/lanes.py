@@ -7,7 +7,7 @@ column of the data and a register are the same to an operator.
 
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,56 +16,81 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from dimorph.kernels.jit import inlined
+
 WIDTH = 16
 STRIDE = 8 * WIDTH  # bytes
+_CACHE_LINE = 64  # bytes
+_MANTISSA_BITS, _SIGN_BIT, EXPONENTS = 52, 63, 2048  # of a double
 
 Lanes: TypeAlias = Any
+Emitter: TypeAlias = Callable[..., Any]  # from a builder and LLVM values, builds the result
 
 _DOUBLES = ir.VectorType(ir.DoubleType(), WIDTH)
-_WORDS = ir.VectorType(ir.IntType(64), WIDTH)
+_WORD, _LANE_INDEX = ir.IntType(64), ir.IntType(32)
+_WORDS = ir.VectorType(_WORD, WIDTH)
 
 
-class _LanesType(types.Type):
-    pass
+class _VectorType(types.Type):
+    """Numba's type for a vector of LLVM's."""
+
+    def __init__(self, name: str, element: Any) -> None:
+        super().__init__(name)
+        self.element = element
 
 
-class _MaskType(types.Type):
-    pass
+@register_model(_VectorType)
+def _model(manager: Any, kind: _VectorType) -> Any:
+    return models.PrimitiveModel(manager, kind, ir.VectorType(kind.element, WIDTH))
 
 
-_lanes, _mask = _LanesType("Lanes"), _MaskType("Mask")
-register_model(_LanesType)(lambda manager, kind: models.PrimitiveModel(manager, kind, _DOUBLES))
-register_model(_MaskType)(
-    lambda manager, kind: models.PrimitiveModel(manager, kind, ir.VectorType(ir.IntType(1), WIDTH))
-)
+_lanes, _mask = _VectorType("Lanes", ir.DoubleType()), _VectorType("Mask", ir.IntType(1))
 
 
-def aligned_zeros(shape: int | tuple[int, ...], dtype: Any = np.float64) -> np.ndarray:
-    """An array that starts on a cache line: a vector that straddles two loads at half speed."""
+def aligned_zeros(shape: int | tuple[int, ...], dtype: Any = float) -> np.ndarray:
+    """Returns zeros that start on a cache line: a vector that straddles two loads at half speed."""
     size = (math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
-    raw = np.zeros(size + 64, np.uint8)
-    start = -raw.__array_interface__["data"][0] % 64
+    raw = np.zeros(size + _CACHE_LINE, np.uint8)
+    start = -raw.__array_interface__["data"][0] % _CACHE_LINE
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
-def _shuffle(builder: Any, vector: Any, picks: list[int]) -> Any:
-    order = ir.Constant(ir.VectorType(ir.IntType(32), len(picks)), picks)
+def aligned_copy(array: np.ndarray) -> np.ndarray:
+    """Returns a copy that starts on a cache line."""
+    copy = aligned_zeros(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
+@inlined
+def copy_array(out: np.ndarray, source: np.ndarray) -> None:
+    """Does `out[: len(source)] = source` on one axis, for which Numba would allocate."""
+    for i in range(len(source)):
+        out[i] = source[i]
+
+
+def _shuffle(builder: Any, vector: Any, picks: Sequence[int]) -> Any:
+    """Builds a vector of these lanes."""
+    order = ir.VectorType(_LANE_INDEX, len(picks))(list(picks))
     return builder.shuffle_vector(vector, vector, order)
 
 
 def _spread(builder: Any, value: Any) -> Any:
-    """A double goes to every lane; anything else stays as it is."""
+    """Puts a double into every lane, and leaves anything else as it is."""
     if value.type != ir.DoubleType():
         return value
-    first = builder.insert_element(ir.Constant(_DOUBLES, None), value, ir.IntType(32)(0))
+    first = builder.insert_element(_DOUBLES(None), value, _LANE_INDEX(0))
     return _shuffle(builder, first, [0] * WIDTH)
 
 
-def _lowering(emit: Callable[..., Any]) -> Callable[..., Any]:
+def _lowering(emit: Emitter) -> Emitter:
+    """Returns an emitter in the form that Numba calls."""
     return lambda _, builder, __, args: emit(builder, *(_spread(builder, a) for a in args))
 
 
-def _llvm(name: str) -> Callable[..., Any]:
+def _llvm(name: str) -> Emitter:
+    """Returns the emitter of one of LLVM's own functions."""
+
     def emit(builder: Any, *args: Any) -> Any:
         kind = ir.FunctionType(_DOUBLES, [_DOUBLES] * len(args))
         full_name = f"llvm.{name}.v{WIDTH}f64"
@@ -74,7 +99,8 @@ def _llvm(name: str) -> Callable[..., Any]:
     return emit
 
 
-def _overload(function: Any, result: Any, emit: Callable[..., Any]) -> None:
+def _overload(function: Any, result: Any, emit: Emitter) -> None:
+    """Defines one of Python's operators on lanes. One operand may be a double."""
     accepted = [(_lanes, _lanes), (_lanes, types.float64), (types.float64, _lanes)]
     type_callable(function)(lambda _: lambda a, b: result if (a, b) in accepted else None)
     for pair in accepted:
@@ -90,35 +116,37 @@ _overload(operator.gt, _mask, lambda builder, a, b: builder.fcmp_ordered(">", a,
 _overload(operator.eq, _mask, lambda builder, a, b: builder.fcmp_ordered("==", a, b))
 
 
-def _unary(emit: Callable[..., Any], result: Any = _lanes) -> Any:
+def _unary(emit: Emitter, result: Any = _lanes) -> Any:
     return intrinsic(lambda _, a: (result(a), _lowering(emit)))
 
 
-def _binary(emit: Callable[..., Any]) -> Any:
-    return intrinsic(lambda _, a, b: (_lanes(a, b), _lowering(emit)))
+def _binary(emit: Emitter, result: Any = _lanes) -> Any:
+    return intrinsic(lambda _, a, b: (result(a, b), _lowering(emit)))
 
 
-def _ternary(emit: Callable[..., Any]) -> Any:
-    return intrinsic(lambda _, a, b, c: (_lanes(a, b, c), _lowering(emit)))
+def _ternary(emit: Emitter, result: Any = _lanes) -> Any:
+    return intrinsic(lambda _, a, b, c: (result(a, b, c), _lowering(emit)))
 
 
-def _on_bits(emit: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda builder, *args: builder.bitcast(
-        emit(builder, *(builder.bitcast(a, _WORDS) for a in args)), _DOUBLES
-    )
+def _on_bits(emit: Emitter) -> Emitter:
+    """Returns the emitter of an operation on integers, applied to the bits of doubles."""
 
+    def on_doubles(builder: Any, *args: Any) -> Any:
+        words = [builder.bitcast(a, _WORDS) for a in args]
+        return builder.bitcast(emit(builder, *words), _DOUBLES)
 
-def _words(value: int) -> Any:
-    return ir.Constant(_WORDS, [value] * WIDTH)
+    return on_doubles
 
 
 def _total(builder: Any, vector: Any) -> Any:
-    half = WIDTH // 2
-    while half:
-        low = _shuffle(builder, vector, list(range(half)))
-        vector = builder.fadd(low, _shuffle(builder, vector, list(range(half, 2 * half))))
-        half //= 2
-    return builder.extract_element(vector, ir.IntType(32)(0))
+    """Adds the lanes by halves, which is the same order on every machine."""
+    count = WIDTH
+    while count > 1:
+        low = _shuffle(builder, vector, range(count // 2))
+        high = _shuffle(builder, vector, range(count // 2, count))
+        vector = builder.fadd(low, high)
+        count //= 2
+    return builder.extract_element(vector, _LANE_INDEX(0))
 
 
 def _any(builder: Any, mask: Any) -> Any:
@@ -130,8 +158,19 @@ def _load(builder: Any, where: Any) -> Any:
     return builder.load(builder.inttoptr(where, _DOUBLES.as_pointer()), align=8, typ=_DOUBLES)
 
 
+def _store(builder: Any, where: Any, value: Any) -> None:
+    builder.store(value, builder.inttoptr(where, _DOUBLES.as_pointer()), align=8)
+
+
+def _select(builder: Any, *args: Any) -> Any:
+    """Chooses with no branch, which the processor could mispredict."""
+    chosen = builder.select(*args)
+    chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
+    return chosen
+
+
 def _horner(builder: Any, x: Any, coefficients: Any) -> Any:
-    """The lanes fill several of the machine's vectors, whose steps overlap."""
+    """Builds a polynomial. The lanes fill several machine vectors, whose steps overlap."""
     *terms, value = [_spread(builder, c) for c in cgutils.unpack_tuple(builder, coefficients)]
     for term in reversed(terms):
         value = _llvm("fmuladd")(builder, value, x, term)
@@ -139,16 +178,17 @@ def _horner(builder: Any, x: Any, coefficients: Any) -> Any:
 
 
 def by_exponent(name: str, table: Callable[[], list[float]]) -> Any:
-    """A function that looks each lane's biased exponent up in a table of 2,048 numbers."""
+    """Returns a function that looks each lane's biased exponent up in a table."""
 
     def emit(builder: Any, x: Any) -> Any:
         values = builder.module.globals.get(name)
         if values is None:
-            numbers = ir.Constant(ir.ArrayType(ir.DoubleType(), 2048), table())
+            numbers = ir.ArrayType(ir.DoubleType(), EXPONENTS)(table())
             values = cgutils.global_constant(builder.module, name, numbers)
-        places = builder.and_(builder.lshr(builder.bitcast(x, _WORDS), _words(52)), _words(2047))
-        for lane in map(ir.IntType(32), range(WIDTH)):
-            at = builder.gep(values, [ir.IntType(64)(0), builder.extract_element(places, lane)])
+        with_sign = builder.lshr(builder.bitcast(x, _WORDS), _WORDS(_MANTISSA_BITS))
+        places = builder.and_(with_sign, _WORDS(EXPONENTS - 1))
+        for lane in map(_LANE_INDEX, range(WIDTH)):
+            at = builder.gep(values, [_WORD(0), builder.extract_element(places, lane)])
             x = builder.insert_element(x, builder.load(at), lane)
         return x
 
@@ -157,6 +197,7 @@ def by_exponent(name: str, table: Callable[[], list[float]]) -> Any:
 
 splat = _unary(lambda _, a: a)
 load = _unary(_load)
+store = _binary(_store, types.void)
 total = _unary(_total, types.float64)
 any_lane = _unary(_any, types.boolean)
 negative = _unary(ir.IRBuilder.fneg)
@@ -165,9 +206,9 @@ fabs = _unary(_llvm("fabs"))
 rint = _unary(_llvm("rint"))
 floor = _unary(_llvm("floor"))
 fmod = _binary(ir.IRBuilder.frem)
-bits_to_exponent = _unary(_on_bits(lambda builder, a: builder.shl(a, _words(52))))
-bits_to_sign = _unary(_on_bits(lambda builder, a: builder.shl(a, _words(63))))
-exponent_to_bits = _unary(_on_bits(lambda builder, a: builder.lshr(a, _words(52))))
+bits_to_exponent = _unary(_on_bits(lambda builder, a: builder.shl(a, _WORDS(_MANTISSA_BITS))))
+bits_to_sign = _unary(_on_bits(lambda builder, a: builder.shl(a, _WORDS(_SIGN_BIT))))
+exponent_to_bits = _unary(_on_bits(lambda builder, a: builder.lshr(a, _WORDS(_MANTISSA_BITS))))
 bit_xor = _binary(_on_bits(ir.IRBuilder.xor))
 bit_add = _binary(_on_bits(ir.IRBuilder.add))
 bit_subtract = _binary(_on_bits(ir.IRBuilder.sub))
@@ -177,48 +218,17 @@ fma = _ternary(_llvm("fma"))  # rounds once on every machine
 muladd = _ternary(_llvm("fmuladd"))  # rounds once where that is free
 where = _ternary(ir.IRBuilder.select)
 
-
-@intrinsic
-def store(_: Any, at: Any, value: Any) -> Any:
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        builder.store(args[1], builder.inttoptr(args[0], _DOUBLES.as_pointer()), align=8)
-        return context.get_dummy_value()
-
-    return types.void(types.int64, _lanes), emit
-
-
-@intrinsic
-def either(_: Any, condition: Any, a: Any, b: Any) -> Any:
-    """The integer `a if condition else b`, with no branch that the processor could mispredict."""
-
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        chosen = builder.select(*args)
-        chosen.set_metadata("unpredictable", builder.module.add_metadata([]))
-        return chosen
-
-    return types.int64(types.boolean, types.int64, types.int64), emit
+# On single integers.
+either = _ternary(_select, types.int64)  # `either(c, a, b)` is `a if c else b`
+popcount = _unary(ir.IRBuilder.ctpop, types.int64)
 
 
 @intrinsic
 def address(_: Any, array: Any) -> Any:
+    """Returns the address of an array's first byte."""
+
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         data = context.make_array(array)(context, builder, args[0]).data
-        return builder.ptrtoint(data, ir.IntType(64))
+        return builder.ptrtoint(data, _WORD)
 
     return types.int64(array), emit
-
-
-def _scalar(signature: Any, emit: Callable[..., Any]) -> Any:
-    return intrinsic(lambda _, a: (signature, lambda _, builder, __, args: emit(builder, *args)))
-
-
-float_bits = _scalar(
-    types.uint64(types.float64), lambda builder, a: builder.bitcast(a, ir.IntType(64))
-)
-popcount = _scalar(types.int64(types.uint64), ir.IRBuilder.ctpop)
-
-
-def aligned_copy(array: np.ndarray) -> np.ndarray:
-    copy = aligned_zeros(array.shape, array.dtype)
-    copy[...] = array
-    return copy

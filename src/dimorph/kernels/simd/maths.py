@@ -32,10 +32,14 @@ _LN2, _LN2_REST = math.log(2), 2.3190468138462996e-17
 _PI_REST, _PI_LAST = 1.2246467991473532e-16, -2.9947698097183397e-33
 _SMALLEST_NORMAL = 2.0**-1022
 _LARGEST_ANGLE = 1e13  # beyond it three doubles of pi are too few
+_EXP_NORMAL, _EXP_ZERO, _EXP_INFINITE = 708.0, -746.0, 710.0  # the limits of exp's ranges
+_TANH_FLAT, _ERF_FLAT, _COSH_INFINITE = 20.0, 6.0, 711.0  # beyond these, nothing changes
+_ONE_SIDED = 30.0  # powers of two in exp(x), beyond which sinh(x) is half of it
+_SUBNORMAL_SHIFT = 54.0  # powers of two, which make any subnormal number normal
 
 
 def _economized(series: list[float], low: float, high: float, terms: int) -> tuple[float, ...]:
-    """A power series cut to fewer terms, with the error spread evenly over an interval."""
+    """Returns a power series cut to fewer terms, with its error even over an interval."""
     whole = Polynomial(series)
     for degree in range(len(series) - 1, terms - 1, -1):
         ripple = Chebyshev.basis(degree, (low, high)).convert(kind=Polynomial)
@@ -62,13 +66,19 @@ _ERF = (
 
 
 @inlined
+def _at_most(x: Lanes, limit: float) -> Lanes:
+    """Returns the lesser of the two. A NaN stays."""
+    return where(x > limit, limit, x)
+
+
+@inlined
 def _power_of_two(k: Lanes) -> Lanes:
     return bits_to_exponent(k + _BIAS)
 
 
 @inlined
 def _reduced(x: Lanes) -> tuple[Lanes, Lanes]:
-    """k + _BIAS and r with exp(x) = 2^k exp(r)."""
+    """Returns k + _BIAS and r with exp(x) = 2^k exp(r)."""
     biased = muladd(x, 1 / _LN2, _BIAS)
     k = biased - _BIAS
     return biased, fma(k, -_LN2_REST, fma(k, -_LN2, x))
@@ -76,17 +86,17 @@ def _reduced(x: Lanes) -> tuple[Lanes, Lanes]:
 
 @inlined
 def _split_exp(x: Lanes) -> tuple[Lanes, Lanes]:
-    """k and p with exp(x) = 2^k (1 + p)."""
+    """Returns k and p with exp(x) = 2^k (1 + p)."""
     biased, r = _reduced(x)
     return biased - _BIAS, r * polynomial(r, _EXPM1)
 
 
 @inlined
 def exp(x: Lanes) -> Lanes:
-    if not any_lane(fabs(x) > 708.0):
+    if not any_lane(fabs(x) > _EXP_NORMAL):
         biased, r = _reduced(x)
         return polynomial(r, _EXP) * bits_to_exponent(biased)
-    biased, r = _reduced(where(x < -746.0, -746.0, where(x > 710.0, 710.0, x)))
+    biased, r = _reduced(where(x < _EXP_ZERO, _EXP_ZERO, _at_most(x, _EXP_INFINITE)))
     k = biased - _BIAS
     half = rint(k * 0.5)  # two factors reach both the subnormals and infinity
     return polynomial(r, _EXP) * _power_of_two(half) * _power_of_two(k - half)
@@ -94,7 +104,7 @@ def exp(x: Lanes) -> Lanes:
 
 @inlined
 def tanh(x: Lanes) -> Lanes:
-    k, p = _split_exp(where(fabs(x) > 20.0, 20.0, fabs(x)) * 2.0)
+    k, p = _split_exp(_at_most(fabs(x), _TANH_FLAT) * 2.0)
     scale = _power_of_two(k)
     expm1 = muladd(scale, p, scale - 1.0)
     return copysign(expm1 / (expm1 + 2.0), x)
@@ -102,24 +112,25 @@ def tanh(x: Lanes) -> Lanes:
 
 @inlined
 def atanh_erf(x: Lanes) -> Lanes:
-    """The number whose tanh is erf(x)."""
-    x = where(fabs(x) > 6.0, copysign(6.0, x), x)
+    """Returns the number whose tanh is erf(x)."""
+    x = copysign(_at_most(fabs(x), _ERF_FLAT), x)
     return x * polynomial(x * x / muladd(x, x, 16.0), _ERF)
 
 
 @inlined
 def hyperbolic(x: Lanes, odd: bool) -> Lanes:
-    """sinh(x) if `odd`, and else cosh(x)."""
-    k, p = _split_exp(where(fabs(x) > 711.0, 711.0, fabs(x)))
+    """Returns sinh(x) if `odd`, and else cosh(x)."""
+    k, p = _split_exp(_at_most(fabs(x), _COSH_INFINITE))
     half = (p + 1.0) * _power_of_two(k - 3.0) * 4.0  # exp|x|/2 is finite a little beyond exp|x|
     if not odd:
         return half + 0.25 / half
     expm1 = muladd(_power_of_two(k), p, _power_of_two(k) - 1.0)
-    return copysign(where(k > 30.0, half, (expm1 + expm1 / (expm1 + 1.0)) * 0.5), x)
+    return copysign(where(k > _ONE_SIDED, half, (expm1 + expm1 / (expm1 + 1.0)) * 0.5), x)
 
 
 @inlined
 def _normal_log(x: Lanes, bias: Lanes) -> Lanes:
+    """Returns log(x) for a normal x, as k log(2) + 2 atanh((m - 1)/(m + 1)) where x = m 2^k."""
     # The exponent of sqrt(2) x, which leaves a mantissa between sqrt(1/2) and sqrt(2).
     biased = exponent_to_bits(bit_add(x, bit_subtract(1.0, math.sqrt(0.5))))
     mantissa = bit_add(bit_subtract(x, bits_to_exponent(biased)), 1.0)
@@ -130,8 +141,8 @@ def _normal_log(x: Lanes, bias: Lanes) -> Lanes:
 @inlined
 def log(x: Lanes) -> Lanes:
     if any_lane(fabs(x) < _SMALLEST_NORMAL):
-        small = x < _SMALLEST_NORMAL
-        value = _normal_log(where(small, x * 2.0**54, x), where(small, _BIAS + 54.0, _BIAS))
+        shift = where(x < _SMALLEST_NORMAL, _SUBNORMAL_SHIFT, 0.0)
+        value = _normal_log(x * _power_of_two(shift), _BIAS + shift)
         value = where(x == 0.0, -math.inf, value)
     else:
         value = _normal_log(x, splat(_BIAS))
@@ -140,7 +151,7 @@ def log(x: Lanes) -> Lanes:
 
 @inlined
 def _wave(x: Lanes, shift: float) -> Lanes:
-    """sin(x + shift pi), from the angle's distance to the nearest root."""
+    """Returns sin(x + shift pi), from the angle's distance to the nearest root."""
     parity = muladd(x, 1 / math.pi, shift) + _ROUND if shift else muladd(x, 1 / math.pi, _ROUND)
     turns = parity - _ROUND - shift
     r = fma(turns, -_PI_LAST, fma(turns, -_PI_REST, fma(turns, -math.pi, x)))
@@ -149,7 +160,8 @@ def _wave(x: Lanes, shift: float) -> Lanes:
         whole, rest, last = half_turns(x)
         odd = whole + rest + shift + _ROUND
         turns = whole - (odd - _ROUND - shift) + rest + last
-        r, parity = where(huge, muladd(turns, math.pi, x * 0.0), r), where(huge, odd, parity)
+        r = where(huge, muladd(turns, math.pi, x * 0.0), r)  # an infinite x gives NaN
+        parity = where(huge, odd, parity)
     return bit_xor(r * polynomial(r * r, _SIN), bits_to_sign(parity))
 
 
@@ -165,11 +177,11 @@ def cos(x: Lanes) -> Lanes:
 
 @inlined
 def atan(x: Lanes) -> Lanes:
+    """Returns atan(x), from the tangent z of its distance to the nearest of 0, pi/4 and pi/2."""
     a = fabs(x)
     large, middling = a > math.sqrt(2) + 1, a > math.sqrt(2) - 1
-    z = where(large, -1.0, where(middling, a - 1.0, a)) / where(
-        large, a, where(middling, a + 1.0, 1.0)
-    )
+    numerator = where(large, -1.0, where(middling, a - 1.0, a))
+    z = numerator / where(large, a, where(middling, a + 1.0, 1.0))
     base = where(large, math.pi / 2, where(middling, math.pi / 4, 0.0))
     return copysign(muladd(z, polynomial(z * z, _ATAN), base), x)
 
@@ -184,13 +196,14 @@ def cbrt(x: Lanes) -> Lanes:
 
 @inlined
 def power(a: Lanes, b: Lanes) -> Lanes:
+    """Returns a**b as exp(b log|a|), with C's rules for a base that is not positive."""
     size = exp(b * log(fabs(a)))
     if not any_lane(where(size == size, a, 0.0) < _SMALLEST_NORMAL):
         return size
     size = where(fabs(a) == 1.0, 1.0, size)
-    if_odd = where(rint(b * 0.5) * 2.0 == b, size, copysign(size, a))
-    if_broken = where(a < 0.0, where(a == -math.inf, size, math.nan), size)
-    return where(b == 0.0, splat(1.0), where(rint(b) == b, if_odd, if_broken))
+    if_whole = where(rint(b * 0.5) * 2.0 == b, size, copysign(size, a))
+    if_fractional = where(a < 0.0, where(a == -math.inf, size, math.nan), size)
+    return where(b == 0.0, splat(1.0), where(rint(b) == b, if_whole, if_fractional))
 
 
 @inlined
