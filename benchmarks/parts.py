@@ -34,8 +34,7 @@ from dimorph.inference.proposals.schedule import PROPOSALS
 
 # A number is left out by setting it to 0, or to the value given here.
 OFF = {"signal_share": 0.01, "prior_weight": 0.5}
-BREEDING = """edit_copy edit_again centred_constant copied_subtree renamed_subtree elite_parent
-    near_miss"""
+BREEDING = "edit_copy edit_again copied_subtree elite_parent near_miss"
 RESTARTS = """inverse_link root_link outer_link immigrant over_symmetry
     with_compounds symmetry_of_best with_kinks bounded function_price"""
 NOISE = """unweighted follows_noise

@@ -18,13 +18,11 @@ class Hyperparameters:
     edit_copy: float = _tuned(0.4)  # the edit goes beside the gene, not in its place
     edit_again: float = _tuned(0.35, 0, 0.7)
     new_constant: float = _tuned(0.2)
-    centred_constant: float = _tuned(0.25)  # it places a kink, a peak or a step
     change_symbol: float = _tuned(0.22, 0, 0.3)
     wrap_subtree: float = _tuned(0.38, 0, 0.4)
     join_subtree: float = _tuned(0.16, 0, 0.2)
     hoist_subtree: float = _tuned(0.14, 0, 0.2)  # the other edits replace the subtree
     copied_subtree: float = _tuned(0.55)
-    renamed_subtree: float = _tuned(0.3)  # the copy gets other variables
     elite_parent: float = _tuned(0.6)  # the best of some smaller size takes a parent's place
     near_miss: float = _tuned(0.1)  # a child whose cost is this close to its parent's is tuned
     tuned_by_chance: float = _tuned(0.5)

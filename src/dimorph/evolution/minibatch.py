@@ -118,8 +118,9 @@ class Minibatch:
         for k, terminal in enumerate(self.terminals):
             if not terminal.args:  # a variable's range is known beyond the sample
                 box[k] = part.box[terminal.column]
-        arrays = map(aligned_copy, (values, target, self.weights * outputs, basis))
-        self.sample = Sample._make([*arrays, ends, box])
+        weights = self.weights * outputs
+        values, target, weights, basis = map(aligned_copy, (values, target, weights, basis))
+        self.sample = Sample(values, target, weights, basis, basis, ends, box)
 
     def _weigh_by_noise(
         self, loss: Likelihood, columns: np.ndarray, y: np.ndarray, rng: np.random.Generator

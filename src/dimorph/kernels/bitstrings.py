@@ -39,7 +39,9 @@ def genome_words(blocks: int, block: int) -> int:
 
 def population_bytes(size: int, blocks: int, block: int) -> int:
     """Returns the memory that `new_population` takes."""
-    return 8 * (3 * size * genome_words(blocks, block) + 3 * size + max(blocks + 1, 2 * size))
+    individuals = 3 * size  # the parents and their children, each with one word beside its genome
+    tally = max(blocks + 1, 2 * size)
+    return 8 * (individuals * (genome_words(blocks, block) + 1) + tally)
 
 
 def new_population(size: int, scheme: Scheme, rng: Rng) -> BitPopulation:

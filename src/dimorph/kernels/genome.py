@@ -47,6 +47,7 @@ def _copy_symbols(to: Record, at: int, source: Record, start: int, count: int) -
 
 @inlined
 def _copy_summary(to: Record, gene: int, source: Record, other: int) -> None:
+    """Copies all that is known of a gene besides its symbols."""
     to.keys[gene] = source.keys[other]
     to.shapes[gene] = source.shapes[other]
     to.sizes[gene] = source.sizes[other]

@@ -91,13 +91,14 @@ def _distance(y: Lanes, residual: Lanes, knee: float) -> Lanes:
 
 @helper
 def _within(data: Readings, rows: int, limit: float) -> tuple[float, float]:
-    """Returns the count of readings whose squared error is within the limit, and their sum."""
+    """Returns the count and the sum of the squared errors that are within the limit."""
     count = squares = splat(0.0)
     for at in range(0, 8 * rows, STRIDE):
         error = load(address(data.errors) + at)
         square = error * error
         kept = where(square > limit, 0.0, load(address(data.counts) + at))
-        count, squares = count + kept, muladd(kept, square, squares)
+        count = count + kept
+        squares = muladd(kept, square, squares)
     return total(count), total(squares)
 
 

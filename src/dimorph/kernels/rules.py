@@ -40,13 +40,11 @@ RULES = record_type(
     edit_copy=float,
     edit_again=float,
     new_constant=float,
-    centred_constant=float,
     change_symbol=float,
     wrap_subtree=float,
     join_subtree=float,
     hoist_subtree=float,
     copied_subtree=float,
-    renamed_subtree=float,
     # Mating.
     population=int,
     children=int,
@@ -69,6 +67,8 @@ RULES = record_type(
     tolerance=float,
     # Scoring.
     link=int,
+    least_error=float,  # which is added to every sum of squares under a fitted link
+    keeps_a_term=bool,  # the link never drops its last gene
     parsimony=float,
     surcharges=(int, CONSTANT),  # for each operator, in nodes
     max_size=int,

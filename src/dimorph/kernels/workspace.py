@@ -75,6 +75,7 @@ WORKSPACE = record_type(
     roots=(int, MAX_GENES),
     tuned=(int, MAX_COLUMNS),  # the node of each constant
     owners=(int, MAX_COLUMNS),  # and the column of its gene
+    shares=(float, MAX_ROWS),  # of a column, along each vector of the basis
     solution=(float, MAX_COLUMNS),
     # The rows in use, by address. Their count is a multiple of the vector width.
     rows=int,
@@ -83,6 +84,7 @@ WORKSPACE = record_type(
     target=int,
     weights=int,
     basis=int,
+    images=int,
     basis_count=int,
     section_ends=(int, MAX_SECTIONS),
     # What scoring leaves behind.

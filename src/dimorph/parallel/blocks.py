@@ -7,9 +7,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from dimorph.formula.evaluate import operate
-from dimorph.formula.tree import CONSTANT, VARIABLE, Node, fold
+from dimorph.formula.tree import CONSTANT, VARIABLE, Node, fold, walk
 
-BLOCK = 1 << 15
+BLOCK = 1 << 15  # rows
+MOST_VALUES, FEWEST_ROWS = 64 * BLOCK, 256  # of a block of a wide table
+FEWEST_SHARED = 4  # blocks, that are worth starting threads for
 
 T = TypeVar("T")
 
@@ -17,21 +19,21 @@ T = TypeVar("T")
 def map_blocks(
     function: Callable[[slice], T], rows: range, threads: int = 1, length: int = BLOCK
 ) -> list[T]:
-    """The function's result for each block, in order. Overflow and NaN pass in silence."""
+    """Returns the function's result for each block, in order. Overflow and NaN pass in silence."""
 
     def on_block(first: int) -> T:
         with np.errstate(all="ignore"):
             return function(slice(first, min(first + length, rows.stop)))
 
     firsts = rows[::length]
-    if threads == 1 or len(firsts) < 4:
+    if threads == 1 or len(firsts) < FEWEST_SHARED:
         return list(map(on_block, firsts))
     with ThreadPoolExecutor(threads) as pool:
         return list(pool.map(on_block, firsts))
 
 
 def column_ranges(X: np.ndarray, weights: np.ndarray | None, threads: int = 1) -> np.ndarray:
-    """Each column's least and greatest value, on the rows that have weight."""
+    """Returns each column's least and greatest value, on the rows that have weight."""
 
     def on_block(rows: slice) -> tuple[np.ndarray, np.ndarray]:
         inputs = np.add(X[rows].T, 0.0, order="C")  # which turns -0.0 into 0.0
@@ -45,49 +47,37 @@ def column_ranges(X: np.ndarray, weights: np.ndarray | None, threads: int = 1) -
 
 
 def block_length(X: np.ndarray) -> int:
-    """For a pass that takes every column."""
-    return min(BLOCK, max(256, 64 * BLOCK // (X.shape[1] + 1)))
+    """Returns the count of rows in a block, for a pass that takes every column."""
+    return min(BLOCK, max(FEWEST_ROWS, MOST_VALUES // (X.shape[1] + 1)))
 
 
 class Forest:
-    """Trees with the values that `evaluate` gives. A branch that they share is computed once."""
+    """Trees on blocks of rows, in which each row has the constants of its own group."""
 
     def __init__(self, trees: Sequence[Node]) -> None:
-        numbers: dict[tuple[Any, ...], int] = {}
-        self._steps: list[tuple[Node, list[int]]] = []
-        self._last_use: dict[int, int] = {}
-
-        def number(node: Node, args: list[int]) -> int:
-            key: tuple[Any, ...] = (node.op, float(node.value).hex(), node.column, *args)
-            key += (node.parameter if node.differs else None,)
-            if key not in numbers:
-                numbers[key] = len(self._steps)
-                self._last_use |= dict.fromkeys([*args, numbers[key]], numbers[key])
-                self._steps.append((node, args))
-            return numbers[key]
-
-        self._roots = [fold(tree, number) for tree in trees]
-        self.columns = [node.column for node, _ in self._steps if node.op == VARIABLE]
-        self.columns += {n.parameter.partition for n, _ in self._steps if n.parameter and n.differs}
+        self._places: dict[Node, list[int]] = {}
+        columns = set()
+        for place, tree in enumerate(trees):
+            self._places.setdefault(tree, []).append(place)
+            for node in walk(tree):
+                if node.op == VARIABLE:
+                    columns.add(node.column)
+                elif node.parameter and node.differs:
+                    columns.add(node.parameter.partition)
+        self.columns = list(columns)  # those that the trees read
 
     def values(
         self, columns: Mapping[int, np.ndarray], count: int
     ) -> Iterator[tuple[list[int], np.ndarray]]:
-        """Each distinct tree's places in the list, and its values on these `count` rows."""
-        held: dict[int, Any] = {}
-        for step, (node, args) in enumerate(self._steps):
+        """Yields each distinct tree's places in the list, and its values on these `count` rows."""
+
+        def value(node: Node, args: list[Any]) -> Any:
             if node.parameter and node.differs:
-                groups = columns[node.parameter.partition].astype(np.intp)
-                held[step] = np.take(node.parameter.values, groups)
-            elif node.op == CONSTANT:
-                held[step] = np.float64(node.value)
-            elif node.op == VARIABLE:
-                held[step] = columns[node.column]
-            else:
-                held[step] = operate(node.op, [held[arg] for arg in args])
-            if step in self._roots:
-                places = [k for k, root in enumerate(self._roots) if root == step]
-                yield places, held[step] if np.ndim(held[step]) else np.full(count, held[step])
-            for used in {*args, step}:
-                if self._last_use[used] == step:
-                    del held[used]
+                return np.take(node.parameter.values, columns[node.parameter.partition].astype(int))
+            if node.op == CONSTANT:
+                return np.float64(node.value)
+            return columns[node.column] if node.op == VARIABLE else operate(node.op, args)
+
+        for tree, places in self._places.items():
+            values = fold(tree, value)
+            yield places, values if np.ndim(values) else np.full(count, values)

@@ -18,18 +18,20 @@ from dimorph.kernels import jit
 from dimorph.parallel.threads import abandon_when, is_abandoned
 
 CONNECT_SECONDS = 4
+_SILENT_SECONDS = 2  # of waiting for a worker, before the user is told
+_POLL_SECONDS = 0.2
 _TRIES = 5  # Dask gives a job up when four workers have died holding it, whatever killed them
 _AT_ONCE = 4096  # jobs; a study's others wait here, and not in the scheduler's memory
 
 
 @cache
 def version() -> str:
-    """A digest of the sources, since two checkouts may carry the same number."""
+    """Returns a digest of the sources, since two checkouts may carry the same number."""
     return jit.source_hash(jit.PACKAGE)[:8]
 
 
 def run_on_worker(wanted: str, job: bytes) -> bytes:
-    """The job's result or its error. Every version must keep this function's name and form."""
+    """Returns a job's result or its error. Every version must keep this name and signature."""
     worker = get_worker()
     task = worker.state.tasks.get(worker.get_current_task())
     abandon_when(lambda: not task or task.state == "cancelled" or "clos" in worker.status.name)
@@ -57,10 +59,11 @@ class _Parcel(bytes):
 
 class _OwnClient(Client):
     def __del__(self) -> None:
-        """Dask's own hangs at exit, with a traceback, if the client never connected."""
+        """Does nothing. Dask's own hangs at exit if the client never connected."""
 
 
 def _connect(address: Any) -> Client:
+    """Returns a new client of the scheduler at an address."""
     # Given anything but an address, Dask would start a cluster of its own, and open ports.
     if not isinstance(address, str) or not address.strip():
         raise InputError(
@@ -75,7 +78,7 @@ def _connect(address: Any) -> Client:
 
 
 class Cluster(futures.Executor):
-    """It closes a Client that it made, and leaves the user's open."""
+    """An executor on Dask, which closes a Client that it made, and leaves the user's open."""
 
     def __init__(self, scheduler: Any) -> None:
         self._own = not isinstance(scheduler, Client)
@@ -88,24 +91,28 @@ class Cluster(futures.Executor):
         self.limit(_AT_ONCE)
 
     def limit(self, jobs: int) -> None:
-        """At most so many jobs are on the cluster at once."""
+        """Lets at most so many jobs be on the cluster at once."""
         self._room = asyncio.Semaphore(jobs)
 
     def prepare(self, job: Callable[[], Any] = bool) -> None:
-        """Waits for a first worker. Then checks each one's version, and runs the job there."""
+        """Waits for a first worker. Then checks each one's version, and runs the job there.
+
+        The default job does nothing.
+        """
         started, said = time.monotonic(), False
         while not (workers := self._workers()):
-            if not said and time.monotonic() - started > 2:
+            if not said and time.monotonic() - started > _SILENT_SECONDS:
                 said = True
                 warnings.warn(f"waiting for a worker to join {self.address}", stacklevel=2)
-            time.sleep(0.1)
+            time.sleep(_POLL_SECONDS)
         waiting = {self._send(job, workers=[w], allow_other_workers=True) for w in workers}
         while waiting:  # in short waits, which Ctrl-C can end on Windows too
-            done, waiting = futures.wait(waiting, 0.2, futures.FIRST_EXCEPTION)
+            done, waiting = futures.wait(waiting, _POLL_SECONDS, futures.FIRST_EXCEPTION)
             for future in done:
                 future.result()
 
     def _workers(self) -> dict[str, int]:
+        """Returns each worker's count of threads, by its address."""
         try:
             return dict(self._client.nthreads(callback_timeout=3 * CONNECT_SECONDS))
         except (OSError, AttributeError):  # a closed client has no scheduler
@@ -115,6 +122,7 @@ class Cluster(futures.Executor):
         return self._send(partial(fn, *args, **kwargs))
 
     def _send(self, job: Callable[[], Any], **placement: Any) -> futures.Future[Any]:
+        """Starts a job on the client's event loop, and returns its future."""
         if self._client.status != "running":
             raise self._lost
         loop = self._client.loop.asyncio_loop
@@ -124,6 +132,7 @@ class Cluster(futures.Executor):
         return future
 
     async def _run(self, job: Callable[[], Any], placement: dict[str, Any]) -> Any:
+        """Returns a job's result, and tries again where its workers died."""
         async with self._room:
             parcel = pickle.dumps(_Parcel(pickle.dumps(job)))
             for _ in range(_TRIES):
@@ -135,6 +144,7 @@ class Cluster(futures.Executor):
         raise ClusterError("every Dask worker that took one job died: see the workers' logs")
 
     async def _reply(self, parcel: bytes, placement: dict[str, Any]) -> bytes:
+        """Sends a pickled job, and returns the pickled reply."""
         if self._client.status != "running":
             raise self._lost
         task = self._client.submit(pickle.loads, parcel, pure=False, **placement)
@@ -142,7 +152,7 @@ class Cluster(futures.Executor):
         try:
             # Dask would go on asking a lost scheduler for a result for half a minute.
             while not reply.done() and self._client.status == "running":
-                await asyncio.wait([reply], timeout=0.5)
+                await asyncio.wait([reply], timeout=_POLL_SECONDS)
             return bytes(reply.result())
         except (ImportError, AttributeError) as error:
             raise ClusterError(

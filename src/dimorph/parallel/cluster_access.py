@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def connected(scheduler: Any) -> Iterator[Cluster | None]:
-    """The cluster behind a Dask address or Client. None gives None."""
+    """Gives the cluster behind a Dask address or Client, or None for no scheduler."""
     if scheduler is None:
         yield None
         return

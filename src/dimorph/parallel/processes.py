@@ -21,7 +21,7 @@ _pools: dict[int, tuple[Executor, Future[Any]]] = {}  # by their size, each with
 
 
 def warm() -> bool:
-    """Whether an earlier search has started some."""
+    """Returns whether an earlier search has started worker processes."""
     return bool(_pools)
 
 
@@ -31,7 +31,10 @@ def _start(prepare: Callable[[], None]) -> None:
 
 
 def processes(count: int, prepare: Callable[[], None]) -> Executor | None:
-    """None until the first has started and run `prepare`, and where none can be started."""
+    """Returns a pool of workers that have run `prepare`.
+
+    It returns None while the first is still starting, and where none can be started.
+    """
     if multiprocessing.parent_process() or getattr(sys, "frozen", False):
         return None
     if count not in _pools:
@@ -41,7 +44,7 @@ def processes(count: int, prepare: Callable[[], None]) -> Executor | None:
         pool = ProcessPoolExecutor(
             workers, timeout=IDLE_SECONDS, initializer=_start, initargs=(prepare,)
         )
-        _pools[count] = pool, pool.submit(bool)
+        _pools[count] = pool, pool.submit(bool)  # a job that does nothing
     pool, first = _pools[count]
     return pool if first.done() else None
 
@@ -52,5 +55,5 @@ def _libraries() -> ThreadpoolController:
 
 
 def one_blas_thread() -> AbstractContextManager[Any]:
-    """More would fight the workers for the cores, and round sums in another order."""
+    """Keeps BLAS to one thread. More would fight for the cores, and round in another order."""
     return _libraries().limit(limits=1, user_api="blas")

@@ -13,7 +13,7 @@ _thread = threading.local()
 
 
 def thread_count(jobs: int | None) -> int:
-    """As in scikit-learn, -1 is all cores and -2 is all but one.
+    """Returns the count of threads. As in scikit-learn, -1 is all cores and -2 is all but one.
 
     None is all too, or as many as OMP_NUM_THREADS says, which joblib and batch systems set.
     """
@@ -28,17 +28,18 @@ def thread_count(jobs: int | None) -> int:
 
 
 def is_abandoned() -> bool:
-    """Whether no one waits for this thread's job any more. A long job asks now and then."""
-    return bool(getattr(_thread, "is_abandoned", bool)())
+    """Returns whether no one waits for this thread's job any more. A long job asks at times."""
+    return hasattr(_thread, "is_abandoned") and _thread.is_abandoned()
 
 
 def abandon_when(test: Callable[[], bool]) -> None:
+    """Sets the test by which the jobs on this thread count as abandoned."""
     _thread.is_abandoned = test
 
 
 @contextmanager
 def threads(count: int) -> Iterator[Executor]:
-    """Jobs that are left at the end are abandoned, since Ctrl-C does not reach a thread."""
+    """Gives a pool that abandons the jobs left at its end, since Ctrl-C reaches no thread."""
     ended = threading.Event()
     pool = ThreadPoolExecutor(count, initializer=abandon_when, initargs=(ended.is_set,))
     try:

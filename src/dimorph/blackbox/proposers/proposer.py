@@ -98,8 +98,9 @@ class Proposer:
             scopes,
             state,
         )
+        sample = model.as_sample(space.probes, space.box)
         mating = self.matings, price, immigrants, self.lineage
-        form = breed(space.workspace(), breeders, self.ranking, model, self.rules, *mating)
+        form = breed(space.workspace(), breeders, self.ranking, sample, self.rules, *mating)
         if form < 0:  # no child was finite and small enough
             return None
         child = self.rounded(children[CHOSEN : CHOSEN + 1], model, attempt)

@@ -26,6 +26,7 @@ def alphabet(operators: Collection[str]) -> Alphabet:
 
 @lru_cache(maxsize=32)
 def _alphabet(operators: tuple[str, ...]) -> Alphabet:
+    """Gives each of the user's operators a free symbol, and programs for its value and slopes."""
     names, codes = list(s.NAMES), {**s.CODES, CONSTANT: s.CONSTANT, VARIABLE: s.VARIABLE}
     defined = sorted(op for op in operators if isinstance(op, Defined))
     table, end = np.zeros(DEFINITIONS), 3 * s.CONSTANT

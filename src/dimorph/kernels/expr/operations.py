@@ -45,6 +45,7 @@ def is_marked(x: Lanes) -> Lanes:
 
 @inlined
 def _arithmetic(op: int, x: Lanes, y: Lanes) -> Lanes:
+    """Returns x + y, x - y, x * y or x / y, perhaps with the two swapped."""
     if op >= _SWAPPED:
         op, x, y = op - _SWAPPED, y, x
     if op == s.ADD:
@@ -56,6 +57,7 @@ def _arithmetic(op: int, x: Lanes, y: Lanes) -> Lanes:
 
 @inlined
 def _binary(op: int, x: Lanes, y: Lanes) -> Lanes:
+    """Returns a binary operator's values, which are NumPy's."""
     if op <= s.DIVIDE:
         return _arithmetic(op, x, y)
     if op == s.POW:
@@ -78,6 +80,7 @@ def _binary(op: int, x: Lanes, y: Lanes) -> Lanes:
 
 @inlined
 def _unary(op: int, x: Lanes) -> Lanes:
+    """Returns a unary operator's values, which are NumPy's."""
     if op == s.SQUARE:
         return x * x
     if op == s.CUBE:
@@ -116,6 +119,7 @@ def _unary(op: int, x: Lanes) -> Lanes:
 
 
 def _loop(code: int, out: int, a: int, b: int, c: int, end: int) -> None:
+    """Does the work of `operate`. It is compiled once for each code."""
     i = 0
     while i < end:
         x = load(a + i)

@@ -16,20 +16,25 @@ from dimorph.kernels.gep.ranking import Ranking, gender_of, sort
 from dimorph.kernels.gep.survival import accept
 from dimorph.kernels.jit import helper, int64, kernel
 from dimorph.kernels.lsq.algebra import add_scaled, column, dot
-from dimorph.kernels.lsq.surrogate import Surrogate, fit, load_genes, term_size
+from dimorph.kernels.lsq.columns import Sample, bind
+from dimorph.kernels.lsq.linking import TERM_SIZE, score_fitted
+from dimorph.kernels.lsq.variable_projection import load_genes, tune
 from dimorph.kernels.rng import Rng, mix, uniform
 from dimorph.kernels.rules import PLAIN
 from dimorph.kernels.simd.lanes import address
-from dimorph.kernels.workspace import Record
+from dimorph.kernels.workspace import MAX_NODES, Record
 
-FORMS = 1 << 12
+FORMS = 1 << 12  # the places in the table of penalties
 MAX_ODDITY = 12.0  # enough for the powers of Lennard-Jones
 USUAL_CANCELLATION, USUAL_POWER = 10.0, 4.0  # beyond these, a formula looks odd
 SHEDDABLE, LEAST_KEPT = 8, 0.7  # the nodes that a fit may drop, and the share that it keeps
+WITH_INTERCEPTS = 0.5  # the share of the children that are offered them
 CHOSEN, EMPTY, FIRST, SECOND = range(4)  # the places of the candidates
 
 
 class Breeders(NamedTuple):
+    """The parents, and where their children are judged."""
+
     chromosomes: np.ndarray  # one for each slot of the ranking
     candidates: np.ndarray
     parents: np.ndarray  # scratch
@@ -47,8 +52,13 @@ def _summarize(child: Record, rules: Record) -> int:
     for gene in range(rules.genes):
         if child.active >> gene & 1:
             express(child, gene, rules)
-            child.size += term_size(child, gene, rules)
-    return int64(mix(hashes(child, rules)[1]) >> 1)
+            # A gene that starts with a number takes its weight in, and needs only a sign.
+            at = gene * rules.length
+            if child.symbols[at] == s.MULTIPLY or child.symbols[at] == s.DIVIDE:
+                at += 1
+            child.size += child.sizes[gene] + (1 if child.symbols[at] == s.CONSTANT else TERM_SIZE)
+    _, form = hashes(child, rules)
+    return int64(mix(form) >> 1)
 
 
 @helper
@@ -56,7 +66,9 @@ def _confine(child: Record, scopes: np.ndarray, rules: Record) -> None:
     """Puts one of its output's own variables, or else a constant, in the place of any other."""
     for gene in range(rules.genes):
         first, count = scopes[gene % rules.outputs, 0], scopes[gene % rules.outputs, 1]
-        for at in range(gene * rules.length, (gene + (count < rules.variables)) * rules.length):
+        if count == rules.variables:
+            continue
+        for at in range(gene * rules.length, (gene + 1) * rules.length):
             index = child.symbols[at] - s.VARIABLE
             if index >= 0 and not count:
                 child.symbols[at], child.constants[at] = s.CONSTANT, 1.0
@@ -66,32 +78,34 @@ def _confine(child: Record, scopes: np.ndarray, rules: Record) -> None:
 
 @helper
 def _offer_intercepts(child: Record, rules: Record) -> None:
-    """A constant in a silent gene of each output. The fit drops it if it is idle."""
+    """Puts a constant in a silent gene of each output. The fit drops it if it is idle."""
     for output in range(rules.outputs):
         for gene in range(output, rules.genes, rules.outputs):
             if not child.active >> gene & 1:
                 child.symbols[gene * rules.length] = s.CONSTANT
                 child.constants[gene * rules.length] = 1.0
-                child.sizes[gene] = 1
+                express(child, gene, rules)
                 child.active |= 1 << gene
                 break
 
 
 @helper
-def _behave(work: Record, child: Record, out: int, rules: Record) -> float:
+def _behave(work: Record, child: Record, probes: np.ndarray, out: int, rules: Record) -> float:
     """Writes the child's behaviour. Returns how odd it looks, as a count of further nodes.
 
     Steep powers and large terms that cancel fit well, and are nothing to publish.
     """
+    use_inputs(work, probes)
     terms, _ = load_genes(work, child, rules)
     evaluate(work, 0, work.rows)
-    block, parts = 8 * work.rows, 0.0
+    block, squares = 8 * work.rows, 0.0
     fill(out, 0.0, block * rules.outputs)
     for k in range(terms):
         values, weight = work.location[work.roots[k]], child.weights[work.terms[k]]
         add_scaled(out + work.terms[k] % rules.outputs * block, values, weight, block)
-        parts += weight * dot(values, values, block) * weight
-    ratio = parts / dot(out, out, block * rules.outputs)
+        squares += weight * dot(values, values, block) * weight
+    # Terms cancel where their squares are much more than that of their sum.
+    ratio = squares / dot(out, out, block * rules.outputs)
     oddity = math.log(ratio / USUAL_CANCELLATION) if USUAL_CANCELLATION < ratio < math.inf else 0.0
     for node in range(work.nodes):
         if work.symbol[node] == s.POW and work.symbol[work.right[node]] == s.CONSTANT:
@@ -101,26 +115,34 @@ def _behave(work: Record, child: Record, out: int, rules: Record) -> float:
 
 @helper
 def _consider(
-    work: Record, child: Record, breeders: Breeders, model: Surrogate, price: float, rules: Record
+    work: Record, child: Record, breeders: Breeders, sample: Sample, rules: Record
 ) -> None:
-    """Makes the child the chosen one if it promises more. Its cost is that promise."""
-    chosen, misfit = breeders.candidates[CHOSEN], 0.0
+    """Makes the child the chosen one if it promises more.
+
+    Its cost is that promise, and its error the misfit under the model of the cost.
+    """
+    chosen, price, misfit = breeders.candidates[CHOSEN], rules.parsimony, 0.0
     _confine(child, breeders.scopes, rules)
     if rules.link != PLAIN:
         _summarize(child, rules)
         if child.size > rules.max_size + SHEDDABLE:
             return
-        goal = math.expm1(chosen.cost - price * LEAST_KEPT * child.size)
-        if uniform(breeders.rng) < 0.5:
+        if uniform(breeders.rng) < WITH_INTERCEPTS:
             _offer_intercepts(child, rules)
-        misfit = fit(work, child, model, price, goal, rules)
-        if not math.log1p(misfit) < chosen.cost:
+        use_inputs(work, sample.inputs)
+        goal = math.exp(chosen.cost - price * LEAST_KEPT * child.size)
+        _, error = tune(work, child, goal, rules)
+        if goal < error < math.inf:
             return
+        if not (score_fitted(work, child, child.active, MAX_NODES, rules) and child.active):
+            return
+        misfit = child.error - rules.least_error
     form = _summarize(child, rules) % FORMS
     child.cost = math.log1p(misfit) + price * child.size + breeders.penalties[form]
     if child.cost < chosen.cost and (rules.link == PLAIN or child.size <= rules.max_size):
-        oddity = _behave(work, child, column(work, 0), rules)
-        child.cost, child.error = child.cost + price * oddity, misfit
+        oddity = _behave(work, child, breeders.probes, column(work, 0), rules)
+        child.cost += price * oddity
+        child.error = misfit
         if child.cost < chosen.cost and oddity <= MAX_ODDITY and is_bounded(work, breeders.box):
             copy_chromosome(chosen, child, rules)
 
@@ -130,41 +152,45 @@ def breed(
     space: np.ndarray,
     breeders: Breeders,
     ranking: Ranking,
-    model: Surrogate,
+    sample: Sample,
     settings: np.ndarray,
     matings: int,
     price: float,
-    strangers: float,
+    immigrants: float,
     lineage: float,
 ) -> int:
     """Leaves the most promising child of some matings at CHOSEN; returns its form, or -1.
 
-    A share `strangers` of the matings start from nothing, and `lineage` from the best child yet.
+    `sample` is the model of the cost, and `price` that of a node. A share `immigrants` of the
+    matings start from nothing, and `lineage` from the best child yet.
     """
-    work, rules, candidates, rng = space[0], settings[0], breeders.candidates, breeders.rng
-    use_inputs(work, breeders.probes)
-    select_parents(ranking, breeders.parents, rules, rng)
+    work, rules = space[0], settings[0]
+    chromosomes, candidates, parents = breeders.chromosomes, breeders.candidates, breeders.parents
+    rng = breeders.rng
+    rules.parsimony, rules.least_error = price, 1.0  # see `Surrogate`
+    rules.keeps_a_term = True  # one with a tiny weight leads to a law of a smaller scale
+    bind(work, sample)
+    use_inputs(work, breeders.probes)  # for the edits, even where there is no model
+    select_parents(ranking, parents, rules, rng)
     candidates[CHOSEN].cost = math.inf
     children = candidates[FIRST], candidates[SECOND]
     for mating in range(matings):
-        at = 2 * mating % len(breeders.parents)
-        mother, father = (
-            breeders.chromosomes[breeders.parents[at]],
-            breeders.chromosomes[breeders.parents[at + 1]],
-        )
+        at = 2 * mating % len(parents)
+        mother, father = chromosomes[parents[at]], chromosomes[parents[at + 1]]
         draw = uniform(rng)
-        if draw < strangers or not (mother.active or father.active):
+        if draw < immigrants or not (mother.active or father.active):
             mother = father = candidates[EMPTY]
-        elif draw < strangers + lineage and candidates[CHOSEN].cost < math.inf:
+        elif draw < immigrants + lineage and candidates[CHOSEN].cost < math.inf:
             mother = father = candidates[CHOSEN]
         propose(children, (mother, father), rules, work, rng)
-        if mating == 0 and rules.link != PLAIN and strangers < 1.0:  # new constants may be enough
-            copy_chromosome(children[0], breeders.chromosomes[ranking.order[0]], rules)
+        if mating == 0 and rules.link != PLAIN and immigrants < 1.0:  # new constants may do
+            copy_chromosome(children[0], chromosomes[ranking.order[0]], rules)
             copy_chromosome(children[1], father, rules)
         for k in range(2):
-            if not (father if k else mother).active and (rules.link == PLAIN or not rules.edit):
+            parent = father if k else mother
+            if not parent.active and (rules.link == PLAIN or not rules.edit):
                 randomize(children[k], rules, rng)
-            _consider(work, children[k], breeders, model, price, rules)
+            _consider(work, children[k], breeders, sample, rules)
     if candidates[CHOSEN].cost == math.inf:
         return -1
     return _summarize(candidates[CHOSEN], rules)
@@ -181,8 +207,7 @@ def behave(
 ) -> tuple[int, float, bool]:
     """Writes the first chromosome's behaviour. Returns its form, oddity and boundedness."""
     work, rules, child = space[0], settings[0], chromosomes[0]
-    use_inputs(work, probes)
-    oddity = _behave(work, child, address(out), rules)
+    oddity = _behave(work, child, probes, address(out), rules)
     return _summarize(child, rules), oddity, is_bounded(work, box)
 
 

@@ -4,11 +4,10 @@ import math
 
 from dimorph.kernels import symbols as s
 from dimorph.kernels.expr.evaluation import append_gene, evaluate, load_gene
-from dimorph.kernels.expr.operations import copy
 from dimorph.kernels.genome import copy_gene, express, random_constant, random_operator
 from dimorph.kernels.jit import helper, inlined
 from dimorph.kernels.rng import Rng, below, uniform
-from dimorph.kernels.simd.lanes import WIDTH, address, fabs, load, popcount, total
+from dimorph.kernels.simd.lanes import WIDTH, fabs, load, popcount, total
 from dimorph.kernels.workspace import Record
 
 # The odds of the lesser choices. Those of the edits themselves are in `TUNED`.
@@ -16,14 +15,11 @@ NEW_GENE_STAYS = 0.5  # else it is edited at once
 CONSTANT_LEAF = 0.15
 SWAPPED = 0.4  # the new operand comes first
 TREE_GROWS = 0.45  # a small tree gets one more operator
-RENAMED_VARIABLE = 0.7
 RESCALED_CONSTANT = 0.6  # else another leaf takes its place
 FLIPPED_SIGN = 0.1
 VARIABLE_EXPONENT = 0.5
-BARE_DISTANCE = 0.4  # no function goes around a peak's or a step's distance
-# These share out one uniform draw: each takes what lies below it and above the last.
+# The uses of a new constant share out one draw: each takes what lies below it and above the last.
 SHIFT, POWER, UNIT_FACTOR, FACTOR, FUNCTION = 0.3, 0.42, 0.6, 0.7, 0.9  # the rest: function ± 1
-KINK, PEAK = 0.5, 0.6  # the rest: a step
 
 OPERATOR_DRAWS = 16  # in search of one arity
 SMALL_TREE = 4  # operators, at most
@@ -50,10 +46,10 @@ def _constant(work: Record, value: float) -> int:
     return node
 
 
-@inlined
-def _random_variable(rules: Record, rng: Rng) -> int:
-    """Returns the symbol of any variable."""
-    return s.VARIABLE + below(rng, rules.variables)
+@helper
+def _variable(work: Record, rules: Record, rng: Rng) -> int:
+    """Returns a random variable."""
+    return _node(work, s.VARIABLE + below(rng, rules.variables), 0, 0)
 
 
 @helper
@@ -61,7 +57,7 @@ def _leaf(work: Record, rules: Record, rng: Rng) -> int:
     """Returns a random variable, or at times a constant."""
     if rules.constant_count and uniform(rng) < CONSTANT_LEAF:
         return _constant(work, random_constant(rules, rng))
-    return _node(work, _random_variable(rules, rng), 0, 0)
+    return _variable(work, rules, rng)
 
 
 @helper
@@ -101,16 +97,9 @@ def _operator(arity: int, rules: Record, rng: Rng) -> int:
 
 
 @helper
-def _function(rules: Record, rng: Rng) -> int:
-    """Returns a unary operator other than a power, from which a factor would only come out."""
-    op = _operator(1, rules, rng)
-    return s.EXP if op < s.EXP and _allows(rules, s.EXP) else op
-
-
-@helper
 def _small_tree(work: Record, rules: Record, rng: Rng) -> int:
     """Returns a variable with a few random operators around it."""
-    node = _node(work, _random_variable(rules, rng), 0, 0)
+    node = _variable(work, rules, rng)
     for _ in range(SMALL_TREE):
         if uniform(rng) > TREE_GROWS:
             break
@@ -122,30 +111,19 @@ def _small_tree(work: Record, rules: Record, rng: Rng) -> int:
 def _pick(mask: int, rng: Rng) -> int:
     """Returns the place of one of the bits that are set."""
     for _ in range(below(rng, popcount(mask))):
-        mask &= mask - 1
+        mask &= mask - 1  # clears the lowest
     return popcount(~mask & (mask - 1))  # the zeros below its lowest bit
 
 
 @helper
-def _graft(work: Record, donor: Record, rules: Record, rng: Rng) -> int:
-    """Returns a subtree of the donor, at times in other variables: laws repeat their patterns."""
-    if not donor.active:
+def _subtree(work: Record, child: Record, mate: Record, rules: Record, rng: Rng) -> int:
+    """Returns a copy of a subtree of the child or of its mate, or else a small random tree."""
+    donor = mate if uniform(rng) < rules.graft else child
+    if not donor.active or uniform(rng) >= rules.copied_subtree:
         return _small_tree(work, rules, rng)
     root = append_gene(work, donor, _pick(donor.active, rng), rules)
-    if uniform(rng) < rules.renamed_subtree:
-        for node in range(root, work.nodes):
-            if work.symbol[node] > s.CONSTANT and uniform(rng) < RENAMED_VARIABLE:
-                work.symbol[node] = _random_variable(rules, rng)
-    span = work.nodes - root
-    return root + min(below(rng, span), below(rng, span))  # more often near the root
-
-
-@helper
-def _subtree(work: Record, child: Record, mate: Record, rules: Record, rng: Rng) -> int:
-    """Returns a small random tree, or a copy from the child or its mate."""
-    if uniform(rng) >= rules.copied_subtree:
-        return _small_tree(work, rules, rng)
-    return _graft(work, mate if uniform(rng) < rules.graft else child, rules, rng)
+    size = work.nodes - root
+    return root + min(below(rng, size), below(rng, size))  # more often near the root
 
 
 @inlined
@@ -163,33 +141,10 @@ def _scale(work: Record, node: int, rng: Rng) -> float:
 
 
 @helper
-def _centred(work: Record, node: int, pivot: float, scale: float, rules: Record, rng: Rng) -> int:
-    """Returns a kink, a peak or a step where the subtree's value is `pivot`."""
-    draw, at = uniform(rng), _constant(work, pivot)
-    kink = s.MAX if uniform(rng) < 0.5 else s.MIN
-    if draw < KINK and _allows(rules, kink):
-        return _node(work, kink, node, at)
-    if not _allows(rules, s.SUBTRACT):
-        return node
-    node = _node(work, s.SUBTRACT, node, at)
-    if draw < PEAK and _allows(rules, s.SQUARE):
-        node = _node(work, s.SQUARE, node, node)
-        scale *= -scale
-    if uniform(rng) < BARE_DISTANCE or not _allows(rules, s.MULTIPLY):
-        return node
-    scaled = _node(work, s.MULTIPLY, _constant(work, 1.0 / scale), node)
-    return _join(work, _function(rules, rng), scaled, _leaf(work, rules, rng), rules, rng)
-
-
-@helper
 def _with_constant(work: Record, node: int, rules: Record, rng: Rng) -> int:
     """Returns the subtree with a new constant, at the scale of the values that it meets."""
     scale, draw = _scale(work, node, rng), uniform(rng)
-    copy(address(work.residual), work.location[node], 8 * WIDTH)
-    pivot = work.residual[below(rng, WIDTH)]
     inner = _clone(work, node)
-    if uniform(rng) < rules.centred_constant and abs(pivot) < math.inf:
-        return _centred(work, inner, pivot, scale, rules, rng)
     if draw < SHIFT and _allows(rules, s.ADD):
         return _node(work, s.ADD, inner, _constant(work, scale))
     if draw < POWER and _allows(rules, s.POW):
@@ -199,7 +154,9 @@ def _with_constant(work: Record, node: int, rules: Record, rng: Rng) -> int:
     if draw < FACTOR:
         factor = 1.0 if draw < UNIT_FACTOR else random_constant(rules, rng)
         return _node(work, s.MULTIPLY, _constant(work, factor), inner)
-    op = _function(rules, rng)
+    op = _operator(1, rules, rng)
+    if op < s.EXP and _allows(rules, s.EXP):  # a factor would only come out of a power
+        op = s.EXP
     if op == s.SIN or op == s.COS:  # a wave may have many periods
         scale *= math.exp(-WAVE_SPAN * uniform(rng))
     scaled = _node(work, s.MULTIPLY, _constant(work, 1.0 / scale), inner)
@@ -229,7 +186,7 @@ def _change(work: Record, node: int, rules: Record, rng: Rng) -> int:
 def _edit(work: Record, child: Record, mate: Record, rules: Record, rng: Rng) -> None:
     """Replaces a random node of the tree whose root is node 0."""
     node = below(rng, work.nodes)
-    draw = uniform(rng) - rules.change_symbol
+    draw = uniform(rng) - rules.change_symbol  # the kinds of edit share it out, in turn
     joined = rules.wrap_subtree + rules.join_subtree
     if rules.tuning > 0.0 and uniform(rng) < rules.new_constant:
         new = _with_constant(work, node, rules, rng)
@@ -252,7 +209,7 @@ def _edit(work: Record, child: Record, mate: Record, rules: Record, rng: Rng) ->
 @helper
 def _write_gene(work: Record, root: int, child: Record, gene: int, rules: Record) -> bool:
     """Writes the tree as a gene, unless an operator would fall in the tail. Returns if it did."""
-    work.queue[0] = root
+    work.queue[0] = root  # the queue lists the nodes level by level
     at, end = 0, 1
     while at < end:
         node = work.queue[at]
@@ -305,9 +262,9 @@ def edit(child: Record, mate: Record, rules: Record, work: Record, rng: Rng) -> 
 
 
 @helper
-def share_genes(child: Record, mate: Record, rules: Record, rng: Rng) -> int:
-    """Offers the child its mate's genes, for the link to choose from. Returns their mask."""
-    shared = 0
+def share_genes(child: Record, mate: Record, rules: Record, rng: Rng) -> bool:
+    """Gives the child its mate's new genes, for the link to choose from. Returns if it had any."""
+    shared = False
     for other in range(rules.genes):
         if not mate.active >> other & 1:
             continue
@@ -319,5 +276,5 @@ def share_genes(child: Record, mate: Record, rules: Record, rng: Rng) -> int:
             gene = _vacancy(child, output, rules, rng)
             copy_gene(child, gene, mate, other, rules)
             child.active |= 1 << gene
-            shared |= 1 << gene
+            shared = True
     return shared

@@ -6,13 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from dimorph.kernels.constraints import obeys
-from dimorph.kernels.expr.operations import copy
 from dimorph.kernels.genome import CHROMOSOME, copy_chromosome, express_genes, hashes, randomize
 from dimorph.kernels.gep.edits import edit, share_genes
 from dimorph.kernels.gep.ranking import Ranking, gender_of, new_ranking, sort
 from dimorph.kernels.gep.variation import recombine, vary
 from dimorph.kernels.jit import helper, int64
-from dimorph.kernels.lsq.algebra import add_scaled
+from dimorph.kernels.lsq.algebra import scaled_sum
 from dimorph.kernels.lsq.columns import cached_column, summarize
 from dimorph.kernels.lsq.linking import are_bounded, score_fitted
 from dimorph.kernels.lsq.variable_projection import tune
@@ -65,7 +64,7 @@ def _vary_child(
 ) -> int:
     """Applies all that follows recombination, and returns the mask of the child's new genes."""
     fresh = vary(child, touched, rules, rng)
-    shared = uniform(rng) < rules.gene_sharing and share_genes(child, mate, rules, rng) != 0
+    shared = uniform(rng) < rules.gene_sharing and share_genes(child, mate, rules, rng)
     if uniform(rng) < rules.edit and (not shared or uniform(rng) < EDITED_AFTER_SHARING):
         fresh |= edit(child, mate, rules, work, rng)
     return fresh
@@ -102,12 +101,12 @@ def _was_seen(seen: np.ndarray, key: np.uint64) -> bool:
 @helper
 def _score_plain(work: Record, chromosome: Record, rules: Record) -> None:
     """Scores under the papers' link, which adds the genes with the chromosome's own weights."""
-    residual, end = address(work.residual), 8 * work.rows
-    copy(residual, work.target, end)
+    rest, residual = work.target, address(work.residual)
     chromosome.size = rules.genes - 1  # the plus signs
     for gene in range(rules.genes):
         values = cached_column(work, chromosome, gene, rules)
-        add_scaled(residual, values, -chromosome.weights[gene], end)
+        scaled_sum(residual, rest, values, -chromosome.weights[gene], 8 * work.rows)
+        rest = residual
         chromosome.size += chromosome.sizes[gene]
     error = summarize(work, rules)
     chromosome.cost = chromosome.error = error if error < math.inf else math.inf
@@ -123,7 +122,7 @@ def _score_child(
         return False
     parent_cost = child.cost
     fresh &= child.active
-    if not score_fitted(work, child, fresh, rules):
+    if not score_fitted(work, child, fresh, rules.max_size, rules):
         return False
 
     # A child's constants are tuned if it nearly matches its parent, or by a chance that its hash
@@ -138,10 +137,10 @@ def _score_child(
         kept = child.active
         child.active |= fresh & tunable
         goal = child.error * math.exp(parent_cost - child.cost)
-        changed = tune(work, child, goal, rules)
+        changed, _ = tune(work, child, goal, rules)
         if not changed:
             child.active = kept
-        elif not score_fitted(work, child, changed | fresh, rules):
+        elif not score_fitted(work, child, changed | fresh, rules.max_size, rules):
             return False
         if not are_bounded(work, child, changed & child.active, box, rules):
             return False

@@ -152,11 +152,13 @@ def _with_cache(compiled: Any, function: Callable[..., Any]) -> Any:
 
 
 def kernel(function: Callable[..., Any], **flags: Any) -> Any:
+    """Returns a kernel that is compiled as one program, and cached."""
     jit = numba.njit(pipeline_class=KernelCompiler, no_cfunc_wrapper=True, **flags, **_NO_RUNTIME)
     return _with_cache(jit(function), function)
 
 
 def c_function(function: Callable[..., Any], signature: Any, **flags: Any) -> Any:
+    """Compiles a function at once, with the calling convention of C."""
     kinds = signature.args, signature.return_type
     compiled = CFunc(function, kinds, {}, flags | _NO_RUNTIME, KernelCompiler)
     _with_cache(compiled, function).compile()

@@ -33,9 +33,8 @@ def _element(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     array, index, *value = arguments  # only a write has a value
     data = context.data_model_manager[kind].get_field_position("data")
     pointer = builder.extract_value(array, data)
-    indices = (
-        cgutils.unpack_tuple(builder, index) if isinstance(index_kind, types.BaseTuple) else [index]
-    )
+    is_tuple = isinstance(index_kind, types.BaseTuple)
+    indices = cgutils.unpack_tuple(builder, index) if is_tuple else [index]
     for part, at, stride in zip(_parts(index_kind), indices, kind.strides, strict=True):
         at = context.cast(builder, at, part, types.intp)
         offset = builder.mul(at, at.type(stride // kind.strides[-1]))
@@ -57,6 +56,7 @@ class _Operator(types.Function):
         return _signature(self, context, tuple(args))
 
     def get_impl_key(self, sig: Any) -> Any:
+        """Sends the indexing of a number in a record's array to `_element`."""
         if self.typing_key in (operator.getitem, operator.setitem):
             array, parts = sig.args[0], _parts(sig.args[1])
             in_record = isinstance(array, types.NestedArray) and array.dtype in types.number_domain

@@ -31,12 +31,17 @@ def dot(a: int, b: int, end: int) -> float:
 
 
 @inlined
-def add_scaled(out: int, a: int, factor: float, end: int) -> None:
-    """Adds a multiple of `end` bytes of the doubles at a to those at `out`."""
+def scaled_sum(out: int, base: int, a: int, factor: float, end: int) -> None:
+    """Writes base + factor * a, for `end` bytes of the doubles at those addresses."""
     i = 0
     while i < end:
-        store(out + i, muladd(load(a + i), factor, load(out + i)))
+        store(out + i, muladd(load(a + i), factor, load(base + i)))
         i += STRIDE
+
+
+@inlined
+def add_scaled(out: int, a: int, factor: float, end: int) -> None:
+    scaled_sum(out, out, a, factor, end)
 
 
 @helper

@@ -27,6 +27,7 @@ class Sample(NamedTuple):
     target: np.ndarray  # times the weights, and less its part in the basis
     weights: np.ndarray  # for each output, the factors on its genes' columns; 0 on padding
     basis: np.ndarray  # the columns that a fitted link gets for free, weighted and orthonormal
+    images: np.ndarray  # what a column loses for its part along each of those: on a table, that one
     section_ends: np.ndarray
     box: np.ndarray  # each variable's least and greatest value
 
@@ -36,7 +37,8 @@ def bind(work: Record, sample: Sample) -> None:
     """Points the workspace at a sample, and forgets the columns of the last."""
     use_inputs(work, sample.inputs)
     work.target, work.weights = address(sample.target), address(sample.weights)
-    work.basis, work.basis_count = address(sample.basis), len(sample.basis)
+    work.basis, work.images = address(sample.basis), address(sample.images)
+    work.basis_count = len(sample.basis)
     copy_array(work.section_ends, sample.section_ends)
     fill(address(work.cache_keys), 0.0, work.cache_keys.nbytes)
     forget(work)
@@ -75,9 +77,10 @@ def project(work: Record, out: int) -> bool:
     if not before < math.inf:
         return False
     for k in range(work.basis_count):
-        share = dot(out, work.basis + k * end, end)
-        add_scaled(out, work.basis + k * end, -share, end)
-        rest -= share * share
+        work.shares[k] = dot(out, work.basis + k * end, end)
+    for k in range(work.basis_count):
+        add_scaled(out, work.images + k * end, -work.shares[k], end)
+        rest -= work.shares[k] ** 2
     if rest < SUSPECT * before and dot(out, out, end) < ROUNDING * before:
         fill(out, 0.0, end)
     return True

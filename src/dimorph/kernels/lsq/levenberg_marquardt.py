@@ -167,6 +167,7 @@ def _sweep(
     """Sweeps the moving parameters, and returns the mask of those that add something.
 
     The linear ones go first, so that the others are damped by what those leave of them.
+    Marquardt's damping adds a share of each diagonal entry, and of `caution`.
     """
     swept = 0
     for mask, factor in ((moving & linear, 0.0), (moving & ~linear, damping)):

@@ -8,14 +8,15 @@ from dimorph.kernels.expr.evaluation import load_gene
 from dimorph.kernels.expr.intervals import is_bounded
 from dimorph.kernels.expr.operations import copy
 from dimorph.kernels.jit import helper
-from dimorph.kernels.lsq.algebra import add_scaled, column, gram, sweep, sweep_in
+from dimorph.kernels.lsq.algebra import add_scaled, column, dot, gram, sweep, sweep_in
 from dimorph.kernels.lsq.columns import cached_column, compute_column, summarize, takes_logarithm
-from dimorph.kernels.simd.lanes import address
+from dimorph.kernels.simd.lanes import address, popcount
 from dimorph.kernels.workspace import Record
 
 TERM_SIZE = 3  # the nodes that join a gene: its weight or exponent, that operator, and + or *
 EXACT = 1e-25  # a relative squared error that is only rounding
 GRAM_EXACT = 1e-15  # the same, if it comes from a Gram matrix
+FEW_DIGITS = 1e-10  # of the target's squares: below it, a Gram matrix's error is summed anew
 
 
 @helper
@@ -37,7 +38,33 @@ def list_terms(work: Record, chromosome: Record, rules: Record) -> int:
 
 
 @helper
-def _eliminate(work: Record, chromosome: Record, swept: int, count: int, rules: Record) -> int:
+def _write_residual(work: Record, swept: int, last: int) -> int:
+    """Writes what the swept columns leave of the target, and returns its address."""
+    residual = address(work.residual)
+    copy(residual, work.target, 8 * work.rows)
+    for k in range(last):
+        if swept >> k & 1:
+            add_scaled(residual, column(work, k), -work.gram[k, last], 8 * work.rows)
+    return residual
+
+
+@helper
+def regress(work: Record, terms: int, last: int, rules: Record) -> int:
+    """Puts the target in column `last` and sweeps the first `terms`. Returns the swept mask."""
+    copy(column(work, last), work.target, 8 * work.rows)
+    gram(work, last + 1, work.rows, False)
+    swept = sweep_in(work, 0, terms, last + 1)
+    if work.gram[last, last] < FEW_DIGITS * work.norms[last]:
+        residual = _write_residual(work, swept, last)
+        work.gram[last, last] = dot(residual, residual, 8 * work.rows)
+    work.gram[last, last] += rules.least_error
+    return swept
+
+
+@helper
+def _eliminate(
+    work: Record, chromosome: Record, swept: int, count: int, room: int, rules: Record
+) -> int:
     """Drops the terms that do not pay for their size, worst first, and returns the others' mask.
 
     It is backward elimination. It leaves the size, and the price of that size as the cost.
@@ -58,39 +85,37 @@ def _eliminate(work: Record, chromosome: Record, swept: int, count: int, rules: 
                 if worth < least:
                     worst, least = k, worth
         chromosome.size, chromosome.cost = size, rules.parsimony * price
-        if worst < 0 or (least > rules.parsimony and size <= rules.max_size):
+        is_last = rules.keeps_a_term and popcount(swept) == 1
+        if worst < 0 or is_last or (least > rules.parsimony and size <= room):
             return swept
         sweep(work, worst, count + 1)
         swept ^= 1 << worst
 
 
 @helper
-def score_fitted(work: Record, chromosome: Record, fresh: int, rules: Record) -> bool:
+def score_fitted(work: Record, chromosome: Record, fresh: int, room: int, rules: Record) -> bool:
     """Fits the weights, silences idle genes and sets the cost. Returns whether that is finite.
 
-    The `fresh` genes bypass the cache: most are never seen again.
+    The size is brought within `room`. The `fresh` genes bypass the cache, since most are never
+    seen again.
     """
-    count, end = list_terms(work, chromosome, rules), 8 * work.rows
+    count = list_terms(work, chromosome, rules)
     for k in range(count):
         gene = work.terms[k]
         if not fresh >> gene & 1:
-            copy(column(work, k), cached_column(work, chromosome, gene, rules), end)
+            copy(column(work, k), cached_column(work, chromosome, gene, rules), 8 * work.rows)
         elif not compute_column(work, chromosome, gene, column(work, k), rules):
             return False
-    copy(column(work, count), work.target, end)
-    gram(work, count + 1, work.rows, False)
-    swept = sweep_in(work, 0, count, count + 1)
-    swept = _eliminate(work, chromosome, swept, count, rules)
+    swept = regress(work, count, count, rules)
+    swept = _eliminate(work, chromosome, swept, count, room, rules)
 
-    residual = address(work.residual)
-    copy(residual, work.target, end)
     chromosome.active = 0
     for k in range(count):
         if swept >> k & 1:
             chromosome.active |= 1 << work.terms[k]
             chromosome.weights[work.terms[k]] = work.gram[k, count]
-            add_scaled(residual, column(work, k), -work.gram[k, count], end)
-    error = summarize(work, rules)
+    _write_residual(work, swept, count)
+    error = rules.least_error + summarize(work, rules)
     chromosome.error = error = max(error, EXACT) if error < math.inf else math.inf
     chromosome.cost += math.log(error)
     for section in range(rules.sections):

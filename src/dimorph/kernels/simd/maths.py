@@ -39,7 +39,10 @@ _SUBNORMAL_SHIFT = 54.0  # powers of two, which make any subnormal number normal
 
 
 def _economized(series: list[float], low: float, high: float, terms: int) -> tuple[float, ...]:
-    """Returns a power series cut to fewer terms, with its error even over an interval."""
+    """Returns a power series cut to fewer terms, with its error even over an interval.
+
+    It is Lanczos's economization: a multiple of a Chebyshev polynomial cancels each highest term.
+    """
     whole = Polynomial(series)
     for degree in range(len(series) - 1, terms - 1, -1):
         ripple = Chebyshev.basis(degree, (low, high)).convert(kind=Polynomial)
@@ -93,6 +96,7 @@ def _split_exp(x: Lanes) -> tuple[Lanes, Lanes]:
 
 @inlined
 def exp(x: Lanes) -> Lanes:
+    """Returns exp(x) as 2^k exp(r), where r is at most log(2)/2."""
     if not any_lane(fabs(x) > _EXP_NORMAL):
         biased, r = _reduced(x)
         return polynomial(r, _EXP) * bits_to_exponent(biased)
@@ -104,6 +108,7 @@ def exp(x: Lanes) -> Lanes:
 
 @inlined
 def tanh(x: Lanes) -> Lanes:
+    """Returns tanh(x) from exp(2|x|) - 1, which keeps the digits of a small x."""
     k, p = _split_exp(_at_most(fabs(x), _TANH_FLAT) * 2.0)
     scale = _power_of_two(k)
     expm1 = muladd(scale, p, scale - 1.0)
@@ -135,11 +140,13 @@ def _normal_log(x: Lanes, bias: Lanes) -> Lanes:
     biased = exponent_to_bits(bit_add(x, bit_subtract(1.0, math.sqrt(0.5))))
     mantissa = bit_add(bit_subtract(x, bits_to_exponent(biased)), 1.0)
     s = (mantissa - 1.0) / (mantissa + 1.0)
-    return muladd(bit_xor(biased, _ROUND) - bias, _LN2, s * polynomial(s * s, _ATANH))
+    k = bit_xor(biased, _ROUND) - bias  # from the lowest bits to a double
+    return muladd(k, _LN2, s * polynomial(s * s, _ATANH))
 
 
 @inlined
 def log(x: Lanes) -> Lanes:
+    """Returns log(x). A subnormal number is first scaled up."""
     if any_lane(fabs(x) < _SMALLEST_NORMAL):
         shift = where(x < _SMALLEST_NORMAL, _SUBNORMAL_SHIFT, 0.0)
         value = _normal_log(x * _power_of_two(shift), _BIAS + shift)
@@ -188,6 +195,7 @@ def atan(x: Lanes) -> Lanes:
 
 @inlined
 def cbrt(x: Lanes) -> Lanes:
+    """Returns the real cube root."""
     a = fabs(x)
     root = exp(log(a) * (1 / 3))
     refined = muladd(a / (root * root) - root, 1 / 3, root)  # one step of Newton's method
