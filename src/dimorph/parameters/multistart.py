@@ -108,15 +108,13 @@ class Multistart:
 
     def follow(self, starts: np.ndarray) -> None:
         """Gives ever fewer starts ever more iterations, which is successive halving."""
-        for stage, (iterations, share) in enumerate(STAGES):
+        for iterations, share in STAGES:
             count = math.ceil(len(starts) * share)
             starts, errors = self.descend(starts, iterations)
             order = np.argsort(errors)[: np.isfinite(errors).sum()]
             if not len(order):
                 return
             order = order[np.diff(errors[order], prepend=-np.inf) > ON_ONE_PATH * errors[order]]
-            if stage == 0 and len(order) > count > 1:  # a poor start may lie in the best basin
-                self.rng.shuffle(order[count // 2 :])
             starts, errors = starts[order[:count]], errors[order[:count]]
             if self.clock.is_up():
                 break

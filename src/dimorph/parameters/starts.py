@@ -23,18 +23,15 @@ _WAVES = ("sin", "cos", "tan")
 
 # Ranges, each drawn from evenly on a logarithmic scale.
 ABOUT_ONE = (0.2, 5.0)
-BASE, EXPONENT = (0.3, 3.0), (0.3, 10.0)  # of a power whose exponent varies
-ARGUMENT, ARC_ARGUMENT = (0.3, 20.0), (0.2, 1.0)  # of a function; of asin and acos
+ARGUMENT = (0.3, 20.0)  # of a function
 NARROWING = (1.0, 300.0)  # a further factor on an argument, for a narrow feature
 OFFSET = (0.03, 10.0)  # times the size of the terms beside it
-CANCELLING = (0.999, 1.001)
-BESIDE_A_NUMBER = (0.3, 10.0)  # as for b*x in 1 + b*x, which often outweighs it
+CANCELLING = (0.999, 1.001)  # not exactly, or a divisor would be 0 at the pivot
 FEWEST_CYCLES, PART_OF_A_CYCLE = 0.1, (0.05, 0.5)
 
 # Shares of the starts.
-POSITIVE, POSITIVE_FACTOR, SAME_SIGN = 0.75, 0.6, 0.8
+POSITIVE, POSITIVE_FACTOR = 0.75, 0.6
 NARROW, CANCELS, FAVOURED = 0.25, 0.55, 0.5
-BY_PIVOT, BY_RANGE = 0.4, 0.6  # how a branch's size is measured; the second is of the rest
 
 BINS = 1 << 14  # of a periodogram
 PEAK_WIDTH = 0.3  # cycles
@@ -69,7 +66,7 @@ class Starts:
         odds = finite(residuals / np.abs(residuals).max()) ** 2 + 1e-12
         self.rows[::2, 0] = self.rng.choice(len(odds), len(table[::2]), p=odds / odds.sum())
         self.rows[:, PROBES - len(self._ends) :] = self._ends
-        self._value(self.form, Aim(self._size(self.y[self.rows])))
+        self._value(self.form, Aim(_size(self.y[self.rows])))
         table = finite(np.transpose([self.drawn[column] for column in sorted(self.drawn)]))
         return np.where(table, table, 1.0).copy("C")
 
@@ -81,14 +78,6 @@ class Starts:
     def _either(self, share: float, a: np.ndarray | float, b: np.ndarray | float) -> np.ndarray:
         """Gives this share of the starts a, and the others b."""
         return np.where(self.rng.random(self.count) < share, a, b)
-
-    def _size(self, values: np.ndarray) -> np.ndarray:
-        """Draws a measure of a branch: its value at the pivot, its range, or its largest value."""
-        values = np.broadcast_to(finite(values), self.rows.shape)
-        largest = np.abs(values).max(axis=1)
-        overall = self._either(BY_RANGE, np.ptp(values, 1), largest)
-        size = self._either(BY_PIVOT, np.abs(values[:, 0]), overall)
-        return np.where(size > 0, size, units_of(largest))
 
     def _variables(self, node: Node) -> list[int]:
         """Returns the columns of the table that a branch uses."""
@@ -123,12 +112,7 @@ class Starts:
     def _draw_function(self, node: Node, aim: Aim | None) -> None:
         """Gives the arguments sizes at which the function varies, or at which it meets its aim."""
         arg, op = node.args[0], node.op
-        if op == "pow" and self._variables(node.args[1]):
-            if self._is_bare(arg):
-                self.drawn[arg.column] = self._between(BASE)
-            self._value(arg)
-            aim = Aim(self._between(EXPONENT))
-        elif op in ("pow", "abs", *POWERS):
+        if op in ("pow", "abs", *POWERS) and not (op == "pow" and self._variables(node.args[1])):
             exponent: np.ndarray | float = POWERS.get(op, 1.0)
             if op == "pow":
                 exponent = self._value(node.args[1], Aim(np.ones(self.count)))[:, 0]
@@ -136,8 +120,7 @@ class Starts:
         elif op in _WAVES:
             aim = Aim(2 * np.pi * self._cycles(arg), is_phase=True)
         elif op != "where":
-            modest = self._between(ARC_ARGUMENT if op in ("asin", "acos") else ARGUMENT)
-            aim = Aim(modest * self._either(NARROW, self._between(NARROWING), 1.0))
+            aim = Aim(self._between(ARGUMENT) * self._either(NARROW, self._between(NARROWING), 1))
         for arg in node.args:
             self._value(arg, aim)
 
@@ -160,18 +143,14 @@ class Starts:
         sides.sort(key=lambda side: (self._is_open(side[0]), self._is_bare(side[0])))
         first, sign = sides[0]
         total, is_phase = sign * self._value(first, aim), aim and aim.is_phase
-        if not is_phase:
-            is_number = total.shape[1] == 1
-            aim = Aim(self._size(total) * (self._between(BESIDE_A_NUMBER) if is_number else 1.0))
+        aim = aim if is_phase else Aim(_size(total))
         for term, sign in sides[1:]:
             if self._is_bare(term) and is_phase:
                 self.drawn[term.column] = self.rng.uniform(-np.pi, np.pi, self.count)
             elif self._is_bare(term):  # it cancels the rest at the pivot, or is of its size
-                pivot = total[:, 0]
-                alike = sign * np.copysign(self._size(total), pivot) * self._between(OFFSET)
-                alike = self._either(SAME_SIGN, alike, -alike)
+                pivot = total[:, 0] * self._between(CANCELLING)
+                alike = sign * np.copysign(_size(total), pivot) * self._between(OFFSET)
                 centre = pivot if node.op in _MEETING else -sign * pivot
-                centre = centre * self._between(CANCELLING)
                 self.drawn[term.column] = self._either(CANCELS, centre, alike)
             total = total + sign * self._value(term, aim)
 
@@ -187,7 +166,7 @@ class Starts:
             self._value(last)
             return
         rest_varies = rest.shape[1] > 1
-        rest_size = np.ptp(rest, axis=1) if aim.is_phase and rest_varies else self._size(rest)
+        rest_size = np.ptp(rest, axis=1) if aim.is_phase and rest_varies else _size(rest)
         size = aim.size / rest_size
         if self._is_bare(last):
             signs = 1 if aim.is_phase else self._either(POSITIVE_FACTOR, 1, -1)
@@ -200,6 +179,11 @@ class Starts:
         node = pair[0]
         scales = node.op in ("+", "-", "neg", "pow", VARIABLE, *POWERS)
         return not scales, bool(self._variables(node)), node.op != VARIABLE
+
+
+def _size(values: np.ndarray) -> np.ndarray:
+    """Returns the largest size of a branch on each start's rows, or 1 if it has none."""
+    return units_of(np.abs(finite(values)).max(axis=1))
 
 
 def _sides(node: Node) -> list[tuple[Node, float]]:
