@@ -27,6 +27,16 @@ def test_thirteen_peaks_are_found(fitted):
     np.testing.assert_allclose(found, centres, atol=0.15)
 
 
+@pytest.mark.parametrize("noise", [0, 0.02])
+def test_a_peak_too_many_keeps_a_width(fitted, noise):
+    x = np.linspace(0, 10, 21)
+    peak = 3 * np.exp(-((x - 4) ** 2))
+    y = peak + noise * np.random.default_rng(3).normal(size=21)
+    template = "a*exp(-((x - m)/s)**2) + b*exp(-((x - n)/w)**2)"
+    entry = fitted({"x": x}, y, template=template, loss="mse").entry()
+    np.testing.assert_allclose(entry.formula(x), peak, atol=1e-9 + 4 * noise)
+
+
 def test_the_time_limit_ends_a_curve_fit(fitted):
     x, y, _ = spectrum(1)
     model = fitted({"x": x}, y, template=PEAKS, time_limit=0.01)

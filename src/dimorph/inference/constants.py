@@ -1,6 +1,7 @@
 """A formula's constants: which are round, and the digits to print."""
 
 import math
+from itertools import chain
 
 import numpy as np
 
@@ -113,10 +114,10 @@ def shortened(fit: Fit, fitter: Fitter) -> Node:
     jump = JUMP * fitter.data.spread
     for k, slack in enumerate(np.sqrt(allowance / sharpness)):
         # In a form that is given, no rounding has made a constant 0.
-        value = 0.0 if is_given and 1 < slack < math.inf else constants[k]
-        # The slopes say nothing of a row that crosses a step.
-        before = problem.values() if k in problem.stepped else None
-        for short in shortenings(value, slack):
+        zero = [0.0] if is_given and 1 < slack < math.inf else []
+        # The slopes say nothing of so large a change, nor of a row that crosses a step.
+        before = problem.values() if zero or k in problem.stepped else None
+        for short in chain(zero, shortenings(constants[k], slack)):
             constants[k] = short
             if before is None or np.abs(problem.values() - before).max() <= jump:
                 break
