@@ -96,6 +96,7 @@ class Archive(Leaders[Fit]):
         return archive
 
     def admits(self, fit: Fit) -> bool:
+        """Returns whether a fit obeys all limits, and is tame or else all but exact."""
         if self.space.is_too_large(fit.tree, fit.size) or self.space.breach(fit.tree):
             return False
         if not fit.error < math.inf or self.space.is_aliased(fit.tree):

@@ -161,7 +161,8 @@ class Dataset:
         digest, largest = hashlib.sha256(hashes.data), merged.max()
 
         def scale(block: slice) -> None:
-            if merged.flags.writeable:  # so that weights that differ by a factor come out the same
+            """Rounds some weights, so that any multiple of them is the same, and digests them."""
+            if merged.flags.writeable:  # else they are all 1
                 merged[block] = fewer_digits(merged[block] / largest, WEIGHT_BITS)
             digest.update(merged[block].tobytes())
 

@@ -26,16 +26,13 @@ def repaired(fit: Fit, fitter: Fitter, checks: Checks, admits: Callable[[Fit], b
 
     The checks are on a typical group, and a step changes a constant alike in all groups.
     """
-    problem, points = fitter.problem(fit.tree), checks.points.reshape(len(checks.points), -1)
-    on_points = Rows(np.ascontiguousarray(points), points[0], points[0], fitter.space.box)
+    problem = fitter.problem(fit.tree)
     for room, digits in _ROOM:
         for _ in range(STEPS):
             fitter.solve(problem, 0)
-            checked = LeastSquares(problem.tree(), fitter.operators, on_points)
-            margins = checks.margins(checked.values().reshape(2, -1))
-            gains = finite(checks.margins(checked.slopes().reshape(-1, 2, len(margins))) - checks.c)
-            needed = room * np.linalg.norm(gains, axis=0) - margins
-            change = _least_squares_above(problem.grams.sum(axis=0), gains.T, needed)
+            margins, slopes = _margins(problem, checks)
+            needed = room * np.linalg.norm(slopes, axis=0) - margins
+            change = _least_squares_above(problem.grams.sum(axis=0), slopes.T, needed)
             if change is None:
                 return None
             problem.constants[problem.slots] += units_of(problem.table) * change
@@ -45,6 +42,16 @@ def repaired(fit: Fit, fitter: Fitter, checks: Checks, admits: Callable[[Fit], b
         if admits(trial := fitter.fit(problem.tree(), 0)):
             return trial
     return None
+
+
+def _margins(problem: LeastSquares, checks: Checks) -> tuple[np.ndarray, np.ndarray]:
+    """Returns by how much the formula passes each check, and its slopes in the constants."""
+    points = np.ascontiguousarray(checks.points.reshape(len(checks.points), -1))
+    rows = Rows(points, points[0], points[0], problem.rows.box)  # only their inputs matter
+    checked = LeastSquares(problem.tree(), problem.operators, rows)
+    margins = checks.margins(checked.values().reshape(2, -1))  # each check has two points
+    slopes = checks.margins(checked.slopes().reshape(-1, 2, len(margins))) - checks.c
+    return margins, finite(slopes)
 
 
 def _least_squares_above(gram: np.ndarray, G: np.ndarray, h: np.ndarray) -> np.ndarray | None:

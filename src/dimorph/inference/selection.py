@@ -225,10 +225,11 @@ class _Choice(Shortlist):
 
     def _describe(self, rivals: list[Finalist], best: Finalist, unmet: float) -> None:
         """Gives each rival a probability and a noise. `unmet` are log-odds against `best`."""
-        lengths = [best.fit.length, *(rival.fit.length for rival in rivals if rival is not best)]
-        shares = posterior(lengths, unmet, 1.0 if self.is_given else TUNED.evidence_temper)
-        for rival, share in zip(rivals, shares[-len(rivals) :], strict=True):
-            rival.probability = share
+        judged = list(dict.fromkeys([best, *rivals]))  # the best counts, even if it is not listed
+        temper = 1.0 if self.is_given else TUNED.evidence_temper
+        shares = posterior([rival.fit.length for rival in judged], unmet, temper)
+        for rival in rivals:
+            rival.probability = shares[judged.index(rival)]
             rival.noise = self.fitter.noise(rival.fit, outliers=rival.is_chosen)
             rival.leverage = 0.0 if self.is_given else 1 / max(rival.fit.residuals.rows, 1)
 

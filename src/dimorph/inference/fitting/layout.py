@@ -50,28 +50,33 @@ class Layout:
         """
         self.nodes, self.rows, self.operators = level_order(tree), rows, operators
         self.symbols, self.numbers = encode_nodes(self.nodes, operators)
-        self.owners = np.full(len(self.nodes), -1)  # each symbol's parameter
-        self.leaves: list[Node] = []  # of each parameter
-        known: dict[object, int] = {}
-        for place, node in enumerate(self.nodes):
-            if node.is_free:
-                self.owners[place] = known.setdefault(node.key or (place,), len(known))
-                if len(known) > len(self.leaves):
-                    self.leaves.append(node if len(arrangements) > 1 else node.shared())
+        self._find_parameters()
+        if len(arrangements) <= 1:  # the rows are then a typical group's
+            self.leaves = [leaf.shared() for leaf in self.leaves]
 
         identities = list(map(identity, self.leaves))
         self.constants = np.array([leaf.value for leaf in self.leaves])
         self.bounds = np.array([(i.low, i.high) for i in identities]).reshape(-1, 2)
-        self.slots = np.arange(len(known))[None]
-        self.differs = np.zeros(len(known), bool)
+        self.slots = np.arange(len(identities))[None]
+        self.differs = np.zeros(len(identities), bool)
         self.group_slots: dict[int, np.ndarray] = {}  # of every group, by the parameter
-        self.partitions = sorted(
-            {i.partition for i in identities} - {SHARED} or {partition} - {SHARED}
-        )
+        used = {parameter.partition for parameter in identities} - {SHARED}
+        self.partitions = sorted(used or {partition} - {SHARED})
         if self.partitions:
             self._use_groups(arrangements)
         else:
             self.arrangement = arrangements.get(SHARED) or Arrangement.whole(rows)
+
+    def _find_parameters(self) -> None:
+        """Numbers the parameters. Free leaves with one key are one, and any other is its own."""
+        self.owners = np.full(len(self.nodes), -1)  # each symbol's parameter
+        self.leaves: list[Node] = []  # of each parameter
+        numbers: dict[object, int] = {}
+        for place, node in enumerate(self.nodes):
+            if node.is_free:
+                self.owners[place] = numbers.setdefault(node.key or object(), len(numbers))
+                if len(numbers) > len(self.leaves):
+                    self.leaves.append(node)
 
     def _use_groups(self, arrangements: Mapping[int, Arrangement]) -> None:
         """Gives each parameter that differs a slot for each group.

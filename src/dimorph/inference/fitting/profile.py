@@ -44,6 +44,7 @@ def profile_ends(
     ends = np.clip(values[first] + critical * errors * [[-1], [1]], *bounds[:, first])
 
     def end(k: int, sign: int, bound: float) -> float:
+        """Returns one end of constant k's interval, which goes no farther than its bound."""
         step = sign * critical * covariance[k] / errors[k]
         limit = (bound - values[k]) / step[k]
         distance = _distance(k, values, step, limit, refit, critical) if limit > 0 else limit

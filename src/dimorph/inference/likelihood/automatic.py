@@ -56,6 +56,7 @@ class AnyNoise(InferredNoise):
         return ordered
 
     def judge(self, p: np.ndarray) -> Residuals:
+        """Returns the residuals under the noise with the least misfit."""
         best = normal = super().judge(p)
         if not self.data.rounding < normal.error < math.inf:
             return normal

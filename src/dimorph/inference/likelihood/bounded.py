@@ -90,6 +90,7 @@ class Digits(Likelihood):
 
     @np.errstate(all="ignore")
     def _prepare(self) -> None:
+        """Finds each row's bound, from the digits of its reading and of its inputs."""
         inputs = self.data.inputs(self.picks)
         values, bounds = evaluate(self.reference, inputs), half_units(self.y)
         for column in columns_in(self.reference):
@@ -99,6 +100,7 @@ class Digits(Likelihood):
         self.bounds = SLACK * np.maximum(bounds, bounds.max() * 1e-100)
 
     def fit(self, problem: LeastSquares, iterations: int, like: Residuals | None) -> Residuals:
+        """Weights a close fit by the rows' bounds, and calls it exact if it then keeps to all."""
         error = problem.solve(iterations)
         if error <= ALMOST_EXACT:
             squares = problem.solve(iterations, 1 / self.bounds)
@@ -173,5 +175,6 @@ class Tolerance(Likelihood):
     def mean_loss(
         self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, squared: float
     ) -> tuple[float, float]:
+        """Returns the worst row's loss, which stands in the place of a mean."""
         worst = self.losses(y, p, weights).max()
         return worst, worst

@@ -41,6 +41,7 @@ class ErrorsInX(Likelihood):
         self.units = 1 / (self.shares * (self.space.precision or self.readings))  # of σy²
 
     def fit(self, problem: LeastSquares, iterations: int, like: Residuals | None) -> Residuals:
+        """Fits the constants and the true inputs, from a plain fit unless the start is good."""
         if iterations and not like:
             problem.aim(self.y, self.inputs)
             problem.solve(iterations)

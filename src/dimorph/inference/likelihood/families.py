@@ -32,6 +32,7 @@ def _y_log(y: np.ndarray, ratio: np.ndarray) -> np.ndarray:
 
 
 def _log_factorial(counts: np.ndarray) -> np.ndarray:
+    """Returns log(n!), also for an n that is not whole."""
     return scipy.special.gammaln(counts + 1)
 
 
@@ -77,6 +78,7 @@ class Family(Reweighted, ABC):
         return self.deviances(y, self._inside(p))
 
     def judge(self, p: np.ndarray) -> Residuals:
+        """Returns the cost at the best dispersion, and the factors 1/√V of the next step."""
         mean, variance = self._inside(p), VARIANCES[self.kind]
         cost, dispersion = self._cost(mean, self.deviances(self.y, mean) @ self.counts)
         weights = self.counts / variance(self._inside(p, 1), dispersion)
@@ -198,6 +200,7 @@ class Binomial(Family):
 
     @classmethod
     def suits(cls, y: np.ndarray, weights: np.ndarray) -> bool:
+        """Readings that stay below a half may as well be small amounts."""
         return y.max() > 0.5
 
     def _prepare(self) -> None:

@@ -118,6 +118,7 @@ class InferredNoise(Reweighted):
         return is_even and not len(self._sample.points)
 
     def judge(self, p: np.ndarray) -> Residuals:
+        """Judges the values as exact, as the median readings, or as log-normal readings' means."""
         spread, rounding, transforms = self.data.spread, self.data.rounding, self._transforms
         errors = (self.y - p) / spread
         error = float(np.einsum("i,i,i", errors, errors, self.shares))
@@ -178,6 +179,7 @@ class InferredNoise(Reweighted):
         )
 
     def noise(self, residuals: Residuals, p: np.ndarray, tree: Node | None) -> Noise:
+        """Infers the noise anew without the rows' precisions, since a new reading has none."""
         new = self.unweighted()
         judged = new.judge(p)
         if judged.factors is None:

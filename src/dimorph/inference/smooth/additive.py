@@ -137,6 +137,7 @@ class Smooth:
         unit = float(np.std(predictor / sample.spread)) * sample.spread or 1.0  # of the predictor
         scales, noise = design.first_scales, NOISE_SHARE  # variances, in those units
         for turn in range(TURNS):
+            # The working response and its weights, which stay the same under the identity.
             if turn == 0 or link is not IDENTITY:
                 slopes = link.slope(mean) / typical_slope + 1e-12
                 variances = np.maximum(slopes, LEAST_SLOPE)
@@ -149,6 +150,7 @@ class Smooth:
             predictor = weights @ matrix * unit
             mean = link.inverse(predictor)
 
+            # Each variance is a sum of squares over its degrees of freedom.
             determined = 1 - penalties * inverse.diagonal()  # each weight's degrees of freedom
             spare = sample.readings - determined.sum()
             squares = counts @ (((y - mean) / (typical_slope * unit)) ** 2 / variances)
