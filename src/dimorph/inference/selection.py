@@ -170,8 +170,7 @@ class _Choice(Shortlist):
         """Returns the nats for faults that are too dear to look for during the search."""
         noise, tree, space = fit.residuals.noise, fit.tree, self.space
         has_outliers = fit.residuals.weighting.cutoff < math.inf
-        fits_the_rest = has_outliers and (fit.error <= ALMOST_EXACT or not noise.absolute)
-        is_exact = fit.error <= space.data.rounding or fits_the_rest
+        is_exact = fit.error <= ALMOST_EXACT or (has_outliers and not noise.absolute)
         if is_exact and memorizes(self.fitter.problem(tree), fit.residuals.factors):
             return math.inf
         return TUNED.near_pole_cost if extrapolation.singularity(tree, space, noise.range) else 0.0

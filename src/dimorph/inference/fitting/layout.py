@@ -33,6 +33,7 @@ class Layout:
     that differ. `slots[group, k]` is the place there of parameter k in a group that has rows.
     """
 
+    leaves: list[Node]  # of each parameter
     is_crossed = False  # whether its parameters differ by several partitions
     differing = 0  # the mask of the parameters that differ by group
 
@@ -70,7 +71,7 @@ class Layout:
     def _find_parameters(self) -> None:
         """Numbers the parameters. Free leaves with one key are one, and any other is its own."""
         self.owners = np.full(len(self.nodes), -1)  # each symbol's parameter
-        self.leaves: list[Node] = []  # of each parameter
+        self.leaves = []
         numbers: dict[object, int] = {}
         for place, node in enumerate(self.nodes):
             if node.is_free:
