@@ -31,7 +31,7 @@ FEWEST_CYCLES, PART_OF_A_CYCLE = 0.1, (0.05, 0.5)
 
 # Shares of the starts.
 POSITIVE, POSITIVE_FACTOR = 0.75, 0.6
-NARROW, CANCELS, FAVOURED = 0.25, 0.55, 0.5
+NARROW, CANCELS, FAVOURED, BY_PIVOT = 0.25, 0.55, 0.5, 0.4
 
 BINS = 1 << 14  # of a periodogram
 PEAK_WIDTH = 0.3  # cycles
@@ -66,7 +66,7 @@ class Starts:
         odds = finite(residuals / np.abs(residuals).max()) ** 2 + 1e-12
         self.rows[::2, 0] = self.rng.choice(len(odds), len(table[::2]), p=odds / odds.sum())
         self.rows[:, PROBES - len(self._ends) :] = self._ends
-        self._value(self.form, Aim(_size(self.y[self.rows])))
+        self._value(self.form, Aim(self._size(self.y[self.rows])))
         table = finite(np.transpose([self.drawn[column] for column in sorted(self.drawn)]))
         return np.where(table, table, 1.0).copy("C")
 
@@ -78,6 +78,11 @@ class Starts:
     def _either(self, share: float, a: np.ndarray | float, b: np.ndarray | float) -> np.ndarray:
         """Gives this share of the starts a, and the others b."""
         return np.where(self.rng.random(self.count) < share, a, b)
+
+    def _size(self, values: np.ndarray) -> np.ndarray:
+        """Draws a branch's largest size, or that at the pivot, which places a narrow feature."""
+        sizes = np.abs(finite(values))
+        return units_of(self._either(BY_PIVOT, sizes[:, 0], sizes.max(axis=1)))
 
     def _variables(self, node: Node) -> list[int]:
         """Returns the columns of the table that a branch uses."""
@@ -143,13 +148,13 @@ class Starts:
         sides.sort(key=lambda side: (self._is_open(side[0]), self._is_bare(side[0])))
         first, sign = sides[0]
         total, is_phase = sign * self._value(first, aim), aim and aim.is_phase
-        aim = aim if is_phase else Aim(_size(total))
+        aim = aim if is_phase else Aim(self._size(total))
         for term, sign in sides[1:]:
             if self._is_bare(term) and is_phase:
                 self.drawn[term.column] = self.rng.uniform(-np.pi, np.pi, self.count)
             elif self._is_bare(term):  # it cancels the rest at the pivot, or is of its size
                 pivot = total[:, 0] * self._between(CANCELLING)
-                alike = sign * np.copysign(_size(total), pivot) * self._between(OFFSET)
+                alike = sign * np.copysign(self._size(total), pivot) * self._between(OFFSET)
                 centre = pivot if node.op in _MEETING else -sign * pivot
                 self.drawn[term.column] = self._either(CANCELS, centre, alike)
             total = total + sign * self._value(term, aim)
@@ -166,7 +171,7 @@ class Starts:
             self._value(last)
             return
         rest_varies = rest.shape[1] > 1
-        rest_size = np.ptp(rest, axis=1) if aim.is_phase and rest_varies else _size(rest)
+        rest_size = np.ptp(rest, axis=1) if aim.is_phase and rest_varies else self._size(rest)
         size = aim.size / rest_size
         if self._is_bare(last):
             signs = 1 if aim.is_phase else self._either(POSITIVE_FACTOR, 1, -1)
@@ -179,11 +184,6 @@ class Starts:
         node = pair[0]
         scales = node.op in ("+", "-", "neg", "pow", VARIABLE, *POWERS)
         return not scales, bool(self._variables(node)), node.op != VARIABLE
-
-
-def _size(values: np.ndarray) -> np.ndarray:
-    """Returns the largest size of a branch on each start's rows, or 1 if it has none."""
-    return units_of(np.abs(finite(values)).max(axis=1))
 
 
 def _sides(node: Node) -> list[tuple[Node, float]]:
