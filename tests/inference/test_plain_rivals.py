@@ -116,7 +116,7 @@ def test_a_round_value_that_the_data_exclude_is_not_chosen():
     x = np.linspace(-10, 10, 25)
     noise = np.random.default_rng(0).normal(0, 0.2, 25)
     noise -= np.polyval(np.polyfit(x, noise, 1), x)
-    assert fit(x, x + 0.18 + noise).predict([[0.0]]) == pytest.approx(0.18, abs=0.02)
+    assert fit(x, x + 0.15 + noise).predict([[0.0]]) == pytest.approx(0.15, abs=0.02)
     low, high = fit(x, x + 0.04 + noise).predict_interval([[0.0]], noise=False)
     assert low < 0.04 < high
 
