@@ -94,7 +94,7 @@ class GroupFitter(Fitter):
         return (self.space.simplified(chosen) or chosen) if may_merge else chosen
 
     def _scaled(self, tree: Node) -> Node:
-        """Gives a tree that has none an overall factor, which is what differs most often."""
+        """Adds an overall factor if the tree has none, since that is what differs most often."""
         has_factor = any(base.is_free for base, _ in factors_of(tree))
         is_evolved_whole = [branch for branch, _ in self.space.branches(tree)] == [tree]
         may_scale = is_evolved_whole and tree.args and not has_factor

@@ -71,7 +71,7 @@ class Family(Reweighted, ABC):
         """Returns minus the log of the density, and the dispersion that makes that least."""
 
     def _inside(self, p: np.ndarray, margin: float = EDGE) -> np.ndarray:
-        """Returns the values kept from what a mean cannot be, by this share of the edge."""
+        """Clips the values to the range of a mean, less `margin` times the edge at each end."""
         return p.clip(self.edge * margin, self.most - self.edge * margin)
 
     def losses(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -31,7 +31,11 @@ class Weighting(NamedTuple):
 
     @np.errstate(all="ignore")
     def factors(self, y: np.ndarray, p: np.ndarray) -> np.ndarray:
-        """Returns the factors under which least squares has this noise's gradient at `p`."""
+        """Returns the factors under which least squares has this noise's gradient at `p`.
+
+        For the transform T, that gradient is (T(y) - T(p))·T'(p). So the weight on y - p is the
+        secant of T from p to y, times its slope at p. An outlier gets none.
+        """
         errors = transformed(y, self.knee) - transformed(p, self.knee)
         kept = np.abs(errors) <= self.cutoff
         kept |= kept.mean() < 0.5  # most rows cannot be outliers
