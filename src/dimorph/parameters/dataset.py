@@ -12,6 +12,7 @@ from dimorph.inference.fitting.arrangement import ranks_within
 
 SEARCHED_GROUPS = 32  # the form is searched for on so many, and then fitted to all
 SEARCHED_ROWS = 384  # or on as many as it takes to have these rows
+ROWS_EACH = JUDGED_ROWS // SEARCHED_GROUPS  # of a group, that are among the first
 
 
 class GroupedDataset(Dataset):
@@ -33,14 +34,19 @@ class GroupedDataset(Dataset):
         super().__init__(np.column_stack([X, *codes]), y, weights, threads, marks)
         self.box = self.box[: X.shape[1]]
         self.group_counts = {j: int(each.max()) + 1 for j, each in enumerate(codes, X.shape[1])}
+        self._reorder()
+
+    def _reorder(self) -> None:
+        """Lets the groups take turns in the first rows, and puts those not searched last."""
         groups = self.groups(slice(None), max(self.group_counts))
-        ranks, enough = ranks_within(groups), JUDGED_ROWS // SEARCHED_GROUPS
-        met, later = groups[ranks == 0], np.zeros(len(groups), bool)
+        ranks = ranks_within(groups)
+        met = groups[ranks == 0]  # each group once, in the order of its first row
+        later = np.zeros(len(groups), bool)
         if len(met) > SEARCHED_GROUPS:
             sizes = np.cumsum(np.bincount(groups)[met])
             count = max(SEARCHED_GROUPS, int(np.searchsorted(sizes, SEARCHED_ROWS)))
-            later = ~np.isin(groups, met[:count]) | (ranks >= enough)
-        self._keep(np.lexsort((np.minimum(ranks, enough), later)))
+            later = ~np.isin(groups, met[:count]) | (ranks >= ROWS_EACH)
+        self._keep(np.lexsort((np.minimum(ranks, ROWS_EACH), later)))
         self.seen = int((~later).sum())
 
     def _keep(self, rows: np.ndarray) -> None:

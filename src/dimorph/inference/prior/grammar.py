@@ -99,13 +99,16 @@ class _Deriver:
             self.choices[-1] = self.choices[-1][0], "exp"
             self.cost += OTHER_BASE
             return f"exp({self.sum(node.args[1], 'exp', 'nested')})"
+        # The operators of one kind, such as sin and cos, are equally likely.
         self.cost += math.log(list(_KINDS.values()).count(kind) or 1)
         parent = kind if kind in ("exp", "log", "wave") else "function"
         args = node.args
         if node.op == "where" and args[0].op in COMPARISONS:  # the two are one choice
             args = (*args[0].args, *args[1:])
         forms = [self.sum(arg, parent, "nested") for arg in args]
-        return f"{node.op}({','.join(sorted(forms) if kind == 'kink' else forms)})"
+        if kind == "kink":  # the order of its arguments does not matter
+            forms.sort()
+        return f"{node.op}({','.join(forms)})"
 
     def exponent(self, exponent: float, kind: str, used: set[float], parent: str) -> str:
         """Chooses an exponent's size and sign. `used` are the term's sizes so far, other than 1."""
