@@ -161,3 +161,25 @@ def test_a_template_may_tie_coefficients_and_leave_one_out(tmp_path):
     assert model.derive("k").value[0] == pytest.approx(0.7, abs=0.005)
     with pytest.raises(InputError, match="sum of formulas times T1"):
         BasisRegressor(template="a*T1*T2").fit(x, y, basis=basis)
+
+
+@pytest.mark.parametrize("template", [None, "a*x**2*T1 + b*T2 + c*x*T3"])
+def test_each_coefficient_has_its_own_constants_by_group(template, tmp_path):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.uniform(1, 3, 90), "rig": np.tile(["a", "b", "c"], 30)})
+    basis, weights = rng.normal(size=(90, 3, 3)), np.r_[0, np.ones(89)]
+    first, last = np.tile([1.2, 2.1, 3.4], 30) * X.x**2, np.tile([-0.7, 0.4, 1.9], 30) * X.x
+    exact = np.einsum("ke,kec->kc", np.c_[first, np.full(90, 0.8), last], basis)
+    y = exact + rng.normal(0, 0.01, exact.shape)
+    fitted = BasisRegressor(template=template, max_evaluations=300_000, random_state=0)
+    fitted.fit(X, y, weights, basis=basis).save(tmp_path / "model.json")
+    for model in (fitted, load(tmp_path / "model.json")):
+        assert [len(formula.by_group) for formula in model.formulas_] == [1, 0, 1]
+        assert model.formulas_[2](X) == pytest.approx(last, abs=0.02)
+        assert model.predict(X, basis) == pytest.approx(exact, abs=0.05)
+        component = X.assign(T1=basis[:, 0, 0], T2=basis[:, 1, 0], T3=basis[:, 2, 0])
+        assert model.formula_(component) == pytest.approx(model.predict(X, basis)[:, 0])
+        low, high = model.predict_interval(X, basis)
+        assert 0.8 < np.mean((low < y) & (y < high)) < 0.98
+        assert model.constants_["group"].count() == 6
+        assert len(model.suggest(X, basis, 3)) == 3

@@ -192,7 +192,6 @@ def export(kind):
 
 
 REFUSED = {
-    (Basis, groups): "a basis fit has no groups",
     (Basis, units): "its elements come with none",
     (Solver, groups): "no rows",
     (Solver, units): "no rows",

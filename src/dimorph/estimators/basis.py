@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import RegressorMixin
 
 from dimorph.errors import InputError
-from dimorph.estimators.base import FormulaEstimator, checked_weights, numbers
+from dimorph.estimators.base import Floats, FormulaEstimator, checked_weights, numbers
 from dimorph.formula.formula import Formula
 from dimorph.model import intervals, suggestion
 from dimorph.model.basis_rows import Basis, by_component, combine
@@ -60,49 +60,50 @@ class BasisRegressor(RegressorMixin, FormulaEstimator):
     ) -> Self:
         """Searches until the budget is spent, the fit is exact or Ctrl-C is pressed."""
         problem = self._problem(X, y, sample_weight)
-        if problem.labels:
-            raise InputError(
-                "a basis fit has no groups, since its model keeps one plain formula for each "
-                f"element: drop the column {min(problem.labels)!r}, and give a group elements "
-                "of its own that are 0 in the other rows"
-            )
         elements = _checked_basis(basis, len(problem.X))
         _checked_target(problem.y, elements)
-        names = _names(elements.shape[1], problem.variables)
+        names = _names(elements.shape[1], (*problem.variables, *problem.labels))
         if hasattr(self, "_result") and len(self._model.training.basis) == len(names):
             names = self._model.training.basis
         return self._search([replace(problem, basis=Basis(elements, names))])
 
-    def predict(
-        self, X: ArrayLike, basis: ArrayLike, size: int | None = None
-    ) -> NDArray[np.float64]:
-        """The values of the chosen sum, or of the front's sum of this size."""
+    def predict(self, X: ArrayLike, basis: ArrayLike, size: int | None = None) -> Floats:
+        """Evaluates the chosen sum, or the front's sum of this size."""
         return combine(self.formulas(size), *self._with_basis(X, basis))
 
     def predict_interval(
         self, X: ArrayLike, basis: ArrayLike, level: float = 0.9, noise: bool = True
-    ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        """Bounds on each component of a new reading or, with `noise=False`, of the sum itself."""
-        inputs, elements = self._with_basis(X, basis)
-        rows, shape = by_component(inputs, elements), elements[:, 0].shape
+    ) -> tuple[Floats, Floats]:
+        """Returns bounds on each component of a new reading or, with `noise=False`, of the sum."""
+        rows, labels = self._by_component(X, basis)
         rivals = self._model.required_rivals()
-        low, high = intervals.interval(rivals, rows.reshape(-1, rows.shape[2]), level, noise)
+        low, high = intervals.interval(
+            rivals, rows.reshape(-1, rows.shape[2]), level, noise, labels
+        )
+        shape = len(rows), *np.shape(basis)[2:]
         return low.reshape(shape), high.reshape(shape)
 
     def suggest(self, X: ArrayLike, basis: ArrayLike, count: int = 1) -> NDArray[np.intp]:
-        """The positions of the points that are most worth measuring next, best first."""
-        rows = by_component(*self._with_basis(X, basis))
-        return suggestion.suggest(self._model.required_rivals(), rows, count)
+        """Returns the positions of the points that are most worth measuring next, best first."""
+        rows, labels = self._by_component(X, basis)
+        return suggestion.suggest(self._model.required_rivals(), rows, count, labels)
 
-    def _with_basis(self, X: Any, basis: Any) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-        inputs, names = self._inputs(X)[0], self._model.training.basis
-        elements = _checked_basis(basis, len(inputs))
+    def _by_component(self, X: Any, basis: Any) -> tuple[Floats, dict[str, NDArray]]:
+        """Returns the whole sum's inputs for each point and component, and their labels."""
+        inputs, elements, labels = self._with_basis(X, basis)
+        rows = by_component(inputs, elements)
+        return rows, {name: np.repeat(column, rows.shape[1]) for name, column in labels.items()}
+
+    def _with_basis(self, X: Any, basis: Any) -> tuple[Floats, Floats, dict[str, NDArray]]:
+        """Reads other points, and returns their inputs, their elements and their labels."""
+        inputs, labels = self._inputs(X)
+        elements, names = _checked_basis(basis, len(inputs)), self._model.training.basis
         if elements.shape[1] != len(names):
             raise InputError(
                 f"the basis has {elements.shape[1]} elements, but the model has a formula for "
                 f"each of {', '.join(names)}"
             )
-        return inputs, elements
+        return inputs, elements, labels
 
     def score(
         self,
@@ -112,13 +113,13 @@ class BasisRegressor(RegressorMixin, FormulaEstimator):
         *,
         basis: ArrayLike,
     ) -> float:
-        """R² over all components, against the mean vector or tensor."""
+        """Returns R² over all components, against the mean vector or tensor."""
         predicted = self.predict(X, basis)
         target = _checked_target(y, predicted[:, None])
         return score(predicted, target, checked_weights(sample_weight, len(target))).r2
 
     def formulas(self, size: int | None = None) -> tuple[Formula, ...]:
-        """The chosen coefficients, or those of the front's sum of this size."""
+        """Returns the chosen coefficients, or those of the front's sum of this size."""
         return self._model.entry(size).formulas
 
     def plot(self) -> Figure:
@@ -134,7 +135,7 @@ class BasisRegressor(RegressorMixin, FormulaEstimator):
         return front.assign(formulas=formulas)
 
 
-def _checked_basis(basis: Any, points: int) -> NDArray[np.float64]:
+def _checked_basis(basis: Any, points: int) -> Floats:
     elements = numbers(basis, "basis")
     if elements.ndim < 2 or len(elements) != points or not elements.size:
         raise InputError(
@@ -143,7 +144,7 @@ def _checked_basis(basis: Any, points: int) -> NDArray[np.float64]:
     return elements
 
 
-def _checked_target(y: Any, elements: NDArray[np.float64]) -> NDArray[np.float64]:
+def _checked_target(y: Any, elements: Floats) -> Floats:
     target, shape = numbers(y, "y"), elements[:, 0].shape
     if target.shape != shape:
         raise InputError(f"y has shape {target.shape}, but each element of the basis has {shape}")
@@ -151,7 +152,7 @@ def _checked_target(y: Any, elements: NDArray[np.float64]) -> NDArray[np.float64
 
 
 def _names(count: int, variables: tuple[str, ...]) -> tuple[str, ...]:
-    """T1, T2, ..., unless a variable has such a name."""
+    """Names the elements T1, T2 and so on, or TT1 if a column has such a name."""
     stem = "T"
     while set(names := tuple(f"{stem}{j + 1}" for j in range(count))) & set(variables):
         stem += "T"

@@ -3,7 +3,17 @@
 from collections.abc import Mapping, Sequence
 
 from dimorph.formula.formula import Formula
-from dimorph.formula.tree import ONE, VARIABLE, ZERO, Node, call, chained, columns_in, variable
+from dimorph.formula.tree import (
+    ONE,
+    VARIABLE,
+    ZERO,
+    Node,
+    call,
+    chained,
+    columns_in,
+    substituted,
+    variable,
+)
 
 
 def joined(parts: Sequence[Node], columns: Sequence[int]) -> Node:
@@ -16,8 +26,27 @@ def weighted_sum(coefficients: Mapping[str, Formula]) -> Formula:
     """Returns the whole sum. Its variables are the coefficients' own, and then the elements."""
     formulas = list(coefficients.values())
     variables = (*formulas[0].variables, *coefficients)
-    columns = range(len(variables) - len(formulas), len(variables))
-    return Formula(joined([formula.tree for formula in formulas], columns), variables)
+    by_group = {name: table for formula in formulas for name, table in formula.by_group.items()}
+    trees = [_in_columns(formula, [*variables, *by_group]) for formula in formulas]
+    return Formula(
+        joined(trees, range(len(formulas[0].variables), len(variables))), variables, by_group
+    )
+
+
+def coefficients_of(whole: Formula, elements: range) -> tuple[Formula, ...]:
+    """Takes a sum apart. Each coefficient keeps the constants by group that it uses."""
+    variables, formulas = whole.variables[: elements.start], []
+    for tree in split(whole.tree, elements) or ():
+        part = Formula(tree, whole.form.variables)
+        by_group = {name: t for name, t in whole.by_group.items() if name in part.used_variables}
+        formulas.append(Formula(_in_columns(part, [*variables, *by_group]), variables, by_group))
+    return tuple(formulas)
+
+
+def _in_columns(formula: Formula, names: list[str]) -> Node:
+    """Returns a formula's tree with its variables numbered by their places among these names."""
+    columns = [variable(names.index(n)) if n in names else ZERO for n in formula.form.variables]
+    return substituted(formula.tree, columns)
 
 
 def split(tree: Node, columns: Sequence[int]) -> list[Node] | None:

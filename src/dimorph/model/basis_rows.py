@@ -1,7 +1,7 @@
 """A basis fit as a table: a row for each point and component, and a column for each element."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -41,7 +41,7 @@ class Stacked(NamedTuple):
     weights: Array
     scale: float
     offset: float  # the RMS error that no formula can mend
-    points: NDArray[np.intp]  # where each row comes from
+    points: Any  # where each row comes from
 
     def loss(self, on_rows: float) -> float:
         """Turns the mean over these rows into that over all points and components."""
@@ -52,13 +52,13 @@ class Stacked(NamedTuple):
         return float(np.hypot(self.scale**0.5 * on_rows, self.offset))
 
 
-def combine(formulas: Sequence[Formula], X: Array, basis: Array) -> Array:
+def combine(formulas: Sequence[Formula], X: Array, basis: Array, labels: Any = None) -> Array:
     """Returns the sum of each formula's value times its element."""
     total = np.zeros(basis.shape[:1] + basis.shape[2:])
     with np.errstate(all="ignore"):
         for formula, element in zip(formulas, np.moveaxis(basis, 1, 0), strict=True):
             if formula.tree != ZERO:
-                total += formula(X).reshape(-1, *[1] * (total.ndim - 1)) * element
+                total += formula.at(X, labels).reshape(-1, *[1] * (total.ndim - 1)) * element
     return total
 
 

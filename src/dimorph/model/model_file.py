@@ -171,8 +171,6 @@ def _is_whole(entry: Entry) -> bool:
     """Says whether an entry has a formula for each element, and its figures for each constant."""
     if len(entry.formulas) != max(len(entry.basis), 1):
         return False
-    if entry.basis and any(formula.by_group for formula in entry.formulas):
-        return False
     figures = entry.standard_errors, entry.units, entry.intervals, *entry.modes
     if {*map(len, figures)} - {0, len(entry.formula.constants)} or not all(entry.modes):
         return False

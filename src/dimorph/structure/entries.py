@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from dimorph.formula.formula import Formula
-from dimorph.formula.linear import split
+from dimorph.formula.linear import coefficients_of
 from dimorph.formula.numbering import number_of, numbered, slopes_in
 from dimorph.formula.parameter import HELD
 from dimorph.formula.text import to_text
@@ -64,9 +64,8 @@ def entry_of(finalist: Finalist, structure: Structure) -> Entry:
     fit, known, losses = finalist.fit, finalist.uncertainty, finalist.losses
     printed, law = PrintedTree(fit.tree, structure), structure.law_of(fit.tree)
     formula, training = printed.formula, structure.training
-    parts = split(formula.tree, structure.elements) if training.basis else None
     entry = Entry(
-        formulas=tuple(Formula(p, training.variables) for p in parts) if parts else (formula,),
+        formulas=coefficients_of(formula, structure.elements) if training.basis else (formula,),
         loss=structure.rows.loss(losses.loss),
         standard_errors=(0.0,) * len(printed.leaves),
         unseen_loss=finalist.unseen_loss if structure.unseen_rows else None,

@@ -83,7 +83,7 @@ class Structure(Space):
         self.training, self.columns = problem.summary, problem.columns
         if self.units:
             self.training = replace(self.training, units=self.units.names)
-        self.taken_names = {*problem.variables, *problem.labels}  # no new constant may get these
+        self.taken_names = {*problem.columns, *problem.labels}  # no new constant may get these
         self.kind = problem.basis.kind if problem.basis else "table"  # of the model
         self.tolerance = options.tolerance
         self.loss = "relative" if options.tolerance else options.loss
@@ -112,7 +112,7 @@ class Structure(Space):
 
     def _dataset(self, problem: Problem, threads: int) -> Dataset:
         """Lays the problem out as rows: one for each component, with offsets and groups' codes."""
-        self.rows = Stacked(problem.X, problem.y, problem.weights, 1.0, 0.0, None)  # type: ignore[arg-type]
+        self.rows = Stacked(problem.X, problem.y, problem.weights, 1.0, 0.0, slice(None))  # type: ignore[arg-type]
         if problem.basis:
             self.rows = stack(*self.rows[:3], problem.basis, is_squared(self.loss))
         X, y, weights = self.rows[:3]
@@ -125,7 +125,8 @@ class Structure(Space):
         partitions = partitions_of(problem) if self.settings.links else {}
         self.partitions = dict(enumerate(partitions, X.shape[1]))  # by the column of their codes
         if partitions:
-            return GroupedDataset(X, y, weights, threads, [*partitions.values()], problem.marks)
+            codes = [of_points[self.rows.points] for of_points in partitions.values()]
+            return GroupedDataset(X, y, weights, threads, codes, problem.marks)
         return Dataset(X, y, weights, threads, problem.marks)
 
     def _shift_limits(self) -> None:
