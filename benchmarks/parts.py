@@ -36,7 +36,7 @@ from dimorph.inference.proposals.schedule import PROPOSALS
 OFF = {"signal_share": 0.01, "prior_weight": 0.5}
 BREEDING = "edit_copy edit_again copied_subtree elite_parent near_miss"
 RESTARTS = """inverse_link root_link outer_link immigrant over_symmetry
-    with_compounds symmetry_of_best with_kinks bounded function_price"""
+    with_compounds with_kinks bounded function_price"""
 NOISE = """unweighted follows_noise
     migration_margin local_search_margin"""
 PRICES = """prior_weight node_cost constant_cost signal_share coincidence_cost relative_noise_cost

@@ -39,14 +39,12 @@ class Hyperparameters:
     immigrant: float = _tuned(0.45)  # the island starts with the parent's genes
     immigrant_outputs: float = _tuned(0.6)  # the same, where it evolves several coefficients
     over_symmetry: float = _tuned(0.5)
-    symmetry_of_best: float = _tuned(0.4)  # else of the data
     unweighted: float = _tuned(0.15)  # the rows' weights ignore the best formula
     with_compounds: float = _tuned(0.3)
     with_kinks: float = _tuned(0.2)  # min, max and abs are among the genes
     with_more_kinks: float = _tuned(0.6)  # the same, where the best formula has one
     with_tuning: float = _tuned(0.55)
     bounded: float = _tuned(0.25)  # genes with a pole are refused
-    close_error: float = _tuned(0.02, 0.002, 0.1)  # below it, a formula can stand in for the data
     least_parsimony: float = _tuned(1.5, 0.5, 4)  # the price of a node, times the rows
     parsimony_span: float = _tuned(1.3, 0, 2)  # as a logarithm
     least_room: float = _tuned(20, 10, 40)  # nodes

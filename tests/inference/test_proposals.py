@@ -14,7 +14,7 @@ from dimorph.formula.tree import call, constant, size, variable, walk
 from dimorph.inference.proposals.periodogram import axis, strongest
 from dimorph.inference.proposals.pursuit import sums_of_monomials
 from dimorph.inference.proposals.relations import relations
-from dimorph.inference.proposals.separability import AdditiveModel, branches
+from dimorph.inference.proposals.separability import AdditiveModel
 from dimorph.inference.proposals.stepwise import Stepwise, forward_selection
 from dimorph.inference.proposals.table import QuickFit, WeightedTable
 from dimorph.inference.proposals.tangent import Tangent, replaced_at, times
@@ -122,15 +122,6 @@ def test_a_target_that_does_not_separate_has_no_lead(op):
     table = table_of("sin(a*b) + c")
     table.best = table.fit(tree("sin(a*b) + 1.01*c"), 0)
     assert AdditiveModel(table, op, 16).lead < 1
-
-
-def test_a_branch_is_searched_for_on_the_values_that_the_rest_leaves_for_it():
-    table, asked = table_of("a*(b + c/(c + 2))"), {}
-    table.best = table.fit(tree("a*(b + 0.34*c**0.53)"), 0)
-    table.search = lambda task: asked.update({(*task.columns,): task.target}) or constant(1)
-    for _ in range(10):
-        next(branches(table, constant(1)))
-    assert np.ptp(asked[2,] - table.x[2] / (table.x[2] + 2)) < 1e-6
 
 
 @pytest.mark.parametrize(

@@ -83,24 +83,19 @@ def _smaller_search(
     """Searches a subproblem. That search infers its own noise, so the weights only pick its
     rows.
     """
-    columns, target, weights, guess, max_size, evaluations, links = task
-    rows = np.flatnonzero(weights > FAINT * np.median(weights))[:SMALLER_ROWS]
+    rows = np.flatnonzero(task.weights > FAINT * np.median(task.weights))[:SMALLER_ROWS]
     if len(rows) < LEAST_ROWS:
-        return guess
+        return task.guess
     smaller = Structure.of(
-        table.x[columns][:, rows].T,
-        target[rows],
+        table.x[task.column, rows, None],
+        task.target[rows],
         operators=None if structure.has_default_operators else structure.gene_operators,
         settings=replace(
-            structure.settings,
-            catalogue=False,
-            islands=SMALLER_ISLANDS,
-            links=links or structure.settings.links,
+            structure.settings, catalogue=False, islands=SMALLER_ISLANDS, links=task.links
         ),
-        max_size=int(np.clip(max_size, *SMALLER_SIZES)),
+        max_size=int(np.clip(task.max_size, *SMALLER_SIZES)),
     )
-    renumbered = [variable(columns.index(j) if j in columns else 0) for j in range(len(table.x))]
-    evaluations = min(evaluations, SMALLER_EVALUATIONS)
+    guess = substituted(task.guess, [variable(0)] * len(table.x))
     seed = int(table.rng.integers(2**62))
-    found = search(smaller, substituted(guess, renumbered), seed, evaluations, table.deadline)
-    return substituted(found, [*map(variable, columns)])
+    found = search(smaller, guess, seed, min(task.evaluations, SMALLER_EVALUATIONS), table.deadline)
+    return substituted(found, [variable(task.column)])

@@ -4,7 +4,7 @@ No one configuration suits all tables, so each is drawn at random, with the odds
 """
 
 import math
-from functools import lru_cache
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -64,7 +64,10 @@ class Choices:
             structure.has_default_operators and not structure.constraints.structural
         )
         self.screen = Screen(part) if len(part.varying) > MANY else None
-        self.symmetries = lru_cache(4)(lambda tree: Symmetries(part, operators, tree))
+
+    @cached_property
+    def symmetries(self) -> Symmetries:
+        return Symmetries(self.part, self.structure.gene_operators)
 
 
 class RestartDraw:
@@ -162,13 +165,10 @@ class RestartDraw:
         """At times, starts with a symmetry's groups, such as a Reynolds number, as the
         variables.
         """
-        best = self.archive.best
         wanted = self.settings.symmetries and self.part.is_function
         if not wanted or self.rng.random() >= TUNED.over_symmetry:
             return None
-        of_best = best.error < TUNED.close_error / 2 and self.rng.random() < TUNED.symmetry_of_best
-        symmetries = self.choices.symmetries(self.part.within(best.tree) if of_best else None)
-        if not (reduction := symmetries.draw(self.rng)):
+        if not (reduction := self.choices.symmetries.draw(self.rng)):
             return None
         groups, monomial = reduction
         if kind in ("product", "outer"):  # these fit a monomial themselves

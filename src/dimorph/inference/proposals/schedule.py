@@ -10,7 +10,7 @@ from dimorph.inference.proposals.polynomials import polynomials
 from dimorph.inference.proposals.pursuit import sums_of_monomials
 from dimorph.inference.proposals.relations import relations
 from dimorph.inference.proposals.repeats import repeats
-from dimorph.inference.proposals.separability import branches, separated
+from dimorph.inference.proposals.separability import separated
 from dimorph.inference.proposals.stairs import stairs
 from dimorph.inference.proposals.switches import switches
 from dimorph.inference.proposals.table import WeightedTable
@@ -50,5 +50,4 @@ PROPOSALS = [
     Proposal(sums_of_monomials, 40_000, 2.1),
     Proposal(relations, 30_000, 6, last=2),
     Proposal(separated, 60_000, 3),
-    Proposal(branches, 250_000, 1.8),
 ]

@@ -1,10 +1,9 @@
-"""Smaller searches, for a part of a formula that has only some of its variables.
+"""Separation of variables: a sum or a product of functions of one variable each.
 
-Such a part is found far sooner alone, where what the formula misses elsewhere is only noise.
+Such a function is found far sooner alone, where what the formula misses elsewhere is only noise.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial.chebyshev import chebvander
@@ -14,38 +13,31 @@ from dimorph.formula.tree import (
     Node,
     call,
     chained,
-    columns_in,
     constant,
-    factors,
-    replaced,
     size,
     substituted,
-    terms,
     variable,
-    walk,
 )
 from dimorph.inference.linear_algebra import TINY, finite, regress
-from dimorph.inference.links import HOLE, newton_step
 from dimorph.inference.proposals.table import Subproblem, WeightedTable
 from dimorph.settings import LinkName
 
 MAX_VARIABLES = 12
-ROWS, ROWS_PER_TERM = 2048, 6
+ROWS_PER_TERM = 6
 LEAST_DEGREE, MAX_DEGREE, TREND_DEGREE = 6, 40, 4  # of the polynomials
 SKEWED = 0.25  # a column's median over its greatest value, below which its logarithm serves
 SWEEPS, SETTLED = 30, 0.9  # of backfitting, which ends with one that leaves this share of the error
 LEAD = 5  # times the model's error, that the best formula must have for a search of each variable
 LINKS: dict[str, tuple[LinkName, ...]] = {"+": ("sum",), "*": ("product", "inverse")}
 AS_WELL = 2  # times the model's error
-LEAST_BRANCH, SLACK = 5, 3  # nodes
-BRANCH_EVALUATIONS = 32_000  # no more, since on many cores all later jobs wait for this one
-CLOSE = 1e-2  # of the variance: with a greater error, a formula's branches mean little
+SLACK = 3  # nodes
+LARGE_ROW = 3 / 4  # the quantile of the target's size at which the best formula is cut
 
 
 def separated(table: WeightedTable, parent: Node) -> Iterator[Node]:
-    """A sum or a product of functions of one variable each, if the target is one."""
+    """Tests whether the target separates and, if so, searches for each function in turn."""
     count = len(table.varying)
-    degree = min(MAX_DEGREE, min(table.count, ROWS) // (ROWS_PER_TERM * count))
+    degree = min(MAX_DEGREE, table.count // (ROWS_PER_TERM * count))
     if not 1 < count <= MAX_VARIABLES or degree < LEAST_DEGREE:
         return
     models = [AdditiveModel(table, op, degree) for op in "+*" if op in table.operators]
@@ -53,16 +45,21 @@ def separated(table: WeightedTable, parent: Node) -> Iterator[Node]:
     if not (model and model.lead > LEAD):
         return
     known = [model.known_piece(k) for k in range(count)]
-    pieces, unknown = [*filter(None, known)], [k for k in range(count) if not known[k]]
+    pieces = [*filter(None, known)]
+    unknown = [k for k in range(count) if not known[k]]
     for done, k in enumerate(unknown):
         room = (table.max_size - sum(map(size, pieces))) // (len(unknown) - done)
         target, weights = model.partial_residuals(k)
-        task = [table.varying[k]], target, weights * model.trends[k], model.sections[k]
-        pieces.append(
-            table.search(
-                Subproblem(*task, room + SLACK, table.evaluations // len(unknown), LINKS[model.op])
-            )
+        task = Subproblem(
+            column=table.varying[k],
+            target=target,
+            weights=weights * model.trends[k],
+            guess=model.sections[k],
+            max_size=room + SLACK,
+            evaluations=table.evaluations // len(unknown),
+            links=LINKS[model.op],
         )
+        pieces.append(table.search(task))
         model.put(k, pieces[-1])
     yield chained(model.op, pieces)
 
@@ -75,7 +72,7 @@ class AdditiveModel:
     """
 
     def __init__(self, table: WeightedTable, op: str, degree: int) -> None:
-        self.table, self.op, self.x, self.y = table, op, table.x[:, :ROWS], table.y[:ROWS]
+        self.table, self.op, self.x, self.y = table, op, table.x, table.y
         self.joined = np.sum if op == "+" else np.prod
         self.sections = [_section(table, column) for column in table.varying]
         bases = [chebvander(_scaled(self.x[column]), degree).T for column in table.varying]
@@ -101,28 +98,29 @@ class AdditiveModel:
                 break
         spare = 1 - len(bases) * degree / len(self.y)
         best = evaluate(table.best.tree, self.x)
+        # How many times closer it is than the best formula, for the rows that it leaves spare.
         self.lead = np.nan_to_num(self._error_of(best) * spare / self.error)
 
     def _error_of(self, values: np.ndarray) -> float:
         return float(np.sum(((self.y - values) * self.weights) ** 2))
 
     def partial_residuals(self, k: int) -> tuple[np.ndarray, np.ndarray]:
-        """What the others leave for one variable's function, and the factors on its errors."""
+        """Returns what the others leave for the kth function, and the factors on its errors."""
         rest = self.joined(np.delete(self.pieces, k, axis=0), axis=0)
         if self.op == "+":
             return self.y - rest, self.weights
         return finite(self.y / rest), self.weights * np.abs(rest)
 
     def _refit(self, k: int) -> None:
+        """Fits the kth polynomial to its partial residuals."""
         target, weights = self.partial_residuals(k)
         columns = self.bases[k] * weights
         lengths = np.linalg.norm(columns, axis=1) + TINY
-        self.pieces[k] = (
-            regress(columns / lengths[:, None], target * weights) / lengths @ self.bases[k]
-        )
+        coefficients = regress(columns / lengths[:, None], target * weights) / lengths
+        self.pieces[k] = coefficients @ self.bases[k]
 
     def known_piece(self, k: int) -> Node | None:
-        """The best formula's own function of a variable, if it serves as well as the model's."""
+        """Returns the best formula's own kth function, if it serves as well as the polynomial."""
         target, weights = self.partial_residuals(k)
         gap = target - self.bases[k][-1] if self.op == "+" else finite(target / self.bases[k][-1])
         piece = call(self.op, self.sections[k], constant(np.median(gap)))
@@ -130,7 +128,7 @@ class AdditiveModel:
         return self.table.simplified(piece) if errors @ errors < AS_WELL * self.error else None
 
     def put(self, k: int, piece: Node) -> None:
-        """A function that was found sharpens what is left for the others."""
+        """Takes in a function that was found, which sharpens what is left for the others."""
         self.bases[k][-1] = finite(evaluate(piece, self.x))
         for other in (k, *range(len(self.bases))):
             self._refit(other)
@@ -138,55 +136,13 @@ class AdditiveModel:
 
 
 def _scaled(x: np.ndarray) -> np.ndarray:
-    """From -1 to 1."""
+    """Maps a variable, or the logarithm of a skewed one, to the range from -1 to 1."""
     u = np.log(x) if x.min() > 0 and np.median(x) < SKEWED * x.max() else x
     return np.interp(u, (u.min(), u.max()), (-1, 1))
 
 
 def _section(table: WeightedTable, column: int) -> Node:
-    """The best formula along one variable, through a row in which it is large."""
-    row = table.x[:, np.argsort(np.abs(table.y))[3 * table.count // 4]]
+    """Returns the best formula along one variable, through a row in which it is large."""
+    row = table.x[:, np.argsort(np.abs(table.y))[int(LARGE_ROW * table.count)]]
     point = [variable(j) if j == column else constant(value) for j, value in enumerate(row)]
     return substituted(table.best.tree, point)
-
-
-class Branch(NamedTuple):
-    tree: Node
-    outer: Node  # the formula, with a hole in its place
-
-
-def branches(table: WeightedTable, parent: Node) -> Iterator[Node]:
-    """The best formula with one branch found anew. A long one in few variables is likeliest."""
-    count = len(columns_in(table.best.tree))
-    found = [
-        branch
-        for branch in _branches(table.best.tree)
-        if 0 < len(columns_in(branch.tree)) < count and size(branch.tree) >= LEAST_BRANCH
-    ]
-    if not found or table.best.error > CLOSE:
-        return
-    odds = (
-        np.array([size(branch.tree) / (len(columns_in(branch.tree)) + 1) for branch in found]) ** 2
-    )
-    tree, outer = found[table.rng.choice(len(found), p=odds / odds.sum())]
-    target, slope = newton_step(outer, table.x, table.y, evaluate(tree, table.x))
-    task = sorted(columns_in(tree)), target, table.weights * np.abs(slope), tree
-    better = table.search(Subproblem(*task, size(tree) + SLACK, BRANCH_EVALUATIONS))
-    yield replaced(outer, HOLE, better)
-
-
-def _branches(root: Node) -> Iterator[Branch]:
-    """Of each sum and product: all its parts that have no variables but those of one of them."""
-    seen: set[Node] = set()
-    for node in walk(root):
-        for op, parts in (("+", terms(node)), ("*", factors(node, powers=False))):
-            weighted = [call("*" if op == "+" else "pow", part, constant(w)) for part, w in parts]
-            if len(parts) < 2 or seen.issuperset(weighted):
-                continue
-            seen.update(weighted)
-            for columns in dict.fromkeys(frozenset(columns_in(part)) for part in weighted):
-                inside = [part for part in weighted if columns_in(part) <= columns]
-                outside = [part for part in weighted if part not in inside]
-                yield Branch(
-                    chained(op, inside), replaced(root, node, chained(op, [*outside, HOLE]))
-                )

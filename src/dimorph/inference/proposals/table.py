@@ -27,15 +27,15 @@ CLOSE_ENOUGH = 1e-15  # a closer approximation is no better, and might pass for 
 
 
 class Subproblem(NamedTuple):
-    """The task of a smaller search, on the same rows."""
+    """The task of a smaller search: a function of one column, on the same rows."""
 
-    columns: list[int]
+    column: int
     target: np.ndarray
     weights: np.ndarray  # how well each row tells its target
     guess: Node
     max_size: int
     evaluations: int
-    links: tuple[LinkName, ...] = ()  # by default, all
+    links: tuple[LinkName, ...]
 
 
 def quick_score(error: Any, rows: int, constants: int) -> Any:
