@@ -28,6 +28,7 @@ import numpy as np
 import pandas as pd
 
 from dimorph.api import find_formulas
+from dimorph.evolution.island import _common_rules
 from dimorph.evolution.migration import Migration
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.proposals.schedule import PROPOSALS
@@ -81,11 +82,13 @@ def without(parts: list[str], seconds: Counter | None = None) -> Iterator[list[s
             winners.append(origin)
 
     vars(TUNED).update({name: OFF.get(name, 0.0) for name in parts if name in numbers})
+    _common_rules.cache_clear()  # it holds the odds of breeding
     PROPOSALS[:], Migration.take_in = map(watched, proposals), watched_take_in
     try:
         yield winners
     finally:
         vars(TUNED).update(numbers)
+        _common_rules.cache_clear()
         PROPOSALS[:], Migration.take_in = proposals, take_in
 
 

@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 
 from dimorph.api import find_formulas
+from dimorph.evolution.island import _common_rules
 from dimorph.hyperparameters import TUNED
 
 RANGES = {field.name: field.metadata["range"] for field in dataclasses.fields(TUNED)}
@@ -62,6 +63,7 @@ def main() -> None:
         trials, scores = np.clip(mean + np.r_[steps, -steps], low, high), []
         for trial in trials.tolist():
             vars(TUNED).update(zip(args.names, trial, strict=True))
+            _common_rules.cache_clear()  # it holds the odds of breeding
             scores.append(score(laws, noises, generation, args.evaluations))
         mean = trials[np.argsort(scores)[: args.pairs]].mean(axis=0)
         tuned = dict(zip(args.names, mean.round(3).tolist(), strict=True))

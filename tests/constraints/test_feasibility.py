@@ -1,4 +1,4 @@
-"""The islands' own check of the limits, against the formulas that their chromosomes stand for."""
+"""The islands' own count of constants, against the formulas that their chromosomes stand for."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from dimorph.constraints.parse import read_constraints
 from dimorph.constraints.structural import NO_CONSTRAINTS
 from dimorph.evolution.archipelago import Archipelago
 from dimorph.formula.operator_sets import DEFAULT_OPERATORS
+from dimorph.formula.tree import leaves
 from dimorph.options import Options
 from dimorph.structure.problem import Problem
 from dimorph.structure.scalar import Structure
@@ -25,10 +26,10 @@ def survivors(limits):
 
 
 def test_islands_keep_to_a_limit_that_they_would_break():
-    text = "size in sin, cos, tanh, exp, log, sqrt <= 1"
-    limits = read_constraints([text], "ab", "y", PROBLEM.summary.ranges, DEFAULT_OPERATORS, 40)
+    ranges = PROBLEM.summary.ranges
+    limits = read_constraints(["constants <= 1"], "ab", "y", ranges, DEFAULT_OPERATORS, 40)
     steered, free = (
-        [not limits.breach(tree) for tree in survivors(given)] for given in (limits, NO_CONSTRAINTS)
+        [len(leaves(tree)) for tree in survivors(given)] for given in (limits, NO_CONSTRAINTS)
     )
     assert len(steered) >= 10
-    assert np.mean(steered) >= 0.9 > 0.7 > np.mean(free)
+    assert np.mean(steered) < 0.7 * np.mean(free)

@@ -11,11 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dimorph.evolution.compounds import COMPOUNDS, EXTRA_NODES, written_out
-from dimorph.evolution.feasibility import constrain
 from dimorph.evolution.kernel_settings import make_rules
 from dimorph.evolution.minibatch import FEW_ROWS, Configuration, Minibatch
 from dimorph.formula.operator_sets import KINKS
-from dimorph.formula.tree import Node, chained, substituted
+from dimorph.formula.tree import Node, chained, constants_in, substituted
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.linear_algebra import TINY
 from dimorph.inference.prior.forms import surcharge
@@ -31,6 +30,7 @@ from dimorph.settings import Settings
 from dimorph.structure.part import Part
 from dimorph.structure.scalar import Structure
 
+UNPRINTED = (0.5, 1, 2)  # numbers of a link that become a root, nothing or a square
 HANDFUL = 32  # rows
 BREEDING_ROWS = 128  # breeding a child takes as long as evaluating it on so many
 LEAST_GAIN, FEW_NODES = 0.02, 6  # in cost, which is the logarithm of the error
@@ -161,7 +161,9 @@ def built(number: int, configuration: Configuration, structure: Structure, part:
     rules["parsimony"] = configuration.parsimony
     rules["bounded"], rules["max_size"] = configuration.bounded, configuration.max_size
     rules["variables"], rules["outputs"] = len(batch.terminals), len(configuration.outputs)
-    constrain(structure, configuration, batch, rules)
+    if (most := structure.constraints.max_constants) is not None:
+        of_link = sum(abs(value) not in UNPRINTED for value in constants_in(batch.link.outer))
+        rules["limits_constants"], rules["most_constants"] = True, most - of_link
     population = new_population(rules[0], new_state(configuration.seed))
     return Island(number, configuration, batch, rules, operators, population)
 

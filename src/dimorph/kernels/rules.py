@@ -1,6 +1,5 @@
 """An island's settings as the kernels read them: one record. See `Settings` and `TUNED`."""
 
-from dimorph.kernels.constraints import LIMITS
 from dimorph.kernels.symbols import CONSTANT
 from dimorph.kernels.workspace import DEFINITIONS, record_type
 
@@ -75,5 +74,6 @@ RULES = record_type(
     tuning=float,
     near_miss=float,
     bounded=bool,
-    limits=LIMITS,
+    limits_constants=bool,
+    most_constants=int,
 )

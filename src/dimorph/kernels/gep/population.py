@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dimorph.kernels.constraints import obeys
 from dimorph.kernels.genome import CHROMOSOME, copy_chromosome, express_genes, hashes, randomize
 from dimorph.kernels.gep.edits import edit, share_genes
+from dimorph.kernels.gep.limits import has_few_constants
 from dimorph.kernels.gep.ranking import Ranking, gender_of, new_ranking, sort
 from dimorph.kernels.gep.variation import recombine, vary
 from dimorph.kernels.jit import helper, int64
@@ -144,8 +144,10 @@ def _score_child(
             return False
         if not are_bounded(work, child, changed & child.active, box, rules):
             return False
+    if rules.limits_constants and not has_few_constants(child, rules):
+        return False
     behaviour = int(math.log(child.error) * ERROR_STEPS) * SIZES + child.size
-    return obeys(work, child, rules) and not _was_seen(seen, np.uint64(behaviour))
+    return not _was_seen(seen, np.uint64(behaviour))
 
 
 @helper
