@@ -84,8 +84,9 @@ def test_which_columns_are_groups():
         line().fit(X.assign(name=[f"run {k}" for k in range(36)]), Y)
     with pytest.raises(InputError, match=r"'x' holds numbers, but also 'n\.d\.'"):
         line().fit(X.assign(x=["n.d.", *X["x"][1:].astype(str)]), Y)
-    with pytest.raises(InputError, match="no groups"):
-        BasisRegressor().fit(X, Y, basis=np.ones((36, 1)))
+    basis = np.ones((36, 1))
+    fitted = BasisRegressor(template="(m*x + k)*T1").fit(X, Y, basis=basis)
+    assert fitted.score(X, Y, basis=basis) > 0.999
 
 
 def test_cross_validation_takes_a_frame_with_groups():

@@ -4,8 +4,8 @@ They cannot allocate, and have no closures, comprehensions, recursion, default a
 index into a record's array must not be negative.
 """
 
+import functools
 from collections.abc import Callable, Iterable
-from functools import cache
 from typing import Any, TypeVar, cast
 
 import numba
@@ -71,7 +71,7 @@ def specialized(function: Function, cases: Iterable[int]) -> Function:
 def for_each_row(function: Callable[..., Any]) -> Callable[..., Any]:
     """Returns a user's function of two numbers as one of two arrays. Its first call compiles it."""
 
-    @cache
+    @functools.cache
     def compiled() -> Any:
         row = numba.njit(getattr(function, "py_func", function), error_model="numpy")
 
