@@ -23,6 +23,10 @@ def noisy(rows=ROWS):
     return X, X[:, 0] * X[:, 1] + rng.normal(0, 0.01, rows), rng.integers(0, 3, rows) * 1.0
 
 
+def all_losses(loss):
+    return losses_of(TREES, loss, range(loss.data.count))
+
+
 def likelihood(loss, *arrays):
     return Structure.of(*arrays, loss=loss).likelihood
 
@@ -44,8 +48,8 @@ def test_passes_depend_on_neither_order_nor_threads(loss):
     other = Dataset(np.asfortranarray(X[order]), y[order], 3 * weights[order], threads=2)
     assert (one.fingerprint, one.mean, one.spread) == (other.fingerprint, other.mean, other.spread)
     assert np.array_equal(
-        losses_of(TREES, likelihood(loss, X, y, weights)),
-        losses_of(TREES, likelihood(loss, X[order], y[order], weights[order])),
+        all_losses(likelihood(loss, X, y, weights)),
+        all_losses(likelihood(loss, X[order], y[order], weights[order])),
     )
     assert find_worst_rows(one, likelihood(loss, X, y, weights), TREES[2], ROWS) == find_worst_rows(
         other, likelihood(loss, X[order], y[order], weights[order]), TREES[2], ROWS
@@ -60,7 +64,7 @@ def test_a_pass_gives_the_plain_weighted_mean(power):
     errors = [np.abs(evaluate(tree, X[kept].T) - y[kept]) ** power for tree in TREES]
     expected = np.nan_to_num(np.average(errors, axis=1, weights=weights[kept]), nan=np.inf)
     loss = likelihood(["mae", "mse"][power - 1], X, y, weights)
-    np.testing.assert_allclose([each.loss for each in losses_of(TREES, loss)], expected, 1e-9)
+    np.testing.assert_allclose([each.loss for each in all_losses(loss)], expected, 1e-9)
 
 
 def test_the_worst_rows_are_the_worst():

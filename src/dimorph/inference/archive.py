@@ -119,7 +119,7 @@ class Archive(Leaders[Fit]):
             return fit
         if self.space.breach(fit.tree, shapes=False) or self.admits(fit):
             return fit
-        return repaired(fit, fitter or self.fitter, checks, self.admits) or fit
+        return repaired(fit, fitter or self.fitter, checks, self.admits)
 
     def misfit_at(self, size: int) -> float:
         """Returns the least misfit of a formula of this size or less."""

@@ -56,9 +56,15 @@ class Fitter:
         self._pick(count, NO_WORST_ROWS)
 
     def _pick(self, count: int, worst: WorstRows) -> None:
-        """Lays these rows out for the kernels, and binds the likelihood to them."""
-        self.picks, self.shares = worst.with_first(self.data, count)
+        """Lays the first rows and the worst out for the kernels, and binds the likelihood."""
+        first = np.setdiff1d(np.arange(count), worst.rows, assume_unique=True)
+        self.picks = np.r_[first, np.array(worst.rows, int)]
         self.count, self.worst = len(self.picks), worst
+        self.shares = self.data.weights[self.picks]
+        if worst.rows:  # the first rows stand for the rest of the pool, which keeps its means
+            self.shares[: len(first)] *= (worst.pool - len(worst.rows)) / len(first)
+        self.shares /= self.shares.sum()
+
         self.likelihood = self.likelihood.on(self.picks, self.shares)
         padded = self.data.rows(self.picks, self.shares, self.space.box)
         padded.target[:] = self.likelihood.working(padded.target, None, padded.weights)[0]

@@ -16,15 +16,6 @@ class WorstRows(NamedTuple):
     rows: tuple[int, ...] = ()  # the worst first
     pool: int = 0  # how many of the dataset's first rows they were picked from
 
-    def with_first(self, data: Dataset, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the first `count` rows and these, with shares that keep the pool's means."""
-        first = np.setdiff1d(np.arange(count), self.rows, assume_unique=True)
-        picks = np.r_[first, np.array(self.rows, int)]
-        shares = data.weights[picks]
-        if self.rows:
-            shares[: len(first)] *= (self.pool - len(self.rows)) / len(first)
-        return picks, shares / shares.sum()
-
 
 NO_WORST_ROWS = WorstRows()
 

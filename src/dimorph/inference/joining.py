@@ -6,8 +6,8 @@ from itertools import combinations
 
 import numpy as np
 
-from dimorph.formula.algebra.regimes import Regime, hoisted, regimes
-from dimorph.formula.algebra.simplify import usable
+from dimorph.formula.algebra.regimes import Hoisting, Regime, regimes
+from dimorph.formula.algebra.simplify import rewritten_by, usable
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operators import COMPARISONS
 from dimorph.formula.tree import CONSTANT, Node, call, constant, operators_in, size, variable, walk
@@ -89,7 +89,8 @@ class Joiner:
 
     def shortened(self, tree: Node) -> list[Node]:
         """Returns the tree, and the same with what its sides share written once."""
-        trees = (hoisted(tree, self.operators, self.positive, share) for share in ALIKE)
+        algebras = (Hoisting(self.positive, tolerance=share) for share in ALIKE)
+        trees = (rewritten_by(algebra, tree, self.operators) for algebra in algebras)
         return list(dict.fromkeys(filter(None, (tree, *trees))))
 
     @np.errstate(all="ignore")
@@ -98,7 +99,8 @@ class Joiner:
 
         Of many regimes the largest are kept: a narrow one may only stand in for a jump.
         """
-        parts, hints, trees = regimes(tree, self.x, self.operators, self.positive), [], []
+        parts = regimes(tree, self.x, self.operators, self.positive)
+        hints, trees = [], []
         for node in walk(tree):
             if node.op in COMPARISONS:
                 hints += [arg for arg in node.args if arg.op != CONSTANT]

@@ -1,8 +1,11 @@
 """Steps of linear regression. Each row of `columns` is one column of a design."""
 
 import numpy as np
+import scipy  # which loads `optimize` only when it is used
 
 TINY = 1e-300  # keeps a divisor from zero
+DAMPING, LEAST_CURVATURE = 1e-8, 1e-12  # which keep a solution finite where the data leave it open
+FEASIBLE = 1e-12  # the least residual of the dual problem, if the limits can be met
 
 
 def finite(values: np.ndarray) -> np.ndarray:
@@ -46,3 +49,23 @@ def leverages(columns: np.ndarray, faint: float) -> np.ndarray:
     """Returns the diagonal of the hat matrix. A singular value below `faint` is only rounding."""
     _, sizes, directions = np.linalg.svd(columns, full_matrices=False)
     return (directions[sizes > faint] ** 2).sum(axis=0)
+
+
+def least_squares_above(gram: np.ndarray, G: np.ndarray, h: np.ndarray) -> np.ndarray | None:
+    """Minimizes |Ax - b| where Gx >= h, by Lawson and Hanson's way through nonnegative weights.
+
+    `gram` is that of A's columns and b.
+    """
+    gram = gram / gram.diagonal()[:-1].max()
+    norms = np.linalg.norm(G, axis=1) + TINY
+    G, h = G / norms[:, None], h / norms * G.any(axis=1)
+    normal = gram[:-1, :-1] + np.diag(DAMPING * (gram.diagonal()[:-1] + LEAST_CURVATURE))
+    try:
+        inverse = np.linalg.inv(np.linalg.cholesky(normal)).T
+        unlimited = inverse @ (inverse.T @ gram[:-1, -1])
+        system = np.r_[(G @ inverse).T, [h - G @ unlimited]]
+        goal = np.eye(len(gram))[-1]
+        rest = system @ scipy.optimize.nnls(system, goal)[0] - goal
+    except (RuntimeError, ValueError):  # it did not converge, or a number is not finite
+        return None
+    return unlimited - inverse @ rest[:-1] / rest[-1] if rest[-1] < -FEASIBLE else None

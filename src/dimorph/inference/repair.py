@@ -3,28 +3,26 @@
 from collections.abc import Callable
 
 import numpy as np
-import scipy  # which loads `optimize` only when it is used
 
 from dimorph.constraints.shape import Checks
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.fitting.population import units_of
-from dimorph.inference.linear_algebra import TINY, finite
+from dimorph.inference.linear_algebra import finite, least_squares_above
 from dimorph.kernels.lsq.levenberg_marquardt import Rows
 
 STEPS = 6
-DAMPING, LEAST_CURVATURE = 1e-8, 1e-12  # which keep a step finite where the data leave it open
-FEASIBLE = 1e-12  # the least residual of the dual problem, if the limits can be met
 # A shape must survive a change of the constants by this share, which leaves room to prove it, and
 # to print them with these digits.
 _ROOM = ((1e-4, 6), (3e-3, 4), (3e-2, 3))
 
 
 @np.errstate(all="ignore")
-def repaired(fit: Fit, fitter: Fitter, checks: Checks, admits: Callable[[Fit], bool]) -> Fit | None:
+def repaired(fit: Fit, fitter: Fitter, checks: Checks, admits: Callable[[Fit], bool]) -> Fit:
     """Takes Gauss-Newton steps under the checks, and returns the first fit that `admits` proves.
 
-    The checks are on a typical group, and a step changes a constant alike in all groups.
+    If there is none, it returns the given fit. The checks are on a typical group, and a step
+    changes a constant alike in all groups.
     """
     problem = fitter.problem(fit.tree)
     for room, digits in _ROOM:
@@ -32,16 +30,16 @@ def repaired(fit: Fit, fitter: Fitter, checks: Checks, admits: Callable[[Fit], b
             fitter.solve(problem, 0)
             margins, slopes = _margins(problem, checks)
             needed = room * np.linalg.norm(slopes, axis=0) - margins
-            change = _least_squares_above(problem.grams.sum(axis=0), slopes.T, needed)
+            change = least_squares_above(problem.grams.sum(axis=0), slopes.T, needed)
             if change is None:
-                return None
+                return fit
             problem.constants[problem.slots] += units_of(problem.table) * change
             if np.abs(change).max() < room / 3:
                 break
         problem.constants[:] = [float(f"{value:.{digits}g}") for value in problem.constants]
         if admits(trial := fitter.fit(problem.tree(), 0)):
             return trial
-    return None
+    return fit
 
 
 def _margins(problem: LeastSquares, checks: Checks) -> tuple[np.ndarray, np.ndarray]:
@@ -52,23 +50,3 @@ def _margins(problem: LeastSquares, checks: Checks) -> tuple[np.ndarray, np.ndar
     margins = checks.margins(checked.values().reshape(2, -1))  # each check has two points
     slopes = checks.margins(checked.slopes().reshape(-1, 2, len(margins))) - checks.c
     return margins, finite(slopes)
-
-
-def _least_squares_above(gram: np.ndarray, G: np.ndarray, h: np.ndarray) -> np.ndarray | None:
-    """Minimizes |Ax - b| where Gx >= h, by Lawson and Hanson's way through nonnegative weights.
-
-    `gram` is that of A's columns and b.
-    """
-    gram = gram / gram.diagonal()[:-1].max()
-    norms = np.linalg.norm(G, axis=1) + TINY
-    G, h = G / norms[:, None], h / norms * G.any(axis=1)
-    normal = gram[:-1, :-1] + np.diag(DAMPING * (gram.diagonal()[:-1] + LEAST_CURVATURE))
-    try:
-        inverse = np.linalg.inv(np.linalg.cholesky(normal)).T
-        unlimited = inverse @ (inverse.T @ gram[:-1, -1])
-        system = np.r_[(G @ inverse).T, [h - G @ unlimited]]
-        goal = np.eye(len(gram))[-1]
-        rest = system @ scipy.optimize.nnls(system, goal)[0] - goal
-    except (RuntimeError, ValueError):  # it did not converge, or a number is not finite
-        return None
-    return unlimited - inverse @ rest[:-1] / rest[-1] if rest[-1] < -FEASIBLE else None

@@ -33,7 +33,7 @@ def distinct(ranked: Sequence[Finalist], fitter: Fitter) -> list[Finalist]:
     return list(kept)[:MOST_LISTED]
 
 
-def posterior(lengths: list[float], unmet: float = -math.inf, temper: float = 1.0) -> list[float]:
+def posterior(lengths: list[float], unmet: float, temper: float) -> list[float]:
     """Returns the probabilities. The rest goes to forms with the log-odds `unmet` to the first.
 
     No prior is quite right, so the evidence is tempered (Grünwald and van Ommen 2017).

@@ -23,12 +23,9 @@ class Losses(NamedTuple):
 
 
 @np.errstate(all="ignore")
-def losses_of(
-    trees: Sequence[Node], likelihood: Likelihood, rows: range | None = None
-) -> list[Losses]:
-    """Returns each formula's losses on these rows of the dataset, or on all."""
+def losses_of(trees: Sequence[Node], likelihood: Likelihood, rows: range) -> list[Losses]:
+    """Returns each formula's losses on these rows of the dataset."""
     data, forest = likelihood.data, Forest(trees)
-    rows = range(data.count) if rows is None else rows
     # Reading in the stored order is quickest, but a block is then no fair sample.
     as_stored = len(rows) == data.count > CHECKED_ROWS and likelihood.is_rowwise
     read = data.stored_block if as_stored else data.block

@@ -53,8 +53,8 @@ def finish(
     is_noisy = archive.refits and not fitter.noiseless and fitter.likelihood.has_noise
     if is_noisy:
         archive = _allowing_for_correlation(archive)
-    if is_noisy and searched:
-        _search_near_the_best(archive, deadline)
+        if searched:
+            _search_near_the_best(archive, deadline)
     only_guesses = bool(guesses) and not searched
     choice = _Choice(archive, _final_fitter(archive), guesses, only_guesses, quick)
     return choice.selection(is_noisy, deadline)

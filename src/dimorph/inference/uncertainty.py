@@ -13,7 +13,6 @@ from dimorph.formula.tree import Node, free, leaves, with_each_leaf
 from dimorph.inference.constants import with_exponents
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.fitting.errors import DISTINCT, Errors, from_roots
-from dimorph.inference.fitting.layout import identity
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.fitting.population import units_of
 from dimorph.inference.fitting.profile import profile_ends
@@ -49,7 +48,8 @@ def uncertainty(fit: Fit, fitter: Fitter, profile_until: float = 0.0) -> Uncerta
     where the data have an exact formula, all are taken at their word.
     """
     opened = released = fit.tree
-    if not (fitter.noiseless or fit.error <= fitter.data.rounding):
+    is_exact = fit.error <= fitter.data.rounding
+    if not (fitter.noiseless or is_exact):
         if not any(leaf.name for leaf in leaves(opened)):  # else the form is given
             opened = with_exponents(fit.tree, fitter.rows.inputs)
         opened = fit.tree if fitter.space.malformed(opened) else opened
@@ -66,7 +66,8 @@ def uncertainty(fit: Fit, fitter: Fitter, profile_until: float = 0.0) -> Uncerta
     modes[:, problem.slots] = (errors.modes * units_of(problem.table)).clip(-HUGE, HUGE)
     critical = student(fitter.likelihood.freedom(fit.residuals, fit.parameters), PROFILE_LEVEL)
     reach = critical * np.hypot.reduce(modes, axis=0, initial=0) * [[-1], [1]]
-    if profile_until and unit and _has_profiles(problem, fit, fitter):
+    # Profiles need a noisy optimum of the likelihood.
+    if profile_until and unit and not (is_exact or problem.is_off_optimum):
         profiled = _profiled(problem, modes, fitter, unit, critical, profile_until)
         reach[:, : profiled.shape[1]] = profiled
     table, originals = np.r_[reach.clip(-HUGE, HUGE), modes], {*map(id, leaves(fit.tree))}
@@ -84,14 +85,6 @@ def uncertainty(fit: Fit, fitter: Fitter, profile_until: float = 0.0) -> Uncerta
     )
 
 
-def _has_profiles(problem: LeastSquares, fit: Fit, fitter: Fitter) -> bool:
-    """Returns whether the fit is a noisy optimum of the likelihood, and quick enough to repeat."""
-    is_shrunk = problem.is_crossed or any(identity(leaf).width for leaf in problem.leaves)
-    is_quick = fitter.count * problem.parameters**2 <= MOST_WORK or fitter.space.is_curve_fit
-    is_exact = fit.error <= fitter.data.rounding
-    return is_quick and not (is_shrunk or is_exact or fitter.space.clock.stop)
-
-
 def _profiled(
     problem: LeastSquares,
     modes: np.ndarray,
@@ -100,7 +93,13 @@ def _profiled(
     critical: float,
     deadline: float,
 ) -> np.ndarray:
-    """Returns the ways from the first constants to the ends of their profile intervals."""
+    """Returns the ways from the first constants to the ends of their profile intervals.
+
+    It returns none if the fit is too slow to repeat.
+    """
+    is_quick = fitter.count * problem.parameters**2 <= MOST_WORK or fitter.space.is_curve_fit
+    if not is_quick or fitter.space.clock.stop:
+        return np.zeros((2, 0))
     given, bounds = problem.constants.copy(), problem.bounds.T.copy()
     errors = np.hypot.reduce(modes, axis=0, initial=0)
     is_redundant = errors == 0  # such a constant is held, or any interval would be endless

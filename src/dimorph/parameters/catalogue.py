@@ -20,7 +20,6 @@ from dimorph.formula.tree import (
     variable,
     with_leaves,
 )
-from dimorph.inference.clock import Clock
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.fitting.errors import inverse
 from dimorph.kernels.lsq.levenberg_marquardt import THOROUGH
@@ -94,10 +93,10 @@ def _is_itself(fit: Fit, fitter: Fitter) -> bool:
 class Catalogue:
     """The laws that the operators can write, for a table in which one variable varies."""
 
-    def __init__(self, sample: Fitter, clock: Clock, column: int, taken: tuple[str, ...]) -> None:
+    def __init__(self, sample: Fitter, column: int, taken: tuple[str, ...]) -> None:
         """`sample` is for the starts. `taken` are the names of the table's columns."""
         allowed = usable(sample.operators) | {"erf"}
-        self.sample, self.clock = sample, clock
+        self.sample, self.clock = sample, sample.space.clock
         self.trees = [
             tree
             for law, tree in _trees(column, taken)

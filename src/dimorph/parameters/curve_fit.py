@@ -4,7 +4,6 @@ import numpy as np
 
 from dimorph.formula.parameter import SHARED
 from dimorph.formula.tree import Node, constants_in
-from dimorph.inference.clock import Clock
 from dimorph.inference.dataset import CHECKED_ROWS
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.fitting.arrangement import Arrangement, rows_at
@@ -24,9 +23,10 @@ ANOTHER_BASIN = 3.0  # the factor by which its error must be less
 TRIED_GROUPS = 8  # if none of so many needs starts of its own, the others get none
 
 
-def optima(tree: Node, fitter: Fitter, clock: Clock, effort: float = 1.0) -> list[Fit]:
+def optima(tree: Node, fitter: Fitter, effort: float) -> list[Fit]:
     """Returns the fits at the best optima, in order. The tree's own values do not matter."""
-    rng, data = np.random.default_rng(0), fitter.data
+    rng = np.random.default_rng(0)
+    data, clock = fitter.data, fitter.space.clock
     sample = fitter.on(min(data.seen, SAMPLED_ROWS))
     problem, trees = sample.problem(tree), []
     if not problem.leaves:
@@ -45,7 +45,7 @@ def optima(tree: Node, fitter: Fitter, clock: Clock, effort: float = 1.0) -> lis
         trees = [Fitter.fit(fitter, tree, DESCENT).tree for tree in trees]  # with no groups yet
         # A first step with the wrong constant can lead down a valley with no way back.
         trees += fitter.choices(trees[0])
-        trees += [_group_by_group(trees[0], fitter.on(min(data.count, CHECKED_ROWS)), rng, clock)]
+        trees += [_group_by_group(trees[0], fitter.on(min(data.count, CHECKED_ROWS)), rng)]
     fits = [fitter.fit(start, THOROUGH) for start in trees]
 
     def misfit(fit: Fit) -> float:
@@ -67,14 +67,12 @@ def _search(search: Multistart) -> None:
     search.run()
 
 
-def _group_by_group(
-    pooled: Node, fitter: GroupFitter, rng: np.random.Generator, clock: Clock
-) -> Node:
+def _group_by_group(pooled: Node, fitter: GroupFitter, rng: np.random.Generator) -> Node:
     """Fits each group alone. In a joint fit a runaway stalls all, and some need new starts."""
     whole = fitter.problem(pooled, fitter.partitions_for(pooled)[-1])
     table, arrangement, gained = whole.table, whole.arrangement, False
     for k, code in enumerate(arrangement.present):
-        if clock.is_up():
+        if fitter.space.clock.is_up():
             break
         members = np.flatnonzero(arrangement.codes == code)[:SAMPLED_ROWS]
         rows = rows_at(fitter.rows, members)
@@ -82,7 +80,7 @@ def _group_by_group(
         descended = problem.solve(DESCENT)
         table[k] = problem.constants
         if len(members) > len(problem.leaves) + 2 and (gained or k < TRIED_GROUPS):
-            search = Multistart(problem, rng, clock, GROUP_EFFORT)
+            search = Multistart(problem, rng, fitter.space.clock, GROUP_EFFORT)
             search.follow(table[max(k - TRIED_GROUPS, 0) : k + 1])
             search.run()
             if search.error < descended / ANOTHER_BASIN:

@@ -132,9 +132,9 @@ class GroupFitter(Fitter):
         Who writes the whole form expects its best fit instead.
         """
         fit = super().finished(fit)
-        problem, is_exact = self.problem(fit.tree), fit.error <= self.data.rounding
-        is_shrunk = problem.is_crossed or any(identity(leaf).width for leaf in problem.leaves)
-        if len(problem.slots) < LEAST_GROUPS or is_shrunk or is_exact or self.space.is_curve_fit:
+        problem = self.problem(fit.tree)
+        stays = fit.error <= self.data.rounding or self.space.is_curve_fit
+        if stays or len(problem.slots) < LEAST_GROUPS or problem.is_off_optimum:
             return fit
         if not (unit := self.likelihood.precision(problem, fit.parameters)):
             return fit

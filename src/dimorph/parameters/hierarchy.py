@@ -18,13 +18,6 @@ SWAP_PRICE = 0.5  # nats, which keeps two equal choices from taking turns
 PRECISION = 1e-8  # of a prediction, as a share of the error that it starts from
 
 
-def _redundant(gram: np.ndarray) -> list[int]:
-    """Returns the masks of parameters that can change together to no effect, as in a*(b*x + c)."""
-    sizes, directions = np.linalg.eigh(normalized(gram)[0])
-    blind = directions.T[sizes < DISTINCT_IN_GRAM**2]
-    return [mask_of(np.abs(direction) > INVOLVED) for direction in blind]
-
-
 class Linearization:
     """How well every other choice would fit, if the formula were linear in its parameters."""
 
@@ -43,7 +36,10 @@ class Linearization:
         self._known: dict[int, float] = {}
         self.count, self.freedom, self.between_freedom = count, rows - count, groups - 1
         self.floor = floor + PRECISION * float(self._grams[:, count, count].sum())
-        self._redundant = _redundant(grams[:, :-1, :-1].sum(axis=0))
+        # The masks of parameters that can change together to no effect, as in a*(b*x + c).
+        sizes, directions = np.linalg.eigh(normalized(grams[:, :-1, :-1].sum(axis=0))[0])
+        blind = directions.T[sizes < DISTINCT_IN_GRAM**2]
+        self._redundant = [mask_of(np.abs(direction) > INVOLVED) for direction in blind]
 
     def error(self, mask: int) -> float:
         """Returns the sum of squares under this choice."""

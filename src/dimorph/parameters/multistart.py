@@ -43,7 +43,7 @@ class Multistart:
     """A search for the optima of a problem with one group, under the factors that it has now."""
 
     def __init__(
-        self, problem: LeastSquares, rng: np.random.Generator, clock: Clock, effort: float = 1.0
+        self, problem: LeastSquares, rng: np.random.Generator, clock: Clock, effort: float
     ) -> None:
         self.problem, self.rng, self.clock, self.effort = problem, rng, clock, effort
         inputs, y, *_ = problem.rows

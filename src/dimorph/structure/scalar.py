@@ -206,7 +206,7 @@ class Structure(Space):
             return None
         sample = Fitter(self, self.likelihood, min(self.data.seen, SAMPLED_ROWS))
         columns = self.training.variables + self.training.groups
-        return Catalogue(sample, self.clock, int(self.varying[0]), columns)
+        return Catalogue(sample, int(self.varying[0]), columns)
 
     def law_fits(self, fitter: Fitter) -> list[Fit]:
         return self.catalogue.fits(fitter) if self.catalogue else []

@@ -254,7 +254,7 @@ class Templated(Structure):
         seeds = [{name: shapes[name][k] for name in shapes} for k in range(PLAIN_SHAPES)]
         starts = []
         for seed in dict.fromkeys(self.template.filled(parts, constants) for parts in seeds):
-            fits = optima(seed, fitter, self.clock, 1.0 if self.is_curve_fit else ROUGH_EFFORT)
+            fits = optima(seed, fitter, 1.0 if self.is_curve_fit else ROUGH_EFFORT)
             trees = [fit.tree for fit in fits if fit.length < math.inf]
             starts += [tree for tree in trees if not self.breach(tree)][:1] or trees[:1]
         if not starts:

@@ -81,13 +81,14 @@ def registry() -> Any:
     return pint.UnitRegistry()
 
 
-def read_unit(text: str, electric: bool = False) -> Any:
+def read_unit(text: str, electric: bool) -> Any:
     """Returns Pint's unit, or raises ValueError. With `electric`, C and F are no temperatures."""
     text = _normalized(text)
     readings: dict[Any, Powers] = {}
     words = _ELECTRIC_WORDS if electric else _WORDS
     for powers in islice(_readings(text, words), _MAX_READINGS):
-        readings.setdefault(_unit(powers), powers)
+        for_pint = "*".join(f"{symbol}**{e:.17g}" for symbol, e in powers)
+        readings.setdefault(registry().parse_units(for_pint), powers)
     dimensions = list(map(_dimension, _FAMILIAR.split()))
     familiar = [unit for unit in readings if unit.dimensionality in dimensions]
     if len(familiar) == 1:
@@ -208,11 +209,6 @@ def _name(word: str) -> str:
 def _dimension(text: str) -> Any:
     """Returns the dimension of a unit in Pint's own notation."""
     return registry().parse_units(text).dimensionality
-
-
-def _unit(powers: Powers) -> Any:
-    """Returns Pint's unit for a product of powers."""
-    return registry().parse_units("*".join(f"{symbol}**{e:.17g}" for symbol, e in powers))
 
 
 def written(powers: Powers) -> str:

@@ -68,7 +68,8 @@ def read_units(given: Any, variables: Sequence[str], target: str) -> Units:
     elif not any(texts):
         raise InputError("units: no column's name holds a unit, as 'dp [Pa]' does")
     names, dimensions, factors, offsets = zip(*map(_unit, texts, columns), strict=True)
-    bases = sorted({base for powers in dimensions for base in powers}) or [""]
+    # A column's dimension maps each base, such as length, to its power. The matrix is never empty.
+    bases = sorted(set().union(*dimensions)) or [""]
     matrix = np.array([[powers.get(base, 0) for powers in dimensions] for base in bases], float)
     return Units(names, matrix, np.array(factors), np.array(offsets))
 

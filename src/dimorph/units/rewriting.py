@@ -1,14 +1,13 @@
 """Writes a formula in columns with units as a short one that is still dimensionally right."""
 
 from collections.abc import Collection
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
 from dimorph.formula.algebra.factoring import common_factor, divided
 from dimorph.formula.algebra.normal_form import Algebra, Sum, bracket
-from dimorph.formula.algebra.simplify import Inexpressible, Writer
+from dimorph.formula.algebra.simplify import Writer, rewritten_by
 from dimorph.formula.tree import VARIABLE, Node, size
 from dimorph.units.dimensions import Mismatch, is_pure, unit_of
 
@@ -62,9 +61,6 @@ def shortest(
     tree: Node, operators: Collection[str], positive: Collection[int], dimensions: np.ndarray
 ) -> Node | None:
     """Returns the shorter of the tree's forms with and without denominators in its sums."""
-    trees = []
-    for clear in (True, False):
-        normal = _Grouping(positive, dimensions=dimensions, clear=clear).normal(tree)
-        with suppress(Inexpressible):
-            trees.append(Writer(operators).tree(normal))
-    return min(trees, key=size, default=None)
+    algebras = (_Grouping(positive, dimensions=dimensions, clear=clear) for clear in (True, False))
+    trees = (rewritten_by(algebra, tree, operators) for algebra in algebras)
+    return min(filter(None, trees), key=size, default=None)

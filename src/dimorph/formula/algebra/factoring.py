@@ -16,7 +16,7 @@ from dimorph.formula.algebra.normal_form import (
     over,
     scaled,
 )
-from dimorph.formula.algebra.simplify import Inexpressible, Writer
+from dimorph.formula.algebra.simplify import Inexpressible, Writer, rewritten_by
 from dimorph.formula.tree import Node, call, walk
 
 MAX_DEGREE = 8  # of one power in a polynomial
@@ -56,21 +56,21 @@ def monic(tree: Node, operators: Collection[str], positive: Collection[int]) -> 
     total = Algebra(positive).normal(tree)
     for i, (factors, c) in enumerate(total):
         for j, (base, e) in enumerate(factors):
-            inner = base.args[0] if base.op == GROUP else ()  # the sum in a bracket
-            for unit in {abs(d) for _, d in inner} - {1.0}:
+            inside = base.args[0] if base.op == GROUP else ()  # the sum in a bracket
+            for divisor in {abs(coefficient) for _, coefficient in inside} - {1.0}:
                 with suppress(Inexpressible, OverflowError):
-                    changed = (*factors[:j], (bracket(over(inner, unit)), e), *factors[j + 1 :])
-                    term = scaled(((changed, c),), unit**e)
-                    yield Writer(operators).tree(total[:i] + term + total[i + 1 :])
+                    # The bracket is divided, and the term's coefficient makes up for it.
+                    smaller = bracket(over(inside, divisor)), e
+                    term = (*factors[:j], smaller, *factors[j + 1 :]), c
+                    terms = total[:i] + scaled((term,), divisor**e) + total[i + 1 :]
+                    yield Writer(operators).tree(terms)
 
 
 def multiplied_out(
     tree: Node, operators: Collection[str], positive: Collection[int], refactor: bool = False
 ) -> Node | None:
     """Multiplies the brackets out. With `refactor`, the result is factored if that is shorter."""
-    with suppress(Inexpressible):
-        return Writer(operators, refactor).tree(Algebra(positive, expand=True).normal(tree))
-    return None
+    return rewritten_by(Algebra(positive, expand=True), tree, operators, refactor)
 
 
 def is_polynomial(tree: Node) -> bool:

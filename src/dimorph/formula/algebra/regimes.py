@@ -20,7 +20,7 @@ from dimorph.formula.algebra.normal_form import (
     scaled,
     split_constant,
 )
-from dimorph.formula.algebra.simplify import Inexpressible, Writer, simplify
+from dimorph.formula.algebra.simplify import Inexpressible, simplify
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operators import COMPARISONS
 from dimorph.formula.parameter import HELD
@@ -123,21 +123,11 @@ def regimes(
     return sorted(map(Regime._make, merged.items()), key=lambda regime: -regime.rows.sum())
 
 
-def hoisted(
-    tree: Node, operators: Collection[str], positive: Collection[int], tolerance: float
-) -> Node | None:
-    """Takes the terms and factors that both sides of a switch share out of it.
-
-    Two coefficients or exponents count as one if they differ by less than this share.
-    """
-    with suppress(Inexpressible):
-        return Writer(operators).tree(_Hoisting(positive, tolerance=tolerance).normal(tree))
-    return None
-
-
 @dataclass
-class _Hoisting(Algebra):
-    tolerance: float = 0.0
+class Hoisting(Algebra):
+    """Takes the terms and factors that both sides of a switch share out of it."""
+
+    tolerance: float = 0.0  # the share by which two coefficients or exponents count as one
 
     def _shared(self, first: tuple, second: tuple) -> dict:
         """Returns the terms of two sums, or the powers of two products, that are nearly equal.

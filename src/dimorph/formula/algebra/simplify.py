@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Collection
+from contextlib import suppress
 
 from dimorph.formula.algebra.normal_form import (
     EXPONENTS,
@@ -114,27 +115,25 @@ class Writer:
         return self._shortest(tuple(sorted([*others, (product, unit)])))
 
     def _term(self, factors: Factors, c: float) -> Node:
-        """Writes a term as a fraction. Factors with one exponent share it, as in (a*b/c)**2.
-
-        Of those, `up` are the ones with a positive exponent, and `down` the ones with a negative.
-        """
+        """Writes a term as a fraction. Factors with one exponent share it, as in (a*b/c)**2."""
         by_exponent: dict[float, list[Factor]] = {}
         for base, e in factors:
             by_exponent.setdefault(abs(e), []).append((base, e))
-        above: list[Node] = []
-        below: list[Node] = []
+        above: list[Node] = []  # the factors of the fraction's numerator
+        below: list[Node] = []  # and of its denominator
         for e, members in by_exponent.items():
-            up = [self._atom(base) for base, sign in members if sign > 0]
-            down = [self._atom(base) for base, sign in members if sign < 0]
-            if e == 1:
-                above, below = up + above, down + below
-            elif up and (not down or "/" in self.operators):
-                above.append(self.power(self._ratio(up, down), e))
-            elif e % 0.5 and "pow" in self.operators and not up:  # a**-0.8, and not 1/a**0.8
-                above.append(self.power(chained("*", down), -e))
+            multipliers = [self._atom(base) for base, sign in members if sign > 0]
+            divisors = [self._atom(base) for base, sign in members if sign < 0]
+            if e == 1:  # these stand first
+                above = multipliers + above
+                below = divisors + below
+            elif multipliers and (not divisors or "/" in self.operators):  # (a/b)**2
+                above.append(self.power(self._ratio(multipliers, divisors), e))
+            elif e % 0.5 and "pow" in self.operators and not multipliers:  # a**-0.8, not 1/a**0.8
+                above.append(self.power(chained("*", divisors), -e))
             else:
-                above += [self.power(node, e) for node in up]
-                below.append(self.power(chained("*", down), e))
+                above += [self.power(node, e) for node in multipliers]
+                below.append(self.power(chained("*", divisors), e))
         if c == -1 and above:
             above[0] = call("neg", above[0])
         elif c != 1 or not above:
@@ -224,3 +223,12 @@ def simplify(
 ) -> Node:
     """Returns an equal tree, mostly a smaller one. The columns in `positive` are not negative."""
     return Writer(operators).tree(Algebra(positive).normal(tree))
+
+
+def rewritten_by(
+    algebra: Algebra, tree: Node, operators: Collection[str], factor: bool = True
+) -> Node | None:
+    """Writes the tree's normal form in this algebra, or returns None if the operators cannot."""
+    with suppress(Inexpressible):
+        return Writer(operators, factor).tree(algebra.normal(tree))
+    return None

@@ -60,9 +60,10 @@ def from_roots(roots: np.ndarray, differs: np.ndarray, least: np.ndarray) -> Err
     scale = _reciprocal(effects[:, differs])
     left, sizes, right = np.linalg.svd(roots[:, :, differs] * scale[:, None], full_matrices=False)
     seen = sizes > DISTINCT
+    # `within` is the pseudo-inverse V/S of their columns, and so holds their modes in each group.
     within = scale[:, :, None] * right.mT * _reciprocal(sizes * seen)[:, None]
-    explained = (left * seen[:, None]).mT @ roots[:, :, shared]
-    follows = -within @ explained
+    explained = (left * seen[:, None]).mT @ roots[:, :, shared]  # of the shared ones' columns
+    follows = -within @ explained  # their change, for a unit change of each shared one
 
     # What they cannot follow, summed over the groups, is what is known of the shared ones.
     scale = _reciprocal(np.hypot.reduce(effects[:, shared], axis=0))
@@ -73,6 +74,7 @@ def from_roots(roots: np.ndarray, differs: np.ndarray, least: np.ndarray) -> Err
     changes = np.zeros((len(kept), len(shared)))
     changes[:, kept] = inverse.T * scale[kept]
 
+    # The first modes move the shared ones, and the groups follow. The rest are the groups' own.
     modes = np.zeros((len(kept) + differs.sum(), *effects.shape))
     modes[: len(kept), :, shared] = changes[:, None]
     modes[: len(kept), :, differs] = np.einsum("gds,ms->mgd", follows, changes)

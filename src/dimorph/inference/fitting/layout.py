@@ -110,6 +110,11 @@ class Layout:
         return len(self.symbols) > MAX_NODES or len(self.leaves) >= MAX_COLUMNS
 
     @property
+    def is_off_optimum(self) -> bool:
+        """Whether the groups' values were shrunk, or are crossed so that no fit moves them."""
+        return self.is_crossed or any(identity(leaf).width for leaf in self.leaves)
+
+    @property
     def parameters(self) -> int:
         """How many numbers are fitted."""
         return len(np.unique(self.slots)) if self.differing else len(self.leaves)

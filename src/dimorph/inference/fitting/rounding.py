@@ -47,10 +47,11 @@ def round_values(
     is_free = np.ones(len(values), bool)
     pure, ties, gain = [], [], 0.0
 
-    # Each test is that a contrast, k + weight*other, has some value: a round one, or 0 for a tie.
+    # Test t is that the contrast values[each[t]] + weights[t]*values[other[t]] has some value.
+    # The first tests are of one constant, whose weight is 0, against the round values.
     each = other = np.arange(len(values))
     weights = np.zeros(len(values))
-    if tie_price < math.inf:
+    if tie_price < math.inf:  # then each pair gets a test that the difference of its sizes is 0
         first, second = np.triu_indices(len(values), 1)
         allowed = np.isfinite(prices).any(axis=1)
         tying = IS_ZERO & (allowed[first] & allowed[second])[:, None]
@@ -65,12 +66,13 @@ def round_values(
         pulls = covariance[each] + relative_weights[:, None] * covariance[other]
         variances = np.abs(pulls[tests, each] + relative_weights * pulls[tests, other])[:, None]
         gaps = ((values[each] + weights * values[other])[:, None] - VALUES) / units[each, None]
+        # A step gains the Occam factor of one constant, and costs some misfit and its price.
         errors = error + gaps**2 / variances / rows
         misfits = np.log(np.maximum(errors, 1) / max(error, 1)) * (rows - is_free.sum()) / 2
         occam = np.log1p(widths[each, None] ** 2 / variances) / 2 + TUNED.constant_cost
         gains = occam - misfits - prices
         gains[~(is_free[each] & is_free[other])[:, None] | np.isnan(gains)] = -np.inf
-        test, choice = divmod(int(gains.argmax()), len(VALUES))
+        test, choice = divmod(gains.argmax(), len(VALUES))
         if not gains[test, choice] > least_gain:
             break
         # The others move to their means, given that the contrast has this value.

@@ -113,7 +113,7 @@ class Digits(Likelihood):
 class Tolerance(Likelihood):
     """Of the formulas whose worst relative error is within a bound, the shortest is the best."""
 
-    has_noise = is_rowwise = False
+    has_noise = is_rowwise = reports_squares = False
 
     def __init__(self, space: Space, bound: float) -> None:
         super().__init__(space)
@@ -171,10 +171,3 @@ class Tolerance(Likelihood):
 
     def losses(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray) -> np.ndarray:
         return np.abs(p / y - 1)
-
-    def mean_loss(
-        self, y: np.ndarray, p: np.ndarray, weights: np.ndarray, squared: float
-    ) -> tuple[float, float]:
-        """Returns the worst row's loss, which stands in the place of a mean."""
-        worst = self.losses(y, p, weights).max()
-        return worst, worst

@@ -113,7 +113,9 @@ class Loss(Reweighted):
     def working(
         self, y: np.ndarray, p: np.ndarray | None, weights: np.ndarray, damping: float = 1.0
     ) -> tuple[np.ndarray, np.ndarray]:
-        return y, np.sqrt(weights) if p is None else self._factors(y, p, weights, WIDE_FLOOR)
+        if p is None and self.growth != "relative":  # a relative loss needs no formula for this
+            return y, np.sqrt(weights)
+        return y, self._factors(y, y if p is None else p, weights, WIDE_FLOOR)
 
     def _error(self, mean: float) -> float:
         """Returns a mean excess on the scale of a squared error."""
@@ -200,11 +202,6 @@ class Relative(Loss):
 
     def _roots(self, y: np.ndarray, p: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         return 1 / np.abs(y)
-
-    def working(
-        self, y: np.ndarray, p: np.ndarray | None, weights: np.ndarray, damping: float = 1.0
-    ) -> tuple[np.ndarray, np.ndarray]:
-        return super().working(y, y if p is None else p, weights)
 
     def emphasis(self, best: Residuals | None, rng: np.random.Generator) -> Emphasis:
         return Emphasis(relative=0.0, needs_reference=True)

@@ -212,7 +212,8 @@ class Likelihood:
         """
         if self.reports_squares:
             return squared, squared * self.data.spread * self.data.spread
-        mean = np.average(self.losses(y, p, weights), weights=weights)
+        losses = self.losses(y, p, weights)
+        mean = np.average(losses, weights=weights) if self.has_noise else losses.max()
         return mean, mean
 
     def worst_acceptable(self, least: float) -> float:

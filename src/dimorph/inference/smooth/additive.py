@@ -130,11 +130,15 @@ class Smooth:
     """
 
     def __init__(self, design: Design, link: LinkFunction) -> None:
-        self.design, self.link, sample = design, link, design.sample
-        y, counts, matrix = sample.y, sample.counts, design.on_sample
+        self.design, self.link = design, link
+        sample, matrix = design.sample, design.on_sample
+        y, counts = sample.y, sample.counts
+
+        # It starts from the readings, and measures the linear predictor in units of its spread.
         mean = y if link is IDENTITY else y + INWARD * (sample.mean - y)
-        predictor, typical_slope = link.of(mean), float(link.slope(np.array(sample.mean)))
-        unit = float(np.std(predictor / sample.spread)) * sample.spread or 1.0  # of the predictor
+        predictor = link.of(mean)
+        typical_slope = link.slope(np.array(sample.mean))
+        unit = np.std(predictor / sample.spread) * sample.spread or 1.0
         scales, noise = design.first_scales, NOISE_SHARE  # variances, in those units
         for turn in range(TURNS):
             # The working response and its weights, which stay the same under the identity.
@@ -143,7 +147,10 @@ class Smooth:
                 variances = np.maximum(slopes, LEAST_SLOPE)
                 precisions = counts * slopes**2 / variances
                 response = (predictor + (y - mean) / (slopes * typical_slope)) / unit
-                gram, moments = matrix * precisions @ matrix.T, matrix @ (precisions * response)
+                gram = matrix * precisions @ matrix.T
+                moments = matrix @ (precisions * response)
+
+            # Ridge regression, in which a weight's penalty is the noise over its kind's variance.
             penalties = np.r_[0.0, noise / scales[design.kinds]]
             inverse = np.linalg.inv(gram + np.diag(penalties))
             weights = inverse @ moments
