@@ -7,7 +7,7 @@ from scipy.optimize import curve_fit
 
 from dimorph import Formula, SymbolicRegressor
 from dimorph.api import find_formulas
-from dimorph.inference.memorizing import memorizes
+from dimorph.inference.checks import memorizes
 from dimorph.io.identifiers import is_identifier
 from dimorph.io.selection import Choice, for_fitting
 from dimorph.io.table import read_table

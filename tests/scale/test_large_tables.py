@@ -7,8 +7,7 @@ from dimorph import Formula, SymbolicRegressor
 from dimorph.api import find_formulas
 from dimorph.formula.evaluate import evaluate
 from dimorph.inference.dataset import Dataset
-from dimorph.inference.importance_sampling import WORST_ROWS, find_worst_rows
-from dimorph.inference.scores import losses_of
+from dimorph.inference.scores import WORST_ROWS, find_worst_rows, losses_of
 from dimorph.parallel.blocks import Forest
 from dimorph.structure.scalar import Structure
 

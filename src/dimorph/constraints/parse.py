@@ -9,9 +9,8 @@ from itertools import product
 
 import numpy as np
 
-from dimorph.constraints.constants import MOST_ANCHORS, Point, Rule
 from dimorph.constraints.shape import Shape, points_in, sample_checks
-from dimorph.constraints.structural import Constraints
+from dimorph.constraints.structural import MOST_ANCHORS, Constraints, Point, Rule
 from dimorph.errors import InputError
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operator_sets import SPELLINGS

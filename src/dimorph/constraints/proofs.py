@@ -9,7 +9,7 @@ import numpy as np
 from dimorph.constraints.shape import Shape
 from dimorph.errors import InputError
 from dimorph.formula.algebra.derivative import JUMPING, derivative
-from dimorph.formula.algebra.factoring import over_common_factor
+from dimorph.formula.algebra.simplify import over_common_factor
 from dimorph.formula.evaluate import expanded
 from dimorph.formula.tree import VARIABLE, Node, columns_in, operators_in, size, walk
 from dimorph.kernels.expr.alphabet import straight_line

@@ -13,8 +13,8 @@ from functools import lru_cache
 import numpy as np
 from numpy.typing import NDArray
 
-from dimorph.constraints.constants import Rule
 from dimorph.constraints.parse import constraints_for_each, read_constraints
+from dimorph.constraints.structural import Rule
 from dimorph.dynamics.conservation import conserved_sums, conserving
 from dimorph.dynamics.equations import read_system
 from dimorph.dynamics.prior import CACHED, system_prior

@@ -14,7 +14,7 @@ from dimorph.dynamics.space import untied
 from dimorph.dynamics.weak_form import WeakForm
 from dimorph.formula.algebra.simplify import Inexpressible
 from dimorph.formula.formula import Formula
-from dimorph.inference.rivals import LEAST_ODDS, MOST_LISTED, posterior
+from dimorph.inference.finalists import LEAST_ODDS, MOST_LISTED, posterior
 from dimorph.model.model import Entry, Model, Rival, Run, Training
 from dimorph.model.noise import Noise
 from dimorph.model.result import Result

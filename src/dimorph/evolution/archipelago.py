@@ -14,15 +14,15 @@ from dimorph.evolution.migration import COMPACT, PIONEERS, THOROUGH, Migration
 from dimorph.evolution.proposing import proposed
 from dimorph.formula.tree import Node
 from dimorph.inference.archive import Archive
+from dimorph.inference.checks import memorizes
 from dimorph.inference.constants import round_constants
 from dimorph.inference.dataset import CHECKED_ROWS, JUDGED_ROWS
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.fitting.rounding import released
-from dimorph.inference.importance_sampling import find_worst_rows
 from dimorph.inference.likelihood.bounded import may_be_rounding
 from dimorph.inference.likelihood.choice import is_squared
-from dimorph.inference.memorizing import memorizes
 from dimorph.inference.proposals.schedule import PROPOSALS
+from dimorph.inference.scores import find_worst_rows
 from dimorph.parallel.threads import is_abandoned
 from dimorph.parameters.catalogue import anonymous
 from dimorph.structure.scalar import Structure

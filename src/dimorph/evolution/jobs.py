@@ -16,8 +16,8 @@ from dimorph.evolution.restarts import Choices, RestartDraw
 from dimorph.formula.serialization import Tree
 from dimorph.inference.archive import Archive
 from dimorph.inference.evidence import Fit, Fitter
-from dimorph.inference.importance_sampling import NO_WORST_ROWS, WorstRows
 from dimorph.inference.likelihood.bounded import Digits
+from dimorph.inference.scores import NO_WORST_ROWS, WorstRows
 from dimorph.structure.scalar import Structure
 
 

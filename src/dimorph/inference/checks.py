@@ -1,4 +1,4 @@
-"""Tests of a formula's errors: for a trend, for a growing spread, and for correlation in time."""
+"""Tests of a formula: for a trend, spread or correlation in its errors, and for a memorized row."""
 
 import math
 
@@ -7,7 +7,8 @@ import scipy  # which loads `special` only when it is used
 
 from dimorph.formula.tree import columns_in
 from dimorph.inference.evidence import Fit, Fitter
-from dimorph.inference.linear_algebra import cosine, group_means
+from dimorph.inference.fitting.least_squares import LeastSquares
+from dimorph.inference.linear_algebra import cosine, finite, group_means, leverages
 from dimorph.inference.smooth.sample import MOST_ROWS, ranks
 from dimorph.model.model import Check
 
@@ -25,6 +26,8 @@ FINDINGS = {
     "spread": "The errors grow with the value, more than the noise allows for.",
     "correlation": "Errors that follow each other are alike, so the standard errors are too small.",
 }
+
+FAINT = 1e-6  # of an effect: less is as good as none
 
 
 def checks_of(fit: Fit, fitter: Fitter) -> list[Check]:
@@ -149,3 +152,15 @@ def _lack_of_fit(fit: Fit, fitter: Fitter) -> list[Check]:
         return []
     ratio = float(missed / between / (pure / within))
     return [_check("lack of fit", ratio, float(scipy.special.fdtrc(between, within, ratio)))]
+
+
+@np.errstate(all="ignore")
+def memorizes(problem: LeastSquares, factors: np.ndarray | None = None) -> bool:
+    """Returns whether some change of the constants moves one row alone, whose leverage is 1."""
+    real = (problem.rows.weights if factors is None else factors) > 0
+    slopes = np.delete(problem.slopes()[:, real], [*problem.stepped], axis=0)
+    if not len(slopes) or real.sum() <= 2:
+        return False
+    # A row where the law is 0 must not outweigh the others.
+    slopes /= np.abs(problem.values()[real]) + np.abs(slopes).max(axis=0)
+    return bool(leverages(finite(slopes), FAINT).max() > 1 - FAINT**2)

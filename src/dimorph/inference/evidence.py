@@ -11,11 +11,11 @@ import numpy as np
 from dimorph.formula.parameter import SHARED
 from dimorph.formula.tree import Node
 from dimorph.hyperparameters import NODE_PRICE, TUNED
-from dimorph.inference.fitting.arrangement import Arrangement, rows_at
+from dimorph.inference.fitting.layout import Arrangement, rows_at
 from dimorph.inference.fitting.least_squares import LeastSquares
-from dimorph.inference.importance_sampling import NO_WORST_ROWS, WorstRows
 from dimorph.inference.likelihood.normal import ALMOST_EXACT, FAILED, Likelihood, Residuals
 from dimorph.inference.linear_algebra import TINY
+from dimorph.inference.scores import NO_WORST_ROWS, WorstRows
 from dimorph.inference.space import Space
 from dimorph.model.noise import Noise
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from dimorph.formula.algebra.factoring import monic, multiplied_out
+from dimorph.formula.algebra.simplify import monic, multiplied_out
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import CONSTANT, Node, call, constant, leaves, size, variable
 from dimorph.hyperparameters import NODE_PRICE

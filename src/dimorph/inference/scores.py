@@ -1,4 +1,7 @@
-"""The losses of formulas over a whole table, as the user's own evaluation gives them."""
+"""Passes over a whole table: the formulas' losses, and the rows where one errs most.
+
+Those rows join the sample of a search, so that a rare regime is not lost.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,11 +9,13 @@ from typing import NamedTuple
 import numpy as np
 
 from dimorph.formula.tree import Node
-from dimorph.inference.dataset import CHECKED_ROWS, fewer_digits
+from dimorph.inference.dataset import CHECKED_ROWS, JUDGED_ROWS, Dataset, fewer_digits
 from dimorph.inference.likelihood.normal import Likelihood
 from dimorph.parallel.blocks import Forest, map_blocks
 
 STABLE_BITS = 32  # of a sum, which do not depend on the order of the rows
+
+WORST_ROWS = 512
 
 
 class Losses(NamedTuple):
@@ -52,3 +57,29 @@ def losses_of(trees: Sequence[Node], likelihood: Likelihood, rows: range) -> lis
     means[:, -1] = np.sqrt(means[:, -1]) * data.spread
     means[~np.isfinite(means[:, -1])] = np.inf
     return list(map(Losses._make, np.fmin(means, np.inf).tolist()))  # which turns NaN infinite
+
+
+class WorstRows(NamedTuple):
+    rows: tuple[int, ...] = ()  # the worst first
+    pool: int = 0  # how many of the dataset's first rows they were picked from
+
+
+NO_WORST_ROWS = WorstRows()
+
+
+def find_worst_rows(
+    data: Dataset, loss: Likelihood, tree: Node, pool: int, unseen: bool = False
+) -> WorstRows:
+    """Returns the worst of the first `pool` rows, which stop short of the unseen unless asked."""
+    pool = min(data.count if unseen else data.seen, max(pool, 2 * JUDGED_ROWS))
+
+    def worst(block: slice) -> tuple[np.ndarray, np.ndarray]:
+        y, p, weights = data.predicted(tree, block)
+        losses = loss.losses(y, np.nan_to_num(p), weights) * weights
+        losses[~np.isfinite(losses + p)] = np.inf  # a row with no value is the worst of all
+        rows = np.argpartition(losses, -min(WORST_ROWS, len(y)))[-WORST_ROWS:]
+        return block.start + rows, losses[rows]
+
+    blocks = map_blocks(worst, range(pool), data.threads)
+    rows, losses = map(np.concatenate, zip(*blocks, strict=True))
+    return WorstRows(tuple(rows[np.lexsort((rows, -losses))[:WORST_ROWS]].tolist()), pool)

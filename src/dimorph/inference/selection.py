@@ -13,15 +13,21 @@ from dimorph.hyperparameters import TUNED
 from dimorph.inference import extrapolation
 from dimorph.inference.approximation import approximations
 from dimorph.inference.archive import Archive
-from dimorph.inference.checks import autoregressive_pairs, checks_of
+from dimorph.inference.checks import autoregressive_pairs, checks_of, memorizes
 from dimorph.inference.constants import unrounded
 from dimorph.inference.dataset import CHECKED_ROWS
 from dimorph.inference.evidence import Fit, Fitter
-from dimorph.inference.finalists import Finalist, Guess, Shortlist
-from dimorph.inference.importance_sampling import NO_WORST_ROWS
+from dimorph.inference.finalists import (
+    LEAST_ODDS,
+    Finalist,
+    Guess,
+    Shortlist,
+    distinct,
+    posterior,
+    unmet_log_odds,
+)
 from dimorph.inference.likelihood.normal import ALMOST_EXACT
-from dimorph.inference.memorizing import memorizes
-from dimorph.inference.rivals import LEAST_ODDS, distinct, posterior, unmet_log_odds
+from dimorph.inference.scores import NO_WORST_ROWS
 from dimorph.inference.uncertainty import uncertainty
 from dimorph.inference.verdict import Contest
 from dimorph.model.model import Check, Verdict

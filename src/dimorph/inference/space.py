@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from dimorph.constraints.structural import NO_CONSTRAINTS, Constraints
-from dimorph.formula.algebra.factoring import is_polynomial
-from dimorph.formula.algebra.simplify import Inexpressible, simplify
+from dimorph.formula.algebra.simplify import Inexpressible, is_polynomial, simplify
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import Node, columns_in, size, walk
 from dimorph.inference.clock import Clock

@@ -1,18 +1,25 @@
-"""Fits a form that comes with no starting values."""
+"""Fits a form that comes with no starting values.
+
+A long sum, such as a spectrum's peaks, is built up by matching pursuit, since random starts would
+have to place all terms well at once. Each term is fitted alone to what the others leave, and then
+all are fitted together. Last, each in turn is taken out and placed anew.
+"""
+
+from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 
 from dimorph.formula.parameter import SHARED
-from dimorph.formula.tree import Node, constants_in
+from dimorph.formula.tree import Node, call, constants_in, free, held, substituted, terms, variable
 from dimorph.inference.dataset import CHECKED_ROWS
 from dimorph.inference.evidence import Fit, Fitter
-from dimorph.inference.fitting.arrangement import Arrangement, rows_at
+from dimorph.inference.fitting.layout import Arrangement, rows_at
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.kernels.lsq.levenberg_marquardt import THOROUGH
 from dimorph.parameters.by_group import identity
 from dimorph.parameters.fitter import GroupFitter
-from dimorph.parameters.multistart import Multistart, runaway_cost, weightings
-from dimorph.parameters.term_by_term import build_up, separate_terms
+from dimorph.parameters.multistart import GAIN, Multistart, Optimum, runaway_cost, weightings
 
 SAMPLED_ROWS = 768  # on which the starts are tried
 FOLLOWED = 3  # optima, on all rows
@@ -21,6 +28,12 @@ DESCENT = 80  # iterations
 GROUP_EFFORT = 0.15
 ANOTHER_BASIN = 3.0  # the factor by which its error must be less
 TRIED_GROUPS = 8  # if none of so many needs starts of its own, the others get none
+
+LEAST_TERMS = 3
+TERM_EFFORT = 0.5  # of the search for one term
+TRIED_OPTIMA = 3  # of its optima, with all the others
+JOINT_ITERATIONS = 15
+SWEEPS = 4
 
 
 def optima(tree: Node, fitter: Fitter, effort: float) -> list[Fit]:
@@ -89,3 +102,75 @@ def _group_by_group(pooled: Node, fitter: GroupFitter, rng: np.random.Generator)
     whole = fitter.problem(whole.regrouped(may_differ), *whole.partitions)
     whole.constants[whole.slots] = table
     return whole.tree()
+
+
+class SeparateTerm(NamedTuple):
+    form: Node
+    parameters: list[int]  # those that no other term has
+    amplitude: int  # one of those, with which the term vanishes
+    mask: int
+
+
+def separate_terms(search: Multistart) -> list[SeparateTerm]:
+    """Returns the terms with an amplitude and a shape of their own, if there are enough."""
+    forms = [term if sign > 0 else call("neg", term) for term, sign in terms(search.form)]
+    uses, found = Counter(k for form in forms for k in search.parameters_in(form)), []
+    for form in forms:
+        parameters = [k for k in search.parameters_in(form) if uses[k] == 1]
+        linear = [k for k in parameters if k not in search.nonlinear]
+        if len(parameters) > len(linear) == 1:
+            found.append(SeparateTerm(form, parameters, linear[0], sum(1 << k for k in parameters)))
+    return found if len(found) >= LEAST_TERMS else []
+
+
+def build_up(search: Multistart, separate: list[SeparateTerm]) -> None:
+    """Adds optima to the search. The parameters that the terms share start from its best one."""
+    values, absent = search.optima[0].values.copy(), sum(term.mask for term in separate)
+    values[[term.amplitude for term in separate]] = 0.0
+    best = _best_descent(search, [values], 1, ~absent)
+    for term in separate:
+        absent -= term.mask
+        best = _placed(search, term, best.values, ~absent)
+        search.keep(best)
+    for _ in range(SWEEPS):
+        before = best.error
+        for term in separate:
+            if search.clock.is_up() or best.error <= search.exact:
+                return
+            values = best.values.copy()
+            values[term.amplitude] = 0.0
+            without = _best_descent(search, [values], JOINT_ITERATIONS, ~term.mask)
+            best = min(best, _placed(search, term, without.values), key=lambda found: found.error)
+            search.keep(best)
+        if best.error > (1 - GAIN) * before:
+            break
+    search.follow(best.values[None])
+
+
+def _best_descent(
+    search: Multistart, starts: list[np.ndarray], iterations: int, moving: int
+) -> Optimum:
+    """Returns the best point that these starts lead to."""
+    ends, errors = search.descend(np.array(starts), iterations, moving)
+    return Optimum(errors.min(), ends[errors.argmin()])
+
+
+def _placed(
+    search: Multistart, term: SeparateTerm, values: np.ndarray, moving: int = -1
+) -> Optimum:
+    """Fits a term that is absent from `values`: alone, with an offset, and then with the others."""
+    whole, leaves = search.problem, list(map(held, values))
+    for k in term.parameters:  # the tie tells afterwards which parameter a leaf is
+        leaves[k] = whole.leaves[k].with_identity(name="", tie=1 + k)
+    tree = substituted(term.form, [*map(variable, range(search.first)), *leaves])
+    rows = whole.rows._replace(target=search.residuals(values), weights=whole.factors)
+    arranged = {SHARED: Arrangement.of(rows)}
+    alone = LeastSquares(call("+", tree, free(1)), whole.operators, rows, arranged)
+    inner = Multistart(alone, search.rng, search.clock, TERM_EFFORT)
+    inner.fresh_round(1)
+
+    starts = []
+    for optimum in inner.optima[:TRIED_OPTIMA]:
+        found = {leaf.key: value for leaf, value in zip(alone.leaves, optimum.values, strict=True)}
+        starts.append(np.array([found.get(1 + k, value) for k, value in enumerate(values)]))
+    return _best_descent(search, starts or [values], JOINT_ITERATIONS, moving)

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from dimorph.inference.dataset import JUDGED_ROWS, Dataset
-from dimorph.inference.fitting.arrangement import ranks_within
+from dimorph.inference.fitting.layout import ranks_within
 
 SEARCHED_GROUPS = 32  # the form is searched for on so many, and then fitted to all
 SEARCHED_ROWS = 384  # or on as many as it takes to have these rows

@@ -10,11 +10,11 @@ from dimorph.formula.tree import CONSTANT, VARIABLE, Node, call, free, leaves
 from dimorph.formula.tree import factors as factors_of
 from dimorph.inference.constants import round_constants
 from dimorph.inference.evidence import ITERATIONS, Fit, Fitter
-from dimorph.inference.fitting.arrangement import Arrangement
+from dimorph.inference.fitting.layout import Arrangement
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.fitting.population import GroupPopulation, units_of
-from dimorph.inference.importance_sampling import WorstRows
 from dimorph.inference.likelihood.normal import Weighting
+from dimorph.inference.scores import WorstRows
 from dimorph.kernels.workspace import workspace
 from dimorph.parameters.by_group import differing, identity, in_group, is_as_prescribed
 from dimorph.parameters.dataset import GroupedDataset

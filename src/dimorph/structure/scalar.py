@@ -10,8 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from dimorph.constraints.constants import MOST_ANCHORS
-from dimorph.constraints.structural import NO_CONSTRAINTS, Constraints
+from dimorph.constraints.structural import MOST_ANCHORS, NO_CONSTRAINTS, Constraints
 from dimorph.errors import InputError
 from dimorph.formula.algebra.regimes import has_narrow_side, hides_a_step
 from dimorph.formula.formula import Formula

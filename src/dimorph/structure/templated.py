@@ -13,10 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from dimorph.constraints.constants import Rule
-from dimorph.constraints.structural import Constraints
+from dimorph.constraints.structural import Constraints, Rule
 from dimorph.errors import InputError
-from dimorph.formula.algebra.factoring import monic, multiplied_out
+from dimorph.formula.algebra.simplify import monic, multiplied_out
 from dimorph.formula.formula import Formula
 from dimorph.formula.laws import Law
 from dimorph.formula.parameter import SHARED

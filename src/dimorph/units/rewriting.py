@@ -5,9 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dimorph.formula.algebra.factoring import common_factor, divided
 from dimorph.formula.algebra.normal_form import Algebra, Sum, bracket
-from dimorph.formula.algebra.simplify import Writer, rewritten_by
+from dimorph.formula.algebra.simplify import Writer, common_factor, divided, rewritten_by
 from dimorph.formula.tree import VARIABLE, Node, size
 from dimorph.units.dimensions import Mismatch, is_pure, unit_of
 

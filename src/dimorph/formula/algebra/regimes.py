@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dimorph.formula.algebra.factoring import common_factor, divided, multiplied_out
 from dimorph.formula.algebra.normal_form import (
     Algebra,
     Sum,
@@ -20,7 +19,13 @@ from dimorph.formula.algebra.normal_form import (
     scaled,
     split_constant,
 )
-from dimorph.formula.algebra.simplify import Inexpressible, simplify
+from dimorph.formula.algebra.simplify import (
+    Inexpressible,
+    common_factor,
+    divided,
+    multiplied_out,
+    simplify,
+)
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operators import COMPARISONS
 from dimorph.formula.parameter import HELD

@@ -7,8 +7,7 @@ import numpy as np
 from dimorph.errors import InputError
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.fitting.least_squares import LeastSquares
-from dimorph.inference.likelihood.normal import FAILED, Emphasis, Residuals
-from dimorph.inference.likelihood.reweighted import Reweighted
+from dimorph.inference.likelihood.normal import FAILED, Emphasis, Residuals, Reweighted
 from dimorph.inference.space import Space
 from dimorph.model.noise import Noise
 from dimorph.options import LOG_ODDS

@@ -9,8 +9,13 @@ import numpy as np
 import scipy  # which loads `special` only when it is used
 
 from dimorph.hyperparameters import TUNED
-from dimorph.inference.likelihood.normal import FAILED, NEARLY_EXACT, Residuals, Weighting
-from dimorph.inference.likelihood.reweighted import Reweighted
+from dimorph.inference.likelihood.normal import (
+    FAILED,
+    NEARLY_EXACT,
+    Residuals,
+    Reweighted,
+    Weighting,
+)
 from dimorph.inference.space import Space
 from dimorph.model.noise import Noise, transformed
 

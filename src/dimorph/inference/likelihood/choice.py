@@ -7,13 +7,12 @@ import numpy as np
 
 from dimorph.errors import InputError
 from dimorph.formula.tree import Node
-from dimorph.inference.likelihood.automatic import AnyNoise
 from dimorph.inference.likelihood.bernoulli import Bernoulli
 from dimorph.inference.likelihood.bounded import Tolerance
 from dimorph.inference.likelihood.censored import Censored
 from dimorph.inference.likelihood.errors_in_x import ErrorsInX
 from dimorph.inference.likelihood.families import Binomial, Gamma, Poisson
-from dimorph.inference.likelihood.inferred import InferredNoise
+from dimorph.inference.likelihood.inferred import AnyNoise, InferredNoise
 from dimorph.inference.likelihood.losses import Huber, Logarithmic, Loss, Relative, UsersLoss
 from dimorph.inference.likelihood.normal import Likelihood, Residuals
 from dimorph.inference.space import Space

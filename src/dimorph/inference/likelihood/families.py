@@ -11,8 +11,7 @@ import numpy as np
 import scipy  # which loads `special` only when it is used
 
 from dimorph.errors import InputError
-from dimorph.inference.likelihood.normal import FAILED, Residuals
-from dimorph.inference.likelihood.reweighted import Reweighted
+from dimorph.inference.likelihood.normal import FAILED, Residuals, Reweighted
 from dimorph.inference.space import Space
 from dimorph.model.noise import TWEEDIE_POWER, VARIANCES, Kind, Noise
 

@@ -13,8 +13,7 @@ from dimorph.hyperparameters import TUNED
 from dimorph.inference.dataset import JUDGED_ROWS
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.likelihood.inferred import Growth, InferredNoise
-from dimorph.inference.likelihood.normal import FAILED, Emphasis, Residuals, Weighting
-from dimorph.inference.likelihood.reweighted import Reweighted
+from dimorph.inference.likelihood.normal import FAILED, Emphasis, Residuals, Reweighted, Weighting
 from dimorph.inference.linear_algebra import finite
 from dimorph.inference.space import Space
 from dimorph.kernels.jit import for_each_row

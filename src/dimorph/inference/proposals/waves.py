@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dimorph.formula.algebra.factoring import multiplied_out
+from dimorph.formula.algebra.simplify import multiplied_out
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import ONE, Node, call, chained, columns_in, constant, variable, walk
 from dimorph.inference.linear_algebra import regress

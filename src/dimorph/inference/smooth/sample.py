@@ -8,8 +8,7 @@ from dimorph.formula.parameter import SHARED
 from dimorph.formula.tree import Node, leaves
 from dimorph.inference.evidence import Fitter
 from dimorph.inference.extrapolation import beyond
-from dimorph.inference.fitting.arrangement import Arrangement
-from dimorph.inference.fitting.layout import identity
+from dimorph.inference.fitting.layout import Arrangement, identity
 from dimorph.inference.linear_algebra import TINY
 from dimorph.model.noise import Noise
 
