@@ -9,7 +9,7 @@ from dimorph.formula.tree import call, chained, free, leaves, variable
 from dimorph.inference.fitting.population import PRICE, marginalized
 from dimorph.inference.uncertainty import uncertainty
 from dimorph.options import Options
-from dimorph.parameters.hierarchy import Linearization
+from dimorph.parameters.fitter import Linearization
 from dimorph.structure.choice import structure_for
 from dimorph.structure.problem import Problem
 

@@ -25,7 +25,6 @@ from dimorph.inference.linear_algebra import TINY, basis_of, beyond, regress
 from dimorph.kernels.integration import ABSOLUTE
 from dimorph.kernels.kalman import STARTS_FREELY
 from dimorph.model.derived import PROFILE_LEVEL, student
-from dimorph.parameters.by_group import identity
 
 ITERATIONS, PROFILE_ITERATIONS = 30, 12
 SETTLED = 0.05  # nats: a step that changes the misfit by less is small, at the rough tolerance
@@ -171,7 +170,7 @@ def variants_by_run(fit: SystemFit) -> list[Node]:
     in_run = np.eye(runs)[:, fit.runs]
     scores = {}
     for leaf, slopes in zip(fit.system.parameters, fit.slopes.T, strict=True):
-        if not leaf.differs and identity(leaf).prescribed is None:
+        if not leaf.differs and leaf.identity.prescribed is None:
             columns = beyond(basis, in_run * slopes)
             scores[leaf.key] = np.square(regress(columns, fit.errors) @ columns).sum()
     ranked = sorted(scores, key=lambda key: -scores[key])

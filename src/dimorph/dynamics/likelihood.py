@@ -26,7 +26,6 @@ from dimorph.kernels.integration import ABSOLUTE, RELATIVE, STAGES, Samples
 from dimorph.kernels.simd.lanes import WIDTH, aligned_zeros
 from dimorph.kernels.workspace import BLOCK, MAX_NODES, workspace
 from dimorph.model.regimen import rises
-from dimorph.parameters.by_group import identity
 
 READING, DRIFT = np.s_[..., :2], np.s_[..., 2:]  # among the variances
 # Nats for each variance, times the logarithm of the degrees of freedom that it takes.
@@ -64,10 +63,10 @@ class EncodedSystem:
         self.symbols, self.numbers = map(np.concatenate, zip(*encoded, strict=True))
 
         # The values of all parameters in one row, with their bounds and places.
-        by_leaf = {leaf: identity(leaf).values or [leaf.value] for leaf in self.parameters}
+        by_leaf = {leaf: leaf.identity.values or [leaf.value] for leaf in self.parameters}
         self.values = np.concatenate([(), *by_leaf.values()])
         self.owners = [leaf for leaf, values in by_leaf.items() for _ in values]
-        bounds = [(identity(leaf).low, identity(leaf).high) for leaf in self.owners]
+        bounds = [(leaf.identity.low, leaf.identity.high) for leaf in self.owners]
         self.bounds = np.reshape(bounds, (-1, 2)).T
         counts = np.array([*map(len, by_leaf.values())], int)
         runs = np.arange(counts.max(initial=1))[:, None]

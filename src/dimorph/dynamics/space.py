@@ -47,7 +47,7 @@ from dimorph.formula.tree import (
     with_value,
 )
 from dimorph.options import Options
-from dimorph.parameters.by_group import differing, identity, in_group
+from dimorph.parameters.by_group import differing, in_group
 from dimorph.settings import DEFAULT_MAX_SIZE
 from dimorph.units.dimensions import Mismatch, infer_units
 from dimorph.units.reading import read_units
@@ -272,7 +272,7 @@ def with_parameters(tree: Node, new: Mapping[str | int, Node]) -> Node:
 def rescaled(leaf: Node, value: float) -> Node:
     """Returns the constant with this value. If it differs by run, all change in proportion."""
     if leaf.differs:
-        leaf = leaf.in_groups(np.multiply(identity(leaf).values, value / leaf.value), BY_RUN)
+        leaf = leaf.in_groups(np.multiply(leaf.identity.values, value / leaf.value), BY_RUN)
     return with_value(leaf, value)
 
 

@@ -134,7 +134,8 @@ class Archipelago:
         if job.proposal:
             return
         if before < LAWS_TURN <= self.evaluations:
-            laws = self.structure.law_fits(self.fitter)[:ADOPTED_LAWS]
+            catalogue = self.structure.catalogue
+            laws = catalogue.fits(self.fitter)[:ADOPTED_LAWS] if catalogue else []
             self.adopt([anonymous(fit.tree) for fit in laws])
         if not outcome.island:
             self._find_worst_rows()

@@ -26,6 +26,11 @@ class Node(NamedTuple):
     parameter: Parameter | None = None  # a constant's identity, unless it is a pure number
 
     @property
+    def identity(self) -> Parameter:
+        """This is what is known of a constant. For a pure number, that is nothing."""
+        return self.parameter or FREE
+
+    @property
     def is_free(self) -> bool:
         """Tells whether it is a constant that a fit moves."""
         return self.parameter is not None and not self.parameter.held
@@ -56,7 +61,7 @@ class Node(NamedTuple):
 
     def with_identity(self, **changes: Any) -> Node:
         """Returns this constant as a parameter, with these fields changed."""
-        return self._replace(parameter=(self.parameter or FREE)._replace(**changes))
+        return self._replace(parameter=self.identity._replace(**changes))
 
     def in_groups(self, values: Iterable[float], partition: int, typical: int = 0) -> Node:
         """Gives this constant a value for each group. Its own is that of the `typical` one."""

@@ -9,12 +9,16 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from dimorph.constraints.shape import Checks
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.constants import round_constants
 from dimorph.inference.evidence import Fit, Fitter
+from dimorph.inference.fitting.least_squares import LeastSquares
+from dimorph.inference.fitting.population import units_of
 from dimorph.inference.likelihood.normal import ALMOST_EXACT
+from dimorph.inference.linear_algebra import finite, least_squares_above
 from dimorph.inference.local_search import neighbours
-from dimorph.inference.repair import repaired
+from dimorph.kernels.lsq.levenberg_marquardt import Rows
 
 MAX_RIVALS = 24
 RIVAL_MARGIN = 12.0  # nats
@@ -22,6 +26,10 @@ NODE_WORTHS = np.log([0.01, 0.5])  # the range of the share of the error that a 
 COMPLETION = 4  # nodes, for a term or two
 LEAST_GAIN = 0.01  # nats
 LONG = 30  # nodes beyond the limit, at which a local search costs more than it can gain
+REPAIR_STEPS = 6
+# A shape must survive a change of the constants by this share, which leaves room to prove it, and
+# to print them with these digits.
+ROOM = ((1e-4, 6), (3e-3, 4), (3e-2, 3))
 
 Member = TypeVar("Member", bound=Any)  # it has a tree, a size, a form, a misfit and a length
 
@@ -112,14 +120,36 @@ class Archive(Leaders[Fit]):
                 for tree in self.space.completions(fit.tree):
                     self.take(self.fitter.fit(tree, like=fit))
 
+    @np.errstate(all="ignore")
     def repaired(self, fit: Fit, fitter: Fitter | None = None) -> Fit:
-        """Returns a fit that breaks only a limit on shape with constants that obey, if some do."""
+        """Returns a fit that breaks only a limit on shape with constants that obey, if some do.
+
+        It takes Gauss-Newton steps under the sampled checks, until the shape can be proved. They
+        are on a typical group, and a step changes a constant alike in all groups.
+        """
         checks = self.space.checks
         if checks is None or not (self.refits and fit.parameters) or fit.size > self.space.max_size:
             return fit
         if self.space.breach(fit.tree, shapes=False) or self.admits(fit):
             return fit
-        return repaired(fit, fitter or self.fitter, checks, self.admits)
+
+        fitter = fitter or self.fitter
+        problem = fitter.problem(fit.tree)
+        for room, digits in ROOM:
+            for _ in range(REPAIR_STEPS):
+                fitter.solve(problem, 0)
+                margins, slopes = _margins(problem, checks)
+                needed = room * np.linalg.norm(slopes, axis=0) - margins
+                change = least_squares_above(problem.grams.sum(axis=0), slopes.T, needed)
+                if change is None:
+                    return fit
+                problem.constants[problem.slots] += units_of(problem.table) * change
+                if np.abs(change).max() < room / 3:
+                    break
+            problem.constants[:] = [float(f"{value:.{digits}g}") for value in problem.constants]
+            if self.admits(trial := fitter.fit(problem.tree(), 0)):
+                return trial
+        return fit
 
     def misfit_at(self, size: int) -> float:
         """Returns the least misfit of a formula of this size or less."""
@@ -147,3 +177,13 @@ class Archive(Leaders[Fit]):
                 break
             fit = best
         return fit
+
+
+def _margins(problem: LeastSquares, checks: Checks) -> tuple[np.ndarray, np.ndarray]:
+    """Returns by how much the formula passes each check, and its slopes in the constants."""
+    points = np.ascontiguousarray(checks.points.reshape(len(checks.points), -1))
+    rows = Rows(points, points[0], points[0], problem.rows.box)  # only their inputs matter
+    checked = LeastSquares(problem.tree(), problem.operators, rows)
+    margins = checks.margins(checked.values().reshape(2, -1))  # each check has two points
+    slopes = checks.margins(checked.slopes().reshape(-1, 2, len(margins))) - checks.c
+    return margins, finite(slopes)

@@ -114,6 +114,7 @@ class Dataset:
             raise InputError(f"the table has {X.shape[1]} columns; the limit is {MAX_VARIABLES}")
         self._X, self._stored_y, self._stored_weights, self._marks = X, y, weights, marks
         self.threads, self.box = threads, column_ranges(X, weights, threads)
+        self.stored_rows = range(len(X))  # the places of all rows in the user's arrays
         self.has_marks = marks is not None and marks.any()
         self._heaviest = 1.0 if weights is None else weights.max()
         if weights is not None:
@@ -302,8 +303,3 @@ class Dataset:
             kept = kept if weights.all() else self._stored_weights[rows] > 0
         inputs = {j: np.ascontiguousarray(self._X[rows, j][kept]) for j in columns}
         return Block(inputs, self._stored_y[rows][kept], weights[kept])
-
-    @property
-    def stored_rows(self) -> range:
-        """The places of all rows in the user's arrays."""
-        return range(len(self._X))

@@ -127,8 +127,8 @@ class Shortlist:
             return fitter.fit(before.tree, 0)
         steps = ITERATIONS if fitter.count <= MANY_ROWS else HASTY
         fit = fitter.fit(before.tree, THOROUGH if finalist is best or finalist.guess else steps)
-        if finalist is best and not finalist.guess:
-            named = self.space.as_law(fit, fitter)
+        if finalist is best and not finalist.guess and self.space.catalogue:
+            named = self.space.catalogue.named(fit, fitter)
             fit = named if admits(named) else fit
         if before.length < best.before.length + RIVAL_MARGIN:
             fit = fitter.finished(fit)

@@ -11,7 +11,6 @@ import numpy as np
 from dimorph.errors import InputError
 from dimorph.hyperparameters import TUNED
 from dimorph.inference import extrapolation
-from dimorph.inference.approximation import approximations
 from dimorph.inference.archive import Archive
 from dimorph.inference.checks import autoregressive_pairs, checks_of, memorizes
 from dimorph.inference.constants import unrounded
@@ -29,7 +28,7 @@ from dimorph.inference.finalists import (
 from dimorph.inference.likelihood.normal import ALMOST_EXACT
 from dimorph.inference.scores import NO_WORST_ROWS
 from dimorph.inference.uncertainty import uncertainty
-from dimorph.inference.verdict import Contest
+from dimorph.inference.verdict import Contest, approximations
 from dimorph.model.model import Check, Verdict
 
 LOCAL_SEARCHES = 3
@@ -91,8 +90,9 @@ def _search_near_the_best(archive: Archive, deadline: float) -> None:
     for _ in range(LOCAL_SEARCHES):  # each may change which formula is next in line
         if fit := next((fit for fit in archive.members if fit.form not in done), None):
             done |= {fit.form, archive.local_search(fit, deadline).form}
-    for law in archive.space.law_fits(archive.fitter):
-        archive.offer(law)
+    if catalogue := archive.space.catalogue:
+        for law in catalogue.fits(archive.fitter):
+            archive.offer(law)
 
 
 def _final_fitter(archive: Archive) -> Fitter:

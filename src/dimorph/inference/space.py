@@ -30,6 +30,7 @@ class Space:
     is_curve_fit = False  # whether the user gave the whole form
     tolerance: float | None = None  # on the relative error of every row, if the user gives one
     offsets: np.ndarray  # what the dataset adds to each of the user's columns, and to the target
+    catalogue: Any = None  # of the named laws, where the table may follow one
     precision: float | None = None  # the sum of 1/σ², where the user states the noise
 
     def __init__(
@@ -75,14 +76,6 @@ class Space:
     def rewritings(self, tree: Node) -> Iterator[Node]:
         """Yields the same function in other forms, where the usual rewrites cannot reach."""
         yield from ()
-
-    def law_fits(self, fitter: Any) -> list[Any]:
-        """Returns the fits of the named laws that suit the table."""
-        return []
-
-    def as_law(self, fit: Any, fitter: Any) -> Any:
-        """Returns the fit of a named law that is the same function, or else this fit."""
-        return fit
 
     def is_too_large(self, tree: Node, nodes: int) -> bool:
         """Returns whether so many nodes are over the limit. A polynomial may have more."""

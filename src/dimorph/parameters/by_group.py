@@ -18,7 +18,6 @@ from dimorph.formula.tree import (
     terms,
     with_leaves,
 )
-from dimorph.inference.fitting.layout import identity
 
 
 def differing(tree: Node) -> list[Node]:
@@ -28,12 +27,12 @@ def differing(tree: Node) -> list[Node]:
 
 def is_as_prescribed(tree: Node) -> bool:
     """Returns whether each constant is shared or differs as the user asked."""
-    return all(i.prescribed in (None, i.partition) for i in map(identity, leaves(tree)))
+    return all(leaf.identity.prescribed in (None, leaf.identity.partition) for leaf in leaves(tree))
 
 
 def in_group(tree: Node, codes: Mapping[int, int] = {}) -> Node:
     """Returns the plain tree of the group with these codes, or of the typical one."""
-    return with_leaves(tree, lambda leaf: leaf.shared(codes.get(identity(leaf).partition)))
+    return with_leaves(tree, lambda leaf: leaf.shared(codes.get(leaf.identity.partition)))
 
 
 @np.errstate(all="ignore")
@@ -42,20 +41,20 @@ def absorbed(tree: Node | None) -> Node | None:
     if tree is None or not differing(tree):
         return tree
     tree = rewritten(tree, _absorbed)
-    is_finite = all(np.isfinite(identity(leaf).values).all() for leaf in differing(tree))
+    is_finite = all(np.isfinite(leaf.identity.values).all() for leaf in differing(tree))
     return tree if is_finite else None
 
 
 def _can_merge(nodes: Sequence[Node]) -> bool:
     """Returns whether they are constants, of which some differ, all by the same partition."""
-    partitions = {identity(node).partition for node in nodes if node.differs}
+    partitions = {node.identity.partition for node in nodes if node.differs}
     return len(partitions) == 1 and all(node.op == CONSTANT for node in nodes)
 
 
 def _merged(op: str, args: Sequence[Node]) -> Node:
     """Returns the one constant that the operator makes of these, group by group."""
-    partition = next(identity(arg).partition for arg in args if arg.differs)
-    values = operate(op, [np.array(identity(arg).values or arg.value) for arg in args])
+    partition = next(arg.identity.partition for arg in args if arg.differs)
+    values = operate(op, [np.array(arg.identity.values or arg.value) for arg in args])
     typical = operate(op, [np.float64(arg.value) for arg in args])
     return free(typical, partition=partition, values=tuple(values.tolist()))
 
@@ -67,7 +66,7 @@ def _absorbed(node: Node) -> Node:
         return _merged(node.op, args)
     if node.op == "pow" and args[1].op == CONSTANT and args[0].op == "*":
         (factor, rest), exponent = args[0].args, args[1]  # (a*x)**2.5 reads better as b*x**2.5
-        if differing(node) == [factor] and min(identity(factor).values) > 0:
+        if differing(node) == [factor] and min(factor.identity.values) > 0:
             return call("*", _merged("pow", [factor, exponent]), call("pow", rest, exponent))
     if node.op in ("+", "-"):
         links, result = [(term, "+" if sign > 0 else "-") for term, sign in terms(node)], ZERO

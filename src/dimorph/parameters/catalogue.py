@@ -23,7 +23,7 @@ from dimorph.formula.tree import (
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.fitting.errors import inverse
 from dimorph.kernels.lsq.levenberg_marquardt import THOROUGH
-from dimorph.parameters.by_group import differing, identity
+from dimorph.parameters.by_group import differing
 from dimorph.parameters.multistart import Multistart, weightings
 
 COMMON_COST, RARE_COST = 4.5, 8.0  # nats: the prior of a law, beside 3.4 for a straight line
@@ -69,7 +69,7 @@ def law_of(tree: Node) -> Law | None:
     """Returns the law that a tree with named constants spells out, if its signs suit that."""
     law, pattern = _by_outline().get(_outline(tree), (None, tree))
     pairs = zip(leaves(pattern), leaves(tree), strict=True)
-    return law if all(leaf.value >= identity(limits).low for limits, leaf in pairs) else None
+    return law if all(leaf.value >= limits.identity.low for limits, leaf in pairs) else None
 
 
 def anonymous(tree: Node) -> Node:

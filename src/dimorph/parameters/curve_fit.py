@@ -17,7 +17,6 @@ from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.fitting.layout import Arrangement, rows_at
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.kernels.lsq.levenberg_marquardt import THOROUGH
-from dimorph.parameters.by_group import identity
 from dimorph.parameters.fitter import GroupFitter
 from dimorph.parameters.multistart import GAIN, Multistart, Optimum, runaway_cost, weightings
 
@@ -48,7 +47,10 @@ def optima(tree: Node, fitter: Fitter, effort: float) -> list[Fit]:
         problem.weigh(factors)
         search = Multistart(problem, rng, clock, effort / (1 + k))
         with clock.interruptible():
-            _search(search)
+            if separate := separate_terms(search):
+                build_up(search, separate)
+                search.effort *= min(1, (FEW_PARAMETERS / search.count) ** 2)
+            search.run()
         for values in search.results()[:FOLLOWED]:
             problem.constants[:] = values
             trees.append(problem.tree())
@@ -70,16 +72,6 @@ def optima(tree: Node, fitter: Fitter, effort: float) -> list[Fit]:
     return sorted(fits, key=lambda fit: (best[fit.form].length, misfit(fit)))
 
 
-def _search(search: Multistart) -> None:
-    """Builds a long sum up term by term, and then tries random starts."""
-    if separate := separate_terms(search):
-        search.fresh_round(0)
-        if search.optima:
-            build_up(search, separate)
-        search.effort *= min(1, (FEW_PARAMETERS / search.count) ** 2)
-    search.run()
-
-
 def _group_by_group(pooled: Node, fitter: GroupFitter, rng: np.random.Generator) -> Node:
     """Fits each group alone. In a joint fit a runaway stalls all, and some need new starts."""
     whole = fitter.problem(pooled, fitter.partitions_for(pooled)[-1])
@@ -98,7 +90,7 @@ def _group_by_group(pooled: Node, fitter: GroupFitter, rng: np.random.Generator)
             search.run()
             if search.error < descended / ANOTHER_BASIN:
                 table[k], gained = search.results()[0], True
-    may_differ = np.array([identity(leaf).prescribed != SHARED for leaf in whole.leaves])
+    may_differ = np.array([leaf.identity.prescribed != SHARED for leaf in whole.leaves])
     whole = fitter.problem(whole.regrouped(may_differ), *whole.partitions)
     whole.constants[whole.slots] = table
     return whole.tree()
@@ -124,7 +116,10 @@ def separate_terms(search: Multistart) -> list[SeparateTerm]:
 
 
 def build_up(search: Multistart, separate: list[SeparateTerm]) -> None:
-    """Adds optima to the search. The parameters that the terms share start from its best one."""
+    """Adds optima to the search. What the terms share starts from the best of a few random fits."""
+    search.fresh_round(0)
+    if not search.optima:
+        return
     values, absent = search.optima[0].values.copy(), sum(term.mask for term in separate)
     values[[term.amplitude for term in separate]] = 0.0
     best = _best_descent(search, [values], 1, ~absent)

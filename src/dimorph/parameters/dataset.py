@@ -6,7 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from dimorph.inference.dataset import JUDGED_ROWS, Dataset
+from dimorph.formula.tree import Node
+from dimorph.inference.dataset import JUDGED_ROWS, Dataset, values_of
 from dimorph.inference.fitting.layout import ranks_within
 
 SEARCHED_GROUPS = 32  # the form is searched for on so many, and then fitted to all
@@ -68,3 +69,7 @@ class GroupedDataset(Dataset):
         view = copy.copy(self)
         view._keep(rows)
         return view
+
+    def values(self, tree: Node) -> np.ndarray:
+        """Returns a formula's values on all rows, under each row's own constants."""
+        return values_of(tree, self.columns(slice(None)))

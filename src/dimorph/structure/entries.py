@@ -15,7 +15,7 @@ from dimorph.inference.finalists import Finalist
 from dimorph.inference.uncertainty import HUGE, Uncertainty
 from dimorph.model.derived import unused_names
 from dimorph.model.model import Entry, Filling, Rival
-from dimorph.parameters.by_group import differing, identity
+from dimorph.parameters.by_group import differing
 from dimorph.structure.scalar import Structure
 from dimorph.structure.templated import Templated
 
@@ -30,7 +30,7 @@ class PrintedTree:
         shown = leaves(self.typical.tree)
         shared = [k for k, leaf in enumerate(shown) if not leaf.differs]
         self.leaves = [shown[k] for k in shared]
-        self.leaves += [leaf for leaf in self.differing for _ in identity(leaf).values]
+        self.leaves += [leaf for leaf in self.differing for _ in leaf.identity.values]
         made = unused_names(structure.taken_names)
         self.names = {_untied(leaf): leaf.name or next(made) for leaf in differing(tree)}
         self.formula = self.with_groups(self.typical)
@@ -47,8 +47,8 @@ class PrintedTree:
         """
         found, by_group = differing(typical.tree), {}
         for leaf in found:
-            groups = self.structure.partitions[identity(leaf).partition]
-            by_group[self.names[_untied(leaf)]] = groups, identity(leaf).values
+            groups = self.structure.partitions[leaf.identity.partition]
+            by_group[self.names[_untied(leaf)]] = groups, leaf.identity.values
         columns = {leaf: variable(k) for k, leaf in enumerate(found, len(typical.variables))}
         form = with_leaves(typical.tree, lambda leaf: columns.get(leaf, leaf))
         return Formula(form, (*typical.variables, *by_group)).with_groups(by_group)
@@ -171,7 +171,7 @@ def _untied(leaf: Node) -> Node:
 
 
 def _is_at_bound(leaf: Node) -> bool:
-    limits = identity(leaf)
+    limits = leaf.identity
     return leaf.is_free and bool({limits.low, limits.high} & {*(limits.values or [leaf.value])})
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from dimorph.errors import InputError
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.grouped import MAX_GROUPS, Groups
-from dimorph.inference.dataset import JUDGED_ROWS, values_of
+from dimorph.inference.dataset import JUDGED_ROWS
 from dimorph.inference.likelihood.normal import Likelihood
 from dimorph.parameters.dataset import GroupedDataset
 from dimorph.structure.part import Context
@@ -57,7 +57,7 @@ def draw_view(data: GroupedDataset, rng: np.random.Generator) -> int:
 def as_typical(given: GroupedDataset, context: Context, likelihood: Likelihood) -> GroupedDataset:
     """Returns the readings as a typical group would have given them, if the parent were true."""
     data = given.view(np.arange(given.judged))
-    expected = likelihood.expected(values_of(context.parent, data.columns(slice(None))))
+    expected = likelihood.expected(data.values(context.parent))
     typical = likelihood.expected(evaluate(context.parent, data.inputs(slice(None))))
     ratios = typical / expected
     by_ratio = (context.view == BY_RATIO) & (np.abs(np.log(ratios)) < math.log(MOST_RATIO))

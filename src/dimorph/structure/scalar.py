@@ -29,18 +29,13 @@ from dimorph.formula.tree import (
     variable,
 )
 from dimorph.inference.dataset import JUDGED_ROWS, Dataset
-from dimorph.inference.evidence import Fit, Fitter
+from dimorph.inference.evidence import Fitter
 from dimorph.inference.fitting.least_squares import compile_kernels
-from dimorph.inference.likelihood.choice import (
-    is_of_the_target,
-    is_squared,
-    least_squares_only,
-    likelihood_for,
-)
+from dimorph.inference.likelihood.choice import is_squared, likelihood_for
 from dimorph.inference.likelihood.normal import Likelihood
 from dimorph.inference.space import Space
 from dimorph.model.basis_rows import Stacked, stack
-from dimorph.options import Options
+from dimorph.options import LOG_ODDS, Options
 from dimorph.parameters.by_group import absorbed, differing, in_group, is_as_prescribed
 from dimorph.parameters.catalogue import COMMON_COST, RARE_COST, SAMPLED_ROWS, Catalogue, law_of
 from dimorph.parameters.dataset import GroupedDataset
@@ -90,7 +85,9 @@ class Structure(Space):
         if not self.settings.links:  # the paper knows only least squares
             if problem.basis or options.template:
                 raise InputError("without links, as in the presets, there is no template or basis")
-            self.loss = least_squares_only(self.loss)
+            if not is_squared(self.loss):
+                raise InputError("without links, as in the presets, there is only mse")
+            self.loss = "mse"
         if problem.basis and constraints.shapes:
             raise InputError("a basis fit takes limits on structure, but none on shape")
 
@@ -105,7 +102,7 @@ class Structure(Space):
             self.longest_sum = LONGEST_SUM
         if "sigma" in problem.source and problem.weights is not None:
             self.precision = float(problem.weights.sum())
-        self.is_scalar = not problem.basis and is_of_the_target(self.loss)
+        self.is_scalar = not problem.basis and self.loss != LOG_ODDS
         self.unseen_rows = 0 if problem.basis else data.unseen  # it saw other rows of each point
         self._shift_limits()
 
@@ -206,12 +203,6 @@ class Structure(Space):
         sample = Fitter(self, self.likelihood, min(self.data.seen, SAMPLED_ROWS))
         columns = self.training.variables + self.training.groups
         return Catalogue(sample, int(self.varying[0]), columns)
-
-    def law_fits(self, fitter: Fitter) -> list[Fit]:
-        return self.catalogue.fits(fitter) if self.catalogue else []
-
-    def as_law(self, fit: Fit, fitter: Fitter) -> Fit:
-        return self.catalogue.named(fit, fitter) if self.catalogue else fit
 
     def law_of(self, tree: Node) -> Law | None:
         return law_of(tree) if self.catalogue and any(leaf.name for leaf in leaves(tree)) else None

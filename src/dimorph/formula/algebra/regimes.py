@@ -77,16 +77,15 @@ def has_narrow_side(tree: Node, x: np.ndarray, operators: Collection[str], least
     Such a side could serve a bad reading. `abs` can hold no constant for a row, so it only needs
     one that is negative. A held number is a limit that no search chose, so it needs no row at all.
     """
-
-    def is_narrow(node: Node) -> bool:
-        if node.args[-1].parameter == HELD:
-            return False
+    for node in walk(tree):
+        if node.op not in operators or node.args[-1].parameter == HELD:
+            continue
         if node.op == "abs":
-            return not (evaluate(node.args[0], x) < 0).any()
-        sides = _sides(node, x)
-        return sides is not None and np.bincount(sides[0], minlength=2).min() < least
-
-    return any(is_narrow(node) for node in walk(tree) if node.op in operators)
+            if not (evaluate(node.args[0], x) < 0).any():
+                return True
+        elif (sides := _sides(node, x)) and np.bincount(sides[0], minlength=2).min() < least:
+            return True
+    return False
 
 
 def hides_a_step(tree: Node, x: np.ndarray) -> bool:

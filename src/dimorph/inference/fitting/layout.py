@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dimorph.formula.parameter import FREE, SHARED, Parameter
+from dimorph.formula.parameter import SHARED
 from dimorph.formula.tree import Node, exact, with_value
 from dimorph.inference.dataset import padded
 from dimorph.kernels import symbols as s
@@ -73,11 +73,6 @@ class Arrangement(NamedTuple):
         return cls(inputs, target, starts, places, anchored, codes, present)
 
 
-def identity(leaf: Node) -> Parameter:
-    """Returns what is known of a constant. For a pure number, that is nothing."""
-    return leaf.parameter or FREE
-
-
 def mask_of(flags: np.ndarray) -> int:
     """Returns the integer whose bit k is flag k."""
     return sum(1 << k for k in np.flatnonzero(flags).tolist())
@@ -112,7 +107,7 @@ class Layout:
         if len(arrangements) <= 1:  # the rows are then a typical group's
             self.leaves = [leaf.shared() for leaf in self.leaves]
 
-        identities = list(map(identity, self.leaves))
+        identities = [leaf.identity for leaf in self.leaves]
         self.constants = np.array([leaf.value for leaf in self.leaves])
         self.bounds = np.array([(i.low, i.high) for i in identities]).reshape(-1, 2)
         self.slots = np.arange(len(identities))[None]
@@ -151,7 +146,7 @@ class Layout:
         self.slots = self.slots.repeat(len(cells), axis=0)
         for k, leaf in enumerate(self.leaves):
             if leaf.differs:
-                parameter = identity(leaf)
+                parameter = leaf.identity
                 slots = self.group_slots[k] = len(self.constants) + np.arange(len(parameter.values))
                 self.slots[:, k] = slots[cells[:, self.partitions.index(parameter.partition)]]
                 self.constants = np.append(self.constants, parameter.values)
@@ -169,7 +164,7 @@ class Layout:
     @property
     def is_off_optimum(self) -> bool:
         """Whether the groups' values were shrunk, or are crossed so that no fit moves them."""
-        return self.is_crossed or any(identity(leaf).width for leaf in self.leaves)
+        return self.is_crossed or any(leaf.identity.width for leaf in self.leaves)
 
     @property
     def parameters(self) -> int:
@@ -197,7 +192,7 @@ class Layout:
         if self.differing:
             typical = self.slots[_typical_group(self.table[:, self.differs])]
             for k, slots in self.group_slots.items():
-                partition, code = identity(leaves[k]).partition, typical[k] - slots[0]
+                partition, code = leaves[k].identity.partition, typical[k] - slots[0]
                 leaves[k] = leaves[k].in_groups(self.constants[slots], partition, code)
         return leaves
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import ONE
-from dimorph.inference.fitting.layout import Layout, identity
+from dimorph.inference.fitting.layout import Layout
 from dimorph.inference.fitting.population import marginalized, on_common_scale, units_of
 from dimorph.inference.fitting.thresholds import Profile, thresholds, within_steps
 from dimorph.inference.linear_algebra import TINY, finite
@@ -186,7 +186,7 @@ class LeastSquares(Layout):
         for k, leaf in enumerate(self.leaves):
             if k in self.stepped and not slopes[k].any():
                 roots[0, count + k, k] = math.sqrt(self._from_shifts(k, unit))
-            if width := identity(leaf).width:  # the population tells of each value too
+            if width := leaf.identity.width:  # the population tells of each value too
                 stretch = on_common_scale(self.table, self.differs)[1][:, k]
                 roots[:, count + k, k] = 1 / (width * stretch)
         return roots

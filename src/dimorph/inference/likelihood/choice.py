@@ -51,18 +51,6 @@ def is_squared(loss: LossOption) -> bool:
     return loss in ("auto", "mse")
 
 
-def is_of_the_target(loss: LossOption) -> bool:
-    """Returns whether a formula gives the target itself, so that a link can be inverted."""
-    return loss != LOG_ODDS
-
-
-def least_squares_only(loss: LossOption) -> str:
-    """Returns the loss of the paper's presets, and refuses any other."""
-    if not is_squared(loss):
-        raise InputError("without links, as in the presets, there is only mse")
-    return "mse"
-
-
 def counted_from(loss: LossOption, offset: float) -> LossOption:
     """Returns the loss of a target to which the offset has been added, as 273.15 to °C."""
     if offset and loss in ("relative", "log", "poisson", "binomial", "gamma"):

@@ -17,8 +17,6 @@ from dimorph.model.noise import TWEEDIE_POWER, VARIANCES, Kind, Noise
 
 EDGE = 1e-3  # of the mean target: so close to what a mean cannot be, its variance falls no further
 DISPERSION_COST = 2.0  # nats, for a dispersion that might have been none
-LARGEST_COUNT = 1e7
-MANY_ZEROS = 0.05  # of the readings
 LEAST_DISPERSION = 1e-12
 OVERDISPERSIONS = (1e-4, 100.0)  # the range of those of counts
 OVERDISPERSION_STEPS = 3
@@ -54,11 +52,6 @@ class Family(Reweighted, ABC):
     def allows(cls, y: np.ndarray) -> bool:
         """Returns whether such readings can come from this family."""
         return 0 <= y.min() < cls.most and 0 < y.max() <= cls.most
-
-    @classmethod
-    def suits(cls, y: np.ndarray, weights: np.ndarray) -> bool:
-        """Returns whether it is worth trying on readings that it allows, if no loss is named."""
-        return True
 
     @staticmethod
     @abstractmethod
@@ -117,10 +110,6 @@ class Counts(Poisson):
 
     kind = "negative binomial"
 
-    @classmethod
-    def suits(cls, y: np.ndarray, weights: np.ndarray) -> bool:
-        return 1 < y.max() < LARGEST_COUNT and not (y % 1).any()
-
     def _prepare(self) -> None:
         super()._prepare()
         self._values, places = np.unique_inverse(self.y)
@@ -171,10 +160,6 @@ class Tweedie(Family):
 
     kind = "tweedie"
 
-    @classmethod
-    def suits(cls, y: np.ndarray, weights: np.ndarray) -> bool:
-        return np.average(y == 0, weights=weights) > MANY_ZEROS and (y % 1).any()
-
     @staticmethod
     def deviances(y: np.ndarray, mean: np.ndarray) -> np.ndarray:
         return 4 * (np.sqrt(y) - np.sqrt(mean)) ** 2 / np.sqrt(mean)  # for the power 1.5
@@ -196,11 +181,6 @@ class Binomial(Family):
 
     kind, needs, most = "binomial", "lies between 0 and 1", 1.0
     price = -4.0  # readings that fill this range and keep to it are most likely shares
-
-    @classmethod
-    def suits(cls, y: np.ndarray, weights: np.ndarray) -> bool:
-        """Readings that stay below a half may as well be small amounts."""
-        return y.max() > 0.5
 
     def _prepare(self) -> None:
         super()._prepare()

@@ -43,6 +43,8 @@ LOGARITHMIC = 0.2  # beyond this, a relative noise is better told as a factor
 Growth = Literal["any", "none", "relative"]
 
 NEARLY_NORMAL = 1e-3  # of the variance: with less noise, every family is as good as a normal one
+LARGEST_COUNT = 1e7
+MANY_ZEROS = 0.05  # of the readings
 STUDENT_STEPS = 6
 STUDENT_COST, CORRELATION_COST = 2.0, 3.0  # nats
 MOST_CORRELATION = 0.99
@@ -259,9 +261,14 @@ class AnyNoise(InferredNoise):
         elif space.is_scalar and not self.weights_are_precisions:
             y = np.r_[data.y[:JUDGED_ROWS], data.y.min(), data.y.max()]
             weights = np.r_[data.weights[:JUDGED_ROWS], 0, 0]
-            for family in (Binomial, Counts, Tweedie, Gamma):
-                if family.allows(y) and family.suits(y, weights):
-                    self._families.append(family(space))
+            is_whole = not (y % 1).any()
+            suits: dict[type[Family], bool] = {
+                Binomial: y.max() > 0.5,  # readings below a half may as well be small amounts
+                Counts: is_whole and 1 < y.max() < LARGEST_COUNT,
+                Tweedie: not is_whole and np.average(y == 0, weights=weights) > MANY_ZEROS,
+                Gamma: True,
+            }
+            self._families = [kind(space) for kind in suits if suits[kind] and kind.allows(y)]
 
     def _prepare(self) -> None:
         super()._prepare()

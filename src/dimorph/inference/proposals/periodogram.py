@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dimorph.inference.aliases import grid_of
-
 JITTER = 0.15  # of a step, as of months that are counted in days
+FINEST = 1e-7  # step of a grid, as a share of its span
 FEW = 2.0  # periods, which a trend can imitate and evolution finds by itself
 SLOW = 0.7  # the fewest, where a slow wave is wanted
 PROMINENCE = 1.5  # of a line, over what a trend leaks
@@ -43,13 +42,22 @@ def axis(u: np.ndarray, length: int, padding: int = 4) -> Axis | None:
     if not 1 / LARGEST_SPAN < span < LARGEST_SPAN:
         return None
     step = padding * span / length
-    grid = grid_of(distinct, JITTER)
-    if grid and grid.step > step / 2:
-        step = grid.step
+    if (grid_step := _grid_step(distinct)) > step / 2:
+        step = grid_step
         points = np.ptp(distinct) / step
         length = min(length, 2 ** int(2 * padding * points).bit_length())
     places = np.minimum((u - distinct[0]) / step + 0.5, FARTHEST_BIN)
     return Axis(places.astype(np.int64) % length, length, step, length * step / span)
+
+
+def _grid_step(distinct: np.ndarray) -> float:
+    """Returns the step of the even grid on which sorted values lie, or 0. They may skip points."""
+    gaps = np.diff(distinct)
+    if len(gaps) < 2 or not gaps.min() > FINEST * gaps.sum():
+        return 0.0
+    steps = np.round(gaps / gaps.min())
+    step = float(gaps.sum() / steps.sum())
+    return step if np.abs(gaps / step - steps).max() < JITTER else 0.0
 
 
 def strongest(axes: list[Axis], residuals: np.ndarray, carrier: np.ndarray, slow: bool) -> Peak:

@@ -8,7 +8,7 @@ from dimorph.formula.parameter import SHARED
 from dimorph.formula.tree import Node, leaves
 from dimorph.inference.evidence import Fitter
 from dimorph.inference.extrapolation import beyond
-from dimorph.inference.fitting.layout import Arrangement, identity
+from dimorph.inference.fitting.layout import Arrangement
 from dimorph.inference.linear_algebra import TINY
 from dimorph.model.noise import Noise
 
@@ -60,7 +60,7 @@ class RivalSample:
 
     def lacks_combinations(self, tree: Node) -> bool:
         """Returns whether a formula has no value at some combination of known labels."""
-        return any(identity(leaf).partition == self._lacking for leaf in leaves(tree))
+        return any(leaf.identity.partition == self._lacking for leaf in leaves(tree))
 
     def start(self, column: int) -> float | None:
         """Returns what to add before taking a logarithm, or None if there is none to take.
