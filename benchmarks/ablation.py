@@ -16,8 +16,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from arrays import find_formulas
 
-from dimorph.api import find_formulas
 from dimorph.formula.operator_sets import DEFAULT_OPERATORS
 from dimorph.settings import Settings
 

@@ -15,9 +15,9 @@ import time
 from functools import partial
 
 import numpy as np
+from arrays import find_formulas
 from engine import noisy_table
 
-from dimorph.api import find_formulas
 from dimorph.evolution.archipelago import Archipelago
 from dimorph.evolution.executors import BEFORE_PROCESSES, BEFORE_THREADS
 from dimorph.evolution.warm_up import load_kernels

@@ -15,8 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import sympy
-
-from dimorph.api import find_formulas
+from arrays import find_formulas
 
 GROUPS, ROWS, NOISE, SPREAD = 6, 15, 0.02, 0.3
 

@@ -11,9 +11,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from arrays import find_formulas
 
 from dimorph import SymbolicRegressor
-from dimorph.api import find_formulas
 
 
 def outliers(args: argparse.Namespace) -> None:

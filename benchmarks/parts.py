@@ -26,8 +26,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from arrays import find_formulas
 
-from dimorph.api import find_formulas
 from dimorph.evolution.island import _common_rules
 from dimorph.evolution.migration import Migration
 from dimorph.hyperparameters import TUNED

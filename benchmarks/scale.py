@@ -22,10 +22,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from arrays import find_formulas
 from engine import noisy_table, peak_megabytes
 
 from dimorph import SymbolicRegressor, load
-from dimorph.api import find_formulas
 from dimorph.evolution.progress import Progress
 from dimorph.model.model import Model
 

@@ -15,6 +15,7 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
+from arrays import find_formulas
 
 from dimorph import SymbolicRegressor, api
 
@@ -34,7 +35,7 @@ def process_seconds(arguments: list[str], **environment: str) -> float:
 def main() -> None:
     X = np.random.default_rng(0).uniform(1, 2, (1000, 2))
     y = X[:, 0] / X[:, 1]
-    result = api.find_formulas(X, y, None)  # also compiles, if need be
+    result = find_formulas(X, y, None)  # also compiles, if need be
     with mock.patch.object(api, "fit", lambda *_, **__: result):
         start = time.perf_counter()
         for _ in range(200):

@@ -16,8 +16,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from arrays import find_formulas
 
-from dimorph.api import find_formulas
 from dimorph.evolution.island import _common_rules
 from dimorph.hyperparameters import TUNED
 

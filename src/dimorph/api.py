@@ -1,8 +1,7 @@
 """From arrays to a model: the one way in which the estimators and the commands call the search."""
 
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import Any
 
@@ -130,21 +129,3 @@ def fit_target(
     with connected(scheduler) as cluster:
         engine = Engine(structure, options, guesses, previous, spent, cluster)
         return engine.run(threads, on_progress, partial(build, constraints, 1))
-
-
-def find_formulas(
-    X: np.ndarray,
-    y: np.ndarray,
-    weights: np.ndarray | None = None,
-    *,
-    labels: Mapping[str, Any] | None = None,
-    n_jobs: int | None = None,
-    scheduler: Any = None,
-    previous: Model | None = None,
-    on_progress: Callable[[Progress], None] | None = None,
-    **options: Any,
-) -> Model:
-    """Calls `fit_target` on finite float64 arrays, whose columns are x0, x1 and so on."""
-    how = {"scheduler": scheduler, "previous": previous, "on_progress": on_progress}
-    problem = replace(Problem.of(X, y, weights), labels=labels or {})
-    return fit_target(problem, Options(**options), jobs=n_jobs, **how)

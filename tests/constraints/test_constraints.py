@@ -5,9 +5,9 @@ import random
 
 import numpy as np
 import pytest
+from arrays import find_formulas
 
 from dimorph import Formula, InputError, SymbolicRegressor
-from dimorph.api import find_formulas
 from dimorph.constraints.parse import read_constraints
 from dimorph.formula.operators import OPERATORS
 from dimorph.formula.tree import call, constant, variable, walk

@@ -5,9 +5,9 @@ from concurrent.futures import BrokenExecutor
 
 import numpy as np
 import pytest
+from arrays import find_formulas
 
 from dimorph import Settings
-from dimorph.api import find_formulas
 from dimorph.evolution import archipelago, executors
 from dimorph.evolution.warm_up import load_kernels
 from dimorph.parallel import processes

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from arrays import find_formulas
 
 from dimorph import Formula
-from dimorph.api import find_formulas
 from dimorph.evolution.archipelago import Archipelago
 from dimorph.evolution.compounds import COMPOUNDS, written_out
 from dimorph.evolution.screening import Screen

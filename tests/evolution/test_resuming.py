@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from arrays import find_formulas
 
-from dimorph.api import find_formulas
 from dimorph.errors import InputError
 from dimorph.model.model_file import dumps, loads
 from dimorph.settings import Settings

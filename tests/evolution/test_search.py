@@ -6,9 +6,9 @@ import sys
 
 import numpy as np
 import pytest
+from arrays import find_formulas
 
 from dimorph import Formula
-from dimorph.api import find_formulas
 from dimorph.errors import InputError
 from dimorph.evolution import engine as run
 from dimorph.formula.algebra.simplify import ALWAYS_ALLOWED

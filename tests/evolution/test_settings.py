@@ -2,8 +2,8 @@
 
 import numpy as np
 import pytest
+from arrays import find_formulas
 
-from dimorph.api import find_formulas
 from dimorph.errors import InputError
 from dimorph.formula.operator_sets import resolve_operators
 from dimorph.settings import Settings

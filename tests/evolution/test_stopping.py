@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
+from arrays import find_formulas
 from scipy.special import j0
 
 from dimorph import SymbolicRegressor
-from dimorph.api import find_formulas
 from dimorph.errors import InputError
 from dimorph.inference.likelihood.bounded import half_units
 

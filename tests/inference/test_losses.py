@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 import pytest
+from arrays import find_formulas
 from scipy import stats
 from scipy.optimize import minimize
 
 from dimorph import Formula
-from dimorph.api import find_formulas
 from dimorph.errors import InputError
 from dimorph.formula.evaluate import evaluate
 from dimorph.inference.likelihood.losses import quantile

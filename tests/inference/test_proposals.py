@@ -4,10 +4,10 @@ from itertools import permutations
 
 import numpy as np
 import pytest
+from arrays import find_formulas
 from sklearn.linear_model import LinearRegression
 
 from dimorph import Formula, SymbolicRegressor
-from dimorph.api import find_formulas
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operator_sets import DEFAULT_OPERATORS
 from dimorph.formula.tree import call, constant, size, variable, walk

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+from arrays import find_formulas
 from scipy.optimize import curve_fit
 
 from dimorph import Formula, SymbolicRegressor
-from dimorph.api import find_formulas
 from dimorph.inference.checks import memorizes
 from dimorph.io.identifiers import is_identifier
 from dimorph.io.selection import Choice, for_fitting

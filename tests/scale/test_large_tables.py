@@ -2,9 +2,9 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from arrays import find_formulas
 
 from dimorph import Formula, SymbolicRegressor
-from dimorph.api import find_formulas
 from dimorph.formula.evaluate import evaluate
 from dimorph.inference.dataset import Dataset
 from dimorph.inference.scores import WORST_ROWS, find_worst_rows, losses_of
