@@ -96,7 +96,7 @@ def _damage(document, rng):
 def test_fuzzed_files_give_a_working_model_or_a_clear_error():
     from dimorph.options import Options
     from dimorph.report.assessment import Assessment
-    from dimorph.report.table_findings import verdict
+    from dimorph.report.sentences import verdict
 
     rng, text = random.Random(0), FIRST.read_bytes()
     count, accepted = 100_000 if os.environ.get("DIMORPH_THOROUGH") else 2000, 0

@@ -34,7 +34,7 @@ def closure(
     results: common.ResultFlags,
     test: Annotated[
         list[Path] | None,
-        common.results_option("--test", "Score on this flow too; repeatable.", "FILE"),
+        common.results_option("FILE", "Score on this flow too; repeatable."),
     ] = None,
     reading: common.ReadFlags,
 ) -> None:

@@ -5,13 +5,11 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from dimorph.cli.common import named_option, option
+from dimorph.cli.common import option
 from dimorph.errors import InputError
 
-_BASIS, _LOOP = "The closure", "With OpenFOAM in the loop"
-_names = partial(option, "LIST", panel=_BASIS)
-_switch = partial(named_option, panel=_BASIS)
-_loop = partial(option, panel=_LOOP)
+_basis = partial(option, panel="The closure")
+_loop = partial(option, panel="With OpenFOAM in the loop")
 
 
 @dataclass
@@ -20,25 +18,29 @@ class BasisFlags:
 
     features: Annotated[
         list[str] | None,
-        _names(
+        _basis(
+            "LIST",
             "Columns to use beside the invariants. With --openfoam: some of viscous, near_wall, "
-            "low_re, vortex, shield, outer and limited, or none."
+            "low_re, vortex, shield, outer and limited, or none.",
         ),
     ] = None
     tensors: Annotated[
-        str | None, _names("Such as T1-T4. Default: all not redundant; T1 and T2 in the loop.")
+        str | None,
+        _basis("LIST", "Such as T1-T4. Default: all not redundant; T1 and T2 in the loop."),
     ] = None
     invariants: Annotated[
-        str | None, _names("Such as I1,I2. Default: all not redundant; I1, I2 in the loop.")
+        str | None, _basis("LIST", "Such as I1,I2. Default: all not redundant; I1, I2 in the loop.")
     ] = None
     a_priori: Annotated[
         bool,
-        _switch(
-            "--a-priori", "Follow b in every row alike, down to a wall. It is not for a solver."
+        _basis(
+            None,
+            "Follow b in every row alike, down to a wall. It is not for a solver.",
+            "--a-priori",
         ),
     ] = False
     no_production: Annotated[
-        bool, _switch("--no-production", "Leave the production of k as it is.")
+        bool, _basis(None, "Leave the production of k as it is.", "--no-production")
     ] = False
 
 
@@ -55,9 +57,7 @@ class LoopFlags:
     test_openfoam: Annotated[
         list[Path] | None, _loop("CASE", "The case of each --test. It is never learnt from.")
     ] = None
-    no_finer: Annotated[
-        bool, _switch("--no-finer", "Skip the check on finer meshes.", panel=_LOOP)
-    ] = False
+    no_finer: Annotated[bool, _loop(None, "Skip the check on finer meshes.", "--no-finer")] = False
     runs: Annotated[int, _loop("N", "Solver runs, with those on disk.")] = 200
     guess: Annotated[list[Path] | None, _loop("MODEL", "A closure to start from.")] = None
     template: Annotated[

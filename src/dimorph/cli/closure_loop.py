@@ -22,7 +22,7 @@ from dimorph.model.result import Result
 from dimorph.options import Options
 from dimorph.parallel.threads import thread_count
 from dimorph.report import terminal
-from dimorph.report.closure_runs import score_findings, training_findings
+from dimorph.report.closure_findings import score_findings, training_findings
 from dimorph.settings import whole_number
 from dimorph.turbulence.flows import parse_mapping
 from dimorph.turbulence.model import Closure

@@ -19,22 +19,19 @@ if TYPE_CHECKING:
     from dimorph.parallel.cluster import Cluster
 
 
-def option(metavar: str, text: str, panel: str | None = None) -> Any:
-    """Declares an option that takes a value, and is named after its parameter."""
-    return typer.Option(metavar=metavar, help=text, rich_help_panel=panel)
+def option(metavar: str | None, text: str, *flag: str, panel: str | None = None) -> Any:
+    """Declares an option, which is named after its parameter unless a `flag` is given.
+
+    A switch has no `metavar`, and needs its flag, or Typer would add the opposite one.
+    """
+    return typer.Option(*flag, metavar=metavar, help=text, rich_help_panel=panel)
 
 
-def named_option(flag: str, text: str, metavar: str | None = None, panel: str | None = None) -> Any:
-    """Declares an option with this name, which is a switch unless it has a `metavar`."""
-    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel=panel)
-
-
-_READING = "Reading the file"
-_reading = partial(option, panel=_READING)
+_reading = partial(option, panel="Reading the file")
 search_option = partial(option, panel="Search")
 columns_option = partial(option, panel="Columns, by name or position")
-known_option = partial(named_option, panel="What you know")
-results_option = partial(named_option, panel="Results")
+known_option = partial(option, panel="What you know")
+results_option = partial(option, panel="Results")
 
 TableFile = Annotated[
     Path,
@@ -47,31 +44,26 @@ Size = Annotated[int | None, option("N", "Use the front's formula of this size i
 Target = Annotated[str | None, option("NAME", "Of several targets or classes, use this one.")]
 Mapping = Annotated[
     list[str] | None,
-    named_option(
-        "--map",
-        "A closure's columns with other names, such as uv=Rxy.",
-        "QUANTITY=COLUMN",
-        _READING,
-    ),
+    _reading("QUANTITY=COLUMN", "A closure's columns with other names, such as uv=Rxy.", "--map"),
 ]
+Ignore = Annotated[list[str] | None, columns_option("LIST", "Leave these out.")]
 Islands = Annotated[
     int | None, search_option("N", "Populations at first; they grow to 64. Default: 8.")
 ]
 _ON_CLUSTER = "Run on this Dask cluster, such as tcp://host:8786."
 SearchScheduler = Annotated[str | None, search_option("ADDRESS", _ON_CLUSTER)]
 Scheduler = Annotated[str | None, option("ADDRESS", _ON_CLUSTER)]
-Report = Annotated[Path | None, results_option("--report", "Write an HTML page.", "FILE")]
 Derive = Annotated[
     list[str] | None,
     results_option(
-        "--derive",
-        "A quantity with its interval, such as 'half_life = log(2)/k'. May be repeated.",
-        "QUANTITY",
+        "QUANTITY", "A quantity with its interval, such as 'half_life = log(2)/k'. May be repeated."
     ),
 ]
-Force = Annotated[bool, results_option("--force", "Replace a file that is not dimorph's own.")]
-ForceFolder = Annotated[bool, named_option("--force", "Write among other files, and over them.")]
-AsJson = Annotated[bool, results_option("--json", "Print one JSON object.")]
+Force = Annotated[
+    bool, results_option(None, "Replace a file that is not dimorph's own.", "--force")
+]
+ForceFolder = Annotated[bool, option(None, "Write among other files, and over them.", "--force")]
+AsJson = Annotated[bool, results_option(None, "Print one JSON object.", "--json")]
 
 
 @dataclass
@@ -123,18 +115,19 @@ class ResultFlags:
 
     out: Annotated[
         Path | None,
-        results_option("--out", "Save the model, during the run and at its end.", "FILE"),
+        results_option("FILE", "Save the model, during the run and at its end."),
     ] = None
     resume: Annotated[
-        bool, results_option("--resume", "Go on from the model in --out, for a further budget.")
+        bool,
+        results_option(None, "Go on from the model in --out, for a further budget.", "--resume"),
     ] = False
     reports: Annotated[
         list[Path] | None,
         results_option(
-            "--report",
+            "FILE",
             "Write a page (.html), the figures (.pdf, .svg, .png) or the table of constants (.tex, "
             ".csv). May be repeated.",
-            "FILE",
+            "--report",
         ),
     ] = None
     force: Force = False

@@ -22,30 +22,30 @@ def dynamics(
     inputs: Annotated[
         list[str] | None, columns_option("LIST", "Known over time, and not to be explained.")
     ] = None,
-    ignore: Annotated[list[str] | None, columns_option("LIST", "Leave these out.")] = None,
+    ignore: common.Ignore = None,
     group: Annotated[
         list[str] | None, columns_option("LIST", "These name the runs within a file.")
     ] = None,
     *,
     search: common.SearchFlags,
     loss: Annotated[
-        str | None, known_option("--loss", "mse gives plain least squares. Default: auto.", "NAME")
+        str | None, known_option("NAME", "mse gives plain least squares. Default: auto.")
     ] = None,
     templates: Annotated[
         list[str] | None,
         known_option(
-            "--template",
-            "Such as 'dA/dt = -k*A; dB/dt = f(A, B); A(0) = 2; A(12) += D'.",
             "EQUATIONS",
+            "Such as 'dA/dt = -k*A; dB/dt = f(A, B); A(0) = 2; A(12) += D'.",
+            "--template",
         ),
     ] = None,
     constraints: Annotated[
         list[str] | None,
         known_option(
-            "--constraint", "Such as 'r > 0', 'size <= 9' or 'k by run'. May be repeated.", "LIMIT"
+            "LIMIT", "Such as 'r > 0', 'size <= 9' or 'k by run'. May be repeated.", "--constraint"
         ),
     ] = None,
-    units: Annotated[bool, known_option("--units", "Obey the units in the header.")] = False,
+    units: Annotated[bool, known_option(None, "Obey the units in the header.", "--units")] = False,
     derive: common.Derive = None,
     results: common.ResultFlags,
     reading: common.ReadFlags,
@@ -54,14 +54,15 @@ def dynamics(
     from dimorph.cli.running import deliver, previous_model, run_search, search_options
     from dimorph.dynamics.tables import read_series
     from dimorph.io.table import read_table
-    from dimorph.model.derived import PROFILE_LEVEL
-    from dimorph.report.estimates import named_quantities
+    from dimorph.report.constants import named_quantities
     from dimorph.report.system_findings import system_findings
 
     results.check(*files)
     previous = previous_model(results, "dynamics")
-    known = {"template": "; ".join(templates or ()) or None, "constraints": constraints}
-    options = search_options(previous, search, None, units=units or None, loss=loss, **known)
+    template = "; ".join(templates or ()) or None
+    options = search_options(
+        previous, search, units=units or None, loss=loss, template=template, constraints=constraints
+    )
     tables = [read_table(file, reading.options()) for file in files]
     series, notes = read_series(tables, time, columns, inputs, ignore, group)
     result = run_search(series, options, search.jobs, None, previous, results.out, notes)
@@ -69,7 +70,7 @@ def dynamics(
     derived = []
     assert system
     try:
-        derived = named_quantities(lambda text: system.derive(text, PROFILE_LEVEL), derive or ())
+        derived = named_quantities(system.derive, derive or ())
     finally:  # a slip in --derive must not cost the search
         findings = system_findings(result, series.courses(system), notes, derived)
         deliver(result, [findings], results)

@@ -1,17 +1,13 @@
 """`dimorph evolve`: evolve formulas with a solver as the judge."""
 
-import json
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from dimorph.cli import common
 from dimorph.cli.common import option, say
 from dimorph.errors import InputError
-
-if TYPE_CHECKING:
-    from dimorph.blackbox.history import Candidate
 
 
 def evolve(
@@ -27,15 +23,14 @@ def evolve(
     folder: Annotated[Path | None, option("PATH", "Where the runs are kept.")] = None,
     same_solver: Annotated[
         bool,
-        common.named_option("--same-solver", "Go on although the template or command changed."),
+        option(None, "Go on although the template or command changed.", "--same-solver"),
     ] = False,
-    report: common.Report = None,
+    report: Annotated[Path | None, common.results_option("FILE", "Write an HTML page.")] = None,
     force: common.Force = False,
     as_json: common.AsJson = False,
 ) -> None:
     """Evolve formulas with your own solver as the judge. Run it again to go on."""
     from dimorph.blackbox.external.case import read_case
-    from dimorph.io.overwriting import REPORT, check_outputs
     from dimorph.parallel.threads import thread_count
 
     case = read_case(
@@ -46,44 +41,15 @@ def evolve(
         seed=seed,
         folder=folder and str(folder.resolve()),
     )
-    check_outputs([(report, REPORT)], [case_file, *map(Path, case.inputs)], force)
+    results = common.ResultFlags(reports=[report] if report else None, force=force, as_json=as_json)
+    results.check(case_file, *map(Path, case.inputs))
     if report and report.resolve().is_relative_to(case.template):
         raise InputError(f"cannot write {report}: the template must not change")
+    from dimorph.cli.running import deliver
     from dimorph.cli.solver_loop import run_case
+    from dimorph.report.search_findings import search_findings
 
     runner, _ = run_case(case, common.cluster_for(context, scheduler), force, same_solver)
-    search = runner.search
-    assert search.best and search.chosen
-    if as_json:
-        facts = _facts(search.best) | {
-            "runs": search.told,
-            "failed": search.failed,
-            "seed": search.seed,
-            "chosen": _facts(search.chosen),
-            "front": list(map(_facts, search.front)),
-        }
-        print(json.dumps(facts, indent=2))
-    if report or not as_json:
-        from dimorph.report import saving, terminal
-        from dimorph.report.search_findings import search_findings
-
-        findings = search_findings(search, f"Formulas for {case_file.name}")
-        if not as_json:
-            terminal.show(findings)
-        if report:
-            saving.write_report(report, [findings])
-            say(f"Wrote the report to {report}.")
+    findings = search_findings(runner.search, f"Formulas for {case_file.name}")
+    deliver(None, [findings], results)
     say(f"It is in {runner.source_file('chosen')}, and the best in {runner.source_file('best')}.")
-
-
-def _facts(candidate: "Candidate") -> dict[str, Any]:
-    """Returns what `--json` prints of a candidate. A long bias is left out."""
-    from dimorph.blackbox.bias import KEPT
-
-    bias = candidate.bias if len(candidate.bias or ()) <= KEPT else None
-    return {
-        "formulas": candidate.texts,
-        "cost": candidate.cost,
-        "bias": bias,
-        "size": candidate.size,
-    }

@@ -1,15 +1,10 @@
 """`dimorph export`: a saved formula in another language."""
 
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-from dimorph.cli.common import Force, ModelFile, Size, Target, named_option, option, say
+from dimorph.cli.common import Force, ModelFile, Size, Target, option, say
 from dimorph.errors import InputError
-
-if TYPE_CHECKING:
-    from dimorph.turbulence.model import Closure
 
 _SUFFIXES = {
     ".tex": "latex", ".py": "python", ".c": "c", ".h": "c", ".f90": "fortran", ".jl": "julia",
@@ -33,7 +28,7 @@ def export(
     ] = None,
     target: Target = None,
     name: Annotated[
-        str | None, named_option("--name", "The function's name: formula, or a MATLAB file's own.")
+        str | None, option(None, "The function's name: formula, or a MATLAB file's own.")
     ] = None,
     out: Annotated[Path | None, option("FILE", "The file, or OpenFOAM's folder.")] = None,
     force: Force = False,
@@ -42,14 +37,24 @@ def export(
     from dimorph.formula.export.excel import cell_legend
     from dimorph.formula.several import export_several
     from dimorph.io.overwriting import check_outputs, write_output
-    from dimorph.turbulence.model import Closure, load_or_standard
+    from dimorph.turbulence.model import STANDARD, Closure, load_or_standard
 
     models = load_or_standard(model_file).by_name(target)
     model, *others = models.values()
     language = (to or _SUFFIXES.get(out.suffix.lower() if out else "", "text")).lower()
     if language == "openfoam":
-        _to_openfoam(Closure.of(model, size), name, out, force)
+        from dimorph.turbulence.openfoam.export import NAME, instructions, write_library
+
+        closure = Closure.of(model, size)
+        if out is None:
+            raise InputError("--to openfoam writes a folder: name one with --out")
+        write_library(closure, out, name or NAME, force)
+        say(f"Wrote the model to {out}.")
+        print(instructions(closure, name or NAME), end="")
+        if closure.reach is None and closure not in STANDARD.values():
+            say("Warning: this closure has no limits, so a solver may not survive it.")
         return
+
     wanted = _group(group, model.training.groups) if group else None
     formulas = {key: each.formula(size, wanted) for key, each in models.items()}
     if name is None:  # MATLAB calls a function by its file's name
@@ -62,29 +67,16 @@ def export(
         text = model.formula(size, wanted).export(language, name)
     kind = f"an export of {name!r}"
     check_outputs([(out, kind)], [model_file], force)
-    if out is None:
-        print(text.rstrip("\n"))
+    text = text.rstrip("\n")
+    if out:
+        write_output(out, f"{text}\n", kind)
     else:
-        write_output(out, text.rstrip("\n") + "\n", kind)
+        print(text)
     if model.kind == "basis":
         say(f"{', '.join(model.training.basis)} stand for one component of each basis element.")
     if language == "excel":
         columns = {column: None for formula in formulas.values() for column in formula.arguments}
         say(f"The formula expects {cell_legend(list(columns))}.")
-
-
-def _to_openfoam(closure: Closure, name: str | None, out: Path | None, force: bool) -> None:
-    """Writes the folder of a turbulence model, and prints how to use it."""
-    from dimorph.turbulence.model import STANDARD
-    from dimorph.turbulence.openfoam.export import NAME, instructions, write_library
-
-    if out is None:
-        raise InputError("--to openfoam writes a folder: name one with --out")
-    write_library(closure, out, name or NAME, force)
-    say(f"Wrote the model to {out}.")
-    print(instructions(closure, name or NAME), end="")
-    if closure.reach is None and closure not in STANDARD.values():
-        say("Warning: this closure has no limits, so a solver may not survive it.")
 
 
 def _group(items: list[str], columns: tuple[str, ...]) -> dict[str, str] | str:

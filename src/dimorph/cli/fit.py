@@ -1,6 +1,7 @@
 """`dimorph fit`: find a formula in a table."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -24,7 +25,7 @@ def fit(
             "The inputs, such as a,b or 1-4. Default: all other numbers, and text that repeats.",
         ),
     ] = None,
-    ignore: Annotated[list[str] | None, columns_option("LIST", "Leave these out.")] = None,
+    ignore: common.Ignore = None,
     group: Annotated[
         list[str] | None,
         columns_option("LIST", "Also these name groups, as text that repeats does."),
@@ -60,45 +61,44 @@ def fit(
     loss: Annotated[
         str | None,
         known_option(
-            "--loss",
+            "NAME",
             "auto (the default) infers the noise. Or else poisson, binomial, gamma, mse, mae, "
             "huber, relative or log.",
-            "NAME",
         ),
     ] = None,
     templates: Annotated[
         list[str] | None,
         known_option(
-            "--template",
+            "FORMULA",
             "A curve such as 'a*x/(b + x)', a law's name such as gompertz, or a formula with an "
             "unknown function, such as 'f(x)*z + c'. Repeat it to compare several.",
-            "FORMULA",
+            "--template",
         ),
     ] = None,
     guesses: Annotated[
-        list[str] | None, known_option("--guess", "Start from this. May be repeated.", "FORMULA")
+        list[str] | None, known_option("FORMULA", "Start from this. May be repeated.", "--guess")
     ] = None,
     constraints: Annotated[
         list[str] | None,
         known_option(
-            "--constraint",
+            "LIMIT",
             "Such as 'y > 0', 'rises with x', '0 < K < 50', 'h shared' or 'y = 0 at x = 0'. May be "
             "repeated.",
-            "LIMIT",
+            "--constraint",
         ),
     ] = None,
     units: Annotated[
-        bool, known_option("--units", "Obey the units in the table's header.")
+        bool, known_option(None, "Obey the units in the table's header.", "--units")
     ] = False,
     unit: Annotated[
         list[str] | None,
-        known_option("--unit", "Give units, as in dp=Pa,v=m/s, and obey them.", "LIST"),
+        known_option("LIST", "Give units, as in dp=Pa,v=m/s, and obey them."),
     ] = None,
     derive: common.Derive = None,
     results: common.ResultFlags,
     test: Annotated[
         Path | None,
-        results_option("--test", "Score on this table too. It has no part in the search.", "FILE"),
+        results_option("FILE", "Score on this table too. It has no part in the search."),
     ] = None,
     reading: common.ReadFlags,
 ) -> None:
@@ -109,6 +109,8 @@ def fit(
     from dimorph.cli.targets import TargetColumn, read_targets, read_units
     from dimorph.io.selection import Choice
     from dimorph.io.table import read_table
+    from dimorph.model import derived
+    from dimorph.report.constants import named_quantities
     from dimorph.report.table_findings import table_findings
 
     results.check(file, test)
@@ -141,7 +143,8 @@ def fit(
     assessed = [*map(TargetColumn.assessment, targets, result.models)]
     try:
         for assessment in assessed:
-            assessment.derive(derive or ())
+            estimate = partial(derived.derive, assessment.model, rows=assessment.dots)
+            assessment.derived = named_quantities(estimate, derive or ())
     finally:  # a slip in --derive must not cost the search
         deliver(result, [*map(table_findings, assessed)], results)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from dimorph.cli import common
-from dimorph.cli.common import named_option, option, say
+from dimorph.cli.common import option, say
 from dimorph.errors import InputError
 
 # For a kind of model or an option: the options that have no meaning with it, and the reason.
@@ -39,10 +39,11 @@ def predict(
     ] = None,
     invert: Annotated[
         bool,
-        named_option(
-            "--invert",
+        option(
+            None,
             "Read an input off the curve, from the target's column, with a 95% interval or "
             "that of --interval. Of several inputs, it is the one that the file lacks.",
+            "--invert",
         ),
     ] = False,
     columns: Annotated[

@@ -21,7 +21,7 @@ from dimorph.options import Options
 from dimorph.parallel.threads import thread_count
 from dimorph.report import terminal
 from dimorph.report.findings import Findings
-from dimorph.report.saving import write_report
+from dimorph.report.page import write_report
 from dimorph.settings import resolve_settings
 from dimorph.structure.problem import Problem
 
@@ -73,7 +73,7 @@ def previous_model(results: ResultFlags, kind: str) -> Result | None:
 
 
 def search_options(
-    previous: Result | None, search: SearchFlags, islands: int | None, **given: Any
+    previous: Result | None, search: SearchFlags, islands: int | None = None, **given: Any
 ) -> Options:
     """Returns the options. A resumed search keeps its seed and all but its budget, unless given."""
     given |= vars(search)
@@ -91,10 +91,10 @@ def search_options(
     return replace(options, settings=replace(resolve_settings(options.settings), islands=islands))
 
 
-def deliver(result: Result, parts: Sequence[Findings], results: ResultFlags) -> None:
+def deliver(result: Result | None, parts: Sequence[Findings], results: ResultFlags) -> None:
     """Saves and prints. If either fails, the other still keeps the result."""
     try:
-        if results.out:
+        if result and results.out:
             save(result, results.out)
     finally:
         if results.as_json:

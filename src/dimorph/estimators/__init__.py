@@ -1,5 +1,7 @@
 """The scikit-learn estimators."""
 
+import numpy as np
+
 from dimorph.estimators.basis import BasisRegressor
 from dimorph.estimators.classifier import SymbolicClassifier
 from dimorph.estimators.dynamics import DynamicsRegressor
@@ -16,5 +18,7 @@ def load(
     if result.system:
         return DynamicsRegressor._of(result)
     if result.classes:
-        return SymbolicClassifier._of(result)
+        classifier = SymbolicClassifier._of(result)
+        classifier.classes_ = np.array(result.classes)
+        return classifier
     return (SymbolicRegressor if result.kind == "table" else BasisRegressor)._of(result)

@@ -27,9 +27,9 @@ from dimorph.model.model import Absent, Constant, Model, Verdict
 from dimorph.model.noise import Noise
 from dimorph.model.result import Result
 from dimorph.options import Options, Parameters
-from dimorph.report import page
 from dimorph.report.assessment import Assessment
 from dimorph.report.findings import Findings
+from dimorph.report.page import notebook_view
 from dimorph.report.table_findings import front_facts, table_findings
 from dimorph.structure.problem import Problem
 
@@ -124,19 +124,22 @@ class FormulaEstimator(Parameters, BaseEstimator):
 
     def _findings(self) -> list[Findings]:
         """Returns what is said about each formula."""
-        check_is_fitted(self)
         return [*map(table_findings, self._assessed)]
 
     def save(self, path: PathLike) -> None:
         """Writes the model file, which `dimorph.load` and the commands read."""
+        model_file.save(self._found, path)
+
+    @property
+    def _found(self) -> Result:
+        """Returns the result, and refuses an estimator that is not fitted."""
         check_is_fitted(self)
-        model_file.save(self._result, path)
+        return self._result
 
     @property
     def _models(self) -> list[Model]:
-        """Returns the model of each target, and refuses an estimator that is not fitted."""
-        check_is_fitted(self)
-        return [*self._result.by_name().values()]
+        """Returns the model of each target."""
+        return [*self._found.by_name().values()]
 
     @property
     def _model(self) -> Model:
@@ -176,15 +179,15 @@ class FormulaEstimator(Parameters, BaseEstimator):
     def front_(self) -> pd.DataFrame:
         """The best formula of each size."""
         facts = front_facts(Assessment(self._model))
-        front = frame(facts, ["size", "loss", "formula", "r2", "unseen_loss"])
+        front = pd.DataFrame(facts, columns=["size", "loss", "formula", "r2", "unseen_loss"])
         return front.astype({"unseen_loss": float}).assign(chosen=front.index == self._model.chosen)
 
     @property
     def constants_(self) -> pd.DataFrame:
         """The chosen formula's constants, with their errors and intervals."""
         units = ["unit"] if self._model.training.units else []
-        constants = frame(self._model.entry().parameters, Constant._fields)
-        constants = constants[["value", "standard_error", *units, "name", "group", "low", "high"]]
+        columns = "value", "standard_error", *units, "name", "group", "low", "high"
+        constants = frame(self._model.entry().parameters, *columns)
         return constants.astype(dict.fromkeys(FIGURES, float))
 
     def derive(self, text: str, level: float = 0.95) -> pd.DataFrame:
@@ -204,8 +207,7 @@ class FormulaEstimator(Parameters, BaseEstimator):
     @property
     def checks_(self) -> pd.DataFrame:
         """The tests of the residuals."""
-        columns = ["name", "statistic", "p_value", "passed", "finding"]
-        return frame([*map(vars, self._model.checks)], columns)
+        return frame(self._model.checks, "name", "statistic", "p_value", "passed", "finding")
 
     @property
     def verdict_(self) -> Verdict | None:
@@ -220,8 +222,8 @@ class FormulaEstimator(Parameters, BaseEstimator):
     @property
     def rivals_(self) -> pd.DataFrame:
         """The formulas that the data cannot rule out."""
-        columns = ["formula", "size", "probability", "guess", "template"]
-        return frame([*map(attrgetter(*columns), self._model.required_rivals())], columns)
+        rivals = self._model.required_rivals()
+        return frame(rivals, "formula", "size", "probability", "guess", "template")
 
     @property
     def loss_(self) -> float:
@@ -236,8 +238,7 @@ class FormulaEstimator(Parameters, BaseEstimator):
     @property
     def n_evaluations_(self) -> int:
         """The count of candidates tried."""
-        check_is_fitted(self)
-        return self._result.evaluations
+        return self._found.evaluations
 
     def __getstate__(self) -> dict[str, Any]:
         """Puts the address of a Dask Client in its place, since that cannot be pickled."""
@@ -260,7 +261,7 @@ class FormulaEstimator(Parameters, BaseEstimator):
         """Shows a fitted model's summary in a notebook."""
         if not self.__sklearn_is_fitted__():
             return super()._repr_html_()
-        return "".join(map(page.notebook_view, self._findings()))
+        return "".join(map(notebook_view, self._findings()))
 
     def _repr_mimebundle_(self, **kwargs: Any) -> dict[str, str]:
         """Overrules scikit-learn's diagram, which a notebook would prefer."""
@@ -274,14 +275,14 @@ def _stacked(by_model: list[Any]) -> Any:
     return np.stack(by_model, axis=-1) if len(by_model) > 1 else by_model[0]
 
 
-def frame(rows: Sequence[Any], columns: Sequence[str]) -> pd.DataFrame:
-    """Returns a data frame with these columns, also if there are no rows."""
-    return pd.DataFrame(rows, columns=[*columns])
+def frame(records: Sequence[Any], *columns: str) -> pd.DataFrame:
+    """Tabulates these attributes of each record."""
+    return pd.DataFrame(map(attrgetter(*columns), records), columns=[*columns])
 
 
 def estimates_frame(estimates: Sequence[Constant]) -> pd.DataFrame:
     """Tabulates derived or inverted values."""
-    return frame(estimates, Constant._fields)[[*FIGURES, "group"]]
+    return frame(estimates, *FIGURES, "group")
 
 
 def numbers(values: Any, name: str) -> Floats:

@@ -61,7 +61,7 @@ class BasisRegressor(RegressorMixin, FormulaEstimator):
         """Searches until the budget is spent, the fit is exact or Ctrl-C is pressed."""
         problem = self._problem(X, y, sample_weight)
         elements = _checked_basis(basis, len(problem.X))
-        _checked_target(problem.y, elements)
+        _checked_target(problem.y, elements[:, 0].shape)
         names = _names(elements.shape[1], (*problem.variables, *problem.labels))
         if hasattr(self, "_result") and len(self._model.training.basis) == len(names):
             names = self._model.training.basis
@@ -115,7 +115,7 @@ class BasisRegressor(RegressorMixin, FormulaEstimator):
     ) -> float:
         """Returns R² over all components, against the mean vector or tensor."""
         predicted = self.predict(X, basis)
-        target = _checked_target(y, predicted[:, None])
+        target = _checked_target(y, predicted.shape)
         return score(predicted, target, checked_weights(sample_weight, len(target))).r2
 
     def formulas(self, size: int | None = None) -> tuple[Formula, ...]:
@@ -144,8 +144,9 @@ def _checked_basis(basis: Any, points: int) -> Floats:
     return elements
 
 
-def _checked_target(y: Any, elements: Floats) -> Floats:
-    target, shape = numbers(y, "y"), elements[:, 0].shape
+def _checked_target(y: Any, shape: tuple) -> Floats:
+    """Returns y as numbers, if it has the shape of one element of the basis."""
+    target = numbers(y, "y")
     if target.shape != shape:
         raise InputError(f"y has shape {target.shape}, but each element of the basis has {shape}")
     return target

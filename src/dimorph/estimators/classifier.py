@@ -1,7 +1,6 @@
 """The estimator for labels."""
 
 import warnings
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -16,8 +15,6 @@ from dimorph.errors import InputError
 from dimorph.estimators.base import Floats, FormulaEstimator
 from dimorph.estimators.symbolic import SymbolicRegressor, one_for_each
 from dimorph.model.classes import formula_names, likeliest, probabilities
-from dimorph.model.result import Result
-from dimorph.report.assessment import Assessment
 
 
 def _classes(y: Any) -> tuple[NDArray, NDArray]:
@@ -74,13 +71,6 @@ class SymbolicClassifier(ClassifierMixin, FormulaEstimator):
         self._search(problems, classes.tolist())
         self.classes_ = classes
         return self
-
-    @classmethod
-    def _of(cls, result: Result, assessed: Sequence[Assessment] = ()) -> Self:
-        """Restores the classes too."""
-        estimator = super()._of(result, assessed)
-        estimator.classes_ = np.array(result.classes)
-        return estimator
 
     def decision_function(self, X: ArrayLike) -> Floats:
         """Returns the log-odds of the second of two classes, or else a column for each class.

@@ -9,12 +9,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, NDArray
-from sklearn.utils.validation import check_is_fitted
 
 from dimorph.dynamics.series import Series, names_for
 from dimorph.errors import InputError
-from dimorph.estimators.base import FormulaEstimator, estimates_frame, frame
+from dimorph.estimators.base import FIGURES, FormulaEstimator, estimates_frame, frame
+from dimorph.estimators.inputs import names_in
 from dimorph.formula.formula import Formula
 from dimorph.formula.times import as_numbers
 from dimorph.io.files import PathLike
@@ -22,11 +23,10 @@ from dimorph.model.bands import band
 from dimorph.model.noise import Noise
 from dimorph.model.system import Conditions, Course, Dynamics, check_times
 from dimorph.report.findings import Findings
-from dimorph.report.saving import write_report
+from dimorph.report.page import write_report
 from dimorph.report.system_findings import cautions, system_findings
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.figure import Figure
 
 
@@ -104,8 +104,7 @@ class DynamicsRegressor(FormulaEstimator):
         self._courses = series.courses(self._system)
 
     def _findings(self) -> list[Findings]:
-        check_is_fitted(self)
-        return [system_findings(self._result, self._courses)]
+        return [system_findings(self._found, self._courses)]
 
     def simulate(
         self, start: Any, t: ArrayLike, inputs: Any = None, run: Any = None
@@ -143,7 +142,7 @@ class DynamicsRegressor(FormulaEstimator):
         states = system.names.states
         times = _times(t)
         check_times(times, "t[{}]".format)
-        if hasattr(start, "keys") and _names(dict(start)):
+        if hasattr(start, "keys") and names_in(dict(start)):
             # A reading that is a formula needs no start.
             row: Any = {states[j]: 0.0 for j in system.regimen.readings} | dict(start)
         else:
@@ -176,8 +175,7 @@ class DynamicsRegressor(FormulaEstimator):
         from dimorph.report.drawing import overview
         from dimorph.report.system_plots import system_plots
 
-        check_is_fitted(self)
-        return overview(system_plots(self._result, self._courses))
+        return overview(system_plots(self._found, self._courses))
 
     def report(self, path: PathLike) -> None:
         """Writes the page that `dimorph dynamics --report` writes. A loaded model has no data."""
@@ -185,9 +183,8 @@ class DynamicsRegressor(FormulaEstimator):
 
     @property
     def _system(self) -> Dynamics:
-        check_is_fitted(self)
-        assert self._result.system
-        return self._result.system
+        assert self._found.system
+        return self._found.system
 
     @property
     def formulas_(self) -> list[Formula]:  # type: ignore[override]
@@ -201,9 +198,7 @@ class DynamicsRegressor(FormulaEstimator):
     def constants_(self) -> pd.DataFrame:
         rows = [vars(c) | c.constant._asdict() for c in self._system.constants]
         units = ["unit"] if self._result.options.get("units") else []
-        return frame(
-            rows, ["value", "standard_error", "low", "high", *units, "name", "equation", "group"]
-        )
+        return pd.DataFrame(rows, columns=[*FIGURES, *units, "name", "equation", "group"])
 
     @property
     def rivals_(self) -> pd.DataFrame:
@@ -211,7 +206,7 @@ class DynamicsRegressor(FormulaEstimator):
         for rival, formulas in zip(self._system.rivals, self._system.formulas, strict=True):
             rates = formulas[: len(self._models)]
             rows.append((rates, sum(rate.size for rate in rates), rival.probability))
-        return frame(rows, ["formulas", "size", "probability"])
+        return pd.DataFrame(rows, columns=["formulas", "size", "probability"])
 
     @property
     def states_(self) -> list[str]:
@@ -219,7 +214,7 @@ class DynamicsRegressor(FormulaEstimator):
 
     @property
     def jumps_(self) -> pd.DataFrame:
-        return frame([*map(vars, self._system.jumps)], ["state", "time", "run", "size"])
+        return frame(self._system.jumps, "state", "time", "run", "size")
 
     @property
     def conserved_(self) -> list[str]:
@@ -255,12 +250,12 @@ def _series(t: Any, states: Any, inputs: Any) -> Series:
         raise InputError("t, states and inputs must each hold the same count of runs, as a list")
     state_names = _columns(states[0], "states", "x")
     input_names = _columns(inputs[0], "inputs", "u")
-    names = names_for(state_names, input_names, *_names(t[0])[:1])
+    names = names_for(state_names, input_names, *names_in(t[0])[:1])
     runs = []
     for clock, x, u in zip(map(_times, t), states, inputs, strict=True):
         readings = _table(x, len(clock), names.states, "states")
         runs.append((clock, np.c_[readings, _table(u, len(clock), names.inputs, "inputs")]))
-    return replace(Series.of(names, runs), named=bool(_names(states[0])))
+    return replace(Series.of(names, runs), named=bool(names_in(states[0])))
 
 
 def _holds(values: Any, dimensions: int) -> bool:
@@ -273,16 +268,9 @@ def _columns(table: Any, what: str, stem: str) -> list[str]:
     """Returns the names of a table's columns. An array's are the stem with 0, 1 and so on."""
     if table is None:
         return []
-    return _names(table) or [
+    return names_in(table) or [
         f"{stem}{j}" for j in range(math.prod(as_numbers(table, what).shape[1:]))
     ]
-
-
-def _names(table: Any) -> list[str]:
-    """Returns the names in a dict, a frame or a column, or none unless they are all text."""
-    keys = table if isinstance(table, Mapping) else getattr(table, "columns", None)
-    keys = [getattr(table, "name", None)] if keys is None else list(keys)
-    return keys if all(isinstance(key, str) for key in keys) else []
 
 
 def _times(t: Any) -> NDArray:
@@ -297,7 +285,7 @@ def _table(table: Any, rows: int | None, names: Sequence[str], what: str) -> NDA
     """Returns an array with these columns in order. A table that has names is matched by them."""
     if table is None:
         values = np.zeros((rows or 0, 0))
-    elif names and (present := _names(table)) and getattr(table, "ndim", 2) == 2:
+    elif names and (present := names_in(table)) and getattr(table, "ndim", 2) == 2:
         if absent := [name for name in names if name not in present]:
             raise InputError(f"{what} has no column {absent[0]!r}")
         values = np.column_stack([as_numbers(table[name], repr(name)) for name in names])

@@ -14,7 +14,6 @@ from sklearn.utils import Tags, check_consistent_length, column_or_1d
 from sklearn.utils.validation import check_is_fitted
 
 from dimorph.errors import InputError
-from dimorph.estimators import readings
 from dimorph.estimators.base import (
     Floats,
     FormulaEstimator,
@@ -22,6 +21,7 @@ from dimorph.estimators.base import (
     estimates_frame,
     numbers,
 )
+from dimorph.estimators.inputs import for_each, names_in, with_x_sigma
 from dimorph.formula.formula import Formula
 from dimorph.formula.times import as_numbers
 from dimorph.io.files import PathLike
@@ -30,7 +30,7 @@ from dimorph.model.model import Model, score, spread
 from dimorph.model.result import Result
 from dimorph.report.assessment import Assessment
 from dimorph.report.constants import correlations
-from dimorph.report.saving import write_report
+from dimorph.report.page import write_report
 from dimorph.report.table_findings import table_findings
 from dimorph.structure.problem import Problem
 
@@ -147,8 +147,8 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
         `x_sigma` that of some variables by name: one number, or one for each row. `censored` is 1
         where the truth is above the reading, -1 where it is below, and 0 where it is a value.
         """
-        whole = readings.with_x_sigma(self._problem(X, y, sample_weight), x_sigma)
-        return self._search([*readings.for_each(whole, _targets(y, whole.y), sigma, censored)])
+        whole = with_x_sigma(self._problem(X, y, sample_weight), x_sigma)
+        return self._search([*for_each(whole, _targets(y, whole.y), sigma, censored)])
 
     def predict(self, X: ArrayLike, size: int | None = None) -> Floats:
         """Returns the values of the chosen formula, or of the front's formula of this size."""
@@ -284,8 +284,8 @@ def _targets(y: Any, values: Floats) -> dict[str, Floats]:
     if values.ndim != 2 or values.shape[1] == 1:
         name = getattr(y, "name", None)
         return {name if isinstance(name, str) else "y": column_or_1d(values, warn=True)}
-    names = list(getattr(y, "columns", ()))
-    if not (names and all(isinstance(name, str) for name in names)):
+    names = names_in(y)
+    if len(names) != values.shape[1]:
         names = [f"y{k}" for k in range(values.shape[1])]
     if len({*names}) < len(names):
         raise InputError(f"two targets are named {max(names, key=names.count)!r}")

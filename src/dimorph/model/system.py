@@ -18,7 +18,7 @@ from dimorph.formula.numbering import slopes_in
 from dimorph.formula.parser import parse
 from dimorph.formula.tidy import without_double_signs
 from dimorph.formula.tree import Node, columns_in, free, substituted, variable
-from dimorph.model.derived import Joint, estimate, with_names
+from dimorph.model.derived import PROFILE_LEVEL, Joint, estimate, with_names
 from dimorph.model.model import MAX_RIVALS, Constant, Model
 from dimorph.model.noise import Noise
 from dimorph.model.regimen import Regimen
@@ -214,7 +214,7 @@ class Dynamics:
         pairs = zip(constants, self.rivals[0].names, strict=False)  # format 2 has no such names
         return [constant._replace(name=name) for constant, name in pairs] or constants
 
-    def derive(self, text: str, level: float) -> list[Constant]:
+    def derive(self, text: str, level: float = PROFILE_LEVEL) -> list[Constant]:
         """Returns a formula of the constants with its interval, for each run if they differ."""
         self.require_modes()
         modes = self.rivals[0].modes

@@ -2,16 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dimorph.formula.formula import Formula
-from dimorph.model.derived import derive
 from dimorph.model.model import Constant, Entry, KeptRows, Model, Score, score
-from dimorph.report.estimates import named_quantities
 from dimorph.structure.problem import Problem
 
 MAX_POINTS = 1500  # rows that are kept
@@ -59,10 +56,6 @@ class Assessment:
         assert self.precisions
         freedom = self.model.training.rows - (entry.fitted or 0)
         return self.precisions[0] * entry.rms * entry.rms, freedom
-
-    def derive(self, texts: Sequence[str]) -> None:
-        """Estimates formulas of the constants, of which each may begin with its name and =."""
-        self.derived = named_quantities(partial(derive, self.model, rows=self.dots), texts)
 
     def score_test(self, X: NDArray, y: NDArray, weights: NDArray | None, labels: dict) -> None:
         """Scores the front in the groups that the chosen formula knows, as far as it knows them."""

@@ -7,7 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from dimorph.report.drawing import BLUE, GREY, ORANGE, finish, key, legend_above
-from dimorph.report.findings import Block, Draw, Plots, Sentences
+from dimorph.report.findings import Block, Panel, Plots
 from dimorph.turbulence.flows import STRESSES, Flow
 from dimorph.turbulence.model import SST, Closure
 from dimorph.turbulence.tensors import Array, eigenvalues
@@ -29,13 +29,13 @@ def flow_section(closure: Closure, flow: Flow) -> list[Block]:
         "lines the closure and dotted lines Boussinesq's."
     )
     b = np.stack([SST.predict(*flow.inputs), flow.b, closure.predict(*flow.inputs)])
-    panels: list[tuple[str, Draw]] = [("Barycentric map", partial(_draw_map, b))]
+    panels: list[Panel] = [("Barycentric map", partial(_draw_map, b))]
     varying = {axis: values for axis, values in flow.coordinates.items() if np.ptp(values)}
     axis = next((axis for axis in "yzx" if axis in varying), "row")
     along = varying.pop(axis, np.arange(1.0, len(flow.b) + 1))
     for place, rows in _stations(along, varying):
         panels.append((f"Anisotropy{place}", partial(_draw_profile, b[:, rows], along[rows], axis)))
-    return [Sentences([remark]), Plots(panels)]
+    return [remark, Plots(panels)]
 
 
 def _stations(along: Array, others: dict[str, Array]) -> Iterator[tuple[str, np.ndarray]]:

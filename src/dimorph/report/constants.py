@@ -1,21 +1,25 @@
-"""What is said about a formula's constants, its groups and its template."""
+"""A formula's constants by name, and their table, with the digits that each error supports."""
 
+import csv
+import io
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import combinations
+import re
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from dimorph.formula.export.latex import name_in_latex, text_in_latex
 from dimorph.formula.formula import Formula
 from dimorph.formula.text import quoted
 from dimorph.formula.tree import variable, with_each_leaf
+from dimorph.io.cells import as_text
 from dimorph.model.derived import with_names
 from dimorph.model.model import Constant, Entry, Model
-from dimorph.options import Options
-from dimorph.report.wording import brief, listed
-from dimorph.settings import resolve_settings
+from dimorph.report.findings import Listing
+from dimorph.report.wording import printable, supported
 
-MOST_CORRELATIONS = 10
-LEAST_CORRELATION = 0.1  # that is named
+_NAMED = re.compile(r"\s*(?:([^=<>\[]*?)\s*=)?\s*(.*)", re.DOTALL)
+_MOST_SHOWN = 40  # rows, in a terminal
+_FIGURES = "value", "standard error", "95% interval"
 
 
 def fitted_constants(model: Model) -> list[Constant]:
@@ -46,59 +50,6 @@ def correlations(entry: Entry) -> dict[str, dict[str, float]]:
     return {name: dict(zip(names, row, strict=True)) for name, row in rows}
 
 
-def on_the_constants(model: Model) -> Iterator[str]:
-    """Yields sentences on the form, on the bounds that act and on what the data cannot fix."""
-    entry = model.entry()
-    form = in_names(model)
-    if entry.law:
-        yield f"Its form has a name. {entry.law}: {form}."
-    elif model.was_searched and form.used_variables != entry.formula.form.used_variables:
-        yield f"In the names of the table it is {brief(form)}."
-    filling = entry.filling
-    if not filling:
-        return
-    for name in filling.at_bounds:
-        yield f"The bound on {name} acts: without it, the fit would take {name} beyond it."
-    yield from _on_correlations(correlations(entry), lost=set().union(*filling.confounded))
-    for together in filling.confounded:
-        subject = listed([*map(quoted, together)])
-        if len(together) == 1:
-            yield f"The data do not determine {subject}."
-        else:
-            yield (
-                f"The data cannot tell {subject} apart, since a change in one makes up for "
-                "another. Write a number for one, or merge them."
-            )
-
-
-def _on_correlations(matrix: dict[str, dict[str, float]], lost: set[str]) -> Iterator[str]:
-    """Yields a sentence on the strongest correlations, but for constants that are `lost`."""
-    pairs = combinations([name for name in matrix if name not in lost], 2)
-    strongest = sorted(((matrix[a][b], a, b) for a, b in pairs), key=lambda item: -abs(item[0]))
-    texts = [
-        f"{r:.{4 if abs(r) > 0.99 else 2}f} for {quoted(a)} and {quoted(b)}"
-        for r, a, b in strongest
-        if abs(r) >= LEAST_CORRELATION
-    ]
-    if texts:
-        heading = "The strongest correlations" if texts[MOST_CORRELATIONS:] else "Correlations"
-        yield f"{heading}: {'; '.join(texts[:MOST_CORRELATIONS])}."
-
-
-def on_the_groups(model: Model) -> Iterator[str]:
-    """Yields sentences on which constants differ by which columns."""
-    formula = model.formula()
-    for groups, names in formula.by_partition.items():
-        every = "both" if len(groups.labels) == 2 else f"all {len(groups.labels):,}"
-        subject = listed([*map(quoted, names)])
-        verb = "differ" if len(names) > 1 else "differs"
-        yield f"One form fits {every} groups; {subject} {verb} by {listed(groups.columns)}."
-    if idle := [column for column in model.training.groups if column not in formula.label_columns]:
-        is_preset = not resolve_settings(Options.from_json(model.options).settings).links
-        said = "A preset makes no use of" if is_preset else "No constant depends on"
-        yield f"{said} {listed(idle, 'or')}."
-
-
 def with_left_sides(parts: Mapping[str, Formula]) -> dict[str, Formula]:
     """Returns a template's unknown functions by texts such as f(x, z)."""
     return {f"{name}({', '.join(map(quoted, f.variables))})": f for name, f in parts.items()}
@@ -107,3 +58,64 @@ def with_left_sides(parts: Mapping[str, Formula]) -> dict[str, Formula]:
 def constants_json(constants: Sequence[Constant]) -> list[dict[str, Any]]:
     """Returns the constants as JSON, with a name, group and unit only where there is one."""
     return [{k: v for k, v in c._asdict().items() if v not in ("", None)} for c in constants]
+
+
+def named_quantities(
+    derive: Callable[[str], list[Constant]], texts: Sequence[str]
+) -> list[Constant]:
+    """Estimates texts such as "half_life = log(2)/k", in which the name may be left out."""
+    quantities = []
+    for text in texts:
+        name, formula = _NAMED.fullmatch(text).groups()  # type: ignore[union-attr]
+        quantities += [found._replace(name=name or formula) for found in derive(formula)]
+    return quantities
+
+
+def constants_table(estimates: Sequence[Constant]) -> Listing:
+    """Returns the table for a terminal or a page."""
+    headings = {key: key for key in ("constant", "group", *_FIGURES, "unit")}
+    return Listing.of([*map(_row, estimates)], headings, limit=_MOST_SHOWN)
+
+
+def _row(c: Constant) -> dict[str, str]:
+    """Writes a constant's cells, by their headings."""
+    value, error, low, high = supported(*c.figures)
+    return {
+        "constant": printable(c.name),
+        "group": printable(c.group or ""),
+        "value": value,
+        "standard error": error,
+        "95% interval": f"{low} to {high}" if c.low < c.high else "",
+        "unit": c.unit,
+    }
+
+
+def to_latex(estimates: Sequence[Constant]) -> str:
+    """Returns a tabular that needs no package."""
+    if not (rows := constants_table(estimates).rows):
+        return "% The formula has no fitted constant.\n"
+    writers = dict.fromkeys(_FIGURES, _number_in_latex) | {"constant": name_in_latex}
+    lines = [" & ".join(rows[0]).replace("%", r"\%") + r" \\ \hline"]
+    for row in rows:
+        cells = (text and f"${writers.get(key, text_in_latex)(text)}$" for key, text in row.items())
+        lines.append(" & ".join(cells) + r" \\")
+    columns = "".join("r" if heading in _FIGURES else "l" for heading in rows[0])
+    begin = rf"\begin{{tabular}}{{{columns}}} \hline"
+    return "\n".join([begin, *lines, r"\hline \end{tabular}", ""])
+
+
+def _number_in_latex(text: str) -> str:
+    """Typesets a number, or the two ends of an interval."""
+    text = re.sub(r"e(-?\d+)", r"\\times 10^{\1}", text).replace("inf", r"\infty")
+    return text.replace(" to ", r"\mbox{ to }{}")
+
+
+def to_csv(estimates: Sequence[Constant]) -> str:
+    """Returns the table with every digit."""
+    content = io.StringIO()
+    writer = csv.writer(content, lineterminator="\n")
+    writer.writerow(["name", "group", "value", "standard_error", "low", "high", "unit"])
+    for c in estimates:
+        figures = ("" if math.isnan(x) else x for x in c.figures)
+        writer.writerow([as_text(c.name), as_text(c.group or ""), *figures, as_text(c.unit)])
+    return content.getvalue()

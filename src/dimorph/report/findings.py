@@ -12,17 +12,13 @@ from dimorph.report.wording import cell_text
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-Draw = Callable[["Axes"], None]
+Panel = tuple[str, Callable[["Axes"], None]]  # a caption, and what draws it
 LANGUAGES = ("Text", "LaTeX", "Python", "C", "Fortran", "Julia", "MATLAB", "Torch", "JAX", "Excel")
 
 
 class Equations(NamedTuple):
     sides: Mapping[str, Formula]  # by their left sides as printed, such as y, f(x) or dx/dt
     named: Mapping[str, Formula] = {}  # some of them with names for their constants, for a page
-
-
-class Sentences(NamedTuple):
-    lines: Sequence[str]
 
 
 class Listing(NamedTuple):
@@ -49,7 +45,7 @@ class Listing(NamedTuple):
 
 
 class Plots(NamedTuple):
-    panels: Sequence[tuple[str, Draw]]  # with their captions
+    panels: Sequence[Panel]
     legend: tuple[str, Mapping[str, str]] | None = None  # a heading, and the colour of each label
 
 
@@ -63,14 +59,14 @@ class Exports(NamedTuple):
     arguments: Sequence[str] = ()  # for the legend of a spreadsheet's cells
 
 
-Block = Equations | Sentences | Listing | Plots | Code | Exports
+Block = str | Equations | Listing | Plots | Code | Exports  # a text is a line of prose
 Sections = dict[str, Sequence[Block]]  # by their headings
 
 
 class Findings(NamedTuple):
     title: str
     front: Listing | None  # the alternatives, which a terminal prints first
-    summary: Sequence[Equations | Sentences | Listing]
+    summary: Sequence[Block]  # with no plots, code or exports
     details: Callable[[], Sections]  # only a page has these, and they load Matplotlib
     to_json: Callable[[], dict[str, Any]] = dict
     estimates: Sequence[Constant] = ()  # the constants and any derived quantities

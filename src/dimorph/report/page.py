@@ -1,34 +1,58 @@
-"""Findings as HTML: a page with no script, which fetches nothing. All text is escaped here."""
+"""Findings as a report: a page, or only its figures or its table of constants.
+
+A page has no script, and fetches nothing. All text is escaped here.
+"""
 
 import re
 from base64 import b64encode
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from importlib.resources import files
+from pathlib import Path
 
 from dimorph.errors import InputError
 from dimorph.formula.export.excel import cell_legend
 from dimorph.formula.export.mathml import to_mathml
 from dimorph.formula.formula import Formula
 from dimorph.formula.tidy import tidied
-from dimorph.report import estimates
-from dimorph.report.findings import (
-    Block,
-    Code,
-    Equations,
-    Exports,
-    Findings,
-    Listing,
-    Plots,
-    Sentences,
-)
+from dimorph.io.files import PathLike
+from dimorph.io.overwriting import REPORT, write_output
+from dimorph.report.constants import to_csv, to_latex
+from dimorph.report.findings import Block, Code, Equations, Exports, Findings, Listing, Plots
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _MOST_UNFOLDED = 24  # rows of a table of figures
 _LONGEST_UNFOLDED = 2000  # characters of an export
 
 
-def to_html(parts: Sequence[Findings]) -> str:
+def write_report(path: PathLike, parts: Sequence[Findings]) -> None:
+    """Writes a page, unless the suffix asks for the figures or the table."""
+    suffix = Path(path).suffix.lower().removeprefix(".")
+    if suffix in ("pdf", "svg", "png"):
+        content: str | bytes = _figures(parts, suffix)
+    elif suffix == "tex":
+        content = "\n".join(to_latex(findings.estimates) for findings in parts)
+    elif suffix == "csv":
+        content = to_csv([row for findings in parts for row in findings.estimates])
+    else:
+        content = _page(parts)
+    write_output(path, content, REPORT)
+
+
+def _figures(parts: Sequence[Findings], suffix: str) -> bytes:
+    """Draws the figures that a page would have."""
+    from dimorph.report.drawing import to_file  # Matplotlib loads slowly
+
+    plots = []
+    for findings in parts:
+        for blocks in findings.details().values():
+            plots += [block for block in blocks if isinstance(block, Plots) and block.panels]
+    if not plots:
+        raise InputError("there is nothing to draw without rows: give X and y")
+    return to_file(plots, suffix)
+
+
+def _page(parts: Sequence[Findings]) -> str:
     """Returns one page, with a part for each target."""
     style = files("dimorph.report").joinpath("page.css").read_text(encoding="utf-8")
     return f"""<!doctype html>
@@ -60,15 +84,19 @@ def _part(findings: Findings) -> str:
     sections = [f"<h1>{escape(findings.title)}</h1>", _blocks(findings.summary)]
     details = findings.details()
     if findings.estimates:
-        details["The table of constants"] = estimates.section(findings.estimates)
+        texts = {"LaTeX": to_latex(findings.estimates), "CSV": to_csv(findings.estimates)}
+        details["The table of constants"] = [
+            Exports(texts.__getitem__, [*texts]),
+            "A report named .tex or .csv holds this table, and one named .pdf or .svg the figures.",
+        ]
     for heading, blocks in details.items():
         sections += [f"<h2>{escape(heading)}</h2>", _blocks(blocks)]
     return "\n".join(sections)
 
 
 def _blocks(blocks: Iterable[Block]) -> str:
-    """Writes blocks of findings, one after another."""
-    return "\n".join(map(_block, blocks))
+    """Writes blocks of findings, with successive lines of prose in one paragraph."""
+    return "\n".join(map(_block, blocks)).replace("</p>\n<p>", "<br>")
 
 
 def _block(block: Block) -> str:
@@ -79,8 +107,8 @@ def _block(block: Block) -> str:
             if named:
                 html = f"{_equations(named)}<small>{html}</small>"
             return f'<div class="equation">{html}</div>'
-        case Sentences(lines):
-            return f"<p>{'<br>'.join(map(escape, lines))}</p>"
+        case str():
+            return f"<p>{escape(block)}</p>"
         case Listing():
             return _table(block) if block.rows else ""
         case Plots():
@@ -137,7 +165,7 @@ def _plots(plots: Plots) -> str:
         f' <span class="key"><span style="color:{colour}">●</span> {escape(label)}</span>'
         for label, colour in colours.items()
     )
-    html = f'<p>{keys and escape(heading) + ":" + keys}</p><div class="figures">'
+    html = f'<p class="legend">{keys and escape(heading) + ":" + keys}</p><div class="figures">'
     for panel in plots.panels:
         text = escape(panel[0])
         picture = b64encode(to_file([Plots([panel])], "svg")).decode()
@@ -151,9 +179,9 @@ def _export(exports: Exports, language: str) -> str:
     try:
         body = _block(Code(exports.export(language)))
     except InputError as error:
-        body = _block(Sentences([f"Not available: {error}."]))
+        body = _block(f"Not available: {error}.")
     if language == "Excel" and exports.arguments:
-        body += _block(Sentences([f"With {cell_legend(exports.arguments)}."]))
+        body += _block(f"With {cell_legend(exports.arguments)}.")
     return _folded(language, body, is_open=language == "Text" and len(body) < _LONGEST_UNFOLDED)
 
 

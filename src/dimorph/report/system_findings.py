@@ -12,18 +12,11 @@ from dimorph.model.model import Constant
 from dimorph.model.result import Result
 from dimorph.model.saved import as_json
 from dimorph.model.system import Course, Dynamics
-from dimorph.report.constants import with_left_sides
-from dimorph.report.estimates import listing
-from dimorph.report.findings import (
-    Equations,
-    Exports,
-    Findings,
-    Listing,
-    Sections,
-    Sentences,
-)
+from dimorph.report.constants import constants_table, with_left_sides
+from dimorph.report.findings import Equations, Exports, Findings, Listing, Sections
 from dimorph.report.methods import system_methods
-from dimorph.report.table_findings import data_section, on_the_search, search_json
+from dimorph.report.sentences import on_the_search
+from dimorph.report.table_findings import data_section, search_json
 from dimorph.report.wording import listed, percent
 
 _MOST_SYSTEMS = 4  # that a terminal shows
@@ -45,6 +38,7 @@ def system_findings(
     """Returns what the terminal, the page and the JSON say of a system that has these runs."""
     system = result.system
     assert system
+    first = result.models[0]  # the rates share their rows and their search
     constants = [*system.named_constants, *derived]
     equations = []
     states = []  # that are read
@@ -55,15 +49,20 @@ def system_findings(
             "formula": entry.formula,
             "size": entry.size,
             "r2": model.r2(entry),
+            "rms": entry.rms,
         }
-        equations.append(facts | {"rms": entry.rms})
+        equations.append(facts)
         if not math.isnan(model.training.spread):
             states.append(facts | {"rms": f"{entry.rms:.3g}", "noise": str(noise)})
     headings = {"state": "state", "r2": "R²", "rms": "RMS error", "noise": "noise of a reading"}
     sides = _sides(system, 0) | with_left_sides(system.parts)
-    found = Equations(sides, _in_names(system)), Listing.of(states, headings), listing(constants)
+    found = (
+        Equations(sides, _in_names(system)),
+        Listing.of(states, headings),
+        constants_table(constants),
+    )
     trust = _verdict(system) if system.fits else ()
-    verdict = Sentences([*cautions(system), *trust, on_the_search(result.models[0])])
+    verdict = [*cautions(system), *trust, on_the_search(first)]
     rivals = _rivals_table(system) if len(system.rivals) > 1 else None
 
     def details() -> Sections:
@@ -73,7 +72,7 @@ def system_findings(
         if not system.fits:
             sections["The closest system, which does not fit"] = found
         sections["The paths"] = paths_section(result, runs)
-        sections["Methods"] = [Sentences([system_methods(result)])]
+        sections["Methods"] = [system_methods(result)]
         if rivals:
             sections["Rivals"] = [rivals]
         outputs = dict(zip(result.names, system.formulas[0], strict=False))
@@ -95,18 +94,13 @@ def system_findings(
                 c.constant._asdict() | {"equation": c.equation} for c in system.constants
             ],
             "derived": [constant._asdict() for constant in derived],
-            "rows": result.models[0].training.rows,
-            **search_json(result.models[0], notes),
+            "rows": first.training.rows,
+            **search_json(first, notes),
         }
 
-    return Findings(
-        title="Differential equations",
-        front=rivals if system.fits else None,
-        summary=[*found, verdict] if system.fits else [verdict],
-        details=details,
-        to_json=to_json,
-        estimates=constants,
-    )
+    front = rivals if system.fits else None
+    summary = [*found, *verdict] if system.fits else verdict
+    return Findings("Differential equations", front, summary, details, to_json, constants)
 
 
 def cautions(system: Dynamics) -> list[str]:

@@ -15,7 +15,7 @@ from dimorph.model.regimen import filled_inputs
 from dimorph.model.result import Result
 from dimorph.model.system import Conditions, Course, Dynamics
 from dimorph.report.drawing import BLUE, GREY, colours, finish, frame, set_scale
-from dimorph.report.findings import Block, Draw, Plots, Sentences
+from dimorph.report.findings import Block, Panel, Plots
 
 MOST_RUNS, MOST_DOTS, MOST_PORTRAITS = 10, 2000, 3
 FEW_DOTS = 50  # are drawn larger
@@ -63,7 +63,7 @@ def paths_section(result: Result, runs: Sequence[Course]) -> list[Block]:
         remarks.append(f"The first {MOST_RUNS} runs are shown.")
     if len(result.models[0].training.variables) > 2:
         remarks.append("A phase portrait has arrows only if its two states settle their own rates.")
-    return [Sentences(remarks), system_plots(result, runs)]
+    return [*remarks, system_plots(result, runs)]
 
 
 def system_plots(result: Result, runs: Sequence[Course]) -> Plots:
@@ -73,7 +73,7 @@ def system_plots(result: Result, runs: Sequence[Course]) -> Plots:
     box = np.array(result.models[0].training.ranges)
     states = system.names.states
     drawn = [_DrawnRun(system, *run) for run in runs[:MOST_RUNS]]
-    panels: list[tuple[str, Draw]] = [
+    panels: list[Panel] = [
         (f"{name} over time", partial(_draw_state, system, drawn, j))
         for j, name in enumerate(states if runs else ())
     ]

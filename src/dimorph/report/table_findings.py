@@ -3,28 +3,19 @@
 Its facts are gathered once, as `--json` has them, and the tables show some of their keys.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from decimal import Decimal
 from functools import partial
 from typing import Any
 
 from dimorph.formula.text import quoted
-from dimorph.io.grid import counted
 from dimorph.model.model import Model, r_squared
 from dimorph.model.saved import with_arguments
-from dimorph.report import constants, estimates, trust
+from dimorph.report import constants
 from dimorph.report.assessment import Assessment
-from dimorph.report.findings import (
-    Block,
-    Equations,
-    Exports,
-    Findings,
-    Listing,
-    Plots,
-    Sections,
-    Sentences,
-)
-from dimorph.report.methods import methods, on_the_readings, template_of
+from dimorph.report.findings import Block, Equations, Exports, Findings, Listing, Plots, Sections
+from dimorph.report.methods import methods
+from dimorph.report.sentences import chi2_verdict, doubt, verdict
 from dimorph.report.wording import loss_in_words, range_ends
 
 Facts = dict[str, Any]
@@ -40,18 +31,6 @@ _HEADINGS = {  # in the order of the columns, of which a table has those that it
     "guess": "your guess",
     "template": "template",
     "formula": "formula",
-}
-_STOPS = {
-    "exact": "the fit is exact",
-    "constant": "it was clear that no input varies",
-    "units": "the units left nothing to search",
-    "evaluations": "the evaluations were spent",
-    "time": "the time was up",
-    "nearly": "it fitted all but a few rows exactly",
-    "settled": "the answer had settled",
-    "digits": "the fit was exact to the table's digits",
-    "interrupt": "it was interrupted",
-    "running": "this checkpoint was saved",
 }
 
 
@@ -69,7 +48,7 @@ def table_findings(fit: Assessment) -> Findings:
     return Findings(
         title=f"A formula for {model.training.target}",
         front=_templates_table(model) or front,
-        summary=[Equations(sides, named), estimates.listing(estimated), Sentences(verdict(fit))],
+        summary=[Equations(sides, named), constants.constants_table(estimated), *verdict(fit)],
         details=partial(_details, fit, front),
         to_json=partial(_facts, fit),
         estimates=estimated,
@@ -127,8 +106,8 @@ def _facts(fit: Assessment) -> Facts:
         "unseen_rows": model.run.unseen_rows,
         "test_rows": fit.test_rows,
         "noise": noise,
-        "chi2_verdict": trust.chi2_verdict(fit),
-        "doubt": trust.doubt(model),
+        "chi2_verdict": chi2_verdict(fit),
+        "doubt": doubt(model),
         "rivals": _rival_facts(model),
         "law": entry.law,
         "derived": constants.constants_json(fit.derived),
@@ -172,52 +151,6 @@ def _templates_table(model: Model) -> Listing | None:
     return Listing.of([*best.values()], headings, 0) if any(best) else None
 
 
-def verdict(fit: Assessment) -> list[str]:
-    """Returns the sentences on the chosen formula and on the search."""
-    model = fit.model
-    lines = [
-        *trust.on_the_errors(model),
-        *trust.on_the_noise(fit),
-        *on_the_readings(model),
-        trust.chi2_verdict(fit),
-        *trust.on_the_test(fit),
-        *constants.on_the_constants(model),
-        *constants.on_the_groups(model),
-        *trust.on_the_verdict(model),
-        trust.doubt(model),
-        *trust.on_the_rivals(model),
-        *_on_what_was_known(model),
-        on_the_search(model),
-    ]
-    return [*filter(None, lines)]
-
-
-def _on_what_was_known(model: Model) -> Iterator[str]:
-    """Yields sentences on the template, the units and the constraints."""
-    training = model.training
-    if (template := template_of(model)) and not model.entry().law:
-        yield f"The template is {template}."
-    if training.units:
-        columns = zip((*training.variables, training.target), training.units, strict=True)
-        said = (f"{name} in {unit}" if unit else f"{name} has none" for name, unit in columns)
-        yield f"Units: {'; '.join(said)}."
-    if constraints := model.options.get("constraints"):
-        subject = "Every formula of the front" if model.was_searched else "The fit"
-        yield f"{subject} obeys: {'; '.join(constraints)}."
-
-
-def on_the_search(model: Model) -> str:
-    """Says how long the search took, and why it stopped."""
-    run = model.run
-    seed = model.options["seed"]
-    if not model.was_searched:
-        return f"The fit took {run.seconds:.1f} s with seed {seed}."
-    return (
-        f"The search tried {counted(run.evaluations, 'formula')} in {run.seconds:.1f} s with "
-        f"seed {seed}, until {_STOPS.get(run.stop, run.stop)}."
-    )
-
-
 def _details(fit: Assessment, front: Listing | None) -> Sections:
     """Returns the sections that only a page has."""
     from dimorph.report.table_plots import FitFigures
@@ -225,10 +158,10 @@ def _details(fit: Assessment, front: Listing | None) -> Sections:
     model = fit.model
     formula = model.formula()
     sections = FitFigures(model, fit.dots).sections() if fit.dots else {}
-    sections["Methods"] = [Sentences([methods(model)])]
+    sections["Methods"] = [methods(model)]
     if model.rivals[1:]:
         remark = "The probabilities weigh fit against simplicity, among the formulas found."
-        sections["Rivals"] = [Sentences([remark]), Listing.of(_rival_facts(model), _HEADINGS, 0)]
+        sections["Rivals"] = [remark, Listing.of(_rival_facts(model), _HEADINGS, 0)]
     if front:
         sections["The front"] = front_section(model, front)
     sections["Exports"] = [Exports(formula.export, arguments=formula.arguments)]
@@ -242,7 +175,7 @@ def front_section(model: Model, front: Listing) -> list[Block]:
 
     remark = f"The best formula of each size. The loss is {loss_in_words(model.loss_name)}."
     is_in_range = not model.is_squared or model.front[0].has_square
-    return [Sentences([remark]), Plots([of_the_front(model)] if is_in_range else []), front]
+    return [remark, Plots([of_the_front(model)] if is_in_range else []), front]
 
 
 def data_section(models: Sequence[Model], notes: Sequence[str]) -> list[Block]:
@@ -255,4 +188,4 @@ def data_section(models: Sequence[Model], notes: Sequence[str]) -> list[Block]:
         is_used = "yes" if name in used else "no"
         ranges.append({"variable": name, "from": low, "to": high, "used": is_used})
     remark = "Away from the data, which lie in these ranges, a formula is an extrapolation."
-    return [Sentences([remark]), Listing(ranges), Sentences(notes)]
+    return [remark, Listing(ranges), *notes]

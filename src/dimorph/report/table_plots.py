@@ -13,7 +13,7 @@ from dimorph.model.noise import Noise
 from dimorph.report import drawing
 from dimorph.report.assessment import MAX_POINTS
 from dimorph.report.drawing import GREY, MOST_NAMED, ORANGE, RED, finish, frame, set_scale
-from dimorph.report.findings import Draw, Plots, Sections, Sentences
+from dimorph.report.findings import Panel, Plots, Sections
 
 LEVEL = 0.9  # of the bands
 MOST_BANDS = 3  # series
@@ -24,8 +24,6 @@ MOST_INPUTS = 12  # that the residuals are drawn along
 BEYOND = 0.08  # of an axis, by which a curve passes the data on each side
 FINE = 300  # points of a curve
 MANY = 200  # dots, which are then drawn smaller
-
-Panel = tuple[str, Draw]  # with its caption
 
 
 def overview(model: Model, dots: KeptRows | None) -> Plots:
@@ -117,9 +115,8 @@ class FitFigures:
             "dots there.": len(self.along) > 1,
             f"The dots are {MAX_POINTS:,} rows taken at random.": len(dots.y) == MAX_POINTS,
         }
-        remarks = Sentences(list(filter(applies.get, applies)))
         return {
-            "The fit": [remarks, Plots(self.of_the_fit(), self.legend)],
+            "The fit": [*filter(applies.get, applies), Plots(self.of_the_fit(), self.legend)],
             "Residuals": [Plots(self.of_the_residuals(), self.legend)],
         }
 

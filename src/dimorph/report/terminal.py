@@ -13,8 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from dimorph.evolution.progress import Progress
-from dimorph.formula.formula import Formula
-from dimorph.report.findings import Equations, Findings, Listing, Sentences
+from dimorph.report.findings import Equations, Findings, Listing
 
 _LOG_SECONDS = 10.0
 _MOST_CONSTANTS = 60
@@ -84,17 +83,15 @@ def show(*parts: Findings, stderr: bool = False) -> None:
             match block:
                 case Equations(sides):
                     for left, formula in sides.items():
-                        console.print(f"{left} = {_whole(formula)}", style="bold", soft_wrap=True)
+                        # The values that differ by group are left out if they are very many.
+                        is_short = len(formula.constants) <= _MOST_CONSTANTS
+                        shown = formula if is_short else formula.form
+                        console.print(f"{left} = {shown}", style="bold", soft_wrap=True)
                     console.print()
-                case Sentences(lines) if lines:
-                    console.print(*lines, sep="\n", soft_wrap=True)
+                case str():
+                    console.print(block, soft_wrap=True)
                 case Listing(rows) if rows:
                     _print_table(console, block)
-
-
-def _whole(formula: Formula) -> str:
-    """Writes a formula with the values that differ by group, unless those are very many."""
-    return str(formula if len(formula.constants) <= _MOST_CONSTANTS else formula.form)
 
 
 def _print_table(console: Console, table: Listing) -> None:

@@ -1,14 +1,54 @@
-"""Sentences on how far a formula can be trusted: its errors, its noise, its χ² and its rivals."""
+"""The sentences under a formula: on its errors, its noise, its constants and its rivals."""
 
 from collections.abc import Iterator
+from itertools import combinations
 
+from dimorph.formula.text import quoted
 from dimorph.io.grid import counted, places
 from dimorph.model.model import Model
+from dimorph.options import Options
 from dimorph.report.assessment import Assessment
+from dimorph.report.constants import correlations, in_names
+from dimorph.report.methods import on_the_readings, template_of
 from dimorph.report.wording import brief, listed, loss_in_words, percent, r2_text
+from dimorph.settings import resolve_settings
 
 CLOSE = 0.1  # odds against the chosen formula, above which a rival is as good for all we know
 SURPRISE = 0.005  # the chance of a χ² in either tail that is not believed
+MOST_CORRELATIONS = 10
+LEAST_CORRELATION = 0.1  # that is named
+_STOPS = {
+    "exact": "the fit is exact",
+    "constant": "it was clear that no input varies",
+    "units": "the units left nothing to search",
+    "evaluations": "the evaluations were spent",
+    "time": "the time was up",
+    "nearly": "it fitted all but a few rows exactly",
+    "settled": "the answer had settled",
+    "digits": "the fit was exact to the table's digits",
+    "interrupt": "it was interrupted",
+    "running": "this checkpoint was saved",
+}
+
+
+def verdict(fit: Assessment) -> list[str]:
+    """Returns the sentences on the chosen formula and on the search."""
+    model = fit.model
+    lines = [
+        *_on_the_errors(model),
+        *_on_the_noise(fit),
+        *on_the_readings(model),
+        chi2_verdict(fit),
+        *_on_the_test(fit),
+        *_on_the_constants(model),
+        *_on_the_groups(model),
+        *_on_the_verdict(model),
+        doubt(model),
+        *_on_the_rivals(model),
+        *_on_what_was_known(model),
+        on_the_search(model),
+    ]
+    return [*filter(None, lines)]
 
 
 def _scores(rms: float, r2: float) -> str:
@@ -16,7 +56,7 @@ def _scores(rms: float, r2: float) -> str:
     return f"R² {r2_text(r2)} and RMS error {rms:.4g}"
 
 
-def on_the_errors(model: Model) -> Iterator[str]:
+def _on_the_errors(model: Model) -> Iterator[str]:
     """Yields sentences on the error, on all rows and on those that the search did not see."""
     entry = model.entry()
     rows = counted(model.training.rows, "row")
@@ -40,7 +80,7 @@ def on_the_errors(model: Model) -> Iterator[str]:
         yield f"RMS error {unseen**0.5:.4g} {there}."
 
 
-def on_the_test(fit: Assessment) -> Iterator[str]:
+def _on_the_test(fit: Assessment) -> Iterator[str]:
     """Yields sentences on any test rows."""
     if fit.test_rows:
         yield f"{_scores(*fit.test[fit.model.chosen])} on {counted(fit.test_rows, 'test row')}."
@@ -49,7 +89,7 @@ def on_the_test(fit: Assessment) -> Iterator[str]:
         yield f"The test leaves out {rows}, in groups that the fit did not see."
 
 
-def on_the_noise(fit: Assessment) -> Iterator[str]:
+def _on_the_noise(fit: Assessment) -> Iterator[str]:
     """Yields sentences on the noise and the outliers. Error bars are judged by χ² instead."""
     noise = fit.model.noise
     is_inferred = fit.model.loss_name == "auto"
@@ -99,7 +139,7 @@ def _believable(chi2: float, freedom: int) -> str:
     return "believable, as the scatter agrees with the error bars"
 
 
-def on_the_verdict(model: Model) -> Iterator[str]:
+def _on_the_verdict(model: Model) -> Iterator[str]:
     """Yields sentences on whether it is a law, and on what the checks of the residuals found."""
     if verdict := model.verdict:
         if verdict.is_law:
@@ -138,7 +178,7 @@ def doubt(model: Model) -> str | None:
     )
 
 
-def on_the_rivals(model: Model) -> Iterator[str]:
+def _on_the_rivals(model: Model) -> Iterator[str]:
     """Yields sentences on the forms that the search did not meet, and on the user's guesses."""
     if model.verdict and model.verdict.is_law and model.unmet >= CLOSE:
         yield (
@@ -156,3 +196,82 @@ def on_the_rivals(model: Model) -> Iterator[str]:
                 f"Your {name}, fitted, is {brief(rival.formula)}, with {error}"
                 f"probability {percent(rival.probability)}."
             )
+
+
+def _on_the_constants(model: Model) -> Iterator[str]:
+    """Yields sentences on the form, on the bounds that act and on what the data cannot fix."""
+    entry = model.entry()
+    form = in_names(model)
+    if entry.law:
+        yield f"Its form has a name. {entry.law}: {form}."
+    elif model.was_searched and form.used_variables != entry.formula.form.used_variables:
+        yield f"In the names of the table it is {brief(form)}."
+    filling = entry.filling
+    if not filling:
+        return
+    for name in filling.at_bounds:
+        yield f"The bound on {name} acts: without it, the fit would take {name} beyond it."
+    yield from _on_correlations(correlations(entry), lost=set().union(*filling.confounded))
+    for together in filling.confounded:
+        subject = listed([*map(quoted, together)])
+        if len(together) == 1:
+            yield f"The data do not determine {subject}."
+        else:
+            yield (
+                f"The data cannot tell {subject} apart, since a change in one makes up for "
+                "another. Write a number for one, or merge them."
+            )
+
+
+def _on_correlations(matrix: dict[str, dict[str, float]], lost: set[str]) -> Iterator[str]:
+    """Yields a sentence on the strongest correlations, but for constants that are `lost`."""
+    pairs = combinations([name for name in matrix if name not in lost], 2)
+    strongest = sorted(((matrix[a][b], a, b) for a, b in pairs), key=lambda item: -abs(item[0]))
+    texts = [
+        f"{r:.{4 if abs(r) > 0.99 else 2}f} for {quoted(a)} and {quoted(b)}"
+        for r, a, b in strongest
+        if abs(r) >= LEAST_CORRELATION
+    ]
+    if texts:
+        heading = "The strongest correlations" if texts[MOST_CORRELATIONS:] else "Correlations"
+        yield f"{heading}: {'; '.join(texts[:MOST_CORRELATIONS])}."
+
+
+def _on_the_groups(model: Model) -> Iterator[str]:
+    """Yields sentences on which constants differ by which columns."""
+    formula = model.formula()
+    for groups, names in formula.by_partition.items():
+        every = "both" if len(groups.labels) == 2 else f"all {len(groups.labels):,}"
+        subject = listed([*map(quoted, names)])
+        verb = "differ" if len(names) > 1 else "differs"
+        yield f"One form fits {every} groups; {subject} {verb} by {listed(groups.columns)}."
+    if idle := [column for column in model.training.groups if column not in formula.label_columns]:
+        is_preset = not resolve_settings(Options.from_json(model.options).settings).links
+        said = "A preset makes no use of" if is_preset else "No constant depends on"
+        yield f"{said} {listed(idle, 'or')}."
+
+
+def _on_what_was_known(model: Model) -> Iterator[str]:
+    """Yields sentences on the template, the units and the constraints."""
+    training = model.training
+    if (template := template_of(model)) and not model.entry().law:
+        yield f"The template is {template}."
+    if training.units:
+        columns = zip((*training.variables, training.target), training.units, strict=True)
+        said = (f"{name} in {unit}" if unit else f"{name} has none" for name, unit in columns)
+        yield f"Units: {'; '.join(said)}."
+    if constraints := model.options.get("constraints"):
+        subject = "Every formula of the front" if model.was_searched else "The fit"
+        yield f"{subject} obeys: {'; '.join(constraints)}."
+
+
+def on_the_search(model: Model) -> str:
+    """Says how long the search took, and why it stopped."""
+    run = model.run
+    seed = model.options["seed"]
+    if not model.was_searched:
+        return f"The fit took {run.seconds:.1f} s with seed {seed}."
+    return (
+        f"The search tried {counted(run.evaluations, 'formula')} in {run.seconds:.1f} s with "
+        f"seed {seed}, until {_STOPS.get(run.stop, run.stop)}."
+    )
