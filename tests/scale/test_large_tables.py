@@ -8,7 +8,7 @@ from dimorph import Formula, SymbolicRegressor
 from dimorph.formula.evaluate import evaluate
 from dimorph.inference.dataset import Dataset
 from dimorph.inference.scores import WORST_ROWS, find_worst_rows, losses_of
-from dimorph.parallel.blocks import Forest
+from dimorph.parallel.blocks import block_values
 from dimorph.structure.scalar import Structure
 
 ROWS = 150_000
@@ -30,10 +30,10 @@ def likelihood(loss, *arrays):
     return Structure.of(*arrays, loss=loss).likelihood
 
 
-def test_a_forest_gives_each_trees_own_values():
+def test_a_block_gives_each_trees_own_values():
     columns = noisy(100)[0].T.copy()
     with np.errstate(all="ignore"):
-        found = {k: v for ks, v in Forest(TREES).values(dict(enumerate(columns)), 100) for k in ks}
+        found = [block_values(tree, dict(enumerate(columns)), 100) for tree in TREES]
     for k, tree in enumerate(TREES):
         np.testing.assert_array_equal(found[k], evaluate(tree, columns))
 

@@ -12,7 +12,13 @@ from dimorph.errors import InputError
 from dimorph.formula.tree import Node
 from dimorph.kernels.lsq.levenberg_marquardt import Rows
 from dimorph.kernels.simd.lanes import WIDTH, aligned_zeros
-from dimorph.parallel.blocks import Forest, block_length, column_ranges, map_blocks
+from dimorph.parallel.blocks import (
+    block_length,
+    block_values,
+    column_ranges,
+    columns_read,
+    map_blocks,
+)
 
 MAX_VARIABLES = 30_000  # a symbol has 16 bits
 JUDGED_ROWS = 4096  # on which formulas are refitted and compared during the search
@@ -49,7 +55,7 @@ def padded_copy(values: np.ndarray) -> np.ndarray:
 @np.errstate(all="ignore")
 def values_of(tree: Node, columns: Any) -> np.ndarray:
     """Returns the values under each row's own constants. The last columns hold groups' codes."""
-    return next(Forest([tree]).values(columns, columns.shape[1]))[1]
+    return block_values(tree, columns, columns.shape[1])
 
 
 def row_hashes(X: np.ndarray, *more: np.ndarray, threads: int = 1) -> np.ndarray:
@@ -290,9 +296,8 @@ class Dataset:
 
     def predicted(self, tree: Node, rows: slice) -> tuple[np.ndarray, ...]:
         """Returns the readings of these rows, a formula's values on them, and their weights."""
-        forest = Forest([tree])
-        inputs, y, weights = self.block(rows, forest.columns)
-        return y, next(forest.values(inputs, len(y)))[1], weights
+        inputs, y, weights = self.block(rows, columns_read(tree))
+        return y, block_values(tree, inputs, len(y)), weights
 
     def stored_block(self, rows: slice, columns: Sequence[int]) -> Block:
         """Returns rows as the user's arrays hold them, so that a file is read in order."""

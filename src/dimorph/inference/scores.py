@@ -11,7 +11,7 @@ import numpy as np
 from dimorph.formula.tree import Node
 from dimorph.inference.dataset import CHECKED_ROWS, JUDGED_ROWS, Dataset, fewer_digits
 from dimorph.inference.likelihood.normal import Likelihood
-from dimorph.parallel.blocks import Forest, map_blocks
+from dimorph.parallel.blocks import block_values, columns_read, map_blocks
 
 STABLE_BITS = 32  # of a sum, which do not depend on the order of the rows
 
@@ -30,16 +30,17 @@ class Losses(NamedTuple):
 @np.errstate(all="ignore")
 def losses_of(trees: Sequence[Node], likelihood: Likelihood, rows: range) -> list[Losses]:
     """Returns each formula's losses on these rows of the dataset."""
-    data, forest = likelihood.data, Forest(trees)
+    data, columns = likelihood.data, columns_read(*trees)
     # Reading in the stored order is quickest, but a block is then no fair sample.
     as_stored = len(rows) == data.count > CHECKED_ROWS and likelihood.is_rowwise
     read = data.stored_block if as_stored else data.block
 
     def on_block(block: slice) -> tuple[float, np.ndarray]:
         """Returns the block's weight and its losses. The last is still a share of the variance."""
-        inputs, y, weights = read(block, forest.columns)
+        inputs, y, weights = read(block, columns)
         total, means = weights.sum(), np.zeros((len(trees), len(Losses._fields)))
-        for k, p in forest.values(inputs, len(y)) if total else ():
+        for k, tree in enumerate(trees if total else ()):
+            p = block_values(tree, inputs, len(y))
             errors = likelihood.expected(p) - y
             errors /= data.spread
             # Not by BLAS, whose own threads would change the rounding.

@@ -1,6 +1,6 @@
 """Passes over many rows, a block at a time, so that the work stays in the cache."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -51,33 +51,27 @@ def block_length(X: np.ndarray) -> int:
     return min(BLOCK, max(FEWEST_ROWS, MOST_VALUES // (X.shape[1] + 1)))
 
 
-class Forest:
-    """Trees on blocks of rows, in which each row has the constants of its own group."""
+def columns_read(*trees: Node) -> list[int]:
+    """Returns the columns of the trees' variables, and those that hold their groups' codes."""
+    columns = set()
+    for tree in trees:
+        for node in walk(tree):
+            if node.op == VARIABLE:
+                columns.add(node.column)
+            elif node.parameter and node.differs:
+                columns.add(node.parameter.partition)
+    return list(columns)
 
-    def __init__(self, trees: Sequence[Node]) -> None:
-        self._places: dict[Node, list[int]] = {}
-        columns = set()
-        for place, tree in enumerate(trees):
-            self._places.setdefault(tree, []).append(place)
-            for node in walk(tree):
-                if node.op == VARIABLE:
-                    columns.add(node.column)
-                elif node.parameter and node.differs:
-                    columns.add(node.parameter.partition)
-        self.columns = list(columns)  # those that the trees read
 
-    def values(
-        self, columns: Mapping[int, np.ndarray], count: int
-    ) -> Iterator[tuple[list[int], np.ndarray]]:
-        """Yields each distinct tree's places in the list, and its values on these `count` rows."""
+def block_values(tree: Node, columns: Mapping[int, np.ndarray], count: int) -> np.ndarray:
+    """Returns the tree's values on `count` rows, each of which has its own group's constants."""
 
-        def value(node: Node, args: list[Any]) -> Any:
-            if node.parameter and node.differs:
-                return np.take(node.parameter.values, columns[node.parameter.partition].astype(int))
-            if node.op == CONSTANT:
-                return np.float64(node.value)
-            return columns[node.column] if node.op == VARIABLE else operate(node.op, args)
+    def value(node: Node, args: list[Any]) -> Any:
+        if node.parameter and node.differs:
+            return np.take(node.parameter.values, columns[node.parameter.partition].astype(int))
+        if node.op == CONSTANT:
+            return np.float64(node.value)
+        return columns[node.column] if node.op == VARIABLE else operate(node.op, args)
 
-        for tree, places in self._places.items():
-            values = fold(tree, value)
-            yield places, values if np.ndim(values) else np.full(count, values)
+    values = fold(tree, value)
+    return values if np.ndim(values) else np.full(count, values)
