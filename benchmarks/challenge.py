@@ -151,13 +151,13 @@ def train(options: argparse.Namespace) -> None:
 
 def scramble(rng: np.random.Generator) -> None:
     """Each error of each run gets a random sign, which leaves its cost as it is."""
-    signed = Objective.errors
+    signed = Objective.result
 
-    def errors(objective: Objective, folder: Path) -> np.ndarray:
-        values = signed(objective, folder)
-        return values * rng.choice([-1, 1], len(values))
+    def result(objective: Objective, folder: Path) -> tuple[float, np.ndarray]:
+        cost, errors = signed(objective, folder)
+        return cost, errors * rng.choice([-1, 1], len(errors))
 
-    Objective.errors = errors
+    Objective.result = result
 
 
 def on_its_own_mesh(data: Path, work: Path, name: str) -> Path:

@@ -19,8 +19,7 @@ import pytest
 from dimorph import Formula
 from dimorph.blackbox.external import processes, sources
 from dimorph.blackbox.external.case import KEYS, read_case
-from dimorph.blackbox.external.job import SolverJob, run_job
-from dimorph.blackbox.external.output import Failed, read_cost
+from dimorph.blackbox.external.job import Failed, SolverJob, read_cost, run_job
 from dimorph.blackbox.external.runner import Runner
 from dimorph.cli.main import run
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -78,13 +79,18 @@ def test_a_reference_mixes_velocities_and_walls(tmp_path):
         read_reference(read_table(tmp_path / "r.csv"), {})
 
 
+def cost_of(share, solution):
+    with mock.patch.object(Given, "judged", return_value=solution):
+        return Objective({"case": share}).result(Path())[0]
+
+
 def test_each_quantity_counts_equally_and_a_pressure_has_no_level():
     columns = {"x": [1.5, 2.5, 3.5], "U": [3, NAN, NAN], "wall_pressure": [NAN, 101, 104]}
     baseline = Given("case", None, Reference.of(columns), floor(1, X))
     share = against_sst(baseline, 1.0)
 
     def cost(pressure):
-        return Objective({"case": share}).cost(share.errors(flow(3, floor(1, pressure))))
+        return cost_of(share, flow(3, floor(1, pressure)))
 
     assert [cost(X), cost(3 * X - 50)] == pytest.approx([1, 0.5])
     errors = share.errors(baseline.solution)
@@ -97,7 +103,7 @@ def test_passing_a_tolerance_anywhere_costs_more_than_sst(change, is_harmful):
     baseline = Given("guard", None, reference, floor(X))
     share = within(baseline, 0.02 * reference.values, 0.1)
     changed = flow(len(X), floor(X * np.r_[change, np.ones(9)]))
-    cost = Objective({"guard": share}).cost(share.errors(changed))
+    cost = cost_of(share, changed)
     assert (cost > 1) == is_harmful
 
 
@@ -107,7 +113,7 @@ def test_the_errors_of_a_guard_keep_their_size_in_the_summary_of_a_large_referen
     large = Given("case", None, Reference.of({"x": np.ones(9000), "U": [2] * 9000}), floor(1))
     allowed = 0.02 * np.ones_like(guard.reference.values)
     objective = Objective({"guard": within(guard, allowed, 100), "case": against_sst(large, 1e-9)})
-    errors = objective.errors(Path())
+    cost, errors = objective.result(Path())
     assert np.sum(Bias.of(errors).summary ** 2) == pytest.approx(errors @ errors, rel=0.05)
-    assert objective.cost(errors) == pytest.approx(100 * np.mean((measured / 0.02) ** 2))
+    assert cost == pytest.approx(100 * np.mean((measured / 0.02) ** 2))
     assert objective.rms(errors)[1] == pytest.approx(1)

@@ -1,6 +1,8 @@
 """One run of the solver. A job and its result are plain values, so any executor can carry them."""
 
+import math
 import os
+import re
 import shlex
 import shutil
 import stat
@@ -14,8 +16,7 @@ from typing import IO, NamedTuple, Protocol
 
 import numpy as np
 
-from dimorph.blackbox.bias import Bias
-from dimorph.blackbox.external.output import Failed, read_bias, read_cost
+from dimorph.blackbox.bias import MAX_ERRORS, Bias
 from dimorph.blackbox.external.processes import INTERRUPTED, running
 from dimorph.errors import ClusterError
 from dimorph.parallel.threads import is_abandoned
@@ -27,6 +28,17 @@ LOG_BYTES = 1 << 16
 RERUN = "dimorph-rerun-"  # and its number: the folder that stands in for that of the runs
 OUTPUT, ERRORS = "dimorph-output.txt", "dimorph-errors.txt"
 
+# Fortran writes 1.0D-05, and drops the letter where an exponent has three digits.
+_EXPONENT = re.compile(r"(?i)(?<=[\d.])(d|(?=[+-]\d{3}$))")
+_PAYLOAD = re.compile(r"(?i)(?<=nan)\(\w*\)$")  # as in C's nan(ind)
+_LINE = re.compile(
+    r"(cost|bias)(?:\s*[=:]|\s(?=\s*(?:[-+.\d\[*]|nan\b|inf(?:inity)?\b)))(.*)", re.I
+)
+
+
+class Failed(Exception):
+    """The run has no cost, for this reason."""
+
 
 class Judge(Protocol):
     """Reads a run's folder, for a solver that prints no cost. Its methods may raise `Failed`."""
@@ -34,11 +46,8 @@ class Judge(Protocol):
     def check(self, folder: Path) -> None:
         """Raises `Failed` if the commands so far show that the run is lost."""
 
-    def errors(self, folder: Path) -> np.ndarray:
-        """Returns the run's signed errors."""
-
-    def cost(self, errors: np.ndarray) -> float:
-        """Returns the sum of their squares, and any penalty."""
+    def result(self, folder: Path) -> tuple[float, np.ndarray]:
+        """Returns the run's cost and its signed errors."""
 
 
 class SolverJob(NamedTuple):
@@ -81,8 +90,8 @@ def run_job(job: SolverJob) -> JobResult:
                 _run(command, job, (output, errors), start + job.time_limit)
                 if job.judge:
                     job.judge.check(job.folder)
-            cost, bias = _cost(job, output)
-            return JobResult(job.folder, time.monotonic() - start, cost, bias)
+            cost, signed = job.judge.result(job.folder) if job.judge else _result(job, output)
+            return JobResult(job.folder, time.monotonic() - start, cost, Bias.of(signed))
         except Failed as failure:
             log = _tail(output, LOG_BYTES) + _tail(errors, LOG_BYTES)
             return JobResult(job.folder, time.monotonic() - start, error=str(failure), log=log)
@@ -154,11 +163,8 @@ def _tail(file: IO[bytes], count: int) -> str:
     return file.read(count).decode("utf-8-sig", errors="replace")
 
 
-def _cost(job: SolverJob, output: IO[bytes]) -> tuple[float, Bias | None]:
-    """Returns the cost and the bias of a run whose commands have succeeded."""
-    if job.judge:
-        signed = job.judge.errors(job.folder)
-        return job.judge.cost(signed), Bias.of(signed)
+def _result(job: SolverJob, output: IO[bytes]) -> tuple[float, np.ndarray]:
+    """Returns the cost and the signed errors of a run whose commands have succeeded."""
     with _written(job, job.result) if job.result else nullcontext(output) as file:
         cost, errors = read_cost(_tail(file, READ_BYTES))
     if job.bias_file:
@@ -166,7 +172,7 @@ def _cost(job: SolverJob, output: IO[bytes]) -> tuple[float, Bias | None]:
             if file.seek(0, os.SEEK_END) > READ_BYTES:
                 raise Failed(f"{job.bias_file} is larger than {READ_BYTES >> 20} MB")
             errors = read_bias(_tail(file, READ_BYTES))
-    return cost, Bias.of(np.array(errors))
+    return cost, np.array(errors)
 
 
 def _written(job: SolverJob, name: str) -> IO[bytes]:
@@ -174,3 +180,47 @@ def _written(job: SolverJob, name: str) -> IO[bytes]:
     if not (job.folder / name).is_file():
         raise Failed(f"it wrote no {name}")
     return (job.folder / name).open("rb")
+
+
+def read_cost(text: str) -> tuple[float, list[float]]:
+    """Returns the last `cost = ...` and `bias = ...`, or what one line of bare numbers gives."""
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    found = {match[1].lower(): match[2] for match in map(_LINE.fullmatch, lines) if match}
+    if not found and len(lines) == 1 and (bare := _numbers(lines[0])):
+        cost, bias = bare[:1], bare[1:]
+    elif "cost" not in found:
+        raise Failed("its result has no line `cost = NUMBER`")
+    else:
+        cost = _read("cost", found["cost"], 1)
+        bias = read_bias(found["bias"]) if "bias" in found else []
+    if not math.isfinite(cost[0]):
+        raise Failed("its result gives a cost that is not finite")
+    return cost[0], bias if len(bias) <= MAX_ERRORS else []
+
+
+def read_bias(text: str) -> list[float]:
+    """Returns the numbers on any count of lines, less the comments."""
+    return _read("bias", re.sub(r"#.*", "", text), MAX_ERRORS)
+
+
+def _read(key: str, text: str, most: int) -> list[float]:
+    """Returns from one to `most` numbers, or raises `Failed`."""
+    values = _numbers(text)
+    if not values or len(values) > most:
+        wanted = "one number" if most == 1 else f"1 to {most:,} numbers"
+        raise Failed(
+            f"it gives the {key} {text.strip()[:40]!r}: write {wanted}, with decimal points"
+        )
+    return values
+
+
+def _numbers(text: str) -> list[float] | None:
+    """Returns the numbers of a text, or None if it holds anything else."""
+    if re.search(r"\d,\d", text) and "." not in text:  # the comma may be a decimal mark
+        return None
+    words = re.findall(r"[^\s,;\[\]]+", text.strip().removeprefix("(").removesuffix(")"))
+    with suppress(ValueError):  # the quick way, for 100,000 of them
+        return list(map(float, words))
+    with suppress(ValueError):
+        return [float(_EXPONENT.sub("e", _PAYLOAD.sub("", word))) for word in words]
+    return None

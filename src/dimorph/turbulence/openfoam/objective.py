@@ -1,6 +1,5 @@
 """From the runs of a closure to its signed errors and its cost."""
 
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -64,22 +63,29 @@ class Objective(NamedTuple):
             if verdict(folder / name)[0]:
                 share.baseline.judged(folder / name)
 
-    def errors(self, folder: Path) -> Array:
-        """Returns the signed errors of all cases in a run's folder."""
-        each = [s.errors(s.baseline.judged(folder / name)) for name, s in self.shares.items()]
-        return np.concatenate(each)[self._order()]
+    def result(self, folder: Path) -> tuple[float, Array]:
+        """Returns a run's cost, and the signed errors of all its cases.
 
-    def cost(self, errors: Array) -> float:
-        """Returns their squares, and a penalty for harm. Blending still learns from such a run."""
-        is_harmful = any(
-            np.any(abs(misses) > share.allowed) for share, misses in self._misses(errors)
-        )
-        return float(errors @ errors) + (HARM if is_harmful else 0.0)
+        The cost is their squares, and a penalty for harm. Blending still learns from such a run.
+        """
+        each, penalty = [], 0.0
+        for name, share in self.shares.items():
+            solution = share.baseline.judged(folder / name)
+            each.append(share.errors(solution))
+            if np.any(abs(share.baseline.misses(solution)) > share.allowed):
+                penalty = HARM
+        errors = np.concatenate(each)[self._order()]
+        return float(errors @ errors) + penalty, errors
 
     def rms(self, errors: Array) -> list[float]:
         """Returns the error of the velocity in each case, or NaN where it has no velocities."""
-        velocities = (misses[:, COLUMNS["velocity"]] for _, misses in self._misses(errors))
-        return [float(np.linalg.norm(misses)) or np.nan for misses in velocities]
+        errors, each = errors[np.argsort(self._order())], []
+        for share in self.shares.values():
+            columns, _ = np.nonzero(share.counted)
+            weighted, errors = np.split(errors, [len(columns)])
+            misses = (weighted / share.factors[columns])[np.isin(columns, COLUMNS["velocity"])]
+            each.append(float(np.linalg.norm(misses)) or np.nan)
+        return each
 
     def _order(self) -> np.ndarray:
         """Returns the order that spreads the guards' errors, which come first, among the rest.
@@ -89,16 +95,5 @@ class Objective(NamedTuple):
         shares = self.shares.values()
         guards = sum(share.counted.sum() for share in shares if np.ndim(share.allowed))
         others = sum(share.counted.sum() for share in shares) - guards
-        return np.argsort(
-            np.r_[np.linspace(0, 1, guards), np.linspace(0, 1, others)], kind="stable"
-        )
-
-    def _misses(self, errors: Array) -> Iterator[tuple[Share, Array]]:
-        """Yields each share with its baseline's `misses`, as they follow from the signed errors."""
-        errors = errors[np.argsort(self._order())]
-        for share in self.shares.values():
-            columns, rows = np.nonzero(share.counted)
-            misses = np.zeros_like(share.baseline.weights)
-            misses[rows, columns] = errors[: len(rows)] / share.factors[columns]
-            errors = errors[len(rows) :]
-            yield share, misses
+        places = np.r_[np.linspace(0, 1, guards), np.linspace(0, 1, others)]
+        return np.argsort(places, kind="stable")
