@@ -62,17 +62,15 @@ def test_it_is_the_signs_that_pay():
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_the_blend_cancels_errors_that_are_linear_and_stops_short_of_a_failure(seed):
+def test_the_blend_cancels_errors_that_are_linear(seed):
     rng = np.random.default_rng(seed)
     basis, senses = rng.normal(size=(3, 32)), rng.normal(size=(50, 32))
     behaviours = 5 + (rng.normal(size=(20, 3)) + 1) @ basis
     errors = (5 - behaviours) @ senses.T
     order = np.argsort((errors**2).sum(axis=1))
-    response = fit_response((behaviours := behaviours[order])[:, None], errors[order])
-    target, left = response.blend(0.1, [])
+    response = fit_response(behaviours[order, None], errors[order])
+    target, left = response.blend(0.1)
     assert np.sum((senses @ (target - 5)) ** 2) < 0.1 * response.errors @ response.errors
-    held, _ = response.blend(0.1, [target])
-    np.testing.assert_allclose(held, 0.4 * behaviours[0] + 0.6 * target)
 
     model, change = response.surrogate(target, left, 1.0), rng.normal(size=32)
     miss = (np.diag(model.scale) + model.left.T @ model.right) @ (target + change) - model.target

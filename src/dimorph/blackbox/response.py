@@ -21,7 +21,6 @@ REACHES = 0.01 * 8.0 ** np.arange(7)  # squared, in typical steps: where the cur
 NUGGETS = 0.0, 0.03, 1.0  # the solver's own noise, likewise
 TRUST = 2.0  # the damping of a step that is as long as the reach
 LEAST_LEFT = 0.1  # no step is expected to leave less of the squared error
-TO_FAILURE = 0.6  # the share of the way to a failed run that a step may go
 DAMPING_ROUNDS = 8
 LEAST_CURVATURE = 1e-4
 
@@ -43,10 +42,10 @@ class Response(NamedTuple):
         """Returns Gauss-Newton's matrix, with this share of the slopes' uncertainty as a ridge."""
         return self.slopes @ self.slopes.T + caution * self.variance * self.covariance
 
-    def blend(self, caution: float, failures: list[np.ndarray]) -> tuple[np.ndarray, float]:
+    def blend(self, caution: float) -> tuple[np.ndarray, float]:
         """Returns the mix of the runs whose errors cancel, and the squared error that is left.
 
-        It is a Levenberg-Marquardt step, which stops short of the behaviours that failed.
+        It is a Levenberg-Marquardt step, whose damping keeps it in the trust region.
         """
         gradient, hessian = self.slopes @ self.errors, self.hessian(caution)
         step, damping = -np.linalg.solve(hessian, gradient), 0.0
@@ -54,10 +53,6 @@ class Response(NamedTuple):
             wanted = TRUST * self.variance * squares(step) / self.reach
             damping = np.sqrt(damping * wanted) if damping else wanted
             step = -np.linalg.solve(hessian + damping * np.eye(len(step)), gradient)
-        for failure in failures:
-            way = (failure.ravel() - self.centre) / self.scales
-            share = way @ self.axes @ step / max(squares(way), squares(step / 2))
-            step *= TO_FAILURE / max(share, TO_FAILURE)
         now = squares(self.errors)
         left = max(now + (2 * gradient + hessian @ step) @ step, LEAST_LEFT * now)
         return self.centre + self.scales * (self.axes @ step), left

@@ -45,11 +45,6 @@ def miss(model: Surrogate, behaviour: np.ndarray) -> np.ndarray:
     return model.scale * values + model.right @ values @ model.left - model.target
 
 
-def predicted_cost(model: Surrogate, behaviour: np.ndarray) -> float:
-    """Returns what the model expects the behaviour to cost, as a multiple of the least cost."""
-    return 1 + squares(miss(model, behaviour))
-
-
 def squares(rows: np.ndarray) -> np.ndarray:
     """Returns the sum of the squares of each row."""
     return np.vecdot(rows, rows)

@@ -35,7 +35,6 @@ TERSE = 0.2  # the share of blends that are then written as shortly as can be, w
 MUTANTS = 0.65  # of the others, that get a mutation
 REWEIGHTED = 0.4  # of all, that use those weights
 DEGREE = 1.5  # the mean one of a mutation, which is a product of variables
-MOST_REACH = 0.3  # of a mutation, as a share of the trust region
 STARTS = 6  # the best forms, from which the blend's formula is bred
 IMMIGRANTS = 0.3  # the share of matings that start from none of them
 LARGEST_ERROR = 1e30  # in typical ones, so that their squares stay finite
@@ -44,7 +43,6 @@ LARGEST_ERROR = 1e30  # in typical ones, so that their squares stay finite
 class Blending(Proposer):
     stream = 2
     matings = 180
-    slack = 1.5
     lineage = 0.5
 
     def proposals(self) -> Iterator[Individual]:
@@ -79,9 +77,8 @@ class Blending(Proposer):
         runs = [trial for trial in self.history.ranked() if trial.bias]
         if len(runs) < FEWEST_PARENTS:
             return None
-        failures = [self.values(trial) for trial in self.history.recent if trial.cost == np.inf]
         response, runs = self._response(runs)
-        target, left = response.blend(self.draw(CAUTION), failures)
+        target, left = response.blend(self.draw(CAUTION))
         # Mutations, digits and nodes are priced by the error that is left to remove.
         left *= (1 - self.space.given.irreducible) * RETREAT**number
         starts = [parent.parts for parent in self.best_of_each_form(runs)[:STARTS]]
@@ -91,7 +88,8 @@ class Blending(Proposer):
         elif self.rng.random() < MUTANTS:
             change, mutant = self.mutation(starts[0])
             change = response.unknown(change)
-            change *= self._amplitude(change, response, left)
+            amplitude = np.sqrt(self.draw(MUTATION) * left / response.effect(change))
+            change *= self.rng.choice([-1, 1]) * amplitude
             target += change
             left = min(left, response.effect(change))  # so that a small mutation is not lost
             caution, price = 1.0, self.draw(MUTANTS_PRICE)
@@ -116,12 +114,6 @@ class Blending(Proposer):
         errors /= np.sqrt(unpredictable + self.draw(EVENNESS))
         order = np.argsort(squares(errors), kind="stable")
         return fit_response(values[order], errors[order]), [runs[k] for k in order]
-
-    def _amplitude(self, change: np.ndarray, response: Response, left: float) -> float:
-        """Returns a factor of either sign that gives the change about the effect `left`."""
-        wanted = self.draw(MUTATION) * left / response.effect(change)
-        trusted = MOST_REACH * response.reach / squares(change / response.scales)
-        return self.rng.choice([-1, 1]) * np.sqrt(min(wanted, trusted))
 
     def mutation(self, best: Trees) -> tuple[np.ndarray, Trees]:
         """Returns the change of the values by a further term in one part, and parts with that."""

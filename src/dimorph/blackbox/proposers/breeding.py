@@ -24,7 +24,6 @@ INSIDE = 0.9  # of the room between two bounds: how far a target is folded back
 
 class Breeding(Proposer):
     matings = 14
-    slack = 2.5
     lineage = 0.35
 
     def attempt(self, number: int) -> Individual | None:

@@ -13,7 +13,7 @@ from dimorph.blackbox.genes import round_tree
 from dimorph.blackbox.history import Trial
 from dimorph.blackbox.proposers.blending import Blending
 from dimorph.blackbox.space import Individual, Trees
-from dimorph.blackbox.surrogate import miss, predicted_cost
+from dimorph.blackbox.surrogate import miss, squares
 from dimorph.formula.system import EQUATIONS
 from dimorph.formula.tree import call, constants_in, free, with_each_leaf
 from dimorph.kernels.lsq.surrogate import Surrogate
@@ -22,6 +22,7 @@ OTHER_STARTS = 2
 STEPS, CONVERGED = 12, 1e-3  # of each fit: the most steps, and the gain at which it ends
 NUDGE = 0.01  # of a number, in a mutation
 HUGE = 1e50  # stands for a miss that is not finite
+SLACK = 1.5  # the factor that rounding may put on the predicted cost
 TOLERANCES = 0.1 ** np.arange(1, 10)  # of the rounding
 
 
@@ -51,7 +52,7 @@ class Calibration(Blending):
         for cost, parts in sorted(fits, key=itemgetter(0)):
             for tolerance in TOLERANCES:
                 found = self.space.examine([round_tree(tree, tolerance) for tree in parts])
-                is_near = found and predicted_cost(model, found.values) < self.slack * cost
+                is_near = found and 1 + squares(miss(model, found.values)) < SLACK * cost
                 if is_near and self.is_allowed(found):
                     return found
         return None

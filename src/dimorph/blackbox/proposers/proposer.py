@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 import numpy as np
 
 from dimorph.blackbox.genes import copied
 from dimorph.blackbox.history import History, Trial
-from dimorph.blackbox.proposers.screening import screened
 from dimorph.blackbox.space import Individual, SearchSpace
-from dimorph.blackbox.surrogate import predicted_cost, squares
+from dimorph.blackbox.surrogate import squares
 from dimorph.kernels.gep.breeding import CHOSEN, FORMS, Breeders, breed
 from dimorph.kernels.gep.ranking import new_ranking
 from dimorph.kernels.lsq.surrogate import Surrogate
@@ -19,9 +19,15 @@ IMMIGRANTS_TURN = 4  # of so many attempts, the last starts from no parent
 MATES = 32  # winners of tournaments, for each proposal
 CHILDREN = 4  # that the kernel works on
 ROUNDING, COARSEST = 0.3, 0.1  # of a number: as a share of its uncertainty, and of itself
-FINER = 50  # how much less it is rounded, where that was too much
 RETREAT = 0.3  # the factor on roundings, mutations and prices, for each further attempt
 MOST_RETREATS = 8
+
+# Of the screening for likely failures
+TRIES = 8  # proposals, of which one is run
+FEWEST_SUCCESSES = 3  # beside the best run
+BANDWIDTH = 0.4  # in the logarithm of the distance
+UNTRIED = 0.5  # the weight of a failure that is presumed beyond the furthest success
+EXTRA_RISK = 0.15  # that is accepted, over the share of failures among the nearer half of the runs
 
 
 class Proposer:
@@ -29,7 +35,6 @@ class Proposer:
 
     stream = 1  # of random numbers
     matings = 1
-    slack: float  # the factor that rounding may put on the predicted cost
     lineage = 0.0  # the share of matings that start from the best child yet
 
     def __init__(self, space: SearchSpace, history: History) -> None:
@@ -108,14 +113,40 @@ class Proposer:
 
     def rounded(self, genes: np.ndarray, model: Surrogate, attempt: int) -> Individual | None:
         """Returns the individual of these genes, with no more digits than the model needs."""
-        cost = 1 + genes["error"][0]
-        uncertainty = math.sqrt(cost / (1 + squares(model.target)))
+        uncertainty = math.sqrt((1 + genes["error"][0]) / (1 + squares(model.target)))
         tolerance = min(ROUNDING * uncertainty, COARSEST) * RETREAT ** min(attempt, MOST_RETREATS)
-        child = self.space.expressed(genes, tolerance)
-        if child and predicted_cost(model, child.behaviour) > self.slack * cost:
-            return self.space.expressed(genes, tolerance / FINER)
-        return child
+        return self.space.expressed(genes, tolerance)
 
     def is_allowed(self, child: Individual | None) -> bool:
         """Says whether there is a child that is new and keeps to all limits."""
         return child is not None and self.history.is_new(child) and self.space.admits(child)
+
+
+def screened(proposals: Iterator[Individual], history: History) -> Individual | None:
+    """Returns the first proposal that is not likely to fail, or else the safest.
+
+    The risk is a kernel regression (Nadaraya 1964) of failure on the distance from the best run.
+    """
+    behaviours, costs = history.arrays()
+    failed = costs[1:] == np.inf
+    if not failed.any() or np.sum(~failed) < FEWEST_SUCCESSES:
+        return next(proposals, None)
+    best, others = behaviours[0], behaviours[1:]
+    # Each part is measured by how far the runs that succeeded have moved it.
+    usual_moves = squares(others[~failed] - best).mean(axis=0)
+
+    def log_distance(behaviour: np.ndarray) -> np.ndarray:
+        return np.log(np.nansum(squares(behaviour - best) / usual_moves, axis=-1)) / 2
+
+    known = log_distance(others)
+    accepted = failed[known <= np.median(known)].mean() + EXTRA_RISK
+    by_risk = {}
+    for individual in islice(proposals, TRIES):
+        distance = log_distance(individual.behaviour)
+        weights = np.nan_to_num(np.exp(-(((known - distance) / BANDWIDTH) ** 2) / 2))
+        presumed = UNTRIED if distance > known[~failed].max() else 0.0
+        risk = (weights @ failed + presumed) / (weights.sum() + UNTRIED)
+        if risk <= accepted:
+            return individual
+        by_risk[risk] = individual
+    return by_risk[min(by_risk)] if by_risk else None
