@@ -52,9 +52,8 @@ def _solver_scatter(best: Trial, trials: Sequence[Trial]) -> float:
     others = [trial for trial in trials if trial is not best and trial.behaviour.size]
     if len(others) < FEWEST_RUNS or not best.behaviour.size:
         return 0.0
-    distances = squares(np.array([trial.behaviour for trial in others]) - best.behaviour).sum(
-        axis=1
-    )
+    moves = np.array([trial.behaviour for trial in others]) - best.behaviour
+    distances = squares(moves).sum(axis=1)
     rises = np.array([trial.cost for trial in others]) - best.cost
     order = np.argsort(distances, kind="stable")
     near, far = order[:NEAREST], order[len(order) // 2 :]

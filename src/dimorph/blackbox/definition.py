@@ -51,40 +51,44 @@ class Definition:
             guesses = [] if guesses is None else [guesses]
         self.guessed = [self.parse(g, f"guesses, number {k}") for k, g in enumerate(guesses, 1)]
         self.guesses = list(map(self.texts, self.guessed))
-        # The default limit on size leaves room around each guess and in the template's gaps.
-        sizes = [size(tree) + ROOM_TO_GROW for trees in self.guessed for tree in trees]
 
         self.template = self.system = None
         unknowns = len(self.outputs)
         if given["template"] is not None:
             self.template = self._by_output(given["template"], "the template needs a text")
-            self.system = System.of(
-                {
-                    output: Template.parse(text, self.variables, operators=self.operators)
-                    for output, text in self.template.items()
-                }
-            )
+            templates = {
+                output: Template.parse(text, self.variables, operators=self.operators)
+                for output, text in self.template.items()
+            }
+            self.system = System.of(templates)
             unknowns = len(self.system.calls) + len(self.system.constants)
-            sizes += [size(tree) + DEFAULT_MAX_SIZE - 2 for tree in self.system.equations]
         if not 0 < unknowns <= MAX_OUTPUTS:
             raise InputError(f"the template must have 1 to {MAX_OUTPUTS} unknown names")
+        self._limit_sizes(given["max_size"], given["max_total_size"])
+        self._place_probes(given["points"], given["ranges"], unknowns)
 
-        max_size, total = given["max_size"], given["max_total_size"]
-        if max_size is None:
-            max_size = min(max([DEFAULT_MAX_SIZE, *sizes]), LARGEST_SIZE)
-        self.max_size = whole_number("max_size", max_size, 1, LARGEST_SIZE)
+    def _limit_sizes(self, each: Any, total: Any) -> None:
+        """Sets the limits, which by default leave room around a guess and in a template's gaps."""
+        if each is None:
+            sizes = [size(tree) + ROOM_TO_GROW for trees in self.guessed for tree in trees]
+            if self.system:
+                sizes += [size(tree) + DEFAULT_MAX_SIZE - 2 for tree in self.system.equations]
+            each = min(max([DEFAULT_MAX_SIZE, *sizes]), LARGEST_SIZE)
+        self.max_size = whole_number("max_size", each, 1, LARGEST_SIZE)
         if total is None:
             total = self.max_size * len(self.outputs)
         self.max_total_size = whole_number("max_total_size", total, len(self.outputs))
 
-        points = {} if given["points"] is None else self._columns(given["points"])
-        self.ranges = self._ranges(given["ranges"], points)
+    def _place_probes(self, points: Any, ranges: Any, unknowns: int) -> None:
+        """Sets the ranges, and the probes: some of the user's points, or else points in those."""
+        columns = {} if points is None else self._columns(points)
+        self.ranges = self._ranges(ranges, columns)
         self.box = np.array([self.ranges.get(name, UNSTATED_RANGE) for name in self.variables])
-        if points:
-            self.probes = pick_probes(np.array([*points.values()]), unknowns)
+        if columns:
+            self.probes = pick_probes(np.array([*columns.values()]), unknowns)
         else:
             self.probes = make_probes(self.box, unknowns, self.random_state)
-        self.points = self.probes.T if points else None
+        self.points = self.probes.T if columns else None
 
     def to_json(self) -> dict[str, Any]:
         """Returns the arguments that make the same search again."""

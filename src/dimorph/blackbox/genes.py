@@ -75,16 +75,17 @@ class Genome:
 
     def read(self, chromosome: np.void) -> list[Node]:
         """Returns the tree of each output."""
-
-        def term(gene: int) -> tuple[Node, float]:
-            place = slice(gene * self.length, (gene + 1) * self.length)
-            symbols, constants = chromosome["symbols"][place], chromosome["constants"][place]
-            return decode(symbols.tolist(), constants.tolist(), self.operators), chromosome[
-                "weights"
-            ][gene]
-
-        active = chromosome["active"]
-        return [_sum([term(gene) for gene in genes if active >> gene & 1]) for genes in self.genes]
+        trees = []
+        for genes in self.genes:
+            weighted = []
+            for gene in genes:
+                if chromosome["active"] >> gene & 1:
+                    place = slice(gene * self.length, (gene + 1) * self.length)
+                    symbols = chromosome["symbols"][place].tolist()
+                    term = decode(symbols, chromosome["constants"][place].tolist(), self.operators)
+                    weighted.append((term, chromosome["weights"][gene]))
+            trees.append(_sum(weighted))
+        return trees
 
     def write(self, trees: Sequence[Node]) -> np.ndarray | None:
         """Returns an array of one chromosome, or None if a term is too long for a gene."""

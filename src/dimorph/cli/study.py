@@ -1,23 +1,22 @@
 """`dimorph study gender` and `dimorph study recombination`."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
 from dimorph.cli import common
-from dimorph.cli.common import one_line, say
+from dimorph.cli.common import named_option, one_line, option, say
 from dimorph.errors import InputError
 from dimorph.io.overwriting import check_outputs, make_folder, write_output
 
 Generations = Annotated[int, typer.Option(help="The length of a run.")]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same results.")]
 Jobs = Annotated[int, typer.Option(help="Cores to use; -1 is all.")]
-Out = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="Write the figures and CSV files here.")
-]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON in place of tables.")]
+Out = Annotated[Path | None, option("DIR", "Write the figures and CSV files here.")]
+AsJson = Annotated[bool, named_option("--json", "Print JSON in place of tables.")]
 
 KIND = "a result of a study"
 
@@ -40,10 +39,7 @@ def _write_results(folder: Path, tables: dict, figures: dict) -> None:
     say(f"The results are in {folder}")
 
 
-def _part(metavar: str, text: str) -> Any:
-    """Makes an option that picks a part of the gender study's grid."""
-    panel = "Part of the grid; each option may be repeated"
-    return typer.Option(metavar=metavar, help=text, rich_help_panel=panel)
+_part = partial(option, panel="Part of the grid; each option may be repeated")
 
 
 def gender(
@@ -62,17 +58,14 @@ def gender(
     runs: Annotated[int, typer.Option(help="Runs for each cell.")] = 100,
     seed: Seed = 0,
     extended: Annotated[
-        bool,
-        typer.Option("--extended", help="Also test the outlook, each part of gender, and sine."),
+        bool, named_option("--extended", "Also test the outlook, each part of gender, and sine.")
     ] = False,
     jobs: Jobs = -1,
     scheduler: common.Scheduler = None,
     out: Out = None,
     force: common.ForceFolder = False,
     as_json: AsJson = False,
-    target: Annotated[
-        str | None, typer.Option(metavar="COLUMN", help="Of each --table. Default: the last.")
-    ] = None,
+    target: Annotated[str | None, option("COLUMN", "Of each --table. Default: the last.")] = None,
     *,
     reading: common.ReadFlags,
 ) -> None:
@@ -136,7 +129,7 @@ def gender(
 
 def _names(options: list[str] | None) -> list[str]:
     """Lists the names in options that may be repeated or hold commas, once each."""
-    names = (name.strip().lower() for option in options or () for name in option.split(","))
+    names = (name.strip().lower() for text in options or () for name in text.split(","))
     return list(dict.fromkeys(names))
 
 
@@ -165,7 +158,7 @@ def recombination(
     runs: Annotated[int, typer.Option(help="Runs for each curve.")] = 5,
     seed: Seed = 0,
     extended: Annotated[
-        bool, typer.Option("--extended", help="Also test the paper's conjectures and the remedy.")
+        bool, named_option("--extended", "Also test the paper's conjectures and the remedy.")
     ] = False,
     jobs: Jobs = -1,
     scheduler: common.Scheduler = None,

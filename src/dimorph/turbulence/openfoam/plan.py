@@ -120,30 +120,24 @@ class Plan:
     def search(self, names: set[str], cells: Cells, reach: float) -> dict[str, Any]:
         """Returns the arguments of `Search`, which compares formulas in these cells."""
         invariants = [name for name in INVARIANTS if name in names]
-        scalars, basis = pope_basis(scaled(cells), 1.0, invariants)
+        scalars, _ = pope_basis(scaled(cells), 1.0, invariants, ())
         points = dict(zip(invariants, scalars.T, strict=True))
         points |= {name: cells[name] for name in FEATURES if name in names}
-
-        # What a unit of each coefficient does to the flow, as a share of Boussinesq's b
-        norms = dict(
-            zip(map(coefficient, TENSORS), np.linalg.norm(basis, axis=(2, 3)).T, strict=True)
-        )
-        boussinesq = C_MU * root_mean_square(norms["g1"]) / self.k_ratio
-        norms["gk"] = C_MU * norms["g1"] * cells[SHIELD]
-        norms["g1"] *= np.where(cells[SHIELD] > 0, 1, FRICTION)
-        effects = {name: norms[name] / boussinesq for name in BY_COEFFICIENT if name in names}
-
+        ranges: dict[str, Sequence[float]] = dict.fromkeys(points, (0, 1))
+        ranges |= {name: invariant_range(name, reach) for name in invariants}
+        effects = self._effects(names, cells)
         guesses = self.first_runs(points, effects)
+
         joining = 3 * len(effects) - 1  # the nodes of the sum that are no coefficient's
         usual = max(SIZE_EACH * len(effects), joining + max(map(_size, guesses)))
         room = (self.options.max_size or usual) - joining
-        if room < (needed := max(map(_size, guesses[: len(self.guesses) + 1]))):
+        needed = max(map(_size, guesses[: len(self.guesses) + 1]))  # by the user's, and by SST
+        if room < needed:
             raise InputError(f"--max-size must be at least {needed + joining} for this start")
         return {
             "variables": list(points),
             "outputs": list(effects),
-            "ranges": dict.fromkeys(points, (0, 1))
-            | {name: invariant_range(name, reach) for name in invariants},
+            "ranges": ranges,
             "points": points,
             "guesses": [guess for guess in guesses if _size(guess) <= room],
             "template": self.template or None,
@@ -153,6 +147,16 @@ class Plan:
             "irreducible": IRREDUCIBLE,
             "settings": self.options.settings,
         }
+
+    def _effects(self, names: set[str], cells: Cells) -> dict[str, Array]:
+        """Returns what a unit of each coefficient does in a cell, as a share of Boussinesq's b."""
+        _, basis = pope_basis(scaled(cells), 1.0)
+        sizes = np.linalg.norm(basis, axis=(2, 3)).T
+        norms = dict(zip(map(coefficient, TENSORS), sizes, strict=True))
+        boussinesq = C_MU * root_mean_square(norms["g1"]) / self.k_ratio
+        norms["gk"] = C_MU * norms["g1"] * cells[SHIELD]
+        norms["g1"] *= np.where(cells[SHIELD] > 0, 1, FRICTION)
+        return {name: norms[name] / boussinesq for name in BY_COEFFICIENT if name in names}
 
 
 def scaled(cells: Cells) -> Array:
