@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from dimorph.cli import common
-from dimorph.cli.common import named_option, one_line, option, say
+from dimorph.cli.common import one_line, option, say
 from dimorph.errors import InputError
 from dimorph.io.overwriting import check_outputs, make_folder, write_output
 
@@ -16,7 +16,7 @@ Generations = Annotated[int, typer.Option(help="The length of a run.")]
 Seed = Annotated[int, typer.Option(help="The same seed gives the same results.")]
 Jobs = Annotated[int, typer.Option(help="Cores to use; -1 is all.")]
 Out = Annotated[Path | None, option("DIR", "Write the figures and CSV files here.")]
-AsJson = Annotated[bool, named_option("--json", "Print JSON in place of tables.")]
+AsJson = Annotated[bool, option(None, "Print JSON in place of tables.", "--json")]
 
 KIND = "a result of a study"
 
@@ -58,7 +58,7 @@ def gender(
     runs: Annotated[int, typer.Option(help="Runs for each cell.")] = 100,
     seed: Seed = 0,
     extended: Annotated[
-        bool, named_option("--extended", "Also test the outlook, each part of gender, and sine.")
+        bool, option(None, "Also test the outlook, each part of gender, and sine.", "--extended")
     ] = False,
     jobs: Jobs = -1,
     scheduler: common.Scheduler = None,
@@ -158,7 +158,7 @@ def recombination(
     runs: Annotated[int, typer.Option(help="Runs for each curve.")] = 5,
     seed: Seed = 0,
     extended: Annotated[
-        bool, named_option("--extended", "Also test the paper's conjectures and the remedy.")
+        bool, option(None, "Also test the paper's conjectures and the remedy.", "--extended")
     ] = False,
     jobs: Jobs = -1,
     scheduler: common.Scheduler = None,
