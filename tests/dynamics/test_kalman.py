@@ -8,7 +8,8 @@ from dimorph import Formula
 from dimorph.dynamics.fitting import fitted
 from dimorph.dynamics.likelihood import VARIANCE_COSTS, KalmanFilter
 from dimorph.dynamics.series import Series, names_for
-from dimorph.dynamics.space import SystemSpace, with_parts
+from dimorph.dynamics.space import UNKNOWNS, SystemSpace
+from dimorph.formula.tree import call
 from dimorph.kernels import integration
 from dimorph.options import Options
 
@@ -19,7 +20,7 @@ def prepared(runs, *texts, names=NAMES):
     series = Series.of(names, runs)
     space = SystemSpace(series, Options(max_size=50), "")
     trees = [Formula.parse(text, names.variables).tree for text in texts]
-    return KalmanFilter(space, space.series), with_parts(space.candidate(), dict(enumerate(trees)))
+    return KalmanFilter(space, space.series), call(UNKNOWNS, *trees)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -12,7 +12,7 @@ import pytest
 from dimorph import InputError
 from dimorph.formula.grouped import BLANK
 from dimorph.io import table as table_module
-from dimorph.io.labels import labels_of
+from dimorph.io.columns import labels_of
 from dimorph.io.selection import Choice, for_fitting
 from dimorph.io.table import read_table
 

@@ -8,8 +8,7 @@ from numpy.typing import NDArray
 
 from dimorph.errors import InputError, in_quotes
 from dimorph.formula.grouped import BLANK
-from dimorph.io.columns import Column, clean_name
-from dimorph.io.labels import labels_of
+from dimorph.io.columns import Column, clean_name, labels_of
 from dimorph.io.summaries import summary_rows
 from dimorph.io.table import Table
 from dimorph.model.model import Training

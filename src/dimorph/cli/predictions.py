@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dimorph.cli.matching import labels_in, match_columns
+from dimorph.dynamics.tables import readings_in, runs_in
 from dimorph.errors import InputError, in_quotes
 from dimorph.formula.formula import Formula
 from dimorph.formula.grouped import BLANK, label
@@ -15,13 +16,11 @@ from dimorph.io.files import about
 from dimorph.io.grid import places
 from dimorph.io.selection import find_column, find_columns
 from dimorph.io.table import Table
-from dimorph.io.time_series import readings_in, runs_in
 from dimorph.model import intervals, suggestion
-from dimorph.model.bands import band
 from dimorph.model.classes import likeliest, probabilities
 from dimorph.model.inversion import invert, unknown_of
 from dimorph.model.model import Model, Training
-from dimorph.model.system import Conditions, Dynamics
+from dimorph.model.system import Conditions, Dynamics, band
 from dimorph.report.wording import range_ends
 from dimorph.turbulence.flows import STRESSES, Quantities, parse_mapping, recalled_mapping
 from dimorph.turbulence.model import Closure

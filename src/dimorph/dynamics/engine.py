@@ -58,14 +58,14 @@ def find_system(
         engines = [SystemEngine(space, table_search, previous) for space in spaces]
         if len(engines) > 1:  # the order that begins better goes on
             for engine in engines:
-                for _ in engine.search.begin():
-                    if not engine.search.filter.has_time():
+                for _ in engine.begin():
+                    if not engine.filter.has_time():
                         break
-        engine = min(engines, key=lambda engine: engine.search.least)
+        engine = min(engines, key=lambda engine: engine.least)
         try:
             return engine.result(engine.run(on_progress))
         except KeyboardInterrupt:
-            if not engine.search.archive.fits:
+            if not engine.archive.fits:
                 raise
             return engine.result("interrupt")
 
@@ -79,13 +79,12 @@ def _templates(series: Series, options: Options) -> list[str]:
     return ["", f"{names.states[0]}'' = acceleration({arguments})"]
 
 
-class SystemEngine:
+class SystemEngine(SystemSearch):
     """A search with its clock and its budget."""
 
     def __init__(
         self, space: SystemSpace, table_search: TableSearch, previous: Result | None
     ) -> None:
-        self.space = space
         self.time_limit = limit = space.options.time_limit or math.inf
         self.batch = int(SEARCHED_ROWS * min(1, FEW_STATES / space.series.dimension))
         self.batches = min(len(space.series.times) / self.batch, limit, MOST_BATCHES)
@@ -98,7 +97,7 @@ class SystemEngine:
         self.started = time.perf_counter()
         last_fit = min(FINAL_SHARE * self.batches + SPARE_SECONDS, FINAL_SHARE * limit)
         kalman.deadline = self.started + (1 - SPARE_SHARE) * limit - last_fit
-        self.search = SystemSearch(kalman, table_search)
+        super().__init__(kalman, table_search)
         self.past = Run(0, 0.0, "", 0, ())
         if previous:
             self.past = previous.models[0].run
@@ -108,10 +107,10 @@ class SystemEngine:
         """Fills the archive with the systems of a saved search."""
         context = {"columns": max(self.space.arities, default=0)}
         try:
-            rounds, archive = _STATE.validate_python(state["search"], context=context)
-            self.search = SystemSearch(self.search.filter, self.search.table_search, rounds)
+            self.rounds, archive = _STATE.validate_python(state["search"], context=context)
+            self.rng = np.random.default_rng([self.space.options.seed, self.rounds])
             for unknowns in archive:
-                self.search.offer(call(UNKNOWNS, *unknowns), self.search.filter.first_variances)
+                self.offer(call(UNKNOWNS, *unknowns), self.filter.first_variances)
         except (ValueError, LookupError):
             raise InputError(
                 "the model holds no state of a search for these runs, so it cannot be resumed"
@@ -119,33 +118,32 @@ class SystemEngine:
 
     def run(self, on_progress: Watcher) -> str:
         """Searches until the budget is spent or all has settled, and returns why it ended."""
-        search = self.search
         most = self.space.options.max_evaluations
         budget = math.inf if most is None else max(most, 1)
         record = math.inf  # the length at the last progress
-        first_round = record_round = search.rounds
-        for _ in search.steps():
-            if search.least < record - LEAST_GAIN:
-                record = search.least
-                record_round = search.rounds
-            if not search.filter.has_time():
+        first_round = record_round = self.rounds
+        for _ in self.steps():
+            if self.least < record - LEAST_GAIN:
+                record = self.least
+                record_round = self.rounds
+            if not self.filter.has_time():
                 return "time"
-            if search.filter.evaluations >= budget:
+            if self.filter.evaluations >= budget:
                 return "evaluations"
-            idle = search.rounds - record_round
-            if idle >= EXACT_PATIENCE and search.archive.best.is_exact:
+            idle = self.rounds - record_round
+            if idle >= EXACT_PATIENCE and self.archive.best.is_exact:
                 return "exact"
-            is_settled = idle >= PATIENCE or search.rounds >= first_round + MOST_ROUNDS
+            is_settled = idle >= PATIENCE or self.rounds >= first_round + MOST_ROUNDS
             if is_settled and self.time_limit == budget == math.inf:
                 break
             if on_progress:
-                on_progress(self._progress(search.filter.evaluations / budget))
+                on_progress(self._progress(self.filter.evaluations / budget))
         return "settled"
 
     def _progress(self, done: float) -> Progress:
         """Returns the report on a search that has `done` this share of its evaluations."""
         names = self.space.names
-        best = self.search.archive.best
+        best = self.archive.best
         sides = zip(names.rates, self.space.equations(best.tree), strict=False)
         text = "; ".join(f"{left} = {expression(right, names.variables)}" for left, right in sides)
         spent = self._spent("")
@@ -156,12 +154,12 @@ class SystemEngine:
     def _spent(self, stop: str) -> Run:
         """Returns the evaluations and the seconds so far, with those before any resuming."""
         seconds = self.past.seconds + time.perf_counter() - self.started
-        return Run(self.past.evaluations + self.search.filter.evaluations, seconds, stop, 0, ())
+        return Run(self.past.evaluations + self.filter.evaluations, seconds, stop, 0, ())
 
     def result(self, stop: str) -> Result:
         """Returns what has been found. A search that has ended in time gets its last fit first."""
-        fits = self.search.archive.members
-        state = {"search": [self.search.rounds, [written(fit.tree.args) for fit in fits]]}
+        fits = self.archive.members
+        state = {"search": [self.rounds, [written(fit.tree.args) for fit in fits]]}
         if stop not in ("interrupt", "running"):
             fits = self._refitted(distinct(fits)) or fits
         return summary(fits, self._spent(stop), state)
@@ -172,7 +170,7 @@ class SystemEngine:
         kalman = KalmanFilter(self.space, self.space.series.thinned(rows), FINE)
         spare = SPARE_SHARE * (self.space.options.time_limit or 0.0)
         kalman.deadline = max(self.started + self.time_limit - spare, time.perf_counter() + spare)
-        final = SystemSearch(kalman, self.search.table_search)
+        final = SystemSearch(kalman, self.table_search)
         has_more = self.batches > 1
         for fit in fits[:FINALISTS] if has_more else fits:
             if kalman.has_time():

@@ -37,6 +37,27 @@ class Statement(NamedTuple):
         """Returns whether the right side names this state."""
         return bool(re.search(rf"(?<!\w){re.escape(without_unit(state))}(?!\w)", self.text))
 
+    def parsed(
+        self, names: SystemNames, readings: list[int], operators: Sequence[str]
+    ) -> tuple[int, Template]:
+        """Returns the state's column and the right side, or refuses one that does not suit it."""
+        kind, state, _, right, time = self
+        if state not in names.states:
+            raise InputError(f"the template has no equation for the rate of {state}")
+        j = names.states.index(state)
+        variables = names.variables
+        template = Template.parse(right, variables, operators, short_names(variables))
+        used = {name for k, name in enumerate(variables) if k in columns_in(template.tree)}
+        if template.calls and (kind != "rate" or j in readings):
+            raise InputError("the template: only a rate may hold an unknown function")
+        if kind != "rate" and j in readings:
+            raise InputError("the template: a reading that is a formula takes no start and no dose")
+        if kind == "start" and used.intersection(names.states):
+            raise InputError("the template: a start is made of numbers, constants and inputs")
+        if kind == "dose" and time is None and used.isdisjoint(names.inputs):
+            raise InputError(f"a dose needs a time or an input: {state}(12) += 5, or += dose")
+        return j, template
+
 
 def read_system(text: str, series: Series, operators: Sequence[str]) -> tuple[System, Series]:
     """Returns the template as a system, and the series with the columns and rows that it needs.
@@ -45,53 +66,25 @@ def read_system(text: str, series: Series, operators: Sequence[str]) -> tuple[Sy
     """
     statements = _statements(text, series.names)
     names, readings = _with_hidden(series.names, [s for s in statements if s.kind == "rate"])
-    variables = names.variables
     d = len(names.states)
     rates: dict[int, Template] = {}  # by the state
     starts: dict[int, Template] = {}
     amounts: list[Template] = []  # of the doses
     doses = []  # the state and the time of each
     dosing: set[int] = set()  # the inputs that give doses
-
-    # Parse and check each statement.
-    for kind, state, _, right, time in statements:
-        if state not in names.states:
-            raise InputError(f"the template has no equation for the rate of {state}")
-        j = names.states.index(state)
-        template = Template.parse(right, variables, operators, short_names(variables))
-        used = columns_in(template.tree)
-        if template.calls and (kind != "rate" or j in readings):
-            raise InputError("the template: only a rate may hold an unknown function")
-        if kind != "rate" and j in readings:
-            raise InputError("the template: a reading that is a formula takes no start and no dose")
-        if kind == "start" and used & {*range(d)}:
-            raise InputError("the template: a start is made of numbers, constants and inputs")
-        if kind == "dose":
+    for statement in statements:
+        j, template = statement.parsed(names, readings, operators)
+        if statement.kind == "dose":
             amounts.append(template)
-            doses.append((j, time))
-            if time is None:
-                if not (inputs := used & {*range(d, len(variables))}):
-                    raise InputError(
-                        f"a dose needs a time or an input: {state}(12) += 5, or += dose"
-                    )
-                dosing |= inputs
-        elif (rates if kind == "rate" else starts).setdefault(j, template) is not template:
-            raise InputError("the template has two equations for one state")
-
-    # Fill in the rates and the starts that the template lacks.
-    arguments = [variable(j) for j in range(len(variables)) if j not in {*dosing, *readings}]
-    for j in {*range(d)} - {*rates}:
-        series.require_readings(j)
-        unknown = Unknown(names.rates[j])
-        unknown.name = names.rates[j]
-        rates[j] = Template(call(unknown, *arguments), variables, ())
-    for j in _needing_starts(names, series):
-        # A start that is not given is a further constant, or 0 if no other rate depends on it.
-        if any(j in columns_in(rate.tree) for i, rate in rates.items() if i != j):
-            start = Template(variable(len(variables)), variables, (f"{names.states[j]}(0)",))
+            doses.append((j, statement.time))
+            if statement.time is None:
+                dosing |= columns_in(template.tree) & {*range(d, len(names.variables))}
         else:
-            start = Template(ZERO, variables, ())
-        starts.setdefault(j, start)
+            given = rates if statement.kind == "rate" else starts
+            if j in given:
+                raise InputError("the template has two equations for one state")
+            given[j] = template
+    _complete(rates, starts, names, series, {*dosing, *readings})
 
     templates = {rate: rates[j] for j, rate in enumerate(names.rates)}
     templates |= {f"{names.states[j]}(0)": start for j, start in starts.items()}
@@ -99,18 +92,41 @@ def read_system(text: str, series: Series, operators: Sequence[str]) -> tuple[Sy
     system = System.of(templates).with_numbers_held()
     if {"t", without_unit(names.time)} & {*system.constants}:
         raise InputError("the template uses the time: to do that, give the time as an input too")
-    origin = _origin({s.time for s in statements if s.kind == "start"}, series)
     dose_inputs = tuple(j - d for j in sorted(dosing))
+    origin = _origin(statements, series)
     regimen = Regimen(tuple(readings), tuple(starts), origin, tuple(doses), dose_inputs)
     fixed = {j: evaluate(s.tree, ()) for j, s in starts.items() if not columns_in(s.tree)}
     return system, series.arranged(names, regimen, fixed)
 
 
-def _needing_starts(names: SystemNames, series: Series) -> list[int]:
-    """Returns the states that are neither read nor the velocity of one that is."""
+def _complete(
+    rates: dict[int, Template],
+    starts: dict[int, Template],
+    names: SystemNames,
+    series: Series,
+    unused: set[int],
+) -> None:
+    """Adds the rates and starts that the template lacks. Those rates omit the `unused` columns."""
+    variables = names.variables
+    arguments = [variable(j) for j in range(len(variables)) if j not in unused]
+    for j, rate in enumerate(names.rates):
+        if j not in rates:
+            series.require_readings(j)
+            unknown = Unknown(rate)
+            unknown.name = rate
+            rates[j] = Template(call(unknown, *arguments), variables, ())
+
+    # A state needs a start unless it is read, or is the velocity of one that is. That start is a
+    # further constant, or 0 if no other rate depends on it.
     read = np.flatnonzero(series.is_read)
     velocities = [names.rates[j] for j in read]
-    return [j for j, state in enumerate(names.states) if j not in read and state not in velocities]
+    for j, state in enumerate(names.states):
+        if j in starts or j in read or state in velocities:
+            continue
+        if any(j in columns_in(rates[other].tree) for other in rates if other != j):
+            starts[j] = Template(variable(len(variables)), variables, (f"{state}(0)",))
+        else:
+            starts[j] = Template(ZERO, variables, ())
 
 
 def _statements(text: str, names: SystemNames) -> list[Statement]:
@@ -186,11 +202,12 @@ def _with_hidden(given: SystemNames, rates: list[Statement]) -> tuple[SystemName
     return replace(given, states=states, rates=tuple(lefts)), readings
 
 
-def _origin(times: set[float | None], series: Series) -> float | None:
+def _origin(statements: list[Statement], series: Series) -> float | None:
     """Returns the time of the starts, or None for each run's first row.
 
     That is also what a 0 means if it is long before the readings, as it is for years.
     """
+    times = {s.time for s in statements if s.kind == "start"}
     if len(times) > 1:
         raise InputError("the template's starts must all be at one time")
     origin = times.pop() if times else None

@@ -10,12 +10,10 @@ from operator import attrgetter
 import numpy as np
 from numpy.typing import NDArray
 
-from dimorph.dynamics.fitting import fitted, rounded, variants_by_run
+from dimorph.dynamics.fitting import fitted, global_fit, rounded, variants_by_run
 from dimorph.dynamics.likelihood import KalmanFilter, SystemFit
-from dimorph.dynamics.proposals import TermRegression
-from dimorph.dynamics.space import sum_of, unrounded, with_parts
-from dimorph.dynamics.starts import global_fit
-from dimorph.dynamics.terms import SLIGHT, corrections, random_terms
+from dimorph.dynamics.proposals import SLIGHT, TermRegression
+from dimorph.dynamics.space import sum_of, unrounded
 from dimorph.dynamics.weak_form import WeakForm
 from dimorph.errors import InputError
 from dimorph.formula.algebra.simplify import Inexpressible
@@ -52,14 +50,13 @@ by_length = attrgetter("length")
 class SystemSearch:
     """A local search that replaces one unknown function at a time in the best systems."""
 
-    def __init__(self, kalman: KalmanFilter, table_search: TableSearch, rounds: int = 0) -> None:
-        """`rounds` are those of an earlier search, which this one resumes."""
+    def __init__(self, kalman: KalmanFilter, table_search: TableSearch) -> None:
         self.filter = kalman
         self.space = kalman.space
         self.table_search = table_search
-        self.rounds = rounds
+        self.rounds = 0
         self.functions = [*range(len(self.space.functions))]
-        self.rng = np.random.default_rng([self.space.options.seed, rounds])
+        self.rng = np.random.default_rng([self.space.options.seed, self.rounds])
         self.archive = Leaders[SystemFit]()
         self.least = math.inf  # of all lengths
         self.lengths: dict[str, float] = {}  # the least of each form
@@ -82,7 +79,7 @@ class SystemSearch:
                 best = self.archive.best
                 for part in self._evolved(best, k):
                     if self.filter.has_time():
-                        self.offer(with_parts(best.tree, {k: part}), best.next_variances())
+                        self.offer(best.tree.with_arg(k, part), best.next_variances())
             self.rounds += 1
 
     def begin(self) -> Iterator[None]:
@@ -196,14 +193,8 @@ class SystemSearch:
         parents = (fit for fit in self.archive.members if (fit.form, k) not in self.varied)
         fit = next(parents, self.archive.best)
         self.varied.add((fit.form, k))
-        weak = WeakForm(fit, k)
-        if only_polynomials:
-            regression = TermRegression(weak)
-            kinds = [regression.sums(degree=2)]
-        else:
-            drawn = random_terms(weak.args, [*weak.factors], self.space.operators, self.rng)
-            regression = TermRegression(weak, [*weak.others, *drawn])
-            kinds = []
+        regression = TermRegression(fit, k, None if only_polynomials else self.rng)
+        kinds = [regression.sums(degree=2)] if only_polynomials else []
         kinds += regression.sums(), regression.sums(anew=False)
 
         # The best of each kind come first, then the second best, then the rest.
@@ -214,17 +205,18 @@ class SystemSearch:
         for rank, change, part in sorted(ranked, key=lambda row: row[:2]):
             is_promising = change < (MARGIN if rank else WIDE_MARGIN)
             if is_promising and self.tries.total() < most_tries and self.filter.has_time():
-                tree = with_parts(fit.tree, {k: part})
+                tree = fit.tree.with_arg(k, part)
                 self.offer(tree, fit.next_variances(), fit.length + change)
 
     def _replace_all(self, fit: SystemFit) -> None:
         """Offers a polynomial for every function at once: up to degree 2, and then of any."""
-        each = {
-            k: TermRegression(WeakForm(fit, k)) for k in self.functions if self.filter.has_time()
-        }
+        regressions = [TermRegression(fit, k) for k in self.functions if self.filter.has_time()]
         for degree in (2, math.inf):
-            parts = {k: sums[0][1] for k in each if (sums := each[k].sums(degree))}
-            self.offer(with_parts(fit.tree, parts), fit.next_variances())
+            tree = fit.tree
+            for k, regression in enumerate(regressions):
+                for _, part in regression.sums(degree)[:1]:
+                    tree = tree.with_arg(k, part)
+            self.offer(tree, fit.next_variances())
 
     def _try_power_law(self, first: SystemFit, k: int) -> None:
         """Offers a power law for the kth function, and then that times each of the corrections.
@@ -234,17 +226,17 @@ class SystemSearch:
 
         def offered(part: Node, parent: SystemFit) -> SystemFit:
             """Fits the parent with this function to the end, offers it and returns it."""
-            tree = with_parts(parent.tree, {k: part})
+            tree = parent.tree.with_arg(k, part)
             variances = parent.next_variances(steady=True)
             fit = fitted(self.filter, tree, variances, iterations=POWER_LAW_ITERATIONS)
             self.offer(fit.tree, fit.variances)
             return fit
 
-        weak = WeakForm(first, k)
+        regression = TermRegression(first, k)
         powers = [call("pow", variable(j), free(SLIGHT)) for j in sorted(self.space.positive[k])]
-        for _, level in TermRegression(weak).sums(degree=0):
+        for _, level in regression.sums(degree=0):
             law = offered(chained("*", [level, *powers]), first)
-            for factor in corrections(weak.args, self.space.operators):
+            for factor in regression.corrections():
                 if law.length < math.inf and self.filter.has_time():
                     offered(call("*", law.tree.args[k], factor), law)
 
@@ -252,7 +244,7 @@ class SystemSearch:
         """Returns the system with an evolved formula wherever that breaks fewer limits."""
         tree = fit.tree
         for k in self.functions:
-            others = (with_parts(tree, {k: part}) for part in self._evolved(fit, k))
+            others = (tree.with_arg(k, part) for part in self._evolved(fit, k))
             tree = min([tree, *others], key=self.space.breaches)
         return tree
 

@@ -80,7 +80,6 @@ class SystemSpace:
         self.alphabet = (*dict.fromkeys([*self.operators, *defined]),)
         # Most functions of a candidate are those of its parent.
         self.terms = lru_cache(CACHED)(self._terms)
-        self._simplified_part = lru_cache(CACHED)(self._simplify_part)
         self._read_limits()
 
         self._hidden = [*map(variable, range(given.dimension, self.series.dimension))]
@@ -197,14 +196,13 @@ class SystemSpace:
         """
         parts = enumerate(self.parts(without_lone_ties(tree)).values())
         try:
-            simple = {k: self._simplified_part(part, k, factor) for k, part in parts}
+            simple = [
+                Writer(self.operators, factor).tree(Algebra(self.positive[k]).normal(part))
+                for k, part in parts
+            ]
         except Inexpressible:
             return None
-        return self.by_run(with_parts(tree, simple), self._asked_by_run)
-
-    def _simplify_part(self, part: Node, k: int, factor: bool) -> Node:
-        """Returns the kth function in its normal form, or factored."""
-        return Writer(self.operators, factor).tree(Algebra(self.positive[k]).normal(part))
+        return self.by_run(call(UNKNOWNS, *simple, *self.named(tree)), self._asked_by_run)
 
     def factored(self, tree: Node) -> Node:
         """Returns the candidate with common factors taken out, unless that breaks more limits."""
@@ -257,11 +255,6 @@ class SystemSpace:
         if not times:
             return None
         return chained("+", times + [call("*", times[0], ratio) for ratio in ratios])
-
-
-def with_parts(tree: Node, parts: Mapping[int, Node]) -> Node:
-    """Returns the candidate with other unknown functions in these places."""
-    return call(tree.op, *(parts.get(k, part) for k, part in enumerate(tree.args)))
 
 
 def with_parameters(tree: Node, new: Mapping[str | int, Node]) -> Node:

@@ -4,15 +4,12 @@ A term is integrated along the path from reading to reading, and the filter weig
 by their noise. So least squares can judge hundreds of terms at once, with no derivative of data.
 """
 
-from collections.abc import Sequence
-
 import numpy as np
 from numpy.typing import NDArray
 from scipy.interpolate import CubicSpline
 
 from dimorph.dynamics.likelihood import DRIFT, SystemFit
 from dimorph.formula.evaluate import evaluate
-from dimorph.formula.tree import Node
 from dimorph.inference.linear_algebra import TINY, basis_of, beyond
 from dimorph.inference.links import newton_step
 from dimorph.model.regimen import interpolated
@@ -42,11 +39,6 @@ class WeakForm:
         space = fit.space
         self.fit = fit
         self.part = fit.tree.args[k]
-        self.factors = space.terms(self.part, k)  # of its terms
-        self.others: list[Node] = []  # the terms of the other functions with as many arguments
-        for j, arity in enumerate(space.arities):
-            if j != k and arity == space.arities[k]:
-                self.others += space.terms(fit.tree.args[j], j)
         gaps = fit.series.gaps
         velocities = np.diff(fit.path, axis=0)[gaps[1:] > 0] / gaps[gaps > 0, None]
         self.speeds = np.sqrt(np.square(velocities).mean(axis=0) + TINY)
@@ -63,15 +55,7 @@ class WeakForm:
             self.calls.append((args, np.column_stack(slopes)))
         self.args, self.slopes = self.calls[0]
 
-    def effects(self, terms: Sequence[Node]) -> NDArray:
-        """Returns what adding each term does to the predictions, or 0 if that is not finite."""
-        each = []
-        for args, slopes in self.calls:
-            values = np.column_stack([evaluate(term, args) for term in terms])
-            each.append(self._integrals(slopes, values))
-        return np.sum(each, axis=0)
-
-    def _integrals(self, slopes: NDArray, values: NDArray) -> NDArray:
+    def integrals(self, slopes: NDArray, values: NDArray) -> NDArray:
         """Returns a row of whitened effects for each column of `values` that the function gains.
 
         That is Simpson's rule, in which the flow carries each change to the end of its interval.
@@ -83,9 +67,9 @@ class WeakForm:
         first = np.einsum("kij,kj->ki", flow, first)
         middle = (np.einsum("kij,kj->ki", flow, middle) + middle) / 2
         weights = np.stack([first, 4 * middle, last], 2) * fit.series.gaps[:, None, None] / 6
-        integrals = fit.whitened(weights @ np.stack(_simpson_points(values), 1)).T
-        is_usable = np.abs(integrals).max(axis=1, keepdims=True) < LARGEST_EFFECT
-        return np.where(is_usable, integrals, 0.0)
+        effects = fit.whitened(weights @ np.stack(_simpson_points(values), 1)).T
+        is_usable = np.abs(effects).max(axis=1, keepdims=True) < LARGEST_EFFECT
+        return np.where(is_usable, effects, 0.0)
 
     def smooth_log_odds(self, rng: np.random.Generator) -> float:
         """Returns the log of the Bayes factor for adding some smooth function.
@@ -97,7 +81,7 @@ class WeakForm:
         scaled = (self.args.T - self.args.mean(axis=1)) / (self.args.std(axis=1) + TINY)
         phases = scaled @ rng.normal(0, WAVE_NUMBER, (len(self.args), WAVES))
         waves = np.sqrt(2 / WAVES) * np.cos(phases + rng.uniform(0, 2 * np.pi, WAVES))
-        columns = self._integrals(self.slopes, _moving_rates_by(self.speeds, self.slopes) * waves)
+        columns = self.integrals(self.slopes, _moving_rates_by(self.speeds, self.slopes) * waves)
         columns = beyond(basis_of(self.fit.jacobian.T), columns)
         eigenvalues, directions = np.linalg.eigh(columns @ columns.T)
         gradients = directions.T @ columns @ self.fit.errors
@@ -123,7 +107,7 @@ class WeakForm:
             relative = values * rng.uniform(*RELATIVE_WIDTH)
             widths = np.hypot(relative, _moving_rates_by(rate_widths, slopes))  # of the prior
             # Bayesian linear regression: for columns C, the mean is (CC' + I)⁻¹ C errors.
-            columns = self._integrals(slopes, hats * widths[:, None])
+            columns = self.integrals(slopes, hats * widths[:, None])
             covariance = np.linalg.inv(columns @ columns.T + np.eye(len(columns)))
             values += hats @ (covariance @ columns @ fit.errors) * widths
             # The weights are the inverse posterior variances, but none stands far out.

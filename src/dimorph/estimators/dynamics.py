@@ -19,9 +19,8 @@ from dimorph.estimators.inputs import names_in
 from dimorph.formula.formula import Formula
 from dimorph.formula.times import as_numbers
 from dimorph.io.files import PathLike
-from dimorph.model.bands import band
 from dimorph.model.noise import Noise
-from dimorph.model.system import Conditions, Course, Dynamics, check_times
+from dimorph.model.system import Conditions, Course, Dynamics, band, check_times
 from dimorph.report.findings import Findings
 from dimorph.report.page import write_report
 from dimorph.report.system_findings import cautions, system_findings

@@ -1,8 +1,9 @@
-"""Names each column, and decides what it holds and how its numbers are spelled."""
+"""Names each column, decides what it holds, and reads its numbers or its labels."""
 
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from dimorph.formula.grouped import BLANK, MAX_GROUPS, label
 from dimorph.io import cells
 from dimorph.io.cells import Floats, Mask
 from dimorph.io.grid import Grid, main_block
@@ -24,6 +27,8 @@ _COLOUR_CODE = r"\x1b\[[0-9;]*m"
 _CLOCK = r"^\s*(?P<h>-?[0-9]+):(?P<m>[0-5][0-9]):(?P<s>[0-5][0-9](?:\.[0-9]+)?)\s*$"
 _NO_AFFIX = r"^$|^\(|[<>≤≥~≈±*#]"  # these qualify a reading, and cannot just be taken off
 _SPACE = r"[\s\pZ]*"
+
+_LEAST_FILLED = 0.75  # of the rows; a column with fewer labels holds remarks
 
 
 @dataclass(eq=False)
@@ -233,3 +238,33 @@ def _mark_asides(columns: list[Column], spacers: list[bool], named: list[bool]) 
             is_aside = has_few or not named[j] or (has_labels and size != rows)
         if size and is_aside:
             columns[j].kind = "aside"
+
+
+def labels_of(column: Column, known: Collection[str] = ()) -> NDArray:
+    """Returns each row's label. A number is spelled as in a data frame, unless it is `known`."""
+    coded = column.spelled().fill_null("").combine_chunks().dictionary_encode()
+    codes = coded.indices.to_numpy()
+    texts = [clean_label(text.strip()) for text in coded.dictionary.to_pylist()]
+    if column.kind != "text":
+        _, first_rows = np.unique(codes, return_index=True)
+        respelled = [
+            text if text in known or np.isnan(value) else label(value)
+            for text, value in zip(texts, column.values[first_rows], strict=True)
+        ]
+        # 1.1 and 1.10 may be two samples, but 1 and 1.0 are one.
+        if len(set(respelled)) >= len({text.removesuffix(".0") for text in texts}):
+            texts = respelled
+    as_fitted = {clean_label(text): text for text in known} | {"": BLANK}
+    return np.array([as_fitted.get(text, text) for text in texts], object)[codes]
+
+
+def why_no_group(column: Column) -> str | None:
+    """Returns the reason why a column of text names no groups, or None if it does."""
+    labels = labels_of(column)
+    count = len(set(labels) - {BLANK})
+    filled = np.sum(labels != BLANK)
+    if filled / 2 < count < filled:
+        return "it holds text that seldom repeats"
+    if count in (1, filled) or filled < _LEAST_FILLED * len(labels):
+        return "it holds text"
+    return f"it has over {MAX_GROUPS:,} labels" if count > MAX_GROUPS else None

@@ -76,20 +76,17 @@ def write_atomically(path: PathLike, content: str | bytes) -> None:
     with about(f"cannot write {path}"):
         if path.exists() and not path.is_file():
             path.write_bytes(content)  # a pipe or a device must not be replaced
-        else:
-            _replace(path.resolve(), content)
-
-
-def _replace(path: Path, content: bytes) -> None:
-    """Writes a draft beside the file, and renames it once it is on the disk."""
-    draft = path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}.tmp")
-    try:
-        with draft.open("xb") as file:
-            if path.exists():
-                shutil.copymode(path, draft)
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+            return
+        # A draft is written beside the file, and renamed once it is on the disk.
+        path = path.resolve()
+        draft = path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}.tmp")
+        try:
+            with draft.open("xb") as file:
+                if path.exists():
+                    shutil.copymode(path, draft)
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)

@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 from dimorph.errors import InputError, in_quotes
 from dimorph.formula.grouped import BLANK
 from dimorph.io.cells import LIMIT, Floats, Mask, matching, to_numbers
-from dimorph.io.columns import Column, clean_name
+from dimorph.io.columns import Column, clean_name, labels_of, why_no_group
 from dimorph.io.grid import counted, places
-from dimorph.io.labels import labels_of, why_no_group
 from dimorph.io.table import Table
 
 _ABOVE = r"^\W*[>≥≧＞]"
@@ -213,9 +212,8 @@ def usable_rows(
         if column.stray.any():
             example = column.text[column.stray.argmax()].as_py()
             drop(column.stray, f"text such as {example.strip()[:20]!r} for {column.name!r}")
-        if not np.isfinite(values).all():
-            drop(np.isnan(values), f"no value for {column.name!r}")
-            drop(np.isinf(values), f"an infinite {column.name!r}")
+        drop(np.isnan(values), f"no value for {column.name!r}")
+        drop(np.isinf(values), f"an infinite {column.name!r}")
     weights = None
     if weight:
         are_bars = "sigma" in source

@@ -57,24 +57,21 @@ class Scope:
     characters: int = 0  # read so far
 
     def formula(self, saved: _Saved, columns: Sequence[str]) -> Formula:
-        """Reads a formula in these columns, with any values by group."""
+        """Reads a formula in these columns, unless the model has too much text to read in time."""
         if isinstance(saved, str):
-            return self._parsed(saved, columns)
+            saved = _Grouped(saved, [], {})
         places = saved.partition
         if isinstance(places, int):
             places = [places] * len(saved.values)
-        if max(places, default=0) >= len(self.partitions):
+        if any(k >= len(self.partitions) for k in places):
             raise InputError("it has no such partition")
         tables = zip(saved.values.items(), places, strict=True)
         by_group = {name: (self.partitions[k], values) for (name, values), k in tables}
-        return self._parsed(saved.form, [*columns, *by_group]).with_groups(by_group)
-
-    def _parsed(self, text: str, columns: Sequence[str]) -> Formula:
-        """Parses a text, unless the model has had too much text to read in good time."""
-        self.characters += len(text) + len(columns) // NAMES_PER_CHARACTER
+        columns = [*columns, *by_group]
+        self.characters += len(saved.form) + len(columns) // NAMES_PER_CHARACTER
         if self.characters > MAX_FORMULA_TEXT:
             raise InputError(f"the formulas pass the limit of {MAX_FORMULA_TEXT:,} characters")
-        return Formula(*parse(text, columns))
+        return Formula(*parse(saved.form, columns)).with_groups(by_group)
 
 
 def _saved_as(layout: Any, read: Callable[[Scope, Any], Formula]) -> GetPydanticSchema:

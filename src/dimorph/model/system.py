@@ -1,4 +1,4 @@
-"""A fitted system of differential equations, and its paths."""
+"""A fitted system of differential equations, its paths, and the bands around them."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -18,7 +18,7 @@ from dimorph.formula.numbering import slopes_in
 from dimorph.formula.parser import parse
 from dimorph.formula.tidy import without_double_signs
 from dimorph.formula.tree import Node, columns_in, free, substituted, variable
-from dimorph.model.derived import PROFILE_LEVEL, Joint, estimate, with_names
+from dimorph.model.derived import PROFILE_LEVEL, Joint, estimate, student, with_names
 from dimorph.model.model import MAX_RIVALS, Constant, Model
 from dimorph.model.noise import Noise
 from dimorph.model.regimen import Regimen
@@ -26,6 +26,12 @@ from dimorph.model.saved import Count, Figure, Loss, LowerEnd, Probability, Save
 from dimorph.model.simulation import Kick, Simulation
 
 MAX_COLUMNS = 20  # states and inputs
+
+# Of a band.
+PAIRS, LEAST_PAIRS = 200, 4  # of paths with opposite draws: in all, and of a rival that counts
+READINGS = 8  # that are drawn about each path
+BLOCK = 400  # rows, whose readings are in memory at once
+KEEPS_SIGN = 1.0  # of a value: with a smaller error, it is drawn on a logarithmic scale
 
 
 @dataclass(frozen=True)
@@ -68,7 +74,7 @@ class Estimate:
     @property
     def constant(self) -> Constant:
         """The same figures as a table's model gives them."""
-        ends = self.interval or (math.nan, math.nan)
+        ends = self.interval or ()
         return Constant(self.name, self.group, self.value, self.standard_error, self.unit, *ends)
 
 
@@ -267,3 +273,73 @@ def check_times(times: NDArray, place: Callable[[Any], str]) -> None:
             f"{place(row + 1)}: times must rise, but {times[row + 1]:.12g} follows "
             f"{times[row]:.12g}; sort the rows, or give each run apart (a file each, or --group)"
         )
+
+
+def band(system: Dynamics, given: Conditions, level: float, noise: bool) -> NDArray:
+    """Returns the lower and upper bounds on the path or, with `noise`, on a new reading.
+
+    They are quantiles of many paths. Each has a rival, constants and drift of its own; and a start
+    too, if that was fitted.
+    """
+    system.require_modes()
+    widening = student(system.freedom, level) / student(math.inf, level)  # as the noise is fitted
+    rng = np.random.default_rng(0)
+    total = sum(rival.probability for rival in system.rivals)
+    each = []
+    for rival in system.rivals:
+        if (pairs := round(PAIRS * rival.probability / total)) >= LEAST_PAIRS:
+            each.append(_paths(system, rival, given, pairs, rng))
+    paths = np.dstack(each)
+
+    ends = []
+    for first in range(0, len(paths), BLOCK):
+        states = paths[first : first + BLOCK].swapaxes(0, 1)
+        if noise:
+            states = np.tile(states, READINGS)
+            states += widening * _scatter(system.noise, states, rng)
+        ends.append(np.quantile(states, [(1 - level) / 2, (1 + level) / 2], axis=2).mT)
+    low, high = np.hstack(ends)
+    path = system.simulate(given)
+    return np.array([np.minimum(low, path), np.maximum(high, path)])
+
+
+def _paths(
+    system: Dynamics, rival: RivalSystem, given: Conditions, pairs: int, rng: np.random.Generator
+) -> NDArray:
+    """Returns random paths of one rival, by row, state and draw."""
+    count = len(rival.values)
+    d = len(given.start)
+    # A draw changes the `count` values, and then the d starts of each piece.
+    modes = np.reshape(rival.modes, (len(rival.modes), count + d * len(system.starts)))
+    draws = rng.normal(size=(len(modes), pairs))
+    draws *= np.sqrt(system.freedom / rng.chisquare(system.freedom, pairs))  # Student's t
+    changes = modes.T @ np.c_[draws, -draws]
+    places = rival.places(given.run)
+    constants = _moved(np.take(rival.values, places), changes[places])
+    pieces = system.pieces_from(given.start)  # none if the start was not fitted, and so is exact
+    shifts = changes[count + d * pieces[0] :][:d] if pieces else np.zeros((d, 2 * pairs))
+
+    def kick(states: NDArray, time: float) -> NDArray:
+        """Draws the drift of so much time, which is a random walk."""
+        return _scatter(system.drift, states, rng) * math.sqrt(time)
+
+    drifts = any(drift.at(1.0) for drift in system.drift)
+    starts = given._replace(start=_moved(given.start, shifts))
+    return system.paths(rival, starts, constants, kick if drifts else None)
+
+
+def _scatter(noises: list[Noise], states: NDArray, rng: np.random.Generator) -> NDArray:
+    """Draws each state's noise at its values."""
+    return rng.normal(0, [*map(Noise.at, noises, states)])
+
+
+@np.errstate(all="ignore")
+def _moved(values: NDArray, changes: NDArray) -> NDArray:
+    """Returns a row of changed values for each. One whose sign is sure changes by a factor.
+
+    That keeps to the curve along which a rate and the start of a growth trade off.
+    """
+    values = values[:, None]
+    shares = changes / values
+    has_sign = shares.std(axis=1, keepdims=True) < KEEPS_SIGN
+    return np.where(has_sign, values * np.exp(shares), values + changes)

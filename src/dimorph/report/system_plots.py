@@ -10,10 +10,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from numpy.typing import NDArray
 
-from dimorph.model.bands import band
 from dimorph.model.regimen import filled_inputs
 from dimorph.model.result import Result
-from dimorph.model.system import Conditions, Course, Dynamics
+from dimorph.model.system import Conditions, Course, Dynamics, band
 from dimorph.report.drawing import BLUE, GREY, colours, finish, frame, set_scale
 from dimorph.report.findings import Block, Panel, Plots
 
