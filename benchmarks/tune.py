@@ -10,7 +10,6 @@ generation's mean, to be checked on laws/unseen.csv before it is written into th
 from __future__ import annotations
 
 import argparse
-import dataclasses
 import json
 import sys
 from pathlib import Path
@@ -21,7 +20,49 @@ from arrays import find_formulas
 from dimorph.evolution.island import _common_rules
 from dimorph.hyperparameters import TUNED
 
-RANGES = {field.name: field.metadata["range"] for field in dataclasses.fields(TUNED)}
+# Any number that is not listed is a probability.
+RANGES = dict.fromkeys(vars(TUNED), (0, 1)) | {
+    "edit_again": (0, 0.7),
+    "change_symbol": (0, 0.3),
+    "wrap_subtree": (0, 0.4),
+    "join_subtree": (0, 0.2),
+    "hoist_subtree": (0, 0.2),
+    "product_link": (0.1, 6),
+    "sum_link": (0.1, 6),
+    "inverse_link": (0.1, 6),
+    "root_link": (0.1, 6),
+    "outer_link": (0.1, 6),
+    "least_parsimony": (0.5, 4),
+    "parsimony_span": (0, 2),
+    "least_room": (10, 40),
+    "most_room": (30, 60),
+    "patience": (500, 20_000),
+    "local_search_gap": (20, 500),
+    "function_price": (0, 2),
+    "migration_margin": (0, 12),
+    "local_search_margin": (-1, 12),
+    "prior_weight": (0.5, 2),
+    "node_cost": (0.01, 1),
+    "constant_cost": (0, 3),
+    "signal_share": (0.01, 4),
+    "coincidence_cost": (2, 7),
+    "relative_noise_cost": (0, 4),
+    "mixed_noise_cost": (1, 6),
+    "imagined_readings": (0.2, 8),
+    "classifier_discount": (0, 0.6),
+    "pole_cost": (0, 0.3),
+    "near_pole_cost": (0, 10),
+    "evidence_temper": (0.2, 1),
+    "unmet_base": (-12, 0),
+    "unmet_growth": (0, 0.4),
+    "smooth_cost": (-5, 10),
+    "precision_favours_law": (0, 6),
+    "ridge_optimism": (0, 1),
+    "search_optimism": (0, 2),
+    "node_worth": (0, 0.005),
+    "node_worth_few": (0, 0.3),
+    "node_worth_variance": (0, 5e-4),
+}
 
 
 def score(laws: list, noises: list, seed: int, evaluations: int) -> float:

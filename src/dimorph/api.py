@@ -18,9 +18,8 @@ from dimorph.options import FUNCTION, Options
 from dimorph.parallel.cluster_access import connected
 from dimorph.parallel.threads import thread_count
 from dimorph.settings import DEFAULT_MAX_SIZE
-from dimorph.structure.comparison import compared
 from dimorph.structure.guesses import read_guesses, read_template
-from dimorph.structure.outputs import search_each
+from dimorph.structure.outputs import compared, search_each
 from dimorph.structure.problem import Problem
 
 

@@ -13,7 +13,7 @@ from dimorph.formula.evaluate import evaluate
 from dimorph.inference.linear_algebra import TINY, basis_of, beyond
 from dimorph.inference.links import newton_step
 from dimorph.model.regimen import interpolated
-from dimorph.structure.holes import Hole
+from dimorph.structure.part import Hole
 
 LARGEST_EFFECT = 1e150  # of a term that is of any use
 

@@ -16,8 +16,7 @@ from dimorph.formula.tree import ONE, ZERO, Node, call, constant, leaves, operat
 from dimorph.inference.likelihood.choice import counted_from
 from dimorph.inference.links import HOLE
 from dimorph.parameters.by_group import absorbed
-from dimorph.structure.holes import Hole, InHole
-from dimorph.structure.part import Part
+from dimorph.structure.part import Hole, InHole, Part
 from dimorph.structure.scalar import SAMPLE_ROWS, Structure
 from dimorph.units.buckingham import choose_groups
 from dimorph.units.dimensions import Mismatch, infer_units, is_pure, unit_of

@@ -1,12 +1,19 @@
-"""The part of a model that an island evolves."""
+"""The part of a model that an island evolves: all of it, or a function in a fixed formula."""
 
-from typing import Annotated, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field
 
+from dimorph.formula.evaluate import evaluate
+from dimorph.formula.operators import name_of
 from dimorph.formula.serialization import Tree
-from dimorph.formula.tree import ONE, Node, call, free, variable
+from dimorph.formula.template import Template
+from dimorph.formula.tree import ONE, Node, call, free, replaced, substituted, variable
+from dimorph.inference.dataset import JUDGED_ROWS
+from dimorph.inference.links import HOLE, Link, newton_step
 from dimorph.inference.space import Space
 
 
@@ -16,6 +23,9 @@ class Context(NamedTuple):
     parent: Tree
     function: Annotated[int, Field(ge=0)] = 0  # which of a template's
     view: int = 0  # of the groups
+
+
+Rewriting = Callable[[Node], Node]
 
 
 class Part:
@@ -67,3 +77,71 @@ class Part:
     def coefficients(self, tree: Node, outputs: tuple[Node, ...]) -> list[Node]:
         """Returns a formula's coefficient of each output."""
         return [tree]
+
+
+class Hole(NamedTuple):
+    """The place of a function in a formula."""
+
+    outer: Node  # the formula, with HOLE in that place
+    args: Sequence[Node]  # in the formula's columns
+    now: Node = ONE  # the function as it is
+
+    @classmethod
+    def of(
+        cls, template: Template, called: Node, parts: Mapping[str, Node], constants: Sequence[Node]
+    ) -> Self:
+        """Returns the place of one call in a template, with the rest filled in."""
+        columns = [*map(variable, range(len(template.variables))), *constants]
+        cut = replace(template, tree=replaced(template.tree, called, HOLE))
+        args = [substituted(arg, columns) for arg in called.args]
+        return cls(cut.filled(parts, constants), args, parts[name_of(called.op)])
+
+    def arguments(self, inputs: np.ndarray) -> np.ndarray:
+        """Evaluates the function's arguments on the rows."""
+        return np.array([evaluate(arg, inputs) for arg in self.args])
+
+    def wanted(self, inputs: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns what the function must be in each row, and how fast y changes with it.
+
+        Where the formula cannot be inverted, that is one Newton step from the function as it is.
+        """
+        if (link := Link(self.outer)).inverts:
+            return link.inverted(inputs, y)
+        return newton_step(self.outer, inputs, y, evaluate(self.now, self.arguments(inputs)))
+
+
+class InHole(Part):
+    """The function in a hole, as a part.
+
+    `inner` is its part as a formula in the hole's arguments, which units may turn into groups.
+    """
+
+    def __init__(
+        self, space: Space, hole: Hole, inner: Part, put: Rewriting, take: Rewriting
+    ) -> None:
+        """`put` makes the model from such a formula, and `take` is its inverse."""
+        super().__init__(space)
+        self.hole, self.inner, self.put, self.take = hole, inner, put, take
+        values = inner.variables(hole.arguments(self.data.inputs(slice(JUDGED_ROWS))))
+        values = np.ma.masked_invalid(values)
+        self.box = np.c_[values.min(axis=1).filled(1), values.max(axis=1).filled(1)]
+        self.varying = np.flatnonzero(np.less(*self.box.T))
+
+    def variables(self, inputs: np.ndarray) -> np.ndarray:
+        values = self.inner.variables(self.hole.arguments(inputs))
+        return np.where(np.isfinite(values), values, self.box[:, 1:])
+
+    def target(self, inputs: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Inverts the formula around the hole. A row with an argument that is not finite has no
+        say.
+        """
+        arguments = self.hole.arguments(inputs)
+        wanted, slope = self.hole.wanted(inputs, y)
+        wanted, gain = self.inner.target(arguments, wanted)
+        return wanted, slope * gain * np.isfinite(arguments).all(axis=0)
+
+    def whole(self, tree: Node) -> Node:
+        return self.put(self.inner.whole(tree))
+
+    def within(self, whole: Node) -> Node:
+        return self.inner.within(self.take(whole))

@@ -1,7 +1,5 @@
 """One formula for one target. Every other structure is a variation on this."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Sequence
 from dataclasses import replace

@@ -35,8 +35,7 @@ from dimorph.parameters.by_group import absorbed
 from dimorph.parameters.catalogue import law_of
 from dimorph.parameters.curve_fit import optima
 from dimorph.structure.dimensionless import Dimensionless
-from dimorph.structure.holes import Hole, InHole
-from dimorph.structure.part import Context, Part
+from dimorph.structure.part import Context, Hole, InHole, Part
 from dimorph.structure.problem import Problem
 from dimorph.structure.scalar import Structure
 from dimorph.units.dimensions import Mismatch, infer_units

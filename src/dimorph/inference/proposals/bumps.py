@@ -8,9 +8,8 @@ import numpy as np
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.parser import parse
 from dimorph.formula.tree import Node, call, constant, free, substituted, variable
-from dimorph.inference.proposals.climbing import climb
 from dimorph.inference.proposals.table import WeightedTable
-from dimorph.inference.proposals.tangent import Tangent, times
+from dimorph.inference.proposals.tangent import Tangent, climb, times
 
 MAX_VARIABLES = 2  # those that explain most
 PROPOSED = 2  # sums for each, of different curves

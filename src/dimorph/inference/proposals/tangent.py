@@ -1,10 +1,11 @@
-"""A fitted formula, linearized: what a small change at any of its nodes would gain.
+"""Matching pursuit on formulas: take the best of some changes, fit all constants, and go on.
 
-It is the score test. One matrix product prices thousands of changes, each as if all the constants
-were fitted again.
+The score test says what a small change at any node would gain. One matrix product prices thousands
+of changes, each as if all the constants were fitted again.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,11 +15,17 @@ from dimorph.formula.tree import ONE, Node, call, columns_in, exact, free
 from dimorph.inference.linear_algebra import beyond, finite
 from dimorph.inference.links import STEP
 from dimorph.inference.proposals.stepwise import LEAST_PIVOT, orthonormal
-from dimorph.inference.proposals.table import WeightedTable
+from dimorph.inference.proposals.table import EXACT, QuickFit, WeightedTable
 
 Path = tuple[int, ...]
 
 _SUMS, _PRODUCTS = ("+", "-", "neg"), ("*", "/", "neg", "square", "cube", "sqrt", "pow")
+
+
+SLACK = 8  # nodes beyond the limit, which rounding and pruning may take away
+GLANCE, THOROUGH = 3, 12  # iterations of a rough fit, and of a full one
+FITTED_CHANGES = 2
+LEAST_GAIN = 1.0  # nats
 
 
 class Site(NamedTuple):
@@ -95,3 +102,27 @@ class Tangent:
         """Returns the formula with the term added at a site, or with the factor 1 + term there."""
         op, change = ("*", call("+", ONE, term)) if site.scales else ("+", term)
         return replaced_at(self.tree, site.path, call(op, site.node, change))
+
+
+Move = Callable[[Tangent], Iterable[Node]]  # the few changes of one kind that promise most
+
+
+def climb(
+    table: WeightedTable, start: Node, moves: Sequence[Move], steps: int = 12
+) -> QuickFit | None:
+    """Applies the best move for as long as one pays. Returns None if not even the first does."""
+    fit = first = table.fit(start)
+    for _ in range(steps):
+        if not EXACT < fit.error < math.inf or table.late:
+            break
+        tangent = Tangent(table, fit.tree)
+        changed = (table.fit(tree, GLANCE) for move in moves for tree in move(tangent))
+        allowed = (trial for trial in changed if trial.size <= table.max_size + SLACK)
+        promising = sorted(allowed, key=table.score)[:FITTED_CHANGES]
+        fitted = [table.fit(trial.tree, THOROUGH) for trial in promising]
+        tree = table.simplified(min(fitted, key=table.score).tree) if fitted else None
+        better = table.fit(tree, GLANCE) if tree else fit
+        if not table.score(better) < table.score(fit) - LEAST_GAIN:
+            break
+        fit = better
+    return None if fit is first else fit

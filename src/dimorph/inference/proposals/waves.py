@@ -11,10 +11,9 @@ from dimorph.formula.algebra.simplify import multiplied_out
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import ONE, Node, call, chained, columns_in, constant, variable, walk
 from dimorph.inference.linear_algebra import regress
-from dimorph.inference.proposals.climbing import GLANCE, climb
 from dimorph.inference.proposals.periodogram import Axis, axis, strongest
 from dimorph.inference.proposals.table import WeightedTable
-from dimorph.inference.proposals.tangent import Site, Tangent, replaced_at, times
+from dimorph.inference.proposals.tangent import GLANCE, Site, Tangent, climb, replaced_at, times
 
 MAX_VARIABLES = 12
 MAX_DERIVED = 24  # features other than variables
