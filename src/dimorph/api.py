@@ -83,6 +83,7 @@ def fit(
     return result(0, search_each(each, problems, [*models], search)[0])
 
 
+@np.errstate(all="ignore")  # a search meets overflow and NaN everywhere, and ranks them last
 def fit_target(
     problem: Problem,
     options: Options,

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+MOST_NAMED = 12  # in a message
+
 
 class InputError(ValueError):
     """Bad input. The message is one line that names the cause and the place."""
@@ -14,7 +16,7 @@ class ClusterError(InputError):
     model: Any = None
 
 
-def in_quotes(names: Sequence[str], most: int = 12) -> str:
+def in_quotes(names: Sequence[str]) -> str:
     """Lists names for a message, as in "'a', 'b' and 3 more"."""
-    more = f" and {len(names) - most} more" if names[most:] else ""
-    return ", ".join(map(repr, names[:most])) + more
+    more = f" and {len(names) - MOST_NAMED} more" if names[MOST_NAMED:] else ""
+    return ", ".join(map(repr, names[:MOST_NAMED])) + more

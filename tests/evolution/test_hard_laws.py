@@ -6,10 +6,10 @@ from arrays import find_formulas
 
 from dimorph import Formula
 from dimorph.evolution.archipelago import Archipelago
-from dimorph.evolution.compounds import COMPOUNDS, written_out
+from dimorph.evolution.island import COMPOUNDS
 from dimorph.evolution.screening import Screen
 from dimorph.evolution.symmetry import Symmetries
-from dimorph.formula.evaluate import evaluate
+from dimorph.formula.evaluate import evaluate, expanded
 from dimorph.formula.operator_sets import DEFAULT_OPERATORS
 from dimorph.formula.tree import call, constant, operators_in, size, variable, walk
 from dimorph.inference.archive import Archive
@@ -134,8 +134,8 @@ def test_each_outer_link_inverts(outer):
 @pytest.mark.parametrize("compound", COMPOUNDS)
 def test_a_compound_is_written_out_in_the_usual_operators(compound):
     gene = call("*", variable(1), call(compound, tree("a/4" if "tangent" in compound else "a")))
-    assert operators_in(written_out(gene)) <= {*DEFAULT_OPERATORS, "neg"}
-    assert evaluate(written_out(gene), X.T) == pytest.approx(evaluate(gene, X.T))
+    assert operators_in(expanded(gene, 50)) <= {*DEFAULT_OPERATORS, "neg"}
+    assert evaluate(expanded(gene, 50), X.T) == pytest.approx(evaluate(gene, X.T))
 
 
 def test_two_peaks_in_two_variables_are_found():

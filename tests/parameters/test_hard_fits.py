@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from dimorph.errors import InputError
-from dimorph.inference.clock import Clock
 from dimorph.inference.likelihood.normal import Likelihood
+from dimorph.inference.space import Clock
 
 PEAKS = " + ".join(f"a{k}*exp(-((x - m{k})/s{k})**2)" for k in range(13))
 

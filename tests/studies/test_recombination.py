@@ -8,9 +8,13 @@ import pytest
 
 from dimorph.errors import InputError
 from dimorph.studies.recombination import Outcome, Setting, compare, model, outcome, run_settings
-from dimorph.studies.recombination.theory import parity_fitness
 
 SMALL = Setting("uniform", 5, 100, 0.001, population=41, generations=30)
+
+
+def parity_fitness(genomes, block):
+    """Counts each row's blocks of odd parity, which is the paper's equation 6."""
+    return (genomes.reshape(len(genomes), -1, block).sum(axis=2) % 2).sum(axis=1)
 
 
 def ones(genomes):

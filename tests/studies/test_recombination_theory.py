@@ -18,12 +18,6 @@ def test_the_papers_steps_at_known_values():
     assert theory.select(Pairs(0.3, 0.2), 100) == pytest.approx((0.32394, 0.21596), abs=1e-5)
 
 
-def test_parity_fitness_counts_odd_blocks():
-    genomes = np.array([[1, 0, 0, 1, 1, 1], [1, 1, 0, 0, 0, 0]])
-    assert theory.parity_fitness(genomes, 3).tolist() == [2, 0]
-    assert theory.parity_fitness(genomes, 1).tolist() == [4, 2]
-
-
 def test_the_papers_recursion_needs_an_imbalance_and_then_passes_one():
     assert theory.sexual_pairs(100, 500)[1:] == pytest.approx(0.5399, abs=1e-4)
     assert theory.sexual_pairs(100, 500, imbalance=0.03).max() > 1

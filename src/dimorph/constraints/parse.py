@@ -11,12 +11,11 @@ import numpy as np
 
 from dimorph.constraints.shape import Shape, points_in, sample_checks
 from dimorph.constraints.structural import MOST_ANCHORS, Constraints, Point, Rule
-from dimorph.errors import InputError
+from dimorph.errors import InputError, in_quotes
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.operator_sets import SPELLINGS
 from dimorph.formula.operators import OPERATORS, arity, name_of
 from dimorph.formula.parser import parse
-from dimorph.formula.text import some_of
 from dimorph.io.files import about
 
 MAX_CONSTRAINTS = 100
@@ -321,7 +320,7 @@ class _Reader:
         if (column := find_column(name, self.variables)) is None:
             raise InputError(
                 f"there is no variable {name!r}: the target is {self.target!r}, and the variables "
-                f"are {some_of(self.variables)}"
+                f"are {in_quotes(self.variables)}"
             )
         return column
 

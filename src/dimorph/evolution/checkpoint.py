@@ -5,7 +5,6 @@ import json
 import math
 import warnings
 import zlib
-from collections.abc import Sequence
 from functools import cache
 from typing import Annotated, Any, NamedTuple
 
@@ -46,9 +45,8 @@ class _SavedSearch(NamedTuple):
     seed: int
     granted: int  # the budgets of evaluations so far, which whole epochs seldom use up
     counters: tuple[int | None, ...]
-    trees: tuple[Tree, ...]
-    # Each has the places of its front and its rivals among the trees. The first is the archive.
-    snapshots: tuple[tuple[Focus, tuple[int, ...], tuple[int, ...]], ...]
+    # Each has its focus, its front and its rivals. The first is the archive.
+    snapshots: tuple[tuple[Focus, tuple[Tree, ...], tuple[Tree, ...]], ...]
     queue: tuple[_SavedJob, ...]
 
 
@@ -90,11 +88,9 @@ def save(search: Archipelago, granted: float) -> dict[str, Any]:
     queue = () if search.has_shrunk else search.queue
     now = Snapshot(search.focus, search.archive.fits, search.archive.rivals)
     snapshots = [*dict.fromkeys([now, *(job.snapshot for job in queue)])]
-    trees: dict[Node, int] = {}
 
-    def places(fits: dict[Any, Fit]) -> tuple[int, ...]:
-        """Lists the trees once, and returns the places of these."""
-        return tuple(trees.setdefault(fit.tree, len(trees)) for key, fit in fits.items() if key)
+    def trees(fits: dict[Any, Fit]) -> tuple[Node, ...]:
+        return tuple(fit.tree for key, fit in fits.items() if key)  # without any stand-in
 
     def saved(job: Job) -> tuple[Any, ...]:
         if island := job.island and job.island.packed():
@@ -102,9 +98,9 @@ def save(search: Archipelago, granted: float) -> dict[str, Any]:
             job = job._replace(island=island._replace(population=text))
         return job.number, snapshots.index(job.snapshot), *job[2:]
 
-    lists = tuple((one.focus, places(one.fits), places(one.rivals)) for one in snapshots)
+    lists = tuple((one.focus, trees(one.fits), trees(one.rivals)) for one in snapshots)
     counters = tuple(getattr(search, name) for name in _COUNTERS)
-    parts = search.worker.seed, int(granted), counters, (*trees,), lists, (*map(saved, queue),)
+    parts = search.worker.seed, int(granted), counters, lists, (*map(saved, queue),)
     plain = json.loads(json.dumps(written(parts)))
     state = {"engine": engine_version(), "data": search.data.fingerprint}
     return state | {"search": plain, "checksum": _checksum(plain)}
@@ -159,22 +155,18 @@ def _put_back(search: Archipelago, state: dict[str, Any]) -> int:
         raise ValueError
     columns = max(len(search.data.box), len(search.structure.part.box))
     saved = TypeAdapter(_SavedSearch).validate_python(state["search"], context={"columns": columns})
-    stand_in = search.archive.fits  # for an archive in which no formula obeyed the limits
+    fit_of = cache(lambda focus, tree: search.worker.fitter(focus).fit(tree, 0))
+    snapshots = []
+    for focus, front, rivals in saved.snapshots:
+        by_size = {fit.size: fit for fit in (fit_of(focus, tree) for tree in front)}
+        by_form = {fit.form: fit for fit in (fit_of(focus, tree) for tree in rivals)}
+        # Where no formula obeyed the limits, the new archive's stand-in serves.
+        snapshots.append(Snapshot(focus, by_size or search.archive.fits, by_form))
 
-    @cache
-    def fit_of(focus: Focus, place: int) -> Fit:
-        return search.worker.fitter(focus).fit(saved.trees[place], 0)
-
-    def leaders(focus: Focus, front: Sequence[int], rivals: Sequence[int]) -> tuple[Any, Any]:
-        """Refits a saved front and its rivals, and returns them by size and by form."""
-        by_size = {fit.size: fit for fit in (fit_of(focus, k) for k in front)}
-        return by_size or stand_in, {fit.form: fit for fit in (fit_of(focus, k) for k in rivals)}
-
-    search.worker.seed, search.focus = saved.seed, saved.snapshots[0][0]
+    now = snapshots[0]
+    search.worker.seed, search.focus = saved.seed, now.focus
     vars(search).update(zip(_COUNTERS, saved.counters, strict=True))
-    search.archive.fitter = search.worker.fitter(search.focus)
-    search.archive.fits, search.archive.rivals = map(dict, leaders(*saved.snapshots[0]))
-    snapshots = [Snapshot(lists[0], *leaders(*lists)) for lists in saved.snapshots]
+    search.archive = search.worker.archive(now)
     for number, place, credit, quota, island, proposal in saved.queue:
         job = Job(number, snapshots[place], credit, quota, None, proposal)
         if island:

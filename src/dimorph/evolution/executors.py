@@ -10,6 +10,8 @@ from contextlib import ExitStack
 from functools import cached_property
 from itertools import islice
 
+import numpy as np
+
 from dimorph.evolution.archipelago import Archipelago, short_search
 from dimorph.evolution.jobs import Job, JobOutcome, Worker
 from dimorph.evolution.warm_up import load_kernels
@@ -27,6 +29,7 @@ REMEMBERED = 4  # searches, by a process that several may share
 _workers: dict[str, Worker] = {}
 
 
+@np.errstate(all="ignore")
 def run_elsewhere(key: str, recipe: bytes | None, job: Job | None) -> JobOutcome | None:
     """Runs a job in another process. Returns None if that lacks the search and needs its recipe."""
     worker = _workers.get(key)

@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dimorph.evolution.compounds import COMPOUNDS, EXTRA_NODES, written_out
 from dimorph.evolution.kernel_settings import make_rules
 from dimorph.evolution.minibatch import FEW_ROWS, Configuration, Minibatch
+from dimorph.formula.evaluate import expanded
 from dimorph.formula.operator_sets import KINKS
+from dimorph.formula.parser import define
 from dimorph.formula.tree import Node, chained, constants_in, substituted
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.linear_algebra import TINY
@@ -30,6 +31,17 @@ from dimorph.settings import Settings
 from dimorph.structure.part import Part
 from dimorph.structure.scalar import Structure
 
+# Common functions that some islands get as one symbol each. Edits seldom build one: its argument
+# stands twice, or its parts gain nothing until all are there.
+COMPOUNDS = (
+    define("area_sine(u) = log(u + sqrt(u**2 + 1))"),
+    define("area_cosine(u) = log(u + sqrt(u**2 - 1))"),
+    define("area_tangent(u) = log((1 + u)/(1 - u))"),
+    define("peak(u) = exp(-u**2)"),
+    define("approach(u) = 1 - exp(-u)"),
+    define("log_of_one_plus(u) = log(1 + u)"),
+)
+EXTRA_NODES = 2  # that an island charges for one
 UNPRINTED = (0.5, 1, 2)  # numbers of a link that become a root, nothing or a square
 HANDFUL = 32  # rows
 BREEDING_ROWS = 128  # breeding a child takes as long as evaluating it on so many
@@ -107,8 +119,10 @@ class Island:
             if chromosome["active"] >> k & 1:
                 at = slice(k * length, (k + 1) * length)
                 gene = decode(symbols[at].tolist(), constants[at].tolist(), self.operators)
+                if self.configuration.compounds:
+                    gene = expanded(gene, math.inf)
                 output = k % len(self.configuration.outputs)
-                genes.append((output, substituted(written_out(gene), self.batch.terminals)))
+                genes.append((output, substituted(gene, self.batch.terminals)))
         if self.configuration.kind == "plain":
             return self.batch.part.whole(chained("+", (gene for _, gene in genes)))
         return self.batch.part.whole(self.batch.formula(genes, self.operators))

@@ -100,6 +100,7 @@ class Worker:
         archive.fits, archive.rivals = dict(snapshot.fits), dict(snapshot.rivals)
         return archive
 
+    @np.errstate(all="ignore")  # as in `api.fit_target`, which does not reach other threads
     def run(self, job: Job, deadline: float = math.inf) -> JobOutcome:
         """Does a job, and returns the formulas that it would add to the archive."""
         migration = Migration(self.structure, self.archive(job.snapshot), job.credit, deadline)

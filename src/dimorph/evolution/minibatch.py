@@ -83,7 +83,6 @@ def _draw_rows(
 class Minibatch:
     """The kernels' sample for a configuration. Only the variables that vary are in it."""
 
-    @np.errstate(all="ignore")
     def __init__(
         self, part: Part, loss: Likelihood, configuration: Configuration, sections: int
     ) -> None:
@@ -205,7 +204,6 @@ class Minibatch:
             return constant(self.inputs[tree.column].mean())
         return tree._replace(args=tuple(map(self.narrowed, tree.args)))
 
-    @np.errstate(all="ignore")
     def formula(self, genes: list[tuple[int, Node]], operators: Collection[str]) -> Node:
         """Fits the link around these genes, each with its output, and returns the part's
         formula.

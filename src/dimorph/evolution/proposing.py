@@ -11,7 +11,8 @@ from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import ONE, Node, substituted, variable
 from dimorph.inference.likelihood.bounded import half_units
 from dimorph.inference.proposals.schedule import PROPOSALS
-from dimorph.inference.proposals.table import ROWS, Subproblem, WeightedTable
+from dimorph.inference.proposals.table import ROWS, WeightedTable
+from dimorph.settings import LinkName
 from dimorph.structure.part import Part
 from dimorph.structure.scalar import Structure
 
@@ -36,21 +37,16 @@ def proposed(
     is_one_function = part.draw_outputs(None, rng) == (ONE,)
     if not (is_one_function and archive.refits and (table := _table(migration, part, rng, turn))):
         return
-    with np.errstate(all="ignore"):
-        parent = part.within((archive.best if turn == 1 else archive.draw(rng)).tree)
+    parent = part.within((archive.best if turn == 1 else archive.draw(rng)).tree)
     table.evaluations = PROPOSALS[number].evaluations(turn)
     table.search = partial(_smaller_search, search, structure, table)
-    trees = PROPOSALS[number].propose(table, parent)
     first = archive.best
-    while not table.late and (archive.best is first or not archive.fitter.is_exact(archive.best)):
-        with np.errstate(all="ignore"):
-            tree = next(trees, None)
-        if tree is None:
-            return
+    for tree in () if table.late else PROPOSALS[number].propose(table, parent):
         yield part.whole(tree)
+        if table.late or (archive.best is not first and archive.fitter.is_exact(archive.best)):
+            return
 
 
-@np.errstate(all="ignore")
 def _table(
     migration: Migration, part: Part, rng: np.random.Generator, turn: int
 ) -> WeightedTable | None:
@@ -78,24 +74,33 @@ def _table(
 
 
 def _smaller_search(
-    search: ShortSearch, structure: Structure, table: WeightedTable, task: Subproblem
+    search: ShortSearch,
+    structure: Structure,
+    table: WeightedTable,
+    *,
+    column: int,
+    target: np.ndarray,
+    weights: np.ndarray,
+    guess: Node,
+    max_size: int,
+    evaluations: int,
+    links: tuple[LinkName, ...],
 ) -> Node:
-    """Searches a subproblem. That search infers its own noise, so the weights only pick its
-    rows.
+    """Searches for a function of one column.
+
+    That search infers its own noise, so the weights only pick its rows.
     """
-    rows = np.flatnonzero(task.weights > FAINT * np.median(task.weights))[:SMALLER_ROWS]
+    rows = np.flatnonzero(weights > FAINT * np.median(weights))[:SMALLER_ROWS]
     if len(rows) < LEAST_ROWS:
-        return task.guess
+        return guess
     smaller = Structure.of(
-        table.x[task.column, rows, None],
-        task.target[rows],
+        table.x[column, rows, None],
+        target[rows],
         operators=None if structure.has_default_operators else structure.gene_operators,
-        settings=replace(
-            structure.settings, catalogue=False, islands=SMALLER_ISLANDS, links=task.links
-        ),
-        max_size=int(np.clip(task.max_size, *SMALLER_SIZES)),
+        settings=replace(structure.settings, catalogue=False, islands=SMALLER_ISLANDS, links=links),
+        max_size=int(np.clip(max_size, *SMALLER_SIZES)),
     )
-    guess = substituted(task.guess, [variable(0)] * len(table.x))
+    guess = substituted(guess, [variable(0)] * len(table.x))
     seed = int(table.rng.integers(2**62))
-    found = search(smaller, guess, seed, min(task.evaluations, SMALLER_EVALUATIONS), table.deadline)
-    return substituted(found, [variable(task.column)])
+    found = search(smaller, guess, seed, min(evaluations, SMALLER_EVALUATIONS), table.deadline)
+    return substituted(found, [variable(column)])

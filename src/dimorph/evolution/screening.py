@@ -40,9 +40,8 @@ class Screen:
         """Returns the tree's columns, and `count` more that its errors follow in sign or in
         size.
         """
-        with np.errstate(all="ignore"):
-            errors = self.y - evaluate(tree, self.inputs)
-            targets = np.c_[_ranks(errors), _ranks(np.abs(errors - np.median(errors)))]
+        errors = self.y - evaluate(tree, self.inputs)
+        targets = np.c_[_ranks(errors), _ranks(np.abs(errors - np.median(errors)))]
         scores = ((self.ranks @ targets) ** 2 + (self.bends @ targets) ** 2).sum(axis=1)
         # The largest scores with Gumbel noise added are a draw without replacement.
         scores = np.log(scores + LEAST_SCORE) + rng.gumbel(0, rng.choice(TEMPERATURES), len(scores))

@@ -65,7 +65,6 @@ def _gradients(points: np.ndarray, y: np.ndarray, degree: int) -> np.ndarray:
 class Symmetries:
     """The reductions that a table suggests."""
 
-    @np.errstate(all="ignore")
     def __init__(self, part: Part, operators: Collection[str]) -> None:
         self.part, self.operators = part, operators
         self.variables = [*map(variable, part.varying.tolist())]

@@ -18,7 +18,7 @@ from dimorph.formula.tree import (
 )
 
 
-def expanded(tree: Node, limit: int) -> Node:
+def expanded(tree: Node, limit: float) -> Node:
     """Writes the user's operators out. Nesting multiplies the size, hence the limit."""
 
     def expand(node: Node) -> Node:

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dimorph.errors import InputError
-from dimorph.formula.text import NAME, number, quoted, some_of, unquoted
+from dimorph.errors import InputError, in_quotes
+from dimorph.formula.text import NAME, number, quoted, unquoted
 
 Labels = tuple[str, ...]  # of a group, with one for each column
 
@@ -83,7 +83,7 @@ class Groups(NamedTuple):
         if strict and (unknown := [labels for labels in found if labels not in known]):
             raise InputError(
                 f"the fit saw no group {', '.join(unknown[0])!r} in {' and '.join(self.columns)}, "
-                f"so it has no constants for it; the groups are {some_of(self.names)}"
+                f"so it has no constants for it; the groups are {in_quotes(self.names)}"
             )
         return np.array([known.get(labels, -1) for labels in found], np.intp)[places]
 

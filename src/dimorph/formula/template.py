@@ -10,11 +10,11 @@ from functools import cached_property, partial
 from itertools import count
 from typing import Self
 
-from dimorph.errors import InputError
+from dimorph.errors import InputError, in_quotes
 from dimorph.formula.laws import Law
 from dimorph.formula.operators import OPERATORS, name_of
 from dimorph.formula.parser import names_in, parse
-from dimorph.formula.text import NAMED_CONSTANTS, some_of
+from dimorph.formula.text import NAMED_CONSTANTS
 from dimorph.formula.tree import (
     CONSTANT,
     VARIABLE,
@@ -110,7 +110,7 @@ class Template:
                 if any(isinstance(op, Unknown) for op in operators_in(arg)):
                     raise InputError(f"an argument of {node.op} holds another unknown function")
                 if columns_in(arg).isdisjoint(used):
-                    known = some_of(self.variables)
+                    known = in_quotes(self.variables)
                     raise InputError(f"an argument of {node.op} holds none of the columns {known}")
 
     def with_numbers_held(self) -> Self:

@@ -16,7 +16,6 @@ EXPONENTS = {"square": 2, "cube": 3}
 NAMED_CONSTANTS = {"pi": np.pi, "inf": np.inf, "nan": np.nan}
 BARE_NAME = r"[^\W\d]\w*"
 NAME = rf"`(?:[^`]|``)*+`|{BARE_NAME}"
-MOST_NAMED = 12  # in a message
 
 
 class Piece(NamedTuple):
@@ -63,11 +62,6 @@ def applied(spelling: str, *args: Piece) -> Piece:
     if spelling == "neg":
         return Piece(f"-{first.at_least(POWER)}", SIGN)
     return Piece(f"{spelling}({', '.join(arg.text for arg in args)})")
-
-
-def some_of(names: Sequence[str]) -> str:
-    """Lists the first few names, for a message."""
-    return ", ".join(map(repr, names[:MOST_NAMED])) + (", ..." if names[MOST_NAMED:] else "")
 
 
 def quoted(name: str) -> str:

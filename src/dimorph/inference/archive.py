@@ -120,7 +120,6 @@ class Archive(Leaders[Fit]):
                 for tree in self.space.completions(fit.tree):
                     self.take(self.fitter.fit(tree, like=fit))
 
-    @np.errstate(all="ignore")
     def repaired(self, fit: Fit, fitter: Fitter | None = None) -> Fit:
         """Returns a fit that breaks only a limit on shape with constants that obey, if some do.
 

@@ -154,7 +154,6 @@ def _lack_of_fit(fit: Fit, fitter: Fitter) -> list[Check]:
     return [_check("lack of fit", ratio, float(scipy.special.fdtrc(between, within, ratio)))]
 
 
-@np.errstate(all="ignore")
 def memorizes(problem: LeastSquares, factors: np.ndarray | None = None) -> bool:
     """Returns whether some change of the constants moves one row alone, whose leverage is 1."""
     real = (problem.rows.weights if factors is None else factors) > 0

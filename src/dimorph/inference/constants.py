@@ -51,7 +51,6 @@ def round_constants(fit: Fit, fitter: Fitter) -> Fit:
     return fit
 
 
-@np.errstate(all="ignore")
 def _rounded(fit: Fit, fitter: Fitter, limit: int) -> tuple[Node, int]:
     """Returns the tree with up to `limit` constants made round, and how many those are."""
     problem, covariance = fitter.problem(fit.tree), inverse(fit.information)
@@ -100,7 +99,6 @@ def unrounded(fit: Fit, fitter: Fitter) -> Fit | None:
     return best if 2 * (fit.misfit - best.misfit) * correction > EXCLUDED else None
 
 
-@np.errstate(all="ignore")
 def shortened(fit: Fit, fitter: Fitter) -> Node:
     """Returns the tree without the digits that the data do not support."""
     problem, is_given = fitter.problem(fit.tree), fitter.space.is_curve_fit

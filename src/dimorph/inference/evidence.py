@@ -105,14 +105,12 @@ class Fitter:
         """Yields the neighbours that only this kind of model has."""
         yield from ()
 
-    @np.errstate(all="ignore")
     def solve(self, problem: LeastSquares, iterations: int, like: Fit | None = None) -> Residuals:
         """Moves the problem's constants toward the greatest likelihood."""
         if problem.is_too_large:
             return FAILED
         return self.likelihood.fit(problem, iterations, like.residuals if like else None)
 
-    @np.errstate(all="ignore")
     def fit(self, tree: Node, iterations: int = ITERATIONS, like: Fit | None = None) -> Fit:
         """Fits and prices a formula. `like` is a fit of a similar one on the same rows."""
         problem = self.problem(tree)
@@ -173,7 +171,6 @@ class Fitter:
         np.fill_diagonal(scaled, 1 + scaled.diagonal() * (1 + 1e-12))  # which is never singular
         return float(np.linalg.slogdet(scaled)[1]) / 2 + TUNED.constant_cost * len(widths)
 
-    @np.errstate(all="ignore")
     def noise(self, fit: Fit, outliers: bool = False) -> Noise:
         """Returns the noise of a new reading. With `outliers`, it lists those of the dataset."""
         if fit.error <= self.data.rounding:
@@ -189,7 +186,6 @@ class Fitter:
             dispersion=noise.dispersion * ratio,
         )
 
-    @np.errstate(all="ignore")
     def mean_loss(self, fit: Fit) -> float:
         """Returns the loss as it is reported, on the fitter's rows."""
         p = self.values(fit.tree)

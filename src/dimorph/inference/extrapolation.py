@@ -17,7 +17,6 @@ UNLIMITED = (-np.inf, np.inf)
 STEPS, SCANNED_ROWS = np.linspace(0, NEAR, 48), 6
 
 
-@np.errstate(all="ignore")
 def beyond(ends: np.ndarray, ranges: Any, near: np.ndarray | None = None) -> np.ndarray:
     """Returns values past both ends of a variable, by so many times their distance from `near`.
 

@@ -93,7 +93,6 @@ class Joiner:
         trees = (rewritten_by(algebra, tree, self.operators) for algebra in algebras)
         return list(dict.fromkeys(filter(None, (tree, *trees))))
 
-    @np.errstate(all="ignore")
     def restated(self, tree: Node) -> list[Node]:
         """Returns forms with the switches outermost, as max(24/x, 0.44) for 24/min(x, 54.5).
 

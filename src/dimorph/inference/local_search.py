@@ -87,7 +87,6 @@ def neighbours(fit: Fit, fitter: Fitter, deadline: float = math.inf) -> Iterator
         yield fitter.fit(tree, BRIEF, like=fit)
 
 
-@np.errstate(all="ignore")
 def _promising(fit: Fit, fitter: Fitter, deadline: float) -> list[Node]:
     """Returns the prunings that a quick fit finds worth simplifying and judging in full."""
     whole = fitter.problem(fit.tree)

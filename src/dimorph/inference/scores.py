@@ -27,7 +27,6 @@ class Losses(NamedTuple):
     rms: float = 0.0
 
 
-@np.errstate(all="ignore")
 def losses_of(trees: Sequence[Node], likelihood: Likelihood, rows: range) -> list[Losses]:
     """Returns each formula's losses on these rows of the dataset."""
     data, columns = likelihood.data, columns_read(*trees)

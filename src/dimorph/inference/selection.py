@@ -49,7 +49,6 @@ class Selection(NamedTuple):
     verdict: Verdict | None
 
 
-@np.errstate(all="ignore")
 def finish(
     archive: Archive, guesses: Sequence[Guess], *, searched: bool, quick: bool, deadline: float
 ) -> Selection:

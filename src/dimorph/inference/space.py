@@ -1,6 +1,9 @@
 """The hypothesis space: which formulas may be chosen. Each structure is one."""
 
+import math
+import time
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,7 +12,6 @@ from dimorph.constraints.structural import NO_CONSTRAINTS, Constraints
 from dimorph.formula.algebra.simplify import Inexpressible, is_polynomial, simplify
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.tree import Node, columns_in, size, walk
-from dimorph.inference.clock import Clock
 from dimorph.inference.dataset import CHECKED_ROWS, Dataset
 from dimorph.inference.prior.forms import prior
 from dimorph.settings import DEFAULT_MAX_SIZE
@@ -125,3 +127,24 @@ class Space:
         if self.is_too_large(tree, nodes := self.size(printed)):
             return f"has size {nodes}, and the limit is {self.max_size}"
         return self.constraints.breach(printed, shapes)
+
+
+class Clock:
+    """When a curve fit must end its search for starting values."""
+
+    deadline = math.inf
+    stop = ""  # "time" or "interrupt", once it has cut some work short
+
+    def is_up(self) -> bool:
+        """Returns whether the work must stop, and notes it if the deadline is why."""
+        if not self.stop and time.perf_counter() > self.deadline:
+            self.stop = "time"
+        return bool(self.stop)
+
+    @contextmanager
+    def interruptible(self) -> Iterator[None]:
+        """Ctrl-C ends the block as the deadline would, and keeps what it has found."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            self.stop = "interrupt"

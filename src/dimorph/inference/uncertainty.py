@@ -40,7 +40,6 @@ class Uncertainty(NamedTuple):
     blind: np.ndarray  # changes of the constants that the data cannot see
 
 
-@np.errstate(all="ignore")
 def uncertainty(fit: Fit, fitter: Fitter, profile_until: float = 0.0) -> Uncertainty:
     """Returns the errors and the intervals, which are profiled until that time and then linear.
 

@@ -35,7 +35,6 @@ def in_group(tree: Node, codes: Mapping[int, int] = {}) -> Node:
     return with_leaves(tree, lambda leaf: leaf.shared(codes.get(leaf.identity.partition)))
 
 
-@np.errstate(all="ignore")
 def absorbed(tree: Node | None) -> Node | None:
     """Lets a constant that differs take in the others of its sum or product, and its functions."""
     if tree is None or not differing(tree):

@@ -117,7 +117,6 @@ class Catalogue:
         fits = [fitter.fit(tree) for score, tree in best if score < math.inf]
         return sorted((fit for fit in fits if _is_itself(fit, fitter)), key=lambda fit: fit.length)
 
-    @np.errstate(all="ignore")
     def _start(self, tree: Node) -> tuple[float, Node]:
         """Returns the Bayesian information criterion of the optimum on the sample, and its tree."""
         sample, best = self.sample, (math.inf, tree)

@@ -164,7 +164,6 @@ class GroupFitter(Fitter):
         factors = self.likelihood.working(y, None, weights**2)[1] / np.hypot(1, y / knee)
         return self._regrouped(tree, factors * (weights.max() / factors.max()))
 
-    @np.errstate(all="ignore")
     def _regrouped(self, tree: Node, factors: np.ndarray) -> Node:
         """Returns the tree with the best choice in any partition, under these factors."""
         scaled = self._scaled(tree)

@@ -8,10 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from dimorph.formula.tree import Node, columns_in, variable, walk
-from dimorph.inference.clock import Clock
 from dimorph.inference.evidence import Fitter
 from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.inference.fitting.population import units_of
+from dimorph.inference.space import Clock
 from dimorph.parameters.starts import Starts
 
 STARTS = 400  # in a fresh round, at full effort
@@ -121,7 +121,6 @@ class Multistart:
         for optimum in map(Optimum, errors, starts):
             self.keep(optimum)
 
-    @np.errstate(all="ignore")
     def descend(
         self, starts: np.ndarray, iterations: int, moving: int = -1
     ) -> tuple[np.ndarray, np.ndarray]:

@@ -54,7 +54,6 @@ class Starts:
         used = inputs[self._variables(form)[:MOST_ENDS]]
         self._ends = np.r_[used.argmin(axis=1), used.argmax(axis=1)]
 
-    @np.errstate(all="ignore")
     def draw(self, table: np.ndarray, residuals: np.ndarray) -> np.ndarray:
         """Returns a table with a row for each start, in which the columns of NaN are drawn."""
         self.count, self.residuals = len(table), residuals

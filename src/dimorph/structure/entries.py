@@ -58,7 +58,6 @@ class PrintedTree:
         return np.hstack([table @ self.slopes, *(by_group[leaf] for leaf in self.differing)])
 
 
-@np.errstate(all="ignore")
 def entry_of(finalist: Finalist, structure: Structure) -> Entry:
     """Returns a finalist's row of the front."""
     fit, known, losses = finalist.fit, finalist.uncertainty, finalist.losses

@@ -53,7 +53,6 @@ def draw_view(data: GroupedDataset, rng: np.random.Generator) -> int:
     return BY_RATIO if rng.random() < by_ratio else BY_DIFFERENCE
 
 
-@np.errstate(all="ignore")
 def as_typical(given: GroupedDataset, context: Context, likelihood: Likelihood) -> GroupedDataset:
     """Returns the readings as a typical group would have given them, if the parent were true."""
     data = given.view(np.arange(given.judged))

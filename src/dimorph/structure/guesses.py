@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
 
-from dimorph.constraints.parse import find_column, short_names, some_of, without_unit
-from dimorph.errors import InputError
+from dimorph.constraints.parse import find_column, short_names, without_unit
+from dimorph.errors import InputError, in_quotes
 from dimorph.formula.algebra.simplify import usable
 from dimorph.formula.evaluate import evaluate
 from dimorph.formula.laws import Law, law_named, laws
@@ -73,7 +73,7 @@ def read_template(problem: Problem, text: str, operators: Sequence[str]) -> Temp
     if is_one_word and (near := get_close_matches(text, laws(), n=1, cutoff=0.75)):
         raise InputError(f"there is no law {text!r}: did you mean {near[0]}?")
     if len(template.constants) > 1 and min(columns_in(template.tree)) >= len(problem.columns):
-        known = some_of(problem.variables)
+        known = in_quotes(problem.variables)
         raise InputError(f"the template uses no variable; the variables are {known}")
     elements = range(len(problem.variables), len(problem.columns))
     if problem.basis and not split(template.tree, elements):
@@ -89,7 +89,7 @@ def _law(problem: Problem, text: str) -> Law | None:
         return None
     column = find_column(unquoted(variable.strip()), problem.variables) if variable else 0
     if column is None or (not variable and len(problem.variables) != 1):
-        known = some_of(problem.variables)
+        known = in_quotes(problem.variables)
         raise InputError(f"write the law as '{name} in VARIABLE'; the variables are {known}")
     taken = *problem.variables, problem.target, *problem.labels, *problem.source.get("columns", ())
     return law.written(problem.variables[column], [*taken, *map(without_unit, taken)])
@@ -109,7 +109,7 @@ def _read_guess(text: str, number: int, problem: Problem, operators: Sequence[st
     try:
         tree, _ = parse(_without_target(text, problem), [*columns, *short], operators)
     except InputError as error:
-        hint = f"; the variables are {some_of(columns)}" if "no variable" in str(error) else ""
+        hint = f"; the variables are {in_quotes(columns)}" if "no variable" in str(error) else ""
         raise InputError(f"guess {number}: {error}{hint}") from None
     tree = substituted(tree, list(map(variable, [*range(len(columns)), *short.values()])))
     return rewritten(tree, _as_one_number)

@@ -219,7 +219,6 @@ class Structure(Space):
         """Gives the median target of the part that islands evolve."""
         return np.median(self.part.rows(slice(SAMPLE_ROWS))[1])
 
-    @np.errstate(all="ignore")
     def plain_shapes(self) -> list[Node]:
         """Returns a constant, a plane, a power law and a parabola, all nearly flat and unfitted."""
         part, level = self.part, self._typical or FAINT

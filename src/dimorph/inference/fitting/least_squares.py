@@ -136,7 +136,6 @@ class LeastSquares(Layout):
         self._padded.target[self.arrangement.anchored] += misses[self.arrangement.anchored]
         self._by_slopes(THOROUGH)
 
-    @np.errstate(all="ignore")
     def _by_jacobian(self, squares: float) -> float:
         """Takes Gauss-Newton steps by the Jacobian's singular values, and returns the squares.
 
@@ -199,7 +198,6 @@ class LeastSquares(Layout):
         self.constants[:] = before
         return errors
 
-    @np.errstate(all="ignore")
     def _from_shifts(self, k: int, unit: float) -> float:
         """Returns the information on a parameter that has no slope, as a threshold has none.
 
@@ -211,7 +209,6 @@ class LeastSquares(Layout):
         odds = np.abs(SHIFTS) * np.exp((np.fmin.reduce(costs) - costs) * (unit / 2))
         return float(np.nan_to_num(np.nansum(odds) / np.nansum(odds * SHIFTS**2)))
 
-    @np.errstate(all="ignore")
     def _move_thresholds(self) -> bool:
         """Puts each threshold into the best gap between rows, and returns whether any has moved.
 

@@ -23,7 +23,6 @@ def units_of(values: np.ndarray) -> np.ndarray:
     return np.where(values == 0, 1.0, np.abs(values))
 
 
-@np.errstate(all="ignore")
 def marginalized(
     information: np.ndarray, table: np.ndarray, differs: np.ndarray
 ) -> tuple[np.ndarray, float]:

@@ -61,7 +61,6 @@ def _rounding(probe: bytes) -> tuple[float, float, float]:
     return digits.max(), places.min(), SINGLE_ERROR if is_single else 0.0
 
 
-@np.errstate(all="ignore")
 def half_units(values: np.ndarray) -> np.ndarray:
     """Returns how far rounding may have moved each value of a column, as its first rows show.
 
@@ -88,7 +87,6 @@ class Digits(Likelihood):
         super().__init__(space)
         self.reference = reference
 
-    @np.errstate(all="ignore")
     def _prepare(self) -> None:
         """Finds each row's bound, from the digits of its reading and of its inputs."""
         inputs = self.data.inputs(self.picks)

@@ -72,7 +72,6 @@ class Loss(Reweighted):
     degree, floor = 1.0, FLOOR
     growth: Growth = "none"  # of the noise that suits it
 
-    @np.errstate(all="ignore")
     def __init__(self, space: Space) -> None:
         super().__init__(space)
         y, weights = self.data.y[:JUDGED_ROWS], self.data.weights[:JUDGED_ROWS]
@@ -226,7 +225,6 @@ class UsersLoss(Loss):
 
     growth = "any"
 
-    @np.errstate(all="ignore")
     def __init__(self, space: Space, function: Callable[..., Any]) -> None:
         """Finds how the loss grows with the error, from two small errors on either side."""
         y, step = space.data.y[:JUDGED_ROWS], PROBED_ERROR * space.data.spread

@@ -32,7 +32,6 @@ class Weighting(NamedTuple):
     knee: Annotated[float, Field(gt=0)] = math.inf  # above it, the noise grows with the target
     cutoff: float = math.inf  # the transformed error beyond which a row is an outlier
 
-    @np.errstate(all="ignore")
     def factors(self, y: np.ndarray, p: np.ndarray) -> np.ndarray:
         """Returns the factors under which least squares has this noise's gradient at `p`.
 

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 from dimorph.formula.tree import Node
 from dimorph.inference.proposals.bumps import bumps
-from dimorph.inference.proposals.polynomials import polynomials
 from dimorph.inference.proposals.pursuit import sums_of_monomials
 from dimorph.inference.proposals.relations import relations
-from dimorph.inference.proposals.repeats import repeats
 from dimorph.inference.proposals.separability import separated
+from dimorph.inference.proposals.sparse_sums import polynomials, repeats
 from dimorph.inference.proposals.stairs import stairs
 from dimorph.inference.proposals.switches import switches
 from dimorph.inference.proposals.table import WeightedTable

@@ -19,8 +19,7 @@ from dimorph.formula.tree import (
     variable,
 )
 from dimorph.inference.linear_algebra import TINY, finite, regress
-from dimorph.inference.proposals.table import Subproblem, WeightedTable
-from dimorph.settings import LinkName
+from dimorph.inference.proposals.table import WeightedTable
 
 MAX_VARIABLES = 12
 ROWS_PER_TERM = 6
@@ -28,7 +27,7 @@ LEAST_DEGREE, MAX_DEGREE, TREND_DEGREE = 6, 40, 4  # of the polynomials
 SKEWED = 0.25  # a column's median over its greatest value, below which its logarithm serves
 SWEEPS, SETTLED = 30, 0.9  # of backfitting, which ends with one that leaves this share of the error
 LEAD = 5  # times the model's error, that the best formula must have for a search of each variable
-LINKS: dict[str, tuple[LinkName, ...]] = {"+": ("sum",), "*": ("product", "inverse")}
+LINKS = {"+": ("sum",), "*": ("product", "inverse")}
 AS_WELL = 2  # times the model's error
 SLACK = 3  # nodes
 LARGE_ROW = 3 / 4  # the quantile of the target's size at which the best formula is cut
@@ -50,7 +49,7 @@ def separated(table: WeightedTable, parent: Node) -> Iterator[Node]:
     for done, k in enumerate(unknown):
         room = (table.max_size - sum(map(size, pieces))) // (len(unknown) - done)
         target, weights = model.partial_residuals(k)
-        task = Subproblem(
+        piece = table.search(
             column=table.varying[k],
             target=target,
             weights=weights * model.trends[k],
@@ -59,8 +58,8 @@ def separated(table: WeightedTable, parent: Node) -> Iterator[Node]:
             evaluations=table.evaluations // len(unknown),
             links=LINKS[model.op],
         )
-        pieces.append(table.search(task))
-        model.put(k, pieces[-1])
+        pieces.append(piece)
+        model.put(k, piece)
     yield chained(model.op, pieces)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from dimorph.formula.algebra.regimes import regimes
 from dimorph.formula.tree import Node, call, chained, constant, variable
-from dimorph.inference.proposals.polynomials import FACTOR_PRICE, polynomials
+from dimorph.inference.proposals.sparse_sums import FACTOR_PRICE, polynomials
 from dimorph.inference.proposals.stepwise import Stepwise
 from dimorph.inference.proposals.table import WeightedTable
 

@@ -113,29 +113,20 @@ def best_split(model: LinearModel, compared: np.ndarray) -> Split | None:
 
 def _along(model: LinearModel, along: np.ndarray, edges: list[float]) -> Split | None:
     """Refines the edges between regimes: it fits the sides and moves the edges, in turn."""
-    for turn in range(TURNS):
+    for _ in range(TURNS):
         ends = [-math.inf, *edges, math.inf]
         sides = [(low <= along) & (along < high) for low, high in pairwise(ends)]
         if min(map(np.count_nonzero, sides)) < model.least:
             return None
-        costs = [model.errors(rows if turn else _core(along, rows, model)) ** 2 for rows in sides]
+        costs = [model.errors(rows) ** 2 for rows in sides]
         for k in range(len(edges)):
             rows = sides[k] | sides[k + 1]
             if profile := Profile(along[rows], costs[k][rows], costs[k + 1][rows]):
                 edges[k] = profile.highs[profile.costs.argmin()]
-        if turn and edges == ends[1:-1]:
+        if edges == ends[1:-1]:
             break
     error = sum(float(cost[rows].sum()) for cost, rows in zip(costs, sides, strict=True))
     return Split(model.score(error, len(sides) * len(model.x) + 2 * len(edges)), sides, along)
-
-
-def _core(along: np.ndarray, rows: np.ndarray, model: LinearModel) -> np.ndarray:
-    """Drops a regime's rows next to another one, since a bin's edge is only near the true one."""
-    ordered = np.flatnonzero(rows)[np.argsort(along[rows], kind="stable")]
-    cut = min(model.count // BINS, (len(ordered) - model.least) // 2)
-    first = cut if along[ordered[0]] > along.min() else 0
-    last = cut if along[ordered[-1]] < along.max() else 0
-    return ordered[first : len(ordered) - last]
 
 
 def _creased(model: LinearModel, rows: np.ndarray, sign: int) -> Split | None:

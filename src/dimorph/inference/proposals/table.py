@@ -18,24 +18,12 @@ from dimorph.inference.fitting.least_squares import LeastSquares
 from dimorph.kernels.lsq.levenberg_marquardt import Rows
 from dimorph.kernels.simd.lanes import aligned_copy
 from dimorph.kernels.workspace import MAX_NODES
-from dimorph.settings import DEFAULT_MAX_SIZE, LinkName
+from dimorph.settings import DEFAULT_MAX_SIZE
 
 ROWS = 2048  # the most that a proposal sees
 LEAST_SPARE = 0.1  # degrees of freedom
 EXACT = 1e-22  # of the variance
 CLOSE_ENOUGH = 1e-15  # a closer approximation is no better, and might pass for the law
-
-
-class Subproblem(NamedTuple):
-    """The task of a smaller search: a function of one column, on the same rows."""
-
-    column: int
-    target: np.ndarray
-    weights: np.ndarray  # how well each row tells its target
-    guess: Node
-    max_size: int
-    evaluations: int
-    links: tuple[LinkName, ...]
 
 
 def quick_score(error: Any, rows: int, constants: int) -> Any:
@@ -72,7 +60,7 @@ class WeightedTable:
     turn: int = 1  # of the proposal
     evaluations: int = 0  # of the search, at this turn
     best: QuickFit = field(init=False)  # the search's best formula
-    search: Callable[[Subproblem], Node] = field(init=False)
+    search: Callable[..., Node] = field(init=False)  # a smaller one, for a function of one column
     rounding: float = 0.0  # the error that the target's digits alone would leave
 
     def __post_init__(self) -> None:

@@ -7,7 +7,6 @@ import numpy as np
 
 from dimorph.kernels.genome import CHROMOSOME, copy_chromosome, express_genes, hashes, randomize
 from dimorph.kernels.gep.edits import edit, share_genes
-from dimorph.kernels.gep.limits import has_few_constants
 from dimorph.kernels.gep.ranking import Ranking, gender_of, new_ranking, sort
 from dimorph.kernels.gep.variation import recombine, vary
 from dimorph.kernels.jit import helper, int64
@@ -16,7 +15,7 @@ from dimorph.kernels.lsq.columns import cached_column, summarize
 from dimorph.kernels.lsq.linking import are_bounded, score_fitted
 from dimorph.kernels.lsq.variable_projection import tune
 from dimorph.kernels.rng import Rng, below, mix, uniform
-from dimorph.kernels.rules import PLAIN
+from dimorph.kernels.rules import PLAIN, PRODUCT
 from dimorph.kernels.simd.lanes import address
 from dimorph.kernels.workspace import Record
 
@@ -26,6 +25,9 @@ CHAMPION_DRAWS = 4  # of a size, in search of one that has a champion
 EDITED_AFTER_SHARING = 0.5  # the share of the children that got genes of their mate's
 TUNED_ENOUGH = 1e-20  # an error
 ERROR_STEPS, SIZES = 1e7, 1024  # a behaviour is known by so many steps of log(error), and its size
+
+
+_NEAR = 0.03  # the share by which a weight may miss the number that it will be rounded to
 
 
 class Population(NamedTuple):
@@ -216,3 +218,28 @@ def champion_below(island: Population, rival: Record) -> Record:
         if champion.error < math.inf:
             return champion
     return rival
+
+
+@helper
+def _needs_constant(child: Record, gene: int, is_exponent: bool) -> bool:
+    """Returns whether a gene's weight is likely to be printed, and not shared with another's."""
+    weight = abs(child.weights[gene])
+    for other in range(gene):
+        if child.active >> other & 1 and abs(abs(child.weights[other]) - weight) < _NEAR * weight:
+            return False
+    if is_exponent and (abs(weight / 2.0 - 1.0) < _NEAR or abs(2.0 * weight - 1.0) < _NEAR):
+        return False  # a square or a square root
+    return abs(weight - 1.0) > _NEAR
+
+
+@helper
+def has_few_constants(child: Record, rules: Record) -> bool:
+    """Returns whether a child with fitted weights seems to keep the user's limit on constants.
+
+    All other limits are left to the archive, since steering the islands by those gained nothing.
+    """
+    count = 0
+    for gene in range(rules.genes):
+        if child.active >> gene & 1:
+            count += child.numbers[gene] + _needs_constant(child, gene, rules.link == PRODUCT)
+    return count <= rules.most_constants

@@ -1,7 +1,6 @@
 """The kinds of compiled function, and Numba's flags for them.
 
-They cannot allocate, and have no closures, comprehensions, recursion, default arguments or `:=`. An
-index into a record's array must not be negative.
+They cannot allocate, and have no closures, comprehensions, recursion, default arguments or `:=`.
 """
 
 import functools

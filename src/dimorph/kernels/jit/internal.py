@@ -22,7 +22,6 @@ from numba.core.codegen import JITCodeLibrary
 from numba.extending import lower_builtin, type_callable
 
 from dimorph.kernels.jit.cache import CACHE, in_our_folder
-from dimorph.kernels.jit.shortcuts import Flags, typing_context
 
 # Without Numba's runtime a kernel cannot allocate, and in return it counts no references.
 _NO_RUNTIME = {"_nrt": False}
@@ -86,13 +85,11 @@ class _Program(JITCodeLibrary):
 
 
 class _HelperCompiler(compiler.Compiler):
-    """Numba's compiler with our shortcuts, and without its idle passes."""
+    """Numba's compiler without its idle passes."""
 
     library_type: type[JITCodeLibrary] = _HelperCode
 
     def compile_extra(self, func: Callable[..., Any]) -> Any:
-        self.state.typingctx = self.state.targetctx.typing_context = typing_context()
-        self.state.flags = Flags(self.state.flags)
         self.state.library = self.library_type(self.state.targetctx.codegen(), func.__name__)
         self.state.library.enable_object_caching()
         return super().compile_extra(func)

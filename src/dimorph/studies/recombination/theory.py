@@ -36,11 +36,6 @@ def iterate(generations: int, step: Callable[..., float], *setting: float) -> np
     return np.array(curve)
 
 
-def parity_fitness(genomes: np.ndarray, block: int) -> np.ndarray:
-    """Counts each row's blocks of odd parity, which is equation 6, or 1 for blocks of one bit."""
-    return (genomes.reshape(len(genomes), -1, block).sum(axis=2) % 2).sum(axis=1)
-
-
 class Pairs(NamedTuple):
     """Equations 7 to 10: how common each block of two bits is. Here 00 and 11 are the good ones."""
 

@@ -1,4 +1,4 @@
-"""Sparse polynomials, by stepwise regression."""
+"""Sums by stepwise regression: of monomials, and of one term's copies in many columns."""
 
 import math
 from collections.abc import Iterator
@@ -6,16 +6,31 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 
-from dimorph.formula.tree import Node, chained, constant, variable
-from dimorph.inference.linear_algebra import TINY, regress
+from dimorph.formula.tree import (
+    ONE,
+    Node,
+    chained,
+    columns_in,
+    constant,
+    replaced,
+    size,
+    terms,
+    variable,
+)
+from dimorph.hyperparameters import NODE_PRICE
+from dimorph.inference.linear_algebra import TINY, finite, regress
 from dimorph.inference.proposals.stepwise import Stepwise
 from dimorph.inference.proposals.table import EXACT, WeightedTable
+from dimorph.inference.proposals.tangent import times
 
 MAX_CANDIDATES = 400  # monomials, beyond the linear ones
 SHORT = 12  # terms
 FACTOR_PRICE = 2.0  # nats
 MAX_DEGREE = 9
 MAX_DENSE = 130  # terms of a full polynomial
+
+
+MAX_COPIES = 64  # of one term
 
 
 def polynomials(table: WeightedTable, parent: Node) -> Iterator[Node]:
@@ -41,17 +56,17 @@ def polynomials(table: WeightedTable, parent: Node) -> Iterator[Node]:
     regression = Stepwise(np.array([*values.values()]), table.y * table.weights, prices)
 
     full = [[*range(count)] for count in counts if count <= min(MAX_DENSE, table.count - 2)]
-    plane = [regression.pruned(terms) for terms in full[:1]]
-    found = [regression.pruned(terms) for terms in full[1:] if not table.late]
-    found += [regression.grown(terms) for terms in ([0], *plane) if not table.late]
+    plane = [regression.pruned(kept) for kept in full[:1]]
+    found = [regression.pruned(kept) for kept in full[1:] if not table.late]
+    found += [regression.grown(kept) for kept in ([0], *plane) if not table.late]
     best = sorted(found, key=regression.score)[:1]
-    for terms in plane if best == plane else plane + best:
+    for kept in plane if best == plane else plane + best:
         # A long one of high degree fits anything, and says nothing.
-        is_long = len(terms) > SHORT and len(monomials[terms[-1]]) > 2
-        if is_long and regression.error(terms) > EXACT:
+        is_long = len(kept) > SHORT and len(monomials[kept[-1]]) > 2
+        if is_long and regression.error(kept) > EXACT:
             continue
         products = []
-        for k, weight in zip(terms, regression.weights(terms), strict=True):
+        for k, weight in zip(kept, regression.weights(kept), strict=True):
             coefficient = weight / table.weights.max() / np.prod(units[[*monomials[k]]])
             products.append(chained("*", [constant(coefficient), *map(variable, monomials[k])]))
         yield chained("+", products)
@@ -70,3 +85,21 @@ def _likely_products(table: WeightedTable) -> list[tuple[int, ...]]:
     scores = np.abs((x * left) @ x.T)[first, second]
     best = np.argsort(-scores, kind="stable")[: MAX_CANDIDATES // 2]
     return list(zip(columns[first[best]].tolist(), columns[second[best]].tolist(), strict=True))
+
+
+def repeats(table: WeightedTable, parent: Node) -> Iterator[Node]:
+    """Copies each term in one variable to every other variable, and proposes the best sum."""
+    present = [term for term, _ in terms(parent)]
+    copies = [
+        replaced(term, variable(*columns_in(term)), variable(column))
+        for term in present
+        if len(columns_in(term)) == 1
+        for column in table.varying[:MAX_COPIES]
+    ]
+    pool = [*dict.fromkeys([ONE, *present, *copies])]
+    columns = finite(np.array([*map(table.values, pool)]) * table.weights)
+    prices = NODE_PRICE * np.array([*map(size, pool)])
+    regression = Stepwise(columns, table.y * table.weights, prices)
+    kept = regression.grown([0])
+    if any(pool[k] not in (ONE, *present) for k in kept):
+        yield chained("+", map(times, regression.weights(kept), (pool[k] for k in kept)))
