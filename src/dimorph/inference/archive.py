@@ -21,10 +21,10 @@ from dimorph.inference.local_search import neighbours
 from dimorph.kernels.lsq.levenberg_marquardt import Rows
 
 MAX_RIVALS = 24
-RIVAL_MARGIN = 12.0  # nats
+RIVAL_MARGIN = 12.0  # nats, by which a rival's description may be longer than the best one's
 NODE_WORTHS = np.log([0.01, 0.5])  # the range of the share of the error that a node must remove
-COMPLETION = 4  # nodes, for a term or two
-LEAST_GAIN = 0.01  # nats
+COMPLETION = 4  # nodes that a required variable may add: a term or two
+LEAST_GAIN = 0.01  # nats, that a step of a local search must save
 LONG = 30  # nodes beyond the limit, at which a local search costs more than it can gain
 REPAIR_STEPS = 6
 # A shape must survive a change of the constants by this share, which leaves room to prove it, and
@@ -48,9 +48,10 @@ class Leaders(Generic[Member]):
 
     @property
     def front(self) -> list[Member]:
-        """Those that no smaller formula beats in both misfit and description length."""
+        """The members that no smaller one beats in both misfit and description length."""
         kept: list[Member] = []
         for size, fit in sorted(self.fits.items()):
+            # Size 0 is the stand-in for an empty front.
             if size and not any(k.misfit <= fit.misfit and k.length <= fit.length for k in kept):
                 kept.append(fit)
         return kept
@@ -67,10 +68,10 @@ class Leaders(Generic[Member]):
 
     def take(self, fit: Member) -> None:
         """Keeps a fit if it is the best of its size, or the best of a probable form."""
-        held, twin = self.fits.get(fit.size), self.rivals.get(fit.form)
-        on_front = fit.length < (held.length if held else math.inf)
+        same_size, same_form = self.fits.get(fit.size), self.rivals.get(fit.form)
+        on_front = fit.length < (same_size.length if same_size else math.inf)
         bar = self.best.length + RIVAL_MARGIN if self.fits else math.inf
-        is_rival = fit.length < bar and (not twin or fit.length < twin.length)
+        is_rival = fit.length < bar and (not same_form or fit.length < same_form.length)
         if not (on_front or is_rival) or not self.admits(fit):
             return
         if on_front:
@@ -83,7 +84,7 @@ class Leaders(Generic[Member]):
 
 
 class Archive(Leaders[Fit]):
-    """That of a table, which also improves what it is offered."""
+    """The archive of a search on a table. It can also repair and simplify a formula."""
 
     def __init__(self, fitter: Fitter, refits: bool = True) -> None:
         """Without `refits`, as in the paper, a formula keeps the constants that it evolved."""
@@ -92,8 +93,10 @@ class Archive(Leaders[Fit]):
 
     def draw(self, rng: np.random.Generator) -> Fit:
         """Draws a parent: the best formula, or a smaller one where the front bends."""
+        # The misfit is n/2·log(error), so removing a small share w of the error gains w·n/2 nats.
         price = math.exp(rng.uniform(*NODE_WORTHS)) * self.fitter.count / 2
         fits = sorted(self.fits.values(), key=lambda fit: fit.size)
+        # The smallest is a parent only if there is no other.
         parent = min(fits[1:] or fits, key=lambda fit: fit.length + price * fit.size)
         return self.best if rng.random() < TUNED.best_parent else parent
 
@@ -134,15 +137,18 @@ class Archive(Leaders[Fit]):
 
         fitter = fitter or self.fitter
         problem = fitter.problem(fit.tree)
+        # Each round asks for more room in the checks, and keeps fewer digits.
         for room, digits in ROOM:
             for _ in range(REPAIR_STEPS):
-                fitter.solve(problem, 0)
+                fitter.solve(problem, 0)  # moves nothing, but updates the Gram matrices
                 margins, slopes = _margins(problem, checks)
+                # The step must have margins + slopes·change >= room·|slopes| in each check.
                 needed = room * np.linalg.norm(slopes, axis=0) - margins
                 change = least_squares_above(problem.grams.sum(axis=0), slopes.T, needed)
                 if change is None:
                     return fit
                 problem.constants[problem.slots] += units_of(problem.table) * change
+                # The steps have converged once they are small beside the room.
                 if np.abs(change).max() < room / 3:
                     break
             problem.constants[:] = [float(f"{value:.{digits}g}") for value in problem.constants]
@@ -163,6 +169,7 @@ class Archive(Leaders[Fit]):
             best, admitted = None, self.admits(fit)
             for trial in neighbours(fit, self.fitter, deadline):
                 self.offer(trial)
+                # A fit within the limits must stay within them, and any other must shrink.
                 better = best is None or trial.length < best.length
                 if better and (self.admits(trial) if admitted else trial.size < fit.size):
                     best = trial
@@ -184,5 +191,6 @@ def _margins(problem: LeastSquares, checks: Checks) -> tuple[np.ndarray, np.ndar
     rows = Rows(points, points[0], points[0], problem.rows.box)  # only their inputs matter
     checked = LeastSquares(problem.tree(), problem.operators, rows)
     margins = checks.margins(checked.values().reshape(2, -1))  # each check has two points
+    # A margin is linear in the two values, plus an offset c that has no slope.
     slopes = checks.margins(checked.slopes().reshape(-1, 2, len(margins))) - checks.c
     return margins, finite(slopes)

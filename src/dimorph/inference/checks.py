@@ -36,10 +36,12 @@ def checks_of(fit: Fit, fitter: Fitter) -> list[Check]:
     if np.isfinite(errors).sum() < LEAST_ROWS or fit.error <= fitter.data.rounding:
         return []
     pairs, noise = _series(errors, fitter), fit.residuals.noise
+    # What is new in an error is e[t] - ρ·e[t - 1]. Row 0 of the pairs has the earlier rows.
     if pairs is not None and noise.correlation:
         errors[pairs[1]] -= noise.correlation * errors[pairs[0]]
     checks = [_trend(fit, fitter, errors), *_lack_of_fit(fit, fitter)]
     if not noise.is_lopsided and fitter.space.is_scalar:
+        # Spearman's correlation of the size of the value with that of the error.
         sizes = np.abs([means, np.nan_to_num(errors)])
         checks.append(_pearson("spread", *ranks(sizes[:, :MOST_ROWS])))
     if pairs is not None:
@@ -57,7 +59,7 @@ def autoregressive_pairs(fit: Fit, fitter: Fitter) -> np.ndarray | None:
     if (pairs := _series(errors, fitter, EVEN)) is None:
         return None
     before, after = errors[pairs]
-    slope = before @ after / (before @ before)
+    slope = before @ after / (before @ before)  # of the regression of each error on the one before
     # What the error in the middle leaves of the one after it, and of the one before it.
     partial = _correlation((after - slope * before)[1:], (before - slope * after)[:-1])
     is_correlated = _chance(_correlation(before, after), len(after)) < SURPRISE
@@ -80,7 +82,7 @@ def _errors(fit: Fit, fitter: Fitter) -> tuple[np.ndarray, np.ndarray]:
 
 def _correlation(first: np.ndarray, second: np.ndarray) -> float:
     """Returns Pearson's correlation of the pairs that are finite."""
-    kept = np.isfinite(first + second)
+    kept = np.isfinite(first + second)  # a sum is finite only if both terms are
     first, second = first[kept], second[kept]
     return cosine(first - first.mean(), second - second.mean()) if kept.any() else 0.0
 
@@ -108,9 +110,11 @@ def _series(errors: np.ndarray, fitter: Fitter, evenness: float = 0.0) -> np.nda
     A time takes no value twice in a group, and most of its steps are `evenness` of the usual one.
     """
     columns, found = fitter.data.columns(fitter.picks), []
+    # A column beyond the inputs holds the groups' codes.
     groups = columns[-1] if len(columns) > len(fitter.space.box) else np.zeros(fitter.count)
     for times in columns[fitter.space.varying[:MOST_ORDERS]]:
-        order = np.lexsort((times, groups))
+        order = np.lexsort((times, groups))  # by group, and within it by time
+        # Row 0 has the earlier of each pair and row 1 the later. No pair spans two groups.
         pairs = np.array([order[:-1], order[1:]])[:, np.diff(groups[order]) == 0]
         steps = times[pairs[1]] - times[pairs[0]]
         is_time = len(steps) >= LEAST_IN_A_SERIES and steps.min() > 0
@@ -122,6 +126,7 @@ def _series(errors: np.ndarray, fitter: Fitter, evenness: float = 0.0) -> np.nda
 def _trend(fit: Fit, fitter: Fitter, errors: np.ndarray) -> Check:
     """Tests whether the mean error at a point is like that at its nearest neighbour, by ranks."""
     rows = np.flatnonzero(np.isfinite(errors))[: 2 * MOST_ROWS]
+    # Replicates are one point: `firsts` has a row for each point, and `codes` each row's point.
     _, firsts, codes, _ = np.unique_all(fitter.data.points(fitter.picks[rows]))
     means = group_means(codes, errors[rows], fitter.shares[rows])
     varying = fitter.space.varying.tolist()
@@ -145,18 +150,20 @@ def _lack_of_fit(fit: Fit, fitter: Fitter) -> list[Check]:
     errors, weights = (problem.rows.target - problem.values())[kept], problem.factors[kept] ** 2
     points = fitter.data.points(fitter.picks[kept])
     means = group_means(points, errors, weights)
-    pure, missed = weights @ (errors - means[points]) ** 2, weights @ means[points] ** 2
+    scatter, missed = weights @ (errors - means[points]) ** 2, weights @ means[points] ** 2
+    # The degrees of freedom of the two sums of squares. F is the ratio of their mean squares.
     between = len(means) - fit.parameters
     within = fitter.data.readings(fitter.picks[kept]) - len(means)
-    if min(between, within) < 1 or not pure > 0:
+    if min(between, within) < 1 or not scatter > 0:
         return []
-    ratio = float(missed / between / (pure / within))
+    ratio = float(missed / between / (scatter / within))
     return [_check("lack of fit", ratio, float(scipy.special.fdtrc(between, within, ratio)))]
 
 
 def memorizes(problem: LeastSquares, factors: np.ndarray | None = None) -> bool:
     """Returns whether some change of the constants moves one row alone, whose leverage is 1."""
-    real = (problem.rows.weights if factors is None else factors) > 0
+    real = (problem.rows.weights if factors is None else factors) > 0  # the rows that count
+    # A parameter that moves rows across a jump is left out, since its slopes do not show that.
     slopes = np.delete(problem.slopes()[:, real], [*problem.stepped], axis=0)
     if not len(slopes) or real.sum() <= 2:
         return False

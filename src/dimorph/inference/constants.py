@@ -37,7 +37,7 @@ def round_constants(fit: Fit, fitter: Fitter) -> Fit:
 
     The linear prediction may fail for many constants at once, and then it tries fewer.
     """
-    limit = len(fit.information)
+    limit = len(fit.information)  # how many constants to round at once: at first, all
     while limit and fit.length < math.inf:
         tree, count = _rounded(fit, fitter, limit)
         simple = fitter.space.simplified(tree) if count else None
@@ -57,10 +57,13 @@ def _rounded(fit: Fit, fitter: Fitter, limit: int) -> tuple[Node, int]:
     # The prices are what the prior is likely to say of each round value for each constant.
     coincidence = 0.0 if fitter.space.units_known else TUNED.coincidence_cost
     prices = np.tile(np.where(IS_ZERO, -TERM_SAVED, COSTS + coincidence), (len(covariance), 1))
+    # In level order, the running sum of the arities is the place of each node's last argument. So
+    # these are the parameters that are exponents, with -1 for an exponent that is no parameter.
     exponents = problem.owners[arities(problem.symbols).cumsum()[problem.symbols == s.POW]]
     prices[exponents[exponents >= 0]] = COSTS - TERM_SAVED * IS_ZERO - POWER_SAVED * IS_ONE
     # A factor of 1 that another constant can stand in for is no coincidence.
     prices[covariance.diagonal() * fit.information.diagonal() > REDUNDANT] -= coincidence * IS_ONE
+    # A constant that has a name, or differs by group, is never rounded.
     prices[[leaf.differs or bool(leaf.name) for leaf in problem.leaves]] = np.inf
 
     values = problem.constants[: len(covariance)]
@@ -86,6 +89,7 @@ def unrounded(fit: Fit, fitter: Fitter) -> Fit | None:
     That is by the likelihood-ratio test with Bartlett's correction, whatever the prior says.
     """
     space, opened = fitter.space, with_exponents(fit.tree, fitter.rows.inputs)
+    # Each of these formulas has one more free constant than the given one.
     wider = [
         with_each_leaf(opened, {place: free(leaf.value)})
         for place, leaf in enumerate(leaves(opened))
@@ -95,6 +99,7 @@ def unrounded(fit: Fit, fitter: Fitter) -> Fit | None:
     trees = [tree for tree in map(space.simplified, wider) if tree and not space.malformed(tree)]
     trials = [fitter.fit(tree, like=fit) for tree in trees if tree != fit.tree]
     best = min(trials, key=lambda trial: trial.misfit, default=fit)
+    # Bartlett's factor is 1 - (p + BARTLETT)/n, for p parameters and n rows.
     correction = max(1 - (fit.parameters + BARTLETT) / max(fit.residuals.rows, 1), 0)
     return best if 2 * (fit.misfit - best.misfit) * correction > EXCLUDED else None
 
@@ -110,6 +115,7 @@ def shortened(fit: Fit, fitter: Fitter) -> Node:
         allowance = min(ROW_ALLOWANCE * fit.residuals.rows, NOISY_ALLOWANCE)
         allowance /= CURVE_FIT if is_given else 1
     jump = JUMP * fitter.data.spread
+    # A relative change d adds sharpness·d² to χ², so the slack is the d that uses the allowance.
     for k, slack in enumerate(np.sqrt(allowance / sharpness)):
         # In a form that is given, no rounding has made a constant 0.
         zero = [0.0] if is_given and 1 < slack < math.inf else []
@@ -127,15 +133,16 @@ def _sharpness(problem: LeastSquares, fit: Fit, fitter: Fitter) -> np.ndarray:
     if not (len(fit.information) and problem.differing):
         return fit.information.diagonal()
     variance = fitter.solve(problem, 0).variance
+    # The diagonal of each group's Gram matrix, without its last entry, which is the errors'.
     each = np.einsum("gii->gi", problem.grams)[:, :-1] / variance
     each[:, problem.differs] *= len(each)  # the groups share one allowance
-    return np.bincount(problem.slots.ravel(), each.ravel())
+    return np.bincount(problem.slots.ravel(), each.ravel())  # sums a shared one's groups
 
 
 def _snap(problem: LeastSquares, fitter: Fitter) -> None:
     """Drops last digits that can only go together, as of 412.29999999999995 and its phase."""
     before = problem.constants.copy()
-    short = [float(f"{value:.8e}") for value in before]
+    short = [float(f"{value:.8e}") for value in before]  # nine significant digits
     problem.constants[:] = np.where(np.isclose(short, before, SNAPPED, 0), short, before)
     if not fitter.solve(problem, 0).error <= fitter.data.rounding:
         problem.constants[:] = before

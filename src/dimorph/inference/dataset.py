@@ -29,8 +29,8 @@ EXACT_WITH_OFFSET, COARSEST = 1e-8, 1e-3  # the same at most: beside an offset, 
 EXACT_ON_A_ROW = 1e-6  # of a reading, however small beside the others
 SMALL_SHARE = 0.05  # of the readings, that count as the small ones
 SHARE_DIGITS = 5.1e-4  # a share may have been saved with three decimals
-WEIGHT_BITS = 24
-DRAWN_FROM = 50 * JUDGED_ROWS
+WEIGHT_BITS = 24  # significant bits that a weight keeps
+DRAWN_FROM = 50 * JUDGED_ROWS  # the most rows that a weighted sample is drawn from
 MOST_COUNTED = 1e4  # a weight of more than so many readings is a precision
 
 
@@ -42,7 +42,7 @@ class Block(NamedTuple):
 
 def padded(count: Any) -> Any:
     """Returns the count rounded up to the kernels' vector width."""
-    return count + -count % WIDTH
+    return count + -count % WIDTH  # -count % WIDTH is the way up to the next multiple
 
 
 def padded_copy(values: np.ndarray) -> np.ndarray:
@@ -84,6 +84,7 @@ def _weight_of_a_reading(weights: np.ndarray) -> float | None:
     """Returns what all weights are whole multiples of, or None if they state precisions."""
     weights = weights[weights > 0][:CHECKED_ROWS]
     unit = weights.min()
+    # Whole weights have a greatest common divisor. A float is exact only below 2**53.
     if not (weights % 1).any() and weights.max() < 2**53:
         unit = np.gcd.reduce(weights.astype(np.int64))
     if weights.max() > MOST_COUNTED * unit:
@@ -93,6 +94,7 @@ def _weight_of_a_reading(weights: np.ndarray) -> float | None:
 
 def _are_trials(weights: np.ndarray, y: np.ndarray) -> bool:
     """Returns whether each reading is a share of its weight, as the dead are of a total."""
+    # Shares lie in [0, 1] and are not all 0 or 1, and their totals are whole.
     if y.min() < 0 or y.max() > 1 or not (y % 1).any() or (weights % 1).any():
         return False
     return (np.abs(y * weights - np.round(y * weights)) <= SHARE_DIGITS * weights).all()
@@ -135,6 +137,7 @@ class Dataset:
 
         # Errors are measured in units of the target's spread, which keeps their squares in range.
         low, high, first = float(self.y.min()), float(self.y.max()), float(self.y[0])
+        # The unit is half the range, halved first against overflow, or a constant target's size.
         unit = high / 2 - low / 2 or abs(low) or 1.0
         mean = self._average(lambda y: (y - first) / unit)
         variance = self._average(lambda y: ((y - first) / unit - mean) ** 2)
@@ -161,6 +164,7 @@ class Dataset:
             rows = rows[(weights > 0)[rows]]
             merged = weights[rows] / self._heaviest
         hashes, self.given_rows = hashes[rows], len(rows)
+        # Equal rows are now neighbours, and the first of each run takes the weight of all.
         is_first = np.r_[True, hashes[1:] != hashes[:-1]]
         if not is_first.all():
             merged = np.add.reduceat(merged, np.flatnonzero(is_first))
@@ -188,7 +192,7 @@ class Dataset:
 
     @property
     def judged(self) -> int:
-        """So many of the first rows compare formulas during the search."""
+        """The number of the first rows on which formulas are compared during the search."""
         return min(self.seen, JUDGED_ROWS)
 
     def strictness(self, y: np.ndarray) -> np.ndarray | None:
@@ -196,7 +200,7 @@ class Dataset:
 
         It is None if that is 1 for all, as it is unless the target spans many decades.
         """
-        usual = math.sqrt(self.rounding) * self.spread
+        usual = math.sqrt(self.rounding) * self.spread  # the RMS error of an exact fit
         if EXACT_ON_A_ROW * self._least_size >= usual:
             return None
         return np.maximum(usual / EXACT_ON_A_ROW / (np.abs(y) + self._least_size), 1.0)
@@ -206,7 +210,7 @@ class Dataset:
         """The size of the small readings. Those far below all others, as sin(π) is, are zeros."""
         sizes = np.unique(np.abs(self.y[:JUDGED_ROWS]))
         gaps = np.flatnonzero(sizes[:-1] <= EXACT_ON_A_ROW * sizes[1:])
-        sizes = sizes[gaps.max(initial=-1) + 1 :]
+        sizes = sizes[gaps.max(initial=-1) + 1 :]  # those above the last gap, or all if none
         return max(sizes[int(SMALL_SHARE * len(sizes))], 1e-100 * self.spread)
 
     @cached_property
@@ -214,11 +218,13 @@ class Dataset:
         """The step between the values of a target that takes few, as a score does, or else 0."""
         rows = np.arange(min(self.count, JUDGED_ROWS))
         values = np.unique(self.y[rows])
+        # The values are few if each is read twice or more, on average.
         return np.diff(values).min() if 1 < len(values) <= self.readings(rows) / 2 else 0.0
 
     @cached_property
     def is_mostly_one_value(self) -> bool:
         """Whether most readings are one value, such as 0. The others are then no outliers."""
+        # For each distinct value, `counts` has its number of rows and `weights` their sum.
         _, _, places, counts = np.unique_all(self.y[:JUDGED_ROWS])
         weights = np.bincount(places, self.weights[:JUDGED_ROWS])
         return counts[weights.argmax()] > 1 and weights.max() >= weights.sum() / 2
@@ -227,7 +233,7 @@ class Dataset:
     def has_replicates(self) -> bool:
         """Whether some point has readings that differ."""
         points = self.points(slice(JUDGED_ROWS))
-        return points.max() + 1 < len(points)
+        return points.max() + 1 < len(points)  # there are fewer distinct points than rows
 
     def readings(self, rows: np.ndarray, copies_count: bool = False) -> float:
         """Returns how many readings these rows stand for.
@@ -271,15 +277,18 @@ class Dataset:
         It also returns the least weight that one of them must carry to stand for those left out.
         """
         pool = self.weights[: min(self.seen, DRAWN_FROM)]
+        # A stride of 0 marks the broadcast 1 of a table without weights.
         if count >= len(pool) or pool.strides == (0,) or pool.min() == pool.max():
             return rng.choice(self.seen, min(count, self.seen), replace=False), 0.0
+        # A priority is a weight over a uniform draw from (0, 1]. The highest are taken, and the
+        # next one is the least weight.
         priorities = pool / (1 - rng.random(len(pool)))
         order = np.argpartition(-priorities, count)
         return order[:count], float(priorities[order[count]])
 
     def rows(self, picks: np.ndarray, shares: np.ndarray, box: np.ndarray) -> Rows:
         """Returns padded rows, weighted so that their sum of squares is a share of the variance."""
-        picks = np.resize(picks, padded(len(picks)))
+        picks = np.resize(picks, padded(len(picks)))  # the padding repeats rows, with no weight
         inputs = aligned_zeros((len(self.box), len(picks)))
         inputs[:] = self.inputs(picks)
         return Rows(inputs, self.y[picks], padded_copy(np.sqrt(shares) / self.spread), box)
@@ -301,7 +310,7 @@ class Dataset:
 
     def stored_block(self, rows: slice, columns: Sequence[int]) -> Block:
         """Returns rows as the user's arrays hold them, so that a file is read in order."""
-        kept: slice | np.ndarray = slice(None)
+        kept: slice | np.ndarray = slice(None)  # the rows with weight; a slice saves a copy
         weights = np.ones(rows.stop - rows.start)
         if self._stored_weights is not None:
             weights = self._stored_weights[rows] / self._heaviest

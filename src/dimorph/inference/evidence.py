@@ -22,8 +22,8 @@ from dimorph.model.noise import Noise
 ITERATIONS = 12  # of a usual fit
 NODES_PER_ROW = 8  # choosing so many can fit one row, as one constant can
 ROUGH = 0.1  # of the variance: a fit with such an error is no law
-ROUGH_SURCHARGE = 2.0  # its pole costs so many times more again
-WIDEST = 1e15  # prior, for a constant that does nothing
+ROUGH_SURCHARGE = 2.0  # the pole of so rough a fit costs so many times more again
+WIDEST = 1e15  # the greatest width of a prior, which a constant that does nothing gets
 POLE_ROWS = 20  # added to the rows, so that a pole costs on few rows too
 
 
@@ -67,6 +67,7 @@ class Fitter:
 
         self.likelihood = self.likelihood.on(self.picks, self.shares)
         padded = self.data.rows(self.picks, self.shares, self.space.box)
+        # Least squares starts from the likelihood's working target, which need not be the reading.
         padded.target[:] = self.likelihood.working(padded.target, None, padded.weights)[0]
         self.rows = rows_at(padded, slice(self.count))
         self.arrangements = {SHARED: Arrangement.whole(padded, self.count)}  # by each partition
@@ -120,6 +121,8 @@ class Fitter:
             residuals = self._without_pole(problem, start, iterations)
         nodes, count = len(problem.symbols), problem.parameters
         size, spare = self.space.evolved_size(tree, nodes), residuals.rows - count
+        # A formula that leaves too few rows spare gets an infinite length. The rows are an
+        # effective number and need not be whole, hence the 0.01.
         least_spare = min(1 if self.space.is_curve_fit else 2, self.count - 1)
         if not residuals.misfit < math.inf or spare < least_spare - 0.01:
             return Fit(tree, size, residuals if spare > 0 else FAILED)
@@ -129,6 +132,7 @@ class Fitter:
         # The constants have used up some of the rows, so the noise is larger than it looks.
         shrunk = max(spare, 1) / max(residuals.rows, 1)
         information, by_group = problem.information(shrunk / residuals.variance)
+        # The misfit at the variance RSS/(n - p) is that at RSS/n, plus n/2·log(n/(n - p)) - p/2.
         length = residuals.misfit - residuals.rows / 2 * math.log(shrunk) - count / 2
         length += self._occam_cost(information, residuals) + by_group
         cost, form = self.space.prior(tree)
@@ -147,7 +151,7 @@ class Fitter:
 
     def _without_pole(self, problem: LeastSquares, start: np.ndarray, iterations: int) -> Residuals:
         """Fits again with each constant held that changed its sign, as a pole's usually has."""
-        crossed = start * problem.constants <= 0
+        crossed = start * problem.constants <= 0  # the sign has changed, or one of them is 0
         problem.constants[:] = start
         with problem.holding(crossed):
             residuals = self.solve(problem, iterations) if crossed.any() else FAILED
@@ -158,6 +162,7 @@ class Fitter:
 
         It is about its own size, or else what would move the formula by the target's spread.
         """
+        # A relative change d adds information·d² to χ², and one by the spread adds rows/error.
         signal = residuals.rows / max(residuals.error, self.data.rounding) * TUNED.signal_share
         return np.sqrt(signal / (information.diagonal() + TINY)).clip(1, WIDEST)
 

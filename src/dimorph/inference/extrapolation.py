@@ -14,6 +14,7 @@ AT_AN_END = 0.2  # of a probe's variables
 NEAR = 1.0  # ranges beyond the data, within which a pole counts
 Limits = tuple[float, float]  # the least and the greatest value that the target can have
 UNLIMITED = (-np.inf, np.inf)
+# The distances at which a pole is sought, in ranges, and from how many rows.
 STEPS, SCANNED_ROWS = np.linspace(0, NEAR, 48), 6
 
 
@@ -25,14 +26,18 @@ def beyond(ends: np.ndarray, ranges: Any, near: np.ndarray | None = None) -> np.
     """
     far = ends[::-1]
     near = far if near is None else near
-    moved = ends + (ends - near) * ranges
-    slowly = np.where(ends * near > 0, np.abs(ends * (ends / near) ** ranges), 0.0)
+    by_difference = ends + (ends - near) * ranges
+    # An end is inward if it faces zero. It then takes the shorter of the two steps.
+    by_ratio = np.where(ends * near > 0, np.abs(ends * (ends / near) ** ranges), 0.0)
     is_inward = (np.sign(ends) * far >= 0) & (np.abs(ends) < np.abs(far))
-    return np.where(is_inward, np.sign(far) * np.maximum(slowly, moved * np.sign(far)), moved)
+    return np.where(
+        is_inward, np.sign(far) * np.maximum(by_ratio, by_difference * np.sign(far)), by_difference
+    )
 
 
 def values_around(tree: Node, space: Space, reach: float) -> np.ndarray:
     """Returns the values at mixtures of rows, with some variables `reach` ranges beyond them."""
+    # The spare column -1 gives the number of points, even to a formula without variables.
     inputs, points = space.data.inputs(slice(PROBES)), {-1: np.zeros(PROBES)}
     for column in columns_in(tree):
         rng = np.random.default_rng(column)
@@ -86,14 +91,17 @@ def singularity(tree: Node, space: Space, limits: Limits = UNLIMITED) -> Singula
     inputs, found = space.data.inputs(slice(SCANNED_ROWS)), []
     for column in columns_in(tree).intersection(space.varying.tolist()):
         for path in beyond(space.box[column, :, None], STEPS):
+            # These broadcast, so that the values have a row for each data row and a column for each
+            # step of the path.
             points = [*inputs[:, :, None]]
             points[column] = path[None]
             values = evaluate(tree, points)
             is_singular = ~np.isfinite(values) | (values < limits[0]) | (values > limits[1])
             for divisor in _divisors(tree):
                 signs = np.sign(evaluate(divisor, points))
+                # The divisor has passed 0 where its sign is not that of the first step.
                 is_singular = is_singular | (signs * signs[:, :1] < 0)
             if is_singular.any():
-                step = is_singular.any(axis=0).argmax()
+                step = is_singular.any(axis=0).argmax()  # the first that is singular in any row
                 found.append((step, Singularity(column, float(path[step]))))
     return min(found)[1] if found else None

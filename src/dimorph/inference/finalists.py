@@ -29,7 +29,7 @@ ROOM_IN_ONE, ROOM_IN_SEVERAL = 1.5, 1.25
 
 MOST_LISTED = 10
 LEAST_ODDS = 1e-3  # against the chosen formula
-MOST_LOG_ODDS = 50.0
+MOST_LOG_ODDS = 50.0  # against overflow
 SAME = 0.02  # of the noise: formulas that differ by less, even beyond the data, are one function
 ROUNDING = 1e-9  # and so are those that differ by this share of their values
 REACH = 0.5  # of a variable's range, beyond the data
@@ -94,7 +94,7 @@ class Shortlist:
         only_guesses: bool,
         quick: bool,
     ) -> None:
-        """A `quick` one estimates the losses of a large table."""
+        """Refits and scores the finalists. If `quick`, a large table's losses are estimated."""
         self.archive, self.fitter, self.space = archive, fitter, fitter.space
         self.only_guesses = only_guesses
         self._scored_rows = range(fitter.data.count)[: CHECKED_ROWS if quick else None]
@@ -110,12 +110,13 @@ class Shortlist:
                 "no formula that obeys the limits was found: loosen them, or search longer"
             )
         if archive.refits:
+            # The most probable one. False sorts first, so a guess as typed comes last.
             best = min(self.finalists, key=lambda finalist: (finalist.typed, finalist.fit.length))
             for finalist in self.finalists:
                 finalist.fit = self._refitted(finalist, best)
         self._score(self.finalists)
         self._score_unseen()
-        # None may fit worse than a guess as it was typed.
+        # The chosen one may fit no worse than a guess as it was typed.
         least = min(map(self._badness, self.finalists))
         as_typed = [self._badness(finalist) for finalist in self.finalists if finalist.typed]
         self._worst = min([fitter.likelihood.worst_acceptable(least), *as_typed])
@@ -147,14 +148,14 @@ class Shortlist:
         return short if admits(short) else fit
 
     def _score(self, finalists: list[Finalist]) -> None:
-        """Gives each its losses and its printed size."""
+        """Gives each finalist its losses and its printed size."""
         trees = [finalist.fit.tree for finalist in finalists]
         scores = losses_of(trees, self.fitter.likelihood, self._scored_rows)
         for finalist, losses in zip(finalists, scores, strict=True):
             finalist.losses, finalist.size = losses, size(self.space.printed(finalist.fit.tree))
 
     def _score_unseen(self) -> None:
-        """Gives each its loss on any rows that were held out, as it was before it saw them."""
+        """Gives each finalist its loss on any held-out rows, as it was before it saw them."""
         data = self.fitter.data
         if data.unseen:
             rows = range(data.seen, data.count)[: len(self._scored_rows)]
@@ -185,7 +186,7 @@ class Shortlist:
         return finalist if self.is_acceptable(finalist) else None
 
     def amended(self, finalist: Finalist, fit: Fit | None) -> Finalist:
-        """Returns a finalist that takes this one's place with another formula, if that may."""
+        """Returns a finalist that has the new fit, or this one if that is not acceptable."""
         if not fit or fit.tree == finalist.fit.tree or not (new := self.added(fit)):
             return finalist
         new.fit = new.fit._replace(length=min(finalist.fit.length, fit.length))
@@ -229,6 +230,7 @@ def posterior(lengths: list[float], unmet: float, temper: float) -> list[float]:
 
     No prior is quite right, so the evidence is tempered (Grünwald and van Ommen 2017).
     """
+    # The odds against the first are exp(-temper·(length - first length)), and at most 1.
     odds = np.exp(temper * np.fmin(np.subtract(lengths[0], lengths), 0))
     return (odds / (odds.sum() + math.exp(min(unmet, MOST_LOG_ODDS)))).tolist()
 
@@ -239,5 +241,6 @@ def unmet_log_odds(fit: Fit, fitter: Fitter) -> float:
     A search meets nearly all plain forms, and only a few of those as involved as this. An involved
     form passes for another law only by fitting its constants to it.
     """
+    # The cost of the form, times the root of the number of its constants.
     involvement = fitter.space.prior(fit.tree)[0] * math.sqrt(len(fit.information))
     return TUNED.unmet_base + TUNED.unmet_growth * involvement

@@ -48,11 +48,12 @@ class Joiner:
         values = {quantity: evaluate(quantity, self.x) for quantity in compared}
         found = self._joins(parts[0], parts[1], values) if len(parts) == 2 else []
         for k in range(3) if len(parts) == 3 else ():  # each in turn is joined to the other two
-            first, second, third = parts[k], parts[k - 2], parts[k - 1]
+            first, second, third = parts[k], parts[k - 2], parts[k - 1]  # the indices wrap around
             for astray, inner in self._joins(second, third, values):
                 joins = self._joins(first, Regime(inner, second.rows | third.rows), values)
                 found += [(astray + more, tree) for more, tree in joins]
         found.sort(key=lambda join: (join[0], size(self.shortened(join[1])[-1])))
+        # The key is whether a join has no comparison, and the first join of each kind is kept.
         best: dict[bool, Node] = {}
         for _, tree in found:
             best.setdefault(operators_in(tree).isdisjoint(COMPARISONS), tree)
@@ -62,6 +63,7 @@ class Joiner:
         """Returns the joins of two regimes that give few rows to the wrong side."""
         found: list[Join] = []
         excess = evaluate(a.tree, self.x) - evaluate(b.tree, self.x)
+        # The lead is positive where the operator would choose a.
         for op, lead in (("min", -excess), ("max", excess)):
             if op in self.operators and np.isfinite(excess).all():
                 astray = (lead[a.rows] < 0).sum() + (lead[b.rows] > 0).sum()
@@ -85,6 +87,7 @@ class Joiner:
         test = call(op, quantity, constant(profile.best()))
         if "where" in self.operators:
             return [(astray, call("where", test, above, below))]
+        # A comparison is 0 or 1, so below + test*(above - below) does the job of `where`.
         return [(astray, call("+", below, call("*", test, call("-", above, below))))]
 
     def shortened(self, tree: Node) -> list[Node]:

@@ -52,15 +52,17 @@ def leverages(columns: np.ndarray, faint: float) -> np.ndarray:
 
 
 def least_squares_above(gram: np.ndarray, G: np.ndarray, h: np.ndarray) -> np.ndarray | None:
-    """Minimizes |Ax - b| where Gx >= h, by Lawson and Hanson's way through nonnegative weights.
+    """Returns the x that minimizes |Ax - b| where Gx >= h, or None if it finds none.
 
-    `gram` is that of A's columns and b.
+    `gram` is the Gram matrix of A's columns and b. The method is Lawson and Hanson's.
     """
     gram = gram / gram.diagonal()[:-1].max()
     norms = np.linalg.norm(G, axis=1) + TINY
-    G, h = G / norms[:, None], h / norms * G.any(axis=1)
+    G, h = G / norms[:, None], h / norms * G.any(axis=1)  # a row of zeros becomes 0 >= 0
     normal = gram[:-1, :-1] + np.diag(DAMPING * (gram.diagonal()[:-1] + LEAST_CURVATURE))
     try:
+        # With A'A = R'R and x = unlimited + R⁻¹z, the task is the shortest z that obeys GR⁻¹z >= h
+        # - G·unlimited. The residual of its nonnegative dual gives that z.
         inverse = np.linalg.inv(np.linalg.cholesky(normal)).T
         unlimited = inverse @ (inverse.T @ gram[:-1, -1])
         system = np.r_[(G @ inverse).T, [h - G @ unlimited]]

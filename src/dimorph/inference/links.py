@@ -126,6 +126,7 @@ class Link(NamedTuple):
             reached = evaluate(self.outer, [*inputs, wanted])
             usable = np.abs(reached - y) <= STEP * np.abs(y)
         slope = newton_step(self.outer, inputs, y, wanted)[1] * usable
+        # Where the slope is 0, the 1 is only a harmless stand-in.
         return np.where(slope, wanted, 1.0), slope
 
 
@@ -142,6 +143,7 @@ def fixed_links(kind: str, y: np.ndarray, operators: Collection[str]) -> list[Li
         return [Link(call("*", sign, call("sqrt", HOLE)))]
     if kind != "outer":
         return []
+    # The kind "outer" is each function whose range holds nearly all of the target.
     links = []
     for outer, (low, high) in zip(OUTERS, RANGES.values(), strict=True):
         functions = operators_in(outer) - {"+", "-", "neg", "square"}
@@ -157,7 +159,7 @@ def power_link(
 ) -> Link:
     """Draws a link that is this factor times a power of the sum of the genes."""
     roots = [0.5, -0.5] if "sqrt" in operators else []
-    power = rng.choice([1.0, 1.0, 1.0, -1.0, -1.0, *roots])
+    power = rng.choice([1.0, 1.0, 1.0, -1.0, -1.0, *roots])  # a repeat makes a power likelier
     return Link(chained("*", [constant(sign), factor, call("pow", HOLE, constant(power))]))
 
 
@@ -169,8 +171,10 @@ def genes_of(
     normal = algebra.normal(tree)  # a sum of terms, each its factors and its coefficient
     products: list[tuple[Any, ...]]
     if link.product and normal:
+        # Each base becomes a product of its own, with the exponent 1.
         products = [((base, 1.0),) for base, _ in algebra.as_term(normal)[0]]
     else:
+        # normal[0][0] has the first term's factors, each a base and its exponent.
         if len(normal) == 1 and any(base.op == GROUP and e == 1 for base, e in normal[0][0]):
             normal = Algebra(positive, expand=True).normal(tree)  # a factor times a bracket
         products = [factors for factors, _ in normal]

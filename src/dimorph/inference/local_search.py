@@ -27,6 +27,7 @@ RAW_GROWTH, PRUNED_GROWTH, SWITCHED_GROWTH = 4, 2, 6
 def _tangent(node: Node, probe: np.ndarray) -> Iterator[Node]:
     """Yields a function as its tangent at the median argument, which a refit would seldom find."""
     arg = node.args[0]
+    # The median and a point just beside it, for a finite difference.
     at = np.median(evaluate(arg, probe)) * np.array([1, 1 + STEP])
     here, beside = evaluate(node.with_arg(0, variable(0)), [at])
     slope = (beside - here) / (at[1] - at[0])
@@ -73,6 +74,7 @@ def neighbours(fit: Fit, fitter: Fitter, deadline: float = math.inf) -> Iterator
     yield from fitter.variants(fit)
     if space.is_curve_fit:
         return
+    # A pure number may fit better if it is set free.
     if any(leaf.parameter is None for leaf in leaves(fit.tree)):
         yield refitted(released(fit.tree))
     given = fit.tree, fitter.operators, space.positive
@@ -100,6 +102,7 @@ def _promising(fit: Fit, fitter: Fitter, deadline: float) -> list[Node]:
         return residuals.rows / 2 * np.log(max(problem.solve(iterations, whole.factors), floor))
 
     before = misfit(fit.tree, 0)
+    # A pruning's net loss is the misfit that it adds, less the price of the nodes that it may save.
     net_losses = {}
     for tree in dict.fromkeys(_prunings(fit.tree, fitter.rows.inputs[:, :PROBED_ROWS])):
         saved = size(fit.tree) - size(tree) + RAW_GROWTH

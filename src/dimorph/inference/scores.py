@@ -50,11 +50,12 @@ def losses_of(trees: Sequence[Node], likelihood: Likelihood, rows: range) -> lis
 
     results = map_blocks(on_block, data.stored_rows if as_stored else rows, data.threads)
     totals, blocks = map(np.array, zip(*results, strict=True))
-    means = np.einsum("b,btl->tl", totals / totals.sum(), blocks)
+    means = np.einsum("b,btl->tl", totals / totals.sum(), blocks)  # by block, tree, kind of loss
     if not likelihood.has_noise:
+        # Such a loss is the worst row's, so `ranking` and `loss` are the worst block's.
         means[:, :2] = blocks[:, :, :2].max(axis=0)
     means = fewer_digits(means, STABLE_BITS) if as_stored else means
-    means[:, -1] = np.sqrt(means[:, -1]) * data.spread
+    means[:, -1] = np.sqrt(means[:, -1]) * data.spread  # the share of the variance becomes the RMS
     means[~np.isfinite(means[:, -1])] = np.inf
     return list(map(Losses._make, np.fmin(means, np.inf).tolist()))  # which turns NaN infinite
 
@@ -82,4 +83,5 @@ def find_worst_rows(
 
     blocks = map_blocks(worst, range(pool), data.threads)
     rows, losses = map(np.concatenate, zip(*blocks, strict=True))
+    # The greatest loss comes first, and of equal losses the earlier row.
     return WorstRows(tuple(rows[np.lexsort((rows, -losses))[:WORST_ROWS]].tolist()), pool)

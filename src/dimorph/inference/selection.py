@@ -34,10 +34,10 @@ from dimorph.model.model import Check, Verdict
 LOCAL_SEARCHES = 3
 LEADERS = 4  # formulas that meet the plain rivals, beside those of the front
 TRIED_PROJECTIONS = 24
-FAR_BETTER = 0.2  # of the variance
+FAR_BETTER = 0.2  # of the variance: a smaller error by so much excuses any misfit
 MISFIT_PER_ROW = 0.4  # nats, which is half as much noise again
 NEXT_ROWS, FARTHEST = 5, 0.25  # new rows may lie so many mean gaps out, up to this share of a range
-DECISIVE = 10.0  # log-odds
+DECISIVE = 10.0  # log-odds against a law, that count even where the errors are correlated
 TREND = 3.5  # the least log-odds against a formula whose errors have one
 PROFILE_SECONDS = 0.15  # that the intervals get once the deadline has passed
 
@@ -104,7 +104,7 @@ def _final_fitter(archive: Archive) -> Fitter:
 
 
 class _Choice(Shortlist):
-    """It chooses by the evidence, unless no formula is a law, and then by prediction."""
+    """A shortlist that chooses by the evidence or, if no formula is a law, by prediction."""
 
     @property
     def is_given(self) -> bool:
@@ -117,7 +117,7 @@ class _Choice(Shortlist):
         ranked = self._by_evidence(is_noisy)
         best, rivals = ranked[0], self._rivals(ranked)
         checks = checks_of(best.fit, fitter) if is_noisy else []
-        unmet, verdict = -math.inf, None
+        unmet, verdict = -math.inf, None  # `unmet` are the log-odds that no rival is the truth
         if is_noisy and space.is_scalar and fitter.likelihood.has_plain_rows:
             contest = Contest(best.fit, fitter)
             lead = contest.smooth_lead()
@@ -148,6 +148,7 @@ class _Choice(Shortlist):
         front = self._front(chosen)
         for finalist in {*front, *rivals} if self.archive.refits else ():
             until = max(deadline, time.perf_counter()) + PROFILE_SECONDS
+            # Only the chosen formula gets profile intervals. A deadline of 0 keeps them linear.
             profiles = finalist is chosen and has_meaning
             finalist.uncertainty = uncertainty(finalist.fit, fitter, until if profiles else 0)
         return Selection(front, rivals, tuple(checks), verdict)
@@ -162,6 +163,7 @@ class _Choice(Shortlist):
         if self.is_given or not is_noisy:
             return ranked
 
+        # Suspicion is dear to judge, so only those that are likely enough to be listed get it.
         least = math.inf
         for finalist in ranked:
             if (fit := finalist.fit).length < least - math.log(LEAST_ODDS):
@@ -198,6 +200,7 @@ class _Choice(Shortlist):
         That error sees only the large values. So it takes the first that the likelihood does not
         reject, or that predicts far better than the formula with the most evidence does.
         """
+        # The leaders contend, and each later one that is smaller than all before it.
         contenders = ranked[:LEADERS]
         for finalist in ranked[LEADERS:]:
             if finalist.size < min(other.size for other in contenders) and not finalist.typed:

@@ -17,6 +17,7 @@ from dimorph.inference.prior.forms import prior
 from dimorph.settings import DEFAULT_MAX_SIZE
 
 WAVES = ("sin", "cos", "tan")
+# Distinct values of a variable: fewer than the first are few, and the second is the most probed.
 FEW_LEVELS, PROBED_LEVELS = 16, 256
 TRACED = 2.1  # radians from one value to the next: three points in a period
 
@@ -46,7 +47,7 @@ class Space:
         self.max_size = min(max_size, constraints.max_size or max_size)
         self.longest_sum = self.max_size  # a polynomial's limit
         self.box = data.box  # where a formula should have no pole
-        self.varying = np.flatnonzero(np.less(*data.box.T))
+        self.varying = np.flatnonzero(np.less(*data.box.T))  # where low is less than high
         self.positive = frozenset(np.flatnonzero(data.box[:, 0] >= 0).tolist())
         self.clock = Clock()
         self.checks = constraints.checks  # in the dataset's columns
@@ -112,6 +113,7 @@ class Space:
         """Yields for each wave in one variable its phase's steps between that variable's values."""
         for phase in (node.args[0] for node in walk(tree) if node.op in WAVES):
             if len(columns := columns_in(phase) & {*self.varying.tolist()}) == 1:
+                # Only this column moves. The others stay at their least values.
                 column, points = columns.pop(), [*self.data.box[:, 0]]
                 if column not in self._levels:
                     values = self.data.block(slice(CHECKED_ROWS), [column]).inputs[column]

@@ -46,6 +46,7 @@ def uncertainty(fit: Fit, fitter: Fitter, profile_until: float = 0.0) -> Uncerta
     A pure number is exact only if the structure fixes it, or another constant does its job. But
     where the data have an exact formula, all are taken at their word.
     """
+    # `opened` has its roots and squares as powers, and `released` has its pure numbers set free.
     opened = released = fit.tree
     is_exact = fit.error <= fitter.data.rounding
     if not (fitter.noiseless or is_exact):
@@ -54,16 +55,19 @@ def uncertainty(fit: Fit, fitter: Fitter, profile_until: float = 0.0) -> Uncerta
         opened = fit.tree if fitter.space.malformed(opened) else opened
         released = _released(opened, fitter, min(MAX_COLUMNS, fitter.count) - 1 - fit.parameters)
     problem, constants = fitter.problem(released), leaves(opened)
+    # The parameter of each constant, in printed order, or -1 if it has none.
     owners = problem.owners[printed_order(problem.symbols)]
     least = np.full(len(problem.leaves) + 1, DISTINCT)  # the last is for what no parameter owns
     least[owners[[not leaf.parameter for leaf in constants]]] = ROUNDED_DISTINCT
     is_fittable = problem.leaves and not problem.is_too_large
+    # The inverse variance of the weighted errors, or 0 if the constants are to have no errors.
     unit = fitter.likelihood.precision(problem, fit.parameters) if is_fittable else 0.0
     errors = _errors(problem, unit, least[:-1])
 
     modes = np.zeros((len(errors.modes), len(problem.constants)))
     modes[:, problem.slots] = (errors.modes * units_of(problem.table)).clip(-HUGE, HUGE)
     critical = student(fitter.likelihood.freedom(fit.residuals, fit.parameters), PROFILE_LEVEL)
+    # The linear interval: minus and plus t times each standard error, which is the modes' norm.
     reach = critical * np.hypot.reduce(modes, axis=0, initial=0) * [[-1], [1]]
     # Profiles need a noisy optimum of the likelihood.
     if profile_until and unit and not (is_exact or problem.is_off_optimum):
@@ -73,6 +77,7 @@ def uncertainty(fit: Fit, fitter: Fitter, profile_until: float = 0.0) -> Uncerta
 
     def printed(by_parameter: np.ndarray) -> np.ndarray:
         """Returns a column for each constant, which is 0 if no parameter owns that."""
+        # The owner -1 picks the column of zeros at the end.
         return np.c_[by_parameter, np.zeros(len(by_parameter))][:, owners]
 
     return Uncertainty(
@@ -112,6 +117,7 @@ def _profiled(
         return np.zeros((2, 0))
     values = problem.constants / units  # not those given, where some were rounded
 
+    # See `Refit`: it holds constant k, and returns the added deviance and the new values.
     def refit(k: int, start: np.ndarray) -> tuple[float, np.ndarray]:
         is_slow = not fitter.space.is_curve_fit and next(refits) > USUAL_REFITS * k + SPARE_REFITS
         if is_slow or time.perf_counter() > deadline:
@@ -148,6 +154,7 @@ def _errors(problem: LeastSquares, unit: float, least: np.ndarray) -> Errors:
         return from_roots(roots, problem.differs, least)
     # A group's value then meets other groups' rows, so each is a parameter of one dense problem.
     _, firsts, columns, _ = np.unique_all(problem.slots)
+    # Rows of the identity move each group's columns to the places of its own slots.
     dense = np.concatenate(roots @ np.eye(len(firsts))[columns])
     errors = from_roots(dense[None], np.zeros(len(firsts), bool), least[firsts % len(least)])
     return Errors(errors.modes[:, 0, columns], errors.blind[:, columns[0]])

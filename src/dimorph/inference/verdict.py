@@ -28,7 +28,7 @@ LACKING = 10.0  # nats, for a formula that has no value at some combination of k
 CLEARLY, SURE = 1.2, 0.9  # times a rival's squared error, in this share of the resamples
 FAR = 0.1  # of the variance, that a plane may predict better; and by chance:
 BY_CHANCE = 3.0  # over the count of readings
-PRECISE = 0.02  # of the variance
+PRECISE = 0.02  # of the variance: a table that is predicted with less error is precise
 DECADES_ERROR = 1e-3  # of the variance of the logarithms
 FAINT = 1e-8  # a smaller singular value is rounding
 MOST_LEVERAGE = 0.9999
@@ -57,6 +57,7 @@ class Contest:
         """Returns the record. `error` is the chosen formula's, if that is not the best one."""
         least = min(rival.error for rival in self.rivals)
         error = self.error if error is None else float(error)
+        # An error is a share of the variance, so 1 - error is an R².
         return Verdict(bool(is_law), 1 - error, 1 - self.plane.error, 1 - least)
 
     def smooth_lead(self) -> float:
@@ -68,10 +69,11 @@ class Contest:
         sample, best = self.sample, self.best
         by_error = sorted(self.rivals, key=lambda rival: rival.error)
         flexible = [rival for rival in by_error if not rival.design.is_plane][:JUDGED_RIVALS]
+        # The price is the prior log-odds for a law, against a smooth function.
         precision = -math.log(min(max(self.error, 1e-30), 1))
         price = TUNED.smooth_cost + TUNED.precision_favours_law * precision
         price += FEW_READINGS / sample.readings
-        if best.size == best.parameters == 1:
+        if best.size == best.parameters == 1:  # the formula is one constant
             price += NO_EFFECT
         if sample.lacks_combinations(best.tree):
             price -= LACKING
@@ -97,6 +99,8 @@ class Contest:
         """
         sample, count = self.sample, self.fitter.count
         has_few = 0 < fit.parameters <= MANY_PARAMETERS
+        # The sample's leverages are scaled to all rows. With many parameters each has the mean,
+        # p/n.
         leverage = (self._leverages(fit) * len(sample.y) if has_few else fit.parameters) / count
         leverage /= np.maximum(sample.counts, 1)
         errors = sample.y - values_of(fit.tree, sample.columns)
@@ -111,15 +115,17 @@ class Contest:
         jacobian = finite(problem.slopes() * factors)[:, self.sample.places]
         design = []
         for slopes, leaf in zip(jacobian, problem.leaves, strict=True):
+            # A parameter that differs has a column for each group, and any other has one.
             codes = self.sample.columns[leaf.identity.partition] if leaf.differs else 0
             design += [np.where(codes == code, slopes, 0) for code in np.unique(codes)]
         return leverages(scaled(np.array(design)), FAINT)
 
 
 def approximations(contest: Contest, fits: Sequence[Fit]) -> list[tuple[Node, float]]:
-    """The best first, each with its expected squared error as a share of the variance."""
+    """Returns formulas, the best first, each with its expected squared error over the variance."""
     sample, (probes, weights) = contest.sample, contest.sample.probes()
     reference, noise = _reference(contest, fits, probes)
+    # The price of a node is the squared error that it must remove.
     price = noise * (TUNED.node_worth + TUNED.node_worth_few / sample.readings)
     # Of a precise table, a node must explain only a share of the noise.
     price += TUNED.node_worth_variance * min(noise / PRECISE, 1)
@@ -147,12 +153,17 @@ def approximations(contest: Contest, fits: Sequence[Fit]) -> list[tuple[Node, fl
 def _reference(
     contest: Contest, fits: Sequence[Fit], probes: np.ndarray
 ) -> tuple[np.ndarray, float]:
-    """Its values, and its left-out error. The shares are those of pseudo-BMA+ (Yao et al. 2018)."""
+    """Returns the reference model's values at the probes, and its left-out error.
+
+    It averages the fits and the plain rivals, with the shares of pseudo-BMA+ (Yao et al. 2018).
+    """
     sample, rivals = contest.sample, contest.rivals
     left_out = [*map(contest.left_out, fits), *(rival.left_out for rival in rivals)]
     # Nats, by which fitting and choosing each has flattered those predictions.
     optimism = [TUNED.search_optimism * f.size + TUNED.ridge_optimism * f.parameters for f in fits]
     optimism += [TUNED.ridge_optimism * rival.freedom for rival in rivals]
+    # A row is a resample and a column a predictor. Its cost is n/2·log(error), and its share is the
+    # mean over the resamples of the tempered softmax.
     costs = sample.readings / 2 * np.log(sample.resampled_errors(left_out)) + optimism
     odds = np.exp(TEMPER * (costs.min(axis=1, keepdims=True) - costs))
     shares = (odds / odds.sum(axis=1, keepdims=True)).mean(axis=0)

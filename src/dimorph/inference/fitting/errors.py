@@ -45,6 +45,7 @@ def from_information(information: np.ndarray) -> Errors:
     """Returns the errors of one group, where Fisher's information is all that is at hand."""
     unit, scale = normalized(information)
     sizes, directions = np.linalg.eigh(unit)
+    # With unit = VΛV', the root is √Λ·V', scaled back so that R'R is the information.
     root = (directions * np.sqrt(sizes.clip(0))).T * _reciprocal(scale)
     return from_roots(root[None], np.zeros(len(root), bool), np.full(len(root), DISTINCT_IN_GRAM))
 
@@ -54,7 +55,7 @@ def from_roots(roots: np.ndarray, differs: np.ndarray, least: np.ndarray) -> Err
 
     `least` is DISTINCT for each parameter. Those with the smallest are the first to be kept.
     """
-    shared, effects = np.flatnonzero(~differs), np.hypot.reduce(roots, axis=1)
+    shared, effects = np.flatnonzero(~differs), np.hypot.reduce(roots, axis=1)  # column lengths
 
     # Within a group, its own values follow a change of the shared ones as far as they can.
     scale = _reciprocal(effects[:, differs])
@@ -69,6 +70,7 @@ def from_roots(roots: np.ndarray, differs: np.ndarray, least: np.ndarray) -> Err
     scale = _reciprocal(np.hypot.reduce(effects[:, shared], axis=0))
     rest = np.concatenate((roots[:, :, shared] - left @ explained) * scale)
     kept = _identifiable(rest.T, least[shared])
+    # With rest = QR the covariance is R⁻¹R⁻ᵀ, so each column of R⁻¹ is a mode.
     basis, triangle = np.linalg.qr(rest[:, kept])
     inverse = np.linalg.inv(triangle)
     changes = np.zeros((len(kept), len(shared)))
@@ -87,6 +89,7 @@ def from_roots(roots: np.ndarray, differs: np.ndarray, least: np.ndarray) -> Err
         row[shared[k]] = 1.0
         row[shared[kept]] = -inverse @ (basis.T @ rest[:, k])
         row[differs] = np.abs(follows @ (row[shared] * scale) * effects[:, differs]).max(axis=0)
+    # The groups' own values have a blind direction too, if their last singular value is unseen.
     if differs.any() and not seen[:, -1].any():  # in every group, and not only in a small one
         blind = np.insert(blind, 0, 0.0, axis=0)
         blind[0, differs] = right[0, -1]

@@ -29,6 +29,7 @@ def ranks_within(codes: np.ndarray) -> np.ndarray:
     """Returns for each row how many rows of its group come before it."""
     order = np.argsort(codes, kind="stable")
     ranks = np.empty_like(order)
+    # A row's place in the sorted order, less the place at which its group begins.
     ranks[order] = np.arange(len(codes)) - np.searchsorted(codes[order], codes[order])
     return ranks
 
@@ -67,6 +68,7 @@ class Arrangement(NamedTuple):
         sources = firsts.repeat(lengths)  # the padding repeats a group's first row
         sources[places] = np.arange(len(codes))
         inputs, target = map(aligned_copy, rows_at(rows, sources)[:2])
+        # The anchors follow each group's rows: a row for each group, and a column for each anchor.
         anchored = np.add.outer(starts[:-1] + counts, np.arange(anchors.shape[1]))
         inputs[:, anchored] = anchors[:-1, None]
         target[anchored] = anchors[-1]
@@ -122,11 +124,12 @@ class Layout:
 
     def _find_parameters(self) -> None:
         """Numbers the parameters. Free leaves with one key are one, and any other is its own."""
-        self.owners = np.full(len(self.nodes), -1)  # each symbol's parameter
+        self.owners = np.full(len(self.nodes), -1)  # each symbol's parameter, or -1 for none
         self.leaves = []
         numbers: dict[object, int] = {}
         for place, node in enumerate(self.nodes):
             if node.is_free:
+                # A new object equals no other key, so a leaf without a key gets a new number.
                 self.owners[place] = numbers.setdefault(node.key or object(), len(numbers))
                 if len(numbers) > len(self.leaves):
                     self.leaves.append(node)
@@ -137,6 +140,7 @@ class Layout:
         Under several partitions, each combination of their groups counts as one group.
         """
         self.arrangement = arrangements[self.partitions[0]]
+        # A cell is a group that has rows. Its row here has its code in each partition.
         cells = self.arrangement.present[:, None]
         self.is_crossed = len(self.partitions) > 1
         if self.is_crossed:
@@ -216,6 +220,7 @@ class Layout:
 
 def _typical_group(table: np.ndarray) -> int:
     """Returns the row that is nearest to the middle in all columns. Medians would mix groups."""
+    # Sorting twice gives the ranks within each column, which are then centred on 0.
     ranks = table.argsort(axis=0, kind="stable").argsort(axis=0) - (len(table) - 1) / 2
     return int((ranks**2).sum(axis=1).argmin())
 
@@ -226,6 +231,7 @@ def _linear_parameters(symbols: tuple[int, ...], owners: tuple[int, ...]) -> int
     within = [{owner} - {-1} for owner in owners]  # the parameters in each node's branch
     partners: dict[int, set[int]] = {k: set() for k in range(max(owners) + 1)}  # in products
     nonlinear: set[int] = set()
+    # In reversed level order, each node comes after its arguments.
     for node, below in reversed([*enumerate(arguments(np.array(symbols)))]):
         if not below:
             continue

@@ -48,7 +48,8 @@ class LeastSquares(Layout):
         self._program = Program(
             self.symbols, self.numbers, self.owners, self.slots, starts, self.bounds
         )
-        size = len(self.leaves) + 1
+        size = len(self.leaves) + 1  # the slopes, and last the errors
+        # The kernel works in three such matrices for each group.
         self._scratch = np.zeros((3, len(self.slots), size, size))
         # Each group's Gram matrix of the slopes and the errors, at the last solution.
         self.grams = self._scratch[0]
@@ -118,7 +119,8 @@ class LeastSquares(Layout):
     ) -> tuple[np.ndarray, np.ndarray]:
         """Returns where each of these sets of constants ends, and its sum of squares there.
 
-        `moving` is a mask. If it `projects`, the linear parameters are solved for at each step.
+        Bit k of `moving` lets parameter k move, so -1 lets all. If it `projects`, the linear
+        parameters are solved for at each step.
         """
         ends = np.concatenate([starts, starts[:1]])  # the last is the kernel's scratch
         squares = np.empty(len(starts))
@@ -178,6 +180,7 @@ class LeastSquares(Layout):
         """
         count = len(self.leaves)
         slopes = finite(self._on_padded_rows(count)[1:] * self._padded.weights * math.sqrt(unit))
+        # R fills the upper half. The lower half is a diagonal of what the slopes do not tell.
         roots = np.zeros((len(self.slots), 2 * count, count))
         for group, block in enumerate(np.split(slopes.T, self.arrangement.starts[1:-1])):
             root = np.linalg.qr(block, "r")
@@ -206,6 +209,7 @@ class LeastSquares(Layout):
         now = self.table[:, k]
         errors = [self._errors_with(k, now + shift * units_of(now)) for shift in SHIFTS]
         costs = np.square(errors) @ self.factors**2
+        # The likelihood is exp(-unit·cost/2), and a cell of the grid is as wide as |shift|.
         odds = np.abs(SHIFTS) * np.exp((np.fmin.reduce(costs) - costs) * (unit / 2))
         return float(np.nan_to_num(np.nansum(odds) / np.nansum(odds * SHIFTS**2)))
 
@@ -222,6 +226,7 @@ class LeastSquares(Layout):
             k = self.owners[place]
             if k < 0 or self.differs[k] or np.count_nonzero(self.owners == k) > 1:
                 continue
+            # An infinite threshold puts all rows on one side, which gives their costs on each side.
             errors = [self._errors_with(k, end) * factors for end in (math.inf, -math.inf)]
             costs = np.fmin(np.square(errors), np.where(is_outlier, OUTLYING, np.inf))
             values = evaluate(level_order(self.tree())[compared], self.rows.inputs)

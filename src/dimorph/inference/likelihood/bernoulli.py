@@ -12,8 +12,8 @@ from dimorph.inference.space import Space
 from dimorph.model.noise import Noise
 from dimorph.options import LOG_ODDS
 
-SURE = 50.0  # log-odds
-LARGEST_EXPONENT = 700.0
+SURE = 50.0  # log-odds, at which an island's working response cuts a formula's values off
+LARGEST_EXPONENT = 700.0  # exp overflows a little above this
 FURTHER_TURNS = 4  # since each has only two steps
 # The least variance of a row: in a fit, in a step of plain least squares, and on an island.
 FINE, SAFE, ROUGH = 1e-8, 0.02, 0.005
@@ -21,6 +21,7 @@ FINE, SAFE, ROUGH = 1e-8, 0.02, 0.005
 
 def _log_losses(y: np.ndarray | float, p: np.ndarray | float) -> np.ndarray:
     """Returns minus the log-probability of each class y, under the log-odds p."""
+    # This is log(1 + exp(p)) - y·p, written so that it cannot overflow.
     return np.maximum(p, 0) - y * p + np.log(1 + np.exp(-np.abs(p)))
 
 
@@ -41,10 +42,11 @@ class Bernoulli(Reweighted):
             raise InputError(f"the loss {LOG_ODDS!r} is that of SymbolicClassifier")
         readings = max(data.given_rows, data.weight_unit * data.weights.sum())
         self._per_weight = readings / data.weights.sum()
+        # The share of all readings that are imagined.
         self._imagined = TUNED.imagined_readings / (readings + TUNED.imagined_readings)
         rate = self._softened(data.mean)
         self.centre = math.log(rate / (1 - rate))
-        self._null_loss = float(_log_losses(rate, self.centre))
+        self._null_loss = float(_log_losses(rate, self.centre))  # that of the best constant
 
     def _softened(self, y: np.ndarray | float) -> np.ndarray:
         """Returns the classes as shares, once the imagined readings have joined them."""
@@ -58,7 +60,7 @@ class Bernoulli(Reweighted):
         return True
 
     def rank(self, length: float, residuals: Residuals, size: int) -> float:
-        """Labels seldom follow a short law, so all that is no misfit gets a discount."""
+        """Returns the length with a discount on all but the misfit: labels seldom follow a law."""
         return length - TUNED.classifier_discount * (length - residuals.misfit)
 
     def expected(self, p: np.ndarray) -> np.ndarray:
@@ -78,7 +80,10 @@ class Bernoulli(Reweighted):
     def working(
         self, y: np.ndarray, p: np.ndarray | None, weights: np.ndarray, damping: float = 1.0
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Without `damping`, a formula that is sure of itself leaves few rows with any weight."""
+        """Returns the response and the factors of Newton's step from `p` times `damping`.
+
+        Undamped, a formula that is sure of itself leaves few rows with any weight.
+        """
         p = np.zeros(len(y)) if p is None else np.nan_to_num(p).clip(-SURE, SURE) * damping
         return self._newton(y, p, weights, ROUGH)
 

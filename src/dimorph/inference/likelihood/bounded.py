@@ -27,7 +27,7 @@ PROBED_ROWS = 256
 DIGITS = np.arange(1, 13)  # that a table may have been saved with; more count as exact
 LEAST_DIGITS = 4  # a column with fewer holds settings, or readings that any smooth formula meets
 SINGLE_DIGITS, SINGLE_ERROR = 7, 2.0**-22  # four roundings in single precision
-UNROUNDED = (math.inf, 0.0, 0.0)
+UNROUNDED = (math.inf, 0.0, 0.0)  # what `_rounding` returns for a column that has lost no digits
 SLACK = 1.5  # on a bound, since the constants are known only to the table's digits
 ROWS_PER_NODE = 2  # on fewer, a search could meet the digits by chance
 LAWSON_TURNS = 2  # for each iteration that a fit is given
@@ -44,11 +44,13 @@ def _last_place(values: np.ndarray, digits: np.ndarray | float) -> np.ndarray:
 @lru_cache(64)
 def _rounding(probe: bytes) -> tuple[float, float, float]:
     """Returns a column's significant digits, its finest decimal place, and its error in binary."""
-    values = np.frombuffer(probe)
+    values = np.frombuffer(probe)  # the cache needs bytes, since an array has no hash
     if not (values % 1).any():
         return UNROUNDED
     values = values[values != 0]
     in_single = np.abs(values.astype(np.float32) - values)
+    # A row for each count of digits. A value has so few if it is a whole multiple of that last
+    # place.
     multiples = values / _last_place(values, DIGITS[:, None])
     is_whole = np.abs(multiples - multiples.round()) < 1e-15 * 10.0 ** DIGITS[:, None]
     if not is_whole.any(axis=0).all():
@@ -95,6 +97,7 @@ class Digits(Likelihood):
             moved = inputs.copy()
             moved[column] += half_units(inputs[column])
             bounds += finite(np.abs(evaluate(self.reference, moved) - values))
+        # No bound may be 0, since its inverse is a weight.
         self.bounds = SLACK * np.maximum(bounds, bounds.max() * 1e-100)
 
     def fit(self, problem: LeastSquares, iterations: int, like: Residuals | None) -> Residuals:
@@ -117,7 +120,7 @@ class Tolerance(Likelihood):
         super().__init__(space)
         if not self.data.y.all():
             raise InputError("a tolerance is on the relative error, so the target may not be 0")
-        self.bound, self._finite = bound, Shape("", space.box)
+        self.bound, self._finite = bound, Shape("", space.box)  # a shape that asks only for values
 
     def fit(self, problem: LeastSquares, iterations: int, like: Residuals | None) -> Residuals:
         """Tends to the minimax fit by Lawson's algorithm.
@@ -154,8 +157,9 @@ class Tolerance(Likelihood):
         return residuals.misfit / residuals.rows - math.log(MARGIN * self.bound)
 
     def rank(self, length: float, residuals: Residuals, size: int) -> float:
-        """Within the bound the size decides, and any formula beyond it comes after all those."""
+        """Returns a rank by size within the bound. Any formula beyond it comes after all those."""
         if (excess := self._excess(residuals)) <= 0:
+            # The excess is scaled down, so that it only breaks ties between equal sizes.
             return NODE_PRICE * size + excess / LARGEST_SIZE
         return NODE_PRICE * (size + LARGEST_SIZE * (1 + excess))
 

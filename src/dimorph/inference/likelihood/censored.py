@@ -53,8 +53,9 @@ class Censored(Reweighted):
             return FAILED
         spread = float(np.std(y)) or 1.0
         deviation = self._deviation(errors, spread * math.sqrt(self.data.rounding))
+        # z is the standardized error, and the steepness is how fast it falls as p rises.
         z, steepness = errors / deviation, self.roots / deviation
-        margins = -self.sides * z
+        margins = -self.sides * z  # positive where the formula is on the true side of a limit
         costs = z * z / 2 + math.log(deviation)
         misfit, noise = 0.0, Noise(deviation)
         if knee < math.inf:
@@ -84,6 +85,7 @@ class Censored(Reweighted):
         margins, counts = (-self.sides * errors)[~read], self.counts[~read]
         h = 1 / max(math.sqrt((squares + counts @ np.minimum(margins, 0) ** 2) / count), least)
         for _ in range(NEWTON_STEPS):
+            # The log-likelihood is count·log(h) - h²·squares/2 + Σ log Φ(h·margin).
             ratios, curvatures = _mills(h * margins)
             slope = count / h - h * squares + counts @ (ratios * margins)
             step = slope / (count / h**2 + squares + counts @ (curvatures * margins**2))
@@ -95,5 +97,6 @@ class Censored(Reweighted):
 
 def _mills(u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Returns the slope of log Φ(u), which is the inverse Mills ratio, and minus its curvature."""
+    # This is φ(u)/Φ(u), by the scaled error function, which does not underflow in the tail.
     ratios = math.sqrt(2 / math.pi) / scipy.special.erfcx(-u / math.sqrt(2))
     return ratios, (ratios * (ratios + u)).clip(0, 1)

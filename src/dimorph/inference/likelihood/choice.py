@@ -26,7 +26,7 @@ class SquaredError(Likelihood):
     """Plain least squares, as the loss "mse"."""
 
     def noise(self, residuals: Residuals, p: np.ndarray, tree: Node | None) -> Noise:
-        """Where weights state the rows' precisions, a new reading's must be inferred."""
+        """Returns the noise of a new reading, which is inferred if the weights are precisions."""
         if self.data.weights_count and self.space.precision is None:
             return super().noise(residuals, p, None)
         inferred = InferredNoise(self.space, outliers=False)
@@ -62,6 +62,7 @@ def counted_from(loss: LossOption, offset: float) -> LossOption:
 
 def _for_marked_rows(loss: LossOption, space: Space) -> Likelihood:
     """Returns the likelihood of censored readings, or that of errors in x."""
+    # The first kind of mark is the side of a limit, and the others are each input's error.
     is_censored, *has_errors = map(np.any, space.data.marks(slice(None)))
     if is_censored and any(has_errors):
         raise InputError("censored readings and errors in x cannot be fitted together")

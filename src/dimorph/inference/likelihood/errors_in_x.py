@@ -37,6 +37,7 @@ class ErrorsInX(Likelihood):
         self.inputs = self.data.inputs(self.picks)
         # Equal readings count as one with a smaller error.
         counts = self.shares * self.readings if self.data.weights_count else 1.0
+        # The marks after the first are the errors of the inputs.
         self.sigmas = self.data.marks(self.picks)[1:] / np.sqrt(counts)
         self.units = 1 / (self.shares * (self.space.precision or self.readings))  # of σy²
 
@@ -52,6 +53,7 @@ class ErrorsInX(Likelihood):
         if error > self.data.rounding:
             error = self._inexact(error)
         if not self.space.precision:  # where little is left for σy², its own error counts
+            # The standard error of σy² is √(2/Σ(unit/variance)²), by Fisher's information.
             from_y = math.hypot(from_y, math.sqrt(2 / np.sum((self.units / variances) ** 2)))
         noise = Noise(math.sqrt(from_y * np.median(self.units)))  # a new reading's input is known
         return Residuals(misfit, error, self.readings, variances**-0.5, noise)
@@ -66,6 +68,7 @@ class ErrorsInX(Likelihood):
     ) -> _Adjusted:
         """Moves the inputs and the constants in turn. σy² is `given`, stated or else estimated."""
         shifts, slopes = np.zeros((2, *self.sigmas.shape))  # in units of the inputs' errors
+        # Stated errors are in the units already, so σy² is then 1.
         given, before = 1.0 if self.space.precision else given, math.inf
         for _ in range(min(LEAST_TURNS + iterations, MOST_TURNS)):
             values = self._values_at(problem, shifts)
@@ -76,6 +79,7 @@ class ErrorsInX(Likelihood):
                 nudged = shifts.copy()
                 nudged[j] += STEP
                 slopes[j] = (self._values_at(problem, nudged) - values) / STEP
+            # The reading as the tangent carries it to the moved inputs, and the variance they add.
             target, from_x = self.y + (slopes * shifts).sum(axis=0), (slopes**2).sum(axis=0)
             from_y = given or self._estimated(target - values, from_x)
             variances = from_x + from_y * self.units
@@ -86,6 +90,7 @@ class ErrorsInX(Likelihood):
             misfit = (chi_squared + np.log(variances).sum()) / 2
             if not 2 * abs(misfit - before) > SETTLED * len(target) / (1 + iterations):
                 break
+            # The likeliest shift gives each input its share of the error.
             shifts, before = slopes * errors / variances, misfit
         return _Adjusted(errors, from_y, variances, chi_squared, misfit)
 
@@ -98,7 +103,7 @@ class ErrorsInX(Likelihood):
             if not chi_squared > len(errors):
                 break
             # It is Newton's step on 1/χ², which is nearly linear.
-            fall = (errors * weights) ** 2 @ self.units
+            fall = (errors * weights) ** 2 @ self.units  # minus the slope of χ² in σy²
             variance += chi_squared * (chi_squared / len(errors) - 1) / fall
         return variance
 

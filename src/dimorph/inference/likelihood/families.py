@@ -106,24 +106,30 @@ class Poisson(Family):
 
 
 class Counts(Poisson):
-    """Poisson's, or the negative binomial where the rate itself varies by the dispersion."""
+    """Counts are Poisson, or negative binomial where the rate itself varies by the dispersion."""
 
     kind = "negative binomial"
 
     def _prepare(self) -> None:
         super()._prepare()
+        # The distinct counts and how often each is read, so that each needs its factorials once.
         self._values, places = np.unique_inverse(self.y)
         self._tally = np.bincount(places, self.counts)
 
     def _cost(self, mean: np.ndarray, deviance: float) -> tuple[float, float]:
-        """The dispersion makes Pearson's χ² equal the count of readings (Breslow 1984)."""
+        """Returns the cost and the dispersion, which is 0 if Poisson's cost is less.
+
+        The dispersion makes Pearson's χ² equal the count of readings (Breslow 1984).
+        """
         poisson, squares = super()._cost(mean, deviance), (self.y - mean) ** 2
+        # The variance is μ + dispersion·μ², and the moments give a start.
         dispersion = (squares - mean) @ self.counts / (mean**2 @ self.counts)
         if not dispersion > 0:
             return poisson
         for _ in range(OVERDISPERSION_STEPS):
             dispersion *= squares / (mean + dispersion * mean**2) @ self.counts / self.readings
             dispersion = dispersion.clip(*OVERDISPERSIONS)
+        # With r the size, P(y) = Γ(y + r)/(Γ(r)·y!) · (μ/r)^y / (1 + μ/r)^(y + r).
         size = 1 / dispersion
         ways = _log_factorial(self._values + size - 1) - _log_factorial(self._values)
         logs = (self.y + size) * np.log1p(mean / size) - self.y * np.log(mean / size)
@@ -148,9 +154,10 @@ class Gamma(Family):
         return 2 * ((y - mean) / mean - np.log(y / mean))
 
     def _cost(self, mean: np.ndarray, deviance: float) -> tuple[float, float]:
-        """The dispersion is the approximate estimate in McCullagh and Nelder's section 8.3.6."""
+        """Returns the cost, and the approximate dispersion of McCullagh and Nelder's 8.3.6."""
         each = max(deviance / self.readings, LEAST_DISPERSION)
         shape = (6 + 2 * each) / (each * (6 + each))
+        # With the shape k, a reading costs log(y) + k·deviance/2 + log Γ(k) + k - k·log(k).
         normalizer = self.readings * (math.lgamma(shape) + shape - shape * math.log(shape))
         return self._jacobian + shape * deviance / 2 + normalizer, 1 / shape
 
@@ -165,9 +172,10 @@ class Tweedie(Family):
         return 4 * (np.sqrt(y) - np.sqrt(mean)) ** 2 / np.sqrt(mean)  # for the power 1.5
 
     def _cost(self, mean: np.ndarray, deviance: float) -> tuple[float, float]:
-        """It is the saddlepoint approximation (Dunn and Smyth 2018, 12.2), which is exact at 0.
+        """Returns the cost and the dispersion φ, by the saddlepoint approximation.
 
-        To compare with a density, a zero stands for all that is below the least other reading.
+        That is exp(-deviance/2φ)/√(2πφ·V(y)), and is exact at 0 (Dunn and Smyth 2018, 12.2). To
+        compare with a density, a zero stands for all that is below the least other reading.
         """
         amounts, counts = self.y[self.y > 0], self.counts[self.y > 0]
         dispersion = max(deviance / counts.sum(), LEAST_DISPERSION * math.sqrt(self.centre))
@@ -196,7 +204,10 @@ class Binomial(Family):
         return 2 * (_y_log(y, y / mean) + _y_log(1 - y, (1 - y) / (1 - mean)))
 
     def _cost_at(self, dispersion: float, deviance: float) -> float:
-        """It takes the binomial probability for any count of trials, times that for a density."""
+        """Returns minus the log of the binomial probability, for trials that need not be whole.
+
+        The probability is multiplied by the count of trials, which makes it a share's density.
+        """
         y, trials = self.y, self.counts / self._repeats / dispersion
         hits = trials * y
         ways = _log_factorial(trials) - _log_factorial(hits) - _log_factorial(trials - hits)
@@ -204,7 +215,7 @@ class Binomial(Family):
         return deviance / dispersion / 2 - saturated @ self._repeats
 
     def _cost(self, mean: np.ndarray, deviance: float) -> tuple[float, float]:
-        """Shares may scatter more than their known trials would make them, but not less."""
+        """Returns the cost and the dispersion, which is no less than known trials would give."""
         if self._is_binary:
             return deviance / 2, 1.0
         dispersion = np.clip(deviance / self._repeats.sum(), *SHARE_DISPERSIONS)

@@ -60,6 +60,7 @@ class InferredNoise(Reweighted):
         self.finds_outliers = outliers and not self.data.is_mostly_one_value
         self.weights_are_precisions = space.precision is not None or not self.data.weights_count
         self._knees = _knees(np.abs(self.data.y[:JUDGED_ROWS]) / self.data.spread)
+        # The first knee is that of an absolute noise, and the next usually that of a relative one.
         if growth == "none" or not space.is_scalar:
             self._knees = self._knees[:1]
         elif growth == "relative":
@@ -83,6 +84,7 @@ class InferredNoise(Reweighted):
         rows, y = len(self.y), self.y / self.data.spread
         points = self.data.points(self.picks)
         distinct = points.max() + 1
+        # Replicates may share a part of their noise. An empty array tells the kernel that none do.
         may_share = 1 < distinct < rows and self.space.precision is None
         self._sample = Readings(
             rows,
@@ -114,9 +116,11 @@ class InferredNoise(Reweighted):
         values = transformed(y, knee) - transformed(y[0], knee)
         variance = max(self.shares @ (values - self.shares @ values) ** 2, 1e-30)
         jacobian = self.counts * (np.log(np.hypot(knee, y)) if knee < math.inf else 0.0)
+        # The cost on the first rows, on which the kernel tries the knees, and that on all rows.
         costs = price + jacobian[:TRIAL_ROWS].sum(), price + jacobian.sum()
         # On a scale with steps, such as whole numbers, no reading is more than certain.
         step = self.data.step / self.data.spread * math.exp(-jacobian.sum() / self.readings)
+        # At the variance step²/2π, the peak of the normal density times the step is 1.
         floor = max(variance * self.data.rounding, step * step / (2 * math.pi))
         return knee, variance, floor, costs
 
@@ -124,7 +128,7 @@ class InferredNoise(Reweighted):
         return 2 + iterations // ITERATIONS_PER_TURN
 
     def is_settled(self, before: Residuals, after: Residuals) -> bool:
-        """Under even weights one turn does all."""
+        """Returns whether the weights were even and still are, so that one turn has done all."""
         is_even = before.weighting == after.weighting == Weighting()
         is_even &= before.noise.kind == after.noise.kind == "absolute"
         return is_even and not len(self._sample.points)
@@ -169,6 +173,9 @@ class InferredNoise(Reweighted):
     def _about_median(self, errors: np.ndarray, transforms: np.ndarray) -> Residuals:
         """Judges errors about the median reading, under the best of these transforms."""
         spread, factors = self.data.spread, np.zeros(len(errors))
+        # The kernel fills in the factors. `best` is a transform's index, `limit` is the squared
+        # error at which outliers begin, and `shared` is the replicates' common variance over
+        # `variance`.
         misfit, best, variance, limit, shared, rows = infer_noise(
             self._sample, transforms, padded_copy(errors), factors
         )
@@ -216,6 +223,7 @@ class InferredNoise(Reweighted):
         knee, cutoff = residuals.weighting
         if cutoff == math.inf or residuals.noise.kind != "absolute":
             return []
+        # An error counts by the root of a precision, on the scale that the bound rows have.
         power = 0.5 if self.weights_are_precisions else 0.0
         unit = self.roots[0] / self.data.weights[self.picks[0]] ** power
 
@@ -228,7 +236,7 @@ class InferredNoise(Reweighted):
         return np.concatenate(blocks).tolist()
 
     def emphasis(self, best: Residuals | None, rng: np.random.Generator) -> Emphasis:
-        """Reweighting discounts what the best formula misses, so some islands go without."""
+        """Draws an island's weighting. Some ignore the best formula, to see what it misses."""
         if best is None:
             return Emphasis()
         follows = best.error > ALMOST_EXACT and rng.random() < TUNED.follows_noise
@@ -245,6 +253,7 @@ def _knees(sizes: np.ndarray) -> list[tuple[float, float]]:
     if sizes.all():
         knees.append((low * RELATIVE_KNEE, TUNED.relative_noise_cost))
     count = min(MAX_KNEES, math.ceil(math.log(max(high / low, 1), KNEE_STEP)))
+    # Choosing one of so many knees costs the log of their count.
     price = TUNED.mixed_noise_cost + math.log(count or 1)
     return knees + [(knee, price) for knee in np.geomspace(high, low, count)]
 
@@ -259,6 +268,7 @@ class AnyNoise(InferredNoise):
         if data.weights_are_trials and not space.precision:
             self._families = [Binomial(space)]
         elif space.is_scalar and not self.weights_are_precisions:
+            # The first rows, and with no weight the extremes of all, which a family must allow too.
             y = np.r_[data.y[:JUDGED_ROWS], data.y.min(), data.y.max()]
             weights = np.r_[data.weights[:JUDGED_ROWS], 0, 0]
             is_whole = not (y % 1).any()
@@ -311,8 +321,12 @@ class AnyNoise(InferredNoise):
         least = max(self.data.rounding, (self.data.step / spread) ** 2 / (2 * math.pi))
         variance = max(np.median(squares), least)
         for _ in range(STUDENT_STEPS):
+            # The E step weights a row by (ν + 1)/(ν + z²), and the M step takes the weighted mean
+            # square.
             weights = self.counts * (freedom + 1) / (freedom + squares / variance)
             variance = max(weights @ squares / weights.sum(), least)
+        # The log of the density is peak - log(σ) - (ν + 1)/2·log(1 + z²/ν), with the normal
+        # density's log √(2π) taken out.
         tails = (freedom + 1) / 2 * np.log1p(squares / variance / freedom) @ self.counts
         peak = math.lgamma((freedom + 1) / 2) - math.lgamma(freedom / 2) + math.log(2 / freedom) / 2
         misfit = tails + self.readings * (math.log(variance) / 2 - peak) + STUDENT_COST
@@ -329,6 +343,7 @@ class AnyNoise(InferredNoise):
         assert white.factors is not None
         before, after = ((self.y - p) * white.factors)[self._successors]
         seen = cosine(before, after)
+        # The new errors have 1 - ρ² of the variance, which gains -n/2·log(1 - ρ²) nats.
         gain = -len(after) / 2 * math.log1p(-(min(seen, MOST_CORRELATION) ** 2)) if seen > 0 else 0
         gain -= CORRELATION_COST + CLAIM_COST * min(white.error, 1.0)
         if gain <= 0:

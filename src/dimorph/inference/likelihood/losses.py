@@ -53,6 +53,7 @@ def _on_arrays(function: Callable[..., Any], y: np.ndarray, p: np.ndarray) -> Ca
         return by_row(y, p)
 
     wanted, on_rows = by_row(y, p), for_each_row(function)
+    # First the function on whole arrays, and then compiled. Each must agree with the plain loop.
     for tried, form in ((function, function), (on_rows, compiled)):
         with suppress(Exception):  # it takes no arrays, or Numba cannot compile it
             values = tried(y.copy(), p.copy())
@@ -106,6 +107,7 @@ class Loss(Reweighted):
         usual = quantile(sizes, weights, 0.5) if self._robust else np.average(sizes, None, weights)
         floored = np.maximum(sizes, max(floor * usual, EPSILON * self.data.spread))
         factors = finite(self._roots(y, p, floored)) * np.sqrt(weights)
+        # If all errors are 0, an error of the target's spread sets the scale.
         return factors / ((factors * sizes).max() or factors.max() * self.data.spread or 1.0)
 
     def working(
@@ -130,7 +132,7 @@ class Loss(Reweighted):
         return min(iterations, THEIR_TURNS) if len(self.y) > MANY_ROWS else iterations
 
     def fit(self, problem: LeastSquares, iterations: int, like: Residuals | None) -> Residuals:
-        """Under a robust loss an outlier costs only its digits in the misfit.
+        """Fits the constants. Under a robust loss an outlier costs only its digits in the misfit.
 
         Else outliers would hide the difference between a law and a rough fit.
         """
@@ -142,6 +144,7 @@ class Loss(Reweighted):
         if self._robust and error:
             excess = self._excess(y, p, shares)
             cut = OUTLYING * max(quantile(excess, shares, USUAL_SHARE), 10 * EPSILON * self._unit)
+            # A loss beyond the cut counts as the cut, and the log of their ratio is charged apart.
             digits = np.log(np.maximum(excess / cut, 1)) @ shares
             error = self._error(np.minimum(excess, cut) @ shares * np.exp(2 * digits))
             factors[excess > cut] = 0
@@ -156,7 +159,7 @@ class Loss(Reweighted):
         return inferred.on(self.picks, self.shares).noise(residuals, p, tree)
 
     def emphasis(self, best: Residuals | None, rng: np.random.Generator) -> Emphasis:
-        """Reweighting discounts what the best formula misses, so some islands go without."""
+        """Draws an island's weighting. Some ignore the best formula, to see what it misses."""
         return Emphasis(
             trimmed=float(rng.choice(TRIMMED)) if self._robust else 0.0,
             needs_reference=best is None or rng.random() >= TUNED.unweighted,
@@ -169,7 +172,7 @@ class Loss(Reweighted):
         return self._mean(y, p, weights) / self._unit, reported
 
     def worst_acceptable(self, least: float) -> float:
-        """A robust loss has the last word, whatever outliers cost in the misfit."""
+        """Returns twice the least of a robust loss, whatever outliers cost in the misfit."""
         return max(2 * least, self.data.rounding**0.5) if self._robust else math.inf
 
 
@@ -237,6 +240,7 @@ class UsersLoss(Loss):
         far = np.array([loss(y, y + 2 * step), loss(y, y - 2 * step)]) - least
         if (far < -1e-12 * np.abs(least)).any():
             raise InputError("the loss must be least where the prediction equals the target")
+        # Doubling the error multiplies the loss by 2**degree.
         degrees = np.log2(far / near)[near > 0]
         degrees = degrees[np.isfinite(degrees)]
         self.degree = np.median(degrees).clip(*DEGREES) if len(degrees) else 2.0
@@ -248,6 +252,7 @@ class UsersLoss(Loss):
         return self._function(y, p)
 
     def _excess(self, y: np.ndarray, p: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        # An error too small to resolve is measured at the least size that is, and scaled down.
         errors = np.copysign(np.maximum(np.abs(p - y), self._resolved), p - y)
         excess = np.maximum(self._function(y, y + errors) - self._function(y, y), 0)
         return excess * ((p - y) / errors) ** self.degree
@@ -255,5 +260,6 @@ class UsersLoss(Loss):
     def _roots(self, y: np.ndarray, p: np.ndarray, sizes: np.ndarray) -> np.ndarray:
         sizes = np.maximum(sizes, self._resolved)
         errors = np.copysign(sizes, np.nan_to_num(p - y))
+        # A central difference over 2% of the error, which is in proportion to e·loss'(e).
         rises = self._function(y, y + 1.01 * errors) - self._function(y, y + 0.99 * errors)
         return np.sqrt(rises) / sizes

@@ -19,7 +19,7 @@ from dimorph.model.noise import VARIANCES, Noise, transformed
 REFIT = 90  # iterations, for a point of a profile
 ALMOST_EXACT = 1e-6  # of the variance
 NEARLY_EXACT = 2.0  # times the rounding: the least error of a formula that is not exact
-ENDLESS_FREEDOM = 1e6
+ENDLESS_FREEDOM = 1e6  # degrees of freedom of a known noise, at which Student's t is normal
 NO_SECANT = 1e-6  # over a smaller transformed error, a secant is only rounding
 
 TOLERANCE = 24.0  # nats, over the square of the iterations: a smaller gain ends the loop
@@ -74,7 +74,7 @@ FAILED = Residuals(math.inf, math.inf)
 
 
 class Likelihood:
-    """It gives the misfit, the information, the working response and the noise of a new reading.
+    """A likelihood gives the misfit, the information, the working response and a new row's noise.
 
     `on` binds it to some rows. The `p` of a method are a formula's values on the rows.
     """
@@ -156,10 +156,14 @@ class Likelihood:
             problem.solve(0, np.where(problem.factors > 0, np.sqrt(stated * self.shares), 0))
         if stated or self.is_known(residuals.noise):
             return 1.0
+        # One over the unbiased variance: (n - p)/n, over the variance that fits best.
         return max(residuals.rows - parameters, 1) / max(residuals.rows, 1) / residuals.variance
 
     def deviance(self, problem: LeastSquares, unit: float) -> Callable[[], float]:
-        """Returns what refits the problem and gives its χ², up to a constant. After `precision`."""
+        """Returns a function that refits the problem and gives its χ², up to a constant.
+
+        `precision` must have readied the problem.
+        """
         factors = problem.factors
         return lambda: unit * problem.solve(REFIT, factors)
 
@@ -168,6 +172,7 @@ class Likelihood:
         if self.space.precision or self.is_known(residuals.noise):
             return ENDLESS_FREEDOM
         correlation = residuals.noise.correlation
+        # Under the correlation ρ, the n - p spare rows count for (1 - ρ)/(1 + ρ) as many.
         return max((residuals.rows - parameters) * (1 - correlation) / (1 + correlation), 1.0)
 
     def is_known(self, noise: Noise) -> bool:
@@ -260,6 +265,7 @@ class Reweighted(Likelihood):
         """
         turns = self.turns(iterations) if iterations and problem.leaves else 0
         if turns and like and like.factors is not None and like.response is None:
+            # The infinite misfit lets any first step pass as downhill.
             best = like._replace(misfit=math.inf)
         else:
             best = self.judge(problem.values())
@@ -292,7 +298,7 @@ class Reweighted(Likelihood):
         problem.solve(iterations, residuals.factors)
 
     def deviance(self, problem: LeastSquares, unit: float) -> Callable[[], float]:
-        """Goes by the likelihood ratio, unless the weights are the same for every formula.
+        """Returns a function that gives the likelihood ratio, or χ² if the weights are fixed.
 
         Where the noise was fitted to whole readings, it becomes Fisher's F (Bates and Watts 1988).
         """
@@ -307,4 +313,5 @@ class Reweighted(Likelihood):
         freedom = self.freedom(best, problem.parameters)
         if freedom == ENDLESS_FREEDOM or not self.has_plain_rows:
             return lambda: unit * ratio()
+        # The ratio is n·log(S/S₀) for the sums of squares, and F is freedom·(S/S₀ - 1).
         return lambda: freedom * np.expm1(ratio() / best.rows)

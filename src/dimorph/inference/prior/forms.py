@@ -37,6 +37,8 @@ def _cost(choice: Choice) -> float:
     context, outcome = choice
     if outcome == "defined":  # who defines an operator expects it
         return min(_cost((context, kind)) for kind in ("exp", "bracket")) / 2
+    # From even odds on, each longer context gives (count + k·the last estimate)/(total + k), where
+    # k is SMOOTHING. So estimates[1] knows only what kind of choice it is.
     estimates = [1 / _OUTCOMES.get(context[0], 2)]
     for length in range(1, len(context) + 1):
         seen = _counts().get(" ".join(context[:length]), {})
@@ -72,6 +74,7 @@ def coincidences(tree: Node) -> int:
     demands: list[Unit] = []
     unit, shifts = _unit(tree, demands)
     if unit is not _ANY and (tree.op != CONSTANT or tree.value):
+        # The formula's unit over the target's must be pure too.
         demands.append(_product(unit, {-1: 1.0}, -1.0))
     demands, rank = [demand for demand in demands + shifts if demand], 0
     while demands:  # Gaussian elimination
@@ -98,10 +101,12 @@ def _unit(node: Node, demands: list[Unit]) -> tuple[Unit | None, list[Unit]]:
     if node.op == VARIABLE:
         return {node.column: 1.0}, []
     if node.op == CONSTANT:
+        # A pure number has no unit, but 0 and a fitted constant can have any.
         return {} if node.value and not node.is_free else _ANY, []
     if node.op in ("+", "-", "min", "max", "abs", "mod", "where", *COMPARISONS):
         if node.op == "where":
             _unit(node.args[0], demands)
+        # The parts must share one unit. The last two arguments are all but the test of `where`.
         parts = [term for term, _ in terms(node)] if node.op in "+-" else node.args[-2:]
         known, shifts = _units(parts, demands)
         demands += [_product(known[0], unit, -1.0) for unit in known[1:]]
@@ -109,15 +114,17 @@ def _unit(node: Node, demands: list[Unit]) -> tuple[Unit | None, list[Unit]]:
             return {}, []
         has_offset = any(part.is_free for part in parts)
         return known[0] if known else _ANY, [] if has_offset else shifts
-    if (powers := unsigned_factors(node)) != [(node, 1.0)]:
+    if (powers := unsigned_factors(node)) != [(node, 1.0)]:  # it is a product or a power
         whole: Unit | None = {}
         shifts = []
+        # A shift stays one only in a branch that is merely multiplied by constants.
         linear = sum(base.op != CONSTANT for base, _ in powers) == 1
         for base, exponent in powers:
             unit, inner = _unit(base, demands)
             whole = _ANY if whole is _ANY or unit is _ANY else _product(whole, unit, exponent)
             (shifts if linear and exponent == 1 else demands).extend(inner)
         return whole, shifts
+    # Any other function gives a pure number, and all but the logarithm demand pure arguments.
     units, shifts = _units(node.args, demands)
     demands += shifts
     if node.op == "log":

@@ -23,6 +23,7 @@ _KINDS |= dict.fromkeys(("where", "sign"), "switch") | dict.fromkeys(COMPARISONS
 _EXPONENTS = {1.0: "1", 2.0: "2", 3.0: "3", 0.5: "1/2"}
 
 
+# The log of the sum that normalizes the odds of the other round exponents.
 _WHICH_ROUND = math.log(
     sum(math.exp(-c) for e, c in ROUND.items() if e > 0 and e not in _EXPONENTS)
 )
@@ -58,6 +59,7 @@ class _Deriver:
         varying = [term for term in every if term.op != CONSTANT]
         for k in range(len(varying) + 1):
             outcome = "more" if k < len(varying) else "end"
+            # The context has the number of terms so far, where 3 stands for three or more.
             self.choices.append((("term", str(min(k, 3)), parent), outcome))
         offset = len(varying) < len(every)
         several = "sum" if len(varying) > 1 else "single"
@@ -65,7 +67,7 @@ class _Deriver:
             self.choices.append((("offset", several, parent), "yes" if offset else "no"))
         self.cost += sum(ROUND.get(term.number, 0.0) for term in every if term.op == CONSTANT)
         forms = sorted(self.term(term, parent, depth, several) for term in varying)
-        self.cost -= math.lgamma(len({*forms}) + 1)
+        self.cost -= math.lgamma(len({*forms}) + 1)  # k different terms have k! orders
         return "+".join([*forms, "c"] if offset else forms)
 
     def term(self, node: Node, parent: str, depth: str, several: str) -> str:
@@ -79,7 +81,7 @@ class _Deriver:
         for k in range(min(count + 1, variables)):
             context = "variable", str(min(k, 3)), self.many, parent, several
             self.choices.append((context, "more" if k < count else "end"))
-        self.cost += math.log(math.comb(variables, count))
+        self.cost += math.log(math.comb(variables, count))  # which of the variables
 
         forms, used = [], set[float]()
         for base, e in bare:
@@ -87,7 +89,7 @@ class _Deriver:
         for k, kind in enumerate([*(kind_of(base.op) for base, _ in others), "end"]):
             place = "later" if k else "beside" if bare else "alone"
             self.choices.append((("factor", place, depth, parent), kind))
-            for base, e in others[k : k + 1]:
+            for base, e in others[k : k + 1]:  # the kth factor, or none at the "end"
                 forms.append(self.factor(base, kind, depth) + self.exponent(e, kind, used, parent))
         return "*".join(sorted(forms))
 
@@ -130,6 +132,7 @@ class _Deriver:
         self.choices.append((("sign", base, parent), "+" if exponent > 0 else "-"))
         if size != 1:
             used.add(size)
+        # The form keeps only the exponent's sign, and by a "p" that its size is not 1.
         return ("^" if exponent > 0 else "/") + ("" if size == 1 else "p")
 
 

@@ -57,6 +57,7 @@ def _sums(table: WeightedTable, columns: list[int], grids: dict[Node, np.ndarray
     sums = []
     for curve, grid in grids.items():
         if table.simplified(curve):
+            # The constants broadcast, to give a row of values for each row of the grid.
             values = np.nan_to_num(evaluate(curve, [*table.x[columns], *grid.T[:, :, None]]))
             move = partial(_added, [*map(variable, columns)], curve, grid, values)
             sums.append(climb(table, constant(table.mean), [move]))
@@ -67,6 +68,7 @@ def _round_grid(table: WeightedTable, columns: list[int]) -> np.ndarray:
     """Returns starting constants for round peaks: some rows as centres, at a few widths."""
     spans = np.ptp(table.box[columns], axis=1)
     centres = table.x[columns, :CENTRES].T
+    # A row is (a, b, c, d) of ROUND_PEAKS: the centre, and -1/width² along each variable.
     return np.array(
         [[*centre, *-((share * spans) ** -2)] for centre in centres for share in WIDTHS]
     )
@@ -76,11 +78,12 @@ def _grids(x: np.ndarray) -> dict[Node, np.ndarray]:
     """Returns the starting constants (a, b) of each curve, spread over the sorted values x."""
     counts = [count for count in WINDOWS if count <= max(WINDOWS[1], len(x) / WINDOW_ROWS)]
     edges = [x[np.linspace(0, len(x) - 1, count + 1).astype(int)] for count in counts]
-    low, high = np.hstack([(points[:-1], points[1:]) for points in edges])
+    low, high = np.hstack([(points[:-1], points[1:]) for points in edges])  # of every window
     centres, widths = (low + high) / 2, WIDTH * (high - low)
 
     span = x[-1] - x[0] or 1.0
     first_rows = max(x[1 + len(x) // FIRST_SHARE] - x[0], SHORTEST * span)
+    # A negative lifetime is a growth.
     lifetimes = np.r_[np.geomspace(first_rows, LONGEST * span, DECAYS), -span / GROWTHS]
     return {
         GAUSSIAN: np.c_[centres, -1 / widths**2],
@@ -108,4 +111,4 @@ def _added(
         if gains[k] > 0:
             bump = substituted(curve, [*inputs, *map(free, grid[k])])
             yield call("+", tangent.tree, times(weights[k], bump))
-        gains[max(k - NEAR, 0) : k + NEAR + 1] = 0
+        gains[max(k - NEAR, 0) : k + NEAR + 1] = 0  # so that the next is not this curve again

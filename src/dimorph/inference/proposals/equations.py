@@ -47,7 +47,7 @@ class Monomials:
 
     def __init__(self, table: WeightedTable, bases: list[Node], link: Link, rows: int) -> None:
         self.table, self.bases, self.link = table, bases, link
-        self.solved = max(LEAST_ERROR, AMPLIFIED * table.rounding)
+        self.solved = max(LEAST_ERROR, AMPLIFIED * table.rounding)  # the error of an exact law
         target, slope = link.inverted(table.x[:, :rows], table.y[:rows])
         if link.product:  # a product is the exponential of a sum
             target = np.log(target)
@@ -62,12 +62,14 @@ class Monomials:
         sizes = np.exp(exponents @ self.logs)
         if not self._negative.any():
             return sizes
+        # A product is negative if it has an odd count of negative factors.
         negative_factors = exponents @ self._negative
         return np.where(negative_factors.astype(int) % 2, -sizes, sizes)
 
     def solutions(self, equation: Polynomial) -> Iterator[Node]:
         """Solves a linear or quadratic equation for y, and yields the roots that fit exactly."""
         weights = equation.weights / np.prod(self.units**equation.exponents, axis=1)
+        # The last exponent is y's. Sorting the terms by it gives a·y² + b·y + c.
         powers = equation.exponents[:, -1] - equation.exponents[:, -1].min()
         c, b, a = (
             Polynomial(equation.exponents[powers == k, :-1], weights[powers == k]) for k in range(3)
@@ -98,6 +100,7 @@ class Monomials:
         # A square that leaves the root may change its sign from row to row.
         outside = discriminant.exponents.min(axis=0, keepdims=True) // 2
         inside = discriminant._replace(exponents=discriminant.exponents - 2 * outside)
+        # The roots are (-b/2 ± √(discriminant/4))/a.
         for sign in (1, -1):
             factor = self._tree(Polynomial(outside, np.ones(1)), sign)
             top = call("*", factor, call("sqrt", self._tree(inside, 1 / 4)))

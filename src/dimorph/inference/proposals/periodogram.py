@@ -45,6 +45,7 @@ def axis(u: np.ndarray, length: int, padding: int = 4) -> Axis | None:
     if (grid_step := _grid_step(distinct)) > step / 2:
         step = grid_step
         points = np.ptp(distinct) / step
+        # The next power of two above twice the padded grid is bins enough.
         length = min(length, 2 ** int(2 * padding * points).bit_length())
     places = np.minimum((u - distinct[0]) / step + 0.5, FARTHEST_BIN)
     return Axis(places.astype(np.int64) % length, length, step, length * step / span)
@@ -69,6 +70,7 @@ def strongest(axes: list[Axis], residuals: np.ndarray, carrier: np.ndarray, slow
     places = np.ravel_multi_index([along.bins for along in axes], shape)
     signal = residuals * carrier
     unit = np.abs(signal).max() or 1.0
+    # The rows are summed into their bins, scaled so that single precision holds them.
     grid = np.bincount(places, signal / unit, math.prod(shape)).astype(np.float32).reshape(shape)
     sizes = np.abs(np.fft.rfftn(grid))
     at = np.array(np.unravel_index(sizes.argmax(), sizes.shape))
@@ -93,5 +95,6 @@ def _above_trend(sizes: np.ndarray, along: Axis) -> int:
     if len(sizes) <= low:
         return 0
     line = low + int(sizes[low:].argmax())
+    # The leak is the strongest line from half this frequency to a little below it.
     leak = sizes[line // 2 : line - low // 2].max(initial=0)
     return line if sizes[line] >= PROMINENCE * leak and line >= PROMINENCE * low else 0

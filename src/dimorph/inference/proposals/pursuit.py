@@ -67,6 +67,7 @@ def sums_of_monomials(table: WeightedTable, parent: Node) -> Iterator[Node]:
     for power in OTHER_POWERS:
         yield from pursuit.laws(power)
     if allowed == "target":  # one more term is y times a monomial m
+        # Each row of the identity is the monomial of one variable.
         variables = table.rng.permutation(np.eye(len(plain), len(pursuit.units)))
         for monomial in leading[: table.turn]:
             yield from pursuit.laws(2, monomial)  # y = m + sqrt(sum)
@@ -124,11 +125,13 @@ class Pursuit(Monomials):
         count = len(self.units)
         self.kept = np.zeros((0, count))  # the terms that the last round kept
         self._is_extra = np.arange(count) >= len(bases)
-        self._is_extra[-1] = False
+        self._is_extra[-1] = False  # the last column is the target
+        # Whether each may have a negative exponent: it is never 0, and is no extra.
         self._divides = self.columns.all(axis=1) & ~self._is_extra
         whole = np.eye(count)[:-1]
         rooted = [k for k, base in enumerate(bases) if not base.args and self.columns[k].min() > 0]
         fractions = FRACTIONS if roots and "pow" in table.operators else ()
+        # The changes of a monomial's exponents: none, or one of them by ±1 or by a fraction.
         self._steps = np.vstack(
             [0 * whole[:1], whole, -whole, *(whole[rooted] * e for e in fractions)]
         )
@@ -149,6 +152,7 @@ class Pursuit(Monomials):
         weights /= np.linalg.norm(weights * target)
         goal = target * weights
         starts = np.vstack([0 * y, self._power_law(power)])
+        # It starts with no terms, or for the monomial m with y·m and m**power.
         terms = y[:0] if times_y is None else np.vstack([y + times_y, power * times_y])
         most = min(most, len(goal) // ROWS_PER_TERM)
         bar = min(PROMISING, BEHIND * self.table.best.error)
@@ -163,6 +167,7 @@ class Pursuit(Monomials):
             regression = Stepwise(self.values(terms) * weights, goal, prices)
             kept = regression.pruned([*range(len(terms))], SHORT)
             if regression.error(kept) <= self.solved:
+                # The equation is that the sum, less the target's power, is 0.
                 exponents = np.vstack([terms[kept], power * y])
                 yield from self.solutions(
                     Polynomial(exponents, np.r_[regression.weights(kept), -1])
@@ -176,7 +181,7 @@ class Pursuit(Monomials):
     def _power_law(self, power: int) -> np.ndarray:
         """Returns the exponents of the best power law for this power of the target, made whole."""
         logs = self.logs * self._divides[:, None]
-        logs[-1] = 1
+        logs[-1] = 1  # the target's row becomes the intercept
         slopes = regress(logs, power * self.logs[-1])[:-1]
         return np.r_[np.round(slopes + self.table.rng.uniform(-JITTER, JITTER, len(slopes))), 0]
 
@@ -197,7 +202,7 @@ class Pursuit(Monomials):
     ) -> tuple[np.ndarray, float]:
         """Adds the best neighbouring terms, a few at a time. Returns all terms and the error."""
         new = np.vstack([starts, terms])
-        pool: dict[bytes, np.ndarray] = {}
+        pool: dict[bytes, np.ndarray] = {}  # the candidates, each once, in the order of `columns`
         columns = np.zeros((0, len(goal)))  # what the terms leave of each in the pool
         while True:
             basis = basis_of(self.values(terms) * weights)
@@ -207,6 +212,7 @@ class Pursuit(Monomials):
             pool |= {row.tobytes(): row for row in self._neighbours(new)}
             rows = np.array([*pool.values()])
             fresh = unit(self.values(rows[len(columns) :]) * weights)
+            # The old candidates need only lose their parts along the newest terms.
             columns = np.vstack([beyond(basis[-len(new) :], columns), beyond(basis, fresh)])
             new = rows[best_columns(columns, left, TERMS_PER_STEP)]
             terms = np.vstack([terms, new])

@@ -63,6 +63,7 @@ def _exponents(bases: int, most: int, degree_in_y: int) -> np.ndarray:
     """Lists the monomials of as many whole degrees as fit, the lowest first and y last in a row."""
     rows: list[np.ndarray] = []
     for degree in range(MAX_DEGREE + 1):
+        # A pick lists a monomial's factors, so counting them gives its exponents.
         picks = combinations_with_replacement(range(bases + 1), degree)
         further = [np.bincount(np.array(pick, int), minlength=bases + 1) for pick in picks]
         further = [row for row in further if row[-1] <= degree_in_y]
@@ -74,6 +75,7 @@ def _exponents(bases: int, most: int, degree_in_y: int) -> np.ndarray:
 
 def _equation(monomials: Monomials, most: int) -> Polynomial | None:
     """Finds the simplest polynomial in the bases and the target that vanishes on all rows."""
+    # Under an outer function, which gets fewer terms, the equation must be linear in y.
     has_root = most == MOST_TERMS and "sqrt" in monomials.table.operators
     most = min(most, int(monomials.logs.shape[1] / ROWS_PER_TERM))
     exponents = _exponents(len(monomials.bases), most, 2 if has_root else 1)
@@ -87,7 +89,7 @@ def _equation(monomials: Monomials, most: int) -> Polynomial | None:
     drops = np.flatnonzero(left[1:] < DROP * np.minimum.accumulate(left)[:-1])
     if not len(drops):
         return None
-    last = int(drops[0]) + 1
+    last = int(drops[0]) + 1  # the first monomial that the earlier ones explain
     length = np.linalg.norm(columns[last])
     regression = Stepwise(columns[:last], columns[last] / length, np.full(last, TERM_PRICE))
     used = regression.pruned([*range(last)])

@@ -26,7 +26,7 @@ class Proposal(NamedTuple):
     propose: Callable[[WeightedTable, Node], Iterator[Node]]
     first: int  # the evaluations at its first turn
     factor: float  # by which they grow until the next
-    last: float = math.inf  # turn
+    last: float = math.inf  # the number of its last turn
 
     def turns(self, evaluations: int) -> int:
         """Counts its turns up to so many evaluations."""

@@ -27,7 +27,7 @@ LEAST_DEGREE, MAX_DEGREE, TREND_DEGREE = 6, 40, 4  # of the polynomials
 SKEWED = 0.25  # a column's median over its greatest value, below which its logarithm serves
 SWEEPS, SETTLED = 30, 0.9  # of backfitting, which ends with one that leaves this share of the error
 LEAD = 5  # times the model's error, that the best formula must have for a search of each variable
-LINKS = {"+": ("sum",), "*": ("product", "inverse")}
+LINKS = {"+": ("sum",), "*": ("product", "inverse")}  # for the search of a piece, by the operator
 AS_WELL = 2  # times the model's error
 SLACK = 3  # nodes
 LARGE_ROW = 3 / 4  # the quantile of the target's size at which the best formula is cut
@@ -79,8 +79,10 @@ class AdditiveModel:
         if op == "*":
             smooth = np.array(bases)[:, : TREND_DEGREE + 1]
             weights = regress(np.vstack([*smooth]), np.log(np.abs(self.y) + TINY))
+            # The indices are the variable j, the degree d and the row r.
             trends = np.exp(np.einsum("jd,jdr->jr", weights.reshape(len(bases), -1), smooth))
         self.trends, self.weights = trends, 1 / trends.prod(axis=0)
+        # The last row of each basis is the best formula's own function of that variable.
         self.bases = [
             np.vstack([basis * trend, finite(evaluate(section, self.x))])
             for basis, trend, section in zip(bases, trends, self.sections, strict=True)
@@ -121,6 +123,7 @@ class AdditiveModel:
     def known_piece(self, k: int) -> Node | None:
         """Returns the best formula's own kth function, if it serves as well as the polynomial."""
         target, weights = self.partial_residuals(k)
+        # That function is known only up to an offset or a factor, which the median gap gives.
         gap = target - self.bases[k][-1] if self.op == "+" else finite(target / self.bases[k][-1])
         piece = call(self.op, self.sections[k], constant(np.median(gap)))
         errors = (target - evaluate(piece, self.x)) * weights

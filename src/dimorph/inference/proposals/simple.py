@@ -32,6 +32,8 @@ def likely_columns(table: WeightedTable) -> list[int]:
     """Returns all varying columns or, of many, those along which the mean target changes most."""
     if len(table.varying) <= MAX_COLUMNS:
         return table.varying
+    # A row has the target in the order of one column. Its score is the sum of the squared totals of
+    # its sections.
     along = table.deviations[np.argsort(table.x[table.varying], kind="stable")]
     scores = sum(part.sum(axis=1) ** 2 for part in np.array_split(along, SECTIONS, axis=1))
     return sorted(table.varying[k] for k in np.argsort(-scores, kind="stable")[:MAX_COLUMNS])
@@ -64,7 +66,7 @@ def product(table: WeightedTable, logged: bool) -> Node:
     """Fits a power law if `logged`, and else an exponential, without its idle variables."""
     x = logarithms(table, table.varying) if logged else table.x[table.varying]
     target = np.log(np.abs(table.y))
-    weights = np.abs(table.y) * table.weights
+    weights = np.abs(table.y) * table.weights  # an error in log y is one in y, over |y|
     design = np.vstack([np.ones(table.count), x])
     prices = np.full(len(design), FACTOR_PRICE)
     regression = Stepwise(design * weights, target * weights, prices)

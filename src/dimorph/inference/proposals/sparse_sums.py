@@ -44,17 +44,19 @@ def polynomials(table: WeightedTable, parent: Node) -> Iterator[Node]:
     degree = max(1, sum(count <= MAX_CANDIDATES for count in counts))
     # A monomial is the tuple of its factors' columns.
     monomials = [m for d in range(degree + 1) for m in combinations_with_replacement(columns, d)]
-    if degree == 1 < most:
+    if degree == 1 < most:  # products are allowed, but there are too many to try all
         monomials += _likely_products(table)
     units = np.abs(table.box).max(axis=1)
     values: dict[tuple[int, ...], np.ndarray] = {(): table.weights / table.weights.max()}
-    for m in monomials[1:]:
+    for m in monomials[1:]:  # each is an earlier monomial times its last factor
         values[m] = values[m[:-1]] * (table.x[m[-1]] / units[m[-1]])
+    # A monomial pays for each factor, and for the choice of each distinct column.
     prices = np.array(
         [FACTOR_PRICE * len(m) + math.log(len(columns)) * len(set(m)) for m in monomials]
     )
     regression = Stepwise(np.array([*values.values()]), table.y * table.weights, prices)
 
+    # The monomials are in the order of their degrees, so a full polynomial is the first so many.
     full = [[*range(count)] for count in counts if count <= min(MAX_DENSE, table.count - 2)]
     plane = [regression.pruned(kept) for kept in full[:1]]
     found = [regression.pruned(kept) for kept in full[1:] if not table.late]
@@ -100,6 +102,6 @@ def repeats(table: WeightedTable, parent: Node) -> Iterator[Node]:
     columns = finite(np.array([*map(table.values, pool)]) * table.weights)
     prices = NODE_PRICE * np.array([*map(size, pool)])
     regression = Stepwise(columns, table.y * table.weights, prices)
-    kept = regression.grown([0])
+    kept = regression.grown([0])  # from the constant term
     if any(pool[k] not in (ONE, *present) for k in kept):
         yield chained("+", map(times, regression.weights(kept), (pool[k] for k in kept)))

@@ -33,6 +33,7 @@ class LinearModel:
         y = y - np.average(y, weights=(weights / weights.max()) ** 2)
         self.weights = weights / np.hypot.reduce(y * weights)
         self.columns, self.target = self.x * self.weights, y * self.weights
+        # The log of the Jacobian, which puts the score on the scale of the true target.
         self.offset = float(np.log(slopes / self.weights).sum())
         self.least = len(self.x) + 2  # rows of a regime
 
@@ -60,15 +61,16 @@ class LinearModel:
 def _solved(columns: np.ndarray, target: np.ndarray) -> np.ndarray:
     """Solves the normal equations, with a faint ridge that keeps them regular."""
     gram = columns @ columns.T
-    gram.flat[:: len(gram) + 1] += FLOOR * gram.trace() + TINY
+    gram.flat[:: len(gram) + 1] += FLOOR * gram.trace() + TINY  # the diagonal
     return np.linalg.solve(gram, columns @ target)
 
 
 def _least_squares(grams: np.ndarray) -> np.ndarray:
     """Returns the squared error of each regression, from Gram matrices with the target last."""
     size = grams.shape[-1] - 1
-    pull = np.eye(size) * (FLOOR * grams[..., :1, :1] * size + TINY)
-    weights = np.linalg.solve(grams[..., :-1, :-1] + pull, grams[..., :-1, -1:])
+    ridge = np.eye(size) * (FLOOR * grams[..., :1, :1] * size + TINY)
+    # The weights solve X'Xw = X'y, and the squared error is y'y - y'Xw.
+    weights = np.linalg.solve(grams[..., :-1, :-1] + ridge, grams[..., :-1, -1:])
     return np.abs(grams[..., -1, -1] - (grams[..., -1:, :-1] @ weights)[..., 0, 0])
 
 
@@ -79,6 +81,7 @@ def _binned(model: LinearModel, compared: np.ndarray, bins: int) -> tuple[np.nda
     """
     each = model.count // bins
     orders = np.argsort(compared[:, : bins * each], kind="stable")
+    # The axes are the quantity, the bin, the row in the bin, and the column.
     rows = np.vstack([model.columns, model.target]).T[orders.reshape(-1, bins, each)]
     grams = np.cumsum(rows.swapaxes(2, 3) @ rows, axis=1)
     starts = np.take_along_axis(compared, orders[:, ::each], axis=1)
@@ -95,6 +98,7 @@ def best_split(model: LinearModel, compared: np.ndarray) -> Split | None:
     if not len(cuts):
         return None
     starts, grams = _binned(model, compared, bins)
+    # The squared errors of the rows before and after each cut, with a row for each quantity.
     before = _least_squares(grams[:, cuts])
     after = _least_squares(grams[:, -1:] - grams[:, cuts])
     k, cut = divmod(int(np.nan_to_num(before + after, nan=np.inf).argmin()), len(cuts))
@@ -126,6 +130,7 @@ def _along(model: LinearModel, along: np.ndarray, edges: list[float]) -> Split |
         if edges == ends[1:-1]:
             break
     error = sum(float(cost[rows].sum()) for cost, rows in zip(costs, sides, strict=True))
+    # Each side has its own weights, and an edge counts as two constants.
     return Split(model.score(error, len(sides) * len(model.x) + 2 * len(edges)), sides, along)
 
 
@@ -138,7 +143,7 @@ def _creased(model: LinearModel, rows: np.ndarray, sign: int) -> Split | None:
         return None
     for _ in range(TURNS):
         first, second = model.errors(rows), model.errors(~rows)
-        gap = (second - first) / model.weights
+        gap = (second - first) / model.weights  # the first side's fit less the second's
         before, rows = rows, sign * gap > 0
         if not model.least <= np.count_nonzero(rows) <= model.count - model.least:
             return None

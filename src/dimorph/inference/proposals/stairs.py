@@ -21,6 +21,7 @@ REACHES = (0.2, 0.1, 0.03, 0.01)  # of a period: how far each round looks for th
 NARROWING = 0.4 ** np.arange(6)  # the grids of one round
 EXACT_ERROR = 1e-20
 AS_GOOD = 6  # in χ², by which a period with fewer digits may fit worse
+# Pairs of changes to try: row 0 is for the period, and row 1 for the edge.
 _GRID = np.array([*product(np.linspace(-1, 1, 7), repeat=2)]).T
 _GRID = _GRID[:, np.argsort(np.hypot(*_GRID), kind="stable")]  # of equals, the nearest wins
 # The digits of a period and the places of an offset, the shortest pairs first.
@@ -48,6 +49,7 @@ def stairs(table: WeightedTable, parent: Node) -> Iterator[Node]:
             return
         u, period = table.x[j], 2 * math.pi / abs(peaks[j].frequencies[0])
         middle = float(np.median(u))
+        # The phase of the errors' Fourier coefficient at this period.
         angle = np.angle(left @ np.exp(2j * math.pi * (u - middle) / period))
         # A sawtooth jumps where its first harmonic passes through 0, upward or downward.
         edges = (middle + period * (angle / (2 * math.pi) + k) for k in (-0.25, 0.25))
@@ -83,6 +85,7 @@ class _Jumps:
             self._slope = weights[len(trend) : -1] @ heights
             self._bend = weights[-1] * heights[0]
             for width in reach * self.period * NARROWING:
+                # A change of the period by so much moves a jump half the range away by `width`.
                 periods = self.period + _GRID[0] * width * 2 * self.period / np.ptp(self.u)
                 edges = self.edge + _GRID[1] * width
                 errors = self._errors(np.floor((self.u - edges[:, None]) / periods[:, None]))
@@ -100,6 +103,7 @@ class _Jumps:
             for period in self._periods(digits):
                 for offset in self._offsets(period, places):
                     counts = np.floor((self.u - offset) / period)
+                    # The heights were fitted to jumps counted from `edge`, so these are too.
                     if self._errors(counts - round((self.edge - offset) / period)) <= bar:
                         return period, offset
         return self.period, math.remainder(self.edge, self.period)

@@ -46,8 +46,10 @@ def forward_selection(
     products = (both @ target)[None]  # with the target
     cholesky, paid = np.zeros((1, 0, len(both))), np.zeros(1)
     for count in range(1, len(columns) + 1):
+        # A row is a subset and a column a candidate. NaN rules out one that the subset explains.
         pivots = np.where(squares[:, :-1] > LEAST_PIVOT, squares[:, :-1], np.nan)
         costs = paid[:, None] + prices + np.log1p(variances * pivots) / 2
+        # Adding the column x lowers the squared error by (x'y)²/(x'x), of what is left of both.
         scores = costs + misfit(squares[:, -1:] - products[:, :-1] ** 2 / pivots, count)
         if not (steps := _best_steps(scores, subsets, width)):
             return
@@ -56,6 +58,7 @@ def forward_selection(
         yield [*map(Subset, scores[parents, new].tolist(), subsets)]
 
         cholesky, paid = cholesky[parents], costs[parents, new]
+        # The next row of each factor. The indices are the subset b, its step s and the column m.
         explained = np.einsum("bs,bsm->bm", cholesky[range(len(new)), :, new], cholesky)
         row = (both[new] @ both.T - explained) / np.sqrt(pivots[parents, new])[:, None]
         cholesky = np.concatenate([cholesky, row[:, None]], axis=1)
@@ -110,6 +113,7 @@ class Stepwise:
 
     def error(self, terms: list[int]) -> float:
         """Returns the squared error of the regression on these terms."""
+        # With the target last, the last entry of R is the length of the residuals.
         return float(_triangle(np.vstack([self.columns[terms], self.target]))[-1, -1] ** 2)
 
     def score(self, terms: list[int]) -> float:
@@ -131,7 +135,7 @@ class Stepwise:
         """Returns the places of the terms to drop next, from the triangle r of their regression."""
         count = len(terms)
         if (dependent := np.abs(r.diagonal()[:count]) < INDEPENDENT).any():
-            return np.flatnonzero(dependent)[1 - count :]
+            return np.flatnonzero(dependent)[1 - count :]  # never all of the terms
         inverse, error = np.linalg.inv(r[:-1, :-1]), r[-1, -1] ** 2
         # Without term k the squared error rises by weight² / (XᵀX)⁻¹ₖₖ.
         rises = (inverse @ r[:-1, -1]) ** 2 / (inverse**2).sum(axis=1)
@@ -151,6 +155,7 @@ class Stepwise:
         room = min(MAX_COLUMNS, self.count - 2) - len(terms)
         last = best = Subset(math.inf, [])
         if room > 0 and target @ target > EXACT:
+            # A beam of width 1 holds one subset.
             for (last,) in forward_selection(columns, target, misfit, self.prices):
                 best = min(best, last)
                 if len(last.picks) >= min(len(best.picks) + PATIENCE, room):

@@ -85,7 +85,7 @@ def _onsets(table: WeightedTable, switch: Node) -> Iterator[Node]:
         return
     test, above, below = switch.args
     x, threshold = test.args
-    if x.args:
+    if x.args:  # the quantity is not a plain variable
         return
     for level, distance in ((below, call("-", x, threshold)), (above, call("-", threshold, x))):
         inputs = table.x.copy()

@@ -67,7 +67,7 @@ class WeightedTable:
         """Scales the weights so that the weighted target's variance is 1."""
         x, y, box = self.x, self.y, self.box
         self.count = len(y)
-        self.varying: list[int] = np.flatnonzero(np.less(*box.T)).tolist()
+        self.varying: list[int] = np.flatnonzero(np.less(*box.T)).tolist()  # low < high
         self.positive = frozenset(np.flatnonzero(box[:, 0] >= 0).tolist())
         weights = self.weights / (self.weights.max() or 1.0)
         self.mean = float(weights**2 @ y / (weights @ weights))
@@ -76,6 +76,7 @@ class WeightedTable:
         self.weights = weights / (unit * (np.linalg.norm(deviations / unit) or 1.0))
         self.deviations = (y - self.mean) * self.weights  # of length 1
 
+        # The kernels need whole vectors, so the last row is repeated with no weight.
         padding = (0, padded(self.count) - self.count)
         places = np.pad(np.arange(self.count), padding, "edge")
         arrays = x[:, places], y[places], np.pad(self.weights, padding)

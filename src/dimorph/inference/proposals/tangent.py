@@ -17,7 +17,7 @@ from dimorph.inference.links import STEP
 from dimorph.inference.proposals.stepwise import LEAST_PIVOT, orthonormal
 from dimorph.inference.proposals.table import EXACT, QuickFit, WeightedTable
 
-Path = tuple[int, ...]
+Path = tuple[int, ...]  # from the root to a node: which argument to take at each step
 
 _SUMS, _PRODUCTS = ("+", "-", "neg"), ("*", "/", "neg", "square", "cube", "sqrt", "pow")
 
@@ -66,7 +66,7 @@ class Tangent:
 
     def __init__(self, table: WeightedTable, tree: Node) -> None:
         self.table, self.tree, self.values = table, tree, table.values(tree)
-        # Of all that an offset and the constants can change.
+        # An orthonormal basis of all that an offset and the constants can change.
         self.basis = orthonormal(
             np.vstack([np.ones(table.count), table.slopes(tree)]) * table.weights
         )
@@ -91,6 +91,7 @@ class Tangent:
         With z the new column, r the errors and P the projection on the slopes, the weight is zᵀr /
         |z − Pz|² and the fall is the weight times zᵀr (Rao 1948).
         """
+        # `squares` is |z|², `within` has z's parts along the basis, and `new` is |z − Pz|².
         squares = effects**2 @ (features**2).T
         within = (effects[:, None] * self.basis).reshape(-1, len(self.left)) @ features.T
         new = squares - (within**2).reshape(len(effects), -1, len(features)).sum(axis=1)

@@ -51,8 +51,9 @@ class Wave(NamedTuple):
 
 
 def waves(table: WeightedTable, parent: Node) -> Iterator[Node]:
-    """Proposes the parent plus waves. The first turn also starts from a constant, since a parent
-    may imitate a few periods.
+    """Proposes the parent plus waves.
+
+    The first turn also starts from a constant, since a parent may imitate a few periods.
     """
     if not {"sin", "cos"} & {*table.operators} or "*" not in table.operators:
         return
@@ -61,6 +62,7 @@ def waves(table: WeightedTable, parent: Node) -> Iterator[Node]:
         if not (first := climb(table, start, [finder.first], 1)):
             continue
         yield first.tree
+        # The share of the error that the first wave leaves.
         left = first.error / table.fit(start, 0).error
         if left > STRONG or first.size > table.max_size - WAVE_SIZE:
             continue
@@ -71,13 +73,12 @@ def waves(table: WeightedTable, parent: Node) -> Iterator[Node]:
 
 
 def _trends(tangent: Tangent) -> Iterator[Node]:
-    """Yields the formula with a variable as a new term, or in a damping factor, where it gains
-    most.
-    """
+    """Yields the formula with a variable as a term, or in a damping factor, where it gains most."""
     table, sites = tangent.table, [*tangent.effects]
     columns = table.varying[:MAX_VARIABLES]
     gains, weights = tangent.scores(np.array([*tangent.effects.values()]), table.x[columns])
     for best in np.argsort(-gains, axis=None, kind="stable")[:FITTED]:
+        # `best` is a flat index into the gains, which have a row for each site.
         site, column = sites[best // len(columns)], columns[best % len(columns)]
         term = times(weights.flat[best], variable(column))
         if site.scales and "exp" in table.operators:
@@ -96,7 +97,7 @@ class _WaveFinder:
         columns = table.rng.permutation(table.varying)[:MAX_VARIABLES]
         self.variables = [*map(variable, columns.tolist())]
         longest = min(LONGEST // len(columns), BINS_PER_ROW * max(table.whole, table.count))
-        power_of_two = 2 ** (longest.bit_length() - 1)
+        power_of_two = 2 ** (longest.bit_length() - 1)  # the greatest that is not above it
         self.plain = self._phases([(x,) for x in self.variables], [power_of_two])
 
         derived = list(self._derived())
@@ -110,6 +111,7 @@ class _WaveFinder:
     def _derived(self) -> Iterator[Node]:
         """Yields the simple functions, products and ratios of the variables."""
         table = self.table
+        # A variable may divide if both ends of its range have one sign.
         divisors = [x for x in self.variables if table.box[x.column].prod() > 0]
         divisors = divisors if "/" in table.operators else []
         for x in self.variables:
@@ -188,6 +190,7 @@ class _WaveFinder:
                 found += self._scan(left, self.plain, table.weights, root, factor)
         found.sort(key=lambda wave: -wave.power * SECOND_FREQUENCY**wave.frequencies)
         plain.sort(key=lambda wave: -wave.power)
+        # Each is taken once, by its identity, since a wave holds an array and has no hash.
         for wave in {id(wave): wave for wave in found[:FITTED] + plain[:1]}.values():
             yield tangent.changed(wave.site, self._term(wave, left))
 
@@ -207,6 +210,7 @@ class _WaveFinder:
     def _fitted(self, angle: Node, left: np.ndarray, carrier: np.ndarray) -> tuple[float, float]:
         """Fits the amplitude and the shift of a cosine of this angle."""
         angles = evaluate(angle, self.table.x)
+        # a·cos(t) + b·sin(t) is hypot(a, b)·cos(t - atan2(b, a)).
         a, b = regress(np.array([np.cos(angles), np.sin(angles)]) * carrier, left)
         return math.hypot(a, b), -math.atan2(b, a)
 

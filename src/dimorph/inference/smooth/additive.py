@@ -51,6 +51,7 @@ class Spline:
         # Its weights on |z - knot|³ have no part along a line, and bend it by w'Ew (Wood, 5.5.1).
         bends = np.linalg.svd(_line(self._knots))[2][2:].T
         energies, modes = np.linalg.eigh(bends.T @ self._cubes(self._knots) @ bends)
+        # Each mode is scaled to a bending energy of 1, which makes the penalty a ridge.
         self._basis = (bends @ modes / np.sqrt(np.abs(energies) + 1e-12)).T
         curves = self._basis @ self._cubes(z)
         self._along_line = np.linalg.lstsq(_line(z).T, curves.T)[0].T
@@ -92,6 +93,7 @@ class Design:
         self.on_sample = self.matrix(sample.columns)
         sizes = list(map(len, self._blocks(sample.columns[:, :1])))
         self.kinds = np.repeat(range(len(sizes)), sizes)  # of each column but the intercept
+        # The first variance of each kind of weight, in the order of `_blocks`.
         shares = [1 / max(len(z), 1), 1 / max(len(sample.partitions), 1)]
         self.first_scales = np.array([*shares, CURVE_SHARE, PRODUCT_SHARE, PRODUCT_SHARE])
 
@@ -112,7 +114,7 @@ class Design:
             labels += [(columns[partition] == code) - 1 / count for code in range(count)]
         for k, spline in self._splines.items():
             curves.extend(spline(z[k]))
-        # So that a product does not grow as a square:
+        # The factors level off at ±2, so that a product does not grow as a square.
         soft = 2 * np.tanh(z[: 0 if self.is_plane else MULTIPLIED] / 2)
         blocks = [[*z], labels, curves, [a * b for a, b in combinations(soft, 2)]]
         has_room = sum(map(len, blocks)) + len(labels) * len(soft) <= MOST_COLUMNS
@@ -174,6 +176,8 @@ class Smooth:
         self.error = sample.error(self.left_out)
 
         # Minus the log of the Occam factor. The weights have used up some of the rows too.
+        # `volume` is the log of the ratio of the posterior's precision to the prior's, by
+        # determinants.
         volume = -np.linalg.slogdet(inverse)[1] - np.log(penalties[1:]).sum() - math.log(last_noise)
         used_up = sample.readings * np.log(spare / sample.readings) + self.freedom
         self.complexity = (volume + penalties @ weights**2 / last_noise - used_up) / 2
@@ -199,4 +203,5 @@ def plain_rivals(sample: RivalSample) -> list[Smooth]:
     designs = [Design(sample, logarithms, flat) for logarithms in scales for flat in (True, False)]
     plane, *others = [Smooth(design, link) for design in designs for link in links_for(sample)]
     most = sample.readings - LEAST_SPARE
+    # A rival must leave some readings spare, and have a finite error and complexity.
     return [plane, *(s for s in others if s.freedom < most and s.error + s.complexity < math.inf)]

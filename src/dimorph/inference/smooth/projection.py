@@ -41,6 +41,7 @@ def _shapes(sample: RivalSample) -> tuple[list[Node], list[Node]]:
     plain, bent = list[Node](), list[Node]()
     for rank, j in enumerate(sample.variables):
         x, levels, start = variable(j), sample.levels[j], sample.start(j)
+        # Only the most promising variables may stand in products.
         leading = plain if rank < MULTIPLIED else bent
         leading.append(x)
         if rank >= CURVED or len(levels) < FEW_VALUES:
@@ -86,7 +87,9 @@ class Projector:
 
     def _nodes(self, term: Term) -> float:
         """Returns how many nodes the term counts for in a sum, with its weight."""
+        # An offset takes a plus and a constant. Any other term takes a plus, a weight and a times.
         nodes = 2 if term.tree == ONE else 3 + size(term.tree) + SURCHARGES.get(term.tree.op, 0)
+        # A shared weight has no partition, and -1 then finds no groups.
         return nodes + GROUP_VALUE * self.sample.partitions.get(term.partition or -1, 0)
 
     def formulas(self, reference: np.ndarray, link: LinkFunction, price: float) -> Iterator[Node]:
@@ -128,8 +131,10 @@ class Projector:
         if term.tree == ONE:  # beside the variables, which may differ between the groups too
             terms = [term, *(Term(variable(j)) for j in self.sample.variables[:CURVED])]
             terms += [Term(ONE, other) for other in self.sample.partitions if other < partition]
+            # The first term's weights are the groups' offsets, and each probe gets its group's.
             return self._solved(terms, predictor, np.sqrt(shares))[0][codes]
         values = values - group_means(codes, values, shares)[codes]
+        # A group's best weight is the covariance with the predictor, over the variance, within it.
         covariances = np.bincount(codes, shares * values * predictor)
         return values * finite(covariances / np.bincount(codes, shares * values**2))[codes]
 

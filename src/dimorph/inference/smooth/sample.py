@@ -71,6 +71,7 @@ class RivalSample:
         if levels[0] < 0 or len(levels) < FEW_VALUES:
             return None
         least = levels[levels > 0][0]
+        # The start is then the least positive value, rounded to one digit.
         return float(f"{least:.1g}") if levels[0] <= levels[1] - levels[0] else 0.0
 
     def error(self, predicted: np.ndarray) -> float:
@@ -80,15 +81,17 @@ class RivalSample:
     def resampled_errors(self, predictions: list[np.ndarray]) -> np.ndarray:
         """Returns the error of each, in each draw of a Bayesian bootstrap (Rubin 1981)."""
         counts = np.maximum(self.counts, LEAST_COUNT)
+        # Gamma draws over their sum are Dirichlet weights. The result has a row for each draw.
         draws = np.random.default_rng(0).gamma(counts, size=(RESAMPLES, len(counts)))
         squares = ((np.array(predictions) - self.y) / self.spread) ** 2
         errors = np.nan_to_num(draws @ squares.T, nan=np.inf) / draws.sum(axis=1, keepdims=True)
-        rounding = (self.space.data.step / self.spread) ** 2 / 12
+        rounding = (self.space.data.step / self.spread) ** 2 / 12  # a uniform error's variance
         return errors + rounding + TINY
 
     def probes(self) -> tuple[np.ndarray, np.ndarray]:
         """Returns where new rows may fall, with weights: at the rows, near them, at the ends."""
         rng = np.random.default_rng(0)
+        # A probe starts at one row, and moves by a share of the difference between two others.
         rows, first, second = rng.choice(len(self.y), (3, 2 * PROBES), p=self.shares)
         probes, is_far = self.columns[:, rows], np.arange(2 * PROBES) >= PROBES
         for j, levels in self.levels.items():
@@ -117,6 +120,7 @@ def _lacking_partition(groups: dict[int, Arrangement]) -> int | None:
     """Returns the partition by all labels together, if some of their combinations have no group."""
     if len(groups) <= 2:
         return None
+    # The last partition is by all labels together, and the others by one label each.
     *singles, joint = groups.values()
     combinations = len(np.unique(np.array([rows.codes for rows in singles]).T, axis=0))
     is_lacking = len(joint.present) == combinations < math.prod(rows.total for rows in singles)
@@ -127,5 +131,6 @@ def ranks(lines: np.ndarray) -> np.ndarray:
     """Returns the ranks within each line, from 0 to 1. Equal values get equal ranks."""
     result = np.empty(lines.shape)
     for line, ordered, out in zip(lines, np.sort(lines), result, strict=True):
+        # The first and the last place of a value add up to twice its middle rank.
         out[:] = ordered.searchsorted(line) + ordered.searchsorted(line, "right")
     return result / (2 * lines.shape[1])
