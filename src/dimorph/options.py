@@ -29,7 +29,7 @@ _Template = Annotated[str, _FILLED]
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Parameters:
-    """As the user gave them; None is the default. `SymbolicRegressor` describes each."""
+    """The parameters as given, with None for a default. `SymbolicRegressor` describes each."""
 
     time_limit: Annotated[float, Field(gt=0)] | None = None
     max_evaluations: Annotated[int, Field(ge=0)] | None = None
@@ -70,6 +70,7 @@ class Options(Parameters):
             (self.template,) = self.template
         self.units = None if self.units is False else self.units
         for name, value in vars(self).items():
+            # These two may be objects, which must not be turned into plain data.
             as_it_is = name in ("settings", "loss")
             setattr(self, name, checked(Options, name, value if as_it_is else plain(value)))
         if self.tolerance and self.loss != "auto":

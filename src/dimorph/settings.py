@@ -73,7 +73,9 @@ class Settings:
         """Checks each setting against its annotation, and then those that limit each other."""
         for name, value in plain(vars(self)).items():
             value = tuple(value) if isinstance(value, list) else value
+            # The class is frozen, so a plain assignment would be refused.
             object.__setattr__(self, name, checked(Settings, name, value))
+        # A gene is a head of h symbols and a tail of h + 1.
         if self.genes * (2 * self.head + 1) > _MOST_SYMBOLS:
             raise InputError(f"settings: genes × (2 × head + 1) must be at most {_MOST_SYMBOLS}")
         if self.gender != "none" and self.sections > _MOST_SECTIONS:
@@ -91,7 +93,7 @@ class Settings:
 
     @property
     def children(self) -> int:
-        """Counts the children of each generation."""
+        """Counts the children of each generation, which come in pairs."""
         return 2 * int(self.mating_share * self.population / 2)
 
     @property
@@ -126,7 +128,7 @@ _GGEP = Settings(
     genes=5,
     head=5,
     constants=(-1.0, 1.0),
-    mutation=2 / 55,
+    mutation=2 / 55,  # two of the 5 × 11 symbols of a genome
     one_point=0.3,
     two_point=0.2,
     edit=0.0,

@@ -38,5 +38,6 @@ def checked(cls: Any, name: str, value: Any) -> Any:
     try:
         return _adapters(cls)[name].validate_python(value)
     except ValidationError as error:
+        # Pydantic's "Input should be ..." becomes "NAME should be ...", with the value cut short.
         wanted = error.errors()[0]["msg"].removeprefix("Input ")
         raise InputError(f"{name} {wanted[0].lower()}{wanted[1:]}, not {value!r:.80}") from None

@@ -43,6 +43,7 @@ def closure(
     A frozen fit has at most 80 nodes and the operators + - * / square sqrt exp log tanh. In the
     loop, the defaults are 20 nodes for each coefficient, + - *, and up to four runs at once.
     """
+    # An option that belongs to the other way of training is refused, if the user typed it.
     for name in _FROZEN_ONLY if loop.openfoam else vars(loop):
         if getattr(context.get_parameter_source(name), "name", "") == "COMMANDLINE":
             relation = "does not go with" if loop.openfoam else "needs"
@@ -58,7 +59,7 @@ def closure(
     from dimorph.turbulence.tensors import INVARIANTS, PRODUCTION, SHIELD, TENSORS
 
     tests, mapping = test or [], mapping or []
-    how = reading.options()
+    read_options = reading.options()
     results.check(*files, *tests, *(loop.guess or ()))
     tensors = named(basis.tensors, TENSORS, "--tensors")
     invariants = named(basis.invariants, INVARIANTS, "--invariants")
@@ -66,14 +67,15 @@ def closure(
         from dimorph.cli.closure_loop import plan_of, read_pairs, train
 
         plan = plan_of(tensors, invariants, basis, loop, search)
-        pairs = read_pairs(files, loop.openfoam, how, mapping)
-        held_out = read_pairs(tests, loop.test_openfoam or (), how, mapping)
+        pairs = read_pairs(files, loop.openfoam, read_options, mapping)
+        held_out = read_pairs(tests, loop.test_openfoam or (), read_options, mapping)
         train(pairs, held_out, plan, loop, results, common.cluster_for(context, scheduler))
         return
 
     if max_constants is not None and max_constants < 1:
         raise InputError(f"--max-constants must be at least 1, not {max_constants}")
-    limit = max_constants and [f"formula constants <= {max_constants}"]
+    # This stays None unless --max-constants is given.
+    constraints = max_constants and [f"formula constants <= {max_constants}"]
     resumed = running.previous_model(results, "closure")
     saved = resumed.models[0].training if resumed else None
     mapped = parse_mapping([*mapping, *(["k_deficit=0"] if basis.no_production else ())])
@@ -89,12 +91,12 @@ def closure(
         features = features or [name for name in saved.variables if name not in INVARIANTS]
         if PRODUCTION in saved.basis:  # the shield comes with the deficit, and may be no column
             features = [name for name in features if name != SHIELD]
-    options = running.search_options(resumed, search, islands, constraints=limit)
+    options = running.search_options(resumed, search, islands, constraints=constraints)
     for name, default in training.DEFAULTS.items():
         if getattr(options, name) in (None, "auto"):
             options = replace(options, **{name: default})
 
-    tables = [read_table(path, how) for path in [*files, *tests]]
+    tables = [read_table(path, read_options) for path in [*files, *tests]]
     # The first file says what the features are called, and the others must agree by name.
     features = [column.name for column in find_columns(tables[0], features, "--features")]
     flows = [
@@ -107,6 +109,7 @@ def closure(
     problem = training.training_problem(fitted, tensors, invariants, a_priori)
     problem = replace(problem, source=source | problem.source)
     notes = [note for flow in flows for note in flow.notes]
+    # The columns are the variables, and then the elements of the basis.
     elements = problem.columns[len(problem.variables) :]
     notes.append(
         f"Fitting the coefficients of {', '.join(elements)} in {', '.join(problem.variables)}."

@@ -75,10 +75,12 @@ class LoopFlags:
 def named(text: str | None, known: Collection[str], flag: str) -> list[str]:
     """Returns the known names that a text such as "T1,T2,T3", "1 2 3" or "T1-T3" lists."""
     names = list(known)
-    one = rf"{names[0][0]}?([1-9][0-9]?)"
+    # The names are one letter and a count from 1. The letter may be left out.
+    one_name = rf"{names[0][0]}?([1-9][0-9]?)"
     numbers: set[int] = set()
     for item in [] if text is None else re.split(r"[,\s]+", text.strip(", ")):
-        ends = re.fullmatch(rf"{one}(?:-{one})?", item, re.IGNORECASE)
+        # An item is one name or a range of them, whose first and last numbers are the groups.
+        ends = re.fullmatch(rf"{one_name}(?:-{one_name})?", item, re.IGNORECASE)
         span = range(int(ends[1]), int(ends[2] or ends[1]) + 1) if ends else range(0)
         if not span or span[-1] > len(names):
             raise InputError(f"{flag} takes some of {names[0]} to {names[-1]}, not {item!r}")

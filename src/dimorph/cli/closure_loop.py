@@ -52,6 +52,7 @@ def plan_of(
 ) -> Plan:
     """Returns what the options ask of a search in the loop."""
     listed = re.findall(r"[^,\s]+", " ".join(basis.features or ()))
+    # Unless the template says otherwise, g1 is that of Boussinesq's closure, b = -0.09*T1.
     template = {"g1": "-0.09"} if loop.template else {}
     for equation in filter(str.strip, (loop.template or "").split(";")):
         left, _, right = map(str.strip, equation.partition("="))
@@ -66,6 +67,7 @@ def plan_of(
         list(map(Closure.load, loop.guess or ())),
         template,
         Options(operators=search.operators, max_size=search.max_size, settings=loop.preset),
+        # None and 0 need no check.
         search.seed and whole_number("--seed", search.seed, 0, 2**63 - 1),
         whole_number("--runs", loop.runs, 1),
         None if search.jobs == -1 else thread_count(search.jobs),
@@ -100,6 +102,7 @@ def _claim_folder(folder: Path | None, results: ResultFlags, pairs: Pairs) -> Pa
 
     Files are only ever removed in its `search`, which must prove itself by its journal.
     """
+    # By default, the model "my fit.json" gets the folder "my-fit-runs" beside it.
     beside = results.out or Path("closure")
     folder = (folder or beside.with_name("-".join([*beside.stem.split(), "runs"]))).resolve()
     if unfit := re.search(r"""[\s"'$]""", str(folder)):
@@ -134,20 +137,22 @@ def train(
     home = folder / "baselines"
     baselines = [converge(*pair, home, say) for pair in training]
     tested = [converge(*pair, home, say) for pair in tests]  # so that a bad one is refused early
-    users = list(map(against_sst, baselines, np.divide(weights, sum(weights))))
-    built_in = list(guards(home, flags.channel_weight)) if flags.channel_weight else []
-    case = loop_case(users, built_in, plan, folder / "search")
+    user_flows = list(map(against_sst, baselines, np.divide(weights, sum(weights))))
+    guard_flows = list(guards(home, flags.channel_weight)) if flags.channel_weight else []
+    case = loop_case(user_flows, guard_flows, plan, folder / "search")
     runner, stopped = run_case(case, cluster)
     search = runner.search
     seconds = sum(run.seconds for run in runner.runs.values())
     stop = "interrupt" if stopped else "evaluations"
+    # The run has no unseen rows and no history.
     model = case.model(search, Run(search.told, seconds, stop, 0, ()))
     scores: list[proof.CaseScore] = []
-    roles = {"guard": [s.baseline for s in built_in], "training": baselines, "test": tested}
+    roles = {"guard": [s.baseline for s in guard_flows], "training": baselines, "test": tested}
     with suppress(KeyboardInterrupt):  # it ends the checks, and the closure is kept
         if not stopped:
             if model.chosen and not flags.no_finer:
                 model, scores = proof.held_on_finer_meshes(model, baselines, say)
             closure = Closure.of(model)
+            # These go before any scores on the finer meshes.
             scores[:0] = [proof.score(closure, b, role) for role in roles for b in roles[role]]
     deliver(Result.of(model), [training_findings(model, search, case.judge, scores)], results)

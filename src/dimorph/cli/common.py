@@ -89,7 +89,7 @@ class ReadFlags:
 
 @dataclass
 class SearchFlags:
-    """Those of any search. All but `jobs` are fields of `Options`."""
+    """The options that every search has. All but `jobs` are fields of `Options`."""
 
     time_limit: Annotated[
         float | None,
@@ -159,6 +159,7 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
             given[name] = record(**{field: given.pop(field) for field in record.__annotations__})
         command(**given)
 
+    # Typer reads a command's name, help and options from these three.
     flat.__name__ = command.__name__
     flat.__doc__ = command.__doc__
     flat.__signature__ = Signature([p.replace(kind=p.KEYWORD_ONLY) for p in parameters])  # type: ignore[attr-defined]
@@ -166,7 +167,7 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def cluster_for(context: typer.Context, scheduler: str | None) -> Cluster | None:
-    """Connects until the command ends, and checks the workers."""
+    """Returns any cluster, with its workers checked. It stays connected until the command ends."""
     from dimorph.parallel.cluster_access import connected
 
     if cluster := context.with_resource(connected(scheduler)):
@@ -178,6 +179,7 @@ def cluster_for(context: typer.Context, scheduler: str | None) -> Cluster | None
 def stop_on_terminate() -> Iterator[None]:
     """Makes a batch system's SIGTERM and a closed terminal act as Ctrl-C does."""
     with ExitStack() as stack:
+        # Windows has no SIGHUP. A signal that is ignored, as under nohup, stays so.
         for number in {signal.SIGTERM, getattr(signal, "SIGHUP", signal.SIGTERM)}:
             if (before := signal.getsignal(number)) != signal.SIG_IGN:
                 signal.signal(number, signal.default_int_handler)
@@ -187,6 +189,7 @@ def stop_on_terminate() -> Iterator[None]:
 
 def one_line(text: str) -> str:
     """Escapes all that could move the cursor or change a terminal's state."""
+    # Without its quotes, a character's repr is its escape, such as \x1b.
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in " ".join(text.splitlines()))
 
 

@@ -39,7 +39,7 @@ def evolve(
         runs=runs,
         jobs=None if jobs is None else thread_count(jobs),
         seed=seed,
-        folder=folder and str(folder.resolve()),
+        folder=folder and str(folder.resolve()),  # or None, if it is not given
     )
     results = common.ResultFlags(reports=[report] if report else None, force=force, as_json=as_json)
     results.check(case_file, *map(Path, case.inputs))

@@ -55,8 +55,8 @@ def export(
             say("Warning: this closure has no limits, so a solver may not survive it.")
         return
 
-    wanted = _group(group, model.training.groups) if group else None
-    formulas = {key: each.formula(size, wanted) for key, each in models.items()}
+    chosen_group = _group(group, model.training.groups) if group else None
+    formulas = {key: each.formula(size, chosen_group) for key, each in models.items()}
     if name is None:  # MATLAB calls a function by its file's name
         name = out.stem if out and language == "matlab" else "formula"
     if others:
@@ -64,7 +64,7 @@ def export(
     elif model.kind == "closure":
         text = Closure.of(model, size).export(language, name)
     else:
-        text = model.formula(size, wanted).export(language, name)
+        text = model.formula(size, chosen_group).export(language, name)
     kind = f"an export of {name!r}"
     check_outputs([(out, kind)], [model_file], force)
     text = text.rstrip("\n")
@@ -75,12 +75,14 @@ def export(
     if model.kind == "basis":
         say(f"{', '.join(model.training.basis)} stand for one component of each basis element.")
     if language == "excel":
+        # A dict keeps each column once, in order.
         columns = {column: None for formula in formulas.values() for column in formula.arguments}
         say(f"The formula expects {cell_legend(list(columns))}.")
 
 
 def _group(items: list[str], columns: tuple[str, ...]) -> dict[str, str] | str:
     """Reads --group as labels by column, or as one label, which may hold an equals sign."""
+    # The label is what follows "COLUMN=", for each item that starts with a group column's name.
     given = {c: item[len(c) + 1 :] for item in items for c in columns if item.startswith(f"{c}=")}
     if len(given) == len(items):
         return given

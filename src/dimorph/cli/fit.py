@@ -122,15 +122,17 @@ def fit(
         settings=preset,
         loss=loss,
         template=templates,
-        tolerance=tolerance and _share(tolerance),
+        tolerance=tolerance and _share(tolerance),  # or None, if it is not given
         guesses=guesses,
         constraints=constraints,
     )
     table = read_table(file, reading.options())
+    # Only a new search looks for groups in the columns of text. A resumed one has its own.
     choice = Choice(target, columns or (), ignore or (), weights, sigma, group or (), not previous)
     targets = [*read_targets(table, choice, x_sigma or [], previous)]
     problems = [each.problem for each in targets]
     if units or unit:
+        # If no unit is found here, True takes them from names such as "dp [Pa]".
         options = replace(options, units=read_units(unit or [], table, problems) or True)
     del table
     pyarrow.default_memory_pool().release_unused()  # or it would keep the file's columns

@@ -23,6 +23,7 @@ def match_columns(table: Table, training: Training, names: Sequence[str]) -> lis
     fitted = {clean_name(name) for name in (*training.variables, training.target)}
     fitted.update(training.source.get("columns", ()), training.source.get("inputs", ()))
     columns = {column.name: column for column in table.columns}
+    # A name that the table lacks may be there in another case. That counts if it is unambiguous.
     recased = [
         (name, column)
         for name in fitted - set(columns)

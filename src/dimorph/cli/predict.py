@@ -87,8 +87,8 @@ def predict(
     }
     given = [name for name, value in options.items() if value is not None]
     kind = "table" if result.system and target else result.kind
-    for case in (kind, "several" if others else "", *given):
-        refused, reason = _REFUSED.get(case, ("", ""))
+    for circumstance in (kind, "several" if others else "", *given):
+        refused, reason = _REFUSED.get(circumstance, ("", ""))
         for name in given:
             if name in refused.split():
                 raise InputError(f"--{name} cannot be used here: {reason}")
@@ -112,6 +112,7 @@ def predict(
             added |= predictions.of_formula(table, model, size, columns, interval, suggest)
     if result.classes and target is None:
         added = predictions.classified(added, result.classes)
+    # The table may hold an earlier prediction, whose columns keep their names.
     while any(name in table.names for name in added):
         added = {f"{name}_again": column for name, column in added.items()}
     content = write(table, added)
@@ -119,4 +120,4 @@ def predict(
         write_output(out, content, PREDICTION)
     else:
         print(content, end="")
-    say(*dict.fromkeys(table.notes))
+    say(*dict.fromkeys(table.notes))  # each note once

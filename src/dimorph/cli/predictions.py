@@ -43,6 +43,7 @@ def of_formula(
     formula = model.formula(size)
     rivals = [] if level is None and count is None else intervals.likely(model.required_rivals())
     inputs = _inputs(table, training, [formula, *(rival.formula for rival in rivals)], keys)
+    # A variable that no formula uses stays 0, since the table need not have it.
     X = np.zeros((len(table.lines), len(formula.variables)), order="F")
     for name, column in inputs.items():
         X[:, formula.variables.index(name)] = column
@@ -50,6 +51,7 @@ def of_formula(
     X = X[complete]
     added = {f"{training.target}_predicted": formula.at(X, labels)}
     if level is not None:
+        # True adds the noise, so that the interval holds a new reading.
         ends = intervals.interval(rivals, X, level, True, labels)
         added[f"{training.target}_low"], added[f"{training.target}_high"] = ends
     if count is not None:
@@ -59,7 +61,7 @@ def of_formula(
         lines = ", ".join(map(str, table.lines[complete][best[:_MOST_LISTED]]))
         table.notes.append(f"Most worth measuring next, by {table.unit}: {lines or 'none'}.")
     columns = _on_all_rows(list(added.values()), complete)
-    _remark(table, training, inputs, complete, columns[0])
+    _note_doubtful_rows(table, training, inputs, complete, columns[0])
     return dict(zip(added, columns, strict=True))
 
 
@@ -83,9 +85,10 @@ def inverted(table: Table, model: Model, level: float) -> Columns:
     complete, labels = _usable_rows(table, model, formula, ~np.isfinite(columns).all(axis=0))
     given = dict(zip(names, columns[:, complete], strict=True)) | labels
     figures = [x.figures for x in invert(model, given[training.target], level, given)]
+    # The four rows are the input's value, its standard error, and the two ends of its interval.
     found = _on_all_rows(np.reshape(figures, (-1, 4)).T, complete)
     lack = "the curve never has the value, or has it twice"
-    _remark(table, training, {unknown: found[0]}, complete, found[0], lack)
+    _note_doubtful_rows(table, training, {unknown: found[0]}, complete, found[0], lack)
     headings = (f"{unknown}_{what}" for what in ("predicted", "standard_error", "low", "high"))
     return dict(zip(headings, found, strict=True))
 
@@ -132,6 +135,7 @@ def _usable_rows(
     usable = ~missing
     for groups in formula.by_partition:
         with about(table.source):
+            # A group that the fit did not see has the code -1. A missing column is refused.
             lacks_column = not set(groups.columns) <= set(labels)
             is_known = groups.codes(labels, strict=lacks_column) >= 0
         for row in np.flatnonzero(usable & ~is_known):
@@ -145,6 +149,7 @@ def _usable_rows(
 
 def classified(added: Columns, classes: Sequence[Any]) -> Columns:
     """Puts the probabilities and the likeliest class in the place of the log-odds."""
+    # All columns but the suggestions are log-odds, and are taken out of `added`.
     odds = np.column_stack([added.pop(name) for name in list(added) if name != "suggested"])
     names = np.array([*map(label, classes)], object)
     shares = probabilities(np.nan_to_num(odds))
@@ -161,6 +166,7 @@ def of_system(table: Table, system: Dynamics, training: Training, level: float |
     clock = find_column(table, names.time, "the time (--target gives a rate)")
     times, labelled = runs_in(table, clock, training.groups)
     # The template says what some states start as, and the fit what a velocity does.
+    # `from_template` has the places of those states, and `from_fit` has names.
     from_template = system.regimen.starts + system.regimen.readings
     from_fit = set(names.rates) - set(table.names)
     values = np.zeros((len(times), len(names.variables)))
@@ -177,7 +183,8 @@ def of_system(table: Table, system: Dynamics, training: Training, level: float |
         table.notes.append("A run that the fit did not see has the median constants.")
 
     fitted_runs = [run for *_, run in system.pieces]
-    paths = np.full((3, *states.shape), np.nan)  # with the lower and the upper bounds
+    # The shape is (3, rows, states), for the path, its lower bound and its upper bound.
+    paths = np.full((3, *states.shape), np.nan)
     for rows, run in runs:
         start = states[rows[0]]
         if run in fitted_runs:
@@ -193,7 +200,7 @@ def of_system(table: Table, system: Dynamics, training: Training, level: float |
     table.notes.append(f"Runs simulated from their first row: {len(runs):,}.")
     reached = zip(names.variables, [*paths[0].T, *inputs.T], strict=True)
     in_table = {name: column for name, column in reached if name in table.names}
-    _remark(table, training, in_table, np.isfinite(times), paths[0, :, 0])
+    _note_doubtful_rows(table, training, in_table, np.isfinite(times), paths[0, :, 0])
     kinds = ["predicted"] if level is None else ["predicted", "low", "high"]
     return {
         f"{name}_{kind}": paths[k, :, j]
@@ -214,7 +221,8 @@ def of_closure(table: Table, model: Model, size: int | None, mapping: list[str])
     inputs = closure.inputs(gradient, time_scale, features)
     inputs = {name: np.where(complete, values, np.nan) for name, values in inputs.items()}
     table.notes.extend([f"The time scale is {rule}.", *quantities.notes])
-    _remark(table, model.training, inputs, complete, b.sum(axis=(1, 2)))
+    # b is (rows, 3, 3). Its sum is finite only where every component is.
+    _note_doubtful_rows(table, model.training, inputs, complete, b.sum(axis=(1, 2)))
     table.notes.append(f"Rows where b is unrealizable: {unrealizable(b[complete]).sum():,}.")
     columns = {f"b_{name}_predicted": b[:, i, j] for name, (i, j) in STRESSES.items()}
     if PRODUCTION in closure.terms:
@@ -223,7 +231,7 @@ def of_closure(table: Table, model: Model, size: int | None, mapping: list[str])
     return columns
 
 
-def _remark(
+def _note_doubtful_rows(
     table: Table,
     training: Training,
     inputs: Columns,

@@ -26,7 +26,7 @@ from dimorph.settings import resolve_settings
 from dimorph.structure.problem import Problem
 
 FIRST_CHECKPOINT = 1.0  # seconds
-LONGEST_GAP = 59.0  # besides that
+LONGEST_GAP = 59.0  # seconds; FIRST_CHECKPOINT is added to every gap, which makes it a minute
 GAP_SHARE = 0.2  # of the time so far
 SAVING_SHARE = 0.1  # of all time, at most
 _SEEDS = 1_000_000  # few enough to type
@@ -54,7 +54,8 @@ class Checkpoints:
             if not self.has_failed:
                 say(f"Warning: {error}. The search goes on, and will try again.")
             self.has_failed = True
-        saving = time.monotonic() - now
+        saving = time.monotonic() - now  # the seconds that it took
+        # The gap grows with the search up to a limit, but saving may take only its share of time.
         self.wait = elapsed + max(min(GAP_SHARE * elapsed, LONGEST_GAP), saving / SAVING_SHARE)
 
 
@@ -92,13 +93,14 @@ def search_options(
 
 
 def deliver(result: Result | None, parts: Sequence[Findings], results: ResultFlags) -> None:
-    """Saves and prints. If either fails, the other still keeps the result."""
+    """Saves and prints the result, and writes any reports. It prints even if saving fails."""
     try:
         if result and results.out:
             save(result, results.out)
     finally:
         if results.as_json:
             each = [as_json(findings.to_json()) for findings in parts]
+            # Several targets are listed under "outputs", and a single one stands alone.
             print(json.dumps({"outputs": each} if each[1:] else each[0], indent=2), flush=True)
         else:
             terminal.show(*parts)
@@ -118,7 +120,7 @@ def run_search(
     out: Path | None,
     notes: Sequence[str],
 ) -> Result:
-    """Searches with its progress shown, and with checkpoints in `out`."""
+    """Returns the result of a search, which shows its progress and saves checkpoints in `out`."""
     threads = thread_count(jobs)
     checkpoints = None
     if out and (out.is_file() or not out.exists()):  # a pipe takes only the final model

@@ -61,6 +61,7 @@ def run_case(
 def _drive(runner: Runner, cluster: Cluster | None) -> bool:
     """Runs what is left of the budget, and says whether the user stopped it."""
     case = runner.case
+    # By default all local cores work, or a whole batch runs on a cluster. More would be idle.
     workers = min(case.jobs or (runner.batch if cluster else thread_count(-1)), runner.batch)
     if cluster:
         cluster.prepare(partial(check_shared, case.template, case.folder))
@@ -82,6 +83,7 @@ def _drive(runner: Runner, cluster: Cluster | None) -> bool:
 
 def _progress(runner: Runner) -> Callable[[], None]:
     """Returns what prints a line for a new best, at most every second, and one each minute."""
+    # These are the time of the last line, and the run that it showed.
     last, shown = -math.inf, runner.leader
 
     def show() -> None:
@@ -104,6 +106,7 @@ def _total_failure(runner: Runner) -> InputError:
     if not runner.runs:
         return InputError(f"{runner.case.path}: no formula is finite on the variables' ranges")
     run = runner.runs[min(runner.runs)]
+    # The solver's own output follows the first blank line of the log.
     log = runner.log(run.number).read_text("utf-8").partition("\n\n")[2].strip()
     say(f"Run {run.number} had {_line(run)}.{' It ended with:' if log else ''}")
     say(*(f"    {line[:LOG_WIDTH]}" for line in log.splitlines()[-LOG_LINES:]))

@@ -105,6 +105,7 @@ def gender(
     whole_number("the seed", seed, 0)
     workers: dict = {"n_jobs": thread_count(jobs), "progress": True}
     workers["executor"] = common.cluster_for(context, scheduler)
+    # Without --out the journal is in the cache, if there is one, under a name for this study.
     journal = jit.CACHE and jit.CACHE / f"gender-{fingerprint(cells, seed, runs)}.jsonl"
     if out:
         pictures = ["figure4", "figure5", "figure6", "figure7", "methods", "courses"]
@@ -120,6 +121,7 @@ def gender(
     if out:
         from dimorph.studies.gender.figures import figures_of
 
+        # The courses of the runs are followed only with --extended.
         courses = mean_courses(cells if extended else [], runs, seed, **workers)
         files = tables.files(runs=readings, summary=summary, courses=courses)
         _write_results(out, files, figures_of(summary, courses))
@@ -171,8 +173,8 @@ def recombination(
     from dimorph.studies.recombination.model import usual_setting
     from dimorph.studies.recombination.outcome import affordable_workers, run_settings
 
-    chosen = block, genome_length, mutation_rate
-    if not crossover and chosen == (None, None, None):
+    custom = block, genome_length, mutation_rate
+    if not crossover and custom == (None, None, None):
         plan = experiments.paper(population, generations)
         if extended:
             plan |= experiments.extended(population, generations)
@@ -182,8 +184,9 @@ def recombination(
             "--genome-length and --crossover"
         )
     else:
+        # The user's setting runs twice: with crossover, and with mutation alone.
         crossovers = [crossover or "uniform", "none"]
-        plan = {"setting": [usual_setting(c, *chosen, population, generations) for c in crossovers]}
+        plan = {"setting": [usual_setting(c, *custom, population, generations) for c in crossovers]}
     settings = [setting for group in plan.values() for setting in group]
     affordable_workers(settings, runs, seed, jobs)  # refuses before anything is written
     cluster = common.cluster_for(context, scheduler)

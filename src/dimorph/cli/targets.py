@@ -30,7 +30,7 @@ class TargetColumn:
     """A target's problem, the notes on how that was read, and any rows to test on."""
 
     def __init__(self, table: Table, data: TableData, bars: dict[str, str]) -> None:
-        """`bars` names the column with the error bars of each variable that has any."""
+        """Makes the problem. `bars` names the column of error bars of each variable with any."""
         lines = table.lines[data.rows]
         x_sigma = {}
         for variable, name in bars.items():
@@ -44,6 +44,7 @@ class TargetColumn:
             x_sigma[variable] = errors
         if bars:
             data.source["x_sigma"] = bars
+        # Both begin with X, y, the weights, the variables and the target.
         problem = Problem(*data[:5], table.named, data.source, labels=data.labels, x_sigma=x_sigma)
         self.problem = problem.with_censored(data.censored)
         self.origin = table.unit, lines
@@ -94,6 +95,7 @@ def read_targets(
     if len(sigmas) not in (0, 1, len(targets)):
         raise InputError("--sigma takes one column for all targets, or one for each")
 
+    # "" stands for the default target. A single column of error bars serves every target.
     for k, target in enumerate(targets or [""]):
         single = choice._replace(target=target, sigma=sigmas[k % len(sigmas)] if sigmas else None)
         saved = None
@@ -105,6 +107,7 @@ def read_targets(
                     raise InputError("give --sigma again: the search ended before its last target")
                 saved = replace(saved, target=target)
             single = _as_before(table, single, saved)
+        # The other targets and all columns of error bars must not become inputs of this one.
         others = {*targets, *sigmas, *bars.values()} - {target, single.sigma}
         data = for_fitting(table, single._replace(ignore=[*choice.ignore, *others]))
         yield TargetColumn(table, _as_saved(table, data, saved) if saved else data, bars)
@@ -130,6 +133,7 @@ def _as_before(table: Table, choice: Choice, saved: Training) -> Choice:
     """Takes from the saved model whatever the user has not given again."""
     weights, sigma = map(saved.source.get, ("weights", "sigma"))
     inputs = saved.variables + saved.groups
+    # Nothing is taken over if the table lacks one of its columns. None is a role that had none.
     if not {saved.target, *inputs, weights, sigma} <= {None, *table.names}:
         return choice
     if not (choice.columns or choice.ignore):

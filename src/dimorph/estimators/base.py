@@ -67,18 +67,19 @@ class FormulaEstimator(Parameters, BaseEstimator):
         """Checks the data of a fit, whose y may have several columns."""
         if not self.warm_start:
             self.__dict__.pop("_result", None)  # if this fit fails, no old model meets new columns
-        before = self._result.models[0].training if hasattr(self, "_result") else None
+        last_training = self._result.models[0].training if hasattr(self, "_result") else None
         if y is None:
             raise InputError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
-        X, labels, names, times = inputs.read_columns(self, X, before)
+        X, labels, names, times = inputs.read_columns(self, X, last_training)
         y = numbers(y, "y")
         check_consistent_length(X, y)
-        inputs.check_labels(labels, before)
+        inputs.check_labels(labels, last_training)
         variables = tuple(name for name in names if name not in labels)
         source: dict[str, Any] = {"inputs": names} if labels else {}
-        if times := before.source.get("times", {}) if before else times:
+        # A resumed fit keeps its record of which columns held dates or durations.
+        if times := last_training.source.get("times", {}) if last_training else times:
             source["times"] = times
         X = inputs.without_identifiers(X, variables)
         weights = checked_weights(sample_weight, len(X))
@@ -249,6 +250,7 @@ class FormulaEstimator(Parameters, BaseEstimator):
 
     def __sklearn_clone__(self) -> Self:
         """Returns a clone that shares any Dask Client."""
+        # The copy goes through __getstate__, so scikit-learn clones an address and not a Client.
         twin = super(FormulaEstimator, copy.copy(self)).__sklearn_clone__()
         twin.scheduler = self.scheduler
         return twin

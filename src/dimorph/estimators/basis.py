@@ -60,9 +60,11 @@ class BasisRegressor(RegressorMixin, FormulaEstimator):
     ) -> Self:
         """Searches until the budget is spent, the fit is exact or Ctrl-C is pressed."""
         problem = self._problem(X, y, sample_weight)
+        # The elements are (n, k, ...), and y must have the shape of one of them.
         elements = _checked_basis(basis, len(problem.X))
         _checked_target(problem.y, elements[:, 0].shape)
         names = _names(elements.shape[1], (*problem.variables, *problem.labels))
+        # A resumed search keeps the names that its formulas use.
         if hasattr(self, "_result") and len(self._model.training.basis) == len(names):
             names = self._model.training.basis
         return self._search([replace(problem, basis=Basis(elements, names))])
@@ -77,6 +79,7 @@ class BasisRegressor(RegressorMixin, FormulaEstimator):
         """Returns bounds on each component of a new reading or, with `noise=False`, of the sum."""
         rows, labels = self._by_component(X, basis)
         rivals = self._model.required_rivals()
+        # The rows are (points, components, inputs). Each component is bounded as a row of its own.
         low, high = intervals.interval(
             rivals, rows.reshape(-1, rows.shape[2]), level, noise, labels
         )
@@ -136,6 +139,7 @@ class BasisRegressor(RegressorMixin, FormulaEstimator):
 
 
 def _checked_basis(basis: Any, points: int) -> Floats:
+    # The basis must have at least one element, at each of the points.
     elements = numbers(basis, "basis")
     if elements.ndim < 2 or len(elements) != points or not elements.size:
         raise InputError(

@@ -24,10 +24,11 @@ def _classes(y: Any) -> tuple[NDArray, NDArray]:
         check_classification_targets(y)
         return np.unique(y, return_inverse=True)
     codes, distinct = pd.factorize(y)  # sorting text row by row is slow
-    if (codes < 0).any():
+    if (codes < 0).any():  # pandas gives a missing label the code -1
         raise InputError(f"y has no label in row {codes.argmin()}, counted from 0")
     if len({isinstance(label, str) for label in distinct}) > 1:
         raise InputError("y mixes text with other labels: make them all text, with astype(str)")
+    # Two labels are enough for scikit-learn to judge their type.
     check_classification_targets(distinct[:2])
     classes, places = np.unique(distinct, return_inverse=True)
     return classes, places[codes]
@@ -64,6 +65,7 @@ class SymbolicClassifier(ClassifierMixin, FormulaEstimator):
         if len(classes) < 2:
             raise InputError("y has only one class, so there is nothing to tell apart")
         names = formula_names(classes.tolist())
+        # Each formula tells one class from the rest. Of two classes, only that of code 1 has one.
         problems = [
             replace(problem, y=(codes == code).astype(float), target=f"log-odds of {name}")
             for code, name in enumerate(names, start=len(classes) - len(names))

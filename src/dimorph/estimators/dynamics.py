@@ -140,6 +140,7 @@ class DynamicsRegressor(FormulaEstimator):
         system = self._system
         states = system.names.states
         times = _times(t)
+        # An error names the time at fault as t[3].
         check_times(times, "t[{}]".format)
         if hasattr(start, "keys") and names_in(dict(start)):
             # A reading that is a formula needs no start.
@@ -153,6 +154,7 @@ class DynamicsRegressor(FormulaEstimator):
         if run is not None:
             labels = run if isinstance(run, Mapping) else dict.fromkeys(system.run_columns, run)
             return Conditions(first, times, known, int(system.runs.codes(labels)[0]))
+        # A piece is (first row, last row, run). These are the runs that have this fitted start.
         runs = {system.pieces[k][2] for k in system.pieces_from(first)}
         if len(runs) > 1 and system.differs:
             raise InputError("several runs have this start, and their constants differ: give run")
@@ -203,6 +205,7 @@ class DynamicsRegressor(FormulaEstimator):
     def rivals_(self) -> pd.DataFrame:
         rows = []
         for rival, formulas in zip(self._system.rivals, self._system.formulas, strict=True):
+            # Any formulas after the rates are those of starts and doses.
             rates = formulas[: len(self._models)]
             rows.append((rates, sum(rate.size for rate in rates), rival.probability))
         return pd.DataFrame(rows, columns=["formulas", "size", "probability"])
@@ -238,10 +241,11 @@ class DynamicsRegressor(FormulaEstimator):
 
 def _series(t: Any, states: Any, inputs: Any) -> Series:
     """Returns the arguments of `fit` as a series. Several runs may share their times or inputs."""
-    lists_times = isinstance(t, list | tuple) and _holds(t, 1)
-    if not (lists_times or _holds(states, 2)):  # a single run
+    lists_times = isinstance(t, list | tuple) and _has_items_of_ndim(t, 1)
+    if not (lists_times or _has_items_of_ndim(states, 2)):  # a single run
         t, states, inputs = [t], [states], [inputs]
-    if not _holds(t, 1) or np.shape(t[0]) == (1,):
+    # One column of times, whether it is flat or (n, 1), serves every run.
+    if not _has_items_of_ndim(t, 1) or np.shape(t[0]) == (1,):
         t = [t] * len(states)
     if not isinstance(inputs, list | tuple):
         inputs = [inputs] * len(states)
@@ -249,15 +253,17 @@ def _series(t: Any, states: Any, inputs: Any) -> Series:
         raise InputError("t, states and inputs must each hold the same count of runs, as a list")
     state_names = _columns(states[0], "states", "x")
     input_names = _columns(inputs[0], "inputs", "u")
+    # The time has the name of its column, if that has one.
     names = names_for(state_names, input_names, *names_in(t[0])[:1])
     runs = []
+    # Each run becomes its times and one array, with the states x and then the inputs u.
     for clock, x, u in zip(map(_times, t), states, inputs, strict=True):
         readings = _table(x, len(clock), names.states, "states")
         runs.append((clock, np.c_[readings, _table(u, len(clock), names.inputs, "inputs")]))
     return replace(Series.of(names, runs), named=bool(names_in(states[0])))
 
 
-def _holds(values: Any, dimensions: int) -> bool:
+def _has_items_of_ndim(values: Any, dimensions: int) -> bool:
     """Returns whether this is a list or an array whose items have at least so many dimensions."""
     is_list = isinstance(values, list | tuple | np.ndarray) and np.iterable(values)
     return is_list and len(values) > 0 and np.ndim(values[0]) >= dimensions
@@ -289,6 +295,7 @@ def _table(table: Any, rows: int | None, names: Sequence[str], what: str) -> NDA
             raise InputError(f"{what} has no column {absent[0]!r}")
         values = np.column_stack([as_numbers(table[name], repr(name)) for name in names])
     else:
+        # np.c_ makes a flat array one column.
         values = np.c_[as_numbers(table, what)]
     shape = rows or len(values), len(names)
     if values.shape != shape:

@@ -40,6 +40,7 @@ def read_columns(
         X, absent = _with_groups(pd.DataFrame(X), order, groups)
     labels = {}
     if isinstance(X, pd.DataFrame):
+        # In a copy, times become seconds and labels are set aside, so that only numbers are left.
         given, X = X, X.copy(deep=False)
         kinds = []
         for j, (_, column) in enumerate(given.items()):
@@ -65,6 +66,7 @@ def read_columns(
                 f"pass {fitted} as in that fit, or fit again"
             )
     by_name = {names[j]: column for j, column in labels.items() if names[j] not in absent}
+    # `labels` goes by the columns' positions, and those columns are no variables.
     return np.delete(X, [*labels], axis=1) if labels else np.asarray(X), by_name, names, times
 
 
@@ -93,6 +95,7 @@ def _holds_labels(column: pd.Series) -> bool:
     counts = column.dropna().astype(str).value_counts(sort=False)
     numbers = pd.to_numeric(counts.index.to_numpy(object), errors="coerce")
     is_word = np.isnan(numbers)
+    # Numbers are labels if they are whole, and each occurs twice or more on average.
     numbers_repeat = 2 * np.sum(~is_word) <= counts[~is_word].sum()
     are_labels = bool(numbers_repeat and (numbers[~is_word] % 1 == 0).all())
     if not is_word.any():
@@ -112,7 +115,7 @@ def without_identifiers(X: NDArray, names: tuple[str, ...]) -> NDArray:
     for j, name in enumerate(names):
         if len(names) > 1 and is_identifier(name, X[:, j]):
             message = f"column {name!r} numbers the rows, so it is ignored: rename it to use it"
-            warnings.warn(message, stacklevel=4)
+            warnings.warn(message, stacklevel=4)  # at the user's call of fit
             X = X.copy()
             X[:, j] = X[0, j]
     return X
@@ -142,6 +145,7 @@ def with_x_sigma(problem: Problem, x_sigma: Mapping[str, Any] | None) -> Problem
         (bars[name],) = _by_row(given, "x_sigma", len(problem.X))
         if bars[name].min() < 0:
             raise InputError("x_sigma cannot be negative")
+    # The source names the column of each variable's bars, and these come from none.
     source = problem.source | {"x_sigma": dict.fromkeys(bars, "")}
     return replace(problem, x_sigma=bars, source=source)
 
@@ -162,6 +166,7 @@ def for_each(
             bars = _by_row(sigma, "sigma", *shape)[k]
             if bars.min() <= 0:
                 raise InputError("sigma must be above zero")
+            # A weight is 1/σ². The key "sigma" says so, and here names no column.
             problem = replace(problem, weights=bars**-2.0, source=whole.source | {"sigma": ""})
         yield problem.with_censored(sides[k])
 

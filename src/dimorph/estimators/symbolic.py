@@ -190,6 +190,7 @@ class SymbolicRegressor(RegressorMixin, FormulaEstimator):
     def suggest(self, X: ArrayLike, count: int = 1) -> NDArray[np.intp]:
         """Returns the positions of the rows of X that are most worth measuring next, best first."""
         rows, labels = self._inputs(X)
+        # Each target has its own picks, and they take turns.
         picks = [suggestion.suggest(m.required_rivals(), rows, count, labels) for m in self._models]
         return suggestion.in_turn(picks)
 

@@ -26,7 +26,7 @@ _LEADING = 3  # cells, which show what a column of times or a short column holds
 _COLOUR_CODE = r"\x1b\[[0-9;]*m"
 _CLOCK = r"^\s*(?P<h>-?[0-9]+):(?P<m>[0-5][0-9]):(?P<s>[0-5][0-9](?:\.[0-9]+)?)\s*$"
 _NO_AFFIX = r"^$|^\(|[<>≤≥~≈±*#]"  # these qualify a reading, and cannot just be taken off
-_SPACE = r"[\s\pZ]*"
+_SPACE = r"[\s\pZ]*"  # \pZ is any space in Unicode
 
 _LEAST_FILLED = 0.75  # of the rows; a column with fewer labels holds remarks
 
@@ -85,6 +85,7 @@ def read_columns(grid: Grid, decimal: str | None) -> list[Column]:
         values = np.broadcast_to(np.nan, len(text)) if stored is None else stored
         columns.append(Column(name, text, values, np.zeros(len(text), bool), typed))
     samples = [_sample(column, max(_SAMPLE_ROWS, _SAMPLE_CELLS // width)) for column in columns]
+    # This is "", one decimal mark, or both if the columns disagree.
     marks_in_table = "".join({grid.decimal, *(_vote(sample or []) for sample in samples)})
 
     def read(column: Column, sample: list[str] | None, heading: str) -> None:
@@ -95,12 +96,14 @@ def read_columns(grid: Grid, decimal: str | None) -> list[Column]:
         if len(column.decimal) != 1:
             _guess_mark(column, sample, grid.separator, bool(marks_in_table))
         _read_numbers(column, bool(sample))
+        # Of the columns with a blank heading, only the first may number the rows, as in pandas.
         may_be_index = heading or (grid.names and column is columns[0])
         if may_be_index and column.kind == "numbers" and is_identifier(heading, column.values):
             column.kind = "index"
 
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         list(pool.map(read, columns, samples, headings))
+    # A spacer is an empty column with no heading. Those at the right end are dropped.
     spacers, named = [], []
     for column, heading in zip(columns, headings, strict=True):
         spacers.append(column.kind == "empty" and not heading)
@@ -140,22 +143,23 @@ def _sample(column: Column, size: int) -> list[str] | None:
     if not filled:
         return []
     # The numbers that the file stores as such count too, in proportion to the sample.
-    stored = np.sum(~np.isnan(column.values)) * len(rows) / len(text)
+    stored_count = np.sum(~np.isnan(column.values)) * len(rows) / len(text)
     numbers = list(filter(cells.is_quantity, filled))
-    has_few_numbers = stored + len(numbers) < (stored + len(filled)) / 3
+    has_few_numbers = stored_count + len(numbers) < (stored_count + len(filled)) / 3
     starts_with_numbers = len(filled) < _SHORT and all(map(cells.is_number, filled[:_LEADING]))
     if has_few_numbers and not starts_with_numbers:
         return None
     if not re.search("[.,]", "".join(numbers)) and cells.may_contain(text, b".,"):  # a rare mark
         numbers += map(str.strip, text.filter(cells.matching(text, "[.,]"))[:size].to_pylist())
     numbers = [re.sub(cells.LIMIT, "", cell) for cell in numbers]  # a limit shows its mark too
+    # An affix is what is left of a cell without its number, such as the % of 12%.
     affixes = Counter(
         re.sub(cells.DIGITS, "", cell, count=1).lstrip("-+−").strip()
         for cell in numbers
         if not cells.is_number(cell)
     )
     for affix, count in affixes.items():
-        if count > (stored + len(numbers)) / 2 and not re.search(_NO_AFFIX, affix):
+        if count > (stored_count + len(numbers)) / 2 and not re.search(_NO_AFFIX, affix):
             column.affix = affix
             return [re.sub(rf"\s*{re.escape(affix)}\s*", "", cell) for cell in numbers]
     return numbers
@@ -163,6 +167,7 @@ def _sample(column: Column, size: int) -> list[str] | None:
 
 def _vote(numbers: list[str]) -> str:
     """Returns the decimal mark that more cells show, or "" if none shows one."""
+    # Cells that suit both marks, such as 12 or 1.250, count under ".," and so have no vote.
     marks = Counter(map(cells.decimal_marks, numbers))
     return max(".,", key=marks.__getitem__) if marks["."] or marks[","] else ""
 
@@ -173,8 +178,10 @@ def _guess_mark(column: Column, sample: list[str], separator: str | None, mixed:
     `mixed` says that the table's other columns show both marks.
     """
     numbers = list(filter(cells.is_number, sample))
+    # No cell has settled the mark, so one with a comma, such as 1,250, is always in doubt.
     column.doubt = next((cell for cell in numbers if "," in cell), None)
     column.decimal = "," if column.doubt else "."
+    # One with a point is in doubt only if something hints that the point parts thousands.
     points = [cell for cell in numbers if "." in cell]
     are_round = separator != " " and all(cell.endswith("0") for cell in points)
     beside_whole = len(points) < len(numbers)  # as 1.250 is beside 950
@@ -184,7 +191,7 @@ def _guess_mark(column: Column, sample: list[str], separator: str | None, mixed:
 
 
 def _read_times(column: Column) -> bool:
-    """Reads clock times and durations such as 26:30:00 in seconds, if most cells hold one."""
+    """Reads times such as 26:30:00 in seconds if most cells hold one, and says whether it did."""
     if cells.matching(column.text.drop_null()[:_LEADING], _CLOCK).any():
         parts = pc.extract_regex(column.text, _CLOCK).flatten()
         hours, minutes, seconds = (part.cast("float64").to_numpy() for part in parts)
@@ -199,26 +206,29 @@ def _read_numbers(column: Column, sample_has_numbers: bool) -> None:
     """Reads the values. The column stays text if it has no numbers, or only a few remarks."""
     text = bare = column.text
     stray = column.stray
-    limits = 0
+    limit_count = 0  # of readings such as <0.01, which count as numbers here
     if text.null_count < len(text):
+        # Python escapes a space, which the pattern for Arrow leaves plain.
         affix = re.escape(column.affix).replace(r"\ ", " ")
         if affix:
+            # The affix stands before the digits, as in -$5, whose sign is kept, or after them.
             at_an_end = rf"^{_SPACE}([-+−]?){affix}{_SPACE}|{affix}{_SPACE}$"
             bare = pc.replace_substring_regex(text, at_an_end, r"\1")
         values = cells.to_numbers(bare, column.decimal)
-        column.values = np.fmax(column.values, values)
+        column.values = np.fmax(column.values, values)  # whichever of the two is not NaN
         stray = np.isnan(values)
         stray[stray] = ~cells.are_missing(bare.filter(stray)).to_numpy()
-        if affix and not re.fullmatch(cells.CURRENCY, column.affix):  # is 0.07 beside 6% 7%?
+        # A number that lacks the unit is stray too: beside 6%, 0.07 may mean 7% or 0.07%.
+        if affix and not re.fullmatch(cells.CURRENCY, column.affix):
             stray |= ~cells.matching(text, affix) & (abs(values) > 0)
-        limits = cells.matching(text.filter(stray), cells.LIMIT + cells.DIGITS).sum()
-    numbers = np.count_nonzero(~np.isnan(column.values)) + limits
-    words = np.count_nonzero(stray) - limits
-    are_remarks = words >= numbers and numbers + words <= len(text) / 2
-    if words and (are_remarks or not (numbers or sample_has_numbers)):
+        limit_count = cells.matching(text.filter(stray), cells.LIMIT + cells.DIGITS).sum()
+    number_count = np.count_nonzero(~np.isnan(column.values)) + limit_count
+    word_count = np.count_nonzero(stray) - limit_count
+    are_remarks = word_count >= number_count and number_count + word_count <= len(text) / 2
+    if word_count and (are_remarks or not (number_count or sample_has_numbers)):
         column.affix = ""
     else:
-        column.kind = "numbers" if numbers or words else "empty"
+        column.kind = "numbers" if number_count or word_count else "empty"
         column.stray = stray
 
 
@@ -229,6 +239,7 @@ def _mark_asides(columns: list[Column], spacers: list[bool], named: list[bool]) 
     rows = max((sizes[j] for j in table), default=0)
     for j, size in enumerate(sizes):
         left = columns[max(j - 1, 0)]
+        # Constants often have their names in the column to their left, about one for each.
         has_labels = left.kind == "text" and abs(left.size - size) <= 1
         has_few = size <= rows / 2
         if j in table:  # a variable that is known for only a few rows stays one
@@ -242,6 +253,7 @@ def _mark_asides(columns: list[Column], spacers: list[bool], named: list[bool]) 
 
 def labels_of(column: Column, known: Collection[str] = ()) -> NDArray:
     """Returns each row's label. A number is spelled as in a data frame, unless it is `known`."""
+    # Each distinct text is cleaned once. `codes` has each row's place among those texts.
     coded = column.spelled().fill_null("").combine_chunks().dictionary_encode()
     codes = coded.indices.to_numpy()
     texts = [clean_label(text.strip()) for text in coded.dictionary.to_pylist()]
@@ -263,6 +275,7 @@ def why_no_group(column: Column) -> str | None:
     labels = labels_of(column)
     count = len(set(labels) - {BLANK})
     filled = np.sum(labels != BLANK)
+    # `count` is that of the distinct labels, and `filled` that of the rows with a label.
     if filled / 2 < count < filled:
         return "it holds text that seldom repeats"
     if count in (1, filled) or filled < _LEAST_FILLED * len(labels):

@@ -33,6 +33,7 @@ def as_utf8(content: Content, encoding: str | None) -> tuple[Content, list[str]]
         from charset_normalizer import from_bytes
 
         # It is to take the first that decodes, since a table has too few words to judge by.
+        # The numbers ask for one sample of one byte, and for no limit on how odd it may look.
         found = from_bytes(content[:], 1, 1, np.inf, _ENCODINGS, preemptive_behaviour=False)
         encoding = found[0].encoding
         if not encoding.startswith("utf"):
@@ -41,6 +42,7 @@ def as_utf8(content: Content, encoding: str | None) -> tuple[Content, list[str]]
         with if_damaged("cannot decode it with this --encoding: {}"):
             content = str(content, encoding).removeprefix("\ufeff").encode()
     start = content[:1000]
+    # Many zero bytes mean a binary file, or UTF-16, in which every other byte of ASCII is zero.
     if start.count(0) > len(start) / 5:
         raise InputError("not a text table; if it is UTF-16, pass --encoding utf-16-le")
     return content, notes
@@ -82,6 +84,7 @@ def is_marked(text: str) -> bool:
 def comment_test(head: list[str], every_row: bool) -> Callable[[str], bool]:
     """Returns the test of whether a line, or its first cell, is a comment in this file."""
     plain = [line for line in head if not is_marked(line)]
+    # The first plain line may be the header, so it counts only if it is alone.
     data = list(filter(_has_digit, plain[1:] or plain))[-_TRIED_LINES:]
     if not data:  # the rows themselves are marked, so a comment has a space and no number
         return lambda text: is_marked(text) and text.lstrip()[1:2] in " \t" and not _has_digit(text)
@@ -90,12 +93,13 @@ def comment_test(head: list[str], every_row: bool) -> Callable[[str], bool]:
         return is_marked
     # In a column of labels, "#1" is a label too. A prediction also keeps a row such as "#B".
     or_a_word = r"|\w" if every_row else ""
+    # This matches "#1 left", a cell that is just "#1a" or "# 1", and for a prediction "#B".
     label = re.compile(rf'[\s"]*#(\d+\w*( |$)| ?\d+\w*([\t,;|"]|$){or_a_word})')
     return lambda text: is_marked(text) and not label.match(text)
 
 
 def find_separator(head: list[str], options: ReadOptions) -> str:
-    """Returns the first that cuts about as many rows into clean numbers as any other does."""
+    """Returns the user's separator, or the first that cuts about as cleanly as the best does."""
     if (given := options.separator) is not None:
         given = _SEPARATOR_NAMES.get(given.lower(), given)
         if len(given) != 1 or not given.isascii() or given in '"\n\r\0':
@@ -103,14 +107,14 @@ def find_separator(head: list[str], options: ReadOptions) -> str:
         return given
     plain = [line for line in head if not is_marked(line)]
     lines = plain if any(map(_has_digit, plain[1:] or plain)) else head
-    last = list(filter(_has_digit, reversed(lines)))[:_TRIED_LINES]  # the least likely titles
-    scores = {separator: _score(last, separator) for separator in _SEPARATORS}
-    if scores[" "] > scores["\t"] and any("" in trimmed(split(line, "\t")) for line in last):
+    last_lines = list(filter(_has_digit, reversed(lines)))[:_TRIED_LINES]  # the least likely titles
+    scores = {separator: _score(last_lines, separator) for separator in _SEPARATORS}
+    if scores[" "] > scores["\t"] and any("" in trimmed(split(line, "\t")) for line in last_lines):
         scores["\t"] = 0  # runs of tabs line the columns up, and stand for no empty cells
     enough = _NEARLY_AS_GOOD * max(scores.values())
     separator = next((tried for tried in _SEPARATORS if scores[tried] >= enough > 0), ",")
 
-    # One name may stand over rows such as 1,5.
+    # One name over rows such as 1,5 may be a single column with decimal commas.
     names = [line for line in lines if not re.fullmatch(r"\s*([-+]?\d+,\d+)?\s*", line)]
     are_on_top = 0 < len(names) < len(lines) and names == lines[: len(names)]
     if separator != "," or not are_on_top or "," in names[-1] or options.decimal == ".":
@@ -120,7 +124,7 @@ def find_separator(head: list[str], options: ReadOptions) -> str:
             "it may be one column with decimal commas, or two columns; pass --decimal , for "
             "the first, or --separator , for the second"
         )
-    return ";"
+    return ";"  # which leaves such a row in one cell
 
 
 def _score(lines: list[str], separator: str) -> float:
@@ -147,6 +151,7 @@ def head_rows(head: list[str], separator: str, is_comment: Callable[[str], bool]
         if line in comments:
             bare = comments[line].lstrip("#% \t")
             words = split(bare, " ")
+            # The names may be parted as the data are, or by spaces, commas or wider gaps.
             ways = [split(bare, separator), words, split(bare, ","), _with_units(words)]
             yield Row(line, [], [*ways, re.split(r"\s{2,}|\t", bare)])
         elif separator == " ":

@@ -79,6 +79,7 @@ def write_atomically(path: PathLike, content: str | bytes) -> None:
             return
         # A draft is written beside the file, and renamed once it is on the disk.
         path = path.resolve()
+        # Its name is hidden and unique, and is cut short to stay within the system's limit.
         draft = path.with_name(f".{path.name[:40]}.{secrets.token_hex(4)}.tmp")
         try:
             with draft.open("xb") as file:

@@ -61,6 +61,7 @@ def no_text(count: int) -> pa.ChunkedArray:
 
 def main_block(numbers: Sequence[int], is_spacer: Sequence[bool]) -> range:
     """Returns the neighbouring columns that hold the most numbers. A spacer ends such a block."""
+    # `numbers` has each column's count of numbers. A spacer is an empty column.
     blocks = [list(block) for _, block in groupby(range(len(numbers)), is_spacer.__getitem__)]
     best = max(blocks, key=lambda block: sum(numbers[j] for j in block))
     return range(best[0], best[-1] + 1)
@@ -69,6 +70,7 @@ def main_block(numbers: Sequence[int], is_spacer: Sequence[bool]) -> range:
 def places(unit: str, lines: ArrayLike) -> str:
     """Words some places in a file, as in "line 7" or "lines 1-3, 7, 9 and 12 more"."""
     ordered = np.sort(lines)
+    # Successive lines form a run. All past the last run that is shown stay in one further piece.
     breaks = np.flatnonzero(np.diff(ordered) != 1) + 1
     runs = np.split(ordered, breaks[:_MOST_RANGES])
     more = f" and {len(runs.pop()):,} more" if len(runs) > _MOST_RANGES else ""

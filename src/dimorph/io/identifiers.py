@@ -4,12 +4,13 @@ import re
 
 import numpy as np
 
+# No name at all, the usual ones for a row's number, or one such as sample_id or sampleID.
 _NAME = re.compile(r"(?i)|unnamed: 0|#|index|row|rownames|n[or]\.|(.*[ _.-])?id|(?-i:.*[a-z]I[dD])")
 SPARSEST = 3  # numbers for each row: an "ID" that skips more may be an inner diameter
 
 
 def is_identifier(name: str, values: np.ndarray) -> bool:
-    """Judges by its name and its values, since days and doses count from 1 too."""
+    """Says whether a column numbers the rows. Its name must say so, as days count from 1 too."""
     if not _NAME.fullmatch(name.strip()):
         return False
     values = values[~np.isnan(values)]

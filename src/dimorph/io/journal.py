@@ -32,12 +32,14 @@ class Journal:
                     raise
                 except (TypeError, ValueError, RecursionError):
                     if not line.endswith(b"\n"):
+                        # A crash cut this last line short, so it is removed.
                         self.file.truncate(self.file.tell() - len(line))
                         break
                     if not disposable:
                         raise InputError(f"line {number} is damaged") from None
                 if not line.endswith(b"\n"):
                     self.file.write(b"\n")
+            # All went well, so the file stays open until `close` is called.
             self.close = on_error.pop_all().close
 
     def add(self, entry: Any) -> None:

@@ -16,11 +16,12 @@ _ENOUGH_CELLS = 1000  # to judge a table by
 _ENOUGH_ROWS = 10
 _WIDE = 5  # cells; up to this, a wider row counts for more than a narrow one, such as of metadata
 _LONGEST_UNIT = 30  # characters
+# Anything in brackets, the unit 1 or one such as 1/s, or a known unit.
 _UNITS = re.compile(rf"[\[(].*[\])]|1(/.*)?|{UNIT}")
 _UNIT_SIGNS = "[(/°%²"  # which a name such as m has not
 _SYMBOL = re.compile(r"[p-rux-z]\d?|(?!deg)\w+_\w+|\w+ ?[\[(].+[\])]")  # x1, T_in, dp (Pa)
 _NO_NAME = re.compile(r".*:|.*\d[-/:.]\d+[-/:.]\d.*")  # a key, a date or a time
-_LETTER = r"[^\W\d_]"
+_LETTER = r"[^\W\d_]"  # of any alphabet
 
 
 class Row(NamedTuple):
@@ -80,12 +81,14 @@ class _Outline:
             raise InputError(f"no rows of numbers{within}")
         columns = list(zip(*self.data, strict=True))
         self.width = width = len(columns)
-        numbers = [sum(map(is_quantity, column)) for column in columns]
+        number_counts = [sum(map(is_quantity, column)) for column in columns]
         filled = [sum(map(bool, column)) for column in columns]
-        table = main_block(numbers, list(map(not_, filled)))
-        most = max(numbers[j] for j in table)
-        full = [j for j in table if numbers[j] > most / 2]
-        self.numeric = [j for j in full if numbers[j] >= filled[j] / 3] or full
+        table = main_block(number_counts, list(map(not_, filled)))
+        most = max(number_counts[j] for j in table)
+        full = [j for j in table if number_counts[j] > most / 2]
+        # Of those, a column that is mostly words is left out, unless all are.
+        self.numeric = [j for j in full if number_counts[j] >= filled[j] / 3] or full
+        # Some row goes on past the table's width, with text after its last number.
         self.has_remarks = any(
             is_number(row[width - 1]) and is_text(row[width]) for row in rows if len(row) > width
         )
@@ -122,6 +125,7 @@ class _Outline:
         if len(names) != self.width - 1 or len(names) < 2 or not self.data[0][-1]:
             return False
         labels = [row[0] for row in self.data]
+        # The labels are the rows' numbers, or else the only column that holds no numbers.
         if self.aligned and labels[0] in ("0", "1"):
             are_labels = all(label == str(n) for n, label in enumerate(labels, int(labels[0])))
         else:
@@ -136,13 +140,13 @@ def find_layout(rows: list[Row], header: int | None, aligned: bool = False) -> T
     """
     table = _Outline([row.cells for row in rows if row.line > (header or 0)], aligned)
     filled = [row for row in rows if row.comment or any(row.cells)]
-    layout = _find_header(filled, table) if header is None else _given(filled, table, header)
+    layout = _find_header(filled, table) if header is None else _at_header(filled, table, header)
     # A name may hold a line break, so the next row need not be on the next line.
     start = next((row.line for row in rows if row.line >= layout.start), layout.start)
     return layout._replace(start=start)
 
 
-def _given(rows: list[Row], table: _Outline, header: int) -> TableLayout:
+def _at_header(rows: list[Row], table: _Outline, header: int) -> TableLayout:
     """Lays the table out below the line that the user gave."""
     if header == 0:
         data = [row for row in rows if table.is_data(row.cells)]
@@ -151,6 +155,7 @@ def _given(rows: list[Row], table: _Outline, header: int) -> TableLayout:
     row, *below = [row for row in rows if row.line == header or (row.line > header and row.cells)]
     if row.line != header:
         raise InputError(f"line {header}, given as --header, is empty")
+    # A comment can be cut into names in several ways. The first that fits the table is taken.
     ways = row.comment or [row.cells]
     names = next(filter(table.fits, ways), ways[0])
     if table.aligned and not table.fits(names):
@@ -175,9 +180,11 @@ def _find_header(rows: list[Row], table: _Outline) -> TableLayout:
             if not ways:
                 break
             comments.insert(0, Row(row.line, ways[0]))
+    # If the only plain row holds units, the names may be in the comment above it.
     has_only_units = len(plain) == 1 and _are_units(plain[0].cells, signs="[(")
     if layout := _header_among(comments[-1:] + plain if has_only_units else plain, table):
         return layout
+    # No plain row has names. What could still be a header is refused, and not guessed at.
     line = start.line
     if table.count(start.cells, lambda cell: is_text(cell) and not is_quantity(cell)):
         raise InputError(
@@ -192,6 +199,7 @@ def _find_header(rows: list[Row], table: _Outline) -> TableLayout:
             f"line {line - 1} has {len(above)} names, but line {line} has {table.width} values; "
             "check the separator and the decimal mark, or pass --header 0 if that line is a title"
         )
+    # pandas writes columns that have no names as 0, 1, 2, after a blank for any index.
     positions = list(map(str, range(table.width)))
     if table.width > 2 and start.cells in (positions, ["", *positions[:-1]]):
         raise InputError(
@@ -209,6 +217,7 @@ def _header_among(
     if not headings:
         return None
     last = headings.pop()
+    # The block grows upwards, until a sentence, a gap, or a row with keys or dates.
     block = [last]
     for row in reversed(headings):
         if row.prose or row.line != block[0].line - 1 or table.count(row.cells, _NO_NAME.fullmatch):
@@ -221,6 +230,7 @@ def _header_among(
     has_symbols = table.count(block[fullest[-1]].cells, _is_symbol) >= max(sizes) / 2
     # Of two rows that could both be names, the second holds units that we do not know.
     chosen = fullest[-1 if has_symbols or in_comments or len(fullest) > 2 else 0]
+    # Above all, a row over units has the names. If it is not among the fullest, they need a sign.
     for i, below in enumerate(block[1:]):
         if _are_units(below.cells, "" if i in fullest else _UNIT_SIGNS):
             chosen = i

@@ -48,6 +48,7 @@ def is_replaceable(path: Path, kind: str) -> bool:
     if kind == ANYTHING or not path.exists() or not path.stat().st_size:
         return True
     with suppress(OSError), path.open("rb") as file:
+        # The ledger is just the digests' bytes, one after another.
         return _digest(file, kind) in _ledger().read_bytes()
     return False
 
@@ -56,6 +57,7 @@ def check_outputs(
     outputs: Iterable[tuple[Path | None, str]], inputs: Iterable[Path | None], force: bool
 ) -> None:
     """Refuses, before any work is done, an output that is unwritable or would destroy a file."""
+    # An output is a path with its kind. It may be neither an input nor an earlier output.
     taken = [path for path in inputs if path]
     for path, kind in outputs:
         if str(path) == "-":

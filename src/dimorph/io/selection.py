@@ -16,7 +16,7 @@ from dimorph.io.columns import Column, clean_name, labels_of, why_no_group
 from dimorph.io.grid import counted, places
 from dimorph.io.table import Table
 
-_ABOVE = r"^\W*[>≥≧＞]"
+_ABOVE = r"^\W*[>≥≧＞]"  # before a reading that is a lower limit, as in >100
 _REMARKS = r"(?i)not[aei]|rem|[ck]omm?ent|merk|obs|примеч|备注|備考"  # in the name of such a column
 _REASONS = {
     "text": "it holds text",
@@ -55,10 +55,11 @@ class TableData(NamedTuple):
 def _match(table: Table, key: str) -> Column | None:
     """Finds the column with this name, or with it in another case, or at this position."""
     name = clean_name(key)
-    for spelled in (str, str.casefold):
-        found = [column for column in table.columns if spelled(column.name) == spelled(name)]
+    for in_case in (str, str.casefold):  # first as it is, and then in any case
+        found = [column for column in table.columns if in_case(column.name) == in_case(name)]
         if len(found) == 1:
             return found[0]
+    # Positions count from 1, or from -1 at the end. 0 stands for a key that is no position.
     position = int(name) if re.fullmatch(r"-?[0-9]{1,9}", name) else 0
     if 0 < abs(position) <= len(table.columns):
         return table.columns[position - 1 if position > 0 else position]
@@ -79,8 +80,10 @@ def find_columns(table: Table, keys: Sequence[str], option: str) -> list[Column]
     """Returns the columns for keys, each a name, a range such as 2-5, or a list with commas."""
     parts: list[object] = []
     for key in keys:
+        # A column's own name comes first, even if it has a comma or looks like a range.
         for part in [key] if _match(table, key) else filter(str.strip, key.split(",")):
             ends = None if _match(table, part) else re.fullmatch(r" *(\d{1,5})-(\d{1,5}) *", part)
+            # This is None unless the part is a range. A column that is given twice counts once.
             positions = ends and range(int(ends[1]), int(ends[2]) + 1)
             parts += positions or [part]
     return list(dict.fromkeys(find_column(table, str(part), option) for part in parts))
@@ -90,6 +93,7 @@ def for_fitting(table: Table, roles: Choice) -> TableData:
     """Gives each column a role, and keeps the rows that have a value in all those in use."""
     if roles.weights and roles.sigma:
         raise InputError("give --weights or --sigma, not both")
+    # The model keeps this record of the columns, to find them again in another table.
     source: dict = {"columns": table.names}
     weight = None
     if key := roles.sigma or roles.weights:
@@ -152,6 +156,7 @@ def _last(table: Table, free: list[Column]) -> Column:
     if not numeric:
         raise table.error("every column of numbers is ignored")
     last = free[-1]
+    # An empty last column may be a target that was never filled in, unless it is for remarks.
     if last.kind == "empty" and not re.search(_REMARKS, last.name):
         raise table.error(
             f"the last column, {last.name!r}, is empty; name the target with --target"
@@ -161,6 +166,7 @@ def _last(table: Table, free: list[Column]) -> Column:
 
 def _with_limits(column: Column) -> tuple[Column, NDArray]:
     """Reads limits such as <0.01 as values, and marks them: 1 if the truth is above, else -1."""
+    # Limits are among the stray text. They lose their sign and any affix, which \Q...\E quotes.
     text = column.text.filter(column.stray)
     bare = pc.replace_substring_regex(text, rf"{LIMIT}|\Q{column.affix}\E", "")
     values = column.values.copy()
@@ -230,6 +236,7 @@ def usable_rows(
         drop(weights == 0, "a weight of zero")
         weights = weights[keep]
     rows = slice(None) if keep.all() else keep  # a slice makes no copy
+    # X is (rows, inputs). The reshape gives it its rows even if there is no input.
     X = np.array([column.values[rows] for column in inputs]).reshape(-1, keep.sum()).T
     variables = tuple(column.name for column in inputs)
     labels = {name: row_labels[rows] for name, row_labels in labels.items()}

@@ -39,7 +39,7 @@ _WORDS = {  # with one of these, a short block and small whole numbers are evide
     "max(imum)?": {"max"},
 }
 
-# Of a row's agreement with the statistics of a block.
+# These judge how well a row agrees with the statistics of a block.
 _QUARTILES = ("min", "lower", "median", "upper", "max")
 _MOST_SORTED = 100_000  # readings, for their quartiles
 _SHOWING_DIGITS = 8  # the first readings, which show how many digits a column has
@@ -58,6 +58,7 @@ def summary_rows(columns: list[Column], lines: NDArray, rows: NDArray) -> NDArra
     if len(rows) > _REACH:
         return found
     last = max(j for j, column in enumerate(columns) if column.kind == "numbers")
+    # The second scan goes from the bottom up, and leaves out any text right of the numbers.
     upwards = _Scan(columns[: last + 1], lines, np.setdiff1d(rows, found)[::-1])
     return np.append(found, upwards.summaries(unlabelled=0))
 
@@ -65,6 +66,7 @@ def summary_rows(columns: list[Column], lines: NDArray, rows: NDArray) -> NDArra
 @lru_cache(256)
 def _named_by(label: str) -> set[str]:
     """Returns the statistics that a word in the label stands for."""
+    # It must be a whole word, and not the start of an abbreviation such as n.d.
     words = (word for word in _WORDS if re.search(rf"(?i)\b({word})\b(?!\.\w)", label))
     return {name for word in words for name in _WORDS[word]}
 
@@ -87,6 +89,7 @@ class _Scan:
 
     def label(self, place: int) -> str:
         """Joins the texts of a row."""
+        # The place past the last row is asked for too, as the neighbour of that row.
         if place == len(self.rows):
             return ""
         row = self.rows[place]
@@ -138,6 +141,7 @@ class _Scan:
             return None
         count = len(self.rows)
         stands_out = self.appearance(first) not in self.usual
+        # The readings share few appearances, so that a new label means something.
         labels_are_regular = len(self.usual) <= max(1, first / 2)
         fewest = (2 if self.found else 3) if stands_out else 5  # readings, to go by numbers alone
         end = None
@@ -145,6 +149,7 @@ class _Scan:
         for place in range(first, min(first + _FOOT, count)):
             label = self.label(place)
             named = _named_by(label)
+            # A label that the next row repeats begins a group of readings, and is no summary's.
             is_unusual = self.appearance(place) not in self.usual and label != self.label(place + 1)
             if (label or self.label(first)) and not (stands_out and is_unusual):
                 break
@@ -170,13 +175,14 @@ class _Scan:
 
 
 def _agreements(columns: list[NDArray], row: int, block: NDArray, named: set[str]) -> Chances:
-    """Returns the statistics of the block that fit the whole row.
+    """Returns the statistics of the block that fit the whole row, each with its chance.
 
     If its label has `named` a statistic, a few of its columns may hold something else.
     """
     filled = [values for values in columns if np.isfinite(values[row])]
     if not filled:
         return dict.fromkeys(named, 1)
+    # Fewer than half of the columns may disagree, and only under such a label.
     excused = (len(filled) - 1) // 2 if named else 0
     by_column: list[Chances] = []
     for values in filled:
@@ -192,12 +198,13 @@ def _agreements(columns: list[NDArray], row: int, block: NDArray, named: set[str
         instead = "mean" if name == "sum" else name
         each = [chances.get(name, chances.get(instead)) for chances in by_column]
         if each.count(None) <= (excused if name in named else 0):
+            # The columns count as independent, so their chances multiply. An excused one is None.
             joint[name] = math.prod(filter(None, each))
     return joint
 
 
 def _in_column(value: float, readings: NDArray) -> Chances:
-    """Returns the statistics of the readings that round to the value."""
+    """Returns the statistics of the readings that round to the value, each with its chance."""
     readings = readings[np.isfinite(readings)]
     if not len(readings):
         return {}
@@ -212,6 +219,7 @@ def _in_column(value: float, readings: NDArray) -> Chances:
     chances = {}
     for name, exact in statistics.items():
         miss = abs(value - exact)
+        # The value's own rounding, plus that of the readings as it carries into the statistic.
         tolerance = digit / 2 + unshown * gains.get(name, 0.5)
         if name in (*_QUARTILES, "count"):  # any reading is near these, so rounding is no excuse
             tolerance = min(digit / 2, _CLOSE * abs(value))
@@ -234,6 +242,7 @@ def _statistics(readings: NDArray) -> dict[str, float]:
     count = len(readings)
     mean = readings.mean()
     population_sd = readings.std()
+    # Bessel's correction. NumPy's division gives a single reading NaN, and no error.
     sd = population_sd * np.sqrt(np.divide(count, count - 1))
     statistics = {
         "sum": mean * count,
@@ -259,6 +268,7 @@ def _is_scattered(columns: list[NDArray], block: NDArray, centred: bool) -> bool
 
     On a straight line, a reading that is the mean in one column is the mean in all.
     """
+    # Each column becomes a row here, scaled to at most 1. A mean needs full rank, and a sum 2.
     table = np.array([values[block[:_RANKED_ROWS]] for values in columns])
     table = np.nan_to_num(table / np.fmax.reduce(abs(table), axis=1, keepdims=True))
     if centred:

@@ -26,10 +26,11 @@ MAX_BYTES = 2_000_000_000
 # By the bytes that such a file starts with.
 _PACKED: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZh91AY": bz2, b"\xfd7zXZ": lzma}
 _UNREAD = {b"\x89HDF": "an HDF5", b"\x93NUMPY": "a NumPy", b"#!TDV": "a binary Tecplot"}
-_WORKBOOKS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
+_WORKBOOKS = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # the zip of xlsx and ods, and the older xls
 _PARQUET = b"PAR1\x15"  # with one byte more, as a header could start with PAR1 too
 _BLANK = b"\xef\xbb\xbf\xff\xfe\0 \r\n"  # byte-order marks and white space
 
+# Text that starts as no number, limit or error does, or with a word. \pN is a digit, \pL a letter.
 _WORD = r"^\s*[^\s\pN<>≤≥≦≧＜＞=#+.(-]|^\W*\pL+ "
 _NO_READING = rf"{LIMIT}|^\PN*$"  # a limit such as <0.01, or a word such as n.d.
 _DAMAGED = ", or a damaged or locked one: {}"
@@ -64,6 +65,7 @@ class Table:
                 "--decimal . or --decimal ,"
             )
         text = column.text.filter(column.stray)
+        # Only words and limits pass as missing values. Other text, such as 1.2.3, may be a slip.
         are_too_many = len(text) > max(2, len(self.lines) / 2)
         is_wrong = are_too_many | ~matching(text, _NO_READING) | matching(text, UNCALCULATED)
         if not is_wrong.any():
@@ -145,6 +147,7 @@ def _read_parquet(content: Content) -> Grid:
     empty = no_text(count)
     columns = []
     for _, typed in frame.items():
+        # NumPy's kinds are "m" for a duration, and "i", "u" and "f" for numbers.
         column = typed.dt.total_seconds() if typed.dtype.kind == "m" else typed
         if column.dtype.kind in "iuf":
             columns.append(Cells(empty, column.to_numpy(float, na_value=np.nan), typed))
@@ -171,9 +174,11 @@ def _rows_to_keep(grid: Grid, columns: list[Column], every_row: bool) -> Mask:
     numberless = np.flatnonzero(np.all([np.isnan(column.values) for column in numeric], axis=0))
     if len(numberless):
         texts = {c: c.text.take(numberless) for c in columns if c.kind != "aside"}
+        # For each row that has no number, this counts the cells that hold anything.
         filled = sum(matching(text, r"\S") for text in texts.values())
         keep[numberless[filled == 0]] = False
         last = numeric[-1]
+        # A repeated header is known by the last column's name, which \Q...\E quotes.
         drop(numberless[matching(texts[last], rf"^\s*\Q{last.name}\E\s*$")], "repeat of the header")
         is_remark = sum(c.stray[numberless] & matching(texts[c], _WORD) for c in numeric) > 0
         if every_row:  # a prediction keeps any row that has a label

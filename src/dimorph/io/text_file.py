@@ -29,10 +29,11 @@ _MISSING = [
     for spelling in (word, word.upper(), word.title())
 ]
 
-# Of the files of CFD programs.
+# Tecplot names its columns as in VARIABLES = "x", "y".
 _VARIABLES = re.compile(r"(?im)^\s*VARIABLES\s*=((?:\s*,?\s*\"[^\"]*\")+|[^\r\n]*)")
-_NUMBERS = re.compile(rb"\s*[-+.\d][-+.,\dEeDd\s]*$|\s*([-+.\d].*)?(?i:nan|inf)").match
-_WITH_VECTORS = re.compile(r"\s*[-+.\de]+\s[^,;]*\([-+.\de]+ [-+.\de]+ [-+.\de ]+\)[^,;]*$").match
+_is_line_of_numbers = re.compile(rb"\s*[-+.\d][-+.,\dEeDd\s]*$|\s*([-+.\d].*)?(?i:nan|inf)").match
+# A line of OpenFOAM's, such as 0.5 (1 0 0).
+_has_vectors = re.compile(r"\s*[-+.\de]+\s[^,;]*\([-+.\de]+ [-+.\de]+ [-+.\de ]+\)[^,;]*$").match
 _UNSET = re.compile(rb"-1(\.0*)?e\+(300|37)\b")  # what a probe outside the mesh reads
 _COMPONENTS = {3: "x y z", 6: "xx xy xz yy yz zz", 9: "xx xy xz yx yy yz zx zy zz"}
 
@@ -53,6 +54,7 @@ def read_text(content: Content, options: ReadOptions) -> Grid:
     rows = list(dialect.head_rows(head, separator, is_comment))
     layout = find_layout(rows, options.header, aligned=separator == " ")
     notes += layout.notes(rows, "line")
+    # The names stay None if there is no header.
     names = layout.names and list(map(cells.unescaped, layout.names))
     width = max(layout.width, len(trimmed(names or [])))
     data = data_rows(row.cells for row in rows if row.line >= layout.start)
@@ -61,16 +63,17 @@ def read_text(content: Content, options: ReadOptions) -> Grid:
     table, odd_lines = _cut(content, offset, separator, layout, types, decimal)
 
     if odd_lines:
+        # Lines of another width are mended, and put back in their places among the rest.
         ends_in_text = any(is_text(row[-1]) for row in data[-3:])
-        end = layout.width if separator == " " else width
+        full_width = layout.width if separator == " " else width
         mended = [
-            [text] if is_comment(text) else _mended(line, text, separator, end, ends_in_text)
+            [text] if is_comment(text) else _mended(line, text, separator, full_width, ends_in_text)
             for line, text in odd_lines.items()
         ]
         width = max(width, *map(len, mended))
         check_size(len(table) + len(mended), width)
-        more = {str(j): texts for j, texts in enumerate(zip_longest(*mended))}
-        parts = [table, pa.table(more | {"line": list(odd_lines)})]
+        mended_columns = {str(j): texts for j, texts in enumerate(zip_longest(*mended))}
+        parts = [table, pa.table(mended_columns | {"line": list(odd_lines)})]
         table = pa.concat_tables(parts, promote_options="default").sort_by("line")
     first = table[0]
     if first.type == "string" and cells.may_contain(first, b"#%"):
@@ -107,6 +110,7 @@ def _number_types(
     types = {}
     for j, column in enumerate(zip(*data, strict=True)):
         if not options.every_row and all(is_plain(c) or cells.is_missing(c) for c in column):
+            # Arrow's columns are named "0", "1" and so on. With no sure mark, it reads integers.
             types[str(j)] = "float64" if decimal else "int64"
     return types, decimal
 
@@ -116,8 +120,10 @@ def _single_spaced(content: Content, offset: int) -> bytes:
     source = io.BytesIO(memoryview(content)[offset:])
     blocks = []
     while block := source.read(_BLOCK_BYTES) + source.readline():
+        # A line break at each end gives every byte of the block two neighbours.
         text = np.frombuffer(b"\n%b\n" % block.replace(b"\t", b" "), np.uint8)
         # A space goes if white space is before it, and then if white space is after it.
+        # The slices are the left and the right neighbours. Line breaks have lower codes than " ".
         for neighbours in (np.s_[:-2], np.s_[2:]):
             is_spare = (text[1:-1] == ord(" ")) & (text[neighbours] <= ord(" "))
             if is_spare.any():
@@ -146,6 +152,7 @@ def _cut(
     if not decimal and (holds("0x") or holds("0X")):
         types = {}  # Arrow would read 0x1F as the whole number 31
     all_text = {str(j): "string" for j in range(layout.width)}
+    # The rows of another width, by their place in the body, from 0.
     odd_rows: dict[int, str] = {}
 
     def set_aside(row: csv.InvalidRow) -> str:
@@ -195,35 +202,37 @@ def _mended(line: int, text: str, separator: str, width: int, ends_in_text: bool
     """Returns the cells of a line that does not have the table's width, or refuses it."""
     row = trimmed(dialect.split(text, separator))
     aligned = separator == " "
+    # A last column of text, which counts as 1 here, is not expected to hold a number.
     numbers_in_a_row = min(len(row), width - ends_in_text)
     if aligned and (not row or sum(map(is_number, row)) < numbers_in_a_row / 2):
         return [" ".join(row)]  # a sentence
-    more = row[width:]
+    surplus = row[width:]
     # With only spaces between values, nothing says which one a short row lacks.
-    if len(row) == width or not (more or aligned):
+    if len(row) == width or not (surplus or aligned):
         return row
-    if more:
-        label = row[: len(more) + 1]
+    if surplus:
+        label = row[: len(surplus) + 1]
         if aligned and all(map(is_text, label)):  # a label of several words
             return [" ".join(label), *row[len(label) :]]
-        if dialect.is_marked(more[0]):
+        if dialect.is_marked(surplus[0]):
             return row[:width]
         # It ends in a remark, unless that is its last cell and a value too many came before.
-        if not (is_number(more[0]) or (ends_in_text and is_number(row[width - 1]))):
-            return [*row[:width], " ".join(more)] if aligned else row
+        if not (is_number(surplus[0]) or (ends_in_text and is_number(row[width - 1]))):
+            return [*row[:width], " ".join(surplus)] if aligned else row
     raise InputError(f"line {line} has {len(row)} values, but the table has {width}")
 
 
 def _read_tecplot(content: Content, head: list[str]) -> Grid | None:
     """Returns all zones, in POINT or BLOCK order, as one table, or None if it is no such file."""
-    above = "".join(takewhile(lambda line: not _NUMBERS(line.encode()), head))
+    above = "".join(takewhile(lambda line: not _is_line_of_numbers(line.encode()), head))
     if not (listed := _VARIABLES.search(above)):
         return None
+    # Each name is in quotes, or else is a bare word.
     names = [quoted or bare for quoted, bare in re.findall(r"\"([^\"]*)\"|([^\s,']+)", listed[1])]
     zones: list[tuple[bytes, list]] = []  # each one's header, and its words with their lines
     header = b" "  # the text since the last numbers; after any, numbers begin a new zone
     for number, line in enumerate(content[:].splitlines(), 1):
-        if _NUMBERS(line):
+        if _is_line_of_numbers(line):
             if header:
                 zones.append((header, []))
                 header = b""
@@ -232,6 +241,7 @@ def _read_tecplot(content: Content, head: list[str]) -> Grid | None:
             header += b" " + line
     tables = [_zone(header.decode(), words, len(names)) for header, words in zones]
     # The empty table gives the shape where there is no zone.
+    # Transposed, it is (2, variables, points): first the words, and then their lines.
     words, lines = np.concatenate([np.empty((0, len(names), 2), object), *tables]).T
     columns = [Cells(pa.chunked_array([cells], pa.string())) for cells in words]
     notes = [f"Read {len(zones)} Tecplot zones as one table."] if len(zones) > 1 else []
@@ -239,7 +249,8 @@ def _read_tecplot(content: Content, head: list[str]) -> Grid | None:
 
 
 def _zone(header: str, words: list[tuple[str, int]], variables: int) -> np.ndarray:
-    """Returns a zone's words and their lines, with a row for each point."""
+    """Returns a zone as (points, variables, 2), with a word and its line on the last axis."""
+    # Without its titles, the header gives I, J and K for a grid, or N or NODES for a mesh.
     header = re.sub(r'"[^"]*"', "", header).upper()
     sizes = dict(re.findall(r"\b([IJKN])(?:ODES)?\s*=\s*(\d{1,9})", header.partition("ZONE")[2]))
     points = math.prod(map(int, sizes.values())) if sizes else len(words) // max(variables, 1)
@@ -250,6 +261,7 @@ def _zone(header: str, words: list[tuple[str, int]], variables: int) -> np.ndarr
             f"a Tecplot zone does not hold {variables} variables at each of {points:,} "
             "points; write all variables at the nodes, in every zone"
         )
+    # BLOCK lists one variable after another, and POINT one point after another.
     order: Any = "F" if re.search(r"=\s*(FE)?BLOCK", header) else "C"
     return np.array(words, object).reshape((points, variables, 2), order=order)
 
@@ -257,9 +269,10 @@ def _zone(header: str, words: list[tuple[str, int]], variables: int) -> np.ndarr
 def _flatten_openfoam(content: Content, head: list[str]) -> bytes | None:
     """Returns the lines with no brackets and a name for each column, or None for another file."""
     above = list(takewhile(lambda line: line.startswith("#"), head))
+    # This is the first line below the comments, or "" if there is none.
     first = "".join(head[len(above) : len(above) + 1])
     probes = re.findall(r"(?m)^# Probe (\d+) \(", "".join(above))
-    if not above or not (probes or _WITH_VECTORS(first)):
+    if not above or not (probes or _has_vectors(first)):
         return None
     names = ["Time", *(f"probe{number}" for number in probes)] if probes else []
     # Without probes, the last comment has the names, and forces(pressure viscous) stands for two.
@@ -268,6 +281,7 @@ def _flatten_openfoam(content: Content, head: list[str]) -> bytes | None:
     names = list(filter(None, names))
     # Each item of the first row is a number, or a vector or a tensor in brackets.
     sizes = [len(item.split()) for item in re.findall(r"(?<=\()[^()]+(?=\))|[^\s()]+", first)]
+    # A vector U becomes U_x, U_y and U_z. Components of an unknown kind are numbered.
     if len(names) == len(sizes):
         names = [
             f"{name}_{part}" if size > 1 else name
@@ -276,4 +290,5 @@ def _flatten_openfoam(content: Content, head: list[str]) -> bytes | None:
         ]
     body = content[len("".join(above).encode()) :].translate(bytes.maketrans(b"()", b"  "))
     body = _UNSET.sub(b"nan", body)
+    # Blank lines stand for the other comments, so that each row keeps its line's number.
     return ("\n" * (len(above) - 1) + " ".join(names) + "\n").encode() + body

@@ -27,6 +27,7 @@ Corner = tuple[int, int]  # a row and a column, from 0
 
 def read_workbook(content: bytes, options: ReadOptions) -> Grid:
     """Reads the sheet that the user named, or the only one with a table."""
+    # An xlsx or ods file is a zip archive, which starts with PK. An xls file is none.
     archive = ZipFile(io.BytesIO(content)) if content.startswith(b"PK") else None
     parts = {part.filename: part.file_size for part in archive.infolist()} if archive else {}
     if sum(parts.values()) > MAX_UNPACKED:
@@ -37,10 +38,12 @@ def read_workbook(content: bytes, options: ReadOptions) -> Grid:
     sheet = book.get_sheet_by_name(title, load_merged_cells=not is_ods)
     last_row, last_column = sheet.end or (0, 0)
     check_size(last_row + 1, last_column + 1)
+    # False keeps any empty rows and columns at the start, so that each cell keeps its place.
     cells = np.array(sheet.to_python(False, preserve_errors=True) or [[""]], object)
     if archive and "xl/workbook.xml" in parts:
         cells = _with_uncalculated(cells, archive, title)
     merged = _ods_merged(archive, title) if archive and is_ods else sheet.merged_cell_ranges
+    # A merged cell, such as a group's label, gives its value to each row that it spans.
     for (top, left), (bottom, _) in merged:
         cells[top : bottom + 1, left : left + 1] = cells[top : top + 1, left : left + 1]
 
@@ -61,6 +64,7 @@ def _text(value: Any) -> str:
     if isinstance(value, timedelta):
         minutes, seconds = divmod(abs(value.total_seconds()), 60)
         sign = "-" if value.days < 0 else ""
+        # As in 26:30:05.250000, which is how a column of times is read.
         clock = f"{sign}{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
         return clock.removesuffix(".000000")
     return value.value if isinstance(value, CellError) else str(value).strip()
@@ -113,6 +117,7 @@ def _with_uncalculated(cells: NDArray, archive: ZipFile, title: str) -> NDArray:
 
     A library that writes formulas stores no value, or else 0 and a request to calculate them all.
     """
+    # The workbook lists each sheet with the id of a link, and that link names the sheet's file.
     book = archive.read("xl/workbook.xml")
     sheets = ElementTree.fromstring(book).iterfind(".//{*}sheet")
     sheet = next(sheet for sheet in sheets if sheet.get("name") == title)
@@ -124,6 +129,7 @@ def _with_uncalculated(cells: NDArray, archive: ZipFile, title: str) -> NDArray:
     for column, values in formulas.items():
         are_placeholders = is_stale and set(values.values()) <= {"", "0"}
         if rows := [row for row, value in values.items() if are_placeholders or not value]:
+            # A formula with no value may lie beyond the cells that Calamine has read.
             shape = np.maximum(cells.shape, (max(rows) + 1, column + 1))
             check_size(*shape)
             cells = np.pad(cells, [(0, more) for more in shape - cells.shape], constant_values="")
@@ -139,6 +145,8 @@ def _formula_values(sheet: bytes) -> dict[int, dict[int, str]]:
     if re.search(rb"<(\w+:)?f[\s/>]", sheet):  # parsing is slow, and most sheets have none
         for number, row in enumerate(ElementTree.fromstring(sheet).iterfind(".//{*}row"), 1):
             for position, cell in enumerate(row, 1):
+                # In a cell, <f> is the formula and <v> its value; t is the type, and r a name such
+                # as B7.
                 value = cell.findtext("{*}v", "")
                 if cell.find("{*}f") is not None and (value or cell.get("t") != "str"):
                     name = cell.get("r")
@@ -154,6 +162,7 @@ def _ods_merged(archive: ZipFile, title: str) -> Iterator[tuple[Corner, Corner]]
         return
     sheets = ElementTree.fromstring(content).iter(f"{_ODS}table")
     sheet = next(sheet for sheet in sheets if sheet.get(f"{_ODS}name") == title)
+    # An ods file writes equal neighbours once, with the count of their repeats.
     top = 0
     for row in sheet.iter(f"{_ODS}table-row"):
         left = 0

@@ -35,11 +35,11 @@ def writer_for(path: Path | None) -> Callable[[Table, Added], Any]:
 
 def to_csv(table: Table, added: Added) -> str:
     """Writes commas and decimal points. Plain numbers and text keep their spelling."""
-    more = (map(_csv_cell, column.tolist()) for column in added.values())
+    added_cells = (map(_csv_cell, column.tolist()) for column in added.values())
     content = io.StringIO()
     writer = csv.writer(content, lineterminator="\n")
     writer.writerow(map(as_text, [*table.names, *added]))
-    writer.writerows(zip(*map(_csv_column, table.columns), *more, strict=True))
+    writer.writerows(zip(*map(_csv_column, table.columns), *added_cells, strict=True))
     return content.getvalue()
 
 
@@ -57,6 +57,7 @@ def _csv_column(column: Column) -> list[str]:
     for row in np.flatnonzero(~is_plain & matching(column.text, FORMULA)):
         cells[row] = as_text(cells[row])
     if not column.doubt and column.kind != "times":
+        # What a reader would make of each cell. It differs for 1,5 or 12%, and for stored numbers.
         as_read_back = pc.if_else(is_plain, column.text, None).cast("float64").to_numpy()
         suffix = column.affix if column.affix in ("", "%") else f" {column.affix}"
         for row in np.flatnonzero(~np.isnan(column.values) & (as_read_back != column.values)):
@@ -111,6 +112,7 @@ def to_workbook(table: Table, added: Added) -> bytes:
             return value.value
         if isna(value) is True:  # and not an array, as for a list
             return None
+        # A workbook has no time zones, so a time that has one is written as text.
         has_zone = getattr(value, "tzinfo", None)
         if not (has_zone or isinstance(value, float | str | bytes | np.ndarray | list | dict)):
             return value
@@ -118,7 +120,7 @@ def to_workbook(table: Table, added: Added) -> bytes:
         is_number = isinstance(value, float) and math.isfinite(value)
         text = repr(value).removesuffix(".0") if is_number else str(value)
         written = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("", text))
-        written.data_type = "n" if is_number else "s"
+        written.data_type = "n" if is_number else "s"  # a number or a string
         return written
 
     columns = (cells.tolist() for cells in (*map(_typed, table.columns), *added.values()))

@@ -46,6 +46,7 @@ class Assessment:
         fit.dots = KeptRows(X, y, labels, has_bars, *marks)
         # χ² holds only where each reading is a value, and only the target has errors.
         if has_bars and rows.censored is None and not rows.x_sigma:
+            # A weight is then 1/σ².
             fit.precisions = weights.sum(), weights[~outlier].sum()
         if outlier.any():
             fit.inliers = score(model.formula().at(rows.X, rows.labels), rows.y, weights * ~outlier)
@@ -55,11 +56,13 @@ class Assessment:
         """Returns χ² and its degrees of freedom. A constant that was rounded costs none."""
         assert self.precisions
         freedom = self.model.training.rows - (entry.fitted or 0)
+        # The RMS error is weighted by 1/σ², so χ² = Σ (residual/σ)² = rms² · Σ 1/σ².
         return self.precisions[0] * entry.rms * entry.rms, freedom
 
     def score_test(self, X: NDArray, y: NDArray, weights: NDArray | None, labels: dict) -> None:
         """Scores the front in the groups that the chosen formula knows, as far as it knows them."""
 
+        # Marks the rows in groups that the formula has constants for. Other groups have code -1.
         def knows(formula: Formula) -> NDArray:
             is_known = np.ones(len(y), bool)
             for codes in formula.codes(labels, strict=False).values():

@@ -126,6 +126,7 @@ def score_findings(scores: Sequence[CaseScore]) -> Findings:
                 ratio = f"{ours / sst:.3f}" if sst and np.isfinite(ours / sst) else ""
                 figures = {"closure": _figure(ours), "SST": _figure(sst), "ratio": ratio}
                 rows.append({"figure": name, **figures, "case": case})
+                # Only the first row of a case names it.
                 case = ""
     failures = [f"With this closure, {score.failure}." for score in scores if score.failure]
     return Findings("A closure in OpenFOAM", None, [Listing(rows), *failures], dict)
@@ -140,6 +141,7 @@ def training_findings(
     model: Model, search: Search, objective: Objective, scores: Sequence[CaseScore]
 ) -> Findings:
     """Returns a trained closure's equations, front and scores, with the figures of its search."""
+    # An entry of the model's front finds its run by the cost, which is its loss.
     rms = {run.cost: objective.rms(np.array(run.bias)) for run in search.front if run.bias}
     front = [
         {

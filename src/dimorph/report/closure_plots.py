@@ -28,9 +28,11 @@ def flow_section(closure: Closure, flow: Flow) -> list[Block]:
         "A point outside the triangle is unrealizable. In the profiles, circles are the data, "
         "lines the closure and dotted lines Boussinesq's."
     )
+    # The shape is (3, rows, 3, 3): Boussinesq's b, the data's and the closure's.
     b = np.stack([SST.predict(*flow.inputs), flow.b, closure.predict(*flow.inputs)])
     panels: list[Panel] = [("Barycentric map", partial(_draw_map, b))]
     varying = {axis: values for axis, values in flow.coordinates.items() if np.ptp(values)}
+    # The profiles run along y if that varies, or else along z, x or the rows.
     axis = next((axis for axis in "yzx" if axis in varying), "row")
     along = varying.pop(axis, np.arange(1.0, len(flow.b) + 1))
     for place, rows in _stations(along, varying):
@@ -53,6 +55,7 @@ def _stations(along: Array, others: dict[str, Array]) -> Iterator[tuple[str, np.
     for stretch in np.array_split(distinct, min(_STATIONS, len(distinct))):
         station = stretch[len(stretch) // 2]
         label = ", ".join(f"{axis} = {v:.3g}" for axis, v in zip(others, station, strict=True))
+        # Each band gives its row nearest to the station, if that is near. Each range counts as 1.
         distance = np.linalg.norm((places - station) / np.ptp(places, axis=0), axis=1)
         nearest = np.array([band[distance[band].argmin()] for band in bands])
         yield f" near {label}", nearest[distance[nearest] <= 1 / count]
@@ -80,6 +83,7 @@ def _draw_map(b: Array, axes: Axes) -> None:
     axes.fill(*_CORNERS.T, facecolor="#f4f6f9", edgecolor="#444b55", lw=0.8)
     for values, colour in zip(b[:, rows], _SOURCES.values(), strict=True):
         low, middle, high = eigenvalues(values).T
+        # With the eigenvalues λ1 ≥ λ2 ≥ λ3 of b, these sum to 1, and weight the triangle's corners.
         shares = [high - middle, 2 * (middle - low), 3 * low + 1]
         axes.plot(*_CORNERS.T @ shares, "o", color=colour, ms=2.5, mew=0, alpha=0.6)
     for label, (x, y) in {"1C": (1.07, 0), "2C": (-0.07, 0), "3C": (0.57, 0.87)}.items():

@@ -17,6 +17,7 @@ from dimorph.model.model import Constant, Entry, Model
 from dimorph.report.findings import Listing
 from dimorph.report.wording import printable, supported
 
+# The groups are any name before "=", and the formula. An "=" after <, > or [ ends no name.
 _NAMED = re.compile(r"\s*(?:([^=<>\[]*?)\s*=)?\s*(.*)", re.DOTALL)
 _MOST_SHOWN = 40  # rows, in a terminal
 _FIGURES = "value", "standard error", "95% interval"
@@ -26,12 +27,14 @@ def fitted_constants(model: Model) -> list[Constant]:
     """Returns the constants that the structure does not fix, named as `derive` knows them."""
     constants = model.entry().parameters
     pairs = zip(constants, with_names(constants, model.training.variables), strict=True)
+    # A constant that the structure fixes has a standard error of 0.
     return [named for c, named in pairs if c.name or c.unit or 0 < c.standard_error < math.inf]
 
 
 def in_names(model: Model) -> Formula:
     """Returns the chosen formula with the names of its constants in the place of numbers."""
     entry = model.entry()
+    # A template with no unknown function already has its names.
     if entry.filling and entry.filling.form and not entry.filling.parts:
         return Formula.parse(entry.filling.form)
     # Each fitted constant that all groups share becomes a further variable, with its name.
@@ -97,6 +100,7 @@ def to_latex(estimates: Sequence[Constant]) -> str:
     writers = dict.fromkeys(_FIGURES, _number_in_latex) | {"constant": name_in_latex}
     lines = [" & ".join(rows[0]).replace("%", r"\%") + r" \\ \hline"]
     for row in rows:
+        # An empty cell stays empty, and any other is set as mathematics.
         cells = (text and f"${writers.get(key, text_in_latex)(text)}$" for key, text in row.items())
         lines.append(" & ".join(cells) + r" \\")
     columns = "".join("r" if heading in _FIGURES else "l" for heading in rows[0])
@@ -106,6 +110,7 @@ def to_latex(estimates: Sequence[Constant]) -> str:
 
 def _number_in_latex(text: str) -> str:
     """Typesets a number, or the two ends of an interval."""
+    # 1.2e-5 becomes 1.2\times 10^{-5}.
     text = re.sub(r"e(-?\d+)", r"\\times 10^{\1}", text).replace("inf", r"\infty")
     return text.replace(" to ", r"\mbox{ to }{}")
 

@@ -133,10 +133,12 @@ def set_scale(axes: Axes, axis: str, values: NDArray, ratio: float = 30) -> None
     positive = np.unique(values[np.isfinite(values) & (values > 0)])
     if len(positive) < 2 or values.min() < 0 or (axis == "y" and values.min() == 0):
         return
+    # They are crowded if the lower half of them would fill only a small part of a linear axis.
     least, middle, greatest = np.percentile(positive, [0, 50, 100])
     if greatest < ratio * least or middle - least > _CROWDED * (greatest - least):
         return
     if values.min() == 0:
+        # 0.3 is about log10(2). Up to this decade the axis is linear, so that it can show 0.
         decade = 10 ** np.floor(np.log10(least) + 0.3)  # the first tick, at most twice the least
         axes.set_xscale("symlog", linthresh=decade, linscale=0.4, subs=range(2, 10))
     else:
@@ -147,6 +149,7 @@ def loss_axis(axes: Axes, losses: ArrayLike) -> NDArray:
     """Makes y logarithmic if the losses span a decade, and returns them with 0 below the rest."""
     values = np.array(losses, dtype=float)
     top = values[np.isfinite(values)].max(initial=0)
+    # A negative loss rules a logarithmic axis out.
     if top > 10 * values.min() >= 0:
         axes.set_yscale("log")
         return np.maximum(values, values[values > 0].min() / 10)
@@ -174,9 +177,11 @@ def whole_numbers(axes: Axes) -> None:
 
 def frame(axes: Axes, dots: NDArray, curves: NDArray) -> None:
     """Shows all dots, and the curves near them: a pole must not flatten the picture."""
+    # Lengths are taken as they are drawn, so that this holds on a logarithmic axis too.
     scale = axes.yaxis.get_transform()
     dots, curves = (y[np.isfinite(y)] for y in map(scale.transform, (dots, curves)))
     if len(dots) and (span := np.ptp(dots)) > 0:
+        # A curve may widen the view by an eighth of the dots' span below, and by a third above.
         shown = np.append(dots, curves.clip(dots.min() - span / 8, dots.max() + span / 3))
         margin = span / 25
         axes.set_ylim(*scale.inverted().transform([shown.min() - margin, shown.max() + margin]))
@@ -205,6 +210,7 @@ def finish(axes: Axes, x_label: str, y_label: str) -> None:
             axis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
     if axes.get_xscale() == "linear":
         low, high = axes.get_xlim()
+        # A narrow range far from 0 needs many digits in each label, so it gets few ticks.
         has_long_labels = abs(low) > 1e4 * abs(high - low)
         axes.locator_params("x", nbins=2 if has_long_labels else 5)
     axes.spines[["top", "right"]].set_visible(False)

@@ -35,6 +35,7 @@ class Listing(NamedTuple):
         limit: int | None = None,
     ) -> Listing:
         """Makes a table with a column for each of these keys that has a value in some row."""
+        # `facts` has a dict for each row, and `headings` the heading for each key of those.
         rows: list[dict[str, str]] = [{} for _ in facts]
         for key, heading in headings.items():
             texts = [cell_text(key, row.get(key)) for row in facts]

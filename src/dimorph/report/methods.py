@@ -15,7 +15,7 @@ def methods(model: Model) -> str:
 
 
 def _sentences(model: Model) -> Iterator[str]:
-    """Yields its sentences in order."""
+    """Yields the sentences of the paragraph on a table's fit, in order."""
     training = model.training
     entry = model.entry()
     inputs = [*entry.formula.used_variables, *entry.formula.label_columns]

@@ -123,6 +123,7 @@ def _equations(sides: Mapping[str, Formula]) -> str:
     """Typesets each formula after its left side."""
     html = ""
     for left, formula in sides.items():
+        # The name loses the backticks that quote it. A doubled one stands for itself.
         name = re.sub("`(`?)", r"\1", left)
         typeset = to_mathml(tidied(formula.tree), formula.form.variables, name)
         # A name such as dx/dt is bracketed for use within a formula, but here it stands alone.
@@ -165,6 +166,7 @@ def _plots(plots: Plots) -> str:
         f' <span class="key"><span style="color:{colour}">●</span> {escape(label)}</span>'
         for label, colour in colours.items()
     )
+    # Without keys, the legend has no heading either.
     html = f'<p class="legend">{keys and escape(heading) + ":" + keys}</p><div class="figures">'
     for panel in plots.panels:
         text = escape(panel[0])

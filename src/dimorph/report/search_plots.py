@@ -39,6 +39,7 @@ def search_plots(search: Search, chosen: int, errors: Sequence[float] | None) ->
 
 def _draw_runs(search: Search, axes: Axes) -> None:
     """Draws each run's cost by its proposer, the failures, and the best cost so far."""
+    # A trial's cost is NaN until it is known, and infinite if its run failed.
     told = [trial for trial in search.history.trials if not math.isnan(trial.cost)]
     numbers, costs = np.array([(trial.id + 1, trial.cost) for trial in told]).T
     blended, ran = np.array([trial.origin == "blend" for trial in told]), costs < math.inf
@@ -50,6 +51,7 @@ def _draw_runs(search: Search, axes: Axes) -> None:
         if (which & ran).any():
             dots(numbers[which & ran], costs[which & ran], "o", color=colour, label=label)
     if not ran.all():
+        # A failure has no cost to draw, so it is a black triangle at 98% of the axes' height.
         top = np.full((~ran).sum(), 0.98)
         dots(numbers[~ran], top, "kv", ms=4, label="failed", transform=axes.get_xaxis_transform())
     least = np.minimum.accumulate(costs[ran])

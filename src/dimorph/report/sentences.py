@@ -114,6 +114,7 @@ def chi2_verdict(fit: Assessment) -> str | None:
     chi2, freedom = fit.chi2(fit.model.entry())
     text = f"χ² {chi2:.5g} for {counted(freedom, 'degree')} of freedom"
     if fit.inliers:
+        # The verdict goes by the other rows: χ² = rms² · Σ 1/σ² over those.
         chi2 = fit.precisions[1] * fit.inliers.rms * fit.inliers.rms
         freedom -= len(fit.model.noise.outliers)
         text += f", or {chi2:.5g} for {freedom:,} without the outliers"
@@ -126,7 +127,8 @@ def _believable(chi2: float, freedom: int) -> str:
 
     if freedom < 1:
         return "too few to judge the error bars"
-    chance = chdtrc(freedom, chi2)
+    chance = chdtrc(freedom, chi2)  # of a χ² at least this large
+    # The root of the reduced χ², to two digits, is the scatter in units of the error bars.
     ratio = float(f"{(chi2 / freedom) ** 0.5:.2g}")
     scatter = f"the scatter is {ratio:g} times the error bars"
     if chance < SURPRISE:
@@ -166,6 +168,7 @@ def _on_the_verdict(model: Model) -> Iterator[str]:
 
 def doubt(model: Model) -> str | None:
     """Names the best of the rivals that the data cannot tell from the chosen formula."""
+    # The first rival is the chosen formula itself.
     close = [r for r in model.rivals[1:] if r.probability >= CLOSE * model.rivals[0].probability]
     if not close:
         return None
@@ -185,6 +188,7 @@ def _on_the_rivals(model: Model) -> Iterator[str]:
             f"This formula has a probability of {percent(model.rivals[0].probability)}, and the "
             f"forms that the search did not meet have {percent(model.unmet)}."
         )
+    # A rival's `guess` counts the user's guesses from 1, and is 0 for any other formula.
     several = len(model.options.get("guesses") or ()) > 1
     for rival in sorted((r for r in model.rivals if r.guess), key=lambda rival: rival.guess):
         name = f"guess {rival.guess}" if several else "guess"
@@ -227,6 +231,7 @@ def _on_correlations(matrix: dict[str, dict[str, float]], lost: set[str]) -> Ite
     """Yields a sentence on the strongest correlations, but for constants that are `lost`."""
     pairs = combinations([name for name in matrix if name not in lost], 2)
     strongest = sorted(((matrix[a][b], a, b) for a, b in pairs), key=lambda item: -abs(item[0]))
+    # Near ±1, four decimals show how near.
     texts = [
         f"{r:.{4 if abs(r) > 0.99 else 2}f} for {quoted(a)} and {quoted(b)}"
         for r, a, b in strongest
@@ -246,6 +251,7 @@ def _on_the_groups(model: Model) -> Iterator[str]:
         verb = "differ" if len(names) > 1 else "differs"
         yield f"One form fits {every} groups; {subject} {verb} by {listed(groups.columns)}."
     if idle := [column for column in model.training.groups if column not in formula.label_columns]:
+        # The paper's presets are known by having no links.
         is_preset = not resolve_settings(Options.from_json(model.options).settings).links
         said = "A preset makes no use of" if is_preset else "No constant depends on"
         yield f"{said} {listed(idle, 'or')}."

@@ -41,7 +41,7 @@ def system_findings(
     first = result.models[0]  # the rates share their rows and their search
     constants = [*system.named_constants, *derived]
     equations = []
-    states = []  # that are read
+    states = []  # the facts of those that were measured
     for state, model, noise in zip(system.names.states, result.models, system.noise, strict=True):
         entry = model.entry()
         facts = {
@@ -52,11 +52,12 @@ def system_findings(
             "rms": entry.rms,
         }
         equations.append(facts)
+        # A hidden state has no readings, and so no spread.
         if not math.isnan(model.training.spread):
             states.append(facts | {"rms": f"{entry.rms:.3g}", "noise": str(noise)})
     headings = {"state": "state", "r2": "R²", "rms": "RMS error", "noise": "noise of a reading"}
     sides = _sides(system, 0) | with_left_sides(system.parts)
-    found = (
+    system_blocks = (
         Equations(sides, _in_names(system)),
         Listing.of(states, headings),
         constants_table(constants),
@@ -70,7 +71,7 @@ def system_findings(
 
         sections: Sections = {}
         if not system.fits:
-            sections["The closest system, which does not fit"] = found
+            sections["The closest system, which does not fit"] = system_blocks
         sections["The paths"] = paths_section(result, runs)
         sections["Methods"] = [system_methods(result)]
         if rivals:
@@ -99,7 +100,7 @@ def system_findings(
         }
 
     front = rivals if system.fits else None
-    summary = [*found, *verdict] if system.fits else verdict
+    summary = [*system_blocks, *verdict] if system.fits else verdict
     return Findings("Differential equations", front, summary, details, to_json, constants)
 
 
@@ -155,6 +156,7 @@ def _verdict(system: Dynamics) -> Iterator[str]:
         if system.is_sensitive
         else "R² and the error are those of each run's path, simulated from its fitted start."
     )
+    # A drift is a noise, and is 0 at any value if the state has none.
     drifts = zip(system.names.states, system.drift, strict=True)
     if said := [f"{state} by {drift}" for state, drift in drifts if drift.at(1.0)]:
         yield (

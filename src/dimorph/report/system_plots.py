@@ -32,6 +32,7 @@ class _DrawnRun:
         self.run = given.run or 0
         self.style: Any = {"color": COLOURS[self.run % MOST_RUNS], "zorder": 3}
         rows = np.arange(len(readings))
+        # Every nth row is drawn, so that there are at most MOST_DOTS.
         is_dot = rows % math.ceil(len(rows) / MOST_DOTS) == 0
         self.read_at = given.times[is_dot]
         self.readings = readings[is_dot]
@@ -45,10 +46,12 @@ class _DrawnRun:
         self.times = np.insert(given.times[kept], places, further)
         inputs = np.insert(given.inputs[kept], places, np.nan, axis=0)
         given = given._replace(times=self.times, inputs=inputs)
+        # The path is (variables, times), with the states first and then the inputs.
         self.path = np.c_[system.simulate(given), filled_inputs(self.times, inputs)].T
         has_band = system.fits and not system.is_sensitive
         self.bounds = band(system, given, LEVEL, noise=False) if has_band else None
 
+    # Draws the readings and the path in the run's colour. Each is given as its x and its y.
     def draw(self, axes: Axes, dots: Sequence[NDArray], line: Sequence[NDArray]) -> None:
         size = 4 if len(self.read_at) < FEW_DOTS else 2.5
         axes.plot(*dots, "o", ms=size, alpha=0.6, mew=0, **self.style)
@@ -69,6 +72,7 @@ def system_plots(result: Result, runs: Sequence[Course]) -> Plots:
     """Returns a panel for each state over time, if there are runs, and the phase portraits."""
     system = result.system
     assert system
+    # The box has a row for each variable, with its least and its greatest value.
     box = np.array(result.models[0].training.ranges)
     states = system.names.states
     drawn = [_DrawnRun(system, *run) for run in runs[:MOST_RUNS]]
@@ -89,6 +93,7 @@ def _draw_state(system: Dynamics, runs: list[_DrawnRun], j: int, axes: Axes) -> 
     for run in runs:
         run.draw(axes, [run.read_at, run.readings[:, j]], [run.times, run.path[j]])
         if run.bounds is not None:
+            # The bounds are (2, times, states), with the lower ones first.
             axes.fill_between(run.times, *run.bounds[:, :, j], alpha=0.15, lw=0, **run.style)
     dots = np.concatenate([run.readings[:, j] for run in runs])
     paths = np.concatenate([run.path[j] for run in runs])
@@ -102,8 +107,11 @@ def _draw_portrait(
 ) -> None:
     """Draws two states against each other, with arrows if the two settle their own rates."""
     names = [system.names.states[j] for j in pair]
+    # A variable that never changes counts as having a range of 1.
     margins = MARGIN * (np.ptp(box, axis=1) + (box[:, 0] == box[:, 1]))
     x, y = np.linspace(box[:, 0] - margins, box[:, 1] + margins, ARROWS).T[pair]
+    # The pair is closed if its two rates use no other variable.
+    # A state whose equation gives its value has no rate.
     is_closed = all({*system.formulas[0][j].used_variables} <= {*names} for j in pair)
     if is_closed and not {*pair} & {*system.regimen.readings}:
         grid = np.zeros((len(box), ARROWS, ARROWS))

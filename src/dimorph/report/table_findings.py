@@ -101,6 +101,7 @@ def _facts(fit: Assessment) -> Facts:
         }
     noise = {"text": str(model.noise), **vars(model.noise)}
     if fit.origin:
+        # Outliers are then given by their lines in the file.
         noise["outliers"] = fit.origin[1][model.noise.outliers]
     return facts | {
         "unseen_rows": model.run.unseen_rows,
@@ -143,6 +144,8 @@ def _front_table(fit: Assessment) -> Listing:
 
 def _templates_table(model: Model) -> Listing | None:
     """Tabulates any templates that were compared, with the R² of each one's best formula."""
+    # A template's row is that of its first rival, with the probabilities of all its rivals summed.
+    # Rivals that have no template stand under None.
     best: dict[str, Facts] = {}
     for rival in _rival_facts(model):
         row = best.setdefault(rival["template"], rival | {"probability": 0.0})

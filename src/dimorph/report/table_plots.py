@@ -69,11 +69,13 @@ class FitFigures:
         # Curves run along the variable with the most levels, or else along each in turn.
         self.along = list(map(self.names.index, formula.used_variables))
         levelled = sorted(self.along, key=lambda j: len(np.unique(dots.X[:, j])))
+        # There may be a series for each group, or for a few levels, if each has enough dots.
         most_series = min(max(MOST_LEVELS, len(self.split([])[0])), len(dots.y) / LEAST_ON_CURVE)
         if levelled and len(self.split(levelled[:-1])[0]) <= most_series:
             self.along = [levelled.pop()]
         else:
             levelled = []
+        # `firsts` has one dot of each series, and `codes` has the series of each dot.
         self.firsts, self.codes = self.split(sorted(levelled))
         count = len(self.firsts)
         self.colours = np.array(drawing.colours(count))
@@ -88,13 +90,15 @@ class FitFigures:
             self.legend = self.heading, dict(zip(names, self.colours, strict=True))
 
         # A logarithmic axis suits readings whose noise grows with them, and none that it drowns.
+        # This is the ratio of the greatest to the least, from which on the axis may be so.
         self.log_ratio: float = 10 if model.noise.relative else 300
         if dots.y.min() < model.noise.at(0.0):
             self.log_ratio = np.inf
 
     def split(self, columns: list[int]) -> tuple[NDArray, NDArray]:
-        """Splits by group and by these columns. Returns a dot of each series, and each dot's."""
+        """Returns each series' first dot and each dot's series, by group and by these columns."""
         codes = self.formula.codes(self.dots.labels).values()
+        # The zeros make one series if there is neither a group nor a column.
         keys = np.column_stack([np.zeros(len(self.dots.y)), *codes, self.dots.X[:, columns]])
         _, firsts, series = np.unique(keys, axis=0, return_index=True, return_inverse=True)
         return firsts, series.ravel()
@@ -103,6 +107,7 @@ class FitFigures:
         """Returns the figures for a page, with the remarks that apply to them."""
         dots = self.dots
         count = len(self.colours)
+        # Each remark is a key, and is shown if its value is true.
         applies = {
             f"The curve lies in the dark band, and a new reading in the light one, with "
             f"probability {LEVEL:.0%}.": self.has_bands,
@@ -172,16 +177,18 @@ class FitFigures:
             held[:] = np.median(dots.X, axis=0)
             held[:, column] = x
             on_curve = self.formula.at(held, dots.labels)
+            # The residual is kept in units of the noise or, if that has no absolute part, as is.
             noise = self.model.noise if self.model.noise.absolute else Noise(1.0)
             y = noise.moved(on_curve, noise.deviations(self.predicted, y))
         self.draw_dots(axes, x, y)
         if dots.has_error_bars and len(y) < MANY:
-            bars = dots.weights**-0.5
+            bars = dots.weights**-0.5  # since a weight is 1/σ²
             axes.vlines(x, y - bars, y + bars, colors=list(self.colours[self.codes]), lw=0.8)
         set_scale(axes, "x", x)
         set_scale(axes, "y", np.append(y, on_curve), self.log_ratio)
-        fine = _reach(axes, x)
+        fine = _curve_points(axes, x)
         shown = []
+        # Of too many series, an even choice is drawn: the first of each stretch of them.
         for row, *_ in np.array_split(self.firsts, min(len(self.firsts), MOST_CURVES)):
             grid = np.tile(held[row], (FINE, 1))
             grid[:, column] = fine
@@ -211,6 +218,7 @@ class FitFigures:
         outlier = self.dots.outlier
         colours = self.colours[self.codes]
         size, alpha = (4, 0.8) if len(x) < MANY else (2.5, 0.5)
+        # As an index, 0 picks the dot, 1 (truth above) the first arrow, and -1 the last.
         markers = np.array(["o", *arrows])[self.dots.censored.astype(int)]
         # A line of markers is drawn several times as quickly as a scatter of many colours.
         for colour, marker in sorted(set(zip(colours, markers, strict=True))):
@@ -220,13 +228,14 @@ class FitFigures:
         axes.plot(x[outlier], y[outlier], "x", color=RED, mew=1.5)
 
 
-def _reach(axes: Axes, x: NDArray) -> NDArray:
+def _curve_points(axes: Axes, x: NDArray) -> NDArray:
     """Spaces points evenly on the axis, a little beyond the data but not past zero."""
     scale = axes.xaxis.get_transform()
     low, high = x.min(), x.max()
     start, stop = scale.transform([low, high])
     margin = BEYOND * (stop - start)
     ends = scale.inverted().transform([start - margin, stop + margin])
+    # If the data keep to one side of zero, the curve goes at most half way to it.
     ends = ends.clip(low / 2 if low >= 0 else -np.inf, high / 2 if high <= 0 else np.inf)
     start, stop = scale.transform(ends)
     return scale.inverted().transform(np.linspace(start, stop, FINE))

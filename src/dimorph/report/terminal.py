@@ -58,9 +58,11 @@ def watch(introduction: Sequence[str] = ()) -> Iterator[Callable[[Progress], Non
             live.start()
             live.update(Group(line, best, Text(_HINT, "dim")), refresh=True)
         elif seconds >= next_line:
+            # In a log, the lines grow rarer as the search goes on.
             next_line = seconds + max(_LOG_SECONDS, seconds / 10)
             console.print(f"{status}: {progress.best}", soft_wrap=True)
 
+    # No progress is reported while the search compiles, so a timer prints the introduction then.
     timer = Timer(0.5, introduce)
     if not is_compiled():
         unsaid.append(_COMPILING)
@@ -98,10 +100,12 @@ def _print_table(console: Console, table: Listing) -> None:
     """Prints a table, of which only the last column may be folded."""
     rows = table.rows[: table.limit]
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    # The first column holds the mark of the chosen row.
     grid.add_column("", no_wrap=True, min_width=1)
     *headings, last = rows[0]
     for heading in headings:
         grid.add_column(heading, justify="right", no_wrap=True)
+    # The last column is set left if it holds formulas or words, and right if it holds numbers.
     is_text = table.chosen is not None or not rows[0][last].lstrip("-")[:1].isdigit()
     grid.add_column(last, overflow="fold", justify="left" if is_text else "right")
     for index, row in enumerate(rows):

@@ -35,6 +35,7 @@ def r2_text(r2: float) -> str:
         return f"{r2:.3g}"
     if 1 - r2 < 1e-10:
         return "1"
+    # At least four decimals, and two digits of 1 - R². The z keeps the minus off a zero.
     return f"{r2:z.{max(4, 1 - math.floor(math.log10(1 - r2)))}f}"
 
 
@@ -46,8 +47,10 @@ def supported(value: float, error: float, *others: float) -> list[str]:
     if not (0 < error < math.inf and math.isfinite(value)):
         short = float(f"{value:.{_UNSUPPORTED_DIGITS}g}") if error else value
         return [number(short), "?" if math.isnan(error) else number(error), *map(number, others)]
+    # A place is a power of ten, and adjusted() gives that of a number's first digit.
     first_place = Decimal(max(abs(value), error)).adjusted()
     last_place = max(Decimal(f"{error:.1e}").adjusted() - 1, first_place - _DOUBLE_DIGITS)
+    # The figures are plain (f) or have an exponent (e). The z keeps the minus off a zero.
     style = "zf" if first_place in _PLAIN_PLACES else "ze"
 
     def text(figure: float, place: int) -> str:
@@ -69,12 +72,14 @@ def range_ends(low: float, high: float) -> tuple[str, str]:
     """Writes the ends of a range, with more digits where they lie close, as Unix times do."""
     digits = _UNSUPPORTED_DIGITS
     if high > low:
+        # Enough to show two digits of the width. adjusted() is the power of ten of a first digit.
         digits = max(digits, Decimal(high).adjusted() - Decimal(high - low).adjusted() + 2)
     return f"{low:.{digits}g}", f"{high:.{digits}g}"
 
 
 def loss_in_words(name: str) -> str:
     """Says what a loss measures. A user's function is known by its name."""
+    # Such a function is saved as "python:" and its name.
     return _LOSSES.get(name, f"the mean of {name.rpartition(':')[2]}")
 
 
