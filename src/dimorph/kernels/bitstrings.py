@@ -28,7 +28,7 @@ class BitPopulation(NamedTuple):
     children: np.ndarray  # (2N, words)
     scores: np.ndarray  # (2N,) whole numbers below len(tally), one for each child
     survivors: np.ndarray  # (N,) the child that each parent was
-    tally: np.ndarray
+    tally: np.ndarray  # scratch for `select`: how many children have each score
     rng: Rng
 
 
@@ -70,12 +70,13 @@ def unpack(genomes: np.ndarray, scheme: Scheme) -> np.ndarray:
 @kernel
 def _randomize(genomes: np.ndarray, scheme: Scheme, rng: Rng) -> None:
     """Tosses a coin for each bit but those that pad a plane."""
-    width = genomes.shape[1] // scheme.block
-    padding = np.uint64(64 * width - scheme.blocks)
+    plane_words = genomes.shape[1] // scheme.block
+    # A plane's last word is shifted down, so that its unused high bits are zero.
+    padding = np.uint64(64 * plane_words - scheme.blocks)
     for i in range(len(genomes)):
         for w in range(genomes.shape[1]):
             word = bits(rng)
-            genomes[i, w] = word >> padding if w % width == width - 1 else word
+            genomes[i, w] = word >> padding if w % plane_words == plane_words - 1 else word
 
 
 @inlined
@@ -96,13 +97,13 @@ def _cross(
 @helper
 def _mutate(genomes: np.ndarray, scheme: Scheme, rng: Rng) -> None:
     """Flips each bit at the rate of mutation, by jumping from one flip to the next."""
-    width = genomes.shape[1] // scheme.block
+    plane_words = genomes.shape[1] // scheme.block
     length = scheme.blocks * scheme.block
-    position = gap(rng, scheme.mutation_rate)
+    position = gap(rng, scheme.mutation_rate)  # of the next flip, from this genome's start
     for i in range(len(genomes)):
         while position < length:
             plane, block = divmod(position, scheme.blocks)
-            genomes[i, plane * width + block // 64] ^= np.uint64(1) << block % 64
+            genomes[i, plane * plane_words + block // 64] ^= np.uint64(1) << block % 64
             position += 1 + gap(rng, scheme.mutation_rate)
         position -= length
 
@@ -116,6 +117,7 @@ def breed(population: BitPopulation, scheme: Scheme) -> None:
     """
     parents, children = population.parents, population.children
     size, words = parents.shape
+    # With the same mask on every plane, all bits of a block come from one parent.
     period = words // scheme.block if scheme.crossover == BLOCK_CROSSOVER else words
     for i in range(2 * size):
         if scheme.crossover == NO_CROSSOVER:
@@ -130,18 +132,18 @@ def breed(population: BitPopulation, scheme: Scheme) -> None:
 @kernel
 def count_odd_blocks(genomes: np.ndarray, block: int, scores: np.ndarray) -> None:
     """Writes each genome's count of blocks with odd parity into `scores`."""
-    width = genomes.shape[1] // block
+    plane_words = genomes.shape[1] // block
     for i in range(len(genomes)):
         genome = genomes[i]
         count = 0
         if block == 1:  # a loop of its own, which vectorizes
-            for w in range(width):
+            for w in range(plane_words):
                 count += popcount(genome[w])
         else:
-            for w in range(width):
+            for w in range(plane_words):
                 parity = np.uint64(0)
                 for plane in range(block):
-                    parity ^= genome[np.uint64(plane * width + w)]
+                    parity ^= genome[np.uint64(plane * plane_words + w)]
                 count += popcount(parity)
         scores[i] = count
 
@@ -165,7 +167,7 @@ def select(population: BitPopulation) -> None:
 
     kept = 0
     for i in range(len(scores)):
-        tally[scores[i]] = 0
+        tally[scores[i]] = 0  # ready for the next call
         survives = scores[i] > cut
         if scores[i] == cut:
             survives = below(population.rng, tied) < places
@@ -194,7 +196,7 @@ def diversity(parents: np.ndarray, scheme: Scheme) -> float:
 
 @kernel
 def evolve(population: BitPopulation, scheme: Scheme, history: np.ndarray) -> None:
-    """Runs a generation for each row, which gets the parents' mean fitness and diversity."""
+    """Runs a generation for each row of `history`, and writes its mean fitness and diversity."""
     for generation in range(len(history)):
         breed(population, scheme)
         count_odd_blocks(population.children, scheme.block, population.scores)

@@ -77,9 +77,9 @@ def copy_chromosome(to: Record, source: Record, rules: Record) -> None:
 def express(chromosome: Record, gene: int, rules: Record) -> None:
     """Brings a gene's size and hashes up to date with its symbols."""
     at = start = gene * rules.length
-    end = start + 1
+    end = start + 1  # of the expressed part, which each symbol extends by its arguments
     numbers = surcharge = 0
-    shape = values = np.uint64(1)
+    shape = values = np.uint64(1)  # running hashes of the symbols, and of the constants' bits
     while at < end:
         symbol = int64(chromosome.symbols[at])
         shape = (shape ^ np.uint64(symbol)) * _FNV_PRIME
@@ -94,6 +94,7 @@ def express(chromosome: Record, gene: int, rules: Record) -> None:
     chromosome.numbers[gene] = numbers
     chromosome.surcharges[gene] = surcharge
     chromosome.shapes[gene] = mix(shape)
+    # The 1 undoes the start of `values`, so a gene with no constants has its shape as its key.
     chromosome.keys[gene] = mix(shape) ^ values ^ np.uint64(1)
 
 
@@ -141,6 +142,7 @@ def random_operator(rules: Record, rng: Rng) -> int:
 def randomize_symbol(chromosome: Record, at: int, rules: Record, rng: Rng) -> None:
     """Draws any symbol that may stand there, each as likely as the others."""
     operators = rules.operator_count if at % rules.length < rules.head else 0
+    # A `constant_count` of -1 means any real number, which counts as one terminal.
     terminals = rules.variables + abs(rules.constant_count)
     if rules.constant_count < 0 and operators:
         operators = terminals  # real tables have few columns or many, so split the head evenly

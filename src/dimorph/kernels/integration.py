@@ -69,10 +69,11 @@ def _tables() -> tuple[NDArray, NDArray]:
     The implicit stages are transformed, so that none multiplies by the Jacobian (Hairer and Wanner
     1996, eq. IV.7.25). Each then carries on a share of the earlier stages' rates.
     """
+    # The axes are the table, the row (a stage, STEP or ERROR), and the stage that is weighted.
     weights = np.zeros((3, ERROR + 1, STAGES))
     weights[EXPLICIT] = _EXPLICIT
     weights[IMPLICIT, [*range(IMPLICIT_STAGES), STEP, ERROR], :IMPLICIT_STAGES] = _IMPLICIT
-    weights[:, ERROR] -= weights[:, STEP]
+    weights[:, ERROR] -= weights[:, STEP]  # the difference between the two orders
     times = weights.sum(axis=2)
     inverse = GAMMA * np.linalg.inv(_GAMMAS)
     weights[IMPLICIT, :, :IMPLICIT_STAGES] @= inverse
@@ -125,6 +126,7 @@ def set_nudged(rows: NDArray, j: int, value: float, span: float) -> float:
 @helper
 def evaluate_equations(work: Record, first: int, out: NDArray) -> float:
     """Fills `out` with the values of the equations from the `first` on, and returns their sum."""
+    # `work.queue` holds each equation's root, and the next one's root is where it ends.
     work.nodes = work.queue[first + len(out)]
     evaluate(work, 0, out.shape[1])
     total = 0.0
@@ -161,7 +163,7 @@ def _stiffness(
 ) -> float:
     """Fills in the Jacobian J, and returns √|trace J²|, which is about its greatest eigenvalue."""
     d = len(data.spans)
-    nudges = jacobian[d]
+    nudges = jacobian[d]  # a spare row
     rates = stages[0]
     for j in range(d):
         nudges[j] = set_nudged(variables, j, stages[START, j, 0], data.spans[j])
@@ -199,13 +201,15 @@ def _worst_error(
     variables: NDArray, stages: NDArray, data: Samples, noise: NDArray, method: int, step: float
 ) -> float:
     """Returns the square of a step's greatest error, over what is allowed."""
+    # As a number, `method` is 0 for EXPLICIT and 1 for IMPLICIT.
     weights = _WEIGHTS[method, ERROR, : IMPLICIT_STAGES if method else STAGES]
     worst = 1 / WORST
     for j in range(len(noise)):
         error = step * dot(weights, stages[:, j, 0])
-        level = max(stages[START, j, 0] ** 2, min(variables[j, 0] ** 2, data.spans[j] ** 2))
-        allowed = data.tolerance**2 * (noise[j, ABSOLUTE] + noise[j, RELATIVE] * level)
-        ratio = error**2 / (allowed + method * IMPLICIT_TOLERANCE**2 * level)
+        square = max(stages[START, j, 0] ** 2, min(variables[j, 0] ** 2, data.spans[j] ** 2))
+        # A step may err by a share of the noise of a reading of this size.
+        allowed = data.tolerance**2 * (noise[j, ABSOLUTE] + noise[j, RELATIVE] * square)
+        ratio = error**2 / (allowed + method * IMPLICIT_TOLERANCE**2 * square)
         worst = max(worst, ratio if ratio < WORST else WORST)  # also for NaN
     return worst
 
@@ -228,19 +232,21 @@ def advance(
     step, method, budget = pace
     d = len(noise)
     states = stages[START]
-    jacobian = scratch[0]
-    left = gap = data.gaps[k]
-    while left > 0 and budget > 0:
+    jacobian = scratch[0]  # and scratch[1] is the matrix of `_solve`
+    time_left = gap = data.gaps[k]
+    while time_left > 0 and budget > 0:
         budget -= 1
-        steps_left = max(np.ceil(left / step), 1.0)
-        step = left / steps_left
+        # Equal steps divide the rest of the interval, so that the last one ends on the row.
+        steps_left = max(np.ceil(time_left / step), 1.0)
+        step = time_left / steps_left
         if method == IMPLICIT or (steps_left > FEW_STEPS and budget % CHECK_EVERY == 0):
             stiffness = step * _stiffness(work, variables, stages, data, jacobian)
             method = IMPLICIT if stiffness > (NOT_STIFF if method else STIFF) else EXPLICIT
-        count = IMPLICIT_STAGES if method else STAGES
-        for stage in range(count):
+        stage_count = IMPLICIT_STAGES if method else STAGES
+        for stage in range(stage_count):
             _combine(variables, states, stages, _WEIGHTS[method, stage, :stage], step)
-            passed = 1 - (left - step * _TIMES[method, stage]) / gap
+            # The inputs are interpolated to the share of the interval that has passed.
+            passed = 1 - (time_left - step * _TIMES[method, stage]) / gap
             for j in range(d, data.guesses.shape[1]):
                 set_lanes(variables[j], data.guesses[k - 1, j] + passed * data.rises[k, j - d])
             rates = stages[stage]
@@ -249,11 +255,12 @@ def advance(
                 _combine(rates, rates, stages, _WEIGHTS[CARRIED, stage, :stage], 1.0)
                 _solve(rates, jacobian, GAMMA * step, scratch[1])
         worst = _worst_error(variables, stages, data, noise, method, step)
-        if worst <= 1:
-            _combine(states, states, stages, _WEIGHTS[method, STEP, :count], step)
-            left = left - step if steps_left > 1 else 0.0
+        if worst <= 1:  # the step is accepted
+            _combine(states, states, stages, _WEIGHTS[method, STEP, :stage_count], step)
+            time_left = time_left - step if steps_left > 1 else 0.0
+        # The error goes as step^order, and `worst` is its square.
         order = 3 if method else 5
         step *= min(max(SAFETY * worst ** (-0.5 / order), LEAST_CHANGE), MOST_CHANGE)
         if step < SHORTEST * gap:
-            budget = 0
+            budget = 0  # which tells the caller that it failed
     return step, method, budget

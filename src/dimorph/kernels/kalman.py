@@ -51,6 +51,7 @@ class Trace(NamedTuple):
     @classmethod
     def empty(cls, n: int, d: int, constants: int) -> Self:
         """Returns the arrays for n rows of d states. A row that is not reached has no mean."""
+        # For each field in order, this is the shape of one state's entry in one row.
         shapes = (d + constants,), (), (d,), (d,), (), (), (4,), ()
         trace = cls(*(np.empty((n, d, *shape)) for shape in shapes))
         trace.means[:] = np.nan
@@ -61,7 +62,7 @@ class Trace(NamedTuple):
 @helper
 def _halfway(slopes: NDArray, i: int, j: int) -> float:
     """Returns the slope of state i in state j at an interval's middle, where drift enters."""
-    return (slopes[i, j] + (i == j)) / 2
+    return (slopes[i, j] + (i == j)) / 2  # the mean of the slopes and the identity
 
 
 @helper
@@ -96,6 +97,8 @@ def _allow_breaks(trace: Trace, k: int, data: Samples, noise: NDArray, P: NDArra
         if data.breaks[k, j] == MAY_JUMP:
             error = data.states[k, j] - mean
             square = error**2 / (P[j, j] + noise[j, ABSOLUTE] + noise[j, RELATIVE] * mean**2)
+            # Both sides are twice a cost. A jump widens the variance by the factor 1 + square,
+            # which leaves a squared error of at most 1.
             if square > 1 + math.log1p(square) + 2 * JUMP_COST:
                 trace.jumps[k, j] = error
                 P[j, j] += error**2
@@ -125,6 +128,7 @@ def _update(
         variance = state_variance + noise[j, ABSOLUTE] + noise[j, RELATIVE] * levels[RELATIVE]
         square = error**2 / variance
         excess = max(square / data.outlier, 1.0)
+        # It is the normal's (log F + v²/F)/2, with v²/F capped at `data.outlier`.
         cost = (math.log(variance) + square / excess) / 2
         if excess > 1:
             cost += data.outlier / 2 * math.log(excess)
@@ -181,7 +185,7 @@ def run_filter(
     states = stages[START]
     x = scratch[0, 0]  # the states' means
     nudges = scratch[0, 1]
-    P = scratch[1]
+    P = scratch[1]  # the layers after it are working space
     pace = math.inf, EXPLICIT, budget
     cost = 0.0
     for k, gap in enumerate(data.gaps):
@@ -190,6 +194,7 @@ def run_filter(
 
         # Integrate from the corrected states of the row before, with this run's constants.
         if k == 0 or data.runs[k] != data.runs[k - 1]:
+            # Lane 0 is the path, the next d nudge the states, and the rest the constants.
             for i, value in enumerate(constants[min(data.runs[k], len(constants) - 1)]):
                 set_lanes(variables[first_constant + i], value)
                 variables[first_constant + i, 1 + d + i] += NUDGE * value
@@ -205,7 +210,7 @@ def run_filter(
             levels[j, RELATIVE_DRIFT] = gap * (x[j] ** 2 + states[j, 0] ** 2) / 2
             if STARTS_FREELY <= data.breaks[k, j] <= STARTS_AS_GIVEN:
                 set_lanes(states[j], data.guesses[k, j])
-        if equations > d:
+        if equations > d:  # the further equations say what each state becomes
             copy(address(variables), address(states), states.nbytes)
             for j in range(d, first_constant):
                 set_lanes(variables[j], data.guesses[k, j])
@@ -231,7 +236,7 @@ def whiten(trace: Trace, changes: NDArray, scratch: NDArray, out: NDArray) -> No
     """
     n, d, columns = out.shape
     for k in range(n):
-        before = scratch[k % 2]
+        before = scratch[k % 2]  # the two layers take turns
         now = scratch[1 - k % 2]
         for j in range(d):  # the flow carries the earlier changes on
             for c in range(columns):
@@ -240,7 +245,7 @@ def whiten(trace: Trace, changes: NDArray, scratch: NDArray, out: NDArray) -> No
                 slope = trace.slopes[k, j, i]
                 for c in range(columns):
                     now[j, c] += slope * before[i, c]
-        seen = before[0]
+        seen = before[0]  # as scratch, since that layer has been used up
         for j in range(d):  # and each reading takes back what it sees of them
             for c in range(columns):
                 seen[c] = now[j, c]
@@ -261,7 +266,10 @@ def _quadratic_form(N: NDArray, u: NDArray, out: NDArray) -> float:
 
 @helper
 def _add_scores(scores: NDArray, levels: NDArray, j: int, first: int, u: float, D: float) -> None:
-    """Adds u² and its expectation D to the scores of the jth state's `first` and next variance."""
+    """Adds u² and its expectation D to the scores of two of the jth state's variances.
+
+    `first` is the absolute one, of a reading or of the drift, and the relative one follows it.
+    """
     for part in range(first, first + 2):
         scores[0, j, part] += levels[j, part] * u**2
         scores[1, j, part] += levels[j, part] * D
@@ -286,6 +294,7 @@ def smooth(
         levels = trace.levels[k]
         for j in range(d - 1, -1, -1):  # back through the readings
             gains = trace.gains[k, j]
+            # With the error v, its variance F and the gains K: u = v/F - K'r, and D = 1/F + K'NK.
             u = trace.errors[k, j] * trace.precisions[k, j] - dot(gains, r)
             D = trace.precisions[k, j] + _quadratic_form(N, gains, vector)
             for i in range(d):
@@ -295,10 +304,10 @@ def smooth(
             N[j, j] += D
             _add_scores(scores, levels, j, ABSOLUTE, u, D)
         for j in range(d):
-            P = trace.covariances[k, j]
+            P = trace.covariances[k, j]  # only its jth row
             path[k, j] = trace.means[k, j] + dot(P, r)
             variances[k, j] = P[j] - _quadratic_form(N, P, vector)
-            half = product[d]
+            half = product[d]  # a spare row, for how the jth state's drift reaches each state
             for i in range(d):
                 half[i] = _halfway(slopes, i, j)
             _add_scores(

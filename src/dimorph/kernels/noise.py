@@ -79,10 +79,11 @@ def _distance(y: Lanes, residual: Lanes, knee: float) -> Lanes:
     if knee == math.inf:
         return residual
     middle = y - 0.5 * residual
-    near = residual / sqrt(knee * knee + middle * middle)
+    near = residual / sqrt(knee * knee + middle * middle)  # the residual times asinh's slope
     if not any_lane(fabs(near) > LINEAR):  # which also keeps the digits of a small residual
         return near
     f = y - residual
+    # |asinh(y/knee)| is log(a/knee), so the distance is log(a/b), or log(ab/knee²) across 0.
     a, b = fabs(y) + sqrt(knee * knee + y * y), fabs(f) + sqrt(knee * knee + f * f)
     same_sign = y * f > 0.0
     far = maths.log(where(same_sign, a, a * b) / where(same_sign, b, knee * knee))
@@ -155,7 +156,7 @@ def _end_a_trend(data: Readings, rows: int, limit: float, variance: float) -> bo
     for i in range(min(rows, PROBED)):
         step = data.errors[i] - data.errors[_nearest(data, rows, i)]
         smooth += step * step < SMOOTH * variance
-    return smooth >= PROBED - 2
+    return smooth >= PROBED - 2  # two of the probed rows may be rough
 
 
 @helper
@@ -168,6 +169,7 @@ def _outliers(
     """
     kept, rest, limit = count, squares, 0.0
     wide = math.pi / 2 * transform.variance  # a normal with this variance has the Cauchy's peak
+    # For a first variance, peel off the rows that are far out, tier by tier.
     for _ in range(MOST_TIERS):
         before = rest
         kept, rest = _within(data, rows, FIRST_CUT * rest / kept)
@@ -175,6 +177,8 @@ def _outliers(
             break
     for _ in range(MOST_CROSSINGS):  # the limit is where the two densities cross
         before, variance = kept, max(rest / kept, transform.floor)
+        # They cross at e² = variance*(2 log(kept/lost) + log(wide/variance)). log1p keeps the last
+        # term positive.
         rarity = math.log(kept / max(count - kept, 1.0))
         limit = variance * (2.0 * rarity + math.log1p(wide / variance))
         kept, rest = _within(data, rows, limit)
@@ -184,6 +188,7 @@ def _outliers(
     if not NO_READINGS < lost <= MOST_OUTLIERS * count or kept < LEAST_INLIERS:
         return math.inf, math.inf, count, squares
     # The cost says how many rows are lost, which ones, and what each one reads.
+    # `which` is the log of a binomial coefficient, and `how_many` a geometric prior's cost.
     which = math.lgamma(count + 1.0) - math.lgamma(kept + 1.0) - math.lgamma(lost + 1.0)
     how_many = lost * math.log1p(1.0 / (USUAL_OUTLIERS * count)) + OUTLIER_COST * min(lost, 1.0)
     cost = which + how_many + 0.5 * lost * math.log(wide)
@@ -202,7 +207,7 @@ def _shared(
 
     It is the one-way model of random effects, with the ratio from the analysis of variance.
     """
-    sums = data.sums
+    sums = data.sums  # for each point: its precision, and its errors' weighted sum
     weight = points = between = 0.0
     for point in range(len(sums)):
         sums[point, 0] = sums[point, 1] = 0.0
@@ -217,6 +222,7 @@ def _shared(
             weight += precision
             between += sums[point, 1] ** 2 / precision
     within = max(squares - between, LEAST_WITHIN * squares)
+    # It is (F - 1) over a point's mean precision, where F is the ratio of the mean squares.
     ratio = (between / within * (count - points) / points - 1.0) * points / weight
     if not 0.0 < ratio < math.inf:
         return 0.0, squares, 0.0
@@ -224,6 +230,7 @@ def _shared(
     for point in range(len(sums)):
         precision = sums[point, 0]
         if precision > 0.0:
+            # A point's mean error has 1 + precision*ratio times the variance that it had.
             within += sums[point, 1] ** 2 / precision / (1.0 + precision * ratio)
             cost += 0.5 * math.log1p(precision * ratio)
     return ratio, within, cost
@@ -249,7 +256,7 @@ def _fit(
     if not (squares < math.inf and count > 0.0):
         return math.inf, math.inf, math.inf, 0.0
     limit, floor = math.inf, transform.floor
-    extra = ratio = 0.0
+    extra_cost = ratio = 0.0
     if len(data.ranks):
         edge, cost, kept, rest = _outliers(data, rows, count, squares, transform)
         # Bad readings strike anywhere. Rows that err together are a part of the law.
@@ -258,15 +265,15 @@ def _fit(
             or _have_company(data, rows, edge, rest / kept)
             or _end_a_trend(data, rows, edge, rest / kept)
         ):
-            limit, extra = edge, cost
+            limit, extra_cost = edge, cost
             count, squares = kept, rest
     if len(data.points):
         found, rest, cost = _shared(data, rows, limit, count, squares, transform)
         if cost + _normal(count, rest, floor) < _normal(count, squares, floor):
             ratio, squares = found, rest
-            extra += cost
-    extra += transform.cost[int64(rows == data.rows)]
-    return extra + _normal(count, squares, floor), max(squares / count, floor), limit, ratio
+            extra_cost += cost
+    extra_cost += transform.cost[int64(rows == data.rows)]  # entry 1 is for all rows
+    return extra_cost + _normal(count, squares, floor), max(squares / count, floor), limit, ratio
 
 
 @kernel
@@ -290,20 +297,22 @@ def infer_noise(
             best, least = k, cost
         elif cost < next_least:
             second, next_least = k, cost
-    other = _fit(data, residuals, rows, transforms[second])[0] if rows > TRIAL_ROWS else math.inf
+    rival = _fit(data, residuals, rows, transforms[second])[0] if rows > TRIAL_ROWS else math.inf
     cost, variance, limit, ratio = _fit(data, residuals, rows, transforms[best])
-    if other < cost:
+    if rival < cost:
         best = second
         cost, variance, limit, ratio = _fit(data, residuals, rows, transforms[best])
 
     knee, independent = transforms[best].knee, 0.0
     for i in range(rows):
         weight = data.counts[i] if data.errors[i] ** 2 <= limit else 0.0
+        # Readings that share an error count for less, by the design effect.
         if ratio > 0.0:
             weight /= 1.0 + data.sums[data.points[i], 0] * ratio
         independent += weight * (1.0 + ratio * data.roots[i] ** 2)
         weight *= data.roots[i] ** 2 / variance
         if knee < math.inf:
+            # The gradient is distance*slope, which is the residual times secant*slope.
             slope = 1.0 / math.sqrt(knee * knee + (data.y[i] - residuals[i]) ** 2)
             secant = data.errors[i] / (data.roots[i] * residuals[i]) if residuals[i] else slope
             weight *= secant * min(slope, STEEPEST * secant)

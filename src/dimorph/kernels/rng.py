@@ -9,7 +9,7 @@ from dimorph.kernels.jit import helper, inlined
 
 Rng: TypeAlias = np.ndarray  # the state, as an array of one unsigned integer
 
-INCREMENT = 0x9E3779B97F4A7C15
+INCREMENT = 0x9E3779B97F4A7C15  # 2^64 over the golden ratio
 _NEVER = 1 << 60  # trials
 
 
@@ -21,6 +21,7 @@ def new_state(*seeds: int) -> Rng:
 @inlined
 def mix(z: np.uint64) -> np.uint64:
     """Returns a hash in which each bit depends on all bits of z."""
+    # The shifts and the factors are those of SplitMix64.
     z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9
     z = (z ^ z >> 27) * 0x94D049BB133111EB
     return z ^ z >> 31
@@ -36,7 +37,7 @@ def bits(rng: Rng) -> np.uint64:
 @inlined
 def uniform(rng: Rng) -> float:
     """Returns a number in [0, 1), from as many bits as a double holds."""
-    return np.int64(bits(rng) >> 11) * 2.0**-53
+    return np.int64(bits(rng) >> 11) * 2.0**-53  # the upper 53 of the 64 bits
 
 
 @inlined
@@ -50,4 +51,5 @@ def gap(rng: Rng, rate: float) -> int:
     """Returns how many trials fail before one succeeds, so that rare events cost one draw each."""
     if rate <= 0.0:
         return _NEVER
+    # This inverts the geometric distribution, P(gap ≥ k) = (1 - rate)^k.
     return int(min(math.log(1.0 - uniform(rng)) / math.log1p(-rate), _NEVER))

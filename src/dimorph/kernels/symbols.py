@@ -16,6 +16,7 @@ _BINARY += ["where", "else"]
 
 NAMES = [*_BINARY, *[""] * SLOTS, *_UNARY, *[""] * SLOTS]
 CODES = {name: code for code, name in enumerate(NAMES) if name}
+# A bit for each code that is kept for the user's operators, which have no name here.
 _DEFINED = sum(1 << code for code, name in enumerate(NAMES) if not name)
 
 FIRST_UNARY = len(_BINARY) + SLOTS

@@ -1,4 +1,7 @@
-"""A thread's scratch memory. It is one record, so a kernel passes it on as one pointer."""
+"""A thread's scratch memory. It is one record, so a kernel passes it on as one pointer.
+
+Kernels pass doubles around by their address, so `8 * rows` is a length or an offset in bytes.
+"""
 
 import threading
 from typing import Any, TypeAlias

@@ -74,4 +74,4 @@ def block_values(tree: Node, columns: Mapping[int, np.ndarray], count: int) -> n
         return columns[node.column] if node.op == VARIABLE else operate(node.op, args)
 
     values = fold(tree, value)
-    return values if np.ndim(values) else np.full(count, values)
+    return values if np.ndim(values) else np.full(count, values)  # a constant tree gives one number

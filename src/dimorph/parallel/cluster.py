@@ -34,6 +34,7 @@ def run_on_worker(wanted: str, job: bytes) -> bytes:
     """Returns a job's result or its error. Every version must keep this name and signature."""
     worker = get_worker()
     task = worker.state.tasks.get(worker.get_current_task())
+    # "clos" matches the statuses closing, closing_gracefully and closed.
     abandon_when(lambda: not task or task.state == "cancelled" or "clos" in worker.status.name)
     reply: tuple[Any, Exception | None]
     try:
@@ -73,7 +74,7 @@ def _connect(address: Any) -> Client:
     try:
         return _OwnClient(address.strip(), timeout=CONNECT_SECONDS, set_as_default=False)
     except Exception as error:
-        cause = " ".join(str(error).split())
+        cause = " ".join(str(error).split())  # on one line
         raise ClusterError(f"cannot reach a Dask scheduler at {address}: {cause}") from None
 
 
@@ -99,10 +100,10 @@ class Cluster(futures.Executor):
 
         The default job does nothing.
         """
-        started, said = time.monotonic(), False
+        started, has_warned = time.monotonic(), False
         while not (workers := self._workers()):
-            if not said and time.monotonic() - started > _SILENT_SECONDS:
-                said = True
+            if not has_warned and time.monotonic() - started > _SILENT_SECONDS:
+                has_warned = True
                 warnings.warn(f"waiting for a worker to join {self.address}", stacklevel=2)
             time.sleep(_POLL_SECONDS)
         waiting = {self._send(job, workers=[w], allow_other_workers=True) for w in workers}
@@ -134,6 +135,7 @@ class Cluster(futures.Executor):
     async def _run(self, job: Callable[[], Any], placement: dict[str, Any]) -> Any:
         """Returns a job's result, and tries again where its workers died."""
         async with self._room:
+            # The worker's task is `pickle.loads`, which `_Parcel` turns into `run_on_worker`.
             parcel = pickle.dumps(_Parcel(pickle.dumps(job)))
             for _ in range(_TRIES):
                 with suppress(KilledWorker):

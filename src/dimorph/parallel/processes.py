@@ -35,6 +35,7 @@ def processes(count: int, prepare: Callable[[], None]) -> Executor | None:
 
     It returns None while the first is still starting, and where none can be started.
     """
+    # A worker starts no workers of its own, and a frozen application has no Python to start.
     if multiprocessing.parent_process() or getattr(sys, "frozen", False):
         return None
     if count not in _pools:

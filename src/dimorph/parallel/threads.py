@@ -22,6 +22,7 @@ def thread_count(jobs: int | None) -> int:
         jobs = int(allowed) if allowed.isdecimal() and int(allowed) else -1
     if not isinstance(jobs, Integral) or jobs == 0:
         raise InputError(f"the count of jobs must be a whole number other than 0, not {jobs!r}")
+    # Where the system tells, only the cores that this process may use count.
     affinity = getattr(os, "sched_getaffinity", None)
     cores = len(affinity(0)) if affinity else os.cpu_count() or 1
     return int(jobs) if jobs > 0 else max(1, cores + 1 + int(jobs))

@@ -36,7 +36,10 @@ def in_group(tree: Node, codes: Mapping[int, int] = {}) -> Node:
 
 
 def absorbed(tree: Node | None) -> Node | None:
-    """Lets a constant that differs take in the others of its sum or product, and its functions."""
+    """Lets a constant that differs take in the others of its sum or product, and its functions.
+
+    It returns the new tree, or None if some group's value is then not finite.
+    """
     if tree is None or not differing(tree):
         return tree
     tree = rewritten(tree, _absorbed)
@@ -53,6 +56,7 @@ def _can_merge(nodes: Sequence[Node]) -> bool:
 def _merged(op: str, args: Sequence[Node]) -> Node:
     """Returns the one constant that the operator makes of these, group by group."""
     partition = next(arg.identity.partition for arg in args if arg.differs)
+    # A shared constant has no `values`, so its one value serves every group.
     values = operate(op, [np.array(arg.identity.values or arg.value) for arg in args])
     typical = operate(op, [np.float64(arg.value) for arg in args])
     return free(typical, partition=partition, values=tuple(values.tolist()))
@@ -67,6 +71,7 @@ def _absorbed(node: Node) -> Node:
         (factor, rest), exponent = args[0].args, args[1]  # (a*x)**2.5 reads better as b*x**2.5
         if differing(node) == [factor] and min(factor.identity.values) > 0:
             return call("*", _merged("pow", [factor, exponent]), call("pow", rest, exponent))
+    # A link is a term or a factor, with the operator that joins it to the result.
     if node.op in ("+", "-"):
         links, result = [(term, "+" if sign > 0 else "-") for term, sign in terms(node)], ZERO
     elif node.op in ("*", "/"):
@@ -77,6 +82,7 @@ def _absorbed(node: Node) -> Node:
     numbers = [link for link in links if link[0].op == CONSTANT]
     if len(numbers) < 2 or not _can_merge([number for number, _ in numbers]):
         return node
+    # One that differs goes first, since `_merged` takes the partition from it.
     for number, op in sorted(numbers, key=lambda link: not link[0].differs):
         result = _merged(op, [result, number])
     for branch, op in links:

@@ -40,10 +40,11 @@ def _trees(column: int, taken: tuple[str, ...] = ()) -> list[tuple[Law, Node]]:
     trees = []
     for law in (law.written("x", taken) for law in laws().values()):
         form, names = parse(law.formula)
+        # The law's own numbers are held, and each name but x becomes a constant to fit.
         form = with_leaves(form, lambda leaf: held(leaf.value) if leaf.op == CONSTANT else leaf)
-        columns = [free(1, name=n, low=0.0 if n in law.positive else -math.inf) for n in names]
-        columns[names.index("x")] = variable(column)
-        trees.append((law, substituted(form, columns)))
+        meanings = [free(1, name=n, low=0.0 if n in law.positive else -math.inf) for n in names]
+        meanings[names.index("x")] = variable(column)
+        trees.append((law, substituted(form, meanings)))
     return trees
 
 
@@ -62,6 +63,7 @@ def _outline(tree: Node) -> Node:
 @cache
 def _by_outline() -> dict[Node, tuple[Law, Node]]:
     """Returns the first law that has each outline, with its tree."""
+    # A later entry overwrites an earlier one, hence the reversed order.
     return {_outline(tree): (law, tree) for law, tree in reversed(_trees(0))}
 
 
@@ -84,8 +86,12 @@ def anonymous(tree: Node) -> Node:
 
 
 def _is_itself(fit: Fit, fitter: Fitter) -> bool:
-    """Returns whether the data show the law, and no limit with a positive constant 0 or endless."""
+    """Returns whether the data show the law itself, and not one of its limits.
+
+    In a limit, a positive constant tends to 0 or to infinity, and so is poorly determined.
+    """
     variances = inverse(fit.information).diagonal()
+    # The positive constants are those whose lower bound is 0.
     variances = variances[fitter.problem(fit.tree).bounds[: len(variances), 0] == 0]
     return all(0 < variance < MOST_ERROR**2 for variance in variances) and bool(law_of(fit.tree))
 
@@ -94,7 +100,7 @@ class Catalogue:
     """The laws that the operators can write, for a table in which one variable varies."""
 
     def __init__(self, sample: Fitter, column: int, taken: tuple[str, ...]) -> None:
-        """`sample` is for the starts. `taken` are the names of the table's columns."""
+        """The starts are tried on `sample`. `taken` holds the names of the table's columns."""
         allowed = usable(sample.operators) | {"erf"}
         self.sample, self.clock = sample, sample.space.clock
         self.trees = [
@@ -107,9 +113,10 @@ class Catalogue:
 
     def fits(self, fitter: Fitter, most_constants: float = math.inf) -> list[Fit]:
         """Returns the fits of the laws that suit the sample best, the most probable first."""
+        # A law must leave two of the distinct points to spare.
         most_constants, starts = min(most_constants, self.points - 2), []
         for tree in self.trees:
-            if len({leaf.name for leaf in leaves(tree)} - {""}) <= most_constants:
+            if len({leaf.name for leaf in leaves(tree)} - {""}) <= most_constants:  # the named ones
                 if tree not in self._starts:
                     self._starts[tree] = self._start(tree)
                 starts.append(self._starts[tree])
@@ -126,11 +133,12 @@ class Catalogue:
                 break
             problem.weigh(factors)
             search = Multistart(problem, rng, self.clock, EFFORT)
-            if best[0] < math.inf:
+            if best[0] < math.inf:  # an earlier weighting has left its optimum in the problem
                 search.follow(problem.table)
             search.fresh_round(len(search.nonlinear))
             if search.optima:
                 problem.constants[:] = search.optima[0].values
+                # In nats, it is the misfit plus (k/2) log n, for k constants and n rows.
                 score = sample.solve(problem, 0).misfit + search.count / 2 * math.log(sample.count)
                 if score < best[0]:
                     best = score, problem.tree()
@@ -144,7 +152,7 @@ class Catalogue:
         candidates = self.fits(fitter, len(leaves(fit.tree)))
         for candidate in sorted(candidates, key=lambda candidate: candidate.parameters):
             problem = fitter.problem(candidate.tree)
-            problem.aim(values)
+            problem.aim(values)  # the law is fitted to the formula, and not to the data
             is_as_shared = problem.differs.sum() <= len(differing(fit.tree))
             if is_as_shared and problem.solve(THOROUGH) < SAME:
                 named = fitter.fit(problem.tree(), 0)

@@ -45,7 +45,7 @@ def optima(tree: Node, fitter: Fitter, effort: float) -> list[Fit]:
         return [fitter.fit(tree, 0)]
     for k, factors in enumerate(weightings(sample)):
         problem.weigh(factors)
-        search = Multistart(problem, rng, clock, effort / (1 + k))
+        search = Multistart(problem, rng, clock, effort / (1 + k))  # half for a second weighting
         with clock.interruptible():
             if separate := separate_terms(search):
                 build_up(search, separate)
@@ -73,7 +73,10 @@ def optima(tree: Node, fitter: Fitter, effort: float) -> list[Fit]:
 
 
 def _group_by_group(pooled: Node, fitter: GroupFitter, rng: np.random.Generator) -> Node:
-    """Fits each group alone. In a joint fit a runaway stalls all, and some need new starts."""
+    """Returns the tree with each group's own constants, from a fit of that group alone.
+
+    In a joint fit one runaway constant stalls all groups, and some groups need new starts.
+    """
     whole = fitter.problem(pooled, fitter.partitions_for(pooled)[-1])
     table, arrangement, gained = whole.table, whole.arrangement, False
     for k, code in enumerate(arrangement.present):
@@ -84,6 +87,7 @@ def _group_by_group(pooled: Node, fitter: GroupFitter, rng: np.random.Generator)
         problem = LeastSquares(pooled, fitter.operators, rows, {SHARED: Arrangement.of(rows)})
         descended = problem.solve(DESCENT)
         table[k] = problem.constants
+        # A group with rows to spare starts from the last few groups' values, and then at random.
         if len(members) > len(problem.leaves) + 2 and (gained or k < TRIED_GROUPS):
             search = Multistart(problem, rng, fitter.space.clock, GROUP_EFFORT)
             search.follow(table[max(k - TRIED_GROUPS, 0) : k + 1])
@@ -100,7 +104,7 @@ class SeparateTerm(NamedTuple):
     form: Node
     parameters: list[int]  # those that no other term has
     amplitude: int  # one of those, with which the term vanishes
-    mask: int
+    mask: int  # a bit for each of `parameters`
 
 
 def separate_terms(search: Multistart) -> list[SeparateTerm]:
@@ -110,7 +114,7 @@ def separate_terms(search: Multistart) -> list[SeparateTerm]:
     for form in forms:
         parameters = [k for k in search.parameters_in(form) if uses[k] == 1]
         linear = [k for k in parameters if k not in search.nonlinear]
-        if len(parameters) > len(linear) == 1:
+        if len(parameters) > len(linear) == 1:  # one amplitude, and some nonlinear ones
             found.append(SeparateTerm(form, parameters, linear[0], sum(1 << k for k in parameters)))
     return found if len(found) >= LEAST_TERMS else []
 
@@ -120,6 +124,7 @@ def build_up(search: Multistart, separate: list[SeparateTerm]) -> None:
     search.fresh_round(0)
     if not search.optima:
         return
+    # `absent` is the mask of the terms that are not placed yet, so only `~absent` may move.
     values, absent = search.optima[0].values.copy(), sum(term.mask for term in separate)
     values[[term.amplitude for term in separate]] = 0.0
     best = _best_descent(search, [values], 1, ~absent)
@@ -127,6 +132,7 @@ def build_up(search: Multistart, separate: list[SeparateTerm]) -> None:
         absent -= term.mask
         best = _placed(search, term, best.values, ~absent)
         search.keep(best)
+    # Take each term out in turn, let the others adjust, and place it anew.
     for _ in range(SWEEPS):
         before = best.error
         for term in separate:
@@ -153,7 +159,10 @@ def _best_descent(
 def _placed(
     search: Multistart, term: SeparateTerm, values: np.ndarray, moving: int = -1
 ) -> Optimum:
-    """Fits a term that is absent from `values`: alone, with an offset, and then with the others."""
+    """Returns the best point after placing a term that is absent from `values`.
+
+    The term is fitted alone, with an offset, and then with all parameters of the mask `moving`.
+    """
     whole, leaves = search.problem, list(map(held, values))
     for k in term.parameters:  # the tie tells afterwards which parameter a leaf is
         leaves[k] = whole.leaves[k].with_identity(name="", tie=1 + k)

@@ -39,13 +39,14 @@ class GroupedDataset(Dataset):
     def _reorder(self) -> None:
         """Lets the groups take turns in the first rows, and puts those not searched last."""
         groups = self.groups(slice(None), max(self.group_counts))
-        ranks = ranks_within(groups)
-        met = groups[ranks == 0]  # each group once, in the order of its first row
-        later = np.zeros(len(groups), bool)
-        if len(met) > SEARCHED_GROUPS:
-            sizes = np.cumsum(np.bincount(groups)[met])
+        ranks = ranks_within(groups)  # each row's place among those of its group
+        in_order = groups[ranks == 0]  # each group once, in the order of its first row
+        later = np.zeros(len(groups), bool)  # the rows that the search does not see
+        if len(in_order) > SEARCHED_GROUPS:
+            sizes = np.cumsum(np.bincount(groups)[in_order])
             count = max(SEARCHED_GROUPS, int(np.searchsorted(sizes, SEARCHED_ROWS)))
-            later = ~np.isin(groups, met[:count]) | (ranks >= ROWS_EACH)
+            later = ~np.isin(groups, in_order[:count]) | (ranks >= ROWS_EACH)
+        # The last key comes first: it sorts by `later`, and then by rank.
         self._keep(np.lexsort((np.minimum(ranks, ROWS_EACH), later)))
         self.seen = int((~later).sum())
 

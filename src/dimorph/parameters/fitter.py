@@ -43,7 +43,10 @@ class Linearization:
     def __init__(
         self, work: np.ndarray, grams: np.ndarray, table: np.ndarray, rows: int, floor: float
     ) -> None:
-        """`floor` is the sum of squares of an exact fit."""
+        """Takes each group's Gram matrix of the slopes and, last, the errors.
+
+        `table` has a row of parameters for each group. `floor` is an exact fit's sum of squares.
+        """
         groups, count = table.shape
         units = units_of(table)
         medians = np.sort(table, axis=0)[groups // 2]
@@ -52,7 +55,7 @@ class Linearization:
         change[:, range(count), range(count)] = units.max(axis=0) / units
         change[:, :, count] = np.c_[(table - medians) / units, np.ones(groups)]
         self._work, self._grams = work, np.ascontiguousarray(change.mT @ grams @ change)
-        self._known: dict[int, float] = {}
+        self._known: dict[int, float] = {}  # each choice's sum of squares
         self.count, self.freedom, self.between_freedom = count, rows - count, groups - 1
         self.floor = floor + PRECISION * float(self._grams[:, count, count].sum())
         # The masks of parameters that can change together to no effect, as in a*(b*x + c).
@@ -90,6 +93,7 @@ class Linearization:
         if not between > within:
             return -PRICE
         pooled = self.error(without) / self._within_freedom(without)
+        # Twice the log ratio is Σ freedom*log(pooled/mean square), over within and between.
         deviance = within_freedom * math.log(pooled / within)
         deviance += self.between_freedom * math.log(pooled / between)
         return deviance / 2 - PRICE
@@ -100,6 +104,7 @@ class Linearization:
         for _ in range(self.count + 2):
             inside = [bit for bit in bits if mask & bit]
             outside = [bit for bit in bits if not mask & bit]
+            # A step is its gain in nats, and the choice that it leads to.
             steps = [(-self.gain(mask ^ bit, mask), mask ^ bit) for bit in reversed(inside)]
             if mask.bit_count() < most:
                 steps += [(self.gain(mask, mask | bit), mask | bit) for bit in outside]
@@ -143,7 +148,10 @@ class GroupFitter(Fitter):
         return [] if len(used) > 1 else [*used] or self.partitions
 
     def fit(self, tree: Node, iterations: int = ITERATIONS, like: Fit | None = None) -> Fit:
-        """It also chooses which constants differ, unless it is brief and the tree has a choice."""
+        """Returns the fit, and chooses which constants differ.
+
+        A brief fit keeps the choice that the tree has, unless there are new groups.
+        """
         keeps_choice = iterations <= BRIEF and differing(tree) and not self._has_new_groups
         if keeps_choice or not (iterations and self.partitions_for(tree)):
             return super().fit(tree, iterations, like)
@@ -156,11 +164,15 @@ class GroupFitter(Fitter):
         return fit
 
     def adapted(self, tree: Node, like: Fit | None = None) -> Node:
-        """Chooses the constants that differ. No row is left out, or a whole group could be."""
+        """Returns the tree with the best choice of the constants that differ.
+
+        No row is left out as an outlier, or a whole group could be.
+        """
         if not self.partitions_for(tree):
             return tree
         knee = (like.residuals if like else self.solve(self.problem(tree), 0)).weighting.knee
         _, y, weights, _ = self.rows
+        # Above the knee the noise is relative, so a row's factor falls as 1/√(1 + (y/knee)²).
         factors = self.likelihood.working(y, None, weights**2)[1] / np.hypot(1, y / knee)
         return self._regrouped(tree, factors * (weights.max() / factors.max()))
 
@@ -176,7 +188,7 @@ class GroupFitter(Fitter):
             return tree
         chosen = problem.tree()
         may_merge = _pattern(scaled) - _pattern(chosen)  # the constants that have become shared
-        if scaled is not tree and not chosen.args[0].differs:
+        if scaled is not tree and not chosen.args[0].differs:  # the added factor was not needed
             chosen = chosen.args[1]
         return (self.space.simplified(chosen) or chosen) if may_merge else chosen
 
@@ -196,7 +208,7 @@ class GroupFitter(Fitter):
         prescribed = [leaf.identity.prescribed for leaf in problem.leaves]
         undecided = [1 << k for k, partition in enumerate(prescribed) if partition is None]
         wanted = problem.differs | [partition not in (None, SHARED) for partition in prescribed]
-        total, met = 0.0, set[int]()
+        total, visited = 0.0, set[int]()
         for turn in range(ROUNDS):
             if (wanted != problem.differs).any():
                 problem = self.problem(problem.regrouped(wanted), *problem.partitions)
@@ -206,9 +218,9 @@ class GroupFitter(Fitter):
             linearized = Linearization(problem.work, problem.grams, problem.table, rows, floor)
             mask, gain = linearized.best(before, undecided)
             # A linearization may promise too much for a step back, which then is undone.
-            if mask == before or (mask in met and mask.bit_count() <= before.bit_count()):
+            if mask == before or (mask in visited and mask.bit_count() <= before.bit_count()):
                 break
-            met.add(before)
+            visited.add(before)
             total += gain
             wanted = np.array([mask >> k & 1 for k in range(len(wanted))], bool)
         return total, problem
@@ -216,23 +228,25 @@ class GroupFitter(Fitter):
     def finished(self, fit: Fit) -> Fit:
         """Moves each group's values to their posterior mode, so that a small group borrows.
 
-        Who writes the whole form expects its best fit instead.
+        A user who writes the whole form expects its best fit, and gets that instead.
         """
         fit = super().finished(fit)
         problem = self.problem(fit.tree)
         stays = fit.error <= self.data.rounding or self.space.is_curve_fit
         if stays or len(problem.slots) < LEAST_GROUPS or problem.is_off_optimum:
             return fit
-        if not (unit := self.likelihood.precision(problem, fit.parameters)):
+        if not (precision := self.likelihood.precision(problem, fit.parameters)):
             return fit
         differs, slots = problem.differs, problem.slots[:, problem.differs]
 
+        # A Gram matrix's last row and column are the errors. Times the precision, the rest is the
+        # information, and the last column is the log-likelihood's slope.
         def population() -> GroupPopulation:
-            return GroupPopulation(problem.grams[:, :-1, :-1] * unit, problem.table, differs)
+            return GroupPopulation(problem.grams[:, :-1, :-1] * precision, problem.table, differs)
 
         variances = population().variances
         for _ in range(ROUNDS):
-            steps = population().steps(problem.grams[:, :-1, -1][:, differs] * unit, variances)
+            steps = population().steps(problem.grams[:, :-1, -1][:, differs] * precision, variances)
             if np.abs(steps).max() < SETTLED:
                 break
             problem.constants[slots] += steps * units_of(problem.constants[slots])
@@ -260,7 +274,7 @@ class GroupFitter(Fitter):
         differs, trees = self.problem(tree).differs, list[Node]()
         for column in self.partitions:
             if column in self.partitions_for(tree):
-                flips = differs ^ np.eye(len(differs), dtype=bool)
+                flips = differs ^ np.eye(len(differs), dtype=bool)  # row k flips constant k
                 trees += map(self.problem(tree, column).regrouped, flips)
             else:
                 trees.append(self.problem(in_group(tree), column).regrouped(differs))
@@ -279,7 +293,10 @@ class GroupFitter(Fitter):
 
 
 def _within(node: Node, one: Node, zero: Node) -> Iterator[Node]:
-    """Puts a factor or an offset at a variable or a pure number. Elsewhere it would merge."""
+    """Yields the branch with the factor `one` or the offset `zero` at a variable or a pure number.
+
+    Elsewhere it would merge with another constant.
+    """
     for k, arg in enumerate(node.args):
         others = list(_within(arg, one, zero))
         if arg.op == VARIABLE:

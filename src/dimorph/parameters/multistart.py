@@ -66,6 +66,7 @@ class Multistart:
 
     def run(self) -> None:
         """Lets fresh rounds take turns with those that draw one branch of the best fit anew."""
+        # It starts with a double round. A linear problem needs only the fewest starts.
         self.fresh_round(2 if self.nonlinear else 0)
         patience = round(self.effort * min(LEAST_IDLE + IDLE_EACH * len(self.nonlinear), MOST_IDLE))
         branches, idle = cycle([range(self.count), *self._branches()]), 0
@@ -84,6 +85,7 @@ class Multistart:
 
     def _branches(self) -> list[list[int]]:
         """Returns the parameters of each branch, such as a peak, that has some nonlinear ones."""
+        # Branches with the same nonlinear parameters count as one.
         found: dict[frozenset[int], list[int]] = {}
         for members in map(self.parameters_in, walk(self.form)):
             found.setdefault(frozenset(members).intersection(self.nonlinear), members)
@@ -103,7 +105,7 @@ class Multistart:
         """Follows starts in which these parameters are drawn, and the others are the best fit's."""
         table = np.empty((max(round(STARTS * self.effort * share), LEAST_STARTS), self.count))
         table[:] = self.optima[0].values if self.optima else np.nan
-        table[:, drawn] = np.nan
+        table[:, drawn] = np.nan  # which marks them for drawing
         self.follow(self.sampler.draw(table, residuals))
 
     def follow(self, starts: np.ndarray) -> None:
@@ -111,6 +113,7 @@ class Multistart:
         for iterations, share in STAGES:
             count = math.ceil(len(starts) * share)
             starts, errors = self.descend(starts, iterations)
+            # Rank the starts that are finite, and drop each whose error is nearly that of the last.
             order = np.argsort(errors)[: np.isfinite(errors).sum()]
             if not len(order):
                 return
@@ -124,7 +127,10 @@ class Multistart:
     def descend(
         self, starts: np.ndarray, iterations: int, moving: int = -1
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Returns where each start ends, and its error, which is infinite if time ran out."""
+        """Returns where each start ends, and its error, which is infinite if time ran out.
+
+        `moving` is the mask of the parameters that are fitted, so -1 is all of them.
+        """
         ends, errors = starts.copy(), np.full(len(starts), math.inf)
         rows = len(self.problem.factors)
         batch = math.ceil(WORK / (iterations * rows * len(self.problem.symbols)))
@@ -133,6 +139,7 @@ class Multistart:
             ends[some], errors[some] = self.problem.descend(ends[some], iterations, moving)
             if self.clock.is_up() and errors.min() < math.inf:
                 break
+        # The misfit is (rows/2) log(error), so this factor adds the cost in nats to it.
         return ends, errors * np.exp(2 * runaway_cost(ends) / rows)
 
     def keep(self, new: Optimum) -> None:
@@ -153,10 +160,13 @@ class Multistart:
 
         It tries to change the signs of one or two parameters, to swap two, and to add half turns.
         """
+        # A row of `each` picks out one nonlinear parameter. A row of `flips` has -1 at none, one or
+        # two of them, and otherwise 1.
         each = np.eye(self.count)[self.nonlinear]
         pairs = list(combinations(each, 2))
         flips = 1 - 2 * np.array([np.zeros(self.count), *each, *map(sum, pairs)])
         for _ in range(self.count):
+            # (b - a) @ values is the difference of the two values, so adding it swaps them.
             swaps = [values + (a - b) * ((b - a) @ values) for a, b in pairs]
             turns = np.round(values / np.pi)
             turned = [values - np.pi * each * (turns + more) for more in (-1, 0, 1)]
@@ -173,6 +183,7 @@ class Multistart:
 def weightings(sample: Fitter) -> list[np.ndarray]:
     """Returns the factors to try starts under: even ones, and relative ones if noise may grow."""
     _, target, factors, _ = sample.rows
+    # `low` stands for the small values, and keeps one near 0 from taking all the weight.
     low, high = np.quantile(np.abs(target), [0.05, 1])
     if sample.likelihood.may_grow and 0 < DECADES * low < high:
         return [factors, factors * sample.data.spread / np.hypot(target, low)]
@@ -190,4 +201,5 @@ def runaway_cost(values: np.ndarray) -> np.ndarray:
 
 def _oddness(values: np.ndarray) -> np.ndarray:
     """Returns how far each set of values is from being small and positive."""
+    # It is rounded, so that the last digits do not decide between two that are alike.
     return np.round(np.sum(np.log1p(np.abs(values)) + np.where(values < 0, NEGATIVE, 0), -1), 2)

@@ -45,13 +45,17 @@ class Aim(NamedTuple):
 
 
 class Starts:
-    """It draws for a form whose variables after the last column are its parameters."""
+    """Draws starts for a form whose variables after the last column are its parameters.
+
+    A branch's values have a row for each start and a column for each probe, the pivot first.
+    """
 
     def __init__(
         self, form: Node, inputs: np.ndarray, y: np.ndarray, rng: np.random.Generator
     ) -> None:
         self.form, self.inputs, self.y, self.rng = form, inputs, y, rng
         used = inputs[self._variables(form)[:MOST_ENDS]]
+        # The rows in which each variable is least and greatest.
         self._ends = np.r_[used.argmin(axis=1), used.argmax(axis=1)]
 
     def draw(self, table: np.ndarray, residuals: np.ndarray) -> np.ndarray:
@@ -62,12 +66,13 @@ class Starts:
         self.drawn = {column: values for column, values in given if not np.isnan(values[0])}
         self.rows = self.rng.integers(len(self.y), size=(self.count, PROBES))
         # Every other pivot is where much is left to explain.
+        # The tiny term keeps the odds from all being 0.
         odds = finite(residuals / np.abs(residuals).max()) ** 2 + 1e-12
         self.rows[::2, 0] = self.rng.choice(len(odds), len(table[::2]), p=odds / odds.sum())
         self.rows[:, PROBES - len(self._ends) :] = self._ends
         self._value(self.form, Aim(self._size(self.y[self.rows])))
         table = finite(np.transpose([self.drawn[column] for column in sorted(self.drawn)]))
-        return np.where(table, table, 1.0).copy("C")
+        return np.where(table, table, 1.0).copy("C")  # no start is 0
 
     def _between(self, ends: tuple[float, float]) -> np.ndarray:
         """Draws evenly on a logarithmic scale."""
@@ -79,7 +84,7 @@ class Starts:
         return np.where(self.rng.random(self.count) < share, a, b)
 
     def _size(self, values: np.ndarray) -> np.ndarray:
-        """Draws a branch's largest size, or that at the pivot, which places a narrow feature."""
+        """Returns a branch's largest size, or that at the pivot, which places a narrow feature."""
         sizes = np.abs(finite(values))
         return units_of(self._either(BY_PIVOT, sizes[:, 0], sizes.max(axis=1)))
 
@@ -120,6 +125,7 @@ class Starts:
             exponent: np.ndarray | float = POWERS.get(op, 1.0)
             if op == "pow":
                 exponent = self._value(node.args[1], Aim(np.ones(self.count)))[:, 0]
+            # If there is an aim, the base of a power aims at its root.
             aim = aim and aim._replace(size=aim.size ** (1 / exponent))
         elif op in _WAVES:
             aim = Aim(2 * np.pi * self._cycles(arg), is_phase=True)
@@ -133,6 +139,7 @@ class Starts:
         if not (variables := self._variables(phase)):
             return self._between(PART_OF_A_CYCLE)
         x, residuals = self.inputs[variables[0]], finite(self.residuals)
+        # The points resolve at most one cycle for every two of them.
         cycles = self._between((FEWEST_CYCLES, len(np.unique(x)) / 2))
         if bins := axis(x, BINS):
             peak = strongest([bins], residuals - residuals.mean(), np.ones(len(x)), slow=True)
@@ -152,6 +159,7 @@ class Starts:
             if self._is_bare(term) and is_phase:
                 self.drawn[term.column] = self.rng.uniform(-np.pi, np.pi, self.count)
             elif self._is_bare(term):  # it cancels the rest at the pivot, or is of its size
+                # `centre` makes the sum 0 at the pivot, or makes the two sides meet there.
                 pivot = total[:, 0] * self._between(CANCELLING)
                 alike = sign * np.copysign(self._size(total), pivot) * self._between(OFFSET)
                 centre = pivot if node.op in _MEETING else -sign * pivot
@@ -161,22 +169,22 @@ class Starts:
     def _draw_product(self, node: Node, aim: Aim | None) -> None:
         """Draws all factors but one freely. That one gives the product the size of its aim."""
         pairs = factors(node, powers=False)
-        last, power = min((pair for pair in pairs if self._is_open(pair[0])), key=self._stiffness)
+        scaler, power = min((pair for pair in pairs if self._is_open(pair[0])), key=self._stiffness)
         rest = np.ones((1, 1))
         for factor, exponent in pairs:
-            if factor is not last:
+            if factor is not scaler:
                 rest = rest * self._value(factor) ** exponent
         if not aim:
-            self._value(last)
+            self._value(scaler)
             return
         rest_varies = rest.shape[1] > 1
         rest_size = np.ptp(rest, axis=1) if aim.is_phase and rest_varies else self._size(rest)
         size = aim.size / rest_size
-        if self._is_bare(last):
+        if self._is_bare(scaler):
             signs = 1 if aim.is_phase else self._either(POSITIVE_FACTOR, 1, -1)
-            self.drawn[last.column] = signs * size**power
+            self.drawn[scaler.column] = signs * size**power
         else:
-            self._value(last, Aim(size**power, aim.is_phase and not rest_varies))
+            self._value(scaler, Aim(size**power, aim.is_phase and not rest_varies))
 
     def _stiffness(self, pair: tuple[Node, float]) -> tuple[bool, ...]:
         """Ranks factors by how hard they are to scale: a constant, its power, a sum, the rest."""

@@ -40,20 +40,23 @@ def mark_paths(work: Record) -> None:
 
 @inlined
 def _prepare(work: Record, op: int, side: int, out: int, a: int, b: int, end: int) -> None:
-    """Writes the part of a slope that needs an elementary function, if it has one."""
+    """Writes the part of a slope that needs an elementary function, if it has one.
+
+    `out`, a and b are the addresses of `end` bytes. `_slope` gets the result as `prepared`.
+    """
     if op == s.SIN or op == s.COS:
         apply(s.SIN + s.COS - op, out, a, a, end)  # the other of the two
     elif op == s.SINH or op == s.COSH:
         apply(s.SINH + s.COSH - op, out, a, a, end)
-    elif op == s.POW and side:
+    elif op == s.POW and side:  # log|a|
         apply(s.ABS, out, a, a, end)
         apply(s.LOG, out, out, out, end)
-    elif op == s.ERF:
+    elif op == s.ERF:  # exp(-a²)
         apply(s.SQUARE, out, a, a, end)
         apply(s.NEG, out, out, out, end)
         apply(s.EXP, out, out, out, end)
     elif s.is_defined(op):
-        apply_defined(work, 3 * op + 1 + side, out, a, b, end)
+        apply_defined(work, 3 * op + 1 + side, out, a, b, end)  # its slope: see `DEFINITIONS`
 
 
 @inlined
@@ -79,7 +82,7 @@ def _slope(op: int, side: int, y: Lanes, a: Lanes, b: Lanes, prepared: Lanes) ->
         return prepared
     if op == s.COS:
         return negative(prepared)
-    if op == s.POW:
+    if op == s.POW:  # y log|a| in the exponent, and y b/a in the base
         return where(a == 0.0, 0.0, y * (prepared if side else b / a))
     if op == s.TANH:
         return 1.0 - y * y
@@ -93,7 +96,7 @@ def _slope(op: int, side: int, y: Lanes, a: Lanes, b: Lanes, prepared: Lanes) ->
         return (1.0 if op == s.ASIN else -1.0) / sqrt(1.0 - a * a)
     if op == s.ATAN:
         return 1.0 / (1.0 + a * a)
-    if op == s.MIN or op == s.MAX:
+    if op == s.MIN or op == s.MAX:  # 1 on the side that was chosen
         return where(y == a, 1.0 - side, float(side))
     if op == s.ABS:
         return copysign(1.0, a)
@@ -101,12 +104,13 @@ def _slope(op: int, side: int, y: Lanes, a: Lanes, b: Lanes, prepared: Lanes) ->
         return splat(-1.0)
     if op == s.SIGN or op == s.FLOOR or op == s.ROUND or s.LESS <= op <= s.GREATER:
         return splat(0.0)
-    if op == s.MOD:
+    if op == s.MOD:  # y = a - n b for a whole number n, so the slope in b is -n
         return rint((y - a) / b) if side else splat(1.0)
     if op == s.WHERE:
         return where(a == 0.0, 0.0, float(side))
     if op == s.ELSE:
         return is_marked(a) if side else 1.0 - is_marked(a)
+    # What is left is SINH, COSH, ERF or a user's operator.
     finite = where(fabs(prepared) < math.inf, prepared, 0.0)  # it may overflow where y does not
     return finite * (_ERF_SLOPE if op == s.ERF else 1.0)
 
@@ -121,7 +125,7 @@ def differentiate(work: Record, rows: int) -> None:
         y, parent = work.location[node], adjoint(work, node)
         a, b = work.location[work.left[node]], work.location[work.right[node]]
         for side in range(s.arity(op)):
-            child = work.left[node] + side
+            child = work.left[node] + side  # in Karva order, the arguments are neighbours
             if not work.varies[child]:
                 continue
             out = adjoint(work, child)

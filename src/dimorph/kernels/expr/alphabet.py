@@ -29,15 +29,16 @@ def _alphabet(operators: tuple[str, ...]) -> Alphabet:
     """Gives each of the user's operators a free symbol, and programs for its value and slopes."""
     names, codes = list(s.NAMES), {**s.CODES, CONSTANT: s.CONSTANT, VARIABLE: s.VARIABLE}
     defined = sorted(op for op in operators if isinstance(op, Defined))
+    # The table starts with an index of three rows for each operator, and the steps follow.
     table, end = np.zeros(DEFINITIONS), 3 * s.CONSTANT
     for op in defined:
-        count = len(op.parameters)
-        slots = range(s.FIRST_UNARY) if count == 2 else range(s.FIRST_UNARY, s.CONSTANT)
+        arity = len(op.parameters)
+        slots = range(s.FIRST_UNARY) if arity == 2 else range(s.FIRST_UNARY, s.CONSTANT)
         code = next((code for code in slots if not names[code]), None)
         if code is None:
             raise InputError(f"up to {s.SLOTS} operators of each count of arguments may be defined")
         names[code], codes[op] = op, code
-        slopes = [derivative(op.body, j) for j in range(count)]
+        slopes = [derivative(op.body, j) for j in range(arity)]
         for k, tree in enumerate([op.body, *slopes]):
             steps = straight_line(tree, range(2))
             start, end = end, end + len(steps)
@@ -53,7 +54,7 @@ def straight_line(tree: Node, columns: Sequence[int]) -> np.ndarray:
 
     Equal branches share one step.
     """
-    steps: dict[tuple[float, ...], int] = {}
+    steps: dict[tuple[float, ...], int] = {}  # each step's number as an operand
     done: dict[int, int] = {}  # by identity, since a derivative's branches are shared
 
     def place(*step: float) -> int:
@@ -67,6 +68,7 @@ def straight_line(tree: Node, columns: Sequence[int]) -> np.ndarray:
             if node.op == "where":  # both branches are gated, so that bounds can ignore either
                 size, zero = place(s.ABS, args[0], args[0]), place(s.CONSTANT, 0.0, 0)
                 first = place(s.WHERE, *args[:2])
+                # |c| <= 0 is the negation of the condition c.
                 second = place(s.WHERE, place(s.AT_MOST, size, zero), args[2])
                 done[id(node)] = place(s.ELSE, first, second)
             elif args:
@@ -75,5 +77,6 @@ def straight_line(tree: Node, columns: Sequence[int]) -> np.ndarray:
                 done[id(node)] = place(s.CONSTANT, node.value, 0)
         return done[id(node)]
 
+    # The last step is the result, so a bare variable needs one too: 1*x.
     operand(call("*", constant(1), tree) if tree.op == VARIABLE else tree)
     return np.array(list(steps), np.float64)

@@ -13,7 +13,7 @@ from dimorph.kernels.workspace import Record
 def append_karva(work: Record, symbols: Record, constants: Record, start: int) -> int:
     """Adds the expressed part of the Karva string at `start` to the program; returns its root."""
     node = root = work.nodes
-    end = root + 1
+    end = root + 1  # the first node that is nobody's argument yet
     while node < end:
         symbol = symbols[start + node - root]
         work.symbol[node] = symbol
@@ -64,7 +64,7 @@ def execute(work: Record, code: int, node: int, a: int, b: int, c: int, end: int
     at = work.location
     if code == s.CONSTANT:
         fill(at[node], work.constant[node], end)
-    elif s.is_defined(min(code, s.CONSTANT)):
+    elif s.is_defined(min(code, s.CONSTANT)):  # a higher code is a `pair` of built-in ones
         apply_defined(work, 3 * code, at[node], at[a], at[b], end)
     else:
         operate(code, at[node], at[a], at[b], at[c], end)
@@ -79,7 +79,7 @@ def evaluate(work: Record, start: int, rows: int) -> None:
         in_place = variable(work, symbol) + 8 * start
         work.location[node] = either(symbol > s.CONSTANT, in_place, register(work, node))
         work.steps[steps] = node
-        steps += symbol <= s.CONSTANT
+        steps += symbol <= s.CONSTANT  # a variable needs no step, so its entry is overwritten
     for step in range(steps):
         node = work.steps[step]
         execute(work, work.symbol[node], node, work.left[node], work.right[node], node, 8 * rows)

@@ -41,6 +41,7 @@ def _switch(op: int, a: float, b: float, c: float, d: float) -> Interval:
     The bounds of a branch that is never taken are the mark, -0.0, and count for nothing.
     """
     if op == s.WHERE:
+        # Adding 0.0 turns a true -0.0 into 0.0, so that it is not taken for the mark.
         return (-0.0, -0.0) if a == b == 0.0 else (c + 0.0, d + 0.0)
     if op == s.ELSE:
         if a == b == 0.0 and math.copysign(1.0, b) < 0.0:
@@ -50,6 +51,7 @@ def _switch(op: int, a: float, b: float, c: float, d: float) -> Interval:
         if c <= 0.0 <= d:
             return UNDEFINED
         low, high = a % c, b % c
+        # With a fixed divisor and no jump between a and b, the remainder only rises.
         unbroken = c == d and b - a < abs(c) and low <= high
         return (low, high) if unbroken else (min(c, 0.0), max(d, 0.0))
     if op < s.AT_LEAST:  # x < y is y > x
@@ -77,9 +79,10 @@ def _binary(op: int, a: float, b: float, c: float, d: float) -> Interval:
         return UNDEFINED if c <= 0.0 <= d else hull(a / c, a / d, b / c, b / d)
     if op != s.POW:
         return _switch(op, a, b, c, d)
-    if a < 0.0 and (c != d or c != np.rint(c)):
+    if a < 0.0 and (c != d or c != np.rint(c)):  # a negative base needs one whole exponent
         return UNDEFINED
     low, high = hull(a**c, a**d, b**c, b**d)
+    # A base that crosses 0 may have its extreme, or a pole, there.
     return hull(low, high, 0.0**c, 0.0**c) if a < 0.0 < b else (low, high)
 
 
@@ -133,7 +136,7 @@ def _unary(op: int, a: float, b: float) -> Interval:
         return low, high
     if op == s.TAN and _reaches(a, b, math.pi / 2, math.pi):
         return UNDEFINED
-    if op == s.NEG or op == s.ACOS:
+    if op == s.NEG or op == s.ACOS:  # these fall
         a, b = b, a
     return _monotonic(op, a), _monotonic(op, b)
 
@@ -150,10 +153,11 @@ def _defined(work: Record, op: int, x: Interval, y: Interval) -> Interval:
     steps, operands = work.definitions, work.operand_bounds
     set_bounds(operands, 0, x)
     set_bounds(operands, 1, y)
+    # Row 3*op holds the first row of the operator's steps, and their end: see `DEFINITIONS`.
     first, bounds = int(steps[3 * op, 0]), UNDEFINED
     for row in range(first, int(steps[3 * op, 1])):
         symbol, left, right = int(steps[row, 0]), steps[row, 1], steps[row, 2]
-        bounds = left, left
+        bounds = left, left  # a CONSTANT has its value in the place of its left operand
         if symbol != s.CONSTANT:
             x, y = get_bounds(operands, int(left)), get_bounds(operands, int(right))
             bounds = enclose(symbol, x, y)
@@ -180,7 +184,7 @@ def is_bounded(work: Record, box: np.ndarray) -> bool:
             y = get_bounds(work.bounds, work.right[node])
             is_defined = s.is_defined(symbol)
             low, high = _defined(work, symbol, x, y) if is_defined else enclose(symbol, x, y)
-        if not high - low < math.inf:
+        if not high - low < math.inf:  # also for NaN
             return False
         set_bounds(work.bounds, node, (low, high))
     return True

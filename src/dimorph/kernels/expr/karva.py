@@ -13,7 +13,7 @@ from dimorph.kernels.expr.alphabet import alphabet
 def level_order(root: Node) -> list[Node]:
     """Returns a node for each symbol, so two for a `where`."""
     nodes = [root]
-    for at, node in enumerate(nodes):
+    for at, node in enumerate(nodes):  # the list is its own queue, and grows meanwhile
         if len(node.args) == 3:
             node = nodes[at] = Node("else", (Node("where", node.args[:2]), node.args[2]))
         nodes += node.args
@@ -27,6 +27,7 @@ def encode(root: Node, operators: Collection[str] = ()) -> tuple[np.ndarray, np.
 
 def encode_nodes(nodes: list[Node], operators: Collection[str]) -> tuple[np.ndarray, np.ndarray]:
     codes = alphabet(operators).codes
+    # Only a variable has a column other than 0.
     symbols = np.array([codes[node.op] + node.column for node in nodes], np.int16)
     return symbols, np.array([node.value for node in nodes])
 
@@ -47,20 +48,21 @@ def with_constants(nodes: list[Node], leaves: Mapping[int, Node]) -> Node:
 def arguments(symbols: np.ndarray) -> list[range]:
     """Returns the places of each symbol's arguments."""
     counts = arities(symbols)
-    ends = 1 + counts.cumsum()
+    ends = 1 + counts.cumsum()  # the arguments follow the root, in their operators' order
     return list(map(range, (ends - counts).tolist(), ends.tolist()))
 
 
 def printed_order(symbols: np.ndarray) -> list[int]:
     """Returns the places of the constants, in the order in which they print."""
-    below, stack, places = arguments(symbols), [0], []
-    while stack:
+    argument_places, stack, places = arguments(symbols), [0], []
+    while stack:  # depth first, and from left to right
         places.append(stack.pop())
-        stack.extend(reversed(below[places[-1]]))
+        stack.extend(reversed(argument_places[places[-1]]))
     return [place for place in places if symbols[place] == s.CONSTANT]
 
 
 def arities(symbols: np.ndarray) -> np.ndarray:
+    # It is 2 for a binary operator, 1 for a unary one, and 0 for a leaf.
     return (symbols < s.FIRST_UNARY).astype(int) + (symbols < s.CONSTANT)
 
 
@@ -72,7 +74,7 @@ def decode(
     ends = [1]  # the arguments of symbol i lie from ends[i] to before ends[i + 1]
     for symbol in symbols:
         ends.append(ends[-1] + (symbol < s.FIRST_UNARY) + (symbol < s.CONSTANT))
-        if len(ends) > ends[-1]:
+        if len(ends) > ends[-1]:  # no argument is missing, so the expressed part ends here
             break
     nodes = [tree.ZERO] * ends[-1]
     for i in reversed(range(len(nodes))):

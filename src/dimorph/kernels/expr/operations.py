@@ -34,6 +34,7 @@ def pair(inner: int, outer: int, second: bool) -> int:
 
     Both are arithmetic. Of the four, - and / have the odd codes, and only they mind the order.
     """
+    # Past `_PAIRS`, the two lowest bits hold `inner`, the next two `outer`, and the fifth a swap.
     return _PAIRS + inner + 4 * (outer + _SWAPPED * (outer & second))
 
 
@@ -67,14 +68,15 @@ def _binary(op: int, x: Lanes, y: Lanes) -> Lanes:
     if op == s.MAX:
         return maths.maximum(x, y)
     if op == s.MOD:
-        rest = fmod(x, y)
+        rest = fmod(x, y)  # it has the sign of x, and NumPy's has that of y
         return where(rest * copysign(1.0, y) < 0.0, rest + y, copysign(rest, y))
     if op == s.WHERE:
+        # A condition of NaN stays NaN. Adding 0.0 keeps a true -0.0 from looking like the mark.
         return where(x == 0.0, -0.0, where(x == x, y + 0.0, x))
     if op == s.ELSE:
         return where(is_marked(x) > 0.0, y, x)
     if_above = 1.0 if op >= s.AT_LEAST else 0.0  # what is left is a comparison
-    if_equal = 1.0 if s.LESS < op < s.GREATER else 0.0
+    if_equal = 1.0 if s.LESS < op < s.GREATER else 0.0  # AT_MOST and AT_LEAST
     return where(x > y, if_above, where(x < y, 1.0 - if_above, where(x == y, if_equal, math.nan)))
 
 
@@ -101,7 +103,7 @@ def _unary(op: int, x: Lanes) -> Lanes:
         return maths.sin(x) / maths.cos(x)
     if op == s.ASIN:
         return maths.atan(x / sqrt((1.0 - x) * (1.0 + x)))
-    if op == s.ACOS:
+    if op == s.ACOS:  # by the tangent of the half angle
         return maths.atan(sqrt((1.0 - x) / (1.0 + x))) * 2.0
     if op == s.ATAN:
         return maths.atan(x)
@@ -109,7 +111,7 @@ def _unary(op: int, x: Lanes) -> Lanes:
         return maths.hyperbolic(x, op == s.SINH)
     if op == s.TANH or op == s.ERF:
         return maths.tanh(x if op == s.TANH else maths.atanh_erf(x))
-    if op == s.SIGN:
+    if op == s.SIGN:  # 0 and NaN stay
         return where(fabs(x) > 0.0, copysign(1.0, x), fabs(x))
     if op == s.FLOOR:
         return floor(x)
@@ -170,6 +172,7 @@ def copy(out: int, a: int, end: int) -> None:
 @helper
 def apply_defined(work: Record, program: int, out: int, a: int, b: int, end: int) -> None:
     """Runs a program of a user's operator. Its last step writes to `out`."""
+    # See `DEFINITIONS` for the layout of a program's rows and operands.
     first, last = int(work.definitions[program, 0]), int(work.definitions[program, 1]) - 1
     work.operands[0], work.operands[1] = a, b
     for row in range(first, last + 1):
@@ -177,7 +180,7 @@ def apply_defined(work: Record, program: int, out: int, a: int, b: int, end: int
         to = out if row == last else address(work.scratch[row - first])
         work.operands[2 + row - first] = to
         if op == s.CONSTANT:
-            fill(to, left, end)
+            fill(to, left, end)  # its value stands in the place of the left operand
         else:
             right = int(work.definitions[row, 2])
             apply(op, to, work.operands[int(left)], work.operands[right], end)

@@ -30,6 +30,7 @@ def _recall(work: Record, op: int, symbol: int) -> int:
         return 0
     key = op - s.FIRST_UNARY, symbol - s.VARIABLE
     if not work.memo_places[key] and work.memo_count < MEMO_COLUMNS:
+        # A column has 8 bytes for each row, and a spare cache line as in `COLUMN_LENGTH`.
         out = address(work.memo) + 8 * (work.rows + 8) * work.memo_count
         apply(op, out, variable(work, symbol), 0, 8 * work.rows)
         work.memo_places[key] = out
@@ -44,9 +45,9 @@ def _enqueue(work: Record, node: int, spare: int, count: int) -> tuple[int, int]
     Returns the register that is still spare, and the queue's length.
     """
     is_variable = work.symbol[node] > s.CONSTANT
-    home = either(spare != 0, spare, register(work, node))
+    home = either(spare != 0, spare, register(work, node))  # a home is an address; 0 is none
     work.homes[node] = either(is_variable, variable(work, work.symbol[node]), home)
-    work.moves[node] = either(is_variable, -1, 0)
+    work.moves[node] = either(is_variable, -1, 0)  # -1 has all bits set: see `run`
     work.steps[count] = node  # a variable needs no step, so the next node overwrites it
     return either(is_variable, spare, 0), count + (not is_variable)
 
@@ -54,7 +55,7 @@ def _enqueue(work: Record, node: int, spare: int, count: int) -> tuple[int, int]
 @helper
 def plan(work: Record) -> None:
     """Lists the steps from the root down. It has few branches, which would be unpredictable."""
-    work.symbol[_NOTHING] = s.VARIABLE
+    work.symbol[_NOTHING] = s.VARIABLE  # so that a missing operand is never queued
     _, count = _enqueue(work, 0, 0, 0)
     at = steps = 0
     while at < count:
@@ -65,8 +66,8 @@ def plan(work: Record) -> None:
         b = either(op < s.FIRST_UNARY, work.right[node], _NOTHING)
 
         # An arithmetic operator takes an arithmetic argument into its own step.
-        second = work.symbol[a] > s.DIVIDE
-        inner, other = either(second, b, a), either(second, a, b)
+        is_second = work.symbol[a] > s.DIVIDE
+        inner, other = either(is_second, b, a), either(is_second, a, b)
         paired = (op <= s.DIVIDE) & (work.symbol[inner] <= s.DIVIDE)
         inner = either(paired, inner, node)
         a = either(paired, work.left[inner], a)
@@ -80,12 +81,12 @@ def plan(work: Record) -> None:
         spare, count = _enqueue(work, c, spare, count)
 
         is_of_a_variable = (s.arity(op) == 1) & (work.symbol[a] > s.CONSTANT)
-        known = _recall(work, op, work.symbol[a]) if is_of_a_variable else 0
-        if known:
-            work.homes[node], work.moves[node] = known, -1
+        remembered = _recall(work, op, work.symbol[a]) if is_of_a_variable else 0
+        if remembered:
+            work.homes[node], work.moves[node] = remembered, -1
             continue
-        step = work.plan[steps]
-        step[0] = either(paired, pair(work.symbol[inner], op, second), op)
+        step = work.plan[steps]  # its code, its result's node, and three operands
+        step[0] = either(paired, pair(work.symbol[inner], op, is_second), op)
         step[1], step[2], step[3], step[4] = node, a, b, c
         steps += 1
     work.step_count = steps
@@ -95,6 +96,7 @@ def plan(work: Record) -> None:
 def run(work: Record, start: int, rows: int) -> None:
     """Leaves at `work.location` the root's values and, if that is a function, its argument's."""
     for node in range(work.nodes):
+        # The mask adds the block's offset to a whole column's address, and nothing to a register's.
         work.location[node] = work.homes[node] + (work.moves[node] & 8 * start)
     for k in range(work.step_count - 1, -1, -1):
         step = work.plan[k]

@@ -29,7 +29,7 @@ def _lowered(value: float) -> float:
 
     A result with few bits, such as 0 or 1, is exact. Nor does rounding ever cross 1 or -1.
     """
-    if np.float32(value) == value:
+    if np.float32(value) == value:  # it has few bits, or is infinite
         return min(value, _LARGEST)
     lowered = value - SLACK * abs(value)
     return 1.0 if lowered < 1.0 < value else -1.0 if lowered < -1.0 < value else lowered
@@ -52,10 +52,10 @@ def _slope_bounds(op: int, x: Interval, y: Interval) -> Interval:
         c, d = 1.0 / d if d else -math.inf, 1.0 / c if c else math.inf
     if op == s.MULTIPLY:
         return hull(_times(a, c), _times(a, d), _times(b, c), _times(b, d))
-    if op == s.POW and a < 0.0 <= b and c < 0.0:
+    if op == s.POW and a < 0.0 <= b and c < 0.0:  # a pole where the base is 0
         return _ANY
     if op != s.ELSE:  # which reads the sign of a zero
-        x = a + 0.0, b + 0.0
+        x = a + 0.0, b + 0.0  # -0.0 becomes 0.0
     return enclose(op, x, y)
 
 
@@ -75,11 +75,14 @@ def _value_bounds(op: int, x: Interval, y: Interval) -> Interval:
 
 @helper
 def _bounds(steps: np.ndarray, spans: np.ndarray, is_slope: bool) -> Interval:
-    """Returns the bounds of a straight-line program. Its variables' are the first of `spans`."""
+    """Returns the bounds of a program that `straight_line` made.
+
+    `spans` starts with a row of bounds for each variable, and then gets one for each step.
+    """
     first = len(spans) - len(steps)
     for k in range(len(steps)):
         op = int(steps[k, 0])
-        low = high = steps[k, 1]
+        low = high = steps[k, 1]  # the value, if the step is a CONSTANT
         if op != s.CONSTANT:
             x, y = get_bounds(spans, int(steps[k, 1])), get_bounds(spans, int(steps[k, 2]))
             low, high = _slope_bounds(op, x, y) if is_slope else _value_bounds(op, x, y)
@@ -87,7 +90,7 @@ def _bounds(steps: np.ndarray, spans: np.ndarray, is_slope: bool) -> Interval:
                 low, high = UNDEFINED if op == s.TAN else (-1.0, 1.0)
             if op == s.CBRT:  # the C library's may round across 1
                 low, high = low - SLACK * abs(low), high + SLACK * abs(high)
-            low, high = _lowered(low), -_lowered(-high)
+            low, high = _lowered(low), -_lowered(-high)  # both move outward
         if not low <= high:
             return UNDEFINED
         set_bounds(spans, first + k, (low, high))
@@ -136,6 +139,7 @@ def stays_within(
         if high < limits[0] or low > limits[1] or not len(splittable) or splits + 1 >= len(boxes):
             return False
 
+        # Split the box at its centre, along each variable in turn. The lower half goes on top.
         box[-1, 0] += 1
         top += 1
         for j in range(len(box)):

@@ -48,7 +48,7 @@ class Breeders(NamedTuple):
 @helper
 def _summarize(child: Record, rules: Record) -> int:
     """Updates the genes' hashes and the size. Returns a hash of the form, constants aside."""
-    child.size = -rules.outputs
+    child.size = -rules.outputs  # the first term of each output needs no + before it
     for gene in range(rules.genes):
         if child.active >> gene & 1:
             express(child, gene, rules)
@@ -58,7 +58,7 @@ def _summarize(child: Record, rules: Record) -> int:
                 at += 1
             child.size += child.sizes[gene] + (1 if child.symbols[at] == s.CONSTANT else TERM_SIZE)
     _, form = hashes(child, rules)
-    return int64(mix(form) >> 1)
+    return int64(mix(form) >> 1)  # the shift keeps it from being negative
 
 
 @helper
@@ -91,21 +91,22 @@ def _offer_intercepts(child: Record, rules: Record) -> None:
 
 @helper
 def _behave(work: Record, child: Record, probes: np.ndarray, out: int, rules: Record) -> float:
-    """Writes the child's behaviour. Returns how odd it looks, as a count of further nodes.
+    """Writes the child's behaviour, which is each output's values on the probes, at `out`.
 
-    Steep powers and large terms that cancel fit well, and are nothing to publish.
+    It returns how odd the child looks, as a count of further nodes. Steep powers and large terms
+    that cancel fit well, and are nothing to publish.
     """
     use_inputs(work, probes)
     terms, _ = load_genes(work, child, rules)
     evaluate(work, 0, work.rows)
-    block, squares = 8 * work.rows, 0.0
-    fill(out, 0.0, block * rules.outputs)
+    nbytes, squares = 8 * work.rows, 0.0
+    fill(out, 0.0, nbytes * rules.outputs)
     for k in range(terms):
         values, weight = work.location[work.roots[k]], child.weights[work.terms[k]]
-        add_scaled(out + work.terms[k] % rules.outputs * block, values, weight, block)
-        squares += weight * dot(values, values, block) * weight
+        add_scaled(out + work.terms[k] % rules.outputs * nbytes, values, weight, nbytes)
+        squares += weight * dot(values, values, nbytes) * weight
     # Terms cancel where their squares are much more than that of their sum.
-    ratio = squares / dot(out, out, block * rules.outputs)
+    ratio = squares / dot(out, out, nbytes * rules.outputs)
     oddity = math.log(ratio / USUAL_CANCELLATION) if USUAL_CANCELLATION < ratio < math.inf else 0.0
     for node in range(work.nodes):
         if work.symbol[node] == s.POW and work.symbol[work.right[node]] == s.CONSTANT:
@@ -130,9 +131,10 @@ def _consider(
         if uniform(breeders.rng) < WITH_INTERCEPTS:
             _offer_intercepts(child, rules)
         use_inputs(work, sample.inputs)
+        # With more error than this, it would lose to the chosen one even after shedding nodes.
         goal = math.exp(chosen.cost - price * LEAST_KEPT * child.size)
         _, error = tune(work, child, goal, rules)
-        if goal < error < math.inf:
+        if goal < error < math.inf:  # `tune` also gives infinity where there is no constant to tune
             return
         if not (score_fitted(work, child, child.active, MAX_NODES, rules) and child.active):
             return
@@ -183,7 +185,8 @@ def breed(
         elif draw < immigrants + lineage and candidates[CHOSEN].cost < math.inf:
             mother = father = candidates[CHOSEN]
         propose(children, (mother, father), rules, work, rng)
-        if mating == 0 and rules.link != PLAIN and immigrants < 1.0:  # new constants may do
+        # The best and a parent are first tried as they are, since new constants may be enough.
+        if mating == 0 and rules.link != PLAIN and immigrants < 1.0:
             copy_chromosome(children[0], chromosomes[ranking.order[0]], rules)
             copy_chromosome(children[1], father, rules)
         for k in range(2):

@@ -134,6 +134,7 @@ def _allows(rules: Record, op: int) -> bool:
 @helper
 def _scale(work: Record, node: int, rng: Rng) -> float:
     """Returns a number of about the node's magnitude, of either sign."""
+    # One random vector of rows is enough for a magnitude.
     evaluate(work, WIDTH * below(rng, work.rows // WIDTH), WIDTH)
     magnitude = total(fabs(load(work.location[node]))) / WIDTH
     value = magnitude * math.exp(SCALE_SPAN * uniform(rng) + LEAST_SCALE)
@@ -172,7 +173,7 @@ def _change(work: Record, node: int, rules: Record, rng: Rng) -> int:
     """Returns a node with the same arguments and another symbol or constant."""
     symbol = work.symbol[node]
     if symbol == s.CONSTANT and rules.constant_count < 0 and uniform(rng) < RESCALED_CONSTANT:
-        span = RESCALING_SPAN * uniform(rng) ** 2
+        span = RESCALING_SPAN * uniform(rng) ** 2  # squared, so that most changes are small
         factor = math.exp(span * (uniform(rng) - 0.5))
         sign = -1.0 if uniform(rng) < FLIPPED_SIGN else 1.0
         return _constant(work, work.constant[node] * factor * sign)
@@ -187,7 +188,7 @@ def _edit(work: Record, child: Record, mate: Record, rules: Record, rng: Rng) ->
     """Replaces a random node of the tree whose root is node 0."""
     node = below(rng, work.nodes)
     draw = uniform(rng) - rules.change_symbol  # the kinds of edit share it out, in turn
-    joined = rules.wrap_subtree + rules.join_subtree
+    joined = rules.wrap_subtree + rules.join_subtree  # where the share of the joins ends
     if rules.tuning > 0.0 and uniform(rng) < rules.new_constant:
         new = _with_constant(work, node, rules, rng)
     elif draw < 0.0:

@@ -60,6 +60,7 @@ def evolve(
     work, rules, ranking = space[0], settings[0], island.ranking
     bind(work, sample)
     work.evaluations = 0
+    # The second test stops it when there is a trace, and that is full.
     while work.evaluations < evaluations and not 0 < len(trace) <= island.generation[0] + 1:
         if island.generation[0] < 0:
             populate(island, sample.box, rules, work)

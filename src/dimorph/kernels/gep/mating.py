@@ -19,7 +19,7 @@ def _swap(parents: np.ndarray, i: int, j: int) -> None:
 @helper
 def _most_opposite(pool_sizes: np.ndarray, gender: int, rules: Record) -> int:
     """Returns the living gender whose signs differ in the most sections, or else its own."""
-    opposite = rules.genders - 1 - gender
+    opposite = rules.genders - 1 - gender  # with every section's bit flipped
     if pool_sizes[opposite]:
         return opposite
     best, most = gender, 0
@@ -38,6 +38,7 @@ def _hold_tournaments(ranking: Ranking, parents: np.ndarray, rules: Record, rng:
     """
     separate = rules.separate_tournaments and rules.genders > 1
     fill_pools(ranking, rules, separate)
+    # The count of genders is a power of two, so `& (genders - 1)` takes a remainder.
     gender = turn = below(rng, rules.genders) if separate else 0
     for k in range(len(parents)):
         if separate and k % 2:
@@ -48,6 +49,7 @@ def _hold_tournaments(ranking: Ranking, parents: np.ndarray, rules: Record, rng:
                 turn = (turn + 1) & (rules.genders - 1)
             gender = turn
         count, pool = ranking.pool_sizes[gender], ranking.pools[gender]
+        # An even gender is female.
         size = rules.female_tournament if separate and gender % 2 == 0 else rules.tournament
         rank = break_tie(ranking.costs, pool, best_of(count, size, rng), 0, count, rng)
         parents[k] = pool[rank]
@@ -59,7 +61,7 @@ def _leftover(errors: np.ndarray, a: int, b: int) -> float:
     total = 0.0
     for section in range(errors.shape[1]):
         total += (errors[a, section] + errors[b, section]) ** 2
-    return total if total < math.inf else math.inf
+    return total if total < math.inf else math.inf  # also for NaN
 
 
 @helper

@@ -19,7 +19,7 @@ from dimorph.kernels.rules import PLAIN, PRODUCT
 from dimorph.kernels.simd.lanes import address
 from dimorph.kernels.workspace import Record
 
-SEEN = 1 << 13
+SEEN = 1 << 13  # the places in the table of recent hashes
 BALANCING_TRIES = 20  # for each individual of the first population
 CHAMPION_DRAWS = 4  # of a size, in search of one that has a champion
 EDITED_AFTER_SHARING = 0.5  # the share of the children that got genes of their mate's
@@ -94,6 +94,7 @@ def propose(
 def _was_seen(seen: np.ndarray, key: np.uint64) -> bool:
     """Returns whether a key came up lately, and remembers it."""
     key = mix(key)
+    # The low bits choose the place, and the upper half is kept there to recognize the key.
     slot, mark = int64(key) & (SEEN - 1), np.uint32(key >> 32)
     found = seen[slot] == mark
     seen[slot] = mark
@@ -103,7 +104,7 @@ def _was_seen(seen: np.ndarray, key: np.uint64) -> bool:
 @helper
 def _score_plain(work: Record, chromosome: Record, rules: Record) -> None:
     """Scores under the papers' link, which adds the genes with the chromosome's own weights."""
-    rest, residual = work.target, address(work.residual)
+    rest, residual = work.target, address(work.residual)  # each gene in turn is taken from the rest
     chromosome.size = rules.genes - 1  # the plus signs
     for gene in range(rules.genes):
         values = cached_column(work, chromosome, gene, rules)
@@ -129,16 +130,16 @@ def _score_child(
 
     # A child's constants are tuned if it nearly matches its parent, or by a chance that its hash
     # decides. The new genes that the link has dropped then get another try.
-    tunable = 0
+    tunable = 0  # the mask of the genes that have constants
     for gene in range(rules.genes):
         tunable |= int(child.numbers[gene] > 0) << gene
     is_near = child.active & tunable and child.cost < parent_cost + rules.near_miss
-    is_lucky = mix(key) < rules.tuning * 2.0**64
+    is_lucky = mix(key) < rules.tuning * 2.0**64  # a hash is uniform below 2^64
     is_promising = (is_near and child.active & fresh) or (is_lucky and fresh & tunable)
     if is_promising and rules.tuning and child.error > TUNED_ENOUGH:
         kept = child.active
         child.active |= fresh & tunable
-        goal = child.error * math.exp(parent_cost - child.cost)
+        goal = child.error * math.exp(parent_cost - child.cost)  # to match the parent's cost
         changed, _ = tune(work, child, goal, rules)
         if not changed:
             child.active = kept
@@ -148,6 +149,7 @@ def _score_child(
             return False
     if rules.limits_constants and not has_few_constants(child, rules):
         return False
+    # Two children with the same error and size are taken for one formula.
     behaviour = int(math.log(child.error) * ERROR_STEPS) * SIZES + child.size
     return not _was_seen(seen, np.uint64(behaviour))
 
@@ -167,11 +169,12 @@ def score(
     ranking.costs[slot] = child.cost
     for section in range(rules.sections):
         error = work.errors[section] if child.cost < math.inf else math.nan
+        # An error that is small beside the whole counts as 0, so that chance gives it its sign.
         is_slight = error**2 < rules.sign_threshold**2 * child.error
         ranking.errors[slot, section] = 0.0 if is_slight else error
     ranking.genders[slot] = gender_of(ranking.errors, slot, rules, island.rng)
     if rules.contest:
-        ranking.kin[slot] = hashes(child, rules)[1]
+        ranking.kin[slot] = hashes(child, rules)[1]  # the hash without the constants
     if child.size <= rules.max_size and child.error < island.champions[child.size].error:
         copy_chromosome(island.champions[child.size], child, rules)
 
@@ -181,7 +184,7 @@ def create(island: Population, slot: int, box: np.ndarray, rules: Record, work: 
     """Puts a random individual in a slot and scores it. Where genes are edited, it starts small."""
     child = island.chromosomes[slot]
     randomize(child, rules, island.rng)
-    child.cost, fresh = math.inf, child.active
+    child.cost, fresh = math.inf, child.active  # it has no parent to match; all genes are new
     if rules.link != PLAIN and rules.edit:
         child.active = 0
         fresh = edit(child, child, rules, work, island.rng)

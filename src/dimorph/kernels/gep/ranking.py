@@ -11,7 +11,7 @@ from dimorph.kernels.workspace import Record
 
 
 class Ranking(NamedTuple):
-    """The first four hold an entry for each slot. An individual keeps its slot for life."""
+    """The first four arrays hold an entry for each slot, which an individual keeps for life."""
 
     costs: np.ndarray  # never NaN: a failure costs infinity
     errors: np.ndarray  # the signed error over each section
@@ -50,6 +50,7 @@ def gender_of(errors: np.ndarray, slot: int, rules: Record, rng: Rng) -> int:
     if rules.gender == BY_SIGN:
         for section in range(rules.sections):
             error = errors[slot, section]
+            # A coin decides if the error is 0 or not finite.
             undershoots = error > 0.0 if 0.0 < abs(error) < np.inf else uniform(rng) < 0.5
             gender |= int(undershoots) << section
     return gender
@@ -70,6 +71,7 @@ def fill_pools(ranking: Ranking, rules: Record, by_gender: bool) -> None:
 @inlined
 def best_of(count: int, size: int, rng: Rng) -> int:
     """Returns the least of `size` ranks drawn from `count` with replacement, in one draw."""
+    # The least of n uniform numbers is distributed as 1 - U^(1/n).
     return min(int(count * (1.0 - uniform(rng) ** (1.0 / size))), count - 1)
 
 
@@ -77,7 +79,7 @@ def best_of(count: int, size: int, rng: Rng) -> int:
 def _end_of_tie(costs: np.ndarray, pool: np.ndarray, rank: int, limit: int) -> int:
     """Returns the last rank on the way to `limit` that has the same cost.
 
-    It gallops, since a converged population is one long tie.
+    Its step doubles within the tie and halves beyond, since a converged population is one long tie.
     """
     cost = costs[pool[rank]]
     direction, step = 1 if limit > rank else -1, 1
@@ -105,10 +107,10 @@ def merge(ranking: Ranking, first: int, middle: int, end: int) -> None:
     costs, order, spare = ranking.costs, ranking.order, ranking.spare
     i, j = first, middle
     for k in range(first, end):
-        left = j == end or (i < middle and costs[order[i]] <= costs[order[j]])
-        spare[k] = order[i if left else j]
-        i += left
-        j += not left
+        from_first = j == end or (i < middle and costs[order[i]] <= costs[order[j]])
+        spare[k] = order[i if from_first else j]
+        i += from_first
+        j += not from_first
     for k in range(first, end):
         order[k] = spare[k]
 

@@ -22,7 +22,7 @@ def _largest_gender(ranking: Ranking, rules: Record) -> int:
 
 @helper
 def _displace_kin(ranking: Ranking, children: int, rules: Record) -> None:
-    """Takes the cost from all but the best of those who differ only in their constants."""
+    """Gives an infinite cost to all but the best of those who differ only in their constants."""
     costs, order, kin = ranking.costs, ranking.order, ranking.kin
     for rank in range(rules.population, rules.population + children):
         child = order[rank]
@@ -40,7 +40,8 @@ def _close_ranks(ranking: Ranking, newcomers: int, rules: Record) -> None:
     order = ranking.order
     for rank in range(rules.population, len(order)):
         ranking.costs[order[rank]] = math.inf
-        ranking.genders[order[rank]] = -1
+        ranking.genders[order[rank]] = -1  # marks the slot as free
+    # Those who were replaced still stand among the living. Move the others up over them.
     survivors = 0
     for rank in range(rules.population):
         order[survivors] = order[rank]
@@ -70,10 +71,12 @@ def accept(ranking: Ranking, children: int, rules: Record, rng: Rng) -> None:
         if gender < 0 or (rules.contest and costs[child] == math.inf):
             continue
         pool, count = ranking.pools[gender], ranking.pool_sizes[gender]
+        # It is a tournament counted from the worst end, which leaves out the pool's best.
         loser = count - 1 - best_of(count - 1, rules.tournament, rng)
         if rules.contest and costs[pool[loser]] < costs[child]:
             continue
         tied = break_tie(costs, pool, loser, 1, count, rng)
+        # The loser's slot goes to a later child, and the loser leaves its pool.
         order[rank] = pool[tied]
         ranking.spare[newcomers] = child
         newcomers += 1
@@ -103,6 +106,7 @@ def flood(ranking: Ranking, rules: Record) -> int:
             squares += cost**2
             finite += 1
         mean = total / finite
+        # The costs are alike if their standard deviation is below that share of their mean.
         if squares / finite - mean**2 < (rules.flood_threshold * mean) ** 2:
             for rank in range(max(1, count - int(rules.flood_share * count)), count):
                 ranking.spare[drowned] = pool[rank]

@@ -88,6 +88,7 @@ def _swap_stretch(a: Record, i: int, b: Record, j: int, count: int, rules: Recor
     for k in range(count):  # unsigned indices let it vectorize
         _swap(a, np.uint64(i + k), b, np.uint64(j + k))
     shift = (j - i) // rules.length
+    # These are the genes whose roots lie within the stretch of a.
     for gene in range((i - 1) // rules.length + 1, (i + count - 1) // rules.length + 1):
         a.weights[gene], b.weights[gene + shift] = b.weights[gene + shift], a.weights[gene]
 
@@ -101,7 +102,7 @@ def transpose_gene(child: Record, rules: Record, rng: Rng) -> int:
     for gene in range(last, rules.outputs - 1, -rules.outputs):
         before = gene - rules.outputs
         _swap_stretch(child, gene * rules.length, child, before * rules.length, rules.length, rules)
-    return (2 << last) - 1
+    return (2 << last) - 1  # the bits from 0 to `last`
 
 
 @helper
@@ -111,7 +112,7 @@ def exchange(a: Record, b: Record, start: int, end: int, rules: Record) -> int:
         return 0
     _swap_stretch(a, start, b, start, end - start, rules)
     first, last = start // rules.length, (end - 1) // rules.length
-    return (2 << last) - (1 << first)
+    return (2 << last) - (1 << first)  # the bits from `first` to `last`
 
 
 @helper

@@ -35,9 +35,9 @@ def kernel(function: Function) -> Function:
 
 
 def separate(function: Function) -> Function:
-    """Compiles a helper of integers with no result at once. Kernels call it by its symbol.
+    """Compiles, at once, a helper that takes integers and returns nothing.
 
-    Any other helper is optimized again in each kernel that calls it.
+    Kernels call it by its symbol. Any other helper is optimized again in each kernel that calls it.
     """
     signature = numba.void(*[numba.int64] * function.__code__.co_argcount)
     compiled = _compiler.c_function(function, signature, **_FLAGS)
@@ -72,6 +72,7 @@ def for_each_row(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.cache
     def compiled() -> Any:
+        # If the user has compiled it already, `py_func` is the Python function behind it.
         row = numba.njit(getattr(function, "py_func", function), error_model="numpy")
 
         @numba.njit

@@ -46,7 +46,7 @@ def _cache_folder() -> Path | None:
         base = os.environ.get("NUMBA_CACHE_DIR") or user or Path.home() / ".cache"
         folder = Path(base, "dimorph", digest.hexdigest()[:16])
         folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
+        tempfile.TemporaryFile(dir=folder).close()  # fails unless the folder is writable
         return folder
     return None
 
@@ -68,4 +68,5 @@ def is_compiled(function: Callable[..., Any]) -> bool:
     """Returns whether a kernel is in memory or on disk, so that a call will not compile it."""
     if cast(Any, function).signatures:
         return True
+    # Numba names a file of machine code module.function-line….nbc.
     return CACHE is not None and any(CACHE.glob(f"*/*.{function.__name__}-*.nbc"))

@@ -61,7 +61,7 @@ class _Program(JITCodeLibrary):
         pending: list[Any] = self._linking_libraries
         linked = set()
         self._linking_libraries: list[Any] = []
-        for library in pending:
+        for library in pending:  # the list grows meanwhile
             if not isinstance(library, _HelperCode):
                 self._linking_libraries.append(library)
             elif library not in linked:
@@ -96,6 +96,7 @@ class _HelperCompiler(compiler.Compiler):
 
     def define_pipelines(self) -> Any:
         (pipeline,) = super().define_pipelines()
+        # Each step is a pass's class and its description.
         pipeline.passes = [step for step in pipeline.passes if step[0].__name__ not in _IDLE_PASSES]
         pipeline.finalize()
         return [pipeline]
@@ -141,7 +142,7 @@ class _ForgivingCache(FunctionCache):
 
 
 def _with_cache(compiled: Any, function: Callable[..., Any]) -> Any:
-    """Caches a function in our folder only. Any other that Numba picks could be stale."""
+    """Returns `compiled`, cached in our folder only. Any other that Numba picks could be stale."""
     with in_our_folder(), suppress(RuntimeError):  # it found no folder at all
         if CACHE and Path((disk := _ForgivingCache(function)).cache_path).parent == CACHE:
             compiled._cache = disk
@@ -163,7 +164,11 @@ def c_function(function: Callable[..., Any], signature: Any, **flags: Any) -> An
 
 
 def _define(function: Callable[..., Any], signature: Any, emit: Callable[..., Any]) -> None:
-    """Tells Numba the signature of a call, whose literals are plain numbers, and its code."""
+    """Tells Numba how to call a function.
+
+    `signature` maps the arguments' types, with literals as plain numbers, to the call's signature.
+    `emit` builds the call in LLVM's language.
+    """
 
     def typer(*kinds: Any) -> Any:
         return signature(*map(types.unliteral, kinds))
@@ -202,6 +207,8 @@ def switch(function: Callable[..., None], cases: tuple[int, ...]) -> Callable[..
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         call, done = context.get_function(function, signature), builder.append_basic_block()
         table = builder.switch(arguments[0], done)
+        # Each case, as a constant of LLVM's, gets a block that makes the call and goes on to
+        # `done`.
         for case in map(arguments[0].type, cases):
             builder.position_at_end(builder.append_basic_block())
             table.add_case(case, builder.block)

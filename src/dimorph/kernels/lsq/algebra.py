@@ -65,6 +65,7 @@ def copy_square(out: np.ndarray, source: np.ndarray, size: int) -> None:
 @helper
 def sweep(work: Record, k: int, count: int) -> None:
     """Takes column k of `count` into the regression, or back out of it."""
+    # It is a step of Gauss and Jordan's elimination, in which column k keeps the inverse's entries.
     inverse = 1.0 / work.gram[k, k]
     for i in range(count):
         if i != k:

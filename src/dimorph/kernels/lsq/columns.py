@@ -27,7 +27,8 @@ class Sample(NamedTuple):
     target: np.ndarray  # times the weights, and less its part in the basis
     weights: np.ndarray  # for each output, the factors on its genes' columns; 0 on padding
     basis: np.ndarray  # the columns that a fitted link gets for free, weighted and orthonormal
-    images: np.ndarray  # what a column loses for its part along each of those: on a table, that one
+    # What a column loses for a unit share along each of those. On a table it is the basis itself.
+    images: np.ndarray
     section_ends: np.ndarray
     box: np.ndarray  # each variable's least and greatest value
 
@@ -65,7 +66,7 @@ def write_term(work: Record, root: int, out: int, weights: int, end: int, rules:
         apply(s.LOG, out, out, out, end)
         values = out
     elif rules.link == PRODUCT:
-        values = work.location[work.left[root]]
+        values = work.location[work.left[root]]  # the u of exp(u)
     apply(s.MULTIPLY, out, values, weights, end)
 
 
@@ -73,15 +74,16 @@ def write_term(work: Record, root: int, out: int, weights: int, end: int, rules:
 def project(work: Record, out: int) -> bool:
     """Takes the basis out of a column. Returns whether the column is finite."""
     end = 8 * work.rows
-    before = rest = dot(out, out, end)
-    if not before < math.inf:
+    squares = rest = dot(out, out, end)
+    if not squares < math.inf:
         return False
     for k in range(work.basis_count):
         work.shares[k] = dot(out, work.basis + k * end, end)
     for k in range(work.basis_count):
         add_scaled(out, work.images + k * end, -work.shares[k], end)
         rest -= work.shares[k] ** 2
-    if rest < SUSPECT * before and dot(out, out, end) < ROUNDING * before:
+    # A column that lies within the basis leaves only rounding, which must not be fitted.
+    if rest < SUSPECT * squares and dot(out, out, end) < ROUNDING * squares:
         fill(out, 0.0, end)
     return True
 
@@ -102,7 +104,8 @@ def compute_column(work: Record, chromosome: Record, gene: int, out: int, rules:
 @helper
 def cached_column(work: Record, chromosome: Record, gene: int, rules: Record) -> int:
     """Returns the address of a gene's column, which holds until the next call."""
-    key = (chromosome.keys[gene] + np.uint64(2 * (gene % rules.outputs))) | np.uint64(1)  # not 0
+    # Each output has its own key for a gene. The lowest bit is set, since 0 marks an empty slot.
+    key = (chromosome.keys[gene] + np.uint64(2 * (gene % rules.outputs))) | np.uint64(1)
     slots = min(CACHE_SLOTS, CACHE_DOUBLES // work.rows)
     slot = int64(key >> 32) * slots >> 32  # the key's upper half, scaled to the slots
     out = address(work.cache) + 8 * work.rows * slot

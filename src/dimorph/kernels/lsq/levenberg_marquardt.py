@@ -127,7 +127,7 @@ def _linearize(work: Record, program: Program, constants: np.ndarray, grams: np.
         low, high = max(program.bounds[k, 0], -LARGEST), min(program.bounds[k, 1], LARGEST)
         constants[k] = min(max(constants[k], low), high)
     count, squares = program.slots.shape[1], 0.0
-    errors = column(work, count)
+    errors = column(work, count)  # after the slopes, so last in each Gram matrix
     for group in range(len(grams)):
         _assign(work, program, constants, group)
         for start in range(program.starts[group], program.starts[group + 1], BLOCK):
@@ -153,6 +153,8 @@ def _pin(program: Program, constants: np.ndarray, grams: np.ndarray, differing: 
         for group in range(len(grams)):
             total += grams[group, k, count]
         for group in range(len(grams)):
+            # The slope times the errors is positive if the constant should rise. Column 1 of
+            # `bounds` is the upper bound, and column 0 the lower.
             pull = grams[group, k, count] if differing >> k & 1 else total
             slot = program.slots[group, k]
             if constants[slot] == program.bounds[slot, int(pull > 0)]:
@@ -196,7 +198,7 @@ def _solve(
     The shared parameters' steps go into `work.solution`, and `own_steps` gets how each group's
     own follow from those.
     """
-    groups, size, _ = grams.shape
+    groups, size, _ = grams.shape  # a row for each parameter, and the last for the errors
     differing, linear, moving = masks
     total_norms = work.solution  # as scratch
     for i in range(size):
@@ -230,6 +232,7 @@ def _move(
         for group in range(groups if differing >> k & 1 else 1):
             step = work.solution[k]
             if differing >> k & 1:
+                # Back substitution: the step if the shared ones stood still, less their effect.
                 step = own_steps[group, k, count]
                 for j in range(count):
                     if work.solution[j]:
@@ -255,9 +258,9 @@ def _descend(
     differing, linear, moving = masks
     best_grams, grams, own_steps = scratch[0], scratch[1], scratch[2]
     tolerance = ROUGH if iterations < THOROUGH else FINE
-    left = iterations - (linear != 0)
+    steps_left = iterations - (linear != 0)
     best, damping = math.inf, FIRST_DAMPING
-    uphill, failed = 0, False
+    uphill, failed = 0, False  # the steps in a row that gained nothing; whether any was undone
     copy_array(trial, constants)
     for _ in range(PATIENCE * iterations + 1):
         error = _linearize(work, program, trial, grams)
@@ -270,9 +273,10 @@ def _descend(
                 error = _linearize(work, program, trial, grams)
         _pin(program, trial, grams, differing)
 
+        # Keep a better point, go on from a worse one for a while, or go back and damp more.
         if error < best:
             if error < FREE_STEP * best < math.inf:
-                left += uphill + 1
+                steps_left += uphill + 1
             best, uphill = error, 0
             damping *= LOWERED
             copy_array(constants, trial)
@@ -286,10 +290,12 @@ def _descend(
             damping = max(damping * RAISED, LEAST_DAMPING)
             uphill, failed = 0, True
             copy_array(trial, constants)
-        left -= 1
-        if left < 0 or damping > MOST_DAMPING:
+        steps_left -= 1
+        if steps_left < 0 or damping > MOST_DAMPING:
             break
 
+        # Solve for the next step. If it promises too little, try once undamped, unless a step has
+        # failed.
         caution = CAUTION * best if linear else 0.0
         if uphill:
             _solve(work, grams, own_steps, masks, max(damping, LEAST_UPHILL), caution)
@@ -336,5 +342,5 @@ def fit_constants(
 def promised_error(
     space: np.ndarray, grams: np.ndarray, own_steps: np.ndarray, differing: int, moving: int
 ) -> float:
-    """Returns the linearized sum of squares under these masks. `own_steps` is scratch."""
+    """Returns the linearized sum of squares under two of the `Masks`. `own_steps` is scratch."""
     return _solve(space[0], grams, own_steps, (differing, 0, moving), LEAST_DAMPING, 0.0)

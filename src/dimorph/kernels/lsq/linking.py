@@ -28,7 +28,7 @@ def list_terms(work: Record, chromosome: Record, rules: Record) -> int:
     count = 0
     for gene in range(rules.genes):
         if chromosome.active >> gene & 1:
-            k = count
+            k = count  # an insertion sort
             while k and chromosome.sizes[work.terms[k - 1]] > chromosome.sizes[gene]:
                 work.terms[k] = work.terms[k - 1]
                 k -= 1
@@ -70,6 +70,7 @@ def _eliminate(
     It is backward elimination. It leaves the size, and the price of that size as the cost.
     """
     while True:
+        # Column `count` is the target. Dropping term k would add weight²/gram[k, k] to the error.
         error = max(work.gram[count, count], GRAM_EXACT)
         size, price = 1, 0
         worst, least = -1, math.inf
@@ -117,7 +118,7 @@ def score_fitted(work: Record, chromosome: Record, fresh: int, room: int, rules:
     _write_residual(work, swept, count)
     error = rules.least_error + summarize(work, rules)
     chromosome.error = error = max(error, EXACT) if error < math.inf else math.inf
-    chromosome.cost += math.log(error)
+    chromosome.cost += math.log(error)  # to the price of the size, which `_eliminate` left
     for section in range(rules.sections):
         work.errors[section] /= math.sqrt(error)  # mates compare the errors' shape, not their size
     return error < math.inf
@@ -133,6 +134,7 @@ def are_bounded(
             load_gene(work, chromosome, gene, rules)
             if not is_bounded(work, box):
                 return False
+            # Row 0 has the root's bounds, and a logarithm needs them to exclude 0.
             if takes_logarithm(work, 0, rules) and work.bounds[0, 0] <= 0.0 <= work.bounds[0, 1]:
                 return False
     return True

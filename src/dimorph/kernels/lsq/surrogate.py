@@ -22,6 +22,7 @@ class Surrogate(NamedTuple):
     def as_sample(self, probes: np.ndarray, box: np.ndarray) -> Sample:
         """Returns rows on which that square is the error: the probes, once for each output."""
         outputs = len(self.target) // probes.shape[1]
+        # With this basis and these images, `project` adds left.T @ right @ f to the column scale*f.
         return Sample(
             inputs=np.tile(probes, outputs),
             target=self.target,

@@ -57,6 +57,8 @@ def _linearize(work: Record, terms: int, tuned: int, rules: Record) -> bool:
         for k in range(terms):
             root, weights = work.roots[k], row_weights(work, work.terms[k], rules) + offset
             write_term(work, root, column(work, k) + offset, weights, end, rules)
+            # The root's adjoint is the column's slope in the gene g: the weights, over g for
+            # log|g|.
             if rules.link != PRODUCT:
                 copy(adjoint(work, root), weights, end)
                 continue
@@ -78,6 +80,7 @@ def _step_from_best(work: Record, terms: int, last: int, linear: int, damping: f
 
     `linear` is the mask of the terms that were swept, and `last` the target's column.
     """
+    # `saved_gram` and `solution` hold the Gram matrix and the constants of the best point.
     copy_square(work.gram, work.saved_gram, last + 1)
     for k in range(terms, last):
         work.gram[k, k] *= 1.0 + damping
@@ -126,6 +129,7 @@ def tune(work: Record, chromosome: Record, goal: float, rules: Record) -> tuple[
             break
 
     changed = 0
+    # Write the best constants back. A node's distance from its root is its place in the gene.
     for k in range(tuned if improved else 0):
         gene, root = work.terms[work.owners[k]], work.roots[work.owners[k]]
         chromosome.constants[gene * rules.length + work.tuned[k] - root] = work.solution[k]

@@ -33,6 +33,7 @@ def _inverse_pi() -> int:
     """Returns 2^_BITS/pi, by Machin's formula."""
 
     def arccot(n: int) -> int:
+        # It is the series 1/n - 1/(3n³) + 1/(5n⁵) - …, in whole numbers scaled by 2^_BITS.
         odd = range(1, 2 * _MACHIN_TERMS, 2)
         return sum((-1) ** (k // 2) * ((1 << _BITS) // n**k // k) for k in odd)
 
@@ -40,7 +41,10 @@ def _inverse_pi() -> int:
 
 
 def _table(part: int) -> list[float]:
-    """Returns, for each exponent, 52 more bits of the last digit's worth over pi, modulo 2."""
+    """Returns, for each exponent, a part of u/pi modulo 2, where u is a double's last place.
+
+    Part 0 has the bit before the point and 52 after it. Each later part has the next 52.
+    """
     values = []
     for exponent in range(EXPONENTS):
         bits = _inverse_pi() >> (_BITS - 52 * (part + 1) - (exponent - _LAST_DIGIT_BIAS))
@@ -54,9 +58,11 @@ _first, _second, _third = (by_exponent(f"over_pi_{k}", partial(_table, k)) for k
 @inlined
 def half_turns(x: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     """Returns three parts of x/pi modulo 2. The first is exact, and the last is tiny."""
+    # Exchanging the exponent of x for 52 leaves its digits, so x is `digits` times its last place.
     power = bits_to_exponent(exponent_to_bits(fabs(x)))
     digits = copysign(bit_add(bit_subtract(fabs(x), power), 2.0**52), x)  # a whole number
     first, second = _first(x), _second(x)
     high, rest = digits * first, digits * second
+    # fma(a, b, -a*b) is exactly what rounding took from the product a*b.
     whole = high - 2.0 * rint(high * 0.5) + fma(digits, first, negative(high))
     return whole, rest, fma(digits, _third(x), fma(digits, second, negative(rest)))

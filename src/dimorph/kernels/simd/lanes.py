@@ -51,7 +51,7 @@ def aligned_zeros(shape: int | tuple[int, ...], dtype: Any = float) -> np.ndarra
     """Returns zeros that start on a cache line: a vector that straddles two loads at half speed."""
     size = (math.prod(shape) if isinstance(shape, tuple) else shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + _CACHE_LINE, np.uint8)
-    start = -raw.__array_interface__["data"][0] % _CACHE_LINE
+    start = -raw.__array_interface__["data"][0] % _CACHE_LINE  # the bytes to the next line
     return raw[start : start + size].view(dtype).reshape(shape)
 
 
@@ -85,6 +85,7 @@ def _spread(builder: Any, value: Any) -> Any:
 
 def _lowering(emit: Emitter) -> Emitter:
     """Returns an emitter in the form that Numba calls."""
+    # Numba passes its context, the builder, the signature and the arguments.
     return lambda _, builder, __, args: emit(builder, *(_spread(builder, a) for a in args))
 
 
@@ -102,6 +103,7 @@ def _llvm(name: str) -> Emitter:
 def _overload(function: Any, result: Any, emit: Emitter) -> None:
     """Defines one of Python's operators on lanes. One operand may be a double."""
     accepted = [(_lanes, _lanes), (_lanes, types.float64), (types.float64, _lanes)]
+    # The first call gives Numba the result's type, and the loop gives it the code.
     type_callable(function)(lambda _: lambda a, b: result if (a, b) in accepted else None)
     for pair in accepted:
         lower_builtin(function, *pair)(_lowering(emit))
@@ -116,6 +118,8 @@ _overload(operator.gt, _mask, lambda builder, a, b: builder.fcmp_ordered(">", a,
 _overload(operator.eq, _mask, lambda builder, a, b: builder.fcmp_ordered("==", a, b))
 
 
+# These three make a function that kernels can call, of one, two or three arguments, from an emitter
+# and the result's type.
 def _unary(emit: Emitter, result: Any = _lanes) -> Any:
     return intrinsic(lambda _, a: (result(a), _lowering(emit)))
 
@@ -150,7 +154,7 @@ def _total(builder: Any, vector: Any) -> Any:
 
 
 def _any(builder: Any, mask: Any) -> Any:
-    packed = ir.IntType(WIDTH)
+    packed = ir.IntType(WIDTH)  # the mask as one integer, with a bit for each lane
     return builder.icmp_unsigned("!=", builder.bitcast(mask, packed), packed(0))
 
 
@@ -181,6 +185,7 @@ def by_exponent(name: str, table: Callable[[], list[float]]) -> Any:
     """Returns a function that looks each lane's biased exponent up in a table."""
 
     def emit(builder: Any, x: Any) -> Any:
+        # The table is computed only when a module first needs it.
         values = builder.module.globals.get(name)
         if values is None:
             numbers = ir.ArrayType(ir.DoubleType(), EXPONENTS)(table())
@@ -206,6 +211,8 @@ fabs = _unary(_llvm("fabs"))
 rint = _unary(_llvm("rint"))
 floor = _unary(_llvm("floor"))
 fmod = _binary(ir.IRBuilder.frem)
+# These six treat a double's bits as an integer. The shifts move its lowest bits to the exponent or
+# the sign, or its exponent to the lowest bits.
 bits_to_exponent = _unary(_on_bits(lambda builder, a: builder.shl(a, _WORDS(_MANTISSA_BITS))))
 bits_to_sign = _unary(_on_bits(lambda builder, a: builder.shl(a, _WORDS(_SIGN_BIT))))
 exponent_to_bits = _unary(_on_bits(lambda builder, a: builder.lshr(a, _WORDS(_MANTISSA_BITS))))

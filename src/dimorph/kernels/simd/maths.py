@@ -28,6 +28,7 @@ from dimorph.kernels.simd.lanes import (
 
 _ROUND = 1.5 * 2.0**52  # adding this rounds to a whole number and leaves it in the lowest bits
 _BIAS = _ROUND + 1023.0  # and this leaves it there as the exponent of a double
+# A rest is what rounding to a double took from log(2) or pi, and `_PI_LAST` is the rest's rest.
 _LN2, _LN2_REST = math.log(2), 2.3190468138462996e-17
 _PI_REST, _PI_LAST = 1.2246467991473532e-16, -2.9947698097183397e-33
 _SMALLEST_NORMAL = 2.0**-1022
@@ -50,14 +51,17 @@ def _economized(series: list[float], low: float, high: float, terms: int) -> tup
     return tuple(map(float, whole.coef))
 
 
+# (exp(r) - 1)/r, for |r| up to log(2)/2.
 _EXPM1 = _economized([1 / math.factorial(k) for k in range(1, 15)], -0.347, 0.347, 11)
 _EXP = (1.0, *_EXPM1)
+# 2 atanh(s)/s in powers of s², for the s of `_normal_log`.
 _ATANH = (2.0, *_economized([2 / k for k in range(3, 23, 2)], 0, 0.0295, 7))
+# sin(r)/r in powers of r², up to (pi/2)².
 _SIN = (
     1.0,
     *_economized([(-1) ** k / math.factorial(2 * k + 1) for k in range(1, 12)], 0, 2.47, 8),
 )
-_ATAN = tuple((-1) ** k / (2 * k + 1) for k in range(20))
+_ATAN = tuple((-1) ** k / (2 * k + 1) for k in range(20))  # atan(z)/z in powers of z²
 # A weighted least-squares fit of atanh(erf(x))/x in x²/(x² + 16), for x up to 6.
 _ERF = (
     *(1.1283791670955123, 1.6443616528320215, 1.590807824436447, -0.8798899583497428),
@@ -76,7 +80,7 @@ def _at_most(x: Lanes, limit: float) -> Lanes:
 
 @inlined
 def _power_of_two(k: Lanes) -> Lanes:
-    return bits_to_exponent(k + _BIAS)
+    return bits_to_exponent(k + _BIAS)  # a whole k goes straight into the exponent's bits
 
 
 @inlined
@@ -130,6 +134,7 @@ def hyperbolic(x: Lanes, odd: bool) -> Lanes:
     if not odd:
         return half + 0.25 / half
     expm1 = muladd(_power_of_two(k), p, _power_of_two(k) - 1.0)
+    # With m = exp|x| - 1, sinh|x| is (m + m/(m + 1))/2, which keeps the digits of a small x.
     return copysign(where(k > _ONE_SIDED, half, (expm1 + expm1 / (expm1 + 1.0)) * 0.5), x)
 
 
@@ -159,16 +164,18 @@ def log(x: Lanes) -> Lanes:
 @inlined
 def _wave(x: Lanes, shift: float) -> Lanes:
     """Returns sin(x + shift pi), from the angle's distance to the nearest root."""
+    # With n the whole number nearest to x/pi + shift, the result is (-1)^n sin(r). The lowest bit
+    # of `parity` is that of n, and at the end it flips the sign.
     parity = muladd(x, 1 / math.pi, shift) + _ROUND if shift else muladd(x, 1 / math.pi, _ROUND)
     turns = parity - _ROUND - shift
     r = fma(turns, -_PI_LAST, fma(turns, -_PI_REST, fma(turns, -math.pi, x)))
     huge = fabs(x) > _LARGEST_ANGLE
     if any_lane(huge):
         whole, rest, last = half_turns(x)
-        odd = whole + rest + shift + _ROUND
-        turns = whole - (odd - _ROUND - shift) + rest + last
+        huge_parity = whole + rest + shift + _ROUND
+        turns = whole - (huge_parity - _ROUND - shift) + rest + last
         r = where(huge, muladd(turns, math.pi, x * 0.0), r)  # an infinite x gives NaN
-        parity = where(huge, odd, parity)
+        parity = where(huge, huge_parity, parity)
     return bit_xor(r * polynomial(r * r, _SIN), bits_to_sign(parity))
 
 
@@ -186,7 +193,7 @@ def cos(x: Lanes) -> Lanes:
 def atan(x: Lanes) -> Lanes:
     """Returns atan(x), from the tangent z of its distance to the nearest of 0, pi/4 and pi/2."""
     a = fabs(x)
-    large, middling = a > math.sqrt(2) + 1, a > math.sqrt(2) - 1
+    large, middling = a > math.sqrt(2) + 1, a > math.sqrt(2) - 1  # tan(3pi/8) and tan(pi/8)
     numerator = where(large, -1.0, where(middling, a - 1.0, a))
     z = numerator / where(large, a, where(middling, a + 1.0, 1.0))
     base = where(large, math.pi / 2, where(middling, math.pi / 4, 0.0))
@@ -199,6 +206,7 @@ def cbrt(x: Lanes) -> Lanes:
     a = fabs(x)
     root = exp(log(a) * (1 / 3))
     refined = muladd(a / (root * root) - root, 1 / 3, root)  # one step of Newton's method
+    # The step gives NaN at 0 and at infinity, where the root is exact already.
     return copysign(where(refined == refined, refined, root), x)
 
 
@@ -206,17 +214,18 @@ def cbrt(x: Lanes) -> Lanes:
 def power(a: Lanes, b: Lanes) -> Lanes:
     """Returns a**b as exp(b log|a|), with C's rules for a base that is not positive."""
     size = exp(b * log(fabs(a)))
+    # The usual case: every base is positive, and no result is NaN.
     if not any_lane(where(size == size, a, 0.0) < _SMALLEST_NORMAL):
         return size
     size = where(fabs(a) == 1.0, 1.0, size)
-    if_whole = where(rint(b * 0.5) * 2.0 == b, size, copysign(size, a))
+    if_whole = where(rint(b * 0.5) * 2.0 == b, size, copysign(size, a))  # even, or odd
     if_fractional = where(a < 0.0, where(a == -math.inf, size, math.nan), size)
     return where(b == 0.0, splat(1.0), where(rint(b) == b, if_whole, if_fractional))
 
 
 @inlined
 def minimum(a: Lanes, b: Lanes) -> Lanes:
-    return where(a == a, where(a < b, a, b), a)
+    return where(a == a, where(a < b, a, b), a)  # a NaN on either side stays
 
 
 @inlined
