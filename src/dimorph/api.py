@@ -35,7 +35,7 @@ def fit(
     """Searches for each problem's formula or a series' equations, anew or on from `previous`.
 
     With `classes`, the problems are their log-odds. A checkpoint holds all that is known of every
-    target. `where` are the jobs and the scheduler.
+    target. `where` holds the `jobs` and the `scheduler` for `fit_target`.
     """
     if isinstance(problems, Series):
         from dimorph.dynamics.engine import find_system  # this imports Numba
@@ -44,13 +44,14 @@ def fit(
     from dimorph.structure.joint import JointFit, shared_system  # this too
 
     names = formula_names(classes) if classes else tuple(problem.target for problem in problems)
+    # A lone target may resume a lone model of another name.
     if previous and previous.names != names and (names[1:] or not previous.is_single):
         raise InputError(
             f"cannot resume: the model explains {', '.join(map(repr, previous.names))}"
         )
     models = list(previous.models) if previous else []
     system = None if classes else shared_system(problems, options)
-    joint = system and JointFit(system, problems, options)
+    joint = system and JointFit(system, problems, options)  # None unless they share a template
 
     def result(k: int, model: Model) -> Result:
         """Returns all that is known, with this as the kth model or as that of all outputs."""
@@ -71,13 +72,13 @@ def fit(
         except ClusterError as error:
             error.model = error.model and result(k, error.model)
             raise
-        models[k : k + 1] = [model]
+        models[k : k + 1] = [model]  # this replaces the kth model, or appends it
         return model
 
     first = models[0] if models else None
     if joint:
         return result(0, joint.run(partial(search, 0), first))
-    if not (classes or names[1:]):
+    if not (classes or names[1:]):  # a single target
         return result(0, search(0, problems[0], options, first))
     each = options.for_classes() if classes else options
     return result(0, search_each(each, problems, [*models], search)[0])
@@ -128,4 +129,5 @@ def fit_target(
     spent = time.perf_counter() - started
     with connected(scheduler) as cluster:
         engine = Engine(structure, options, guesses, previous, spent, cluster)
+        # Another process builds the structure anew, with one thread.
         return engine.run(threads, on_progress, partial(build, constraints, 1))

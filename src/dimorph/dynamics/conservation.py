@@ -29,12 +29,13 @@ def conserved_sums(series: Series) -> list[NDArray]:
         states = series.states[run]
         if len(complete := states[np.isfinite(states).all(axis=1)]) > 2:
             runs.append(complete)
-    freedom = sum(len(run) - 1 for run in runs)
+    freedom = sum(len(run) - 1 for run in runs)  # each run's mean takes one degree of freedom
     # The greatest weight is as large as keeps the count of sums within its limit.
-    most = min(MOST_WEIGHT, int(MOST_SUMS ** (1 / d)) - 1)
-    if freedom < LEAST_READINGS or d < 2 or not most:
+    greatest = min(MOST_WEIGHT, int(MOST_SUMS ** (1 / d)) - 1)
+    if freedom < LEAST_READINGS or d < 2 or not greatest:
         return []
-    sums = np.array([w for w in product(range(most + 1), repeat=d) if math.gcd(*w) == 1], float)
+    # A row of weights for each sum. A common divisor would only repeat another row.
+    sums = np.array([w for w in product(range(greatest + 1), repeat=d) if math.gcd(*w) == 1], float)
     kept: list[NDArray] = []
     for weights in _constant_sums(sums, runs, freedom):
         # A multiple of one that is kept would hide a trend in the rest, so it must lack a term.
@@ -52,10 +53,11 @@ def _constant_sums(sums: NDArray, runs: list[NDArray], freedom: int) -> NDArray:
     test of von Neumann 1941, with one more difference).
     """
     centred = np.vstack([run - run.mean(axis=0) for run in runs])
-    seconds = np.vstack([np.diff(run, 2, axis=0) for run in runs])
+    second_steps = np.vstack([np.diff(run, 2, axis=0) for run in runs])
+    # The variance of a sum with weights w is w'Cw, where C is the states' covariance.
     covariance = centred.T @ centred / freedom
     variances = np.vecdot(sums @ covariance, sums)
-    noises = np.vecdot(sums @ (seconds.T @ seconds), sums) / len(seconds) / SECOND
+    noises = np.vecdot(sums @ (second_steps.T @ second_steps), sums) / len(second_steps) / SECOND
     term_variances = sums**2 * covariance.diagonal()
     shares = variances / term_variances.sum(axis=1)
 
@@ -76,13 +78,16 @@ def conserving(system: System, weights: list[NDArray], series: Series) -> System
     changes = [series.filled[run.stop - 1] - series.filled[run.start] for run in series.runs]
     net_shares = np.abs(changes).max(axis=0)[: len(ranges)] / ranges  # 1 if it goes one way
     followers: list[int] = []
+    # The followers are the states whose rates will follow. Those with the least net change come
+    # first, and among equals those with the widest range.
     for j in np.lexsort((-ranges, net_shares.round(1))):
         if np.linalg.matrix_rank(sums[:, [*followers, j]]) > len(followers):
             followers.append(j)
     equations = [*system.equations]
+    # Solves sums @ rates = 0 for the followers' rates, which gives each as a row of weights.
     for j, row in zip(followers, -np.linalg.solve(sums[:, followers], sums), strict=True):
         row[followers] = 0
-        equations[j] = _weighted_sum(row.round(15), equations)
+        equations[j] = _weighted_sum(row.round(15), equations)  # without the solver's rounding
     return replace(system, tree=call(system.tree.op, *equations))
 
 

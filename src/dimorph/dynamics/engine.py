@@ -71,7 +71,10 @@ def find_system(
 
 
 def _templates(series: Series, options: Options) -> list[str]:
-    """Returns the user's template or none. A lone state that turns may also be of second order."""
+    """Returns the templates to try: the user's, or "" for none.
+
+    A lone state that both rises and falls also gets one of second order.
+    """
     if options.template or options.constraints or series.dimension > 1 or not series.turns:
         return [str(options.template or "")]
     names = series.names
@@ -85,6 +88,7 @@ class SystemEngine(SystemSearch):
     def __init__(
         self, space: SystemSpace, table_search: TableSearch, previous: Result | None
     ) -> None:
+        # The search sees one batch of rows, and the last fit sees `batches` times as many.
         self.time_limit = limit = space.options.time_limit or math.inf
         self.batch = int(SEARCHED_ROWS * min(1, FEW_STATES / space.series.dimension))
         self.batches = min(len(space.series.times) / self.batch, limit, MOST_BATCHES)
@@ -98,7 +102,7 @@ class SystemEngine(SystemSearch):
         last_fit = min(FINAL_SHARE * self.batches + SPARE_SECONDS, FINAL_SHARE * limit)
         kalman.deadline = self.started + (1 - SPARE_SHARE) * limit - last_fit
         super().__init__(kalman, table_search)
-        self.past = Run(0, 0.0, "", 0, ())
+        self.past = Run(0, 0.0, "", 0, ())  # nothing is spent yet
         if previous:
             self.past = previous.models[0].run
             self._resume(previous.models[0].state or {})
@@ -118,8 +122,8 @@ class SystemEngine(SystemSearch):
 
     def run(self, on_progress: Watcher) -> str:
         """Searches until the budget is spent or all has settled, and returns why it ended."""
-        most = self.space.options.max_evaluations
-        budget = math.inf if most is None else max(most, 1)
+        limit = self.space.options.max_evaluations
+        budget = math.inf if limit is None else max(limit, 1)
         record = math.inf  # the length at the last progress
         first_round = record_round = self.rounds
         for _ in self.steps():
@@ -130,7 +134,7 @@ class SystemEngine(SystemSearch):
                 return "time"
             if self.filter.evaluations >= budget:
                 return "evaluations"
-            idle = self.rounds - record_round
+            idle = self.rounds - record_round  # the rounds without progress
             if idle >= EXACT_PATIENCE and self.archive.best.is_exact:
                 return "exact"
             is_settled = idle >= PATIENCE or self.rounds >= first_round + MOST_ROUNDS

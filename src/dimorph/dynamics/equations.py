@@ -19,8 +19,8 @@ from dimorph.model.regimen import Regimen
 from dimorph.model.system import MAX_COLUMNS, SystemNames
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
-_SQUARED = r"(?:\^?2|²)"
-# A left side that was not understood.
+_SQUARED = r"(?:\^?2|²)"  # as in d2x, d^2x or d²x
+# A left side that was not understood: an = near a line's start, after at most a number in brackets.
 _STRAY = re.compile(r"(?:^|[;\n])[^;()=<>]*(?:\([^A-Za-z;()]*\)[\s+]*)?=")
 
 
@@ -34,7 +34,7 @@ class Statement(NamedTuple):
     time: float | None = None  # of a start or a dose
 
     def uses(self, state: str) -> bool:
-        """Returns whether the right side names this state."""
+        """Returns whether the right side holds this state's name as a whole word."""
         return bool(re.search(rf"(?<!\w){re.escape(without_unit(state))}(?!\w)", self.text))
 
     def parsed(
@@ -78,6 +78,7 @@ def read_system(text: str, series: Series, operators: Sequence[str]) -> tuple[Sy
             amounts.append(template)
             doses.append((j, statement.time))
             if statement.time is None:
+                # The columns after the d states are the inputs.
                 dosing |= columns_in(template.tree) & {*range(d, len(names.variables))}
         else:
             given = rates if statement.kind == "rate" else starts
@@ -92,6 +93,7 @@ def read_system(text: str, series: Series, operators: Sequence[str]) -> tuple[Sy
     system = System.of(templates).with_numbers_held()
     if {"t", without_unit(names.time)} & {*system.constants}:
         raise InputError("the template uses the time: to do that, give the time as an input too")
+    # The regimen numbers the inputs from 0, and not after the d states.
     dose_inputs = tuple(j - d for j in sorted(dosing))
     origin = _origin(statements, series)
     regimen = Regimen(tuple(readings), tuple(starts), origin, tuple(doses), dose_inputs)
@@ -124,6 +126,7 @@ def _complete(
         if j in starts or j in read or state in velocities:
             continue
         if any(j in columns_in(rates[other].tree) for other in rates if other != j):
+            # A template's constants are the columns after its variables.
             starts[j] = Template(variable(len(variables)), variables, (f"{state}(0)",))
         else:
             starts[j] = Template(ZERO, variables, ())
@@ -131,6 +134,7 @@ def _complete(
 
 def _statements(text: str, names: SystemNames) -> list[Statement]:
     """Splits a template into its equations. One of second order becomes two of the first."""
+    # The longest names come first, so that none is taken for the start of another.
     name = "|".join([*map(re.escape, sorted(names.states, key=len, reverse=True)), BARE_NAME])
     time = f"(?:{re.escape(without_unit(names.time))}|t)"
     # dx/dt, d2x/dt2, x, x' or x''; then a time in brackets; then the + of +=.
@@ -139,6 +143,7 @@ def _statements(text: str, names: SystemNames) -> list[Statement]:
         rf"(?:\(\s*(?P<time>{_NUMBER})\s*\))?\s*(?P<dose>\+)?"
     )
     statements = []
+    # `sides_of` splits at a group of its own, so these groups must capture nothing there.
     for written, right in sides_of(text, [re.sub(r"\?P<\w+>", "?:", left)]):
         if not written and len(names.states) == 1:  # a lone state needs no left side
             written = names.rates[0]
@@ -152,6 +157,7 @@ def _statements(text: str, names: SystemNames) -> list[Statement]:
         kind = "dose" if match["dose"] else "start" if match["time"] else "rate"
         if order == 2:
             statements.append(Statement("rate", state, 1, quoted(rate_name(state))))
+        # Outside an equation for a rate, x' stands for the velocity, as in x'(0) = 1.
         if order == 2 or (order and kind != "rate"):  # it is about the velocity
             state = rate_name(state)
         when = float(match["time"]) if match["time"] else None
@@ -159,7 +165,7 @@ def _statements(text: str, names: SystemNames) -> list[Statement]:
 
     # On a right side, dx/dt and x' both mean the state that is the velocity.
     for velocity in [s.state for s in statements if s.order == 2]:
-        stem = re.escape(velocity[1:].removesuffix("/dt"))
+        stem = re.escape(velocity[1:].removesuffix("/dt"))  # the x of dx/dt
         spelled = re.compile(rf"(?<![\w`])(?:d{stem}/d{time}\b|{stem}')")
         statements = [s._replace(text=spelled.sub(quoted(velocity), s.text)) for s in statements]
     return statements
@@ -175,11 +181,14 @@ def _wrong_left_side(names: SystemNames) -> InputError:
 
 
 def _with_hidden(given: SystemNames, rates: list[Statement]) -> tuple[SystemNames, list[int]]:
-    """Returns the names with the states that no column has, and the columns that are formulas."""
+    """Returns the names with the hidden states added, and the states that are formulas of those.
+
+    A hidden state has an equation, but no column in the table.
+    """
     hidden = [rate for rate in rates if rate.state not in given.states]
     written = [rate.state for rate in rates]
     lacking = {state.casefold(): state for state in given.states if state not in written}
-    lefts = [*given.rates]
+    left_sides = [*given.rates]
     for _, state, order, *_ in hidden:
         if state in given.inputs:
             raise InputError(f"{state!r} is an input, so it has no equation")
@@ -187,7 +196,8 @@ def _with_hidden(given: SystemNames, rates: list[Statement]) -> tuple[SystemName
             raise InputError(f"the template: {state!r} is no column: did you mean {alike!r}?")
         if not (order or any(rate.uses(state) for rate in rates)):
             raise _wrong_left_side(given)
-        lefts.append(f"d2{state[1:]}2" if order == 2 else rate_name(state))
+        # The rate of the velocity dx/dt is named d2x/dt2.
+        left_sides.append(f"d2{state[1:]}2" if order == 2 else rate_name(state))
     if len(given.variables) + len(hidden) > MAX_COLUMNS:
         raise InputError(f"a system has 1 to {MAX_COLUMNS} states and inputs")
 
@@ -197,9 +207,9 @@ def _with_hidden(given: SystemNames, rates: list[Statement]) -> tuple[SystemName
         for rate in rates:
             if rate.state in given.states and not (rate.order or rate.uses(rate.state)):
                 readings.append(j := given.states.index(rate.state))
-                lefts[j] = rate.state
+                left_sides[j] = rate.state
     states = given.states + tuple(rate.state for rate in hidden)
-    return replace(given, states=states, rates=tuple(lefts)), readings
+    return replace(given, states=states, rates=tuple(left_sides)), readings
 
 
 def _origin(statements: list[Statement], series: Series) -> float | None:
@@ -214,4 +224,5 @@ def _origin(statements: list[Statement], series: Series) -> float | None:
     firsts, lasts = np.transpose([series.times[run][[0, -1]] for run in series.runs])
     if origin is not None and min(firsts) < origin:
         raise InputError(f"the template starts at {origin:g}, but a run starts at {min(firsts):g}")
+    # "Long before" is at least the run's own length: first >= last - first.
     return None if origin == 0 and any(2 * firsts >= lasts) else origin

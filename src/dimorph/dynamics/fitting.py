@@ -36,7 +36,7 @@ LEAST_FREEDOM = 0.01  # that a variance keeps, so that it can grow back
 TOWARD_BOUND = 0.99  # of the way, for a step that would pass a bound
 LEAST_GAIN = 1.5  # nats, for which a constant is rounded
 DROPPED_TERM = -3.0  # what the prior is likely to say of a factor that is rounded to 0
-IS_IRRATIONAL = 12 * VALUES % 1 != 0
+IS_IRRATIONAL = 12 * VALUES % 1 != 0  # true of each round value that is no whole count of twelfths
 CHANCE = 3.0  # times the root of the count of runs, by which a score must pass that count
 MOST_PROFILES = 40
 
@@ -71,6 +71,7 @@ def fitted(
     costs, form = kalman.space.prior(tree)
     costs += TUNED.constant_cost * len(fit.system.parameters)
     # The constants use up some of the readings, so the noise is larger than it looks.
+    # For k constants and n readings, this adds -(n/2) log(1 - k/n) - k/2, which is 0 for large n.
     costs -= count / 2 + kalman.readings / 2 * math.log(1 - count / kalman.readings)
     fit = _descended(fit, np.full(count, hold), iterations, cutoff - costs)
     # A constant that has no effect has the widest prior. Only a template may have one.
@@ -115,7 +116,10 @@ def _descended(
 
 
 def _are_factors(system: EncodedSystem) -> NDArray:
-    """Returns whether each value is named, or stands outside a function that holds another."""
+    """Returns which values step in their logarithm.
+
+    Those are the named ones and, if some function holds a constant, all that stand in none.
+    """
     inner = set()
     for node in walk(system.tree):
         if node.args and node.op not in (UNKNOWNS, "+", "-", "*", "/", "neg"):
@@ -128,6 +132,7 @@ def _gauss_newton_step(fit: SystemFit, held: NDArray) -> NDArray:
 
     One that would pass a bound goes most of the way there, and the others are solved for again.
     """
+    # With x the step in units of the priors' widths W, this solves (I + WJ'JW) x = WJ' errors.
     gradient = fit.widths * (fit.errors @ fit.jacobian)
     step = np.zeros(len(held))
     while (moving := ~held).any():
@@ -160,6 +165,7 @@ def _stepped_variances(fit: SystemFit, share: float) -> NDArray:
     factors = ((seen + TINY) / (expected + TINY)) ** share
     variances = fit.variances * factors.clip(1 / MOST_CHANGE, MOST_CHANGE)
     if is_even(variances):
+        # Only the first of a state's four variances is in use, and has a floor.
         return variances.clip([least[fit.series.is_read].max(), 0, 0, 0])
     # None falls so low that it cannot grow back, and one that has no effect stays as it is.
     variances = variances.clip(LEAST_FREEDOM / fit.scores[1])
@@ -176,14 +182,16 @@ def variants_by_run(fit: SystemFit) -> list[Node]:
     runs = fit.series.count
     if not 1 < runs <= MOST_RUNS:
         return []
+    # What the present constants can already explain is projected out.
     basis = basis_of(fit.jacobian.T)
-    in_run = np.eye(runs)[:, fit.runs]
+    in_run = np.eye(runs)[:, fit.runs]  # for each run, 1 at its own errors and else 0
     scores = {}
     for leaf, slopes in zip(fit.system.parameters, fit.slopes.T, strict=True):
         if not leaf.differs and leaf.identity.prescribed is None:
             columns = beyond(basis, in_run * slopes)
             scores[leaf.key] = np.square(regress(columns, fit.errors) @ columns).sum()
     ranked = sorted(scores, key=lambda key: -scores[key])
+    # By chance alone, a score is about as large as the count of runs.
     critical = runs + CHANCE * math.sqrt(runs)
     return [fit.space.by_run(fit.tree, [key]) for key in ranked if scores[key] > critical]
 
@@ -199,8 +207,10 @@ def intervals(fit: SystemFit, modes: NDArray, wanted: NDArray) -> NDArray:
         if other.misfit < math.inf:
             other = _descended(other, np.arange(len(values)) == k, PROFILE_ITERATIONS)
         # The noise was fitted too, so this is the square of Student's t.
+        # That is about freedom × (the ratio of the two sums of squares - 1).
         return freedom * np.expm1(2 * (other.misfit - fit.misfit) / freedom), other.values
 
+    # This is lazy, so the clock is read before each profile.
     in_time = (k for k in np.flatnonzero(wanted)[:MOST_PROFILES] if fit.filter.has_time())
     critical = student(freedom, PROFILE_LEVEL)
     return profile_ends(fit.values, modes.T @ modes, bounds, refit, critical, in_time)
@@ -210,6 +220,7 @@ def rounded(fit: SystemFit) -> tuple[Node, float]:
     """Returns the system with constants that seem round or equal made so, and the likely gain."""
     owners = fit.system.owners
     exponents = [node.args[1] for node in walk(fit.system.tree) if node.op == "pow"]
+    # A round factor costs more than a round exponent.
     surcharges = np.c_[[0 if leaf in exponents else ROUND_FACTOR for leaf in owners]]
     # The price of making each value each round number. Named ones and those by run are kept.
     prices = np.where(IS_ZERO, DROPPED_TERM, COSTS + surcharges)
@@ -241,6 +252,7 @@ def global_fit(kalman: KalmanFilter, rng: np.random.Generator) -> SystemFit:
     scores: dict[SystemFit, float] = {}
     for turn in range(MOST_FITS):
         # Drift lets a poor start follow the readings. With even noise, all rests on the equations.
+        # Without unknown functions, the two take turns.
         is_even = turn % 2 and not kalman.space.functions
         variances = kalman.even_variances if is_even else kalman.first_variances
         draws = (
@@ -269,12 +281,15 @@ class ConstantScales:
         space = kalman.space
         series = kalman.series
         self.system = system = EncodedSystem(space.candidate(free(1)), space)
+        # Below, a size plays the part of a unit: `times` is a sum whose terms must all be times.
         times = space.as_times(space.equations(system.tree)) or ONE
         sizes = {variable(j): size for j, size in enumerate(np.abs(series.box).max(axis=1))}
         sizes |= {leaf: abs(leaf.value) for leaf in leaves(times) if not leaf.is_free}
         hidden = [*map(variable, np.flatnonzero(~series.is_read).tolist())]
         known = {symbol: size for symbol, size in sizes.items() if size and symbol not in hidden}
 
+        # Each equation is a row of exponents, with a column for each symbol. The known sizes go to
+        # the right side, and least squares gives the logarithms of the rest.
         time, demands = demands_of(times, [*known, *system.parameters, *hidden])
         exponents = np.nan_to_num([time, *(row for row, _ in demands)])
         self.right_sides = -exponents[:, : len(known)] @ np.log([*known.values()])

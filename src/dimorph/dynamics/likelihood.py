@@ -27,7 +27,7 @@ from dimorph.kernels.simd.lanes import WIDTH, aligned_zeros
 from dimorph.kernels.workspace import BLOCK, MAX_NODES, workspace
 from dimorph.model.regimen import rises
 
-READING, DRIFT = np.s_[..., :2], np.s_[..., 2:]  # among the variances
+READING, DRIFT = np.s_[..., :2], np.s_[..., 2:]  # each picks its pair of a state's four variances
 # Nats for each variance, times the logarithm of the degrees of freedom that it takes.
 VARIANCE_COSTS = np.array([0.5, 0.5, 2.0, 2.0])
 UNEVEN_COST = 12.0  # nats, by which a template's fit must beat that of plain least squares
@@ -67,11 +67,11 @@ class EncodedSystem:
         self.values = np.concatenate([(), *by_leaf.values()])
         self.owners = [leaf for leaf, values in by_leaf.items() for _ in values]
         bounds = [(leaf.identity.low, leaf.identity.high) for leaf in self.owners]
-        self.bounds = np.reshape(bounds, (-1, 2)).T
+        self.bounds = np.reshape(bounds, (-1, 2)).T  # a row of lower bounds, and one of upper
         counts = np.array([*map(len, by_leaf.values())], int)
         runs = np.arange(counts.max(initial=1))[:, None]
         firsts = counts.cumsum() - counts
-        self.places = firsts + runs % counts
+        self.places = firsts + runs % counts  # a shared parameter has the same place in every run
 
     def with_values(self, values: NDArray) -> Node:
         """Returns the candidate with these values. A constant that differs shows its median."""
@@ -98,6 +98,7 @@ class KalmanFilter:
 
         # Each state's range and noise. One that never goes clearly below 0 has its floor there.
         low, high = series.box[:d].T
+        # A state that never changes has its size as its span, or else 1.
         self.spans = spans = np.where(high > low, high - low, np.where(high, np.abs(high), 1.0))
         self.least_variances = least = (LEAST_NOISE * spans) ** 2
         noise = series.roughness + least
@@ -108,6 +109,7 @@ class KalmanFilter:
         is_given = is_formula | np.isin(range(d), series.regimen.starts)
         breaks = np.where(series.may_jump & ~is_formula, kalman.MAY_JUMP, kalman.GOES_ON)
         breaks[series.starts] = kalman.STARTS_FREELY
+        # A given start holds in a run's first row, and not in that of a later stretch.
         breaks[np.ix_(np.diff(series.codes, prepend=-1) > 0, is_given)] = kalman.STARTS_AS_GIVEN
         rows = series.gaps, series.codes, series.states.copy(), series.filled.copy()
         input_rises = rises(series.gaps, series.inputs)
@@ -117,12 +119,13 @@ class KalmanFilter:
         # is absolute, and half relative.
         states = series.filled[:, :d]
         moving = series.gaps > 0
-        level = (states**2).mean(axis=0) + least
+        mean_square = (states**2).mean(axis=0) + least
         steps = np.diff(states, axis=0)[moving[1:]] ** 2 / series.gaps[moving, None]
         drift = steps.mean(axis=0) + least / series.gaps.max()
         # A state has no drift of its own if its velocity has; and none is known of a hidden one.
         drift[np.isin(series.names.rates, series.names.states) | (is_given & ~series.is_read)] = 0
-        self.first_variances = np.c_[noise, noise / level, drift, drift / level] / 2
+        self.first_variances = np.c_[noise, noise / mean_square, drift, drift / mean_square] / 2
+        # Plain least squares has one absolute variance for all states, and no drift.
         self.even_variances = np.tile([np.mean(spans[series.is_read] ** 2), 0, 0, 0], (d, 1))
         if space.options.loss == "mse":
             self.first_variances = self.even_variances
@@ -147,6 +150,8 @@ class KalmanFilter:
         n, d = data.states.shape
         count = len(system.parameters)
         trace = kalman.Trace.empty(n, d, count)
+        # The integrator's SIMD lanes hold the path, and one more for the slope in each state and
+        # each parameter. Their count is rounded up to whole vectors.
         width = math.ceil((1 + d + count) / WIDTH) * WIDTH
         if len(system.symbols) > MAX_NODES or width > BLOCK:
             return math.inf, trace
@@ -156,13 +161,16 @@ class KalmanFilter:
         # The error of a step grows with its fifth power, and so that of a row with the fourth.
         budget = round(min(STEPS * (ROUGH / data.tolerance) ** 0.25, MOST_STEPS)) * n + SPARE_STEPS
         if is_even(variances):
-            data = data._replace(outlier=math.inf)
+            data = data._replace(outlier=math.inf)  # plain least squares knows no outliers
         model = system.symbols, system.numbers, values[system.places], self._with_hidden(variances)
         scratch = variables, stages, np.zeros((4, d + 1, d))
         return kalman.run_filter(work, *model, data, budget, *scratch, trace), trace
 
     def _with_hidden(self, variances: NDArray) -> NDArray:
-        """Gives a hidden state the least relative noise of a read one, to set its accuracy."""
+        """Returns the variances, giving a hidden state the least relative noise of a read one.
+
+        That sets how accurately it is integrated.
+        """
         read = self.series.is_read
         if read.all():
             return variances
@@ -206,6 +214,7 @@ class SystemFit:
         self.path, self.path_variances = np.zeros((2, n, d))
         self.scores = np.zeros((2, d, 4))  # see `kalman.smooth`
         kalman.smooth(trace, np.zeros((3, d + 1, d)), self.path, self.path_variances, self.scores)
+        # The degrees of freedom that each variance takes, by state.
         self.freedom = self.variances * self.scores[1]
         self.misfit += np.sum(VARIANCE_COSTS * np.log1p(self.freedom))
         if not (self.space.functions or is_even(self.variances)):
@@ -242,7 +251,7 @@ class SystemFit:
 
     @cached_property
     def tree(self) -> Node:
-        return self.system.with_values(self.values)
+        return self.system.with_values(self.values)  # the candidate with the fitted values
 
     @cached_property
     def size(self) -> int:
@@ -254,6 +263,7 @@ class SystemFit:
         """The width of each value's prior, as a share of it: 1, or what would double a rate."""
         # A constant's effect on a state, from row to row, as a share of that state's whole change.
         moves = np.square(np.diff(self.path, axis=0)[~self.series.starts[1:]]).sum(axis=0)
+        # The trace's first columns are the slopes in the states, and the rest in the constants.
         slopes = np.square(self.trace.slopes[:, :, self.series.dimension :]).sum(axis=0)
         effects = (slopes / (moves + self.filter.least_variances)[:, None]).max(axis=0)
         widths = np.empty(len(self.values))
@@ -268,7 +278,10 @@ class SystemFit:
 
     @property
     def inflation(self) -> float:
-        """The factor on the variances, which allow for the fitted starts but not the constants."""
+        """The factor on the variances, which allow for the fitted starts but not the constants.
+
+        With f degrees of freedom and k constants it is f/(f - k), as in Bessel's correction.
+        """
         freedom = self.freedom.sum()
         return max(freedom / max(freedom - len(self.values), 1), 1.0)
 
@@ -281,9 +294,10 @@ class SystemFit:
         places = self.system.places
         if len(places) == 1:
             return np.linalg.slogdet(self.precision)[1] / 2
-        table = self.values[places]
+        table = self.values[places]  # a row for each run, and a column for each parameter
         jacobians = (self.slopes[self.runs == run] * np.sign(row) for run, row in enumerate(table))
         information = np.array([jacobian.T @ jacobian for jacobian in jacobians])
+        # A parameter differs if its places in the first two runs do.
         on_means, cost = marginalized(information, table, places[0] != places[1])
         widths = self.widths[places[0]]
         precision = np.eye(len(widths)) + on_means * np.outer(widths, widths)
@@ -314,12 +328,16 @@ class SystemFit:
         if steady:
             wanted = self.freedom.sum(axis=1, keepdims=True) / 2
             variances[DRIFT] *= (RESTART_FREEDOM / drift.clip(RESTART_FREEDOM)) ** 2
+        # A variance's freedom is about proportional to it, so each grows to the wanted freedom.
         variances[READING] *= (wanted / self.freedom[READING].clip(RESTART_FREEDOM / 100)).clip(1)
         return variances
 
     @cached_property
     def simulated(self) -> NDArray:
-        """The paths from the fitted starts, and from after each jump, unaided by readings."""
+        """The paths from the fitted starts, and from after each jump, unaided by readings.
+
+        They are NaN from where the integration fails.
+        """
         data = self.filter.data._replace(
             states=np.full_like(self.path, np.nan),
             guesses=np.c_[self.path, self.series.inputs],

@@ -38,7 +38,10 @@ class TermCost(NamedTuple):
 
 
 def term_cost(term: Node, arity: int) -> TermCost:
-    """Returns the cost of a term, without its factor, in a function of so many arguments."""
+    """Returns the cost of a term, without its factor, in a function of so many arguments.
+
+    All fitted constants get one value first, so that terms of one form share a cached cost.
+    """
     return _form_cost(with_leaves(term, lambda c: ANY_CONSTANT if c.is_free else c), arity)
 
 
@@ -48,6 +51,7 @@ def _form_cost(term: Node, arity: int) -> TermCost:
     degree = 0
     nats = 0.0
     for base, exponent in unsigned_factors(term):
+        # A whole power of a variable joins the monomial, as long as DEGREES has a price for that.
         if base.op == VARIABLE and exponent % 1 == 0 and 0 < exponent < len(DEGREES) - degree:
             degree += int(exponent)
         elif base.op != CONSTANT:
@@ -55,9 +59,9 @@ def _form_cost(term: Node, arity: int) -> TermCost:
             variables = len(columns_in(base))
             nats += prior(alone, variables, True)[0] + OTHER_FACTOR + variables * math.log(arity)
             nats += ROUND_WITHIN * coincidences(alone)
-    choices = math.comb(arity + degree - 1, degree)  # the monomials of this degree
+    monomials = math.comb(arity + degree - 1, degree)  # the monomials of this degree
     # A lone other factor is as usual as a lone variable.
-    monomial = DEGREES[degree or bool(nats)] + math.log(choices)
+    monomial = DEGREES[degree or bool(nats)] + math.log(monomials)
     return TermCost(nats + monomial, repr(term), math.inf if nats else degree)
 
 
@@ -71,6 +75,8 @@ def system_prior(sums: list[dict[Node, Node]], arities: list[int]) -> tuple[floa
     earlier: list[TermCost] = []
     keys: list[object] = []  # of the earlier factors
     for k, terms in enumerate(sums):
+        # A flux is a nonlinear term of an earlier function. Picking one of them may be cheaper than
+        # spelling the term out.
         fluxes = {other.form for other in earlier if other.degree > 1}
         cost += TERM * len(terms) - math.lgamma(len(terms) + 1)  # in any order
         for term, factor in terms.items():

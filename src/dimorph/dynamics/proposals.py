@@ -75,7 +75,7 @@ class TermRegression(WeakForm):
         self.terms = [*dict.fromkeys([*self.factors, *monomials(arity), *further])]
 
         # What adding each term does to the predictions.
-        each = []
+        each = []  # for each call of the function, a row for each term
         for args, slopes in self.calls:
             columns = np.column_stack([evaluate(term, args) for term in self.terms])
             each.append(self.integrals(slopes, columns))
@@ -94,6 +94,7 @@ class TermRegression(WeakForm):
 
         # What the whole function has to explain. A factor's prior is as wide as that.
         values = [factor.value for factor in self.factors.values()]
+        # The present terms come first, so this adds their share back to the errors.
         self.whole = fit.errors + values @ self.effects[: len(values)]
         self.variance = self.whole @ self.whole
         self.squares = fit.errors @ fit.errors
@@ -134,12 +135,14 @@ class TermRegression(WeakForm):
         The `count` terms may stand in any order, which makes their sum more probable.
         """
         share = 1 - (self.squares - squares) / (self.squares + LEAST_SQUARES)
+        # Below LEAST_SHARE the logarithm goes on as a gentle line, which still ranks the sums.
         logarithm = np.log(share.clip(LEAST_SHARE)) + (share - LEAST_SHARE).clip(max=0)
         return self.fit.filter.readings / 2 * logarithm - math.lgamma(count + 1)
 
     def _present_score(self, count: int) -> NDArray:
         """Returns the score that forward selection would give the function's first terms."""
         columns = unit(self.effects[:count])
+        # Laplace's method, with a normal prior of that variance on each factor.
         precision = np.eye(count) + self.variance * columns @ columns.T
         occam_cost = np.linalg.slogdet(precision)[1] / 2
         return self._misfit(self.squares, count) + occam_cost + self.prices[:count].sum()
@@ -163,10 +166,12 @@ class TermRegression(WeakForm):
         """
         count = len(self.args)
         shapes = _allowed(SHAPES, self.fit.space.operators)
+        # Each shape yields count + 3 terms.
         draws = min(MOST_DRAWN // (count + 3), SHAPES_PER_VARIABLE * count) if shapes else 0
         variables = [*map(variable, range(count))]
         present = [*self.factors] or [ONE]
         for _ in range(draws):
+            # u and v are the shape's variables, and u times z may stand beside it.
             u, v, z = rng.integers(count, size=3)
             c = rng.choice(self.args[u]) * rng.lognormal(0, LOG_SCATTER)
             w = np.ptp(self.args[u]) * math.exp(rng.uniform(*LOG_WIDTHS))
@@ -183,6 +188,7 @@ class TermRegression(WeakForm):
     def corrections(self) -> Iterator[Node]:
         """Yields factors in one argument each, whose constant as yet keeps them close to 1."""
         for u, values in enumerate(self.args):
+            # These stand for u, v, c and w.
             symbols = variable(u), ONE, free(SLIGHT), exact(np.abs(values).mean())
             for correction in _allowed(CORRECTIONS, self.fit.space.operators):
                 yield substituted(correction, symbols)
@@ -201,6 +207,9 @@ def monomials(count: int) -> list[Node]:
 
 @cache
 def _allowed(texts: str, operators: tuple[str, ...]) -> list[Node]:
-    """Returns those of the formulas that these operators can write."""
+    """Returns those of the formulas that these operators can write.
+
+    Their columns are u, v, c, w and p, in that order.
+    """
     trees = (parse(text.strip(), "uvcwp")[0] for text in texts.split(";"))
     return [tree for tree in trees if operators_in(tree) <= usable([*operators, "square"])]

@@ -71,6 +71,7 @@ class SystemSearch:
         while self.functions:
             self.varied.clear()
             self._try_runs()
+            # The list is repeated, so the functions take turns.
             for k in self.functions * STEPS:
                 yield
                 self._vary(k)
@@ -198,6 +199,7 @@ class SystemSearch:
         kinds += regression.sums(), regression.sums(anew=False)
 
         # The best of each kind come first, then the second best, then the rest.
+        # Each row is (rank, likely change in length, function).
         ranked = []
         for kind in kinds:
             ranked += [(min(rank, 2), *proposal) for rank, proposal in enumerate(kind)]
@@ -234,6 +236,7 @@ class SystemSearch:
 
         regression = TermRegression(first, k)
         powers = [call("pow", variable(j), free(SLIGHT)) for j in sorted(self.space.positive[k])]
+        # The only sum of degree 0 is a constant, which starts the law's factor.
         for _, level in regression.sums(degree=0):
             law = offered(chained("*", [level, *powers]), first)
             for factor in regression.corrections():
@@ -270,6 +273,7 @@ class SystemSearch:
         with suppress(Inexpressible):
             found = self.space.terms(part, k)
             expanded = self.space.terms(part, k, expand=True)
+            # If multiplying out adds no term, that version alone will do.
             for terms in [expanded] if len(expanded) == len(found) else [found, expanded]:
                 yield sum_of({unrounded(term): free(c.value) for term, c in terms.items()})
         if self.space.options.constraints:  # a constant may lie right on a limit
@@ -282,6 +286,7 @@ class SystemSearch:
         evaluations = int(EVALUATIONS * (1 + GROWTH * self.rounds))
         return Options(
             seed=int(self.rng.integers(2**31)),
+            # No limit stays no limit.
             time_limit=given.time_limit and max(TIME_SHARE * seconds, MOMENT),
             max_evaluations=min(evaluations, given.max_evaluations or evaluations),
             max_size=given.max_size or LARGEST,

@@ -108,10 +108,12 @@ class Series:
             times, inputs, given = regimen.timeline(self.times[run], inputs, anew=True)
             states = np.full((len(times), len(names.states)), np.nan)
             states[given, : self.dimension] = self.states[run]
+            # `given` are the places of the given rows among the new ones.
             for j, start in fixed.items():
                 if states[0, j] == start:  # a mere repeat says nothing of the noise
                     states[0, j] = np.nan
             places = np.arange(len(times))
+            # An added row takes the position of the next given one.
             rows = self.rows[run][np.searchsorted(given, places)]
             runs.append((times, np.c_[states, inputs], places == 0, rows))
         times, values, starts, rows = map(np.concatenate, zip(*runs, strict=True))
@@ -171,11 +173,12 @@ class Series:
         """
         lines = np.vstack([interpolated(self.times[run], self.values[run]) for run in self.runs])
         for line in lines.T:
-            gaps = np.isnan(line)
-            line[gaps] = np.nanmax(np.abs(self.states)) if gaps.all() else np.nanmean(line)
+            holes = np.isnan(line)
+            line[holes] = np.nanmax(np.abs(self.states)) if holes.all() else np.nanmean(line)
         for j, rate in enumerate(self.names.rates):
             if rate in self.names.states and not self.is_read[k := self.names.states.index(rate)]:
                 slopes = np.diff(lines[:, j], prepend=0) / np.where(self.gaps, self.gaps, np.nan)
+                # Each row gets the slope of the interval that follows it.
                 lines[:, [k]] = interpolated(np.arange(len(lines)), np.roll(slopes, -1)[:, None])
         return lines
 
@@ -192,7 +195,10 @@ class Series:
         return np.array([np.median(third**2) / THIRD if third.size else 0 for third in thirds])
 
     def _readings(self, run: slice, j: int) -> tuple[NDArray, NDArray]:
-        """Returns the rows that read a state, less replicates, and the reach of noise in each."""
+        """Returns the rows that read a state, less replicates, and the reach of noise in each.
+
+        That reach is the largest change that noise could explain.
+        """
         from scipy.ndimage import median_filter
 
         rows = run.start + np.flatnonzero(np.isfinite(self.states[run, j]))
@@ -215,7 +221,9 @@ class Series:
             slopes = steps / gaps
             # What the slopes before and after a step would make of its gap, in its direction.
             beside = np.array([slopes[:-2], slopes[2:]]) * (gaps * np.sign(steps))[1:-1]
+            # A jump must pass ABRUPT times a step that goes its way, and a step that goes back.
             least = np.maximum(-beside, ABRUPT * beside).max(axis=0)
+            # The first and the last step lack a neighbour, so neither can be a jump.
             found[rows[2:-1], j] = np.abs(steps[1:-1]) > least + noise[2:-1]
         return found
 
@@ -225,6 +233,7 @@ class Series:
         for run in self.runs:
             rows, noise = self._readings(run, 0)
             if len(x := self.states[rows, 0]):
+                # The greatest rise from an earlier low, and the greatest fall from an earlier high.
                 rise = (x - np.minimum.accumulate(x)).max()
                 fall = (np.maximum.accumulate(x) - x).max()
                 if min(rise, fall) > min(noise.max(), np.ptp(x) / 2):
@@ -251,6 +260,7 @@ class Series:
             return self
         stride = self._stride(math.ceil(n / count))
         inside = self._stretches(count, stride)
+        # The first row of each stretch counts as a start.
         starts = self.starts | (inside & ~np.roll(inside, 1))
 
         # Every `stride`th row is kept, and both ends of each run.
@@ -276,6 +286,8 @@ class Series:
             return places < max(count * stride // len(self.runs), STRETCH_ROWS)
         n = len(self.times)
         stretches = max(min(self.count, count // STRETCH_ROWS), LEAST_STRETCHES)
+        # The rows are cut into equal parts, and each stretch is the beginning of one. Together the
+        # stretches hold about count * stride rows.
         inside = np.arange(n) * stretches % n < count * stride
         for is_read in np.isfinite(self.states).T:
             if is_read[inside].sum() < LEAST_READINGS:  # a rare state brings stretches of its own
@@ -286,13 +298,16 @@ class Series:
     def _stride(self, widest: int) -> int:
         """Returns the most rows, up to `widest`, over which the states change little."""
         states = self.filled[:, : self.dimension]
-        run = np.cumsum(self.starts)
+        run_of = np.cumsum(self.starts)
 
         def squared_change(rows: int) -> NDArray:
-            """Returns each state's mean one in so many rows, or infinity if runs are too short."""
-            within = run[rows:] == run[:-rows]
+            """Returns each state's mean squared change over so many rows.
+
+            That is infinite unless most rows have a partner that far ahead in their own run.
+            """
+            within = run_of[rows:] == run_of[:-rows]
             steps = (states[rows:] - states[:-rows])[within]
-            return (steps**2).mean(axis=0) if 2 * within.sum() > len(run) else np.array(np.inf)
+            return (steps**2).mean(axis=0) if 2 * within.sum() > len(run_of) else np.array(np.inf)
 
         # The change from one row to the next is mostly noise, so that much is allowed too.
         most = squared_change(1) + SMOOTH**2 * states.var(axis=0)

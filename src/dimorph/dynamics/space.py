@@ -76,6 +76,7 @@ class SystemSpace:
         self.names = self.series.names
         self.functions = [*self.system.calls]
         self.arities = [len(calls[0].args) for calls in self.system.calls.values()]
+        # The kernel must also know the operators that the template itself defines.
         defined = definitions(system.filled(dict.fromkeys(system.calls, ONE)))
         self.alphabet = (*dict.fromkeys([*self.operators, *defined]),)
         # Most functions of a candidate are those of its parent.
@@ -134,11 +135,13 @@ class SystemSpace:
         """Returns the ranges of a function's arguments, and which are surely never negative."""
         args = calls[0].args
         count = len(self.names.variables)
+        # The template's constants are not yet fitted, so each counts as 1.
         columns = [*self.series.filled.T[:count], *np.ones(len(self.system.constants))]
         values = np.array([evaluate(arg, columns) for arg in args])
         box = np.c_[values.min(axis=1), values.max(axis=1)]
         known = {*range(count)} - {*np.flatnonzero(~self.series.is_read)}
         positive = {k for k, arg in enumerate(args) if columns_in(arg) <= known and box[k, 0] >= 0}
+        # Only the first call was looked at, so a function with other calls has no sure sign.
         return box, positive if len({*calls}) == 1 else set()
 
     def candidate(self, part: Node = ZERO) -> Node:
@@ -173,11 +176,13 @@ class SystemSpace:
     def _terms(self, part: Node, k: int, expand: bool = False) -> dict[Node, Node]:
         """Returns the terms of the kth function, each with its factor."""
         factors = {}
+        # A normal form is a sum of terms, each a number times powers (base, exponent).
         for powers, number in Algebra(self.positive[k], expand).normal(part):
             # To algebra a tied constant is a symbol, but here it is a part of the factor.
             tied = [(base.leaf, exponent) for base, exponent in powers if base.leaf]
             others = tuple(power for power in powers if not power[0].leaf)
             value = math.prod([number, *(leaf.value**exponent for leaf, exponent in tied)])
+            # This writes the sum of that one term, with the factor 1.
             term = Writer(self.operators).tree(((others, 1.0),))
             factors[term] = rescaled(tied[0][0], value) if tied else constant(value)
         return factors
@@ -250,10 +255,11 @@ class SystemSpace:
         ratios: list[Node] = []
         subjects = self.series.regimen.subjects(self.series.dimension)
         for (j, is_rate), equation in zip(subjects, equations, strict=True):
-            if equation.op != CONSTANT or equation.value:
+            if equation.op != CONSTANT or equation.value:  # an equation that is 0 has any unit
                 (times if is_rate else ratios).append(call("/", variable(j), equation))
         if not times:
             return None
+        # A pure number times a time is a time, so one sum holds all the demands.
         return chained("+", times + [call("*", times[0], ratio) for ratio in ratios])
 
 
@@ -270,12 +276,16 @@ def rescaled(leaf: Node, value: float) -> Node:
 
 
 def keyed(tree: Node) -> Node:
-    """Gives a tie to each free constant that has no name. Those that had one stay together."""
+    """Gives a tie to each free constant that has no name. Those that had one stay together.
+
+    Constants with the same tie are one parameter, and a tie of 0 is none.
+    """
     ties: dict[object, int] = {}
 
     def tied(leaf: Node) -> Node:
         if not leaf.is_free or leaf.name:
             return leaf
+        # Ties count from 1. A constant without a key gets a new object, and so a tie of its own.
         return leaf.with_identity(tie=ties.setdefault(leaf.key or object(), len(ties) + 1))
 
     return with_leaves(tree, tied)

@@ -65,6 +65,7 @@ class PrintedSystem:
 
         # The modes are independent changes of the values, of one standard deviation each.
         found = from_information(fit.precision)
+        # `found` is in units of the priors' widths, and has a single group, at index 0.
         units = fit.widths * np.abs(fit.values) * math.sqrt(fit.inflation)
         is_known = (found.standard[0] < UNDETERMINED) & ~found.blind.any(axis=0)
         self.modes = found.modes[:, 0] * units
@@ -89,7 +90,10 @@ class PrintedSystem:
         return RivalSystem(probability, texts, values, modes)
 
     def _modes_with_starts(self, rows: NDArray) -> list[list[float]]:
-        """Returns the modes with their changes of the fitted starts, and a mode for each state."""
+        """Returns the modes with their changes of the fitted starts, and a mode for each state.
+
+        Each lists the changes of the values, and then those of the states in each of the `rows`.
+        """
         fit = self.fit
         modes = []
         for mode in self.modes:
@@ -97,7 +101,7 @@ class PrintedSystem:
             path = moved.path if moved.misfit < math.inf else fit.path
             modes.append([*mode, *(path - fit.path)[rows].ravel() / NUDGE])
         # Even with the constants known, the readings leave the starts in some doubt.
-        deviations = np.sqrt(fit.path_variances[rows].clip(0))
+        deviations = np.sqrt(fit.path_variances[rows].clip(0))  # of each state at each start
         for state in np.eye(fit.series.dimension):
             modes.append([*np.zeros(len(fit.values)), *(state * deviations).ravel()])
         return modes
@@ -107,6 +111,7 @@ class PrintedSystem:
         space = self.space
         fit = self.fit
         ends = intervals(fit, self.modes, self.errors > SKEWED * np.abs(fit.values))
+        # A row for each value, in the order in which the loop below meets them.
         figures = iter(np.c_[fit.values, self.errors, ends.T].tolist())
         units = space.units_in(fit.tree)
         rates = [*zip(space.names.rates, space.equations(fit.system.tree), strict=False)]
@@ -154,7 +159,8 @@ class PrintedSystem:
     def scatter(self, j: int, pair: tuple, is_real: NDArray) -> Noise:
         """Turns a pair of variances into a Noise, without a part that hardly counts.
 
-        Along a path that hardly changes its size, the relative part is absolute too.
+        `pair` is READING or DRIFT, and `is_real` says whether each part may count at all. Along a
+        path that hardly changes its size, the relative part is absolute too.
         """
         fit = self.fit
         freedom = fit.freedom[j][pair]
@@ -204,7 +210,7 @@ class Agreement:
         def error(path: NDArray) -> NDArray:
             return np.sqrt(mean(np.nan_to_num(path - series.states, nan=np.inf) ** 2))
 
-        self.spreads = error(mean(series.states))
+        self.spreads = error(mean(series.states))  # the error of each state's mean
         smoothed = error(fit.path)
         simulated = error(fit.simulated)
         # Without drift the smoothed path solves the equations too, and only chaos parts the two.
@@ -289,6 +295,7 @@ def _dynamics(
         for start, k in zip(system.starts, firsts, strict=True):
             inputs = series.values[[k], len(start) : len(series.names.variables)]
             given = Conditions(np.array(start), series.times[[k]], inputs, series.codes[k])
+            # Simulating adds the dose d to the start s, and 2s - (s + d) is s - d.
             start[:] = 2 * given.start - system.simulate(given)[0]
     return system
 
@@ -304,6 +311,7 @@ def _as_in_a_table(
         rivals.append(Rival(formula, rival.probability, formula, modes, system.freedom, Noise()))
     formula = rivals[0].formula
     slopes = system.rivals[0].slopes(formula)
+    # Each column marks the value that a printed constant stands for, if there is one.
     errors = tuple(printed[0].errors[column != 0].sum().item() for column in slopes.T)
     rms = 0.0 if math.isnan(rms) else rms
     return Entry((formula,), rms * rms, errors, rms=rms), tuple(rivals)
@@ -318,6 +326,7 @@ def _pieces(fit: SystemFit) -> tuple[NDArray, list[tuple[int, int, int]]]:
     given = np.flatnonzero(np.diff(series.rows, append=math.inf))  # not those that a regimen added
     starts = np.flatnonzero(series.starts)
     jumps = np.flatnonzero(fit.trace.jumps.any(axis=1))
+    # A path begins at its run's first given row, and ends before the next start or jump.
     firsts = np.r_[given[np.searchsorted(given, starts)], jumps]
     ends = np.sort(np.r_[starts, jumps, len(series.times)])
     lasts = ends[np.searchsorted(ends, firsts, "right")] - 1
@@ -326,7 +335,7 @@ def _pieces(fit: SystemFit) -> tuple[NDArray, list[tuple[int, int, int]]]:
 
 
 def _probabilities(fits: list[SystemFit], agreement: Agreement) -> list[float]:
-    """Returns that of each rival. The rest belongs to the systems which the search did not meet.
+    """Returns each rival's probability. The rest belongs to systems that the search did not meet.
 
     The truth may have a further smooth term, which the data can hide or even ask for. Or it is
     another form altogether, since a search meets few of those that are as involved as the best.

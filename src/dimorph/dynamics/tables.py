@@ -21,7 +21,7 @@ from dimorph.report.wording import listed
 
 Keys = list[str] | None  # of columns, as a flag gives them
 
-# By falling certainty. A capital T is a temperature.
+# Names of a time's column, the surest first. A unit may follow. A capital T is a temperature.
 _TIMES = (
     r"(?:t|(?i:time|timestamp|zeit|temps|tiempo))(?:[\W_].*)?",
     r"(?i:years?|date|datetime|days?|weeks?|months?|hours?|minutes?|seconds?)(?:\s*[(\[].*)?",
@@ -72,6 +72,7 @@ def read_series(
             origins.append((f"{table.source}: {table.unit}", table.lines[rows]))
     series = Series.of(names, runs, lambda run, row: f"{origins[run][0]} {origins[run][1][row]}")
     # The labels name the runs if all have the same columns, and no two are alike.
+    # A label is a dict from column to value, so its tuple lists the columns.
     headings, *others = set(map(tuple, run_labels))
     keys = tuple(tuple(label.values()) for label in run_labels)
     if headings and not others and len({*keys}) == len(keys):
@@ -103,7 +104,7 @@ def _times_in(table: Table, column: Column) -> NDArray:
     if column.kind != "text":
         return table.numbers(column)
     text = pc.replace_substring(pc.utf8_trim_whitespace(column.text), "/", "-")
-    for zone in (None, "UTC"):
+    for zone in (None, "UTC"):  # dates without a time zone, and then with one
         with suppress(pa.ArrowInvalid):
             dates = pc.cast(pc.if_else(pc.equal(text, ""), None, text), pa.timestamp("us", zone))
             table.notes.append(f"Column {column.name!r} holds dates, so time counts in seconds.")

@@ -41,6 +41,7 @@ class WeakForm:
         self.part = fit.tree.args[k]
         gaps = fit.series.gaps
         velocities = np.diff(fit.path, axis=0)[gaps[1:] > 0] / gaps[gaps > 0, None]
+        # The root mean square of each state's rate.
         self.speeds = np.sqrt(np.square(velocities).mean(axis=0) + TINY)
 
         # For each call of the function: its arguments, and the rates' slopes in its value.
@@ -51,6 +52,7 @@ class WeakForm:
             args = hole.arguments(points)
             values = evaluate(self.part, args)
             rates = hole.outer.args[: fit.series.dimension]
+            # Only the slope is wanted of this Newton step.
             slopes = [newton_step(rate, points, values, values)[1] for rate in rates]
             self.calls.append((args, np.column_stack(slopes)))
         self.args, self.slopes = self.calls[0]
@@ -62,10 +64,12 @@ class WeakForm:
         From the middle, the flow is taken as halfway between that of the whole interval and none.
         """
         fit = self.fit
+        # For each row, the slopes of its states in those of the row before.
         flow = fit.trace.slopes[:, :, : fit.series.dimension]
         first, middle, last = _simpson_points(slopes)
         first = np.einsum("kij,kj->ki", flow, first)
         middle = (np.einsum("kij,kj->ki", flow, middle) + middle) / 2
+        # Simpson's rule is gap × (first + 4 middle + last)/6. The axes are row, state and point.
         weights = np.stack([first, 4 * middle, last], 2) * fit.series.gaps[:, None, None] / 6
         effects = fit.whitened(weights @ np.stack(_simpson_points(values), 1)).T
         is_usable = np.abs(effects).max(axis=1, keepdims=True) < LARGEST_EFFECT
@@ -141,6 +145,7 @@ def _simpson_points(values: NDArray) -> list[NDArray]:
 def _hats(starts: NDArray, window: float) -> NDArray:
     """Returns a column for each hat function, which rises and falls over a `window` of rows."""
     rows = np.arange(len(starts))
+    # The places of the 2n points, in windows. The hats peak at the whole numbers next to them.
     places = np.r_[rows, rows - 0.5 * ~starts] / window
     places += 2 * np.tile(np.cumsum(starts), 2)  # no hat joins two runs
     peaks = np.union1d(places // 1, places // 1 + 1)

@@ -41,7 +41,7 @@ DOUBT = 40_000  # evaluations, times the square of the constants beyond the firs
 UNDOUBTED = 2  # constants
 COARSE = 1e-15  # of the variance: a table whose digits leave more is met by many forms
 SCANNED_ROWS = 4  # for each evaluation so far, in a search for the worst rows
-PLANE = (0, 1)  # the first turn of the polynomials
+PLANE = (0, 1)  # a proposal's number and turn: the first turn of the polynomials
 UNFIT = 1e300  # the length of a stand-in for an empty front
 
 
@@ -79,6 +79,7 @@ class Archipelago:
             if not self.archive.fits:
                 self.archive.offer(fitter.fit(start, 0))
         if not self.archive.fits:  # none obeys the constraints; the front leaves this one out
+            # The archive's keys are sizes, so 0 marks a stand-in.
             self.archive.fits[0] = fitter.fit(starts[0], 0)._replace(length=UNFIT)
 
     def adopt(self, trees: list[Node]) -> None:
@@ -124,8 +125,10 @@ class Archipelago:
         job = self.queue.popleft()
         before, best = self.evaluations, self.archive.best
         self.evaluations += outcome.evaluations
+        # A local search uses up the credit so far, and leaves a debt if it cost more than that.
         if outcome.debit:
             self.searched_locally = max(self.searched_locally + outcome.debit, self.evaluations)
+        # A fit that was judged under an earlier focus is scored again, with no iterations.
         is_current = job.snapshot.focus == self.focus
         for fit in outcome.fits:
             self.archive.offer(fit if is_current else self.fitter.fit(fit.tree, 0))
@@ -137,12 +140,13 @@ class Archipelago:
             catalogue = self.structure.catalogue
             laws = catalogue.fits(self.fitter)[:ADOPTED_LAWS] if catalogue else []
             self.adopt([anonymous(fit.tree) for fit in laws])
-        if not outcome.island:
+        if not outcome.island:  # it has stalled, so a new one starts
             self._find_worst_rows()
         self._issue(quota=self._quota, island=outcome.island)
         is_exact = self.focus.noiseless and not self.focus.to_digits
         if is_exact or not self.settings.proposals:
             return
+        # A proposal is due whenever the evaluations have passed another of its turns.
         for number, proposal in enumerate(PROPOSALS):
             turn = proposal.turns(self.evaluations)
             if turn > proposal.turns(before) and (number, turn) != PLANE:
@@ -151,6 +155,7 @@ class Archipelago:
     def gathered(self, deadline: float = math.inf) -> Archive:
         """Returns a copy of the archive, with what the islands have found since they reported."""
         migration = Migration(self.structure, self.archive.copy(), 0, deadline)
+        # Islands that never restart report every gain at once, so they hold nothing back.
         if self.focus.noiseless or not (self.settings.restarts and self.evaluations):
             return migration.archive
         if any(job.proposal == PLANE for job in self.queue):  # no search may lose to a plane
@@ -198,6 +203,8 @@ class Archipelago:
             if not is_exact:
                 self.refocus(Focus(worst))
             return False
+        # A formula may also count as exact if its errors could be the rounding of the table's
+        # digits.
         is_plain = self.archive.refits and is_squared(self.structure.loss)
         y = self.data.y[: self.fitter.count]
         if not (is_exact or (is_plain and may_be_rounding(y, best.error, best.size))):
@@ -216,11 +223,12 @@ class Archipelago:
     @property
     def has_shrunk(self) -> bool:
         """Tells whether a formula is exact, and has had its time to shed nodes."""
+        # Where no variable varies, there is nothing to shed.
         if self.exact_since is None or not len(self.structure.part.varying):
             return self.exact_since is not None
         best = self.archive.best
-        for_a_node = self.structure.shrinking + SHRINKING_SHARE * self.exact_since
-        wait = (best.size - COMPACT) * for_a_node
+        per_node = self.structure.shrinking + SHRINKING_SHARE * self.exact_since
+        wait = (best.size - COMPACT) * per_node
         if self.focus.to_digits:  # with enough constants, a mere approximation meets the digits too
             wait = max(wait, DOUBT * max(best.parameters - UNDOUBTED, 0) ** 2)
         if self.focus.to_digits or self.data.rounding > COARSE:  # so the named laws get their turn

@@ -16,7 +16,7 @@ FIRST_REHEARSAL = 1 / 10  # of the time limit, on a small table
 NEXT_REHEARSAL = 1 / 4  # of the time that is left
 REHEARSAL_SHARE, LEAST_PAUSE = 1 / 20, 0.2  # of the time at most; and seconds between two
 LEAST_SEARCH = 1 / 4  # of a time limit, even if that is too short for the table
-WARM_COLUMNS = 32
+WARM_COLUMNS = 32  # the most that are read before a pass is timed
 REFITS = 4  # of each formula while finishing, in units of a brief fit
 THREAD_GAIN = 0.7  # n threads are n to this power times as fast
 
@@ -26,6 +26,7 @@ class Deadlines:
 
     def __init__(self, search: Archipelago, started: float, time_limit: float) -> None:
         self.archipelago, self.end = search, started + time_limit
+        # The islands may run at least until `soonest`, and the next rehearsal is at `due`.
         self.soonest = started + LEAST_SEARCH * time_limit
         self.refit = self.last_pass = 0.0  # seconds
         # Finishing a small table is quick, so an easy law need not wait for a rehearsal.
@@ -54,15 +55,15 @@ class Deadlines:
         fitter = archive.fitter
         trees = [fit.tree for fit in (*archive.front, *archive.rivals.values())]
         checked, rows = min(data.count, CHECKED_ROWS), min(data.count, BLOCK)
-        data.block(
-            slice(rows), range(min(len(data.box), WARM_COLUMNS))
-        )  # a pass meets no cold rows
+        # These rows are read once beforehand, since the real pass meets no cold rows either.
+        data.block(slice(rows), range(min(len(data.box), WARM_COLUMNS)))
         start = time.perf_counter()
         for tree in trees:
             fitter.fit(tree, BRIEF if archive.refits else 0)
         middle = time.perf_counter()
         losses_of(trees, fitter.likelihood, range(rows))
         self.refit = (middle - start) * checked / fitter.count * REFITS
+        # A pass over only a few blocks counts as one thread's work. -1 asks for all cores.
         threads = min(data.threads, thread_count(-1)) if data.count > 4 * BLOCK else 1
         self.last_pass = (time.perf_counter() - middle) * (data.count + data.unseen) / rows
         self.last_pass /= threads**THREAD_GAIN

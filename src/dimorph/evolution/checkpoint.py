@@ -65,7 +65,9 @@ def _check_population(island: Island) -> None:
     if population.generation[0] < 0:  # it holds an immigrant at most
         chromosomes = chromosomes[chromosomes["active"] != 0]
     used = np.r_[chromosomes, champions[champions["error"] != math.inf]]
-    symbols = used["symbols"][:, : genes * length].reshape(-1, genes, length)
+    symbols = used["symbols"][:, : genes * length].reshape(-1, genes, length)  # by gene
+    # Each row is (values, low, end), and asks for low <= values < end. The third keeps operators
+    # out of the genes' tails, and the last allows one bit for each gene.
     ranges = [
         (ranking.genders[living], 0, rules["genders"]),
         (symbols, 0, s.VARIABLE + rules["variables"]),
@@ -96,12 +98,13 @@ def save(search: Archipelago, granted: float) -> dict[str, Any]:
         if island := job.island and job.island.packed():
             text: Any = base64.b64encode(zlib.compress(island.population, 1)).decode()
             job = job._replace(island=island._replace(population=text))
+        # These are the fields of a `_SavedJob`.
         return job.number, snapshots.index(job.snapshot), *job[2:]
 
-    lists = tuple((one.focus, trees(one.fits), trees(one.rivals)) for one in snapshots)
+    contents = tuple((one.focus, trees(one.fits), trees(one.rivals)) for one in snapshots)
     counters = tuple(getattr(search, name) for name in _COUNTERS)
-    parts = search.worker.seed, int(granted), counters, lists, (*map(saved, queue),)
-    plain = json.loads(json.dumps(written(parts)))
+    parts = search.worker.seed, int(granted), counters, contents, (*map(saved, queue),)
+    plain = json.loads(json.dumps(written(parts)))  # tuples become lists, as they will in a file
     state = {"engine": engine_version(), "data": search.data.fingerprint}
     return state | {"search": plain, "checksum": _checksum(plain)}
 
@@ -132,8 +135,9 @@ def restore(search: Archipelago, model: Model, options: dict[str, Any]) -> int:
 
 
 def _plain(formula: Formula) -> Node:
-    """Returns the first group's tree. Any will do, since a fit finds anew which constants
-    differ.
+    """Returns the formula's tree in its first group.
+
+    Any group will do, since a fit finds anew which constants differ.
     """
     columns, labels = formula.groups
     return formula.in_group(dict(zip(columns, labels[0], strict=True))).tree
@@ -150,7 +154,10 @@ def _alike(then: Training, now: Training) -> bool:
 
 
 def _put_back(search: Archipelago, state: dict[str, Any]) -> int:
-    """Rebuilds the archive and the queue exactly as they were saved."""
+    """Rebuilds the archive and the queue as they were saved, and returns the granted evaluations.
+
+    The caller reports a ValueError as a damaged file.
+    """
     if state["checksum"] != _checksum(state["search"]):
         raise ValueError
     columns = max(len(search.data.box), len(search.structure.part.box))
@@ -178,5 +185,5 @@ def _put_back(search: Archipelago, state: dict[str, Any]) -> int:
             _check_population(search.worker.island(job))
         search.queue.append(job)
     if not search.queue:
-        search.islands = 0
+        search.islands = 0  # so that `next_job` starts them anew
     return saved.granted

@@ -53,7 +53,10 @@ class Engine:
         spent: float = 0.0,
         cluster: Cluster | None = None,
     ) -> None:
-        """`spent` is the seconds that went into the structure. Compiling is not on the clock."""
+        """Compiles the kernels, and only then starts the clock.
+
+        `spent` is the seconds that went into the structure, which count too.
+        """
         self.structure, self.options, self.cluster = structure, options, cluster
         load_kernels()
         structure.compile()
@@ -101,6 +104,7 @@ class Engine:
             with closing(Dispatcher(self.search, build, cores)) as dispatcher:
                 if self.cluster:
                     dispatcher.remote = self.cluster
+                    # With no job, each process only builds its worker.
                     setup = partial(run_elsewhere, dispatcher.key, dispatcher.recipe, None)
                     self.cluster.prepare(setup)
                 while not (stop := self._reason_to_stop(until := deadlines.search())):
@@ -139,12 +143,14 @@ class Engine:
         """
         search = self.search
         patience = np.clip(PATIENCE_PER_ROW * search.fitter.count, *PATIENCE)
+        # Beyond its patience, it waits half as long as it took to reach the last gain.
         waited = search.evaluations - self.gained > patience + (self.gained - self.first) / 2
         return waited and search.archive.best.error > ALMOST_EXACT and search.archive.refits
 
     def _report(self, on_progress: Callable[[Progress], None], until: float, saving: float) -> None:
-        """Reports progress if that is due, and if the seconds for `saving` a checkpoint are
-        left.
+        """Reports progress at once, and then at intervals.
+
+        It stops doing so when fewer seconds are left than `saving` a checkpoint would take.
         """
         search, structure, now = self.search, self.structure, time.perf_counter()
         if self.reported and not self.reported + PROGRESS_INTERVAL <= now < until - saving:
@@ -164,6 +170,7 @@ class Engine:
             if abs(best.length - self.level) > LEAST_GAIN:
                 self.level, self.gained = best.length, self.search.evaluations
             point = self.structure.rows.loss(self.search.fitter.mean_loss(best)), best.size
+            # A step of the history is (evaluations, seconds, loss, size).
             if not self.history or self.history[-1][2:] != point:
                 self.history.append((self.search.evaluations, self.seconds, *point))
         self.noted = best
@@ -178,6 +185,7 @@ class Engine:
             quick=stop == "running",
             deadline=deadline,
         )
+        # What whole epochs left of a budget of evaluations is kept for a resumed search.
         granted = self.budget if stop == "evaluations" else search.evaluations
         return Model(
             training=structure.training,

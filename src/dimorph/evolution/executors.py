@@ -36,7 +36,7 @@ def run_elsewhere(key: str, recipe: bytes | None, job: Job | None) -> JobOutcome
     if not worker and recipe:
         build, seed = pickle.loads(recipe)
         worker = _workers[key] = Worker(build(), seed, short_search)
-        for old in [*_workers][:-REMEMBERED]:
+        for old in [*_workers][:-REMEMBERED]:  # all but the newest
             _workers.pop(old, None)
     if not (worker and job):
         return None
@@ -84,6 +84,7 @@ class Dispatcher(ExitStack):
             if not self.remote and self._may_spawn and (seconds > BEFORE_PROCESSES or warm()):
                 self.remote = processes(self.cores, load_kernels)
             self._submit(deadline)
+            # A result of None asks for the recipe, which the next `_submit` sends.
             if wait([self.running[0]], PATIENCE).done and self.running[0].result():
                 return self.running.popleft().result()
         except (BrokenExecutor, OSError):  # the system has ended a process, or allows none
@@ -97,6 +98,7 @@ class Dispatcher(ExitStack):
         for k, future in enumerate([*running]):
             if future.done() and not future.result():
                 running[k] = self._send(queue[k], self.recipe)
+        # Processes get the whole queue at once, and threads only its front.
         ahead = None if self.remote else 2 * MOST_THREADS
         for job in islice(queue, len(running), ahead):
             if self.remote:

@@ -89,7 +89,7 @@ class Island:
         return self.population.chromosomes[self.population.ranking.order[0]]
 
     def evolved(self, quota: int) -> Island:
-        """Returns the island after one more epoch."""
+        """Returns a copy of the island after one more epoch."""
         population = _copy(self.population)
         work, sample = workspace(self.rules["definitions"]), self.batch.sample
         spent = evolve(work, population, sample, self.rules, self._scaled(quota), _NO_TRACE)
@@ -116,6 +116,8 @@ class Island:
         symbols, constants = chromosome["symbols"], chromosome["constants"]
         length, genes = int(self.rules["length"][0]), []
         for k in range(self.rules["genes"][0]):
+            # Bit k says whether gene k is in use. The genes lie end to end, and belong to the
+            # outputs in turn.
             if chromosome["active"] >> k & 1:
                 at = slice(k * length, (k + 1) * length)
                 gene = decode(symbols[at].tolist(), constants[at].tolist(), self.operators)
@@ -139,7 +141,8 @@ class Island:
     def champions(self) -> Iterator[np.void]:
         """Yields those that are best at some price on size: the lower hull of log error by size.
 
-        On few rows the hull runs straight to a formula that interpolates, so all of them count.
+        On few rows the hull runs straight to a formula that interpolates. So there it yields each
+        one that beats all smaller ones.
         """
         champions = self.population.champions
         logs = np.log(champions["error"] + TINY)
@@ -149,15 +152,18 @@ class Island:
             yield champions[size]
             sizes = sizes[logs[sizes] < logs[size]]
             if len(sizes) and self.configuration.rows > HANDFUL:
+                # The hull's next corner is the one to which the error falls most steeply.
                 sizes = sizes[np.argmin((logs[sizes] - logs[size]) / (sizes - size)) :]
 
 
 def _state(population: Population) -> tuple[np.ndarray, ...]:
     """Returns all arrays that an epoch changes, but for mere scratch."""
     chromosomes, ranking, _, *others = population
+    # The parents and the ranking's later arrays are the scratch.
     return chromosomes, *ranking[:5], *others
 
 
+# Returns a flat view of an array's memory in words of 64 bits. Writing to it changes the array.
 def _words(array: np.ndarray) -> np.ndarray:
     return array.reshape(-1).view(np.uint64)
 
@@ -176,6 +182,7 @@ def built(number: int, configuration: Configuration, structure: Structure, part:
     rules["bounded"], rules["max_size"] = configuration.bounded, configuration.max_size
     rules["variables"], rules["outputs"] = len(batch.terminals), len(configuration.outputs)
     if (most := structure.constraints.max_constants) is not None:
+        # The link's own constants count toward the limit.
         of_link = sum(abs(value) not in UNPRINTED for value in constants_in(batch.link.outer))
         rules["limits_constants"], rules["most_constants"] = True, most - of_link
     population = new_population(rules[0], new_state(configuration.seed))
@@ -186,6 +193,7 @@ def built(number: int, configuration: Configuration, structure: Structure, part:
 def _common_rules(settings: Settings, operators: tuple[str, ...], kinks: bool) -> np.ndarray:
     """Returns the rules that many islands share, in which rare functions count as more nodes."""
     operators += KINKS if kinks else ()
+    # Each island sets its own count of variables and its limit on size.
     rules = make_rules(settings, operators, 0, 0)
     for op, code in alphabet(operators).codes.items():
         if op in COMPOUNDS:
@@ -202,6 +210,7 @@ def unpacked(packed: PackedIsland, structure: Structure, part: Part) -> Island:
     ends = np.cumsum([*map(len, arrays)])
     words = np.zeros(ends[-1], np.uint64)
     raw = np.frombuffer(packed.population, np.uint8)
+    # The mask comes first, with one bit for each word.
     mask, used = np.split(raw, [math.ceil(len(words) / 8)])
     words[np.unpackbits(mask, count=len(words)).view(bool)] = used.view(np.uint64)
     for array, content in zip(arrays, np.split(words, ends[:-1]), strict=True):
@@ -210,15 +219,18 @@ def unpacked(packed: PackedIsland, structure: Structure, part: Part) -> Island:
 
 
 def immigrate(island: Island, genes: Sequence[tuple[int, Node]]) -> None:
-    """Writes the genes that fit, each with its output, into the first chromosome of a new
-    island.
+    """Writes the genes that fit into the first chromosome of a new island.
+
+    Each gene comes with the number of its output.
     """
     rules, chromosome = island.rules[0], island.population.chromosomes[0]
     chromosome["symbols"][:] = s.VARIABLE
     for output, gene in genes:
         symbols, constants = encode(island.batch.narrowed(gene), island.operators)
         of_output = range(output, rules["genes"], rules["outputs"])
+        # Bit k of "active" says whether gene k is in use.
         vacant = [k for k in of_output if not chromosome["active"] >> k & 1]
+        # A gene fits if no operator falls into its tail. Operators have the codes below CONSTANT.
         if vacant and (symbols[rules["head"] :] >= s.CONSTANT).all():
             place = slice(vacant[0] * rules["length"], vacant[0] * rules["length"] + len(symbols))
             chromosome["symbols"][place], chromosome["constants"][place] = symbols, constants

@@ -104,6 +104,7 @@ class Worker:
     def run(self, job: Job, deadline: float = math.inf) -> JobOutcome:
         """Does a job, and returns the formulas that it would add to the archive."""
         migration = Migration(self.structure, self.archive(job.snapshot), job.credit, deadline)
+        # The snapshot's own fits are told by their identity, so that only new ones are returned.
         known = {*map(id, job.snapshot.fits.values()), *map(id, job.snapshot.rivals.values())}
         island, spent = None, 0
         if job.proposal:

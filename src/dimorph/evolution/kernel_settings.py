@@ -36,6 +36,7 @@ def make_rules(
 ) -> np.ndarray:
     """Returns the kernels' record of the settings, with the plain link."""
     rules = np.zeros(1, r.RULES)
+    # Each field takes the number of that name in the settings, or else among the tuned ones.
     for name in r.RULES.names or ():
         if isinstance(value := getattr(settings, name, getattr(TUNED, name, None)), int | float):
             rules[name] = value
@@ -51,9 +52,11 @@ def make_rules(
         odds = _ODDS_OF_DEFINED if isinstance(op, Defined) else _ODDS.get(op, 1)
         codes += [letters.codes[op]] * (odds if settings.edit else 1)
     rules["operators"][0, : len(codes)], rules["operator_count"] = codes, len(codes)
-    rules["allowed"] = sum(1 << code for code in set(codes))
+    rules["allowed"] = sum(1 << code for code in set(codes))  # a bit for each operator's code
+    # A count of -1 allows any real number.
     rules["constant_count"] = -1 if settings.constants is None else len(settings.constants)
     rules["constants"][0, : len(settings.constants or ())] = settings.constants or ()
+    # A gene is a head, and a tail of head + 1 terminals.
     rules["length"], rules["outputs"] = 2 * settings.head + 1, 1
     rules["variables"], rules["max_size"] = variables, max_size
     rules["gender"], rules["tolerance"] = _GENDERS[settings.gender], -math.inf

@@ -28,7 +28,10 @@ EXCESS_NODES = 3  # beyond the limit, for which a local search costs as much aga
 def emigrants(
     before: Island, island: Island, stalled: bool, quota: int, settings: Settings
 ) -> list[np.void]:
-    """Picks whom to take to the archive after an epoch. Each costs thousands of children."""
+    """Picks the chromosomes to take to the archive after an epoch.
+
+    Refitting one costs as much as thousands of children, so they are few.
+    """
     if not settings.restarts:
         known = before.population.champions["error"]
         return [best for best in island.champions() if best["error"] < known[best["size"]]]
@@ -37,6 +40,7 @@ def emigrants(
     if stalled:
         others = [best for best in island.champions() if best["size"] != island.leader["size"]]
         if others and island.number >= PIONEERS:
+            # A later island sends only one of them, which its number picks.
             others = [others[island.number % len(others)]]
         return [island.leader, *others]
     # A long-lived island reports whenever its age has doubled.
@@ -47,7 +51,10 @@ def emigrants(
 
 
 def _has_runaway_power(tree: Node) -> bool:
-    """Finds a power such as cos(x/1e6)**1e12, which stands in for exp or log and loses digits."""
+    """Tells whether the tree has a power with a huge or a tiny exponent.
+
+    Such a power, as cos(x/1e6)**1e12, stands in for exp or log and loses digits.
+    """
     exponents = (n.args[1] for n in walk(tree) if n.op == "pow" and n.args[1].op == CONSTANT)
     return any(not LEAST_EXPONENT < abs(e.value) <= MOST_EXPONENT for e in exponents)
 
@@ -84,15 +91,17 @@ class Migration:
         if not archive.refits:
             archive.offer(self.fitter.fit(self.structure.simplified(whole) or whole, 0))
         elif fit := self._refitted(whole):
-            twin = archive.rivals.get(fit.form)
+            same_form = archive.rivals.get(fit.form)
             bar = archive.best.length + TUNED.local_search_margin
             archive.offer(fit)
-            if fit.length < min(bar, twin.length - 1 if twin else bar):
+            # A local search is for a fit that is near the best, and a nat ahead of its own form.
+            if fit.length < min(bar, same_form.length - 1 if same_form else bar):
                 self.improve(fit)
 
     def _refitted(self, whole: Node) -> Fit | None:
         """Simplifies, fits and rounds a formula, unless a glance shows it far behind the front."""
         archive, fitter = self.archive, self.fitter
+        # The misfit to beat is the front's, at the least size to which this formula may shrink.
         bar = archive.misfit_at(int(self.structure.size(whole) * KEPT_SHARE) + 1)
         whole = fitter.adapted(whole)
         quick = fitter.solve(fitter.problem(whole), GLANCE)
@@ -115,11 +124,12 @@ class Migration:
         if fit.error <= self.structure.data.rounding and excess <= COMPACT:
             normal = Algebra(self.structure.positive).normal(fit.tree)
             bases = [base for factors, _ in normal for base, _ in factors]
+            # A monomial is one term, in which no base holds an operator.
             if len(normal) < 2 and not any(base.args for base in bases):
                 return
         else:
             cost = round(TUNED.local_search_gap * fit.size**2 * (1 + max(0, excess) / EXCESS_NODES))
-            if self.debit or cost > self.credit:
+            if self.debit or cost > self.credit:  # a job gets one such search at most
                 return
             self.debit = cost
         self.archive.offer(self.archive.local_search(fit, self.deadline))

@@ -56,7 +56,10 @@ class Configuration(NamedTuple):
 
 
 def _sections(count: int, sections: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Pads each section. Returns the row at each place, whether it is real, and the ends."""
+    """Splits the rows into sections, and pads each to whole SIMD vectors by repeating its rows.
+
+    Returns the row at each place, whether that place is no padding, and where each section ends.
+    """
     parts = np.array_split(np.arange(count), sections)
     places = np.concatenate([np.resize(part, padded(len(part))) for part in parts])
     real = np.concatenate([np.arange(padded(len(part))) < len(part) for part in parts])
@@ -73,8 +76,9 @@ def _draw_rows(
     """Draws an island's rows. Also returns the least weight that one of them must carry."""
     trimmed, worst = configuration.trimmed, configuration.worst
     rows, least = data.draw(round(configuration.rows / (1 - trimmed)) - len(worst), rng)
+    # More rows were drawn than are needed, so that the reference's worst can be left out.
     if configuration.reference and trimmed:
-        p = evaluate(configuration.reference, data.inputs(rows))
+        p = evaluate(configuration.reference, data.inputs(rows))  # its predictions
         errors = np.abs(p - data.y[rows]) / (np.abs(p) + TINY) ** (configuration.relative or 0)
         rows = rows[np.argsort(errors, kind="stable")[: len(rows) - int(trimmed * len(rows))]]
     return np.union1d(rows, worst).astype(int), least
@@ -126,14 +130,16 @@ class Minibatch:
     ) -> np.ndarray:
         """Weights the rows as the likelihood and the part ask, and returns the part's target."""
         reference = self.configuration.reference
-        p = evaluate(reference, columns) if reference else y
+        fitted = evaluate(reference, columns) if reference else y
         damping = rng.uniform(*DAMPING)
-        y, self.weights = loss.working(y, p if reference else None, self.weights**2, damping)
+        y, self.weights = loss.working(y, fitted if reference else None, self.weights**2, damping)
 
+        # Outliers lose their weight, unless they are most of the rows.
         knee, cutoff = self.configuration.weighting
-        inliers = np.abs(transformed(y, knee) - transformed(p, knee)) <= cutoff
+        inliers = np.abs(transformed(y, knee) - transformed(fitted, knee)) <= cutoff
         if inliers.mean() >= 0.5:
             self.weights *= inliers
+        # The noise is constant below the knee, and proportional to y above it.
         self._noise_sizes = np.hypot(1, y / knee)
 
         y, slope = self.part.target(columns, y)
@@ -149,6 +155,7 @@ class Minibatch:
         self.wanted, slope = self.link.inverted(self.inputs, y)
         self.target = self.wanted
         if self.link.product:
+            # A product is fitted in logarithms, and dy/d(log w) = w dy/dw.
             slope = slope * self.wanted
             self.target = np.log(np.abs(np.where(slope, self.wanted, 1.0)))
 
@@ -174,16 +181,18 @@ class Minibatch:
             usable = usable[is_never_zero]
             logs = unit(np.log(np.abs(self.inputs[usable])) * self.weights)
             whole = orthonormal(np.vstack([basis, logs]))
+            # With too many variables, or some that others can stand in for, it picks the best.
             if len(usable) > min(self.configuration.powers, len(whole) - len(basis)):
-                left = beyond(basis, self.target * self.weights)
-                picks = best_columns(beyond(basis, logs), left, self.configuration.powers)
+                unexplained = beyond(basis, self.target * self.weights)
+                picks = best_columns(beyond(basis, logs), unexplained, self.configuration.powers)
                 usable, whole = usable[picks], orthonormal(np.vstack([basis, logs[picks]]))
             self.powers, basis = usable.tolist(), whole
         return basis
 
     def _scaled_rest(self, basis: np.ndarray) -> np.ndarray:
-        """Returns what the basis leaves of the weighted target, and scales it and the weights to
-        1.
+        """Returns what the basis leaves of the weighted target, scaled to a length of 1 at most.
+
+        The weights are scaled by the same factor.
         """
         data, target = self.part.data, self.target * self.weights
         rest = beyond(basis, beyond(basis, target))  # the second pass removes the first's rounding
@@ -195,8 +204,9 @@ class Minibatch:
         return rest / norm
 
     def narrowed(self, tree: Node) -> Node:
-        """Writes a tree as a gene, in the terminals' numbers. Any other variable becomes its
-        mean.
+        """Writes a tree as a gene, whose variables are the numbers of the terminals.
+
+        Any other variable becomes its mean.
         """
         if tree in self.terminals:
             return variable(self.terminals.index(tree))
@@ -205,8 +215,9 @@ class Minibatch:
         return tree._replace(args=tuple(map(self.narrowed, tree.args)))
 
     def formula(self, genes: list[tuple[int, Node]], operators: Collection[str]) -> Node:
-        """Fits the link around these genes, each with its output, and returns the part's
-        formula.
+        """Fits the link around these genes, and returns the part's formula.
+
+        Each gene comes with the number of its output.
         """
         if self.link.product:
             return self.link.around(self._product([gene for _, gene in genes], operators))
@@ -226,6 +237,7 @@ class Minibatch:
         exponents = self._solve(logs, self.target)
 
         # A base that changes sign, like any base where pow is banned, needs a whole exponent.
+        # Each exponent is rounded to a multiple of its step, and a step of 0 leaves it free.
         step = 0 if "pow" in operators else 0.5 if "sqrt" in operators else 1
         steps = np.where(is_exp, 0, step)
         steps[(values.min(axis=1) < 0) & (values.max(axis=1) > 0)] = 1
@@ -235,6 +247,8 @@ class Minibatch:
             exponents[held] = np.round(exponents[held] / steps[held]) * steps[held]
             exponents[~held] = self._solve(logs[~held], self.target - exponents[held] @ logs[held])
 
+        # The logarithms lost the signs. The constant takes the one that most rows' weight asks for,
+        # once the odd powers have given theirs.
         signs, factors = np.sign(self.wanted), []
         for base, value, exponent in zip(bases[1:], values[1:], exponents[1:], strict=True):
             if value.max() < 0:
@@ -246,7 +260,7 @@ class Minibatch:
         return chained("*", [constant(scale), *factors])
 
     def _solve(self, design: np.ndarray, target: np.ndarray) -> np.ndarray:
-        """Returns the coefficients of weighted least squares."""
+        """Returns the coefficients of weighted least squares. `design` has a row for each term."""
         weighted = finite(design * self.weights)
         scales = np.maximum(np.abs(weighted).max(axis=1), TINY)
         return np.linalg.lstsq(weighted.T / scales, target * self.weights)[0] / scales

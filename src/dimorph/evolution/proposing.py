@@ -32,6 +32,7 @@ def proposed(
 ) -> Iterator[Node]:
     """Yields the whole formulas of a proposal's turn, until the archive has a new exact one."""
     structure, archive = migration.structure, migration.archive
+    # The last number keeps these draws apart from the islands'.
     rng = np.random.default_rng([seed, number, turn, 1])
     part = structure.part_in(structure.draw_context(archive.best.tree, rng))
     is_one_function = part.draw_outputs(None, rng) == (ONE,)
@@ -56,19 +57,20 @@ def _table(
         return None
     rows = slice(min(data.seen, ROWS))
     inputs, y, weights = data.inputs(rows), data.y[rows], data.weights[rows]
-    p = evaluate(best.tree, inputs)
+    predicted = evaluate(best.tree, inputs)
     if turn > 1:  # what a poor formula misses is no noise
-        weights = weights * best.residuals.weighting.factors(y, p) ** 2
-    y, factors = migration.fitter.likelihood.working(y, p, weights)
+        weights = weights * best.residuals.weighting.factors(y, predicted) ** 2
+    y, factors = migration.fitter.likelihood.working(y, predicted, weights)
     y, slope = part.target(inputs, y)
     x, factors = part.variables(inputs), factors * np.abs(slope)
     usable = np.isfinite(y + factors + x.sum(axis=0)) & (factors > 0)
     if usable.sum() < LEAST_ROWS:
         return None
-    rest = structure.operators, structure.max_size, rng, migration.deadline, data.count
-    table = WeightedTable(x[:, usable], y[usable], factors[usable], part.box, *rest)
+    limits = structure.operators, structure.max_size, rng, migration.deadline, data.count
+    table = WeightedTable(x[:, usable], y[usable], factors[usable], part.box, *limits)
     table.varying, table.turn = part.varying.tolist(), turn
     table.best = table.fit(part.within(best.tree), 0)
+    # The weighted squares that rounding to the table's digits could leave at most.
     table.rounding = float(np.sum((half_units(data.y[rows])[usable] * table.weights) ** 2))
     return table
 
@@ -86,7 +88,7 @@ def _smaller_search(
     evaluations: int,
     links: tuple[LinkName, ...],
 ) -> Node:
-    """Searches for a function of one column.
+    """Searches for a function of one column, and returns the best formula.
 
     That search infers its own noise, so the weights only pick its rows.
     """
@@ -100,7 +102,7 @@ def _smaller_search(
         settings=replace(structure.settings, catalogue=False, islands=SMALLER_ISLANDS, links=links),
         max_size=int(np.clip(max_size, *SMALLER_SIZES)),
     )
-    guess = substituted(guess, [variable(0)] * len(table.x))
+    guess = substituted(guess, [variable(0)] * len(table.x))  # there, that column is the only one
     seed = int(table.rng.integers(2**62))
     found = search(smaller, guess, seed, min(evaluations, SMALLER_EVALUATIONS), table.deadline)
     return substituted(found, [variable(column)])

@@ -59,7 +59,7 @@ class Choices:
         kinds = structure.settings.links if part.is_function else ()
         links: dict[str, list[Link]] = {kind: fixed_links(kind, y, operators) for kind in kinds}
         self.links = {kind: found for kind, found in links.items() if found} or {"sum": [Link()]}
-        self.sign = math.copysign(1.0, y.mean())
+        self.sign = math.copysign(1.0, y.mean())  # of the target
         self.takes_compounds = (
             structure.has_default_operators and not structure.constraints.structural
         )
@@ -93,6 +93,7 @@ class RestartDraw:
 
     def _first(self, number: int) -> Configuration:
         """Configures one of the first islands, which take the links in turn and no immigrant."""
+        # Only from their second turn through the links may they tune constants.
         kinds = [kind for kind in self.links if kind != "outer"] or list(self.links)
         kind = kinds[number % len(kinds)]
         start = Start(self._variables(ZERO), self._link(kind), [])
@@ -145,6 +146,7 @@ class RestartDraw:
         # With room to spare, genes grow into an approximation before they meet the law.
         most = min(self.structure.max_size + SLACK, room, NODES_PER_ROW * rows + 1)
         least = min(most, TUNED.least_room)
+        # On a narrow table WIDE is no limit, so every variable may get a free exponent.
         powers = int(self.rng.integers(FEW_POWERS + 1)) if len(self.part.varying) > WIDE else WIDE
         fitter = self.archive.fitter  # one of whose rows may stand for many readings
         price = TUNED.least_parsimony / rows * min(1, fitter.count / fitter.likelihood.readings)
@@ -158,12 +160,14 @@ class RestartDraw:
             powers=min(powers, rows // ROWS_PER_POWER),
             parsimony=price * math.exp(self.rng.uniform(0, TUNED.parsimony_span)),
             tuning=self.settings.tuning and self.settings.constants is None,
+            # This is uniform in its logarithm, as the price is.
             max_size=round(least * (most / least) ** self.rng.random()),
         )
 
     def _over_groups(self, kind: str) -> Start | None:
-        """At times, starts with a symmetry's groups, such as a Reynolds number, as the
-        variables.
+        """At times, starts with a symmetry's groups as the variables. Else it returns None.
+
+        Such a group is a Reynolds number, for instance.
         """
         wanted = self.settings.symmetries and self.part.is_function
         if not wanted or self.rng.random() >= TUNED.over_symmetry:
@@ -184,6 +188,7 @@ class RestartDraw:
         """
         start = Start(self._variables(parent), self._link(kind), [])
         if self.rng.random() < (TUNED.immigrant if len(outputs) == 1 else TUNED.immigrant_outputs):
+            # These links undo a power, so their genes add up to that power of the parent.
             if exponent := {"inverse": -1, "root": 2}.get(kind):
                 parent = call("pow", parent, constant(exponent))
             operators = self.structure.operators if kinks else self.operators

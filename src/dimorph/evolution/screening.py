@@ -28,6 +28,7 @@ class Screen:
         self.varying = part.varying
         self.inputs, self.y = part.rows(slice(min(part.data.seen, ROWS)))
         self.ranks = np.array([_ranks(self.inputs[column]) for column in self.varying])
+        # The centred squares of the ranks find an effect that is alike at both ends of a column.
         self.bends = 2 * self.ranks**2
         self.bends -= self.bends.mean(axis=1)[:, None]
 
@@ -37,9 +38,7 @@ class Screen:
         return tuple(map(variable, self.draw(tree, count, rng)))
 
     def draw(self, tree: Node, count: int, rng: np.random.Generator) -> list[int]:
-        """Returns the tree's columns, and `count` more that its errors follow in sign or in
-        size.
-        """
+        """Returns the tree's columns, and `count` more that its errors follow in sign or size."""
         errors = self.y - evaluate(tree, self.inputs)
         targets = np.c_[_ranks(errors), _ranks(np.abs(errors - np.median(errors)))]
         scores = ((self.ranks @ targets) ** 2 + (self.bends @ targets) ** 2).sum(axis=1)

@@ -46,7 +46,11 @@ class Reduction(NamedTuple):
 
 
 def _gradients(points: np.ndarray, y: np.ndarray, degree: int) -> np.ndarray:
-    """Fits a polynomial to log y, and returns its gradient at the first points."""
+    """Fits a polynomial to log y, and returns its gradient at the first points.
+
+    Both the points and the result have a row for each variable.
+    """
+    # A term lists its factors. The last index stands for 1, which gives the lower degrees.
     terms = np.array([*combinations_with_replacement(range(len(points) + 1), degree)])
 
     def design(points: np.ndarray) -> np.ndarray:
@@ -87,13 +91,17 @@ class Symmetries:
         if not np.isfinite(gradients).all():
             return
 
+        # The gradient is split into its usual value and the rest, in which outliers are cut short.
         middle = np.median(gradients, axis=1)[:, None]
         lengths = np.linalg.norm(gradients - middle, axis=0)
         varying = (gradients - middle) * np.fmin(1, np.quantile(lengths, USUAL_GRADIENTS) / lengths)
+        # `slopes` are the monomial's exponents, and `variation` is the covariance with a trace of
+        # 1.
         self.slopes = (middle + varying).mean(axis=1) / self.spreads * self.positive
         covariance = np.cov(varying)
         self.variation = covariance / (covariance.trace() or 1.0)
 
+        # The chain rule gives the slopes in the variables themselves, which sums need.
         by_variables = gradients / self.spreads[:, None]
         by_variables[self.positive] /= x[self.positive, :PROBES]
         self.reductions = [*self._products(), *self._sums(by_variables)]
@@ -115,6 +123,7 @@ class Symmetries:
             for _ in range(2 + rank):
                 exponents = self._whole(directions[:, :rank].T, rng)
                 span = np.linalg.qr((exponents * self.spreads).T)[0]
+                # The share of the variation that lies outside the span of these exponents.
                 missed = 1 - np.trace(span.T @ self.variation @ span)
                 if missed < min(UNEXPLAINED, WHOLE_LOSS * rest + NEGLIGIBLE):
                     with suppress(Inexpressible):
@@ -135,10 +144,11 @@ class Symmetries:
             row /= row[pivot]
             others = np.arange(len(rows)) != k
             rows[others] -= np.outer(rows[others, pivot], row)
-        rows *= self.spreads[pivots, None] / self.spreads
+        rows *= self.spreads[pivots, None] / self.spreads  # back from standardized variables
         for row, pivot in zip(rows, pivots, strict=True):
             row *= self.positive & self.positive[pivot]  # any other variable stands alone
             row[pivot] = 1
+            # It takes the multiple that is nearest to whole numbers, and prefers a small one.
             multiples = np.outer(MULTIPLES, row)
             misses = np.abs(multiples - multiples.round()).max(axis=1)
             row[:] = multiples[np.argmin(misses + MULTIPLE_PRICE * MULTIPLES)]
@@ -150,6 +160,7 @@ class Symmetries:
         """Pairs off variables whose gradients are equal or opposite, as sums or differences."""
         pairs = []
         for (i, a), (j, b) in combinations(enumerate(gradients), 2):
+            # A function of u + v has equal slopes in both, and one of u - v opposite slopes.
             for op, gap in (("+", a - b), ("-", a + b)):
                 pairs.append((gap @ gap / (a @ a + b @ b), i, j, op))
         unpaired, groups = set(range(len(gradients))), []
@@ -163,7 +174,10 @@ class Symmetries:
             yield Reduction(tuple(groups), np.zeros((0, len(gradients))), SUM_ODDS)
 
     def draw(self, rng: np.random.Generator) -> tuple[tuple[Node, ...], Node] | None:
-        """Draws some groups, and a monomial that leaves a function of them alone."""
+        """Draws some groups, and a monomial that leaves a function of them alone.
+
+        It returns None if the table suggests no groups.
+        """
         odds = np.array([reduction.odds for reduction in self.reductions])
         if not odds.sum() > 0:
             return None
@@ -180,7 +194,7 @@ class Symmetries:
                 whole = 0 if is_dropped else round(rng.normal(slopes[k], EXPONENT_SPREAD))
                 slopes += row * (whole - slopes[k]) / row[k]
         groups = tuple(_perhaps_inverted(group, rng) for group in groups)
-        return groups, self._monomial(np.round(2 * slopes) / 2)
+        return groups, self._monomial(np.round(2 * slopes) / 2)  # exponents in halves
 
 
 def _perhaps_inverted(group: Node, rng: np.random.Generator) -> Node:

@@ -32,6 +32,7 @@ class BasisSum(Structure):
         super().__init__(problem, *rest)
         if len(self.elements) > MAX_GENES:
             raise InputError(f"the count of basis elements must be at most {MAX_GENES}")
+        # A gene has 2*head + 1 symbols, and all genes together have room for 2*256.
         head = min(self.settings.head, 256 // MAX_GENES - 1)
         self.settings = replace(self.settings, genes=MAX_GENES, head=head)
         self.varying = self.varying[self.varying < self.elements.start]
@@ -45,6 +46,7 @@ class BasisSum(Structure):
     def part(self) -> Part:
         return _Coefficients(self)
 
+    # A search starts from 0, and from a small constant for each element.
     def simplest(self, centre: float) -> list[Node]:
         return [ZERO, joined([constant(0.1)] * len(self.elements), self.elements)]
 
@@ -53,6 +55,7 @@ class BasisSum(Structure):
         parts: list[Any] = list(map(super().simplified, split(tree, self.elements) or []))
         return joined(parts, self.elements) if parts and all(parts) else None
 
+    # Says why the tree is no such sum, or returns None.
     def malformed(self, tree: Node) -> str | None:
         if split(tree, self.elements) is None:
             return f"must be a sum of formulas times {', '.join(self.training.basis)}"
@@ -61,6 +64,7 @@ class BasisSum(Structure):
     def is_tame(self, tree: Node) -> bool:
         return not self.domain or self.domain.is_tame(tree)
 
+    # A basis has no offsets, so both ways only collect one term for each element.
     from_printed = Structure.printed
 
     def formula(self, tree: Node) -> Formula:

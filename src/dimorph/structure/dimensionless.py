@@ -35,6 +35,7 @@ class Dimensionless(Structure):
         super().__init__(*rest)
         rows = slice(SAMPLE_ROWS)
         self.groups = choose_groups(self.data.inputs(rows), self.data.y[rows], self.box, units)
+        # The target's unit, as a power of each column's unit and then of its own.
         self.target = np.eye(1, len(units.names), len(self.box))[0]
         trees = self.groups.scale, *self.groups.trees
         self.operators += ("/", "abs") if "abs" in operators_in(call("*", *trees)) else ("/",)
@@ -42,6 +43,7 @@ class Dimensionless(Structure):
             if not all(map(self.simplified, trees)):
                 self.operators += (more,)
 
+    # The units' zeros are the offsets. The loss must learn of the target's.
     def _offsets(self) -> np.ndarray:
         self.loss = counted_from(self.loss, float(self.units.offsets[-1]))
         return self.units.offsets
@@ -51,6 +53,7 @@ class Dimensionless(Structure):
         """Gives the function of the groups. Without any, it has one variable that is always 1."""
         hole = Hole(call("*", self.groups.scale, HOLE), self.groups.trees or [ONE])
         part = InHole(self, hole, Part(self), self._in_columns, self._in_groups)
+        # The slope is 0 in each row that has no say.
         if not part.target(self._judged, self.data.y[: self.data.judged])[1].any():
             raise InputError("units: in every row, a dimensionless group divides by zero")
         return part
@@ -72,6 +75,7 @@ class Dimensionless(Structure):
         """Simplifies a formula without breaking up a group."""
         return absorbed(shortest(tree, self.operators, self.positive, self.units.dimensions))
 
+    # Says what is wrong with the tree's unit, or returns None.
     def malformed(self, tree: Node) -> str | None:
         try:
             unit = unit_of(tree, self.units.dimensions)
@@ -83,8 +87,9 @@ class Dimensionless(Structure):
         return f"has the unit {self.units.product(unit)}, not {self.units.product(self.target)}"
 
     def _carriers(self, tree: Node) -> list[str] | None:
-        """Returns each constant's unit, if the constants can supply what the columns' units
-        lack.
+        """Returns the unit that each constant must carry for the formula to have the target's.
+
+        It returns None if no units would do.
         """
         tree = numbered(tree)
         constants = leaves(tree)
@@ -94,12 +99,14 @@ class Dimensionless(Structure):
         return None
 
     def printed(self, tree: Node) -> Node:
+        # Where no constant can carry the missing unit, a factor of 1 is printed to do so.
         lacks_carrier = self.groups.carried and not self._carriers(tree)
         return super().printed(call("*", ONE, tree) if lacks_carrier else tree)
 
     def units_in(self, printed: Node, constants: list[Node]) -> tuple[str, ...]:
         if not (self.groups.carried and (found := self._carriers(printed))):
             return ()
+        # `constants` lists the shared ones in printed order, and then those that differ by group.
         shown = leaves(printed)
         shared = [unit for unit, leaf in zip(found, shown, strict=True) if not leaf.differs]
         return *shared, *(found[shown.index(leaf)] for leaf in constants[len(shared) :])

@@ -42,8 +42,9 @@ class PrintedTree:
         self.slopes = slopes_in(values, structure.formula(tree).tree)[:, shared]
 
     def with_groups(self, typical: Formula) -> Formula:
-        """Names the constants that differ in the typical formula or a part, and adds their
-        tables.
+        """Names the constants that differ by group, and adds the tables of their values.
+
+        `typical` is the typical formula, or a part of it.
         """
         found, by_group = differing(typical.tree), {}
         for leaf in found:
@@ -60,7 +61,7 @@ class PrintedTree:
 
 def entry_of(finalist: Finalist, structure: Structure) -> Entry:
     """Returns a finalist's row of the front."""
-    fit, known, losses = finalist.fit, finalist.uncertainty, finalist.losses
+    fit, uncertainty, losses = finalist.fit, finalist.uncertainty, finalist.losses
     printed, law = PrintedTree(fit.tree, structure), structure.law_of(fit.tree)
     formula, training = printed.formula, structure.training
     entry = Entry(
@@ -75,17 +76,19 @@ def entry_of(finalist: Finalist, structure: Structure) -> Entry:
         fitted=fit.parameters,
         law=law.name if law else "",
     )
-    if not known:
+    if not uncertainty:
         return entry
     # Its first two rows reach to the ends of the intervals, and the others are the modes.
-    table = printed.changes(known.table[:, known.shown], known.by_group)
+    table = printed.changes(uncertainty.table[:, uncertainty.shown], uncertainty.by_group)
     errors = np.hypot.reduce(table[2:], axis=0, initial=0)
     has_names = law or isinstance(structure, Templated)
-    filling = _filling(fit.tree, printed, known) if has_names else None
+    filling = _filling(fit.tree, printed, uncertainty) if has_names else None
+    # A constant that the data cannot tell from others has no standard error.
     lost = set().union(*filling.confounded) if filling else set()
     for k, leaf in enumerate(printed.leaves):
         if leaf.name in lost or (leaf.differs and not errors[k] > 0):
             errors[k] = np.nan
+    # A huge way to an end means that the interval is open there.
     reach = np.sort(np.where(np.abs(table[:2]) < HUGE, table[:2], table[:2] * np.inf), axis=0)
     return replace(
         entry,
@@ -100,11 +103,12 @@ def rival_of(finalist: Finalist, structure: Structure) -> Rival:
     """Returns a finalist as a rival, with what intervals need of it."""
     fit, noise, known = finalist.fit, finalist.noise, finalist.uncertainty
     opened = PrintedTree(known.opened if known else fit.tree, structure)
-    origin = 0.0 - structure.offsets.item(-1)
+    origin = 0.0 - structure.offsets.item(-1)  # a plain minus would turn 0 into -0
     return Rival(
         formula=opened.with_groups(structure.formula(fit.tree)),
         probability=finalist.probability,
         opened=opened.formula,
+        # The modes follow the two rows for the intervals' ends.
         modes=opened.changes(known.table, known.by_group)[2:].tolist() if known else [],
         freedom=structure.likelihood.freedom(fit.residuals, fit.parameters),
         noise=replace(noise, outliers=structure.positions(noise.outliers), origin=origin),
@@ -169,6 +173,7 @@ def _untied(leaf: Node) -> Node:
     return leaf.with_identity(tie=0)
 
 
+# Tells whether a free constant, or its value in any group, lies on one of its bounds.
 def _is_at_bound(leaf: Node) -> bool:
     limits = leaf.identity
     return leaf.is_free and bool({limits.low, limits.high} & {*(limits.values or [leaf.value])})
@@ -177,6 +182,8 @@ def _is_at_bound(leaf: Node) -> bool:
 def _correlations(known: Uncertainty, places: list[int]) -> list[list[float]]:
     """Returns the correlations of these constants, which are ±1 where the data cannot part them."""
     blind = known.blind[:, places]
+    # A constant with a blind direction varies without bound, so only those directions count for it.
+    # With columns of length 1, the products are the correlations.
     modes = np.r_[known.table[2:, places] * ~blind.any(axis=0), blind]
     modes = np.nan_to_num(modes / np.hypot.reduce(modes, axis=0))
     correlations = (modes.T @ modes).clip(-1, 1)

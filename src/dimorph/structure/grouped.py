@@ -24,7 +24,10 @@ SPARE_ROWS = 3  # beyond one for each group
 
 
 def partitions_of(problem: Problem) -> dict[Groups, np.ndarray]:
-    """Returns the groups of each label column and of all together, with each row's code."""
+    """Returns the groups of each label column and of all together, with each row's code.
+
+    Those with the fewest groups come first.
+    """
     kept = slice(None) if problem.weights is None else problem.weights > 0
     found: dict[bytes, tuple[Groups, np.ndarray]] = {}
     tables = [{name: labels} for name, labels in problem.labels.items()]
@@ -39,6 +42,7 @@ def partitions_of(problem: Problem) -> dict[Groups, np.ndarray]:
                 f"limit is {MAX_GROUPS:,}: leave it out, or merge some of its labels"
             )
         if 1 < len(groups.labels) <= min(MAX_GROUPS, problem.summary.rows - SPARE_ROWS):
+            # A row without weight may have a label that is in no group. It joins the first.
             codes = np.maximum(groups.codes(table, strict=False), 0)
             # Two partitions are the same if each row's group starts at the same row in both.
             _, firsts = np.unique(codes[kept], return_index=True)
@@ -60,6 +64,7 @@ def as_typical(given: GroupedDataset, context: Context, likelihood: Likelihood) 
     typical = likelihood.expected(evaluate(context.parent, data.inputs(slice(None))))
     ratios = typical / expected
     by_ratio = (context.view == BY_RATIO) & (np.abs(np.log(ratios)) < math.log(MOST_RATIO))
+    # Each row keeps its residual, which is scaled too if the view is by ratio.
     moved = typical + (data.y - expected) * np.where(by_ratio, ratios, 1.0)
     data.y = np.where(np.isfinite(moved), moved, data.y)
     return data

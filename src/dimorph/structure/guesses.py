@@ -72,6 +72,7 @@ def read_template(problem: Problem, text: str, operators: Sequence[str]) -> Temp
     is_one_word = template.constants == (text.strip(),)
     if is_one_word and (near := get_close_matches(text, laws(), n=1, cutoff=0.75)):
         raise InputError(f"there is no law {text!r}: did you mean {near[0]}?")
+    # A template's constants are the columns after the table's.
     if len(template.constants) > 1 and min(columns_in(template.tree)) >= len(problem.columns):
         known = in_quotes(problem.variables)
         raise InputError(f"the template uses no variable; the variables are {known}")
@@ -97,6 +98,7 @@ def _law(problem: Problem, text: str) -> Law | None:
 
 def _without_target(text: str, problem: Problem) -> str:
     """Blanks out the target at the start of a text, as in "y = "."""
+    # This matches a name, perhaps in backticks, and then an equals sign.
     head = re.match(r"\s*`?([^=(`]*?)`?\s*=", text)
     if head and (head[1] == "y" or find_column(head[1], [problem.target]) is not None):
         return text[head.end() :].rjust(len(text))  # so that a message counts places as typed
@@ -111,6 +113,7 @@ def _read_guess(text: str, number: int, problem: Problem, operators: Sequence[st
     except InputError as error:
         hint = f"; the variables are {in_quotes(columns)}" if "no variable" in str(error) else ""
         raise InputError(f"guess {number}: {error}{hint}") from None
+    # The short names were parsed as further columns, and now become the ones they stand for.
     tree = substituted(tree, list(map(variable, [*range(len(columns)), *short.values()])))
     return rewritten(tree, _as_one_number)
 

@@ -35,7 +35,10 @@ TargetSearch = Callable[[Problem, Options, Model | None], Model]
 
 
 def shared_system(problems: Sequence[Problem], options: Options) -> System | None:
-    """Reads a template with an equation for each output, as "u = k*x; v = k*f(x)". Else None."""
+    """Reads a template with an equation for each output, as "u = k*x; v = k*f(x)".
+
+    It returns None for any other template, or a single output.
+    """
     targets = [problem.target for problem in problems]
     lefts = map(re.escape, [*targets, *short_names(targets)])
     sides = sides_of(options.template, lefts) if isinstance(options.template, str) else []
@@ -49,6 +52,7 @@ def shared_system(problems: Sequence[Problem], options: Options) -> System | Non
         raise InputError("outputs that share a template take no guesses, and no limit on just one")
     operators = resolve_operators(options.operators)
     templates = (read_template(problem, texts[k], operators) for k, problem in enumerate(problems))
+    # These names become those of the columns that mark each output's rows.
     return System.of({f"is {name}": one for name, one in zip(targets, templates, strict=True)})
 
 
@@ -65,6 +69,7 @@ class JointFit:
             for k, target in enumerate(targets):
                 given = units_of_target(k, options.units, variables, targets)
                 self.units.append(read_units(given, variables, target).names)
+            # A marking column has the inverse of its output's unit, so the stacked target has none.
             marks = [f"({names[-1]})**-1" if names[-1] else "" for names in self.units]
             self.options.units = [*self.units[0][:-1], *marks, ""]
         self.scales = [problem.summary.spread or 1.0 for problem in problems]
@@ -101,8 +106,9 @@ class JointFit:
     def _stacked(self) -> Problem:
         """Puts the rows of all outputs in one table, each in units of its scale."""
         problems, first = self.problems, self.problems[0]
+        # A column for each output, which is 1/scale in its own rows and else 0.
         marks = np.repeat(np.diag(np.reciprocal(self.scales)), [len(p.y) for p in problems], axis=0)
-        sides = [0 * p.y if p.censored is None else p.censored for p in problems]
+        sides = [0 * p.y if p.censored is None else p.censored for p in problems]  # 0 is no limit
         stacked = replace(
             first,
             X=np.c_[np.vstack([p.X for p in problems]), marks],
@@ -172,19 +178,21 @@ class JointFit:
         )
 
     def _equation(self, joint: Formula, k: int) -> tuple[Formula, list[int]]:
-        """Returns the kth equation of the joint formula, and the places of its constants among
-        all.
-        """
+        """Returns the joint formula's kth equation, and the places of its constants among all."""
         variables, marks = self.problems[0].variables, len(self.problems)
+        # Each term of the joint formula is a marking column times an equation.
         trees = [term.args[1] for term, _ in terms(joint.tree)]
         names = variables + joint.form.variables[len(variables) + marks :]
         columns = [*map(variable, range(len(names)))]
+        # The marking columns drop out. No equation uses them, so any variable may fill their
+        # places.
         columns[len(variables) : len(variables)] = columns[:1] * marks
         formula = Formula(substituted(trees[k], columns), names)
         first = sum(len(leaves(tree)) for tree in trees[:k])
         places = [*range(first, first + len(leaves(trees[k])))]
         formula = formula.with_groups(joint.by_group)
         if formula.by_group:
+            # The values by group follow all shared constants.
             places += range(len(leaves(joint.tree)), len(joint.constants))
         return formula, places
 

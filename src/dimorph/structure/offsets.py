@@ -34,6 +34,7 @@ def offsets_of(ranges: Iterable[tuple[float, float]]) -> list[float]:
     offsets = []
     for low, high in ranges:
         is_far = 0 < FAR * (high - low) < abs(low)
+        # The start is rounded to the place of the range's first digit.
         offsets.append(-round(low, -math.floor(math.log10(high - low))) if is_far else 0)
     return offsets
 
@@ -53,6 +54,7 @@ def tidily_shifted(tree: Node, offsets: np.ndarray, operators: Collection[str]) 
     with suppress(Inexpressible):
         plain = min(plain, simplify(plain, operators), key=size)
 
+    # A numbered constant gets its own identity back, and keeps its new value.
     def restored(leaf: Node) -> Node:
         return with_value(constants[k - 1], leaf.value) if (k := number_of(leaf)) else leaf
 
@@ -67,9 +69,11 @@ def _merged(node: Node) -> Node:
     """Lets a constant take in the offset beside it, as a - 1000004.2 for a - 1000001 - 3.2."""
     signs = dict(terms(node))
     numbers = sorted((t for t in signs if t.op == CONSTANT and not t.differs), key=number_of)
+    # It takes exactly one offset, which has no number, and one constant of the formula's own.
     if [bool(number_of(leaf)) for leaf in numbers] != [False, True]:
         return node
     offset, leaf = numbers
+    # Adding in decimal leaves no stray digits of binary rounding.
     total = Decimal(repr(leaf.value)) + Decimal(repr(offset.value * signs[offset] * signs[leaf]))
     whole = ZERO
     for term, sign in terms(node):

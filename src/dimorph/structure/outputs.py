@@ -35,6 +35,7 @@ def search_each(
     models, left = [], options.time_limit
     for k, (problem, start) in enumerate(zip_longest(problems, previous)):
         units = units_of_target(k, options.units, variables, targets)
+        # `left` is None without a time limit, and then stays so.
         seconds = left and max(left / (len(targets) - k), MOMENT)
         share = replace(options, time_limit=seconds, constraints=limits[k], units=units)
         models.append(model := search(k, problem, share, start))
@@ -66,6 +67,7 @@ def compared(texts: Sequence[str], options: Options, fit: Callable[[Options], Mo
     Beforehand all templates are equally likely.
     """
     models, rivals, seconds = list[Model](), [], 0.0
+    # The templates share the budget. Where there is none, `and` passes the None on.
     evaluations = options.max_evaluations and options.max_evaluations // len(texts)
     for k, text in enumerate(texts):
         limit = options.time_limit and max(options.time_limit - seconds, MOMENT) / (len(texts) - k)
@@ -79,8 +81,11 @@ def compared(texts: Sequence[str], options: Options, fit: Callable[[Options], Mo
             break
 
     best = min(models, key=lambda model: model.rivals[0].description_length)
+    # The best model's own choice comes first, and the others follow by their length.
     rivals.sort(key=lambda r: (r.formula is not best.rivals[0].formula, r.description_length))
     lengths = np.array([rival.description_length for rival in rivals])
+    # The odds are exp(-length) relative to that choice, and at most 1. The forms that were not met
+    # keep their share.
     odds = np.exp(np.fmin(lengths[0] - lengths, 0))
     shares = (odds / odds.sum() * (1 - best.unmet)).tolist()
     ranked = tuple(replace(r, probability=p) for r, p in zip(rivals, shares, strict=True))

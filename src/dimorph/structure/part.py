@@ -123,20 +123,24 @@ class InHole(Part):
         super().__init__(space)
         self.hole, self.inner, self.put, self.take = hole, inner, put, take
         values = inner.variables(hole.arguments(self.data.inputs(slice(JUDGED_ROWS))))
+        # The box spans the finite values. A variable that has none gets 1 at both ends.
         values = np.ma.masked_invalid(values)
         self.box = np.c_[values.min(axis=1).filled(1), values.max(axis=1).filled(1)]
         self.varying = np.flatnonzero(np.less(*self.box.T))
 
     def variables(self, inputs: np.ndarray) -> np.ndarray:
         values = self.inner.variables(self.hole.arguments(inputs))
+        # A value that is not finite becomes the variable's greatest.
         return np.where(np.isfinite(values), values, self.box[:, 1:])
 
     def target(self, inputs: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Inverts the formula around the hole. A row with an argument that is not finite has no
-        say.
+        """Returns what the function must be for the model to give y, and how fast y changes.
+
+        A row with an argument that is not finite gets the slope 0, and so has no say.
         """
         arguments = self.hole.arguments(inputs)
         wanted, slope = self.hole.wanted(inputs, y)
+        # The slopes multiply, by the chain rule.
         wanted, gain = self.inner.target(arguments, wanted)
         return wanted, slope * gain * np.isfinite(arguments).all(axis=0)
 

@@ -65,7 +65,10 @@ class Problem:
 
     @property
     def marks(self) -> NDArray[np.float64] | None:
-        """Gives each row's side of a limit and its inputs' errors, if any row has either."""
+        """Gives each row's side of a limit and its inputs' errors, if any row has either.
+
+        The side is the first column, and each variable has one after it.
+        """
         if self.censored is None and not self.x_sigma:
             return None
         columns = self.censored, *map(self.x_sigma.get, self.variables)

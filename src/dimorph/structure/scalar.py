@@ -90,6 +90,7 @@ class Structure(Space):
             raise InputError("a basis fit takes limits on structure, but none on shape")
 
         self.gene_operators = in_genes(operators)  # writing the whole model may take more
+        # Kinks, such as min, max and abs, may be tried unasked if the user chose no operators.
         self.takes_kinks = bool(self.settings.links) and not (options.operators or problem.basis)
         self.has_default_operators = self.takes_kinks and {*operators} == {*DEFAULT_OPERATORS}
         self.unasked = [op for op in SWITCHES if self.takes_kinks and op not in operators]
@@ -106,6 +107,7 @@ class Structure(Space):
 
     def _dataset(self, problem: Problem, threads: int) -> Dataset:
         """Lays the problem out as rows: one for each component, with offsets and groups' codes."""
+        # A table's rows stay as they are: the loss has the scale 1 and no offset.
         self.rows = Stacked(problem.X, problem.y, problem.weights, 1.0, 0.0, slice(None))  # type: ignore[arg-type]
         if problem.basis:
             self.rows = stack(*self.rows[:3], problem.basis, is_squared(self.loss))
@@ -131,6 +133,7 @@ class Structure(Space):
             anchors = np.hstack([point.anchors(samples) for point in points])
             self.anchors = anchors + offsets[:, None]
         if checks := self.checks:
+            # A check is a*f(p) + b*f(q) + c >= 0, so c makes up for the target's offset in f.
             c = checks.c - (checks.a + checks.b) * offsets[-1]
             self.checks = checks._replace(points=checks.points + offsets[:-1, None, None], c=c)
 
@@ -169,6 +172,7 @@ class Structure(Space):
             return context
         return (context or Context(parent))._replace(view=draw_view(self.data, rng))
 
+    # A template overrides this and `_part_in`, since it may have several functions to evolve.
     def _draw_context(self, parent: Node, rng: np.random.Generator) -> Context | None:
         return None
 
@@ -202,13 +206,12 @@ class Structure(Space):
         columns = self.training.variables + self.training.groups
         return Catalogue(sample, int(self.varying[0]), columns)
 
+    # Returns the named law that the tree came from, if any.
     def law_of(self, tree: Node) -> Law | None:
         return law_of(tree) if self.catalogue and any(leaf.name for leaf in leaves(tree)) else None
 
     def simplest(self, centre: float) -> list[Node]:
-        """Returns the formulas that a search starts with, for a target that is typically
-        `centre`.
-        """
+        """Returns the formulas that a search starts with, for a target near `centre`."""
         starts = [constant(centre)]
         if self.constraints.shapes:
             starts.append(constant(self.constraints.nearest_constant(centre, self.data.spread)))
@@ -224,6 +227,7 @@ class Structure(Space):
         part, level = self.part, self._typical or FAINT
         columns = part.varying[:MOST_PLAIN].tolist()
         lines, powers = part.faint_terms(columns, level, FAINT)
+        # These reach 1, so a faint line times one of them is a square that is as faint.
         unit_lines, _ = part.faint_terms(columns, 1, 1)
         squares = [call("*", *pair) for pair in zip(lines, unit_lines, strict=True)]
         shapes = ("+", lines[:0]), ("+", lines), ("*", powers), ("+", lines + squares)
@@ -231,8 +235,9 @@ class Structure(Space):
         return [self.simplified(tree) or trees[0] for tree in trees]
 
     def completions(self, tree: Node) -> list[Node]:
-        """Returns the tree with a faint term, and with a faint power, of each variable it must
-        use.
+        """Returns the tree with faint terms, and with faint powers, of the variables that it lacks.
+
+        Those are the ones that the constraints say it must use.
         """
         if not (missing := self.constraints.missing(tree)):
             return []
@@ -272,10 +277,11 @@ class Structure(Space):
 
     @cached_property
     def _cells(self) -> list[dict[int, int]]:
+        # Each combination of groups that occurs, as its group in each partition.
         return self.data.cells()
 
     def _breach(self, tree: Node, shapes: bool) -> str | None:
-        """Says the same of one group."""
+        """Says which limit the tree of one group breaks, if any."""
         judged = self.unasked and self.data.seen <= JUDGED_ROWS
         if judged and has_narrow_side(tree, self._judged, self.unasked, LEAST_REGIME):
             return "switches for hardly a row"

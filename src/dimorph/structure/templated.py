@@ -65,6 +65,7 @@ class Templated(Structure):
         parameters = map(template.parameters, template.calls)
         self.taken_names.update(template.constants, template.calls, *parameters)
         self._refuse_idle_limits()
+        # `split` gives a tree's (unknown functions, named constants), or None.
         self.split = lru_cache(64)(self._matched)
         written = definitions(template.filled(dict.fromkeys(template.calls, ONE)))
         self.operators = (*dict.fromkeys([*self.operators, *written]),)
@@ -111,6 +112,7 @@ class Templated(Structure):
             arguments[~finite] = np.arange((~finite).sum())[:, None]  # any distinct stand-ins
             given = Problem.of(arguments, wanted), options, self.gene_operators
             functions[name] = _InArguments(*given)
+            # Units are inferred for each argument, known as (name, place), and for the function.
             symbols = [*((name, k) for k in range(arguments.shape[1])), name]
             units = self.units and self.units.of(np.array([inferred[s] for s in symbols]))
             # Where the arguments form no pure number, the function's constants carry units.
@@ -146,9 +148,7 @@ class Templated(Structure):
         return found[0] if (found := self.split(tree)) else {}
 
     def _matched(self, tree: Node) -> tuple[Parts, list[Node]] | None:
-        """Returns a tree's unknown functions and named constants, or None if it has another
-        form.
-        """
+        """Returns a tree's unknown functions and named constants, or None for another form."""
         if (found := self.template.matched(tree)) is None:
             return None
         parts, constants = found
@@ -199,6 +199,7 @@ class Templated(Structure):
         for (part, whole), function in zip(self.branches(tree), functions, strict=False):
             given = part, function.operators, function.positive
             others = multiplied_out(*given, refactor=True), *monic(*given)
+            # The dict drops repeats, and keeps the order.
             trees = {whole(other): None for other in others if other and other != part}
             yield from (other for other in trees if not self.malformed(other))
 
@@ -206,8 +207,8 @@ class Templated(Structure):
         if (found := self.split(tree)) is None:
             return None
         parts = {f: absorbed(self.functions[f].simplified(part)) for f, part in found[0].items()}
-        kept = {name: part for name, part in parts.items() if part}
-        return self.template.filled(kept, found[1]) if len(kept) == len(parts) else None
+        simple = {name: part for name, part in parts.items() if part}
+        return self.template.filled(simple, found[1]) if len(simple) == len(parts) else None
 
     def malformed(self, tree: Node) -> str | None:
         if (found := self.split(tree)) is None or self.template.filled(*found) != tree:
@@ -254,6 +255,7 @@ class Templated(Structure):
         for seed in dict.fromkeys(self.template.filled(parts, constants) for parts in seeds):
             fits = optima(seed, fitter, 1.0 if self.is_curve_fit else ROUGH_EFFORT)
             trees = [fit.tree for fit in fits if fit.length < math.inf]
+            # It takes the first that obeys the limits, or else the first of all.
             starts += [tree for tree in trees if not self.breach(tree)][:1] or trees[:1]
         if not starts:
             raise InputError(
@@ -265,9 +267,11 @@ class Templated(Structure):
     def part(self) -> Part:
         """Gives the unknown function with the most variables."""
         parts = [self.part_in(Context(self._simplest[0], k)) for k in range(len(self.functions))]
-        none = Part(self)
-        none.varying = none.varying[:0]
-        return max(parts, key=lambda part: (len(part.varying), len(part.box)), default=none)
+        # A template without unknown functions has nothing to evolve: a part in which nothing
+        # varies.
+        empty = Part(self)
+        empty.varying = empty.varying[:0]
+        return max(parts, key=lambda part: (len(part.varying), len(part.box)), default=empty)
 
     def _draw_context(self, parent: Node, rng: np.random.Generator) -> Context:
         """Draws the function that an island evolves. One with more variables is likelier."""
