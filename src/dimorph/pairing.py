@@ -42,7 +42,7 @@ def pair_by_gender(
     parents = []
     for gender in (male, ~male):
         pool = np.flatnonzero(gender if gender.any() else ~gender)
-        pool = pool[np.argsort(costs[pool])]
+        pool = pool[np.argsort(costs[pool])]  # best first, and NaN last
         # The least of `size` uniform ranks, from one random number, by its inverse distribution.
         ranks = (len(pool) * (1 - rng.random(pairs) ** (1 / size))).astype(int)
         winning = costs[pool[np.minimum(ranks, len(pool) - 1)]]

@@ -45,7 +45,7 @@ class Bias(NamedTuple):
         return cls(long.count, np.reshape(long.summary, KEPT), errors)
 
     def to_json(self) -> Any:
-        """Returns a list of few errors, or the fields of a `LongBias`."""
+        """Returns the errors as a list if they are few, or else the fields of a `LongBias`."""
         if self.length <= KEPT:
             return self.summary.tolist()
         long = {"count": self.length, "summary": self.summary.tolist()}
@@ -61,11 +61,13 @@ def _summarize(errors: np.ndarray) -> np.ndarray:
     Each stretch gives its mean, which is exact for a smooth error and averages noise out, and the
     rest summed with fixed random signs, which serves errors in any order, as on a mesh.
     """
-    starts = np.arange(0, KEPT, 2) * len(errors) // KEPT
+    starts = np.arange(0, KEPT, 2) * len(errors) // KEPT  # each stretch gives two numbers
     lengths = np.diff(starts, append=len(errors))
     means = np.add.reduceat(errors, starts) / lengths
     # Saved summaries depend on these signs, and NumPy does not promise to keep its streams.
+    # So each is ±1 by the lowest bit of a byte of a fixed hash.
     signs = 1.0 - 2 * (np.frombuffer(hashlib.shake_128().digest(len(errors)), np.uint8) & 1)
     rests = np.add.reduceat(signs * (errors - np.repeat(means, lengths)), starts)
+    # n equal errors add n·mean² to an inner product, hence the root of n.
     pairs = np.column_stack([means * np.sqrt(lengths), rests])
-    return np.array([float(f"{value:.6g}") for value in pairs.flat])
+    return np.array([float(f"{value:.6g}") for value in pairs.flat])  # six digits save space

@@ -20,13 +20,14 @@ def choose(front: Sequence[Candidate], trials: Sequence[Trial]) -> Candidate:
     """Returns the first of the front that no later, longer one beats by more than the noise."""
     best = trials[front[-1].id]
     succeeded = [trial for trial in trials if trial.cost < np.inf]
-    typical = np.median([trial.cost for trial in succeeded[:FIRST_RUNS]]) - best.cost
-    margin = ROUNDING * typical + 2 * _solver_scatter(best, succeeded)
+    typical_gain = np.median([trial.cost for trial in succeeded[:FIRST_RUNS]]) - best.cost
+    margin = ROUNDING * typical_gain + 2 * _solver_scatter(best, succeeded)
 
     def beats(long: Candidate, short: Candidate) -> bool:
         cost = trials[long.id].cost
         return trials[short.id].cost - cost > max(margin, _noise_share(long, short) * abs(cost))
 
+    # Counted from 1, front[k:] holds the longer ones. The last has none, so it ends the loop.
     for k, short in enumerate(front, 1):
         if not any(beats(long, short) for long in front[k:]):
             break
@@ -41,10 +42,12 @@ def _noise_share(long: Candidate, short: Candidate) -> float:
     """
     if not (long.bias and short.bias) or len(long.bias) < FEWEST_ERRORS:
         return 0.0
-    errors, of_short = np.array([long.bias, short.bias]) / np.abs(long.bias).max()
+    errors, short_errors = np.array([long.bias, short.bias]) / np.abs(long.bias).max()
+    # For independent noise, half the mean square of a difference is the variance.
     variance = min(np.mean((errors[lag:] - errors[:-lag]) ** 2) / 2 for lag in LAGS)
+    # One variance, as a share of the sum of squares, is at most that of an average error.
     share = (MARGIN + long.size - short.size) * min(variance / squares(errors), 1 / len(errors))
-    return share if squares(of_short) <= (1 + share) * squares(errors) else 0.0
+    return share if squares(short_errors) <= (1 + share) * squares(errors) else 0.0
 
 
 def _solver_scatter(best: Trial, trials: Sequence[Trial]) -> float:
@@ -57,6 +60,8 @@ def _solver_scatter(best: Trial, trials: Sequence[Trial]) -> float:
     rises = np.array([trial.cost for trial in others]) - best.cost
     order = np.argsort(distances, kind="stable")
     near, far = order[:NEAREST], order[len(order) // 2 :]
+    # A smooth cost rises by about curvature × squared distance, which the far runs show. What the
+    # near runs cost beyond that is scatter.
     curvature = STEEPER * np.quantile(rises[far] / distances[far], STEEP)
     excess = np.median(rises[near] - curvature * distances[near])
     # Costs that fall by decades toward zero are a law being found, and no scatter.

@@ -31,10 +31,10 @@ UNSTATED_RANGE = (0.01, 10.0)
 
 
 class Definition:
-    """It has an attribute for each argument, and the probes on which formulas are compared."""
+    """Holds each argument as an attribute, and the probes on which formulas are compared."""
 
     def __init__(self, given: dict[str, Any]) -> None:
-        del given["self"]
+        del given["self"]  # `given` is the locals() of `Search.__init__`
         self._arguments = list(given)
         self.variables = names("variables", given["variables"], MAX_VARIABLES)
         self.outputs = names("outputs", given["outputs"], MAX_OUTPUTS)
@@ -71,6 +71,7 @@ class Definition:
         """Sets the limits, which by default leave room around a guess and in a template's gaps."""
         if each is None:
             sizes = [size(tree) + ROOM_TO_GROW for trees in self.guessed for tree in trees]
+            # A gap, such as f(x), has two nodes in the template already.
             if self.system:
                 sizes += [size(tree) + DEFAULT_MAX_SIZE - 2 for tree in self.system.equations]
             each = min(max([DEFAULT_MAX_SIZE, *sizes]), LARGEST_SIZE)
@@ -80,9 +81,10 @@ class Definition:
         self.max_total_size = whole_number("max_total_size", total, len(self.outputs))
 
     def _place_probes(self, points: Any, ranges: Any, unknowns: int) -> None:
-        """Sets the ranges, and the probes: some of the user's points, or else points in those."""
+        """Sets the ranges, and the probes: some of the user's points, or else drawn ones."""
         columns = {} if points is None else self._columns(points)
         self.ranges = self._ranges(ranges, columns)
+        # A row for each variable, with its least and its greatest value
         self.box = np.array([self.ranges.get(name, UNSTATED_RANGE) for name in self.variables])
         if columns:
             self.probes = pick_probes(np.array([*columns.values()]), unknowns)
@@ -99,8 +101,8 @@ class Definition:
         with about(key):
             texts = self._by_output(formulas, "it needs a formula").values()
             trees = [parse(text, self.variables, self.operators)[0] for text in texts]
-            known = set(self.operators).issuperset
-            return [t if known(definitions(t)) else expanded(t, MAX_NODES) for t in trees]
+            all_known = set(self.operators).issuperset
+            return [t if all_known(definitions(t)) else expanded(t, MAX_NODES) for t in trees]
 
     def formulas(self, trees: Sequence[Node]) -> dict[str, Formula]:
         """Returns the formulas of the outputs' trees, by name."""
@@ -129,6 +131,7 @@ class Definition:
         else:
             columns = list(np.atleast_2d(numbers("points", points).T))
         shapes = {column.shape for column in columns}
+        # All columns must have the one shape (n,), with n of at least 2.
         if len(columns) != len(self.variables) or shapes != {(max(columns[0].size, 2),)}:
             raise InputError("points must have a column for each variable, and at least two rows")
         if not (np.abs(columns) < LARGEST).all():
@@ -170,7 +173,7 @@ def names(key: str, given: Any, most: int) -> tuple[str, ...]:
 def numbers(key: str, given: Any) -> np.ndarray:
     """Returns an argument as an array of real numbers, in which None is NaN."""
     with suppress(TypeError, ValueError, OverflowError):
-        if (values := np.asarray(given)).dtype.kind in "iufO":
+        if (values := np.asarray(given)).dtype.kind in "iufO":  # integers, floats or objects
             return values.astype(float)
     raise InputError(f"{key} must be real numbers, not {given!r:.60}")
 

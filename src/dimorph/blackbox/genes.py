@@ -31,6 +31,7 @@ def round_tree(tree: Node, tolerance: float) -> Node:
     """Returns the tree with the fewest digits in each constant, within a relative tolerance."""
 
     def rounded(leaf: Node) -> Node:
+        # The roundings come shortest first. A leaf that is no free constant has none.
         for value in by_digits(leaf.value) if leaf.is_free else ():
             if math.isclose(value, leaf.value, rel_tol=tolerance):
                 return constant(value)
@@ -66,7 +67,8 @@ class Genome:
 
     def __init__(self, genes: int, head: int, outputs: int, operators: Sequence[str]) -> None:
         self.head, self.operators = head, operators
-        self.length = 2 * head + 1
+        self.length = 2 * head + 1  # the head, and a tail of head + 1 symbols
+        # For each output, the numbers of its genes
         self.genes = [range(output, genes, outputs) for output in range(outputs)]
         self.empty = np.zeros(1, CHROMOSOME)
         self.empty["symbols"] = s.VARIABLE
@@ -79,7 +81,7 @@ class Genome:
         for genes in self.genes:
             weighted = []
             for gene in genes:
-                if chromosome["active"] >> gene & 1:
+                if chromosome["active"] >> gene & 1:  # `active` has a bit for each gene in use
                     place = slice(gene * self.length, (gene + 1) * self.length)
                     symbols = chromosome["symbols"][place].tolist()
                     term = decode(symbols, chromosome["constants"][place].tolist(), self.operators)
@@ -92,7 +94,7 @@ class Genome:
         array = copied(self.empty)
         chromosome = array[0]
         for tree, genes in zip(trees, self.genes, strict=True):
-            signed, last = terms(tree), len(genes) - 1
+            signed, last = terms(tree), len(genes) - 1  # pairs of a term and its sign
             if len(signed) > len(genes):  # the last gene takes all terms that are left
                 signed[last:] = [(_sum(signed[last:]), 1.0)]
             for gene, (whole, sign) in zip(genes, signed, strict=False):
@@ -104,5 +106,5 @@ class Genome:
                 chromosome["symbols"][place] = symbols
                 chromosome["constants"][place] = constants
                 chromosome["weights"][gene] = sign * weight
-                chromosome["active"] |= 1 << gene
+                chromosome["active"] |= 1 << gene  # marks the gene as in use
         return array

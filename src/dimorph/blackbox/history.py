@@ -47,7 +47,7 @@ class Candidate:
 
 
 def pareto_front(members: Iterable[Any], cost: str = "cost") -> list[Any]:
-    """Returns those that cost less than every smaller one, smallest first. The first wins a tie."""
+    """Returns the members that beat every smaller one, smallest first. The first wins a tie."""
     front: list[Any] = []
     for member in sorted(members, key=attrgetter("size", cost)):
         if not front or getattr(member, cost) < getattr(front[-1], cost):
@@ -79,8 +79,8 @@ class History:
 
     def _restart(self) -> None:
         """Forgets all that the proposers learn from."""
-        self.open: dict[Trial, Individual] = {}  # those that can breed, once they are told
-        self.recent: dict[Trial, Individual] = {}  # those that were, as far as remembered
+        self.open: dict[Trial, Individual] = {}  # pending runs that can breed once they are told
+        self.recent: dict[Trial, Individual] = {}  # such runs that were told, up to MEMORY
         self.first_costs: list[float] = []
         self.least = self.milestone = math.inf  # the best cost, and that at the last progress
         self.zero = 0.0  # what a perfect formula is taken to cost
@@ -111,7 +111,7 @@ class History:
             self.bias_length = bias.length
         self.calls.append(("tell", trial))
         if individual := self.open.pop(trial, None):
-            if len(self.recent) == MEMORY:
+            if len(self.recent) == MEMORY:  # the oldest that is no elite makes room
                 del self.recent[min(self.ranked()[ELITES:], key=attrgetter("id"))]
             self.recent[trial] = individual
             if cost < math.inf:
@@ -136,13 +136,16 @@ class History:
             self.first_costs.append(cost)
         # A cost may be negative or mostly a constant, so only the gain so far gives a scale.
         gain = median_high(self.first_costs) - self.least
+        # The best cost is expected to fall by a share of that gain, which shrinks as runs go by.
         to_come = gain * max(MOST_TO_COME / (1 + (self.runs / HALFWAY) ** 2), LEAST_TO_COME)
         self.zero = self.least - (to_come or abs(self.least))
         if self.least >= 0:
             self.zero = max(self.zero, 0.0)
+        # Progress is a cost that closes enough of the gap between the last milestone and `zero`.
         if cost - self.zero < PROGRESS * (self.milestone - self.zero):
             self.milestone, self.improved = cost, self.runs
         is_exact = self.least - self.zero <= EXACT * gain
+        # A search that took long to reach its last progress may wait as long again.
         patience = FIRST_RUNS if is_exact else max(PATIENCE, self.improved)
         if self.restarts and self.runs - self.improved > patience:
             self._restart()
@@ -151,5 +154,6 @@ class History:
 def _fingerprint(values: np.ndarray) -> bytes:
     """Returns a hash of the values, rounded."""
     bits = (values + 0.0).view(np.int64)  # the sum turns -0 into 0
+    # Half a unit is added before the last bits are dropped, which rounds to the nearest.
     rounded = (bits + 2**DROPPED_BITS // 2) >> DROPPED_BITS
     return hashlib.blake2b(rounded.tobytes(), digest_size=8).digest()

@@ -48,12 +48,15 @@ class Response(NamedTuple):
         It is a Levenberg-Marquardt step, whose damping keeps it in the trust region.
         """
         gradient, hessian = self.slopes @ self.errors, self.hessian(caution)
+        # It starts as the Gauss-Newton step, -H⁻¹g. The damping λ then makes it -(H + λI)⁻¹g.
         step, damping = -np.linalg.solve(hessian, gradient), 0.0
         for _ in range(DAMPING_ROUNDS):  # the curvature's error grows with the step
             wanted = TRUST * self.variance * squares(step) / self.reach
+            # The geometric mean keeps the damping from swinging between two values.
             damping = np.sqrt(damping * wanted) if damping else wanted
             step = -np.linalg.solve(hessian + damping * np.eye(len(step)), gradient)
         now = squares(self.errors)
+        # The model's squared error after the step s is |e|² + 2 g·s + s·Hs.
         left = max(now + (2 * gradient + hessian @ step) @ step, LEAST_LEFT * now)
         return self.centre + self.scales * (self.axes @ step), left
 
@@ -63,6 +66,7 @@ class Response(NamedTuple):
         With little caution, a miss in a direction that no run has taken is cheap.
         """
         off_axis = caution * self.variance
+        # The bowl's axes are the Hessian's, and its curvatures count in units of that off the axes.
         curvatures, rotation = np.linalg.eigh(self.hessian(caution) / off_axis)
         weights = np.sqrt(off_axis / left) / self.scales
         return bowl(target, weights, rotation.T @ self.axes.T, curvatures.clip(LEAST_CURVATURE))
@@ -70,6 +74,7 @@ class Response(NamedTuple):
     def unknown(self, change: np.ndarray) -> np.ndarray:
         """Returns the part of a change of the behaviour whose effect the runs have not shown."""
         along = change / self.scales @ self.axes
+        # Along the axes, the covariance is the share that is still unknown. Off them, all is.
         return change - self.scales * (self.axes @ (along - self.covariance @ along))
 
     def effect(self, change: np.ndarray) -> float:
@@ -89,6 +94,7 @@ def fit_response(behaviours: np.ndarray, errors: np.ndarray) -> Response:
     scales = probe_scales(moves, effects + LEAST_EFFECT * np.median(effects))
     steps = moves.reshape(len(moves), -1) / scales
     lengths = squares(steps)
+    # The nearest runs are those with a short step and a small effect on the errors.
     near = np.argsort(lengths * (effects + squares(errors[0])), kind="stable")[:PARENTS]
     near = near[lengths[near] > 0]
     if not near.size:
@@ -96,7 +102,8 @@ def fit_response(behaviours: np.ndarray, errors: np.ndarray) -> Response:
     steps, changes, lengths = steps[near], changes[near], lengths[near]
 
     # Each pair of a reach and a nugget gives a kernel: a line, a parabola and noise.
-    typical = np.median(lengths[: max(3, len(near) // 2)])
+    typical = np.median(lengths[: max(3, len(near) // 2)])  # a squared step of the nearer half
+    # Both have the shape (pairs, 1, 1), so `kernels` is (pairs, runs, runs).
     reaches, nuggets = typical * np.reshape(np.meshgrid(REACHES, NUGGETS), (2, -1, 1, 1))
     inner = steps @ steps.T
     line = inner + np.diag(JITTER * lengths)
@@ -105,12 +112,15 @@ def fit_response(behaviours: np.ndarray, errors: np.ndarray) -> Response:
 
     # The marginal likelihood chooses one (equation 5.8, with the variance at its maximum).
     inverses = np.linalg.inv(kernels)
+    # For each kernel K and the changes Y, the variance is trace(Yᵀ K⁻¹ Y) over the count of runs.
     variances = np.einsum("kij,ij->k", inverses, changes @ changes.T) / len(near)
     best = np.argmin(np.linalg.slogdet(kernels).logabsdet + len(near) * np.log(variances))
     inverse = inverses[best]
 
+    # The axes are the main directions of the steps, each divided by its run's prior deviation.
     trusted_steps = steps / np.sqrt(np.diag(kernels[best]))[:, None]
     axes = np.linalg.svd(trusted_steps, full_matrices=False).Vh[:AXES].T
+    # With the steps X along them, the slopes have the mean Xᵀ K⁻¹ Y and covariance I - Xᵀ K⁻¹ X.
     along = steps @ axes
     weights = along.T @ inverse
     return Response(

@@ -122,7 +122,7 @@ class Search:
     def ask(self, count: int = 1) -> list[Candidate]:
         """Returns new candidates. There are fewer only if the arguments allow no more."""
         count = whole_number("the count of candidates", count, 0)
-        return list(islice(iter(self._ask, None), count))
+        return list(islice(iter(self._ask, None), count))  # calls `_ask` until it gives None
 
     def tell(self, id: int, cost: float | None, bias: Any = None) -> None:
         """Reports a run, in any order. A lower cost is better; None, NaN or infinity is a failure.
@@ -145,6 +145,7 @@ class Search:
             self.failed += 1
             return
         self._front = pareto_front([*self._front, candidate])
+        # Only a candidate on the front keeps all its errors.
         if bias and bias.errors is not None and candidate in self._front:
             whole = replace(candidate, bias=tuple(bias.errors.tolist()))
             self._front[self._front.index(candidate)] = whole
@@ -178,7 +179,8 @@ class Search:
 
     def save(self, path: PathLike) -> None:
         """Writes the search as JSON (format 1): its arguments, and every call in order."""
-        whole = {c.id: np.array(c.bias) for c in self._front if c.bias}
+        whole = {c.id: np.array(c.bias) for c in self._front if c.bias}  # all the front's errors
+        # A call is ["tell", id, cost, bias], or else its origin followed by each output's text.
         calls: list[list] = []
         for kind, trial in self.history.calls:
             if kind == "tell":
@@ -197,7 +199,7 @@ class Search:
         Loading repeats no run. Another release or processor may choose differently from there on,
         but keeps every result and pending candidate.
         """
-        content = read_content(path, MAX_BYTES)[:]
+        content = read_content(path, MAX_BYTES)[:]  # the slice copies a mapped file to bytes
         with about(f"cannot load {path}"), if_damaged("it is damaged, or not a saved search"):
             saved = SavedSearch.model_validate(readable(json.loads(content)))
             saved.arguments["settings"] = Settings(**migrated_settings(saved.arguments["settings"]))
@@ -210,8 +212,9 @@ class Search:
             return search
 
     def recall(self, origin: str, formulas: Formulas) -> Candidate:
-        """Opens a candidate. A new one passes through its text too, so loading changes nothing."""
+        """Returns a new pending candidate with these formulas."""
         given, space = self._given, self._space
+        # A proposal passes through its text here, as a loaded one does, so loading changes nothing.
         outputs = given.parse(formulas, "formulas")
         candidate = Candidate(self.asked, given.formulas(outputs))
         texts = candidate.texts
@@ -224,7 +227,7 @@ class Search:
         return candidate
 
     def _ask(self) -> Candidate | None:
-        """Opens the next guess, or else a blend or a bred candidate, if a new one is left."""
+        """Returns the next guess, or else a blend or a bred candidate, if a new one is left."""
         guess = next(filter(self.history.is_new, self._space.guesses), None)
         may_blend = self._space.guided and self._given.settings.gender == "sign" and not guess
         blend = self._blending.propose() if may_blend else None

@@ -61,6 +61,7 @@ class SearchSpace:
         self._lay_out()
         parts = len(self.scopes)
         terms = min(settings.genes, MAX_TERMS) if self.guided else settings.genes
+        # All parts get the same count of genes, and each gene has 2*head + 1 symbols.
         genes = min(terms, MAX_GENES // parts) * parts
         head = given.max_size if self.guided else settings.head
         head = min(head, (MAX_SYMBOLS // genes - 1) // 2, LONGEST_HEAD)
@@ -79,18 +80,19 @@ class SearchSpace:
         given = self.given
         self.box, self.probes = given.box, given.probes  # of all the parts' arguments
         self.scopes = [range(len(self.box))] * len(given.outputs)  # which of those each part takes
+        # `positive` lists the variables whose stated range has no negative value, for simplifying.
         stated = map(given.variables.index, given.ranges)
         self.positive = [j for j in stated if self.box[j, 0] >= 0]
         self.room = given.max_size * len(given.outputs)  # the nodes of all parts together
         self.bounds: Any = np.hstack(list(map(self._bounds, self.constraints)))
 
     def _bounds(self, constraints: Constraints) -> np.ndarray:
-        """Returns the least and the greatest value that they allow an output at each probe."""
+        """Returns two rows: the least and the greatest value allowed an output at each probe."""
         points = self.probes.T
-        low, high = bounds = np.outer([-np.inf, np.inf], np.ones(len(points)))
+        low, high = bounds = np.outer([-np.inf, np.inf], np.ones(len(points)))  # views of its rows
         for shape in constraints.shapes:
             if shape.column is None:  # else it bounds a slope
-                inside = (points.clip(*shape.box.T) == points).all(axis=1)
+                inside = (points.clip(*shape.box.T) == points).all(axis=1)  # in the shape's box
                 np.maximum(low, shape.low, out=low, where=inside)
                 np.minimum(high, shape.high, out=high, where=inside)
         return bounds
@@ -113,12 +115,14 @@ class SearchSpace:
 
     def examine(self, parts: Trees | None, bred: np.ndarray | None = None) -> Individual | None:
         """Returns the individual with these parts, or None if they do not fit into a chromosome."""
+        # A chromosome that was `bred` is kept as it is. Otherwise one is written from the parts.
         if not parts or (genes := self.genome.write(parts) if bred is None else bred) is None:
             return None
         behaviour = np.empty((len(parts), self.probes.shape[1]))
         form, oddity, bounded = behave(
             self.workspace(), genes, self.probes, self.box, self.rules, behaviour.ravel()
         )
+        # The oddity prices steep powers and terms that cancel, as a count of further nodes.
         nodes = sum(map(size, parts)) + oddity
         outputs = self.assemble(parts)
         return Individual(
@@ -137,7 +141,7 @@ class SearchSpace:
         return self.examine(parts, None if self.guided else genes)
 
     def admits(self, individual: Individual) -> bool:
-        """Says whether it is finite on the ranges and keeps to all limits."""
+        """Says whether the individual is finite on the ranges and keeps to all limits."""
         return individual.bounded and individual.is_finite and not self.breach(individual.outputs)
 
     def breach(self, outputs: Trees) -> str | None:
@@ -154,6 +158,7 @@ class SearchSpace:
         given, texts = self.given, []
         names = set(given.outputs) - {*given.variables, "formula"}
         for text in given.constraints:
+            # A name counts only as a whole word.
             named = [name for name in names if re.search(rf"(?<!\w){re.escape(name)}(?!\w)", text)]
             if output in named or not named:
                 texts.append(text)
@@ -180,7 +185,7 @@ class SearchSpace:
 
 
 class TemplateSpace(SearchSpace):
-    """It has a part for each unknown function of the template, and then for each named constant."""
+    """A space with a part for each unknown function of a template, then for each named constant."""
 
     def __init__(self, given: Definition, system: System) -> None:
         self.system = system
@@ -192,6 +197,7 @@ class TemplateSpace(SearchSpace):
         places = np.arange(given.probes.shape[1])
         # Where the arguments hold named constants, the parts are compared with those at 1.
         columns = [*given.probes, *np.ones((len(system.constants), len(places)))]
+        # Each argument of each function becomes a variable, with a row of probes and a range.
         self.scopes, probes, box = [], list[np.ndarray](), []
         for name, calls in system.calls.items():
             self.scopes.append(range(len(probes), len(probes) + len(calls[0].args)))
@@ -214,6 +220,7 @@ class TemplateSpace(SearchSpace):
     def assemble(self, parts: Trees) -> Trees:
         """Returns the template's equations with these parts in their gaps."""
         functions = {
+            # A part's variables are renumbered from 0, which makes them its function's arguments.
             name: substituted(tree, [variable(j - scope.start) for j in range(scope.stop)])
             for name, tree, scope in zip(self.system.calls, parts, self.scopes, strict=False)
         }
@@ -233,7 +240,7 @@ class TemplateSpace(SearchSpace):
         return parts if is_same else None
 
     def admits(self, individual: Individual) -> bool:
-        """Also proves the outputs finite, since the kernels see only the parts."""
+        """Says whether it is admitted and its outputs are proved finite: kernels see only parts."""
         finite = Shape("finite", self.given.box)
         return super().admits(individual) and all(
             is_proved(finite, tree) for tree in individual.outputs

@@ -35,6 +35,7 @@ def bowl(
     Each value's difference is multiplied by its weight. Along the orthonormal rows of `axes` the
     square then counts `curvatures` times, and in all other directions once.
     """
+    # With the weights W and axes A, a difference d misses by W d + Aᵀ (√curvatures - 1) A W d.
     stretch = (np.sqrt(curvatures) - 1)[:, None] * axes * weights
     return Surrogate(weights, axes, stretch, weights * bottom + stretch @ bottom @ axes)
 
@@ -56,6 +57,7 @@ def probe_scales(moves: np.ndarray, effects: np.ndarray) -> np.ndarray:
     `moves` has an axis each for the runs, the parts and the probes.
     """
     mildest = np.argsort(effects, kind="stable")[:MILDEST]
+    # An effect grows as the square of a move, so move/√effect is the move of unit effect.
     scales = np.sqrt(np.mean(moves[mildest] ** 2 / effects[mildest, None, None], axis=0))
     by_part = scales.mean(axis=1, keepdims=True)
     by_part[by_part == 0] = by_part.max()  # a part that has not moved
@@ -84,6 +86,7 @@ def _fit(behaviours: np.ndarray, costs: np.ndarray) -> Surrogate:
     moves = behaviours - behaviours[0]
     scales = probe_scales(moves, 1 + rises)
     steps = moves.reshape(len(moves), -1) / scales
+    # The nearest runs are those with a short step and a small rise. The best run stays first.
     near = np.argsort(squares(steps) * (1 + rises) ** 2, kind="stable")[:NEIGHBOURS]
     steps, rises = steps[near], rises[near]
 
@@ -107,6 +110,8 @@ def _fit(behaviours: np.ndarray, costs: np.ndarray) -> Surrogate:
     inner = z @ z.T
     covariance = CONSTANT + LINEAR * inner + SQUARE * inner**2 + np.diag(noise)
     weights = np.linalg.solve(covariance, rises - steepness * heights)
+    # The fitted rise at z has the terms LINEAR Σ wᵢ zᵢ·z and SQUARE Σ wᵢ (zᵢ·z)². The eigenvectors
+    # of the latter are the new axes, and its eigenvalues add to the round bowl's curvature of 1.
     corrections, rotation = np.linalg.eigh(SQUARE * (z.T * weights) @ z)
     curvatures = np.maximum(1 + corrections, FLATTEST)
     slopes = LINEAR * weights @ z @ rotation
@@ -117,6 +122,7 @@ def _fit(behaviours: np.ndarray, costs: np.ndarray) -> Surrogate:
     gain = unit * curvatures @ step**2
     step *= np.sqrt(least / max(gain, least))
     bottom = behaviours[0].ravel() + scales * (step @ axes) / np.sqrt(steepness)
+    # The model counts costs in units of that at its bottom, taken as at least half the best run's.
     cost_at_bottom = max(least - gain, least / 2)
     weight = np.sqrt(OFF_AXIS * steepness * unit / cost_at_bottom)
     return bowl(bottom, weight / scales, axes, curvatures / OFF_AXIS)

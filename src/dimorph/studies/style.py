@@ -27,6 +27,7 @@ def facets(
 
     If the table has the column `measure`, each of those gets its own panels.
     """
+    # The names in the title's braces are the columns to group by.
     groups = table.groupby([*re.findall(r"{(\w+)", title), *table.filter(["measure"])], sort=False)
     columns = math.ceil(len(groups) / rows)
     inches = max(3.3 * columns, 7.5), 2.9 * rows + 0.9  # with room for the legend
@@ -50,7 +51,7 @@ def lines(
     share_y: bool = False,
     **axes: Any,
 ) -> Any:
-    """Draws a line for each value of `label`, in the band from y_low to y_high if there is one."""
+    """Returns a figure with a line for each value of `label`, in any band from y_low to y_high."""
     colours = dict(zip(table[label].unique(), cycle(COLOURS)))
     for panel, group in facets(table, title, rows, share_y):
         for name, line in group.groupby(label, sort=False):
@@ -79,7 +80,7 @@ def to_png(figure: Any) -> bytes:
         for panel in figure.axes
         for line in panel.get_legend_handles_labels()[0]
     }
-    columns = int(figure.get_figwidth() / 1.9)
+    columns = int(figure.get_figwidth() / 1.9)  # an entry takes about 1.9 inches
     figure.legend(
         handles=entries.values(), loc="outside lower center", ncols=columns, frameon=False
     )

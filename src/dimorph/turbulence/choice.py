@@ -26,17 +26,18 @@ def independent_points(flow: Flow, errors: np.ndarray) -> float | None:
 
     It is judged from how far each error repeats that at the nearest gradient.
     """
+    # Each distinct gradient is a point in nine dimensions, and stands for its first row.
     places, rows = np.unique(flow.scaled_gradient.reshape(-1, 9), axis=0, return_index=True)
     if len(rows) <= FEWEST:
         return None
     kept = np.random.default_rng(0).permutation(len(rows))[:_LOOKED_AT]
     places, errors = places[kept], errors[rows[kept]]
     _, nearest = KDTree(places).query(places, 2)  # the first is the point itself
-    beside = errors[nearest[:, 1]]
-    alike = 2 * np.sum(errors * beside) / (np.sum(errors**2 + beside**2) + TINY)
+    neighbours = errors[nearest[:, 1]]
+    correlation = 2 * np.sum(errors * neighbours) / (np.sum(errors**2 + neighbours**2) + TINY)
     # The effective size of a sample with this lag-one correlation (Bartlett 1935)
-    count = len(places) * (1 - alike) / (1 + abs(alike))
-    return float(np.clip(count, FEWEST, MOST)) if alike > _NOISE_CORRELATION else None
+    count = len(places) * (1 - correlation) / (1 + abs(correlation))
+    return float(np.clip(count, FEWEST, MOST)) if correlation > _NOISE_CORRELATION else None
 
 
 def settled(model: Model, flows: Sequence[Flow]) -> Model:
@@ -46,10 +47,11 @@ def settled(model: Model, flows: Sequence[Flow]) -> Model:
     if model.entry().rms ** 2 <= ALMOST_EXACT * model.training.spread**2:
         # A law holds far beyond the data. If the data themselves break the limits, it has none.
         reach = None
-        keeps = all(
+        within_limits = all(
             np.allclose(closure.predict(*f.inputs), unlimited.predict(*f.inputs)) for f in flows
         )
-        if closure.reach and keeps:
+        if closure.reach and within_limits:
+            # The reach grows from WIDENING to REACH times the data's largest gradient.
             reach = float(f"{closure.reach * REACH / WIDENING:.3g}")
         source = model.training.source | {"reach": reach}
         return replace(model, training=replace(model.training, source=source))
@@ -60,6 +62,7 @@ def settled(model: Model, flows: Sequence[Flow]) -> Model:
         counts.append(independent_points(flow, errors))
     if not any(counts):  # the search has counted the points rightly
         return model
+    # A flow whose errors are noise counts with all its rows.
     count = sum(points or len(flow.b) for points, flow in zip(counts, flows, strict=True))
     # Half the Bayesian information criterion, and a price for each node
     prices = [

@@ -40,8 +40,10 @@ class SmoothDomain(Domain):
 
     def is_tame(self, tree: Node) -> bool:
         """Says whether the formula stays below the ceiling, and has no step along a ray."""
+        # The probes have a row for each variable of the box, and then one for each element.
         elements = len(self.probes) - len(self.box)
         values = evaluate(tree, self.probes)
+        # The axes are the ray, the place along it, and the element.
         rays = values[-_RAYS * len(_ALONG) * elements :].reshape(_RAYS, -1, elements)
         bend = np.abs(np.diff(rays, 2, axis=1)).max()
         return bool(np.abs(values).max() <= self.ceiling and bend <= BEND / 2 * self.ceiling)
@@ -89,6 +91,7 @@ class FlowRows(NamedTuple):
             most = MARGIN * self.largest * (self.sizes / self.weak) ** degree
             return part * np.minimum(most / (matrix_norm(part) + TINY), 1)[:, None, None]
 
+        # The part along the strain fades as the gradient does, and the rest as its square.
         linear = part_along(self.b, strain(self.gradient))
         return held(linear, 1) + held(self.b - linear, 2)
 
@@ -111,9 +114,11 @@ class FlowRows(NamedTuple):
         # The data's directions, and the pure strains and rotations among which a solver may pass
         unit = self.gradient[rows] / self.sizes[rows, None, None]
         fading = np.concatenate([unit, (unit + unit.mT) / 2, (unit - unit.mT) / 2])
+        # Each gets one of the shares in _FADING, in turn, of a weak gradient's size.
         fading *= self.weak * np.resize(_FADING, (len(fading), 1, 1))
         # Each ray starts at the strongest of a band of the rows.
         ends = rows.reshape(_RAYS, -1)[:, -1].repeat(len(_ALONG))
+        # The fading gradients, the data's own, and last the rays, where `is_tame` looks for them
         probes = np.c_[
             self._probes(np.tile(rows, 3), fading, self.weak),
             self._probes(rows, self.gradient[rows]),
@@ -123,6 +128,7 @@ class FlowRows(NamedTuple):
 
     def _evenly(self, count: int, share: float) -> np.ndarray:
         """Returns so many rows, evenly from the weakest share of those that have a gradient."""
+        # The rows with no gradient sort first, and are skipped.
         by_size = np.argsort(self.sizes, kind="stable")[np.sum(self.sizes == 0) :]
         return by_size[np.linspace(0, share * (len(by_size) - 1), count).astype(int)]
 
@@ -137,10 +143,11 @@ class FlowRows(NamedTuple):
         scalars, basis = pope_basis(gradient, 1.0, self.invariants, tensors)
         factors = matrix_norm(basis) / 2
         if weak:
-            degrees = [len(TENSORS[name].split()[0]) for name in tensors]
+            degrees = [len(TENSORS[name].split()[0]) for name in tensors]  # a word's length
             factors[:] = np.power(weak, degrees)
         scales = np.where(np.equal(self.elements, PRODUCTION), C_MU, 1)
         X = np.column_stack([scalars, self.X[rows, len(self.invariants) :]])
+        # The diagonal makes a probe for each row and element, in which the other elements are 0.
         return np.concatenate(by_component(X, factors[:, :, None] * np.diag(scales))).T.copy()
 
     def _box(self) -> Array:

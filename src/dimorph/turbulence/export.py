@@ -45,6 +45,8 @@ class _Syntax(NamedTuple):
     entry: str = ""  # after each matrix in the total
 
 
+# In C, entry n of a matrix has the row n/3 and the column n%3. So n%3*3 + n/3 is its place in the
+# transpose, and n%4 is 0 on the diagonal.
 _C = _Syntax(
     cut="""double tau_cut = 0.0;
 for (int n = 0; n < 9; n++) tau_cut = hypot(tau_cut, grad[n]);
@@ -153,7 +155,7 @@ class Routine:
         self.tensors = [name for name in terms if name in TENSORS]
         self.features = [name for name in variables if name not in INVARIANTS]
         self.invariants = _invariants(terms)
-        self.products = products([*self.invariants, *self.tensors])
+        self.products = products([*self.invariants, *self.tensors])  # words, such as SR
         self.production = ["production"] if PRODUCTION in terms else []  # the output after b
 
     def c(self) -> str:
@@ -224,10 +226,12 @@ class Routine:
         lines = [
             *(source.ignore.format(feature, name="third") for feature in source.unused),
             syntax.strain_and_rotation.format(tau="tau_cut" if self.reach else "tau"),
+            # Each word is a shorter word times its last letter.
             *(syntax.product.format(word, word[:-1], word[-1]) for word in self.products),
             *map(syntax.invariant.format, self.invariants, self.invariants.values()),
             *source.assignments(source.assign),
             *coefficients,
+            # In C, each matrix of the sum gets its index, as in SR[n].
             syntax.total.format(re.sub("([SR]+)", rf"\1{syntax.entry}", total or "0*S")),
         ]
         if self.production:

@@ -73,6 +73,7 @@ def parse_mapping(items: Sequence[str], quantities: Sequence[str] = QUANTITIES) 
     known = {name.casefold(): name for name in quantities}
     mapping = {}
     for item in items:
+        # Only a comma before the next NAME= parts two pairs, so a column's name may hold commas.
         for pair in re.split(r",(?=\s*\w+\s*=)", item):
             quantity, _, column = map(str.strip, pair.partition("="))
             if quantity.casefold() not in known or not column:
@@ -94,6 +95,7 @@ def recalled_mapping(training: Training, table: Table, given: dict[str, str]) ->
     A position is not recalled, nor a 0: in another file, either could be silently wrong.
     """
     saved = training.source.get("map")
+    # One quantity sets the time scale, so a given one overrules any that was saved.
     overruled = SCALES if set(given) & set(SCALES) else ()
     return {
         quantity: column
@@ -122,7 +124,7 @@ class Quantities:
             return None if given == "0" else find_column(self.table, given, f"--map {quantity}")
         for name in (quantity, *_ALSO_NAMED.get(quantity, "").split()):
             alike = [c for c in self.table.columns if _plain(c.name) == _plain(name)]
-            found = [c for c in alike if c.name == name] or alike
+            found = [c for c in alike if c.name == name] or alike  # an exact name wins
             if len(found) > 1:
                 raise self.table.error(
                     f"both {found[0].name!r} and {found[1].name!r} could be {quantity}; choose "
@@ -150,6 +152,7 @@ class Quantities:
     def components(self, names: Collection[str]) -> Array:
         """Returns a column for each name. Some groups of them may be absent, and are then 0."""
         columns = {name: self.column(name) for name in names}
+        # `zero` are all names with no column, and `absent` those of them that are not mapped to 0.
         zero = [name for name in names if not columns[name]]
         if absent := [name for name in zero if name not in self.mapping]:
             if set(zero) not in _ABSENT_TOGETHER:
@@ -168,7 +171,7 @@ class Quantities:
     def stress(self) -> Array:
         """Returns the Reynolds stresses. If a column k disagrees, they are often RMS values."""
         stress = self.components(STRESSES)[:, _SYMMETRIC]
-        self.refuse(~(trace(stress) > 0), "uu + vv + ww of zero or less")
+        self.refuse(~(trace(stress) > 0), "uu + vv + ww of zero or less")  # NaN too
         if "k" not in self.mapping and (k := self.column("k")):
             ratio = np.median(2 * self.numbers(k)[self.usable] / trace(stress[self.usable]))
             if abs(ratio - 1) > _K_MISMATCH:

@@ -21,7 +21,9 @@ def reach_for(gradient: Array) -> float:
 @np.errstate(all="ignore")
 def admissible(b: Array, strain: Array) -> Array:
     """Returns b with no negative eddy viscosity, and scaled down until it is realizable."""
+    # An eddy viscosity gives b = -c S, so b:S > 0 means a negative one.
     b = np.where(inner(b, strain) > 0, b - part_along(b, strain), b)
+    # The quotient is above 1 just where the least eigenvalue is below its bound.
     return b / np.maximum(eigenvalues(b)[:, :1, None] / LEAST_EIGENVALUE, 1)
 
 

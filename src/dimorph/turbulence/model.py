@@ -63,7 +63,7 @@ class Closure:
         if PRODUCTION in self.coefficients and SHIELD not in self.variables:
             variables = (*self.variables, SHIELD)
             widened = {name: Formula(g.tree, variables) for name, g in self.coefficients.items()}
-            object.__setattr__(self, "coefficients", widened)
+            object.__setattr__(self, "coefficients", widened)  # as the dataclass is frozen
         for name, value in self.settings.items():
             least = 0 if name == "least_viscosity" else 1e-300
             valid = isinstance(value, int | float) and least <= value < _UNBOUNDED
@@ -217,6 +217,7 @@ class Closure:
         """Returns the closure as a model with no data, no search, and no other on its front."""
         ranges = ((-_UNBOUNDED, _UNBOUNDED),) * len(self.variables)
         entry = self.entry(0.0)
+        # Its variables are named, and it has 0 rows and a spread of 1.
         training = Training("b", self.variables, True, ranges, 0, 1.0, self.settings, entry.basis)
         return Model(
             training, (entry,), 0, {"seed": 0}, Run(0, 0.0, "evaluations", 0, ()), kind="closure"

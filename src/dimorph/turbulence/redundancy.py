@@ -39,6 +39,7 @@ def _tensor_left(gradient: Array, names: list[str]) -> float:
 def _invariants_left(gradient: Array) -> Array:
     """Returns how much of each invariant is no polynomial in those before it."""
     I1, I2, I3, I4, I5 = pope_basis(gradient, 1.0, tensors=())[0].T
+    # Each list ends with the invariant to test, after the products of earlier ones of its degree.
     of_same_degree = [I1], [I1, I2], [I3], [I3, I4], [I1 * I1, I1 * I2, I2 * I2, I5]
     return np.array([_left(np.array(rows), len(gradient)) for rows in of_same_degree])
 
@@ -57,6 +58,7 @@ def independent(gradient: Array) -> set[str]:
             kept.append(name)
     is_new = _invariants_left(gradient) > np.maximum(NOISE, NEARLY * _invariants_left(random))
     # In a plane, all that the last three invariants see is the error in the divergence.
+    # The least eigenvalue is 0 if the gradient's row and column vanish for some direction.
     out_of_plane = np.linalg.eigvalsh(gradient @ gradient.mT + gradient.mT @ gradient)[:, 0]
     is_new[2:] &= out_of_plane.mean() > NOISE**2
     return {*compress(INVARIANTS, is_new), *(TENSORS if len(kept) == DIRECTIONS else kept)}

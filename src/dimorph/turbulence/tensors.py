@@ -47,6 +47,7 @@ BY_COEFFICIENT = {coefficient(element): element for element in ELEMENTS}
 
 def products(names: Iterable[str]) -> list[str]:
     """Returns the words to multiply out for these invariants and tensors, shortest first."""
+    # Every second piece of "SR - RS" is a word, which is multiplied out letter by letter.
     words = [word for name in names for word in (INVARIANTS | TENSORS)[name].split()[::2]]
     beginnings = {word[:end] for word in words for end in range(2, len(word) + 1)}
     return sorted(beginnings, key=lambda word: (len(word), word))
@@ -113,6 +114,7 @@ def pope_basis(
     for j, name in enumerate(invariants):
         scalars[..., j] = trace(words[INVARIANTS[name]])
     for j, name in enumerate(tensors):
+        # Such as [("", "SR"), ("-", "RS")]
         signed = re.findall(r"(-?) ?(\w+)", TENSORS[name])
         basis[..., j, :, :] = sum(-words[word] if minus else words[word] for minus, word in signed)
     return scalars, trace_free(basis)

@@ -99,7 +99,9 @@ def training_problem(
     if deficits:
         # The equation of k is a tenth component: deficit = gk * production, both over k/tau. The
         # deficit is that of k-corrective frozen RANS (Schmelzer, Dwight and Cinnella 2020).
+        # The production over k/tau is -2 b:(tau grad U), and it counts only as far as the shield.
         production = -2 * X[:, variables.index(SHIELD)] * inner(rows.b, gradient).ravel()
+        # The basis becomes (rows, tensors + 1, 9 + 1). Only the new element has the new component.
         basis = np.pad(basis.reshape(len(X), -1, 9), [(0, 0), (0, 1), (0, 1)])
         basis[:, -1, -1] = PRODUCTION_AS_STRESS * production
         b = np.column_stack([b.reshape(-1, 9), PRODUCTION_AS_STRESS * np.concatenate(deficits)])

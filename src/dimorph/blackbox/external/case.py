@@ -30,11 +30,11 @@ from dimorph.io.files import about, if_damaged, read_content
 from dimorph.settings import Settings, resolve_settings
 
 MAX_BYTES = 10**6
-_CODE = {*sources.SUFFIXES, ".f", ".sh", ".m", ".jl"} - {".txt"}
+_CODE = {*sources.SUFFIXES, ".f", ".sh", ".m", ".jl"} - {".txt"}  # suffixes of source files
 _SHELL_WORDS = {"&&", "||", "|", ">", ">>", "<", "2>&1", "&"}
 
 
-def _whole(value: Any) -> Any:
+def _int_if_whole(value: Any) -> Any:
     """Returns a float such as 1e4 as an integer, and anything else as it is."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
@@ -46,11 +46,12 @@ def _inside(name: str) -> str:
     return name
 
 
+# The system takes no NUL character in a path, a command or the environment.
 _Text = Annotated[str, Field(pattern=r"^[^\x00]+$")]
 _File = Annotated[_Text, AfterValidator(_inside)]
-_Variable = Annotated[str, Field(pattern=r"^[^\x00=]+(=[^\x00]*)?$")]
+_Variable = Annotated[str, Field(pattern=r"^[^\x00=]+(=[^\x00]*)?$")]  # NAME or NAME=value
 _Words = Annotated[list[Annotated[str, Field(pattern=r"^[^\x00]*$")]], Field(min_length=1)]
-_Whole = Annotated[int, BeforeValidator(_whole)]
+_Whole = Annotated[int, BeforeValidator(_int_if_whole)]
 _Count = Annotated[_Whole, Field(ge=1)]
 _Batch = Annotated[_Count, Field(le=10_000)]
 
@@ -144,18 +145,18 @@ class Case(Keys):
         meaning = self.search["variables"], self.search["outputs"], self.result
         digest = hashlib.sha256(repr(meaning).encode())
         for folder, folders, files in os.walk(self.template, followlinks=True):
-            folders[:] = _essential(folders)
+            folders[:] = _essential(folders)  # in place, so that the walk skips the rest
             for name in _essential(files):
                 path = Path(folder, name)
                 digest.update(os.fsencode(path.relative_to(self.template).as_posix()))
-                digest.update(_content(path))
+                digest.update(_file_hash(path))
         home = str(self.path.resolve().parent)
         for command in self.command:
             for k, word in enumerate(command):
                 # Any other file that a command names may be one that it writes, such as a log.
-                read = k == 0 or word in self.inputs or PurePath(word).suffix.lower() in _CODE
-                if read and PurePath(word).is_absolute() and Path(word).is_file():
-                    digest.update(_content(Path(word)))
+                is_input = k == 0 or word in self.inputs or PurePath(word).suffix.lower() in _CODE
+                if is_input and PurePath(word).is_absolute() and Path(word).is_file():
+                    digest.update(_file_hash(Path(word)))
                 else:
                     digest.update(os.fsencode(word.replace(home, "{case}")) + b"\0")
         return digest.hexdigest()[:16]
@@ -166,7 +167,7 @@ def _essential(names: list[str]) -> list[str]:
     return sorted(name for name in names if not re.search(r"^\.|~$|^__pycache__$", name))
 
 
-def _content(path: Path) -> bytes:
+def _file_hash(path: Path) -> bytes:
     """Returns the hash of a file."""
     if not path.is_file():
         raise InputError(f"template: cannot copy {path}, which is not an ordinary file")
@@ -179,7 +180,7 @@ def read_case(path: Path, extra: Sequence[str] = (), **overrides: Any) -> Case:
 
     `extra` goes to the end of the last command. Overrides that are not None replace keys.
     """
-    content = read_content(path, MAX_BYTES)[:]
+    content = read_content(path, MAX_BYTES)[:]  # the slice copies a mapped file to bytes
     with about(path):
         with if_damaged("it is not valid TOML in UTF-8: {}"):
             keys = tomllib.loads(content.decode("utf-8-sig"))
@@ -191,7 +192,7 @@ def _validated(path: Path, keys: dict[str, Any]) -> Case:
     """Returns the case with its defaults, or raises an error that names the first bad key."""
     _refuse_unknown(keys, KEYS, "")
     language = sources.SUFFIXES.get(PurePath(str(keys.get("file"))).suffix.lower())
-    usual = {
+    defaults = {
         "template": "template",
         "folder": f"{path.stem}-runs",
         "language": language,
@@ -199,9 +200,9 @@ def _validated(path: Path, keys: dict[str, Any]) -> Case:
     }
     given = {k: str(v).lower() if k in ("language", "keep") else v for k, v in keys.items()}
     try:
-        return Case.model_validate(usual | given | {"command": _steps(keys.get("command"))})
+        return Case.model_validate(defaults | given | {"command": _steps(keys.get("command"))})
     except ValidationError as errors:
-        key = str(errors.errors()[0]["loc"][0])
+        key = str(errors.errors()[0]["loc"][0])  # the key of the first error
     if key not in keys and key != "language":
         raise InputError(f"the key {key} is missing; it must stand above the first [table]")
     found = f", not {keys[key]!r:.80}" if key in keys else ""
@@ -211,6 +212,7 @@ def _validated(path: Path, keys: dict[str, Any]) -> Case:
 def _completed(case: Case, extra: Sequence[str]) -> Case:
     """Returns the case with its paths resolved, and its files and commands checked."""
     for name, ends in case.variables.items():
+        # In TOML, every key below [variables] belongs to that table. A true variable has a range.
         if name in KEYS and not (isinstance(ends, list) and set(map(type, ends)) <= {int, float}):
             raise InputError(f"the key {name} fell under [variables]: move it above that line")
     home = case.path.resolve().parent
@@ -236,13 +238,13 @@ def _completed(case: Case, extra: Sequence[str]) -> Case:
     case.form = _form(case.template / case.file, case.language, outputs)
     # The solver runs in another folder, so a file that the user names here needs its full path.
     case.inputs = [str(Path(word).resolve()) if os.path.lexists(word) else word for word in extra]
-    case.command = [_checked(step, home) for step in case.command]
+    case.command = [_checked_command(step, home) for step in case.command]
     case.command[-1] += case.inputs
-    case.exported = dict(map(_variable, case.environment))
+    case.exported = dict(map(_name_and_value, case.environment))
     return case
 
 
-def _variable(entry: str) -> tuple[str, str]:
+def _name_and_value(entry: str) -> tuple[str, str]:
     """Returns the name and value of NAME=value. A bare name has the value that it has here."""
     name, equals, value = entry.partition("=")
     if not equals and name not in os.environ:
@@ -278,7 +280,7 @@ def _points(path: Path, variables: Iterable[str]) -> dict[str, Any]:
 
 
 def _form(path: Path, language: str, outputs: Sequence[str]) -> bytes | None:
-    """Returns the template's own `file` if it has marks to fill.
+    """Returns the template's own `file` if it has marks to fill, such as {{formulas}}, or None.
 
     One with no marks may be a stand-in, which lets the template build on its own.
     """
@@ -312,7 +314,7 @@ def _steps(given: Any) -> list[Any]:
     return given if isinstance(given, list) and given and isinstance(given[0], list) else [given]
 
 
-def _checked(step: list[str], home: Path) -> list[str]:
+def _checked_command(step: list[str], home: Path) -> list[str]:
     """Returns a command with the case's folder filled in, if it can run without a shell."""
     if found := _SHELL_WORDS.intersection(step):
         raise InputError(

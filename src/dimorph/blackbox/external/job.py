@@ -31,6 +31,7 @@ OUTPUT, ERRORS = "dimorph-output.txt", "dimorph-errors.txt"
 # Fortran writes 1.0D-05, and drops the letter where an exponent has three digits.
 _EXPONENT = re.compile(r"(?i)(?<=[\d.])(d|(?=[+-]\d{3}$))")
 _PAYLOAD = re.compile(r"(?i)(?<=nan)\(\w*\)$")  # as in C's nan(ind)
+# A key ("cost" or "bias") and the rest, parted by = or : or else by a space before a number
 _LINE = re.compile(
     r"(cost|bias)(?:\s*[=:]|\s(?=\s*(?:[-+.\d\[*]|nan\b|inf(?:inity)?\b)))(.*)", re.I
 )
@@ -105,7 +106,7 @@ def check_shared(*folders: Path) -> None:
 
 
 def _claim(wanted: Path) -> Path:
-    """Makes a new folder. A lost worker may still write in its own, so a rerun gets another."""
+    """Makes and returns a new folder. A rerun gets another, as a lost worker may still write."""
     folder, attempts = wanted, count(2)
     while True:
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -117,6 +118,7 @@ def _claim(wanted: Path) -> Path:
 
 def _prepare(job: SolverJob) -> None:
     """Makes a writable copy of the template, with its times for make, and adds the formulas."""
+    # The third argument is `symlinks`: with a judge, links are copied as links.
     shutil.copytree(job.template, job.folder, job.judge is not None, dirs_exist_ok=True)
     for path in (job.folder, *job.folder.rglob("*")):
         if not path.is_symlink():
@@ -147,6 +149,7 @@ def _run(
             if sum(os.fstat(file.fileno()).st_size for file in files) > MAX_OUTPUT:
                 raise Failed(f"{name} wrote more than {MAX_OUTPUT // 10**6:,} MB")
         status = process.poll()
+    # A command that still ran, or that failed while the user was stopping the search, was stopped.
     if status is None or status == INTERRUPTED or (status and is_abandoned()):
         raise Stopped
     if status:
@@ -183,7 +186,7 @@ def _written(job: SolverJob, name: str) -> IO[bytes]:
 
 
 def read_cost(text: str) -> tuple[float, list[float]]:
-    """Returns the last `cost = ...` and `bias = ...`, or what one line of bare numbers gives."""
+    """Returns the last `cost = ...` and `bias = ...`. On a lone line of numbers, cost is first."""
     lines = [line.strip() for line in text.splitlines() if line.strip()]
     found = {match[1].lower(): match[2] for match in map(_LINE.fullmatch, lines) if match}
     if not found and len(lines) == 1 and (bare := _numbers(lines[0])):
@@ -218,6 +221,7 @@ def _numbers(text: str) -> list[float] | None:
     """Returns the numbers of a text, or None if it holds anything else."""
     if re.search(r"\d,\d", text) and "." not in text:  # the comma may be a decimal mark
         return None
+    # Spaces, commas, semicolons and square brackets all part numbers, so a printed list is read.
     words = re.findall(r"[^\s,;\[\]]+", text.strip().removeprefix("(").removesuffix(")"))
     with suppress(ValueError):  # the quick way, for 100,000 of them
         return list(map(float, words))

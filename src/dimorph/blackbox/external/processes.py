@@ -16,7 +16,7 @@ import psutil
 INTERRUPTED = 0xC000013A  # the status of a Windows program that Ctrl-C ended
 _NEW_GROUP = 0x200  # on Windows, Ctrl-C does not reach a new process group
 
-# Its input closes when its parent dies, however that happens.
+# This program kills the solver when its own input closes, as that does however its parent dies.
 _WATCHDOG = """
 import sys
 sys.stdin.read()
@@ -44,6 +44,7 @@ def running(
         words, cwd=folder, env=environment, stdin=DEVNULL, stdout=files[0], stderr=files[1]
     )
     try:
+        # -I and -S keep the user's Python setup out, so the path to import from is passed along.
         watch = [sys.executable, "-I", "-S", "-c", _WATCHDOG, str(process.pid), *sys.path]
         with _start(watch, stdin=PIPE, stdout=DEVNULL, stderr=DEVNULL) as watchdog:
             try:
@@ -56,7 +57,7 @@ def running(
 
 
 def _start(command: list[str], **options: Any) -> subprocess.Popen[bytes]:
-    """Starts it apart from the terminal, so that a Ctrl-C is no failure of the run."""
+    """Returns a process started apart from the terminal, so that Ctrl-C does not fail the run."""
     flags = _NEW_GROUP if sys.platform == "win32" else 0
     return subprocess.Popen(command, start_new_session=True, creationflags=flags, **options)
 
@@ -64,7 +65,7 @@ def _start(command: list[str], **options: Any) -> subprocess.Popen[bytes]:
 def kill_tree(pid: int, alive: bool = True) -> None:
     """Ends the process group, and any child that left it, as the ranks of MPI do."""
     family = []
-    if alive:
+    if alive:  # else its id may by now be another process's
         with suppress(psutil.Error):
             parent = psutil.Process(pid)
             family = [parent, *parent.children(recursive=True)]

@@ -54,7 +54,7 @@ class FinishedRun(BaseModel):
     origin: Literal["ask", "blend"] = "ask"
 
     def rank(self) -> tuple:
-        """Returns what orders the runs. It breaks a tie as `Search.best` does."""
+        """Returns the key that sorts the runs. It breaks a tie as `Search.best` does."""
         size = sum(Formula.parse(text).size for text in self.formulas.values())
         return self.cost, size, self.number
 
@@ -70,15 +70,15 @@ class Runner:
         make_folder(case.folder)
         self.header: Header | None = None
         self.runs: dict[int, FinishedRun] = {}  # by number
-        self.journal = Journal(case.folder / JOURNAL, self._take)
+        self.journal = Journal(case.folder / JOURNAL, self._take_line)
         self.close = self.journal.close
         succeeded = [run for run in self.runs.values() if run.cost is not None]
         # The best run so far, which the search may not have been told of yet
         self.leader = min(succeeded, key=FinishedRun.rank, default=None)
         self.running: dict[Future[JobResult], Candidate] = {}
 
-    def _take(self, line: Any) -> None:
-        """Takes in a line of the journal."""
+    def _take_line(self, line: Any) -> None:
+        """Takes in a line of the journal: the first is its header, and each other is a run."""
         if self.header is None:
             self.header = Header.model_validate(readable(line))
         else:
@@ -87,13 +87,13 @@ class Runner:
 
     def resume(self, same_solver: bool = False) -> None:
         """Brings the search to where the journal ends, without the solver."""
-        case, old = self.case, self.header
+        case, saved = self.case, self.header
         solver = case.fingerprint()
-        if old and self.leader and old.solver != solver and not same_solver:
+        if saved and self.leader and saved.solver != solver and not same_solver:
             raise InputError(f"the runs in {case.folder} {case.if_changed}")
-        seed = old.seed if old and case.seed is None else case.seed
+        seed = saved.seed if saved and case.seed is None else case.seed
         self.search = Search(**case.search, random_state=seed)
-        batch = old.batch if old and self.leader else DEFAULT_BATCH
+        batch = saved.batch if saved and self.leader else DEFAULT_BATCH
         self.batch = case.batch or max(batch, case.jobs or 1)
         if self.leader is None:  # what made every run fail may have been mended
             _remove(case.folder / "logs")
@@ -108,6 +108,7 @@ class Runner:
         """Opens and tells the journal's runs in the order in which the search first did."""
         search, last = self.search, max(self.runs, default=0)
         for number in range(1, last + 1):
+            # As in `run`, the oldest results are told until the batch has room for one more.
             while search.asked - search.told >= self.batch and self._tell(search.pending[0]):
                 pass
             # A run that never finished is asked for again. If none is left, a repeat stands in.
@@ -133,11 +134,12 @@ class Runner:
             bias = None
         if bias and bias.errors is None:
             with suppress(OSError, ValueError, EOFError):  # only the front's are kept
-                bias = bias._replace(errors=np.load(self._errors(run.number)))
+                bias = bias._replace(errors=np.load(self._bias_file(run.number)))
         contenders = [*search.front, candidate]
         search.tell(candidate.id, run.cost, bias)
+        # Those that left the front, or never reached it, need their full errors no more.
         for id in {c.id for c in contenders} - {c.id for c in search.front}:
-            self._errors(id + 1).unlink(missing_ok=True)
+            self._bias_file(id + 1).unlink(missing_ok=True)
         return True
 
     def run(self, executor: Executor, show_progress: Callable[[], None] = lambda: None) -> None:
@@ -146,6 +148,7 @@ class Runner:
         # These were under way when an earlier search stopped.
         lost = [candidate for candidate in search.pending if candidate.id + 1 not in self.runs]
         while self.leader or search.told < case.give_up_after:
+            # At most a batch is pending, and the count of runs is never passed.
             room = min(search.told + self.batch, case.runs) - search.asked
             for candidate in lost + search.ask(max(room, 0)):
                 job = case.job(candidate.formulas, self.folder(candidate.id + 1))
@@ -155,7 +158,7 @@ class Runner:
             show_progress()
             if not search.pending:
                 return
-            if not self._tell(search.pending[0]):
+            if not self._tell(search.pending[0]):  # the oldest is still running
                 wait(self.running, LONGEST_WAIT, FIRST_COMPLETED)
 
     def finish(self) -> None:
@@ -179,7 +182,7 @@ class Runner:
         """Returns the file that explains a failed run."""
         return self.case.folder / "logs" / f"{number:06}.log"
 
-    def _errors(self, number: int) -> Path:
+    def _bias_file(self, number: int) -> Path:
         """Returns the file for a run's bias, if that is too long for the journal."""
         return self.case.folder / "errors" / f"{number:06}.npy"
 
@@ -210,43 +213,43 @@ class Runner:
         """Puts a run in the journal. A long bias goes into a file of its own."""
         number, bias = candidate.id + 1, result.bias
         if bias and bias.errors is not None and bias.length > KEPT:
-            make_folder(self._errors(number).parent)
-            np.save(self._errors(number), bias.errors)
+            make_folder(self._bias_file(number).parent)
+            np.save(self._bias_file(number), bias.errors)
             bias = bias._replace(errors=None)
         line = {
             "number": number,
             "formulas": candidate.texts,
             "cost": result.cost,
-            "bias": bias and bias.to_json(),
+            "bias": bias and bias.to_json(),  # None if there is no bias
             "seconds": round(result.seconds, 3),
             "error": result.error,
             "origin": self.search.history.trials[candidate.id].origin,
         }
         self.journal.add(line)
-        self._take(line)
+        self._take_line(line)
         self._keep_files(self.runs[number], candidate, result)
 
     def _keep_files(self, run: FinishedRun, candidate: Candidate, result: JobResult) -> None:
-        """Writes a failure's log or a new leader's source, and removes the folder that is spare."""
+        """Writes a failure's log or a new leader's source, and removes an unneeded folder."""
         folder, log = self.folder(run.number), self.log(run.number)
         if result.folder != folder:  # a rerun takes the lost run's place
             _remove(folder)
             shutil.move(result.folder, folder)
-        spare = run if self.leader else None  # the first failures are there to be looked into
+        unneeded = run if self.leader else None  # the first failures are there to be looked into
         if run.cost is None:
             formulas = sources.definitions(candidate.formulas, "text")
             make_folder(log.parent)
             write_atomically(log, f"{formulas}Failed: {run.error}\n\n{result.log}")
         elif self.leader is None or run.rank() < self.leader.rank():
             self._write_source("best", candidate)
-            spare, self.leader = self.leader, run
-        if spare and self.case.keep == "best":
-            _remove(self.folder(spare.number))
+            unneeded, self.leader = self.leader, run
+        if unneeded and self.case.keep == "best":
+            _remove(self.folder(unneeded.number))
 
 
 def _holds_runs(folder: Path) -> bool:
-    """Says whether it has a journal of runs, or nothing but one that a crash left empty."""
+    """Says whether the folder has a journal of runs, or only one that a crash left empty."""
     with suppress(OSError), (folder / JOURNAL).open("rb") as journal:
-        start = journal.read(100)
+        start = journal.read(100)  # enough for the header's format
         return b'"dimorph runs"' in start or (not start and len(list(folder.iterdir())) == 1)
     return False

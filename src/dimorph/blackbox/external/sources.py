@@ -19,11 +19,11 @@ SUFFIXES = {
     ".txt": "text",
 }
 ALL = "formulas"  # the mark that stands for every output
-_MARK = re.compile(rb"\{\{ *(.*?) *\}\}")
+_MARK = re.compile(rb"\{\{ *(.*?) *\}\}")  # {{name}}, with any spaces around the name
 
 
 def _expression(formula: Formula) -> str:
-    """Returns its text with the user's operators written out, since no solver knows them."""
+    """Returns a formula's text with the user's operators written out, as no solver knows them."""
     return to_text(expanded(formula.tree, MAX_NODES), formula.variables)
 
 
@@ -36,6 +36,7 @@ def definitions(formulas: Mapping[str, Formula], language: str) -> str:
         if len({name.lower() for name in formulas}) < len(parts):
             raise InputError("Fortran takes names that differ only in case for the same")
         parts = [
+            # Each output's module gets a number, on its first line and on its last.
             re.sub(rf"(?m)^((end )?module {MODULE})$", rf"\1_{k}", part)
             for k, part in enumerate(parts, 1)
         ]
@@ -56,4 +57,4 @@ def fill(form: bytes | None, formulas: Mapping[str, Formula], language: str) -> 
         return whole
     values = {name.encode(): _expression(formula).encode() for name, formula in formulas.items()}
     values.setdefault(ALL.encode(), whole)
-    return _MARK.sub(lambda mark: values.get(mark[1], mark[0]), form)
+    return _MARK.sub(lambda mark: values.get(mark[1], mark[0]), form)  # an unknown mark stays

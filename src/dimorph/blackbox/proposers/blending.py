@@ -55,21 +55,22 @@ class Blending(Proposer):
                     yield blend
 
     def _share(self) -> float:
-        """Returns its share of the runs, which grows with the count of errors and its records."""
+        """Returns blending's share of the runs. More errors and more records raise it."""
         lately = list(self.history.recent)[FEWEST_PARENTS:][-LATELY:]
 
-        def success(origin: str) -> float:
+        def record_rate(origin: str) -> float:
+            # A record is a run that beat all before it. The prior is one in PRIOR_RUNS.
             records = [trial.is_record for trial in lately if trial.origin == origin]
             return (sum(records) + 1) / (len(records) + PRIOR_RUNS)
 
-        prior_odds = min(self.history.bias_length - 1, MOST_ODDS)
+        prior_odds = min(self.history.bias_length - 1, MOST_ODDS)  # no blend with one error
         odds = np.clip(
-            prior_odds * (success("blend") / success("ask")) ** 2, 1 / MOST_ODDS, MOST_ODDS
+            prior_odds * (record_rate("blend") / record_rate("ask")) ** 2, 1 / MOST_ODDS, MOST_ODDS
         )
         return odds / (1 + odds) if prior_odds > 0 else 0.0
 
     def values(self, trial: Trial) -> np.ndarray:
-        """Returns what is blended of a recent run."""
+        """Returns the values of a recent run that a blend mixes, which here are its parts'."""
         return trial.behaviour
 
     def attempt(self, number: int) -> Individual | None:
@@ -78,7 +79,7 @@ class Blending(Proposer):
         if len(runs) < FEWEST_PARENTS:
             return None
         response, runs = self._response(runs)
-        target, left = response.blend(self.draw(CAUTION))
+        target, left = response.blend(self.draw(CAUTION))  # the squared error that is left
         # Mutations, digits and nodes are priced by the error that is left to remove.
         left *= (1 - self.space.given.irreducible) * RETREAT**number
         starts = [parent.parts for parent in self.best_of_each_form(runs)[:STARTS]]
@@ -87,7 +88,8 @@ class Blending(Proposer):
             price = self.draw(TERSE_PRICE)
         elif self.rng.random() < MUTANTS:
             change, mutant = self.mutation(starts[0])
-            change = response.unknown(change)
+            change = response.unknown(change)  # only what no run has tried teaches anything
+            # It is scaled so that its effect is a random share of the error that is left.
             amplitude = np.sqrt(self.draw(MUTATION) * left / response.effect(change))
             change *= self.rng.choice([-1, 1]) * amplitude
             target += change
@@ -105,11 +107,12 @@ class Blending(Proposer):
         """
         values = np.array(list(map(self.values, runs)))
         errors = np.array([trial.bias.summary for trial in runs if trial.bias])
-        typical = np.abs(errors[len(runs) // 2]).max()
+        typical = np.abs(errors[len(runs) // 2]).max()  # the largest error of the median run
         errors = np.clip(errors / typical, -LARGEST_ERROR, LARGEST_ERROR)
         response = fit_response(values, errors)
         if self.rng.random() > REWEIGHTED:
             return response, runs
+        # Weighted least squares: an error counts less, the worse the line predicts it.
         unpredictable = response.left_out_errors / response.left_out_errors.mean()
         errors /= np.sqrt(unpredictable + self.draw(EVENNESS))
         order = np.argsort(squares(errors), kind="stable")
@@ -122,12 +125,12 @@ class Blending(Proposer):
         degree = self.rng.poisson(DEGREE) if space.scopes[k] else 0
         factors = self.rng.choice(space.scopes[k], degree).tolist()
         change = np.zeros((len(parts), space.probes.shape[1]))
-        change[k] = space.probes[factors].prod(axis=0)
+        change[k] = space.probes[factors].prod(axis=0)  # the term is a product of these variables
         parts[k] = call("+", parts[k], chained("*", list(map(variable, factors)) or [ONE]))
         return change.ravel(), parts
 
     def express(self, starts: list[Trees], model: Surrogate, price: float) -> Individual | None:
-        """Returns a short formula near the model's bottom, which is bred from the starts."""
+        """Returns a short formula near the model's minimum, bred from the starts, or None."""
         written = map(self.space.genome.write, starts)
         self.set_parents([genes for genes in written if genes is not None])
         return self.child(model, price, IMMIGRANTS, 0)

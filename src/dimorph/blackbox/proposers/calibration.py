@@ -32,7 +32,8 @@ class Calibration(Blending):
         return self.history.recent[trial].values
 
     def propose(self) -> Individual | None:
-        """Takes turns with a blend of the parts, since only that can change a function's form."""
+        """Returns by turns a calibration and a blend of the parts, which alone can change forms."""
+        # If no part takes a variable, all are named constants, and there is no form to change.
         is_turn = len(self.history.trials) % 2 == 0 or not any(self.space.scopes)
         calibrated = super().propose() if is_turn else None
         return calibrated or Blending(self.space, self.history).propose()
@@ -40,6 +41,7 @@ class Calibration(Blending):
     def mutation(self, best: Trees) -> tuple[np.ndarray, Trees]:
         """Returns the change of the values by a nudge of the numbers, and the same parts."""
         start = _numbers(best)
+        # It is relative, but for a number that is 0. The cube lets a few numbers lead.
         nudge = NUDGE * np.where(start, start, 1) * self.rng.standard_normal(len(start)) ** 3
         return self._at(best, start + nudge) - self._at(best, start), best
 
@@ -52,6 +54,7 @@ class Calibration(Blending):
         for cost, parts in sorted(fits, key=itemgetter(0)):
             for tolerance in TOLERANCES:
                 found = self.space.examine([round_tree(tree, tolerance) for tree in parts])
+                # The model's cost is 1 + |miss|². `found` is None if no chromosome holds it.
                 is_near = found and 1 + squares(miss(model, found.values)) < SLACK * cost
                 if is_near and self.is_allowed(found):
                     return found
@@ -64,7 +67,7 @@ class Calibration(Blending):
             return np.nan_to_num(miss(model, self._at(parts, numbers)), nan=HUGE).clip(-HUGE, HUGE)
 
         fit = least_squares(misses, _numbers(parts), x_scale="jac", ftol=CONVERGED, max_nfev=STEPS)
-        return 1 + 2 * fit.cost, _with_numbers(parts, fit.x)
+        return 1 + 2 * fit.cost, _with_numbers(parts, fit.x)  # SciPy's cost is half of |miss|²
 
     def _at(self, parts: Trees, numbers: np.ndarray) -> np.ndarray:
         """Returns the outputs' values, end to end, if the parts had these numbers."""

@@ -20,14 +20,15 @@ class GeneticAlgorithm(Proposer):
         super().__init__(space, history)
         self.size = space.given.settings.population
         most_genders = max(self.size // LEAST_OF_A_GENDER, 2)
+        # A gender has a bit for the sign of each section of the errors, so there are 2**sections.
         self.sections = min(MOST_SECTIONS, int(np.log2(most_genders)))
         self.ranking = new_ranking(self.size, 1, 2**self.sections, self.sections)
-        self.chromosomes = np.repeat(space.genome.empty, self.size + 1)
+        self.chromosomes = np.repeat(space.genome.empty, self.size + 1)  # and a slot for a child
 
     def learn(self, trial: Trial, individual: Individual) -> None:
         """Lets a child that has run compete for a place. The signs of its bias are its gender."""
         ranking, given = self.ranking, self.space.given
-        slot = ranking.order[-1]
+        slot = ranking.order[-1]  # the one slot that no living individual has
         self.chromosomes[slot] = individual.chromosome[0]
         ranking.kin[slot] = individual.form
         ranking.costs[slot] = trial.cost
@@ -42,6 +43,7 @@ class GeneticAlgorithm(Proposer):
     def attempt(self, number: int) -> Individual | None:
         """Returns the child of one mating, or a random one until the population is full."""
         is_random = self.history.runs < self.size or (number + 1) % IMMIGRANTS_TURN == 0
+        # Nodes have no price, and the share of immigrants is all or none.
         return self.child(NO_MODEL, 0.0, float(is_random), number)
 
     def rounded(self, genes: np.ndarray, model: Surrogate, attempt: int) -> Individual | None:

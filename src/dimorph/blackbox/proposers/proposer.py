@@ -57,7 +57,7 @@ class Proposer:
         return filter(None, map(self.attempt, range(MAX_ATTEMPTS)))
 
     def attempt(self, number: int) -> Individual | None:
-        """Returns a new individual, or None. So many attempts have gone before this one."""
+        """Returns a new individual, or None. `number` counts the attempts before this one."""
         raise NotImplementedError
 
     def draw(self, ends: tuple[float, float]) -> float:
@@ -73,11 +73,11 @@ class Proposer:
         return list(forms.values())
 
     def set_parents(self, chromosomes: list[np.ndarray]) -> None:
-        """Makes these, which come best first, the population that `child` breeds from."""
+        """Makes the chromosomes, which come best first, the population that `child` breeds from."""
         self.chromosomes = copied(*chromosomes or [self.space.genome.empty])
         count = len(self.chromosomes)
-        self.ranking = new_ranking(count, 0, 1, 1)
-        self.ranking.costs[:] = range(count)
+        self.ranking = new_ranking(count, 0, 1, 1)  # no children, one gender and one section
+        self.ranking.costs[:] = range(count)  # a tournament needs only their order
         self.rules["population"], self.rules["tournament"] = count, 2
 
     def child(
@@ -91,8 +91,9 @@ class Proposer:
         # The kernel allocates nothing, so it is given room for the children and their parents.
         children = copied(*[space.genome.empty] * CHILDREN)
         mates = np.zeros(MATES, np.int64)
+        # For each part, its first variable and its count of them
         scopes = np.array([(scope.start, len(scope)) for scope in space.scopes])
-        state = self.rng.integers(2**64, size=1, dtype="u8")
+        state = self.rng.integers(2**64, size=1, dtype="u8")  # of the kernel's random numbers
         breeders = Breeders(
             self.chromosomes,
             children,
@@ -113,6 +114,7 @@ class Proposer:
 
     def rounded(self, genes: np.ndarray, model: Surrogate, attempt: int) -> Individual | None:
         """Returns the individual of these genes, with no more digits than the model needs."""
+        # A number's relative uncertainty is the root of this child's cost over that of all zeros.
         uncertainty = math.sqrt((1 + genes["error"][0]) / (1 + squares(model.target)))
         tolerance = min(ROUNDING * uncertainty, COARSEST) * RETREAT ** min(attempt, MOST_RETREATS)
         return self.space.expressed(genes, tolerance)
@@ -138,15 +140,16 @@ def screened(proposals: Iterator[Individual], history: History) -> Individual | 
     def log_distance(behaviour: np.ndarray) -> np.ndarray:
         return np.log(np.nansum(squares(behaviour - best) / usual_moves, axis=-1)) / 2
 
-    known = log_distance(others)
-    accepted = failed[known <= np.median(known)].mean() + EXTRA_RISK
+    run_distances = log_distance(others)
+    accepted_risk = failed[run_distances <= np.median(run_distances)].mean() + EXTRA_RISK
     by_risk = {}
     for individual in islice(proposals, TRIES):
         distance = log_distance(individual.behaviour)
-        weights = np.nan_to_num(np.exp(-(((known - distance) / BANDWIDTH) ** 2) / 2))
-        presumed = UNTRIED if distance > known[~failed].max() else 0.0
+        # The risk is the share of failures among the runs, weighted by a Gaussian in the distance.
+        weights = np.nan_to_num(np.exp(-(((run_distances - distance) / BANDWIDTH) ** 2) / 2))
+        presumed = UNTRIED if distance > run_distances[~failed].max() else 0.0
         risk = (weights @ failed + presumed) / (weights.sum() + UNTRIED)
-        if risk <= accepted:
+        if risk <= accepted_risk:
             return individual
         by_risk[risk] = individual
     return by_risk[min(by_risk)] if by_risk else None

@@ -67,20 +67,20 @@ class Cell:
 
     @cached_property
     def settings(self) -> Settings:
-        """These are the GGEP preset's, with the problem's and the method's changes."""
+        """The settings of the GGEP preset, with the problem's and the method's changes."""
         changes = self.problem.changes | METHODS[self.method]
         return Settings.preset("ggep", population=self.population, **changes)
 
     @cached_property
     def rules(self) -> np.ndarray:
-        """These are the settings as the kernel takes them."""
+        """The settings as the kernel takes them."""
         rules = make_rules(self.settings, tuple("+-*/"), len(self.sample.inputs), max_size=1)
-        rules["tolerance"] = self.problem.tolerance or -np.inf
+        rules["tolerance"] = self.problem.tolerance or -np.inf  # with none, no run ends early
         return rules
 
     @cached_property
     def sample(self) -> Sample:
-        """These are the problem's rows as the kernel takes them."""
+        """The problem's rows as the kernel takes them."""
         data, sections = Dataset(self.problem.X, self.problem.y), self.settings.sections
         data.seen, data.unseen = data.count, 0  # the paper holds no rows back
         plain = Configuration("plain", Link(), 0, most_rows(sections))
@@ -89,7 +89,7 @@ class Cell:
 
     @property
     def keys(self) -> dict[str, Any]:
-        """These name the cell in a table."""
+        """The columns that name the cell in a table, with their values."""
         return {"problem": self.problem.name, "method": self.method, "population": self.population}
 
     def start(self, seed: int, run: int) -> Population:
@@ -97,8 +97,9 @@ class Cell:
         return new_population(self.rules[0], new_state(seed, self.population, run))
 
     def evolve(self, island: Population, evaluations: int, trace: np.ndarray = _NO_TRACE) -> int:
-        """Runs whole generations until so many are spent. `trace` gets each one's best fitness."""
+        """Runs whole generations up to the evaluations, and returns how many it spent."""
         stop_if_cancelled()
+        # `trace` gets each generation's best fitness.
         return evolve(workspace(), island, self.sample, self.rules, evaluations, trace)
 
     def is_solved(self, island: Population) -> bool:
@@ -110,6 +111,7 @@ class Cell:
 
         Balancing and floods are paid out of them.
         """
+        # The usual counts are cut to the cell's own, and the dict drops the repeats.
         counts = np.minimum([*COUNTS, self.generations], self.generations).tolist()
         return {count: self.population + count * self.settings.children for count in counts}
 
@@ -126,6 +128,8 @@ def plan(
     for problem in problems:
         for population in sorted(set(populations)) or problem.populations:
             names = list(methods or MAIN)
+            # The further methods run only on problems with an exact answer, and by default only in
+            # large populations.
             if extended and problem.tolerance and population in (populations or LARGE):
                 names += PARTS | OUTLOOK
             cells += [Cell(problem, name, population, generations) for name in dict.fromkeys(names)]

@@ -23,8 +23,9 @@ _COURSES = {
 def _success(grid: pd.DataFrame, x: str, held: str, wanted: Sequence[int]) -> Any:
     """Draws the success rate at the paper's values of `held`, or else at the study's largest."""
     present = sorted(set(grid[held]))
+    # `held` is the column that is fixed within a panel, while `x` varies.
     cells = grid[grid[held].isin(set(wanted) & set(present) or present[-len(wanted) :])]
-    title = f"Problem {{problem}}, {held} {{{held}}}"
+    title = f"Problem {{problem}}, {held} {{{held}}}"  # `facets` fills the braces that remain
     rows = cells.problem.nunique()
     return lines(cells, x, "success_rate", "method", title, rows, share_y=True, ylim=(-0.02, 1.02))
 
@@ -50,6 +51,7 @@ def _speed(grid: pd.DataFrame) -> Any:
 def _methods(cells: pd.DataFrame) -> Any:
     """Draws each method's success rate, against a line at GGEP's. Problem 1 is too easy to tell."""
     cells = cells[cells.problem != "1"] if cells.problem.nunique() > 1 else cells
+    # Only the populations at which a further method was run are shown.
     cells = cells[cells.population.isin(cells.population[~cells.method.isin(MAIN)])]
     for panel, group in facets(cells, "Problem {problem}, population {population}"):
         panel.hlines(group.method, group.success_rate_low, group.success_rate_high, COLOURS[0])
@@ -74,7 +76,7 @@ def figures_of(summary: pd.DataFrame, courses: pd.DataFrame) -> dict[str, Any]:
         figures["figure7"] = lines(
             final(grid), "population", "mean_best_fitness", "method", title, yscale="log"
         )
-    if len(grid) < len(exact):
+    if len(grid) < len(exact):  # there are methods beyond the main three
         figures["methods"] = _methods(final(exact))
     if len(courses):
         long = courses.melt(["problem", "method", "generation"], [*_COURSES], "measure")

@@ -32,10 +32,11 @@ def named_problem(name: str) -> StudyProblem:
         return StudyProblem(name, x[:, None], x**4 + x**3 + x**2 + x, 0.01, changes, GRID[:6])
     if name == "2":
         x = np.arange(1.0, 11.0)
+        # The rate gives two mutations in a chromosome of six genes of nine symbols.
         changes = {"constants": (), "head": 4, "genes": 6, "mutation": 2 / (6 * 9)}
         changes |= {"one_point": 0.7, "two_point": 0.0}
         return StudyProblem(name, x[:, None], np.polyval([5, 4, 3, 2, 1], x), 1e-4, changes, GRID)
-    x, y = np.mgrid[-12:13, -12:13].reshape(2, -1) / 12
+    x, y = np.mgrid[-12:13, -12:13].reshape(2, -1) / 12  # a grid of 25 × 25 points from -1 to 1
     if name == "scattered":
         x, y = np.random.default_rng(0).uniform(-1, 1, (2, 625))
     X, z = np.column_stack([x, y]), x**2 + x * y - 2 * y**2
@@ -47,11 +48,11 @@ def named_problem(name: str) -> StudyProblem:
 
 
 def table_problem(name: str, X: np.ndarray, y: np.ndarray) -> StudyProblem:
-    """Scales measurements to the reach of ±1, which are the paper's only constants.
+    """Returns a problem of measurements scaled to the size of ±1, the paper's only constants.
 
     Each input's root mean square becomes 1, and the target gets mean 0 and variance 1.
     """
-    X = X[:, X.min(axis=0) < X.max(axis=0)]
+    X = X[:, X.min(axis=0) < X.max(axis=0)]  # drops constant columns
     if y.min() == y.max() or not X.shape[1]:
         raise InputError(f"{name}: the target and at least one other column must vary")
     X, y = X / np.abs(X).max(axis=0), y / np.abs(y).max()  # so that no square overflows

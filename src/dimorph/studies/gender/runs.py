@@ -42,12 +42,12 @@ class Reading(NamedTuple):
 
 
 def _load_kernel(cell: Cell) -> None:
-    """Loads or compiles the kernel, so that no run's time holds that."""
+    """Loads or compiles the kernel, so that this counts in no run's time."""
     cell.evolve(cell.start(0, 0), 0)
 
 
 def run_batch(cell: Cell, seed: int, runs: range) -> list[Reading]:
-    """Makes these runs of a cell, and reads each one at every count of generations."""
+    """Makes these runs of a cell, and returns a reading of each at every count of generations."""
     _load_kernel(cell)
     tolerance = cell.problem.tolerance
     readings = []
@@ -56,6 +56,7 @@ def run_batch(cell: Cell, seed: int, runs: range) -> list[Reading]:
         trace = np.zeros(cell.generations + 1)
         spent, seconds = 0, 0.0
         for generations, budget in cell.budgets().items():
+            # Until something is spent, there is no population that could be solved.
             while spent < budget and not (spent and cell.is_solved(island)):
                 started = _clock()
                 spent += cell.evolve(island, min(budget - spent, _SLICE), trace)
@@ -64,7 +65,7 @@ def run_batch(cell: Cell, seed: int, runs: range) -> list[Reading]:
             best = trace.item(max(0, island.generation[0] - (spent > budget)))
             success = best <= tolerance if tolerance else None
             counted = min(spent, budget)
-            taken = round(seconds * counted / spent, 7)
+            taken = round(seconds * counted / spent, 7)  # the time of the counted evaluations
             readings.append(Reading(run, generations, budget, counted, best, success, taken))
     return readings
 
@@ -89,20 +90,20 @@ def run_cells(
             batch = range(first, min(first + _BATCH, runs))
             jobs[f"{first:05} {batch.stop} {name}"] = cell, seed, batch
     done: dict[str, list] = {}
-    log = journal and Journal(journal, done.update, disposable=True)
+    log = journal and Journal(journal, done.update, disposable=True)  # None without a file
     with closing(log) if log else nullcontext():
         # By their keys the cells take turns, so a slow spell falls on every method alike.
-        left = sorted(jobs.keys() - done.keys())
-        if left and not workers.get("executor"):  # Ctrl-C could not stop a compiler on a thread
+        to_run = sorted(jobs.keys() - done.keys())
+        if to_run and not workers.get("executor"):  # Ctrl-C could not stop a compiler on a thread
             _load_kernel(cells[0])
 
         def keep(readings: list[Reading]) -> None:
-            key = left.pop(0)
+            key = to_run.pop(0)  # results come in the order of the jobs
             done[key] = readings
             if log:
                 log.add({key: readings})
 
-        run_jobs([partial(run_batch, *jobs[key]) for key in left], keep, **workers)
+        run_jobs([partial(run_batch, *jobs[key]) for key in to_run], keep, **workers)
     return pd.DataFrame(
         cell.keys | Reading(*reading)._asdict()
         for key, (cell, _, _) in jobs.items()
@@ -112,6 +113,7 @@ def run_cells(
 
 def _distinct(costs: np.ndarray) -> int:
     """Counts the costs in single precision, so that two spellings of one function count once."""
+    # The cap is near the largest number in single precision, so the cast cannot overflow.
     return len(np.unique(np.minimum(costs, 1e38).astype(np.float32)))
 
 
@@ -124,18 +126,18 @@ def follow(cell: Cell, seed: int, run: int) -> list[dict]:
     ranking = island.ranking
     rows = []
     for generation in range(min(cell.generations, FOLLOWED_GENERATIONS) + 1):
-        before = ranking.costs.copy()
-        cell.evolve(island, 1)
+        previous_costs = ranking.costs.copy()
+        cell.evolve(island, 1)  # one generation, as it always runs whole ones
         living = ranking.order[: cell.population]
         if cell.is_solved(island):
             break
         errors = ranking.errors[living, 0]
-        signed = errors[abs(errors) > 0]
+        signed = errors[abs(errors) > 0]  # neither 0 nor NaN
         males = 100 * np.mean(signed > 0) if len(signed) else np.nan
         measures = {
             "generation": generation,
             "diversity": 100 * _distinct(ranking.costs[living]) / cell.population,
-            "parent_diversity": _distinct(before[island.parents]) if generation else np.nan,
+            "parent_diversity": _distinct(previous_costs[island.parents]) if generation else np.nan,
             "males": males,
             "rarer_sign": min(males, 100 - males),
         }

@@ -37,6 +37,7 @@ def share_interval(successes: int, trials: int) -> tuple[float, float]:
 
 def bootstrap(values: pd.Series) -> np.ndarray:
     """Returns the mean, and then each resample's. Samples of one length are resampled in step."""
+    # The fixed seed draws the same runs for every measure, so their ratios can be resampled too.
     resamples = np.random.default_rng(0).choice(values.to_numpy(float), (RESAMPLES, len(values)))
     return np.r_[values.mean(), resamples.mean(axis=1) if len(values) > 1 else np.nan]
 
@@ -119,14 +120,14 @@ def table_ii(summary: pd.DataFrame) -> pd.DataFrame:
 
 
 def _printed(form: str, value: float, low: float, high: float) -> str:
-    """Prints a value with its interval, as far as those could be measured."""
+    """Returns a value with its interval as text, as far as those could be measured."""
     if math.isnan(high):
         return "" if math.isnan(value) else f"{value:{form}}"
     return f"{value:{form}} ({low:{form}} to {high:{form}})"
 
 
 def text(summary: pd.DataFrame) -> str:
-    """Prints a table for each problem, and Table II if there are several populations."""
+    """Returns as text a table for each problem, and Table II if there are several populations."""
     sections = []
     for problem, cells in final(summary).groupby("problem", sort=False):
         table = cells[["population", "method"]].copy()
@@ -145,9 +146,10 @@ def text(summary: pd.DataFrame) -> str:
 
 
 def files(**tables: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """Adds Table II to the tables to save. A user's file may name a problem, and must stay text."""
+    """Returns the tables to save that have rows, with Table II among them."""
     tables["table2"] = table_ii(tables["summary"]).replace("–", " to ", regex=True)
     return {
+        # A problem may be named after a user's file, and that name must stay text.
         name: table.assign(problem=table.problem.map(as_text))
         for name, table in tables.items()
         if len(table)

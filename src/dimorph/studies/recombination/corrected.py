@@ -36,18 +36,20 @@ def asexual(blocks: int, flip_rate: float, population: int, generations: int) ->
         fewest_gains, gains = _binomial(blocks - good, flip_rate)
         fewest_losses, losses = _binomial(good, flip_rate)
         most_losses = fewest_losses + len(losses) - 1
+        # The distribution of gains less losses is a convolution with the losses reversed.
         return good + fewest_gains - most_losses, np.convolve(gains, losses[::-1])
 
+    # A class is a count of good blocks. `parents` and `children` hold the individuals in each.
     classes = np.arange(blocks + 1)
     parents = population * binom.pmf(classes, blocks, 0.5)
     curve = [0.5]
     for _ in range(generations):
-        litters = parents + _drop_best(parents, 1.0)
+        litters = parents + _drop_best(parents, 1.0)  # two children each, but one for the very best
         children = np.zeros(blocks + 1)
         for good in np.flatnonzero(parents > _NEGLIGIBLE * population).tolist():
             lowest, chances = offspring(good)
             children[lowest : lowest + len(chances)] += litters[good] * chances
-        parents = children - _drop_best(children, population)
+        parents = children - _drop_best(children, population)  # the best children are kept
         curve.append(float(parents @ classes) / (population * blocks))
     return np.array(curve)
 
@@ -61,6 +63,7 @@ def _binomial(trials: int, rate: float) -> tuple[int, np.ndarray]:
 
 def _drop_best(counts: np.ndarray, number: float) -> np.ndarray:
     """Returns what is left of each class when `number` individuals are taken from the top."""
+    # The reversed sum counts the individuals in each class and in all above it.
     return np.clip(np.cumsum(counts[::-1])[::-1] - number, 0, counts)
 
 
@@ -69,7 +72,7 @@ def sexual_linear(
 ) -> np.ndarray:
     """Replaces equation 5, adding the variance among parents, mutation and drift."""
     m, length = mutation_rate, genome_length
-    fitness, variance = 0.5, 0.25 / length
+    fitness, variance = 0.5, 0.25 / length  # of the share of good bits in random genomes
     inbreeding = 0.0  # how much less often two parents differ at a bit than 2f(1 − f)
     curve = [fitness]
     for _ in range(generations):
@@ -77,7 +80,7 @@ def sexual_linear(
         differing = 2 * fitness * (1 - fitness) * (1 - inbreeding)
         variance = variance / 2 + differing / (4 * length)
 
-        # Mutation, and then drift.
+        # Mutation flips each bit with the chance m. Drift then loses 1/N of the differences.
         fitness = fitness * (1 - 2 * m) + m
         variance = variance * (1 - 2 * m) ** 2 + m * (1 - m) / length
         differing = differing * (1 - 2 * m) ** 2 + 2 * m * (1 - m)
@@ -94,12 +97,15 @@ def sexual_linear(
 def recombine(pairs: Pairs) -> Pairs:
     """Replaces equations 11 to 13: half of the time, both bits come from the same parent."""
     alpha, beta, gamma = pairs.alpha, pairs.beta, pairs.gamma
+    # Otherwise the two bits are independent, and each is 0 with the chance α + γ.
     return Pairs((alpha + (alpha + gamma) ** 2) / 2, (beta + (beta + gamma) ** 2) / 2)
 
 
 def mutate(pairs: Pairs, mutation_rate: float) -> Pairs:
     """Adds the step of mutation, which equations 11 to 16 leave out."""
     m = mutation_rate
+    # The chances that neither bit flips and that both do, and the share that one flip turns into 00
+    # (or into 11) from 01 and 10
     neither, both, one = (1 - m) ** 2, m**2, 2 * m * (1 - m) * pairs.gamma
     return Pairs(
         neither * pairs.alpha + both * pairs.beta + one,
@@ -114,6 +120,8 @@ def select(pairs: Pairs, deviation: float) -> Pairs:
     deviation `deviation`, lifts its carrier above the median.
     """
     p = pairs.fitness
+    # The chances that a good block and a bad one survive. They lie 1 - p above the mean and p below
+    # it, and ndtr is the normal distribution function.
     good, bad = ndtr((1 - p) / deviation), ndtr(-p / deviation)
     factor = good / (p * good + (1 - p) * bad)
     return Pairs(pairs.alpha * factor, pairs.beta * factor)
@@ -145,9 +153,11 @@ def sexual_pairs(
         pairs = mutate(recombine(pairs), mutation_rate)
         # The variance of the count of good blocks, first as if they were independent.
         separate = max(blocks * np.mean(pairs.fitness * (1 - pairs.fitness)), _NEGLIGIBLE)
+        # A child inherits it from each of two parents, through both blocks of a pair.
         covariance *= 2 * heredity**2
         variance = max(separate + covariance, _NEGLIGIBLE)
         pairs = select(pairs, separate / math.sqrt(variance))
+        # Keeping the upper half of a Gaussian removes 2/π of its variance.
         covariance -= UPPER_HALF_MEAN**2 * variance
         curve.append(float(np.mean(pairs.fitness)))
     return np.array(curve)

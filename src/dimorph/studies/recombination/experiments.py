@@ -33,8 +33,10 @@ def paper(*size: int) -> Plan:
 def extended(population: int, generations: int) -> Plan:
     """Returns the settings that test the paper's conjectures, and crossover of whole blocks."""
     size = population, generations
+    # The crossovers, the blocks and the rates for `_grid`
     on_plateau = ["uniform"], BLOCK_SIZES, [0.00001]
     return {
+        # As in the paper, b is the block size, G the genome's length and m the mutation rate.
         "fixed_mb": [
             usual_setting(crossover, b, None, mb / b, *size)
             for mb, b, crossover in product((0.0005, 0.005), BLOCK_SIZES, _BOTH)
@@ -57,7 +59,7 @@ def extended(population: int, generations: int) -> Plan:
             Setting(crossover, b, G, 2**k / G, *size)
             for b, G, top in ((1, 100, 4), (1, 1000, 5), (2, 200, 4), (5, 500, 3), (25, 2500, 3))
             for crossover in _BOTH
-            for k in range(-7, top + 1)
+            for k in range(-7, top + 1)  # mG is 2**k
         ],
         "no_mutation": _grid(_BOTH, (1, *BLOCK_SIZES), [0.0], *size),
         "remedy": _grid((*_BOTH, "block"), BLOCK_SIZES, MUTATION_RATES, *size),

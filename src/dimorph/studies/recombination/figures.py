@@ -13,7 +13,7 @@ _CURVES: dict = {
 
 
 def figures_of(results: Results) -> dict:
-    """Draws each experiment's figure. Time is logarithmic, as runs take from 20 to 2,000 steps."""
+    """Returns the figures by experiment. Time is logarithmic, as runs take 20 to 2,000 steps."""
     whole = frame(results)
     figures = {}
     whole["blocks"] = whole.b.map("b = {}".format)

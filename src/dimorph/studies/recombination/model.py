@@ -51,7 +51,7 @@ class Setting:
 
     @property
     def blocks(self) -> int:
-        """This is the count of blocks in a genome."""
+        """The count of blocks in a genome."""
         return self.genome_length // self.block
 
 
@@ -59,6 +59,7 @@ def working_bytes(setting: Setting, fitness: Fitness | None = None) -> int:
     """Returns the memory that one run needs while it lasts."""
     size, blocks, block = int(setting.population), int(setting.blocks), int(setting.block)
     # A user's function gets a byte for each bit, and unpacking makes one copy on the way.
+    # The 4 is those two copies of the children, who are twice as many as the parents.
     unpacked = 4 * size * blocks * block if fitness else 0
     return bitstrings.population_bytes(size, blocks, block) + unpacked
 
@@ -76,7 +77,7 @@ def usual_setting(
     if length is None:
         length = 1000 if block == 1 else 100 * block
     if rate is None:
-        rate = 0.25 / (length or 1)
+        rate = 0.25 / (length or 1)  # `Setting` refuses a length of 0 in words
     population, generations = size
     return Setting(crossover, block, length, rate, population, generations)
 
@@ -90,7 +91,7 @@ def simulate(setting: Setting, seed: int, run: int, fitness: Fitness | None = No
     if setting.clones:
         population.parents[1:] = population.parents[0].copy()
     parents, scores = population.parents, population.scores
-    history = np.empty((setting.generations + 1, 2))
+    history = np.empty((setting.generations + 1, 2))  # its columns are fitness and diversity
     history[0, 1] = bitstrings.diversity(parents, scheme)
     if fitness:  # a generation at a time, since the kernel cannot call it
         history[0, 0] = _evaluate(fitness, bitstrings.unpack(parents, scheme)).mean()
@@ -104,6 +105,7 @@ def simulate(setting: Setting, seed: int, run: int, fitness: Fitness | None = No
     else:
         bitstrings.count_odd_blocks(parents, scheme.block, scores)
         history[0, 0] = scores[: len(parents)].mean() / scheme.blocks
+        # The kernel runs `stride` generations at a time, so that Ctrl-C is noticed in between.
         work = population.children.size * (1 + _WORDS_PER_FLIP * rate)
         stride = max(1, int(_WORDS_BETWEEN_CHECKS / work))
         for start in range(1, len(history), stride):

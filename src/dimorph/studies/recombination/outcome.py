@@ -53,12 +53,12 @@ class Outcome:
 
     @property
     def generations_to_converge(self) -> float | None:
-        """This is the runs' median, or None if half of them or more never reach the target."""
+        """The runs' median time to the target, or None if half of them or more never reach it."""
         return None if self.target is None else median_time(self.generations_to(self.target))
 
     @property
     def final_fitness(self) -> float:
-        """This is the runs' mean in the last generation."""
+        """The runs' mean fitness in the last generation."""
         return float(self.fitness[:, -1].mean())
 
 
@@ -72,6 +72,7 @@ def mean_interval(sample: np.ndarray) -> tuple[float, float] | None:
     """Returns Student's 95% interval for the mean, or None for a single value."""
     if len(sample) < 2:
         return None
+    # stdtrit gives the quantile of Student's t, here with n - 1 degrees of freedom.
     error = stdtrit(len(sample) - 1, 0.975) * sample.std(ddof=1) / math.sqrt(len(sample))
     return sample.mean() - error, sample.mean() + error
 
@@ -82,6 +83,7 @@ def summarize(outcome: Outcome) -> dict[str, Any]:
     A block holds 2f − 1 bits, so the climb from 0.7 to 0.8 gains 0.2 bits for each.
     """
     ends = outcome.generations_to(PLATEAU_END)
+    # The diversity that is left when a run leaves the plateau
     left = [outcome.diversity[run, int(end)] for run, end in enumerate(ends) if end < math.inf]
     climb = median_time(list(map(_time_to_climb, outcome.fitness)))
     return {
@@ -101,6 +103,7 @@ def summarize(outcome: Outcome) -> dict[str, Any]:
 
 def _time_to_climb(run: np.ndarray) -> float:
     """Returns the generations of the climb, interpolated, since sex may need only two."""
+    # The first generation at or above each of the two levels, or 0 if there is none
     after = np.argmax(run[:, None] >= CLIMB, axis=0)
     if not after.all():
         return math.inf
@@ -124,6 +127,7 @@ def run_settings(
     distinct = dict.fromkeys(settings)
     jobs = [partial(simulate, each, seed, run, fitness) for each in distinct for run in range(runs)]
     histories = iter(run_jobs(jobs, n_jobs=workers, executor=executor, progress=progress))
+    # The axes are (generation, run, measure), so a transpose unpacks to fitness and diversity.
     stacked = {each: np.stack([next(histories) for _ in range(runs)], 1) for each in distinct}
     return [Outcome(each, seed, target, *stacked[each].T) for each in settings]
 
@@ -143,7 +147,7 @@ def affordable_workers(
     runs = whole_number("the number of runs", runs, 1)
     whole_number("the seed", seed, 0)
     largest = max(settings, key=lambda setting: working_bytes(setting, fitness))
-    each = working_bytes(largest, fitness)
+    each = working_bytes(largest, fitness)  # for each worker
     free = free_memory()
     # Two numbers a generation, held twice while the runs are stacked.
     curves = runs * sum(32 * (int(s.generations) + 1) + _BYTES_PER_JOB for s in settings)

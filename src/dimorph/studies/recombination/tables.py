@@ -37,7 +37,7 @@ _PIVOTS = (  # the experiment, the title, the rows, the columns and the values
 def predict(setting: Setting) -> dict[str, np.ndarray]:
     """Returns the curve of each version of the theory that covers the setting.
 
-    The least repair divides equation 5's step by G, and starts equations 11 to 16 with the
+    "paper_mended" divides equation 5's step by G, and starts equations 11 to 16 with the
     imbalance of α and β that a random population has.
     """
     if setting.clones or setting.blocks > MOST_BLOCKS:
@@ -56,6 +56,7 @@ def predict(setting: Setting) -> dict[str, np.ndarray]:
         curves["corrected"] = corrected.sexual_linear(G, rate, N, generations)
     elif setting.block == 2:
         curves["paper"] = theory.sexual_pairs(G, generations)
+        # Among N random genomes, α − β has the variance 0.5/N.
         curves["paper_mended"] = theory.sexual_pairs(G, generations, math.sqrt(0.5 / N))
         curves["corrected"] = corrected.sexual_pairs(G, setting.mutation_rate, N, generations)
     return curves
@@ -87,7 +88,7 @@ def frame(results: Results) -> pd.DataFrame:
 
 def curves(table: pd.DataFrame) -> pd.DataFrame:
     """Repeats these rows of a `frame` for each generation, with the theories' curves."""
-    each = {}
+    by_row = {}
     for row, outcome in table.outcome.items():
         columns = {
             "generation": range(outcome.setting.generations + 1),
@@ -97,8 +98,8 @@ def curves(table: pd.DataFrame) -> pd.DataFrame:
             "diversity": outcome.diversity.mean(axis=0),
         }
         theories = dict.fromkeys(VERSIONS, np.nan) | predict(outcome.setting)
-        each[row] = pd.DataFrame(columns | theories).round(6)
-    return table.join(pd.concat(each).droplevel(1))
+        by_row[row] = pd.DataFrame(columns | theories).round(6)
+    return table.join(pd.concat(by_row).droplevel(1))  # joins on the frame's row alone
 
 
 def theory_gaps(curves: pd.DataFrame) -> pd.DataFrame:
@@ -108,12 +109,13 @@ def theory_gaps(curves: pd.DataFrame) -> pd.DataFrame:
 
 
 def _rate_limits(ladder: pd.DataFrame) -> pd.Series:
-    """Finds the best mG of a series, and the highest bearable, interpolated in its logarithm."""
+    """Returns the best mG of a series, and the highest bearable, interpolated in its logarithm."""
     converged = ladder.dropna(subset="generations_to_converge")
     fastest = converged.nsmallest(1, "generations_to_converge")
     highest = np.nan
     if len(borne := np.flatnonzero(ladder.final_fitness >= BEARABLE)):
         around = ladder.iloc[borne[-1] :].head(2)  # the last rate that is borne, and the next
+        # The fitness falls as mG grows, and np.interp needs rising values, hence the minus signs.
         highest = np.exp(np.interp(-BEARABLE, -around.final_fitness, np.log(around.mG)))
     return pd.Series(
         {
@@ -126,7 +128,7 @@ def _rate_limits(ladder: pd.DataFrame) -> pd.Series:
 
 
 def text(results: Results) -> str:
-    """Prints every table, for a terminal."""
+    """Returns every table as text for a terminal."""
     table = frame(results).round({"bits_per_generation": 1})
     tables: list[tuple] = []
     for name, group in table.groupby("experiment", sort=False):
@@ -159,6 +161,7 @@ def files(results: Results) -> dict[str, pd.DataFrame]:
     table = frame(results)
     long = curves(table[table.experiment.str.match("setting|figure|remedy")])
     return {
+        # The slices go by the order of the columns, which `summarize` and `frame` set.
         "summary": table.loc[:, :"bits_per_generation"].drop(columns="final_fitness_interval"),
         "curves": long.drop(columns=table.loc[:, "population":].columns),
         "theory_gaps": theory_gaps(long).reset_index(

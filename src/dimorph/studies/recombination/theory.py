@@ -24,7 +24,7 @@ def sexual_step_as_printed(fitness: float, genome_length: int) -> float:
 
 
 def sexual_step(fitness: float, genome_length: int) -> float:
-    """Returns the same with the step divided by G, so that it is a share too."""
+    """Returns the next fitness with equation 5's step divided by G, so that it is a share too."""
     return fitness + math.sqrt(fitness * (1 - fitness) / (math.pi * genome_length))
 
 
@@ -44,12 +44,12 @@ class Pairs(NamedTuple):
 
     @property
     def fitness(self) -> float:
-        """This is the share of good blocks."""
+        """The share of good blocks."""
         return self.alpha + self.beta
 
     @property
     def gamma(self) -> float:
-        """This is the share of 01, and that of 10, by equation 16."""
+        """The share of 01, and that of 10, by equation 16."""
         return (1 - self.fitness) / 2
 
 

@@ -88,7 +88,7 @@ class Baseline:
     def read(self, case: Path) -> Solution:
         """Returns the flow that the monitor has written in a case's folder."""
         samples: Any = np.rec.fromfile(case / "samples.bin", _SAMPLE)
-        count = len(self.reference.points)
+        count = len(self.reference.points)  # these come first, and then the sampled cells
         return Solution(
             samples[:count], samples[count:], np.rec.fromfile(case / "walls.bin", walls.FACE)
         )
@@ -110,7 +110,9 @@ class Baseline:
         By default, the velocities in a cell share its volume, so clustered points count less.
         """
         points, given = self.solution.points, self.reference.weights
+        # counts[cell] is, for each point, how many points lie in its cell.
         _, cell, counts = np.unique(points.cell, return_inverse=True, return_counts=True)
+        # `reference.given` marks the values there are, and `given` holds the user's weights.
         weights = self.reference.given * (1.0 if given is None else given[:, None])
         shares = points.volume / counts[cell] if given is None else 1
         weights[:, COLUMNS["velocity"]] *= (self.inside * shares)[:, None]
@@ -163,7 +165,7 @@ class Baseline:
         if (outcome := verdict(case)[1]) != "converged":
             raise Failed(f"{self.name} {outcome}")
         solution = self.read(case)
-        if not solution.energy >= LAMINAR * self.solution.energy:
+        if not solution.energy >= LAMINAR * self.solution.energy:  # so NaN fails too
             raise Failed(f"{self.name} turned laminar")
         return solution
 
@@ -215,6 +217,7 @@ def _check_match(baseline: Baseline, say: programs.Say) -> None:
     if not len(baseline.solution.walls):
         raise InputError(f"{case} has no patch of the type wall, which k-omega SST needs")
     velocity = COLUMNS["velocity"]
+    # A point must be in the mesh unless it gives only quantities at a wall.
     in_flow = reference.given[:, velocity].any(axis=1) | ~reference.given.any(axis=1)
     outside = np.count_nonzero(in_flow & ~baseline.inside)
     if outside > in_flow.sum() / 2:
@@ -254,9 +257,10 @@ def _first_run(baseline: Baseline) -> None:
             f"{baseline.name} {outcome} with k-omega SST itself, so no closure can be judged on "
             "it; try lower relaxation factors or more diffusive schemes"
         )
+    # Later runs are told the cell of each point.
     monitor["cells"] = baseline.solution.points.cell.astype(int).tolist()
     # A case that came converged took few iterations, so the size of its mesh counts too.
-    across = math.isqrt(staging.cell_count(copy, "constant"))
+    across = math.isqrt(staging.cell_count(copy, "constant"))  # as if the mesh were a square
     patience = max(PATIENCE, across // CELLS_FOR_PATIENCE)
     monitor |= {"window": max(WINDOW, iterations // WINDOW), "patience": patience, "growth": GROWTH}
     longest = max(LONGEST, LONGEST_OVER_SST * iterations, LONGEST_FOR_A_CELL * across)

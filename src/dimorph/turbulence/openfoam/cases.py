@@ -135,10 +135,10 @@ def write_case(
         raise InputError(f"the Reynolds number must be positive, not {reynolds!r}")
     if any(Path(folder).glob("*")):
         raise InputError(f"{folder} is not empty: name another folder for the case")
-    lay_out, usual = _FLOWS[flow]
-    cells = whole_number("cells", usual if cells is None else cells, 4)
-    grading = 1 if wall_functions else _grading(reynolds, usual)
-    mesh, relaxation, drive = lay_out(cells, grading)
+    lay_out, usual_cells = _FLOWS[flow]
+    cells = whole_number("cells", usual_cells if cells is None else cells, 4)
+    grading = 1 if wall_functions else _grading(reynolds, usual_cells)
+    mesh, relaxation, drive = lay_out(cells, grading)  # the drive is a periodic flow's velocity
     files = {
         "system/blockMeshDict": mesh,
         "system/controlDict": _CONTROL,
@@ -174,28 +174,33 @@ def _duct(cells: int, grading: float) -> _Layout:
 def _hill(cells: int, grading: float) -> _Layout:
     """Lays out hills of height 1, with crests at x = 0 and 9. The bulk velocity is at a crest."""
     x = np.linspace(0, _LENGTH, 721)
-    mm = _MILLIMETRES * np.minimum(x, _LENGTH - x)
+    mm = _MILLIMETRES * np.minimum(x, _LENGTH - x)  # the distance from the nearest crest
     cubics = [polyval(mm, coefficients) for coefficients in _HILL.values()]
     y = np.select([mm < end for end in _HILL], cubics).clip(0, _MILLIMETRES) / _MILLIMETRES
-    outline = np.c_[x, y][1:-1]
+    outline = np.c_[x, y][1:-1]  # its ends are corners of the block already
+    # The floor's two curved edges, from corner 0 to 1 at z = 0 and from 4 to 5 at z = 1
     edges = "".join(
         f"    polyLine {ends} ({' '.join(f'({a:.6g} {b:.8g} {z})' for a, b in outline)})\n"
         for ends, z in (("0 1", 0), ("4 5", 1))
     )
+    # Each triple is blockMesh's: a share of the length, a share of the cells, and their grading.
     to_both_walls = "1" if grading == 1 else "((0.5 0.58 30) (0.5 0.42 0.025))"
     shape = f"({round(4 * cells / 3)} {cells} 1) simpleGrading (1 {to_both_walls} 1)"
     mesh = _periodic(shape, _LENGTH, 1, _HEIGHT, top="wall") + f"edges\n(\n{edges});\n"
+    # The flux over a crest, divided by the mean height, is the mean velocity in the volume.
     return _Layout(mesh, (0.9, 0.9), (_HEIGHT - 1) / (_HEIGHT - y[1:].mean()))
 
 
 def _step(cells: int, grading: float) -> _Layout:
     """Lays out a flat plate at y = 1 from x = -60, which steps down to y = 0 at x = 0."""
+    # Corners 0 to 8 are a 3 × 3 grid at z = 0, by rows from below, and 9 to 17 those at z = 1.
     outline = [(x, y) for y in (0, 1, 7) for x in (-60, 0, 30)]
     corners = " ".join(f"({x} {y} {z})" for z in (0, 1) for x, y in outline)
     half = cells // 2
     up = 8 * grading
     down = f"((0.5 0.5 {grading**0.5}) (0.5 0.5 {grading**-0.5}))"
     along = "((0.3 0.7 1.5) (0.7 0.3 6))"
+    # The blocks lie over the plate, behind it above the step's height, and behind it below that.
     mesh = f"""vertices ({corners});
 blocks
 (
@@ -222,11 +227,13 @@ _FLOWS = {"channel": (_channel, 48), "duct": (_duct, 20), "hill": (_hill, 36), "
 def _grading(reynolds: float, cells: int) -> float:
     """Returns the grading at which the first of so many cells is about a wall unit high."""
     friction = 0.073 * (2 * reynolds) ** -0.25  # the coefficient, by Dean (1978)
+    # A wall unit is nu/u_tau, with nu = 1/Re and u_tau = sqrt(friction/2).
     first = 1 / (reynolds * np.sqrt(friction / 2))
     if first * cells >= 1:
         return 1.0
+    # The cells' heights are a geometric series with the ratio r, and must add up to 1.
     growth = brentq(lambda r: first * (r**cells - 1) / (r - 1) - 1, 1 + 1e-9, 10)
-    return round(growth ** (cells - 1), 2)
+    return round(growth ** (cells - 1), 2)  # the last cell's height over the first's
 
 
 def _periodic(

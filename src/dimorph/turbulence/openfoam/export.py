@@ -29,7 +29,7 @@ def routine(closure: Closure, name: str = NAME) -> str:
             f"the feature {unfit[0]!r} cannot name a field in OpenFOAM: use only letters, digits "
             "and _ in the name"
         )
-    kept = closure.used_variables
+    kept = closure.used_variables  # the formulas are parsed again with these alone
     terms = {tensor: Formula.parse(str(g), kept) for tensor, g in closure.terms.items()}
     source = Routine(terms, kept, f"{name}_b", closure.reach).c()
     arguments = "".join(f"values[{k}], " for k in range(len(used)))
@@ -75,6 +75,7 @@ def write_library(closure: Closure, folder: Path, name: str = NAME, force: bool 
     files = {path: (LIBRARY / path).read_text("utf-8").replace(NAME, name) for path in SOURCES}
     files["closure.C"] = routine(closure, name)
     files["README"] = f"{closure}\n\n{instructions(closure, name)}"
+    # A folder with monitor.H holds an earlier export, and may be written to again.
     check_folder(folder, force or (folder / "monitor.H").exists())
     make_folder(folder)
     make_folder(folder / "Make")

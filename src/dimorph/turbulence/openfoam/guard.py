@@ -32,7 +32,7 @@ _FLOWS = ("channel", 2800, _WALL), ("channel", 40_000, _CHANNEL), ("step", 40_00
 def guards(home: Path, weight: float) -> Iterator[Share]:
     """Yields each built-in flow's share of the cost. Their baselines are kept in `home`."""
     for flow, reynolds, places in _FLOWS:
-        names = [name for name, points in places.items() for _ in points]
+        names = [name for name, points in places.items() for _ in points]  # one for each point
         x, y = np.concatenate(list(places.values())).T
         points = Reference.of({"x": x, "y": y, "weight": np.ones(len(x))})
         with TemporaryDirectory() as case:
@@ -43,7 +43,7 @@ def guards(home: Path, weight: float) -> Iterator[Share]:
         values = np.where(np.equal.outer(names, MEASURED), sst.measured(sst.solution), np.nan)
         sizes = np.abs(values)
         pressures = values[:, PRESSURE]
-        sizes[:, PRESSURE] = np.fmax.reduce(pressures) - np.fmin.reduce(pressures)  # or NaN
+        sizes[:, PRESSURE] = np.fmax.reduce(pressures) - np.fmin.reduce(pressures)  # skips NaN
         name = f"the built-in {flow} at Re {reynolds}"
         baseline = Baseline(name, sst.folder, points._replace(values=values))
         yield within(baseline, sizes * [TOLERANCES.get(name, 0) for name in MEASURED], weight)

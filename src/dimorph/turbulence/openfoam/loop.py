@@ -63,7 +63,9 @@ class LoopCase(Case):
         front = pareto_front([*entries, sst.entry(HARM)], "loss")
         front = [entry for entry in front if entry.loss <= HARM]
         assert search.chosen
+        # The losses fall along the front, so the count of worse entries is the chosen one's index.
         chosen = sum(entry.loss > search.chosen.cost for entry in front)
+        # A variable with no points is the shield, which runs from 0 to 1.
         columns = [self.search["points"].get(name, [0, 1]) for name in sst.variables]
         ranges = tuple((float(min(column)), float(max(column))) for column in columns)
         source = sst.settings | {"solver": "OpenFOAM"}
@@ -75,7 +77,7 @@ def loop_case(
     users: Sequence[Share], guards: Sequence[Share], plan: Plan, folder: Path
 ) -> LoopCase:
     """Returns the case whose every run solves the guards' flows and the user's, in `folder`."""
-    if sum(share.counted.sum() for share in users) > 3 * MAX_POINTS:
+    if sum(share.counted.sum() for share in users) > 3 * MAX_POINTS:  # three velocities to a row
         raise InputError(f"the references may have up to {MAX_POINTS:,} rows together")
     shares = {f"case{number}": share for number, share in enumerate([*guards, *users], 1)}
     baselines = [share.baseline for share in shares.values()]

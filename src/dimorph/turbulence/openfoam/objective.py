@@ -41,6 +41,7 @@ def against_sst(baseline: Baseline, weight: float) -> Share:
         sizes = baseline.sizes[columns]
         favours = np.maximum(sizes / sizes.max(), NEGLIGIBLE) ** -FAVOUR
         error = max(np.linalg.norm(favours * by_sst[columns]), NEGLIGIBLE * sizes.max())
+        # So the squares of SST's own errors add up to `weight`, unless they are negligible.
         factors[columns] = favours / error * np.sqrt(weight / len(quantities))
     return Share(baseline, factors)
 
@@ -49,6 +50,7 @@ def within(baseline: Baseline, allowed: Array, weight: float) -> Share:
     """Returns a guard's share. A quantity costs `weight` if all its values change as allowed."""
     allowed = np.nan_to_num(allowed) * np.sqrt(baseline.weights)
     sizes = np.linalg.norm(allowed, axis=0)
+    # A column with no values is divided by infinity, which gives it the factor 0.
     return Share(baseline, np.sqrt(weight) / np.where(sizes > 0, sizes, np.inf), allowed)
 
 
@@ -60,7 +62,7 @@ class Objective(NamedTuple):
     def check(self, folder: Path) -> None:
         """Raises `Failed` if a case has ended badly, which spares the cases after it."""
         for name, share in self.shares.items():
-            if verdict(folder / name)[0]:
+            if verdict(folder / name)[0]:  # it has 0 iterations until it has run
                 share.baseline.judged(folder / name)
 
     def result(self, folder: Path) -> tuple[float, Array]:
@@ -79,9 +81,10 @@ class Objective(NamedTuple):
 
     def rms(self, errors: Array) -> list[float]:
         """Returns the error of the velocity in each case, or NaN where it has no velocities."""
+        # The argsort undoes `_order`. Each case then takes its errors off the front of the array.
         errors, each = errors[np.argsort(self._order())], []
         for share in self.shares.values():
-            columns, _ = np.nonzero(share.counted)
+            columns, _ = np.nonzero(share.counted)  # the measured column of each error
             weighted, errors = np.split(errors, [len(columns)])
             misses = (weighted / share.factors[columns])[np.isin(columns, COLUMNS["velocity"])]
             each.append(float(np.linalg.norm(misses)) or np.nan)
@@ -93,7 +96,9 @@ class Objective(NamedTuple):
         The search sums errors up by stretches, and in one the guards' would hide each other.
         """
         shares = self.shares.values()
+        # Only a guard has an array as `allowed`.
         guards = sum(share.counted.sum() for share in shares if np.ndim(share.allowed))
         others = sum(share.counted.sum() for share in shares) - guards
+        # Both kinds are spread evenly from 0 to 1, so sorting interleaves them.
         places = np.r_[np.linspace(0, 1, guards), np.linspace(0, 1, others)]
         return np.argsort(places, kind="stable")

@@ -111,6 +111,7 @@ class Plan:
         sst = dict.fromkeys(effects, "0") | {"g1": f"{-C_MU / self.k_ratio:.4g}"}
         given = [sst | over_sst(guess, self.k_ratio) for guess in self.guesses]
         start = given[0] if given else sst | {"g2": str(QUADRATIC)}
+        # Such as "-0.09 + g1 + g1_I1*I1", whose new constants g1 and g1_I1 `_steps` moves in turn
         widened = {
             name: f"{start[name]} + {name}" + "".join(f" + {name}_{v}*{v}" for v in points)
             for name in effects
@@ -128,6 +129,7 @@ class Plan:
         effects = self._effects(names, cells)
         guesses = self.first_runs(points, effects)
 
+        # Each term adds its tensor and a *, and a + stands between two terms.
         joining = 3 * len(effects) - 1  # the nodes of the sum that are no coefficient's
         usual = max(SIZE_EACH * len(effects), joining + max(map(_size, guesses)))
         room = (self.options.max_size or usual) - joining
@@ -154,6 +156,7 @@ class Plan:
         sizes = np.linalg.norm(basis, axis=(2, 3)).T
         norms = dict(zip(map(coefficient, TENSORS), sizes, strict=True))
         boussinesq = C_MU * root_mean_square(norms["g1"]) / self.k_ratio
+        # The production's correction acts as an eddy viscosity does, but only as far as the shield.
         norms["gk"] = C_MU * norms["g1"] * cells[SHIELD]
         norms["g1"] *= np.where(cells[SHIELD] > 0, 1, FRICTION)
         return {name: norms[name] / boussinesq for name in BY_COEFFICIENT if name in names}
@@ -187,6 +190,7 @@ def _steps(template: Texts, points: dict[str, Array], effects: dict[str, Array])
         def number(word: re.Match) -> str:
             return word[0] if word[0] in points else f"({value if word[0] == moved else 0:.2g})"
 
+        # The pattern finds each name with no bracket after it: a variable or a constant.
         return {name: re.sub(r"\b[A-Za-z_]\w*\b(?!\()", number, g) for name, g in template.items()}
 
     def values(text: str) -> Array:
@@ -198,7 +202,7 @@ def _steps(template: Texts, points: dict[str, Array], effects: dict[str, Array])
             change = effects[name] * (values(filled(constant, 1)[name]) - values(steps[0][name]))
             if size := root_mean_square(change):
                 # More eddy viscosity is safer than less, and so are more k and less normal stress.
-                step = np.copysign(STEP / size, change.mean())
+                step = np.copysign(STEP / size, change.mean())  # it changes b by STEP, in RMS
                 steps.append(filled(constant, -step if name == "g1" else step))
     return steps
 

@@ -33,6 +33,7 @@ def c_compiler() -> str:
 
 def _require() -> None:
     """Raises an error unless OpenFOAM from openfoam.com and a C compiler are set up."""
+    # The versions of openfoam.org are such as 12 or dev, and those of openfoam.com such as v2412.
     if re.fullmatch(r"\d\d?|dev", version := os.getenv("WM_PROJECT_VERSION", "")):
         raise InputError(f"this is OpenFOAM {version} from openfoam.org. {HOW_TO_INSTALL}")
     for program in ("simpleFoam", "wmake"):
@@ -55,6 +56,7 @@ def run(command: Sequence[str], folder: Path, subject: str, **variables: str) ->
         status = process.wait()
     if status:
         text = log.read_text("utf-8", errors="replace")
+        # The cause starts at OpenFOAM's or the compiler's error. With neither, it is the log's end.
         start = max(text.find("FOAM FATAL"), text.find("error:"))
         cause = " ".join(text[start if start >= 0 else -LONGEST_CAUSE :].split())[:LONGEST_CAUSE]
         raise InputError(f"{subject}: {program} failed: {cause}")
@@ -63,6 +65,7 @@ def run(command: Sequence[str], folder: Path, subject: str, **variables: str) ->
 def expanded(dictionary: Path, case: Path) -> bytes:
     """Returns a dictionary's text with no include or macro left, or nothing if it is unreadable."""
     name = dictionary.relative_to(case).as_posix()
+    # Seventeen digits keep every double exact.
     command = ["foamDictionary", "-expand", "-precision", "17", name]
     output = subprocess.run(command, cwd=case, capture_output=True).stdout
     return output.partition(f'// "{name}"'.encode())[2]  # a compiler's messages may come first

@@ -81,6 +81,7 @@ def finer(baseline: Baseline) -> Baseline:
     with TemporaryDirectory(dir=coarse.parent) as scratch:
         case = shutil.copytree(coarse, Path(scratch, "case"), symlinks=True)
         programs.run(["refineMesh", "-overwrite"], case, baseline.name)
+        # The latest fields are of the coarse mesh, so mapFields is to write them anew.
         for field in filter(Path.is_file, [*staging.times(case)[-1].iterdir()]):
             field.unlink()
         mapping = ["mapFields", str(coarse), "-consistent", "-sourceTime", "latestTime"]
@@ -104,6 +105,7 @@ def held_on_finer_meshes(
             refined.append(finer(baseline))
         except InputError as error:
             say(f"Warning: the closure is not checked there: {error}.")
+    # The shortest closure, at index 0, is not tried: it is what remains if no other holds.
     for index in range(model.chosen, 0, -1)[:FINER_TRIES]:
         size = model.front[index].size
         try:
@@ -112,7 +114,7 @@ def held_on_finer_meshes(
             say(f"With the closure of size {size}, {failure}.")
             continue
         costs = [np.sum(against_sst(fine, 1).errors(flow) ** 2) for fine, flow in runs]
-        if sum(costs) <= len(costs):
+        if sum(costs) <= len(costs):  # SST costs 1 in each case
             return replace(model, chosen=index), [beside_sst(*run, "finer") for run in runs]
         say(f"On the finer meshes, the closure of size {size} is worse than SST.")
     say("Warning: no closure held on the finer meshes, so the shortest is chosen.")

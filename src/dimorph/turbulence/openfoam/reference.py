@@ -75,8 +75,10 @@ def read_reference(table: Table, mapping: dict[str, str]) -> Reference:
         name: (table if name in MEASURED else quantities).numbers(column)
         for name, column in found.items()
     }
+    # Both have a row for each such column of the table, and say which of its cells are filled.
     velocity = np.isfinite([values[name] for name in VELOCITY if name in found])
     at_wall = np.isfinite([values[name] for name in AT_WALLS if name in found])
+    # `all` alone would hold for a table with no velocity at all.
     is_whole = (velocity.any(axis=0) & velocity.all(axis=0)) | at_wall.any(axis=0)
     quantities.refuse(np.logical_not(is_whole), "neither a whole velocity nor a quantity at a wall")
     if "weight" in values:

@@ -18,9 +18,11 @@ from dimorph.turbulence.openfoam.export import NAME
 
 CLOSURE = "closure.so"  # beside the cases of a run
 FIELDS = ("U", "p", "k", "omega", "nut")
-_TIME = r"\d+(\.\d+)?(e[-+]?\d+)?"
+_TIME = r"\d+(\.\d+)?(e[-+]?\d+)?"  # the name of a time's folder, such as 0, 0.5 or 1e+06
 OUTPUT = r"verdict\.txt|(samples|walls)\.bin|log\..*"  # what a run writes in its case
+# What earlier runs have left in a case
 _STATE = re.compile(rf"{OUTPUT}|{_TIME}|postProcessing|dynamicCode").fullmatch
+# A directive that must be expanded. A NUL before it shows that the file is binary.
 _DIRECTIVE = re.compile(rb"[^\0]*#(s?include|inputMode|calc|eval|codeStream|if)").match  # in text
 _HEADER_BYTES = 4096
 _CONTROL = """
@@ -70,6 +72,7 @@ def _start(case: Path) -> Path:
     """Returns the latest time that has all the fields."""
     folders = [*case.glob("0.orig"), *times(case)] or [case / "0"]
     missing = {folder: [name for name in FIELDS if not _has(folder / name)] for folder in folders}
+    # Of the folders that lack the fewest fields, `min` takes the first, and so the latest.
     start = min(reversed(folders), key=lambda folder: len(missing[folder]))
     if missing[start]:
         raise InputError(
@@ -92,6 +95,7 @@ def _mesh_times(case: Path, start: Path) -> list[Path]:
             f"the mesh of {case} is only in its processor folders; run reconstructParMesh "
             "-constant and reconstructPar -latestTime there first"
         )
+    # The dictionaries of meshing tools show which steps make the mesh.
     steps = [*case.glob("system/*MeshDict"), *case.glob("system/create*Dict")]
     if not is_made and [path.name for path in steps] != ["blockMeshDict"]:
         raise InputError(
@@ -110,6 +114,7 @@ def _is_meshed_in_parallel(case: Path) -> bool:
     if not all(_has(part / "cellProcAddressing") for part in parts):
         return True
     whole = cell_count(case, "constant")
+    # A count of 0 means that no header states one.
     return bool(parts) and (
         not whole or cell_count(case, "processor[0-9]*/constant") not in (0, whole)
     )
@@ -128,6 +133,7 @@ def copy_case(case: Path, scratch: Path) -> tuple[Path, object]:
     """Returns a copy of the case somewhere in `scratch`, and a digest of all that it holds."""
     folders = needed_folders(case)
     case = case.resolve()
+    # The copy lies as deep below "root" as the case does in the file system.
     copy = scratch.resolve() / "root" / case.relative_to(case.anchor)
     files = [file for folder in folders for file in _copy_folder(folder, copy)]
     # An include may climb out of the case, so the copy gets links to all that lies around it.
@@ -137,6 +143,7 @@ def copy_case(case: Path, scratch: Path) -> tuple[Path, object]:
                 is_state = original == case and _STATE(path.name)
                 if not is_state and not (mirror / path.name).exists():
                     (mirror / path.name).symlink_to(path)
+    # Only the files directly in system, constant and the times are expanded.
     _expand([path for path in files if path.parent.parent == copy], copy)
     content = [(path.relative_to(copy), sha256(path.read_bytes()).digest()) for path in files]
     return copy.rename(scratch / "case"), sorted(content)

@@ -44,10 +44,13 @@ def bubble(faces: Faces) -> tuple[float, float]:
     # The mean shear at each x, and the stretches in which it is negative
     x, station = np.unique(lengthwise.centre[:, 0], return_inverse=True)
     shear = np.bincount(station, lengthwise.shear[:, 0]) / np.bincount(station)
+    # Padded with zeros, the changes of sign come in pairs: a stretch's first station, and the one
+    # after its last.
     starts, ends = np.flatnonzero(np.diff(np.r_[0, shear < 0, 0])).reshape(-1, 2).T
     if not len(starts):
         return 0.0, float(x[shear.argmin()])
     longest = np.argmax(x[ends - 1] - x[starts])
+    # The flow reattaches where the shear crosses 0 between the stretch's last station and the next.
     around = slice(ends[longest] - 1, ends[longest] + 1)
     end = float(np.interp(0, shear[around], x[around]))
     return end - x[starts[longest]], end
@@ -62,6 +65,7 @@ def at_points(faces: Faces, reference: Reference) -> Array:
     shares = distances[:, ::-1] + np.finfo(float).tiny
     shares /= shares.sum(axis=1, keepdims=True)
     local = [(shares * values[nearest]).sum(axis=1) for values in (friction(faces), faces.p)]
+    # `patch` is each point's index into `patches`.
     patches, patch = np.unique(faces.patch[nearest[:, 0]], return_inverse=True)
     walls = [faces[faces.patch == number] for number in patches]
     whole = np.array([(drag(wall), bubble(wall)[1]) for wall in walls])
