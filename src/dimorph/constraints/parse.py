@@ -30,8 +30,9 @@ NOT_UNDERSTOOD = (
 _COMPARES = re.compile(" ?(<=|>=|[<>≤≥]) ?")
 _AND = re.compile(r",? and |, ?")
 _OR = re.compile(r",? (?:or|and) |, ?")
-_POSITIVE = re.compile(r"(?i)(?:(.+?) )??(?:is )?positive")
+_POSITIVE = re.compile(r"(?i)(?:(.+?) )??(?:is )?positive")  # "y is positive", or just "positive"
 _EVERY = re.compile(r"(?i)(every|each|all)( the)? (variable|column|input|feature)s?")
+# It matches "constants", "size" and "size in exp". Its groups are "constants" and the operators.
 _COUNT = re.compile(r"(?i)(?:formula )?(?:(constants)|size(?: (?:in|inside|within) (.+))?)")
 _ANYWHERE = -math.inf, math.inf
 
@@ -46,7 +47,7 @@ def read_constraints(
     constants: Collection[str] = (),
     labels: Sequence[str] = (),
 ) -> Constraints:
-    """Reads them all. `box` holds the data's ranges, which stand where none are stated.
+    """Reads all constraints. `box` holds the data's ranges, which stand where none are stated.
 
     `constants` are the names in a template, and `labels` the columns that name groups.
     """
@@ -80,7 +81,7 @@ def read_constraints(
 def constraints_for_each(
     constraints: Sequence[str], variables: Sequence[str], targets: Sequence[str]
 ) -> list[list[str] | None]:
-    """Lists the constraints that hold for each of several targets.
+    """Lists the constraints that hold for each of several targets, or None where none do.
 
     Each text is read once for each target. If it is then a shape or a point, it is that target's. A
     text that is no target's holds for all.
@@ -113,7 +114,7 @@ def _refuse_contradictions(shapes: Sequence[Shape]) -> None:
     for a, b in product(bounds, bounds):
         boxes_meet = (a.box[:, 0] <= b.box[:, 1]) & (b.box[:, 0] <= a.box[:, 1])
         if a.low > b.high and boxes_meet.all():
-            texts = " and ".join(map(repr, dict.fromkeys([a.text, b.text])))
+            texts = " and ".join(map(repr, dict.fromkeys([a.text, b.text])))  # once, if a is b
             raise InputError(f"no formula, not even a constant, can obey {texts}")
 
 
@@ -160,12 +161,14 @@ class _Reader:
             self.quoted.append(match[1].replace("``", "`"))
             return f"`{len(self.quoted) - 1}`"
 
+        # A quoted name may hold words such as "and" or "for", so a number stands in for it.
         text = " ".join(re.sub(r"`((?:[^`]|``)*+)`", hide, whole).split())
-        text, _, self.scope = text.partition(" for ")
+        text, _, self.scope = text.partition(" for ")  # the scope lists ranges of variables
         self.text = whole
-        shapes = self.limits.shapes
+        shapes_before = self.limits.shapes
         if match := _POSITIVE.fullmatch(text):
             text = f"{match[1] or 'formula'} > 0"
+        # A pattern's groups are its method's arguments, and that method shows an example.
         forms: dict[str, Callable[..., None]] = {
             r"([^<>≤≥]+?) ?= ?(.+?) (?:at|when|where) (.+=.+)": self._point,
             r"(.*[<>≤≥].*)": self._compare,
@@ -178,13 +181,13 @@ class _Reader:
             r"(.+?) costs? (\S+)": self._price,
             r"(.+?) (?:(?:is |are )?shared|(?:differs? )?by (.+))": self._share,
         }
-        for pattern, take in forms.items():
+        for pattern, read_form in forms.items():
             if match := re.fullmatch(pattern, text, re.IGNORECASE):
-                take(*match.groups())
+                read_form(*match.groups())
                 break
         else:
             raise InputError(NOT_UNDERSTOOD)
-        if self.scope and self.limits.shapes is shapes:
+        if self.scope and self.limits.shapes is shapes_before:  # no shape was added
             raise InputError("only a limit on shape takes ranges after 'for'")
 
     def _point(self, subject: str, value: str, where: str) -> None:
@@ -193,6 +196,7 @@ class _Reader:
             raise InputError(f"a point begins with the target, as in '{self.target} = 0 at x = 0'")
         pairs = (part.partition("=") for part in _AND.split(where))
         inputs = {self._column(name.strip()): _number(number) for name, _, number in pairs}
+        # for the variables that it leaves open
         samples = points_in(self.box)[:, : 2 * MOST_ANCHORS]
         self.limits.points += (Point(self.text, inputs, _number(value), samples),)
 
@@ -259,6 +263,7 @@ class _Reader:
         ends = box[self._column(subject)]
         ends[:] = max(low, ends[0]), min(high, ends[1])
 
+    # `constants` and `within` are the groups of `_COUNT`, each None unless it was written.
     def _count(self, most: int, constants: str | None, within: str | None) -> None:
         """Limits the constants, the size, or the size within some operators."""
         limits = self.limits
@@ -268,7 +273,7 @@ class _Reader:
         elif not within:
             limits.max_size = _least(most, limits.max_size)
         else:
-            places = [("pow", 1)]
+            places = [("pow", 1)]  # an operator and its argument, here the exponent
             if within.lower() not in ("exponent", "exponents"):
                 places = [(op, k) for op in self._operators(within) for k in range(arity(op))]
             for place in places:
@@ -286,7 +291,8 @@ class _Reader:
 
     def _require(self, names: str) -> None:
         """Reads 'use x' and 'use every variable'."""
-        columns = np.flatnonzero(np.less(*self.box.T)).tolist()  # the others are no variables
+        # "Every variable" means the columns that vary, whose least value is below their greatest.
+        columns = np.flatnonzero(np.less(*self.box.T)).tolist()
         if not _EVERY.fullmatch(names):
             columns = [*map(self._column, self._listed(names))]
         self.limits.required |= {column: self.variables[column] for column in columns}
@@ -312,6 +318,7 @@ class _Reader:
             return True
         name = self._name(text)
         column = find_column(name, [*self.variables, self.target])
+        # The target comes after the variables, and "y" means it too unless a column is so named.
         return column == len(self.variables) or (column is None and name == "y")
 
     def _column(self, text: str) -> int:
@@ -340,6 +347,7 @@ class _Reader:
 
 def _comparison(text: str, strict: bool = False) -> tuple[str, float, float]:
     """Returns what is compared, and its bounds. With `strict`, < and > leave the number out."""
+    # Signs stand at the odd places: "0 < y <= 1" gives ["0", "<", "y", "<=", "1"].
     parts = _COMPARES.split(text)
     if len(parts) not in (3, 5):
         raise InputError(NOT_UNDERSTOOD)
@@ -347,7 +355,7 @@ def _comparison(text: str, strict: bool = False) -> tuple[str, float, float]:
     low, high = _ANYWHERE
     for k in range(1, len(parts), 2):  # the signs
         bound = _number(parts[k + 1 if k > subject else k - 1])
-        is_upper = (parts[k][0] in "<≤") == (k > subject)
+        is_upper = (parts[k][0] in "<≤") == (k > subject)  # as in "y < 1" and "1 > y"
         if strict and parts[k] in "<>":
             bound = math.nextafter(bound, -math.inf if is_upper else math.inf)
         if is_upper:
@@ -379,7 +387,7 @@ def _least(limit: int, before: int | None) -> int:
 
 
 def _whole(value: float, least: int) -> int:
-    """Returns a count, and refuses one that is broken or out of range."""
+    """Returns a count, and refuses one that is not whole or is out of range."""
     if value % 1 or not least <= value <= 1_000_000:
         raise InputError(f"it needs a whole number from {least} to a million")
     return int(value)

@@ -19,7 +19,7 @@ MAX_EXPANDED = 600  # nodes, with the user's operators written out
 MAX_FACTORED = 80  # nodes of a formula whose slope is worth rewriting
 MAX_BOXES = 4000
 MAX_SPLITS = 120  # on the way to one box
-_LARGEST = sys.float_info.max
+_LARGEST = sys.float_info.max  # as a bound, it asks only that a value be finite
 
 
 @lru_cache(maxsize=256)

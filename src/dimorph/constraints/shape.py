@@ -29,7 +29,7 @@ class Shape:
 class Checks(NamedTuple):
     """Inequalities `a*f(points[:, 0, k]) + b*f(points[:, 1, k]) + c >= 0` that shapes imply."""
 
-    points: np.ndarray
+    points: np.ndarray  # by variable, by point of the pair, and by inequality
     a: np.ndarray
     b: np.ndarray  # 0 for a bound
     c: np.ndarray
@@ -43,6 +43,7 @@ def sample_checks(shapes: Iterable[Shape]) -> Checks:
     """Samples each bound at single points, and each slope at pairs of close points."""
     pairs, factors = [], []
     for shape in shapes:
+        # The two are the same points, until `second` takes a step along a slope's variable.
         first, second = points_in(shape.box), points_in(shape.box)
         if (j := shape.column) is not None:
             low, high = shape.box[j]
@@ -54,6 +55,7 @@ def sample_checks(shapes: Iterable[Shape]) -> Checks:
         for sign, bound in ((1.0, shape.low), (-1.0, shape.high)):
             if math.isfinite(bound):
                 pairs.append(np.stack([first, second], axis=1))
+                # (a, b, c) of sign*(f - bound) >= 0, or of sign*(f(second) - f(first)) >= 0.
                 factors.append((sign, 0.0, -sign * bound) if j is None else (-sign, sign, 0.0))
     return Checks(np.dstack(pairs), *np.repeat(factors, CHECKS, axis=0).T)
 

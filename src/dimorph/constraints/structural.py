@@ -29,7 +29,7 @@ class Rule(NamedTuple):
 
     low: float = -math.inf
     high: float = math.inf
-    by: tuple[str, ...] | None = None  # the columns by which it differs; none if it is shared
+    by: tuple[str, ...] | None = None  # the columns by which it differs; () if shared, None if open
 
     def applied(self, leaf: Node, partition: int = SHARED) -> Node:
         """Gives a constant these bounds and groups. `partition` is the one that `by` names."""
@@ -48,7 +48,7 @@ class Point(NamedTuple):
     samples: np.ndarray  # of all variables, one in each row
 
     def anchors(self, samples: np.ndarray) -> np.ndarray:
-        """Returns the samples moved to the point, with the target as a last row."""
+        """Returns the samples with the point's inputs put in, and its value as a last row."""
         block = np.vstack([samples, np.full(samples.shape[1], self.value)])
         for column, value in self.inputs.items():
             block[column] = value
@@ -58,6 +58,7 @@ class Point(NamedTuple):
         """Tells whether the formula passes through the point. It must have a value there."""
         values = np.ma.masked_invalid(evaluate(tree, self.samples))
         misses = np.abs(evaluate(tree, self.anchors(self.samples)) - self.value)
+        # fmax skips NaN, so one value among the anchors is enough to judge by.
         return bool(np.fmax.reduce(misses) <= MISS * np.ma.ptp(values))
 
 
@@ -108,7 +109,7 @@ class Constraints:
         return None
 
     def in_arguments(self, calls: Sequence[Node]) -> Constraints:
-        """Returns the limits for a function that is called so.
+        """Returns the limits for a template's unknown function, which these nodes call.
 
         An argument is barred where a variable in it is.
         """
@@ -153,6 +154,7 @@ class Constraints:
         high = min((s.high for s in self.shapes if s.column is None), default=math.inf)
         value = min(max(value, low), high)
         digits = SHORT_DIGITS - math.floor(math.log10(spread))
+        # Rounding may cross a bound, so the neighbours in the last digit are tried too.
         short = (round(value + k * 10.0**-digits, digits) for k in (0, 1, -1))
         return next((number for number in short if low <= number <= high), value)
 

@@ -54,7 +54,7 @@ def evaluate(tree: Node, columns: Any) -> np.ndarray:
 
     with np.errstate(all="ignore"):
         values = fold(tree, value)
-    if np.ndim(values) == 0:
+    if np.ndim(values) == 0:  # a constant, which takes the shape of the first column
         first = next(iter(columns.values() if isinstance(columns, dict) else columns), 0.0)
         return np.full(np.shape(first), values)
     return values.copy() if tree.op == VARIABLE else values

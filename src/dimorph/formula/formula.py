@@ -80,12 +80,12 @@ class Formula:
 
     @cached_property
     def form(self) -> Formula:
-        """This is the formula with any constants that differ by group as further variables."""
+        """The formula with any constants that differ by group as further variables."""
         return Formula(self.tree, (*self.variables, *self.by_group)) if self.by_group else self
 
     @cached_property
     def by_partition(self) -> dict[Groups, dict[str, Sequence[float]]]:
-        """These are the constants that differ by the same groups, with their values."""
+        """For each partition of the rows, the constants that differ by it, with their values."""
         found: dict[Groups, dict[str, Sequence[float]]] = {}
         for name, (groups, values) in self.by_group.items():
             found.setdefault(groups, {})[name] = values
@@ -93,28 +93,28 @@ class Formula:
 
     @cached_property
     def groups(self) -> Groups:
-        """These are the groups within which it is one plain formula."""
+        """The groups within which it is one plain formula."""
         return crossed(self.by_partition)
 
     @property
     def label_columns(self) -> tuple[str, ...]:
-        """These are the columns by whose groups some constant differs."""
+        """The columns by whose groups some constant differs."""
         return tuple({column: None for groups in self.by_partition for column in groups.columns})
 
     @property
     def size(self) -> int:
-        """This is the count of operators, variables and constants."""
+        """The count of operators, variables and constants."""
         return size(self.tree)
 
     @property
     def constants(self) -> tuple[float, ...]:
-        """These are the shared constants in printed order, and then the groups' values."""
+        """The shared constants in printed order, and then the groups' values."""
         by_group = (value for _, values in self.by_group.values() for value in values)
         return (*constants_in(self.tree), *by_group)
 
     @property
     def used_variables(self) -> tuple[str, ...]:
-        """These are the `variables` that appear in the expression."""
+        """The `variables` that appear in the expression."""
         used = columns_in(self.tree)
         return tuple(name for column, name in enumerate(self.variables) if column in used)
 
@@ -125,6 +125,7 @@ class Formula:
     def looked_up(self, codes: Mapping[Groups, np.ndarray]) -> list[np.ndarray]:
         """Returns each row's value of each constant that differs, which is NaN for code -1."""
         tables = self.by_group.values()
+        # -1 takes the last
         return [np.take((*values, np.nan), codes[groups]) for groups, values in tables]
 
     def __call__(self, X: Any) -> Any:
@@ -156,6 +157,7 @@ class Formula:
             raise InputError(
                 f"X has shape {values.shape}, but needs a column for each of {self.variables}"
             )
+        # The last axis of X is that of the variables, however many come before it.
         columns = dict(enumerate(np.moveaxis(values, -1, 0)[:count]))
         return self._values(columns, self.codes(labels, strict), values.shape[:-1])
 
@@ -178,6 +180,7 @@ class Formula:
     def in_group(self, group: Any) -> Formula:
         """Returns the plain formula of a group, such as {"state": "treated"}, or of a label."""
         if not isinstance(group, Mapping):
+            # a lone label is the first column's
             group = dict.fromkeys(self.label_columns[:1], group)
         constants = [constant(value) for (value,) in self.looked_up(self.codes(group))]
         columns = [*map(variable, range(len(self.variables))), *constants]
@@ -206,7 +209,7 @@ class Formula:
 
     @property
     def lookup(self) -> Lookup:
-        """Tabulates the constants that differ by group, for each combination of the labels."""
+        """A table of the constants that differ by group, for each combination of the labels."""
         if not self.by_group:
             return NO_GROUPS
         columns, labels = self.groups
@@ -216,7 +219,7 @@ class Formula:
 
     @property
     def arguments(self) -> tuple[str, ...]:
-        """These are the columns that an export takes."""
+        """The columns that an export takes."""
         return self.variables + self.label_columns
 
     def _repr_latex_(self) -> str:
@@ -224,18 +227,18 @@ class Formula:
         return rf"$\displaystyle {self.export('latex')}$"
 
     def __str__(self) -> str:
-        return self._key[0]
+        return self._key[0]  # the printed text
 
     @cached_property
     def _key(self) -> tuple[str, Sequence[str]]:
-        """Holds the printed text and the variables, by which two formulas are equal."""
+        """The printed text and the variables, by which two formulas are equal."""
         form = to_text(tidied(self.tree), self.form.variables)
         tables = "; ".join(map(tables_text, self.by_partition, self.by_partition.values()))
         return f"{form} with {tables}" if tables else form, self.variables
 
     @property
     def literal(self) -> str:
-        """This is its form's text, from which each constant reads back with its own sign."""
+        """The text of its `form`, from which each constant reads back with its own sign."""
         return to_text(self.tree, self.form.variables)
 
     def __repr__(self) -> str:

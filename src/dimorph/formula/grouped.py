@@ -20,9 +20,13 @@ MAX_GROUPS = 1000
 BLANK = "(blank)"  # the label of a row that has none
 MAX_COMBINATIONS = 1_000_000  # of the labels of several columns, in an export or a plot
 
+# The formula, up to the "with" that a first table follows.
 _TABLES = re.compile(rf"(?P<form>(?:`[^`]*`|[^`{{])*?)\swith\s+(?=(?:{NAME})\s*=\s*\{{)")
+# A label in either kind of quotes.
 _LABEL = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+# One constant's name and its table, as in c = {'a': 1, 'b': 2}.
 _TABLE = rf"""({NAME})\s*=\s*(\{{(?:{_LABEL}|[^'"{{}}])*+\}})\s*"""
+# Tables joined by "and", and then "by" with their columns.
 _PARTITION = re.compile(
     rf"""(?P<tables>{_TABLE}(?:and\s+{_TABLE})*)
     by\s+(?P<columns>(?:{NAME})(?:\s*,\s*(?:{NAME}))*)\s*;?\s*""",
@@ -50,6 +54,7 @@ def _distinct(columns: Iterable) -> tuple[list[Labels], np.ndarray]:
 
 def _numbers_first(labels: Iterable[str]) -> list[tuple[int, str]]:
     """Returns a key by which labels such as 2 and 10 go in the order of their numbers."""
+    # Of two whole numbers the shorter is the smaller, and 2**31 puts all other labels after them.
     return [(len(text) if text.isdigit() else 2**31, text) for text in labels]
 
 
@@ -74,7 +79,7 @@ class Groups(NamedTuple):
         """Finds each row's group in a frame or a dict. Unless `strict`, an unknown one is -1."""
         if missing := [c for c in self.columns if not hasattr(table, "keys") or c not in table]:
             if not strict:
-                return np.array([-1])
+                return np.array([-1])  # one code, which serves all rows
             raise InputError(
                 f"the formula depends on the group: it needs the column {missing[0]!r}"
             )
@@ -95,7 +100,7 @@ def crossed(partitions: Iterable[Groups]) -> Groups:
         if len(rows) * len(labels) > MAX_COMBINATIONS:
             raise InputError(f"the labels have over {MAX_COMBINATIONS:,} combinations")
         groups = [dict(zip(columns, group, strict=True)) for group in labels]
-        # The order of a union matters only where the two disagree.
+        # A union of dicts is the same in both orders only if they agree in their common columns.
         rows = [row | group for row in rows for group in groups if row | group == group | row]
     return Groups(tuple(rows[0]), tuple(tuple(row.values()) for row in rows))
 
@@ -116,7 +121,7 @@ class Lookup(NamedTuple):
 
     @property
     def rows(self) -> Iterable[tuple]:
-        """Yields each group's labels, followed by its values."""
+        """Each group's labels, followed by its values."""
         return zip(self.labels, *self.values, strict=True)
 
 

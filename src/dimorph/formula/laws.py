@@ -16,8 +16,8 @@ class Law(NamedTuple):
     name: str
     formula: str  # in the variable x
     positive: Sequence[str] = ()  # constants
-    common: bool = False
-    same_as: str = ""
+    common: bool = False  # whether every field knows it, so that a search favours it
+    same_as: str = ""  # another law that is the same family of curves
 
     def written(self, variable: str, columns: Collection[str]) -> Law:
         """Writes the law in this variable. A constant named like a column is renamed."""
@@ -35,6 +35,7 @@ class Law(NamedTuple):
         def replacement(match: re.Match[str]) -> str:
             return quoted(variable) if match[0] == "x" else renamed(match[0])
 
+        # The pattern is any whole name that no bracket follows, so it skips the functions.
         formula = re.sub(rf"\b(?>{BARE_NAME})(?!\()", replacement, self.formula)
         return self._replace(formula=formula, positive=[*map(renamed, self.positive)])
 
@@ -47,7 +48,7 @@ def laws() -> dict[str, Law]:
 
 
 def law_named(text: str) -> Law | None:
-    """Finds a law by its key or its printed name, in any case, and with or without hyphens."""
+    """Returns the law with this key or printed name, or None. Case and hyphens do not matter."""
 
     def letters(name: str) -> str:
         return re.sub(r"[\s_–-]", "", name).casefold()

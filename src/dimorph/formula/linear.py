@@ -34,7 +34,7 @@ def weighted_sum(coefficients: Mapping[str, Formula]) -> Formula:
 
 
 def coefficients_of(whole: Formula, elements: range) -> tuple[Formula, ...]:
-    """Takes a sum apart. Each coefficient keeps the constants by group that it uses."""
+    """Returns the coefficient of each column in `elements`, with the group tables that it uses."""
     variables, formulas = whole.variables[: elements.start], []
     for tree in split(whole.tree, elements) or ():
         part = Formula(tree, whole.form.variables)
@@ -68,7 +68,7 @@ def split(tree: Node, columns: Sequence[int]) -> list[Node] | None:
         return None
     (side,) = sides
     parts = split(tree.args[side], columns)
-    return parts and [_replaced(tree, side, part) for part in parts]
+    return parts and [_replaced(tree, side, part) for part in parts]  # None is passed on
 
 
 def added(op: str, a: Node, b: Node) -> Node:
@@ -85,5 +85,5 @@ def _replaced(tree: Node, side: int, part: Node) -> Node:
     if part == ZERO:
         return ZERO
     if part == ONE and tree.op == "*":
-        return tree.args[1 - side]
+        return tree.args[1 - side]  # the other factor
     return tree.with_arg(side, part)

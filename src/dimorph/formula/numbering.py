@@ -8,7 +8,7 @@ from dimorph.formula.tree import ZERO, Node, leaves, with_each_leaf
 
 
 def numbered(tree: Node) -> Node:
-    """Gives each constant its place, from 1, as its tie. A zero stays what it is."""
+    """Stores each constant's place, from 1, in its `tie`. An exact zero stays what it is."""
     constants = enumerate(leaves(tree))
     return with_each_leaf(tree, {k: c.with_identity(tie=k + 1) for k, c in constants if c != ZERO})
 
@@ -19,7 +19,10 @@ def number_of(leaf: Node) -> int:
 
 
 def slopes_in(values: Sequence[float], rewritten: Node) -> np.ndarray:
-    """Returns the slope of each of the tree's constants in each value that was numbered."""
+    """Returns the slope of each of the tree's constants in each value that was numbered.
+
+    There is a row for each value. A slope is 1 for a copy of it, -1 for its negative, and else 0.
+    """
     shown = leaves(rewritten)
     slopes = np.zeros((len(values), len(shown)))
     for j, leaf in enumerate(shown):

@@ -28,6 +28,7 @@ def split_operators(text: str) -> list[str]:
     names: list[str] = []
     piece = ""
     for character in text + ";":
+        # A comma within brackets, as in f(a, b), ends nothing.
         if character == ";" or (character == "," and piece.count("(") <= piece.count(")")):
             names += _OPERATOR.findall(piece.strip())
             piece = ""

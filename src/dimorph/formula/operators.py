@@ -27,6 +27,7 @@ def _erf(a: Any) -> Any:
     return erf(a)
 
 
+# The comparison gives 1 or 0, and NaN if either side is NaN.
 def _comparison(test: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     return lambda a, b: np.where(np.isnan(a) | np.isnan(b), np.nan, test(a, b))
 
@@ -36,7 +37,7 @@ def _where(condition: Any, a: Any, b: Any) -> Any:
 
 
 COMPARISONS = {"<": np.less, "<=": np.less_equal, ">=": np.greater_equal, ">": np.greater}
-OPPOSITE = {"<": ">=", "<=": ">", ">=": "<", ">": "<="}
+OPPOSITE = {"<": ">=", "<=": ">", ">=": "<", ">": "<="}  # for the negation
 MIRRORED = {"<": ">", "<=": ">=", ">=": "<=", ">": "<"}  # for the sides exchanged
 _BY_ARITY: dict[int, dict[str, Any]] = {
     2: {

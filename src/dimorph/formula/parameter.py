@@ -29,7 +29,7 @@ class Parameter(NamedTuple):
 
     @property
     def key(self) -> str | int:
-        """This is equal for the leaves of one parameter, and false for one that stands alone."""
+        """What the leaves of one parameter share: its name or tie, or 0 if it stands alone."""
         return self.name or self.tie
 
 
@@ -38,7 +38,7 @@ HELD = Parameter(held=True)
 
 
 def _round_numbers() -> dict[float, float]:
-    """Lists the simple fractions and multiples of π. A fraction p/q costs log(p*q)."""
+    """Maps simple fractions and multiples of π to their costs. A fraction p/q costs log(p*q)."""
     costs = {0.0: 0.0}
     for top in range(1, LARGEST_NUMERATOR + 1):
         for bottom in (1, 2, 3, 4):  # a fraction comes first in its lowest terms
@@ -52,7 +52,7 @@ ROUND = _round_numbers()  # what a constant may be rounded to, with each one's c
 
 
 def _staying_fitted(operation: Callable[..., Any]) -> Callable[..., Any]:
-    """Returns the method of `float`, with a result that is `Fitted` too."""
+    """Wraps a method of `float`, to give a result that is `Fitted` too."""
 
     def method(*operands: Any) -> Any:
         result = operation(*operands)
@@ -90,6 +90,7 @@ class Fitted(float):
 
     def __truediv__(self, other: float) -> float:
         ratio = float(self) / float(other)
+        # A constant over a copy of itself, or of its negative, is a pure number.
         return ratio if type(other) is Fitted and abs(ratio) == 1 else Fitted(ratio)
 
     def __eq__(self, other: object) -> bool:

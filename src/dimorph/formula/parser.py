@@ -27,7 +27,7 @@ MAX_LENGTH = 1_000_000
 MAX_DEPTH = 500
 MAX_BODY = 60  # nodes of an operator's definition
 
-_CHOICE, _OR, _AND = range(COMPARISON - 3, COMPARISON)
+_CHOICE, _OR, _AND = range(COMPARISON - 3, COMPARISON)  # these bind more loosely still
 _BINDING = {**INFIX, "mod": PRODUCT, "neg": SIGN, "pow": POWER, "or": _OR, "and": _AND}
 _BINDING |= {"if": _CHOICE, "else": _CHOICE, **dict.fromkeys(COMPARISONS, COMPARISON)}
 _MEANINGS = {"and": "*", "or": "max", "else": "where"}  # since a condition is 1 or 0
@@ -119,6 +119,7 @@ def names_in(text: str) -> list[str]:
 
 def as_columns(names: list[str]) -> list[str]:
     """Fills the gaps between names such as x0 and x2, which stand for an array's columns."""
+    # The pattern is x0 to x9999, with no leading zero.
     if names and all(re.fullmatch("x(0|[1-9][0-9]{0,3})", name) for name in names):
         return [f"x{column}" for column in range(1 + max(int(name[1:]) for name in names))]
     return names
@@ -145,6 +146,7 @@ def _clauses(text: str) -> list[list[_Token]]:
         token = _Token(kind, word.replace("``", "`"), match.start())
         if kind == "`":
             raise token.error("a backtick is never closed")
+        # "where" ends the expression, and after that ";" ends each definition.
         if follows_value and kind == (";" if clauses[1:] else "where"):
             clauses[-1].append(token._replace(kind="end"))
             clauses.append([])
@@ -171,7 +173,7 @@ def _definition(tokens: list[_Token], known: dict[str, Defined]) -> Defined:
     head = list(takewhile(lambda token: token.kind != "=", tokens))
     if not _HEAD.fullmatch("".join(token.kind for token in head)):
         raise first.error("a definition must begin like 'name(a) =' or 'name(a, b) ='")
-    parameters = tuple(token.text for token in head[2::2])
+    parameters = tuple(token.text for token in head[2::2])  # of: name ( a , b )
     if _built_in(name) in OPERATORS.keys() - _REDEFINABLE:
         raise first.error(f"{name} is built in, and cannot be defined anew")
     if len(parameters) > 2:
@@ -187,7 +189,7 @@ def _definition(tokens: list[_Token], known: dict[str, Defined]) -> Defined:
 
 
 class _Parser:
-    """Dijkstra's shunting yard."""
+    """Reads tokens by Dijkstra's shunting yard, with a stack of operands and one of operators."""
 
     def __init__(
         self, names: Sequence[str], defined: dict[str, Defined], unknown: Callable | None = None
@@ -206,7 +208,7 @@ class _Parser:
             else:
                 self.before_value(token)
             self.previous = token
-        if self.pending[1:]:
+        if self.pending[1:]:  # more than the "start" token
             raise self.pending[-1].error("a parenthesis is never closed")
         return self.operands[0].node
 
@@ -232,6 +234,8 @@ class _Parser:
             raise token.error("a comparison is one of <, <=, > and >=")
         if kind not in _BINDING and kind not in (",", ")", "end"):
             raise token.error(f"expected an operator but found {token}")
+        # Adding 1 leaves an operator of the same binding waiting, so a**b**c is a**(b**c). A comma,
+        # a bracket and the end take the loosest binding, and so apply all that waits.
         self.reduce(_BINDING.get(kind, _CHOICE) + (kind in _RIGHTWARDS))
         waiting = self.pending[-1].kind
         if kind == "," and waiting not in ("function", ","):
@@ -290,6 +294,7 @@ class _Parser:
 
     def reduce(self, binding: int) -> None:
         """Applies the pending operators that bind at least this tightly."""
+        # A bracket, a comma and the start have no binding, so the loop stops there.
         while _BINDING.get(self.pending[-1].kind, -math.inf) >= binding:
             token = self.pending.pop()
             op, last = token.kind, self.operands[-1].node
@@ -299,6 +304,7 @@ class _Parser:
                 raise token.error(f"'{op}' joins comparisons, as in 'x > 0 {op} y > 0'")
             if op == "else":  # the condition goes first
                 self.operands.insert(-2, self.operands.pop(-2))
+            # x**2 and x**3 are `square` and `cube`.
             if op == "pow" and last.op == CONSTANT and last.value in _POWERS:
                 op = _POWERS[self.operands.pop().node.value]
             if op == "neg" and last.op == CONSTANT and self.previous.kind != ")":

@@ -24,7 +24,7 @@ _PARAMETER = TypeAdapter(Parameter)
 
 @lru_cache
 def _names(columns: int) -> list[str]:
-    """Names the columns, and last the hole, which is column -1."""
+    """Names the columns, and last the "hole", a placeholder that is column -1 in a tree."""
     return [*(f"x{column}" for column in range(columns)), "hole"]
 
 
@@ -47,7 +47,7 @@ def _read(saved: Any, info: ValidationInfo) -> Node:
     constants = leaves(tree)
     restored = {}
     for place, fields in identities:
-        parameter = fields and _PARAMETER.validate_python(fields)
+        parameter = fields and _PARAMETER.validate_python(fields)  # None for a pure number
         restored[place] = constants[place]._replace(parameter=parameter)
     return with_each_leaf(tree, restored)
 

@@ -22,8 +22,9 @@ _HYPERBOLIC = ("sinh", "cosh", "tanh")
 def _rounded(a: Any) -> Any:
     """Rounds a half to the even neighbour, for which SymPy has no function."""
     half = sympy.S.Half
-    down = sympy.Eq(sympy.Mod(a, 2, evaluate=False), half, evaluate=False)
-    return _piecewise(down, a - half, sympy.floor(a + half, evaluate=False))
+    # A half above an even number rounds down, and anything else to floor(a + 1/2).
+    rounds_down = sympy.Eq(sympy.Mod(a, 2, evaluate=False), half, evaluate=False)
+    return _piecewise(rounds_down, a - half, sympy.floor(a + half, evaluate=False))
 
 
 def _piecewise(test: Any, a: Any, b: Any) -> Any:
@@ -35,6 +36,7 @@ def _where(condition: Any, a: Any, b: Any) -> Any:
     """Returns a `where` as a Piecewise, on the plain comparison if its condition is one."""
     if condition.is_Number:
         return condition if condition is sympy.nan else a if condition else b
+    # `to_sympy` writes a comparison as a Piecewise of 1 and 0.
     if condition.is_Piecewise and [branch.expr for branch in condition.args] == [1, 0]:
         return _piecewise(condition.args[0].cond, a, b)
     return _piecewise(sympy.Ne(condition, 0, evaluate=False), a, b)
@@ -103,7 +105,7 @@ def _restored(part: Any, originals: dict[Any, Any]) -> Any:
 
 def _number(value: float) -> Any:
     """Returns an Integer, or a Float with the digits that give the same double back."""
-    if float(value).is_integer() and abs(value) < 1e15:
+    if float(value).is_integer() and abs(value) < 1e15:  # up to 15 digits
         return sympy.Integer(int(value))
     # With 15 digits SymPy would print, and lambdify, another double than this one.
     return sympy.Float(repr(float(value)), 15 if float(f"{value:.15g}") == value else 17)

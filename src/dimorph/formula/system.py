@@ -40,7 +40,7 @@ class System(Template):
 
     @property
     def equations(self) -> tuple[Node, ...]:
-        """These are the right sides, in the order of `names`."""
+        """The right sides, in the order of `names`."""
         return self.tree.args
 
     def stacked(self) -> Template:
@@ -49,6 +49,7 @@ class System(Template):
         That table has a further column for each equation, which is 1 in its rows and else 0.
         """
         leaves = [variable(j) for j in range(len(self.variables + self.names + self.constants))]
+        # The further columns come right after the variables, so the constants move up.
         marks = [leaves.pop(len(self.variables)) for _ in self.names]
         equations = substituted(self.tree, leaves).args
         terms = [call("*", mark, tree) for mark, tree in zip(marks, equations, strict=True)]
@@ -61,7 +62,9 @@ def sides_of(text: str, lefts: Iterable[str]) -> list[tuple[str, str]]:
     `lefts` are regular expressions for what may be a left side. What precedes the first is a right
     side whose left one is empty.
     """
+    # A left side begins the text or follows ";" or a new line, and ends at a single "=".
     head = rf"(?:^|[;\n])\s*(`?(?:{'|'.join(lefts)})`?)\s*=(?!=)"
     pieces = [piece.strip("; \n") for piece in re.split(head, text)]
+    # The split gives right sides at the even places, and left sides between them.
     pairs = zip(["", *pieces[1::2]], pieces[::2], strict=True)
     return [(left.replace("`", ""), right) for left, right in pairs if left or right]

@@ -77,9 +77,12 @@ class Template:
         try:
             names = list(dict.fromkeys([*columns, *names_in(text)]))
             tree, _ = parse(text, names, operators, partial(_unknown, names))
+            # The names after the columns' are those of constants, among which e may be Euler's.
             if "e" in names[len(columns) :]:
                 tree = _with_exponentials(tree, variable(names.index("e")))
             constants = [names[j] for j in sorted(columns_in(tree)) if j >= len(columns)]
+            # An alias becomes its column. A name that the tree no longer uses, such as e, gets any
+            # place.
             places = columns | {name: j for j, name in enumerate(constants, len(variables))}
             tree = substituted(tree, [variable(places.get(name, 0)) for name in names])
             template = cls(tree, tuple(variables), tuple(constants))
@@ -120,7 +123,7 @@ class Template:
 
     @cached_property
     def calls(self) -> dict[str, list[Node]]:
-        """These are the unknown functions, each with the nodes that call it."""
+        """The unknown functions, each with the nodes that call it."""
         calls: dict[str, list[Node]] = {}
         for node in walk(self.tree):
             if isinstance(node.op, Unknown):
@@ -134,7 +137,7 @@ class Template:
         stem = "u"
         while any(re.fullmatch(rf"{stem}\d*", name) for name in self.variables + self.constants):
             stem += "u"
-        if columns == [""]:
+        if columns == [""]:  # a lone argument that is no plain column needs no number
             return (stem,)
         return tuple(
             name if name and columns.count(name) == 1 else f"{stem}{k}"
@@ -167,7 +170,10 @@ class Template:
         return rewritten(self.tree, fill)
 
     def matched(self, tree: Node) -> tuple[dict[str, Node], dict[int, Node]] | None:
-        """Undoes `filled`, or returns None. A constant that left no trace is missing."""
+        """Undoes `filled`, or returns None if the tree does not have the template's form.
+
+        It returns the parts by name and the constants by place. One that left no trace is missing.
+        """
         constants: dict[int, Node] = {}
         bodies: list[tuple[Node, Node]] = []
         if not self._match(self.tree, tree, constants, bodies):
@@ -194,8 +200,10 @@ class Template:
             bodies.append((pattern, node))
             return True
         if pattern.op == VARIABLE and (k := pattern.column - len(self.variables)) >= 0:
+            # A named constant must be the same leaf wherever it stands.
             return node.op == CONSTANT and found.setdefault(k, node) == node
         if not pattern.args or pattern.op != node.op:
+            # Leaves must be equal, apart from what is known of a constant besides its value.
             return pattern._replace(parameter=node.parameter) == node
         pairs = zip(pattern.args, node.args, strict=True)
         return all(self._match(wanted, arg, found, bodies) for wanted, arg in pairs)
@@ -205,7 +213,7 @@ class Template:
     ) -> Node | None:
         """Writes a branch in a function's `args`, or returns None if it has other variables."""
         if node.op == CONSTANT:
-            return node.with_identity(tie=0) if node.key else node
+            return node.with_identity(tie=0) if node.key else node  # undoes the tie of `filled`
         for k, arg in args:
             trial = dict(found)  # a match that fails must leave no constants behind
             if arg.op == node.op and self._match(arg, node, trial, []):
@@ -219,7 +227,7 @@ def _unknown(names: Collection[str], name: str, count: int) -> Unknown:
     """Makes an unknown function, unless its name is likely to be a mistake."""
     if name in names or name in NAMED_CONSTANTS:
         raise InputError(f"{name} is called as a function: write {name}*(...) for a product")
-    if written := _WELL_KNOWN.get(name.lower().replace("arc", "a")):
+    if written := _WELL_KNOWN.get(name.lower().replace("arc", "a")):  # arcsinh is asinh
         raise InputError(f"{name} is not built in: write it out, as in {written}")
     for known in OPERATORS:
         if len(name) > 2 and _one_slip(name.lower(), known):
@@ -264,4 +272,5 @@ def _misspells(name: str, column: str, is_used: bool, any_is_used: bool) -> bool
         return True
     if is_used and (a.startswith(b) or len(a) < 4):  # named after it, or too short to tell
         return False
+    # Between very short names, one slip says nothing.
     return min(len(a), len(b)) > 1 and max(len(a), len(b)) > 2 and _one_slip(a, b)

@@ -34,7 +34,7 @@ def number(value: float) -> str:
     text = repr(float(value)).removesuffix(".0")
     if re.fullmatch(r"[-\d]{4,}0000", text):  # a long whole number is shorter with an exponent
         text = np.format_float_scientific(value, trim="-")
-    return re.sub(r"e\+?(-?)0*", r"e\1", text)
+    return re.sub(r"e\+?(-?)0*", r"e\1", text)  # 1e+16 becomes 1e16, and 1e-07 becomes 1e-7
 
 
 def literal(text: str) -> Piece:
@@ -51,6 +51,7 @@ def applied(spelling: str, *args: Piece) -> Piece:
     if spelling in INFIX:
         binding = INFIX[spelling]
         sign = f" {spelling} " if binding == SUM else spelling
+        # The right side must bind more tightly, so a - (b - c) keeps its brackets.
         right = last.at_least(ATOM if last.text.startswith("-") else binding + 1)
         return Piece(first.at_least(binding) + sign + right, binding)
     if spelling in COMPARISONS:

@@ -39,7 +39,7 @@ def _signed(node: Node, args: list[_Term]) -> _Term:
         node = call("-" if subtracts else "+", left.tree, right.unsigned)
     elif node.args:
         node = call(node.op, *(arg.tree for arg in args))
-    if node.op not in ("*", "/"):
+    if node.op not in ("*", "/"):  # no other operator passes a sign up to a sum
         return _Term(node, node)
     left, right = args
     unsigned = call(node.op, left.unsigned, right.unsigned)

@@ -31,7 +31,7 @@ def in_seconds(values: Any) -> tuple[Any, list[str]]:
     Dates count from 1970 in UTC. Without any times, these are the same object and no kinds.
     """
     dtype = getattr(values, "dtype", None)
-    if getattr(dtype, "kind", "O") not in "OMm":
+    if getattr(dtype, "kind", "O") not in "OMm":  # NumPy's objects, dates and durations
         return values, []
     # With a time zone, NumPy would get an object for each date.
     array = np.asarray(values, getattr(dtype, "base", None) if hasattr(dtype, "tz") else None)
@@ -48,7 +48,7 @@ def in_seconds(values: Any) -> tuple[Any, list[str]]:
 
 def _seconds(times: np.ndarray) -> np.ndarray:
     """Counts whole seconds and the rest apart, so that every resolution rounds alike."""
-    whole = times.astype(f"{times.dtype.kind}8[s]")
+    whole = times.astype(f"{times.dtype.kind}8[s]")  # datetime64 or timedelta64, in seconds
     return whole.astype(np.int64) + (times - whole) / np.timedelta64(1, "s")
 
 

@@ -27,32 +27,32 @@ class Node(NamedTuple):
 
     @property
     def identity(self) -> Parameter:
-        """This is what is known of a constant. For a pure number, that is nothing."""
+        """What is known of a constant. For a pure number, that is nothing."""
         return self.parameter or FREE
 
     @property
     def is_free(self) -> bool:
-        """Tells whether it is a constant that a fit moves."""
+        """Whether it is a constant that a fit moves."""
         return self.parameter is not None and not self.parameter.held
 
     @property
     def differs(self) -> bool:
-        """Tells whether it is a constant with a value for each group."""
+        """Whether it is a constant with a value for each group."""
         return self.parameter is not None and self.parameter.partition != SHARED
 
     @property
     def name(self) -> str:
-        """This is a constant's name, if a template gave it one."""
+        """A constant's name if a template gave it one, or else ""."""
         return self.parameter.name if self.parameter else ""
 
     @property
     def key(self) -> str | int:
-        """This is equal for the leaves of one parameter, and false for any that stands alone."""
+        """What the leaves of one parameter share: its name or tie, or 0 if it stands alone."""
         return self.parameter.key if self.parameter else 0
 
     @property
     def number(self) -> float:
-        """This is a constant's value to compute with. `constant` turns the result into a leaf."""
+        """A constant's value to compute with. `constant` turns the result into a leaf."""
         return Fitted(self.value) if self.is_free else self.value
 
     def with_arg(self, place: int, new: Node) -> Node:
@@ -147,6 +147,7 @@ def fold(root: Node, combine: Callable[[Node, list[T]], T]) -> T:
         node = stack.pop()
         order.append(node)
         stack += node.args
+    # Reversed, that order has each node after its arguments, whose results are then the last here.
     results: list[T] = []
     for node in reversed(order):
         first = len(results) - len(node.args)
@@ -223,7 +224,7 @@ def opened(trees: Iterable[Node], first: int) -> tuple[list[Node], list[Node]]:
     def as_variable(leaf: Node) -> Node:
         if not leaf.is_free:
             return leaf
-        key = leaf.key or object()
+        key = leaf.key or object()  # one that stands alone gets a key that equals no other
         if key not in columns:
             columns[key] = first + len(parameters)
             parameters.append(leaf)
@@ -240,7 +241,7 @@ def constants_in(root: Node) -> list[float]:
 def size(root: Node) -> int:
     """Counts the operators, variables and constants."""
     nodes = [root]
-    for node in nodes:
+    for node in nodes:  # the list grows while it is read
         nodes += node.args
     return len(nodes)
 

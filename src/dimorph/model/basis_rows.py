@@ -39,7 +39,7 @@ class Stacked(NamedTuple):
     X: Array
     y: Array
     weights: Array
-    scale: float
+    scale: float  # these rows' weight, as a share of that of all points and components
     offset: float  # the RMS error that no formula can mend
     points: Any  # where each row comes from
 
@@ -48,7 +48,7 @@ class Stacked(NamedTuple):
         return float(self.scale * on_rows + self.offset * self.offset)
 
     def rms(self, on_rows: float) -> float:
-        """Does the same for the root mean square, without squaring it."""
+        """Turns the RMS over these rows into that over all points and components."""
         return float(np.hypot(self.scale**0.5 * on_rows, self.offset))
 
 
@@ -58,18 +58,22 @@ def combine(formulas: Sequence[Formula], X: Array, basis: Array, labels: Any = N
     with np.errstate(all="ignore"):
         for formula, element in zip(formulas, np.moveaxis(basis, 1, 0), strict=True):
             if formula.tree != ZERO:
+                # The reshaping lets a point's one coefficient multiply all its components.
                 total += formula.at(X, labels).reshape(-1, *[1] * (total.ndim - 1)) * element
     return total
 
 
 def by_component(X: Array, basis: Array) -> Array:
     """Returns the whole sum's inputs, with the shape (points, components, columns)."""
-    elements = basis.reshape(*basis.shape[:2], -1).mT
+    elements = basis.reshape(*basis.shape[:2], -1).mT  # (points, components, elements)
     return np.concatenate([np.repeat(X[:, None], elements.shape[1], axis=1), elements], axis=2)
 
 
 def _frames(elements: Array) -> Array:
-    """Applies Gram-Schmidt at each point. An element with no new direction gets a zero axis."""
+    """Returns orthonormal axes at each point, by Gram-Schmidt.
+
+    Both arrays are (points, elements, components). An element with no new direction gets zeros.
+    """
     largest = np.abs(elements).max(axis=2, keepdims=True)
     axes = elements / np.where(largest > 0, largest, 1)
     for j in range(axes.shape[1]):
@@ -100,7 +104,8 @@ def stack(X: Array, y: Array, weights: Array | None, basis: Basis, squared: bool
     kept = np.ones(y.shape, bool)
     if squared:
         axes = _frames(elements)
-        along = y[:, None] @ axes.mT
+        along = y[:, None] @ axes.mT  # y's coordinates on the axes
+        # What lies outside the axes' span is an error that no coefficients can remove.
         offset = root_mean_square(y - (along @ axes)[:, 0], weights)
         y = along[:, 0]
         elements = elements @ axes.mT

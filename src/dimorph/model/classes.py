@@ -16,7 +16,7 @@ def formula_names(classes: Sequence[Any]) -> tuple[str, ...]:
 
 def _by_class(log_odds: NDArray) -> NDArray[np.float64]:
     """Returns a column for each class, where two classes had only one."""
-    columns = np.c_[log_odds]
+    columns = np.c_[log_odds]  # a vector becomes one column
     return np.c_[-columns, columns] if columns.shape[1] == 1 else columns
 
 

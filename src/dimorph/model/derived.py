@@ -26,14 +26,15 @@ from dimorph.io.files import about
 from dimorph.model.model import Constant, KeptRows, Model
 
 PROFILE_LEVEL = 0.95  # of the constants' own intervals
-RADII = 8  # steps outward
+RADII = 8  # steps from the estimate out to an end of its interval
 SHARES = (1, 0.5, 0.5, 1)  # of a Gauss-Newton step, that are taken in turn at each of them
-ENDLESS = 1e9  # standard errors
+ENDLESS = 1e9  # standard errors, beyond which an end counts as infinite
 SYMMETRIC = 2e-3  # an interval that is within this share of the linear one is linear
 STEP = 1e-3  # standard deviations, for a slope
-MOST_ON_ROWS = 24  # constants
+MOST_ON_ROWS = 24  # constants, for a profile on the rows themselves
 MOST_LISTED = 40  # in a message
 AGREES = 0.05  # the most by which the rows' slope and curvature may differ from the fit's
+# K['a'] or K[a]: name, quote, label
 _INDEXED = re.compile(rf"""({NAME})\s*\[\s*(['"]?)(.*?)\2\s*\]""")
 _LOGARITHMS = [define(f"log{base}(x) = log(x)/log({base})") for base in (2, 10)]
 
@@ -54,9 +55,11 @@ class Joint(NamedTuple):
         """Returns a square root of the covariance of these constants."""
         modes = self.modes[:, places]
         if self.apart is not None:
+            # Groups are independent, so such a mode becomes one for each, which moves only its own.
             groups = np.array([self.constants[place].group for place in places], object)
             each = [modes[self.apart] * (groups == group) for group in sorted({*groups} - {None})]
             modes = np.concatenate([modes[~self.apart], *each])
+        # The covariance is modes.T @ modes, which for modes = Q @ R is R.T @ R.
         return np.asarray(np.linalg.qr(modes, "r"))
 
 
@@ -92,6 +95,7 @@ def derive(
     modes = np.reshape(entry.modes, (len(entry.modes), len(constants)))
     apart: Any = None
     if len(entry.formula.by_partition) == 1:
+        # These modes move no shared constant.
         apart = ~modes[:, [constant.group is None for constant in constants]].any(axis=1)
     residuals = None
     if rows and len(constants) <= MOST_ON_ROWS:
@@ -106,12 +110,14 @@ def _residuals(model: Model, rows: KeptRows, constants: NDArray) -> NDArray:
     """Returns the residuals in units of the noise, for each column of values of the constants."""
     formula = model.formula()
     codes = formula.codes(rows.labels)
+    # `constants` has a row for each shared one, and then a row for each group of each other one.
     first = shared = len(formula.form.constants)
     columns = list(rows.X.T)
     for groups, values in formula.by_group.values():
         columns.append(constants[first + codes[groups]].T)
         first += len(values)
     tree = with_each_leaf(formula.tree, {k: variable(len(columns) + k) for k in range(shared)})
+    # All become variables of the tree, whose values are then (sets of constants, rows).
     predicted = model.noise.median(evaluate(tree, [*columns, *constants[:shared, :, None]]))
     return model.noise.deviations(predicted, rows.y) * np.sqrt(rows.weights) * ~rows.outlier
 
@@ -154,10 +160,10 @@ class _Normalized:
     """Some constants as functions of independent standard normal variables z."""
 
     def __init__(self, joint: Joint, places: list[int]) -> None:
-        """Chooses each constant's scale so that its interval lies at Student's t."""
+        """Chooses each constant's scale so that its interval's ends lie at Student's ±t."""
         self.values, errors, *ends = np.array([joint.constants[k].figures for k in places]).T
         # Each constant counts on a linear or a logarithmic scale, whichever is more symmetric.
-        linear = ends - self.values
+        linear = ends - self.values  # two rows: the way to the lower end, and to the upper
         logarithmic = np.log(ends / self.values)
         critical = student(joint.freedom, PROFILE_LEVEL) * np.array([[-1], [1]])
         is_linear = (np.abs(linear / (critical * errors) - 1) < SYMMETRIC).all(axis=0)
@@ -171,14 +177,15 @@ class _Normalized:
 
     def __call__(self, z: NDArray) -> NDArray:
         """Returns a column of the constants for each row of z."""
-        t = z @ self.directions
+        t = z @ self.directions  # each constant's distance from its estimate, in standard errors
         bends = np.where(t < 0, *self.bends)
+        # The floor keeps the move on its own side beyond the pole of t/(1 - k*t).
         moves = np.nan_to_num(self.errors * t / np.fmax(1 - bends * t, 1e-12))
         return np.where(self.by_ratio, self.values * np.exp(moves), self.values + moves).T
 
 
 def _skew(down: NDArray, up: NDArray) -> NDArray:
-    """Measures how unequal the ways to an interval's ends are."""
+    """Returns how unequal the ways down and up to an interval's ends are, which is 0 if equal."""
     return np.abs(np.log(-down / up))
 
 
@@ -195,12 +202,13 @@ def _profiled(tree: Node, joint: Joint, places: list[int], critical: float) -> l
         return evaluate(tree, constants(z)[columns])
 
     value, slopes = _with_slopes(quantity, centre)
-    error = math.hypot(*slopes)
+    error = math.hypot(*slopes)  # the delta method, as the z are independent with variance 1
     if any(math.isnan(joint.constants[place].low) for place in places):
         error = math.nan
     if not 0 < error < math.inf:
-        end = math.nan if error else value
+        end = math.nan if error else value  # an exact value is its own interval
         return [value, error, end, end]
+    # Without rows, the residuals are z itself, and the deviance is the square of its length.
     residuals = _standardized(lambda z: on_rows(constants(z)), centre) if on_rows else np.asarray
     ends = [_end(quantity, residuals, centre, radius, error) for radius in (-critical, critical)]
     return [value, error, *ends]
@@ -211,9 +219,10 @@ def _standardized(residuals: Function, centre: NDArray) -> Function:
 
     Unless least squares on them has the fit's optimum and its errors, z itself stands for them.
     """
-    least, slopes = _with_slopes(residuals, centre)
+    at_optimum, slopes = _with_slopes(residuals, centre)
     unit = np.hypot.reduce(slopes[0])
-    products = slopes @ np.c_[slopes.T, least] / unit**2
+    # With the Jacobian J and the residuals r, this is [J'J, J'r], which should be [identity, 0].
+    products = slopes @ np.c_[slopes.T, at_optimum] / unit**2
     is_the_fit = np.allclose(products, np.eye(*products.shape), 0, AGREES)
     return (lambda z: residuals(z) / unit) if is_the_fit else np.asarray
 
@@ -225,7 +234,7 @@ def _end(quantity: Function, residuals: Function, z: NDArray, radius: float, err
     (Venzon and Moolgavkar 1988).
     """
     sign = math.copysign(1, radius)
-    least = np.sum(residuals(z[None]) ** 2)
+    least_sum = np.sum(residuals(z[None]) ** 2)
     best = value = quantity(z[None]).item()
     for distance in np.linspace(0, radius, RADII + 1)[1:]:
         for share in SHARES:
@@ -236,10 +245,12 @@ def _end(quantity: Function, residuals: Function, z: NDArray, radius: float, err
                 break
             misfits, jacobian = map(np.nan_to_num, _with_slopes(residuals, z))
             inverse = np.linalg.pinv(jacobian)
+            # The Gauss-Newton step goes to the linearized fit's optimum. From there, the deviance
+            # that is left is spent along inv(J'J) @ gradient, where the quantity gains most.
             to_optimum = -misfits @ inverse
-            room = distance**2 + least - np.sum((misfits + to_optimum @ jacobian) ** 2)
+            spare = distance**2 + least_sum - np.sum((misfits + to_optimum @ jacobian) ** 2)
             uphill = inverse @ gradient
-            outward = np.sqrt(max(room, 0)) * uphill / np.hypot.reduce(uphill) @ inverse
+            outward = np.sqrt(max(spare, 0)) * uphill / np.hypot.reduce(uphill) @ inverse
             z = z + share * (to_optimum + outward)
         best = quantity(z[None]).item()
         if not (0 <= sign * (best - value) < ENDLESS * error and np.isfinite(z).all()):

@@ -17,16 +17,16 @@ _NEARLY_NORMAL = 10  # from this shape on, the cube root of a gamma variable is 
 _TINY = 1e-9
 _ROUNDING = 1e-7  # of the root of a difference
 _HALVINGS = 12
-_WILD = 1e9  # times the chosen formula's width
+_WILD = 1e9  # times the chosen formula's width: the farthest that a rival's bound counts
 # 1/(1 + exp(-a*z - b*z**3)) is the normal distribution function to 2e-4, and ten times as quick
 # (Page 1977).
 _LINEAR = 1.5976
 _CUBIC = 0.070566
-_SIDES = np.array([[-1.0], [1.0]])
+_SIDES = np.array([[-1.0], [1.0]])  # a row for the lower end, and one for the upper
 
 
 def likely(rivals: Sequence[Rival]) -> list[Rival]:
-    """Returns the rivals that an interval is made of."""
+    """Returns the rivals that an interval is made of: the chosen one, and any not negligible."""
     return [rivals[0], *(rival for rival in rivals[1:] if rival.probability > NEGLIGIBLE)]
 
 
@@ -47,6 +47,7 @@ def interval(
     probabilities = np.array([probability for _, probability, _ in parts])
     ends = np.empty((2, len(X)))
     for rows, block in blocks(rivals, X, group_codes(rivals, labels, len(X))):
+        # Its axes are the part, (lower, value, upper) and the row.
         bounds = np.array([_bounds(block[k], level, noise, width) for k, _, width in parts])
         mixed = _mixed(bounds, probabilities, level) if len(parts) > 1 else bounds[0, ::2]
         ends[:, rows] = _within_limits(mixed, bounds[0], rivals[0].noise)
@@ -62,6 +63,7 @@ def _bounds(on: OnRows, level: float, reading: bool, width: float) -> NDArray:
     noise = rival.noise
     freedom = rival.freedom
     scatter = noise.at(values)
+    # The leverage is a floor on the curve's variance, as a share of the noise's.
     doubt = width * np.fmax(lengths(changes), math.sqrt(rival.leverage) * scatter)
     deviation = doubt
     if reading:
@@ -72,6 +74,7 @@ def _bounds(on: OnRows, level: float, reading: bool, width: float) -> NDArray:
             freedom = min(freedom, STUDENT_FREEDOM)
     t = student(freedom, level)
     if noise.kind in VARIANCES:
+        # Student's t over the normal quantile allows for the noise being an estimate.
         widened = deviation * t / student(math.inf, level)
         ends = noise.origin + _skewed(noise, values - noise.origin, widened, level, reading)
     elif noise.is_transformed:
@@ -104,18 +107,21 @@ def _skewed(
     shares = (1 + _SIDES * level) / 2
     if noise.kind == "binomial":
         mean = mean.clip(_TINY, 1 - _TINY)
+        # A beta distribution with a + b = n - 1 has the variance mean*(1 - mean)/n.
         trials = np.maximum(mean * (1 - mean) / (deviation**2 + _TINY**2), 1 + _TINY)
         ends = betaincinv(mean * (trials - 1), (1 - mean) * (trials - 1), shares)
         if reading:
+            # These are the chances that none of n trials succeeds, and that all do.
             ends[0, (1 - mean) ** trials > tail] = 0
             ends[1, mean**trials > tail] = 1
         return ends
     mean = np.maximum(mean, _TINY * noise.absolute)
-    shape = (mean / np.maximum(deviation, _TINY * mean)) ** 2
+    shape = (mean / np.maximum(deviation, _TINY * mean)) ** 2  # a gamma's is mean²/variance
     if reading and noise.kind != "gamma":
+        # `zeros` is the probability that a reading is exactly 0.
         if noise.kind == "tweedie":
             zeros = np.exp(-shape / (2 - TWEEDIE_POWER))
-        else:  # the negative binomial's
+        else:  # the negative binomial's, with excess = variance/mean - 1; Poisson's at no excess
             excess = np.maximum(mean / shape - 1, _TINY)
             zeros = np.exp(-mean * np.log1p(excess) / excess)
         # The other readings have the moments that are left.
@@ -157,31 +163,39 @@ def _within_limits(ends: NDArray, chosen: NDArray, noise: Noise) -> tuple[NDArra
 def _mixed(bounds: NDArray, probabilities: NDArray, level: float) -> NDArray:
     """Returns the quantiles of a mixture of two-piece normals, one through each part's bounds."""
     low, middle, high = bounds[0]
+    # the first part's width, never 0
     unit = np.maximum(high - low, 1e-12 * np.abs(middle) + 1e-300)
     # On this scale single precision will do, which is twice as quick.
     scaled = ((bounds - middle) / unit).clip(-_WILD, _WILD).astype(np.float32)
+    # On a row where a part has no value, it gets no weight, and the first part's bounds.
     is_defined = ~np.isnan(scaled).any(axis=1)
     weights = probabilities[:, None].astype(np.float32) * is_defined
     weights /= weights.sum(axis=0)
     lows, middles, highs = np.where(is_defined[:, None], scaled, scaled[0]).swapaxes(0, 1)
     tail = (1 - level) / 2
     lower = _lower_quantile(lows, middles, highs, weights, tail)
-    upper = -_lower_quantile(-highs, -middles, -lows, weights, tail)
+    upper = -_lower_quantile(-highs, -middles, -lows, weights, tail)  # by mirroring
     return middle + unit * np.array([lower, upper])
 
 
 def _lower_quantile(
     low: NDArray, middle: NDArray, high: NDArray, weights: NDArray, tail: float
 ) -> NDArray:
-    """Bisects on a scale that keeps one wild rival from costing all the digits."""
+    """Returns the value below which the share `tail` of the mixture lies, on each row.
+
+    It bisects in arcsinh of the value, which keeps one wild rival from costing all the digits.
+    """
+    # The z with this tail by Page's formula: a*z + b*z**3 = log((1 - tail)/tail).
     critical = float(max(np.roots([_CUBIC, 0, _LINEAR, np.log(tail / (1 - tail))]).real))
     per_unit_below = critical / np.maximum(middle - low, 1e-20)
     per_unit_above = critical / np.maximum(high - middle, 1e-20)
+    # The mixture's quantile lies between the least and the greatest of the parts' own.
     left = np.arcsinh(low.min(axis=0))
     step = (np.arcsinh(low.max(axis=0)) - left) / 2
     for _ in range(_HALVINGS):
         below = middle - np.sinh(left + step)
         z = np.maximum(below, 0) * per_unit_below + np.minimum(below, 0) * per_unit_above
+        # 1/(1 + odds) is a part's share below the trial value. The clip prevents overflow.
         odds = np.exp((z * (_LINEAR + _CUBIC * z * z)).clip(-60, 60))
         left += step * ((weights / (1 + odds)).sum(axis=0) < tail)
         step /= 2

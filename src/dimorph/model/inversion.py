@@ -19,7 +19,7 @@ from dimorph.model.model import Constant, Model
 
 POINTS = 64  # on the range of the data, and as many beyond it, where a crossing is looked for
 FARTHEST = 1e3  # ranges from the data
-HALVINGS = 52
+HALVINGS = 52  # one for each bit of a double's fraction
 BAND_HALVINGS = 16
 STEP = 1e-6  # of the input, for a slope
 GROWTH = 4  # of each step toward the edge of the band
@@ -38,7 +38,7 @@ def invert(model: Model, y: Any, level: float = 0.95, given: Any = ()) -> list[C
     column = formula.variables.index(name)
     X, labels = _inputs(model, given, len(y))
     groups = formula.groups
-    if not labels:
+    if not labels:  # each value is repeated for every group
         in_turn = np.tile(np.array(groups.labels, object).T, len(y))
         labels = dict(zip(groups.columns, in_turn, strict=True))
         X = X.repeat(len(groups.labels), axis=0)
@@ -100,7 +100,10 @@ def _inputs(model: Model, given: Any, count: int) -> tuple[NDArray, dict[str, An
 
 
 def _crossing(excess: Callable[[Any], NDArray], least: float, most: float, count: int) -> NDArray:
-    """Returns the one zero within the range of the data or, if there is none, the nearest."""
+    """Returns the one zero within the range of the data or, if there is none, the nearest.
+
+    It does so for each of `count` values, with NaN for no zero or for several within that range.
+    """
     beyond = (most - least) * np.geomspace(1 / POINTS, FARTHEST, POINTS // 2)
     small = most * np.geomspace(1e-12, 1, POINTS) if least >= 0 else 0  # as doses span decades
     grid = np.unique(np.r_[np.linspace(least, most, POINTS), least - beyond, most + beyond, small])
@@ -112,13 +115,17 @@ def _crossing(excess: Callable[[Any], NDArray], least: float, most: float, count
     before = excess(grid[nearest])
     side = np.sign(before)
     x = _bisected(lambda x: excess(x) * side > 0, grid[nearest], grid[nearest + 1], HALVINGS)
+    # The sign changes at a pole too, but there the excess grows as the bracket narrows.
     is_pole = np.abs(excess(x)) > np.abs(before)
     is_lone = crosses.any(axis=0) & (crosses[distances == 0].sum(axis=0) <= 1)
     return np.where(is_lone & ~is_pole, x, np.nan)
 
 
 def _edge(holds: Callable[[NDArray], NDArray], x: NDArray, step: NDArray, far: float) -> NDArray:
-    """Returns how far the condition holds from x in the step's direction, or else infinity."""
+    """Returns where the condition stops holding, going from x in the step's direction.
+
+    That is infinite if it still holds at the distance `far`.
+    """
     inner = x  # the farthest point that is known to hold
     step = np.where(np.abs(step) < far, step, np.copysign(far, step))
     while (goes_on := holds(x + step) & (step != 0) & np.isfinite(inner)).any():

@@ -46,7 +46,7 @@ class Constant(NamedTuple):
 
     @property
     def figures(self) -> tuple[float, ...]:
-        """Returns the value, the standard error and the ends."""
+        """The value, the standard error and the interval's ends."""
         return self.value, self.standard_error, self.low, self.high
 
 
@@ -89,12 +89,12 @@ class Entry:
 
     @property
     def has_square(self) -> bool:
-        """Says whether a double can hold the squared error."""
+        """Whether a double can hold the squared error."""
         return 1e-150 < self.rms < 1e150 or self.rms in (0, math.inf)
 
     @property
     def formula(self) -> Formula:
-        """Returns the one formula or, with a basis, the whole sum."""
+        """The one formula or, with a basis, the whole sum."""
         if self.basis:
             return weighted_sum(dict(zip(self.basis, self.formulas, strict=True)))
         (formula,) = self.formulas
@@ -110,7 +110,7 @@ class Entry:
 
     @property
     def constants(self) -> list[Constant]:
-        """Lists the constants in printed order. A written number or a repeat has the name None."""
+        """The constants in printed order. A written number or a repeat has the name None."""
         formula = self.formula
         names: Any = self.filling.names if self.filling else ["" for _ in formula.form.constants]
         keys: list[Any] = [(name, None) for name in names]
@@ -128,7 +128,7 @@ class Entry:
 
     @property
     def parameters(self) -> list[Constant]:
-        """Returns each constant once, or once for each group, and no written number."""
+        """Each constant once, or once for each group, and no written number."""
         return [constant for constant in self.constants if constant.name is not None]
 
 
@@ -220,7 +220,7 @@ class Model:
 
     @property
     def unmet(self) -> float:
-        """Returns the probability of the forms that the search did not meet."""
+        """The probability of the forms that the search did not meet."""
         return unmet_share(self.rivals)
 
     def entry(self, size: int | None = None) -> Entry:
@@ -235,21 +235,22 @@ class Model:
 
     @property
     def loss_name(self) -> str:
-        """Returns the name of the loss, which is "worst" under a tolerance."""
+        """The name of the loss, which is "worst" under a tolerance."""
         return "worst" if self.options.get("tolerance") else self.options.get("loss") or "mse"
 
     @property
     def is_squared(self) -> bool:
-        """Says whether the loss that is reported is the mean squared error."""
+        """Whether the loss that is reported is the mean squared error."""
         return self.loss_name in ("auto", "mse")
 
     @property
     def was_searched(self) -> bool:
-        """Says whether it has a front, unlike a curve fit or a fit to labels alone."""
+        """Whether it has a front, unlike a curve fit or a fit to labels alone."""
         if not self.training.variables:
             return False
         filling = self.entry().filling
         is_given = self.options.get("template") or self.run.stop == "fitted"
+        # Only a given form with no unknown function leaves nothing to search for.
         return not filling or bool(filling.parts) or not is_given
 
     def formula(self, size: int | None = None, group: Any = None) -> Formula:
@@ -272,7 +273,7 @@ class Model:
 
     @property
     def known_labels(self) -> dict[str, set[str]]:
-        """Returns by group column the labels that any of its formulas has constants for."""
+        """For each group column, the labels that any of its formulas has constants for."""
         known: dict[str, set[str]] = {column: set() for column in self.training.groups}
         formulas = [entry.formula for entry in self.front]
         formulas += [rival.formula for rival in self.rivals]
@@ -290,7 +291,7 @@ class Model:
 
     @property
     def noise(self) -> Noise:
-        """Returns the noise about the chosen formula. A file of format 1 knows of none."""
+        """The noise about the chosen formula. A file of format 1 knows of none."""
         return self.rivals[0].noise if self.rivals else Noise()
 
     def r2(self, entry: Entry) -> float:
@@ -322,7 +323,7 @@ class Score(NamedTuple):
 
 @np.errstate(all="ignore")
 def score(predicted: NDArray, y: NDArray, weights: NDArray | None) -> Score:
-    """Scores over all components. A value that is not finite makes the error infinite."""
+    """Returns the RMS error and R² over all components. A NaN counts as an infinite error."""
     rms = root_mean_square(predicted - y, weights)
     return Score(rms, r_squared(rms, spread(y, weights)))
 
@@ -353,7 +354,7 @@ def root_mean_square(values: NDArray, weights: NDArray | None = None) -> float:
 
 
 def _weighty(values: NDArray, weights: NDArray | None) -> tuple[NDArray, NDArray | None]:
-    """Leaves out the rows that have no weight, whose values may be anything."""
+    """Returns the values and scaled weights of the rows with weight. Others may hold anything."""
     if weights is None:
         return values, None
     return values[weights > 0], weights[weights > 0] / weights.max()

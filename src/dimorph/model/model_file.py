@@ -37,7 +37,7 @@ def save(result: Result | Model, path: PathLike) -> None:
 
 def load(path: PathLike) -> Result:
     """Reads a file of this format or an earlier one."""
-    content = read_content(path, MAX_BYTES)[:]
+    content = read_content(path, MAX_BYTES)[:]  # as bytes, also if the file is mapped
     with about(display_name(path)):
         return loads(content)
 
@@ -93,6 +93,7 @@ def loads(content: bytes | str) -> Result:
     with about("the model is damaged"):
         _require(type(version) is int and version >= 1, "version")
         with if_damaged(f"it is not laid out as format {version} is ({{!r}})"):
+            # Each step converts a format to the next one, in place.
             for step in [_from_format_1, _from_format_2][version - 1 :]:
                 step(document)
         return _read_result(document)
@@ -140,6 +141,7 @@ def _read_result(document: Json) -> Result:
     classes = result.classes
     _require(_SEVERAL[result.kind] == document["kind"], "kind")
     _require(len(models) <= len(names) == len({*names}), "names")
+    # Classes are distinct. There are none, or one for each name, or two for a single name.
     _require(len({*classes}) == len(classes) in (0, max(len(names), 2)), "classes")
     _require(not result.system or result.system.describes(models), "system")
     _check_options(result.options)
@@ -153,8 +155,10 @@ def _read_model(document: Json) -> Model:
     ranges = [(variable.min, variable.max) for variable in header.variables]
     training = _validated(Training, document | {"variables": variables, "ranges": ranges})
     for columns, labels in header.partitions:
+        # A partition has some of the group columns, and distinct groups with a label in each.
         _require(set() < {*columns} <= {*training.groups}, "partitions")
         _require({*map(len, labels)} == {len(columns)} and len({*labels}) == len(labels), "labels")
+    # The elements' names are distinct, and none is a variable's.
     _require(len({*training.basis} - {*variables}) == len(training.basis), "basis")
     _require(len(training.units) in (0, len(variables) + 1), "units")
 
@@ -175,6 +179,7 @@ def _is_whole(entry: Entry) -> bool:
     if len(entry.formulas) != max(len(entry.basis), 1):
         return False
     figures = entry.standard_errors, entry.units, entry.intervals, *entry.modes
+    # Each list is empty or has a figure for each constant, and no mode is empty.
     if {*map(len, figures)} - {0, len(entry.formula.constants)} or not all(entry.modes):
         return False
     filling = entry.filling
@@ -211,6 +216,7 @@ def _validated(record: Callable[..., T], saved: Any, scope: Scope | None = None)
         return _adapter(record).validate_python([saved], context=scope)[0]
     except ValidationError as error:
         fault = error.errors()[0]
+    # The place reads like front[2].loss. The first step is into the list around the record.
     steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in fault["loc"][1:])
     place = "".join(steps).removeprefix(".") or "it"
     if isinstance(cause := fault.get("ctx", {}).get("error"), InputError):

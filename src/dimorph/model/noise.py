@@ -26,7 +26,10 @@ VARIANCES = {
 
 
 def transformed(y: Any, knee: float) -> Any:
-    """Returns y on the scale on which the noise is the same everywhere."""
+    """Returns y on the scale on which the noise is the same everywhere.
+
+    That scale is linear below the knee, where the noise is absolute, and logarithmic above it.
+    """
     return y if knee == math.inf else np.arcsinh(y / knee)
 
 
@@ -51,22 +54,22 @@ class Noise:
 
     @property
     def knee(self) -> float:
-        """Returns the value at which the relative noise is as large as the absolute."""
+        """The value at which the relative noise is as large as the absolute."""
         return self.absolute / self.relative if self.relative else math.inf
 
     @property
     def is_transformed(self) -> bool:
-        """Says whether the noise is normal on a scale other than that of the readings."""
+        """Whether the noise is normal on a scale other than that of the readings."""
         return bool(self.relative) and self.kind not in VARIANCES
 
     @property
     def is_lopsided(self) -> bool:
-        """Says whether most readings may be on one side of the mean, at 0 or at 1."""
+        """Whether most readings may be on one side of the mean, at 0 or at 1."""
         return self.kind in VARIANCES and self.kind != "gamma"
 
     @property
     def range(self) -> tuple[float, float]:
-        """Returns the limits outside which a mean makes no sense."""
+        """The limits outside which a mean makes no sense."""
         is_positive = self.kind in VARIANCES or (self.skew > 1 and self.is_nonnegative)
         return 0.0 if is_positive else -math.inf, 1.0 if self.kind == "binomial" else math.inf
 
@@ -84,23 +87,27 @@ class Noise:
         """Returns the values after so many standard deviations of noise."""
         if not self.is_transformed:
             return values + self.at(values) * deviations
+        # On the transformed scale, one standard deviation is `relative`.
         scaled = transformed(values - self.origin, self.knee) + self.relative * deviations
         return self.knee * np.sinh(scaled) + self.origin
 
     def deviations(self, values: Any, readings: Any) -> Any:
         """Returns by how many standard deviations the readings lie above the values."""
         if not self.is_transformed:
+            # The floor serves where the deviation vanishes, as that of counts does at a mean of 0.
             return (readings - values) / np.maximum(self.at(values), 1e-3 * self.absolute)
         low, high = (transformed(y - self.origin, self.knee) for y in (values, readings))
         return (high - low) / self.relative
 
     def __str__(self) -> str:
         """Describes the noise in words."""
+        # It has two significant digits, and reads 120% rather than 1.2e+02%.
         share = f"{float(f'{100 * self.relative:.2g}'):g}% of the value"
         dispersion = self.dispersion or 1.0
         by_kind = {
             "absolute": f"±{self.absolute:.3g}" if self.absolute else "none",
             "relative": share,
+            # exp overflows a little above 700.
             "logarithmic": f"log-normal, a factor of {math.exp(min(self.relative, 700)):.3g}",
             "mixed": f"±{self.absolute:.2g} and {share}",
             "student": f"heavy-tailed (Student's t), with a scale of {self.absolute:.3g}",

@@ -10,7 +10,7 @@ from dimorph.formula.tree import ZERO, Node, call, columns_in, substituted, vari
 from dimorph.model.saved import Count
 
 SAME_TIME = 1e-9  # of a run's duration
-MOST_CHANGES = 2 / 3  # of the rows of an input that is held
+MOST_CHANGES = 2 / 3  # an input that changes in a larger share of its rows is not held
 
 
 @dataclass(frozen=True)
@@ -48,14 +48,15 @@ class Regimen:
         """
         if not self.pulses:
             return [*equations]
-        d = len(equations) - len(self.starts) - len(self.doses)
-        count = variables + self.pulses
+        d = len(equations) - len(self.starts) - len(self.doses)  # the count of states
+        count = variables + self.pulses  # the columns before the constants
         constants = max({0}.union(*map(columns_in, equations)))  # at most
+        # The columns are the variables, the starts' pulse, each dose's pulse, and the constants.
         columns = [*map(variable, range(count + constants))]
         is_first, *pulses = columns[variables:count]
         trees = [substituted(tree, columns[:variables] + columns[count:]) for tree in equations]
 
-        updated = columns.copy()
+        updated = columns.copy()  # what each column becomes at a row
         starts = dict(zip(self.starts, trees[d:], strict=False))
         for (j, _), pulse, amount in zip(self.doses, pulses, trees[d + len(starts) :], strict=True):
             dose = call("*", pulse, amount)
@@ -79,6 +80,7 @@ class Regimen:
         """
         first = min(self.origin, times[0]) if anew and self.origin is not None else times[0]
         events = sorted({first, *(time for _, time in self.doses if time is not None)})
+        # An event gets a row of its own, unless a row is all but at its time.
         slack = SAME_TIME * (times[-1] - first)
         added = [t for t in events if first <= t < times[-1] and abs(times - t).min() > slack]
         places = np.searchsorted(times, added)
@@ -87,12 +89,13 @@ class Regimen:
         amounts = columns[:, self.amounts] = np.nan_to_num(columns[:, self.amounts])
 
         pulses = np.zeros((len(clock), self.pulses))
-        pulses[0, :1] = anew
+        pulses[0, :1] = anew  # the starts' pulse, if there are any pulses
         for k, (_, time) in enumerate(self.doses, 1):
             if time is None:
                 pulses[:, k] = amounts.any(axis=1)
             else:  # in the first of any replicates
                 pulses[np.flatnonzero(abs(clock - time) <= slack)[:1], k] = 1
+        # Each given row has moved down by the count of the rows that were added before it.
         given = np.arange(len(times)) + np.searchsorted(added, times)
         return clock, np.c_[filled_inputs(clock, columns), pulses], given
 
@@ -101,6 +104,7 @@ def is_held(gaps: NDArray, values: NDArray) -> bool:
     """Returns whether an input is constant but for jumps: after most changes, it stays as it is."""
     changes = np.diff(values)[gaps > 0] != 0
     repeated = changes[1:] & changes[:-1]
+    # Fewer than half of the changes follow another at once, and enough rows have none.
     return 2 * repeated.sum() < changes.sum() < MOST_CHANGES * len(changes)
 
 
@@ -116,6 +120,7 @@ def filled_inputs(times: NDArray, inputs: NDArray) -> NDArray:
     for line, column in zip(lines.T, inputs.T, strict=True):
         given = np.flatnonzero(~np.isnan(column))
         if len(given) < len(times) and is_held(np.diff(times[given]), column[given]):
+            # For each row, the last given one up to it, or else the first that is given.
             last = np.searchsorted(given, range(len(times)), "right").clip(1) - 1
             line[:] = column[given[last]]
     return lines

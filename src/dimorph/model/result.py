@@ -30,17 +30,17 @@ class Result:
 
     @property
     def kind(self) -> str:
-        """Returns one of table, basis, closure, classifier and dynamics."""
+        """One of table, basis, closure, classifier and dynamics."""
         return "dynamics" if self.system else "classifier" if self.classes else self.models[0].kind
 
     @property
     def evaluations(self) -> int:
-        """Counts the formulas tried. The rates of a system share one search."""
+        """The count of the formulas tried. The rates of a system share one search."""
         return sum(model.run.evaluations for model in self.models[: 1 if self.system else None])
 
     @property
     def is_single(self) -> bool:
-        """Says whether its one model says all."""
+        """Whether it is one model of one target, with no classes and no system."""
         return len(self.names) == 1 and not (self.classes or self.system)
 
     def by_name(self, name: str | None = None) -> dict[str, Model]:

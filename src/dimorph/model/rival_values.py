@@ -51,9 +51,10 @@ def blocks(
 def _on_rows(rival: Rival, variables: NDArray, codes: Codes) -> OnRows:
     """Evaluates a rival, with its slopes by forward differentiation."""
     opened = rival.opened
-    width, length = variables.shape
+    variable_count, row_count = variables.shape
     columns = [*variables, *opened.looked_up(codes)]
     modes = np.reshape(rival.modes, (len(rival.modes), len(opened.constants)))
+    # A mode lists the shared constants, and then each other constant's value in each group.
     first = shared = len(opened.form.constants)
     steps = [modes[:, [place]] for place in range(shared)]  # of each constant, along each mode
     for groups, values in opened.by_group.values():
@@ -64,8 +65,10 @@ def _on_rows(rival: Rival, variables: NDArray, codes: Codes) -> OnRows:
     def with_slopes(node: Node, args: list[tuple[Any, Slopes]]) -> tuple[Any, Slopes]:
         """Returns a node's value, and its slope in each constant below it."""
         if node.op == VARIABLE:
-            differs = node.column >= width
-            return columns[node.column], {shared + node.column - width: 1.0} if differs else {}
+            differs = node.column >= variable_count  # a constant that differs by group
+            return columns[node.column], {
+                shared + node.column - variable_count: 1.0
+            } if differs else {}
         if node.op == CONSTANT:
             place = next(places)
             return np.float64(node.value), {place: 1.0} if steps[place].any() else {}
@@ -77,10 +80,10 @@ def _on_rows(rival: Rival, variables: NDArray, codes: Codes) -> OnRows:
                 slopes[place] = slopes.get(place, 0.0) + outer * slope  # the chain rule
         return operate(node.op, values), slopes
 
-    changes = np.zeros((len(modes), length))
+    changes = np.zeros((len(modes), row_count))
     for place, slope in fold(opened.tree, with_slopes)[1].items():
         changes += steps[place] * np.where(np.isfinite(slope), slope, 0.0)  # 0**c has no slope in c
-    return OnRows(rival, np.broadcast_to(evaluate(rival.formula.tree, columns), length), changes)
+    return OnRows(rival, np.broadcast_to(evaluate(rival.formula.tree, columns), row_count), changes)
 
 
 @cache

@@ -58,6 +58,7 @@ class Scope:
 
     def formula(self, saved: _Saved, columns: Sequence[str]) -> Formula:
         """Reads a formula in these columns, unless the model has too much text to read in time."""
+        # Plain text is a formula with no constants that differ by group.
         if isinstance(saved, str):
             saved = _Grouped(saved, [], {})
         places = saved.partition

@@ -23,7 +23,7 @@ NEARLY_ZERO = 1e-6
 MAX_STEPS = 2_000_000  # from one time to the next
 
 ENSEMBLE_TOLERANCE = 1e-6
-BLOWN_UP = 1e9  # sizes, beyond which one path of many all but stops
+BLOWN_UP = 1e9  # times a state's size, beyond which one path of many all but stops
 MOST_KICKS = 100
 
 Kick = Callable[[NDArray, float], NDArray]  # a random change of states, for so much time
@@ -45,18 +45,19 @@ class Simulation:
 
     def path(self, t: NDArray, inputs: NDArray, kick: Kick | None = None) -> NDArray:
         """Returns the states at these times, which are NaN after a blow-up."""
-        d = len(self.start)
+        count = len(self.start)
         clock = t - t[0]
         gaps = np.diff(t, prepend=t[0])
         constants = self.constants.T.flat[: len(self.constants)]  # of the first path
-        point = np.r_[self.start.T.flat[:d], inputs[0], constants]
+        point = np.r_[self.start.T.flat[:count], inputs[0], constants]  # all values at the start
         functions = [_compiled(tree, point, self.sizes) for tree in self.program]
-        self.rates = functions[:d]
-        updates = functions[d:]
+        self.rates = functions[:count]
+        updates = functions[count:]
         slopes = rises(gaps, inputs) / np.where(gaps, gaps, 1)[:, None]
 
         # The solver starts afresh where an input bends or jumps, or it could step over a pulse.
-        stops = (gaps == 0) | np.roll(gaps == 0, -1)
+        stops = (gaps == 0) | np.roll(gaps == 0, -1)  # the rows on both sides of a gap of no time
+        # Then come the rows where a slope changes, where a held input jumps, and with a pulse.
         stops[:-1] |= ~np.isclose(slopes[1:], slopes[:-1], atol=0).all(axis=1)
         stops[1:] |= ((slopes[1:] == 0) & (inputs[1:] != inputs[:-1])).any(axis=1)
         stops |= inputs[:, inputs.shape[1] - self.pulses :].any(axis=1)
@@ -133,6 +134,7 @@ class Simulation:
         row = steps = 0
         while solver.status == "running":
             steps += 1
+            # `step` returns a message if it fails, and else None.
             if solver.step() or steps > MAX_STEPS or solver.t == solver.t_old:
                 raise FloatingPointError
             if solver.t >= times[row]:
@@ -148,6 +150,7 @@ def _compiled(rate: Node, point: NDArray, sizes: NDArray) -> Function:
     A path may slide along a jump, as x' = -sign(x) does along 0 (Filippov 1988). No step is short
     enough for that, but on a ramp it is merely stiff.
     """
+    # `point` holds the states, the inputs and the constants. Each state moves by its size.
     moved = point + np.pad(sizes, (0, len(point) - len(sizes)))
 
     def width(node: Node) -> float:
@@ -164,6 +167,7 @@ def _compiled(rate: Node, point: NDArray, sizes: NDArray) -> Function:
             return itemgetter(node.column)
         if op == "where" and node.args[0].op in COMPARISONS:
             return lambda values: _blend(*(arg(values) for arg in args))
+        # The states are the first columns.
         if op in ("sign", "abs", *COMPARISONS) and columns_in(node) & {*range(len(sizes))}:
             ramp = width(node)
             return lambda values: _ramped(op, ramp, *(arg(values) for arg in args))
@@ -179,6 +183,7 @@ def _ramped(op: str, width: float, a: Any, b: Any = 0.0) -> Any:
     if op == "sign":
         return np.clip(a / width, -1, 1)
     excess = a - b if op.startswith(">") else b - a
+    # The ramp lies above equality for > and <, and below it for >= and <=.
     return np.clip(excess / width + op.endswith("="), 0, 1)
 
 

@@ -31,6 +31,7 @@ def suggest(
     if not len(X):
         return np.zeros(0, np.intp)
     effects = _effects(rivals, X.reshape(math.prod(X.shape[:-1]), X.shape[-1]), labels)
+    # The unknowns are independent with variance 1. This has the shape (rows, components).
     variances = effects.power(2).sum(axis=1).astype(float).reshape(len(X), -1)
     components = variances.shape[1]
     # A Kalman filter. The unknowns' covariance is the identity, less gains.T @ gains.
@@ -40,11 +41,12 @@ def suggest(
         best = variances.sum(axis=1).argmax()
         picks.append(best)
         for reading in effects[best * components : (best + 1) * components].toarray():
+            # With the covariance P and the reading's effects h, the gain is P h/sqrt(1 + h'P h).
             gain = reading - (gains @ reading) @ gains
             gain /= np.sqrt(1 + max(gain @ reading, 0))
             gains = np.vstack([gains, gain])
             variances -= (effects @ gain.astype(np.float32)).reshape(variances.shape) ** 2
-        variances[best] = -np.inf
+        variances[best] = -np.inf  # so that no row is picked twice
     return np.array(picks, np.intp)
 
 
@@ -64,6 +66,7 @@ def _effects(rivals: Sequence[Rival], X: NDArray, labels: Labels) -> Any:
         partitions = list(rival.opened.by_partition)
         group = codes[partitions[0]].clip(0) if len(partitions) == 1 else 0
         groups += [0 if any(mode[:shared]) else group for mode in rival.modes]
+    # Each row has one entry for each rival and each mode: its value, and its column in the matrix.
     values = np.empty((len(X), len(groups)), np.float32)
     unknowns = np.empty(values.shape, np.int32)
     width = 0
@@ -72,12 +75,15 @@ def _effects(rivals: Sequence[Rival], X: NDArray, labels: Labels) -> Any:
         width += np.max(group) + 1
     for rows, block in blocks(rivals, X, codes):
         values[rows] = _departures(block).T
-    starts = np.arange(len(X) + 1) * len(groups)
+    starts = np.arange(len(X) + 1) * len(groups)  # of each row's entries
     return csr_array((values.ravel(), unknowns.ravel(), starts), shape=(len(X), width))
 
 
 def _departures(block: list[OnRows]) -> NDArray:
-    """Returns how each rival departs from their mean, and along each mode; compressed if large."""
+    """Returns how far each rival departs from the rivals' mean, and then along each of its modes.
+
+    The unit is the noise, and arcsinh compresses a large departure. Each column is a row of data.
+    """
     weights = np.sqrt([on.rival.probability for on in block])  # the unlikely ones teach too
     weights /= weights.sum()
     values = np.array([on.values for on in block])
@@ -93,4 +99,5 @@ def _departures(block: list[OnRows]) -> NDArray:
 
 def in_turn(picks: Sequence[NDArray[np.intp]]) -> NDArray[np.intp]:
     """Merges the picks for several targets: each one's best, then each one's next, and so on."""
+    # A row that several targets pick stands once, and the count stays that of one target.
     return np.array([*dict.fromkeys(np.transpose(picks).ravel())][: len(picks[0])], np.intp)

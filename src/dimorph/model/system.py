@@ -113,6 +113,7 @@ class RivalSystem:
         places = []
         for name, values in self.parameters.items():
             median = np.argsort(values)[len(values) // 2]
+            # A shared constant has one value, for which the remainder is 0 in any run.
             places.append(self.names.index(name) + (median if run is None else run % len(values)))
         return places
 
@@ -139,7 +140,10 @@ class RivalSystem:
             yield Formula(tree, (*variables, *by_run)).with_groups(by_run)
 
     def slopes(self, formula: Formula) -> NDArray:
-        """Returns how the constants of one of its formulas change with each of the values."""
+        """Returns how the constants of one of its formulas change with each of the values.
+
+        There is a row for each value, and a column for each constant, the shared ones first.
+        """
         by_run = np.eye(len(self.names))[:, [name in formula.by_group for name in self.names]]
         return np.c_[slopes_in(self.values, formula.tree), by_run]
 
@@ -183,18 +187,18 @@ class Dynamics:
 
     def describes(self, models: Sequence[Model]) -> bool:
         """Returns whether it agrees with the models of its rates. A damaged file's may not."""
-        d = len(models)
+        states = len(models)
         runs = len(self.run_labels)
         regimen = self.regimen
         by_state = [self.names.states, self.names.rates, self.noise, self.drift, *self.starts]
-        subjects = regimen.subjects(d)
+        subjects = regimen.subjects(states)
         return (
-            {*map(len, by_state)} == {d}
-            and len(self.sizes) in (0, d)
+            {*map(len, by_state)} == {states}
+            and len(self.sizes) in (0, states)
             and self.names.variables == models[0].training.variables
             # The regimen and the pieces name only states, inputs and runs that exist.
-            and max(subjects)[0] < d
-            and max(regimen.readings, default=0) < d
+            and max(subjects)[0] < states
+            and max(regimen.readings, default=0) < states
             and max(regimen.amounts, default=-1) < len(self.names.inputs)
             and len(self.pieces) in (0, len(self.starts))
             and all(run < runs for _, _, run in self.pieces)
@@ -202,10 +206,10 @@ class Dynamics:
             and all(
                 len(rival.equations) == len(subjects)
                 and {*map(len, rival.parameters.values())} <= {1, runs}
-                and {*map(len, rival.modes)} <= {len(rival.values) + d * len(self.starts)}
+                and {*map(len, rival.modes)} <= {len(rival.values) + states * len(self.starts)}
                 for rival in self.rivals
             )
-            and self.formulas[0][:d] == [model.entry().formula for model in models]
+            and self.formulas[0][:states] == [model.entry().formula for model in models]
         )
 
     def require_modes(self) -> None:
@@ -256,6 +260,8 @@ class Dynamics:
         variables = self.names.variables
         regimen = self.regimen
         program = regimen.program(rival.trees(variables), len(variables))
+        # Each state's greatest size sets the solver's tolerances. The starts serve if none was
+        # saved.
         sizes = np.abs(np.vstack([given.start.T, self.sizes or self.starts])).max(axis=0)
         sizes[sizes == 0] = 1
         simulation = Simulation(program, regimen.pulses, given.start, constants, sizes)
@@ -289,11 +295,11 @@ def band(system: Dynamics, given: Conditions, level: float, noise: bool) -> NDAr
     for rival in system.rivals:
         if (pairs := round(PAIRS * rival.probability / total)) >= LEAST_PAIRS:
             each.append(_paths(system, rival, given, pairs, rng))
-    paths = np.dstack(each)
+    paths = np.dstack(each)  # by row, state and draw
 
     ends = []
     for first in range(0, len(paths), BLOCK):
-        states = paths[first : first + BLOCK].swapaxes(0, 1)
+        states = paths[first : first + BLOCK].swapaxes(0, 1)  # by state, row and draw
         if noise:
             states = np.tile(states, READINGS)
             states += widening * _scatter(system.noise, states, rng)
@@ -308,12 +314,12 @@ def _paths(
 ) -> NDArray:
     """Returns random paths of one rival, by row, state and draw."""
     count = len(rival.values)
-    d = len(given.start)
+    d = len(given.start)  # the count of states
     # A draw changes the `count` values, and then the d starts of each piece.
     modes = np.reshape(rival.modes, (len(rival.modes), count + d * len(system.starts)))
     draws = rng.normal(size=(len(modes), pairs))
     draws *= np.sqrt(system.freedom / rng.chisquare(system.freedom, pairs))  # Student's t
-    changes = modes.T @ np.c_[draws, -draws]
+    changes = modes.T @ np.c_[draws, -draws]  # opposite draws keep the band balanced
     places = rival.places(given.run)
     constants = _moved(np.take(rival.values, places), changes[places])
     pieces = system.pieces_from(given.start)  # none if the start was not fitted, and so is exact

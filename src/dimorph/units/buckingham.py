@@ -18,7 +18,7 @@ from dimorph.units.dimensions import ROUNDING, is_pure
 from dimorph.units.reading import Units
 
 MAX_CHOICES = 300  # of the repeating columns
-SPREAD_PRICE = 4  # nodes that a scale is worth which leaves the target's logarithm 1/e the spread
+SPREAD_PRICE = 4  # nodes, for each factor of e in the spread that a scale leaves of log(target)
 FAULT_PRICE = 100  # for a group that is infinite or not real on some row
 VANISHING_PRICE = 20  # for a scale that is zero on some row
 LEAST_SPREAD = 0.05  # of that logarithm: a scale gains little by leaving less
@@ -41,9 +41,9 @@ class PiGroups(NamedTuple):
 
 
 class _RepeatingSet(NamedTuple):
-    repeating: list[int]
+    repeating: list[int]  # columns
     groups: dict[int, np.ndarray]  # by each other column, the exponents of its group
-    scale: np.ndarray | None
+    scale: np.ndarray | None  # the exponents that give the target's dimension, if any do
 
 
 @np.errstate(all="ignore")
@@ -72,6 +72,7 @@ def choose_groups(inputs: np.ndarray, y: np.ndarray, box: np.ndarray, units: Uni
             return total + VANISHING_PRICE * vanishes[choice.repeating].sum()
         # The logarithm of what the scale leaves of the target, and its spread over the rows.
         rest = (log_y - choice.scale @ np.nan_to_num(logs, neginf=0))[y != 0]
+        # The range of the middle 60% is proof against rows near a zero.
         spread = np.ptp(np.quantile(rest, [0.2, 0.8])) if len(rest) else 0.0
         total += price(choice.scale) / 2 + VANISHING_PRICE * vanishes[choice.scale != 0].sum()
         return total + SPREAD_PRICE * math.log(spread + LEAST_SPREAD)
@@ -94,7 +95,7 @@ def choose_groups(inputs: np.ndarray, y: np.ndarray, box: np.ndarray, units: Uni
 
 def _choices(dimensions: np.ndarray) -> Iterator[_RepeatingSet]:
     """Yields every way to pick the repeating columns or, if there are many, some ways."""
-    matrix = dimensions[:, :-1]
+    matrix = dimensions[:, :-1]  # without the target
     count = matrix.shape[1]
     rank = np.linalg.matrix_rank(matrix)
     measured = np.flatnonzero(matrix.any(axis=0))  # the columns that have a dimension
@@ -104,21 +105,23 @@ def _choices(dimensions: np.ndarray) -> Iterator[_RepeatingSet]:
 
         # Pivoting takes the longest columns that are independent.
         lengths = np.random.default_rng(0).lognormal(size=(1 + MOST_DRAWN // count, count))
+        # So random lengths give random picks. The third result of `qr` is the columns' order.
         picks = (qr(matrix * row, pivoting=True)[2][:rank] for row in lengths)
     for repeating in map(list, picks):
-        powers, _, found, _ = np.linalg.lstsq(matrix[:, repeating], dimensions, ROUNDING)
-        if found < rank:
+        powers, _, found_rank, _ = np.linalg.lstsq(matrix[:, repeating], dimensions, ROUNDING)
+        if found_rank < rank:
             continue
         # Each column's dimension, and last the target's, as powers of the repeating columns.
         solved = np.zeros((count + 1, count))
         solved[:, repeating] = np.round(powers.T * DENOMINATORS, 6) / DENOMINATORS
+        # A group is one column over the powers of the repeating ones that have its dimension.
         groups = {
             column: _whole(np.eye(1, count, column)[0] - solved[column])
             for column in range(count)
             if column not in repeating
         }
-        formed = is_pure(np.r_[solved[-1], -1], dimensions)
-        yield _RepeatingSet(repeating, groups, solved[-1] if formed else None)
+        has_scale = is_pure(np.r_[solved[-1], -1], dimensions)
+        yield _RepeatingSet(repeating, groups, solved[-1] if has_scale else None)
 
 
 def _whole(exponents: np.ndarray) -> np.ndarray:
@@ -141,6 +144,7 @@ def _fitted_scale(
         return exponents
     y, logs = np.abs(y[rows]), logs[:, rows]
     logs -= logs.mean(axis=1, keepdims=True)
+    # The degree is as high as the count of rows allows.
     degrees = range(1, 1 + min(MAX_DEGREE, len(y) // (ROWS_PER_TERM * len(choice.groups) + 1)))
     powers = [(group @ logs) ** k for group in choice.groups.values() for k in degrees]
     weights = y / (y + np.median(y))  # noise swamps the smallest values
@@ -155,12 +159,13 @@ def _fitted_scale(
 def _factor(exponents: np.ndarray, units: Units) -> float:
     """Returns what makes a product of the columns a pure number, such as 0.001 for mm/m."""
     factor = float(np.prod(units.factors[: len(exponents)] ** exponents))
+    # A short number is taken if only rounding errors part the two.
     short = float(f"{factor:.11g}")
     return short if math.isclose(short, factor, rel_tol=1e-14) else factor
 
 
 def _monomial(exponents: np.ndarray, factor: float, is_signed: np.ndarray) -> Node:
-    """Writes the factor times a power of each column. A signed one gives a root of its size."""
+    """Writes the factor times a power of each column. A root of a signed one takes its abs."""
     above, below = [], []
     for column, e in enumerate(exponents.tolist()):
         base = call("abs", variable(column)) if e % 1 and is_signed[column] else variable(column)

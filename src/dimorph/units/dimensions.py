@@ -69,6 +69,7 @@ def demands_of(tree: Node, symbols: Sequence[Hashable]) -> tuple[np.ndarray, lis
             demands.extend((arg, f"has a unit within {name_of(op)}") for arg in args)
             return pure
         # Outside a sum, 0 has any unit.
+        # The sides are the last two arguments, which leaves out the condition of a `where`.
         sides = [args[k] for k in (-2, -1) if node.args[k] != ZERO or op in ("+", "-")]
         if len(sides) == 2:
             demands.append((sides[0] - sides[1], f"has unlike units on the two sides of {op}"))

@@ -27,6 +27,7 @@ _SYMBOLS = """
     umol μmol L l mL ml N MN kN daN cN mN Pa GPa MPa kPa hPa mPa uPa μPa bar J MJ kJ mJ cal kcal Btu
     W MW kW mW A mA V kV mV S mS uS μS T Ω MΩ kΩ mΩ μΩ ohm Hz sr rad
 """
+# Each pattern with its plain spelling. They apply in turn, from the degrees of temperature on.
 _SPELLINGS = {
     r"(?<!_)(?i:deg(?:rees?)?\.?|°)\s*(?i:c(?:elsius|entigrade)?)(?![a-z])|\boC\b": " degC",
     r"(?<!_)(?i:deg(?:rees?)?\.?|°)\s*(?i:f(?:ahrenheit)?)(?![a-z])|\boF\b": " degF",
@@ -39,10 +40,11 @@ _SPELLINGS = {
     r"√(\w+)": r" \1^0.5",
     r"\b[NS]m(?=\^?3)": "m",  # normal and standard cubic metres
     r"^(?:wt|vol|mol|at)\.? ?%$|^% ?(?:RH|wt|vol)$": "%",
+    # In a pressure or a torque, a pound or a kilogram is a force.
     r"^lbs?(?=/in\^?2$|[-·.* ]?(?:ft|in)$)": "lbf",
     r"^kg(?=/cm\^?2$)": "kgf",
     r"^(ft|in)[-·.* ]?lbs?$": r"\1 lbf",
-    r"\b(psi|bar)[ag]\b": r"\1",
+    r"\b(psi|bar)[ag]\b": r"\1",  # absolute or gauge
     r"\b([khKMG])p[aA]\b": r"\1Pa",
     r"K(g|J(?![-^*]))": r"k\1",
     r"Ohm": "ohm",
@@ -57,7 +59,9 @@ _WORDS = {"%": "percent", "‰": "permille", "°": "degree", "PS": "metric_horse
 _WORDS |= {"mil": "thou", "mils": "thou", "ton": "tonne short_ton", "tons": "tonne short_ton"}
 _WORDS |= {"C": "degC coulomb", "F": "degF farad"}
 _ELECTRIC_WORDS = _WORDS | {"C": "coulomb", "F": "farad"}
+# Pint's names for words that are far likelier to be symbols run together.
 _RARE = re.compile(r"\w*number_meter|terameter|(milli|kilo)(minute|hour|day|year|inch|foot)")
+# A token is a sign, or a base (a word, "1" or ")") with any exponent, as in m^(1/2), m^2 or m-2.
 _TOKEN = re.compile(
     r"""\s*(?:
         (?P<base>(?:H2O|_[^\W_]+|[^\W\d_])+ | [%‰°)] | 1(?![\d.]))
@@ -124,6 +128,7 @@ def _readings(text: str, meanings: dict[str, str]) -> Iterator[Powers]:
 
     def ways_to_read(word: str, last: float, outer: float) -> Iterator[Powers]:
         for symbols in [(word,)] if word in meanings else _symbols(word, last, outer, text):
+            # In kgm2 the exponent is the last symbol's alone, while `outer` holds for them all.
             exponents = [outer] * (len(symbols) - 1) + [last * outer]
             for names in product(*(meanings.get(symbol, symbol).split() for symbol in symbols)):
                 yield tuple(zip(names, exponents, strict=True))
@@ -131,15 +136,15 @@ def _readings(text: str, meanings: dict[str, str]) -> Iterator[Powers]:
     # All that follows a slash divides. But a program reads a/b*c otherwise, and a/b c-1 is odd.
     is_unclear = re.search(r"/.*(?:(?<!\*)\*(?!\*)|-\d)", text)
     for to_the_end in (True, False) if is_unclear else (True,):
-        words = _group(iter([*tokens, ("", 1.0)]), "", to_the_end)
+        words = _group(iter([*tokens, ("", 1.0)]), "", to_the_end)  # "" marks the end
         for choice in product(*starmap(ways_to_read, words)):
-            yield sum(choice, ())
+            yield sum(choice, ())  # joins the words' powers
 
 
 def _group(tokens: Iterator[tuple[str, float]], end: str, to_the_end: bool) -> list[_Word]:
     """Reads the words up to the token `end`. With `to_the_end`, a slash holds for all of them."""
     words: list[_Word] = []
-    sign, awaits_word = 1, True
+    sign, awaits_word = 1, True  # the sign of the exponents, which is -1 after a slash
     for token, exponent in tokens:
         if token == end and not awaits_word:
             return [(word, last, outer * exponent) for word, last, outer in words]
@@ -168,15 +173,18 @@ def _symbols(word: str, last: float, outer: float, text: str) -> list[tuple[str,
         splits += [s for s in _splits(f"k{word[1:]}") if s[0] != "k"]
     if not name:
         lower = word.lower()  # as in Meter; but in a symbol, or with a prefix, the case matters
+        # Pint parses a name as (prefix, unit, suffix). A word has three letters or more.
         is_spelled_out = word[2:] and ("", _name(lower), "") in registry().parse_unit_name(lower)
         return splits or ([(lower,)] if is_spelled_out else [])
     if splits and _RARE.fullmatch(name):
         return splits
+    # In kg/ms and ms-1 it may be metres and seconds, and in W/mK metres and kelvins.
     if word == "ms":
         return [("millisecond",), *splits] if last < 0 or (divides and "g" in text) else [(word,)]
     if word == "mK" and divides:
         return [("millikelvin",), *splits]
     if splits and word[-1] == "s" and _name(word[:-1]) == name:  # kgs is a plural, but Pas is not
+        # Only masses and lengths are written in the plural, and seldom as divisors.
         is_counted = _dimension(word) in ({"[mass]": 1}, {"[length]": 1})
         if not is_counted or (divides and word != "lbs"):
             return splits

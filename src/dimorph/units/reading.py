@@ -11,6 +11,7 @@ from dimorph.constraints.parse import find_column
 from dimorph.errors import InputError
 from dimorph.units.notation import Ambiguous, read_unit, registry, written
 
+# Its groups are the unit at a name's end, in square or in round brackets.
 _IN_NAME = re.compile(r"^.+?(?:\[([^][]*)\]|\((.*)\))\s*$|(?s:.+)")  # or else a name with no unit
 _NONE = ("", "-", "–", "—", "1", "none")
 # In a column of such a name, C and F are not degrees.
@@ -57,7 +58,7 @@ def read_units(given: Any, variables: Sequence[str], target: str) -> Units:
             column = find_column(str(name), columns)
             if column is None and name != "y":
                 raise InputError(f"units: there is no column {name!r}")
-            texts[-1 if column is None else column] = text
+            texts[-1 if column is None else column] = text  # "y" means the target
     elif isinstance(given, list | tuple) and len(given) == len(columns):
         texts = list(given)
     elif given is not True:
@@ -76,6 +77,7 @@ def read_units(given: Any, variables: Sequence[str], target: str) -> Units:
 
 def _unit(given: Any, column: str) -> tuple[str, Mapping, float, float]:
     """Returns a unit's full name, its dimension, and its factor and offset to base units."""
+    # Brackets around the whole unit are dropped.
     text = re.sub(r"^\[(.*)\]$|^\(([^()]*)\)$", r"\1\2", str(given).strip())
     if text.lower() in _NONE:
         return "", {}, 1.0, 0.0
@@ -84,6 +86,7 @@ def _unit(given: Any, column: str) -> tuple[str, Mapping, float, float]:
         raise unknown
     try:
         unit = read_unit(text, electric=bool(_ELECTRIC.fullmatch(column)))
+        # 0 gives the offset and 1 the factor, and 2 shows if the unit is not linear, as dB is not.
         zero, one, two = (
             registry().Quantity(v, unit).to_base_units().magnitude for v in (0.0, 1.0, 2.0)
         )

@@ -23,7 +23,7 @@ class _Grouping(Algebra):
 
     def power(self, total: Sum, exponent: float) -> Sum:
         """Raises a sum to a constant exponent, and a dimensionless group as one bracket."""
-        if exponent % 0.5 and len(total) == 1:
+        if exponent % 0.5 and len(total) == 1:  # an exponent that is no whole or half number
             factors, c = total[0]
             if c > 0 and self._is_group(total):
                 group = bracket(((factors, 1.0),))
@@ -59,7 +59,10 @@ class _Grouping(Algebra):
 def shortest(
     tree: Node, operators: Collection[str], positive: Collection[int], dimensions: np.ndarray
 ) -> Node | None:
-    """Returns the shorter of the tree's forms with and without denominators in its sums."""
+    """Returns the shorter of the tree's forms with and without denominators in its sums.
+
+    It returns None if the operators can write neither.
+    """
     algebras = (_Grouping(positive, dimensions=dimensions, clear=clear) for clear in (True, False))
     trees = (rewritten_by(algebra, tree, operators) for algebra in algebras)
     return min(filter(None, trees), key=size, default=None)

@@ -47,6 +47,7 @@ _SLOPES = {
     "atan": "1/(1 + a**2)",
     "erf": f"{2 / math.sqrt(math.pi)}*exp(-a**2)",
 }
+# 1 - sign(u)**2 is 1 where u is 0, and else 0.
 _TIE = "(1 - sign(a - b)**2)*inf"
 _WRAP = "(1 - sign(y)**2)*inf"
 _JUMPS = {
@@ -81,6 +82,7 @@ def derivative(tree: Node, column: int, jumps: bool = False) -> Node:
             return ONE if node.column == column else ZERO
         rules = _rules(node.op, jumps)
         terms = [_times(_slope(node, rule), inner[k]) for k, rule in rules if inner[k] is not ZERO]
+        # Apart from its jump, a `where` has the slope of the branch that it takes.
         if node.op == "where" and any(slope is not ZERO for slope in inner[1:]):
             terms.append(call("where", node.args[0], *inner[1:]))
         return chained("+", terms) if terms else ZERO
@@ -91,6 +93,7 @@ def derivative(tree: Node, column: int, jumps: bool = False) -> Node:
 def _slope(node: Node, rule: Node) -> Node:
     """Puts a node and its arguments into the rule for one of its slopes."""
     a = node.args[0]
+    # For a `where`, the rule's b is the difference of its branches.
     b = call("-", *node.args[1:]) if node.op == "where" else node.args[-1]
     if node.op == "pow" and b.op == CONSTANT:  # a negative base needs the exponent as one number
         return call("*", b, call("pow", a, constant(b.value - 1)))

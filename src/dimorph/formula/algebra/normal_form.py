@@ -37,7 +37,7 @@ MAX_COPIED = 400  # atoms in an expanded product: nested squares would double th
 class Atom(NamedTuple):
     """A symbol, a variable, a function of sums, or a sum in brackets. They print in order."""
 
-    rank: int
+    rank: int  # first, so that atoms sort by their kind
     column: int
     op: str
     args: tuple[Sum, ...]
@@ -54,28 +54,29 @@ _KEEPS_SIGN = {GROUP, "pow", "floor", "tanh", "atan", "cbrt", "sinh", "erf", "si
 _ODD = {"sin", "tan", "tanh", "asin", "atan", "cbrt", "sinh", "erf", "sign", "round"}
 _EVEN = {"cos", "abs", "cosh"}
 _NEVER_NEGATIVE = {"exp", "abs", "acos", "cosh", *COMPARISONS}
+# Each function with the one that it undoes, as in sin(asin(a)) = a.
 _UNDOES = {"sin": "asin", "cos": "acos", "tan": "atan", "log": "exp"}
 
 
 def number(value: float) -> Sum:
-    """Returns the sum that is only this number."""
+    """Returns the sum that is only this number. That of 0 has no terms."""
     if not math.isfinite(value):
         raise OverflowError
     return (((), value),) if value else ()
 
 
 def _in_range(c: float) -> float:
-    """Returns a coefficient, unless it has overflowed or underflowed."""
+    """Returns a coefficient, or raises OverflowError if it has overflowed or underflowed."""
     if not sys.float_info.min <= fabs(c) < math.inf:
         raise OverflowError
     return c
 
 
 def value_of(total: Sum) -> float | None:
-    """Returns the value of a sum that is only a number."""
+    """Returns the value of a sum that is only a number, and None for any other."""
     if not total:
         return 0.0
-    factors, c = total[-1]
+    factors, c = total[-1]  # a constant term sorts first, so it is last only if it is alone
     return None if factors else c
 
 
@@ -87,7 +88,7 @@ def split_constant(total: Sum) -> tuple[float, Sum]:
 
 def alone(base: Atom) -> Sum:
     """Returns the sum that is only this atom."""
-    return ((((base, 1.0),), 1.0),)
+    return ((((base, 1.0),), 1.0),)  # one term, 1*base**1
 
 
 def atom(op: str, *args: Sum) -> Sum:
@@ -125,8 +126,8 @@ def added(*sums: Sum) -> Sum:
     terms: dict[Factors, float] = {}
     for total in sums:
         for factors, c in total:
-            after = terms[factors] + c if factors in terms else c
-            terms[factors] = _in_range(after) if fabs(after) > CANCELLED * fabs(c) else 0.0
+            summed = terms[factors] + c if factors in terms else c
+            terms[factors] = _in_range(summed) if fabs(summed) > CANCELLED * fabs(c) else 0.0
     return tuple(sorted(term for term in terms.items() if term[1]))
 
 
@@ -142,6 +143,7 @@ def _added_exponents(a: float, b: float) -> float:
     """
     total = a + b
     near = round(2 * float(total)) / 2
+    # A free exponent has the type `Fitted`, and a pure one `float`.
     cancels = type(a) is type(b) and fabs(float(total) - near) <= ROUNDED * fabs(b)
     return near if cancels else total
 
@@ -184,6 +186,7 @@ def _shifted(op: str, arg: Sum, phase: float) -> Sum:
         return atom(op, added(arg, number(within_a_turn)))
     if op == "cos":  # which is the sine, a quarter turn on
         quarters += 1
+    # After 0, 1, 2 and 3 quarter turns, the sine is sin, cos, -sin and -cos.
     shifted = atom("cos" if quarters % 2 else "sin", added(arg, number(rest)))
     return scaled(shifted, -1.0 if quarters % 4 > 1 else 1.0)
 
@@ -258,6 +261,7 @@ class Algebra:
         if len(total) == 1:
             return total[0]
         sizes = [abs(c) for _, c in total]
+        # The coefficient to take out is the last, unless one is 1 already or they lie far apart.
         unit = 1.0 if 1.0 in sizes or max(sizes) > WIDEST_RATIO * min(sizes) else sizes[-1]
         if any_sign and all(c < 0 for _, c in total):
             unit = -unit
@@ -287,7 +291,7 @@ class Algebra:
             elif base in exponents:
                 exponents[base] = _added_exponents(exponents[base], e)
             else:
-                exponents[base] = e and _in_range(e)
+                exponents[base] = e and _in_range(e)  # an exponent of 0 is no underflow
         if powers := [base for base in exponents if base.op == "pow" and exponents[base]]:
             self._merge_powers(powers, exponents)
         if in_exp:
@@ -310,10 +314,12 @@ class Algebra:
             merged = [power for power in powers if power.args[0] == base]
             total = added(*(scaled(power.args[1], exponents[power]) for power in merged))
             offset, _ = split_constant(total)
+            # The base as a factor of its own joins in, if the exponent has a constant to take it.
             plain, e = lone_power(base) or (None, 0.0)
             if plain and e == 1.0 and offset and exponents.get(plain):
                 total = added(total, number(exponents[plain]))
                 merged.append(plain)
+            # A lone power with the exponent 1 or -1 has nothing to merge.
             if value_of(total) is None and (merged[1:] or abs(exponents[merged[0]]) != 1):
                 exponents |= dict.fromkeys(merged, 0.0)
                 exponents[Atom(FUNCTION, 0, "pow", (base, total))] = 1.0
@@ -349,8 +355,10 @@ class Algebra:
         What may be negative stays together in a bracket.
         """
         factors, c = self.as_term(total, any_sign=False)
+        # These factors have a whole exponent, and a base that may be negative.
         signed = [(base, e) for base, e in factors if not (e % 1 or self.is_positive_atom(base))]
         exponents = [e for _, e in signed]
+        # A single one cannot be negative where the root is real.
         if c > 0 and exponents in ([], [1], [-1]):
             return factors, c
         if c > 0 and exponents == [-2]:  # as the inverse of a square, whose root is an abs
@@ -379,17 +387,19 @@ class Algebra:
             return self._exp(arg)
         if op == "abs" and self.is_positive(arg):
             return arg
+        # abs(c*a) is abs(c)*abs(a).
         if op == "abs" and (unit := abs(self.as_term(arg)[1])) != 1.0:
             return scaled(self._unary(op, over(arg, unit)), unit)
         if lone := lone_power(arg):
             base, e = lone
             if e == 1.0 and base.op == _UNDOES.get(op):
                 return base.args[0]
-            if op == "log" and e != 1.0 and self.is_positive_atom(base):
+            if op == "log" and e != 1.0 and self.is_positive_atom(base):  # log(a**e) is e*log(a)
                 return scaled(atom(op, self.collected([(base, 1.0)])), e)
         phase, rest = split_constant(arg)
         if phase and op in ("sin", "cos"):
             return _shifted(op, rest, phase)
+        # f(-a) is -f(a) for an odd function, and f(a) for an even one.
         if (op in _ODD or op in _EVEN) and all(c < 0 for _, c in arg):
             return scaled(atom(op, scaled(arg, -1.0)), -1.0 if op in _ODD else 1.0)
         return atom(op, arg)
@@ -400,20 +410,21 @@ class Algebra:
             return self._compared(MIRRORED[op], right, left)
         if value_of(right) is None:
             return atom(op, left, right)
+        # unit*a + offset > t becomes a > (t - offset)/unit. A negative unit turns the sign round.
         offset, left = split_constant(left)
         factors, leading = left[0]
         unit = 1.0 if any(c == 1.0 for _, c in left) else leading
         left = over(left, unit)
         right = over(difference(right, number(offset)), unit)
-        below = tuple((base, -e) for base, e in factors if e < 0 and self.is_positive_atom(base))
+        divisors = tuple((base, -e) for base, e in factors if e < 0 and self.is_positive_atom(base))
         if len(left) == 2 and not right and min(c for _, c in left) < 0:
             # a - b > 0 becomes a > b.
             negative, positive = sorted(left, key=itemgetter(1))
             left, right = (positive,), scaled((negative,), -1.0)
-        elif len(left) == 1 and value_of(right) == 1 and 0 < len(below) < len(factors):
+        elif len(left) == 1 and value_of(right) == 1 and 0 < len(divisors) < len(factors):
             # So does a/b > 1, for a positive b.
-            left = self.product(left, ((below, 1.0),))
-            right = self.collected(below)
+            left = self.product(left, ((divisors, 1.0),))
+            right = self.collected(divisors)
         return atom(op if unit > 0 else MIRRORED[op], left, right)
 
     def _exp(self, arg: Sum) -> Sum:
@@ -421,6 +432,7 @@ class Algebra:
         powers, rest = number(1.0), []
         for factors, weight in arg:
             if logs := [base for base, e in factors if base.op == "log" and e == 1.0]:
+                # exp(b*log(a)) is a**b, where b is the rest of the term.
                 exponent = self.collected([f for f in factors if f[0] != logs[0]], weight)
                 powers = self.product(powers, self._raised(logs[0].args[0], exponent))
             else:

@@ -35,7 +35,7 @@ MAX_REGIMES = 8
 CHOOSING = ("min", "max", "where")
 _SWITCHING = frozenset([*CHOOSING, "abs", "sign", *COMPARISONS])
 _STEEP = 3.0  # beyond it, tanh is all but a sign
-_MOST = 0.8  # of the rows, which lie beyond that if a tanh is a switch
+_MOST = 0.8  # the share of rows that must lie beyond `_STEEP` for a tanh to be a switch
 _SLOPING = 2.0  # within it, tanh still has a slope
 _LEAST_ON_SLOPE = 3  # rows
 
@@ -83,6 +83,7 @@ def has_narrow_side(tree: Node, x: np.ndarray, operators: Collection[str], least
         if node.op == "abs":
             if not (evaluate(node.args[0], x) < 0).any():
                 return True
+        # bincount gives the count of rows on each side of the mask.
         elif (sides := _sides(node, x)) and np.bincount(sides[0], minlength=2).min() < least:
             return True
     return False
@@ -105,6 +106,7 @@ def regimes(
     while pending:
         if len(pending) + len(found) > MAX_REGIMES:
             return []
+        # Its first switch splits a regime in two. One with no switch left is finished.
         tree, rows = pending.pop()
         for node in walk(tree):
             if sides := _sides(node, x):
@@ -153,12 +155,13 @@ class Hoisting(Algebra):
         """Applies an operator, and takes the shared terms out of one that chooses."""
         if op not in CHOOSING:
             return super().function(op, args)
-        *test, first, second = args
+        *test, first, second = args  # only a `where` has a test
         shared = self._shared(first, second)
         first = tuple(term for term in first if term[0] not in shared)
         second = tuple(term for term in second if term[0] not in shared)
         if not (first or second):
             return tuple(shared.items())
+        # Sides that are opposite make a sign or an abs. For any others this is None.
         odd = self._as_sign(test[0], first, second) if test else self._as_abs(op, first, second)
         return added(tuple(shared.items()), odd or self._factored(op, test, first, second))
 
@@ -183,7 +186,10 @@ class Hoisting(Algebra):
         return self.product(((tuple(shared.items()), unit),), inner)
 
     def _as_sign(self, test: Sum, first: Sum, second: Sum) -> Sum | None:
-        """Writes where(u > v, h, -h) as h*sign(u - v), or with abs(u - v) if that divides h."""
+        """Writes where(u > v, h, -h) as h*sign(u - v), or with abs(u - v) if u - v divides h.
+
+        It returns None for any other choice.
+        """
         base, e = lone_power(test) or (None, 0.0)
         if not (base and base.op in COMPARISONS and e == 1 and self._are_opposite(first, second)):
             return None
@@ -195,7 +201,10 @@ class Hoisting(Algebra):
         return self.product(height, atom("sign", gap))
 
     def _as_abs(self, op: str, first: Sum, second: Sum) -> Sum | None:
-        """Writes max(c + h, c - h) as c + abs(h) and their min as c - abs(h), for a constant c."""
+        """Writes max(c + h, c - h) as c + abs(h) and their min as c - abs(h), for a constant c.
+
+        It returns None if the sides are not of that form.
+        """
         if not self._are_opposite(split_constant(first)[1], split_constant(second)[1]):
             return None
         twice_the_middle, _ = split_constant(added(first, second))

@@ -111,6 +111,7 @@ class Writer:
             return None
         commonest = max(counts, key=counts.__getitem__)
         inside = [(factors, c) for factors, c in total if commonest in (*factors, abs(c))]
+        # The first term's factors that all have, and the coefficient if all have the same, go out.
         common = [f for f in inside[0][0] if all(f in factors for factors, _ in inside)]
         unit, *unlike = {abs(c) for _, c in inside}
         if unlike:
@@ -203,6 +204,8 @@ class Writer:
 
         That is 1 at 49, which x times the nearest double to 1/49 is not, and a step would show it.
         """
+        # The divisor is the inverse of the last coefficient. Printing to fewer digits drops
+        # rounding.
         c = abs(total[-1][1]) if total else 1.0
         divisor = float(f"{1 / c:.12g}")
         is_shorter = len(repr(divisor)) <= len(repr(c)) and abs(divisor * c - 1) < ROUNDED
@@ -244,7 +247,7 @@ def rewritten_by(
 
 
 def common_factor(total: Sum, denominators: bool = False) -> Factors:
-    """Returns the powers that all terms share, and with `denominators` any that one is over."""
+    """Returns the powers that all terms share, and with `denominators` any that divides a term."""
     terms = [dict(factors) for factors, _ in total]
     common = []
     for base in set().union(*terms):
@@ -273,7 +276,7 @@ def over_common_factor(tree: Node, positive: Collection[int]) -> Node:
 
 
 def monic(tree: Node, operators: Collection[str], positive: Collection[int]) -> Iterator[Node]:
-    """Yields it with a bracket divided by a coefficient, as x/(x + 0.5) for 2*x/(2*x + 1)."""
+    """Yields each form with a bracket divided by a coefficient: x/(x + 0.5) for 2*x/(2*x + 1)."""
     total = Algebra(positive).normal(tree)
     for i, (factors, c) in enumerate(total):
         for j, (base, e) in enumerate(factors):
@@ -290,7 +293,10 @@ def monic(tree: Node, operators: Collection[str], positive: Collection[int]) -> 
 def multiplied_out(
     tree: Node, operators: Collection[str], positive: Collection[int], refactor: bool = False
 ) -> Node | None:
-    """Multiplies the brackets out. With `refactor`, the result is factored if that is shorter."""
+    """Multiplies the brackets out, or returns None if the operators cannot write the result.
+
+    With `refactor`, the result is factored if that is shorter.
+    """
     return rewritten_by(Algebra(positive, expand=True), tree, operators, refactor)
 
 
@@ -298,6 +304,7 @@ def is_polynomial(tree: Node) -> bool:
     """Tells whether the tree has only sums, products and small whole powers."""
     plain = {"+", "-", "*", "neg", "square", "cube", "constant", "variable"}
     return all(
+        # The second and third powers are `square` and `cube`.
         node.op in plain or (node.op == "pow" and node.args[1].value in range(4, MAX_DEGREE + 1))
         for node in walk(tree)
     )

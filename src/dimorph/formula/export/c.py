@@ -75,6 +75,7 @@ if (!{group}) return NAN;"""
 
     def quoted(self, label: str) -> str:
         """Returns the label in UTF-8, and with no trigraph."""
+        # Any byte that is not printable ASCII, and each of " ? and \, becomes an octal escape.
         plain = re.sub(rb'[^ -~]|["?\\]', lambda byte: b"\\%03o" % byte[0][0], label.encode())
         return f'"{plain.decode()}"'
 

@@ -51,6 +51,7 @@ def fold_constants(tree: Node) -> Node:
             return exact(evaluate(node, ()).item())
         if node.op == "where" and node.args[0].op == CONSTANT:
             test, first, second = node.args
+            # As everywhere, a condition that is NaN gives NaN.
             return test if math.isnan(test.value) else first if test.value else second
         return node
 
@@ -69,7 +70,7 @@ def as_cases(node: Node, args: list[Node]) -> Node:
     test, *branches = args
     if node.args[0].op in COMPARISONS:
         return call(test.op, *test.args[:2], *branches)
-    return call(">", call("abs", test), ZERO, *branches)
+    return call(">", call("abs", test), ZERO, *branches)  # any other condition holds unless it is 0
 
 
 class Source:
@@ -159,7 +160,7 @@ class Source:
     def filled(self, form: str, *parts: Any, **more: Any) -> str:
         """Fills a form from these values and from the attributes."""
         lists = {key: ", ".join(vars(self)[key]) for key in ("arguments", "labels", "looked_up")}
-        return form.format(*parts, **vars(self) | lists | more)
+        return form.format(*parts, **vars(self) | lists | more)  # the later of these win
 
     def statements(self, tree: Node, tables: Iterable[str] = ()) -> list[str]:
         """Writes the function's body. `tables` may stand for the constants' values by group."""
@@ -174,6 +175,7 @@ class Source:
             lines.append(self.filled(self.look_up, self.looked_up[k], k, table))
         lines += [*self.assignments(self.assign), self.filled(self.returns, result)]
         code = "\n".join(filter(None, lines))
+        # The signs **, * and / get the language's own spelling, such as .* in MATLAB.
         return re.sub(r"\*\*|[*/]", lambda m: self.respelled.get(m[0], m[0]), code).splitlines()
 
     def assignments(self, form: str) -> list[str]:
@@ -193,7 +195,7 @@ class Source:
         ]
 
     def groups(self, **more: Any) -> str:
-        """Writes what finds a group from its labels, if there are any."""
+        """Writes the code that finds a group from its labels, or "" if there are no groups."""
         rows = "".join(
             self.group_row.format(k, ", ".join(map(self.quoted, labels)), self.listed(values))
             for k, (labels, *values) in enumerate(self.lookup.rows)
@@ -211,7 +213,7 @@ class Source:
         return self._once(*node.args) if node.op == ONCE else node
 
     def _once(self, node: Node) -> Node:
-        """Returns a leaf that stands for the node."""
+        """Returns a leaf that stands for the node, whose value is computed once in a temporary."""
         if not node.args:
             return node
         self.inputs.append(self._temporary(self._printed(node)))
@@ -235,6 +237,7 @@ class Source:
             self.unused.pop(self.inputs[node.column], None)
             return Piece(self.inputs[node.column])
         for k, (text, _) in enumerate(args):
+            # The first two arguments of a comparison are its sides, which stand in both tests.
             is_compared = node.op in COMPARISONS and k < 2 and node.args[k].args
             if is_compared or len(text) > _MAX_STATEMENT or text.count("(") > _MAX_BRACKETS:
                 args[k] = Piece(self._temporary(text))
@@ -249,7 +252,7 @@ class Source:
         """Prints an operator in the language's own spelling."""
         self.called[node.op] = len(args)
         form = self.forms.get(node.op, node.op)
-        if "{" in form:
+        if "{" in form:  # a format, and not just a name
             return Piece(form.format(*(arg.text for arg in args)))
         return applied(form, *args)
 

@@ -40,6 +40,7 @@ _FORMS = {
 
 def cell(column: int) -> str:
     """Returns the address of a column's cell in row 2."""
+    # After Z come AA, AB and so on. The leading letters are an earlier address without its "2".
     before, last = divmod(column, len(ascii_uppercase))
     return f"{cell(before - 1)[:-1] if before else ''}{ascii_uppercase[last]}2"
 
@@ -72,6 +73,7 @@ def to_excel(
 def _check_nesting(text: str) -> None:
     """Refuses calls that are nested too deeply. A plain bracket does not count."""
     are_calls = []  # for each bracket that is open
+    # The pattern skips quoted labels. A bracket right after a letter or digit opens a call.
     for function, bracket in re.findall(r'"[^"]*"|(\w?)([()])', text):
         if bracket == "(":
             are_calls.append(bool(function))
@@ -94,6 +96,7 @@ def _looked_up(values: Sequence[float], lookup: Lookup, sheet: Sequence[str]) ->
             )
         texts = ",".join('"' + label.replace('"', '""') + '"' for label in labels)
         tests.append(f"EXACT({cell(sheet.index(column))},{{{texts}}})")
+    # The product of the tests is an array with a 1 for the row's group, and 0 for the others.
     is_same = "*".join(tests)
     numbers = ",".join(map(number, values)).upper()
     return Piece(f"SUMPRODUCT({is_same}*{{{numbers}}})/SUMPRODUCT({is_same}*1)", PRODUCT)
@@ -109,6 +112,7 @@ def _operation(node: Node, args: list[Piece]) -> Piece:
         op = "any power"
     if op not in _FORMS:
         text, binding = applied(op.upper(), *args)
+        # Spaces go, except within a quoted label.
         return Piece(re.sub(r'("[^"]*")| ', r"\1", text), binding)
     form, binding = _FORMS[op]
     texts = [arg.text for arg in args]

@@ -39,7 +39,7 @@ _HELPER = """
     double precision :: c
     {body}
   end function {name}"""
-_NAN = "transfer(9221120237041090560_int64, 1d0)"
+_NAN = "transfer(9221120237041090560_int64, 1d0)"  # the bits of a quiet NaN
 _DECLARED = 50  # names in one statement, which may have only so many lines
 _HIGHEST_POWER = 64  # that is written with an integer, which a compiler multiplies out
 
@@ -108,6 +108,7 @@ class Fortran(Source):
 
 def _text(label: str) -> str:
     """Returns a label in UTF-8, in short pieces that hold nothing at which a line could break."""
+    # A run of harmless bytes stands in quotes, and any other byte by its code.
     pieces = [
         f"'{plain.decode()}'" if plain else f"char({other[0]})"
         for plain, other in re.findall(rb"([\w.:%-]{1,30})|(.)", label.encode(), re.DOTALL)

@@ -37,6 +37,7 @@ class Julia(Source):
 
     def quoted(self, label: str) -> str:
         """Returns the label as a string in which nothing is interpolated."""
+        # A quote, a dollar, a backslash and what cannot be printed become Unicode escapes.
         plain = (c if c.isprintable() and c not in '"$\\' else f"\\U{ord(c):08x}" for c in label)
         return f'"{"".join(plain)}"'
 

@@ -46,7 +46,7 @@ _MATHML = Notation(
 def to_mathml(tree: Node, variables: Sequence[str], target: str) -> str:
     """Typesets an equation with one <math> for each term and factor, where a line can break."""
     pieces = [_MATHML.symbol(target) + "<mo>=</mo><mspace/>", ""]
-    depth = 0
+    depth = 0  # the count of open tags: only an operator outside all of them starts a new piece
     for tag in re.findall("<[^<]*", _MATHML.formula(tree, variables)):  # with the text after it
         if depth == 0 and tag in _BREAKS:
             pieces.append("<mspace/>")  # which keeps the space before an operator

@@ -127,6 +127,7 @@ def as_one_file(name: str, calls: Mapping[str, Sequence[str]], sources: Sequence
         for output, (function, row) in zip(outputs, calls.items(), strict=True)
     ]
     head = f"[{', '.join(outputs)}] = {name}({', '.join(arguments.values())})"
+    # Each file is cut into its functions, at the blank line before each.
     others = (part for source in sources for part in re.split(r"(?m)^\n(?=function)", source))
     return "\n".join([_function(head, statements), *dict.fromkeys(others)])
 

@@ -15,7 +15,7 @@ def greek_name(character: str) -> str:
     name = unicodedata.name(unicodedata.normalize("NFKC", character)[0], "")
     if not (match := re.fullmatch(r"GREEK (CAPITAL|SMALL) LETTER (\w+)", name)):
         return ""
-    word = match[2].replace("LAMDA", "LAMBDA")
+    word = match[2].replace("LAMDA", "LAMBDA")  # Unicode spells it without the b
     return word.capitalize() if match[1] == "CAPITAL" else word.lower()
 
 
@@ -23,6 +23,7 @@ def identifier(column: str, position: int) -> str:
     """Spells a column's name in ASCII letters, digits and underscores: Δp [Pa] as Delta_p_Pa."""
     if _is_legal(column):
         return column
+    # Decomposing a letter lets its accent be dropped, so é becomes e.
     letters = [c for c in unicodedata.normalize("NFKD", column) if not unicodedata.combining(c)]
     words = "".join(f" {greek_name(c)} " if greek_name(c) else c for c in letters)
     name = "_".join(re.findall("[A-Za-z0-9]+", words.replace("+", " plus ")))

@@ -28,6 +28,7 @@ def forms_in(module: str) -> dict[str, str]:
     """Returns each operator's spelling in NumPy, or in a library that has its names."""
     forms = {name: f"{module}.{op.function.__name__}" for name, op in OPERATORS.items()}
     forms |= {op: op for op in (*INFIX, *EXPONENTS, "neg")}
+    # Its parts are a test, its branch, the opposite test and its branch. A NaN fails both tests.
     where = f"{module}.where({{}}, {{}}, {module}.where({{}}, {{}}, {module}.nan))"
     return forms | {"pow": "**", "where": where}
 

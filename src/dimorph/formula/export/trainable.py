@@ -37,10 +37,11 @@ class _Trainable(Python):
 
     def write(self, tree: Node) -> str:
         """Writes the file. Its array has the formula's constants, and then the groups' values."""
+        # Each constant becomes a further input, which prints as an element of the array.
         (tree,), constants = opened([_with_trained_constants(tree)], len(self.inputs))
         values = [leaf.value for leaf in constants]
         self.inputs += (f"{self.array}[{k}]" for k in range(len(values)))
-        tables = []
+        tables = []  # the array's slice for each constant that differs by group
         for row in self.lookup.values:
             tables.append(f"{self.array}[{len(values)}:{len(values) + len(row)}]")
             values += row
@@ -157,6 +158,7 @@ def _masked(tree: Node) -> Node:
     def mask(branch: Node, op: str, test: Node) -> Node:
         if branch.op == VARIABLE:
             return call(op, test, branch)
+        # The condition of an inner `where` is left as it is.
         args = branch.args if branch.op == ONCE else (mask(arg, op, test) for arg in branch.args)
         return branch._replace(args=tuple(args))
 

@@ -36,6 +36,7 @@ class Notation(NamedTuple):
     letter: Callable[[str], str]  # one Latin or Greek letter
     word: Callable[[str], str]  # any text, upright
 
+    # Calling a notation fills one of its forms, as in notation("+", "a", "b").
     def __call__(self, form: str, *parts: object) -> str:
         return self.forms[form] % parts
 
@@ -65,8 +66,10 @@ class Notation(NamedTuple):
 
     def symbol(self, name: str) -> str:
         """Typesets a name such as x0, rho or y+ as x₀, ρ or y⁺, and any other as text."""
+        # The pattern is letters, then any subscript after "_" or any digits, and then any "+".
         match = re.fullmatch(r"([^\W\d_]+)(?:_([^\W_]+)|([0-9]+))?(\+?)", name)
         if match is None:  # brackets keep a name such as a-b from reading as arithmetic
+            # A plain name is words, with perhaps a unit in brackets at its end.
             is_plain = re.fullmatch(r"[^\W\d][\w ]*(\[[^][]*\]|\([^()]*\))?", name)
             return self.word(name if is_plain else f"[{name}]")
         letters, subscript, digits, plus = match.groups()
