@@ -41,12 +41,14 @@ def fitter(text):
         ("e/(20 + (a - b)**2 + (c + d)**2)", {"a - b", "c + d"}),
     ],
 )
+@np.errstate(all="ignore")  # as in a search
 def test_a_laws_groups_are_among_the_reductions(law, groups):
     symmetries = Symmetries(structure(law).part, DEFAULT_OPERATORS)
     found = [{str(Formula(g, NAMES)) for g in r.groups} for r in symmetries.reductions]
     assert groups in found
 
 
+@np.errstate(all="ignore")  # as in a search
 def test_the_monomial_leaves_a_function_of_the_group():
     law = "a**2*e/(1 + b*c/d)"
     (group,), monomial = Symmetries(structure(law).part, DEFAULT_OPERATORS).draw(

@@ -149,6 +149,7 @@ def test_no_formula_merely_memorizes_a_row(y):
         ("1.3*(x - 1)**2 + 0.7*log(x)", False),
     ],
 )
+@np.errstate(all="ignore")  # as in a search
 def test_constants_that_can_move_one_row_alone(text, expected):
     x = np.arange(1.0, 30)[:, None]
     fitter = Structure.of(x, x[:, 0]).fitter(len(x))

@@ -84,6 +84,7 @@ def test_a_linear_model_keeps_every_promise(case):
         assert linearization.error(mask) == pytest.approx(wanted, rel=1e-6)
 
 
+@np.errstate(all="ignore")  # as in a search
 def test_the_cost_of_differing_is_close_to_the_integral_at_the_best_width():
     values, error = np.random.default_rng(0).normal(0, 1, (40, 1)), 0.3
     _, cost = marginalized((values[:, :, None] / error) ** 2, values, np.array([True]))

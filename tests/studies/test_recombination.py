@@ -75,7 +75,7 @@ def test_a_users_fitness_keeps_its_own_units():
 
 
 def test_runs_can_go_to_other_processes():
-    run = partial(compare, partial(parity_fitness, block=2), 20, generations=5, runs=2)
+    run = partial(compare, partial(np.sum, axis=1), 20, generations=5, runs=2)
     with ProcessPoolExecutor(1, get_context("spawn")) as pool:
         assert np.array_equal(run(executor=pool)["sexual"].fitness, run()["sexual"].fitness)
 

@@ -163,17 +163,20 @@ def _put_back(search: Archipelago, state: dict[str, Any]) -> int:
     columns = max(len(search.data.box), len(search.structure.part.box))
     saved = TypeAdapter(_SavedSearch).validate_python(state["search"], context={"columns": columns})
     fit_of = cache(lambda focus, tree: search.worker.fitter(focus).fit(tree, 0))
-    snapshots = []
+    archives = []
     for focus, front, rivals in saved.snapshots:
         by_size = {fit.size: fit for fit in (fit_of(focus, tree) for tree in front)}
         by_form = {fit.form: fit for fit in (fit_of(focus, tree) for tree in rivals)}
         # Where no formula obeyed the limits, the new archive's stand-in serves.
-        snapshots.append(Snapshot(focus, by_size or search.archive.fits, by_form))
+        archives.append((focus, by_size or search.archive.fits, by_form))
 
-    now = snapshots[0]
-    search.worker.seed, search.focus = saved.seed, now.focus
+    snapshots = [Snapshot(*archive) for archive in archives]
+
+    # The search's own archive keeps its rows' weights, which a snapshot drops.
+    search.focus, search.archive.fits, search.archive.rivals = archives[0]
+    search.worker.seed = saved.seed
     vars(search).update(zip(_COUNTERS, saved.counters, strict=True))
-    search.archive = search.worker.archive(now)
+    search.archive.fitter = search.worker.fitter(search.focus)
     for number, place, credit, quota, island, proposal in saved.queue:
         job = Job(number, snapshots[place], credit, quota, None, proposal)
         if island:
