@@ -18,6 +18,7 @@ import pandas as pd
 from arrays import find_formulas
 
 from dimorph import SymbolicRegressor, api
+from dimorph.model.result import Result
 
 ESTIMATOR = """
 import numpy as np, dimorph
@@ -35,7 +36,7 @@ def process_seconds(arguments: list[str], **environment: str) -> float:
 def main() -> None:
     X = np.random.default_rng(0).uniform(1, 2, (1000, 2))
     y = X[:, 0] / X[:, 1]
-    result = find_formulas(X, y, None)  # also compiles, if need be
+    result = Result.of(find_formulas(X, y, None))  # also compiles, if need be
     with mock.patch.object(api, "fit", lambda *_, **__: result):
         start = time.perf_counter()
         for _ in range(200):
