@@ -9,6 +9,7 @@ from dimorph import InputError, SymbolicClassifier, SymbolicRegressor
 from dimorph.inference.dataset import Dataset
 from dimorph.inference.likelihood.families import Binomial, Counts, Gamma, Poisson, Tweedie
 from dimorph.inference.space import Space
+from dimorph.structure.scalar import Structure
 
 RNG = np.random.default_rng(0)
 X = RNG.uniform(1, 5, 600)
@@ -172,3 +173,13 @@ def test_no_correlation_swallows_a_trend_along_a_scattered_variable():
     y = 3 * np.sin(2 * x) * np.exp(x / 3) + np.abs(x) ** 0.5 + rng.normal(0, 0.3, 80)
     model = fit(x, y, evaluations=3000, operators="+,*", max_size=7)
     assert not model.noise_.correlation and model.score(np.c_[x], y) > 0.1
+
+
+def test_neither_a_bias_nor_a_trend_passes_for_correlated_errors():
+    time = np.arange(20.0)
+    y = time + np.random.default_rng(0).normal(0, 0.3, 20) - 10
+    fitter = Structure.of(np.c_[time], y).fitter(20)
+    white, order = fitter.likelihood, np.argsort(fitter.data.inputs(fitter.picks)[0])
+    ordered, line = white.in_order(np.array([order[:-1], order[1:]])), order.argsort() - 10.0
+    assert ordered.judge(line + 2).misfit == white.judge(line + 2).misfit
+    assert white.judge(0 * line).misfit - ordered.judge(0 * line).misfit < 8

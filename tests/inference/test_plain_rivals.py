@@ -8,7 +8,7 @@ from sklearn.linear_model import RidgeCV
 
 from dimorph import Formula, SymbolicRegressor
 from dimorph.inference.extrapolation import singularity
-from dimorph.inference.smooth.additive import IDENTITY, Design, Smooth, Spline
+from dimorph.inference.smooth.additive import IDENTITY, Design, Smooth, Spline, plain_rivals
 from dimorph.inference.smooth.sample import RivalSample
 from dimorph.model.noise import Noise
 from dimorph.structure.scalar import Structure
@@ -226,3 +226,25 @@ def test_a_shrunk_value_lies_in_the_middle_of_its_interval():
     assert ((constants["low"] + constants["high"]) / 2).tolist() == pytest.approx(
         constants["value"].tolist()
     )
+
+
+@pytest.mark.parametrize("rows", [2, 3, 4, 5, 10])
+def test_a_handful_of_random_readings_proves_no_formula(rows):
+    for rng in map(np.random.default_rng, range(4)):
+        model = fit(rng.random((rows, 2)), rng.normal(size=rows), evaluations=3000)
+        assert model.rivals_["probability"].sum() < 0.6
+
+
+@pytest.mark.parametrize("copies", [1, 2])
+def test_the_plane_finds_an_exact_line_among_columns_that_repeat_each_other(copies):
+    x = np.random.default_rng(1).uniform(10, 30, (400, 3))
+    standardized = (x - x.mean(axis=0)) / x.std(axis=0)
+    X = np.tile(np.c_[x, standardized], copies).astype(np.float32).astype(float)
+    sample = RivalSample(Structure.of(X, 3 * x[:, 0]).fitter(400), Noise())
+    assert plain_rivals(sample)[0].error < 1e-4
+
+
+def test_an_approximation_has_no_wave_that_most_rows_cannot_follow():
+    x = np.r_[np.linspace(0, 0.1, 10), np.arange(1.0, 21)]
+    space, wave = Structure.of(np.c_[x], x), Formula.parse("sin(5*x0)").tree
+    assert space.is_aliased(wave, share=0.5) and not space.is_aliased(wave)

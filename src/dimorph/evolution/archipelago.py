@@ -20,7 +20,6 @@ from dimorph.inference.dataset import CHECKED_ROWS, JUDGED_ROWS
 from dimorph.inference.evidence import Fit, Fitter
 from dimorph.inference.fitting.rounding import released
 from dimorph.inference.likelihood.bounded import may_be_rounding
-from dimorph.inference.likelihood.choice import is_squared
 from dimorph.inference.proposals.schedule import PROPOSALS
 from dimorph.inference.scores import find_worst_rows
 from dimorph.parallel.threads import is_abandoned
@@ -203,9 +202,8 @@ class Archipelago:
             if not is_exact:
                 self.refocus(Focus(worst))
             return False
-        # A formula may also count as exact if its errors could be the rounding of the table's
-        # digits.
-        is_plain = self.archive.refits and is_squared(self.structure.loss)
+        # A formula may also count as exact if its errors could be the rounding of its digits.
+        is_plain = self.archive.refits and self.fitter.likelihood.reports_squares
         y = self.data.y[: self.fitter.count]
         if not (is_exact or (is_plain and may_be_rounding(y, best.error, best.size))):
             return False

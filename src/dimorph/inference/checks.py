@@ -169,4 +169,4 @@ def memorizes(problem: LeastSquares, factors: np.ndarray | None = None) -> bool:
         return False
     # A row where the law is 0 must not outweigh the others.
     slopes /= np.abs(problem.values()[real]) + np.abs(slopes).max(axis=0)
-    return bool(leverages(finite(slopes), FAINT).max() > 1 - FAINT**2)
+    return bool(leverages(finite(slopes), FAINT).max() > 1 - FAINT)

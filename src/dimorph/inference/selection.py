@@ -28,7 +28,7 @@ from dimorph.inference.finalists import (
 from dimorph.inference.likelihood.normal import ALMOST_EXACT
 from dimorph.inference.scores import NO_WORST_ROWS
 from dimorph.inference.uncertainty import uncertainty
-from dimorph.inference.verdict import Contest, approximations
+from dimorph.inference.verdict import DECISIVE, Contest, approximations
 from dimorph.model.model import Check, Verdict
 
 LOCAL_SEARCHES = 3
@@ -37,7 +37,6 @@ TRIED_PROJECTIONS = 24
 FAR_BETTER = 0.2  # of the variance: a smaller error by so much excuses any misfit
 MISFIT_PER_ROW = 0.4  # nats, which is half as much noise again
 NEXT_ROWS, FARTHEST = 5, 0.25  # new rows may lie so many mean gaps out, up to this share of a range
-DECISIVE = 10.0  # log-odds against a law, that count even where the errors are correlated
 TREND = 3.5  # the least log-odds against a formula whose errors have one
 PROFILE_SECONDS = 0.15  # that the intervals get once the deadline has passed
 
@@ -125,7 +124,8 @@ class _Choice(Shortlist):
                 lead = max(lead, TREND)
             verdict = contest.verdict(is_law=lead < 0)
             if not self.is_given:
-                unmet = np.logaddexp(lead, unmet_log_odds(best.fit, fitter))
+                # A few readings favour the choice of a simple formula, but they do not prove it.
+                unmet = np.logaddexp(lead + contest.benefit, unmet_log_odds(best.fit, fitter))
             # Where errors are correlated, a row left out is predicted by its neighbours' errors.
             least_lead = DECISIVE if best.fit.residuals.noise.correlation else 0.0
             is_open = not (self.is_given or contest.follows_decades)
@@ -205,6 +205,8 @@ class _Choice(Shortlist):
         for finalist in ranked[LEADERS:]:
             if finalist.size < min(other.size for other in contenders) and not finalist.typed:
                 contenders.append(finalist)
+        # Only a law can vouch for a wave that is faster than most rows can follow.
+        contenders = [f for f in contenders if not self.space.is_aliased(f.fit.tree, share=0.5)]
         searched = {f.fit.tree: f for f in contenders if f.fit.length < math.inf}
         best = ranked[0].fit
         worst = best.misfit + MISFIT_PER_ROW * best.residuals.rows + best.size

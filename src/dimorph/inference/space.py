@@ -104,10 +104,13 @@ class Space:
         phases = self._phase_steps(tree)
         return not any(len(steps) < FEW_LEVELS and (steps > TRACED).any() for steps in phases)
 
-    def is_aliased(self, tree: Node) -> bool:
-        """Returns whether a wave has under two rows to a period, so that a slower one would do."""
-        phases = self._phase_steps(tree)
-        return not self.is_curve_fit and any((steps > np.pi).all() for steps in phases)
+    def is_aliased(self, tree: Node, share: float = 1.0) -> bool:
+        """Returns whether a wave turns over half a period in this share of the gaps between rows.
+
+        If it does in all of them, a slower wave would do.
+        """
+        skips = (steps > np.pi for steps in self._phase_steps(tree))
+        return not self.is_curve_fit and any(gaps.sum() >= share * len(gaps) for gaps in skips)
 
     def _phase_steps(self, tree: Node) -> Iterator[np.ndarray]:
         """Yields for each wave in one variable its phase's steps between that variable's values."""

@@ -28,6 +28,8 @@ LACKING = 10.0  # nats, for a formula that has no value at some combination of k
 CLEARLY, SURE = 1.2, 0.9  # times a rival's squared error, in this share of the resamples
 FAR = 0.1  # of the variance, that a plane may predict better; and by chance:
 BY_CHANCE = 3.0  # over the count of readings
+BY_DRIFT = 0.25  # times the errors' correlation, since a plane follows their drift
+DECISIVE = 10.0  # log-odds against a law, that count even where the errors are correlated
 PRECISE = 0.02  # of the variance: a table that is predicted with less error is precise
 DECADES_ERROR = 1e-3  # of the variance of the logarithms
 FAINT = 1e-8  # a smaller singular value is rounding
@@ -48,6 +50,7 @@ class Contest:
         self.sample = RivalSample(fitter, best.residuals.noise)
         self.rivals = plain_rivals(self.sample)
         self.plane = self.rivals[0]
+        self.benefit = FEW_READINGS / self.sample.readings  # of the doubt, for the formula
         self._left_out = self.left_out(best)
         self.error = self.sample.error(self._left_out)
         # A formula that follows all decades closely is not to be judged by one huge reading.
@@ -72,17 +75,23 @@ class Contest:
         # The price is the prior log-odds for a law, against a smooth function.
         precision = -math.log(min(max(self.error, 1e-30), 1))
         price = TUNED.smooth_cost + TUNED.precision_favours_law * precision
-        price += FEW_READINGS / sample.readings
+        price += self.benefit
         if best.size == best.parameters == 1:  # the formula is one constant
             price += NO_EFFECT
         if sample.lacks_combinations(best.tree):
             price -= LACKING
-        lead = best.length - min(map(self._length, flexible), default=math.inf) - price
-        if self.error < PRECISE or self.follows_decades or best.residuals.noise.correlation:
-            return lead  # then a few large rows, or a row's neighbours, decide the left-out error
+        # A handful of rows leaves no room for a flexible rival, so the plane stands in.
+        lead = best.length - min(map(self._length, flexible or [self.plane])) - price
+        if self.error < PRECISE or self.follows_decades:
+            return lead  # then a few large rows decide the left-out error
+        correlation = best.residuals.noise.correlation
+        far = FAR + BY_CHANCE / sample.readings + BY_DRIFT * correlation
+        if self.error > self.plane.error + far:
+            return max(lead, DECISIVE)
+        if correlation:
+            return lead  # then a flexible rival predicts a row by its neighbours' errors
         formula, plain = sample.resampled_errors([self._left_out, by_error[0].left_out]).T
         is_worse = np.mean(formula > CLEARLY * plain) > SURE
-        is_worse |= self.error > self.plane.error + FAR + BY_CHANCE / sample.readings
         return max(lead, 1.0) if is_worse else lead
 
     def _length(self, rival: Smooth) -> float:

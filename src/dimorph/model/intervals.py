@@ -7,12 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dimorph.model.derived import student
-from dimorph.model.model import Rival, unmet_share
+from dimorph.model.model import Rival
 from dimorph.model.noise import STUDENT_FREEDOM, TWEEDIE_POWER, VARIANCES, Noise
 from dimorph.model.rival_values import Labels, OnRows, blocks, group_codes, lengths
 
-NEGLIGIBLE = 0.004  # a probability
-UNMET_WIDTH = 1.5  # times that of the chosen formula's band
+NEGLIGIBLE = 0.004  # of the chosen formula's probability
+UNMET_WIDENING = 0.5  # of a curve's doubt, if the search surely did not meet the true form
 _NEARLY_NORMAL = 10  # from this shape on, the cube root of a gamma variable is nearly normal
 _TINY = 1e-9
 _ROUNDING = 1e-7  # of the root of a difference
@@ -27,7 +27,8 @@ _SIDES = np.array([[-1.0], [1.0]])  # a row for the lower end, and one for the u
 
 def likely(rivals: Sequence[Rival]) -> list[Rival]:
     """Returns the rivals that an interval is made of: the chosen one, and any not negligible."""
-    return [rivals[0], *(rival for rival in rivals[1:] if rival.probability > NEGLIGIBLE)]
+    chosen, *others = rivals
+    return [chosen, *(r for r in others if r.probability > NEGLIGIBLE * chosen.probability)]
 
 
 @np.errstate(all="ignore")
@@ -36,20 +37,17 @@ def interval(
 ) -> tuple[NDArray, NDArray]:
     """Returns the bounds on a new reading at each row or, without `noise`, on the curve."""
     student(1, level)  # which refuses a wrong level
-    unmet = unmet_share(rivals)
     rivals = likely(rivals)
-    # A part of the mixture is a rival, its probability and a factor on its curve's doubt. The forms
-    # that the search did not meet are taken to lie about the chosen one, but more widely.
-    parts = [(k, rival.probability, 1.0) for k, rival in enumerate(rivals)]
-    if unmet > NEGLIGIBLE:
-        parts.insert(1, (0, unmet, UNMET_WIDTH))
-        parts = [part for part in parts if part[1] > NEGLIGIBLE]
-    probabilities = np.array([probability for _, probability, _ in parts])
+    probabilities = np.array([rival.probability for rival in rivals])
+    # The forms that the search did not meet are taken to lie about the rivals, but more widely.
+    width = 1 + UNMET_WIDENING * (1 - probabilities.sum())
+    # An approximation is chosen for its predictions, so it counts as much as any other.
+    odds = np.r_[1.0, probabilities[1:] / probabilities.max()]
     ends = np.empty((2, len(X)))
     for rows, block in blocks(rivals, X, group_codes(rivals, labels, len(X))):
-        # Its axes are the part, (lower, value, upper) and the row.
-        bounds = np.array([_bounds(block[k], level, noise, width) for k, _, width in parts])
-        mixed = _mixed(bounds, probabilities, level) if len(parts) > 1 else bounds[0, ::2]
+        # Its axes are the rival, (lower, value, upper) and the row.
+        bounds = np.array([_bounds(on_rows, level, noise, width) for on_rows in block])
+        mixed = _mixed(bounds, odds, level) if len(rivals) > 1 else bounds[0, ::2]
         ends[:, rows] = _within_limits(mixed, bounds[0], rivals[0].noise)
     return ends[0], ends[1]
 
@@ -160,7 +158,7 @@ def _within_limits(ends: NDArray, chosen: NDArray, noise: Noise) -> tuple[NDArra
     return np.minimum(low, values), np.maximum(high, values)
 
 
-def _mixed(bounds: NDArray, probabilities: NDArray, level: float) -> NDArray:
+def _mixed(bounds: NDArray, odds: NDArray, level: float) -> NDArray:
     """Returns the quantiles of a mixture of two-piece normals, one through each part's bounds."""
     low, middle, high = bounds[0]
     # the first part's width, never 0
@@ -169,7 +167,7 @@ def _mixed(bounds: NDArray, probabilities: NDArray, level: float) -> NDArray:
     scaled = ((bounds - middle) / unit).clip(-_WILD, _WILD).astype(np.float32)
     # On a row where a part has no value, it gets no weight, and the first part's bounds.
     is_defined = ~np.isnan(scaled).any(axis=1)
-    weights = probabilities[:, None].astype(np.float32) * is_defined
+    weights = odds[:, None].astype(np.float32) * is_defined
     weights /= weights.sum(axis=0)
     lows, middles, highs = np.where(is_defined[:, None], scaled, scaled[0]).swapaxes(0, 1)
     tail = (1 - level) / 2

@@ -1,7 +1,7 @@
 """The model of one target. Its fields are what is saved, and pydantic checks them on reading."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from itertools import repeat
 from typing import Annotated, Any, NamedTuple
@@ -221,7 +221,7 @@ class Model:
     @property
     def unmet(self) -> float:
         """The probability of the forms that the search did not meet."""
-        return unmet_share(self.rivals)
+        return max(1 - math.fsum(rival.probability for rival in self.rivals), 0.0)
 
     def entry(self, size: int | None = None) -> Entry:
         """Returns the chosen row of the front, or the one of this size."""
@@ -309,11 +309,6 @@ class KeptRows(NamedTuple):
     weights: NDArray
     outlier: NDArray
     censored: NDArray  # 1 where the truth is above the reading, -1 below
-
-
-def unmet_share(rivals: Sequence[Rival]) -> float:
-    """Returns what the rivals' probabilities lack of 1."""
-    return max(1 - math.fsum(rival.probability for rival in rivals), 0.0)
 
 
 class Score(NamedTuple):

@@ -48,6 +48,7 @@ MANY_ZEROS = 0.05  # of the readings
 STUDENT_STEPS = 6
 STUDENT_COST, CORRELATION_COST = 2.0, 3.0  # nats
 MOST_CORRELATION = 0.99
+LEAST_SPELLS = 5  # of 1/(1 - ρ) rows each, in a series: an error that lasts longer is a trend
 
 
 class InferredNoise(Reweighted):
@@ -342,9 +343,11 @@ class AnyNoise(InferredNoise):
         """
         assert white.factors is not None
         before, after = ((self.y - p) * white.factors)[self._successors]
-        seen = cosine(before, after)
+        # A bias would pass for a correlation. So only what varies in an error predicts the next.
+        seen = cosine(before - before.mean(), after)
         # The new errors have 1 - ρ² of the variance, which gains -n/2·log(1 - ρ²) nats.
-        gain = -len(after) / 2 * math.log1p(-(min(seen, MOST_CORRELATION) ** 2)) if seen > 0 else 0
+        paying = np.clip(seen, 0, 1 - LEAST_SPELLS / len(after))
+        gain = -len(after) / 2 * math.log1p(-(paying**2))
         gain -= CORRELATION_COST + CLAIM_COST * min(white.error, 1.0)
         if gain <= 0:
             return white

@@ -19,6 +19,7 @@ TURNS = 8
 LEAST_SLOPE = 0.05  # of the mean target's: no row is taken as more precise than that gives
 INWARD = 1 / 6  # of the way to their mean: where the readings start, to be in a link's range
 LARGEST_EXPONENT = 300.0
+JITTER = 1e-12  # of a diagonal, so that columns which repeat each other leave an inverse
 # Shares of the target's variance, at first: the noise's, and a curve's or a product's weight's.
 NOISE_SHARE, CURVE_SHARE, PRODUCT_SHARE = 0.3, 0.1, 0.02
 
@@ -154,16 +155,16 @@ class Smooth:
 
             # Ridge regression, in which a weight's penalty is the noise over its kind's variance.
             penalties = np.r_[0.0, noise / scales[design.kinds]]
-            inverse = np.linalg.inv(gram + np.diag(penalties))
+            inverse = np.linalg.inv(gram + np.diag(penalties + JITTER * gram.diagonal()))
             weights = inverse @ moments
             predictor = weights @ matrix * unit
             mean = link.inverse(predictor)
 
             # Each variance is a sum of squares over its degrees of freedom.
             determined = 1 - penalties * inverse.diagonal()  # each weight's degrees of freedom
-            spare = sample.readings - determined.sum()
+            spare = max(sample.readings - determined.sum(), 1)
             squares = counts @ (((y - mean) / (typical_slope * unit)) ** 2 / variances)
-            last_noise, noise = noise, max(squares / max(spare, 1), 1e-10)
+            last_noise, noise = noise, max(squares / spare, 1e-10)
             sizes = np.bincount(design.kinds, weights[1:] ** 2)
             scales = (sizes + 1e-8) / (np.bincount(design.kinds, determined[1:]) + 1e-6)
         self.weights, self.fitted = weights * unit, mean
