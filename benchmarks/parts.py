@@ -35,17 +35,17 @@ from dimorph.inference.proposals.schedule import PROPOSALS
 
 # A number is left out by setting it to 0, or to the value given here.
 OFF = {"signal_share": 0.01, "prior_weight": 0.5}
-BREEDING = "edit_copy edit_again copied_subtree elite_parent near_miss"
+BREEDING = "edit_copy copied_subtree elite_parent near_miss"
 RESTARTS = """inverse_link root_link outer_link immigrant over_symmetry
-    with_compounds with_kinks bounded function_price"""
+    with_compounds with_kinks bounded"""
 NOISE = """unweighted follows_noise
     migration_margin local_search_margin"""
 PRICES = """prior_weight node_cost constant_cost signal_share coincidence_cost relative_noise_cost
     mixed_noise_cost pole_cost"""
 NUMBERS = {
     "clean": f"{BREEDING} {RESTARTS}",
-    "noisy": f"{NOISE} {PRICES} over_symmetry function_price",
-    "tables": f"{NOISE} {PRICES} function_price bounded",
+    "noisy": f"{NOISE} {PRICES} over_symmetry",
+    "tables": f"{NOISE} {PRICES} bounded",
 }
 EVALUATIONS = {"clean": 400_000, "noisy": 150_000, "tables": 150_000}
 EASY = 8000  # evaluations, within which hardly a part has had its turn

@@ -22,7 +22,6 @@ from dimorph.hyperparameters import TUNED
 
 # Any number that is not listed is a probability.
 RANGES = dict.fromkeys(vars(TUNED), (0, 1)) | {
-    "edit_again": (0, 0.7),
     "change_symbol": (0, 0.3),
     "wrap_subtree": (0, 0.4),
     "join_subtree": (0, 0.2),
@@ -38,7 +37,6 @@ RANGES = dict.fromkeys(vars(TUNED), (0, 1)) | {
     "most_room": (30, 60),
     "patience": (500, 20_000),
     "local_search_gap": (20, 500),
-    "function_price": (0, 2),
     "migration_margin": (0, 12),
     "local_search_margin": (-1, 12),
     "prior_weight": (0.5, 2),

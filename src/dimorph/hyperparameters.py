@@ -12,7 +12,6 @@ class Hyperparameters:
     # Editing a gene. The kernels read these by name.
     new_gene: float = 0.18
     edit_copy: float = 0.4  # the edit goes beside the gene, not in its place
-    edit_again: float = 0.35
     new_constant: float = 0.2
     change_symbol: float = 0.22
     wrap_subtree: float = 0.38
@@ -53,7 +52,6 @@ class Hyperparameters:
 
     # Islands under noise.
     follows_noise: float = 0.6  # rows are weighted by the best formula's noise
-    function_price: float = 1.0  # nodes, for each nat that the prior asks
     migration_margin: float = 4.0  # nats by which an emigrant may trail the front
     local_search_margin: float = 4.0  # and the best, for a local search
 

@@ -33,7 +33,7 @@ def started(link="sum", y=Y, operators=DEFAULT_OPERATORS, settings=None, **recip
 
 
 def counted(gene, island):
-    """Its nodes, and more for each rare function."""
+    """Its nodes, and more for each compound."""
     extra = [island.rules["surcharges"][0, CODES[node.op]] for node in walk(gene) if node.args]
     return size(gene) + sum(extra) + max(np.count_nonzero(extra) - 1, 0)
 

@@ -18,7 +18,6 @@ from dimorph.formula.parser import define
 from dimorph.formula.tree import Node, chained, constants_in, substituted
 from dimorph.hyperparameters import TUNED
 from dimorph.inference.linear_algebra import TINY
-from dimorph.inference.prior.forms import surcharge
 from dimorph.kernels import rules as r
 from dimorph.kernels import symbols as s
 from dimorph.kernels.expr.alphabet import alphabet
@@ -191,15 +190,13 @@ def built(number: int, configuration: Configuration, structure: Structure, part:
 
 @lru_cache(4)
 def _common_rules(settings: Settings, operators: tuple[str, ...], kinks: bool) -> np.ndarray:
-    """Returns the rules that many islands share, in which rare functions count as more nodes."""
+    """Returns the rules that many islands share, in which a compound counts as more nodes."""
     operators += KINKS if kinks else ()
     # Each island sets its own count of variables and its limit on size.
     rules = make_rules(settings, operators, 0, 0)
     for op, code in alphabet(operators).codes.items():
         if op in COMPOUNDS:
             rules["surcharges"][0, code] = EXTRA_NODES
-        elif op in operators and op in s.CODES and settings.links:
-            rules["surcharges"][0, code] = round(TUNED.function_price * surcharge(op))
     return rules
 
 

@@ -37,7 +37,6 @@ RULES = record_type(
     gene_sharing=float,
     new_gene=float,
     edit_copy=float,
-    edit_again=float,
     new_constant=float,
     change_symbol=float,
     wrap_subtree=float,

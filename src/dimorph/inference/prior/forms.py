@@ -13,12 +13,11 @@ from importlib.resources import files
 from dimorph.formula.operators import COMPARISONS
 from dimorph.formula.tree import CONSTANT, VARIABLE, Node, terms
 from dimorph.hyperparameters import TUNED
-from dimorph.inference.prior.grammar import Choice, derive, kind_of, unsigned_factors
+from dimorph.inference.prior.grammar import Choice, derive, unsigned_factors
 
 SMOOTHING = 4.0  # choices' worth of trust in the wider context
 NOVELTY = 0.2  # the share of choices that ignore their context, since the collection is small
 NO_LAW = 1.0  # the cost of a constant, which no textbook lists
-LEAST_SURCHARGE = 0.6
 _OUTCOMES = {"factor": 16, "exponent": 7}  # and two for the other choices
 _ANY = None  # the unit of a fitted constant
 
@@ -45,14 +44,6 @@ def _cost(choice: Choice) -> float:
         total = sum(seen.values()) + SMOOTHING
         estimates.append((seen.get(outcome, 0) + SMOOTHING * estimates[-1]) / total)
     return -math.log((1 - NOVELTY) * estimates[-1] + NOVELTY * estimates[1])
-
-
-@cache
-def surcharge(op: str) -> float:
-    """Returns what a function costs beyond a bracket, in any context."""
-    if op in ("+", "-", "*", "/", "neg", "pow", "square", "cube", "sqrt", "cbrt"):
-        return 0.0
-    return max(LEAST_SURCHARGE, _cost((("factor",), kind_of(op))) - _cost((("factor",), "bracket")))
 
 
 def prior(tree: Node, variables: int, units_known: bool) -> tuple[float, str]:

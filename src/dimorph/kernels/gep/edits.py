@@ -252,14 +252,9 @@ def edit(child: Record, mate: Record, rules: Record, work: Record, rng: Rng) -> 
         source = gene = _pick(child.active, rng)
         if uniform(rng) < rules.edit_copy:
             gene = _vacancy(child, gene % rules.outputs, rules, rng)
-    changed = 0
-    while not changed or uniform(rng) < rules.edit_again:
-        load_gene(work, child, source, rules)
-        _edit(work, child, mate, rules, rng)
-        if not _write_gene(work, 0, child, gene, rules):
-            break
-        source, changed = gene, 1 << gene
-    return changed
+    load_gene(work, child, source, rules)
+    _edit(work, child, mate, rules, rng)
+    return 1 << gene if _write_gene(work, 0, child, gene, rules) else 0
 
 
 @helper
