@@ -207,7 +207,9 @@ def test_chosen_leaves_out_what_fits_only_noise(noisy):
     def scattered(candidate):
         return [run(candidate)[0] + 0.01 * (1 + 0.2 * rng.standard_normal())]
 
-    searches = [new(seed, guesses=["x"]) for seed in range(3)]
+    # With a noisy solver, about one search in six chooses a longer formula.
+    seeds = range(9 if noisy == "solver" else 3)
+    searches = [new(seed, guesses=["x"]) for seed in seeds]
     assert searches[0].chosen is None
     for search in searches:
         drive(search, scattered if noisy == "solver" else run, 100)

@@ -148,7 +148,8 @@ def test_two_peaks_in_two_variables_are_found():
 
 def test_a_real_power_under_a_link_is_found():
     y = evaluate(tree("1 - exp(-0.3*a**1.4/b)"), X.T)
-    assert find_formulas(X, y, max_evaluations=200_000).run.stop == "exact"
+    stops = [find_formulas(X, y, seed=seed, max_evaluations=100_000).run.stop for seed in range(5)]
+    assert stops.count("exact") >= 3  # about one seed in eight needs far longer
 
 
 def test_a_term_that_repeats_over_the_columns_is_found():

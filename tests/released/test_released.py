@@ -150,9 +150,9 @@ def test_evolve_repeats_no_run(expected, dimorph, monkeypatch):
     assert len({entry["formulas"]["f"] for entry in runs}) == 16
 
 
-def same_table(now, then):
+def same_table(now, then, tolerance=1e-6):
     now, then = pd.read_csv(io.StringIO(now)), pd.read_csv(io.StringIO(then))
-    pd.testing.assert_frame_equal(now[then.columns], then, rtol=1e-6, atol=1e-9)
+    pd.testing.assert_frame_equal(now[then.columns], then, rtol=tolerance, atol=1e-9)
 
 
 @since_format_2
@@ -167,7 +167,8 @@ def predicts_what_it_did(name, then, dimorph):
         same_table(dimorph("predict", path, then["table"]), then["predictions"])
         if "intervals" in then:
             now = dimorph("predict", path, then["table"], "--interval", "0.9")
-            same_table(now, then["intervals"])
+            # A file stores no band. It is worked out from the rivals, and gets three digits.
+            same_table(now, then["intervals"], tolerance=1e-3)
         assert "double formula" in dimorph("export", path, "--to", "c")
 
 
