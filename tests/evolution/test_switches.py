@@ -99,9 +99,14 @@ def test_stairs_on_whole_numbers_are_right_on_every_edge():
     x = np.arange(300.0)[:, None]
     y = 3 * np.floor(x[:, 0] / 49) + 1
     found = [fitted(x, y, seed=seed, operators="+,*,/,floor").formula_ for seed in range(3)]
-    assert all(np.array_equal(formula(x), y) for formula in found)
-    # These rows cannot tell it from floor(0.0205*x0), which a search may meet first.
-    assert "3*floor(x0/49) + 1" in map(str, found)
+    assert set(map(str, found)) == {"3*floor(x0/49) + 1"}
+
+
+def test_an_exact_formula_beats_one_that_misses_two_whole_readings():
+    x = np.arange(300.0)[:, None]
+    y = 3 * np.floor(x[:, 0] / 49) + 1
+    model = fitted(x, y, operators="+,*,/,floor", guesses=["3*floor(0.0205*x0) + 1"])
+    assert np.array_equal(model.predict(x), y)
 
 
 @pytest.mark.parametrize(

@@ -222,6 +222,11 @@ class Dataset:
         return np.diff(values).min() if 1 < len(values) <= self.readings(rows) / 2 else 0.0
 
     @cached_property
+    def least_variance(self) -> float:
+        """The variance, over the target's, at which a normal density times the step peaks at 1."""
+        return max(self.rounding, (self.step / self.spread) ** 2 / (2 * math.pi))
+
+    @cached_property
     def is_mostly_one_value(self) -> bool:
         """Whether most readings are one value, such as 0. The others are then no outliers."""
         # For each distinct value, `counts` has its number of rows and `weights` their sum.

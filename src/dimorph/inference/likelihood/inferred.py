@@ -39,6 +39,7 @@ RELATIVE_KNEE = 1 / 30  # of the least reading: below all of them
 MOST_ZEROS = 0.05  # of the readings; more would pass for perfect ones under a relative noise
 MAX_RANKED = 24  # variables along which outliers are checked for crowding
 LOGARITHMIC = 0.2  # beyond this, a relative noise is better told as a factor
+EXACT_LEAD = 0.1  # nats a reading: even on a scale with steps, a noise would move one in ten
 
 Growth = Literal["any", "none", "relative"]
 
@@ -104,6 +105,7 @@ class InferredNoise(Reweighted):
         # All exact formulas tie, whatever their rounding errors.
         floors, costs = self._transforms["floor"], self._transforms["cost"][:, 1]
         self._exact_misfit = float(min(costs + self.readings / 2 * np.log(floors)))
+        self._exact_misfit -= EXACT_LEAD * self.readings
 
     def _ranks(self) -> np.ndarray:
         """Returns the rows' ranks along each variable, from 0 to 1. Ties fall as if by chance."""
@@ -145,7 +147,8 @@ class InferredNoise(Reweighted):
             strictness = 1.0 if self._strictness is None else self._strictness
             error = float((errors * strictness) ** 2 @ self.shares)
             if error <= rounding:
-                factors = strictness * np.sqrt(self.shares * self.readings / rounding) / spread
+                precisions = self.shares * self.readings / self.data.least_variance
+                factors = strictness * np.sqrt(precisions) / spread
                 return Residuals(self._exact_misfit, error, self.readings, factors)
             if len(transforms) > 1:  # an absolute noise cannot see the small rows
                 transforms = transforms[1:]
@@ -319,7 +322,7 @@ class AnyNoise(InferredNoise):
         """Judges by Student's t, whose scale comes by EM (Lange, Little and Taylor 1989)."""
         freedom, spread = STUDENT_FREEDOM, self.data.spread
         squares = ((self.y - p) * self.roots / spread) ** 2
-        least = max(self.data.rounding, (self.data.step / spread) ** 2 / (2 * math.pi))
+        least = self.data.least_variance
         variance = max(np.median(squares), least)
         for _ in range(STUDENT_STEPS):
             # The E step weights a row by (ν + 1)/(ν + z²), and the M step takes the weighted mean
