@@ -163,9 +163,8 @@ class Fitter:
         It is about its own size, or else what would move the formula by the target's spread.
         """
         # A relative change d adds information·d² to χ², and one by the spread adds rows/error.
-        signal = (
-            residuals.rows / max(residuals.error, self.data.least_variance) * TUNED.signal_share
-        )
+        error = max(residuals.error, self.data.least_variance)
+        signal = residuals.rows / error * TUNED.signal_share
         return np.sqrt(signal / (information.diagonal() + TINY)).clip(1, WIDEST)
 
     def _occam_cost(self, information: np.ndarray, residuals: Residuals) -> float:

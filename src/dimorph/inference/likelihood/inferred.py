@@ -104,8 +104,8 @@ class InferredNoise(Reweighted):
         self._transforms = np.array([self._transform(y, *knee) for knee in knees], TRANSFORM)
         # All exact formulas tie, whatever their rounding errors.
         floors, costs = self._transforms["floor"], self._transforms["cost"][:, 1]
-        self._exact_misfit = float(min(costs + self.readings / 2 * np.log(floors)))
-        self._exact_misfit -= EXACT_LEAD * self.readings
+        at_floor = float(min(costs + self.readings / 2 * np.log(floors)))
+        self._exact_misfit = at_floor - EXACT_LEAD * self.readings
 
     def _ranks(self) -> np.ndarray:
         """Returns the rows' ranks along each variable, from 0 to 1. Ties fall as if by chance."""
